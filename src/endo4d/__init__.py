@@ -1,0 +1,1 @@
+"""4D models of deforming tissue from endoscopic video."""

@@ -1,0 +1,1 @@
+"""The `Clip` type, its readers and the phantom."""

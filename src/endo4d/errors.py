@@ -1,0 +1,13 @@
+"""The one error that users are meant to see."""
+
+from pathlib import Path
+
+
+class Endo4dError(Exception):
+    """A problem that the user can fix. The message names the file or flag, the cause and the remedy."""
+
+    def __init__(self, subject: str | Path, cause: str, remedy: str) -> None:
+        super().__init__(subject, cause, remedy)
+
+    def __str__(self) -> str:
+        return "{}: {}; {}".format(*self.args)

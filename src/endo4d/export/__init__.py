@@ -1,0 +1,1 @@
+"""Pictures and video from a run."""

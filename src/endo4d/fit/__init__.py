@@ -1,0 +1,1 @@
+"""From a clip to a scene: start points, losses, density control and the loop."""

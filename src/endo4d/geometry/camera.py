@@ -1,0 +1,52 @@
+"""The pinhole camera. Axes: x right, y down, z forward; (0, 0) is the centre of the top-left pixel."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from jaxtyping import Float
+
+
+@dataclass(frozen=True, eq=False)
+class Camera:
+    """Size and intrinsics in pixels, and a pose in the clip's unit of length."""
+
+    width: int
+    height: int
+    fx: float
+    fy: float
+    cx: float
+    cy: float
+    world_from_camera: Float[np.ndarray, "4 4"] = field(default_factory=lambda: np.eye(4))
+
+    @property
+    def rotation(self) -> Float[np.ndarray, "3 3"]:
+        """Columns are the camera's axes in the world."""
+        return self.world_from_camera[:3, :3]
+
+    @property
+    def position(self) -> Float[np.ndarray, "3"]:
+        return self.world_from_camera[:3, 3]
+
+    def moved_to(self, world_from_camera: Float[np.ndarray, "4 4"]) -> "Camera":
+        return replace(self, world_from_camera=world_from_camera)
+
+    def resized(self, width: int, height: int) -> "Camera":
+        """The same view on another pixel grid."""
+        sx, sy = width / self.width, height / self.height
+        cx, cy = (self.cx + 0.5) * sx - 0.5, (self.cy + 0.5) * sy - 0.5
+        return Camera(width, height, self.fx * sx, self.fy * sy, cx, cy, self.world_from_camera)
+
+    def project(self, points: Float[np.ndarray, "*n 3"]) -> tuple[Float[np.ndarray, "*n 2"], Float[np.ndarray, "*n"]]:
+        """World points to pixels (x, y) and depth along z."""
+        local = (points - self.position) @ self.rotation
+        depth = local[..., 2]
+        return local[..., :2] / depth[..., None] * (self.fx, self.fy) + (self.cx, self.cy), depth
+
+    def unproject(self, pixels: Float[np.ndarray, "*n 2"], depth: Float[np.ndarray, "*n"]) -> Float[np.ndarray, "*n 3"]:
+        """Pixels (x, y) and depth along z to world points."""
+        lateral = (pixels - np.array([self.cx, self.cy])) / (self.fx, self.fy) * depth[..., None]
+        return np.concatenate([lateral, depth[..., None]], axis=-1) @ self.rotation.T + self.position
+
+    def pixel_grid(self) -> Float[np.ndarray, "row col 2"]:
+        """Every pixel's (x, y)."""
+        return np.stack(np.meshgrid(np.arange(self.width), np.arange(self.height)), axis=-1).astype(np.float32)

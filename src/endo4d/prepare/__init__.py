@@ -1,0 +1,1 @@
+"""Estimates of what a clip does not bring: depth and flow."""
