@@ -1,0 +1,110 @@
+"""A pose file does not say which way its camera axes point. Optical flow does."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from jaxtyping import Float, Int
+
+from endo4d.clips.clip import Clip
+from endo4d.clips.options import PoseAxes
+from endo4d.geometry.camera import Camera
+
+TO_OPENCV: dict[PoseAxes, Float[np.ndarray, "4 4"]] = {
+    "opencv": np.eye(4),  # right, down, forward
+    "llff": np.diag([1.0, 1, -1, 1])[[1, 0, 2, 3]],  # down, right, backward
+    "opengl": np.diag([1.0, -1, -1, 1]),  # right, up, backward
+}
+"""Multiply a camera-to-world pose by this on the right."""
+
+FLOW_SIZE = (320, 256)
+SAMPLE_STRIDE = 4
+PAIRS_PER_GAP = 4
+FRAME_GAPS = (1, 4)
+CLEARLY_LESS = 0.8
+
+
+@dataclass(frozen=True)
+class _Matches:
+    """Tissue followed from one frame to another, in pixels of `FLOW_SIZE`."""
+
+    second_from_first: Float[np.ndarray, "4 4"]
+    first: Float[np.ndarray, "n 2"]
+    second: Float[np.ndarray, "n 2"]
+    depth: Float[np.ndarray, " n"] | None
+
+
+def find_axes(clip: Clip, training: Int[np.ndarray, " n"]) -> tuple[PoseAxes, str | None]:
+    """The axes that best explain the training frames of a clip whose poses are as stored, and a note for the user."""
+    poses = clip.world_from_camera[training]
+    if np.allclose(poses, poses[0], rtol=0, atol=1e-9):
+        return "opencv", None
+    lens = clip.lens.resized(*FLOW_SIZE)
+    pairs = [pair for first, second in _moving_pairs(clip, training) if (pair := _follow(clip, lens, first, second))]
+    motion = sum(np.median(np.linalg.norm(pair.second - pair.first, axis=1)) for pair in pairs)
+    has_depth = all(pair.depth is not None for pair in pairs)
+    # Depth is the sharper test, but fails every convention when its unit is not that of the poses.
+    for use_depth in (True, False) if has_depth else (False,):
+        errors = {axes: sum(_error(pair, lens, axes, use_depth) for pair in pairs) for axes in TO_OPENCV}
+        best = min(errors, key=errors.__getitem__)
+        if errors[best] < CLEARLY_LESS * motion:
+            # Some paths look alike in two conventions, and the field's loaders assume OpenCV's.
+            axes = best if errors[best] < CLEARLY_LESS * errors["opencv"] else "opencv"
+            note = f"the camera moves; poses are read in {axes} axes, which agree best with the images"
+            if has_depth and not use_depth:
+                note += ", though not with the depth: check that depth and camera positions share a unit"
+            return axes, f"{note} (--pose-axes overrides this)"
+    return "opencv", "the images do not confirm the poses in any axes; opencv is assumed (--pose-axes overrides this)"
+
+
+def _moving_pairs(clip: Clip, training: Int[np.ndarray, " n"]) -> list[tuple[int, int]]:
+    """Spread over the part of the clip where the camera moves: near pairs for fast motion, far ones for slow."""
+    chosen: list[tuple[int, int]] = []
+    for gap in FRAME_GAPS:
+        pairs = np.column_stack([training[:-gap], training[gap:]])
+        change = np.abs(np.diff(clip.world_from_camera[pairs], axis=1)).max(axis=(1, 2, 3))
+        pairs = pairs[change > 0.1 * change.max(initial=0)]
+        spread = np.linspace(0, len(pairs) - 1, min(PAIRS_PER_GAP, len(pairs))).astype(int)
+        chosen += map(tuple, pairs[spread])
+    return chosen
+
+
+def _follow(clip: Clip, lens: Camera, first: int, second: int) -> _Matches | None:
+    def sampled(image: np.ndarray) -> np.ndarray:
+        small = cv2.resize(image.astype(np.float32), FLOW_SIZE, interpolation=cv2.INTER_NEAREST_EXACT)
+        return small[::SAMPLE_STRIDE, ::SAMPLE_STRIDE]
+
+    before, after = (
+        cv2.resize(cv2.cvtColor(clip.color[index], cv2.COLOR_RGB2GRAY), FLOW_SIZE, interpolation=cv2.INTER_AREA)
+        for index in (first, second)
+    )
+    flow = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM).calc(before, after, None)  # type: ignore[call-overload]
+    start = lens.pixel_grid()[::SAMPLE_STRIDE, ::SAMPLE_STRIDE]
+    end = start + flow[::SAMPLE_STRIDE, ::SAMPLE_STRIDE]
+    lit = sampled(before) > 10  # a black border stays put whatever the camera does
+    usable = lit & (sampled(clip.tissue[first] & clip.tissue[second]) > 0) & ((end >= 0) & (end < FLOW_SIZE)).all(-1)
+    depth = None
+    if clip.depth is not None and not clip.depth_is_prior:
+        depth = sampled(clip.depth[first])
+        usable &= depth > 0
+    if usable.sum() < 20:
+        return None
+    second_from_first = np.linalg.inv(clip.world_from_camera[second]) @ clip.world_from_camera[first]
+    return _Matches(second_from_first, start[usable], end[usable], None if depth is None else depth[usable])
+
+
+def _error(pair: _Matches, lens: Camera, axes: PoseAxes, use_depth: bool) -> float:
+    """The median distance in pixels between where the poses put each point and where flow found it."""
+    motion = TO_OPENCV[axes].T @ pair.second_from_first @ TO_OPENCV[axes]
+    ones = np.ones(len(pair.first))
+    rays, shift = lens.unproject(pair.first, ones) @ motion[:3, :3].T, motion[:3, 3]
+    if use_depth and pair.depth is not None:
+        disparity = 1 / pair.depth
+    else:
+        # Any depth in front of the camera may explain the match. The epipolar line alone cannot tell forward from back.
+        found = lens.unproject(pair.second, ones)
+        slope, offset = np.cross(found, shift), np.cross(found, rays)
+        disparity = np.maximum(-(slope * offset).sum(1) / np.maximum((slope**2).sum(1), 1e-30), 0)
+    with np.errstate(all="ignore"):
+        predicted, _ = lens.project(rays + disparity[:, None] * shift)
+    return float(np.median(np.fmin(np.linalg.norm(predicted - pair.second, axis=1), FLOW_SIZE[0])))

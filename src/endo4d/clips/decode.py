@@ -1,0 +1,136 @@
+"""Files to arrays as stored, quietly, with every failure named."""
+
+import logging
+import warnings
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from os import cpu_count
+from pathlib import Path
+
+import cv2
+import numpy as np
+import tifffile
+from jaxtyping import Shaped
+from PIL import Image, UnidentifiedImageError
+
+from endo4d.errors import Endo4dError
+
+MAX_FRAME_PIXELS = 40_000_000
+TIFF_SUFFIXES = (".tif", ".tiff")
+PICTURE_FORMATS = ("PNG", "JPEG", "BMP", "WEBP")
+
+# Without a handler, Python prints tifffile's complaints about a damaged file beside our own message.
+logging.getLogger("tifffile").addHandler(logging.NullHandler())
+
+
+def stored_size(path: Path) -> tuple[int, int]:
+    """Width and height, from the header alone."""
+    with _named_failures(path), _quiet():
+        if path.suffix.lower() == ".npy":
+            height, width = _channels_last(np.load(path, mmap_mode="r", allow_pickle=False), path).shape[:2]
+        elif path.suffix.lower() in TIFF_SUFFIXES:
+            with tifffile.TiffFile(path) as tiff:
+                page = tiff.pages.first
+                width, height = page.imagewidth, page.imagelength
+                if page.samplesperpixel > 4 or page.imagedepth > 1:
+                    raise Endo4dError(path, f"has shape {page.shape}", "store one picture of 1 to 4 channels a file")
+        else:
+            with Image.open(path, formats=PICTURE_FORMATS) as image:
+                width, height = image.size
+    if width * height > MAX_FRAME_PIXELS:
+        raise _too_large(path, f"{width}x{height}")
+    return width, height
+
+
+def decode(path: Path) -> Shaped[np.ndarray, "row col channel"]:
+    """Grey, grey and alpha, RGB or RGBA, in the stored number type."""
+    with _named_failures(path):
+        if path.suffix.lower() == ".npy":
+            return _channels_last(np.load(path, allow_pickle=False), path)
+        return _channels_last(_tiff(path) if path.suffix.lower() in TIFF_SUFFIXES else _picture(path), path)
+
+
+def fill(stack: Shaped[np.ndarray, "frame ..."], read: Callable[[int], np.ndarray]) -> Shaped[np.ndarray, "frame ..."]:
+    """Set each `stack[index]` to `read(index)`, on several threads. The earliest bad frame is the one reported."""
+
+    def store(index: int) -> None:
+        stack[index] = read(index)
+
+    with _quiet(), ThreadPoolExecutor(min(cpu_count() or 1, 8)) as pool:
+        list(pool.map(store, range(len(stack))))
+    return stack
+
+
+def _picture(path: Path) -> np.ndarray:
+    with Image.open(path, formats=PICTURE_FORMATS) as image:
+        deep_color = image.mode in ("RGB", "RGBA") and ";16B" in str(image.tile)
+        image.load()  # unlike OpenCV, Pillow raises on a truncated file
+        if deep_color:  # Pillow keeps only the high byte of these
+            return _with_opencv(path)
+        if image.mode in ("L", "LA", "RGB", "RGBA", "I", "I;16"):
+            return np.asarray(image)
+        return np.asarray(image.convert("RGBA" if image.has_transparency_data else "RGB"))
+
+
+def _tiff(path: Path) -> np.ndarray:
+    with tifffile.TiffFile(path) as tiff:
+        page = tiff.pages.first
+        if max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))) > tiff.filehandle.size:
+            raise EOFError("the pixels stop short")
+        # tifffile needs a further package for LZW and the rest, and leaves palettes unapplied.
+        plain = page.compression in (tifffile.COMPRESSION.NONE, tifffile.COMPRESSION.ADOBE_DEFLATE)
+        if plain and page.predictor != tifffile.PREDICTOR.FLOATINGPOINT and page.colormap is None:
+            return page.asarray()
+    return _with_opencv(path)
+
+
+def _with_opencv(path: Path) -> np.ndarray:
+    values = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
+    if values is None:
+        raise ValueError("damaged, or in an unusual encoding")
+    return values if values.ndim == 2 else values[..., [2, 1, 0, 3][: values.shape[2]]]
+
+
+def _channels_last(values: np.ndarray, path: Path) -> Shaped[np.ndarray, "row col channel"]:
+    if values.ndim == 2:
+        values = values[..., None]
+    elif values.ndim == 3 and values.shape[0] <= 4 < values.shape[2]:
+        values = np.moveaxis(values, 0, -1)
+    if values.ndim != 3 or values.shape[2] > 4 or not values.size or values.dtype.kind not in "buif":
+        cause = f"holds {values.dtype} values of shape {values.shape}"
+        raise Endo4dError(path, cause, "store one picture of 1 to 4 channels a file")
+    return values
+
+
+def _too_large(path: Path, size: str) -> Endo4dError:
+    cause = f"is {size}, past the limit of {MAX_FRAME_PIXELS // 10**6} megapixels a frame"
+    return Endo4dError(path, cause, "scale the frames down")
+
+
+@contextmanager
+def _named_failures(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (Endo4dError, MemoryError):
+        raise
+    except Image.DecompressionBombError as error:
+        raise _too_large(path, "too large") from error
+    except (PermissionError, FileNotFoundError) as error:
+        raise Endo4dError(path, f"cannot be opened ({error.strerror})", "check its permissions and links") from error
+    except Exception as error:  # on damaged files, decoders raise anything from SyntaxError to zlib.error
+        detail = "no picture header" if isinstance(error, UnidentifiedImageError) else str(error).partition("\n")[0]
+        cause = f"is truncated or unreadable ({detail})"
+        raise Endo4dError(path, cause, "copy or export it again, or leave it out with --frames") from error
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Both settings are process-wide, so enter this outside the worker threads."""
+    level = cv2.utils.logging.getLogLevel()
+    cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        cv2.utils.logging.setLogLevel(level)

@@ -1,0 +1,57 @@
+"""What the user can say about a source that its files do not."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+import numpy as np
+from jaxtyping import Int
+
+from endo4d.errors import Endo4dError
+
+MaskWhite = Literal["tool", "tissue"]
+PoseAxes = Literal["opencv", "llff", "opengl"]
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    frames: tuple[int | None, int | None] | None = None
+    """A:B by position in the source, from 0, B excluded."""
+    holdout: int = 0
+    """Hold out one frame in this many; those frames take no part in the reader's decisions."""
+    depth_scale: float | None = None
+    """Millimetres per stored unit, of depth and of camera positions."""
+    mask_white: MaskWhite | None = None
+    """What white means in a mask; by default, a tool."""
+    pose_axes: PoseAxes | None = None
+    """The camera axes of the poses; by default, those that agree with the images."""
+    focal: float | None = None
+    """In pixels of the images; replaces the source's own."""
+
+    def __post_init__(self) -> None:
+        start, stop = self.frames or (None, None)
+        if (start or 0) < 0 or (stop is not None and stop <= (start or 0)):
+            raise Endo4dError("--frames", f"{self._span} is not a range of frames", "give A:B with 0 <= A < B")
+        if self.holdout < 0 or self.holdout == 1 or self.holdout >= 2**31:
+            remedy = "give 0 to train on every frame, or N >= 2 to hold out one frame in N"
+            raise Endo4dError("--holdout", f"{self.holdout} is out of range", remedy)
+        for flag, size in (("--depth-scale", self.depth_scale), ("--focal", self.focal)):
+            if size is not None and not (math.isfinite(size) and 1e-9 <= size <= 1e9):
+                raise Endo4dError(flag, f"{size:g} is out of range", "give a positive number, from 1e-9 to 1e9")
+        for flag, word, choices in (
+            ("--mask-white", self.mask_white, get_args(MaskWhite)),
+            ("--pose-axes", self.pose_axes, get_args(PoseAxes)),
+        ):
+            if word is not None and word not in choices:
+                raise Endo4dError(flag, f"{word!r} is not known", f"give one of {', '.join(choices)}")
+
+    def positions(self, count: int) -> Int[np.ndarray, " frame"]:
+        """The frames to read from a source of `count`. As in a slice, B may lie past the end."""
+        chosen = np.arange(count)[slice(*self.frames or (None, None))]
+        if not len(chosen):
+            raise Endo4dError("--frames", f"{self._span} lies past the last frame", f"give a range within 0:{count}")
+        return chosen
+
+    @property
+    def _span(self) -> str:
+        return ":".join("" if end is None else str(end) for end in self.frames or (None, None))
