@@ -1,0 +1,93 @@
+"""The tissue as an analytic map from material (u, v) and progress through the clip (0 to 1) to the world, in mm.
+
+At rest, (u, v) lies on the ray from the origin through (u, v, DISTANCE_MM). Relief along those rays cannot hide itself
+from an endoscope near the origin, so folds can be steep.
+"""
+
+import math
+
+import numpy as np
+from jaxtyping import Float
+
+DISTANCE_MM = 65.0
+
+
+class Surface:
+    """Parameters are Python floats, so that results keep the precision of the material coordinates."""
+
+    def __init__(self, random: np.random.Generator, *, pulled: bool) -> None:
+        uniform = random.uniform
+        self.grasp: tuple[float, float] = (uniform(-10, -5), uniform(-4, 4))
+        """The material point that the tool holds."""
+
+        heading = uniform(0, math.tau)
+        self._tilt = _polar(uniform(5, 7), uniform(0, math.tau))
+        self._bumps = [
+            (height, *_polar(math.tau / length, heading + 2.4 * index + uniform(-0.4, 0.4)), uniform(0, math.tau))
+            for index, (height, length) in enumerate([(2.0, 61), (1.3, 43), (0.8, 29), (0.45, 21), (0.25, 15)])
+        ]
+        self._folds = [
+            (*_polar(1, heading + turn + uniform(-0.2, 0.2)), offset + uniform(-3, 3), uniform(0, math.tau))
+            for turn, offset in [(0.0, 13), (0.35, -16), (1.7, 22)]
+        ]
+
+        self._breaths = uniform(1.25, 1.75)
+        self._breath_mm = uniform(1.5, 1.9)
+        self._breath_wave = _polar(math.tau / 170, uniform(0, math.tau))
+        self._breath_drift = _polar(0.4, uniform(0, math.tau))
+
+        self._pull_mm = uniform(6.5, 7.5) if pulled else 0.0
+        self._pull_drift = _polar(0.66, uniform(-0.7, 0.7))
+        self._pull_peak = uniform(0.58, 0.7)
+
+    def positions(self, material: Float[np.ndarray, "*n 2"], progress: float) -> Float[np.ndarray, "*n 3"]:
+        u, v = material[..., 0].copy(), material[..., 1].copy()
+        depth = self._rest_depth(u, v)
+        # Breathing travels as a long wave, so that it deforms the tissue and does not only carry it.
+        lag = self._breath_wave[0] * u + self._breath_wave[1] * v
+        breath = self._breath_mm * np.sin(math.tau * self._breaths * progress - lag)
+        pull = self._pull_mm * math.sin(math.pi / 2 * progress / self._pull_peak) ** 2
+        from_grasp_squared = (u - self.grasp[0]) ** 2 + (v - self.grasp[1]) ** 2
+        drag = pull / (1 + from_grasp_squared / 22**2) ** 2
+        lift = 0.75 * pull / (1 + from_grasp_squared / 20**2) ** 2
+        x = u * depth / DISTANCE_MM + self._breath_drift[0] * breath + self._pull_drift[0] * drag
+        y = v * depth / DISTANCE_MM + self._breath_drift[1] * breath + self._pull_drift[1] * drag
+        return np.stack([x, y, depth - 0.92 * breath - lift], axis=-1)
+
+    def tangents(
+        self, material: Float[np.ndarray, "*n 2"], progress: float, *, step: float = 1e-4
+    ) -> Float[np.ndarray, "*n 3 2"]:
+        """Derivatives along u and v, by central differences. The default step needs float64."""
+        differences = [
+            self.positions(material + offset, progress) - self.positions(material - offset, progress)
+            for offset in step * np.eye(2, dtype=material.dtype)
+        ]
+        return np.stack(differences, axis=-1) / (2 * step)
+
+    def principal_strains(
+        self, material: Float[np.ndarray, "*n 2"], progress: float, reference: float
+    ) -> Float[np.ndarray, "*n 2"]:
+        """Stretch - 1, larger first."""
+        before, after = self.tangents(material, reference), self.tangents(material, progress)
+        whiten = np.linalg.inv(np.linalg.cholesky(before.mT @ before))
+        return np.linalg.svd(after @ whiten.mT, compute_uv=False) - 1
+
+    def groove(self, u: Float[np.ndarray, "*n"], v: Float[np.ndarray, "*n"]) -> Float[np.ndarray, "*n"]:
+        """1 at the bottom of a fold, falling to 0 on open tissue."""
+        openness = np.ones_like(u)
+        for cos, sin, offset, phase in self._folds:
+            across = cos * u + sin * v - offset + 5 * np.sin((cos * v - sin * u) / 12 + phase)
+            openness *= 1 - 1 / (1 + (across / 4.5) ** 2)
+        return 1 - openness
+
+    def _rest_depth(self, u: Float[np.ndarray, "*n"], v: Float[np.ndarray, "*n"]) -> Float[np.ndarray, "*n"]:
+        cavity = 9 / (1 + (u * u + v * v) / 40**2)
+        tilt = np.tanh(u / 40) * self._tilt[0] + np.tanh(v / 40) * self._tilt[1]
+        depth = 57 + cavity + tilt + 4 * self.groove(u, v)
+        for height, along_u, along_v, phase in self._bumps:
+            depth += height * np.sin(along_u * u + along_v * v + phase)
+        return depth
+
+
+def _polar(length: float, angle: float) -> tuple[float, float]:
+    return length * math.cos(angle), length * math.sin(angle)
