@@ -1,10 +1,11 @@
 """A pose file does not say which way its camera axes point. Optical flow does."""
 
+import math
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, UInt8
 
 from endo4d.clips.clip import Clip
 from endo4d.clips.options import PoseAxes
@@ -19,9 +20,12 @@ TO_OPENCV: dict[PoseAxes, Float[np.ndarray, "4 4"]] = {
 
 FLOW_SIZE = (320, 256)
 SAMPLE_STRIDE = 4
-PAIRS_PER_GAP = 4
-FRAME_GAPS = (1, 4)
-CLEARLY_LESS = 0.8
+PAIRS_PER_GAP = 3
+FRAME_GAPS = (1, 4, 16, 64)
+ROUND_TRIP_PIXELS = 2
+MIN_MATCHES = 100
+CLEARLY_LESS = 0.85
+OVERRIDE = "(--pose-axes overrides this)"
 
 
 @dataclass(frozen=True)
@@ -41,26 +45,32 @@ def find_axes(clip: Clip, training: Int[np.ndarray, " n"]) -> tuple[PoseAxes, st
         return "opencv", None
     lens = clip.lens.resized(*FLOW_SIZE)
     pairs = [pair for first, second in _moving_pairs(clip, training) if (pair := _follow(clip, lens, first, second))]
-    motion = sum(np.median(np.linalg.norm(pair.second - pair.first, axis=1)) for pair in pairs)
+
+    # Summed in squares, so that far pairs, where the camera outruns the tissue's own motion, count most.
+    def errors(use_depth: bool) -> dict[PoseAxes, float]:
+        return {axes: math.hypot(*(_error(pair, lens, axes, use_depth) for pair in pairs)) for axes in TO_OPENCV}
+
+    motion = math.hypot(*(np.median(np.linalg.norm(pair.second - pair.first, axis=1)) for pair in pairs))
     has_depth = all(pair.depth is not None for pair in pairs)
-    # Depth is the sharper test, but fails every convention when its unit is not that of the poses.
-    for use_depth in (True, False) if has_depth else (False,):
-        errors = {axes: sum(_error(pair, lens, axes, use_depth) for pair in pairs) for axes in TO_OPENCV}
-        best = min(errors, key=errors.__getitem__)
-        if errors[best] < CLEARLY_LESS * motion:
-            # Some paths look alike in two conventions, and the field's loaders assume OpenCV's.
-            axes = best if errors[best] < CLEARLY_LESS * errors["opencv"] else "opencv"
-            note = f"the camera moves; poses are read in {axes} axes, which agree best with the images"
-            if has_depth and not use_depth:
-                note += ", though not with the depth: check that depth and camera positions share a unit"
-            return axes, f"{note} (--pose-axes overrides this)"
-    return "opencv", "the images do not confirm the poses in any axes; opencv is assumed (--pose-axes overrides this)"
+    error, caveat = errors(has_depth), ""
+    least = min(error.values())
+    # Depth is the sharper test. In another unit than the poses, it predicts far too much motion or next to none.
+    if not (has_depth and least < 1.25 * motion and least < CLEARLY_LESS * max(error.values())):
+        error = errors(use_depth=False)
+        least = min(error.values())
+        if least >= CLEARLY_LESS * motion:
+            return "opencv", f"the images do not confirm the poses in any axes; opencv is assumed {OVERRIDE}"
+        if has_depth and least < 0.3 * motion:
+            caveat = ", though not with the depth: check that depth and camera positions share a unit"
+    # Some paths look alike in two conventions, and the field's loaders assume OpenCV's.
+    axes = min(error, key=error.__getitem__) if least < CLEARLY_LESS * error["opencv"] else "opencv"
+    return axes, f"the camera moves; poses are read in {axes} axes, which fit the images{caveat} {OVERRIDE}"
 
 
 def _moving_pairs(clip: Clip, training: Int[np.ndarray, " n"]) -> list[tuple[int, int]]:
     """Spread over the part of the clip where the camera moves: near pairs for fast motion, far ones for slow."""
     chosen: list[tuple[int, int]] = []
-    for gap in FRAME_GAPS:
+    for gap in {min(gap, len(training) - 1) for gap in FRAME_GAPS}:
         pairs = np.column_stack([training[:-gap], training[gap:]])
         change = np.abs(np.diff(clip.world_from_camera[pairs], axis=1)).max(axis=(1, 2, 3))
         pairs = pairs[change > 0.1 * change.max(initial=0)]
@@ -78,19 +88,25 @@ def _follow(clip: Clip, lens: Camera, first: int, second: int) -> _Matches | Non
         cv2.resize(cv2.cvtColor(clip.color[index], cv2.COLOR_RGB2GRAY), FLOW_SIZE, interpolation=cv2.INTER_AREA)
         for index in (first, second)
     )
-    flow = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM).calc(before, after, None)  # type: ignore[call-overload]
     start = lens.pixel_grid()[::SAMPLE_STRIDE, ::SAMPLE_STRIDE]
-    end = start + flow[::SAMPLE_STRIDE, ::SAMPLE_STRIDE]
+    end = start + _flow(before, after)[::SAMPLE_STRIDE, ::SAMPLE_STRIDE]
+    back = cv2.remap(_flow(after, before), end[..., 0], end[..., 1], cv2.INTER_LINEAR)
+    returns = np.linalg.norm(end + back - start, axis=-1) < ROUND_TRIP_PIXELS
     lit = sampled(before) > 10  # a black border stays put whatever the camera does
-    usable = lit & (sampled(clip.tissue[first] & clip.tissue[second]) > 0) & ((end >= 0) & (end < FLOW_SIZE)).all(-1)
+    candidates = lit & (sampled(clip.tissue[first] & clip.tissue[second]) > 0)
     depth = None
     if clip.depth is not None and not clip.depth_is_prior:
         depth = sampled(clip.depth[first])
-        usable &= depth > 0
-    if usable.sum() < 20:
+        candidates &= depth > 0
+    usable = candidates & returns
+    if usable.sum() < max(MIN_MATCHES, 0.25 * candidates.sum()):
         return None
     second_from_first = np.linalg.inv(clip.world_from_camera[second]) @ clip.world_from_camera[first]
     return _Matches(second_from_first, start[usable], end[usable], None if depth is None else depth[usable])
+
+
+def _flow(before: UInt8[np.ndarray, "row col"], after: UInt8[np.ndarray, "row col"]) -> Float[np.ndarray, "row col 2"]:
+    return cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST).calc(before, after, None)  # type: ignore[call-overload]
 
 
 def _error(pair: _Matches, lens: Camera, axes: PoseAxes, use_depth: bool) -> float:

@@ -34,8 +34,6 @@ def read_endonerf(root: Path, options: ReadOptions) -> Clip:
     table = read_pose_table(poses_path, images)
     numbers, positions = list(images), options.positions(len(images))
     training = np.flatnonzero(~is_held_out(positions, options.holdout))
-    if not len(training):
-        raise Endo4dError("--holdout", "leaves no frame to train on", "choose more frames with --frames")
     poses = rigid_poses(table, positions, poses_path)
     poses[:, :3, 3] *= options.depth_scale or 1
 
@@ -125,8 +123,8 @@ def _check_masks(
 ) -> None:
     other = "tool" if options.mask_white == "tissue" else "tissue"
     remedy = f"if white means {other} in these masks, give --mask-white {other}"
-    with_tissue = training[tissue.any(axis=(1, 2))[training]]
-    if not len(with_tissue):
+    with_tissue = [index for index in training if tissue[index].any()]
+    if not with_tissue:
         raise Endo4dError(folder, "every training frame is fully masked, so no tissue is left to fit", remedy)
     sample = with_tissue[:: 1 + len(with_tissue) // 16], slice(None, None, 4), slice(None, None, 4)
     if pixels.looks_inverted(color[sample], tissue[sample]):

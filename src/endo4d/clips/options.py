@@ -7,6 +7,7 @@ from typing import Literal, get_args
 import numpy as np
 from jaxtyping import Int
 
+from endo4d.clips.clip import is_held_out
 from endo4d.errors import Endo4dError
 
 MaskWhite = Literal["tool", "tissue"]
@@ -50,6 +51,8 @@ class ReadOptions:
         chosen = np.arange(count)[slice(*self.frames or (None, None))]
         if not len(chosen):
             raise Endo4dError("--frames", f"{self._span} lies past the last frame", f"give a range within 0:{count}")
+        if is_held_out(chosen, self.holdout).all():
+            raise Endo4dError("--holdout", "leaves no frame to train on", "choose more frames with --frames")
         return chosen
 
     @property

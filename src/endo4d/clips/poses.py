@@ -18,10 +18,9 @@ MAX_POSITION = 1e12
 def read_pose_table(path: Path, images: dict[int, Path]) -> Float[np.ndarray, "source_frame 3 5"]:
     """One matrix for each image. Near and far are dropped: nothing is clipped to them."""
     try:
-        table = np.lib.format.open_memmap(path, mode="r")  # cannot unpickle, and reads only the header
+        table = np.atleast_2d(np.lib.format.open_memmap(path, mode="r"))  # cannot unpickle; reads only the header
     except Exception as error:  # a damaged header raises anything from EOFError to tokenize.TokenError
         raise Endo4dError(path, f"is truncated or not a plain NumPy array ({error})", "write it again") from error
-    table = np.atleast_2d(table)
     if table.ndim != 2 or table.shape[1] != 17 or table.dtype.kind not in "fiu":
         raise Endo4dError(path, f"holds {table.dtype} values of shape {table.shape}", "store N x 17 numbers")
     if len(table) != len(images):

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -27,8 +28,7 @@ LAYOUT = "give a folder in the EndoNeRF layout (images/ and poses_bounds.npy, wi
 def read_clip(source: str | Path, options: ReadOptions = ReadOptions()) -> Clip:  # noqa: B008 (frozen)
     """Read a folder in the EndoNeRF layout, or make the built-in phantom."""
     if (phantom := phantom_of(source)) is not None:
-        clip = phantom.clip()
-        return clip.select(np.isin(clip.frames, options.positions(len(clip))))
+        return _read_phantom(phantom, options)
     root = Path(source)
     try:
         _check_layout(root)
@@ -84,6 +84,15 @@ def read_depths(
     if not depth.any():
         raise Endo4dError(folder, "has no known depth in any frame", "store positive depths, with 0 for unknown")
     return depth
+
+
+def _read_phantom(phantom: "Phantom", options: ReadOptions) -> Clip:
+    positions = options.positions(phantom.frames)
+    clip = phantom.clip()
+    if options != ReadOptions(frames=options.frames, holdout=options.holdout):
+        note = f"{PHANTOM}: it is exact, so --depth-scale, --mask-white, --pose-axes and --focal are ignored"
+        clip = replace(clip, warnings=(*clip.warnings, note))
+    return clip.select(np.isin(clip.frames, positions))
 
 
 def _files_for(folder: Path, clip: Clip, source: str | Path, warnings: list[str] | None) -> list[Path]:
