@@ -226,6 +226,14 @@ def test_truncated_file_is_named(root, folder, suffix, save):
         assert refusal(root).startswith(f"{path}: is truncated")
 
 
+def test_bad_checksum_is_named(root):
+    path = root / "images/000002.png"
+    damaged = bytearray(path.read_bytes())
+    damaged[-14] ^= 1
+    path.write_bytes(damaged)
+    assert refusal(root).startswith(str(path))
+
+
 @pytest.mark.parametrize("name", ["images/000000.png", "masks/000004.png", "depth/000002.tiff"])
 def test_odd_size_is_named(root, name):
     opencv(root / name, np.ones((HEIGHT // 2, WIDTH // 2), np.uint8))

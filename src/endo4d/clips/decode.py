@@ -32,7 +32,7 @@ def stored_size(path: Path) -> tuple[int, int]:
         elif path.suffix.lower() in TIFF_SUFFIXES:
             with tifffile.TiffFile(path) as tiff:
                 page = tiff.pages.first
-                width, height = page.imagewidth, page.imagelength
+                width, height = int(page.imagewidth), int(page.imagelength)
                 if page.samplesperpixel > 4 or page.imagedepth > 1:
                     raise Endo4dError(path, f"has shape {page.shape}", "store one picture of 1 to 4 channels a file")
         else:
@@ -63,6 +63,8 @@ def fill(stack: Shaped[np.ndarray, "frame ..."], read: Callable[[int], np.ndarra
 
 
 def _picture(path: Path) -> np.ndarray:
+    with Image.open(path, formats=PICTURE_FORMATS) as image:
+        image.verify()  # decoding alone skips PNG's checksums
     with Image.open(path, formats=PICTURE_FORMATS) as image:
         deep_color = image.mode in ("RGB", "RGBA") and ";16B" in str(image.tile)
         image.load()  # unlike OpenCV, Pillow raises on a truncated file
