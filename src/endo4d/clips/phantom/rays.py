@@ -10,7 +10,7 @@ from endo4d.clips.phantom.surface import DISTANCE_MM, Surface
 from endo4d.geometry.camera import Camera
 
 NODE_SPACING_MM = 0.75
-STENCIL = 6
+STENCIL = 8
 NEWTON_STEPS = 40
 LONGEST_STEP_MM = 4.0
 
@@ -48,12 +48,12 @@ def intersect(
 class Lattice:
     """A coarse grid over the picture. Smooth fields are computed on its nodes and interpolated to the pixels.
 
-    The interpolation is quintic. OpenCV's bicubic would ripple: it does not even reproduce a ramp.
+    It uses Lagrange polynomials. OpenCV's bicubic would ripple: it does not even reproduce a ramp.
     """
 
     def __init__(self, camera: Camera) -> None:
         self._size = (camera.width, camera.height)
-        stride = max(round(NODE_SPACING_MM * min(camera.fx, camera.fy) / DISTANCE_MM), 1)
+        stride = max(int(NODE_SPACING_MM * min(camera.fx, camera.fy) / DISTANCE_MM), 1)
         taps = np.arange(STENCIL) - (STENCIL // 2 - 1)
         xs, ys = (stride * np.arange(taps[0], math.ceil(size / stride) + taps[-1]) for size in self._size)
         self.nodes: Float32[np.ndarray, "y x 2"] = np.stack(np.meshgrid(xs, ys), axis=-1).astype(np.float32)

@@ -77,13 +77,13 @@ class Surface:
         openness = np.ones_like(u)
         for cos, sin, offset, phase in self._folds:
             across = cos * u + sin * v - offset + 5 * np.sin((cos * v - sin * u) / 12 + phase)
-            openness *= 1 - 1 / (1 + (across / 4.5) ** 2)
+            openness *= 1 - 1 / (1 + (across / 5.2) ** 2)
         return 1 - openness
 
     def _rest_depth(self, u: Float[np.ndarray, "*n"], v: Float[np.ndarray, "*n"]) -> Float[np.ndarray, "*n"]:
         cavity = 9 / (1 + (u * u + v * v) / 40**2)
         tilt = np.tanh(u / 40) * self._tilt[0] + np.tanh(v / 40) * self._tilt[1]
-        depth = 57 + cavity + tilt + 4 * self.groove(u, v)
+        depth = 57 + cavity + tilt + 3.8 * self.groove(u, v)
         for height, along_u, along_v, phase in self._bumps:
             depth += height * np.sin(along_u * u + along_v * v + phase)
         return depth
