@@ -2,10 +2,12 @@
 
 import math
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, get_args
 
+import cv2
 import numpy as np
 from jaxtyping import Bool, Float, Float32, UInt8
 
@@ -63,9 +65,14 @@ class Phantom:
         """What the endoscope and a perfect depth sensor record."""
         size = (self.frames, self.height, self.width)
         color, depth, tissue = np.empty((*size, 3), np.uint8), np.empty(size, np.float32), np.empty(size, bool)
-        for frame in range(self.frames):
+
+        def record(frame: int) -> None:
             view = self.view(frame)
             color[frame], depth[frame], tissue[frame] = view.color, view.depth, view.tissue
+
+        record(0)  # paints the texture, which the threads then share
+        with ThreadPoolExecutor(min(max(cv2.getNumThreads(), 1), 4)) as pool:
+            list(pool.map(record, range(1, self.frames)))
         return Clip(
             color=color,
             tissue=tissue,

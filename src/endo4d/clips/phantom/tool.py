@@ -118,7 +118,8 @@ def draw(
     depth: Float[np.ndarray, "row col"],
 ) -> Bool[np.ndarray, "row col"]:
     """Paint the tool into `color` and `depth`, and return the pixels that it touches."""
-    pixels, colors, depths = camera.pixel_grid().reshape(-1, 2), color.reshape(-1, 3), depth.reshape(-1)
+    pixels = np.asfortranarray(camera.pixel_grid().reshape(-1, 2))  # `near` reads x and y separately
+    colors, depths = color.reshape(-1, 3), depth.reshape(-1)
     touched = np.zeros(len(pixels), bool)
     # Far to near, so that a soft edge blends with what lies behind it.
     for capsule in sorted(parts, key=lambda part: -camera.project(part.start + part.axis * part.length / 2)[1].item()):
