@@ -1,0 +1,70 @@
+"""What every renderer takes and gives.
+
+A Gaussian is a row of 16 floats: one SIMD vector and one cache line. Two columns are spare.
+A picture has five planes: red, green, blue, depth and coverage.
+"""
+
+from typing import Protocol
+
+from jaxtyping import Float
+from torch import Tensor
+
+from endo4d.geometry.camera import Camera
+
+COLUMNS = 16
+OPACITY = 0
+"""A logit."""
+COLOR = slice(1, 4)
+"""RGB in [0, 1] before harmonics: 0.5 + 0.282 times the degree-0 coefficient."""
+MEAN = slice(4, 7)
+"""In the world, in the clip's unit."""
+LOG_SCALE = slice(7, 10)
+"""Natural logarithms of the standard deviations."""
+ROTATION = slice(10, 14)
+"""A quaternion w, x, y, z of any length."""
+USED_COLUMNS = 14
+
+DEPTH, COVERAGE, PLANES = 3, 4, 5
+
+Rows = Float[Tensor, "gaussian 16"]
+Harmonics = Float[Tensor, "gaussian 3 harmonic"]
+Picture = Float[Tensor, "5 row col"]
+
+MIN_ALPHA, MAX_ALPHA = 1 / 255, 0.99
+MIN_COVERAGE = 1e-3
+"""Below one splat's least alpha, so depth is exact wherever anything is drawn."""
+BLUR = 0.3
+"""Pixels squared, added to each projected covariance so that no splat falls between pixels."""
+NEAR = 1e-4
+"""In the clip's unit; small enough for scenes in metres."""
+VIEW_MARGIN = 0.15
+"""The projection's Jacobian is frozen this share of the picture outside it, where it would explode."""
+
+
+class Renderer(Protocol):
+    def __call__(
+        self,
+        rows: Rows,
+        harmonics: Harmonics,
+        camera: Camera,
+        *,
+        coverage_floor: float = 1.0,
+        absgrad: Float[Tensor, " gaussian"] | None = None,
+    ) -> Picture:
+        """Differentiable in `rows` and `harmonics`.
+
+        Depth is camera z divided by coverage, and 0 where nothing is drawn. Colour is divided by
+        max(coverage, coverage_floor), so 1 is plain compositing over black. Gaussians that are behind the camera or
+        not finite are left out, and get no gradient. The backward pass fills `absgrad` with each Gaussian's sum over
+        pixels of |dL/d(projected mean)| in NDC units, the larger of x and y.
+        """
+
+
+def tangent_limits(camera: Camera) -> tuple[float, float, float, float]:
+    """The least and greatest x / z, then y / z, at which the Jacobian is taken."""
+    return (
+        (-0.5 - VIEW_MARGIN * camera.width - camera.cx) / camera.fx,
+        (-0.5 + (1 + VIEW_MARGIN) * camera.width - camera.cx) / camera.fx,
+        (-0.5 - VIEW_MARGIN * camera.height - camera.cy) / camera.fy,
+        (-0.5 + (1 + VIEW_MARGIN) * camera.height - camera.cy) / camera.fy,
+    )

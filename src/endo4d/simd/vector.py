@@ -1,0 +1,161 @@
+"""A 16-lane float32 value for Numba kernels. LLVM maps it to AVX-512, AVX2 or NEON.
+
+Scalars broadcast wherever a vector is expected. In each intrinsic, the outer function sees Numba types and the
+inner one, `build`, sees LLVM values.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+LANES = 16
+F32, I32 = ir.FloatType(), ir.IntType(32)
+FLOATS, INTS = ir.VectorType(F32, LANES), ir.VectorType(I32, LANES)
+
+Vec = Any
+"""Annotates a 16-lane value, which exists only inside compiled code."""
+
+
+class _VecType(types.Type):
+    def __init__(self) -> None:
+        super().__init__(name="f32x16")
+
+
+vec = _VecType()
+
+
+@register_model(_VecType)
+class _VecModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Any) -> None:
+        super().__init__(manager, kind, FLOATS)
+
+
+def call_llvm(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    signature = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
+
+
+def shuffle(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
+    picks = list(lanes)
+    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(I32, len(picks)), picks))
+
+
+def repeat(builder: Any, scalar: Any) -> Any:
+    first = builder.insert_element(ir.Constant(ir.VectorType(scalar.type, LANES), ir.Undefined), scalar, I32(0))
+    return shuffle(builder, first, first, [0] * LANES)
+
+
+def _lanewise(arity: int, emit: Callable[..., Any], result: Any = vec) -> Any:
+    """An intrinsic of `arity` vectors or scalars; `emit(builder, *vectors)` writes its instructions."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vectors = [
+            value if kind == vec else repeat(builder, context.cast(builder, value, kind, types.float32))
+            for value, kind in zip(args, signature.args, strict=True)
+        ]
+        return emit(builder, *vectors)
+
+    # Numba reads the number of arguments off the function.
+    typers = {
+        1: lambda _, a: (result(a), build),
+        2: lambda _, a, b: (result(a, b), build),
+        4: lambda _, a, b, c, d: (result(a, b, c, d), build),
+    }
+    return intrinsic(typers[arity])
+
+
+def _overload_arithmetic(operators: tuple[Any, Any], instruction: str) -> None:
+    apply = _lanewise(2, lambda builder, x, y: getattr(builder, instruction)(x, y, flags=("contract",)))
+    for each in operators:
+        overload(each)(lambda x, y: (lambda x, y: apply(x, y)) if vec in (x, y) else None)
+
+
+_overload_arithmetic((operator.add, operator.iadd), "fadd")
+_overload_arithmetic((operator.sub, operator.isub), "fsub")
+_overload_arithmetic((operator.mul, operator.imul), "fmul")
+_overload_arithmetic((operator.truediv, operator.itruediv), "fdiv")
+_negate = _lanewise(1, lambda builder, x: builder.fneg(x))
+overload(operator.neg)(lambda x: (lambda x: _negate(x)) if x == vec else None)
+
+
+def _select_less(builder: Any, x: Any, y: Any, then: Any, otherwise: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", x, y), then, otherwise)
+
+
+def _any_less(builder: Any, x: Any, y: Any) -> Any:
+    bits = builder.bitcast(builder.fcmp_ordered("<", x, y), ir.IntType(LANES))
+    return builder.icmp_unsigned("!=", bits, bits.type(0))
+
+
+def _add_exponent(builder: Any, x: Any, shifted: Any) -> Any:
+    exponent = builder.shl(builder.bitcast(shifted, INTS), ir.Constant(INTS, 23))
+    return builder.bitcast(builder.add(builder.bitcast(x, INTS), exponent), FLOATS)
+
+
+def _exponent(builder: Any, x: Any) -> Any:
+    biased = builder.lshr(builder.bitcast(x, INTS), ir.Constant(INTS, 23))
+    return builder.sitofp(builder.sub(biased, ir.Constant(INTS, 127)), FLOATS)
+
+
+def _span_bits(builder: Any, bounds: Any) -> Any:
+    one = ir.Constant(INTS, 1)
+    below = builder.sub(builder.shl(one, builder.fptosi(bounds, INTS)), one)
+    stops, starts = shuffle(builder, below, below, range(8)), shuffle(builder, below, below, range(8, 16))
+    rows = builder.trunc(builder.and_(stops, builder.not_(starts)), ir.VectorType(ir.IntType(8), 8))
+    return builder.bitcast(rows, ir.IntType(64))
+
+
+def _fold(builder: Any, vectors: list[Any]) -> Any:
+    """Lane i of the result is the sum of vector i; each round halves the lanes that a vector still takes."""
+    width = LANES
+    while width > 1:
+        vectors += [ir.Constant(FLOATS, 0.0)] * (len(vectors) % 2)
+        width //= 2
+        low = [lane for lane in range(2 * LANES) if lane // width % 2 == 0]
+        vectors = [
+            builder.fadd(shuffle(builder, a, b, low), shuffle(builder, a, b, [lane + width for lane in low]))
+            for a, b in zip(vectors[::2], vectors[1::2], strict=True)
+        ]
+    return vectors[0]
+
+
+spread = _lanewise(1, lambda builder, x: x)
+"""A scalar in every lane."""
+absolute = _lanewise(1, lambda builder, x: call_llvm(builder, "llvm.fabs.v16f32", FLOATS, x))
+sqrt = _lanewise(1, lambda builder, x: call_llvm(builder, "llvm.sqrt.v16f32", FLOATS, x))
+floor = _lanewise(1, lambda builder, x: call_llvm(builder, "llvm.floor.v16f32", FLOATS, x))
+if_less = _lanewise(4, _select_less)
+"""(x, y, then, otherwise): `then` where x < y. NaN takes `otherwise`."""
+minimum = _lanewise(2, lambda builder, x, bound: _select_less(builder, x, bound, x, bound))
+"""(x, bound): NaN in x gives the bound."""
+maximum = _lanewise(2, lambda builder, x, bound: _select_less(builder, bound, x, x, bound))
+"""(x, bound): NaN in x gives the bound."""
+any_less = _lanewise(2, _any_less, types.boolean)
+total = _lanewise(1, lambda builder, x: builder.extract_element(_fold(builder, [x]), I32(0)), types.float32)
+add_exponent = _lanewise(2, _add_exponent)
+"""(x, n + 1.5 * 2**23): x * 2**n."""
+exponent = _lanewise(1, _exponent)
+"""floor(log2(x)) for x > 0."""
+span_bits = _lanewise(1, _span_bits, types.uint64)
+"""An 8x8 bit grid whose row r is set from lane 8 + r up to lane r. Lanes must lie in [0, 8]."""
+
+
+@intrinsic
+def totals(_: Any, vectors: Any) -> Any:
+    """The sums of a tuple of up to 16 vectors, as one vector."""
+    return vec(vectors), lambda context, builder, signature, args: _fold(builder, cgutils.unpack_tuple(builder, *args))
+
+
+@intrinsic
+def lowest_bit(_: Any, bits: Any) -> Any:
+    """The position of the lowest set bit of a non-zero integer."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], cgutils.true_bit)
+
+    return types.int64(types.uint64), build
