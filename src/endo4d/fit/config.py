@@ -1,0 +1,189 @@
+"""Every setting of a fit. The defaults here are the `paper` preset; `presets` lists what the others change.
+
+Lengths are shares of the scene's extent, or pixels at its median depth. Phases are shares of the steps.
+"""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Weight = Annotated[float, Field(ge=0, le=1e6)]
+Positive = Annotated[float, Field(ge=1e-9, le=1e6)]
+Width = Annotated[int, Field(ge=16, le=256, multiple_of=16)]
+Resolution = Annotated[int, Field(ge=2, le=1024)]
+Count = Annotated[int, Field(ge=1, le=5_000_000)]
+Degree = Annotated[int, Field(ge=1, le=3)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False)
+
+
+class StartConfig(Section):
+    method: Literal["holistic", "texture"] = "holistic"
+    """`holistic`: round Gaussians at random tissue pixels. `texture`: discs, evenly spread and denser on texture."""
+    share: Share = 0.001
+    """Of all training pixels with depth, the share that become start points."""
+    floor: Share = 0.0916
+    """The fewest start points per pixel of one frame; 30,000 at 640x512."""
+    opacity: Annotated[float, Field(gt=0, lt=1)] = 0.1
+    """Of each start point."""
+    size: Positive = 1.0
+    """Standard deviation, in mean distances to the three nearest neighbours."""
+    texture_bias: Share = 0.6
+    """`texture` only: the share of points that follow texture rather than area."""
+
+
+class FieldConfig(Section):
+    enabled: bool = True
+    """Without a field, nothing moves."""
+    resolutions: Annotated[tuple[Resolution, ...], Field(min_length=1, max_length=4)] = (64, 128)
+    """Samples along x and y, per level."""
+    depth_resolution: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """Samples along z, as a share of those along x."""
+    time_resolution: Annotated[int, Field(ge=4, le=4096)] | None = 75
+    """Samples in time; with none, `frames_per_knot` decides."""
+    frames_per_knot: Annotated[float, Field(ge=0.5)] = 1.5
+    """Spacing of the samples in time, unless `time_resolution` is set."""
+    time_degree: Degree = 1
+    """Of the B-spline in time; 1 is the method's bilinear sampling."""
+    features: Width = 32
+    """Per plane."""
+    combine: Literal["concatenate", "multiply"] = "multiply"
+    """How a level's six samples are joined."""
+    width: Width = 64
+    """Of the MLP."""
+    hidden_layers: Annotated[int, Field(ge=1, le=8)] = 1
+    """Of the MLP."""
+    position_gain: Positive = 0.02
+    """Extents of displacement per unit of the position head."""
+    shape_gain: Weight = 1.0
+    """Change per unit of the rotation, scale and opacity heads."""
+    node_pixels: Weight = 0.0
+    """Evaluate the field on a lattice this many pixels apart and interpolate; 0 evaluates it at every Gaussian."""
+
+
+class FlowConfig(Section):
+    enabled: bool = False
+    """Start the field from optical flow and depth, and hold it to them."""
+    start_steps: Weight = 0.25
+    """Steps that fit the field to the flow's tracks before any picture is rendered, as a share of `steps`."""
+    start_rate: Positive = 0.02
+    """Of the planes in those steps; the MLP's is a fifth of it."""
+    weight: Weight = 1e-4
+    """Of the tracks' error in pixels, in the loss."""
+
+
+class CurveConfig(Section):
+    enabled: bool = False
+    """Give each Gaussian's colour and opacity a curve in time."""
+    frames_per_knot: Annotated[float, Field(ge=0.5)] = 1.5
+    """Spacing of the curves' knots."""
+    degree: Degree = 3
+    """Of their B-spline."""
+    color_step: Annotated[float, Field(ge=1e-4, le=1)] = 0.004
+    """Saved colour knots are whole multiples of this."""
+    opacity_step: Annotated[float, Field(ge=1e-3, le=10)] = 0.08
+    """Saved opacity knots are whole multiples of this, in logits."""
+
+
+class LossConfig(Section):
+    ssim: Share = 0.2
+    """D-SSIM's share of the appearance loss (lambda 1)."""
+    color_knee: Share = 0.0
+    """Colour errors below this count quadratically (Huber); 0 is L1."""
+    depth: Weight = 0.1
+    """Of the scale-invariant depth loss (lambda 2)."""
+    prior_depth: Weight = 0.1
+    """Takes the place of `depth` when depth is only a prior."""
+    depth_knee: Positive = 100.0
+    """Log-depth errors above this count linearly."""
+    coverage: Weight = 0.0
+    """Of (1 - coverage) squared, on tissue."""
+    smoothness: Weight = 0.01
+    """Of the field's squared change over one frame (lambda 3)."""
+    plane_variation: Weight = 0.001
+    """Of the planes' total variation (lambda 4)."""
+
+
+class RateConfig(Section):
+    mean: Weight = 1.6e-4
+    """In extents."""
+    scale: Weight = 5e-3
+    """Of log-scales."""
+    thickness: Weight = 5e-3
+    """Of the third log-scale, which is a disc's thickness."""
+    rotation: Weight = 1e-3
+    """Of quaternions."""
+    opacity: Weight = 5e-2
+    """Of logits."""
+    color: Weight = 2.5e-3
+    """Of the degree-0 harmonic."""
+    harmonics: Weight = 1.25e-4
+    """Of the higher harmonics."""
+    planes: Weight = 1.6e-2
+    """Of the field's planes."""
+    mlp: Weight = 1.6e-3
+    """Of the field's MLP."""
+    color_curves: Weight = 4e-3
+    """Of colour knots."""
+    opacity_curves: Weight = 4e-2
+    """Of opacity knots."""
+    decay: Annotated[float, Field(gt=0, le=1)] = 0.01
+    """Every rate falls exponentially to this share of its start."""
+
+
+class DensityConfig(Section):
+    start: Share = 1 / 6
+    """When density control begins."""
+    stop: Share = 5 / 6
+    """When it ends."""
+    every: Annotated[float, Field(gt=0, le=1)] = 1 / 30
+    """How often it runs."""
+    absgrad: Weight = 6e-4
+    """Split or clone above this mean absgrad, in NDC units (tau g)."""
+    split_size: Weight = 0.01
+    """Split above this size in extents, clone below it (tau s)."""
+    prune_opacity: Share = 0.005
+    """Remove below this opacity (tau alpha)."""
+    prune_size: Positive = 0.1
+    """Remove above this size in extents (tau max)."""
+    budget: Annotated[float, Field(gt=0, le=4)] = 0.3
+    """The most Gaussians per pixel of one frame. The worst-fitting get the room, in equal parts per round."""
+    max_gaussians: Count = 1_000_000
+    """The most Gaussians, whatever the frame's size."""
+    tool_band: Annotated[float, Field(ge=0, le=200)] = 8.0
+    """Gaussians centred within this many pixels of a tool gather no statistics."""
+
+
+class Config(Section):
+    steps: Annotated[int, Field(ge=1, le=10_000_000)] | None = 3000
+    """One frame each; with none, `passes` decides."""
+    passes: Positive = 40.0
+    """Steps per training frame at 55 frames; for other lengths, steps go with the count to the power 0.75."""
+    warm_up: Share = 1 / 3
+    """The share of steps that fit the canonical Gaussians to one frame, without the field."""
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    """Of every random choice."""
+    harmonic_degree: Annotated[int, Field(ge=0, le=3)] = 3
+    """Of view-dependent colour."""
+    coverage_floor: Annotated[float, Field(ge=0.01, le=1)] = 1.0
+    """Colour is divided by coverage down to this, which closes small gaps; 1 is plain compositing."""
+    compact: bool = False
+    """Save in half precision what does not need more."""
+    checkpoint_seconds: Weight = 20.0
+    """The least time between checkpoints."""
+    start: StartConfig = StartConfig()
+    field: FieldConfig = FieldConfig()
+    flow: FlowConfig = FlowConfig()
+    curves: CurveConfig = CurveConfig()
+    loss: LossConfig = LossConfig()
+    rates: RateConfig = RateConfig()
+    density: DensityConfig = DensityConfig()
+
+    def step_count(self, frames: int) -> int:
+        return self.steps or max(round(self.passes * 55 * (max(frames, 8) / 55) ** 0.75), 1)
+
+    def gaussian_budget(self, pixels: int) -> int:
+        return min(max(round(self.density.budget * pixels), 64), self.density.max_gaussians)

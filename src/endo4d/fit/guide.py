@@ -1,0 +1,92 @@
+"""Holding the field to the tracks that optical flow and depth give."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from jaxtyping import Float, Int
+from scipy.interpolate import make_interp_spline
+from scipy.spatial import KDTree
+from torch import Tensor
+
+from endo4d.clips.clip import Clip
+from endo4d.fit.optimiser import Optimiser
+from endo4d.fit.start_points import StartPoints
+from endo4d.prepare.tracks import Tracks
+from endo4d.render.interface import MEAN
+from endo4d.scene.field import Field
+
+_KNEE_PIXELS = 0.5
+_HIDDEN_WEIGHT = 0.3
+_BATCH, _INSTANTS = 4096, 16
+
+
+@dataclass(frozen=True, eq=False)
+class Guide:
+    """Tracks at every whole time from the first training frame to the last, interpolated over frames left out."""
+
+    times: Float[Tensor, " time"]
+    eyes: Float[Tensor, "time 3"]
+    canonical: Float[Tensor, "track 3"]
+    """Each track's mean position, which keeps displacements small and tissue that slides apart."""
+    offsets: Float[Tensor, "time track 3"]
+    weights: Float[Tensor, "time track"]
+    """Per unit of length, so that errors come out in pixels."""
+
+    @classmethod
+    def of(cls, clip: Clip, tracks: Tracks, pixel_size: float) -> "Guide":
+        times = np.arange(clip.frames[0], clip.frames[-1] + 1)
+
+        def resampled(values: np.ndarray, degree: int) -> Tensor:
+            blend = make_interp_spline(clip.frames, np.eye(len(clip)), k=min(degree, len(clip) - 1))(times)
+            return torch.tensordot(torch.tensor(blend).float(), torch.tensor(values).float(), 1)
+
+        canonical = tracks.points.mean(0)
+        return cls(
+            times=torch.tensor(times).float(),
+            eyes=resampled(clip.world_from_camera[:, :3, 3], 1),
+            canonical=torch.tensor(canonical),
+            offsets=resampled(tracks.points - canonical, 3),
+            weights=resampled(np.where(tracks.seen, 1, _HIDDEN_WEIGHT) / pixel_size, 1),
+        )
+
+    def draw(self, count: int, random: np.random.Generator) -> Int[Tensor, " count"]:
+        return torch.from_numpy(np.sort(random.integers(len(self.canonical), size=count)))
+
+    def error(self, changes: Float[Tensor, "n 16"], when: Int[Tensor, " n"], which: Int[Tensor, " n"]) -> Tensor:
+        """A robust mean in pixels. Depth errs apart from flow, so errors along the ray and across it count apart."""
+        wanted = self.offsets[when, which]
+        rays = torch.nn.functional.normalize(self.canonical[which] + wanted - self.eyes[when], dim=1)
+        error = (changes[:, MEAN] - wanted) * self.weights[when, which, None]
+        along = (error * rays).sum(1).square()
+        across = error.square().sum(1) - along
+        return ((across + _KNEE_PIXELS**2).sqrt() + 0.5 * (along + _KNEE_PIXELS**2).sqrt()).mean() - 1.5 * _KNEE_PIXELS
+
+    def teach(
+        self, field: Field, steps: int, rate: float, random: np.random.Generator, report: Callable[[int, float], None]
+    ) -> None:
+        """Fit the field to the tracks alone."""
+        optimiser, tensors = Optimiser(), list(field.tensors.values())
+        instant = torch.arange(_BATCH) // (_BATCH // _INSTANTS)
+        for tensor in tensors:
+            tensor.requires_grad_()
+        for step in range(steps):
+            # One instant from each stretch of the clip, so that every knot is visited often.
+            when = torch.from_numpy(
+                ((np.arange(_INSTANTS) + random.random(_INSTANTS)) / _INSTANTS * len(self.times)).astype(int)
+            )
+            which = self.draw(_BATCH, random).view(-1, _INSTANTS).T.flatten()
+            loss = self.error(field(self.canonical[which], self.times[when].tolist(), instant), when[instant], which)
+            now = rate * min((step + 1) / 20, 1, 2 * (1 - step / steps))
+            for (name, tensor), gradient in zip(field.tensors.items(), torch.autograd.grad(loss, tensors), strict=True):
+                optimiser.adam(name, tensor, gradient, now if name.endswith("planes") else now / 5)
+            report(step + 1, loss.item())
+
+    def to_canonical(self, points: StartPoints, clip: Clip) -> Float[np.ndarray, "n 3"]:
+        """Roughly where start points lie in canonical space: each moves as the nearest track of its frame does."""
+        canonical = points.positions.copy()
+        for index in np.unique(points.frames):
+            offsets, mine = self.offsets[clip.frames[index] - clip.frames[0]].numpy(), points.frames == index
+            canonical[mine] -= offsets[KDTree(self.canonical.numpy() + offsets).query(canonical[mine], workers=-1)[1]]
+        return canonical

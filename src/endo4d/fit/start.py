@@ -1,0 +1,127 @@
+"""The scene that training starts from."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from jaxtyping import Float
+
+from endo4d.clips.clip import Clip
+from endo4d.fit.appearance import start_curves
+from endo4d.fit.config import Config, FieldConfig
+from endo4d.fit.guide import Guide
+from endo4d.fit.start_points import StartPoints, curve_order, gaussians_at, holistic_points, textured_points
+from endo4d.geometry.harmonics import harmonic_count
+from endo4d.prepare.tracks import Surfaces, track_tissue
+from endo4d.render import interface as spec
+from endo4d.scene.field import Field, FieldShape
+from endo4d.scene.scene import Scene
+from endo4d.scene.timeline import Timeline
+
+Report = Callable[[str, int, int, float | None], None]
+"""Called with a stage's name, its steps done, its steps in all, and the loss if it has one."""
+
+_OVERSAMPLING = 3
+_BOX_MARGIN = 0.05
+_TRACK_SPACING = 2
+_NOMINAL_PIXELS = 640 * 512
+
+
+def start_scene(clip: Clip, config: Config, report: Report) -> tuple[Scene, Guide | None]:
+    """`clip` holds training frames only, with depth."""
+    assert clip.depth is not None
+    random, pixels = np.random.default_rng([config.seed, 0]), clip.lens.width * clip.lens.height
+    usable = clip.tissue & (clip.depth > 0)
+    count = max(config.start.share * usable.sum(), config.start.floor * pixels, 32)
+    count = min(round(count), config.gaussian_budget(pixels))
+    pixel_size = float(np.median(clip.depth[usable][:: max(usable.sum() // 100_000, 1)])) / clip.lens.fx
+    view = clip.camera(len(clip) // 2).rotation
+    guided, textured = config.flow.enabled and config.field.enabled, config.start.method == "texture"
+    surfaces = Surfaces.of(clip) if guided or textured else None
+
+    guide = None
+    if surfaces and guided:
+        report("Following the tissue", 0, 1, None)
+        guide = Guide.of(clip, track_tissue(clip, surfaces, _TRACK_SPACING), pixel_size)
+        report("Following the tissue", 1, 1, None)
+    if surfaces and textured:
+        points = textured_points(clip, surfaces, _OVERSAMPLING * count, config.start.texture_bias, random)
+    else:
+        points = holistic_points(clip, count, random)
+    canonical = guide.to_canonical(points, clip) if guide else points.positions
+    # Along a space-filling curve, every so-many-th point is an even draw, and neighbours share cache lines.
+    order = curve_order((canonical @ view)[:, :2])
+    order = order[np.linspace(0, len(order) - 1, min(count, len(order))).round().astype(int)]
+    points, canonical = points.take(order), canonical[order]
+
+    low, high = np.percentile(canonical @ view, [0.2, 99.8], axis=0)
+    extent = max(float(np.linalg.norm(high - low)) / 2, pixel_size)
+    field = None
+    if config.field.enabled:
+        node_spacing = config.field.node_pixels * pixel_size * (pixels / _NOMINAL_PIXELS) ** 0.5
+        shape = _field_shape(config.field, clip, view, (low, high), extent, node_spacing)
+        field = Field.at_rest(shape, torch.Generator().manual_seed(config.seed))
+    if field and guide:
+        steps = round(config.flow.start_steps * config.step_count(len(clip)))
+        guide.teach(
+            field,
+            steps,
+            config.flow.start_rate,
+            random,
+            lambda done, loss: report("Starting the field", done, steps, loss),
+        )
+        canonical = _carried_back(field, points, canonical, clip)
+
+    points.positions = canonical
+    rows = gaussians_at(points, config.start, least_size=pixel_size / 4)
+    harmonics = torch.zeros(len(rows), 3, harmonic_count(config.harmonic_degree))
+    scene = Scene(rows, harmonics, field, None, extent, config.coverage_floor)
+    if config.curves.enabled:
+        timeline = Timeline.spaced(*_span(clip), config.curves.frames_per_knot, config.curves.degree)
+        scene.curves = start_curves(scene, clip, timeline)
+    return scene, guide
+
+
+def _span(clip: Clip) -> tuple[float, float]:
+    return float(clip.frames[0]), float(clip.frames[-1])
+
+
+def _field_shape(
+    config: FieldConfig,
+    clip: Clip,
+    view: Float[np.ndarray, "3 3"],
+    bounds: tuple[Float[np.ndarray, "3"], Float[np.ndarray, "3"]],
+    extent: float,
+    node_spacing: float,
+) -> FieldShape:
+    """The box takes the middle frame's axes, so that the xy planes face the camera."""
+    low, high = bounds[0] - _BOX_MARGIN * extent, bounds[1] + _BOX_MARGIN * extent
+    box_from_world = np.column_stack([view.T, -low]) / (high - low)[:, None]
+    gains = np.zeros(spec.COLUMNS)
+    gains[spec.OPACITY] = gains[spec.LOG_SCALE] = gains[spec.ROTATION] = config.shape_gain
+    gains[spec.MEAN] = config.position_gain * extent
+    if config.time_resolution:
+        timeline = Timeline(*_span(clip), config.time_resolution, config.time_degree)
+    else:
+        timeline = Timeline.spaced(*_span(clip), config.frames_per_knot, config.time_degree)
+    return FieldShape(
+        box_from_world=tuple(map(tuple, box_from_world.tolist())),
+        levels=tuple((size, size, max(round(size * config.depth_resolution), 2)) for size in config.resolutions),
+        timeline=timeline,
+        features=config.features,
+        combine=config.combine,
+        width=config.width,
+        hidden_layers=config.hidden_layers,
+        gains=tuple(gains.tolist()),
+        node_spacing=node_spacing,
+    )
+
+
+@torch.no_grad()
+def _carried_back(
+    field: Field, points: StartPoints, guess: Float[np.ndarray, "n 3"], clip: Clip
+) -> Float[np.ndarray, "n 3"]:
+    """One fixed-point step towards the canonical points that the field takes to where they were seen."""
+    indices, instant = np.unique(points.frames, return_inverse=True)
+    changes = field(torch.tensor(guess).float(), clip.frames[indices].tolist(), torch.from_numpy(instant))
+    return points.positions - changes[:, spec.MEAN].numpy()

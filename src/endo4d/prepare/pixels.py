@@ -1,0 +1,58 @@
+"""Reading images between pixels, and filling their holes."""
+
+import cv2
+import numpy as np
+from jaxtyping import Bool, Float, Float32
+
+_REMAP_WIDTH = 4096  # OpenCV's maps must stay under 32767 in each direction
+
+
+def sample(
+    image: Float32[np.ndarray, "row col *channel"], pixels: Float[np.ndarray, "n 2"]
+) -> Float32[np.ndarray, "n *channel"]:
+    """Bilinear, at (x, y); outside the image its edge holds."""
+    where = np.zeros((len(pixels) // _REMAP_WIDTH + 1, _REMAP_WIDTH, 2), np.float32)
+    where.reshape(-1, 2)[: len(pixels)] = np.nan_to_num(pixels).clip(-1, max(image.shape[:2]))
+    values = cv2.remap(image, where, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
+    return values.reshape(-1, *image.shape[2:])[: len(pixels)]
+
+
+def lands_on(mask: Bool[np.ndarray, "row col"], pixels: Float[np.ndarray, "n 2"]) -> Bool[np.ndarray, " n"]:
+    """Whether each (x, y) lies inside the image, on a true pixel."""
+    x, y = np.rint(np.nan_to_num(pixels, nan=-1).clip(-1, max(mask.shape))).astype(np.intp).T
+    height, width = mask.shape
+    return (x >= 0) & (x < width) & (y >= 0) & (y < height) & mask[y.clip(0, height - 1), x.clip(0, width - 1)]
+
+
+def shrink_mask(mask: Bool[np.ndarray, "row col"], pixels: float) -> Bool[np.ndarray, "row col"]:
+    """Without what lies within `pixels` of a false pixel; the image's border does not count as one."""
+    side = 2 * round(pixels) + 1
+    return cv2.erode(mask.astype(np.uint8), np.ones((side, side), np.uint8)) > 0
+
+
+def fill(
+    image: Float32[np.ndarray, "row col *channel"], known: Bool[np.ndarray, "row col"]
+) -> Float32[np.ndarray, "row col *channel"]:
+    """Known pixels as they are, and a smooth blend of them elsewhere; zeros if none is known."""
+    if known.all():
+        return image
+    share = known.astype(np.float32)
+    weighted = np.zeros_like(image)
+    cv2.copyTo(image, known.view(np.uint8), weighted)
+    return _pull_and_push(weighted, share)
+
+
+def _pull_and_push(weighted: np.ndarray, share: np.ndarray) -> np.ndarray:
+    height, width = share.shape
+    per_channel = (..., None) if weighted.ndim == 3 else (...,)
+    if height == width == 1:
+        return weighted / np.maximum(share, 1e-12)[per_channel]
+    coarse_share = cv2.pyrDown(share)
+    boost = np.minimum(2, 1 / np.maximum(coarse_share, 1e-12))  # so that near pixels outweigh far ones
+    coarse = _pull_and_push(cv2.pyrDown(weighted) * boost[per_channel], coarse_share * boost)
+    return weighted + cv2.pyrUp(coarse, dstsize=(width, height)) * (1 - share)[per_channel]
+
+
+def resize(image: np.ndarray, width: int, height: int) -> np.ndarray:
+    smaller = width < image.shape[1]
+    return cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA if smaller else cv2.INTER_LINEAR)

@@ -1,0 +1,143 @@
+"""3D paths of tissue points from optical flow and depth: what the field starts from and is held to."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from jaxtyping import Bool, Float32
+from scipy.ndimage import gaussian_filter1d
+
+from endo4d.clips.clip import Clip
+from endo4d.geometry.camera import Camera
+from endo4d.prepare.flow import optical_flow
+from endo4d.prepare.pixels import fill, lands_on, resize, sample, shrink_mask
+from endo4d.simd.launch import THREADS
+
+_GRID_PIXELS = 20_000  # flow and depth are kept at about this many samples a frame
+_TOOL_BAND = 2  # grid samples: flow this near a tool follows the tool
+_PRIOR_FRAMES = 6.0  # a prior's changes quicker than this are lighting, not motion
+
+
+@dataclass(frozen=True, eq=False)
+class Surfaces:
+    """Each frame's depth on a coarse grid, filled in where it is unknown or on a tool."""
+
+    cameras: list[Camera]
+    """Of the grid."""
+    depth: Float32[np.ndarray, "frame row col"]
+    known: Bool[np.ndarray, "frame row col"]
+    tissue: Bool[np.ndarray, "frame row col"]
+
+    @classmethod
+    def of(cls, clip: Clip) -> "Surfaces":
+        assert clip.depth is not None
+        step = max((clip.lens.width * clip.lens.height / _GRID_PIXELS) ** 0.5, 1)
+        size = max(round(clip.lens.width / step), 1), max(round(clip.lens.height / step), 1)
+        depths, knowns = [], []
+        for depth, tissue in zip(clip.depth, clip.tissue, strict=True):
+            usable = (tissue & (depth > 0)).astype(np.float32)
+            share = resize(usable, *size)
+            knowns.append(share > min(0.5, share.max() / 2))
+            depths.append(fill(resize(depth * usable, *size) / np.maximum(share, 1e-6), knowns[-1]))
+        known = np.stack(knowns)
+        with_depth = known.any((1, 2)).nonzero()[0]
+        nearest = [with_depth[np.abs(with_depth - index).argmin()] for index in range(len(clip))]
+        return cls(
+            cameras=[clip.camera(index).resized(*size) for index in range(len(clip))],
+            depth=np.stack([depths[index] for index in nearest]),
+            known=known,
+            tissue=np.stack([resize(tissue.astype(np.float32), *size) > 0.99 for tissue in clip.tissue]),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Tracks:
+    points: Float32[np.ndarray, "frame track 3"]
+    """In the world. Where a point is not seen, it moves with the tissue around it."""
+    seen: Bool[np.ndarray, "frame track"]
+
+
+def track_tissue(clip: Clip, surfaces: Surfaces, spacing: int) -> Tracks:
+    """Follow points `spacing` grid samples apart, from the middle frame and from wherever new tissue appears."""
+    count = len(clip)
+    with ThreadPoolExecutor(THREADS) as pool:
+        motions = list(pool.map(lambda index: _motions(clip, surfaces, index), range(count - 1)))
+
+    def advance(points: np.ndarray, frame: int, to: int) -> np.ndarray:
+        motion = motions[min(frame, to)][to < frame]
+        points = points + sample(motion, surfaces.cameras[frame].project(points)[0])
+        return _onto_surface(points, surfaces, to)[0]
+
+    middle = count // 2
+    born = {middle: _uncovered(np.empty((0, 3)), surfaces, middle, spacing)}
+    for step in (1, -1):
+        alive = born[middle]
+        for frame in range(middle + step, count if step > 0 else -1, step):
+            alive = advance(alive, frame - step, frame)
+            born[frame] = _uncovered(alive, surfaces, frame, spacing)
+            alive = np.concatenate([alive, born[frame]])
+
+    firsts = np.cumsum([0, *(len(born[frame]) for frame in range(count))])
+    points = np.empty((count, firsts[-1], 3), np.float32)
+    for frame in range(count):
+        points[frame, firsts[frame] : firsts[frame + 1]] = born[frame]
+        if frame:
+            points[frame, : firsts[frame]] = advance(points[frame - 1, : firsts[frame]], frame - 1, frame)
+    for frame in range(count - 2, -1, -1):
+        points[frame, firsts[frame + 1] :] = advance(points[frame + 1, firsts[frame + 1] :], frame + 1, frame)
+
+    seen = np.stack([_onto_surface(points[frame], surfaces, frame)[1] for frame in range(count)])
+    if clip.depth_is_prior:
+        _steady_depth(points, surfaces.cameras)
+    return Tracks(points, seen)
+
+
+def _motions(clip: Clip, surfaces: Surfaces, first: int) -> list[Float32[np.ndarray, "row col 3"]]:
+    """World displacement of what each grid sample shows, from frame `first` to the next, and back."""
+    grid, lens = surfaces.cameras[0], clip.lens
+    pixels, to_grid = grid.pixel_grid(), np.array([grid.width / lens.width, grid.height / lens.height], np.float32)
+    pairs = (first, first + 1), (first + 1, first)
+    flows = [resize(optical_flow(clip.color[a], clip.color[b]), grid.width, grid.height) * to_grid for a, b in pairs]
+    clear = shrink_mask(surfaces.tissue[first] & surfaces.tissue[first + 1], _TOOL_BAND)
+    motions = []
+    for (a, b), flow, back in zip(pairs, flows, flows[::-1], strict=True):
+        landed = (pixels + flow).reshape(-1, 2)
+        slip = np.linalg.norm(flow + sample(back, landed).reshape(flow.shape), axis=2)
+        trusted = clear & lands_on(clear, landed).reshape(clear.shape)
+        trusted &= slip < 0.25 + 0.25 * np.linalg.norm(flow, axis=2)
+        end = surfaces.cameras[b].unproject(landed, sample(surfaces.depth[b], landed)).reshape(*clear.shape, 3)
+        motions.append(
+            fill((end - surfaces.cameras[a].unproject(pixels, surfaces.depth[a])).astype(np.float32), trusted)
+        )
+    return motions
+
+
+def _onto_surface(points: np.ndarray, surfaces: Surfaces, frame: int) -> tuple[np.ndarray, Bool[np.ndarray, " n"]]:
+    """Slide the points that the frame sees along their rays to its depth, and say which those are."""
+    camera = surfaces.cameras[frame]
+    pixels, depth = camera.project(points)
+    seen = lands_on(surfaces.tissue[frame], pixels) & (depth > 0)
+    measured = lands_on(surfaces.known[frame], pixels) & (depth > 0)
+    return np.where(measured[:, None], camera.unproject(pixels, sample(surfaces.depth[frame], pixels)), points), seen
+
+
+def _uncovered(points: np.ndarray, surfaces: Surfaces, frame: int, spacing: int) -> Float32[np.ndarray, "n 3"]:
+    """New points where the frame has none nearby."""
+    camera = surfaces.cameras[frame]
+    pixels, depth = camera.project(points)
+    taken = np.zeros((camera.height, camera.width), np.uint8)
+    x, y = np.rint(pixels[lands_on(taken == 0, pixels) & (depth > 0)]).astype(int).T
+    taken[y, x] = 1
+    free = cv2.dilate(taken, np.ones((spacing + 1, spacing + 1), np.uint8)) == 0
+    grid = np.s_[::spacing, ::spacing]
+    return camera.unproject(camera.pixel_grid()[grid][free[grid]], surfaces.depth[frame][grid][free[grid]])
+
+
+def _steady_depth(points: Float32[np.ndarray, "frame track 3"], cameras: list[Camera]) -> None:
+    """Smooth each path's depth in time, in place, keeping its pixels."""
+    smooth = gaussian_filter1d(points, _PRIOR_FRAMES, axis=0, mode="nearest")
+    for now, steady, camera in zip(points, smooth, cameras, strict=True):
+        (pixels, depth), steady_depth = camera.project(now), camera.project(steady)[1]
+        ahead = (depth > 0) & (steady_depth > 0)
+        now[ahead] = camera.unproject(pixels[ahead], steady_depth[ahead])

@@ -1,0 +1,98 @@
+"""Canonical rows to the rows of one instant, in one pass: add the field's nodes and the live appearance knots."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from jaxtyping import Float, Float32
+from torch import Tensor
+
+from endo4d.render.interface import COLUMNS, Rows
+from endo4d.scene.lattice import Binding
+from endo4d.simd.functions import get, put
+from endo4d.simd.launch import kernel, launch, require, share
+from endo4d.simd.memory import item, load, load_quad
+from endo4d.simd.vector import spread
+
+APPEARANCE = 4
+"""The first columns of a row, opacity and colour, are those that curves change."""
+_APPEARANCE_LANES = (np.arange(COLUMNS) < APPEARANCE).astype(np.float32)
+
+
+def deform_reference(
+    rows: Rows,
+    changes: Float[Tensor, "node 16"],
+    binding: Binding,
+    knots: Float[Tensor, "live gaussian 4"],
+    knot_weights: Float32[np.ndarray, " live"],
+) -> Rows:
+    moved = (changes[torch.from_numpy(binding.corners).long()] * rows.new_tensor(binding.weights)[..., None]).sum(1)
+    tinted = torch.tensordot(rows.new_tensor(knot_weights), knots, 1)
+    return rows + moved + torch.nn.functional.pad(tinted, (0, COLUMNS - APPEARANCE))
+
+
+def deform(
+    rows: Rows,
+    changes: Float[Tensor, "node 16"],
+    binding: Binding,
+    knots: Float[Tensor, "live gaussian 4"],
+    knot_weights: Float32[np.ndarray, " live"],
+) -> Rows:
+    """Differentiable in `rows` and `changes`. A knot's gradient is that of `rows` times its weight."""
+    count = len(binding.corners)
+    rows, changes = require(rows, count, COLUMNS), require(changes, len(binding.nodes), COLUMNS)
+    return _Deform.apply(rows, changes, binding, require(knots, len(knot_weights), count, APPEARANCE), knot_weights)
+
+
+class _Deform(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, rows: Rows, changes: Tensor, binding: Binding, knots: Tensor, weights: np.ndarray) -> Rows:
+        ctx.binding, out = binding, torch.empty_like(rows)
+        launch(_forward, rows, changes, binding.corners, binding.weights, knots, weights, out)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Rows) -> tuple[Tensor | None, ...]:
+        by_node = ctx.binding.transposed
+        d_changes = upstream.new_empty(by_node.shape[0], COLUMNS)
+        launch(_backward, upstream.contiguous(), by_node.indptr, by_node.indices, by_node.data, d_changes)
+        return upstream, d_changes, None, None, None
+
+
+@kernel
+def _forward(
+    part: int,
+    parts: int,
+    rows: np.ndarray,
+    changes: np.ndarray,
+    corners: np.ndarray,
+    weights: np.ndarray,
+    knots: np.ndarray,
+    knot_weights: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    count, taps = corners.shape
+    for i in range(*share(part, parts, count, 1)):
+        row, tint = get(rows, i), spread(0.0)
+        for k in range(i * taps, (i + 1) * taps):
+            row += get(changes, item(corners, k)) * item(weights, k)
+        for k in range(len(knot_weights)):
+            tint += load_quad(knots, (k * count + i) * APPEARANCE) * item(knot_weights, k)
+        put(out, i, row + tint * load(_APPEARANCE_LANES, 0))
+
+
+@kernel
+def _backward(
+    part: int,
+    parts: int,
+    upstream: np.ndarray,
+    starts: np.ndarray,
+    points: np.ndarray,
+    weights: np.ndarray,
+    d_changes: np.ndarray,
+) -> None:
+    for node in range(*share(part, parts, len(d_changes), 1)):
+        summed = spread(0.0)
+        for k in range(starts[node], starts[node + 1]):
+            summed += get(upstream, item(points, k)) * item(weights, k)
+        put(d_changes, node, summed)

@@ -1,0 +1,88 @@
+"""The 4D model."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from endo4d.geometry.camera import Camera
+from endo4d.render import cpu
+from endo4d.render.interface import COLUMNS, MEAN, Harmonics, Picture, Rows
+from endo4d.scene.deform import APPEARANCE, deform
+from endo4d.scene.field import Field
+from endo4d.scene.lattice import Binding, bind, unbound
+from endo4d.scene.timeline import Timeline
+from endo4d.simd.launch import one_torch_thread
+
+
+@dataclass(eq=False)
+class Curves:
+    """What changes at a piece of tissue without being motion: offsets to its opacity logit and colour."""
+
+    timeline: Timeline
+    knots: Float[Tensor, "knot gaussian 4"]
+
+
+@dataclass(eq=False)
+class Scene:
+    """Canonical Gaussians, the field that moves them and the curves that tint them."""
+
+    rows: Rows
+    harmonics: Harmonics
+    field: Field | None
+    curves: Curves | None
+    extent: float
+    """Half the diagonal of the start points' box, in the clip's unit."""
+    coverage_floor: float
+    """See `Renderer`."""
+    _binding: Binding | None = None
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def binding(self) -> Binding:
+        """Where the field is read for each Gaussian, as of the last `rebind`."""
+        if self._binding is None:
+            means = self.rows[:, MEAN]
+            self._binding = bind(means, self.field.shape.node_spacing) if self.field else unbound(len(self))
+        return self._binding
+
+    def rebind(self) -> None:
+        """Call after canonical Gaussians have moved, come or gone."""
+        self._binding = None
+
+    def tensors(self) -> dict[str, Tensor]:
+        """Everything that is learnt, by name."""
+        curves = {"curves": self.curves.knots} if self.curves else {}
+        return {"rows": self.rows, "harmonics": self.harmonics} | curves | (self.field.tensors if self.field else {})
+
+    def rows_at(self, time: float, changes: Float[Tensor, "node 16"] | None = None) -> Rows:
+        """The Gaussians at `time`. A caller that has the field's `changes` at the binding's nodes can pass them."""
+        if changes is None:
+            changes = self.field(self.binding.nodes, [time]) if self.field else torch.empty(0, COLUMNS)
+        knots, weights = torch.empty(0, len(self), APPEARANCE), np.empty(0, np.float32)
+        if self.curves:
+            first, weights = self.curves.timeline.live(time)
+            knots = self.curves.knots[first : first + len(weights)]
+        return deform(self.rows, changes, self.binding, knots, weights)
+
+    @torch.no_grad()
+    @one_torch_thread()
+    def render(self, time: float, camera: Camera) -> Picture:
+        return cpu.render(self.rows_at(time), self.harmonics, camera, coverage_floor=self.coverage_floor)
+
+    @torch.no_grad()
+    @one_torch_thread()
+    def carry(
+        self, canonical: Float[np.ndarray, "n 3"], times: "np.ndarray | list[float]"
+    ) -> Float[np.ndarray, "time n 3"]:
+        """Where the field takes canonical points."""
+        paths = np.repeat(canonical[None].astype(np.float32), len(times), 0)
+        if self.field:
+            binding = bind(torch.tensor(canonical, dtype=torch.float32), self.field.shape.node_spacing)
+            for path, time in zip(paths, times, strict=True):
+                path += binding.matrix @ self.field(binding.nodes, [time])[:, MEAN].numpy()
+        return paths

@@ -1,0 +1,41 @@
+"""Uniform B-splines in time. Time is a frame's position in the source."""
+
+from dataclasses import dataclass
+from math import ceil
+
+import numpy as np
+from jaxtyping import Float32
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """`knots` control values over [start, stop]; outside it the ends hold. Degree 1 is linear interpolation."""
+
+    start: float
+    stop: float
+    knots: int
+    degree: int
+
+    @classmethod
+    def spaced(cls, start: float, stop: float, frames_per_knot: float, degree: int) -> "Timeline":
+        return cls(start, stop, max(ceil((stop - start) / frames_per_knot), 1) + degree, degree)
+
+    def live(self, time: float) -> tuple[int, Float32[np.ndarray, " degree+1"]]:
+        """The first knot that counts at `time`, and the weights of it and those after it."""
+        spans = self.knots - self.degree
+        position = min(max((time - self.start) / max(self.stop - self.start, 1e-9), 0.0), 1.0) * spans
+        first = min(int(position), spans - 1)
+        f, g = position - first, 1 - (position - first)
+        weights = {
+            1: (g, f),
+            2: (g * g / 2, 0.5 + f * g, f * f / 2),
+            3: (g**3 / 6, 2 / 3 - f * f + f**3 / 2, 2 / 3 - g * g + g**3 / 2, f**3 / 6),
+        }
+        return first, np.array(weights[self.degree], np.float32)
+
+    def matrix(self, times: "np.ndarray | list[float]") -> Float32[np.ndarray, "time knot"]:
+        matrix = np.zeros((len(times), self.knots), np.float32)
+        for row, time in zip(matrix, times, strict=True):
+            first, weights = self.live(float(time))
+            row[first : first + len(weights)] = weights
+        return matrix
