@@ -1,7 +1,11 @@
 from pathlib import Path
 
 import pytest
+from fits import fit_tiny
 from hypothesis import settings
+
+from endo4d.clips.phantom import Phantom
+from endo4d.clips.source import write_endonerf
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("quick")
@@ -14,3 +18,21 @@ def real_data():
     if not folder.is_dir():
         pytest.skip("no real footage beside the checkout")
     return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_clip():
+    return Phantom(53, 41, frames=11, camera_travel=3, principal_offset=(2.5, -1)).clip()
+
+
+@pytest.fixture(scope="session")
+def tiny_source(tiny_clip, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("source") / "clip"
+    write_endonerf(tiny_clip, folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_run(tiny_source, tmp_path_factory):
+    """Read it; don't change it."""
+    return fit_tiny(tiny_source, tmp_path_factory.mktemp("fitted") / "run", steps=200)

@@ -6,6 +6,8 @@ from scipy.spatial.transform import Rotation
 
 from endo4d.geometry.camera import Camera
 from endo4d.render import interface as spec
+from endo4d.scene.field import Field, FieldShape
+from endo4d.scene.timeline import Timeline
 
 
 def tilted_camera(width=70, height=45):
@@ -35,3 +37,21 @@ def assert_near(got, want, tolerance=1e-4):
     """Within `tolerance` of the largest wanted value."""
     scale = float(want.detach().abs().max()) if want.numel() else 0
     torch.testing.assert_close(got.double(), want.double(), rtol=0, atol=tolerance * scale + 1e-12)
+
+
+def random_field(combine="multiply", hidden_layers=1, degree=3, at_rest=False):
+    shape = FieldShape(
+        box_from_world=((0.2, 0.0, 0.05, 0.5), (0.0, 0.25, 0.0, 0.5), (0.0, 0.0, 0.3, 0.4)),
+        levels=((3, 4, 2), (7, 6, 5)),
+        timeline=Timeline((2.0, 9.0), 6, degree),
+        features=32,
+        combine=combine,
+        width=48,
+        hidden_layers=hidden_layers,
+        gains=tuple(np.linspace(0.5, 2, 16).tolist()),
+        lattice_steps=None,
+    )
+    field = Field.at_rest(shape, torch.Generator().manual_seed(0))
+    for seed, tensor in enumerate(() if at_rest else field.tensors.values()):
+        tensor += 0.2 * noise(*tensor.shape, seed=seed)
+    return field

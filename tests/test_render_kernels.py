@@ -15,11 +15,11 @@ from endo4d.render import interface as spec
 
 def outputs(render, rows, harmonics, camera, **options):
     rows, harmonics = rows.clone().requires_grad_(), harmonics.clone().requires_grad_()
-    absgrad = torch.full((len(rows),), torch.nan)
-    picture = render(rows, harmonics, camera, absgrad=absgrad, **options)
+    usage = torch.full((2, len(rows)), torch.nan)
+    picture = render(rows, harmonics, camera, usage=usage, **options)
     picture.backward(noise(*picture.shape).to(picture.dtype))
     parts = [rows.grad[:, part] for part in (spec.OPACITY, spec.COLOR, spec.MEAN, spec.LOG_SCALE, spec.ROTATION)]
-    return [*picture.detach(), *parts, rows.grad[:, spec.USED_COLUMNS :], harmonics.grad, absgrad]
+    return [*picture.detach(), *parts, rows.grad[:, spec.USED_COLUMNS :], harmonics.grad, *usage]
 
 
 def assert_matches(rows, harmonics, camera, tolerance=5e-4, **options):

@@ -1,1 +1,21 @@
-"""4D models of deforming tissue from endoscopic video."""
+"""4D models of deforming tissue from endoscopic video. Only the names here are public."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from endo4d.api import evaluate, fit_clip, track
+    from endo4d.errors import Endo4dError
+    from endo4d.geometry.camera import Camera
+    from endo4d.scene.run import Rendering, Run
+
+__all__ = ["Camera", "Endo4dError", "Rendering", "Run", "evaluate", "fit_clip", "track"]
+
+_HOMES = {"Camera": "geometry.camera", "Endo4dError": "errors", "Rendering": "scene.run", "Run": "scene.run"}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that `--help` does not wait for PyTorch."""
+    if name not in __all__:
+        raise AttributeError(f"module 'endo4d' has no attribute {name!r}")
+    return getattr(import_module(f"endo4d.{_HOMES.get(name, 'api')}"), name)

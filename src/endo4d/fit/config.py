@@ -56,12 +56,14 @@ class FieldConfig(Section):
     """Of the MLP."""
     hidden_layers: Annotated[int, Field(ge=1, le=8)] = 1
     """Of the MLP."""
-    position_gain: Positive = 0.02
+    position_gain: Positive = 0.1
     """Extents of displacement per unit of the position head."""
     shape_gain: Weight = 1.0
     """Change per unit of the rotation, scale and opacity heads."""
-    node_pixels: Weight = 0.0
-    """Evaluate the field on a lattice this many pixels apart and interpolate; 0 evaluates it at every Gaussian."""
+    node_pixels: Weight = 8.0
+    """Evaluate the field on nodes this many pixels apart (at 640x512) and interpolate; 0 evaluates it everywhere."""
+    node_depth: Annotated[float, Field(ge=0.1, le=100)] = 4.0
+    """How many times further apart the nodes are along z, where a surface has little to resolve."""
 
 
 class FlowConfig(Section):
@@ -95,6 +97,8 @@ class LossConfig(Section):
     """Colour errors below this count quadratically (Huber); 0 is L1."""
     depth: Weight = 0.1
     """Of the scale-invariant depth loss (lambda 2)."""
+    metric_depth: Weight = 30.0
+    """Takes the place of `depth` when depth is in millimetres; 0.1 leaves the surface 2 mm off."""
     prior_depth: Weight = 0.1
     """Takes the place of `depth` when depth is only a prior."""
     depth_knee: Positive = 100.0
@@ -126,12 +130,14 @@ class RateConfig(Section):
     """Of the field's planes."""
     mlp: Weight = 1.6e-3
     """Of the field's MLP."""
-    color_curves: Weight = 4e-3
-    """Of colour knots."""
-    opacity_curves: Weight = 4e-2
-    """Of opacity knots."""
+    color_curves: Weight = 1.5
+    """The share of the colour error under a Gaussian that one step of its knots takes away; unstable above 2."""
+    opacity_curves: Weight = 100.0
+    """Of opacity knots, on the same scale."""
+    curve_decay: Annotated[float, Field(gt=0, le=1)] = 0.5
+    """The curves' rates fall exponentially to this share of their start."""
     decay: Annotated[float, Field(gt=0, le=1)] = 0.01
-    """Every rate falls exponentially to this share of its start."""
+    """Every other rate falls exponentially to this share of its start."""
 
 
 class DensityConfig(Section):

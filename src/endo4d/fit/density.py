@@ -12,7 +12,7 @@ from endo4d.fit.optimiser import Optimiser
 from endo4d.geometry.camera import Camera
 from endo4d.geometry.rotation import rotation_matrices
 from endo4d.prepare.pixels import lands_on
-from endo4d.render.interface import LOG_SCALE, MEAN, OPACITY, ROTATION, Rows
+from endo4d.render.interface import LOG_SCALE, MEAN, OPACITY, ROTATION, Rows, centres
 from endo4d.scene.scene import Scene
 
 SPLIT_SHRINK = 1.6
@@ -25,8 +25,7 @@ def observe(
     statistics: Statistics, absgrad: Float[Tensor, " gaussian"], rows: Rows, camera: Camera, clear: np.ndarray
 ) -> None:
     """Count one step, for the Gaussians that were drawn and are centred on a `clear` pixel."""
-    pixels, _ = camera.project(rows.detach()[:, MEAN].numpy())
-    counted = torch.from_numpy(lands_on(clear, pixels)) & (absgrad > 0)
+    counted = torch.from_numpy(lands_on(clear, centres(rows, camera))) & (absgrad > 0)
     statistics[0] += absgrad * counted
     statistics[1] += counted
 
@@ -69,6 +68,6 @@ def select(scene: Scene, optimiser: Optimiser, sources: Int[Tensor, " gaussian"]
     scene.rows, scene.harmonics = scene.rows.detach()[sources], scene.harmonics.detach()[sources]
     if scene.curves:
         scene.curves.knots = scene.curves.knots.index_select(1, sources)
-    for name in optimiser.moments.keys() & {"rows", "harmonics", "curves"}:
+    for name in optimiser.moments.keys() & {"rows", "harmonics"}:
         optimiser.moments[name] = optimiser.moments[name].index_select(1, sources)
     scene.rebind()

@@ -10,11 +10,12 @@ from torch import Tensor
 from endo4d.render.interface import COLUMNS, Rows
 from endo4d.scene.deform import APPEARANCE
 from endo4d.simd.launch import kernel, launch, require, scratch, share
-from endo4d.simd.memory import copy_quad, item, load, load_some, store_some
+from endo4d.simd.memory import item, load, load_some, store, store_some
 from endo4d.simd.vector import LANES, absolute, if_less, sqrt
 
 BETAS, EPSILON = (0.9, 0.999), 1e-15
-KNOT_BETA = 0.99
+LEAST_AREA = 0.3
+"""Pixels, added to each area so that a Gaussian that barely shows barely moves."""
 _TINY = 1e-30  # moments stay above this or at zero, because subnormal floats are very slow
 _CHUNK = 64
 
@@ -25,36 +26,32 @@ class Optimiser:
     """By the name of the tensor they follow, with one more axis in front."""
     steps: dict[str, int] = field(default_factory=dict)
 
-    def _advance(self, name: str, *shape: int) -> tuple[Tensor, int]:
-        if name not in self.moments:
-            self.moments[name] = torch.zeros(shape)
-        self.steps[name] = self.steps.get(name, 0) + 1
-        return require(self.moments[name], *shape), self.steps[name]
-
     def adam(self, name: str, values: Tensor, gradient: Tensor, rate: float | Float[np.ndarray, "16"]) -> None:
         """`torch.optim.Adam` in place, with one rate or one per column of a row."""
-        moments, step = self._advance(name, 2, *values.shape)
+        if name not in self.moments:
+            self.moments[name] = torch.zeros(2, *values.shape)
+        self.steps[name] = step = self.steps.get(name, 0) + 1
+        moments = require(self.moments[name], 2, *values.shape)
         unbias = (1 - BETAS[1] ** step) ** 0.5 / (1 - BETAS[0] ** step)
         rates = np.full(LANES, rate * unbias, np.float32)
         launch(_adam, values.view(-1), require(gradient, *values.shape).view(-1), moments.view(-1), rates)
 
-    def knots(
-        self,
-        knots: Float[Tensor, "live gaussian 4"],
-        weights: Float32[np.ndarray, " live"],
-        gradient: Rows,
-        rates: Float[np.ndarray, "4"],
-    ) -> None:
-        """RMSprop on the live knots, in place, with one mean square per curve.
 
-        Sharing it over time keeps a knot's step in proportion to its weight and to this frame's error, and needs a
-        third of the memory that Adam would.
-        """
-        count = knots.shape[1]
-        squares, step = self._advance("curves", 1, count, APPEARANCE)
-        unbiased = np.tile(rates * (1 - KNOT_BETA**step) ** 0.5, LANES // APPEARANCE).astype(np.float32)
-        live = knots.view(len(weights), count * APPEARANCE)
-        launch(_step_knots, live, weights, require(gradient, count, COLUMNS), squares, unbiased)
+def step_knots(
+    knots: Float[Tensor, "live gaussian 4"],
+    weights: Float32[np.ndarray, " live"],
+    gradient: Rows,
+    areas: Float[Tensor, " gaussian"],
+    rates: Float[np.ndarray, "4"],
+) -> None:
+    """Move the live knots, in place, by rate * weight * gradient / area.
+
+    The picture is linear in colour, so this is the simultaneous iterative step of tomography. Unlike Adam it takes
+    large steps for large errors, which matters when a knot is visited a few dozen times, and it keeps no state.
+    """
+    count = len(gradient)
+    live, per_lane = knots.view(len(weights), count * APPEARANCE), np.tile(rates, LANES // APPEARANCE).astype(np.float32)
+    launch(_step_knots, live, weights, require(gradient, count, COLUMNS), require(areas, count), per_lane)
 
 
 @kernel
@@ -76,25 +73,16 @@ def _adam(
 
 @kernel
 def _step_knots(
-    part: int,
-    parts: int,
-    knots: np.ndarray,
-    weights: np.ndarray,
-    gradient: np.ndarray,
-    squares: np.ndarray,
-    rates: np.ndarray,
+    part: int, parts: int, knots: np.ndarray, weights: np.ndarray, gradient: np.ndarray, areas: np.ndarray, rates: np.ndarray
 ) -> None:
-    size, packed = knots.shape[1], scratch(_CHUNK * APPEARANCE)
+    size, steps = knots.shape[1], scratch(_CHUNK * APPEARANCE + LANES)
     start, stop = share(part, parts, len(gradient), _CHUNK)
     for first in range(start, stop, _CHUNK):
         count = min(_CHUNK, stop - first)
-        for i in range(count):
-            copy_quad(packed, i * APPEARANCE, gradient, (first + i) * COLUMNS)
-        for offset in range(0, count * APPEARANCE, LANES):
-            at = first * APPEARANCE + offset
-            g, left = load(packed, offset), size - at
-            square = load_some(squares, at, left) * KNOT_BETA + (g * g + _TINY) * (1 - KNOT_BETA)
-            store_some(squares, at, left, square)
-            step = load(rates, 0) * g / (sqrt(square) + EPSILON)
-            for k in range(len(weights)):
-                store_some(knots, k * size + at, left, load_some(knots, k * size + at, left) - step * item(weights, k))
+        for i in range(count):  # each store's surplus lanes are overwritten by the next
+            shrink = np.float32(1) / (item(areas, first + i) + np.float32(LEAST_AREA))
+            store(steps, i * APPEARANCE, load(gradient, (first + i) * COLUMNS) * load(rates, 0) * shrink)
+        for k in range(len(weights)):
+            for offset in range(0, count * APPEARANCE, LANES):
+                at, left = k * size + first * APPEARANCE + offset, count * APPEARANCE - offset
+                store_some(knots, at, left, load_some(knots, at, left) - load(steps, offset) * item(weights, k))

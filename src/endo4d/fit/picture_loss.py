@@ -84,7 +84,7 @@ def picture_loss(picture: Picture, target: Target, weights: LossConfig) -> tuple
     depth_terms = np.array([*disparity_alignment(picture, target), weights.depth_knee], np.float32)
     per_value, per_pixel = (1 - weights.ssim) / (3 * pixels), weights.coverage / pixels
     terms = np.array([max(weights.color_knee, _LEAST_KNEE), per_value, per_pixel], np.float32)
-    sums = sum(launch(_compare, picture, target.planes, target.depth, terms, depth_terms, gradient))
+    sums = np.sum(launch(_compare, picture, target.planes, target.depth, terms, depth_terms, gradient), 0)
     color_error, uncovered, known, held, squares = sums
     known = max(known, 1)
     launch(_finish_depth, picture, depth_terms, held / known, weights.depth / known, gradient)

@@ -77,13 +77,10 @@ def start_scene(clip: Clip, config: Config, report: Report) -> tuple[Scene, Guid
     harmonics = torch.zeros(len(rows), 3, harmonic_count(config.harmonic_degree))
     scene = Scene(rows, harmonics, field, None, extent, config.coverage_floor)
     if config.curves.enabled:
-        timeline = Timeline.spaced(*_span(clip), config.curves.frames_per_knot, config.curves.degree)
+        # Evenly over the training frames, so that no knot falls in a gap where nothing would train it.
+        timeline = Timeline.spaced(clip.frames.tolist(), config.curves.frames_per_knot, config.curves.degree)
         scene.curves = start_curves(scene, clip, timeline)
     return scene, guide
-
-
-def _span(clip: Clip) -> tuple[float, float]:
-    return float(clip.frames[0]), float(clip.frames[-1])
 
 
 def _field_shape(
@@ -100,10 +97,12 @@ def _field_shape(
     gains = np.zeros(spec.COLUMNS)
     gains[spec.OPACITY] = gains[spec.LOG_SCALE] = gains[spec.ROTATION] = config.shape_gain
     gains[spec.MEAN] = config.position_gain * extent
+    steps = (view * (1, 1, config.node_depth) * node_spacing).T
+    times = range(clip.frames[0], clip.frames[-1] + 1)
     if config.time_resolution:
-        timeline = Timeline(*_span(clip), config.time_resolution, config.time_degree)
+        timeline = Timeline((times[0], times[-1]), config.time_resolution, config.time_degree)
     else:
-        timeline = Timeline.spaced(*_span(clip), config.frames_per_knot, config.time_degree)
+        timeline = Timeline.spaced(times, config.frames_per_knot, config.time_degree)
     return FieldShape(
         box_from_world=tuple(map(tuple, box_from_world.tolist())),
         levels=tuple((size, size, max(round(size * config.depth_resolution), 2)) for size in config.resolutions),
@@ -113,7 +112,7 @@ def _field_shape(
         width=config.width,
         hidden_layers=config.hidden_layers,
         gains=tuple(gains.tolist()),
-        node_spacing=node_spacing,
+        lattice_steps=tuple(map(tuple, steps.tolist())) if node_spacing else None,
     )
 
 

@@ -12,7 +12,7 @@ from endo4d.clips.clip import Clip
 from endo4d.fit import density
 from endo4d.fit.config import Config
 from endo4d.fit.guide import Guide
-from endo4d.fit.optimiser import Optimiser
+from endo4d.fit.optimiser import Optimiser, step_knots
 from endo4d.fit.picture_loss import Target, picture_loss
 from endo4d.fit.plane_variation import add_plane_variation
 from endo4d.geometry.harmonics import DEGREE_0
@@ -23,6 +23,7 @@ from endo4d.scene.scene import Scene
 
 REBIND_EVERY = 50
 """Steps. Gaussians drift far less than the field's resolution meanwhile. Checkpoints fall on these steps too."""
+_TYPICAL_ERROR = 0.01  # stands in for the size of a colour error, which the gradient of L1 does not tell
 _SAMPLES = 1024  # of tracks or Gaussians, in the field's own losses
 _OBSERVED_STEPS = 60  # before each round of density control, or one pass over the frames if that is longer
 
@@ -48,7 +49,10 @@ class Trainer:
         self.clip, self.config, self.state = clip, config, state
         self.steps = config.step_count(len(clip))
         self.targets = [Target.of(clip, index) for index in range(len(clip))]
-        self.weights = config.loss.model_copy(update={"depth": config.loss.prior_depth} if clip.depth_is_prior else {})
+        measured = config.loss.metric_depth if clip.unit == "mm" else config.loss.depth
+        self.weights = config.loss.model_copy(
+            update={"depth": config.loss.prior_depth if clip.depth_is_prior else measured}
+        )
         rule = config.density
         shares = np.arange(rule.start, rule.stop + 1e-9, max(rule.every, 1 / self.steps))
         self.density_steps = sorted({round(share * self.steps) for share in shares} - {0, self.steps})
@@ -67,8 +71,8 @@ class Trainer:
 
         changes, motion_loss = self._evaluate_field(time, random) if field else (None, torch.zeros(()))
         rows = scene.rows if warming_up else scene.rows_at(time, changes)
-        absgrad = torch.empty(len(scene))
-        picture = cpu.render(rows, scene.harmonics, camera, coverage_floor=scene.coverage_floor, absgrad=absgrad)
+        usage = torch.empty(2, len(scene))
+        picture = cpu.render(rows, scene.harmonics, camera, coverage_floor=scene.coverage_floor, usage=usage)
         loss, d_picture = picture_loss(picture, self.targets[index], self.weights)
         roots = {picture: d_picture} | ({motion_loss: torch.ones(())} if motion_loss.requires_grad else {})
         found = torch.autograd.grad(list(roots), list(learnt.values()), list(roots.values()))
@@ -83,8 +87,10 @@ class Trainer:
         coming = next((step for step in self.density_steps if step > state.step), None)
         if coming and coming - state.step <= max(_OBSERVED_STEPS, len(self.clip)):
             clear = shrink_mask(self.clip.tissue[index], config.density.tool_band)
-            density.observe(state.statistics, absgrad, rows, camera, clear)
-        self._update(learnt, gradients, None if warming_up else time)
+            density.observe(state.statistics, usage[spec.ABSGRAD], rows, camera, clear)
+        self._update(learnt, gradients)
+        if scene.curves and not warming_up:
+            self._update_curves(index, gradients["rows"], usage)
         state.step += 1
         if state.step == coming:
             self._adapt_density(random)
@@ -99,13 +105,14 @@ class Trainer:
         return int(np.random.default_rng([self.config.seed, 2, done]).permutation(len(self.clip))[within])
 
     def _evaluate_field(self, time: float, random: np.random.Generator) -> tuple[Float[Tensor, "node 16"], Tensor]:
-        """The field at the nodes, and its own losses. One call serves all, since each has gradients as big as the planes."""
+        """The field at the nodes, and its own losses, in one call: each call costs a gradient as big as the planes."""
         scene, guide, config = self.state.scene, self.state.guide, self.config
         assert scene.field
         queries = {"nodes": (scene.binding.nodes, time)}
         if config.loss.smoothness:
             some = scene.rows.detach()[np.sort(random.integers(len(scene), size=_SAMPLES)), spec.MEAN]
-            queries |= {"now": (some, time), "next": (some, time + 1)}
+            now = random.uniform(self.clip.frames[0] - 1, self.clip.frames[-1])  # also where no frame was trained on
+            queries |= {"now": (some, now), "next": (some, now + 1)}
         if guide and config.flow.weight:
             when, which = int(random.integers(len(guide.times))), guide.draw(_SAMPLES, random)
             queries["tracks"] = guide.canonical[which], float(guide.times[when])
@@ -121,25 +128,29 @@ class Trainer:
             loss = loss + config.flow.weight * guide.error(answers["tracks"], torch.full_like(which, when), which)
         return answers["nodes"], loss
 
-    def _update(self, learnt: dict[str, Tensor], gradients: dict[str, Tensor], time: float | None) -> None:
+    def _update(self, learnt: dict[str, Tensor], gradients: dict[str, Tensor]) -> None:
         scene, optimiser, rates = self.state.scene, self.state.optimiser, self.config.rates
         decay = rates.decay ** (self.state.step / self.steps)
         columns = np.zeros(spec.COLUMNS)
         columns[spec.OPACITY], columns[spec.COLOR] = rates.opacity, rates.color * DEGREE_0
         columns[spec.MEAN], columns[spec.ROTATION] = rates.mean * scene.extent, rates.rotation
         columns[spec.LOG_SCALE] = rates.scale, rates.scale, rates.thickness
-        by_name = {
-            "rows": columns,
-            "harmonics": rates.harmonics,
-            "space_planes": rates.planes,
-            "time_planes": rates.planes,
-        }
+        joined = round(self.config.warm_up * self.steps)  # the field's own decay starts when it does
+        field_decay = rates.decay ** (max(self.state.step - joined, 0) / self.steps)
+        by_name = {"rows": columns * decay, "harmonics": rates.harmonics * decay}
         for name, tensor in learnt.items():
-            optimiser.adam(name, tensor, gradients[name], by_name.get(name, rates.mlp) * decay)  # type: ignore[operator]
-        if scene.curves and time is not None:
-            first, weights = scene.curves.timeline.live(time)
-            knot_rates = np.array([rates.opacity_curves, *[rates.color_curves] * 3]) * decay
-            optimiser.knots(scene.curves.knots[first : first + len(weights)], weights, gradients["rows"], knot_rates)
+            of_field = (rates.planes if name.endswith("planes") else rates.mlp) * field_decay
+            optimiser.adam(name, tensor, gradients[name], by_name.get(name, of_field))
+
+    def _update_curves(self, index: int, gradient: spec.Rows, usage: spec.Usage) -> None:
+        curves, rates, loss = self.state.scene.curves, self.config.rates, self.config.loss
+        assert curves
+        first, weights = curves.timeline.live(float(self.clip.frames[index]))
+        # This undoes the loss's own factors, so that gradient / area is the mean colour error under a Gaussian.
+        to_error = 3 * self.targets[index].tissue_pixels * (loss.color_knee or _TYPICAL_ERROR)
+        knot_rates = np.array([rates.opacity_curves, *[rates.color_curves] * 3]) * to_error
+        knot_rates *= rates.curve_decay ** (self.state.step / self.steps) / float(weights @ weights)
+        step_knots(curves.knots[first : first + len(weights)], weights, gradient, usage[spec.AREA], knot_rates)
 
     def _adapt_density(self, random: np.random.Generator) -> None:
         state, lens = self.state, self.clip.lens

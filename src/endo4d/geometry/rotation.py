@@ -1,7 +1,9 @@
-"""Quaternions, in w, x, y, z order."""
+"""Rotations. Quaternions are in w, x, y, z order."""
 
+import numpy as np
 import torch
 from jaxtyping import Float
+from scipy.spatial.transform import Rotation, Slerp
 from torch import Tensor
 
 
@@ -14,3 +16,13 @@ def rotation_matrices(wxyz: Float[Tensor, "n 4"]) -> Float[Tensor, "n 3 3"]:
         *(2 * (x * z - w * y), 2 * (y * z + w * x), 1 - 2 * (x * x + y * y)),
     ]
     return torch.stack(entries, 1).reshape(-1, 3, 3)
+
+
+def pose_between(
+    before: Float[np.ndarray, "4 4"], after: Float[np.ndarray, "4 4"], share: float
+) -> Float[np.ndarray, "4 4"]:
+    """Along the straight line and the shortest turn."""
+    pose = before + share * (after - before)
+    if share:
+        pose[:3, :3] = Slerp([0, 1], Rotation.from_matrix([before[:3, :3], after[:3, :3]]))(share).as_matrix()
+    return pose

@@ -11,17 +11,18 @@ def sample(
     image: Float32[np.ndarray, "row col *channel"], pixels: Float[np.ndarray, "n 2"]
 ) -> Float32[np.ndarray, "n *channel"]:
     """Bilinear, at (x, y); outside the image its edge holds."""
-    where = np.zeros((len(pixels) // _REMAP_WIDTH + 1, _REMAP_WIDTH, 2), np.float32)
-    where.reshape(-1, 2)[: len(pixels)] = np.nan_to_num(pixels).clip(-1, max(image.shape[:2]))
-    values = cv2.remap(image, where, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
-    return values.reshape(-1, *image.shape[2:])[: len(pixels)]
+    return _look_up(image, pixels, cv2.INTER_LINEAR, cv2.BORDER_REPLICATE)
 
 
 def lands_on(mask: Bool[np.ndarray, "row col"], pixels: Float[np.ndarray, "n 2"]) -> Bool[np.ndarray, " n"]:
     """Whether each (x, y) lies inside the image, on a true pixel."""
-    x, y = np.rint(np.nan_to_num(pixels, nan=-1).clip(-1, max(mask.shape))).astype(np.intp).T
-    height, width = mask.shape
-    return (x >= 0) & (x < width) & (y >= 0) & (y < height) & mask[y.clip(0, height - 1), x.clip(0, width - 1)]
+    return _look_up(mask.view(np.uint8), pixels, cv2.INTER_NEAREST, cv2.BORDER_CONSTANT) > 0
+
+
+def _look_up(image: np.ndarray, pixels: Float[np.ndarray, "n 2"], interpolation: int, border: int) -> np.ndarray:
+    where = np.zeros((2, len(pixels) // _REMAP_WIDTH + 1, _REMAP_WIDTH), np.float32)
+    where.reshape(2, -1)[:, : len(pixels)] = np.fmin(np.fmax(pixels.T, -1), max(image.shape[:2]))  # NaN lands outside
+    return cv2.remap(image, where[0], where[1], interpolation, borderMode=border).reshape(-1, *image.shape[2:])[: len(pixels)]
 
 
 def shrink_mask(mask: Bool[np.ndarray, "row col"], pixels: float) -> Bool[np.ndarray, "row col"]:

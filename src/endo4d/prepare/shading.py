@@ -31,8 +31,8 @@ def shading_depth(
     if not usable.any():
         return np.ones(tissue.shape, np.float32)
     log_depth = -_GAMMA / 2 * np.log(np.maximum(small[..., 0], 0.1))
-    log_depth = cv2.GaussianBlur(fill(log_depth, usable), (0, 0), _BLUR, borderType=cv2.BORDER_REPLICATE)
-    return resize(np.exp(log_depth - np.median(log_depth[usable])), width, height)
+    smooth = cv2.GaussianBlur(fill(log_depth, usable), (0, 0), _BLUR, borderType=cv2.BORDER_REPLICATE)
+    return resize(np.exp(smooth - np.median(smooth[usable])), width, height)
 
 
 def with_depth(clip: Clip) -> Clip:

@@ -41,7 +41,7 @@ class Surfaces:
             knowns.append(share > min(0.5, share.max() / 2))
             depths.append(fill(resize(depth * usable, *size) / np.maximum(share, 1e-6), knowns[-1]))
         known = np.stack(knowns)
-        with_depth = known.any((1, 2)).nonzero()[0]
+        with_depth = np.flatnonzero(known.any((1, 2)))
         nearest = [with_depth[np.abs(with_depth - index).argmin()] for index in range(len(clip))]
         return cls(
             cameras=[clip.camera(index).resized(*size) for index in range(len(clip))],

@@ -6,6 +6,8 @@ A picture has five planes: red, green, blue, depth and coverage.
 
 from typing import Protocol
 
+import numpy as np
+import torch
 from jaxtyping import Float
 from torch import Tensor
 
@@ -29,6 +31,12 @@ DEPTH, COVERAGE, PLANES = 3, 4, 5
 Rows = Float[Tensor, "gaussian 16"]
 Harmonics = Float[Tensor, "gaussian 3 harmonic"]
 Picture = Float[Tensor, "5 row col"]
+Usage = Float[Tensor, "2 gaussian"]
+"""What a backward pass learns about each Gaussian besides its gradient."""
+ABSGRAD = 0
+"""The sum over pixels of |dL/d(projected mean)| in NDC units, the larger of x and y."""
+AREA = 1
+"""The sum over pixels of its share of the pixel's colour."""
 
 MIN_ALPHA, MAX_ALPHA = 1 / 255, 0.99
 MIN_COVERAGE = 1e-3
@@ -49,15 +57,21 @@ class Renderer(Protocol):
         camera: Camera,
         *,
         coverage_floor: float = 1.0,
-        absgrad: Float[Tensor, " gaussian"] | None = None,
+        usage: Usage | None = None,
     ) -> Picture:
         """Differentiable in `rows` and `harmonics`.
 
         Depth is camera z divided by coverage, and 0 where nothing is drawn. Colour is divided by
         max(coverage, coverage_floor), so 1 is plain compositing over black. Gaussians that are behind the camera or
-        not finite are left out, and get no gradient. The backward pass fills `absgrad` with each Gaussian's sum over
-        pixels of |dL/d(projected mean)| in NDC units, the larger of x and y.
+        not finite are left out, and get no gradient. The backward pass fills `usage`.
         """
+
+
+def centres(rows: Rows, camera: Camera) -> Float[np.ndarray, "gaussian 2"]:
+    """Each Gaussian's pixel; NaN behind the camera."""
+    matrix = np.array([[camera.fx, 0, camera.cx], [0, camera.fy, camera.cy], [0, 0, 1]]) @ camera.rotation.T
+    x, y, z = torch.addmm(rows.new_tensor(-matrix @ camera.position)[:, None], rows.new_tensor(matrix), rows.detach()[:, MEAN].T)
+    return (torch.stack([x, y]) / z.where(z > NEAR, torch.nan)).numpy().T
 
 
 def tangent_limits(camera: Camera) -> tuple[float, float, float, float]:

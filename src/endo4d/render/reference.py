@@ -10,7 +10,7 @@ from endo4d.geometry.camera import Camera
 from endo4d.geometry.harmonics import harmonic_basis
 from endo4d.geometry.rotation import rotation_matrices
 from endo4d.render import interface as spec
-from endo4d.render.interface import Harmonics, Picture, Rows
+from endo4d.render.interface import Harmonics, Picture, Rows, Usage
 
 
 class Splats(NamedTuple):
@@ -54,7 +54,7 @@ def render(
     camera: Camera,
     *,
     coverage_floor: float = 1.0,
-    absgrad: Float[Tensor, " gaussian"] | None = None,
+    usage: Usage | None = None,
 ) -> Picture:
     """See `interface.Renderer`."""
     rows, harmonics = rows.double(), harmonics.double()
@@ -68,17 +68,18 @@ def render(
     splats = project(rows[drawn], harmonics[drawn], camera)
 
     offsets = rows.new_tensor(camera.pixel_grid()) - splats.centres[:, None, None]
-    if absgrad is not None and offsets.requires_grad:
-        to_ndc = rows.new_tensor([camera.width / 2, camera.height / 2])
-
-        def record(gradient: Float[Tensor, "n row col 2"]) -> None:
-            absgrad.zero_()[drawn] = (gradient.abs().sum((1, 2)) * to_ndc).amax(1).to(absgrad.dtype)
-
-        offsets.register_hook(record)
     distances = torch.einsum("nrci,nij,nrcj->nrc", offsets, splats.covariances.inverse(), offsets)
     alpha = splats.opacities[:, None, None] * torch.exp(-distances / 2)
     alpha = torch.where(alpha < spec.MIN_ALPHA, 0, alpha.clamp(max=spec.MAX_ALPHA))
     weights = alpha * torch.cumprod(1 - alpha, 0) / (1 - alpha)
     sums, coverage = torch.einsum("nrc,nf->frc", weights, splats.features), weights.sum(0, keepdim=True)
-    color = sums[: spec.DEPTH] / coverage.clamp(min=coverage_floor) if coverage_floor < 1 else sums[: spec.DEPTH]
-    return torch.cat([color, sums[spec.DEPTH :] / coverage.clamp(min=spec.MIN_COVERAGE), coverage])
+    divisor = coverage.clamp(min=coverage_floor) if coverage_floor < 1 else 1
+
+    if usage is not None and offsets.requires_grad:
+
+        def record(gradient: Float[Tensor, "n row col 2"]) -> None:
+            absgrad = (gradient.abs().sum((1, 2)) * rows.new_tensor([camera.width, camera.height]) / 2).amax(1)
+            usage.zero_()[:, drawn] = torch.stack([absgrad, (weights / divisor).sum((1, 2))]).to(usage.dtype)
+
+        offsets.register_hook(record)
+    return torch.cat([sums[: spec.DEPTH] / divisor, sums[spec.DEPTH :] / coverage.clamp(min=spec.MIN_COVERAGE), coverage])

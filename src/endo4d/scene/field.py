@@ -12,6 +12,7 @@ from torch import Tensor
 
 from endo4d.render.interface import COLUMNS
 from endo4d.scene import field_kernels
+from endo4d.scene.lattice import LatticeSteps
 from endo4d.scene.timeline import Timeline
 
 SPACE_PAIRS = (0, 1), (0, 2), (1, 2)
@@ -32,8 +33,8 @@ class FieldShape:
     hidden_layers: int
     gains: tuple[float, ...]
     """Per column of a row: what one unit of the head's output changes it by."""
-    node_spacing: float
-    """See `lattice`; in the clip's unit. With 0 the field is evaluated at every point."""
+    lattice_steps: LatticeSteps | None
+    """Without a lattice the field is evaluated at every point."""
 
     @property
     def layer_widths(self) -> list[int]:
@@ -98,7 +99,9 @@ class Field:
         """The change of a row at each world point, at `times[instant]`. Differentiable in the tensors only."""
         shape, space = self.shape, self.tensors["space_planes"]
         # At one instant each time plane is a line.
-        lines = torch.tensordot(torch.from_numpy(shape.timeline.matrix(list(times))), self.tensors["time_planes"], 1)
+        weights = torch.from_numpy(shape.timeline.matrix(list(times)))
+        live = weights.any(0).nonzero()[:, 0]
+        lines = torch.tensordot(weights[:, live], self.tensors["time_planes"].index_select(0, live), 1)
         if shape.combine == "concatenate":
             # The first layer is linear in each plane's sample, so it can act on the planes rather than the points.
             of_space, of_time = self.tensors["first_layer"]

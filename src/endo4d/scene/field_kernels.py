@@ -65,7 +65,7 @@ class _Evaluate(torch.autograd.Function):
 
 
 @inline
-def _locate(coordinate: float, size: int) -> tuple[int, float]:
+def _locate(coordinate: Any, size: int) -> tuple[int, np.float32]:
     inside = min(coordinate, np.float32(1)) if coordinate > 0 else np.float32(0)  # NaN goes to 0
     position = inside * np.float32(size - 1)
     cell = min(int(position), size - 2)

@@ -1,6 +1,6 @@
 """Evaluating the field on a few nodes instead of at every Gaussian.
 
-Nodes are the corners of a cubic lattice in canonical space, and each cube is cut into six tetrahedra. A point takes
+Nodes are the corners of a lattice in canonical space, and each cell is cut into six tetrahedra. A point takes
 the linear blend of its tetrahedron's corners, which is continuous and defined everywhere. Only the corners in use
 are evaluated.
 """
@@ -14,8 +14,11 @@ from jaxtyping import Float, Float32, Int32
 from scipy.sparse import csr_array
 from torch import Tensor
 
+LatticeSteps = tuple[tuple[float, float, float], ...]
+"""The three edges of a cell, as world vectors."""
+
 _SIDE = 1 << 20  # three coordinates fit one int64
-_STEPS = np.array([_SIDE * _SIDE, _SIDE, 1])
+_STRIDES = np.array([_SIDE * _SIDE, _SIDE, 1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,25 +40,27 @@ class Binding:
         return self.matrix.T.tocsr()
 
 
-def bind(points: Float[Tensor, "point 3"], spacing: float) -> Binding:
-    """With spacing 0, every point is its own node."""
+def bind(points: Float[Tensor, "point 3"], steps: LatticeSteps | None) -> Binding:
+    """Without a lattice, every point is its own node."""
     points, count = points.detach(), len(points)
-    if not spacing:
+    if steps is None:
         return Binding(points.clone(), np.arange(count, dtype=np.int32)[:, None], np.ones((count, 1), np.float32))
-    scaled = np.nan_to_num(points.numpy() / np.float32(spacing)).clip(1 - _SIDE // 2, _SIDE // 2 - 2)
+    scaled = (
+        (points @ points.new_tensor(np.linalg.inv(steps))).nan_to_num().numpy().clip(1 - _SIDE // 2, _SIDE // 2 - 2)
+    )
     cells = np.floor(scaled)
     x, y, z = (scaled - cells).T
-    # The tetrahedron runs from the cube's low corner to its high one, along the axes in order of falling fraction.
+    # The tetrahedron runs from the cell's low corner to its high one, along the axes in order of falling fraction.
     most, least = np.maximum(np.maximum(x, y), z), np.minimum(np.minimum(x, y), z)
     middle = x + y + z - most - least
-    first = np.where(x == most, _STEPS[0], np.where(y == most, _STEPS[1], _STEPS[2]))
-    last = np.where(z == least, _STEPS[2], np.where(y == least, _STEPS[1], _STEPS[0]))
-    low = (cells.astype(np.int64) + _SIDE // 2) @ _STEPS
-    keys = np.stack([low, low + first, low + _STEPS.sum() - last, low + _STEPS.sum()], 1)
+    first = np.where(x == most, _STRIDES[0], np.where(y == most, _STRIDES[1], _STRIDES[2]))
+    last = np.where(z == least, _STRIDES[2], np.where(y == least, _STRIDES[1], _STRIDES[0]))
+    low = (cells.astype(np.int64) + _SIDE // 2) @ _STRIDES
+    keys = np.stack([low, low + first, low + _STRIDES.sum() - last, low + _STRIDES.sum()], 1)
     used, corners = np.unique(keys, return_inverse=True)
-    nodes = (used[:, None] // _STEPS % _SIDE - _SIDE // 2) * spacing
+    nodes = torch.from_numpy(used[:, None] // _STRIDES % _SIDE - _SIDE // 2).float() @ torch.tensor(steps)
     weights = np.stack([1 - most, most - middle, middle - least, least], 1)
-    return Binding(torch.from_numpy(nodes).float(), corners.reshape(count, 4).astype(np.int32), weights)
+    return Binding(nodes, corners.reshape(count, 4).astype(np.int32), weights)
 
 
 def unbound(count: int) -> Binding:

@@ -47,7 +47,7 @@ class Scene:
         """Where the field is read for each Gaussian, as of the last `rebind`."""
         if self._binding is None:
             means = self.rows[:, MEAN]
-            self._binding = bind(means, self.field.shape.node_spacing) if self.field else unbound(len(self))
+            self._binding = bind(means, self.field.shape.lattice_steps) if self.field else unbound(len(self))
         return self._binding
 
     def rebind(self) -> None:
@@ -82,7 +82,7 @@ class Scene:
         """Where the field takes canonical points."""
         paths = np.repeat(canonical[None].astype(np.float32), len(times), 0)
         if self.field:
-            binding = bind(torch.tensor(canonical, dtype=torch.float32), self.field.shape.node_spacing)
+            binding = bind(torch.tensor(canonical, dtype=torch.float32), self.field.shape.lattice_steps)
             for path, time in zip(paths, times, strict=True):
                 path += binding.matrix @ self.field(binding.nodes, [time])[:, MEAN].numpy()
         return paths

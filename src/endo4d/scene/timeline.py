@@ -1,5 +1,6 @@
-"""Uniform B-splines in time. Time is a frame's position in the source."""
+"""B-splines in time. Time is a frame's position in the source."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import ceil
 
@@ -9,21 +10,21 @@ from jaxtyping import Float32
 
 @dataclass(frozen=True)
 class Timeline:
-    """`knots` control values over [start, stop]; outside it the ends hold. Degree 1 is linear interpolation."""
+    """A uniform B-spline with `knots` control values, whose ends hold. Degree 1 is linear interpolation."""
 
-    start: float
-    stop: float
+    anchors: tuple[float, ...]
+    """Rising times that lie evenly along the spline, from its start to its end."""
     knots: int
     degree: int
 
     @classmethod
-    def spaced(cls, start: float, stop: float, frames_per_knot: float, degree: int) -> "Timeline":
-        return cls(start, stop, max(ceil((stop - start) / frames_per_knot), 1) + degree, degree)
+    def spaced(cls, anchors: Sequence[float], anchors_per_knot: float, degree: int) -> "Timeline":
+        return cls(tuple(anchors), max(ceil((len(anchors) - 1) / anchors_per_knot), 1) + degree, degree)
 
     def live(self, time: float) -> tuple[int, Float32[np.ndarray, " degree+1"]]:
         """The first knot that counts at `time`, and the weights of it and those after it."""
         spans = self.knots - self.degree
-        position = min(max((time - self.start) / max(self.stop - self.start, 1e-9), 0.0), 1.0) * spans
+        position = float(np.interp(time, self.anchors, np.linspace(0, spans, len(self.anchors))))
         first = min(int(position), spans - 1)
         f, g = position - first, 1 - (position - first)
         weights = {

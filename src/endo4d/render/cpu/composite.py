@@ -33,8 +33,8 @@ OPAQUE = 1e-5
 _OPAQUE_CHECK_EVERY = 64
 _BLOCKS = 64
 _LIGHT = spec.COVERAGE  # while compositing, this plane holds the light left: 1 - coverage
-_BEHIND, _LIGHT_BACKWARD = 5, 6
-_FORWARD_STRIDE, _BACKWARD_STRIDE = 5 * LANES, 7 * LANES
+_BEHIND, _LIGHT_BACKWARD, _GAIN = 5, 6, 7
+_FORWARD_STRIDE, _BACKWARD_STRIDE = 5 * LANES, 8 * LANES
 
 _lane = np.arange(LANES)
 _COLUMN_X = (np.arange(8)[:, None] * 4 + _lane % 4).astype(np.float32)
@@ -176,6 +176,7 @@ def _undo_division(pixels: np.ndarray, here: int, drawn: np.ndarray, there: int,
     put(pixels, here + spec.COVERAGE, d_coverage)
     put(pixels, here + _BEHIND, behind + d_coverage * coverage)
     put(pixels, here + _LIGHT_BACKWARD, spread(1.0))
+    put(pixels, here + _GAIN, if_less(0.0, coverage, 1.0 / maximum(coverage, coverage_floor), 0.0))
 
 
 @kernel
@@ -197,7 +198,7 @@ def composite_backward(
     for tile in range(part, len(starts) - 1, parts):
         left, top = np.float32(tile % across * at.TILE), np.float32(tile // across * at.TILE)
         if left + at.TILE > picture.shape[2] or top + at.TILE > picture.shape[1]:
-            pixels[:] = 0  # pixels outside the picture pass nothing back
+            pixels[:], drawn[:] = 0, 0  # pixels outside the picture pass nothing back
         _exchange(upstream, pixels, _BACKWARD_STRIDE, int(left), int(top), False)
         _exchange(picture, drawn, _FORWARD_STRIDE, int(left), int(top), False)
         for block in range(_BLOCKS):
@@ -212,7 +213,7 @@ def composite_backward(
             red, green, blue, z = _features(splats, row)
             slope = spread(item(splats, row + at.SLOPE))
             aspect = spread(item(splats, row + at.KV) * item(splats, row + at.U_TO_PIXELS))
-            s = su = sv = suu = suv = svv = d_red = d_green = d_blue = d_z = abs_x = abs_y = spread(0.0)
+            s = su = sv = suu = suv = svv = d_red = d_green = d_blue = d_z = abs_x = abs_y = area = spread(0.0)
             while blocks:
                 block = lowest_bit(blocks)
                 blocks &= blocks - np.uint64(1)
@@ -230,9 +231,10 @@ def composite_backward(
                 store(pixels, here + _LIGHT_BACKWARD * LANES, light - weight)
                 d_red, d_green = d_red + weight * up_red, d_green + weight * up_green
                 d_blue, d_z = d_blue + weight * up_blue, d_z + weight * up_z
+                area += weight * load(pixels, here + _GAIN * LANES)
                 d = if_less(power, at.LOG2_MAX_ALPHA, own - behind * odds, 0.0)
                 du, dv = d * u, d * v
                 s, su, sv, suu, suv, svv = s + d, su + du, sv + dv, suu + du * u, suv + du * v, svv + dv * v
                 abs_x, abs_y = abs_x + absolute(du), abs_y + absolute(dv * aspect - du * slope)
-            moments = totals((s, su, sv, suu, suv, svv, d_red, d_green, d_blue, d_z, abs_x, abs_y))
+            moments = totals((s, su, sv, suu, suv, svv, d_red, d_green, d_blue, d_z, abs_x, abs_y, area))
             put(pair_moments, item(pairs, k), moments)

@@ -13,9 +13,9 @@ X, Y, SLOPE, KU, KV, PEAK, RED, GREEN, BLUE, Z = range(10)
 REACH, WIDEST_AT, U_TO_PIXELS = range(10, 13)
 """For culling: u**2 + v**2 at the least alpha, the dy of the outline's rightmost point, and 1 / KU."""
 
-SUM, SUM_U, SUM_V, SUM_UU, SUM_UV, SUM_VV, D_RED, D_GREEN, D_BLUE, D_Z, ABS_X, ABS_Y = range(12)
+SUM, SUM_U, SUM_V, SUM_UU, SUM_UV, SUM_VV, D_RED, D_GREEN, D_BLUE, D_Z, ABS_X, ABS_Y, AREA = range(13)
 """The backward pass's row for a splat in a tile: moments over its pixels of alpha * dL/dalpha, the features'
-gradients, and absgrad up to constant factors."""
+gradients, absgrad up to constant factors, and the area that it colours."""
 
 LEFT, RIGHT, TOP, BOTTOM, ORDER = range(5)
 """Rows of the table of boxes: first and past-the-last tile in x and y, and the depth to sort by."""

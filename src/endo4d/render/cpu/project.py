@@ -154,7 +154,7 @@ def project_backward(
     first_pair: Int32[np.ndarray, " n+1"],
     pair_moments: Float32[np.ndarray, "pair 16"],
     gradient: Float32[np.ndarray, "n 16"],
-    absgrad: Float32[np.ndarray, " n"],
+    usage: Float32[np.ndarray, "2 n"],
 ) -> None:
     """Sum each Gaussian's moments over its tiles and carry them back to its row."""
     count = len(rows)
@@ -207,7 +207,8 @@ def project_backward(
 
         write_columns(gradient, first, out)
         widest = maximum(get(moments, at.ABS_X) * view[_WIDTH], get(moments, at.ABS_Y) * view[_HEIGHT])
-        store_some(absgrad, first, count - first, maximum(widest * ku * LN2, 0.0))
+        store_some(usage, spec.ABSGRAD * count + first, count - first, maximum(widest * ku * LN2, 0.0))
+        store_some(usage, spec.AREA * count + first, count - first, get(moments, at.AREA))
         for i in range(first, min(first + LANES, count)):
             if first_pair[i] == first_pair[i + 1]:  # not drawn, and perhaps not finite
                 put(gradient, i, spread(0.0))

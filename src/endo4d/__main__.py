@@ -1,0 +1,3 @@
+from endo4d.cli.main import main
+
+raise SystemExit(main())

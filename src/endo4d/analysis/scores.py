@@ -1,0 +1,63 @@
+"""Picture scores, by the published protocol and on tissue alone."""
+
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+import cv2
+import numpy as np
+import torch
+from jaxtyping import Bool, Float, UInt8
+
+Color = UInt8[np.ndarray, "row col 3"]
+Tissue = Bool[np.ndarray, "row col"]
+
+_BEST_PSNR = 100.0  # for identical pictures, so that means and JSON stay finite
+
+
+def psnr(mean_squared_error: float) -> float:
+    """Of values in [0, 1]."""
+    return float(-10 * np.log10(max(mean_squared_error, 10 ** (-_BEST_PSNR / 10))))
+
+
+def ssim_map(x: Float[np.ndarray, "row col 3"], y: Float[np.ndarray, "row col 3"]) -> Float[np.ndarray, "row col 3"]:
+    """Window 11, sigma 1.5, zeros outside the picture, as the papers' code has it."""
+
+    def blur(image: np.ndarray) -> np.ndarray:
+        return cv2.GaussianBlur(image, (11, 11), 1.5, borderType=cv2.BORDER_CONSTANT)
+
+    mean_x, mean_y = blur(x), blur(y)
+    squares, product = mean_x**2 + mean_y**2, mean_x * mean_y
+    structure = (2 * (blur(x * y) - product) + 0.03**2) / (blur(x * x + y * y) - squares + 0.03**2)
+    return (2 * product + 0.01**2) / (squares + 0.01**2) * structure
+
+
+def picture_scores(picture: Color, truth: Color, tissue: Tissue) -> dict[str, float]:
+    """The published kind zeroes masked pixels in both pictures and counts them as perfect."""
+    x, y = (image * tissue[..., None] / 255 for image in (picture, truth))
+    error, ssim = (x - y) ** 2, ssim_map(x, y)
+    return {
+        "psnr": psnr(error.mean()),
+        "ssim": float(ssim.mean()),
+        "psnr_tissue": psnr(error[tissue].mean()),
+        "ssim_tissue": float(ssim[tissue].mean()),
+    }
+
+
+def load_lpips() -> Callable[[Color, Color, Tissue], float] | None:
+    """LPIPS on AlexNet, if the package is installed and AlexNet's weights are in PyTorch's cache. Never downloads."""
+    if not Path(torch.hub.get_dir(), "checkpoints", "alexnet-owt-7be5be79.pth").exists():
+        return None
+    try:
+        import lpips
+    except ImportError:
+        return None
+    with warnings.catch_warnings(action="ignore"):  # it calls torchvision in a deprecated way
+        network = lpips.LPIPS(net="alex", verbose=False)
+
+    @torch.no_grad()
+    def distance(picture: Color, truth: Color, tissue: Tissue) -> float:
+        pair = (torch.tensor(image * tissue[..., None]).permute(2, 0, 1)[None] / 255 for image in (picture, truth))
+        return float(network(*pair, normalize=True))
+
+    return distance

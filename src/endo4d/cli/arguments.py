@@ -1,0 +1,118 @@
+"""The commands and their flags. Nothing heavy is imported here, so that help is quick."""
+
+import argparse
+from importlib.metadata import version
+from pathlib import Path
+from typing import NoReturn
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: object) -> None:
+        super().__init__(allow_abbrev=False, **options)  # type: ignore[arg-type]
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message}; see `{self.prog} --help`\n")
+
+
+def frame_range(text: str) -> tuple[int | None, int | None]:
+    try:
+        start, stop = (int(end) if end.strip() else None for end in text.split(":"))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a range A:B, such as 0:40") from None
+    return start, stop
+
+
+def _frame_choice(text: str) -> str | tuple[int | None, int | None]:
+    return text.lower() if text.lower() in ("all", "held-out") else frame_range(text)
+
+
+def _setting(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"{text!r} is not KEY=VALUE")
+    return key.strip().lower(), value
+
+
+def parser() -> argparse.ArgumentParser:
+    top = _Parser(
+        prog="endo4d", description="4D models of deforming tissue from endoscopic video. Not a medical device."
+    )
+    top.add_argument("--version", action="version", version=f"endo4d {version('endo4d')}")
+    commands = top.add_subparsers(dest="command", metavar="COMMAND", required=True)
+
+    def command(name: str, about: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=about, description=about[0].upper() + about[1:] + ".")
+
+    demo = command("demo", "fit the built-in phantom, score it against its truth, and write RUN/demo.mp4")
+    demo.add_argument("--out", type=Path, metavar="RUN", help="a new folder (default: the first free runs/demo*)")
+    demo.add_argument("--overwrite", action="store_true", help="replace a run that is already there")
+    _fit(command("fit", "fit a 4D model to a clip"))
+    _render(command("render", "write a run's colour and depth pictures"))
+    _eval(command("eval", "score runs against their source, beside two model-free blends"))
+    _preset(command("settings", "list every key of --set with a preset's value and its meaning"))
+    return top
+
+
+def _preset(command: argparse.ArgumentParser) -> None:
+    about = "default: the best pictures; fast: a quarter of the time; paper: the published method; static: no motion"
+    command.add_argument("--preset", type=str.lower, choices=["default", "fast", "paper", "static"], help=about)
+
+
+def _fit(fit: argparse.ArgumentParser) -> None:
+    add = fit.add_argument
+    add(
+        "source",
+        metavar="SOURCE",
+        nargs="?",
+        default="phantom",
+        help="a folder in the EndoNeRF layout (default: phantom)",
+    )
+    add("--out", type=Path, metavar="RUN", required=True, help="a new folder for the run")
+    _preset(fit)
+    add("--holdout", type=int, metavar="N", help="keep frames 1, 1+N, 1+2N, ... out of training; papers use 8")
+    add("--frames", type=frame_range, metavar="A:B", help="fit only these positions in the source, from 0, without B")
+    add("--steps", type=int, metavar="N", help="training steps; every phase scales with it")
+    add("--seed", type=int, metavar="N", help="one seed gives one result (default: 0)")
+    add("--device", type=str.lower, choices=["cpu"], help="where to fit; there is no GPU back end")
+    add("--resume", action="store_true", help="go on from the run's last checkpoint")
+    add("--overwrite", action="store_true", help="replace a run that is already there")
+    add("--no-report", action="store_true", help="write no source frame into the run; none is written at present")
+    add(
+        "--set",
+        type=_setting,
+        metavar="KEY=VALUE",
+        nargs="+",
+        action="extend",
+        default=[],
+        help="see `endo4d settings`",
+    )
+    add = fit.add_argument_group("what the source's files do not say").add_argument
+    add(
+        "--depth-scale",
+        type=float,
+        metavar="MM_PER_UNIT",
+        help="makes lengths millimetres; without it they are relative",
+    )
+    add("--mask-white", type=str.lower, choices=["tool", "tissue"], help="what white means in a mask (default: tool)")
+    add("--pose-axes", type=str.lower, choices=["opencv", "llff", "opengl"], help="default: those that fit the images")
+    add("--focal", type=float, metavar="PX", help="replaces the source's focal length")
+    add("--fps", type=float, metavar="N", help="the clip's frame rate, kept with the run")
+
+
+def _render(render: argparse.ArgumentParser) -> None:
+    add = render.add_argument
+    add("run", type=Path, metavar="RUN")
+    add("--out", type=Path, metavar="DIR", required=True, help="gets color/NNNNNN.png and depth/NNNNNN.tiff")
+    add("--frames", type=_frame_choice, metavar="all|held-out|A:B", help="default: all, unless --time is given")
+    add("--time", type=float, metavar="T", nargs="+", action="extend", default=[], help="in frames, such as 12.5")
+    add("--camera", type=Path, metavar="PATH.json", help="one camera for all frames, or a list of them")
+    add("--overwrite", action="store_true", help="replace pictures that are already there")
+
+
+def _eval(evaluate: argparse.ArgumentParser) -> None:
+    add = evaluate.add_argument
+    add("runs", type=Path, metavar="RUN", nargs="+")
+    add("--json", action="store_true", help="print one JSON object, or a list of them for several runs")
+    add("--source", help="where the clip is now, if it has moved")
+    add("--masks", type=Path, metavar="DIR", help="score with these masks instead of the clip's")
+    add("--truth-depth", type=Path, metavar="DIR", help="true depth in mm, one file per frame")

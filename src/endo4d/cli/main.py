@@ -1,0 +1,37 @@
+"""The entry point: run a command, and turn what users can fix into one message."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+from endo4d.cli.arguments import parser
+from endo4d.errors import Endo4dError
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    args = parser().parse_args(arguments)
+    try:
+        from endo4d.cli.commands import COMMANDS
+
+        COMMANDS[args.command](args)
+    except Endo4dError as error:
+        return _fail(str(error))
+    except BrokenPipeError:  # such as `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except OSError as error:
+        path = error.filename or getattr(args, "out", None) or args.command
+        return _fail(f"{path}: {error.strerror or error}; check the path, its permissions and the free space")
+    except MemoryError:
+        return _fail("out of memory; use fewer --frames, or lower density.budget with --set")
+    except KeyboardInterrupt:
+        return _fail(
+            "stopped" + "; the same command with --resume goes on from the last checkpoint" * (args.command == "fit"),
+            130,
+        )
+    return 0
+
+
+def _fail(message: str, status: int = 1) -> int:
+    print(f"endo4d: {message}", file=sys.stderr)
+    return status

@@ -1,0 +1,102 @@
+"""Progress bars and tables. Users' text is never read as markup."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
+from rich.table import Table
+
+from endo4d.fit.start import Report
+from endo4d.scene.run import MODEL, Record
+
+UNITS = {"mm": "in mm", "relative": "relative: the scale is unknown"}
+_LOG_LINES = 10  # per stage, where there is no terminal to draw bars on
+
+_out = Console(markup=False, highlight=False, emoji=False)
+_err = Console(markup=False, highlight=False, emoji=False, stderr=True)
+
+_ROWS = {
+    "Preset": "{preset}",
+    "Scored on": "{scored_on} frames",
+    "Tissue share": "{tissue_share:.0%}",
+    "PSNR / SSIM, masked pixels zeroed": "{psnr:.2f} / {ssim:.4f}",
+    "  neighbour blend, no model": "{neighbour_blend[psnr]:.2f} / {neighbour_blend[ssim]:.4f}",
+    "  flow blend, no model": "{flow_blend[psnr]:.2f} / {flow_blend[ssim]:.4f}",
+    "PSNR / SSIM, tissue only": "{psnr_tissue:.2f} / {ssim_tissue:.4f}",
+    "  neighbour blend": "{neighbour_blend[psnr_tissue]:.2f} / {neighbour_blend[ssim_tissue]:.4f}",
+    "  flow blend": "{flow_blend[psnr_tissue]:.2f} / {flow_blend[ssim_tissue]:.4f}",
+    "LPIPS": "{lpips:.4f}",
+    "Depth error against truth, RMSE": "{truth[rmse]:.3g} {unit}",
+    "Depth agreement with the input, RMSE": "{input[rmse]:.3g} {unit}",
+    "3D track error, seen": "{phantom[track_error_seen_mm]:.2f} mm",
+    "3D track error, hidden": "{phantom[track_error_hidden_mm]:.2f} mm",
+    "Second viewpoint, PSNR": "{phantom[second_view_psnr]:.2f}",
+    "Second viewpoint, depth RMSE": "{phantom[second_view_depth_rmse_mm]:.2f} mm",
+    "Playback": "{playback_fps:.0f} FPS",
+    "Gaussians": "{gaussians:,}",
+    "Size": "{size_mb:.1f} MB",
+    "Fit time": "{fit_seconds:.0f} s",
+}
+
+
+def warn(message: str) -> None:
+    _err.print(f"warning: {message}", soft_wrap=True)
+
+
+@contextmanager
+def progress() -> Iterator[Report]:
+    loss_column, left = TextColumn("{task.fields[loss]}"), TimeRemainingColumn(elapsed_when_finished=True)
+    bars = Progress(
+        "{task.description}",
+        BarColumn(),
+        MofNCompleteColumn(),
+        loss_column,
+        left,
+        console=_err,
+        refresh_per_second=2,
+        disable=not _err.is_terminal,
+    )
+    tasks: dict[str, TaskID] = {}
+
+    def report(stage: str, done: int, total: int, loss: float | None) -> None:
+        text = "" if loss is None else f"loss {loss:.4f}"
+        if stage not in tasks:
+            tasks[stage] = bars.add_task(stage, total=total, completed=done, loss=text)
+        bars.update(tasks[stage], completed=done, loss=text)
+        if bars.disable and done and done % -(-total // _LOG_LINES) == 0:
+            seconds = bars.tasks[tasks[stage]].time_remaining
+            _err.print(
+                ", ".join(filter(None, [f"{stage} {done}/{total}", text, f"{seconds:.0f} s left" if seconds else ""]))
+            )
+
+    with bars if _err.is_terminal else nullcontext():
+        yield report
+
+
+def fitted(folder: Path) -> None:
+    record, size = Record.read(folder), (folder / MODEL).stat().st_size / 1e6
+    print(f"Fitted {folder} in {record.fit_seconds:.0f} s ({size:.1f} MB); lengths are {UNITS[record.unit]}")
+
+
+def scores(results: list[dict[str, Any]]) -> None:
+    table = Table("", box=None)
+    for result in results:
+        table.add_column(result["run"], overflow="fold")
+    for label, template in _ROWS.items():
+        if any(cells := [_cell(template, result) for result in results]):
+            table.add_row(label, *cells)
+    _out.print(table)
+    for result in results:
+        for note in result["notes"]:
+            _out.print(f"Note{' on ' + result['run'] if len(results) > 1 else ''}: {note}", soft_wrap=True)
+
+
+def _cell(template: str, result: dict[str, Any]) -> str:
+    known = {key: value for key, value in result.items() if value is not None}
+    try:
+        return template.format_map(known | ({known["depth"]["against"]: known["depth"]} if "depth" in known else {}))
+    except KeyError:  # a score that this run does not have
+        return ""

@@ -1,0 +1,73 @@
+"""Cameras that a user wrote down as JSON."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, model_validator
+
+from endo4d.errors import Endo4dError
+from endo4d.geometry.camera import Camera
+from endo4d.scene.run import Row, Run, first_problem
+
+MAX_BYTES = 50_000_000
+_REMEDY = 'write {"world_from_camera": 4 rows of 4 numbers}, or a list of these'
+Side = Annotated[int, Field(ge=1, le=8192)]
+Focal = Annotated[float, Field(gt=0)]
+
+
+class Viewpoint(BaseModel):
+    """What is left out is the endoscope's."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    time: float | None = None
+    world_from_camera: tuple[Row, Row, Row, Row] | None = None
+    width: Side | None = None
+    height: Side | None = None
+    fx: Focal | None = None
+    fy: Focal | None = None
+    cx: float | None = None
+    cy: float | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _any_letter_case(cls, given: Any) -> Any:
+        return {key.strip().lower(): value for key, value in given.items()} if isinstance(given, dict) else given
+
+    @model_validator(mode="after")
+    def _rigid(self) -> "Viewpoint":
+        pose = np.array(self.world_from_camera or np.eye(4))
+        turn = pose[:3, :3]
+        if not (
+            np.allclose(turn @ turn.T, np.eye(3), atol=0.02)
+            and np.linalg.det(turn) > 0
+            and np.allclose(pose[3], (0, 0, 0, 1))
+        ):
+            raise ValueError("world_from_camera must be a rotation beside a position, above the row 0 0 0 1")
+        return self
+
+    def camera(self, run: Run, time: float) -> Camera:
+        endoscope = run.camera(time)
+        scale = self.width / endoscope.width if self.width else (self.height or endoscope.height) / endoscope.height
+        width, height = (max(round(side * scale), 1) for side in (endoscope.width, endoscope.height))
+        lens = self.model_dump(include={"fx", "fy", "cx", "cy"}, exclude_none=True)
+        camera = replace(endoscope.resized(self.width or width, self.height or height), **lens)
+        return camera.moved_to(np.array(self.world_from_camera)) if self.world_from_camera else camera
+
+
+def read_viewpoints(path: Path) -> list[Viewpoint]:
+    if path.stat().st_size > MAX_BYTES:
+        raise Endo4dError(path, f"is larger than {MAX_BYTES // 1_000_000} MB", "split the path into several files")
+    try:
+        content = json.loads(path.read_bytes())
+        viewpoints = TypeAdapter(list[Viewpoint]).validate_python(content if isinstance(content, list) else [content])
+    except ValidationError as error:
+        raise Endo4dError(path, f"camera {first_problem(error)}", _REMEDY) from error
+    except (ValueError, RecursionError) as error:
+        raise Endo4dError(path, f"is not JSON ({error})", _REMEDY) from error
+    if not viewpoints:
+        raise Endo4dError(path, "holds no camera", _REMEDY)
+    return viewpoints

@@ -1,0 +1,25 @@
+"""H.264 that browsers play."""
+
+from collections.abc import Iterable
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import numpy as np
+from jaxtyping import UInt8
+
+from endo4d.files import atomically
+
+
+def write_video(path: Path, pictures: Iterable[UInt8[np.ndarray, "row col 3"]], fps: float) -> None:
+    with atomically(path) as partial, av.open(str(partial), "w", "mp4", options={"movflags": "faststart"}) as container:
+        stream = container.add_stream(
+            "h264", Fraction(fps).limit_denominator(1001), {"crf": "18", "preset": "veryfast"}
+        )
+        for index, picture in enumerate(pictures):
+            even = np.pad(picture, [(0, side % 2) for side in picture.shape[:2]] + [(0, 0)], "edge")  # 4:2:0 needs it
+            if index == 0:
+                stream.height, stream.width = even.shape[:2]
+                stream.pix_fmt = "yuv420p"
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(even, "rgb24")))
+        container.mux(stream.encode())

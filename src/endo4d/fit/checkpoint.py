@@ -1,0 +1,29 @@
+"""The whole training state in one file, from which a fit goes on exactly as if it had not stopped."""
+
+import json
+from dataclasses import fields
+from pathlib import Path
+
+from endo4d.fit.guide import Guide
+from endo4d.fit.optimiser import Optimiser
+from endo4d.fit.trainer import State
+from endo4d.scene.saved import read_scene, scene_metadata, write_tensors
+
+
+def write_checkpoint(path: Path, state: State, seconds: float) -> None:
+    tensors = state.scene.tensors() | {"statistics": state.statistics}
+    tensors |= {f"moments.{name}": moments for name, moments in state.optimiser.moments.items()}
+    if state.guide:
+        tensors |= {f"guide.{name}": tensor for name, tensor in vars(state.guide).items()}
+    progress = {"step": state.step, "seconds": seconds, "optimiser_steps": state.optimiser.steps}
+    write_tensors(path, tensors, scene_metadata(state.scene) | {"progress": json.dumps(progress)})
+
+
+def read_checkpoint(path: Path) -> tuple[State, float]:
+    """The state, and the seconds that it took to reach."""
+    scene, tensors, metadata = read_scene(path)
+    progress = json.loads(metadata["progress"])
+    steps = progress["optimiser_steps"]
+    optimiser = Optimiser({name: tensors[f"moments.{name}"] for name in steps}, steps)
+    guide = Guide(*(tensors[f"guide.{part.name}"] for part in fields(Guide))) if "guide.times" in tensors else None
+    return State(scene, guide, optimiser, tensors["statistics"], progress["step"]), progress["seconds"]

@@ -1,0 +1,40 @@
+"""Taking hold of the folder that a fit writes to."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from endo4d.errors import Endo4dError
+from endo4d.files import PARTIAL
+from endo4d.scene.run import RECORD
+
+_LOCK = ".lock"
+
+
+def check_free(folder: Path, *, resume: bool, overwrite: bool) -> None:
+    if resume and overwrite:
+        raise Endo4dError("--resume", "contradicts --overwrite", "give one of them")
+    if folder.exists() and not folder.is_dir():
+        raise Endo4dError(folder, "is a file", "give --out a new folder")
+    if (folder / RECORD).exists():
+        if not (resume or overwrite):
+            remedy = "choose another --out, go on with --resume, or replace it with --overwrite"
+            raise Endo4dError(folder, "already holds a run", remedy)
+    elif folder.exists() and any(path.name not in (_LOCK, RECORD + PARTIAL) for path in folder.iterdir()):
+        raise Endo4dError(folder, "is not empty, and is not a run", "give --out a new or empty folder")
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """The system drops the lock when its process dies, however that happens."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(folder / _LOCK).acquire(blocking=False)
+    except Timeout:
+        raise Endo4dError(
+            folder, "is being written by another fit", "wait for that one, or choose another --out"
+        ) from None
+    with held:
+        yield

@@ -1,0 +1,145 @@
+"""A run: the folder that `fit` writes, which renders without its source."""
+
+import json
+from dataclasses import dataclass
+from math import isfinite
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float32, Int, UInt8
+from pydantic import BaseModel, Field, ValidationError, model_validator
+
+from endo4d.clips.clip import Unit, is_held_out
+from endo4d.clips.options import ReadOptions
+from endo4d.errors import Endo4dError
+from endo4d.files import atomically
+from endo4d.geometry.camera import Camera
+from endo4d.geometry.rotation import pose_between
+from endo4d.render.cpu.develop import to_srgb8
+from endo4d.render.interface import COVERAGE, DEPTH
+from endo4d.scene.saved import read_scene
+from endo4d.scene.scene import Scene
+
+FORMAT_VERSION = 1
+RECORD, MODEL, CHECKPOINT = "run.json", "model.safetensors", "checkpoint.safetensors"
+
+Row = tuple[float, float, float, float]
+
+
+class Lens(BaseModel):
+    width: int = Field(ge=1, le=1 << 16)
+    height: int = Field(ge=1, le=1 << 16)
+    fx: float = Field(gt=0)
+    fy: float = Field(gt=0)
+    cx: float
+    cy: float
+
+
+class Record(BaseModel):
+    """The content of run.json."""
+
+    format_version: int = FORMAT_VERSION
+    versions: dict[str, str]
+    source: str
+    source_sha256: str
+    read_options: ReadOptions
+    preset: str
+    settings: dict[str, Any]
+    """As plain data, so that a run opens whatever settings a later version has."""
+    unit: Unit
+    depth_is_prior: bool
+    warnings: list[str]
+    fps: float
+    fit_seconds: float = 0.0
+    lens: Lens
+    frames: list[int] = Field(min_length=1)
+    world_from_camera: list[tuple[Row, Row, Row, Row]]
+
+    @model_validator(mode="after")
+    def _one_pose_per_frame(self) -> "Record":
+        if len(self.frames) != len(self.world_from_camera):
+            raise ValueError("there must be one pose per frame")
+        return self
+
+    def write(self, folder: Path) -> None:
+        with atomically(folder / RECORD) as partial:
+            partial.write_text(json.dumps(self.model_dump(mode="json"), indent=1), "utf-8")
+
+    @classmethod
+    def read(cls, folder: Path) -> "Record":
+        path = folder / RECORD
+        if not path.is_file():
+            raise Endo4dError(folder, f"is not a run: it has no {RECORD}", "give a folder that `endo4d fit` wrote")
+        try:
+            content = json.loads(path.read_bytes())
+            if (version := content["format_version"]) != FORMAT_VERSION:
+                cause = f"has format version {version}, and this endo4d reads {FORMAT_VERSION}"
+                raise Endo4dError(path, cause, "upgrade endo4d")
+            return cls.model_validate(content)
+        except (ValueError, KeyError, TypeError) as error:
+            cause = first_problem(error) if isinstance(error, ValidationError) else str(error)
+            raise Endo4dError(path, f"is damaged ({cause})", "copy the run again, or fit it anew") from error
+
+
+def first_problem(error: ValidationError) -> str:
+    first = error.errors()[0]
+    return ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"].lower()]))
+
+
+@dataclass(frozen=True, eq=False)
+class Rendering:
+    color: UInt8[np.ndarray, "row col 3"]
+    """sRGB."""
+    depth: Float32[np.ndarray, "row col"]
+    """Along the camera's z, in the run's unit; 0 where nothing is drawn."""
+    coverage: Float32[np.ndarray, "row col"]
+    """From 0, nothing drawn, to 1, opaque."""
+
+
+class Run:
+    """A fitted model. Time is a frame's position in the source, from 0; 12.5 lies between frames 12 and 13."""
+
+    def __init__(self, folder: str | Path) -> None:
+        self.folder = Path(folder)
+        self._record = Record.read(self.folder)
+        self.finished = (self.folder / MODEL).exists()
+        """False for a fit that was stopped; the run then shows its last checkpoint."""
+        self._model_file = self.folder / (MODEL if self.finished else CHECKPOINT)
+        if not self._model_file.exists():
+            raise Endo4dError(self.folder, f"has no {MODEL}", "finish it with `endo4d fit ... --resume`")
+        self._scene: Scene = read_scene(self._model_file)[0]
+
+    @property
+    def unit(self) -> Unit:
+        """Of every length: "mm" when the scale was measured, else "relative"."""
+        return self._record.unit
+
+    @property
+    def frames(self) -> Int[np.ndarray, " frame"]:
+        """Positions in the source of the frames that the run spans, held-out ones included."""
+        return np.array(self._record.frames)
+
+    @property
+    def held_out(self) -> Int[np.ndarray, " frame"]:
+        return self.frames[is_held_out(self.frames, self._record.read_options.holdout)]
+
+    def camera(self, time: float) -> Camera:
+        """The endoscope."""
+        poses, index = (
+            self._record.world_from_camera,
+            float(np.interp(self._within(time), self.frames, range(len(self.frames)))),
+        )
+        before, after = np.array(poses[int(index)]), np.array(poses[min(int(index) + 1, len(poses) - 1)])
+        return Camera(**self._record.lens.model_dump(), world_from_camera=pose_between(before, after, index % 1))
+
+    def render(self, time: float, camera: Camera | None = None) -> Rendering:
+        """The tissue, without tools, from `camera` or else the endoscope."""
+        picture = self._scene.render(self._within(time), camera or self.camera(time))
+        return Rendering(to_srgb8(picture), picture[DEPTH].numpy(), picture[COVERAGE].numpy())
+
+    def _within(self, time: float) -> float:
+        first, last = self._record.frames[0], self._record.frames[-1]
+        if not (isfinite(time) and first <= time <= last):
+            raise Endo4dError(self.folder, f"has no time {time:g}", f"give a time in frames, from {first} to {last}")
+        return float(time)

@@ -1,0 +1,128 @@
+"""A scene as a safetensors file, with its shape as JSON in the file's metadata."""
+
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from pydantic import TypeAdapter
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from endo4d.errors import Endo4dError
+from endo4d.files import atomically
+from endo4d.render import interface as spec
+from endo4d.scene.deform import APPEARANCE
+from endo4d.scene.field import Field, FieldShape
+from endo4d.scene.scene import Curves, Scene
+from endo4d.scene.timeline import Timeline
+from endo4d.simd.launch import require
+
+_MOST_KNOT_VALUES = 2**32
+_NOT_MEANS = [column for column in range(spec.USED_COLUMNS) if column not in range(spec.COLUMNS)[spec.MEAN]]
+
+
+@dataclass(frozen=True)
+class SceneShape:
+    extent: float
+    coverage_floor: float
+    field: FieldShape | None
+    curves: Timeline | None
+
+
+_SHAPE = TypeAdapter(SceneShape)
+
+
+def scene_metadata(scene: Scene) -> dict[str, str]:
+    field, curves = scene.field.shape if scene.field else None, scene.curves.timeline if scene.curves else None
+    return {"scene": _SHAPE.dump_json(SceneShape(scene.extent, scene.coverage_floor, field, curves)).decode()}
+
+
+def compact_tensors(scene: Scene, color_step: float, opacity_step: float) -> dict[str, Tensor]:
+    """Means and the MLP stay float32, since their rounding would show as motion. The rest is halved or quantised."""
+    tensors = {name: tensor.detach() for name, tensor in scene.tensors().items()}
+    rows = tensors.pop("rows").clone()
+    if scene.curves:
+        knots, steps = tensors.pop("curves"), torch.tensor([opacity_step, *[color_step] * 3])
+        middle = (knots.amax(0) + knots.amin(0)) / 2  # a curve that stays within half a step becomes zeros
+        rows[:, :APPEARANCE] += middle
+        tensors |= _pack_curves(knots, middle, steps)
+    tensors |= {name: tensors[name].half() for name in tensors.keys() & {"harmonics", "space_planes", "time_planes"}}
+    return tensors | {"means": rows[:, spec.MEAN].contiguous(), "other_columns": rows[:, _NOT_MEANS].half()}
+
+
+def _pack_curves(
+    knots: Float[Tensor, "knot n 4"], middle: Float[Tensor, "n 4"], steps: Float[Tensor, "4"]
+) -> dict[str, Tensor]:
+    """Whole numbers of steps, as differences in time and from green, which are small and deflate well."""
+    levels = np.stack([((knot - middle) / steps).round().clamp(-16000, 16000).short().T.numpy() for knot in knots])
+    changing = levels.any(0).any(0)
+    levels = np.diff(levels.compress(changing, 2), axis=0, prepend=np.int16(0))
+    levels[:, 1::2] -= levels[:, 2:3]
+    zigzag = ((levels << 1) ^ (levels >> 15)).view(np.uint16)
+    deflate = zlib.compressobj(1, strategy=zlib.Z_RLE)
+    packed = (
+        b"".join(deflate.compress((zigzag >> shift).astype(np.uint8, order="C").data) for shift in (0, 8))
+        + deflate.flush()
+    )
+    return {
+        "curve_steps": steps,
+        "curve_changes": torch.from_numpy(changing),
+        "curve_levels": torch.frombuffer(bytearray(packed), dtype=torch.uint8),
+    }
+
+
+def _unpack_curves(tensors: dict[str, Tensor], knots: int) -> Float[Tensor, "knot n 4"]:
+    changing = tensors["curve_changes"]
+    shape = 2, knots, APPEARANCE, int(changing.sum())
+    if knots * APPEARANCE * len(changing) > _MOST_KNOT_VALUES:
+        raise ValueError("too many knots")
+    inflated = zlib.decompressobj().decompress(tensors["curve_levels"].numpy().tobytes(), int(np.prod(shape)) + 1)
+    low, high = np.frombuffer(inflated, np.uint8).reshape(shape)
+    zigzag = high.astype(np.uint16) << 8 | low
+    levels = (zigzag >> 1 ^ -(zigzag & 1)).view(np.int16)
+    levels[:, 1::2] += levels[:, 2:3]
+    curves = torch.zeros(knots, len(changing), APPEARANCE)
+    for curve, level in zip(curves, levels.cumsum(0, dtype=np.int16), strict=True):
+        curve[changing] = torch.from_numpy(level).T * tensors["curve_steps"]
+    return curves
+
+
+def write_tensors(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str]) -> None:
+    with atomically(path) as partial:
+        partial.write_bytes(save({name: tensor.detach().contiguous() for name, tensor in tensors.items()}, metadata))
+
+
+def read_scene(path: Path) -> tuple[Scene, dict[str, Tensor], dict[str, str]]:
+    """The scene, and all of the file's tensors and metadata."""
+    try:
+        with safe_open(path, "pt") as file:
+            # Copies, because the file's own bytes are mapped and not aligned for the kernels.
+            tensors, metadata = (
+                {name: file.get_tensor(name).clone() for name in file.offset_keys()},
+                file.metadata() or {},
+            )
+        return _assemble(_SHAPE.validate_json(metadata["scene"]), tensors), tensors, metadata
+    except (SafetensorError, OSError, KeyError, ValueError, IndexError, RuntimeError, zlib.error) as error:
+        cause = f"is damaged ({str(error).splitlines()[0]})"
+        raise Endo4dError(path, cause, "copy the run again, or fit it anew") from error
+
+
+def _assemble(shape: SceneShape, tensors: dict[str, Tensor]) -> Scene:
+    if "rows" in tensors:
+        rows = tensors["rows"]
+    else:
+        rows = torch.zeros(len(tensors["means"]), spec.COLUMNS)
+        rows[:, spec.MEAN], rows[:, _NOT_MEANS] = tensors["means"], tensors["other_columns"].float()
+    count, field, curves = len(rows), None, None
+    if shape.field:
+        sizes = shape.field.tensor_shapes()
+        field = Field(shape.field, {name: require(tensors[name].float(), *size) for name, size in sizes.items()})
+    if shape.curves:
+        knots = tensors["curves"] if "curves" in tensors else _unpack_curves(tensors, shape.curves.knots)
+        curves = Curves(shape.curves, require(knots, shape.curves.knots, count, APPEARANCE))
+    harmonics = require(tensors["harmonics"].float(), count, 3, tensors["harmonics"].shape[-1])
+    return Scene(require(rows, count, spec.COLUMNS), harmonics, field, curves, shape.extent, shape.coverage_floor)

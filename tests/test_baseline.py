@@ -1,0 +1,18 @@
+"""A speed comparison is fair only if the baseline draws the same picture."""
+
+import torch
+from scenes import assert_near, noise, random_gaussians, tilted_camera
+from tiled_baseline import make_renderer
+
+from endo4d.render import reference
+
+
+def test_the_benchmark_baseline_matches_the_reference():
+    camera = tilted_camera()
+    inputs = [part.requires_grad_() for part in random_gaussians(150, camera)]
+    got, want = make_renderer(compiled=False)(*inputs, camera), reference.render(*inputs, camera)
+    assert_near(got, want)
+    upstream = noise(*got.shape)
+    gradients = (torch.autograd.grad((picture * upstream).sum(), inputs) for picture in (got, want))
+    for one, other in zip(*gradients, strict=True):
+        assert_near(one, other, 1e-3)

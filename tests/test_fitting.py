@@ -1,0 +1,185 @@
+"""What a fit promises: honest hold-out, one result per seed, and nothing lost when it stops."""
+
+import shutil
+import signal
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from fits import SMALL_FIELD, fit_tiny, model_of
+
+import endo4d
+from endo4d.clips.phantom import Phantom
+from endo4d.clips.source import write_endonerf
+from endo4d.fit import trainer
+from endo4d.fit.checkpoint import read_checkpoint
+from endo4d.fit.folder import locked
+from endo4d.fit.presets import PRESETS
+
+
+def written(clip, folder):
+    write_endonerf(clip, folder)
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("preset", "has_depth"), [("default", True), ("default", False), ("paper", True), ("static", False)]
+)
+def test_held_out_frames_reach_nothing(tiny_clip, tmp_path, preset, has_depth):
+    rng, clean = np.random.default_rng(0), tiny_clip if has_depth else replace(tiny_clip, depth=None)
+    noisy = clean.select(np.ones(len(clean), bool))
+    for frame in 1, 9:
+        noisy.color[frame] = rng.integers(256, size=noisy.color[0].shape)
+        noisy.tissue[frame] = rng.random(noisy.tissue[0].shape) > 0.5
+        noisy.world_from_camera[frame, :3, 3] += 5
+        if has_depth:
+            noisy.depth[frame] = rng.uniform(10, 300, noisy.depth[0].shape)
+    options = {"preset": preset, "pose_axes": None, "depth_scale": 1 if has_depth else None}
+    runs = [
+        fit_tiny(written(clip, tmp_path / name), tmp_path / f"{name}-run", **options)
+        for name, clip in (("a", clean), ("b", noisy))
+    ]
+    assert model_of(runs[0].folder) == model_of(runs[1].folder)
+
+
+def test_tools_reach_nothing_in_the_paper_preset(tiny_clip, tiny_source, tmp_path):
+    painted = tiny_clip.select(np.ones(len(tiny_clip), bool))
+    painted.color[~painted.tissue], painted.depth[~painted.tissue] = (0, 255, 0), 33
+    one = fit_tiny(tiny_source, tmp_path / "one", preset="paper")
+    other = fit_tiny(written(painted, tmp_path / "painted"), tmp_path / "other", preset="paper")
+    assert model_of(one.folder) == model_of(other.folder)
+
+
+def test_one_seed_gives_one_result_on_any_number_of_threads(tiny_source, tmp_path, monkeypatch):
+    first, other = (fit_tiny(tiny_source, tmp_path / str(seed), seed=seed) for seed in (1, 2))
+    for module in "simd.launch", "render.cpu.binning":
+        monkeypatch.setattr(f"endo4d.{module}.THREADS", 3)
+    assert (
+        model_of(fit_tiny(tiny_source, tmp_path / "again", seed=1).folder)
+        == model_of(first.folder)
+        != model_of(other.folder)
+    )
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("size", [(1, 1, 1), (9, 5, 2), (40, 33, 3)])
+def test_the_smallest_clips_fit(tmp_path, preset, size):
+    clip = Phantom(*size).clip()
+    clip = replace(clip, tissue=np.ones_like(clip.tissue), depth=np.full_like(clip.depth, 50))  # flat
+    run = fit_tiny(written(clip, tmp_path / "clip"), tmp_path / "run", preset=preset, steps=12)
+    assert np.median(run.render(0).depth) == pytest.approx(50, rel=0.1)
+
+
+def test_a_masked_frame_and_a_frame_without_depth_do_no_harm(tiny_clip, tmp_path):
+    clip = tiny_clip.select(np.ones(len(tiny_clip), bool))
+    clip.tissue[5], clip.depth[3] = False, 0
+    run = fit_tiny(written(clip, tmp_path / "clip"), tmp_path / "run")
+    for frame in 3, 5:
+        assert np.median(np.abs(run.render(frame).depth - tiny_clip.depth[frame])) < 1
+
+
+@pytest.mark.parametrize("preset", ["default", "paper"])
+def test_resuming_gives_the_uninterrupted_result(tiny_source, tmp_path, monkeypatch, preset):
+    options = {"preset": preset, "steps": 130, "settings": {"checkpoint_seconds": 0}}
+    whole, step, steps = fit_tiny(tiny_source, tmp_path / "whole", **options), trainer.Trainer.step, []
+
+    def counted(self):
+        steps.append(self.state.step)
+        if len(steps) == 70:
+            raise KeyboardInterrupt
+        return step(self)
+
+    monkeypatch.setattr(trainer.Trainer, "step", counted)
+    with pytest.raises(KeyboardInterrupt):
+        fit_tiny(tiny_source, tmp_path / "run", **options)
+    assert not endo4d.Run(tmp_path / "run").finished
+    with pytest.raises(endo4d.Endo4dError, match="was started with seed 0, not 4"):
+        fit_tiny(tiny_source, tmp_path / "run", resume=True, seed=4, **options)
+    resumed = endo4d.fit_clip(tiny_source, tmp_path / "run", resume=True)
+    assert steps[70:] == list(range(50, 130))
+    assert model_of(resumed.folder) == model_of(whole.folder)
+    assert not (resumed.folder / "checkpoint.safetensors").exists()
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_a_killed_process_resumes(tiny_source, tmp_path, how):
+    out, settings = tmp_path / "run", [f"{key}={value}" for key, value in SMALL_FIELD.items()]
+    flags = [
+        "--steps",
+        "300",
+        "--holdout",
+        "8",
+        "--depth-scale",
+        "1",
+        "--pose-axes",
+        "opencv",
+        "--set",
+        "checkpoint_seconds=0",
+    ]
+    command = [sys.executable, "-m", "endo4d", "fit", tiny_source, "--out", out, *flags, *settings]
+    # A shell's background jobs, and so their children, ignore SIGINT.
+    process = subprocess.Popen(
+        command, stderr=subprocess.PIPE, text=True, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    )
+    while process.poll() is None and "Fitting 90/" not in process.stderr.readline():
+        pass
+    process.send_signal(how)
+    message = process.communicate()[1]
+    assert "Traceback" not in message
+    assert ("--resume" in message) == (how == signal.SIGINT)
+    assert read_checkpoint(out / "checkpoint.safetensors")[0].step >= 50
+    resumed = endo4d.fit_clip(tiny_source, out, resume=True)
+    assert model_of(resumed.folder) == model_of(fit_tiny(tiny_source, tmp_path / "whole", steps=300).folder)
+
+
+def test_a_loss_that_is_not_finite_keeps_the_last_good_state(tiny_source, tmp_path, monkeypatch):
+    loss, calls = trainer.picture_loss, []
+
+    def failing(*args):
+        calls.append(1)
+        return (np.nan, loss(*args)[1]) if len(calls) > 55 else loss(*args)
+
+    monkeypatch.setattr(trainer, "picture_loss", failing)
+    with pytest.raises(endo4d.Endo4dError, match=r"step 55 because the picture loss on frame \d+ is nan.*step 50"):
+        fit_tiny(tiny_source, tmp_path / "run", settings={"checkpoint_seconds": 0})
+    assert endo4d.Run(tmp_path / "run").render(4).coverage.mean() > 0.5
+
+
+@pytest.mark.parametrize("rate", ["rates.planes", "rates.scale"])
+def test_a_wild_rate_stops_the_fit(tiny_source, tmp_path, rate):
+    with pytest.raises(endo4d.Endo4dError, match="the fit stopped at step"):
+        fit_tiny(tiny_source, tmp_path / "run", settings={rate: 1e6})
+    assert all(torch.isfinite(tensor).all() for tensor in endo4d.Run(tmp_path / "run")._scene.tensors().values())
+
+
+def test_nothing_is_overwritten_unasked(tiny_source, tiny_run, tmp_path):
+    out = shutil.copytree(tiny_run.folder, tmp_path / "run")
+    (out / "notes.txt").write_text("mine")
+    with pytest.raises(endo4d.Endo4dError, match="already holds a run"):
+        fit_tiny(tiny_source, out)
+    with pytest.raises(endo4d.Endo4dError, match="not the clip"):
+        fit_tiny("phantom", out, steps=200, resume=True)
+    with pytest.raises(endo4d.Endo4dError, match="does not exist"):
+        fit_tiny(tmp_path / "missing", out, overwrite=True)
+    with locked(out), pytest.raises(endo4d.Endo4dError, match="another fit"):
+        fit_tiny(tiny_source, out, overwrite=True)
+    with pytest.raises(endo4d.Endo4dError, match="is not a run"):
+        fit_tiny(tiny_source, tmp_path, overwrite=True)
+    fit_tiny(tiny_source, out, steps=200, resume=True)
+    assert model_of(out) == model_of(tiny_run.folder)
+    fit_tiny(tiny_source, out, steps=5, overwrite=True)
+    assert model_of(out) != model_of(tiny_run.folder)
+    assert (out / "notes.txt").read_text() == "mine"
+
+
+def test_real_footage_fits(real_data, tmp_path):
+    with pytest.warns(UserWarning, match="scale is unknown"):
+        run = endo4d.fit_clip(
+            real_data / "pulling", tmp_path / "run", preset="fast", frames=(14, 21), holdout=8, steps=100
+        )
+    scores = endo4d.evaluate(run)
+    assert (scores["unit"], scores["frames"], scores["depth"]) == ("relative", [17], None)
+    assert scores["psnr"] > 37

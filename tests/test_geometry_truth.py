@@ -1,0 +1,61 @@
+"""Fitted models against the phantom's truth, on a seed that no preset was tuned on."""
+
+import numpy as np
+import pytest
+from fits import fit_tiny
+
+import endo4d
+from endo4d.analysis.truth import phantom_errors
+from endo4d.clips.phantom import Phantom
+from endo4d.clips.source import write_endonerf
+
+PHANTOM = Phantom(160, 128, frames=25, seed=7)
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("truth")
+    write_endonerf(PHANTOM.clip(), folder / "clip")
+    # Planes and nodes as fine against these pixels as the preset's are against 640x512, to keep the test short.
+    scaled = {"field.resolutions": "16,32", "field.features": 32, "field.width": 64, "field.node_pixels": 24}
+    return {
+        "default": endo4d.fit_clip(folder / "clip", folder / "default", holdout=8, depth_scale=1),
+        "paper": fit_tiny(folder / "clip", folder / "paper", preset="paper", steps=3000, settings=scaled),
+    }
+
+
+def test_default_pays_nothing_in_geometry(runs):
+    depth = {name: endo4d.evaluate(run)["depth"]["rmse"] for name, run in runs.items()}
+    assert depth["paper"] <= 0.5
+    assert depth["default"] <= min(0.3, depth["paper"])
+    default, paper = (phantom_errors(run._scene, PHANTOM, run.held_out) for run in runs.values())
+    for key in "track_error_seen_mm", "track_error_hidden_mm", "second_view_depth_rmse_mm":
+        assert default[key] <= paper[key], key
+    assert default["second_view_psnr"] >= paper["second_view_psnr"]
+
+
+def test_under_the_tool_there_is_tissue_with_no_ghost_hole_or_flicker(runs):
+    errors, flicker = [], []
+    for frame in range(2, 23):
+        hidden, bare = ~PHANTOM.view(frame).tissue, PHANTOM.view(frame, tool=False).color
+        before, now, after = (runs["default"].render(frame + step) for step in (-1, 0, 1))
+        assert np.mean(now.coverage[hidden] < 0.1) < 0.001
+        errors.append(np.abs(now.color.astype(int) - bare)[hidden].mean())
+        flicker.append(np.abs(now.color - (before.color.astype(int) + after.color) / 2)[hidden].mean())
+    assert max(errors) < 8  # the tool itself differs by about 50
+    assert max(flicker) < 2
+
+
+def test_rendering_is_smooth_between_frames(runs):
+    colors = np.array([runs["default"].render(time).color for time in np.linspace(10, 12, 17)], float)
+    steps = np.abs(np.diff(colors, axis=0)).mean((1, 2, 3))
+    assert 0 < steps.max() < min(1.5 * steps.min(), np.abs(colors[8] - colors[0]).mean() / 3)
+
+
+def test_tracks_pass_through_their_pixels_and_follow_the_tissue(runs):
+    pixels = np.array([[0, 0], [80.5, 30.25], [120, 100]])
+    tracks = endo4d.track(runs["default"], pixels, 12)
+    np.testing.assert_allclose(runs["default"].camera(12).project(tracks[12])[0], pixels, atol=1e-3)
+    assert np.linalg.norm(tracks - PHANTOM.tracks(pixels, 12), axis=2)[:, 1:].mean() < 0.5
+    with pytest.raises(endo4d.Endo4dError, match="point 1"):
+        endo4d.track(runs["default"], [[3, 3], [160, 3]], 12)

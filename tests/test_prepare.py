@@ -1,0 +1,76 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from endo4d.clips.phantom import Phantom
+from endo4d.fit.appearance import bridge
+from endo4d.fit.start_points import curve_order, holistic_points
+from endo4d.prepare.pixels import fill, sample
+from endo4d.prepare.shading import shading_depth, with_depth
+from endo4d.prepare.tracks import Surfaces, track_tissue
+
+
+def test_the_shading_prior_inverts_the_fall_off_of_light():
+    depth = np.tile(np.linspace(50, 80, 160), (120, 1))
+    color = (255 * (50 / depth[..., None]) ** (2 / 2.2) * (0.9, 0.4, 0.4)).round().astype(np.uint8)
+    tissue = np.ones(depth.shape, bool)
+    color[50:70, 70:90], tissue[50:70, 70:90], color[10:14, 30:34] = 20, False, 255  # a tool and a highlight
+    np.testing.assert_allclose(shading_depth(color, tissue), depth / 65, rtol=0.03)
+
+
+def test_a_prior_takes_its_scale_from_a_moving_camera():
+    clip = Phantom(128, 96, frames=12, motion="breathe", camera_travel=40).clip()
+    guessed = with_depth(replace(clip, depth=None))
+    assert (guessed.unit, guessed.depth_is_prior) == ("relative", True)
+    assert np.median(guessed.depth) == pytest.approx(np.median(clip.depth), rel=0.2)
+
+
+@pytest.mark.parametrize("travel", [0, 15])
+def test_flow_tracks_follow_the_phantom(travel):
+    phantom = Phantom(160, 128, frames=17, seed=3, camera_travel=travel)
+    clip = phantom.clip()
+    tracks = track_tissue(clip, Surfaces.of(clip), 4)
+    chosen = tracks.seen[8]
+    truth = phantom.tracks(clip.camera(8).project(tracks.points[8, chosen])[0], 8)
+    error = np.linalg.norm(tracks.points[:, chosen] - truth, axis=2)[tracks.seen[:, chosen]].mean()
+    assert error < 0.2 * np.linalg.norm(truth - truth[8], axis=2).mean()
+
+
+def test_start_points_come_from_tissue_in_every_frame(tiny_clip):
+    points = holistic_points(tiny_clip, 3000, np.random.default_rng(0))
+    assert len(points.frames) == pytest.approx(3000, abs=len(tiny_clip))
+    for index in range(len(tiny_clip)):
+        pixels, depth = tiny_clip.camera(index).project(points.positions[points.frames == index])
+        x, y = pixels.round().astype(int).T
+        assert len(x) > 200 and tiny_clip.tissue[index, y, x].all()
+        np.testing.assert_allclose(depth, tiny_clip.depth[index, y, x], rtol=1e-5)
+
+
+@given(st.integers(1, 40), st.integers(1, 40), st.floats(0, 1))
+def test_fill_keeps_known_pixels_and_stays_within_their_range(height, width, share):
+    rng = np.random.default_rng(0)
+    image, known = rng.uniform(3, 4, (height, width)).astype(np.float32), rng.random((height, width)) < share
+    known[0, 0] = True
+    filled = fill(np.where(known, image, np.nan), known)
+    np.testing.assert_array_equal(filled[known], image[known])
+    assert 2.999 < filled.min() <= filled.max() < 4.001
+
+
+def test_sample_is_bilinear_and_holds_the_edge():
+    ramp = np.arange(12, dtype=np.float32).reshape(3, 4)
+    np.testing.assert_allclose(sample(ramp, np.array([[1.5, 0.25], [-9, 1], [1e9, 1e9]])), [2.5, 4, 11])
+
+
+def test_curve_order_steps_between_neighbours():
+    grid = np.indices((16, 16)).reshape(2, -1).T.astype(float)
+    assert (np.abs(np.diff(grid[curve_order(grid)], axis=0)).sum(1) == 1).all()
+
+
+def test_hidden_times_blend_the_last_and_next_sightings():
+    values = torch.tensor([[9.0, 1, 9, 9, 4, 9], [5, 6, 7, 8, 9, 3]]).T[..., None].contiguous()
+    bridge(values, np.array([[0, 1, 0, 0, 1, 0], [0] * 6], bool).T)
+    assert values[..., 0].T.tolist() == [[1, 1, 2, 3, 4, 4], [5, 6, 7, 8, 9, 3]]

@@ -1,0 +1,64 @@
+"""Runs on disk. `fixtures/` holds one tiny run per format version, made from the phantom; never rewrite them."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from safetensors.numpy import load_file
+from scenes import noise
+
+import endo4d
+from endo4d.scene.run import FORMAT_VERSION
+from endo4d.scene.saved import compact_tensors, read_scene, scene_metadata, write_tensors
+from endo4d.scene.scene import Curves, Scene
+from endo4d.scene.timeline import Timeline
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("kind", ["default", "paper", "unfinished"])
+def test_every_format_version_opens_and_draws_the_same(version, kind):
+    folder = FIXTURES / f"run-v{version}"
+    run, expected = endo4d.Run(folder / kind), load_file(folder / "expected.safetensors")
+    view = run.render(2.5)
+    assert np.abs(view.color.astype(int) - expected[f"{kind}.color"]).mean() < 0.05
+    assert np.abs(view.depth - expected[f"{kind}.depth"]).mean() < 1e-3
+    np.testing.assert_allclose(endo4d.track(run, [[10, 8]], 0), expected[f"{kind}.track"], atol=1e-2)
+    assert (run.unit, run.held_out.tolist(), run.finished) == ("mm", [1], kind != "unfinished")
+
+
+@given(st.integers(1, 40), st.integers(2, 9), st.sampled_from([0, 1e-3, 0.1, 5]))
+def test_compact_curves_stay_within_half_a_step(tmp_path_factory, count, knots, size):
+    rows, values = noise(count, 16), size * noise(knots, count, 4, seed=1)
+    rows[:, 14:], values[:, ::2] = 0, 0.3  # every second Gaussian never changes
+    scene = Scene(rows, torch.zeros(count, 3, 0), None, Curves(Timeline((0, 9), knots, 1), values), 1.0, 1.0)
+    path, tensors = tmp_path_factory.getbasetemp() / "compact", compact_tensors(scene, 0.01, 0.1)
+    write_tensors(path, tensors, scene_metadata(scene))
+    assert not tensors["curve_changes"][::2].any()
+    for time in 0, 4.4, 9:
+        error = (read_scene(path)[0].rows_at(time) - scene.rows_at(time)).abs().amax(0)
+        assert (error <= torch.tensor([0.05] + [0.005] * 3 + [0] * 12) + 0.001 * (3 + 3 * size)).all()
+        assert not error[4:7].any()
+
+
+@pytest.mark.parametrize("name", ["run.json", "model.safetensors"])
+@pytest.mark.parametrize("kept", [0, 0.01, 0.9])
+def test_a_truncated_file_is_named(tiny_run, tmp_path, name, kept):
+    path = shutil.copytree(tiny_run.folder, tmp_path / "run") / name
+    path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
+    with pytest.raises(endo4d.Endo4dError, match=f"{name}: is damaged"):
+        endo4d.Run(path.parent)
+
+
+def test_a_newer_format_and_a_plain_folder_are_refused(tmp_path):
+    with pytest.raises(endo4d.Endo4dError, match="is not a run"):
+        endo4d.Run(tmp_path)
+    (tmp_path / "run.json").write_text(json.dumps({"format_version": FORMAT_VERSION + 1}))
+    with pytest.raises(endo4d.Endo4dError, match="upgrade endo4d"):
+        endo4d.Run(tmp_path)

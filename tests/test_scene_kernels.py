@@ -1,0 +1,87 @@
+"""The field, the lattice and the curves against their plain twins and closed forms."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scenes import assert_near, noise, random_field
+from scipy.interpolate import BSpline
+
+from endo4d.scene.deform import deform, deform_reference
+from endo4d.scene.lattice import bind
+from endo4d.scene.timeline import Timeline
+
+
+def edges(spacing):
+    return ((spacing, 0, 0), (0, 0, 2 * spacing), (0.3 * spacing, spacing, 0)) if spacing else None
+
+
+def assert_twins(got, want, inputs):
+    assert_near(got, want)
+    upstream = noise(*got.shape, seed=9)
+    gradients = (torch.autograd.grad(out, inputs, upstream.to(out.dtype)) for out in (got, want))
+    for one, other in zip(*gradients, strict=True):
+        assert_near(one, other)
+
+
+@pytest.mark.parametrize("combine", ["concatenate", "multiply"])
+@pytest.mark.parametrize(("count", "hidden_layers", "degree"), [(1, 1, 1), (17, 2, 2), (1300, 3, 3)])
+def test_field_matches_reference(combine, count, hidden_layers, degree):
+    field = random_field(combine, hidden_layers, degree)
+    tensors = [tensor.requires_grad_() for tensor in field.tensors.values()]
+    points, times, instant = 1.5 * noise(count, 3), [4.3, 1.0, 9.0], torch.arange(count) % 3  # some lie outside
+    want = torch.stack([field.reference(points, time) for time in times])[instant, torch.arange(count)]
+    assert_twins(field(points, times, instant), want, tensors)
+
+
+@pytest.mark.parametrize("combine", ["concatenate", "multiply"])
+def test_a_new_field_moves_nothing_but_can_learn(combine):
+    field = random_field(combine, at_rest=True)
+    mlp = field.tensors["mlp"].requires_grad_()
+    changes = field(noise(50, 3), [5.0])
+    assert not changes.any()
+    assert torch.autograd.grad(changes.sum(), mlp)[0].any()
+
+
+def test_field_takes_no_points_and_broken_ones():
+    field = random_field()
+    planes = field.tensors["space_planes"].requires_grad_()
+    assert not torch.autograd.grad(field(torch.empty(0, 3), [3.0]).sum(), planes)[0].any()
+    changes = field(torch.tensor([[torch.nan, 0, 0], [torch.inf, -torch.inf, 1e30]]), [3.0])
+    assert changes.isfinite().all()
+    assert torch.autograd.grad(changes.sum(), planes)[0].isfinite().all()
+    with pytest.raises(ValueError, match="instant"):
+        field(noise(2, 3), [3.0], torch.tensor([0, 1]))
+
+
+@pytest.mark.parametrize(("count", "spacing", "live"), [(0, 0.5, 4), (1, 0.0, 0), (17, 0.5, 2), (500, 0.3, 4)])
+def test_deform_matches_reference(count, spacing, live):
+    binding = bind(noise(count, 3), edges(spacing))
+    rows, changes = noise(count, 16, seed=1).requires_grad_(), noise(len(binding.nodes), 16, seed=2).requires_grad_()
+    knots, weights = noise(live, count, 4, seed=3), np.linspace(0.1, 0.4, live, dtype=np.float32)
+    want = deform_reference(rows.double(), changes.double(), binding, knots.double(), weights)
+    assert_twins(deform(rows, changes, binding, knots, weights), want, [rows, changes])
+
+
+@given(st.lists(st.tuples(*[st.floats(-50, 50, width=32)] * 3), min_size=1, max_size=20), st.floats(0.05, 9))
+def test_the_lattice_reproduces_any_linear_field(points, spacing):
+    binding = bind(torch.tensor(points), edges(spacing))
+    assert binding.weights.min() > -1e-6
+    np.testing.assert_allclose(binding.weights.sum(1), 1, atol=1e-6)
+    np.testing.assert_allclose(binding.matrix @ binding.nodes.numpy(), points, atol=1e-4)
+
+
+def test_the_lattice_is_continuous():
+    line = torch.linspace(0, 1, 20_000)[:, None] * torch.tensor([3.1, -2.3, 1.7]) + 0.13
+    binding = bind(line, edges(0.5))
+    values = binding.matrix @ noise(len(binding.nodes)).numpy()
+    assert np.abs(np.diff(values)).max() < 0.005 * np.ptp(values)
+
+
+@pytest.mark.parametrize("degree", [1, 2, 3])
+def test_timeline_is_a_uniform_b_spline_whose_ends_hold(degree):
+    timeline, times = Timeline.spaced(range(3, 14), 2.0, degree), np.linspace(3, 13, 41)
+    want = BSpline.design_matrix(times, 3 + 2.0 * np.arange(-degree, 6 + degree), degree).toarray()
+    np.testing.assert_allclose(timeline.matrix(times), want, atol=1e-6)
+    np.testing.assert_array_equal(timeline.matrix([-5, 99]), timeline.matrix([3, 13]))

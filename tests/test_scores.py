@@ -1,0 +1,63 @@
+import sys
+from types import SimpleNamespace
+
+import cv2
+import numpy as np
+import pytest
+import torch
+from skimage.metrics import peak_signal_noise_ratio, structural_similarity
+
+from endo4d.analysis.blends import flow_blend, neighbour_blend
+from endo4d.analysis.scores import load_lpips, picture_scores, ssim_map
+from endo4d.fit.ssim import ssim_map_reference
+
+SETTINGS = {"gaussian_weights": True, "use_sample_covariance": False, "channel_axis": 2, "data_range": 1}
+
+
+@pytest.fixture
+def pair():
+    rng = np.random.default_rng(0)
+    truth = cv2.resize(rng.integers(30, 220, (16, 20, 3), np.uint8), (100, 80), interpolation=cv2.INTER_CUBIC)
+    tissue = np.ones((80, 100), bool)
+    tissue[:, :20] = False
+    return (truth + rng.normal(0, 9, truth.shape)).clip(0, 255).astype(np.uint8), truth, tissue
+
+
+def test_scores_agree_with_scikit_image(pair):
+    picture, truth, tissue = pair
+    scores, (x, y) = picture_scores(*pair), (image * tissue[..., None] / 255 for image in (picture, truth))
+    assert scores["psnr"] == pytest.approx(peak_signal_noise_ratio(y, x))
+    assert scores["psnr_tissue"] == pytest.approx(peak_signal_noise_ratio(truth[tissue], picture[tissue]))
+    assert scores["psnr"] - scores["psnr_tissue"] == pytest.approx(-10 * np.log10(0.8))
+    # The papers pad with zeros, and scikit-image reflects.
+    padded = (np.pad(image, [(5, 5), (5, 5), (0, 0)]) for image in (x, y))
+    mean, full = structural_similarity(*padded, full=True, **SETTINGS)
+    assert scores["ssim"] == pytest.approx(mean)
+    assert scores["ssim_tissue"] == pytest.approx(full[5:-5, 5:-5][tissue].mean())
+
+
+def test_the_training_ssim_is_the_scored_one(pair):
+    x, y = pair[0] / 255, pair[1] / 255
+    trained = ssim_map_reference(*(torch.tensor(image).permute(2, 0, 1) for image in (x, y))).permute(1, 2, 0)
+    np.testing.assert_allclose(trained, ssim_map(x, y), atol=1e-4)
+
+
+def test_the_flow_blend_recovers_a_shift_that_the_neighbour_blend_blurs(pair):
+    before, middle, after = (np.roll(pair[1], shift, 1) for shift in (-2, 0, 2))
+    errors = [
+        np.abs(blend(before, after).astype(int) - middle)[:, 10:-10].mean() for blend in (flow_blend, neighbour_blend)
+    ]
+    assert errors[0] < 1 < 5 < errors[1]
+
+
+def test_lpips_runs_only_on_weights_that_are_there(pair, tmp_path, monkeypatch):
+    def network(x, y, normalize):
+        assert normalize and x.shape == (1, 3, 80, 100) and not x[..., :20].any()
+        return y.max()
+
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+    monkeypatch.setitem(sys.modules, "lpips", SimpleNamespace(LPIPS=lambda net, verbose: network))
+    assert load_lpips() is None
+    (tmp_path / "hub/checkpoints").mkdir(parents=True)
+    (tmp_path / "hub/checkpoints/alexnet-owt-7be5be79.pth").touch()
+    assert load_lpips()(*pair) == pytest.approx(pair[1][pair[2]].max() / 255)
