@@ -25,7 +25,7 @@ def adapted(most=100, curves=None):
     scene = Scene(rows.clone(), rows[:, COLOR, None].clone(), None, curves, 10.0, 1.0)
     optimiser = Optimiser({"rows": torch.stack([rows, rows])})
     statistics = torch.tensor([[2e-3, 7e-4, 9e-4, 1, 1], [4, 1, 1, 1, 1]])
-    density.adapt(scene, optimiser, statistics, DensityConfig(), most, np.random.default_rng(0))
+    density.adapt(scene, optimiser, statistics, DensityConfig(absgrad=6e-4), most, np.random.default_rng(0))
     return rows, scene, optimiser
 
 

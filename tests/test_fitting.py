@@ -12,12 +12,13 @@ import torch
 from fits import SMALL_FIELD, fit_tiny, model_of
 
 import endo4d
-from endo4d.clips.phantom import Phantom
+from endo4d.clips.clip import Clip
 from endo4d.clips.source import write_endonerf
 from endo4d.fit import trainer
 from endo4d.fit.checkpoint import read_checkpoint
 from endo4d.fit.folder import locked
 from endo4d.fit.presets import PRESETS
+from endo4d.geometry.camera import Camera
 
 
 def written(clip, folder):
@@ -67,8 +68,11 @@ def test_one_seed_gives_one_result_on_any_number_of_threads(tiny_source, tmp_pat
 @pytest.mark.parametrize("preset", PRESETS)
 @pytest.mark.parametrize("size", [(1, 1, 1), (9, 5, 2), (40, 33, 3)])
 def test_the_smallest_clips_fit(tmp_path, preset, size):
-    clip = Phantom(*size).clip()
-    clip = replace(clip, tissue=np.ones_like(clip.tissue), depth=np.full_like(clip.depth, 50))  # flat
+    width, height, count = size
+    shape, poses = (count, height, width), np.tile(np.eye(4), (count, 1, 1))
+    color, flat = np.random.default_rng(0).integers(256, size=(*shape, 3), dtype=np.uint8), np.full(shape, 50, "f")
+    lens = Camera(width, height, 40, 40, (width - 1) / 2, (height - 1) / 2)
+    clip = Clip(color, np.ones(shape, bool), flat, "mm", lens, poses, np.arange(count))
     run = fit_tiny(written(clip, tmp_path / "clip"), tmp_path / "run", preset=preset, steps=12)
     assert np.median(run.render(0).depth) == pytest.approx(50, rel=0.1)
 

@@ -69,7 +69,7 @@ def test_absgrad_does_not_cancel_where_the_gradient_does():
     coverage.sum().backward()
     assert rows.grad[0, spec.MEAN.start].abs() < 1e-9
     by_x = (coverage.detach() * (torch.arange(21) - 8).abs()).sum() / (0.8**2 + 0.3)
-    assert usage[:, 0].tolist() == pytest.approx([by_x * 21 / 2, coverage.sum().item()])
+    assert usage[:, 0].tolist() == pytest.approx([by_x.item() * 21 / 2, coverage.sum().item()])
 
 
 def test_harmonics_are_the_real_spherical_harmonics():

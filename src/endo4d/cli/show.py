@@ -7,7 +7,7 @@ from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
-from rich.table import Table
+from rich.table import Column, Table
 
 from endo4d.fit.start import Report
 from endo4d.scene.run import MODEL, Record
@@ -82,7 +82,7 @@ def fitted(folder: Path) -> None:
 
 
 def scores(results: list[dict[str, Any]]) -> None:
-    table = Table("", box=None)
+    table = Table(Column(no_wrap=True), box=None)
     for result in results:
         table.add_column(result["run"], overflow="fold")
     for label, template in _ROWS.items():

@@ -29,7 +29,7 @@ class StartConfig(Section):
     """The fewest start points per pixel of one frame; 30,000 at 640x512."""
     opacity: Annotated[float, Field(gt=0, lt=1)] = 0.1
     """Of each start point."""
-    size: Positive = 1.0
+    size: Positive = 0.6
     """Standard deviation, in mean distances to the three nearest neighbours."""
     texture_bias: Share = 0.6
     """`texture` only: the share of points that follow texture rather than area."""
@@ -58,9 +58,9 @@ class FieldConfig(Section):
     """Of the MLP."""
     position_gain: Positive = 0.1
     """Extents of displacement per unit of the position head."""
-    shape_gain: Weight = 1.0
+    shape_gain: Weight = 8.0
     """Change per unit of the rotation, scale and opacity heads."""
-    node_pixels: Weight = 8.0
+    node_pixels: Weight = 0.0
     """Evaluate the field on nodes this many pixels apart (at 640x512) and interpolate; 0 evaluates it everywhere."""
     node_depth: Annotated[float, Field(ge=0.1, le=100)] = 4.0
     """How many times further apart the nodes are along z, where a surface has little to resolve."""
@@ -137,7 +137,9 @@ class RateConfig(Section):
     curve_decay: Annotated[float, Field(gt=0, le=1)] = 0.5
     """The curves' rates fall exponentially to this share of their start."""
     decay: Annotated[float, Field(gt=0, le=1)] = 0.01
-    """Every other rate falls exponentially to this share of its start."""
+    """The rates of means and field fall exponentially, to this share over `steps`; the field's from when it joins."""
+    other_decay: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """The same for the Gaussians' other rates."""
 
 
 class DensityConfig(Section):
@@ -147,7 +149,7 @@ class DensityConfig(Section):
     """When it ends."""
     every: Annotated[float, Field(gt=0, le=1)] = 1 / 30
     """How often it runs."""
-    absgrad: Weight = 6e-4
+    absgrad: Weight = 4e-4
     """Split or clone above this mean absgrad, in NDC units (tau g)."""
     split_size: Weight = 0.01
     """Split above this size in extents, clone below it (tau s)."""
@@ -155,7 +157,7 @@ class DensityConfig(Section):
     """Remove below this opacity (tau alpha)."""
     prune_size: Positive = 0.1
     """Remove above this size in extents (tau max)."""
-    budget: Annotated[float, Field(gt=0, le=4)] = 0.3
+    budget: Annotated[float, Field(gt=0, le=4)] = 0.2
     """The most Gaussians per pixel of one frame. The worst-fitting get the room, in equal parts per round."""
     max_gaussians: Count = 1_000_000
     """The most Gaussians, whatever the frame's size."""

@@ -50,7 +50,10 @@ def step_knots(
     large steps for large errors, which matters when a knot is visited a few dozen times, and it keeps no state.
     """
     count = len(gradient)
-    live, per_lane = knots.view(len(weights), count * APPEARANCE), np.tile(rates, LANES // APPEARANCE).astype(np.float32)
+    live, per_lane = (
+        knots.view(len(weights), count * APPEARANCE),
+        np.tile(rates, LANES // APPEARANCE).astype(np.float32),
+    )
     launch(_step_knots, live, weights, require(gradient, count, COLUMNS), require(areas, count), per_lane)
 
 
@@ -73,7 +76,13 @@ def _adam(
 
 @kernel
 def _step_knots(
-    part: int, parts: int, knots: np.ndarray, weights: np.ndarray, gradient: np.ndarray, areas: np.ndarray, rates: np.ndarray
+    part: int,
+    parts: int,
+    knots: np.ndarray,
+    weights: np.ndarray,
+    gradient: np.ndarray,
+    areas: np.ndarray,
+    rates: np.ndarray,
 ) -> None:
     size, steps = knots.shape[1], scratch(_CHUNK * APPEARANCE + LANES)
     start, stop = share(part, parts, len(gradient), _CHUNK)

@@ -130,14 +130,15 @@ class Trainer:
 
     def _update(self, learnt: dict[str, Tensor], gradients: dict[str, Tensor]) -> None:
         scene, optimiser, rates = self.state.scene, self.state.optimiser, self.config.rates
-        decay = rates.decay ** (self.state.step / self.steps)
+        progress = self.state.step / self.steps
+        decay = rates.other_decay**progress
         columns = np.zeros(spec.COLUMNS)
         columns[spec.OPACITY], columns[spec.COLOR] = rates.opacity, rates.color * DEGREE_0
-        columns[spec.MEAN], columns[spec.ROTATION] = rates.mean * scene.extent, rates.rotation
-        columns[spec.LOG_SCALE] = rates.scale, rates.scale, rates.thickness
-        joined = round(self.config.warm_up * self.steps)  # the field's own decay starts when it does
-        field_decay = rates.decay ** (max(self.state.step - joined, 0) / self.steps)
-        by_name = {"rows": columns * decay, "harmonics": rates.harmonics * decay}
+        columns[spec.LOG_SCALE], columns[spec.ROTATION] = (rates.scale, rates.scale, rates.thickness), rates.rotation
+        columns *= decay
+        columns[spec.MEAN] = rates.mean * scene.extent * rates.decay**progress
+        field_decay = rates.decay ** max(progress - self.config.warm_up, 0)
+        by_name = {"rows": columns, "harmonics": rates.harmonics * decay}
         for name, tensor in learnt.items():
             of_field = (rates.planes if name.endswith("planes") else rates.mlp) * field_decay
             optimiser.adam(name, tensor, gradients[name], by_name.get(name, of_field))

@@ -22,7 +22,9 @@ def lands_on(mask: Bool[np.ndarray, "row col"], pixels: Float[np.ndarray, "n 2"]
 def _look_up(image: np.ndarray, pixels: Float[np.ndarray, "n 2"], interpolation: int, border: int) -> np.ndarray:
     where = np.zeros((2, len(pixels) // _REMAP_WIDTH + 1, _REMAP_WIDTH), np.float32)
     where.reshape(2, -1)[:, : len(pixels)] = np.fmin(np.fmax(pixels.T, -1), max(image.shape[:2]))  # NaN lands outside
-    return cv2.remap(image, where[0], where[1], interpolation, borderMode=border).reshape(-1, *image.shape[2:])[: len(pixels)]
+    return cv2.remap(image, where[0], where[1], interpolation, borderMode=border).reshape(-1, *image.shape[2:])[
+        : len(pixels)
+    ]
 
 
 def shrink_mask(mask: Bool[np.ndarray, "row col"], pixels: float) -> Bool[np.ndarray, "row col"]:

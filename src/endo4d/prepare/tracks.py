@@ -42,10 +42,13 @@ class Surfaces:
             depths.append(fill(resize(depth * usable, *size) / np.maximum(share, 1e-6), knowns[-1]))
         known = np.stack(knowns)
         with_depth = np.flatnonzero(known.any((1, 2)))
-        nearest = [with_depth[np.abs(with_depth - index).argmin()] for index in range(len(clip))]
+        for index in np.setdiff1d(range(len(clip)), with_depth):
+            between = np.interp(index, with_depth, range(len(with_depth)))
+            before, after = (depths[with_depth[int(end(between))]] for end in (np.floor, np.ceil))
+            depths[index] = before + np.float32(between % 1) * (after - before)
         return cls(
             cameras=[clip.camera(index).resized(*size) for index in range(len(clip))],
-            depth=np.stack([depths[index] for index in nearest]),
+            depth=np.stack(depths),
             known=known,
             tissue=np.stack([resize(tissue.astype(np.float32), *size) > 0.99 for tissue in clip.tissue]),
         )

@@ -70,7 +70,9 @@ class Renderer(Protocol):
 def centres(rows: Rows, camera: Camera) -> Float[np.ndarray, "gaussian 2"]:
     """Each Gaussian's pixel; NaN behind the camera."""
     matrix = np.array([[camera.fx, 0, camera.cx], [0, camera.fy, camera.cy], [0, 0, 1]]) @ camera.rotation.T
-    x, y, z = torch.addmm(rows.new_tensor(-matrix @ camera.position)[:, None], rows.new_tensor(matrix), rows.detach()[:, MEAN].T)
+    x, y, z = torch.addmm(
+        rows.new_tensor(-matrix @ camera.position)[:, None], rows.new_tensor(matrix), rows.detach()[:, MEAN].T
+    )
     return (torch.stack([x, y]) / z.where(z > NEAR, torch.nan)).numpy().T
 
 

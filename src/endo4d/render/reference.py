@@ -82,4 +82,6 @@ def render(
             usage.zero_()[:, drawn] = torch.stack([absgrad, (weights / divisor).sum((1, 2))]).to(usage.dtype)
 
         offsets.register_hook(record)
-    return torch.cat([sums[: spec.DEPTH] / divisor, sums[spec.DEPTH :] / coverage.clamp(min=spec.MIN_COVERAGE), coverage])
+    return torch.cat(
+        [sums[: spec.DEPTH] / divisor, sums[spec.DEPTH :] / coverage.clamp(min=spec.MIN_COVERAGE), coverage]
+    )

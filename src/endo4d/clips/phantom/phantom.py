@@ -55,7 +55,7 @@ class Phantom:
     """From the middle of the picture, in pixels."""
 
     def __post_init__(self) -> None:
-        for name, least in (("width", 1), ("height", 1), ("frames", 1), ("seed", 0), ("camera_travel", 0)):
+        for name, least in (("width", 8), ("height", 8), ("frames", 1), ("seed", 0), ("camera_travel", 0)):
             if not least <= (value := getattr(self, name)) < math.inf:
                 raise Endo4dError("phantom", f"{name} is {value}", f"give a finite number of at least {least}")
         if self.motion not in get_args(Motion):
