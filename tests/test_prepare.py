@@ -72,5 +72,6 @@ def test_curve_order_steps_between_neighbours():
 
 def test_hidden_times_blend_the_last_and_next_sightings():
     values = torch.tensor([[9.0, 1, 9, 9, 4, 9], [5, 6, 7, 8, 9, 3]]).T[..., None].contiguous()
-    bridge(values, np.array([[0, 1, 0, 0, 1, 0], [0] * 6], bool).T)
+    known = np.array([[0, 1, 0, 0, 1, 0], [0] * 6], bool).T
+    bridge(values, known, ~known)
     assert values[..., 0].T.tolist() == [[1, 1, 2, 3, 4, 4], [5, 6, 7, 8, 9, 3]]

@@ -15,6 +15,7 @@ from endo4d.scene.scene import Curves, Scene
 from endo4d.scene.timeline import Timeline
 
 _REACH_PIXELS = 4  # a Gaussian centred this far inside a tool still shows beside it
+_HALO = 0.03  # of the frame's longer side
 _STIFFNESS = 0.02  # keeps knots between frames from ringing
 
 
@@ -31,7 +32,7 @@ def start_curves(scene: Scene, clip: Clip, timeline: Timeline) -> Curves:
     for index, pixels in enumerate(_pixels(scene, clip)):
         seen[index] = lands_on(shrink_mask(clip.tissue[index], 1), pixels)
         colors[index] = torch.from_numpy(sample(clip.color[index].astype(np.float32), pixels)) / 255
-    bridge(colors, seen)
+    bridge(colors, seen, ~seen)
     never = torch.from_numpy(~seen.any(0))
     colors[:, never] = scene.rows[never, COLOR]
     scene.rows[:, COLOR] = colors.mean(0)
@@ -46,23 +47,32 @@ def start_curves(scene: Scene, clip: Clip, timeline: Timeline) -> Curves:
 
 @torch.no_grad()
 def bridge_hidden_knots(scene: Scene, clip: Clip) -> None:
-    """Knots that the pictures barely constrained give way to a blend of those before and after."""
+    """Knots of times under a tool give way to a blend of those before and after.
+
+    Where it can, the blend is of times well clear of tools, whose blur and shadow reach past any mask.
+    """
     assert scene.curves
-    deep_in_tools = (shrink_mask(~tissue, _REACH_PIXELS) for tissue in clip.tissue)
-    seen = torch.from_numpy(~np.stack(list(map(lands_on, deep_in_tools, _pixels(scene, clip))))).float()
+    showing, clean = np.empty((2, len(clip), len(scene)), bool)
+    for index, (tissue, pixels) in enumerate(zip(clip.tissue, _pixels(scene, clip), strict=True)):
+        showing[index] = ~lands_on(shrink_mask(~tissue, _REACH_PIXELS), pixels)
+        clean[index] = lands_on(shrink_mask(tissue, _HALO * max(tissue.shape)), pixels)
     basis = torch.from_numpy(scene.curves.timeline.matrix(clip.frames))
-    bridge(scene.curves.knots, ((basis.T @ seen) >= 0.1 * basis.sum(0)[:, None]).numpy())
+    showing, clean = (((basis / basis.sum(0)).T @ torch.from_numpy(each).float()).numpy() for each in (showing, clean))
+    hidden, sources = showing < 0.1, clean > 0.9
+    bridge(scene.curves.knots, np.where(sources.any(0), sources, ~hidden), hidden)
 
 
-def bridge(values: Float[Tensor, "time n channel"], known: Bool[np.ndarray, "time n"]) -> None:
-    """In place, linearly between the nearest known times; the ends hold. What is never known stays as it is."""
-    count, gaps = len(known), np.flatnonzero(known.any(0) & ~known.all(0))
+def bridge(
+    values: Float[Tensor, "time n channel"], known: Bool[np.ndarray, "time n"], wanted: Bool[np.ndarray, "time n"]
+) -> None:
+    """Set the `wanted` values, in place, linearly between the nearest known ones; past those the ends hold."""
+    count, gaps = len(known), np.flatnonzero(known.any(0) & wanted.any(0))
     known, times = known[:, gaps], np.arange(count, dtype=np.int32)[:, None]
     last = np.maximum.accumulate(np.where(known, times, -1))
     following = np.minimum.accumulate(np.where(known, times, count)[::-1])[::-1]
     array = values.numpy()
     for time in range(count):
-        hidden = ~known[time]
+        hidden = wanted[time, gaps]
         before, after, which = last[time, hidden], following[time, hidden], gaps[hidden]
         before, after = np.where(before < 0, after, before), np.where(after == count, before, after)
         share = ((time - before) / np.maximum(after - before, 1))[:, None].astype(np.float32)

@@ -43,7 +43,7 @@ class FieldConfig(Section):
     depth_resolution: Annotated[float, Field(gt=0, le=1)] = 1.0
     """Samples along z, as a share of those along x."""
     time_resolution: Annotated[int, Field(ge=4, le=4096)] | None = 75
-    """Samples in time; with none, `frames_per_knot` decides."""
+    """Samples in time, at most one per training frame; with none, `frames_per_knot` decides."""
     frames_per_knot: Annotated[float, Field(ge=0.5)] = 1.5
     """Spacing of the samples in time, unless `time_resolution` is set."""
     time_degree: Degree = 1
@@ -69,7 +69,7 @@ class FieldConfig(Section):
 class FlowConfig(Section):
     enabled: bool = False
     """Start the field from optical flow and depth, and hold it to them."""
-    start_steps: Weight = 0.25
+    start_steps: Weight = 0.5
     """Steps that fit the field to the flow's tracks before any picture is rendered, as a share of `steps`."""
     start_rate: Positive = 0.02
     """Of the planes in those steps; the MLP's is a fifth of it."""
@@ -168,7 +168,7 @@ class DensityConfig(Section):
 class Config(Section):
     steps: Annotated[int, Field(ge=1, le=10_000_000)] | None = 3000
     """One frame each; with none, `passes` decides."""
-    passes: Positive = 40.0
+    passes: Positive = 20.0
     """Steps per training frame at 55 frames; for other lengths, steps go with the count to the power 0.75."""
     warm_up: Share = 1 / 3
     """The share of steps that fit the canonical Gaussians to one frame, without the field."""

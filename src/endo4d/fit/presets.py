@@ -19,7 +19,7 @@ _DEFAULT: dict[str, Any] = {
     "compact": True,
     "start.method": "texture",
     "start.share": 0.0,
-    "start.floor": 0.22,
+    "start.floor": 0.2,
     "start.opacity": 0.7,
     "start.size": 0.52,
     "field.resolutions": (24, 72),
@@ -47,11 +47,11 @@ _DEFAULT: dict[str, Any] = {
     "rates.rotation": 3e-3,
     "rates.opacity": 3e-2,
     "rates.color": 8e-3,
-    "rates.planes": 1e-3,
+    "rates.planes": 6e-4,
     "rates.mlp": 5e-5,
     "rates.decay": 0.1,
     "rates.other_decay": 0.1,
-    "density.budget": 0.3,
+    "density.budget": 0.28,
     "density.start": 0.1,
     "density.stop": 0.5,
     "density.every": 0.1,
@@ -61,7 +61,7 @@ _DEFAULT: dict[str, Any] = {
 
 PRESETS: dict[str, dict[str, Any]] = {
     "default": _DEFAULT,
-    "fast": _DEFAULT | {"passes": 14.0, "start.floor": 0.12, "density.budget": 0.15},
+    "fast": _DEFAULT | {"passes": 7.0, "start.floor": 0.09, "density.budget": 0.115, "field.node_pixels": 14.0},
     "paper": {},
     "static": {"field.enabled": False, "warm_up": 0.0},
 }

@@ -98,11 +98,14 @@ def _field_shape(
     gains[spec.OPACITY] = gains[spec.LOG_SCALE] = gains[spec.ROTATION] = config.shape_gain
     gains[spec.MEAN] = config.position_gain * extent
     steps = (view * (1, 1, config.node_depth) * node_spacing).T
-    times = range(clip.frames[0], clip.frames[-1] + 1)
     if config.time_resolution:
-        timeline = Timeline((times[0], times[-1]), config.time_resolution, config.time_degree)
+        # Samples that lie between training frames would learn nothing from the pictures.
+        knots = max(min(config.time_resolution, len(clip)), config.time_degree + 1)
+        timeline = Timeline(tuple(clip.frames.tolist()), knots, config.time_degree)
     else:
-        timeline = Timeline.spaced(times, config.frames_per_knot, config.time_degree)
+        timeline = Timeline.spaced(
+            range(clip.frames[0], clip.frames[-1] + 1), config.frames_per_knot, config.time_degree
+        )
     return FieldShape(
         box_from_world=tuple(map(tuple, box_from_world.tolist())),
         levels=tuple((size, size, max(round(size * config.depth_resolution), 2)) for size in config.resolutions),
