@@ -34,6 +34,7 @@ ABLATIONS = {
     "textured discs as the start": "start.method=holistic",
     "density control": "density.start=1",
     "dividing colour by coverage": "coverage_floor=1",
+    "cubic motion between frames": "flow.max_bend=0",
     "the lattice": "field.node_pixels=0",
     "the compact file": "compact=false",
 }
@@ -85,21 +86,15 @@ def geometry(scores: Scores) -> list[str]:
 
 
 def beside_blends(runs: dict[str, Scores]) -> str:
-    rows = [[name, *pictures(scores), *costs(scores)] for name, scores in runs.items()]
-    for blend in "flow_blend", "neighbour_blend":
-        rows.append(
-            [
-                f"{blend.replace('_', ' ')}, no model",
-                *pictures(next(iter(runs.values()))[blend]),
-                *[""] * len(COST_HEADER),
-            ]
-        )
-    return markdown(["", *PICTURE_HEADER, *COST_HEADER], rows)
+    first = next(iter(runs.values()))
+    rows = runs | {f"{blend} blend, no model": first[f"{blend}_blend"] for blend in ("flow", "neighbour")}
+    return markdown(["", *PICTURE_HEADER], [[name, *pictures(scores)] for name, scores in rows.items()])
 
 
 def pulling(data: Path) -> str:
     runs = {f"`{preset}`": fitted(data / "pulling", preset) for preset in PRESETS}
-    return beside_blends(runs)
+    rows = [[name, *costs(scores)] for name, scores in runs.items()]
+    return beside_blends(runs) + "\n\n" + markdown(["", *COST_HEADER], rows)
 
 
 def seeds(data: Path) -> str:
@@ -119,16 +114,19 @@ def ablations(data: Path) -> str:
     rows = []
     for name, settings in ABLATIONS.items():
         real, made = (fitted(source, "fast", settings) for source in (data / "pulling", "phantom"))
-        rows.append([name, pictures(real)[0], costs(real)[0], costs(real)[-1], *geometry(made)[:2]])
-    return markdown(["Switched off", "PSNR", "Fit, s", "Saved, MB", "Phantom depth, mm", "Phantom track, mm"], rows)
+        rows.append([name, pictures(real)[0], costs(real)[-1], *geometry(made)[:2]])
+    return markdown(["Switched off", "PSNR", "Saved, MB", "Phantom depth, mm", "Phantom track, mm"], rows)
 
 
 def phantom() -> str:
     runs = {f"`{preset}`": fitted("phantom", preset) for preset in PRESETS}
-    rows = [[name, pictures(scores)[2], *geometry(scores), costs(scores)[0]] for name, scores in runs.items()]
+    rows = [[name, pictures(scores)[2], *geometry(scores)] for name, scores in runs.items()]
+    return markdown(["", "Tissue PSNR", *GEOMETRY_HEADER], rows)
+
+
+def demo() -> str:
     with TemporaryDirectory() as out:
-        demo = timed("demo", "--out", out)["seconds"]
-    return markdown(["", "Tissue PSNR", *GEOMETRY_HEADER, "Fit, s"], rows) + f"\n\n`endo4d demo` takes {demo:.0f} s."
+        return f"`endo4d demo` takes {timed('demo', '--out', out)['seconds']:.0f} s."
 
 
 def scaling() -> str:
@@ -149,7 +147,7 @@ def main() -> None:
     real: dict[str, Callable[[Path], str]] = {
         table.__name__: table for table in (pulling, seeds, super_trial3, ablations)
     }
-    made: dict[str, Callable[[], str]] = {table.__name__: table for table in (phantom, scaling)}
+    made: dict[str, Callable[[], str]] = {table.__name__: table for table in (phantom, demo, scaling)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, nargs="?", metavar="DATA")
     parser.add_argument("--only", nargs="+", choices=[*real, *made], help="make just these tables")

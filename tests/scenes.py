@@ -7,7 +7,7 @@ from scipy.spatial.transform import Rotation
 from endo4d.geometry.camera import Camera
 from endo4d.render import interface as spec
 from endo4d.scene.field import Field, FieldShape
-from endo4d.scene.timeline import Timeline
+from endo4d.scene.timeline import KeyTimes
 
 
 def tilted_camera(width=70, height=45):
@@ -39,11 +39,11 @@ def assert_near(got, want, tolerance=1e-4):
     torch.testing.assert_close(got.double(), want.double(), rtol=0, atol=tolerance * scale + 1e-12)
 
 
-def random_field(combine="multiply", hidden_layers=1, degree=3, at_rest=False):
+def random_field(combine="multiply", hidden_layers=1, bend=0.5, at_rest=False):
     shape = FieldShape(
         box_from_world=((0.2, 0.0, 0.05, 0.5), (0.0, 0.25, 0.0, 0.5), (0.0, 0.0, 0.3, 0.4)),
         levels=((3, 4, 2), (7, 6, 5)),
-        timeline=Timeline((2.0, 9.0), 6, degree),
+        timeline=KeyTimes((2, 3, 4, 6, 7, 9), bend),
         features=32,
         combine=combine,
         width=48,

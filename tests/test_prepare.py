@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from endo4d.clips.phantom import Phantom
 from endo4d.fit.appearance import bridge
+from endo4d.fit.guide import Guide
 from endo4d.fit.start_points import curve_order, holistic_points
 from endo4d.prepare.pixels import fill, sample
 from endo4d.prepare.shading import shading_depth, with_depth
@@ -75,3 +76,12 @@ def test_hidden_times_blend_the_last_and_next_sightings():
     known = np.array([[0, 1, 0, 0, 1, 0], [0] * 6], bool).T
     bridge(values, known, ~known)
     assert values[..., 0].T.tolist() == [[1, 1, 2, 3, 4, 4], [5, 6, 7, 8, 9, 3]]
+
+
+def test_smooth_motion_bends_the_field_and_jerky_motion_does_not():
+    def bend(path):
+        offsets = path[:, None, None].expand(-1, 1, 3)
+        return Guide(torch.arange(40.0), torch.zeros(40, 3), torch.zeros(1, 3), offsets, torch.ones(40, 1)).best_bend()
+
+    assert bend(20 * torch.sin(torch.arange(40) / 3)) >= 0.9
+    assert bend(10.0 * (torch.arange(40) // 5)) <= 0.1

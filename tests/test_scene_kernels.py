@@ -10,7 +10,7 @@ from scipy.interpolate import BSpline
 
 from endo4d.scene.deform import deform, deform_reference
 from endo4d.scene.lattice import bind
-from endo4d.scene.timeline import Timeline
+from endo4d.scene.timeline import KeyTimes, Timeline
 
 
 def edges(spacing):
@@ -26,9 +26,9 @@ def assert_twins(got, want, inputs):
 
 
 @pytest.mark.parametrize("combine", ["concatenate", "multiply"])
-@pytest.mark.parametrize(("count", "hidden_layers", "degree"), [(1, 1, 1), (17, 2, 2), (1300, 3, 3)])
-def test_field_matches_reference(combine, count, hidden_layers, degree):
-    field = random_field(combine, hidden_layers, degree)
+@pytest.mark.parametrize(("count", "hidden_layers", "bend"), [(1, 1, 0), (17, 2, 0.5), (1300, 3, 1)])
+def test_field_matches_reference(combine, count, hidden_layers, bend):
+    field = random_field(combine, hidden_layers, bend)
     tensors = [tensor.requires_grad_() for tensor in field.tensors.values()]
     points, times, instant = 1.5 * noise(count, 3), [4.3, 1.0, 9.0], torch.arange(count) % 3  # some lie outside
     want = torch.stack([field.reference(points, time) for time in times])[instant, torch.arange(count)]
@@ -85,3 +85,10 @@ def test_timeline_is_a_uniform_b_spline_whose_ends_hold(degree):
     want = BSpline.design_matrix(times, 3 + 2.0 * np.arange(-degree, 6 + degree), degree).toarray()
     np.testing.assert_allclose(timeline.matrix(times), want, atol=1e-6)
     np.testing.assert_array_equal(timeline.matrix([-5, 99]), timeline.matrix([3, 13]))
+
+
+def test_key_times_are_linear_unbent_and_exact_on_a_parabola_bent():
+    keys, times = np.array([0, 2, 3, 4, 6, 7, 8]), np.linspace(2, 7, 21)
+    np.testing.assert_allclose(KeyTimes(tuple(keys), 0).matrix(times) @ keys**2, np.interp(times, keys, keys**2), 1e-6)
+    np.testing.assert_allclose(KeyTimes(tuple(keys), 1).matrix(times) @ keys**2, times**2, 1e-6)
+    np.testing.assert_array_equal(KeyTimes(tuple(keys), 1).matrix([-1, 3, 9]), np.eye(7)[[0, 2, 6]])

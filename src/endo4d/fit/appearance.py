@@ -15,7 +15,7 @@ from endo4d.scene.scene import Curves, Scene
 from endo4d.scene.timeline import Timeline
 
 _REACH_PIXELS = 4  # a Gaussian centred this far inside a tool still shows beside it
-_HALO = 0.03  # of the frame's longer side
+_HALO = 0.04  # of the frame's longer side
 _STIFFNESS = 0.02  # keeps knots between frames from ringing
 
 

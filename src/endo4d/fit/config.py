@@ -13,7 +13,6 @@ Positive = Annotated[float, Field(ge=1e-9, le=1e6)]
 Width = Annotated[int, Field(ge=16, le=256, multiple_of=16)]
 Resolution = Annotated[int, Field(ge=2, le=1024)]
 Count = Annotated[int, Field(ge=1, le=5_000_000)]
-Degree = Annotated[int, Field(ge=1, le=3)]
 
 
 class Section(BaseModel):
@@ -42,12 +41,8 @@ class FieldConfig(Section):
     """Samples along x and y, per level."""
     depth_resolution: Annotated[float, Field(gt=0, le=1)] = 1.0
     """Samples along z, as a share of those along x."""
-    time_resolution: Annotated[int, Field(ge=4, le=4096)] | None = 75
-    """Samples in time, at most one per training frame; with none, `frames_per_knot` decides."""
-    frames_per_knot: Annotated[float, Field(ge=0.5)] = 1.5
-    """Spacing of the samples in time, unless `time_resolution` is set."""
-    time_degree: Degree = 1
-    """Of the B-spline in time; 1 is the method's bilinear sampling."""
+    time_resolution: Annotated[int, Field(ge=2, le=4096)] = 75
+    """The most samples in time; there is at most one per training frame."""
     features: Width = 32
     """Per plane."""
     combine: Literal["concatenate", "multiply"] = "multiply"
@@ -73,6 +68,8 @@ class FlowConfig(Section):
     """Steps that fit the field to the flow's tracks before any picture is rendered, as a share of `steps`."""
     start_rate: Positive = 0.02
     """Of the planes in those steps; the MLP's is a fifth of it."""
+    max_bend: Share = 0.7
+    """How far towards cubic the field may interpolate between frames, if the tracks favour it; 0 is linear."""
     weight: Weight = 1e-4
     """Of the tracks' error in pixels, in the loss."""
 
@@ -82,7 +79,7 @@ class CurveConfig(Section):
     """Give each Gaussian's colour and opacity a curve in time."""
     frames_per_knot: Annotated[float, Field(ge=0.5)] = 1.5
     """Spacing of the curves' knots."""
-    degree: Degree = 3
+    degree: Annotated[int, Field(ge=1, le=3)] = 3
     """Of their B-spline."""
     color_step: Annotated[float, Field(ge=1e-4, le=1)] = 0.004
     """Saved colour knots are whole multiples of this."""
@@ -168,8 +165,8 @@ class DensityConfig(Section):
 class Config(Section):
     steps: Annotated[int, Field(ge=1, le=10_000_000)] | None = 3000
     """One frame each; with none, `passes` decides."""
-    passes: Positive = 20.0
-    """Steps per training frame at 55 frames; for other lengths, steps go with the count to the power 0.75."""
+    passes: Positive = 26.0
+    """Steps per training frame at 55 frames; for other lengths, steps go with the count to the power 0.9."""
     warm_up: Share = 1 / 3
     """The share of steps that fit the canonical Gaussians to one frame, without the field."""
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
@@ -191,7 +188,7 @@ class Config(Section):
     density: DensityConfig = DensityConfig()
 
     def step_count(self, frames: int) -> int:
-        return self.steps or max(round(self.passes * 55 * (max(frames, 8) / 55) ** 0.75), 1)
+        return self.steps or max(round(self.passes * 55 * (max(frames, 8) / 55) ** 0.9), 1)
 
     def gaussian_budget(self, pixels: int) -> int:
         return min(max(round(self.density.budget * pixels), 64), self.density.max_gaussians)

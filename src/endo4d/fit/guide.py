@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from jaxtyping import Float, Int
-from scipy.interpolate import make_interp_spline
 from scipy.spatial import KDTree
 from torch import Tensor
 
@@ -16,6 +15,7 @@ from endo4d.fit.start_points import StartPoints
 from endo4d.prepare.tracks import Tracks
 from endo4d.render.interface import MEAN
 from endo4d.scene.field import Field
+from endo4d.scene.timeline import KeyTimes
 
 _KNEE_PIXELS = 0.5
 _HIDDEN_WEIGHT = 0.3
@@ -24,7 +24,7 @@ _BATCH, _INSTANTS = 4096, 16
 
 @dataclass(frozen=True, eq=False)
 class Guide:
-    """Tracks at every whole time from the first training frame to the last, interpolated over frames left out."""
+    """Tracks at the training frames."""
 
     times: Float[Tensor, " time"]
     eyes: Float[Tensor, "time 3"]
@@ -36,20 +36,27 @@ class Guide:
 
     @classmethod
     def of(cls, clip: Clip, tracks: Tracks, pixel_size: float) -> "Guide":
-        times = np.arange(clip.frames[0], clip.frames[-1] + 1)
-
-        def resampled(values: np.ndarray, degree: int) -> Tensor:
-            blend = make_interp_spline(clip.frames, np.eye(len(clip)), k=min(degree, len(clip) - 1))(times)
-            return torch.tensordot(torch.tensor(blend).float(), torch.tensor(values).float(), 1)
-
         canonical = tracks.points.mean(0)
         return cls(
-            times=torch.tensor(times).float(),
-            eyes=resampled(clip.world_from_camera[:, :3, 3], 1),
+            times=torch.tensor(clip.frames).float(),
+            eyes=torch.tensor(clip.world_from_camera[:, :3, 3]).float(),
             canonical=torch.tensor(canonical),
-            offsets=resampled(tracks.points - canonical, 3),
-            weights=resampled(np.where(tracks.seen, 1, _HIDDEN_WEIGHT) / pixel_size, 1),
+            offsets=torch.from_numpy(tracks.points - canonical),
+            weights=torch.tensor(np.where(tracks.seen, 1, _HIDDEN_WEIGHT) / pixel_size).float(),
         )
+
+    def best_bend(self) -> float:
+        """The `KeyTimes.bend` that best predicts each frame's tracks from the two frames on either side."""
+        bends = torch.linspace(0, 1, 11)
+        scores = torch.zeros(len(bends))
+        for frame in range(2, len(self.times) - 2):
+            others, now = [frame - 2, frame - 1, frame + 1, frame + 2], [float(self.times[frame])]
+            weights = np.concatenate(
+                [KeyTimes(tuple(self.times[others].tolist()), bend).matrix(now) for bend in bends.tolist()]
+            )
+            error = torch.tensordot(torch.from_numpy(weights), self.offsets[others], 1) - self.offsets[frame]
+            scores += ((error.norm(dim=2) * self.weights[frame]).mean(1) + 1e-3).log()  # as PSNR weighs frames
+        return float(bends[scores.argmin()])
 
     def draw(self, count: int, random: np.random.Generator) -> Int[Tensor, " count"]:
         return torch.from_numpy(np.sort(random.integers(len(self.canonical), size=count)))
@@ -83,10 +90,10 @@ class Guide:
                 optimiser.adam(name, tensor, gradient, now if name.endswith("planes") else now / 5)
             report(step + 1, loss.item())
 
-    def to_canonical(self, points: StartPoints, clip: Clip) -> Float[np.ndarray, "n 3"]:
+    def to_canonical(self, points: StartPoints) -> Float[np.ndarray, "n 3"]:
         """Roughly where start points lie in canonical space: each moves as the nearest track of its frame does."""
         canonical = points.positions.copy()
         for index in np.unique(points.frames):
-            offsets, mine = self.offsets[clip.frames[index] - clip.frames[0]].numpy(), points.frames == index
+            offsets, mine = self.offsets[index].numpy(), points.frames == index
             canonical[mine] -= offsets[KDTree(self.canonical.numpy() + offsets).query(canonical[mine], workers=-1)[1]]
         return canonical

@@ -55,7 +55,7 @@ def _add(
     loss = 0.0
     for plane in range(len(table)):
         first, rows, columns, stride = table[plane, 0], table[plane, 1], table[plane, 2], table[plane, 3]
-        down = np.float32(weight / ((rows - 1) * columns * features))
+        down = np.float32(weight / (max(rows - 1, 1) * columns * features))
         across = np.float32(weight / (rows * (columns - 1) * features))
         for row in range(*share(part, parts, rows, 1)):
             # At an edge the neighbour is the cell itself, whose step is zero.

@@ -19,13 +19,12 @@ _DEFAULT: dict[str, Any] = {
     "compact": True,
     "start.method": "texture",
     "start.share": 0.0,
-    "start.floor": 0.2,
+    "start.floor": 0.28,
     "start.opacity": 0.7,
     "start.size": 0.52,
     "field.resolutions": (24, 72),
     "field.depth_resolution": 0.2,
-    "field.time_resolution": None,
-    "field.time_degree": 3,
+    "field.time_resolution": 4096,
     "field.width": 32,
     "field.shape_gain": 1.0,
     "field.node_pixels": 12.0,
@@ -51,7 +50,7 @@ _DEFAULT: dict[str, Any] = {
     "rates.mlp": 5e-5,
     "rates.decay": 0.1,
     "rates.other_decay": 0.1,
-    "density.budget": 0.28,
+    "density.budget": 0.36,
     "density.start": 0.1,
     "density.stop": 0.5,
     "density.every": 0.1,
@@ -61,7 +60,7 @@ _DEFAULT: dict[str, Any] = {
 
 PRESETS: dict[str, dict[str, Any]] = {
     "default": _DEFAULT,
-    "fast": _DEFAULT | {"passes": 7.0, "start.floor": 0.09, "density.budget": 0.115, "field.node_pixels": 14.0},
+    "fast": _DEFAULT | {"passes": 8.0, "start.floor": 0.09, "density.budget": 0.115, "field.node_pixels": 14.0},
     "paper": {},
     "static": {"field.enabled": False, "warm_up": 0.0},
 }

@@ -16,7 +16,7 @@ from endo4d.prepare.tracks import Surfaces, track_tissue
 from endo4d.render import interface as spec
 from endo4d.scene.field import Field, FieldShape
 from endo4d.scene.scene import Scene
-from endo4d.scene.timeline import Timeline
+from endo4d.scene.timeline import KeyTimes, Timeline
 
 Report = Callable[[str, int, int, float | None], None]
 """Called with a stage's name, its steps done, its steps in all, and the loss if it has one."""
@@ -48,7 +48,7 @@ def start_scene(clip: Clip, config: Config, report: Report) -> tuple[Scene, Guid
         points = textured_points(clip, surfaces, _OVERSAMPLING * count, config.start.texture_bias, random)
     else:
         points = holistic_points(clip, count, random)
-    canonical = guide.to_canonical(points, clip) if guide else points.positions
+    canonical = guide.to_canonical(points) if guide else points.positions
     # Along a space-filling curve, every so-many-th point is an even draw, and neighbours share cache lines.
     order = curve_order((canonical @ view)[:, :2])
     order = order[np.linspace(0, len(order) - 1, min(count, len(order))).round().astype(int)]
@@ -59,7 +59,8 @@ def start_scene(clip: Clip, config: Config, report: Report) -> tuple[Scene, Guid
     field = None
     if config.field.enabled:
         node_spacing = config.field.node_pixels * pixel_size * (pixels / _NOMINAL_PIXELS) ** 0.5
-        shape = _field_shape(config.field, clip, view, (low, high), extent, node_spacing)
+        bend = min(guide.best_bend(), config.flow.max_bend) if guide else 0.0
+        shape = _field_shape(config.field, clip, view, (low, high), extent, node_spacing, bend)
         field = Field.at_rest(shape, torch.Generator().manual_seed(config.seed))
     if field and guide:
         steps = round(config.flow.start_steps * config.step_count(len(clip)))
@@ -90,6 +91,7 @@ def _field_shape(
     bounds: tuple[Float[np.ndarray, "3"], Float[np.ndarray, "3"]],
     extent: float,
     node_spacing: float,
+    bend: float,
 ) -> FieldShape:
     """The box takes the middle frame's axes, so that the xy planes face the camera."""
     low, high = bounds[0] - _BOX_MARGIN * extent, bounds[1] + _BOX_MARGIN * extent
@@ -98,18 +100,12 @@ def _field_shape(
     gains[spec.OPACITY] = gains[spec.LOG_SCALE] = gains[spec.ROTATION] = config.shape_gain
     gains[spec.MEAN] = config.position_gain * extent
     steps = (view * (1, 1, config.node_depth) * node_spacing).T
-    if config.time_resolution:
-        # Samples that lie between training frames would learn nothing from the pictures.
-        knots = max(min(config.time_resolution, len(clip)), config.time_degree + 1)
-        timeline = Timeline(tuple(clip.frames.tolist()), knots, config.time_degree)
-    else:
-        timeline = Timeline.spaced(
-            range(clip.frames[0], clip.frames[-1] + 1), config.frames_per_knot, config.time_degree
-        )
+    # Samples that lie between training frames would learn nothing from the pictures.
+    keys = clip.frames[np.linspace(0, len(clip) - 1, min(config.time_resolution, len(clip))).round().astype(int)]
     return FieldShape(
         box_from_world=tuple(map(tuple, box_from_world.tolist())),
         levels=tuple((size, size, max(round(size * config.depth_resolution), 2)) for size in config.resolutions),
-        timeline=timeline,
+        timeline=KeyTimes(tuple(keys.tolist()), bend),
         features=config.features,
         combine=config.combine,
         width=config.width,

@@ -13,7 +13,7 @@ from torch import Tensor
 from endo4d.render.interface import COLUMNS
 from endo4d.scene import field_kernels
 from endo4d.scene.lattice import LatticeSteps
-from endo4d.scene.timeline import Timeline
+from endo4d.scene.timeline import KeyTimes
 
 SPACE_PAIRS = (0, 1), (0, 2), (1, 2)
 
@@ -26,7 +26,7 @@ class FieldShape:
     """A 3x4 affine map into the planes' unit cube. Outside the cube its faces' values hold."""
     levels: tuple[tuple[int, int, int], ...]
     """Each level's samples along x, y and z."""
-    timeline: Timeline
+    timeline: KeyTimes
     features: int
     combine: Literal["concatenate", "multiply"]
     width: int

@@ -1,4 +1,4 @@
-"""B-splines in time. Time is a frame's position in the source."""
+"""Bases in time. Time is a frame's position in the source."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -39,4 +39,34 @@ class Timeline:
         for row, time in zip(matrix, times, strict=True):
             first, weights = self.live(float(time))
             row[first : first + len(weights)] = weights
+        return matrix
+
+
+@dataclass(frozen=True)
+class KeyTimes:
+    """One value at each of `times`, interpolated between them; the ends hold."""
+
+    times: tuple[float, ...]
+    bend: float = 0.0
+    """0 is linear, which suits jerky motion; 1 is a Catmull-Rom spline, which follows acceleration."""
+
+    @property
+    def knots(self) -> int:
+        return len(self.times)
+
+    def matrix(self, times: "np.ndarray | list[float]") -> Float32[np.ndarray, "time knot"]:
+        matrix = np.zeros((len(times), self.knots), np.float32)
+        for row, time in zip(matrix, times, strict=True):
+            position = float(np.interp(time, self.times, range(self.knots)))
+            key, f = int(position), position % 1
+            row[key] = 1 - f
+            if f:
+                row[key + 1] = f
+            if f and self.bend:
+                near = slice(max(key - 1, 0), key + 3)
+                keys, own = np.array(self.times[near]), key - near.start
+                each = np.eye(len(keys))
+                slopes = np.gradient(each, keys, axis=0)[own : own + 2] * (keys[own + 1] - keys[own])
+                before, after = slopes - (each[own + 1] - each[own])
+                row[near] += self.bend * f * (1 - f) * ((1 - f) * before - f * after)
         return matrix
