@@ -184,3 +184,12 @@ def test_demo(endo4d, tmp_path, monkeypatch):
 def test_help_loads_nothing_heavy():
     code = "import sys, endo4d.cli.main; print({'torch', 'numpy', 'numba'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_render_keeps_out_of_a_clip(endo4d, tiny_run, tiny_source):
+    endo4d("render", tiny_run.folder, "--out", tiny_source, "--overwrite", fails="is a clip")
+
+
+def test_eval_names_held_out_frames_that_repeat_training_ones(endo4d, tiny_run, tiny_clip, tmp_path):
+    write_endonerf(replace(tiny_clip, color=tiny_clip.color[[*range(9), 8, 10]]), tmp_path)
+    assert "frames [9] are repeats" in endo4d("eval", tiny_run.folder, "--source", tmp_path)

@@ -152,11 +152,31 @@ def test_a_loss_that_is_not_finite_keeps_the_last_good_state(tiny_source, tmp_pa
     assert endo4d.Run(tmp_path / "run").render(4).coverage.mean() > 0.5
 
 
-@pytest.mark.parametrize("rate", ["rates.planes", "rates.scale"])
+def test_a_broken_gaussian_never_reaches_a_checkpoint(tiny_source, tmp_path, monkeypatch):
+    step = trainer.Trainer.step
+
+    def breaking(self):
+        if self.state.step == 95:
+            self.state.scene.rows.detach()[3, 5] = torch.nan
+        return step(self)
+
+    monkeypatch.setattr(trainer.Trainer, "step", breaking)
+    with pytest.raises(endo4d.Endo4dError, match="rows are no longer finite"):
+        fit_tiny(tiny_source, tmp_path, steps=120, settings={"checkpoint_seconds": 0})
+    state, _ = read_checkpoint(tmp_path / "checkpoint.safetensors")
+    assert state.step == 50 and state.scene.rows.isfinite().all()
+
+
+@pytest.mark.parametrize("rate", ["rates.planes", "rates.scale", "flow.start_rate"])
 def test_a_wild_rate_stops_the_fit(tiny_source, tmp_path, rate):
-    with pytest.raises(endo4d.Endo4dError, match="the fit stopped at step"):
+    with pytest.raises(endo4d.Endo4dError, match="lower"):
         fit_tiny(tiny_source, tmp_path / "run", settings={rate: 1e6})
-    assert all(torch.isfinite(tensor).all() for tensor in endo4d.Run(tmp_path / "run")._scene.tensors().values())
+
+
+def test_another_tools_run_is_not_replaced(tiny_source, tmp_path):
+    (tmp_path / "run.json").write_text('{"format_version": 1}')
+    with pytest.raises(endo4d.Endo4dError, match="is not a run"):
+        fit_tiny(tiny_source, tmp_path, overwrite=True)
 
 
 def test_nothing_is_overwritten_unasked(tiny_source, tiny_run, tmp_path):

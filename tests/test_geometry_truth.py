@@ -16,8 +16,8 @@ PHANTOM = Phantom(160, 128, frames=25, seed=7)
 def runs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("truth")
     write_endonerf(PHANTOM.clip(), folder / "clip")
-    # Planes and nodes as fine against these pixels as the preset's are against 640x512, to keep the test short.
-    scaled = {"field.resolutions": "16,32", "field.features": 32, "field.width": 64, "field.node_pixels": 24}
+    # Planes as fine against these pixels as the preset's are against 640x512, to keep the test short.
+    scaled = {"field.resolutions": "16,32", "field.features": 32, "field.width": 64, "field.node_pixels": 0}
     return {
         "default": endo4d.fit_clip(folder / "clip", folder / "default", holdout=8, depth_scale=1),
         "paper": fit_tiny(folder / "clip", folder / "paper", preset="paper", steps=3000, settings=scaled),
@@ -28,7 +28,7 @@ def test_default_pays_nothing_in_geometry(runs):
     depth = {name: endo4d.evaluate(run)["depth"]["rmse"] for name, run in runs.items()}
     assert depth["paper"] <= 0.5
     assert depth["default"] <= min(0.3, depth["paper"])
-    default, paper = (phantom_errors(run._scene, PHANTOM, run.held_out) for run in runs.values())
+    default, paper = (phantom_errors(run._scene, PHANTOM, run.held_out, run.frames) for run in runs.values())
     for key in "track_error_seen_mm", "track_error_hidden_mm", "second_view_depth_rmse_mm":
         assert default[key] <= paper[key], key
     assert default["second_view_psnr"] >= paper["second_view_psnr"]

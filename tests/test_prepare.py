@@ -85,3 +85,10 @@ def test_smooth_motion_bends_the_field_and_jerky_motion_does_not():
 
     assert bend(20 * torch.sin(torch.arange(40) / 3)) >= 0.9
     assert bend(10.0 * (torch.arange(40) // 5)) <= 0.1
+
+
+@pytest.mark.parametrize("jitter", [1e-9, 1e-4])
+def test_jitter_in_a_still_cameras_poses_does_not_shrink_the_scene(jitter):
+    clip = Phantom(64, 48, frames=6).clip()
+    clip.world_from_camera[:, :3, 3] = np.random.default_rng(0).normal(1, jitter, (6, 3))
+    assert 0.9 < np.median(with_depth(replace(clip, depth=None)).depth) < 5

@@ -79,6 +79,9 @@ def _against_source(
     unseen = bool((held_out & has_tissue).any())
     if not unseen:
         notes.append("no frame with tissue was held out, so these are training scores; fit with --holdout 8 for a test")
+    trained = {hash(clip.color[index].tobytes()) for index in np.flatnonzero(~held_out)}
+    if twins := [int(clip.frames[i]) for i in np.flatnonzero(held_out) if hash(clip.color[i].tobytes()) in trained]:
+        notes.append(f"held-out frames {twins} are repeats of training frames, so their scores are too good")
     lpips = load_lpips() if min(clip.color.shape[1:3]) >= _LEAST_LPIPS_SIDE else None
     if not lpips:
         notes.append("LPIPS is left out: it needs the `lpips` extra and AlexNet's weights in PyTorch's cache")
@@ -106,8 +109,8 @@ def _against_source(
         result["depth"] = _mean(depths) | {"against": against, "unit": run.unit}
         if truth_depth and run.unit != "mm":
             notes.append("the truth was scaled to the run's relative unit in each frame, by their medians")
-    if phantom and run._record.source == str(source) and len(clip) == phantom.frames:
-        result["phantom"] = phantom_errors(run._scene, phantom, clip.frames[scored])
+    if phantom:
+        result["phantom"] = phantom_errors(run._scene, phantom, clip.frames[scored], clip.frames)
     return result | _blend_scores(clip, scored, ~held_out)
 
 

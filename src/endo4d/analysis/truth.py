@@ -11,13 +11,15 @@ from endo4d.scene.scene import Scene
 _TRACKS_ACROSS = 24
 
 
-def phantom_errors(scene: Scene, phantom: Phantom, frames: Int[np.ndarray, " frame"]) -> dict[str, float]:
-    """Tracks start on a grid in the first of `frames` and run over the whole clip; views are scored on `frames`."""
-    first, times = float(frames[0]), np.arange(phantom.frames, dtype=float)
+def phantom_errors(
+    scene: Scene, phantom: Phantom, frames: Int[np.ndarray, " scored"], times: Int[np.ndarray, " frame"]
+) -> dict[str, float]:
+    """Tracks start on a grid in the first of `frames` and run over `times`; views are scored on `frames`."""
+    first = float(frames[0])
     camera, step = phantom.camera(first), max(phantom.width // _TRACKS_ACROSS, 1)
     grid = np.s_[step // 2 :: step, step // 2 :: step]
     pixels = camera.pixel_grid()[grid][phantom.view(first).tissue[grid]]
-    truth = phantom.tracks(pixels, first)
+    truth = phantom.tracks(pixels, first)[times]
     distance = np.linalg.norm(track_pixels(scene, camera, first, pixels, times) - truth, axis=2)
     seen = np.stack([phantom.seen(points, time) for points, time in zip(truth, times, strict=True)])
 

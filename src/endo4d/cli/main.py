@@ -22,13 +22,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except OSError as error:
         path = error.filename or getattr(args, "out", None) or args.command
         return _fail(f"{path}: {error.strerror or error}; check the path, its permissions and the free space")
-    except MemoryError:
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and "allocate memory" not in str(error):  # as PyTorch words it
+            raise
         return _fail("out of memory; use fewer --frames, or lower density.budget with --set")
     except KeyboardInterrupt:
-        return _fail(
-            "stopped" + "; the same command with --resume goes on from the last checkpoint" * (args.command == "fit"),
-            130,
-        )
+        resumable = args.command == "fit" and (args.out / "checkpoint.safetensors").exists()
+        return _fail("stopped" + "; fit with --resume, and no --overwrite, to go on" * resumable, 130)
     return 0
 
 

@@ -1,7 +1,6 @@
 """From what the user names to a `Clip`."""
 
 import hashlib
-import os
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -40,8 +39,8 @@ def read_clip(source: str | Path, options: ReadOptions = ReadOptions()) -> Clip:
 
 
 def phantom_of(source: str | Path) -> "Phantom | None":
-    """The phantom, with its truth, if `source` names it. A real path of that name comes first."""
-    if str(source) != PHANTOM or os.path.lexists(source):
+    """The phantom, with its truth, if `source` names it. A real clip of that name comes first."""
+    if str(source) != PHANTOM or Path(source, "images").exists():
         return None
     from endo4d.clips.phantom import Phantom  # reading a folder need not wait for this import
 

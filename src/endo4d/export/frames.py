@@ -9,6 +9,8 @@ import numpy as np
 import tifffile
 from PIL import Image
 
+from endo4d.clips.endonerf import pose_file
+from endo4d.errors import Endo4dError
 from endo4d.files import atomically, refuse_existing
 from endo4d.geometry.camera import Camera
 from endo4d.scene.run import Run
@@ -29,6 +31,8 @@ def name_at(time: float) -> str:
 def write_frames(run: Run, shots: list[Shot], out: Path, *, overwrite: bool, done: Callable[[int], None]) -> None:
     """Each depth file's description holds its unit."""
     paths = [(out / "color" / f"{shot.name}.png", out / "depth" / f"{shot.name}.tiff") for shot in shots]
+    if out.is_dir() and pose_file(out):
+        raise Endo4dError(out, "is a clip, which would take the rendered depth for its own", "choose another --out")
     if not overwrite:
         refuse_existing([path for pair in paths for path in pair])
     for folder in "color", "depth":

@@ -129,7 +129,7 @@ def _train(trainer: Trainer, out: Path, started: float, report: Report) -> None:
         try:
             loss = trainer.step()
         except Diverged as error:
-            remedy = f"the last good state, of step {saved_step}, is kept; lower the rates with --set and fit again"
+            remedy = f"the last good state, of step {saved_step}, is kept; fit again with lower rates and --overwrite"
             raise Endo4dError(out, f"the fit stopped at step {state.step} because {error}", remedy) from error
         report("Fitting", state.step, trainer.steps, loss)
         if state.step % REBIND_EVERY == 0 and perf_counter() - saved_at >= trainer.config.checkpoint_seconds:

@@ -15,10 +15,10 @@ _LOCK = ".lock"
 
 def check_free(folder: Path, *, resume: bool, overwrite: bool) -> None:
     if resume and overwrite:
-        raise Endo4dError("--resume", "contradicts --overwrite", "give one of them")
+        raise Endo4dError("--resume", "contradicts --overwrite", "to go on with a stopped fit, drop --overwrite")
     if folder.exists() and not folder.is_dir():
         raise Endo4dError(folder, "is a file", "give --out a new folder")
-    if (folder / RECORD).exists():
+    if (folder / RECORD).is_file() and b'"source_sha256"' in (folder / RECORD).read_bytes():  # not another tool's
         if not (resume or overwrite):
             remedy = "choose another --out, go on with --resume, or replace it with --overwrite"
             raise Endo4dError(folder, "already holds a run", remedy)

@@ -10,6 +10,7 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from endo4d.clips.clip import Clip
+from endo4d.errors import Endo4dError
 from endo4d.fit.optimiser import Optimiser
 from endo4d.fit.start_points import StartPoints
 from endo4d.prepare.tracks import Tracks
@@ -85,6 +86,10 @@ class Guide:
             )
             which = self.draw(_BATCH, random).view(-1, _INSTANTS).T.flatten()
             loss = self.error(field(self.canonical[which], self.times[when].tolist(), instant), when[instant], which)
+            if not loss.isfinite():
+                raise Endo4dError(
+                    "flow.start_rate", "made the field's loss on the tracks infinite", "lower it with --set"
+                )
             now = rate * min((step + 1) / 20, 1, 2 * (1 - step / steps))
             for (name, tensor), gradient in zip(field.tensors.items(), torch.autograd.grad(loss, tensors), strict=True):
                 optimiser.adam(name, tensor, gradient, now if name.endswith("planes") else now / 5)

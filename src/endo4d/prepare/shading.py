@@ -66,11 +66,13 @@ def _tamed(
 
 
 def _scale_from_parallax(clip: Clip, depth: Float32[np.ndarray, "frame row col"]) -> float:
-    """The factor that puts a prior in the unit of the poses; 1 if the camera does not travel."""
-    travel = np.linalg.norm(np.diff(clip.world_from_camera[:, :3, 3], axis=0), axis=1)
-    pairs = [i for i in np.argsort(-travel, kind="stable")[:5] if travel[i] > 0 and (depth[i] > 0).any()]
+    """The factor that puts a prior in the unit of the poses, as far as parallax tells it."""
+    positions = clip.world_from_camera[:, :3, 3]
+    travel, reach = np.linalg.norm(np.diff(positions, axis=0), axis=1), float(np.abs(positions).max())
+    unknown = max(1.0, reach / 10)  # far from the origin, a scene of size 1 would be lost to float32
+    pairs = [i for i in np.argsort(-travel, kind="stable")[:5] if travel[i] > 1e-6 * unknown and (depth[i] > 0).any()]
     if not pairs:
-        return 1.0
+        return unknown
     scales = travel.max() * np.geomspace(2, 5000, 160)
     errors = np.zeros(len(scales))
     for i in pairs:
@@ -81,4 +83,5 @@ def _scale_from_parallax(clip: Clip, depth: Float32[np.ndarray, "frame row col"]
         for k, scale in enumerate(scales if len(pixels) else ()):
             expected, _ = clip.camera(i + 1).project(clip.camera(i).unproject(pixels, depth[i, rows, columns] * scale))
             errors[k] += np.median(np.linalg.norm(expected - landed, axis=1))
-    return float(scales[errors.argmin()])
+    # The largest scale stands for no parallax at all, which is what a still camera's jittery poses show.
+    return float(scales[errors.argmin()]) if errors.min() < 0.8 * errors[-1] else max(unknown, float(scales[-1]))

@@ -131,7 +131,7 @@ def _uncovered(points: np.ndarray, surfaces: Surfaces, frame: int, spacing: int)
     pixels, depth = camera.project(points)
     taken = np.zeros((camera.height, camera.width), np.uint8)
     x, y = np.rint(pixels[lands_on(taken == 0, pixels) & (depth > 0)]).astype(int).T
-    taken[y, x] = 1
+    taken[y.clip(0, camera.height - 1), x.clip(0, camera.width - 1)] = 1  # an exact half may round outwards
     free = cv2.dilate(taken, np.ones((spacing + 1, spacing + 1), np.uint8)) == 0
     grid = np.s_[::spacing, ::spacing]
     return camera.unproject(camera.pixel_grid()[grid][free[grid]], surfaces.depth[frame][grid][free[grid]])

@@ -9,7 +9,7 @@ import torch
 from jaxtyping import Float
 from pydantic import TypeAdapter
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
+from safetensors.torch import save_file
 from torch import Tensor
 
 from endo4d.errors import Endo4dError
@@ -93,7 +93,13 @@ def _unpack_curves(tensors: dict[str, Tensor], knots: int) -> Float[Tensor, "kno
 
 def write_tensors(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str]) -> None:
     with atomically(path) as partial:
-        partial.write_bytes(save({name: tensor.detach().contiguous() for name, tensor in tensors.items()}, metadata))
+        partial.touch()
+        usual_mode = partial.stat().st_mode
+        try:
+            save_file({name: tensor.detach().contiguous() for name, tensor in tensors.items()}, partial, metadata)
+        except SafetensorError as error:
+            raise Endo4dError(path, f"cannot be written ({error})", "check the free space, then --resume") from error
+        partial.chmod(usual_mode)  # safetensors leaves it readable by its owner alone
 
 
 def read_scene(path: Path) -> tuple[Scene, dict[str, Tensor], dict[str, str]]:
