@@ -8,7 +8,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
 from statistics import median
@@ -30,7 +30,6 @@ from endo4d.fit.trainer import State, Trainer
 from endo4d.geometry.camera import Camera
 from endo4d.render import cpu
 from endo4d.render import interface as spec
-from endo4d.render.cpu.develop import to_srgb8
 from endo4d.simd import launch as launching
 
 COUNTS, SIZES = (30_000, 100_000, 300_000), ((640, 512), (1280, 1024))
@@ -127,7 +126,7 @@ def step_column(preset: str, count: int, clip: Clip) -> dict[str, float]:
     step = milliseconds(trainer.step, 7)
     with stage_times(6) as stages:
         milliseconds(trainer.step, 5)
-    playback = milliseconds(lambda: to_srgb8(scene.render(1.5, clip.camera(1))), 9)
+    playback = milliseconds(lambda: list(launching.side_by_side(partial(scene.draw, 1.5), [clip.camera(1)] * 8)), 3) / 8
     return (
         {"Whole step": step}
         | {f"- {stage}": time for stage, time in stages.items()}

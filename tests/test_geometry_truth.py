@@ -59,3 +59,9 @@ def test_tracks_pass_through_their_pixels_and_follow_the_tissue(runs):
     assert np.linalg.norm(tracks - PHANTOM.tracks(pixels, 12), axis=2)[:, 1:].mean() < 0.5
     with pytest.raises(endo4d.Endo4dError, match="point 1"):
         endo4d.track(runs["default"], [[3, 3], [160, 3]], 12)
+
+
+def test_playback_gives_the_rendered_colours_in_order(runs):
+    times = np.linspace(24, 0, 19)
+    for time, color in zip(times, runs["default"].play(times), strict=True):
+        assert np.abs(color.astype(int) - runs["default"].render(time).color).max() <= 1

@@ -110,3 +110,13 @@ def test_a_view_that_would_exhaust_memory_is_refused(monkeypatch):
     camera = tilted_camera()
     with pytest.raises(Endo4dError, match="too many Gaussians"):
         cpu.render(*random_gaussians(50, camera), camera)
+
+
+@pytest.mark.parametrize("count", [0, 17, 300])
+@pytest.mark.parametrize(("size", "floor"), [((70, 45), 1.0), ((33, 3), 0.05), ((1, 1), 0.3)])
+def test_playback_draws_the_references_colour(count, size, floor):
+    camera = tilted_camera(*size)
+    rows, harmonics = random_gaussians(count, camera, seed=count)
+    rows[::3, spec.COLOR] *= 3  # some saturate
+    want = reference.render(rows, harmonics, camera, coverage_floor=floor)[: spec.DEPTH].permute(1, 2, 0).clamp(max=1)
+    assert np.abs(cpu.draw(rows, harmonics, camera, coverage_floor=floor) - 255 * want.numpy()).max() < 0.6

@@ -16,7 +16,7 @@ from endo4d.clips.source import clip_digest, phantom_of, read_clip, read_depths,
 from endo4d.errors import Endo4dError
 from endo4d.scene.run import Run
 
-_PLAYBACK_FRAMES = 40
+_PLAYBACK_FRAMES = 60
 _LEAST_LPIPS_SIDE = 32
 
 
@@ -52,11 +52,9 @@ def evaluate_run(
 def playback_rate(run: Run) -> float:
     """Frames per second, from a time to 8-bit pixels: field, curves and renderer."""
     times = np.linspace(run.frames[0], run.frames[-1], _PLAYBACK_FRAMES)
-    run.render(times[0])  # loads the kernels
+    list(run.play(times[:1]))  # loads the kernels
     started = perf_counter()
-    for time in times:
-        run.render(time)
-    return len(times) / (perf_counter() - started)
+    return sum(1 for _ in run.play(times)) / (perf_counter() - started)
 
 
 def _against_source(

@@ -23,6 +23,6 @@ def pose_between(
 ) -> Float[np.ndarray, "4 4"]:
     """Along the straight line and the shortest turn."""
     pose = before + share * (after - before)
-    if share:
+    if share and (before[:3, :3] != after[:3, :3]).any():
         pose[:3, :3] = Slerp([0, 1], Rotation.from_matrix([before[:3, :3], after[:3, :3]]))(share).as_matrix()
     return pose

@@ -1,7 +1,9 @@
 """3D paths of tissue points from optical flow and depth: what the field starts from and is held to."""
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import pairwise
 
 import cv2
 import numpy as np
@@ -12,10 +14,11 @@ from endo4d.clips.clip import Clip
 from endo4d.geometry.camera import Camera
 from endo4d.prepare.flow import optical_flow
 from endo4d.prepare.pixels import fill, lands_on, resize, sample, shrink_mask
+from endo4d.prepare.plate import fill_as_plate
 from endo4d.simd.launch import THREADS
 
 _GRID_PIXELS = 20_000  # flow and depth are kept at about this many samples a frame
-_TOOL_BAND = 2  # grid samples: flow this near a tool follows the tool
+_TOOL_BAND, _PATCH_REACH = 2, 6  # grid samples, and pixels: flow this near a tool follows the tool
 _PRIOR_FRAMES = 6.0  # a prior's changes quicker than this are lighting, not motion
 
 
@@ -67,10 +70,11 @@ def track_tissue(clip: Clip, surfaces: Surfaces, spacing: int) -> Tracks:
     with ThreadPoolExecutor(THREADS) as pool:
         motions = list(pool.map(lambda index: _motions(clip, surfaces, index), range(count - 1)))
 
+    def carry(points: np.ndarray, frame: int, to: int) -> np.ndarray:
+        return points + sample(motions[min(frame, to)][to < frame], surfaces.cameras[frame].project(points)[0])
+
     def advance(points: np.ndarray, frame: int, to: int) -> np.ndarray:
-        motion = motions[min(frame, to)][to < frame]
-        points = points + sample(motion, surfaces.cameras[frame].project(points)[0])
-        return _onto_surface(points, surfaces, to)[0]
+        return _onto_surface(carry(points, frame, to), surfaces, to)[0]
 
     middle = count // 2
     born = {middle: _uncovered(np.empty((0, 3)), surfaces, middle, spacing)}
@@ -91,9 +95,28 @@ def track_tissue(clip: Clip, surfaces: Surfaces, spacing: int) -> Tracks:
         points[frame, firsts[frame + 1] :] = advance(points[frame + 1, firsts[frame + 1] :], frame + 1, frame)
 
     seen = np.stack([_onto_surface(points[frame], surfaces, frame)[1] for frame in range(count)])
+    _join_sightings(points, seen, carry)
     if clip.depth_is_prior:
         _steady_depth(points, surfaces.cameras)
     return Tracks(points, seen)
+
+
+def _join_sightings(
+    points: Float32[np.ndarray, "frame track 3"],
+    seen: Bool[np.ndarray, "frame track"],
+    carry: Callable[[np.ndarray, int, int], np.ndarray],
+) -> None:
+    """Redo hidden stretches in place, from the sightings at both ends, so that no path jumps as it reappears."""
+    paths, trust = [points.copy(), points.copy()], np.zeros((2, *seen.shape), np.float32)
+    for path, weight, order in zip(paths, trust, (range(len(seen)), range(len(seen))[::-1]), strict=True):
+        since = np.where(seen[order[0]], 0, np.inf)
+        for before, frame in pairwise(order):
+            since = np.where(seen[frame], 0, since + 1)
+            lost = (since > 0) & np.isfinite(since)
+            path[frame, lost], weight[frame, lost] = carry(path[before, lost], before, frame), 1 / since[lost]
+    redone = trust.any(0)
+    share = (trust[1, redone] / trust[:, redone].sum(0))[:, None]
+    points[redone] = paths[0][redone] * (1 - share) + paths[1][redone] * share
 
 
 def _motions(clip: Clip, surfaces: Surfaces, first: int) -> list[Float32[np.ndarray, "row col 3"]]:
@@ -102,7 +125,7 @@ def _motions(clip: Clip, surfaces: Surfaces, first: int) -> list[Float32[np.ndar
     pixels, to_grid = grid.pixel_grid(), np.array([grid.width / lens.width, grid.height / lens.height], np.float32)
     pairs = (first, first + 1), (first + 1, first)
     flows = [resize(optical_flow(clip.color[a], clip.color[b]), grid.width, grid.height) * to_grid for a, b in pairs]
-    clear = shrink_mask(surfaces.tissue[first] & surfaces.tissue[first + 1], _TOOL_BAND)
+    clear = shrink_mask(surfaces.tissue[first] & surfaces.tissue[first + 1], max(_TOOL_BAND, _PATCH_REACH * to_grid[0]))
     motions = []
     for (a, b), flow, back in zip(pairs, flows, flows[::-1], strict=True):
         landed = (pixels + flow).reshape(-1, 2)
@@ -110,9 +133,8 @@ def _motions(clip: Clip, surfaces: Surfaces, first: int) -> list[Float32[np.ndar
         trusted = clear & lands_on(clear, landed).reshape(clear.shape)
         trusted &= slip < 0.25 + 0.25 * np.linalg.norm(flow, axis=2)
         end = surfaces.cameras[b].unproject(landed, sample(surfaces.depth[b], landed)).reshape(*clear.shape, 3)
-        motions.append(
-            fill((end - surfaces.cameras[a].unproject(pixels, surfaces.depth[a])).astype(np.float32), trusted)
-        )
+        motion = end - surfaces.cameras[a].unproject(pixels, surfaces.depth[a])
+        motions.append(fill_as_plate(motion.astype(np.float32), trusted))
     return motions
 
 

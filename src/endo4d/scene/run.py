@@ -1,6 +1,7 @@
 """A run: the folder that `fit` writes, which renders without its source."""
 
 import json
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from math import isfinite
 from pathlib import Path
@@ -20,6 +21,7 @@ from endo4d.render.cpu.develop import to_srgb8
 from endo4d.render.interface import COVERAGE, DEPTH
 from endo4d.scene.saved import read_scene
 from endo4d.scene.scene import Scene
+from endo4d.simd.launch import side_by_side
 
 FORMAT_VERSION = 1
 RECORD, MODEL, CHECKPOINT = "run.json", "model.safetensors", "checkpoint.safetensors"
@@ -137,6 +139,10 @@ class Run:
         """The tissue, without tools, from `camera` or else the endoscope."""
         picture = self._scene.render(self._within(time), camera or self.camera(time))
         return Rendering(to_srgb8(picture), picture[DEPTH].numpy(), picture[COVERAGE].numpy())
+
+    def play(self, times: Iterable[float]) -> Iterator[UInt8[np.ndarray, "row col 3"]]:
+        """The endoscope's colour at each time. Quicker than `render`: it skips depth and draws a few frames ahead."""
+        return side_by_side(lambda time: self._scene.draw(self._within(time), self.camera(time)), times)
 
     def _within(self, time: float) -> float:
         first, last = self._record.frames[0], self._record.frames[-1]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, UInt8
 from torch import Tensor
 
 from endo4d.geometry.camera import Camera
@@ -73,6 +73,10 @@ class Scene:
     @one_torch_thread()
     def render(self, time: float, camera: Camera) -> Picture:
         return cpu.render(self.rows_at(time), self.harmonics, camera, coverage_floor=self.coverage_floor)
+
+    @torch.no_grad()
+    def draw(self, time: float, camera: Camera) -> UInt8[np.ndarray, "row col 3"]:
+        return cpu.draw(self.rows_at(time), self.harmonics, camera, coverage_floor=self.coverage_floor)
 
     @torch.no_grad()
     @one_torch_thread()

@@ -5,11 +5,13 @@ its OpenMP workers spin between calls and would take the cores.
 """
 
 import os
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numba
 import numpy as np
@@ -17,6 +19,9 @@ import torch
 
 THREADS: int = min(numba.config.NUMBA_NUM_THREADS, 16)
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
+_thread = threading.local()
+Job = TypeVar("Job")
+Result = TypeVar("Result")
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -41,12 +46,30 @@ def _pool(process: int) -> ThreadPoolExecutor:
 def launch(compiled: Any, *args: Any) -> list[Any]:
     """Call `compiled(part, parts, *args)` once per thread. Tensors are passed as the arrays that they wrap."""
     arrays = [arg.detach().numpy() if isinstance(arg, torch.Tensor) else arg for arg in args]
+    if getattr(_thread, "alone", False):
+        return [compiled(0, 1, *arrays)]
     others = [_pool(os.getpid()).submit(compiled, part, THREADS, *arrays) for part in range(1, THREADS)]
     try:
         first = compiled(0, THREADS, *arrays)
     finally:
         wait(others)
     return [first, *(other.result() for other in others)]
+
+
+def side_by_side(work: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
+    """`work(job)` in order, one job per core and a few ahead. No core waits for another, as it does within `launch`."""
+
+    def start_thread() -> None:
+        _thread.alone = True
+
+    ahead: deque[Future[Result]] = deque()
+    with one_torch_thread(), ThreadPoolExecutor(THREADS, initializer=start_thread) as pool:
+        for job in jobs:
+            ahead.append(pool.submit(work, job))
+            if len(ahead) > 2 * THREADS:
+                yield ahead.popleft().result()
+        while ahead:
+            yield ahead.popleft().result()
 
 
 @inline

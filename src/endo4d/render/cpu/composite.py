@@ -5,7 +5,7 @@ those blocks. The backward pass walks front to back too, so it needs nothing els
 """
 
 import numpy as np
-from jaxtyping import Float32, UInt64
+from jaxtyping import Float32, UInt32, UInt64
 
 from endo4d.render import interface as spec
 from endo4d.render.cpu import layout as at
@@ -105,6 +105,80 @@ def _exchange(picture: np.ndarray, pixels: np.ndarray, stride: int, left: int, t
                     pixels[here + (x >> 2) * stride + (x & 3)] = flat[there + x]
 
 
+@inline
+def _blend_tile(
+    splats: np.ndarray,
+    starts: np.ndarray,
+    members: np.ndarray,
+    tile: int,
+    left: np.float32,
+    top: np.float32,
+    with_depth: bool,
+    visited: np.ndarray,
+    pixels: np.ndarray,
+) -> None:
+    """Fill `pixels` with the tile's weighted sums and the light left."""
+    for block in range(_BLOCKS):
+        for plane in range(spec.PLANES):
+            put(pixels, block * spec.PLANES + plane, spread(plane == _LIGHT))
+    clear = ~np.uint64(0)
+    for batch in range(starts[tile], starts[tile + 1], _OPAQUE_CHECK_EVERY):
+        stop = min(batch + _OPAQUE_CHECK_EVERY, starts[tile + 1])
+        if not clear:
+            visited[batch : starts[tile + 1]] = 0
+            break
+        for k in range(batch, stop):  # a loop of its own, so that its cache misses and square roots overlap
+            visited[np.uint64(k)] = _blocks_reached(splats, item(members, k) * LANES, left, top) & clear
+        for k in range(batch, stop):
+            prefetch(splats, item(members, min(k + _OPAQUE_CHECK_EVERY, len(members) - 1)) * LANES)
+            row, blocks = item(members, k) * LANES, item(visited, k)
+            whitening, peak = _whitening(splats, row, left, top), spread(item(splats, row + at.PEAK))
+            red, green, blue, z = _features(splats, row)
+            while blocks:
+                block = lowest_bit(blocks)
+                blocks &= blocks - np.uint64(1)
+                here = block * _FORWARD_STRIDE
+                light = load(pixels, here + _LIGHT * LANES)
+                weight = _alpha(whitening, peak, block)[0] * light
+                store(pixels, here + _LIGHT * LANES, light - weight)
+                add_to(pixels, here, weight * red)
+                add_to(pixels, here + LANES, weight * green)
+                add_to(pixels, here + 2 * LANES, weight * blue)
+                if with_depth:
+                    add_to(pixels, here + 3 * LANES, weight * z)
+        clear = np.uint64(0)
+        for block in range(_BLOCKS):
+            clear |= np.uint64(any_less(OPAQUE, get(pixels, block * spec.PLANES + _LIGHT))) << np.uint64(block)
+
+
+@kernel
+def composite_srgb8(
+    part: int,
+    parts: int,
+    splats: Float32[np.ndarray, "n 16"],
+    starts: np.ndarray,
+    members: np.ndarray,
+    coverage_floor: float,
+    visited: UInt64[np.ndarray, " pair"],
+    picture: UInt32[np.ndarray, "row col"],
+) -> None:
+    """For playback: colour alone, as whole numbers red + 256 green + 65536 blue, which a float32 holds exactly."""
+    height, width = picture.shape
+    across, pixels = (width + at.TILE - 1) // at.TILE, scratch(_BLOCKS * _FORWARD_STRIDE)
+    for tile in range(part, len(starts) - 1, parts):
+        left, top = tile % across * at.TILE, tile // across * at.TILE
+        _blend_tile(splats, starts, members, tile, np.float32(left), np.float32(top), False, visited, pixels)
+        for here in range(0, _BLOCKS * spec.PLANES, spec.PLANES):
+            gain, packed = 255.0 / maximum(1.0 - get(pixels, here + _LIGHT), coverage_floor), spread(0.0)
+            for plane in range(spec.DEPTH - 1, -1, -1):
+                packed = packed * 256.0 + floor(minimum(get(pixels, here + plane) * gain + 0.5, 255.0))
+            put(pixels, here, packed)
+        for y in range(min(at.TILE, height - top)):
+            row, first = picture[top + y, left:], (y >> 2) * 8 * _FORWARD_STRIDE + (y & 3) * 4
+            for x in range(min(at.TILE, width - left)):
+                row[np.uint64(x)] = np.int32(item(pixels, first + (x >> 2) * _FORWARD_STRIDE + (x & 3)))
+
+
 @kernel
 def composite(
     part: int,
@@ -120,37 +194,7 @@ def composite(
     pixels = scratch(_BLOCKS * _FORWARD_STRIDE)
     for tile in range(part, len(starts) - 1, parts):
         left, top = np.float32(tile % across * at.TILE), np.float32(tile // across * at.TILE)
-        for block in range(_BLOCKS):
-            for plane in range(spec.PLANES):
-                put(pixels, block * spec.PLANES + plane, spread(plane == _LIGHT))
-        clear = ~np.uint64(0)
-        for batch in range(starts[tile], starts[tile + 1], _OPAQUE_CHECK_EVERY):
-            stop = min(batch + _OPAQUE_CHECK_EVERY, starts[tile + 1])
-            if not clear:
-                visited[batch : starts[tile + 1]] = 0
-                break
-            for k in range(batch, stop):  # a loop of its own, so that its cache misses and square roots overlap
-                visited[np.uint64(k)] = _blocks_reached(splats, item(members, k) * LANES, left, top) & clear
-            for k in range(batch, stop):
-                prefetch(splats, item(members, min(k + _OPAQUE_CHECK_EVERY, len(members) - 1)) * LANES)
-                row, blocks = item(members, k) * LANES, item(visited, k)
-                whitening, peak = _whitening(splats, row, left, top), spread(item(splats, row + at.PEAK))
-                red, green, blue, z = _features(splats, row)
-                while blocks:
-                    block = lowest_bit(blocks)
-                    blocks &= blocks - np.uint64(1)
-                    here = block * _FORWARD_STRIDE
-                    light = load(pixels, here + _LIGHT * LANES)
-                    weight = _alpha(whitening, peak, block)[0] * light
-                    store(pixels, here + _LIGHT * LANES, light - weight)
-                    add_to(pixels, here, weight * red)
-                    add_to(pixels, here + LANES, weight * green)
-                    add_to(pixels, here + 2 * LANES, weight * blue)
-                    add_to(pixels, here + 3 * LANES, weight * z)
-            clear = np.uint64(0)
-            for block in range(_BLOCKS):
-                clear |= np.uint64(any_less(OPAQUE, get(pixels, block * spec.PLANES + _LIGHT))) << np.uint64(block)
-
+        _blend_tile(splats, starts, members, tile, left, top, True, visited, pixels)
         for here in range(0, _BLOCKS * spec.PLANES, spec.PLANES):
             coverage = 1.0 - get(pixels, here + _LIGHT)
             gain = 1.0 / maximum(coverage, coverage_floor)

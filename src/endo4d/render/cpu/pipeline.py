@@ -2,13 +2,15 @@
 
 from typing import Any
 
+import cv2
 import numpy as np
 import torch
+from jaxtyping import UInt8
 from torch import Tensor
 
 from endo4d.geometry.camera import Camera
-from endo4d.render.cpu.binning import bin_splats
-from endo4d.render.cpu.composite import composite, composite_backward
+from endo4d.render.cpu.binning import Bins, bin_splats
+from endo4d.render.cpu.composite import composite, composite_backward, composite_srgb8
 from endo4d.render.cpu.project import pack_view, project, project_backward
 from endo4d.render.cpu.shade import shade, shade_backward
 from endo4d.render.interface import COLUMNS, MIN_COVERAGE, PLANES, Harmonics, Picture, Rows, Usage
@@ -24,27 +26,43 @@ def render(
     usage: Usage | None = None,
 ) -> Picture:
     """See `interface.Renderer`."""
-    count = len(rows)
-    rows, harmonics = require(rows, count, COLUMNS), require(harmonics, count, 3, min(harmonics.shape[-1], 15))
-    usage = torch.empty(2, count) if usage is None else require(usage, 2, count)
-    return _Render.apply(rows, harmonics, camera, max(float(coverage_floor), MIN_COVERAGE), usage)
+    usage = torch.empty(2, len(rows)) if usage is None else require(usage, 2, len(rows))
+    return _Render.apply(*_checked(rows, harmonics), camera, max(float(coverage_floor), MIN_COVERAGE), usage)
+
+
+def draw(rows: Rows, harmonics: Harmonics, camera: Camera, *, coverage_floor: float) -> UInt8[np.ndarray, "row col 3"]:
+    """The colour of `render` in 8 bits, with no depth and nothing kept for a backward pass."""
+    _, splats, bins = _to_splats(*_checked(rows, harmonics), camera)
+    visited, packed = np.empty(len(bins.pairs), np.uint64), np.empty((camera.height, camera.width), "<u4")
+    launch(
+        composite_srgb8, splats, bins.starts, bins.members, max(float(coverage_floor), MIN_COVERAGE), visited, packed
+    )
+    return cv2.cvtColor(packed[..., None].view(np.uint8), cv2.COLOR_RGBA2RGB)
+
+
+def _checked(rows: Rows, harmonics: Harmonics) -> tuple[Rows, Harmonics]:
+    return require(rows, len(rows), COLUMNS), require(harmonics, len(rows), 3, min(harmonics.shape[-1], 15))
+
+
+def _to_splats(rows: Rows, harmonics: Harmonics, camera: Camera) -> tuple[Rows, Tensor, Bins]:
+    """The rows with their colour from this side, the splats, and the tiles that these touch."""
+    shaded = rows
+    if harmonics.numel():
+        shaded = torch.empty_like(rows)
+        launch(shade, rows, harmonics, camera.position.astype(np.float32), shaded)
+    splats, boxes = torch.empty_like(rows), np.empty((5, len(rows)), np.float32)
+    launch(project, shaded, pack_view(camera), splats, boxes)
+    return shaded, splats, bin_splats(boxes, camera.width, camera.height)
 
 
 class _Render(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, rows: Rows, harmonics: Harmonics, camera: Camera, floor: float, usage: Tensor) -> Picture:
-        view, eye = pack_view(camera), camera.position.astype(np.float32)
-        shaded = rows
-        if harmonics.numel():
-            shaded = torch.empty_like(rows)
-            launch(shade, rows, harmonics, eye, shaded)
-        splats, boxes = torch.empty_like(rows), np.empty((5, len(rows)), np.float32)
-        launch(project, shaded, view, splats, boxes)
-        bins = bin_splats(boxes, camera.width, camera.height)
+        shaded, splats, bins = _to_splats(rows, harmonics, camera)
         visited, picture = np.empty(len(bins.pairs), np.uint64), rows.new_empty(PLANES, camera.height, camera.width)
         launch(composite, splats, bins.starts, bins.members, floor, visited, picture)
         ctx.save_for_backward(shaded, harmonics, picture)
-        ctx.stages = view, eye, splats, bins, floor, visited, usage
+        ctx.stages = pack_view(camera), camera.position.astype(np.float32), splats, bins, floor, visited, usage
         return picture
 
     @staticmethod
