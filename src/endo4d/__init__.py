@@ -4,12 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from endo4d.api import evaluate, fit_clip, track
+    from endo4d.api import evaluate, fit_clip, prepare_clip, track
     from endo4d.errors import Endo4dError
     from endo4d.geometry.camera import Camera
     from endo4d.scene.run import Rendering, Run
 
-__all__ = ["Camera", "Endo4dError", "Rendering", "Run", "evaluate", "fit_clip", "track"]
+__all__ = ["Camera", "Endo4dError", "Rendering", "Run", "evaluate", "fit_clip", "prepare_clip", "track"]
 
 _HOMES = {"Camera": "geometry.camera", "Endo4dError": "errors", "Rendering": "scene.run", "Run": "scene.run"}
 

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 import numpy as np
 from jaxtyping import Float
@@ -11,10 +11,36 @@ from numpy.typing import ArrayLike
 
 from endo4d.analysis.evaluation import evaluate_run
 from endo4d.analysis.tracking import track_pixels
-from endo4d.clips.options import MaskWhite, PoseAxes
+from endo4d.clips.options import MaskWhite, PoseAxes, ReadOptions, Stacking, ToolFinder
 from endo4d.errors import Endo4dError
 from endo4d.fit.fitting import fit_run
+from endo4d.prepare.folder import prepare_folder
+from endo4d.prepare.report import silently
 from endo4d.scene.run import Run
+
+
+class Reading(TypedDict, total=False):
+    """How a source is read and completed. Each is the flag of the same name."""
+
+    frames: tuple[int | None, int | None] | None
+    holdout: int | None
+    size: int | None
+    fps: float | None
+    calibration: str | Path | None
+    focal: float | None
+    stereo: Stacking | None
+    depth_scale: float | None
+    mask_white: MaskWhite | None
+    pose_axes: PoseAxes | None
+    tools: ToolFinder | None
+    tool_points: str | Path | None
+    depth_model: str | Path | None
+
+
+def prepare_clip(source: str | Path, out: str | Path, **reading: Unpack[Reading]) -> Path:
+    """`endo4d prepare`. Returns the clip's folder."""
+    prepare_folder(source, Path(out), ReadOptions(**_given(**reading)), silently, _warn)
+    return Path(out)
 
 
 def fit_clip(
@@ -22,18 +48,12 @@ def fit_clip(
     out: str | Path,
     *,
     preset: str | None = None,
-    holdout: int | None = None,
-    frames: tuple[int | None, int | None] | None = None,
     steps: int | None = None,
     seed: int | None = None,
     settings: Mapping[str, Any] | None = None,
-    depth_scale: float | None = None,
-    mask_white: MaskWhite | None = None,
-    pose_axes: PoseAxes | None = None,
-    focal: float | None = None,
-    fps: float | None = None,
     resume: bool = False,
     overwrite: bool = False,
+    **reading: Unpack[Reading],
 ) -> Run:
     """`endo4d fit`: each argument is the flag of the same name, and `settings` is `--set`."""
     fit_run(
@@ -41,18 +61,10 @@ def fit_clip(
         Path(out),
         preset=preset,
         settings=dict(settings or {}) | _given(steps=steps, seed=seed),
-        reading=_given(
-            holdout=holdout,
-            frames=frames,
-            depth_scale=depth_scale,
-            mask_white=mask_white,
-            pose_axes=pose_axes,
-            focal=focal,
-        ),
-        fps=fps,
+        reading=_given(**reading),
         resume=resume,
         overwrite=overwrite,
-        warn=lambda message: warnings.warn(message, stacklevel=4),
+        warn=_warn,
     )
     return Run(out)
 
@@ -80,8 +92,14 @@ def track(run: Run, pixels: ArrayLike, frame: float) -> Float[np.ndarray, "frame
     if not inside.all():
         cause = f"{tuple(points[inside.argmin()].tolist())} is off the {camera.width}x{camera.height} picture"
         raise Endo4dError(f"point {inside.argmin()}", cause, "give (x, y) with (0, 0) at the top left")
-    return track_pixels(run._scene, camera, float(frame), points, run.frames.astype(float))
+    return track_pixels(run._scene, camera, run._model_time(frame), points, np.array(run._record.times))
 
 
 def _given(**values: Any) -> dict[str, Any]:
-    return {name: value for name, value in values.items() if value is not None}
+    return {
+        name: str(value) if isinstance(value, Path) else value for name, value in values.items() if value is not None
+    }
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, stacklevel=4)

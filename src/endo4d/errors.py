@@ -1,6 +1,10 @@
 """The one error that users are meant to see."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
 
 
 class Endo4dError(Exception):
@@ -11,3 +15,8 @@ class Endo4dError(Exception):
 
     def __str__(self) -> str:
         return "{}: {}; {}".format(*self.args)
+
+
+def first_problem(error: "ValidationError") -> str:
+    first = error.errors()[0]
+    return ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"].lower()]))

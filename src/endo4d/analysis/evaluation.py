@@ -1,20 +1,23 @@
 """Scoring a run against its source."""
 
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from time import perf_counter
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Float32
+from jaxtyping import Bool, Float32, Int
 
 from endo4d.analysis.blends import flow_blend, neighbour_blend
-from endo4d.analysis.scores import load_lpips, picture_scores
+from endo4d.analysis.scores import Color, Tissue, load_lpips, picture_scores
 from endo4d.analysis.truth import phantom_errors
-from endo4d.clips.clip import Clip
-from endo4d.clips.source import clip_digest, phantom_of, read_clip, read_depths, read_masks
+from endo4d.clips.pixels import resize_tissue
+from endo4d.clips.source import Source, clip_digest, open_source, phantom_of
 from endo4d.errors import Endo4dError
+from endo4d.prepare.depth import matched_depth
 from endo4d.scene.run import Run
+
+Scores = dict[str, float]
 
 _PLAYBACK_FRAMES = 60
 _LEAST_LPIPS_SIDE = 32
@@ -46,7 +49,7 @@ def evaluate_run(
         notes.append(f"the source {record.source} is gone, so picture and depth scores are left out; give --source")
     else:
         result |= _against_source(run, source or record.source, masks, truth_depth, notes)
-    return result | {"notes": notes}
+    return result | {"notes": list(dict.fromkeys(notes))}
 
 
 def playback_rate(run: Run) -> float:
@@ -58,71 +61,130 @@ def playback_rate(run: Run) -> float:
 
 
 def _against_source(
-    run: Run, source: str | Path, masks: str | Path | None, truth_depth: str | Path | None, notes: list[str]
+    run: Run, name: str | Path, masks: str | Path | None, truth_depth: str | Path | None, notes: list[str]
 ) -> dict[str, Any]:
-    options, phantom = run._record.read_options, phantom_of(source)
-    clip = read_clip(source, options)
-    if clip_digest(clip) != run._record.source_sha256:
-        if clip.frames.tolist() != run._record.frames or clip.color.shape[1:3] != run.render(run.frames[0]).depth.shape:
-            raise Endo4dError(
-                source, f"has other frames or another size than {run.folder}", "give --source the fitted clip"
-            )
-        notes.append(f"{source} is not exactly the clip that was fitted: its content differs")
-    if masks is not None:
-        clip = replace(clip, tissue=read_masks(masks, clip, options.mask_white, source=source, warnings=notes))
-    if truth_depth is not None:
-        clip = replace(clip, depth=read_depths(truth_depth, clip, source=source, warnings=notes), depth_is_prior=False)
+    record, phantom = run._record, phantom_of(name)
+    source = open_source(name, record.read_options)
+    clip = source.clip
+    if clip_digest(clip) != record.source_sha256:
+        lens = clip.source_lens or clip.lens
+        if clip.frames.tolist() != record.frames or (lens.width, lens.height) != (
+            record.lens.width,
+            record.lens.height,
+        ):
+            remedy = "give --source the fitted clip"
+            raise Endo4dError(name, f"has other frames or another size than {run.folder}", remedy)
+        notes.append(f"{name} is not exactly the clip that was fitted: its content differs")
 
-    held_out, has_tissue = np.isin(clip.frames, run.held_out), clip.tissue.any((1, 2))
-    unseen = bool((held_out & has_tissue).any())
-    if not unseen:
+    held_out, trained = np.isin(clip.frames, run.held_out), np.isin(clip.frames, record.trained)
+    for scored in np.flatnonzero(held_out), np.flatnonzero(trained):
+        if scores := list(_frame_scores(run, source, scored, trained, masks, notes)):
+            break
+    else:
+        raise Endo4dError(masks or name, "leaves no tissue to score", "check the masks and their polarity")
+    if not held_out[scored[0]]:
         notes.append("no frame with tissue was held out, so these are training scores; fit with --holdout 8 for a test")
-    trained = {hash(clip.color[index].tobytes()) for index in np.flatnonzero(~held_out)}
-    if twins := [int(clip.frames[i]) for i in np.flatnonzero(held_out) if hash(clip.color[i].tobytes()) in trained]:
-        notes.append(f"held-out frames {twins} are repeats of training frames, so their scores are too good")
-    lpips = load_lpips() if min(clip.color.shape[1:3]) >= _LEAST_LPIPS_SIDE else None
-    if not lpips:
-        notes.append("LPIPS is left out: it needs the `lpips` extra and AlexNet's weights in PyTorch's cache")
-    if clip.depth is None or clip.depth_is_prior:
-        notes.append("the source has no measured depth, so depth error is left out; give --truth-depth")
-
-    scored, rows, depths = np.flatnonzero(has_tissue & (held_out == unseen)), [], []
-    for index in scored:
-        view, truth, tissue = run.render(clip.frames[index]), clip.color[index], clip.tissue[index]
-        rows.append(
-            picture_scores(view.color, truth, tissue) | ({"lpips": lpips(view.color, truth, tissue)} if lpips else {})
-        )
-        if clip.depth is not None and not clip.depth_is_prior and (known := tissue & (clip.depth[index] > 0)).any():
-            depths.append(
-                _depth_errors(view.depth[known], clip.depth[index][known], bool(truth_depth) and run.unit != "mm")
-            )
-    result: dict[str, Any] = _mean(rows) | {
-        "scored_on": "held-out" if unseen else "training",
-        "frames": clip.frames[scored].tolist(),
-        "tissue_share": float(clip.tissue[scored].mean()),
-        "per_frame": [{"frame": int(frame)} | row for frame, row in zip(clip.frames[scored], rows, strict=True)],
+    if masks is None and not clip.has_masks and run._masks.tissue_share() < 1:
+        notes.append("the source has no masks, so the run's own model-labelled ones are used; give --masks for others")
+    indices, shares, ours, neighbours, flows = zip(*scores, strict=True)
+    frames = clip.frames[list(indices)]
+    result: dict[str, Any] = _mean(ours) | {
+        "scored_on": "held-out" if held_out[scored[0]] else "training",
+        "frames": frames.tolist(),
+        "tissue_share": float(np.mean(shares)),
+        "per_frame": [
+            {"frame": frame} | row | {"flow_blend_psnr": flow.get("psnr")}
+            for frame, row, flow in zip(frames.tolist(), ours, flows, strict=True)
+        ],
+        "neighbour_blend": _mean(neighbours) or None,
+        "flow_blend": _mean(flows) or None,
+        "depth": _depth_scores(run, source, indices, truth_depth, notes),
     }
-    if depths:
-        against = "truth" if truth_depth or phantom else "input"
-        result["depth"] = _mean(depths) | {"against": against, "unit": run.unit}
-        if truth_depth and run.unit != "mm":
-            notes.append("the truth was scaled to the run's relative unit in each frame, by their medians")
     if phantom:
-        result["phantom"] = phantom_errors(run._scene, phantom, clip.frames[scored], clip.frames)
-    return result | _blend_scores(clip, scored, ~held_out)
+        result["depth"]["against"] = "truth"
+        result["phantom"] = phantom_errors(run._scene, phantom, frames, clip.frames)
+    return result
 
 
-def _blend_scores(clip: Clip, scored: np.ndarray, training: Bool[np.ndarray, " frame"]) -> dict[str, Any]:
-    """Each frame from the nearest other training frames; at an end of the clip, from the one."""
-    rows: dict[str, list[dict[str, float]]] = {"neighbour_blend": [], "flow_blend": []}
+def _frame_scores(
+    run: Run,
+    source: Source,
+    scored: Int[np.ndarray, " n"],
+    trained: Bool[np.ndarray, " frame"],
+    masks: str | Path | None,
+    notes: list[str],
+) -> Iterator[tuple[int, float, Scores, Scores, Scores]]:
+    """At the source's size, for each frame with tissue: its index and share of tissue, our scores, and the blends'."""
+    lpips = load_lpips() if min(run._record.lens.width, run._record.lens.height) >= _LEAST_LPIPS_SIDE else None
+    if len(scored) and not lpips:
+        notes.append("LPIPS is left out: it needs the `lpips` extra and AlexNet's weights in PyTorch's cache")
+    pictures = _with_neighbours(source, scored, trained)
+    for index, (truth, sides), tissue in zip(
+        scored, pictures, tissue_for(run, source, scored, masks, notes), strict=True
+    ):
+        if tissue.any():
+            color = run.render(source.clip.frames[index]).color
+            ours = picture_scores(color, truth, tissue) | ({"lpips": lpips(color, truth, tissue)} if lpips else {})
+            blends = [
+                picture_scores(blend(*sides), truth, tissue) if sides else {} for blend in (neighbour_blend, flow_blend)
+            ]
+            yield int(index), tissue.mean(), ours, blends[0], blends[1]
+
+
+def tissue_for(
+    run: Run, source: Source, indices: Int[np.ndarray, " n"], masks: str | Path | None, notes: list[str]
+) -> Iterator[Tissue]:
+    """At the source's size: by `masks`, or else the source's own, or else the run's."""
+    record = run._record
+    size = record.lens.width, record.lens.height
+    if masks is not None:
+        return source.tissue(indices, masks, record.read_options.mask_white, notes)
+    if source.clip.has_masks:
+        aperture = resize_tissue(run._masks.aperture, size)
+        return (tissue & aperture for tissue in source.tissue(indices))
+    return (resize_tissue(run._masks.tissue(record.times[index]), size) for index in indices)
+
+
+def _with_neighbours(
+    source: Source, scored: Int[np.ndarray, " n"], trained: Bool[np.ndarray, " frame"]
+) -> Iterator[tuple[Color, list[Color]]]:
+    """Each frame, and the nearest other training frames on either side; at an end of the clip, the one twice."""
+    sides = []
     for index in scored:
-        others = np.setdiff1d(training.nonzero()[0], index)
-        if not len(others):
-            return {}
-        before, after = clip.color[others.take(others.searchsorted(index) + np.array([-1, 0]), mode="clip")]
-        for name, blend in ("neighbour_blend", neighbour_blend), ("flow_blend", flow_blend):
-            rows[name].append(picture_scores(blend(before, after), clip.color[index], clip.tissue[index]))
-    return {name: _mean(scores) for name, scores in rows.items()}
+        others = np.setdiff1d(trained.nonzero()[0], index)
+        sides.append(
+            others.take(others.searchsorted(index) + np.array([-1, 0]), mode="clip") if len(others) else others
+        )
+    needed = np.unique(np.concatenate([scored, *sides]))
+    coming, held = zip(needed, source.colors(needed), strict=True), dict[int, Color]()
+    for index, beside in zip(scored, sides, strict=True):
+        while max([index, *beside]) not in held:
+            held.update([next(coming)])
+        held = {key: color for key, color in held.items() if key >= min([index, *beside])}
+        yield held[index], [held[other] for other in beside]
+
+
+def _depth_scores(
+    run: Run, source: Source, indices: Sequence[int], truth: str | Path | None, notes: list[str]
+) -> dict[str, Any] | None:
+    """At the working size."""
+    clip, rescale, rows = source.clip, bool(truth) and run.unit != "mm", []
+    maps = source.depths(truth, notes) if truth else clip.depth if clip.has_measured_depth else None
+    if maps is None and (clip.right is None or run._record.depth_is_prior):
+        notes.append("the source has no measured depth, so depth error is left out; give --truth-depth")
+        return None
+    for index in indices:
+        wanted, time = matched_depth(clip, index)[0] if maps is None else maps[index], run._record.times[index]
+        tissue = clip.tissue[index] & (run._masks.aperture if clip.has_masks else run._masks.tissue(time))
+        if (known := tissue & (wanted > 0)).any():
+            drawn = run.render(clip.frames[index], run.camera(clip.frames[index]).resized(*wanted.shape[::-1])).depth
+            rows.append(_depth_errors(drawn[known], wanted[known], rescale))
+    if not rows:
+        notes.append("no scored frame has a known depth on tissue, so depth error is left out")
+        return None
+    if rescale:
+        notes.append("the truth was scaled to the run's relative unit in each frame, by their medians")
+    return _mean(rows) | {"against": "truth" if truth else "input", "unit": run.unit}
 
 
 def _depth_errors(
@@ -134,5 +196,5 @@ def _depth_errors(
     return {"rmse": np.sqrt(np.mean(error**2)), "median": np.median(error), "abs_rel": np.mean(error / wanted)}
 
 
-def _mean(rows: list[dict[str, float]]) -> dict[str, Any]:
+def _mean(rows: Sequence[Scores]) -> dict[str, Any]:
     return {key: float(np.mean([row[key] for row in rows])) for key in rows[0]}

@@ -5,6 +5,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import NoReturn
 
+_SOURCE = "a video, a folder of frames, a prepared clip or a data set's folder"
+
 
 class _Parser(argparse.ArgumentParser):
     def __init__(self, **options: object) -> None:
@@ -46,7 +48,11 @@ def parser() -> argparse.ArgumentParser:
     demo = command("demo", "fit the built-in phantom, score it against its truth, and write RUN/demo.mp4")
     demo.add_argument("--out", type=Path, metavar="RUN", help="a new folder (default: the first free runs/demo*)")
     demo.add_argument("--overwrite", action="store_true", help="replace a run that is already there")
-    _fit(command("fit", "fit a 4D model to a clip"))
+    _inspect(command("inspect", "say what is read from a source and what is assumed, and write a contact sheet"))
+    _prepare(
+        command("prepare", "estimate a source's masks, depth and poses, and save them as a clip that you can edit")
+    )
+    _fit(command("fit", "fit a 4D model to a video or clip"))
     _render(command("render", "write a run's colour and depth pictures"))
     _eval(command("eval", "score runs against their source, beside two model-free blends"))
     _preset(command("settings", "list every key of --set with a preset's value and its meaning"))
@@ -65,12 +71,10 @@ def _fit(fit: argparse.ArgumentParser) -> None:
         metavar="SOURCE",
         nargs="?",
         default="phantom",
-        help="a folder in the EndoNeRF layout (default: phantom)",
+        help=f"{_SOURCE} (default: phantom)",
     )
     add("--out", type=Path, metavar="RUN", required=True, help="a new folder for the run")
     _preset(fit)
-    add("--holdout", type=int, metavar="N", help="keep frames 1, 1+N, 1+2N, ... out of training; papers use 8")
-    add("--frames", type=frame_range, metavar="A:B", help="fit only these positions in the source, from 0, without B")
     add("--steps", type=int, metavar="N", help="training steps; every phase scales with it")
     add("--seed", type=int, metavar="N", help="one seed gives one result (default: 0)")
     add("--device", type=str.lower, choices=["cpu"], help="where to fit; there is no GPU back end")
@@ -86,17 +90,48 @@ def _fit(fit: argparse.ArgumentParser) -> None:
         default=[],
         help="see `endo4d settings`",
     )
-    add = fit.add_argument_group("what the source's files do not say").add_argument
-    add(
-        "--depth-scale",
-        type=float,
-        metavar="MM_PER_UNIT",
-        help="makes lengths millimetres; without it they are relative",
+    add("--fps", type=float, metavar="N", help="the clip's frame rate, for times in seconds (default: the video's)")
+    _reading(fit, estimates=True)
+
+
+def _inspect(inspect: argparse.ArgumentParser) -> None:
+    inspect.add_argument("source", metavar="SOURCE", help=_SOURCE)
+    about = "the contact sheet (default: the first free contact-sheet*.png here)"
+    inspect.add_argument("--out", type=Path, metavar="FILE.png", help=about)
+    _reading(inspect, estimates=False)
+
+
+def _prepare(prepare: argparse.ArgumentParser) -> None:
+    prepare.add_argument("source", metavar="SOURCE", help=_SOURCE)
+    prepare.add_argument("--out", type=Path, metavar="CLIP", required=True, help="a new folder for the clip")
+    prepare.add_argument(
+        "--fps", type=float, metavar="N", help="the frame rate, kept with the clip (default: the video's)"
     )
-    add("--mask-white", type=str.lower, choices=["tool", "tissue"], help="what white means in a mask (default: tool)")
+    _reading(prepare, estimates=True)
+
+
+def _reading(command: argparse.ArgumentParser, *, estimates: bool) -> None:
+    add = command.add_argument_group("which frames").add_argument
+    add("--frames", type=frame_range, metavar="A:B", help="only these positions in the source, from 0, without B")
+    add("--holdout", type=int, metavar="N", help="learn nothing from frames 1, 1+N, 1+2N, ...; papers use 8")
+    add("--size", type=int, metavar="PX", help="the longer side to work at (default: about 640x512 for large frames)")
+
+    add = command.add_argument_group("what the source's files do not say").add_argument
+    add("--calibration", metavar="FILE", help="OpenCV YAML or XML, INI or JSON, for one eye or two")
+    add("--focal", type=float, metavar="PX", help="the focal length, in pixels of the source")
+    about = "how two eyes share a picture (default: as it looks)"
+    add("--stereo", type=str.lower, choices=["none", "side-by-side", "top-bottom"], help=about)
+    add("--depth-scale", type=float, metavar="MM_PER_UNIT", help="the unit of stored depth, which makes lengths mm")
+    add("--mask-white", type=str.lower, choices=["tool", "tissue"], help="what white means (default: the format's)")
     add("--pose-axes", type=str.lower, choices=["opencv", "llff", "opengl"], help="default: those that fit the images")
-    add("--focal", type=float, metavar="PX", help="replaces the source's focal length")
-    add("--fps", type=float, metavar="N", help="the clip's frame rate, kept with the run")
+    if not estimates:
+        return
+    add = command.add_argument_group("what the source lacks").add_argument
+    about = "what finds tools (default: SAM if it is installed, else classical)"
+    add("--tools", type=str.lower, choices=["sam", "classical", "none"], help=about)
+    add("--tool-points", metavar="FILE.csv", help="frame,x,y of points on tools, for SAM to start from")
+    about = "Depth Anything's folder or hub name, or `shading` (default: V2 Small if it can be had)"
+    add("--depth-model", metavar="NAME", help=about)
 
 
 def _render(render: argparse.ArgumentParser) -> None:
@@ -106,6 +141,7 @@ def _render(render: argparse.ArgumentParser) -> None:
     add("--frames", type=_frame_choice, metavar="all|held-out|A:B", help="default: all, unless --time is given")
     add("--time", type=float, metavar="T", nargs="+", action="extend", default=[], help="in frames, such as 12.5")
     add("--camera", type=Path, metavar="PATH.json", help="one camera for all frames, or a list of them")
+    add("--eye", type=str.lower, choices=["left", "right"], default="left", help="right needs calibrated stereo")
     add("--overwrite", action="store_true", help="replace pictures that are already there")
 
 

@@ -5,18 +5,51 @@ from argparse import Namespace
 from dataclasses import fields
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 from endo4d.analysis.evaluation import evaluate_run
+from endo4d.analysis.inspection import inspect_source
 from endo4d.cli import show
 from endo4d.clips.options import ReadOptions
 from endo4d.clips.phantom import Phantom
 from endo4d.clips.source import PHANTOM
 from endo4d.errors import Endo4dError
 from endo4d.export.camera_path import Viewpoint, read_viewpoints
-from endo4d.export.frames import Shot, name_at, write_frames
+from endo4d.export.frames import Shot, name_at, write_frames, write_png
 from endo4d.fit.fitting import fit_run
 from endo4d.fit.presets import make_config, settings_of
+from endo4d.prepare.folder import prepare_folder
 from endo4d.scene.run import Run
+
+
+def _reading(args: Namespace) -> dict[str, Any]:
+    return {part.name: value for part in fields(ReadOptions) if (value := getattr(args, part.name, None)) is not None}
+
+
+def _first_free(stem: str, suffix: str = "") -> Path:
+    return next(path for n in count(1) if not (path := Path(stem + f"-{n}" * (n > 1) + suffix)).exists())
+
+
+def inspect(args: Namespace) -> None:
+    out = args.out or _first_free("contact-sheet", ".png")
+    if out.is_dir() or not out.suffix:
+        out = _first_free(str(out / "contact-sheet"), ".png")
+    if out.suffix.lower() != ".png" or out.exists():
+        raise Endo4dError(out, "already exists" if out.exists() else "is not a PNG's name", "give --out a new FILE.png")
+    found = inspect_source(args.source, ReadOptions(**_reading(args)))
+    show.facts(found.facts)
+    for message in found.warnings:
+        show.warn(message)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    write_png(out, found.sheet)
+    print(f"Contact sheet: {out}")
+
+
+def prepare(args: Namespace) -> None:
+    with show.progress() as report:
+        clip = prepare_folder(args.source, args.out, ReadOptions(**_reading(args)), report, show.warn)
+    show.facts({part.capitalize(): clip.about[part] for part in ("masks", "depth", "poses") if part in clip.about})
+    print(f"Wrote {len(clip)} frames to {args.out}; lengths are {show.UNITS[clip.unit]}")
 
 
 def fit(args: Namespace) -> None:
@@ -27,8 +60,7 @@ def fit(args: Namespace) -> None:
             args.out,
             preset=args.preset,
             settings=dict(args.set) | {name: given[name] for name in ("steps", "seed") if name in given},
-            reading={option.name: given[option.name] for option in fields(ReadOptions) if option.name in given},
-            fps=args.fps,
+            reading=_reading(args),
             resume=args.resume,
             overwrite=args.overwrite,
             report=report,
@@ -41,9 +73,7 @@ def demo(args: Namespace) -> None:
     from endo4d.export.demo import SLOW_MOTION, demo_pictures  # only the demo waits for the video library
     from endo4d.export.video import write_video
 
-    out = args.out or next(
-        path for n in count(1) if not (path := Path("runs", f"demo-{n}" if n > 1 else "demo")).exists()
-    )
+    out = args.out or _first_free("runs/demo")
     with show.progress() as report:
         fit_run(
             PHANTOM, out, preset="default", settings={}, reading={"holdout": 8}, overwrite=args.overwrite, report=report
@@ -86,7 +116,10 @@ def _shots(run: Run, args: Namespace) -> list[Shot]:
             cause = f"has {len(viewpoints)} cameras for {len(times)} frames"
             raise Endo4dError(args.camera, cause, "give one camera, one per frame, or a time in each")
         viewpoints *= len(times) // len(viewpoints)
-    return [Shot(name, time, view.camera(run, time)) for name, time, view in zip(names, times, viewpoints, strict=True)]
+    return [
+        Shot(name, time, view.camera(run.camera(time, args.eye)))
+        for name, time, view in zip(names, times, viewpoints, strict=True)
+    ]
 
 
 def _frames(run: Run, choice: str | tuple[int | None, int | None] | None) -> list[float]:
@@ -116,4 +149,12 @@ def settings(args: Namespace) -> None:
         print(f"{key}={json.dumps(value, separators=(',', ':')).strip('[]' + chr(34))}\n    {meaning}")
 
 
-COMMANDS = {"demo": demo, "fit": fit, "render": render, "eval": evaluate, "settings": settings}
+COMMANDS = {
+    "demo": demo,
+    "inspect": inspect,
+    "prepare": prepare,
+    "fit": fit,
+    "render": render,
+    "eval": evaluate,
+    "settings": settings,
+}

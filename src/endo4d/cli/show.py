@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 from rich.table import Column, Table
 
-from endo4d.fit.start import Report
+from endo4d.prepare.report import Report
 from endo4d.scene.run import MODEL, Record
 
 UNITS = {"mm": "in mm", "relative": "relative: the scale is unknown"}
@@ -74,6 +74,11 @@ def progress() -> Iterator[Report]:
 
     with bars if _err.is_terminal else nullcontext():
         yield report
+
+
+def facts(named: dict[str, str]) -> None:
+    for name, text in named.items():
+        _out.print(f"{name + ':':<15}{text}", soft_wrap=True)
 
 
 def fitted(folder: Path) -> None:

@@ -1,4 +1,4 @@
-"""A pose file does not say which way its camera axes point. Optical flow does."""
+"""Checking poses against optical flow, which also tells which way their camera axes point."""
 
 import math
 from dataclasses import dataclass
@@ -26,6 +26,7 @@ ROUND_TRIP_PIXELS = 2
 MIN_MATCHES = 100
 CLEARLY_LESS = 0.85
 OVERRIDE = "(--pose-axes overrides this)"
+DISAGREE = "the poses disagree with the images"
 
 
 @dataclass(frozen=True)
@@ -38,13 +39,16 @@ class _Matches:
     depth: Float[np.ndarray, " n"] | None
 
 
-def find_axes(clip: Clip, training: Int[np.ndarray, " n"]) -> tuple[PoseAxes, str | None]:
-    """The axes that best explain the training frames of a clip whose poses are as stored, and a note for the user."""
+def check_axes(clip: Clip, training: Int[np.ndarray, " n"], stated: PoseAxes | None) -> tuple[PoseAxes, str | None]:
+    """The axes of a clip whose poses are as stored: those stated, or else those that fit. Also a note for the user."""
     poses = clip.world_from_camera[training]
     if np.allclose(poses, poses[0], rtol=0, atol=1e-9):
-        return "opencv", None
+        return stated or "opencv", None
     lens = clip.lens.resized(*FLOW_SIZE)
     pairs = [pair for first, second in _moving_pairs(clip, training) if (pair := _follow(clip, lens, first, second))]
+
+    if stated and not pairs:
+        return stated, None
 
     # Summed in squares, so that far pairs, where the camera outruns the tissue's own motion, count most.
     def errors(use_depth: bool) -> dict[PoseAxes, float]:
@@ -58,10 +62,17 @@ def find_axes(clip: Clip, training: Int[np.ndarray, " n"]) -> tuple[PoseAxes, st
     if not (has_depth and least < 1.25 * motion and least < CLEARLY_LESS * max(error.values())):
         error = errors(use_depth=False)
         least = min(error.values())
+        if least >= CLEARLY_LESS * motion and stated:
+            return stated, f"{DISAGREE}, or the camera moves less than the tissue" if least > 1.5 * motion + 1 else None
         if least >= CLEARLY_LESS * motion:
             return "opencv", f"the images do not confirm the poses in any axes; opencv is assumed {OVERRIDE}"
         if has_depth and least < 0.3 * motion:
             caveat = ", though not with the depth: check that depth and camera positions share a unit"
+    if stated:
+        best = min(error, key=error.__getitem__)
+        if least < 0.5 * error[stated] and error[stated] > 1:
+            return stated, f"{DISAGREE} in {stated} axes; --pose-axes {best} fits them better"
+        return stated, f"the poses fit the images{caveat}" if caveat else None
     # Some paths look alike in two conventions, and the field's loaders assume OpenCV's.
     axes = min(error, key=error.__getitem__) if least < CLEARLY_LESS * error["opencv"] else "opencv"
     return axes, f"the camera moves; poses are read in {axes} axes, which fit the images{caveat} {OVERRIDE}"

@@ -2,11 +2,13 @@
 
 import logging
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import islice
 from os import cpu_count
 from pathlib import Path
+from typing import TypeVar
 
 import cv2
 import numpy as np
@@ -19,6 +21,7 @@ from endo4d.errors import Endo4dError
 MAX_FRAME_PIXELS = 40_000_000
 TIFF_SUFFIXES = (".tif", ".tiff")
 PICTURE_FORMATS = ("PNG", "JPEG", "BMP", "WEBP")
+Frame = TypeVar("Frame")
 
 # Without a handler, Python prints tifffile's complaints about a damaged file beside our own message.
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
@@ -26,7 +29,7 @@ logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 def stored_size(path: Path) -> tuple[int, int]:
     """Width and height, from the header alone."""
-    with _named_failures(path), _quiet():
+    with named_failures(path), _quiet():
         if path.suffix.lower() == ".npy":
             height, width = _channels_last(np.load(path, mmap_mode="r", allow_pickle=False), path).shape[:2]
         elif path.suffix.lower() in TIFF_SUFFIXES:
@@ -39,27 +42,25 @@ def stored_size(path: Path) -> tuple[int, int]:
             with Image.open(path, formats=PICTURE_FORMATS) as image:
                 width, height = image.size
     if width * height > MAX_FRAME_PIXELS:
-        raise _too_large(path, f"{width}x{height}")
+        raise too_large(path, f"{width}x{height}")
     return width, height
 
 
 def decode(path: Path) -> Shaped[np.ndarray, "row col channel"]:
     """Grey, grey and alpha, RGB or RGBA, in the stored number type."""
-    with _named_failures(path):
+    with named_failures(path):
         if path.suffix.lower() == ".npy":
             return _channels_last(np.load(path, allow_pickle=False), path)
         return _channels_last(_tiff(path) if path.suffix.lower() in TIFF_SUFFIXES else _picture(path), path)
 
 
-def fill(stack: Shaped[np.ndarray, "frame ..."], read: Callable[[int], np.ndarray]) -> Shaped[np.ndarray, "frame ..."]:
-    """Set each `stack[index]` to `read(index)`, on several threads. The earliest bad frame is the one reported."""
-
-    def store(index: int) -> None:
-        stack[index] = read(index)
-
-    with _quiet(), ThreadPoolExecutor(min(cpu_count() or 1, 8)) as pool:
-        list(pool.map(store, range(len(stack))))
-    return stack
+def in_order(read: Callable[[int], Frame], indices: Iterable[int]) -> Iterator[Frame]:
+    """Each `read(index)`, a few at a time on several threads. The earliest bad frame is the one reported."""
+    threads, waiting = min(cpu_count() or 1, 8), iter(indices)
+    while batch := list(islice(waiting, 4 * threads)):
+        with _quiet(), ThreadPoolExecutor(threads) as pool:
+            frames = list(pool.map(read, batch))
+        yield from frames
 
 
 def _picture(path: Path) -> np.ndarray:
@@ -105,19 +106,19 @@ def _channels_last(values: np.ndarray, path: Path) -> Shaped[np.ndarray, "row co
     return values
 
 
-def _too_large(path: Path, size: str) -> Endo4dError:
+def too_large(path: Path, size: str) -> Endo4dError:
     cause = f"is {size}, past the limit of {MAX_FRAME_PIXELS // 10**6} megapixels a frame"
     return Endo4dError(path, cause, "scale the frames down")
 
 
 @contextmanager
-def _named_failures(path: Path) -> Iterator[None]:
+def named_failures(path: Path) -> Iterator[None]:
     try:
         yield
     except (Endo4dError, MemoryError):
         raise
     except Image.DecompressionBombError as error:
-        raise _too_large(path, "too large") from error
+        raise too_large(path, "too large") from error
     except (PermissionError, FileNotFoundError) as error:
         raise Endo4dError(path, f"cannot be opened ({error.strerror})", "check its permissions and links") from error
     except Exception as error:  # on damaged files, decoders raise anything from SyntaxError to zlib.error

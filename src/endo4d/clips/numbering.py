@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
 from itertools import pairwise
 from pathlib import Path
 
@@ -20,9 +21,23 @@ def visible_files(folder: Path) -> list[Path]:
         raise Endo4dError(folder, f"cannot be listed ({error.strerror})", "check its permissions") from error
 
 
-def by_frame_number(folder: Path, warnings: list[str]) -> dict[int, Path]:
-    """The folder's pictures, in rising order of the number in their names."""
-    pictures = [path for path in visible_files(folder) if path.suffix.lower() in SUFFIXES]
+def child(folder: Path | None, *patterns: str) -> Path | None:
+    """The file or folder whose name, in any letter case, matches the earliest of these lower-case patterns."""
+    paths = sorted(path for path in folder.iterdir() if path.name[0] != ".") if folder and folder.is_dir() else []
+    return next((path for pattern in patterns for path in paths if fnmatchcase(path.name.lower(), pattern)), None)
+
+
+def picture_paths(folder: Path, pattern: str = "*") -> list[Path]:
+    paths = (path for path in visible_files(folder) if path.suffix.lower() in SUFFIXES)
+    return [path for path in paths if fnmatchcase(path.stem.lower(), pattern)]
+
+
+def by_frame_number(folder: Path, warnings: list[str], pattern: str = "*") -> dict[int, Path]:
+    """The folder's pictures whose stems match `pattern`, in rising order of the number in their names."""
+    return numbered(picture_paths(folder, pattern), folder, warnings)
+
+
+def numbered(pictures: Sequence[Path], folder: Path, warnings: list[str]) -> dict[int, Path]:
     digits: dict[Path, list[str]] = {path: runs for path in pictures if (runs := re.findall(r"\d+", path.stem))}
     if not digits:
         cause = "holds no numbered picture" if folder.is_dir() else "is not a folder"
@@ -40,9 +55,11 @@ def by_frame_number(folder: Path, warnings: list[str]) -> dict[int, Path]:
     return dict(sorted(files.items()))
 
 
-def paired_files(folder: Path, numbers: Sequence[int], positions: Iterable[int], warnings: list[str]) -> list[Path]:
+def paired_files(
+    folder: Path, numbers: Sequence[int], positions: Iterable[int], warnings: list[str], pattern: str = "*"
+) -> list[Path]:
     """The folder's file for each of `positions`, in a source whose images carry `numbers`."""
-    files = by_frame_number(folder, warnings)
+    files = by_frame_number(folder, warnings, pattern)
     if len(files) == len(numbers) and not _same_numbering(numbers, list(files)):
         warnings.append(
             f"{folder}: numbered {min(files)} to {max(files)}, but the images {numbers[0]} to {numbers[-1]}; "

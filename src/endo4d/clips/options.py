@@ -1,7 +1,8 @@
 """What the user can say about a source that its files do not."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Literal, get_args
 
 import numpy as np
@@ -12,6 +13,11 @@ from endo4d.errors import Endo4dError
 
 MaskWhite = Literal["tool", "tissue"]
 PoseAxes = Literal["opencv", "llff", "opengl"]
+Stacking = Literal["none", "side-by-side", "top-bottom"]
+ToolFinder = Literal["sam", "classical", "none"]
+
+WORKING_PIXELS, KEPT_PIXELS = 640 * 512, 450_000
+"""Frames with more than the second number of pixels are scaled to about the first."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +34,20 @@ class ReadOptions:
     """The camera axes of the poses; by default, those that agree with the images."""
     focal: float | None = None
     """In pixels of the images; replaces the source's own."""
+    fps: float | None = None
+    """Replaces the source's timestamps."""
+    calibration: str | None = None
+    """A file that replaces the source's own."""
+    stereo: Stacking | None = None
+    """How two eyes share a picture; by default, as the pictures look."""
+    size: int | None = None
+    """The longer side of the working size, at most the source's."""
+    tools: ToolFinder | None = None
+    """What finds tools when there are no masks; by default SAM, if it is there."""
+    tool_points: str | None = None
+    """A CSV file of points on tools, which prompt SAM."""
+    depth_model: str | None = None
+    """For one eye without depth: a folder or hub name of a Depth Anything model, or "shading"."""
 
     def __post_init__(self) -> None:
         start, stop = self.frames or (None, None)
@@ -39,12 +59,33 @@ class ReadOptions:
         for flag, size in (("--depth-scale", self.depth_scale), ("--focal", self.focal)):
             if size is not None and not (math.isfinite(size) and 1e-9 <= size <= 1e9):
                 raise Endo4dError(flag, f"{size:g} is out of range", "give a positive number, from 1e-9 to 1e9")
+        if self.fps is not None and not 0.01 <= self.fps <= 1000:
+            raise Endo4dError("--fps", f"{self.fps:g} is out of range", "give a rate from 0.01 to 1000")
+        if self.size is not None and self.size < 16:
+            raise Endo4dError("--size", f"{self.size} is out of range", "give at least 16 pixels")
+        if self.tool_points and self.tools not in (None, "sam"):
+            raise Endo4dError("--tool-points", f"contradicts --tools {self.tools}", "drop one of them")
         for flag, word, choices in (
+            ("--stereo", self.stereo, get_args(Stacking)),
+            ("--tools", self.tools, get_args(ToolFinder)),
             ("--mask-white", self.mask_white, get_args(MaskWhite)),
             ("--pose-axes", self.pose_axes, get_args(PoseAxes)),
         ):
             if word is not None and word not in choices:
                 raise Endo4dError(flag, f"{word!r} is not known", f"give one of {', '.join(choices)}")
+
+    def resolved(self) -> "ReadOptions":
+        """With paths that hold from any working folder."""
+
+        def full(name: str | None) -> str | None:
+            return str(Path(name).resolve()) if name and name != "shading" and Path(name).exists() else name
+
+        return replace(
+            self,
+            calibration=full(self.calibration),
+            tool_points=full(self.tool_points),
+            depth_model=full(self.depth_model),
+        )
 
     def positions(self, count: int) -> Int[np.ndarray, " frame"]:
         """The frames to read from a source of `count`. As in a slice, B may lie past the end."""
@@ -54,6 +95,13 @@ class ReadOptions:
         if is_held_out(chosen, self.holdout).all():
             raise Endo4dError("--holdout", "leaves no frame to train on", "choose more frames with --frames")
         return chosen
+
+    def working_size(self, width: int, height: int) -> tuple[int, int]:
+        if self.size:
+            scale = min(self.size / max(width, height), 1)
+        else:
+            scale = math.sqrt(WORKING_PIXELS / (width * height)) if width * height > KEPT_PIXELS else 1
+        return max(round(width * scale), 1), max(round(height * scale), 1)
 
     @property
     def _span(self) -> str:

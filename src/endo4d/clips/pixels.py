@@ -8,8 +8,7 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, Float32, UInt8
 
-from endo4d.clips.decode import decode, fill, stored_size
-from endo4d.clips.options import MaskWhite
+from endo4d.clips.decode import decode, stored_size
 from endo4d.errors import Endo4dError
 
 ABSURD_RATIO = 30
@@ -38,38 +37,10 @@ def same_aspect(size: tuple[float, float], other: tuple[float, float]) -> bool:
     return abs(small_height - height * small_width / width) <= 0.5 + 0.5 * height / width
 
 
-def read_colors(paths: Sequence[Path], width: int, height: int) -> UInt8[np.ndarray, "frame row col 3"]:
-    return fill(np.empty((len(paths), height, width, 3), np.uint8), lambda index: _color(paths[index]))
-
-
-def read_tissue(
-    paths: Sequence[Path], width: int, height: int, mask_white: MaskWhite | None
-) -> Bool[np.ndarray, "frame row col"]:
-    if (size := common_size(paths)) != (width, height):
-        cause = "is {}x{}, but the images are {}x{}".format(*size, width, height)
-        raise Endo4dError(paths[0], cause, "make the masks the size of the images")
-    tissue_is_white = mask_white == "tissue"
-    return fill(np.empty((len(paths), height, width), bool), lambda index: _white(paths[index]) == tissue_is_white)
-
-
-def read_depth_maps(
-    paths: Sequence[Path], tissue: Bool[np.ndarray, "frame row col"], scale: float = 1.0, inverse: bool = False
-) -> Float32[np.ndarray, "frame row col"]:
-    """Stored depth times `scale`, on the grid of `tissue`; 0 = unknown."""
-    _, height, width = tissue.shape
-    if not same_aspect(size := common_size(paths), (width, height)):
-        cause = "is {}x{}, which is not the shape of the {}x{} images".format(*size, width, height)
-        raise Endo4dError(paths[0], cause, "crop or resize the depth maps to cover the same view")
-
-    def read(index: int) -> Float32[np.ndarray, "row col"]:
-        depth = _resized(_depth(paths[index], inverse), width, height)
-        return _without_absurd(depth, tissue[index]) * np.float32(scale)
-
-    return fill(np.empty(tissue.shape, np.float32), read)
-
-
 def looks_inverted(color: UInt8[np.ndarray, "*pixel 3"], tissue: Bool[np.ndarray, "*pixel"]) -> bool:
     """Tools are greyer than tissue, and seldom fill most of the view."""
+    lit = color.max(axis=-1) > 20  # a black border may be masked or not
+    color, tissue = color[lit | ~lit.any()], tissue[lit | ~lit.any()]
     masked_share = 1 - tissue.mean()
     if not 0.25 < masked_share < 1:
         return bool(masked_share == 1)
@@ -82,8 +53,9 @@ def _without_alpha(values: np.ndarray) -> np.ndarray:
     return values[..., : 3 if values.shape[2] >= 3 else 1]
 
 
-def _color(path: Path) -> UInt8[np.ndarray, "row col #3"]:
+def read_color(path: Path) -> UInt8[np.ndarray, "row col 3"]:
     values = _without_alpha(decode(path))
+    values = np.ascontiguousarray(np.broadcast_to(values, (*values.shape[:2], 3)))
     if values.dtype == np.uint8:
         return values
     white = 65535 if values.dtype.kind == "u" and values.dtype.itemsize == 2 else 1
@@ -93,7 +65,7 @@ def _color(path: Path) -> UInt8[np.ndarray, "row col #3"]:
     return np.rint(np.minimum(values / np.float32(white), 1) * 255).astype(np.uint8)
 
 
-def _white(path: Path) -> Bool[np.ndarray, "row col"]:
+def read_white(path: Path) -> Bool[np.ndarray, "row col"]:
     stored = decode(path)
     values = np.maximum.reduce(list(np.moveaxis(_without_alpha(stored), -1, 0)))
     if stored.shape[2] in (2, 4) and values.min() == values.max() and stored[..., -1].min() == 0:
@@ -108,30 +80,59 @@ def _white(path: Path) -> Bool[np.ndarray, "row col"]:
     return values > (peak / 2 if lossy or len(np.unique(between)) >= MAX_MASK_LABELS else 0)
 
 
-def _depth(path: Path, inverse: bool) -> Float32[np.ndarray, "row col"]:
+def read_depth(path: Path, inverse: bool = False) -> Float32[np.ndarray, "row col"]:
     channels = _without_alpha(decode(path))
     if not all(np.array_equal(channels[..., 0], channels[..., c], equal_nan=True) for c in range(1, channels.shape[2])):
         raise Endo4dError(path, "has channels that differ, like a colour picture of depth", "store the depth itself")
     with np.errstate(all="ignore"):
         stored = channels[..., 0].astype(np.float32)
-        depth = INVERSE_DEPTH_SCALE / stored if inverse else np.where(stored == SATURATED_DEPTH, 0, stored)
-        return np.where((depth > 0) & (depth < MAX_STORED_DEPTH), depth, 0)
+        return known_depth(INVERSE_DEPTH_SCALE / stored if inverse else np.where(stored == SATURATED_DEPTH, 0, stored))
 
 
-def _resized(depth: Float32[np.ndarray, "r c"], width: int, height: int) -> Float32[np.ndarray, "row col"]:
+def known_depth(
+    depth: Float32[np.ndarray, "row col"], most: float = MAX_STORED_DEPTH
+) -> Float32[np.ndarray, "row col"]:
+    return np.where((depth > 0) & (depth <= most), depth, 0).astype(np.float32)
+
+
+def resize_tissue(tissue: Bool[np.ndarray, "r c"], size: tuple[int, int]) -> Bool[np.ndarray, "row col"]:
+    """When shrinking, a pixel that a tool touches is tool."""
+    if tissue.shape[::-1] == size:
+        return tissue
+    shrinks = size[0] < tissue.shape[1]
+    share = cv2.resize(tissue * np.uint8(255), size, interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR)
+    return share > (240 if shrinks else 127)
+
+
+def resize_depth(depth: Float32[np.ndarray, "r c"], width: int, height: int) -> Float32[np.ndarray, "row col"]:
     """Bilinear on a surface, but nearest at holes and steps, where a blend would lie in mid-air."""
     if depth.shape == (height, width):
         return depth
-    around = np.ones((3, 3), np.uint8)
-    smooth = (cv2.dilate(depth, around) < 1.2 * cv2.erode(depth, around)).astype(np.uint8)
     return np.where(
-        cv2.resize(smooth, (width, height), interpolation=cv2.INTER_NEAREST_EXACT),
+        cv2.resize(_on_a_surface(depth), (width, height), interpolation=cv2.INTER_NEAREST_EXACT),
         cv2.resize(depth, (width, height), interpolation=cv2.INTER_LINEAR),
         cv2.resize(depth, (width, height), interpolation=cv2.INTER_NEAREST_EXACT),
     )
 
 
-def _without_absurd(
+def remap_depth(
+    depth: Float32[np.ndarray, "r c"], where: Float32[np.ndarray, "row col 2"]
+) -> Float32[np.ndarray, "row col"]:
+    """The same, at each pixel's (x, y)."""
+    x, y = np.moveaxis(where, 2, 0)
+    return np.where(
+        cv2.remap(_on_a_surface(depth), x, y, cv2.INTER_NEAREST),
+        cv2.remap(depth, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE),
+        cv2.remap(depth, x, y, cv2.INTER_NEAREST),
+    )
+
+
+def _on_a_surface(depth: Float32[np.ndarray, "row col"]) -> UInt8[np.ndarray, "row col"]:
+    around = np.ones((3, 3), np.uint8)
+    return (cv2.dilate(depth, around) < 1.2 * cv2.erode(depth, around)).astype(np.uint8)
+
+
+def without_absurd(
     depth: Float32[np.ndarray, "row col"], tissue: Bool[np.ndarray, "row col"]
 ) -> Float32[np.ndarray, "row col"]:
     known = depth > 0

@@ -1,46 +1,98 @@
 """From what the user names to a `Clip`."""
 
 import hashlib
-from dataclasses import replace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-from jaxtyping import Bool, Float32
+from jaxtyping import Bool, Float32, UInt8
 
 from endo4d.clips.clip import Clip
-from endo4d.clips.endonerf import pose_file, read_endonerf, write_endonerf
-from endo4d.clips.numbering import by_frame_number, paired_files
+from endo4d.clips.footage import Footage, depth_layer, mask_layer
+from endo4d.clips.layouts import reader_for
+from endo4d.clips.layouts.endonerf import write_endonerf
+from endo4d.clips.load import depth_maps, full_colors, load, tissue_maps
+from endo4d.clips.numbering import paired_files
+from endo4d.clips.optics import View
 from endo4d.clips.options import MaskWhite, ReadOptions
-from endo4d.clips.pixels import read_depth_maps, read_tissue
+from endo4d.clips.pictures import Indices
 from endo4d.errors import Endo4dError
 
 if TYPE_CHECKING:
     from endo4d.clips.phantom import Phantom
 
-__all__ = ["clip_digest", "phantom_of", "read_clip", "read_depths", "read_masks", "write_endonerf"]
+__all__ = ["Source", "clip_digest", "open_source", "phantom_of", "read_clip", "write_endonerf"]
 
 PHANTOM = "phantom"
-LAYOUT = "give a folder in the EndoNeRF layout (images/ and poses_bounds.npy, with optional masks/ and depth/)"
+_SOURCES = "give a video, a folder of numbered frames, or a data set's folder"
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """A clip, and the way back to its frames at the source's size."""
+
+    clip: Clip
+    footage: Footage | None
+    """None for the phantom."""
+
+    def colors(self, indices: Indices) -> Iterator[UInt8[np.ndarray, "row col 3"]]:
+        if self.footage and self.clip.source_lens:
+            return full_colors(self.footage, indices)
+        return (self.clip.color[index] for index in indices)
+
+    def tissue(
+        self,
+        indices: Indices,
+        folder: str | Path | None = None,
+        white: MaskWhite | None = None,
+        warnings: list[str] | None = None,
+    ) -> Iterator[Bool[np.ndarray, "row col"]]:
+        """By the source's own masks, or by those in `folder`."""
+        lens = self.clip.source_lens or self.clip.lens
+        size = lens.width, lens.height
+        if folder is not None:
+            return tissue_maps(
+                mask_layer(self._files(folder, warnings), size, white or "tool"), View(lens, ""), indices, size
+            )
+        if self.footage and self.clip.source_lens:
+            return tissue_maps(self.footage.masks, self.footage.view, indices, size)
+        return (self.clip.tissue[index] for index in indices)
+
+    def depths(self, folder: str | Path, warnings: list[str] | None = None) -> Float32[np.ndarray, "frame row col"]:
+        """Other depth, of the pinhole view, at the working size; 0 = unknown."""
+        lens = self.clip.source_lens or self.clip.lens
+        layer = depth_layer(self._files(folder, warnings), (lens.width, lens.height))
+        if not (layer and (depth := depth_maps(layer, View(lens, ""), self.clip.tissue)).any()):
+            raise Endo4dError(folder, "has no known depth in any frame", "store positive depths, with 0 for unknown")
+        return depth
+
+    def _files(self, folder: str | Path, warnings: list[str] | None) -> list[Path]:
+        numbers = self.footage.pictures.numbers if self.footage else range(self.clip.frames[-1] + 1)
+        return paired_files(Path(folder), numbers, self.clip.frames, [] if warnings is None else warnings)
+
+
+def open_source(source: str | Path, options: ReadOptions = ReadOptions()) -> Source:  # noqa: B008 (frozen)
+    """Read any layout of docs/formats.md, or make the built-in phantom."""
+    if (phantom := phantom_of(source)) is not None:
+        return Source(_read_phantom(phantom, options), None)
+    root, warnings = Path(source), list[str]()
+    with _named_failures(root):
+        if (read := reader_for(root)) is None:
+            raise _unknown(root)
+        footage = read(root, options, warnings)
+        return Source(load(footage, options, warnings), footage)
 
 
 def read_clip(source: str | Path, options: ReadOptions = ReadOptions()) -> Clip:  # noqa: B008 (frozen)
-    """Read a folder in the EndoNeRF layout, or make the built-in phantom."""
-    if (phantom := phantom_of(source)) is not None:
-        return _read_phantom(phantom, options)
-    root = Path(source)
-    try:
-        _check_layout(root)
-        return read_endonerf(root, options)
-    except OSError as error:
-        raise Endo4dError(error.filename or root, f"cannot be read ({error.strerror})", "check the path") from error
-    except MemoryError as error:
-        raise Endo4dError(root, "does not fit in memory", "choose fewer frames with --frames") from error
+    return open_source(source, options).clip
 
 
 def phantom_of(source: str | Path) -> "Phantom | None":
     """The phantom, with its truth, if `source` names it. A real clip of that name comes first."""
-    if str(source) != PHANTOM or Path(source, "images").exists():
+    if str(source) != PHANTOM or reader_for(Path(source)):
         return None
     from endo4d.clips.phantom import Phantom  # reading a folder need not wait for this import
 
@@ -53,59 +105,38 @@ def clip_digest(clip: Clip) -> str:
     digest = hashlib.sha256(f"{clip.color.shape} {clip.unit} {clip.depth is None} {clip.depth_is_prior}".encode())
     # Rounded, since the last bits of a pose depend on the linear algebra library. Adding 0 turns -0 into 0.
     cameras = np.round(np.append(clip.world_from_camera, (lens.fx, lens.fy, lens.cx, lens.cy)), 6) + 0.0
-    for values in (clip.frames.astype(np.int64), cameras, clip.color, clip.tissue, clip.depth):
+    for values in (clip.frames.astype(np.int64), cameras, clip.color, clip.tissue, clip.depth, clip.right):
         if values is not None:
             digest.update(np.ascontiguousarray(values).data)
     return digest.hexdigest()
 
 
-def read_masks(
-    folder: str | Path,
-    clip: Clip,
-    mask_white: MaskWhite | None = None,
-    *,
-    source: str | Path,
-    warnings: list[str] | None = None,
-) -> Bool[np.ndarray, "frame row col"]:
-    """Other masks for a clip read from `source`; True on tissue, like `Clip.tissue`. Appends to `warnings`."""
-    paths = _files_for(Path(folder), clip, source, warnings)
-    tissue = read_tissue(paths, clip.lens.width, clip.lens.height, mask_white)
-    if not tissue.any():
-        raise Endo4dError(folder, "every frame is fully masked", "check what white means, and set --mask-white")
-    return tissue
-
-
-def read_depths(
-    folder: str | Path, clip: Clip, scale: float = 1.0, *, source: str | Path, warnings: list[str] | None = None
-) -> Float32[np.ndarray, "frame row col"]:
-    """Other depth for a clip read from `source`, times `scale`; 0 = unknown. Appends to `warnings`."""
-    depth = read_depth_maps(_files_for(Path(folder), clip, source, warnings), clip.tissue, scale)
-    if not depth.any():
-        raise Endo4dError(folder, "has no known depth in any frame", "store positive depths, with 0 for unknown")
-    return depth
-
-
 def _read_phantom(phantom: "Phantom", options: ReadOptions) -> Clip:
-    positions = options.positions(phantom.frames)
-    clip = phantom.clip()
-    if options != ReadOptions(frames=options.frames, holdout=options.holdout):
-        note = f"{PHANTOM}: it is exact, so --depth-scale, --mask-white, --pose-axes and --focal are ignored"
-        clip = replace(clip, warnings=(*clip.warnings, note))
-    return clip.select(np.isin(clip.frames, positions))
+    clip = phantom.clip().noting(format="the built-in phantom")
+    if options.fps:
+        clip = replace(clip, seconds=clip.frames / options.fps)
+    if options != ReadOptions(frames=options.frames, holdout=options.holdout, fps=options.fps):
+        clip = clip.noting(
+            f"{PHANTOM}: it is exact, so every flag for reading but --frames, --holdout and --fps is ignored"
+        )
+    return clip.select(np.isin(clip.frames, options.positions(phantom.frames)))
 
 
-def _files_for(folder: Path, clip: Clip, source: str | Path, warnings: list[str] | None) -> list[Path]:
-    phantom = phantom_of(source)
-    numbers = list(range(phantom.frames) if phantom else by_frame_number(Path(source) / "images", []))
-    return paired_files(folder, numbers, clip.frames, [] if warnings is None else warnings)
+@contextmanager
+def _named_failures(root: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Endo4dError(error.filename or root, f"cannot be read ({error.strerror})", "check the path") from error
+    except MemoryError as error:
+        raise Endo4dError(root, "does not fit in memory", "choose fewer frames with --frames") from error
 
 
-def _check_layout(root: Path) -> None:
+def _unknown(root: Path) -> Endo4dError:
     if not root.exists():
-        raise Endo4dError(root, "does not exist", f"{LAYOUT}, or the word {PHANTOM}")
-    if not root.is_dir():
-        raise Endo4dError(root, "is a file, and video and other single files are not read", LAYOUT)
-    if not (root / "images").is_dir():
-        nearby = (root.parent, *sorted(found.parent for found in root.glob("*/images")))
-        meant = next((folder for folder in nearby if pose_file(folder) and (folder / "images").is_dir()), None)
-        raise Endo4dError(root, "has no images/ folder", f"{LAYOUT}, such as {meant}" if meant else LAYOUT)
+        return Endo4dError(root, "does not exist", f"{_SOURCES}, or the word {PHANTOM}")
+    inside = (
+        (path for path in sorted(root.iterdir()) if path.is_dir() and reader_for(path)) if root.is_dir() else iter(())
+    )
+    meant = next(inside, None)
+    return Endo4dError(root, "holds no footage that endo4d knows", _SOURCES + (f", such as {meant}" if meant else ""))

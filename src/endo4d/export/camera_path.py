@@ -8,9 +8,8 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, model_validator
 
-from endo4d.errors import Endo4dError
-from endo4d.geometry.camera import Camera
-from endo4d.scene.run import Row, Run, first_problem
+from endo4d.errors import Endo4dError, first_problem
+from endo4d.geometry.camera import Camera, PoseRows
 
 MAX_BYTES = 50_000_000
 _REMEDY = 'write {"world_from_camera": 4 rows of 4 numbers}, or a list of these'
@@ -24,7 +23,7 @@ class Viewpoint(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     time: float | None = None
-    world_from_camera: tuple[Row, Row, Row, Row] | None = None
+    world_from_camera: PoseRows | None = None
     width: Side | None = None
     height: Side | None = None
     fx: Focal | None = None
@@ -49,8 +48,7 @@ class Viewpoint(BaseModel):
             raise ValueError("world_from_camera must be a rotation beside a position, above the row 0 0 0 1")
         return self
 
-    def camera(self, run: Run, time: float) -> Camera:
-        endoscope = run.camera(time)
+    def camera(self, endoscope: Camera) -> Camera:
         scale = self.width / endoscope.width if self.width else (self.height or endoscope.height) / endoscope.height
         width, height = (max(round(side * scale), 1) for side in (endoscope.width, endoscope.height))
         lens = self.model_dump(include={"fx", "fy", "cx", "cy"}, exclude_none=True)

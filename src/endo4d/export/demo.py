@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-import cv2
 import numpy as np
 from jaxtyping import UInt8
 from scipy.spatial.transform import Rotation
 
 from endo4d.clips.phantom import Phantom
+from endo4d.export.legends import labelled
 from endo4d.geometry.camera import Camera
 from endo4d.scene.run import Run
 
@@ -21,7 +21,7 @@ def demo_pictures(run: Run, phantom: Phantom) -> Iterator[UInt8[np.ndarray, "row
     for index, time in enumerate(times):
         side = orbit(run.camera(time), distance, 2 * np.pi * index / len(times))
         panels = {"source": source[round(time)], "model": run.render(time).color, "orbit": run.render(time, side).color}
-        yield np.hstack([_labelled(picture, label) for label, picture in panels.items()])
+        yield np.hstack([labelled(picture, label) for label, picture in panels.items()])
 
 
 def orbit(camera: Camera, distance: float, phase: float) -> Camera:
@@ -30,7 +30,3 @@ def orbit(camera: Camera, distance: float, phase: float) -> Camera:
     step = np.eye(4)
     step[:3, :3], step[:3, 3] = turn.as_matrix(), np.array([0, 0, distance]) - turn.apply([0, 0, 1.15 * distance])
     return camera.moved_to(camera.world_from_camera @ step)
-
-
-def _labelled(picture: UInt8[np.ndarray, "row col 3"], label: str) -> UInt8[np.ndarray, "row col 3"]:
-    return cv2.putText(picture.copy(), label, (8, 20), cv2.FONT_HERSHEY_SIMPLEX, 0.5, (255, 255, 255), 1, cv2.LINE_AA)

@@ -21,7 +21,7 @@ _STIFFNESS = 0.02  # keeps knots between frames from ringing
 
 def _pixels(scene: Scene, clip: Clip) -> Iterator[Float[np.ndarray, "gaussian 2"]]:
     """Per frame, where each Gaussian's centre falls; NaN behind the camera."""
-    for index, time in enumerate(clip.frames):
+    for index, time in enumerate(clip.times):
         yield centres(scene.rows_at(float(time)), clip.camera(index))
 
 
@@ -38,7 +38,7 @@ def start_curves(scene: Scene, clip: Clip, timeline: Timeline) -> Curves:
     scene.rows[:, COLOR] = colors.mean(0)
     colors -= scene.rows[:, COLOR]
 
-    basis, steps = timeline.matrix(clip.frames).astype(np.float64), np.diff(np.eye(timeline.knots), axis=0)
+    basis, steps = timeline.matrix(clip.times).astype(np.float64), np.diff(np.eye(timeline.knots), axis=0)
     knots_from_frames = torch.tensor(np.linalg.solve(basis.T @ basis + _STIFFNESS * steps.T @ steps, basis.T)).float()
     knots = torch.zeros(timeline.knots, len(scene), APPEARANCE)
     knots[..., COLOR] = torch.tensordot(knots_from_frames, colors, 1)
@@ -56,7 +56,7 @@ def bridge_hidden_knots(scene: Scene, clip: Clip) -> None:
     for index, (tissue, pixels) in enumerate(zip(clip.tissue, _pixels(scene, clip), strict=True)):
         showing[index] = ~lands_on(shrink_mask(~tissue, _REACH_PIXELS), pixels)
         clean[index] = lands_on(shrink_mask(tissue, _HALO * max(tissue.shape)), pixels)
-    basis = torch.from_numpy(scene.curves.timeline.matrix(clip.frames))
+    basis = torch.from_numpy(scene.curves.timeline.matrix(clip.times))
     showing, clean = (((basis / basis.sum(0)).T @ torch.from_numpy(each).float()).numpy() for each in (showing, clean))
     hidden, sources = showing < 0.1, clean > 0.9
     bridge(scene.curves.knots, np.where(sources.any(0), sources, ~hidden), hidden)

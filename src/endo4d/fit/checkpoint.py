@@ -15,7 +15,12 @@ def write_checkpoint(path: Path, state: State, seconds: float) -> None:
     tensors |= {f"moments.{name}": moments for name, moments in state.optimiser.moments.items()}
     if state.guide:
         tensors |= {f"guide.{name}": tensor for name, tensor in vars(state.guide).items()}
-    progress = {"step": state.step, "seconds": seconds, "optimiser_steps": state.optimiser.steps}
+    progress = {
+        "step": state.step,
+        "budget": state.budget,
+        "seconds": seconds,
+        "optimiser_steps": state.optimiser.steps,
+    }
     write_tensors(path, tensors, scene_metadata(state.scene) | {"progress": json.dumps(progress)})
 
 
@@ -26,4 +31,6 @@ def read_checkpoint(path: Path) -> tuple[State, float]:
     steps = progress["optimiser_steps"]
     optimiser = Optimiser({name: tensors[f"moments.{name}"] for name in steps}, steps)
     guide = Guide(*(tensors[f"guide.{part.name}"] for part in fields(Guide))) if "guide.times" in tensors else None
-    return State(scene, guide, optimiser, tensors["statistics"], progress["step"]), progress["seconds"]
+    return State(scene, guide, optimiser, tensors["statistics"], progress["budget"], progress["step"]), progress[
+        "seconds"
+    ]

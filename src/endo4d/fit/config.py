@@ -20,12 +20,13 @@ class Section(BaseModel):
 
 
 class StartConfig(Section):
-    method: Literal["holistic", "texture"] = "holistic"
-    """`holistic`: round Gaussians at random tissue pixels. `texture`: discs, evenly spread and denser on texture."""
+    method: Literal["holistic", "texture", "sparse"] = "holistic"
+    """`holistic`: round Gaussians at random tissue pixels. `texture`: discs, evenly spread and denser on texture.
+    `sparse`: round Gaussians at COLMAP's points."""
     share: Share = 0.001
     """Of all training pixels with depth, the share that become start points."""
     floor: Share = 0.0916
-    """The fewest start points per pixel of one frame; 30,000 at 640x512."""
+    """The fewest start points per pixel that the camera covers; 30,000 at 640x512."""
     opacity: Annotated[float, Field(gt=0, lt=1)] = 0.1
     """Of each start point."""
     size: Positive = 0.6
@@ -155,7 +156,7 @@ class DensityConfig(Section):
     prune_size: Positive = 0.1
     """Remove above this size in extents (tau max)."""
     budget: Annotated[float, Field(gt=0, le=4)] = 0.2
-    """The most Gaussians per pixel of one frame. The worst-fitting get the room, in equal parts per round."""
+    """The most Gaussians per pixel that the camera covers. The worst-fitting get the room, in equal parts per round."""
     max_gaussians: Count = 1_000_000
     """The most Gaussians, whatever the frame's size."""
     tool_band: Annotated[float, Field(ge=0, le=200)] = 8.0

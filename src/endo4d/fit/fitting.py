@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from endo4d.clips.clip import Clip, is_held_out
+from endo4d.clips.clip import Clip
 from endo4d.clips.options import ReadOptions
 from endo4d.clips.source import clip_digest, phantom_of, read_clip
 from endo4d.errors import Endo4dError
@@ -17,17 +17,18 @@ from endo4d.fit.appearance import bridge_hidden_knots
 from endo4d.fit.checkpoint import read_checkpoint, write_checkpoint
 from endo4d.fit.config import Config
 from endo4d.fit.folder import check_free, locked
+from endo4d.fit.inputs import INPUTS, read_inputs, write_inputs
 from endo4d.fit.optimiser import Optimiser
 from endo4d.fit.presets import make_config, settings_of, with_settings
-from endo4d.fit.start import Report, start_scene
+from endo4d.fit.start import start_scene
 from endo4d.fit.trainer import REBIND_EVERY, Diverged, State, Trainer
-from endo4d.prepare.shading import with_depth
-from endo4d.scene.run import CHECKPOINT, MODEL, RECORD, Lens, Record
+from endo4d.geometry.camera import Intrinsics
+from endo4d.prepare.report import Report, silently
+from endo4d.prepare.stages import prepared, screened
+from endo4d.scene.masks import Masks
+from endo4d.scene.run import CHECKPOINT, MODEL, RECORD, Record
 from endo4d.scene.saved import compact_tensors, scene_metadata, write_tensors
 from endo4d.simd.launch import one_torch_thread
-
-USUAL_FPS = 15.0
-_PRIOR_WARNING = "there is no measured depth, so the shape is a guess and the scale is unknown: lengths are relative"
 
 
 def fit_run(
@@ -37,17 +38,14 @@ def fit_run(
     preset: str | None,
     settings: Mapping[str, Any],
     reading: Mapping[str, Any],
-    fps: float | None = None,
     resume: bool = False,
     overwrite: bool = False,
-    report: Report = lambda stage, done, total, loss: None,
+    report: Report = silently,
     warn: Callable[[str], None] = lambda message: None,
 ) -> None:
     """`reading` holds the fields of `ReadOptions` that the user gave. When resuming, what is not given is the run's."""
     started = perf_counter()
     check_free(out, resume=resume, overwrite=overwrite)
-    if fps is not None and not 0.01 <= fps <= 1000:
-        raise Endo4dError("--fps", f"{fps:g} is out of range", "give a rate from 0.01 to 1000")
     earlier = Record.read(out) if resume and (out / RECORD).exists() else None
     if earlier:
         preset, options, config = _as_before(out, earlier, preset, settings, reading)
@@ -56,47 +54,61 @@ def fit_run(
         options, config = ReadOptions(**reading), make_config(preset, settings)
 
     clip = read_clip(source, options)
-    training = _training_frames(source, clip, options.holdout)
+    digest = clip_digest(clip)
+    if earlier and earlier.source_sha256 != digest:
+        remedy = f"give {earlier.source}, or another --out"
+        raise Endo4dError(source, f"is not the clip that {out} was started on", remedy)
+    if earlier and (out / MODEL).exists():
+        warn(f"{out} is already finished")
+        return
+    start = screened(source, clip, options.holdout)
+    inputs = (earlier and read_inputs(out, start)) or prepared(source, start, options, report)
+    training, source_lens = inputs.training, clip.source_lens or clip.lens
     record = Record(
         versions={package: version(package) for package in ("endo4d", "torch", "numba")},
         source=str(source if phantom_of(source) else Path(source).resolve()),
-        source_sha256=clip_digest(clip),
-        read_options=options,
+        source_sha256=digest,
+        read_options=options.resolved(),
         preset=preset,
         settings={key: value for key, value, _ in settings_of(config)},
         unit=training.unit,
         depth_is_prior=training.depth_is_prior,
-        warnings=[*clip.warnings, *[_PRIOR_WARNING] * training.depth_is_prior],
-        fps=fps or (earlier.fps if earlier else USUAL_FPS),
-        lens=Lens.model_validate(clip.lens, from_attributes=True),
+        about=dict(training.about),
+        warnings=list(training.warnings),
+        lens=Intrinsics.of(source_lens),
+        working_size=(clip.lens.width, clip.lens.height),
+        baseline=training.baseline if training.unit == "mm" else None,
         frames=clip.frames.tolist(),
-        world_from_camera=clip.world_from_camera.tolist(),
+        trained=training.frames.tolist(),
+        times=inputs.whole.times.tolist(),
+        seconds=None if clip.seconds is None else clip.seconds.tolist(),
+        world_from_camera=inputs.world_from_camera.tolist(),
     )
-    del clip
-    if earlier and earlier.source_sha256 != record.source_sha256:
-        raise Endo4dError(
-            source, f"is not the clip that {out} was started on", f"give {earlier.source}, or another --out"
-        )
+    depth_was_given = clip.has_measured_depth
+    del clip, start, inputs
     for message in record.warnings:
         warn(message)
 
     with locked(out), one_torch_thread(), torch.enable_grad():
         check_free(out, resume=resume, overwrite=overwrite)  # another fit may have finished meanwhile
-        if earlier and (out / MODEL).exists():
-            warn(f"{out} is already finished")
-            return
         if earlier and (out / CHECKPOINT).exists():
             state, seconds = read_checkpoint(out / CHECKPOINT)
             started -= seconds
         else:
-            scene, guide = start_scene(training, config, report)
-            state = State(scene, guide, Optimiser(), torch.zeros(2, len(scene)))
-            for name in MODEL, CHECKPOINT:
-                (out / name).unlink(missing_ok=True)
-            record.write(out)
+            scene, guide, budget = start_scene(training, config, report)
+            state = State(scene, guide, Optimiser(), torch.zeros(2, len(scene)), budget)
+            _begin(out, record, training, depth_was_given)
             write_checkpoint(out / CHECKPOINT, state, perf_counter() - started)
         _train(Trainer(training, config, state), out, started, report)
         _save(state, training, config, out, record, started)
+
+
+def _begin(out: Path, record: Record, training: Clip, depth_was_given: bool) -> None:
+    for name in MODEL, CHECKPOINT, INPUTS:
+        (out / name).unlink(missing_ok=True)
+    record.write(out)
+    Masks.of(training).write(out)
+    write_inputs(out, training, with_depth=not depth_was_given)
 
 
 def _as_before(
@@ -108,19 +120,12 @@ def _as_before(
         {"preset": record.preset} | asdict(record.read_options) | {key: value for key, value, _ in settings_of(config)}
     )
     asked = {key: value for key, value, _ in settings_of(with_settings(config, settings))}
-    for key, value in ({"preset": preset or record.preset} | dict(reading) | asked).items():
+    given = {key: value for key, value in asdict(ReadOptions(**reading).resolved()).items() if key in reading}
+    for key, value in ({"preset": preset or record.preset} | given | asked).items():
         if value != before[key]:
             remedy = "resume it without that change, or choose another --out"
             raise Endo4dError(out, f"was started with {key} {before[key]}, not {value}", remedy)
     return record.preset, record.read_options, config
-
-
-def _training_frames(source: str | Path, clip: Clip, holdout: int) -> Clip:
-    """From here on, nothing sees a held-out frame."""
-    keep = ~is_held_out(clip.frames, holdout) & clip.tissue.any((1, 2))
-    if not keep.any():
-        raise Endo4dError(source, "every training frame is fully masked", "check the masks and --mask-white")
-    return with_depth(clip.select(keep))
 
 
 def _train(trainer: Trainer, out: Path, started: float, report: Report) -> None:
@@ -146,4 +151,5 @@ def _save(state: State, training: Clip, config: Config, out: Path, record: Recor
     record.fit_seconds = round(perf_counter() - started, 1)
     record.write(out)
     write_tensors(out / MODEL, tensors, scene_metadata(scene))
-    (out / CHECKPOINT).unlink()
+    for name in CHECKPOINT, INPUTS:
+        (out / name).unlink(missing_ok=True)

@@ -39,7 +39,7 @@ class Guide:
     def of(cls, clip: Clip, tracks: Tracks, pixel_size: float) -> "Guide":
         canonical = tracks.points.mean(0)
         return cls(
-            times=torch.tensor(clip.frames).float(),
+            times=torch.tensor(clip.times).float(),
             eyes=torch.tensor(clip.world_from_camera[:, :3, 3]).float(),
             canonical=torch.tensor(canonical),
             offsets=torch.from_numpy(tracks.points - canonical),

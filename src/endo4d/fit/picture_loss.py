@@ -25,8 +25,8 @@ _RUN = 1024  # pixels summed in float32 before they join a float64 total
 class Target:
     """One training frame as the kernels read it."""
 
-    planes: UInt8[np.ndarray, "4 row col"]
-    """Red, green, blue, and 1 on tissue."""
+    planes: UInt8[np.ndarray, "5 row col"]
+    """Red, green, blue, 1 on tissue, and the confidence in depth."""
     depth: Float32[np.ndarray, "row col"]
     """0 = unknown."""
     depth_is_prior: bool
@@ -35,7 +35,8 @@ class Target:
     @classmethod
     def of(cls, clip: Clip, index: int) -> "Target":
         tissue = clip.tissue[index]
-        planes = np.ascontiguousarray(np.concatenate([clip.color[index].transpose(2, 0, 1), tissue[None]]))
+        confidence = np.full(tissue.shape, 255, np.uint8) if clip.confidence is None else clip.confidence[index]
+        planes = np.stack([*clip.color[index].transpose(2, 0, 1), tissue, confidence])
         depth = np.zeros(tissue.shape, np.float32) if clip.depth is None else clip.depth[index]
         return cls(planes, depth, clip.depth_is_prior, int(tissue.sum()))
 
@@ -73,7 +74,9 @@ def picture_loss_reference(picture: Picture, target: Target, weights: LossConfig
     if known.any():
         d = -(gain / picture[DEPTH, known] + offset).log() - wanted[known].log()
         held = d.clamp(-weights.depth_knee, weights.depth_knee)
-        loss = loss + weights.depth * ((held * (2 * d - held)).mean() - 0.5 * held.mean() ** 2)
+        trust = picture.new_tensor(target.planes[4])[known] / 255
+        trust = trust / trust.sum().clamp(min=1)
+        loss = loss + weights.depth * ((trust * held * (2 * d - held)).sum() - 0.5 * (trust * held).sum() ** 2)
     return loss
 
 
@@ -87,7 +90,7 @@ def picture_loss(picture: Picture, target: Target, weights: LossConfig) -> tuple
     sums = np.sum(launch(_compare, picture, target.planes, target.depth, terms, depth_terms, gradient), 0)
     color_error, uncovered, known, held, squares = sums
     known = max(known, 1)
-    launch(_finish_depth, picture, depth_terms, held / known, weights.depth / known, gradient)
+    launch(_finish_depth, picture, target.planes, depth_terms, held / known, weights.depth / known, gradient)
     loss = (
         per_value * color_error + per_pixel * uncovered + weights.depth * (squares / known - 0.5 * (held / known) ** 2)
     )
@@ -137,11 +140,8 @@ def _compare(
             ratio = if_less(_SOLID, coverage, maximum(drawn * offset + gain, 0.0) * wanted / drawn, 0.0)
             d = if_less(0.0, ratio, log2(ratio) * -LN2, 0.0)
             held = _hold(d, depth_terms[2])
-            known, held_sum, squares = (
-                known + if_less(0.0, ratio, 1.0, 0.0),
-                held_sum + held,
-                squares + held * (d + d - held),
-            )
+            trust = if_less(0.0, ratio, load_some(planes, 4 * size + at, left) * (1 / 255), 0.0)
+            known, held_sum, squares = known + trust, held_sum + trust * held, squares + trust * held * (d + d - held)
             store_some(gradient, DEPTH * size + at, left, if_less(0.0, ratio, d, np.nan))
         for k, summed in enumerate((color_error, uncovered, known, held_sum, squares)):
             sums[k] += total(summed)
@@ -153,6 +153,7 @@ def _finish_depth(
     part: int,
     parts: int,
     picture: np.ndarray,
+    planes: np.ndarray,
     depth_terms: np.ndarray,
     mean: float,
     weight: float,
@@ -164,5 +165,6 @@ def _finish_depth(
     for at in range(start, stop, LANES):
         d, drawn = load_some(gradient, DEPTH * size + at, size - at), load_some(picture, DEPTH * size + at, size - at)
         slope = _hold(d, knee) * 2.0 - if_less(absolute(d), knee, mean, 0.0)
-        by_depth = slope * (weight * gain) / (drawn * (drawn * offset + gain))
+        trust = load_some(planes, 4 * size + at, size - at) * (1 / 255)
+        by_depth = slope * trust * (weight * gain) / (drawn * (drawn * offset + gain))
         store_some(gradient, DEPTH * size + at, size - at, if_less(d, np.inf, by_depth, 0.0))

@@ -1,7 +1,5 @@
 """The scene that training starts from."""
 
-from collections.abc import Callable
-
 import numpy as np
 import torch
 from jaxtyping import Float
@@ -10,30 +8,38 @@ from endo4d.clips.clip import Clip
 from endo4d.fit.appearance import start_curves
 from endo4d.fit.config import Config, FieldConfig
 from endo4d.fit.guide import Guide
-from endo4d.fit.start_points import StartPoints, curve_order, gaussians_at, holistic_points, textured_points
+from endo4d.fit.start_points import (
+    StartPoints,
+    curve_order,
+    gaussians_at,
+    holistic_points,
+    sparse_points,
+    textured_points,
+)
 from endo4d.geometry.harmonics import harmonic_count
+from endo4d.prepare.pixels import lands_on
+from endo4d.prepare.report import Report
 from endo4d.prepare.tracks import Surfaces, track_tissue
 from endo4d.render import interface as spec
 from endo4d.scene.field import Field, FieldShape
 from endo4d.scene.scene import Scene
 from endo4d.scene.timeline import KeyTimes, Timeline
 
-Report = Callable[[str, int, int, float | None], None]
-"""Called with a stage's name, its steps done, its steps in all, and the loss if it has one."""
-
 _OVERSAMPLING = 3
 _BOX_MARGIN = 0.05
 _TRACK_SPACING = 2
 _NOMINAL_PIXELS = 640 * 512
+_MOST_VIEWS = 2.5  # past this, memory and time would grow more than the pictures gain
 
 
-def start_scene(clip: Clip, config: Config, report: Report) -> tuple[Scene, Guide | None]:
-    """`clip` holds training frames only, with depth."""
+def start_scene(clip: Clip, config: Config, report: Report) -> tuple[Scene, Guide | None, int]:
+    """The scene, its guide and its budget of Gaussians. `clip` holds training frames only, with depth."""
     assert clip.depth is not None
     random, pixels = np.random.default_rng([config.seed, 0]), clip.lens.width * clip.lens.height
     usable = clip.tissue & (clip.depth > 0)
-    count = max(config.start.share * usable.sum(), config.start.floor * pixels, 32)
-    count = min(round(count), config.gaussian_budget(pixels))
+    covered = round(pixels * _views_covered(clip))
+    count = max(config.start.share * usable.sum(), config.start.floor * covered, 32)
+    count = min(round(count), budget := config.gaussian_budget(covered))
     pixel_size = float(np.median(clip.depth[usable][:: max(usable.sum() // 100_000, 1)])) / clip.lens.fx
     view = clip.camera(len(clip) // 2).rotation
     guided, textured = config.flow.enabled and config.field.enabled, config.start.method == "texture"
@@ -46,6 +52,8 @@ def start_scene(clip: Clip, config: Config, report: Report) -> tuple[Scene, Guid
         report("Following the tissue", 1, 1, None)
     if surfaces and textured:
         points = textured_points(clip, surfaces, _OVERSAMPLING * count, config.start.texture_bias, random)
+    elif config.start.method == "sparse":
+        points = sparse_points(clip)
     else:
         points = holistic_points(clip, count, random)
     canonical = guide.to_canonical(points) if guide else points.positions
@@ -79,9 +87,27 @@ def start_scene(clip: Clip, config: Config, report: Report) -> tuple[Scene, Guid
     scene = Scene(rows, harmonics, field, None, extent, config.coverage_floor)
     if config.curves.enabled:
         # Evenly over the training frames, so that no knot falls in a gap where nothing would train it.
-        timeline = Timeline.spaced(clip.frames.tolist(), config.curves.frames_per_knot, config.curves.degree)
+        timeline = Timeline.spaced(clip.times.tolist(), config.curves.frames_per_knot, config.curves.degree)
         scene.curves = start_curves(scene, clip, timeline)
-    return scene, guide
+    return scene, guide, budget
+
+
+def _views_covered(clip: Clip) -> float:
+    """How many frames' worth of tissue the camera's path shows, from 1 to `_MOST_VIEWS`."""
+    assert clip.depth is not None
+    chosen = clip.spread(24)
+    pixels, step = clip.lens.pixel_grid(), max(min(clip.depth.shape[1:]) // 24, 1)
+    views = 1.0
+    for place, index in enumerate(chosen[1:], 1):
+        depth = clip.depth[index, ::step, ::step]
+        points = clip.camera(index).unproject(pixels[::step, ::step][depth > 0], depth[depth > 0])
+        detail = np.zeros(len(points))  # the best that an earlier frame has of each, against this frame's
+        for earlier in chosen[:place]:
+            there, distance = clip.camera(earlier).project(points)
+            inside = lands_on(np.ones(clip.depth.shape[1:], bool), there) & (distance > 0)
+            detail = np.maximum(detail, np.where(inside, (depth[depth > 0] / distance) ** 2, 0))
+        views += float((1 - detail).clip(0).sum() / max(len(points), 1))
+    return min(round(views, 3), _MOST_VIEWS)
 
 
 def _field_shape(
@@ -101,7 +127,7 @@ def _field_shape(
     gains[spec.MEAN] = config.position_gain * extent
     steps = (view * (1, 1, config.node_depth) * node_spacing).T
     # Samples that lie between training frames would learn nothing from the pictures.
-    keys = clip.frames[np.linspace(0, len(clip) - 1, min(config.time_resolution, len(clip))).round().astype(int)]
+    keys = clip.times[clip.spread(config.time_resolution)]
     return FieldShape(
         box_from_world=tuple(map(tuple, box_from_world.tolist())),
         levels=tuple((size, size, max(round(size * config.depth_resolution), 2)) for size in config.resolutions),
@@ -121,5 +147,5 @@ def _carried_back(
 ) -> Float[np.ndarray, "n 3"]:
     """One fixed-point step towards the canonical points that the field takes to where they were seen."""
     indices, instant = np.unique(points.frames, return_inverse=True)
-    changes = field(torch.tensor(guess).float(), clip.frames[indices].tolist(), torch.from_numpy(instant))
+    changes = field(torch.tensor(guess).float(), clip.times[indices].tolist(), torch.from_numpy(instant))
     return points.positions - changes[:, spec.MEAN].numpy()

@@ -10,8 +10,9 @@ from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 from endo4d.clips.clip import Clip
+from endo4d.errors import Endo4dError
 from endo4d.fit.config import StartConfig
-from endo4d.prepare.pixels import fill, resize, sample
+from endo4d.prepare.pixels import fill, grow_mask, lands_on, resize, sample
 from endo4d.prepare.tracks import Surfaces
 from endo4d.render import interface as spec
 
@@ -56,12 +57,27 @@ def holistic_points(clip: Clip, count: int, random: np.random.Generator) -> Star
     return StartPoints.joined(parts)
 
 
+def sparse_points(clip: Clip) -> StartPoints:
+    """The clip's sparse points, each coloured by the nearest training frame that has it on tissue."""
+    positions = np.empty((0, 3)) if clip.points is None else clip.points
+    colors, frames, nearest = np.zeros_like(positions), np.zeros(len(positions), int), np.full(len(positions), np.inf)
+    for index in range(len(clip)):
+        pixels, depth = clip.camera(index).project(positions)
+        better = lands_on(clip.tissue[index], pixels) & (depth > 0) & (depth < nearest)
+        colors[better], frames[better] = sample(clip.color[index], pixels[better]) / 255, index
+        nearest[better] = depth[better]
+    if not (seen := np.flatnonzero(np.isfinite(nearest))).size:
+        raise Endo4dError("start.method", "is sparse, but the source has no points on tissue", "give a COLMAP model")
+    axes = np.tile(np.eye(3)[:2, None], (1, len(positions), 1))
+    return StartPoints(positions, colors, frames, axes[0], axes[1], np.ones_like(positions)).take(seen)
+
+
 def textured_points(
     clip: Clip, surfaces: Surfaces, count: int, bias: float, random: np.random.Generator
 ) -> StartPoints:
     """Discs that lie in the surface, more of them on texture, and a few behind tools with filled-in colour."""
     still = (clip.world_from_camera == clip.world_from_camera[0]).all()
-    indices = np.unique(np.linspace(0, len(clip) - 1, _MOST_FRAMES if still else 4 * _MOST_FRAMES).round().astype(int))
+    indices = clip.spread(_MOST_FRAMES if still else 4 * _MOST_FRAMES)
     return StartPoints.joined([_discs(clip, surfaces, i, count // len(indices) + 1, bias, random) for i in indices])
 
 
@@ -77,6 +93,8 @@ def _discs(
     structure = cv2.GaussianBlur(np.stack([dx * dx, dy * dy, dx * dy], 2), (0, 0), 1.2)
     texture = np.sqrt(cv2.GaussianBlur(np.abs(cv2.Laplacian(grey, cv2.CV_32F)), (0, 0), 1.5) + 1e-9) ** 1.5
     density = np.where(tissue, 1 - bias + bias * texture / texture[tissue | ~tissue.any()].mean(), _HIDDEN_DENSITY)
+    if clip.aperture is not None:
+        density *= grow_mask(resize(clip.aperture.astype(np.float32), half.width, half.height) > 0, 1)
     cumulative = density.cumsum(dtype=np.float64)
     rows, columns = np.divmod(cumulative.searchsorted(np.sort(random.random(count)) * cumulative[-1]), half.width)
     pixels = np.stack([columns, rows], 1) + random.uniform(-0.5, 0.5, (count, 2))

@@ -40,6 +40,8 @@ class State:
     guide: Guide | None
     optimiser: Optimiser
     statistics: density.Statistics
+    budget: int
+    """The most Gaussians."""
     step: int = 0
 
 
@@ -63,7 +65,7 @@ class Trainer:
         random = np.random.default_rng([config.seed, 1, state.step])
         warming_up = state.step < round(config.warm_up * self.steps)
         index = len(self.clip) // 2 if warming_up else self._frame_index()
-        time, camera = float(self.clip.frames[index]), self.clip.camera(index)
+        time, camera = float(self.clip.times[index]), self.clip.camera(index)
         field = None if warming_up else scene.field
         learnt = {"rows": scene.rows, "harmonics": scene.harmonics} | (field.tensors if field else {})
         for tensor in learnt.values():
@@ -82,7 +84,7 @@ class Trainer:
             losses["planes' variation"] = add_plane_variation(field, config.loss.plane_variation, gradients)
         for name, value in losses.items():
             if not isfinite(value):
-                raise Diverged(f"the {name} on frame {time:g} is {value}")
+                raise Diverged(f"the {name} on frame {self.clip.frames[index]} is {value}")
 
         coming = next((step for step in self.density_steps if step > state.step), None)
         if coming and coming - state.step <= max(_OBSERVED_STEPS, len(self.clip)):
@@ -111,7 +113,7 @@ class Trainer:
         queries = {"nodes": (scene.binding.nodes, time)}
         if config.loss.smoothness:
             some = scene.rows.detach()[np.sort(random.integers(len(scene), size=_SAMPLES)), spec.MEAN]
-            now = random.uniform(self.clip.frames[0] - 1, self.clip.frames[-1])  # also where no frame was trained on
+            now = random.uniform(self.clip.times[0] - 1, self.clip.times[-1])  # also where no frame was trained on
             queries |= {"now": (some, now), "next": (some, now + 1)}
         if guide and config.flow.weight:
             when, which = int(random.integers(len(guide.times))), guide.draw(_SAMPLES, random)
@@ -146,7 +148,7 @@ class Trainer:
     def _update_curves(self, index: int, gradient: spec.Rows, usage: spec.Usage) -> None:
         curves, rates, loss = self.state.scene.curves, self.config.rates, self.config.loss
         assert curves
-        first, weights = curves.timeline.live(float(self.clip.frames[index]))
+        first, weights = curves.timeline.live(float(self.clip.times[index]))
         # This undoes the loss's own factors, so that gradient / area is the mean colour error under a Gaussian.
         to_error = 3 * self.targets[index].tissue_pixels * (loss.color_knee or _TYPICAL_ERROR)
         knot_rates = np.array([rates.opacity_curves, *[rates.color_curves] * 3]) * to_error
@@ -154,8 +156,8 @@ class Trainer:
         step_knots(curves.knots[first : first + len(weights)], weights, gradient, usage[spec.AREA], knot_rates)
 
     def _adapt_density(self, random: np.random.Generator) -> None:
-        state, lens = self.state, self.clip.lens
-        room = self.config.gaussian_budget(lens.width * lens.height) - len(state.scene)
+        state = self.state
+        room = state.budget - len(state.scene)
         rounds_left = len(self.density_steps) - self.density_steps.index(state.step)
         self._check_finite()  # pruning would hide the evidence
         most = len(state.scene) + ceil(room / rounds_left)

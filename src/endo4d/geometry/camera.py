@@ -4,6 +4,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 from jaxtyping import Float
+from pydantic import BaseModel, Field
+
+Row = tuple[float, float, float, float]
+PoseRows = tuple[Row, Row, Row, Row]
+"""A 4x4 matrix as JSON holds it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,3 +55,18 @@ class Camera:
     def pixel_grid(self) -> Float[np.ndarray, "row col 2"]:
         """Every pixel's (x, y)."""
         return np.stack(np.meshgrid(np.arange(self.width), np.arange(self.height)), axis=-1).astype(np.float32)
+
+
+class Intrinsics(BaseModel):
+    """A camera without its pose, as JSON holds it."""
+
+    width: int = Field(ge=1, le=1 << 16)
+    height: int = Field(ge=1, le=1 << 16)
+    fx: float = Field(gt=0)
+    fy: float = Field(gt=0)
+    cx: float
+    cy: float
+
+    @classmethod
+    def of(cls, camera: Camera) -> "Intrinsics":
+        return cls.model_validate(camera, from_attributes=True)

@@ -2,7 +2,7 @@
 
 import cv2
 import numpy as np
-from jaxtyping import Bool, Float, Float32
+from jaxtyping import Bool, Float, Float32, UInt8
 
 _REMAP_WIDTH = 4096  # OpenCV's maps must stay under 32767 in each direction
 
@@ -59,3 +59,23 @@ def _pull_and_push(weighted: np.ndarray, share: np.ndarray) -> np.ndarray:
 def resize(image: np.ndarray, width: int, height: int) -> np.ndarray:
     smaller = width < image.shape[1]
     return cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA if smaller else cv2.INTER_LINEAR)
+
+
+def disc(radius: float) -> UInt8[np.ndarray, "side side"]:
+    return cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * round(radius) + 1,) * 2)
+
+
+def grow_mask(mask: Bool[np.ndarray, "row col"], pixels: float) -> Bool[np.ndarray, "row col"]:
+    return cv2.dilate(mask.astype(np.uint8), disc(pixels)) > 0
+
+
+def size_within(shape: tuple[int, ...], side: int) -> tuple[int, int]:
+    """The width and height of an image of this shape, shrunk until its longer side is at most `side`."""
+    scale = min(side / max(shape[:2]), 1)
+    return max(round(shape[1] * scale), 1), max(round(shape[0] * scale), 1)
+
+
+def warp(image: np.ndarray, flow: Float32[np.ndarray, "row col 2"]) -> np.ndarray:
+    """What `image` holds where each pixel's flow ends."""
+    rows, columns = np.indices(flow.shape[:2], np.float32)
+    return cv2.remap(image, columns + flow[..., 0], rows + flow[..., 1], cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)

@@ -13,12 +13,14 @@ from scipy.ndimage import gaussian_filter1d
 from endo4d.clips.clip import Clip
 from endo4d.geometry.camera import Camera
 from endo4d.prepare.flow import optical_flow
-from endo4d.prepare.pixels import fill, lands_on, resize, sample, shrink_mask
+from endo4d.prepare.pixels import fill, lands_on, resize, sample, shrink_mask, warp
 from endo4d.prepare.plate import fill_as_plate
 from endo4d.simd.launch import THREADS
 
 _GRID_PIXELS = 20_000  # flow and depth are kept at about this many samples a frame
 _TOOL_BAND, _PATCH_REACH = 2, 6  # grid samples, and pixels: flow this near a tool follows the tool
+_LEAP = 3.0  # grid samples
+_BEHIND = 1.25  # a point this many times deeper than the surface is hidden by it, or was not on it
 _PRIOR_FRAMES = 6.0  # a prior's changes quicker than this are lighting, not motion
 
 
@@ -124,7 +126,7 @@ def _motions(clip: Clip, surfaces: Surfaces, first: int) -> list[Float32[np.ndar
     grid, lens = surfaces.cameras[0], clip.lens
     pixels, to_grid = grid.pixel_grid(), np.array([grid.width / lens.width, grid.height / lens.height], np.float32)
     pairs = (first, first + 1), (first + 1, first)
-    flows = [resize(optical_flow(clip.color[a], clip.color[b]), grid.width, grid.height) * to_grid for a, b in pairs]
+    flows = [_flow(clip, surfaces, a, b, to_grid) for a, b in pairs]
     clear = shrink_mask(surfaces.tissue[first] & surfaces.tissue[first + 1], max(_TOOL_BAND, _PATCH_REACH * to_grid[0]))
     motions = []
     for (a, b), flow, back in zip(pairs, flows, flows[::-1], strict=True):
@@ -134,25 +136,45 @@ def _motions(clip: Clip, surfaces: Surfaces, first: int) -> list[Float32[np.ndar
         trusted &= slip < 0.25 + 0.25 * np.linalg.norm(flow, axis=2)
         end = surfaces.cameras[b].unproject(landed, sample(surfaces.depth[b], landed)).reshape(*clear.shape, 3)
         motion = end - surfaces.cameras[a].unproject(pixels, surfaces.depth[a])
+        trusted &= np.abs(motion @ surfaces.cameras[a].rotation[:, 2]) < (_BEHIND - 1) * surfaces.depth[a]
         motions.append(fill_as_plate(motion.astype(np.float32), trusted))
     return motions
+
+
+def _flow(clip: Clip, surfaces: Surfaces, a: int, b: int, to_grid: np.ndarray) -> Float32[np.ndarray, "row col 2"]:
+    """On the grid. Where the camera leaps, `b` is first warped by its motion, so that only the tissue's is left."""
+    grid, lens = surfaces.cameras[a], clip.lens
+    pixels = grid.pixel_grid()
+    landed, depth = surfaces.cameras[b].project(grid.unproject(pixels, surfaces.depth[a]))
+    expected = np.where(depth[..., None] > 0, landed - pixels, 0).clip(-grid.width, grid.width).astype(np.float32)
+    if np.percentile(np.abs(expected), 90) < _LEAP:
+        return resize(optical_flow(clip.color[a], clip.color[b]), grid.width, grid.height) * to_grid
+    steadied = warp(clip.color[b], resize(expected / to_grid, lens.width, lens.height))
+    rest = resize(optical_flow(clip.color[a], steadied), grid.width, grid.height) * to_grid
+    return rest + warp(expected, rest)
 
 
 def _onto_surface(points: np.ndarray, surfaces: Surfaces, frame: int) -> tuple[np.ndarray, Bool[np.ndarray, " n"]]:
     """Slide the points that the frame sees along their rays to its depth, and say which those are."""
     camera = surfaces.cameras[frame]
-    pixels, depth = camera.project(points)
-    seen = lands_on(surfaces.tissue[frame], pixels) & (depth > 0)
-    measured = lands_on(surfaces.known[frame], pixels) & (depth > 0)
-    return np.where(measured[:, None], camera.unproject(pixels, sample(surfaces.depth[frame], pixels)), points), seen
+    pixels, on_it = camera.project(points)[0], _near_surface(points, surfaces, frame)
+    surface = sample(surfaces.depth[frame], pixels)
+    seen, measured = (lands_on(where[frame], pixels) & on_it for where in (surfaces.tissue, surfaces.known))
+    return np.where(measured[:, None], camera.unproject(pixels, surface), points), seen
+
+
+def _near_surface(points: np.ndarray, surfaces: Surfaces, frame: int) -> Bool[np.ndarray, " n"]:
+    pixels, depth = surfaces.cameras[frame].project(points)
+    surface = sample(surfaces.depth[frame], pixels)
+    return (depth < _BEHIND * surface) & (surface < _BEHIND * depth)
 
 
 def _uncovered(points: np.ndarray, surfaces: Surfaces, frame: int, spacing: int) -> Float32[np.ndarray, "n 3"]:
     """New points where the frame has none nearby."""
     camera = surfaces.cameras[frame]
-    pixels, depth = camera.project(points)
+    pixels, seen = camera.project(points)[0], _near_surface(points, surfaces, frame)
     taken = np.zeros((camera.height, camera.width), np.uint8)
-    x, y = np.rint(pixels[lands_on(taken == 0, pixels) & (depth > 0)]).astype(int).T
+    x, y = np.rint(pixels[lands_on(taken == 0, pixels) & seen]).astype(int).T
     taken[y.clip(0, camera.height - 1), x.clip(0, camera.width - 1)] = 1  # an exact half may round outwards
     free = cv2.dilate(taken, np.ones((spacing + 1, spacing + 1), np.uint8)) == 0
     grid = np.s_[::spacing, ::spacing]

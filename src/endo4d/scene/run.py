@@ -3,39 +3,30 @@
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from math import isfinite
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
-from jaxtyping import Float32, Int, UInt8
+from jaxtyping import Float, Float32, Int, UInt8
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from endo4d.clips.clip import Unit, is_held_out
 from endo4d.clips.options import ReadOptions
-from endo4d.errors import Endo4dError
+from endo4d.errors import Endo4dError, first_problem
 from endo4d.files import atomically
-from endo4d.geometry.camera import Camera
+from endo4d.geometry.camera import Camera, Intrinsics, PoseRows
 from endo4d.geometry.rotation import pose_between
 from endo4d.render.cpu.develop import to_srgb8
 from endo4d.render.interface import COVERAGE, DEPTH
+from endo4d.scene.masks import Masks
 from endo4d.scene.saved import read_scene
 from endo4d.scene.scene import Scene
 from endo4d.simd.launch import side_by_side
 
 FORMAT_VERSION = 1
 RECORD, MODEL, CHECKPOINT = "run.json", "model.safetensors", "checkpoint.safetensors"
-
-Row = tuple[float, float, float, float]
-
-
-class Lens(BaseModel):
-    width: int = Field(ge=1, le=1 << 16)
-    height: int = Field(ge=1, le=1 << 16)
-    fx: float = Field(gt=0)
-    fy: float = Field(gt=0)
-    cx: float
-    cy: float
 
 
 class Record(BaseModel):
@@ -51,17 +42,26 @@ class Record(BaseModel):
     """As plain data, so that a run opens whatever settings a later version has."""
     unit: Unit
     depth_is_prior: bool
+    about: dict[str, str]
+    """Where each input came from, in words."""
     warnings: list[str]
-    fps: float
     fit_seconds: float = 0.0
-    lens: Lens
+    lens: Intrinsics
+    """At the source's size."""
+    working_size: tuple[int, int]
+    baseline: float | None
+    """Of calibrated stereo, in mm."""
     frames: list[int] = Field(min_length=1)
-    world_from_camera: list[tuple[Row, Row, Row, Row]]
+    trained: list[int]
+    times: list[float]
+    """Each frame's time in the model."""
+    seconds: list[float] | None
+    world_from_camera: list[PoseRows]
 
     @model_validator(mode="after")
     def _one_pose_per_frame(self) -> "Record":
-        if len(self.frames) != len(self.world_from_camera):
-            raise ValueError("there must be one pose per frame")
+        if not len(self.frames) == len(self.world_from_camera) == len(self.times) == len(self.seconds or self.frames):
+            raise ValueError("there must be one pose and one time per frame")
         return self
 
     def write(self, folder: Path) -> None:
@@ -82,11 +82,6 @@ class Record(BaseModel):
         except (ValueError, KeyError, TypeError) as error:
             cause = first_problem(error) if isinstance(error, ValidationError) else str(error)
             raise Endo4dError(path, f"is damaged ({cause})", "copy the run again, or fit it anew") from error
-
-
-def first_problem(error: ValidationError) -> str:
-    first = error.errors()[0]
-    return ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"].lower()]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,23 +121,38 @@ class Run:
     def held_out(self) -> Int[np.ndarray, " frame"]:
         return self.frames[is_held_out(self.frames, self._record.read_options.holdout)]
 
-    def camera(self, time: float) -> Camera:
-        """The endoscope."""
-        poses, index = (
-            self._record.world_from_camera,
-            float(np.interp(self._within(time), self.frames, range(len(self.frames)))),
-        )
+    @property
+    def seconds(self) -> Float[np.ndarray, " frame"] | None:
+        """Of each frame, from the video's timestamps or `fps`; None if neither was there."""
+        return None if self._record.seconds is None else np.array(self._record.seconds)
+
+    def camera(self, time: float, eye: Literal["left", "right"] = "left") -> Camera:
+        """The endoscope, at the source's size. Only a run from calibrated stereo has a right eye."""
+        poses = self._record.world_from_camera
+        index = float(np.interp(self._within(time), self.frames, range(len(self.frames))))
         before, after = np.array(poses[int(index)]), np.array(poses[min(int(index) + 1, len(poses) - 1)])
-        return Camera(**self._record.lens.model_dump(), world_from_camera=pose_between(before, after, index % 1))
+        pose = pose_between(before, after, index % 1)
+        if eye == "right":
+            if not self._record.baseline:
+                raise Endo4dError(self.folder, "has no right eye", "fit calibrated stereo, or give a --camera")
+            pose[:3, 3] += pose[:3, 0] * self._record.baseline
+        return Camera(**self._record.lens.model_dump(), world_from_camera=pose)
 
     def render(self, time: float, camera: Camera | None = None) -> Rendering:
         """The tissue, without tools, from `camera` or else the endoscope."""
-        picture = self._scene.render(self._within(time), camera or self.camera(time))
+        picture = self._scene.render(self._model_time(time), camera or self.camera(time))
         return Rendering(to_srgb8(picture), picture[DEPTH].numpy(), picture[COVERAGE].numpy())
 
     def play(self, times: Iterable[float]) -> Iterator[UInt8[np.ndarray, "row col 3"]]:
         """The endoscope's colour at each time. Quicker than `render`: it skips depth and draws a few frames ahead."""
-        return side_by_side(lambda time: self._scene.draw(self._within(time), self.camera(time)), times)
+        return side_by_side(lambda time: self._scene.draw(self._model_time(time), self.camera(time)), times)
+
+    @cached_property
+    def _masks(self) -> Masks:
+        return Masks.read(self.folder)
+
+    def _model_time(self, time: float) -> float:
+        return float(np.interp(self._within(time), self._record.frames, self._record.times))
 
     def _within(self, time: float) -> float:
         first, last = self._record.frames[0], self._record.frames[-1]

@@ -3,16 +3,12 @@
 from pathlib import Path
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
 from endo4d.clips.numbering import first_gap, name_for
 from endo4d.clips.pixels import same_aspect
 from endo4d.errors import Endo4dError
 from endo4d.geometry.camera import Camera
-
-RIGID_TOLERANCE = 0.02
-"""Lets through rotations that were rounded to two decimals."""
-MAX_POSITION = 1e12
 
 
 def read_pose_table(path: Path, images: dict[int, Path]) -> Float[np.ndarray, "source_frame 3 5"]:
@@ -29,24 +25,6 @@ def read_pose_table(path: Path, images: dict[int, Path]) -> Float[np.ndarray, "s
             cause += f", and images/{name_for(gap, images)} (frame {gap}) seems to be missing"
         raise Endo4dError(path, cause, "give one row for each image, and one image for each row")
     return np.array(table[:, :15], np.float64).reshape(-1, 3, 5)
-
-
-def rigid_poses(
-    table: Float[np.ndarray, "source_frame 3 5"], positions: Int[np.ndarray, " frame"], path: Path
-) -> Float[np.ndarray, "frame 4 4"]:
-    """Camera to world, in the file's own axes and unit."""
-    poses = np.tile(np.eye(4), (len(positions), 1, 1))
-    poses[:, :3] = table[positions, :, :4]
-    for position, pose in zip(positions, poses, strict=True):
-        remedy = "correct that row, or leave it out with --frames"
-        if not (np.abs(pose) < MAX_POSITION).all():
-            raise Endo4dError(path, f"the pose in row {position} is not finite", remedy)
-        left, stretch, right = np.linalg.svd(pose[:3, :3])
-        if np.abs(stretch - 1).max() > RIGID_TOLERANCE or np.linalg.det(pose) < 0:
-            raise Endo4dError(path, f"the pose in row {position} is not rigid: it scales, shears or mirrors", remedy)
-        if np.abs(stretch - 1).max() > 1e-9:
-            pose[:3, :3] = left @ right
-    return poses
 
 
 def read_lens(

@@ -1,0 +1,34 @@
+"""Labels, false colour and colour bars on pictures."""
+
+import cv2
+import numpy as np
+from jaxtyping import Float, UInt8
+
+Picture = UInt8[np.ndarray, "row col 3"]
+
+_BAR, _TEXT = 10, 18  # pixels high
+_FONT = cv2.FONT_HERSHEY_SIMPLEX, 0.42
+
+
+def labelled(picture: Picture, label: str) -> Picture:
+    picture, width = picture.copy(), cv2.getTextSize(label, *_FONT, 1)[0][0]
+    picture[:_TEXT, : width + 8] //= 3
+    return _write(picture, label, 4, _TEXT - 5)
+
+
+def colored(values: Float[np.ndarray, "row col"], low: float, high: float) -> Picture:
+    shares = np.nan_to_num((values - low) / max(high - low, 1e-30)).clip(0, 1)
+    return cv2.applyColorMap(np.rint(255 * shares).astype(np.uint8), cv2.COLORMAP_VIRIDIS)[..., ::-1].copy()
+
+
+def with_color_bar(picture: Picture, low: float, high: float, title: str) -> Picture:
+    """The bar of `colored`, below the picture."""
+    width, last = picture.shape[1], f"{high:.3g}"
+    text = _write(np.zeros((_TEXT, width, 3), np.uint8), f"{low:.3g}", 2, _TEXT - 5)
+    for words, share in (title, 0.5), (last, 1):
+        _write(text, words, round(share * (width - 2 - cv2.getTextSize(words, *_FONT, 1)[0][0])), _TEXT - 5)
+    return np.vstack([picture, colored(np.tile(np.linspace(0, 1, width), (_BAR, 1)), 0, 1), text])
+
+
+def _write(picture: Picture, text: str, x: int, y: int) -> Picture:
+    return cv2.putText(picture, text, (x, y), *_FONT, (255, 255, 255), 1, cv2.LINE_AA)

@@ -1,0 +1,16 @@
+"""How long work tells of its progress."""
+
+from collections.abc import Callable
+
+Report = Callable[[str, int, int, float | None], None]
+"""Called with a stage's name, its steps done, its steps in all, and the loss if it has one."""
+Done = Callable[[int, int], None]
+"""Called with one stage's steps done and its steps in all."""
+
+
+def silently(stage: str, done: int, total: int, loss: float | None) -> None:
+    """A `Report` that shows nothing."""
+
+
+def stage(report: Report, name: str) -> Done:
+    return lambda done, total: report(name, done, total, None)

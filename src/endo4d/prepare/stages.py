@@ -1,0 +1,119 @@
+"""From a clip as read to one that can be fitted. Every estimate is made from training frames alone."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from endo4d.clips.clip import Clip, is_held_out
+from endo4d.clips.options import ReadOptions
+from endo4d.errors import Endo4dError
+from endo4d.geometry.rotation import pose_between
+from endo4d.prepare.aperture import field_of_view
+from endo4d.prepare.checks import depth_warnings, pose_warnings
+from endo4d.prepare.depth import with_depth
+from endo4d.prepare.masks import with_tools_masked
+from endo4d.prepare.poses import estimate_path
+from endo4d.prepare.repeats import without_repeats
+from endo4d.prepare.report import Done, Report, stage
+
+_PRIOR_WARNING = "there is no measured depth, so the shape is a guess and the scale is unknown: lengths are relative"
+
+
+@dataclass(frozen=True, eq=False)
+class Prepared:
+    whole: Clip
+    """Every frame, as read, with each repeat at its original's time."""
+    training: Clip
+    """The frames that train, with every part."""
+
+    @property
+    def trains(self) -> Bool[np.ndarray, " frame"]:
+        return np.isin(self.whole.frames, self.training.frames)
+
+    @property
+    def world_from_camera(self) -> Float[np.ndarray, "frame 4 4"]:
+        """Of every frame. Where poses were estimated, a frame that does not train takes its neighbours'."""
+        if self.whole.has_poses:
+            return self.whole.world_from_camera
+        poses = self.training.world_from_camera
+        return np.stack([pose_between(poses[a], poses[b], share) for a, b, share in zip(*self._places(), strict=True)])
+
+    def completed(self) -> Clip:
+        """Every frame. One that does not train takes its neighbours' masks, and has no estimated depth."""
+        whole, training, (before, after, _) = self.whole, self.training, self._places()
+
+        def of_own_time(maps: np.ndarray | None) -> np.ndarray | None:
+            return None if maps is None else maps[before] * (before == after)[:, None, None]
+
+        view = True if training.aperture is None else training.aperture
+        as_given = whole.has_measured_depth
+        return replace(
+            training,
+            color=whole.color,
+            frames=whole.frames,
+            seconds=whole.seconds,
+            clock=whole.clock,
+            world_from_camera=self.world_from_camera,
+            tissue=whole.tissue & view if whole.has_masks else training.tissue[before] & training.tissue[after],
+            depth=whole.depth if as_given else of_own_time(training.depth),
+            confidence=whole.confidence if as_given else of_own_time(training.confidence),
+        )
+
+    def _places(self) -> tuple[Int[np.ndarray, " frame"], Int[np.ndarray, " frame"], Float[np.ndarray, " frame"]]:
+        """For every frame, the training frames on either side, and how far it lies from one to the other."""
+        place = np.interp(self.whole.times, self.training.times, range(len(self.training)))
+        return np.floor(place).astype(int), np.ceil(place).astype(int), place % 1
+
+
+def screened(source: str | Path, clip: Clip, holdout: int) -> Prepared:
+    """The quick stages, which `inspect` runs too: repeats, the field of view, and checks of what was given."""
+    whole, trains = without_repeats(clip, is_held_out(clip.frames, holdout))
+    if not trains.any():
+        raise Endo4dError(
+            source, "every frame repeats one that is held out", "drop --holdout, or choose other --frames"
+        )
+    training = whole.select(trains)
+    view = field_of_view(training.color)
+    if training.is_prepared:  # its masks may have been corrected by hand
+        view |= training.tissue.any(0)
+    if not view.all():
+        training = replace(training, tissue=training.tissue & view, aperture=view)
+        training = training.noting(view=f"{view.mean():.0%} of the picture; the rest is border or status bar")
+    training = _with_tissue(source, training)
+    return Prepared(whole, training.noting(*depth_warnings(training), *pose_warnings(training)))
+
+
+def prepared(source: str | Path, start: Prepared, options: ReadOptions, report: Report) -> Prepared:
+    """The slow stages, each only if the source lacks its part."""
+    training = start.training
+    if not training.has_masks:
+        training = _with_tissue(source, with_tools_masked(training, options, stage(report, "Finding tools")))
+    elif options.tools not in (None, "none") or options.tool_points:
+        training = training.noting(f"{source} has masks, so tools are not looked for; remove them to have that done")
+    training = with_depth(training, options, stage(report, "Estimating depth"))
+    if not training.has_poses:
+        training = _with_poses(training, stage(report, "Following the camera"))
+    return replace(start, training=training.noting(*[_PRIOR_WARNING] * training.depth_is_prior))
+
+
+def _with_tissue(source: str | Path, clip: Clip) -> Clip:
+    if not (keep := clip.tissue.any((1, 2))).any():
+        raise Endo4dError(source, "every training frame is fully masked", "check the masks and --mask-white")
+    return clip if keep.all() else clip.select(np.asarray(keep))
+
+
+def _with_poses(clip: Clip, done: Done) -> Clip:
+    path = estimate_path(clip, done)
+    if path.lost:
+        cause = (
+            f"the camera is lost at {len(path.lost)} frames, first at {clip.frames[path.lost[0]]}, and held still there"
+        )
+        clip = clip.noting(f"{cause}; if the view jumps, fit one side of the jump with --frames")
+    if path.is_still:
+        return clip.noting(poses="estimated: the camera is still")
+    depth = clip.depth * path.depth_scales[:, None, None].astype(np.float32) if clip.depth is not None else None
+    return replace(clip, world_from_camera=path.world_from_camera, depth=depth).noting(
+        poses="estimated from flow and depth"
+    )
