@@ -18,7 +18,6 @@ SIDE = 320
 _GREY, _GREYISH = 0.085, 0.15  # redness: tissue has 0.15 to 0.6, and steel that mirrors it up to 0.15
 _SHADOW = 45  # grey levels
 _STEP = 0.12  # in redness, from a tool to the tissue beside it
-_SPECKS = 0.02
 _LEAST_AREA, _MOST_AREA = 0.002, 0.4
 _LEAST_REACH, _SLENDER = 0.18, 2.2  # a shaft's length, against the frame's longer side and its own width
 
@@ -54,18 +53,24 @@ class Cues:
         )
 
     def is_tool(self, region: Mask) -> bool:
-        return self.could_be_tool(region) and (self._stands_out(region) or self._is_a_shaft(region))
+        return self.could_be_tool(region) and (
+            self._stands_out(region) or (self._is_a_shaft(region) and self._has_an_edge(region))
+        )
 
     def _stands_out(self, region: Mask) -> bool:
         outside, edge = grow_mask(region, 6) & ~grow_mask(region, 2) & self.view, region & grow_mask(~region, 8)
         if not (outside.any() and edge.any()) or np.median(self.brightness[region]) < _SHADOW:
             return False
         own = np.median(self.redness[edge])
-        if own >= 0.6 * _GREY or np.median(self.redness[outside]) - own <= _STEP:
+        return bool(own < 0.6 * _GREY and np.median(self.redness[outside]) - own > _STEP)
+
+    def _has_an_edge(self, region: Mask) -> bool:
+        """A sheen on tissue fades out; a shaft ends at once, in colour or in brightness."""
+        outside, edge = grow_mask(region, 3) & ~region & self.view, region & grow_mask(~region, 3)
+        if not outside.any():
             return False
-        # Glare is as grey as steel, but it is brighter than the tissue, and breaks up into specks at its edge.
-        brighter = np.median(self.brightness[edge]) > np.median(self.brightness[outside])
-        return not brighter or bool(np.mean(self.grey[outside]) < _SPECKS)
+        darker = np.median(self.brightness[edge]) < 0.8 * np.median(self.brightness[outside])
+        return bool(darker or np.median(self.redness[outside]) - np.median(self.redness[edge]) > _STEP / 3)
 
     def _is_a_shaft(self, region: Mask) -> bool:
         """Long, slender and straight, and at the edge of the view with one end alone."""

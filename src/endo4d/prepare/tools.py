@@ -76,7 +76,8 @@ def _outlined(sam: Sam, small: _Small, index: int) -> list[tuple[Mask, bool]]:
     merged = [patch for patch in cues.regions(cues.grey) if not any(_overlap(p, patch) > 0.6 for p in patches)]
     patches = sorted(patches + merged, key=np.sum, reverse=True)[:8]
     prompts = [Prompt.within(patch, 1) for patch in patches] + [Prompt.within(p, 3).boxed(p) for p in patches]
-    found = []
+    # SAM may pass over a tool that colour alone shows plainly.
+    found = [(region, True) for region in cues.regions(cues.grey) if cues.is_tool(region)]
     for readings in sam.outlines(small.full[index], prompts, small.size) if prompts else ():
         regions = (
             _main_part(mask & small.view) for score, mask in sorted(readings, key=lambda r: -r[0]) if score > _SURE
