@@ -4,11 +4,35 @@ import pytest
 from fits import fit_tiny
 from hypothesis import settings
 
+from endo4d.cli.main import main
 from endo4d.clips.phantom import Phantom
 from endo4d.clips.source import write_endonerf
+from endo4d.prepare import networks
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def without_the_models_extra(request, monkeypatch):
+    """No test reaches for the hub unless it is marked."""
+    if not request.node.get_closest_marker("models"):
+        monkeypatch.setattr(networks, "find_spec", lambda name: None)
+
+
+@pytest.fixture
+def endo4d(capsys):
+    """The command line. It returns what was printed, and keeps the warnings in `.err`."""
+
+    def run(*arguments, fails=None):
+        status = main([str(argument) for argument in arguments])
+        out, run.err = capsys.readouterr()
+        assert (status != 0) == bool(fails), run.err
+        if fails:
+            assert fails in run.err and len(run.err.splitlines()) == 1, run.err
+        return out
+
+    return run
 
 
 @pytest.fixture(scope="session")

@@ -14,22 +14,8 @@ from fits import fit_tiny
 from PIL import Image
 from skimage.metrics import peak_signal_noise_ratio
 
-from endo4d.cli.main import main
 from endo4d.clips.phantom import Phantom
 from endo4d.clips.source import write_endonerf
-
-
-@pytest.fixture
-def endo4d(capsys):
-    def run(*arguments, fails=None):
-        status = main([str(argument) for argument in arguments])
-        out, err = capsys.readouterr()
-        assert (status != 0) == bool(fails), err
-        if fails:
-            assert fails in err and len(err.splitlines()) == 1, err
-        return out
-
-    return run
 
 
 def names(folder):
@@ -188,8 +174,3 @@ def test_help_loads_nothing_heavy():
 
 def test_render_keeps_out_of_a_clip(endo4d, tiny_run, tiny_source):
     endo4d("render", tiny_run.folder, "--out", tiny_source, "--overwrite", fails="is a clip")
-
-
-def test_eval_names_held_out_frames_that_repeat_training_ones(endo4d, tiny_run, tiny_clip, tmp_path):
-    write_endonerf(replace(tiny_clip, color=tiny_clip.color[[*range(9), 8, 10]]), tmp_path)
-    assert "frames [9] are repeats" in endo4d("eval", tiny_run.folder, "--source", tmp_path)

@@ -17,10 +17,10 @@ from PIL import Image
 from pydantic import TypeAdapter
 from scipy.spatial.transform import Rotation
 
-from endo4d.clips import decode, endonerf, phantom
+from endo4d.clips import decode, phantom, pictures
 from endo4d.clips.clip import Clip
 from endo4d.clips.options import ReadOptions
-from endo4d.clips.source import clip_digest, phantom_of, read_clip, read_depths, read_masks, write_endonerf
+from endo4d.clips.source import clip_digest, open_source, phantom_of, read_clip, write_endonerf
 from endo4d.errors import Endo4dError
 from endo4d.geometry.camera import Camera
 
@@ -163,86 +163,17 @@ def test_options_survive_json():
     assert adapter.validate_json(adapter.dump_json(options)) == options
 
 
-def test_other_sources_are_told_the_layout(root):
+def test_what_is_not_footage_is_named(root):
     (root.parent / "surgery.mp4").write_bytes(b"")
-    for source in (root.parent / "surgery.mp4", root.parent / "absent", root.parent, root / "images"):
-        assert "EndoNeRF layout" in refusal(source)
-    assert refusal(root / "images").endswith(f"such as {root}")
-
-
-def test_names_pair_by_number(root):
-    numbers = range(8, 13)
-    rename(root / "images", "case 2 é frame-{}.color.PNG", numbers)
-    rename(root / "masks", "{:04}_v1.mask.png", numbers)
-    rename(root / "depth", "d{}.TIFF", numbers)
-    for litter in (".DS_Store", "._9.png", "Thumbs.db", "notes 1.txt"):
-        (root / "images" / litter).write_bytes(b"x")
-    (root / "poses_bounds.npy").rename(root / "pose_bounds.npy")
-    clip = read(root, depth_scale=1)
-    assert (clip_digest(clip), clip.warnings) == (clip_digest(slope()), ())
-
-
-def test_other_numbering_pairs_in_order(root):
-    rename(root / "images", "{}.png", [136, 137, 139, 140, 141])
-    clip = read(root, depth_scale=1)
-    assert clip_digest(clip) == clip_digest(slope())
-    assert warned(clip, "numeric order")
-
-
-@pytest.mark.parametrize("name", ["images/000002.png", "masks/000002.png", "depth/000002.tiff"])
-def test_missing_file_is_named(root, name):
-    (root / name).unlink()
-    assert all(part in refusal(root) for part in name.split("/"))
-
-
-def test_frames_can_leave_out_a_bad_file(root):
-    (root / "masks/000000.png").unlink()
-    (root / "images/000001.png").write_bytes(b"")
-    assert len(read(root, frames=(2, None))) == 3
-
-
-def test_duplicate_number_is_named(root):
-    shutil.copy(root / "masks/000002.png", root / "masks/000002 (1).png")
-    assert "000002 (1).png" in refusal(root)
-
-
-@pytest.mark.parametrize(
-    ("folder", "suffix", "save"),
-    [
-        ("images", ".png", opencv),
-        ("images", ".jpg", opencv),
-        ("depth", ".png", lambda path, values: opencv(path, three(values.astype(np.uint16)))),
-        ("depth", ".tiff", tifffile.imwrite),
-        ("depth", ".tif", lambda path, values: opencv(path, values.astype(np.uint16))),
-        ("depth", ".npy", np.save),
-    ],
-)
-def test_truncated_file_is_named(root, folder, suffix, save):
-    rewrite(root / folder, slope().color if folder == "images" else slope().depth, suffix, save)
-    path = root / folder / f"000003{suffix}"
-    whole = path.read_bytes()
-    for length in (0, 20, len(whole) // 2, len(whole) * 4 // 5):
-        path.write_bytes(whole[:length])
-        assert refusal(root).startswith(f"{path}: is truncated")
-
-
-def test_bad_checksum_is_named(root):
-    path = root / "images/000002.png"
-    damaged = bytearray(path.read_bytes())
-    damaged[-14] ^= 1
-    path.write_bytes(damaged)
-    assert refusal(root).startswith(str(path))
-
-
-@pytest.mark.parametrize("name", ["images/000000.png", "masks/000004.png", "depth/000002.tiff"])
-def test_odd_size_is_named(root, name):
-    opencv(root / name, np.ones((HEIGHT // 2, WIDTH // 2), np.uint8))
-    assert refusal(root).startswith(f"{root / name}: is 40x32")
+    assert "not a video" in refusal(root.parent / "surgery.mp4")
+    (root.parent / "surgery.mp4").unlink()
+    assert "does not exist" in refusal(root.parent / "absent")
+    assert refusal(root.parent).endswith(f"such as {root}")
 
 
 def test_limits_apply_before_decoding(root, monkeypatch):
     monkeypatch.setattr(decode, "_picture", None)
-    monkeypatch.setattr(endonerf, "MAX_CLIP_PIXELS", 3 * WIDTH * HEIGHT)
+    monkeypatch.setattr(pictures, "MAX_CLIP_PIXELS", 3 * WIDTH * HEIGHT)
     assert "at most 3 with --frames" in refusal(root)
     Image.new("1", (8000, 5001)).save(root / "images/000000.png")
     assert "40 megapixels" in refusal(root)
@@ -308,7 +239,7 @@ def test_mask_folders(root):
     assert_array_equal(read(root).tissue, slope().tissue)
     shutil.rmtree(root / "gt_masks")
     assert read(root).tissue.all()
-    assert warned(read(root), "no masks")
+    assert not read(root).has_masks
 
 
 def test_inverted_masks(root):
@@ -431,7 +362,7 @@ def test_bad_pose_files(root):
     path.write_bytes(whole[:-50])
     assert "truncated" in refusal(root)
     path.unlink()
-    assert "missing" in refusal(root)
+    assert not read(root).has_poses
 
 
 @pytest.mark.parametrize(
@@ -510,12 +441,12 @@ def test_held_out_frames_sway_nothing(tmp_path):
 def test_other_masks_and_depth_follow_the_source_numbering(root):
     rename(root / "images", "f{}.png", range(1, 6))
     rename(root / "depth", "d{}.tiff", range(1, 6))
-    clip, warnings = read(root, frames=(2, 4)), []
-    assert_array_equal(read_masks(root / "masks", clip, "tissue", source=root, warnings=warnings), ~slope().tissue[2:4])
-    assert_array_equal(read_depths(root / "depth", clip, 2, source=root), 2 * slope().depth[2:4])
+    source, warnings = open_source(root, ReadOptions(frames=(2, 4))), []
+    assert_array_equal(list(source.tissue([0, 1], root / "masks", "tissue", warnings)), ~slope().tissue[2:4])
+    assert_array_equal(source.depths(root / "depth"), slope().depth[2:4])
     assert len(warnings) == 1
     with pytest.raises(Endo4dError, match="absent: is not a folder"):
-        read_masks(root / "absent", clip, source=root)
+        source.tissue([0], root / "absent")
 
 
 def test_a_damaged_byte_is_read_or_refused_by_name(root):
@@ -544,7 +475,7 @@ def test_phantom_by_name(root, monkeypatch):
     assert list(clip.frames) == [2, 3, 4] and clip.unit == "mm"
     assert_array_equal(read("phantom").color[2:5], clip.color)
     write_endonerf(read("phantom"), "copy")
-    assert_array_equal(read_depths("copy/depth", clip, source="phantom"), clip.depth)
+    assert_array_equal(open_source("phantom").depths("copy/depth")[2:5], clip.depth)
     root.rename("phantom")
     assert phantom_of("phantom") is None and len(read("phantom")) == FRAMES
 

@@ -25,7 +25,8 @@ def example(height, width, prior=False):
         rng.random(depth.shape),
     ]
     depth[rng.random(depth.shape) < 0.2] = 0
-    target = Target(np.concatenate([color, tissue[None]]), depth.astype(np.float32), prior, int(tissue.sum()))
+    confidence = rng.integers(1, 256, tissue.shape, np.uint8)
+    target = Target(np.stack([*color, tissue, confidence]), depth.astype(np.float32), prior, int(tissue.sum()))
     return torch.tensor(np.array(picture)).float(), target
 
 

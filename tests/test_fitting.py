@@ -202,7 +202,13 @@ def test_nothing_is_overwritten_unasked(tiny_source, tiny_run, tmp_path):
 def test_real_footage_fits(real_data, tmp_path):
     with pytest.warns(UserWarning, match="scale is unknown"):
         run = endo4d.fit_clip(
-            real_data / "pulling", tmp_path / "run", preset="fast", frames=(14, 21), holdout=8, steps=100
+            real_data / "pulling",
+            tmp_path / "run",
+            preset="fast",
+            frames=(14, 21),
+            holdout=8,
+            steps=100,
+            depth_model="shading",
         )
     scores = endo4d.evaluate(run)
     assert (scores["unit"], scores["frames"], scores["depth"]) == ("relative", [17], None)

@@ -14,7 +14,7 @@ LAYERS = [
     {"render"},
     {"clips"},
     {"geometry", "simd"},
-    {"files"},
+    {"files", "legends"},
     {"errors"},
 ]
 

@@ -6,13 +6,19 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from endo4d.clips.options import ReadOptions
 from endo4d.clips.phantom import Phantom
 from endo4d.fit.appearance import bridge
 from endo4d.fit.guide import Guide
 from endo4d.fit.start_points import curve_order, holistic_points
+from endo4d.prepare.depth import with_depth
 from endo4d.prepare.pixels import fill, sample
-from endo4d.prepare.shading import shading_depth, with_depth
+from endo4d.prepare.shading import shading_depth
 from endo4d.prepare.tracks import Surfaces, track_tissue
+
+
+def guess_depth(clip):
+    return with_depth(replace(clip, depth=None), ReadOptions(depth_model="shading"), lambda done, total: None)
 
 
 def test_the_shading_prior_inverts_the_fall_off_of_light():
@@ -25,7 +31,7 @@ def test_the_shading_prior_inverts_the_fall_off_of_light():
 
 def test_a_prior_takes_its_scale_from_a_moving_camera():
     clip = Phantom(128, 96, frames=12, motion="breathe", camera_travel=40).clip()
-    guessed = with_depth(replace(clip, depth=None))
+    guessed = guess_depth(clip)
     assert (guessed.unit, guessed.depth_is_prior) == ("relative", True)
     assert np.median(guessed.depth) == pytest.approx(np.median(clip.depth), rel=0.2)
 
@@ -91,4 +97,4 @@ def test_smooth_motion_bends_the_field_and_jerky_motion_does_not():
 def test_jitter_in_a_still_cameras_poses_does_not_shrink_the_scene(jitter):
     clip = Phantom(64, 48, frames=6).clip()
     clip.world_from_camera[:, :3, 3] = np.random.default_rng(0).normal(1, jitter, (6, 3))
-    assert 0.9 < np.median(with_depth(replace(clip, depth=None)).depth) < 5
+    assert 0.9 < np.median(guess_depth(clip).depth) < 5

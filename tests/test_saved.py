@@ -1,4 +1,4 @@
-"""Runs on disk. `fixtures/` holds one tiny run per format version, made from the phantom; never rewrite them."""
+"""Runs and clips on disk. `fixtures/` holds one of each format version, from `make_fixtures.py`; never rewrite them."""
 
 import json
 import shutil
@@ -9,10 +9,13 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from make_fixtures import PHANTOM
 from safetensors.numpy import load_file
 from scenes import noise
 
 import endo4d
+from endo4d.clips.layouts import prepared
+from endo4d.clips.source import read_clip
 from endo4d.scene.run import FORMAT_VERSION
 from endo4d.scene.saved import compact_tensors, read_scene, scene_metadata, write_tensors
 from endo4d.scene.scene import Curves, Scene
@@ -31,6 +34,16 @@ def test_every_format_version_opens_and_draws_the_same(version, kind):
     assert np.abs(view.depth - expected[f"{kind}.depth"]).mean() < 1e-3
     np.testing.assert_allclose(endo4d.track(run, [[10, 8]], 0), expected[f"{kind}.track"], atol=1e-2)
     assert (run.unit, run.held_out.tolist(), run.finished) == ("mm", [1], kind != "unfinished")
+    assert (run._masks.tissue(2) == PHANTOM.view(2).tissue).all()
+
+
+@pytest.mark.parametrize("version", range(1, prepared.FORMAT_VERSION + 1))
+def test_every_version_of_a_prepared_clip_opens_whole(version):
+    clip, truth = read_clip(FIXTURES / f"clip-v{version}"), PHANTOM.clip()
+    assert (clip.unit, clip.seconds.tolist(), clip.lens.cx) == ("mm", [0, 0.04, 0.08, 0.12], 11.5)
+    assert (clip.tissue == truth.tissue).all() and np.abs(clip.color.astype(int) - truth.color).mean() < 0.5
+    np.testing.assert_allclose(clip.depth, truth.depth, atol=1e-3)
+    np.testing.assert_allclose(clip.world_from_camera, truth.world_from_camera, atol=1e-9)
 
 
 @given(st.integers(1, 40), st.integers(2, 9), st.sampled_from([0, 1e-3, 0.1, 5]))

@@ -15,7 +15,10 @@ def flow_blend(before: Color, after: Color) -> Color:
     """Both frames, warped half-way by optical flow."""
     rows, columns = np.indices(before.shape[:2], np.float32)
     warped = [
-        sample(one.astype(np.float32), (np.stack([columns, rows], 2) - optical_flow(one, other) / 2).reshape(-1, 2))
+        sample(
+            one.astype(np.float32),
+            (np.stack([columns, rows], 2) - optical_flow(one, other, quick=True) / 2).reshape(-1, 2),
+        )
         for one, other in ((before, after), (after, before))
     ]
     return np.rint((warped[0] + warped[1]) / 2).astype(np.uint8).reshape(before.shape)

@@ -11,7 +11,7 @@ from endo4d.clips.clip import Clip
 from endo4d.clips.options import ReadOptions
 from endo4d.clips.pixels import resize_depth, resize_tissue
 from endo4d.clips.source import read_clip
-from endo4d.export.legends import colored, labelled, with_color_bar
+from endo4d.legends import colored, labelled, with_color_bar
 from endo4d.prepare.depth import matched_depth
 from endo4d.prepare.pixels import resize, size_within
 from endo4d.prepare.stages import screened

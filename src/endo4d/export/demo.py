@@ -7,8 +7,8 @@ from jaxtyping import UInt8
 from scipy.spatial.transform import Rotation
 
 from endo4d.clips.phantom import Phantom
-from endo4d.export.legends import labelled
 from endo4d.geometry.camera import Camera
+from endo4d.legends import labelled
 from endo4d.scene.run import Run
 
 SLOW_MOTION = 3

@@ -21,8 +21,7 @@ class Section(BaseModel):
 
 class StartConfig(Section):
     method: Literal["holistic", "texture", "sparse"] = "holistic"
-    """`holistic`: round Gaussians at random tissue pixels. `texture`: discs, evenly spread and denser on texture.
-    `sparse`: round Gaussians at COLMAP's points."""
+    """`holistic`: balls at random tissue pixels. `texture`: discs, denser on texture. `sparse`: COLMAP's points."""
     share: Share = 0.001
     """Of all training pixels with depth, the share that become start points."""
     floor: Share = 0.0916

@@ -10,7 +10,7 @@ from endo4d.prepare.shading import shading_depth
 
 _SAMPLES = 8
 _NEAREST_MM, _FARTHEST_MM = 3, 400
-_REVERSED = -0.35  # the correlation of log depth with the shading prior's; true depth has 0.2 to 0.9
+_REVERSED = -0.15  # the correlation of log depth with the shading prior's; true depth mostly has 0.2 to 0.9
 
 
 def depth_warnings(clip: Clip) -> list[str]:

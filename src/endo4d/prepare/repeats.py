@@ -7,7 +7,7 @@ from itertools import pairwise
 import cv2
 import numpy as np
 from jaxtyping import Bool, Float, UInt8
-from scipy.ndimage import rank_filter, uniform_filter1d
+from scipy.ndimage import convolve1d, rank_filter
 
 from endo4d.clips.clip import Clip
 from endo4d.prepare.pixels import resize, size_within
@@ -38,13 +38,17 @@ def _repeats_the_last(
     # A held-out frame that is no twin must not sway the verdict on its neighbours.
     changes, trusted = _changes(color), ~(held_out[1:] | held_out[:-1])
     tiny = changes < _OF_USUAL * rank_filter(changes * trusted, -2, 9, mode="constant")
-    others = np.pad(np.where(trusted, changes, np.nan), 1, constant_values=np.nan)
-    dips = changes < _OF_ADJACENT * np.fmin(others[:-2], others[2:])
+    others = np.pad(np.where(trusted, changes, np.nan), 3, constant_values=np.nan)
+    adjacent, further = np.fmin(others[2:-4], others[4:-2]), np.fmin(others[:-6], others[6:])
+    dips = changes < _OF_ADJACENT * np.where(np.isnan(adjacent), further, adjacent)
+
+    def among(steps: np.ndarray) -> np.ndarray:
+        return convolve1d(steps.astype(int), np.ones(31, int), mode="constant")
 
     def series(steps: np.ndarray, least: float) -> np.ndarray:
-        return steps & (uniform_filter1d(1.0 * (steps & trusted), 31) >= least) & (changes < _IN_A_SERIES)
+        return steps & (among(steps & trusted) >= np.maximum(least * among(trusted), 2)) & (changes < _IN_A_SERIES)
 
-    return exact | (tiny & (changes < _ALONE)) | series(tiny, 0.1) | series(dips | tiny, 0.25)
+    return exact | (tiny & (changes < _ALONE)) | series(tiny, 0.1) | series(dips | tiny, 0.3)
 
 
 def _changes(color: UInt8[np.ndarray, "frame row col 3"]) -> Float[np.ndarray, " frame-1"]:

@@ -45,11 +45,12 @@ def match(left: Picture, right: Picture) -> tuple[Disparity, Float32[np.ndarray,
     margin = 0.15 * (high - low) + width / 100
     disparity, slip = _both_ways(left, right, int(low - margin), int(high + margin) + 1)
 
-    flow = np.dstack([-fill(np.nan_to_num(disparity), np.isfinite(disparity)), np.zeros_like(slip)])
-    seen = warp(right, flow)
-    known = np.isfinite(disparity) & ~_unmatchable(left) & ~_unmatchable(seen)
+    matched = np.isfinite(disparity)
+    disparity = _refined(left, right, fill(np.nan_to_num(disparity), matched))
+    seen = _from_the_left(right, disparity)
+    known = matched & ~_unmatchable(left) & ~_unmatchable(seen)
     confidence = _likeness(left, seen).clip(0.1, 1) / (1 + np.nan_to_num(slip) ** 2)
-    return np.where(known, _smoothed(disparity, known), np.nan), confidence * known
+    return np.where(known, disparity, np.nan), confidence * known
 
 
 def _both_ways(left: Picture, right: Picture, least: int, most: int) -> tuple[Disparity, Disparity]:
@@ -117,16 +118,32 @@ def _unmatchable(picture: Picture) -> Bool[np.ndarray, "row col"]:
     return glare | (cv2.blur(np.maximum(np.maximum(red, green), blue), (_BLOCK, _BLOCK)) < _DARK)
 
 
+def _from_the_left(right: np.ndarray, disparity: Disparity) -> np.ndarray:
+    return warp(right, np.dstack([-disparity, np.zeros_like(disparity)]))
+
+
+def _local_mean(image: Float32[np.ndarray, "row col"]) -> Float32[np.ndarray, "row col"]:
+    return cv2.GaussianBlur(image, (0, 0), 3)
+
+
+def _texture(picture: Picture) -> Float32[np.ndarray, "row col"]:
+    green = picture[..., 1].astype(np.float32)
+    return green - _local_mean(green)
+
+
 def _likeness(one: Picture, other: Picture) -> Float32[np.ndarray, "row col"]:
     """Local correlation, which falls towards 0 where there is no texture to match."""
-
-    def mean(image: np.ndarray) -> np.ndarray:
-        return cv2.GaussianBlur(image, (0, 0), 3)
-
-    a, b = (grey - mean(grey) for grey in (picture[..., 1].astype(np.float32) for picture in (one, other)))
-    return mean(a * b) / np.sqrt((mean(a * a) + 1) * (mean(b * b) + 1))
+    a, b = _texture(one), _texture(other)
+    return _local_mean(a * b) / np.sqrt((_local_mean(a * a) + 1) * (_local_mean(b * b) + 1))
 
 
-def _smoothed(disparity: Disparity, known: Bool[np.ndarray, "row col"]) -> Disparity:
-    """The matcher favours whole pixels, which leaves terraces. This levels them and keeps steps."""
-    return cv2.bilateralFilter(fill(np.nan_to_num(disparity), known), 9, 1.5, 3)
+def _refined(left: Picture, right: Picture, disparity: Disparity) -> Disparity:
+    """The matcher favours whole pixels, which leaves terraces. Smoothing and Lucas-Kanade steps level them."""
+    ours, theirs = (8 * np.tanh(_texture(eye) / 8) for eye in (left, right))  # glare must not outweigh texture
+    slope = cv2.Sobel(ours, cv2.CV_32F, 1, 0, scale=1 / 8)
+    for _ in range(3):
+        disparity = cv2.bilateralFilter(disparity, 9, 1.5, 3)
+        miss = _from_the_left(theirs, disparity) - ours
+        weight = slope / (1 + (miss / 3) ** 2)
+        disparity = disparity + (_local_mean(weight * miss) / (_local_mean(weight * slope) + 0.2)).clip(-0.5, 0.5)
+    return disparity

@@ -8,12 +8,14 @@ from math import isfinite
 from pathlib import Path
 from typing import Any, Literal
 
+import cv2
 import numpy as np
 from jaxtyping import Float, Float32, Int, UInt8
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from endo4d.clips.clip import Unit, is_held_out
 from endo4d.clips.options import ReadOptions
+from endo4d.clips.pixels import resize_depth
 from endo4d.errors import Endo4dError, first_problem
 from endo4d.files import atomically
 from endo4d.geometry.camera import Camera, Intrinsics, PoseRows
@@ -140,12 +142,26 @@ class Run:
 
     def render(self, time: float, camera: Camera | None = None) -> Rendering:
         """The tissue, without tools, from `camera` or else the endoscope."""
-        picture = self._scene.render(self._model_time(time), camera or self.camera(time))
-        return Rendering(to_srgb8(picture), picture[DEPTH].numpy(), picture[COVERAGE].numpy())
+        camera = camera or self.camera(time)
+        picture = self._scene.render(self._model_time(time), self._as_fitted(camera))
+        depth = resize_depth(picture[DEPTH].numpy(), camera.width, camera.height)
+        coverage = cv2.resize(picture[COVERAGE].numpy(), (camera.width, camera.height))
+        return Rendering(_enlarged(to_srgb8(picture), camera), depth, coverage)
 
     def play(self, times: Iterable[float]) -> Iterator[UInt8[np.ndarray, "row col 3"]]:
         """The endoscope's colour at each time. Quicker than `render`: it skips depth and draws a few frames ahead."""
-        return side_by_side(lambda time: self._scene.draw(self._model_time(time), self.camera(time)), times)
+        return side_by_side(lambda time: self._draw(time, self.camera(time)), times)
+
+    def _draw(self, time: float, camera: Camera) -> UInt8[np.ndarray, "row col 3"]:
+        return _enlarged(self._scene.draw(self._model_time(time), self._as_fitted(camera)), camera)
+
+    def _as_fitted(self, camera: Camera) -> Camera:
+        """With pixels no finer than the fit's. Between those the splats were never trained, and enlarging is truer."""
+        lens, width = self._record.lens, self._record.working_size[0]
+        scale = max(width / camera.width, lens.fx * width / lens.width / camera.fx)
+        return (
+            camera if scale >= 1 else camera.resized(round(scale * camera.width), max(round(scale * camera.height), 1))
+        )
 
     @cached_property
     def _masks(self) -> Masks:
@@ -159,3 +175,8 @@ class Run:
         if not (isfinite(time) and first <= time <= last):
             raise Endo4dError(self.folder, f"has no time {time:g}", f"give a time in frames, from {first} to {last}")
         return float(time)
+
+
+def _enlarged(color: UInt8[np.ndarray, "r c 3"], camera: Camera) -> UInt8[np.ndarray, "row col 3"]:
+    size = camera.width, camera.height
+    return color if color.shape[1::-1] == size else cv2.resize(color, size, interpolation=cv2.INTER_CUBIC)

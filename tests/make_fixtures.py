@@ -1,0 +1,45 @@
+"""Write the fixtures of the current format versions, if they are not there. Run it once after raising a version."""
+
+import json
+import shutil
+from contextlib import chdir, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest.mock import patch
+
+from fits import fit_tiny
+from safetensors.numpy import save_file
+
+import endo4d
+from endo4d.clips.layouts import prepared
+from endo4d.clips.phantom import Phantom
+from endo4d.clips.source import write_endonerf
+from endo4d.fit import fitting
+from endo4d.scene import run as runs
+
+FIXTURES = Path(__file__).resolve().parent / "fixtures"
+PHANTOM = Phantom(24, 18, frames=4, camera_travel=2)
+SETTINGS = {"field.resolutions": "3,4", "density.budget": 0.2, "field.node_pixels": 200}
+
+
+def write_runs(folder):
+    expected = {}
+    for kind in "default", "paper", "unfinished":
+        with patch.object(fitting, "_save", None if kind == "unfinished" else fitting._save), suppress(TypeError):
+            fit_tiny("clip", folder / kind, preset="paper" if kind == "paper" else "default", settings=SETTINGS)
+        (folder / kind / ".lock").unlink(missing_ok=True)
+        record = folder / kind / runs.RECORD
+        record.write_text(json.dumps(json.loads(record.read_text()) | {"source": "clip"}))
+        run = endo4d.Run(folder / kind)
+        view, track = run.render(2.5), endo4d.track(run, [[10, 8]], 0)
+        expected |= {f"{kind}.color": view.color, f"{kind}.depth": view.depth, f"{kind}.track": track}
+    save_file({name: values.copy() for name, values in expected.items()}, folder / "expected.safetensors")
+
+
+if __name__ == "__main__":
+    with TemporaryDirectory() as scratch, chdir(scratch):
+        write_endonerf(PHANTOM.clip(), "clip")
+        if not (folder := FIXTURES / f"run-v{runs.FORMAT_VERSION}").exists():
+            write_runs(folder)
+        if not (folder := FIXTURES / f"clip-v{prepared.FORMAT_VERSION}").exists():
+            shutil.copytree(endo4d.prepare_clip("clip", "prepared", depth_scale=1, fps=25, pose_axes="opencv"), folder)

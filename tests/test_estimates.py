@@ -1,0 +1,195 @@
+"""What `prepare` estimates, against the phantom's truth and the real footage."""
+
+from dataclasses import replace
+from functools import cache
+
+import cv2
+import numpy as np
+import pytest
+import torch
+import writers
+
+from endo4d.clips.options import ReadOptions
+from endo4d.clips.phantom import Phantom
+from endo4d.clips.source import read_clip
+from endo4d.errors import Endo4dError
+from endo4d.prepare.aperture import field_of_view
+from endo4d.prepare.checks import depth_warnings, pose_warnings
+from endo4d.prepare.depth import with_depth
+from endo4d.prepare.masks import with_tools_masked
+from endo4d.prepare.networks import Unavailable, network_input
+from endo4d.prepare.poses import estimate_path
+from endo4d.prepare.prior import aligned
+from endo4d.prepare.sam import Sam
+from endo4d.prepare.stereo import stereo_depth
+
+
+def quietly(done, total):
+    pass
+
+
+@cache
+def pulled():
+    return Phantom(frames=12, seed=5).clip()
+
+
+def tools_in(clip, **options):
+    bare = replace(clip, tissue=np.ones_like(clip.tissue))
+    return ~with_tools_masked(bare, ReadOptions(**options), quietly).tissue
+
+
+def overlap(one, other):
+    return (one & other).sum() / (one | other).sum()
+
+
+@pytest.fixture
+def sam():
+    try:
+        Sam()
+    except Unavailable as error:
+        pytest.skip(f"SAM {error.args[0]}")
+
+
+@pytest.mark.parametrize("kind", ["none", "borders", "circle", "bar", "circle and text"])
+def test_the_field_of_view(kind):
+    color, (rows, columns) = pulled().color.copy(), np.indices((256, 320))
+    inside = {
+        "none": rows >= 0,
+        "borders": (columns >= 40) & (columns < 290) & (rows >= 9),
+        "bar": rows < 236,
+    }.get(kind, np.hypot(rows - 125, columns - 165) < 135)
+    color[:, ~inside] = (50, 55, 70) if kind == "bar" else np.random.default_rng(0).integers(14, 19, (12, 1, 1))
+    for frame in color if kind in ("bar", "circle and text") else ():
+        cv2.putText(frame, "REC", (3, 251), cv2.FONT_HERSHEY_SIMPLEX, 0.4, (255, 255, 255))
+    view = field_of_view(color)
+    assert not (view & ~inside).any() and view.sum() >= (1 if kind == "none" else 0.94) * inside.sum()
+
+
+def test_classical_masks_find_the_tool_and_nothing_else():
+    assert overlap(tools_in(pulled()), ~pulled().tissue) > 0.85
+    bare = np.stack([Phantom(frames=12, seed=5).view(frame, tool=False).color for frame in range(12)])
+    assert not tools_in(replace(pulled(), color=bare)).any()
+
+
+def test_sam_is_refused_without_its_extra_only_if_asked_for():
+    with pytest.raises(Endo4dError, match=r"endo4d\[models\]"):
+        tools_in(pulled(), tools="sam")
+
+
+@pytest.mark.models
+def test_sam_follows_a_tool_from_one_point(sam, tmp_path):
+    y, x = np.unravel_index(
+        cv2.distanceTransform((~pulled().tissue[4]).view(np.uint8), cv2.DIST_L2, 3)[:, :300].argmax(), (256, 300)
+    )
+    (tmp_path / "points.csv").write_text(f"Frame;X;Y\n4;{x},0;{y}\n")
+    assert overlap(tools_in(pulled(), tool_points=str(tmp_path / "points.csv")), ~pulled().tissue) > 0.7
+
+
+@pytest.mark.parametrize(("tools", "least"), [("classical", 0.7), pytest.param("sam", 0.85, marks=pytest.mark.models)])
+def test_real_tools(real_data, request, tools, least):
+    if tools == "sam":
+        request.getfixturevalue("sam")
+    clip = read_clip(real_data / "pulling", ReadOptions(frames=(20, 40)))
+    assert overlap(tools_in(clip, tools=tools), ~clip.tissue) >= least
+    assert (
+        tools_in(read_clip(real_data / "endo3r_mono" / "rgb4.mp4", ReadOptions(frames=(0, 20))), tools=tools).mean()
+        < 0.005
+    )
+
+
+@pytest.mark.parametrize("rows_off", [0, 4])
+def test_stereo_gives_millimetres_and_drops_highlights(rows_off):
+    phantom = Phantom(seed=1)
+    left, right = phantom.view(0), phantom.view(0, writers.right_camera(phantom.camera(0))).color
+    left.color[100:110, 60:70] = 255
+    depth, confidence = stereo_depth(left.color, np.roll(right, rows_off, 0), writers.BASELINE * phantom.camera(0).fx)
+    known, error = (depth > 0) & left.tissue, np.abs(depth - left.depth)
+    assert known.mean() > 0.7 and np.median(error[known]) < 0.2 and not depth[100:110, 60:70].any()
+    assert error[known & (confidence < 150)].mean() > error[known & (confidence > 200)].mean()
+
+
+def test_swapped_eyes_are_not_taken_for_millimetres():
+    clip = replace(writers.truth(), color=writers.right_eye(), right=writers.truth().color, depth=None, baseline=5.0)
+    clip = with_depth(clip, ReadOptions(), quietly)
+    assert clip.unit == "relative" and "left eye comes first" in clip.warnings[0]
+
+
+def test_a_networks_frames_are_aligned():
+    clip, random = pulled(), np.random.default_rng(0)
+    gains, offsets = random.uniform(0.2, 5, (2, 12, 1, 1)).astype(np.float32)
+    np.testing.assert_allclose(
+        aligned(clip, gains * 60 / clip.depth + offsets), aligned(clip, 1 / clip.depth), atol=2e-3
+    )
+    depth = aligned(clip, 1 / clip.depth)
+    assert np.corrcoef(depth[clip.tissue], clip.depth[clip.tissue])[0, 1] > 0.93
+
+
+@pytest.mark.models
+def test_depth_anything_loads_from_a_folder_and_its_output_is_the_prior(tmp_path):
+    """With random weights in a tiny model of the same class."""
+    transformers = pytest.importorskip("transformers")
+    torch.manual_seed(0)
+    backbone = transformers.Dinov2Config(
+        hidden_size=16,
+        num_hidden_layers=4,
+        num_attention_heads=1,
+        out_indices=[1, 2, 3, 4],
+        reshape_hidden_states=False,
+    )
+    config = transformers.DepthAnythingConfig(
+        backbone_config=backbone,
+        reassemble_hidden_size=16,
+        neck_hidden_sizes=[8] * 4,
+        fusion_hidden_size=8,
+        head_hidden_size=4,
+        initializer_range=0.1,
+    )
+    network = transformers.DepthAnythingForDepthEstimation(config).eval()
+    network.head.conv3.bias.data.fill_(1)
+    network.save_pretrained(tmp_path)
+    bare = replace(pulled().select(np.arange(12) < 2), depth=None)
+    clip = with_depth(bare, ReadOptions(depth_model=str(tmp_path)), quietly)
+    output = cv2.resize(
+        network(network_input(bare.color[0], 448, 364)).predicted_depth[0].detach().numpy(),
+        (320, 256),
+        interpolation=cv2.INTER_AREA,
+    )
+    assert clip.depth_is_prior and np.corrcoef(1 / clip.depth[0][clip.tissue[0]], output[clip.tissue[0]])[0, 1] > 0.99
+    (tmp_path / "model.safetensors").write_bytes(b"")
+    with pytest.raises(Endo4dError, match="cannot be loaded"):
+        with_depth(bare, ReadOptions(depth_model=str(tmp_path)), quietly)
+
+
+@pytest.mark.parametrize("masked", [True, False])
+@pytest.mark.parametrize("motion", ["pull", "breathe"])
+def test_a_still_camera_is_exactly_still(motion, masked):
+    clip = Phantom(160, 128, frames=20, seed=4, motion=motion).clip()
+    assert estimate_path(clip if masked else replace(clip, tissue=np.ones_like(clip.tissue)), quietly).is_still
+
+
+def test_a_moving_camera_is_found_although_a_tool_sweeps_the_view():
+    phantom, path = Phantom(frames=12, seed=4, motion="breathe"), Phantom(frames=12, camera_travel=20)
+    views = [phantom.view(0, path.camera(frame), tool=False) for frame in range(12)]
+    color, depth, sweeping = np.stack([v.color for v in views]), np.stack([v.depth for v in views]), phantom.clip()
+    color[~sweeping.tissue], depth[~sweeping.tissue] = (
+        sweeping.color[~sweeping.tissue],
+        sweeping.depth[~sweeping.tissue],
+    )
+    found = estimate_path(replace(sweeping, color=color, depth=depth, tissue=np.ones(depth.shape, bool)), quietly)
+    assert np.abs(found.world_from_camera[:, :3, 3] - [path.camera(frame).position for frame in range(12)]).max() < 0.5
+
+
+@pytest.mark.parametrize(
+    ("name", "still"), [("pulling", True), ("super_trial3/left.mp4", True), ("endo3r_mono/rgb4.mp4", False)]
+)
+def test_real_cameras(real_data, name, still):
+    clip = with_depth(read_clip(real_data / name, ReadOptions(frames=(0, 70))), ReadOptions(), quietly)
+    assert estimate_path(clip, quietly).is_still == still
+
+
+def test_doubtful_depth_and_poses_are_named():
+    clip, moving = pulled(), Phantom(frames=12, camera_travel=30).clip()
+    assert depth_warnings(clip) + pose_warnings(clip) + pose_warnings(moving) == []
+    assert "disparity" in depth_warnings(replace(clip, depth=3000 / clip.depth))[0]
+    assert "another unit" in depth_warnings(replace(clip, depth=clip.depth / 1000))[0]
+    assert "disagree" in pose_warnings(replace(moving, world_from_camera=clip.world_from_camera))[0]
