@@ -1,27 +1,19 @@
 """Fit and score everything that docs/results.md reports, and put the tables there.
 
-Run it on an idle machine. DATA holds `pulling/`, a clip in the EndoNeRF layout, and `super_trial3/left.mp4`;
-without it only the phantom's tables are made. Times and memory are those of the whole `endo4d fit` process.
+Run it on an idle machine. DATA holds the real clips that `footage.py` names; without it
+only the phantom's tables are made. Times and memory are those of the whole `endo4d fit` process.
 """
 
 import argparse
-import subprocess
-import sys
 from collections.abc import Callable
-from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from time import perf_counter
-from typing import Any
 
-import av
-import numpy as np
+from fitted import COST_HEADER, GEOMETRY_HEADER, beside_blends, costs, fitted, fitted_clip, geometry, pictures, timed
+from footage import raw_footage, stages
 from tables import markdown, publish
 
-import endo4d
-from endo4d.clips.clip import Clip
 from endo4d.clips.phantom import Phantom
-from endo4d.clips.source import write_endonerf
 from endo4d.fit.presets import PRESETS
 
 ABLATIONS = {
@@ -38,57 +30,6 @@ ABLATIONS = {
     "the lattice": "field.node_pixels=0",
     "the compact file": "compact=false",
 }
-PICTURE_HEADER = ["PSNR", "SSIM", "Tissue PSNR", "Tissue SSIM"]
-COST_HEADER = ["Fit, s", "Memory, GB", "Playback, FPS", "Gaussians", "Saved, MB"]
-GEOMETRY_HEADER = ["Depth RMSE, mm", "Track, seen, mm", "Track, hidden, mm", "Second view, mm", "Second view, PSNR"]
-Scores = dict[str, Any]
-
-# A child starts with its parent's peak memory on record, so a small process in between does the measuring.
-_MEASURE = (
-    "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL);"
-    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
-)
-
-
-def timed(*arguments: object) -> Scores:
-    command = [sys.executable, "-c", _MEASURE, sys.executable, "-m", "endo4d", *map(str, arguments)]
-    started, done = perf_counter(), subprocess.run(command, capture_output=True, text=True)
-    if done.returncode:
-        raise SystemExit(done.stderr)
-    return {
-        "seconds": perf_counter() - started,
-        "memory_gb": int(done.stdout) / (1e9 if sys.platform == "darwin" else 1e9 / 1024),
-    }
-
-
-@cache
-def fitted(source: str | Path, preset: str, settings: str = "seed=0") -> Scores:
-    with TemporaryDirectory() as out:
-        scale = ["--depth-scale", 1] if Path(source, "depth").is_dir() else []
-        cost = timed(
-            "fit", source, "--out", out, "--preset", preset, "--holdout", 8, *scale, "--set", *settings.split()
-        )
-        scores = endo4d.evaluate(endo4d.Run(out)) | cost
-    print(Path(source).name, preset, settings, *pictures(scores), *costs(scores), file=sys.stderr, flush=True)
-    return scores
-
-
-def pictures(scores: Scores) -> list[str]:
-    return [f"{scores[key]:.{3 if 'ssim' in key else 2}f}" for key in ("psnr", "ssim", "psnr_tissue", "ssim_tissue")]
-
-
-def costs(scores: Scores) -> list[str]:
-    return "{seconds:.0f} {memory_gb:.2f} {playback_fps:.0f} {gaussians:,} {size_mb:.1f}".format_map(scores).split()
-
-
-def geometry(scores: Scores) -> list[str]:
-    return [f"{value:.2f}" for value in (scores["depth"]["rmse"], *scores["phantom"].values())]
-
-
-def beside_blends(runs: dict[str, Scores]) -> str:
-    first = next(iter(runs.values()))
-    rows = runs | {f"{blend} blend, no model": first[f"{blend}_blend"] for blend in ("flow", "neighbour")}
-    return markdown(["", *PICTURE_HEADER], [[name, *pictures(scores)] for name, scores in rows.items()])
 
 
 def pulling(data: Path) -> str:
@@ -103,11 +44,8 @@ def seeds(data: Path) -> str:
 
 
 def super_trial3(data: Path) -> str:
-    with av.open(data / "super_trial3" / "left.mp4") as video:
-        color = np.stack([frame.to_ndarray(format="rgb24") for frame in video.decode(video=0)])
-    lens, poses = endo4d.Camera(640, 480, 768.99, 768.99, 292.89, 291.61), np.tile(np.eye(4), (len(color), 1, 1))
-    clip = Clip(color, np.ones(color.shape[:3], bool), None, "relative", lens, poses, np.arange(len(color)))
-    return beside_blends({"`default`": fitted_clip(clip, "default")})
+    scores = fitted(data / "super_trial3" / "left.mp4", "default")
+    return beside_blends({"`default`": scores}) + "\n\n" + markdown(COST_HEADER, [costs(scores)])
 
 
 def ablations(data: Path) -> str:
@@ -137,15 +75,9 @@ def scaling() -> str:
     return markdown(["", "Tissue PSNR", *COST_HEADER], rows)
 
 
-def fitted_clip(clip: Clip, preset: str) -> Scores:
-    with TemporaryDirectory() as folder:
-        write_endonerf(clip, Path(folder))
-        return fitted(folder, preset)
-
-
 def main() -> None:
     real: dict[str, Callable[[Path], str]] = {
-        table.__name__: table for table in (pulling, seeds, super_trial3, ablations)
+        table.__name__: table for table in (pulling, seeds, super_trial3, raw_footage, stages, ablations)
     }
     made: dict[str, Callable[[], str]] = {table.__name__: table for table in (phantom, demo, scaling)}
     parser = argparse.ArgumentParser(description=__doc__)

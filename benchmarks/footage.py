@@ -1,0 +1,69 @@
+"""Tables of what is made from raw footage. The paths are within DATA."""
+
+from dataclasses import replace
+from pathlib import Path
+from time import perf_counter
+
+import cv2
+import numpy as np
+from fitted import fitted
+from tables import markdown
+
+from endo4d.clips.clip import Clip
+from endo4d.clips.options import ReadOptions, ToolFinder
+from endo4d.clips.pixels import resize_depth
+from endo4d.clips.source import read_clip
+from endo4d.prepare.depth import matched_depth
+from endo4d.prepare.masks import with_tools_masked
+from endo4d.prepare.shading import shading_depth
+
+PULLING, SUPER, C3VD = "pulling", "super_trial3/left.mp4", "c3vd/cecum_t1_a"
+STEREO, PAIR, NO_TOOLS = "surgt_stereo", "scared_pairs/d1k1_rectified", "endo3r_mono/rgb4.mp4"
+RAW = "--holdout 8 --depth-model shading"
+_FOCAL_BASELINE = 4641.61  # of the pair's true disparity
+
+
+def raw_footage(data: Path) -> str:
+    rows = []
+    for name in STEREO, C3VD, SUPER, NO_TOOLS:
+        scores = fitted(data / name, "default", flags="" if name == C3VD else RAW)
+        psnrs = [f"{each['psnr_tissue']:.2f}" for each in (scores, scores["flow_blend"], scores["neighbour_blend"])]
+        depth = f"{scores['depth']['rmse']:.2f}" if scores["depth"] else ""
+        rows.append([f"`{name}`", f"{1 - scores['tissue_share']:.0%}", *psnrs, depth, f"{scores['seconds']:.0f}"])
+    header = ["", "Masked", "Tissue PSNR", "Flow blend", "Neighbour blend", "RMSE from input depth, mm", "Whole fit, s"]
+    return markdown(header, rows)
+
+
+def stages(data: Path) -> str:
+    rows, pulling, bare = [], read_clip(data / PULLING), read_clip(data / NO_TOOLS)
+    finders: dict[ToolFinder, str] = {"sam": "SAM 2.1", "classical": "colour and motion"}
+    for finder, name in finders.items():
+        started, tools = perf_counter(), _tools(pulling, finder)
+        overlap = (tools & ~pulling.tissue).sum() / (tools | ~pulling.tissue).sum()
+        result = f"IoU {overlap:.2f} on `pulling`, in {perf_counter() - started:.0f} s"
+        rows.append([f"Tools by {name}", f"{result}; {_tools(bare, finder).mean():.1%} of `rgb4`, which has none"])
+    return markdown(["Stage", "Result"], [*rows, ["Stereo depth", _stereo(data)], ["Shading prior", _prior(data)]])
+
+
+def _tools(clip: Clip, finder: ToolFinder) -> np.ndarray:
+    bare = replace(clip, tissue=np.ones_like(clip.tissue))
+    return ~with_tools_masked(bare, ReadOptions(tools=finder), lambda done, total: None).tissue
+
+
+def _stereo(data: Path) -> str:
+    disparity = cv2.imread(str(data / PAIR / "left_disp_rect.png"), cv2.IMREAD_GRAYSCALE)
+    depth = resize_depth(matched_depth(read_clip(data / PAIR), 0)[0], *disparity.shape[::-1])
+    both = (disparity > 0) & (depth > 0)
+    error = np.median(np.abs(depth[both] - _FOCAL_BASELINE / disparity[both]))
+    return f"Median error {error:.2f} mm over {both.sum() / (disparity > 0).sum():.0%} of SCARED d1k1's known pixels"
+
+
+def _prior(data: Path) -> str:
+    clip, errors = read_clip(data / C3VD), []
+    for color, tissue, truth in zip(clip.color, clip.tissue, clip.depth, strict=True):
+        guess, truth = shading_depth(color, tissue)[truth > 0], truth[truth > 0]
+        guesses = guess * np.median(truth) / np.median(guess), np.median(truth)
+        errors.append([np.mean(np.abs(each / truth - 1)) for each in guesses])
+    return "Mean error {:.0%} of C3VD's true depth, scaled by medians; a flat wall has {:.0%}".format(
+        *np.mean(errors, 0)
+    )
