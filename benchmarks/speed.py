@@ -121,8 +121,8 @@ def step_column(preset: str, count: int, clip: Clip) -> dict[str, float]:
     """On the preset's own start, so that splats shrink as their number grows."""
     share = count / (clip.lens.width * clip.lens.height)
     config = make_config(preset, {"start.floor": share, "density.budget": share, "warm_up": 0, "flow.start_steps": 0})
-    scene, guide = start_scene(clip, config, lambda *progress: None)
-    trainer = Trainer(clip, config, State(scene, guide, Optimiser(), torch.zeros(2, len(scene))))
+    scene, guide, budget = start_scene(clip, config, lambda *progress: None)
+    trainer = Trainer(clip, config, State(scene, guide, Optimiser(), torch.zeros(2, len(scene)), budget))
     step = milliseconds(trainer.step, 7)
     with stage_times(6) as stages:
         milliseconds(trainer.step, 5)

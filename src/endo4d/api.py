@@ -10,7 +10,7 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from endo4d.analysis.evaluation import evaluate_run
-from endo4d.analysis.tracking import track_pixels
+from endo4d.analysis.tracking import Sight
 from endo4d.clips.options import MaskWhite, PoseAxes, ReadOptions, Stacking, ToolFinder
 from endo4d.errors import Endo4dError
 from endo4d.fit.fitting import fit_run
@@ -92,7 +92,7 @@ def track(run: Run, pixels: ArrayLike, frame: float) -> Float[np.ndarray, "frame
     if not inside.all():
         cause = f"{tuple(points[inside.argmin()].tolist())} is off the {camera.width}x{camera.height} picture"
         raise Endo4dError(f"point {inside.argmin()}", cause, "give (x, y) with (0, 0) at the top left")
-    return track_pixels(run._scene, camera, run._model_time(frame), points, np.array(run._record.times))
+    return Sight(run._scene, camera, run._model_time(frame), run._as_fitted(camera)).material(points).at(run._record.times)
 
 
 def _given(**values: Any) -> dict[str, Any]:

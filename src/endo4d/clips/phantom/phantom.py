@@ -20,7 +20,7 @@ from endo4d.clips.phantom.tool import Capsule, draw, grasper, trace
 from endo4d.errors import Endo4dError
 from endo4d.geometry.camera import Camera
 
-Motion = Literal["pull", "breathe"]
+Motion = Literal["pull", "breathe", "cut"]
 
 FIELD_OF_VIEW_DEGREES = 60.0
 NOISE_GREY_LEVELS = 0.5
@@ -48,7 +48,8 @@ class Phantom:
     seed: int = 0
     """Varies shape, texture and motion."""
     motion: Motion = "pull"
-    """With "pull" the tool drags the breathing tissue; with "breathe" it only hovers and sweeps."""
+    """With "pull" the tool drags the breathing tissue; with "breathe" it only hovers and sweeps; "cut" adds a
+    cut that opens."""
     camera_travel: float = 0.0
     """Length of the endoscope's path in mm; 0 gives identity poses."""
     principal_offset: tuple[float, float] = (0.0, 0.0)
@@ -109,9 +110,13 @@ class Phantom:
         return View(np.clip(color + 0.5, 0, 255).astype(np.uint8), depth, ~touched, material)
 
     def material_at(self, pixels: Float[np.ndarray, "*n 2"], time: float) -> Float[np.ndarray, "*n 2"]:
-        """The (u, v) of the tissue on the endoscope's rays through these (x, y)."""
+        """The (u, v) of the tissue on the endoscope's rays through these (x, y); NaN in a cut."""
         pixels = np.asarray(pixels, np.float64)
-        return intersect(self._surface, self.camera(time), pixels, self._progress(time), tolerance_mm=1e-7)
+        material = np.full(pixels.shape, np.nan)
+        for layer in self._surface.layers():
+            found = intersect(layer, self.camera(time), pixels, self._progress(time), tolerance_mm=1e-7)
+            material = np.where(layer.holds(found)[..., None] & (not layer.is_bed), found, material)
+        return material
 
     def positions(self, material: Float[np.ndarray, "*n 2"], time: float) -> Float[np.ndarray, "*n 3"]:
         """In the world."""
@@ -122,11 +127,15 @@ class Phantom:
         material = self.material_at(pixels, frame)
         return np.stack([self.positions(material, time) for time in range(self.frames)])
 
+    def in_view(self, points: Float[np.ndarray, "n 3"], time: float) -> Bool[np.ndarray, " n"]:
+        pixels, depth = self.camera(time).project(np.asarray(points, np.float64))
+        return (depth > 0) & ((pixels >= -0.5) & (pixels < (self.width - 0.5, self.height - 0.5))).all(axis=-1)
+
     def seen(self, points: Float[np.ndarray, "n 3"], time: float) -> Bool[np.ndarray, " n"]:
         """Whether each world point is inside the endoscope's picture and not under the tool."""
         camera = self.camera(time)
         pixels, depth = camera.project(np.asarray(points, np.float64))
-        seen = (depth > 0) & ((pixels >= -0.5) & (pixels < (self.width - 0.5, self.height - 0.5))).all(axis=-1)
+        seen = self.in_view(points, time)
         for capsule in self._tool(time):
             seen[trace(capsule, camera, pixels, depth).index] = False
         return seen
@@ -140,7 +149,7 @@ class Phantom:
 
     @cached_property
     def _surface(self) -> Surface:
-        return Surface(np.random.default_rng([self.seed, 1]), pulled=self.motion == "pull")
+        return Surface(np.random.default_rng([self.seed, 1]), pulled=self.motion == "pull", cut=self.motion == "cut")
 
     def _progress(self, time: float) -> float:
         return float(time) / max(self.frames - 1, 1)

@@ -35,7 +35,21 @@ def illuminate(
 def render_tissue(
     surface: Surface, seed: int, progress: float, camera: Camera, endoscope: Camera
 ) -> tuple[Float32[np.ndarray, "row col 3"], Float32[np.ndarray, "row col"], Float32[np.ndarray, "row col 2"]]:
-    """Colour (sRGB, 0 to 255, unclipped), depth in mm, and material coordinates."""
+    """Colour (sRGB, 0 to 255, unclipped), depth in mm, and material coordinates, which are NaN in a cut."""
+    lowest, *flaps = surface.layers()
+    color, depth, material = _render_layer(lowest, seed, progress, camera, endoscope)
+    if flaps:
+        color, material = color * np.float32([0.8, 0.4, 0.4]), material * np.nan
+    for flap in flaps:
+        drawn = _render_layer(flap, seed, progress, camera, endoscope)
+        own = flap.holds(drawn[2])
+        color[own], depth[own], material[own] = (part[own] for part in drawn)
+    return color, depth, material
+
+
+def _render_layer(
+    surface: Surface, seed: int, progress: float, camera: Camera, endoscope: Camera
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     lattice = Lattice(camera)
     nodes = intersect(surface, camera, lattice.nodes, progress, tolerance_mm=0.01)
     points = surface.positions(nodes, progress)
