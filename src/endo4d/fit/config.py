@@ -66,7 +66,7 @@ class FlowConfig(Section):
     """Start the field from optical flow and depth, and hold it to them."""
     start_steps: Weight = 0.5
     """Steps that fit the field to the flow's tracks before any picture is rendered, as a share of `steps`."""
-    start_rate: Positive = 0.02
+    start_rate: Positive = 0.012
     """Of the planes in those steps; the MLP's is a fifth of it."""
     max_bend: Share = 0.7
     """How far towards cubic the field may interpolate between frames, if the tracks favour it; 0 is linear."""

@@ -40,7 +40,7 @@ def inline(function: Callable[..., Any]) -> Any:
 @cache
 def _pool(process: int) -> ThreadPoolExecutor:
     """One per process: a forked child inherits no threads."""
-    return ThreadPoolExecutor(max(THREADS - 1, 1), thread_name_prefix="endo4d")
+    return ThreadPoolExecutor(max(THREADS - 1, 1), "endo4d", torch.set_flush_denormal, (True,))
 
 
 def launch(compiled: Any, *args: Any) -> list[Any]:
@@ -96,9 +96,12 @@ def require(tensor: torch.Tensor, *shape: int, dtype: torch.dtype = torch.float3
 
 @contextmanager
 def one_torch_thread() -> Iterator[None]:
-    before = torch.get_num_threads()
+    """Subnormal floats count as zero meanwhile: a field's idle features decay into them, and they are very slow."""
+    before, flushing = torch.get_num_threads(), not np.float32(1e-30) * np.float32(1e-10)
     torch.set_num_threads(1)
+    torch.set_flush_denormal(True)
     try:
         yield
     finally:
         torch.set_num_threads(before)
+        torch.set_flush_denormal(flushing)
