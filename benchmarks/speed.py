@@ -23,10 +23,9 @@ from tiled_baseline import make_renderer, to_splats
 
 from endo4d.clips.clip import Clip
 from endo4d.clips.phantom import Phantom
-from endo4d.fit.optimiser import Optimiser
 from endo4d.fit.presets import make_config
-from endo4d.fit.start import start_scene
-from endo4d.fit.trainer import State, Trainer
+from endo4d.fit.start import start_state
+from endo4d.fit.trainer import Trainer
 from endo4d.geometry.camera import Camera
 from endo4d.render import cpu
 from endo4d.render import interface as spec
@@ -121,8 +120,8 @@ def step_column(preset: str, count: int, clip: Clip) -> dict[str, float]:
     """On the preset's own start, so that splats shrink as their number grows."""
     share = count / (clip.lens.width * clip.lens.height)
     config = make_config(preset, {"start.floor": share, "density.budget": share, "warm_up": 0, "flow.start_steps": 0})
-    scene, guide, budget = start_scene(clip, config, lambda *progress: None)
-    trainer = Trainer(clip, config, State(scene, guide, Optimiser(), torch.zeros(2, len(scene)), budget))
+    trainer = Trainer(clip, config, start_state(clip, config, lambda *progress: None))
+    scene = trainer.state.scene
     step = milliseconds(trainer.step, 7)
     with stage_times(6) as stages:
         milliseconds(trainer.step, 5)

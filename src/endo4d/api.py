@@ -92,7 +92,9 @@ def track(run: Run, pixels: ArrayLike, frame: float) -> Float[np.ndarray, "frame
     if not inside.all():
         cause = f"{tuple(points[inside.argmin()].tolist())} is off the {camera.width}x{camera.height} picture"
         raise Endo4dError(f"point {inside.argmin()}", cause, "give (x, y) with (0, 0) at the top left")
-    return Sight(run._scene, camera, run._model_time(frame), run._as_fitted(camera)).material(points).at(run._record.times)
+    return (
+        Sight(run._scene, camera, run._model_time(frame), run._as_fitted(camera)).material(points).at(run._record.times)
+    )
 
 
 def _given(**values: Any) -> dict[str, Any]:

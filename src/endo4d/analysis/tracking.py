@@ -44,7 +44,9 @@ class Sight:
         self._drawn = picture[..., COVERAGE] > 0
         self._moved_and_depth = fill(picture[..., :COVERAGE].copy(), self._drawn)
 
-    def paint(self, values: Float[np.ndarray, " gaussian"], pixels: Float[np.ndarray, "*n 2"]) -> Float[np.ndarray, "*n"]:
+    def paint(
+        self, values: Float[np.ndarray, " gaussian"], pixels: Float[np.ndarray, "*n 2"]
+    ) -> Float[np.ndarray, "*n"]:
         """A value of each Gaussian, blended at these (x, y) as its colour is; 0 where nothing is drawn."""
         picture = self._painted(np.repeat(values[:, None], 3, 1).astype(np.float32))
         return self._sample(picture[..., :1] * self._drawn[..., None], pixels)[..., 0]
@@ -90,7 +92,9 @@ def tangents(rings: Float[np.ndarray, "*n ring 3"]) -> Float[np.ndarray, "*n 3 2
     return (rings - rings.mean(-2, keepdims=True)).mT.astype(np.float64) @ _RING
 
 
-def principal_strains(before: Float[np.ndarray, "*n 3 2"], after: Float[np.ndarray, "*m 3 2"]) -> Float[np.ndarray, "*m 2"]:
+def principal_strains(
+    before: Float[np.ndarray, "*n 3 2"], after: Float[np.ndarray, "*m 3 2"]
+) -> Float[np.ndarray, "*m 2"]:
     """Stretch - 1, larger first, between two `tangents` of the same tissue."""
     (a, b), (_, c) = np.moveaxis(before.mT @ before, (-2, -1), (0, 1))
     (p, q), (_, r) = np.moveaxis(after.mT @ after, (-2, -1), (0, 1))

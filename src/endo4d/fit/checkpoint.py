@@ -6,6 +6,7 @@ from pathlib import Path
 
 from endo4d.fit.guide import Guide
 from endo4d.fit.optimiser import Optimiser
+from endo4d.fit.priors import Shell
 from endo4d.fit.trainer import State
 from endo4d.scene.saved import read_scene, scene_metadata, write_tensors
 
@@ -13,8 +14,8 @@ from endo4d.scene.saved import read_scene, scene_metadata, write_tensors
 def write_checkpoint(path: Path, state: State, seconds: float) -> None:
     tensors = state.scene.tensors() | {"statistics": state.statistics}
     tensors |= {f"moments.{name}": moments for name, moments in state.optimiser.moments.items()}
-    if state.guide:
-        tensors |= {f"guide.{name}": tensor for name, tensor in vars(state.guide).items()}
+    for prefix, part in {"guide": state.guide, "shell": state.shell}.items():
+        tensors |= {f"{prefix}.{name}": tensor for name, tensor in vars(part).items()} if part else {}
     progress = {
         "step": state.step,
         "budget": state.budget,
@@ -31,6 +32,6 @@ def read_checkpoint(path: Path) -> tuple[State, float]:
     steps = progress["optimiser_steps"]
     optimiser = Optimiser({name: tensors[f"moments.{name}"] for name in steps}, steps)
     guide = Guide(*(tensors[f"guide.{part.name}"] for part in fields(Guide))) if "guide.times" in tensors else None
-    return State(scene, guide, optimiser, tensors["statistics"], progress["budget"], progress["step"]), progress[
-        "seconds"
-    ]
+    shell = Shell(tensors["shell.points"], tensors["shell.arms"]) if "shell.points" in tensors else None
+    state = State(scene, guide, shell, optimiser, tensors["statistics"], progress["budget"], progress["step"])
+    return state, progress["seconds"]

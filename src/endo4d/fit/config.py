@@ -68,10 +68,31 @@ class FlowConfig(Section):
     """Steps that fit the field to the flow's tracks before any picture is rendered, as a share of `steps`."""
     start_rate: Positive = 0.012
     """Of the planes in those steps; the MLP's is a fifth of it."""
-    max_bend: Share = 0.7
+    max_bend: Share = 0.9
     """How far towards cubic the field may interpolate between frames, if the tracks favour it; 0 is linear."""
     weight: Weight = 1e-4
     """Of the tracks' error in pixels, in the loss."""
+    hidden_weight: Share = 0.7
+    """Of a track while it is hidden and its motion filled in, against one that is seen."""
+
+
+class PriorConfig(Section):
+    smoothness: Weight = 0.0
+    """Of the squared change in the deformation gradient over `reach`. Above 0, it also fills in hidden tracks."""
+    volume: Weight = 0.0
+    """Of (det F - 1) squared."""
+    strain: Weight = 0.0
+    """Of the squared excess of the surface's principal log stretches over `strain_limit`."""
+    strain_limit: Positive = 0.5
+    """Tissue may stretch by this share, or shrink by the same factor, at no cost."""
+    thickness_limit: Weight = 0.3
+    """The share by which tissue may thin or thicken to keep its volume."""
+    reach: Annotated[float, Field(ge=1, le=200)] = 16.0
+    """Of the differences that give F, in pixels at 640x512; also half the shell's thickness."""
+
+    @property
+    def enabled(self) -> bool:
+        return bool(self.smoothness or self.volume or self.strain)
 
 
 class CurveConfig(Section):
@@ -81,6 +102,8 @@ class CurveConfig(Section):
     """Spacing of the curves' knots."""
     degree: Annotated[int, Field(ge=1, le=3)] = 3
     """Of their B-spline."""
+    jerky_bend: Share = 0.25
+    """If the tracks favour less bend than this, the curves are linear too, with a knot per frame."""
     color_step: Annotated[float, Field(ge=1e-4, le=1)] = 0.004
     """Saved colour knots are whole multiples of this."""
     opacity_step: Annotated[float, Field(ge=1e-3, le=10)] = 0.08
@@ -165,7 +188,7 @@ class DensityConfig(Section):
 class Config(Section):
     steps: Annotated[int, Field(ge=1, le=10_000_000)] | None = 3000
     """One frame each; with none, `passes` decides."""
-    passes: Positive = 26.0
+    passes: Positive = 28.0
     """Steps per training frame at 55 frames; for other lengths, steps go with the count to the power 0.9."""
     warm_up: Share = 1 / 3
     """The share of steps that fit the canonical Gaussians to one frame, without the field."""
@@ -182,6 +205,7 @@ class Config(Section):
     start: StartConfig = StartConfig()
     field: FieldConfig = FieldConfig()
     flow: FlowConfig = FlowConfig()
+    priors: PriorConfig = PriorConfig()
     curves: CurveConfig = CurveConfig()
     loss: LossConfig = LossConfig()
     rates: RateConfig = RateConfig()

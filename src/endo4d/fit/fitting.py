@@ -18,9 +18,8 @@ from endo4d.fit.checkpoint import read_checkpoint, write_checkpoint
 from endo4d.fit.config import Config
 from endo4d.fit.folder import check_free, locked
 from endo4d.fit.inputs import INPUTS, read_inputs, write_inputs
-from endo4d.fit.optimiser import Optimiser
 from endo4d.fit.presets import make_config, settings_of, with_settings
-from endo4d.fit.start import start_scene
+from endo4d.fit.start import start_state
 from endo4d.fit.trainer import REBIND_EVERY, Diverged, State, Trainer
 from endo4d.geometry.camera import Intrinsics
 from endo4d.prepare.report import Report, silently
@@ -95,8 +94,7 @@ def fit_run(
             state, seconds = read_checkpoint(out / CHECKPOINT)
             started -= seconds
         else:
-            scene, guide, budget = start_scene(training, config, report)
-            state = State(scene, guide, Optimiser(), torch.zeros(2, len(scene)), budget)
+            state = start_state(training, config, report)
             _begin(out, record, training, depth_was_given)
             write_checkpoint(out / CHECKPOINT, state, perf_counter() - started)
         _train(Trainer(training, config, state), out, started, report)

@@ -11,7 +11,9 @@ from torch import Tensor
 
 from endo4d.clips.clip import Clip
 from endo4d.errors import Endo4dError
+from endo4d.fit.config import Config
 from endo4d.fit.optimiser import Optimiser
+from endo4d.fit.priors import Shell, prior_loss
 from endo4d.fit.start_points import StartPoints
 from endo4d.prepare.tracks import Tracks
 from endo4d.render.interface import MEAN
@@ -19,8 +21,7 @@ from endo4d.scene.field import Field
 from endo4d.scene.timeline import KeyTimes
 
 _KNEE_PIXELS = 0.5
-_HIDDEN_WEIGHT = 0.3
-_BATCH, _INSTANTS = 4096, 16
+_BATCH, _STENCILS, _INSTANTS = 4096, 256, 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,14 +37,14 @@ class Guide:
     """Per unit of length, so that errors come out in pixels."""
 
     @classmethod
-    def of(cls, clip: Clip, tracks: Tracks, pixel_size: float) -> "Guide":
+    def of(cls, clip: Clip, tracks: Tracks, pixel_size: float, hidden_weight: float) -> "Guide":
         canonical = tracks.points.mean(0)
         return cls(
             times=torch.tensor(clip.times).float(),
             eyes=torch.tensor(clip.world_from_camera[:, :3, 3]).float(),
             canonical=torch.tensor(canonical),
             offsets=torch.from_numpy(tracks.points - canonical),
-            weights=torch.tensor(np.where(tracks.seen, 1, _HIDDEN_WEIGHT) / pixel_size).float(),
+            weights=torch.tensor(np.where(tracks.seen, 1, hidden_weight) / pixel_size).float(),
         )
 
     def best_bend(self) -> float:
@@ -72,11 +73,18 @@ class Guide:
         return ((across + _KNEE_PIXELS**2).sqrt() + 0.5 * (along + _KNEE_PIXELS**2).sqrt()).mean() - 1.5 * _KNEE_PIXELS
 
     def teach(
-        self, field: Field, steps: int, rate: float, random: np.random.Generator, report: Callable[[int, float], None]
+        self,
+        field: Field,
+        shell: Shell | None,
+        config: Config,
+        steps: int,
+        random: np.random.Generator,
+        report: Callable[[int, float], None],
     ) -> None:
-        """Fit the field to the tracks alone."""
+        """Fit the field to the tracks and the priors alone."""
         optimiser, tensors = Optimiser(), list(field.tensors.values())
-        instant = torch.arange(_BATCH) // (_BATCH // _INSTANTS)
+        stencils = _STENCILS if shell else 0
+        instant = torch.cat([torch.arange(_INSTANTS).repeat_interleave(n // _INSTANTS) for n in (_BATCH, 7 * stencils)])
         for tensor in tensors:
             tensor.requires_grad_()
         for step in range(steps):
@@ -85,12 +93,17 @@ class Guide:
                 ((np.arange(_INSTANTS) + random.random(_INSTANTS)) / _INSTANTS * len(self.times)).astype(int)
             )
             which = self.draw(_BATCH, random).view(-1, _INSTANTS).T.flatten()
-            loss = self.error(field(self.canonical[which], self.times[when].tolist(), instant), when[instant], which)
+            rest = shell.draw(stencils, random) if shell else torch.empty(0, 7, 3)
+            rest = rest.view(stencils // _INSTANTS, _INSTANTS, 7, 3).transpose(0, 1).flatten(0, 1)
+            changes = field(torch.cat([self.canonical[which], rest.flatten(0, 1)]), self.times[when].tolist(), instant)
+            loss = self.error(changes[:_BATCH], when[instant[:_BATCH]], which)
+            if stencils:
+                loss = loss + prior_loss(rest, changes[_BATCH:, MEAN].view(-1, 7, 3), config.priors)
             if not loss.isfinite():
                 raise Endo4dError(
                     "flow.start_rate", "made the field's loss on the tracks infinite", "lower it with --set"
                 )
-            now = rate * min((step + 1) / 20, 1, 2 * (1 - step / steps))
+            now = config.flow.start_rate * min((step + 1) / 20, 1, 2 * (1 - step / steps))
             for (name, tensor), gradient in zip(field.tensors.items(), torch.autograd.grad(loss, tensors), strict=True):
                 optimiser.adam(name, tensor, gradient, now if name.endswith("planes") else now / 5)
             report(step + 1, loss.item())

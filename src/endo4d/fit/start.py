@@ -8,6 +8,8 @@ from endo4d.clips.clip import Clip
 from endo4d.fit.appearance import start_curves
 from endo4d.fit.config import Config, FieldConfig
 from endo4d.fit.guide import Guide
+from endo4d.fit.optimiser import Optimiser
+from endo4d.fit.priors import Shell
 from endo4d.fit.start_points import (
     StartPoints,
     curve_order,
@@ -16,10 +18,11 @@ from endo4d.fit.start_points import (
     sparse_points,
     textured_points,
 )
+from endo4d.fit.trainer import State
 from endo4d.geometry.harmonics import harmonic_count
 from endo4d.prepare.pixels import lands_on
 from endo4d.prepare.report import Report
-from endo4d.prepare.tracks import Surfaces, track_tissue
+from endo4d.prepare.tracks import Surfaces, track_tissue, uncover
 from endo4d.render import interface as spec
 from endo4d.scene.field import Field, FieldShape
 from endo4d.scene.scene import Scene
@@ -32,8 +35,8 @@ _NOMINAL_PIXELS = 640 * 512
 _MOST_VIEWS = 2.5  # past this, memory and time would grow more than the pictures gain
 
 
-def start_scene(clip: Clip, config: Config, report: Report) -> tuple[Scene, Guide | None, int]:
-    """The scene, its guide and its budget of Gaussians. `clip` holds training frames only, with depth."""
+def start_state(clip: Clip, config: Config, report: Report) -> State:
+    """`clip` holds training frames only, with depth."""
     assert clip.depth is not None
     random, pixels = np.random.default_rng([config.seed, 0]), clip.lens.width * clip.lens.height
     usable = clip.tissue & (clip.depth > 0)
@@ -48,7 +51,10 @@ def start_scene(clip: Clip, config: Config, report: Report) -> tuple[Scene, Guid
     guide = None
     if surfaces and guided:
         report("Following the tissue", 0, 1, None)
-        guide = Guide.of(clip, track_tissue(clip, surfaces, _TRACK_SPACING), pixel_size)
+        tracks = track_tissue(clip, surfaces, _TRACK_SPACING, stiff=config.priors.smoothness > 0)
+        uncover(surfaces, tracks)
+        guide = Guide.of(clip, tracks, pixel_size, config.flow.hidden_weight)
+        del tracks
         report("Following the tissue", 1, 1, None)
     if surfaces and textured:
         points = textured_points(clip, surfaces, _OVERSAMPLING * count, config.start.texture_bias, random)
@@ -64,20 +70,19 @@ def start_scene(clip: Clip, config: Config, report: Report) -> tuple[Scene, Guid
 
     low, high = np.percentile(canonical @ view, [0.2, 99.8], axis=0)
     extent = max(float(np.linalg.norm(high - low)) / 2, pixel_size)
-    field = None
+    nominal_pixel = pixel_size * (pixels / _NOMINAL_PIXELS) ** 0.5
+    shell = Shell.around(canonical, config.priors.reach * nominal_pixel) if config.priors.enabled else None
+    field, bend = None, guide.best_bend() if guide else None
     if config.field.enabled:
-        node_spacing = config.field.node_pixels * pixel_size * (pixels / _NOMINAL_PIXELS) ** 0.5
-        bend = min(guide.best_bend(), config.flow.max_bend) if guide else 0.0
-        shape = _field_shape(config.field, clip, view, (low, high), extent, node_spacing, bend)
+        node_spacing = config.field.node_pixels * nominal_pixel
+        shape = _field_shape(
+            config.field, clip, view, (low, high), extent, node_spacing, min(bend or 0, config.flow.max_bend)
+        )
         field = Field.at_rest(shape, torch.Generator().manual_seed(config.seed))
     if field and guide:
         steps = round(config.flow.start_steps * config.step_count(len(clip)))
         guide.teach(
-            field,
-            steps,
-            config.flow.start_rate,
-            random,
-            lambda done, loss: report("Starting the field", done, steps, loss),
+            field, shell, config, steps, random, lambda done, loss: report("Starting the field", done, steps, loss)
         )
         canonical = _carried_back(field, points, canonical, clip)
 
@@ -87,9 +92,11 @@ def start_scene(clip: Clip, config: Config, report: Report) -> tuple[Scene, Guid
     scene = Scene(rows, harmonics, field, None, extent, config.coverage_floor)
     if config.curves.enabled:
         # Evenly over the training frames, so that no knot falls in a gap where nothing would train it.
-        timeline = Timeline.spaced(clip.times.tolist(), config.curves.frames_per_knot, config.curves.degree)
+        jerky = bend is not None and bend < config.curves.jerky_bend
+        spacing = (1, 1) if jerky else (config.curves.frames_per_knot, config.curves.degree)
+        timeline = Timeline.spaced(clip.times.tolist(), *spacing)
         scene.curves = start_curves(scene, clip, timeline)
-    return scene, guide, budget
+    return State(scene, guide, shell, Optimiser(), torch.zeros(2, len(scene)), budget)
 
 
 def _views_covered(clip: Clip) -> float:

@@ -16,7 +16,7 @@ from endo4d.prepare.pixels import fill, grow_mask, lands_on, resize, sample
 from endo4d.prepare.tracks import Surfaces
 from endo4d.render import interface as spec
 
-_HIDDEN_DENSITY = 0.3  # under a tool, against plain tissue: enough to leave no hole
+_HIDDEN_DENSITY = 0.5  # under a tool, against plain tissue: enough to leave no hole
 _MOST_FRAMES = 24  # that `textured_points` draws from, unless the camera moves
 _MOST_STRETCH = 1.6
 _THICKNESS = 0.25

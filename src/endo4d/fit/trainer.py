@@ -15,6 +15,7 @@ from endo4d.fit.guide import Guide
 from endo4d.fit.optimiser import Optimiser, step_knots
 from endo4d.fit.picture_loss import Target, picture_loss
 from endo4d.fit.plane_variation import add_plane_variation
+from endo4d.fit.priors import Shell, prior_loss
 from endo4d.geometry.harmonics import DEGREE_0
 from endo4d.prepare.pixels import shrink_mask
 from endo4d.render import cpu
@@ -25,6 +26,8 @@ REBIND_EVERY = 50
 """Steps. Gaussians drift far less than the field's resolution meanwhile. Checkpoints fall on these steps too."""
 _TYPICAL_ERROR = 0.01  # stands in for the size of a colour error, which the gradient of L1 does not tell
 _SAMPLES = 1024  # of tracks or Gaussians, in the field's own losses
+_STENCILS = 128
+_PRIOR_UNIT = 1e-4  # the priors' weights are in pixels of track error; this is a pixel's worth in the loss
 _OBSERVED_STEPS = 60  # before each round of density control, or one pass over the frames if that is longer
 
 
@@ -38,6 +41,7 @@ class State:
 
     scene: Scene
     guide: Guide | None
+    shell: Shell | None
     optimiser: Optimiser
     statistics: density.Statistics
     budget: int
@@ -108,7 +112,7 @@ class Trainer:
 
     def _evaluate_field(self, time: float, random: np.random.Generator) -> tuple[Float[Tensor, "node 16"], Tensor]:
         """The field at the nodes, and its own losses, in one call: each call costs a gradient as big as the planes."""
-        scene, guide, config = self.state.scene, self.state.guide, self.config
+        scene, guide, shell, config = self.state.scene, self.state.guide, self.state.shell, self.config
         assert scene.field
         queries = {"nodes": (scene.binding.nodes, time)}
         if config.loss.smoothness:
@@ -118,6 +122,9 @@ class Trainer:
         if guide and config.flow.weight:
             when, which = int(random.integers(len(guide.times))), guide.draw(_SAMPLES, random)
             queries["tracks"] = guide.canonical[which], float(guide.times[when])
+        if shell:
+            rest = shell.draw(_STENCILS, random)
+            queries["shell"] = rest.flatten(0, 1), time
         points, times = zip(*queries.values(), strict=True)
         counts = [len(part) for part in points]
         changes = scene.field(torch.cat(points), times, torch.repeat_interleave(torch.tensor(counts)))
@@ -128,6 +135,8 @@ class Trainer:
             loss = loss + config.loss.smoothness * ((answers["next"] - answers["now"]) / units).square().sum(1).mean()
         if guide and config.flow.weight:
             loss = loss + config.flow.weight * guide.error(answers["tracks"], torch.full_like(which, when), which)
+        if shell:
+            loss = loss + _PRIOR_UNIT * prior_loss(rest, answers["shell"][:, spec.MEAN].view(-1, 7, 3), config.priors)
         return answers["nodes"], loss
 
     def _update(self, learnt: dict[str, Tensor], gradients: dict[str, Tensor]) -> None:

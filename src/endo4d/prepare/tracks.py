@@ -13,6 +13,7 @@ from scipy.ndimage import gaussian_filter1d
 from endo4d.clips.clip import Clip
 from endo4d.geometry.camera import Camera
 from endo4d.prepare.flow import optical_flow
+from endo4d.prepare.noise import denoised, without_outliers
 from endo4d.prepare.pixels import fill, lands_on, resize, sample, shrink_mask, warp
 from endo4d.prepare.plate import fill_as_plate
 from endo4d.simd.launch import THREADS
@@ -41,10 +42,13 @@ class Surfaces:
         size = max(round(clip.lens.width / step), 1), max(round(clip.lens.height / step), 1)
         depths, knowns = [], []
         for depth, tissue in zip(clip.depth, clip.tissue, strict=True):
-            usable = (tissue & (depth > 0)).astype(np.float32)
-            share = resize(usable, *size)
+            usable, noise = tissue & (depth > 0), 0.0
+            if not clip.depth_is_prior:
+                usable, noise = without_outliers(depth, usable)
+            share = resize(usable.astype(np.float32), *size)
             knowns.append(share > min(0.5, share.max() / 2))
-            depths.append(fill(resize(depth * usable, *size) / np.maximum(share, 1e-6), knowns[-1]))
+            coarse = fill(resize(depth * usable, *size) / np.maximum(share, 1e-6), knowns[-1])
+            depths.append(denoised(coarse, noise / step, clip.lens.fx / step))
         known = np.stack(knowns)
         with_depth = np.flatnonzero(known.any((1, 2)))
         for index in np.setdiff1d(range(len(clip)), with_depth):
@@ -66,11 +70,14 @@ class Tracks:
     seen: Bool[np.ndarray, "frame track"]
 
 
-def track_tissue(clip: Clip, surfaces: Surfaces, spacing: int) -> Tracks:
-    """Follow points `spacing` grid samples apart, from the middle frame and from wherever new tissue appears."""
+def track_tissue(clip: Clip, surfaces: Surfaces, spacing: int, stiff: bool = True) -> Tracks:
+    """Follow points `spacing` grid samples apart, from the middle frame and from wherever new tissue appears.
+
+    Hidden motion is filled in with the least bending if `stiff`, and otherwise as a plain blend.
+    """
     count = len(clip)
     with ThreadPoolExecutor(THREADS) as pool:
-        motions = list(pool.map(lambda index: _motions(clip, surfaces, index), range(count - 1)))
+        motions = list(pool.map(lambda index: _motions(clip, surfaces, index, stiff), range(count - 1)))
 
     def carry(points: np.ndarray, frame: int, to: int) -> np.ndarray:
         return points + sample(motions[min(frame, to)][to < frame], surfaces.cameras[frame].project(points)[0])
@@ -103,6 +110,20 @@ def track_tissue(clip: Clip, surfaces: Surfaces, spacing: int) -> Tracks:
     return Tracks(points, seen)
 
 
+def uncover(surfaces: Surfaces, tracks: Tracks) -> None:
+    """Behind tools, replace the filled-in depth by that of tissue which another frame saw, in place."""
+    ever = tracks.seen.any(0)
+    for camera, depth, known, tissue, points in zip(
+        surfaces.cameras, surfaces.depth, surfaces.known, surfaces.tissue, tracks.points, strict=True
+    ):
+        pixels, distance = camera.project(points[ever])
+        behind = lands_on(~known & ~tissue, pixels) & _near(distance, sample(depth, pixels))
+        x, y = np.rint(pixels[behind]).astype(int).clip(0, (camera.width - 1, camera.height - 1)).T
+        sure = known.copy()
+        depth[y, x], sure[y, x] = distance[behind], True
+        depth[:] = fill(depth, sure) if len(x) else depth
+
+
 def _join_sightings(
     points: Float32[np.ndarray, "frame track 3"],
     seen: Bool[np.ndarray, "frame track"],
@@ -121,7 +142,7 @@ def _join_sightings(
     points[redone] = paths[0][redone] * (1 - share) + paths[1][redone] * share
 
 
-def _motions(clip: Clip, surfaces: Surfaces, first: int) -> list[Float32[np.ndarray, "row col 3"]]:
+def _motions(clip: Clip, surfaces: Surfaces, first: int, stiff: bool) -> list[Float32[np.ndarray, "row col 3"]]:
     """World displacement of what each grid sample shows, from frame `first` to the next, and back."""
     grid, lens = surfaces.cameras[0], clip.lens
     pixels, to_grid = grid.pixel_grid(), np.array([grid.width / lens.width, grid.height / lens.height], np.float32)
@@ -137,7 +158,7 @@ def _motions(clip: Clip, surfaces: Surfaces, first: int) -> list[Float32[np.ndar
         end = surfaces.cameras[b].unproject(landed, sample(surfaces.depth[b], landed)).reshape(*clear.shape, 3)
         motion = end - surfaces.cameras[a].unproject(pixels, surfaces.depth[a])
         trusted &= np.abs(motion @ surfaces.cameras[a].rotation[:, 2]) < (_BEHIND - 1) * surfaces.depth[a]
-        motions.append(fill_as_plate(motion.astype(np.float32), trusted))
+        motions.append((fill_as_plate if stiff else fill)(motion.astype(np.float32), trusted))
     return motions
 
 
@@ -165,7 +186,10 @@ def _onto_surface(points: np.ndarray, surfaces: Surfaces, frame: int) -> tuple[n
 
 def _near_surface(points: np.ndarray, surfaces: Surfaces, frame: int) -> Bool[np.ndarray, " n"]:
     pixels, depth = surfaces.cameras[frame].project(points)
-    surface = sample(surfaces.depth[frame], pixels)
+    return _near(depth, sample(surfaces.depth[frame], pixels))
+
+
+def _near(depth: np.ndarray, surface: np.ndarray) -> Bool[np.ndarray, " n"]:
     return (depth < _BEHIND * surface) & (surface < _BEHIND * depth)
 
 

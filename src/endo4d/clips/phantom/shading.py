@@ -39,7 +39,7 @@ def render_tissue(
     lowest, *flaps = surface.layers()
     color, depth, material = _render_layer(lowest, seed, progress, camera, endoscope)
     if flaps:
-        color, material = color * np.float32([0.8, 0.4, 0.4]), material * np.nan
+        color, material = color * np.array([0.8, 0.4, 0.4], np.float32), material * np.nan
     for flap in flaps:
         drawn = _render_layer(flap, seed, progress, camera, endoscope)
         own = flap.holds(drawn[2])
