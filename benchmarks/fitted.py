@@ -66,7 +66,8 @@ def costs(scores: Scores) -> list[str]:
 
 
 def geometry(scores: Scores) -> list[str]:
-    return [f"{value:.2f}" for value in (scores["depth"]["rmse"], *scores["phantom"].values())]
+    keys = "track_error_seen_mm", "track_error_hidden_mm", "second_view_depth_rmse_mm", "second_view_psnr"
+    return [f"{value:.2f}" for value in (scores["depth"]["rmse"], *(scores["phantom"][key] for key in keys))]
 
 
 def beside_blends(runs: dict[str, Scores]) -> str:

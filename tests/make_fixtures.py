@@ -31,7 +31,7 @@ def write_runs(folder):
         record = folder / kind / runs.RECORD
         record.write_text(json.dumps(json.loads(record.read_text()) | {"source": "clip"}))
         run = endo4d.Run(folder / kind)
-        view, track = run.render(2.5), endo4d.track(run, [[10, 8]], 0)
+        view, track = run.render(2.5), endo4d.track(run, [[10, 8]], 0).positions
         expected |= {f"{kind}.color": view.color, f"{kind}.depth": view.depth, f"{kind}.track": track}
     save_file({name: values.copy() for name, values in expected.items()}, folder / "expected.safetensors")
 

@@ -81,8 +81,8 @@ def test_a_masked_frame_and_a_frame_without_depth_do_no_harm(tiny_clip, tmp_path
     clip = tiny_clip.select(np.ones(len(tiny_clip), bool))
     clip.tissue[5], clip.depth[3] = False, 0
     run = fit_tiny(written(clip, tmp_path / "clip"), tmp_path / "run")
-    for frame in 3, 5:
-        assert np.median(np.abs(run.render(frame).depth - tiny_clip.depth[frame])) < 1
+    errors = np.array([np.median(np.abs(run.render(frame).depth - tiny_clip.depth[frame])) for frame in run.frames])
+    assert errors[[3, 5]].max() < 1.25 * np.delete(errors, [3, 5]).mean() < 1.3
 
 
 @pytest.mark.parametrize("preset", ["default", "paper"])

@@ -39,7 +39,7 @@ def test_under_the_tool_there_is_tissue_with_no_ghost_hole_or_flicker(runs):
     for frame in range(2, 23):
         hidden, bare = ~PHANTOM.view(frame).tissue, PHANTOM.view(frame, tool=False).color
         before, now, after = (runs["default"].render(frame + step) for step in (-1, 0, 1))
-        assert np.mean(now.coverage[hidden] < 0.1) < 0.001
+        assert np.mean(now.coverage[hidden] < runs["default"]._scene.coverage_floor) < 0.001  # where colour darkens
         errors.append(np.abs(now.color.astype(int) - bare)[hidden].mean())
         flicker.append(np.abs(now.color - (before.color.astype(int) + after.color) / 2)[hidden].mean())
     assert max(errors) < 8  # the tool itself differs by about 50
@@ -54,11 +54,47 @@ def test_rendering_is_smooth_between_frames(runs):
 
 def test_tracks_pass_through_their_pixels_and_follow_the_tissue(runs):
     pixels = np.array([[0, 0], [80.5, 30.25], [120, 100]])
-    tracks = endo4d.track(runs["default"], pixels, 12)
+    tracks = endo4d.track(runs["default"], pixels, 12).positions
     np.testing.assert_allclose(runs["default"].camera(12).project(tracks[12])[0], pixels, atol=1e-3)
     assert np.linalg.norm(tracks - PHANTOM.tracks(pixels, 12), axis=2)[:, 1:].mean() < 0.5
     with pytest.raises(endo4d.Endo4dError, match="point 1"):
         endo4d.track(runs["default"], [[3, 3], [160, 3]], 12)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_states_and_measurements_agree_with_the_truth(runs):
+    pixels = PHANTOM.camera(0).pixel_grid()[4::12, 4::12].reshape(-1, 2)
+    tracks, truth = endo4d.track(runs["default"], pixels, 0), PHANTOM.tracks(pixels, 0)
+    seen, inside = (np.stack([ask(truth[f], f) for f in range(25)]) for ask in (PHANTOM.seen, PHANTOM.in_view))
+    assert np.mean(tracks.state == np.where(seen, "seen", np.where(inside, "hidden", "outside"))) > 0.96
+    assert np.mean(tracks.state[~seen] == "seen") < 0.03
+    errors = np.linalg.norm(tracks.positions - truth, axis=2)
+    assert errors[seen].mean() < 0.2 and errors[inside & ~seen].mean() < 0.6
+
+    corners = np.array([[20, 20], [70, 24], [66, 60], [16, 56]])
+    edge = np.linspace(0, 1, 41)[:, None]
+    grid = np.linspace(corners[0] + edge * (corners[1] - corners[0]), corners[3] + edge * (corners[2] - corners[3]), 41)
+    net = PHANTOM.tracks(grid.reshape(-1, 2), 0).reshape(25, 41, 41, 3)
+    diagonals = np.cross(net[:, 1:, 1:] - net[:, :-1, :-1], net[:, 1:, :-1] - net[:, :-1, 1:])
+    area = endo4d.measure(runs["default"], corners, 0, what="area").values[:, 0]
+    np.testing.assert_allclose(area, np.linalg.norm(diagonals, axis=3).sum((1, 2)) / 2, rtol=0.02)
+    along = endo4d.measure(runs["default"], corners[:2], 0, what="geodesic").values[:, 0]
+    np.testing.assert_allclose(along, np.linalg.norm(np.diff(net[:, 0], axis=1), axis=2).sum(1), rtol=0.02)
+
+
+def test_the_priors_do_not_glue_a_cut(tmp_path):
+    cut = Phantom(160, 128, frames=13, seed=7, motion="cut")
+    write_endonerf(cut.clip(), tmp_path / "clip")
+    run = endo4d.fit_clip(tmp_path / "clip", tmp_path / "run", depth_scale=1)
+    pixels = cut.camera(0).pixel_grid()[2::4, 2::4]
+    truth = cut.tracks(pixels.reshape(-1, 2), 0).reshape(13, *pixels.shape[:2], 3)
+    # Pairs that lie 16 pixels apart, and that the cut parts the most.
+    widening = np.nan_to_num(np.diff(np.linalg.norm(truth[:, 4:] - truth[:, :-4], axis=3)[[0, -1]], axis=0)[0])
+    widening *= cut.view(0).tissue[2::4, 2::4][4:] & cut.view(0).tissue[2::4, 2::4][:-4]
+    chosen = np.unravel_index(widening.argsort(None)[-12:], widening.shape)
+    pairs = np.stack([pixels[:-4][chosen], pixels[4:][chosen]], 1).reshape(-1, 2)
+    found = endo4d.measure(run, pairs, 0, what="distance", groups=np.arange(24) // 2).columns["change"][-1]
+    assert widening[chosen].mean() > 2 and found.mean() == pytest.approx(widening[chosen].mean(), rel=0.2)
 
 
 def test_playback_gives_the_rendered_colours_in_order(runs):

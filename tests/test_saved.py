@@ -32,7 +32,7 @@ def test_every_format_version_opens_and_draws_the_same(version, kind):
     view = run.render(2.5)
     assert np.abs(view.color.astype(int) - expected[f"{kind}.color"]).mean() < 0.05
     assert np.abs(view.depth - expected[f"{kind}.depth"]).mean() < 1e-3
-    np.testing.assert_allclose(endo4d.track(run, [[10, 8]], 0), expected[f"{kind}.track"], atol=1e-2)
+    np.testing.assert_allclose(endo4d.track(run, [[10, 8]], 0).positions, expected[f"{kind}.track"], atol=1e-2)
     assert (run.unit, run.held_out.tolist(), run.finished) == ("mm", [1], kind != "unfinished")
     assert (run._masks.tissue(2) == PHANTOM.view(2).tissue).all()
 

@@ -4,14 +4,36 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from endo4d.api import evaluate, fit_clip, prepare_clip, track
+    from endo4d.analysis.measuring import Measurement
+    from endo4d.analysis.tracking import Tracks
+    from endo4d.api import evaluate, fit_clip, measure, prepare_clip, render_map, track
     from endo4d.errors import Endo4dError
     from endo4d.geometry.camera import Camera
     from endo4d.scene.run import Rendering, Run
 
-__all__ = ["Camera", "Endo4dError", "Rendering", "Run", "evaluate", "fit_clip", "prepare_clip", "track"]
+__all__ = [
+    "Camera",
+    "Endo4dError",
+    "Measurement",
+    "Rendering",
+    "Run",
+    "Tracks",
+    "evaluate",
+    "fit_clip",
+    "measure",
+    "prepare_clip",
+    "render_map",
+    "track",
+]
 
-_HOMES = {"Camera": "geometry.camera", "Endo4dError": "errors", "Rendering": "scene.run", "Run": "scene.run"}
+_HOMES = {
+    "Camera": "geometry.camera",
+    "Endo4dError": "errors",
+    "Measurement": "analysis.measuring",
+    "Rendering": "scene.run",
+    "Run": "scene.run",
+    "Tracks": "analysis.tracking",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,19 +1,23 @@
 """The public functions, which mirror the commands."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float32
 from numpy.typing import ArrayLike
 
 from endo4d.analysis.evaluation import evaluate_run
-from endo4d.analysis.tracking import Sight
+from endo4d.analysis.maps import MapKind, Maps
+from endo4d.analysis.measuring import KnownLength, Measurement, Quantity, measure_points
+from endo4d.analysis.points import Points
+from endo4d.analysis.tracking import Followed, Tracks
 from endo4d.clips.options import MaskWhite, PoseAxes, ReadOptions, Stacking, ToolFinder
 from endo4d.errors import Endo4dError
 from endo4d.fit.fitting import fit_run
+from endo4d.geometry.camera import Camera
 from endo4d.prepare.folder import prepare_folder
 from endo4d.prepare.report import silently
 from endo4d.scene.run import Run
@@ -75,26 +79,61 @@ def evaluate(
     source: str | Path | None = None,
     masks: str | Path | None = None,
     truth_depth: str | Path | None = None,
+    truth_tracks: str | Path | None = None,
 ) -> dict[str, Any]:
     """What `endo4d eval --json` prints."""
-    return evaluate_run(run, source, masks, truth_depth)
+    return evaluate_run(run, source, masks, truth_depth, truth_tracks)
 
 
-def track(run: Run, pixels: ArrayLike, frame: float) -> Float[np.ndarray, "frame point 3"]:
-    """Follow the tissue at these (x, y) of `frame` through `run.frames`: world positions, in `run.unit`.
+def track(
+    run: Run, points: str | Path | ArrayLike, frame: ArrayLike | None = None, *, names: Sequence[str] | None = None
+) -> Tracks:
+    """`endo4d track`. `points` is a CSV file, or (x, y) pixels with the `frame` of all or of each."""
+    tracks = Followed(run, _points(points, frame, names, None)).tracks()
+    for message in tracks.warnings:
+        warnings.warn(message, stacklevel=2)
+    return tracks
 
-    A pixel on a tool follows the tissue beneath it.
+
+def measure(
+    run: Run,
+    points: str | Path | ArrayLike,
+    frame: ArrayLike | None = None,
+    *,
+    what: Quantity,
+    names: Sequence[str] | None = None,
+    groups: Sequence[str] | None = None,
+    reference: float | None = None,
+    known_length: KnownLength | None = None,
+) -> Measurement:
+    """`endo4d measure`, with points as for `track`. `known_length` is (name, name, millimetres)."""
+    found = measure_points(run, _points(points, frame, names, groups), what, reference, known_length)
+    for message in found.warnings:
+        warnings.warn(message, stacklevel=2)
+    return found
+
+
+def render_map(
+    run: Run, kind: MapKind, time: float, camera: Camera | None = None, *, reference: float | None = None
+) -> Float32[np.ndarray, "row col *channel"]:
+    """What `endo4d render --maps` writes as TIFF; NaN where nothing is drawn.
+
+    `evidence`: 0 seen, 1 seen at another time, 2 never seen. `normal`: unit vectors in the camera's axes.
+    `displacement`: in `run.unit`, since `reference`. `strain`: the two principal ones since then, larger first.
     """
-    camera, points = run.camera(frame), np.atleast_2d(np.asarray(pixels, np.float64))
-    if points.ndim != 2 or points.shape[1] != 2:
-        raise Endo4dError("pixels", f"has shape {points.shape}", "give one (x, y) per row")
-    inside = ((points >= -0.5) & (points <= (camera.width - 0.5, camera.height - 0.5))).all(1)
-    if not inside.all():
-        cause = f"{tuple(points[inside.argmin()].tolist())} is off the {camera.width}x{camera.height} picture"
-        raise Endo4dError(f"point {inside.argmin()}", cause, "give (x, y) with (0, 0) at the top left")
-    return (
-        Sight(run._scene, camera, run._model_time(frame), run._as_fitted(camera)).material(points).at(run._record.times)
-    )
+    return Maps(run, reference).values(kind, time, camera)
+
+
+def _points(
+    points: str | Path | ArrayLike, frame: ArrayLike | None, names: Sequence[str] | None, groups: Sequence[str] | None
+) -> Points:
+    if isinstance(points, str | Path):
+        if any(given is not None for given in (frame, names, groups)):
+            raise Endo4dError(points, "has its own frames, names and groups", "give no others beside a file")
+        return Points.read(Path(points))
+    if frame is None:
+        raise Endo4dError("frame", "is missing", "give the frame that the pixels were picked in")
+    return Points.of(points, frame, names, groups)
 
 
 def _given(**values: Any) -> dict[str, Any]:

@@ -1,5 +1,7 @@
 """Labels, false colour and colour bars on pictures."""
 
+from collections.abc import Mapping, Sequence
+
 import cv2
 import numpy as np
 from jaxtyping import Float, UInt8
@@ -28,6 +30,16 @@ def with_color_bar(picture: Picture, low: float, high: float, title: str) -> Pic
     for words, share in (title, 0.5), (last, 1):
         _write(text, words, round(share * (width - 2 - cv2.getTextSize(words, *_FONT, 1)[0][0])), _TEXT - 5)
     return np.vstack([picture, colored(np.tile(np.linspace(0, 1, width), (_BAR, 1)), 0, 1), text])
+
+
+def with_key(picture: Picture, colors: Mapping[str, Sequence[int]]) -> Picture:
+    """A swatch and a name for each colour, below the picture."""
+    key, x = np.zeros((_BAR + _TEXT, picture.shape[1], 3), np.uint8), 4
+    for name, color in colors.items():
+        key[9:19, x : x + 10] = color
+        _write(key, name, x + 14, 18)
+        x += 24 + cv2.getTextSize(name, *_FONT, 1)[0][0]
+    return np.vstack([picture, key])
 
 
 def _write(picture: Picture, text: str, x: int, y: int) -> Picture:

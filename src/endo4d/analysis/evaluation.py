@@ -11,6 +11,7 @@ from jaxtyping import Bool, Float32, Int
 from endo4d.analysis.blends import flow_blend, neighbour_blend
 from endo4d.analysis.scores import Color, Tissue, load_lpips, picture_scores
 from endo4d.analysis.truth import phantom_errors
+from endo4d.analysis.truth_tracks import track_scores
 from endo4d.clips.pixels import resize_tissue
 from endo4d.clips.source import Source, clip_digest, open_source, phantom_of
 from endo4d.errors import Endo4dError
@@ -24,10 +25,14 @@ _LEAST_LPIPS_SIDE = 32
 
 
 def evaluate_run(
-    run: Run, source: str | Path | None, masks: str | Path | None, truth_depth: str | Path | None
+    run: Run,
+    source: str | Path | None = None,
+    masks: str | Path | None = None,
+    truth_depth: str | Path | None = None,
+    truth_tracks: str | Path | None = None,
 ) -> dict[str, Any]:
     """A score that cannot be had is None, and `notes` says why. docs/commands.md lists the keys."""
-    record, notes = run._record, []
+    record, notes = run._record, list[str]()
     result: dict[str, Any] = {
         "run": str(run.folder),
         "preset": record.preset,
@@ -35,6 +40,7 @@ def evaluate_run(
         "gaussians": len(run._scene),
         "size_mb": run._model_file.stat().st_size / 1e6,
         "fit_seconds": record.fit_seconds if run.finished else None,
+        "tracks": track_scores(run, Path(truth_tracks), notes) if truth_tracks else None,
         "playback_fps": playback_rate(run),
     }
     result |= dict.fromkeys(

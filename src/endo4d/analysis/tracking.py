@@ -1,104 +1,97 @@
-"""Following tissue in 3D, by the model's motion alone. Times here are the model's."""
+"""Following a user's points through a run, by the model's motion alone."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float, Int, Shaped, UInt8
 
-from endo4d.geometry.camera import Camera
-from endo4d.prepare.pixels import fill, sample
-from endo4d.render import cpu
-from endo4d.render.interface import COLOR, COVERAGE, DEPTH, MEAN
-from endo4d.scene.scene import Scene
-from endo4d.simd.launch import one_torch_thread
+from endo4d.analysis.evidence import EVIDENCE, HIDDEN, NEVER, OUTSIDE, STATES, Visibility
+from endo4d.analysis.points import Points
+from endo4d.analysis.sight import Material, Sight
+from endo4d.scene.run import Run
 
-_REFINEMENTS = 4
-_GAUGE = 0.025  # of the picture's longer side: the radius over which strain is taken
-_ANGLES = np.arange(12) * np.pi / 6
-_RING = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)]) * np.tile([1, 0.55], 6)[:, None]
+_NAMED = 5  # points in one warning
 
 
 @dataclass(frozen=True, eq=False)
-class Material:
-    """Pieces of tissue, which the field can carry to any time."""
-
-    scene: Scene
-    canonical: Float[np.ndarray, "*n 3"]
-    miss: Float[np.ndarray, "*n 3"]
-    """What inverting the field left over. Adding it makes each path pass through the point that was asked for."""
-
-    def at(self, times: "np.ndarray | list[float]") -> Float[np.ndarray, "time *n 3"]:
-        return self.scene.carry(self.canonical.reshape(-1, 3), times).reshape(-1, *self.miss.shape) + self.miss
-
-
-class Sight:
-    """What one camera shows at one time."""
-
-    def __init__(self, scene: Scene, camera: Camera, time: float, drawn_with: Camera | None = None) -> None:
-        """`drawn_with` is the same view on a coarser grid."""
-        self.scene, self.camera, self.time, self._grid = scene, camera, time, drawn_with or camera
-        with torch.no_grad():
-            self._rows = scene.rows_at(time)
-            picture = self._painted((self._rows[:, MEAN] - scene.rows[:, MEAN]).numpy())
-        self._drawn = picture[..., COVERAGE] > 0
-        self._moved_and_depth = fill(picture[..., :COVERAGE].copy(), self._drawn)
-
-    def paint(
-        self, values: Float[np.ndarray, " gaussian"], pixels: Float[np.ndarray, "*n 2"]
-    ) -> Float[np.ndarray, "*n"]:
-        """A value of each Gaussian, blended at these (x, y) as its colour is; 0 where nothing is drawn."""
-        picture = self._painted(np.repeat(values[:, None], 3, 1).astype(np.float32))
-        return self._sample(picture[..., :1] * self._drawn[..., None], pixels)[..., 0]
-
-    def surface(self, pixels: Float[np.ndarray, "*n 2"]) -> Float[np.ndarray, "*n 3"]:
-        return self.camera.unproject(pixels, self._sample(self._moved_and_depth, pixels)[..., DEPTH])
-
-    def material(self, pixels: Float[np.ndarray, "*n 2"]) -> Material:
-        """The field maps canonical space to each instant. This inverts it, starting from the Gaussians on each ray."""
-        surface = self.surface(pixels).reshape(-1, 3)
-        canonical = surface - self._sample(self._moved_and_depth, pixels)[..., :DEPTH].reshape(-1, 3)
-        miss = surface - self.scene.carry(canonical, [self.time])[0]
-        for _ in range(_REFINEMENTS):
-            tried = canonical + miss
-            tried_miss = surface - self.scene.carry(tried, [self.time])[0]
-            better = np.linalg.norm(tried_miss, axis=1) < np.linalg.norm(miss, axis=1)  # it can diverge at a fold
-            canonical[better], miss[better] = tried[better], tried_miss[better]
-        shape = (*pixels.shape[:-1], 3)
-        return Material(self.scene, canonical.reshape(shape), miss.reshape(shape))
-
-    def ring(self, pixels: Float[np.ndarray, "*n 2"]) -> Float[np.ndarray, "*n ring 2"]:
-        """The pixels round each, for `tangents`. Near the picture's edge the ring moves inside."""
-        size = np.array([self.camera.width, self.camera.height])
-        radius = min(max(_GAUGE * size.max(), 2), (size.min() - 1) / 2)
-        return np.clip(pixels, radius, size - 1 - radius)[..., None, :] + radius * _RING
-
-    def _sample(self, image: np.ndarray, pixels: Float[np.ndarray, "*n 2"]) -> Float[np.ndarray, "*n channel"]:
-        scale = self._grid.width / self.camera.width, self._grid.height / self.camera.height
-        return sample(image, (pixels.reshape(-1, 2) + 0.5) * scale - 0.5).reshape(*pixels.shape[:-1], image.shape[-1])
-
-    @torch.no_grad()
-    @one_torch_thread()
-    def _painted(self, values: Float[np.ndarray, "gaussian 3"]) -> Float[np.ndarray, "row col 5"]:
-        low, rows = np.nanmin(values, axis=0), self._rows.clone()
-        rows[:, COLOR] = torch.from_numpy(values - low)  # the renderer draws no negative colour
-        picture = cpu.render(rows, torch.empty(len(rows), 3, 0), self._grid, coverage_floor=0).permute(1, 2, 0).numpy()
-        picture[..., :DEPTH] += low
-        return picture
+class Tracks:
+    names: list[str]
+    frames: Int[np.ndarray, " frame"]
+    pixels: Float[np.ndarray, "frame point 2"]
+    """(x, y) at the source's size: `positions`, projected."""
+    positions: Float[np.ndarray, "frame point 3"]
+    """In the world, in `unit`."""
+    state: Shaped[np.ndarray, "frame point"]
+    """ "seen", "hidden" (by a tool or by other tissue) or "outside" (the field of view)."""
+    evidence: Shaped[np.ndarray, "frame point"]
+    """ "seen", "seen at another time" or "never seen"."""
+    unit: str
+    warnings: list[str]
 
 
-def tangents(rings: Float[np.ndarray, "*n ring 3"]) -> Float[np.ndarray, "*n 3 2"]:
-    """The surface's slopes along the two axes of `Sight.ring`, by least squares, up to a common factor."""
-    return (rings - rings.mean(-2, keepdims=True)).mT.astype(np.float64) @ _RING
+class Followed:
+    """Points, tied to the tissue that they were picked on."""
 
+    def __init__(self, run: Run, points: Points, visibility: Visibility | None = None) -> None:
+        points.check(run)
+        self.run, self.points, self.visibility = run, points, visibility or Visibility(run)
+        self.material = self.tie(lambda sight, pixels: pixels)
+        self.paths = self.material.at(run._record.times)
+        self.states = self.visibility.states(self.paths)
+        self.evidence = self.visibility.evidence(self.states)
 
-def principal_strains(
-    before: Float[np.ndarray, "*n 3 2"], after: Float[np.ndarray, "*m 3 2"]
-) -> Float[np.ndarray, "*m 2"]:
-    """Stretch - 1, larger first, between two `tangents` of the same tissue."""
-    (a, b), (_, c) = np.moveaxis(before.mT @ before, (-2, -1), (0, 1))
-    (p, q), (_, r) = np.moveaxis(after.mT @ after, (-2, -1), (0, 1))
-    area = np.maximum(a * c - b * b, 1e-300)
-    mean, product = (c * p - 2 * b * q + a * r) / (2 * area), (p * r - q * q) / area
-    spread = np.sqrt(np.maximum(mean**2 - product, 0))
-    return np.sqrt(np.maximum(np.stack([mean + spread, mean - spread], -1), 0)) - 1
+    def tie(self, around: Callable[[Sight, np.ndarray], np.ndarray]) -> Material:
+        """The tissue at the pixels that `around` gives for each point, in the frame where it was picked."""
+        picked, parts = self.points.frames, []
+        for frame in np.unique(picked):
+            sight = Sight.of(self.run, frame)
+            parts.append(sight.material(around(sight, self.points.pixels[picked == frame])))
+        back = picked.argsort(kind="stable").argsort()
+        canonical, miss = (
+            np.concatenate(each)[back] for each in zip(*((p.canonical, p.miss) for p in parts), strict=True)
+        )
+        return Material(self.run._scene, canonical, miss)
+
+    def at(self, frame: float) -> Float[np.ndarray, "point 3"]:
+        return self.material.at([self.run._model_time(frame)])[0]
+
+    def tracks(self) -> Tracks:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            pixels = [self.run.camera(f).project(now)[0] for f, now in zip(self.run.frames, self.paths, strict=True)]
+        return Tracks(
+            names=self.points.names,
+            frames=self.run.frames,
+            pixels=np.nan_to_num(np.stack(pixels), posinf=1e9, neginf=-1e9),  # level with the lens
+            positions=self.paths,
+            state=STATES.astype(object)[self.states],
+            evidence=EVIDENCE.astype(object)[self.evidence],
+            unit=self.run.unit,
+            warnings=self.warnings(),
+        )
+
+    def warnings(self) -> list[str]:
+        picked = self._states_where_picked()
+        found = {
+            "on a tool where picked, so the tissue beneath is followed": picked == HIDDEN,
+            "outside the field of view where picked": picked == OUTSIDE,
+            "never seen, so the path is filled in from the tissue around": self.evidence[0] == NEVER,
+        }
+        unfinished = [f"{self.run.folder} is unfinished, so this is its last checkpoint"] * (not self.run.finished)
+        return unfinished + [f"{self._named(which)} {cause}" for cause, which in found.items() if which.any()]
+
+    def _states_where_picked(self) -> UInt8[np.ndarray, " point"]:
+        states = np.empty(len(self.points.names), np.uint8)
+        for frame in np.unique(self.points.frames):
+            mine = self.points.frames == frame
+            # Close to the lens, so that only the masks decide.
+            near = self.run.camera(frame).unproject(
+                self.points.pixels[mine], np.full(mine.sum(), 1e-3 * self.run._scene.extent)
+            )
+            states[mine] = self.visibility.state(near, frame)
+        return states
+
+    def _named(self, which: Bool[np.ndarray, " point"]) -> str:
+        names = [self.points.names[index] for index in np.flatnonzero(which)]
+        more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
+        return f"point {names[0]} is" if len(names) == 1 else f"points {', '.join(names[:_NAMED])}{more} are"

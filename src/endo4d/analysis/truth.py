@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Int
 
-from endo4d.analysis.tracking import Sight, principal_strains, tangents
+from endo4d.analysis.sight import Sight, principal_strains, tangents
 from endo4d.clips.phantom import Phantom
 from endo4d.render.interface import DEPTH
 from endo4d.scene.scene import Scene

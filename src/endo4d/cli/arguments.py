@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NoReturn
 
 _SOURCE = "a video, a folder of frames, a prepared clip or a data set's folder"
+_REFERENCE = "the frame that changes, displacement and strain are taken against (default: the first)"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -53,7 +54,9 @@ def parser() -> argparse.ArgumentParser:
         command("prepare", "estimate a source's masks, depth and poses, and save them as a clip that you can edit")
     )
     _fit(command("fit", "fit a 4D model to a video or clip"))
-    _render(command("render", "write a run's colour and depth pictures"))
+    _render(command("render", "write a run's colour and depth pictures, and maps of evidence, motion and strain"))
+    _track(command("track", "follow points through a run, in 2D and 3D, also under tools"))
+    _measure(command("measure", "measure lengths, areas, motion or strain over time, as a CSV file and a plot"))
     _eval(command("eval", "score runs against their source, beside two model-free blends"))
     _preset(command("settings", "list every key of --set with a preset's value and its meaning"))
     return top
@@ -142,7 +145,32 @@ def _render(render: argparse.ArgumentParser) -> None:
     add("--time", type=float, metavar="T", nargs="+", action="extend", default=[], help="in frames, such as 12.5")
     add("--camera", type=Path, metavar="PATH.json", help="one camera for all frames, or a list of them")
     add("--eye", type=str.lower, choices=["left", "right"], default="left", help="right needs calibrated stereo")
+    maps, about = ["evidence", "normal", "displacement", "strain"], "each as a PNG with a legend and a TIFF of values"
+    add("--maps", type=str.lower, choices=maps, nargs="+", action="extend", default=[], help=about)
+    add("--reference", type=float, metavar="N", help=_REFERENCE)
     add("--overwrite", action="store_true", help="replace pictures that are already there")
+
+
+def _track(track: argparse.ArgumentParser) -> None:
+    _points(track, "gets point,frame,x,y,X,Y,Z,state; the unit goes in OUT.about.json")
+
+
+def _measure(measure: argparse.ArgumentParser) -> None:
+    _points(measure, "gets a row per item and frame; the plot goes in OUT.png")
+    add, kinds = measure.add_argument, ["distance", "geodesic", "area", "displacement", "velocity", "strain"]
+    about = "distance and geodesic: of every two points; area: inside all; a `group` column sets groups apart"
+    add("--what", type=str.lower, choices=kinds, required=True, help=about)
+    add("--reference", type=float, metavar="N", help=_REFERENCE)
+    about = "the straight length between two of the points, which turns relative lengths into approximate mm"
+    add("--known-length", nargs=3, metavar=("POINT", "POINT", "MM"), help=about)
+
+
+def _points(command: argparse.ArgumentParser, out: str) -> None:
+    add = command.add_argument
+    add("run", type=Path, metavar="RUN")
+    add("--points", type=Path, metavar="IN.csv", required=True, help="point,frame,x,y, in the source's pixels")
+    add("--out", type=Path, metavar="OUT.csv", required=True, help=out)
+    add("--overwrite", action="store_true", help="replace files that are already there")
 
 
 def _eval(evaluate: argparse.ArgumentParser) -> None:
@@ -152,3 +180,4 @@ def _eval(evaluate: argparse.ArgumentParser) -> None:
     add("--source", help="where the clip is now, if it has moved")
     add("--masks", type=Path, metavar="DIR", help="score with these masks instead of the clip's")
     add("--truth-depth", type=Path, metavar="DIR", help="true depth in mm, one file per frame")
+    add("--truth-tracks", type=Path, metavar="CSV", help="point,frame,x,y, and optionally X,Y,Z in mm and visible")

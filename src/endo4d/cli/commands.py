@@ -9,7 +9,9 @@ from typing import Any
 
 from endo4d.analysis.evaluation import evaluate_run
 from endo4d.analysis.inspection import inspect_source
+from endo4d.analysis.measuring import UNVALIDATED
 from endo4d.cli import show
+from endo4d.cli.measuring import measure, track
 from endo4d.clips.options import ReadOptions
 from endo4d.clips.phantom import Phantom
 from endo4d.clips.source import PHANTOM
@@ -80,7 +82,7 @@ def demo(args: Namespace) -> None:
         )
     run = Run(out)
     write_video(out / "demo.mp4", demo_pictures(run, Phantom()), 8 * SLOW_MOTION)
-    show.scores([evaluate_run(run, None, None, None)])
+    show.scores([evaluate_run(run)])
     print(f"Video: {out / 'demo.mp4'}")
 
 
@@ -94,10 +96,16 @@ def render(args: Namespace) -> None:
             run,
             shots,
             args.out,
+            kinds=list(dict.fromkeys(args.maps)),
+            reference=args.reference,
             overwrite=args.overwrite,
             done=lambda done: report("Rendering", done, len(shots), None),
         )
     print(f"Wrote {len(shots)} frames to {args.out}; depth is {show.UNITS[run.unit]}")
+    if run._record.depth_is_prior and set(args.maps) - {"evidence"}:
+        show.warn(UNVALIDATED)
+    if "evidence" not in args.maps and (args.camera or run._masks.tissue_share() < 1):
+        print("Tissue that the endoscope does not see is filled in; --maps evidence marks it")
 
 
 def _shots(run: Run, args: Namespace) -> list[Shot]:
@@ -137,7 +145,9 @@ def _frames(run: Run, choice: str | tuple[int | None, int | None] | None) -> lis
 
 
 def evaluate(args: Namespace) -> None:
-    results = [evaluate_run(Run(folder), args.source, args.masks, args.truth_depth) for folder in args.runs]
+    results = [
+        evaluate_run(Run(folder), args.source, args.masks, args.truth_depth, args.truth_tracks) for folder in args.runs
+    ]
     if args.json:
         print(json.dumps(results if len(results) > 1 else results[0], indent=1))
     else:
@@ -155,6 +165,8 @@ COMMANDS = {
     "prepare": prepare,
     "fit": fit,
     "render": render,
+    "track": track,
+    "measure": measure,
     "eval": evaluate,
     "settings": settings,
 }

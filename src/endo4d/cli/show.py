@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 from rich.table import Column, Table
 
+from endo4d.analysis.measuring import Measurement
 from endo4d.prepare.report import Report
 from endo4d.scene.run import MODEL, Record
 
@@ -33,8 +34,16 @@ _ROWS = {
     "Depth agreement with the input, RMSE": "{input[rmse]:.3g} {unit}",
     "3D track error, seen": "{phantom[track_error_seen_mm]:.2f} mm",
     "3D track error, hidden": "{phantom[track_error_hidden_mm]:.2f} mm",
+    "Distance error": "{phantom[distance_error]:.1%}",
+    "Principal strain error": "{phantom[strain_error]:.3f}",
     "Second viewpoint, PSNR": "{phantom[second_view_psnr]:.2f}",
     "Second viewpoint, depth RMSE": "{phantom[second_view_depth_rmse_mm]:.2f} mm",
+    "Track error, mean / 95th percentile": "{tracks[mean_px]:.2f} / {tracks[p95_px]:.2f} px",
+    "  after an occlusion": "{tracks[after_occlusion_px]:.2f} px",
+    "  while hidden": "{tracks[hidden_px]:.2f} px",
+    "  standing still, no model": "{tracks[standing_still_px]:.2f} px",
+    "  in 3D, seen": "{tracks[seen_mm]:.2f} mm",
+    "  in 3D, hidden": "{tracks[hidden_mm]:.2f} mm",
     "Playback": "{playback_fps:.0f} FPS",
     "Gaussians": "{gaussians:,}",
     "Size": "{size_mb:.1f} MB",
@@ -86,6 +95,14 @@ def fitted(folder: Path) -> None:
     print(f"Fitted {folder} in {record.fit_seconds:.0f} s ({size:.1f} MB); lengths are {UNITS[record.unit]}")
 
 
+def measured(found: Measurement) -> None:
+    for name, values in list(zip(found.names, found.values.T, strict=True))[:_LOG_LINES]:
+        _out.print(
+            f"{name}: {next(iter(found.columns))} from {values.min():.4g} to {values.max():.4g} ({found.unit})",
+            soft_wrap=True,
+        )
+
+
 def scores(results: list[dict[str, Any]]) -> None:
     table = Table(Column(no_wrap=True), box=None)
     for result in results:
@@ -103,5 +120,5 @@ def _cell(template: str, result: dict[str, Any]) -> str:
     known = {key: value for key, value in result.items() if value is not None}
     try:
         return template.format_map(known | ({known["depth"]["against"]: known["depth"]} if "depth" in known else {}))
-    except KeyError:  # a score that this run does not have
+    except (KeyError, TypeError):  # a score that this run does not have
         return ""

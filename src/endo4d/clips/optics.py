@@ -138,11 +138,21 @@ class View:
         return remap_depth(depth, self.maps[0]) / (rays @ self.turn[:, 2]).astype(np.float32)
 
 
+def focal_is_assumed(camera: Camera, about: str) -> bool:
+    """`about` is the `View`'s. It outlives a focal length that was given to a prepared clip later."""
+    usual = _usual_focal(camera.width, camera.height, camera.fy / camera.fx)
+    return about.startswith("assumed") and math.isclose(camera.fx, usual, rel_tol=1e-6)
+
+
+def _usual_focal(width: int, height: int, pixel_aspect: float) -> float:
+    return max(width, height / pixel_aspect) / 2 / math.tan(math.radians(USUAL_FIELD_OF_VIEW / 2))
+
+
 def assumed_view(subject: Path, size: Size, focal: float | None, pixel_aspect: float, warnings: list[str]) -> View:
     """`pixel_aspect` is a pixel's width over its height."""
     (width, height), about = size, "from --focal"
     if focal is None:
-        focal = max(width, height / pixel_aspect) / 2 / math.tan(math.radians(USUAL_FIELD_OF_VIEW / 2))
+        focal = _usual_focal(width, height, pixel_aspect)
         about = f"assumed: {USUAL_FIELD_OF_VIEW:g} degrees across"
         warnings.append(
             f"{subject}: no calibration, so a field of view of {USUAL_FIELD_OF_VIEW:g} degrees is assumed "

@@ -2,6 +2,7 @@
 
 import csv
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,12 @@ from endo4d.errors import Endo4dError
 
 _SEPARATORS = ",;\t| "
 _HEADER_WITHIN = 50  # lines
+_FORMULA = re.compile(r"(?![-+]?\d+(\.\d+)?\Z)'*\s*[-+=@]")
+
+
+def as_text(cell: str) -> str:
+    """With an apostrophe before what a spreadsheet would run as a formula. `Row.text` takes it off again."""
+    return "'" + cell if _FORMULA.match(cell) else cell
 
 
 @dataclass(frozen=True)
@@ -22,6 +29,11 @@ class Row:
 
     def error(self, cause: str, remedy: str = "correct that line") -> Endo4dError:
         return Endo4dError(self.path, f"line {self.line}: {cause}", remedy)
+
+    def text(self, column: str) -> str:
+        """Empty if the column is absent."""
+        cell = self.cells.get(column, "")
+        return cell[1:] if as_text(cell[1:]) == cell != cell[1:] else cell
 
     def number(self, column: str) -> float:
         text = self.cells[column]

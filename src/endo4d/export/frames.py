@@ -1,21 +1,25 @@
-"""Renders as numbered colour and depth files."""
+"""Renders as numbered files: colour, depth and maps."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import tifffile
-from jaxtyping import UInt8
+from jaxtyping import Float32, UInt8
 from PIL import Image
 
+from endo4d.analysis.maps import MapKind, Maps
 from endo4d.clips.layouts import endonerf, prepared
 from endo4d.clips.numbering import child
 from endo4d.errors import Endo4dError
 from endo4d.files import atomically, refuse_existing
 from endo4d.geometry.camera import Camera
 from endo4d.scene.run import Run
+
+_SPAN_SHOTS = 12  # that set the colour scale of all
 
 
 class Shot(NamedTuple):
@@ -35,19 +39,40 @@ def write_png(path: Path, picture: UInt8[np.ndarray, "row col *channel"]) -> Non
         Image.fromarray(picture).save(partial, "PNG", compress_level=1)
 
 
-def write_frames(run: Run, shots: list[Shot], out: Path, *, overwrite: bool, done: Callable[[int], None]) -> None:
-    """Each depth file's description holds its unit."""
-    paths = [(out / "color" / f"{shot.name}.png", out / "depth" / f"{shot.name}.tiff") for shot in shots]
+def write_frames(
+    run: Run,
+    shots: list[Shot],
+    out: Path,
+    *,
+    kinds: Sequence[MapKind] = (),
+    reference: float | None = None,
+    overwrite: bool,
+    done: Callable[[int], None],
+) -> None:
+    """Each TIFF's description holds its unit."""
+    files = [("color", "png"), ("depth", "tiff"), *product(kinds, ["png", "tiff"])]
     if endonerf.matches(out) or prepared.matches(out) or child(out, "images", "frames", "left"):
         raise Endo4dError(out, "is a clip, which would take the rendered depth for its own", "choose another --out")
     if not overwrite:
-        refuse_existing([path for pair in paths for path in pair])
-    for folder in "color", "depth":
+        refuse_existing([out / folder / f"{shot.name}.{suffix}" for shot in shots for folder, suffix in files])
+    maps, some = Maps(run, reference), [(shot.time, shot.camera) for shot in shots[:: -(-len(shots) // _SPAN_SHOTS)]]
+    spans = {kind: maps.span(kind, some) for kind in kinds}
+    for folder, _ in files:
         (out / folder).mkdir(parents=True, exist_ok=True)
-    for count, (shot, (color_path, depth_path)) in enumerate(zip(shots, paths, strict=True), 1):
-        view = run.render(shot.time, shot.camera)
-        write_png(color_path, view.color)
-        with atomically(depth_path) as partial:
-            about = json.dumps({"unit": run.unit, "time": shot.time})
-            tifffile.imwrite(partial, view.depth, description=about, metadata=None, photometric="minisblack")
+    for count, (name, time, camera) in enumerate(shots, 1):
+        view = run.render(time, camera)
+        write_png(out / "color" / f"{name}.png", view.color)
+        _write_tiff(out / "depth" / f"{name}.tiff", view.depth, unit=run.unit, time=time)
+        for kind in kinds:
+            values, unit = maps.values(kind, time, camera), run.unit if kind == "displacement" else None
+            write_png(out / kind / f"{name}.png", maps.picture(kind, values, spans[kind]))
+            _write_tiff(out / kind / f"{name}.tiff", values, unit=unit, time=time, reference=maps.reference)
         done(count)
+
+
+def _write_tiff(path: Path, values: Float32[np.ndarray, "row col *channel"], **about: object) -> None:
+    with atomically(path) as partial:
+        layout = "contig" if values.ndim == 3 else None
+        tifffile.imwrite(
+            partial, values, description=json.dumps(about), metadata=None, photometric="minisblack", planarconfig=layout
+        )

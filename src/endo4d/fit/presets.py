@@ -41,7 +41,7 @@ _DEFAULT: dict[str, Any] = {
     "loss.metric_depth": 1.0,
     "loss.prior_depth": 0.01,
     "loss.depth_knee": 0.01,
-    "loss.coverage": 0.001,
+    "loss.coverage": 0.002,
     "loss.smoothness": 0.0,
     "loss.plane_variation": 0.0,
     "rates.mean": 1.6e-4,

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from endo4d.geometry.camera import Camera
 from endo4d.render import cpu
-from endo4d.render.interface import COLUMNS, MEAN, Harmonics, Picture, Rows
+from endo4d.render.interface import COLUMNS, LOG_SCALE, MEAN, Harmonics, Picture, Rows
 from endo4d.scene.deform import APPEARANCE, deform
 from endo4d.scene.field import Field
 from endo4d.scene.lattice import Binding, bind, unbound
@@ -58,6 +58,17 @@ class Scene:
         """Everything that is learnt, by name."""
         curves = {"curves": self.curves.knots} if self.curves else {}
         return {"rows": self.rows, "harmonics": self.harmonics} | curves | (self.field.tensors if self.field else {})
+
+    def thinned(self, count: int) -> "Scene":
+        """About the same surface from at most `count` larger Gaussians, on a coarser lattice. Colours are lost."""
+        step = max(-(-len(self) // count), 1)
+        rows = self.rows.detach()[::step].clone()
+        rows[:, LOG_SCALE] += np.log(step) / 2
+        curves = Curves(self.curves.timeline, self.curves.knots[:, ::step].contiguous()) if self.curves else None
+        thin = Scene(rows, torch.empty(len(rows), 3, 0), self.field, curves, self.extent, self.coverage_floor)
+        if self.field and (steps := self.field.shape.lattice_steps):
+            thin._binding = bind(rows[:, MEAN], tuple((2 * x, 2 * y, 2 * z) for x, y, z in steps))
+        return thin
 
     def rows_at(self, time: float, changes: Float[Tensor, "node 16"] | None = None) -> Rows:
         """The Gaussians at `time`. A caller that has the field's `changes` at the binding's nodes can pass them."""

@@ -1,0 +1,76 @@
+"""What the footage shows of a piece of tissue, as against what the model fills in."""
+
+from functools import cached_property, lru_cache
+
+import cv2
+import numpy as np
+import torch
+from jaxtyping import Bool, Float, Float32, UInt8
+
+from endo4d.geometry.camera import Camera
+from endo4d.prepare.pixels import lands_on, sample, size_within
+from endo4d.render.interface import COVERAGE, DEPTH, MEAN
+from endo4d.scene.run import Run
+from endo4d.simd.launch import one_torch_thread
+
+SEEN, HIDDEN, OUTSIDE = range(3)
+STATES = np.array(["seen", "hidden", "outside"])
+NOW, ANOTHER_TIME, NEVER = range(3)
+EVIDENCE = np.array(["seen", "seen at another time", "never seen"])
+
+_COARSE_GAUSSIANS, _COARSE_SIDE = 4000, 96
+_BEHIND = 1.05  # times the surface's depth: past this, other tissue covers a point
+
+
+class Visibility:
+    """Judges by the run's tool masks and by its own surface. Frames are the source's."""
+
+    def __init__(self, run: Run) -> None:
+        self._run, record = run, run._record
+        self._coarse = run._scene.thinned(_COARSE_GAUSSIANS)
+        self._furthest = lru_cache(4096)(self._draw_furthest)
+        self._trained = np.isin(record.frames, record.trained)
+        held_out = np.array(record.times)[np.isin(record.frames, run.held_out)]
+        self._fully_masked = set(record.times) - set(run._masks.times) - set(held_out)
+
+    def state(self, points: Float[np.ndarray, "*n 3"], frame: float) -> UInt8[np.ndarray, "*n"]:
+        """An index into `STATES`."""
+        masks, time = self._run._masks, self._run._model_time(frame)
+        camera, coarse, furthest = self._furthest(float(frame))
+        with np.errstate(divide="ignore", invalid="ignore"):
+            pixels, depth = camera.project(points.reshape(-1, 3))
+        size = np.array([camera.width, camera.height])
+        inside = (depth > 0) & (np.abs(pixels - (size - 1) / 2) <= size / 2 + 1e-3).all(1)
+        pixels = pixels.clip(0, size - 1)
+        clear = lands_on(masks.tissue(time), pixels) & (time not in self._fully_masked)
+        clear &= depth < _BEHIND * sample(furthest, (pixels + 0.5) * (coarse.width, coarse.height) / size - 0.5)
+        states = np.where(inside & lands_on(masks.aperture, pixels), np.where(clear, SEEN, HIDDEN), OUTSIDE)
+        return states.astype(np.uint8).reshape(points.shape[:-1])
+
+    @one_torch_thread()
+    def states(self, paths: Float[np.ndarray, "frame *n 3"]) -> UInt8[np.ndarray, "frame *n"]:
+        """Over all the run's frames."""
+        return np.stack([self.state(points, frame) for points, frame in zip(paths, self._run.frames, strict=True)])
+
+    def evidence(self, states: UInt8[np.ndarray, "frame *n"]) -> UInt8[np.ndarray, "frame *n"]:
+        """An index into `EVIDENCE`. Only frames that trained can vouch for tissue."""
+        ever = (states[self._trained] == SEEN).any(0)
+        return np.where(ever, np.where(states == SEEN, NOW, ANOTHER_TIME), NEVER).astype(np.uint8)
+
+    @cached_property
+    @torch.no_grad()
+    @one_torch_thread()
+    def ever_seen(self) -> Bool[np.ndarray, " gaussian"]:
+        run, ever = self._run, np.zeros(len(self._run._scene), bool)
+        for frame in run._record.trained:
+            means = run._scene.rows_at(run._model_time(frame))[:, MEAN].numpy()
+            ever[~ever] = self.state(means[~ever], frame) == SEEN
+        return ever
+
+    def _draw_furthest(self, frame: float) -> tuple[Camera, Camera, Float32[np.ndarray, "row col"]]:
+        """The endoscope at the masks' size and a coarse one, and the latter's greatest depth round each pixel."""
+        camera = self._run.camera(frame).resized(*self._run._record.working_size)
+        coarse = camera.resized(*size_within((camera.height, camera.width), _COARSE_SIDE))
+        picture = self._coarse.render(self._run._model_time(frame), coarse).numpy()
+        depth = np.where(picture[COVERAGE] > 0.1, picture[DEPTH], np.float32(1e30))
+        return camera, coarse, cv2.dilate(depth, np.ones((3, 3), np.uint8))

@@ -1,0 +1,56 @@
+"""A measurement over time, as a picture."""
+
+import warnings
+from pathlib import Path
+
+import numpy as np
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from endo4d.analysis.evidence import EVIDENCE
+from endo4d.analysis.measuring import UNVALIDATED, Measurement
+from endo4d.files import atomically
+
+_MOST_LINES = 10
+_STYLES = dict(zip(EVIDENCE.tolist(), ["solid", "dashed", "dotted"], strict=True))
+_TITLES = {
+    "distance": "Straight distance",
+    "geodesic": "Distance along the surface",
+    "area": "Area",
+    "displacement": "Displacement since frame {:g}",
+    "velocity": "Speed",
+    "strain": "Principal surface strains since frame {:g}",
+}
+
+
+def write_plot(found: Measurement, path: Path) -> None:
+    # Names are drawn as typed, and a letter that the font lacks is no reason for a warning.
+    with rc_context({"text.parse_math": False}), warnings.catch_warnings(action="ignore"), atomically(path) as partial:
+        _figure(found).savefig(partial, format="png", dpi=110)
+
+
+def _figure(found: Measurement) -> Figure:
+    columns = list(found.columns)[: 2 if found.what == "strain" else 1]
+    figure = Figure((9, 2 + 2.5 * len(columns)), layout="constrained")
+    panels = figure.subplots(len(columns), sharex=True, squeeze=False)[:, 0]
+    times, names = found.frames if found.seconds is None else found.seconds, found.names[:_MOST_LINES]
+    for panel, column in zip(panels, columns, strict=True):
+        for index in range(len(names)):
+            values, evidence = found.columns[column][:, index], found.evidence[:, index]
+            for kind, style in _STYLES.items():
+                mine = evidence == kind
+                if style != "solid":  # a step to or from filled-in tissue is filled in too
+                    mine = np.convolve(mine, [1, 1, 1])[1:-1] > 0
+                marker = "." if style == "solid" else ""
+                panel.plot(times, np.where(mine, values, np.nan), f"C{index}", ls=style, marker=marker, markersize=3)
+        panel.set_ylabel(f"{column.replace('_', ', ')} ({found.unit.replace('^2', '²')})")
+        panel.grid(alpha=0.3)
+    panels[-1].set_xlabel("frame" if found.seconds is None else "seconds")
+    title = _TITLES[found.what].format(found.reference)
+    title += f": the first {len(names)} of {len(found.names)}" * (len(names) < len(found.names))
+    panels[0].set_title(title + "\nUnvalidated: the depth is a guess" * (UNVALIDATED in found.warnings))
+    handles = [Line2D([], [], color=f"C{index}") for index in range(len(names))]
+    handles += [Line2D([], [], color="0.3", linestyle=style) for style in _STYLES.values()]  # type: ignore[arg-type]
+    figure.legend(handles, [*(name[:40] for name in names), *_STYLES], loc="outside right upper")
+    return figure

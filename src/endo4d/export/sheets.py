@@ -1,0 +1,60 @@
+"""Tracks and measurements as CSV."""
+
+import csv
+import json
+from collections.abc import Iterator
+from io import StringIO
+from pathlib import Path
+
+import numpy as np
+
+from endo4d.analysis.evidence import EVIDENCE, NEVER
+from endo4d.analysis.measuring import Measurement
+from endo4d.analysis.tracking import Tracks
+from endo4d.clips.table import as_text
+from endo4d.files import atomically
+
+
+def about_path(path: Path) -> Path:
+    return path.with_suffix(".about.json")
+
+
+def write_tracks(tracks: Tracks, path: Path) -> None:
+    """The columns are fixed, so the unit and the points that no frame shows go in a file beside it."""
+    _write(path, track_lines(tracks))
+    never = [name for name, first in zip(tracks.names, tracks.evidence[0], strict=True) if first == EVIDENCE[NEVER]]
+    about = {"unit": tracks.unit, "never_seen": never, "warnings": tracks.warnings}
+    _write(about_path(path), iter([json.dumps(about, indent=1), "\n"]))
+
+
+def write_measurement(found: Measurement, path: Path) -> None:
+    _write(path, measurement_lines(found))
+
+
+def track_lines(tracks: Tracks) -> Iterator[str]:
+    yield "point,frame,x,y,X,Y,Z,state\n"
+    for index, name in enumerate(map(_cell, tracks.names)):
+        numbers = np.column_stack([tracks.frames, tracks.pixels[:, index], tracks.positions[:, index]]).T.tolist()
+        for row in zip(*numbers, tracks.state[:, index], strict=True):
+            yield name + ",%d,%.3f,%.3f,%.8g,%.8g,%.8g,%s\n" % row  # noqa: UP031 (twice as quick)
+
+
+def measurement_lines(found: Measurement) -> Iterator[str]:
+    yield ",".join(["name", "frame", "seconds", *found.columns, "unit", "evidence"]) + "\n"
+    seconds = [""] * len(found.frames) if found.seconds is None else [f"{each:.4f}" for each in found.seconds]
+    for index, name in enumerate(map(_cell, found.names)):
+        values = np.column_stack([column[:, index] for column in found.columns.values()]).tolist()
+        for frame, second, row, evidence in zip(found.frames, seconds, values, found.evidence[:, index], strict=True):
+            yield f"{name},{frame},{second},{','.join(f'{value:.6g}' for value in row)},{found.unit},{evidence}\n"
+
+
+def _cell(name: str) -> str:
+    """Quoted if any usual separator is in it, since a spreadsheet may split at another than ours."""
+    quoting = csv.QUOTE_ALL if set(name) & set(";\t|") else csv.QUOTE_MINIMAL
+    csv.writer(line := StringIO(), quoting=quoting).writerow([as_text(name)])  # type: ignore[arg-type]
+    return line.getvalue().removesuffix("\r\n")
+
+
+def _write(path: Path, lines: Iterator[str]) -> None:
+    with atomically(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+        file.writelines(lines)

@@ -1,0 +1,56 @@
+"""A run whose surface and motion are known in closed form, without a fit."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import torch
+
+import endo4d
+from endo4d.render import interface as spec
+from endo4d.scene.masks import Masks
+from endo4d.scene.scene import Scene
+
+WIDTH, HEIGHT, FOCAL, DEPTH, FRAMES = 128, 96, 100, 50, 11
+
+
+class Motion:
+    shape = SimpleNamespace(lattice_steps=None)
+
+    def __init__(self, move):
+        self.move = move
+
+    def __call__(self, points, times):
+        changes = torch.zeros(len(points), spec.COLUMNS)
+        changes[:, spec.MEAN] = torch.tensor(self.move(points.numpy().astype(float), times[0] / 10)).float() - points
+        return changes
+
+
+def flat_run(like, move, tissue=None, **record):
+    """A sheet 50 mm away, where a pixel is half a millimetre. `move(points, share of the clip)` gives new points."""
+    run = endo4d.Run(like.folder)
+    lens = {"width": WIDTH, "height": HEIGHT, "fx": FOCAL, "fy": FOCAL, "cx": 63.5, "cy": 47.5}
+    still = {"working_size": (WIDTH, HEIGHT), "world_from_camera": [np.eye(4).tolist()] * FRAMES}
+    run._record = run._record.model_copy(update={"lens": run._record.lens.model_copy(update=lens)} | still | record)
+    x, y = np.random.default_rng(0).permutation(np.mgrid[-40:40:0.4, -30:30:0.4].reshape(2, -1), axis=1)
+    rows = torch.zeros(len(x), spec.COLUMNS)
+    rows[:, spec.MEAN] = torch.tensor(np.column_stack([x, y, np.full_like(x, DEPTH)])).float()
+    rows[:, spec.LOG_SCALE], rows[:, spec.ROTATION.start], rows[:, spec.OPACITY] = np.log(0.25), 1, 1
+    run._scene = Scene(rows, torch.empty(len(rows), 3, 0), Motion(move), None, 50.0, 0.05)
+    tissue, trained = np.ones((FRAMES, HEIGHT, WIDTH), bool) if tissue is None else tissue, run._record.trained
+    run._masks = Masks(np.array(trained, float), np.packbits(tissue[trained], axis=2), np.ones((HEIGHT, WIDTH), bool))
+    return run
+
+
+def stretched(points, share):
+    return points * (1 + 0.2 * share, 1 - 0.1 * share, 1)
+
+
+def sliding(points, share):
+    return points + np.array([10 * share, 0, 0])
+
+
+def rolled(points, share):
+    """Onto a cylinder, with no stretch."""
+    radius = 30 / max(share, 1e-6)
+    angle = points[:, 0] / radius
+    return np.column_stack([radius * np.sin(angle), points[:, 1], points[:, 2] + radius * (1 - np.cos(angle))])
