@@ -41,10 +41,19 @@ def timed(*arguments: object) -> Scores:
 _RUNS = TemporaryDirectory()
 
 
-@cache
+def scratch() -> Path:
+    """A new folder that lasts until this process ends."""
+    return Path(mkdtemp(dir=_RUNS.name))
+
+
 def fitted(source: str | Path, preset: str, settings: str = "seed=0", flags: str = USUAL) -> Scores:
-    """The run stays on disk, at the key `run`, until this process ends."""
-    out = mkdtemp(dir=_RUNS.name)
+    """Once for each set of arguments. The run's folder is at the key `run`."""
+    return _fitted(source, preset, settings, flags + " --no-report")
+
+
+@cache
+def _fitted(source: str | Path, preset: str, settings: str, flags: str) -> Scores:
+    out = scratch()
     scale = ["--depth-scale", 1] if Path(source, "depth").is_dir() else []
     cost = timed("fit", source, "--out", out, "--preset", preset, *flags.split(), *scale, "--set", *settings.split())
     scores = endo4d.evaluate(endo4d.Run(out)) | cost
@@ -52,9 +61,9 @@ def fitted(source: str | Path, preset: str, settings: str = "seed=0", flags: str
     return scores
 
 
-def fitted_clip(clip: Clip, preset: str, settings: str = "seed=0") -> Scores:
-    write_endonerf(clip, folder := mkdtemp(dir=_RUNS.name))
-    return fitted(folder, preset, settings)
+def fitted_clip(clip: Clip, preset: str, settings: str = "seed=0", flags: str = USUAL) -> Scores:
+    write_endonerf(clip, folder := scratch())
+    return fitted(folder, preset, settings, flags)
 
 
 def pictures(scores: Scores) -> list[str]:

@@ -25,8 +25,8 @@ _FOCAL_BASELINE = 4641.61  # of the pair's true disparity
 
 def raw_footage(data: Path) -> str:
     rows = []
-    for name in STEREO, C3VD, SUPER, NO_TOOLS:
-        scores = fitted(data / name, "default", flags="" if name == C3VD else RAW)
+    for name in STEREO, C3VD, SUPER:
+        scores = fitted(data / name, "fast", flags="" if name == C3VD else RAW)
         psnrs = [f"{each['psnr_tissue']:.2f}" for each in (scores, scores["flow_blend"], scores["neighbour_blend"])]
         depth = f"{scores['depth']['rmse']:.2f}" if scores["depth"] else ""
         rows.append([f"`{name}`", f"{1 - scores['tissue_share']:.0%}", *psnrs, depth, f"{scores['seconds']:.0f}"])

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import cv2
 import numpy as np
-from jaxtyping import Float, UInt8
+from jaxtyping import Bool, Float, UInt8
 
 Picture = UInt8[np.ndarray, "row col 3"]
 
@@ -21,6 +21,11 @@ def labelled(picture: Picture, label: str) -> Picture:
 def colored(values: Float[np.ndarray, "row col"], low: float, high: float) -> Picture:
     shares = np.nan_to_num((values - low) / max(high - low, 1e-30)).clip(0, 1)
     return cv2.applyColorMap(np.rint(255 * shares).astype(np.uint8), cv2.COLORMAP_VIRIDIS)[..., ::-1].copy()
+
+
+def hatched(picture: Picture, where: Bool[np.ndarray, "row col"]) -> Picture:
+    stripes = np.add.outer(*map(np.arange, where.shape)) % 8 == 0
+    return np.where((where & stripes)[..., None], np.uint8(190), picture)
 
 
 def with_color_bar(picture: Picture, low: float, high: float, title: str) -> Picture:

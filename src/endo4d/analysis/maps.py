@@ -5,14 +5,14 @@ from typing import Literal, get_args
 
 import cv2
 import numpy as np
-from jaxtyping import Float32, UInt8
+from jaxtyping import Bool, Float, Float32, UInt8
 
 from endo4d.analysis.evidence import ANOTHER_TIME, EVIDENCE, NEVER, NOW, SEEN, Visibility
 from endo4d.analysis.measuring import reference_frame
 from endo4d.analysis.sight import Sight, principal_strains, tangents
 from endo4d.errors import Endo4dError
 from endo4d.geometry.camera import Camera
-from endo4d.legends import Picture, colored, with_color_bar, with_key
+from endo4d.legends import Picture, colored, hatched, with_color_bar, with_key
 from endo4d.prepare.pixels import size_within
 from endo4d.scene.run import Run
 
@@ -21,6 +21,7 @@ Values = Float32[np.ndarray, "row col *channel"]
 
 EVIDENCE_COLORS = np.array([[0, 158, 115], [240, 228, 66], [213, 94, 0]], np.uint8)  # apart for colour-blind eyes too
 _NORMAL_KEY = {"right": (255, 128, 128), "up": (128, 255, 128), "towards you": (128, 128, 255)}
+_MOST_STRAIN = 1.0  # on the colour bar; tissue that a fold uncovers reads far higher
 _SIDES = {"normal": 256, "displacement": 128, "strain": 64}  # samples along the longer side
 
 
@@ -34,8 +35,7 @@ class Maps:
             raise Endo4dError("--maps", f"{kind!r} is not known", f"give any of {', '.join(get_args(MapKind))}")
         sight = Sight.of(self.run, time, camera)
         size = sight.camera.width, sight.camera.height
-        across, down = size_within(size[::-1], _SIDES.get(kind, max(self.run._record.working_size)))
-        pixels = (sight.camera.resized(across, down).pixel_grid() + 0.5) * size / (across, down) - 0.5
+        pixels = _grid(sight.camera, _SIDES.get(kind, max(self.run._record.working_size)))
         found = self._evidence(sight, pixels, time) if kind == "evidence" else getattr(self, f"_{kind}")(sight, pixels)
         how = cv2.INTER_NEAREST_EXACT if kind == "evidence" else cv2.INTER_LINEAR
         values = cv2.resize(found.astype(np.float32), size, interpolation=how)
@@ -50,18 +50,31 @@ class Maps:
             return 0, 1
         found = np.concatenate([_first(self.values(kind, *view))[::4, ::4].ravel() for view in views])
         low, high = np.percentile(np.append(found[np.isfinite(found)], 0), [1, 99])
-        return min(float(low), 0), max(float(high), 0.01 if kind == "strain" else 1e-3 * self.run._scene.extent)
+        least, most = (0.01, _MOST_STRAIN) if kind == "strain" else (1e-3 * self.run._scene.extent, np.inf)
+        return min(float(low), 0), float(np.clip(high, least, most))
 
-    def picture(self, kind: MapKind, values: Values, span: tuple[float, float]) -> Picture:
-        """With its legend below. Black where nothing is drawn."""
+    def filled_in(self, kind: MapKind, time: float, camera: Camera | None = None) -> Bool[np.ndarray, "row col"]:
+        """Where a map rests on tissue that is not seen now, or was not at the reference."""
+        sight = Sight.of(self.run, time, camera)
+        material = sight.material(_grid(sight.camera, _SIDES["displacement"]))
+        frames = [time, self.reference] if kind in ("displacement", "strain") else [time]
+        states = [self.visibility.state(material.at([self.run._model_time(frame)])[0], frame) for frame in frames]
+        return cv2.resize(np.any(states, 0).astype(np.float32), (sight.camera.width, sight.camera.height)) > 0.5
+
+    def picture(
+        self, kind: MapKind, values: Values, span: tuple[float, float], filled_in: Bool[np.ndarray, "row col"]
+    ) -> Picture:
+        """With its legend below. Black where nothing is drawn, and hatched where it is filled in."""
         drawn, known = np.isfinite(_first(values))[..., None], np.nan_to_num(values)
         if kind == "evidence":
             key = dict(zip(EVIDENCE.tolist(), EVIDENCE_COLORS.tolist(), strict=True))
             return with_key(EVIDENCE_COLORS[known.astype(int)] * drawn, key)
         if kind == "normal":
-            return with_key(np.rint(127.5 + 127.5 * known * (1, -1, -1)).astype(np.uint8) * drawn, _NORMAL_KEY)
+            colors = np.rint(127.5 + 127.5 * known * (1, -1, -1)).astype(np.uint8)
+            return with_key(hatched(colors * drawn, filled_in & drawn[..., 0]), _NORMAL_KEY)
         title = "largest strain" if kind == "strain" else f"displacement, {self.run.unit},"
-        return with_color_bar(colored(_first(known), *span) * drawn, *span, f"{title} since frame {self.reference:g}")
+        colors = hatched(colored(_first(known), *span) * drawn, filled_in & drawn[..., 0])
+        return with_color_bar(colors, *span, f"{title} since frame {self.reference:g}")
 
     def _evidence(self, sight: Sight, pixels: np.ndarray, time: float) -> UInt8[np.ndarray, "row col"]:
         ever = sight.paint(self.visibility.ever_seen.astype(np.float32), pixels) > 0.5
@@ -81,6 +94,12 @@ class Maps:
     def _strain(self, sight: Sight, pixels: np.ndarray) -> Values:
         now, before = sight.material(sight.ring(pixels)).at([sight.time, self.run._model_time(self.reference)])
         return principal_strains(tangents(before), tangents(now))
+
+
+def _grid(camera: Camera, side: int) -> Float[np.ndarray, "row col 2"]:
+    """The pixels that a picture with this longer side would sample."""
+    size = size_within((camera.height, camera.width), side)
+    return (camera.resized(*size).pixel_grid() + 0.5) * (camera.width, camera.height) / size - 0.5
 
 
 def _first(values: Values) -> Float32[np.ndarray, "row col"]:

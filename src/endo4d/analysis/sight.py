@@ -111,4 +111,4 @@ def principal_strains(
     area = np.maximum(a * c - b * b, 1e-300)
     mean, product = (c * p - 2 * b * q + a * r) / (2 * area), (p * r - q * q) / area
     spread = np.sqrt(np.maximum(mean**2 - product, 0))
-    return np.sqrt(np.maximum(np.stack([mean + spread, mean - spread], -1), 0)) - 1
+    return np.sqrt(np.maximum(np.stack([mean + spread, mean - spread], -1), 0)).round(7) - 1

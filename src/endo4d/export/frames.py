@@ -65,7 +65,8 @@ def write_frames(
         _write_tiff(out / "depth" / f"{name}.tiff", view.depth, unit=run.unit, time=time)
         for kind in kinds:
             values, unit = maps.values(kind, time, camera), run.unit if kind == "displacement" else None
-            write_png(out / kind / f"{name}.png", maps.picture(kind, values, spans[kind]))
+            picture = maps.picture(kind, values, spans[kind], maps.filled_in(kind, time, camera))
+            write_png(out / kind / f"{name}.png", picture)
             _write_tiff(out / kind / f"{name}.tiff", values, unit=unit, time=time, reference=maps.reference)
         done(count)
 
