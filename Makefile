@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # The version that the tests and figures were made with. The package itself takes any torch from 2.11.
 TORCH ?= torch==2.13.0
 
-.PHONY: install demo test benchmark results
+.PHONY: install demo test benchmark results animation
 
 install: $(VENV)/installed
 
@@ -14,10 +14,14 @@ $(VENV)/installed: pyproject.toml
 	$(BIN)/pip install --quiet --editable ".[dev]"
 	touch $@
 
+# Khronos's validator, for one test; without npm that test skips.
+$(VENV)/node_modules: | $(VENV)/installed
+	if command -v npm >/dev/null; then npm install --silent --no-save --prefix $(VENV) gltf-validator; fi
+
 demo: install
 	$(BIN)/endo4d demo
 
-test: install
+test: install $(VENV)/node_modules
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -28,3 +32,6 @@ benchmark: install
 
 results: install
 	$(BIN)/python benchmarks/results.py $(DATA)
+
+animation: install
+	$(BIN)/python docs/make_animation.py

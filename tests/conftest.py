@@ -1,13 +1,18 @@
 from pathlib import Path
 
 import pytest
+from browser import CHROMIUM, chromium
 from fits import fit_tiny
 from hypothesis import settings
 
+from endo4d import fit_clip
 from endo4d.cli.main import main
 from endo4d.clips.phantom import Phantom
 from endo4d.clips.source import write_endonerf
 from endo4d.prepare import networks
+
+TRUTH = Phantom(160, 128, frames=25, seed=7)
+"""No preset was tuned on its seed."""
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("quick")
@@ -60,3 +65,19 @@ def tiny_source(tiny_clip, tmp_path_factory):
 def tiny_run(tiny_source, tmp_path_factory):
     """Read it; don't change it."""
     return fit_tiny(tiny_source, tmp_path_factory.mktemp("fitted") / "run", steps=200)
+
+
+@pytest.fixture(scope="session")
+def truth_run(tmp_path_factory):
+    """`default`, as it is, on `TRUTH`. Read it; don't change it."""
+    folder = tmp_path_factory.mktemp("truth")
+    write_endonerf(TRUTH.clip(), folder / "clip")
+    return fit_clip(folder / "clip", folder / "default", holdout=8, depth_scale=1, report=False)
+
+
+@pytest.fixture
+def page():
+    if not CHROMIUM:
+        pytest.skip("there is no Chromium")
+    with chromium() as browser:
+        yield browser.new_page(viewport={"width": 960, "height": 720})

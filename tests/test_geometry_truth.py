@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from conftest import TRUTH as PHANTOM
 from fits import fit_tiny
 
 import endo4d
@@ -9,17 +10,14 @@ from endo4d.analysis.truth import phantom_errors
 from endo4d.clips.phantom import Phantom
 from endo4d.clips.source import write_endonerf
 
-PHANTOM = Phantom(160, 128, frames=25, seed=7)
-
 
 @pytest.fixture(scope="module")
-def runs(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("truth")
-    write_endonerf(PHANTOM.clip(), folder / "clip")
+def runs(truth_run):
+    folder = truth_run.folder.parent
     # Planes as fine against these pixels as the preset's are against 640x512, to keep the test short.
     scaled = {"field.resolutions": "16,32", "field.features": 32, "field.width": 64, "field.node_pixels": 0}
     return {
-        "default": endo4d.fit_clip(folder / "clip", folder / "default", holdout=8, depth_scale=1),
+        "default": truth_run,
         "paper": fit_tiny(folder / "clip", folder / "paper", preset="paper", steps=3000, settings=scaled),
     }
 
@@ -85,7 +83,7 @@ def test_states_and_measurements_agree_with_the_truth(runs):
 def test_the_priors_do_not_glue_a_cut(tmp_path):
     cut = Phantom(160, 128, frames=13, seed=7, motion="cut")
     write_endonerf(cut.clip(), tmp_path / "clip")
-    run = endo4d.fit_clip(tmp_path / "clip", tmp_path / "run", depth_scale=1)
+    run = endo4d.fit_clip(tmp_path / "clip", tmp_path / "run", depth_scale=1, report=False)
     pixels = cut.camera(0).pixel_grid()[2::4, 2::4]
     truth = cut.tracks(pixels.reshape(-1, 2), 0).reshape(13, *pixels.shape[:2], 3)
     # Pairs that lie 16 pixels apart, and that the cut parts the most.

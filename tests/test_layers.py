@@ -6,7 +6,7 @@ import endo4d
 LAYERS = [
     {"__init__", "__main__"},
     {"cli"},
-    {"api"},
+    {"api", "viewer"},
     {"export"},
     {"analysis"},
     {"fit"},

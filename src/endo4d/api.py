@@ -11,16 +11,26 @@ from numpy.typing import ArrayLike
 
 from endo4d.analysis.evaluation import evaluate_run
 from endo4d.analysis.maps import MapKind, Maps
-from endo4d.analysis.measuring import KnownLength, Measurement, Quantity, measure_points
+from endo4d.analysis.measuring import KnownLength, Measurement, Quantity, measure_followed
 from endo4d.analysis.points import Points
 from endo4d.analysis.tracking import Followed, Tracks
+from endo4d.clips.arrays import ArrayClip
 from endo4d.clips.options import MaskWhite, PoseAxes, ReadOptions, Stacking, ToolFinder
+from endo4d.clips.source import Named
 from endo4d.errors import Endo4dError
+from endo4d.export.camera_path import Viewpoint
+from endo4d.export.formats import ExportOptions, Format, export_run
+from endo4d.export.frames import chosen_frames
+from endo4d.export.report import write_report
+from endo4d.export.splats import import_splats
+from endo4d.export.views import View
 from endo4d.fit.fitting import fit_run
-from endo4d.geometry.camera import Camera
+from endo4d.geometry.camera import Camera, Intrinsics
 from endo4d.prepare.folder import prepare_folder
 from endo4d.prepare.report import silently
 from endo4d.scene.run import Run
+
+Clip = ArrayClip
 
 
 class Reading(TypedDict, total=False):
@@ -41,14 +51,14 @@ class Reading(TypedDict, total=False):
     depth_model: str | Path | None
 
 
-def prepare_clip(source: str | Path, out: str | Path, **reading: Unpack[Reading]) -> Path:
+def prepare_clip(source: Named, out: str | Path, **reading: Unpack[Reading]) -> Path:
     """`endo4d prepare`. Returns the clip's folder."""
     prepare_folder(source, Path(out), ReadOptions(**_given(**reading)), silently, _warn)
     return Path(out)
 
 
 def fit_clip(
-    source: str | Path,
+    source: Named,
     out: str | Path,
     *,
     preset: str | None = None,
@@ -57,9 +67,10 @@ def fit_clip(
     settings: Mapping[str, Any] | None = None,
     resume: bool = False,
     overwrite: bool = False,
+    report: bool = True,
     **reading: Unpack[Reading],
 ) -> Run:
-    """`endo4d fit`: each argument is the flag of the same name, and `settings` is `--set`."""
+    """`endo4d fit`: each argument is the flag of the same name, and `settings` is `--set`. `source` may be a `Clip`."""
     fit_run(
         source,
         Path(out),
@@ -70,13 +81,16 @@ def fit_clip(
         overwrite=overwrite,
         warn=_warn,
     )
-    return Run(out)
+    run = Run(out)
+    if report:
+        write_report(run, source)
+    return run
 
 
 def evaluate(
     run: Run,
     *,
-    source: str | Path | None = None,
+    source: Named | None = None,
     masks: str | Path | None = None,
     truth_depth: str | Path | None = None,
     truth_tracks: str | Path | None = None,
@@ -107,7 +121,7 @@ def measure(
     known_length: KnownLength | None = None,
 ) -> Measurement:
     """`endo4d measure`, with points as for `track`. `known_length` is (name, name, millimetres)."""
-    found = measure_points(run, _points(points, frame, names, groups), what, reference, known_length)
+    found = measure_followed(Followed(run, _points(points, frame, names, groups)), what, reference, known_length)
     for message in found.warnings:
         warnings.warn(message, stacklevel=2)
     return found
@@ -122,6 +136,33 @@ def render_map(
     `displacement`: in `run.unit`, since `reference`. `strain`: the two principal ones since then, larger first.
     """
     return Maps(run, reference).values(kind, time, camera)
+
+
+def export_as(
+    run: Run,
+    format: Format,
+    out: str | Path,
+    *,
+    frames: str | tuple[int | None, int | None] = "all",
+    overwrite: bool = False,
+    degree: int | None = None,
+    reference: float | None = None,
+    view: View | None = None,
+    slow: float | None = None,
+    fps: float | None = None,
+    source: Named | None = None,
+) -> list[Path]:
+    """`endo4d export`. Returns the files written."""
+    options = ExportOptions(degree, reference, view, slow, fps, source)
+    return export_run(run, format, chosen_frames(run, frames), Path(out), options, overwrite, silently)
+
+
+def import_ply(file: str | Path, out: str | Path, *, camera: Camera | None = None, overwrite: bool = False) -> Run:
+    """`endo4d import`."""
+    pose = None if camera is None else camera.world_from_camera.tolist()
+    viewpoint = Viewpoint(**Intrinsics.of(camera).model_dump(), world_from_camera=pose) if camera else None
+    import_splats(Path(file), Path(out), viewpoint, overwrite=overwrite)
+    return Run(out)
 
 
 def _points(

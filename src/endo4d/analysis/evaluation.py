@@ -9,14 +9,16 @@ import numpy as np
 from jaxtyping import Bool, Float32, Int
 
 from endo4d.analysis.blends import flow_blend, neighbour_blend
+from endo4d.analysis.original import original_source
 from endo4d.analysis.scores import Color, Tissue, load_lpips, picture_scores
 from endo4d.analysis.truth import phantom_errors
 from endo4d.analysis.truth_tracks import track_scores
 from endo4d.clips.pixels import resize_tissue
-from endo4d.clips.source import Source, clip_digest, open_source, phantom_of
+from endo4d.clips.source import PHANTOM, Named, Source, phantom_of
 from endo4d.errors import Endo4dError
 from endo4d.prepare.depth import matched_depth
-from endo4d.scene.run import Run
+from endo4d.scene.run import IMPORTED, Run
+from endo4d.simd.launch import side_by_side
 
 Scores = dict[str, float]
 
@@ -26,7 +28,7 @@ _LEAST_LPIPS_SIDE = 32
 
 def evaluate_run(
     run: Run,
-    source: str | Path | None = None,
+    source: Named | None = None,
     masks: str | Path | None = None,
     truth_depth: str | Path | None = None,
     truth_tracks: str | Path | None = None,
@@ -51,10 +53,11 @@ def evaluate_run(
         notes.append("the fit is unfinished, so this is its last checkpoint")
     if run.unit != "mm":
         notes.append("the scale is unknown: lengths are relative, not millimetres")
-    if source is None and not (phantom_of(record.source) or Path(record.source).exists()):
-        notes.append(f"the source {record.source} is gone, so picture and depth scores are left out; give --source")
+    if opened := original_source(run, source, notes):
+        result |= source_scores(run, opened, notes, masks, truth_depth)
     else:
-        result |= _against_source(run, source or record.source, masks, truth_depth, notes)
+        gone = "is a PLY file, with no frames" if record.preset == IMPORTED else "is gone"
+        notes.append(f"the source {record.source} {gone}, so picture and depth scores are left out; give --source")
     return result | {"notes": list(dict.fromkeys(notes))}
 
 
@@ -66,28 +69,26 @@ def playback_rate(run: Run) -> float:
     return sum(1 for _ in run.play(times)) / (perf_counter() - started)
 
 
-def _against_source(
-    run: Run, name: str | Path, masks: str | Path | None, truth_depth: str | Path | None, notes: list[str]
+def source_scores(
+    run: Run,
+    source: Source,
+    notes: list[str],
+    masks: str | Path | None = None,
+    truth_depth: str | Path | None = None,
+    *,
+    most_frames: int | None = None,
 ) -> dict[str, Any]:
-    record, phantom = run._record, phantom_of(name)
-    source = open_source(name, record.read_options)
-    clip = source.clip
-    if clip_digest(clip) != record.source_sha256:
-        lens = clip.source_lens or clip.lens
-        if clip.frames.tolist() != record.frames or (lens.width, lens.height) != (
-            record.lens.width,
-            record.lens.height,
-        ):
-            remedy = "give --source the fitted clip"
-            raise Endo4dError(name, f"has other frames or another size than {run.folder}", remedy)
-        notes.append(f"{name} is not exactly the clip that was fitted: its content differs")
-
+    """With `most_frames`, quickly: only the pictures of that many frames, evenly spread, and without LPIPS."""
+    record, clip = run._record, source.clip
     held_out, trained = np.isin(clip.frames, run.held_out), np.isin(clip.frames, record.trained)
     for scored in np.flatnonzero(held_out), np.flatnonzero(trained):
-        if scores := list(_frame_scores(run, source, scored, trained, masks, notes)):
+        if most_frames and len(scored) > most_frames:
+            notes.append(f"{most_frames} of {len(scored)} frames are scored here; `endo4d eval` scores them all")
+            scored = scored[np.linspace(0, len(scored) - 1, most_frames).round().astype(int)]
+        if scores := _frame_scores(run, source, scored, trained, masks, notes, with_lpips=not most_frames):
             break
     else:
-        raise Endo4dError(masks or name, "leaves no tissue to score", "check the masks and their polarity")
+        raise Endo4dError(masks or record.source, "leaves no tissue to score", "check the masks and their polarity")
     if not held_out[scored[0]]:
         notes.append("no frame with tissue was held out, so these are training scores; fit with --holdout 8 for a test")
     if masks is None and not clip.has_masks and run._masks.tissue_share() < 1:
@@ -99,14 +100,16 @@ def _against_source(
         "frames": frames.tolist(),
         "tissue_share": float(np.mean(shares)),
         "per_frame": [
-            {"frame": frame} | row | {"flow_blend_psnr": flow.get("psnr")}
-            for frame, row, flow in zip(frames.tolist(), ours, flows, strict=True)
+            {"frame": frame} | row | {"flow_blend_psnr": flow.get("psnr"), "neighbour_blend_psnr": plain.get("psnr")}
+            for frame, row, flow, plain in zip(frames.tolist(), ours, flows, neighbours, strict=True)
         ],
         "neighbour_blend": _mean(neighbours) or None,
         "flow_blend": _mean(flows) or None,
-        "depth": _depth_scores(run, source, indices, truth_depth, notes),
     }
-    if phantom:
+    if most_frames:
+        return result
+    result["depth"] = _depth_scores(run, source, indices, truth_depth, notes)
+    if source.footage is None and (phantom := phantom_of(PHANTOM)):
         result["depth"]["against"] = "truth"
         result["phantom"] = phantom_errors(run._scene, phantom, frames, clip.frames)
     return result
@@ -119,22 +122,25 @@ def _frame_scores(
     trained: Bool[np.ndarray, " frame"],
     masks: str | Path | None,
     notes: list[str],
-) -> Iterator[tuple[int, float, Scores, Scores, Scores]]:
+    with_lpips: bool,
+) -> list[tuple[int, float, Scores, Scores, Scores]]:
     """At the source's size, for each frame with tissue: its index and share of tissue, our scores, and the blends'."""
-    lpips = load_lpips() if min(run._record.lens.width, run._record.lens.height) >= _LEAST_LPIPS_SIDE else None
-    if len(scored) and not lpips:
+    lens = run._record.lens
+    lpips = load_lpips() if with_lpips and min(lens.width, lens.height) >= _LEAST_LPIPS_SIDE else None
+    if len(scored) and with_lpips and not lpips:
         notes.append("LPIPS is left out: it needs the `lpips` extra and AlexNet's weights in PyTorch's cache")
-    pictures = _with_neighbours(source, scored, trained)
-    for index, (truth, sides), tissue in zip(
-        scored, pictures, tissue_for(run, source, scored, masks, notes), strict=True
-    ):
-        if tissue.any():
-            color = run.render(source.clip.frames[index]).color
-            ours = picture_scores(color, truth, tissue) | ({"lpips": lpips(color, truth, tissue)} if lpips else {})
-            blends = [
-                picture_scores(blend(*sides), truth, tissue) if sides else {} for blend in (neighbour_blend, flow_blend)
-            ]
-            yield int(index), tissue.mean(), ours, blends[0], blends[1]
+
+    def score(job: tuple[np.integer, tuple[Color, list[Color]], Tissue]) -> tuple[int, float, Scores, Scores, Scores]:
+        index, (truth, sides), tissue = job
+        color = run.render(source.clip.frames[index]).color
+        ours = picture_scores(color, truth, tissue) | ({"lpips": lpips(color, truth, tissue)} if lpips else {})
+        plain, flow = (
+            picture_scores(blend(*sides), truth, tissue) if sides else {} for blend in (neighbour_blend, flow_blend)
+        )
+        return int(index), tissue.mean(), ours, plain, flow
+
+    pictures, tissues = _with_neighbours(source, scored, trained), tissue_for(run, source, scored, masks, notes)
+    return list(side_by_side(score, (job for job in zip(scored, pictures, tissues, strict=True) if job[2].any())))
 
 
 def tissue_for(

@@ -54,7 +54,10 @@ class Visibility:
 
     def evidence(self, states: UInt8[np.ndarray, "frame *n"]) -> UInt8[np.ndarray, "frame *n"]:
         """An index into `EVIDENCE`. Only frames that trained can vouch for tissue."""
-        ever = (states[self._trained] == SEEN).any(0)
+        return self.evidence_given(states, (states[self._trained] == SEEN).any(0))
+
+    @staticmethod
+    def evidence_given(states: UInt8[np.ndarray, "*n"], ever: Bool[np.ndarray, "..."]) -> UInt8[np.ndarray, "*n"]:
         return np.where(ever, np.where(states == SEEN, NOW, ANOTHER_TIME), NEVER).astype(np.uint8)
 
     @cached_property

@@ -5,7 +5,7 @@ from typing import Literal, get_args
 
 import cv2
 import numpy as np
-from jaxtyping import Bool, Float, Float32, UInt8
+from jaxtyping import Bool, Float32, UInt8
 
 from endo4d.analysis.evidence import ANOTHER_TIME, EVIDENCE, NEVER, NOW, SEEN, Visibility
 from endo4d.analysis.measuring import reference_frame
@@ -13,7 +13,6 @@ from endo4d.analysis.sight import Sight, principal_strains, tangents
 from endo4d.errors import Endo4dError
 from endo4d.geometry.camera import Camera
 from endo4d.legends import Picture, colored, hatched, with_color_bar, with_key
-from endo4d.prepare.pixels import size_within
 from endo4d.scene.run import Run
 
 MapKind = Literal["evidence", "normal", "displacement", "strain"]
@@ -35,7 +34,7 @@ class Maps:
             raise Endo4dError("--maps", f"{kind!r} is not known", f"give any of {', '.join(get_args(MapKind))}")
         sight = Sight.of(self.run, time, camera)
         size = sight.camera.width, sight.camera.height
-        pixels = _grid(sight.camera, _SIDES.get(kind, max(self.run._record.working_size)))
+        pixels = sight.grid(_SIDES.get(kind, max(self.run._record.working_size)))
         found = self._evidence(sight, pixels, time) if kind == "evidence" else getattr(self, f"_{kind}")(sight, pixels)
         how = cv2.INTER_NEAREST_EXACT if kind == "evidence" else cv2.INTER_LINEAR
         values = cv2.resize(found.astype(np.float32), size, interpolation=how)
@@ -56,7 +55,7 @@ class Maps:
     def filled_in(self, kind: MapKind, time: float, camera: Camera | None = None) -> Bool[np.ndarray, "row col"]:
         """Where a map rests on tissue that is not seen now, or was not at the reference."""
         sight = Sight.of(self.run, time, camera)
-        material = sight.material(_grid(sight.camera, _SIDES["displacement"]))
+        material = sight.material(sight.grid(_SIDES["displacement"]))
         frames = [time, self.reference] if kind in ("displacement", "strain") else [time]
         states = [self.visibility.state(material.at([self.run._model_time(frame)])[0], frame) for frame in frames]
         return cv2.resize(np.any(states, 0).astype(np.float32), (sight.camera.width, sight.camera.height)) > 0.5
@@ -94,12 +93,6 @@ class Maps:
     def _strain(self, sight: Sight, pixels: np.ndarray) -> Values:
         now, before = sight.material(sight.ring(pixels)).at([sight.time, self.run._model_time(self.reference)])
         return principal_strains(tangents(before), tangents(now))
-
-
-def _grid(camera: Camera, side: int) -> Float[np.ndarray, "row col 2"]:
-    """The pixels that a picture with this longer side would sample."""
-    size = size_within((camera.height, camera.width), side)
-    return (camera.resized(*size).pixel_grid() + 0.5) * (camera.width, camera.height) / size - 0.5
 
 
 def _first(values: Values) -> Float32[np.ndarray, "row col"]:

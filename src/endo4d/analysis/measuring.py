@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Float, Int, Shaped, UInt8
 
 from endo4d.analysis import surface
-from endo4d.analysis.evidence import EVIDENCE, NEVER, Visibility
+from endo4d.analysis.evidence import EVIDENCE, NEVER
 from endo4d.analysis.points import Points
 from endo4d.analysis.sight import Sight, principal_strains, tangents
 from endo4d.analysis.tracking import Followed
@@ -59,18 +59,13 @@ class _Found(NamedTuple):
     evidence: UInt8[np.ndarray, "frame item"]
 
 
-def measure_points(
-    run: Run,
-    points: Points,
-    what: Quantity,
-    reference: float | None = None,
-    known_length: KnownLength | None = None,
-    visibility: Visibility | None = None,
+def measure_followed(
+    followed: Followed, what: Quantity, reference: float | None = None, known_length: KnownLength | None = None
 ) -> Measurement:
+    run = followed.run
     if what not in _QUANTITIES:
         raise Endo4dError("--what", f"{what!r} is not known", f"give one of {', '.join(get_args(Quantity))}")
     reference = reference_frame(run, reference)
-    followed = Followed(run, points, visibility)
     scale, length = (_scale(followed, *known_length), "approximate mm") if known_length else (1.0, run.unit)
     compute, power, unit = _QUANTITIES[what]
     found = compute(followed, reference)

@@ -34,8 +34,8 @@ def ssim_map(x: Float[np.ndarray, "row col 3"], y: Float[np.ndarray, "row col 3"
 
 def picture_scores(picture: Color, truth: Color, tissue: Tissue) -> dict[str, float]:
     """The published kind zeroes masked pixels in both pictures and counts them as perfect."""
-    x, y = (image * tissue[..., None] / 255 for image in (picture, truth))
-    error, ssim = (x - y) ** 2, ssim_map(x, y)
+    x, y = (image * (tissue[..., None] / np.float32(255)) for image in (picture, truth))
+    error, ssim = (cv2.transform(each, np.full((1, 3), 1 / 3)).astype(float) for each in ((x - y) ** 2, ssim_map(x, y)))
     return {
         "psnr": psnr(error.mean()),
         "ssim": float(ssim.mean()),

@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float
 
 from endo4d.clips.pixels import resize_tissue
 from endo4d.geometry.camera import Camera
-from endo4d.prepare.pixels import fill, sample
+from endo4d.prepare.pixels import fill, sample, size_within
 from endo4d.render import cpu
 from endo4d.render.interface import COLOR, COVERAGE, DEPTH, MEAN
 from endo4d.scene.run import Run
@@ -16,7 +16,7 @@ from endo4d.scene.scene import Scene
 from endo4d.simd.launch import one_torch_thread
 
 _REFINEMENTS = 4
-_GAUGE = 0.025  # of the picture's longer side: the radius over which strain is taken
+GAUGE = 0.025  # of the picture's longer side: the radius over which strain is taken
 _ANGLES = np.arange(12) * np.pi / 6
 _RING = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)]) * np.tile([1, 0.55], 6)[:, None]
 
@@ -29,6 +29,14 @@ class Material:
     canonical: Float[np.ndarray, "*n 3"]
     miss: Float[np.ndarray, "*n 3"]
     """What inverting the field left over. Adding it makes each path pass through the point that was asked for."""
+
+    @classmethod
+    def joined(cls, parts: "list[Material]", order: "np.ndarray | slice" = np.s_[:]) -> "Material":
+        canonical, miss = (
+            np.concatenate([part.canonical for part in parts]),
+            np.concatenate([part.miss for part in parts]),
+        )
+        return cls(parts[0].scene, canonical[order], miss[order])
 
     def at(self, times: "np.ndarray | list[float]") -> Float[np.ndarray, "time *n 3"]:
         return self.scene.carry(self.canonical.reshape(-1, 3), times).reshape(-1, *self.miss.shape) + self.miss
@@ -50,6 +58,11 @@ class Sight:
     def of(cls, run: Run, frame: float, camera: Camera | None = None) -> "Sight":
         camera = camera or run.camera(frame)
         return cls(run._scene, camera, run._model_time(frame), run._as_fitted(camera))
+
+    def grid(self, side: int) -> Float[np.ndarray, "row col 2"]:
+        """The pixels that a picture with this longer side would sample."""
+        size = size_within((self.camera.height, self.camera.width), side)
+        return (self.camera.resized(*size).pixel_grid() + 0.5) * (self.camera.width, self.camera.height) / size - 0.5
 
     def drawn(self) -> Bool[np.ndarray, "row col"]:
         return resize_tissue(self._drawn, (self.camera.width, self.camera.height))
@@ -80,7 +93,7 @@ class Sight:
     def ring(self, pixels: Float[np.ndarray, "*n 2"]) -> Float[np.ndarray, "*n ring 2"]:
         """The pixels round each, for `tangents`. Near the picture's edge the ring moves inside."""
         size = np.array([self.camera.width, self.camera.height])
-        radius = min(max(_GAUGE * size.max(), 2), (size.min() - 1) / 2)
+        radius = min(max(GAUGE * size.max(), 2), (size.min() - 1) / 2)
         return np.clip(pixels, radius, size - 1 - radius)[..., None, :] + radius * _RING
 
     def _sample(self, image: np.ndarray, pixels: Float[np.ndarray, "*n 2"]) -> Float[np.ndarray, "*n channel"]:

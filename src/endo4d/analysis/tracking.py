@@ -33,10 +33,14 @@ class Tracks:
 class Followed:
     """Points, tied to the tissue that they were picked on."""
 
-    def __init__(self, run: Run, points: Points, visibility: Visibility | None = None) -> None:
-        points.check(run)
+    def __init__(
+        self, run: Run, points: Points, visibility: Visibility | None = None, material: Material | None = None
+    ) -> None:
+        """`material` is for points that were picked from another viewpoint, and may lie off the picture."""
+        if material is None:
+            points.check(run)
         self.run, self.points, self.visibility = run, points, visibility or Visibility(run)
-        self.material = self.tie(lambda sight, pixels: pixels)
+        self.material = material or self.tie(lambda sight, pixels: pixels)
         self.paths = self.material.at(run._record.times)
         self.states = self.visibility.states(self.paths)
         self.evidence = self.visibility.evidence(self.states)
@@ -47,11 +51,7 @@ class Followed:
         for frame in np.unique(picked):
             sight = Sight.of(self.run, frame)
             parts.append(sight.material(around(sight, self.points.pixels[picked == frame])))
-        back = picked.argsort(kind="stable").argsort()
-        canonical, miss = (
-            np.concatenate(each)[back] for each in zip(*((p.canonical, p.miss) for p in parts), strict=True)
-        )
-        return Material(self.run._scene, canonical, miss)
+        return Material.joined(parts, picked.argsort(kind="stable").argsort())
 
     def at(self, frame: float) -> Float[np.ndarray, "point 3"]:
         return self.material.at([self.run._model_time(frame)])[0]

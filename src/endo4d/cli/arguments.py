@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NoReturn
 
 _SOURCE = "a video, a folder of frames, a prepared clip or a data set's folder"
+_RUN, _MOVED = "a folder that `fit` wrote", "where the clip is now, if it has moved"
 _REFERENCE = "the frame that changes, displacement and strain are taken against (default: the first)"
 
 
@@ -58,6 +59,9 @@ def parser() -> argparse.ArgumentParser:
     _track(command("track", "follow points through a run, in 2D and 3D, also under tools"))
     _measure(command("measure", "measure lengths, areas, motion or strain over time, as a CSV file and a plot"))
     _eval(command("eval", "score runs against their source, beside two model-free blends"))
+    _view(command("view", "replay a run in the browser, from any angle, and measure it"))
+    _export(command("export", "write a run as 3DGS PLY files, a moving mesh or a video"))
+    _import(command("import", "make a run of one still frame from a 3DGS PLY file"))
     _preset(command("settings", "list every key of --set with a preset's value and its meaning"))
     return top
 
@@ -83,7 +87,9 @@ def _fit(fit: argparse.ArgumentParser) -> None:
     add("--device", type=str.lower, choices=["cpu"], help="where to fit; there is no GPU back end")
     add("--resume", action="store_true", help="go on from the run's last checkpoint")
     add("--overwrite", action="store_true", help="replace a run that is already there")
-    add("--no-report", action="store_true", help="write no source frame into the run; none is written at present")
+    add("--no-report", action="store_true", help="skip RUN/report.html, the one file that holds source frames")
+    add("--view", action="store_true", help="show the fit live in the browser")
+    _address(fit)
     add(
         "--set",
         type=_setting,
@@ -139,7 +145,7 @@ def _reading(command: argparse.ArgumentParser, *, estimates: bool) -> None:
 
 def _render(render: argparse.ArgumentParser) -> None:
     add = render.add_argument
-    add("run", type=Path, metavar="RUN")
+    add("run", type=Path, metavar="RUN", help=_RUN)
     add("--out", type=Path, metavar="DIR", required=True, help="gets color/NNNNNN.png and depth/NNNNNN.tiff")
     add("--frames", type=_frame_choice, metavar="all|held-out|A:B", help="default: all, unless --time is given")
     add("--time", type=float, metavar="T", nargs="+", action="extend", default=[], help="in frames, such as 12.5")
@@ -149,6 +155,48 @@ def _render(render: argparse.ArgumentParser) -> None:
     add("--maps", type=str.lower, choices=maps, nargs="+", action="extend", default=[], help=about)
     add("--reference", type=float, metavar="N", help=_REFERENCE)
     add("--overwrite", action="store_true", help="replace pictures that are already there")
+
+
+def _view(view: argparse.ArgumentParser) -> None:
+    view.add_argument("run", type=Path, metavar="RUN", help=_RUN)
+    view.add_argument("--source", help=_MOVED)
+    _address(view)
+
+
+def _address(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument_group("where the viewer listens").add_argument
+    add("--host", default="127.0.0.1", help="default: 127.0.0.1, which only this machine can reach")
+    add("--port", type=int, default=8080, metavar="N", help="default: 8080, or the next free one")
+
+
+def _export(export: argparse.ArgumentParser) -> None:
+    add = export.add_argument
+    add("run", type=Path, metavar="RUN", help=_RUN)
+    about = "ply: splats, a file per frame; mesh: an animated GLB and a VTK series; video: H.264"
+    add("--format", type=str.lower, choices=["ply", "mesh", "video"], required=True, help=about)
+    add("--out", type=Path, metavar="DIR", required=True, help="the folder for the files")
+    add("--frames", type=_frame_choice, default="all", metavar="all|held-out|A:B", help="default: all")
+    add("--overwrite", action="store_true", help="replace files that are already there")
+    add(
+        "--degree",
+        type=int,
+        choices=range(4),
+        help="ply: of the harmonics, for loaders that want 3 (default: the run's)",
+    )
+    add("--reference", type=float, metavar="N", help="mesh: the frame that it is laid on (default: the first)")
+    about = "video: without tools (the default), circling, a left and right eye, or beside the source"
+    add("--view", type=str.lower, choices=["endoscope", "orbit", "stereo", "beside"], help=about)
+    add("--slow", type=float, metavar="N", help="video: this many times slower, by rendering between frames")
+    add("--fps", type=float, metavar="N", help="mesh and video: the clip's frame rate (default: the run's, or 25)")
+    add("--source", help=f"video: {_MOVED}")
+
+
+def _import(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("file", type=Path, metavar="FILE.ply", help="as 3D Gaussian splatting writes it")
+    add("--out", type=Path, metavar="RUN", required=True, help="a new folder for the run")
+    add("--camera", type=Path, metavar="PATH.json", help="its view (default: the file's own, or along z at the whole)")
+    add("--overwrite", action="store_true", help="replace a run that is already there")
 
 
 def _track(track: argparse.ArgumentParser) -> None:
@@ -167,7 +215,7 @@ def _measure(measure: argparse.ArgumentParser) -> None:
 
 def _points(command: argparse.ArgumentParser, out: str) -> None:
     add = command.add_argument
-    add("run", type=Path, metavar="RUN")
+    add("run", type=Path, metavar="RUN", help=_RUN)
     add("--points", type=Path, metavar="IN.csv", required=True, help="point,frame,x,y, in the source's pixels")
     add("--out", type=Path, metavar="OUT.csv", required=True, help=out)
     add("--overwrite", action="store_true", help="replace files that are already there")
@@ -175,9 +223,9 @@ def _points(command: argparse.ArgumentParser, out: str) -> None:
 
 def _eval(evaluate: argparse.ArgumentParser) -> None:
     add = evaluate.add_argument
-    add("runs", type=Path, metavar="RUN", nargs="+")
+    add("runs", type=Path, metavar="RUN", nargs="+", help="several are compared in one table")
     add("--json", action="store_true", help="print one JSON object, or a list of them for several runs")
-    add("--source", help="where the clip is now, if it has moved")
+    add("--source", help=_MOVED)
     add("--masks", type=Path, metavar="DIR", help="score with these masks instead of the clip's")
     add("--truth-depth", type=Path, metavar="DIR", help="true depth in mm, one file per frame")
     add("--truth-tracks", type=Path, metavar="CSV", help="point,frame,x,y, and optionally X,Y,Z in mm and visible")

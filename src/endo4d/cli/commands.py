@@ -1,11 +1,16 @@
 """What each command calls."""
 
 import json
+import sys
 from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import fields
+from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import Any
+from threading import Event
+from typing import TYPE_CHECKING, Any
 
 from endo4d.analysis.evaluation import evaluate_run
 from endo4d.analysis.inspection import inspect_source
@@ -17,11 +22,15 @@ from endo4d.clips.phantom import Phantom
 from endo4d.clips.source import PHANTOM
 from endo4d.errors import Endo4dError
 from endo4d.export.camera_path import Viewpoint, read_viewpoints
-from endo4d.export.frames import Shot, name_at, write_frames, write_png
-from endo4d.fit.fitting import fit_run
+from endo4d.export.frames import Shot, chosen_frames, name_at, write_frames, write_png
+from endo4d.export.splats import import_splats
+from endo4d.fit.fitting import Watch, fit_run
 from endo4d.fit.presets import make_config, settings_of
 from endo4d.prepare.folder import prepare_folder
-from endo4d.scene.run import Run
+from endo4d.scene.run import REPORT, Run
+
+if TYPE_CHECKING:
+    from endo4d.viewer.server import Viewer
 
 
 def _reading(args: Namespace) -> dict[str, Any]:
@@ -55,6 +64,17 @@ def prepare(args: Namespace) -> None:
 
 
 def fit(args: Namespace) -> None:
+    if not args.view:
+        return _fit(args, lambda scene, step, steps: None)
+    with _viewer(args) as viewer:
+        print(f"Viewer: {viewer.url}", flush=True)
+        _fit(args, partial(viewer.watch, args.out, args.source))
+        if sys.stdin.isatty():  # a script must not be left waiting
+            viewer.show(Run(args.out), args.source)
+            _serve()
+
+
+def _fit(args: Namespace, watch: Watch) -> None:
     given = {name: value for name, value in vars(args).items() if value is not None}
     with show.progress() as report:
         fit_run(
@@ -67,8 +87,18 @@ def fit(args: Namespace) -> None:
             overwrite=args.overwrite,
             report=report,
             warn=show.warn,
+            watch=watch,
         )
     show.fitted(args.out)
+    if not args.no_report:
+        _report(Run(args.out), args.source)
+
+
+def _report(run: Run, source: str) -> None:
+    from endo4d.export.report import write_report  # a fit without one need not wait for Matplotlib
+
+    write_report(run, source)
+    print(f"Report: {run.folder / REPORT} (it contains footage)")
 
 
 def demo(args: Namespace) -> None:
@@ -83,13 +113,12 @@ def demo(args: Namespace) -> None:
     run = Run(out)
     write_video(out / "demo.mp4", demo_pictures(run, Phantom()), 8 * SLOW_MOTION)
     show.scores([evaluate_run(run)])
+    _report(run, PHANTOM)
     print(f"Video: {out / 'demo.mp4'}")
 
 
 def render(args: Namespace) -> None:
-    run = Run(args.run)
-    if not run.finished:
-        show.warn(f"{run.folder} is unfinished, so this is its last checkpoint")
+    run = _opened(args.run)
     shots = _shots(run, args)
     with show.progress() as report:
         write_frames(
@@ -118,7 +147,7 @@ def _shots(run: Run, args: Namespace) -> list[Shot]:
             )
         names = [name_at(index) for index in range(len(times))]
     else:
-        times = list(dict.fromkeys([*_frames(run, args.frames or (None if args.time else "all")), *args.time]))
+        times = list(dict.fromkeys([*chosen_frames(run, args.frames or (None if args.time else "all")), *args.time]))
         names = [name_at(time) for time in times]
         if len(viewpoints) not in (1, len(times)):
             cause = f"has {len(viewpoints)} cameras for {len(times)} frames"
@@ -130,18 +159,57 @@ def _shots(run: Run, args: Namespace) -> list[Shot]:
     ]
 
 
-def _frames(run: Run, choice: str | tuple[int | None, int | None] | None) -> list[float]:
-    if choice == "held-out" and not len(run.held_out):
-        raise Endo4dError(run.folder, "has no held-out frames", "fit with --holdout 8, or give --frames all")
-    if not isinstance(choice, tuple):
-        return {"all": run.frames.tolist(), "held-out": run.held_out.tolist(), None: []}[choice]
-    first, end = int(run.frames[0]), int(run.frames[-1]) + 1
-    start, stop = first if choice[0] is None else choice[0], end if choice[1] is None else choice[1]
-    if not first <= start < stop <= end:
-        raise Endo4dError(
-            "--frames", f"{start}:{stop} is not a range of the run's frames", f"stay within {first}:{end}"
-        )
-    return list(range(start, stop))
+def export(args: Namespace) -> None:
+    from endo4d.export.formats import ExportOptions, export_run  # only this command waits for the video library
+
+    run = _opened(args.run)
+    options = ExportOptions(**{part.name: getattr(args, part.name) for part in fields(ExportOptions)})
+    with show.progress() as report:
+        paths = export_run(run, args.format, chosen_frames(run, args.frames), args.out, options, args.overwrite, report)
+    if args.format == "mesh" and run._record.depth_is_prior:
+        show.warn(UNVALIDATED)
+    if args.view == "stereo" and not run._record.baseline:
+        show.warn("the run has no measured baseline, so the eyes are a twentieth of the tissue's distance apart")
+    what = paths[0] if len(paths) == 1 else f"{len(paths)} files to {args.out}"
+    print(f"Wrote {what}" + f"; lengths are {show.UNITS[run.unit]}" * (args.format != "video"))
+
+
+def import_ply(args: Namespace) -> None:
+    import_splats(
+        args.file, args.out, read_viewpoints(args.camera)[0] if args.camera else None, overwrite=args.overwrite
+    )
+    print(f"Wrote {args.out}, with one frame; lengths are {show.UNITS[Run(args.out).unit]}")
+
+
+def view(args: Namespace) -> None:
+    run = _opened(args.run)
+    with _viewer(args) as viewer:
+        for note in viewer.show(run, args.source):
+            show.warn(note)
+        print(f"Viewer: {viewer.url}", flush=True)
+        _serve()
+
+
+@contextmanager
+def _viewer(args: Namespace) -> Iterator["Viewer"]:
+    from endo4d.viewer.server import Viewer
+
+    with closing(Viewer(args.host, args.port)) as viewer:
+        if not viewer.is_local:
+            show.warn(f"anyone who can reach {viewer.url} can see the footage; there is no password")
+        yield viewer
+
+
+def _serve() -> None:
+    print("Ctrl-C stops it.", flush=True)
+    with suppress(KeyboardInterrupt):
+        Event().wait()
+
+
+def _opened(folder: Path) -> Run:
+    if not (run := Run(folder)).finished:
+        show.warn(f"{run.folder} is unfinished, so this is its last checkpoint")
+    return run
 
 
 def evaluate(args: Namespace) -> None:
@@ -168,5 +236,8 @@ COMMANDS = {
     "track": track,
     "measure": measure,
     "eval": evaluate,
+    "view": view,
+    "export": export,
+    "import": import_ply,
     "settings": settings,
 }

@@ -3,7 +3,7 @@
 from argparse import Namespace
 from pathlib import Path
 
-from endo4d.analysis.measuring import KnownLength, measure_points
+from endo4d.analysis.measuring import KnownLength, measure_followed
 from endo4d.analysis.points import Points
 from endo4d.analysis.tracking import Followed
 from endo4d.cli import show
@@ -31,7 +31,7 @@ def measure(args: Namespace) -> None:
     _check_out(args)
     _check_free(args, plot := args.out.with_suffix(".png"))
     known = _known_length(*args.known_length) if args.known_length else None
-    found = measure_points(Run(args.run), Points.read(args.points), args.what, args.reference, known)
+    found = measure_followed(Followed(Run(args.run), Points.read(args.points)), args.what, args.reference, known)
     for message in found.warnings:
         show.warn(message)
     args.out.parent.mkdir(parents=True, exist_ok=True)

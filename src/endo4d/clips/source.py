@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from jaxtyping import Bool, Float32, UInt8
 
+from endo4d.clips import arrays
 from endo4d.clips.clip import Clip
 from endo4d.clips.footage import Footage, depth_layer, mask_layer
 from endo4d.clips.layouts import reader_for
@@ -24,8 +25,10 @@ from endo4d.errors import Endo4dError
 if TYPE_CHECKING:
     from endo4d.clips.phantom import Phantom
 
-__all__ = ["Source", "clip_digest", "open_source", "phantom_of", "read_clip", "write_endonerf"]
+__all__ = ["Named", "Source", "clip_digest", "open_source", "phantom_of", "read_clip", "write_endonerf"]
 
+Named = str | Path | arrays.ArrayClip
+"""What a user gives as a source."""
 PHANTOM = "phantom"
 _SOURCES = "give a video, a folder of numbered frames, or a data set's folder"
 
@@ -74,11 +77,13 @@ class Source:
         return paired_files(Path(folder), numbers, self.clip.frames, [] if warnings is None else warnings)
 
 
-def open_source(source: str | Path, options: ReadOptions = ReadOptions()) -> Source:  # noqa: B008 (frozen)
+def open_source(source: Named, options: ReadOptions = ReadOptions()) -> Source:  # noqa: B008 (frozen)
     """Read any layout of docs/formats.md, or make the built-in phantom."""
     if (phantom := phantom_of(source)) is not None:
         return Source(_read_phantom(phantom, options), None)
-    root, warnings = Path(source), list[str]()
+    root, warnings = Path(str(source)), list[str]()
+    if isinstance(source, arrays.ArrayClip):
+        return Source(load(footage := arrays.read(source, options, warnings), options, warnings), footage)
     with _named_failures(root):
         if (read := reader_for(root)) is None:
             raise _unknown(root)
@@ -86,13 +91,13 @@ def open_source(source: str | Path, options: ReadOptions = ReadOptions()) -> Sou
         return Source(load(footage, options, warnings), footage)
 
 
-def read_clip(source: str | Path, options: ReadOptions = ReadOptions()) -> Clip:  # noqa: B008 (frozen)
+def read_clip(source: Named, options: ReadOptions = ReadOptions()) -> Clip:  # noqa: B008 (frozen)
     return open_source(source, options).clip
 
 
-def phantom_of(source: str | Path) -> "Phantom | None":
+def phantom_of(source: Named) -> "Phantom | None":
     """The phantom, with its truth, if `source` names it. A real clip of that name comes first."""
-    if str(source) != PHANTOM or reader_for(Path(source)):
+    if str(source) != PHANTOM or reader_for(Path(PHANTOM)):
         return None
     from endo4d.clips.phantom import Phantom  # reading a folder need not wait for this import
 

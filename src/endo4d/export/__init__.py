@@ -1,1 +1,1 @@
-"""Pictures and video from a run."""
+"""Files from a run: pictures, video, tables, the report, splats and meshes."""

@@ -39,6 +39,28 @@ def write_png(path: Path, picture: UInt8[np.ndarray, "row col *channel"]) -> Non
         Image.fromarray(picture).save(partial, "PNG", compress_level=1)
 
 
+def refuse_clip(out: Path, taken: str) -> None:
+    if endonerf.matches(out) or prepared.matches(out) or child(out, "images", "frames", "left"):
+        raise Endo4dError(out, f"is a clip, which would take {taken}", "choose another --out")
+
+
+def chosen_frames(run: Run, choice: str | tuple[int | None, int | None] | None) -> list[float]:
+    """As `--frames` gives them."""
+    if choice == "held-out" and not len(run.held_out):
+        raise Endo4dError(run.folder, "has no held-out frames", "fit with --holdout 8, or give --frames all")
+    if choice is None or isinstance(choice, str):
+        if choice not in (known := {"all": run.frames.tolist(), "held-out": run.held_out.tolist(), None: []}):
+            raise Endo4dError("--frames", f"{choice!r} is not known", "give all, held-out or a range")
+        return known[choice]
+    first, end = int(run.frames[0]), int(run.frames[-1]) + 1
+    start, stop = first if choice[0] is None else choice[0], end if choice[1] is None else choice[1]
+    if not first <= start < stop <= end:
+        raise Endo4dError(
+            "--frames", f"{start}:{stop} is not a range of the run's frames", f"stay within {first}:{end}"
+        )
+    return list(range(start, stop))
+
+
 def write_frames(
     run: Run,
     shots: list[Shot],
@@ -51,8 +73,7 @@ def write_frames(
 ) -> None:
     """Each TIFF's description holds its unit."""
     files = [("color", "png"), ("depth", "tiff"), *product(kinds, ["png", "tiff"])]
-    if endonerf.matches(out) or prepared.matches(out) or child(out, "images", "frames", "left"):
-        raise Endo4dError(out, "is a clip, which would take the rendered depth for its own", "choose another --out")
+    refuse_clip(out, "the rendered depth for its own")
     if not overwrite:
         refuse_existing([out / folder / f"{shot.name}.{suffix}" for shot in shots for folder, suffix in files])
     maps, some = Maps(run, reference), [(shot.time, shot.camera) for shot in shots[:: -(-len(shots) // _SPAN_SHOTS)]]

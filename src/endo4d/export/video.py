@@ -10,6 +10,8 @@ from jaxtyping import UInt8
 
 from endo4d.files import atomically
 
+_BT601 = 6
+
 
 def write_video(path: Path, pictures: Iterable[UInt8[np.ndarray, "row col 3"]], fps: float) -> None:
     with atomically(path) as partial, av.open(str(partial), "w", "mp4", options={"movflags": "faststart"}) as container:
@@ -21,5 +23,6 @@ def write_video(path: Path, pictures: Iterable[UInt8[np.ndarray, "row col 3"]], 
             if index == 0:
                 stream.height, stream.width = even.shape[:2]
                 stream.pix_fmt = "yuv420p"
+                stream.codec_context.colorspace = _BT601  # what converts below; untagged, players guess by size
             container.mux(stream.encode(av.VideoFrame.from_ndarray(even, "rgb24")))
         container.mux(stream.encode())

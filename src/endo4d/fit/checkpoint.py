@@ -4,6 +4,8 @@ import json
 from dataclasses import fields
 from pathlib import Path
 
+import torch
+
 from endo4d.fit.guide import Guide
 from endo4d.fit.optimiser import Optimiser
 from endo4d.fit.priors import Shell
@@ -12,7 +14,7 @@ from endo4d.scene.saved import read_scene, scene_metadata, write_tensors
 
 
 def write_checkpoint(path: Path, state: State, seconds: float) -> None:
-    tensors = state.scene.tensors() | {"statistics": state.statistics}
+    tensors = state.scene.tensors() | {"statistics": state.statistics, "losses": torch.tensor(state.losses)}
     tensors |= {f"moments.{name}": moments for name, moments in state.optimiser.moments.items()}
     for prefix, part in {"guide": state.guide, "shell": state.shell}.items():
         tensors |= {f"{prefix}.{name}": tensor for name, tensor in vars(part).items()} if part else {}
@@ -34,4 +36,5 @@ def read_checkpoint(path: Path) -> tuple[State, float]:
     guide = Guide(*(tensors[f"guide.{part.name}"] for part in fields(Guide))) if "guide.times" in tensors else None
     shell = Shell(tensors["shell.points"], tensors["shell.arms"]) if "shell.points" in tensors else None
     state = State(scene, guide, shell, optimiser, tensors["statistics"], progress["budget"], progress["step"])
+    state.losses = [(picture, rest) for picture, rest in tensors.get("losses", torch.empty(0)).tolist()]
     return state, progress["seconds"]

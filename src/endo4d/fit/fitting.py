@@ -7,17 +7,19 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
+import numpy as np
 import torch
 
+from endo4d.clips.arrays import ArrayClip
 from endo4d.clips.clip import Clip
 from endo4d.clips.options import ReadOptions
-from endo4d.clips.source import clip_digest, phantom_of, read_clip
+from endo4d.clips.source import Named, clip_digest, phantom_of, read_clip
 from endo4d.errors import Endo4dError
 from endo4d.fit.appearance import bridge_hidden_knots
 from endo4d.fit.checkpoint import read_checkpoint, write_checkpoint
 from endo4d.fit.config import Config
 from endo4d.fit.folder import check_free, locked
-from endo4d.fit.inputs import INPUTS, read_inputs, write_inputs
+from endo4d.fit.inputs import read_inputs, write_inputs
 from endo4d.fit.presets import make_config, settings_of, with_settings
 from endo4d.fit.start import start_state
 from endo4d.fit.trainer import REBIND_EVERY, Diverged, State, Trainer
@@ -25,13 +27,18 @@ from endo4d.geometry.camera import Intrinsics
 from endo4d.prepare.report import Report, silently
 from endo4d.prepare.stages import prepared, screened
 from endo4d.scene.masks import Masks
-from endo4d.scene.run import CHECKPOINT, MODEL, RECORD, Record
+from endo4d.scene.run import BY_FIT, CHECKPOINT, INPUTS, MODEL, RECORD, Record
 from endo4d.scene.saved import compact_tensors, scene_metadata, write_tensors
+from endo4d.scene.scene import Scene
 from endo4d.simd.launch import one_torch_thread
+
+Watch = Callable[[Scene, int, int], None]
+"""Gets the live scene, the step and the count of steps."""
+_LOSS_POINTS = 100
 
 
 def fit_run(
-    source: str | Path,
+    source: Named,
     out: Path,
     *,
     preset: str | None,
@@ -41,6 +48,7 @@ def fit_run(
     overwrite: bool = False,
     report: Report = silently,
     warn: Callable[[str], None] = lambda message: None,
+    watch: Watch = lambda scene, step, steps: None,
 ) -> None:
     """`reading` holds the fields of `ReadOptions` that the user gave. When resuming, what is not given is the run's."""
     started = perf_counter()
@@ -56,16 +64,16 @@ def fit_run(
     digest = clip_digest(clip)
     if earlier and earlier.source_sha256 != digest:
         remedy = f"give {earlier.source}, or another --out"
-        raise Endo4dError(source, f"is not the clip that {out} was started on", remedy)
+        raise Endo4dError(str(source), f"is not the clip that {out} was started on", remedy)
     if earlier and (out / MODEL).exists():
         warn(f"{out} is already finished")
         return
-    start = screened(source, clip, options.holdout)
-    inputs = (earlier and read_inputs(out, start)) or prepared(source, start, options, report)
+    start = screened(str(source), clip, options.holdout)
+    inputs = (earlier and read_inputs(out, start)) or prepared(str(source), start, options, report)
     training, source_lens = inputs.training, clip.source_lens or clip.lens
     record = Record(
         versions={package: version(package) for package in ("endo4d", "torch", "numba")},
-        source=str(source if phantom_of(source) else Path(source).resolve()),
+        source=str(source if isinstance(source, ArrayClip) or phantom_of(source) else Path(source).resolve()),
         source_sha256=digest,
         read_options=options.resolved(),
         preset=preset,
@@ -97,12 +105,12 @@ def fit_run(
             state = start_state(training, config, report)
             _begin(out, record, training, depth_was_given)
             write_checkpoint(out / CHECKPOINT, state, perf_counter() - started)
-        _train(Trainer(training, config, state), out, started, report)
+        _train(Trainer(training, config, state), out, started, report, watch)
         _save(state, training, config, out, record, started)
 
 
 def _begin(out: Path, record: Record, training: Clip, depth_was_given: bool) -> None:
-    for name in MODEL, CHECKPOINT, INPUTS:
+    for name in BY_FIT:
         (out / name).unlink(missing_ok=True)
     record.write(out)
     Masks.of(training).write(out)
@@ -126,7 +134,7 @@ def _as_before(
     return record.preset, record.read_options, config
 
 
-def _train(trainer: Trainer, out: Path, started: float, report: Report) -> None:
+def _train(trainer: Trainer, out: Path, started: float, report: Report, watch: Watch) -> None:
     state, saved_at, saved_step = trainer.state, perf_counter(), trainer.state.step
     while state.step < trainer.steps:
         try:
@@ -135,6 +143,7 @@ def _train(trainer: Trainer, out: Path, started: float, report: Report) -> None:
             remedy = f"the last good state, of step {saved_step}, is kept; fit again with lower rates and --overwrite"
             raise Endo4dError(out, f"the fit stopped at step {state.step} because {error}", remedy) from error
         report("Fitting", state.step, trainer.steps, loss)
+        watch(state.scene, state.step, trainer.steps)
         if state.step % REBIND_EVERY == 0 and perf_counter() - saved_at >= trainer.config.checkpoint_seconds:
             write_checkpoint(out / CHECKPOINT, state, perf_counter() - started)
             saved_at, saved_step = perf_counter(), state.step
@@ -146,6 +155,10 @@ def _save(state: State, training: Clip, config: Config, out: Path, record: Recor
         bridge_hidden_knots(scene, training)
     steps = config.curves.color_step, config.curves.opacity_step
     tensors = compact_tensors(scene, *steps) if config.compact else scene.tensors()
+    if state.losses:
+        table = np.column_stack([np.arange(-len(state.losses), 0) + state.step + 1, state.losses])
+        means = np.array([part.mean(0) for part in np.array_split(table, min(_LOSS_POINTS, len(table)))])
+        record.losses = dict(zip(["step", "picture", "motion"], means.T.tolist(), strict=True))
     record.fit_seconds = round(perf_counter() - started, 1)
     record.write(out)
     write_tensors(out / MODEL, tensors, scene_metadata(scene))

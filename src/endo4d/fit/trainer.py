@@ -1,6 +1,6 @@
 """One training step after another. Every random choice follows from the seed and the step's number."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import ceil, isfinite
 
 import numpy as np
@@ -47,6 +47,8 @@ class State:
     budget: int
     """The most Gaussians."""
     step: int = 0
+    losses: list[tuple[float, float]] = field(default_factory=list)
+    """Of the latest steps: the picture's, and the rest."""
 
 
 class Trainer:
@@ -98,6 +100,7 @@ class Trainer:
         if scene.curves and not warming_up:
             self._update_curves(index, gradients["rows"], usage)
         state.step += 1
+        state.losses.append((loss, sum(losses.values()) - loss))
         if state.step == coming:
             self._adapt_density(random)
         if state.step % REBIND_EVERY == 0 or state.step == self.steps:

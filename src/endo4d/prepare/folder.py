@@ -7,21 +7,19 @@ from tempfile import TemporaryDirectory
 from endo4d.clips.clip import Clip
 from endo4d.clips.layouts import prepared as layout
 from endo4d.clips.options import ReadOptions
-from endo4d.clips.source import open_source
+from endo4d.clips.source import Named, open_source
 from endo4d.errors import Endo4dError
 from endo4d.files import PARTIAL
 from endo4d.prepare.report import Report
 from endo4d.prepare.stages import prepared, screened
 
 
-def prepare_folder(
-    source: str | Path, out: Path, options: ReadOptions, report: Report, warn: Callable[[str], None]
-) -> Clip:
+def prepare_folder(source: Named, out: Path, options: ReadOptions, report: Report, warn: Callable[[str], None]) -> Clip:
     """A clip is never replaced, since its owner may have corrected it."""
     _check_free(out)
     opened = open_source(source, options)
     read = opened.clip
-    clip = prepared(source, screened(source, read, options.holdout), options, report).completed()
+    clip = prepared(str(source), screened(str(source), read, options.holdout), options, report).completed()
     for message in clip.warnings:
         warn(message)
     given = {"masks": read.has_masks, "poses": read.has_poses, "depth": read.has_measured_depth or bool(read.baseline)}

@@ -29,6 +29,11 @@ from endo4d.simd.launch import side_by_side
 
 FORMAT_VERSION = 1
 RECORD, MODEL, CHECKPOINT = "run.json", "model.safetensors", "checkpoint.safetensors"
+INPUTS, REPORT = "inputs.npz", "report.html"
+BY_FIT = MODEL, CHECKPOINT, INPUTS, REPORT
+"""What a new run in the same folder must not inherit."""
+IMPORTED = "imported"
+"""The preset of a run that came from a PLY file."""
 
 
 class Record(BaseModel):
@@ -48,6 +53,8 @@ class Record(BaseModel):
     """Where each input came from, in words."""
     warnings: list[str]
     fit_seconds: float = 0.0
+    losses: dict[str, list[float]] = {}
+    """Means over stretches of the fit, with each stretch's middle under `step`."""
     lens: Intrinsics
     """At the source's size."""
     working_size: tuple[int, int]

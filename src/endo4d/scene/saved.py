@@ -81,13 +81,18 @@ def _unpack_curves(tensors: dict[str, Tensor], knots: int) -> Float[Tensor, "kno
     if knots * APPEARANCE * len(changing) > _MOST_KNOT_VALUES:
         raise ValueError("too many knots")
     inflated = zlib.decompressobj().decompress(tensors["curve_levels"].numpy().tobytes(), int(np.prod(shape)) + 1)
-    low, high = np.frombuffer(inflated, np.uint8).reshape(shape)
-    zigzag = high.astype(np.uint16) << 8 | low
-    levels = (zigzag >> 1 ^ -(zigzag & 1)).view(np.int16)
-    levels[:, 1::2] += levels[:, 2:3]
-    curves = torch.zeros(knots, len(changing), APPEARANCE)
-    for curve, level in zip(curves, levels.cumsum(0, dtype=np.int16), strict=True):
-        curve[changing] = torch.from_numpy(level).T * tensors["curve_steps"]
+    curves, running = torch.zeros(knots, len(changing), APPEARANCE), np.zeros(shape[2:], np.int16)
+    where, steps = changing.nonzero()[:, 0], require(tensors["curve_steps"], APPEARANCE).numpy()[:, None]
+    # A knot at a time, which stays in the cache.
+    for curve, low, high in zip(curves, *np.frombuffer(inflated, np.uint8).reshape(shape), strict=True):
+        zigzag = high.astype(np.uint16) << 8 | low
+        levels = (zigzag >> 1 ^ -(zigzag & 1)).view(np.int16)
+        levels[1::2] += levels[2]
+        running += levels
+        # As one 16-byte number per Gaussian, which NumPy scatters quickly.
+        curve.numpy().view(np.complex128)[where.numpy(), 0] = np.stack(list(running * steps), 1).view(np.complex128)[
+            :, 0
+        ]
     return curves
 
 

@@ -1,6 +1,6 @@
 """The 4D model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -58,6 +58,13 @@ class Scene:
         """Everything that is learnt, by name."""
         curves = {"curves": self.curves.knots} if self.curves else {}
         return {"rows": self.rows, "harmonics": self.harmonics} | curves | (self.field.tensors if self.field else {})
+
+    def snapshot(self) -> "Scene":
+        """A copy that further training leaves alone."""
+        tensors = {name: tensor.detach().clone() for name, tensor in self.tensors().items()}
+        field = Field(self.field.shape, {name: tensors[name] for name in self.field.tensors}) if self.field else None
+        curves = Curves(self.curves.timeline, tensors["curves"]) if self.curves else None
+        return replace(self, rows=tensors["rows"], harmonics=tensors["harmonics"], field=field, curves=curves)
 
     def thinned(self, count: int) -> "Scene":
         """About the same surface from at most `count` larger Gaussians, on a coarser lattice. Colours are lost."""

@@ -1,0 +1,136 @@
+"""A run's report: one page that needs nothing else."""
+
+import shlex
+from base64 import b64encode
+from dataclasses import asdict
+from importlib.resources import files
+from io import BytesIO
+from typing import Any
+
+import numpy as np
+from jinja2 import Environment, StrictUndefined
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from PIL import Image
+
+from endo4d.analysis.evaluation import source_scores, tissue_for
+from endo4d.analysis.original import original_source
+from endo4d.clips.options import ReadOptions
+from endo4d.clips.source import Named, Source
+from endo4d.export.views import orbit, tissue_distance
+from endo4d.files import atomically
+from endo4d.fit.presets import PRESETS, make_config, settings_of
+from endo4d.legends import Picture, colored, with_color_bar
+from endo4d.prepare.pixels import resize, size_within
+from endo4d.scene.run import REPORT, Record, Run
+from endo4d.simd.launch import side_by_side
+
+_MOST_FRAMES = 20  # that are scored; `eval` scores all
+_SIDE, _TURN_SIDE, _TURN_PICTURES = 640, 400, 30
+_WORST_ERROR = 25  # grey levels, at the top of the colour bar
+
+
+def write_report(run: Run, source: Named | None = None) -> None:
+    notes: list[str] = []
+    opened, record = original_source(run, source, notes), run._record
+    scores = source_scores(run, opened, notes, most_frames=_MOST_FRAMES) if opened else None
+    template = files(__package__).joinpath("report.html").read_text("utf-8")
+    page = (
+        Environment(autoescape=True, undefined=StrictUndefined)
+        .from_string(template)
+        .render(
+            name=run.folder.resolve().name,
+            record=record,
+            gaussians=len(run._scene),
+            scores=scores,
+            notes=list(dict.fromkeys([*record.warnings, *notes])),
+            plots=_plots(record, scores),
+            extremes=_extremes(run, opened, scores) if opened and scores else [],
+            turning=_turning(run),
+            command=shlex.join(command_of(record)),
+        )
+    )
+    with atomically(run.folder / REPORT) as partial:
+        partial.write_text(page, "utf-8", errors="replace")
+
+
+def command_of(record: Record) -> list[str]:
+    """The `fit` that gives this run again."""
+    words, usual = ["endo4d", "fit", record.source, "--out", "RUN", "--preset", record.preset], asdict(ReadOptions())
+    for name, value in asdict(record.read_options).items():
+        if value != usual[name]:
+            text = ":".join("" if end is None else str(end) for end in value) if name == "frames" else str(value)
+            words += [f"--{name.replace('_', '-')}", text]
+    preset = (
+        {key: value for key, value, _ in settings_of(make_config(record.preset))} if record.preset in PRESETS else {}
+    )
+    changed = [
+        f"{key}={value}" for key, value in record.settings.items() if not np.array_equal(value, preset.get(key, []))
+    ]
+    return words + ["--set", *changed] * bool(changed)
+
+
+def _plots(record: Record, scores: dict[str, Any] | None) -> str:
+    figure = Figure((11, 3.4))
+    figure.subplots_adjust(0.07, 0.15, 0.99, 0.9, 0.22)
+    left, right = figure.subplots(1, 2)
+    rows = scores["per_frame"] if scores else []
+    for key, label in {
+        "psnr": "model",
+        "flow_blend_psnr": "flow blend",
+        "neighbour_blend_psnr": "neighbour blend",
+    }.items():
+        left.plot([row["frame"] for row in rows], np.array([row[key] for row in rows], float), ".-", label=label)
+    _describe(left, "PSNR per frame, masked pixels zeroed", "frame", "dB")
+    for name, values in record.losses.items():
+        if name != "step" and any(value > 0 for value in values):
+            right.semilogy(record.losses["step"], values, label=name)
+    right.yaxis.set_major_formatter("{x:g}")
+    right.yaxis.set_minor_formatter("")
+    _describe(right, "Loss", "step", "")
+    figure.savefig(picture := BytesIO(), format="png", dpi=110)
+    return _uri(picture, "png")
+
+
+def _describe(axes: Axes, title: str, across: str, up: str) -> None:
+    axes.set(title=title, xlabel=across, ylabel=up)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.grid(alpha=0.3)
+    if axes.lines:
+        axes.legend()
+
+
+def _extremes(run: Run, source: Source, scores: dict[str, Any]) -> list[dict[str, Any]]:
+    found, ranked = [], sorted(scores["per_frame"], key=lambda row: row["psnr_tissue"])
+    for title, row in {"Best": ranked[-1], "Worst": ranked[0]}.items():
+        index = np.flatnonzero(run.frames == row["frame"])
+        ours, truth = run.render(row["frame"]).color, next(source.colors(index))
+        error = np.abs(ours.astype(np.float32) - truth).mean(2)
+        heat = _small(colored(error, 0, _WORST_ERROR) * next(tissue_for(run, source, index, None, []))[..., None])
+        heat = with_color_bar(heat, 0, _WORST_ERROR, "grey levels")
+        pictures = {"Render": _small(ours), "Source": _small(truth), "Error, on tissue": heat}
+        found.append(row | {"title": title, "pictures": {name: _webp([each]) for name, each in pictures.items()}})
+    return found
+
+
+def _turning(run: Run) -> str:
+    frame = float(run.frames[len(run.frames) // 2])
+    camera, distance = run.camera(frame), tissue_distance(run, frame)
+    camera = camera.resized(*size_within((camera.height, camera.width), _TURN_SIDE))
+    phases = np.linspace(0, 2 * np.pi, _TURN_PICTURES, endpoint=False)
+    return _webp(list(side_by_side(lambda phase: run._draw(frame, orbit(camera, distance, phase)), phases)), 70)
+
+
+def _small(picture: Picture) -> Picture:
+    return resize(picture, *size_within(picture.shape, _SIDE))
+
+
+def _webp(pictures: list[Picture], quality: int = 92) -> str:
+    first, *others = map(Image.fromarray, pictures)
+    first.save(data := BytesIO(), "WEBP", save_all=True, append_images=others, duration=100, quality=quality, method=0)
+    return _uri(data, "webp")
+
+
+def _uri(data: BytesIO, kind: str) -> str:
+    return f"data:image/{kind};base64,{b64encode(data.getvalue()).decode()}"

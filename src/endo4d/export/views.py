@@ -1,0 +1,59 @@
+"""The pictures of a video: from the endoscope, an orbit, two eyes, or beside the source."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+import numpy as np
+from jaxtyping import Float
+from scipy.spatial.transform import Rotation
+
+from endo4d.analysis.original import original_source
+from endo4d.clips.source import Named
+from endo4d.errors import Endo4dError
+from endo4d.geometry.camera import Camera
+from endo4d.legends import Picture
+from endo4d.scene.run import Run
+from endo4d.simd.launch import side_by_side
+
+View = Literal["endoscope", "orbit", "stereo", "beside"]
+
+_ORBIT_DEGREES = 22
+_EYES_APART = 0.05  # of the tissue's distance, where no baseline was measured; about a stereo endoscope's
+
+
+def view_pictures(
+    run: Run, view: View, times: Float[np.ndarray, " picture"], source: Named | None = None
+) -> Iterator[Picture]:
+    distance = tissue_distance(run, times[0])
+    if view == "orbit":
+        cameras = [orbit(run.camera(time), distance, 2 * np.pi * k / len(times)) for k, time in enumerate(times)]
+        return side_by_side(lambda k: run._draw(times[k], cameras[k]), range(len(times)))
+    if view == "stereo":
+        apart = run._record.baseline or _EYES_APART * distance
+        return side_by_side(lambda time: _both_eyes(run, time, apart), times)
+    if view == "beside":
+        if not (opened := original_source(run, source, [])):
+            raise Endo4dError(run._record.source, "is gone, and this view shows it", "give --source")
+        shown, repeats = np.unique(np.abs(run.frames - times[:, None]).argmin(1), return_counts=True)
+        frames = (color for color, count in zip(opened.colors(shown), repeats, strict=True) for _ in range(count))
+        return (np.hstack(pair) for pair in zip(frames, run.play(times), strict=True))
+    return run.play(times)
+
+
+def tissue_distance(run: Run, frame: float) -> float:
+    depth = run.render(frame).depth
+    return float(np.median(depth[depth > 0])) if depth.any() else run._scene.extent
+
+
+def orbit(camera: Camera, distance: float, phase: float) -> Camera:
+    """Circling the point `distance` ahead of the camera, a little further back."""
+    turn = Rotation.from_rotvec(_ORBIT_DEGREES * np.array([0.5 * np.cos(phase), np.sin(phase), 0]), degrees=True)
+    step = np.eye(4)
+    step[:3, :3], step[:3, 3] = turn.as_matrix(), np.array([0, 0, distance]) - turn.apply([0, 0, 1.15 * distance])
+    return camera.moved_to(camera.world_from_camera @ step)
+
+
+def _both_eyes(run: Run, time: float, apart: float) -> Picture:
+    left, step = run.camera(time), np.eye(4)
+    step[0, 3] = apart
+    return np.hstack([run._draw(time, eye) for eye in (left, left.moved_to(left.world_from_camera @ step))])

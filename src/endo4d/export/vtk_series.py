@@ -1,0 +1,55 @@
+"""A moving mesh as VTK files: PolyData for each frame, and a collection that ParaView plays."""
+
+from base64 import b64encode
+from pathlib import Path
+from xml.etree.ElementTree import Element, ElementTree, SubElement
+
+import numpy as np
+
+from endo4d.analysis.mesh import Mesh
+from endo4d.files import atomically
+
+_TYPES = {"float32": "Float32", "float64": "Float64", "int32": "Int32", "uint8": "UInt8"}
+
+
+def write_polydata(path: Path, mesh: Mesh, frame: float, time: float) -> None:
+    now = mesh.at(frame)
+    root = Element("VTKFile", type="PolyData", version="1.0", byte_order="LittleEndian", header_type="UInt32")
+    data = SubElement(root, "PolyData")
+    about = SubElement(data, "FieldData")
+    _array(about, "TimeValue", np.array([time], float))
+    _array(about, "reference_frame", np.array([mesh.reference], float))
+    unit = SubElement(about, "Array", type="String", Name="unit", NumberOfTuples="1", format="ascii")
+    unit.text = " ".join(map(str, [*mesh.run.unit.encode(), 0]))
+    piece = SubElement(data, "Piece", NumberOfPoints=str(len(now.positions)), NumberOfPolys=str(len(mesh.triangles)))
+    at_points = SubElement(piece, "PointData", Scalars="color", Vectors="displacement")
+    _array(at_points, "color", mesh.colors(frame, now.positions))
+    _array(at_points, "displacement", now.displacement)
+    for name, strain in zip(("strain_max", "strain_min"), now.strains.T.astype(np.float32), strict=True):
+        _array(at_points, name, strain)
+    _array(at_points, "evidence", now.evidence)
+    _array(SubElement(piece, "Points"), "Points", now.positions)
+    cells = SubElement(piece, "Polys")
+    _array(cells, "connectivity", mesh.triangles.ravel().astype(np.int32))
+    _array(cells, "offsets", np.arange(3, mesh.triangles.size + 1, 3, dtype=np.int32))
+    _write(path, root)
+
+
+def write_collection(path: Path, times: dict[str, float]) -> None:
+    """`times` is by file name."""
+    root = Element("VTKFile", type="Collection", version="1.0")
+    collection = SubElement(root, "Collection")
+    for name, time in times.items():
+        SubElement(collection, "DataSet", timestep=repr(time), part="0", file=name)
+    _write(path, root)
+
+
+def _array(parent: Element, name: str, values: np.ndarray) -> None:
+    sizes = {"NumberOfTuples": str(len(values)), "NumberOfComponents": str(values[0].size)}
+    array = SubElement(parent, "DataArray", sizes, type=_TYPES[values.dtype.name], Name=name, format="binary")
+    array.text = b64encode(values.nbytes.to_bytes(4, "little") + values.tobytes()).decode()
+
+
+def _write(path: Path, root: Element) -> None:
+    with atomically(path) as partial:
+        ElementTree(root).write(partial, "utf-8", xml_declaration=True)

@@ -1,0 +1,107 @@
+"""Serving a run to browsers."""
+
+import re
+import socket
+from contextlib import redirect_stdout
+from copy import copy
+from functools import partial
+from io import StringIO
+from ipaddress import ip_address
+from pathlib import Path
+from time import monotonic
+from typing import Any
+from unittest.mock import patch
+
+import viser
+import websockets.asyncio.server
+
+from endo4d.analysis.original import original_source
+from endo4d.clips.source import Named
+from endo4d.errors import Endo4dError
+from endo4d.scene.run import Run
+from endo4d.scene.scene import Scene
+from endo4d.viewer.session import HOME, Session
+from endo4d.viewer.stage import Stage
+
+LOOPBACK, PORT = "127.0.0.1", 8080
+_LOCAL_PAGES = re.compile(r"https?://(127(\.\d+){3}|localhost|\[::1\])(:\d+)?")
+_LIVE_SECONDS = 1.5
+
+
+class _Unshared(viser.ViserServer):
+    def request_share_url(self, *args: Any, **options: Any) -> None:
+        """viser's would relay the footage through its makers' server."""
+
+
+class Viewer:
+    """Serves from a background thread, until `close`."""
+
+    def __init__(self, host: str = LOOPBACK, port: int = PORT) -> None:
+        self.is_local = ip_address(_bindable(host, port)).is_loopback
+        self._stage: Stage | None = None
+        self._sessions: dict[int, Session] = {}
+        self._status, self._updated = "", 0.0
+        # viser takes any origin, so any page open in the browser could otherwise ask it for the footage.
+        serve = partial(websockets.asyncio.server.serve, origins=[_LOCAL_PAGES] if self.is_local else None)
+        with patch.object(websockets.asyncio.server, "serve", serve), redirect_stdout(StringIO()):
+            self._server = server = _Unshared(host, port, label="endo4d", verbose=False)
+        self.url = f"http://{f'[{host}]' if ':' in host else host}:{server.get_port()}"
+        server.gui.configure_theme(control_layout="fixed", dark_mode=True, show_logo=False, show_share_button=False)
+        server.scene.set_up_direction("-y")
+        for name, value in HOME.items():
+            setattr(server.initial_camera, name, value)
+        self._waiting = server.gui.add_markdown("Waiting for the fit to start.")
+        server.on_client_disconnect(self._leave)
+
+    def show(self, run: Run, source: Named | None = None) -> list[str]:
+        """Returns what the user should know."""
+        notes: list[str] = []
+        first, opened = self._stage is None, self._stage.source if self._stage else original_source(run, source, notes)
+        if first and not opened:
+            notes.append(f"the source {run._record.source} is not at hand, so its frames are left out; give --source")
+        lengths = "mm" if run.unit == "mm" else "relative: the scale is unknown"
+        self._stage, self._status = Stage(run, opened), f"{run.folder.resolve().name}. Lengths are {lengths}."
+        if first:
+            self._waiting.remove()
+            self._server.on_client_connect(self._join)  # viser also calls it for those who are waiting
+        return notes
+
+    def watch(self, folder: Path, source: Named, scene: Scene, step: int, steps: int) -> None:
+        """Called after each step of a fit. It costs nothing while nobody looks."""
+        if self._stage is None:
+            self.show(Run(folder), source)
+        if self._stage and self._sessions and monotonic() - self._updated > _LIVE_SECONDS:
+            run = copy(self._stage.run)
+            run._scene = scene.snapshot()
+            self._stage, self._updated = Stage(run, self._stage.source), monotonic()
+            self._status = f"Fitting: step {step} of {steps}."
+
+    def close(self) -> None:
+        for client in list(self._server.get_clients().values()):
+            self._leave(client)
+        with redirect_stdout(StringIO()):
+            self._server.stop()
+
+    def _join(self, client: viser.ClientHandle) -> None:
+        self._sessions[client.client_id] = Session(client, self._current, lambda: self._status)
+        if client.client_id not in self._server.get_clients():  # it left meanwhile
+            self._leave(client)
+
+    def _leave(self, client: viser.ClientHandle) -> None:
+        if session := self._sessions.pop(client.client_id, None):
+            session.close()
+
+    def _current(self) -> Stage:
+        assert self._stage
+        return self._stage
+
+
+def _bindable(host: str, port: int) -> str:
+    """The host's address. viser would hang on one that it cannot listen on; past a busy port it tries the next."""
+    if not 0 <= port <= 65535:
+        raise Endo4dError("--port", f"{port} is out of range", "give 1 to 65535, or 0 for any free one")
+    try:
+        with socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
+            return str(probe.getsockname()[0])
+    except OSError as error:
+        raise Endo4dError("--host", f"{host!r} cannot be listened on", "give an address of this machine") from error

@@ -1,0 +1,158 @@
+"""One browser tab: its controls, and the thread that draws for it."""
+
+from collections.abc import Callable
+from html import escape
+from threading import Event, Lock, Thread
+from time import monotonic
+from typing import Any, get_args
+
+import numpy as np
+import viser
+from scipy.spatial.transform import Rotation
+
+from endo4d.analysis.measuring import Measurement, measure_followed
+from endo4d.analysis.tracking import Followed
+from endo4d.export.formats import seconds_of
+from endo4d.export.sheets import measurement_lines, track_lines
+from endo4d.viewer.stage import POINT_NAMES, Layer, Pick, Scenery, Stage
+
+HOME = {"position": (0.0, 0.0, 0.0), "look_at": (0.0, 0.0, 1.0), "up": (0.0, -1.0, 0.0)}
+"""The browser's world is the endoscope's own axes, with the tissue one unit ahead."""
+_MOST_FPS, _PANEL_SECONDS = 45, 0.25
+_SPEEDS = ["0.1", "0.25", "0.5", "1", "2", "4"]
+_HINT = "Click the tissue to see its trail, and a second point for their distance."
+_drawing = Lock()  # tabs take turns, rather than fight for the cores
+
+
+class Session:
+    def __init__(self, client: viser.ClientHandle, stage: Callable[[], Stage], status: Callable[[], str]) -> None:
+        self._client, self._stage, self._status, self._closed = client, stage, status, Event()
+        self._picks: list[Pick] = []
+        self._clicks: list[tuple[float, float] | None] = []
+        self._followed: Followed | None = None
+        self._distance: Measurement | None = None
+        self._plot: viser.GuiUplotHandle | None = None
+        run = stage().run
+        self._frames, self._seconds = run.frames, seconds_of(run, run.frames.tolist())
+        self._frame = float(run.frames[0])
+        self._add_controls()
+        self._thread = Thread(target=self._keep_drawing, daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        self._closed.set()
+        self._thread.join()
+
+    def _add_controls(self) -> None:
+        gui, (first, last) = self._client.gui, self._frames[[0, -1]].tolist()
+        self._about = gui.add_html("")
+        self._playing = gui.add_checkbox("Play", False)
+        self._slider = gui.add_slider("Frame", first, max(last, first + 1), 0.1, first, disabled=first == last)
+        self._speed = gui.add_dropdown("Speed", _SPEEDS, initial_value="1")
+        self._layer = gui.add_dropdown("Layer", get_args(Layer))
+        has_source = self._stage().source is not None
+        self._beside = gui.add_checkbox("Source beside", has_source, disabled=not has_source)
+        gui.add_button("Endoscope's view").on_click(lambda _: self._go_home())
+        with gui.add_folder("Measure") as self._folder:
+            self._reading = gui.add_html(_HINT)
+            self._download = gui.add_button("Download CSV", disabled=True, order=1e9)
+            gui.add_button("Clear points", order=2e9).on_click(lambda _: self._clicks.append(None))
+        self._download.on_click(lambda _: self._send_numbers())
+        self._slider.on_update(self._scrub)
+        self._client.scene.on_click()(lambda event: self._clicks.append(event.screen_pos))
+
+    def _scrub(self, event: viser.GuiEvent[Any]) -> None:
+        if event.client is not None:  # else it is playback that moved the slider
+            self._playing.value = False  # type: ignore[misc]
+            self._frame = float(np.clip(np.nan_to_num(event.target.value), self._frames[0], self._frames[-1]))
+
+    def _go_home(self) -> None:
+        camera = self._client.camera
+        with self._client.atomic():
+            camera.position, camera.look_at, camera.up_direction = map(np.array, HOME.values())
+
+    def _keep_drawing(self) -> None:
+        """Always the newest state at the clock's time, so a slow picture drops frames and none is queued."""
+        shown, before, panel_at = None, monotonic(), 0.0
+        while not self._closed.wait(max(before + 1 / _MOST_FPS - monotonic(), 0)):
+            now, stage = monotonic(), self._stage()
+            if self._playing.value and len(self._frames) > 1:
+                start, length = self._seconds[0], np.ptp(self._seconds)
+                elapsed = np.interp(self._frame, self._frames, self._seconds) - start
+                elapsed += (now - before) * float(self._speed.value)
+                self._frame = float(np.interp(start + elapsed % length, self._seconds, self._frames))
+            before, scenery = now, self._scenery()
+            with _drawing:
+                self._take_clicks(stage, scenery)
+                if shown != (shown := (stage, scenery, self._followed)):
+                    picture = stage.picture(scenery, self._followed)
+                    self._client.scene.set_background_image(picture, "jpeg", jpeg_quality=90)
+                    self._client.flush()
+            if now - panel_at > _PANEL_SECONDS:
+                panel_at = now
+                self._update_panel()
+
+    def _scenery(self) -> Scenery:
+        camera, pose = self._client.camera, np.eye(4)
+        pose[:3, :3], pose[:3, 3] = Rotation.from_quat(camera.wxyz, scalar_first=True).as_matrix(), camera.position
+        canvas = max(camera.image_width, 16), max(camera.image_height, 16)
+        beside = self._beside.value and self._stage().source is not None
+        return Scenery(self._frame, self._layer.value, canvas, beside, tuple(pose.round(5).flat))
+
+    def _take_clicks(self, stage: Stage, scenery: Scenery) -> None:
+        while self._clicks:
+            if (at := self._clicks.pop(0)) is None:
+                self._picks = []
+            elif pick := stage.pick(scenery, at):
+                self._picks = [*self._picks, pick] if len(self._picks) < len(POINT_NAMES) else [pick]
+            self._followed = stage.follow(self._picks) if self._picks else None
+            self._distance = (
+                measure_followed(self._followed, "distance") if self._followed and self._picks[1:] else None
+            )
+            self._download.disabled = not self._picks
+            self._show_plot()
+
+    def _show_plot(self) -> None:
+        if self._plot:
+            self._plot.remove()
+        self._plot = None
+        if found := self._distance:
+            values, seen = found.values[:, 0], found.evidence[:, 0] == "seen"
+            with self._folder:
+                self._plot = self._client.gui.add_uplot(
+                    (found.frames.astype(float), values, np.where(seen, values, np.nan)),
+                    (
+                        {"label": "frame"},
+                        {"label": "filled in", "stroke": "#999", "dash": (4, 4)},
+                        {"label": "seen", "stroke": "#22b8cf", "width": 2},
+                    ),
+                    title=f"A to B ({found.unit})",
+                    scales={"x": {"time": False}},
+                    aspect=1.4,
+                )
+
+    def _update_panel(self) -> None:
+        if self._playing.value:
+            self._slider.value = round(self._frame, 1)  # type: ignore[misc]
+        lines, index = [_HINT], np.abs(self._frames - self._frame).argmin()
+        if followed := self._followed:
+            tracks, places = followed.tracks(), followed.at(self._frame)
+            lines = [f"{name}: {kind}" for name, kind in zip(tracks.names, tracks.evidence[index], strict=True)]
+            if self._distance:
+                lines += [
+                    f"A to B: {np.linalg.norm(places[1] - places[0]):.4g} {tracks.unit}",
+                    *self._distance.warnings,
+                ]
+        for handle, texts in (self._about, [self._status()]), (self._reading, lines):
+            content = f'<div style="padding: 0 .75em .5em; font-size: .8em">{"<br>".join(map(escape, texts))}</div>'
+            if handle.content != content:
+                handle.content = content
+
+    def _send_numbers(self) -> None:
+        if followed := self._followed:
+            name, lines = f"tracks-{followed.run.unit}.csv", track_lines(followed.tracks())
+            self._client.send_file_download(name, "".join(lines).encode(), save_immediately=True)
+        if found := self._distance:
+            self._client.send_file_download(
+                "distance.csv", "".join(measurement_lines(found)).encode(), save_immediately=True
+            )

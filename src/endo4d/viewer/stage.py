@@ -1,0 +1,139 @@
+"""What the viewer shows, apart from any browser."""
+
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Literal
+
+import cv2
+import numpy as np
+from jaxtyping import Float
+
+from endo4d.analysis.evidence import SEEN
+from endo4d.analysis.maps import Maps
+from endo4d.analysis.points import Points
+from endo4d.analysis.sight import Material, Sight
+from endo4d.analysis.tracking import Followed
+from endo4d.clips.source import Source
+from endo4d.export.views import tissue_distance
+from endo4d.geometry.camera import Camera
+from endo4d.legends import Picture, colored, labelled, with_color_bar
+from endo4d.prepare.pixels import resize
+from endo4d.scene.run import Run
+
+Layer = Literal["colour", "depth", "normal", "displacement", "strain", "evidence"]
+
+POINT_NAMES, POINT_COLORS = "AB", [(0, 255, 255), (120, 255, 0)]
+_SPAN_FRAMES = 5
+_SUBPIXEL_BITS = 4
+
+
+@dataclass(frozen=True)
+class Scenery:
+    """All that a picture depends on, besides the picked points."""
+
+    frame: float
+    layer: Layer
+    canvas: tuple[int, int]
+    beside: bool
+    pose: tuple[float, ...]
+    """The eye in the endoscope's axes, as 16 numbers, in units of the tissue's distance."""
+
+
+@dataclass(frozen=True, eq=False)
+class Pick:
+    frame: float
+    material: Material
+
+
+class Stage:
+    def __init__(self, run: Run, source: Source | None) -> None:
+        self.run, self.source, self.maps = run, source, Maps(run)
+        self.distance = tissue_distance(run, run.frames[0])
+        self._span = lru_cache(self._find_span)
+
+    def layout(self, scenery: Scenery) -> tuple[tuple[int, int], Camera]:
+        """The size of the whole picture, in the canvas's shape, and the camera of its first pane."""
+        lens, panes = self.run.camera(scenery.frame).resized(*self.run._record.working_size), 1 + scenery.beside
+        zoom = min(scenery.canvas[0] / panes / lens.width, scenery.canvas[1] / lens.height)
+        # The browser enlarges; the model holds no finer detail.
+        width, height = (max(round(side / max(zoom, 1)), panes) for side in scenery.canvas)
+        lens = lens.resized(*(max(round(side * min(zoom, 1)), 1) for side in (lens.width, lens.height)))
+        pose = np.array(scenery.pose).reshape(4, 4)
+        pose[:3, 3] *= self.distance
+        centre = lens.cx + (width // panes - lens.width) // 2, lens.cy + (height - lens.height) // 2
+        camera = Camera(width // panes, height, lens.fx, lens.fy, *centre, lens.world_from_camera @ pose)
+        return (width, height), camera
+
+    def picture(self, scenery: Scenery, followed: Followed | None) -> Picture:
+        size, camera = self.layout(scenery)
+        whole, pane = np.zeros((size[1], size[0], 3), np.uint8), self._layer(scenery.layer, scenery.frame, camera)
+        if legend := len(pane) - camera.height:  # over the bottom rows, so that the picture keeps its place
+            pane = np.vstack([pane[: max(camera.height - legend, 0)], pane[-legend:]])[-camera.height :]
+        if followed:
+            self._draw_trails(pane, followed, scenery.frame, camera)
+        whole[:, : camera.width] = pane
+        if scenery.beside and self.source:
+            index = int(np.abs(self.run.frames - scenery.frame).argmin())
+            scale = camera.fx / self.source.clip.lens.fx
+            color = self.source.clip.color[index]
+            width, height = min(round(color.shape[1] * scale), camera.width), min(round(len(color) * scale), size[1])
+            left, top = camera.width + (camera.width - width) // 2, (size[1] - height) // 2
+            color = resize(color, max(width, 1), max(height, 1))[:height, :width]
+            whole[top : top + height, left : left + width] = labelled(color, f"source, frame {self.run.frames[index]}")
+        return whole
+
+    def pick(self, scenery: Scenery, at: tuple[float, float]) -> Pick | None:
+        """`at` is in shares of the canvas. A click on the source picks the tissue that the endoscope faces there."""
+        size, camera = self.layout(scenery)
+        pixel = np.array([at]) * size - 0.5
+        if scenery.beside and pixel[0, 0] >= camera.width:
+            pixel[0, 0] -= camera.width
+            camera = replace(camera, world_from_camera=self.run.camera(scenery.frame).world_from_camera)
+        sight = Sight.of(self.run, scenery.frame, camera)
+        x, y = np.rint(pixel[0]).astype(int).clip(0, (camera.width - 1, camera.height - 1))
+        return Pick(scenery.frame, sight.material(pixel)) if sight.drawn()[y, x] else None
+
+    def follow(self, picks: list[Pick]) -> Followed:
+        places = [pick.material.at([self.run._model_time(pick.frame)])[0, 0] for pick in picks]
+        pixels = [self.run.camera(pick.frame).project(place)[0] for pick, place in zip(picks, places, strict=True)]
+        points = Points.of(pixels, [pick.frame for pick in picks], POINT_NAMES[: len(picks)])
+        return Followed(self.run, points, self.maps.visibility, Material.joined([pick.material for pick in picks]))
+
+    def _layer(self, layer: Layer, frame: float, camera: Camera) -> Picture:
+        if layer == "colour":
+            return self.run._draw(frame, camera)
+        if layer == "depth":
+            depth, span = self.run.render(frame, camera).depth, self._span(layer)
+            return with_color_bar(colored(depth, *span) * (depth > 0)[..., None], *span, f"depth, {self.run.unit}")
+        values, filled_in = self.maps.values(layer, frame, camera), self.maps.filled_in(layer, frame, camera)
+        return self.maps.picture(layer, values, self._span(layer), filled_in)
+
+    def _find_span(self, layer: Layer) -> tuple[float, float]:
+        frames = np.linspace(self.run.frames[0], self.run.frames[-1], _SPAN_FRAMES)
+        if layer not in ("colour", "depth"):
+            return self.maps.span(layer, [(frame, None) for frame in frames])
+        depths = np.stack([self.run.render(frame).depth[::4, ::4] for frame in frames])
+        low, high = np.percentile(np.append(depths[depths > 0], self.distance), [1, 99])
+        return float(low), float(high)
+
+    def _draw_trails(self, pane: Picture, followed: Followed, frame: float, camera: Camera) -> None:
+        """Thick where the point is seen and thin where it is filled in; its marker is solid or hollow likewise."""
+        index = int(np.abs(self.run.frames - frame).argmin())
+        now = _fixed_point(camera, followed.at(frame))
+        for point, (name, color) in enumerate(zip(followed.points.names, POINT_COLORS, strict=False)):
+            trail, seen = _fixed_point(camera, followed.paths[:, point]), followed.states[:, point] == SEEN
+            steps = np.stack([trail[:-1], trail[1:]], 1)
+            for which, thickness in (seen[:-1] & seen[1:], 2), (~(seen[:-1] & seen[1:]), 1):
+                cv2.polylines(pane, list(steps[which]), False, color, thickness, cv2.LINE_AA, _SUBPIXEL_BITS)
+            centre = now[point].tolist()
+            cv2.circle(pane, centre, 5 << _SUBPIXEL_BITS, color, -1 if seen[index] else 1, cv2.LINE_AA, _SUBPIXEL_BITS)
+            corner = (now[point] >> _SUBPIXEL_BITS) + np.array([8, -8])
+            cv2.putText(pane, name, corner.tolist(), cv2.FONT_HERSHEY_SIMPLEX, 0.6, color, 2, cv2.LINE_AA)
+        if len(now) == 2:
+            cv2.polylines(pane, [now], False, (255, 255, 255), 1, cv2.LINE_AA, _SUBPIXEL_BITS)
+
+
+def _fixed_point(camera: Camera, points: Float[np.ndarray, "n 3"]) -> np.ndarray:
+    with np.errstate(divide="ignore", invalid="ignore"):
+        pixels, depth = camera.project(points)
+    return (np.where(depth[:, None] > 0, pixels, -1e4).clip(-1e4, 1e4) * (1 << _SUBPIXEL_BITS)).astype(np.int32)

@@ -1,0 +1,51 @@
+import re
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+from fits import fit_tiny, model_of
+from PIL import Image
+
+import endo4d
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_the_examples_run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for name in "fit_and_render", "track_and_plot", "own_arrays":
+        runpy.run_path(str(EXAMPLES / f"{name}.py"))
+    printed = capsys.readouterr().out
+    assert float(re.search(r"tissue: ([\d.]+) dB", printed)[1]) > 33
+    assert float(re.search(r"at ([\d.]+) mm/s", printed)[1]) == pytest.approx(12.5, rel=0.05)
+    assert all(np.asarray(Image.open(f"runs/example/{name}.png")).std() > 20 for name in ("side", "tracks"))
+    assert Path("runs/arrays/report.html").exists()
+
+
+def test_arrays_give_the_same_model_as_files(tiny_clip, tiny_source, tmp_path):
+    parts = {name: getattr(tiny_clip, name) for name in ("tissue", "depth", "world_from_camera")}
+    clip, before = endo4d.Clip(tiny_clip.color, camera=tiny_clip.lens, mm_per_unit=2, **parts), tiny_clip.depth.copy()
+    runs = [fit_tiny(source, tmp_path / name, steps=5) for name, source in {"a": clip, "b": tiny_source}.items()]
+    assert model_of(runs[0].folder) == model_of(runs[1].folder)
+    assert endo4d.evaluate(runs[0])["psnr"] is None
+    assert endo4d.evaluate(runs[0], source=clip)["psnr"] == endo4d.evaluate(runs[1])["psnr"]
+    assert fit_tiny(clip, tmp_path / "c", steps=1, depth_scale=None).render(0).depth.max() > 100
+    assert (tiny_clip.depth == before).all()
+
+
+@pytest.mark.parametrize(
+    ("parts", "cause"),
+    [
+        ({"color": np.zeros((2, 8, 8, 3))}, "uint8"),
+        ({"depth": np.ones((2, 8, 9))}, "depth: has shape"),
+        ({"tissue": np.full((2, 8, 8), 255)}, "not boolean"),
+        ({"seconds": [1, 1]}, "do not rise"),
+        ({"mm_per_unit": 1}, "needs depth"),
+        ({"camera": endo4d.Camera(8, 8, 0, 0, 4, 4)}, "focal length"),
+    ],
+)
+def test_wrong_arrays_are_named(parts, cause):
+    with pytest.raises(endo4d.Endo4dError, match=cause):
+        endo4d.Clip(**{"color": np.zeros((2, 8, 8, 3), np.uint8)} | parts)

@@ -1,0 +1,137 @@
+"""The viewer, in a real browser."""
+
+import csv
+import re
+import socket
+from contextlib import closing
+from threading import Thread
+
+import cv2
+import numpy as np
+import pytest
+from browser import canvas, until
+from conftest import TRUTH
+from fits import SMALL_FIELD, model_of
+from playwright.sync_api import expect
+from websockets.exceptions import InvalidStatus
+from websockets.sync.client import connect
+
+from endo4d.fit.fitting import fit_run
+from endo4d.viewer.server import Viewer
+
+expect.set_options(timeout=40_000)
+
+
+@pytest.fixture
+def viewer():
+    with closing(Viewer(port=0)) as viewer:
+        yield viewer
+
+
+def panes(page):
+    """The model and the source, each as 160x128 pixels."""
+    whole = canvas(page)
+    width = whole.shape[1] // 2
+    top = round((len(whole) - 0.8 * width) / 2)
+    return [cv2.resize(whole[top:-top, x : x + width], (160, 128), interpolation=cv2.INTER_AREA) for x in (0, width)]
+
+
+def alike(one, other):
+    return np.abs(one.astype(int) - other)[20:].mean() < 3.5
+
+
+def scrub(page, frame):
+    (number := page.get_by_role("textbox").first).fill(str(frame))
+    number.press("Enter")
+
+
+def click(page, x, y):
+    box = page.locator("canvas").first.bounding_box()
+    scale = box["width"] / 320
+    page.mouse.click(box["x"] + (x + 0.5) * scale, box["y"] + box["height"] / 2 + (y - 63.5) * scale)
+
+
+def test_a_whole_visit(viewer, page, truth_run):
+    asked, faults = [], []
+    page.on("request", lambda request: asked.append(request.url))
+    page.on("pageerror", lambda error: faults.append(error))
+    assert viewer.show(truth_run) == []
+    page.goto(viewer.url)
+    expect(page.get_by_text("Lengths are mm")).to_be_visible()
+    until(lambda: alike(panes(page)[0], truth_run.render(0).color))
+    assert alike(panes(page)[1], TRUTH.view(0).color) and not alike(*panes(page))
+
+    scrub(page, 12)
+    until(lambda: alike(panes(page)[0], truth_run.render(12).color))
+    assert alike(panes(page)[1], TRUTH.view(12).color)
+
+    page.mouse.move(150, 200)
+    page.mouse.down()
+    page.mouse.move(190, 205, steps=3)
+    page.mouse.up()
+    until(lambda: not alike(panes(page)[0], truth_run.render(12).color))
+    assert panes(page)[0][54:74, 70:90].max(2).min() > 20  # the orbit keeps the tissue in the middle
+    page.get_by_role("button", name="Endoscope's view").click()
+    until(lambda: alike(panes(page)[0], truth_run.render(12).color))
+
+    click(page, 30, 40)
+    expect(page.get_by_text("A: seen")).to_be_visible()
+    until(lambda: np.abs(panes(page)[0][40, 30] - np.array([0, 255, 255])).max() < 60)
+    click(page, 160 + 70, 100)  # on the source
+    reading = page.get_by_text(re.compile(r"A to B: [\d.]+ mm"))
+    truth = np.linalg.norm(np.diff(TRUTH.tracks(np.array([[30, 40], [70, 100]]), 12), axis=1)[:, 0], axis=1)
+    assert float(re.search(r"B: ([\d.]+) mm", reading.inner_text())[1]) == pytest.approx(truth[12], rel=0.03)
+    expect(page.get_by_text("A to B (mm)")).to_be_visible()
+    with page.expect_download(lambda download: download.suggested_filename == "distance.csv") as download:
+        page.get_by_role("button", name="Download CSV").click()
+    rows = csv.DictReader(download.value.path().read_text().splitlines())
+    assert [float(row["distance"]) for row in rows] == pytest.approx(truth, rel=0.03)
+    page.get_by_role("button", name="Clear points").click()
+    until(lambda: alike(shown := panes(page)[0], truth_run.render(12).color) and shown[40, 30, 0] > 40)
+
+    for layer in "depth", "normal", "displacement", "strain", "evidence":
+        before = panes(page)[0]
+        page.get_by_label("Layer").first.click()
+        page.get_by_role("option", name=layer).click()
+        until(lambda before=before: not alike(panes(page)[0], before))
+    green = np.abs(panes(page)[0] - np.array([0, 158, 115])).max(2) < 50
+    assert np.mean((green == TRUTH.view(12).tissue)[:110]) > 0.95
+
+    page.get_by_label("Play").check()
+    expect(page.get_by_role("textbox").first).not_to_have_value("12")
+    assert all(url.startswith((viewer.url, "blob:", "data:")) for url in asked) and not faults
+
+
+def test_a_fit_is_shown_live_and_not_changed_by_it(viewer, page, tiny_source, tmp_path):
+    options = {"preset": None, "settings": SMALL_FIELD | {"steps": 40}, "reading": {"pose_axes": "opencv"}}
+
+    def watch(scene, step, steps):
+        def taken():
+            viewer.watch(tmp_path / "live", tiny_source, scene, step, steps)
+            return step != 20 or seen
+
+        until(taken)
+
+    seen, fit = [], Thread(target=fit_run, args=(tiny_source, tmp_path / "live"), kwargs=options | {"watch": watch})
+    page.goto(viewer.url)
+    expect(page.get_by_text("Waiting for the fit")).to_be_visible()
+    fit.start()
+    try:
+        expect(page.get_by_text("step 20 of 40")).to_be_visible()
+        until(lambda: panes(page)[0][..., 0].mean() > 100)
+    finally:
+        seen.append(True)
+        fit.join()
+    fit_run(tiny_source, tmp_path / "unwatched", **options)
+    assert model_of(tmp_path / "live") == model_of(tmp_path / "unwatched")
+
+
+def test_only_this_machine_s_pages_reach_it(viewer):
+    assert viewer.is_local and viewer.url.startswith("http://127.0.0.1:")
+    port = int(viewer.url.rpartition(":")[2])
+    with socket.create_connection(("127.0.0.1", port)) as own, pytest.raises(InvalidStatus, match="403"):
+        connect(f"ws://127.0.0.1:{port}", sock=own, origin="http://127.0.0.1.example")
+
+
+def test_a_bad_port_is_named(endo4d, tiny_run):
+    endo4d("view", tiny_run.folder, "--port", 70000, fails="--port")
