@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 from fitted import COST_HEADER, GEOMETRY_HEADER, beside_blends, costs, fitted, fitted_clip, geometry, pictures, timed
 from footage import raw_footage, stages
 from motion import one_eye, pins, prior_cost, priors, tracking
+from sharing import mesh, sharing
 from tables import markdown, publish
 
 from endo4d.clips.phantom import Phantom
@@ -79,9 +80,11 @@ def scaling() -> str:
 def main() -> None:
     real: dict[str, Callable[[Path], str]] = {
         table.__name__: table
-        for table in (pulling, super_trial3, pins, prior_cost, seeds, raw_footage, stages, one_eye, ablations)
+        for table in (pulling, super_trial3, pins, prior_cost, seeds, raw_footage, stages, one_eye, sharing, ablations)
     }
-    made: dict[str, Callable[[], str]] = {table.__name__: table for table in (phantom, demo, scaling, tracking, priors)}
+    made: dict[str, Callable[[], str]] = {
+        table.__name__: table for table in (phantom, demo, scaling, tracking, priors, mesh)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, nargs="?", metavar="DATA")
     parser.add_argument("--only", nargs="+", choices=[*real, *made], help="make just these tables")

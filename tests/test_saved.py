@@ -24,6 +24,7 @@ from endo4d.scene.timeline import Timeline
 FIXTURES = Path(__file__).parent / "fixtures"
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 @pytest.mark.parametrize("kind", ["default", "paper", "unfinished"])
 def test_every_format_version_opens_and_draws_the_same(version, kind):

@@ -13,7 +13,7 @@ from scipy.spatial.transform import Rotation
 from endo4d.analysis.mesh import Mesh
 from endo4d.files import atomically
 
-_VERTICES, _INDICES = 34962, 34963
+_VERTICES, _INDICES, _CLAMP = 34962, 34963, 33071
 _COMPONENTS = {"float32": 5126, "uint32": 5125}
 _UNLIT = "KHR_materials_unlit"  # the footage's light is in its colours already
 
@@ -72,7 +72,8 @@ def write_glb(path: Path, mesh: Mesh, frames: list[float], seconds: list[float])
         "nodes": [{"name": f"tissue ({mesh.run.unit})", "mesh": 0, "rotation": upright.as_quat().tolist()}],
         "meshes": [{"primitives": [primitive]}],
         "materials": [{"pbrMetallicRoughness": surface, "doubleSided": True, "extensions": {_UNLIT: {}}}],
-        "textures": [{"source": 0}],
+        "textures": [{"source": 0, "sampler": 0}],
+        "samplers": [{"wrapS": _CLAMP, "wrapT": _CLAMP}],
         "images": [{"bufferView": buffer.view(texture.getvalue()), "mimeType": "image/png"}],
         "animations": [{"samplers": [keys], "channels": [{"sampler": 0, "target": {"node": 0, "path": "weights"}}]}],
         "accessors": buffer.accessors,

@@ -7,8 +7,10 @@ from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 
+import cv2
 import numpy as np
 import torch
+from jaxtyping import Float32
 
 from endo4d.clips.clip import Unit
 from endo4d.clips.options import ReadOptions
@@ -16,8 +18,10 @@ from endo4d.export.camera_path import Viewpoint
 from endo4d.export.frames import name_at
 from endo4d.files import refuse_existing
 from endo4d.fit.folder import check_free, locked
+from endo4d.fit.optimiser import Optimiser
 from endo4d.geometry.camera import Camera, Intrinsics
 from endo4d.geometry.harmonics import harmonic_count
+from endo4d.prepare.pixels import sample, size_within
 from endo4d.render import cpu
 from endo4d.render import interface as spec
 from endo4d.scene.masks import Masks
@@ -28,7 +32,9 @@ from endo4d.scene.scene import Scene
 from endo4d.simd.launch import one_torch_thread
 
 _BACKING_EVERY, _BACKING_SIZE, _BACKING_GAP = 6, 1.3, 4.0  # Gaussians; then times their spacing, and times its own size
-_MOST_ROUNDS, _CLOSE_ENOUGH = 40, 10 ** (-48 / 10)
+_MOST_PUSH, _LARGEST_SIDE = 3.0, 1920
+_COLOR_RATE, _SIZE_RATE, _OPACITY_RATE = 0.7, 0.02, 0.15
+_MOST_ROUNDS, _CLOSE_ENOUGH = 40, 10 ** (-47 / 10)
 _UNIT, _CAMERA = "endo4d unit ", "endo4d camera "
 
 
@@ -53,36 +59,52 @@ def write_splats(
 def plain_gaussians(run: Run, frame: float) -> tuple[spec.Rows, spec.Harmonics]:
     """Gaussians that look like the run's to a renderer that does not divide colour by coverage.
 
-    Opaque ones behind the surface stop the light that it lets through, and then all colours are corrected.
+    Opaque ones behind the surface stop the light that it lets through, and then all are corrected for a few rounds.
     """
-    scene, camera = run._scene, run._as_fitted(run.camera(frame))
+    scene, camera = run._scene, run.camera(frame)
     with torch.no_grad():
         rows = scene.rows_at(run._model_time(frame))
-        if scene.coverage_floor == 1:
-            return rows, scene.harmonics
-        wanted = cpu.render(rows, scene.harmonics, camera, coverage_floor=scene.coverage_floor)[: spec.DEPTH].clamp(
-            0, 1
-        )
-    rows = torch.cat([rows, _backing(rows, camera)])
-    harmonics = torch.cat([scene.harmonics, scene.harmonics[::_BACKING_EVERY]])
-    return _recolored(rows, harmonics, camera, wanted), harmonics
+    camera = camera.resized(*size_within((camera.height, camera.width), _LARGEST_SIDE))
+    enlarged = camera.width / run._as_fitted(camera).width
+    if scene.coverage_floor == 1 and enlarged == 1:
+        return rows, scene.harmonics
+    view, depth = run.render(frame, camera), torch.tensor(camera.project(rows[:, spec.MEAN].numpy())[1]).float()
+    # The renderer widens each splat by a share of a pixel, and the fit's pixels were larger.
+    widening = spec.BLUR * (enlarged**2 - 1) * (depth[:, None] / camera.fx) ** 2
+    rows[:, spec.LOG_SCALE] = ((2 * rows[:, spec.LOG_SCALE]).exp() + widening).log() / 2
+    harmonics = scene.harmonics
+    if scene.coverage_floor < 1:
+        rows = torch.cat([rows, _backing(rows, camera, view.depth)])
+        harmonics = torch.cat([harmonics, harmonics[::_BACKING_EVERY]])
+    return _corrected(rows, harmonics, camera, torch.tensor(view.color).permute(2, 0, 1) / 255), harmonics
 
 
-def _backing(rows: spec.Rows, camera: Camera) -> spec.Rows:
+def _backing(rows: spec.Rows, camera: Camera, surface: Float32[np.ndarray, "row col"]) -> spec.Rows:
     """Rows lie along a space-filling curve, so a run of them is a patch of surface."""
     backing = rows[::_BACKING_EVERY].clone()
     patches = torch.cat([rows, rows[-1:].expand(-len(rows) % _BACKING_EVERY, -1)]).unflatten(0, (-1, _BACKING_EVERY))
-    size = _BACKING_SIZE * patches[..., spec.LOG_SCALE].amax(2).exp().median(1).values[:, None] * _BACKING_EVERY**0.5
-    away = torch.nn.functional.normalize(backing[:, spec.MEAN] - torch.tensor(camera.position).float(), dim=1)
-    backing[:, spec.MEAN] += _BACKING_GAP * size * away
-    backing[:, spec.LOG_SCALE], backing[:, spec.OPACITY] = size.log(), 4
+    size = _BACKING_SIZE * _BACKING_EVERY**0.5 * patches[..., spec.LOG_SCALE].amax(2).exp().median(1).values.numpy()
+    pixels, depth = camera.project(backing[:, spec.MEAN].numpy())
+    ahead = depth > spec.NEAR
+    # Behind all that it overlaps, or it would blur far tissue beside a near edge.
+    furthest, reach = np.maximum(depth, spec.NEAR), 2.5 * size * camera.fx / np.maximum(depth, spec.NEAR)
+    for radius in 2 ** np.arange(7):
+        surface = cv2.dilate(surface, np.ones((radius + 1 | 1,) * 2, np.uint8))
+        furthest = np.where(reach > radius / 2, np.maximum(furthest, sample(surface, pixels)), furthest)
+    push = np.where(ahead, (furthest + _BACKING_GAP * size) / np.maximum(depth, spec.NEAR), 1).clip(1, _MOST_PUSH)[
+        :, None
+    ]
+    backing[:, spec.MEAN] = torch.tensor(camera.position + (backing[:, spec.MEAN].numpy() - camera.position) * push)
+    backing[:, spec.LOG_SCALE], backing[:, spec.OPACITY] = torch.tensor(size[:, None] * push).log(), 4
     backing[:, spec.COLOR] = patches[..., spec.COLOR].mean(1)
     return backing
 
 
 @torch.enable_grad()
-def _recolored(rows: spec.Rows, harmonics: spec.Harmonics, camera: Camera, wanted: torch.Tensor) -> spec.Rows:
-    """Each round takes away the mean error under each Gaussian, with momentum."""
+def _corrected(rows: spec.Rows, harmonics: spec.Harmonics, camera: Camera, wanted: torch.Tensor) -> spec.Rows:
+    """Each round takes away the mean error under each Gaussian, with momentum, and nudges its size and opacity."""
+    optimiser, rates = Optimiser(), np.zeros(spec.COLUMNS)
+    rates[spec.LOG_SCALE], rates[spec.OPACITY] = _SIZE_RATE, _OPACITY_RATE
     usage, step = torch.empty(2, len(rows)), torch.zeros(len(rows), 3)
     for _ in range(_MOST_ROUNDS):
         color = cpu.render(rows.requires_grad_(), harmonics, camera, usage=usage)[: spec.DEPTH]
@@ -90,7 +112,8 @@ def _recolored(rows: spec.Rows, harmonics: spec.Harmonics, camera: Camera, wante
         if error.square().mean() < _CLOSE_ENOUGH:
             break
         gradient, rows = torch.autograd.grad(color, rows, error)[0], rows.detach()
-        step = 0.7 * step + 1.5 * gradient[:, spec.COLOR] / (usage[spec.AREA, :, None] + 0.02)
+        optimiser.adam("rows", rows, gradient, rates)
+        step = 0.7 * step + _COLOR_RATE * gradient[:, spec.COLOR] / (usage[spec.AREA, :, None] + 0.02)
         rows[:, spec.COLOR] = (rows[:, spec.COLOR] - step).clamp(min=1e-3)  # at 0 a colour has no gradient
     return rows.detach()
 

@@ -2,6 +2,7 @@
 
 import re
 import socket
+import warnings
 from contextlib import redirect_stdout
 from copy import copy
 from functools import partial
@@ -46,7 +47,9 @@ class Viewer:
         with patch.object(websockets.asyncio.server, "serve", serve), redirect_stdout(StringIO()):
             self._server = server = _Unshared(host, port, label="endo4d", verbose=False)
         self.url = f"http://{f'[{host}]' if ':' in host else host}:{server.get_port()}"
-        server.gui.configure_theme(control_layout="fixed", dark_mode=True, show_logo=False, show_share_button=False)
+        server.gui.configure_theme(dark_mode=True, show_logo=False, show_share_button=False)
+        server.gui.main_panel.dock_right()
+        warnings.filterwarnings("ignore", "Queued a .* on a closed connection")  # a tab closed while it was drawn for
         server.scene.set_up_direction("-y")
         for name, value in HOME.items():
             setattr(server.initial_camera, name, value)

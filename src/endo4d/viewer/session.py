@@ -10,6 +10,7 @@ import numpy as np
 import viser
 from scipy.spatial.transform import Rotation
 
+from endo4d.analysis.evidence import EVIDENCE
 from endo4d.analysis.measuring import Measurement, measure_followed
 from endo4d.analysis.tracking import Followed
 from endo4d.export.formats import seconds_of
@@ -136,11 +137,11 @@ class Session:
             self._slider.value = round(self._frame, 1)  # type: ignore[misc]
         lines, index = [_HINT], np.abs(self._frames - self._frame).argmin()
         if followed := self._followed:
-            tracks, places = followed.tracks(), followed.at(self._frame)
-            lines = [f"{name}: {kind}" for name, kind in zip(tracks.names, tracks.evidence[index], strict=True)]
+            places, evidence = followed.at(self._frame), EVIDENCE[followed.evidence[index]]
+            lines = [f"{name}: {kind}" for name, kind in zip(followed.points.names, evidence, strict=True)]
             if self._distance:
                 lines += [
-                    f"A to B: {np.linalg.norm(places[1] - places[0]):.4g} {tracks.unit}",
+                    f"A to B: {np.linalg.norm(places[1] - places[0]):.4g} {followed.run.unit}",
                     *self._distance.warnings,
                 ]
         for handle, texts in (self._about, [self._status()]), (self._reading, lines):

@@ -1,0 +1,81 @@
+"""Tables of the viewer, the report and the exports."""
+
+import subprocess
+import sys
+from pathlib import Path
+from time import perf_counter
+
+import cv2
+import numpy as np
+from fitted import fitted, scratch
+from footage import PULLING
+from tables import markdown
+
+import endo4d
+from endo4d.analysis.mesh import Mesh
+from endo4d.clips.phantom import Phantom
+from endo4d.export.report import write_report
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+
+_SECONDS = 8
+# Each new picture is uploaded once as a texture, just before the browser first draws it.
+_COUNTER = """
+window.shown = 0;
+const upload = WebGL2RenderingContext.prototype.texSubImage2D;
+WebGL2RenderingContext.prototype.texSubImage2D = function (...given) {
+  if (given.at(-1) instanceof HTMLImageElement) { window.shown++; }
+  return upload.apply(this, given);
+};
+"""
+
+
+def browser_rate(run: Path) -> float:
+    """New pictures drawn per second, on a canvas of 640x512."""
+    from browser import chromium
+
+    command = [sys.executable, "-m", "endo4d", "view", str(run), "--port", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server, chromium() as browser:
+        try:
+            page = browser.new_page(viewport={"width": 960, "height": 512})
+            page.add_init_script(_COUNTER)
+            page.goto(server.stdout.readline().split()[-1])
+            page.get_by_label("Source beside").uncheck()
+            page.get_by_label("Play").check()
+            page.wait_for_timeout(3000)
+            clock = "[window.shown, performance.now() / 1000]"
+            before, _, after = page.evaluate(clock), page.wait_for_timeout(1000 * _SECONDS), page.evaluate(clock)
+            return (after[0] - before[0]) / (after[1] - before[1])
+        finally:
+            server.terminate()
+
+
+def sharing(data: Path) -> str:
+    rows = []
+    for preset in "default", "fast":
+        run = endo4d.Run(fitted(data / PULLING, preset)["run"])
+        rate, started = browser_rate(run.folder), perf_counter()
+        write_report(run)
+        report, started = perf_counter() - started, perf_counter()
+        paths = endo4d.export_as(run, "ply", scratch(), frames="held-out")
+        each = (perf_counter() - started) / len(paths)
+        worst = min(
+            cv2.PSNR(run.render(frame).color, endo4d.import_ply(path, scratch()).render(0).color)
+            for frame, path in zip(run.held_out, paths, strict=True)
+        )
+        ply = f"{worst:.1f}", f"{each:.1f}", f"{paths[0].stat().st_size / 1e6:.1f}"
+        rows.append([f"`{preset}`", f"{rate:.0f}", f"{report:.1f}", *ply])
+    return markdown(
+        ["", "Viewer, FPS", "Report, s", "PLY against the run, worst PSNR", "s a frame", "MB a frame"], rows
+    )
+
+
+def mesh() -> str:
+    phantom = Phantom()
+    net = Mesh(endo4d.Run(fitted("phantom", "default")["run"]))
+    material = phantom.material_at(net.pixels, 0)
+    errors = [np.linalg.norm(net.positions(f) - phantom.positions(material, f), axis=1) for f in range(phantom.frames)]
+    return (
+        f"On the phantom, the mesh's vertices lie a mean of {np.mean(errors):.2f} mm from their true places, and "
+        f"{np.mean(np.array(errors) < 0.5):.1%} lie within 0.5 mm, hidden ones included."
+    )
