@@ -60,12 +60,31 @@ def test_point_files_as_people_save_them(points, text):
 
 
 @pytest.mark.parametrize(
+    ("x", "y", "wanted"),
+    [
+        ("1,020.75", "2", 1020.75),
+        ("1.020,75", "2", 1020.75),
+        ("1\xa0020,75", "2", 1020.75),
+        ("1,020", "2.5", 1020),
+        ("1,020", "2,5", 1.02),
+        ("1.020", "2,5", 1020),
+        ("1.020", "2", 1.02),
+        ("212,500", "2", 212.5),
+    ],
+)
+def test_thousands_are_told_from_decimals(points, x, y, wanted):
+    points.write_text(f"point;frame;x;y\na;0;{x};{y}", "utf-8")
+    assert Points.read(points).pixels[0, 0] == wanted
+
+
+@pytest.mark.parametrize(
     ("text", "cause"),
     [
         (CLEAN + "far,0,53,3\n", "point far at (53, 3) is off the 53x41 picture"),
         (CLEAN + "left,1,3,3\n", "point left is also on line 2"),
         (CLEAN + "a,1,3,5,3,5\n", "separate cells with ;"),
         (CLEAN + ",1,3,3\n", "line 4: the point has no name"),
+        ("point;frame;x;y\na;0;1,020;2", "may be a decimal mark or not"),
         ("point,x,y\na,1,2\n", "no header with the columns point, frame, x, y"),
     ],
 )

@@ -10,6 +10,7 @@ from endo4d.errors import Endo4dError
 
 def main(arguments: Sequence[str] | None = None) -> int:
     args = parser().parse_args(arguments)
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]  # users' names, in any terminal
     try:
         from endo4d.cli.commands import COMMANDS
 

@@ -4,14 +4,20 @@ import csv
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from unicodedata import normalize
 
 from endo4d.clips.text import read_text
 from endo4d.errors import Endo4dError
 
 _SEPARATORS = ",;\t| "
 _HEADER_WITHIN = 50  # lines
+_EITHER = re.compile(r"[-+]?[1-9][.,]\d{3}")  # larger ones, such as 212,500, are no pixel or frame
+_GROUPED = re.compile(
+    r"[-+]?[1-9]\d{0,2}(?P<between>[ ']|[.,](?=.*[.,]))\d{3}((?P=between)\d{3})*((?!(?P=between))[.,]\d+)?"
+)
+_DECIMAL = re.compile(r"[-+]?\d[\d ',.]*?([.,])\d+")
 _FORMULA = re.compile(r"(?![-+]?\d+(\.\d+)?\Z)'*\s*[-+=@]")
 
 
@@ -26,6 +32,8 @@ class Row:
     line: int
     cells: Mapping[str, str]
     """By lower-case column name; only the columns that were asked for and are there."""
+    decimal_mark: str | None = None
+    """The one that the table's other numbers use, if they agree."""
 
     def error(self, cause: str, remedy: str = "correct that line") -> Endo4dError:
         return Endo4dError(self.path, f"line {self.line}: {cause}", remedy)
@@ -37,8 +45,17 @@ class Row:
 
     def number(self, column: str) -> float:
         text = self.cells[column]
+        plain = _plain(text)
+        if _EITHER.fullmatch(plain):
+            if "," in plain and not self.decimal_mark:
+                raise self.error(
+                    f"{column} is {text!r}, and its comma may be a decimal mark or not", "write 1020 or 1.02"
+                )
+            plain = re.sub("[.,]", "", plain) if (self.decimal_mark or ".") not in plain else plain
+        elif grouped := _GROUPED.fullmatch(plain):
+            plain = plain.replace(grouped["between"], "")
         try:
-            value = float(text.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
+            value = float(plain.replace(",", "."))
         except ValueError:
             value = math.nan
         if not math.isfinite(value):
@@ -100,4 +117,10 @@ def _rows(path: Path, lines: list[tuple[int, list[str]]], first: int, names: lis
         rows.append(row)
     if not rows:
         raise Endo4dError(path, "has a header but no rows", "add at least one")
-    return rows
+    numbers = (_plain(cell) for row in rows for cell in row.cells.values())
+    marks = {found[1] for text in numbers if (found := _DECIMAL.fullmatch(text)) and not _EITHER.fullmatch(text)}
+    return [replace(row, decimal_mark=min(marks)) for row in rows] if len(marks) == 1 else rows
+
+
+def _plain(number: str) -> str:
+    return normalize("NFKC", number).replace("\N{MINUS SIGN}", "-")
