@@ -35,6 +35,12 @@ def test_arrays_give_the_same_model_as_files(tiny_clip, tiny_source, tmp_path):
     assert (tiny_clip.depth == before).all()
 
 
+def test_depth_without_a_lens_gives_no_plain_millimetres(tiny_clip, tmp_path):
+    clip = endo4d.Clip(tiny_clip.color, tissue=tiny_clip.tissue, depth=tiny_clip.depth, mm_per_unit=1)
+    with pytest.warns(UserWarning, match="focal length was assumed"):
+        assert endo4d.track(fit_tiny(clip, tmp_path, steps=2), [[5, 5]], 0).unit == "approximate mm"
+
+
 @pytest.mark.parametrize(
     ("parts", "cause"),
     [

@@ -62,6 +62,13 @@ def test_ply_files_draw_as_the_run_does(endo4d, tiny_run, tiny_source, tmp_path,
     endo4d("export", run.folder, "--format", "ply", "--out", tmp_path / "ply", fails="already exists")
 
 
+def test_frames_are_a_range_or_a_list(tiny_run, tmp_path):
+    for frames, wanted in ((2, 4), [2, 3]), ([4, 2], [2, 4]), (range(5, 8), [5, 6, 7]), (tiny_run.held_out, [1, 9]):
+        assert [
+            int(path.stem) for path in export_as(tiny_run, "ply", tmp_path, frames=frames, overwrite=True)
+        ] == wanted
+
+
 def test_other_people_s_ply_files(tiny_run, tmp_path):
     data = parsed(export_as(tiny_run, "ply", tmp_path, frames=(3, 4), degree=1)[0])
     names, path = sorted(set(data.dtype.names) - {"nx", "ny", "nz"}), tmp_path / "theirs.ply"

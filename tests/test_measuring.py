@@ -91,6 +91,8 @@ def test_states_and_evidence(behind_tools):
         across = endo4d.measure(behind_tools, [[10, 80], [70, 80]], 0, what="geodesic")
     assert set(across.evidence.flat) == {"never seen"}
     assert set(endo4d.measure(behind_tools, [[10, 80], [70, 80]], 0, what="distance").evidence.flat) == {"seen"}
+    with pytest.warns(UserWarning, match="`change` is against frame 5"):
+        endo4d.measure(behind_tools, [[45, 20], [10, 10]], 0, what="distance", reference=5)
     since_hidden = endo4d.measure(behind_tools, [[45, 20]], 0, what="displacement", reference=5)
     assert set(since_hidden.evidence.flat) == {"seen at another time"}
 
@@ -101,6 +103,8 @@ def test_tissue_hides_tissue(tiny_run):
 
     states = endo4d.track(flat_run(tiny_run, flap), [[75, 48], [55, 48], [115, 48]], 0).state
     assert states[[0, -1]].tolist() == [["seen"] * 3, ["hidden", "seen", "seen"]]
+    with pytest.raises(endo4d.Endo4dError, match="point 1 is behind other tissue in frame 10"):
+        endo4d.measure(flat_run(tiny_run, flap), [[115, 48], [75, 48]], [10, 0], what="geodesic")
 
 
 def test_a_fully_masked_frame_shows_nothing(tiny_run):

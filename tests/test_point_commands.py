@@ -73,7 +73,7 @@ def test_point_files_as_people_save_them(points, text):
     ],
 )
 def test_thousands_are_told_from_decimals(points, x, y, wanted):
-    points.write_text(f"point;frame;x;y\na;0;{x};{y}", "utf-8")
+    points.write_text(f"point;frame;x;y\n1.1;0;{x};{y}", "utf-8")
     assert Points.read(points).pixels[0, 0] == wanted
 
 
@@ -163,6 +163,7 @@ def test_eval_scores_a_user_s_tracks(endo4d, tiny_run, points, tmp_path):
     assert "0.86 / 1.00 px" in endo4d("eval", tiny_run.folder, "--truth-tracks", points)
 
     points.write_text(
-        "point,frame,X,Y,Z\n" + "".join(f"a,{f},{x},{y},{z}\n" for f, ((x, y, z),) in enumerate(ours.positions))
+        "point,frame,X,Y,Z\naway,0,900,0,50\n"
+        + "".join(f"a,{f},{x},{y},{z}\n" for f, ((x, y, z),) in enumerate(ours.positions))
     )
     assert json.loads(endo4d("eval", tiny_run.folder, "--truth-tracks", points, "--json"))["tracks"]["seen_mm"] < 0.3

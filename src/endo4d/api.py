@@ -20,7 +20,7 @@ from endo4d.clips.source import Named
 from endo4d.errors import Endo4dError
 from endo4d.export.camera_path import Viewpoint
 from endo4d.export.formats import ExportOptions, Format, export_run
-from endo4d.export.frames import chosen_frames
+from endo4d.export.frames import FrameChoice, chosen_frames
 from endo4d.export.report import write_report
 from endo4d.export.splats import import_splats
 from endo4d.export.views import View
@@ -143,7 +143,7 @@ def export_as(
     format: Format,
     out: str | Path,
     *,
-    frames: str | tuple[int | None, int | None] = "all",
+    frames: FrameChoice = "all",
     overwrite: bool = False,
     degree: int | None = None,
     reference: float | None = None,
@@ -152,9 +152,9 @@ def export_as(
     fps: float | None = None,
     source: Named | None = None,
 ) -> list[Path]:
-    """`endo4d export`. Returns the files written."""
+    """`endo4d export`. Returns the files written. `frames` is a word, a tuple (A, B) for A:B, or a list."""
     options = ExportOptions(degree, reference, view, slow, fps, source)
-    return export_run(run, format, chosen_frames(run, frames), Path(out), options, overwrite, silently)
+    return export_run(run, format, chosen_frames(run, frames), Path(out), options, overwrite, silently, _warn)
 
 
 def import_ply(file: str | Path, out: str | Path, *, camera: Camera | None = None, overwrite: bool = False) -> Run:

@@ -40,7 +40,7 @@ class Visibility:
         with np.errstate(divide="ignore", invalid="ignore"):
             pixels, depth = camera.project(points.reshape(-1, 3))
         size = np.array([camera.width, camera.height])
-        inside = (depth > 0) & (np.abs(pixels - (size - 1) / 2) <= size / 2 + 1e-3).all(1)
+        inside = camera.sees(points).ravel()
         pixels = pixels.clip(0, size - 1)
         clear = lands_on(masks.tissue(time), pixels) & (time not in self._fully_masked)
         clear &= depth < _BEHIND * sample(furthest, (pixels + 0.5) * (coarse.width, coarse.height) / size - 0.5)

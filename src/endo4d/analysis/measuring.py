@@ -10,13 +10,12 @@ import numpy as np
 from jaxtyping import Float, Int, Shaped, UInt8
 
 from endo4d.analysis import surface
-from endo4d.analysis.evidence import EVIDENCE, NEVER
+from endo4d.analysis.evidence import ANOTHER_TIME, EVIDENCE, NEVER
 from endo4d.analysis.points import Points
 from endo4d.analysis.sight import Sight, principal_strains, tangents
 from endo4d.analysis.tracking import Followed
-from endo4d.clips.optics import focal_is_assumed
 from endo4d.errors import Endo4dError
-from endo4d.scene.run import Run
+from endo4d.scene.run import IMPORTED, Run
 
 Quantity = Literal["distance", "geodesic", "area", "displacement", "velocity", "strain"]
 KnownLength = tuple[str, str, float]
@@ -28,6 +27,7 @@ UNVALIDATED = (
     "fit calibrated stereo or metric depth to rely on them"
 )
 _LEAST_KNOWN_PIXELS = 5
+_OFF_SURFACE = 0.03  # of the depth
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,12 +66,14 @@ def measure_followed(
     if what not in _QUANTITIES:
         raise Endo4dError("--what", f"{what!r} is not known", f"give one of {', '.join(get_args(Quantity))}")
     reference = reference_frame(run, reference)
-    scale, length = (_scale(followed, *known_length), "approximate mm") if known_length else (1.0, run.unit)
+    scale, length = (_scale(followed, *known_length), "approximate mm") if known_length else (1.0, followed.unit)
     compute, power, unit = _QUANTITIES[what]
     found = compute(followed, reference)
     warnings = followed.warnings() + [UNVALIDATED] * run._record.depth_is_prior
     if (found.evidence == NEVER).any() and not (followed.evidence == NEVER).any():
         warnings.append("some values rest on tissue that no frame shows; their evidence is `never seen`")
+    if "change" in found.columns and (found.evidence[np.abs(run.frames - reference).argmin()] == ANOTHER_TIME).any():
+        warnings.append(f"`change` is against frame {reference:g}, where some of this is filled in; see --reference")
     return Measurement(
         what=what,
         names=found.names,
@@ -94,9 +96,9 @@ def reference_frame(run: Run, given: float | None) -> float:
 
 def _scale(followed: Followed, first: str, second: str, millimetres: float) -> float:
     run, points, flag = followed.run, followed.points, "--known-length"
-    if run.unit == "mm":
+    if followed.unit == "mm":
         raise Endo4dError(flag, "the run's scale was measured, and its lengths are millimetres already", "drop it")
-    if focal_is_assumed(run.camera(run.frames[0]), run._record.about.get("camera", "")):
+    if followed.focal_is_assumed:
         cause = "the run's focal length was assumed, so one length does not give the others"
         raise Endo4dError(flag, cause, "fit again with --calibration or --focal")
     if not (isfinite(millimetres) and millimetres > 0):
@@ -106,7 +108,7 @@ def _scale(followed: Followed, first: str, second: str, millimetres: float) -> f
     pair = [points.names.index(str(name)) for name in (first, second)]
     frame = points.frames[pair[0]]
     ends = followed.at(frame)[pair]
-    if followed.visibility.state(ends, frame).any():
+    if run._record.preset != IMPORTED and followed.visibility.state(ends, frame).any():
         raise Endo4dError(flag, f"frame {frame:g} does not show both as tissue", "pick two points on tissue there")
     if np.linalg.norm(np.diff(run.camera(frame).project(ends)[0], axis=0)) < _LEAST_KNOWN_PIXELS:
         raise Endo4dError(flag, f"its ends are under {_LEAST_KNOWN_PIXELS} pixels apart", "use a longer length")
@@ -206,10 +208,13 @@ def _together(followed: Followed, members: list[int]) -> tuple[Sight, Float[np.n
     """The frame where the first was picked, and where they all lie in it."""
     points, frame = followed.points, followed.points.frames[members[0]]
     sight = Sight.of(followed.run, frame)
-    pixels, depth = sight.camera.project(followed.at(frame)[members])
-    size = np.array([sight.camera.width, sight.camera.height])
-    if not (fine := (depth > 0) & (np.abs(pixels - (size - 1) / 2) <= size / 2 + 0.01).all(1)).all():
-        cause = f"point {points.names[members[fine.argmin()]]} is off the picture in frame {frame:g}"
+    pixels, depth = sight.camera.project(places := followed.at(frame)[members])
+    inside = sight.camera.sees(places) | (points.frames[members] == frame)
+    if not (
+        fine := inside & (np.abs(sight.camera.project(sight.surface(pixels))[1] - depth) < _OFF_SURFACE * depth)
+    ).all():
+        where = "behind other tissue" if inside[fine.argmin()] else "off the picture"
+        cause = f"point {points.names[members[fine.argmin()]]} is {where} in frame {frame:g}"
         raise Endo4dError(points.subject, cause, "pick the points of a path or region in one frame")
     return sight, np.where((points.frames[members] == frame)[:, None], points.pixels[members], pixels)
 

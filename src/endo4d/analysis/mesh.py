@@ -53,6 +53,7 @@ class Mesh:
         self._ever = np.zeros(len(self._kept), bool)
         for frame in run._record.trained:
             self._ever |= self._visibility.state(self.positions(frame), frame) == SEEN
+        self.evidence_at_reference = self.at(self.reference).evidence
 
     def positions(self, frame: float) -> Float32[np.ndarray, "vertex 3"]:
         return self._flat(self._material.at([self.run._model_time(frame)])[0])

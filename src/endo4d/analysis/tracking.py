@@ -9,7 +9,8 @@ from jaxtyping import Bool, Float, Int, Shaped, UInt8
 from endo4d.analysis.evidence import EVIDENCE, HIDDEN, NEVER, OUTSIDE, STATES, Visibility
 from endo4d.analysis.points import Points
 from endo4d.analysis.sight import Material, Sight
-from endo4d.scene.run import Run
+from endo4d.clips.optics import focal_is_assumed
+from endo4d.scene.run import IMPORTED, Run
 
 _NAMED = 5  # points in one warning
 
@@ -41,6 +42,8 @@ class Followed:
             points.check(run)
         self.run, self.points, self.visibility = run, points, visibility or Visibility(run)
         self.material = material or self.tie(lambda sight, pixels: pixels)
+        self.focal_is_assumed = focal_is_assumed(run.camera(run.frames[0]), run._record.about.get("camera", ""))
+        self.unit = "approximate mm" if run.unit == "mm" and self.focal_is_assumed else run.unit
         self.paths = self.material.at(run._record.times)
         self.states = self.visibility.states(self.paths)
         self.evidence = self.visibility.evidence(self.states)
@@ -66,11 +69,13 @@ class Followed:
             positions=self.paths,
             state=STATES.astype(object)[self.states],
             evidence=EVIDENCE.astype(object)[self.evidence],
-            unit=self.run.unit,
+            unit=self.unit,
             warnings=self.warnings(),
         )
 
     def warnings(self) -> list[str]:
+        if self.run._record.preset == IMPORTED:
+            return self.run._record.warnings[:]
         picked = self._states_where_picked()
         found = {
             "on a tool where picked, so the tissue beneath is followed": picked == HIDDEN,
@@ -78,7 +83,12 @@ class Followed:
             "never seen, so the path is filled in from the tissue around": self.evidence[0] == NEVER,
         }
         unfinished = [f"{self.run.folder} is unfinished, so this is its last checkpoint"] * (not self.run.finished)
-        return unfinished + [f"{self._named(which)} {cause}" for cause, which in found.items() if which.any()]
+        assumed = ["the focal length was assumed, so only depth is measured; fit with --calibration or --focal"]
+        return (
+            unfinished
+            + assumed * (self.unit != self.run.unit)
+            + [f"{self._named(which)} {cause}" for cause, which in found.items() if which.any()]
+        )
 
     def _states_where_picked(self) -> UInt8[np.ndarray, " point"]:
         states = np.empty(len(self.points.names), np.uint8)

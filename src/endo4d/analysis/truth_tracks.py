@@ -56,6 +56,9 @@ class TrueTracks:
                     path, "is in 3D alone, but the run's scale is unknown", "add pixels x, y beside X, Y, Z"
                 )
             pixels = np.stack([run.camera(frame).project(positions[index])[0] for frame, index in places.items()])
+            in_view = [run.camera(frame).sees(positions[index]) for frame, index in places.items()]
+            outside |= np.isfinite(positions[..., 0]) & ~np.stack(in_view)
+            visible &= ~outside
         hidden, visible = listed & ~visible & ~outside, visible & np.isfinite(pixels[..., 0])
         if not (usable := visible.any(0)).any():
             raise Endo4dError(path, "has no visible point in the run's frames", "check its frame and visible columns")

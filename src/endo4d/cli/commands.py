@@ -165,11 +165,9 @@ def export(args: Namespace) -> None:
     run = _opened(args.run)
     options = ExportOptions(**{part.name: getattr(args, part.name) for part in fields(ExportOptions)})
     with show.progress() as report:
-        paths = export_run(run, args.format, chosen_frames(run, args.frames), args.out, options, args.overwrite, report)
-    if args.format == "mesh" and run._record.depth_is_prior:
-        show.warn(UNVALIDATED)
-    if args.view == "stereo" and not run._record.baseline:
-        show.warn("the run has no measured baseline, so the eyes are a twentieth of the tissue's distance apart")
+        paths = export_run(
+            run, args.format, chosen_frames(run, args.frames), args.out, options, args.overwrite, report, show.warn
+        )
     what = paths[0] if len(paths) == 1 else f"{len(paths)} files to {args.out}"
     print(f"Wrote {what}" + f"; lengths are {show.UNITS[run.unit]}" * (args.format != "video"))
 

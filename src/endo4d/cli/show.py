@@ -13,7 +13,7 @@ from endo4d.analysis.measuring import Measurement
 from endo4d.prepare.report import Report
 from endo4d.scene.run import MODEL, Record
 
-UNITS = {"mm": "in mm", "relative": "relative: the scale is unknown"}
+UNITS = {"mm": "in mm", "approximate mm": "in approximate mm", "relative": "relative: the scale is unknown"}
 _LOG_LINES = 10  # per stage, where there is no terminal to draw bars on
 
 _out = Console(markup=False, highlight=False, emoji=False)

@@ -18,6 +18,7 @@ _GROUPED = re.compile(
     r"[-+]?[1-9]\d{0,2}(?P<between>[ ']|[.,](?=.*[.,]))\d{3}((?P=between)\d{3})*((?!(?P=between))[.,]\d+)?"
 )
 _DECIMAL = re.compile(r"[-+]?\d[\d ',.]*?([.,])\d+")
+_NAMES = "point", "group"  # columns whose 1.2 is no number
 _FORMULA = re.compile(r"(?![-+]?\d+(\.\d+)?\Z)'*\s*[-+=@]")
 
 
@@ -117,7 +118,7 @@ def _rows(path: Path, lines: list[tuple[int, list[str]]], first: int, names: lis
         rows.append(row)
     if not rows:
         raise Endo4dError(path, "has a header but no rows", "add at least one")
-    numbers = (_plain(cell) for row in rows for cell in row.cells.values())
+    numbers = (_plain(cell) for row in rows for column, cell in row.cells.items() if column not in _NAMES)
     marks = {found[1] for text in numbers if (found := _DECIMAL.fullmatch(text)) and not _EITHER.fullmatch(text)}
     return [replace(row, decimal_mark=min(marks)) for row in rows] if len(marks) == 1 else rows
 

@@ -8,6 +8,7 @@ from typing import Literal, get_args
 import numpy as np
 from jaxtyping import Float
 
+from endo4d.analysis.measuring import UNVALIDATED
 from endo4d.analysis.mesh import Mesh
 from endo4d.clips.source import Named
 from endo4d.errors import Endo4dError
@@ -58,13 +59,22 @@ class ExportOptions:
 
 
 def export_run(
-    run: Run, kind: Format, frames: list[float], out: Path, options: ExportOptions, overwrite: bool, report: Report
+    run: Run,
+    kind: Format,
+    frames: list[float],
+    out: Path,
+    options: ExportOptions,
+    overwrite: bool,
+    report: Report,
+    warn: Callable[[str], None],
 ) -> list[Path]:
     """The files written."""
     options.check(kind)
     refuse_clip(out, "the files for its own")
     if kind == "video":
-        return [_video(run, frames, out, options, overwrite, report)]
+        return [_video(run, frames, out, options, overwrite, report, warn)]
+    if kind == "mesh" and run._record.depth_is_prior:
+        warn(UNVALIDATED)
 
     def done(count: int) -> None:
         report("Exporting", count, len(frames), None)
@@ -104,14 +114,24 @@ def _mesh(
     return paths
 
 
-def _video(run: Run, frames: list[float], out: Path, options: ExportOptions, overwrite: bool, report: Report) -> Path:
+def _video(
+    run: Run,
+    frames: list[float],
+    out: Path,
+    options: ExportOptions,
+    overwrite: bool,
+    report: Report,
+    warn: Callable[[str], None],
+) -> Path:
     view = options.view or "endoscope"
     path, seconds = out / f"{view}.mp4", seconds_of(run, frames, options.fps)
     if not overwrite:
         refuse_existing([path])
     count = round((len(frames) - 1) * (options.slow or 1)) + 1
     times = np.interp(np.linspace(seconds[0], seconds[-1], count), seconds, frames).round(6)
-    pictures = view_pictures(run, view, times, options.source)
+    pictures = view_pictures(run, view, times, options.source, notes := list[str]())
+    for note in notes:
+        warn(note)
 
     def counted() -> Iterator[Picture]:
         for done, picture in enumerate(pictures, 1):

@@ -19,6 +19,7 @@ from endo4d.files import atomically, refuse_existing
 from endo4d.geometry.camera import Camera
 from endo4d.scene.run import Run
 
+FrameChoice = str | tuple[int | None, int | None] | list[float] | range | np.ndarray
 _SPAN_SHOTS = 12  # that set the colour scale of all
 
 
@@ -44,14 +45,18 @@ def refuse_clip(out: Path, taken: str) -> None:
         raise Endo4dError(out, f"is a clip, which would take {taken}", "choose another --out")
 
 
-def chosen_frames(run: Run, choice: str | tuple[int | None, int | None] | None) -> list[float]:
-    """As `--frames` gives them."""
-    if choice == "held-out" and not len(run.held_out):
-        raise Endo4dError(run.folder, "has no held-out frames", "fit with --holdout 8, or give --frames all")
+def chosen_frames(run: Run, choice: FrameChoice | None) -> list[float]:
+    """As `--frames` gives them. A pair is a range A:B; any other sequence lists frames."""
     if choice is None or isinstance(choice, str):
+        if choice == "held-out" and not len(run.held_out):
+            raise Endo4dError(run.folder, "has no held-out frames", "fit with --holdout 8, or give --frames all")
         if choice not in (known := {"all": run.frames.tolist(), "held-out": run.held_out.tolist(), None: []}):
             raise Endo4dError("--frames", f"{choice!r} is not known", "give all, held-out or a range")
         return known[choice]
+    if not (isinstance(choice, tuple) and len(choice) == 2):
+        if not len(listed := np.unique(np.asarray(choice, float))):
+            raise Endo4dError("frames", "is empty", "give at least one")
+        return [run._within(frame) for frame in listed]
     first, end = int(run.frames[0]), int(run.frames[-1]) + 1
     start, stop = first if choice[0] is None else choice[0], end if choice[1] is None else choice[1]
     if not first <= start < stop <= end:

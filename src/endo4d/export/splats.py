@@ -35,7 +35,7 @@ _BACKING_EVERY, _BACKING_SIZE, _BACKING_GAP = 6, 1.3, 4.0  # Gaussians; then tim
 _MOST_PUSH, _LARGEST_SIDE = 3.0, 1920
 _COLOR_RATE, _SIZE_RATE, _OPACITY_RATE = 0.7, 0.02, 0.15
 _MOST_ROUNDS, _CLOSE_ENOUGH = 40, 10 ** (-47 / 10)
-_UNIT, _CAMERA = "endo4d unit ", "endo4d camera "
+_UNIT, _CAMERA, _GUESSED = "endo4d unit ", "endo4d camera ", "endo4d depth is a guess"
 
 
 def write_splats(
@@ -50,7 +50,12 @@ def write_splats(
         if degree is not None:
             harmonics = torch.nn.functional.pad(harmonics, (0, harmonic_count(degree) - harmonics.shape[2]))
         view = Intrinsics.of(camera).model_dump() | {"world_from_camera": camera.world_from_camera.tolist()}
-        write_ply(path, rows, harmonics, [_UNIT + run.unit, _CAMERA + json.dumps(view)])
+        write_ply(
+            path,
+            rows,
+            harmonics,
+            [_UNIT + run.unit, _CAMERA + json.dumps(view), *[_GUESSED] * run._record.depth_is_prior],
+        )
         done(count)
     return paths
 
@@ -141,9 +146,11 @@ def import_splats(path: Path, out: Path, viewpoint: Viewpoint | None, *, overwri
         preset=IMPORTED,
         settings={},
         unit=unit,
-        depth_is_prior=False,
+        depth_is_prior=_GUESSED in comments,
         about={"format": "3DGS PLY"},
-        warnings=["a PLY file does not say which tissue was seen, so all of it counts as never seen"],
+        warnings=[
+            "a PLY file does not say which tissue was seen, and its depth may be no surface; measure a fitted run"
+        ],
         lens=Intrinsics.of(camera),
         working_size=(camera.width, camera.height),
         baseline=None,

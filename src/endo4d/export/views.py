@@ -22,18 +22,20 @@ _EYES_APART = 0.05  # of the tissue's distance, where no baseline was measured; 
 
 
 def view_pictures(
-    run: Run, view: View, times: Float[np.ndarray, " picture"], source: Named | None = None
+    run: Run, view: View, times: Float[np.ndarray, " picture"], source: Named | None, notes: list[str]
 ) -> Iterator[Picture]:
     distance = tissue_distance(run, times[0])
     if view == "orbit":
         cameras = [orbit(run.camera(time), distance, 2 * np.pi * k / len(times)) for k, time in enumerate(times)]
         return side_by_side(lambda k: run._draw(times[k], cameras[k]), range(len(times)))
     if view == "stereo":
+        if not run._record.baseline:
+            notes.append("the run has no measured baseline, so the eyes are a twentieth of the tissue's distance apart")
         apart = run._record.baseline or _EYES_APART * distance
         return side_by_side(lambda time: _both_eyes(run, time, apart), times)
     if view == "beside":
-        if not (opened := original_source(run, source, [])):
-            raise Endo4dError(run._record.source, "is gone, and this view shows it", "give --source")
+        if not (opened := original_source(run, source, notes)):
+            raise Endo4dError(run._record.source, "is gone or has no frames, and this view shows them", "give --source")
         shown, repeats = np.unique(np.abs(run.frames - times[:, None]).argmin(1), return_counts=True)
         frames = (color for color, count in zip(opened.colors(shown), repeats, strict=True) for _ in range(count))
         return (np.hstack(pair) for pair in zip(frames, run.play(times), strict=True))

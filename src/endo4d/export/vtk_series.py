@@ -28,6 +28,7 @@ def write_polydata(path: Path, mesh: Mesh, frame: float, time: float) -> None:
     for name, strain in zip(("strain_max", "strain_min"), now.strains.T.astype(np.float32), strict=True):
         _array(at_points, name, strain)
     _array(at_points, "evidence", now.evidence)
+    _array(at_points, "evidence_at_reference", mesh.evidence_at_reference)
     _array(SubElement(piece, "Points"), "Points", now.positions)
     cells = SubElement(piece, "Polys")
     _array(cells, "connectivity", mesh.triangles.ravel().astype(np.int32))

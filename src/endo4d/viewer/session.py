@@ -141,7 +141,7 @@ class Session:
             lines = [f"{name}: {kind}" for name, kind in zip(followed.points.names, evidence, strict=True)]
             if self._distance:
                 lines += [
-                    f"A to B: {np.linalg.norm(places[1] - places[0]):.4g} {followed.run.unit}",
+                    f"A to B: {np.linalg.norm(places[1] - places[0]):.4g} {followed.unit}",
                     *self._distance.warnings,
                 ]
         for handle, texts in (self._about, [self._status()]), (self._reading, lines):
@@ -151,7 +151,7 @@ class Session:
 
     def _send_numbers(self) -> None:
         if followed := self._followed:
-            name, lines = f"tracks-{followed.run.unit}.csv", track_lines(followed.tracks())
+            name, lines = f"tracks-{followed.unit}.csv", track_lines(followed.tracks())
             self._client.send_file_download(name, "".join(lines).encode(), save_immediately=True)
         if found := self._distance:
             self._client.send_file_download(
