@@ -99,6 +99,7 @@ def test_a_whole_visit(viewer, page, truth_run):
 
     page.get_by_label("Play").check()
     expect(page.get_by_role("textbox").first).not_to_have_value("12")
+    assert page.evaluate("endo4d.shown") > 10
     assert all(url.startswith((viewer.url, "blob:", "data:")) for url in asked) and not faults
 
 

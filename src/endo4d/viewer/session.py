@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from html import escape
+from importlib.resources import files
 from threading import Event, Lock, Thread
 from time import monotonic
 from typing import Any, get_args
@@ -9,6 +10,7 @@ from typing import Any, get_args
 import numpy as np
 import viser
 from scipy.spatial.transform import Rotation
+from viser._messages import RunJavascriptMessage
 
 from endo4d.analysis.evidence import EVIDENCE
 from endo4d.analysis.measuring import Measurement, measure_followed
@@ -36,6 +38,8 @@ class Session:
         run = stage().run
         self._frames, self._seconds = run.frames, seconds_of(run, run.frames.tolist())
         self._frame = float(run.frames[0])
+        script = files(__package__).joinpath("screen.js").read_text("utf-8")
+        client._websock_connection.queue_message(RunJavascriptMessage(script))
         self._add_controls()
         self._thread = Thread(target=self._keep_drawing, daemon=True)
         self._thread.start()

@@ -55,9 +55,9 @@ class Stage:
         """The size of the whole picture, in the canvas's shape, and the camera of its first pane."""
         lens, panes = self.run.camera(scenery.frame).resized(*self.run._record.working_size), 1 + scenery.beside
         zoom = min(scenery.canvas[0] / panes / lens.width, scenery.canvas[1] / lens.height)
-        # The browser enlarges; the model holds no finer detail.
-        width, height = (max(round(side / max(zoom, 1)), panes) for side in scenery.canvas)
-        lens = lens.resized(*(max(round(side * min(zoom, 1)), 1) for side in (lens.width, lens.height)))
+        # At the fit's size, which the browser scales, unless the canvas is far smaller.
+        width, height = (max(round(side / max(zoom, 0.5)), panes) for side in scenery.canvas)
+        lens = lens.resized(*(max(round(side * min(2 * zoom, 1)), 1) for side in (lens.width, lens.height)))
         pose = np.array(scenery.pose).reshape(4, 4)
         pose[:3, 3] *= self.distance
         centre = lens.cx + (width // panes - lens.width) // 2, lens.cy + (height - lens.height) // 2
