@@ -26,7 +26,7 @@ from endo4d.prepare.pixels import resize, size_within
 from endo4d.scene.run import REPORT, Record, Run
 from endo4d.simd.launch import side_by_side
 
-_MOST_FRAMES = 20  # that are scored; `eval` scores all
+_FEWEST_FRAMES, _MOST_FRAMES, _SCORED_PIXELS = 4, 20, 12_000_000  # to keep it quick; `eval` scores all
 _SIDE, _TURN_SIDE, _TURN_PICTURES = 640, 400, 30
 _WORST_ERROR = 25  # grey levels, at the top of the colour bar
 
@@ -34,7 +34,8 @@ _WORST_ERROR = 25  # grey levels, at the top of the colour bar
 def write_report(run: Run, source: Named | None = None) -> None:
     notes: list[str] = []
     opened, record = original_source(run, source, notes), run._record
-    scores = source_scores(run, opened, notes, most_frames=_MOST_FRAMES) if opened else None
+    most = min(max(_SCORED_PIXELS // (record.lens.width * record.lens.height), _FEWEST_FRAMES), _MOST_FRAMES)
+    scores = source_scores(run, opened, notes, most_frames=most) if opened else None
     template = files(__package__).joinpath("report.html").read_text("utf-8")
     page = (
         Environment(autoescape=True, undefined=StrictUndefined)

@@ -106,5 +106,5 @@ def _bindable(host: str, port: int) -> str:
     try:
         with socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
             return str(probe.getsockname()[0])
-    except OSError as error:
+    except (OSError, TypeError, ValueError) as error:  # the last two: a name that is no host name
         raise Endo4dError("--host", f"{host!r} cannot be listened on", "give an address of this machine") from error
