@@ -4,7 +4,9 @@ import json
 import shutil
 import subprocess
 import sys
+from contextlib import redirect_stdout
 from dataclasses import replace
+from io import StringIO
 
 import av
 import numpy as np
@@ -14,6 +16,7 @@ from fits import fit_tiny
 from PIL import Image
 from skimage.metrics import peak_signal_noise_ratio
 
+from endo4d.cli.main import main
 from endo4d.clips.phantom import Phantom
 from endo4d.clips.source import write_endonerf
 
@@ -165,6 +168,12 @@ def test_demo(endo4d, tmp_path, monkeypatch):
         frames = [frame.to_ndarray(format="rgb24") for frame in video.decode(video=0)]
     assert (len(frames), frames[0].shape) == (10, (50, 196, 3))
     assert np.abs(frames[0][30:49, :65] - Phantom(65, 49, frames=4).view(0).color[30:].astype(int)).mean() < 8
+
+
+def test_output_can_be_redirected():
+    with redirect_stdout(StringIO()) as printed:
+        assert main(["settings"]) == 0
+    assert "priors.volume=3.0" in printed.getvalue()
 
 
 def test_help_loads_nothing_heavy():

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Sequence
+from io import TextIOWrapper
 
 from endo4d.cli.arguments import parser
 from endo4d.errors import Endo4dError
@@ -10,7 +11,8 @@ from endo4d.errors import Endo4dError
 
 def main(arguments: Sequence[str] | None = None) -> int:
     args = parser().parse_args(arguments)
-    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]  # users' names, in any terminal
+    if isinstance(sys.stdout, TextIOWrapper):  # a caller may have redirected it
+        sys.stdout.reconfigure(errors="replace")  # users' names, in any terminal
     try:
         from endo4d.cli.commands import COMMANDS
 
