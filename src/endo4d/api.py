@@ -21,7 +21,6 @@ from endo4d.errors import Endo4dError
 from endo4d.export.camera_path import Viewpoint
 from endo4d.export.formats import ExportOptions, Format, export_run
 from endo4d.export.frames import FrameChoice, chosen_frames
-from endo4d.export.report import write_report
 from endo4d.export.splats import import_splats
 from endo4d.export.views import View
 from endo4d.fit.fitting import fit_run
@@ -83,6 +82,8 @@ def fit_clip(
     )
     run = Run(out)
     if report:
+        from endo4d.export.report import write_report  # the other functions need not wait for Matplotlib
+
         write_report(run, source)
     return run
 

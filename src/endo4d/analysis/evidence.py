@@ -37,10 +37,9 @@ class Visibility:
         """An index into `STATES`."""
         masks, time = self._run._masks, self._run._model_time(frame)
         camera, coarse, furthest = self._furthest(float(frame))
-        with np.errstate(divide="ignore", invalid="ignore"):
-            pixels, depth = camera.project(points.reshape(-1, 3))
+        pixels, depth = camera.project(points.reshape(-1, 3))
         size = np.array([camera.width, camera.height])
-        inside = camera.sees(points).ravel()
+        inside = camera.contains(pixels, depth)
         pixels = pixels.clip(0, size - 1)
         clear = lands_on(masks.tissue(time), pixels) & (time not in self._fully_masked)
         clear &= depth < _BEHIND * sample(furthest, (pixels + 0.5) * (coarse.width, coarse.height) / size - 0.5)

@@ -1,6 +1,7 @@
 """Evidence, normals, displacement and strain at every pixel of a view."""
 
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Literal, get_args
 
 import cv2
@@ -26,7 +27,11 @@ _SIDES = {"normal": 256, "displacement": 128, "strain": 64}  # samples along the
 
 class Maps:
     def __init__(self, run: Run, reference: float | None = None) -> None:
-        self.run, self.reference, self.visibility = run, reference_frame(run, reference), Visibility(run)
+        self.run, self.reference = run, reference_frame(run, reference)
+
+    @cached_property
+    def visibility(self) -> Visibility:
+        return Visibility(self.run)
 
     def values(self, kind: MapKind, time: float, camera: Camera | None = None) -> Values:
         """NaN where nothing is drawn. `endo4d.render_map` says what each kind holds."""
@@ -52,7 +57,7 @@ class Maps:
         least, most = (0.01, _MOST_STRAIN) if kind == "strain" else (1e-3 * self.run._scene.extent, np.inf)
         return min(float(low), 0), float(np.clip(high, least, most))
 
-    def filled_in(self, kind: MapKind, time: float, camera: Camera | None = None) -> Bool[np.ndarray, "row col"]:
+    def _filled_in(self, kind: MapKind, time: float, camera: Camera) -> Bool[np.ndarray, "row col"]:
         """Where a map rests on tissue that is not seen now, or was not at the reference."""
         sight = Sight.of(self.run, time, camera)
         material = sight.material(sight.grid(_SIDES["displacement"]))
@@ -60,19 +65,18 @@ class Maps:
         states = [self.visibility.state(material.at([self.run._model_time(frame)])[0], frame) for frame in frames]
         return cv2.resize(np.any(states, 0).astype(np.float32), (sight.camera.width, sight.camera.height)) > 0.5
 
-    def picture(
-        self, kind: MapKind, values: Values, span: tuple[float, float], filled_in: Bool[np.ndarray, "row col"]
-    ) -> Picture:
+    def picture(self, kind: MapKind, values: Values, span: tuple[float, float], time: float, camera: Camera) -> Picture:
         """With its legend below. Black where nothing is drawn, and hatched where it is filled in."""
         drawn, known = np.isfinite(_first(values))[..., None], np.nan_to_num(values)
         if kind == "evidence":
             key = dict(zip(EVIDENCE.tolist(), EVIDENCE_COLORS.tolist(), strict=True))
             return with_key(EVIDENCE_COLORS[known.astype(int)] * drawn, key)
+        filled_in = self._filled_in(kind, time, camera) & drawn[..., 0]
         if kind == "normal":
             colors = np.rint(127.5 + 127.5 * known * (1, -1, -1)).astype(np.uint8)
-            return with_key(hatched(colors * drawn, filled_in & drawn[..., 0]), _NORMAL_KEY)
+            return with_key(hatched(colors * drawn, filled_in), _NORMAL_KEY)
         title = "largest strain" if kind == "strain" else f"displacement, {self.run.unit},"
-        colors = hatched(colored(_first(known), *span) * drawn, filled_in & drawn[..., 0])
+        colors = hatched(colored(_first(known), *span) * drawn, filled_in)
         return with_color_bar(colors, *span, f"{title} since frame {self.reference:g}")
 
     def _evidence(self, sight: Sight, pixels: np.ndarray, time: float) -> UInt8[np.ndarray, "row col"]:

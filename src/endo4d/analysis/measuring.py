@@ -72,7 +72,7 @@ def measure_followed(
     warnings = followed.warnings() + [UNVALIDATED] * run._record.depth_is_prior
     if (found.evidence == NEVER).any() and not (followed.evidence == NEVER).any():
         warnings.append("some values rest on tissue that no frame shows; their evidence is `never seen`")
-    if "change" in found.columns and (found.evidence[np.abs(run.frames - reference).argmin()] == ANOTHER_TIME).any():
+    if "change" in found.columns and (found.evidence[run._nearest(reference)] == ANOTHER_TIME).any():
         warnings.append(f"`change` is against frame {reference:g}, where some of this is filled in; see --reference")
     return Measurement(
         what=what,
@@ -207,16 +207,16 @@ def _refuse_past(points: Points, count: int, most: int, things: str) -> None:
 def _together(followed: Followed, members: list[int]) -> tuple[Sight, Float[np.ndarray, "member 2"]]:
     """The frame where the first was picked, and where they all lie in it."""
     points, frame = followed.points, followed.points.frames[members[0]]
-    sight = Sight.of(followed.run, frame)
-    pixels, depth = sight.camera.project(places := followed.at(frame)[members])
-    inside = sight.camera.sees(places) | (points.frames[members] == frame)
-    if not (
-        fine := inside & (np.abs(sight.camera.project(sight.surface(pixels))[1] - depth) < _OFF_SURFACE * depth)
-    ).all():
+    sight = followed.sight(frame)
+    pixels, depth = sight.camera.project(followed.at(frame)[members])
+    picked_here = points.frames[members] == frame
+    inside = sight.camera.contains(pixels, depth) | picked_here
+    on_surface = np.abs(sight.camera.project(sight.surface(pixels))[1] - depth) < _OFF_SURFACE * depth
+    if not (fine := inside & on_surface).all():
         where = "behind other tissue" if inside[fine.argmin()] else "off the picture"
         cause = f"point {points.names[members[fine.argmin()]]} is {where} in frame {frame:g}"
         raise Endo4dError(points.subject, cause, "pick the points of a path or region in one frame")
-    return sight, np.where((points.frames[members] == frame)[:, None], points.pixels[members], pixels)
+    return sight, np.where(picked_here[:, None], points.pixels[members], pixels)
 
 
 def _times(run: Run, reference: float) -> list[float]:
@@ -230,7 +230,7 @@ def _weakest(followed: Followed, paths: Float[np.ndarray, "frame *item part 3"])
 
 def _since(run: Run, reference: float, evidence: UInt8[np.ndarray, "frame item"]) -> UInt8[np.ndarray, "frame item"]:
     """A value against the reference is no surer than the reference is."""
-    return np.maximum(evidence, evidence[np.abs(run.frames - reference).argmin()])
+    return np.maximum(evidence, evidence[run._nearest(reference)])
 
 
 def _with_change(name: str, values: Float[np.ndarray, "time item"]) -> dict[str, np.ndarray]:

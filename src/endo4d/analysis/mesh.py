@@ -37,6 +37,7 @@ class Mesh:
         grid, self.camera = sight.grid(_SIDE), sight.camera
         self._material = sight.material(grid)
         self._rest = self._material.at([sight.time])[0]
+        self._rest_slopes = _slopes(self._rest)
         aperture = cv2.resize(run._masks.aperture.view(np.uint8), (self.camera.width, self.camera.height)) > 0
         usable = lands_on(sight.drawn() & aperture, grid.reshape(-1, 2))
         index = np.arange(len(usable)).reshape(grid.shape[:2])
@@ -61,7 +62,7 @@ class Mesh:
     def at(self, frame: float) -> Instant:
         net = self._material.at([self.run._model_time(frame)])[0]
         positions = self._flat(net)
-        strains = self._flat(principal_strains(_slopes(self._rest), _slopes(net)))
+        strains = self._flat(principal_strains(self._rest_slopes, _slopes(net)))
         evidence = self._visibility.evidence_given(self._visibility.state(positions, frame), self._ever)
         return Instant(positions, positions - self._flat(self._rest), strains, evidence)
 

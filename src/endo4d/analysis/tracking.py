@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache, partial
 
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped, UInt8
@@ -12,6 +13,7 @@ from endo4d.analysis.sight import Material, Sight
 from endo4d.clips.optics import focal_is_assumed
 from endo4d.scene.run import IMPORTED, Run
 
+_SIGHTS = 2
 _NAMED = 5  # points in one warning
 
 
@@ -41,6 +43,8 @@ class Followed:
         if material is None:
             points.check(run)
         self.run, self.points, self.visibility = run, points, visibility or Visibility(run)
+        self.sight = lru_cache(_SIGHTS)(partial(Sight.of, run))
+        """Of a frame, from the endoscope. Most points share a few."""
         self.material = material or self.tie(lambda sight, pixels: pixels)
         self.focal_is_assumed = focal_is_assumed(run.camera(run.frames[0]), run._record.about.get("camera", ""))
         self.unit = "approximate mm" if run.unit == "mm" and self.focal_is_assumed else run.unit
@@ -52,7 +56,7 @@ class Followed:
         """The tissue at the pixels that `around` gives for each point, in the frame where it was picked."""
         picked, parts = self.points.frames, []
         for frame in np.unique(picked):
-            sight = Sight.of(self.run, frame)
+            sight = self.sight(frame)
             parts.append(sight.material(around(sight, self.points.pixels[picked == frame])))
         return Material.joined(parts, picked.argsort(kind="stable").argsort())
 
@@ -60,8 +64,7 @@ class Followed:
         return self.material.at([self.run._model_time(frame)])[0]
 
     def tracks(self) -> Tracks:
-        with np.errstate(divide="ignore", invalid="ignore"):
-            pixels = [self.run.camera(f).project(now)[0] for f, now in zip(self.run.frames, self.paths, strict=True)]
+        pixels = [self.run.camera(f).project(now)[0] for f, now in zip(self.run.frames, self.paths, strict=True)]
         return Tracks(
             names=self.points.names,
             frames=self.run.frames,

@@ -55,9 +55,10 @@ class TrueTracks:
                 raise Endo4dError(
                     path, "is in 3D alone, but the run's scale is unknown", "add pixels x, y beside X, Y, Z"
                 )
-            pixels = np.stack([run.camera(frame).project(positions[index])[0] for frame, index in places.items()])
-            in_view = [run.camera(frame).sees(positions[index]) for frame, index in places.items()]
-            outside |= np.isfinite(positions[..., 0]) & ~np.stack(in_view)
+            for frame, index in places.items():
+                camera = run.camera(frame)
+                pixels[index], depth = camera.project(positions[index])
+                outside[index] |= np.isfinite(depth) & ~camera.contains(pixels[index], depth)
             visible &= ~outside
         hidden, visible = listed & ~visible & ~outside, visible & np.isfinite(pixels[..., 0])
         if not (usable := visible.any(0)).any():

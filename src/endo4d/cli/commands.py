@@ -27,7 +27,7 @@ from endo4d.export.splats import import_splats
 from endo4d.fit.fitting import Watch, fit_run
 from endo4d.fit.presets import make_config, settings_of
 from endo4d.prepare.folder import prepare_folder
-from endo4d.scene.run import REPORT, Run
+from endo4d.scene.run import REPORT, Record, Run
 
 if TYPE_CHECKING:
     from endo4d.viewer.server import Viewer
@@ -176,7 +176,7 @@ def import_ply(args: Namespace) -> None:
     import_splats(
         args.file, args.out, read_viewpoints(args.camera)[0] if args.camera else None, overwrite=args.overwrite
     )
-    print(f"Wrote {args.out}, with one frame; lengths are {show.UNITS[Run(args.out).unit]}")
+    print(f"Wrote {args.out}, with one frame; lengths are {show.UNITS[Record.read(args.out).unit]}")
 
 
 def view(args: Namespace) -> None:

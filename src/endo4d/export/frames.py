@@ -91,8 +91,7 @@ def write_frames(
         _write_tiff(out / "depth" / f"{name}.tiff", view.depth, unit=run.unit, time=time)
         for kind in kinds:
             values, unit = maps.values(kind, time, camera), run.unit if kind == "displacement" else None
-            picture = maps.picture(kind, values, spans[kind], maps.filled_in(kind, time, camera))
-            write_png(out / kind / f"{name}.png", picture)
+            write_png(out / kind / f"{name}.png", maps.picture(kind, values, spans[kind], time, camera))
             _write_tiff(out / kind / f"{name}.tiff", values, unit=unit, time=time, reference=maps.reference)
         done(count)
 

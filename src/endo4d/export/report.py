@@ -20,7 +20,7 @@ from endo4d.clips.options import ReadOptions
 from endo4d.clips.source import Named, Source
 from endo4d.export.views import orbit, tissue_distance
 from endo4d.files import atomically
-from endo4d.fit.presets import PRESETS, make_config, settings_of
+from endo4d.fit.presets import make_config, settings_of
 from endo4d.legends import Picture, colored, with_color_bar
 from endo4d.prepare.pixels import resize, size_within
 from endo4d.scene.run import REPORT, Record, Run
@@ -63,9 +63,7 @@ def command_of(record: Record) -> list[str]:
         if value != usual[name]:
             text = ":".join("" if end is None else str(end) for end in value) if name == "frames" else str(value)
             words += [f"--{name.replace('_', '-')}", text]
-    preset = (
-        {key: value for key, value, _ in settings_of(make_config(record.preset))} if record.preset in PRESETS else {}
-    )
+    preset = {key: value for key, value, _ in settings_of(make_config(record.preset))}
     changed = [
         f"{key}={value}" for key, value in record.settings.items() if not np.array_equal(value, preset.get(key, []))
     ]

@@ -36,7 +36,7 @@ def view_pictures(
     if view == "beside":
         if not (opened := original_source(run, source, notes)):
             raise Endo4dError(run._record.source, "is gone or has no frames, and this view shows them", "give --source")
-        shown, repeats = np.unique(np.abs(run.frames - times[:, None]).argmin(1), return_counts=True)
+        shown, repeats = np.unique([run._nearest(time) for time in times], return_counts=True)
         frames = (color for color, count in zip(opened.colors(shown), repeats, strict=True) for _ in range(count))
         return (np.hstack(pair) for pair in zip(frames, run.play(times), strict=True))
     return run.play(times)

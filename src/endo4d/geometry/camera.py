@@ -45,12 +45,12 @@ class Camera:
         """World points to pixels (x, y) and depth along z."""
         local = (points - self.position) @ self.rotation
         depth = local[..., 2]
-        return local[..., :2] / depth[..., None] * (self.fx, self.fy) + (self.cx, self.cy), depth
+        with np.errstate(divide="ignore", invalid="ignore"):  # level with the lens, a pixel is not finite
+            return local[..., :2] / depth[..., None] * (self.fx, self.fy) + (self.cx, self.cy), depth
 
-    def sees(self, points: Float[np.ndarray, "*n 3"]) -> Bool[np.ndarray, "*n"]:
-        """Whether each world point is ahead and within the picture, its edge included."""
-        with np.errstate(divide="ignore", invalid="ignore"):
-            (pixels, depth), size = self.project(points), np.array([self.width, self.height])
+    def contains(self, pixels: Float[np.ndarray, "*n 2"], depth: Float[np.ndarray, "*n"]) -> Bool[np.ndarray, "*n"]:
+        """Whether what `project` gave is ahead and within the picture, its edge included."""
+        size = np.array([self.width, self.height])
         return (depth > 0) & (np.abs(pixels - (size - 1) / 2) <= size / 2 + 1e-3).all(-1)
 
     def unproject(self, pixels: Float[np.ndarray, "*n 2"], depth: Float[np.ndarray, "*n"]) -> Float[np.ndarray, "*n 3"]:

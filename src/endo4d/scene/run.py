@@ -177,6 +177,10 @@ class Run:
     def _model_time(self, time: float) -> float:
         return float(np.interp(self._within(time), self._record.frames, self._record.times))
 
+    def _nearest(self, time: float) -> int:
+        """An index into `frames`."""
+        return int(np.abs(self.frames - time).argmin())
+
     def _within(self, time: float) -> float:
         first, last = self._record.frames[0], self._record.frames[-1]
         if not (isfinite(time) and first <= time <= last):

@@ -139,9 +139,9 @@ class Session:
     def _update_panel(self) -> None:
         if self._playing.value:
             self._slider.value = round(self._frame, 1)  # type: ignore[misc]
-        lines, index = [_HINT], np.abs(self._frames - self._frame).argmin()
+        lines = [_HINT]
         if followed := self._followed:
-            places, evidence = followed.at(self._frame), EVIDENCE[followed.evidence[index]]
+            places, evidence = followed.at(self._frame), EVIDENCE[followed.evidence[followed.run._nearest(self._frame)]]
             lines = [f"{name}: {kind}" for name, kind in zip(followed.points.names, evidence, strict=True)]
             if self._distance:
                 lines += [

@@ -73,7 +73,7 @@ class Stage:
             self._draw_trails(pane, followed, scenery.frame, camera)
         whole[:, : camera.width] = pane
         if scenery.beside and self.source:
-            index = int(np.abs(self.run.frames - scenery.frame).argmin())
+            index = self.run._nearest(scenery.frame)
             scale = camera.fx / self.source.clip.lens.fx
             color = self.source.clip.color[index]
             width, height = min(round(color.shape[1] * scale), camera.width), min(round(len(color) * scale), size[1])
@@ -105,8 +105,7 @@ class Stage:
         if layer == "depth":
             depth, span = self.run.render(frame, camera).depth, self._span(layer)
             return with_color_bar(colored(depth, *span) * (depth > 0)[..., None], *span, f"depth, {self.run.unit}")
-        values, filled_in = self.maps.values(layer, frame, camera), self.maps.filled_in(layer, frame, camera)
-        return self.maps.picture(layer, values, self._span(layer), filled_in)
+        return self.maps.picture(layer, self.maps.values(layer, frame, camera), self._span(layer), frame, camera)
 
     def _find_span(self, layer: Layer) -> tuple[float, float]:
         frames = np.linspace(self.run.frames[0], self.run.frames[-1], _SPAN_FRAMES)
@@ -118,7 +117,7 @@ class Stage:
 
     def _draw_trails(self, pane: Picture, followed: Followed, frame: float, camera: Camera) -> None:
         """Thick where the point is seen and thin where it is filled in; its marker is solid or hollow likewise."""
-        index = int(np.abs(self.run.frames - frame).argmin())
+        index = self.run._nearest(frame)
         now = _fixed_point(camera, followed.at(frame))
         for point, (name, color) in enumerate(zip(followed.points.names, POINT_COLORS, strict=False)):
             trail, seen = _fixed_point(camera, followed.paths[:, point]), followed.states[:, point] == SEEN
@@ -134,6 +133,5 @@ class Stage:
 
 
 def _fixed_point(camera: Camera, points: Float[np.ndarray, "n 3"]) -> np.ndarray:
-    with np.errstate(divide="ignore", invalid="ignore"):
-        pixels, depth = camera.project(points)
+    pixels, depth = camera.project(points)
     return (np.where(depth[:, None] > 0, pixels, -1e4).clip(-1e4, 1e4) * (1 << _SUBPIXEL_BITS)).astype(np.int32)
