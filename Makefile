@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # The version that the tests and figures were made with. The package itself takes any torch from 2.11.
 TORCH ?= torch==2.13.0
 
-.PHONY: install demo test benchmark results animation
+.PHONY: install demo test gpu benchmark results animation
 
 install: $(VENV)/installed
 
@@ -25,7 +25,13 @@ test: install $(VENV)/node_modules
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# It installs nothing: $(PYTHON) must have what docs/gpu.md lists.
+gpu:
+	$(PYTHON) -m endo4d doctor
+	$(PYTHON) -m pytest -k "on_triton or on_gsplat" tests/test_*_kernels.py tests/test_backends.py
+	$(PYTHON) benchmarks/gpu.py --write
 
 benchmark: install
 	$(BIN)/python benchmarks/speed.py

@@ -7,7 +7,6 @@ from io import BytesIO
 
 import numpy as np
 from PIL import Image
-from playwright.sync_api import sync_playwright
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 _FLAGS = ["--enable-unsafe-swiftshader", "--disable-background-networking", "--no-proxy-server"]
@@ -15,6 +14,8 @@ _FLAGS = ["--enable-unsafe-swiftshader", "--disable-background-networking", "--n
 
 @contextmanager
 def chromium():
+    from playwright.sync_api import sync_playwright  # the GPU tests run without it
+
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=CHROMIUM, args=_FLAGS) as browser:
         yield browser
 

@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,10 @@ from endo4d.cli.main import main
 from endo4d.clips.phantom import Phantom
 from endo4d.clips.source import write_endonerf
 from endo4d.prepare import networks
+from endo4d.render.backend import NAMES, Unavailable, find, gpu_is_there
+
+if not gpu_is_there():
+    os.environ["TRITON_INTERPRET"] = "1"  # before anything imports Triton
 
 TRUTH = Phantom(160, 128, frames=25, seed=7)
 """No preset was tuned on its seed."""
@@ -23,6 +28,20 @@ def without_the_models_extra(request, monkeypatch):
     """No test reaches for the hub unless it is marked."""
     if not request.node.get_closest_marker("models"):
         monkeypatch.setattr(networks, "find_spec", lambda name: None)
+
+
+@pytest.fixture(params=NAMES if gpu_is_there() else NAMES[:2], ids=lambda name: f"on_{name}")
+def backend(request):
+    """Each one that runs here. Without a GPU, Triton runs in its interpreter."""
+    try:
+        return find(request.param)
+    except Unavailable as error:
+        pytest.skip(error.args[0])
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setattr("endo4d.fit.doctor.user_cache_path", lambda name: tmp_path_factory.getbasetemp() / name)
 
 
 @pytest.fixture

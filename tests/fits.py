@@ -11,6 +11,7 @@ SMALL_FIELD = {"field.resolutions": "6,12", "field.features": 16, "field.width":
 
 def fit_tiny(source, out, *, settings=None, **options):
     options = {"steps": 60, "holdout": 8, "depth_scale": 1, "pose_axes": "opencv", "report": False} | options
+    options |= {} if "backend" in options else {"device": "cpu"}
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         return endo4d.fit_clip(source, out, settings=SMALL_FIELD | (settings or {}), **options)
 

@@ -1,9 +1,10 @@
 """A speed comparison is fair only if the baseline draws the same picture."""
 
 import torch
-from scenes import assert_near, noise, random_gaussians, tilted_camera
+from scenes import assert_near
 from tiled_baseline import make_renderer
 
+from endo4d.fit.specimens import noise, random_gaussians, tilted_camera
 from endo4d.render import reference
 
 

@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 import torch
-from scenes import noise
 
 from endo4d.fit import density
 from endo4d.fit.config import DensityConfig
 from endo4d.fit.optimiser import Optimiser
+from endo4d.fit.specimens import noise
 from endo4d.geometry.camera import Camera
-from endo4d.render.interface import COLOR, LOG_SCALE, MEAN, OPACITY, ROTATION
+from endo4d.render.interface import COLOR, LOG_SCALE, MEAN, OPACITY, ROTATION, pack_view
 from endo4d.scene.scene import Curves, Scene
 from endo4d.scene.timeline import Timeline
 
@@ -57,5 +57,6 @@ def test_a_gaussian_that_shows_at_some_time_is_kept():
 def test_gaussians_on_tools_or_not_drawn_gather_nothing():
     rows, clear, statistics = torch.zeros(4, 16), np.ones((4, 8), bool), torch.zeros(2, 4)
     rows[:, MEAN], clear[:, 4:] = torch.tensor([[1.0, 1, 1], [6, 1, 1], [2, 2, 1], [-3, 1, 1]]), False
-    density.observe(statistics, torch.tensor([0.5, 0.5, 0, 0.5]), rows, Camera(8, 4, 1, 1, 0, 0), clear)
+    view = torch.tensor(pack_view(Camera(8, 4, 1, 1, 0, 0)))
+    density.observe(statistics, torch.tensor([0.5, 0.5, 0, 0.5]), rows, view, torch.tensor(clear))
     assert statistics.numpy() == pytest.approx(np.array([[0.5, 0, 0, 0], [1, 0, 0, 0]]))

@@ -1,49 +1,39 @@
 """Losses and optimisers against their plain twins and closed forms."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
-from scenes import assert_near, noise, random_field
+from scenes import assert_near
 
 from endo4d.fit.config import LossConfig
 from endo4d.fit.optimiser import BETAS, EPSILON, LEAST_AREA, Optimiser, step_knots
-from endo4d.fit.picture_loss import Target, picture_loss, picture_loss_reference
+from endo4d.fit.picture_loss import picture_loss, picture_loss_on, picture_loss_reference
 from endo4d.fit.plane_variation import add_plane_variation, plane_variation_reference
+from endo4d.fit.specimens import noise, picture_and_target, random_field
+from endo4d.gpu.replay import fed
 from endo4d.render.interface import COVERAGE, DEPTH
 
 ROBUST = LossConfig(ssim=0.5, color_knee=0.1, depth=2, depth_knee=0.05, coverage=0.3)
 
 
-def example(height, width, prior=False):
-    rng = np.random.default_rng(width)
-    color, tissue = rng.integers(256, size=(3, height, width), dtype=np.uint8), rng.random((height, width)) > 0.2
-    tissue[0, 0] = True
-    depth = rng.uniform(40, 90, tissue.shape)
-    picture = [
-        *(color / 255 + rng.normal(0, 0.1, color.shape)),
-        depth * rng.uniform(0.9, 1.2, depth.shape),
-        rng.random(depth.shape),
-    ]
-    depth[rng.random(depth.shape) < 0.2] = 0
-    confidence = rng.integers(1, 256, tissue.shape, np.uint8)
-    target = Target(np.stack([*color, tissue, confidence]), depth.astype(np.float32), prior, int(tissue.sum()))
-    return torch.tensor(np.array(picture)).float(), target
-
-
 @pytest.mark.parametrize("size", [(1, 1), (5, 17), (32, 48), (45, 70)])
 @pytest.mark.parametrize(("weights", "prior"), [(LossConfig(), False), (ROBUST, False), (ROBUST, True)])
-def test_picture_loss_matches_reference(size, weights, prior):
-    picture, target = example(*size, prior)
+def test_picture_loss_matches_reference(backend, size, weights, prior):
+    picture, target = picture_and_target(*size, prior)
     exact = picture.double().requires_grad_()
     want = picture_loss_reference(exact, target, weights)
-    loss, gradient = picture_loss(picture, target, weights)
-    assert loss == pytest.approx(want.item(), rel=1e-4)
+    other = replace(target, planes=np.zeros_like(target.planes), tissue_pixels=0)
+    compare = picture_loss_on(backend, [other, target], weights)
+    loss, gradient = compare(picture.to(backend.device), torch.tensor([1]).to(backend.device))
+    assert loss.item() == pytest.approx(want.item(), rel=1e-4)
     for got, wanted in zip(gradient, torch.autograd.grad(want, exact)[0], strict=True):
-        assert_near(got, wanted, 5e-4)
+        assert_near(got, wanted, 5e-4, floor=1e-8)  # one pixel meets a prior exactly
 
 
 def test_tools_reach_no_loss():
-    picture, target = example(30, 40)
+    picture, target = picture_and_target(30, 40)
     tool = target.planes[3] == 0
     loss, gradient = picture_loss(picture, target, ROBUST)
     picture[:, tool], target.planes[:3, tool], target.depth[tool] = 0.77, 9, 5
@@ -52,7 +42,7 @@ def test_tools_reach_no_loss():
 
 
 def perfect(prior):
-    picture, target = example(30, 40, prior)
+    picture, target = picture_and_target(30, 40, prior)
     picture[:DEPTH], picture[COVERAGE] = torch.tensor(target.planes[:3]) / 255, 1
     picture[DEPTH] = torch.tensor(target.depth).clamp(min=1)
     return picture, target
@@ -72,36 +62,50 @@ def test_a_prior_is_met_by_any_affine_map_of_disparity_but_not_by_a_flat_render(
     assert picture_loss(picture, target, LossConfig())[0] > 1e-3
 
 
-def test_plane_variation_matches_reference():
-    field = random_field()
-    tensors = {name: field.tensors[name].requires_grad_() for name in ("space_planes", "time_planes")}
-    want, gradients = 3000 * plane_variation_reference(field), {name: torch.ones_like(t) for name, t in tensors.items()}
-    assert add_plane_variation(field, 3000, gradients) == pytest.approx(want.item(), rel=1e-5)
-    for got, wanted in zip(gradients.values(), torch.autograd.grad(want, list(tensors.values())), strict=True):
+def test_plane_variation_matches_reference(backend):
+    field, names = random_field(), ("space_planes", "time_planes")
+    there = field.on(backend)
+    tensors = [field.tensors[name].requires_grad_() for name in names]
+    gradients = {name: torch.ones_like(there.tensors[name].requires_grad_()) for name in names}
+    want = 3000 * plane_variation_reference(field)
+    assert add_plane_variation(there, 3000, gradients).item() == pytest.approx(want.item(), rel=1e-5)
+    for got, wanted in zip(gradients.values(), torch.autograd.grad(want, tensors), strict=True):
         assert_near(got - 1, wanted)
 
 
-@pytest.mark.parametrize("shape", [(0, 16), (1,), (7, 3, 15), (33, 16)])
-def test_adam_matches_pytorch(shape):
-    ours, theirs, optimiser = noise(*shape), noise(*shape).requires_grad_(), Optimiser()
-    adam = torch.optim.Adam([theirs], 0.01, BETAS, EPSILON)
+def adam_step(backend, optimiser, tensors, gradients, rates):
+    gradients = {name: gradient.to(backend.device) for name, gradient in zip(tensors, gradients, strict=True)}
+    optimiser.update(backend, tensors, gradients, fed(optimiser.plan(tensors, rates), backend.device))
+
+
+def test_adam_matches_pytorch(backend):
+    shapes, optimiser = [(0, 16), (1,), (7, 3, 15), (33, 16)], Optimiser()
+    ours = {str(shape): noise(*shape).to(backend.device) for shape in shapes}
+    theirs, rates = [noise(*shape).requires_grad_() for shape in shapes], [0.01, 0.02, 0.03, 0.04]
+    adam = torch.optim.Adam(
+        [{"params": p, "lr": rate} for p, rate in zip(theirs, rates, strict=True)], 1, BETAS, EPSILON
+    )
     for step in range(6):
-        theirs.grad = 1e-6 * noise(*shape, seed=step + 1)
-        optimiser.adam("x", ours, theirs.grad, 0.01)
+        for tensor in theirs:
+            tensor.grad = 1e-6 * noise(*tensor.shape, seed=step + 1)
+        adam_step(backend, optimiser, ours, [tensor.grad for tensor in theirs], rates)
         adam.step()
-    assert_near(ours, theirs, 1e-6)
+    for one, other in zip(ours.values(), theirs, strict=True):
+        assert_near(one, other, 1e-5)
 
 
-def test_adam_takes_a_rate_per_column():
-    rows = torch.zeros(5, 16)
-    Optimiser().adam("rows", rows, torch.ones(5, 16), np.arange(16.0))
+def test_adam_takes_a_rate_per_column(backend):
+    rows = torch.zeros(5, 16).to(backend.device)
+    adam_step(backend, Optimiser(), {"rows": rows}, [torch.ones(5, 16)], [np.arange(16.0)])
     assert_near(rows, -torch.arange(16.0).expand(5, 16))
 
 
 @pytest.mark.parametrize("count", [0, 3, 131])
-def test_only_live_knots_move_and_by_gradient_over_area(count):
+def test_only_live_knots_move_and_by_gradient_over_area(backend, count):
     knots, gradient, areas = noise(7, count, 4), noise(count, 16, seed=1), noise(count, seed=2).abs()
-    want, weights, rates = knots.double(), np.array([0.2, 0.7, 0.1], np.float32), np.array([0.4, 0.1, 0.2, 0.3])
+    want, weights, rates = knots.double(), np.float32([0.2, 0.7, 0.1]), np.float32([0.4, 0.1, 0.2, 0.3])
     want[2:5] -= torch.tensor(weights[:, None, None] * rates) * gradient[:, :4] / (areas[:, None] + LEAST_AREA)
-    step_knots(knots[2:5], weights, gradient, areas, rates)
+    feed = fed({"first_knot": np.array([2]), "knot_weights": weights, "knot_rates": rates}, backend.device)
+    knots, gradient, areas = (tensor.to(backend.device) for tensor in (knots, gradient, areas))
+    step_knots(backend, knots, feed, gradient, areas)
     assert_near(knots, want, 1e-5)

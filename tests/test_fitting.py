@@ -14,7 +14,7 @@ from fits import SMALL_FIELD, fit_tiny, model_of
 import endo4d
 from endo4d.clips.clip import Clip
 from endo4d.clips.source import write_endonerf
-from endo4d.fit import trainer
+from endo4d.fit import picture_loss, trainer
 from endo4d.fit.checkpoint import read_checkpoint
 from endo4d.fit.folder import locked
 from endo4d.fit.presets import PRESETS
@@ -140,13 +140,13 @@ def test_a_killed_process_resumes(tiny_source, tmp_path, how):
 
 
 def test_a_loss_that_is_not_finite_keeps_the_last_good_state(tiny_source, tmp_path, monkeypatch):
-    loss, calls = trainer.picture_loss, []
+    loss, calls = picture_loss.picture_loss, []
 
     def failing(*args):
         calls.append(1)
         return (np.nan, loss(*args)[1]) if len(calls) > 55 else loss(*args)
 
-    monkeypatch.setattr(trainer, "picture_loss", failing)
+    monkeypatch.setattr(picture_loss, "picture_loss", failing)
     with pytest.raises(endo4d.Endo4dError, match=r"step 55 because the picture loss on frame \d+ is nan.*step 50"):
         fit_tiny(tiny_source, tmp_path / "run", settings={"checkpoint_seconds": 0})
     assert endo4d.Run(tmp_path / "run").render(4).coverage.mean() > 0.5

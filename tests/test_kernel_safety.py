@@ -25,7 +25,17 @@ def test_no_kernel_leaves_its_arrays(tmp_path):
         "pytest.raises(IndexError, numba.njit(lambda array: total(load(array, 1))), numpy.zeros(16, 'f'))"
     )
     python("-c", overrun, **checked)
-    python("-m", "pytest", "-q", "-p", "no:cacheprovider", *sorted(TESTS.glob("test_*_kernels.py")), **checked)
+    python(
+        "-m",
+        "pytest",
+        "-q",
+        "-p",
+        "no:cacheprovider",
+        "-k",
+        "not on_triton and not on_gsplat",
+        *sorted(TESTS.glob("test_*_kernels.py")),
+        **checked,
+    )
 
 
 def test_kernels_are_cached_when_the_package_is_not_writable(tmp_path):

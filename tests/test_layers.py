@@ -14,7 +14,7 @@ LAYERS = [
     {"scene"},
     {"render"},
     {"clips"},
-    {"geometry", "simd"},
+    {"geometry", "simd", "gpu"},
     {"files", "legends"},
     {"errors"},
 ]

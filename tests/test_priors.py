@@ -14,7 +14,8 @@ from endo4d.fit.priors import Shell, prior_loss
 
 REACH = 0.5
 PLANE = np.column_stack([np.random.default_rng(0).uniform(-10, 10, (4000, 2)), np.zeros(4000)])
-REST = Shell.around(PLANE, REACH).draw(4000, np.random.default_rng(1)).double()
+SHELL = Shell.around(PLANE, REACH)
+REST = SHELL.stencils(*map(torch.tensor, SHELL.draw(4000, np.random.default_rng(1)))).double()
 
 
 def cost(move, **weights):

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 import torch
-from scenes import random_gaussians, tilted_camera
 from scipy.spatial.transform import Rotation
 from scipy.special import sph_harm_y
 from torch.testing import assert_close
 
+from endo4d.fit.specimens import random_gaussians, tilted_camera
 from endo4d.geometry.camera import Camera
 from endo4d.geometry.harmonics import harmonic_basis
 from endo4d.geometry.rotation import pose_between, rotation_matrices

@@ -11,11 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from make_fixtures import PHANTOM
 from safetensors.numpy import load_file
-from scenes import noise
 
 import endo4d
 from endo4d.clips.layouts import prepared
 from endo4d.clips.source import read_clip
+from endo4d.fit.specimens import noise
 from endo4d.scene.run import FORMAT_VERSION
 from endo4d.scene.saved import compact_tensors, read_scene, scene_metadata, write_tensors
 from endo4d.scene.scene import Curves, Scene

@@ -5,10 +5,12 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from scenes import assert_near, noise, random_field
+from scenes import assert_near
 from scipy.interpolate import BSpline
 
-from endo4d.scene.deform import deform, deform_reference
+from endo4d.fit.specimens import noise, random_field
+from endo4d.gpu.replay import moved
+from endo4d.scene.deform import deform_on, deform_reference
 from endo4d.scene.lattice import bind
 from endo4d.scene.timeline import KeyTimes, Timeline
 
@@ -17,22 +19,23 @@ def edges(spacing):
     return ((spacing, 0, 0), (0, 0, 2 * spacing), (0.3 * spacing, spacing, 0)) if spacing else None
 
 
-def assert_twins(got, want, inputs):
+def assert_twins(got, want, inputs, inputs_there):
     assert_near(got, want)
     upstream = noise(*got.shape, seed=9)
-    gradients = (torch.autograd.grad(out, inputs, upstream.to(out.dtype)) for out in (got, want))
+    gradients = (torch.autograd.grad(out, by, upstream.to(out)) for out, by in [(got, inputs_there), (want, inputs)])
     for one, other in zip(*gradients, strict=True):
         assert_near(one, other)
 
 
 @pytest.mark.parametrize("combine", ["concatenate", "multiply"])
 @pytest.mark.parametrize(("count", "hidden_layers", "bend"), [(1, 1, 0), (17, 2, 0.5), (1300, 3, 1)])
-def test_field_matches_reference(combine, count, hidden_layers, bend):
-    field = random_field(combine, hidden_layers, bend)
-    tensors = [tensor.requires_grad_() for tensor in field.tensors.values()]
+def test_field_matches_reference(backend, combine, count, hidden_layers, bend):
+    field = random_field(combine, hidden_layers, bend, features=48 if count == 17 else 32)
+    there = field.on(backend)
+    tensors = [[tensor.requires_grad_() for tensor in each.tensors.values()] for each in (field, there)]
     points, times, instant = 1.5 * noise(count, 3), [4.3, 1.0, 9.0], torch.arange(count) % 3  # some lie outside
     want = torch.stack([field.reference(points, time) for time in times])[instant, torch.arange(count)]
-    assert_twins(field(points, times, instant), want, tensors)
+    assert_twins(there(points.to(backend.device), times, instant.to(backend.device)), want, *tensors)
 
 
 @pytest.mark.parametrize("combine", ["concatenate", "multiply"])
@@ -44,31 +47,36 @@ def test_a_new_field_moves_nothing_but_can_learn(combine):
     assert torch.autograd.grad(changes.sum(), mlp)[0].any()
 
 
-def test_field_takes_no_points_and_broken_ones():
-    field = random_field()
+def test_field_takes_no_points_and_broken_ones(backend):
+    field = random_field().on(backend)
     planes = field.tensors["space_planes"].requires_grad_()
-    assert not torch.autograd.grad(field(torch.empty(0, 3), [3.0]).sum(), planes)[0].any()
-    changes = field(torch.tensor([[torch.nan, 0, 0], [torch.inf, -torch.inf, 1e30]]), [3.0])
+    assert not torch.autograd.grad(field(planes.new_empty(0, 3), [3.0]).sum(), planes)[0].any()
+    changes = field(planes.new_tensor([[torch.nan, 0, 0], [torch.inf, -torch.inf, 1e30]]), [3.0])
     assert changes.isfinite().all()
     assert torch.autograd.grad(changes.sum(), planes)[0].isfinite().all()
+
+
+def test_an_instant_that_was_not_given_never_reaches_the_cpu_kernel():
     with pytest.raises(ValueError, match="instant"):
-        field(noise(2, 3), [3.0], torch.tensor([0, 1]))
+        random_field()(noise(2, 3), [3.0], torch.tensor([0, 1]))
 
 
 @pytest.mark.parametrize(("count", "spacing", "live"), [(0, 0.5, 4), (1, 0.0, 0), (17, 0.5, 2), (500, 0.3, 4)])
-def test_deform_matches_reference(count, spacing, live):
+def test_deform_matches_reference(backend, count, spacing, live):
     binding = bind(noise(count, 3), edges(spacing))
-    rows, changes = noise(count, 16, seed=1).requires_grad_(), noise(len(binding.nodes), 16, seed=2).requires_grad_()
-    knots, weights = noise(live, count, 4, seed=3), np.linspace(0.1, 0.4, live, dtype=np.float32)
-    want = deform_reference(rows.double(), changes.double(), binding, knots.double(), weights)
-    assert_twins(deform(rows, changes, binding, knots, weights), want, [rows, changes])
+    learnt = [noise(count, 16, seed=1), noise(len(binding.nodes), 16, seed=2)]
+    there = [tensor.to(backend.device, copy=True).requires_grad_() for tensor in learnt]
+    curves = noise(6, count, 4, seed=3), torch.tensor([2]), torch.linspace(0.1, 0.4, live)
+    want = deform_reference(*(tensor.requires_grad_().double() for tensor in learnt), binding, *curves)
+    got = deform_on(backend)(*there, moved(binding, backend.device), *(part.to(backend.device) for part in curves))
+    assert_twins(got, want, learnt, there)
 
 
 @given(st.lists(st.tuples(*[st.floats(-50, 50, width=32)] * 3), min_size=1, max_size=20), st.floats(0.05, 9))
 def test_the_lattice_reproduces_any_linear_field(points, spacing):
     binding = bind(torch.tensor(points), edges(spacing))
     assert binding.weights.min() > -1e-6
-    np.testing.assert_allclose(binding.weights.sum(1), 1, atol=1e-6)
+    np.testing.assert_allclose(binding.weights.sum(1).numpy(), 1, atol=1e-6)
     np.testing.assert_allclose(binding.matrix @ binding.nodes.numpy(), points, atol=1e-4)
 
 

@@ -23,10 +23,12 @@ from endo4d.export.formats import ExportOptions, Format, export_run
 from endo4d.export.frames import FrameChoice, chosen_frames
 from endo4d.export.splats import import_splats
 from endo4d.export.views import View
+from endo4d.fit.doctor import trusted_backend
 from endo4d.fit.fitting import fit_run
 from endo4d.geometry.camera import Camera, Intrinsics
 from endo4d.prepare.folder import prepare_folder
 from endo4d.prepare.report import silently
+from endo4d.render.backend import BackendName, Device
 from endo4d.scene.run import Run
 
 Clip = ArrayClip
@@ -64,23 +66,27 @@ def fit_clip(
     steps: int | None = None,
     seed: int | None = None,
     settings: Mapping[str, Any] | None = None,
+    device: Device | None = None,
+    backend: BackendName | None = None,
     resume: bool = False,
     overwrite: bool = False,
     report: bool = True,
     **reading: Unpack[Reading],
 ) -> Run:
     """`endo4d fit`: each argument is the flag of the same name, and `settings` is `--set`. `source` may be a `Clip`."""
+    chosen = trusted_backend(device, backend, _warn)
     fit_run(
         source,
         Path(out),
         preset=preset,
         settings=dict(settings or {}) | _given(steps=steps, seed=seed),
         reading=_given(**reading),
+        backend=chosen,
         resume=resume,
         overwrite=overwrite,
         warn=_warn,
     )
-    run = Run(out)
+    run = Run(out, backend=chosen.name)
     if report:
         from endo4d.export.report import write_report  # the other functions need not wait for Matplotlib
 

@@ -50,6 +50,7 @@ def parser() -> argparse.ArgumentParser:
     demo = command("demo", "fit the built-in phantom, score it against its truth, and write RUN/demo.mp4")
     demo.add_argument("--out", type=Path, metavar="RUN", help="a new folder (default: the first free runs/demo*)")
     demo.add_argument("--overwrite", action="store_true", help="replace a run that is already there")
+    _backend(demo)
     _inspect(command("inspect", "say what is read from a source and what is assumed, and write a contact sheet"))
     _prepare(
         command("prepare", "estimate a source's masks, depth and poses, and save them as a clip that you can edit")
@@ -63,7 +64,15 @@ def parser() -> argparse.ArgumentParser:
     _export(command("export", "write a run as 3DGS PLY files, a moving mesh or a video"))
     _import(command("import", "make a run of one still frame from a 3DGS PLY file"))
     _preset(command("settings", "list every key of --set with a preset's value and its meaning"))
+    command("doctor", "list the back ends, check each against the reference, and time it")
     return top
+
+
+def _backend(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument_group("what computes").add_argument
+    add("--device", type=str.lower, choices=["cpu", "cuda"], help="default: an NVIDIA GPU if there is one")
+    about = "default: triton on a GPU; `endo4d doctor` says which work here"
+    add("--backend", type=str.lower, choices=["cpu", "triton", "gsplat"], help=about)
 
 
 def _preset(command: argparse.ArgumentParser) -> None:
@@ -84,7 +93,7 @@ def _fit(fit: argparse.ArgumentParser) -> None:
     _preset(fit)
     add("--steps", type=int, metavar="N", help="training steps; every phase scales with it")
     add("--seed", type=int, metavar="N", help="one seed gives one result (default: 0)")
-    add("--device", type=str.lower, choices=["cpu"], help="where to fit; there is no GPU back end")
+    _backend(fit)
     add("--resume", action="store_true", help="go on from the run's last checkpoint")
     add("--overwrite", action="store_true", help="replace a run that is already there")
     add("--no-report", action="store_true", help="skip RUN/report.html, the one file that holds source frames")
@@ -144,6 +153,7 @@ def _reading(command: argparse.ArgumentParser, *, estimates: bool) -> None:
 
 
 def _render(render: argparse.ArgumentParser) -> None:
+    _backend(render)
     add = render.add_argument
     add("run", type=Path, metavar="RUN", help=_RUN)
     add("--out", type=Path, metavar="DIR", required=True, help="gets color/NNNNNN.png and depth/NNNNNN.tiff")
@@ -161,6 +171,7 @@ def _view(view: argparse.ArgumentParser) -> None:
     view.add_argument("run", type=Path, metavar="RUN", help=_RUN)
     view.add_argument("--source", help=_MOVED)
     _address(view)
+    _backend(view)
 
 
 def _address(command: argparse.ArgumentParser) -> None:
@@ -170,6 +181,7 @@ def _address(command: argparse.ArgumentParser) -> None:
 
 
 def _export(export: argparse.ArgumentParser) -> None:
+    _backend(export)
     add = export.add_argument
     add("run", type=Path, metavar="RUN", help=_RUN)
     about = "ply: splats, a file per frame; mesh: an animated GLB and a VTK series; video: H.264"
@@ -222,6 +234,7 @@ def _points(command: argparse.ArgumentParser, out: str) -> None:
 
 
 def _eval(evaluate: argparse.ArgumentParser) -> None:
+    _backend(evaluate)
     add = evaluate.add_argument
     add("runs", type=Path, metavar="RUN", nargs="+", help="several are compared in one table")
     add("--json", action="store_true", help="print one JSON object, or a list of them for several runs")

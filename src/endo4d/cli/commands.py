@@ -24,9 +24,11 @@ from endo4d.errors import Endo4dError
 from endo4d.export.camera_path import Viewpoint, read_viewpoints
 from endo4d.export.frames import Shot, chosen_frames, name_at, write_frames, write_png
 from endo4d.export.splats import import_splats
+from endo4d.fit.doctor import examine, trusted_backend
 from endo4d.fit.fitting import Watch, fit_run
 from endo4d.fit.presets import make_config, settings_of
 from endo4d.prepare.folder import prepare_folder
+from endo4d.render.backend import NAMES, Backend, choose
 from endo4d.scene.run import REPORT, Record, Run
 
 if TYPE_CHECKING:
@@ -76,6 +78,7 @@ def fit(args: Namespace) -> None:
 
 def _fit(args: Namespace, watch: Watch) -> None:
     given = {name: value for name, value in vars(args).items() if value is not None}
+    backend = _backend(args)
     with show.progress() as report:
         fit_run(
             args.source,
@@ -83,6 +86,7 @@ def _fit(args: Namespace, watch: Watch) -> None:
             preset=args.preset,
             settings=dict(args.set) | {name: given[name] for name in ("steps", "seed") if name in given},
             reading=_reading(args),
+            backend=backend,
             resume=args.resume,
             overwrite=args.overwrite,
             report=report,
@@ -91,7 +95,7 @@ def _fit(args: Namespace, watch: Watch) -> None:
         )
     show.fitted(args.out)
     if not args.no_report:
-        _report(Run(args.out), args.source)
+        _report(Run(args.out, backend=backend.name), args.source)
 
 
 def _report(run: Run, source: str) -> None:
@@ -105,12 +109,19 @@ def demo(args: Namespace) -> None:
     from endo4d.export.demo import SLOW_MOTION, demo_pictures  # only the demo waits for the video library
     from endo4d.export.video import write_video
 
-    out = args.out or _first_free("runs/demo")
+    out, backend = args.out or _first_free("runs/demo"), _backend(args)
     with show.progress() as report:
         fit_run(
-            PHANTOM, out, preset="default", settings={}, reading={"holdout": 8}, overwrite=args.overwrite, report=report
+            PHANTOM,
+            out,
+            preset="default",
+            settings={},
+            reading={"holdout": 8},
+            backend=backend,
+            overwrite=args.overwrite,
+            report=report,
         )
-    run = Run(out)
+    run = Run(out, backend=backend.name)
     write_video(out / "demo.mp4", demo_pictures(run, Phantom()), 8 * SLOW_MOTION)
     show.scores([evaluate_run(run)])
     _report(run, PHANTOM)
@@ -118,7 +129,7 @@ def demo(args: Namespace) -> None:
 
 
 def render(args: Namespace) -> None:
-    run = _opened(args.run)
+    run = _opened(args)
     shots = _shots(run, args)
     with show.progress() as report:
         write_frames(
@@ -162,7 +173,7 @@ def _shots(run: Run, args: Namespace) -> list[Shot]:
 def export(args: Namespace) -> None:
     from endo4d.export.formats import ExportOptions, export_run  # only this command waits for the video library
 
-    run = _opened(args.run)
+    run = _opened(args)
     options = ExportOptions(**{part.name: getattr(args, part.name) for part in fields(ExportOptions)})
     with show.progress() as report:
         paths = export_run(
@@ -180,7 +191,7 @@ def import_ply(args: Namespace) -> None:
 
 
 def view(args: Namespace) -> None:
-    run = _opened(args.run)
+    run = _opened(args)
     with _viewer(args) as viewer:
         for note in viewer.show(run, args.source):
             show.warn(note)
@@ -204,15 +215,21 @@ def _serve() -> None:
         Event().wait()
 
 
-def _opened(folder: Path) -> Run:
-    if not (run := Run(folder)).finished:
+def _backend(args: Namespace) -> Backend:
+    return trusted_backend(args.device, args.backend, show.warn)
+
+
+def _opened(args: Namespace) -> Run:
+    if not (run := Run(args.run, backend=_backend(args).name)).finished:
         show.warn(f"{run.folder} is unfinished, so this is its last checkpoint")
     return run
 
 
 def evaluate(args: Namespace) -> None:
+    backend = _backend(args).name
     results = [
-        evaluate_run(Run(folder), args.source, args.masks, args.truth_depth, args.truth_tracks) for folder in args.runs
+        evaluate_run(Run(folder, backend=backend), args.source, args.masks, args.truth_depth, args.truth_tracks)
+        for folder in args.runs
     ]
     if args.json:
         print(json.dumps(results if len(results) > 1 else results[0], indent=1))
@@ -223,6 +240,18 @@ def evaluate(args: Namespace) -> None:
 def settings(args: Namespace) -> None:
     for key, value, meaning in settings_of(make_config(args.preset or "default")):
         print(f"{key}={json.dumps(value, separators=(',', ':')).strip('[]' + chr(34))}\n    {meaning}")
+
+
+def doctor(args: Namespace) -> None:
+    failed = []
+    for name in NAMES:
+        finding = examine(name)
+        show.facts({name: finding.text})
+        failed += [name] * finding.failed
+    print(f"`fit` uses {choose(None, None)}.")
+    if failed:
+        remedy = "choose another with --backend, and report the lines above"
+        raise Endo4dError(" and ".join(failed), "failed the check against the reference", remedy)
 
 
 COMMANDS = {
@@ -238,4 +267,5 @@ COMMANDS = {
     "export": export,
     "import": import_ply,
     "settings": settings,
+    "doctor": doctor,
 }

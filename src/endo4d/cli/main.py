@@ -26,6 +26,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         path = error.filename or getattr(args, "out", None) or args.command
         return _fail(f"{path}: {error.strerror or error}; check the path, its permissions and the free space")
     except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and "out of memory" in str(error).lower():
+            return _fail("the GPU ran out of memory; free it, or use --device cpu")
         if isinstance(error, RuntimeError) and "allocate memory" not in str(error):  # as PyTorch words it
             raise
         return _fail("out of memory; use fewer --frames, or lower density.budget with --set")

@@ -9,7 +9,7 @@ import torch
 from endo4d.fit.guide import Guide
 from endo4d.fit.optimiser import Optimiser
 from endo4d.fit.priors import Shell
-from endo4d.fit.trainer import State
+from endo4d.fit.state import State
 from endo4d.scene.saved import read_scene, scene_metadata, write_tensors
 
 

@@ -4,15 +4,13 @@ from math import log
 
 import numpy as np
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from endo4d.fit.config import DensityConfig
 from endo4d.fit.optimiser import Optimiser
-from endo4d.geometry.camera import Camera
 from endo4d.geometry.rotation import rotation_matrices
-from endo4d.prepare.pixels import lands_on
-from endo4d.render.interface import LOG_SCALE, MEAN, OPACITY, ROTATION, Rows, centres
+from endo4d.render.interface import LOG_SCALE, MEAN, OPACITY, ROTATION, VIEW_SIZE, Rows, View
 from endo4d.scene.scene import Scene
 
 SPLIT_SHRINK = 1.6
@@ -22,10 +20,15 @@ Statistics = Float[Tensor, "2 gaussian"]
 
 
 def observe(
-    statistics: Statistics, absgrad: Float[Tensor, " gaussian"], rows: Rows, camera: Camera, clear: np.ndarray
+    statistics: Statistics, absgrad: Float[Tensor, " gaussian"], rows: Rows, view: View, clear: Bool[Tensor, "row col"]
 ) -> None:
     """Count one step, for the Gaussians that were drawn and are centred on a `clear` pixel."""
-    counted = torch.from_numpy(lands_on(clear, centres(rows, camera))) & (absgrad > 0)
+    axes, eye, zoom, centre = view[:VIEW_SIZE].view(-1, 1).split([9, 3, 2, 2])
+    local = torch.addmm(axes.view(3, 3) @ eye, axes.view(3, 3), rows.detach()[:, MEAN].T, beta=-1)
+    x, y = torch.addcmul(centre, local[:2] / local[2], zoom).round()
+    height, width = clear.shape
+    inside = (absgrad > 0) & (x >= 0) & (x < width) & (y >= 0) & (y < height)
+    counted = inside & clear.view(-1)[torch.where(inside, y * width + x, 0).long()]
     statistics[0] += absgrad * counted
     statistics[1] += counted
 
@@ -54,7 +57,8 @@ def adapt(
     split = grown & (size > config.split_size)
     first_child = (copies.cumsum(0) - copies)[split]
     parents = scene.rows[split]
-    draws = torch.from_numpy(random.standard_normal((len(parents), 3), np.float32)) * parents[:, LOG_SCALE].exp()
+    draws = torch.from_numpy(random.standard_normal((len(parents), 3), np.float32)).to(parents.device)
+    draws *= parents[:, LOG_SCALE].exp()
     shift = (rotation_matrices(parents[:, ROTATION]) @ draws[..., None])[..., 0]
 
     select(scene, optimiser, torch.repeat_interleave(copies))

@@ -1,6 +1,7 @@
 """A whole fit: from a source to a run on disk."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
@@ -22,10 +23,12 @@ from endo4d.fit.folder import check_free, locked
 from endo4d.fit.inputs import read_inputs, write_inputs
 from endo4d.fit.presets import make_config, settings_of, with_settings
 from endo4d.fit.start import start_state
-from endo4d.fit.trainer import REBIND_EVERY, Diverged, State, Trainer
+from endo4d.fit.state import State
+from endo4d.fit.trainer import REBIND_EVERY, Diverged, Trainer
 from endo4d.geometry.camera import Intrinsics
 from endo4d.prepare.report import Report, silently
 from endo4d.prepare.stages import prepared, screened
+from endo4d.render.backend import CPU, Backend
 from endo4d.scene.masks import Masks
 from endo4d.scene.run import BY_FIT, CHECKPOINT, INPUTS, MODEL, RECORD, Record
 from endo4d.scene.saved import compact_tensors, scene_metadata, write_tensors
@@ -44,6 +47,7 @@ def fit_run(
     preset: str | None,
     settings: Mapping[str, Any],
     reading: Mapping[str, Any],
+    backend: Backend = CPU,
     resume: bool = False,
     overwrite: bool = False,
     report: Report = silently,
@@ -80,7 +84,7 @@ def fit_run(
         settings={key: value for key, value, _ in settings_of(config)},
         unit=training.unit,
         depth_is_prior=training.depth_is_prior,
-        about=dict(training.about),
+        about=dict(training.about) | {"fitted with": str(backend)},
         warnings=list(training.warnings),
         lens=Intrinsics.of(source_lens),
         working_size=(clip.lens.width, clip.lens.height),
@@ -96,17 +100,30 @@ def fit_run(
     for message in record.warnings:
         warn(message)
 
-    with locked(out), one_torch_thread(), torch.enable_grad():
+    with locked(out), one_torch_thread(), torch.enable_grad(), _within_memory(out):
         check_free(out, resume=resume, overwrite=overwrite)  # another fit may have finished meanwhile
         if earlier and (out / CHECKPOINT).exists():
             state, seconds = read_checkpoint(out / CHECKPOINT)
             started -= seconds
         else:
-            state = start_state(training, config, report)
+            state = start_state(training, config, report, backend)
             _begin(out, record, training, depth_was_given)
             write_checkpoint(out / CHECKPOINT, state, perf_counter() - started)
+        state = state.on(backend)
         _train(Trainer(training, config, state), out, started, report, watch)
-        _save(state, training, config, out, record, started)
+        _save(state.on(CPU), training, config, out, record, started)
+
+
+@contextmanager
+def _within_memory(out: Path) -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if "out of memory" not in str(error).lower():  # PyTorch, Triton and the driver raise different types
+            raise
+        kept = ", and its checkpoint is kept" * (out / CHECKPOINT).exists()
+        remedy = "free the GPU and --resume, --resume with --device cpu, or fit anew with a lower --set density.budget"
+        raise Endo4dError(out, f"the GPU ran out of memory{kept}", remedy) from error
 
 
 def _begin(out: Path, record: Record, training: Clip, depth_was_given: bool) -> None:

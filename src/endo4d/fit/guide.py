@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import isfinite
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from endo4d.fit.config import Config
 from endo4d.fit.optimiser import Optimiser
 from endo4d.fit.priors import Shell, prior_loss
 from endo4d.fit.start_points import StartPoints
+from endo4d.gpu.replay import SETTLE_EVERY, Feed, Replay, moved
 from endo4d.prepare.tracks import Tracks
 from endo4d.render.interface import MEAN
 from endo4d.scene.field import Field
@@ -60,8 +62,8 @@ class Guide:
             scores += ((error.norm(dim=2) * self.weights[frame]).mean(1) + 1e-3).log()  # as PSNR weighs frames
         return float(bends[scores.argmin()])
 
-    def draw(self, count: int, random: np.random.Generator) -> Int[Tensor, " count"]:
-        return torch.from_numpy(np.sort(random.integers(len(self.canonical), size=count)))
+    def draw(self, count: int, random: np.random.Generator) -> Int[np.ndarray, " count"]:
+        return np.sort(random.integers(len(self.canonical), size=count))
 
     def error(self, changes: Float[Tensor, "n 16"], when: Int[Tensor, " n"], which: Int[Tensor, " n"]) -> Tensor:
         """A robust mean in pixels. Depth errs apart from flow, so errors along the ray and across it count apart."""
@@ -81,32 +83,46 @@ class Guide:
         random: np.random.Generator,
         report: Callable[[int, float], None],
     ) -> None:
-        """Fit the field to the tracks and the priors alone."""
-        optimiser, tensors = Optimiser(), list(field.tensors.values())
-        stencils = _STENCILS if shell else 0
-        instant = torch.cat([torch.arange(_INSTANTS).repeat_interleave(n // _INSTANTS) for n in (_BATCH, 7 * stencils)])
-        for tensor in tensors:
+        """Fit the field to the tracks and the priors alone, on the field's back end."""
+        backend, tensors, optimiser, times = field.backend, field.tensors, Optimiser(), self.times.numpy()
+        guide, shell = moved(self, backend.device), shell and moved(shell, backend.device)
+        counts = _BATCH, 7 * _STENCILS * bool(shell)
+        instant = torch.cat([torch.arange(_INSTANTS).repeat_interleave(n // _INSTANTS) for n in counts]).to(
+            backend.device
+        )
+
+        def learn(feed: Feed) -> Tensor:
+            points = [guide.canonical[feed["tracks"]]]
+            if shell:
+                points.append((rest := shell.stencils(feed["shell"], feed["turns"])).flatten(0, 1))
+            changes = field.blended(torch.cat(points), feed["time_weights"], instant)
+            loss = guide.error(changes[:_BATCH], feed["when"], feed["tracks"])
+            if shell:
+                loss = loss + prior_loss(rest, changes[_BATCH:, MEAN].view(-1, 7, 3), config.priors)
+            found = torch.autograd.grad(loss, list(tensors.values()))
+            optimiser.update(backend, tensors, dict(zip(tensors, found, strict=True)), feed)
+            return loss.detach()
+
+        for tensor in tensors.values():
             tensor.requires_grad_()
+        replay: Replay[Tensor] = Replay(backend.device, graphed=backend.graphed)
         for step in range(steps):
             # One instant from each stretch of the clip, so that every knot is visited often.
-            when = torch.from_numpy(
-                ((np.arange(_INSTANTS) + random.random(_INSTANTS)) / _INSTANTS * len(self.times)).astype(int)
-            )
-            which = self.draw(_BATCH, random).view(-1, _INSTANTS).T.flatten()
-            rest = shell.draw(stencils, random) if shell else torch.empty(0, 7, 3)
-            rest = rest.view(stencils // _INSTANTS, _INSTANTS, 7, 3).transpose(0, 1).flatten(0, 1)
-            changes = field(torch.cat([self.canonical[which], rest.flatten(0, 1)]), self.times[when].tolist(), instant)
-            loss = self.error(changes[:_BATCH], when[instant[:_BATCH]], which)
-            if stencils:
-                loss = loss + prior_loss(rest, changes[_BATCH:, MEAN].view(-1, 7, 3), config.priors)
-            if not loss.isfinite():
+            when = ((np.arange(_INSTANTS) + random.random(_INSTANTS)) / _INSTANTS * len(times)).astype(int)
+            arrays = {"when": when.repeat(_BATCH // _INSTANTS), "tracks": _dealt(self.draw(_BATCH, random))}
+            arrays["time_weights"] = field.shape.timeline.matrix(times[when])
+            if shell:
+                arrays["shell"], arrays["turns"] = map(_dealt, shell.draw(_STENCILS, random))
+            now = config.flow.start_rate * min((step + 1) / 20, 1, 2 * (1 - step / steps))
+            arrays |= optimiser.plan(tensors, [now if name.endswith("planes") else now / 5 for name in tensors])
+            loss = replay(None, arrays, learn)
+            if backend.uses_triton and (step + 1) % SETTLE_EVERY and step + 1 < steps:
+                continue
+            if not isfinite(value := loss.item()):
                 raise Endo4dError(
                     "flow.start_rate", "made the field's loss on the tracks infinite", "lower it with --set"
                 )
-            now = config.flow.start_rate * min((step + 1) / 20, 1, 2 * (1 - step / steps))
-            for (name, tensor), gradient in zip(field.tensors.items(), torch.autograd.grad(loss, tensors), strict=True):
-                optimiser.adam(name, tensor, gradient, now if name.endswith("planes") else now / 5)
-            report(step + 1, loss.item())
+            report(step + 1, value)
 
     def to_canonical(self, points: StartPoints) -> Float[np.ndarray, "n 3"]:
         """Roughly where start points lie in canonical space: each moves as the nearest track of its frame does."""
@@ -115,3 +131,8 @@ class Guide:
             offsets, mine = self.offsets[index].numpy(), points.frames == index
             canonical[mine] -= offsets[KDTree(self.canonical.numpy() + offsets).query(canonical[mine], workers=-1)[1]]
         return canonical
+
+
+def _dealt(ordered: np.ndarray) -> np.ndarray:
+    """Dealt out to the instants in turn, so that each gets some from everywhere."""
+    return ordered.reshape(-1, _INSTANTS, *ordered.shape[1:]).swapaxes(0, 1).reshape(ordered.shape)

@@ -1,12 +1,14 @@
 """Adam in one pass over memory, and the update of the live appearance knots."""
 
 from dataclasses import dataclass, field
+from importlib import import_module
 
 import numpy as np
-import torch
-from jaxtyping import Float, Float32
+from jaxtyping import Float
 from torch import Tensor
 
+from endo4d.gpu.replay import Feed, fed
+from endo4d.render.backend import CPU, Backend
 from endo4d.render.interface import COLUMNS, Rows
 from endo4d.scene.deform import APPEARANCE
 from endo4d.simd.launch import kernel, launch, require, scratch, share
@@ -26,34 +28,52 @@ class Optimiser:
     """By the name of the tensor they follow, with one more axis in front."""
     steps: dict[str, int] = field(default_factory=dict)
 
+    def plan(self, tensors: dict[str, Tensor], rates: "list[float | np.ndarray]") -> dict[str, np.ndarray]:
+        """The host's part of a step: what `update` is fed. Each tensor has one rate, or one per column of a row."""
+        before = np.array([self.steps.get(name, 0) for name in tensors], np.float32)
+        for name, tensor in tensors.items():
+            if name not in self.moments:
+                self.moments[name] = tensor.new_zeros(2, *tensor.shape)
+            self.steps[name] = self.steps.get(name, 0) + 1
+        return {"rates": np.stack([np.full(COLUMNS, rate, np.float32) for rate in rates]), "steps_before": before}
+
+    def update(self, backend: Backend, tensors: dict[str, Tensor], gradients: dict[str, Tensor], feed: Feed) -> None:
+        """`torch.optim.Adam`, in place."""
+        values = list(tensors.values())
+        slopes = [require(gradients[name], *tensor.shape) for name, tensor in tensors.items()]
+        moments = [require(self.moments[name], 2, *tensor.shape) for name, tensor in tensors.items()]
+        if backend.uses_triton:
+            return import_module("endo4d.fit.triton.optimiser").adam(
+                values, slopes, moments, feed["rates"], feed["steps_before"]
+            )
+        for *parts, rates, before in zip(
+            values, slopes, moments, feed["rates"].numpy(), feed["steps_before"].tolist(), strict=True
+        ):
+            unbias = (1 - BETAS[1] ** (before + 1)) ** 0.5 / (1 - BETAS[0] ** (before + 1))
+            launch(_adam, *(part.view(-1) for part in parts), rates * unbias)
+
     def adam(self, name: str, values: Tensor, gradient: Tensor, rate: float | Float[np.ndarray, "16"]) -> None:
-        """`torch.optim.Adam` in place, with one rate or one per column of a row."""
-        if name not in self.moments:
-            self.moments[name] = torch.zeros(2, *values.shape)
-        self.steps[name] = step = self.steps.get(name, 0) + 1
-        moments = require(self.moments[name], 2, *values.shape)
-        unbias = (1 - BETAS[1] ** step) ** 0.5 / (1 - BETAS[0] ** step)
-        rates = np.full(LANES, rate * unbias, np.float32)
-        launch(_adam, values.view(-1), require(gradient, *values.shape).view(-1), moments.view(-1), rates)
+        """A whole step of one tensor, on the CPU."""
+        self.update(CPU, {name: values}, {name: gradient}, fed(self.plan({name: values}, [rate]), CPU.device))
 
 
 def step_knots(
-    knots: Float[Tensor, "live gaussian 4"],
-    weights: Float32[np.ndarray, " live"],
+    backend: Backend,
+    knots: Float[Tensor, "knot gaussian 4"],
+    feed: Feed,
     gradient: Rows,
     areas: Float[Tensor, " gaussian"],
-    rates: Float[np.ndarray, "4"],
 ) -> None:
     """Move the live knots, in place, by rate * weight * gradient / area.
 
     The picture is linear in colour, so this is the simultaneous iterative step of tomography. Unlike Adam it takes
     large steps for large errors, which matters when a knot is visited a few dozen times, and it keeps no state.
     """
-    count = len(gradient)
-    live, per_lane = (
-        knots.view(len(weights), count * APPEARANCE),
-        np.tile(rates, LANES // APPEARANCE).astype(np.float32),
-    )
+    count, first, weights, rates = len(gradient), feed["first_knot"], feed["knot_weights"], feed["knot_rates"]
+    if backend.uses_triton:
+        return import_module("endo4d.fit.triton.optimiser").step_knots(knots, first, weights, gradient, areas, rates)
+    live = knots.narrow(0, int(first), len(weights)).view(len(weights), count * APPEARANCE)
+    per_lane = rates.repeat(LANES // APPEARANCE)
     launch(_step_knots, live, weights, require(gradient, count, COLUMNS), require(areas, count), per_lane)
 
 

@@ -1,5 +1,6 @@
 """The losses on one picture: masked colour error, D-SSIM, scale-invariant depth and coverage."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,14 +11,17 @@ from torch import Tensor
 from endo4d.clips.clip import Clip
 from endo4d.fit.config import LossConfig
 from endo4d.fit.ssim import add_ssim_gradient, ssim_map_reference
+from endo4d.render.backend import Backend
 from endo4d.render.interface import COVERAGE, DEPTH, PLANES, Picture
 from endo4d.simd.functions import LN2, clamp, log2
 from endo4d.simd.launch import inline, kernel, launch, require, share
 from endo4d.simd.memory import load_some, store_some
 from endo4d.simd.vector import LANES, Vec, absolute, if_less, maximum, spread, total
 
-_SOLID = 0.1  # below this coverage a pixel's depth is a few splats' tails, and is not compared
-_LEAST_KNEE = 1e-12
+SOLID = 0.1  # below this coverage a pixel's depth is a few splats' tails, and is not compared
+LEAST_KNEE = 1e-12
+GAIN_RANGE = 0.25, 4.0  # past these an alignment is noise, or would turn the surface inside out
+ALIGNMENT_SAMPLES = 48  # along the shorter side
 _RUN = 1024  # pixels summed in float32 before they join a float64 total
 
 
@@ -48,15 +52,15 @@ def disparity_alignment(picture: Picture, target: Target) -> tuple[float, float]
     """
     if not target.depth_is_prior:
         return 1.0, 0.0
-    step = max(1, min(target.depth.shape) // 48)
+    step = max(1, min(target.depth.shape) // ALIGNMENT_SAMPLES)
     drawn, wanted = picture.detach().numpy()[:, ::step, ::step], target.depth[::step, ::step]
-    known = (wanted > 0) & (target.planes[3, ::step, ::step] > 0) & (drawn[COVERAGE] > _SOLID)
+    known = (wanted > 0) & (target.planes[3, ::step, ::step] > 0) & (drawn[COVERAGE] > SOLID)
     if not known.any():
         return 1.0, 0.0
     ours, theirs = 1 / drawn[DEPTH][known].astype(np.float64), 1 / wanted[known].astype(np.float64)
     centred = ours - ours.mean()
     gain = float((centred * theirs).sum() / max((centred * centred).sum(), 1e-300))
-    gain = min(max(gain, 0.25), 4.0)  # past these the fit is noise, or would turn the surface inside out
+    gain = min(max(gain, GAIN_RANGE[0]), GAIN_RANGE[1])
     return gain, float(theirs.mean() - gain * ours.mean())
 
 
@@ -70,7 +74,7 @@ def picture_loss_reference(picture: Picture, target: Target, weights: LossConfig
 
     gain, offset = disparity_alignment(picture, target)
     wanted = picture.new_tensor(target.depth)
-    known = tissue & (wanted > 0) & (picture[COVERAGE] > _SOLID) & (gain + offset * picture[DEPTH] > 0)
+    known = tissue & (wanted > 0) & (picture[COVERAGE] > SOLID) & (gain + offset * picture[DEPTH] > 0)
     if known.any():
         d = -(gain / picture[DEPTH, known] + offset).log() - wanted[known].log()
         held = d.clamp(-weights.depth_knee, weights.depth_knee)
@@ -86,7 +90,7 @@ def picture_loss(picture: Picture, target: Target, weights: LossConfig) -> tuple
     gradient, pixels = torch.empty_like(picture), max(target.tissue_pixels, 1)
     depth_terms = np.array([*disparity_alignment(picture, target), weights.depth_knee], np.float32)
     per_value, per_pixel = (1 - weights.ssim) / (3 * pixels), weights.coverage / pixels
-    terms = np.array([max(weights.color_knee, _LEAST_KNEE), per_value, per_pixel], np.float32)
+    terms = np.array([max(weights.color_knee, LEAST_KNEE), per_value, per_pixel], np.float32)
     sums = np.sum(launch(_compare, picture, target.planes, target.depth, terms, depth_terms, gradient), 0)
     color_error, uncovered, known, held, squares = sums
     known = max(known, 1)
@@ -98,6 +102,22 @@ def picture_loss(picture: Picture, target: Target, weights: LossConfig) -> tuple
         scale = -weights.ssim / (6 * pixels)
         loss += weights.ssim / 2 + scale * sum(launch(add_ssim_gradient, picture, target.planes, scale, gradient))
     return float(loss), gradient
+
+
+def picture_loss_on(
+    backend: Backend, targets: list[Target], weights: LossConfig
+) -> Callable[[Picture, Tensor], tuple[Tensor, Picture]]:
+    """`picture_loss` against the target whose index a tensor holds."""
+    if backend.uses_triton:
+        from endo4d.fit.triton.picture_loss import PictureLoss
+
+        return PictureLoss(targets, weights, backend.device)
+
+    def on_cpu(picture: Picture, frame: Tensor) -> tuple[Tensor, Picture]:
+        loss, gradient = picture_loss(picture, targets[int(frame)], weights)
+        return torch.tensor(loss), gradient
+
+    return on_cpu
 
 
 @inline
@@ -137,7 +157,7 @@ def _compare(
             store_some(gradient, COVERAGE * size + at, left, gap * (-2 * per_pixel))
 
             drawn, wanted = load_some(picture, DEPTH * size + at, left), load_some(depth, at, left) * tissue
-            ratio = if_less(_SOLID, coverage, maximum(drawn * offset + gain, 0.0) * wanted / drawn, 0.0)
+            ratio = if_less(SOLID, coverage, maximum(drawn * offset + gain, 0.0) * wanted / drawn, 0.0)
             d = if_less(0.0, ratio, log2(ratio) * -LN2, 0.0)
             held = _hold(d, depth_terms[2])
             trust = if_less(0.0, ratio, load_some(planes, 4 * size + at, left) * (1 / 255), 0.0)

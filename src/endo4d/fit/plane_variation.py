@@ -32,15 +32,20 @@ def plane_variation_reference(field: Field) -> Float[Tensor, ""]:
     return torch.stack([plane.diff(dim=0).abs().mean() + plane.diff(dim=1).abs().mean() for plane in planes]).mean()
 
 
-def add_plane_variation(field: Field, weight: float, gradients: dict[str, Tensor]) -> float:
+def add_plane_variation(field: Field, weight: float, gradients: dict[str, Tensor]) -> Float[Tensor, ""]:
     """Returns `weight` times the variation, and adds its gradient to `gradients`."""
+    if field.backend.uses_triton:
+        variation, names = weight * plane_variation_reference(field), list(_planes(field.shape))
+        for name, found in zip(names, torch.autograd.grad(variation, [field.tensors[n] for n in names]), strict=True):
+            gradients[name] = gradients[name] + found
+        return variation.detach()
     loss, sizes = 0.0, field.shape.tensor_shapes()
     for name, table in _planes(field.shape).items():
         values, gradients[name] = require(field.tensors[name], *sizes[name]), require(gradients[name], *sizes[name])
         loss += sum(
             launch(_add, values, np.array(table), field.shape.features, weight / (2 * len(table)), gradients[name])
         )
-    return loss
+    return torch.tensor(loss)
 
 
 @inline

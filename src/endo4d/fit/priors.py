@@ -9,7 +9,7 @@ from math import log
 
 import numpy as np
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Float32, Int
 from scipy.spatial import KDTree
 from torch import Tensor
 
@@ -37,14 +37,17 @@ class Shell:
         axes[:, 2] = np.cross(axes[:, 0], axes[:, 1])
         return cls(torch.tensor(points).float(), torch.tensor(axes * reach).float())
 
-    def draw(self, count: int, random: np.random.Generator) -> Stencils:
-        """Each turned at random about its normal, so that every direction is bent in turn."""
+    def draw(self, count: int, random: np.random.Generator) -> tuple[np.ndarray, Float32[np.ndarray, "n 7 3"]]:
+        """What `stencils` takes. Each is turned at random about its normal, so that every direction is bent in turn."""
         which, angle = np.sort(random.integers(len(self.points), size=count)), random.uniform(0, np.pi, count)
         turns = np.zeros((count, 7, 3), np.float32)
         turns[:, 1, 0] = turns[:, 2, 1] = np.cos(angle)
         turns[:, 1, 1], turns[:, 2, 0], turns[:, 3, 2] = np.sin(angle), -np.sin(angle), 1
         turns[:, 4:] = -turns[:, 1:4]
-        return self.points[which, None] + torch.from_numpy(turns) @ self.arms[which]
+        return which, turns
+
+    def stencils(self, which: Int[Tensor, " n"], turns: Float[Tensor, "n 7 3"]) -> Stencils:
+        return self.points[which, None] + turns @ self.arms[which]
 
 
 def prior_loss(rest: Stencils, displacement: Stencils, config: PriorConfig) -> Tensor:

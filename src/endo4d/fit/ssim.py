@@ -14,31 +14,31 @@ from endo4d.simd.launch import inline, kernel, scratch, share
 from endo4d.simd.memory import item, load, load_some, store, store_some
 from endo4d.simd.vector import LANES, Vec, spread, total
 
-_RADIUS, _TAPS = 5, 11
-_bell = np.exp(-((np.arange(_TAPS) - _RADIUS) ** 2) / (2 * 1.5**2))
-_WINDOW = (_bell / _bell.sum()).astype(np.float32)
-_C1, _C2 = 0.01**2, 0.03**2
+RADIUS, _TAPS = 5, 11
+_bell = np.exp(-((np.arange(_TAPS) - RADIUS) ** 2) / (2 * 1.5**2))
+WINDOW = (_bell / _bell.sum()).astype(np.float32)
+C1, C2 = 0.01**2, 0.03**2
 
 
 def ssim_map_reference(x: Float[Tensor, "3 row col"], y: Float[Tensor, "3 row col"]) -> Float[Tensor, "3 row col"]:
     """An 11x11 Gaussian window of sigma 1.5, with zeros outside the picture."""
-    window = x.new_tensor(_WINDOW)
+    window = x.new_tensor(WINDOW)
 
     def blur(image: Tensor) -> Tensor:
-        across = torch.conv2d(image[:, None], window.view(1, 1, 1, -1), padding=(0, _RADIUS))
-        return torch.conv2d(across, window.view(1, 1, -1, 1), padding=(_RADIUS, 0))[:, 0]
+        across = torch.conv2d(image[:, None], window.view(1, 1, 1, -1), padding=(0, RADIUS))
+        return torch.conv2d(across, window.view(1, 1, -1, 1), padding=(RADIUS, 0))[:, 0]
 
     mean_x, mean_y = blur(x), blur(y)
     squares, product = mean_x**2 + mean_y**2, mean_x * mean_y
-    structure = (2 * (blur(x * y) - product) + _C2) / (blur(x * x + y * y) - squares + _C2)
-    return (2 * product + _C1) / (squares + _C1) * structure
+    structure = (2 * (blur(x * y) - product) + C2) / (blur(x * x + y * y) - squares + C2)
+    return (2 * product + C1) / (squares + C1) * structure
 
 
 @inline
 def _blur_across(line: np.ndarray, at: int) -> Vec:
-    summed = load(line, at) * item(_WINDOW, _RADIUS)
-    for k in range(1, _RADIUS + 1):
-        summed += (load(line, at - k) + load(line, at + k)) * item(_WINDOW, _RADIUS + k)
+    summed = load(line, at) * item(WINDOW, RADIUS)
+    for k in range(1, RADIUS + 1):
+        summed += (load(line, at - k) + load(line, at + k)) * item(WINDOW, RADIUS + k)
     return summed
 
 
@@ -76,10 +76,10 @@ def add_ssim_gradient(
     start, stop = share(part, parts, height, 1)
     similarity = 0.0
     for channel in range(3):
-        for newest in range(start - 2 * _RADIUS, stop + 2 * _RADIUS):
+        for newest in range(start - 2 * RADIUS, stop + 2 * RADIUS):
             slot = newest % _TAPS
             for k in range(_TAPS):
-                turned[(slot + 1 + k) % _TAPS] = _WINDOW[k]
+                turned[(slot + 1 + k) % _TAPS] = WINDOW[k]
 
             for group in range(groups):
                 x = y = spread(0.0)
@@ -91,14 +91,14 @@ def add_ssim_gradient(
                 for k in range(4):
                     put(moments, (group * 4 + k) * _TAPS + slot, _blur_across(lines, k * stride + (group + 1) * LANES))
 
-            row, summed = newest - _RADIUS, spread(0.0)
+            row, summed = newest - RADIUS, spread(0.0)
             for group in range(groups):
                 d_mean = d_squares = d_product = spread(0.0)
-                if max(start - _RADIUS, 0) <= row < height:
+                if max(start - RADIUS, 0) <= row < height:
                     mean_x, mean_y = _blur_down(moments, group * 4, turned), _blur_down(moments, group * 4 + 1, turned)
                     squares, product = mean_x * mean_x + mean_y * mean_y, mean_x * mean_y
-                    a, b = product * 2.0 + _C1, (_blur_down(moments, group * 4 + 3, turned) - product) * 2.0 + _C2
-                    c, d = squares + _C1, _blur_down(moments, group * 4 + 2, turned) - squares + _C2
+                    a, b = product * 2.0 + C1, (_blur_down(moments, group * 4 + 3, turned) - product) * 2.0 + C2
+                    c, d = squares + C1, _blur_down(moments, group * 4 + 2, turned) - squares + C2
                     inverse = 1.0 / (c * d)
                     counted = inverse * load_some(
                         target, (3 * height + row) * width + group * LANES, width - group * LANES
@@ -115,7 +115,7 @@ def add_ssim_gradient(
                 for k in range(3):
                     put(slopes, (group * 3 + k) * _TAPS + slot, _blur_across(lines, k * stride + (group + 1) * LANES))
 
-            row = newest - 2 * _RADIUS
+            row = newest - 2 * RADIUS
             if row >= start:
                 for group in range(groups):
                     x, y, mask = _masked(picture, target, channel, row, group * LANES)

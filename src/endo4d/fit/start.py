@@ -18,12 +18,13 @@ from endo4d.fit.start_points import (
     sparse_points,
     textured_points,
 )
-from endo4d.fit.trainer import State
+from endo4d.fit.state import State
 from endo4d.geometry.harmonics import harmonic_count
 from endo4d.prepare.pixels import lands_on
 from endo4d.prepare.report import Report
 from endo4d.prepare.tracks import Surfaces, track_tissue, uncover
 from endo4d.render import interface as spec
+from endo4d.render.backend import CPU, Backend
 from endo4d.scene.field import Field, FieldShape
 from endo4d.scene.scene import Scene
 from endo4d.scene.timeline import KeyTimes, Timeline
@@ -35,8 +36,8 @@ _NOMINAL_PIXELS = 640 * 512
 _MOST_VIEWS = 2.5  # past this, memory and time would grow more than the pictures gain
 
 
-def start_state(clip: Clip, config: Config, report: Report) -> State:
-    """`clip` holds training frames only, with depth."""
+def start_state(clip: Clip, config: Config, report: Report, backend: Backend = CPU) -> State:
+    """`clip` holds training frames only, with depth. `backend` starts the field; the state is on the CPU."""
     assert clip.depth is not None
     random, pixels = np.random.default_rng([config.seed, 0]), clip.lens.width * clip.lens.height
     usable = clip.tissue & (clip.depth > 0)
@@ -81,9 +82,11 @@ def start_state(clip: Clip, config: Config, report: Report) -> State:
         field = Field.at_rest(shape, torch.Generator().manual_seed(config.seed))
     if field and guide:
         steps = round(config.flow.start_steps * config.step_count(len(clip)))
+        field = field.on(backend)
         guide.teach(
             field, shell, config, steps, random, lambda done, loss: report("Starting the field", done, steps, loss)
         )
+        field = field.on(CPU)
         canonical = _carried_back(field, points, canonical, clip)
 
     points.positions = canonical

@@ -2,8 +2,9 @@
 
 from math import pi, sqrt
 
+import numpy as np
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Float32
 from torch import Tensor
 
 DEGREE_0 = sqrt(1 / (4 * pi))
@@ -36,3 +37,33 @@ def harmonic_basis(directions: Float[Tensor, "n 3"]) -> Float[Tensor, "n 15"]:
         -sqrt(35 / 8) * x * (xx - 3 * yy),
     ]
     return DEGREE_0 * torch.stack(terms, 1)
+
+
+def _linear_forms() -> Float32[np.ndarray, "form=3 term=4 lane=16"]:
+    x, y, z, one = np.eye(4)
+    r3, r5 = sqrt(3), sqrt(5)
+    harmonics = [
+        (-r3 * y, one, one),
+        (r3 * z, one, one),
+        (-r3 * x, one, one),
+        (sqrt(15) * x, y, one),
+        (-sqrt(15) * y, z, one),
+        (sqrt(5 / 4) * one, r3 * z - one, r3 * z + one),
+        (-sqrt(15) * x, z, one),
+        (sqrt(15 / 4) * one, x - y, x + y),
+        (-sqrt(35 / 8) * y, r3 * x - y, r3 * x + y),
+        (sqrt(105) * x, y, z),
+        (-sqrt(21 / 8) * y, r5 * z - one, r5 * z + one),
+        (sqrt(7 / 4) * z, r5 * z - r3 * one, r5 * z + r3 * one),
+        (-sqrt(21 / 8) * x, r5 * z - one, r5 * z + one),
+        (sqrt(105 / 4) * z, x - y, x + y),
+        (-sqrt(35 / 8) * x, x - r3 * y, x + r3 * y),
+        (0 * one, one, one),
+    ]
+    forms = np.array(harmonics).transpose(1, 2, 0) * np.array([DEGREE_0, 1, 1])[:, None, None]
+    return np.ascontiguousarray(forms, np.float32)
+
+
+LINEAR_FORMS = _linear_forms()
+"""On the unit sphere each harmonic up to degree 3 is a product of three linear forms in (x, y, z, 1). So the whole
+basis costs a kernel a dozen vector operations, and its derivative follows by the product rule."""

@@ -8,10 +8,11 @@ from typing import Protocol
 
 import numpy as np
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Float32
 from torch import Tensor
 
 from endo4d.geometry.camera import Camera
+from endo4d.simd.launch import require
 
 COLUMNS = 16
 OPACITY = 0
@@ -48,6 +49,10 @@ NEAR = 1e-4
 VIEW_MARGIN = 0.15
 """The projection's Jacobian is frozen this share of the picture outside it, where it would explode."""
 
+View = Float[Tensor, "22"]
+"""A camera as kernels read it: its three axes, position, fx, fy, cx, cy, width, height and `tangent_limits`."""
+VIEW_POSITION, VIEW_LENS, VIEW_SIZE, VIEW_LIMITS = 9, 12, 16, 18
+
 
 class Renderer(Protocol):
     def __call__(
@@ -65,6 +70,15 @@ class Renderer(Protocol):
         max(coverage, coverage_floor), so 1 is plain compositing over black. Gaussians that are behind the camera or
         not finite are left out, and get no gradient. The backward pass fills `usage`.
         """
+
+
+def checked(rows: Rows, harmonics: Harmonics) -> tuple[Rows, Harmonics]:
+    return require(rows, len(rows), COLUMNS), require(harmonics, len(rows), 3, min(harmonics.shape[-1], 15))
+
+
+def pack_view(camera: Camera) -> Float32[np.ndarray, "22"]:
+    lens = camera.fx, camera.fy, camera.cx, camera.cy, camera.width, camera.height
+    return np.array([*camera.rotation.T.ravel(), *camera.position, *lens, *tangent_limits(camera)], np.float32)
 
 
 def centres(rows: Rows, camera: Camera) -> Float[np.ndarray, "gaussian 2"]:

@@ -1,12 +1,15 @@
 """Canonical rows to the rows of one instant, in one pass: add the field's nodes and the live appearance knots."""
 
+from collections.abc import Callable
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 import torch
-from jaxtyping import Float, Float32
+from jaxtyping import Float, Int
 from torch import Tensor
 
+from endo4d.render.backend import Backend
 from endo4d.render.interface import COLUMNS, Rows
 from endo4d.scene.lattice import Binding
 from endo4d.simd.functions import get, put
@@ -23,11 +26,13 @@ def deform_reference(
     rows: Rows,
     changes: Float[Tensor, "node 16"],
     binding: Binding,
-    knots: Float[Tensor, "live gaussian 4"],
-    knot_weights: Float32[np.ndarray, " live"],
+    knots: Float[Tensor, "knot gaussian 4"],
+    first: Int[Tensor, " 1"],
+    weights: Float[Tensor, " live"],
 ) -> Rows:
-    moved = (changes[torch.from_numpy(binding.corners).long()] * rows.new_tensor(binding.weights)[..., None]).sum(1)
-    tinted = torch.tensordot(rows.new_tensor(knot_weights), knots, 1)
+    """`weights` are those of the knots from `first` on."""
+    moved = (changes[binding.corners.long()] * binding.weights[..., None]).sum(1)
+    tinted = torch.tensordot(weights.to(knots.dtype), knots.narrow(0, int(first), len(weights)), 1)
     return rows + moved + torch.nn.functional.pad(tinted, (0, COLUMNS - APPEARANCE))
 
 
@@ -35,18 +40,31 @@ def deform(
     rows: Rows,
     changes: Float[Tensor, "node 16"],
     binding: Binding,
-    knots: Float[Tensor, "live gaussian 4"],
-    knot_weights: Float32[np.ndarray, " live"],
+    knots: Float[Tensor, "knot gaussian 4"],
+    first: Int[Tensor, " 1"],
+    weights: Float[Tensor, " live"],
 ) -> Rows:
     """Differentiable in `rows` and `changes`. A knot's gradient is that of `rows` times its weight."""
-    count = len(binding.corners)
-    rows, changes = require(rows, count, COLUMNS), require(changes, len(binding.nodes), COLUMNS)
-    return _Deform.apply(rows, changes, binding, require(knots, len(knot_weights), count, APPEARANCE), knot_weights)
+    rows, changes, knots = checked(rows, changes, binding, knots)
+    return _Deform.apply(rows, changes, binding, knots.narrow(0, int(first), len(weights)), weights)
+
+
+def deform_on(backend: Backend) -> Callable[..., Rows]:
+    return import_module("endo4d.scene.triton.deform").deform if backend.uses_triton else deform
+
+
+def checked(rows: Rows, changes: Tensor, binding: Binding, knots: Tensor) -> tuple[Rows, Tensor, Tensor]:
+    count, nodes = len(binding.corners), len(binding.nodes)
+    return (
+        require(rows, count, COLUMNS),
+        require(changes, nodes, COLUMNS),
+        require(knots, len(knots), count, APPEARANCE),
+    )
 
 
 class _Deform(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, rows: Rows, changes: Tensor, binding: Binding, knots: Tensor, weights: np.ndarray) -> Rows:
+    def forward(ctx: Any, rows: Rows, changes: Tensor, binding: Binding, knots: Tensor, weights: Tensor) -> Rows:
         ctx.binding, out = binding, torch.empty_like(rows)
         launch(_forward, rows, changes, binding.corners, binding.weights, knots, weights, out)
         return out

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Literal
 
@@ -10,6 +11,8 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from endo4d.gpu.replay import constant
+from endo4d.render.backend import CPU, Backend
 from endo4d.render.interface import COLUMNS
 from endo4d.scene import field_kernels
 from endo4d.scene.lattice import LatticeSteps
@@ -58,8 +61,14 @@ class FieldShape:
     def line_sizes(self) -> list[int]:
         return [size for level in self.levels for size in level]
 
+    @cached_property
+    def table(self) -> tuple[tuple[int, ...], ...]:
+        """Per level: its three sizes, where its three planes start, and where its three lines start."""
+        starts = [np.cumsum([0, *sizes[:-1]]).reshape(-1, 3) for sizes in (self.plane_sizes(), self.line_sizes())]
+        return tuple(map(tuple, np.hstack([self.levels, *starts]).tolist()))
+
     def to_box(self, points: Float[Tensor, "n 3"]) -> Float[Tensor, "n 3"]:
-        affine = points.new_tensor(self.box_from_world)
+        affine = constant(self.box_from_world, points.device, points.dtype)
         return torch.addmm(affine[:, 3], points, affine[:, :3].T)
 
 
@@ -72,6 +81,7 @@ class Field:
 
     shape: FieldShape
     tensors: dict[str, Tensor]
+    backend: Backend = CPU
 
     @classmethod
     def at_rest(cls, shape: FieldShape, generator: torch.Generator) -> "Field":
@@ -88,6 +98,10 @@ class Field:
             tensors["first_layer"].normal_(0, (2 / inputs) ** 0.5, generator=generator)
         return field
 
+    def on(self, backend: Backend) -> "Field":
+        tensors = {name: tensor.detach().to(backend.device) for name, tensor in self.tensors.items()}
+        return Field(self.shape, tensors, backend)
+
     def layers(self) -> list[Float[Tensor, "inputs+1 outputs"]]:
         sizes = [(inputs + 1, outputs) for inputs, outputs in pairwise(self.shape.layer_widths)]
         flat = self.tensors["mlp"].split([rows * columns for rows, columns in sizes])
@@ -97,11 +111,21 @@ class Field:
         self, points: Float[Tensor, "n 3"], times: Sequence[float], instant: Int[Tensor, " n"] | None = None
     ) -> Float[Tensor, "n 16"]:
         """The change of a row at each world point, at `times[instant]`. Differentiable in the tensors only."""
-        shape, space = self.shape, self.tensors["space_planes"]
-        # At one instant each time plane is a line.
-        weights = torch.from_numpy(shape.timeline.matrix(list(times)))
-        live = weights.any(0).nonzero()[:, 0]
-        lines = torch.tensordot(weights[:, live], self.tensors["time_planes"].index_select(0, live), 1)
+        weights = torch.from_numpy(self.shape.timeline.matrix(list(times))).to(points.device)
+        return self.blended(points, weights, instant)
+
+    def blended(
+        self,
+        points: Float[Tensor, "n 3"],
+        weights: Float[Tensor, "time knot"],
+        instant: Int[Tensor, " n"] | None = None,
+    ) -> Float[Tensor, "n 16"]:
+        """The same, with the times as rows of the timeline's matrix."""
+        shape, space, in_time = self.shape, self.tensors["space_planes"], self.tensors["time_planes"]
+        if not self.backend.uses_triton:  # a GPU would have to report which knots are live
+            live = weights.any(0).nonzero()[:, 0]
+            weights, in_time = weights[:, live], in_time.index_select(0, live)
+        lines = torch.tensordot(weights, in_time, 1)  # at one instant each time plane is a line
         if shape.combine == "concatenate":
             # The first layer is linear in each plane's sample, so it can act on the planes rather than the points.
             of_space, of_time = self.tensors["first_layer"]
@@ -109,16 +133,15 @@ class Field:
             lines = torch.cat([p @ w for p, w in zip(lines.split(shape.line_sizes(), 1), of_time, strict=True)], 1)
             lines = lines + self.tensors["first_bias"] / len(of_time)
         *hidden, heads = self.layers()
-        return field_kernels.evaluate(
-            shape.to_box(points.detach()),
-            torch.zeros(len(points), dtype=torch.int64) if instant is None else instant,
-            space,
-            lines,
-            torch.cat([layer.flatten() for layer in (*hidden, heads * torch.tensor(shape.gains))]),
-            np.array(shape.levels),
-            np.array(shape.layer_widths),
-            shape.combine == "multiply",
-        )
+        layers, multiply = [*hidden, heads * constant(shape.gains, heads.device)], shape.combine == "multiply"
+        instant = points.new_zeros(len(points), dtype=torch.int64) if instant is None else instant
+        inputs = shape.to_box(points.detach()), instant, space, lines
+        if self.backend.uses_triton:
+            from endo4d.scene.triton.field import evaluate
+
+            return evaluate(*inputs, layers, constant(shape.table, heads.device, torch.int32), multiply)
+        mlp = torch.cat([layer.flatten() for layer in layers])
+        return field_kernels.evaluate(*inputs, mlp, np.array(shape.table), np.array(shape.layer_widths), multiply)
 
     def reference(self, points: Float[Tensor, "n 3"], time: float) -> Float[Tensor, "n 16"]:
         """The definition that `__call__` follows, in plain float64 PyTorch."""

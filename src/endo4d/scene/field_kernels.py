@@ -22,23 +22,23 @@ def evaluate(
     space: Float[Tensor, "cell channel"],
     lines: Float[Tensor, "instant entry channel"],
     mlp: Float[Tensor, " weight"],
-    levels: Int[np.ndarray, "level 3"],
+    table: Int[np.ndarray, "level 9"],
     widths: Int[np.ndarray, " layer+1"],
     multiply: bool,
 ) -> Float[Tensor, "n 16"]:
     """Points lie in the unit cube. A level's six samples are multiplied, or else all are summed and rectified."""
+    levels = table[:, :3]
     count, channels = len(points), int(widths[0]) // (len(levels) if multiply else 1)
     cells = (levels[:, [0, 0, 1]] * levels[:, [1, 2, 2]]).ravel()
     if channels % LANES or (widths % LANES).any() or widths[-1] != LANES or levels.min() < 2:
         raise ValueError("expected widths in multiples of 16, and planes of at least 2x2")
     if count and not 0 <= instant.min() <= instant.max() < len(lines):
         raise ValueError("expected an instant among those given")
-    firsts = [(sizes.cumsum() - sizes).reshape(-1, 3) for sizes in (cells, levels.ravel())]
     return _Evaluate.apply(
         require(space, int(cells.sum()), channels),
         require(lines, len(lines), int(levels.sum()), channels),
         require(mlp, int(((widths[:-1] + 1) * widths[1:]).sum())),
-        (require(points, count, 3), require(instant, count, dtype=torch.int64), np.hstack([levels, *firsts]), multiply),
+        (require(points, count, 3), require(instant, count, dtype=torch.int64), table, multiply),
         widths,
     )
 

@@ -20,9 +20,11 @@ from endo4d.errors import Endo4dError, first_problem
 from endo4d.files import atomically
 from endo4d.geometry.camera import Camera, Intrinsics, PoseRows
 from endo4d.geometry.rotation import pose_between
+from endo4d.render.backend import CPU, BackendName, Device, choose
 from endo4d.render.cpu.develop import to_srgb8
 from endo4d.render.interface import COVERAGE, DEPTH
 from endo4d.scene.masks import Masks
+from endo4d.scene.player import Player
 from endo4d.scene.saved import read_scene
 from endo4d.scene.scene import Scene
 from endo4d.simd.launch import side_by_side
@@ -106,7 +108,9 @@ class Rendering:
 class Run:
     """A fitted model. Time is a frame's position in the source, from 0; 12.5 lies between frames 12 and 13."""
 
-    def __init__(self, folder: str | Path) -> None:
+    def __init__(self, folder: str | Path, *, device: Device | None = None, backend: BackendName | None = None) -> None:
+        """`device` or `backend` says what draws its pictures; with neither, the CPU does."""
+        self._backend = choose(device, backend) if device or backend else CPU
         self.folder = Path(folder)
         self._record = Record.read(self.folder)
         self.finished = (self.folder / MODEL).exists()
@@ -150,17 +154,25 @@ class Run:
     def render(self, time: float, camera: Camera | None = None) -> Rendering:
         """The tissue, without tools, from `camera` or else the endoscope."""
         camera = camera or self.camera(time)
-        picture = self._scene.render(self._model_time(time), self._as_fitted(camera))
+        picture = self._painter.render(self._model_time(time), self._as_fitted(camera))
         depth = resize_depth(picture[DEPTH].numpy(), camera.width, camera.height)
         coverage = cv2.resize(picture[COVERAGE].numpy(), (camera.width, camera.height))
         return Rendering(_enlarged(to_srgb8(picture), camera), depth, coverage)
 
     def play(self, times: Iterable[float]) -> Iterator[UInt8[np.ndarray, "row col 3"]]:
         """The endoscope's colour at each time. Quicker than `render`: it skips depth and draws a few frames ahead."""
-        return side_by_side(lambda time: self._draw(time, self.camera(time)), times)
+        return (map if self._backend.uses_triton else side_by_side)(lambda t: self._draw(t, self.camera(t)), times)
+
+    @property
+    def _painter(self) -> Scene | Player:
+        return self._player if self._backend.uses_triton else self._scene
+
+    @cached_property
+    def _player(self) -> Player:
+        return Player(self._scene, self._backend)
 
     def _draw(self, time: float, camera: Camera) -> UInt8[np.ndarray, "row col 3"]:
-        return _enlarged(self._scene.draw(self._model_time(time), self._as_fitted(camera)), camera)
+        return _enlarged(self._painter.draw(self._model_time(time), self._as_fitted(camera)), camera)
 
     def _as_fitted(self, camera: Camera) -> Camera:
         """With pixels no finer than the fit's. Between those the splats were never trained, and enlarging is truer."""

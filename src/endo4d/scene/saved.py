@@ -101,7 +101,7 @@ def write_tensors(path: Path, tensors: dict[str, Tensor], metadata: dict[str, st
         partial.touch()
         usual_mode = partial.stat().st_mode
         try:
-            save_file({name: tensor.detach().contiguous() for name, tensor in tensors.items()}, partial, metadata)
+            save_file({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}, partial, metadata)
         except SafetensorError as error:
             raise Endo4dError(path, f"cannot be written ({error})", "check the free space, then --resume") from error
         partial.chmod(usual_mode)  # safetensors leaves it readable by its owner alone

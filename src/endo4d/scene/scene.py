@@ -1,6 +1,6 @@
 """The 4D model."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -8,9 +8,11 @@ from jaxtyping import Float, UInt8
 from torch import Tensor
 
 from endo4d.geometry.camera import Camera
+from endo4d.gpu.replay import Feed, fed
 from endo4d.render import cpu
+from endo4d.render.backend import CPU, Backend
 from endo4d.render.interface import COLUMNS, LOG_SCALE, MEAN, Harmonics, Picture, Rows
-from endo4d.scene.deform import APPEARANCE, deform
+from endo4d.scene.deform import APPEARANCE, deform_on
 from endo4d.scene.field import Field
 from endo4d.scene.lattice import Binding, bind, unbound
 from endo4d.scene.timeline import Timeline
@@ -37,6 +39,7 @@ class Scene:
     """Half the diagonal of the start points' box, in the clip's unit."""
     coverage_floor: float
     """See `Renderer`."""
+    backend: Backend = CPU
     _binding: Binding | None = None
 
     def __len__(self) -> int:
@@ -47,7 +50,7 @@ class Scene:
         """Where the field is read for each Gaussian, as of the last `rebind`."""
         if self._binding is None:
             means = self.rows[:, MEAN]
-            self._binding = bind(means, self.field.shape.lattice_steps) if self.field else unbound(len(self))
+            self._binding = bind(means, self.field.shape.lattice_steps) if self.field else unbound(means)
         return self._binding
 
     def rebind(self) -> None:
@@ -59,12 +62,16 @@ class Scene:
         curves = {"curves": self.curves.knots} if self.curves else {}
         return {"rows": self.rows, "harmonics": self.harmonics} | curves | (self.field.tensors if self.field else {})
 
+    def on(self, backend: Backend, *, copy: bool = False) -> "Scene":
+        """Without `copy`, tensors that are already on its device are shared."""
+        tensors = {name: tensor.detach().to(backend.device, copy=copy) for name, tensor in self.tensors().items()}
+        field = self.field and Field(self.field.shape, {name: tensors[name] for name in self.field.tensors}, backend)
+        curves = self.curves and Curves(self.curves.timeline, tensors["curves"])
+        return Scene(tensors["rows"], tensors["harmonics"], field, curves, self.extent, self.coverage_floor, backend)
+
     def snapshot(self) -> "Scene":
-        """A copy that further training leaves alone."""
-        tensors = {name: tensor.detach().clone() for name, tensor in self.tensors().items()}
-        field = Field(self.field.shape, {name: tensors[name] for name in self.field.tensors}) if self.field else None
-        curves = Curves(self.curves.timeline, tensors["curves"]) if self.curves else None
-        return replace(self, rows=tensors["rows"], harmonics=tensors["harmonics"], field=field, curves=curves)
+        """A copy on the CPU that further training leaves alone."""
+        return self.on(CPU, copy=True)
 
     def thinned(self, count: int) -> "Scene":
         """About the same surface from at most `count` larger Gaussians, on a coarser lattice. Colours are lost."""
@@ -77,15 +84,27 @@ class Scene:
             thin._binding = bind(rows[:, MEAN], tuple((2 * x, 2 * y, 2 * z) for x, y, z in steps))
         return thin
 
-    def rows_at(self, time: float, changes: Float[Tensor, "node 16"] | None = None) -> Rows:
-        """The Gaussians at `time`. A caller that has the field's `changes` at the binding's nodes can pass them."""
+    def cue(self, time: float) -> dict[str, np.ndarray]:
+        """An instant, as the arrays that `rows_of` is fed."""
+        first, weights = self.curves.timeline.live(time) if self.curves else (0, np.empty(0, np.float32))
+        cue = {"first_knot": np.array([first]), "knot_weights": weights}
+        return cue | ({"time_weights": self.field.shape.timeline.matrix([time])} if self.field else {})
+
+    def rows_of(self, feed: Feed, changes: Float[Tensor, "node 16"] | None = None) -> Rows:
+        """A caller that has the field's `changes` at the binding's nodes can pass them."""
         if changes is None:
-            changes = self.field(self.binding.nodes, [time]) if self.field else torch.empty(0, COLUMNS)
-        knots, weights = torch.empty(0, len(self), APPEARANCE), np.empty(0, np.float32)
-        if self.curves:
-            first, weights = self.curves.timeline.live(time)
-            knots = self.curves.knots[first : first + len(weights)]
-        return deform(self.rows, changes, self.binding, knots, weights)
+            changes = (
+                self.field.blended(self.binding.nodes, feed["time_weights"])
+                if self.field
+                else self.rows.new_empty(0, COLUMNS)
+            )
+        knots = self.curves.knots if self.curves else self.rows.new_empty(0, len(self), APPEARANCE)
+        return deform_on(self.backend)(
+            self.rows, changes, self.binding, knots, feed["first_knot"], feed["knot_weights"]
+        )
+
+    def rows_at(self, time: float) -> Rows:
+        return self.rows_of(fed(self.cue(time), self.backend.device))
 
     @torch.no_grad()
     @one_torch_thread()

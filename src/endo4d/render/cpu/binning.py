@@ -9,12 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float32, Int32, Int64, UInt64
 
-from endo4d.errors import Endo4dError
-from endo4d.render.cpu import layout as at
+from endo4d.render import layout as at
+from endo4d.render.room import check_pairs
 from endo4d.simd.launch import THREADS, inline, kernel, launch, share
 from endo4d.simd.memory import item
-
-MAX_PAIRS = 50_000_000  # 4 GB in the backward pass; a fitted scene has under 1% of this
 
 
 class Bins(NamedTuple):
@@ -35,9 +33,7 @@ def bin_splats(boxes: Float32[np.ndarray, "5 n"], width: int, height: int) -> Bi
     counts = np.zeros((THREADS, across * down), np.int64)
     launch(_count, boxes, across, counts)
     starts = np.concatenate([[0], counts.sum(0).cumsum()])
-    total = int(starts[-1])
-    if total > MAX_PAIRS:
-        raise Endo4dError("the view", "too many Gaussians fill it", "move the camera back or use a smaller picture")
+    total = check_pairs(int(starts[-1]))
     cursors = starts[:-1] + counts.cumsum(0) - counts
     part_firsts = np.concatenate([[0], counts.sum(1).cumsum()])
     keys, owners = np.empty(total, np.uint64), np.empty(total, np.int32)

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float32, UInt32, UInt64
 
 from endo4d.render import interface as spec
-from endo4d.render.cpu import layout as at
+from endo4d.render import layout as at
 from endo4d.simd.functions import add_to, clamp, exp2, get, put
 from endo4d.simd.launch import inline, kernel, scratch
 from endo4d.simd.memory import copy_quad, item, load, prefetch, store
@@ -28,8 +28,6 @@ from endo4d.simd.vector import (
     totals,
 )
 
-OPAQUE = 1e-5
-"""A block is finished when no pixel of it lets more light through."""
 _OPAQUE_CHECK_EVERY = 64
 _BLOCKS = 64
 _LIGHT = spec.COVERAGE  # while compositing, this plane holds the light left: 1 - coverage
@@ -148,7 +146,7 @@ def _blend_tile(
                     add_to(pixels, here + 3 * LANES, weight * z)
         clear = np.uint64(0)
         for block in range(_BLOCKS):
-            clear |= np.uint64(any_less(OPAQUE, get(pixels, block * spec.PLANES + _LIGHT))) << np.uint64(block)
+            clear |= np.uint64(any_less(at.OPAQUE, get(pixels, block * spec.PLANES + _LIGHT))) << np.uint64(block)
 
 
 @kernel

@@ -11,9 +11,9 @@ from torch import Tensor
 from endo4d.geometry.camera import Camera
 from endo4d.render.cpu.binning import Bins, bin_splats
 from endo4d.render.cpu.composite import composite, composite_backward, composite_srgb8
-from endo4d.render.cpu.project import pack_view, project, project_backward
+from endo4d.render.cpu.project import project, project_backward
 from endo4d.render.cpu.shade import shade, shade_backward
-from endo4d.render.interface import COLUMNS, MIN_COVERAGE, PLANES, Harmonics, Picture, Rows, Usage
+from endo4d.render.interface import COLUMNS, MIN_COVERAGE, PLANES, Harmonics, Picture, Rows, Usage, checked, pack_view
 from endo4d.simd.launch import launch, require
 
 
@@ -27,21 +27,17 @@ def render(
 ) -> Picture:
     """See `interface.Renderer`."""
     usage = torch.empty(2, len(rows)) if usage is None else require(usage, 2, len(rows))
-    return _Render.apply(*_checked(rows, harmonics), camera, max(float(coverage_floor), MIN_COVERAGE), usage)
+    return _Render.apply(*checked(rows, harmonics), camera, max(float(coverage_floor), MIN_COVERAGE), usage)
 
 
 def draw(rows: Rows, harmonics: Harmonics, camera: Camera, *, coverage_floor: float) -> UInt8[np.ndarray, "row col 3"]:
     """The colour of `render` in 8 bits, with no depth and nothing kept for a backward pass."""
-    _, splats, bins = _to_splats(*_checked(rows, harmonics), camera)
+    _, splats, bins = _to_splats(*checked(rows, harmonics), camera)
     visited, packed = np.empty(len(bins.pairs), np.uint64), np.empty((camera.height, camera.width), "<u4")
     launch(
         composite_srgb8, splats, bins.starts, bins.members, max(float(coverage_floor), MIN_COVERAGE), visited, packed
     )
     return cv2.cvtColor(packed[..., None].view(np.uint8), cv2.COLOR_RGBA2RGB)
-
-
-def _checked(rows: Rows, harmonics: Harmonics) -> tuple[Rows, Harmonics]:
-    return require(rows, len(rows), COLUMNS), require(harmonics, len(rows), 3, min(harmonics.shape[-1], 15))
 
 
 def _to_splats(rows: Rows, harmonics: Harmonics, camera: Camera) -> tuple[Rows, Tensor, Bins]:

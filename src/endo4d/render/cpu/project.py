@@ -5,9 +5,8 @@ from math import sqrt as scalar_sqrt
 import numpy as np
 from jaxtyping import Float32, Int32
 
-from endo4d.geometry.camera import Camera
 from endo4d.render import interface as spec
-from endo4d.render.cpu import layout as at
+from endo4d.render import layout as at
 from endo4d.simd.functions import LN2, LOG2E, clamp, exp, get, log2, put, read_columns, write_columns
 from endo4d.simd.launch import inline, kernel, scratch, share
 from endo4d.simd.memory import load, store_some, transpose
@@ -17,13 +16,9 @@ Triple = tuple[Vec, Vec, Vec]
 View = Float32[np.ndarray, "22"]
 
 _COLOR, _MEAN, _SCALE, _ROTATION = (part.start for part in (spec.COLOR, spec.MEAN, spec.LOG_SCALE, spec.ROTATION))
-_POSITION, _FX, _FY, _CX, _CY, _WIDTH, _HEIGHT, _LIMITS = 9, 12, 13, 14, 15, 16, 17, 18
+_POSITION, _LIMITS = spec.VIEW_POSITION, spec.VIEW_LIMITS
+_FX, _FY, _CX, _CY, _WIDTH, _HEIGHT = range(spec.VIEW_LENS, spec.VIEW_LIMITS)
 _WHITEN = scalar_sqrt(LOG2E / 2)
-
-
-def pack_view(camera: Camera) -> View:
-    lens = camera.fx, camera.fy, camera.cx, camera.cy, camera.width, camera.height
-    return np.array([*camera.rotation.T.ravel(), *camera.position, *lens, *spec.tangent_limits(camera)], np.float32)
 
 
 @inline

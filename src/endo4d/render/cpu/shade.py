@@ -1,15 +1,9 @@
-"""View-dependent colour, one Gaussian at a time with its 15 harmonics in the lanes.
-
-On the unit sphere each harmonic up to degree 3 is a product of three linear forms in (x, y, z, 1), so the whole
-basis costs a dozen vector operations and its derivative follows by the product rule.
-"""
-
-from math import sqrt
+"""View-dependent colour, one Gaussian at a time with its 15 harmonics in the lanes."""
 
 import numpy as np
 from jaxtyping import Float32
 
-from endo4d.geometry.harmonics import DEGREE_0
+from endo4d.geometry.harmonics import LINEAR_FORMS as _FORMS
 from endo4d.render import interface as spec
 from endo4d.simd.functions import get, put
 from endo4d.simd.launch import inline, kernel, share
@@ -17,34 +11,6 @@ from endo4d.simd.memory import item, load_some, store_some
 from endo4d.simd.vector import LANES, Vec, spread, total, totals
 
 _COLOR, _MEAN = spec.COLOR.start, spec.MEAN.start
-
-
-def _linear_forms() -> Float32[np.ndarray, "form=3 term=4 lane=16"]:
-    x, y, z, one = np.eye(4)
-    r3, r5 = sqrt(3), sqrt(5)
-    harmonics = [
-        (-r3 * y, one, one),
-        (r3 * z, one, one),
-        (-r3 * x, one, one),
-        (sqrt(15) * x, y, one),
-        (-sqrt(15) * y, z, one),
-        (sqrt(5 / 4) * one, r3 * z - one, r3 * z + one),
-        (-sqrt(15) * x, z, one),
-        (sqrt(15 / 4) * one, x - y, x + y),
-        (-sqrt(35 / 8) * y, r3 * x - y, r3 * x + y),
-        (sqrt(105) * x, y, z),
-        (-sqrt(21 / 8) * y, r5 * z - one, r5 * z + one),
-        (sqrt(7 / 4) * z, r5 * z - r3 * one, r5 * z + r3 * one),
-        (-sqrt(21 / 8) * x, r5 * z - one, r5 * z + one),
-        (sqrt(105 / 4) * z, x - y, x + y),
-        (-sqrt(35 / 8) * x, x - r3 * y, x + r3 * y),
-        (0 * one, one, one),
-    ]
-    forms = np.array(harmonics).transpose(1, 2, 0) * np.array([DEGREE_0, 1, 1])[:, None, None]
-    return np.ascontiguousarray(forms, np.float32)
-
-
-_FORMS = _linear_forms()
 
 
 @inline

@@ -1,4 +1,4 @@
-"""What the stages hand each other.
+"""What the stages of a fast renderer hand each other.
 
 A splat is a row of 16 floats. At an offset (dx, dy) from its centre, its alpha is 2 ** (PEAK - u**2 - v**2) with
 u = KU * (dx - SLOPE * dy) and v = KV * dy. This is the Cholesky form of the conic: it needs fewer operations per
@@ -21,6 +21,9 @@ LEFT, RIGHT, TOP, BOTTOM, ORDER = range(5)
 """Rows of the table of boxes: first and past-the-last tile in x and y, and the depth to sort by."""
 
 TILE = 32
-"""Pixels. A tile is 8x8 blocks of 4x4 pixels: a block is one vector, and a set of blocks is one uint64."""
+"""Pixels, on the CPU. A tile is 8x8 blocks of 4x4 pixels: a block is one vector, and a set of blocks is one uint64."""
+
+OPAQUE = 1e-5
+"""A block is finished when no pixel of it lets more light through."""
 
 LOG2_MIN_ALPHA, LOG2_MAX_ALPHA = log2(MIN_ALPHA), log2(MAX_ALPHA)

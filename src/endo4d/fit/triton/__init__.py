@@ -1,0 +1,1 @@
+"""The losses and optimisers on Triton kernels."""

@@ -1,0 +1,1 @@
+"""What Triton kernels and CUDA graphs need, whatever they compute."""

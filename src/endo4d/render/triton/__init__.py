@@ -1,0 +1,5 @@
+"""The renderer on Triton kernels."""
+
+from endo4d.render.triton.pipeline import render
+
+__all__ = ["render"]

@@ -1,0 +1,52 @@
+"""Drawing a finished scene on a GPU."""
+
+from collections.abc import Callable
+from threading import Lock
+
+import numpy as np
+import torch
+from jaxtyping import UInt8
+from torch import Tensor
+
+from endo4d.geometry.camera import Camera
+from endo4d.gpu.replay import Feed, Replay
+from endo4d.render.backend import Backend
+from endo4d.render.interface import DEPTH, Picture, pack_view
+from endo4d.render.room import Room
+from endo4d.scene.scene import Scene
+
+_ONE_AT_A_TIME = Lock()  # a process may capture only one graph at once, and a viewer has a thread per browser
+
+
+class Player:
+    """`Scene.render` and `Scene.draw`, on a copy that stays on the device."""
+
+    def __init__(self, scene: Scene, backend: Backend) -> None:
+        self._scene, self._room = scene.on(backend), Room(backend.device)
+        self._replay: Replay[Tensor] = Replay(backend.device, graphed=backend.graphed)
+
+    def render(self, time: float, camera: Camera) -> Picture:
+        return self._picture(time, camera, torch.Tensor.detach)
+
+    def draw(self, time: float, camera: Camera) -> UInt8[np.ndarray, "row col 3"]:
+        return self._picture(time, camera, _to_srgb8).numpy()
+
+    @torch.no_grad()
+    def _picture(self, time: float, camera: Camera, develop: Callable[[Picture], Tensor]) -> Tensor:
+        scene, room = self._scene, self._room
+
+        def work(feed: Feed) -> Tensor:
+            render = scene.backend.renderer(feed["view"], room)
+            return develop(render(scene.rows_of(feed), scene.harmonics, camera, coverage_floor=scene.coverage_floor))
+
+        arrays = scene.cue(time) | {"view": pack_view(camera)}
+        device = scene.backend.device  # a new thread starts on the first GPU; -1 changes nothing
+        with _ONE_AT_A_TIME, torch.cuda.device(device.index if device.type == "cuda" else -1):
+            while True:
+                picture = self._replay((develop, camera.width, camera.height, room.size), arrays, work).cpu()
+                if not room.adjust():
+                    return picture
+
+
+def _to_srgb8(picture: Picture) -> UInt8[Tensor, "row col 3"]:
+    return (picture[:DEPTH] * 255).round_().clamp_(max=255).to(torch.uint8).permute(1, 2, 0).contiguous()

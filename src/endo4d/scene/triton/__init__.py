@@ -1,0 +1,1 @@
+"""The field and the deformation on Triton kernels."""

@@ -1,0 +1,134 @@
+"""Whole fits and commands on the fake GPU. `test_backends.py` runs this file in a process of its own."""
+
+from dataclasses import replace
+
+import gsplat_twin
+import numpy as np
+import pytest
+import standin
+import torch
+from fits import fit_tiny
+
+from endo4d import Run
+from endo4d.clips.phantom import Phantom
+from endo4d.clips.source import write_endonerf
+from endo4d.fit import fitting
+from endo4d.fit.presets import make_config
+from endo4d.fit.start import start_state
+from endo4d.fit.trainer import Trainer
+from endo4d.gpu.replay import Replay
+from endo4d.prepare.report import silently
+from endo4d.render.backend import Backend
+
+CLIP = Phantom(24, 16, frames=5, camera_travel=3).clip()
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning:triton")
+ONE_ROUND = {"density.start": 0.5, "density.stop": 0.5, "density.absgrad": 0}
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    monkeypatch.setattr("endo4d.fit.doctor._check", lambda backend: type("Passed", (), {"failed": False}))
+    monkeypatch.setattr("endo4d.render.backend._gsplat_kernels", object)
+    standin.counts.clear()
+    with standin.pretending() as counts, gsplat_twin.without_cuda():
+        yield counts
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    write_endonerf(CLIP, folder := tmp_path_factory.mktemp("standin") / "clip")
+    return folder
+
+
+def test_the_stand_in_catches_mix_ups_waits_and_frozen_numbers(gpu):
+    there, replay = torch.ones(3).to(standin.DEVICE), Replay(standin.DEVICE, graphed=True)
+    with pytest.raises(AssertionError, match="mixes"):
+        there + torch.ones(3)
+    results = [float(replay(0, {"x": np.float32([n])}, lambda feed, n=n: feed["x"] + 10 * n)) for n in range(4)]
+    assert results == [0, 11, 12, 13]
+    with pytest.raises(AssertionError, match="inside a graph"):
+        for _ in range(2):
+            replay(1, {"x": np.ones(1)}, lambda feed: there[there > 0])
+
+
+@pytest.mark.parametrize(
+    ("backend", "preset"), [("triton", "default"), ("triton", "paper"), ("triton", "static"), ("gsplat", "fast")]
+)
+def test_a_whole_fit_follows_the_cpus_and_opens_anywhere(gpu, source, tmp_path, backend, preset):
+    options = {
+        "preset": preset,
+        "steps": {"default": 10, "paper": 8}.get(preset, 4),
+        "holdout": None,
+        "settings": ONE_ROUND,
+    }
+    ours, theirs = (
+        fit_tiny(source, tmp_path / "gpu", backend=backend, **options),
+        fit_tiny(source, tmp_path / "cpu", **options),
+    )
+    assert bool(gpu["replays"]) == (backend == "triton")
+    assert backend in ours._record.about["fitted with"]
+    np.testing.assert_allclose(ours._record.losses["picture"], theirs._record.losses["picture"], rtol=0.01)
+    on_cpu, elsewhere = Run(ours.folder), Run(theirs.folder, backend=backend)
+    for there, here in (ours, on_cpu), (elsewhere, theirs):
+        assert np.abs(there.render(1.5).color - here.render(1.5).color.astype(int)).max() <= 1
+    assert np.abs(on_cpu.render(2).color - theirs.render(2).color.astype(int)).mean() < 1
+
+
+@pytest.mark.parametrize("depth_is_prior", [False, True])
+def test_a_step_is_three_launches_and_no_wait(gpu, depth_is_prior):
+    clip, config = replace(CLIP, depth_is_prior=depth_is_prior), make_config("default", {"flow.start_steps": 0})
+    trainer = Trainer(clip, config, start_state(clip, config, silently).on(Backend("triton", standin.DEVICE)))
+    for _ in range(3):
+        trainer.step()
+    print(f"A step's graph holds {gpu['holds']} operations.")
+    gpu.clear()
+    trainer.step()
+    assert +gpu == {"launches": 3, "replays": 1}  # the feed, the graph, and a copy of the losses
+
+
+def test_commands_use_the_gpu_unasked(gpu, source, tmp_path, endo4d):
+    run = fit_tiny(source, tmp_path / "run", steps=8, holdout=None)
+    for command in ["render", "--frames", "0:4"], ["export", "--format", "video", "--frames", "0:4"]:
+        gpu.clear()
+        endo4d(command[0], run.folder, "--out", tmp_path / command[0], *command[1:])
+        assert gpu["replays"]
+    gpu.clear()
+    endo4d("render", run.folder, "--out", tmp_path / "on-cpu", "--device", "cpu")
+    assert not +gpu
+
+
+def test_a_picture_that_outgrows_its_room_is_drawn_again(gpu, source, tmp_path):
+    run = fit_tiny(source, tmp_path / "run", steps=8, holdout=None)
+    there, camera = Run(run.folder, device="cuda"), run.camera(0)
+    there.render(0, camera.moved_to(np.diag([-1.0, 1, -1, 1])))  # looking away, which needs no room
+    assert np.abs(there.render(0).color - run.render(0).color.astype(int)).max() <= 1
+
+
+def test_out_of_memory_keeps_a_checkpoint_that_the_cpu_finishes(gpu, source, tmp_path, endo4d, monkeypatch):
+    def exhausted(scene, step, steps):
+        raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
+
+    train = fitting._train
+    monkeypatch.setattr("endo4d.fit.trainer.REBIND_EVERY", 1)
+    monkeypatch.setattr(fitting, "REBIND_EVERY", 1)
+    with monkeypatch.context() as patched:
+        patched.setattr(
+            fitting, "_train", lambda *args: train(*args[:-1], lambda s, n, m: n == 2 and exhausted(s, n, m))
+        )
+        arguments = "fit", source, "--out", tmp_path / "run", "--no-report", "--pose-axes", "opencv"
+        with pytest.raises(AssertionError, match=r"checkpoint is kept.*density\.budget"):
+            endo4d(*arguments, "--steps", 4, "--set", "checkpoint_seconds=0", "flow.start_steps=0")
+    assert not Run(tmp_path / "run").finished
+    endo4d(*arguments, "--resume", "--device", "cpu")
+    assert len(Run(tmp_path / "run")._record.losses["step"]) == 4
+
+
+def test_the_gpu_benchmark_fills_its_table(gpu, monkeypatch):
+    import gpu as benchmark
+
+    monkeypatch.setattr("endo4d.analysis.evaluation.side_by_side", map)  # the stand-in lives in one thread
+    monkeypatch.setattr(benchmark, "NAMES", ["gsplat"])
+    monkeypatch.setattr(benchmark, "milliseconds", lambda action, repeats: [action(), 2.0][1])
+    monkeypatch.setattr(benchmark, "gsplats_own", lambda *args, own=benchmark.gsplats_own: own(*args[:3], False))
+    rows = benchmark.table(Phantom(24, 16, frames=3), 20, steps=1, repeats=1).splitlines()[2:]
+    assert len(rows) == 6 and all(float(row.split("|")[2]) > 0 for row in rows)
