@@ -14,10 +14,13 @@ WIDTH, HEIGHT, FOCAL, DEPTH, FRAMES = 128, 96, 100, 50, 11
 
 
 class Motion:
-    shape = SimpleNamespace(lattice_steps=None)
+    shape = SimpleNamespace(lattice_steps=None, timeline=SimpleNamespace(matrix=np.array))
 
     def __init__(self, move):
         self.move = move
+
+    def blended(self, points, times):
+        return self(points, times.tolist())
 
     def __call__(self, points, times):
         changes = torch.zeros(len(points), spec.COLUMNS)

@@ -147,7 +147,7 @@ def test_a_loss_that_is_not_finite_keeps_the_last_good_state(tiny_source, tmp_pa
         return (np.nan, loss(*args)[1]) if len(calls) > 55 else loss(*args)
 
     monkeypatch.setattr(picture_loss, "picture_loss", failing)
-    with pytest.raises(endo4d.Endo4dError, match=r"step 55 because the picture loss on frame \d+ is nan.*step 50"):
+    with pytest.raises(endo4d.Endo4dError, match=r"step 56 because the picture loss on frame \d+ is nan.*step 50"):
         fit_tiny(tiny_source, tmp_path / "run", settings={"checkpoint_seconds": 0})
     assert endo4d.Run(tmp_path / "run").render(4).coverage.mean() > 0.5
 
