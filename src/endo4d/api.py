@@ -15,7 +15,7 @@ from endo4d.analysis.measuring import KnownLength, Measurement, Quantity, measur
 from endo4d.analysis.points import Points
 from endo4d.analysis.tracking import Followed, Tracks
 from endo4d.clips.arrays import ArrayClip
-from endo4d.clips.options import MaskWhite, PoseAxes, ReadOptions, Stacking, ToolFinder
+from endo4d.clips.options import MaskWhite, PoseAxes, PoseFinder, ReadOptions, Stacking, ToolFinder
 from endo4d.clips.source import Named
 from endo4d.errors import Endo4dError
 from endo4d.export.camera_path import Viewpoint
@@ -50,6 +50,7 @@ class Reading(TypedDict, total=False):
     tools: ToolFinder | None
     tool_points: str | Path | None
     depth_model: str | Path | None
+    poses: PoseFinder | None
 
 
 def prepare_clip(source: Named, out: str | Path, **reading: Unpack[Reading]) -> Path:

@@ -150,6 +150,8 @@ def _reading(command: argparse.ArgumentParser, *, estimates: bool) -> None:
     add("--tool-points", metavar="FILE.csv", help="frame,x,y of points on tools, for SAM to start from")
     about = "Depth Anything's folder or hub name, or `shading` (default: V2 Small if it can be had)"
     add("--depth-model", metavar="NAME", help=about)
+    about = "what finds the camera's path (default: flow; colmap is for rigid scenes, and needs its extra)"
+    add("--poses", type=str.lower, choices=["flow", "colmap"], help=about)
 
 
 def _render(render: argparse.ArgumentParser) -> None:

@@ -74,6 +74,10 @@ class Clip:
     def has_measured_depth(self) -> bool:
         return self.depth is not None and not self.depth_is_prior
 
+    @property
+    def camera_moves(self) -> bool:
+        return not np.allclose(self.world_from_camera, self.world_from_camera[0], rtol=0, atol=1e-9)
+
     def camera(self, index: int) -> Camera:
         return self.lens.moved_to(self.world_from_camera[index])
 

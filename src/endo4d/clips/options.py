@@ -14,6 +14,7 @@ from endo4d.errors import Endo4dError
 MaskWhite = Literal["tool", "tissue"]
 PoseAxes = Literal["opencv", "llff", "opengl"]
 Stacking = Literal["none", "side-by-side", "top-bottom"]
+PoseFinder = Literal["flow", "colmap"]
 ToolFinder = Literal["sam", "classical", "none"]
 
 WORKING_PIXELS, KEPT_PIXELS = 640 * 512, 450_000
@@ -48,6 +49,8 @@ class ReadOptions:
     """A CSV file of points on tools, which prompt SAM."""
     depth_model: str | None = None
     """For one eye without depth: a folder or hub name of a Depth Anything model, or "shading"."""
+    poses: PoseFinder | None = None
+    """What estimates poses when the source has none; by default, flow."""
 
     def __post_init__(self) -> None:
         start, stop = self.frames or (None, None)
@@ -68,6 +71,7 @@ class ReadOptions:
         for flag, word, choices in (
             ("--stereo", self.stereo, get_args(Stacking)),
             ("--tools", self.tools, get_args(ToolFinder)),
+            ("--poses", self.poses, get_args(PoseFinder)),
             ("--mask-white", self.mask_white, get_args(MaskWhite)),
             ("--pose-axes", self.pose_axes, get_args(PoseAxes)),
         ):

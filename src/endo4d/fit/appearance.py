@@ -29,14 +29,18 @@ def _pixels(scene: Scene, clip: Clip) -> Iterator[Float[np.ndarray, "gaussian 2"
 def start_curves(scene: Scene, clip: Clip, timeline: Timeline) -> Curves:
     """Fit each Gaussian's curve to the colours along its path. Its mean colour goes to its row."""
     colors, seen = torch.empty(len(clip), len(scene), 3), np.empty((len(clip), len(scene)), bool)
-    for index, pixels in enumerate(_pixels(scene, clip)):
+    gains = torch.ones(len(clip), len(scene) if scene.light else 1, 1)
+    for index, time in enumerate(clip.times.tolist()):
+        pixels = centres(rows := scene.rows_at(time), clip.camera(index))
         seen[index] = lands_on(shrink_mask(clip.tissue[index], 1), pixels)
         colors[index] = torch.from_numpy(sample(clip.color[index].astype(np.float32), pixels)) / 255
-    bridge(colors, seen, ~seen)
+        if scene.light:
+            gains[index, :, 0] = scene.light.gains(rows, torch.from_numpy(scene.light.cue(time)))
+    bridge(colors.div_(gains), seen, ~seen)
     never = torch.from_numpy(~seen.any(0))
     colors[:, never] = scene.rows[never, COLOR]
     scene.rows[:, COLOR] = colors.mean(0)
-    colors -= scene.rows[:, COLOR]
+    colors.sub_(scene.rows[:, COLOR]).mul_(gains)
 
     basis, steps = timeline.matrix(clip.times).astype(np.float64), np.diff(np.eye(timeline.knots), axis=0)
     knots_from_frames = torch.tensor(np.linalg.solve(basis.T @ basis + _STIFFNESS * steps.T @ steps, basis.T)).float()

@@ -9,6 +9,7 @@ import torch
 from endo4d.fit.guide import Guide
 from endo4d.fit.optimiser import Optimiser
 from endo4d.fit.priors import Shell
+from endo4d.fit.refinement import Refinement
 from endo4d.fit.state import State
 from endo4d.scene.saved import read_scene, scene_metadata, write_tensors
 
@@ -16,7 +17,7 @@ from endo4d.scene.saved import read_scene, scene_metadata, write_tensors
 def write_checkpoint(path: Path, state: State, seconds: float) -> None:
     tensors = state.scene.tensors() | {"statistics": state.statistics, "losses": torch.tensor(state.losses)}
     tensors |= {f"moments.{name}": moments for name, moments in state.optimiser.moments.items()}
-    for prefix, part in {"guide": state.guide, "shell": state.shell}.items():
+    for prefix, part in {"guide": state.guide, "shell": state.shell, "poses": state.refinement}.items():
         tensors |= {f"{prefix}.{name}": tensor for name, tensor in vars(part).items()} if part else {}
     progress = {
         "step": state.step,
@@ -37,4 +38,6 @@ def read_checkpoint(path: Path) -> tuple[State, float]:
     shell = Shell(tensors["shell.points"], tensors["shell.arms"]) if "shell.points" in tensors else None
     state = State(scene, guide, shell, optimiser, tensors["statistics"], progress["budget"], progress["step"])
     state.losses = [(picture, rest) for picture, rest in tensors.get("losses", torch.empty(0)).tolist()]
+    if "poses.values" in tensors:
+        state.refinement = Refinement(*(tensors[f"poses.{part.name}"] for part in fields(Refinement)))
     return state, progress["seconds"]

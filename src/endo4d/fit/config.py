@@ -95,6 +95,15 @@ class PriorConfig(Section):
         return bool(self.smoothness or self.volume or self.strain)
 
 
+class CameraConfig(Section):
+    """Neither applies to a camera that is still."""
+
+    light: bool = False
+    """Model the light that moves with the camera: its fall-off, its beam and changes in exposure."""
+    pose_rate: Weight = 0.0
+    """Of refining poses, in pixels a visit; it falls as `rates.decay` says. 0 keeps them as they are."""
+
+
 class CurveConfig(Section):
     enabled: bool = False
     """Give each Gaussian's colour and opacity a curve in time."""
@@ -206,6 +215,7 @@ class Config(Section):
     field: FieldConfig = FieldConfig()
     flow: FlowConfig = FlowConfig()
     priors: PriorConfig = PriorConfig()
+    camera: CameraConfig = CameraConfig()
     curves: CurveConfig = CurveConfig()
     loss: LossConfig = LossConfig()
     rates: RateConfig = RateConfig()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib.metadata import version
 from pathlib import Path
 from time import perf_counter
@@ -27,7 +27,7 @@ from endo4d.fit.state import State
 from endo4d.fit.trainer import REBIND_EVERY, Diverged, Trainer
 from endo4d.geometry.camera import Intrinsics
 from endo4d.prepare.report import Report, silently
-from endo4d.prepare.stages import prepared, screened
+from endo4d.prepare.stages import Prepared, prepared, screened
 from endo4d.render.backend import CPU, Backend
 from endo4d.scene.masks import Masks
 from endo4d.scene.run import BY_FIT, CHECKPOINT, INPUTS, MODEL, RECORD, Record
@@ -96,7 +96,9 @@ def fit_run(
         world_from_camera=inputs.world_from_camera.tolist(),
     )
     depth_was_given = clip.has_measured_depth
-    del clip, start, inputs
+    # The frames that do not train are no longer needed, only their times.
+    inputs = replace(inputs, whole=replace(inputs.whole, color=np.empty(0), tissue=np.empty(0), depth=None, right=None))
+    del clip, start
     for message in record.warnings:
         warn(message)
 
@@ -111,7 +113,7 @@ def fit_run(
             write_checkpoint(out / CHECKPOINT, state, perf_counter() - started)
         state = state.on(backend)
         _train(Trainer(training, config, state), out, started, report, watch)
-        _save(state.on(CPU), training, config, out, record, started)
+        _save(state.on(CPU), inputs, config, out, record, started)
 
 
 @contextmanager
@@ -166,8 +168,12 @@ def _train(trainer: Trainer, out: Path, started: float, report: Report, watch: W
             saved_at, saved_step = perf_counter(), state.step
 
 
-def _save(state: State, training: Clip, config: Config, out: Path, record: Record, started: float) -> None:
-    scene = state.scene
+def _save(state: State, inputs: Prepared, config: Config, out: Path, record: Record, started: float) -> None:
+    scene, training = state.scene, inputs.training
+    if state.refinement:
+        training = replace(training, world_from_camera=state.refinement.corrected(training.world_from_camera, np.s_[:]))
+    bend = scene.field.shape.timeline.bend if scene.field else 0.0
+    record.world_from_camera = inputs.all_poses(training.world_from_camera, bend).tolist()
     if scene.curves:
         bridge_hidden_knots(scene, training)
     steps = config.curves.color_step, config.curves.opacity_step

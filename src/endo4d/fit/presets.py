@@ -33,6 +33,8 @@ _DEFAULT: dict[str, Any] = {
     "priors.smoothness": 30.0,
     "priors.volume": 3.0,
     "priors.strain": 3.0,
+    "camera.light": True,
+    "camera.pose_rate": 0.01,
     "curves.enabled": True,
     "curves.frames_per_knot": 1.3,
     "loss.ssim": 0.0,
@@ -66,7 +68,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "default": _DEFAULT,
     "fast": _DEFAULT | {"passes": 8.0, "start.floor": 0.09, "density.budget": 0.115, "field.node_pixels": 14.0},
     "paper": {},
-    "static": {"field.enabled": False, "warm_up": 0.0},
+    "static": {"field.enabled": False, "warm_up": 0.0, "camera.light": True, "camera.pose_rate": 0.05},
 }
 
 

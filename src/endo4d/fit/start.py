@@ -8,8 +8,10 @@ from endo4d.clips.clip import Clip
 from endo4d.fit.appearance import start_curves
 from endo4d.fit.config import Config, FieldConfig
 from endo4d.fit.guide import Guide
+from endo4d.fit.lighting import find_light
 from endo4d.fit.optimiser import Optimiser
 from endo4d.fit.priors import Shell
+from endo4d.fit.refinement import Refinement
 from endo4d.fit.start_points import (
     StartPoints,
     curve_order,
@@ -93,13 +95,18 @@ def start_state(clip: Clip, config: Config, report: Report, backend: Backend = C
     rows = gaussians_at(points, config.start, least_size=pixel_size / 4)
     harmonics = torch.zeros(len(rows), 3, harmonic_count(config.harmonic_degree))
     scene = Scene(rows, harmonics, field, None, extent, config.coverage_floor)
+    if config.camera.light and clip.camera_moves:
+        scene.light = find_light(scene, clip)
     if config.curves.enabled:
         # Evenly over the training frames, so that no knot falls in a gap where nothing would train it.
         jerky = bend is not None and bend < config.curves.jerky_bend
         spacing = (1, 1) if jerky else (config.curves.frames_per_knot, config.curves.degree)
         timeline = Timeline.spaced(clip.times.tolist(), *spacing)
         scene.curves = start_curves(scene, clip, timeline)
-    return State(scene, guide, shell, Optimiser(), torch.zeros(2, len(scene)), budget)
+    state = State(scene, guide, shell, Optimiser(), torch.zeros(2, len(scene)), budget)
+    if config.camera.pose_rate and clip.camera_moves:
+        state.refinement = Refinement.of(clip, pixel_size * clip.lens.fx)
+    return state
 
 
 def _views_covered(clip: Clip) -> float:

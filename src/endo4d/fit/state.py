@@ -6,6 +6,7 @@ from endo4d.fit.density import Statistics
 from endo4d.fit.guide import Guide
 from endo4d.fit.optimiser import Optimiser
 from endo4d.fit.priors import Shell
+from endo4d.fit.refinement import Refinement
 from endo4d.gpu.replay import moved
 from endo4d.render.backend import Backend
 from endo4d.scene.scene import Scene
@@ -25,6 +26,7 @@ class State:
     step: int = 0
     losses: list[tuple[float, float]] = field(default_factory=list)
     """Of the latest steps: the picture's, and the rest."""
+    refinement: Refinement | None = None
 
     def on(self, backend: Backend) -> "State":
         """Tensors that are already on its device are shared."""

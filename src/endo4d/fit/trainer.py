@@ -26,6 +26,7 @@ from endo4d.gpu.replay import SETTLE_EVERY, Feed, Replay
 from endo4d.prepare.pixels import shrink_mask
 from endo4d.render import interface as spec
 from endo4d.render.backend import HOST
+from endo4d.render.pose_gradient import pose_moments
 from endo4d.render.room import Room
 
 REBIND_EVERY = 50
@@ -54,7 +55,7 @@ class Trainer:
         shares = np.arange(rule.start, rule.stop + 1e-9, max(rule.every, 1 / self.steps))
         self.density_steps = sorted({round(share * self.steps) for share in shares} - {0, self.steps})
         self._replay: Replay[Tensor] = Replay(backend.device, graphed=backend.graphed)
-        self._room, self._unread = Room(backend.device), list[tuple[int, Tensor]]()
+        self._room, self._unread = Room(backend.device), list[tuple[int, Camera, Tensor]]()
 
     def step(self) -> float | None:
         """Returns the latest loss that the host has read."""
@@ -67,13 +68,17 @@ class Trainer:
         learnt = {"rows": scene.rows, "harmonics": scene.harmonics}
         learnt |= scene.field.tensors if scene.field and not warming_up else {}
         camera = self.clip.camera(index)
+        if state.refinement:
+            camera = camera.moved_to(state.refinement.corrected(camera.world_from_camera, index))
 
         arrays = self._plan(index, camera, learnt, warming_up, random)
         work = partial(self._learn, camera, learnt, warming_up, observing)
-        self._unread.append((index, self._replay((warming_up, observing, self._room.size), arrays, work).clone()))
+        self._unread.append(
+            (index, camera, self._replay((warming_up, observing, self._room.size), arrays, work).clone())
+        )
         state.step += 1
         if scene.backend.device == HOST or state.step % SETTLE_EVERY == 0 or state.step in (coming, self.steps):
-            self.settle()
+            self._settle()
         if state.step == coming:
             self._adapt_density(random)
         if state.step % REBIND_EVERY == 0 or state.step == self.steps:
@@ -82,16 +87,19 @@ class Trainer:
             self._replay.forget()
         return sum(state.losses[-1]) if state.losses else None
 
-    def settle(self) -> None:
-        """Wait for the steps so far, and read their losses."""
-        unread, self._unread = self._unread, []
-        for (index, _), losses in zip(
-            unread, torch.stack([each for _, each in unread]).cpu().tolist() if unread else [], strict=True
-        ):
+    def _settle(self) -> None:
+        """Wait for the steps so far, read their losses, and refine their poses."""
+        unread, self._unread, state = self._unread, [], self.state
+        read = torch.cat([results for _, _, results in unread]).cpu().split([len(each[2]) for each in unread])
+        for (index, camera, _), results in zip(unread, read, strict=True):
+            losses, moments = results[: len(_LOSSES)].tolist(), results[len(_LOSSES) :].numpy()
             for name, value in zip(_LOSSES, losses, strict=True):
                 if not isfinite(value):
                     raise Diverged(f"the {name} on frame {self.clip.frames[index]} is {value}")
-            self.state.losses.append((losses[0], sum(losses[1:])))
+            state.losses.append((losses[0], sum(losses[1:])))
+            if state.refinement and len(moments) and np.isfinite(moments).all():
+                rate = self.config.camera.pose_rate * self.config.rates.decay ** (state.step / self.steps)
+                state.refinement.step(index, camera, moments, rate)
         self._room.adjust()
 
     def _frame_index(self) -> int:
@@ -116,8 +124,8 @@ class Trainer:
 
     def _learn(
         self, camera: Camera, learnt: dict[str, Tensor], warming_up: bool, observing: bool, feed: Feed
-    ) -> Float[Tensor, " 3"]:
-        """Returns the `_LOSSES`."""
+    ) -> Float[Tensor, " n"]:
+        """Returns the `_LOSSES`, and then the `pose_moments` if poses are refined."""
         state, scene, config = self.state, self.state.scene, self.config
         field, zero = None if warming_up else scene.field, scene.rows.new_zeros(())
         for tensor in learnt.values():
@@ -134,10 +142,13 @@ class Trainer:
             variation = add_plane_variation(field, config.loss.plane_variation, gradients)
         if observing:
             density.observe(state.statistics, usage[spec.ABSGRAD], rows, feed["view"], self._clear[feed["frame"]][0])
+        results = [torch.stack([loss, motion_loss.detach(), variation])]
+        if state.refinement and not warming_up:
+            results.append(pose_moments(rows, gradients["rows"], scene.harmonics, gradients["harmonics"]))
         state.optimiser.update(scene.backend, learnt, gradients, feed)
         if scene.curves and not warming_up:
             step_knots(scene.backend, scene.curves.knots, feed, gradients["rows"], usage[spec.AREA])
-        return torch.stack([loss, motion_loss.detach(), variation])
+        return torch.cat(results)
 
     def _adapt_density(self, random: np.random.Generator) -> None:
         state = self.state

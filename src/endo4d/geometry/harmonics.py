@@ -67,3 +67,9 @@ def _linear_forms() -> Float32[np.ndarray, "form=3 term=4 lane=16"]:
 LINEAR_FORMS = _linear_forms()
 """On the unit sphere each harmonic up to degree 3 is a product of three linear forms in (x, y, z, 1). So the whole
 basis costs a kernel a dozen vector operations, and its derivative follows by the product rule."""
+
+
+def harmonic_rotation(rotation: Float[np.ndarray, "3 3"]) -> Float[np.ndarray, "15 15"]:
+    """What takes the coefficients of a pattern to those of the same pattern, turned."""
+    ways = torch.nn.functional.normalize(torch.from_numpy(np.random.default_rng(0).normal(size=(40, 3))))
+    return np.linalg.lstsq(harmonic_basis(ways @ torch.tensor(rotation).T), harmonic_basis(ways))[0]

@@ -18,6 +18,13 @@ def rotation_matrices(wxyz: Float[Tensor, "n 4"]) -> Float[Tensor, "n 3 3"]:
     return torch.stack(entries, 1).reshape(-1, 3, 3)
 
 
+def small_motions(twists: Float[np.ndarray, "*n 6"]) -> Float[np.ndarray, "*n 4 4"]:
+    """From a rotation vector and a shift."""
+    motions = np.tile(np.eye(4), (*twists.shape[:-1], 1, 1))
+    motions[..., :3, :3], motions[..., :3, 3] = Rotation.from_rotvec(twists[..., :3]).as_matrix(), twists[..., 3:]
+    return motions
+
+
 def pose_between(
     before: Float[np.ndarray, "4 4"], after: Float[np.ndarray, "4 4"], share: float
 ) -> Float[np.ndarray, "4 4"]:

@@ -3,9 +3,11 @@
 from dataclasses import replace
 
 import numpy as np
-from jaxtyping import Float32
+from jaxtyping import Float, Float32
 
 from endo4d.clips.clip import Clip
+from endo4d.geometry.camera import Camera
+from endo4d.prepare.bundle import Bundle
 from endo4d.prepare.flow import optical_flow
 from endo4d.prepare.pixels import fill, lands_on, resize, sample, size_within, warp
 
@@ -64,9 +66,25 @@ def _to_points(clip: Clip, index: int) -> Float32[np.ndarray, "cell cell"] | Non
     usable = lands_on(clip.tissue[index] & (clip.depth[index] > 0), pixels) & (depth > 0)
     if usable.sum() < _LEAST_POINTS:
         return None
-    pixels = pixels[usable]
-    logs = np.log(depth[usable] / np.maximum(sample(clip.depth[index], pixels), 1e-9))
-    cells = ((pixels + 0.5) / (clip.lens.width, clip.lens.height) * _CELLS).astype(int).clip(0, _CELLS - 1) @ (
+    logs = np.log(depth[usable] / np.maximum(sample(clip.depth[index], pixels[usable]), 1e-9))
+    return _smooth_factor(clip.lens, pixels[usable], logs)
+
+
+def through_the_bundle(depth: Maps, bundle: Bundle) -> Maps:
+    """A prior, bent through the points that parallax has placed."""
+    sightings, bent = bundle.sightings, depth * bundle.depth_scales[:, None, None].astype(np.float32)
+    for index, pose in enumerate(bundle.world_from_camera):
+        ratios = sightings.lens.moved_to(pose).project(bundle.points)[1] / sightings.depth[index]
+        if (usable := ratios > 0).sum() >= _LEAST_POINTS:
+            factor = _smooth_factor(sightings.lens, sightings.pixels[index, usable], np.log(ratios[usable]))
+            bent[index] = depth[index] * resize(factor, *depth.shape[:0:-1])
+    return bent
+
+
+def _smooth_factor(
+    lens: Camera, pixels: Float[np.ndarray, "n 2"], logs: Float[np.ndarray, " n"]
+) -> Float32[np.ndarray, "cell cell"]:
+    cells = ((pixels + 0.5) / (lens.width, lens.height) * _CELLS).astype(int).clip(0, _CELLS - 1) @ (
         1,
         _CELLS,
     )

@@ -9,15 +9,19 @@ from jaxtyping import Bool, Float, Int
 from endo4d.clips.clip import Clip, is_held_out
 from endo4d.clips.options import ReadOptions
 from endo4d.errors import Endo4dError
-from endo4d.geometry.rotation import pose_between
 from endo4d.prepare.aperture import field_of_view
+from endo4d.prepare.between import poses_at
+from endo4d.prepare.bundle import Poses
 from endo4d.prepare.checks import depth_warnings, pose_warnings
+from endo4d.prepare.colmap import with_colmaps_poses
 from endo4d.prepare.depth import with_depth
 from endo4d.prepare.masks import with_tools_masked
-from endo4d.prepare.poses import estimate_path
+from endo4d.prepare.poses import estimate_path, without_jitter
+from endo4d.prepare.prior import through_the_bundle
 from endo4d.prepare.repeats import without_repeats
 from endo4d.prepare.report import Done, Report, stage
 
+_STEADIED = "; their jitter is removed"
 _PRIOR_WARNING = "there is no measured depth, so the shape is a guess and the scale is unknown: lengths are relative"
 
 
@@ -33,12 +37,17 @@ class Prepared:
         return np.isin(self.whole.frames, self.training.frames)
 
     @property
-    def world_from_camera(self) -> Float[np.ndarray, "frame 4 4"]:
-        """Of every frame. Where poses were estimated, a frame that does not train takes its neighbours'."""
-        if self.whole.has_poses:
-            return self.whole.world_from_camera
-        poses = self.training.world_from_camera
-        return np.stack([pose_between(poses[a], poses[b], share) for a, b, share in zip(*self._places(), strict=True)])
+    def world_from_camera(self) -> Poses:
+        return self.all_poses(self.training.world_from_camera)
+
+    def all_poses(self, trained: Poses, bend: float = 0.0) -> Poses:
+        """Of every frame. One that does not train takes its neighbours' pose or, if it was given one, their change."""
+        whole, times = self.whole, self.training.times
+        if not whole.has_poses or self.training.about.get("poses", "").endswith(_STEADIED):
+            return poses_at(whole.times, times, trained, bend)
+        if np.array_equal(trained, given := whole.world_from_camera[self.trains]):
+            return whole.world_from_camera
+        return whole.world_from_camera @ poses_at(whole.times, times, np.linalg.inv(given) @ trained, bend)
 
     def completed(self) -> Clip:
         """Every frame. One that does not train takes its neighbours' masks, and has no estimated depth."""
@@ -93,8 +102,16 @@ def prepared(source: str | Path, start: Prepared, options: ReadOptions, report: 
     elif options.tools not in (None, "none") or options.tool_points:
         training = training.noting(f"{source} has masks, so tools are not looked for; remove them to have that done")
     training = with_depth(training, options, stage(report, "Estimating depth"))
+    done = stage(report, "Following the camera")
     if not training.has_poses:
-        training = _with_poses(training, stage(report, "Following the camera"))
+        training = (with_colmaps_poses if options.poses == "colmap" else _with_poses)(training, done)
+    elif options.poses:
+        training = training.noting(f"{source} has poses, so --poses is ignored; remove them to have them estimated")
+    elif training.camera_moves and (steady := without_jitter(training, done)) is not None:
+        about = training.about.get("poses", "given") + _STEADIED
+        training = replace(training, world_from_camera=steady).noting(
+            "the given poses jitter, and the pictures do not, so the path is corrected", poses=about
+        )
     return replace(start, training=training.noting(*[_PRIOR_WARNING] * training.depth_is_prior))
 
 
@@ -110,10 +127,9 @@ def _with_poses(clip: Clip, done: Done) -> Clip:
         cause = (
             f"the camera is lost at {len(path.lost)} frames, first at {clip.frames[path.lost[0]]}, and held still there"
         )
-        clip = clip.noting(f"{cause}; if the view jumps, fit one side of the jump with --frames")
-    if path.is_still:
+        clip = clip.noting(f"{cause}")
+    if not path.bundle:
         return clip.noting(poses="estimated: the camera is still")
-    depth = clip.depth * path.depth_scales[:, None, None].astype(np.float32) if clip.depth is not None else None
-    return replace(clip, world_from_camera=path.world_from_camera, depth=depth).noting(
-        poses="estimated from flow and depth"
-    )
+    if clip.depth_is_prior and clip.depth is not None:
+        clip = replace(clip, depth=through_the_bundle(clip.depth, path.bundle))
+    return replace(clip, world_from_camera=path.world_from_camera).noting(poses="estimated from flow and depth")

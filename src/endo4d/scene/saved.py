@@ -17,6 +17,7 @@ from endo4d.files import atomically
 from endo4d.render import interface as spec
 from endo4d.scene.deform import APPEARANCE
 from endo4d.scene.field import Field, FieldShape
+from endo4d.scene.light import Light
 from endo4d.scene.scene import Curves, Scene
 from endo4d.scene.timeline import Timeline
 from endo4d.simd.launch import require
@@ -31,6 +32,7 @@ class SceneShape:
     coverage_floor: float
     field: FieldShape | None
     curves: Timeline | None
+    light: Light | None = None
 
 
 _SHAPE = TypeAdapter(SceneShape)
@@ -38,7 +40,9 @@ _SHAPE = TypeAdapter(SceneShape)
 
 def scene_metadata(scene: Scene) -> dict[str, str]:
     field, curves = scene.field.shape if scene.field else None, scene.curves.timeline if scene.curves else None
-    return {"scene": _SHAPE.dump_json(SceneShape(scene.extent, scene.coverage_floor, field, curves)).decode()}
+    return {
+        "scene": _SHAPE.dump_json(SceneShape(scene.extent, scene.coverage_floor, field, curves, scene.light)).decode()
+    }
 
 
 def compact_tensors(scene: Scene, color_step: float, opacity_step: float) -> dict[str, Tensor]:
@@ -48,6 +52,8 @@ def compact_tensors(scene: Scene, color_step: float, opacity_step: float) -> dic
     if scene.curves:
         knots, steps = tensors.pop("curves"), torch.tensor([opacity_step, *[color_step] * 3])
         middle = (knots.amax(0) + knots.amin(0)) / 2  # a curve that stays within half a step becomes zeros
+        if scene.light:  # it scales the rows' colour, and not the curves'
+            middle[:, spec.COLOR] = 0
         rows[:, :APPEARANCE] += middle
         tensors |= _pack_curves(knots, middle, steps)
     tensors |= {name: tensors[name].half() for name in tensors.keys() & {"harmonics", "space_planes", "time_planes"}}
@@ -136,4 +142,6 @@ def _assemble(shape: SceneShape, tensors: dict[str, Tensor]) -> Scene:
         knots = tensors["curves"] if "curves" in tensors else _unpack_curves(tensors, shape.curves.knots)
         curves = Curves(shape.curves, require(knots, shape.curves.knots, count, APPEARANCE))
     harmonics = require(tensors["harmonics"].float(), count, 3, tensors["harmonics"].shape[-1])
-    return Scene(require(rows, count, spec.COLUMNS), harmonics, field, curves, shape.extent, shape.coverage_floor)
+    return Scene(
+        require(rows, count, spec.COLUMNS), harmonics, field, curves, shape.extent, shape.coverage_floor, shape.light
+    )

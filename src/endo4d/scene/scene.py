@@ -11,10 +11,11 @@ from endo4d.geometry.camera import Camera
 from endo4d.gpu.replay import Feed, fed
 from endo4d.render import cpu
 from endo4d.render.backend import CPU, Backend
-from endo4d.render.interface import COLUMNS, LOG_SCALE, MEAN, Harmonics, Picture, Rows
+from endo4d.render.interface import COLOR, COLUMNS, LOG_SCALE, MEAN, Harmonics, Picture, Rows
 from endo4d.scene.deform import APPEARANCE, deform_on
 from endo4d.scene.field import Field
 from endo4d.scene.lattice import Binding, bind, unbound
+from endo4d.scene.light import Light
 from endo4d.scene.timeline import Timeline
 from endo4d.simd.launch import one_torch_thread
 
@@ -39,6 +40,7 @@ class Scene:
     """Half the diagonal of the start points' box, in the clip's unit."""
     coverage_floor: float
     """See `Renderer`."""
+    light: Light | None = None
     backend: Backend = CPU
     _binding: Binding | None = None
 
@@ -67,7 +69,9 @@ class Scene:
         tensors = {name: tensor.detach().to(backend.device, copy=copy) for name, tensor in self.tensors().items()}
         field = self.field and Field(self.field.shape, {name: tensors[name] for name in self.field.tensors}, backend)
         curves = self.curves and Curves(self.curves.timeline, tensors["curves"])
-        return Scene(tensors["rows"], tensors["harmonics"], field, curves, self.extent, self.coverage_floor, backend)
+        return Scene(
+            tensors["rows"], tensors["harmonics"], field, curves, self.extent, self.coverage_floor, self.light, backend
+        )
 
     def snapshot(self) -> "Scene":
         """A copy on the CPU that further training leaves alone."""
@@ -88,6 +92,7 @@ class Scene:
         """An instant, as the arrays that `rows_of` is fed."""
         first, weights = self.curves.timeline.live(time) if self.curves else (0, np.empty(0, np.float32))
         cue = {"first_knot": np.array([first]), "knot_weights": weights}
+        cue |= {"light": self.light.cue(time)} if self.light else {}
         return cue | ({"time_weights": self.field.shape.timeline.matrix([time])} if self.field else {})
 
     def rows_of(self, feed: Feed, changes: Float[Tensor, "node 16"] | None = None) -> Rows:
@@ -99,9 +104,14 @@ class Scene:
                 else self.rows.new_empty(0, COLUMNS)
             )
         knots = self.curves.knots if self.curves else self.rows.new_empty(0, len(self), APPEARANCE)
-        return deform_on(self.backend)(
+        rows = deform_on(self.backend)(
             self.rows, changes, self.binding, knots, feed["first_knot"], feed["knot_weights"]
         )
+        if self.light:
+            # Unseen by autograd, so colour's gradient stays the knots' too. Adam does not mind the missing factor.
+            gains = self.light.gains(rows, feed["light"]).sub_(1)
+            rows.detach()[:, COLOR].T.addcmul_(self.rows.detach()[:, COLOR].T, gains)
+        return rows
 
     def rows_at(self, time: float) -> Rows:
         return self.rows_of(fed(self.cue(time), self.backend.device))
