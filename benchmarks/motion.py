@@ -46,7 +46,7 @@ _ERRORS = {
 @cache
 def errors(phantom: Phantom, settings: str = "seed=0", noisy: bool = False) -> dict[str, float]:
     run = endo4d.Run(fitted_clip(_with_noise(phantom.clip()) if noisy else phantom.clip(), "default", settings)["run"])
-    return phantom_errors(run._scene, phantom, run.held_out, run.frames)
+    return phantom_errors(run, phantom, run.held_out, run.frames)
 
 
 def _with_noise(clip: Clip) -> Clip:

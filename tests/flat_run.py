@@ -14,7 +14,7 @@ WIDTH, HEIGHT, FOCAL, DEPTH, FRAMES = 128, 96, 100, 50, 11
 
 
 class Motion:
-    shape = SimpleNamespace(lattice_steps=None, timeline=SimpleNamespace(matrix=np.array))
+    shape = SimpleNamespace(lattice_steps=None, lattice_origin=(0, 0, 0), timeline=SimpleNamespace(matrix=np.array))
 
     def __init__(self, move):
         self.move = move
@@ -38,9 +38,11 @@ def flat_run(like, move, tissue=None, **record):
     rows = torch.zeros(len(x), spec.COLUMNS)
     rows[:, spec.MEAN] = torch.tensor(np.column_stack([x, y, np.full_like(x, DEPTH)])).float()
     rows[:, spec.LOG_SCALE], rows[:, spec.ROTATION.start], rows[:, spec.OPACITY] = np.log(0.25), 1, 1
-    run._scene = Scene(rows, torch.empty(len(rows), 3, 0), Motion(move), None, 50.0, 0.05)
+    (window,) = run._windows
+    window.record, window.held = run._record, Scene(rows, torch.empty(len(rows), 3, 0), Motion(move), None, 50.0, 0.05)
     tissue, trained = np.ones((FRAMES, HEIGHT, WIDTH), bool) if tissue is None else tissue, run._record.trained
-    run._masks = Masks(np.array(trained, float), np.packbits(tissue[trained], axis=2), np.ones((HEIGHT, WIDTH), bool))
+    masks = Masks(np.array(trained, float), np.packbits(tissue[trained], axis=2), np.ones((HEIGHT, WIDTH), bool))
+    window._shelf.get("masks", window.folder, lambda: masks)
     return run
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
+import numpy as np
 from fits import fit_tiny
 from safetensors.numpy import save_file
 
@@ -15,11 +16,18 @@ from endo4d.clips.layouts import prepared
 from endo4d.clips.phantom import Phantom
 from endo4d.clips.source import write_endonerf
 from endo4d.fit import fitting
-from endo4d.scene import run as runs
+from endo4d.scene import record as runs
 
 FIXTURES = Path(__file__).resolve().parent / "fixtures"
 PHANTOM = Phantom(24, 18, frames=4, camera_travel=2)
 SETTINGS = {"field.resolutions": "3,4", "density.budget": 0.2, "field.node_pixels": 200}
+
+
+def recording():
+    """Two windows, and a gap in the second."""
+    clip = Phantom(24, 18, frames=16, camera_travel=4).clip()
+    clip.color[13] = 3
+    return clip
 
 
 def write_runs(folder):
@@ -33,6 +41,17 @@ def write_runs(folder):
         run = endo4d.Run(folder / kind)
         view, track = run.render(2.5), endo4d.track(run, [[10, 8]], 0).positions
         expected |= {f"{kind}.color": view.color, f"{kind}.depth": view.depth, f"{kind}.track": track}
+    windowed = folder / "windows"
+    write_endonerf(recording(), "recording")
+    fit_tiny("recording", windowed, steps=12, settings=SETTINGS | {"windows.frames": 12, "windows.overlap": 4})
+    for record in windowed.rglob(runs.RECORD):
+        record.with_name(".lock").unlink(missing_ok=True)
+        record.write_text(json.dumps(json.loads(record.read_text()) | {"source": "recording"}))
+    run = endo4d.Run(windowed)
+    expected |= {
+        "windows.color": np.stack(list(run.play(run.frames))),
+        "windows.track": endo4d.track(run, [[10, 8]], 0).positions,
+    }
     save_file({name: values.copy() for name, values in expected.items()}, folder / "expected.safetensors")
 
 

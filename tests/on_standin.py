@@ -105,7 +105,7 @@ def test_a_picture_that_outgrows_its_room_is_drawn_again(gpu, source, tmp_path):
 
 
 def test_out_of_memory_keeps_a_checkpoint_that_the_cpu_finishes(gpu, source, tmp_path, endo4d, monkeypatch):
-    def exhausted(scene, step, steps):
+    def exhausted():
         raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
 
     train = fitting._train
@@ -113,7 +113,9 @@ def test_out_of_memory_keeps_a_checkpoint_that_the_cpu_finishes(gpu, source, tmp
     monkeypatch.setattr(fitting, "REBIND_EVERY", 1)
     with monkeypatch.context() as patched:
         patched.setattr(
-            fitting, "_train", lambda *args: train(*args[:-1], lambda s, n, m: n == 2 and exhausted(s, n, m))
+            fitting,
+            "_train",
+            lambda *args: train(*args[:-1], lambda folder, scene, step, steps: step == 2 and exhausted()),
         )
         arguments = "fit", source, "--out", tmp_path / "run", "--no-report", "--pose-axes", "opencv"
         with pytest.raises(AssertionError, match=r"checkpoint is kept.*density\.budget"):

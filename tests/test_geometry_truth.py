@@ -26,7 +26,7 @@ def test_default_pays_nothing_in_geometry(runs):
     depth = {name: endo4d.evaluate(run)["depth"]["rmse"] for name, run in runs.items()}
     assert depth["paper"] <= 0.5
     assert depth["default"] <= min(0.3, depth["paper"])
-    default, paper = (phantom_errors(run._scene, PHANTOM, run.held_out, run.frames) for run in runs.values())
+    default, paper = (phantom_errors(run, PHANTOM, run.held_out, run.frames) for run in runs.values())
     for key in "track_error_seen_mm", "track_error_hidden_mm", "second_view_depth_rmse_mm":
         assert default[key] <= paper[key], key
     assert default["second_view_psnr"] >= paper["second_view_psnr"]
@@ -37,7 +37,9 @@ def test_under_the_tool_there_is_tissue_with_no_ghost_hole_or_flicker(runs):
     for frame in range(2, 23):
         hidden, bare = ~PHANTOM.view(frame).tissue, PHANTOM.view(frame, tool=False).color
         before, now, after = (runs["default"].render(frame + step) for step in (-1, 0, 1))
-        assert np.mean(now.coverage[hidden] < runs["default"]._scene.coverage_floor) < 0.001  # where colour darkens
+        assert (
+            np.mean(now.coverage[hidden] < runs["default"]._windows[0].scene.coverage_floor) < 0.001
+        )  # where colour darkens
         errors.append(np.abs(now.color.astype(int) - bare)[hidden].mean())
         flicker.append(np.abs(now.color - (before.color.astype(int) + after.color) / 2)[hidden].mean())
     assert max(errors) < 8  # the tool itself differs by about 50

@@ -48,7 +48,7 @@ def test_sparse_points_scale_the_prior_and_can_be_the_start(tmp_path):
     assert np.median(np.abs(clip.depth / truth().depth - 1)[0][truth().tissue[0]]) < 0.015
     settings = {"start.method": "sparse", "density.start": 1}
     run = fit_tiny(tmp_path / "clip", tmp_path / "run", settings=settings, steps=2, depth_scale=None)
-    assert (run.unit, len(run._scene)) == ("relative", len(writers.sparse_points()))
+    assert (run.unit, len(run._windows[0].scene)) == ("relative", len(writers.sparse_points()))
 
 
 @pytest.mark.parametrize("name", ["cameras.bin", "images.bin", "points3D.bin"])

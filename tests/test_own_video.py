@@ -76,7 +76,7 @@ def test_a_prepared_clip_can_be_edited(endo4d, video, tmp_path):
     assert read_clip(tmp_path / "clip").tissue.all((1, 2)).nonzero()[0].tolist() == [3]
     endo4d("fit", tmp_path / "clip", "--out", tmp_path / "run", "--holdout", 8, *QUICK)
     assert "estimated with frames that are now held out" in endo4d.err
-    assert Run(tmp_path / "run")._masks.tissue(3).all()
+    assert Run(tmp_path / "run")._windows[0].masks.tissue(3).all()
 
 
 def test_resuming_estimates_nothing_again(endo4d, video, tmp_path, monkeypatch):

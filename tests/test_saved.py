@@ -14,9 +14,9 @@ from safetensors.numpy import load_file
 
 import endo4d
 from endo4d.clips.layouts import prepared
-from endo4d.clips.source import read_clip
+from endo4d.clips.source import read_clip, write_endonerf
 from endo4d.fit.specimens import noise
-from endo4d.scene.run import FORMAT_VERSION
+from endo4d.scene.record import FORMAT_VERSION
 from endo4d.scene.saved import compact_tensors, read_scene, scene_metadata, write_tensors
 from endo4d.scene.scene import Curves, Scene
 from endo4d.scene.timeline import Timeline
@@ -35,7 +35,27 @@ def test_every_format_version_opens_and_draws_the_same(version, kind):
     assert np.abs(view.depth - expected[f"{kind}.depth"]).mean() < 1e-3
     np.testing.assert_allclose(endo4d.track(run, [[10, 8]], 0).positions, expected[f"{kind}.track"], atol=1e-2)
     assert (run.unit, run.held_out.tolist(), run.finished) == ("mm", [1], kind != "unfinished")
-    assert (run._masks.tissue(2) == PHANTOM.view(2).tissue).all()
+    assert (run._windows[0].masks.tissue(2) == PHANTOM.view(2).tissue).all()
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("version", range(2, FORMAT_VERSION + 1))
+def test_every_version_of_a_run_with_windows_opens_whole(version):
+    folder = FIXTURES / f"run-v{version}"
+    run, expected = endo4d.Run(folder / "windows"), load_file(folder / "expected.safetensors")
+    assert (len(run._windows), run.gaps, run.finished) == (2, [(13, 14, "the lens is covered")], True)
+    assert np.abs(np.int16(list(run.play(run.frames))) - expected["windows.color"]).mean() < 0.05
+    np.testing.assert_allclose(endo4d.track(run, [[10, 8]], 0).positions, expected["windows.track"], atol=1e-2)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_a_stopped_fit_of_every_version_resumes(version, tmp_path):
+    write_endonerf(PHANTOM.clip(), tmp_path / "clip")
+    folder = shutil.copytree(FIXTURES / f"run-v{version}" / "unfinished", tmp_path / "run")
+    run = endo4d.fit_clip(tmp_path / "clip", folder, resume=True, report=False, device="cpu")
+    unbroken = load_file(FIXTURES / f"run-v{version}/expected.safetensors")["default.color"]
+    assert run.finished and np.abs(run.render(2.5).color - np.float32(unbroken)).mean() < 1
 
 
 @pytest.mark.parametrize("version", range(1, prepared.FORMAT_VERSION + 1))

@@ -85,8 +85,8 @@ def test_large_frames_are_scaled_with_their_intrinsics(tmp_path):
 def test_limits_come_before_decoding(tmp_path, monkeypatch):
     path = write_video(tmp_path / "a.mp4", truth().color)
     monkeypatch.setattr(video, "_decode", None)
-    monkeypatch.setattr(pictures, "MAX_CLIP_PIXELS", 4 * 160 * 128)
-    with pytest.raises(Endo4dError, match="at most 4 with --frames"):
+    monkeypatch.setattr(pictures, "MAX_FRAMES", 4)
+    with pytest.raises(Endo4dError, match="past the limit of 4; choose fewer"):
         read(path)
     monkeypatch.setattr(video, "MAX_FRAME_PIXELS", 100)
     with pytest.raises(Endo4dError, match=f"{decode.MAX_FRAME_PIXELS // 10**6} megapixels"):

@@ -16,7 +16,8 @@ from playwright.sync_api import expect
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
-from endo4d.fit.fitting import fit_run
+from endo4d.fit.planning import Request
+from endo4d.fit.running import fit_run
 from endo4d.viewer.server import Viewer
 
 expect.set_options(timeout=40_000)
@@ -106,14 +107,17 @@ def test_a_whole_visit(viewer, page, truth_run):
 def test_a_fit_is_shown_live_and_not_changed_by_it(viewer, page, tiny_source, tmp_path):
     options = {"preset": None, "settings": SMALL_FIELD | {"steps": 40}, "reading": {"pose_axes": "opencv"}}
 
-    def watch(scene, step, steps):
+    def watch(folder, scene, step, steps):
         def taken():
-            viewer.watch(tmp_path / "live", tiny_source, scene, step, steps)
+            viewer.watch(tmp_path / "live", tiny_source, folder, scene, step, steps)
             return step != 20 or seen
 
         until(taken)
 
-    seen, fit = [], Thread(target=fit_run, args=(tiny_source, tmp_path / "live"), kwargs=options | {"watch": watch})
+    seen, fit = (
+        [],
+        Thread(target=fit_run, args=[Request(tiny_source, tmp_path / "live", **options)], kwargs={"watch": watch}),
+    )
     page.goto(viewer.url)
     expect(page.get_by_text("Waiting for the fit")).to_be_visible()
     fit.start()
@@ -123,7 +127,7 @@ def test_a_fit_is_shown_live_and_not_changed_by_it(viewer, page, tiny_source, tm
     finally:
         seen.append(True)
         fit.join()
-    fit_run(tiny_source, tmp_path / "unwatched", **options)
+    fit_run(Request(tiny_source, tmp_path / "unwatched", **options))
     assert model_of(tmp_path / "live") == model_of(tmp_path / "unwatched")
 
 

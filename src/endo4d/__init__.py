@@ -6,7 +6,18 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from endo4d.analysis.measuring import Measurement
     from endo4d.analysis.tracking import Tracks
-    from endo4d.api import Clip, evaluate, export_as, fit_clip, import_ply, measure, prepare_clip, render_map, track
+    from endo4d.api import (
+        Clip,
+        evaluate,
+        export_as,
+        fit_batch,
+        fit_clip,
+        import_ply,
+        measure,
+        prepare_clip,
+        render_map,
+        track,
+    )
     from endo4d.errors import Endo4dError
     from endo4d.geometry.camera import Camera
     from endo4d.scene.run import Rendering, Run
@@ -21,6 +32,7 @@ __all__ = [
     "Tracks",
     "evaluate",
     "export_as",
+    "fit_batch",
     "fit_clip",
     "import_ply",
     "measure",

@@ -18,13 +18,15 @@ from endo4d.clips.arrays import ArrayClip
 from endo4d.clips.options import MaskWhite, PoseAxes, PoseFinder, ReadOptions, Stacking, ToolFinder
 from endo4d.clips.source import Named
 from endo4d.errors import Endo4dError
+from endo4d.export import batch
 from endo4d.export.camera_path import Viewpoint
 from endo4d.export.formats import ExportOptions, Format, export_run
 from endo4d.export.frames import FrameChoice, chosen_frames
 from endo4d.export.splats import import_splats
 from endo4d.export.views import View
 from endo4d.fit.doctor import trusted_backend
-from endo4d.fit.fitting import fit_run
+from endo4d.fit.planning import Request
+from endo4d.fit.running import fit_run
 from endo4d.geometry.camera import Camera, Intrinsics
 from endo4d.prepare.folder import prepare_folder
 from endo4d.prepare.report import silently
@@ -69,30 +71,47 @@ def fit_clip(
     settings: Mapping[str, Any] | None = None,
     device: Device | None = None,
     backend: BackendName | None = None,
+    ray: str | None = None,
     resume: bool = False,
     overwrite: bool = False,
     report: bool = True,
     **reading: Unpack[Reading],
 ) -> Run:
     """`endo4d fit`: each argument is the flag of the same name, and `settings` is `--set`. `source` may be a `Clip`."""
-    chosen = trusted_backend(device, backend, _warn)
-    fit_run(
-        source,
-        Path(out),
-        preset=preset,
-        settings=dict(settings or {}) | _given(steps=steps, seed=seed),
-        reading=_given(**reading),
-        backend=chosen,
-        resume=resume,
-        overwrite=overwrite,
-        warn=_warn,
-    )
-    run = Run(out, backend=chosen.name)
+    chosen: BackendName = "cpu" if ray else trusted_backend(device, backend, _warn).name
+    settings = dict(settings or {}) | _given(steps=steps, seed=seed)
+    where = (device, backend) if ray else (None, chosen)
+    fit_run(Request(source, Path(out), preset, settings, _given(**reading), *where, resume, overwrite), ray, warn=_warn)
+    run = Run(out, backend=chosen)
     if report:
         from endo4d.export.report import write_report  # the other functions need not wait for Matplotlib
 
         write_report(run, source)
     return run
+
+
+def fit_batch(
+    sources: Sequence[str | Path],
+    out: str | Path,
+    *,
+    preset: str | None = None,
+    steps: int | None = None,
+    seed: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    device: Device | None = None,
+    backend: BackendName | None = None,
+    ray: str | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    report: bool = True,
+    **reading: Unpack[Reading],
+) -> list[dict[str, Any]]:
+    """`endo4d batch`. Returns the rows of its table; a clip that failed has its `error`, and raises nothing."""
+    settings = dict(settings or {}) | _given(steps=steps, seed=seed)
+    like = Request("", Path(out), preset, settings, _given(**reading), device, backend, resume, overwrite)
+    return batch.fit_batch(
+        [sources] if isinstance(sources, str | Path) else sources, like, ray, report, silently, _warn
+    )
 
 
 def evaluate(

@@ -1,6 +1,7 @@
 """Scoring a run against its source."""
 
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 from jaxtyping import Bool, Float32, Int
 
 from endo4d.analysis.blends import flow_blend, neighbour_blend
-from endo4d.analysis.original import original_source
+from endo4d.analysis.original import Original, original_source
 from endo4d.analysis.scores import Color, Tissue, load_lpips, picture_scores
 from endo4d.analysis.truth import phantom_errors
 from endo4d.analysis.truth_tracks import track_scores
@@ -17,7 +18,10 @@ from endo4d.clips.pixels import resize_tissue
 from endo4d.clips.source import PHANTOM, Named, Source, phantom_of
 from endo4d.errors import Endo4dError
 from endo4d.prepare.depth import matched_depth
-from endo4d.scene.run import IMPORTED, Run
+from endo4d.scene.record import IMPORTED
+from endo4d.scene.run import Run
+from endo4d.scene.saved import count_gaussians
+from endo4d.scene.window import Window
 from endo4d.simd.launch import side_by_side
 
 Scores = dict[str, float]
@@ -39,8 +43,10 @@ def evaluate_run(
         "run": str(run.folder),
         "preset": record.preset,
         "unit": run.unit,
-        "gaussians": len(run._scene),
-        "size_mb": run._model_file.stat().st_size / 1e6,
+        "gaussians": gaussian_count(run),
+        "windows": len(run._windows),
+        "gaps": [gap.model_dump() for gap in record.gaps],
+        "size_mb": sum(window.model_file.stat().st_size for window in run._windows) / 1e6,
         "fit_seconds": record.fit_seconds if run.finished else None,
         "tracks": track_scores(run, Path(truth_tracks), notes) if truth_tracks else None,
         "playback_fps": playback_rate(run),
@@ -61,17 +67,21 @@ def evaluate_run(
     return result | {"notes": list(dict.fromkeys(notes))}
 
 
+def gaussian_count(run: Run) -> int:
+    return sum(count_gaussians(window.model_file) for window in run._windows)
+
+
 def playback_rate(run: Run) -> float:
     """Frames per second, from a time to 8-bit pixels: field, curves and renderer."""
-    times = np.linspace(run.frames[0], run.frames[-1], _PLAYBACK_FRAMES)
-    list(run.play(times[:1]))  # loads the kernels
+    times = np.linspace(run._windows[0].frames[0], run._windows[0].frames[-1], _PLAYBACK_FRAMES)
+    list(run.play([times[-2], times[0]]))  # loads the kernels and the windows
     started = perf_counter()
     return sum(1 for _ in run.play(times)) / (perf_counter() - started)
 
 
 def source_scores(
     run: Run,
-    source: Source,
+    original: Original,
     notes: list[str],
     masks: str | Path | None = None,
     truth_depth: str | Path | None = None,
@@ -79,47 +89,62 @@ def source_scores(
     most_frames: int | None = None,
 ) -> dict[str, Any]:
     """With `most_frames`, quickly: only the pictures of that many frames, evenly spread, and without LPIPS."""
-    record, clip = run._record, source.clip
-    held_out, trained = np.isin(clip.frames, run.held_out), np.isin(clip.frames, record.trained)
-    for scored in np.flatnonzero(held_out), np.flatnonzero(trained):
-        if most_frames and len(scored) > most_frames:
-            notes.append(f"{most_frames} of {len(scored)} frames are scored here; `endo4d eval` scores them all")
-            scored = scored[np.linspace(0, len(scored) - 1, most_frames).round().astype(int)]
-        if scores := _frame_scores(run, source, scored, trained, masks, notes, with_lpips=not most_frames):
+    record, depths = run._record, list[Scores]()
+    for frames in run.held_out, np.array(record.trained, int):
+        frames = np.array([frame for frame in frames if not run._gap(frame)], int)
+        if most_frames and len(frames) > most_frames:
+            notes.append(f"{most_frames} of {len(frames)} frames are scored here; `endo4d eval` scores them all")
+            frames = frames[np.linspace(0, len(frames) - 1, most_frames).round().astype(int)]
+        scores = []
+        for window, own in groupby(frames, run._window):
+            source = original.part(window)
+            found = _frame_scores(
+                run, window, source, window.frames.searchsorted(list(own)), masks, notes, not most_frames
+            )
+            if masks is None and not source.clip.has_masks and window.masks.tissue_share() < 1:
+                notes.append(
+                    "the source has no masks, so the run's own model-labelled ones are used; give --masks for others"
+                )
+            if found and not most_frames:
+                depths += _depth_scores(run, window, source, [index for index, *_ in found], truth_depth, notes)
+            scores += [(int(window.frames[index]), *rest) for index, *rest in found]
+            is_phantom = source.footage is None
+            del source  # before the next is read
+        if scores:
             break
     else:
         raise Endo4dError(masks or record.source, "leaves no tissue to score", "check the masks and their polarity")
-    if not held_out[scored[0]]:
+    if not (held_out := scores[0][0] in run.held_out):
         notes.append("no frame with tissue was held out, so these are training scores; fit with --holdout 8 for a test")
-    if masks is None and not clip.has_masks and run._masks.tissue_share() < 1:
-        notes.append("the source has no masks, so the run's own model-labelled ones are used; give --masks for others")
-    indices, shares, ours, neighbours, flows = zip(*scores, strict=True)
-    frames = clip.frames[list(indices)]
+    if record.gaps:
+        count = sum(run._gap(frame) is not None for frame in record.frames)
+        notes.append(f"{count} of {len(record.frames)} frames are not fitted, and are not scored")
+    scored, shares, ours, neighbours, flows = zip(*scores, strict=True)
     result: dict[str, Any] = _mean(ours) | {
-        "scored_on": "held-out" if held_out[scored[0]] else "training",
-        "frames": frames.tolist(),
+        "scored_on": "held-out" if held_out else "training",
+        "frames": list(scored),
         "tissue_share": float(np.mean(shares)),
         "per_frame": [
             {"frame": frame} | row | {"flow_blend_psnr": flow.get("psnr"), "neighbour_blend_psnr": plain.get("psnr")}
-            for frame, row, flow, plain in zip(frames.tolist(), ours, flows, neighbours, strict=True)
+            for frame, row, flow, plain in zip(scored, ours, flows, neighbours, strict=True)
         ],
         "neighbour_blend": _mean(neighbours) or None,
         "flow_blend": _mean(flows) or None,
     }
     if most_frames:
         return result
-    result["depth"] = _depth_scores(run, source, indices, truth_depth, notes)
-    if source.footage is None and (phantom := phantom_of(PHANTOM)):
-        result["depth"]["against"] = "truth"
-        result["phantom"] = phantom_errors(run._scene, phantom, frames, clip.frames)
+    against = "truth" if truth_depth or is_phantom else "input"
+    result["depth"] = _mean(depths) | {"against": against, "unit": run.unit} if depths else None
+    if is_phantom and (phantom := phantom_of(PHANTOM)):
+        result["phantom"] = phantom_errors(run, phantom, np.array(scored), run.frames)
     return result
 
 
 def _frame_scores(
     run: Run,
+    window: Window,
     source: Source,
     scored: Int[np.ndarray, " n"],
-    trained: Bool[np.ndarray, " frame"],
     masks: str | Path | None,
     notes: list[str],
     with_lpips: bool,
@@ -139,22 +164,25 @@ def _frame_scores(
         )
         return int(index), tissue.mean(), ours, plain, flow
 
-    pictures, tissues = _with_neighbours(source, scored, trained), tissue_for(run, source, scored, masks, notes)
+    pictures, tissues = (
+        _with_neighbours(source, scored, np.isin(window.frames, window.record.trained)),
+        tissue_for(window, source, scored, masks, notes),
+    )
     return list(side_by_side(score, (job for job in zip(scored, pictures, tissues, strict=True) if job[2].any())))
 
 
 def tissue_for(
-    run: Run, source: Source, indices: Int[np.ndarray, " n"], masks: str | Path | None, notes: list[str]
+    window: Window, source: Source, indices: Int[np.ndarray, " n"], masks: str | Path | None, notes: list[str]
 ) -> Iterator[Tissue]:
     """At the source's size: by `masks`, or else the source's own, or else the run's."""
-    record = run._record
+    record = window.record
     size = record.lens.width, record.lens.height
     if masks is not None:
         return source.tissue(indices, masks, record.read_options.mask_white, notes)
     if source.clip.has_masks:
-        aperture = resize_tissue(run._masks.aperture, size)
+        aperture = resize_tissue(window.masks.aperture, size)
         return (tissue & aperture for tissue in source.tissue(indices))
-    return (resize_tissue(run._masks.tissue(record.times[index]), size) for index in indices)
+    return (resize_tissue(window.masks.tissue(record.times[index]), size) for index in indices)
 
 
 def _with_neighbours(
@@ -177,26 +205,25 @@ def _with_neighbours(
 
 
 def _depth_scores(
-    run: Run, source: Source, indices: Sequence[int], truth: str | Path | None, notes: list[str]
-) -> dict[str, Any] | None:
+    run: Run, window: Window, source: Source, indices: Sequence[int], truth: str | Path | None, notes: list[str]
+) -> list[Scores]:
     """At the working size."""
     clip, rescale, rows = source.clip, bool(truth) and run.unit != "mm", []
     maps = source.depths(truth, notes) if truth else clip.depth if clip.has_measured_depth else None
-    if maps is None and (clip.right is None or run._record.depth_is_prior):
+    if maps is None and (clip.right is None or window.record.depth_is_prior):
         notes.append("the source has no measured depth, so depth error is left out; give --truth-depth")
-        return None
+        return []
     for index in indices:
-        wanted, time = matched_depth(clip, index)[0] if maps is None else maps[index], run._record.times[index]
-        tissue = clip.tissue[index] & (run._masks.aperture if clip.has_masks else run._masks.tissue(time))
+        wanted, time = matched_depth(clip, index)[0] if maps is None else maps[index], window.record.times[index]
+        tissue = clip.tissue[index] & (window.masks.aperture if clip.has_masks else window.masks.tissue(time))
         if (known := tissue & (wanted > 0)).any():
             drawn = run.render(clip.frames[index], run.camera(clip.frames[index]).resized(*wanted.shape[::-1])).depth
             rows.append(_depth_errors(drawn[known], wanted[known], rescale))
     if not rows:
         notes.append("no scored frame has a known depth on tissue, so depth error is left out")
-        return None
-    if rescale:
+    elif rescale:
         notes.append("the truth was scaled to the run's relative unit in each frame, by their medians")
-    return _mean(rows) | {"against": "truth" if truth else "input", "unit": run.unit}
+    return rows
 
 
 def _depth_errors(
@@ -209,4 +236,4 @@ def _depth_errors(
 
 
 def _mean(rows: Sequence[Scores]) -> dict[str, Any]:
-    return {key: float(np.mean([row[key] for row in rows])) for key in rows[0]}
+    return {key: float(np.mean([row[key] for row in rows if key in row])) for key in max(rows, key=len)}

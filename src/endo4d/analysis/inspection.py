@@ -10,11 +10,15 @@ from jaxtyping import Bool, Float32, UInt8
 from endo4d.clips.clip import Clip
 from endo4d.clips.options import ReadOptions
 from endo4d.clips.pixels import resize_depth, resize_tissue
-from endo4d.clips.source import read_clip
+from endo4d.clips.recording import Recording
+from endo4d.fit.config import WindowConfig
+from endo4d.fit.windows import split
 from endo4d.legends import colored, labelled, with_color_bar
 from endo4d.prepare.depth import matched_depth
 from endo4d.prepare.pixels import resize, size_within
+from endo4d.prepare.report import Report, silently, stage
 from endo4d.prepare.stages import screened
+from endo4d.prepare.survey import survey
 
 _SHOWN, _SIDE = 6, 320
 _MASK_TINT = np.array([0, 255, 120])
@@ -28,8 +32,12 @@ class Inspection:
     """A column for each of a few frames: the picture, its mask in green, and its depth."""
 
 
-def inspect_source(source: str | Path, options: ReadOptions) -> Inspection:
-    inputs = screened(source, read_clip(source, options), options.holdout)
+def inspect_source(source: str | Path, options: ReadOptions, report: Report = silently) -> Inspection:
+    recording, config = Recording(source, options), WindowConfig()
+    is_long = len(recording.frames) > config.frames
+    done = stage(report if is_long else silently, "Looking through the recording")
+    windows, gaps = split(recording.frames, survey(recording, done, screen=True, by_masks=is_long), config)
+    inputs = screened(source, recording.part(windows[0]).clip, options.holdout)
     clip, shown = inputs.training, inputs.training.spread(_SHOWN)
     depths = [matched_depth(clip, i)[0] for i in shown] if clip.right is not None and clip.baseline else None
     depths = depths if clip.depth is None else list(clip.depth[shown])
@@ -37,6 +45,10 @@ def inspect_source(source: str | Path, options: ReadOptions) -> Inspection:
     known = np.concatenate([d[(d > 0) & tissue] for d, tissue in zip(maps, clip.tissue[shown], strict=True)])
     span = (np.percentile(known, 1), np.percentile(known, 99)) if len(known) else None
     facts = _facts(inputs.whole, clip)
+    if len(windows) > 1 or gaps:
+        whole = f"{len(recording.frames)} frames, at positions {recording.frames[0]} to {recording.frames[-1]}"
+        split_up = {"Recording": f"{whole}, fitted in {len(windows)} windows; what follows is of the first"}
+        facts = split_up | ({"Not fitted": "; ".join(map(str, gaps))} if gaps else {}) | facts
     if span:
         share = len(known) / clip.tissue[shown].sum()
         unit = "mm" if clip.unit == "mm" else "in a relative unit"

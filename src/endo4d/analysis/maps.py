@@ -27,7 +27,11 @@ _SIDES = {"normal": 256, "displacement": 128, "strain": 64}  # samples along the
 
 class Maps:
     def __init__(self, run: Run, reference: float | None = None) -> None:
-        self.run, self.reference = run, reference_frame(run, reference)
+        self.run, self._reference = run, reference if reference is None else reference_frame(run, reference)
+
+    def reference(self, time: float) -> float:
+        """By default, the first frame since the last cut."""
+        return self.run._stretch_start(time) if self._reference is None else self._reference
 
     @cached_property
     def visibility(self) -> Visibility:
@@ -37,7 +41,7 @@ class Maps:
         """NaN where nothing is drawn. `endo4d.render_map` says what each kind holds."""
         if kind not in get_args(MapKind):
             raise Endo4dError("--maps", f"{kind!r} is not known", f"give any of {', '.join(get_args(MapKind))}")
-        sight = Sight.of(self.run, time, camera)
+        sight = Sight(self.run, time, camera)
         size = sight.camera.width, sight.camera.height
         pixels = sight.grid(_SIDES.get(kind, max(self.run._record.working_size)))
         found = self._evidence(sight, pixels, time) if kind == "evidence" else getattr(self, f"_{kind}")(sight, pixels)
@@ -46,6 +50,9 @@ class Maps:
         if kind == "normal":
             values = values / np.maximum(np.linalg.norm(values, axis=2, keepdims=True), 1e-12)
         values[~sight.drawn()] = np.nan
+        since_a_cut = self.run._window(self.reference(time)).stretch != sight.window.stretch
+        if self.run._gap(time) or (since_a_cut and kind in ("displacement", "strain")):
+            values[:] = NEVER if kind == "evidence" else np.nan
         return values
 
     def span(self, kind: MapKind, views: Iterable[tuple[float, Camera | None]]) -> tuple[float, float]:
@@ -54,15 +61,15 @@ class Maps:
             return 0, 1
         found = np.concatenate([_first(self.values(kind, *view))[::4, ::4].ravel() for view in views])
         low, high = np.percentile(np.append(found[np.isfinite(found)], 0), [1, 99])
-        least, most = (0.01, _MOST_STRAIN) if kind == "strain" else (1e-3 * self.run._scene.extent, np.inf)
+        least, most = (0.01, _MOST_STRAIN) if kind == "strain" else (1e-3 * self.run._windows[0].sketch.extent, np.inf)
         return min(float(low), 0), float(np.clip(high, least, most))
 
     def _filled_in(self, kind: MapKind, time: float, camera: Camera) -> Bool[np.ndarray, "row col"]:
         """Where a map rests on tissue that is not seen now, or was not at the reference."""
-        sight = Sight.of(self.run, time, camera)
+        sight = Sight(self.run, time, camera)
         material = sight.material(sight.grid(_SIDES["displacement"]))
-        frames = [time, self.reference] if kind in ("displacement", "strain") else [time]
-        states = [self.visibility.state(material.at([self.run._model_time(frame)])[0], frame) for frame in frames]
+        frames = [time, self.reference(time)] if kind in ("displacement", "strain") else [time]
+        states = [self.visibility.state(material.at([frame])[0], frame) for frame in frames]
         return cv2.resize(np.any(states, 0).astype(np.float32), (sight.camera.width, sight.camera.height)) > 0.5
 
     def picture(self, kind: MapKind, values: Values, span: tuple[float, float], time: float, camera: Camera) -> Picture:
@@ -77,10 +84,10 @@ class Maps:
             return with_key(hatched(colors * drawn, filled_in), _NORMAL_KEY)
         title = "largest strain" if kind == "strain" else f"displacement, {self.run.unit},"
         colors = hatched(colored(_first(known), *span) * drawn, filled_in)
-        return with_color_bar(colors, *span, f"{title} since frame {self.reference:g}")
+        return with_color_bar(colors, *span, f"{title} since frame {self.reference(time):g}")
 
     def _evidence(self, sight: Sight, pixels: np.ndarray, time: float) -> UInt8[np.ndarray, "row col"]:
-        ever = sight.paint(self.visibility.ever_seen.astype(np.float32), pixels) > 0.5
+        ever = sight.paint(self.visibility.ever_seen(sight.window).astype(np.float32), pixels) > 0.5
         now = self.visibility.state(sight.surface(pixels), time) == SEEN
         return np.where(now, NOW, np.where(ever, ANOTHER_TIME, NEVER))
 
@@ -91,11 +98,11 @@ class Maps:
         return normals / np.maximum(np.linalg.norm(normals, axis=2, keepdims=True), 1e-30)
 
     def _displacement(self, sight: Sight, pixels: np.ndarray) -> Values:
-        now, before = sight.material(pixels).at([sight.time, self.run._model_time(self.reference)])
+        now, before = sight.material(pixels).at([sight.frame, self.reference(sight.frame)])
         return np.linalg.norm(now - before, axis=2)
 
     def _strain(self, sight: Sight, pixels: np.ndarray) -> Values:
-        now, before = sight.material(sight.ring(pixels)).at([sight.time, self.run._model_time(self.reference)])
+        now, before = sight.material(sight.ring(pixels)).at([sight.frame, self.reference(sight.frame)])
         return principal_strains(tangents(before), tangents(now))
 
 

@@ -10,12 +10,13 @@ import numpy as np
 from jaxtyping import Float, Int, Shaped, UInt8
 
 from endo4d.analysis import surface
-from endo4d.analysis.evidence import ANOTHER_TIME, EVIDENCE, NEVER
+from endo4d.analysis.evidence import ANOTHER_TIME, EVIDENCE, LOST, NEVER
 from endo4d.analysis.points import Points
 from endo4d.analysis.sight import Sight, principal_strains, tangents
 from endo4d.analysis.tracking import Followed
 from endo4d.errors import Endo4dError
-from endo4d.scene.run import IMPORTED, Run
+from endo4d.scene.record import IMPORTED
+from endo4d.scene.run import Run
 
 Quantity = Literal["distance", "geodesic", "area", "displacement", "velocity", "strain"]
 KnownLength = tuple[str, str, float]
@@ -91,7 +92,7 @@ def reference_frame(run: Run, given: float | None) -> float:
     first, last = run.frames[[0, -1]]
     if given is not None and not first <= given <= last:
         raise Endo4dError("--reference", f"the run has no frame {given:g}", f"give one from {first} to {last}")
-    return float(first if given is None else given)
+    return run._stretch_start() if given is None else float(given)
 
 
 def _scale(followed: Followed, first: str, second: str, millimetres: float) -> float:
@@ -130,7 +131,7 @@ def _geodesic(followed: Followed, reference: float) -> _Found:
         sight, ends = _together(followed, pair.tolist())
         net = sight.material(surface.path_net(ends, sight.camera)).at(_times(followed.run, reference))
         lengths.append(surface.shortest_path(net))
-        evidence.append(_weakest(followed, net[:-1, :, net.shape[2] // 2]))
+        evidence.append(np.maximum(_weakest(followed, net[:-1, :, net.shape[2] // 2]), _lost(followed, pair)))
     return _Found(names, _with_change("geodesic", np.column_stack(lengths)), np.column_stack(evidence))
 
 
@@ -147,7 +148,7 @@ def _area(followed: Followed, reference: float) -> _Found:
         pixels, triangles = surface.region_net(corners, sight.camera)
         net = sight.material(pixels).at(_times(followed.run, reference))
         areas.append([surface.area(nodes, triangles) for nodes in net])
-        evidence.append(_weakest(followed, net[:-1]))
+        evidence.append(np.maximum(_weakest(followed, net[:-1]), _lost(followed, members)))
     names = [name or "region" for name in regions]
     return _Found(names, _with_change("area", np.column_stack(areas)), np.column_stack(evidence))
 
@@ -212,6 +213,7 @@ def _together(followed: Followed, members: list[int]) -> tuple[Sight, Float[np.n
     picked_here = points.frames[members] == frame
     inside = sight.camera.contains(pixels, depth) | picked_here
     on_surface = np.abs(sight.camera.project(sight.surface(pixels))[1] - depth) < _OFF_SURFACE * depth
+    inside &= followed.states[followed.run._nearest(frame), members] != LOST
     if not (fine := inside & on_surface).all():
         where = "behind other tissue" if inside[fine.argmin()] else "off the picture"
         cause = f"point {points.names[members[fine.argmin()]]} is {where} in frame {frame:g}"
@@ -220,12 +222,16 @@ def _together(followed: Followed, members: list[int]) -> tuple[Sight, Float[np.n
 
 
 def _times(run: Run, reference: float) -> list[float]:
-    """The model's time of every frame, and last of the reference."""
-    return [*run._record.times, run._model_time(reference)]
+    """Every frame, and last the reference."""
+    return [*run._record.frames, reference]
 
 
 def _weakest(followed: Followed, paths: Float[np.ndarray, "frame *item part 3"]) -> UInt8[np.ndarray, "frame *item"]:
     return followed.visibility.evidence(followed.visibility.states(paths)).max(-1)
+
+
+def _lost(followed: Followed, members: "list[int] | np.ndarray") -> UInt8[np.ndarray, " frame"]:
+    return NEVER * (followed.states[:, members] == LOST).any(1).astype(np.uint8)
 
 
 def _since(run: Run, reference: float, evidence: UInt8[np.ndarray, "frame item"]) -> UInt8[np.ndarray, "frame item"]:

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from jaxtyping import Float, Float32, Int, UInt8
 
-from endo4d.analysis.evidence import SEEN, Visibility
+from endo4d.analysis.evidence import LOST, SEEN, Visibility
 from endo4d.analysis.measuring import reference_frame
 from endo4d.analysis.sight import GAUGE, Sight, principal_strains
 from endo4d.errors import Endo4dError
@@ -33,12 +33,12 @@ class Mesh:
 
     def __init__(self, run: Run, reference: float | None = None) -> None:
         self.run, self.reference, self._visibility = run, reference_frame(run, reference), Visibility(run)
-        sight = Sight.of(run, self.reference)
+        sight = Sight(run, self.reference)
         grid, self.camera = sight.grid(_SIDE), sight.camera
         self._material = sight.material(grid)
-        self._rest = self._material.at([sight.time])[0]
+        self._rest = self._material.at([self.reference])[0]
         self._rest_slopes = _slopes(self._rest)
-        aperture = cv2.resize(run._masks.aperture.view(np.uint8), (self.camera.width, self.camera.height)) > 0
+        aperture = cv2.resize(sight.window.masks.aperture.view(np.uint8), (self.camera.width, self.camera.height)) > 0
         usable = lands_on(sight.drawn() & aperture, grid.reshape(-1, 2))
         index = np.arange(len(usable)).reshape(grid.shape[:2])
         a, b, c, d = index[:-1, :-1], index[1:, :-1], index[:-1, 1:], index[1:, 1:]
@@ -52,18 +52,20 @@ class Mesh:
         self.triangles, self.pixels = renumbered.reshape(-1, 3), grid.reshape(-1, 2)[self._kept]
         self.texture = run.render(self.reference).color
         self._ever = np.zeros(len(self._kept), bool)
-        for frame in run._record.trained:
+        # In a recording, the frames of the reference's own window; following the net through all would take long.
+        for frame in sight.window.record.trained:
             self._ever |= self._visibility.state(self.positions(frame), frame) == SEEN
         self.evidence_at_reference = self.at(self.reference).evidence
 
     def positions(self, frame: float) -> Float32[np.ndarray, "vertex 3"]:
-        return self._flat(self._material.at([self.run._model_time(frame)])[0])
+        return self._flat(self._material.at([frame])[0])
 
     def at(self, frame: float) -> Instant:
-        net = self._material.at([self.run._model_time(frame)])[0]
+        net = self._material.at([frame])[0]
         positions = self._flat(net)
         strains = self._flat(principal_strains(self._rest_slopes, _slopes(net)))
-        evidence = self._visibility.evidence_given(self._visibility.state(positions, frame), self._ever)
+        states = np.where(self._material.lost([frame]).any(), LOST, self._visibility.state(positions, frame))
+        evidence = self._visibility.evidence_given(states, self._ever | (states == SEEN))
         return Instant(positions, positions - self._flat(self._rest), strains, evidence)
 
     def colors(self, frame: float, positions: Float[np.ndarray, "vertex 3"]) -> UInt8[np.ndarray, "vertex 3"]:

@@ -1,63 +1,34 @@
-"""From pixels to pieces of tissue, which the field carries through time. Times here are the model's."""
-
-from dataclasses import dataclass
+"""From pixels to pieces of tissue, which the field carries through time."""
 
 import numpy as np
 import torch
 from jaxtyping import Bool, Float
 
+from endo4d.analysis.material import Anchor, Material
 from endo4d.clips.pixels import resize_tissue
 from endo4d.geometry.camera import Camera
 from endo4d.prepare.pixels import fill, sample, size_within
 from endo4d.render import cpu
 from endo4d.render.interface import COLOR, COVERAGE, DEPTH, MEAN
 from endo4d.scene.run import Run
-from endo4d.scene.scene import Scene
 from endo4d.simd.launch import one_torch_thread
 
-_REFINEMENTS = 4
 GAUGE = 0.025  # of the picture's longer side: the radius over which strain is taken
 _ANGLES = np.arange(12) * np.pi / 6
 _RING = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)]) * np.tile([1, 0.55], 6)[:, None]
 
 
-@dataclass(frozen=True, eq=False)
-class Material:
-    """Pieces of tissue, which the field can carry to any time."""
-
-    scene: Scene
-    canonical: Float[np.ndarray, "*n 3"]
-    miss: Float[np.ndarray, "*n 3"]
-    """What inverting the field left over. Adding it makes each path pass through the point that was asked for."""
-
-    @classmethod
-    def joined(cls, parts: "list[Material]", order: "np.ndarray | slice" = np.s_[:]) -> "Material":
-        canonical, miss = (
-            np.concatenate([part.canonical for part in parts]),
-            np.concatenate([part.miss for part in parts]),
-        )
-        return cls(parts[0].scene, canonical[order], miss[order])
-
-    def at(self, times: "np.ndarray | list[float]") -> Float[np.ndarray, "time *n 3"]:
-        return self.scene.carry(self.canonical.reshape(-1, 3), times).reshape(-1, *self.miss.shape) + self.miss
-
-
 class Sight:
-    """What one camera shows at one time."""
+    """What a camera, by default the endoscope, shows in one frame."""
 
-    def __init__(self, scene: Scene, camera: Camera, time: float, drawn_with: Camera | None = None) -> None:
-        """`drawn_with` is the same view on a coarser grid."""
-        self.scene, self.camera, self.time, self._grid = scene, camera, time, drawn_with or camera
+    def __init__(self, run: Run, frame: float, camera: Camera | None = None) -> None:
+        self.run, self.frame, self.camera, self.window = run, frame, camera or run.camera(frame), run._window(frame)
+        scene, self._time, self._grid = self.window.scene, self.window.model_time(frame), run._as_fitted(self.camera)
         with torch.no_grad():
-            self._rows = scene.rows_at(time)
+            self._rows = scene.rows_at(self._time)
             picture = self._painted((self._rows[:, MEAN] - scene.rows[:, MEAN]).numpy())
         self._drawn = picture[..., COVERAGE] > 0
         self._moved_and_depth = fill(picture[..., :COVERAGE].copy(), self._drawn)
-
-    @classmethod
-    def of(cls, run: Run, frame: float, camera: Camera | None = None) -> "Sight":
-        camera = camera or run.camera(frame)
-        return cls(run._scene, camera, run._model_time(frame), run._as_fitted(camera))
 
     def grid(self, side: int) -> Float[np.ndarray, "row col 2"]:
         """The pixels that a picture with this longer side would sample."""
@@ -78,17 +49,11 @@ class Sight:
         return self.camera.unproject(pixels, self._sample(self._moved_and_depth, pixels)[..., DEPTH])
 
     def material(self, pixels: Float[np.ndarray, "*n 2"]) -> Material:
-        """The field maps canonical space to each instant. This inverts it, starting from the Gaussians on each ray."""
         surface = self.surface(pixels).reshape(-1, 3)
-        canonical = surface - self._sample(self._moved_and_depth, pixels)[..., :DEPTH].reshape(-1, 3)
-        miss = surface - self.scene.carry(canonical, [self.time])[0]
-        for _ in range(_REFINEMENTS):
-            tried = canonical + miss
-            tried_miss = surface - self.scene.carry(tried, [self.time])[0]
-            better = np.linalg.norm(tried_miss, axis=1) < np.linalg.norm(miss, axis=1)  # it can diverge at a fold
-            canonical[better], miss[better] = tried[better], tried_miss[better]
-        shape = (*pixels.shape[:-1], 3)
-        return Material(self.scene, canonical.reshape(shape), miss.reshape(shape))
+        guess = surface - self._sample(self._moved_and_depth, pixels)[..., :DEPTH].reshape(-1, 3)
+        return Material.picked(
+            self.run, self.frame, Anchor.of(self.window.sketch, self._time, surface, guess), pixels.shape[:-1]
+        )
 
     def ring(self, pixels: Float[np.ndarray, "*n 2"]) -> Float[np.ndarray, "*n ring 2"]:
         """The pixels round each, for `tangents`. Near the picture's edge the ring moves inside."""

@@ -7,11 +7,13 @@ from functools import lru_cache, partial
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped, UInt8
 
-from endo4d.analysis.evidence import EVIDENCE, HIDDEN, NEVER, OUTSIDE, STATES, Visibility
+from endo4d.analysis.evidence import EVIDENCE, HIDDEN, LOST, NEVER, OUTSIDE, STATES, Visibility
+from endo4d.analysis.material import Material
 from endo4d.analysis.points import Points
-from endo4d.analysis.sight import Material, Sight
+from endo4d.analysis.sight import Sight
 from endo4d.clips.optics import focal_is_assumed
-from endo4d.scene.run import IMPORTED, Run
+from endo4d.scene.record import IMPORTED
+from endo4d.scene.run import Run
 
 _SIGHTS = 2
 _NAMED = 5  # points in one warning
@@ -43,13 +45,15 @@ class Followed:
         if material is None:
             points.check(run)
         self.run, self.points, self.visibility = run, points, visibility or Visibility(run)
-        self.sight = lru_cache(_SIGHTS)(partial(Sight.of, run))
+        self.sight = lru_cache(_SIGHTS)(partial(Sight, run))
         """Of a frame, from the endoscope. Most points share a few."""
         self.material = material or self.tie(lambda sight, pixels: pixels)
         self.focal_is_assumed = focal_is_assumed(run.camera(run.frames[0]), run._record.about.get("camera", ""))
         self.unit = "approximate mm" if run.unit == "mm" and self.focal_is_assumed else run.unit
-        self.paths = self.material.at(run._record.times)
-        self.states = self.visibility.states(self.paths)
+        self.paths = self.material.at(run.frames)
+        self.states = np.where(self.material.lost(run.frames), LOST, self.visibility.states(self.paths)).astype(
+            np.uint8
+        )
         self.evidence = self.visibility.evidence(self.states)
 
     def tie(self, around: Callable[[Sight, np.ndarray], np.ndarray]) -> Material:
@@ -61,7 +65,7 @@ class Followed:
         return Material.joined(parts, picked.argsort(kind="stable").argsort())
 
     def at(self, frame: float) -> Float[np.ndarray, "point 3"]:
-        return self.material.at([self.run._model_time(frame)])[0]
+        return self.material.at([frame])[0]
 
     def tracks(self) -> Tracks:
         pixels = [self.run.camera(f).project(now)[0] for f, now in zip(self.run.frames, self.paths, strict=True)]
@@ -80,10 +84,13 @@ class Followed:
         if self.run._record.preset == IMPORTED:
             return self.run._record.warnings[:]
         picked = self._states_where_picked()
+        in_gap = np.array([self.run._gap(frame) is not None for frame in self.points.frames])
         found = {
-            "on a tool where picked, so the tissue beneath is followed": picked == HIDDEN,
+            "on a tool where picked, so the tissue beneath is followed": (picked == HIDDEN) & ~in_gap,
+            "picked in a frame that is not fitted, so the tissue is a guess": in_gap,
             "outside the field of view where picked": picked == OUTSIDE,
-            "never seen, so the path is filled in from the tissue around": self.evidence[0] == NEVER,
+            "never seen, so the path is filled in from the tissue around": (self.evidence == NEVER).all(0),
+            "lost at a cut; beyond it, the state is outside and the position is held": (self.states == LOST).any(0),
         }
         unfinished = [f"{self.run.folder} is unfinished, so this is its last checkpoint"] * (not self.run.finished)
         assumed = ["the focal length was assumed, so only depth is measured; fit with --calibration or --focal"]
@@ -99,7 +106,7 @@ class Followed:
             mine = self.points.frames == frame
             # Close to the lens, so that only the masks decide.
             near = self.run.camera(frame).unproject(
-                self.points.pixels[mine], np.full(mine.sum(), 1e-3 * self.run._scene.extent)
+                self.points.pixels[mine], np.full(mine.sum(), 1e-3 * self.run._window(frame).sketch.extent)
             )
             states[mine] = self.visibility.state(near, frame)
         return states

@@ -6,21 +6,21 @@ from jaxtyping import Int
 from endo4d.analysis.sight import Sight, principal_strains, tangents
 from endo4d.clips.phantom import Phantom
 from endo4d.render.interface import DEPTH
-from endo4d.scene.scene import Scene
+from endo4d.scene.run import Run
 
 _TRACKS_ACROSS = 24
 _SHORTEST_MM, _LONGEST_MM = 5, 30
 
 
 def phantom_errors(
-    scene: Scene, phantom: Phantom, frames: Int[np.ndarray, " scored"], times: Int[np.ndarray, " frame"]
+    run: Run, phantom: Phantom, frames: Int[np.ndarray, " scored"], times: Int[np.ndarray, " frame"]
 ) -> dict[str, float]:
     """Tracks start on a grid in the first of `frames` and run over `times`; views are scored on `frames`."""
-    return _motion_errors(scene, phantom, float(frames[0]), times) | _view_errors(scene, phantom, frames)
+    return _motion_errors(run, phantom, float(frames[0]), times) | _view_errors(run, phantom, frames)
 
 
-def _motion_errors(scene: Scene, phantom: Phantom, first: float, times: Int[np.ndarray, " frame"]) -> dict[str, float]:
-    sight, step = Sight(scene, phantom.camera(first), first), max(phantom.width // _TRACKS_ACROSS, 1)
+def _motion_errors(run: Run, phantom: Phantom, first: float, times: Int[np.ndarray, " frame"]) -> dict[str, float]:
+    sight, step = Sight(run, first), max(phantom.width // _TRACKS_ACROSS, 1)
     grid, view = np.s_[step // 2 :: step, step // 2 :: step], phantom.view(first)
     pixels = sight.camera.pixel_grid()[grid][(view.tissue & np.isfinite(view.material[..., 0]))[grid]]
     material = phantom.material_at(pixels, first)
@@ -43,11 +43,12 @@ def _motion_errors(scene: Scene, phantom: Phantom, first: float, times: Int[np.n
     }
 
 
-def _view_errors(scene: Scene, phantom: Phantom, frames: Int[np.ndarray, " scored"]) -> dict[str, float]:
+def _view_errors(run: Run, phantom: Phantom, frames: Int[np.ndarray, " scored"]) -> dict[str, float]:
     depth_errors, psnrs = [], []
     for time in map(float, frames):
         side = phantom.second_camera(time)
-        view, picture = phantom.view(time, side, tool=False), scene.render(time, side).numpy()
+        view, window = phantom.view(time, side, tool=False), run._window(time)
+        picture = window.scene.render(window.model_time(time), side).numpy()
         # Only tissue that the endoscope sees now can be asked for.
         points = side.unproject(side.pixel_grid(), view.depth)
         known = phantom.seen(points.reshape(-1, 3), time).reshape(view.depth.shape)

@@ -56,12 +56,13 @@ def parser() -> argparse.ArgumentParser:
         command("prepare", "estimate a source's masks, depth and poses, and save them as a clip that you can edit")
     )
     _fit(command("fit", "fit a 4D model to a video or clip"))
+    _batch(command("batch", "fit and score many sources, into one table"))
     _render(command("render", "write a run's colour and depth pictures, and maps of evidence, motion and strain"))
     _track(command("track", "follow points through a run, in 2D and 3D, also under tools"))
     _measure(command("measure", "measure lengths, areas, motion or strain over time, as a CSV file and a plot"))
     _eval(command("eval", "score runs against their source, beside two model-free blends"))
     _view(command("view", "replay a run in the browser, from any angle, and measure it"))
-    _export(command("export", "write a run as 3DGS PLY files, a moving mesh or a video"))
+    _export(command("export", "write a run as 3DGS PLY files, a moving mesh, a video or the camera's path"))
     _import(command("import", "make a run of one still frame from a 3DGS PLY file"))
     _preset(command("settings", "list every key of --set with a preset's value and its meaning"))
     command("doctor", "list the back ends, check each against the reference, and time it")
@@ -81,24 +82,31 @@ def _preset(command: argparse.ArgumentParser) -> None:
 
 
 def _fit(fit: argparse.ArgumentParser) -> None:
+    fit.add_argument("source", metavar="SOURCE", nargs="?", default="phantom", help=f"{_SOURCE} (default: phantom)")
+    fit.add_argument("--out", type=Path, metavar="RUN", required=True, help="a new folder for the run")
+    fit.add_argument("--view", action="store_true", help="show the fit live in the browser")
+    _fitting(fit)
+    _address(fit)
+
+
+def _batch(batch: argparse.ArgumentParser) -> None:
+    batch.add_argument("sources", metavar="SOURCE", nargs="+", help=_SOURCE)
+    batch.add_argument("--out", type=Path, metavar="DIR", required=True, help="gets a run per source, and results.csv")
+    _fitting(batch)
+
+
+def _fitting(fit: argparse.ArgumentParser) -> None:
     add = fit.add_argument
-    add(
-        "source",
-        metavar="SOURCE",
-        nargs="?",
-        default="phantom",
-        help=f"{_SOURCE} (default: phantom)",
-    )
-    add("--out", type=Path, metavar="RUN", required=True, help="a new folder for the run")
     _preset(fit)
-    add("--steps", type=int, metavar="N", help="training steps; every phase scales with it")
+    add("--steps", type=int, metavar="N", help="training steps of each window; every phase scales with it")
     add("--seed", type=int, metavar="N", help="one seed gives one result (default: 0)")
     _backend(fit)
+    add(
+        "--ray", metavar="local|ADDRESS", help="run the windows as Ray tasks; the cluster must see the source and --out"
+    )
     add("--resume", action="store_true", help="go on from the run's last checkpoint")
     add("--overwrite", action="store_true", help="replace a run that is already there")
     add("--no-report", action="store_true", help="skip RUN/report.html, the one file that holds source frames")
-    add("--view", action="store_true", help="show the fit live in the browser")
-    _address(fit)
     add(
         "--set",
         type=_setting,
@@ -186,8 +194,10 @@ def _export(export: argparse.ArgumentParser) -> None:
     _backend(export)
     add = export.add_argument
     add("run", type=Path, metavar="RUN", help=_RUN)
-    about = "ply: splats, a file per frame; mesh: an animated GLB and a VTK series; video: H.264"
-    add("--format", type=str.lower, choices=["ply", "mesh", "video"], required=True, help=about)
+    about = (
+        "ply: splats, a file per frame; mesh: an animated GLB and a VTK series; video: H.264; tum: the camera's path"
+    )
+    add("--format", type=str.lower, choices=["ply", "mesh", "video", "tum"], required=True, help=about)
     add("--out", type=Path, metavar="DIR", required=True, help="the folder for the files")
     add("--frames", type=_frame_choice, default="all", metavar="all|held-out|A:B", help="default: all")
     add("--overwrite", action="store_true", help="replace files that are already there")
@@ -201,7 +211,7 @@ def _export(export: argparse.ArgumentParser) -> None:
     about = "video: without tools (the default), circling, a left and right eye, or beside the source"
     add("--view", type=str.lower, choices=["endoscope", "orbit", "stereo", "beside"], help=about)
     add("--slow", type=float, metavar="N", help="video: this many times slower, by rendering between frames")
-    add("--fps", type=float, metavar="N", help="mesh and video: the clip's frame rate (default: the run's, or 25)")
+    add("--fps", type=float, metavar="N", help="mesh, video and tum: the clip's frame rate (default: the run's, or 25)")
     add("--source", help=f"video: {_MOVED}")
 
 

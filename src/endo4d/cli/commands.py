@@ -1,55 +1,37 @@
 """What each command calls."""
 
 import json
-import sys
 from argparse import Namespace
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
 from dataclasses import fields
-from functools import partial
-from itertools import count
-from pathlib import Path
-from threading import Event
-from typing import TYPE_CHECKING, Any
 
 from endo4d.analysis.evaluation import evaluate_run
 from endo4d.analysis.inspection import inspect_source
 from endo4d.analysis.measuring import UNVALIDATED
 from endo4d.cli import show
+from endo4d.cli.common import backend_of, first_free, reading_of, serve, viewer_of
+from endo4d.cli.fitting import batch, demo, fit
 from endo4d.cli.measuring import measure, track
 from endo4d.clips.options import ReadOptions
-from endo4d.clips.phantom import Phantom
-from endo4d.clips.source import PHANTOM
 from endo4d.errors import Endo4dError
 from endo4d.export.camera_path import Viewpoint, read_viewpoints
 from endo4d.export.frames import Shot, chosen_frames, name_at, write_frames, write_png
 from endo4d.export.splats import import_splats
-from endo4d.fit.doctor import examine, trusted_backend
-from endo4d.fit.fitting import Watch, fit_run
+from endo4d.fit.doctor import examine
 from endo4d.fit.presets import make_config, settings_of
 from endo4d.prepare.folder import prepare_folder
-from endo4d.render.backend import NAMES, Backend, choose
-from endo4d.scene.run import REPORT, Record, Run
-
-if TYPE_CHECKING:
-    from endo4d.viewer.server import Viewer
-
-
-def _reading(args: Namespace) -> dict[str, Any]:
-    return {part.name: value for part in fields(ReadOptions) if (value := getattr(args, part.name, None)) is not None}
-
-
-def _first_free(stem: str, suffix: str = "") -> Path:
-    return next(path for n in count(1) if not (path := Path(stem + f"-{n}" * (n > 1) + suffix)).exists())
+from endo4d.render.backend import NAMES, choose
+from endo4d.scene.record import Record
+from endo4d.scene.run import Run
 
 
 def inspect(args: Namespace) -> None:
-    out = args.out or _first_free("contact-sheet", ".png")
+    out = args.out or first_free("contact-sheet", ".png")
     if out.is_dir() or not out.suffix:
-        out = _first_free(str(out / "contact-sheet"), ".png")
+        out = first_free(str(out / "contact-sheet"), ".png")
     if out.suffix.lower() != ".png" or out.exists():
         raise Endo4dError(out, "already exists" if out.exists() else "is not a PNG's name", "give --out a new FILE.png")
-    found = inspect_source(args.source, ReadOptions(**_reading(args)))
+    with show.progress() as report:
+        found = inspect_source(args.source, ReadOptions(**reading_of(args)), report)
     show.facts(found.facts)
     for message in found.warnings:
         show.warn(message)
@@ -60,72 +42,9 @@ def inspect(args: Namespace) -> None:
 
 def prepare(args: Namespace) -> None:
     with show.progress() as report:
-        clip = prepare_folder(args.source, args.out, ReadOptions(**_reading(args)), report, show.warn)
+        clip = prepare_folder(args.source, args.out, ReadOptions(**reading_of(args)), report, show.warn)
     show.facts({part.capitalize(): clip.about[part] for part in ("masks", "depth", "poses") if part in clip.about})
     print(f"Wrote {len(clip)} frames to {args.out}; lengths are {show.UNITS[clip.unit]}")
-
-
-def fit(args: Namespace) -> None:
-    if not args.view:
-        return _fit(args, lambda scene, step, steps: None)
-    with _viewer(args) as viewer:
-        print(f"Viewer: {viewer.url}", flush=True)
-        _fit(args, partial(viewer.watch, args.out, args.source))
-        if sys.stdin.isatty():  # a script must not be left waiting
-            viewer.show(Run(args.out), args.source)
-            _serve()
-
-
-def _fit(args: Namespace, watch: Watch) -> None:
-    given = {name: value for name, value in vars(args).items() if value is not None}
-    backend = _backend(args)
-    with show.progress() as report:
-        fit_run(
-            args.source,
-            args.out,
-            preset=args.preset,
-            settings=dict(args.set) | {name: given[name] for name in ("steps", "seed") if name in given},
-            reading=_reading(args),
-            backend=backend,
-            resume=args.resume,
-            overwrite=args.overwrite,
-            report=report,
-            warn=show.warn,
-            watch=watch,
-        )
-    show.fitted(args.out)
-    if not args.no_report:
-        _report(Run(args.out, backend=backend.name), args.source)
-
-
-def _report(run: Run, source: str) -> None:
-    from endo4d.export.report import write_report  # a fit without one need not wait for Matplotlib
-
-    write_report(run, source)
-    print(f"Report: {run.folder / REPORT} (it contains footage)")
-
-
-def demo(args: Namespace) -> None:
-    from endo4d.export.demo import SLOW_MOTION, demo_pictures  # only the demo waits for the video library
-    from endo4d.export.video import write_video
-
-    out, backend = args.out or _first_free("runs/demo"), _backend(args)
-    with show.progress() as report:
-        fit_run(
-            PHANTOM,
-            out,
-            preset="default",
-            settings={},
-            reading={"holdout": 8},
-            backend=backend,
-            overwrite=args.overwrite,
-            report=report,
-        )
-    run = Run(out, backend=backend.name)
-    write_video(out / "demo.mp4", demo_pictures(run, Phantom()), 8 * SLOW_MOTION)
-    show.scores([evaluate_run(run)])
-    _report(run, PHANTOM)
-    print(f"Video: {out / 'demo.mp4'}")
 
 
 def render(args: Namespace) -> None:
@@ -142,9 +61,11 @@ def render(args: Namespace) -> None:
             done=lambda done: report("Rendering", done, len(shots), None),
         )
     print(f"Wrote {len(shots)} frames to {args.out}; depth is {show.UNITS[run.unit]}")
+    if unseen := sum(run._gap(shot.time) is not None for shot in shots):
+        show.warn(f"{unseen} of them are not fitted, and are marked as never seen")
     if run._record.depth_is_prior and set(args.maps) - {"evidence"}:
         show.warn(UNVALIDATED)
-    if "evidence" not in args.maps and (args.camera or run._masks.tissue_share() < 1):
+    if "evidence" not in args.maps and (args.camera or run._window(shots[0].time).masks.tissue_share() < 1):
         print("Tissue that the endoscope does not see is filled in; --maps evidence marks it")
 
 
@@ -192,41 +113,23 @@ def import_ply(args: Namespace) -> None:
 
 def view(args: Namespace) -> None:
     run = _opened(args)
-    with _viewer(args) as viewer:
+    with viewer_of(args) as viewer:
         for note in viewer.show(run, args.source):
             show.warn(note)
+        if not run.finished:
+            viewer.follow(args.run, args.source, run._backend.name)
         print(f"Viewer: {viewer.url}", flush=True)
-        _serve()
-
-
-@contextmanager
-def _viewer(args: Namespace) -> Iterator["Viewer"]:
-    from endo4d.viewer.server import Viewer
-
-    with closing(Viewer(args.host, args.port)) as viewer:
-        if not viewer.is_local:
-            show.warn(f"anyone who can reach {viewer.url} can see the footage; there is no password")
-        yield viewer
-
-
-def _serve() -> None:
-    print("Ctrl-C stops it.", flush=True)
-    with suppress(KeyboardInterrupt):
-        Event().wait()
-
-
-def _backend(args: Namespace) -> Backend:
-    return trusted_backend(args.device, args.backend, show.warn)
+        serve()
 
 
 def _opened(args: Namespace) -> Run:
-    if not (run := Run(args.run, backend=_backend(args).name)).finished:
+    if not (run := Run(args.run, backend=backend_of(args))).finished:
         show.warn(f"{run.folder} is unfinished, so this is its last checkpoint")
     return run
 
 
 def evaluate(args: Namespace) -> None:
-    backend = _backend(args).name
+    backend = backend_of(args)
     results = [
         evaluate_run(Run(folder, backend=backend), args.source, args.masks, args.truth_depth, args.truth_tracks)
         for folder in args.runs
@@ -259,6 +162,7 @@ COMMANDS = {
     "inspect": inspect,
     "prepare": prepare,
     "fit": fit,
+    "batch": batch,
     "render": render,
     "track": track,
     "measure": measure,

@@ -32,7 +32,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             raise
         return _fail("out of memory; use fewer --frames, or lower density.budget with --set")
     except KeyboardInterrupt:
-        resumable = args.command == "fit" and (args.out / "checkpoint.safetensors").exists()
+        resumable = args.command in ("fit", "batch") and any(args.out.rglob("*.safetensors"))
         return _fail("stopped" + "; fit with --resume, and no --overwrite, to go on" * resumable, 130)
     return 0
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from pathlib import Path
 from typing import Any
 
 from rich.console import Console
@@ -11,7 +10,7 @@ from rich.table import Column, Table
 
 from endo4d.analysis.measuring import Measurement
 from endo4d.prepare.report import Report
-from endo4d.scene.run import MODEL, Record
+from endo4d.scene.run import Run
 
 UNITS = {"mm": "in mm", "approximate mm": "in approximate mm", "relative": "relative: the scale is unknown"}
 _LOG_LINES = 10  # per stage, where there is no terminal to draw bars on
@@ -45,6 +44,7 @@ _ROWS = {
     "  in 3D, seen": "{tracks[seen_mm]:.2f} mm",
     "  in 3D, hidden": "{tracks[hidden_mm]:.2f} mm",
     "Playback": "{playback_fps:.0f} FPS",
+    "Windows": "{windows}",
     "Gaussians": "{gaussians:,}",
     "Size": "{size_mb:.1f} MB",
     "Fit time": "{fit_seconds:.0f} s",
@@ -73,9 +73,10 @@ def progress() -> Iterator[Report]:
     def report(stage: str, done: int, total: int, loss: float | None) -> None:
         text = "" if loss is None else f"loss {loss:.4f}"
         if stage not in tasks:
-            tasks[stage] = bars.add_task(stage, total=total, completed=done, loss=text)
-        bars.update(tasks[stage], completed=done, loss=text)
-        if bars.disable and done and done % -(-total // _LOG_LINES) == 0:
+            tasks[stage] = bars.add_task(stage, total=total, completed=max(done - 1, 0), loss=text)
+        before = bars.tasks[tasks[stage]].completed
+        bars.update(tasks[stage], completed=done, total=total, loss=text)
+        if bars.disable and done // (every := -(-total // _LOG_LINES) or 1) > before // every:
             seconds = bars.tasks[tasks[stage]].time_remaining
             _err.print(
                 ", ".join(filter(None, [f"{stage} {done}/{total}", text, f"{seconds:.0f} s left" if seconds else ""]))
@@ -90,9 +91,27 @@ def facts(named: dict[str, str]) -> None:
         _out.print(f"{name + ':':<15}{text}", soft_wrap=True)
 
 
-def fitted(folder: Path) -> None:
-    record, size = Record.read(folder), (folder / MODEL).stat().st_size / 1e6
-    print(f"Fitted {folder} in {record.fit_seconds:.0f} s ({size:.1f} MB); lengths are {UNITS[record.unit]}")
+def fitted(run: Run) -> None:
+    size, count = sum(window.model_file.stat().st_size for window in run._windows) / 1e6, len(run._windows)
+    work = f"{run._record.fit_seconds:.0f} s" + f", summed over {count} windows" * (count > 1)
+    print(f"Fitted {run.folder} in {work} ({size:.1f} MB); lengths are {UNITS[run.unit]}")
+
+
+def batch(rows: list[dict[str, Any]]) -> None:
+    columns = {
+        "Frames": "{frames}",
+        "Windows": "{windows}",
+        "Scored on": "{scored_on}",
+        "Tissue PSNR": "{psnr_tissue:.2f}",
+    }
+    columns |= {"Flow blend": "{flow_blend_psnr_tissue:.2f}", "Neighbour blend": "{neighbour_blend_psnr_tissue:.2f}"}
+    table = Table(Column(overflow="fold"), *columns, box=None)
+    for row in rows:
+        table.add_row(row["name"], *(["failed"] if row["error"] else (_cell(cell, row) for cell in columns.values())))
+    _out.print(table)
+    for row in rows:
+        if row["error"]:
+            _out.print(f"{row['name']}: {row['error']}", soft_wrap=True)
 
 
 def measured(found: Measurement) -> None:

@@ -64,7 +64,7 @@ class ArrayClip:
 def read(arrays: ArrayClip, options: ReadOptions, warnings: list[str]) -> Footage:
     subject, (count, height, width, _) = Path(ARRAYS), np.shape(arrays.color)
     positions = options.positions(count)
-    check_length(subject, len(positions), (width, height), options)
+    check_length(subject, len(positions))
     pictures = Pictures(
         subject,
         range(count),

@@ -57,6 +57,8 @@ class Clip:
     """The data set says that nothing in the scene moves."""
     is_prepared: bool = False
     """Its parts were estimated, and perhaps corrected, before."""
+    is_part: bool = False
+    """It is one window of a longer source."""
     aperture: Bool[np.ndarray, "row col"] | None = None
     """The field of view, where it is known to be less than the picture."""
     about: Mapping[str, str] = field(default_factory=dict)
@@ -80,6 +82,13 @@ class Clip:
 
     def camera(self, index: int) -> Camera:
         return self.lens.moved_to(self.world_from_camera[index])
+
+    def distances(self) -> Float[np.ndarray, " frame"]:
+        """The tissue's median depth; where a frame has none, the others'. Some frame must."""
+        assert self.depth is not None
+        known = (depth[tissue & (depth > 0)][::16] for depth, tissue in zip(self.depth, self.tissue, strict=True))
+        medians = np.array([np.median(values) if len(values) else np.nan for values in known], float)
+        return np.where(np.isnan(medians), np.nanmedian(medians), medians)
 
     def select(self, keep: Bool[np.ndarray, " frame"]) -> "Clip":
         return replace(self, **{name: part[keep] for name in _PER_FRAME if (part := getattr(self, name)) is not None})

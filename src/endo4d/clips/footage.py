@@ -1,11 +1,11 @@
 """What a layout's reader finds, before any frame is decoded: the parts, and the conventions that they follow."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from endo4d.clips import pixels
 from endo4d.clips.calibration import read_calibration
@@ -31,6 +31,9 @@ class Layer:
     def of_files(cls, paths: Sequence[Path], read: Callable[[Path], np.ndarray], about: str = "") -> "Layer":
         pairing = f"{paths[0].parent.name}/{paths[0].name} goes with the first frame"
         return cls(paths[0].parent, lambda indices: in_order(lambda i: read(paths[i]), indices), about + pairing)
+
+    def only(self, keep: Int[np.ndarray, " kept"]) -> "Layer":
+        return replace(self, read=lambda indices: self.read(keep[list(indices)]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +66,12 @@ class Footage:
     prepared: bool = False
     """Its parts were estimated, and perhaps corrected, before; they are taken as they are."""
     about: dict[str, str] = field(default_factory=dict)
+
+    def only(self, keep: Int[np.ndarray, " kept"]) -> "Footage":
+        """Some of its frames, by rising index."""
+        layers = {name: layer.only(keep) for name, layer in vars(self).items() if isinstance(layer, Layer)}
+        poses = self.poses and replace(self.poses, world_from_camera=self.poses.world_from_camera[keep])
+        return replace(self, pictures=self.pictures.only(keep), poses=poses, **layers)  # type: ignore[arg-type]
 
 
 def view_of(

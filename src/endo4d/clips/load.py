@@ -13,7 +13,7 @@ from endo4d.clips.clip import Clip, is_held_out
 from endo4d.clips.footage import Footage, Layer
 from endo4d.clips.optics import Size, View
 from endo4d.clips.options import ReadOptions
-from endo4d.clips.pictures import Indices
+from endo4d.clips.pictures import Indices, check_size
 from endo4d.errors import Endo4dError
 
 _LEAST_BASELINE_MM, _MOST_BASELINE_MM = 0.2, 200
@@ -22,6 +22,7 @@ _EVEN = 0.1  # timestamps within this share of a frame of even spacing were only
 
 def load(footage: Footage, options: ReadOptions, warnings: list[str]) -> Clip:
     pictures, view = footage.pictures, footage.view
+    check_size(pictures, options)
     size, every = options.working_size(*pictures.size), np.arange(len(pictures.positions))
     training, shape = every[~is_held_out(pictures.positions, options.holdout)], (len(every), *size[::-1])
     tissue = np.stack(list(tissue_maps(footage.masks, view, every, size)))

@@ -8,12 +8,14 @@ import numpy as np
 from jaxtyping import Float, Int, UInt8
 
 from endo4d.clips import pixels
-from endo4d.clips.decode import in_order, stored_size
+from endo4d.clips.decode import in_order
 from endo4d.clips.options import ReadOptions
 from endo4d.errors import Endo4dError
 
+MAX_FRAMES = 1_000_000
+"""Of a recording: over nine hours at 30 a second."""
 MAX_CLIP_PIXELS = 2_000_000_000
-"""At the working size. At 8 bytes a pixel, with depth, this is 16 GB."""
+"""Of a window or a prepared clip, at the working size. At 8 bytes a pixel, with depth, this is 16 GB."""
 Indices = Sequence[int] | Int[np.ndarray, " n"]
 """Rising indices into `Pictures.positions`."""
 Eyes = tuple[UInt8[np.ndarray, "row col 3"], ...]
@@ -61,7 +63,7 @@ def picture_files(files: dict[int, Path], options: ReadOptions) -> Pictures:
 
 
 def chosen_files(paths: list[Path], numbers: Sequence[int], positions: np.ndarray, options: ReadOptions) -> Pictures:
-    check_length(paths[0].parent, len(paths), stored_size(paths[0]), options)
+    check_length(paths[0].parent, len(paths))
 
     def read(indices: Indices) -> Iterator[Eyes]:
         return in_order(lambda index: (pixels.read_color(paths[index]),), indices)
@@ -70,11 +72,19 @@ def chosen_files(paths: list[Path], numbers: Sequence[int], positions: np.ndarra
     return Pictures(paths[0].parent, numbers, positions, pixels.common_size(paths), read, about)
 
 
-def check_length(subject: Path, count: int, size: tuple[int, int], options: ReadOptions) -> None:
-    width, height = options.working_size(*size)
+def check_length(subject: Path, count: int) -> None:
+    if count > MAX_FRAMES:
+        raise Endo4dError(
+            subject, f"{count:,} frames are past the limit of {MAX_FRAMES:,}", "choose fewer with --frames"
+        )
+
+
+def check_size(pictures: Pictures, options: ReadOptions) -> None:
+    """Of what is decoded at once."""
+    (width, height), count = options.working_size(*pictures.size), len(pictures.positions)
     if count * width * height > MAX_CLIP_PIXELS:
         raise Endo4dError(
-            subject,
+            pictures.subject,
             f"{count} frames of {width}x{height} are past the limit of {MAX_CLIP_PIXELS / 1e9:g} billion pixels a clip",
             f"choose at most {MAX_CLIP_PIXELS // (width * height)} with --frames, or lower --size",
         )

@@ -14,7 +14,7 @@ from endo4d.clips import arrays
 from endo4d.clips.clip import Clip
 from endo4d.clips.footage import Footage, depth_layer, mask_layer
 from endo4d.clips.layouts import reader_for
-from endo4d.clips.layouts.endonerf import write_endonerf
+from endo4d.clips.layouts.endonerf import write_endonerf as write_endonerf
 from endo4d.clips.load import depth_maps, full_colors, load, tissue_maps
 from endo4d.clips.numbering import paired_files
 from endo4d.clips.optics import View
@@ -25,7 +25,6 @@ from endo4d.errors import Endo4dError
 if TYPE_CHECKING:
     from endo4d.clips.phantom import Phantom
 
-__all__ = ["Named", "Source", "clip_digest", "open_source", "phantom_of", "read_clip", "write_endonerf"]
 
 Named = str | Path | arrays.ArrayClip
 """What a user gives as a source."""
@@ -81,14 +80,17 @@ def open_source(source: Named, options: ReadOptions = ReadOptions()) -> Source: 
     """Read any layout of docs/formats.md, or make the built-in phantom."""
     if (phantom := phantom_of(source)) is not None:
         return Source(_read_phantom(phantom, options), None)
-    root, warnings = Path(str(source)), list[str]()
-    if isinstance(source, arrays.ArrayClip):
-        return Source(load(footage := arrays.read(source, options, warnings), options, warnings), footage)
-    with _named_failures(root):
-        if (read := reader_for(root)) is None:
-            raise _unknown(root)
-        footage = read(root, options, warnings)
+    with named_failures(source):
+        footage = find_footage(source, options, warnings := list[str]())
         return Source(load(footage, options, warnings), footage)
+
+
+def find_footage(source: Named, options: ReadOptions, warnings: list[str]) -> Footage:
+    if isinstance(source, arrays.ArrayClip):
+        return arrays.read(source, options, warnings)
+    if (read := reader_for(root := Path(source))) is None:
+        raise _unknown(root)
+    return read(root, options, warnings)
 
 
 def read_clip(source: Named, options: ReadOptions = ReadOptions()) -> Clip:  # noqa: B008 (frozen)
@@ -128,7 +130,8 @@ def _read_phantom(phantom: "Phantom", options: ReadOptions) -> Clip:
 
 
 @contextmanager
-def _named_failures(root: Path) -> Iterator[None]:
+def named_failures(source: Named) -> Iterator[None]:
+    root = str(source)
     try:
         yield
     except OSError as error:

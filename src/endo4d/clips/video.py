@@ -35,12 +35,12 @@ def read_video(path: Path, options: ReadOptions, warnings: list[str]) -> Picture
         if width * height > MAX_FRAME_PIXELS:
             raise too_large(path, f"{width}x{height}")
         if options.frames is None and stream.frames:
-            check_length(path, stream.frames, (width, height), options)
+            check_length(path, stream.frames)
         index, tick = _index(path, container, stream, warnings), float(stream.time_base or 0)
         aspect, rate = float(stream.sample_aspect_ratio or 1), stream.average_rate or stream.guessed_rate
         about = f"{path.name}, {stream.codec_context.name}"
     positions = options.positions(index.count)
-    check_length(path, len(positions), (width, height), options)
+    check_length(path, len(positions))
 
     probes = list(_decode(path, index, positions[~is_held_out(positions, options.holdout)][:24:4]))
     turns, width, height = round(probes[0].rotation / 90) % 4, probes[0].width, probes[0].height

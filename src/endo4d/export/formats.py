@@ -15,6 +15,7 @@ from endo4d.errors import Endo4dError
 from endo4d.export.frames import name_at, refuse_clip
 from endo4d.export.glb import write_glb
 from endo4d.export.splats import write_splats
+from endo4d.export.trajectory import write_trajectory
 from endo4d.export.video import write_video
 from endo4d.export.views import View, view_pictures
 from endo4d.export.vtk_series import write_collection, write_polydata
@@ -23,11 +24,11 @@ from endo4d.legends import Picture
 from endo4d.prepare.report import Report
 from endo4d.scene.run import Run
 
-Format = Literal["ply", "mesh", "video"]
+Format = Literal["ply", "mesh", "video", "tum"]
 
 USUAL_FPS = 25.0
 MAX_MESH_FRAMES, MAX_SLOW = 3000, 100
-_TAKES = {"ply": ["degree"], "mesh": ["reference", "fps"], "video": ["view", "slow", "fps", "source"]}
+_TAKES = {"ply": ["degree"], "mesh": ["reference", "fps"], "video": ["view", "slow", "fps", "source"], "tum": ["fps"]}
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,8 @@ def export_run(
     refuse_clip(out, "the files for its own")
     if kind == "video":
         return [_video(run, frames, out, options, overwrite, report, warn)]
+    if kind == "tum":
+        return [_trajectory(run, frames, out / "path.txt", options, overwrite)]
     if kind == "mesh" and run._record.depth_is_prior:
         warn(UNVALIDATED)
 
@@ -90,6 +93,17 @@ def seconds_of(run: Run, frames: list[float], fps: float | None = None) -> Float
     return np.interp(frames, run.frames, run.seconds)
 
 
+def _trajectory(run: Run, frames: list[float], path: Path, options: ExportOptions, overwrite: bool) -> Path:
+    if not overwrite:
+        refuse_existing([path])
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if options.fps or run.seconds is not None:
+        write_trajectory(path, run, frames, seconds_of(run, frames, options.fps).tolist(), "seconds")
+    else:
+        write_trajectory(path, run, frames, frames, "frames")
+    return path
+
+
 def _mesh(
     run: Run, frames: list[float], out: Path, options: ExportOptions, overwrite: bool, done: Callable[[int], None]
 ) -> list[Path]:
@@ -102,7 +116,9 @@ def _mesh(
     ]
     if not overwrite:
         refuse_existing(paths)
-    mesh = Mesh(run, frames[0] if options.reference is None else options.reference)
+    mesh = Mesh(
+        run, next((f for f in frames if not run._gap(f)), frames[0]) if options.reference is None else options.reference
+    )
     seconds = seconds_of(run, frames, options.fps).tolist()
     times = seconds if options.fps or run.seconds is not None else frames  # an assumed rate must not pass for time
     out.mkdir(parents=True, exist_ok=True)

@@ -86,13 +86,13 @@ def write_frames(
     for folder, _ in files:
         (out / folder).mkdir(parents=True, exist_ok=True)
     for count, (name, time, camera) in enumerate(shots, 1):
-        view = run.render(time, camera)
+        view, unseen = run.render(time, camera), {"never_seen": gap.reason} if (gap := run._gap(time)) else {}
         write_png(out / "color" / f"{name}.png", view.color)
-        _write_tiff(out / "depth" / f"{name}.tiff", view.depth, unit=run.unit, time=time)
+        _write_tiff(out / "depth" / f"{name}.tiff", view.depth, unit=run.unit, time=time, **unseen)
         for kind in kinds:
             values, unit = maps.values(kind, time, camera), run.unit if kind == "displacement" else None
             write_png(out / kind / f"{name}.png", maps.picture(kind, values, spans[kind], time, camera))
-            _write_tiff(out / kind / f"{name}.tiff", values, unit=unit, time=time, reference=maps.reference)
+            _write_tiff(out / kind / f"{name}.tiff", values, unit=unit, time=time, reference=maps.reference(time))
         done(count)
 
 

@@ -14,16 +14,17 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
-from endo4d.analysis.evaluation import source_scores, tissue_for
-from endo4d.analysis.original import original_source
+from endo4d.analysis.evaluation import gaussian_count, source_scores, tissue_for
+from endo4d.analysis.original import Original, original_source
 from endo4d.clips.options import ReadOptions
-from endo4d.clips.source import Named, Source
+from endo4d.clips.source import Named
 from endo4d.export.views import orbit, tissue_distance
 from endo4d.files import atomically
 from endo4d.fit.presets import make_config, settings_of
 from endo4d.legends import Picture, colored, with_color_bar
 from endo4d.prepare.pixels import resize, size_within
-from endo4d.scene.run import REPORT, Record, Run
+from endo4d.scene.record import REPORT, Record
+from endo4d.scene.run import Run
 from endo4d.simd.launch import side_by_side
 
 _FEWEST_FRAMES, _MOST_FRAMES, _SCORED_PIXELS = 4, 20, 12_000_000  # to keep it quick; `eval` scores all
@@ -43,7 +44,8 @@ def write_report(run: Run, source: Named | None = None) -> None:
         .render(
             name=run.folder.resolve().name,
             record=record,
-            gaussians=len(run._scene),
+            windows=len(run._windows),
+            gaussians=gaussian_count(run),
             scores=scores,
             notes=list(dict.fromkeys([*record.warnings, *notes])),
             plots=_plots(record, scores),
@@ -100,13 +102,14 @@ def _describe(axes: Axes, title: str, across: str, up: str) -> None:
         axes.legend()
 
 
-def _extremes(run: Run, source: Source, scores: dict[str, Any]) -> list[dict[str, Any]]:
+def _extremes(run: Run, original: Original, scores: dict[str, Any]) -> list[dict[str, Any]]:
     found, ranked = [], sorted(scores["per_frame"], key=lambda row: row["psnr_tissue"])
     for title, row in {"Best": ranked[-1], "Worst": ranked[0]}.items():
-        index = np.flatnonzero(run.frames == row["frame"])
+        window = run._window(row["frame"])
+        source, index = original.part(window), np.flatnonzero(window.frames == row["frame"])
         ours, truth = run.render(row["frame"]).color, next(source.colors(index))
         error = np.abs(ours.astype(np.float32) - truth).mean(2)
-        heat = _small(colored(error, 0, _WORST_ERROR) * next(tissue_for(run, source, index, None, []))[..., None])
+        heat = _small(colored(error, 0, _WORST_ERROR) * next(tissue_for(window, source, index, None, []))[..., None])
         heat = with_color_bar(heat, 0, _WORST_ERROR, "grey levels")
         pictures = {"Render": _small(ours), "Source": _small(truth), "Error, on tissue": heat}
         found.append(row | {"title": title, "pictures": {name: _webp([each]) for name, each in pictures.items()}})
@@ -114,7 +117,8 @@ def _extremes(run: Run, source: Source, scores: dict[str, Any]) -> list[dict[str
 
 
 def _turning(run: Run) -> str:
-    frame = float(run.frames[len(run.frames) // 2])
+    frames = run._windows[len(run._windows) // 2].frames
+    frame = float(frames[len(frames) // 2])
     camera, distance = run.camera(frame), tissue_distance(run, frame)
     camera = camera.resized(*size_within((camera.height, camera.width), _TURN_SIDE))
     phases = np.linspace(0, 2 * np.pi, _TURN_PICTURES, endpoint=False)

@@ -17,7 +17,7 @@ from endo4d.clips.options import ReadOptions
 from endo4d.export.camera_path import Viewpoint
 from endo4d.export.frames import name_at
 from endo4d.files import refuse_existing
-from endo4d.fit.folder import check_free, locked
+from endo4d.fit.folder import check_free, clear, locked
 from endo4d.fit.optimiser import Optimiser
 from endo4d.geometry.camera import Camera, Intrinsics
 from endo4d.geometry.harmonics import harmonic_count
@@ -26,7 +26,8 @@ from endo4d.render import cpu
 from endo4d.render import interface as spec
 from endo4d.scene.masks import Masks
 from endo4d.scene.ply import read_ply, write_ply
-from endo4d.scene.run import BY_FIT, IMPORTED, MODEL, Record, Run
+from endo4d.scene.record import IMPORTED, MODEL, Record
+from endo4d.scene.run import Run
 from endo4d.scene.saved import scene_metadata, write_tensors
 from endo4d.scene.scene import Scene
 from endo4d.simd.launch import one_torch_thread
@@ -35,6 +36,7 @@ _BACKING_EVERY, _BACKING_SIZE, _BACKING_GAP = 6, 1.3, 4.0  # Gaussians; then tim
 _MOST_PUSH, _LARGEST_SIDE = 3.0, 1920
 _COLOR_RATE, _SIZE_RATE, _OPACITY_RATE = 0.7, 0.02, 0.15
 _MOST_ROUNDS, _CLOSE_ENOUGH = 40, 10 ** (-47 / 10)
+_NEVER_SEEN = "endo4d never seen: this frame is not fitted"
 _UNIT, _CAMERA, _GUESSED = "endo4d unit ", "endo4d camera ", "endo4d depth is a guess"
 
 
@@ -54,7 +56,12 @@ def write_splats(
             path,
             rows,
             harmonics,
-            [_UNIT + run.unit, _CAMERA + json.dumps(view), *[_GUESSED] * run._record.depth_is_prior],
+            [
+                _UNIT + run.unit,
+                _CAMERA + json.dumps(view),
+                *[_GUESSED] * run._record.depth_is_prior,
+                *[_NEVER_SEEN] * bool(run._gap(frame)),
+            ],
         )
         done(count)
     return paths
@@ -66,11 +73,15 @@ def plain_gaussians(run: Run, frame: float) -> tuple[spec.Rows, spec.Harmonics]:
 
     Opaque ones behind the surface stop the light that it lets through, and then all are corrected for a few rounds.
     """
-    scene, camera = run._scene, run.camera(frame)
+    window, camera = run._window(frame), run.camera(frame)
+    scene = window.scene
     with torch.no_grad():
-        rows = scene.rows_at(run._model_time(frame))
+        rows = scene.rows_at(window.model_time(frame))
     camera = camera.resized(*size_within((camera.height, camera.width), _LARGEST_SIDE))
     enlarged = camera.width / run._as_fitted(camera).width
+    if run._gap(frame):
+        rows[:, spec.COLOR] = rows[:, spec.COLOR].mean(1, keepdim=True) / 2
+        return rows, torch.zeros_like(scene.harmonics)
     if scene.coverage_floor == 1 and enlarged == 1:
         return rows, scene.harmonics
     view, depth = run.render(frame, camera), torch.tensor(camera.project(rows[:, spec.MEAN].numpy())[1]).float()
@@ -162,8 +173,7 @@ def import_splats(path: Path, out: Path, viewpoint: Viewpoint | None, *, overwri
     )
     scene, nowhere = Scene(rows, harmonics, None, None, extent, 1.0), np.zeros((camera.height, camera.width), bool)
     with locked(out):
-        for name in BY_FIT:
-            (out / name).unlink(missing_ok=True)
+        clear(out)
         record.write(out)
         Masks(np.zeros(1), np.packbits(nowhere[None], axis=2), ~nowhere).write(out)
         write_tensors(out / MODEL, scene.tensors(), scene_metadata(scene))

@@ -43,8 +43,9 @@ def view_pictures(
 
 
 def tissue_distance(run: Run, frame: float) -> float:
-    depth = run.render(frame).depth
-    return float(np.median(depth[depth > 0])) if depth.any() else run._scene.extent
+    window = run._window(frame)
+    depth = run.render(window.frames[np.abs(window.frames - frame).argmin()] if run._gap(frame) else frame).depth
+    return float(np.median(depth[depth > 0])) if depth.any() else window.sketch.extent
 
 
 def orbit(camera: Camera, distance: float, phase: float) -> Camera:

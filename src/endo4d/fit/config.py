@@ -194,6 +194,17 @@ class DensityConfig(Section):
     """Gaussians centred within this many pixels of a tool gather no statistics."""
 
 
+class WindowConfig(Section):
+    frames: Annotated[int, Field(ge=8, le=1_000_000)] = 160
+    """The most frames in a window. Memory follows it."""
+    overlap: Annotated[int, Field(ge=4, le=100)] = 8
+    """Frames that two windows share, over which one fades into the other."""
+    new_view: Annotated[float, Field(gt=0, le=1)] = 0.5
+    """A window also ends when this share of its first view has left the picture; 1 is never."""
+    screen: bool = True
+    """Look for cuts, and leave out frames that show no usable tissue."""
+
+
 class Config(Section):
     steps: Annotated[int, Field(ge=1, le=10_000_000)] | None = 3000
     """One frame each; with none, `passes` decides."""
@@ -211,6 +222,7 @@ class Config(Section):
     """Save in half precision what does not need more."""
     checkpoint_seconds: Weight = 20.0
     """The least time between checkpoints."""
+    windows: WindowConfig = WindowConfig()
     start: StartConfig = StartConfig()
     field: FieldConfig = FieldConfig()
     flow: FlowConfig = FlowConfig()

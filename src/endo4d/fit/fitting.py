@@ -1,70 +1,97 @@
-"""A whole fit: from a source to a run on disk."""
+"""Fitting one scene: a whole short clip, or one window of a recording."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from importlib.metadata import version
 from pathlib import Path
 from time import perf_counter
-from typing import Any
 
 import numpy as np
 import torch
 
-from endo4d.clips.arrays import ArrayClip
 from endo4d.clips.clip import Clip
 from endo4d.clips.options import ReadOptions
-from endo4d.clips.source import Named, clip_digest, phantom_of, read_clip
+from endo4d.clips.recording import Recording
+from endo4d.clips.source import Named, clip_digest
 from endo4d.errors import Endo4dError
 from endo4d.fit.appearance import bridge_hidden_knots
 from endo4d.fit.checkpoint import read_checkpoint, write_checkpoint
 from endo4d.fit.config import Config
-from endo4d.fit.folder import check_free, locked
+from endo4d.fit.doctor import trusted_backend
+from endo4d.fit.folder import check_free, clear, locked
 from endo4d.fit.inputs import read_inputs, write_inputs
-from endo4d.fit.presets import make_config, settings_of, with_settings
+from endo4d.fit.presets import settings_of
 from endo4d.fit.start import start_state
 from endo4d.fit.state import State
 from endo4d.fit.trainer import REBIND_EVERY, Diverged, Trainer
+from endo4d.fit.windows import frames_in
 from endo4d.geometry.camera import Intrinsics
 from endo4d.prepare.report import Report, silently
 from endo4d.prepare.stages import Prepared, prepared, screened
-from endo4d.render.backend import CPU, Backend
+from endo4d.render.backend import CPU, BackendName, Device
 from endo4d.scene.masks import Masks
-from endo4d.scene.run import BY_FIT, CHECKPOINT, INPUTS, MODEL, RECORD, Record
+from endo4d.scene.record import CHECKPOINT, INPUTS, MODEL, RECORD, Record, Spans
 from endo4d.scene.saved import compact_tensors, scene_metadata, write_tensors
 from endo4d.scene.scene import Scene
 from endo4d.simd.launch import one_torch_thread
 
-Watch = Callable[[Scene, int, int], None]
-"""Gets the live scene, the step and the count of steps."""
+Watch = Callable[[Path, Scene, int, int], None]
+"""Gets the folder being fitted, its live scene, the step and the count of steps."""
 _LOSS_POINTS = 100
+_PATIENCE = 60  # seconds that a window waits for a worker that is being stopped
 
 
-def fit_run(
-    source: Named,
-    out: Path,
-    *,
-    preset: str | None,
-    settings: Mapping[str, Any],
-    reading: Mapping[str, Any],
-    backend: Backend = CPU,
-    resume: bool = False,
-    overwrite: bool = False,
+@dataclass(frozen=True)
+class Job:
+    """All that a worker needs. Doing it again changes nothing, and goes on from the checkpoint if it was stopped."""
+
+    source: Named
+    out: Path
+    preset: str
+    options: ReadOptions
+    config: Config
+    device: Device | None
+    backend: BackendName | None
+    resume: bool
+    overwrite: bool
+    token: str
+    """The same for the jobs of one fit, which then open the source once per process."""
+    spans: Spans | None = None
+    """A window's frames; None for the whole source."""
+
+
+@lru_cache(1)
+def opened(token: str, source: Named, options: ReadOptions) -> Recording:
+    return Recording(source, options)
+
+
+def new_record(job: Job, recording: Recording, **found: object) -> Record:
+    known = {
+        "versions": {package: version(package) for package in ("endo4d", "torch", "numba")},
+        "source": str(job.source),
+        "read_options": job.options.resolved(),
+        "preset": job.preset,
+        "settings": {key: value for key, value, _ in settings_of(job.config)},
+        "lens": Intrinsics.of(recording.lens),
+        "working_size": recording.working_size,
+    }
+    return Record.model_validate(known | found)
+
+
+def fit_scene(
+    job: Job,
     report: Report = silently,
     warn: Callable[[str], None] = lambda message: None,
-    watch: Watch = lambda scene, step, steps: None,
+    watch: Watch = lambda folder, scene, step, steps: None,
 ) -> None:
-    """`reading` holds the fields of `ReadOptions` that the user gave. When resuming, what is not given is the run's."""
-    started = perf_counter()
-    check_free(out, resume=resume, overwrite=overwrite)
-    earlier = Record.read(out) if resume and (out / RECORD).exists() else None
-    if earlier:
-        preset, options, config = _as_before(out, earlier, preset, settings, reading)
-    else:
-        preset = preset or "default"
-        options, config = ReadOptions(**reading), make_config(preset, settings)
-
-    clip = read_clip(source, options)
+    started, out, config, options, source = perf_counter(), job.out, job.config, job.options, job.source
+    if job.spans and (out / MODEL).exists():
+        return
+    backend, recording = trusted_backend(job.device, job.backend, warn), opened(job.token, source, options)
+    earlier = Record.read(out) if job.resume and (out / RECORD).exists() else None
+    clip = recording.part(frames_in(job.spans, recording.frames) if job.spans else recording.frames).clip
     digest = clip_digest(clip)
     if earlier and earlier.source_sha256 != digest:
         remedy = f"give {earlier.source}, or another --out"
@@ -74,26 +101,24 @@ def fit_run(
         return
     start = screened(str(source), clip, options.holdout)
     inputs = (earlier and read_inputs(out, start)) or prepared(str(source), start, options, report)
-    training, source_lens = inputs.training, clip.source_lens or clip.lens
-    record = Record(
-        versions={package: version(package) for package in ("endo4d", "torch", "numba")},
-        source=str(source if isinstance(source, ArrayClip) or phantom_of(source) else Path(source).resolve()),
+    training = inputs.training
+    record = new_record(
+        job,
+        recording,
         source_sha256=digest,
-        read_options=options.resolved(),
-        preset=preset,
-        settings={key: value for key, value, _ in settings_of(config)},
         unit=training.unit,
         depth_is_prior=training.depth_is_prior,
         about=dict(training.about) | {"fitted with": str(backend)},
         warnings=list(training.warnings),
-        lens=Intrinsics.of(source_lens),
-        working_size=(clip.lens.width, clip.lens.height),
         baseline=training.baseline if training.unit == "mm" else None,
         frames=clip.frames.tolist(),
         trained=training.frames.tolist(),
         times=inputs.whole.times.tolist(),
         seconds=None if clip.seconds is None else clip.seconds.tolist(),
         world_from_camera=inputs.world_from_camera.tolist(),
+        poses_were_given=clip.has_poses,
+        scale_is_known=not training.depth_is_prior or (clip.has_poses and training.camera_moves),
+        distances=training.distances().tolist(),
     )
     depth_was_given = clip.has_measured_depth
     # The frames that do not train are no longer needed, only their times.
@@ -102,8 +127,10 @@ def fit_run(
     for message in record.warnings:
         warn(message)
 
-    with locked(out), one_torch_thread(), torch.enable_grad(), _within_memory(out):
-        check_free(out, resume=resume, overwrite=overwrite)  # another fit may have finished meanwhile
+    with locked(out, _PATIENCE if job.spans else 0), one_torch_thread(), torch.enable_grad(), _within_memory(out):
+        check_free(out, resume=job.resume, overwrite=job.overwrite)  # another fit may have got on meanwhile
+        if job.resume and (out / MODEL).exists():
+            return
         if earlier and (out / CHECKPOINT).exists():
             state, seconds = read_checkpoint(out / CHECKPOINT)
             started -= seconds
@@ -129,28 +156,10 @@ def _within_memory(out: Path) -> Iterator[None]:
 
 
 def _begin(out: Path, record: Record, training: Clip, depth_was_given: bool) -> None:
-    for name in BY_FIT:
-        (out / name).unlink(missing_ok=True)
+    clear(out)
     record.write(out)
     Masks.of(training).write(out)
     write_inputs(out, training, with_depth=not depth_was_given)
-
-
-def _as_before(
-    out: Path, record: Record, preset: str | None, settings: Mapping[str, Any], reading: Mapping[str, Any]
-) -> tuple[str, ReadOptions, Config]:
-    known = {key for key, _, _ in settings_of(Config())}
-    config = with_settings(Config(), {key: value for key, value in record.settings.items() if key in known})
-    before = (
-        {"preset": record.preset} | asdict(record.read_options) | {key: value for key, value, _ in settings_of(config)}
-    )
-    asked = {key: value for key, value, _ in settings_of(with_settings(config, settings))}
-    given = {key: value for key, value in asdict(ReadOptions(**reading).resolved()).items() if key in reading}
-    for key, value in ({"preset": preset or record.preset} | given | asked).items():
-        if value != before[key]:
-            remedy = "resume it without that change, or choose another --out"
-            raise Endo4dError(out, f"was started with {key} {before[key]}, not {value}", remedy)
-    return record.preset, record.read_options, config
 
 
 def _train(trainer: Trainer, out: Path, started: float, report: Report, watch: Watch) -> None:
@@ -162,7 +171,7 @@ def _train(trainer: Trainer, out: Path, started: float, report: Report, watch: W
             remedy = f"the last good state, of step {saved_step}, is kept; fit again with lower rates and --overwrite"
             raise Endo4dError(out, f"the fit stopped at step {state.step} because {error}", remedy) from error
         report("Fitting", state.step, trainer.steps, loss)
-        watch(state.scene, state.step, trainer.steps)
+        watch(out, state.scene, state.step, trainer.steps)
         if state.step % REBIND_EVERY == 0 and perf_counter() - saved_at >= trainer.config.checkpoint_seconds:
             write_checkpoint(out / CHECKPOINT, state, perf_counter() - started)
             saved_at, saved_step = perf_counter(), state.step
@@ -172,8 +181,7 @@ def _save(state: State, inputs: Prepared, config: Config, out: Path, record: Rec
     scene, training = state.scene, inputs.training
     if state.refinement:
         training = replace(training, world_from_camera=state.refinement.corrected(training.world_from_camera, np.s_[:]))
-    bend = scene.field.shape.timeline.bend if scene.field else 0.0
-    record.world_from_camera = inputs.all_poses(training.world_from_camera, bend).tolist()
+    record.world_from_camera = inputs.all_poses(training.world_from_camera).tolist()
     if scene.curves:
         bridge_hidden_knots(scene, training)
     steps = config.curves.color_step, config.curves.opacity_step

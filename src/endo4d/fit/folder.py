@@ -1,14 +1,15 @@
 """Taking hold of the folder that a fit writes to."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from endo4d.errors import Endo4dError
 from endo4d.files import PARTIAL
-from endo4d.scene.run import RECORD
+from endo4d.scene.masks import MASKS
+from endo4d.scene.record import BY_FIT, RECORD, WINDOWS
 
 _LOCK = ".lock"
 
@@ -26,12 +27,24 @@ def check_free(folder: Path, *, resume: bool, overwrite: bool) -> None:
         raise Endo4dError(folder, "is not empty, and is not a run", "give --out a new or empty folder")
 
 
+def clear(folder: Path) -> None:
+    """Remove what an earlier run here wrote, but for its run.json. Other files stay."""
+    windows = [path.parent for path in folder.glob(f"{WINDOWS}/{'[0-9]' * 6}/{RECORD}")]
+    for each in folder, *windows:
+        for name in (*BY_FIT, MASKS, *[_LOCK, RECORD] * (each != folder)):
+            (each / name).unlink(missing_ok=True)
+            (each / (name + PARTIAL)).unlink(missing_ok=True)
+    for each in [*windows, folder / WINDOWS] if windows else ():
+        with suppress(OSError):  # it holds something else
+            each.rmdir()
+
+
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
+def locked(folder: Path, patience: float = 0) -> Iterator[None]:
     """The system drops the lock when its process dies, however that happens."""
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        held = FileLock(folder / _LOCK).acquire(blocking=False)
+        held = FileLock(folder / _LOCK).acquire(timeout=patience)
     except Timeout:
         raise Endo4dError(
             folder, "is being written by another fit", "wait for that one, or choose another --out"

@@ -71,7 +71,7 @@ class Guide:
         rays = torch.nn.functional.normalize(self.canonical[which] + wanted - self.eyes[when], dim=1)
         error = (changes[:, MEAN] - wanted) * self.weights[when, which, None]
         along = (error * rays).sum(1).square()
-        across = error.square().sum(1) - along
+        across = (error.square().sum(1) - along).clamp(min=0)
         return ((across + _KNEE_PIXELS**2).sqrt() + 0.5 * (along + _KNEE_PIXELS**2).sqrt()).mean() - 1.5 * _KNEE_PIXELS
 
     def teach(

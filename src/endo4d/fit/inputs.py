@@ -10,7 +10,7 @@ import numpy as np
 from endo4d.clips.clip import Clip
 from endo4d.files import atomically
 from endo4d.prepare.stages import Prepared
-from endo4d.scene.run import INPUTS
+from endo4d.scene.record import INPUTS
 
 _WORDS = "unit", "depth_is_prior", "warnings", "about"
 

@@ -72,4 +72,4 @@ basis costs a kernel a dozen vector operations, and its derivative follows by th
 def harmonic_rotation(rotation: Float[np.ndarray, "3 3"]) -> Float[np.ndarray, "15 15"]:
     """What takes the coefficients of a pattern to those of the same pattern, turned."""
     ways = torch.nn.functional.normalize(torch.from_numpy(np.random.default_rng(0).normal(size=(40, 3))))
-    return np.linalg.lstsq(harmonic_basis(ways @ torch.tensor(rotation).T), harmonic_basis(ways))[0]
+    return np.linalg.lstsq(harmonic_basis(ways @ torch.tensor(rotation).T).numpy(), harmonic_basis(ways).numpy())[0]

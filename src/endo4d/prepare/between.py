@@ -8,19 +8,30 @@ from endo4d.prepare.bundle import Poses
 from endo4d.scene.timeline import KeyTimes
 
 _MOST_AHEAD = 2.0  # frames
+_MOST_BEND = 0.9
 
 
 def poses_at(
-    wanted: Float[np.ndarray, " n"], times: Float[np.ndarray, " frame"], poses: Poses, bend: float
+    wanted: Float[np.ndarray, " n"], times: Float[np.ndarray, " frame"], poses: Poses, distance: float
 ) -> Float[np.ndarray, "n 4 4"]:
-    """Interpolated as the field is, so that what one makes up for in the other still cancels between frames.
+    """Along a curve where the camera accelerates alike before and after, and straight where it jerks.
 
-    Past the ends the camera goes on for a moment, as far as its speed usually lasts from one frame to the next.
+    Past the ends it goes on for a moment, as far as its speed usually lasts. `distance` is the tissue's.
     """
     if (poses == poses[0]).all():
         return np.repeat(poses[:1], len(wanted), 0)
-    weights = KeyTimes(tuple(times.tolist()), bend).matrix(wanted).astype(np.float64)
-    lasts = _persistence(times, poses)
+    steps = np.linalg.inv(poses[:-1]) @ poses[1:]
+    turn, shift = Rotation.from_matrix(steps[:, :3, :3]).as_rotvec(), steps[:, :3, 3] / distance
+    # As the picture moves: across, down, round and larger.
+    speeds = np.column_stack([shift[:, 0] + turn[:, 1], shift[:, 1] - turn[:, 0], 0.3 * turn[:, 2], 0.3 * shift[:, 2]])
+    speeds /= np.diff(times)[:, None]
+    changes = np.pad(np.diff(speeds, axis=0), [(1, 1), (0, 0)], "edge") if len(speeds) > 1 else np.zeros((2, 4))
+    both = changes[:-1] + changes[1:]
+    shared = np.minimum((changes[:-1] * both).sum(1), (changes[1:] * both).sum(1)).clip(0)
+    bends = _MOST_BEND * 2 * shared / np.maximum((both**2).sum(1), 1e-300)
+    straight, curved = (KeyTimes(tuple(times.tolist()), bend).matrix(wanted).astype(np.float64) for bend in (0, 1))
+    weights = straight + bends[(times.searchsorted(wanted) - 1).clip(0, len(bends) - 1), None] * (curved - straight)
+    lasts = np.clip((speeds[1:] * speeds[:-1]).sum() / max((speeds[:-1] ** 2).sum(), 1e-300), 0, 1)
     for end, inner, beyond in (0, 1, times[0] - wanted), (-1, -2, wanted - times[-1]):
         share = lasts * beyond.clip(0, _MOST_AHEAD) / abs(times[end] - times[inner])
         weights[:, end], weights[:, inner] = weights[:, end] + share, weights[:, inner] - share
@@ -29,12 +40,3 @@ def poses_at(
     found[:, :3, :3], found[:, 3] = left @ right, (0, 0, 0, 1)
     found[np.isin(wanted, times)] = poses[np.searchsorted(times, wanted[np.isin(wanted, times)])]
     return found
-
-
-def _persistence(times: Float[np.ndarray, " frame"], poses: Poses) -> float:
-    steps = np.linalg.inv(poses[:-1]) @ poses[1:]
-    shares = []
-    for part in Rotation.from_matrix(steps[:, :3, :3]).as_rotvec(), steps[:, :3, 3]:
-        speeds = part / np.diff(times)[:, None]
-        shares.append((speeds[1:] * speeds[:-1]).sum() / max((speeds[:-1] ** 2).sum(), 1e-300))
-    return float(np.clip(max(shares), 0, 1))

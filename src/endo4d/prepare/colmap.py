@@ -32,8 +32,10 @@ def with_colmaps_poses(clip: Clip, done: Done) -> Clip:
         cause = f"COLMAP placed only {len(placed)} of {len(clip)} frames"
         raise Endo4dError(_FLAG, cause, "it needs a rigid, textured scene and a camera that travels; drop the flag")
     known = np.linalg.inv([np.vstack([image.cam_from_world().matrix(), (0, 0, 0, 1)]) for _, image in placed])
-    poses = poses_at(clip.times, clip.times[[index for index, _ in placed]], known, 0)
-    points = (np.array([point.xyz for point in model.points3D.values()]) - poses[0, :3, 3]) @ poses[0, :3, :3]
+    points = np.array([point.xyz for point in model.points3D.values()])
+    distance = float(np.median(np.linalg.norm(points - known[0, :3, 3], axis=1)))
+    poses = poses_at(clip.times, clip.times[[index for index, _ in placed]], known, distance)
+    points = (points - poses[0, :3, 3]) @ poses[0, :3, :3]
     clip = replace(clip, world_from_camera=np.linalg.inv(poses[0]) @ poses, points=points)
     clip = clip.noting(poses=f"estimated by COLMAP, which placed {len(placed)} of {len(clip)} frames")
     done(1, 1)

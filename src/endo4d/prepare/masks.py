@@ -49,12 +49,14 @@ def read_clicks(path: Path, clip: Clip) -> dict[int, list[Prompt]]:
     for row in read_table(path, ["frame", "x", "y"], ["tool", "on"], {"label": "on", "point": "tool"}):
         frame, point = row.whole("frame"), np.array([row.number("x"), row.number("y")])
         if not first - 1 <= frame <= last + 1:
+            if clip.is_part:
+                continue
             raise row.error(f"frame {frame} is not among the frames {first} to {last}")
         if not (np.abs(point - (size - 1) / 2) <= size / 2).all():
             raise row.error(f"({point[0]:g}, {point[1]:g}) is off the {lens.width}x{lens.height} picture")
         index, point = int(np.abs(clip.frames - frame).argmin()), (point + 0.5) * clip.lens.width / lens.width - 0.5
         (tools[index, row.cells.get("tool") or row.line] if row.flag("on") else beside[index]).append(point)
-    if not tools:
+    if not (tools or clip.is_part):
         raise Endo4dError(path, "has no point on a tool", "add one, or give --tools none")
     prompts = defaultdict(list)
     for (index, _), points in tools.items():

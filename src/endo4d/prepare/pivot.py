@@ -13,6 +13,7 @@ from endo4d.prepare.bundle import Bundle, Poses, lifted
 
 _MODES = 3  # of the deformation: a travelling breath has two, and a pull one
 _LEAST_FRAMES, _LEAST_POINTS = 16, 20
+_MOST_SWING = 9.0  # times the median deformation: tissue that hardly deforms has not tilted much either
 _UNEXPLAINED = 0.35  # the most of the path's miss of the pivot that the deformation may leave
 
 
@@ -35,7 +36,11 @@ def without_the_tissues_tilt(bundle: Bundle) -> Poses:
 
     fitted = least_squares(lambda pivot: ((miss := misses(pivot)) - modes @ (modes.T @ miss)).ravel(), np.zeros(3))
     tilt = modes @ (modes.T @ misses(fitted.x))
-    if np.linalg.norm(fitted.fun) > _UNEXPLAINED * np.linalg.norm(tilt):
+    swing, deformation = (
+        np.sqrt((tilt**2).sum(1).mean()) * distance.mean(),
+        np.nanmedian(np.linalg.norm(moved[:, lasting], axis=2)),
+    )
+    if np.linalg.norm(fitted.fun) > _UNEXPLAINED * np.linalg.norm(tilt) or swing > _MOST_SWING * deformation:
         return poses
     turns = small_motions(np.column_stack([np.cross(tilt, axes), np.zeros_like(tilt)]))
     turns[:, :3, 3] = faced - np.einsum("nij,nj->ni", turns[:, :3, :3], faced)

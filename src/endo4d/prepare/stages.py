@@ -40,14 +40,14 @@ class Prepared:
     def world_from_camera(self) -> Poses:
         return self.all_poses(self.training.world_from_camera)
 
-    def all_poses(self, trained: Poses, bend: float = 0.0) -> Poses:
+    def all_poses(self, trained: Poses) -> Poses:
         """Of every frame. One that does not train takes its neighbours' pose or, if it was given one, their change."""
-        whole, times = self.whole, self.training.times
+        whole, times, distance = self.whole, self.training.times, float(np.median(self.training.distances()))
         if not whole.has_poses or self.training.about.get("poses", "").endswith(_STEADIED):
-            return poses_at(whole.times, times, trained, bend)
+            return poses_at(whole.times, times, trained, distance)
         if np.array_equal(trained, given := whole.world_from_camera[self.trains]):
             return whole.world_from_camera
-        return whole.world_from_camera @ poses_at(whole.times, times, np.linalg.inv(given) @ trained, bend)
+        return whole.world_from_camera @ poses_at(whole.times, times, np.linalg.inv(given) @ trained, distance)
 
     def completed(self) -> Clip:
         """Every frame. One that does not train takes its neighbours' masks, and has no estimated depth."""

@@ -22,6 +22,7 @@ _GRID_PIXELS = 20_000  # flow and depth are kept at about this many samples a fr
 _TOOL_BAND, _PATCH_REACH = 2, 6  # grid samples, and pixels: flow this near a tool follows the tool
 _LEAP = 3.0  # grid samples
 _BEHIND = 1.25  # a point this many times deeper than the surface is hidden by it, or was not on it
+_BEYOND = 0.1  # of the picture; tissue this far outside it still moves as its edge does
 _PRIOR_FRAMES = 6.0  # a prior's changes quicker than this are lighting, not motion
 
 
@@ -80,7 +81,8 @@ def track_tissue(clip: Clip, surfaces: Surfaces, spacing: int, stiff: bool = Tru
         motions = list(pool.map(lambda index: _motions(clip, surfaces, index, stiff), range(count - 1)))
 
     def carry(points: np.ndarray, frame: int, to: int) -> np.ndarray:
-        return points + sample(motions[min(frame, to)][to < frame], surfaces.cameras[frame].project(points)[0])
+        pixels, depth = (camera := surfaces.cameras[frame]).project(points)
+        return points + sample(motions[min(frame, to)][to < frame], pixels) * _nearness(camera, pixels, depth)[:, None]
 
     def advance(points: np.ndarray, frame: int, to: int) -> np.ndarray:
         return _onto_surface(carry(points, frame, to), surfaces, to)[0]
@@ -122,6 +124,12 @@ def uncover(surfaces: Surfaces, tracks: Tracks) -> None:
         sure = known.copy()
         depth[y, x], sure[y, x] = distance[behind], True
         depth[:] = fill(depth, sure) if len(x) else depth
+
+
+def _nearness(camera: Camera, pixels: np.ndarray, depth: np.ndarray) -> Float32[np.ndarray, " n"]:
+    """1 in and near the picture, falling to 0 where its edge says nothing of how tissue moves."""
+    outside = np.abs(pixels / (camera.width, camera.height) - 0.5).max(1) - 0.5
+    return np.where(depth > 0, (2 - outside / _BEYOND).clip(0, 1), 0).astype(np.float32)
 
 
 def _join_sightings(
@@ -210,5 +218,5 @@ def _steady_depth(points: Float32[np.ndarray, "frame track 3"], cameras: list[Ca
     smooth = gaussian_filter1d(points, _PRIOR_FRAMES, axis=0, mode="nearest")
     for now, steady, camera in zip(points, smooth, cameras, strict=True):
         (pixels, depth), steady_depth = camera.project(now), camera.project(steady)[1]
-        ahead = (depth > 0) & (steady_depth > 0)
+        ahead = (_nearness(camera, pixels, depth) > 0) & (steady_depth > depth / 2) & (steady_depth < 2 * depth)
         now[ahead] = camera.unproject(pixels[ahead], steady_depth[ahead])

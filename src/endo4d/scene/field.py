@@ -38,6 +38,7 @@ class FieldShape:
     """Per column of a row: what one unit of the head's output changes it by."""
     lattice_steps: LatticeSteps | None
     """Without a lattice the field is evaluated at every point."""
+    lattice_origin: tuple[float, float, float] = (0.0, 0.0, 0.0)
 
     @property
     def layer_widths(self) -> list[int]:

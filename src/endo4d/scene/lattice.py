@@ -44,14 +44,16 @@ class Binding:
         return self.matrix.T.tocsr()
 
 
-def bind(points: Float[Tensor, "point 3"], steps: LatticeSteps | None) -> Binding:
+def bind(
+    points: Float[Tensor, "point 3"], steps: LatticeSteps | None, origin: tuple[float, ...] = (0.0, 0.0, 0.0)
+) -> Binding:
     """Without a lattice, every point is its own node."""
     points, count, device = points.detach(), len(points), points.device
     if steps is None:
         own = torch.arange(count, dtype=torch.int32, device=device)[:, None]
         return Binding(points.clone(memory_format=torch.contiguous_format), own, points.new_ones(count, 1))
     to_cells = constant(tuple(map(tuple, np.linalg.inv(steps).T.tolist())), device)
-    scaled = (to_cells @ points.T).nan_to_num().clamp(1 - _SIDE // 2, _SIDE // 2 - 2)
+    scaled = (to_cells @ (points - constant(origin, device)).T).nan_to_num().clamp(1 - _SIDE // 2, _SIDE // 2 - 2)
     cells = scaled.floor()
     x, y, z = scaled - cells
     # The tetrahedron runs from the cell's low corner to its high one, along the axes in order of falling fraction.
@@ -65,7 +67,11 @@ def bind(points: Float[Tensor, "point 3"], steps: LatticeSteps | None) -> Bindin
     nodes = (torch.stack([used // _X, used // _Y % _SIDE, used % _SIDE], 1) - _SIDE // 2).float() @ constant(
         steps, device
     )
-    return Binding(nodes, corners.int(), torch.stack([1 - most, most - middle, middle - least, least], 1))
+    return Binding(
+        nodes + constant(origin, device),
+        corners.int(),
+        torch.stack([1 - most, most - middle, middle - least, least], 1),
+    )
 
 
 def unbound(points: Float[Tensor, "point 3"]) -> Binding:

@@ -1,98 +1,30 @@
 """A run: the folder that `fit` writes, which renders without its source."""
 
-import json
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
+from copy import copy
 from dataclasses import dataclass
-from functools import cached_property
 from math import isfinite
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import cv2
 import numpy as np
 from jaxtyping import Float, Float32, Int, UInt8
-from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from endo4d.clips.clip import Unit, is_held_out
-from endo4d.clips.options import ReadOptions
 from endo4d.clips.pixels import resize_depth
-from endo4d.errors import Endo4dError, first_problem
-from endo4d.files import atomically
-from endo4d.geometry.camera import Camera, Intrinsics, PoseRows
-from endo4d.geometry.rotation import pose_between
+from endo4d.errors import Endo4dError
+from endo4d.geometry.camera import Camera
+from endo4d.legends import hatched, labelled
 from endo4d.render.backend import CPU, BackendName, Device, choose
 from endo4d.render.cpu.develop import to_srgb8
 from endo4d.render.interface import COVERAGE, DEPTH
-from endo4d.scene.masks import Masks
-from endo4d.scene.player import Player
-from endo4d.scene.saved import read_scene
+from endo4d.scene.record import CHECKPOINT, MODEL, Gap, Record, window_folder
 from endo4d.scene.scene import Scene
+from endo4d.scene.seams import join, summary
+from endo4d.scene.window import Shelf, Window
 from endo4d.simd.launch import side_by_side
-
-FORMAT_VERSION = 1
-RECORD, MODEL, CHECKPOINT = "run.json", "model.safetensors", "checkpoint.safetensors"
-INPUTS, REPORT = "inputs.npz", "report.html"
-BY_FIT = MODEL, CHECKPOINT, INPUTS, REPORT
-"""What a new run in the same folder must not inherit."""
-IMPORTED = "imported"
-"""The preset of a run that came from a PLY file."""
-
-
-class Record(BaseModel):
-    """The content of run.json."""
-
-    format_version: int = FORMAT_VERSION
-    versions: dict[str, str]
-    source: str
-    source_sha256: str
-    read_options: ReadOptions
-    preset: str
-    settings: dict[str, Any]
-    """As plain data, so that a run opens whatever settings a later version has."""
-    unit: Unit
-    depth_is_prior: bool
-    about: dict[str, str]
-    """Where each input came from, in words."""
-    warnings: list[str]
-    fit_seconds: float = 0.0
-    losses: dict[str, list[float]] = {}
-    """Means over stretches of the fit, with each stretch's middle under `step`."""
-    lens: Intrinsics
-    """At the source's size."""
-    working_size: tuple[int, int]
-    baseline: float | None
-    """Of calibrated stereo, in mm."""
-    frames: list[int] = Field(min_length=1)
-    trained: list[int]
-    times: list[float]
-    """Each frame's time in the model."""
-    seconds: list[float] | None
-    world_from_camera: list[PoseRows]
-
-    @model_validator(mode="after")
-    def _one_pose_per_frame(self) -> "Record":
-        if not len(self.frames) == len(self.world_from_camera) == len(self.times) == len(self.seconds or self.frames):
-            raise ValueError("there must be one pose and one time per frame")
-        return self
-
-    def write(self, folder: Path) -> None:
-        with atomically(folder / RECORD) as partial:
-            partial.write_text(json.dumps(self.model_dump(mode="json"), indent=1), "utf-8")
-
-    @classmethod
-    def read(cls, folder: Path) -> "Record":
-        path = folder / RECORD
-        if not path.is_file():
-            raise Endo4dError(folder, f"is not a run: it has no {RECORD}", "give a folder that `endo4d fit` wrote")
-        try:
-            content = json.loads(path.read_bytes())
-            if (version := content["format_version"]) != FORMAT_VERSION:
-                cause = f"has format version {version}, and this endo4d reads {FORMAT_VERSION}"
-                raise Endo4dError(path, cause, "upgrade endo4d")
-            return cls.model_validate(content)
-        except (ValueError, KeyError, TypeError) as error:
-            cause = first_problem(error) if isinstance(error, ValidationError) else str(error)
-            raise Endo4dError(path, f"is damaged ({cause})", "copy the run again, or fit it anew") from error
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,13 +44,23 @@ class Run:
         """`device` or `backend` says what draws its pictures; with neither, the CPU does."""
         self._backend = choose(device, backend) if device or backend else CPU
         self.folder = Path(folder)
-        self._record = Record.read(self.folder)
-        self.finished = (self.folder / MODEL).exists()
-        """False for a fit that was stopped; the run then shows its last checkpoint."""
-        self._model_file = self.folder / (MODEL if self.finished else CHECKPOINT)
-        if not self._model_file.exists():
-            raise Endo4dError(self.folder, f"has no {MODEL}", "finish it with `endo4d fit ... --resume`")
-        self._scene: Scene = read_scene(self._model_file)[0]
+        self._record, shelf = Record.read(self.folder), Shelf()
+        planned = [window_folder(self.folder, index) for index in range(len(self._record.windows))] or [self.folder]
+        begun = [path for path in planned if (path / CHECKPOINT).exists() or (path / MODEL).exists()]
+        if not begun:
+            lacks = "fitted window yet" if self._record.windows else MODEL
+            raise Endo4dError(self.folder, f"has no {lacks}", "finish it with `endo4d fit ... --resume`")
+        self._windows = [
+            Window(path, Record.read(path) if self._record.windows else self._record, shelf) for path in begun
+        ]
+        self._seams = join(self._windows)
+        self.finished = begun == planned and all(window.finished for window in self._windows)
+        """False for a fit that was stopped or goes on; the run then shows its last checkpoint."""
+        self._frames, self._places = np.array(self._record.frames), np.arange(len(self._record.frames), dtype=float)
+        if self._record.windows:
+            self._record = summary(self._record, self._windows, self._seams)
+        else:
+            self._windows[0].held = self._windows[0].scene
 
     @property
     def unit(self) -> Unit:
@@ -128,7 +70,7 @@ class Run:
     @property
     def frames(self) -> Int[np.ndarray, " frame"]:
         """Positions in the source of the frames that the run spans, held-out ones included."""
-        return np.array(self._record.frames)
+        return self._frames.copy()
 
     @property
     def held_out(self) -> Int[np.ndarray, " frame"]:
@@ -139,12 +81,14 @@ class Run:
         """Of each frame, from the video's timestamps or `fps`; None if neither was there."""
         return None if self._record.seconds is None else np.array(self._record.seconds)
 
+    @property
+    def gaps(self) -> list[tuple[int, int, str]]:
+        """Frames that are not fitted, such as under smoke: the first, the one past the last, and why."""
+        return [(gap.start, gap.stop, gap.reason) for gap in self._record.gaps]
+
     def camera(self, time: float, eye: Literal["left", "right"] = "left") -> Camera:
         """The endoscope, at the source's size. Only a run from calibrated stereo has a right eye."""
-        poses = self._record.world_from_camera
-        index = float(np.interp(self._within(time), self.frames, range(len(self.frames))))
-        before, after = np.array(poses[int(index)]), np.array(poses[min(int(index) + 1, len(poses) - 1)])
-        pose = pose_between(before, after, index % 1)
+        pose = self._window(time).pose(time)
         if eye == "right":
             if not self._record.baseline:
                 raise Endo4dError(self.folder, "has no right eye", "fit calibrated stereo, or give a --camera")
@@ -152,9 +96,18 @@ class Run:
         return Camera(**self._record.lens.model_dump(), world_from_camera=pose)
 
     def render(self, time: float, camera: Camera | None = None) -> Rendering:
-        """The tissue, without tools, from `camera` or else the endoscope."""
+        """The tissue, without tools, from `camera` or else the endoscope. In a gap it is grey, and has no depth."""
         camera = camera or self.camera(time)
-        picture = self._painter.render(self._model_time(time), self._as_fitted(camera))
+        if self._gap(time):
+            return Rendering(self._draw(time, camera), *np.zeros((2, camera.height, camera.width), np.float32))
+        (picture, _), *faded = (
+            (window.painter(self._backend).render(window.model_time(time), view), share)
+            for window, view, share in self._shares(time, camera)
+        )
+        for other, share in faded:
+            mixed = picture.lerp(other, share)
+            mixed[DEPTH] = picture[DEPTH].lerp(other[DEPTH], share * other[COVERAGE] / mixed[COVERAGE].clamp(min=1e-9))
+            picture = mixed
         depth = resize_depth(picture[DEPTH].numpy(), camera.width, camera.height)
         coverage = cv2.resize(picture[COVERAGE].numpy(), (camera.width, camera.height))
         return Rendering(_enlarged(to_srgb8(picture), camera), depth, coverage)
@@ -163,16 +116,56 @@ class Run:
         """The endoscope's colour at each time. Quicker than `render`: it skips depth and draws a few frames ahead."""
         return (map if self._backend.uses_triton else side_by_side)(lambda t: self._draw(t, self.camera(t)), times)
 
-    @property
-    def _painter(self) -> Scene | Player:
-        return self._player if self._backend.uses_triton else self._scene
-
-    @cached_property
-    def _player(self) -> Player:
-        return Player(self._scene, self._backend)
-
     def _draw(self, time: float, camera: Camera) -> UInt8[np.ndarray, "row col 3"]:
-        return _enlarged(self._painter.draw(self._model_time(time), self._as_fitted(camera)), camera)
+        (color, _), *faded = (
+            (window.painter(self._backend).draw(window.model_time(time), view), share)
+            for window, view, share in self._shares(time, camera)
+        )
+        for other, share in faded:
+            color = cv2.addWeighted(color, 1 - share, other, share, 0)
+        color = _enlarged(color, camera)
+        if gap := self._gap(time):
+            grey = cv2.cvtColor(cv2.cvtColor(color, cv2.COLOR_RGB2GRAY) // 2, cv2.COLOR_GRAY2RGB)
+            return labelled(hatched(grey, np.ones(grey.shape[:2], bool)), f"never seen: {gap.reason}")
+        return color
+
+    def _shares(self, time: float, camera: Camera) -> list[tuple[Window, Camera, float]]:
+        """The time's own window, and near a seam the other, each with the camera that draws it and its share.
+
+        The other is drawn from its own idea of the endoscope's pose, so that the two pictures line up.
+        """
+        index, view = self._window_index(time), self._as_fitted(camera)
+        own = self._windows[index]
+        for seam in range(max(index - 1, 0), min(index + 1, len(self._seams))):
+            if (fade := self._seams[seam].fade) and fade[0] < time < fade[1]:
+                later = (time - fade[0]) / (fade[1] - fade[0])
+                other, share = (self._windows[seam + 1], later) if seam == index else (self._windows[seam], 1 - later)
+                pose = other.pose(time) @ np.linalg.inv(own.pose(time)) @ view.world_from_camera
+                return [(own, view, 1 - share), (other, view.moved_to(pose), share)]
+        return [(own, view, 1.0)]
+
+    def _showing(self, folder: Path, scene: Scene) -> "Run":
+        """A copy in which the window fitted in `folder` is this scene."""
+        run = copy(self)
+        run._windows = [window.holding(scene) if window.folder == folder else window for window in self._windows]
+        return run
+
+    def _window_index(self, time: float) -> int:
+        return bisect_right(self._seams, self._within(time), key=lambda seam: seam.frame)
+
+    def _window(self, time: float) -> Window:
+        """In a gap, the one before it if there is one."""
+        return self._windows[self._window_index(time)]
+
+    def _gap(self, time: float) -> Gap | None:
+        gaps = self._record.gaps
+        index = bisect_right(gaps, time + 0.5, key=lambda gap: gap.start)
+        return gaps[index - 1] if index and time + 0.5 < gaps[index - 1].stop else None
+
+    def _stretch_start(self, time: float | None = None) -> float:
+        """The first fitted frame of the time's stretch, or of the run."""
+        stretch = 0 if time is None else self._window(time).stretch
+        return float(next(window.frames[0] for window in self._windows if window.stretch == stretch))
 
     def _as_fitted(self, camera: Camera) -> Camera:
         """With pixels no finer than the fit's. Between those the splats were never trained, and enlarging is truer."""
@@ -182,16 +175,9 @@ class Run:
             camera if scale >= 1 else camera.resized(round(scale * camera.width), max(round(scale * camera.height), 1))
         )
 
-    @cached_property
-    def _masks(self) -> Masks:
-        return Masks.read(self.folder)
-
-    def _model_time(self, time: float) -> float:
-        return float(np.interp(self._within(time), self._record.frames, self._record.times))
-
     def _nearest(self, time: float) -> int:
         """An index into `frames`."""
-        return int(np.abs(self.frames - time).argmin())
+        return int(np.ceil(np.interp(time, self._frames, self._places) - 0.5))
 
     def _within(self, time: float) -> float:
         first, last = self._record.frames[0], self._record.frames[-1]

@@ -1,7 +1,7 @@
 """A scene as a safetensors file, with its shape as JSON in the file's metadata."""
 
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -113,7 +113,7 @@ def write_tensors(path: Path, tensors: dict[str, Tensor], metadata: dict[str, st
         partial.chmod(usual_mode)  # safetensors leaves it readable by its owner alone
 
 
-def read_scene(path: Path) -> tuple[Scene, dict[str, Tensor], dict[str, str]]:
+def read_scene(path: Path, *, curves: bool = True) -> tuple[Scene, dict[str, Tensor], dict[str, str]]:
     """The scene, and all of the file's tensors and metadata."""
     try:
         with safe_open(path, "pt") as file:
@@ -122,10 +122,16 @@ def read_scene(path: Path) -> tuple[Scene, dict[str, Tensor], dict[str, str]]:
                 {name: file.get_tensor(name).clone() for name in file.offset_keys()},
                 file.metadata() or {},
             )
-        return _assemble(_SHAPE.validate_json(metadata["scene"]), tensors), tensors, metadata
+        shape = _SHAPE.validate_json(metadata["scene"])
+        return _assemble(shape if curves else replace(shape, curves=None), tensors), tensors, metadata
     except (SafetensorError, OSError, KeyError, ValueError, IndexError, RuntimeError, zlib.error) as error:
         cause = f"is damaged ({str(error).splitlines()[0]})"
         raise Endo4dError(path, cause, "copy the run again, or fit it anew") from error
+
+
+def count_gaussians(path: Path) -> int:
+    with safe_open(path, "pt") as file:
+        return int(file.get_slice("harmonics").get_shape()[0])
 
 
 def _assemble(shape: SceneShape, tensors: dict[str, Tensor]) -> Scene:

@@ -52,8 +52,14 @@ class Scene:
         """Where the field is read for each Gaussian, as of the last `rebind`."""
         if self._binding is None:
             means = self.rows[:, MEAN]
-            self._binding = bind(means, self.field.shape.lattice_steps) if self.field else unbound(means)
+            self._binding = self._bound(means) if self.field else unbound(means)
         return self._binding
+
+    def _bound(self, points: Float[Tensor, "n 3"], coarseness: int = 1) -> Binding:
+        assert self.field
+        steps = self.field.shape.lattice_steps
+        steps = steps and tuple((coarseness * x, coarseness * y, coarseness * z) for x, y, z in steps)
+        return bind(points, steps, self.field.shape.lattice_origin)
 
     def rebind(self) -> None:
         """Call after canonical Gaussians have moved, come or gone."""
@@ -78,14 +84,13 @@ class Scene:
         return self.on(CPU, copy=True)
 
     def thinned(self, count: int) -> "Scene":
-        """About the same surface from at most `count` larger Gaussians, on a coarser lattice. Colours are lost."""
+        """About the same surface from at most `count` larger Gaussians, on a coarser lattice. Curves are lost."""
         step = max(-(-len(self) // count), 1)
         rows = self.rows.detach()[::step].clone()
         rows[:, LOG_SCALE] += np.log(step) / 2
-        curves = Curves(self.curves.timeline, self.curves.knots[:, ::step].contiguous()) if self.curves else None
-        thin = Scene(rows, torch.empty(len(rows), 3, 0), self.field, curves, self.extent, self.coverage_floor)
-        if self.field and (steps := self.field.shape.lattice_steps):
-            thin._binding = bind(rows[:, MEAN], tuple((2 * x, 2 * y, 2 * z) for x, y, z in steps))
+        thin = Scene(rows, torch.empty(len(rows), 3, 0), self.field, None, self.extent, self.coverage_floor)
+        if self.field:
+            thin._binding = self._bound(rows[:, MEAN], 2)
         return thin
 
     def cue(self, time: float) -> dict[str, np.ndarray]:
@@ -133,7 +138,7 @@ class Scene:
         """Where the field takes canonical points."""
         paths = np.repeat(canonical[None].astype(np.float32), len(times), 0)
         if self.field:
-            binding = bind(torch.tensor(canonical, dtype=torch.float32), self.field.shape.lattice_steps)
+            binding = self._bound(torch.tensor(canonical, dtype=torch.float32))
             for path, time in zip(paths, times, strict=True):
                 path += binding.matrix @ self.field(binding.nodes, [time])[:, MEAN].numpy()
         return paths

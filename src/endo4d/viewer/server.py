@@ -3,12 +3,12 @@
 import re
 import socket
 import warnings
-from contextlib import redirect_stdout
-from copy import copy
+from contextlib import redirect_stdout, suppress
 from functools import partial
 from io import StringIO
 from ipaddress import ip_address
 from pathlib import Path
+from threading import Event, RLock, Thread
 from time import monotonic
 from typing import Any
 from unittest.mock import patch
@@ -19,6 +19,8 @@ import websockets.asyncio.server
 from endo4d.analysis.original import original_source
 from endo4d.clips.source import Named
 from endo4d.errors import Endo4dError
+from endo4d.render.backend import BackendName
+from endo4d.scene.record import MODEL, WINDOWS
 from endo4d.scene.run import Run
 from endo4d.scene.scene import Scene
 from endo4d.viewer.session import HOME, Session
@@ -26,7 +28,7 @@ from endo4d.viewer.stage import Stage
 
 LOOPBACK, PORT = "127.0.0.1", 8080
 _LOCAL_PAGES = re.compile(r"https?://(127(\.\d+){3}|localhost|\[::1\])(:\d+)?")
-_LIVE_SECONDS = 1.5
+_LIVE_SECONDS, _LOOK_SECONDS = 1.5, 2.0
 
 
 class _Unshared(viser.ViserServer):
@@ -42,6 +44,7 @@ class Viewer:
         self._stage: Stage | None = None
         self._sessions: dict[int, Session] = {}
         self._status, self._updated = "", 0.0
+        self._closed, self._changing = Event(), RLock()
         # viser takes any origin, so any page open in the browser could otherwise ask it for the footage.
         serve = partial(websockets.asyncio.server.serve, origins=[_LOCAL_PAGES] if self.is_local else None)
         with patch.object(websockets.asyncio.server, "serve", serve), redirect_stdout(StringIO()):
@@ -60,26 +63,45 @@ class Viewer:
         """Returns what the user should know."""
         notes: list[str] = []
         first, opened = self._stage is None, self._stage.source if self._stage else original_source(run, source, notes)
+        if first and opened and not run._record.windows:
+            opened.part(run._windows[0])  # notes whether its content has changed
         if first and not opened:
             notes.append(f"the source {run._record.source} is not at hand, so its frames are left out; give --source")
         lengths = "mm" if run.unit == "mm" else "relative: the scale is unknown"
         self._stage, self._status = Stage(run, opened), f"{run.folder.resolve().name}. Lengths are {lengths}."
+        self._status += " The fit is unfinished." * (not run.finished)
         if first:
             self._waiting.remove()
             self._server.on_client_connect(self._join)  # viser also calls it for those who are waiting
         return notes
 
-    def watch(self, folder: Path, source: Named, scene: Scene, step: int, steps: int) -> None:
-        """Called after each step of a fit. It costs nothing while nobody looks."""
-        if self._stage is None:
-            self.show(Run(folder), source)
-        if self._stage and self._sessions and monotonic() - self._updated > _LIVE_SECONDS:
-            run = copy(self._stage.run)
-            run._scene = scene.snapshot()
-            self._stage, self._updated = Stage(run, self._stage.source), monotonic()
-            self._status = f"Fitting: step {step} of {steps}."
+    def follow(self, folder: Path, source: Named | None, backend: BackendName = "cpu") -> None:
+        """From now on, show each window of the run in `folder` as it is finished, by whatever process."""
+
+        def keep_looking() -> None:
+            shown = self._stage and sum(window.finished for window in self._stage.run._windows)
+            while not self._closed.wait(_LOOK_SECONDS):
+                finished = len([*folder.glob(MODEL), *folder.glob(f"{WINDOWS}/*/{MODEL}")])
+                if finished and finished != shown:
+                    with self._changing, suppress(Endo4dError):  # a new fit may be replacing it
+                        self.show(Run(folder, backend=backend), source)
+                        shown = finished
+
+        Thread(target=keep_looking, daemon=True).start()
+
+    def watch(self, run_folder: Path, source: Named, folder: Path, scene: Scene, step: int, steps: int) -> None:
+        """Called after each step of a fit in this process. It costs nothing while nobody looks."""
+        with self._changing:
+            if self._stage is None:
+                self.show(Run(run_folder), source)
+            if self._stage and self._sessions and monotonic() - self._updated > _LIVE_SECONDS:
+                known = any(window.folder == folder for window in self._stage.run._windows)
+                run = (self._stage.run if known else Run(run_folder))._showing(folder, scene.snapshot())
+                self._stage, self._updated = Stage(run, self._stage.source), monotonic()
+                self._status = f"Fitting{f' window {folder.name}' * (folder != run_folder)}: step {step} of {steps}."
 
     def close(self) -> None:
+        self._closed.set()
         for client in list(self._server.get_clients().values()):
             self._leave(client)
         with redirect_stdout(StringIO()):

@@ -10,10 +10,11 @@ from jaxtyping import Float
 
 from endo4d.analysis.evidence import SEEN
 from endo4d.analysis.maps import Maps
+from endo4d.analysis.material import Material
+from endo4d.analysis.original import Original
 from endo4d.analysis.points import Points
-from endo4d.analysis.sight import Material, Sight
+from endo4d.analysis.sight import Sight
 from endo4d.analysis.tracking import Followed
-from endo4d.clips.source import Source
 from endo4d.export.views import tissue_distance
 from endo4d.geometry.camera import Camera
 from endo4d.legends import Picture, colored, labelled, with_color_bar
@@ -46,7 +47,7 @@ class Pick:
 
 
 class Stage:
-    def __init__(self, run: Run, source: Source | None) -> None:
+    def __init__(self, run: Run, source: Original | None) -> None:
         self.run, self.source, self.maps = run, source, Maps(run)
         self.distance = tissue_distance(run, run.frames[0])
         self._span = lru_cache(self._find_span)
@@ -74,8 +75,8 @@ class Stage:
         whole[:, : camera.width] = pane
         if scenery.beside and self.source:
             index = self.run._nearest(scenery.frame)
-            scale = camera.fx / self.source.clip.lens.fx
-            color = self.source.clip.color[index]
+            color, lens = self.source.small(index), self.run._record.lens
+            scale = camera.fx / (lens.fx * color.shape[1] / lens.width)
             width, height = min(round(color.shape[1] * scale), camera.width), min(round(len(color) * scale), size[1])
             left, top = camera.width + (camera.width - width) // 2, (size[1] - height) // 2
             color = resize(color, max(width, 1), max(height, 1))[:height, :width]
@@ -89,12 +90,12 @@ class Stage:
         if scenery.beside and pixel[0, 0] >= camera.width:
             pixel[0, 0] -= camera.width
             camera = replace(camera, world_from_camera=self.run.camera(scenery.frame).world_from_camera)
-        sight = Sight.of(self.run, scenery.frame, camera)
+        sight = Sight(self.run, scenery.frame, camera)
         x, y = np.rint(pixel[0]).astype(int).clip(0, (camera.width - 1, camera.height - 1))
         return Pick(scenery.frame, sight.material(pixel)) if sight.drawn()[y, x] else None
 
     def follow(self, picks: list[Pick]) -> Followed:
-        places = [pick.material.at([self.run._model_time(pick.frame)])[0, 0] for pick in picks]
+        places = [pick.material.at([pick.frame])[0, 0] for pick in picks]
         pixels = [self.run.camera(pick.frame).project(place)[0] for pick, place in zip(picks, places, strict=True)]
         points = Points.of(pixels, [pick.frame for pick in picks], POINT_NAMES[: len(picks)])
         return Followed(self.run, points, self.maps.visibility, Material.joined([pick.material for pick in picks]))
@@ -108,7 +109,7 @@ class Stage:
         return self.maps.picture(layer, self.maps.values(layer, frame, camera), self._span(layer), frame, camera)
 
     def _find_span(self, layer: Layer) -> tuple[float, float]:
-        frames = np.linspace(self.run.frames[0], self.run.frames[-1], _SPAN_FRAMES)
+        frames = np.percentile(self.run._windows[0].frames, np.linspace(0, 100, _SPAN_FRAMES), method="nearest")
         if layer not in ("colour", "depth"):
             return self.maps.span(layer, [(frame, None) for frame in frames])
         depths = np.stack([self.run.render(frame).depth[::4, ::4] for frame in frames])

@@ -1,0 +1,107 @@
+"""Many clips, fitted and scored into one table."""
+
+import csv
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from endo4d.analysis.evaluation import evaluate_run
+from endo4d.clips.table import as_text
+from endo4d.errors import Endo4dError
+from endo4d.files import atomically, refuse_existing
+from endo4d.fit.planning import Request
+from endo4d.fit.running import fit_all
+from endo4d.fit.workers import workers_at
+from endo4d.prepare.report import Report
+from endo4d.scene.run import Run
+
+RESULTS = "results.csv"
+_SCORES = "scored_on", "psnr", "ssim", "psnr_tissue", "ssim_tissue", "tissue_share", "unit", "fit_seconds", "size_mb"
+_BLENDS = "flow_blend", "neighbour_blend"
+COLUMNS = (
+    "name",
+    "source",
+    "status",
+    "frames",
+    "windows",
+    "unfitted_frames",
+    *_SCORES,
+    *(f"{b}_psnr_tissue" for b in _BLENDS),
+    "error",
+)
+
+
+def fit_batch(
+    sources: Sequence[str | Path],
+    like: Request,
+    ray: str | None,
+    reports: bool,
+    report: Report,
+    warn: Callable[[str], None],
+) -> list[dict[str, Any]]:
+    """Each source gets a run in `like.out`, as `like` says. Returns the table's rows."""
+    if not sources:
+        raise Endo4dError("sources", "there are none", "give at least one")
+    if like.out.exists() and not like.out.is_dir():
+        raise Endo4dError(like.out, "is a file", "give --out a folder")
+    if not (like.resume or like.overwrite):
+        refuse_existing([like.out / RESULTS])
+    requests = [
+        replace(like, source=source, out=like.out.resolve() / name)
+        for source, name in zip(sources, _names(sources), strict=True)
+    ]
+    rows: list[dict[str, Any]] = [
+        dict.fromkeys(COLUMNS) | {"name": each.out.name, "source": str(each.source)} for each in requests
+    ]
+    with workers_at(ray) as workers:
+        results: list[Any] = fit_all(requests, workers, report, warn)
+        fitted = [index for index, error in enumerate(results) if not error]
+        for done, (place, result) in enumerate(workers.each(score, [(requests[i].out, reports) for i in fitted]), 1):
+            results[fitted[place]] = result
+            report("Scoring", done, len(fitted), None)
+    for row, result in zip(rows, results, strict=True):
+        failed = isinstance(result, Exception)
+        row |= {"status": "failed", "error": str(result) or repr(result)} if failed else {"status": "fitted"} | result
+    like.out.mkdir(parents=True, exist_ok=True)
+    with (
+        atomically(like.out / RESULTS) as partial,
+        partial.open("w", encoding="utf-8", errors="replace", newline="") as file,
+    ):
+        csv.writer(file, quoting=csv.QUOTE_NONNUMERIC).writerows([COLUMNS, *(map(_cell, row.values()) for row in rows)])
+    return rows
+
+
+def score(job: tuple[Path, bool]) -> dict[str, Any]:
+    run = Run(job[0])
+    scores = evaluate_run(run)
+    if job[1]:
+        from endo4d.export.report import write_report
+
+        write_report(run)
+    unfitted = sum(run._gap(frame) is not None for frame in run.frames)
+    return (
+        {"frames": len(run.frames), "windows": len(run._windows), "unfitted_frames": unfitted}
+        | {key: scores[key] for key in _SCORES}
+        | {f"{blend}_psnr_tissue": scores[blend] and scores[blend]["psnr_tissue"] for blend in _BLENDS}
+    )
+
+
+def _names(sources: Sequence[str | Path]) -> list[str]:
+    """By the last part of each path, and by more of it where two are alike."""
+    paths = [Path(source).resolve() for source in sources]
+    if twice := [path for path, count in Counter(paths).items() if count > 1]:
+        raise Endo4dError(twice[0], "is given twice", "give each source once")
+    names = [path.name if path.is_dir() else path.stem for path in paths]
+    for depth in range(1, max(len(path.parts) for path in paths) + 1):
+        counts = Counter(name.casefold() for name in [*names, RESULTS])
+        names = [
+            name if counts[name.casefold()] == 1 else "-".join(path.parts[1:][-depth:])
+            for name, path in zip(names, paths, strict=True)
+        ]
+    return names
+
+
+def _cell(value: Any) -> Any:
+    return as_text(value) if isinstance(value, str) else round(value, 4) if isinstance(value, float) else value

@@ -1,0 +1,127 @@
+"""Where jobs run: in this process, or as tasks on a Ray cluster.
+
+A worker imports this file before it knows its share of the cores, so nothing here imports the kernels.
+"""
+
+import logging
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from importlib import import_module
+from importlib.metadata import version
+from importlib.util import find_spec
+from typing import Any
+from unittest.mock import patch
+
+from endo4d.errors import Endo4dError
+
+LOCAL = "local"
+_MOST_CORES = 8  # of a job; more windows at once gain more than more threads
+_MEMORY = 2 << 30  # bytes set aside for a job
+_RETRIES = 3  # of a job whose worker died
+
+
+class Workers:
+    """In this process, one job after another."""
+
+    remote = False
+
+    def each(
+        self, work: Callable[..., Any], jobs: Sequence[Any], *, gpu: bool = False, **local: Any
+    ) -> Iterator[tuple[int, Any]]:
+        """Each job's index, with its result or what it raised, as they end. Only this process can use `local`."""
+        for index, job in enumerate(jobs):
+            try:
+                yield index, work(job, **local)
+            except Exception as error:  # the other jobs go on
+                yield index, error
+
+
+class _Cluster(Workers):
+    remote = True
+
+    def each(
+        self, work: Callable[..., Any], jobs: Sequence[Any], *, gpu: bool = False, **local: Any
+    ) -> Iterator[tuple[int, Any]]:
+        import ray
+
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
+        if on_gpus := gpu and any("GPU" in node for node in nodes):
+            nodes = [node for node in nodes if "GPU" in node]
+        at_once = min(len(jobs), sum(node["GPU" if on_gpus else "CPU"] for node in nodes))
+        fair = min([sum(node["CPU"] for node in nodes) // max(at_once, 1), *(node["CPU"] for node in nodes)])
+        cores, memory = int(min(max(fair, 1), _MOST_CORES)), min([_MEMORY, *(node.get("memory", 0) for node in nodes)])
+        task = ray.remote(num_cpus=cores, num_gpus=int(on_gpus), memory=memory, max_retries=_RETRIES)(_as_task)
+        name = work.__module__, work.__name__
+        waiting = {task.remote(name, version("endo4d"), cores, [ray.put(job)]): index for index, job in enumerate(jobs)}
+        while waiting:
+            (ended,), _ = ray.wait(list(waiting))
+            try:
+                result = ray.get(ended)
+            except ray.exceptions.RayError as error:
+                cause = f"a job failed ({str(error).strip().splitlines()[-1]})"
+                result = Endo4dError(
+                    "--ray", cause, "check the workers' memory and that each has endo4d, then --resume"
+                )
+            yield waiting.pop(ended), result
+
+
+def _as_task(name: tuple[str, str], wanted: str, cores: int, boxed: list[Any]) -> Any:
+    """The job comes boxed, since unpacking it imports the kernels, which read their count of threads."""
+    import ray
+
+    if (found := version("endo4d")) != wanted:
+        return Endo4dError("--ray", f"a worker has endo4d {found}, not {wanted}", "install one version everywhere")
+    if "numba" not in sys.modules:
+        os.environ["NUMBA_NUM_THREADS"] = str(cores)
+    import_module("cv2").setNumThreads(cores)
+    try:
+        return getattr(import_module(name[0]), name[1])(ray.get(boxed[0]))
+    except (Endo4dError, OSError, MemoryError) as error:
+        return error
+
+
+@contextmanager
+def workers_at(address: str | None) -> Iterator[Workers]:
+    """None is this process, and `LOCAL` a Ray instance of its own, on loopback."""
+    if address is None:
+        yield Workers()
+        return
+    if not find_spec("ray"):
+        raise Endo4dError("--ray", "Ray is not installed", "install endo4d's `ray` extra")
+    if not address.strip():  # Ray would take one from the environment
+        raise Endo4dError("--ray", "has no address", f"give {LOCAL}, or the cluster's HOST:PORT")
+    quiet = {"RAY_USAGE_STATS_ENABLED": "0"} | ({"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"} if address == LOCAL else {})
+    with ExitStack() as stack:
+        stack.enter_context(patch.dict(os.environ, quiet))
+        import ray
+
+        if ray.is_initialized():
+            if address != "auto":
+                raise Endo4dError(f"--ray {address}", "this program already uses Ray", "give auto to use that cluster")
+        else:
+            stack.callback(ray.shutdown)
+            _connect(address)
+        yield _Cluster()
+
+
+def _connect(address: str) -> None:
+    import ray
+
+    options = {"log_to_driver": False, "logging_level": logging.ERROR}
+    try:
+        if address != LOCAL:
+            ray.init(address, **options)
+            return
+        # Ray's dashboard process asks cloud metadata addresses where it runs, even with reporting off.
+        with (
+            patch("ray._private.node.Node.start_api_server"),
+            patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
+        ):
+            ray.init(LOCAL, include_dashboard=False, **options)
+    except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
+        cause = f"cannot be reached ({str(error).strip().splitlines()[0][:200]})"
+        raise Endo4dError(
+            f"--ray {address}", cause, "check `ray status`, and that Ray and Python match there"
+        ) from error

@@ -1,0 +1,89 @@
+"""Batches, and jobs on a real Ray instance on loopback."""
+
+import csv
+import ipaddress
+import subprocess
+import sys
+from contextlib import suppress
+
+import pytest
+from browser import until
+from fits import SMALL_FIELD, model_of
+
+from endo4d import Run, fit_batch
+from endo4d.clips.phantom import Phantom
+from endo4d.clips.source import write_endonerf
+
+psutil = pytest.importorskip("psutil")
+SETTINGS = SMALL_FIELD | {"windows.frames": 14, "windows.overlap": 4, "checkpoint_seconds": 0}
+FLAGS = ["--steps", "300", "--holdout", "8", "--depth-scale", "1", "--device", "cpu", "--no-report"]
+FLAGS += ["--set", *(f"{key}={value}" for key, value in SETTINGS.items())]
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    write_endonerf(
+        Phantom(64, 48, frames=50, camera_travel=30).clip(), folder := tmp_path_factory.mktemp("in") / "clip"
+    )
+    return folder
+
+
+def models(run):
+    return {path.parent.name: path.stat().st_mtime_ns for path in run.glob("windows/*/model.safetensors")}
+
+
+def test_killing_a_worker_and_the_driver_loses_only_what_is_in_flight(source, tmp_path, endo4d):
+    pytest.importorskip("ray")
+    out = tmp_path / "ray"
+    command = [sys.executable, "-m", "endo4d", "fit", source, "--out", out, "--ray", "local", *FLAGS]
+    driver, family = psutil.Popen(command), []
+    try:
+        until(lambda: any(out.glob("windows/*/checkpoint.safetensors")), 180)
+        family = driver.children(recursive=True)
+        assert not any("dashboard.py" in " ".join(process.cmdline()) for process in family)
+        for process in driver, *family:
+            assert process is driver or process.environ().get("RAY_USAGE_STATS_ENABLED", "0") == "0"
+            for address in (end for each in process.net_connections() for end in (each.laddr, each.raddr) if end):
+                ip = ipaddress.ip_address(address.ip)
+                assert (getattr(ip, "ipv4_mapped", None) or ip).is_loopback, process.cmdline()
+        busy = [process for process in family if process.cmdline()[0].startswith("ray::_as_task")]
+        for worker in busy:
+            worker.kill()
+        until(lambda: "000000" in models(out), 180)  # Ray has tried it again
+        family = driver.children(recursive=True)
+    finally:
+        driver.kill()
+        driver.wait()
+    for survivor in psutil.wait_procs(family, 10)[1]:
+        with suppress(psutil.NoSuchProcess):
+            survivor.kill()
+    finished = models(out)
+    assert busy and len(finished) < 5 and not Run(out).finished
+
+    subprocess.run([*command, "--resume"], check=True)
+    assert len(models(out)) == 5 and finished.items() <= models(out).items()
+    endo4d("fit", source, "--out", tmp_path / "here", *FLAGS)
+    for name in models(out):
+        assert model_of(out / "windows" / name) == model_of(tmp_path / "here/windows" / name)
+    assert (Run(out).render(22).color == Run(tmp_path / "here").render(22).color).all()
+
+
+@pytest.mark.parametrize("ray", [[], ["--ray", "local"]])
+def test_one_bad_clip_stops_no_other(tiny_source, tmp_path, endo4d, ray):
+    if ray:
+        pytest.importorskip("ray")
+    (bad := tmp_path / "=bad.mp4").write_text("no video")
+    command = ["batch", bad, tiny_source, "--out", tmp_path / "out", *FLAGS, "--steps", "20", *ray]
+    with pytest.raises(AssertionError, match="1 of 2 failed: =bad"):
+        endo4d(*command)
+    failed, fitted = csv.DictReader((tmp_path / "out/results.csv").read_text().splitlines())
+    assert (failed["name"], failed["status"]) == ("'=bad", "failed") and "=bad.mp4" in failed["error"]
+    assert fitted["status"] == "fitted" and float(fitted["psnr_tissue"]) > 25 and fitted["error"] == ""
+    assert Run(tmp_path / "out/clip").finished
+    endo4d(*command, fails="results.csv: already exists")
+
+
+def test_sources_of_one_name_get_runs_of_their_own(tmp_path):
+    rows = fit_batch([tmp_path / "a/video.mp4", tmp_path / "b/video.mp4", tmp_path / "c.mp4"], tmp_path / "out")
+    assert [row["name"] for row in rows] == ["a-video.mp4", "b-video.mp4", "c"]
+    assert all("does not exist" in row["error"] for row in rows)
