@@ -21,11 +21,12 @@ $(VENV)/node_modules: | $(VENV)/installed
 demo: install
 	$(BIN)/endo4d demo
 
+# Two processes share the cores, and OpenMP's idle threads would spin on them.
 test: install $(VENV)/node_modules
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # It installs nothing: $(PYTHON) must have what docs/gpu.md lists.
 gpu:

@@ -25,7 +25,7 @@ _FOCAL_BASELINE = 4641.61  # of the pair's true disparity
 
 def raw_footage(data: Path) -> str:
     rows = []
-    for name in STEREO, C3VD, SUPER:
+    for name in C3VD, SUPER:
         scores = fitted(data / name, "fast", flags="" if name == C3VD else RAW)
         psnrs = [f"{each['psnr_tissue']:.2f}" for each in (scores, scores["flow_blend"], scores["neighbour_blend"])]
         depth = f"{scores['depth']['rmse']:.2f}" if scores["depth"] else ""

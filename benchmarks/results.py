@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 from fitted import COST_HEADER, GEOMETRY_HEADER, beside_blends, costs, fitted, fitted_clip, geometry, pictures, timed
 from footage import raw_footage, stages
 from motion import one_eye, pins, prior_cost, priors, tracking
+from moving import camera_path, length, moving_footage
 from sharing import mesh, sharing
 from tables import markdown, publish
 
@@ -71,7 +72,7 @@ def demo() -> str:
 
 def scaling() -> str:
     rows = []
-    for size in (320, 256, 33), (320, 256, 330), (640, 512, 33):
+    for size in (320, 256, 33), (640, 512, 33):
         scores = fitted_clip(Phantom(*size).clip(), "fast")
         rows.append(["{}x{}, {} frames".format(*size), pictures(scores)[2], *costs(scores)])
     return markdown(["", "Tissue PSNR", *COST_HEADER], rows)
@@ -80,10 +81,22 @@ def scaling() -> str:
 def main() -> None:
     real: dict[str, Callable[[Path], str]] = {
         table.__name__: table
-        for table in (pulling, super_trial3, pins, prior_cost, seeds, raw_footage, stages, one_eye, sharing, ablations)
+        for table in (
+            pulling,
+            super_trial3,
+            pins,
+            prior_cost,
+            seeds,
+            raw_footage,
+            moving_footage,
+            stages,
+            one_eye,
+            sharing,
+            ablations,
+        )
     }
     made: dict[str, Callable[[], str]] = {
-        table.__name__: table for table in (phantom, demo, scaling, tracking, priors, mesh)
+        table.__name__: table for table in (phantom, demo, scaling, camera_path, length, tracking, priors, mesh)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, nargs="?", metavar="DATA")

@@ -99,6 +99,9 @@ def run_kernel(interpret, executor, *args, **options):
 
 
 class Graphs:
+    def __init__(self, device):
+        assert device == DEVICE
+
     def rehearse(self, work):
         return work()
 

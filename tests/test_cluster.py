@@ -2,9 +2,8 @@
 
 import csv
 import ipaddress
-import subprocess
 import sys
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import pytest
 from browser import until
@@ -16,14 +15,14 @@ from endo4d.clips.source import write_endonerf
 
 psutil = pytest.importorskip("psutil")
 SETTINGS = SMALL_FIELD | {"windows.frames": 14, "windows.overlap": 4, "checkpoint_seconds": 0}
-FLAGS = ["--steps", "300", "--holdout", "8", "--depth-scale", "1", "--device", "cpu", "--no-report"]
+FLAGS = ["--steps", "150", "--holdout", "8", "--depth-scale", "1", "--device", "cpu", "--no-report"]
 FLAGS += ["--set", *(f"{key}={value}" for key, value in SETTINGS.items())]
 
 
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
     write_endonerf(
-        Phantom(64, 48, frames=50, camera_travel=30).clip(), folder := tmp_path_factory.mktemp("in") / "clip"
+        Phantom(64, 48, frames=70, camera_travel=30).clip(), folder := tmp_path_factory.mktemp("in") / "clip"
     )
     return folder
 
@@ -32,36 +31,49 @@ def models(run):
     return {path.parent.name: path.stat().st_mtime_ns for path in run.glob("windows/*/model.safetensors")}
 
 
+@contextmanager
+def started(command):
+    """Killed outright at the end, if it still runs."""
+    driver = psutil.Popen(command)
+    try:
+        yield driver
+    finally:
+        if driver.poll() is None:
+            family = driver.children(recursive=True)
+            driver.kill()
+            driver.wait()
+            for survivor in psutil.wait_procs(family, 3)[1]:
+                with suppress(psutil.NoSuchProcess):
+                    survivor.kill()
+
+
+def busy_workers(driver):
+    with suppress(psutil.NoSuchProcess):
+        return [each for each in driver.children(recursive=True) if "".join(each.cmdline()).startswith("ray::_as_task")]
+
+
 def test_killing_a_worker_and_the_driver_loses_only_what_is_in_flight(source, tmp_path, endo4d):
     pytest.importorskip("ray")
     out = tmp_path / "ray"
     command = [sys.executable, "-m", "endo4d", "fit", source, "--out", out, "--ray", "local", *FLAGS]
-    driver, family = psutil.Popen(command), []
-    try:
-        until(lambda: any(out.glob("windows/*/checkpoint.safetensors")), 180)
-        family = driver.children(recursive=True)
-        assert not any("dashboard.py" in " ".join(process.cmdline()) for process in family)
-        for process in driver, *family:
-            assert process is driver or process.environ().get("RAY_USAGE_STATS_ENABLED", "0") == "0"
-            for address in (end for each in process.net_connections() for end in (each.laddr, each.raddr) if end):
-                ip = ipaddress.ip_address(address.ip)
-                assert (getattr(ip, "ipv4_mapped", None) or ip).is_loopback, process.cmdline()
-        busy = [process for process in family if process.cmdline()[0].startswith("ray::_as_task")]
-        for worker in busy:
-            worker.kill()
-        until(lambda: "000000" in models(out), 180)  # Ray has tried it again
-        family = driver.children(recursive=True)
-    finally:
-        driver.kill()
-        driver.wait()
-    for survivor in psutil.wait_procs(family, 10)[1]:
-        with suppress(psutil.NoSuchProcess):
-            survivor.kill()
+    with started(command) as driver:
+        until(lambda: models(out), 180)
+        for process in driver, *driver.children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                assert "dashboard.py" not in " ".join(process.cmdline())
+                assert process.environ().get("RAY_USAGE_STATS_ENABLED", "0") == "0"
+                for address in (end for each in process.net_connections() for end in (each.laddr, each.raddr) if end):
+                    ip = ipaddress.ip_address(address.ip)
+                    assert (getattr(ip, "ipv4_mapped", None) or ip).is_loopback, process.cmdline()
     finished = models(out)
-    assert busy and len(finished) < 5 and not Run(out).finished
+    assert len(finished) < 7 and not Run(out).finished
 
-    subprocess.run([*command, "--resume"], check=True)
-    assert len(models(out)) == 5 and finished.items() <= models(out).items()
+    with started([*command, "--resume"]) as driver:
+        until(lambda: models(out).keys() - finished.keys() and any(out.glob("windows/*/checkpoint.safetensors")), 180)
+        for worker in until(lambda: busy_workers(driver)):
+            worker.kill()
+        assert driver.wait(240) == 0  # Ray has tried their windows again
+    assert len(models(out)) == 7 and finished.items() <= models(out).items()
     endo4d("fit", source, "--out", tmp_path / "here", *FLAGS)
     for name in models(out):
         assert model_of(out / "windows" / name) == model_of(tmp_path / "here/windows" / name)
@@ -81,6 +93,12 @@ def test_one_bad_clip_stops_no_other(tiny_source, tmp_path, endo4d, ray):
     assert fitted["status"] == "fitted" and float(fitted["psnr_tissue"]) > 25 and fitted["error"] == ""
     assert Run(tmp_path / "out/clip").finished
     endo4d(*command, fails="results.csv: already exists")
+    if not ray:
+        table = (tmp_path / "out/results.csv").read_text()
+        endo4d(*command, "--resume", "--overwrite", fails="contradicts")
+        with pytest.raises(AssertionError, match="1 of 1 failed"):
+            endo4d("batch", bad, "--out", tmp_path / "out", "--resume")
+        assert (tmp_path / "out/results.csv").read_text() == table
 
 
 def test_sources_of_one_name_get_runs_of_their_own(tmp_path):

@@ -158,7 +158,7 @@ def test_settings_reach_the_run(endo4d, tiny_source, tmp_path):
 
 
 def test_demo(endo4d, tmp_path, monkeypatch):
-    for home in "endo4d.clips.phantom", "endo4d.cli.commands":
+    for home in "endo4d.clips.phantom", "endo4d.cli.fitting":
         monkeypatch.setattr(f"{home}.Phantom", lambda: Phantom(65, 49, frames=4))
     monkeypatch.chdir(tmp_path)
     (tmp_path / "runs/demo").mkdir(parents=True)

@@ -30,7 +30,7 @@ from endo4d.scene.light import Light
 from endo4d.scene.placing import placed
 from endo4d.scene.scene import Scene
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "error:Pydantic")
 PHANTOM = Phantom(128, 102, frames=60, seed=8, camera_travel=60)
 SHORT = {"windows.frames": 28}
 GRID = np.mgrid[30:100:10, 25:80:10].reshape(2, -1).T
@@ -227,6 +227,8 @@ def test_a_track_crosses_smoke_and_is_lost_at_a_cut(broken):
     tracks = endo4d.track(broken, [[100, 20]], 0)
     assert tracks.state[:, 0].tolist() == ["seen"] * 8 + ["hidden"] * 4 + ["seen"] * 12 + ["outside"] * 12
     assert (tracks.evidence[24:] == "never seen").all() and not np.ptp(tracks.positions[24:], axis=0).any()
+    moved = endo4d.measure(broken, [[100, 20]], 30, what="displacement")
+    assert moved.reference == 24 and moved.evidence[30, 0] == "seen"
     assert (endo4d.render_map(broken, "evidence", 10) == 2).all()
     assert np.isnan(endo4d.render_map(broken, "displacement", 30, reference=0)).all()
     assert np.isfinite(endo4d.render_map(broken, "displacement", 30)).any()
@@ -243,6 +245,45 @@ def test_a_run_opens_while_windows_are_missing_and_resume_fits_only_those(broken
     assert (folder / "windows/000001/model.safetensors").stat().st_mtime_ns == kept
     with pytest.raises(endo4d.Endo4dError, match="is not the clip"):
         endo4d.fit_clip(as_arrays(other(), None), folder, resume=True)
+
+
+def test_a_wrong_flag_replaces_nothing(broken, tmp_path):
+    folder = shutil.copytree(broken.folder, tmp_path / "run")
+    with pytest.raises(endo4d.Endo4dError, match="no depth to scale"):
+        endo4d.fit_clip(broken._record.source, folder, overwrite=True, depth_scale=1)
+    assert endo4d.Run(folder).finished
+
+
+def test_a_held_out_frame_beside_a_gap_or_cut_is_left_out():
+    color = np.concatenate([other().color[:17], clip().color[:8]])
+    color[9:12] = 0
+    assert [(gap.start, gap.stop) for gap in planned(color, holdout=8)[1]] == [(9, 12), (17, 18)]
+
+
+TINY = {"steps": 4, "tools": "none", "settings": {"windows.frames": 16, "windows.overlap": 4}}
+
+
+def test_a_frozen_picture_is_no_cut_and_a_window_of_it_is_a_gap(tmp_path):
+    color = other().color[:, ::2, ::2]
+    run = fit_tiny(
+        endo4d.Clip(color[[*range(9), *[9] * 8, *range(10, 17)]]),
+        tmp_path / "a",
+        holdout=None,
+        depth_scale=None,
+        **TINY,
+    )
+    assert [window.stretch for window in run._windows] == [0, 0]
+    run = fit_tiny(endo4d.Clip(color[[*range(9), *[9] * 30, *range(10, 19)]]), tmp_path / "b", depth_scale=None, **TINY)
+    assert run.finished and "repeats" in run.gaps[0][2]
+
+
+def test_depth_that_ends_early_fits_and_other_depth_does_not_resume(tmp_path):
+    whole = other()
+    cut_short = replace(whole, depth=whole.depth * (np.arange(24) < 9)[:, None, None])
+    run = fit_tiny(as_arrays(cut_short, None), tmp_path, **TINY)
+    assert run.finished and run.unit == "relative" and any("no measured scale" in text for text in run._record.warnings)
+    with pytest.raises(endo4d.Endo4dError, match="is not the clip"):
+        endo4d.fit_clip(as_arrays(whole, None), tmp_path, resume=True)
 
 
 def test_overwriting_removes_the_old_windows_and_nothing_else(broken, tmp_path, tiny_source):

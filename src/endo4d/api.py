@@ -2,7 +2,10 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from inspect import currentframe
+from itertools import takewhile
 from pathlib import Path
+from traceback import walk_stack
 from typing import Any, TypedDict, Unpack
 
 import numpy as np
@@ -211,4 +214,8 @@ def _given(**values: Any) -> dict[str, Any]:
 
 
 def _warn(message: str) -> None:
-    warnings.warn(message, stacklevel=4)
+    """As from the caller's own line."""
+    ours = takewhile(
+        lambda found: found[0].f_globals.get("__name__", "").startswith("endo4d."), walk_stack(currentframe())
+    )
+    warnings.warn(message, stacklevel=len(list(ours)) + 1)

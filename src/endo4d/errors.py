@@ -17,6 +17,10 @@ class Endo4dError(Exception):
         return "{}: {}; {}".format(*self.args)
 
 
+class NothingToFit(Endo4dError):
+    """No frame can train. A window then becomes a gap, with the cause as its reason."""
+
+
 def first_problem(error: "ValidationError") -> str:
     first = error.errors()[0]
     return ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"].lower()]))

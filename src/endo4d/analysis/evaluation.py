@@ -220,7 +220,10 @@ def _depth_scores(
             drawn = run.render(clip.frames[index], run.camera(clip.frames[index]).resized(*wanted.shape[::-1])).depth
             rows.append(_depth_errors(drawn[known], wanted[known], rescale))
     if not rows:
-        notes.append("no scored frame has a known depth on tissue, so depth error is left out")
+        where = f" from {window.frames[0]} to {window.frames[-1]}" * clip.is_part
+        notes.append(
+            f"no scored frame{where} has a known depth on tissue, so depth error is left out" + " there" * clip.is_part
+        )
     elif rescale:
         notes.append("the truth was scaled to the run's relative unit in each frame, by their medians")
     return rows

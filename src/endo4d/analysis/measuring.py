@@ -66,13 +66,17 @@ def measure_followed(
     run = followed.run
     if what not in _QUANTITIES:
         raise Endo4dError("--what", f"{what!r} is not known", f"give one of {', '.join(get_args(Quantity))}")
-    reference = reference_frame(run, reference)
+    reference = reference_frame(run, run._stretch_start(followed.points.frames[0]) if reference is None else reference)
     scale, length = (_scale(followed, *known_length), "approximate mm") if known_length else (1.0, followed.unit)
     compute, power, unit = _QUANTITIES[what]
     found = compute(followed, reference)
     warnings = followed.warnings() + [UNVALIDATED] * run._record.depth_is_prior
     if (found.evidence == NEVER).any() and not (followed.evidence == NEVER).any():
         warnings.append("some values rest on tissue that no frame shows; their evidence is `never seen`")
+    if run._gap(reference) or followed.material.lost([reference]).any():
+        warnings.append(
+            f"frame {reference:g} is not fitted, or lies across a cut, so nothing compares with it; see --reference"
+        )
     if "change" in found.columns and (found.evidence[run._nearest(reference)] == ANOTHER_TIME).any():
         warnings.append(f"`change` is against frame {reference:g}, where some of this is filled in; see --reference")
     return Measurement(

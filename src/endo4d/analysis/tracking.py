@@ -90,7 +90,9 @@ class Followed:
             "picked in a frame that is not fitted, so the tissue is a guess": in_gap,
             "outside the field of view where picked": picked == OUTSIDE,
             "never seen, so the path is filled in from the tissue around": (self.evidence == NEVER).all(0),
-            "lost at a cut; beyond it, the state is outside and the position is held": (self.states == LOST).any(0),
+            "lost at a cut or a missing window; beyond it, the state is outside and the position held": (
+                self.states == LOST
+            ).any(0),
         }
         unfinished = [f"{self.run.folder} is unfinished, so this is its last checkpoint"] * (not self.run.finished)
         assumed = ["the focal length was assumed, so only depth is measured; fit with --calibration or --focal"]

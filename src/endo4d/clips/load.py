@@ -14,13 +14,13 @@ from endo4d.clips.footage import Footage, Layer
 from endo4d.clips.optics import Size, View
 from endo4d.clips.options import ReadOptions
 from endo4d.clips.pictures import Indices, check_size
-from endo4d.errors import Endo4dError
+from endo4d.errors import Endo4dError, NothingToFit
 
 _LEAST_BASELINE_MM, _MOST_BASELINE_MM = 0.2, 200
 _EVEN = 0.1  # timestamps within this share of a frame of even spacing were only rounded
 
 
-def load(footage: Footage, options: ReadOptions, warnings: list[str]) -> Clip:
+def load(footage: Footage, options: ReadOptions, warnings: list[str], *, is_part: bool = False) -> Clip:
     pictures, view = footage.pictures, footage.view
     check_size(pictures, options)
     size, every = options.working_size(*pictures.size), np.arange(len(pictures.positions))
@@ -41,7 +41,7 @@ def load(footage: Footage, options: ReadOptions, warnings: list[str]) -> Clip:
 
     scale = (options.depth_scale or footage.mm_per_depth) if measured else None
     baseline = _baseline(footage, None if measured else options.depth_scale) if stereo or measured else None
-    if options.depth_scale and not (measured or baseline):
+    if options.depth_scale and not (measured or baseline or (is_part and footage.depth)):
         raise Endo4dError("--depth-scale", f"{pictures.subject} has no depth to scale", "add depth, or drop the flag")
     if depth is not None and scale:
         depth *= np.float32(scale)
@@ -71,6 +71,7 @@ def load(footage: Footage, options: ReadOptions, warnings: list[str]) -> Clip:
         has_poses=footage.poses is not None,
         rigid=footage.rigid,
         is_prepared=footage.prepared,
+        is_part=is_part,
         about={"format": footage.layout, "pictures": pictures.about, "camera": view.about}
         | {name: layer.about for name, layer in layers.items() if layer}
         | footage.about,
@@ -154,7 +155,7 @@ def _check_masks(
     remedy = f"if white means {other} in these masks, give --mask-white {other}"
     with_tissue = [index for index in training if tissue[index].any()]
     if not with_tissue:
-        raise Endo4dError(masks.subject, "every training frame is fully masked, so no tissue is left to fit", remedy)
+        raise NothingToFit(masks.subject, "every training frame is fully masked, so no tissue is left to fit", remedy)
     sample = with_tissue[:: 1 + len(with_tissue) // 16], slice(None, None, 4), slice(None, None, 4)
     if pixels.looks_inverted(color[sample], tissue[sample]):
         share = 1 - tissue[sample].mean()

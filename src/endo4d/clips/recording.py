@@ -1,7 +1,7 @@
 """A source of any length: opened, but decoded only a part at a time."""
 
+import hashlib
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 from jaxtyping import Bool, Int, UInt8
@@ -46,8 +46,20 @@ class Recording:
             return Source(self._phantom.select(np.isin(self.frames, frames)), None)
         with named_failures(self.name):
             footage = self._footage.only(self.frames.searchsorted(frames))
-            clip = load(footage, self.options, self.warnings[:])
-        return Source(replace(clip, is_part=len(frames) < len(self.frames)), footage)
+            is_part = len(frames) < len(self.frames)
+            return Source(load(footage, self.options, self.warnings[:], is_part=is_part), footage)
+
+    def digest(self, of_pictures: str) -> str:
+        """With the lens, poses, masks and depth, which it reads through."""
+        lens = self.lens
+        numbers = np.round(np.append(self.poses, (lens.fx, lens.fy, lens.cx, lens.cy)), 6) + 0.0
+        digest = hashlib.sha256(of_pictures.encode() + numbers.tobytes())
+        footage = self._footage
+        with named_failures(self.name):
+            for layer in filter(None, (footage.masks, footage.depth, footage.prior) if footage else ()):
+                for values in layer.read(range(len(self.frames))):
+                    digest.update(values.tobytes())
+        return digest.hexdigest()
 
     def colors(self, indices: Indices) -> Iterator[UInt8[np.ndarray, "row col 3"]]:
         """The pinhole left eye, at the source's size."""

@@ -67,7 +67,7 @@ class Source:
         """Other depth, of the pinhole view, at the working size; 0 = unknown."""
         lens = self.clip.source_lens or self.clip.lens
         layer = depth_layer(self._files(folder, warnings), (lens.width, lens.height))
-        if not (layer and (depth := depth_maps(layer, View(lens, ""), self.clip.tissue)).any()):
+        if not (layer and ((depth := depth_maps(layer, View(lens, ""), self.clip.tissue)).any() or self.clip.is_part)):
             raise Endo4dError(folder, "has no known depth in any frame", "store positive depths, with 0 for unknown")
         return depth
 

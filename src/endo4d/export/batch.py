@@ -1,6 +1,7 @@
 """Many clips, fitted and scored into one table."""
 
 import csv
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -8,10 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from endo4d.analysis.evaluation import evaluate_run
+from endo4d.clips.options import ReadOptions
 from endo4d.clips.table import as_text
 from endo4d.errors import Endo4dError
 from endo4d.files import atomically, refuse_existing
+from endo4d.fit.folder import check_flags
 from endo4d.fit.planning import Request
+from endo4d.fit.presets import make_config
 from endo4d.fit.running import fit_all
 from endo4d.fit.workers import workers_at
 from endo4d.prepare.report import Report
@@ -46,6 +50,10 @@ def fit_batch(
         raise Endo4dError("sources", "there are none", "give at least one")
     if like.out.exists() and not like.out.is_dir():
         raise Endo4dError(like.out, "is a file", "give --out a folder")
+    # What is wrong for every source is said once, and replaces no table.
+    check_flags(resume=like.resume, overwrite=like.overwrite)
+    make_config(like.preset or "default", like.settings)
+    ReadOptions(**like.reading)
     if not (like.resume or like.overwrite):
         refuse_existing([like.out / RESULTS])
     requests = [
@@ -64,13 +72,21 @@ def fit_batch(
     for row, result in zip(rows, results, strict=True):
         failed = isinstance(result, Exception)
         row |= {"status": "failed", "error": str(result) or repr(result)} if failed else {"status": "fitted"} | result
-    like.out.mkdir(parents=True, exist_ok=True)
-    with (
-        atomically(like.out / RESULTS) as partial,
-        partial.open("w", encoding="utf-8", errors="replace", newline="") as file,
-    ):
-        csv.writer(file, quoting=csv.QUOTE_NONNUMERIC).writerows([COLUMNS, *(map(_cell, row.values()) for row in rows)])
+    _write(like.out / RESULTS, rows, like.resume)
     return rows
+
+
+def _write(path: Path, rows: list[dict[str, Any]], keep: bool) -> None:
+    """With `keep`, rows of runs that were not named this time stay."""
+    lines = {_cell(row["name"]): [*map(_cell, row.values())] for row in rows}
+    if keep and path.exists():
+        earlier = csv.DictReader(path.read_text("utf-8-sig", "replace").splitlines(keepends=True))
+        if earlier.fieldnames != list(COLUMNS):
+            raise Endo4dError(path, "is not the table that `batch` wrote", "move it away, then --resume")
+        lines = {row["name"]: [row[column] for column in COLUMNS] for row in earlier} | lines
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with atomically(path) as partial, partial.open("w", encoding="utf-8", errors="replace", newline="") as file:
+        csv.writer(file).writerows([COLUMNS, *lines.values()])
 
 
 def score(job: tuple[Path, bool]) -> dict[str, Any]:
@@ -104,4 +120,11 @@ def _names(sources: Sequence[str | Path]) -> list[str]:
 
 
 def _cell(value: Any) -> Any:
-    return as_text(value) if isinstance(value, str) else round(value, 4) if isinstance(value, float) else value
+    """Spreadsheets also split at semicolons and tabs, after which a formula could start."""
+    return (
+        as_text(re.sub(r"[;\t]", ",", value))
+        if isinstance(value, str)
+        else round(value, 4)
+        if isinstance(value, float)
+        else value
+    )

@@ -72,6 +72,11 @@ def export_run(
     """The files written."""
     options.check(kind)
     refuse_clip(out, "the files for its own")
+    if gaps := [gap for frame in frames if (gap := run._gap(frame))]:
+        if kind == "tum" and len(gaps) == len(frames):
+            raise Endo4dError("--frames", f"none is fitted ({gaps[0]}), so there is no path", "choose others")
+        fate = "left out" if kind == "tum" else "marked as not seen"
+        warn(f"{len(gaps)} of the frames are not fitted, and are {fate} ({gaps[0]})")
     if kind == "video":
         return [_video(run, frames, out, options, overwrite, report, warn)]
     if kind == "tum":

@@ -15,7 +15,8 @@ from endo4d.clips.clip import Clip
 from endo4d.clips.options import ReadOptions
 from endo4d.clips.recording import Recording
 from endo4d.clips.source import Named, clip_digest
-from endo4d.errors import Endo4dError
+from endo4d.errors import Endo4dError, NothingToFit
+from endo4d.files import atomically
 from endo4d.fit.appearance import bridge_hidden_knots
 from endo4d.fit.checkpoint import read_checkpoint, write_checkpoint
 from endo4d.fit.config import Config
@@ -32,7 +33,7 @@ from endo4d.prepare.report import Report, silently
 from endo4d.prepare.stages import Prepared, prepared, screened
 from endo4d.render.backend import CPU, BackendName, Device
 from endo4d.scene.masks import Masks
-from endo4d.scene.record import CHECKPOINT, INPUTS, MODEL, RECORD, Record, Spans
+from endo4d.scene.record import CHECKPOINT, INPUTS, MODEL, RECORD, SKIPPED, Record, Spans
 from endo4d.scene.saved import compact_tensors, scene_metadata, write_tensors
 from endo4d.scene.scene import Scene
 from endo4d.simd.launch import one_torch_thread
@@ -61,6 +62,11 @@ class Job:
     spans: Spans | None = None
     """A window's frames; None for the whole source."""
 
+    @property
+    def is_done(self) -> bool:
+        """Of a window."""
+        return bool(self.spans) and any((self.out / name).exists() for name in (MODEL, SKIPPED))
+
 
 @lru_cache(1)
 def opened(token: str, source: Named, options: ReadOptions) -> Recording:
@@ -86,9 +92,19 @@ def fit_scene(
     warn: Callable[[str], None] = lambda message: None,
     watch: Watch = lambda folder, scene, step, steps: None,
 ) -> None:
+    try:
+        if not job.is_done:
+            _fit(job, report, warn, watch)
+    except NothingToFit as error:
+        if not job.spans:
+            raise
+        job.out.mkdir(parents=True, exist_ok=True)
+        with atomically(job.out / SKIPPED) as partial:
+            partial.write_text(error.args[1], "utf-8")
+
+
+def _fit(job: Job, report: Report, warn: Callable[[str], None], watch: Watch) -> None:
     started, out, config, options, source = perf_counter(), job.out, job.config, job.options, job.source
-    if job.spans and (out / MODEL).exists():
-        return
     backend, recording = trusted_backend(job.device, job.backend, warn), opened(job.token, source, options)
     earlier = Record.read(out) if job.resume and (out / RECORD).exists() else None
     clip = recording.part(frames_in(job.spans, recording.frames) if job.spans else recording.frames).clip
@@ -181,7 +197,9 @@ def _save(state: State, inputs: Prepared, config: Config, out: Path, record: Rec
     scene, training = state.scene, inputs.training
     if state.refinement:
         training = replace(training, world_from_camera=state.refinement.corrected(training.world_from_camera, np.s_[:]))
-    record.world_from_camera = inputs.all_poses(training.world_from_camera).tolist()
+    record = Record.model_validate(
+        vars(record) | {"world_from_camera": inputs.all_poses(training.world_from_camera).tolist()}
+    )
     if scene.curves:
         bridge_hidden_knots(scene, training)
     steps = config.curves.color_step, config.curves.opacity_step

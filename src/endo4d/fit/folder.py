@@ -14,9 +14,13 @@ from endo4d.scene.record import BY_FIT, RECORD, WINDOWS
 _LOCK = ".lock"
 
 
-def check_free(folder: Path, *, resume: bool, overwrite: bool) -> None:
+def check_flags(*, resume: bool, overwrite: bool) -> None:
     if resume and overwrite:
         raise Endo4dError("--resume", "contradicts --overwrite", "to go on with a stopped fit, drop --overwrite")
+
+
+def check_free(folder: Path, *, resume: bool, overwrite: bool) -> None:
+    check_flags(resume=resume, overwrite=overwrite)
     if folder.exists() and not folder.is_dir():
         raise Endo4dError(folder, "is a file", "give --out a new folder")
     if (folder / RECORD).is_file() and b'"source_sha256"' in (folder / RECORD).read_bytes():  # not another tool's
@@ -29,7 +33,7 @@ def check_free(folder: Path, *, resume: bool, overwrite: bool) -> None:
 
 def clear(folder: Path) -> None:
     """Remove what an earlier run here wrote, but for its run.json. Other files stay."""
-    windows = [path.parent for path in folder.glob(f"{WINDOWS}/{'[0-9]' * 6}/{RECORD}")]
+    windows = [path for path in folder.glob(f"{WINDOWS}/{'[0-9]' * 6}") if path.is_dir()]
     for each in folder, *windows:
         for name in (*BY_FIT, MASKS, *[_LOCK, RECORD] * (each != folder)):
             (each / name).unlink(missing_ok=True)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, cast
@@ -10,16 +11,19 @@ from uuid import uuid4
 import numpy as np
 
 from endo4d.clips.arrays import ArrayClip
+from endo4d.clips.clip import is_held_out
 from endo4d.clips.options import PoseAxes, ReadOptions
 from endo4d.clips.recording import Recording
 from endo4d.clips.source import Named, phantom_of
-from endo4d.errors import Endo4dError
+from endo4d.errors import Endo4dError, NothingToFit
 from endo4d.fit.config import Config
 from endo4d.fit.fitting import Job, new_record, opened
 from endo4d.fit.folder import check_free
 from endo4d.fit.presets import make_config, settings_of, with_settings
 from endo4d.fit.windows import Frames, spans_of, split
+from endo4d.prepare.colmap import require_colmap
 from endo4d.prepare.report import Report, silently, stage
+from endo4d.prepare.stages import prepared, screened
 from endo4d.prepare.survey import survey
 from endo4d.render.backend import BackendName, Device
 from endo4d.scene.record import RECORD, Record, window_folder
@@ -81,7 +85,7 @@ def plan_fit(request: Request, report: Report = silently) -> Plan:
     is_long = len(recording.frames) > config.windows.frames
     done = stage(report if is_long else silently, "Looking through the recording")
     found = survey(recording, done, screen=config.windows.screen, by_masks=is_long)
-    if earlier and earlier.source_sha256 != found.digest:
+    if earlier and earlier.source_sha256 != recording.digest(found.digest):
         raise Endo4dError(
             str(source), f"is not the clip that {out} was started on", f"give {earlier.source}, or another --out"
         )
@@ -92,6 +96,7 @@ def plan_fit(request: Request, report: Report = silently) -> Plan:
             return Plan([whole])
         if recording.pose_axes_are_open:
             whole = replace(whole, options=replace(options, pose_axes=_pose_axes(recording, windows)))
+        _rehearse(recording, windows[0], options)
         cuts = recording.frames[found.indices[found.cuts]].tolist()
         warnings = _listed("not fitted, and marked as never seen", gaps)
         warnings += _listed("tracks and the camera's path do not carry across a cut, before frame", cuts)
@@ -100,7 +105,7 @@ def plan_fit(request: Request, report: Report = silently) -> Plan:
             whole,
             recording,
             **nothing_yet | {name: [] for name in ("trained", "times", "world_from_camera")},
-            source_sha256=found.digest,
+            source_sha256=recording.digest(found.digest),
             warnings=warnings,
             frames=recording.frames.tolist(),
             seconds=None if recording.seconds is None else recording.seconds.tolist(),
@@ -117,6 +122,16 @@ def plan_fit(request: Request, report: Report = silently) -> Plan:
 def _listed(title: str, things: list) -> list[str]:
     more = f"; and {len(things) - _LISTED} more" * (len(things) > _LISTED)
     return [f"{title}: {'; '.join(map(str, things[:_LISTED]))}{more}"] if things else []
+
+
+def _rehearse(recording: Recording, window: Frames, options: ReadOptions) -> None:
+    """Prepare two frames, so that a wrong flag shows now: before an earlier run is replaced, and only once."""
+    if options.poses == "colmap":
+        require_colmap()
+    with suppress(NothingToFit):
+        frames = window[~is_held_out(window, options.holdout)][:2]
+        start = screened(recording.name, recording.part(frames).clip, options.holdout)
+        prepared(recording.name, start, replace(options, poses=None), silently)
 
 
 def _pose_axes(recording: Recording, windows: list[Frames]) -> PoseAxes:

@@ -15,7 +15,7 @@ from endo4d.fit.folder import check_free, clear, locked
 from endo4d.fit.planning import Plan, Request, plan_fit
 from endo4d.fit.workers import Workers, workers_at
 from endo4d.prepare.report import Report, silently
-from endo4d.scene.record import MODEL, Record
+from endo4d.scene.record import SKIPPED, Record
 
 Warn = Callable[[str], None]
 _STAGES_IN_A_BAR = 100  # each job's part of the progress of many
@@ -69,7 +69,9 @@ def fit_all(
         for place, failure in workers.each(fit_scene, [job for _, job in jobs], gpu=gpu, **local):
             (index, job), ended = jobs[place], ended + 1
             errors[index] = errors[index] or failure
-            if workers.remote and not failure:
+            if not failure and job.spans and (skipped := job.out / SKIPPED).exists():
+                warn(f"frames {job.spans[0][0]} to {job.spans[-1][1] - 1} are not fitted: {skipped.read_text('utf-8')}")
+            elif workers.remote and not failure:
                 list(map(warn, Record.read(job.out).warnings))
             if not one_by_one:
                 overall("", 0, 1, None)
@@ -86,7 +88,7 @@ def _begin(request: Request, plan: Plan, stack: ExitStack, warn: Warn) -> list[J
         clear(request.out)
         plan.record.write(request.out)
         list(map(warn, plan.record.warnings))
-    if not (left := [job for job in plan.jobs if not (job.out / MODEL).exists()]):
+    if not (left := [job for job in plan.jobs if not job.is_done]):
         warn(f"{request.out} is already finished")
     return left
 

@@ -13,17 +13,21 @@ from endo4d.scene.record import Gap, Spans
 Frames = Int[np.ndarray, " frame"]
 """Rising positions in the source."""
 
+AT_A_CUT = "held out, at a cut"
 _PROBES = np.vstack([np.mgrid[-0.9:1:0.2, -0.9:1:0.2].reshape(2, -1), np.ones(100)])
 _LEAST_OVERLAPS = 4  # a change of view ends no window that is shorter than this many overlaps
 
 
 def split(frames: Frames, found: Survey, config: WindowConfig) -> tuple[list[Frames], list[Gap]]:
-    """A held-out frame goes with the usable frame before it, or else the one after; nothing is read from it."""
+    """Nothing is read from a held-out frame, so one beside a gap or a cut could be on either side, and is left out."""
     places = np.arange(len(frames))
     before = (found.indices.searchsorted(places, "right") - 1).clip(0)
     after = found.indices.searchsorted(places).clip(max=len(found.indices) - 1)
-    like = np.where(found.faults[before] == "", before, after)
-    faults, stretch = found.faults[like], found.cuts.cumsum()[like]
+    faults, stretch = (
+        np.where(found.faults[before] == "", found.faults[after], found.faults[before]),
+        found.cuts.cumsum()[before],
+    )
+    faults[(before != after) & found.cuts[after] & (faults == "")] = AT_A_CUT
     motions = np.tile(np.eye(3), (len(frames), 1, 1))
     motions[found.indices] = found.motions
 

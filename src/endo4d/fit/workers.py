@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from importlib.metadata import version
 from importlib.util import find_spec
+from itertools import islice
 from typing import Any
 from unittest.mock import patch
 
@@ -54,8 +55,13 @@ class _Cluster(Workers):
         cores, memory = int(min(max(fair, 1), _MOST_CORES)), min([_MEMORY, *(node.get("memory", 0) for node in nodes)])
         task = ray.remote(num_cpus=cores, num_gpus=int(on_gpus), memory=memory, max_retries=_RETRIES)(_as_task)
         name = work.__module__, work.__name__
-        waiting = {task.remote(name, version("endo4d"), cores, [ray.put(job)]): index for index, job in enumerate(jobs)}
-        while waiting:
+        coming, waiting = enumerate(jobs), dict[Any, int]()
+        while True:
+            # Only a few wait in Ray's queue, which keeps no order; so windows end roughly from the first to the last.
+            for index, job in islice(coming, 2 * max(int(at_once), 1) - len(waiting)):
+                waiting[task.remote(name, version("endo4d"), cores, [ray.put(job)])] = index
+            if not waiting:
+                return
             (ended,), _ = ray.wait(list(waiting))
             try:
                 result = ray.get(ended)

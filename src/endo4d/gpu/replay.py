@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from functools import cache
-from threading import get_ident
+from threading import Lock, get_ident
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -15,6 +15,7 @@ Feed = dict[str, Tensor]
 Result = TypeVar("Result")
 SETTLE_EVERY = 10
 """Steps that a GPU may run ahead before the host waits for it."""
+_ONE_CAPTURE = Lock()  # a capture begins by waiting for the whole device, which would break another
 _ALIGNMENT = 16  # bytes; Triton would compile again for a pointer with less
 
 
@@ -36,8 +37,8 @@ def moved(holder: Any, device: torch.device) -> Any:
 class Graphs:
     """The calls that need CUDA itself. As PyTorch asks, work is rehearsed on the stream that will capture it."""
 
-    def __init__(self) -> None:
-        self._stream = torch.cuda.Stream()
+    def __init__(self, device: torch.device) -> None:
+        self._stream = torch.cuda.Stream(device)
 
     def rehearse(self, work: Callable[[], Result]) -> Result:
         self._stream.wait_stream(torch.cuda.current_stream())
@@ -49,7 +50,7 @@ class Graphs:
     def capture(self, work: Callable[[], Result]) -> tuple[Callable[[], None], Result]:
         """What runs the work, which has not run yet, and the tensors that it will fill."""
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
+        with _ONE_CAPTURE, torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
             result = work()
         return graph.replay, result
 
@@ -66,7 +67,7 @@ class Replay(Generic[Result]):
     """
 
     def __init__(self, device: torch.device, *, graphed: bool) -> None:
-        self._device, self._graphs = device, Graphs() if graphed else None
+        self._device, self._graphs = device, Graphs(device) if graphed else None
         self.forget()
 
     def forget(self) -> None:

@@ -19,10 +19,14 @@ from endo4d.prepare.report import Done
 _FLAG, _LEAST_PLACED = "--poses colmap", 0.7
 
 
-def with_colmaps_poses(clip: Clip, done: Done) -> Clip:
-    """`clip` holds training frames only, with depth. Measured depth gives the scale; a prior is bent to the points."""
+def require_colmap() -> None:
     if not find_spec("pycolmap"):
         raise Endo4dError(_FLAG, "pycolmap is not installed", "install endo4d's `colmap` extra")
+
+
+def with_colmaps_poses(clip: Clip, done: Done) -> Clip:
+    """`clip` holds training frames only, with depth. Measured depth gives the scale; a prior is bent to the points."""
+    require_colmap()
     done(0, 1)
     model = _reconstruct(clip)
     placed = sorted(

@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float, Int
 
 from endo4d.clips.clip import Clip, is_held_out
 from endo4d.clips.options import ReadOptions
-from endo4d.errors import Endo4dError
+from endo4d.errors import NothingToFit
 from endo4d.prepare.aperture import field_of_view
 from endo4d.prepare.between import poses_at
 from endo4d.prepare.bundle import Poses
@@ -80,7 +80,7 @@ def screened(source: str | Path, clip: Clip, holdout: int) -> Prepared:
     """The quick stages, which `inspect` runs too: repeats, the field of view, and checks of what was given."""
     whole, trains = without_repeats(clip, is_held_out(clip.frames, holdout))
     if not trains.any():
-        raise Endo4dError(
+        raise NothingToFit(
             source, "every frame repeats one that is held out", "drop --holdout, or choose other --frames"
         )
     training = whole.select(trains)
@@ -117,7 +117,7 @@ def prepared(source: str | Path, start: Prepared, options: ReadOptions, report: 
 
 def _with_tissue(source: str | Path, clip: Clip) -> Clip:
     if not (keep := clip.tissue.any((1, 2))).any():
-        raise Endo4dError(source, "every training frame is fully masked", "check the masks and --mask-white")
+        raise NothingToFit(source, "every training frame is fully masked", "check the masks and --mask-white")
     return clip if keep.all() else clip.select(np.asarray(keep))
 
 

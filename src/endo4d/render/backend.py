@@ -1,12 +1,15 @@
 """Which kernels run, and on which device."""
 
+import os
 import subprocess
+import sysconfig
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Literal, get_args
+from unittest.mock import patch
 
 import torch
 
@@ -93,9 +96,10 @@ def _started_gpu() -> torch.device:
 
 
 def _gsplat_kernels() -> object:
-    """The first call builds them, which takes minutes."""
+    """The first call builds them, which takes minutes, with the ninja that pip put beside Python."""
     try:
-        return import_module("gsplat.cuda._backend")._C
+        with patch.dict(os.environ, PATH=os.pathsep.join([*os.get_exec_path(), sysconfig.get_path("scripts")])):
+            return import_module("gsplat.cuda._backend")._C
     except (ImportError, OSError, RuntimeError, subprocess.SubprocessError) as error:
         raise Unavailable(f"gsplat does not build ({first_line(error)})", "install a wheel of it") from error
 

@@ -36,6 +36,6 @@ class Light:
         place, axis, exposure = cue.split([3, 3, 1])
         offsets = rows.new_empty(3, len(rows))
         torch.sub(rows.detach()[:, MEAN].T, place[:, None], out=offsets)
-        squares, ahead = offsets.square().sum(0).clamp_(min=1e-30), (axis @ offsets).clamp_(min=1e-30)
+        squares, ahead = offsets.square().sum(0).clamp_(min=1e-30), offsets.T.mv(axis).clamp_(min=1e-30)
         logs = torch.add(exposure, squares.log_(), alpha=-(self.falloff + self.beam) / 2)
         return logs.add_(ahead.log_(), alpha=self.beam).clamp_(-_MOST_GAIN, _MOST_GAIN).exp_()

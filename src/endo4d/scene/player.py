@@ -15,7 +15,7 @@ from endo4d.render.interface import DEPTH, Picture, pack_view
 from endo4d.render.room import Room
 from endo4d.scene.scene import Scene
 
-_ONE_AT_A_TIME = Lock()  # a process may capture only one graph at once, and a viewer has a thread per browser
+_ONE_AT_A_TIME = Lock()  # a graph has one feed and one result, and a viewer has a thread per browser
 
 
 class Player:

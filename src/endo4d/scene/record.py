@@ -16,7 +16,9 @@ FORMAT_VERSION = 2
 """Version 1 lacks only what has a default here: windows, gaps, distances and the light."""
 RECORD, MODEL, CHECKPOINT = "run.json", "model.safetensors", "checkpoint.safetensors"
 INPUTS, REPORT, WINDOWS = "inputs.npz", "report.html", "windows"
-BY_FIT = MODEL, CHECKPOINT, INPUTS, REPORT
+SKIPPED = "skipped.txt"
+"""In a window's folder in place of a run: why none of its frames can train."""
+BY_FIT = MODEL, CHECKPOINT, INPUTS, REPORT, SKIPPED
 """What a new run in the same folder must not inherit."""
 IMPORTED = "imported"
 """The preset of a run that came from a PLY file."""

@@ -20,7 +20,7 @@ from endo4d.legends import hatched, labelled
 from endo4d.render.backend import CPU, BackendName, Device, choose
 from endo4d.render.cpu.develop import to_srgb8
 from endo4d.render.interface import COVERAGE, DEPTH
-from endo4d.scene.record import CHECKPOINT, MODEL, Gap, Record, window_folder
+from endo4d.scene.record import CHECKPOINT, MODEL, SKIPPED, Gap, Record, window_folder
 from endo4d.scene.scene import Scene
 from endo4d.scene.seams import join, summary
 from endo4d.scene.window import Shelf, Window
@@ -46,6 +46,9 @@ class Run:
         self.folder = Path(folder)
         self._record, shelf = Record.read(self.folder), Shelf()
         planned = [window_folder(self.folder, index) for index in range(len(self._record.windows))] or [self.folder]
+        skipped = {
+            k: (path / SKIPPED).read_text("utf-8") for k, path in enumerate(planned) if (path / SKIPPED).exists()
+        }
         begun = [path for path in planned if (path / CHECKPOINT).exists() or (path / MODEL).exists()]
         if not begun:
             lacks = "fitted window yet" if self._record.windows else MODEL
@@ -54,11 +57,11 @@ class Run:
             Window(path, Record.read(path) if self._record.windows else self._record, shelf) for path in begun
         ]
         self._seams = join(self._windows)
-        self.finished = begun == planned and all(window.finished for window in self._windows)
+        self.finished = len(begun) + len(skipped) == len(planned) and all(window.finished for window in self._windows)
         """False for a fit that was stopped or goes on; the run then shows its last checkpoint."""
         self._frames, self._places = np.array(self._record.frames), np.arange(len(self._record.frames), dtype=float)
         if self._record.windows:
-            self._record = summary(self._record, self._windows, self._seams)
+            self._record = summary(self._record, self._windows, self._seams, skipped)
         else:
             self._windows[0].held = self._windows[0].scene
 

@@ -17,20 +17,21 @@ class Seam:
     frame: int
     """The first that belongs to the later window. Their cameras agree there."""
     fade: tuple[int, int] | None
-    """The first and last frame that both trained on; None if they share none."""
+    """The first and last frame that they share; None if they share none."""
 
 
 def join(windows: list[Window]) -> list[Seam]:
     """Sets each window's placement and stretch."""
     seams = []
     for before, after in pairwise(windows):
-        shared, here, there = np.intersect1d(before.record.trained, after.record.trained, return_indices=True)
+        shared = np.intersect1d(before.record.trained, after.record.trained)
+        shared = shared if len(shared) else np.intersect1d(before.frames, after.frames)  # a frozen picture trains once
         frame = int(shared[len(shared) // 2] if len(shared) else after.frames[0])
         seams.append(Seam(frame, (int(shared[0]), int(shared[-1])) if len(shared) else None))
         after.stretch, scale = before.stretch + (not len(shared)), 1.0
         if len(shared) and not after.record.scale_is_known:
-            ratios = np.array(before.record.distances)[here] / np.array(after.record.distances)[there]
-            scale = before.placement.scale * float(np.median(ratios))
+            theirs, ours = (np.interp(shared, each.record.trained, each.record.distances) for each in (before, after))
+            scale = before.placement.scale * float(np.median(theirs / ours))
         if not (after.record.poses_were_given and scale == 1):
             pose = after.pose(frame)
             after.placement = Similarity.taking(
@@ -39,7 +40,7 @@ def join(windows: list[Window]) -> list[Seam]:
     return seams
 
 
-def summary(plan: Record, windows: list[Window], seams: list[Seam]) -> Record:
+def summary(plan: Record, windows: list[Window], seams: list[Seam], skipped: dict[int, str]) -> Record:
     """The plan, with what its windows have found. A frame's time is that of the first frame to show its picture."""
     records, frames = [window.record for window in windows], np.array(plan.frames)
     times, fitted = frames.astype(float), np.zeros(len(frames), bool)
@@ -50,7 +51,10 @@ def summary(plan: Record, windows: list[Window], seams: list[Seam]) -> Record:
     for gap in plan.gaps:
         fitted[slice(*frames.searchsorted([gap.start, gap.stop]))] = True
     edges = np.flatnonzero(np.diff(~fitted, prepend=False, append=False)).reshape(-1, 2)
-    waiting = [Gap(start=frames[start], stop=frames[stop - 1] + 1, reason=NOT_YET) for start, stop in edges]
+    reasons = np.full(len(frames), NOT_YET, object)
+    for index, reason in skipped.items():
+        reasons[slice(*frames.searchsorted([plan.windows[index][0][0], plan.windows[index][-1][1]]))] = reason
+    waiting = [Gap(start=frames[start], stop=frames[stop - 1] + 1, reason=reasons[start]) for start, stop in edges]
     guessed = [record.frames[0] for record in records if record.unit != "mm"]
     mixed = [
         f"the window from frame {frame} has no measured scale, so the whole run's lengths are relative"

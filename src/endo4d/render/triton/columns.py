@@ -8,7 +8,7 @@ from endo4d.render import interface as spec
 from endo4d.render import layout as at
 
 TILE = constexpr(8)
-"""Pixels. One warp draws a tile, so it needs no barrier, and small splats waste few of its pixels."""
+"""Pixels. One warp draws a tile, so it waits for no other, and small splats waste few of its pixels."""
 
 ROW, USED, OPACITY = map(constexpr, (spec.COLUMNS, spec.USED_COLUMNS, spec.OPACITY))
 COLOR, MEAN, SCALE, ROTATION = (constexpr(s.start) for s in (spec.COLOR, spec.MEAN, spec.LOG_SCALE, spec.ROTATION))

@@ -148,7 +148,7 @@ def composite_backward(
         terms: "tuple" = (d, du, dv, du * u, du * v, dv * v)
         terms += (weight * d_sums[0], weight * d_sums[1], weight * d_sums[2], weight * d_sums[3])
         terms += (tl.abs(du), tl.abs(dv * aspect - du * tl.load(splat + SLOPE)), weight * gain)
-        sums = tl.zeros_like(d)  # side by side, so that a splat's row takes one atomic instruction
+        sums = tl.zeros_like(d)  # side by side, so that a splat's row is added in one piece
         for k in tl.static_range(13):
             sums = tl.where(column == k, tl.sum(terms[k], 2, keep_dims=True), sums)
         tl.atomic_add(moments + row + column, sums, live & (column < 13), sem="relaxed")
