@@ -2,6 +2,7 @@
 
 import csv
 import ipaddress
+import socket
 import sys
 from contextlib import contextmanager, suppress
 
@@ -99,6 +100,21 @@ def test_one_bad_clip_stops_no_other(tiny_source, tmp_path, endo4d, ray):
         with pytest.raises(AssertionError, match="1 of 1 failed"):
             endo4d("batch", bad, "--out", tmp_path / "out", "--resume")
         assert (tmp_path / "out/results.csv").read_text() == table
+
+
+def test_a_dead_address_is_refused_at_once(tiny_source, tmp_path, endo4d):
+    pytest.importorskip("ray")
+    with socket.socket() as own:
+        own.bind(("127.0.0.1", 0))  # held, and not listening
+        endo4d(
+            "fit",
+            tiny_source,
+            "--out",
+            tmp_path / "run",
+            "--ray",
+            "{}:{}".format(*own.getsockname()),
+            fails="cannot be reached",
+        )
 
 
 def test_sources_of_one_name_get_runs_of_their_own(tmp_path):

@@ -2,8 +2,10 @@
 
 import csv
 import re
+import shutil
 import socket
 from contextlib import closing
+from pathlib import Path
 from threading import Thread
 
 import cv2
@@ -16,6 +18,7 @@ from playwright.sync_api import expect
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
+from endo4d import Run
 from endo4d.fit.planning import Request
 from endo4d.fit.running import fit_run
 from endo4d.viewer.server import Viewer
@@ -129,6 +132,18 @@ def test_a_fit_is_shown_live_and_not_changed_by_it(viewer, page, tiny_source, tm
         fit.join()
     fit_run(Request(tiny_source, tmp_path / "unwatched", **options))
     assert model_of(tmp_path / "live") == model_of(tmp_path / "unwatched")
+
+
+def test_windows_appear_as_they_are_finished(viewer, page, tmp_path):
+    folder = shutil.copytree(Path(__file__).parent / "fixtures/run-v2/windows", tmp_path / "run")
+    later = (folder / "windows/000001").rename(tmp_path / "later")
+    viewer.show(Run(folder))
+    viewer.follow(folder, None)
+    page.goto(viewer.url)
+    expect(page.get_by_text("unfinished")).to_be_visible()
+    later.rename(folder / "windows/000001")
+    expect(page.get_by_text("unfinished")).not_to_be_visible()
+    expect(page.get_by_text("Lengths are mm")).to_be_visible()
 
 
 def test_only_this_machine_s_pages_reach_it(viewer):

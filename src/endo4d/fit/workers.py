@@ -5,6 +5,7 @@ A worker imports this file before it knows its share of the cores, so nothing he
 
 import logging
 import os
+import socket
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -14,12 +15,14 @@ from importlib.util import find_spec
 from itertools import islice
 from typing import Any
 from unittest.mock import patch
+from urllib.parse import urlsplit
 
 from endo4d.errors import Endo4dError
 
 LOCAL = "local"
 _MOST_CORES = 8  # of a job; more windows at once gain more than more threads
 _MEMORY = 2 << 30  # bytes set aside for a job
+_CONNECT_SECONDS = 10
 _RETRIES = 3  # of a job whose worker died
 
 
@@ -118,6 +121,9 @@ def _connect(address: str) -> None:
     options = {"log_to_driver": False, "logging_level": logging.ERROR}
     try:
         if address != LOCAL:
+            named = urlsplit(address if "://" in address else f"//{address}")
+            if named.port:  # Ray itself would try a dead address for minutes
+                socket.create_connection((named.hostname, named.port), _CONNECT_SECONDS).close()
             ray.init(address, **options)
             return
         # Ray's dashboard process asks cloud metadata addresses where it runs, even with reporting off.
@@ -126,7 +132,7 @@ def _connect(address: str) -> None:
             patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
         ):
             ray.init(LOCAL, include_dashboard=False, **options)
-    except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
+    except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
         cause = f"cannot be reached ({str(error).strip().splitlines()[0][:200]})"
         raise Endo4dError(
             f"--ray {address}", cause, "check `ray status`, and that Ray and Python match there"

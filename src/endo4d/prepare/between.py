@@ -20,15 +20,8 @@ def poses_at(
     """
     if (poses == poses[0]).all():
         return np.repeat(poses[:1], len(wanted), 0)
-    steps = np.linalg.inv(poses[:-1]) @ poses[1:]
-    turn, shift = Rotation.from_matrix(steps[:, :3, :3]).as_rotvec(), steps[:, :3, 3] / distance
-    # As the picture moves: across, down, round and larger.
-    speeds = np.column_stack([shift[:, 0] + turn[:, 1], shift[:, 1] - turn[:, 0], 0.3 * turn[:, 2], 0.3 * shift[:, 2]])
-    speeds /= np.diff(times)[:, None]
-    changes = np.pad(np.diff(speeds, axis=0), [(1, 1), (0, 0)], "edge") if len(speeds) > 1 else np.zeros((2, 4))
-    both = changes[:-1] + changes[1:]
-    shared = np.minimum((changes[:-1] * both).sum(1), (changes[1:] * both).sum(1)).clip(0)
-    bends = _MOST_BEND * 2 * shared / np.maximum((both**2).sum(1), 1e-300)
+    speeds = _speeds(times, poses, distance)
+    bends = _MOST_BEND * _smoothness(speeds)
     straight, curved = (KeyTimes(tuple(times.tolist()), bend).matrix(wanted).astype(np.float64) for bend in (0, 1))
     weights = straight + bends[(times.searchsorted(wanted) - 1).clip(0, len(bends) - 1), None] * (curved - straight)
     lasts = np.clip((speeds[1:] * speeds[:-1]).sum() / max((speeds[:-1] ** 2).sum(), 1e-300), 0, 1)
@@ -40,3 +33,24 @@ def poses_at(
     found[:, :3, :3], found[:, 3] = left @ right, (0, 0, 0, 1)
     found[np.isin(wanted, times)] = poses[np.searchsorted(times, wanted[np.isin(wanted, times)])]
     return found
+
+
+def path_smoothness(times: Float[np.ndarray, " frame"], poses: Poses, distance: float) -> float:
+    """From 0, all jerks, to 1."""
+    return float(_smoothness(_speeds(times, poses, distance)).mean())
+
+
+def _speeds(times: Float[np.ndarray, " frame"], poses: Poses, distance: float) -> Float[np.ndarray, "frame-1 4"]:
+    steps = np.linalg.inv(poses[:-1]) @ poses[1:]
+    turn, shift = Rotation.from_matrix(steps[:, :3, :3]).as_rotvec(), steps[:, :3, 3] / distance
+    # As the picture moves: across, down, round and larger.
+    speeds = np.column_stack([shift[:, 0] + turn[:, 1], shift[:, 1] - turn[:, 0], 0.3 * turn[:, 2], 0.3 * shift[:, 2]])
+    return speeds / np.diff(times)[:, None]
+
+
+def _smoothness(speeds: Float[np.ndarray, "step 4"]) -> Float[np.ndarray, " step"]:
+    """The share of the acceleration at a step's two ends that both have."""
+    changes = np.pad(np.diff(speeds, axis=0), [(1, 1), (0, 0)], "edge") if len(speeds) > 1 else np.zeros((2, 4))
+    both = changes[:-1] + changes[1:]
+    shared = np.minimum((changes[:-1] * both).sum(1), (changes[1:] * both).sum(1)).clip(0)
+    return 2 * shared / np.maximum((both**2).sum(1), 1e-300)
