@@ -22,7 +22,7 @@ from endo4d.fit.start_points import (
 )
 from endo4d.fit.state import State
 from endo4d.geometry.harmonics import harmonic_count
-from endo4d.prepare.between import path_smoothness
+from endo4d.prepare.between import is_jerky
 from endo4d.prepare.pixels import lands_on
 from endo4d.prepare.report import Report
 from endo4d.prepare.tracks import Surfaces, track_tissue, uncover
@@ -36,7 +36,6 @@ _OVERSAMPLING = 3
 _BOX_MARGIN = 0.05
 _TRACK_SPACING = 2
 _NOMINAL_PIXELS = 640 * 512
-_JERKY_CAMERA = 0.5
 _MOST_VIEWS = 2.5  # past this, memory and time would grow more than the pictures gain
 
 
@@ -103,7 +102,7 @@ def start_state(clip: Clip, config: Config, report: Report, backend: Backend = C
         # Evenly over the training frames, so that no knot falls in a gap where nothing would train it.
         jerky = bend is not None and bend < config.curves.jerky_bend
         if clip.camera_moves:  # highlights and shading follow the camera
-            jerky |= path_smoothness(clip.times, clip.world_from_camera, pixel_size * clip.lens.fx) < _JERKY_CAMERA
+            jerky |= is_jerky(clip.times, clip.world_from_camera, pixel_size * clip.lens.fx)
         spacing = (1, 1) if jerky else (config.curves.frames_per_knot, config.curves.degree)
         timeline = Timeline.spaced(clip.times.tolist(), *spacing)
         scene.curves = start_curves(scene, clip, timeline)

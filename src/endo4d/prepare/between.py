@@ -9,6 +9,7 @@ from endo4d.scene.timeline import KeyTimes
 
 _MOST_AHEAD = 2.0  # frames
 _MOST_BEND = 0.9
+_JERKY = 0.5  # a smoothness
 
 
 def poses_at(
@@ -21,7 +22,9 @@ def poses_at(
     if (poses == poses[0]).all():
         return np.repeat(poses[:1], len(wanted), 0)
     speeds = _speeds(times, poses, distance)
-    bends = _MOST_BEND * _smoothness(speeds)
+    smooth = _smoothness(speeds)
+    # On a smooth path, a small mismatch is noise, which the field has made up for and interpolates in full.
+    bends = _MOST_BEND * (smooth if smooth.mean() < _JERKY else (smooth / _JERKY).clip(max=1))
     straight, curved = (KeyTimes(tuple(times.tolist()), bend).matrix(wanted).astype(np.float64) for bend in (0, 1))
     weights = straight + bends[(times.searchsorted(wanted) - 1).clip(0, len(bends) - 1), None] * (curved - straight)
     lasts = np.clip((speeds[1:] * speeds[:-1]).sum() / max((speeds[:-1] ** 2).sum(), 1e-300), 0, 1)
@@ -35,9 +38,8 @@ def poses_at(
     return found
 
 
-def path_smoothness(times: Float[np.ndarray, " frame"], poses: Poses, distance: float) -> float:
-    """From 0, all jerks, to 1."""
-    return float(_smoothness(_speeds(times, poses, distance)).mean())
+def is_jerky(times: Float[np.ndarray, " frame"], poses: Poses, distance: float) -> bool:
+    return bool(_smoothness(_speeds(times, poses, distance)).mean() < _JERKY)
 
 
 def _speeds(times: Float[np.ndarray, " frame"], poses: Poses, distance: float) -> Float[np.ndarray, "frame-1 4"]:
