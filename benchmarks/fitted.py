@@ -11,8 +11,8 @@ from typing import Any
 from tables import markdown
 
 import endo4d
-from endo4d.clips.clip import Clip
-from endo4d.clips.source import write_endonerf
+from endo4d.data.clip import DecodedClip
+from endo4d.data.layouts.endonerf import write_endonerf
 
 PICTURE_HEADER = ["PSNR", "SSIM", "Tissue PSNR", "Tissue SSIM"]
 COST_HEADER = ["Fit, s", "Memory, GB", "Playback, FPS", "Gaussians", "Saved, MB"]
@@ -61,7 +61,7 @@ def _fitted(source: str | Path, preset: str, settings: str, flags: str) -> Score
     return scores
 
 
-def fitted_clip(clip: Clip, preset: str, settings: str = "seed=0", flags: str = USUAL) -> Scores:
+def fitted_clip(clip: DecodedClip, preset: str, settings: str = "seed=0", flags: str = USUAL) -> Scores:
     write_endonerf(clip, folder := scratch())
     return fitted(folder, preset, settings, flags)
 

@@ -9,13 +9,13 @@ import numpy as np
 from fitted import fitted
 from tables import markdown
 
-from endo4d.clips.clip import Clip
-from endo4d.clips.options import ReadOptions, ToolFinder
-from endo4d.clips.pixels import resize_depth
-from endo4d.clips.source import read_clip
-from endo4d.prepare.depth import matched_depth
-from endo4d.prepare.masks import with_tools_masked
-from endo4d.prepare.shading import shading_depth
+from endo4d.data.clip import DecodedClip
+from endo4d.data.options import ReadOptions, ToolFinder
+from endo4d.data.pixels import resize_depth
+from endo4d.data.source import read_clip
+from endo4d.estimate.depth.shading import shading_depth
+from endo4d.estimate.depth.stage import matched_depth
+from endo4d.estimate.masks.stage import with_tools_masked
 
 PULLING, SUPER, C3VD = "pulling", "super_trial3/left.mp4", "c3vd/cecum_t1_a"
 STEREO, PAIR, NO_TOOLS = "surgt_stereo", "scared_pairs/d1k1_rectified", "endo3r_mono/rgb4.mp4"
@@ -45,7 +45,7 @@ def stages(data: Path) -> str:
     return markdown(["Stage", "Result"], [*rows, ["Stereo depth", _stereo(data)], ["Shading prior", _prior(data)]])
 
 
-def _tools(clip: Clip, finder: ToolFinder) -> np.ndarray:
+def _tools(clip: DecodedClip, finder: ToolFinder) -> np.ndarray:
     bare = replace(clip, tissue=np.ones_like(clip.tissue))
     return ~with_tools_masked(bare, ReadOptions(tools=finder), lambda done, total: None).tissue
 

@@ -12,12 +12,14 @@ from speed import milliseconds, random_gaussians
 from tables import markdown, publish
 
 import endo4d
-from endo4d.clips.phantom import Phantom
-from endo4d.clips.source import write_endonerf
+from endo4d.backends import gaussians as spec
+from endo4d.backends.choice import BACKENDS
+from endo4d.backends.interface import Backend
+from endo4d.data.layouts.endonerf import write_endonerf
+from endo4d.data.phantom import Phantom
+from endo4d.errors import Unavailable
 from endo4d.geometry.camera import Camera
 from endo4d.geometry.harmonics import DEGREE_0
-from endo4d.render import interface as spec
-from endo4d.render.backend import NAMES, Backend, Unavailable, find
 
 _BURST = 20  # calls between two waits, as in training
 
@@ -32,7 +34,7 @@ def per_call(call: Callable[[], torch.Tensor], repeats: int) -> float:
 def ours(backend: Backend, count: int, camera: Camera) -> Callable[[], torch.Tensor]:
     """Without a graph, as gsplat runs."""
     inputs = [part.detach().to(backend.device).requires_grad_() for part in random_gaussians(count, camera)]
-    upstream, render = torch.randn(spec.PLANES, camera.height, camera.width).to(backend.device), backend.renderer()
+    upstream, render = torch.randn(spec.PLANES, camera.height, camera.width).to(backend.device), backend.render
     return lambda: torch.autograd.grad(render(*inputs, camera), inputs, upstream)[0]
 
 
@@ -40,7 +42,7 @@ def gsplats_own(device: torch.device, count: int, camera: Camera, packed: bool) 
     """The same Gaussians, harmonics, depth and absgrad, with its inputs already activated."""
     from gsplat import rasterization
 
-    from endo4d.render.gsplat import camera_matrices
+    from endo4d.backends.gsplat.render import camera_matrices
 
     rows, harmonics = (part.detach() for part in random_gaussians(count, camera))
     colors = torch.cat([(rows[:, None, spec.COLOR] - 0.5) / DEGREE_0, harmonics.mT], 1)
@@ -70,9 +72,9 @@ def table(phantom: Phantom, count: int, steps: int | None = None, repeats: int =
     camera, columns, notes = phantom.camera(0), {}, []
     with TemporaryDirectory() as folder:
         write_endonerf(phantom.clip(), source := Path(folder) / "clip")
-        for name in NAMES:
+        for name in BACKENDS:
             try:
-                backend = find(name)
+                backend = BACKENDS[name].start()
             except Unavailable as error:
                 notes.append(f"`{name}` did not run: {error.args[0]}.")
                 continue

@@ -14,17 +14,17 @@ from footage import C3VD, PULLING, SUPER
 from tables import markdown
 
 import endo4d
-from endo4d.analysis.truth import phantom_errors
-from endo4d.analysis.truth_tracks import TrueTracks
-from endo4d.clips.clip import Clip
-from endo4d.clips.phantom import Phantom
-from endo4d.clips.source import read_clip
-from endo4d.fit.presets import make_config
-from endo4d.fit.start import start_state
-from endo4d.fit.trainer import Trainer
-from endo4d.prepare.pixels import sample
-from endo4d.prepare.report import silently
-from endo4d.simd.launch import one_torch_thread
+from endo4d.backends.threads import one_torch_thread
+from endo4d.data.clip import DecodedClip
+from endo4d.data.phantom import Phantom
+from endo4d.data.source import read_clip
+from endo4d.evaluation.truth import phantom_errors
+from endo4d.evaluation.truth_tracks import TrueTracks
+from endo4d.imaging.sampling import sample
+from endo4d.progress import silently
+from endo4d.train.init.start import start_state
+from endo4d.train.presets import make_config
+from endo4d.train.trainer import Trainer
 
 PHANTOMS = [Phantom(motion="pull", seed=11), Phantom(motion="breathe", seed=12), Phantom(motion="cut", seed=13)]
 NO_PRIORS = "priors.smoothness=0 priors.volume=0 priors.strain=0"
@@ -49,7 +49,7 @@ def errors(phantom: Phantom, settings: str = "seed=0", noisy: bool = False) -> d
     return phantom_errors(run, phantom, run.held_out, run.frames)
 
 
-def _with_noise(clip: Clip) -> Clip:
+def _with_noise(clip: DecodedClip) -> DecodedClip:
     random, shape = np.random.default_rng(0), clip.depth.shape
     stray = np.where(random.random(shape) < 0.05, random.uniform(0.5, 1.5, shape), 1)
     return replace(clip, depth=(clip.depth * stray + random.normal(size=shape)).astype(np.float32))
@@ -140,7 +140,7 @@ def one_eye(data: Path) -> str:
     return markdown(header, rows)
 
 
-def _against_depth(run: endo4d.Run, clip: Clip, index: int, random: np.random.Generator) -> list[np.ndarray]:
+def _against_depth(run: endo4d.Run, clip: DecodedClip, index: int, random: np.random.Generator) -> list[np.ndarray]:
     known = np.argwhere(cv2.erode((clip.tissue[index] & (clip.depth[index] > 0)).view(np.uint8), np.ones((15, 15))))
     pixels = known[random.choice(len(known), 30, replace=False)]
     truth = clip.camera(index).unproject(pixels[:, ::-1], clip.depth[index][tuple(pixels.T)])

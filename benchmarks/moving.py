@@ -13,12 +13,12 @@ from paths import path_error
 from tables import markdown
 
 import endo4d
-from endo4d.analysis.sight import Sight
-from endo4d.clips.options import ReadOptions
-from endo4d.clips.phantom import Phantom
-from endo4d.clips.source import open_source
-from endo4d.prepare.flow import optical_flow
-from endo4d.prepare.poses import estimate_path
+from endo4d.data.options import ReadOptions
+from endo4d.data.phantom import Phantom
+from endo4d.data.source import open_source
+from endo4d.estimate.poses.camera_path import estimate_path
+from endo4d.imaging.optical_flow import optical_flow
+from endo4d.measurement.visible_surface import VisibleSurface
 
 WITH_TOOLS = "endo3r_mono/rgb1.mp4"
 LONG = Phantom(160, 128, frames=100, seed=11, camera_travel=100)
@@ -96,7 +96,7 @@ def _seams(scores: dict) -> str:
     for seam in run._seams:
         near += [frame for frame in psnr if abs(frame - seam.frame) <= 4]
         frames, material = range(seam.frame - 1, seam.frame + 2), LONG.material_at(grid, seam.frame - 8)
-        ours = Sight(run, seam.frame - 8).material(grid).at(frames)
+        ours = VisibleSurface(run, seam.frame - 8).material(grid).at(frames)
         errors = [
             _from(run.camera(f), now) - _from(LONG.camera(f), LONG.positions(material, f))
             for f, now in zip(frames, ours, strict=True)

@@ -24,14 +24,15 @@ from tables import markdown, publish
 from triton.backends.compiler import GPUTarget
 
 import endo4d
-from endo4d.clips.phantom import Phantom
-from endo4d.fit.presets import make_config
-from endo4d.fit.start import start_state
-from endo4d.fit.trainer import Trainer
-from endo4d.gpu import launch as launching
-from endo4d.prepare.report import silently
-from endo4d.render.backend import HOST, Backend
-from endo4d.render.room import Room
+from endo4d.backends.interface import HOST
+from endo4d.backends.pair_buffer import PairBuffer
+from endo4d.backends.triton import launch as launching
+from endo4d.backends.triton.backend import TritonBackend
+from endo4d.data.phantom import Phantom
+from endo4d.progress import silently
+from endo4d.train.init.start import start_state
+from endo4d.train.presets import make_config
+from endo4d.train.trainer import Trainer
 
 CASES: list[tuple[str, dict[str, Any]]] = [("default", {}), ("paper", {"warm_up": 0})]
 UNUSUAL: list[tuple[str, dict[str, Any]]] = [
@@ -57,12 +58,12 @@ def launches(cases: list[tuple[str, dict[str, Any]]]) -> list[tuple[str, Callabl
         for module in modules:
             if hasattr(module, "launch"):
                 stack.enter_context(patch.object(module, "launch", note))
-        stack.enter_context(patch("endo4d.render.triton.binning.check_pairs", lambda count: 1))
+        stack.enter_context(patch("endo4d.backends.triton.binning.check_pairs", lambda count: 1))
         stack.enter_context(patch.object(torch.Tensor, "new_empty", torch.Tensor.new_zeros))
-        stack.enter_context(patch.object(Room, "adjust"))
+        stack.enter_context(patch.object(PairBuffer, "adjust"))
         for preset, settings in cases:
             config = make_config(preset, settings | {"flow.start_steps": 0})
-            state = start_state(clip, config, silently).on(Backend("triton", HOST))
+            state = start_state(clip, config, silently).on(TritonBackend(HOST))
             Trainer(clip, config, state).step()
     kernels = {value for module in modules for value in vars(module).values() if getattr(value, "do_not_specialize", 0)}
     assert kernels == {call.func.__self__ for _, call in noted}, "a kernel was never launched"

@@ -16,8 +16,8 @@ from moving import camera_path, length, moving_footage
 from sharing import mesh, sharing
 from tables import markdown, publish
 
-from endo4d.clips.phantom import Phantom
-from endo4d.fit.presets import PRESETS
+from endo4d.data.phantom import Phantom
+from endo4d.train.presets import PRESETS
 
 ABLATIONS = {
     "nothing": "seed=0",

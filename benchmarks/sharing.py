@@ -12,9 +12,9 @@ from footage import PULLING
 from tables import markdown
 
 import endo4d
-from endo4d.analysis.mesh import Mesh
-from endo4d.clips.phantom import Phantom
+from endo4d.data.phantom import Phantom
 from endo4d.export.report import write_report
+from endo4d.measurement.mesh import Mesh
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 

@@ -21,25 +21,26 @@ import torch
 from tables import markdown, publish
 from tiled_baseline import make_renderer, to_splats
 
-from endo4d.clips.clip import Clip
-from endo4d.clips.phantom import Phantom
-from endo4d.fit.presets import make_config
-from endo4d.fit.start import start_state
-from endo4d.fit.trainer import Trainer
+from endo4d.backends import gaussians as spec
+from endo4d.backends.cpu.backend import CPU
+from endo4d.backends.cpu.simd import launch as launching
+from endo4d.backends.threads import one_torch_thread, side_by_side
+from endo4d.data.clip import DecodedClip
+from endo4d.data.phantom import Phantom
 from endo4d.geometry.camera import Camera
-from endo4d.render import cpu
-from endo4d.render import interface as spec
-from endo4d.simd import launch as launching
+from endo4d.train.init.start import start_state
+from endo4d.train.presets import make_config
+from endo4d.train.trainer import Trainer
 
 COUNTS, SIZES = (30_000, 100_000, 300_000), ((640, 512), (1280, 1024))
 STAGES = {
-    "field_kernels": "field",
+    "field": "field",
     "deform": "deform",
     "shade": "harmonics",
     "project": "projection",
     "binning": "binning",
     "composite": "compositing",
-    "picture_loss": "colour and depth loss",
+    "image_loss": "colour and depth loss",
     "ssim": "SSIM",
     "plane_variation": "plane TV",
     "optimiser": "optimiser",
@@ -92,11 +93,11 @@ def renderer_column(
     def both_ways(render: Callable[..., Any]) -> Callable[[], object]:
         return lambda: torch.autograd.grad(render(*inputs, camera), inputs, upstream)
 
-    with launching.one_torch_thread():
-        column = {"Ours, forward": milliseconds(lambda: cpu.render(*inputs, camera), 9)}
-        column["Ours, with backward"] = ours = milliseconds(both_ways(cpu.render), 15)
+    with one_torch_thread():
+        column = {"Ours, forward": milliseconds(lambda: CPU.render(*inputs, camera), 9)}
+        column["Ours, with backward"] = ours = milliseconds(both_ways(CPU.render), 15)
         with stage_times(10) as stages:
-            milliseconds(both_ways(cpu.render), 9)
+            milliseconds(both_ways(CPU.render), 9)
     column |= {f"- {stage}": time for stage, time in stages.items()}
     if spike:
         splats = to_splats(*inputs, camera).detach().requires_grad_()
@@ -111,12 +112,12 @@ def renderer_column(
 
 
 @cache
-def phantom_clip(width: int, height: int) -> Clip:
+def phantom_clip(width: int, height: int) -> DecodedClip:
     return Phantom(width, height, frames=5).clip()
 
 
-@launching.one_torch_thread()
-def step_column(preset: str, count: int, clip: Clip) -> dict[str, float]:
+@one_torch_thread()
+def step_column(preset: str, count: int, clip: DecodedClip) -> dict[str, float]:
     """On the preset's own start, so that splats shrink as their number grows."""
     share = count / (clip.lens.width * clip.lens.height)
     config = make_config(preset, {"start.floor": share, "density.budget": share, "warm_up": 0, "flow.start_steps": 0})
@@ -125,7 +126,7 @@ def step_column(preset: str, count: int, clip: Clip) -> dict[str, float]:
     step = milliseconds(trainer.step, 7)
     with stage_times(6) as stages:
         milliseconds(trainer.step, 5)
-    playback = milliseconds(lambda: list(launching.side_by_side(partial(scene.draw, 1.5), [clip.camera(1)] * 8)), 3) / 8
+    playback = milliseconds(lambda: list(side_by_side(partial(scene.draw, 1.5), [clip.camera(1)] * 8)), 3) / 8
     return (
         {"Whole step": step}
         | {f"- {stage}": time for stage, time in stages.items()}

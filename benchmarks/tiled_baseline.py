@@ -9,10 +9,10 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from endo4d.backends import gaussians as spec
+from endo4d.backends.gaussians import Harmonics, ImagePlanes, Rows
+from endo4d.backends.reference.render import project
 from endo4d.geometry.camera import Camera
-from endo4d.render import interface as spec
-from endo4d.render.interface import Harmonics, Picture, Rows
-from endo4d.render.reference import project
 
 TILE = 8
 _BATCH_VALUES = 1 << 20
@@ -53,12 +53,12 @@ def _bin(splats: Float[Tensor, "n 10"], across: int, down: int) -> tuple[Int[Ten
     return order[owner[tiles.argsort(stable=True)]], tiles.bincount(minlength=across * down)
 
 
-def make_renderer(compiled: bool) -> Callable[[Rows, Harmonics, Camera], Picture]:
+def make_renderer(compiled: bool) -> Callable[[Rows, Harmonics, Camera], ImagePlanes]:
     """For Gaussians that are finite and in front of the camera."""
     project_all = torch.compile(to_splats, dynamic=True) if compiled else to_splats
     blend = torch.compile(composite, dynamic=True) if compiled else composite
 
-    def render(rows: Rows, harmonics: Harmonics, camera: Camera) -> Picture:
+    def render(rows: Rows, harmonics: Harmonics, camera: Camera) -> ImagePlanes:
         across, down = -(-camera.width // TILE), -(-camera.height // TILE)
         splats = project_all(rows, harmonics, camera)
         members, lengths = _bin(splats, across, down)

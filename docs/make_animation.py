@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 from PIL import Image
 
 import endo4d
-from endo4d.clips.phantom import Phantom
+from endo4d.data.phantom import Phantom
 from endo4d.export.demo import demo_pictures
 
 with TemporaryDirectory() as folder:

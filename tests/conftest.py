@@ -7,11 +7,13 @@ from fits import fit_tiny
 from hypothesis import settings
 
 from endo4d import fit_clip
+from endo4d.backends.choice import BACKENDS
+from endo4d.backends.cuda import gpu_is_there
 from endo4d.cli.main import main
-from endo4d.clips.phantom import Phantom
-from endo4d.clips.source import write_endonerf
-from endo4d.prepare import networks
-from endo4d.render.backend import NAMES, Unavailable, find, gpu_is_there
+from endo4d.data.layouts.endonerf import write_endonerf
+from endo4d.data.phantom import Phantom
+from endo4d.errors import Unavailable
+from endo4d.estimate import networks
 
 if not gpu_is_there():
     os.environ["TRITON_INTERPRET"] = "1"  # before anything imports Triton
@@ -30,18 +32,18 @@ def without_the_models_extra(request, monkeypatch):
         monkeypatch.setattr(networks, "find_spec", lambda name: None)
 
 
-@pytest.fixture(params=NAMES if gpu_is_there() else NAMES[:2], ids=lambda name: f"on_{name}")
+@pytest.fixture(params=list(BACKENDS) if gpu_is_there() else ["cpu", "triton"], ids=lambda name: f"on_{name}")
 def backend(request):
     """Each one that runs here. Without a GPU, Triton runs in its interpreter."""
     try:
-        return find(request.param)
+        return BACKENDS[request.param].start()
     except Unavailable as error:
         pytest.skip(error.args[0])
 
 
 @pytest.fixture(autouse=True)
 def own_cache(tmp_path_factory, monkeypatch):
-    monkeypatch.setattr("endo4d.fit.doctor.user_cache_path", lambda name: tmp_path_factory.getbasetemp() / name)
+    monkeypatch.setattr("endo4d.pipeline.doctor.user_cache_path", lambda name: tmp_path_factory.getbasetemp() / name)
 
 
 @pytest.fixture

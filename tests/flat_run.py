@@ -6,9 +6,9 @@ import numpy as np
 import torch
 
 import endo4d
-from endo4d.render import interface as spec
-from endo4d.scene.masks import Masks
-from endo4d.scene.scene import Scene
+from endo4d.backends import gaussians as spec
+from endo4d.model.scene import Scene
+from endo4d.runs.masks import Masks
 
 WIDTH, HEIGHT, FOCAL, DEPTH, FRAMES = 128, 96, 100, 50, 11
 

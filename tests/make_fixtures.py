@@ -12,11 +12,11 @@ from fits import fit_tiny
 from safetensors.numpy import save_file
 
 import endo4d
-from endo4d.clips.layouts import prepared
-from endo4d.clips.phantom import Phantom
-from endo4d.clips.source import write_endonerf
-from endo4d.fit import fitting
-from endo4d.scene import record as runs
+from endo4d.data.layouts import prepared
+from endo4d.data.layouts.endonerf import write_endonerf
+from endo4d.data.phantom import Phantom
+from endo4d.pipeline import fitting
+from endo4d.runs import record as runs
 
 FIXTURES = Path(__file__).resolve().parent / "fixtures"
 PHANTOM = Phantom(24, 18, frames=4, camera_travel=2)

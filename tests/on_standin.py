@@ -10,15 +10,16 @@ import torch
 from fits import fit_tiny
 
 from endo4d import Run
-from endo4d.clips.phantom import Phantom
-from endo4d.clips.source import write_endonerf
-from endo4d.fit import fitting
-from endo4d.fit.presets import make_config
-from endo4d.fit.start import start_state
-from endo4d.fit.trainer import Trainer
-from endo4d.gpu.replay import Replay
-from endo4d.prepare.report import silently
-from endo4d.render.backend import Backend
+from endo4d.backends.gsplat.backend import GsplatBackend
+from endo4d.backends.replay import Replay
+from endo4d.backends.triton.backend import TritonBackend
+from endo4d.data.layouts.endonerf import write_endonerf
+from endo4d.data.phantom import Phantom
+from endo4d.pipeline import fitting
+from endo4d.progress import silently
+from endo4d.train.init.start import start_state
+from endo4d.train.presets import make_config
+from endo4d.train.trainer import Trainer
 
 CLIP = Phantom(24, 16, frames=5, camera_travel=3).clip()
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning:triton")
@@ -27,8 +28,8 @@ ONE_ROUND = {"density.start": 0.5, "density.stop": 0.5, "density.absgrad": 0}
 
 @pytest.fixture
 def gpu(monkeypatch):
-    monkeypatch.setattr("endo4d.fit.doctor._check", lambda backend: type("Passed", (), {"failed": False}))
-    monkeypatch.setattr("endo4d.render.backend._gsplat_kernels", object)
+    monkeypatch.setattr("endo4d.pipeline.doctor._check", lambda backend: type("Passed", (), {"failed": False}))
+    monkeypatch.setattr("endo4d.backends.gsplat.backend._gsplat_kernels", object)
     standin.counts.clear()
     with standin.pretending() as counts, gsplat_twin.without_cuda():
         yield counts
@@ -77,7 +78,7 @@ def test_a_whole_fit_follows_the_cpus_and_opens_anywhere(gpu, source, tmp_path, 
 @pytest.mark.parametrize("depth_is_prior", [False, True])
 def test_a_step_is_three_launches_and_no_wait(gpu, depth_is_prior):
     clip, config = replace(CLIP, depth_is_prior=depth_is_prior), make_config("default", {"flow.start_steps": 0})
-    trainer = Trainer(clip, config, start_state(clip, config, silently).on(Backend("triton", standin.DEVICE)))
+    trainer = Trainer(clip, config, start_state(clip, config, silently).on(TritonBackend(standin.DEVICE)))
     for _ in range(3):
         trainer.step()
     print(f"A step's graph holds {gpu['holds']} operations.")
@@ -109,7 +110,7 @@ def test_out_of_memory_keeps_a_checkpoint_that_the_cpu_finishes(gpu, source, tmp
         raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
 
     train = fitting._train
-    monkeypatch.setattr("endo4d.fit.trainer.REBIND_EVERY", 1)
+    monkeypatch.setattr("endo4d.train.trainer.REBIND_EVERY", 1)
     monkeypatch.setattr(fitting, "REBIND_EVERY", 1)
     with monkeypatch.context() as patched:
         patched.setattr(
@@ -128,8 +129,8 @@ def test_out_of_memory_keeps_a_checkpoint_that_the_cpu_finishes(gpu, source, tmp
 def test_the_gpu_benchmark_fills_its_table(gpu, monkeypatch):
     import gpu as benchmark
 
-    monkeypatch.setattr("endo4d.analysis.evaluation.side_by_side", map)  # the stand-in lives in one thread
-    monkeypatch.setattr(benchmark, "NAMES", ["gsplat"])
+    monkeypatch.setattr("endo4d.evaluation.scoring.side_by_side", map)  # the stand-in lives in one thread
+    monkeypatch.setattr(benchmark, "BACKENDS", {"gsplat": GsplatBackend})
     monkeypatch.setattr(benchmark, "milliseconds", lambda action, repeats: [action(), 2.0][1])
     monkeypatch.setattr(benchmark, "gsplats_own", lambda *args, own=benchmark.gsplats_own: own(*args[:3], False))
     rows = benchmark.table(Phantom(24, 16, frames=3), 20, steps=1, repeats=1).splitlines()[2:]

@@ -131,8 +131,8 @@ def pretending():
     interpret = GridExecutor.__call__
     with ExitStack() as stack:
         for name, value in {"gpu_is_there": lambda: True, "_started_gpu": lambda: DEVICE}.items():
-            stack.enter_context(patch(f"endo4d.render.backend.{name}", value))
-        stack.enter_context(patch("endo4d.gpu.replay.Graphs", Graphs))
+            stack.enter_context(patch(f"endo4d.backends.cuda.{name}", value))
+        stack.enter_context(patch("endo4d.backends.replay.Graphs", Graphs))
         stack.enter_context(patch.object(GridExecutor, "__call__", lambda *a, **k: run_kernel(interpret, *a, **k)))
         stack.enter_context(Factories())
         yield counts

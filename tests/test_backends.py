@@ -6,20 +6,31 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from fits import fit_tiny
+from fits import SMALL_FIELD, fit_tiny
 from scenes import assert_near
 from test_kernel_safety import python
 
 from endo4d import Endo4dError, Run
-from endo4d.fit import conformance, doctor
-from endo4d.fit.specimens import random_gaussians, tilted_camera
-from endo4d.render import backend as backends
-from endo4d.render import reference
-from endo4d.render.room import Room
+from endo4d.backends import choice as backends
+from endo4d.backends import cuda
+from endo4d.backends.choice import BACKENDS
+from endo4d.backends.cpu.backend import CPU, CpuBackend
+from endo4d.backends.interface import HOST
+from endo4d.backends.pair_buffer import PairBuffer
+from endo4d.backends.reference import render as reference
+from endo4d.backends.reference.backend import ReferenceBackend
+from endo4d.backends.triton.backend import TritonBackend
+from endo4d.data.phantom.phantom import Phantom
+from endo4d.pipeline import conformance, doctor
+from endo4d.pipeline.random_inputs import random_gaussians, tilted_camera
+from endo4d.progress import silently
+from endo4d.train.init.start import start_state
+from endo4d.train.presets import make_config
+from endo4d.train.trainer import Trainer
 
 pytest.importorskip("triton")
 ROOT = Path(__file__).parents[1]
-without_gpu = pytest.mark.skipif(backends.gpu_is_there(), reason="the GPU itself is tested instead")
+without_gpu = pytest.mark.skipif(cuda.gpu_is_there(), reason="the GPU itself is tested instead")
 
 
 @without_gpu
@@ -37,20 +48,20 @@ def test_every_kernel_compiles_for_ampere_and_hopper_without_spills():
 
 @without_gpu
 def test_the_gpus_own_block_sizes_give_the_same_picture(monkeypatch):
-    monkeypatch.setattr("endo4d.gpu.launch.INTERPRETED", False)
+    monkeypatch.setattr("endo4d.backends.triton.launch.INTERPRETED", False)
     camera = tilted_camera(13, 9)
     inputs = *random_gaussians(70, camera, size=0.1), camera
-    got = conformance.render_outputs(backends.Backend("triton", backends.HOST).renderer(), *inputs)
+    got = conformance.render_outputs(TritonBackend(HOST).render, *inputs)
     for one, other in zip(got, conformance.render_outputs(reference.render, *inputs), strict=True):
         assert_near(one, other, 5e-4)
 
 
 def test_a_picture_without_room_teaches_nothing_and_asks_for_more():
-    from endo4d.render.triton import render
+    from endo4d.backends.triton.render import render
 
-    device, camera = backends.find("triton").device, tilted_camera(24, 16)
+    device, camera = TritonBackend.start().device, tilted_camera(24, 16)
     rows, harmonics = (part.to(device).requires_grad_() for part in random_gaussians(50, camera))
-    room, learnt = Room(device), []
+    room, learnt = PairBuffer(device), []
     room.size = 20
     for _ in range(2):
         gradient = torch.autograd.grad(render(rows, harmonics, camera, room=room).sum(), rows)[0]
@@ -58,7 +69,7 @@ def test_a_picture_without_room_teaches_nothing_and_asks_for_more():
     assert learnt == [(False, True), (True, False)]
 
 
-@pytest.mark.skipif(not backends.gpu_is_there(), reason="there is no GPU")
+@pytest.mark.skipif(not cuda.gpu_is_there(), reason="there is no GPU")
 @pytest.mark.parametrize("preset", ["default", "fast", "paper", "static"])
 def test_a_fit_on_the_gpu_is_as_good_as_the_cpus(backend, preset, tiny_source, tmp_path):
     ours = fit_tiny(tiny_source, tmp_path / "ours", preset=preset, backend=backend.name, steps=120)
@@ -78,7 +89,7 @@ def test_doctor_checks_what_runs_and_says_why_the_rest_does_not(endo4d):
 
 def test_a_wrong_kernel_fails_doctor_and_stops_a_fit(endo4d, monkeypatch, tmp_path):
     monkeypatch.setattr(doctor, "user_cache_path", lambda name: tmp_path / name)
-    monkeypatch.setattr("endo4d.render.triton.pipeline.MIN_COVERAGE", 0.5)
+    monkeypatch.setattr("endo4d.backends.triton.render.MIN_COVERAGE", 0.5)
     monkeypatch.setattr(conformance, "_steps", lambda backend: 0.0)
     monkeypatch.setattr(doctor, "_milliseconds", lambda *args: 1.0)
     assert "FAILED: the renderer" in endo4d("doctor", fails="triton: failed the check")
@@ -112,8 +123,37 @@ def test_a_back_end_that_cannot_run_is_refused(endo4d, tmp_path, flags, cause):
 
 
 def test_a_gpu_without_triton_falls_back_with_a_warning(monkeypatch):
-    monkeypatch.setattr(backends, "gpu_is_there", lambda: True)
-    monkeypatch.setattr(backends, "find_spec", lambda name: None)
+    monkeypatch.setattr(cuda, "gpu_is_there", lambda: True)
+    monkeypatch.setattr(cuda, "find_spec", lambda name: None)
     said = []
     assert backends.choose(None, None, said.append) is backends.CPU
     assert "Triton is not installed" in said[0]
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"field.combine": "concatenate", "loss.plane_variation": 1, "loss.ssim": 0.2}]
+)
+def test_a_whole_fit_on_the_plain_twins_follows_the_cpu_kernels(settings):
+    clip = Phantom(16, 12, frames=4, camera_travel=3).clip()
+    config = make_config("default", SMALL_FIELD | settings | {"steps": 12, "flow.start_steps": 0})
+    losses = []
+    for backend in ReferenceBackend(), CPU:
+        trainer = Trainer(clip, config, start_state(clip, config, silently).on(backend))
+        losses.append([trainer.step() for _ in range(12)])
+    np.testing.assert_allclose(*losses, rtol=0.01)
+
+
+def test_a_new_back_end_is_one_class_and_one_line(endo4d, tiny_source, tmp_path, monkeypatch):
+    drawn = []
+
+    class Counting(CpuBackend):
+        name = "counting"
+
+        def render(self, *args, **options):
+            drawn.append(1)
+            return super().render(*args, **options)
+
+    monkeypatch.setitem(BACKENDS, "counting", Counting)
+    endo4d("fit", tiny_source, "--out", tmp_path / "run", "--steps", 7, "--backend", "counting", "--no-report")
+    assert len(drawn) == 7
+    endo4d("render", tmp_path / "run", "--out", tmp_path / "frames", "--backend", "other", fails="gsplat, counting")

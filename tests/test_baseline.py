@@ -4,8 +4,8 @@ import torch
 from scenes import assert_near
 from tiled_baseline import make_renderer
 
-from endo4d.fit.specimens import noise, random_gaussians, tilted_camera
-from endo4d.render import reference
+from endo4d.backends.reference import render as reference
+from endo4d.pipeline.random_inputs import noise, random_gaussians, tilted_camera
 
 
 def test_the_benchmark_baseline_matches_the_reference():

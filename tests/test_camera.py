@@ -11,16 +11,16 @@ from paths import path_error
 from scipy.spatial.transform import Rotation
 
 import endo4d
-from endo4d.clips.options import ReadOptions
-from endo4d.clips.phantom import Phantom
-from endo4d.fit.specimens import noise, random_gaussians, tilted_camera
+from endo4d.backends.pose_gradient import pose_gradient, pose_moments
+from endo4d.backends.reference import render as reference
+from endo4d.data.options import ReadOptions
+from endo4d.data.phantom import Phantom
+from endo4d.estimate.depth.stage import with_depth
+from endo4d.estimate.poses.between import poses_at
+from endo4d.estimate.poses.camera_path import estimate_path, without_jitter
+from endo4d.estimate.poses.colmap import with_colmaps_poses
 from endo4d.geometry.rotation import small_motions
-from endo4d.prepare.between import poses_at
-from endo4d.prepare.colmap import with_colmaps_poses
-from endo4d.prepare.depth import with_depth
-from endo4d.prepare.poses import estimate_path, without_jitter
-from endo4d.render import reference
-from endo4d.render.pose_gradient import pose_gradient, pose_moments
+from endo4d.pipeline.random_inputs import noise, random_gaussians, tilted_camera
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -65,7 +65,7 @@ def test_the_poses_gradient_is_that_of_moving_the_camera(backend, count):
     inputs[0][:, 0].clamp_(max=4)
     rows, harmonics = (part.to(backend.device, copy=True).requires_grad_() for part in inputs)
     d_rows, d_harmonics = torch.autograd.grad(
-        backend.renderer()(rows, harmonics, camera), [rows, harmonics], upstream.to(rows)
+        backend.render(rows, harmonics, camera), [rows, harmonics], upstream.to(rows)
     )
     got = pose_gradient(pose_moments(rows, d_rows, harmonics, d_harmonics).cpu().numpy(), camera)
 

@@ -11,8 +11,8 @@ from browser import until
 from fits import SMALL_FIELD, model_of
 
 from endo4d import Run, fit_batch
-from endo4d.clips.phantom import Phantom
-from endo4d.clips.source import write_endonerf
+from endo4d.data.layouts.endonerf import write_endonerf
+from endo4d.data.phantom import Phantom
 
 psutil = pytest.importorskip("psutil")
 SETTINGS = SMALL_FIELD | {"windows.frames": 14, "windows.overlap": 4, "checkpoint_seconds": 0}

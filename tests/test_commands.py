@@ -17,8 +17,8 @@ from PIL import Image
 from skimage.metrics import peak_signal_noise_ratio
 
 from endo4d.cli.main import main
-from endo4d.clips.phantom import Phantom
-from endo4d.clips.source import write_endonerf
+from endo4d.data.layouts.endonerf import write_endonerf
+from endo4d.data.phantom import Phantom
 
 
 def names(folder):
@@ -158,7 +158,7 @@ def test_settings_reach_the_run(endo4d, tiny_source, tmp_path):
 
 
 def test_demo(endo4d, tmp_path, monkeypatch):
-    for home in "endo4d.clips.phantom", "endo4d.cli.fitting":
+    for home in "endo4d.data.phantom", "endo4d.cli.fitting":
         monkeypatch.setattr(f"{home}.Phantom", lambda: Phantom(65, 49, frames=4))
     monkeypatch.chdir(tmp_path)
     (tmp_path / "runs/demo").mkdir(parents=True)

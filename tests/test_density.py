@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 import torch
 
-from endo4d.fit import density
-from endo4d.fit.config import DensityConfig
-from endo4d.fit.optimiser import Optimiser
-from endo4d.fit.specimens import noise
+from endo4d.backends.gaussians import COLOR, LOG_SCALE, MEAN, OPACITY, ROTATION, pack_view
 from endo4d.geometry.camera import Camera
-from endo4d.render.interface import COLOR, LOG_SCALE, MEAN, OPACITY, ROTATION, pack_view
-from endo4d.scene.scene import Curves, Scene
-from endo4d.scene.timeline import Timeline
+from endo4d.geometry.timeline import Timeline
+from endo4d.model.scene import Curves, Scene
+from endo4d.pipeline.random_inputs import noise
+from endo4d.train import density
+from endo4d.train.config import DensityConfig
+from endo4d.train.optimiser import Optimiser
 
 
 def adapted(most=100, curves=None):

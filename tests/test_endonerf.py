@@ -17,10 +17,12 @@ from PIL import Image
 from pydantic import TypeAdapter
 from scipy.spatial.transform import Rotation
 
-from endo4d.clips import decode, phantom, pictures
-from endo4d.clips.clip import Clip
-from endo4d.clips.options import ReadOptions
-from endo4d.clips.source import clip_digest, open_source, phantom_of, read_clip, write_endonerf
+from endo4d.data import decode, phantom
+from endo4d.data import images as pictures
+from endo4d.data.clip import DecodedClip
+from endo4d.data.layouts.endonerf import write_endonerf
+from endo4d.data.options import ReadOptions
+from endo4d.data.source import clip_digest, open_source, phantom_of, read_clip
 from endo4d.errors import Endo4dError
 from endo4d.geometry.camera import Camera
 
@@ -47,7 +49,7 @@ def slope(step=STILL):
         color[frame] = np.clip((1 + 2 * shade[..., None]) * (150, 70, 60), 0, 255)
         tissue[frame, :19, 3 * frame : 3 * frame + 21] = False
     color[~tissue] = 120
-    return Clip(color, tissue, depth, "mm", lens, poses, np.arange(FRAMES))
+    return DecodedClip(color, tissue, depth, "mm", lens, poses, np.arange(FRAMES))
 
 
 @pytest.fixture
@@ -482,7 +484,7 @@ def test_phantom_by_name(root, monkeypatch):
 
 def test_reading_does_not_import_torch():
     subprocess.run(
-        [sys.executable, "-c", "import sys, endo4d.clips.source; sys.exit('torch' in sys.modules)"], check=True
+        [sys.executable, "-c", "import sys, endo4d.data.source; sys.exit('torch' in sys.modules)"], check=True
     )
 
 

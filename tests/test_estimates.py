@@ -9,19 +9,19 @@ import pytest
 import torch
 import writers
 
-from endo4d.clips.options import ReadOptions
-from endo4d.clips.phantom import Phantom
-from endo4d.clips.source import read_clip
-from endo4d.errors import Endo4dError
-from endo4d.prepare.aperture import field_of_view
-from endo4d.prepare.checks import depth_warnings, pose_warnings
-from endo4d.prepare.depth import with_depth
-from endo4d.prepare.masks import with_tools_masked
-from endo4d.prepare.networks import Unavailable, network_input
-from endo4d.prepare.poses import estimate_path
-from endo4d.prepare.prior import aligned
-from endo4d.prepare.sam import Sam
-from endo4d.prepare.stereo import stereo_depth
+from endo4d.data.options import ReadOptions
+from endo4d.data.phantom import Phantom
+from endo4d.data.source import read_clip
+from endo4d.errors import Endo4dError, Unavailable
+from endo4d.estimate.depth.alignment import aligned
+from endo4d.estimate.depth.stage import with_depth
+from endo4d.estimate.depth.stereo import stereo_depth
+from endo4d.estimate.masks.sam import Sam
+from endo4d.estimate.masks.stage import with_tools_masked
+from endo4d.estimate.networks import network_input
+from endo4d.estimate.poses.camera_path import estimate_path
+from endo4d.estimate.screening.aperture import field_of_view
+from endo4d.estimate.screening.checks import depth_warnings, pose_warnings
 
 
 def quietly(done, total):

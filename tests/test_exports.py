@@ -18,7 +18,7 @@ from vtkmodules.util.numpy_support import vtk_to_numpy
 from vtkmodules.vtkIOXML import vtkXMLPolyDataReader
 
 from endo4d import Endo4dError, Run, evaluate, export_as, import_ply, render_map
-from endo4d.render import reference
+from endo4d.backends.reference import render as reference
 
 
 def parsed(path):

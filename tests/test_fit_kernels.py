@@ -7,25 +7,29 @@ import pytest
 import torch
 from scenes import assert_near
 
-from endo4d.fit.config import LossConfig
-from endo4d.fit.optimiser import BETAS, EPSILON, LEAST_AREA, Optimiser, step_knots
-from endo4d.fit.picture_loss import picture_loss, picture_loss_on, picture_loss_reference
-from endo4d.fit.plane_variation import add_plane_variation, plane_variation_reference
-from endo4d.fit.specimens import noise, picture_and_target, random_field
-from endo4d.gpu.replay import fed
-from endo4d.render.interface import COVERAGE, DEPTH
+from endo4d.backends.cpu.image_loss import picture_loss
+from endo4d.backends.gaussians import COVERAGE, DEPTH
+from endo4d.backends.reference.field import plane_variation_reference
+from endo4d.backends.reference.image_loss import picture_loss_reference
+from endo4d.backends.reference.optimiser import BETAS, EPSILON, LEAST_AREA
+from endo4d.backends.replay import fed
+from endo4d.backends.targets import LossWeights
+from endo4d.pipeline.random_inputs import noise, picture_and_target, random_field
+from endo4d.train.losses.plane_variation import add_plane_variation
+from endo4d.train.optimiser import Optimiser
 
-ROBUST = LossConfig(ssim=0.5, color_knee=0.1, depth=2, depth_knee=0.05, coverage=0.3)
+PAPER = LossWeights(ssim=0.2, color_knee=0, depth=0.1, depth_knee=100, coverage=0)
+ROBUST = LossWeights(ssim=0.5, color_knee=0.1, depth=2, depth_knee=0.05, coverage=0.3)
 
 
 @pytest.mark.parametrize("size", [(1, 1), (5, 17), (32, 48), (45, 70)])
-@pytest.mark.parametrize(("weights", "prior"), [(LossConfig(), False), (ROBUST, False), (ROBUST, True)])
+@pytest.mark.parametrize(("weights", "prior"), [(PAPER, False), (ROBUST, False), (ROBUST, True)])
 def test_picture_loss_matches_reference(backend, size, weights, prior):
     picture, target = picture_and_target(*size, prior)
     exact = picture.double().requires_grad_()
     want = picture_loss_reference(exact, target, weights)
     other = replace(target, planes=np.zeros_like(target.planes), tissue_pixels=0)
-    compare = picture_loss_on(backend, [other, target], weights)
+    compare = backend.image_loss([other, target], weights)
     loss, gradient = compare(picture.to(backend.device), torch.tensor([1]).to(backend.device))
     assert loss.item() == pytest.approx(want.item(), rel=1e-4)
     for got, wanted in zip(gradient, torch.autograd.grad(want, exact)[0], strict=True):
@@ -51,15 +55,15 @@ def perfect(prior):
 def test_the_depth_loss_absorbs_half_of_a_scale():
     picture, target = perfect(prior=False)
     picture[DEPTH] *= 1.5
-    assert picture_loss(picture, target, LossConfig())[0] == pytest.approx(0.1 * 0.5 * np.log(1.5) ** 2, rel=1e-3)
+    assert picture_loss(picture, target, PAPER)[0] == pytest.approx(0.1 * 0.5 * np.log(1.5) ** 2, rel=1e-3)
 
 
 def test_a_prior_is_met_by_any_affine_map_of_disparity_but_not_by_a_flat_render():
     picture, target = perfect(prior=True)
     picture[DEPTH] = 1 / (0.6 / picture[DEPTH] + 0.01)
-    assert picture_loss(picture, target, LossConfig())[0] == pytest.approx(0, abs=1e-6)
+    assert picture_loss(picture, target, PAPER)[0] == pytest.approx(0, abs=1e-6)
     picture[DEPTH] = 60
-    assert picture_loss(picture, target, LossConfig())[0] > 1e-3
+    assert picture_loss(picture, target, PAPER)[0] > 1e-3
 
 
 def test_plane_variation_matches_reference(backend):
@@ -67,7 +71,7 @@ def test_plane_variation_matches_reference(backend):
     there = field.on(backend)
     tensors = [field.tensors[name].requires_grad_() for name in names]
     gradients = {name: torch.ones_like(there.tensors[name].requires_grad_()) for name in names}
-    want = 3000 * plane_variation_reference(field)
+    want = 1500 * sum(plane_variation_reference(field.tensors[name], field.shape.planes[name]) for name in names)
     assert add_plane_variation(there, 3000, gradients).item() == pytest.approx(want.item(), rel=1e-5)
     for got, wanted in zip(gradients.values(), torch.autograd.grad(want, tensors), strict=True):
         assert_near(got - 1, wanted)
@@ -107,5 +111,5 @@ def test_only_live_knots_move_and_by_gradient_over_area(backend, count):
     want[2:5] -= torch.tensor(weights[:, None, None] * rates) * gradient[:, :4] / (areas[:, None] + LEAST_AREA)
     feed = fed({"first_knot": np.array([2]), "knot_weights": weights, "knot_rates": rates}, backend.device)
     knots, gradient, areas = (tensor.to(backend.device) for tensor in (knots, gradient, areas))
-    step_knots(backend, knots, feed, gradient, areas)
+    backend.step_knots(knots, feed["first_knot"], feed["knot_weights"], gradient, areas, feed["knot_rates"])
     assert_near(knots, want, 1e-5)

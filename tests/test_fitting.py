@@ -12,13 +12,14 @@ import torch
 from fits import SMALL_FIELD, fit_tiny, model_of
 
 import endo4d
-from endo4d.clips.clip import Clip
-from endo4d.clips.source import write_endonerf
-from endo4d.fit import picture_loss, trainer
-from endo4d.fit.checkpoint import read_checkpoint
-from endo4d.fit.folder import locked
-from endo4d.fit.presets import PRESETS
+from endo4d.backends.cpu import backend as cpu
+from endo4d.data.clip import DecodedClip
+from endo4d.data.layouts.endonerf import write_endonerf
 from endo4d.geometry.camera import Camera
+from endo4d.runs.checkpoint import read_checkpoint
+from endo4d.runs.folder import locked
+from endo4d.train import trainer
+from endo4d.train.presets import PRESETS
 
 
 def written(clip, folder):
@@ -56,7 +57,7 @@ def test_tools_reach_nothing_in_the_paper_preset(tiny_clip, tiny_source, tmp_pat
 
 def test_one_seed_gives_one_result_on_any_number_of_threads(tiny_source, tmp_path, monkeypatch):
     first, other = (fit_tiny(tiny_source, tmp_path / str(seed), seed=seed) for seed in (1, 2))
-    for module in "simd.launch", "render.cpu.binning":
+    for module in "backends.cpu.simd.launch", "backends.cpu.binning":
         monkeypatch.setattr(f"endo4d.{module}.THREADS", 3)
     assert (
         model_of(fit_tiny(tiny_source, tmp_path / "again", seed=1).folder)
@@ -72,7 +73,7 @@ def test_the_smallest_clips_fit(tmp_path, preset, size):
     shape, poses = (count, height, width), np.tile(np.eye(4), (count, 1, 1))
     color, flat = np.random.default_rng(0).integers(256, size=(*shape, 3), dtype=np.uint8), np.full(shape, 50, "f")
     lens = Camera(width, height, 40, 40, (width - 1) / 2, (height - 1) / 2)
-    clip = Clip(color, np.ones(shape, bool), flat, "mm", lens, poses, np.arange(count))
+    clip = DecodedClip(color, np.ones(shape, bool), flat, "mm", lens, poses, np.arange(count))
     run = fit_tiny(written(clip, tmp_path / "clip"), tmp_path / "run", preset=preset, steps=12)
     assert np.median(run.render(0).depth) == pytest.approx(50, rel=0.1)
 
@@ -140,13 +141,13 @@ def test_a_killed_process_resumes(tiny_source, tmp_path, how):
 
 
 def test_a_loss_that_is_not_finite_keeps_the_last_good_state(tiny_source, tmp_path, monkeypatch):
-    loss, calls = picture_loss.picture_loss, []
+    loss, calls = cpu.picture_loss, []
 
     def failing(*args):
         calls.append(1)
         return (np.nan, loss(*args)[1]) if len(calls) > 55 else loss(*args)
 
-    monkeypatch.setattr(picture_loss, "picture_loss", failing)
+    monkeypatch.setattr(cpu, "picture_loss", failing)
     with pytest.raises(endo4d.Endo4dError, match=r"step 56 because the picture loss on frame \d+ is nan.*step 50"):
         fit_tiny(tiny_source, tmp_path / "run", settings={"checkpoint_seconds": 0})
     assert endo4d.Run(tmp_path / "run").render(4).coverage.mean() > 0.5

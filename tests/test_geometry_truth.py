@@ -6,9 +6,9 @@ from conftest import TRUTH as PHANTOM
 from fits import fit_tiny
 
 import endo4d
-from endo4d.analysis.truth import phantom_errors
-from endo4d.clips.phantom import Phantom
-from endo4d.clips.source import write_endonerf
+from endo4d.data.layouts.endonerf import write_endonerf
+from endo4d.data.phantom import Phantom
+from endo4d.evaluation.truth import phantom_errors
 
 
 @pytest.fixture(scope="module")

@@ -6,14 +6,14 @@ import pytest
 import torch
 from scenes import assert_near
 
-from endo4d.fit.conformance import render_outputs
-from endo4d.fit.specimens import random_gaussians, tilted_camera
-from endo4d.render import interface as spec
-from endo4d.render import reference
+from endo4d.backends import gaussians as spec
+from endo4d.backends.reference import render as reference
+from endo4d.pipeline.conformance import render_outputs
+from endo4d.pipeline.random_inputs import random_gaussians, tilted_camera
 
 gsplat = pytest.importorskip("gsplat")
 twin = pytest.importorskip("gsplat_twin")
-adapter = pytest.importorskip("endo4d.render.gsplat")
+adapter = pytest.importorskip("endo4d.backends.gsplat.render")
 
 
 def test_the_call_binds_to_gsplats_signature(monkeypatch):

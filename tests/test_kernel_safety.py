@@ -21,7 +21,8 @@ def test_no_kernel_leaves_its_arrays(tmp_path):
     """The kernel tests again, with every scalar and vector access checked."""
     checked = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path), "NUMBA_NUM_THREADS": "3", "NUMBA_OPT": "1"}
     overrun = (
-        "import numba, numpy, pytest; from endo4d.simd.memory import load; from endo4d.simd.vector import total;"
+        "import numba, numpy, pytest; from endo4d.backends.cpu.simd.memory import load;"
+        "from endo4d.backends.cpu.simd.vector import total;"
         "pytest.raises(IndexError, numba.njit(lambda array: total(load(array, 1))), numpy.zeros(16, 'f'))"
     )
     python("-c", overrun, **checked)
@@ -42,9 +43,10 @@ def test_kernels_are_cached_when_the_package_is_not_writable(tmp_path):
     package = shutil.copytree(
         Path(endo4d.__file__).parent, tmp_path / "endo4d", ignore=shutil.ignore_patterns("__pycache__")
     )
-    (package / "fit/__pycache__").touch()  # a file in the way stops root too, which permissions do not
+    (package / "backends/cpu/__pycache__").touch()  # a file in the way stops root too, which permissions do not
     code = (
-        "import torch; from endo4d.fit.optimiser import Optimiser, _adam;"
+        "import torch; from endo4d.train.optimiser import Optimiser;"
+        "from endo4d.backends.cpu.optimiser import _adam;"
         "Optimiser().adam('x', torch.ones(3), torch.ones(3), 0.1);"
         "print(len(_adam.stats.cache_hits), _adam.stats.cache_path)"
     )

@@ -9,11 +9,11 @@ import writers
 from fits import fit_tiny
 from writers import truth
 
-from endo4d.clips.options import ReadOptions
-from endo4d.clips.source import open_source, read_clip
+from endo4d.data.options import ReadOptions
+from endo4d.data.source import open_source, read_clip
 from endo4d.errors import Endo4dError
-from endo4d.prepare.depth import matched_depth, with_depth
-from endo4d.prepare.pixels import sample, shrink_mask
+from endo4d.estimate.depth.stage import matched_depth, with_depth
+from endo4d.imaging.sampling import sample, shrink_mask
 
 
 def written(write, tmp_path):

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import endo4d
-from endo4d.analysis import surface
+from endo4d.measurement import surface
 
 SHARE = np.linspace(0, 1, FRAMES)
 ELL = [[30, 20], [90, 20], [90, 40], [50, 40], [50, 70], [30, 70]]  # 1,800 square pixels

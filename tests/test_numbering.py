@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from endo4d.clips.numbering import paired_files
+from endo4d.data.numbering import paired_files
 from endo4d.errors import Endo4dError
 
 

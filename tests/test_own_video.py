@@ -12,9 +12,9 @@ from PIL import Image
 from writers import write_video
 
 from endo4d import Run
-from endo4d.clips.phantom import Phantom
-from endo4d.clips.source import read_clip
-from endo4d.fit import fitting
+from endo4d.data.phantom import Phantom
+from endo4d.data.source import read_clip
+from endo4d.pipeline import fitting
 
 QUICK = "--steps", 40, "--set", *(f"{key}={value}" for key, value in SMALL_FIELD.items())
 

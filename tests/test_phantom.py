@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from endo4d.clips.phantom import Phantom
+from endo4d.data.phantom import Phantom
 from endo4d.errors import Endo4dError
 
 STILL = Phantom(width=161, height=127, frames=9)

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from endo4d import Endo4dError, measure, render_map, track
-from endo4d.analysis.points import Points
 from endo4d.export.sheets import track_lines
+from endo4d.measurement.points import Points
 
 CLEAN = "point,frame,x,y\nleft,0,5.5,6\nrand é,4,20,8.25\n"
 

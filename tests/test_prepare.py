@@ -6,15 +6,15 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from endo4d.clips.options import ReadOptions
-from endo4d.clips.phantom import Phantom
-from endo4d.fit.appearance import bridge
-from endo4d.fit.guide import Guide
-from endo4d.fit.start_points import curve_order, holistic_points
-from endo4d.prepare.depth import with_depth
-from endo4d.prepare.pixels import fill, sample
-from endo4d.prepare.shading import shading_depth
-from endo4d.prepare.tracks import Surfaces, track_tissue
+from endo4d.data.options import ReadOptions
+from endo4d.data.phantom import Phantom
+from endo4d.estimate.depth.shading import shading_depth
+from endo4d.estimate.depth.stage import with_depth
+from endo4d.estimate.tracks.chained import Surfaces, track_tissue
+from endo4d.imaging.sampling import fill, sample
+from endo4d.train.appearance import bridge
+from endo4d.train.guide import Guide
+from endo4d.train.init.start_points import curve_order, holistic_points
 
 
 def guess_depth(clip):

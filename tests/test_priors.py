@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
-from endo4d.fit.config import PriorConfig
-from endo4d.fit.priors import Shell, prior_loss
+from endo4d.train.config import PriorConfig
+from endo4d.train.losses.tissue_priors import Shell, prior_loss
 
 REACH = 0.5
 PLANE = np.column_stack([np.random.default_rng(0).uniform(-10, 10, (4000, 2)), np.zeros(4000)])

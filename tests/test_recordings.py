@@ -17,18 +17,18 @@ from test_camera import as_arrays, poses_of
 from writers import write_video
 
 import endo4d
-from endo4d.clips.options import ReadOptions
-from endo4d.clips.phantom import Phantom
-from endo4d.clips.recording import Recording
-from endo4d.fit.config import WindowConfig
-from endo4d.fit.specimens import noise, random_field, random_gaussians, tilted_camera
-from endo4d.fit.windows import frames_in, spans_of, split
+from endo4d.data.options import ReadOptions
+from endo4d.data.phantom import Phantom
+from endo4d.data.recording import Recording
+from endo4d.estimate.screening import survey as surveys
 from endo4d.geometry.rotation import small_motions
 from endo4d.geometry.similarity import Similarity
-from endo4d.prepare import survey as surveys
-from endo4d.scene.light import Light
-from endo4d.scene.placing import placed
-from endo4d.scene.scene import Scene
+from endo4d.model.light import Light
+from endo4d.model.placing import placed
+from endo4d.model.scene import Scene
+from endo4d.pipeline.random_inputs import noise, random_field, random_gaussians, tilted_camera
+from endo4d.pipeline.windows import frames_in, spans_of, split
+from endo4d.train.config import WindowConfig
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "error:Pydantic")
 PHANTOM = Phantom(128, 102, frames=60, seed=8, camera_travel=60)
@@ -128,7 +128,7 @@ def test_a_placed_scene_draws_the_same_from_a_placed_camera():
 def run(tmp_path_factory):
     """Poses are withheld. No more than a window can be decoded at once."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("endo4d.clips.pictures.MAX_CLIP_PIXELS", 28 * 128 * 102)
+        patch.setattr("endo4d.data.images.MAX_CLIP_PIXELS", 28 * 128 * 102)
         folder, settings = tmp_path_factory.mktemp("long"), SHORT | {"passes": 12}
         return endo4d.fit_clip(as_arrays(clip(), None), folder, holdout=8, settings=settings, device="cpu")
 

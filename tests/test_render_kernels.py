@@ -7,18 +7,19 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from scenes import assert_near
 
+from endo4d.backends import gaussians as spec
+from endo4d.backends.cpu.backend import CPU
+from endo4d.backends.reference import render as reference
 from endo4d.errors import Endo4dError
-from endo4d.fit.conformance import render_outputs
-from endo4d.fit.specimens import random_gaussians, tilted_camera
 from endo4d.geometry.camera import Camera
-from endo4d.render import interface as spec
-from endo4d.render import reference
-from endo4d.scene.player import Player
-from endo4d.scene.scene import Scene
+from endo4d.model.player import Player
+from endo4d.model.scene import Scene
+from endo4d.pipeline.conformance import render_outputs
+from endo4d.pipeline.random_inputs import random_gaussians, tilted_camera
 
 
 def outputs(backend, rows, harmonics, camera, **options):
-    return render_outputs(backend.renderer(), rows.to(backend.device), harmonics.to(backend.device), camera, **options)
+    return render_outputs(backend.render, rows.to(backend.device), harmonics.to(backend.device), camera, **options)
 
 
 def assert_matches(backend, rows, harmonics, camera, **options):
@@ -106,13 +107,13 @@ def test_wrong_shapes_never_reach_a_kernel(backend):
     rows, harmonics = random_gaussians(8, camera)
     for bad in (rows[:, :14], harmonics), (rows, harmonics[:7]), (rows.double(), harmonics):
         with pytest.raises(ValueError, match="expected"):
-            backend.renderer()(*bad, camera)
+            backend.render(*bad, camera)
 
 
 def test_a_view_that_would_exhaust_memory_is_refused(backend, monkeypatch):
     if backend.name == "gsplat":
         pytest.skip("gsplat counts its own pairs")
-    monkeypatch.setattr("endo4d.render.room.MAX_PAIRS", 10)
+    monkeypatch.setattr("endo4d.backends.pair_buffer.MAX_PAIRS", 10)
     camera = tilted_camera()
     with pytest.raises(Endo4dError, match="too many Gaussians"):
         outputs(backend, *random_gaussians(50, camera), camera)
@@ -126,5 +127,5 @@ def test_playback_draws_the_references_colour(backend, count, size, floor):
     rows[::3, spec.COLOR] *= 3  # some saturate
     want = reference.render(rows, harmonics, camera, coverage_floor=floor)[: spec.DEPTH].permute(1, 2, 0).clamp(max=1)
     scene = Scene(rows, harmonics, None, None, 1.0, floor)
-    got = (Player(scene, backend) if backend.uses_triton else scene).draw(0, camera)
+    got = (Player(scene, backend) if backend != CPU else scene).draw(0, camera)
     assert np.abs(got - 255 * want.numpy()).max() < (8 if backend.name == "gsplat" else 0.6)

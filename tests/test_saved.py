@@ -13,13 +13,14 @@ from make_fixtures import PHANTOM
 from safetensors.numpy import load_file
 
 import endo4d
-from endo4d.clips.layouts import prepared
-from endo4d.clips.source import read_clip, write_endonerf
-from endo4d.fit.specimens import noise
-from endo4d.scene.record import FORMAT_VERSION
-from endo4d.scene.saved import compact_tensors, read_scene, scene_metadata, write_tensors
-from endo4d.scene.scene import Curves, Scene
-from endo4d.scene.timeline import Timeline
+from endo4d.data.layouts import prepared
+from endo4d.data.layouts.endonerf import write_endonerf
+from endo4d.data.source import read_clip
+from endo4d.geometry.timeline import Timeline
+from endo4d.model.scene import Curves, Scene
+from endo4d.pipeline.random_inputs import noise
+from endo4d.runs.record import FORMAT_VERSION
+from endo4d.runs.saved import compact_tensors, read_scene, scene_metadata, write_tensors
 
 FIXTURES = Path(__file__).parent / "fixtures"
 

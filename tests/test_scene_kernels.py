@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 from scenes import assert_near
 from scipy.interpolate import BSpline
 
-from endo4d.fit.specimens import noise, random_field
-from endo4d.gpu.replay import moved
-from endo4d.scene.deform import deform_on, deform_reference
-from endo4d.scene.lattice import bind
-from endo4d.scene.timeline import KeyTimes, Timeline
+from endo4d.backends.reference.deform import deform_reference
+from endo4d.backends.replay import moved
+from endo4d.geometry.timeline import KeyTimes, Timeline
+from endo4d.model.lattice import bind
+from endo4d.pipeline.random_inputs import noise, random_field
 
 
 def edges(spacing):
@@ -68,7 +68,7 @@ def test_deform_matches_reference(backend, count, spacing, live):
     there = [tensor.to(backend.device, copy=True).requires_grad_() for tensor in learnt]
     curves = noise(6, count, 4, seed=3), torch.tensor([2]), torch.linspace(0.1, 0.4, live)
     want = deform_reference(*(tensor.requires_grad_().double() for tensor in learnt), binding, *curves)
-    got = deform_on(backend)(*there, moved(binding, backend.device), *(part.to(backend.device) for part in curves))
+    got = backend.deform(*there, moved(binding, backend.device), *(part.to(backend.device) for part in curves))
     assert_twins(got, want, learnt, there)
 
 

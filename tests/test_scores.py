@@ -7,9 +7,9 @@ import pytest
 import torch
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
-from endo4d.analysis.blends import flow_blend, neighbour_blend
-from endo4d.analysis.scores import load_lpips, picture_scores, ssim_map
-from endo4d.fit.ssim import ssim_map_reference
+from endo4d.backends.reference.ssim import ssim_map_reference
+from endo4d.evaluation.blends import flow_blend, neighbour_blend
+from endo4d.evaluation.scores import load_lpips, picture_scores, ssim_map
 
 SETTINGS = {"gaussian_weights": True, "use_sample_covariance": False, "channel_axis": 2, "data_range": 1}
 

@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from endo4d.clips.calibration import read_calibration
-from endo4d.clips.optics import calibrated_view
-from endo4d.clips.table import read_table
-from endo4d.clips.text import number_rows
+from endo4d.data.calibration import read_calibration
+from endo4d.data.optics import calibrated_view
+from endo4d.data.table import read_table
+from endo4d.data.text import number_rows
 from endo4d.errors import Endo4dError
 
 MATRIX, DISTORTION = np.array([[500.5, 0, 310], [0, 501, 250.25], [0, 0, 1]]), np.array([[-0.2, 0.05, 1e-3, 0, 0]])

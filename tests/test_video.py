@@ -5,12 +5,13 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from writers import right_eye, truth, write_video
 
-from endo4d.clips import decode, pictures, video
-from endo4d.clips.clip import is_held_out
-from endo4d.clips.options import ReadOptions
-from endo4d.clips.source import read_clip
+from endo4d.data import decode, video
+from endo4d.data import images as pictures
+from endo4d.data.clip import is_held_out
+from endo4d.data.options import ReadOptions
+from endo4d.data.source import read_clip
 from endo4d.errors import Endo4dError
-from endo4d.prepare.repeats import without_repeats
+from endo4d.estimate.screening.repeats import without_repeats
 
 LOSSY = {"codec": "libx264", "options": {"crf": "20", "bf": "2", "g": "4"}}
 

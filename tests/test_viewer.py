@@ -19,8 +19,8 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from endo4d import Run
-from endo4d.fit.planning import Request
-from endo4d.fit.running import fit_run
+from endo4d.pipeline.planning import Request
+from endo4d.pipeline.running import fit_run
 from endo4d.viewer.server import Viewer
 
 expect.set_options(timeout=40_000)

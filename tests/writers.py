@@ -14,8 +14,8 @@ import tifffile
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
-from endo4d.clips.phantom import Phantom
-from endo4d.clips.source import write_endonerf
+from endo4d.data.layouts.endonerf import write_endonerf
+from endo4d.data.phantom import Phantom
 
 PHANTOM = Phantom(160, 128, frames=6, seed=2, motion="breathe", camera_travel=14, principal_offset=(5.5, -3))
 BASELINE = 5.0

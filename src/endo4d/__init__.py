@@ -4,10 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from endo4d.analysis.measuring import Measurement
-    from endo4d.analysis.tracking import Tracks
     from endo4d.api import (
-        Clip,
         evaluate,
         export_as,
         fit_batch,
@@ -18,9 +15,12 @@ if TYPE_CHECKING:
         render_map,
         track,
     )
+    from endo4d.data.arrays import Clip
     from endo4d.errors import Endo4dError
     from endo4d.geometry.camera import Camera
-    from endo4d.scene.run import Rendering, Run
+    from endo4d.measurement.quantities import Measurement
+    from endo4d.measurement.tracking import Tracks
+    from endo4d.runs.run import Rendering, Run
 
 __all__ = [
     "Camera",
@@ -43,11 +43,12 @@ __all__ = [
 
 _HOMES = {
     "Camera": "geometry.camera",
+    "Clip": "data.arrays",
     "Endo4dError": "errors",
-    "Measurement": "analysis.measuring",
-    "Rendering": "scene.run",
-    "Run": "scene.run",
-    "Tracks": "analysis.tracking",
+    "Measurement": "measurement.quantities",
+    "Rendering": "runs.run",
+    "Run": "runs.run",
+    "Tracks": "measurement.tracking",
 }
 
 

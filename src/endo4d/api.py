@@ -12,31 +12,28 @@ import numpy as np
 from jaxtyping import Float32
 from numpy.typing import ArrayLike
 
-from endo4d.analysis.evaluation import evaluate_run
-from endo4d.analysis.maps import MapKind, Maps
-from endo4d.analysis.measuring import KnownLength, Measurement, Quantity, measure_followed
-from endo4d.analysis.points import Points
-from endo4d.analysis.tracking import Followed, Tracks
-from endo4d.clips.arrays import ArrayClip
-from endo4d.clips.options import MaskWhite, PoseAxes, PoseFinder, ReadOptions, Stacking, ToolFinder
-from endo4d.clips.source import Named
+from endo4d.backends.interface import Device
+from endo4d.data.options import MaskWhite, PoseAxes, PoseFinder, ReadOptions, Stacking, ToolFinder
+from endo4d.data.source import Named
 from endo4d.errors import Endo4dError
+from endo4d.evaluation.scoring import evaluate_run
 from endo4d.export import batch
 from endo4d.export.camera_path import Viewpoint
 from endo4d.export.formats import ExportOptions, Format, export_run
 from endo4d.export.frames import FrameChoice, chosen_frames
 from endo4d.export.splats import import_splats
-from endo4d.export.views import View
-from endo4d.fit.doctor import trusted_backend
-from endo4d.fit.planning import Request
-from endo4d.fit.running import fit_run
+from endo4d.export.views import VideoView
 from endo4d.geometry.camera import Camera, Intrinsics
-from endo4d.prepare.folder import prepare_folder
-from endo4d.prepare.report import silently
-from endo4d.render.backend import BackendName, Device
-from endo4d.scene.run import Run
-
-Clip = ArrayClip
+from endo4d.measurement.maps import MapKind, Maps
+from endo4d.measurement.points import Points
+from endo4d.measurement.quantities import KnownLength, Measurement, Quantity, measure_followed
+from endo4d.measurement.tracking import TrackedPoints, Tracks
+from endo4d.pipeline.doctor import trusted_backend
+from endo4d.pipeline.planning import Request
+from endo4d.pipeline.preparing import prepare_folder
+from endo4d.pipeline.running import fit_run
+from endo4d.progress import silently
+from endo4d.runs.run import Run
 
 
 class Reading(TypedDict, total=False):
@@ -73,7 +70,7 @@ def fit_clip(
     seed: int | None = None,
     settings: Mapping[str, Any] | None = None,
     device: Device | None = None,
-    backend: BackendName | None = None,
+    backend: str | None = None,
     ray: str | None = None,
     resume: bool = False,
     overwrite: bool = False,
@@ -81,7 +78,7 @@ def fit_clip(
     **reading: Unpack[Reading],
 ) -> Run:
     """`endo4d fit`: each argument is the flag of the same name, and `settings` is `--set`. `source` may be a `Clip`."""
-    chosen: BackendName = "cpu" if ray else trusted_backend(device, backend, _warn).name
+    chosen: str = "cpu" if ray else trusted_backend(device, backend, _warn).name
     settings = dict(settings or {}) | _given(steps=steps, seed=seed)
     where = (device, backend) if ray else (None, chosen)
     fit_run(Request(source, Path(out), preset, settings, _given(**reading), *where, resume, overwrite), ray, warn=_warn)
@@ -102,7 +99,7 @@ def fit_batch(
     seed: int | None = None,
     settings: Mapping[str, Any] | None = None,
     device: Device | None = None,
-    backend: BackendName | None = None,
+    backend: str | None = None,
     ray: str | None = None,
     resume: bool = False,
     overwrite: bool = False,
@@ -133,7 +130,7 @@ def track(
     run: Run, points: str | Path | ArrayLike, frame: ArrayLike | None = None, *, names: Sequence[str] | None = None
 ) -> Tracks:
     """`endo4d track`. `points` is a CSV file, or (x, y) pixels with the `frame` of all or of each."""
-    tracks = Followed(run, _points(points, frame, names, None)).tracks()
+    tracks = TrackedPoints(run, _points(points, frame, names, None)).tracks()
     for message in tracks.warnings:
         warnings.warn(message, stacklevel=2)
     return tracks
@@ -151,7 +148,7 @@ def measure(
     known_length: KnownLength | None = None,
 ) -> Measurement:
     """`endo4d measure`, with points as for `track`. `known_length` is (name, name, millimetres)."""
-    found = measure_followed(Followed(run, _points(points, frame, names, groups)), what, reference, known_length)
+    found = measure_followed(TrackedPoints(run, _points(points, frame, names, groups)), what, reference, known_length)
     for message in found.warnings:
         warnings.warn(message, stacklevel=2)
     return found
@@ -177,7 +174,7 @@ def export_as(
     overwrite: bool = False,
     degree: int | None = None,
     reference: float | None = None,
-    view: View | None = None,
+    view: VideoView | None = None,
     slow: float | None = None,
     fps: float | None = None,
     source: Named | None = None,

@@ -1,5 +1,6 @@
 """The one error that users are meant to see."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,6 +20,26 @@ class Endo4dError(Exception):
 
 class NothingToFit(Endo4dError):
     """No frame can train. A window then becomes a gap, with the cause as its reason."""
+
+
+class Unavailable(Exception):
+    """A back end or a network cannot be had on this machine."""
+
+    def __init__(self, cause: str, remedy: str) -> None:
+        super().__init__(cause, remedy)
+        self.cause = cause
+        self.remedy = remedy
+
+
+def check_choice(flag: str, given: object, choices: Collection[object]) -> None:
+    """Refuse a value that is neither None nor one of `choices`."""
+    if given is not None and given not in list(choices):
+        raise Endo4dError(flag, f"{given!r} is not known", f"give one of {', '.join(map(str, choices))}")
+
+
+def first_line(error: BaseException) -> str:
+    """Of another library's error, short enough for a message."""
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)[:200]
 
 
 def first_problem(error: "ValidationError") -> str:

@@ -72,8 +72,8 @@ def parser() -> argparse.ArgumentParser:
 def _backend(command: argparse.ArgumentParser) -> None:
     add = command.add_argument_group("what computes").add_argument
     add("--device", type=str.lower, choices=["cpu", "cuda"], help="default: an NVIDIA GPU if there is one")
-    about = "default: triton on a GPU; `endo4d doctor` says which work here"
-    add("--backend", type=str.lower, choices=["cpu", "triton", "gsplat"], help=about)
+    about = "cpu, triton or gsplat (default: triton on a GPU); `endo4d doctor` says which work here"
+    add("--backend", type=str.lower, metavar="NAME", help=about)
 
 
 def _preset(command: argparse.ArgumentParser) -> None:

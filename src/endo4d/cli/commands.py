@@ -4,24 +4,24 @@ import json
 from argparse import Namespace
 from dataclasses import fields
 
-from endo4d.analysis.evaluation import evaluate_run
-from endo4d.analysis.inspection import inspect_source
-from endo4d.analysis.measuring import UNVALIDATED
+from endo4d.backends.choice import BACKENDS, choose
 from endo4d.cli import show
 from endo4d.cli.common import backend_of, first_free, reading_of, serve, viewer_of
 from endo4d.cli.fitting import batch, demo, fit
 from endo4d.cli.measuring import measure, track
-from endo4d.clips.options import ReadOptions
+from endo4d.data.options import ReadOptions
 from endo4d.errors import Endo4dError
+from endo4d.evaluation.inspection import inspect_source
+from endo4d.evaluation.scoring import evaluate_run
 from endo4d.export.camera_path import Viewpoint, read_viewpoints
 from endo4d.export.frames import Shot, chosen_frames, name_at, write_frames, write_png
 from endo4d.export.splats import import_splats
-from endo4d.fit.doctor import examine
-from endo4d.fit.presets import make_config, settings_of
-from endo4d.prepare.folder import prepare_folder
-from endo4d.render.backend import NAMES, choose
-from endo4d.scene.record import Record
-from endo4d.scene.run import Run
+from endo4d.measurement.quantities import UNVALIDATED
+from endo4d.pipeline.doctor import examine
+from endo4d.pipeline.preparing import prepare_folder
+from endo4d.runs.record import Record
+from endo4d.runs.run import Run
+from endo4d.train.presets import make_config, settings_of
 
 
 def inspect(args: Namespace) -> None:
@@ -147,7 +147,7 @@ def settings(args: Namespace) -> None:
 
 def doctor(args: Namespace) -> None:
     failed = []
-    for name in NAMES:
+    for name in BACKENDS:
         finding = examine(name)
         show.facts({name: finding.text})
         failed += [name] * finding.failed

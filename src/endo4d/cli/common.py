@@ -10,9 +10,8 @@ from threading import Event
 from typing import TYPE_CHECKING, Any
 
 from endo4d.cli import show
-from endo4d.clips.options import ReadOptions
-from endo4d.fit.doctor import trusted_backend
-from endo4d.render.backend import BackendName
+from endo4d.data.options import ReadOptions
+from endo4d.pipeline.doctor import trusted_backend
 
 if TYPE_CHECKING:
     from endo4d.viewer.server import Viewer
@@ -42,5 +41,5 @@ def serve() -> None:
         Event().wait()
 
 
-def backend_of(args: Namespace) -> BackendName:
+def backend_of(args: Namespace) -> str:
     return trusted_backend(args.device, args.backend, show.warn).name

@@ -5,18 +5,18 @@ from argparse import Namespace
 from dataclasses import replace
 from functools import partial
 
-from endo4d.analysis.evaluation import evaluate_run
 from endo4d.cli import show
 from endo4d.cli.common import backend_of, first_free, reading_of, serve, viewer_of
-from endo4d.clips.phantom import Phantom
-from endo4d.clips.source import PHANTOM
+from endo4d.data.phantom import Phantom
+from endo4d.data.source import PHANTOM
 from endo4d.errors import Endo4dError
+from endo4d.evaluation.scoring import evaluate_run
 from endo4d.export.batch import RESULTS, fit_batch
-from endo4d.fit.fitting import Watch
-from endo4d.fit.planning import Request
-from endo4d.fit.running import fit_run
-from endo4d.scene.record import REPORT
-from endo4d.scene.run import Run
+from endo4d.pipeline.fitting import Watch
+from endo4d.pipeline.planning import Request
+from endo4d.pipeline.running import fit_run
+from endo4d.runs.record import REPORT
+from endo4d.runs.run import Run
 
 
 def fit(args: Namespace) -> None:

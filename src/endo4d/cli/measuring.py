@@ -3,20 +3,20 @@
 from argparse import Namespace
 from pathlib import Path
 
-from endo4d.analysis.measuring import KnownLength, measure_followed
-from endo4d.analysis.points import Points
-from endo4d.analysis.tracking import Followed
 from endo4d.cli import show
 from endo4d.errors import Endo4dError
 from endo4d.export.sheets import about_path, write_measurement, write_tracks
 from endo4d.files import refuse_existing
-from endo4d.scene.run import Run
+from endo4d.measurement.points import Points
+from endo4d.measurement.quantities import KnownLength, measure_followed
+from endo4d.measurement.tracking import TrackedPoints
+from endo4d.runs.run import Run
 
 
 def track(args: Namespace) -> None:
     _check_out(args)
     _check_free(args, about_path(args.out))
-    tracks = Followed(Run(args.run), Points.read(args.points)).tracks()
+    tracks = TrackedPoints(Run(args.run), Points.read(args.points)).tracks()
     for message in tracks.warnings:
         show.warn(message)
     args.out.parent.mkdir(parents=True, exist_ok=True)
@@ -31,7 +31,7 @@ def measure(args: Namespace) -> None:
     _check_out(args)
     _check_free(args, plot := args.out.with_suffix(".png"))
     known = _known_length(*args.known_length) if args.known_length else None
-    found = measure_followed(Followed(Run(args.run), Points.read(args.points)), args.what, args.reference, known)
+    found = measure_followed(TrackedPoints(Run(args.run), Points.read(args.points)), args.what, args.reference, known)
     for message in found.warnings:
         show.warn(message)
     args.out.parent.mkdir(parents=True, exist_ok=True)

@@ -5,12 +5,13 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, MofNCompleteColumn, TaskID, TextColumn, TimeRemainingColumn
+from rich.progress import Progress as Bars
 from rich.table import Column, Table
 
-from endo4d.analysis.measuring import Measurement
-from endo4d.prepare.report import Report
-from endo4d.scene.run import Run
+from endo4d.measurement.quantities import Measurement
+from endo4d.progress import Progress
+from endo4d.runs.run import Run
 
 UNITS = {"mm": "in mm", "approximate mm": "in approximate mm", "relative": "relative: the scale is unknown"}
 _LOG_LINES = 10  # per stage, where there is no terminal to draw bars on
@@ -56,9 +57,9 @@ def warn(message: str) -> None:
 
 
 @contextmanager
-def progress() -> Iterator[Report]:
+def progress() -> Iterator[Progress]:
     loss_column, left = TextColumn("{task.fields[loss]}"), TimeRemainingColumn(elapsed_when_finished=True)
-    bars = Progress(
+    bars = Bars(
         "{task.description}",
         BarColumn(),
         MofNCompleteColumn(),

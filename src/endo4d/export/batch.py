@@ -3,23 +3,23 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from endo4d.analysis.evaluation import evaluate_run
-from endo4d.clips.options import ReadOptions
-from endo4d.clips.table import as_text
+from endo4d.data.options import ReadOptions
+from endo4d.data.table import as_text
 from endo4d.errors import Endo4dError
+from endo4d.evaluation.scoring import evaluate_run
 from endo4d.files import atomically, refuse_existing
-from endo4d.fit.folder import check_flags
-from endo4d.fit.planning import Request
-from endo4d.fit.presets import make_config
-from endo4d.fit.running import fit_all
-from endo4d.fit.workers import workers_at
-from endo4d.prepare.report import Report
-from endo4d.scene.run import Run
+from endo4d.pipeline.planning import Request
+from endo4d.pipeline.running import fit_all
+from endo4d.pipeline.workers import workers_at
+from endo4d.progress import Progress, Warn
+from endo4d.runs.folder import check_flags
+from endo4d.runs.run import Run
+from endo4d.train.presets import make_config
 
 RESULTS = "results.csv"
 _SCORES = "scored_on", "psnr", "ssim", "psnr_tissue", "ssim_tissue", "tissue_share", "unit", "fit_seconds", "size_mb"
@@ -42,8 +42,8 @@ def fit_batch(
     like: Request,
     ray: str | None,
     reports: bool,
-    report: Report,
-    warn: Callable[[str], None],
+    report: Progress,
+    warn: Warn,
 ) -> list[dict[str, Any]]:
     """Each source gets a run in `like.out`, as `like` says. Returns the table's rows."""
     if not sources:

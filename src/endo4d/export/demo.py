@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 from jaxtyping import UInt8
 
-from endo4d.clips.phantom import Phantom
+from endo4d.data.phantom import Phantom
 from endo4d.export.views import orbit, tissue_distance
-from endo4d.legends import labelled
-from endo4d.scene.run import Run
+from endo4d.imaging.legends import labelled
+from endo4d.runs.run import Run
 
 SLOW_MOTION = 3
 

@@ -8,21 +8,21 @@ from typing import Literal, get_args
 import numpy as np
 from jaxtyping import Float
 
-from endo4d.analysis.measuring import UNVALIDATED
-from endo4d.analysis.mesh import Mesh
-from endo4d.clips.source import Named
+from endo4d.data.source import Named
 from endo4d.errors import Endo4dError
 from endo4d.export.frames import name_at, refuse_clip
 from endo4d.export.glb import write_glb
 from endo4d.export.splats import write_splats
 from endo4d.export.trajectory import write_trajectory
 from endo4d.export.video import write_video
-from endo4d.export.views import View, view_pictures
+from endo4d.export.views import VideoView, view_pictures
 from endo4d.export.vtk_series import write_collection, write_polydata
 from endo4d.files import refuse_existing
-from endo4d.legends import Picture
-from endo4d.prepare.report import Report
-from endo4d.scene.run import Run
+from endo4d.imaging.legends import RgbImage
+from endo4d.measurement.mesh import Mesh
+from endo4d.measurement.quantities import UNVALIDATED
+from endo4d.progress import Progress, Warn
+from endo4d.runs.run import Run
 
 Format = Literal["ply", "mesh", "video", "tum"]
 
@@ -37,7 +37,7 @@ class ExportOptions:
 
     degree: int | None = None
     reference: float | None = None
-    view: View | None = None
+    view: VideoView | None = None
     slow: float | None = None
     fps: float | None = None
     source: Named | None = None
@@ -45,7 +45,7 @@ class ExportOptions:
     def check(self, kind: str) -> None:
         choices = {
             "format": (kind, get_args(Format)),
-            "view": (self.view, get_args(View)),
+            "view": (self.view, get_args(VideoView)),
             "degree": (self.degree, range(4)),
         }
         for flag, (given, known) in choices.items():
@@ -66,8 +66,8 @@ def export_run(
     out: Path,
     options: ExportOptions,
     overwrite: bool,
-    report: Report,
-    warn: Callable[[str], None],
+    report: Progress,
+    warn: Warn,
 ) -> list[Path]:
     """The files written."""
     options.check(kind)
@@ -141,8 +141,8 @@ def _video(
     out: Path,
     options: ExportOptions,
     overwrite: bool,
-    report: Report,
-    warn: Callable[[str], None],
+    report: Progress,
+    warn: Warn,
 ) -> Path:
     view = options.view or "endoscope"
     path, seconds = out / f"{view}.mp4", seconds_of(run, frames, options.fps)
@@ -154,7 +154,7 @@ def _video(
     for note in notes:
         warn(note)
 
-    def counted() -> Iterator[Picture]:
+    def counted() -> Iterator[RgbImage]:
         for done, picture in enumerate(pictures, 1):
             yield picture
             report("Exporting", done, count, None)

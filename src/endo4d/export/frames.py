@@ -11,13 +11,13 @@ import tifffile
 from jaxtyping import Float32, UInt8
 from PIL import Image
 
-from endo4d.analysis.maps import MapKind, Maps
-from endo4d.clips.layouts import endonerf, prepared
-from endo4d.clips.numbering import child
+from endo4d.data.layouts import endonerf, prepared
+from endo4d.data.numbering import child
 from endo4d.errors import Endo4dError
 from endo4d.files import atomically, refuse_existing
 from endo4d.geometry.camera import Camera
-from endo4d.scene.run import Run
+from endo4d.measurement.maps import MapKind, Maps
+from endo4d.runs.run import Run
 
 FrameChoice = str | tuple[int | None, int | None] | list[float] | range | np.ndarray
 _SPAN_SHOTS = 12  # that set the colour scale of all

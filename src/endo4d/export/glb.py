@@ -10,8 +10,8 @@ import numpy as np
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
-from endo4d.analysis.mesh import Mesh
 from endo4d.files import atomically
+from endo4d.measurement.mesh import Mesh
 
 _VERTICES, _INDICES, _CLAMP = 34962, 34963, 33071
 _COMPONENTS = {"float32": 5126, "uint32": 5125}

@@ -8,9 +8,9 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from endo4d.analysis.evidence import EVIDENCE
-from endo4d.analysis.measuring import UNVALIDATED, Measurement
 from endo4d.files import atomically
+from endo4d.measurement.evidence import EVIDENCE
+from endo4d.measurement.quantities import UNVALIDATED, Measurement
 
 _MOST_LINES = 10
 _STYLES = dict(zip(EVIDENCE.tolist(), ["solid", "dashed", "dotted"], strict=True))

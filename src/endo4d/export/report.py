@@ -14,18 +14,18 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
-from endo4d.analysis.evaluation import gaussian_count, source_scores, tissue_for
-from endo4d.analysis.original import Original, original_source
-from endo4d.clips.options import ReadOptions
-from endo4d.clips.source import Named
+from endo4d.backends.threads import side_by_side
+from endo4d.data.options import ReadOptions
+from endo4d.data.source import Named
+from endo4d.evaluation.original import Original, original_source
+from endo4d.evaluation.scoring import gaussian_count, source_scores, tissue_for
 from endo4d.export.views import orbit, tissue_distance
 from endo4d.files import atomically
-from endo4d.fit.presets import make_config, settings_of
-from endo4d.legends import Picture, colored, with_color_bar
-from endo4d.prepare.pixels import resize, size_within
-from endo4d.scene.record import REPORT, Record
-from endo4d.scene.run import Run
-from endo4d.simd.launch import side_by_side
+from endo4d.imaging.legends import RgbImage, colored, with_color_bar
+from endo4d.imaging.sampling import resize, size_within
+from endo4d.runs.record import REPORT, Record
+from endo4d.runs.run import Run
+from endo4d.train.presets import make_config, settings_of
 
 _FEWEST_FRAMES, _MOST_FRAMES, _SCORED_PIXELS = 4, 20, 12_000_000  # to keep it quick; `eval` scores all
 _SIDE, _TURN_SIDE, _TURN_PICTURES = 640, 400, 30
@@ -125,11 +125,11 @@ def _turning(run: Run) -> str:
     return _webp(list(side_by_side(lambda phase: run._draw(frame, orbit(camera, distance, phase)), phases)), 70)
 
 
-def _small(picture: Picture) -> Picture:
+def _small(picture: RgbImage) -> RgbImage:
     return resize(picture, *size_within(picture.shape, _SIDE))
 
 
-def _webp(pictures: list[Picture], quality: int = 92) -> str:
+def _webp(pictures: list[RgbImage], quality: int = 92) -> str:
     first, *others = map(Image.fromarray, pictures)
     first.save(data := BytesIO(), "WEBP", save_all=True, append_images=others, duration=100, quality=quality, method=0)
     return _uri(data, "webp")

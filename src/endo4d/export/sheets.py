@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from endo4d.analysis.evidence import EVIDENCE, NEVER
-from endo4d.analysis.measuring import Measurement
-from endo4d.analysis.tracking import Tracks
-from endo4d.clips.table import as_text
+from endo4d.data.table import as_text
 from endo4d.files import atomically
+from endo4d.measurement.evidence import EVIDENCE, NEVER
+from endo4d.measurement.quantities import Measurement
+from endo4d.measurement.tracking import Tracks
 
 
 def about_path(path: Path) -> Path:

@@ -12,25 +12,25 @@ import numpy as np
 import torch
 from jaxtyping import Float32
 
-from endo4d.clips.clip import Unit
-from endo4d.clips.options import ReadOptions
+from endo4d.backends import gaussians as spec
+from endo4d.backends.cpu.backend import CPU
+from endo4d.backends.threads import one_torch_thread
+from endo4d.data.clip import Unit
+from endo4d.data.options import ReadOptions
 from endo4d.export.camera_path import Viewpoint
 from endo4d.export.frames import name_at
+from endo4d.export.ply import read_ply, write_ply
 from endo4d.files import refuse_existing
-from endo4d.fit.folder import check_free, clear, locked
-from endo4d.fit.optimiser import Optimiser
 from endo4d.geometry.camera import Camera, Intrinsics
 from endo4d.geometry.harmonics import harmonic_count
-from endo4d.prepare.pixels import sample, size_within
-from endo4d.render import cpu
-from endo4d.render import interface as spec
-from endo4d.scene.masks import Masks
-from endo4d.scene.ply import read_ply, write_ply
-from endo4d.scene.record import IMPORTED, MODEL, Record
-from endo4d.scene.run import Run
-from endo4d.scene.saved import scene_metadata, write_tensors
-from endo4d.scene.scene import Scene
-from endo4d.simd.launch import one_torch_thread
+from endo4d.imaging.sampling import sample, size_within
+from endo4d.model.scene import Scene
+from endo4d.runs.folder import check_free, clear, locked
+from endo4d.runs.masks import Masks
+from endo4d.runs.record import IMPORTED, MODEL, Record
+from endo4d.runs.run import Run
+from endo4d.runs.saved import scene_metadata, write_tensors
+from endo4d.train.optimiser import Optimiser
 
 _BACKING_EVERY, _BACKING_SIZE, _BACKING_GAP = 6, 1.3, 4.0  # Gaussians; then times their spacing, and times its own size
 _MOST_PUSH, _LARGEST_SIDE = 3.0, 1920
@@ -123,7 +123,7 @@ def _corrected(rows: spec.Rows, harmonics: spec.Harmonics, camera: Camera, wante
     rates[spec.LOG_SCALE], rates[spec.OPACITY] = _SIZE_RATE, _OPACITY_RATE
     usage, step = torch.empty(2, len(rows)), torch.zeros(len(rows), 3)
     for _ in range(_MOST_ROUNDS):
-        color = cpu.render(rows.requires_grad_(), harmonics, camera, usage=usage)[: spec.DEPTH]
+        color = CPU.render(rows.requires_grad_(), harmonics, camera, usage=usage)[: spec.DEPTH]
         error = color.detach().clamp(max=1) - wanted
         if error.square().mean() < _CLOSE_ENOUGH:
             break

@@ -5,7 +5,7 @@ from pathlib import Path
 from scipy.spatial.transform import Rotation
 
 from endo4d.files import atomically
-from endo4d.scene.run import Run
+from endo4d.runs.run import Run
 
 
 def write_trajectory(path: Path, run: Run, frames: list[float], times: list[float], time_unit: str) -> None:

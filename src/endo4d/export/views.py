@@ -7,23 +7,23 @@ import numpy as np
 from jaxtyping import Float
 from scipy.spatial.transform import Rotation
 
-from endo4d.analysis.original import original_source
-from endo4d.clips.source import Named
+from endo4d.backends.threads import side_by_side
+from endo4d.data.source import Named
 from endo4d.errors import Endo4dError
+from endo4d.evaluation.original import original_source
 from endo4d.geometry.camera import Camera
-from endo4d.legends import Picture
-from endo4d.scene.run import Run
-from endo4d.simd.launch import side_by_side
+from endo4d.imaging.legends import RgbImage
+from endo4d.runs.run import Run
 
-View = Literal["endoscope", "orbit", "stereo", "beside"]
+VideoView = Literal["endoscope", "orbit", "stereo", "beside"]
 
 _ORBIT_DEGREES = 22
 _EYES_APART = 0.05  # of the tissue's distance, where no baseline was measured; about a stereo endoscope's
 
 
 def view_pictures(
-    run: Run, view: View, times: Float[np.ndarray, " picture"], source: Named | None, notes: list[str]
-) -> Iterator[Picture]:
+    run: Run, view: VideoView, times: Float[np.ndarray, " picture"], source: Named | None, notes: list[str]
+) -> Iterator[RgbImage]:
     distance = tissue_distance(run, times[0])
     if view == "orbit":
         cameras = [orbit(run.camera(time), distance, 2 * np.pi * k / len(times)) for k, time in enumerate(times)]
@@ -56,7 +56,7 @@ def orbit(camera: Camera, distance: float, phase: float) -> Camera:
     return camera.moved_to(camera.world_from_camera @ step)
 
 
-def _both_eyes(run: Run, time: float, apart: float) -> Picture:
+def _both_eyes(run: Run, time: float, apart: float) -> RgbImage:
     left, step = run.camera(time), np.eye(4)
     step[0, 3] = apart
     return np.hstack([run._draw(time, eye) for eye in (left, left.moved_to(left.world_from_camera @ step))])

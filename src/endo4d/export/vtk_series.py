@@ -6,8 +6,8 @@ from xml.etree.ElementTree import Element, ElementTree, SubElement
 
 import numpy as np
 
-from endo4d.analysis.mesh import Mesh
 from endo4d.files import atomically
+from endo4d.measurement.mesh import Mesh
 
 _TYPES = {"float32": "Float32", "float64": "Float64", "int32": "Int32", "uint8": "UInt8"}
 

@@ -11,18 +11,17 @@ from pathlib import Path
 from threading import Event, RLock, Thread
 from time import monotonic
 from typing import Any
-from unittest.mock import patch
 
 import viser
 import websockets.asyncio.server
 
-from endo4d.analysis.original import original_source
-from endo4d.clips.source import Named
+from endo4d.data.source import Named
 from endo4d.errors import Endo4dError
-from endo4d.render.backend import BackendName
-from endo4d.scene.record import MODEL, WINDOWS
-from endo4d.scene.run import Run
-from endo4d.scene.scene import Scene
+from endo4d.evaluation.original import original_source
+from endo4d.model.scene import Scene
+from endo4d.overrides import attribute
+from endo4d.runs.record import MODEL, WINDOWS
+from endo4d.runs.run import Run
 from endo4d.viewer.session import HOME, Session
 from endo4d.viewer.stage import Stage
 
@@ -47,7 +46,7 @@ class Viewer:
         self._closed, self._changing = Event(), RLock()
         # viser takes any origin, so any page open in the browser could otherwise ask it for the footage.
         serve = partial(websockets.asyncio.server.serve, origins=[_LOCAL_PAGES] if self.is_local else None)
-        with patch.object(websockets.asyncio.server, "serve", serve), redirect_stdout(StringIO()):
+        with attribute(websockets.asyncio.server, "serve", serve), redirect_stdout(StringIO()):
             self._server = server = _Unshared(host, port, label="endo4d", verbose=False)
         self.url = f"http://{f'[{host}]' if ':' in host else host}:{server.get_port()}"
         server.gui.configure_theme(dark_mode=True, show_logo=False, show_share_button=False)
@@ -75,7 +74,7 @@ class Viewer:
             self._server.on_client_connect(self._join)  # viser also calls it for those who are waiting
         return notes
 
-    def follow(self, folder: Path, source: Named | None, backend: BackendName = "cpu") -> None:
+    def follow(self, folder: Path, source: Named | None, backend: str = "cpu") -> None:
         """From now on, show each window of the run in `folder` as it is finished, by whatever process."""
 
         def keep_looking() -> None:

@@ -12,12 +12,12 @@ import viser
 from scipy.spatial.transform import Rotation
 from viser._messages import RunJavascriptMessage
 
-from endo4d.analysis.evidence import EVIDENCE
-from endo4d.analysis.measuring import Measurement, measure_followed
-from endo4d.analysis.tracking import Followed
 from endo4d.export.formats import seconds_of
 from endo4d.export.sheets import measurement_lines, track_lines
-from endo4d.viewer.stage import POINT_NAMES, Layer, Pick, Scenery, Stage
+from endo4d.measurement.evidence import EVIDENCE
+from endo4d.measurement.quantities import Measurement, measure_followed
+from endo4d.measurement.tracking import TrackedPoints
+from endo4d.viewer.stage import POINT_NAMES, Layer, Pick, Stage, ViewState
 
 HOME = {"position": (0.0, 0.0, 0.0), "look_at": (0.0, 0.0, 1.0), "up": (0.0, -1.0, 0.0)}
 """The browser's world is the endoscope's own axes, with the tissue one unit ahead."""
@@ -32,7 +32,7 @@ class Session:
         self._client, self._stage, self._status, self._closed = client, stage, status, Event()
         self._picks: list[Pick] = []
         self._clicks: list[tuple[float, float] | None] = []
-        self._followed: Followed | None = None
+        self._followed: TrackedPoints | None = None
         self._distance: Measurement | None = None
         self._plot: viser.GuiUplotHandle | None = None
         run = stage().run
@@ -97,14 +97,14 @@ class Session:
                 panel_at = now
                 self._update_panel()
 
-    def _scenery(self) -> Scenery:
+    def _scenery(self) -> ViewState:
         camera, pose = self._client.camera, np.eye(4)
         pose[:3, :3], pose[:3, 3] = Rotation.from_quat(camera.wxyz, scalar_first=True).as_matrix(), camera.position
         canvas = max(camera.image_width, 16), max(camera.image_height, 16)
         beside = self._beside.value and self._stage().source is not None
-        return Scenery(self._frame, self._layer.value, canvas, beside, tuple(pose.round(5).flat))
+        return ViewState(self._frame, self._layer.value, canvas, beside, tuple(pose.round(5).flat))
 
-    def _take_clicks(self, stage: Stage, scenery: Scenery) -> None:
+    def _take_clicks(self, stage: Stage, scenery: ViewState) -> None:
         while self._clicks:
             if (at := self._clicks.pop(0)) is None:
                 self._picks = []

@@ -8,18 +8,18 @@ import cv2
 import numpy as np
 from jaxtyping import Float
 
-from endo4d.analysis.evidence import SEEN
-from endo4d.analysis.maps import Maps
-from endo4d.analysis.material import Material
-from endo4d.analysis.original import Original
-from endo4d.analysis.points import Points
-from endo4d.analysis.sight import Sight
-from endo4d.analysis.tracking import Followed
+from endo4d.evaluation.original import Original
 from endo4d.export.views import tissue_distance
 from endo4d.geometry.camera import Camera
-from endo4d.legends import Picture, colored, labelled, with_color_bar
-from endo4d.prepare.pixels import resize
-from endo4d.scene.run import Run
+from endo4d.imaging.legends import RgbImage, colored, labelled, with_color_bar
+from endo4d.imaging.sampling import resize
+from endo4d.measurement.evidence import SEEN
+from endo4d.measurement.maps import Maps
+from endo4d.measurement.material import Material
+from endo4d.measurement.points import Points
+from endo4d.measurement.tracking import TrackedPoints
+from endo4d.measurement.visible_surface import VisibleSurface
+from endo4d.runs.run import Run
 
 Layer = Literal["colour", "depth", "normal", "displacement", "strain", "evidence"]
 
@@ -29,7 +29,7 @@ _SUBPIXEL_BITS = 4
 
 
 @dataclass(frozen=True)
-class Scenery:
+class ViewState:
     """All that a picture depends on, besides the picked points."""
 
     frame: float
@@ -52,7 +52,7 @@ class Stage:
         self.distance = tissue_distance(run, run.frames[0])
         self._span = lru_cache(self._find_span)
 
-    def layout(self, scenery: Scenery) -> tuple[tuple[int, int], Camera]:
+    def layout(self, scenery: ViewState) -> tuple[tuple[int, int], Camera]:
         """The size of the whole picture, in the canvas's shape, and the camera of its first pane."""
         lens, panes = self.run.camera(scenery.frame).resized(*self.run._record.working_size), 1 + scenery.beside
         zoom = min(scenery.canvas[0] / panes / lens.width, scenery.canvas[1] / lens.height)
@@ -65,7 +65,7 @@ class Stage:
         camera = Camera(width // panes, height, lens.fx, lens.fy, *centre, lens.world_from_camera @ pose)
         return (width, height), camera
 
-    def picture(self, scenery: Scenery, followed: Followed | None) -> Picture:
+    def picture(self, scenery: ViewState, followed: TrackedPoints | None) -> RgbImage:
         size, camera = self.layout(scenery)
         whole, pane = np.zeros((size[1], size[0], 3), np.uint8), self._layer(scenery.layer, scenery.frame, camera)
         if legend := len(pane) - camera.height:  # over the bottom rows, so that the picture keeps its place
@@ -83,24 +83,24 @@ class Stage:
             whole[top : top + height, left : left + width] = labelled(color, f"source, frame {self.run.frames[index]}")
         return whole
 
-    def pick(self, scenery: Scenery, at: tuple[float, float]) -> Pick | None:
+    def pick(self, scenery: ViewState, at: tuple[float, float]) -> Pick | None:
         """`at` is in shares of the canvas. A click on the source picks the tissue that the endoscope faces there."""
         size, camera = self.layout(scenery)
         pixel = np.array([at]) * size - 0.5
         if scenery.beside and pixel[0, 0] >= camera.width:
             pixel[0, 0] -= camera.width
             camera = replace(camera, world_from_camera=self.run.camera(scenery.frame).world_from_camera)
-        sight = Sight(self.run, scenery.frame, camera)
+        sight = VisibleSurface(self.run, scenery.frame, camera)
         x, y = np.rint(pixel[0]).astype(int).clip(0, (camera.width - 1, camera.height - 1))
         return Pick(scenery.frame, sight.material(pixel)) if sight.drawn()[y, x] else None
 
-    def follow(self, picks: list[Pick]) -> Followed:
+    def follow(self, picks: list[Pick]) -> TrackedPoints:
         places = [pick.material.at([pick.frame])[0, 0] for pick in picks]
         pixels = [self.run.camera(pick.frame).project(place)[0] for pick, place in zip(picks, places, strict=True)]
         points = Points.of(pixels, [pick.frame for pick in picks], POINT_NAMES[: len(picks)])
-        return Followed(self.run, points, self.maps.visibility, Material.joined([pick.material for pick in picks]))
+        return TrackedPoints(self.run, points, self.maps.visibility, Material.joined([pick.material for pick in picks]))
 
-    def _layer(self, layer: Layer, frame: float, camera: Camera) -> Picture:
+    def _layer(self, layer: Layer, frame: float, camera: Camera) -> RgbImage:
         if layer == "colour":
             return self.run._draw(frame, camera)
         if layer == "depth":
@@ -116,7 +116,7 @@ class Stage:
         low, high = np.percentile(np.append(depths[depths > 0], self.distance), [1, 99])
         return float(low), float(high)
 
-    def _draw_trails(self, pane: Picture, followed: Followed, frame: float, camera: Camera) -> None:
+    def _draw_trails(self, pane: RgbImage, followed: TrackedPoints, frame: float, camera: Camera) -> None:
         """Thick where the point is seen and thin where it is filled in; its marker is solid or hollow likewise."""
         index = self.run._nearest(frame)
         now = _fixed_point(camera, followed.at(frame))

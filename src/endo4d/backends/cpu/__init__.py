@@ -1,0 +1,1 @@
+"""Numba kernels on an explicit SIMD type."""

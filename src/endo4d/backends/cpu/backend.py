@@ -1,0 +1,45 @@
+"""The CPU back end."""
+
+import torch
+from torch import Tensor
+
+from endo4d.backends.cpu.deform import deform
+from endo4d.backends.cpu.field import evaluate
+from endo4d.backends.cpu.image_loss import picture_loss
+from endo4d.backends.cpu.optimiser import adam, step_knots
+from endo4d.backends.cpu.plane_variation import add_plane_variation
+from endo4d.backends.cpu.render import draw, render
+from endo4d.backends.gaussians import ImagePlanes
+from endo4d.backends.interface import Backend, ImageLoss
+from endo4d.backends.reference.field import Plane
+from endo4d.backends.targets import LossWeights, Target
+from endo4d.backends.threads import side_by_side
+
+
+class CpuBackend(Backend):
+    name = "cpu"
+    needs_check = False
+
+    render = staticmethod(render)
+    draw = staticmethod(draw)
+    map = staticmethod(side_by_side)
+    evaluate_field = staticmethod(evaluate)
+    deform = staticmethod(deform)
+    adam = staticmethod(adam)
+    step_knots = staticmethod(step_knots)
+
+    def __str__(self) -> str:
+        return "the CPU kernels"
+
+    def image_loss(self, targets: list[Target], weights: LossWeights) -> ImageLoss:
+        def compare(picture: ImagePlanes, frame: Tensor) -> tuple[Tensor, ImagePlanes]:
+            loss, gradient = picture_loss(picture, targets[int(frame)], weights)
+            return torch.tensor(loss), gradient
+
+        return compare
+
+    def add_plane_variation(self, values: Tensor, planes: list[Plane], weight: float, gradient: Tensor) -> Tensor:
+        return torch.tensor(add_plane_variation(values, planes, weight, gradient))
+
+
+CPU = CpuBackend()

@@ -1,0 +1,134 @@
+"""Which splats touch which tile, in depth order.
+
+A pair is a splat in one tile. Pairs are numbered by splat, so that the backward pass can write one row per pair
+without locks and sum them in a fixed order.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float32, Int32, Int64, UInt64
+
+from endo4d.backends import splat_layout as at
+from endo4d.backends.cpu.simd.launch import inline, kernel, launch, share
+from endo4d.backends.cpu.simd.memory import item
+from endo4d.backends.pair_buffer import check_pairs
+from endo4d.backends.threads import THREADS
+
+
+class Bins(NamedTuple):
+    starts: Int64[np.ndarray, " tile+1"]
+    """Each tile's stretch of `pairs` and `members`."""
+    pairs: Int32[np.ndarray, " pair"]
+    members: Int32[np.ndarray, " pair"]
+    """The splat of each entry of `pairs`."""
+    first_pair: Int32[np.ndarray, " splat+1"]
+
+
+def tile_grid(width: int, height: int) -> tuple[int, int]:
+    return -(-width // at.TILE), -(-height // at.TILE)
+
+
+def bin_splats(boxes: Float32[np.ndarray, "5 n"], width: int, height: int) -> Bins:
+    across, down = tile_grid(width, height)
+    counts = np.zeros((THREADS, across * down), np.int64)
+    launch(_count, boxes, across, counts)
+    starts = np.concatenate([[0], counts.sum(0).cumsum()])
+    total = check_pairs(int(starts[-1]))
+    cursors = starts[:-1] + counts.cumsum(0) - counts
+    part_firsts = np.concatenate([[0], counts.sum(1).cumsum()])
+    keys, owners = np.empty(total, np.uint64), np.empty(total, np.int32)
+    bins = Bins(starts, np.empty(total, np.int32), np.empty(total, np.int32), np.empty(boxes.shape[1] + 1, np.int32))
+    bins.first_pair[-1] = total
+    launch(_fill, boxes, boxes[at.ORDER].view(np.uint32), across, cursors, part_firsts, keys, owners, bins.first_pair)
+    launch(_sort, starts, keys, owners, bins.pairs, bins.members)
+    return bins
+
+
+@inline
+def _box(boxes: np.ndarray, i: int) -> tuple[int, int, int, int]:
+    n = boxes.shape[1]
+    return (
+        int(item(boxes, at.LEFT * n + i)),
+        int(item(boxes, at.RIGHT * n + i)),
+        int(item(boxes, at.TOP * n + i)),
+        int(item(boxes, at.BOTTOM * n + i)),
+    )
+
+
+@kernel
+def _count(part: int, parts: int, boxes: np.ndarray, across: int, counts: np.ndarray) -> None:
+    mine = counts[part]
+    for i in range(*share(part, parts, boxes.shape[1], 1)):
+        left, right, top, bottom = _box(boxes, i)
+        for y in range(top, bottom):
+            x = left
+            while x < right:  # LLVM would vectorise a `for`, and its set-up costs more than these one or two turns
+                mine[np.uint64(y * across + x)] += 1
+                x += 1
+
+
+@kernel
+def _fill(
+    part: int,
+    parts: int,
+    boxes: np.ndarray,
+    depth_bits: np.ndarray,
+    across: int,
+    cursors: np.ndarray,
+    part_firsts: np.ndarray,
+    keys: UInt64[np.ndarray, " pair"],
+    owners: np.ndarray,
+    first_pair: np.ndarray,
+) -> None:
+    """A key is the depth's bits, which order as positive floats do, above the pair's number."""
+    cursor, pair = cursors[part], part_firsts[part]
+    for i in range(*share(part, parts, boxes.shape[1], 1)):
+        first_pair[i] = pair
+        left, right, top, bottom = _box(boxes, i)
+        for y in range(top, bottom):
+            for x in range(left, right):
+                tile = np.uint64(y * across + x)
+                keys[np.uint64(cursor[tile])] = np.int64(item(depth_bits, i)) << 32 | pair
+                owners[np.uint64(pair)] = i
+                cursor[tile] += 1
+                pair += 1
+
+
+@kernel
+def _sort(
+    part: int,
+    parts: int,
+    starts: np.ndarray,
+    keys: np.ndarray,
+    owners: np.ndarray,
+    pairs: np.ndarray,
+    members: np.ndarray,
+) -> None:
+    """A stable radix sort per tile, over only the bytes in which its depths differ."""
+    longest = 0
+    for tile in range(part, len(starts) - 1, parts):
+        longest = max(longest, starts[tile + 1] - starts[tile])
+    source, target, buckets = np.empty(longest, np.int64), np.empty(longest, np.int64), np.empty(256, np.uint32)
+    for tile in range(part, len(starts) - 1, parts):
+        start, count = starts[tile], starts[tile + 1] - starts[tile]
+        nearest, farthest = 1 << 32, 0
+        for k in range(count):
+            source[k] = item(keys, start + k)
+            nearest, farthest = min(nearest, source[k] >> 32), max(farthest, source[k] >> 32)
+        shift = 0
+        while (farthest - nearest) >> shift > 0:
+            buckets[:] = 0
+            for k in range(count):
+                buckets[((source[k] >> 32) - nearest) >> shift & 255] += 1
+            before = 0
+            for digit in range(256):
+                buckets[digit], before = before, before + buckets[digit]
+            for k in range(count):
+                digit = ((source[k] >> 32) - nearest) >> shift & 255
+                target[buckets[digit]] = source[k]
+                buckets[digit] += 1
+            source, target, shift = target, source, shift + 8
+        for k in range(count):
+            pair = source[k] & 0xFFFFFFFF
+            pairs[np.uint64(start + k)], members[np.uint64(start + k)] = pair, item(owners, pair)

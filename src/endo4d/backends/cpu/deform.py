@@ -1,0 +1,84 @@
+"""Canonical rows to the rows of one instant, in one pass: add the field's nodes and the live appearance knots."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from endo4d.backends.binding import Binding, checked_for_deform
+from endo4d.backends.cpu.simd.functions import get, put
+from endo4d.backends.cpu.simd.launch import kernel, launch, share
+from endo4d.backends.cpu.simd.memory import item, load, load_quad
+from endo4d.backends.cpu.simd.vector import spread
+from endo4d.backends.gaussians import APPEARANCE, COLUMNS, Rows
+
+_APPEARANCE_LANES = (np.arange(COLUMNS) < APPEARANCE).astype(np.float32)
+
+
+def deform(
+    rows: Rows,
+    changes: Float[Tensor, "node 16"],
+    binding: Binding,
+    knots: Float[Tensor, "knot gaussian 4"],
+    first: Int[Tensor, " 1"],
+    weights: Float[Tensor, " live"],
+) -> Rows:
+    """Differentiable in `rows` and `changes`. A knot's gradient is that of `rows` times its weight."""
+    rows, changes, knots = checked_for_deform(rows, changes, binding, knots)
+    return _Deform.apply(rows, changes, binding, knots.narrow(0, int(first), len(weights)), weights)
+
+
+class _Deform(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, rows: Rows, changes: Tensor, binding: Binding, knots: Tensor, weights: Tensor) -> Rows:
+        ctx.binding, out = binding, torch.empty_like(rows)
+        launch(_forward, rows, changes, binding.corners, binding.weights, knots, weights, out)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Rows) -> tuple[Tensor | None, ...]:
+        by_node = ctx.binding.transposed
+        d_changes = upstream.new_empty(by_node.shape[0], COLUMNS)
+        launch(_backward, upstream.contiguous(), by_node.indptr, by_node.indices, by_node.data, d_changes)
+        return upstream, d_changes, None, None, None
+
+
+@kernel
+def _forward(
+    part: int,
+    parts: int,
+    rows: np.ndarray,
+    changes: np.ndarray,
+    corners: np.ndarray,
+    weights: np.ndarray,
+    knots: np.ndarray,
+    knot_weights: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    count, taps = corners.shape
+    for i in range(*share(part, parts, count, 1)):
+        row, tint = get(rows, i), spread(0.0)
+        for k in range(i * taps, (i + 1) * taps):
+            row += get(changes, item(corners, k)) * item(weights, k)
+        for k in range(len(knot_weights)):
+            tint += load_quad(knots, (k * count + i) * APPEARANCE) * item(knot_weights, k)
+        put(out, i, row + tint * load(_APPEARANCE_LANES, 0))
+
+
+@kernel
+def _backward(
+    part: int,
+    parts: int,
+    upstream: np.ndarray,
+    starts: np.ndarray,
+    points: np.ndarray,
+    weights: np.ndarray,
+    d_changes: np.ndarray,
+) -> None:
+    for node in range(*share(part, parts, len(d_changes), 1)):
+        summed = spread(0.0)
+        for k in range(starts[node], starts[node + 1]):
+            summed += get(upstream, item(points, k)) * item(weights, k)
+        put(d_changes, node, summed)

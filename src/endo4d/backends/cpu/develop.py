@@ -1,0 +1,12 @@
+"""A picture's colour as 8-bit pixels."""
+
+import cv2
+import numpy as np
+from jaxtyping import UInt8
+
+from endo4d.backends.gaussians import DEPTH, ImagePlanes
+
+
+def to_srgb8(picture: ImagePlanes) -> UInt8[np.ndarray, "row col 3"]:
+    """Rounded and saturated. Rendered colour is never negative."""
+    return cv2.merge([cv2.convertScaleAbs(plane, alpha=255) for plane in picture[:DEPTH].numpy()])

@@ -1,0 +1,86 @@
+"""The stages in order, as one differentiable function."""
+
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from jaxtyping import UInt8
+from torch import Tensor
+
+from endo4d.backends.cpu.binning import Bins, bin_splats
+from endo4d.backends.cpu.composite import composite, composite_backward, composite_srgb8
+from endo4d.backends.cpu.project import project, project_backward
+from endo4d.backends.cpu.shade import shade, shade_backward
+from endo4d.backends.cpu.simd.launch import launch
+from endo4d.backends.gaussians import (
+    COLUMNS,
+    MIN_COVERAGE,
+    PLANES,
+    Harmonics,
+    ImagePlanes,
+    Rows,
+    Usage,
+    checked,
+    pack_view,
+)
+from endo4d.backends.shapes import require
+from endo4d.geometry.camera import Camera
+
+
+def render(
+    rows: Rows,
+    harmonics: Harmonics,
+    camera: Camera,
+    *,
+    coverage_floor: float = 1.0,
+    usage: Usage | None = None,
+) -> ImagePlanes:
+    """See `Backend.render`."""
+    usage = torch.empty(2, len(rows)) if usage is None else require(usage, 2, len(rows))
+    return _Render.apply(*checked(rows, harmonics), camera, max(float(coverage_floor), MIN_COVERAGE), usage)
+
+
+def draw(rows: Rows, harmonics: Harmonics, camera: Camera, *, coverage_floor: float) -> UInt8[np.ndarray, "row col 3"]:
+    """The colour of `render` in 8 bits, with no depth and nothing kept for a backward pass."""
+    _, splats, bins = _to_splats(*checked(rows, harmonics), camera)
+    visited, packed = np.empty(len(bins.pairs), np.uint64), np.empty((camera.height, camera.width), "<u4")
+    launch(
+        composite_srgb8, splats, bins.starts, bins.members, max(float(coverage_floor), MIN_COVERAGE), visited, packed
+    )
+    return cv2.cvtColor(packed[..., None].view(np.uint8), cv2.COLOR_RGBA2RGB)
+
+
+def _to_splats(rows: Rows, harmonics: Harmonics, camera: Camera) -> tuple[Rows, Tensor, Bins]:
+    """The rows with their colour from this side, the splats, and the tiles that these touch."""
+    shaded = rows
+    if harmonics.numel():
+        shaded = torch.empty_like(rows)
+        launch(shade, rows, harmonics, camera.position.astype(np.float32), shaded)
+    splats, boxes = torch.empty_like(rows), np.empty((5, len(rows)), np.float32)
+    launch(project, shaded, pack_view(camera), splats, boxes)
+    return shaded, splats, bin_splats(boxes, camera.width, camera.height)
+
+
+class _Render(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, rows: Rows, harmonics: Harmonics, camera: Camera, floor: float, usage: Tensor) -> ImagePlanes:
+        shaded, splats, bins = _to_splats(rows, harmonics, camera)
+        visited, picture = np.empty(len(bins.pairs), np.uint64), rows.new_empty(PLANES, camera.height, camera.width)
+        launch(composite, splats, bins.starts, bins.members, floor, visited, picture)
+        ctx.save_for_backward(shaded, harmonics, picture)
+        ctx.stages = pack_view(camera), camera.position.astype(np.float32), splats, bins, floor, visited, usage
+        return picture
+
+    @staticmethod
+    def backward(ctx: Any, upstream: ImagePlanes) -> tuple[Tensor | None, ...]:
+        shaded, harmonics, picture = ctx.saved_tensors
+        view, eye, splats, bins, floor, visited, usage = ctx.stages
+        moments = shaded.new_empty(len(bins.pairs), COLUMNS)
+        tiles = bins.starts, bins.members, bins.pairs
+        launch(composite_backward, splats, *tiles, floor, visited, picture, upstream.contiguous(), moments)
+        gradient, d_harmonics = torch.empty_like(shaded), torch.empty_like(harmonics)
+        launch(project_backward, shaded, view, bins.first_pair, moments, gradient, usage)
+        if harmonics.numel():
+            launch(shade_backward, shaded, harmonics, eye, gradient, d_harmonics)
+        return gradient, d_harmonics, None, None, None

@@ -1,0 +1,1 @@
+"""gsplat's renderer. Only `backend` can be imported without gsplat."""

@@ -1,0 +1,47 @@
+"""The gsplat back end. gsplat only renders; Triton's kernels do the rest."""
+
+import os
+import subprocess
+import sysconfig
+from importlib import import_module
+from importlib.metadata import version
+from importlib.util import find_spec
+from typing import Any, Self
+
+from endo4d.backends import cuda
+from endo4d.backends.gaussians import Harmonics, ImagePlanes, Rows
+from endo4d.backends.triton.backend import TritonBackend
+from endo4d.errors import Unavailable, first_line
+from endo4d.geometry.camera import Camera
+from endo4d.overrides import environment
+
+
+class GsplatBackend(TritonBackend):
+    name = "gsplat"
+    graphed = False  # gsplat waits for the device to count its pairs
+
+    @classmethod
+    def start(cls) -> Self:
+        device = cuda.gpu_for_triton()
+        if not find_spec("gsplat"):
+            raise Unavailable("gsplat is not installed", "install endo4d's `gsplat` extra")
+        if _gsplat_kernels() is None:
+            raise Unavailable("gsplat finds no CUDA toolkit to build with", "install nvcc, or a wheel of gsplat")
+        return cls(device)
+
+    def versions(self) -> list[str]:
+        return [*super().versions(), version("gsplat")]
+
+    def render(self, rows: Rows, harmonics: Harmonics, camera: Camera, **options: Any) -> ImagePlanes:
+        from endo4d.backends.gsplat.render import render
+
+        return render(rows, harmonics, camera, **options)
+
+
+def _gsplat_kernels() -> object:
+    """The first call builds them, which takes minutes, with the ninja that pip put beside Python."""
+    try:
+        with environment(PATH=os.pathsep.join([*os.get_exec_path(), sysconfig.get_path("scripts")])):
+            return import_module("gsplat.cuda._backend")._C
+    except (ImportError, OSError, RuntimeError, subprocess.SubprocessError) as error:
+        raise Unavailable(f"gsplat does not build ({first_line(error)})", "install a wheel of it") from error

@@ -1,0 +1,40 @@
+"""How many pairs of a splat and a tile a picture may have."""
+
+from math import ceil
+
+import torch
+from jaxtyping import Int
+from torch import Tensor
+
+from endo4d.errors import Endo4dError
+
+MAX_PAIRS = 50_000_000  # up to 4 GB; a fitted scene has a few per cent of this at most
+_HEADROOM = 1.5
+
+
+def check_pairs(count: int) -> int:
+    if count > MAX_PAIRS:
+        raise Endo4dError("the view", "too many Gaussians fill it", "move the camera back or use a smaller picture")
+    return count
+
+
+class PairBuffer:
+    """A fixed number of pairs, which lets a GPU draw picture after picture without telling the host their counts."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.size = 0
+        """0 until the first picture has been counted."""
+        self._most = torch.zeros(1, dtype=torch.int64, device=device)
+
+    def for_pairs(self, needed: Int[Tensor, " 1"]) -> int:
+        torch.maximum(self._most, needed, out=self._most)
+        if not self.size:
+            self.adjust()
+        return self.size
+
+    def adjust(self) -> bool:
+        """Grow if the pictures so far came close to the size. Returns whether one of them did not fit."""
+        most, before = check_pairs(int(self._most)), self.size
+        if most * _HEADROOM**0.5 >= before:
+            self.size = ceil(most * _HEADROOM) + 1
+        return most > before

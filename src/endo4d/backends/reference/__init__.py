@@ -1,0 +1,1 @@
+"""Plain PyTorch twins, which define what the fast kernels compute."""

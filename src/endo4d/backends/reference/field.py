@@ -1,0 +1,54 @@
+"""Sampling the field's planes, its MLP, and the planes' total variation."""
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+Plane = tuple[int, int, int, int]
+"""Within a tensor of cells with features last: its first cell, rows, columns, and the cells between rows."""
+LevelTable = tuple[tuple[int, ...], ...]
+"""Per level: its three sizes, where its three planes start, and where its three lines start."""
+SPACE_PAIRS = (0, 1), (0, 2), (1, 2)
+
+
+def field_reference(
+    points: Float[Tensor, "n 3"],
+    instant: Int[Tensor, " n"],
+    space: Float[Tensor, "cell channel"],
+    lines: Float[Tensor, "instant entry channel"],
+    layers: list[Float[Tensor, "inputs+1 outputs"]],
+    table: LevelTable,
+    multiply: bool,
+) -> Float[Tensor, "n 16"]:
+    """See `Backend.evaluate_field`."""
+    levels = []
+    for level in table:
+        sizes = points.new_tensor(level[:3])
+        position = torch.where(points > 0, points.clamp(max=1), 0) * (sizes - 1)
+        cell = position.floor().minimum(sizes - 2).long()
+        share = (position - cell)[..., None]
+        samples = []
+        for axis, (a, b) in enumerate(SPACE_PAIRS):
+            corner = level[3 + axis] + cell[:, a] * level[b] + cell[:, b]
+            low, high = (space[at].lerp(space[at + 1], share[:, b]) for at in (corner, corner + level[b]))
+            entry = level[6 + axis] + cell[:, axis]
+            samples += [
+                low.lerp(high, share[:, a]),
+                lines[instant, entry].lerp(lines[instant, entry + 1], share[:, axis]),
+            ]
+        levels.append(torch.stack(samples))
+    hidden = torch.cat([level.prod(0) for level in levels], 1) if multiply else torch.cat(levels).sum(0).relu()
+    *inner, heads = layers
+    for layer in inner:
+        hidden = (hidden @ layer[:-1] + layer[-1]).relu()
+    return hidden @ heads[:-1] + heads[-1]
+
+
+def plane_variation_reference(values: Float[Tensor, "*cell feature"], planes: list[Plane]) -> Float[Tensor, ""]:
+    """The mean over planes of their mean absolute steps along both axes."""
+    features = values.shape[-1]
+    grids = [
+        values.as_strided((rows, columns, features), (stride * features, features, 1), first * features)
+        for first, rows, columns, stride in planes
+    ]
+    return torch.stack([grid.diff(dim=0).abs().mean() + grid.diff(dim=1).abs().mean() for grid in grids]).mean()

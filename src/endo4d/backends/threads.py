@@ -1,0 +1,60 @@
+"""Sharing the cores between our kernels and PyTorch, whose OpenMP workers spin between calls."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import TypeVar
+
+import numba
+import numpy as np
+import torch
+
+THREADS: int = min(numba.config.NUMBA_NUM_THREADS, 16)
+_thread = threading.local()
+Work = TypeVar("Work")
+Result = TypeVar("Result")
+
+
+def works_alone() -> bool:
+    """Whether this thread belongs to `side_by_side`, and must not spread its kernels over the other cores."""
+    return getattr(_thread, "alone", False)
+
+
+def side_by_side(work: Callable[[Work], Result], jobs: Iterable[Work]) -> Iterator[Result]:
+    """`work(job)` in order, one job per core and a few ahead. The caller's own thread settings stay as they are."""
+    ready = threading.Barrier(THREADS)
+
+    def claim_thread(_: int) -> None:
+        _thread.alone = True
+        torch.get_num_threads()  # PyTorch settles a thread's count on first use, at the one last set
+        torch.set_flush_denormal(True)
+        ready.wait()
+
+    ahead: deque[Future[Result]] = deque()
+    with ThreadPoolExecutor(THREADS) as pool:
+        with one_torch_thread():
+            list(pool.map(claim_thread, range(THREADS)))
+        for job in jobs:
+            ahead.append(pool.submit(work, job))
+            if len(ahead) > 2 * THREADS:
+                yield ahead.popleft().result()
+        while ahead:
+            yield ahead.popleft().result()
+
+
+@contextmanager
+def one_torch_thread() -> Iterator[None]:
+    """Subnormal floats count as zero meanwhile: a field's idle features decay into them, and they are very slow."""
+    before = torch.get_num_threads()
+    was_flushing = not np.float32(1e-30) * np.float32(1e-10)
+    if before > 1:  # setting it also changes what the caller's new threads start with
+        torch.set_num_threads(1)
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        if before > 1:
+            torch.set_num_threads(before)
+        torch.set_flush_denormal(was_flushing)

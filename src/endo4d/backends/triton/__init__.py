@@ -1,0 +1,1 @@
+"""Triton kernels. Only `backend` can be imported without Triton."""

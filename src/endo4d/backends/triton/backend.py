@@ -1,0 +1,63 @@
+"""The Triton back end. Its kernels are imported on first use, since Triton may be absent."""
+
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any, Self
+
+import torch
+
+from endo4d.backends import cuda
+from endo4d.backends.gaussians import ImagePlanes, PackedCamera
+from endo4d.backends.interface import HOST, Backend, ImageLoss
+from endo4d.backends.pair_buffer import PairBuffer
+from endo4d.backends.targets import LossWeights, Target
+
+
+def _on_first_use(module: str, name: str) -> Any:
+    def call(*args: Any, **options: Any) -> Any:
+        return getattr(import_module(f"{__package__}.{module}"), name)(*args, **options)
+
+    return staticmethod(call)
+
+
+class TritonBackend(Backend):
+    name = "triton"
+    runs_on = "cuda"
+
+    render = _on_first_use("render", "render")
+    evaluate_field = _on_first_use("field", "evaluate")
+    deform = _on_first_use("deform", "deform")
+    adam = _on_first_use("optimiser", "adam")
+    step_knots = _on_first_use("optimiser", "step_knots")
+
+    @classmethod
+    def start(cls) -> Self:
+        if not cuda.gpu_is_there() and find_spec("triton") and import_module(f"{__package__}.launch").INTERPRETED:
+            return cls(HOST)
+        return cls(cuda.gpu_for_triton())
+
+    def __str__(self) -> str:
+        if self.device.type == "cuda":
+            return f"{self.name} on {torch.cuda.get_device_name(self.device)}"
+        return f"{self.name} in Triton's interpreter"
+
+    def versions(self) -> list[str]:
+        return [import_module("triton").__version__]
+
+    @property
+    def graphed(self) -> bool:
+        return self.runs_ahead
+
+    @property
+    def is_emulated(self) -> bool:
+        return self.device == HOST
+
+    def replayable_renderer(self, packed_camera: PackedCamera, buffer: PairBuffer) -> Callable[..., ImagePlanes]:
+        return partial(self.render, view=packed_camera, room=buffer) if self.graphed else self.render
+
+    def image_loss(self, targets: list[Target], weights: LossWeights) -> ImageLoss:
+        from endo4d.backends.triton.image_loss import DeviceImageLoss
+
+        return DeviceImageLoss(targets, weights, self.device)

@@ -1,0 +1,114 @@
+"""The stages in order, as one differentiable function."""
+
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from endo4d.backends.gaussians import (
+    MIN_COVERAGE,
+    PLANES,
+    Harmonics,
+    ImagePlanes,
+    PackedCamera,
+    Rows,
+    Usage,
+    checked,
+    pack_view,
+)
+from endo4d.backends.pair_buffer import PairBuffer
+from endo4d.backends.shapes import require
+from endo4d.backends.triton.binning import bin_splats
+from endo4d.backends.triton.composite import composite, composite_backward
+from endo4d.backends.triton.launch import block, launch
+from endo4d.backends.triton.project import project, project_backward
+from endo4d.geometry.camera import Camera
+from endo4d.geometry.harmonics import LINEAR_FORMS
+
+
+def render(
+    rows: Rows,
+    harmonics: Harmonics,
+    camera: Camera,
+    *,
+    coverage_floor: float = 1.0,
+    usage: Usage | None = None,
+    view: PackedCamera | None = None,
+    room: PairBuffer | None = None,
+) -> ImagePlanes:
+    """See `Backend.render`. With the camera's `view` on the device and a `room`, a CUDA graph can hold it."""
+    view = torch.from_numpy(pack_view(camera)).to(rows.device) if view is None else view
+    usage = rows.new_empty(2, len(rows)) if usage is None else require(usage, 2, len(rows))
+    frame = max(float(coverage_floor), MIN_COVERAGE), int(camera.width), int(camera.height)
+    return _Render.apply(*checked(rows, harmonics), view, frame, usage, room)
+
+
+@cache
+def _forms(device: torch.device) -> Tensor:
+    return torch.from_numpy(LINEAR_FORMS).to(device)
+
+
+def _shading(harmonics: Harmonics) -> dict[str, int]:
+    """Harmonics are spread over more warps, or they would spill from the registers."""
+    return {"HARMONICS": harmonics.shape[2], "num_warps": 4 if harmonics.shape[2] else 2}
+
+
+class _Render(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        rows: Rows,
+        harmonics: Harmonics,
+        view: PackedCamera,
+        frame: tuple,
+        usage: Usage,
+        room: PairBuffer | None,
+    ) -> ImagePlanes:
+        count, (_, width, height) = len(rows), frame
+        splats, depths, tile_counts = (
+            torch.empty_like(rows),
+            rows.new_empty(count),
+            rows.new_empty(count, dtype=torch.int32),
+        )
+        inputs = rows, harmonics, _forms(rows.device), view
+        launch(
+            project,
+            count,
+            block(64, 4096),
+            *inputs,
+            splats,
+            depths,
+            tile_counts,
+            count,
+            **_shading(harmonics),
+        )
+        bins = bin_splats(splats, depths, tile_counts, width, height, room)
+        stops, picture = torch.empty_like(bins.starts[1:]), rows.new_empty(PLANES, height, width)
+        tiles = splats, bins.starts, bins.members, stops
+        launch(composite, len(stops), block(1, 16), *tiles, picture, *frame, CHUNK=block(8, 32), num_warps=1)
+        ctx.save_for_backward(*inputs, picture)
+        ctx.stages = tiles, tile_counts, bins, frame, usage
+        return picture
+
+    @staticmethod
+    def backward(ctx: Any, upstream: ImagePlanes) -> tuple[Tensor | None, ...]:
+        *inputs, picture = ctx.saved_tensors
+        (rows, harmonics, _, _), (tiles, tile_counts, bins, frame, usage) = inputs, ctx.stages
+        moments, gradient, d_harmonics = torch.zeros_like(rows), torch.empty_like(rows), torch.empty_like(harmonics)
+        pixels = picture, upstream.contiguous(), moments, *frame
+        launch(composite_backward, len(bins.starts) - 1, block(1, 16), *tiles, *pixels, CHUNK=block(4, 32), num_warps=1)
+        outputs = gradient, d_harmonics, usage, len(bins.members), len(rows)
+        launch(
+            project_backward,
+            len(rows),
+            block(64, 4096),
+            *inputs,
+            tiles[0],
+            tile_counts,
+            bins.needed,
+            moments,
+            *outputs,
+            **_shading(harmonics),
+        )
+        return gradient, d_harmonics, None, None, None, None

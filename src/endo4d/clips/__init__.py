@@ -1,1 +1,0 @@
-"""The `Clip` type, its readers and the phantom."""

@@ -1,0 +1,1 @@
+"""Sources as clips: one reader per format, calibrations, and the phantom."""

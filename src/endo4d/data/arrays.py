@@ -1,0 +1,95 @@
+"""Footage that a program already holds in memory."""
+
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Bool, Float, UInt8
+
+from endo4d.data.footage import Footage, Layer, StoredPoses, view_of
+from endo4d.data.images import Images, check_length
+from endo4d.data.optics import Calibration, Lens
+from endo4d.data.options import ReadOptions
+from endo4d.data.rigid import rigid_poses
+from endo4d.errors import Endo4dError
+from endo4d.geometry.camera import Camera
+
+ARRAYS = "<arrays>"
+"""What a run records as its source."""
+
+
+@dataclass(frozen=True, eq=False)
+class Clip:
+    """Frames from a pinhole camera. What is left out is estimated, as for a video."""
+
+    color: UInt8[np.ndarray, "frame row col 3"]
+    """sRGB."""
+    _: KW_ONLY
+    camera: Camera | None = None
+    """Its size and intrinsics; its pose is unused."""
+    tissue: Bool[np.ndarray, "frame row col"] | None = None
+    """False on tools."""
+    depth: Float[np.ndarray, "frame row col"] | None = None
+    """Along z; 0 or NaN where unknown."""
+    mm_per_unit: float | None = None
+    """Of `depth` and the poses. Without it, lengths are relative."""
+    world_from_camera: Float[np.ndarray, "frame 4 4"] | None = None
+    """In OpenCV's axes."""
+    seconds: Float[np.ndarray, " frame"] | None = None
+
+    def __post_init__(self) -> None:
+        shape = np.shape(self.color)
+        if len(shape) != 4 or shape[3] != 3 or 0 in shape or np.asarray(self.color).dtype != np.uint8:
+            cause = f"is {np.asarray(self.color).dtype} {shape}"
+            raise Endo4dError("color", cause, "give RGB as uint8, of shape (frames, rows, columns, 3)")
+        shapes = {"tissue": shape[:3], "depth": shape[:3], "world_from_camera": (shape[0], 4, 4), "seconds": shape[:1]}
+        for name, wanted in shapes.items():
+            if (given := getattr(self, name)) is not None and np.shape(given) != wanted:
+                raise Endo4dError(name, f"has shape {np.shape(given)}", f"give {wanted}, to match color")
+        if self.tissue is not None and np.asarray(self.tissue).dtype != bool:
+            raise Endo4dError("tissue", "is not boolean", "give True on tissue and False on tools")
+        if self.seconds is not None and not (np.isfinite(self.seconds).all() and (np.diff(self.seconds) > 0).all()):
+            raise Endo4dError("seconds", "do not rise", "give each frame a later time than the one before")
+        if self.mm_per_unit is not None and not (self.depth is not None and 1e-9 <= self.mm_per_unit <= 1e9):
+            raise Endo4dError("mm_per_unit", "needs depth and a positive value", "give both, or leave it out")
+        if (lens := self.camera) and not (
+            min(lens.fx, lens.fy) > 0 and np.isfinite([lens.fx, lens.fy, lens.cx, lens.cy]).all()
+        ):
+            raise Endo4dError("camera", "has a focal length or principal point that cannot be", "give them in pixels")
+
+    def __str__(self) -> str:
+        return ARRAYS
+
+
+def read(arrays: Clip, options: ReadOptions, warnings: list[str]) -> Footage:
+    subject, (count, height, width, _) = Path(ARRAYS), np.shape(arrays.color)
+    positions = options.positions(count)
+    check_length(subject, len(positions))
+    pictures = Images(
+        subject,
+        range(count),
+        positions,
+        (width, height),
+        lambda indices: ((np.ascontiguousarray(arrays.color[positions[index]]),) for index in indices),
+        f"{count} frames",
+        seconds=None if arrays.seconds is None else np.asarray(arrays.seconds, float)[positions],
+    )
+
+    def layer(maps: np.ndarray | None, kind: type) -> Layer | None:
+        if maps is None:
+            return None
+        return Layer(
+            subject, lambda indices: (np.nan_to_num(np.array(maps[positions[i]], kind)) for i in indices), "given"
+        )
+
+    def calibration() -> Calibration:
+        lens = arrays.camera
+        assert lens
+        return Calibration(subject, Lens(lens.fx, lens.fy, lens.cx, lens.cy), size=(lens.width, lens.height))
+
+    poses = None
+    if arrays.world_from_camera is not None:
+        poses = StoredPoses(subject, rigid_poses(np.asarray(arrays.world_from_camera)[positions], positions, subject))
+    view = view_of(pictures, calibration if arrays.camera else None, options, warnings)
+    masks, depth = layer(arrays.tissue, bool), layer(arrays.depth, np.float32)
+    return Footage("arrays", pictures, view, poses, masks, depth, arrays.mm_per_unit)

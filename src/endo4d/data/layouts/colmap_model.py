@@ -1,0 +1,111 @@
+"""COLMAP's sparse model, as text or binary."""
+
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from endo4d.data.numbering import child
+from endo4d.data.optics import Calibration, Lens
+from endo4d.data.text import read_text
+from endo4d.errors import Endo4dError
+
+_MODELS = {
+    "SIMPLE_PINHOLE": "f cx cy",
+    "PINHOLE": "fx fy cx cy",
+    "SIMPLE_RADIAL": "f cx cy k1",
+    "RADIAL": "f cx cy k1 k2",
+    "OPENCV": "fx fy cx cy k1 k2 p1 p2",
+    "OPENCV_FISHEYE": "fx fy cx cy k1 k2 k3 k4",
+    "FULL_OPENCV": "fx fy cx cy k1 k2 p1 p2 k3 k4 k5 k6",
+}
+"""In the order of their ids."""
+
+
+@dataclass(frozen=True)
+class Image:
+    name: str
+    camera: int
+    pose: tuple[float, ...]
+    """World to camera: qw, qx, qy, qz, tx, ty, tz."""
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    cameras: dict[int, Calibration]
+    images: list[Image]
+    images_file: Path
+    points: Float[np.ndarray, "point 3"]
+
+
+def read_model(folder: Path) -> Model:
+    def records(name: str) -> tuple[Path, list[Any]]:
+        if (path := child(folder, f"{name}.bin", f"{name}.txt")) is None:
+            if name == "points3d":
+                return folder, []
+            raise Endo4dError(folder, f"has no {name}.bin or {name}.txt", "export the whole model again")
+        try:
+            return path, list((_binary if path.suffix.lower() == ".bin" else _text)(path, name))
+        except (struct.error, ValueError, IndexError, OverflowError) as error:
+            raise Endo4dError(path, f"is truncated or damaged ({error})", "export the model again") from error
+
+    path, images = records("images")
+    points = np.array(records("points3d")[1], np.float64).reshape(-1, 3)
+    return Model(dict(records("cameras")[1]), images, path, points[np.isfinite(points).all(1)])
+
+
+def _camera(
+    path: Path, model: str | int, width: int, height: int, values: "list[float] | tuple[float, ...]"
+) -> Calibration:
+    named = dict(zip(_parameters(path, model), values, strict=True))
+    fx, fy = named.get("fx") or named.get("f", 0), named.get("fy") or named.get("f", 0)
+    distortion = tuple(value for name, value in named.items() if name[0] in "kp")
+    kind = "fisheye" if model in ("OPENCV_FISHEYE", 5) else "opencv"
+    # COLMAP's first pixel is centred on (0.5, 0.5).
+    return Calibration(path, Lens(fx, fy, named["cx"] - 0.5, named["cy"] - 0.5, distortion, kind), size=(width, height))  # type: ignore[arg-type]
+
+
+def _parameters(path: Path, model: str | int) -> list[str]:
+    known = dict(enumerate(_MODELS.values())) if isinstance(model, int) else _MODELS
+    if model not in known:
+        raise Endo4dError(path, f"has the camera model {model}", "undistort with `colmap image_undistorter` first")
+    return known[model].split()  # type: ignore[index]
+
+
+def _text(path: Path, name: str) -> Iterator[Any]:
+    for line in read_text(path).splitlines():
+        if not (words := line.split()) or words[0].startswith("#"):
+            continue
+        if name == "cameras":
+            yield int(words[0]), _camera(path, words[1].upper(), int(words[2]), int(words[3]), [*map(float, words[4:])])
+        elif name == "points3d":
+            yield float(words[1]), float(words[2]), float(words[3])
+        elif not words[-1].lstrip("-").replace(".", "").isdigit():  # the line of key points, if any, ends in an id
+            yield Image(line.split(None, 9)[9].strip(), int(words[8]), tuple(map(float, words[1:8])))
+
+
+def _binary(path: Path, name: str) -> Iterator[Any]:
+    content, at = path.read_bytes(), 0
+
+    def take(layout: str) -> tuple[Any, ...]:
+        nonlocal at
+        values, at = struct.unpack_from(f"<{layout}", content, at), at + struct.calcsize(f"<{layout}")
+        return values
+
+    for _ in range(take("Q")[0]):
+        if name == "cameras":
+            number, model, width, height = take("iiQQ")
+            yield number, _camera(path, model, width, height, take(f"{len(_parameters(path, model))}d"))
+        elif name == "points3d":
+            _, x, y, z, sightings = take("Q3d11xQ")
+            at += 8 * sightings
+            yield x, y, z
+        else:
+            _, *pose, camera = take("i7di")
+            text, key_points = take(f"{content.index(0, at) - at}sxQ")
+            at += 24 * key_points
+            yield Image(text.decode(errors="surrogateescape"), camera, tuple(pose))

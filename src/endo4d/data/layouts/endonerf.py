@@ -1,0 +1,71 @@
+"""EndoNeRF: images/, masks/, depth/ and poses_bounds.npy."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import tifffile
+from PIL import Image
+
+from endo4d.data import pixels
+from endo4d.data.clip import DecodedClip, is_held_out
+from endo4d.data.footage import Footage, StoredPoses, depth_layer, files_for, mask_layer, view_of
+from endo4d.data.images import picture_files
+from endo4d.data.llff import pose_table, read_lens, read_pose_table
+from endo4d.data.numbering import by_frame_number, child
+from endo4d.data.optics import Pinhole
+from endo4d.data.options import ReadOptions
+from endo4d.data.rigid import rigid_poses
+from endo4d.errors import Endo4dError
+
+POSE_FILES = ("poses_bounds.npy", "pose_bounds.npy")  # the data set's README has the second spelling
+
+
+def matches(root: Path) -> bool:
+    return bool(child(root, *POSE_FILES) and child(root, "images"))
+
+
+def read(root: Path, options: ReadOptions, warnings: list[str]) -> Footage:
+    images, path = by_frame_number(child(root, "images") or root, warnings), child(root, *POSE_FILES) or root
+    table, pictures = read_pose_table(path, images), picture_files(images, options)
+    poses = StoredPoses(path, rigid_poses(table[pictures.positions], pictures.positions, path), axes=None)
+    if options.calibration:
+        view = view_of(pictures, None, options, warnings)
+    else:
+        training = pictures.positions[~is_held_out(pictures.positions, options.holdout)]
+        lens = read_lens(table[training, :, 4], *pictures.size, options.focal, path, warnings)
+        view = Pinhole(lens, "from --focal" if options.focal else f"from {path.name}")
+
+    def files_in(name: str) -> list[Path]:
+        return files_for(child(root, name), pictures, warnings)
+
+    masks = mask_layer(files_in("masks") or files_in("gt_masks"), pictures.size, options.mask_white or "tool")
+    depth = depth_layer(files_in("depth"), pictures.size)
+    prior = (
+        None if depth else depth_layer(files_in("monodepth"), pictures.size, partial(pixels.read_depth, inverse=True))
+    )
+    return Footage("EndoNeRF", pictures, view, poses, masks, depth, prior=prior)
+
+
+def write_endonerf(clip: DecodedClip, folder: str | Path) -> None:
+    """Poses are in OpenCV axes and white masks tools. The layout records no unit: read mm with `depth_scale=1`."""
+    folder = Path(folder)
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise Endo4dError(folder, "is not an empty folder", "name a new one")
+    if not np.isclose(clip.lens.fx, clip.lens.fy, rtol=1e-3):
+        raise Endo4dError(folder, "the EndoNeRF layout has one focal length, but fx and fy differ", "resample the clip")
+
+    def path(name: str, frame: int, suffix: str) -> Path:
+        (folder / name).mkdir(parents=True, exist_ok=True)
+        return folder / name / f"{frame:06}{suffix}"
+
+    for index, frame in enumerate(clip.frames):
+        Image.fromarray(clip.color[index]).save(path("images", frame, ".png"), compress_level=1)
+        Image.fromarray(~clip.tissue[index] * np.uint8(255)).save(path("masks", frame, ".png"))
+        if clip.depth is not None:
+            depth = clip.depth[index]
+            if clip.depth_is_prior:
+                depth = np.divide(pixels.INVERSE_DEPTH_SCALE, depth, out=np.zeros_like(depth), where=depth > 0)
+            tifffile.imwrite(path("monodepth" if clip.depth_is_prior else "depth", frame, ".tiff"), depth)
+    far = np.ones(len(clip)) if clip.depth is None else clip.depth.max(axis=(1, 2))
+    np.save(folder / POSE_FILES[0], pose_table(clip.lens, clip.world_from_camera, far))

@@ -1,0 +1,189 @@
+"""The clip folder that `endo4d prepare` writes, and that users may edit."""
+
+import json
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import tifffile
+from jaxtyping import UInt8
+from PIL import Image
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from endo4d.data import pixels
+from endo4d.data.clip import DecodedClip, Unit, is_held_out
+from endo4d.data.footage import Footage, Layer, StoredPoses, depth_layer, mask_layer, view_of
+from endo4d.data.images import chosen_files
+from endo4d.data.numbering import by_frame_number, name_for, picture_paths
+from endo4d.data.optics import Calibration, Lens
+from endo4d.data.options import ReadOptions
+from endo4d.data.rigid import rigid_poses
+from endo4d.data.text import parse_json, read_text
+from endo4d.errors import Endo4dError, first_problem
+from endo4d.files import atomically
+from endo4d.geometry.camera import Intrinsics, PoseRows
+
+FORMAT_VERSION = 1
+RECORD, POINTS = "clip.json", "points.npy"
+FOLDERS = "images", "masks", "depth", "confidence"
+
+
+class _Frame(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    position: int = Field(ge=0, lt=10**8)
+    seconds: float | None = None
+    world_from_camera: PoseRows | None = None
+
+
+class ClipRecord(BaseModel):
+    """The content of clip.json."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    clip_format_version: int = FORMAT_VERSION
+    unit: Unit
+    depth_is_prior: bool
+    lens: Intrinsics
+    baseline: float | None = Field(None, gt=0)
+    rigid: bool = False
+    holdout: int = 0
+    estimated: list[str] = []
+    """The parts that `prepare` estimated, from all frames but those that `holdout` held out."""
+    about: dict[str, str] = {}
+    warnings: list[str] = []
+    frames: list[_Frame] = Field(min_length=1)
+
+
+def matches(root: Path) -> bool:
+    return (root / RECORD).is_file() and b'"clip_format_version"' in (root / RECORD).read_bytes()
+
+
+def read(root: Path, options: ReadOptions, warnings: list[str]) -> Footage:
+    record = _read_record(root / RECORD)
+    listed = {frame.position: frame for frame in record.frames}
+    asked = options.positions(max(listed) + 1)
+    positions = asked[np.isin(asked, list(listed))]
+    if is_held_out(positions, options.holdout).all():
+        raise Endo4dError(
+            root, "has no such frames to train on", f"give --frames within {min(listed)}:{max(listed) + 1}"
+        )
+    frames = [listed[position] for position in positions]
+
+    def files_in(name: str) -> list[Path]:
+        if name != "images" and not picture_paths(root / name):
+            return []
+        files = by_frame_number(root / name, warnings)
+        if missing := [position for position in positions if position not in files]:
+            cause = f"has no file for frame {missing[0]} ({name_for(missing[0], files)})"
+            raise Endo4dError(root / name, cause, f"add that file, or take the frame out of {RECORD}")
+        return [files[position] for position in positions]
+
+    pictures = chosen_files(files_in("images"), range(max(listed) + 1), positions, options)
+    if all(frame.seconds is not None for frame in frames):
+        pictures = replace(pictures, seconds=np.array([frame.seconds for frame in frames]))
+        if (np.diff(np.array(pictures.seconds)) <= 0).any():
+            raise Endo4dError(root / RECORD, "its seconds do not rise", "correct them, or remove them all")
+    lens = record.lens
+    own = Calibration(root / RECORD, Lens(lens.fx, lens.fy, lens.cx, lens.cy), size=(lens.width, lens.height))
+    view = replace(view_of(pictures, lambda: own, options, warnings), baseline=record.baseline)
+    poses = None
+    if all(frame.world_from_camera for frame in frames):
+        matrices = np.array([frame.world_from_camera for frame in frames])
+        poses = StoredPoses(root / RECORD, rigid_poses(matrices, positions, root / RECORD))
+
+    warnings += record.warnings
+    if record.estimated and options.holdout not in (0, record.holdout):
+        warnings.append(
+            f"{root}: its {' and '.join(record.estimated)} were estimated with frames that are now held out, "
+            f"so scores may be a little too good; prepare it with --holdout {options.holdout}"
+        )
+    depth, confidence = depth_layer(files_in("depth"), pictures.size), files_in("confidence")
+    return Footage(
+        "prepared clip",
+        pictures,
+        view,
+        poses,
+        mask_layer(files_in("masks"), pictures.size, options.mask_white or "tool"),
+        None if record.depth_is_prior else depth,
+        mm_per_depth=1 if record.unit == "mm" else None,
+        prior=depth if record.depth_is_prior else None,
+        confidence=Layer.of_files(confidence, lambda path: pixels.read_color(path)[..., 0].copy())
+        if confidence
+        else None,
+        points=_points(root / POINTS),
+        rigid=record.rigid,
+        prepared=True,
+        about=record.about | {"format": f"prepared clip, from: {record.about.get('format', 'unknown')}"},
+    )
+
+
+def _read_record(path: Path) -> ClipRecord:
+    content = parse_json(read_text(path), path)
+    if isinstance(content, dict) and (version := content.get("clip_format_version")) != FORMAT_VERSION:
+        raise Endo4dError(
+            path, f"has format version {version}, and this endo4d reads {FORMAT_VERSION}", "upgrade endo4d"
+        )
+    try:
+        return ClipRecord.model_validate(content)
+    except ValidationError as error:
+        raise Endo4dError(path, first_problem(error), "correct that value") from error
+
+
+def _points(path: Path) -> np.ndarray | None:
+    try:
+        return np.load(path, allow_pickle=False).astype(np.float64).reshape(-1, 3) if path.exists() else None
+    except (ValueError, EOFError) as error:
+        raise Endo4dError(path, f"is not an N x 3 array ({error})", "write it again, or delete it") from error
+
+
+def write(
+    clip: DecodedClip,
+    colors: Iterable[UInt8[np.ndarray, "row col 3"]],
+    folder: Path,
+    *,
+    holdout: int,
+    estimated: list[str],
+    done: Callable[[int], None],
+) -> None:
+    """`colors` are the frames at the source's size. The record comes last, so a folder that has one is whole."""
+    lens = clip.source_lens or clip.lens
+
+    def path(name: str, frame: int, suffix: str) -> Path:
+        (folder / name).mkdir(exist_ok=True)
+        return folder / name / f"{frame:06}{suffix}"
+
+    for index, (frame, color) in enumerate(zip(clip.frames, colors, strict=True)):
+        tool = ~pixels.resize_tissue(clip.tissue[index], (lens.width, lens.height))
+        Image.fromarray(color).save(path("images", frame, ".png"), compress_level=1)
+        Image.fromarray(tool * np.uint8(255)).save(path("masks", frame, ".png"), compress_level=1)
+        if clip.depth is not None:
+            tifffile.imwrite(path("depth", frame, ".tiff"), clip.depth[index], photometric="minisblack")
+        if clip.confidence is not None:
+            Image.fromarray(clip.confidence[index]).save(path("confidence", frame, ".png"), compress_level=1)
+        done(index + 1)
+    if clip.points is not None:
+        np.save(folder / POINTS, clip.points)
+    seconds = [None] * len(clip) if clip.seconds is None else clip.seconds.tolist()
+    record = ClipRecord(
+        unit=clip.unit,
+        depth_is_prior=clip.depth_is_prior,
+        lens=Intrinsics.of(lens),
+        baseline=clip.baseline,
+        rigid=clip.rigid,
+        holdout=holdout,
+        estimated=estimated,
+        about=dict(clip.about),
+        warnings=list(clip.warnings),
+        frames=[
+            _Frame(position=position, seconds=second, world_from_camera=pose)
+            for position, second, pose in zip(
+                clip.frames.tolist(), seconds, clip.world_from_camera.tolist(), strict=True
+            )
+        ],
+    )
+    content = record.model_dump(mode="json")
+    lines = ",\n  ".join(map(json.dumps, content.pop("frames")))  # one frame a line, for editing
+    with atomically(folder / RECORD) as partial:
+        partial.write_text(json.dumps(content, indent=1)[:-2] + f',\n "frames": [\n  {lines}\n ]\n}}\n', "utf-8")

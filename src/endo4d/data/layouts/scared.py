@@ -1,0 +1,149 @@
+"""SCARED: a key frame's folder, with its sequence in data/, as issued or as EndoGaussian preprocesses it."""
+
+import io
+import re
+import tarfile
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tifffile
+from jaxtyping import Float32
+
+from endo4d.data import pixels
+from endo4d.data.calibration import from_mapping, read_calibration
+from endo4d.data.decode import MAX_FRAME_PIXELS, decode, named_failures
+from endo4d.data.footage import Footage, Layer, StoredPoses, depth_layer, files_for, view_of
+from endo4d.data.images import Images, Indices, picture_files
+from endo4d.data.layouts.plain import open_video
+from endo4d.data.numbering import by_frame_number, child, visible_files
+from endo4d.data.optics import Calibration, Pinhole, calibrated_view
+from endo4d.data.options import ReadOptions
+from endo4d.data.rigid import rigid_poses
+from endo4d.data.stacking import with_eyes_apart
+from endo4d.data.text import parse_json
+from endo4d.errors import Endo4dError
+from endo4d.geometry.camera import Camera
+
+_CALIBRATION = "endoscope_calibration.yaml"
+
+
+def matches(root: Path) -> bool:
+    sequence = child(_data(root), "frame_data*") and child(_data(root), "rgb.mp4", "left_finalpass")
+    return bool(sequence or (child(root, _CALIBRATION) and child(root, "left_image.png")))
+
+
+def read(root: Path, options: ReadOptions, warnings: list[str]) -> Footage:
+    data = _data(root)
+    if folder := child(data, "left_finalpass"):
+        return _preprocessed(data, picture_files(by_frame_number(folder, warnings), options), options, warnings)
+    if video := child(data, "rgb.mp4"):
+        pictures = with_eyes_apart(open_video(video, options, warnings), options, "top-bottom")
+        poses, calibration = _frame_data(data, pictures)
+        view, depth = view_of(pictures, calibration, options, warnings), _scene_points(data, pictures)
+        return Footage("SCARED", pictures, view, poses, depth=depth, mm_per_depth=1, rigid=True)
+
+    pictures = picture_files({0: child(root, "left_image.png") or root}, options)
+    if right := child(root, "right_image.png"):
+        pictures = pictures.beside(picture_files({0: right}, options))
+    view = view_of(pictures, partial(read_calibration, child(root, _CALIBRATION) or root), options, warnings)
+    points = child(root, "left_depth_map.tif*")
+    depth = depth_layer(
+        [points] if points else [], pictures.size, lambda path: pixels.known_depth(decode(path)[..., -1])
+    )
+    return Footage("SCARED key frame", pictures, view, depth=depth, mm_per_depth=1, rigid=True)
+
+
+def _data(root: Path) -> Path:
+    return child(root, "data") or root
+
+
+def _preprocessed(data: Path, pictures: Images, options: ReadOptions, warnings: list[str]) -> Footage:
+    poses, calibration = _frame_data(data, pictures)
+    name, content = next(_members(_part(data, "reprojection_data"), pictures.numbers[pictures.positions[0]]))
+    q = _matrix(parse_json(content, name), "reprojection-matrix", name)
+    focal = options.focal or q[2, 3]
+    # The pictures are rectified, but the poses are those of the camera before it was turned.
+    turn = calibrated_view(calibration(), pictures.size, True, None, warnings).turn
+    view = Pinhole(Camera(*pictures.size, focal, focal, -q[0, 3], -q[1, 3]), "from reprojection_data", turn=turn)
+
+    def depth(path: Path) -> Float32[np.ndarray, "row col"]:
+        disparity = pixels.read_depth(path)
+        with np.errstate(all="ignore"):
+            return pixels.known_depth(np.where(disparity > 0, q[2, 3] / (q[3, 2] * disparity + q[3, 3]), 0))
+
+    layer = depth_layer(files_for(_part(data, "disparity"), pictures, warnings), pictures.size, depth)
+    return Footage("SCARED, preprocessed", pictures, view, poses, depth=layer, mm_per_depth=1, rigid=True)
+
+
+def _part(data: Path, name: str) -> Path:
+    if (path := child(data, name, f"{name}.tar*")) is None:
+        raise Endo4dError(data / name, "is missing", "add it, as a folder or the .tar.gz that SCARED issues")
+    return path
+
+
+def _members(path: Path, *numbers: int) -> Iterator[tuple[str, bytes]]:
+    """The name and content of each frame's file, in a folder or an archive. Nothing is unpacked to disk."""
+
+    def pick(files: dict[str, Any]) -> list[str]:
+        found = {int(digits[-1]): name for name in files if (digits := re.findall(r"\d+", Path(name).stem))}
+        if missing := [number for number in numbers if number not in found]:
+            raise Endo4dError(path, f"has no file for frame {missing[0]}", "add it, or leave it out with --frames")
+        return [found[number] for number in numbers]
+
+    if path.is_dir():
+        for name in pick(dict.fromkeys(map(str, visible_files(path)))):
+            yield name, Path(name).read_bytes()
+        return
+    try:
+        with tarfile.open(path) as archive:
+            files = {each.name: each for each in archive if each.isfile() and Path(each.name).name[0] != "."}
+            for name in pick(files):
+                if files[name].size > 24 * MAX_FRAME_PIXELS or not (member := archive.extractfile(files[name])):
+                    raise tarfile.TarError(f"{name} is too large")
+                yield f"{path}/{name}", member.read()
+    except (tarfile.TarError, EOFError, zlib.error) as error:
+        raise Endo4dError(path, f"is truncated or unreadable ({error})", "copy it again") from error
+
+
+def _matrix(content: Any, key: str, name: str) -> np.ndarray:
+    try:
+        return np.array(content[key], np.float64).reshape(4, 4)
+    except (KeyError, TypeError, ValueError) as error:
+        raise Endo4dError(name, f"has no 4x4 {key}", "copy it again") from error
+
+
+def _frame_data(data: Path, pictures: Images) -> tuple[StoredPoses, Callable[[], Calibration]]:
+    path, numbers = _part(data, "frame_data"), [pictures.numbers[position] for position in pictures.positions]
+    frames = [(name, parse_json(content, name)) for name, content in _members(path, *numbers)]
+    to_camera = np.stack([_matrix(content, "camera-pose", name) for name, content in frames])
+
+    def calibration() -> Calibration:
+        try:
+            return replace(from_mapping(Path(frames[0][0]), frames[0][1]), size=None)
+        except (ValueError, TypeError) as error:
+            raise Endo4dError(frames[0][0], f"has no calibration ({error})", "give --calibration") from error
+
+    return StoredPoses(
+        path, np.linalg.inv(rigid_poses(to_camera, pictures.positions, path)), mm_per_unit=1
+    ), calibration
+
+
+def _scene_points(data: Path, pictures: Images) -> Layer | None:
+    if (path := child(data, "scene_points", "scene_points.tar*")) is None:
+        return None
+    width, height = pictures.size
+
+    def read(indices: Indices) -> Iterator[Float32[np.ndarray, "row col"]]:
+        for name, content in _members(path, *pictures.positions[list(indices)].tolist()):
+            with named_failures(Path(name)), tifffile.TiffFile(io.BytesIO(content)) as tiff:
+                if (shape := tiff.pages.first.shape) not in ((height, width, 3), (2 * height, width, 3)):
+                    raise Endo4dError(name, f"has shape {shape}", f"store X, Y, Z for two eyes of {width}x{height}")
+                depth = tiff.pages.first.asarray()[:height, :, 2]
+            yield pixels.known_depth(depth)
+
+    return Layer(path, read, f"Z of {path.name}, by frame number")

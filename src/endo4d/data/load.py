@@ -1,0 +1,185 @@
+"""Decoding footage into a `DecodedClip`: one pinhole camera, the working size, one unit, OpenCV's axes."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import cv2
+import numpy as np
+from jaxtyping import Bool, Float, Float32, Int, UInt8
+
+from endo4d.data import pixels
+from endo4d.data.axes import TO_OPENCV, check_axes
+from endo4d.data.clip import DecodedClip, is_held_out
+from endo4d.data.footage import Footage, Layer
+from endo4d.data.images import Indices, check_size
+from endo4d.data.optics import Pinhole, Size
+from endo4d.data.options import ReadOptions
+from endo4d.errors import Endo4dError, NothingToFit
+
+_LEAST_BASELINE_MM, _MOST_BASELINE_MM = 0.2, 200
+_EVEN = 0.1  # timestamps within this share of a frame of even spacing were only rounded
+
+
+def load(footage: Footage, options: ReadOptions, warnings: list[str], *, is_part: bool = False) -> DecodedClip:
+    pictures, view = footage.pictures, footage.view
+    check_size(pictures, options)
+    size, every = options.working_size(*pictures.size), np.arange(len(pictures.positions))
+    training, shape = every[~is_held_out(pictures.positions, options.holdout)], (len(every), *size[::-1])
+    tissue = np.stack(list(tissue_maps(footage.masks, view, every, size)))
+    depth = _depth(footage.depth, view, tissue, training, warnings)
+    measured = depth is not None
+    if not measured:
+        depth = _depth(footage.prior, view, tissue, training, warnings)
+
+    stereo = pictures.stereo and depth is None
+    color = np.empty((1 + stereo, *shape, 3), np.uint8)
+    for index, eyes in enumerate(pictures.read(every)):
+        for eye, frames in enumerate(color):
+            frames[index] = _resized(view.color(eyes[eye], eye), size)
+    if footage.masks:
+        _check_masks(footage.masks, color[0], tissue, training, warnings)
+
+    scale = (options.depth_scale or footage.mm_per_depth) if measured else None
+    baseline = _baseline(footage, None if measured else options.depth_scale) if stereo or measured else None
+    if options.depth_scale and not (measured or baseline or (is_part and footage.depth)):
+        raise Endo4dError("--depth-scale", f"{pictures.subject} has no depth to scale", "add depth, or drop the flag")
+    if depth is not None and scale:
+        depth *= np.float32(scale)
+    elif measured and footage.depth and not footage.prepared:
+        cause = "depth has no stated unit (give it with --depth-scale)"
+        warnings.append(f"{footage.depth.subject}: {cause}, so lengths are relative, not mm")
+
+    seconds = pictures.positions / options.fps if options.fps else pictures.seconds
+    layers = {"masks": footage.masks, "depth": None if depth is None else footage.depth if measured else footage.prior}
+    clip = DecodedClip(
+        color=color[0],
+        tissue=tissue,
+        depth=depth,
+        unit="mm" if scale or (baseline and not measured) else "relative",
+        lens=view.camera.resized(*size) if size != pictures.size else view.camera,
+        world_from_camera=np.tile(np.eye(4), (len(every), 1, 1)),
+        frames=pictures.positions,
+        depth_is_prior=depth is not None and not measured,
+        confidence=_confidence(footage.confidence, every, size) if depth is not None else None,
+        right=color[1] if stereo else None,
+        baseline=baseline,
+        seconds=seconds,
+        clock=_clock(pictures.positions, seconds),
+        source_lens=view.camera if size != pictures.size else None,
+        points=None if footage.points is None else footage.points * (scale or 1),
+        has_masks=footage.masks is not None,
+        has_poses=footage.poses is not None,
+        rigid=footage.rigid,
+        is_prepared=footage.prepared,
+        is_part=is_part,
+        about={"format": footage.layout, "pictures": pictures.about, "camera": view.about}
+        | {name: layer.about for name, layer in layers.items() if layer}
+        | footage.about,
+    )
+    return replace(_with_poses(clip, footage, scale, training, options, warnings), warnings=tuple(warnings))
+
+
+def full_colors(footage: Footage, indices: Indices) -> Iterator[UInt8[np.ndarray, "row col 3"]]:
+    """The pinhole left eye at the source's size."""
+    return (footage.view.color(eyes[0]) for eyes in footage.pictures.read(indices))
+
+
+def tissue_maps(
+    masks: Layer | None, view: Pinhole, indices: Indices, size: Size
+) -> Iterator[Bool[np.ndarray, "row col"]]:
+    full = view.camera.width, view.camera.height
+    reached = pixels.resize_tissue(view.tissue(np.ones(full[::-1], bool)), size)
+    if masks is None:
+        yield from (reached for _ in indices)
+        return
+    for tissue in masks.read(indices):
+        if masks.recorded and view.maps:
+            tissue = view.tissue(pixels.resize_tissue(tissue, full))
+        yield pixels.resize_tissue(tissue, size) & reached
+
+
+def depth_maps(
+    layer: Layer, view: Pinhole, tissue: Bool[np.ndarray, "frame row col"]
+) -> Float32[np.ndarray, "frame row col"]:
+    """On the grid of `tissue`; 0 = unknown."""
+    maps = np.empty(tissue.shape, np.float32)
+    for index, depth in enumerate(layer.read(range(len(tissue)))):
+        if layer.recorded and view.maps:
+            depth = view.depth(pixels.resize_depth(depth, view.camera.width, view.camera.height))
+        maps[index] = pixels.without_absurd(pixels.resize_depth(depth, *tissue.shape[:0:-1]), tissue[index])
+    return maps
+
+
+def _resized(picture: np.ndarray, size: Size) -> np.ndarray:
+    return picture if picture.shape[1::-1] == size else cv2.resize(picture, size, interpolation=cv2.INTER_AREA)
+
+
+def _depth(
+    layer: Layer | None, view: Pinhole, tissue: np.ndarray, training: Int[np.ndarray, " n"], warnings: list[str]
+) -> Float32[np.ndarray, "frame row col"] | None:
+    if layer is None:
+        return None
+    depth = depth_maps(layer, view, tissue)
+    if any(depth[index][tissue[index]].any() for index in training):
+        return depth
+    warnings.append(f"{layer.subject}: no training frame has a known depth on tissue, so the folder is ignored")
+    return None
+
+
+def _confidence(layer: Layer | None, every: Indices, size: Size) -> UInt8[np.ndarray, "frame row col"] | None:
+    return np.stack([_resized(values, size) for values in layer.read(every)]) if layer else None
+
+
+def _baseline(footage: Footage, mm_per_unit: float | None) -> float | None:
+    if footage.view.baseline is None:
+        return None
+    baseline = footage.view.baseline * (mm_per_unit or 1)
+    if _LEAST_BASELINE_MM <= baseline <= _MOST_BASELINE_MM:
+        return baseline
+    if footage.depth:
+        return None
+    cause = f"its stereo baseline ({footage.view.about}) would be {baseline:.3g} mm, which no endoscope has"
+    raise Endo4dError(footage.pictures.subject, cause, "give T's unit with --depth-scale, such as 1000 for metres")
+
+
+def _clock(positions: np.ndarray, seconds: Float[np.ndarray, " frame"] | None) -> Float[np.ndarray, " frame"] | None:
+    if seconds is None or len(seconds) < 3:
+        return None
+    lengths = np.diff(seconds) / np.diff(positions)
+    usual = np.median(lengths)
+    return None if np.abs(lengths / usual - 1).max() < _EVEN else positions[0] + (seconds - seconds[0]) / usual
+
+
+def _check_masks(
+    masks: Layer, color: np.ndarray, tissue: np.ndarray, training: np.ndarray, warnings: list[str]
+) -> None:
+    other = "tool" if masks.about.startswith("white is tissue") else "tissue"
+    remedy = f"if white means {other} in these masks, give --mask-white {other}"
+    with_tissue = [index for index in training if tissue[index].any()]
+    if not with_tissue:
+        raise NothingToFit(masks.subject, "every training frame is fully masked, so no tissue is left to fit", remedy)
+    sample = with_tissue[:: 1 + len(with_tissue) // 16], slice(None, None, 4), slice(None, None, 4)
+    if pixels.looks_inverted(color[sample], tissue[sample]):
+        share = 1 - tissue[sample].mean()
+        warnings.append(f"{masks.subject}: the masks look inverted, and hide {share:.0%} of the view; {remedy}")
+
+
+def _with_poses(
+    clip: DecodedClip,
+    footage: Footage,
+    scale: float | None,
+    training: np.ndarray,
+    options: ReadOptions,
+    warnings: list[str],
+) -> DecodedClip:
+    if (poses := footage.poses) is None:
+        return clip
+    stored = poses.world_from_camera.copy()
+    stored[:, :3, 3] *= poses.mm_per_unit or scale or 1
+    unturn = np.eye(4)
+    unturn[:3, :3] = footage.view.turn.T
+    axes, note = check_axes(replace(clip, world_from_camera=stored), training, options.pose_axes or poses.axes)
+    if note:
+        warnings.append(f"{poses.subject}: {note}")
+    about = {"poses": f"from {poses.subject.name}, in {axes} axes", **clip.about}
+    return replace(clip, world_from_camera=stored @ TO_OPENCV[axes] @ unturn, about=about)

@@ -1,0 +1,199 @@
+"""From a real lens, or a pair of them, to the pinhole camera that the model is fitted in."""
+
+import math
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal
+
+import cv2
+import numpy as np
+from jaxtyping import Bool, Float, Float32, UInt8
+
+from endo4d.data.pixels import remap_depth, same_aspect
+from endo4d.errors import Endo4dError
+from endo4d.geometry.camera import Camera
+
+USUAL_FIELD_OF_VIEW = 70.0
+"""Degrees across the longer side."""
+Size = tuple[int, int]
+PixelMap = Float32[np.ndarray, "row col 2"]
+"""For each pinhole pixel, its (x, y) in the recorded picture."""
+
+
+@dataclass(frozen=True, eq=False)
+class Lens:
+    """As calibrated. (0, 0) is the centre of the top-left pixel."""
+
+    fx: float
+    fy: float
+    cx: float
+    cy: float
+    distortion: tuple[float, ...] = ()
+    """In OpenCV's order. For the omnidirectional model: a0, a2, a3, a4, c, d, e, with fx = fy = a0."""
+    model: Literal["opencv", "fisheye", "omnidirectional"] = "opencv"
+
+    @classmethod
+    def of_matrix(cls, matrix: Float[np.ndarray, "3 _"], distortion: "np.ndarray | list[float]" = []) -> "Lens":  # noqa: B006
+        (fx, _, cx), (_, fy, cy) = np.asarray(matrix, np.float64)[:2, :3].tolist()
+        return cls(fx, fy, cx, cy, tuple(np.ravel(distortion).tolist()))
+
+    @property
+    def matrix(self) -> Float[np.ndarray, "3 3"]:
+        return np.array([[self.fx, 0, self.cx], [0, self.fy, self.cy], [0, 0, 1]], np.float64)
+
+    @property
+    def coefficients(self) -> Float[np.ndarray, " term"]:
+        count = 4 if self.model == "fisheye" else 14
+        return np.array([*self.distortion, *[0.0] * count][:count])
+
+    @property
+    def is_pinhole(self) -> bool:
+        return self.model == "opencv" and not any(self.distortion)
+
+    def camera(self, size: Size) -> Camera:
+        return Camera(*size, self.fx, self.fy, self.cx, self.cy)
+
+    def map_from(self, camera: Camera, turn: Float[np.ndarray, "3 3"]) -> PixelMap:
+        if self.model == "omnidirectional":
+            return self._omnidirectional_map(camera)
+        target, size = Lens(camera.fx, camera.fy, camera.cx, camera.cy).matrix, (camera.width, camera.height)
+        make = cv2.fisheye.initUndistortRectifyMap if self.model == "fisheye" else cv2.initUndistortRectifyMap
+        return np.dstack(make(self.matrix, self.coefficients, turn, target, size, cv2.CV_32FC1))
+
+    def _omnidirectional_map(self, camera: Camera) -> PixelMap:
+        a0, a2, a3, a4, c, d, e = self.distortion
+        radii = np.linspace(0, 2 * a0, 8192)
+        angles = np.maximum.accumulate(np.arctan2(radii, a0 + a2 * radii**2 + a3 * radii**3 + a4 * radii**4))
+        rays = (camera.pixel_grid() - (camera.cx, camera.cy)) / (camera.fx, camera.fy)
+        tangent = np.maximum(np.linalg.norm(rays, axis=2, keepdims=True), 1e-12)
+        sensor = rays / tangent * np.interp(np.arctan(tangent), angles, radii) @ np.array([[c, e], [d, 1]]).T
+        return (sensor * (self.fx / a0, self.fy / a0) + (self.cx, self.cy)).astype(np.float32)
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    subject: Path
+    left: Lens
+    right: Lens | None = None
+    rotation: Float[np.ndarray, "3 3"] = field(default_factory=lambda: np.eye(3))
+    translation: Float[np.ndarray, "3"] = field(default_factory=lambda: np.zeros(3))
+    """With `rotation`, it takes left-camera points into the right camera."""
+    size: Size | None = None
+
+    def for_size(self, size: Size, warnings: list[str]) -> "Calibration":
+        """Checked, and scaled to pictures of this size."""
+        for lens in filter(None, (self.left, self.right)):
+            if not (np.isfinite([*lens.matrix.flat, *lens.distortion]).all() and min(lens.fx, lens.fy) > 1):
+                raise Endo4dError(self.subject, "has a focal length or other value that no lens has", "correct it")
+        if self.size == size:
+            return self
+        if self.size is None:
+            if max(abs(self.left.cx / size[0] - 0.5), abs(self.left.cy / size[1] - 0.5)) > 0.2:
+                cause = "its principal point ({:.0f}, {:.0f}) is far from the middle of the {}x{} pictures"
+                remedy = "add image_width and image_height for the size that it was made at, or set --stereo"
+                raise Endo4dError(self.subject, cause.format(self.left.cx, self.left.cy, *size), remedy)
+            return self
+        squeezed = (self.size[0], self.size[1]) in ((2 * size[0], size[1]), (size[0], 2 * size[1]))
+        if min(self.size) < 1 or not (same_aspect(self.size, size) or (squeezed and self.right)):
+            cause = "is for {}x{} pictures, but these are {}x{}, which is another shape".format(*self.size, *size)
+            raise Endo4dError(self.subject, cause, "give the calibration of these pictures, or set --stereo")
+        warnings.append("{}: made for {}x{} pictures, and scaled to {}x{}".format(self.subject, *self.size, *size))
+
+        def scaled(lens: Lens) -> Lens:
+            camera = lens.camera(self.size or size).resized(*size)
+            return replace(lens, fx=camera.fx, fy=camera.fy, cx=camera.cx, cy=camera.cy)
+
+        return replace(self, left=scaled(self.left), right=self.right and scaled(self.right), size=size)
+
+
+@dataclass(frozen=True, eq=False)
+class Pinhole:
+    """The pinhole camera at the source's size, and how recorded pictures get there."""
+
+    camera: Camera
+    about: str
+    maps: tuple[PixelMap, ...] = ()
+    """Per eye; none if the pictures are the camera's already."""
+    turn: Float[np.ndarray, "3 3"] = field(default_factory=lambda: np.eye(3))
+    """From the recording left camera's axes to the pinhole's."""
+    baseline: float | None = None
+    """In the calibration's unit."""
+
+    def color(self, picture: UInt8[np.ndarray, "row col 3"], eye: int = 0) -> UInt8[np.ndarray, "row col 3"]:
+        if not self.maps:
+            return picture
+        x, y = np.moveaxis(self.maps[min(eye, len(self.maps) - 1)], 2, 0)
+        return cv2.remap(picture, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+
+    def tissue(self, tissue: Bool[np.ndarray, "row col"]) -> Bool[np.ndarray, "row col"]:
+        """False also where the recorded picture does not reach."""
+        if not self.maps:
+            return tissue
+        return cv2.remap(tissue.view(np.uint8), *np.moveaxis(self.maps[0], 2, 0), cv2.INTER_NEAREST) > 0  # type: ignore[call-overload]
+
+    def depth(self, depth: Float32[np.ndarray, "row col"]) -> Float32[np.ndarray, "row col"]:
+        if not self.maps:
+            return depth
+        rays = self.camera.unproject(self.camera.pixel_grid(), np.ones(depth.shape))
+        return remap_depth(depth, self.maps[0]) / (rays @ self.turn[:, 2]).astype(np.float32)
+
+
+def focal_is_assumed(camera: Camera, about: str) -> bool:
+    """`about` is the `Pinhole`'s. It outlives a focal length that was given to a prepared clip later."""
+    usual = _usual_focal(camera.width, camera.height, camera.fy / camera.fx)
+    return about.startswith("assumed") and math.isclose(camera.fx, usual, rel_tol=1e-6)
+
+
+def _usual_focal(width: int, height: int, pixel_aspect: float) -> float:
+    return max(width, height / pixel_aspect) / 2 / math.tan(math.radians(USUAL_FIELD_OF_VIEW / 2))
+
+
+def assumed_view(subject: Path, size: Size, focal: float | None, pixel_aspect: float, warnings: list[str]) -> Pinhole:
+    """`pixel_aspect` is a pixel's width over its height."""
+    (width, height), about = size, "from --focal"
+    if focal is None:
+        focal = _usual_focal(width, height, pixel_aspect)
+        about = f"assumed: {USUAL_FIELD_OF_VIEW:g} degrees across"
+        warnings.append(
+            f"{subject}: no calibration, so a field of view of {USUAL_FIELD_OF_VIEW:g} degrees is assumed "
+            f"(focal length {focal:.0f} px); give --calibration or --focal"
+        )
+    return Pinhole(Camera(width, height, focal, focal * pixel_aspect, (width - 1) / 2, (height - 1) / 2), about)
+
+
+def calibrated_view(
+    calibration: Calibration, size: Size, stereo: bool, focal: float | None, warnings: list[str]
+) -> Pinhole:
+    rig = calibration.for_size(size, warnings)
+    about = f"from {rig.subject.name}"
+    if stereo and rig.right:
+        if focal:
+            raise Endo4dError("--focal", f"contradicts the stereo calibration {rig.subject}", "drop the flag")
+        return _rectified(rig, rig.right, size, about)
+    camera = rig.left.camera(size)
+    if focal:
+        camera, about = replace(camera, fx=focal, fy=focal * camera.fy / camera.fx), about + " and --focal"
+    if rig.left.is_pinhole:
+        return Pinhole(camera, about)
+    return Pinhole(camera, about + ", undistorted", (rig.left.map_from(camera, np.eye(3)),))
+
+
+def _rectified(rig: Calibration, right: Lens, size: Size, about: str) -> Pinhole:
+    left, shift = rig.left, rig.translation.astype(np.float64).reshape(3, 1)
+    baseline = float(np.linalg.norm(shift))
+    if not (np.abs(rig.rotation - np.eye(3)).max() < 0.5 and -shift[0, 0] > 0.7 * baseline > 0):
+        cause = (
+            f"R and T = {np.round(shift.ravel(), 4).tolist()} do not put the second camera to the right of the first"
+        )
+        raise Endo4dError(rig.subject, cause, "give R and T that take left-camera points into the right camera")
+    if {left.model, right.model} != {"opencv"}:
+        raise Endo4dError(rig.subject, "is a fisheye stereo pair", "rectify it first")
+    parallel = np.allclose(rig.rotation, np.eye(3), rtol=0, atol=1e-7) and np.allclose(shift[1:], 0, atol=1e-7)
+    if parallel and left.is_pinhole and right.is_pinhole and np.allclose(left.matrix, right.matrix):
+        return Pinhole(left.camera(size), about + ", already rectified", baseline=baseline)
+    # Alpha 0 with equal principal points is the field's convention; SurgT's labels hold only in it.
+    lenses = left.matrix, left.coefficients, right.matrix, right.coefficients
+    turn, right_turn, projection, *_ = cv2.stereoRectify(*lenses, size, rig.rotation, shift, alpha=0)
+    camera = Lens.of_matrix(projection).camera(size)
+    maps = left.map_from(camera, turn), right.map_from(camera, right_turn)
+    return Pinhole(camera, about + ", rectified", maps, turn, baseline)

@@ -1,0 +1,166 @@
+"""The phantom's pictures and its truth. Lengths are in mm; time is in frames and may be fractional."""
+
+import math
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, get_args
+
+import cv2
+import numpy as np
+from jaxtyping import Bool, Float, Float32, UInt8
+
+from endo4d.data.clip import DecodedClip
+from endo4d.data.phantom.poses import endoscope_pose, second_pose
+from endo4d.data.phantom.rays import intersect
+from endo4d.data.phantom.shading import render_tissue
+from endo4d.data.phantom.surface import Surface
+from endo4d.data.phantom.tool import Capsule, draw, grasper, trace
+from endo4d.errors import Endo4dError
+from endo4d.geometry.camera import Camera
+
+Motion = Literal["pull", "breathe", "cut"]
+
+FIELD_OF_VIEW_DEGREES = 60.0
+NOISE_GREY_LEVELS = 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class PhantomFrame:
+    color: UInt8[np.ndarray, "row col 3"]
+    """sRGB."""
+    depth: Float32[np.ndarray, "row col"]
+    """In mm along z; the tool's where `tissue` is False."""
+    tissue: Bool[np.ndarray, "row col"]
+    """False on every pixel that the tool touches."""
+    material: Float32[np.ndarray, "row col 2"]
+    """The (u, v) of the tissue on each ray, also beneath the tool."""
+
+
+@dataclass(frozen=True)
+class Phantom:
+    """Glossy, breathing tissue and a grasper, lit from the endoscope. The motion spans the clip, however long."""
+
+    width: int = 320
+    height: int = 256
+    frames: int = 33
+    seed: int = 0
+    """Varies shape, texture and motion."""
+    motion: Motion = "pull"
+    """With "pull" the tool drags the breathing tissue; with "breathe" it only hovers and sweeps; "cut" adds a
+    cut that opens."""
+    camera_travel: float = 0.0
+    """Length of the endoscope's path in mm; 0 gives identity poses."""
+    principal_offset: tuple[float, float] = (0.0, 0.0)
+    """From the middle of the picture, in pixels."""
+
+    def __post_init__(self) -> None:
+        for name, least in (("width", 8), ("height", 8), ("frames", 1), ("seed", 0), ("camera_travel", 0)):
+            if not least <= (value := getattr(self, name)) < math.inf:
+                raise Endo4dError("phantom", f"{name} is {value}", f"give a finite number of at least {least}")
+        if self.motion not in get_args(Motion):
+            raise Endo4dError("phantom", f"there is no motion {self.motion!r}", f"use {' or '.join(get_args(Motion))}")
+
+    def clip(self) -> DecodedClip:
+        """What the endoscope and a perfect depth sensor record."""
+        size = (self.frames, self.height, self.width)
+        color, depth, tissue = np.empty((*size, 3), np.uint8), np.empty(size, np.float32), np.empty(size, bool)
+
+        def record(frame: int) -> None:
+            view = self.view(frame)
+            color[frame], depth[frame], tissue[frame] = view.color, view.depth, view.tissue
+
+        record(0)  # paints the texture, which the threads then share
+        with ThreadPoolExecutor(min(max(cv2.getNumThreads(), 1), 4)) as pool:
+            list(pool.map(record, range(1, self.frames)))
+        return DecodedClip(
+            color=color,
+            tissue=tissue,
+            depth=depth,
+            unit="mm",
+            lens=self.camera(0),
+            world_from_camera=np.stack([self.camera(frame).world_from_camera for frame in range(self.frames)]),
+            frames=np.arange(self.frames),
+        )
+
+    def camera(self, time: float) -> Camera:
+        """The endoscope."""
+        focal = self.width / 2 / math.tan(math.radians(FIELD_OF_VIEW_DEGREES / 2))
+        cx, cy = (self.width - 1) / 2 + self.principal_offset[0], (self.height - 1) / 2 + self.principal_offset[1]
+        pose = endoscope_pose(self.camera_travel * self._progress(time))
+        return Camera(self.width, self.height, focal, focal, cx, cy, pose)
+
+    def second_camera(self, time: float) -> Camera:
+        """A view of the same tissue from one side, which the clip never shows."""
+        endoscope = self.camera(time)
+        return endoscope.moved_to(second_pose(endoscope.world_from_camera))
+
+    def view(self, time: float, camera: Camera | None = None, *, tool: bool = True) -> PhantomFrame:
+        """The picture from `camera`, by default the endoscope. The light stays on the endoscope."""
+        endoscope = self.camera(time)
+        camera = camera or endoscope
+        color, depth, material = render_tissue(self._surface, self.seed, self._progress(time), camera, endoscope)
+        touched = draw(self._tool(time) if tool else [], camera, endoscope, color, depth)
+        # Each time and place has noise of its own, whatever the order of calls.
+        exposure = zlib.crc32(np.array([time, *camera.position]) + 0.0)
+        color += NOISE_GREY_LEVELS * np.random.default_rng([self.seed, exposure]).standard_normal(
+            color.shape, np.float32
+        )
+        return PhantomFrame(np.clip(color + 0.5, 0, 255).astype(np.uint8), depth, ~touched, material)
+
+    def material_at(self, pixels: Float[np.ndarray, "*n 2"], time: float) -> Float[np.ndarray, "*n 2"]:
+        """The (u, v) of the tissue on the endoscope's rays through these (x, y); NaN in a cut."""
+        pixels = np.asarray(pixels, np.float64)
+        material = np.full(pixels.shape, np.nan)
+        for layer in self._surface.layers():
+            found = intersect(layer, self.camera(time), pixels, self._progress(time), tolerance_mm=1e-7)
+            material = np.where(layer.holds(found)[..., None] & (not layer.is_bed), found, material)
+        return material
+
+    def positions(self, material: Float[np.ndarray, "*n 2"], time: float) -> Float[np.ndarray, "*n 3"]:
+        """In the world."""
+        return self._surface.positions(np.asarray(material, np.float64), self._progress(time))
+
+    def tracks(self, pixels: Float[np.ndarray, "n 2"], frame: float) -> Float[np.ndarray, "frame n 3"]:
+        """World paths of the tissue at these pixels of `frame`; of the tissue beneath, for a pixel on the tool."""
+        material = self.material_at(pixels, frame)
+        return np.stack([self.positions(material, time) for time in range(self.frames)])
+
+    def in_view(self, points: Float[np.ndarray, "n 3"], time: float) -> Bool[np.ndarray, " n"]:
+        pixels, depth = self.camera(time).project(np.asarray(points, np.float64))
+        return (depth > 0) & ((pixels >= -0.5) & (pixels < (self.width - 0.5, self.height - 0.5))).all(axis=-1)
+
+    def seen(self, points: Float[np.ndarray, "n 3"], time: float) -> Bool[np.ndarray, " n"]:
+        """Whether each world point is inside the endoscope's picture and not under the tool."""
+        camera = self.camera(time)
+        pixels, depth = camera.project(np.asarray(points, np.float64))
+        seen = self.in_view(points, time)
+        for capsule in self._tool(time):
+            seen[trace(capsule, camera, pixels, depth).index] = False
+        return seen
+
+    def strain(
+        self, material: Float[np.ndarray, "*n 2"], time: float, reference: float = 0.0
+    ) -> Float[np.ndarray, "*n 2"]:
+        """Principal surface strains (stretch - 1, larger first) since the time `reference`."""
+        material = np.asarray(material, np.float64)
+        return self._surface.principal_strains(material, self._progress(time), self._progress(reference))
+
+    @cached_property
+    def _surface(self) -> Surface:
+        return Surface(np.random.default_rng([self.seed, 1]), pulled=self.motion == "pull", cut=self.motion == "cut")
+
+    def _progress(self, time: float) -> float:
+        return float(time) / max(self.frames - 1, 1)
+
+    def _tool(self, time: float) -> list[Capsule]:
+        progress = self._progress(time)
+        random = np.random.default_rng([self.seed, 2])
+        sweep = random.choice([-1, 1]) * math.cos(math.tau * random.uniform(0.6, 0.8) * progress)
+        heading = random.uniform(-0.15, 0.15) + 0.5 * sweep
+        grasp = np.array(self._surface.grasp)
+        if self.motion == "pull":
+            return grasper(self.positions(grasp, time) - (0, 0, 1.2), heading, opening=0.08)
+        hover = self.positions(grasp, 0) + np.array([2 * math.sin(math.tau * progress), 5 * sweep, -7])
+        return grasper(hover, heading, opening=0.3 + 0.12 * math.sin(math.tau * progress))

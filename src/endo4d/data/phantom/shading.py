@@ -1,0 +1,86 @@
+"""Wet tissue under the endoscope's light."""
+
+import cv2
+import numpy as np
+from jaxtyping import Float, Float32
+
+from endo4d.data.phantom.rays import Lattice, intersect
+from endo4d.data.phantom.surface import DISTANCE_MM, Surface
+from endo4d.data.phantom.texture import band_limited_texture
+from endo4d.geometry.camera import Camera
+
+GAMMA = 2.2
+ROUGHNESS = 0.03
+"""The width of a highlight, in surface slope."""
+
+
+def unit(vectors: Float[np.ndarray, "*n 3"]) -> Float[np.ndarray, "*n 3"]:
+    return vectors / np.sqrt(dot(vectors, vectors))[..., None]
+
+
+def dot(a: Float[np.ndarray, "*n 3"], b: Float[np.ndarray, "*n 3"]) -> Float[np.ndarray, "*n"]:
+    return np.einsum("...i,...i", a, b)
+
+
+def illuminate(
+    points: Float[np.ndarray, "*n 3"], endoscope: Camera
+) -> tuple[Float[np.ndarray, "*n 3"], Float[np.ndarray, "*n"]]:
+    """The direction to the light, and its linear strength: inverse-square, in a beam that dims off its axis."""
+    offset = endoscope.position - points
+    to_light = unit(offset)
+    beam = np.maximum(-dot(to_light, endoscope.rotation[:, 2]), 0)
+    return to_light, beam * 64**2 / dot(offset, offset)
+
+
+def render_tissue(
+    surface: Surface, seed: int, progress: float, camera: Camera, endoscope: Camera
+) -> tuple[Float32[np.ndarray, "row col 3"], Float32[np.ndarray, "row col"], Float32[np.ndarray, "row col 2"]]:
+    """Colour (sRGB, 0 to 255, unclipped), depth in mm, and material coordinates, which are NaN in a cut."""
+    lowest, *flaps = surface.layers()
+    color, depth, material = _render_layer(lowest, seed, progress, camera, endoscope)
+    if flaps:
+        color, material = color * np.array([0.8, 0.4, 0.4], np.float32), material * np.nan
+    for flap in flaps:
+        drawn = _render_layer(flap, seed, progress, camera, endoscope)
+        own = flap.holds(drawn[2])
+        color[own], depth[own], material[own] = (part[own] for part in drawn)
+    return color, depth, material
+
+
+def _render_layer(
+    surface: Surface, seed: int, progress: float, camera: Camera, endoscope: Camera
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    lattice = Lattice(camera)
+    nodes = intersect(surface, camera, lattice.nodes, progress, tolerance_mm=0.01)
+    points = surface.positions(nodes, progress)
+    tangents = surface.tangents(nodes, progress, step=0.1)
+    along_u = unit(tangents[..., 0])
+    normal = unit(np.cross(tangents[..., 1], along_u))
+    along_v = np.cross(along_u, normal)
+
+    to_light, strength = illuminate(points, endoscope)
+    halfway = unit(to_light + unit(camera.position - points))
+    # Light scatters under the surface, so flanks never go black; folds get less of it.
+    facing = 0.12 + 0.88 * np.maximum(dot(normal, to_light), 0)
+    shelter = 1 - 0.6 * surface.groove(nodes[..., 0], nodes[..., 1]) ** 2
+    diffuse = (strength * facing * shelter) ** (1 / GAMMA)
+
+    material = cv2.merge([lattice.upsample(nodes[..., 0]), lattice.upsample(nodes[..., 1])])
+    pixel_mm = DISTANCE_MM / min(camera.fx, camera.fy)
+    albedo, slope = band_limited_texture(seed, pixel_mm).sample(material)
+    brightness = lattice.upsample(diffuse)
+    off_mirror_squared = np.zeros_like(brightness)
+    for fine_slope, tangent in zip(cv2.split(slope), (along_u, along_v), strict=True):
+        brightness += fine_slope * lattice.upsample(diffuse * dot(to_light, tangent) / (GAMMA * facing))
+        mirror_slope = dot(halfway, tangent) / np.maximum(dot(halfway, normal), 0.1)
+        off_mirror_squared += (lattice.upsample(mirror_slope) - fine_slope) ** 2
+
+    # Large pixels spread a highlight and dim it, where point samples would flicker.
+    spread = ROUGHNESS**2 + (0.09 * pixel_mm) ** 2
+    lobe = np.exp(-np.minimum(off_mirror_squared / (2 * spread), 30)) * (ROUGHNESS**2 / spread)
+    sheen = 0.07 / (1 + off_mirror_squared / 0.2**2) ** 2
+    highlight = 1 - np.exp(-(2.2 * lobe + sheen) * lattice.upsample(strength * shelter))
+    # Red light travels furthest in tissue, so shadows turn red, not grey.
+    channels = (0.85 * brightness + 0.15, brightness, brightness)
+    color = albedo * cv2.merge([lit * (1 - highlight) for lit in channels]) + cv2.merge([255 * highlight] * 3)
+    return color, lattice.upsample(camera.project(points)[1]), material

@@ -1,0 +1,152 @@
+"""From what the user names to a `DecodedClip`."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from jaxtyping import Bool, Float32, UInt8
+
+from endo4d.data import arrays
+from endo4d.data.clip import DecodedClip
+from endo4d.data.footage import Footage, depth_layer, mask_layer
+from endo4d.data.images import Indices
+from endo4d.data.layouts import reader_for
+from endo4d.data.layouts.endonerf import write_endonerf as write_endonerf
+from endo4d.data.load import depth_maps, full_colors, load, tissue_maps
+from endo4d.data.numbering import paired_files
+from endo4d.data.optics import Pinhole
+from endo4d.data.options import MaskWhite, ReadOptions
+from endo4d.errors import Endo4dError
+
+if TYPE_CHECKING:
+    from endo4d.data.phantom import Phantom
+
+
+Named = str | Path | arrays.Clip
+"""What a user gives as a source."""
+PHANTOM = "phantom"
+_SOURCES = "give a video, a folder of numbered frames, or a data set's folder"
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """A clip, and the way back to its frames at the source's size."""
+
+    clip: DecodedClip
+    footage: Footage | None
+    """None for the phantom."""
+
+    def colors(self, indices: Indices) -> Iterator[UInt8[np.ndarray, "row col 3"]]:
+        if self.footage and self.clip.source_lens:
+            return full_colors(self.footage, indices)
+        return (self.clip.color[index] for index in indices)
+
+    def tissue(
+        self,
+        indices: Indices,
+        folder: str | Path | None = None,
+        white: MaskWhite | None = None,
+        warnings: list[str] | None = None,
+    ) -> Iterator[Bool[np.ndarray, "row col"]]:
+        """By the source's own masks, or by those in `folder`."""
+        lens = self.clip.source_lens or self.clip.lens
+        size = lens.width, lens.height
+        if folder is not None:
+            return tissue_maps(
+                mask_layer(self._files(folder, warnings), size, white or "tool"), Pinhole(lens, ""), indices, size
+            )
+        if self.footage and self.clip.source_lens:
+            return tissue_maps(self.footage.masks, self.footage.view, indices, size)
+        return (self.clip.tissue[index] for index in indices)
+
+    def depths(self, folder: str | Path, warnings: list[str] | None = None) -> Float32[np.ndarray, "frame row col"]:
+        """Other depth, of the pinhole view, at the working size; 0 = unknown."""
+        lens = self.clip.source_lens or self.clip.lens
+        layer = depth_layer(self._files(folder, warnings), (lens.width, lens.height))
+        if not (
+            layer and ((depth := depth_maps(layer, Pinhole(lens, ""), self.clip.tissue)).any() or self.clip.is_part)
+        ):
+            raise Endo4dError(folder, "has no known depth in any frame", "store positive depths, with 0 for unknown")
+        return depth
+
+    def _files(self, folder: str | Path, warnings: list[str] | None) -> list[Path]:
+        numbers = self.footage.pictures.numbers if self.footage else range(self.clip.frames[-1] + 1)
+        return paired_files(Path(folder), numbers, self.clip.frames, [] if warnings is None else warnings)
+
+
+def open_source(source: Named, options: ReadOptions = ReadOptions()) -> Source:  # noqa: B008 (frozen)
+    """Read any layout of docs/formats.md, or make the built-in phantom."""
+    if (phantom := phantom_of(source)) is not None:
+        return Source(_read_phantom(phantom, options), None)
+    with named_failures(source):
+        footage = find_footage(source, options, warnings := list[str]())
+        return Source(load(footage, options, warnings), footage)
+
+
+def find_footage(source: Named, options: ReadOptions, warnings: list[str]) -> Footage:
+    if isinstance(source, arrays.Clip):
+        return arrays.read(source, options, warnings)
+    if (read := reader_for(root := Path(source))) is None:
+        raise _unknown(root)
+    return read(root, options, warnings)
+
+
+def read_clip(source: Named, options: ReadOptions = ReadOptions()) -> DecodedClip:  # noqa: B008 (frozen)
+    return open_source(source, options).clip
+
+
+def phantom_of(source: Named) -> "Phantom | None":
+    """The phantom, with its truth, if `source` names it. A real clip of that name comes first."""
+    if str(source) != PHANTOM or reader_for(Path(PHANTOM)):
+        return None
+    from endo4d.data.phantom import Phantom  # reading a folder need not wait for this import
+
+    return Phantom()
+
+
+def clip_digest(clip: DecodedClip) -> str:
+    """SHA-256 of the decoded content, so that a moved, renamed or losslessly re-encoded copy matches."""
+    lens = clip.lens
+    digest = hashlib.sha256(f"{clip.color.shape} {clip.unit} {clip.depth is None} {clip.depth_is_prior}".encode())
+    # Rounded, since the last bits of a pose depend on the linear algebra library. Adding 0 turns -0 into 0.
+    cameras = np.round(np.append(clip.world_from_camera, (lens.fx, lens.fy, lens.cx, lens.cy)), 6) + 0.0
+    for values in (clip.frames.astype(np.int64), cameras, clip.color, clip.tissue, clip.depth, clip.right):
+        if values is not None:
+            digest.update(np.ascontiguousarray(values).data)
+    return digest.hexdigest()
+
+
+def _read_phantom(phantom: "Phantom", options: ReadOptions) -> DecodedClip:
+    clip = phantom.clip().noting(format="the built-in phantom")
+    if options.fps:
+        clip = replace(clip, seconds=clip.frames / options.fps)
+    if options != ReadOptions(frames=options.frames, holdout=options.holdout, fps=options.fps):
+        clip = clip.noting(
+            f"{PHANTOM}: it is exact, so every flag for reading but --frames, --holdout and --fps is ignored"
+        )
+    return clip.select(np.isin(clip.frames, options.positions(phantom.frames)))
+
+
+@contextmanager
+def named_failures(source: Named) -> Iterator[None]:
+    root = str(source)
+    try:
+        yield
+    except OSError as error:
+        raise Endo4dError(error.filename or root, f"cannot be read ({error.strerror})", "check the path") from error
+    except MemoryError as error:
+        raise Endo4dError(root, "does not fit in memory", "choose fewer frames with --frames") from error
+
+
+def _unknown(root: Path) -> Endo4dError:
+    if not root.exists():
+        return Endo4dError(root, "does not exist", f"{_SOURCES}, or the word {PHANTOM}")
+    inside = (
+        (path for path in sorted(root.iterdir()) if path.is_dir() and reader_for(path)) if root.is_dir() else iter(())
+    )
+    meant = next(inside, None)
+    return Endo4dError(root, "holds no footage that endo4d knows", _SOURCES + (f", such as {meant}" if meant else ""))

@@ -1,0 +1,1 @@
+"""What a clip lacks, estimated from its training frames."""

@@ -1,0 +1,1 @@
+"""Depth from stereo, or a prior for monocular video."""

@@ -1,0 +1,149 @@
+"""Depth from a rectified pair, by semi-global matching. Each frame is matched alone."""
+
+import cv2
+import numpy as np
+from jaxtyping import Bool, Float, Float32, UInt8
+
+from endo4d.imaging.legends import RgbImage
+from endo4d.imaging.sampling import fill, grow_mask, resize, size_within, warp
+
+Disparity = Float32[np.ndarray, "row col"]
+"""In pixels: a point's x in the left eye minus its x in the right. NaN = unknown."""
+
+_COARSE_SIDE = 200
+_BLOCK = 5
+_ROUND_TRIP = 1.5  # pixels
+_HIGHLIGHT, _DARK = 235, 12  # grey levels: glare lies elsewhere in each eye, and black matches anything
+_LEAST_MATCHES = 12
+_IN_LINE = 0.3  # pixels
+
+
+def stereo_depth(
+    left: RgbImage, right: RgbImage, focal_baseline: float | None
+) -> tuple[Float32[np.ndarray, "row col"], UInt8[np.ndarray, "row col"]]:
+    """Depth (0 = unknown) and confidence (0 to 255). `focal_baseline` is in pixels times mm.
+
+    Without it, depth holds only up to an affine map of its inverse.
+    """
+    disparity, confidence = match(left, right)
+    if focal_baseline is None and np.isfinite(disparity).any():
+        disparity = disparity - np.nanmedian(disparity) + left.shape[1]
+    known = disparity > 0.5
+    depth = np.divide(focal_baseline or left.shape[1], disparity, out=np.zeros_like(disparity), where=known)
+    return depth, np.rint(255 * confidence * known).astype(np.uint8)
+
+
+def match(left: RgbImage, right: RgbImage) -> tuple[Disparity, Float32[np.ndarray, "row col"]]:
+    """Disparity, and a confidence from 0 to 1."""
+    height, width = left.shape[:2]
+    right = _in_line(left, right)
+    size = size_within(left.shape, _COARSE_SIDE)
+    coarse = _both_ways(resize(left, *size), resize(right, *size), -size[0] // 4, size[0] // 3)[0] * width / size[0]
+    if np.isfinite(coarse).sum() < _LEAST_MATCHES:
+        return np.full((height, width), np.nan, np.float32), np.zeros((height, width), np.float32)
+    low, high = np.nanpercentile(coarse, [0.5, 99.5])
+    margin = 0.15 * (high - low) + width / 100
+    disparity, slip = _both_ways(left, right, int(low - margin), int(high + margin) + 1)
+
+    matched = np.isfinite(disparity)
+    disparity = _refined(left, right, fill(np.nan_to_num(disparity), matched))
+    seen = _from_the_left(right, disparity)
+    known = matched & ~_unmatchable(left) & ~_unmatchable(seen)
+    confidence = _likeness(left, seen).clip(0.1, 1) / (1 + np.nan_to_num(slip) ** 2)
+    return np.where(known, disparity, np.nan), confidence * known
+
+
+def _both_ways(left: RgbImage, right: RgbImage, least: int, most: int) -> tuple[Disparity, Disparity]:
+    """Disparity where the right eye's agrees, and by how much they differ."""
+    forward, back = _sgbm(left, right, least, most), _sgbm(right[:, ::-1], left[:, ::-1], least, most)[:, ::-1]
+    rows, columns = np.indices(forward.shape)
+    there = np.rint(columns - np.nan_to_num(forward)).astype(int)
+    slip = np.abs(forward - back[rows, there.clip(0, forward.shape[1] - 1)])
+    return np.where((slip <= _ROUND_TRIP) & (there >= 0) & (there < forward.shape[1]), forward, np.nan), slip
+
+
+def _sgbm(left: RgbImage, right: RgbImage, least: int, most: int) -> Disparity:
+    count, width = 16 * ((most - least) // 16 + 1), left.shape[1]
+    # OpenCV leaves out every column in which some disparity would fall off the picture.
+    before, after = max(least + count, 0) + _BLOCK, max(-least, 0) + _BLOCK
+    padded = [np.pad(eye, [(0, 0), (before, after), (0, 0)], "edge") for eye in (left, right)]
+    matcher = cv2.StereoSGBM.create(
+        least,
+        count,
+        _BLOCK,
+        P1=24 * _BLOCK**2,
+        P2=192 * _BLOCK**2,
+        disp12MaxDiff=count,
+        preFilterCap=31,
+        uniquenessRatio=3,
+        speckleWindowSize=left.size // 9000,
+        speckleRange=1,
+        mode=cv2.STEREO_SGBM_MODE_SGBM_3WAY,
+    )
+    sixteenths = matcher.compute(*padded)[:, before : before + width]
+    return np.where(sixteenths >= 16 * least, sixteenths / np.float32(16), np.nan)
+
+
+def _in_line(left: RgbImage, right: RgbImage) -> RgbImage:
+    """The right eye, moved up or down onto the left's rows. Calibrations age, and some pairs never had one."""
+    finder = cv2.SIFT.create(600, contrastThreshold=0.01)
+    (here, ours), (there, theirs) = (finder.detectAndCompute(eye[..., 1].copy(), None) for eye in (left, right))
+    if min(len(here), len(there)) < _LEAST_MATCHES:
+        return right
+    pairs = [a for a, b in cv2.BFMatcher().knnMatch(ours, theirs, 2) if a.distance < 0.75 * b.distance]
+    if len(pairs) < _LEAST_MATCHES:
+        return right
+    target = np.array([(there[pair.trainIdx].pt[0], here[pair.queryIdx].pt[1], 1) for pair in pairs])
+    offsets = np.array([there[pair.trainIdx].pt[1] for pair in pairs]) - target[:, 1]
+    plane = _robust_plane(target, offsets)
+    if np.abs(target @ plane).max() < _IN_LINE:
+        return right
+    moved = np.array([[1, 0, 0], plane + np.array([0, 1, 0])])
+    flags = cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP
+    return cv2.warpAffine(right, moved, right.shape[1::-1], flags=flags, borderMode=cv2.BORDER_REPLICATE)
+
+
+def _robust_plane(points: Float[np.ndarray, "n 3"], values: Float[np.ndarray, " n"]) -> Float[np.ndarray, "3"]:
+    plane = np.array([0, 0, np.median(values)])
+    for _ in range(10):
+        errors = np.abs(values - points @ plane)
+        weights = 1 / (1 + (errors / (2 * np.median(errors) + 0.1)) ** 2)
+        plane = np.linalg.lstsq(points * weights[:, None], values * weights)[0]
+    return plane
+
+
+def _unmatchable(picture: RgbImage) -> Bool[np.ndarray, "row col"]:
+    red, green, blue = cv2.split(picture)
+    glare = grow_mask(np.minimum(np.minimum(red, green), blue) > _HIGHLIGHT, max(picture.shape) / 400)
+    return glare | (cv2.blur(np.maximum(np.maximum(red, green), blue), (_BLOCK, _BLOCK)) < _DARK)
+
+
+def _from_the_left(right: np.ndarray, disparity: Disparity) -> np.ndarray:
+    return warp(right, np.dstack([-disparity, np.zeros_like(disparity)]))
+
+
+def _local_mean(image: Float32[np.ndarray, "row col"]) -> Float32[np.ndarray, "row col"]:
+    return cv2.GaussianBlur(image, (0, 0), 3)
+
+
+def _texture(picture: RgbImage) -> Float32[np.ndarray, "row col"]:
+    green = picture[..., 1].astype(np.float32)
+    return green - _local_mean(green)
+
+
+def _likeness(one: RgbImage, other: RgbImage) -> Float32[np.ndarray, "row col"]:
+    """Local correlation, which falls towards 0 where there is no texture to match."""
+    a, b = _texture(one), _texture(other)
+    return _local_mean(a * b) / np.sqrt((_local_mean(a * a) + 1) * (_local_mean(b * b) + 1))
+
+
+def _refined(left: RgbImage, right: RgbImage, disparity: Disparity) -> Disparity:
+    """The matcher favours whole pixels, which leaves terraces. Smoothing and Lucas-Kanade steps level them."""
+    ours, theirs = (8 * np.tanh(_texture(eye) / 8) for eye in (left, right))  # glare must not outweigh texture
+    slope = cv2.Sobel(ours, cv2.CV_32F, 1, 0, scale=1 / 8)
+    for _ in range(3):
+        disparity = cv2.bilateralFilter(disparity, 9, 1.5, 3)
+        miss = _from_the_left(theirs, disparity) - ours
+        weight = slope / (1 + (miss / 3) ** 2)
+        disparity = disparity + (_local_mean(weight * miss) / (_local_mean(weight * slope) + 0.2)).clip(-0.5, 0.5)
+    return disparity

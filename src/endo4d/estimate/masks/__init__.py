@@ -1,0 +1,1 @@
+"""Where tools hide the tissue."""

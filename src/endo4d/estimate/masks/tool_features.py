@@ -1,0 +1,87 @@
+"""Telling tools from tissue in one frame, with no network.
+
+Blood makes tissue redder than any tool. But glare, shadow and pale organs have as little red, so a region counts
+only if it comes in from the edge of the view, and either stands out from what is round it or is shaped like a shaft.
+"""
+
+import cv2
+import numpy as np
+from jaxtyping import Bool, Float32, UInt8
+from scipy.ndimage import binary_fill_holes
+
+from endo4d.imaging.sampling import disc, grow_mask
+
+Mask = Bool[np.ndarray, "row col"]
+
+SIDE = 320
+"""Lengths here are pixels of a frame with at most this many along its longer side."""
+_GREY, _GREYISH = 0.085, 0.15  # redness: tissue has 0.15 to 0.6, and steel that mirrors it up to 0.15
+_SHADOW = 45  # grey levels
+_STEP = 0.12  # in redness, from a tool to the tissue beside it
+_LEAST_AREA, _MOST_AREA = 0.002, 0.4
+_LEAST_REACH, _SLENDER = 0.18, 2.2  # a shaft's length, against the frame's longer side and its own width
+
+
+class ToolFeatures:
+    def __init__(self, color: UInt8[np.ndarray, "row col 3"], view: Mask) -> None:
+        red, green, blue = cv2.split(cv2.GaussianBlur(color.astype(np.float32), (0, 0), 1))
+        self.view, self.rim = view, view & grow_mask(~np.pad(view, 1), 4)[1:-1, 1:-1]
+        self.redness: Float32[np.ndarray, "row col"] = (red - green) / (red + green + 10)
+        self.brightness = np.maximum(np.maximum(red, green), blue)
+        self.dyed = green - np.maximum(red, blue) > 0.12 * green + 4  # bile, fluorescence, markers
+        usual = float(np.percentile(self.redness[view], 65))
+        shade = self.brightness / max(np.median(self.brightness[view]), 1)
+        if usual < 1.5 * _GREY:  # against pale tissue, tools are dark
+            self.grey = self.greyish = (self.redness < _GREY) & (shade < 0.75)
+        else:
+            self.grey = self.redness < min(_GREY, 0.45 * usual)
+            fat = green - blue > 0.25 * green
+            self.greyish = self.grey | ((self.redness < min(_GREYISH, 0.6 * usual)) & (shade < 0.95) & ~fat)
+
+    def regions(self, pixels: Mask) -> list[Mask]:
+        """The patches of `pixels` that reach the edge of the view."""
+        kept = cv2.morphologyEx((pixels & self.view & ~self.dyed).view(np.uint8), cv2.MORPH_OPEN, disc(1))
+        _, labels, stats, _ = cv2.connectedComponentsWithStats(cv2.morphologyEx(kept, cv2.MORPH_CLOSE, disc(3)))
+        large = stats[:, cv2.CC_STAT_AREA] >= _LEAST_AREA * self.view.sum()
+        return [binary_fill_holes(labels == label) for label in np.unique(labels[self.rim]) if label and large[label]]
+
+    def could_be_tool(self, region: Mask) -> bool:
+        if not (_LEAST_AREA <= region.sum() / self.view.sum() <= _MOST_AREA and (region & self.rim).any()):
+            return False
+        return bool(
+            self.greyish[region].mean() > 0.4 and self.grey[region].mean() > 0.15 and self.dyed[region].mean() < 0.4
+        )
+
+    def is_tool(self, region: Mask) -> bool:
+        return self.could_be_tool(region) and (
+            self._stands_out(region) or (self._is_a_shaft(region) and self._has_an_edge(region))
+        )
+
+    def _stands_out(self, region: Mask) -> bool:
+        outside, edge = grow_mask(region, 6) & ~grow_mask(region, 2) & self.view, region & grow_mask(~region, 8)
+        if not (outside.any() and edge.any()) or np.median(self.brightness[region]) < _SHADOW:
+            return False
+        own = np.median(self.redness[edge])
+        return bool(own < 0.6 * _GREY and np.median(self.redness[outside]) - own > _STEP)
+
+    def _has_an_edge(self, region: Mask) -> bool:
+        """A sheen on tissue fades out; a shaft ends at once, in colour or in brightness."""
+        outside, edge = grow_mask(region, 3) & ~region & self.view, region & grow_mask(~region, 3)
+        if not outside.any():
+            return False
+        darker = np.median(self.brightness[edge]) < 0.8 * np.median(self.brightness[outside])
+        return bool(darker or np.median(self.redness[outside]) - np.median(self.redness[edge]) > _STEP / 3)
+
+    def _is_a_shaft(self, region: Mask) -> bool:
+        """Long, slender and straight, and at the edge of the view with one end alone."""
+        pixels = np.argwhere(region)
+        middle = pixels.mean(0)
+        axes = np.linalg.eigh(np.cov(pixels.T))[1]
+        (across, along), at_rim = ((pixels - middle) @ axes).T, self.rim[region]
+        length, slices = np.ptp(along), ((along - along.min()) // 4).astype(int)
+        counts = np.bincount(slices)
+        width = np.percentile(counts, 70) / 4
+        if length < max(_LEAST_REACH * max(region.shape), _SLENDER * width) or np.ptp(along[at_rim]) > 0.35 * length:
+            return False
+        centres = (np.bincount(slices, across) / np.maximum(counts, 1))[slices]
+        return bool(np.sqrt(np.mean(centres**2)) < 0.13 * width and np.std(across) < 0.36 * width)

@@ -1,0 +1,180 @@
+"""Tool masks for a whole clip: found in some frames, and carried through the rest by flow and colour."""
+
+from collections.abc import Mapping
+from itertools import pairwise
+
+import cv2
+import numpy as np
+from jaxtyping import Bool, Float32, UInt8
+from scipy.ndimage import binary_fill_holes
+
+from endo4d.estimate.masks.sam import Prompt, Sam
+from endo4d.estimate.masks.tool_features import SIDE, Mask, ToolFeatures
+from endo4d.imaging.optical_flow import optical_flow
+from endo4d.imaging.sampling import disc, grow_mask, resize, size_within, warp
+from endo4d.progress import Done
+
+Frames = UInt8[np.ndarray, "frame row col 3"]
+Masks = Bool[np.ndarray, "frame row col"]
+
+_MARGIN = 0.008  # of the longer side: blur and the fringe of a tool's shadow
+_KEY_GAP, _MOST_KEYS = 3, 40  # past that many keys, the gap grows up to four times
+_SURE = 0.6  # SAM's own estimate of its overlap with the truth
+_PERSISTS = 12  # one false sighting earns nothing, and no tool more than this
+_BINS = 16
+
+
+class _Small:
+    """Small copies of the frames, and the flow between neighbours."""
+
+    def __init__(self, color: Frames, view: Mask) -> None:
+        self.full, self.size = color, size_within(view.shape, SIDE)
+        self.color = [resize(frame, *self.size) for frame in color]
+        self.view = resize(view.astype(np.float32), *self.size) > 0.5
+
+    def cues(self, index: int) -> ToolFeatures:
+        return ToolFeatures(self.color[index], self.view)
+
+    def carried(self, values: np.ndarray, index: int, to: int) -> Float32[np.ndarray, "row col"]:
+        return warp(values.astype(np.float32), optical_flow(self.color[to], self.color[index], quick=True))
+
+    def finished(self, masks: list[Mask]) -> Masks:
+        """At the frames' own size, with a margin."""
+        height, width = self.full.shape[1:3]
+        margin = max(_MARGIN * max(height, width), 1)
+        return np.stack([grow_mask(resize(mask.astype(np.float32), width, height) > 0.5, margin) for mask in masks])
+
+
+def classical_tools(color: Frames, view: Mask, done: Done) -> Masks:
+    small, regions = _Small(color, view), []
+    for index in range(len(color)):
+        cues = small.cues(index)
+        found = [region for pixels in (cues.grey, cues.greyish) for region in cues.regions(pixels)]
+        regions.append([(region, cues.is_tool(region)) for region in found if cues.could_be_tool(region)])
+        done(index + 1, len(color))
+    return small.finished(_confirmed(small, dict(enumerate(regions))))
+
+
+def sam_tools(sam: Sam, color: Frames, view: Mask, clicks: Mapping[int, list[Prompt]], done: Done) -> Masks:
+    """`clicks` are the user's prompts by frame, in the frames' pixels; what they outline is a tool."""
+    small, count = _Small(color, view), len(color)
+    gap = np.clip(count / _MOST_KEYS, _KEY_GAP, 4 * _KEY_GAP)
+    keys = sorted({*np.linspace(0, count - 1, int(np.ceil((count - 1) / gap)) + 1).round().astype(int), *clicks})
+    if clicks:
+        return small.finished(_between(small, _followed(sam, small, keys, clicks, done)))
+    regions = {}
+    for key in keys:
+        regions[key] = _outlined(sam, small, key)
+        done(len(regions), len(keys))
+    return small.finished(_between(small, dict(zip(keys, _confirmed(small, regions), strict=True))))
+
+
+def _outlined(sam: Sam, small: _Small, index: int) -> list[tuple[Mask, bool]]:
+    """What SAM makes of each greyish patch, and whether that is plainly a tool."""
+    cues = small.cues(index)
+    patches = cues.regions(cues.greyish)
+    merged = [patch for patch in cues.regions(cues.grey) if not any(_overlap(p, patch) > 0.6 for p in patches)]
+    patches = sorted(patches + merged, key=np.sum, reverse=True)[:8]
+    prompts = [Prompt.within(patch, 1) for patch in patches] + [Prompt.within(p, 3).boxed(p) for p in patches]
+    # SAM may pass over a tool that colour alone shows plainly.
+    found = [(region, True) for region in cues.regions(cues.grey) if cues.is_tool(region)]
+    for readings in sam.outlines(small.full[index], prompts, small.size) if prompts else ():
+        regions = (
+            _main_part(mask & small.view) for score, mask in sorted(readings, key=lambda r: -r[0]) if score > _SURE
+        )
+        if (region := next(filter(cues.could_be_tool, regions), None)) is not None:
+            found.append((region, cues.is_tool(region)))
+    return found
+
+
+def _followed(
+    sam: Sam, small: _Small, keys: list[int], clicks: Mapping[int, list[Prompt]], done: Done
+) -> dict[int, Mask]:
+    """Each key frame is prompted by the user's points, or else by the tools of the key next to it."""
+    scale, masks = np.divide(small.size, small.full.shape[2:0:-1]), dict[int, Mask]()
+    first = keys.index(min(clicks))
+    for before, key in [(None, keys[first]), *pairwise(keys[first:]), *pairwise(keys[first::-1])]:
+        expected = [] if before is None else _parts(_spread(small, masks[before], before, key)[key] > 0.5)
+        given = [Prompt((prompt.points + 0.5) * scale - 0.5, prompt.labels) for prompt in clicks.get(key, [])]
+        prompts = given + [Prompt.within(part, 3).boxed(part) for part in expected]
+        answers = sam.outlines(small.full[key], prompts, small.size) if prompts else []
+        found = [max(readings, key=lambda reading: reading[0])[1] for readings in answers[: len(given)]]
+        for part, readings in zip(expected, answers[len(given) :], strict=True):
+            best = max(readings, key=lambda reading: reading[0] * _overlap(reading[1], part))[1]
+            found += [best] if _overlap(best, part) > 0.3 else []
+        masks[key] = _union(small, [_main_part(mask) for mask in found])
+        done(len(masks), len(keys))
+    return dict(sorted(masks.items()))
+
+
+def _confirmed(small: _Small, regions: Mapping[int, list[tuple[Mask, bool]]]) -> list[Mask]:
+    """The plain tools of each frame, and the doubtful regions that they move into or come from."""
+    masks = {index: _union(small, [region for region, sure in found if sure]) for index, found in regions.items()}
+    for order in list(regions), list(regions)[::-1]:
+        credit = np.zeros(small.view.shape, np.float32)  # frames for which each pixel's tool may go unrecognised
+        for before, index in pairwise([order[0], *order]):
+            earlier = small.carried(credit, before, index) if credit.any() else credit
+            credit, gap = np.zeros_like(credit), max(abs(index - before), 1)
+            for region, sure in regions[index]:
+                inherited = np.percentile(earlier[region], 60)
+                credit[region] = np.maximum(credit[region], min(inherited + (gap if sure else -gap / 2), _PERSISTS))
+            masks[index] |= credit > gap / 2
+    return list(masks.values())
+
+
+def _between(small: _Small, keys: dict[int, Mask]) -> list[Mask]:
+    masks = dict(keys)
+    for first, last in pairwise(keys):
+        ahead, behind = _spread(small, keys[first], first, last - 1), _spread(small, keys[last], last, first + 1)
+        for index in range(first + 1, last):
+            share = (index - first) / (last - first)
+            # Tool left in the model is worse than tissue left out, so the nearer key alone suffices.
+            masks[index] = binary_fill_holes((1 - share) * ahead[index] + share * behind[index] > 0.3)
+    return [masks[index] for index in range(len(small.color))]
+
+
+def _spread(small: _Small, mask: Mask, key: int, to: int) -> dict[int, Float32[np.ndarray, "row col"]]:
+    """The chance of a tool in the frames after `key`, up to `to`. Flow loses quick tools; their colours find them."""
+    step = 1 if to >= key else -1
+    chances = {index: np.zeros(mask.shape, np.float32) for index in range(key, to + step, step)}
+    if not mask.any():
+        return chances
+    odds, chances[key] = _color_odds(small.color[key], mask), mask.astype(np.float32)
+    for before, index in pairwise(chances):
+        moved = small.carried(chances[before], before, index)
+        near = cv2.GaussianBlur(cv2.dilate(moved, disc(5)), (0, 0), 5)
+        prior = (0.6 * moved + 0.38 * near).clip(1e-4, 0.98)
+        evidence = cv2.GaussianBlur(odds[_color_bins(small.color[index])], (0, 0), 1.5)
+        chances[index] = 1 / (1 + (1 - prior) / prior * np.exp(-evidence))
+    return chances
+
+
+def _color_bins(color: UInt8[np.ndarray, "row col 3"]) -> np.ndarray:
+    return (color // (256 // _BINS)).astype(np.int32) @ np.array([_BINS * _BINS, _BINS, 1])
+
+
+def _color_odds(color: UInt8[np.ndarray, "row col 3"], mask: Mask) -> Float32[np.ndarray, " bin"]:
+    """The log of how much likelier each colour is on the tools than beside them."""
+    bins, beside = _color_bins(color), grow_mask(mask, 30) & ~grow_mask(mask, 2)
+    on, off = (np.bincount(bins[where], minlength=_BINS**3) / max(where.sum(), 1) + 1e-4 for where in (mask, beside))
+    return np.log(on / off).clip(-3, 3).astype(np.float32)
+
+
+def _parts(mask: Mask) -> list[Mask]:
+    """Largest first, without specks."""
+    _, labels, stats, _ = cv2.connectedComponentsWithStats(mask.astype(np.uint8))
+    areas = stats[1:, cv2.CC_STAT_AREA]
+    return [labels == 1 + label for label in np.argsort(-areas, kind="stable") if areas[label] > 5e-4 * mask.size]
+
+
+def _main_part(mask: Mask) -> Mask:
+    joined = cv2.morphologyEx(mask.astype(np.uint8), cv2.MORPH_CLOSE, disc(2)) > 0
+    return binary_fill_holes(next(iter(_parts(joined)), np.zeros_like(mask)))
+
+
+def _union(small: _Small, masks: list[Mask]) -> Mask:
+    return np.logical_or.reduce([np.zeros_like(small.view), *masks])
+
+
+def _overlap(one: Mask, other: Mask) -> float:
+    return float((one & other).sum() / max((one | other).sum(), 1))

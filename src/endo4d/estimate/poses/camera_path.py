@@ -1,0 +1,161 @@
+"""The camera's path, from optical flow and depth.
+
+Each frame first gets the pose that explains the most rigid part of the motion since a key frame. Deforming tissue
+moves unevenly, or leaves part of the view still; a camera does neither. If it moves, all poses are then adjusted
+together.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Float
+from scipy.signal import savgol_filter
+from scipy.spatial.transform import Rotation
+
+from endo4d.data.clip import DecodedClip
+from endo4d.estimate.poses.bundle import DEPTH_WEIGHT, NOISE, Bundle, Poses, adjust, slopes_by_pose
+from endo4d.estimate.poses.observations import Observations, follow_points
+from endo4d.estimate.poses.pivot import without_the_tissues_tilt
+from endo4d.geometry.camera import Camera
+from endo4d.geometry.rotation import small_motions
+from endo4d.progress import Done
+
+Pose = Float[np.ndarray, "4 4"]
+
+_LEAST_POINTS, _LEAST_KEPT = 12, 0.6
+_FARTHEST = 0.1  # of the longer side, before a new key frame
+_AT_REST, _LEAST_MOTION = 10, 0.5  # a percentile of the points, and how many pixels even those go if the camera moves
+_PLAINLY = 0.17  # the most of the motion that a moving camera leaves unexplained, somewhere in the clip
+_MOST_SIGHTINGS, _MOST_POINTS = 80_000, 2500  # in the adjustment
+_STEADY_FRAMES, _SMOOTHER = 11, 0.4
+
+
+@dataclass(frozen=True, eq=False)
+class CameraPath:
+    world_from_camera: Poses
+    """The first is the identity, and so is every one if the camera is still."""
+    lost: list[int]
+    """Indices of frames that could not be matched to the one before, and keep its pose."""
+    bundle: Bundle | None = None
+
+    @property
+    def is_still(self) -> bool:
+        return self.bundle is None
+
+
+@dataclass(frozen=True, eq=False)
+class _Step:
+    """One frame against its key frame."""
+
+    from_key: Pose
+    depth_scale: float
+    moved: float
+    at_rest: float
+    unexplained: float
+
+
+def estimate_path(clip: DecodedClip, done: Done) -> CameraPath:
+    """`clip` holds training frames only, with depth."""
+    sightings, stretches, key = follow_points(clip, done), dict[int, list[_Step]](), 0
+    while key < len(clip) - 1:
+        stretches[key] = _follow(sightings, key, clip.depth_is_prior)
+        key += max(len(stretches[key]), 1)
+    poses, scales = np.tile(np.eye(4), (len(clip), 1, 1)), np.ones(len(clip))
+    lost = [key + 1 for key, steps in stretches.items() if not steps]
+    if not any(map(_camera_moves, stretches.values())):
+        return CameraPath(poses, lost)
+    for key, steps in stretches.items():
+        poses[key:], scales[key:] = poses[key].copy(), scales[key]
+        for index, step in enumerate(steps, key + 1):
+            to_key = np.linalg.inv(step.from_key)
+            to_key[:3, 3] *= scales[key]
+            poses[index], scales[index] = poses[key] @ to_key, scales[key] * step.depth_scale
+    bundle = adjust(_enough(sightings), poses, scales, clip.depth_is_prior)
+    poses = bundle.world_from_camera if clip.depth_is_prior else without_the_tissues_tilt(bundle)
+    return CameraPath(np.linalg.inv(poses[0]) @ poses, lost, bundle)
+
+
+def without_jitter(clip: DecodedClip, done: Done) -> Poses | None:
+    """Given poses, corrected if the pictures show a far smoother path. They still decide its slow course."""
+    poses = clip.world_from_camera
+    if len(clip) < _STEADY_FRAMES:
+        return None
+    sightings = _enough(follow_points(clip, done))
+    if sightings.seen.sum(1).min() < _LEAST_POINTS:
+        return None
+    seen = adjust(sightings, poses, np.ones(len(clip)), clip.depth_is_prior).world_from_camera
+    ahead = np.nanmedian(sightings.depth) * np.array([[0.4, 0, 1], [-0.4, 0, 1], [0, 0.4, 1]])
+    given, found = (
+        np.median(np.abs(np.diff(ahead @ each[:, :3, :3].mT + each[:, None, :3, 3], 3, 0))) for each in (poses, seen)
+    )
+    if found > _SMOOTHER * given:
+        return None
+    apart = np.linalg.inv(seen) @ poses
+    twists = np.column_stack([Rotation.from_matrix(apart[:, :3, :3]).as_rotvec(), apart[:, :3, 3]])
+    return seen @ small_motions(savgol_filter(twists, _STEADY_FRAMES, 1, axis=0))
+
+
+def _enough(sightings: Observations) -> Observations:
+    some = sightings.longest(_MOST_POINTS)
+    return some.longest(round(some.depth.shape[1] * min(_MOST_SIGHTINGS / max(some.seen.sum(), 1), 1)))
+
+
+def _camera_moves(steps: list[_Step]) -> bool:
+    if not steps:
+        return False
+    measures = np.array([(step.moved, step.at_rest, step.unexplained) for step in steps])
+    moved, at_rest, unexplained = measures[measures[:, 0] >= 0.7 * measures[:, 0].max()].mean(0)
+    return bool(at_rest > _LEAST_MOTION and unexplained < _PLAINLY * np.sqrt(moved * at_rest))
+
+
+def _follow(sightings: Observations, key: int, depth_is_prior: bool) -> list[_Step]:
+    lens, which = sightings.lens, np.flatnonzero(np.isfinite(sightings.depth[key]))
+    steps, pose, count = list[_Step](), np.eye(4), len(which)
+    for index in range(key + 1, len(sightings.depth)):
+        which = which[np.isfinite(sightings.pixels[index, which, 0])]
+        if len(which) < max(_LEAST_POINTS, (0.3 if steps else 0.05) * count):
+            break
+        start, now, depth = sightings.pixels[key, which], sightings.pixels[index, which], sightings.depth[index, which]
+        points = lens.unproject(start, sightings.depth[key, which])
+        pose, errors = _robust_pose(lens, points, now, None if depth_is_prior else depth, pose)
+        ratios = ((points @ pose[2, :3] + pose[2, 3]) / depth)[depth > 0]
+        scale = float(np.median(ratios).clip(0.5, 2)) if depth_is_prior and len(ratios) else 1.0
+        moved = np.linalg.norm(now - start, axis=1)
+        steps.append(
+            _Step(pose, scale, np.percentile(moved, 50), np.percentile(moved, _AT_REST), float(np.median(errors)))
+        )
+        if len(now) < _LEAST_KEPT * count or steps[-1].moved > _FARTHEST * max(lens.width, lens.height):
+            break
+    return steps
+
+
+def _robust_pose(
+    lens: Camera,
+    points: Float[np.ndarray, "n 3"],
+    pixels: Float[np.ndarray, "n 2"],
+    depth: Float[np.ndarray, " n"] | None,
+    pose: Pose,
+) -> tuple[Pose, Float[np.ndarray, " n"]]:
+    """The motion that takes `points` to `pixels` and `depth` (NaN = unknown), and each point's miss in pixels.
+
+    Gauss-Newton, with weights that close in on the points that fit best.
+    """
+    size = np.median(points[:, 2])
+    wanted = (pixels - (lens.cx, lens.cy)) / (lens.fx, lens.fy)
+    for turn in range(12):
+        local = (points @ pose[:3, :3].T + pose[:3, 3]) / size
+        z = np.maximum(local[:, 2], 0.02)
+        x, y, zero = local[:, 0] / z, local[:, 1] / z, np.zeros_like(z)
+        misses = np.stack([wanted[:, 0] - x, wanted[:, 1] - y, zero], 1)
+        if depth is not None:
+            misses[:, 2] = DEPTH_WEIGHT * np.nan_to_num(np.log(depth / size / z))
+        errors = np.linalg.norm(misses[:, :2], axis=1) * lens.fx
+        slopes = slopes_by_pose(x, y, z)
+        slopes[:, 2] *= 0 if depth is None else DEPTH_WEIGHT * np.isfinite(depth)[:, None]
+        spread = 2 * np.percentile(errors, 70 if turn < 4 else 40) + NOISE
+        weights = 1 / (1 + np.column_stack([errors, errors, np.hypot(errors, misses[:, 2] * lens.fx)]) ** 2 / spread**2)
+        rows, targets = (slopes * weights[..., None]).reshape(-1, 6), (misses * weights).ravel()
+        normal = rows.T @ rows
+        change = np.linalg.solve(normal + 1e-6 * np.trace(normal) * np.eye(6), rows.T @ targets)
+        pose = small_motions(change * (1, 1, 1, size, size, size)) @ pose
+    return pose, errors

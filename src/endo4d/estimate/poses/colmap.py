@@ -1,0 +1,87 @@
+"""Poses and sparse points by COLMAP's structure from motion, for scenes in which nothing moves."""
+
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from endo4d.data.clip import DecodedClip
+from endo4d.errors import Endo4dError
+from endo4d.estimate.depth.alignment import in_the_poses_unit
+from endo4d.estimate.poses.between import poses_at
+from endo4d.imaging.sampling import lands_on, sample
+from endo4d.progress import Done
+
+_FLAG, _LEAST_PLACED = "--poses colmap", 0.7
+
+
+def require_colmap() -> None:
+    if not find_spec("pycolmap"):
+        raise Endo4dError(_FLAG, "pycolmap is not installed", "install endo4d's `colmap` extra")
+
+
+def with_colmaps_poses(clip: DecodedClip, done: Done) -> DecodedClip:
+    """`clip` holds training frames only, with depth. Measured depth gives the scale; a prior is bent to the points."""
+    require_colmap()
+    done(0, 1)
+    model = _reconstruct(clip)
+    placed = sorted(
+        (int(Path(image.name).stem), image) for image in (model.images.values() if model else ()) if image.has_pose
+    )
+    if len(placed) < max(_LEAST_PLACED * len(clip), 2):
+        cause = f"COLMAP placed only {len(placed)} of {len(clip)} frames"
+        raise Endo4dError(_FLAG, cause, "it needs a rigid, textured scene and a camera that travels; drop the flag")
+    known = np.linalg.inv([np.vstack([image.cam_from_world().matrix(), (0, 0, 0, 1)]) for _, image in placed])
+    points = np.array([point.xyz for point in model.points3D.values()])
+    distance = float(np.median(np.linalg.norm(points - known[0, :3, 3], axis=1)))
+    poses = poses_at(clip.times, clip.times[[index for index, _ in placed]], known, distance)
+    points = (points - poses[0, :3, 3]) @ poses[0, :3, :3]
+    clip = replace(clip, world_from_camera=np.linalg.inv(poses[0]) @ poses, points=points)
+    clip = clip.noting(poses=f"estimated by COLMAP, which placed {len(placed)} of {len(clip)} frames")
+    done(1, 1)
+    return in_the_poses_unit(clip) if clip.depth_is_prior else _in_the_depths_unit(clip)
+
+
+def _reconstruct(clip: DecodedClip) -> Any:
+    import pycolmap
+
+    pycolmap.logging.minloglevel = int(pycolmap.logging.FATAL)
+    pycolmap.set_random_seed(0)
+    with TemporaryDirectory() as scratch:
+        images, masks, database = (Path(scratch, name) for name in ("images", "masks", "features.db"))
+        images.mkdir()
+        masks.mkdir()
+        for index, (color, tissue) in enumerate(zip(clip.color, clip.tissue, strict=True)):
+            Image.fromarray(color).save(images / f"{index:06d}.png", compress_level=1)
+            Image.fromarray(tissue.astype(np.uint8) * 255).save(masks / f"{index:06d}.png.png")
+        lens = f"{clip.lens.fx},{clip.lens.fy},{clip.lens.cx + 0.5},{clip.lens.cy + 0.5}"  # its centres lie at halves
+        reading = pycolmap.ImageReaderOptions(camera_model="PINHOLE", camera_params=lens, mask_path=masks)
+        features = pycolmap.FeatureExtractionOptions()
+        features.sift.peak_threshold, features.sift.max_num_features = 0.002, 2000  # tissue has little contrast
+        cpu = pycolmap.Device.cpu
+        pycolmap.extract_features(
+            database, images, camera_mode="SINGLE", reader_options=reading, extraction_options=features, device=cpu
+        )
+        pycolmap.match_sequential(database, pairing_options=pycolmap.SequentialPairingOptions(overlap=6), device=cpu)
+        options = pycolmap.IncrementalPipelineOptions(ba_refine_focal_length=False, min_model_size=3, random_seed=0)
+        options.mapper.abs_pose_refine_focal_length, options.mapper.init_min_tri_angle = False, 4
+        models = pycolmap.incremental_mapping(database, images, Path(scratch, "models"), options)
+    return max(models.values(), key=lambda model: model.num_reg_images(), default=None)
+
+
+def _in_the_depths_unit(clip: DecodedClip) -> DecodedClip:
+    assert clip.depth is not None and clip.points is not None
+    ratios = []
+    for index in clip.spread(16):
+        pixels, depth = clip.camera(index).project(clip.points)
+        usable = lands_on(clip.tissue[index] & (clip.depth[index] > 0), pixels) & (depth > 0)
+        ratios.append(sample(clip.depth[index], pixels[usable]) / depth[usable])
+    if not len(found := np.concatenate(ratios)):
+        raise Endo4dError(_FLAG, "none of COLMAP's points lies on known depth", "drop the flag")
+    poses, scale = clip.world_from_camera.copy(), float(np.median(found))
+    poses[:, :3, 3] *= scale
+    return replace(clip, world_from_camera=poses, points=clip.points * scale)

@@ -1,0 +1,1 @@
+"""Which frames and pixels can be used."""

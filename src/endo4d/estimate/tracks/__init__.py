@@ -1,0 +1,1 @@
+"""3D paths of tissue points, which guide the field."""

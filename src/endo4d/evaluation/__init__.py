@@ -1,0 +1,1 @@
+"""Scores of a run against its source and against truth."""

@@ -1,0 +1,68 @@
+"""The footage that a run was fitted to, read a window at a time."""
+
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import UInt8
+
+from endo4d.data.arrays import ARRAYS
+from endo4d.data.images import Indices
+from endo4d.data.recording import Recording
+from endo4d.data.source import Named, Source, clip_digest, phantom_of
+from endo4d.errors import Endo4dError
+from endo4d.imaging.sampling import resize
+from endo4d.runs.record import IMPORTED
+from endo4d.runs.run import Run
+from endo4d.runs.window import Window
+
+_CHUNK, _CHUNKS_KEPT = 32, 6
+
+
+class Original:
+    def __init__(self, recording: Recording, notes: list[str]) -> None:
+        self._recording, self._notes = recording, notes
+        self._chunks: dict[int, Future[list[np.ndarray]]] = {}
+        self._reader = ThreadPoolExecutor(1)
+
+    def part(self, window: Window) -> Source:
+        source = self._recording.part(window.frames)
+        if clip_digest(source.clip) != window.record.source_sha256:
+            self._notes.append(f"{self._recording.name} is not exactly the clip that was fitted: its content differs")
+        return source
+
+    def colors(self, indices: Indices) -> Iterator[UInt8[np.ndarray, "row col 3"]]:
+        """At the source's size, by rising index into the run's frames."""
+        return self._recording.colors(indices)
+
+    def small(self, index: int) -> UInt8[np.ndarray, "row col 3"]:
+        """At the working size, for playback: the frames after it are read meanwhile."""
+        chunk, count = index // _CHUNK, len(self._recording.frames)
+        for wanted in chunk, (chunk + 1) % -(-count // _CHUNK):
+            indices = range(wanted * _CHUNK, min((wanted + 1) * _CHUNK, count))
+            known = wanted in self._chunks  # it moves to the end, as the last used
+            self._chunks[wanted] = self._chunks.pop(wanted) if known else self._reader.submit(self._read_small, indices)
+        while len(self._chunks) > _CHUNKS_KEPT:
+            self._chunks.pop(next(iter(self._chunks))).cancel()
+        return self._chunks[chunk].result()[index % _CHUNK]
+
+    def _read_small(self, indices: Indices) -> list[np.ndarray]:
+        return [resize(color, *self._recording.working_size) for color in self.colors(indices)]
+
+
+def original_source(run: Run, moved_to: Named | None, notes: list[str]) -> Original | None:
+    """None if it is gone."""
+    record = run._record
+    if moved_to is None:
+        if record.preset == IMPORTED or record.source == ARRAYS:
+            return None
+        if not (phantom_of(record.source) or Path(record.source).exists()):
+            return None
+    recording = Recording(moved_to or record.source, record.read_options)
+    sizes = {(lens.width, lens.height) for lens in (recording.lens, record.lens)}
+    if recording.frames.tolist() != record.frames or len(sizes) > 1:
+        raise Endo4dError(
+            recording.name, f"has other frames or another size than {run.folder}", "give --source the fitted clip"
+        )
+    return Original(recording, notes)

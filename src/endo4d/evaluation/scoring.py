@@ -1,0 +1,242 @@
+"""Scoring a run against its source."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool, Float32, Int
+
+from endo4d.backends.threads import side_by_side
+from endo4d.data.pixels import resize_tissue
+from endo4d.data.source import PHANTOM, Named, Source, phantom_of
+from endo4d.errors import Endo4dError
+from endo4d.estimate.depth.stage import matched_depth
+from endo4d.evaluation.blends import flow_blend, neighbour_blend
+from endo4d.evaluation.original import Original, original_source
+from endo4d.evaluation.scores import Color, Tissue, load_lpips, picture_scores
+from endo4d.evaluation.truth import phantom_errors
+from endo4d.evaluation.truth_tracks import track_scores
+from endo4d.runs.record import IMPORTED
+from endo4d.runs.run import Run
+from endo4d.runs.saved import count_gaussians
+from endo4d.runs.window import Window
+
+Scores = dict[str, float]
+
+_PLAYBACK_FRAMES = 60
+_LEAST_LPIPS_SIDE = 32
+
+
+def evaluate_run(
+    run: Run,
+    source: Named | None = None,
+    masks: str | Path | None = None,
+    truth_depth: str | Path | None = None,
+    truth_tracks: str | Path | None = None,
+) -> dict[str, Any]:
+    """A score that cannot be had is None, and `notes` says why. docs/commands.md lists the keys."""
+    record, notes = run._record, list[str]()
+    result: dict[str, Any] = {
+        "run": str(run.folder),
+        "preset": record.preset,
+        "unit": run.unit,
+        "gaussians": gaussian_count(run),
+        "windows": len(run._windows),
+        "gaps": [gap.model_dump() for gap in record.gaps],
+        "size_mb": sum(window.model_file.stat().st_size for window in run._windows) / 1e6,
+        "fit_seconds": record.fit_seconds if run.finished else None,
+        "tracks": track_scores(run, Path(truth_tracks), notes) if truth_tracks else None,
+        "playback_fps": playback_rate(run),
+    }
+    result |= dict.fromkeys(
+        ["scored_on", "frames", "tissue_share", "psnr", "ssim", "psnr_tissue", "ssim_tissue", "lpips"]
+    )
+    result |= dict.fromkeys(["neighbour_blend", "flow_blend", "depth", "phantom", "per_frame"])
+    if not run.finished:
+        notes.append("the fit is unfinished, so this is its last checkpoint")
+    if run.unit != "mm":
+        notes.append("the scale is unknown: lengths are relative, not millimetres")
+    if opened := original_source(run, source, notes):
+        result |= source_scores(run, opened, notes, masks, truth_depth)
+    else:
+        gone = "is a PLY file, with no frames" if record.preset == IMPORTED else "is gone"
+        notes.append(f"the source {record.source} {gone}, so picture and depth scores are left out; give --source")
+    return result | {"notes": list(dict.fromkeys(notes))}
+
+
+def gaussian_count(run: Run) -> int:
+    return sum(count_gaussians(window.model_file) for window in run._windows)
+
+
+def playback_rate(run: Run) -> float:
+    """Frames per second, from a time to 8-bit pixels: field, curves and renderer."""
+    times = np.linspace(run._windows[0].frames[0], run._windows[0].frames[-1], _PLAYBACK_FRAMES)
+    list(run.play([times[-2], times[0]]))  # loads the kernels and the windows
+    started = perf_counter()
+    return sum(1 for _ in run.play(times)) / (perf_counter() - started)
+
+
+def source_scores(
+    run: Run,
+    original: Original,
+    notes: list[str],
+    masks: str | Path | None = None,
+    truth_depth: str | Path | None = None,
+    *,
+    most_frames: int | None = None,
+) -> dict[str, Any]:
+    """With `most_frames`, quickly: only the pictures of that many frames, evenly spread, and without LPIPS."""
+    record, depths = run._record, list[Scores]()
+    for frames in run.held_out, np.array(record.trained, int):
+        frames = np.array([frame for frame in frames if not run._gap(frame)], int)
+        if most_frames and len(frames) > most_frames:
+            notes.append(f"{most_frames} of {len(frames)} frames are scored here; `endo4d eval` scores them all")
+            frames = frames[np.linspace(0, len(frames) - 1, most_frames).round().astype(int)]
+        scores = []
+        for window, own in groupby(frames, run._window):
+            source = original.part(window)
+            found = _frame_scores(
+                run, window, source, window.frames.searchsorted(list(own)), masks, notes, not most_frames
+            )
+            if masks is None and not source.clip.has_masks and window.masks.tissue_share() < 1:
+                notes.append(
+                    "the source has no masks, so the run's own model-labelled ones are used; give --masks for others"
+                )
+            if found and not most_frames:
+                depths += _depth_scores(run, window, source, [index for index, *_ in found], truth_depth, notes)
+            scores += [(int(window.frames[index]), *rest) for index, *rest in found]
+            is_phantom = source.footage is None
+            del source  # before the next is read
+        if scores:
+            break
+    else:
+        raise Endo4dError(masks or record.source, "leaves no tissue to score", "check the masks and their polarity")
+    if not (held_out := scores[0][0] in run.held_out):
+        notes.append("no frame with tissue was held out, so these are training scores; fit with --holdout 8 for a test")
+    if record.gaps:
+        count = sum(run._gap(frame) is not None for frame in record.frames)
+        notes.append(f"{count} of {len(record.frames)} frames are not fitted, and are not scored")
+    scored, shares, ours, neighbours, flows = zip(*scores, strict=True)
+    result: dict[str, Any] = _mean(ours) | {
+        "scored_on": "held-out" if held_out else "training",
+        "frames": list(scored),
+        "tissue_share": float(np.mean(shares)),
+        "per_frame": [
+            {"frame": frame} | row | {"flow_blend_psnr": flow.get("psnr"), "neighbour_blend_psnr": plain.get("psnr")}
+            for frame, row, flow, plain in zip(scored, ours, flows, neighbours, strict=True)
+        ],
+        "neighbour_blend": _mean(neighbours) or None,
+        "flow_blend": _mean(flows) or None,
+    }
+    if most_frames:
+        return result
+    against = "truth" if truth_depth or is_phantom else "input"
+    result["depth"] = _mean(depths) | {"against": against, "unit": run.unit} if depths else None
+    if is_phantom and (phantom := phantom_of(PHANTOM)):
+        result["phantom"] = phantom_errors(run, phantom, np.array(scored), run.frames)
+    return result
+
+
+def _frame_scores(
+    run: Run,
+    window: Window,
+    source: Source,
+    scored: Int[np.ndarray, " n"],
+    masks: str | Path | None,
+    notes: list[str],
+    with_lpips: bool,
+) -> list[tuple[int, float, Scores, Scores, Scores]]:
+    """At the source's size, for each frame with tissue: its index and share of tissue, our scores, and the blends'."""
+    lens = run._record.lens
+    lpips = load_lpips() if with_lpips and min(lens.width, lens.height) >= _LEAST_LPIPS_SIDE else None
+    if len(scored) and with_lpips and not lpips:
+        notes.append("LPIPS is left out: it needs the `lpips` extra and AlexNet's weights in PyTorch's cache")
+
+    def score(job: tuple[np.integer, tuple[Color, list[Color]], Tissue]) -> tuple[int, float, Scores, Scores, Scores]:
+        index, (truth, sides), tissue = job
+        color = run.render(source.clip.frames[index]).color
+        ours = picture_scores(color, truth, tissue) | ({"lpips": lpips(color, truth, tissue)} if lpips else {})
+        plain, flow = (
+            picture_scores(blend(*sides), truth, tissue) if sides else {} for blend in (neighbour_blend, flow_blend)
+        )
+        return int(index), tissue.mean(), ours, plain, flow
+
+    pictures, tissues = (
+        _with_neighbours(source, scored, np.isin(window.frames, window.record.trained)),
+        tissue_for(window, source, scored, masks, notes),
+    )
+    return list(side_by_side(score, (job for job in zip(scored, pictures, tissues, strict=True) if job[2].any())))
+
+
+def tissue_for(
+    window: Window, source: Source, indices: Int[np.ndarray, " n"], masks: str | Path | None, notes: list[str]
+) -> Iterator[Tissue]:
+    """At the source's size: by `masks`, or else the source's own, or else the run's."""
+    record = window.record
+    size = record.lens.width, record.lens.height
+    if masks is not None:
+        return source.tissue(indices, masks, record.read_options.mask_white, notes)
+    if source.clip.has_masks:
+        aperture = resize_tissue(window.masks.aperture, size)
+        return (tissue & aperture for tissue in source.tissue(indices))
+    return (resize_tissue(window.masks.tissue(record.times[index]), size) for index in indices)
+
+
+def _with_neighbours(
+    source: Source, scored: Int[np.ndarray, " n"], trained: Bool[np.ndarray, " frame"]
+) -> Iterator[tuple[Color, list[Color]]]:
+    """Each frame, and the nearest other training frames on either side; at an end of the clip, the one twice."""
+    sides = []
+    for index in scored:
+        others = np.setdiff1d(trained.nonzero()[0], index)
+        sides.append(
+            others.take(others.searchsorted(index) + np.array([-1, 0]), mode="clip") if len(others) else others
+        )
+    needed = np.unique(np.concatenate([scored, *sides]))
+    coming, held = zip(needed, source.colors(needed), strict=True), dict[int, Color]()
+    for index, beside in zip(scored, sides, strict=True):
+        while max([index, *beside]) not in held:
+            held.update([next(coming)])
+        held = {key: color for key, color in held.items() if key >= min([index, *beside])}
+        yield held[index], [held[other] for other in beside]
+
+
+def _depth_scores(
+    run: Run, window: Window, source: Source, indices: Sequence[int], truth: str | Path | None, notes: list[str]
+) -> list[Scores]:
+    """At the working size."""
+    clip, rescale, rows = source.clip, bool(truth) and run.unit != "mm", []
+    maps = source.depths(truth, notes) if truth else clip.depth if clip.has_measured_depth else None
+    if maps is None and (clip.right is None or window.record.depth_is_prior):
+        notes.append("the source has no measured depth, so depth error is left out; give --truth-depth")
+        return []
+    for index in indices:
+        wanted, time = matched_depth(clip, index)[0] if maps is None else maps[index], window.record.times[index]
+        tissue = clip.tissue[index] & (window.masks.aperture if clip.has_masks else window.masks.tissue(time))
+        if (known := tissue & (wanted > 0)).any():
+            drawn = run.render(clip.frames[index], run.camera(clip.frames[index]).resized(*wanted.shape[::-1])).depth
+            rows.append(_depth_errors(drawn[known], wanted[known], rescale))
+    if not rows:
+        where = f" from {window.frames[0]} to {window.frames[-1]}" * clip.is_part
+        notes.append(
+            f"no scored frame{where} has a known depth on tissue, so depth error is left out" + " there" * clip.is_part
+        )
+    elif rescale:
+        notes.append("the truth was scaled to the run's relative unit in each frame, by their medians")
+    return rows
+
+
+def _depth_errors(
+    drawn: Float32[np.ndarray, " n"], wanted: Float32[np.ndarray, " n"], rescale: bool
+) -> dict[str, float]:
+    """A hole counts as depth 0, so that leaving tissue out is no way to score."""
+    wanted = wanted.astype(np.float64) * (max(np.median(drawn), 1e-12) / np.median(wanted) if rescale else 1)
+    error = np.abs(drawn - wanted)
+    return {"rmse": np.sqrt(np.mean(error**2)), "median": np.median(error), "abs_rel": np.mean(error / wanted)}
+
+
+def _mean(rows: Sequence[Scores]) -> dict[str, Any]:
+    return {key: float(np.mean([row[key] for row in rows if key in row])) for key in max(rows, key=len)}

@@ -1,0 +1,115 @@
+"""A run's tracks against a user's own."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from endo4d.data.table import Row, read_table
+from endo4d.errors import Endo4dError
+from endo4d.measurement.evidence import STATES
+from endo4d.measurement.points import ALIASES, MAX_SAMPLES, Points
+from endo4d.measurement.tracking import TrackedPoints
+from endo4d.runs.run import Run
+
+
+@dataclass(frozen=True, eq=False)
+class TrueTracks:
+    """Over the run's frames; NaN where the file gives nothing."""
+
+    starts: Points
+    """Each point where it is first visible."""
+    pixels: Float[np.ndarray, "frame point 2"]
+    positions: Float[np.ndarray, "frame point 3"]
+    visible: Bool[np.ndarray, "frame point"]
+    hidden: Bool[np.ndarray, "frame point"]
+    """Said to be hidden, as against merely not listed."""
+    is_start: Bool[np.ndarray, "frame point"]
+
+    @classmethod
+    def read(cls, path: Path, run: Run, notes: list[str]) -> "TrueTracks":
+        optional = ["X", "Y", "z", "visible", "state"]
+        rows = read_table(path, ["point", "frame", "x", "y"], optional, ALIASES | {"Z": "z"})
+        names = {name: index for index, name in enumerate(dict.fromkeys(row.text("point") for row in rows))}
+        places = {frame: index for index, frame in enumerate(run.frames.tolist())}
+        if len(names) * len(places) > MAX_SAMPLES:
+            raise Endo4dError(path, f"has more than {MAX_SAMPLES // len(places):,} points", "split it")
+        values = np.full((len(places), len(names), 5), np.nan)
+        listed, visible, outside = np.zeros((3, len(places), len(names)), bool)
+        for row in rows:
+            if (frame := row.whole("frame")) not in places:
+                notes.append(f"{path} has frames that the run lacks; they are left out")
+                continue
+            at = places[frame], names[row.text("point")]
+            if listed[at]:
+                raise row.error(f"point {row.text('point')} is in frame {frame} twice", "keep one row")
+            if (state := row.text("state").lower() or "seen") not in STATES:
+                raise row.error(f"state is {state!r}", f"write {', '.join(STATES)} or nothing")
+            listed[at], visible[at], outside[at] = True, row.flag("visible") and state == "seen", state == "outside"
+            values[at] = _coordinates(row)
+        pixels, positions = values[..., :2], values[..., 2:]
+        if "z" in rows[0].cells and "X" not in rows[0].cells:
+            if run.unit != "mm":
+                raise Endo4dError(
+                    path, "is in 3D alone, but the run's scale is unknown", "add pixels x, y beside X, Y, Z"
+                )
+            for frame, index in places.items():
+                camera = run.camera(frame)
+                pixels[index], depth = camera.project(positions[index])
+                outside[index] |= np.isfinite(depth) & ~camera.contains(pixels[index], depth)
+            visible &= ~outside
+        hidden, visible = listed & ~visible & ~outside, visible & np.isfinite(pixels[..., 0])
+        if not (usable := visible.any(0)).any():
+            raise Endo4dError(path, "has no visible point in the run's frames", "check its frame and visible columns")
+        if not usable.all():
+            notes.append(f"{(~usable).sum()} points of {path} are never visible; they are left out")
+        first, kept = visible.argmax(0)[usable], np.flatnonzero(usable)
+        starts = Points(
+            path, np.array(list(names))[kept].tolist(), run.frames[first], pixels[first, kept], [""] * len(kept)
+        )
+        is_start = np.arange(len(places))[:, None] == first
+        return cls(starts, pixels[:, kept], positions[:, kept], visible[:, kept], hidden[:, kept], is_start)
+
+    def pixel_scores(self, pixels: Float[np.ndarray, "frame point 2"]) -> dict[str, float | None]:
+        """On visible rows, but for the one that each point starts from."""
+        errors, scored = np.linalg.norm(pixels - self.pixels, axis=2), self.visible & ~self.is_start
+        was_hidden = (self.hidden & (self.is_start.cumsum(0) > 0)).cumsum(0) > 0
+        return {
+            "mean_px": _mean(errors[scored]),
+            "p95_px": float(np.percentile(errors[scored], 95)) if scored.any() else None,
+            "after_occlusion_px": _mean(errors[scored & was_hidden]),
+            "hidden_px": _mean(errors[self.hidden]),
+        }
+
+
+def track_scores(run: Run, path: Path, notes: list[str]) -> dict[str, Any]:
+    truth = TrueTracks.read(path, run, notes)
+    ours, scored = TrackedPoints(run, truth.starts).tracks(), truth.visible & ~truth.is_start
+    if not scored.any():
+        raise Endo4dError(path, "has no point that is visible in two frames", "give each point's whole track")
+    errors = np.linalg.norm(ours.positions - truth.positions, axis=2)
+    if run.unit != "mm" and np.isfinite(errors).any():
+        notes.append("the run's scale is unknown, so 3D track errors are left out")
+        errors[:] = np.nan
+    return truth.pixel_scores(ours.pixels) | {
+        "points": len(ours.names),
+        "standing_still_px": truth.pixel_scores(truth.starts.pixels[None])["mean_px"],
+        "seen_mm": _mean(errors[scored]),
+        "hidden_mm": _mean(errors[truth.hidden]),
+    }
+
+
+def _coordinates(row: Row) -> list[float]:
+    """x, y, X, Y, Z. With a z and no second x and y, all three are in the world."""
+    both, solid = {"X", "Y", "z"} <= row.cells.keys(), "z" in row.cells
+    values = []
+    for columns in ("xy", "XYz") if both else ("  ", "xyz") if solid else ("xy", "   "):
+        empty = all(row.text(column).lower() in ("", "nan", "na") for column in columns)
+        values += [np.nan if empty else row.number(column) for column in columns]
+    return values
+
+
+def _mean(errors: Float[np.ndarray, " n"]) -> float | None:
+    return float(np.nanmean(errors)) if np.isfinite(errors).any() else None

@@ -1,0 +1,94 @@
+"""Gaussians as the PLY files of 3D Gaussian splatting: values before activation, harmonics channel by channel."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import torch
+
+from endo4d.backends import gaussians as spec
+from endo4d.errors import Endo4dError
+from endo4d.files import atomically
+from endo4d.geometry.harmonics import DEGREE_0, harmonic_count
+
+MAX_GAUSSIANS, _MAX_HEADER_BYTES = 20_000_000, 1 << 16
+_REMEDY = "give an uncompressed binary PLY of 3D Gaussian splatting"
+_TYPES = {
+    "char": "i1",
+    "uchar": "u1",
+    "short": "i2",
+    "ushort": "u2",
+    "int": "i4",
+    "uint": "u4",
+    "float": "f4",
+    "double": "f8",
+}
+_ORDERS: dict[str, Literal["<", ">"]] = {"binary_little_endian": "<", "binary_big_endian": ">"}
+_COLUMNS = [
+    "opacity",
+    *(f"f_dc_{k}" for k in range(3)),
+    *"xyz",
+    *(f"scale_{k}" for k in range(3)),
+    *(f"rot_{k}" for k in range(4)),
+]
+"""In the order of a row."""
+
+
+def write_ply(path: Path, rows: spec.Rows, harmonics: spec.Harmonics, comments: Sequence[str]) -> None:
+    values = rows.detach()[:, : spec.USED_COLUMNS].clone()
+    values[:, spec.COLOR] = (values[:, spec.COLOR] - 0.5) / DEGREE_0
+    own = dict(zip(_COLUMNS, values.T.numpy(), strict=True))
+    columns = {name: own[name] for name in "xyz"} | dict.fromkeys(["nx", "ny", "nz"], np.zeros(len(rows)))
+    columns |= {name: own[name] for name in _COLUMNS[spec.COLOR]}
+    columns |= {f"f_rest_{k}": column for k, column in enumerate(harmonics.detach().flatten(1).T.numpy())} | own
+    lines = ["ply", "format binary_little_endian 1.0", *(f"comment {comment}" for comment in comments)]
+    lines += [f"element vertex {len(rows)}", *(f"property float {name}" for name in columns), "end_header\n"]
+    with atomically(path) as partial, partial.open("wb") as file:
+        file.write("\n".join(lines).encode())
+        np.stack(list(columns.values()), 1, dtype="<f4").tofile(file)
+
+
+def read_ply(path: Path) -> tuple[spec.Rows, spec.Harmonics, list[str]]:
+    """The Gaussians that are finite, and the header's comments."""
+    with path.open("rb") as file:
+        head, end, rest = file.read(_MAX_HEADER_BYTES).partition(b"end_header")
+    lines = [line.split() for line in head.decode("latin-1").splitlines() if line.strip()]
+    if not end or lines[:1] != [["ply"]]:
+        raise Endo4dError(path, "is not a PLY file", _REMEDY)
+    count, kind = _vertex_layout(path, [line for line in lines[1:] if line[0] not in ("comment", "obj_info")])
+    start, names = len(head + end) + rest.find(b"\n") + 1, kind.names or ()
+    higher = [f"f_rest_{k}" for k in range(sum(name.startswith("f_rest_") for name in names))]
+    if missing := [name for name in (*_COLUMNS, *higher) if name not in names]:
+        raise Endo4dError(path, f"has no property {missing[0]}, so it holds no Gaussians", _REMEDY)
+    if len(higher) not in [3 * harmonic_count(degree) for degree in range(4)]:
+        raise Endo4dError(path, f"has {len(higher)} f_rest values", "give harmonics of degree 0 to 3")
+    if not 0 < count <= MAX_GAUSSIANS:
+        raise Endo4dError(path, f"has {count:,} Gaussians", f"give 1 to {MAX_GAUSSIANS:,}")
+    if path.stat().st_size < start + count * kind.itemsize:
+        raise Endo4dError(path, "is truncated", "copy it again")
+    stored = np.fromfile(path, kind, count, offset=start)
+    values = torch.from_numpy(np.stack([stored[name] for name in (*_COLUMNS, *higher)], 1, dtype=np.float32))
+    values[:, spec.OPACITY].clamp_(-20, 20)  # some files say opaque with an infinite logit
+    if not len(values := values[values.isfinite().all(1)]):
+        raise Endo4dError(path, "has no finite Gaussian", _REMEDY)
+    rows = torch.nn.functional.pad(values[:, : spec.USED_COLUMNS], (0, spec.COLUMNS - spec.USED_COLUMNS))
+    rows[:, spec.COLOR] = 0.5 + DEGREE_0 * rows[:, spec.COLOR]
+    harmonics = values[:, spec.USED_COLUMNS :].reshape(len(rows), 3, len(higher) // 3).contiguous()
+    return rows, harmonics, [" ".join(line[1:]) for line in lines if line[0] == "comment"]
+
+
+def _vertex_layout(path: Path, lines: list[list[str]]) -> tuple[int, np.dtype]:
+    try:
+        (_, encoding, _), (_, element, count), *others = lines
+        if encoding not in _ORDERS or element != "vertex":
+            raise Endo4dError(path, f"is {encoding}, and starts with the element {element}", _REMEDY)
+        mine = next((index for index, line in enumerate(others) if line[0] != "property"), len(others))
+        fields = [
+            (name, np.dtype(_TYPES.get(kind, kind)).newbyteorder(_ORDERS[encoding])) for _, kind, name in others[:mine]
+        ]
+        if any(kind.kind not in "iuf" for _, kind in fields):
+            raise TypeError("a property is not a number")
+        return int(count), np.dtype(fields)
+    except (ValueError, TypeError) as error:
+        raise Endo4dError(path, f"has a header that cannot be read ({error})", _REMEDY) from error

@@ -1,1 +1,0 @@
-"""The losses and optimisers on Triton kernels."""

@@ -1,1 +1,0 @@
-"""What Triton kernels and CUDA graphs need, whatever they compute."""

@@ -1,0 +1,1 @@
+"""Tracks, lengths, areas and strain, and the evidence behind them."""

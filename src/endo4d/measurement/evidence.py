@@ -1,0 +1,85 @@
+"""What the footage shows of a piece of tissue, as against what the model fills in."""
+
+from functools import lru_cache
+
+import cv2
+import numpy as np
+import torch
+from jaxtyping import Bool, Float, Float32, UInt8
+
+from endo4d.backends.gaussians import COVERAGE, DEPTH, MEAN
+from endo4d.backends.threads import one_torch_thread
+from endo4d.geometry.camera import Camera
+from endo4d.imaging.sampling import lands_on, sample, size_within
+from endo4d.runs.run import Run
+from endo4d.runs.window import Window
+
+SEEN, HIDDEN, OUTSIDE, LOST = range(4)
+STATES = np.array(["seen", "hidden", "outside", "outside"])
+"""A point is lost across a cut from where it was picked."""
+NOW, ANOTHER_TIME, NEVER = range(3)
+EVIDENCE = np.array(["seen", "seen at another time", "never seen"])
+
+_COARSE_SIDE = 96
+_BEHIND = 1.05  # times the surface's depth: past this, other tissue covers a point
+
+
+class Visibility:
+    """Judges by the run's tool masks and by its own surface. Frames are the source's."""
+
+    def __init__(self, run: Run) -> None:
+        self._run, record = run, run._record
+        self._furthest = lru_cache(1024)(self._draw_furthest)
+        self.ever_seen = lru_cache(2)(self._ever_seen)
+        """For each Gaussian of a window."""
+        self._trained = np.isin(record.frames, record.trained)
+        self._times = np.array(record.times)
+        self._fully_masked = set(self._times) - set(self._times[self._trained | np.isin(record.frames, run.held_out)])
+
+    def state(self, points: Float[np.ndarray, "*n 3"], frame: float) -> UInt8[np.ndarray, "*n"]:
+        """An index into `STATES`."""
+        run, window = self._run, self._run._window(frame)
+        masks, time, index = window.masks, window.model_time(frame), run._nearest(frame)
+        blind = run._gap(frame) is not None or (
+            frame == run._record.frames[index] and self._times[index] in self._fully_masked
+        )
+        camera, coarse, furthest = self._furthest(float(frame))
+        pixels, depth = camera.project(points.reshape(-1, 3))
+        size = np.array([camera.width, camera.height])
+        inside = camera.contains(pixels, depth)
+        pixels = pixels.clip(0, size - 1)
+        clear = lands_on(masks.tissue(time), pixels) & (not blind)
+        clear &= depth < _BEHIND * sample(furthest, (pixels + 0.5) * (coarse.width, coarse.height) / size - 0.5)
+        states = np.where(inside & lands_on(masks.aperture, pixels), np.where(clear, SEEN, HIDDEN), OUTSIDE)
+        return states.astype(np.uint8).reshape(points.shape[:-1])
+
+    @one_torch_thread()
+    def states(self, paths: Float[np.ndarray, "frame *n 3"]) -> UInt8[np.ndarray, "frame *n"]:
+        """Over all the run's frames."""
+        return np.stack([self.state(points, frame) for points, frame in zip(paths, self._run.frames, strict=True)])
+
+    def evidence(self, states: UInt8[np.ndarray, "frame *n"]) -> UInt8[np.ndarray, "frame *n"]:
+        """An index into `EVIDENCE`. Only frames that trained can vouch for tissue."""
+        return self.evidence_given(states, (states[self._trained] == SEEN).any(0))
+
+    @staticmethod
+    def evidence_given(states: UInt8[np.ndarray, "*n"], ever: Bool[np.ndarray, "..."]) -> UInt8[np.ndarray, "*n"]:
+        return np.where(ever & (states != LOST), np.where(states == SEEN, NOW, ANOTHER_TIME), NEVER).astype(np.uint8)
+
+    @torch.no_grad()
+    @one_torch_thread()
+    def _ever_seen(self, window: Window) -> Bool[np.ndarray, " gaussian"]:
+        ever = np.zeros(len(window.scene), bool)
+        for frame in window.record.trained:
+            means = window.scene.rows_at(window.model_time(frame))[:, MEAN].numpy()
+            ever[~ever] = self.state(means[~ever], frame) == SEEN
+        return ever
+
+    def _draw_furthest(self, frame: float) -> tuple[Camera, Camera, Float32[np.ndarray, "row col"]]:
+        """The endoscope at the masks' size and a coarse one, and the latter's greatest depth round each pixel."""
+        camera = self._run.camera(frame).resized(*self._run._record.working_size)
+        coarse = camera.resized(*size_within((camera.height, camera.width), _COARSE_SIDE))
+        window = self._run._window(frame)
+        picture = window.sketch.render(window.model_time(frame), coarse).numpy()
+        depth = np.where(picture[COVERAGE] > 0.1, picture[DEPTH], np.float32(1e30))
+        return camera, coarse, cv2.dilate(depth, np.ones((3, 3), np.uint8))

@@ -1,0 +1,112 @@
+"""Evidence, normals, displacement and strain at every pixel of a view."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Literal, get_args
+
+import cv2
+import numpy as np
+from jaxtyping import Bool, Float32, UInt8
+
+from endo4d.errors import Endo4dError
+from endo4d.geometry.camera import Camera
+from endo4d.imaging.legends import RgbImage, colored, hatched, with_color_bar, with_key
+from endo4d.measurement.evidence import ANOTHER_TIME, EVIDENCE, NEVER, NOW, SEEN, Visibility
+from endo4d.measurement.quantities import reference_frame
+from endo4d.measurement.visible_surface import VisibleSurface, principal_strains, tangents
+from endo4d.runs.run import Run
+
+MapKind = Literal["evidence", "normal", "displacement", "strain"]
+Values = Float32[np.ndarray, "row col *channel"]
+
+EVIDENCE_COLORS = np.array([[0, 158, 115], [240, 228, 66], [213, 94, 0]], np.uint8)  # apart for colour-blind eyes too
+_NORMAL_KEY = {"right": (255, 128, 128), "up": (128, 255, 128), "towards you": (128, 128, 255)}
+_MOST_STRAIN = 1.0  # on the colour bar; tissue that a fold uncovers reads far higher
+_SIDES = {"normal": 256, "displacement": 128, "strain": 64}  # samples along the longer side
+
+
+class Maps:
+    def __init__(self, run: Run, reference: float | None = None) -> None:
+        self.run, self._reference = run, reference if reference is None else reference_frame(run, reference)
+
+    def reference(self, time: float) -> float:
+        """By default, the first frame since the last cut."""
+        return self.run._stretch_start(time) if self._reference is None else self._reference
+
+    @cached_property
+    def visibility(self) -> Visibility:
+        return Visibility(self.run)
+
+    def values(self, kind: MapKind, time: float, camera: Camera | None = None) -> Values:
+        """NaN where nothing is drawn. `endo4d.render_map` says what each kind holds."""
+        if kind not in get_args(MapKind):
+            raise Endo4dError("--maps", f"{kind!r} is not known", f"give any of {', '.join(get_args(MapKind))}")
+        sight = VisibleSurface(self.run, time, camera)
+        size = sight.camera.width, sight.camera.height
+        pixels = sight.grid(_SIDES.get(kind, max(self.run._record.working_size)))
+        found = self._evidence(sight, pixels, time) if kind == "evidence" else getattr(self, f"_{kind}")(sight, pixels)
+        how = cv2.INTER_NEAREST_EXACT if kind == "evidence" else cv2.INTER_LINEAR
+        values = cv2.resize(found.astype(np.float32), size, interpolation=how)
+        if kind == "normal":
+            values = values / np.maximum(np.linalg.norm(values, axis=2, keepdims=True), 1e-12)
+        values[~sight.drawn()] = np.nan
+        since_a_cut = self.run._window(self.reference(time)).stretch != sight.window.stretch
+        if self.run._gap(time) or (since_a_cut and kind in ("displacement", "strain")):
+            values[:] = NEVER if kind == "evidence" else np.nan
+        return values
+
+    def span(self, kind: MapKind, views: Iterable[tuple[float, Camera | None]]) -> tuple[float, float]:
+        """One colour scale for several views."""
+        if kind in ("evidence", "normal"):
+            return 0, 1
+        found = np.concatenate([_first(self.values(kind, *view))[::4, ::4].ravel() for view in views])
+        low, high = np.percentile(np.append(found[np.isfinite(found)], 0), [1, 99])
+        least, most = (0.01, _MOST_STRAIN) if kind == "strain" else (1e-3 * self.run._windows[0].sketch.extent, np.inf)
+        return min(float(low), 0), float(np.clip(high, least, most))
+
+    def _filled_in(self, kind: MapKind, time: float, camera: Camera) -> Bool[np.ndarray, "row col"]:
+        """Where a map rests on tissue that is not seen now, or was not at the reference."""
+        sight = VisibleSurface(self.run, time, camera)
+        material = sight.material(sight.grid(_SIDES["displacement"]))
+        frames = [time, self.reference(time)] if kind in ("displacement", "strain") else [time]
+        states = [self.visibility.state(material.at([frame])[0], frame) for frame in frames]
+        return cv2.resize(np.any(states, 0).astype(np.float32), (sight.camera.width, sight.camera.height)) > 0.5
+
+    def picture(
+        self, kind: MapKind, values: Values, span: tuple[float, float], time: float, camera: Camera
+    ) -> RgbImage:
+        """With its legend below. Black where nothing is drawn, and hatched where it is filled in."""
+        drawn, known = np.isfinite(_first(values))[..., None], np.nan_to_num(values)
+        if kind == "evidence":
+            key = dict(zip(EVIDENCE.tolist(), EVIDENCE_COLORS.tolist(), strict=True))
+            return with_key(EVIDENCE_COLORS[known.astype(int)] * drawn, key)
+        filled_in = self._filled_in(kind, time, camera) & drawn[..., 0]
+        if kind == "normal":
+            colors = np.rint(127.5 + 127.5 * known * (1, -1, -1)).astype(np.uint8)
+            return with_key(hatched(colors * drawn, filled_in), _NORMAL_KEY)
+        title = "largest strain" if kind == "strain" else f"displacement, {self.run.unit},"
+        colors = hatched(colored(_first(known), *span) * drawn, filled_in)
+        return with_color_bar(colors, *span, f"{title} since frame {self.reference(time):g}")
+
+    def _evidence(self, sight: VisibleSurface, pixels: np.ndarray, time: float) -> UInt8[np.ndarray, "row col"]:
+        ever = sight.paint(self.visibility.ever_seen(sight.window).astype(np.float32), pixels) > 0.5
+        now = self.visibility.state(sight.surface(pixels), time) == SEEN
+        return np.where(now, NOW, np.where(ever, ANOTHER_TIME, NEVER))
+
+    def _normal(self, sight: VisibleSurface, pixels: np.ndarray) -> Values:
+        local = ((sight.surface(pixels) - sight.camera.position) @ sight.camera.rotation).astype(np.float32)
+        down, right = (cv2.Sobel(local, -1, dx, 1 - dx, None, 5, 1, 0, cv2.BORDER_REPLICATE) for dx in (0, 1))
+        normals = np.cross(down, right)
+        return normals / np.maximum(np.linalg.norm(normals, axis=2, keepdims=True), 1e-30)
+
+    def _displacement(self, sight: VisibleSurface, pixels: np.ndarray) -> Values:
+        now, before = sight.material(pixels).at([sight.frame, self.reference(sight.frame)])
+        return np.linalg.norm(now - before, axis=2)
+
+    def _strain(self, sight: VisibleSurface, pixels: np.ndarray) -> Values:
+        now, before = sight.material(sight.ring(pixels)).at([sight.frame, self.reference(sight.frame)])
+        return principal_strains(tangents(before), tangents(now))
+
+
+def _first(values: Values) -> Float32[np.ndarray, "row col"]:
+    return np.atleast_3d(values)[..., 0]

@@ -1,0 +1,138 @@
+"""Pieces of tissue, which a window's field carries through its frames and hands to the next at their seam."""
+
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+import torch
+from jaxtyping import Bool, Float
+from numpy.typing import ArrayLike
+from scipy.spatial import KDTree
+
+from endo4d.backends.gaussians import COVERAGE, DEPTH, MEAN
+from endo4d.errors import Endo4dError
+from endo4d.imaging.sampling import sample, size_within
+from endo4d.model.scene import Scene
+from endo4d.runs.run import Run
+from endo4d.runs.window import Window
+
+Places = Float[np.ndarray, "n 3"]
+
+MAX_PLACES = 200_000_000
+_REFINEMENTS = 4
+_REACH = 0.15  # of the extent; further from its tissue, a field knows nothing, and the point stays where it is
+_SETTLING = 12  # frames in which a point moves from one window's guess at the surface to the next one's
+_DEPTH_SIDE = 96
+
+
+@dataclass(frozen=True, eq=False)
+class Anchor:
+    """Where points lie in one window's canonical space."""
+
+    canonical: Places
+    miss: Places
+    """What inverting the field left over. Adding it makes each path pass through the point that was asked for."""
+    moves: "Bool[np.ndarray, 'n 1'] | bool" = True
+    unsettled: "Places | float" = 0.0
+    seam: float = 0.0
+
+    @classmethod
+    def of(cls, scene: Scene, time: float, places: Places, guess: Places) -> "Anchor":
+        """The field maps canonical space to each instant. This inverts it, from a `guess`."""
+        canonical, miss = guess, places - scene.carry(guess, [time])[0]
+        for _ in range(_REFINEMENTS):
+            tried = canonical + miss
+            tried_miss = places - scene.carry(tried, [time])[0]
+            better = np.linalg.norm(tried_miss, axis=1) < np.linalg.norm(miss, axis=1)  # it can diverge at a fold
+            canonical[better], miss[better] = tried[better], tried_miss[better]
+        return cls(canonical, miss)
+
+    def at(self, window: Window, frames: Float[np.ndarray, " time"]) -> Float[np.ndarray, "time n 3"]:
+        paths = window.sketch.carry(self.canonical, [window.model_time(frame) for frame in frames])
+        paths = np.where(self.moves, paths, self.canonical) if self.moves is not True else paths
+        paths = paths + self.miss
+        if np.ndim(self.unsettled):
+            paths += (1 - np.abs(frames - self.seam) / _SETTLING).clip(0)[:, None, None] * self.unsettled
+        return paths
+
+
+class Material:
+    def __init__(
+        self, run: Run, chains: list[dict[int, Anchor]], order: "np.ndarray | slice", shape: tuple[int, ...]
+    ) -> None:
+        """Each chain holds some of the points' anchors by window, first where they were picked."""
+        self._run, self._chains, self._order, self._shape = run, chains, order, shape
+
+    @classmethod
+    def picked(cls, run: Run, frame: float, anchor: Anchor, shape: tuple[int, ...]) -> "Material":
+        return cls(run, [{run._window_index(frame): anchor}], np.s_[:], shape)
+
+    @classmethod
+    def joined(cls, parts: "list[Material]", order: "np.ndarray | slice" = np.s_[:]) -> "Material":
+        """Of parts as they were picked, along their first axis. Those of one window are carried together."""
+        homes = [next(iter(part._chains[0].items())) for part in parts]
+        places = np.concatenate([np.full(len(anchor.miss), home) for home, anchor in homes])
+        canonical, miss = (
+            np.concatenate([getattr(anchor, name) for _, anchor in homes]) for name in ("canonical", "miss")
+        )
+        chains = [{int(home): Anchor(canonical[places == home], miss[places == home])} for home in np.unique(places)]
+        flat = places.argsort(kind="stable").argsort().reshape(-1, *parts[0]._shape[1:])[order]
+        return cls(parts[0]._run, chains, flat.ravel(), flat.shape)
+
+    def at(self, frames: ArrayLike) -> Float[np.ndarray, "time *n 3"]:
+        frames, count = np.asarray(frames, float), int(np.prod(self._shape))
+        if len(frames) * count > MAX_PLACES:
+            cause = (
+                f"{count:,} points of tissue over {len(frames):,} frames are past the limit of {MAX_PLACES:,} places"
+            )
+            raise Endo4dError(self._run.folder, cause, "measure something smaller, or fit fewer --frames")
+        paths = np.empty((len(frames), count, 3))
+        for index, group in groupby(range(len(frames)), lambda k: self._run._window_index(frames[k])):
+            which, window = list(group), self._run._windows[index]
+            parts = [self._anchor(chain, index).at(window, frames[which]) for chain in self._chains]
+            paths[which] = np.concatenate(parts, 1)[:, self._order]
+        return paths.reshape(len(frames), *self._shape, 3)
+
+    def lost(self, frames: ArrayLike) -> Bool[np.ndarray, "time *n"]:
+        """Across a cut from where it was picked. Such a point stays where it was last."""
+        windows, now = self._run._windows, np.array([self._run._window(frame).stretch for frame in np.asarray(frames)])
+        homes = [
+            np.full(len(anchor.miss), windows[home].stretch)
+            for home, anchor in (next(iter(chain.items())) for chain in self._chains)
+        ]
+        return np.not_equal.outer(now, np.concatenate(homes)[self._order].reshape(self._shape))
+
+    def _anchor(self, chain: dict[int, Anchor], index: int) -> Anchor:
+        while index not in chain:
+            start = min(chain) if index < min(chain) else max(chain)
+            to, windows = start + (1 if index > start else -1), self._run._windows
+            frame = float(self._run._seams[min(start, to)].frame)
+            places = chain[start].at(windows[start], np.array([frame]))[0]
+            if windows[to].stretch == windows[next(iter(chain))].stretch:
+                chain[to] = self._handed(places, windows[start], windows[to], frame)
+            else:
+                chain[to] = Anchor(places, np.zeros_like(places), False)
+        return chain[index]
+
+    @torch.no_grad()
+    def _handed(self, places: Places, giver: Window, taker: Window, frame: float) -> Anchor:
+        scene, time = taker.sketch, taker.model_time(frame)
+        wanted = self._onto_surface(places, giver, taker, frame) if taker.record.depth_is_prior else places
+        now = scene.rows_at(time)[:, MEAN].numpy()
+        distance, nearest = KDTree(now).query(wanted)
+        anchor = Anchor.of(scene, time, wanted, wanted - (now - scene.rows[:, MEAN].numpy())[nearest])
+        moves = (distance < _REACH * scene.extent)[:, None]
+        return Anchor(np.where(moves, anchor.canonical, wanted), anchor.miss * moves, moves, places - wanted, frame)
+
+    def _onto_surface(self, places: Places, giver: Window, taker: Window, frame: float) -> Places:
+        """Along their rays, by as much as the two windows' guessed surfaces differ."""
+        camera = self._run.camera(frame)
+        camera = camera.resized(*size_within((camera.height, camera.width), _DEPTH_SIDE))
+        (pixels, depth), (theirs, ours) = (
+            camera.project(places),
+            (window.sketch.render(window.model_time(frame), camera).numpy() for window in (giver, taker)),
+        )
+        both = np.minimum(theirs[COVERAGE], ours[COVERAGE]) > 0.1
+        ratios = np.divide(ours[DEPTH], theirs[DEPTH], out=np.ones_like(ours[DEPTH]), where=both)
+        ratios = np.where(camera.contains(pixels, depth), sample(ratios, pixels), 1)
+        return camera.position + (places - camera.position) * ratios[:, None]

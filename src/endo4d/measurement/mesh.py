@@ -1,0 +1,88 @@
+"""The tissue as one net of triangles that moves through time."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from jaxtyping import Float, Float32, Int, UInt8
+
+from endo4d.errors import Endo4dError
+from endo4d.imaging.sampling import lands_on, sample
+from endo4d.measurement.evidence import LOST, SEEN, Visibility
+from endo4d.measurement.quantities import reference_frame
+from endo4d.measurement.visible_surface import GAUGE, VisibleSurface, principal_strains
+from endo4d.runs.run import Run
+
+_SIDE = 160  # vertices along the picture's longer side
+_STEEPEST = 12.0  # an edge this many times longer than when it faces the camera spans a step in depth, not tissue
+
+
+@dataclass(frozen=True, eq=False)
+class Instant:
+    positions: Float32[np.ndarray, "vertex 3"]
+    displacement: Float32[np.ndarray, "vertex 3"]
+    strains: Float[np.ndarray, "vertex 2"]
+    evidence: UInt8[np.ndarray, " vertex"]
+
+
+class Mesh:
+    """Laid on the surface that the endoscope faces in the reference frame, tissue under tools included."""
+
+    triangles: Int[np.ndarray, "triangle 3"]
+    """Anticlockwise from the endoscope."""
+
+    def __init__(self, run: Run, reference: float | None = None) -> None:
+        self.run, self.reference, self._visibility = run, reference_frame(run, reference), Visibility(run)
+        sight = VisibleSurface(run, self.reference)
+        grid, self.camera = sight.grid(_SIDE), sight.camera
+        self._material = sight.material(grid)
+        self._rest = self._material.at([self.reference])[0]
+        self._rest_slopes = _slopes(self._rest)
+        aperture = cv2.resize(sight.window.masks.aperture.view(np.uint8), (self.camera.width, self.camera.height)) > 0
+        usable = lands_on(sight.drawn() & aperture, grid.reshape(-1, 2))
+        index = np.arange(len(usable)).reshape(grid.shape[:2])
+        a, b, c, d = index[:-1, :-1], index[1:, :-1], index[:-1, 1:], index[1:, 1:]
+        triangles = np.stack([a, b, c, c, b, d], 2).reshape(-1, 3)
+        corners = self._rest.reshape(-1, 3)[triangles]
+        facing = self.camera.project(corners[:, 0])[1] * self.camera.width / grid.shape[1] / self.camera.fx
+        longest = np.linalg.norm(corners - np.roll(corners, 1, 1), axis=2).max(1)
+        if not len(triangles := triangles[usable[triangles].all(1) & (longest < _STEEPEST * facing)]):
+            raise Endo4dError(run.folder, f"draws no surface in frame {self.reference:g}", "give another --reference")
+        self._kept, renumbered = np.unique(triangles, return_inverse=True)
+        self.triangles, self.pixels = renumbered.reshape(-1, 3), grid.reshape(-1, 2)[self._kept]
+        self.texture = run.render(self.reference).color
+        self._ever = np.zeros(len(self._kept), bool)
+        # In a recording, the frames of the reference's own window; following the net through all would take long.
+        for frame in sight.window.record.trained:
+            self._ever |= self._visibility.state(self.positions(frame), frame) == SEEN
+        self.evidence_at_reference = self.at(self.reference).evidence
+
+    def positions(self, frame: float) -> Float32[np.ndarray, "vertex 3"]:
+        return self._flat(self._material.at([frame])[0])
+
+    def at(self, frame: float) -> Instant:
+        net = self._material.at([frame])[0]
+        positions = self._flat(net)
+        strains = self._flat(principal_strains(self._rest_slopes, _slopes(net)))
+        states = np.where(self._material.lost([frame]).any(), LOST, self._visibility.state(positions, frame))
+        evidence = self._visibility.evidence_given(states, self._ever | (states == SEEN))
+        return Instant(positions, positions - self._flat(self._rest), strains, evidence)
+
+    def colors(self, frame: float, positions: Float[np.ndarray, "vertex 3"]) -> UInt8[np.ndarray, "vertex 3"]:
+        """As the endoscope draws them then; where it faces other tissue or none, as at the reference."""
+        view, (pixels, depth) = self.run.render(frame), self.run.camera(frame).project(positions)
+        faced = lands_on(view.coverage > 0.05, pixels) & (np.abs(sample(view.depth, pixels) - depth) < 0.05 * depth)
+        return np.where(faced[:, None], sample(view.color, pixels), sample(self.texture, self.pixels))
+
+    def _flat(self, values: np.ndarray) -> np.ndarray:
+        return values.reshape(-1, values.shape[-1])[self._kept]
+
+
+def _slopes(net: Float32[np.ndarray, "row col 3"]) -> Float[np.ndarray, "row col 3 2"]:
+    """As `tangents` gives them, over the same disc."""
+    radius = max(round(GAUGE * max(net.shape)), 1)
+    y, x = np.mgrid[-radius : radius + 1, -radius : radius + 1]
+    kernels = [axis * (np.hypot(x, y) <= radius) * 1.0 for axis in (x, y)]
+    return np.stack(
+        [cv2.filter2D(net.astype(float), -1, each, borderType=cv2.BORDER_REPLICATE) for each in kernels], -1
+    )

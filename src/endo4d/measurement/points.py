@@ -1,0 +1,73 @@
+"""Points that a user picked in the footage."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Float
+from numpy.typing import ArrayLike
+
+from endo4d.data.table import read_table
+from endo4d.errors import Endo4dError
+from endo4d.runs.run import Run
+
+MAX_POINTS, MAX_SAMPLES = 100_000, 20_000_000
+ALIASES = dict.fromkeys(["name", "id", "label", "pin", "point_id", "point id", "points"], "point") | {"region": "group"}
+
+
+@dataclass(frozen=True, eq=False)
+class Points:
+    subject: str | Path
+    """Where they came from, for messages."""
+    names: list[str]
+    frames: Float[np.ndarray, " point"]
+    pixels: Float[np.ndarray, "point 2"]
+    groups: list[str]
+
+    @classmethod
+    def read(cls, path: Path) -> "Points":
+        rows = read_table(path, ["point", "frame", "x", "y"], ["group"], ALIASES)
+        lines: dict[str, int] = {}
+        for row in rows:
+            if not (name := row.text("point")):
+                raise row.error("the point has no name")
+            if (first := lines.setdefault(name, row.line)) != row.line:
+                raise row.error(f"point {name} is also on line {first}", "give each point one row and its own name")
+        numbers = np.array([[row.number(column) for column in ("frame", "x", "y")] for row in rows])
+        return cls(path, list(lines), numbers[:, 0], numbers[:, 1:], [row.text("group") for row in rows])
+
+    @classmethod
+    def of(
+        cls, pixels: ArrayLike, frame: ArrayLike, names: Sequence[str] | None, groups: Sequence[str] | None = None
+    ) -> "Points":
+        places, frames = np.atleast_2d(np.asarray(pixels, np.float64)), np.asarray(frame, np.float64)
+        if places.ndim != 2 or places.shape[1] != 2 or not len(places):
+            raise Endo4dError("points", f"has shape {places.shape}", "give one (x, y) per row")
+        count = len(places)
+        names = [str(name) for name in (range(count) if names is None else names)]
+        groups = [""] * count if groups is None else [str(group) for group in groups]
+        if not len(names) == len(set(names)) == len(groups) == count or frames.shape not in ((), (count,)):
+            cause = f"there are {count}, but not as many frames, groups or different names"
+            raise Endo4dError("points", cause, "give one of each per point")
+        return cls("points", names, np.broadcast_to(frames, count), places, groups)
+
+    def check(self, run: Run) -> None:
+        frames, lens, count = run.frames, run._record.lens, len(self.names)
+        if count > (most := min(MAX_POINTS, MAX_SAMPLES // len(frames))):
+            cause = f"has {count:,} points, and the limit for {len(frames)} frames is {most:,}"
+            raise Endo4dError(self.subject, cause, "split it")
+        if not (fine := (self.frames >= frames[0]) & (self.frames <= frames[-1])).all():
+            cause = f"point {self.names[fine.argmin()]} is in frame {self.frames[fine.argmin()]:g}, which the run lacks"
+            raise Endo4dError(self.subject, cause, f"give a frame from {frames[0]} to {frames[-1]}")
+        if not (fine := ((self.pixels >= -0.5) & (self.pixels <= (lens.width - 0.5, lens.height - 0.5))).all(1)).all():
+            x, y = self.pixels[fine.argmin()]
+            cause = f"point {self.names[fine.argmin()]} at ({x:g}, {y:g}) is off the {lens.width}x{lens.height} picture"
+            raise Endo4dError(self.subject, cause, "give the source's pixels, with (0, 0) at the top left")
+
+    def grouped(self) -> dict[str, list[int]]:
+        """Each group's points, in the order given."""
+        members: dict[str, list[int]] = {}
+        for index, group in enumerate(self.groups):
+            members.setdefault(group, []).append(index)
+        return members

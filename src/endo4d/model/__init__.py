@@ -1,0 +1,1 @@
+"""Gaussians, their motion and their appearance."""

@@ -1,0 +1,179 @@
+"""The deformation field: a HexPlane and an MLP from (canonical position, time) to a change of a Gaussian's row."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Literal
+
+import numpy as np
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from endo4d.backends.cpu.backend import CPU
+from endo4d.backends.gaussians import COLUMNS
+from endo4d.backends.interface import Backend
+from endo4d.backends.reference.field import SPACE_PAIRS, LevelTable, Plane
+from endo4d.backends.replay import constant
+from endo4d.geometry.timeline import KeyTimes
+from endo4d.model.lattice import LatticeSteps
+
+
+@dataclass(frozen=True)
+class FieldShape:
+    """Everything about a field but its learnt values."""
+
+    box_from_world: tuple[tuple[float, float, float, float], ...]
+    """A 3x4 affine map into the planes' unit cube. Outside the cube its faces' values hold."""
+    levels: tuple[tuple[int, int, int], ...]
+    """Each level's samples along x, y and z."""
+    timeline: KeyTimes
+    features: int
+    combine: Literal["concatenate", "multiply"]
+    width: int
+    hidden_layers: int
+    gains: tuple[float, ...]
+    """Per column of a row: what one unit of the head's output changes it by."""
+    lattice_steps: LatticeSteps | None
+    """Without a lattice the field is evaluated at every point."""
+    lattice_origin: tuple[float, float, float] = (0.0, 0.0, 0.0)
+
+    @property
+    def layer_widths(self) -> list[int]:
+        """Of the layers that run per point; the first layer of concatenated planes is folded into them instead."""
+        inputs = [len(self.levels) * self.features] if self.combine == "multiply" else []
+        return [*inputs, *[self.width] * self.hidden_layers, COLUMNS]
+
+    def tensor_shapes(self) -> dict[str, tuple[int, ...]]:
+        shapes: dict[str, tuple[int, ...]] = {
+            "space_planes": (sum(self.plane_sizes()), self.features),
+            "time_planes": (self.timeline.knots, sum(self.line_sizes()), self.features),
+            "mlp": (sum((inputs + 1) * outputs for inputs, outputs in pairwise(self.layer_widths)),),
+        }
+        if self.combine == "concatenate":
+            shapes |= {"first_layer": (2, 3 * len(self.levels), self.features, self.width), "first_bias": (self.width,)}
+        return shapes
+
+    def plane_sizes(self) -> list[int]:
+        return [level[a] * level[b] for level in self.levels for a, b in SPACE_PAIRS]
+
+    def line_sizes(self) -> list[int]:
+        return [size for level in self.levels for size in level]
+
+    @cached_property
+    def table(self) -> LevelTable:
+        starts = [np.cumsum([0, *sizes[:-1]]).reshape(-1, 3) for sizes in (self.plane_sizes(), self.line_sizes())]
+        return tuple(map(tuple, np.hstack([self.levels, *starts]).tolist()))
+
+    @cached_property
+    def planes(self) -> dict[str, list[Plane]]:
+        """By the tensor that holds them."""
+        grids = [(level[a], level[b]) for level in self.levels for a, b in SPACE_PAIRS]
+        cells = np.cumsum([0, *self.plane_sizes()]).tolist()
+        entries = np.cumsum([0, *self.line_sizes()]).tolist()
+        return {
+            "space_planes": [(cells[k], rows, columns, columns) for k, (rows, columns) in enumerate(grids)],
+            "time_planes": [(entries[k], self.timeline.knots, n, entries[-1]) for k, n in enumerate(self.line_sizes())],
+        }
+
+    def to_box(self, points: Float[Tensor, "n 3"]) -> Float[Tensor, "n 3"]:
+        affine = constant(self.box_from_world, points.device, points.dtype)
+        return torch.addmm(affine[:, 3], points, affine[:, :3].T)
+
+
+@dataclass(eq=False)
+class Field:
+    """Planes are stacked level by level in the order xy, xz, yz and xt, yt, zt, with features last.
+
+    `mlp` holds each layer as an [inputs + 1, outputs] matrix whose last row is the bias. The last layer is the heads.
+    """
+
+    shape: FieldShape
+    tensors: dict[str, Tensor]
+    backend: Backend = CPU
+
+    @classmethod
+    def at_rest(cls, shape: FieldShape, generator: torch.Generator) -> "Field":
+        """Zero heads, so that nothing moves, and planes that are constant in time."""
+        tensors = {name: torch.zeros(size) for name, size in shape.tensor_shapes().items()}
+        multiply = shape.combine == "multiply"
+        tensors["space_planes"].uniform_(*(0.4, 0.8) if multiply else (-0.1, 0.1), generator=generator)
+        tensors["time_planes"].fill_(float(multiply))
+        field = cls(shape, tensors)
+        for layer in field.layers()[:-1]:
+            layer[:-1].normal_(0, (2 / len(layer)) ** 0.5, generator=generator)
+        if not multiply:
+            inputs = 6 * len(shape.levels) * shape.features
+            tensors["first_layer"].normal_(0, (2 / inputs) ** 0.5, generator=generator)
+        return field
+
+    def on(self, backend: Backend, *, copy: bool = False) -> "Field":
+        """Without `copy`, tensors that are already on its device are shared."""
+        tensors = {name: tensor.detach().to(backend.device, copy=copy) for name, tensor in self.tensors.items()}
+        return Field(self.shape, tensors, backend)
+
+    def layers(self) -> list[Float[Tensor, "inputs+1 outputs"]]:
+        sizes = [(inputs + 1, outputs) for inputs, outputs in pairwise(self.shape.layer_widths)]
+        flat = self.tensors["mlp"].split([rows * columns for rows, columns in sizes])
+        return [part.view(size) for part, size in zip(flat, sizes, strict=True)]
+
+    def __call__(
+        self, points: Float[Tensor, "n 3"], times: Sequence[float], instant: Int[Tensor, " n"] | None = None
+    ) -> Float[Tensor, "n 16"]:
+        """The change of a row at each world point, at `times[instant]`. Differentiable in the tensors only."""
+        weights = torch.from_numpy(self.shape.timeline.matrix(list(times))).to(points.device)
+        return self.blended(points, weights, instant)
+
+    def blended(
+        self,
+        points: Float[Tensor, "n 3"],
+        weights: Float[Tensor, "time knot"],
+        instant: Int[Tensor, " n"] | None = None,
+    ) -> Float[Tensor, "n 16"]:
+        """The same, with the times as rows of the timeline's matrix."""
+        shape, space, in_time = self.shape, self.tensors["space_planes"], self.tensors["time_planes"]
+        if not self.backend.runs_ahead:  # a GPU would have to report which knots are live
+            live = weights.any(0).nonzero()[:, 0]
+            weights, in_time = weights[:, live], in_time.index_select(0, live)
+        lines = torch.tensordot(weights, in_time, 1)  # at one instant each time plane is a line
+        if shape.combine == "concatenate":
+            # The first layer is linear in each plane's sample, so it can act on the planes rather than the points.
+            of_space, of_time = self.tensors["first_layer"]
+            space = torch.cat([p @ w for p, w in zip(space.split(shape.plane_sizes()), of_space, strict=True)])
+            lines = torch.cat([p @ w for p, w in zip(lines.split(shape.line_sizes(), 1), of_time, strict=True)], 1)
+            lines = lines + self.tensors["first_bias"] / len(of_time)
+        *hidden, heads = self.layers()
+        layers, multiply = [*hidden, heads * constant(shape.gains, heads.device)], shape.combine == "multiply"
+        instant = points.new_zeros(len(points), dtype=torch.int64) if instant is None else instant
+        in_box = shape.to_box(points.detach())
+        return self.backend.evaluate_field(in_box, instant, space, lines, layers, shape.table, multiply)
+
+    def reference(self, points: Float[Tensor, "n 3"], time: float) -> Float[Tensor, "n 16"]:
+        """The definition that `__call__` follows, in plain float64 PyTorch."""
+        shape, tensors = self.shape, {name: tensor.double() for name, tensor in self.tensors.items()}
+        grid = 2 * shape.to_box(points.double()) - 1
+
+        def sample(plane: Float[Tensor, "a b feature"], at: Float[Tensor, "n 2"]) -> Float[Tensor, "n feature"]:
+            image, where = plane.permute(2, 1, 0)[None], at[None, None]
+            return torch.nn.functional.grid_sample(image, where, padding_mode="border", align_corners=True)[0, :, 0].T
+
+        planes = iter(tensors["space_planes"].split(shape.plane_sizes()))
+        of_space = [
+            sample(next(planes).view(level[a], level[b], -1), grid[:, [a, b]])
+            for level in shape.levels
+            for a, b in SPACE_PAIRS
+        ]
+        now = torch.tensordot(torch.from_numpy(shape.timeline.matrix([time])[0]).double(), tensors["time_planes"], 1)
+        lines = now.split(shape.line_sizes())
+        of_time = [sample(line[:, None], grid[:, [k % 3, 0]]) for k, line in enumerate(lines)]
+        if shape.combine == "multiply":
+            products = (torch.stack(of_space) * torch.stack(of_time)).unflatten(0, (-1, 3)).prod(1)
+            hidden = torch.cat(list(products), 1)
+        else:
+            encoding = torch.cat(of_space + of_time, 1)
+            hidden = (encoding @ tensors["first_layer"].flatten(0, 2) + tensors["first_bias"]).relu()
+        *layers, heads = (layer.double() for layer in self.layers())
+        for layer in layers:
+            hidden = (hidden @ layer[:-1] + layer[-1]).relu()
+        return (hidden @ heads[:-1] + heads[-1]) * hidden.new_tensor(shape.gains)

@@ -1,0 +1,48 @@
+"""Drawing a finished scene on a GPU."""
+
+from collections.abc import Callable
+from threading import Lock
+
+import numpy as np
+import torch
+from jaxtyping import UInt8
+from torch import Tensor
+
+from endo4d.backends.gaussians import ImagePlanes, pack_view, srgb8_on_device
+from endo4d.backends.interface import Backend
+from endo4d.backends.pair_buffer import PairBuffer
+from endo4d.backends.replay import Feed, Replay
+from endo4d.geometry.camera import Camera
+from endo4d.model.scene import Scene
+
+_ONE_AT_A_TIME = Lock()  # a graph has one feed and one result, and a viewer has a thread per browser
+
+
+class Player:
+    """`Scene.render` and `Scene.draw`, on a copy that stays on the device."""
+
+    def __init__(self, scene: Scene, backend: Backend) -> None:
+        self._scene, self._room = scene.on(backend), PairBuffer(backend.device)
+        self._replay: Replay[Tensor] = Replay(backend.device, graphed=backend.graphed)
+
+    def render(self, time: float, camera: Camera) -> ImagePlanes:
+        return self._picture(time, camera, torch.Tensor.detach)
+
+    def draw(self, time: float, camera: Camera) -> UInt8[np.ndarray, "row col 3"]:
+        return self._picture(time, camera, srgb8_on_device).numpy()
+
+    @torch.no_grad()
+    def _picture(self, time: float, camera: Camera, develop: Callable[[ImagePlanes], Tensor]) -> Tensor:
+        scene, room = self._scene, self._room
+
+        def work(feed: Feed) -> Tensor:
+            render = scene.backend.replayable_renderer(feed["view"], room)
+            return develop(render(scene.rows_of(feed), scene.harmonics, camera, coverage_floor=scene.coverage_floor))
+
+        arrays = scene.cue(time) | {"view": pack_view(camera)}
+        device = scene.backend.device  # a new thread starts on the first GPU; -1 changes nothing
+        with _ONE_AT_A_TIME, torch.cuda.device(device.index if device.type == "cuda" else -1):
+            while True:
+                picture = self._replay((develop, camera.width, camera.height, room.size), arrays, work).cpu()
+                if not room.adjust():
+                    return picture

@@ -1,0 +1,149 @@
+"""The 4D model."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from jaxtyping import Float, UInt8
+from torch import Tensor
+
+from endo4d.backends.binding import Binding
+from endo4d.backends.cpu.backend import CPU
+from endo4d.backends.gaussians import APPEARANCE, COLOR, COLUMNS, LOG_SCALE, MEAN, Harmonics, ImagePlanes, Rows
+from endo4d.backends.interface import Backend
+from endo4d.backends.replay import Feed, fed
+from endo4d.backends.threads import one_torch_thread
+from endo4d.geometry.camera import Camera
+from endo4d.geometry.timeline import Timeline
+from endo4d.model.field import Field
+from endo4d.model.lattice import bind, unbound
+from endo4d.model.light import Light
+
+
+@dataclass(eq=False)
+class Curves:
+    """What changes at a piece of tissue without being motion: offsets to its opacity logit and colour."""
+
+    timeline: Timeline
+    knots: Float[Tensor, "knot gaussian 4"]
+
+
+@dataclass(eq=False)
+class Scene:
+    """Canonical Gaussians, the field that moves them and the curves that tint them."""
+
+    rows: Rows
+    harmonics: Harmonics
+    field: Field | None
+    curves: Curves | None
+    extent: float
+    """Half the diagonal of the start points' box, in the clip's unit."""
+    coverage_floor: float
+    """See `Backend.render`."""
+    light: Light | None = None
+    backend: Backend = CPU
+    _binding: Binding | None = None
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def binding(self) -> Binding:
+        """Where the field is read for each Gaussian, as of the last `rebind`."""
+        if self._binding is None:
+            means = self.rows[:, MEAN]
+            self._binding = self._bound(means) if self.field else unbound(means)
+        return self._binding
+
+    def _bound(self, points: Float[Tensor, "n 3"], coarseness: int = 1) -> Binding:
+        assert self.field
+        steps = self.field.shape.lattice_steps
+        steps = steps and tuple((coarseness * x, coarseness * y, coarseness * z) for x, y, z in steps)
+        return bind(points, steps, self.field.shape.lattice_origin)
+
+    def rebind(self) -> None:
+        """Call after canonical Gaussians have moved, come or gone."""
+        self._binding = None
+
+    def tensors(self) -> dict[str, Tensor]:
+        """Everything that is learnt, by name."""
+        curves = {"curves": self.curves.knots} if self.curves else {}
+        return {"rows": self.rows, "harmonics": self.harmonics} | curves | (self.field.tensors if self.field else {})
+
+    def on(self, backend: Backend, *, copy: bool = False) -> "Scene":
+        """Without `copy`, tensors that are already on its device are shared."""
+
+        def moved(tensor: Tensor) -> Tensor:
+            return tensor.detach().to(backend.device, copy=copy)
+
+        return replace(
+            self,
+            rows=moved(self.rows),
+            harmonics=moved(self.harmonics),
+            field=self.field and self.field.on(backend, copy=copy),
+            curves=self.curves and Curves(self.curves.timeline, moved(self.curves.knots)),
+            backend=backend,
+            _binding=None,
+        )
+
+    def snapshot(self) -> "Scene":
+        """A copy on the CPU that further training leaves alone."""
+        return self.on(CPU, copy=True)
+
+    def thinned(self, count: int) -> "Scene":
+        """About the same surface from at most `count` larger Gaussians, on a coarser lattice. Curves are lost."""
+        step = max(-(-len(self) // count), 1)
+        rows = self.rows.detach()[::step].clone()
+        rows[:, LOG_SCALE] += np.log(step) / 2
+        thin = Scene(rows, torch.empty(len(rows), 3, 0), self.field, None, self.extent, self.coverage_floor)
+        if self.field:
+            thin._binding = self._bound(rows[:, MEAN], 2)
+        return thin
+
+    def cue(self, time: float) -> dict[str, np.ndarray]:
+        """An instant, as the arrays that `rows_of` is fed."""
+        first, weights = self.curves.timeline.live(time) if self.curves else (0, np.empty(0, np.float32))
+        cue = {"first_knot": np.array([first]), "knot_weights": weights}
+        cue |= {"light": self.light.cue(time)} if self.light else {}
+        return cue | ({"time_weights": self.field.shape.timeline.matrix([time])} if self.field else {})
+
+    def rows_of(self, feed: Feed, changes: Float[Tensor, "node 16"] | None = None) -> Rows:
+        """A caller that has the field's `changes` at the binding's nodes can pass them."""
+        if changes is None:
+            changes = (
+                self.field.blended(self.binding.nodes, feed["time_weights"])
+                if self.field
+                else self.rows.new_empty(0, COLUMNS)
+            )
+        knots = self.curves.knots if self.curves else self.rows.new_empty(0, len(self), APPEARANCE)
+        rows = self.backend.deform(self.rows, changes, self.binding, knots, feed["first_knot"], feed["knot_weights"])
+        if self.light:
+            # Unseen by autograd, so colour's gradient stays the knots' too. Adam does not mind the missing factor.
+            gains = self.light.gains(rows, feed["light"]).sub_(1)
+            rows.detach()[:, COLOR].T.addcmul_(self.rows.detach()[:, COLOR].T, gains)
+        return rows
+
+    def rows_at(self, time: float) -> Rows:
+        return self.rows_of(fed(self.cue(time), self.backend.device))
+
+    @torch.no_grad()
+    @one_torch_thread()
+    def render(self, time: float, camera: Camera) -> ImagePlanes:
+        return self.backend.render(self.rows_at(time), self.harmonics, camera, coverage_floor=self.coverage_floor)
+
+    @torch.no_grad()
+    def draw(self, time: float, camera: Camera) -> UInt8[np.ndarray, "row col 3"]:
+        return self.backend.draw(self.rows_at(time), self.harmonics, camera, coverage_floor=self.coverage_floor)
+
+    @torch.no_grad()
+    @one_torch_thread()
+    def carry(
+        self, canonical: Float[np.ndarray, "n 3"], times: "np.ndarray | list[float]"
+    ) -> Float[np.ndarray, "time n 3"]:
+        """Where the field takes canonical points."""
+        paths = np.repeat(canonical[None].astype(np.float32), len(times), 0)
+        if self.field:
+            binding = self._bound(torch.tensor(canonical, dtype=torch.float32))
+            for path, time in zip(paths, times, strict=True):
+                path += binding.matrix @ self.field(binding.nodes, [time])[:, MEAN].numpy()
+        return paths

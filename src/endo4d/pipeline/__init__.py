@@ -1,0 +1,1 @@
+"""Planning windows, running their jobs here or on Ray, and resuming."""

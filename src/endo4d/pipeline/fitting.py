@@ -1,0 +1,216 @@
+"""Fitting one scene: a whole short clip, or one window of a recording."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from importlib.metadata import version
+from pathlib import Path
+from time import perf_counter
+
+import numpy as np
+import torch
+
+from endo4d.backends.cpu.backend import CPU
+from endo4d.backends.interface import Device
+from endo4d.backends.threads import one_torch_thread
+from endo4d.data.clip import DecodedClip
+from endo4d.data.options import ReadOptions
+from endo4d.data.recording import Recording
+from endo4d.data.source import Named, clip_digest
+from endo4d.errors import Endo4dError, NothingToFit
+from endo4d.estimate.stages import Prepared, prepared, screened
+from endo4d.files import atomically
+from endo4d.geometry.camera import Intrinsics
+from endo4d.model.scene import Scene
+from endo4d.pipeline.doctor import trusted_backend
+from endo4d.pipeline.inputs import read_inputs, write_inputs
+from endo4d.pipeline.windows import frames_in
+from endo4d.progress import Progress, Warn, silently
+from endo4d.runs.checkpoint import read_checkpoint, write_checkpoint
+from endo4d.runs.folder import check_free, clear, locked
+from endo4d.runs.masks import Masks
+from endo4d.runs.record import CHECKPOINT, INPUTS, MODEL, RECORD, SKIPPED, Record, Spans
+from endo4d.runs.saved import compact_tensors, scene_metadata, write_tensors
+from endo4d.train.appearance import bridge_hidden_knots
+from endo4d.train.config import Config
+from endo4d.train.init.start import start_state
+from endo4d.train.presets import settings_of
+from endo4d.train.state import State
+from endo4d.train.trainer import REBIND_EVERY, Diverged, Trainer
+
+Watch = Callable[[Path, Scene, int, int], None]
+"""Gets the folder being fitted, its live scene, the step and the count of steps."""
+_LOSS_POINTS = 100
+_PATIENCE = 60  # seconds that a window waits for a worker that is being stopped
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that a worker needs. Doing it again changes nothing, and goes on from the checkpoint if it was stopped."""
+
+    source: Named
+    out: Path
+    preset: str
+    options: ReadOptions
+    config: Config
+    device: Device | None
+    backend: str | None
+    resume: bool
+    overwrite: bool
+    token: str
+    """The same for the jobs of one fit, which then open the source once per process."""
+    spans: Spans | None = None
+    """A window's frames; None for the whole source."""
+
+    @property
+    def is_done(self) -> bool:
+        """Of a window."""
+        return bool(self.spans) and any((self.out / name).exists() for name in (MODEL, SKIPPED))
+
+
+@lru_cache(1)
+def opened(token: str, source: Named, options: ReadOptions) -> Recording:
+    return Recording(source, options)
+
+
+def new_record(job: Job, recording: Recording, **found: object) -> Record:
+    known = {
+        "versions": {package: version(package) for package in ("endo4d", "torch", "numba")},
+        "source": str(job.source),
+        "read_options": job.options.resolved(),
+        "preset": job.preset,
+        "settings": {key: value for key, value, _ in settings_of(job.config)},
+        "lens": Intrinsics.of(recording.lens),
+        "working_size": recording.working_size,
+    }
+    return Record.model_validate(known | found)
+
+
+def fit_scene(
+    job: Job,
+    report: Progress = silently,
+    warn: Warn = lambda message: None,
+    watch: Watch = lambda folder, scene, step, steps: None,
+) -> None:
+    try:
+        if not job.is_done:
+            _fit(job, report, warn, watch)
+    except NothingToFit as error:
+        if not job.spans:
+            raise
+        job.out.mkdir(parents=True, exist_ok=True)
+        with atomically(job.out / SKIPPED) as partial:
+            partial.write_text(error.args[1], "utf-8")
+
+
+def _fit(job: Job, report: Progress, warn: Warn, watch: Watch) -> None:
+    started, out, config, options, source = perf_counter(), job.out, job.config, job.options, job.source
+    backend, recording = trusted_backend(job.device, job.backend, warn), opened(job.token, source, options)
+    earlier = Record.read(out) if job.resume and (out / RECORD).exists() else None
+    clip = recording.part(frames_in(job.spans, recording.frames) if job.spans else recording.frames).clip
+    digest = clip_digest(clip)
+    if earlier and earlier.source_sha256 != digest:
+        remedy = f"give {earlier.source}, or another --out"
+        raise Endo4dError(str(source), f"is not the clip that {out} was started on", remedy)
+    if earlier and (out / MODEL).exists():
+        warn(f"{out} is already finished")
+        return
+    start = screened(str(source), clip, options.holdout)
+    inputs = (earlier and read_inputs(out, start)) or prepared(str(source), start, options, report)
+    training = inputs.training
+    record = new_record(
+        job,
+        recording,
+        source_sha256=digest,
+        unit=training.unit,
+        depth_is_prior=training.depth_is_prior,
+        about=dict(training.about) | {"fitted with": str(backend)},
+        warnings=list(training.warnings),
+        baseline=training.baseline if training.unit == "mm" else None,
+        frames=clip.frames.tolist(),
+        trained=training.frames.tolist(),
+        times=inputs.whole.times.tolist(),
+        seconds=None if clip.seconds is None else clip.seconds.tolist(),
+        world_from_camera=inputs.world_from_camera.tolist(),
+        poses_were_given=clip.has_poses,
+        scale_is_known=not training.depth_is_prior or (clip.has_poses and training.camera_moves),
+        distances=training.distances().tolist(),
+    )
+    depth_was_given = clip.has_measured_depth
+    # The frames that do not train are no longer needed, only their times.
+    inputs = replace(inputs, whole=replace(inputs.whole, color=np.empty(0), tissue=np.empty(0), depth=None, right=None))
+    del clip, start
+    for message in record.warnings:
+        warn(message)
+
+    with locked(out, _PATIENCE if job.spans else 0), one_torch_thread(), torch.enable_grad(), _within_memory(out):
+        check_free(out, resume=job.resume, overwrite=job.overwrite)  # another fit may have got on meanwhile
+        if job.resume and (out / MODEL).exists():
+            return
+        if earlier and (out / CHECKPOINT).exists():
+            state, seconds = read_checkpoint(out / CHECKPOINT)
+            started -= seconds
+        else:
+            state = start_state(training, config, report, backend)
+            _begin(out, record, training, depth_was_given)
+            write_checkpoint(out / CHECKPOINT, state, perf_counter() - started)
+        state = state.on(backend)
+        _train(Trainer(training, config, state), out, started, report, watch)
+        _save(state.on(CPU), inputs, config, out, record, started)
+
+
+@contextmanager
+def _within_memory(out: Path) -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if "out of memory" not in str(error).lower():  # PyTorch, Triton and the driver raise different types
+            raise
+        kept = ", and its checkpoint is kept" * (out / CHECKPOINT).exists()
+        remedy = "free the GPU and --resume, --resume with --device cpu, or fit anew with a lower --set density.budget"
+        raise Endo4dError(out, f"the GPU ran out of memory{kept}", remedy) from error
+
+
+def _begin(out: Path, record: Record, training: DecodedClip, depth_was_given: bool) -> None:
+    clear(out)
+    record.write(out)
+    Masks.of(training).write(out)
+    write_inputs(out, training, with_depth=not depth_was_given)
+
+
+def _train(trainer: Trainer, out: Path, started: float, report: Progress, watch: Watch) -> None:
+    state, saved_at, saved_step = trainer.state, perf_counter(), trainer.state.step
+    while state.step < trainer.steps:
+        try:
+            loss = trainer.step()
+        except Diverged as error:
+            remedy = f"the last good state, of step {saved_step}, is kept; fit again with lower rates and --overwrite"
+            raise Endo4dError(out, f"the fit stopped at step {state.step} because {error}", remedy) from error
+        report("Fitting", state.step, trainer.steps, loss)
+        watch(out, state.scene, state.step, trainer.steps)
+        if state.step % REBIND_EVERY == 0 and perf_counter() - saved_at >= trainer.config.checkpoint_seconds:
+            write_checkpoint(out / CHECKPOINT, state, perf_counter() - started)
+            saved_at, saved_step = perf_counter(), state.step
+
+
+def _save(state: State, inputs: Prepared, config: Config, out: Path, record: Record, started: float) -> None:
+    scene, training = state.scene, inputs.training
+    if state.refinement:
+        training = replace(training, world_from_camera=state.refinement.corrected(training.world_from_camera, np.s_[:]))
+    record = Record.model_validate(
+        vars(record) | {"world_from_camera": inputs.all_poses(training.world_from_camera).tolist()}
+    )
+    if scene.curves:
+        bridge_hidden_knots(scene, training)
+    steps = config.curves.color_step, config.curves.opacity_step
+    tensors = compact_tensors(scene, *steps) if config.compact else scene.tensors()
+    if state.losses:
+        table = np.column_stack([np.arange(-len(state.losses), 0) + state.step + 1, state.losses])
+        means = np.array([part.mean(0) for part in np.array_split(table, min(_LOSS_POINTS, len(table)))])
+        record.losses = dict(zip(["step", "picture", "motion"], means.T.tolist(), strict=True))
+    record.fit_seconds = round(perf_counter() - started, 1)
+    record.write(out)
+    write_tensors(out / MODEL, tensors, scene_metadata(scene))
+    for name in CHECKPOINT, INPUTS:
+        (out / name).unlink(missing_ok=True)

@@ -1,0 +1,157 @@
+"""From what the user asks for to the jobs that fit it."""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any, cast
+from uuid import uuid4
+
+import numpy as np
+
+from endo4d.backends.interface import Device
+from endo4d.data.arrays import Clip
+from endo4d.data.clip import is_held_out
+from endo4d.data.options import PoseAxes, ReadOptions
+from endo4d.data.recording import Recording
+from endo4d.data.source import Named, phantom_of
+from endo4d.errors import Endo4dError, NothingToFit
+from endo4d.estimate.poses.colmap import require_colmap
+from endo4d.estimate.screening.survey import survey
+from endo4d.estimate.stages import prepared, screened
+from endo4d.pipeline.fitting import Job, new_record, opened
+from endo4d.pipeline.windows import Frames, spans_of, split
+from endo4d.progress import Progress, silently, stage
+from endo4d.runs.folder import check_free
+from endo4d.runs.record import RECORD, Record, window_folder
+from endo4d.train.config import Config
+from endo4d.train.presets import make_config, settings_of, with_settings
+
+_LISTED = 8  # gaps or cuts in one warning
+
+
+@dataclass(frozen=True)
+class Request:
+    """When resuming, what is not given is the run's."""
+
+    source: Named
+    out: Path
+    preset: str | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    reading: Mapping[str, Any] = field(default_factory=dict)
+    """The fields of `ReadOptions` that the user gave."""
+    device: Device | None = None
+    backend: str | None = None
+    resume: bool = False
+    overwrite: bool = False
+
+
+@dataclass(frozen=True)
+class Plan:
+    jobs: list[Job]
+    record: Record | None = None
+    """Of the windows, if the run has any and this is not on disk yet."""
+
+
+def plan_fit(request: Request, report: Progress = silently) -> Plan:
+    """It writes nothing."""
+    source, out = request.source, request.out
+    check_free(out, resume=request.resume, overwrite=request.overwrite)
+    earlier = Record.read(out) if request.resume and (out / RECORD).exists() else None
+    if earlier:
+        preset, options, config = _as_before(request, earlier)
+    else:
+        preset = request.preset or "default"
+        options, config = ReadOptions(**request.reading), make_config(preset, request.settings)
+    if not (isinstance(source, Clip) or phantom_of(source)) and Path(source).exists():
+        source = Path(source).resolve()
+    whole = Job(
+        source,
+        out,
+        preset,
+        options,
+        config,
+        request.device,
+        request.backend,
+        request.resume,
+        request.overwrite,
+        uuid4().hex,
+    )
+    if earlier and not earlier.windows:
+        return Plan([whole])
+
+    recording = opened(whole.token, source, options)
+    is_long = len(recording.frames) > config.windows.frames
+    done = stage(report if is_long else silently, "Looking through the recording")
+    found = survey(recording, done, screen=config.windows.screen, by_masks=is_long)
+    if earlier and earlier.source_sha256 != recording.digest(found.digest):
+        raise Endo4dError(
+            str(source), f"is not the clip that {out} was started on", f"give {earlier.source}, or another --out"
+        )
+    record = earlier
+    if not record:
+        windows, gaps = split(recording.frames, found, config.windows)
+        if len(windows) == 1 and not gaps:
+            return Plan([whole])
+        if recording.pose_axes_are_open:
+            whole = replace(whole, options=replace(options, pose_axes=_pose_axes(recording, windows)))
+        _rehearse(recording, windows[0], options)
+        cuts = recording.frames[found.indices[found.cuts]].tolist()
+        warnings = _listed("not fitted, and marked as never seen", gaps)
+        warnings += _listed("tracks and the camera's path do not carry across a cut, before frame", cuts)
+        nothing_yet = {"unit": "relative", "depth_is_prior": False, "baseline": None, "about": {}}
+        record = new_record(
+            whole,
+            recording,
+            **nothing_yet | {name: [] for name in ("trained", "times", "world_from_camera")},
+            source_sha256=recording.digest(found.digest),
+            warnings=warnings,
+            frames=recording.frames.tolist(),
+            seconds=None if recording.seconds is None else recording.seconds.tolist(),
+            windows=[spans_of(window, recording.frames) for window in windows],
+            gaps=gaps,
+        )
+    jobs = [
+        replace(whole, out=window_folder(out, index), spans=spans, resume=True, overwrite=False)
+        for index, spans in enumerate(record.windows)
+    ]
+    return Plan(jobs, None if earlier else record)
+
+
+def _listed(title: str, things: list) -> list[str]:
+    more = f"; and {len(things) - _LISTED} more" * (len(things) > _LISTED)
+    return [f"{title}: {'; '.join(map(str, things[:_LISTED]))}{more}"] if things else []
+
+
+def _rehearse(recording: Recording, window: Frames, options: ReadOptions) -> None:
+    """Prepare two frames, so that a wrong flag shows now: before an earlier run is replaced, and only once."""
+    if options.poses == "colmap":
+        require_colmap()
+    with suppress(NothingToFit):
+        frames = window[~is_held_out(window, options.holdout)][:2]
+        start = screened(recording.name, recording.part(frames).clip, options.holdout)
+        prepared(recording.name, start, replace(options, poses=None), silently)
+
+
+def _pose_axes(recording: Recording, windows: list[Frames]) -> PoseAxes:
+    """One answer for all windows, from the one in which the camera travels furthest."""
+    widest = max(
+        windows, key=lambda frames: np.ptp(recording.poses[recording.frames.searchsorted(frames), :3, 3], axis=0).sum()
+    )
+    return cast(PoseAxes, re.findall(r"in (\w+) axes$", recording.part(widest).clip.about["poses"])[-1])
+
+
+def _as_before(request: Request, record: Record) -> tuple[str, ReadOptions, Config]:
+    known, reading = {key for key, _, _ in settings_of(Config())}, request.reading
+    config = with_settings(Config(), {key: value for key, value in record.settings.items() if key in known})
+    before = (
+        {"preset": record.preset} | asdict(record.read_options) | {key: value for key, value, _ in settings_of(config)}
+    )
+    asked = {key: value for key, value, _ in settings_of(with_settings(config, request.settings))}
+    given = {key: value for key, value in asdict(ReadOptions(**reading).resolved()).items() if key in reading}
+    for key, value in ({"preset": request.preset or record.preset} | given | asked).items():
+        if value != before[key]:
+            remedy = "resume it without that change, or choose another --out"
+            raise Endo4dError(request.out, f"was started with {key} {before[key]}, not {value}", remedy)
+    return record.preset, record.read_options, config

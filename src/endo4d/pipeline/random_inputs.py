@@ -1,0 +1,79 @@
+"""Small random inputs that reach every branch of the kernels."""
+
+from typing import Literal
+
+import numpy as np
+import torch
+from scipy.spatial.transform import Rotation
+from torch import Tensor
+
+from endo4d.backends import gaussians as spec
+from endo4d.backends.targets import Target
+from endo4d.geometry.camera import Camera
+from endo4d.geometry.timeline import KeyTimes
+from endo4d.model.field import Field, FieldShape
+
+
+def tilted_camera(width: int = 70, height: int = 45) -> Camera:
+    pose = np.eye(4)
+    pose[:3, :3], pose[:3, 3] = Rotation.from_rotvec([0.3, -0.5, 0.2]).as_matrix(), [1, -2, 0.5]
+    return Camera(width, height, 60.0, 52.0, 0.41 * width, 0.56 * height, pose)
+
+
+def random_gaussians(
+    count: int, camera: Camera, seed: int = 0, harmonics: int = 15, size: float = 0.25
+) -> tuple[spec.Rows, spec.Harmonics]:
+    """Some lie outside the picture, and some reach the cap on alpha."""
+    rng = np.random.default_rng(seed)
+    rows = rng.normal(size=(count, spec.COLUMNS))
+    pixels = rng.uniform(-0.3, 1.3, (count, 2)) * (camera.width, camera.height)
+    rows[:, spec.MEAN] = camera.unproject(pixels, rng.uniform(4, 9, count))
+    rows[:, spec.OPACITY] *= 3
+    rows[:, spec.COLOR] = rng.uniform(-0.1, 1, (count, 3))
+    rows[:, spec.LOG_SCALE] = np.log(size) + 0.6 * rows[:, spec.LOG_SCALE]
+    rows[:, spec.USED_COLUMNS :] = 0
+    return torch.tensor(rows).float(), torch.tensor(0.2 * rng.normal(size=(count, 3, harmonics))).float()
+
+
+def noise(*shape: int, seed: int = 0) -> Tensor:
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
+
+
+def random_field(
+    combine: Literal["concatenate", "multiply"] = "multiply",
+    hidden_layers: int = 1,
+    bend: float = 0.5,
+    at_rest: bool = False,
+    features: int = 32,
+) -> Field:
+    shape = FieldShape(
+        box_from_world=((0.2, 0.0, 0.05, 0.5), (0.0, 0.25, 0.0, 0.5), (0.0, 0.0, 0.3, 0.4)),
+        levels=((3, 4, 2), (7, 6, 5)),
+        timeline=KeyTimes((2, 3, 4, 6, 7, 9), bend),
+        features=features,
+        combine=combine,
+        width=48,
+        hidden_layers=hidden_layers,
+        gains=tuple(np.linspace(0.5, 2, 16).tolist()),
+        lattice_steps=None,
+    )
+    field = Field.at_rest(shape, torch.Generator().manual_seed(0))
+    for seed, tensor in enumerate(() if at_rest else field.tensors.values()):
+        tensor += 0.2 * noise(*tensor.shape, seed=seed)
+    return field
+
+
+def picture_and_target(height: int, width: int, prior: bool = False) -> tuple[spec.ImagePlanes, Target]:
+    rng = np.random.default_rng(width)
+    color, tissue = rng.integers(256, size=(3, height, width), dtype=np.uint8), rng.random((height, width)) > 0.2
+    tissue[0, 0] = True
+    depth = rng.uniform(40, 90, tissue.shape)
+    picture = [
+        *(color / 255 + rng.normal(0, 0.1, color.shape)),
+        depth * rng.uniform(0.9, 1.2, depth.shape),
+        rng.random(depth.shape),
+    ]
+    depth[rng.random(depth.shape) < 0.2] = 0
+    confidence = rng.integers(1, 256, tissue.shape, np.uint8)
+    target = Target(np.stack([*color, tissue, confidence]), depth.astype(np.float32), prior, int(tissue.sum()))
+    return torch.tensor(np.array(picture)).float(), target

@@ -1,0 +1,104 @@
+"""Whole fits: plan each, run all their jobs, and let one that fails stop no other."""
+
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+
+from endo4d.data.arrays import Clip
+from endo4d.data.options import ReadOptions
+from endo4d.data.source import phantom_of
+from endo4d.errors import Endo4dError
+from endo4d.pipeline.fitting import Job, Watch, fit_scene, opened
+from endo4d.pipeline.planning import Plan, Request, plan_fit
+from endo4d.pipeline.workers import Workers, workers_at
+from endo4d.progress import Progress, Warn, silently
+from endo4d.runs.folder import check_free, clear, locked
+from endo4d.runs.record import SKIPPED, Record
+
+_STAGES_IN_A_BAR = 100  # each job's part of the progress of many
+
+
+def fit_run(
+    request: Request,
+    ray: str | None = None,
+    report: Progress = silently,
+    warn: Warn = lambda message: None,
+    watch: Watch = lambda folder, scene, step, steps: None,
+) -> None:
+    with workers_at(ray) as workers:
+        (error,) = fit_all([request], workers, report, warn, watch)
+    if error:
+        raise error
+
+
+def fit_all(
+    requests: list[Request],
+    workers: Workers,
+    report: Progress,
+    warn: Warn,
+    watch: Watch = lambda folder, scene, step, steps: None,
+) -> list[Exception | None]:
+    """For each request, the first thing that went wrong."""
+    errors: list[Exception | None] = [None] * len(requests)
+    warn, jobs = lru_cache(None)(warn), list[tuple[int, Job]]()
+    requests = [_for_other_machines(request) for request in requests] if workers.remote else requests
+    with ExitStack() as stack:
+        stack.callback(opened.cache_clear)
+        for index, plan in sorted(workers.each(plan_fit, requests, report=report), key=lambda pair: pair[0]):
+            try:
+                if isinstance(plan, Exception):
+                    raise plan
+                jobs += [(index, job) for job in _begin(requests[index], plan, stack, warn)]
+            except Exception as error:
+                errors[index] = error
+
+        ended, one_by_one = 0, len(jobs) == 1 and not workers.remote
+
+        def overall(stage: str, done: int, total: int, loss: float | None) -> None:
+            share = _STAGES_IN_A_BAR * done // total if stage == "Fitting" and done < total else 0
+            if share or not stage:
+                report(
+                    f"Fitting {len(jobs)} windows", _STAGES_IN_A_BAR * ended + share, _STAGES_IN_A_BAR * len(jobs), None
+                )
+
+        gpu = not any("cpu" in (request.device, request.backend) for request in requests)
+        local = {"report": report if one_by_one else overall, "warn": warn, "watch": watch}
+        for place, failure in workers.each(fit_scene, [job for _, job in jobs], gpu=gpu, **local):
+            (index, job), ended = jobs[place], ended + 1
+            errors[index] = errors[index] or failure
+            if not failure and job.spans and (skipped := job.out / SKIPPED).exists():
+                warn(f"frames {job.spans[0][0]} to {job.spans[-1][1] - 1} are not fitted: {skipped.read_text('utf-8')}")
+            elif workers.remote and not failure:
+                list(map(warn, Record.read(job.out).warnings))
+            if not one_by_one:
+                overall("", 0, 1, None)
+    return errors
+
+
+def _begin(request: Request, plan: Plan, stack: ExitStack, warn: Warn) -> list[Job]:
+    """The jobs still to do. A run with windows is held until all have ended."""
+    if not plan.jobs[0].spans:
+        return plan.jobs
+    stack.enter_context(locked(request.out))
+    if plan.record:
+        check_free(request.out, resume=False, overwrite=request.overwrite)
+        clear(request.out)
+        plan.record.write(request.out)
+        list(map(warn, plan.record.warnings))
+    if not (left := [job for job in plan.jobs if not job.is_done]):
+        warn(f"{request.out} is already finished")
+    return left
+
+
+def _for_other_machines(request: Request) -> Request:
+    if isinstance(source := request.source, Clip):
+        raise Endo4dError("ray", "workers cannot read this program's arrays", "save them with `prepare_clip` first")
+    full = ReadOptions(**request.reading).resolved()
+    reading = {name: getattr(full, name) for name in request.reading}
+    return replace(
+        request,
+        source=source if phantom_of(source) else Path(source).resolve(),
+        out=request.out.resolve(),
+        reading=reading,
+    )

@@ -1,0 +1,68 @@
+"""Splitting a recording into overlapping windows, by time and by change of view."""
+
+from itertools import groupby, pairwise
+from math import ceil
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from endo4d.estimate.screening.survey import Survey
+from endo4d.runs.record import Gap, Spans
+from endo4d.train.config import WindowConfig
+
+Frames = Int[np.ndarray, " frame"]
+"""Rising positions in the source."""
+
+AT_A_CUT = "held out, at a cut"
+_PROBES = np.vstack([np.mgrid[-0.9:1:0.2, -0.9:1:0.2].reshape(2, -1), np.ones(100)])
+_LEAST_OVERLAPS = 4  # a change of view ends no window that is shorter than this many overlaps
+
+
+def split(frames: Frames, found: Survey, config: WindowConfig) -> tuple[list[Frames], list[Gap]]:
+    """Nothing is read from a held-out frame, so one beside a gap or a cut could be on either side, and is left out."""
+    places = np.arange(len(frames))
+    before = (found.indices.searchsorted(places, "right") - 1).clip(0)
+    after = found.indices.searchsorted(places).clip(max=len(found.indices) - 1)
+    faults, stretch = (
+        np.where(found.faults[before] == "", found.faults[after], found.faults[before]),
+        found.cuts.cumsum()[before],
+    )
+    faults[(before != after) & found.cuts[after] & (faults == "")] = AT_A_CUT
+    motions = np.tile(np.eye(3), (len(frames), 1, 1))
+    motions[found.indices] = found.motions
+
+    windows, gaps = [], []
+    for members in (places[(stretch == each) & (faults == "")] for each in np.unique(stretch[faults == ""])):
+        bounds = _bounds(motions[members], config)
+        half, rest = config.overlap // 2, config.overlap - config.overlap // 2
+        windows += [frames[members[max(start - half, 0) : stop + rest]] for start, stop in pairwise(bounds)]
+    for is_gap, group in groupby(places, lambda place: faults[place] != ""):
+        if is_gap:
+            members = np.array(list(group))
+            reasons, counts = np.unique(faults[members], return_counts=True)
+            gaps.append(Gap(start=frames[members[0]], stop=frames[members[-1]] + 1, reason=reasons[counts.argmax()]))
+    return windows, gaps
+
+
+def _bounds(motions: Float[np.ndarray, "frame 3 3"], config: WindowConfig) -> list[int]:
+    """First where the view has changed, and then evenly wherever a piece is too long."""
+    count, least, bounds, since = len(motions), _LEAST_OVERLAPS * config.overlap, [0], np.eye(3)
+    for place in range(1, count - least // 2):
+        since = motions[place] @ since
+        gone = max((np.abs(way @ _PROBES) > 1 + 1e-9).any(0).mean() for way in (since, np.linalg.pinv(since)))
+        if gone > config.new_view and place - bounds[-1] >= least:
+            bounds, since = [*bounds, place], np.eye(3)
+    if len(bounds) == 1 and count <= config.frames:
+        return [0, count]
+    room = max(config.frames - config.overlap, 2 * config.overlap)
+    pieces = [np.linspace(a, b, ceil((b - a) / room), endpoint=False) for a, b in pairwise([*bounds, count])]
+    return [*np.concatenate(pieces).round().astype(int).tolist(), count]
+
+
+def spans_of(window: Frames, every: Frames) -> Spans:
+    parts = np.split(window, np.flatnonzero(np.diff(every.searchsorted(window)) > 1) + 1)
+    return [(int(part[0]), int(part[-1]) + 1) for part in parts]
+
+
+def frames_in(spans: Spans, every: Frames) -> Frames:
+    return np.concatenate([every[slice(*every.searchsorted(span))] for span in spans])

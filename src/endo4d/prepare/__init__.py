@@ -1,1 +1,0 @@
-"""Estimates of what a clip does not bring: depth and flow."""

@@ -1,0 +1,43 @@
+"""The whole training state in one file, from which a fit goes on exactly as if it had not stopped."""
+
+import json
+from dataclasses import fields
+from pathlib import Path
+
+import torch
+
+from endo4d.runs.saved import read_scene, scene_metadata, write_tensors
+from endo4d.train.guide import Guide
+from endo4d.train.losses.tissue_priors import Shell
+from endo4d.train.optimiser import Optimiser
+from endo4d.train.refinement import Refinement
+from endo4d.train.state import State
+
+
+def write_checkpoint(path: Path, state: State, seconds: float) -> None:
+    tensors = state.scene.tensors() | {"statistics": state.statistics, "losses": torch.tensor(state.losses)}
+    tensors |= {f"moments.{name}": moments for name, moments in state.optimiser.moments.items()}
+    for prefix, part in {"guide": state.guide, "shell": state.shell, "poses": state.refinement}.items():
+        tensors |= {f"{prefix}.{name}": tensor for name, tensor in vars(part).items()} if part else {}
+    progress = {
+        "step": state.step,
+        "budget": state.budget,
+        "seconds": seconds,
+        "optimiser_steps": state.optimiser.steps,
+    }
+    write_tensors(path, tensors, scene_metadata(state.scene) | {"progress": json.dumps(progress)})
+
+
+def read_checkpoint(path: Path) -> tuple[State, float]:
+    """The state, and the seconds that it took to reach."""
+    scene, tensors, metadata = read_scene(path)
+    progress = json.loads(metadata["progress"])
+    steps = progress["optimiser_steps"]
+    optimiser = Optimiser({name: tensors[f"moments.{name}"] for name in steps}, steps)
+    guide = Guide(*(tensors[f"guide.{part.name}"] for part in fields(Guide))) if "guide.times" in tensors else None
+    shell = Shell(tensors["shell.points"], tensors["shell.arms"]) if "shell.points" in tensors else None
+    state = State(scene, guide, shell, optimiser, tensors["statistics"], progress["budget"], progress["step"])
+    state.losses = [(picture, rest) for picture, rest in tensors.get("losses", torch.empty(0)).tolist()]
+    if "poses.values" in tensors:
+        state.refinement = Refinement(*(tensors[f"poses.{part.name}"] for part in fields(Refinement)))
+    return state, progress["seconds"]

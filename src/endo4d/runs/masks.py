@@ -1,0 +1,51 @@
+"""A run's record of where its training frames showed tissue."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from zipfile import BadZipFile
+from zlib import error as ZlibError
+
+import numpy as np
+from jaxtyping import Bool, Float, UInt8
+
+from endo4d.data.clip import DecodedClip
+from endo4d.errors import Endo4dError
+from endo4d.files import atomically
+
+MASKS = "masks.npz"
+
+
+@dataclass(frozen=True, eq=False)
+class Masks:
+    """At the working size."""
+
+    times: Float[np.ndarray, " frame"]
+    """The model's."""
+    packed: UInt8[np.ndarray, "frame row byte"]
+    aperture: Bool[np.ndarray, "row col"]
+
+    @classmethod
+    def of(cls, training: DecodedClip) -> "Masks":
+        aperture = np.ones(training.tissue.shape[1:], bool) if training.aperture is None else training.aperture
+        return cls(training.times, np.packbits(training.tissue, axis=2), aperture)
+
+    def tissue(self, time: float) -> Bool[np.ndarray, "row col"]:
+        """Between training frames, what both show as tissue."""
+        place = np.interp(time, self.times, range(len(self.times)))
+        both = self.packed[int(np.floor(place))] & self.packed[int(np.ceil(place))]
+        return np.unpackbits(both, axis=1, count=self.aperture.shape[1]).view(bool)
+
+    def tissue_share(self) -> float:
+        return float(np.bitwise_count(self.packed).sum() / (len(self.packed) * self.aperture.size))
+
+    def write(self, folder: Path) -> None:
+        with atomically(folder / MASKS) as partial, partial.open("wb") as file:
+            np.savez_compressed(file, **vars(self))
+
+    @classmethod
+    def read(cls, folder: Path) -> "Masks":
+        try:
+            with np.load(folder / MASKS, allow_pickle=False) as stored:
+                return cls(**stored)
+        except (OSError, ValueError, TypeError, EOFError, BadZipFile, ZlibError) as error:
+            raise Endo4dError(folder / MASKS, f"is damaged ({error})", "copy the run again, or fit it anew") from error

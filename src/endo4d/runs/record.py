@@ -1,0 +1,112 @@
+"""What a run's folder holds, and run.json."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, Field, ValidationError, model_validator
+
+from endo4d.data.clip import Unit
+from endo4d.data.options import ReadOptions
+from endo4d.errors import Endo4dError, first_problem
+from endo4d.files import atomically
+from endo4d.geometry.camera import Intrinsics, PoseRows
+
+FORMAT_VERSION = 2
+"""Version 1 lacks only what has a default here: windows, gaps, distances and the light."""
+RECORD, MODEL, CHECKPOINT = "run.json", "model.safetensors", "checkpoint.safetensors"
+INPUTS, REPORT, WINDOWS = "inputs.npz", "report.html", "windows"
+SKIPPED = "skipped.txt"
+"""In a window's folder in place of a run: why none of its frames can train."""
+BY_FIT = MODEL, CHECKPOINT, INPUTS, REPORT, SKIPPED
+"""What a new run in the same folder must not inherit."""
+IMPORTED = "imported"
+"""The preset of a run that came from a PLY file."""
+
+
+Spans = list[tuple[int, int]]
+"""Runs of frames, each from its first position in the source to past its last."""
+
+
+class Gap(BaseModel):
+    """Frames that are not fitted."""
+
+    start: int
+    stop: int
+    reason: str
+
+    def __str__(self) -> str:
+        frames = f"frames {self.start} to {self.stop - 1}" if self.stop - self.start > 1 else f"frame {self.start}"
+        return f"{frames}: {self.reason}"
+
+
+class Record(BaseModel):
+    """The content of run.json. That of a run with `windows` is only their plan; each is a run of its own."""
+
+    format_version: int = FORMAT_VERSION
+    versions: dict[str, str]
+    source: str
+    source_sha256: str
+    read_options: ReadOptions
+    preset: str
+    settings: dict[str, Any]
+    """As plain data, so that a run opens whatever settings a later version has."""
+    unit: Unit
+    depth_is_prior: bool
+    about: dict[str, str]
+    """Where each input came from, in words."""
+    warnings: list[str]
+    fit_seconds: float = 0.0
+    losses: dict[str, list[float]] = {}
+    """Means over stretches of the fit, with each stretch's middle under `step`."""
+    lens: Intrinsics
+    """At the source's size."""
+    working_size: tuple[int, int]
+    baseline: float | None
+    """Of calibrated stereo, in mm."""
+    frames: list[int] = Field(min_length=1)
+    trained: list[int]
+    times: list[float]
+    """Each frame's time in the model."""
+    seconds: list[float] | None
+    world_from_camera: list[PoseRows]
+    poses_were_given: bool = False
+    scale_is_known: bool = True
+    """As the source's own, from its depth or from the parallax of its poses."""
+    distances: list[float] = []
+    """The tissue's median depth in each trained frame, which relates the scales of two windows."""
+    windows: list[Spans] = []
+    gaps: list[Gap] = []
+
+    @model_validator(mode="after")
+    def _one_pose_per_frame(self) -> "Record":
+        per_frame: list[Any] = [
+            self.seconds or self.frames,
+            *([] if self.windows else [self.world_from_camera, self.times]),
+        ]
+        if any(len(values) != len(self.frames) for values in per_frame):
+            raise ValueError("there must be one pose and one time per frame")
+        return self
+
+    def write(self, folder: Path) -> None:
+        with atomically(folder / RECORD) as partial:
+            partial.write_text(json.dumps(self.model_dump(mode="json"), indent=1), "utf-8")
+
+    @classmethod
+    def read(cls, folder: Path) -> "Record":
+        path = folder / RECORD
+        if not path.is_file():
+            raise Endo4dError(folder, f"is not a run: it has no {RECORD}", "give a folder that `endo4d fit` wrote")
+        try:
+            content = json.loads(path.read_bytes())
+            if (version := content["format_version"]) not in range(1, FORMAT_VERSION + 1):
+                cause = f"has format version {version}, and this endo4d reads up to {FORMAT_VERSION}"
+                raise Endo4dError(path, cause, "upgrade endo4d")
+            return cls.model_validate(content)
+        except (ValueError, KeyError, TypeError) as error:
+            cause = first_problem(error) if isinstance(error, ValidationError) else str(error)
+            raise Endo4dError(path, f"is damaged ({cause})", "copy the run again, or fit it anew") from error
+
+
+def window_folder(run: Path, index: int) -> Path:
+    return run / WINDOWS / f"{index:06d}"

@@ -1,0 +1,101 @@
+"""One scene of a run, with its frames and cameras, in the run's world. What is large is read on demand."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from copy import copy
+from pathlib import Path
+from threading import RLock
+from typing import Any, TypeVar
+
+import numpy as np
+from jaxtyping import Float
+
+from endo4d.backends.cpu.backend import CPU
+from endo4d.backends.interface import Backend
+from endo4d.geometry.rotation import pose_between
+from endo4d.geometry.similarity import Similarity
+from endo4d.model.placing import placed
+from endo4d.model.player import Player
+from endo4d.model.scene import Scene
+from endo4d.runs.masks import Masks
+from endo4d.runs.record import CHECKPOINT, MODEL, Record
+from endo4d.runs.saved import read_scene
+
+Part = TypeVar("Part")
+_KEPT = {"scene": 2, "player": 2, "masks": 3, "sketch": 32}  # a seam draws two scenes
+_SKETCH_GAUSSIANS = 4000
+
+
+class PartCache:
+    """The parts of a run's windows that were used last."""
+
+    def __init__(self) -> None:
+        self._kept: dict[str, OrderedDict[Path, Any]] = {kind: OrderedDict() for kind in _KEPT}
+        self._lock = RLock()
+
+    def get(self, kind: str, folder: Path, make: Callable[[], Part]) -> Part:
+        with self._lock:
+            if folder not in (kept := self._kept[kind]):
+                if len(kept) == _KEPT[kind]:
+                    kept.popitem(last=False)
+                kept[folder] = make()
+            kept.move_to_end(folder)
+            return kept[folder]
+
+
+class Window:
+    placement: Similarity
+    """From the frame that it was fitted in to the run's."""
+    stretch: int
+    """Windows of one stretch share frames. Between stretches, nothing is known of how the camera moved."""
+
+    def __init__(self, folder: Path, record: Record, shelf: PartCache) -> None:
+        self.folder, self.record, self._shelf = folder, record, shelf
+        self.frames, self.finished = np.array(record.frames), (folder / MODEL).exists()
+        self.placement, self.stretch = Similarity(), 0
+        self.held: Scene | None = None
+        """Takes the place of the scene on disk."""
+
+    @property
+    def model_file(self) -> Path:
+        """The fit may have ended since this was opened."""
+        return self.folder / (MODEL if (self.folder / MODEL).exists() else CHECKPOINT)
+
+    @property
+    def scene(self) -> Scene:
+        return self.held or self._shelf.get("scene", self.folder, self._read)
+
+    @property
+    def sketch(self) -> Scene:
+        """The whole field, on a few large Gaussians without curves. It is small, and quick to read."""
+        return self._shelf.get(
+            "sketch", self.folder, lambda: (self.held or self._read(curves=False)).thinned(_SKETCH_GAUSSIANS)
+        )
+
+    @property
+    def masks(self) -> Masks:
+        return self._shelf.get("masks", self.folder, lambda: Masks.read(self.folder))
+
+    def holding(self, scene: Scene) -> "Window":
+        """A copy with a scene that is in the frame it is fitted in."""
+        window = copy(self)
+        window.held, window._shelf = placed(scene, self.placement), PartCache()
+        return window
+
+    def renderer(self, backend: Backend) -> Scene | Player:
+        """What draws this window on `backend`."""
+        if backend == CPU:
+            return self.scene
+        return self._shelf.get("player", self.folder, lambda: Player(self.scene, backend))
+
+    def model_time(self, frame: float) -> float:
+        """Past the window's ends, those hold."""
+        return float(np.interp(frame, self.frames, self.record.times))
+
+    def pose(self, frame: float) -> Float[np.ndarray, "4 4"]:
+        poses, index = self.record.world_from_camera, float(np.interp(frame, self.frames, range(len(self.frames))))
+        before, after = np.array(poses[int(index)]), np.array(poses[min(int(index) + 1, len(poses) - 1)])
+        return self.placement.of_poses(pose_between(before, after, index % 1))
+
+    def _read(self, curves: bool = True) -> Scene:
+        return placed(read_scene(self.model_file, curves=curves)[0], self.placement)

@@ -1,1 +1,0 @@
-"""The field and the deformation on Triton kernels."""

@@ -1,0 +1,138 @@
+"""Holding the field to the tracks that optical flow and depth give."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import isfinite
+
+import numpy as np
+import torch
+from jaxtyping import Float, Int
+from scipy.spatial import KDTree
+from torch import Tensor
+
+from endo4d.backends.gaussians import MEAN
+from endo4d.backends.replay import SETTLE_EVERY, Feed, Replay, moved
+from endo4d.data.clip import DecodedClip
+from endo4d.errors import Endo4dError
+from endo4d.estimate.tracks.chained import TissueTracks
+from endo4d.geometry.timeline import KeyTimes
+from endo4d.model.field import Field
+from endo4d.train.config import Config
+from endo4d.train.init.start_points import StartPoints
+from endo4d.train.losses.tissue_priors import Shell, prior_loss
+from endo4d.train.optimiser import Optimiser
+
+_KNEE_PIXELS = 0.5
+_BATCH, _STENCILS, _INSTANTS = 4096, 256, 16
+
+
+@dataclass(frozen=True, eq=False)
+class Guide:
+    """Tracks at the training frames."""
+
+    times: Float[Tensor, " time"]
+    eyes: Float[Tensor, "time 3"]
+    canonical: Float[Tensor, "track 3"]
+    """Each track's mean position, which keeps displacements small and tissue that slides apart."""
+    offsets: Float[Tensor, "time track 3"]
+    weights: Float[Tensor, "time track"]
+    """Per unit of length, so that errors come out in pixels."""
+
+    @classmethod
+    def of(cls, clip: DecodedClip, tracks: TissueTracks, pixel_size: float, hidden_weight: float) -> "Guide":
+        canonical = tracks.points.mean(0)
+        return cls(
+            times=torch.tensor(clip.times).float(),
+            eyes=torch.tensor(clip.world_from_camera[:, :3, 3]).float(),
+            canonical=torch.tensor(canonical),
+            offsets=torch.from_numpy(tracks.points - canonical),
+            weights=torch.tensor(np.where(tracks.seen, 1, hidden_weight) / pixel_size).float(),
+        )
+
+    def best_bend(self) -> float:
+        """The `KeyTimes.bend` that best predicts each frame's tracks from the two frames on either side."""
+        bends = torch.linspace(0, 1, 11)
+        scores = torch.zeros(len(bends))
+        for frame in range(2, len(self.times) - 2):
+            others, now = [frame - 2, frame - 1, frame + 1, frame + 2], [float(self.times[frame])]
+            weights = np.concatenate(
+                [KeyTimes(tuple(self.times[others].tolist()), bend).matrix(now) for bend in bends.tolist()]
+            )
+            error = torch.tensordot(torch.from_numpy(weights), self.offsets[others], 1) - self.offsets[frame]
+            scores += ((error.norm(dim=2) * self.weights[frame]).mean(1) + 1e-3).log()  # as PSNR weighs frames
+        return float(bends[scores.argmin()])
+
+    def draw(self, count: int, random: np.random.Generator) -> Int[np.ndarray, " count"]:
+        return np.sort(random.integers(len(self.canonical), size=count))
+
+    def error(self, changes: Float[Tensor, "n 16"], when: Int[Tensor, " n"], which: Int[Tensor, " n"]) -> Tensor:
+        """A robust mean in pixels. Depth errs apart from flow, so errors along the ray and across it count apart."""
+        wanted = self.offsets[when, which]
+        rays = torch.nn.functional.normalize(self.canonical[which] + wanted - self.eyes[when], dim=1)
+        error = (changes[:, MEAN] - wanted) * self.weights[when, which, None]
+        along = (error * rays).sum(1).square()
+        across = (error.square().sum(1) - along).clamp(min=0)
+        return ((across + _KNEE_PIXELS**2).sqrt() + 0.5 * (along + _KNEE_PIXELS**2).sqrt()).mean() - 1.5 * _KNEE_PIXELS
+
+    def teach(
+        self,
+        field: Field,
+        shell: Shell | None,
+        config: Config,
+        steps: int,
+        random: np.random.Generator,
+        report: Callable[[int, float], None],
+    ) -> None:
+        """Fit the field to the tracks and the priors alone, on the field's back end."""
+        backend, tensors, optimiser, times = field.backend, field.tensors, Optimiser(), self.times.numpy()
+        guide, shell = moved(self, backend.device), shell and moved(shell, backend.device)
+        counts = _BATCH, 7 * _STENCILS * bool(shell)
+        instant = torch.cat([torch.arange(_INSTANTS).repeat_interleave(n // _INSTANTS) for n in counts]).to(
+            backend.device
+        )
+
+        def learn(feed: Feed) -> Tensor:
+            points = [guide.canonical[feed["tracks"]]]
+            if shell:
+                points.append((rest := shell.stencils(feed["shell"], feed["turns"])).flatten(0, 1))
+            changes = field.blended(torch.cat(points), feed["time_weights"], instant)
+            loss = guide.error(changes[:_BATCH], feed["when"], feed["tracks"])
+            if shell:
+                loss = loss + prior_loss(rest, changes[_BATCH:, MEAN].view(-1, 7, 3), config.priors)
+            found = torch.autograd.grad(loss, list(tensors.values()))
+            optimiser.update(backend, tensors, dict(zip(tensors, found, strict=True)), feed)
+            return loss.detach()
+
+        for tensor in tensors.values():
+            tensor.requires_grad_()
+        replay: Replay[Tensor] = Replay(backend.device, graphed=backend.graphed)
+        for step in range(steps):
+            # One instant from each stretch of the clip, so that every knot is visited often.
+            when = ((np.arange(_INSTANTS) + random.random(_INSTANTS)) / _INSTANTS * len(times)).astype(int)
+            arrays = {"when": when.repeat(_BATCH // _INSTANTS), "tracks": _dealt(self.draw(_BATCH, random))}
+            arrays["time_weights"] = field.shape.timeline.matrix(times[when])
+            if shell:
+                arrays["shell"], arrays["turns"] = map(_dealt, shell.draw(_STENCILS, random))
+            now = config.flow.start_rate * min((step + 1) / 20, 1, 2 * (1 - step / steps))
+            arrays |= optimiser.plan(tensors, [now if name.endswith("planes") else now / 5 for name in tensors])
+            loss = replay(None, arrays, learn)
+            if backend.runs_ahead and (step + 1) % SETTLE_EVERY and step + 1 < steps:
+                continue
+            if not isfinite(value := loss.item()):
+                raise Endo4dError(
+                    "flow.start_rate", "made the field's loss on the tracks infinite", "lower it with --set"
+                )
+            report(step + 1, value)
+
+    def to_canonical(self, points: StartPoints) -> Float[np.ndarray, "n 3"]:
+        """Roughly where start points lie in canonical space: each moves as the nearest track of its frame does."""
+        canonical = points.positions.copy()
+        for index in np.unique(points.frames):
+            offsets, mine = self.offsets[index].numpy(), points.frames == index
+            canonical[mine] -= offsets[KDTree(self.canonical.numpy() + offsets).query(canonical[mine], workers=-1)[1]]
+        return canonical
+
+
+def _dealt(ordered: np.ndarray) -> np.ndarray:
+    """Dealt out to the instants in turn, so that each gets some from everywhere."""
+    return ordered.reshape(-1, _INSTANTS, *ordered.shape[1:]).swapaxes(0, 1).reshape(ordered.shape)

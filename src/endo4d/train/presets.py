@@ -1,0 +1,115 @@
+"""Presets, and settings given as KEY=VALUE."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from difflib import get_close_matches
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from endo4d.errors import Endo4dError
+from endo4d.train.config import Config
+
+_DEFAULT: dict[str, Any] = {
+    "steps": None,
+    "warm_up": 0.0,
+    "harmonic_degree": 0,
+    "coverage_floor": 0.05,
+    "compact": True,
+    "start.method": "texture",
+    "start.share": 0.0,
+    "start.floor": 0.28,
+    "start.opacity": 0.7,
+    "start.size": 0.52,
+    "field.resolutions": (24, 72),
+    "field.depth_resolution": 0.02,
+    "field.time_resolution": 4096,
+    "field.width": 64,
+    "field.shape_gain": 1.0,
+    "field.node_pixels": 12.0,
+    "field.features": 32,
+    "flow.enabled": True,
+    "priors.smoothness": 30.0,
+    "priors.volume": 3.0,
+    "priors.strain": 3.0,
+    "camera.light": True,
+    "camera.pose_rate": 0.01,
+    "curves.enabled": True,
+    "curves.frames_per_knot": 1.3,
+    "loss.ssim": 0.0,
+    "loss.color_knee": 0.05,
+    "loss.depth": 1.0,
+    "loss.metric_depth": 1.0,
+    "loss.prior_depth": 0.01,
+    "loss.depth_knee": 0.01,
+    "loss.coverage": 0.002,
+    "loss.smoothness": 0.0,
+    "loss.plane_variation": 0.0,
+    "rates.mean": 1.6e-4,
+    "rates.scale": 1.5e-2,
+    "rates.thickness": 0.0,
+    "rates.rotation": 3e-3,
+    "rates.opacity": 3e-2,
+    "rates.color": 8e-3,
+    "rates.planes": 6e-4,
+    "rates.mlp": 5e-5,
+    "rates.decay": 0.1,
+    "rates.other_decay": 0.1,
+    "density.budget": 0.36,
+    "density.start": 0.1,
+    "density.stop": 0.5,
+    "density.every": 0.1,
+    "density.absgrad": 0.0,
+    "density.split_size": 0.0,
+}
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "default": _DEFAULT,
+    "fast": _DEFAULT | {"passes": 8.0, "start.floor": 0.09, "density.budget": 0.115, "field.node_pixels": 14.0},
+    "paper": {},
+    "static": {"field.enabled": False, "warm_up": 0.0, "camera.light": True, "camera.pose_rate": 0.05},
+}
+
+
+def settings_of(section: BaseModel, prefix: str = "") -> Iterator[tuple[str, Any, str]]:
+    """Each setting's key, value and meaning."""
+    for name, about in type(section).model_fields.items():
+        value = getattr(section, name)
+        if isinstance(value, BaseModel):
+            yield from settings_of(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value, about.description or ""
+
+
+def make_config(preset: str, settings: Mapping[str, Any] | None = None) -> Config:
+    if preset not in PRESETS:
+        raise Endo4dError("--preset", f"{preset!r} is not known", f"give one of {', '.join(PRESETS)}")
+    return with_settings(Config(), PRESETS[preset] | dict(settings or {}))
+
+
+def with_settings(config: Config, settings: Mapping[str, Any]) -> Config:
+    """Values may be text, as typed on a command line."""
+    tree, current = config.model_dump(), {key: value for key, value, _ in settings_of(config)}
+    for key, value in settings.items():
+        if key not in current:
+            near = get_close_matches(key.lower(), current, n=3)
+            remedy = f"did you mean {' or '.join(near)}?" if near else "`endo4d settings` lists them"
+            raise Endo4dError(f"--set {key}", "there is no such setting", remedy)
+        section, _, name = key.rpartition(".")
+        (tree[section] if section else tree)[name] = _parsed(value, current[key]) if isinstance(value, str) else value
+    try:
+        return Config.model_validate(tree)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(part for part in first["loc"] if isinstance(part, str))
+        raise Endo4dError(f"setting {key}", f"{first['input']!r} is not allowed", first["msg"].lower()) from None
+
+
+def _parsed(text: str, current: Any) -> Any:
+    text = text.strip().lower()
+    if isinstance(current, tuple):
+        return text.strip("[]()").replace(",", " ").split()
+    with suppress(ValueError):
+        return json.loads("null" if text == "none" else text)
+    return text

@@ -1,0 +1,173 @@
+"""One training step after another. Every random choice follows from the seed and the step's number.
+
+The host plans a step as a few small arrays. The rest neither waits for the device nor changes the host, so that on
+a GPU it runs as one CUDA graph.
+"""
+
+from functools import partial
+from math import ceil, isfinite
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from endo4d.backends import gaussians as spec
+from endo4d.backends.pair_buffer import PairBuffer
+from endo4d.backends.pose_gradient import pose_moments
+from endo4d.backends.replay import SETTLE_EVERY, Feed, Replay
+from endo4d.data.clip import DecodedClip
+from endo4d.geometry.camera import Camera
+from endo4d.imaging.sampling import shrink_mask
+from endo4d.train import density
+from endo4d.train.config import Config
+from endo4d.train.losses.image import loss_weights, targets_of
+from endo4d.train.losses.motion import draw_samples, evaluate_field
+from endo4d.train.losses.plane_variation import add_plane_variation
+from endo4d.train.rates import adam_rates, knot_rates
+from endo4d.train.state import State
+
+REBIND_EVERY = 50
+"""Steps. Gaussians drift far less than the field's resolution meanwhile. Checkpoints fall on these steps too."""
+_OBSERVED_STEPS = 60  # before each round of density control, or one pass over the frames if that is longer
+_LOSSES = "picture loss", "motion loss", "planes' variation"
+
+
+class Diverged(Exception):
+    """A value is no longer finite; the argument names it."""
+
+
+class Trainer:
+    def __init__(self, clip: DecodedClip, config: Config, state: State) -> None:
+        """`clip` holds training frames only, with depth. The state's back end does the work."""
+        self.clip, self.config, self.state, backend = clip, config, state, state.scene.backend
+        self.steps = config.step_count(len(clip))
+        self._picture_loss = backend.image_loss(targets_of(clip), loss_weights(clip, config.loss))
+        self._tissue_pixels = np.count_nonzero(clip.tissue, (1, 2))
+        rule = config.density
+        self._clear = torch.from_numpy(np.stack([shrink_mask(mask, rule.tool_band) for mask in clip.tissue])).to(
+            backend.device
+        )
+        shares = np.arange(rule.start, rule.stop + 1e-9, max(rule.every, 1 / self.steps))
+        self.density_steps = sorted({round(share * self.steps) for share in shares} - {0, self.steps})
+        self._replay: Replay[Tensor] = Replay(backend.device, graphed=backend.graphed)
+        self._room, self._unread = PairBuffer(backend.device), list[tuple[int, Camera, Tensor]]()
+
+    def step(self) -> float | None:
+        """Returns the latest loss that the host has read."""
+        state, scene, config = self.state, self.state.scene, self.config
+        random = np.random.default_rng([config.seed, 1, state.step])
+        warming_up = state.step < round(config.warm_up * self.steps)
+        index = len(self.clip) // 2 if warming_up else self._frame_index()
+        coming = next((step for step in self.density_steps if step > state.step), None)
+        observing = bool(coming and coming - state.step <= max(_OBSERVED_STEPS, len(self.clip)))
+        learnt = {"rows": scene.rows, "harmonics": scene.harmonics}
+        learnt |= scene.field.tensors if scene.field and not warming_up else {}
+        camera = self.clip.camera(index)
+        if state.refinement:
+            camera = camera.moved_to(state.refinement.corrected(camera.world_from_camera, index))
+
+        arrays = self._plan(index, camera, learnt, warming_up, random)
+        work = partial(self._learn, camera, learnt, warming_up, observing)
+        self._unread.append(
+            (index, camera, self._replay((warming_up, observing, self._room.size), arrays, work).clone())
+        )
+        state.step += 1
+        if not scene.backend.runs_ahead or state.step % SETTLE_EVERY == 0 or state.step in (coming, self.steps):
+            self._settle()
+        if state.step == coming:
+            self._adapt_density(random)
+        if state.step % REBIND_EVERY == 0 or state.step == self.steps:
+            self._check_finite()
+            scene.rebind()
+            self._replay.forget()
+        return sum(state.losses[-1]) if state.losses else None
+
+    def _settle(self) -> None:
+        """Wait for the steps so far, read their losses, and refine their poses."""
+        unread, self._unread, state = self._unread, [], self.state
+        read = torch.cat([results for _, _, results in unread]).cpu().split([len(each[2]) for each in unread])
+        for (index, camera, _), results in zip(unread, read, strict=True):
+            losses, moments = results[: len(_LOSSES)].tolist(), results[len(_LOSSES) :].numpy()
+            for name, value in zip(_LOSSES, losses, strict=True):
+                if not isfinite(value):
+                    raise Diverged(f"the {name} on frame {self.clip.frames[index]} is {value}")
+            state.losses.append((losses[0], sum(losses[1:])))
+            if state.refinement and len(moments) and np.isfinite(moments).all():
+                rate = self.config.camera.pose_rate * self.config.rates.decay ** (state.step / self.steps)
+                state.refinement.step(index, camera, moments, rate)
+        self._room.adjust()
+
+    def _frame_index(self) -> int:
+        """Every frame once per pass, in a new order each time."""
+        done, within = divmod(self.state.step, len(self.clip))
+        return int(np.random.default_rng([self.config.seed, 2, done]).permutation(len(self.clip))[within])
+
+    def _plan(
+        self, index: int, camera: Camera, learnt: dict[str, Tensor], warming_up: bool, random: np.random.Generator
+    ) -> dict[str, np.ndarray]:
+        state, scene, config = self.state, self.state.scene, self.config
+        time, progress = float(self.clip.times[index]), state.step / self.steps
+        arrays = {"frame": np.array([index]), "view": spec.pack_view(camera)}
+        arrays |= state.optimiser.plan(learnt, adam_rates(learnt, config, scene.extent, progress))
+        if not warming_up:
+            arrays |= scene.cue(time)
+            if scene.field:
+                arrays |= draw_samples(state, config, time, self.clip.times, random)
+            if scene.curves:
+                arrays["knot_rates"] = knot_rates(config, self._tissue_pixels[index], arrays["knot_weights"], progress)
+        return arrays
+
+    def _learn(
+        self, camera: Camera, learnt: dict[str, Tensor], warming_up: bool, observing: bool, feed: Feed
+    ) -> Float[Tensor, " n"]:
+        """Returns the `_LOSSES`, and then the `pose_moments` if poses are refined."""
+        state, scene, config = self.state, self.state.scene, self.config
+        field, zero = None if warming_up else scene.field, scene.rows.new_zeros(())
+        for tensor in learnt.values():
+            tensor.requires_grad_()
+        changes, motion_loss = evaluate_field(state, config, feed) if field else (None, zero)
+        rows, usage = scene.rows if warming_up else scene.rows_of(feed, changes), zero.new_empty(2, len(scene))
+        render = scene.backend.replayable_renderer(feed["view"], self._room)
+        picture = render(rows, scene.harmonics, camera, coverage_floor=scene.coverage_floor, usage=usage)
+        loss, d_picture = self._picture_loss(picture, feed["frame"])
+        roots = {picture: d_picture} | ({motion_loss: torch.ones_like(zero)} if motion_loss.requires_grad else {})
+        found = torch.autograd.grad(list(roots), list(learnt.values()), list(roots.values()))
+        gradients, variation = dict(zip(learnt, found, strict=True)), zero
+        if field and config.loss.plane_variation:
+            variation = add_plane_variation(field, config.loss.plane_variation, gradients)
+        if observing:
+            density.observe(state.statistics, usage[spec.ABSGRAD], rows, feed["view"], self._clear[feed["frame"]][0])
+        results = [torch.stack([loss, motion_loss.detach(), variation])]
+        if state.refinement and not warming_up:
+            results.append(pose_moments(rows, gradients["rows"], scene.harmonics, gradients["harmonics"]))
+        state.optimiser.update(scene.backend, learnt, gradients, feed)
+        if scene.curves and not warming_up:
+            scene.backend.step_knots(
+                scene.curves.knots,
+                feed["first_knot"],
+                feed["knot_weights"],
+                gradients["rows"],
+                usage[spec.AREA],
+                feed["knot_rates"],
+            )
+        return torch.cat(results)
+
+    def _adapt_density(self, random: np.random.Generator) -> None:
+        state = self.state
+        spare = state.budget - len(state.scene)
+        rounds_left = len(self.density_steps) - self.density_steps.index(state.step)
+        self._check_finite()  # pruning would hide the evidence
+        most = len(state.scene) + ceil(spare / rounds_left)
+        density.adapt(state.scene, state.optimiser, state.statistics, self.config.density, most, random)
+        state.statistics = state.statistics.new_zeros(2, len(state.scene))
+        self._replay.forget()
+
+    def _check_finite(self) -> None:
+        """The renderer leaves out Gaussians that are not finite, so the loss alone does not show them."""
+        scene = self.state.scene
+        for name, tensor in scene.tensors().items():
+            if name != "curves" and not tensor.detach().sum().isfinite():  # the curves share the rows' gradient
+                raise Diverged(f"the model's {name.replace('_', ' ')} are no longer finite")
+        if not (2 * scene.rows.detach()[:, spec.LOG_SCALE].max()).exp().isfinite():
+            raise Diverged("the Gaussians' sizes are no longer finite")
