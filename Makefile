@@ -4,29 +4,41 @@ BIN := $(VENV)/bin
 # The version that the tests and figures were made with. The package itself takes any torch from 2.11.
 TORCH ?= torch==2.13.0
 
-.PHONY: install demo test gpu benchmark results animation
+.PHONY: install demo lint test test-all gpu benchmark results animation
 
 install: $(VENV)/installed
 
-$(VENV)/installed: pyproject.toml
+# The package alone, which is all that the demo needs.
+$(VENV)/runnable: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet "$(TORCH)"
-	$(BIN)/pip install --quiet --editable ".[dev]"
+	$(BIN)/pip install --quiet --no-compile "$(TORCH)"
+	$(BIN)/pip install --quiet --no-compile --editable .
+	touch $@
+
+$(VENV)/installed: $(VENV)/runnable
+	$(BIN)/pip install --quiet --no-compile --editable ".[dev]"
 	touch $@
 
 # Khronos's validator, for one test; without npm that test skips.
 $(VENV)/node_modules: | $(VENV)/installed
 	if command -v npm >/dev/null; then npm install --silent --no-save --prefix $(VENV) gltf-validator; fi
 
-demo: install
+demo: $(VENV)/runnable
 	$(BIN)/endo4d demo
 
-# Two processes share the cores, and OpenMP's idle threads would spin on them.
-test: install $(VENV)/node_modules
+lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# Two processes share the cores, and OpenMP's idle threads would spin on them.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+
+test: lint $(VENV)/node_modules
+	$(PYTEST) -m "not slow"
+
+test-all: lint $(VENV)/node_modules
+	$(PYTEST)
 
 # It installs nothing: $(PYTHON) must have what docs/gpu.md lists.
 gpu:

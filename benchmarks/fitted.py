@@ -14,7 +14,7 @@ import endo4d
 from endo4d.data.clip import DecodedClip
 from endo4d.data.layouts.endonerf import write_endonerf
 
-PICTURE_HEADER = ["PSNR", "SSIM", "Tissue PSNR", "Tissue SSIM"]
+IMAGE_HEADER = ["PSNR", "SSIM", "Tissue PSNR", "Tissue SSIM"]
 COST_HEADER = ["Fit, s", "Memory, GB", "Playback, FPS", "Gaussians", "Saved, MB"]
 GEOMETRY_HEADER = ["Depth RMSE, mm", "Track, seen, mm", "Track, hidden, mm", "Second view, mm", "Second view, PSNR"]
 USUAL = "--holdout 8 --depth-model shading --tools none"
@@ -57,7 +57,7 @@ def _fitted(source: str | Path, preset: str, settings: str, flags: str) -> Score
     scale = ["--depth-scale", 1] if Path(source, "depth").is_dir() else []
     cost = timed("fit", source, "--out", out, "--preset", preset, *flags.split(), *scale, "--set", *settings.split())
     scores = endo4d.evaluate(endo4d.Run(out)) | cost
-    print(Path(source).name, preset, settings, *pictures(scores), *costs(scores), file=sys.stderr, flush=True)
+    print(Path(source).name, preset, settings, *images(scores), *costs(scores), file=sys.stderr, flush=True)
     return scores
 
 
@@ -66,7 +66,7 @@ def fitted_clip(clip: DecodedClip, preset: str, settings: str = "seed=0", flags:
     return fitted(folder, preset, settings, flags)
 
 
-def pictures(scores: Scores) -> list[str]:
+def images(scores: Scores) -> list[str]:
     return [f"{scores[key]:.{3 if 'ssim' in key else 2}f}" for key in ("psnr", "ssim", "psnr_tissue", "ssim_tissue")]
 
 
@@ -82,4 +82,4 @@ def geometry(scores: Scores) -> list[str]:
 def beside_blends(runs: dict[str, Scores]) -> str:
     first = next(iter(runs.values()))
     rows = runs | {f"{blend} blend, no model": first[f"{blend}_blend"] for blend in ("flow", "neighbour")}
-    return markdown(["", *PICTURE_HEADER], [[name, *pictures(scores)] for name, scores in rows.items()])
+    return markdown(["", *IMAGE_HEADER], [[name, *images(scores)] for name, scores in rows.items()])

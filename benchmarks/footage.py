@@ -10,11 +10,12 @@ from fitted import fitted
 from tables import markdown
 
 from endo4d.data.clip import DecodedClip
-from endo4d.data.options import ReadOptions, ToolFinder
+from endo4d.data.options import ReadOptions
 from endo4d.data.pixels import resize_depth
-from endo4d.data.source import read_clip
+from endo4d.data.recording import read_clip
+from endo4d.estimate.context import Context
 from endo4d.estimate.depth.shading import shading_depth
-from endo4d.estimate.depth.stage import matched_depth
+from endo4d.estimate.depth.stereo import matched_depth
 from endo4d.estimate.masks.stage import with_tools_masked
 
 PULLING, SUPER, C3VD = "pulling", "super_trial3/left.mp4", "c3vd/cecum_t1_a"
@@ -36,7 +37,7 @@ def raw_footage(data: Path) -> str:
 
 def stages(data: Path) -> str:
     rows, pulling, bare = [], read_clip(data / PULLING), read_clip(data / NO_TOOLS)
-    finders: dict[ToolFinder, str] = {"sam": "SAM 2.1", "classical": "colour and motion"}
+    finders: dict[str, str] = {"sam": "SAM 2.1", "classical": "colour and motion"}
     for finder, name in finders.items():
         started, tools = perf_counter(), _tools(pulling, finder)
         overlap = (tools & ~pulling.tissue).sum() / (tools | ~pulling.tissue).sum()
@@ -45,9 +46,9 @@ def stages(data: Path) -> str:
     return markdown(["Stage", "Result"], [*rows, ["Stereo depth", _stereo(data)], ["Shading prior", _prior(data)]])
 
 
-def _tools(clip: DecodedClip, finder: ToolFinder) -> np.ndarray:
+def _tools(clip: DecodedClip, finder: str) -> np.ndarray:
     bare = replace(clip, tissue=np.ones_like(clip.tissue))
-    return ~with_tools_masked(bare, ReadOptions(tools=finder), lambda done, total: None).tissue
+    return ~with_tools_masked(bare, Context(ReadOptions(tools=finder)), lambda done, total: None).tissue
 
 
 def _stereo(data: Path) -> str:

@@ -14,10 +14,11 @@ from footage import C3VD, PULLING, SUPER
 from tables import markdown
 
 import endo4d
+from endo4d.api.run import fitted_of
 from endo4d.backends.threads import one_torch_thread
 from endo4d.data.clip import DecodedClip
 from endo4d.data.phantom import Phantom
-from endo4d.data.source import read_clip
+from endo4d.data.recording import read_clip
 from endo4d.evaluation.truth import phantom_errors
 from endo4d.evaluation.truth_tracks import TrueTracks
 from endo4d.imaging.sampling import sample
@@ -26,7 +27,7 @@ from endo4d.train.init.start import start_state
 from endo4d.train.presets import make_config
 from endo4d.train.trainer import Trainer
 
-PHANTOMS = [Phantom(motion="pull", seed=11), Phantom(motion="breathe", seed=12), Phantom(motion="cut", seed=13)]
+PHANTOMS = [Phantom(motion="pull", seed=11), Phantom(motion="breathe", seed=12), Phantom(motion="incision", seed=13)]
 NO_PRIORS = "priors.smoothness=0 priors.volume=0 priors.strain=0"
 PRIORS = {
     "None": NO_PRIORS,
@@ -46,7 +47,7 @@ _ERRORS = {
 @cache
 def errors(phantom: Phantom, settings: str = "seed=0", noisy: bool = False) -> dict[str, float]:
     run = endo4d.Run(fitted_clip(_with_noise(phantom.clip()) if noisy else phantom.clip(), "default", settings)["run"])
-    return phantom_errors(run, phantom, run.held_out, run.frames)
+    return phantom_errors(fitted_of(run), phantom, run.held_out, run.frames)
 
 
 def _with_noise(clip: DecodedClip) -> DecodedClip:
@@ -72,7 +73,7 @@ def priors() -> str:
         without = without or np.mean(hidden)
         change = f"{np.mean(hidden) / without - 1:+.0%}"
         rows.append([name, *(f"{mm:.3f}" for mm in hidden), change, f"{np.mean(seen):.3f}", f"{np.mean(strain):.4f}"])
-    return markdown(["Priors", "Hidden: pull", "breathe", "cut", "Their mean", "Seen", "Strain"], rows)
+    return markdown(["Priors", "Hidden: pull", "breathe", "incision", "Their mean", "Seen", "Strain"], rows)
 
 
 def prior_cost(data: Path) -> str:
@@ -98,7 +99,7 @@ def _share_of_a_step(preset: str) -> float:
 
 def pins(data: Path) -> str:
     run, labels = endo4d.Run(fitted(data / SUPER, "default")["run"]), (data / SUPER).with_name("pins.csv")
-    truth = TrueTracks.read(labels, run, [])
+    truth = TrueTracks.read(labels, fitted_of(run), [])
     starts, solver = truth.starts.pixels, cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
     chained, greys = [starts], [cv2.cvtColor(color, cv2.COLOR_RGB2GRAY) for color in read_clip(data / SUPER).color]
     for before, after in pairwise(greys):

@@ -13,9 +13,11 @@ from paths import path_error
 from tables import markdown
 
 import endo4d
+from endo4d.api.run import fitted_of
 from endo4d.data.options import ReadOptions
 from endo4d.data.phantom import Phantom
-from endo4d.data.source import open_source
+from endo4d.data.recording import open_source
+from endo4d.estimate.flow.dis import DisFlow
 from endo4d.estimate.poses.camera_path import estimate_path
 from endo4d.imaging.optical_flow import optical_flow
 from endo4d.measurement.visible_surface import VisibleSurface
@@ -29,7 +31,7 @@ def camera_path() -> str:
     rows = []
     for seed, motion in (10, "pull"), (11, "pull"), (12, "breathe"):
         clip = Phantom(frames=63, seed=seed, motion=motion, camera_travel=100).clip()
-        path = estimate_path(clip, lambda done, total: None)
+        path = estimate_path(clip, DisFlow(), lambda done, total: None)
         errors = [
             path_error(poses, clip.world_from_camera)
             for poses in (path.bundle.world_from_camera, path.world_from_camera)
@@ -61,7 +63,7 @@ def moving_footage(data: Path) -> str:
 
 def _right_eye(run: endo4d.Run, data: Path) -> str:
     footage, frame = open_source(data / STEREO, ReadOptions()).footage, int(run.held_out[0])
-    real = footage.view.color(next(footage.pictures.read([frame]))[1], 1)
+    real = footage.view.color(next(footage.images.read([frame]))[1], 1)
     right = run.render(frame, run.camera(frame, "right"))
     off = [
         np.median(np.linalg.norm(optical_flow(real, ours), axis=2)[right.coverage > 0.5])
@@ -93,10 +95,10 @@ def _seams(scores: dict) -> str:
     run, near, jumps = endo4d.Run(scores["run"]), [], []
     psnr = {row["frame"]: row["psnr_tissue"] for row in scores["per_frame"]}
     grid = np.mgrid[30:140:20, 24:110:20].reshape(2, -1).T
-    for seam in run._seams:
+    for seam in fitted_of(run).seams:
         near += [frame for frame in psnr if abs(frame - seam.frame) <= 4]
         frames, material = range(seam.frame - 1, seam.frame + 2), LONG.material_at(grid, seam.frame - 8)
-        ours = VisibleSurface(run, seam.frame - 8).material(grid).at(frames)
+        ours = VisibleSurface(fitted_of(run), seam.frame - 8).material(grid).at(frames)
         errors = [
             _from(run.camera(f), now) - _from(LONG.camera(f), LONG.positions(material, f))
             for f, now in zip(frames, ours, strict=True)

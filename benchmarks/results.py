@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from fitted import COST_HEADER, GEOMETRY_HEADER, beside_blends, costs, fitted, fitted_clip, geometry, pictures, timed
+from fitted import COST_HEADER, GEOMETRY_HEADER, beside_blends, costs, fitted, fitted_clip, geometry, images, timed
 from footage import raw_footage, stages
 from motion import one_eye, pins, prior_cost, priors, tracking
 from moving import camera_path, length, moving_footage
@@ -55,13 +55,13 @@ def ablations(data: Path) -> str:
     rows = []
     for name, settings in ABLATIONS.items():
         real, made = (fitted(source, "fast", settings) for source in (data / "pulling", "phantom"))
-        rows.append([name, pictures(real)[0], costs(real)[-1], *geometry(made)[:2]])
+        rows.append([name, images(real)[0], costs(real)[-1], *geometry(made)[:2]])
     return markdown(["Switched off", "PSNR", "Saved, MB", "Phantom depth, mm", "Phantom track, mm"], rows)
 
 
 def phantom() -> str:
     runs = {f"`{preset}`": fitted("phantom", preset) for preset in PRESETS}
-    rows = [[name, pictures(scores)[2], *geometry(scores)] for name, scores in runs.items()]
+    rows = [[name, images(scores)[2], *geometry(scores)] for name, scores in runs.items()]
     return markdown(["", "Tissue PSNR", *GEOMETRY_HEADER], rows)
 
 
@@ -74,7 +74,7 @@ def scaling() -> str:
     rows = []
     for size in (320, 256, 33), (640, 512, 33):
         scores = fitted_clip(Phantom(*size).clip(), "fast")
-        rows.append(["{}x{}, {} frames".format(*size), pictures(scores)[2], *costs(scores)])
+        rows.append(["{}x{}, {} frames".format(*size), images(scores)[2], *costs(scores)])
     return markdown(["", "Tissue PSNR", *COST_HEADER], rows)
 
 

@@ -12,6 +12,7 @@ from footage import PULLING
 from tables import markdown
 
 import endo4d
+from endo4d.api.run import fitted_of
 from endo4d.data.phantom import Phantom
 from endo4d.export.report import write_report
 from endo4d.measurement.mesh import Mesh
@@ -22,7 +23,7 @@ _SECONDS = 8
 
 
 def browser_rate(run: Path) -> float:
-    """New pictures drawn per second, on a canvas of 640x512."""
+    """New images drawn per second, on a canvas of 640x512."""
     from browser import chromium
 
     command = [sys.executable, "-m", "endo4d", "view", str(run), "--port", "0"]
@@ -45,7 +46,7 @@ def sharing(data: Path) -> str:
     for preset in "default", "fast":
         run = endo4d.Run(fitted(data / PULLING, preset)["run"])
         rate, started = browser_rate(run.folder), perf_counter()
-        write_report(run)
+        write_report(fitted_of(run))
         report, started = perf_counter() - started, perf_counter()
         paths = endo4d.export_as(run, "ply", scratch(), frames="held-out")
         each = (perf_counter() - started) / len(paths)
@@ -62,7 +63,7 @@ def sharing(data: Path) -> str:
 
 def mesh() -> str:
     phantom = Phantom()
-    net = Mesh(endo4d.Run(fitted("phantom", "default")["run"]))
+    net = Mesh(fitted_of(endo4d.Run(fitted("phantom", "default")["run"])))
     material = phantom.material_at(net.pixels, 0)
     errors = [np.linalg.norm(net.positions(f) - phantom.positions(material, f), axis=1) for f in range(phantom.frames)]
     return (

@@ -61,6 +61,12 @@ def endo4d(capsys):
     return run
 
 
+@pytest.fixture
+def endo4d_command(endo4d):
+    """For a file that imports the package too."""
+    return endo4d
+
+
 @pytest.fixture(scope="session")
 def real_data():
     """The folder of real footage beside the checkout; it is not part of the project."""

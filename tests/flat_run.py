@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 import endo4d
+from endo4d.api.run import fitted_of
 from endo4d.backends import gaussians as spec
 from endo4d.model.scene import Scene
 from endo4d.runs.masks import Masks
@@ -30,20 +31,27 @@ class Motion:
 
 def flat_run(like, move, tissue=None, **record):
     """A sheet 50 mm away, where a pixel is half a millimetre. `move(points, share of the clip)` gives new points."""
-    run = endo4d.Run(like.folder)
+    public = endo4d.Run(like.folder)
+    run = fitted_of(public)
     lens = {"width": WIDTH, "height": HEIGHT, "fx": FOCAL, "fy": FOCAL, "cx": 63.5, "cy": 47.5}
     still = {"working_size": (WIDTH, HEIGHT), "world_from_camera": [np.eye(4).tolist()] * FRAMES}
-    run._record = run._record.model_copy(update={"lens": run._record.lens.model_copy(update=lens)} | still | record)
+    run.record = run.record.model_copy(update={"lens": run.record.lens.model_copy(update=lens)} | still | record)
     x, y = np.random.default_rng(0).permutation(np.mgrid[-40:40:0.4, -30:30:0.4].reshape(2, -1), axis=1)
     rows = torch.zeros(len(x), spec.COLUMNS)
     rows[:, spec.MEAN] = torch.tensor(np.column_stack([x, y, np.full_like(x, DEPTH)])).float()
     rows[:, spec.LOG_SCALE], rows[:, spec.ROTATION.start], rows[:, spec.OPACITY] = np.log(0.25), 1, 1
-    (window,) = run._windows
-    window.record, window.held = run._record, Scene(rows, torch.empty(len(rows), 3, 0), Motion(move), None, 50.0, 0.05)
-    tissue, trained = np.ones((FRAMES, HEIGHT, WIDTH), bool) if tissue is None else tissue, run._record.trained
+    (window,) = run.windows
+    window.record, window.held = (
+        run.record,
+        Scene(rows, torch.empty(len(rows), 3, 0), Motion(move), None, 50.0, 0.05),
+    )
+    tissue, trained = (
+        np.ones((FRAMES, HEIGHT, WIDTH), bool) if tissue is None else tissue,
+        run.record.trained,
+    )
     masks = Masks(np.array(trained, float), np.packbits(tissue[trained], axis=2), np.ones((HEIGHT, WIDTH), bool))
-    window._shelf.get("masks", window.folder, lambda: masks)
-    return run
+    window._cache.get("masks", window.folder, lambda: masks)
+    return public
 
 
 def stretched(points, share):

@@ -10,6 +10,7 @@ import torch
 from fits import fit_tiny
 
 from endo4d import Run
+from endo4d.api.run import fitted_of
 from endo4d.backends.gsplat.backend import GsplatBackend
 from endo4d.backends.replay import Replay
 from endo4d.backends.triton.backend import TritonBackend
@@ -67,8 +68,10 @@ def test_a_whole_fit_follows_the_cpus_and_opens_anywhere(gpu, source, tmp_path, 
         fit_tiny(source, tmp_path / "cpu", **options),
     )
     assert bool(gpu["replays"]) == (backend == "triton")
-    assert backend in ours._record.about["fitted with"]
-    np.testing.assert_allclose(ours._record.losses["picture"], theirs._record.losses["picture"], rtol=0.01)
+    assert backend in fitted_of(ours).record.about["fitted with"]
+    np.testing.assert_allclose(
+        fitted_of(ours).record.losses["picture"], fitted_of(theirs).record.losses["picture"], rtol=0.01
+    )
     on_cpu, elsewhere = Run(ours.folder), Run(theirs.folder, backend=backend)
     for there, here in (ours, on_cpu), (elsewhere, theirs):
         assert np.abs(there.render(1.5).color - here.render(1.5).color.astype(int)).max() <= 1
@@ -98,10 +101,10 @@ def test_commands_use_the_gpu_unasked(gpu, source, tmp_path, endo4d):
     assert not +gpu
 
 
-def test_a_picture_that_outgrows_its_room_is_drawn_again(gpu, source, tmp_path):
+def test_a_image_that_outgrows_its_room_is_drawn_again(gpu, source, tmp_path):
     run = fit_tiny(source, tmp_path / "run", steps=8, holdout=None)
     there, camera = Run(run.folder, device="cuda"), run.camera(0)
-    there.render(0, camera.moved_to(np.diag([-1.0, 1, -1, 1])))  # looking away, which needs no room
+    there.render(0, camera.moved_to(np.diag([-1.0, 1, -1, 1])))  # looking away, which needs no buffer
     assert np.abs(there.render(0).color - run.render(0).color.astype(int)).max() <= 1
 
 
@@ -123,7 +126,7 @@ def test_out_of_memory_keeps_a_checkpoint_that_the_cpu_finishes(gpu, source, tmp
             endo4d(*arguments, "--steps", 4, "--set", "checkpoint_seconds=0", "flow.start_steps=0")
     assert not Run(tmp_path / "run").finished
     endo4d(*arguments, "--resume", "--device", "cpu")
-    assert len(Run(tmp_path / "run")._record.losses["step"]) == 4
+    assert len(fitted_of(Run(tmp_path / "run")).record.losses["step"]) == 4
 
 
 def test_the_gpu_benchmark_fills_its_table(gpu, monkeypatch):

@@ -11,6 +11,7 @@ from scenes import assert_near
 from test_kernel_safety import python
 
 from endo4d import Endo4dError, Run
+from endo4d.api.run import fitted_of
 from endo4d.backends import choice as backends
 from endo4d.backends import cuda
 from endo4d.backends.choice import BACKENDS
@@ -33,11 +34,13 @@ ROOT = Path(__file__).parents[1]
 without_gpu = pytest.mark.skipif(cuda.gpu_is_there(), reason="the GPU itself is tested instead")
 
 
+@pytest.mark.slow
 @without_gpu
 def test_fits_and_commands_on_a_fake_gpu():
     assert " passed" in python("-m", "pytest", "-q", "-p", "no:cacheprovider", ROOT / "tests/on_standin.py")
 
 
+@pytest.mark.slow
 def test_every_kernel_compiles_for_ampere_and_hopper_without_spills():
     table = json.loads(python(ROOT / "benchmarks/registers.py", "--json", "--presets-only", TRITON_INTERPRET="0"))
     assert len(table) == 14
@@ -47,7 +50,7 @@ def test_every_kernel_compiles_for_ampere_and_hopper_without_spills():
 
 
 @without_gpu
-def test_the_gpus_own_block_sizes_give_the_same_picture(monkeypatch):
+def test_the_gpus_own_block_sizes_give_the_same_image(monkeypatch):
     monkeypatch.setattr("endo4d.backends.triton.launch.INTERPRETED", False)
     camera = tilted_camera(13, 9)
     inputs = *random_gaussians(70, camera, size=0.1), camera
@@ -56,16 +59,16 @@ def test_the_gpus_own_block_sizes_give_the_same_picture(monkeypatch):
         assert_near(one, other, 5e-4)
 
 
-def test_a_picture_without_room_teaches_nothing_and_asks_for_more():
+def test_a_image_without_room_teaches_nothing_and_asks_for_more():
     from endo4d.backends.triton.render import render
 
     device, camera = TritonBackend.start().device, tilted_camera(24, 16)
     rows, harmonics = (part.to(device).requires_grad_() for part in random_gaussians(50, camera))
-    room, learnt = PairBuffer(device), []
-    room.size = 20
+    buffer, learnt = PairBuffer(device), []
+    buffer.size = 20
     for _ in range(2):
-        gradient = torch.autograd.grad(render(rows, harmonics, camera, room=room).sum(), rows)[0]
-        learnt.append((bool(gradient.any()), room.adjust()))
+        gradient = torch.autograd.grad(render(rows, harmonics, camera, buffer=buffer).sum(), rows)[0]
+        learnt.append((bool(gradient.any()), buffer.adjust()))
     assert learnt == [(False, True), (True, False)]
 
 
@@ -74,7 +77,9 @@ def test_a_picture_without_room_teaches_nothing_and_asks_for_more():
 def test_a_fit_on_the_gpu_is_as_good_as_the_cpus(backend, preset, tiny_source, tmp_path):
     ours = fit_tiny(tiny_source, tmp_path / "ours", preset=preset, backend=backend.name, steps=120)
     theirs = fit_tiny(tiny_source, tmp_path / "theirs", preset=preset, steps=120)
-    assert np.mean(ours._record.losses["picture"][-20:]) < 1.1 * np.mean(theirs._record.losses["picture"][-20:])
+    assert np.mean(fitted_of(ours).record.losses["picture"][-20:]) < 1.1 * np.mean(
+        fitted_of(theirs).record.losses["picture"][-20:]
+    )
     assert (
         np.abs(np.stack(list(ours.play(ours.frames))) - np.int16(list(Run(ours.folder).play(ours.frames)))).mean() < 0.1
     )

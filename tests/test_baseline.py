@@ -1,4 +1,4 @@
-"""A speed comparison is fair only if the baseline draws the same picture."""
+"""A speed comparison is fair only if the baseline draws the same image."""
 
 import torch
 from scenes import assert_near
@@ -14,6 +14,6 @@ def test_the_benchmark_baseline_matches_the_reference():
     got, want = make_renderer(compiled=False)(*inputs, camera), reference.render(*inputs, camera)
     assert_near(got, want)
     upstream = noise(*got.shape)
-    gradients = (torch.autograd.grad((picture * upstream).sum(), inputs) for picture in (got, want))
+    gradients = (torch.autograd.grad((image * upstream).sum(), inputs) for image in (got, want))
     for one, other in zip(*gradients, strict=True):
         assert_near(one, other, 1e-3)

@@ -11,11 +11,13 @@ from paths import path_error
 from scipy.spatial.transform import Rotation
 
 import endo4d
+from endo4d.api.run import fitted_of
 from endo4d.backends.pose_gradient import pose_gradient, pose_moments
 from endo4d.backends.reference import render as reference
-from endo4d.data.options import ReadOptions
 from endo4d.data.phantom import Phantom
+from endo4d.estimate.context import Context
 from endo4d.estimate.depth.stage import with_depth
+from endo4d.estimate.flow.dis import DisFlow
 from endo4d.estimate.poses.between import poses_at
 from endo4d.estimate.poses.camera_path import estimate_path, without_jitter
 from endo4d.estimate.poses.colmap import with_colmaps_poses
@@ -81,17 +83,25 @@ def test_the_poses_gradient_is_that_of_moving_the_camera(backend, count):
 
 
 def test_a_rigid_scene_gives_the_path_and_no_pivot_is_forced_on_it():
-    assert path_error(estimate_path(withheld(rigid()), quietly).world_from_camera, rigid().world_from_camera) < 0.25
+    assert (
+        path_error(estimate_path(withheld(rigid()), DisFlow(), quietly).world_from_camera, rigid().world_from_camera)
+        < 0.25
+    )
 
 
 def test_one_eye_gives_the_path_up_to_its_scale():
-    clip = with_depth(withheld(rigid(), depth=None), ReadOptions(), quietly)
-    assert path_error(estimate_path(clip, quietly).world_from_camera, rigid().world_from_camera, rescaled=True) < 0.8
+    clip = with_depth(withheld(rigid(), depth=None), Context(), quietly)
+    assert (
+        path_error(estimate_path(clip, DisFlow(), quietly).world_from_camera, rigid().world_from_camera, rescaled=True)
+        < 0.8
+    )
 
 
 def test_the_tissues_tilt_is_not_taken_for_the_cameras():
-    path, truth = estimate_path(withheld(deforming()), quietly), deforming().world_from_camera
-    assert path_error(path.world_from_camera, truth) < 1.5 < 2 < path_error(path.bundle.world_from_camera, truth)
+    path, truth = estimate_path(withheld(deforming()), DisFlow(), quietly), deforming().world_from_camera
+    with_pivot, without = (path_error(each.world_from_camera, truth) for each in (path, path.bundle))
+    assert with_pivot < 1
+    assert with_pivot < without / 2
 
 
 def test_jitter_in_given_poses_is_removed_and_exact_ones_are_kept():
@@ -99,9 +109,9 @@ def test_jitter_in_given_poses_is_removed_and_exact_ones_are_kept():
     shaken = clip.world_from_camera @ small_motions(
         np.random.default_rng(0).normal(size=(40, 6)) * np.repeat([0.01, 1], 3)
     )
-    steadied = without_jitter(replace(clip, world_from_camera=shaken), quietly)
+    steadied = without_jitter(replace(clip, world_from_camera=shaken), DisFlow(), quietly)
     assert path_error(steadied, clip.world_from_camera) < 0.6 * path_error(shaken, clip.world_from_camera)
-    assert without_jitter(clip, quietly) is None
+    assert without_jitter(clip, DisFlow(), quietly) is None
 
 
 def test_a_fit_refines_a_pose_that_is_off(tmp_path):
@@ -119,11 +129,11 @@ def test_the_light_is_found_and_a_still_camera_has_none(tmp_path):
     clip, gains = deforming(), 1 - 0.25 * (np.arange(40) >= 20)
     dimmed = replace(clip, color=(clip.color * gains[:, None, None, None]).astype(np.uint8))
     run = fit_tiny(as_arrays(dimmed, clip.world_from_camera), tmp_path / "moving", steps=200, holdout=None)
-    light = run._windows[0].scene.light
+    light = fitted_of(run).windows[0].scene.light
     assert light.falloff == pytest.approx(2 / 2.2, abs=0.2)  # an inverse square, under the phantom's gamma
     np.testing.assert_allclose(np.array(light.exposures) - light.exposures[0], np.log(gains), atol=0.04)
     still = fit_tiny(as_arrays(Phantom(80, 64, frames=12).clip(), None), tmp_path / "still")
-    assert still._windows[0].scene.light is None and (poses_of(still) == np.eye(4)).all()
+    assert fitted_of(still).windows[0].scene.light is None and (poses_of(still) == np.eye(4)).all()
 
 
 def test_frames_that_do_not_train_follow_a_curved_path_and_go_on_past_its_end():
@@ -152,6 +162,9 @@ def test_the_path_is_exported_as_tum(tiny_run, tmp_path, endo4d):
 def test_colmap_finds_a_rigid_path_in_millimetres():
     pytest.importorskip("pycolmap")
     clip = rigid(320).select(np.arange(20) % 2 == 0)
-    assert path_error(with_colmaps_poses(withheld(clip), quietly).world_from_camera, clip.world_from_camera) < 0.3
+    assert (
+        path_error(with_colmaps_poses(withheld(clip), Context(), quietly).world_from_camera, clip.world_from_camera)
+        < 0.3
+    )
     with pytest.raises(endo4d.Endo4dError, match="placed only"):
-        with_colmaps_poses(withheld(clip, color=np.zeros_like(clip.color)), quietly)
+        with_colmaps_poses(withheld(clip, color=np.zeros_like(clip.color)), Context(), quietly)

@@ -53,6 +53,7 @@ def busy_workers(driver):
         return [each for each in driver.children(recursive=True) if "".join(each.cmdline()).startswith("ray::_as_task")]
 
 
+@pytest.mark.slow
 def test_killing_a_worker_and_the_driver_loses_only_what_is_in_flight(source, tmp_path, endo4d):
     pytest.importorskip("ray")
     out = tmp_path / "ray"
@@ -81,6 +82,7 @@ def test_killing_a_worker_and_the_driver_loses_only_what_is_in_flight(source, tm
     assert (Run(out).render(22).color == Run(tmp_path / "here").render(22).color).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ray", [[], ["--ray", "local"]])
 def test_one_bad_clip_stops_no_other(tiny_source, tmp_path, endo4d, ray):
     if ray:

@@ -25,7 +25,7 @@ def names(folder):
     return sorted(path.name for path in folder.iterdir())
 
 
-def test_eval_scores_the_pictures_that_render_writes(endo4d, tiny_run, tiny_clip, tmp_path):
+def test_eval_scores_the_images_that_render_writes(endo4d, tiny_run, tiny_clip, tmp_path):
     endo4d("render", tiny_run.folder, "--out", tmp_path, "--frames", "held-out")
     assert names(tmp_path / "color") == ["000001.png", "000009.png"]
     psnrs, errors = [], []
@@ -158,7 +158,7 @@ def test_settings_reach_the_run(endo4d, tiny_source, tmp_path):
 
 
 def test_demo(endo4d, tmp_path, monkeypatch):
-    for home in "endo4d.data.phantom", "endo4d.cli.fitting":
+    for home in "endo4d.data.phantom", "endo4d.export.demo":
         monkeypatch.setattr(f"{home}.Phantom", lambda: Phantom(65, 49, frames=4))
     monkeypatch.chdir(tmp_path)
     (tmp_path / "runs/demo").mkdir(parents=True)

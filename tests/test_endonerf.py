@@ -18,11 +18,12 @@ from pydantic import TypeAdapter
 from scipy.spatial.transform import Rotation
 
 from endo4d.data import decode, phantom
-from endo4d.data import images as pictures
+from endo4d.data import images as images
 from endo4d.data.clip import DecodedClip
 from endo4d.data.layouts.endonerf import write_endonerf
 from endo4d.data.options import ReadOptions
-from endo4d.data.source import clip_digest, open_source, phantom_of, read_clip
+from endo4d.data.recording import open_source, read_clip
+from endo4d.data.source import clip_digest, phantom_of
 from endo4d.errors import Endo4dError
 from endo4d.geometry.camera import Camera
 
@@ -174,8 +175,8 @@ def test_what_is_not_footage_is_named(root):
 
 
 def test_limits_apply_before_decoding(root, monkeypatch):
-    monkeypatch.setattr(decode, "_picture", None)
-    monkeypatch.setattr(pictures, "MAX_CLIP_PIXELS", 3 * WIDTH * HEIGHT)
+    monkeypatch.setattr(decode, "_image", None)
+    monkeypatch.setattr(images, "MAX_CLIP_PIXELS", 3 * WIDTH * HEIGHT)
     assert "at most 3 with --frames" in refusal(root)
     Image.new("1", (8000, 5001)).save(root / "images/000000.png")
     assert "40 megapixels" in refusal(root)

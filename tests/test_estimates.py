@@ -8,17 +8,22 @@ import numpy as np
 import pytest
 import torch
 import writers
+from fits import fit_tiny
 
+import endo4d
+from endo4d.api.run import fitted_of
 from endo4d.data.options import ReadOptions
 from endo4d.data.phantom import Phantom
-from endo4d.data.source import read_clip
+from endo4d.data.recording import read_clip
 from endo4d.errors import Endo4dError, Unavailable
+from endo4d.estimate.context import Context
 from endo4d.estimate.depth.alignment import aligned
 from endo4d.estimate.depth.stage import with_depth
 from endo4d.estimate.depth.stereo import stereo_depth
-from endo4d.estimate.masks.sam import Sam
+from endo4d.estimate.flow.dis import DisFlow
+from endo4d.estimate.masks.sam import MODEL, Sam
 from endo4d.estimate.masks.stage import with_tools_masked
-from endo4d.estimate.networks import network_input
+from endo4d.estimate.networks import Networks, network_input
 from endo4d.estimate.poses.camera_path import estimate_path
 from endo4d.estimate.screening.aperture import field_of_view
 from endo4d.estimate.screening.checks import depth_warnings, pose_warnings
@@ -35,7 +40,7 @@ def pulled():
 
 def tools_in(clip, **options):
     bare = replace(clip, tissue=np.ones_like(clip.tissue))
-    return ~with_tools_masked(bare, ReadOptions(**options), quietly).tissue
+    return ~with_tools_masked(bare, Context(ReadOptions(**options)), quietly).tissue
 
 
 def overlap(one, other):
@@ -45,7 +50,7 @@ def overlap(one, other):
 @pytest.fixture
 def sam():
     try:
-        Sam()
+        Sam(Networks())
     except Unavailable as error:
         pytest.skip(f"SAM {error.args[0]}")
 
@@ -110,7 +115,7 @@ def test_stereo_gives_millimetres_and_drops_highlights(rows_off):
 
 def test_swapped_eyes_are_not_taken_for_millimetres():
     clip = replace(writers.truth(), color=writers.right_eye(), right=writers.truth().color, depth=None, baseline=5.0)
-    clip = with_depth(clip, ReadOptions(), quietly)
+    clip = with_depth(clip, Context(), quietly)
     assert clip.unit == "relative" and "left eye comes first" in clip.warnings[0]
 
 
@@ -118,9 +123,9 @@ def test_a_networks_frames_are_aligned():
     clip, random = pulled(), np.random.default_rng(0)
     gains, offsets = random.uniform(0.2, 5, (2, 12, 1, 1)).astype(np.float32)
     np.testing.assert_allclose(
-        aligned(clip, gains * 60 / clip.depth + offsets), aligned(clip, 1 / clip.depth), atol=2e-3
+        aligned(clip, gains * 60 / clip.depth + offsets, DisFlow()), aligned(clip, 1 / clip.depth, DisFlow()), atol=2e-3
     )
-    depth = aligned(clip, 1 / clip.depth)
+    depth = aligned(clip, 1 / clip.depth, DisFlow())
     assert np.corrcoef(depth[clip.tissue], clip.depth[clip.tissue])[0, 1] > 0.93
 
 
@@ -148,7 +153,7 @@ def test_depth_anything_loads_from_a_folder_and_its_output_is_the_prior(tmp_path
     network.head.conv3.bias.data.fill_(1)
     network.save_pretrained(tmp_path)
     bare = replace(pulled().select(np.arange(12) < 2), depth=None)
-    clip = with_depth(bare, ReadOptions(depth_model=str(tmp_path)), quietly)
+    clip = with_depth(bare, Context(ReadOptions(depth_model=str(tmp_path))), quietly)
     output = cv2.resize(
         network(network_input(bare.color[0], 448, 364)).predicted_depth[0].detach().numpy(),
         (320, 256),
@@ -157,14 +162,16 @@ def test_depth_anything_loads_from_a_folder_and_its_output_is_the_prior(tmp_path
     assert clip.depth_is_prior and np.corrcoef(1 / clip.depth[0][clip.tissue[0]], output[clip.tissue[0]])[0, 1] > 0.99
     (tmp_path / "model.safetensors").write_bytes(b"")
     with pytest.raises(Endo4dError, match="cannot be loaded"):
-        with_depth(bare, ReadOptions(depth_model=str(tmp_path)), quietly)
+        with_depth(bare, Context(ReadOptions(depth_model=str(tmp_path))), quietly)
 
 
 @pytest.mark.parametrize("masked", [True, False])
 @pytest.mark.parametrize("motion", ["pull", "breathe"])
 def test_a_still_camera_is_exactly_still(motion, masked):
     clip = Phantom(160, 128, frames=20, seed=4, motion=motion).clip()
-    assert estimate_path(clip if masked else replace(clip, tissue=np.ones_like(clip.tissue)), quietly).is_still
+    assert estimate_path(
+        clip if masked else replace(clip, tissue=np.ones_like(clip.tissue)), DisFlow(), quietly
+    ).is_still
 
 
 def test_a_moving_camera_is_found_although_a_tool_sweeps_the_view():
@@ -175,7 +182,9 @@ def test_a_moving_camera_is_found_although_a_tool_sweeps_the_view():
         sweeping.color[~sweeping.tissue],
         sweeping.depth[~sweeping.tissue],
     )
-    found = estimate_path(replace(sweeping, color=color, depth=depth, tissue=np.ones(depth.shape, bool)), quietly)
+    found = estimate_path(
+        replace(sweeping, color=color, depth=depth, tissue=np.ones(depth.shape, bool)), DisFlow(), quietly
+    )
     assert np.abs(found.world_from_camera[:, :3, 3] - [path.camera(frame).position for frame in range(12)]).max() < 0.5
 
 
@@ -183,8 +192,8 @@ def test_a_moving_camera_is_found_although_a_tool_sweeps_the_view():
     ("name", "still"), [("pulling", True), ("super_trial3/left.mp4", True), ("endo3r_mono/rgb4.mp4", False)]
 )
 def test_real_cameras(real_data, name, still):
-    clip = with_depth(read_clip(real_data / name, ReadOptions(frames=(0, 70))), ReadOptions(), quietly)
-    assert estimate_path(clip, quietly).is_still == still
+    clip = with_depth(read_clip(real_data / name, ReadOptions(frames=(0, 70))), Context(), quietly)
+    assert estimate_path(clip, DisFlow(), quietly).is_still == still
 
 
 def test_doubtful_depth_and_poses_are_named():
@@ -193,3 +202,33 @@ def test_doubtful_depth_and_poses_are_named():
     assert "disparity" in depth_warnings(replace(clip, depth=3000 / clip.depth))[0]
     assert "another unit" in depth_warnings(replace(clip, depth=clip.depth / 1000))[0]
     assert "disagree" in pose_warnings(replace(moving, world_from_camera=clip.world_from_camera))[0]
+
+
+@pytest.mark.models
+def test_sam_still_has_what_its_input_size_is_set_through(sam):
+    network = Networks().get("Sam2VideoModel", MODEL)
+    assert network.backbone_feature_sizes == [[256, 256], [128, 128], [64, 64]]
+    assert (network.prompt_encoder.input_image_size, tuple(network.prompt_encoder.image_embedding_size)) == (
+        1024,
+        (64, 64),
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.models
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_tool_points_act_in_every_window(sam, tmp_path):
+    found = Phantom(160, 128, frames=20, seed=5).clip()
+    found.color[~found.tissue] = 20, 170, 90  # no rule of colour takes this for a tool
+    y, x = np.unravel_index(
+        cv2.distanceTransform((~found.tissue[10]).view(np.uint8), cv2.DIST_L2, 3)[:, :150].argmax(), (128, 150)
+    )
+    (tmp_path / "points.csv").write_text(f"frame,x,y\n10,{x},{y}\n")
+    clip = endo4d.Clip(found.color, camera=found.lens, depth=found.depth, world_from_camera=found.world_from_camera)
+    options = {"steps": 1, "holdout": 0, "settings": {"windows.frames": 8, "windows.overlap": 4}}
+    windows = fitted_of(fit_tiny(clip, tmp_path / "run", tool_points=tmp_path / "points.csv", **options)).windows
+    for window, frame in (windows[0], 0), (windows[-1], 19):
+        assert 10 not in window.frames and overlap(~window.masks.tissue(frame), ~found.tissue[frame]) > 0.6
+    (tmp_path / "points.csv").write_text("frame,x,y\n99,5,5\n")
+    with pytest.raises(Endo4dError, match="frame 99 is not among"):
+        fit_tiny(clip, tmp_path / "other", tool_points=tmp_path / "points.csv", **options)

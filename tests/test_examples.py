@@ -8,6 +8,7 @@ from fits import fit_tiny, model_of
 from PIL import Image
 
 import endo4d
+from endo4d.data.phantom import Phantom
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -55,3 +56,19 @@ def test_depth_without_a_lens_gives_no_plain_millimetres(tiny_clip, tmp_path):
 def test_wrong_arrays_are_named(parts, cause):
     with pytest.raises(endo4d.Endo4dError, match=cause):
         endo4d.Clip(**{"color": np.zeros((2, 8, 8, 3), np.uint8)} | parts)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_the_examples_for_researchers_run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for name in "render_tensors", "own_loss", "own_estimators":
+        assert len((EXAMPLES / f"{name}.py").read_text().splitlines()) < 40
+        runpy.run_path(str(EXAMPLES / f"{name}.py"))
+    printed = capsys.readouterr().out
+    assert float(re.search(r"matched to ([\d.]+) dB", printed)[1]) > 30
+    assert float(re.search(r"losses: ([\d.]+) dB", printed)[1]) > 33
+    phantom = Phantom()
+    truth = phantom.camera(7).project(phantom.tracks(np.array([[100.0, 60]]), 0)[7, 0])[0]
+    ends = np.array([text.split() for text in re.findall(r"ends at \[(.*)\]", printed)], float)
+    assert len(ends) == 2 and np.linalg.norm(ends - truth, axis=1).max() < 0.4 * np.linalg.norm(truth - (100, 60))

@@ -38,8 +38,8 @@ def drawn(data, camera):
     )
     higher = len(data.dtype.names) - 17
     harmonics = torch.tensor(columns("f_rest", higher).reshape(len(data), 3, higher // 3)).double()
-    picture = reference.render(torch.tensor(rows).double(), harmonics, camera)
-    return (picture[:3].permute(1, 2, 0).clamp(0, 1) * 255).round().byte().numpy()
+    image = reference.render(torch.tensor(rows).double(), harmonics, camera)
+    return (image[:3].permute(1, 2, 0).clamp(0, 1) * 255).round().byte().numpy()
 
 
 @pytest.mark.filterwarnings("ignore:divide by zero")  # `paper` needs no change, so it matches exactly

@@ -7,14 +7,14 @@ import pytest
 import torch
 from scenes import assert_near
 
-from endo4d.backends.cpu.image_loss import picture_loss
+from endo4d.backends.cpu.image_loss import image_loss
 from endo4d.backends.gaussians import COVERAGE, DEPTH
 from endo4d.backends.reference.field import plane_variation_reference
-from endo4d.backends.reference.image_loss import picture_loss_reference
+from endo4d.backends.reference.image_loss import image_loss_reference
 from endo4d.backends.reference.optimiser import BETAS, EPSILON, LEAST_AREA
 from endo4d.backends.replay import fed
 from endo4d.backends.targets import LossWeights
-from endo4d.pipeline.random_inputs import noise, picture_and_target, random_field
+from endo4d.pipeline.random_inputs import image_and_target, noise, random_field
 from endo4d.train.losses.plane_variation import add_plane_variation
 from endo4d.train.optimiser import Optimiser
 
@@ -24,46 +24,46 @@ ROBUST = LossWeights(ssim=0.5, color_knee=0.1, depth=2, depth_knee=0.05, coverag
 
 @pytest.mark.parametrize("size", [(1, 1), (5, 17), (32, 48), (45, 70)])
 @pytest.mark.parametrize(("weights", "prior"), [(PAPER, False), (ROBUST, False), (ROBUST, True)])
-def test_picture_loss_matches_reference(backend, size, weights, prior):
-    picture, target = picture_and_target(*size, prior)
-    exact = picture.double().requires_grad_()
-    want = picture_loss_reference(exact, target, weights)
+def test_image_loss_matches_reference(backend, size, weights, prior):
+    image, target = image_and_target(*size, prior)
+    exact = image.double().requires_grad_()
+    want = image_loss_reference(exact, target, weights)
     other = replace(target, planes=np.zeros_like(target.planes), tissue_pixels=0)
     compare = backend.image_loss([other, target], weights)
-    loss, gradient = compare(picture.to(backend.device), torch.tensor([1]).to(backend.device))
+    loss, gradient = compare(image.to(backend.device), torch.tensor([1]).to(backend.device))
     assert loss.item() == pytest.approx(want.item(), rel=1e-4)
     for got, wanted in zip(gradient, torch.autograd.grad(want, exact)[0], strict=True):
         assert_near(got, wanted, 5e-4, floor=1e-8)  # one pixel meets a prior exactly
 
 
 def test_tools_reach_no_loss():
-    picture, target = picture_and_target(30, 40)
+    image, target = image_and_target(30, 40)
     tool = target.planes[3] == 0
-    loss, gradient = picture_loss(picture, target, ROBUST)
-    picture[:, tool], target.planes[:3, tool], target.depth[tool] = 0.77, 9, 5
-    assert picture_loss(picture, target, ROBUST)[0] == loss
+    loss, gradient = image_loss(image, target, ROBUST)
+    image[:, tool], target.planes[:3, tool], target.depth[tool] = 0.77, 9, 5
+    assert image_loss(image, target, ROBUST)[0] == loss
     assert not gradient[:, tool].any()
 
 
 def perfect(prior):
-    picture, target = picture_and_target(30, 40, prior)
-    picture[:DEPTH], picture[COVERAGE] = torch.tensor(target.planes[:3]) / 255, 1
-    picture[DEPTH] = torch.tensor(target.depth).clamp(min=1)
-    return picture, target
+    image, target = image_and_target(30, 40, prior)
+    image[:DEPTH], image[COVERAGE] = torch.tensor(target.planes[:3]) / 255, 1
+    image[DEPTH] = torch.tensor(target.depth).clamp(min=1)
+    return image, target
 
 
 def test_the_depth_loss_absorbs_half_of_a_scale():
-    picture, target = perfect(prior=False)
-    picture[DEPTH] *= 1.5
-    assert picture_loss(picture, target, PAPER)[0] == pytest.approx(0.1 * 0.5 * np.log(1.5) ** 2, rel=1e-3)
+    image, target = perfect(prior=False)
+    image[DEPTH] *= 1.5
+    assert image_loss(image, target, PAPER)[0] == pytest.approx(0.1 * 0.5 * np.log(1.5) ** 2, rel=1e-3)
 
 
 def test_a_prior_is_met_by_any_affine_map_of_disparity_but_not_by_a_flat_render():
-    picture, target = perfect(prior=True)
-    picture[DEPTH] = 1 / (0.6 / picture[DEPTH] + 0.01)
-    assert picture_loss(picture, target, PAPER)[0] == pytest.approx(0, abs=1e-6)
-    picture[DEPTH] = 60
-    assert picture_loss(picture, target, PAPER)[0] > 1e-3
+    image, target = perfect(prior=True)
+    image[DEPTH] = 1 / (0.6 / image[DEPTH] + 0.01)
+    assert image_loss(image, target, PAPER)[0] == pytest.approx(0, abs=1e-6)
+    image[DEPTH] = 60
+    assert image_loss(image, target, PAPER)[0] > 1e-3
 
 
 def test_plane_variation_matches_reference(backend):

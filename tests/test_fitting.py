@@ -109,6 +109,7 @@ def test_resuming_gives_the_uninterrupted_result(tiny_source, tmp_path, monkeypa
     assert not (resumed.folder / "checkpoint.safetensors").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_a_killed_process_resumes(tiny_source, tmp_path, how):
     out, settings = tmp_path / "run", [f"{key}={value}" for key, value in SMALL_FIELD.items()]
@@ -141,14 +142,14 @@ def test_a_killed_process_resumes(tiny_source, tmp_path, how):
 
 
 def test_a_loss_that_is_not_finite_keeps_the_last_good_state(tiny_source, tmp_path, monkeypatch):
-    loss, calls = cpu.picture_loss, []
+    loss, calls = cpu.image_loss, []
 
     def failing(*args):
         calls.append(1)
         return (np.nan, loss(*args)[1]) if len(calls) > 55 else loss(*args)
 
-    monkeypatch.setattr(cpu, "picture_loss", failing)
-    with pytest.raises(endo4d.Endo4dError, match=r"step 56 because the picture loss on frame \d+ is nan.*step 50"):
+    monkeypatch.setattr(cpu, "image_loss", failing)
+    with pytest.raises(endo4d.Endo4dError, match=r"step 56 because the image loss on frame \d+ is nan.*step 50"):
         fit_tiny(tiny_source, tmp_path / "run", settings={"checkpoint_seconds": 0})
     assert endo4d.Run(tmp_path / "run").render(4).coverage.mean() > 0.5
 
@@ -213,4 +214,5 @@ def test_real_footage_fits(real_data, tmp_path):
         )
     scores = endo4d.evaluate(run)
     assert (scores["unit"], scores["frames"], scores["depth"]) == ("relative", [17], None)
-    assert scores["psnr"] > 37
+    # The start alone scores 3.7 dB under the blend, and a model that never changes 3 dB under it.
+    assert scores["psnr_tissue"] > scores["flow_blend"]["psnr_tissue"] - 0.3

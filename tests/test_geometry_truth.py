@@ -6,6 +6,7 @@ from conftest import TRUTH as PHANTOM
 from fits import fit_tiny
 
 import endo4d
+from endo4d.api.run import fitted_of
 from endo4d.data.layouts.endonerf import write_endonerf
 from endo4d.data.phantom import Phantom
 from endo4d.evaluation.truth import phantom_errors
@@ -22,23 +23,24 @@ def runs(truth_run):
     }
 
 
+@pytest.mark.slow
 def test_default_pays_nothing_in_geometry(runs):
     depth = {name: endo4d.evaluate(run)["depth"]["rmse"] for name, run in runs.items()}
     assert depth["paper"] <= 0.5
     assert depth["default"] <= min(0.3, depth["paper"])
-    default, paper = (phantom_errors(run, PHANTOM, run.held_out, run.frames) for run in runs.values())
+    default, paper = (phantom_errors(fitted_of(run), PHANTOM, run.held_out, run.frames) for run in runs.values())
     for key in "track_error_seen_mm", "track_error_hidden_mm", "second_view_depth_rmse_mm":
         assert default[key] <= paper[key], key
     assert default["second_view_psnr"] >= paper["second_view_psnr"]
 
 
-def test_under_the_tool_there_is_tissue_with_no_ghost_hole_or_flicker(runs):
+def test_under_the_tool_there_is_tissue_with_no_ghost_hole_or_flicker(truth_run):
     errors, flicker = [], []
     for frame in range(2, 23):
         hidden, bare = ~PHANTOM.view(frame).tissue, PHANTOM.view(frame, tool=False).color
-        before, now, after = (runs["default"].render(frame + step) for step in (-1, 0, 1))
+        before, now, after = (truth_run.render(frame + step) for step in (-1, 0, 1))
         assert (
-            np.mean(now.coverage[hidden] < runs["default"]._windows[0].scene.coverage_floor) < 0.001
+            np.mean(now.coverage[hidden] < fitted_of(truth_run).windows[0].scene.coverage_floor) < 0.001
         )  # where colour darkens
         errors.append(np.abs(now.color.astype(int) - bare)[hidden].mean())
         flicker.append(np.abs(now.color - (before.color.astype(int) + after.color) / 2)[hidden].mean())
@@ -46,25 +48,25 @@ def test_under_the_tool_there_is_tissue_with_no_ghost_hole_or_flicker(runs):
     assert max(flicker) < 2
 
 
-def test_rendering_is_smooth_between_frames(runs):
-    colors = np.array([runs["default"].render(time).color for time in np.linspace(10, 12, 17)], float)
+def test_rendering_is_smooth_between_frames(truth_run):
+    colors = np.array([truth_run.render(time).color for time in np.linspace(10, 12, 17)], float)
     steps = np.abs(np.diff(colors, axis=0)).mean((1, 2, 3))
     assert 0 < steps.max() < min(1.5 * steps.min(), np.abs(colors[8] - colors[0]).mean() / 3)
 
 
-def test_tracks_pass_through_their_pixels_and_follow_the_tissue(runs):
+def test_tracks_pass_through_their_pixels_and_follow_the_tissue(truth_run):
     pixels = np.array([[0, 0], [80.5, 30.25], [120, 100]])
-    tracks = endo4d.track(runs["default"], pixels, 12).positions
-    np.testing.assert_allclose(runs["default"].camera(12).project(tracks[12])[0], pixels, atol=1e-3)
+    tracks = endo4d.track(truth_run, pixels, 12).positions
+    np.testing.assert_allclose(truth_run.camera(12).project(tracks[12])[0], pixels, atol=1e-3)
     assert np.linalg.norm(tracks - PHANTOM.tracks(pixels, 12), axis=2)[:, 1:].mean() < 0.5
     with pytest.raises(endo4d.Endo4dError, match="point 1"):
-        endo4d.track(runs["default"], [[3, 3], [160, 3]], 12)
+        endo4d.track(truth_run, [[3, 3], [160, 3]], 12)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-def test_states_and_measurements_agree_with_the_truth(runs):
+def test_states_and_measurements_agree_with_the_truth(truth_run):
     pixels = PHANTOM.camera(0).pixel_grid()[4::12, 4::12].reshape(-1, 2)
-    tracks, truth = endo4d.track(runs["default"], pixels, 0), PHANTOM.tracks(pixels, 0)
+    tracks, truth = endo4d.track(truth_run, pixels, 0), PHANTOM.tracks(pixels, 0)
     seen, inside = (np.stack([ask(truth[f], f) for f in range(25)]) for ask in (PHANTOM.seen, PHANTOM.in_view))
     assert np.mean(tracks.state == np.where(seen, "seen", np.where(inside, "hidden", "outside"))) > 0.96
     assert np.mean(tracks.state[inside & ~seen] == "seen") < 0.04
@@ -76,32 +78,35 @@ def test_states_and_measurements_agree_with_the_truth(runs):
     grid = np.linspace(corners[0] + edge * (corners[1] - corners[0]), corners[3] + edge * (corners[2] - corners[3]), 41)
     net = PHANTOM.tracks(grid.reshape(-1, 2), 0).reshape(25, 41, 41, 3)
     diagonals = np.cross(net[:, 1:, 1:] - net[:, :-1, :-1], net[:, 1:, :-1] - net[:, :-1, 1:])
-    area = endo4d.measure(runs["default"], corners, 0, what="area").values[:, 0]
+    area = endo4d.measure(truth_run, corners, 0, what="area").values[:, 0]
     np.testing.assert_allclose(area, np.linalg.norm(diagonals, axis=3).sum((1, 2)) / 2, rtol=0.02)
-    along = endo4d.measure(runs["default"], corners[:2], 0, what="geodesic").values[:, 0]
+    along = endo4d.measure(truth_run, corners[:2], 0, what="geodesic").values[:, 0]
     np.testing.assert_allclose(along, np.linalg.norm(np.diff(net[:, 0], axis=1), axis=2).sum(1), rtol=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::UserWarning")
-def test_the_priors_do_not_glue_a_cut(tmp_path):
-    cut = Phantom(160, 128, frames=13, seed=7, motion="cut")
-    write_endonerf(cut.clip(), tmp_path / "clip")
-    pixels = cut.camera(0).pixel_grid()[2::4, 2::4]
+def test_the_priors_do_not_glue_an_incision(tmp_path):
+    incision = Phantom(160, 128, frames=13, seed=7, motion="incision")
+    write_endonerf(incision.clip(), tmp_path / "clip")
+    pixels = incision.camera(0).pixel_grid()[2::4, 2::4]
 
     def widening(paths):
         """Of points 16 pixels apart."""
         ends = paths[[0, -1]].reshape(2, *pixels.shape[:2], 3)
         return np.diff(np.linalg.norm(ends[:, :, 4:] - ends[:, :, :-4], axis=3), axis=0).ravel()
 
-    across = np.nan_to_num(widening(cut.tracks(pixels.reshape(-1, 2), 0))).argsort()[-12:]
+    truth = np.nan_to_num(widening(incision.tracks(pixels.reshape(-1, 2), 0)))
+    across = truth.argsort()[-12:]
     gaps = []
     for name, settings in {"on": {}, "off": {f"priors.{key}": 0 for key in ("smoothness", "volume", "strain")}}.items():
         run = endo4d.fit_clip(tmp_path / "clip", tmp_path / name, depth_scale=1, settings=settings, report=False)
         gaps.append(widening(endo4d.track(run, pixels.reshape(-1, 2), 0).positions)[across].mean())
-    assert gaps[0] > 0.9 * gaps[1] > 1
+    assert gaps[0] > 0.93 * gaps[1]
+    assert 0.45 < gaps[0] / truth[across].mean() < 1.1  # flow smooths about half of it away
 
 
-def test_playback_gives_the_rendered_colours_in_order(runs):
+def test_playback_gives_the_rendered_colours_in_order(truth_run):
     times = np.linspace(24, 0, 19)
-    for time, color in zip(times, runs["default"].play(times), strict=True):
-        assert np.abs(color.astype(int) - runs["default"].render(time).color).max() <= 1
+    for time, color in zip(times, truth_run.play(times), strict=True):
+        assert np.abs(color.astype(int) - truth_run.render(time).color).max() <= 1

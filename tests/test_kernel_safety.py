@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import endo4d
 
 TESTS = Path(__file__).parent
@@ -17,6 +19,7 @@ def python(*arguments, **environment):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_no_kernel_leaves_its_arrays(tmp_path):
     """The kernel tests again, with every scalar and vector access checked."""
     checked = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path), "NUMBA_NUM_THREADS": "3", "NUMBA_OPT": "1"}

@@ -1,4 +1,6 @@
 import ast
+import re
+from collections import Counter
 from pathlib import Path
 
 import endo4d
@@ -42,3 +44,46 @@ def test_imports_point_down():
     for path, (other, *_) in imports():
         own = path.parts[0].removesuffix(".py")
         assert other == own or depth[other] > depth[own], f"{path} imports {other}"
+
+
+def test_the_command_line_uses_only_public_names():
+    for path, (other, *_) in imports():
+        assert path.parts[0] != "cli" or other == "cli", f"{path} imports {other}"
+    used = {alias.name for path, node in nodes(ast.ImportFrom) if node.module == "endo4d" for alias in node.names}
+    used |= {node.attr for _, node in nodes(ast.Attribute) if getattr(node.value, "id", "") == "endo4d"}
+    assert {"fit_clip", "monitored"} <= used <= set(endo4d.__all__)
+
+
+def test_every_public_name_resolves_and_none_is_hidden_by_a_module():
+    assert not set(endo4d.__all__) & {path.parts[0].removesuffix(".py") for path in TREES}
+    assert all(getattr(endo4d, name).__name__ == name for name in endo4d.__all__)
+
+
+def test_no_two_classes_share_a_name():
+    counts = Counter(node.name for _, node in nodes(ast.ClassDef) if not node.name.startswith("_"))
+    assert [name for name, count in counts.items() if count > 1] == []
+
+
+def test_nothing_reaches_into_a_run():
+    private = [(path, node) for path, node in nodes(ast.Attribute) if re.match("_[a-z]", node.attr)]
+    assert {str(path) for path, node in private if ast.unparse(node.value).endswith("run")} <= {
+        "api/run.py",
+        "runs/fitted.py",
+    }
+
+
+def test_functions_that_other_modules_import_have_docstrings():
+    wanted = {(node.module, alias.name) for _, node in nodes(ast.ImportFrom) for alias in node.names}
+    bare = [
+        f"{path}:{node.name}"
+        for path, tree in TREES.items()
+        for node in tree.body
+        if isinstance(node, ast.FunctionDef)
+        and (".".join(["endo4d", *path.with_suffix("").parts]), node.name) in wanted
+        and not ast.get_docstring(node)
+    ]
+    assert bare == []
+
+
+def test_shipped_code_uses_no_mock():
+    assert not [path for path, node in nodes(ast.ImportFrom) if node.module.startswith("unittest")]

@@ -9,10 +9,13 @@ import writers
 from fits import fit_tiny
 from writers import truth
 
+from endo4d.api.run import fitted_of
 from endo4d.data.options import ReadOptions
-from endo4d.data.source import open_source, read_clip
+from endo4d.data.recording import open_source, read_clip
 from endo4d.errors import Endo4dError
-from endo4d.estimate.depth.stage import matched_depth, with_depth
+from endo4d.estimate.context import Context
+from endo4d.estimate.depth.stage import with_depth
+from endo4d.estimate.depth.stereo import matched_depth
 from endo4d.imaging.sampling import sample, shrink_mask
 
 
@@ -44,11 +47,11 @@ def test_every_layout_gives_the_same_points(write, tmp_path):
 def test_sparse_points_scale_the_prior_and_can_be_the_start(tmp_path):
     writers.colmap_binary(tmp_path / "clip")
     shutil.rmtree(tmp_path / "clip" / "depth")
-    clip = with_depth(read_clip(tmp_path / "clip"), ReadOptions(), lambda done, total: None)
+    clip = with_depth(read_clip(tmp_path / "clip"), Context(), lambda done, total: None)
     assert np.median(np.abs(clip.depth / truth().depth - 1)[0][truth().tissue[0]]) < 0.015
     settings = {"start.method": "sparse", "density.start": 1}
     run = fit_tiny(tmp_path / "clip", tmp_path / "run", settings=settings, steps=2, depth_scale=None)
-    assert (run.unit, len(run._windows[0].scene)) == ("relative", len(writers.sparse_points()))
+    assert (run.unit, len(fitted_of(run).windows[0].scene)) == ("relative", len(writers.sparse_points()))
 
 
 @pytest.mark.parametrize("name", ["cameras.bin", "images.bin", "points3D.bin"])

@@ -141,7 +141,7 @@ def test_millimetres_need_a_measured_scale_or_a_known_length(tiny_run):
 @pytest.mark.parametrize(
     ("points", "options", "cause"),
     [
-        ([[1, 1], [128, 3]], {}, "point 1 at .128, 3. is off the 128x96 picture"),
+        ([[1, 1], [128, 3]], {}, "point 1 at .128, 3. is off the 128x96 image"),
         ([[1, 1], [np.nan, 3]], {}, "point 1 at"),
         ([[1, 1], [5, 3]], {"frame": [0, 11]}, "point 1 is in frame 11"),
         ([[1, 1], [5, 3]], {"reference": -1}, "--reference"),
@@ -152,7 +152,7 @@ def test_millimetres_need_a_measured_scale_or_a_known_length(tiny_run):
         ([[1, 1], [2, 2], [3, 3]], {"what": "area"}, "encloses nothing"),
         (np.ones((30, 2)), {"what": "geodesic"}, "435 pairs"),
         (np.ones((100_001, 2)), {}, "limit"),
-        ([[9, 9], [126, 9]], {"what": "geodesic", "frame": [10, 0]}, "point 1 is off the picture in frame 10"),
+        ([[9, 9], [126, 9]], {"what": "geodesic", "frame": [10, 0]}, "point 1 is off the image in frame 10"),
         ([[1, 1], [50, 3]], {"known_length": ("0", "x", 5)}, "has no point x"),
         ([[1, 1], [50, 3]], {"known_length": ("0", "0", 5)}, "pixels apart"),
         ([[1, 1], [50, 3]], {"known_length": ("0", "1", 0)}, "not a length"),

@@ -12,8 +12,9 @@ from PIL import Image
 from writers import write_video
 
 from endo4d import Run
+from endo4d.api.run import fitted_of
 from endo4d.data.phantom import Phantom
-from endo4d.data.source import read_clip
+from endo4d.data.recording import read_clip
 from endo4d.pipeline import fitting
 
 QUICK = "--steps", 40, "--set", *(f"{key}={value}" for key, value in SMALL_FIELD.items())
@@ -76,7 +77,7 @@ def test_a_prepared_clip_can_be_edited(endo4d, video, tmp_path):
     assert read_clip(tmp_path / "clip").tissue.all((1, 2)).nonzero()[0].tolist() == [3]
     endo4d("fit", tmp_path / "clip", "--out", tmp_path / "run", "--holdout", 8, *QUICK)
     assert "estimated with frames that are now held out" in endo4d.err
-    assert Run(tmp_path / "run")._windows[0].masks.tissue(3).all()
+    assert fitted_of(Run(tmp_path / "run")).windows[0].masks.tissue(3).all()
 
 
 def test_resuming_estimates_nothing_again(endo4d, video, tmp_path, monkeypatch):
@@ -93,8 +94,8 @@ def test_resuming_estimates_nothing_again(endo4d, video, tmp_path, monkeypatch):
 @pytest.mark.parametrize("order", [[0], [0, 0, 0], [0, 0, 1, 1, 2, 2]])
 def test_single_and_repeated_frames_fit_and_all_render(endo4d, frames, tmp_path, order):
     endo4d("fit", write_video(tmp_path / "a.mp4", frames[order]), "--out", tmp_path / "run", *QUICK)
-    pictures = list(Run(tmp_path / "run").play(range(len(order))))
-    assert all((picture == pictures[order.index(shown)]).all() for picture, shown in zip(pictures, order, strict=True))
+    images = list(Run(tmp_path / "run").play(range(len(order))))
+    assert all((image == images[order.index(shown)]).all() for image, shown in zip(images, order, strict=True))
     assert json.loads(endo4d("eval", tmp_path / "run", "--json"))["psnr_tissue"] > 28
 
 

@@ -80,7 +80,7 @@ def test_thousands_are_told_from_decimals(points, x, y, wanted):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        (CLEAN + "far,0,53,3\n", "point far at (53, 3) is off the 53x41 picture"),
+        (CLEAN + "far,0,53,3\n", "point far at (53, 3) is off the 53x41 image"),
         (CLEAN + "left,1,3,3\n", "point left is also on line 2"),
         (CLEAN + "a,1,3,5,3,5\n", "separate cells with ;"),
         (CLEAN + ",1,3,3\n", "line 4: the point has no name"),
@@ -144,8 +144,8 @@ def test_render_writes_maps_with_legends(endo4d, tiny_run, tmp_path):
     for kind in kinds:
         wanted = render_map(tiny_run, kind, 6, reference=2)
         np.testing.assert_array_equal(tifffile.imread(tmp_path / kind / "000006.tiff"), wanted)
-        picture = np.asarray(Image.open(tmp_path / kind / "000006.png"))
-        assert wanted.shape[:2] == (41, 53) and picture[41:].any() and len(np.unique(picture[:41])) > 3
+        image = np.asarray(Image.open(tmp_path / kind / "000006.png"))
+        assert wanted.shape[:2] == (41, 53) and image[41:].any() and len(np.unique(image[:41])) > 3
 
 
 def test_eval_scores_a_user_s_tracks(endo4d, tiny_run, points, tmp_path):

@@ -8,9 +8,11 @@ from hypothesis import strategies as st
 
 from endo4d.data.options import ReadOptions
 from endo4d.data.phantom import Phantom
+from endo4d.estimate.context import Context
 from endo4d.estimate.depth.shading import shading_depth
 from endo4d.estimate.depth.stage import with_depth
-from endo4d.estimate.tracks.chained import Surfaces, track_tissue
+from endo4d.estimate.tracks.chained import chained_tracks
+from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.imaging.sampling import fill, sample
 from endo4d.train.appearance import bridge
 from endo4d.train.guide import Guide
@@ -18,7 +20,7 @@ from endo4d.train.init.start_points import curve_order, holistic_points
 
 
 def guess_depth(clip):
-    return with_depth(replace(clip, depth=None), ReadOptions(depth_model="shading"), lambda done, total: None)
+    return with_depth(replace(clip, depth=None), Context(ReadOptions(depth_model="shading")), lambda done, total: None)
 
 
 def test_the_shading_prior_inverts_the_fall_off_of_light():
@@ -40,7 +42,7 @@ def test_a_prior_takes_its_scale_from_a_moving_camera():
 def test_flow_tracks_follow_the_phantom(travel):
     phantom = Phantom(160, 128, frames=17, seed=3, camera_travel=travel)
     clip = phantom.clip()
-    tracks = track_tissue(clip, Surfaces.of(clip), 4)
+    tracks = chained_tracks(clip, Surfaces.of(clip), Context(), "plate")
     chosen = tracks.seen[8]
     truth = phantom.tracks(clip.camera(8).project(tracks.points[8, chosen])[0], 8)
     error = np.linalg.norm(tracks.points[:, chosen] - truth, axis=2)[tracks.seen[:, chosen]].mean()
@@ -77,7 +79,7 @@ def test_curve_order_steps_between_neighbours():
     assert (np.abs(np.diff(grid[curve_order(grid)], axis=0)).sum(1) == 1).all()
 
 
-def test_hidden_times_blend_the_last_and_next_sightings():
+def test_hidden_times_blend_the_last_and_next_observations():
     values = torch.tensor([[9.0, 1, 9, 9, 4, 9], [5, 6, 7, 8, 9, 3]]).T[..., None].contiguous()
     known = np.array([[0, 1, 0, 0, 1, 0], [0] * 6], bool).T
     bridge(values, known, ~known)
@@ -87,7 +89,9 @@ def test_hidden_times_blend_the_last_and_next_sightings():
 def test_smooth_motion_bends_the_field_and_jerky_motion_does_not():
     def bend(path):
         offsets = path[:, None, None].expand(-1, 1, 3)
-        return Guide(torch.arange(40.0), torch.zeros(40, 3), torch.zeros(1, 3), offsets, torch.ones(40, 1)).best_bend()
+        return Guide(
+            torch.arange(40.0), torch.zeros(40, 3), torch.zeros(1, 3), offsets, torch.ones(40, 1)
+        ).best_cubic_share()
 
     assert bend(20 * torch.sin(torch.arange(40) / 3)) >= 0.9
     assert bend(10.0 * (torch.arange(40) // 5)) <= 0.1

@@ -66,7 +66,7 @@ def test_smoothness_costs_the_square_of_the_change_in_the_gradient():
     assert cost(bowl, smoothness=3) == pytest.approx(3 * robust(2 * (0.02 * REACH) ** 2, 0.02), rel=1e-4)
 
 
-@pytest.mark.parametrize("direction", [(1.0, 0, 0), (0, 1.0, 0)], ids=["cut", "sliding"])
+@pytest.mark.parametrize("direction", [(1.0, 0, 0), (0, 1.0, 0)], ids=["incision", "sliding"])
 def test_a_wider_tear_is_pulled_back_less(direction):
     def pull(width):
         width = torch.tensor(width, requires_grad=True)

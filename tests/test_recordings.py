@@ -17,6 +17,7 @@ from test_camera import as_arrays, poses_of
 from writers import write_video
 
 import endo4d
+from endo4d.api.run import fitted_of
 from endo4d.data.options import ReadOptions
 from endo4d.data.phantom import Phantom
 from endo4d.data.recording import Recording
@@ -134,7 +135,7 @@ def run(tmp_path_factory):
 
 
 def test_windows_share_one_world(run):
-    assert len(run._windows) == 3 and run.unit == "mm" and run.finished
+    assert len(fitted_of(run).windows) == 3 and run.unit == "mm" and run.finished
     assert path_error(poses_of(run), clip().world_from_camera) < 3
     steps = np.linalg.norm(np.diff(poses_of(run)[:, :3, 3], axis=0), axis=1)
     assert steps.max() < 1.6 * np.median(steps)
@@ -154,8 +155,8 @@ def test_no_seam_shows(run):
             for got, want, mask in zip(run.play(run.frames), clip().color, clip().tissue, strict=True)
         ]
     )
-    trained = np.isin(run.frames, run._record.trained)
-    for seam in run._seams:
+    trained = np.isin(run.frames, fitted_of(run).record.trained)
+    for seam in fitted_of(run).seams:
         near = np.abs(run.frames - seam.frame) <= 2
         assert 10 * np.log10(errors[near & trained].mean() / errors[trained].mean()) < 0.5
         before, after = (run.render(seam.frame + step) for step in (-1e-3, 1e-3))
@@ -168,7 +169,7 @@ def test_tracks_are_handed_over(run, frame):
     tracks, truth = endo4d.track(run, GRID, frame), PHANTOM.tracks(GRID, frame)
     true_pixels = np.stack([PHANTOM.camera(time).project(now)[0] for time, now in enumerate(truth)])
     assert np.linalg.norm(tracks.pixels - true_pixels, axis=2)[tracks.state == "seen"].mean() < 0.7
-    for seam in run._seams:
+    for seam in fitted_of(run).seams:
         around = tracks.positions[seam.frame - 1 : seam.frame + 2]
         assert np.percentile(np.linalg.norm(around[0] - 2 * around[1] + around[2], axis=1), 90) < 0.3
 
@@ -184,7 +185,7 @@ def test_points_of_different_windows_are_measured_together(run):
 
 
 def test_exports_cross_seams(run, tmp_path):
-    frames = [5, run._seams[1].frame + 4]
+    frames = [5, fitted_of(run).seams[1].frame + 4]
     for frame, path in zip(frames, endo4d.export_as(run, "ply", tmp_path, frames=frames), strict=True):
         still = endo4d.import_ply(path, tmp_path / f"imported{frame}")
         assert np.abs(still.render(0).color - np.float32(run.render(frame).color)).mean() < 1.5
@@ -202,7 +203,7 @@ def test_one_eye_keeps_one_scale(tmp_path):
 
 @pytest.fixture(scope="module")
 def broken(tmp_path_factory):
-    """A video with smoke in frames 8 to 11, and a cut before 24."""
+    """A video with smoke in frames 8 to 11, and a shot change before 24."""
     color, folder = np.concatenate([other().color, clip().color[:12]]), tmp_path_factory.mktemp("broken")
     color[8:12] = [spoilt(frame, surveys.SMOKE) for frame in color[8:12]]
     return fit_tiny(write_video(folder / "a.mp4", color), folder / "run", depth_scale=None, tools="none", report=True)
@@ -211,7 +212,7 @@ def broken(tmp_path_factory):
 def test_gaps_are_reported_and_marked(broken, tmp_path, endo4d):
     assert broken.gaps == [(8, 12, surveys.SMOKE)]
     assert "frames 8 to 11: smoke" in (broken.folder / "report.html").read_text()
-    assert "frames 8 to 11: smoke" in endo4d("inspect", broken._record.source, "--out", tmp_path / "a.png")
+    assert "frames 8 to 11: smoke" in endo4d("inspect", fitted_of(broken).record.source, "--out", tmp_path / "a.png")
     assert "4 of 36 frames are not fitted" in endo4d("eval", broken.folder)
     endo4d("render", broken.folder, "--out", tmp_path, "--frames", "7:13", "--maps", "evidence", "strain")
     assert "4 of them" in endo4d.err and len(list((tmp_path / "color").iterdir())) == 6
@@ -240,7 +241,7 @@ def test_a_run_opens_while_windows_are_missing_and_resume_fits_only_those(broken
     partial, kept = endo4d.Run(folder), (folder / "windows/000001/model.safetensors").stat().st_mtime_ns
     assert not partial.finished and [gap[:2] for gap in partial.gaps] == [(0, 8), (8, 12), (12, 24)]
     assert np.abs(partial.render(30).color - np.float32(broken.render(30).color)).mean() < 0.1
-    assert endo4d.fit_clip(broken._record.source, folder, resume=True, report=False, device="cpu").finished
+    assert endo4d.fit_clip(fitted_of(broken).record.source, folder, resume=True, report=False, device="cpu").finished
     assert model_of(folder / "windows/000000") == model_of(broken.folder / "windows/000000")
     assert (folder / "windows/000001/model.safetensors").stat().st_mtime_ns == kept
     with pytest.raises(endo4d.Endo4dError, match="is not the clip"):
@@ -250,7 +251,7 @@ def test_a_run_opens_while_windows_are_missing_and_resume_fits_only_those(broken
 def test_a_wrong_flag_replaces_nothing(broken, tmp_path):
     folder = shutil.copytree(broken.folder, tmp_path / "run")
     with pytest.raises(endo4d.Endo4dError, match="no depth to scale"):
-        endo4d.fit_clip(broken._record.source, folder, overwrite=True, depth_scale=1)
+        endo4d.fit_clip(fitted_of(broken).record.source, folder, overwrite=True, depth_scale=1)
     assert endo4d.Run(folder).finished
 
 
@@ -263,7 +264,7 @@ def test_a_held_out_frame_beside_a_gap_or_cut_is_left_out():
 TINY = {"steps": 4, "tools": "none", "settings": {"windows.frames": 16, "windows.overlap": 4}}
 
 
-def test_a_frozen_picture_is_no_cut_and_a_window_of_it_is_a_gap(tmp_path):
+def test_a_frozen_image_is_no_cut_and_a_window_of_it_is_a_gap(tmp_path):
     color = other().color[:, ::2, ::2]
     run = fit_tiny(
         endo4d.Clip(color[[*range(9), *[9] * 8, *range(10, 17)]]),
@@ -272,7 +273,7 @@ def test_a_frozen_picture_is_no_cut_and_a_window_of_it_is_a_gap(tmp_path):
         depth_scale=None,
         **TINY,
     )
-    assert [window.stretch for window in run._windows] == [0, 0]
+    assert [window.stretch for window in fitted_of(run).windows] == [0, 0]
     run = fit_tiny(endo4d.Clip(color[[*range(9), *[9] * 30, *range(10, 19)]]), tmp_path / "b", depth_scale=None, **TINY)
     assert run.finished and "repeats" in run.gaps[0][2]
 
@@ -281,7 +282,11 @@ def test_depth_that_ends_early_fits_and_other_depth_does_not_resume(tmp_path):
     whole = other()
     cut_short = replace(whole, depth=whole.depth * (np.arange(24) < 9)[:, None, None])
     run = fit_tiny(as_arrays(cut_short, None), tmp_path, **TINY)
-    assert run.finished and run.unit == "relative" and any("no measured scale" in text for text in run._record.warnings)
+    assert (
+        run.finished
+        and run.unit == "relative"
+        and any("no measured scale" in text for text in fitted_of(run).record.warnings)
+    )
     with pytest.raises(endo4d.Endo4dError, match="is not the clip"):
         endo4d.fit_clip(as_arrays(whole, None), tmp_path, resume=True)
 
@@ -289,5 +294,23 @@ def test_depth_that_ends_early_fits_and_other_depth_does_not_resume(tmp_path):
 def test_overwriting_removes_the_old_windows_and_nothing_else(broken, tmp_path, tiny_source):
     folder = shutil.copytree(broken.folder, tmp_path / "run")
     (folder / "windows/000001/notes.txt").write_text("mine")
-    assert len(fit_tiny(tiny_source, folder, overwrite=True, steps=4)._windows) == 1
+    assert len(fitted_of(fit_tiny(tiny_source, folder, overwrite=True, steps=4)).windows) == 1
     assert [path.name for path in (folder / "windows").rglob("*")] == ["000001", "notes.txt"]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("still", [0, 1])
+def test_monocular_windows_share_a_scale_though_one_has_no_parallax(tmp_path, still):
+    """Given poses that only jitter in one window gave it a scale of its own, far from its neighbour's."""
+    phantom = Phantom(64, 48, frames=12, camera_travel=10).clip()
+    order = np.r_[[0] * 12, 0:12] if still == 0 else np.r_[0:12, [11] * 12]
+    random, poses = np.random.default_rng(0), phantom.world_from_camera[order]
+    poses[:, :3, 3] += random.normal(0, 1e-4, (24, 3))
+    color = (phantom.color[order] + random.normal(0, 6, (24, 48, 64, 3))).clip(0, 255).astype(np.uint8)
+    clip = endo4d.Clip(color, camera=phantom.lens, tissue=phantom.tissue[order], world_from_camera=poses)
+    settings = {"windows.frames": 12, "windows.overlap": 4, "windows.new_view": 1}
+    run = fit_tiny(clip, tmp_path, steps=4, holdout=0, depth_scale=None, settings=settings)
+    fitted = [np.median(window.record.distances) for window in fitted_of(run).windows]
+    shown = [np.median(run.render(frame).depth) for frame in (2, 12, 21)]
+    assert max(fitted) > 10 * min(fitted) and max(shown) < 1.6 * min(shown)
+    assert 0.5 < np.median(shown) / np.median(phantom.depth) < 2

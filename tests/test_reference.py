@@ -27,11 +27,11 @@ def draw(*rows, **options):
 
 def test_one_gaussian_is_a_bell_of_the_projected_size():
     quarter_turn = (1, 0, 0, 1)  # about z: the long axis becomes y
-    picture = draw(on_axis(5, 0.7, (0.2, 0.5, 0.9), (0.4, 0.2, 1.0), quarter_turn))
+    image = draw(on_axis(5, 0.7, (0.2, 0.5, 0.9), (0.4, 0.2, 1.0), quarter_turn))
     y, x = np.indices((15, 21))
     alpha = 0.7 * np.exp(-((x - 8) ** 2) / (2 * (1.6**2 + 0.3)) - (y - 6) ** 2 / (2 * (2.4**2 + 0.3)))
     alpha[alpha < 1 / 255] = 0
-    np.testing.assert_allclose(picture, [0.2 * alpha, 0.5 * alpha, 0.9 * alpha, 5 * (alpha > 0), alpha], atol=1e-12)
+    np.testing.assert_allclose(image, [0.2 * alpha, 0.5 * alpha, 0.9 * alpha, 5 * (alpha > 0), alpha], atol=1e-12)
 
 
 def test_the_nearer_gaussian_comes_first():

@@ -13,9 +13,10 @@ from make_fixtures import PHANTOM
 from safetensors.numpy import load_file
 
 import endo4d
+from endo4d.api.run import fitted_of
 from endo4d.data.layouts import prepared
 from endo4d.data.layouts.endonerf import write_endonerf
-from endo4d.data.source import read_clip
+from endo4d.data.recording import read_clip
 from endo4d.geometry.timeline import Timeline
 from endo4d.model.scene import Curves, Scene
 from endo4d.pipeline.random_inputs import noise
@@ -36,7 +37,7 @@ def test_every_format_version_opens_and_draws_the_same(version, kind):
     assert np.abs(view.depth - expected[f"{kind}.depth"]).mean() < 1e-3
     np.testing.assert_allclose(endo4d.track(run, [[10, 8]], 0).positions, expected[f"{kind}.track"], atol=1e-2)
     assert (run.unit, run.held_out.tolist(), run.finished) == ("mm", [1], kind != "unfinished")
-    assert (run._windows[0].masks.tissue(2) == PHANTOM.view(2).tissue).all()
+    assert (fitted_of(run).windows[0].masks.tissue(2) == PHANTOM.view(2).tissue).all()
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -44,7 +45,7 @@ def test_every_format_version_opens_and_draws_the_same(version, kind):
 def test_every_version_of_a_run_with_windows_opens_whole(version):
     folder = FIXTURES / f"run-v{version}"
     run, expected = endo4d.Run(folder / "windows"), load_file(folder / "expected.safetensors")
-    assert (len(run._windows), run.gaps, run.finished) == (2, [(13, 14, "the lens is covered")], True)
+    assert (len(fitted_of(run).windows), run.gaps, run.finished) == (2, [(13, 14, "the lens is covered")], True)
     assert np.abs(np.int16(list(run.play(run.frames))) - expected["windows.color"]).mean() < 0.05
     np.testing.assert_allclose(endo4d.track(run, [[10, 8]], 0).positions, expected["windows.track"], atol=1e-2)
 

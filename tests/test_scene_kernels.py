@@ -28,9 +28,9 @@ def assert_twins(got, want, inputs, inputs_there):
 
 
 @pytest.mark.parametrize("combine", ["concatenate", "multiply"])
-@pytest.mark.parametrize(("count", "hidden_layers", "bend"), [(1, 1, 0), (17, 2, 0.5), (1300, 3, 1)])
-def test_field_matches_reference(backend, combine, count, hidden_layers, bend):
-    field = random_field(combine, hidden_layers, bend, features=48 if count == 17 else 32)
+@pytest.mark.parametrize(("count", "hidden_layers", "cubic_share"), [(1, 1, 0), (17, 2, 0.5), (1300, 3, 1)])
+def test_field_matches_reference(backend, combine, count, hidden_layers, cubic_share):
+    field = random_field(combine, hidden_layers, cubic_share, features=48 if count == 17 else 32)
     there = field.on(backend)
     tensors = [[tensor.requires_grad_() for tensor in each.tensors.values()] for each in (field, there)]
     points, times, instant = 1.5 * noise(count, 3), [4.3, 1.0, 9.0], torch.arange(count) % 3  # some lie outside

@@ -9,7 +9,7 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 from endo4d.backends.reference.ssim import ssim_map_reference
 from endo4d.evaluation.blends import flow_blend, neighbour_blend
-from endo4d.evaluation.scores import load_lpips, picture_scores, ssim_map
+from endo4d.evaluation.scores import image_scores, load_lpips, ssim_map
 
 SETTINGS = {"gaussian_weights": True, "use_sample_covariance": False, "channel_axis": 2, "data_range": 1}
 
@@ -24,10 +24,10 @@ def pair():
 
 
 def test_scores_agree_with_scikit_image(pair):
-    picture, truth, tissue = pair
-    scores, (x, y) = picture_scores(*pair), (image * tissue[..., None] / 255 for image in (picture, truth))
+    image, truth, tissue = pair
+    scores, (x, y) = image_scores(*pair), (image * tissue[..., None] / 255 for image in (image, truth))
     assert scores["psnr"] == pytest.approx(peak_signal_noise_ratio(y, x))
-    assert scores["psnr_tissue"] == pytest.approx(peak_signal_noise_ratio(truth[tissue], picture[tissue]))
+    assert scores["psnr_tissue"] == pytest.approx(peak_signal_noise_ratio(truth[tissue], image[tissue]))
     assert scores["psnr"] - scores["psnr_tissue"] == pytest.approx(-10 * np.log10(0.8))
     # The papers pad with zeros, and scikit-image reflects.
     padded = (np.pad(image, [(5, 5), (5, 5), (0, 0)]) for image in (x, y))

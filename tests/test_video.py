@@ -6,10 +6,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from writers import right_eye, truth, write_video
 
 from endo4d.data import decode, video
-from endo4d.data import images as pictures
+from endo4d.data import images as images
 from endo4d.data.clip import is_held_out
 from endo4d.data.options import ReadOptions
-from endo4d.data.source import read_clip
+from endo4d.data.recording import read_clip
 from endo4d.errors import Endo4dError
 from endo4d.estimate.screening.repeats import without_repeats
 
@@ -86,7 +86,7 @@ def test_large_frames_are_scaled_with_their_intrinsics(tmp_path):
 def test_limits_come_before_decoding(tmp_path, monkeypatch):
     path = write_video(tmp_path / "a.mp4", truth().color)
     monkeypatch.setattr(video, "_decode", None)
-    monkeypatch.setattr(pictures, "MAX_FRAMES", 4)
+    monkeypatch.setattr(images, "MAX_FRAMES", 4)
     with pytest.raises(Endo4dError, match="past the limit of 4; choose fewer"):
         read(path)
     monkeypatch.setattr(video, "MAX_FRAME_PIXELS", 100)

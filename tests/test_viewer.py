@@ -19,16 +19,17 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from endo4d import Run
+from endo4d.api.run import fitted_of
 from endo4d.pipeline.planning import Request
 from endo4d.pipeline.running import fit_run
-from endo4d.viewer.server import Viewer
+from endo4d.viewer.server import ViewerServer
 
 expect.set_options(timeout=40_000)
 
 
 @pytest.fixture
 def viewer():
-    with closing(Viewer(port=0)) as viewer:
+    with closing(ViewerServer(port=0)) as viewer:
         yield viewer
 
 
@@ -59,9 +60,9 @@ def test_a_whole_visit(viewer, page, truth_run):
     asked, faults = [], []
     page.on("request", lambda request: asked.append(request.url))
     page.on("pageerror", lambda error: faults.append(error))
-    assert viewer.show(truth_run) == []
+    assert viewer.show(fitted_of(truth_run)) == []
     page.goto(viewer.url)
-    expect(page.get_by_text("Lengths are mm")).to_be_visible()
+    expect(page.get_by_text("Lengths are in mm")).to_be_visible()
     until(lambda: alike(panes(page)[0], truth_run.render(0).color))
     assert alike(panes(page)[1], TRUTH.view(0).color) and not alike(*panes(page))
 
@@ -137,13 +138,13 @@ def test_a_fit_is_shown_live_and_not_changed_by_it(viewer, page, tiny_source, tm
 def test_windows_appear_as_they_are_finished(viewer, page, tmp_path):
     folder = shutil.copytree(Path(__file__).parent / "fixtures/run-v2/windows", tmp_path / "run")
     later = (folder / "windows/000001").rename(tmp_path / "later")
-    viewer.show(Run(folder))
+    viewer.show(fitted_of(Run(folder)))
     viewer.follow(folder, None)
     page.goto(viewer.url)
     expect(page.get_by_text("unfinished")).to_be_visible()
     later.rename(folder / "windows/000001")
     expect(page.get_by_text("unfinished")).not_to_be_visible()
-    expect(page.get_by_text("Lengths are mm")).to_be_visible()
+    expect(page.get_by_text("Lengths are in mm")).to_be_visible()
 
 
 def test_only_this_machine_s_pages_reach_it(viewer):

@@ -53,8 +53,8 @@ def write_video(path, frames, stamps=None, codec="libx264rgb", options=None, rot
             stream.time_base = stream.codec_context.time_base = Fraction(1, 1000)
         if rotation:
             stream.set_display_rotation(rotation)
-        for index, picture in enumerate(frames):
-            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), "rgb24")
+        for index, image in enumerate(frames):
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(image), "rgb24")
             if stamps is not None:
                 frame.pts, frame.time_base = stamps[index], Fraction(1, 1000)
             container.mux(stream.encode(frame))
@@ -62,13 +62,13 @@ def write_video(path, frames, stamps=None, codec="libx264rgb", options=None, rot
     return path
 
 
-def save(folder, name, pictures, first=0):
+def save(folder, name, images, first=0):
     folder.mkdir(parents=True, exist_ok=True)
-    for number, picture in enumerate(pictures, first):
+    for number, image in enumerate(images, first):
         path = folder / name.format(number)
         tifffile.imwrite(
-            path, picture, photometric="rgb" if picture.ndim == 3 else None
-        ) if "tif" in name else Image.fromarray(picture).save(path)
+            path, image, photometric="rgb" if image.ndim == 3 else None
+        ) if "tif" in name else Image.fromarray(image).save(path)
 
 
 def storage(path, **values):
@@ -122,7 +122,7 @@ def scared_preprocessed(root):
 
 
 def c3vd(root):
-    """Through a Scaramuzza lens, from a wider pinhole picture."""
+    """Through a Scaramuzza lens, from a wider pinhole image."""
     lens, a2, stretch = truth().lens, -1.5e-3, (0.9999, 0.003, -0.002)
     sensor = (lens.pixel_grid() - (lens.cx, lens.cy)) @ np.linalg.inv([[stretch[0], stretch[2]], [stretch[1], 1]]).T
     wide = replace(lens, width=480, height=384, fx=2 * lens.fx, fy=2 * lens.fy, cx=239.5, cy=191.5)
@@ -237,7 +237,7 @@ def nerfstudio(root):
     (root / "transforms.json").write_text(json.dumps(top | {"frames": frames[::-1]}))
 
 
-def pictures(root):
+def images(root):
     save(root / "images", "{}.PNG", truth().color, first=8)
     save(root / "depth", "{}.tiff", truth().depth, first=8)
     return {"calibration": str(storage(root / "lens.xml", camera_matrix=matrix())), "depth_scale": 1}
@@ -250,4 +250,4 @@ def side_by_side(root):
 
 
 WITH_POSES = endonerf, scared, scared_preprocessed, c3vd, stereomis, colmap_text, colmap_binary, nerfstudio
-WITHOUT_POSES = hamlyn, hamlyn_rectified, surgt, pictures, side_by_side
+WITHOUT_POSES = hamlyn, hamlyn_rectified, surgt, images, side_by_side

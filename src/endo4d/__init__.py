@@ -4,56 +4,79 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from endo4d.api import (
-        evaluate,
-        export_as,
-        fit_batch,
-        fit_clip,
-        import_ply,
-        measure,
-        prepare_clip,
-        render_map,
-        track,
-    )
+    from endo4d.api.exporting import export_as, import_ply, render_frames
+    from endo4d.api.fitting import fit_batch, fit_clip, inspect_source, prepare_clip, run_demo
+    from endo4d.api.measuring import evaluate, measure, render_map, track
+    from endo4d.api.monitor import monitored
+    from endo4d.api.rendering import render_gaussians
+    from endo4d.api.run import Run
+    from endo4d.api.setup import check_backends, list_settings
+    from endo4d.api.viewing import Viewer
+    from endo4d.backends.tensors import Gaussians, RenderedTensors
     from endo4d.data.arrays import Clip
     from endo4d.errors import Endo4dError
+    from endo4d.estimate.supplied import Frame
     from endo4d.geometry.camera import Camera
     from endo4d.measurement.quantities import Measurement
     from endo4d.measurement.tracking import Tracks
-    from endo4d.runs.run import Rendering, Run
+    from endo4d.runs.fitted import Rendering
+    from endo4d.train.losses.supplied import Step
 
 __all__ = [
     "Camera",
     "Clip",
     "Endo4dError",
+    "Frame",
+    "Gaussians",
     "Measurement",
+    "RenderedTensors",
     "Rendering",
     "Run",
+    "Step",
     "Tracks",
+    "Viewer",
+    "check_backends",
     "evaluate",
     "export_as",
     "fit_batch",
     "fit_clip",
     "import_ply",
+    "inspect_source",
+    "list_settings",
     "measure",
+    "monitored",
     "prepare_clip",
+    "render_frames",
+    "render_gaussians",
     "render_map",
+    "run_demo",
     "track",
 ]
 
 _HOMES = {
-    "Camera": "geometry.camera",
-    "Clip": "data.arrays",
-    "Endo4dError": "errors",
-    "Measurement": "measurement.quantities",
-    "Rendering": "runs.run",
-    "Run": "runs.run",
-    "Tracks": "measurement.tracking",
+    "api.exporting": ["export_as", "import_ply", "render_frames"],
+    "api.fitting": ["fit_batch", "fit_clip", "inspect_source", "prepare_clip", "run_demo"],
+    "api.measuring": ["evaluate", "measure", "render_map", "track"],
+    "api.monitor": ["monitored"],
+    "api.rendering": ["render_gaussians"],
+    "api.run": ["Run"],
+    "api.setup": ["check_backends", "list_settings"],
+    "api.viewing": ["Viewer"],
+    "backends.tensors": ["Gaussians", "RenderedTensors"],
+    "data.arrays": ["Clip"],
+    "errors": ["Endo4dError"],
+    "estimate.supplied": ["Frame"],
+    "geometry.camera": ["Camera"],
+    "measurement.quantities": ["Measurement"],
+    "measurement.tracking": ["Tracks"],
+    "runs.fitted": ["Rendering"],
+    "train.losses.supplied": ["Step"],
 }
 
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that `--help` does not wait for PyTorch."""
-    if name not in __all__:
-        raise AttributeError(f"module 'endo4d' has no attribute {name!r}")
-    return getattr(import_module(f"endo4d.{_HOMES.get(name, 'api')}"), name)
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"endo4d.{module}"), name)
+    raise AttributeError(f"module 'endo4d' has no attribute {name!r}")

@@ -13,6 +13,7 @@ class Endo4dError(Exception):
 
     def __init__(self, subject: str | Path, cause: str, remedy: str) -> None:
         super().__init__(subject, cause, remedy)
+        self.cause = cause
 
     def __str__(self) -> str:
         return "{}: {}; {}".format(*self.args)
@@ -43,5 +44,8 @@ def first_line(error: BaseException) -> str:
 
 
 def first_problem(error: "ValidationError") -> str:
+    """Pydantic's first complaint, with where it lies."""
     first = error.errors()[0]
-    return ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"].lower()]))
+    is_shape = first["type"] in ("model_type", "dataclass_type")  # pydantic would name the class
+    cause = "input should be an object with named values" if is_shape else first["msg"].lower()
+    return ": ".join(filter(None, [".".join(map(str, first["loc"])), cause]))

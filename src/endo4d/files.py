@@ -24,6 +24,7 @@ def atomically(path: Path) -> Iterator[Path]:
 
 
 def refuse_existing(paths: list[Path]) -> None:
+    """Before anything is written, so that a refusal leaves nothing behind."""
     for path in paths:
         if os.path.lexists(path):
             raise Endo4dError(path, "already exists", "choose another --out, or replace it with --overwrite")

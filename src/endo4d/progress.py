@@ -14,5 +14,10 @@ def silently(stage: str, done: int, total: int, loss: float | None) -> None:
     """A `Progress` that shows nothing."""
 
 
-def stage(report: Progress, name: str) -> Done:
-    return lambda done, total: report(name, done, total, None)
+def stage(progress: Progress, name: str) -> Done:
+    """`progress`, for one named stage."""
+    return lambda done, total: progress(name, done, total, None)
+
+
+def quietly(done: int, total: int) -> None:
+    """A `Done` that shows nothing."""

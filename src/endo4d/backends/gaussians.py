@@ -1,7 +1,7 @@
 """What every renderer takes and gives.
 
 A Gaussian is a row of 16 floats: one SIMD vector and one cache line. Two columns are spare.
-A picture has five planes: red, green, blue, depth and coverage.
+An image has five planes: red, green, blue, depth and coverage.
 """
 
 import numpy as np
@@ -47,7 +47,7 @@ BLUR = 0.3
 NEAR = 1e-4
 """In the clip's unit; small enough for scenes in metres."""
 VIEW_MARGIN = 0.15
-"""The projection's Jacobian is frozen this share of the picture outside it, where it would explode."""
+"""The projection's Jacobian is frozen this share of the image outside it, where it would explode."""
 
 PackedCamera = Float[Tensor, "22"]
 """A camera as kernels read it: its three axes, position, fx, fy, cx, cy, width, height and `tangent_limits`."""
@@ -55,10 +55,12 @@ VIEW_POSITION, VIEW_LENS, VIEW_SIZE, VIEW_LIMITS = 9, 12, 16, 18
 
 
 def checked(rows: Rows, harmonics: Harmonics) -> tuple[Rows, Harmonics]:
+    """Both as the kernels need them, which trust their shapes."""
     return require(rows, len(rows), COLUMNS), require(harmonics, len(rows), 3, min(harmonics.shape[-1], 15))
 
 
 def pack_view(camera: Camera) -> Float32[np.ndarray, "22"]:
+    """See `PackedCamera`."""
     lens = camera.fx, camera.fy, camera.cx, camera.cy, camera.width, camera.height
     return np.array([*camera.rotation.T.ravel(), *camera.position, *lens, *tangent_limits(camera)], np.float32)
 
@@ -82,6 +84,6 @@ def tangent_limits(camera: Camera) -> tuple[float, float, float, float]:
     )
 
 
-def srgb8_on_device(picture: ImagePlanes) -> UInt8[Tensor, "row col 3"]:
+def srgb8_on_device(image: ImagePlanes) -> UInt8[Tensor, "row col 3"]:
     """The colour planes, rounded and saturated."""
-    return (picture[:DEPTH] * 255).round_().clamp_(max=255).to(torch.uint8).permute(1, 2, 0).contiguous()
+    return (image[:DEPTH] * 255).round_().clamp_(max=255).to(torch.uint8).permute(1, 2, 0).contiguous()

@@ -153,6 +153,6 @@ class Backend(ABC):
     ) -> None:
         """Move the live knots, in place, by rate * weight * gradient / area.
 
-        The picture is linear in colour, so this is the simultaneous iterative step of tomography. Unlike Adam it takes
+        The image is linear in colour, so this is the simultaneous iterative step of tomography. Unlike Adam it takes
         large steps for large errors, which matters when a knot is visited a few dozen times, and it keeps no state.
         """

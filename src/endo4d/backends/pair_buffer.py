@@ -1,4 +1,4 @@
-"""How many pairs of a splat and a tile a picture may have."""
+"""How many pairs of a splat and a tile an image may have."""
 
 from math import ceil
 
@@ -13,17 +13,18 @@ _HEADROOM = 1.5
 
 
 def check_pairs(count: int) -> int:
+    """Refuse more pairs of splat and tile than memory allows."""
     if count > MAX_PAIRS:
-        raise Endo4dError("the view", "too many Gaussians fill it", "move the camera back or use a smaller picture")
+        raise Endo4dError("the view", "too many Gaussians fill it", "move the camera back or use a smaller image")
     return count
 
 
 class PairBuffer:
-    """A fixed number of pairs, which lets a GPU draw picture after picture without telling the host their counts."""
+    """A fixed number of pairs, which lets a GPU draw image after image without telling the host their counts."""
 
     def __init__(self, device: torch.device) -> None:
         self.size = 0
-        """0 until the first picture has been counted."""
+        """0 until the first image has been counted."""
         self._most = torch.zeros(1, dtype=torch.int64, device=device)
 
     def for_pairs(self, needed: Int[Tensor, " 1"]) -> int:
@@ -33,7 +34,7 @@ class PairBuffer:
         return self.size
 
     def adjust(self) -> bool:
-        """Grow if the pictures so far came close to the size. Returns whether one of them did not fit."""
+        """Grow if the images so far came close to the size. Returns whether one of them did not fit."""
         most, before = check_pairs(int(self._most)), self.size
         if most * _HEADROOM**0.5 >= before:
             self.size = ceil(most * _HEADROOM) + 1

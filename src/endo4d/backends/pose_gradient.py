@@ -1,6 +1,6 @@
 """The gradient by the camera's pose, for any renderer.
 
-Moving the camera draws the same picture as moving every Gaussian the other way. So it follows exactly from the
+Moving the camera draws the same image as moving every Gaussian the other way. So it follows exactly from the
 Gaussians' gradient, and no kernel has to compute it.
 """
 

@@ -20,6 +20,7 @@ _ALIGNMENT = 16  # bytes; Triton would compile again for a pointer with less
 
 
 def fed(arrays: Mapping[str, np.ndarray], device: torch.device) -> Feed:
+    """The host's arrays as tensors on `device`."""
     return {name: torch.from_numpy(array).to(device) for name, array in arrays.items()}
 
 

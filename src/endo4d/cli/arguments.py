@@ -38,6 +38,7 @@ def _setting(text: str) -> tuple[str, str]:
 
 
 def parser() -> argparse.ArgumentParser:
+    """Each flag's destination is the keyword that the public function takes."""
     top = _Parser(
         prog="endo4d", description="4D models of deforming tissue from endoscopic video. Not a medical device."
     )
@@ -57,7 +58,7 @@ def parser() -> argparse.ArgumentParser:
     )
     _fit(command("fit", "fit a 4D model to a video or clip"))
     _batch(command("batch", "fit and score many sources, into one table"))
-    _render(command("render", "write a run's colour and depth pictures, and maps of evidence, motion and strain"))
+    _render(command("render", "write a run's colour and depth images, and maps of evidence, motion and strain"))
     _track(command("track", "follow points through a run, in 2D and 3D, also under tools"))
     _measure(command("measure", "measure lengths, areas, motion or strain over time, as a CSV file and a plot"))
     _eval(command("eval", "score runs against their source, beside two model-free blends"))
@@ -77,7 +78,7 @@ def _backend(command: argparse.ArgumentParser) -> None:
 
 
 def _preset(command: argparse.ArgumentParser) -> None:
-    about = "default: the best pictures; fast: a quarter of the time; paper: the published method; static: no motion"
+    about = "default: the best images; fast: a quarter of the time; paper: the published method; static: no motion"
     command.add_argument("--preset", type=str.lower, choices=["default", "fast", "paper", "static"], help=about)
 
 
@@ -106,9 +107,15 @@ def _fitting(fit: argparse.ArgumentParser) -> None:
     )
     add("--resume", action="store_true", help="go on from the run's last checkpoint")
     add("--overwrite", action="store_true", help="replace a run that is already there")
-    add("--no-report", action="store_true", help="skip RUN/report.html, the one file that holds source frames")
+    add(
+        "--no-report",
+        dest="report",
+        action="store_false",
+        help="skip RUN/report.html, the one file that holds source frames",
+    )
     add(
         "--set",
+        dest="settings",
         type=_setting,
         metavar="KEY=VALUE",
         nargs="+",
@@ -133,6 +140,8 @@ def _prepare(prepare: argparse.ArgumentParser) -> None:
     prepare.add_argument(
         "--fps", type=float, metavar="N", help="the frame rate, kept with the clip (default: the video's)"
     )
+    about = "where the networks run (default: an NVIDIA GPU if there is one)"
+    prepare.add_argument("--device", type=str.lower, choices=["cpu", "cuda"], help=about)
     _reading(prepare, estimates=True)
 
 
@@ -145,7 +154,7 @@ def _reading(command: argparse.ArgumentParser, *, estimates: bool) -> None:
     add = command.add_argument_group("what the source's files do not say").add_argument
     add("--calibration", metavar="FILE", help="OpenCV YAML or XML, INI or JSON, for one eye or two")
     add("--focal", type=float, metavar="PX", help="the focal length, in pixels of the source")
-    about = "how two eyes share a picture (default: as it looks)"
+    about = "how two eyes share an image (default: as it looks)"
     add("--stereo", type=str.lower, choices=["none", "side-by-side", "top-bottom"], help=about)
     add("--depth-scale", type=float, metavar="MM_PER_UNIT", help="the unit of stored depth, which makes lengths mm")
     add("--mask-white", type=str.lower, choices=["tool", "tissue"], help="what white means (default: the format's)")
@@ -153,13 +162,13 @@ def _reading(command: argparse.ArgumentParser, *, estimates: bool) -> None:
     if not estimates:
         return
     add = command.add_argument_group("what the source lacks").add_argument
-    about = "what finds tools (default: SAM if it is installed, else classical)"
-    add("--tools", type=str.lower, choices=["sam", "classical", "none"], help=about)
+    about = "what finds tools: sam, classical or none (default: SAM if it is installed, else classical)"
+    add("--tools", type=str.lower, metavar="NAME", help=about)
     add("--tool-points", metavar="FILE.csv", help="frame,x,y of points on tools, for SAM to start from")
     about = "Depth Anything's folder or hub name, or `shading` (default: V2 Small if it can be had)"
     add("--depth-model", metavar="NAME", help=about)
-    about = "what finds the camera's path (default: flow; colmap is for rigid scenes, and needs its extra)"
-    add("--poses", type=str.lower, choices=["flow", "colmap"], help=about)
+    about = "what finds the camera's path: flow (the default), or colmap, which is for rigid scenes and needs its extra"
+    add("--poses", type=str.lower, metavar="NAME", help=about)
 
 
 def _render(render: argparse.ArgumentParser) -> None:
@@ -174,7 +183,7 @@ def _render(render: argparse.ArgumentParser) -> None:
     maps, about = ["evidence", "normal", "displacement", "strain"], "each as a PNG with a legend and a TIFF of values"
     add("--maps", type=str.lower, choices=maps, nargs="+", action="extend", default=[], help=about)
     add("--reference", type=float, metavar="N", help=_REFERENCE)
-    add("--overwrite", action="store_true", help="replace pictures that are already there")
+    add("--overwrite", action="store_true", help="replace images that are already there")
 
 
 def _view(view: argparse.ArgumentParser) -> None:
@@ -249,7 +258,7 @@ def _eval(evaluate: argparse.ArgumentParser) -> None:
     _backend(evaluate)
     add = evaluate.add_argument
     add("runs", type=Path, metavar="RUN", nargs="+", help="several are compared in one table")
-    add("--json", action="store_true", help="print one JSON object, or a list of them for several runs")
+    add("--json", dest="as_json", action="store_true", help="print one JSON object, or a list of them for several runs")
     add("--source", help=_MOVED)
     add("--masks", type=Path, metavar="DIR", help="score with these masks instead of the clip's")
     add("--truth-depth", type=Path, metavar="DIR", help="true depth in mm, one file per frame")

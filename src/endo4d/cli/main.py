@@ -5,18 +5,21 @@ import sys
 from collections.abc import Sequence
 from io import TextIOWrapper
 
+from endo4d import Endo4dError, monitored
 from endo4d.cli.arguments import parser
-from endo4d.errors import Endo4dError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Returns the exit status."""
     args = parser().parse_args(arguments)
     if isinstance(sys.stdout, TextIOWrapper):  # a caller may have redirected it
         sys.stdout.reconfigure(errors="replace")  # users' names, in any terminal
     try:
+        from endo4d.cli import show
         from endo4d.cli.commands import COMMANDS
 
-        COMMANDS[args.command](args)
+        with monitored(warn=show.warn, note=print):
+            COMMANDS[args.command](**{name: value for name, value in vars(args).items() if name != "command"})
     except Endo4dError as error:
         return _fail(str(error))
     except BrokenPipeError:  # such as `| head`
@@ -33,7 +36,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail("out of memory; use fewer --frames, or lower density.budget with --set")
     except KeyboardInterrupt:
         resumable = args.command in ("fit", "batch") and any(args.out.rglob("*.safetensors"))
-        return _fail("stopped" + "; fit with --resume, and no --overwrite, to go on" * resumable, 130)
+        return _fail("stopped; fit with --resume, and no --overwrite, to go on" if resumable else "stopped", 130)
     return 0
 
 

@@ -5,15 +5,11 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, TaskID, TextColumn, TimeRemainingColumn
-from rich.progress import Progress as Bars
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 from rich.table import Column, Table
 
-from endo4d.measurement.quantities import Measurement
-from endo4d.progress import Progress
-from endo4d.runs.run import Run
+import endo4d
 
-UNITS = {"mm": "in mm", "approximate mm": "in approximate mm", "relative": "relative: the scale is unknown"}
 _LOG_LINES = 10  # per stage, where there is no terminal to draw bars on
 
 _out = Console(markup=False, highlight=False, emoji=False)
@@ -57,9 +53,10 @@ def warn(message: str) -> None:
 
 
 @contextmanager
-def progress() -> Iterator[Progress]:
+def progress() -> Iterator[None]:
+    """Bars for the calls in this block. Their notes wait until the bars have ended."""
     loss_column, left = TextColumn("{task.fields[loss]}"), TimeRemainingColumn(elapsed_when_finished=True)
-    bars = Bars(
+    bars = Progress(
         "{task.description}",
         BarColumn(),
         MofNCompleteColumn(),
@@ -83,19 +80,18 @@ def progress() -> Iterator[Progress]:
                 ", ".join(filter(None, [f"{stage} {done}/{total}", text, f"{seconds:.0f} s left" if seconds else ""]))
             )
 
-    with bars if _err.is_terminal else nullcontext():
-        yield report
+    notes: list[str] = []
+    try:
+        with bars if _err.is_terminal else nullcontext(), endo4d.monitored(progress=report, note=notes.append):
+            yield
+    finally:
+        for note in notes:
+            print(note)
 
 
 def facts(named: dict[str, str]) -> None:
     for name, text in named.items():
         _out.print(f"{name + ':':<15}{text}", soft_wrap=True)
-
-
-def fitted(run: Run) -> None:
-    size, count = sum(window.model_file.stat().st_size for window in run._windows) / 1e6, len(run._windows)
-    work = f"{run._record.fit_seconds:.0f} s" + f", summed over {count} windows" * (count > 1)
-    print(f"Fitted {run.folder} in {work} ({size:.1f} MB); lengths are {UNITS[run.unit]}")
 
 
 def batch(rows: list[dict[str, Any]]) -> None:
@@ -115,7 +111,7 @@ def batch(rows: list[dict[str, Any]]) -> None:
             _out.print(f"{row['name']}: {row['error']}", soft_wrap=True)
 
 
-def measured(found: Measurement) -> None:
+def measured(found: "endo4d.Measurement") -> None:
     for name, values in list(zip(found.names, found.values.T, strict=True))[:_LOG_LINES]:
         _out.print(
             f"{name}: {next(iter(found.columns))} from {values.min():.4g} to {values.max():.4g} ({found.unit})",

@@ -65,7 +65,7 @@ def read(arrays: Clip, options: ReadOptions, warnings: list[str]) -> Footage:
     subject, (count, height, width, _) = Path(ARRAYS), np.shape(arrays.color)
     positions = options.positions(count)
     check_length(subject, len(positions))
-    pictures = Images(
+    images = Images(
         subject,
         range(count),
         positions,
@@ -90,6 +90,6 @@ def read(arrays: Clip, options: ReadOptions, warnings: list[str]) -> Footage:
     poses = None
     if arrays.world_from_camera is not None:
         poses = StoredPoses(subject, rigid_poses(np.asarray(arrays.world_from_camera)[positions], positions, subject))
-    view = view_of(pictures, calibration if arrays.camera else None, options, warnings)
+    view = view_of(images, calibration if arrays.camera else None, options, warnings)
     masks, depth = layer(arrays.tissue, bool), layer(arrays.depth, np.float32)
-    return Footage("arrays", pictures, view, poses, masks, depth, arrays.mm_per_unit)
+    return Footage("arrays", images, view, poses, masks, depth, arrays.mm_per_unit)

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
-from jaxtyping import Float, Int, UInt8
+from jaxtyping import Float, Int
 
 from endo4d.data.clip import DecodedClip
-from endo4d.data.options import PoseAxes
+from endo4d.data.provenance import PoseAxes
 from endo4d.geometry.camera import Camera
+from endo4d.imaging.optical_flow import optical_flow
 
 TO_OPENCV: dict[PoseAxes, Float[np.ndarray, "4 4"]] = {
     "opencv": np.eye(4),  # right, down, forward
@@ -102,8 +103,8 @@ def _follow(clip: DecodedClip, lens: Camera, first: int, second: int) -> _Matche
         for index in (first, second)
     )
     start = lens.pixel_grid()[::SAMPLE_STRIDE, ::SAMPLE_STRIDE]
-    end = start + _flow(before, after)[::SAMPLE_STRIDE, ::SAMPLE_STRIDE]
-    back = cv2.remap(_flow(after, before), end[..., 0], end[..., 1], cv2.INTER_LINEAR)
+    end = start + optical_flow(before, after, "rough")[::SAMPLE_STRIDE, ::SAMPLE_STRIDE]
+    back = cv2.remap(optical_flow(after, before, "rough"), end[..., 0], end[..., 1], cv2.INTER_LINEAR)
     returns = np.linalg.norm(end + back - start, axis=-1) < ROUND_TRIP_PIXELS
     lit = sampled(before) > 10  # a black border stays put whatever the camera does
     candidates = lit & (sampled(clip.tissue[first] & clip.tissue[second]) > 0)
@@ -116,10 +117,6 @@ def _follow(clip: DecodedClip, lens: Camera, first: int, second: int) -> _Matche
         return None
     second_from_first = np.linalg.inv(clip.world_from_camera[second]) @ clip.world_from_camera[first]
     return _Matches(second_from_first, start[usable], end[usable], None if depth is None else depth[usable])
-
-
-def _flow(before: UInt8[np.ndarray, "row col"], after: UInt8[np.ndarray, "row col"]) -> Float[np.ndarray, "row col 2"]:
-    return cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST).calc(before, after, None)  # type: ignore[call-overload]
 
 
 def _error(pair: _Matches, lens: Camera, axes: PoseAxes, use_depth: bool) -> float:

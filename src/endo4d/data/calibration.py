@@ -12,8 +12,9 @@ import cv2
 import numpy as np
 import yaml
 
+from endo4d.data.numbers import parse_lone_number
 from endo4d.data.optics import Calibration, Lens
-from endo4d.data.text import number_rows, parse_json, read_text
+from endo4d.data.text import number_rows, numbers_in, parse_json, read_text
 from endo4d.errors import Endo4dError
 
 SUFFIXES = (".yaml", ".yml", ".xml", ".ini", ".json", ".txt")
@@ -25,6 +26,7 @@ _LEFT, _RIGHT = ("1", "l", "left", ""), ("2", "r", "right")
 
 
 def read_calibration(path: Path) -> Calibration:
+    """Its suffix says which kind it is."""
     text, suffix = read_text(path, _MAX_BYTES).strip(), path.suffix.lower()
     try:
         if suffix == ".txt":
@@ -45,6 +47,7 @@ def parse_yaml(text: str) -> Any:
 
 
 def from_mapping(path: Path, content: Any) -> Calibration:
+    """From named values in any usual spelling. Raises `ValueError` if they hold no camera."""
     if not isinstance(content, Mapping):
         raise ValueError("it has no named values")
     values = _plain_keys(content)
@@ -91,7 +94,7 @@ def _numbers(value: Any, levels: int = 2) -> np.ndarray:
     if isinstance(value, Mapping):
         value = _plain_keys(value).get("data")
     if not isinstance(value, list):
-        return np.array(re.sub(r"[,;\[\]]", " ", str(value)).split(), np.float64)
+        return np.array(numbers_in(str(value)))
     if not levels or len(value) > 16:
         raise ValueError("a matrix is too large")
     return np.concatenate([np.empty(0), *(_numbers(item, levels - 1) for item in value)])
@@ -99,7 +102,7 @@ def _numbers(value: Any, levels: int = 2) -> np.ndarray:
 
 def _scalar(values: Mapping[str, Any], *names: str) -> float | None:
     found = next((values[name] for name in names if name in values), None)
-    return None if found is None else float(found.replace(",", ".") if isinstance(found, str) else found)
+    return None if found is None else parse_lone_number(found) if isinstance(found, str) else float(found)
 
 
 def _size(values: Mapping[str, Any]) -> tuple[int, int] | None:

@@ -2,16 +2,26 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from functools import cached_property
 
 import numpy as np
 from jaxtyping import Bool, Float, Float32, Int, UInt8
 
+from endo4d.data.provenance import LengthUnit, Provenance, Unit
 from endo4d.geometry.camera import Camera
 
-Unit = Literal["mm", "relative"]
-
-_PER_FRAME = "color", "tissue", "depth", "world_from_camera", "frames", "confidence", "right", "seconds", "clock"
+_PER_FRAME = (
+    "color",
+    "tissue",
+    "depth",
+    "world_from_camera",
+    "frames",
+    "confidence",
+    "right",
+    "seconds",
+    "clock",
+    "tracks",
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +35,6 @@ class DecodedClip:
     depth: Float32[np.ndarray, "frame row col"] | None
     """Along z, in `unit`; 0 = unknown."""
     unit: Unit
-    """Of depth and poses; "mm" only when the scale was measured."""
     lens: Camera
     """Size and intrinsics; its pose is unused."""
     world_from_camera: Float[np.ndarray, "frame 4 4"]
@@ -60,9 +69,12 @@ class DecodedClip:
     is_part: bool = False
     """It is one window of a longer source."""
     aperture: Bool[np.ndarray, "row col"] | None = None
-    """The field of view, where it is known to be less than the picture."""
+    """The field of view, where it is known to be less than the image."""
     about: Mapping[str, str] = field(default_factory=dict)
-    """Where each part came from, in words."""
+    """Where each part came from, in words. Nothing is decided by them."""
+    provenance: Provenance = field(default_factory=Provenance)
+    tracks: Float32[np.ndarray, "frame track 2"] | None = None
+    """The user's own, in pixels; NaN where a point is not seen."""
 
     def __len__(self) -> int:
         return len(self.frames)
@@ -71,6 +83,10 @@ class DecodedClip:
     def times(self) -> Float[np.ndarray, " frame"]:
         """The model's time, in frames of the usual length. It differs from `frames` only when they are uneven."""
         return self.frames.astype(np.float64) if self.clock is None else self.clock
+
+    @property
+    def length_unit(self) -> LengthUnit:
+        return self.provenance.length_unit(self.unit)
 
     @property
     def has_measured_depth(self) -> bool:
@@ -83,6 +99,7 @@ class DecodedClip:
     def camera(self, index: int) -> Camera:
         return self.lens.moved_to(self.world_from_camera[index])
 
+    @cached_property
     def distances(self) -> Float[np.ndarray, " frame"]:
         """The tissue's median depth; where a frame has none, the others'. Some frame must."""
         assert self.depth is not None

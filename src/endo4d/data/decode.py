@@ -20,7 +20,7 @@ from endo4d.errors import Endo4dError
 
 MAX_FRAME_PIXELS = 40_000_000
 TIFF_SUFFIXES = (".tif", ".tiff")
-PICTURE_FORMATS = ("PNG", "JPEG", "BMP", "WEBP")
+IMAGE_FORMATS = ("PNG", "JPEG", "BMP", "WEBP")
 Frame = TypeVar("Frame")
 
 # Without a handler, Python prints tifffile's complaints about a damaged file beside our own message.
@@ -37,9 +37,9 @@ def stored_size(path: Path) -> tuple[int, int]:
                 page = tiff.pages.first
                 width, height = int(page.imagewidth), int(page.imagelength)
                 if page.samplesperpixel > 4 or page.imagedepth > 1:
-                    raise Endo4dError(path, f"has shape {page.shape}", "store one picture of 1 to 4 channels a file")
+                    raise Endo4dError(path, f"has shape {page.shape}", "store one image of 1 to 4 channels a file")
         else:
-            with Image.open(path, formats=PICTURE_FORMATS) as image:
+            with Image.open(path, formats=IMAGE_FORMATS) as image:
                 width, height = image.size
     if width * height > MAX_FRAME_PIXELS:
         raise too_large(path, f"{width}x{height}")
@@ -51,7 +51,7 @@ def decode(path: Path) -> Shaped[np.ndarray, "row col channel"]:
     with named_failures(path):
         if path.suffix.lower() == ".npy":
             return _channels_last(np.load(path, allow_pickle=False), path)
-        return _channels_last(_tiff(path) if path.suffix.lower() in TIFF_SUFFIXES else _picture(path), path)
+        return _channels_last(_tiff(path) if path.suffix.lower() in TIFF_SUFFIXES else _image(path), path)
 
 
 def in_order(read: Callable[[int], Frame], indices: Iterable[int]) -> Iterator[Frame]:
@@ -63,10 +63,10 @@ def in_order(read: Callable[[int], Frame], indices: Iterable[int]) -> Iterator[F
         yield from frames
 
 
-def _picture(path: Path) -> np.ndarray:
-    with Image.open(path, formats=PICTURE_FORMATS) as image:
+def _image(path: Path) -> np.ndarray:
+    with Image.open(path, formats=IMAGE_FORMATS) as image:
         image.verify()  # decoding alone skips PNG's checksums
-    with Image.open(path, formats=PICTURE_FORMATS) as image:
+    with Image.open(path, formats=IMAGE_FORMATS) as image:
         deep_color = image.mode in ("RGB", "RGBA") and ";16B" in str(image.tile)
         image.load()  # unlike OpenCV, Pillow raises on a truncated file
         if deep_color:  # Pillow keeps only the high byte of these
@@ -102,17 +102,19 @@ def _channels_last(values: np.ndarray, path: Path) -> Shaped[np.ndarray, "row co
         values = np.moveaxis(values, 0, -1)
     if values.ndim != 3 or values.shape[2] > 4 or not values.size or values.dtype.kind not in "buif":
         cause = f"holds {values.dtype} values of shape {values.shape}"
-        raise Endo4dError(path, cause, "store one picture of 1 to 4 channels a file")
+        raise Endo4dError(path, cause, "store one image of 1 to 4 channels a file")
     return values
 
 
 def too_large(path: Path, size: str) -> Endo4dError:
+    """The refusal of a frame past `MAX_FRAME_PIXELS`."""
     cause = f"is {size}, past the limit of {MAX_FRAME_PIXELS // 10**6} megapixels a frame"
     return Endo4dError(path, cause, "scale the frames down")
 
 
 @contextmanager
 def named_failures(path: Path) -> Iterator[None]:
+    """Turn whatever a decoder raises into a message that names the file."""
     try:
         yield
     except (Endo4dError, MemoryError):
@@ -122,7 +124,7 @@ def named_failures(path: Path) -> Iterator[None]:
     except (PermissionError, FileNotFoundError) as error:
         raise Endo4dError(path, f"cannot be opened ({error.strerror})", "check its permissions and links") from error
     except Exception as error:  # on damaged files, decoders raise anything from SyntaxError to zlib.error
-        detail = "no picture header" if isinstance(error, UnidentifiedImageError) else str(error).partition("\n")[0]
+        detail = "no image header" if isinstance(error, UnidentifiedImageError) else str(error).partition("\n")[0]
         cause = f"is truncated or unreadable ({detail})"
         raise Endo4dError(path, cause, "copy or export it again, or leave it out with --frames") from error
 

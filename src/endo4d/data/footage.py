@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float, Float32, Int
 
 from endo4d.data import pixels
 from endo4d.data.calibration import read_calibration
@@ -13,19 +13,22 @@ from endo4d.data.decode import in_order
 from endo4d.data.images import Images, Indices
 from endo4d.data.numbering import paired_files, visible_files
 from endo4d.data.optics import Calibration, Pinhole, assumed_view, calibrated_view
-from endo4d.data.options import MaskWhite, PoseAxes, ReadOptions
+from endo4d.data.options import MaskWhite, ReadOptions
+from endo4d.data.provenance import PoseAxes
 from endo4d.errors import Endo4dError
 
 
 @dataclass(frozen=True, eq=False)
 class Layer:
-    """One map per chosen frame, at any resolution with the pictures' aspect."""
+    """One map per chosen frame, at any resolution with the images' aspect."""
 
     subject: Path
     read: Callable[[Indices], Iterator[np.ndarray]]
     about: str
     recorded: bool = True
-    """On the grid of the recorded pictures, rather than the pinhole's."""
+    """On the grid of the recorded images, rather than the pinhole's."""
+    white: MaskWhite | None = None
+    """Of masks from files: what white was taken to mean."""
 
     @classmethod
     def of_files(cls, paths: Sequence[Path], read: Callable[[Path], np.ndarray], about: str = "") -> "Layer":
@@ -50,7 +53,7 @@ class StoredPoses:
 @dataclass(eq=False)
 class Footage:
     layout: str
-    pictures: Images
+    images: Images
     view: Pinhole
     poses: StoredPoses | None = None
     masks: Layer | None = None
@@ -66,47 +69,57 @@ class Footage:
     prepared: bool = False
     """Its parts were estimated, and perhaps corrected, before; they are taken as they are."""
     about: dict[str, str] = field(default_factory=dict)
+    tracks: Float32[np.ndarray, "frame track 2"] | None = None
+    """In the pinhole's pixels, at the source's size; NaN where a point is not seen."""
+
+    def seconds(self, fps: float | None) -> Float[np.ndarray, " frame"] | None:
+        """By `fps`, or else by the source's timestamps."""
+        return self.images.positions / fps if fps else self.images.seconds
 
     def only(self, keep: Int[np.ndarray, " kept"]) -> "Footage":
         """Some of its frames, by rising index."""
         layers = {name: layer.only(keep) for name, layer in vars(self).items() if isinstance(layer, Layer)}
         poses = self.poses and replace(self.poses, world_from_camera=self.poses.world_from_camera[keep])
-        return replace(self, pictures=self.pictures.only(keep), poses=poses, **layers)  # type: ignore[arg-type]
+        tracks = None if self.tracks is None else self.tracks[keep]
+        return replace(self, images=self.images.only(keep), poses=poses, tracks=tracks, **layers)  # type: ignore[arg-type]
 
 
 def view_of(
-    pictures: Images, found: Callable[[], Calibration] | None, options: ReadOptions, warnings: list[str]
+    images: Images, found: Callable[[], Calibration] | None, options: ReadOptions, warnings: list[str]
 ) -> Pinhole:
     """From `--calibration`, or else the layout's own, or else `--focal`, or else a usual lens."""
     if options.calibration is None and found is None:
-        return assumed_view(pictures.subject, pictures.size, options.focal, pictures.pixel_aspect, warnings)
+        return assumed_view(images.subject, images.size, options.focal, images.pixel_aspect, warnings)
     calibration = (
         found() if found and options.calibration is None else read_calibration(Path(options.calibration or ""))
     )
-    if calibration.right and not pictures.stereo and options.stereo is None and options.calibration:
+    if calibration.right and not images.stereo and options.stereo is None and options.calibration:
         warnings.append(
             f"{calibration.subject}: it is for stereo, but one eye was found; if there are two, set --stereo"
         )
-    return calibrated_view(calibration, pictures.size, pictures.stereo, options.focal, warnings)
+    return calibrated_view(calibration, images.size, images.stereo, options.focal, warnings)
 
 
-def files_for(folder: Path | None, pictures: Images, warnings: list[str]) -> list[Path]:
+def files_for(folder: Path | None, images: Images, warnings: list[str]) -> list[Path]:
     """Each chosen frame's file; none if the folder is absent or empty."""
     if folder is None or not visible_files(folder):
         return []
-    return paired_files(folder, pictures.numbers, pictures.positions, warnings)
+    return paired_files(folder, images.numbers, images.positions, warnings)
 
 
 def mask_layer(paths: list[Path], size: tuple[int, int], white: MaskWhite) -> Layer | None:
+    """True on tissue; None without files. `size` is that of the images."""
     if not paths:
         return None
     _check_shape(paths, size, "masks")
-    return Layer.of_files(paths, lambda path: pixels.read_white(path) == (white == "tissue"), f"white is {white}; ")
+    layer = Layer.of_files(paths, lambda path: pixels.read_white(path) == (white == "tissue"), f"white is {white}; ")
+    return replace(layer, white=white)
 
 
 def depth_layer(
     paths: list[Path], size: tuple[int, int], read: Callable[[Path], np.ndarray] = pixels.read_depth
 ) -> Layer | None:
+    """As stored; None without files. `size` is that of the images."""
     if not paths:
         return None
     _check_shape(paths, size, "depth maps")

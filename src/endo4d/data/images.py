@@ -56,13 +56,14 @@ class Images:
         )
 
 
-def picture_files(files: dict[int, Path], options: ReadOptions) -> Images:
-    """`files` maps frame numbers, in rising order, to pictures."""
+def image_files(files: dict[int, Path], options: ReadOptions) -> Images:
+    """`files` maps frame numbers, in rising order, to images."""
     positions, every = options.positions(len(files)), list(files.values())
     return chosen_files([every[position] for position in positions], list(files), positions, options)
 
 
 def chosen_files(paths: list[Path], numbers: Sequence[int], positions: np.ndarray, options: ReadOptions) -> Images:
+    """`paths` has one file for each of `positions`."""
     check_length(paths[0].parent, len(paths))
 
     def read(indices: Indices) -> Iterator[Eyes]:
@@ -73,18 +74,19 @@ def chosen_files(paths: list[Path], numbers: Sequence[int], positions: np.ndarra
 
 
 def check_length(subject: Path, count: int) -> None:
+    """Refuse more than `MAX_FRAMES`."""
     if count > MAX_FRAMES:
         raise Endo4dError(
             subject, f"{count:,} frames are past the limit of {MAX_FRAMES:,}", "choose fewer with --frames"
         )
 
 
-def check_size(pictures: Images, options: ReadOptions) -> None:
+def check_size(images: Images, options: ReadOptions) -> None:
     """Of what is decoded at once."""
-    (width, height), count = options.working_size(*pictures.size), len(pictures.positions)
+    (width, height), count = options.working_size(*images.size), len(images.positions)
     if count * width * height > MAX_CLIP_PIXELS:
         raise Endo4dError(
-            pictures.subject,
+            images.subject,
             f"{count} frames of {width}x{height} are past the limit of {MAX_CLIP_PIXELS / 1e9:g} billion pixels a clip",
             f"choose at most {MAX_CLIP_PIXELS // (width * height)} with --frames, or lower --size",
         )

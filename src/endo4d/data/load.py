@@ -1,6 +1,6 @@
 """Decoding footage into a `DecodedClip`: one pinhole camera, the working size, one unit, OpenCV's axes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import cv2
@@ -14,65 +14,77 @@ from endo4d.data.footage import Footage, Layer
 from endo4d.data.images import Indices, check_size
 from endo4d.data.optics import Pinhole, Size
 from endo4d.data.options import ReadOptions
+from endo4d.data.provenance import Provenance
 from endo4d.errors import Endo4dError, NothingToFit
+from endo4d.imaging.sampling import rescaled
+
+Look = Callable[[UInt8[np.ndarray, "row col 3"]], None]
 
 _LEAST_BASELINE_MM, _MOST_BASELINE_MM = 0.2, 200
 _EVEN = 0.1  # timestamps within this share of a frame of even spacing were only rounded
 
 
-def load(footage: Footage, options: ReadOptions, warnings: list[str], *, is_part: bool = False) -> DecodedClip:
-    pictures, view = footage.pictures, footage.view
-    check_size(pictures, options)
-    size, every = options.working_size(*pictures.size), np.arange(len(pictures.positions))
-    training, shape = every[~is_held_out(pictures.positions, options.holdout)], (len(every), *size[::-1])
+def load(
+    footage: Footage, options: ReadOptions, warnings: list[str], *, is_part: bool = False, look: Look | None = None
+) -> DecodedClip:
+    """`look` is shown each pinhole left image at the source's size, so that nothing need decode it again."""
+    images, view = footage.images, footage.view
+    check_size(images, options)
+    size, every = options.working_size(*images.size), np.arange(len(images.positions))
+    training, shape = every[~is_held_out(images.positions, options.holdout)], (len(every), *size[::-1])
     tissue = np.stack(list(tissue_maps(footage.masks, view, every, size)))
     depth = _depth(footage.depth, view, tissue, training, warnings)
     measured = depth is not None
     if not measured:
         depth = _depth(footage.prior, view, tissue, training, warnings)
 
-    stereo = pictures.stereo and depth is None
+    stereo = images.stereo and depth is None
     color = np.empty((1 + stereo, *shape, 3), np.uint8)
-    for index, eyes in enumerate(pictures.read(every)):
+    for index, eyes in enumerate(images.read(every)):
         for eye, frames in enumerate(color):
-            frames[index] = _resized(view.color(eyes[eye], eye), size)
+            image = view.color(eyes[eye], eye)
+            frames[index] = _resized(image, size)
+            if look and eye == 0:
+                look(image)
     if footage.masks:
         _check_masks(footage.masks, color[0], tissue, training, warnings)
 
     scale = (options.depth_scale or footage.mm_per_depth) if measured else None
     baseline = _baseline(footage, None if measured else options.depth_scale) if stereo or measured else None
     if options.depth_scale and not (measured or baseline or (is_part and footage.depth)):
-        raise Endo4dError("--depth-scale", f"{pictures.subject} has no depth to scale", "add depth, or drop the flag")
+        raise Endo4dError("--depth-scale", f"{images.subject} has no depth to scale", "add depth, or drop the flag")
     if depth is not None and scale:
         depth *= np.float32(scale)
     elif measured and footage.depth and not footage.prepared:
         cause = "depth has no stated unit (give it with --depth-scale)"
         warnings.append(f"{footage.depth.subject}: {cause}, so lengths are relative, not mm")
 
-    seconds = pictures.positions / options.fps if options.fps else pictures.seconds
+    seconds = footage.seconds(options.fps)
     layers = {"masks": footage.masks, "depth": None if depth is None else footage.depth if measured else footage.prior}
     clip = DecodedClip(
         color=color[0],
         tissue=tissue,
         depth=depth,
         unit="mm" if scale or (baseline and not measured) else "relative",
-        lens=view.camera.resized(*size) if size != pictures.size else view.camera,
+        lens=view.camera.resized(*size) if size != images.size else view.camera,
         world_from_camera=np.tile(np.eye(4), (len(every), 1, 1)),
-        frames=pictures.positions,
+        frames=images.positions,
         depth_is_prior=depth is not None and not measured,
         confidence=_confidence(footage.confidence, every, size) if depth is not None else None,
         right=color[1] if stereo else None,
         baseline=baseline,
         seconds=seconds,
-        clock=_clock(pictures.positions, seconds),
-        source_lens=view.camera if size != pictures.size else None,
+        clock=_clock(images.positions, seconds),
+        source_lens=view.camera if size != images.size else None,
         points=None if footage.points is None else footage.points * (scale or 1),
         has_masks=footage.masks is not None,
         has_poses=footage.poses is not None,
         rigid=footage.rigid,
         is_prepared=footage.prepared,
         is_part=is_part,
-        about={"format": footage.layout, "pictures": pictures.about, "camera": view.about}
+        provenance=Provenance(focal_is_assumed=view.focal_is_assumed),
+        tracks=None if footage.tracks is None else rescaled(footage.tracks, images.size, size),
+        about={"format": footage.layout, "pictures": images.about, "camera": view.about}
         | {name: layer.about for name, layer in layers.items() if layer}
         | footage.about,
     )
@@ -81,12 +93,13 @@ def load(footage: Footage, options: ReadOptions, warnings: list[str], *, is_part
 
 def full_colors(footage: Footage, indices: Indices) -> Iterator[UInt8[np.ndarray, "row col 3"]]:
     """The pinhole left eye at the source's size."""
-    return (footage.view.color(eyes[0]) for eyes in footage.pictures.read(indices))
+    return (footage.view.color(eyes[0]) for eyes in footage.images.read(indices))
 
 
 def tissue_maps(
     masks: Layer | None, view: Pinhole, indices: Indices, size: Size
 ) -> Iterator[Bool[np.ndarray, "row col"]]:
+    """On the pinhole's grid at `size`. Without masks, all that the lens reaches is tissue."""
     full = view.camera.width, view.camera.height
     reached = pixels.resize_tissue(view.tissue(np.ones(full[::-1], bool)), size)
     if masks is None:
@@ -110,8 +123,8 @@ def depth_maps(
     return maps
 
 
-def _resized(picture: np.ndarray, size: Size) -> np.ndarray:
-    return picture if picture.shape[1::-1] == size else cv2.resize(picture, size, interpolation=cv2.INTER_AREA)
+def _resized(image: np.ndarray, size: Size) -> np.ndarray:
+    return image if image.shape[1::-1] == size else cv2.resize(image, size, interpolation=cv2.INTER_AREA)
 
 
 def _depth(
@@ -139,7 +152,7 @@ def _baseline(footage: Footage, mm_per_unit: float | None) -> float | None:
     if footage.depth:
         return None
     cause = f"its stereo baseline ({footage.view.about}) would be {baseline:.3g} mm, which no endoscope has"
-    raise Endo4dError(footage.pictures.subject, cause, "give T's unit with --depth-scale, such as 1000 for metres")
+    raise Endo4dError(footage.images.subject, cause, "give T's unit with --depth-scale, such as 1000 for metres")
 
 
 def _clock(positions: np.ndarray, seconds: Float[np.ndarray, " frame"] | None) -> Float[np.ndarray, " frame"] | None:
@@ -153,7 +166,7 @@ def _clock(positions: np.ndarray, seconds: Float[np.ndarray, " frame"] | None) -
 def _check_masks(
     masks: Layer, color: np.ndarray, tissue: np.ndarray, training: np.ndarray, warnings: list[str]
 ) -> None:
-    other = "tool" if masks.about.startswith("white is tissue") else "tissue"
+    other = "tool" if masks.white == "tissue" else "tissue"
     remedy = f"if white means {other} in these masks, give --mask-white {other}"
     with_tissue = [index for index in training if tissue[index].any()]
     if not with_tissue:
@@ -182,4 +195,5 @@ def _with_poses(
     if note:
         warnings.append(f"{poses.subject}: {note}")
     about = {"poses": f"from {poses.subject.name}, in {axes} axes", **clip.about}
-    return replace(clip, world_from_camera=stored @ TO_OPENCV[axes] @ unturn, about=about)
+    provenance = replace(clip.provenance, pose_axes=axes)
+    return replace(clip, world_from_camera=stored @ TO_OPENCV[axes] @ unturn, about=about, provenance=provenance)

@@ -27,22 +27,24 @@ def child(folder: Path | None, *patterns: str) -> Path | None:
     return next((path for pattern in patterns for path in paths if fnmatchcase(path.name.lower(), pattern)), None)
 
 
-def picture_paths(folder: Path, pattern: str = "*") -> list[Path]:
+def image_paths(folder: Path, pattern: str = "*") -> list[Path]:
+    """The files of a known kind whose lower-case stem matches `pattern`."""
     paths = (path for path in visible_files(folder) if path.suffix.lower() in SUFFIXES)
     return [path for path in paths if fnmatchcase(path.stem.lower(), pattern)]
 
 
 def by_frame_number(folder: Path, warnings: list[str], pattern: str = "*") -> dict[int, Path]:
-    """The folder's pictures whose stems match `pattern`, in rising order of the number in their names."""
-    return numbered(picture_paths(folder, pattern), folder, warnings)
+    """The folder's images whose stems match `pattern`, in rising order of the number in their names."""
+    return numbered(image_paths(folder, pattern), folder, warnings)
 
 
-def numbered(pictures: Sequence[Path], folder: Path, warnings: list[str]) -> dict[int, Path]:
-    digits: dict[Path, list[str]] = {path: runs for path in pictures if (runs := re.findall(r"\d+", path.stem))}
+def numbered(images: Sequence[Path], folder: Path, warnings: list[str]) -> dict[int, Path]:
+    """By the number in each file's name."""
+    digits: dict[Path, list[str]] = {path: runs for path in images if (runs := re.findall(r"\d+", path.stem))}
     if not digits:
-        cause = "holds no numbered picture" if folder.is_dir() else "is not a folder"
+        cause = "holds no numbered image" if folder.is_dir() else "is not a folder"
         raise Endo4dError(folder, cause, f"give one file a frame, named like 000000.png ({', '.join(SUFFIXES)})")
-    if unnumbered := [path for path in pictures if path not in digits]:
+    if unnumbered := [path for path in images if path not in digits]:
         warnings.append(f"{unnumbered[0]}: no frame number in the name; {len(unnumbered)} such file(s) left out")
 
     # In a name like case2_frame10_v1, the frame number is the run of digits that varies most.

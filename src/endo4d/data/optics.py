@@ -17,7 +17,7 @@ USUAL_FIELD_OF_VIEW = 70.0
 """Degrees across the longer side."""
 Size = tuple[int, int]
 PixelMap = Float32[np.ndarray, "row col 2"]
-"""For each pinhole pixel, its (x, y) in the recorded picture."""
+"""For each pinhole pixel, its (x, y) in the recorded image."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +81,7 @@ class Calibration:
     size: Size | None = None
 
     def for_size(self, size: Size, warnings: list[str]) -> "Calibration":
-        """Checked, and scaled to pictures of this size."""
+        """Checked, and scaled to images of this size."""
         for lens in filter(None, (self.left, self.right)):
             if not (np.isfinite([*lens.matrix.flat, *lens.distortion]).all() and min(lens.fx, lens.fy) > 1):
                 raise Endo4dError(self.subject, "has a focal length or other value that no lens has", "correct it")
@@ -89,15 +89,15 @@ class Calibration:
             return self
         if self.size is None:
             if max(abs(self.left.cx / size[0] - 0.5), abs(self.left.cy / size[1] - 0.5)) > 0.2:
-                cause = "its principal point ({:.0f}, {:.0f}) is far from the middle of the {}x{} pictures"
+                cause = "its principal point ({:.0f}, {:.0f}) is far from the middle of the {}x{} images"
                 remedy = "add image_width and image_height for the size that it was made at, or set --stereo"
                 raise Endo4dError(self.subject, cause.format(self.left.cx, self.left.cy, *size), remedy)
             return self
         squeezed = (self.size[0], self.size[1]) in ((2 * size[0], size[1]), (size[0], 2 * size[1]))
         if min(self.size) < 1 or not (same_aspect(self.size, size) or (squeezed and self.right)):
-            cause = "is for {}x{} pictures, but these are {}x{}, which is another shape".format(*self.size, *size)
-            raise Endo4dError(self.subject, cause, "give the calibration of these pictures, or set --stereo")
-        warnings.append("{}: made for {}x{} pictures, and scaled to {}x{}".format(self.subject, *self.size, *size))
+            cause = "is for {}x{} images, but these are {}x{}, which is another shape".format(*self.size, *size)
+            raise Endo4dError(self.subject, cause, "give the calibration of these images, or set --stereo")
+        warnings.append("{}: made for {}x{} images, and scaled to {}x{}".format(self.subject, *self.size, *size))
 
         def scaled(lens: Lens) -> Lens:
             camera = lens.camera(self.size or size).resized(*size)
@@ -108,25 +108,26 @@ class Calibration:
 
 @dataclass(frozen=True, eq=False)
 class Pinhole:
-    """The pinhole camera at the source's size, and how recorded pictures get there."""
+    """The pinhole camera at the source's size, and how recorded images get there."""
 
     camera: Camera
     about: str
     maps: tuple[PixelMap, ...] = ()
-    """Per eye; none if the pictures are the camera's already."""
+    """Per eye; none if the images are the camera's already."""
     turn: Float[np.ndarray, "3 3"] = field(default_factory=lambda: np.eye(3))
     """From the recording left camera's axes to the pinhole's."""
     baseline: float | None = None
     """In the calibration's unit."""
+    focal_is_assumed: bool = False
 
-    def color(self, picture: UInt8[np.ndarray, "row col 3"], eye: int = 0) -> UInt8[np.ndarray, "row col 3"]:
+    def color(self, image: UInt8[np.ndarray, "row col 3"], eye: int = 0) -> UInt8[np.ndarray, "row col 3"]:
         if not self.maps:
-            return picture
+            return image
         x, y = np.moveaxis(self.maps[min(eye, len(self.maps) - 1)], 2, 0)
-        return cv2.remap(picture, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+        return cv2.remap(image, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
 
     def tissue(self, tissue: Bool[np.ndarray, "row col"]) -> Bool[np.ndarray, "row col"]:
-        """False also where the recorded picture does not reach."""
+        """False also where the recorded image does not reach."""
         if not self.maps:
             return tissue
         return cv2.remap(tissue.view(np.uint8), *np.moveaxis(self.maps[0], 2, 0), cv2.INTER_NEAREST) > 0  # type: ignore[call-overload]
@@ -138,32 +139,30 @@ class Pinhole:
         return remap_depth(depth, self.maps[0]) / (rays @ self.turn[:, 2]).astype(np.float32)
 
 
-def focal_is_assumed(camera: Camera, about: str) -> bool:
-    """`about` is the `Pinhole`'s. It outlives a focal length that was given to a prepared clip later."""
-    usual = _usual_focal(camera.width, camera.height, camera.fy / camera.fx)
-    return about.startswith("assumed") and math.isclose(camera.fx, usual, rel_tol=1e-6)
-
-
-def _usual_focal(width: int, height: int, pixel_aspect: float) -> float:
+def usual_focal(width: int, height: int, pixel_aspect: float) -> float:
+    """In pixels: what is assumed without a calibration."""
     return max(width, height / pixel_aspect) / 2 / math.tan(math.radians(USUAL_FIELD_OF_VIEW / 2))
 
 
 def assumed_view(subject: Path, size: Size, focal: float | None, pixel_aspect: float, warnings: list[str]) -> Pinhole:
     """`pixel_aspect` is a pixel's width over its height."""
-    (width, height), about = size, "from --focal"
+    width, height = size
+    about, is_assumed = "from --focal", focal is None
     if focal is None:
-        focal = _usual_focal(width, height, pixel_aspect)
+        focal = usual_focal(width, height, pixel_aspect)
         about = f"assumed: {USUAL_FIELD_OF_VIEW:g} degrees across"
         warnings.append(
             f"{subject}: no calibration, so a field of view of {USUAL_FIELD_OF_VIEW:g} degrees is assumed "
             f"(focal length {focal:.0f} px); give --calibration or --focal"
         )
-    return Pinhole(Camera(width, height, focal, focal * pixel_aspect, (width - 1) / 2, (height - 1) / 2), about)
+    camera = Camera(width, height, focal, focal * pixel_aspect, (width - 1) / 2, (height - 1) / 2)
+    return Pinhole(camera, about, focal_is_assumed=is_assumed)
 
 
 def calibrated_view(
     calibration: Calibration, size: Size, stereo: bool, focal: float | None, warnings: list[str]
 ) -> Pinhole:
+    """Undistorted and, for stereo, rectified."""
     rig = calibration.for_size(size, warnings)
     about = f"from {rig.subject.name}"
     if stereo and rig.right:

@@ -1,21 +1,23 @@
 """What the user can say about a source that its files do not."""
 
 import math
-from dataclasses import dataclass, replace
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from difflib import get_close_matches
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 from jaxtyping import Int
+from pydantic import TypeAdapter, ValidationError
 
 from endo4d.data.clip import is_held_out
-from endo4d.errors import Endo4dError
+from endo4d.data.provenance import PoseAxes
+from endo4d.errors import Endo4dError, check_choice
 
 MaskWhite = Literal["tool", "tissue"]
-PoseAxes = Literal["opencv", "llff", "opengl"]
 Stacking = Literal["none", "side-by-side", "top-bottom"]
-PoseFinder = Literal["flow", "colmap"]
-ToolFinder = Literal["sam", "classical", "none"]
 
 WORKING_PIXELS, KEPT_PIXELS = 640 * 512, 450_000
 """Frames with more than the second number of pixels are scaled to about the first."""
@@ -40,16 +42,16 @@ class ReadOptions:
     calibration: str | None = None
     """A file that replaces the source's own."""
     stereo: Stacking | None = None
-    """How two eyes share a picture; by default, as the pictures look."""
+    """How two eyes share an image; by default, as the images look."""
     size: int | None = None
     """The longer side of the working size, at most the source's."""
-    tools: ToolFinder | None = None
+    tools: str | None = None
     """What finds tools when there are no masks; by default SAM, if it is there."""
     tool_points: str | None = None
     """A CSV file of points on tools, which prompt SAM."""
     depth_model: str | None = None
-    """For one eye without depth: a folder or hub name of a Depth Anything model, or "shading"."""
-    poses: PoseFinder | None = None
+    """For monocular video without depth: a folder or hub name of a Depth Anything model, or "shading"."""
+    poses: str | None = None
     """What estimates poses when the source has none; by default, flow."""
 
     def __post_init__(self) -> None:
@@ -68,15 +70,9 @@ class ReadOptions:
             raise Endo4dError("--size", f"{self.size} is out of range", "give at least 16 pixels")
         if self.tool_points and self.tools not in (None, "sam"):
             raise Endo4dError("--tool-points", f"contradicts --tools {self.tools}", "drop one of them")
-        for flag, word, choices in (
-            ("--stereo", self.stereo, get_args(Stacking)),
-            ("--tools", self.tools, get_args(ToolFinder)),
-            ("--poses", self.poses, get_args(PoseFinder)),
-            ("--mask-white", self.mask_white, get_args(MaskWhite)),
-            ("--pose-axes", self.pose_axes, get_args(PoseAxes)),
-        ):
-            if word is not None and word not in choices:
-                raise Endo4dError(flag, f"{word!r} is not known", f"give one of {', '.join(choices)}")
+        check_choice("--stereo", self.stereo, get_args(Stacking))
+        check_choice("--mask-white", self.mask_white, get_args(MaskWhite))
+        check_choice("--pose-axes", self.pose_axes, get_args(PoseAxes))
 
     def resolved(self) -> "ReadOptions":
         """With paths that hold from any working folder."""
@@ -110,3 +106,35 @@ class ReadOptions:
     @property
     def _span(self) -> str:
         return ":".join("" if end is None else str(end) for end in self.frames or (None, None))
+
+
+_KINDS: dict[type, str] = {int: "a whole number", float: "a number", str: "text"}
+_NUMBERS: dict[str, type] = {"holdout": int, "size": int, "depth_scale": float, "focal": float, "fps": float}
+
+
+def checked_reading(function: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    """A caller's keywords as fields of `ReadOptions`, without those that are None."""
+    known, reading = [part.name for part in fields(ReadOptions)], dict[str, Any]()
+    for name, value in given.items():
+        if name not in known:
+            near = "".join(f"; did you mean {match!r}?" for match in get_close_matches(name, known, n=1))
+            raise TypeError(f"{function}() got an unexpected keyword argument {name!r}{near}")
+        if value is not None:
+            reading[name] = _frame_range(value) if name == "frames" else _of_kind(name, value, _NUMBERS.get(name, str))
+    return reading
+
+
+def _of_kind(name: str, value: Any, kind: type) -> Any:
+    try:
+        return TypeAdapter(kind).validate_python(os.fspath(value) if isinstance(value, os.PathLike) else value)
+    except ValidationError:
+        raise Endo4dError(name, f"{value!r} is not {_KINDS[kind]}", "give one, or leave it out") from None
+
+
+def _frame_range(given: Any) -> tuple[int | None, int | None]:
+    is_span = isinstance(given, range | slice) and given.step in (None, 1)
+    ends = (given.start, given.stop) if is_span else given
+    if not isinstance(ends, tuple | list | np.ndarray) or np.ndim(np.array(ends, object)) != 1 or len(ends) != 2:
+        raise Endo4dError("frames", f"{given!r} is not a range of frames", "give (A, B), for A up to but not B")
+    start, stop = (None if end is None else _of_kind("frames", end, int) for end in ends)
+    return start, stop

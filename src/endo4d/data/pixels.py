@@ -83,7 +83,7 @@ def read_white(path: Path) -> Bool[np.ndarray, "row col"]:
 def read_depth(path: Path, inverse: bool = False) -> Float32[np.ndarray, "row col"]:
     channels = _without_alpha(decode(path))
     if not all(np.array_equal(channels[..., 0], channels[..., c], equal_nan=True) for c in range(1, channels.shape[2])):
-        raise Endo4dError(path, "has channels that differ, like a colour picture of depth", "store the depth itself")
+        raise Endo4dError(path, "has channels that differ, like a colour image of depth", "store the depth itself")
     with np.errstate(all="ignore"):
         stored = channels[..., 0].astype(np.float32)
         return known_depth(INVERSE_DEPTH_SCALE / stored if inverse else np.where(stored == SATURATED_DEPTH, 0, stored))
@@ -135,6 +135,7 @@ def _on_a_surface(depth: Float32[np.ndarray, "row col"]) -> UInt8[np.ndarray, "r
 def without_absurd(
     depth: Float32[np.ndarray, "row col"], tissue: Bool[np.ndarray, "row col"]
 ) -> Float32[np.ndarray, "row col"]:
+    """Depth far from the tissue's median becomes unknown."""
     known = depth > 0
     if not known.any():
         return depth

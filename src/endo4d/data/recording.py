@@ -1,75 +1,116 @@
 """A source of any length: opened, but decoded only a part at a time."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 from jaxtyping import Bool, Int, UInt8
 
+from endo4d.data.clip import DecodedClip
 from endo4d.data.footage import Footage
 from endo4d.data.images import Indices
-from endo4d.data.load import full_colors, load, tissue_maps
+from endo4d.data.load import Look, full_colors, load, tissue_maps
 from endo4d.data.options import ReadOptions
-from endo4d.data.source import Named, Source, find_footage, named_failures, open_source, phantom_of
+from endo4d.data.source import Named, Source, find_footage, named_failures, phantom_of, read_phantom, rounded_cameras
+from endo4d.imaging.legends import RgbImage
+
+
+@dataclass(frozen=True, eq=False)
+class Contents:
+    digest: str
+    has_tissue: Bool[np.ndarray, " frame"]
+    """By the source's masks, if it has any."""
 
 
 class Recording:
+    """Any layout of docs/formats.md, a program's arrays, or the built-in phantom."""
+
     def __init__(self, source: Named, options: ReadOptions) -> None:
         self.name, self.options, self.warnings = str(source), options, list[str]()
         self._footage: Footage | None = None
-        if phantom_of(source):
-            self._phantom = clip = open_source(source, options).clip
-            self.frames, self.seconds, self.lens, self.poses = (
-                clip.frames,
-                clip.seconds,
-                clip.lens,
-                clip.world_from_camera,
-            )
+        self._decoded: Source | None = None
+        self._contents: dict[str, Contents] = {}
+        if phantom := phantom_of(source):
+            self._phantom = clip = read_phantom(phantom, options)
+            self.frames, self.seconds = clip.frames, clip.seconds
+            self.lens, self.poses = clip.lens, clip.world_from_camera
             self.working_size = clip.lens.width, clip.lens.height
             return
         with named_failures(source):
             self._footage = footage = find_footage(source, options, self.warnings)
-        self.frames, self.lens = footage.pictures.positions, footage.view.camera
-        self.seconds = self.frames / options.fps if options.fps else footage.pictures.seconds
+        self.frames, self.seconds = footage.images.positions, footage.seconds(options.fps)
+        self.lens = footage.view.camera
         self.poses = footage.poses.world_from_camera if footage.poses else np.eye(4)[None]
         """As stored; one identity if there are none."""
-        self.working_size = options.working_size(*footage.pictures.size)
+        self.working_size = options.working_size(*footage.images.size)
 
     @property
     def pose_axes_are_open(self) -> bool:
-        """Whether only the pictures can tell them."""
+        """Whether only the images can tell them."""
         return bool(self._footage and self._footage.poses and not (self._footage.poses.axes or self.options.pose_axes))
 
-    def part(self, frames: Int[np.ndarray, " frame"]) -> Source:
+    @property
+    def has_masks(self) -> bool:
+        return not self._footage or self._footage.masks is not None
+
+    def part(self, frames: Int[np.ndarray, " frame"], look: Look | None = None) -> Source:
         """Decoded. `frames` are rising positions in the source."""
+        decoded, self._decoded = self._decoded, None
+        if decoded and np.array_equal(decoded.clip.frames, frames):
+            return decoded
         if not self._footage:
             return Source(self._phantom.select(np.isin(self.frames, frames)), None)
         with named_failures(self.name):
             footage = self._footage.only(self.frames.searchsorted(frames))
             is_part = len(frames) < len(self.frames)
-            return Source(load(footage, self.options, self.warnings[:], is_part=is_part), footage)
+            return Source(load(footage, self.options, self.warnings[:], is_part=is_part, look=look), footage)
 
-    def digest(self, of_pictures: str) -> str:
-        """With the lens, poses, masks and depth, which it reads through."""
-        lens = self.lens
-        numbers = np.round(np.append(self.poses, (lens.fx, lens.fy, lens.cx, lens.cy)), 6) + 0.0
-        digest = hashlib.sha256(of_pictures.encode() + numbers.tobytes())
-        footage = self._footage
-        with named_failures(self.name):
-            for layer in filter(None, (footage.masks, footage.depth, footage.prior) if footage else ()):
-                for values in layer.read(range(len(self.frames))):
-                    digest.update(values.tobytes())
-        return digest.hexdigest()
+    def decode_ahead(self, reduce: Callable[[RgbImage], RgbImage]) -> list[RgbImage]:
+        """Each image, reduced. The decoded clip waits for the next call of `part`, so a short one is read once."""
+        if not self._footage:
+            return [reduce(color) for color in self._phantom.color]
+        reduced: list[RgbImage] = []
+        self._decoded = None
+        self._decoded = self.part(self.frames, lambda color: reduced.append(reduce(color)))
+        return reduced
 
     def colors(self, indices: Indices) -> Iterator[UInt8[np.ndarray, "row col 3"]]:
         """The pinhole left eye, at the source's size."""
         with named_failures(self.name):
             yield from full_colors(self._footage, indices) if self._footage else self._phantom.color[list(indices)]
 
-    def has_tissue(self, indices: Indices) -> Bool[np.ndarray, " n"]:
-        """By the source's masks, if it has any."""
-        if not (self._footage and self._footage.masks):
-            return np.ones(len(indices), bool)
-        with named_failures(self.name):
-            maps = tissue_maps(self._footage.masks, self._footage.view, indices, self.working_size)
-            return np.array([tissue.any() for tissue in maps])
+    def contents(self, images_digest: str) -> Contents:
+        """One pass through the masks and depth, which the digest covers with the lens and poses."""
+        if images_digest not in self._contents:
+            with named_failures(self.name):
+                self._contents[images_digest] = self._read_through(images_digest)
+        return self._contents[images_digest]
+
+    def _read_through(self, images_digest: str) -> Contents:
+        digest = hashlib.sha256(images_digest.encode() + rounded_cameras(self.poses, self.lens).tobytes())
+        footage, every, has_tissue = self._footage, range(len(self.frames)), np.ones(len(self.frames), bool)
+        if footage and (masks := footage.masks):
+
+            def hashed(indices: Indices) -> Iterator[np.ndarray]:
+                for values in masks.read(indices):
+                    digest.update(values.tobytes())
+                    yield values
+
+            maps = tissue_maps(replace(masks, read=hashed), footage.view, every, self.working_size)
+            has_tissue = np.array([tissue.any() for tissue in maps])
+        for layer in filter(None, (footage.depth, footage.prior) if footage else ()):
+            for values in layer.read(every):
+                digest.update(values.tobytes())
+        return Contents(digest.hexdigest(), has_tissue)
+
+
+def open_source(source: Named, options: ReadOptions = ReadOptions()) -> Source:  # noqa: B008 (frozen)
+    """All of its frames, decoded."""
+    recording = Recording(source, options)
+    return recording.part(recording.frames)
+
+
+def read_clip(source: Named, options: ReadOptions = ReadOptions()) -> DecodedClip:  # noqa: B008 (frozen)
+    """All of its frames, without the way back to the source."""
+    return open_source(source, options).clip

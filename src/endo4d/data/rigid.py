@@ -34,6 +34,7 @@ def rigid_poses(
 def quaternion_poses(
     xyzw: Float[np.ndarray, "frame 4"], shifts: Float[np.ndarray, "frame 3"], positions: np.ndarray, path: Path
 ) -> Float[np.ndarray, "frame 4 4"]:
+    """4x4 matrices, from translations and unit quaternions."""
     if not (unit := np.abs(np.linalg.norm(xyzw, axis=1) - 1) < RIGID_TOLERANCE).all():
         cause = f"the quaternion in row {positions[unit.argmin()]} is not of length 1"
         raise Endo4dError(path, cause, "correct that row, or leave it out with --frames")

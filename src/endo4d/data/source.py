@@ -8,19 +8,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-from jaxtyping import Bool, Float32, UInt8
+from jaxtyping import Bool, Float, Float32, UInt8
 
 from endo4d.data import arrays
 from endo4d.data.clip import DecodedClip
 from endo4d.data.footage import Footage, depth_layer, mask_layer
 from endo4d.data.images import Indices
 from endo4d.data.layouts import reader_for
-from endo4d.data.layouts.endonerf import write_endonerf as write_endonerf
-from endo4d.data.load import depth_maps, full_colors, load, tissue_maps
+from endo4d.data.load import depth_maps, full_colors, tissue_maps
 from endo4d.data.numbering import paired_files
 from endo4d.data.optics import Pinhole
 from endo4d.data.options import MaskWhite, ReadOptions
 from endo4d.errors import Endo4dError
+from endo4d.geometry.camera import Camera
+from endo4d.imaging.sampling import resize
 
 if TYPE_CHECKING:
     from endo4d.data.phantom import Phantom
@@ -73,30 +74,32 @@ class Source:
             raise Endo4dError(folder, "has no known depth in any frame", "store positive depths, with 0 for unknown")
         return depth
 
+    def without(self, *, masks: bool, depth: bool) -> DecodedClip:
+        """The clip as if the source lacked these parts."""
+        clip, footage, every = self.clip, self.footage, range(len(self.clip))
+        size = clip.lens.width, clip.lens.height
+        if masks:
+            view = footage.view if footage else Pinhole(clip.lens, "")
+            clip = replace(clip, tissue=np.stack(list(tissue_maps(None, view, every, size))), has_masks=False)
+        if depth:
+            clip = replace(clip, depth=None, confidence=None, depth_is_prior=False)
+        if depth and footage and footage.images.stereo and clip.right is None:
+            right = [resize(footage.view.color(eyes[1], 1), *size) for eyes in footage.images.read(every)]
+            clip = replace(clip, right=np.stack(right))
+        return clip
+
     def _files(self, folder: str | Path, warnings: list[str] | None) -> list[Path]:
-        numbers = self.footage.pictures.numbers if self.footage else range(self.clip.frames[-1] + 1)
+        numbers = self.footage.images.numbers if self.footage else range(self.clip.frames[-1] + 1)
         return paired_files(Path(folder), numbers, self.clip.frames, [] if warnings is None else warnings)
 
 
-def open_source(source: Named, options: ReadOptions = ReadOptions()) -> Source:  # noqa: B008 (frozen)
-    """Read any layout of docs/formats.md, or make the built-in phantom."""
-    if (phantom := phantom_of(source)) is not None:
-        return Source(_read_phantom(phantom, options), None)
-    with named_failures(source):
-        footage = find_footage(source, options, warnings := list[str]())
-        return Source(load(footage, options, warnings), footage)
-
-
 def find_footage(source: Named, options: ReadOptions, warnings: list[str]) -> Footage:
+    """By the reader that recognises it. Nothing is decoded yet."""
     if isinstance(source, arrays.Clip):
         return arrays.read(source, options, warnings)
     if (read := reader_for(root := Path(source))) is None:
         raise _unknown(root)
     return read(root, options, warnings)
-
-
-def read_clip(source: Named, options: ReadOptions = ReadOptions()) -> DecodedClip:  # noqa: B008 (frozen)
-    return open_source(source, options).clip
 
 
 def phantom_of(source: Named) -> "Phantom | None":
@@ -110,17 +113,21 @@ def phantom_of(source: Named) -> "Phantom | None":
 
 def clip_digest(clip: DecodedClip) -> str:
     """SHA-256 of the decoded content, so that a moved, renamed or losslessly re-encoded copy matches."""
-    lens = clip.lens
     digest = hashlib.sha256(f"{clip.color.shape} {clip.unit} {clip.depth is None} {clip.depth_is_prior}".encode())
-    # Rounded, since the last bits of a pose depend on the linear algebra library. Adding 0 turns -0 into 0.
-    cameras = np.round(np.append(clip.world_from_camera, (lens.fx, lens.fy, lens.cx, lens.cy)), 6) + 0.0
+    cameras = rounded_cameras(clip.world_from_camera, clip.lens)
     for values in (clip.frames.astype(np.int64), cameras, clip.color, clip.tissue, clip.depth, clip.right):
         if values is not None:
             digest.update(np.ascontiguousarray(values).data)
     return digest.hexdigest()
 
 
-def _read_phantom(phantom: "Phantom", options: ReadOptions) -> DecodedClip:
+def rounded_cameras(poses: Float[np.ndarray, "frame 4 4"], lens: Camera) -> Float[np.ndarray, " n"]:
+    """For a digest: the last bits of a pose depend on the linear algebra library."""
+    return np.round(np.append(poses, (lens.fx, lens.fy, lens.cx, lens.cy)), 6) + 0.0  # adding 0 turns -0 into 0
+
+
+def read_phantom(phantom: "Phantom", options: ReadOptions) -> DecodedClip:
+    """With the flags that apply to it."""
     clip = phantom.clip().noting(format="the built-in phantom")
     if options.fps:
         clip = replace(clip, seconds=clip.frames / options.fps)
@@ -133,6 +140,7 @@ def _read_phantom(phantom: "Phantom", options: ReadOptions) -> DecodedClip:
 
 @contextmanager
 def named_failures(source: Named) -> Iterator[None]:
+    """Turn a failure of the system into a message that names the source."""
     root = str(source)
     try:
         yield

@@ -1,4 +1,4 @@
-"""Two eyes in one picture: finding how they are stacked, and taking them apart."""
+"""Two eyes in one image: finding how they are stacked, and taking them apart."""
 
 from dataclasses import replace
 
@@ -15,14 +15,14 @@ _REACH_X, _REACH_Y = 56, 8
 _ALIKE = 0.68  # eyes score 0.8 or more, and the halves of one view about 0.5
 
 
-def with_eyes_apart(pictures: Images, options: ReadOptions, stated: Stacking | None = None) -> Images:
-    """`stated` is what the layout says; `--stereo` comes before it, and the pictures themselves after."""
+def with_eyes_apart(images: Images, options: ReadOptions, stated: Stacking | None = None) -> Images:
+    """`stated` is what the layout says; `--stereo` comes before it, and the images themselves after."""
     stacking, how = options.stereo or stated, ""
     if stacking is None:
-        stacking, how = _find(pictures, options.holdout), " (found; --stereo overrides it)"
+        stacking, how = _find(images, options.holdout), " (found; --stereo overrides it)"
     if stacking == "none":
-        return pictures
-    (width, height), aspect = pictures.size, pictures.pixel_aspect
+        return images
+    (width, height), aspect = images.size, images.pixel_aspect
     size = (width // 2, height) if stacking == "side-by-side" else (width, height // 2)
     # Broadcast 3D squeezes both eyes into one ordinary frame.
     shape = size[0] * aspect / max(size[1], 1)
@@ -30,31 +30,27 @@ def with_eyes_apart(pictures: Images, options: ReadOptions, stated: Stacking | N
         2 if stacking == "side-by-side" and shape < 0.95 else 0.5 if stacking == "top-bottom" and shape > 2.6 else 1
     )
     return replace(
-        pictures,
+        images,
         size=size,
         stereo=True,
         pixel_aspect=aspect,
-        about=f"{pictures.about}; stereo, {stacking}{how}",
-        read=lambda indices: (_halves(eyes[0], stacking) for eyes in pictures.read(indices)),
+        about=f"{images.about}; stereo, {stacking}{how}",
+        read=lambda indices: (_halves(eyes[0], stacking) for eyes in images.read(indices)),
     )
 
 
-def _halves(picture: UInt8[np.ndarray, "row col 3"], stacking: Stacking) -> Eyes:
-    height, width = (side // 2 for side in picture.shape[:2])
-    halves = (
-        (picture[:, :width], picture[:, -width:])
-        if stacking == "side-by-side"
-        else (picture[:height], picture[-height:])
-    )
+def _halves(image: UInt8[np.ndarray, "row col 3"], stacking: Stacking) -> Eyes:
+    height, width = (side // 2 for side in image.shape[:2])
+    halves = (image[:, :width], image[:, -width:]) if stacking == "side-by-side" else (image[:height], image[-height:])
     return tuple(map(np.ascontiguousarray, halves))
 
 
-def _find(pictures: Images, holdout: int) -> Stacking:
-    if min(pictures.size) < 32:
+def _find(images: Images, holdout: int) -> Stacking:
+    if min(images.size) < 32:
         return "none"
-    probes = [eyes[0] for eyes in pictures.read(np.flatnonzero(~is_held_out(pictures.positions, holdout))[:25:8])]
+    probes = [eyes[0] for eyes in images.read(np.flatnonzero(~is_held_out(images.positions, holdout))[:25:8])]
     ways: tuple[Stacking, ...] = "side-by-side", "top-bottom"
-    scores = {way: max(likeness(*_halves(picture, way)) for picture in probes) for way in ways}
+    scores = {way: max(likeness(*_halves(image, way)) for image in probes) for way in ways}
     best = max(ways, key=scores.__getitem__)
     return best if scores[best] > _ALIKE else "none"
 
@@ -72,6 +68,6 @@ def likeness(left: UInt8[np.ndarray, "row col 3"], right: UInt8[np.ndarray, "row
     return float(np.median(scores)) if len(scores) >= 4 else 0.0
 
 
-def _detail(picture: UInt8[np.ndarray, "row col 3"]) -> Float32[np.ndarray, "r c"]:
-    grey = cv2.resize(picture[..., 1], _SIZE, interpolation=cv2.INTER_AREA).astype(np.float32)
+def _detail(image: UInt8[np.ndarray, "row col 3"]) -> Float32[np.ndarray, "r c"]:
+    grey = cv2.resize(image[..., 1], _SIZE, interpolation=cv2.INTER_AREA).astype(np.float32)
     return np.tanh((cv2.GaussianBlur(grey, (0, 0), 0.8) - cv2.GaussianBlur(grey, (0, 0), 2.5)) / 3)

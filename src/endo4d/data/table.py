@@ -6,18 +6,13 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from unicodedata import normalize
 
+from endo4d.data.numbers import AmbiguousNumber, decimal_mark_of, parse_number
 from endo4d.data.text import read_text
 from endo4d.errors import Endo4dError
 
 _SEPARATORS = ",;\t| "
 _HEADER_WITHIN = 50  # lines
-_EITHER = re.compile(r"[-+]?[1-9][.,]\d{3}")  # larger ones, such as 212,500, are no pixel or frame
-_GROUPED = re.compile(
-    r"[-+]?[1-9]\d{0,2}(?P<between>[ ']|[.,](?=.*[.,]))\d{3}((?P=between)\d{3})*((?!(?P=between))[.,]\d+)?"
-)
-_DECIMAL = re.compile(r"[-+]?\d[\d ',.]*?([.,])\d+")
 _NAMES = "point", "group"  # columns whose 1.2 is no number
 _FORMULA = re.compile(r"(?![-+]?\d+(\.\d+)?\Z)'*\s*[-+=@]")
 
@@ -46,17 +41,11 @@ class Row:
 
     def number(self, column: str) -> float:
         text = self.cells[column]
-        plain = _plain(text)
-        if _EITHER.fullmatch(plain):
-            if "," in plain and not self.decimal_mark:
-                raise self.error(
-                    f"{column} is {text!r}, and its comma may be a decimal mark or not", "write 1020 or 1.02"
-                )
-            plain = re.sub("[.,]", "", plain) if (self.decimal_mark or ".") not in plain else plain
-        elif grouped := _GROUPED.fullmatch(plain):
-            plain = plain.replace(grouped["between"], "")
         try:
-            value = float(plain.replace(",", "."))
+            value = parse_number(text, self.decimal_mark)
+        except AmbiguousNumber:
+            cause = f"{column} is {text!r}, and its comma may be a decimal mark or not"
+            raise self.error(cause, "write 1020 or 1.02") from None
         except ValueError:
             value = math.nan
         if not math.isfinite(value):
@@ -118,10 +107,5 @@ def _rows(path: Path, lines: list[tuple[int, list[str]]], first: int, names: lis
         rows.append(row)
     if not rows:
         raise Endo4dError(path, "has a header but no rows", "add at least one")
-    numbers = (_plain(cell) for row in rows for column, cell in row.cells.items() if column not in _NAMES)
-    marks = {found[1] for text in numbers if (found := _DECIMAL.fullmatch(text)) and not _EITHER.fullmatch(text)}
-    return [replace(row, decimal_mark=min(marks)) for row in rows] if len(marks) == 1 else rows
-
-
-def _plain(number: str) -> str:
-    return normalize("NFKC", number).replace("\N{MINUS SIGN}", "-")
+    mark = decimal_mark_of(cell for row in rows for column, cell in row.cells.items() if column not in _NAMES)
+    return [replace(row, decimal_mark=mark) for row in rows] if mark else rows

@@ -2,20 +2,22 @@
 
 import json
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
+from endo4d.data.numbers import parse_lone_number
 from endo4d.errors import Endo4dError
 
 MAX_BYTES = 200_000_000
 _COMMENT = re.compile(r"#|%|//|^\s*;")
-_WITH_DECIMAL_COMMA = re.compile(r"[-+]?\d+(,\d+)?([eE][-+]?\d+)?")
 
 
 def read_text(path: Path, limit: int = MAX_BYTES) -> str:
+    """UTF-8, of at most `limit` bytes."""
     if path.stat().st_size > limit:
         raise Endo4dError(path, f"is larger than {limit / 1e6:g} MB", "check that it is the right file")
     text = path.read_text("utf-8-sig", errors="replace")
@@ -25,6 +27,7 @@ def read_text(path: Path, limit: int = MAX_BYTES) -> str:
 
 
 def parse_json(text: str | bytes, subject: str | Path) -> Any:
+    """With a message that names `subject` if it is none."""
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -35,20 +38,26 @@ def number_rows(path: Path) -> list[list[float]]:
     """Each line's numbers, without comments, blank lines, or titles above the first numbers."""
     rows: list[list[float]] = []
     for number, line in enumerate(read_text(path).splitlines(), 1):
-        line = re.sub(r"[\[\]\"]", " ", _COMMENT.split(line)[0]).replace("\N{MINUS SIGN}", "-")
-        words = line.replace(";", " ").split()
-        if len(words) > 1 and all(map(_WITH_DECIMAL_COMMA.fullmatch, words)):
-            words = [word.replace(",", ".") for word in words]
-        words = " ".join(words).replace(",", " ").split()
         try:
-            rows += [[float(word) for word in words]] if words else []
+            if row := numbers_in(_COMMENT.split(line)[0]):
+                rows.append(row)
         except ValueError as error:
-            if rows or re.fullmatch(r"[-+]?[\d.]+([eE][-+]?\d+)?", words[0]):
+            if rows or re.match(r"[\s\[\"]*[-+\N{MINUS SIGN}]?[\d.]+([eE][-+]?\d+)?([\s,;]|$)", line):
                 raise Endo4dError(path, f"line {number} is not all numbers ({error})", "correct that line") from None
     return rows
 
 
+def numbers_in(text: str) -> list[float]:
+    """Spaces or semicolons set them apart. Commas do too, unless that leaves several numbers without them."""
+    words = re.sub(r"[\[\]\";]", " ", text).split()
+    if len(words) > 1:
+        with suppress(ValueError):
+            return [parse_lone_number(word.strip(",")) for word in words]
+    return [parse_lone_number(word) for word in " ".join(words).replace(",", " ").split()]
+
+
 def number_table(path: Path, columns: int, meaning: str) -> Float[np.ndarray, "row column"]:
+    """`number_rows` of one length. `meaning` says what a row holds, for the message."""
     rows = number_rows(path)
     for index, row in enumerate(rows or [[]]):
         if len(row) != columns:

@@ -18,7 +18,7 @@ from endo4d.data.options import ReadOptions
 from endo4d.errors import Endo4dError
 
 _EXACT_STAMPS = "mov", "matroska"  # containers that store when each frame is shown, so that seeking is exact
-_COMBED = 1.15  # in a whole picture, neighbouring rows differ less than rows two apart
+_COMBED = 1.15  # in a whole image, neighbouring rows differ less than rows two apart
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +30,7 @@ class _Index:
 
 
 def read_video(path: Path, options: ReadOptions, warnings: list[str]) -> Images:
+    """Its frames, upright and with their timestamps, to be decoded on demand."""
     with _opened(path) as (container, stream):
         width, height = stream.codec_context.width, stream.codec_context.height
         if width * height > MAX_FRAME_PIXELS:
@@ -52,15 +53,18 @@ def read_video(path: Path, options: ReadOptions, warnings: list[str]) -> Images:
         for frame in _decode(path, index, positions[list(indices)]):
             if (frame.width, frame.height) != (width, height):
                 raise Endo4dError(path, "changes its size part of the way", "choose one part with --frames")
-            picture = _rgb(frame)
-            yield (np.ascontiguousarray(np.rot90(_one_field(picture) if interlaced else picture, turns)),)
+            image = _rgb(frame)
+            yield (np.ascontiguousarray(np.rot90(_one_field(image) if interlaced else image, turns)),)
 
     if index.stamps is not None:
         seconds = (index.stamps[positions] - index.stamps[0]) * tick
     else:
         seconds = positions / float(rate) if rate else None
     size, aspect = ((height, width), 1 / aspect) if turns % 2 else ((width, height), aspect)
-    about += f", turned by {90 * turns} degrees" * bool(turns) + ", deinterlaced" * bool(interlaced)
+    if turns:
+        about += f", turned by {90 * turns} degrees"
+    if interlaced:
+        about += ", deinterlaced"
     return Images(path, range(index.count), positions, size, read, about, seconds=seconds, pixel_aspect=aspect)
 
 
@@ -147,8 +151,8 @@ def _combing(frame: av.VideoFrame) -> float:
     return float(np.abs(green[1:] - green[:-1]).mean() / (np.abs(green[2:] - green[:-2]).mean() + 0.05))
 
 
-def _one_field(picture: UInt8[np.ndarray, "row col 3"]) -> UInt8[np.ndarray, "row col 3"]:
+def _one_field(image: UInt8[np.ndarray, "row col 3"]) -> UInt8[np.ndarray, "row col 3"]:
     """From this frame alone: the usual filters would mix a held-out frame into its neighbours."""
-    whole, even = picture.copy(), picture[::2]
-    whole[1::2] = cv2.addWeighted(even, 0.5, np.concatenate([even[1:], even[-1:]]), 0.5, 0)[: len(picture) // 2]
+    whole, even = image.copy(), image[::2]
+    whole[1::2] = cv2.addWeighted(even, 0.5, np.concatenate([even[1:], even[-1:]]), 0.5, 0)[: len(image) // 2]
     return whole

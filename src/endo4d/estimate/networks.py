@@ -9,14 +9,41 @@ import numpy as np
 import torch
 from jaxtyping import Float, UInt8
 
-from endo4d.errors import Unavailable
+from endo4d.backends.choice import BACKENDS
+from endo4d.backends.cuda import gpu_is_there
+from endo4d.backends.interface import HOST, Device
+from endo4d.errors import Unavailable, first_line
 
 INSTALL = "install the extra with `pip install 'endo4d[models]'`"
 _MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's, which both networks were trained with
 
 
-def load_network(kind: str, name: str, **changes: Any) -> Any:
-    """`kind` is a class of `transformers`, `name` a folder or a name on the hub, and `changes` go into its config."""
+def network_device(device: Device | None, backend: str | None) -> torch.device:
+    """The GPU, unless there is none or the user asks for the CPU."""
+    on_cpu = device == "cpu" or (backend and BACKENDS[backend].runs_on == "cpu") or not gpu_is_there()
+    return HOST if on_cpu else torch.device("cuda")
+
+
+class Networks:
+    """Each is loaded once, on one device. So is a failure, which may have waited for the hub."""
+
+    def __init__(self, device: torch.device = HOST) -> None:
+        self.device = device
+        self._loaded: dict[tuple[str, str], Any] = {}
+
+    def get(self, kind: str, name: str) -> Any:
+        """`kind` is a class of `transformers`, and `name` a folder or a name on the hub. Raises `Unavailable`."""
+        if (kind, name) not in self._loaded:
+            try:
+                self._loaded[kind, name] = _load(kind, name).to(self.device)
+            except Unavailable as error:
+                self._loaded[kind, name] = error
+        if isinstance(found := self._loaded[kind, name], Unavailable):
+            raise found
+        return found
+
+
+def _load(kind: str, name: str) -> Any:
     if not find_spec("transformers"):
         raise Unavailable("needs the `transformers` package", INSTALL)
     import transformers
@@ -26,10 +53,10 @@ def load_network(kind: str, name: str, **changes: Any) -> Any:
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     try:
         network, loaded = getattr(transformers, kind).from_pretrained(
-            name, use_safetensors=True, dtype=torch.float32, output_loading_info=True, **changes
+            name, use_safetensors=True, dtype=torch.float32, output_loading_info=True
         )
     except Exception as error:  # the hub client, safetensors and the config each raise their own kinds
-        cause = f"cannot be loaded ({str(error).strip().splitlines()[0][:160]})"
+        cause = f"cannot be loaded ({first_line(error)})"
         raise Unavailable(cause, "name a folder with its config.json and model.safetensors") from error
     if loaded["missing_keys"]:
         raise Unavailable(f"does not hold the weights of a {kind}", "name another model")
@@ -37,6 +64,7 @@ def load_network(kind: str, name: str, **changes: Any) -> Any:
 
 
 def network_input(color: UInt8[np.ndarray, "row col 3"], width: int, height: int) -> Float[torch.Tensor, "1 3 r c"]:
+    """Resized and normalised, as a batch of one."""
     shrinks = width < color.shape[1]
     resized = cv2.resize(color, (width, height), interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_CUBIC)
     return ((torch.from_numpy(resized) / 255 - torch.tensor(_MEAN)) / torch.tensor(_DEVIATION)).permute(2, 0, 1)[None]

@@ -8,20 +8,21 @@ from jaxtyping import Bool, Float, Int
 
 from endo4d.data.clip import DecodedClip, is_held_out
 from endo4d.data.options import ReadOptions
-from endo4d.errors import NothingToFit
-from endo4d.estimate.depth.alignment import through_the_bundle
+from endo4d.data.source import Source
+from endo4d.errors import Endo4dError, NothingToFit, check_choice
+from endo4d.estimate.context import Context
 from endo4d.estimate.depth.stage import with_depth
-from endo4d.estimate.masks.stage import with_tools_masked
-from endo4d.estimate.poses.between import poses_at
+from endo4d.estimate.masks.stage import MASK_ESTIMATORS, NO_TOOLS, with_tools_masked
+from endo4d.estimate.poses.between import PoseInterpolation
 from endo4d.estimate.poses.bundle import Poses
-from endo4d.estimate.poses.camera_path import estimate_path, without_jitter
-from endo4d.estimate.poses.colmap import with_colmaps_poses
+from endo4d.estimate.poses.stage import POSE_ESTIMATORS, with_poses
 from endo4d.estimate.screening.aperture import field_of_view
 from endo4d.estimate.screening.checks import depth_warnings, pose_warnings
 from endo4d.estimate.screening.repeats import without_repeats
-from endo4d.progress import Done, Progress, stage
+from endo4d.estimate.supplied import Supplied
+from endo4d.estimate.tracks.supplied import with_supplied_tracks
+from endo4d.progress import Progress, stage
 
-_STEADIED = "; their jitter is removed"
 _PRIOR_WARNING = "there is no measured depth, so the shape is a guess and the scale is unknown: lengths are relative"
 
 
@@ -40,14 +41,12 @@ class Prepared:
     def world_from_camera(self) -> Poses:
         return self.all_poses(self.training.world_from_camera)
 
-    def all_poses(self, trained: Poses) -> Poses:
-        """Of every frame. One that does not train takes its neighbours' pose or, if it was given one, their change."""
-        whole, times, distance = self.whole, self.training.times, float(np.median(self.training.distances()))
-        if not whole.has_poses or self.training.about.get("poses", "").endswith(_STEADIED):
-            return poses_at(whole.times, times, trained, distance)
-        if np.array_equal(trained, given := whole.world_from_camera[self.trains]):
-            return whole.world_from_camera
-        return whole.world_from_camera @ poses_at(whole.times, times, np.linalg.inv(given) @ trained, distance)
+    @property
+    def all_poses(self) -> PoseInterpolation:
+        whole, training = self.whole, self.training
+        trusted = whole.has_poses and not training.provenance.poses_are_steadied
+        given = whole.world_from_camera if trusted else None
+        return PoseInterpolation(whole.times, self.trains, given, float(np.median(training.distances)))
 
     def completed(self) -> DecodedClip:
         """Every frame. One that does not train takes its neighbours' masks, and has no estimated depth."""
@@ -56,6 +55,9 @@ class Prepared:
         def of_own_time(maps: np.ndarray | None) -> np.ndarray | None:
             return None if maps is None else maps[before] * (before == after)[:, None, None]
 
+        tracks = None
+        if training.tracks is not None:
+            tracks = np.where((before == after)[:, None, None], training.tracks[before], np.float32(np.nan))
         view = True if training.aperture is None else training.aperture
         as_given = whole.has_measured_depth
         return replace(
@@ -64,6 +66,7 @@ class Prepared:
             frames=whole.frames,
             seconds=whole.seconds,
             clock=whole.clock,
+            tracks=tracks,
             world_from_camera=self.world_from_camera,
             tissue=whole.tissue & view if whole.has_masks else training.tissue[before] & training.tissue[after],
             depth=whole.depth if as_given else of_own_time(training.depth),
@@ -89,47 +92,42 @@ def screened(source: str | Path, clip: DecodedClip, holdout: int) -> Prepared:
         view |= training.tissue.any(0)
     if not view.all():
         training = replace(training, tissue=training.tissue & view, aperture=view)
-        training = training.noting(view=f"{view.mean():.0%} of the picture; the rest is border or status bar")
+        training = training.noting(view=f"{view.mean():.0%} of the image; the rest is border or status bar")
     training = _with_tissue(source, training)
     return Prepared(whole, training.noting(*depth_warnings(training), *pose_warnings(training)))
 
 
-def prepared(source: str | Path, start: Prepared, options: ReadOptions, report: Progress) -> Prepared:
+def check_estimators(options: ReadOptions, supplied: Supplied | None = None) -> None:
+    """Refuse a name that no estimator has, and a flag for a stage that the caller replaces."""
+    check_choice("--tools", options.tools, [*MASK_ESTIMATORS, NO_TOOLS])
+    check_choice("--poses", options.poses, POSE_ESTIMATORS)
+    if supplied and supplied.masks is not None and (options.tools or options.tool_points):
+        raise Endo4dError("masks", "contradicts tools and tool_points", "give one of them")
+    if supplied and supplied.depth is not None and options.depth_model:
+        raise Endo4dError("depth", "contradicts depth_model", "give one of them")
+
+
+def screened_for(name: str, source: Source, context: Context) -> Prepared:
+    """`screened`, without the parts of the source that the caller's functions replace."""
+    supplied = context.supplied
+    clip = source.without(masks=supplied.masks is not None, depth=supplied.depth is not None)
+    return screened(name, clip, context.options.holdout)
+
+
+def prepared(source: str | Path, start: Prepared, context: Context, progress: Progress) -> Prepared:
     """The slow stages, each only if the source lacks its part."""
-    training = start.training
+    training, options = start.training, context.options
     if not training.has_masks:
-        training = _with_tissue(source, with_tools_masked(training, options, stage(report, "Finding tools")))
-    elif options.tools not in (None, "none") or options.tool_points:
+        training = _with_tissue(source, with_tools_masked(training, context, stage(progress, "Finding tools")))
+    elif options.tools not in (None, NO_TOOLS) or options.tool_points:
         training = training.noting(f"{source} has masks, so tools are not looked for; remove them to have that done")
-    training = with_depth(training, options, stage(report, "Estimating depth"))
-    done = stage(report, "Following the camera")
-    if not training.has_poses:
-        training = (with_colmaps_poses if options.poses == "colmap" else _with_poses)(training, done)
-    elif options.poses:
-        training = training.noting(f"{source} has poses, so --poses is ignored; remove them to have them estimated")
-    elif training.camera_moves and (steady := without_jitter(training, done)) is not None:
-        about = training.about.get("poses", "given") + _STEADIED
-        training = replace(training, world_from_camera=steady).noting(
-            "the given poses jitter, and the pictures do not, so the path is corrected", poses=about
-        )
-    return replace(start, training=training.noting(*[_PRIOR_WARNING] * training.depth_is_prior))
+    training = with_supplied_tracks(training, context)
+    training = with_depth(training, context, stage(progress, "Estimating depth"))
+    training = with_poses(source, training, context, stage(progress, "Following the camera"))
+    return replace(start, training=training.noting(_PRIOR_WARNING) if training.depth_is_prior else training)
 
 
 def _with_tissue(source: str | Path, clip: DecodedClip) -> DecodedClip:
     if not (keep := clip.tissue.any((1, 2))).any():
         raise NothingToFit(source, "every training frame is fully masked", "check the masks and --mask-white")
     return clip if keep.all() else clip.select(np.asarray(keep))
-
-
-def _with_poses(clip: DecodedClip, done: Done) -> DecodedClip:
-    path = estimate_path(clip, done)
-    if path.lost:
-        cause = (
-            f"the camera is lost at {len(path.lost)} frames, first at {clip.frames[path.lost[0]]}, and held still there"
-        )
-        clip = clip.noting(f"{cause}")
-    if not path.bundle:
-        return clip.noting(poses="estimated: the camera is still")
-    if clip.depth_is_prior and clip.depth is not None:
-        clip = replace(clip, depth=through_the_bundle(clip.depth, path.bundle))
-    return replace(clip, world_from_camera=path.world_from_camera).noting(poses="estimated from flow and depth")

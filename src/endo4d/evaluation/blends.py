@@ -8,6 +8,7 @@ from endo4d.imaging.sampling import sample
 
 
 def neighbour_blend(before: Color, after: Color) -> Color:
+    """Their plain mean."""
     return np.rint((before.astype(np.float32) + after) / 2).astype(np.uint8)
 
 
@@ -17,7 +18,7 @@ def flow_blend(before: Color, after: Color) -> Color:
     warped = [
         sample(
             one.astype(np.float32),
-            (np.stack([columns, rows], 2) - optical_flow(one, other, quick=True) / 2).reshape(-1, 2),
+            (np.stack([columns, rows], 2) - optical_flow(one, other, "quick") / 2).reshape(-1, 2),
         )
         for one, other in ((before, after), (after, before))
     ]

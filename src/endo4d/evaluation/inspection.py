@@ -1,7 +1,6 @@
 """`endo4d inspect`: what was read from a source, in words and as a contact sheet."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import cv2
 import numpy as np
@@ -11,7 +10,8 @@ from endo4d.data.clip import DecodedClip
 from endo4d.data.options import ReadOptions
 from endo4d.data.pixels import resize_depth, resize_tissue
 from endo4d.data.recording import Recording
-from endo4d.estimate.depth.stage import matched_depth
+from endo4d.data.source import Named
+from endo4d.estimate.depth.stereo import matched_depth
 from endo4d.estimate.screening.survey import survey
 from endo4d.estimate.stages import screened
 from endo4d.imaging.legends import colored, labelled, with_color_bar
@@ -29,15 +29,18 @@ class Inspection:
     facts: dict[str, str]
     warnings: tuple[str, ...]
     sheet: UInt8[np.ndarray, "row col 3"]
-    """A column for each of a few frames: the picture, its mask in green, and its depth."""
+    """A column for each of a few frames: the image, its mask in green, and its depth."""
 
 
-def inspect_source(source: str | Path, options: ReadOptions, report: Progress = silently) -> Inspection:
+def inspect_recording(source: Named, options: ReadOptions, progress: Progress = silently) -> Inspection:
+    """Of a recording with several windows, the facts and the sheet are the first one's."""
     recording, config = Recording(source, options), WindowConfig()
     is_long = len(recording.frames) > config.frames
-    done = stage(report if is_long else silently, "Looking through the recording")
-    windows, gaps = split(recording.frames, survey(recording, done, screen=True, by_masks=is_long), config)
-    inputs = screened(source, recording.part(windows[0]).clip, options.holdout)
+    done = stage(progress if is_long else silently, "Looking through the recording")
+    windows, gaps = split(
+        recording.frames, survey(recording, done, screen=True, by_masks=is_long, is_short=not is_long), config
+    )
+    inputs = screened(recording.name, recording.part(windows[0]).clip, options.holdout)
     clip, shown = inputs.training, inputs.training.spread(_SHOWN)
     depths = [matched_depth(clip, i)[0] for i in shown] if clip.right is not None and clip.baseline else None
     depths = depths if clip.depth is None else list(clip.depth[shown])
@@ -51,7 +54,7 @@ def inspect_source(source: str | Path, options: ReadOptions, report: Progress = 
         facts = split_up | ({"Not fitted": "; ".join(map(str, gaps))} if gaps else {}) | facts
     if span:
         share = len(known) / clip.tissue[shown].sum()
-        unit = "mm" if clip.unit == "mm" else "in a relative unit"
+        unit = clip.length_unit if clip.unit == "mm" else "in a relative unit"
         facts["Depth"] = f"{span[0]:.4g} to {span[1]:.4g} {unit}, known on {share:.0%} of the tissue; {facts['Depth']}"
     size = size_within((_SIDE * clip.lens.height, _SIDE * clip.lens.width), _SIDE)
     columns = [
@@ -62,7 +65,7 @@ def inspect_source(source: str | Path, options: ReadOptions, report: Progress = 
             span,
             size,
             f"frame {clip.frames[i]}",
-            clip.unit,
+            clip.length_unit,
         )
         for n, i in enumerate(shown)
     ]
@@ -75,23 +78,28 @@ def _facts(whole: DecodedClip, clip: DecodedClip) -> dict[str, str]:
     if seconds is not None and len(seconds) > 1:
         frames += f"; {np.ptp(whole.frames) / np.ptp(seconds):.4g} a second"
     travel = np.linalg.norm(np.diff(clip.world_from_camera[:, :3, 3], axis=0), axis=1).sum()
-    motion = f"the camera travels {travel:.4g}{' mm' * (clip.unit == 'mm')}" if travel else "the camera stays in place"
+    distance = f"{travel:.4g} mm" if clip.unit == "mm" else f"{travel:.4g}"
+    motion = f"the camera travels {distance}" if travel else "the camera stays in place"
+    size = f"{lens.width}x{lens.height}"
+    if lens is not clip.lens:
+        size += f", fitted at {clip.lens.width}x{clip.lens.height}"
+    masks = "none" if clip.rigid else "none, so `fit` looks for tools"
+    if clip.has_masks:
+        masks = f"{1 - clip.tissue.mean():.1%} of pixels are masked; {about.get('masks', 'exact')}"
+    depth = about.get("depth", "exact") + (" (a prior)" if clip.depth_is_prior else "")
     stereo = "matched between the eyes" if clip.right is not None else "none, so `fit` guesses it"
     intrinsics = ", ".join(f"{name} {getattr(lens, name):.6g}" for name in ("fx", "fy", "cx", "cy"))
     facts = {
         "Format": about.get("format"),
-        "Pictures": about.get("pictures"),
+        "Images": about.get("pictures"),
         "Frames": frames,
-        "Size": f"{lens.width}x{lens.height}"
-        + f", fitted at {clip.lens.width}x{clip.lens.height}" * (lens is not clip.lens),
+        "Size": size,
         "Camera": f"{intrinsics}; {about.get('camera', 'exact')}",
         "Stereo": clip.baseline and f"baseline {clip.baseline:.4g} mm",
         "Poses": f"{motion}; {about.get('poses', 'exact')}" if clip.has_poses else "none, so `fit` estimates them",
-        "Field of view": about.get("view", "the whole picture"),
-        "Masks": f"{1 - clip.tissue.mean():.1%} of pixels are masked; {about.get('masks', 'exact')}"
-        if clip.has_masks
-        else "none" + ", so `fit` looks for tools" * (not clip.rigid),
-        "Depth": stereo if clip.depth is None else about.get("depth", "exact") + " (a prior)" * clip.depth_is_prior,
+        "Field of view": about.get("view", "the whole image"),
+        "Masks": masks,
+        "Depth": stereo if clip.depth is None else depth,
         "Points": None if clip.points is None else f"{len(clip.points)} sparse points",
     }
     return {name: text for name, text in facts.items() if text}

@@ -13,8 +13,7 @@ from endo4d.data.recording import Recording
 from endo4d.data.source import Named, Source, clip_digest, phantom_of
 from endo4d.errors import Endo4dError
 from endo4d.imaging.sampling import resize
-from endo4d.runs.record import IMPORTED
-from endo4d.runs.run import Run
+from endo4d.runs.fitted import FittedRun
 from endo4d.runs.window import Window
 
 _CHUNK, _CHUNKS_KEPT = 32, 6
@@ -25,8 +24,17 @@ class Original:
         self._recording, self._notes = recording, notes
         self._chunks: dict[int, Future[list[np.ndarray]]] = {}
         self._reader = ThreadPoolExecutor(1)
+        self._last: dict[Path, Source] = {}
 
     def part(self, window: Window) -> Source:
+        """A window's frames, decoded. The last ones asked for are kept."""
+        if window.folder not in self._last:
+            self._last.clear()
+            self._last[window.folder] = self.checked(window)
+        return self._last[window.folder]
+
+    def checked(self, window: Window) -> Source:
+        """Decoded anew, with a note if the content has changed since the fit."""
         source = self._recording.part(window.frames)
         if clip_digest(source.clip) != window.record.source_sha256:
             self._notes.append(f"{self._recording.name} is not exactly the clip that was fitted: its content differs")
@@ -51,11 +59,11 @@ class Original:
         return [resize(color, *self._recording.working_size) for color in self.colors(indices)]
 
 
-def original_source(run: Run, moved_to: Named | None, notes: list[str]) -> Original | None:
+def original_source(run: FittedRun, moved_to: Named | None, notes: list[str]) -> Original | None:
     """None if it is gone."""
-    record = run._record
+    record = run.record
     if moved_to is None:
-        if record.preset == IMPORTED or record.source == ARRAYS:
+        if record.is_imported or record.source == ARRAYS:
             return None
         if not (phantom_of(record.source) or Path(record.source).exists()):
             return None

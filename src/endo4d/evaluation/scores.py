@@ -1,4 +1,4 @@
-"""Picture scores, by the published protocol and on tissue alone."""
+"""Image scores, by the published protocol and on tissue alone."""
 
 import warnings
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from jaxtyping import Bool, Float, UInt8
 Color = UInt8[np.ndarray, "row col 3"]
 Tissue = Bool[np.ndarray, "row col"]
 
-_BEST_PSNR = 100.0  # for identical pictures, so that means and JSON stay finite
+_BEST_PSNR = 100.0  # for identical images, so that means and JSON stay finite
 
 
 def psnr(mean_squared_error: float) -> float:
@@ -21,7 +21,7 @@ def psnr(mean_squared_error: float) -> float:
 
 
 def ssim_map(x: Float[np.ndarray, "row col 3"], y: Float[np.ndarray, "row col 3"]) -> Float[np.ndarray, "row col 3"]:
-    """Window 11, sigma 1.5, zeros outside the picture, as the papers' code has it."""
+    """Window 11, sigma 1.5, zeros outside the image, as the papers' code has it."""
 
     def blur(image: np.ndarray) -> np.ndarray:
         return cv2.GaussianBlur(image, (11, 11), 1.5, borderType=cv2.BORDER_CONSTANT)
@@ -32,9 +32,9 @@ def ssim_map(x: Float[np.ndarray, "row col 3"], y: Float[np.ndarray, "row col 3"
     return (2 * product + 0.01**2) / (squares + 0.01**2) * structure
 
 
-def picture_scores(picture: Color, truth: Color, tissue: Tissue) -> dict[str, float]:
-    """The published kind zeroes masked pixels in both pictures and counts them as perfect."""
-    x, y = (image * (tissue[..., None] / np.float32(255)) for image in (picture, truth))
+def image_scores(image: Color, truth: Color, tissue: Tissue) -> dict[str, float]:
+    """The published kind zeroes masked pixels in both images and counts them as perfect."""
+    x, y = (each * (tissue[..., None] / np.float32(255)) for each in (image, truth))
     error, ssim = (cv2.transform(each, np.full((1, 3), 1 / 3)).astype(float) for each in ((x - y) ** 2, ssim_map(x, y)))
     return {
         "psnr": psnr(error.mean()),
@@ -56,8 +56,8 @@ def load_lpips() -> Callable[[Color, Color, Tissue], float] | None:
         network = lpips.LPIPS(net="alex", verbose=False)
 
     @torch.no_grad()
-    def distance(picture: Color, truth: Color, tissue: Tissue) -> float:
-        pair = (torch.tensor(image * tissue[..., None]).permute(2, 0, 1)[None] / 255 for image in (picture, truth))
+    def distance(image: Color, truth: Color, tissue: Tissue) -> float:
+        pair = (torch.tensor(each * tissue[..., None]).permute(2, 0, 1)[None] / 255 for each in (image, truth))
         return float(network(*pair, normalize=True))
 
     return distance

@@ -11,16 +11,16 @@ from jaxtyping import Bool, Float32, Int
 
 from endo4d.backends.threads import side_by_side
 from endo4d.data.pixels import resize_tissue
+from endo4d.data.provenance import UNIT_WORDS
 from endo4d.data.source import PHANTOM, Named, Source, phantom_of
 from endo4d.errors import Endo4dError
-from endo4d.estimate.depth.stage import matched_depth
+from endo4d.estimate.depth.stereo import matched_depth
 from endo4d.evaluation.blends import flow_blend, neighbour_blend
 from endo4d.evaluation.original import Original, original_source
-from endo4d.evaluation.scores import Color, Tissue, load_lpips, picture_scores
+from endo4d.evaluation.scores import Color, Tissue, image_scores, load_lpips
 from endo4d.evaluation.truth import phantom_errors
 from endo4d.evaluation.truth_tracks import track_scores
-from endo4d.runs.record import IMPORTED
-from endo4d.runs.run import Run
+from endo4d.runs.fitted import FittedRun
 from endo4d.runs.saved import count_gaussians
 from endo4d.runs.window import Window
 
@@ -31,22 +31,22 @@ _LEAST_LPIPS_SIDE = 32
 
 
 def evaluate_run(
-    run: Run,
+    run: FittedRun,
     source: Named | None = None,
     masks: str | Path | None = None,
     truth_depth: str | Path | None = None,
     truth_tracks: str | Path | None = None,
 ) -> dict[str, Any]:
     """A score that cannot be had is None, and `notes` says why. docs/commands.md lists the keys."""
-    record, notes = run._record, list[str]()
+    record, notes = run.record, list[str]()
     result: dict[str, Any] = {
         "run": str(run.folder),
         "preset": record.preset,
         "unit": run.unit,
         "gaussians": gaussian_count(run),
-        "windows": len(run._windows),
+        "windows": len(run.windows),
         "gaps": [gap.model_dump() for gap in record.gaps],
-        "size_mb": sum(window.model_file.stat().st_size for window in run._windows) / 1e6,
+        "size_mb": run.megabytes,
         "fit_seconds": record.fit_seconds if run.finished else None,
         "tracks": track_scores(run, Path(truth_tracks), notes) if truth_tracks else None,
         "playback_fps": playback_rate(run),
@@ -57,30 +57,33 @@ def evaluate_run(
     result |= dict.fromkeys(["neighbour_blend", "flow_blend", "depth", "phantom", "per_frame"])
     if not run.finished:
         notes.append("the fit is unfinished, so this is its last checkpoint")
-    if run.unit != "mm":
+    if not run.has_scale:
         notes.append("the scale is unknown: lengths are relative, not millimetres")
+    elif run.unit != "mm":
+        notes.append(f"lengths are {UNIT_WORDS[run.unit]}")
     if opened := original_source(run, source, notes):
         result |= source_scores(run, opened, notes, masks, truth_depth)
     else:
-        gone = "is a PLY file, with no frames" if record.preset == IMPORTED else "is gone"
-        notes.append(f"the source {record.source} {gone}, so picture and depth scores are left out; give --source")
+        gone = "is a PLY file, with no frames" if record.is_imported else "is gone"
+        notes.append(f"the source {record.source} {gone}, so image and depth scores are left out; give --source")
     return result | {"notes": list(dict.fromkeys(notes))}
 
 
-def gaussian_count(run: Run) -> int:
-    return sum(count_gaussians(window.model_file) for window in run._windows)
+def gaussian_count(run: FittedRun) -> int:
+    """Summed over its windows."""
+    return sum(count_gaussians(window.model_file) for window in run.windows)
 
 
-def playback_rate(run: Run) -> float:
+def playback_rate(run: FittedRun) -> float:
     """Frames per second, from a time to 8-bit pixels: field, curves and renderer."""
-    times = np.linspace(run._windows[0].frames[0], run._windows[0].frames[-1], _PLAYBACK_FRAMES)
+    times = np.linspace(run.windows[0].frames[0], run.windows[0].frames[-1], _PLAYBACK_FRAMES)
     list(run.play([times[-2], times[0]]))  # loads the kernels and the windows
     started = perf_counter()
     return sum(1 for _ in run.play(times)) / (perf_counter() - started)
 
 
 def source_scores(
-    run: Run,
+    run: FittedRun,
     original: Original,
     notes: list[str],
     masks: str | Path | None = None,
@@ -88,15 +91,15 @@ def source_scores(
     *,
     most_frames: int | None = None,
 ) -> dict[str, Any]:
-    """With `most_frames`, quickly: only the pictures of that many frames, evenly spread, and without LPIPS."""
-    record, depths = run._record, list[Scores]()
+    """With `most_frames`, quickly: only the images of that many frames, evenly spread, and without LPIPS."""
+    record, depths = run.record, list[Scores]()
     for frames in run.held_out, np.array(record.trained, int):
-        frames = np.array([frame for frame in frames if not run._gap(frame)], int)
+        frames = np.array([frame for frame in frames if not run.gap_at(frame)], int)
         if most_frames and len(frames) > most_frames:
             notes.append(f"{most_frames} of {len(frames)} frames are scored here; `endo4d eval` scores them all")
             frames = frames[np.linspace(0, len(frames) - 1, most_frames).round().astype(int)]
         scores = []
-        for window, own in groupby(frames, run._window):
+        for window, own in groupby(frames, run.window_at):
             source = original.part(window)
             found = _frame_scores(
                 run, window, source, window.frames.searchsorted(list(own)), masks, notes, not most_frames
@@ -117,7 +120,7 @@ def source_scores(
     if not (held_out := scores[0][0] in run.held_out):
         notes.append("no frame with tissue was held out, so these are training scores; fit with --holdout 8 for a test")
     if record.gaps:
-        count = sum(run._gap(frame) is not None for frame in record.frames)
+        count = sum(run.gap_at(frame) is not None for frame in record.frames)
         notes.append(f"{count} of {len(record.frames)} frames are not fitted, and are not scored")
     scored, shares, ours, neighbours, flows = zip(*scores, strict=True)
     result: dict[str, Any] = _mean(ours) | {
@@ -141,7 +144,7 @@ def source_scores(
 
 
 def _frame_scores(
-    run: Run,
+    run: FittedRun,
     window: Window,
     source: Source,
     scored: Int[np.ndarray, " n"],
@@ -150,7 +153,7 @@ def _frame_scores(
     with_lpips: bool,
 ) -> list[tuple[int, float, Scores, Scores, Scores]]:
     """At the source's size, for each frame with tissue: its index and share of tissue, our scores, and the blends'."""
-    lens = run._record.lens
+    lens = run.record.lens
     lpips = load_lpips() if with_lpips and min(lens.width, lens.height) >= _LEAST_LPIPS_SIDE else None
     if len(scored) and with_lpips and not lpips:
         notes.append("LPIPS is left out: it needs the `lpips` extra and AlexNet's weights in PyTorch's cache")
@@ -158,17 +161,17 @@ def _frame_scores(
     def score(job: tuple[np.integer, tuple[Color, list[Color]], Tissue]) -> tuple[int, float, Scores, Scores, Scores]:
         index, (truth, sides), tissue = job
         color = run.render(source.clip.frames[index]).color
-        ours = picture_scores(color, truth, tissue) | ({"lpips": lpips(color, truth, tissue)} if lpips else {})
+        ours = image_scores(color, truth, tissue) | ({"lpips": lpips(color, truth, tissue)} if lpips else {})
         plain, flow = (
-            picture_scores(blend(*sides), truth, tissue) if sides else {} for blend in (neighbour_blend, flow_blend)
+            image_scores(blend(*sides), truth, tissue) if sides else {} for blend in (neighbour_blend, flow_blend)
         )
         return int(index), tissue.mean(), ours, plain, flow
 
-    pictures, tissues = (
+    images, tissues = (
         _with_neighbours(source, scored, np.isin(window.frames, window.record.trained)),
         tissue_for(window, source, scored, masks, notes),
     )
-    return list(side_by_side(score, (job for job in zip(scored, pictures, tissues, strict=True) if job[2].any())))
+    return list(side_by_side(score, (job for job in zip(scored, images, tissues, strict=True) if job[2].any())))
 
 
 def tissue_for(
@@ -205,10 +208,10 @@ def _with_neighbours(
 
 
 def _depth_scores(
-    run: Run, window: Window, source: Source, indices: Sequence[int], truth: str | Path | None, notes: list[str]
+    run: FittedRun, window: Window, source: Source, indices: Sequence[int], truth: str | Path | None, notes: list[str]
 ) -> list[Scores]:
     """At the working size."""
-    clip, rescale, rows = source.clip, bool(truth) and run.unit != "mm", []
+    clip, rescale, rows = source.clip, bool(truth) and not run.has_scale, []
     maps = source.depths(truth, notes) if truth else clip.depth if clip.has_measured_depth else None
     if maps is None and (clip.right is None or window.record.depth_is_prior):
         notes.append("the source has no measured depth, so depth error is left out; give --truth-depth")
@@ -220,10 +223,8 @@ def _depth_scores(
             drawn = run.render(clip.frames[index], run.camera(clip.frames[index]).resized(*wanted.shape[::-1])).depth
             rows.append(_depth_errors(drawn[known], wanted[known], rescale))
     if not rows:
-        where = f" from {window.frames[0]} to {window.frames[-1]}" * clip.is_part
-        notes.append(
-            f"no scored frame{where} has a known depth on tissue, so depth error is left out" + " there" * clip.is_part
-        )
+        where, there = (f" from {window.frames[0]} to {window.frames[-1]}", " there") if clip.is_part else ("", "")
+        notes.append(f"no scored frame{where} has a known depth on tissue, so depth error is left out{there}")
     elif rescale:
         notes.append("the truth was scaled to the run's relative unit in each frame, by their medians")
     return rows

@@ -12,7 +12,7 @@ from endo4d.errors import Endo4dError
 from endo4d.measurement.evidence import STATES
 from endo4d.measurement.points import ALIASES, MAX_SAMPLES, Points
 from endo4d.measurement.tracking import TrackedPoints
-from endo4d.runs.run import Run
+from endo4d.runs.fitted import FittedRun
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +29,7 @@ class TrueTracks:
     is_start: Bool[np.ndarray, "frame point"]
 
     @classmethod
-    def read(cls, path: Path, run: Run, notes: list[str]) -> "TrueTracks":
+    def read(cls, path: Path, run: FittedRun, notes: list[str]) -> "TrueTracks":
         optional = ["X", "Y", "z", "visible", "state"]
         rows = read_table(path, ["point", "frame", "x", "y"], optional, ALIASES | {"Z": "z"})
         names = {name: index for index, name in enumerate(dict.fromkeys(row.text("point") for row in rows))}
@@ -51,7 +51,7 @@ class TrueTracks:
             values[at] = _coordinates(row)
         pixels, positions = values[..., :2], values[..., 2:]
         if "z" in rows[0].cells and "X" not in rows[0].cells:
-            if run.unit != "mm":
+            if not run.has_scale:
                 raise Endo4dError(
                     path, "is in 3D alone, but the run's scale is unknown", "add pixels x, y beside X, Y, Z"
                 )
@@ -84,13 +84,14 @@ class TrueTracks:
         }
 
 
-def track_scores(run: Run, path: Path, notes: list[str]) -> dict[str, Any]:
+def track_scores(run: FittedRun, path: Path, notes: list[str]) -> dict[str, Any]:
+    """`eval`'s `tracks`, which docs/commands.md lists."""
     truth = TrueTracks.read(path, run, notes)
     ours, scored = TrackedPoints(run, truth.starts).tracks(), truth.visible & ~truth.is_start
     if not scored.any():
         raise Endo4dError(path, "has no point that is visible in two frames", "give each point's whole track")
     errors = np.linalg.norm(ours.positions - truth.positions, axis=2)
-    if run.unit != "mm" and np.isfinite(errors).any():
+    if not run.has_scale and np.isfinite(errors).any():
         notes.append("the run's scale is unknown, so 3D track errors are left out")
         errors[:] = np.nan
     return truth.pixel_scores(ours.pixels) | {

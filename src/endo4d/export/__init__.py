@@ -1,1 +1,1 @@
-"""Files from a run: pictures, video, tables, the report, splats and meshes."""
+"""Files from a run: images, video, tables, the report, splats and meshes."""

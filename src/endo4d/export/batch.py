@@ -4,21 +4,22 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from endo4d.data.options import ReadOptions
 from endo4d.data.table import as_text
 from endo4d.errors import Endo4dError
+from endo4d.estimate.stages import check_estimators
 from endo4d.evaluation.scoring import evaluate_run
 from endo4d.files import atomically, refuse_existing
 from endo4d.pipeline.planning import Request
 from endo4d.pipeline.running import fit_all
 from endo4d.pipeline.workers import workers_at
 from endo4d.progress import Progress, Warn
+from endo4d.runs.fitted import FittedRun
 from endo4d.runs.folder import check_flags
-from endo4d.runs.run import Run
 from endo4d.train.presets import make_config
 
 RESULTS = "results.csv"
@@ -41,8 +42,8 @@ def fit_batch(
     sources: Sequence[str | Path],
     like: Request,
     ray: str | None,
-    reports: bool,
-    report: Progress,
+    with_reports: bool,
+    progress: Progress,
     warn: Warn,
 ) -> list[dict[str, Any]]:
     """Each source gets a run in `like.out`, as `like` says. Returns the table's rows."""
@@ -53,7 +54,7 @@ def fit_batch(
     # What is wrong for every source is said once, and replaces no table.
     check_flags(resume=like.resume, overwrite=like.overwrite)
     make_config(like.preset or "default", like.settings)
-    ReadOptions(**like.reading)
+    check_estimators(ReadOptions(**like.reading))
     if not (like.resume or like.overwrite):
         refuse_existing([like.out / RESULTS])
     requests = [
@@ -64,16 +65,22 @@ def fit_batch(
         dict.fromkeys(COLUMNS) | {"name": each.out.name, "source": str(each.source)} for each in requests
     ]
     with workers_at(ray) as workers:
-        results: list[Any] = fit_all(requests, workers, report, warn)
+        results: list[Any] = fit_all(requests, workers, progress, [_naming(each.out.name, warn) for each in requests])
         fitted = [index for index, error in enumerate(results) if not error]
-        for done, (place, result) in enumerate(workers.each(score, [(requests[i].out, reports) for i in fitted]), 1):
+        for done, (place, result) in enumerate(
+            workers.each(score, [_Scoring(requests[i].out, with_reports) for i in fitted]), 1
+        ):
             results[fitted[place]] = result
-            report("Scoring", done, len(fitted), None)
+            progress("Scoring", done, len(fitted), None)
     for row, result in zip(rows, results, strict=True):
         failed = isinstance(result, Exception)
         row |= {"status": "failed", "error": str(result) or repr(result)} if failed else {"status": "fitted"} | result
     _write(like.out / RESULTS, rows, like.resume)
     return rows
+
+
+def _naming(name: str, warn: Warn) -> Warn:
+    return lambda message: warn(f"{name}: {message}")
 
 
 def _write(path: Path, rows: list[dict[str, Any]], keep: bool) -> None:
@@ -89,16 +96,23 @@ def _write(path: Path, rows: list[dict[str, Any]], keep: bool) -> None:
         csv.writer(file).writerows([COLUMNS, *lines.values()])
 
 
-def score(job: tuple[Path, bool]) -> dict[str, Any]:
-    run = Run(job[0])
+@dataclass(frozen=True)
+class _Scoring:
+    folder: Path
+    with_report: bool
+
+
+def score(job: _Scoring) -> dict[str, Any]:
+    """A fitted run's columns of the table."""
+    run = FittedRun(job.folder)
     scores = evaluate_run(run)
-    if job[1]:
+    if job.with_report:
         from endo4d.export.report import write_report
 
-        write_report(run)
-    unfitted = sum(run._gap(frame) is not None for frame in run.frames)
+        write_report(run, scores=scores)
+    unfitted = sum(run.gap_at(frame) is not None for frame in run.frames)
     return (
-        {"frames": len(run.frames), "windows": len(run._windows), "unfitted_frames": unfitted}
+        {"frames": len(run.frames), "windows": len(run.windows), "unfitted_frames": unfitted}
         | {key: scores[key] for key in _SCORES}
         | {f"{blend}_psnr_tissue": scores[blend] and scores[blend]["psnr_tissue"] for blend in _BLENDS}
     )

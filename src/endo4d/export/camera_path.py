@@ -57,6 +57,7 @@ class Viewpoint(BaseModel):
 
 
 def read_viewpoints(path: Path) -> list[Viewpoint]:
+    """A JSON file with one camera, or a list of them."""
     if path.stat().st_size > MAX_BYTES:
         raise Endo4dError(path, f"is larger than {MAX_BYTES // 1_000_000} MB", "split the path into several files")
     try:

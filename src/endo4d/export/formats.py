@@ -15,14 +15,14 @@ from endo4d.export.glb import write_glb
 from endo4d.export.splats import write_splats
 from endo4d.export.trajectory import write_trajectory
 from endo4d.export.video import write_video
-from endo4d.export.views import VideoView, view_pictures
+from endo4d.export.views import VideoView, view_images
 from endo4d.export.vtk_series import write_collection, write_polydata
 from endo4d.files import refuse_existing
 from endo4d.imaging.legends import RgbImage
 from endo4d.measurement.mesh import Mesh
 from endo4d.measurement.quantities import UNVALIDATED
 from endo4d.progress import Progress, Warn
-from endo4d.runs.run import Run
+from endo4d.runs.fitted import FittedRun
 
 Format = Literal["ply", "mesh", "video", "tum"]
 
@@ -60,45 +60,46 @@ class ExportOptions:
 
 
 def export_run(
-    run: Run,
+    run: FittedRun,
     kind: Format,
     frames: list[float],
     out: Path,
     options: ExportOptions,
     overwrite: bool,
-    report: Progress,
+    progress: Progress,
     warn: Warn,
 ) -> list[Path]:
     """The files written."""
     options.check(kind)
     refuse_clip(out, "the files for its own")
-    if gaps := [gap for frame in frames if (gap := run._gap(frame))]:
+    if gaps := [gap for frame in frames if (gap := run.gap_at(frame))]:
         if kind == "tum" and len(gaps) == len(frames):
             raise Endo4dError("--frames", f"none is fitted ({gaps[0]}), so there is no path", "choose others")
         fate = "left out" if kind == "tum" else "marked as not seen"
         warn(f"{len(gaps)} of the frames are not fitted, and are {fate} ({gaps[0]})")
     if kind == "video":
-        return [_video(run, frames, out, options, overwrite, report, warn)]
+        return [_video(run, frames, out, options, overwrite, progress, warn)]
     if kind == "tum":
         return [_trajectory(run, frames, out / "path.txt", options, overwrite)]
-    if kind == "mesh" and run._record.depth_is_prior:
+    if kind == "mesh" and run.record.depth_is_prior:
         warn(UNVALIDATED)
 
     def done(count: int) -> None:
-        report("Exporting", count, len(frames), None)
+        progress("Exporting", count, len(frames), None)
 
     if kind == "ply":
         return write_splats(run, frames, out, degree=options.degree, overwrite=overwrite, done=done)
     return _mesh(run, frames, out, options, overwrite, done)
 
 
-def seconds_of(run: Run, frames: list[float], fps: float | None = None) -> Float[np.ndarray, " frame"]:
+def seconds_of(run: FittedRun, frames: list[float], fps: float | None = None) -> Float[np.ndarray, " frame"]:
+    """By `fps`, or the run's timestamps, or else `USUAL_FPS`."""
     if fps or run.seconds is None:
         return np.array(frames) / (fps or USUAL_FPS)
     return np.interp(frames, run.frames, run.seconds)
 
 
-def _trajectory(run: Run, frames: list[float], path: Path, options: ExportOptions, overwrite: bool) -> Path:
+def _trajectory(run: FittedRun, frames: list[float], path: Path, options: ExportOptions, overwrite: bool) -> Path:
     if not overwrite:
         refuse_existing([path])
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -110,7 +111,7 @@ def _trajectory(run: Run, frames: list[float], path: Path, options: ExportOption
 
 
 def _mesh(
-    run: Run, frames: list[float], out: Path, options: ExportOptions, overwrite: bool, done: Callable[[int], None]
+    run: FittedRun, frames: list[float], out: Path, options: ExportOptions, overwrite: bool, done: Callable[[int], None]
 ) -> list[Path]:
     if len(frames) > MAX_MESH_FRAMES:
         raise Endo4dError("--frames", f"gives {len(frames)}, and a mesh holds {MAX_MESH_FRAMES}", "choose fewer")
@@ -122,7 +123,8 @@ def _mesh(
     if not overwrite:
         refuse_existing(paths)
     mesh = Mesh(
-        run, next((f for f in frames if not run._gap(f)), frames[0]) if options.reference is None else options.reference
+        run,
+        next((f for f in frames if not run.gap_at(f)), frames[0]) if options.reference is None else options.reference,
     )
     seconds = seconds_of(run, frames, options.fps).tolist()
     times = seconds if options.fps or run.seconds is not None else frames  # an assumed rate must not pass for time
@@ -136,12 +138,12 @@ def _mesh(
 
 
 def _video(
-    run: Run,
+    run: FittedRun,
     frames: list[float],
     out: Path,
     options: ExportOptions,
     overwrite: bool,
-    report: Progress,
+    progress: Progress,
     warn: Warn,
 ) -> Path:
     view = options.view or "endoscope"
@@ -150,14 +152,14 @@ def _video(
         refuse_existing([path])
     count = round((len(frames) - 1) * (options.slow or 1)) + 1
     times = np.interp(np.linspace(seconds[0], seconds[-1], count), seconds, frames).round(6)
-    pictures = view_pictures(run, view, times, options.source, notes := list[str]())
+    images = view_images(run, view, times, options.source, notes := list[str]())
     for note in notes:
         warn(note)
 
     def counted() -> Iterator[RgbImage]:
-        for done, picture in enumerate(pictures, 1):
-            yield picture
-            report("Exporting", done, count, None)
+        for done, image in enumerate(images, 1):
+            yield image
+            progress("Exporting", done, count, None)
 
     out.mkdir(parents=True, exist_ok=True)
     write_video(path, counted(), (len(frames) - 1) / np.ptp(seconds) if len(frames) > 1 else USUAL_FPS)

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Sequence
 from itertools import product
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import tifffile
@@ -14,10 +14,11 @@ from PIL import Image
 from endo4d.data.layouts import endonerf, prepared
 from endo4d.data.numbering import child
 from endo4d.errors import Endo4dError
+from endo4d.export.camera_path import Viewpoint, read_viewpoints
 from endo4d.files import atomically, refuse_existing
 from endo4d.geometry.camera import Camera
 from endo4d.measurement.maps import MapKind, Maps
-from endo4d.runs.run import Run
+from endo4d.runs.fitted import FittedRun
 
 FrameChoice = str | tuple[int | None, int | None] | list[float] | range | np.ndarray
 _SPAN_SHOTS = 12  # that set the colour scale of all
@@ -35,17 +36,19 @@ def name_at(time: float) -> str:
     return whole.zfill(6) + (f".{fraction}" if fraction else "")
 
 
-def write_png(path: Path, picture: UInt8[np.ndarray, "row col *channel"]) -> None:
+def write_png(path: Path, image: UInt8[np.ndarray, "row col *channel"]) -> None:
+    """Lightly compressed, for speed."""
     with atomically(path) as partial:
-        Image.fromarray(picture).save(partial, "PNG", compress_level=1)
+        Image.fromarray(image).save(partial, "PNG", compress_level=1)
 
 
 def refuse_clip(out: Path, taken: str) -> None:
+    """Refuse to write into a source, whose reader would then take `taken`."""
     if endonerf.matches(out) or prepared.matches(out) or child(out, "images", "frames", "left"):
         raise Endo4dError(out, f"is a clip, which would take {taken}", "choose another --out")
 
 
-def chosen_frames(run: Run, choice: FrameChoice | None) -> list[float]:
+def chosen_frames(run: FittedRun, choice: FrameChoice | None) -> list[float]:
     """As `--frames` gives them. A pair is a range A:B; any other sequence lists frames."""
     if choice is None or isinstance(choice, str):
         if choice == "held-out" and not len(run.held_out):
@@ -56,7 +59,7 @@ def chosen_frames(run: Run, choice: FrameChoice | None) -> list[float]:
     if not (isinstance(choice, tuple) and len(choice) == 2):
         if not len(listed := np.unique(np.asarray(choice, float))):
             raise Endo4dError("frames", "is empty", "give at least one")
-        return [run._within(frame) for frame in listed]
+        return [run.checked_time(frame) for frame in listed]
     first, end = int(run.frames[0]), int(run.frames[-1]) + 1
     start, stop = first if choice[0] is None else choice[0], end if choice[1] is None else choice[1]
     if not first <= start < stop <= end:
@@ -67,7 +70,7 @@ def chosen_frames(run: Run, choice: FrameChoice | None) -> list[float]:
 
 
 def write_frames(
-    run: Run,
+    run: FittedRun,
     shots: list[Shot],
     out: Path,
     *,
@@ -86,12 +89,12 @@ def write_frames(
     for folder, _ in files:
         (out / folder).mkdir(parents=True, exist_ok=True)
     for count, (name, time, camera) in enumerate(shots, 1):
-        view, unseen = run.render(time, camera), {"never_seen": gap.reason} if (gap := run._gap(time)) else {}
+        view, unseen = run.render(time, camera), {"never_seen": gap.reason} if (gap := run.gap_at(time)) else {}
         write_png(out / "color" / f"{name}.png", view.color)
         _write_tiff(out / "depth" / f"{name}.tiff", view.depth, unit=run.unit, time=time, **unseen)
         for kind in kinds:
             values, unit = maps.values(kind, time, camera), run.unit if kind == "displacement" else None
-            write_png(out / kind / f"{name}.png", maps.picture(kind, values, spans[kind], time, camera))
+            write_png(out / kind / f"{name}.png", maps.image(kind, values, spans[kind], time, camera))
             _write_tiff(out / kind / f"{name}.tiff", values, unit=unit, time=time, reference=maps.reference(time))
         done(count)
 
@@ -102,3 +105,31 @@ def _write_tiff(path: Path, values: Float32[np.ndarray, "row col *channel"], **a
         tifffile.imwrite(
             partial, values, description=json.dumps(about), metadata=None, photometric="minisblack", planarconfig=layout
         )
+
+
+def plan_shots(
+    run: FittedRun,
+    frames: FrameChoice | None,
+    times: Sequence[float],
+    cameras: Path | None,
+    eye: Literal["left", "right"],
+) -> list[Shot]:
+    """What `render` draws, from its flags."""
+    viewpoints = read_viewpoints(cameras) if cameras else [Viewpoint()]
+    if own_times := [viewpoint.time for viewpoint in viewpoints if viewpoint.time is not None]:
+        if frames is not None or len(times) or len(own_times) < len(viewpoints):
+            remedy = "give every camera a time, and drop --frames and --time"
+            raise Endo4dError(str(cameras), "sets times of its own", remedy)
+        times, names = own_times, [name_at(index) for index in range(len(own_times))]
+    else:
+        chosen = chosen_frames(run, "all" if frames is None and not len(times) else frames)
+        times = list(dict.fromkeys([*chosen, *times]))
+        names = [name_at(time) for time in times]
+        if len(viewpoints) not in (1, len(times)):
+            cause = f"has {len(viewpoints)} cameras for {len(times)} frames"
+            raise Endo4dError(str(cameras), cause, "give one camera, one per frame, or a time in each")
+        viewpoints *= len(times) // len(viewpoints)
+    return [
+        Shot(name, time, view.camera(run.camera(time, eye)))
+        for name, time, view in zip(names, times, viewpoints, strict=True)
+    ]

@@ -1,4 +1,4 @@
-"""A measurement over time, as a picture."""
+"""A measurement over time, as an image."""
 
 import warnings
 from pathlib import Path
@@ -10,7 +10,7 @@ from matplotlib.lines import Line2D
 
 from endo4d.files import atomically
 from endo4d.measurement.evidence import EVIDENCE
-from endo4d.measurement.quantities import UNVALIDATED, Measurement
+from endo4d.measurement.quantities import Measurement
 
 _MOST_LINES = 10
 _STYLES = dict(zip(EVIDENCE.tolist(), ["solid", "dashed", "dotted"], strict=True))
@@ -25,6 +25,7 @@ _TITLES = {
 
 
 def write_plot(found: Measurement, path: Path) -> None:
+    """A PNG of the first few items, dashed or dotted where they are filled in."""
     # Names are drawn as typed, and a letter that the font lacks is no reason for a warning.
     with rc_context({"text.parse_math": False}), warnings.catch_warnings(action="ignore"), atomically(path) as partial:
         _figure(found).savefig(partial, format="png", dpi=110)
@@ -48,8 +49,11 @@ def _figure(found: Measurement) -> Figure:
         panel.grid(alpha=0.3)
     panels[-1].set_xlabel("frame" if found.seconds is None else "seconds")
     title = _TITLES[found.what].format(found.reference)
-    title += f": the first {len(names)} of {len(found.names)}" * (len(names) < len(found.names))
-    panels[0].set_title(title + "\nUnvalidated: the depth is a guess" * (UNVALIDATED in found.warnings))
+    if len(names) < len(found.names):
+        title += f": the first {len(names)} of {len(found.names)}"
+    if found.depth_is_prior:
+        title += "\nUnvalidated: the depth is a guess"
+    panels[0].set_title(title)
     handles = [Line2D([], [], color=f"C{index}") for index in range(len(names))]
     handles += [Line2D([], [], color="0.3", linestyle=style) for style in _STYLES.values()]  # type: ignore[arg-type]
     figure.legend(handles, [*(name[:40] for name in names), *_STYLES], loc="outside right upper")

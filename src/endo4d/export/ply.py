@@ -36,6 +36,7 @@ _COLUMNS = [
 
 
 def write_ply(path: Path, rows: spec.Rows, harmonics: spec.Harmonics, comments: Sequence[str]) -> None:
+    """In the binary layout of 3D Gaussian splatting."""
     values = rows.detach()[:, : spec.USED_COLUMNS].clone()
     values[:, spec.COLOR] = (values[:, spec.COLOR] - 0.5) / DEGREE_0
     own = dict(zip(_COLUMNS, values.T.numpy(), strict=True))

@@ -16,6 +16,7 @@ from PIL import Image
 
 from endo4d.backends.threads import side_by_side
 from endo4d.data.options import ReadOptions
+from endo4d.data.provenance import UNIT_WORDS
 from endo4d.data.source import Named
 from endo4d.evaluation.original import Original, original_source
 from endo4d.evaluation.scoring import gaussian_count, source_scores, tissue_for
@@ -23,20 +24,24 @@ from endo4d.export.views import orbit, tissue_distance
 from endo4d.files import atomically
 from endo4d.imaging.legends import RgbImage, colored, with_color_bar
 from endo4d.imaging.sampling import resize, size_within
+from endo4d.runs.fitted import FittedRun
 from endo4d.runs.record import REPORT, Record
-from endo4d.runs.run import Run
 from endo4d.train.presets import make_config, settings_of
 
 _FEWEST_FRAMES, _MOST_FRAMES, _SCORED_PIXELS = 4, 20, 12_000_000  # to keep it quick; `eval` scores all
-_SIDE, _TURN_SIDE, _TURN_PICTURES = 640, 400, 30
+_SIDE, _TURN_SIDE, _TURN_IMAGES = 640, 400, 30
 _WORST_ERROR = 25  # grey levels, at the top of the colour bar
 
 
-def write_report(run: Run, source: Named | None = None) -> None:
-    notes: list[str] = []
-    opened, record = original_source(run, source, notes), run._record
+def write_report(run: FittedRun, source: Named | None = None, scores: dict[str, Any] | None = None) -> None:
+    """`scores` are `evaluate_run`'s, if the caller has them; else a few frames are scored here."""
+    notes: list[str] = list(scores["notes"]) if scores else []
+    opened, record = original_source(run, source, notes), run.record
     most = min(max(_SCORED_PIXELS // (record.lens.width * record.lens.height), _FEWEST_FRAMES), _MOST_FRAMES)
-    scores = source_scores(run, opened, notes, most_frames=most) if opened else None
+    if not opened:
+        scores = None
+    elif not scores:
+        scores = source_scores(run, opened, notes, most_frames=most)
     template = files(__package__).joinpath("report.html").read_text("utf-8")
     page = (
         Environment(autoescape=True, undefined=StrictUndefined)
@@ -44,7 +49,8 @@ def write_report(run: Run, source: Named | None = None) -> None:
         .render(
             name=run.folder.resolve().name,
             record=record,
-            windows=len(run._windows),
+            lengths=UNIT_WORDS[run.unit],
+            windows=len(run.windows),
             gaussians=gaussian_count(run),
             scores=scores,
             notes=list(dict.fromkeys([*record.warnings, *notes])),
@@ -69,7 +75,7 @@ def command_of(record: Record) -> list[str]:
     changed = [
         f"{key}={value}" for key, value in record.settings.items() if not np.array_equal(value, preset.get(key, []))
     ]
-    return words + ["--set", *changed] * bool(changed)
+    return [*words, "--set", *changed] if changed else words
 
 
 def _plots(record: Record, scores: dict[str, Any] | None) -> str:
@@ -86,12 +92,12 @@ def _plots(record: Record, scores: dict[str, Any] | None) -> str:
     _describe(left, "PSNR per frame, masked pixels zeroed", "frame", "dB")
     for name, values in record.losses.items():
         if name != "step" and any(value > 0 for value in values):
-            right.semilogy(record.losses["step"], values, label=name)
+            right.semilogy(record.losses["step"], values, label="image" if name == "picture" else name)
     right.yaxis.set_major_formatter("{x:g}")
     right.yaxis.set_minor_formatter("")
     _describe(right, "Loss", "step", "")
-    figure.savefig(picture := BytesIO(), format="png", dpi=110)
-    return _uri(picture, "png")
+    figure.savefig(image := BytesIO(), format="png", dpi=110)
+    return _uri(image, "png")
 
 
 def _describe(axes: Axes, title: str, across: str, up: str) -> None:
@@ -102,35 +108,35 @@ def _describe(axes: Axes, title: str, across: str, up: str) -> None:
         axes.legend()
 
 
-def _extremes(run: Run, original: Original, scores: dict[str, Any]) -> list[dict[str, Any]]:
+def _extremes(run: FittedRun, original: Original, scores: dict[str, Any]) -> list[dict[str, Any]]:
     found, ranked = [], sorted(scores["per_frame"], key=lambda row: row["psnr_tissue"])
     for title, row in {"Best": ranked[-1], "Worst": ranked[0]}.items():
-        window = run._window(row["frame"])
+        window = run.window_at(row["frame"])
         source, index = original.part(window), np.flatnonzero(window.frames == row["frame"])
         ours, truth = run.render(row["frame"]).color, next(source.colors(index))
         error = np.abs(ours.astype(np.float32) - truth).mean(2)
         heat = _small(colored(error, 0, _WORST_ERROR) * next(tissue_for(window, source, index, None, []))[..., None])
         heat = with_color_bar(heat, 0, _WORST_ERROR, "grey levels")
-        pictures = {"Render": _small(ours), "Source": _small(truth), "Error, on tissue": heat}
-        found.append(row | {"title": title, "pictures": {name: _webp([each]) for name, each in pictures.items()}})
+        images = {"Render": _small(ours), "Source": _small(truth), "Error, on tissue": heat}
+        found.append(row | {"title": title, "images": {name: _webp([each]) for name, each in images.items()}})
     return found
 
 
-def _turning(run: Run) -> str:
-    frames = run._windows[len(run._windows) // 2].frames
+def _turning(run: FittedRun) -> str:
+    frames = run.windows[len(run.windows) // 2].frames
     frame = float(frames[len(frames) // 2])
     camera, distance = run.camera(frame), tissue_distance(run, frame)
     camera = camera.resized(*size_within((camera.height, camera.width), _TURN_SIDE))
-    phases = np.linspace(0, 2 * np.pi, _TURN_PICTURES, endpoint=False)
-    return _webp(list(side_by_side(lambda phase: run._draw(frame, orbit(camera, distance, phase)), phases)), 70)
+    phases = np.linspace(0, 2 * np.pi, _TURN_IMAGES, endpoint=False)
+    return _webp(list(side_by_side(lambda phase: run.draw(frame, orbit(camera, distance, phase)), phases)), 70)
 
 
-def _small(picture: RgbImage) -> RgbImage:
-    return resize(picture, *size_within(picture.shape, _SIDE))
+def _small(image: RgbImage) -> RgbImage:
+    return resize(image, *size_within(image.shape, _SIDE))
 
 
-def _webp(pictures: list[RgbImage], quality: int = 92) -> str:
-    first, *others = map(Image.fromarray, pictures)
+def _webp(images: list[RgbImage], quality: int = 92) -> str:
+    first, *others = map(Image.fromarray, images)
     first.save(data := BytesIO(), "WEBP", save_all=True, append_images=others, duration=100, quality=quality, method=0)
     return _uri(data, "webp")
 

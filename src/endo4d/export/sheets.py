@@ -28,10 +28,12 @@ def write_tracks(tracks: Tracks, path: Path) -> None:
 
 
 def write_measurement(found: Measurement, path: Path) -> None:
+    """As a CSV file."""
     _write(path, measurement_lines(found))
 
 
 def track_lines(tracks: Tracks) -> Iterator[str]:
+    """The CSV file, header first."""
     yield "point,frame,x,y,X,Y,Z,state\n"
     for index, name in enumerate(map(_cell, tracks.names)):
         numbers = np.column_stack([tracks.frames, tracks.pixels[:, index], tracks.positions[:, index]]).T.tolist()
@@ -40,6 +42,7 @@ def track_lines(tracks: Tracks) -> Iterator[str]:
 
 
 def measurement_lines(found: Measurement) -> Iterator[str]:
+    """The CSV file, header first."""
     yield ",".join(["name", "frame", "seconds", *found.columns, "unit", "evidence"]) + "\n"
     seconds = [""] * len(found.frames) if found.seconds is None else [f"{each:.4f}" for each in found.seconds]
     for index, name in enumerate(map(_cell, found.names)):

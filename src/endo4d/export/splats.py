@@ -15,8 +15,8 @@ from jaxtyping import Float32
 from endo4d.backends import gaussians as spec
 from endo4d.backends.cpu.backend import CPU
 from endo4d.backends.threads import one_torch_thread
-from endo4d.data.clip import Unit
 from endo4d.data.options import ReadOptions
+from endo4d.data.provenance import Provenance, Unit
 from endo4d.export.camera_path import Viewpoint
 from endo4d.export.frames import name_at
 from endo4d.export.ply import read_ply, write_ply
@@ -25,10 +25,10 @@ from endo4d.geometry.camera import Camera, Intrinsics
 from endo4d.geometry.harmonics import harmonic_count
 from endo4d.imaging.sampling import sample, size_within
 from endo4d.model.scene import Scene
+from endo4d.runs.fitted import FittedRun
 from endo4d.runs.folder import check_free, clear, locked
 from endo4d.runs.masks import Masks
 from endo4d.runs.record import IMPORTED, MODEL, Record
-from endo4d.runs.run import Run
 from endo4d.runs.saved import scene_metadata, write_tensors
 from endo4d.train.optimiser import Optimiser
 
@@ -41,8 +41,9 @@ _UNIT, _CAMERA, _GUESSED = "endo4d unit ", "endo4d camera ", "endo4d depth is a 
 
 
 def write_splats(
-    run: Run, frames: list[float], out: Path, *, degree: int | None, overwrite: bool, done: Callable[[int], None]
+    run: FittedRun, frames: list[float], out: Path, *, degree: int | None, overwrite: bool, done: Callable[[int], None]
 ) -> list[Path]:
+    """Returns the files. Their comments hold the unit and the endoscope's camera."""
     paths = [out / f"{name_at(frame)}.ply" for frame in frames]
     if not overwrite:
         refuse_existing(paths)
@@ -52,34 +53,29 @@ def write_splats(
         if degree is not None:
             harmonics = torch.nn.functional.pad(harmonics, (0, harmonic_count(degree) - harmonics.shape[2]))
         view = Intrinsics.of(camera).model_dump() | {"world_from_camera": camera.world_from_camera.tolist()}
-        write_ply(
-            path,
-            rows,
-            harmonics,
-            [
-                _UNIT + run.unit,
-                _CAMERA + json.dumps(view),
-                *[_GUESSED] * run._record.depth_is_prior,
-                *[_NEVER_SEEN] * bool(run._gap(frame)),
-            ],
-        )
+        comments = [_UNIT + run.unit, _CAMERA + json.dumps(view)]
+        if run.record.depth_is_prior:
+            comments.append(_GUESSED)
+        if run.gap_at(frame):
+            comments.append(_NEVER_SEEN)
+        write_ply(path, rows, harmonics, comments)
         done(count)
     return paths
 
 
 @one_torch_thread()
-def plain_gaussians(run: Run, frame: float) -> tuple[spec.Rows, spec.Harmonics]:
+def plain_gaussians(run: FittedRun, frame: float) -> tuple[spec.Rows, spec.Harmonics]:
     """Gaussians that look like the run's to a renderer that does not divide colour by coverage.
 
     Opaque ones behind the surface stop the light that it lets through, and then all are corrected for a few rounds.
     """
-    window, camera = run._window(frame), run.camera(frame)
+    window, camera = run.window_at(frame), run.camera(frame)
     scene = window.scene
     with torch.no_grad():
         rows = scene.rows_at(window.model_time(frame))
     camera = camera.resized(*size_within((camera.height, camera.width), _LARGEST_SIDE))
-    enlarged = camera.width / run._as_fitted(camera).width
-    if run._gap(frame):
+    enlarged = camera.width / run.as_fitted(camera).width
+    if run.gap_at(frame):
         rows[:, spec.COLOR] = rows[:, spec.COLOR].mean(1, keepdim=True) / 2
         return rows, torch.zeros_like(scene.harmonics)
     if scene.coverage_floor == 1 and enlarged == 1:
@@ -146,7 +142,8 @@ def import_splats(path: Path, out: Path, viewpoint: Viewpoint | None, *, overwri
         with suppress(ValueError):
             camera = Viewpoint.model_validate_json(comment.removeprefix(_CAMERA)).camera(camera)
     camera = viewpoint.camera(camera) if viewpoint else camera
-    unit: Unit = "mm" if _UNIT + "mm" in comments else "relative"
+    focal_is_assumed = _UNIT + "approximate mm" in comments
+    unit: Unit = "mm" if focal_is_assumed or _UNIT + "mm" in comments else "relative"
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
     record = Record(
@@ -159,6 +156,7 @@ def import_splats(path: Path, out: Path, viewpoint: Viewpoint | None, *, overwri
         unit=unit,
         depth_is_prior=_GUESSED in comments,
         about={"format": "3DGS PLY"},
+        provenance=Provenance(focal_is_assumed=focal_is_assumed),
         warnings=[
             "a PLY file does not say which tissue was seen, and its depth may be no surface; measure a fitted run"
         ],

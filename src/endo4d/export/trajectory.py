@@ -5,20 +5,23 @@ from pathlib import Path
 from scipy.spatial.transform import Rotation
 
 from endo4d.files import atomically
-from endo4d.runs.run import Run
+from endo4d.runs.fitted import FittedRun
 
 
-def write_trajectory(path: Path, run: Run, frames: list[float], times: list[float], time_unit: str) -> None:
+def write_trajectory(path: Path, run: FittedRun, frames: list[float], times: list[float], time_unit: str) -> None:
     """Frames in a gap have no pose, and are left out."""
     lines = [
         "# timestamp tx ty tz qx qy qz qw",
         f"# camera to world, with x right, y down and z forward; time in {time_unit}; lengths: {run.unit}",
     ]
-    stretch = run._window(frames[0]).stretch
+    stretch = run.window_at(frames[0]).stretch
     for frame, time in zip(frames, times, strict=True):
-        if not run._gap(frame):
-            if stretch != (stretch := run._window(frame).stretch) and not run._window(frame).record.poses_were_given:
-                lines.append("# a cut: how the camera moved across it is not known")
+        if not run.gap_at(frame):
+            if (
+                stretch != (stretch := run.window_at(frame).stretch)
+                and not run.window_at(frame).record.poses_were_given
+            ):
+                lines.append("# a shot change: how the camera moved across it is not known")
             camera = run.camera(frame)
             numbers = [*camera.position, *Rotation.from_matrix(camera.rotation).as_quat(canonical=True)]
             lines.append(" ".join([f"{time:.6f}", *(f"{number + 0.0:.9g}" for number in numbers)]))

@@ -13,13 +13,14 @@ from endo4d.files import atomically
 _BT601 = 6
 
 
-def write_video(path: Path, pictures: Iterable[UInt8[np.ndarray, "row col 3"]], fps: float) -> None:
+def write_video(path: Path, images: Iterable[UInt8[np.ndarray, "row col 3"]], fps: float) -> None:
+    """An MP4 file. Odd sides are padded by a pixel."""
     with atomically(path) as partial, av.open(str(partial), "w", "mp4", options={"movflags": "faststart"}) as container:
         stream = container.add_stream(
             "h264", Fraction(fps).limit_denominator(1001), {"crf": "18", "preset": "veryfast"}
         )
-        for index, picture in enumerate(pictures):
-            even = np.pad(picture, [(0, side % 2) for side in picture.shape[:2]] + [(0, 0)], "edge")  # 4:2:0 needs it
+        for index, image in enumerate(images):
+            even = np.pad(image, [(0, side % 2) for side in image.shape[:2]] + [(0, 0)], "edge")  # 4:2:0 needs it
             if index == 0:
                 stream.height, stream.width = even.shape[:2]
                 stream.pix_fmt = "yuv420p"

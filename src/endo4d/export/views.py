@@ -1,4 +1,4 @@
-"""The pictures of a video: from the endoscope, an orbit, two eyes, or beside the source."""
+"""The images of a video: from the endoscope, an orbit, two eyes, or beside the source."""
 
 from collections.abc import Iterator
 from typing import Literal
@@ -13,7 +13,7 @@ from endo4d.errors import Endo4dError
 from endo4d.evaluation.original import original_source
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.legends import RgbImage
-from endo4d.runs.run import Run
+from endo4d.runs.fitted import FittedRun
 
 VideoView = Literal["endoscope", "orbit", "stereo", "beside"]
 
@@ -21,30 +21,32 @@ _ORBIT_DEGREES = 22
 _EYES_APART = 0.05  # of the tissue's distance, where no baseline was measured; about a stereo endoscope's
 
 
-def view_pictures(
-    run: Run, view: VideoView, times: Float[np.ndarray, " picture"], source: Named | None, notes: list[str]
+def view_images(
+    run: FittedRun, view: VideoView, times: Float[np.ndarray, " image"], source: Named | None, notes: list[str]
 ) -> Iterator[RgbImage]:
+    """One for each of `times`. What the user should know goes in `notes`."""
     distance = tissue_distance(run, times[0])
     if view == "orbit":
         cameras = [orbit(run.camera(time), distance, 2 * np.pi * k / len(times)) for k, time in enumerate(times)]
-        return side_by_side(lambda k: run._draw(times[k], cameras[k]), range(len(times)))
+        return side_by_side(lambda k: run.draw(times[k], cameras[k]), range(len(times)))
     if view == "stereo":
-        if not run._record.baseline:
+        if not run.record.baseline:
             notes.append("the run has no measured baseline, so the eyes are a twentieth of the tissue's distance apart")
-        apart = run._record.baseline or _EYES_APART * distance
+        apart = run.record.baseline or _EYES_APART * distance
         return side_by_side(lambda time: _both_eyes(run, time, apart), times)
     if view == "beside":
         if not (opened := original_source(run, source, notes)):
-            raise Endo4dError(run._record.source, "is gone or has no frames, and this view shows them", "give --source")
-        shown, repeats = np.unique([run._nearest(time) for time in times], return_counts=True)
+            raise Endo4dError(run.record.source, "is gone or has no frames, and this view shows them", "give --source")
+        shown, repeats = np.unique([run.nearest(time) for time in times], return_counts=True)
         frames = (color for color, count in zip(opened.colors(shown), repeats, strict=True) for _ in range(count))
         return (np.hstack(pair) for pair in zip(frames, run.play(times), strict=True))
     return run.play(times)
 
 
-def tissue_distance(run: Run, frame: float) -> float:
-    window = run._window(frame)
-    depth = run.render(window.frames[np.abs(window.frames - frame).argmin()] if run._gap(frame) else frame).depth
+def tissue_distance(run: FittedRun, frame: float) -> float:
+    """The median depth that the endoscope sees; in a gap, in the nearest fitted frame."""
+    window = run.window_at(frame)
+    depth = run.render(window.frames[np.abs(window.frames - frame).argmin()] if run.gap_at(frame) else frame).depth
     return float(np.median(depth[depth > 0])) if depth.any() else window.sketch.extent
 
 
@@ -56,7 +58,7 @@ def orbit(camera: Camera, distance: float, phase: float) -> Camera:
     return camera.moved_to(camera.world_from_camera @ step)
 
 
-def _both_eyes(run: Run, time: float, apart: float) -> RgbImage:
+def _both_eyes(run: FittedRun, time: float, apart: float) -> RgbImage:
     left, step = run.camera(time), np.eye(4)
     step[0, 3] = apart
-    return np.hstack([run._draw(time, eye) for eye in (left, left.moved_to(left.world_from_camera @ step))])
+    return np.hstack([run.draw(time, eye) for eye in (left, left.moved_to(left.world_from_camera @ step))])

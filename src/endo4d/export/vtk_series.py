@@ -13,6 +13,7 @@ _TYPES = {"float32": "Float32", "float64": "Float64", "int32": "Int32", "uint8":
 
 
 def write_polydata(path: Path, mesh: Mesh, frame: float, time: float) -> None:
+    """One frame, with its colour, displacement, strain and evidence."""
     now = mesh.at(frame)
     root = Element("VTKFile", type="PolyData", version="1.0", byte_order="LittleEndian", header_type="UInt32")
     data = SubElement(root, "PolyData")

@@ -49,7 +49,7 @@ class Camera:
             return local[..., :2] / depth[..., None] * (self.fx, self.fy) + (self.cx, self.cy), depth
 
     def contains(self, pixels: Float[np.ndarray, "*n 2"], depth: Float[np.ndarray, "*n"]) -> Bool[np.ndarray, "*n"]:
-        """Whether what `project` gave is ahead and within the picture, its edge included."""
+        """Whether what `project` gave is ahead and within the image, its edge included."""
         size = np.array([self.width, self.height])
         return (depth > 0) & (np.abs(pixels - (size - 1) / 2) <= size / 2 + 1e-3).all(-1)
 

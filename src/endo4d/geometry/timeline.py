@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import ceil
+from typing import Annotated
 
 import numpy as np
 from jaxtyping import Float32
+from pydantic import Field
 
 
 @dataclass(frozen=True)
@@ -47,8 +49,8 @@ class KeyTimes:
     """One value at each of `times`, interpolated between them; the ends hold."""
 
     times: tuple[float, ...]
-    bend: float = 0.0
-    """0 is linear, which suits jerky motion; 1 is a Catmull-Rom spline, which follows acceleration."""
+    cubic_share: Annotated[float, Field(alias="bend")] = 0.0
+    """0 is linear, which suits jerky motion; 1 is a Catmull-Rom spline, for smooth motion. Runs store the alias."""
 
     @property
     def knots(self) -> int:
@@ -62,11 +64,11 @@ class KeyTimes:
             row[key] = 1 - f
             if f:
                 row[key + 1] = f
-            if f and self.bend:
+            if f and self.cubic_share:
                 near = slice(max(key - 1, 0), key + 3)
                 keys, own = np.array(self.times[near]), key - near.start
                 each = np.eye(len(keys))
                 slopes = np.gradient(each, keys, axis=0)[own : own + 2] * (keys[own + 1] - keys[own])
                 before, after = slopes - (each[own + 1] - each[own])
-                row[near] += self.bend * f * (1 - f) * ((1 - f) * before - f * after)
+                row[near] += self.cubic_share * f * (1 - f) * ((1 - f) * before - f * after)
         return matrix

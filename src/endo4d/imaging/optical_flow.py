@@ -1,23 +1,30 @@
-"""Optical flow between two frames."""
+"""OpenCV's DIS optical flow between two images. Nothing else calls it."""
+
+from typing import Literal
 
 import cv2
 import numpy as np
 from jaxtyping import Float32, UInt8
 
-_LEAST_SIDE = 32  # DIS needs room for a patch on its coarsest level
+Flow = Float32[np.ndarray, "row col 2"]
+"""How far each pixel moves, as (dx, dy)."""
+Effort = Literal["rough", "quick", "full"]
+
+_LEAST_SIDE = 32  # DIS needs space for a patch on its coarsest level
 
 
 def optical_flow(
-    source: UInt8[np.ndarray, "row col 3"], target: UInt8[np.ndarray, "row col 3"], quick: bool = False
-) -> Float32[np.ndarray, "row col 2"]:
-    """Where each pixel of `source` goes in `target`, as (dx, dy), by OpenCV's DIS."""
+    source: UInt8[np.ndarray, "row col *channel"],
+    target: UInt8[np.ndarray, "row col *channel"],
+    effort: Effort = "full",
+) -> Flow:
+    """From `source` to `target`, which are RGB or grey."""
     height, width = source.shape[:2]
     below, right = max(_LEAST_SIDE - height, 0), max(_LEAST_SIDE - width, 0)
-    first, second = (
-        cv2.copyMakeBorder(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), 0, below, 0, right, cv2.BORDER_REPLICATE)
-        for image in (source, target)
-    )
-    solver = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
-    if min(height, width) < 400 and not quick:  # the preset stops at half size, which is too coarse for small frames
+    greys = (image if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) for image in (source, target))
+    first, second = (cv2.copyMakeBorder(grey, 0, below, 0, right, cv2.BORDER_REPLICATE) for grey in greys)
+    preset = cv2.DISOPTICAL_FLOW_PRESET_FAST if effort == "rough" else cv2.DISOPTICAL_FLOW_PRESET_MEDIUM
+    solver = cv2.DISOpticalFlow.create(preset)
+    if min(height, width) < 400 and effort == "full":  # the preset stops at half size: too coarse for small frames
         solver.setFinestScale(0)
     return solver.calc(first, second, None)[:height, :width]  # type: ignore[call-overload]

@@ -57,15 +57,18 @@ def _pull_and_push(weighted: np.ndarray, share: np.ndarray) -> np.ndarray:
 
 
 def resize(image: np.ndarray, width: int, height: int) -> np.ndarray:
+    """By area when shrinking, and else bilinear."""
     smaller = width < image.shape[1]
     return cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA if smaller else cv2.INTER_LINEAR)
 
 
 def disc(radius: float) -> UInt8[np.ndarray, "side side"]:
+    """A round structuring element."""
     return cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * round(radius) + 1,) * 2)
 
 
 def grow_mask(mask: Bool[np.ndarray, "row col"], pixels: float) -> Bool[np.ndarray, "row col"]:
+    """With what lies within `pixels` of a true pixel."""
     return cv2.dilate(mask.astype(np.uint8), disc(pixels)) > 0
 
 
@@ -79,3 +82,10 @@ def warp(image: np.ndarray, flow: Float32[np.ndarray, "row col 2"]) -> np.ndarra
     """What `image` holds where each pixel's flow ends."""
     rows, columns = np.indices(flow.shape[:2], np.float32)
     return cv2.remap(image, columns + flow[..., 0], rows + flow[..., 1], cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
+
+
+def rescaled(
+    pixels: Float[np.ndarray, "*n 2"], size: tuple[int, int], to: tuple[int, int]
+) -> Float32[np.ndarray, "*n 2"]:
+    """The same places (x, y) on a grid of another width and height."""
+    return ((pixels + 0.5) * np.divide(to, size) - 0.5).astype(np.float32)

@@ -11,12 +11,12 @@ from endo4d.backends.gaussians import COVERAGE, DEPTH, MEAN
 from endo4d.backends.threads import one_torch_thread
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.sampling import lands_on, sample, size_within
-from endo4d.runs.run import Run
+from endo4d.runs.fitted import FittedRun
 from endo4d.runs.window import Window
 
 SEEN, HIDDEN, OUTSIDE, LOST = range(4)
 STATES = np.array(["seen", "hidden", "outside", "outside"])
-"""A point is lost across a cut from where it was picked."""
+"""A point is lost across a shot change from where it was picked."""
 NOW, ANOTHER_TIME, NEVER = range(3)
 EVIDENCE = np.array(["seen", "seen at another time", "never seen"])
 
@@ -27,8 +27,8 @@ _BEHIND = 1.05  # times the surface's depth: past this, other tissue covers a po
 class Visibility:
     """Judges by the run's tool masks and by its own surface. Frames are the source's."""
 
-    def __init__(self, run: Run) -> None:
-        self._run, record = run, run._record
+    def __init__(self, run: FittedRun) -> None:
+        self._run, record = run, run.record
         self._furthest = lru_cache(1024)(self._draw_furthest)
         self.ever_seen = lru_cache(2)(self._ever_seen)
         """For each Gaussian of a window."""
@@ -38,10 +38,10 @@ class Visibility:
 
     def state(self, points: Float[np.ndarray, "*n 3"], frame: float) -> UInt8[np.ndarray, "*n"]:
         """An index into `STATES`."""
-        run, window = self._run, self._run._window(frame)
-        masks, time, index = window.masks, window.model_time(frame), run._nearest(frame)
-        blind = run._gap(frame) is not None or (
-            frame == run._record.frames[index] and self._times[index] in self._fully_masked
+        run, window = self._run, self._run.window_at(frame)
+        masks, time, index = window.masks, window.model_time(frame), run.nearest(frame)
+        blind = run.gap_at(frame) is not None or (
+            frame == run.record.frames[index] and self._times[index] in self._fully_masked
         )
         camera, coarse, furthest = self._furthest(float(frame))
         pixels, depth = camera.project(points.reshape(-1, 3))
@@ -77,9 +77,9 @@ class Visibility:
 
     def _draw_furthest(self, frame: float) -> tuple[Camera, Camera, Float32[np.ndarray, "row col"]]:
         """The endoscope at the masks' size and a coarse one, and the latter's greatest depth round each pixel."""
-        camera = self._run.camera(frame).resized(*self._run._record.working_size)
+        camera = self._run.camera(frame).resized(*self._run.record.working_size)
         coarse = camera.resized(*size_within((camera.height, camera.width), _COARSE_SIDE))
-        window = self._run._window(frame)
-        picture = window.sketch.render(window.model_time(frame), coarse).numpy()
-        depth = np.where(picture[COVERAGE] > 0.1, picture[DEPTH], np.float32(1e30))
+        window = self._run.window_at(frame)
+        image = window.sketch.render(window.model_time(frame), coarse).numpy()
+        depth = np.where(image[COVERAGE] > 0.1, image[DEPTH], np.float32(1e30))
         return camera, coarse, cv2.dilate(depth, np.ones((3, 3), np.uint8))

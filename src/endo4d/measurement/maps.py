@@ -14,7 +14,7 @@ from endo4d.imaging.legends import RgbImage, colored, hatched, with_color_bar, w
 from endo4d.measurement.evidence import ANOTHER_TIME, EVIDENCE, NEVER, NOW, SEEN, Visibility
 from endo4d.measurement.quantities import reference_frame
 from endo4d.measurement.visible_surface import VisibleSurface, principal_strains, tangents
-from endo4d.runs.run import Run
+from endo4d.runs.fitted import FittedRun
 
 MapKind = Literal["evidence", "normal", "displacement", "strain"]
 Values = Float32[np.ndarray, "row col *channel"]
@@ -26,12 +26,12 @@ _SIDES = {"normal": 256, "displacement": 128, "strain": 64}  # samples along the
 
 
 class Maps:
-    def __init__(self, run: Run, reference: float | None = None) -> None:
+    def __init__(self, run: FittedRun, reference: float | None = None) -> None:
         self.run, self._reference = run, reference if reference is None else reference_frame(run, reference)
 
     def reference(self, time: float) -> float:
-        """By default, the first frame since the last cut."""
-        return self.run._stretch_start(time) if self._reference is None else self._reference
+        """By default, the first frame since the last shot change."""
+        return self.run.stretch_start(time) if self._reference is None else self._reference
 
     @cached_property
     def visibility(self) -> Visibility:
@@ -41,17 +41,19 @@ class Maps:
         """NaN where nothing is drawn. `endo4d.render_map` says what each kind holds."""
         if kind not in get_args(MapKind):
             raise Endo4dError("--maps", f"{kind!r} is not known", f"give any of {', '.join(get_args(MapKind))}")
-        sight = VisibleSurface(self.run, time, camera)
-        size = sight.camera.width, sight.camera.height
-        pixels = sight.grid(_SIDES.get(kind, max(self.run._record.working_size)))
-        found = self._evidence(sight, pixels, time) if kind == "evidence" else getattr(self, f"_{kind}")(sight, pixels)
+        visible = VisibleSurface(self.run, time, camera)
+        size = visible.camera.width, visible.camera.height
+        pixels = visible.grid(_SIDES.get(kind, max(self.run.record.working_size)))
+        found = (
+            self._evidence(visible, pixels, time) if kind == "evidence" else getattr(self, f"_{kind}")(visible, pixels)
+        )
         how = cv2.INTER_NEAREST_EXACT if kind == "evidence" else cv2.INTER_LINEAR
         values = cv2.resize(found.astype(np.float32), size, interpolation=how)
         if kind == "normal":
             values = values / np.maximum(np.linalg.norm(values, axis=2, keepdims=True), 1e-12)
-        values[~sight.drawn()] = np.nan
-        since_a_cut = self.run._window(self.reference(time)).stretch != sight.window.stretch
-        if self.run._gap(time) or (since_a_cut and kind in ("displacement", "strain")):
+        values[~visible.drawn()] = np.nan
+        in_another_shot = self.run.window_at(self.reference(time)).stretch != visible.window.stretch
+        if self.run.gap_at(time) or (in_another_shot and kind in ("displacement", "strain")):
             values[:] = NEVER if kind == "evidence" else np.nan
         return values
 
@@ -61,20 +63,18 @@ class Maps:
             return 0, 1
         found = np.concatenate([_first(self.values(kind, *view))[::4, ::4].ravel() for view in views])
         low, high = np.percentile(np.append(found[np.isfinite(found)], 0), [1, 99])
-        least, most = (0.01, _MOST_STRAIN) if kind == "strain" else (1e-3 * self.run._windows[0].sketch.extent, np.inf)
+        least, most = (0.01, _MOST_STRAIN) if kind == "strain" else (1e-3 * self.run.windows[0].sketch.extent, np.inf)
         return min(float(low), 0), float(np.clip(high, least, most))
 
     def _filled_in(self, kind: MapKind, time: float, camera: Camera) -> Bool[np.ndarray, "row col"]:
         """Where a map rests on tissue that is not seen now, or was not at the reference."""
-        sight = VisibleSurface(self.run, time, camera)
-        material = sight.material(sight.grid(_SIDES["displacement"]))
+        visible = VisibleSurface(self.run, time, camera)
+        material = visible.material(visible.grid(_SIDES["displacement"]))
         frames = [time, self.reference(time)] if kind in ("displacement", "strain") else [time]
         states = [self.visibility.state(material.at([frame])[0], frame) for frame in frames]
-        return cv2.resize(np.any(states, 0).astype(np.float32), (sight.camera.width, sight.camera.height)) > 0.5
+        return cv2.resize(np.any(states, 0).astype(np.float32), (visible.camera.width, visible.camera.height)) > 0.5
 
-    def picture(
-        self, kind: MapKind, values: Values, span: tuple[float, float], time: float, camera: Camera
-    ) -> RgbImage:
+    def image(self, kind: MapKind, values: Values, span: tuple[float, float], time: float, camera: Camera) -> RgbImage:
         """With its legend below. Black where nothing is drawn, and hatched where it is filled in."""
         drawn, known = np.isfinite(_first(values))[..., None], np.nan_to_num(values)
         if kind == "evidence":
@@ -88,23 +88,23 @@ class Maps:
         colors = hatched(colored(_first(known), *span) * drawn, filled_in)
         return with_color_bar(colors, *span, f"{title} since frame {self.reference(time):g}")
 
-    def _evidence(self, sight: VisibleSurface, pixels: np.ndarray, time: float) -> UInt8[np.ndarray, "row col"]:
-        ever = sight.paint(self.visibility.ever_seen(sight.window).astype(np.float32), pixels) > 0.5
-        now = self.visibility.state(sight.surface(pixels), time) == SEEN
+    def _evidence(self, visible: VisibleSurface, pixels: np.ndarray, time: float) -> UInt8[np.ndarray, "row col"]:
+        ever = visible.paint(self.visibility.ever_seen(visible.window).astype(np.float32), pixels) > 0.5
+        now = self.visibility.state(visible.surface(pixels), time) == SEEN
         return np.where(now, NOW, np.where(ever, ANOTHER_TIME, NEVER))
 
-    def _normal(self, sight: VisibleSurface, pixels: np.ndarray) -> Values:
-        local = ((sight.surface(pixels) - sight.camera.position) @ sight.camera.rotation).astype(np.float32)
+    def _normal(self, visible: VisibleSurface, pixels: np.ndarray) -> Values:
+        local = ((visible.surface(pixels) - visible.camera.position) @ visible.camera.rotation).astype(np.float32)
         down, right = (cv2.Sobel(local, -1, dx, 1 - dx, None, 5, 1, 0, cv2.BORDER_REPLICATE) for dx in (0, 1))
         normals = np.cross(down, right)
         return normals / np.maximum(np.linalg.norm(normals, axis=2, keepdims=True), 1e-30)
 
-    def _displacement(self, sight: VisibleSurface, pixels: np.ndarray) -> Values:
-        now, before = sight.material(pixels).at([sight.frame, self.reference(sight.frame)])
+    def _displacement(self, visible: VisibleSurface, pixels: np.ndarray) -> Values:
+        now, before = visible.material(pixels).at([visible.frame, self.reference(visible.frame)])
         return np.linalg.norm(now - before, axis=2)
 
-    def _strain(self, sight: VisibleSurface, pixels: np.ndarray) -> Values:
-        now, before = sight.material(sight.ring(pixels)).at([sight.frame, self.reference(sight.frame)])
+    def _strain(self, visible: VisibleSurface, pixels: np.ndarray) -> Values:
+        now, before = visible.material(visible.ring(pixels)).at([visible.frame, self.reference(visible.frame)])
         return principal_strains(tangents(before), tangents(now))
 
 

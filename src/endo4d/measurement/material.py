@@ -13,7 +13,7 @@ from endo4d.backends.gaussians import COVERAGE, DEPTH, MEAN
 from endo4d.errors import Endo4dError
 from endo4d.imaging.sampling import sample, size_within
 from endo4d.model.scene import Scene
-from endo4d.runs.run import Run
+from endo4d.runs.fitted import FittedRun
 from endo4d.runs.window import Window
 
 Places = Float[np.ndarray, "n 3"]
@@ -58,14 +58,14 @@ class Anchor:
 
 class Material:
     def __init__(
-        self, run: Run, chains: list[dict[int, Anchor]], order: "np.ndarray | slice", shape: tuple[int, ...]
+        self, run: FittedRun, chains: list[dict[int, Anchor]], order: "np.ndarray | slice", shape: tuple[int, ...]
     ) -> None:
         """Each chain holds some of the points' anchors by window, first where they were picked."""
         self._run, self._chains, self._order, self._shape = run, chains, order, shape
 
     @classmethod
-    def picked(cls, run: Run, frame: float, anchor: Anchor, shape: tuple[int, ...]) -> "Material":
-        return cls(run, [{run._window_index(frame): anchor}], np.s_[:], shape)
+    def picked(cls, run: FittedRun, frame: float, anchor: Anchor, shape: tuple[int, ...]) -> "Material":
+        return cls(run, [{run.window_index(frame): anchor}], np.s_[:], shape)
 
     @classmethod
     def joined(cls, parts: "list[Material]", order: "np.ndarray | slice" = np.s_[:]) -> "Material":
@@ -87,15 +87,15 @@ class Material:
             )
             raise Endo4dError(self._run.folder, cause, "measure something smaller, or fit fewer --frames")
         paths = np.empty((len(frames), count, 3))
-        for index, group in groupby(range(len(frames)), lambda k: self._run._window_index(frames[k])):
-            which, window = list(group), self._run._windows[index]
+        for index, group in groupby(range(len(frames)), lambda k: self._run.window_index(frames[k])):
+            which, window = list(group), self._run.windows[index]
             parts = [self._anchor(chain, index).at(window, frames[which]) for chain in self._chains]
             paths[which] = np.concatenate(parts, 1)[:, self._order]
         return paths.reshape(len(frames), *self._shape, 3)
 
     def lost(self, frames: ArrayLike) -> Bool[np.ndarray, "time *n"]:
-        """Across a cut from where it was picked. Such a point stays where it was last."""
-        windows, now = self._run._windows, np.array([self._run._window(frame).stretch for frame in np.asarray(frames)])
+        """Across a shot change from where it was picked. Such a point stays where it was last."""
+        windows, now = self._run.windows, np.array([self._run.window_at(frame).stretch for frame in np.asarray(frames)])
         homes = [
             np.full(len(anchor.miss), windows[home].stretch)
             for home, anchor in (next(iter(chain.items())) for chain in self._chains)
@@ -105,8 +105,8 @@ class Material:
     def _anchor(self, chain: dict[int, Anchor], index: int) -> Anchor:
         while index not in chain:
             start = min(chain) if index < min(chain) else max(chain)
-            to, windows = start + (1 if index > start else -1), self._run._windows
-            frame = float(self._run._seams[min(start, to)].frame)
+            to, windows = start + (1 if index > start else -1), self._run.windows
+            frame = float(self._run.seams[min(start, to)].frame)
             places = chain[start].at(windows[start], np.array([frame]))[0]
             if windows[to].stretch == windows[next(iter(chain))].stretch:
                 chain[to] = self._handed(places, windows[start], windows[to], frame)

@@ -11,9 +11,9 @@ from endo4d.imaging.sampling import lands_on, sample
 from endo4d.measurement.evidence import LOST, SEEN, Visibility
 from endo4d.measurement.quantities import reference_frame
 from endo4d.measurement.visible_surface import GAUGE, VisibleSurface, principal_strains
-from endo4d.runs.run import Run
+from endo4d.runs.fitted import FittedRun
 
-_SIDE = 160  # vertices along the picture's longer side
+_SIDE = 160  # vertices along the image's longer side
 _STEEPEST = 12.0  # an edge this many times longer than when it faces the camera spans a step in depth, not tissue
 
 
@@ -31,15 +31,15 @@ class Mesh:
     triangles: Int[np.ndarray, "triangle 3"]
     """Anticlockwise from the endoscope."""
 
-    def __init__(self, run: Run, reference: float | None = None) -> None:
+    def __init__(self, run: FittedRun, reference: float | None = None) -> None:
         self.run, self.reference, self._visibility = run, reference_frame(run, reference), Visibility(run)
-        sight = VisibleSurface(run, self.reference)
-        grid, self.camera = sight.grid(_SIDE), sight.camera
-        self._material = sight.material(grid)
+        visible = VisibleSurface(run, self.reference)
+        grid, self.camera = visible.grid(_SIDE), visible.camera
+        self._material = visible.material(grid)
         self._rest = self._material.at([self.reference])[0]
         self._rest_slopes = _slopes(self._rest)
-        aperture = cv2.resize(sight.window.masks.aperture.view(np.uint8), (self.camera.width, self.camera.height)) > 0
-        usable = lands_on(sight.drawn() & aperture, grid.reshape(-1, 2))
+        aperture = cv2.resize(visible.window.masks.aperture.view(np.uint8), (self.camera.width, self.camera.height)) > 0
+        usable = lands_on(visible.drawn() & aperture, grid.reshape(-1, 2))
         index = np.arange(len(usable)).reshape(grid.shape[:2])
         a, b, c, d = index[:-1, :-1], index[1:, :-1], index[:-1, 1:], index[1:, 1:]
         triangles = np.stack([a, b, c, c, b, d], 2).reshape(-1, 3)
@@ -52,17 +52,22 @@ class Mesh:
         self.triangles, self.pixels = renumbered.reshape(-1, 3), grid.reshape(-1, 2)[self._kept]
         self.texture = run.render(self.reference).color
         self._ever = np.zeros(len(self._kept), bool)
+        self._positions: dict[float, Float32[np.ndarray, "vertex 3"]] = {}
+        self._nets: dict[float, np.ndarray] = {
+            frame: self._material.at([frame])[0] for frame in visible.window.record.trained
+        }
         # In a recording, the frames of the reference's own window; following the net through all would take long.
-        for frame in sight.window.record.trained:
+        for frame in self._nets:
             self._ever |= self._visibility.state(self.positions(frame), frame) == SEEN
         self.evidence_at_reference = self.at(self.reference).evidence
 
     def positions(self, frame: float) -> Float32[np.ndarray, "vertex 3"]:
-        return self._flat(self._material.at([frame])[0])
+        return self._positions[frame] if frame in self._positions else self._flat(self._net(frame))
 
     def at(self, frame: float) -> Instant:
-        net = self._material.at([frame])[0]
+        net = self._net(frame)
         positions = self._flat(net)
+        self._positions[frame] = positions.astype(np.float32)
         strains = self._flat(principal_strains(self._rest_slopes, _slopes(net)))
         states = np.where(self._material.lost([frame]).any(), LOST, self._visibility.state(positions, frame))
         evidence = self._visibility.evidence_given(states, self._ever | (states == SEEN))
@@ -73,6 +78,9 @@ class Mesh:
         view, (pixels, depth) = self.run.render(frame), self.run.camera(frame).project(positions)
         faced = lands_on(view.coverage > 0.05, pixels) & (np.abs(sample(view.depth, pixels) - depth) < 0.05 * depth)
         return np.where(faced[:, None], sample(view.color, pixels), sample(self.texture, self.pixels))
+
+    def _net(self, frame: float) -> Float[np.ndarray, "row col 3"]:
+        return self._nets[frame] if frame in self._nets else self._material.at([frame])[0]
 
     def _flat(self, values: np.ndarray) -> np.ndarray:
         return values.reshape(-1, values.shape[-1])[self._kept]

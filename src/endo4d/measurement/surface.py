@@ -6,7 +6,7 @@ from scipy.spatial import Delaunay
 
 from endo4d.geometry.camera import Camera
 
-_SPACING = 1 / 64  # of the picture's longer side; a finer net would add the depth's grain to every length
+_SPACING = 1 / 64  # of the image's longer side; a finer net would add the depth's grain to every length
 _LANES, _WIDEST_TURN, _DETOUR = 65, 8, 0.35
 
 

@@ -7,15 +7,13 @@ from functools import lru_cache, partial
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped, UInt8
 
-from endo4d.data.optics import focal_is_assumed
 from endo4d.measurement.evidence import EVIDENCE, HIDDEN, LOST, NEVER, OUTSIDE, STATES, Visibility
 from endo4d.measurement.material import Material
 from endo4d.measurement.points import Points
 from endo4d.measurement.visible_surface import VisibleSurface
-from endo4d.runs.record import IMPORTED
-from endo4d.runs.run import Run
+from endo4d.runs.fitted import FittedRun
 
-_SIGHTS = 2
+_KEPT_SURFACES = 2
 _NAMED = 5  # points in one warning
 
 
@@ -39,17 +37,15 @@ class TrackedPoints:
     """Points, tied to the tissue that they were picked on."""
 
     def __init__(
-        self, run: Run, points: Points, visibility: Visibility | None = None, material: Material | None = None
+        self, run: FittedRun, points: Points, visibility: Visibility | None = None, material: Material | None = None
     ) -> None:
-        """`material` is for points that were picked from another viewpoint, and may lie off the picture."""
+        """`material` is for points that were picked from another viewpoint, and may lie off the image."""
         if material is None:
             points.check(run)
         self.run, self.points, self.visibility = run, points, visibility or Visibility(run)
-        self.sight = lru_cache(_SIGHTS)(partial(VisibleSurface, run))
+        self.visible_in = lru_cache(_KEPT_SURFACES)(partial(VisibleSurface, run))
         """Of a frame, from the endoscope. Most points share a few."""
-        self.material = material or self.tie(lambda sight, pixels: pixels)
-        self.focal_is_assumed = focal_is_assumed(run.camera(run.frames[0]), run._record.about.get("camera", ""))
-        self.unit = "approximate mm" if run.unit == "mm" and self.focal_is_assumed else run.unit
+        self.material = material or self.tie(lambda visible, pixels: pixels)
         self.paths = self.material.at(run.frames)
         self.states = np.where(self.material.lost(run.frames), LOST, self.visibility.states(self.paths)).astype(
             np.uint8
@@ -60,8 +56,8 @@ class TrackedPoints:
         """The tissue at the pixels that `around` gives for each point, in the frame where it was picked."""
         picked, parts = self.points.frames, []
         for frame in np.unique(picked):
-            sight = self.sight(frame)
-            parts.append(sight.material(around(sight, self.points.pixels[picked == frame])))
+            visible = self.visible_in(frame)
+            parts.append(visible.material(around(visible, self.points.pixels[picked == frame])))
         return Material.joined(parts, picked.argsort(kind="stable").argsort())
 
     def at(self, frame: float) -> Float[np.ndarray, "point 3"]:
@@ -76,31 +72,32 @@ class TrackedPoints:
             positions=self.paths,
             state=STATES.astype(object)[self.states],
             evidence=EVIDENCE.astype(object)[self.evidence],
-            unit=self.unit,
+            unit=self.run.unit,
             warnings=self.warnings(),
         )
 
     def warnings(self) -> list[str]:
-        if self.run._record.preset == IMPORTED:
-            return self.run._record.warnings[:]
+        if self.run.record.is_imported:
+            return self.run.record.warnings[:]
         picked = self._states_where_picked()
-        in_gap = np.array([self.run._gap(frame) is not None for frame in self.points.frames])
+        in_gap = np.array([self.run.gap_at(frame) is not None for frame in self.points.frames])
         found = {
             "on a tool where picked, so the tissue beneath is followed": (picked == HIDDEN) & ~in_gap,
             "picked in a frame that is not fitted, so the tissue is a guess": in_gap,
             "outside the field of view where picked": picked == OUTSIDE,
             "never seen, so the path is filled in from the tissue around": (self.evidence == NEVER).all(0),
-            "lost at a cut or a missing window; beyond it, the state is outside and the position held": (
+            "lost at a shot change or a missing window; beyond it, the state is outside and the position held": (
                 self.states == LOST
             ).any(0),
         }
-        unfinished = [f"{self.run.folder} is unfinished, so this is its last checkpoint"] * (not self.run.finished)
-        assumed = ["the focal length was assumed, so only depth is measured; fit with --calibration or --focal"]
-        return (
-            unfinished
-            + assumed * (self.unit != self.run.unit)
-            + [f"{self._named(which)} {cause}" for cause, which in found.items() if which.any()]
-        )
+        warnings = []
+        if not self.run.finished:
+            warnings.append(f"{self.run.folder} is unfinished, so this is its last checkpoint")
+        if self.run.unit == "approximate mm":
+            warnings.append(
+                "the focal length was assumed, so only depth is measured; fit with --calibration or --focal"
+            )
+        return warnings + [f"{self._named(which)} {cause}" for cause, which in found.items() if which.any()]
 
     def _states_where_picked(self) -> UInt8[np.ndarray, " point"]:
         states = np.empty(len(self.points.names), np.uint8)
@@ -108,7 +105,7 @@ class TrackedPoints:
             mine = self.points.frames == frame
             # Close to the lens, so that only the masks decide.
             near = self.run.camera(frame).unproject(
-                self.points.pixels[mine], np.full(mine.sum(), 1e-3 * self.run._window(frame).sketch.extent)
+                self.points.pixels[mine], np.full(mine.sum(), 1e-3 * self.run.window_at(frame).sketch.extent)
             )
             states[mine] = self.visibility.state(near, frame)
         return states

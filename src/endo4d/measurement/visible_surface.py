@@ -11,9 +11,9 @@ from endo4d.data.pixels import resize_tissue
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.sampling import fill, sample, size_within
 from endo4d.measurement.material import Anchor, Material
-from endo4d.runs.run import Run
+from endo4d.runs.fitted import FittedRun
 
-GAUGE = 0.025  # of the picture's longer side: the radius over which strain is taken
+GAUGE = 0.025  # of the image's longer side: the radius over which strain is taken
 _ANGLES = np.arange(12) * np.pi / 6
 _RING = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)]) * np.tile([1, 0.55], 6)[:, None]
 
@@ -21,17 +21,17 @@ _RING = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)]) * np.tile([1, 0.55],
 class VisibleSurface:
     """What a camera, by default the endoscope, shows in one frame."""
 
-    def __init__(self, run: Run, frame: float, camera: Camera | None = None) -> None:
-        self.run, self.frame, self.camera, self.window = run, frame, camera or run.camera(frame), run._window(frame)
-        scene, self._time, self._grid = self.window.scene, self.window.model_time(frame), run._as_fitted(self.camera)
+    def __init__(self, run: FittedRun, frame: float, camera: Camera | None = None) -> None:
+        self.run, self.frame, self.camera, self.window = run, frame, camera or run.camera(frame), run.window_at(frame)
+        scene, self._time, self._grid = self.window.scene, self.window.model_time(frame), run.as_fitted(self.camera)
         with torch.no_grad():
             self._rows = scene.rows_at(self._time)
-            picture = self._painted((self._rows[:, MEAN] - scene.rows[:, MEAN]).numpy())
-        self._drawn = picture[..., COVERAGE] > 0
-        self._moved_and_depth = fill(picture[..., :COVERAGE].copy(), self._drawn)
+            image = self._painted((self._rows[:, MEAN] - scene.rows[:, MEAN]).numpy())
+        self._drawn = image[..., COVERAGE] > 0
+        self._moved_and_depth = fill(image[..., :COVERAGE].copy(), self._drawn)
 
     def grid(self, side: int) -> Float[np.ndarray, "row col 2"]:
-        """The pixels that a picture with this longer side would sample."""
+        """The pixels that an image with this longer side would sample."""
         size = size_within((self.camera.height, self.camera.width), side)
         return (self.camera.resized(*size).pixel_grid() + 0.5) * (self.camera.width, self.camera.height) / size - 0.5
 
@@ -42,8 +42,8 @@ class VisibleSurface:
         self, values: Float[np.ndarray, " gaussian"], pixels: Float[np.ndarray, "*n 2"]
     ) -> Float[np.ndarray, "*n"]:
         """A value of each Gaussian, blended at these (x, y) as its colour is; 0 where nothing is drawn."""
-        picture = self._painted(np.repeat(values[:, None], 3, 1).astype(np.float32))
-        return self._sample(picture[..., :1] * self._drawn[..., None], pixels)[..., 0]
+        image = self._painted(np.repeat(values[:, None], 3, 1).astype(np.float32))
+        return self._sample(image[..., :1] * self._drawn[..., None], pixels)[..., 0]
 
     def surface(self, pixels: Float[np.ndarray, "*n 2"]) -> Float[np.ndarray, "*n 3"]:
         return self.camera.unproject(pixels, self._sample(self._moved_and_depth, pixels)[..., DEPTH])
@@ -56,7 +56,7 @@ class VisibleSurface:
         )
 
     def ring(self, pixels: Float[np.ndarray, "*n 2"]) -> Float[np.ndarray, "*n ring 2"]:
-        """The pixels round each, for `tangents`. Near the picture's edge the ring moves inside."""
+        """The pixels round each, for `tangents`. Near the image's edge the ring moves inside."""
         size = np.array([self.camera.width, self.camera.height])
         radius = min(max(GAUGE * size.max(), 2), (size.min() - 1) / 2)
         return np.clip(pixels, radius, size - 1 - radius)[..., None, :] + radius * _RING
@@ -70,9 +70,9 @@ class VisibleSurface:
     def _painted(self, values: Float[np.ndarray, "gaussian 3"]) -> Float[np.ndarray, "row col 5"]:
         low, rows = np.nanmin(values, axis=0), self._rows.clone()
         rows[:, COLOR] = torch.from_numpy(values - low)  # the renderer draws no negative colour
-        picture = CPU.render(rows, torch.empty(len(rows), 3, 0), self._grid, coverage_floor=0).permute(1, 2, 0).numpy()
-        picture[..., :DEPTH] += low
-        return picture
+        image = CPU.render(rows, torch.empty(len(rows), 3, 0), self._grid, coverage_floor=0).permute(1, 2, 0).numpy()
+        image[..., :DEPTH] += low
+        return image
 
 
 def tangents(rings: Float[np.ndarray, "*n ring 3"]) -> Float[np.ndarray, "*n 3 2"]:

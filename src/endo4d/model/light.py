@@ -27,13 +27,14 @@ class Light:
     beam: float
     """And with the cosine from the axis to this power."""
 
-    def cue(self, time: float) -> Float32[np.ndarray, "7"]:
+    def state_at(self, time: float) -> Float32[np.ndarray, "7"]:
+        """Its place, axis and exposure."""
         before, share = divmod(float(np.interp(time, self.times, range(len(self.times)))), 1)
         ends = [(*self.places[k], *self.axes[k], self.exposures[k]) for k in (int(before), int(before) + bool(share))]
         return (np.array([1 - share, share]) @ ends).astype(np.float32)
 
-    def gains(self, rows: Rows, cue: Float[Tensor, "7"]) -> Float[Tensor, " gaussian"]:
-        place, axis, exposure = cue.split([3, 3, 1])
+    def gains(self, rows: Rows, state: Float[Tensor, "7"]) -> Float[Tensor, " gaussian"]:
+        place, axis, exposure = state.split([3, 3, 1])
         offsets = rows.new_empty(3, len(rows))
         torch.sub(rows.detach()[:, MEAN].T, place[:, None], out=offsets)
         squares, ahead = offsets.square().sum(0).clamp_(min=1e-30), offsets.T.mv(axis).clamp_(min=1e-30)

@@ -1,4 +1,4 @@
-"""A scene, moved into another frame and scale. It draws the same pictures from cameras that are moved with it."""
+"""A scene, moved into another frame and scale. It draws the same images from cameras that are moved with it."""
 
 from dataclasses import replace
 
@@ -15,6 +15,7 @@ from endo4d.model.scene import Scene
 
 
 def placed(scene: Scene, by: Similarity) -> Scene:
+    """The same scene in another frame of reference."""
     if by.changes_nothing:
         return scene
     w, x, y, z = Rotation.from_matrix(by.rotation).as_quat(scalar_first=True)

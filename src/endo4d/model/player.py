@@ -22,27 +22,27 @@ class Player:
     """`Scene.render` and `Scene.draw`, on a copy that stays on the device."""
 
     def __init__(self, scene: Scene, backend: Backend) -> None:
-        self._scene, self._room = scene.on(backend), PairBuffer(backend.device)
+        self._scene, self._buffer = scene.on(backend), PairBuffer(backend.device)
         self._replay: Replay[Tensor] = Replay(backend.device, graphed=backend.graphed)
 
     def render(self, time: float, camera: Camera) -> ImagePlanes:
-        return self._picture(time, camera, torch.Tensor.detach)
+        return self._image(time, camera, torch.Tensor.detach)
 
     def draw(self, time: float, camera: Camera) -> UInt8[np.ndarray, "row col 3"]:
-        return self._picture(time, camera, srgb8_on_device).numpy()
+        return self._image(time, camera, srgb8_on_device).numpy()
 
     @torch.no_grad()
-    def _picture(self, time: float, camera: Camera, develop: Callable[[ImagePlanes], Tensor]) -> Tensor:
-        scene, room = self._scene, self._room
+    def _image(self, time: float, camera: Camera, develop: Callable[[ImagePlanes], Tensor]) -> Tensor:
+        scene, buffer = self._scene, self._buffer
 
         def work(feed: Feed) -> Tensor:
-            render = scene.backend.replayable_renderer(feed["view"], room)
+            render = scene.backend.replayable_renderer(feed["view"], buffer)
             return develop(render(scene.rows_of(feed), scene.harmonics, camera, coverage_floor=scene.coverage_floor))
 
-        arrays = scene.cue(time) | {"view": pack_view(camera)}
+        arrays = scene.time_inputs(time) | {"view": pack_view(camera)}
         device = scene.backend.device  # a new thread starts on the first GPU; -1 changes nothing
         with _ONE_AT_A_TIME, torch.cuda.device(device.index if device.type == "cuda" else -1):
             while True:
-                picture = self._replay((develop, camera.width, camera.height, room.size), arrays, work).cpu()
-                if not room.adjust():
-                    return picture
+                image = self._replay((develop, camera.width, camera.height, buffer.size), arrays, work).cpu()
+                if not buffer.adjust():
+                    return image

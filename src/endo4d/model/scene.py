@@ -100,12 +100,12 @@ class Scene:
             thin._binding = self._bound(rows[:, MEAN], 2)
         return thin
 
-    def cue(self, time: float) -> dict[str, np.ndarray]:
+    def time_inputs(self, time: float) -> dict[str, np.ndarray]:
         """An instant, as the arrays that `rows_of` is fed."""
         first, weights = self.curves.timeline.live(time) if self.curves else (0, np.empty(0, np.float32))
-        cue = {"first_knot": np.array([first]), "knot_weights": weights}
-        cue |= {"light": self.light.cue(time)} if self.light else {}
-        return cue | ({"time_weights": self.field.shape.timeline.matrix([time])} if self.field else {})
+        inputs = {"first_knot": np.array([first]), "knot_weights": weights}
+        inputs |= {"light": self.light.state_at(time)} if self.light else {}
+        return inputs | ({"time_weights": self.field.shape.timeline.matrix([time])} if self.field else {})
 
     def rows_of(self, feed: Feed, changes: Float[Tensor, "node 16"] | None = None) -> Rows:
         """A caller that has the field's `changes` at the binding's nodes can pass them."""
@@ -124,7 +124,7 @@ class Scene:
         return rows
 
     def rows_at(self, time: float) -> Rows:
-        return self.rows_of(fed(self.cue(time), self.backend.device))
+        return self.rows_of(fed(self.time_inputs(time), self.backend.device))
 
     @torch.no_grad()
     @one_torch_thread()

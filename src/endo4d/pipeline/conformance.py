@@ -12,7 +12,7 @@ from endo4d.backends.cpu.backend import CPU
 from endo4d.backends.interface import Backend
 from endo4d.backends.reference import render as reference
 from endo4d.backends.reference.deform import deform_reference
-from endo4d.backends.reference.image_loss import picture_loss_reference
+from endo4d.backends.reference.image_loss import image_loss_reference
 from endo4d.backends.targets import LossWeights
 from endo4d.backends.threads import one_torch_thread
 from endo4d.data.phantom import Phantom
@@ -20,7 +20,7 @@ from endo4d.geometry.camera import Camera
 from endo4d.geometry.timeline import Timeline
 from endo4d.model.lattice import bind
 from endo4d.model.scene import Curves, Scene
-from endo4d.pipeline import random_inputs as specimens
+from endo4d.pipeline import random_inputs
 from endo4d.progress import silently
 from endo4d.train.init.start import start_state
 from endo4d.train.presets import make_config
@@ -35,7 +35,7 @@ _STEPS = 6  # enough for a graph to be rehearsed, captured and replayed
 @torch.enable_grad()
 def errors(backend: Backend) -> dict[str, float]:
     """The largest relative error of each part."""
-    parts = {"renderer": _renderer, "field and curves": _motion, "picture loss": _picture_loss}
+    parts = {"renderer": _renderer, "field and curves": _motion, "image loss": _image_loss}
     if backend != CPU:
         parts["steps"] = _steps
     return {name: part(backend) for name, part in parts.items()}
@@ -51,14 +51,14 @@ def render_outputs(
     """Each plane, each part of the gradient, and the usage."""
     rows, harmonics = rows.clone().requires_grad_(), harmonics.clone().requires_grad_()
     usage = rows.new_full((2, len(rows)), torch.nan)
-    picture = render(rows, harmonics, camera, coverage_floor=coverage_floor, usage=usage)
-    d_rows, d_harmonics = _gradients(picture, [rows, harmonics])
+    image = render(rows, harmonics, camera, coverage_floor=coverage_floor, usage=usage)
+    d_rows, d_harmonics = _gradients(image, [rows, harmonics])
     columns = spec.OPACITY, spec.COLOR, spec.MEAN, spec.LOG_SCALE, spec.ROTATION, slice(spec.USED_COLUMNS, None)
-    return [part.cpu() for part in (*picture.detach(), *(d_rows[:, part] for part in columns), d_harmonics, *usage)]
+    return [part.cpu() for part in (*image.detach(), *(d_rows[:, part] for part in columns), d_harmonics, *usage)]
 
 
 def _gradients(result: Tensor, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
-    return torch.autograd.grad(result, inputs, specimens.noise(*result.shape).to(result.device, result.dtype))
+    return torch.autograd.grad(result, inputs, random_inputs.noise(*result.shape).to(result.device, result.dtype))
 
 
 def _worst(got: Iterable[Tensor], want: Iterable[Tensor]) -> float:
@@ -68,19 +68,19 @@ def _worst(got: Iterable[Tensor], want: Iterable[Tensor]) -> float:
 
 
 def _renderer(backend: Backend) -> float:
-    camera = specimens.tilted_camera(45, 27)
-    rows, harmonics = specimens.random_gaussians(150, camera)
+    camera = random_inputs.tilted_camera(45, 27)
+    rows, harmonics = random_inputs.random_gaussians(150, camera)
     rows[:, spec.OPACITY].clamp_(max=4)  # gsplat caps alpha elsewhere
     got = render_outputs(backend.render, rows.to(backend.device), harmonics.to(backend.device), camera, 0.3)
     return _worst(got, render_outputs(reference.render, rows, harmonics, camera, 0.3))
 
 
 def _motion(backend: Backend) -> float:
-    rows, time, field = specimens.noise(300, spec.COLUMNS), 4.3, specimens.random_field()
-    curves = Curves(Timeline((2, 9), 6, 3), specimens.noise(6, len(rows), 4, seed=1))
+    rows, time, field = random_inputs.noise(300, spec.COLUMNS), 4.3, random_inputs.random_field()
+    curves = Curves(Timeline((2, 9), 6, 3), random_inputs.noise(6, len(rows), 4, seed=1))
     scene = Scene(rows, torch.empty(len(rows), 3, 0), field, curves, 1.0, 1.0)
-    cue, binding = (
-        {name: torch.from_numpy(part) for name, part in scene.cue(time).items()},
+    feed, binding = (
+        {name: torch.from_numpy(part) for name, part in scene.time_inputs(time).items()},
         bind(rows[:, spec.MEAN], None),
     )
 
@@ -92,21 +92,21 @@ def _motion(backend: Backend) -> float:
 
     def plainly() -> Tensor:
         changes = field.reference(binding.nodes, time)
-        return deform_reference(rows, changes, binding, curves.knots, cue["first_knot"], cue["knot_weights"])
+        return deform_reference(rows, changes, binding, curves.knots, feed["first_knot"], feed["knot_weights"])
 
     there = scene.on(backend)
     return _worst(outputs(there, partial(there.rows_at, time)), outputs(scene, plainly))
 
 
-def _picture_loss(backend: Backend) -> float:
-    picture, target = specimens.picture_and_target(27, 45, prior=True)
+def _image_loss(backend: Backend) -> float:
+    image, target = random_inputs.image_and_target(27, 45, prior=True)
     weights, exact = (
         LossWeights(ssim=0.2, color_knee=0.1, depth=0.1, depth_knee=0.05, coverage=0.3),
-        picture.double().requires_grad_(),
+        image.double().requires_grad_(),
     )
     frame = torch.zeros(1, dtype=torch.int64, device=backend.device)
-    loss, gradient = backend.image_loss([target], weights)(picture.to(backend.device), frame)
-    wanted = picture_loss_reference(exact, target, weights)
+    loss, gradient = backend.image_loss([target], weights)(image.to(backend.device), frame)
+    wanted = image_loss_reference(exact, target, weights)
     return _worst([loss, *gradient], [wanted, *torch.autograd.grad(wanted, exact)[0]])
 
 

@@ -16,8 +16,7 @@ from endo4d.backends.choice import BACKENDS, choose
 from endo4d.backends.interface import Backend, Device
 from endo4d.backends.threads import one_torch_thread
 from endo4d.errors import Endo4dError, Unavailable, first_line
-from endo4d.pipeline import conformance
-from endo4d.pipeline import random_inputs as specimens
+from endo4d.pipeline import conformance, random_inputs
 from endo4d.progress import Warn
 
 _TIMED, _TIMED_INTERPRETED = (30_000, 640, 512), (100, 32, 24)
@@ -30,6 +29,7 @@ class Finding:
 
 
 def examine(name: str) -> Finding:
+    """Start the back end of this name, check it against the reference, and time it."""
     try:
         backend = BACKENDS[name].start()
     except Unavailable as error:
@@ -76,8 +76,10 @@ def _stamp(backend: Backend) -> Path:
 @one_torch_thread()
 @torch.enable_grad()
 def _milliseconds(backend: Backend, count: int, width: int, height: int) -> float:
-    camera, render, times = specimens.tilted_camera(width, height), backend.render, []
-    inputs = [part.to(backend.device).requires_grad_() for part in specimens.random_gaussians(count, camera, size=0.15)]
+    camera, render, times = random_inputs.tilted_camera(width, height), backend.render, []
+    inputs = [
+        part.to(backend.device).requires_grad_() for part in random_inputs.random_gaussians(count, camera, size=0.15)
+    ]
     for _ in range(3):
         started = perf_counter()
         torch.autograd.grad(render(inputs[0], inputs[1], camera).sum(), inputs)[0][0, 0].item()  # waits for the device

@@ -1,8 +1,8 @@
 """Fitting one scene: a whole short clip, or one window of a recording."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from importlib.metadata import version
 from pathlib import Path
@@ -19,7 +19,12 @@ from endo4d.data.options import ReadOptions
 from endo4d.data.recording import Recording
 from endo4d.data.source import Named, clip_digest
 from endo4d.errors import Endo4dError, NothingToFit
-from endo4d.estimate.stages import Prepared, prepared, screened
+from endo4d.estimate.context import Context
+from endo4d.estimate.masks.prompts import HandedPrompt
+from endo4d.estimate.networks import Networks, network_device
+from endo4d.estimate.poses.between import PoseInterpolation
+from endo4d.estimate.stages import prepared, screened_for
+from endo4d.estimate.supplied import Supplied
 from endo4d.files import atomically
 from endo4d.geometry.camera import Intrinsics
 from endo4d.model.scene import Scene
@@ -35,6 +40,7 @@ from endo4d.runs.saved import compact_tensors, scene_metadata, write_tensors
 from endo4d.train.appearance import bridge_hidden_knots
 from endo4d.train.config import Config
 from endo4d.train.init.start import start_state
+from endo4d.train.losses.supplied import StepLoss
 from endo4d.train.presets import settings_of
 from endo4d.train.state import State
 from endo4d.train.trainer import REBIND_EVERY, Diverged, Trainer
@@ -62,6 +68,19 @@ class Job:
     """The same for the jobs of one fit, which then open the source once per process."""
     spans: Spans | None = None
     """A window's frames; None for the whole source."""
+    supplied: Supplied = field(default_factory=Supplied)
+    losses: tuple[StepLoss, ...] = ()
+    tool_prompts: Sequence[HandedPrompt] = ()
+
+    def context(self) -> Context:
+        """A new one, with the networks of this fit."""
+        networks = _networks(self.token, network_device(self.device, self.backend))
+        return Context(self.options, self.supplied, networks, self.tool_prompts)
+
+    @property
+    def supplied_names(self) -> list[str]:
+        """As `Record.supplied` holds them."""
+        return [*self.supplied.names, "losses"] if self.losses else self.supplied.names
 
     @property
     def is_done(self) -> bool:
@@ -71,15 +90,40 @@ class Job:
 
 @lru_cache(1)
 def opened(token: str, source: Named, options: ReadOptions) -> Recording:
+    """The same for all the jobs of a fit in this process."""
     return Recording(source, options)
 
 
+@lru_cache(1)
+def _networks(token: str, device: torch.device) -> Networks:
+    return Networks(device)
+
+
+def release_shared() -> None:
+    """Free the source and the networks that a fit's jobs shared."""
+    opened.cache_clear()
+    _networks.cache_clear()
+
+
+def unwatched(folder: Path, scene: Scene, step: int, steps: int) -> None:
+    """A `Watch` that looks away."""
+
+
+def check_same_source(job: Job, earlier: Record, digest: str) -> None:
+    """Refuse to resume on other footage."""
+    if earlier.source_sha256 != digest:
+        remedy = f"give {earlier.source}, or another --out"
+        raise Endo4dError(str(job.source), f"is not the clip that {job.out} was started on", remedy)
+
+
 def new_record(job: Job, recording: Recording, **found: object) -> Record:
+    """What the job and its source say, with the fields in `found`."""
     known = {
         "versions": {package: version(package) for package in ("endo4d", "torch", "numba")},
         "source": str(job.source),
         "read_options": job.options.resolved(),
         "preset": job.preset,
+        "supplied": job.supplied_names,
         "settings": {key: value for key, value, _ in settings_of(job.config)},
         "lens": Intrinsics.of(recording.lens),
         "working_size": recording.working_size,
@@ -89,36 +133,39 @@ def new_record(job: Job, recording: Recording, **found: object) -> Record:
 
 def fit_scene(
     job: Job,
-    report: Progress = silently,
+    progress: Progress = silently,
     warn: Warn = lambda message: None,
-    watch: Watch = lambda folder, scene, step, steps: None,
+    watch: Watch = unwatched,
 ) -> None:
+    """Do a job. A window in which nothing can train is marked as skipped."""
     try:
         if not job.is_done:
-            _fit(job, report, warn, watch)
+            _fit(job, progress, warn, watch)
     except NothingToFit as error:
         if not job.spans:
             raise
         job.out.mkdir(parents=True, exist_ok=True)
         with atomically(job.out / SKIPPED) as partial:
-            partial.write_text(error.args[1], "utf-8")
+            partial.write_text(error.cause, "utf-8")
 
 
-def _fit(job: Job, report: Progress, warn: Warn, watch: Watch) -> None:
-    started, out, config, options, source = perf_counter(), job.out, job.config, job.options, job.source
-    backend, recording = trusted_backend(job.device, job.backend, warn), opened(job.token, source, options)
+def _fit(job: Job, progress: Progress, warn: Warn, watch: Watch) -> None:
+    started, out, config = perf_counter(), job.out, job.config
+    backend = trusted_backend(job.device, job.backend, warn)
+    recording, context = opened(job.token, job.source, job.options), job.context()
     earlier = Record.read(out) if job.resume and (out / RECORD).exists() else None
-    clip = recording.part(frames_in(job.spans, recording.frames) if job.spans else recording.frames).clip
-    digest = clip_digest(clip)
-    if earlier and earlier.source_sha256 != digest:
-        remedy = f"give {earlier.source}, or another --out"
-        raise Endo4dError(str(source), f"is not the clip that {out} was started on", remedy)
+    source = recording.part(frames_in(job.spans, recording.frames) if job.spans else recording.frames)
+    digest = clip_digest(source.clip)
+    if earlier:
+        check_same_source(job, earlier, digest)
     if earlier and (out / MODEL).exists():
         warn(f"{out} is already finished")
         return
-    start = screened(str(source), clip, options.holdout)
-    inputs = (earlier and read_inputs(out, start)) or prepared(str(source), start, options, report)
-    training = inputs.training
+    start = screened_for(recording.name, source, context)
+    inputs = (earlier and read_inputs(out, start, earlier)) or prepared(recording.name, start, context, progress)
+    clip, training, all_poses = inputs.whole, inputs.training, inputs.all_poses
+    if training.tracks is not None and not (config.flow.enabled and config.field.enabled):
+        training = training.noting("with flow.enabled off, the given tracks do not guide the field")
     record = new_record(
         job,
         recording,
@@ -126,21 +173,20 @@ def _fit(job: Job, report: Progress, warn: Warn, watch: Watch) -> None:
         unit=training.unit,
         depth_is_prior=training.depth_is_prior,
         about=dict(training.about) | {"fitted with": str(backend)},
+        provenance=training.provenance,
         warnings=list(training.warnings),
         baseline=training.baseline if training.unit == "mm" else None,
         frames=clip.frames.tolist(),
         trained=training.frames.tolist(),
-        times=inputs.whole.times.tolist(),
+        times=clip.times.tolist(),
         seconds=None if clip.seconds is None else clip.seconds.tolist(),
         world_from_camera=inputs.world_from_camera.tolist(),
         poses_were_given=clip.has_poses,
         scale_is_known=not training.depth_is_prior or (clip.has_poses and training.camera_moves),
-        distances=training.distances().tolist(),
+        distances=training.distances.tolist(),
     )
     depth_was_given = clip.has_measured_depth
-    # The frames that do not train are no longer needed, only their times.
-    inputs = replace(inputs, whole=replace(inputs.whole, color=np.empty(0), tissue=np.empty(0), depth=None, right=None))
-    del clip, start
+    del source, clip, start, inputs  # frees the frames that do not train
     for message in record.warnings:
         warn(message)
 
@@ -152,12 +198,13 @@ def _fit(job: Job, report: Progress, warn: Warn, watch: Watch) -> None:
             state, seconds = read_checkpoint(out / CHECKPOINT)
             started -= seconds
         else:
-            state = start_state(training, config, report, backend)
+            state = start_state(training, config, progress, backend, context)
             _begin(out, record, training, depth_was_given)
             write_checkpoint(out / CHECKPOINT, state, perf_counter() - started)
+        context.flow.forget()
         state = state.on(backend)
-        _train(Trainer(training, config, state), out, started, report, watch)
-        _save(state.on(CPU), inputs, config, out, record, started)
+        _train(Trainer(training, config, state, job.losses), out, started, progress, watch)
+        _save(state.on(CPU), training, all_poses, config, out, record, started)
 
 
 @contextmanager
@@ -167,7 +214,7 @@ def _within_memory(out: Path) -> Iterator[None]:
     except RuntimeError as error:
         if "out of memory" not in str(error).lower():  # PyTorch, Triton and the driver raise different types
             raise
-        kept = ", and its checkpoint is kept" * (out / CHECKPOINT).exists()
+        kept = ", and its checkpoint is kept" if (out / CHECKPOINT).exists() else ""
         remedy = "free the GPU and --resume, --resume with --device cpu, or fit anew with a lower --set density.budget"
         raise Endo4dError(out, f"the GPU ran out of memory{kept}", remedy) from error
 
@@ -179,7 +226,7 @@ def _begin(out: Path, record: Record, training: DecodedClip, depth_was_given: bo
     write_inputs(out, training, with_depth=not depth_was_given)
 
 
-def _train(trainer: Trainer, out: Path, started: float, report: Progress, watch: Watch) -> None:
+def _train(trainer: Trainer, out: Path, started: float, progress: Progress, watch: Watch) -> None:
     state, saved_at, saved_step = trainer.state, perf_counter(), trainer.state.step
     while state.step < trainer.steps:
         try:
@@ -187,24 +234,33 @@ def _train(trainer: Trainer, out: Path, started: float, report: Progress, watch:
         except Diverged as error:
             remedy = f"the last good state, of step {saved_step}, is kept; fit again with lower rates and --overwrite"
             raise Endo4dError(out, f"the fit stopped at step {state.step} because {error}", remedy) from error
-        report("Fitting", state.step, trainer.steps, loss)
+        progress("Fitting", state.step, trainer.steps, loss)
         watch(out, state.scene, state.step, trainer.steps)
         if state.step % REBIND_EVERY == 0 and perf_counter() - saved_at >= trainer.config.checkpoint_seconds:
             write_checkpoint(out / CHECKPOINT, state, perf_counter() - started)
             saved_at, saved_step = perf_counter(), state.step
 
 
-def _save(state: State, inputs: Prepared, config: Config, out: Path, record: Record, started: float) -> None:
-    scene, training = state.scene, inputs.training
+def _save(
+    state: State,
+    training: DecodedClip,
+    all_poses: PoseInterpolation,
+    config: Config,
+    out: Path,
+    record: Record,
+    started: float,
+) -> None:
+    scene = state.scene
     if state.refinement:
         training = replace(training, world_from_camera=state.refinement.corrected(training.world_from_camera, np.s_[:]))
-    record = Record.model_validate(
-        vars(record) | {"world_from_camera": inputs.all_poses(training.world_from_camera).tolist()}
-    )
+    record = Record.model_validate(vars(record) | {"world_from_camera": all_poses(training.world_from_camera).tolist()})
     if scene.curves:
         bridge_hidden_knots(scene, training)
-    steps = config.curves.color_step, config.curves.opacity_step
-    tensors = compact_tensors(scene, *steps) if config.compact else scene.tensors()
+    tensors = (
+        compact_tensors(scene, config.curves.color_step, config.curves.opacity_step)
+        if config.compact
+        else scene.tensors()
+    )
     if state.losses:
         table = np.column_stack([np.arange(-len(state.losses), 0) + state.step + 1, state.losses])
         means = np.array([part.mean(0) for part in np.array_split(table, min(_LOSS_POINTS, len(table)))])

@@ -10,19 +10,22 @@ import numpy as np
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.stages import Prepared
 from endo4d.files import atomically
-from endo4d.runs.record import INPUTS
+from endo4d.runs.record import INPUTS, Record
 
 _WORDS = "unit", "depth_is_prior", "warnings", "about"
 
 
 def write_inputs(folder: Path, clip: DecodedClip, *, with_depth: bool) -> None:
-    names = ["frames", "tissue", "world_from_camera", *["depth", "confidence"] * with_depth]
+    """`with_depth` if it was estimated."""
+    names = ["frames", "tissue", "world_from_camera", "tracks"]
+    if with_depth:
+        names += ["depth", "confidence"]
     arrays = {name: values for name in names if (values := getattr(clip, name)) is not None}
     with atomically(folder / INPUTS) as partial, partial.open("wb") as file:
         np.savez(file, words=json.dumps({name: getattr(clip, name) for name in _WORDS}), **arrays)
 
 
-def read_inputs(folder: Path, start: Prepared) -> Prepared | None:
+def read_inputs(folder: Path, start: Prepared, record: Record) -> Prepared | None:
     """`start`, with the stored estimates; None if they are gone or damaged."""
     try:
         with np.load(folder / INPUTS, allow_pickle=False) as stored:
@@ -32,5 +35,12 @@ def read_inputs(folder: Path, start: Prepared) -> Prepared | None:
     words = json.loads(str(parts.pop("words")))
     training = start.training.select(np.isin(start.training.frames, parts["frames"]))
     return replace(
-        start, training=replace(training, right=None, **parts, **words | {"warnings": tuple(words["warnings"])})
+        start,
+        training=replace(
+            training,
+            right=None,
+            provenance=record.provenance,
+            **parts,
+            **words | {"warnings": tuple(words["warnings"])},
+        ),
     )

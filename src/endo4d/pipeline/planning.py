@@ -1,11 +1,10 @@
 """From what the user asks for to the jobs that fit it."""
 
-import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 from uuid import uuid4
 
 import numpy as np
@@ -13,22 +12,27 @@ import numpy as np
 from endo4d.backends.interface import Device
 from endo4d.data.arrays import Clip
 from endo4d.data.clip import is_held_out
-from endo4d.data.options import PoseAxes, ReadOptions
+from endo4d.data.options import ReadOptions
+from endo4d.data.provenance import PoseAxes
 from endo4d.data.recording import Recording
 from endo4d.data.source import Named, phantom_of
 from endo4d.errors import Endo4dError, NothingToFit
+from endo4d.estimate.context import Context
 from endo4d.estimate.poses.colmap import require_colmap
 from endo4d.estimate.screening.survey import survey
-from endo4d.estimate.stages import prepared, screened
-from endo4d.pipeline.fitting import Job, new_record, opened
+from endo4d.estimate.stages import check_estimators, prepared, screened_for
+from endo4d.estimate.supplied import Supplied
+from endo4d.pipeline.fitting import Job, check_same_source, new_record, opened
+from endo4d.pipeline.handover import hand_over_tools
 from endo4d.pipeline.windows import Frames, spans_of, split
 from endo4d.progress import Progress, silently, stage
 from endo4d.runs.folder import check_free
 from endo4d.runs.record import RECORD, Record, window_folder
 from endo4d.train.config import Config
+from endo4d.train.losses.supplied import StepLoss
 from endo4d.train.presets import make_config, settings_of, with_settings
 
-_LISTED = 8  # gaps or cuts in one warning
+_LISTED = 8  # gaps or shot changes in one warning
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,8 @@ class Request:
     backend: str | None = None
     resume: bool = False
     overwrite: bool = False
+    supplied: Supplied = field(default_factory=Supplied)
+    losses: tuple[StepLoss, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -54,7 +60,7 @@ class Plan:
     """Of the windows, if the run has any and this is not on disk yet."""
 
 
-def plan_fit(request: Request, report: Progress = silently) -> Plan:
+def plan_fit(request: Request, progress: Progress = silently) -> Plan:
     """It writes nothing."""
     source, out = request.source, request.out
     check_free(out, resume=request.resume, overwrite=request.overwrite)
@@ -64,6 +70,7 @@ def plan_fit(request: Request, report: Progress = silently) -> Plan:
     else:
         preset = request.preset or "default"
         options, config = ReadOptions(**request.reading), make_config(preset, request.settings)
+    check_estimators(options, request.supplied)
     if not (isinstance(source, Clip) or phantom_of(source)) and Path(source).exists():
         source = Path(source).resolve()
     whole = Job(
@@ -77,18 +84,28 @@ def plan_fit(request: Request, report: Progress = silently) -> Plan:
         request.resume,
         request.overwrite,
         uuid4().hex,
+        supplied=request.supplied,
+        losses=request.losses,
     )
+    if earlier and earlier.supplied != whole.supplied_names:
+        before, now = (", ".join(names) or "nothing" for names in (earlier.supplied, whole.supplied_names))
+        remedy = "resume it through `fit_clip` with the same keywords, or choose another --out"
+        raise Endo4dError(out, f"was started with {before} of the caller's own, not {now}", remedy)
     if earlier and not earlier.windows:
         return Plan([whole])
 
     recording = opened(whole.token, source, options)
     is_long = len(recording.frames) > config.windows.frames
-    done = stage(report if is_long else silently, "Looking through the recording")
-    found = survey(recording, done, screen=config.windows.screen, by_masks=is_long)
-    if earlier and earlier.source_sha256 != recording.digest(found.digest):
-        raise Endo4dError(
-            str(source), f"is not the clip that {out} was started on", f"give {earlier.source}, or another --out"
-        )
+    done = stage(progress if is_long else silently, "Looking through the recording")
+    found = survey(
+        recording,
+        done,
+        screen=config.windows.screen,
+        by_masks=is_long and request.supplied.masks is None,
+        is_short=not is_long,
+    )
+    if earlier:
+        check_same_source(whole, earlier, recording.contents(found.digest).digest)
     record = earlier
     if not record:
         windows, gaps = split(recording.frames, found, config.windows)
@@ -96,50 +113,55 @@ def plan_fit(request: Request, report: Progress = silently) -> Plan:
             return Plan([whole])
         if recording.pose_axes_are_open:
             whole = replace(whole, options=replace(options, pose_axes=_pose_axes(recording, windows)))
-        _rehearse(recording, windows[0], options)
-        cuts = recording.frames[found.indices[found.cuts]].tolist()
+        _rehearse(recording, windows[0], whole.context())
+        shot_changes = recording.frames[found.indices[found.shot_changes]].tolist()
         warnings = _listed("not fitted, and marked as never seen", gaps)
-        warnings += _listed("tracks and the camera's path do not carry across a cut, before frame", cuts)
+        warnings += _listed(
+            "tracks and the camera's path do not carry across a shot change, before frame", shot_changes
+        )
         nothing_yet = {"unit": "relative", "depth_is_prior": False, "baseline": None, "about": {}}
         record = new_record(
             whole,
             recording,
             **nothing_yet | {name: [] for name in ("trained", "times", "world_from_camera")},
-            source_sha256=recording.digest(found.digest),
+            source_sha256=recording.contents(found.digest).digest,
             warnings=warnings,
             frames=recording.frames.tolist(),
             seconds=None if recording.seconds is None else recording.seconds.tolist(),
             windows=[spans_of(window, recording.frames) for window in windows],
             gaps=gaps,
+            tool_prompts=hand_over_tools(recording, windows, whole.context(), progress),
         )
+    handed = record.tool_prompts or [[] for _ in record.windows]
     jobs = [
-        replace(whole, out=window_folder(out, index), spans=spans, resume=True, overwrite=False)
-        for index, spans in enumerate(record.windows)
+        replace(whole, out=window_folder(out, index), spans=spans, tool_prompts=prompts, resume=True, overwrite=False)
+        for index, (spans, prompts) in enumerate(zip(record.windows, handed, strict=True))
     ]
     return Plan(jobs, None if earlier else record)
 
 
 def _listed(title: str, things: list) -> list[str]:
-    more = f"; and {len(things) - _LISTED} more" * (len(things) > _LISTED)
+    more = f"; and {len(things) - _LISTED} more" if len(things) > _LISTED else ""
     return [f"{title}: {'; '.join(map(str, things[:_LISTED]))}{more}"] if things else []
 
 
-def _rehearse(recording: Recording, window: Frames, options: ReadOptions) -> None:
+def _rehearse(recording: Recording, window: Frames, context: Context) -> None:
     """Prepare two frames, so that a wrong flag shows now: before an earlier run is replaced, and only once."""
+    options = context.options
     if options.poses == "colmap":
         require_colmap()
     with suppress(NothingToFit):
         frames = window[~is_held_out(window, options.holdout)][:2]
-        start = screened(recording.name, recording.part(frames).clip, options.holdout)
-        prepared(recording.name, start, replace(options, poses=None), silently)
+        start = screened_for(recording.name, recording.part(frames), context)
+        prepared(recording.name, start, replace(context, options=replace(options, poses=None)), silently)
 
 
-def _pose_axes(recording: Recording, windows: list[Frames]) -> PoseAxes:
+def _pose_axes(recording: Recording, windows: list[Frames]) -> PoseAxes | None:
     """One answer for all windows, from the one in which the camera travels furthest."""
     widest = max(
         windows, key=lambda frames: np.ptp(recording.poses[recording.frames.searchsorted(frames), :3, 3], axis=0).sum()
     )
-    return cast(PoseAxes, re.findall(r"in (\w+) axes$", recording.part(widest).clip.about["poses"])[-1])
+    return recording.part(widest).clip.provenance.pose_axes
 
 
 def _as_before(request: Request, record: Record) -> tuple[str, ReadOptions, Config]:

@@ -23,7 +23,7 @@ def tilted_camera(width: int = 70, height: int = 45) -> Camera:
 def random_gaussians(
     count: int, camera: Camera, seed: int = 0, harmonics: int = 15, size: float = 0.25
 ) -> tuple[spec.Rows, spec.Harmonics]:
-    """Some lie outside the picture, and some reach the cap on alpha."""
+    """Some lie outside the image, and some reach the cap on alpha."""
     rng = np.random.default_rng(seed)
     rows = rng.normal(size=(count, spec.COLUMNS))
     pixels = rng.uniform(-0.3, 1.3, (count, 2)) * (camera.width, camera.height)
@@ -42,14 +42,14 @@ def noise(*shape: int, seed: int = 0) -> Tensor:
 def random_field(
     combine: Literal["concatenate", "multiply"] = "multiply",
     hidden_layers: int = 1,
-    bend: float = 0.5,
+    cubic_share: float = 0.5,
     at_rest: bool = False,
     features: int = 32,
 ) -> Field:
     shape = FieldShape(
         box_from_world=((0.2, 0.0, 0.05, 0.5), (0.0, 0.25, 0.0, 0.5), (0.0, 0.0, 0.3, 0.4)),
         levels=((3, 4, 2), (7, 6, 5)),
-        timeline=KeyTimes((2, 3, 4, 6, 7, 9), bend),
+        timeline=KeyTimes((2, 3, 4, 6, 7, 9), cubic_share),
         features=features,
         combine=combine,
         width=48,
@@ -63,12 +63,12 @@ def random_field(
     return field
 
 
-def picture_and_target(height: int, width: int, prior: bool = False) -> tuple[spec.ImagePlanes, Target]:
+def image_and_target(height: int, width: int, prior: bool = False) -> tuple[spec.ImagePlanes, Target]:
     rng = np.random.default_rng(width)
     color, tissue = rng.integers(256, size=(3, height, width), dtype=np.uint8), rng.random((height, width)) > 0.2
     tissue[0, 0] = True
     depth = rng.uniform(40, 90, tissue.shape)
-    picture = [
+    image = [
         *(color / 255 + rng.normal(0, 0.1, color.shape)),
         depth * rng.uniform(0.9, 1.2, depth.shape),
         rng.random(depth.shape),
@@ -76,4 +76,4 @@ def picture_and_target(height: int, width: int, prior: bool = False) -> tuple[sp
     depth[rng.random(depth.shape) < 0.2] = 0
     confidence = rng.integers(1, 256, tissue.shape, np.uint8)
     target = Target(np.stack([*color, tissue, confidence]), depth.astype(np.float32), prior, int(tissue.sum()))
-    return torch.tensor(np.array(picture)).float(), target
+    return torch.tensor(np.array(image)).float(), target

@@ -1,5 +1,6 @@
 """Whole fits: plan each, run all their jobs, and let one that fails stop no other."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import lru_cache
@@ -9,7 +10,7 @@ from endo4d.data.arrays import Clip
 from endo4d.data.options import ReadOptions
 from endo4d.data.source import phantom_of
 from endo4d.errors import Endo4dError
-from endo4d.pipeline.fitting import Job, Watch, fit_scene, opened
+from endo4d.pipeline.fitting import Job, Watch, fit_scene, release_shared, unwatched
 from endo4d.pipeline.planning import Plan, Request, plan_fit
 from endo4d.pipeline.workers import Workers, workers_at
 from endo4d.progress import Progress, Warn, silently
@@ -22,12 +23,13 @@ _STAGES_IN_A_BAR = 100  # each job's part of the progress of many
 def fit_run(
     request: Request,
     ray: str | None = None,
-    report: Progress = silently,
+    progress: Progress = silently,
     warn: Warn = lambda message: None,
-    watch: Watch = lambda folder, scene, step, steps: None,
+    watch: Watch = unwatched,
 ) -> None:
+    """One fit, here or on the cluster that `ray` names."""
     with workers_at(ray) as workers:
-        (error,) = fit_all([request], workers, report, warn, watch)
+        (error,) = fit_all([request], workers, progress, [warn], watch)
     if error:
         raise error
 
@@ -35,21 +37,23 @@ def fit_run(
 def fit_all(
     requests: list[Request],
     workers: Workers,
-    report: Progress,
-    warn: Warn,
-    watch: Watch = lambda folder, scene, step, steps: None,
+    progress: Progress,
+    warners: Sequence[Warn],
+    watch: Watch = unwatched,
 ) -> list[Exception | None]:
-    """For each request, the first thing that went wrong."""
+    """For each request, the first thing that went wrong. Each has its own of `warners`, which hears nothing twice."""
     errors: list[Exception | None] = [None] * len(requests)
-    warn, jobs = lru_cache(None)(warn), list[tuple[int, Job]]()
+    warners = [lru_cache(None)(warn) for warn in warners]
+    jobs: list[tuple[int, Job]] = []
     requests = [_for_other_machines(request) for request in requests] if workers.remote else requests
     with ExitStack() as stack:
-        stack.callback(opened.cache_clear)
-        for index, plan in sorted(workers.each(plan_fit, requests, report=report), key=lambda pair: pair[0]):
+        stack.callback(release_shared)
+        plans = workers.each(plan_fit, requests, local=[{"progress": progress} for _ in requests])
+        for index, plan in sorted(plans, key=lambda pair: pair[0]):
             try:
                 if isinstance(plan, Exception):
                     raise plan
-                jobs += [(index, job) for job in _begin(requests[index], plan, stack, warn)]
+                jobs += [(index, job) for job in _begin(requests[index], plan, stack, warners[index])]
             except Exception as error:
                 errors[index] = error
 
@@ -58,14 +62,18 @@ def fit_all(
         def overall(stage: str, done: int, total: int, loss: float | None) -> None:
             share = _STAGES_IN_A_BAR * done // total if stage == "Fitting" and done < total else 0
             if share or not stage:
-                report(
+                progress(
                     f"Fitting {len(jobs)} windows", _STAGES_IN_A_BAR * ended + share, _STAGES_IN_A_BAR * len(jobs), None
                 )
 
         gpu = not any("cpu" in (request.device, request.backend) for request in requests)
-        local = {"report": report if one_by_one else overall, "warn": warn, "watch": watch}
-        for place, failure in workers.each(fit_scene, [job for _, job in jobs], gpu=gpu, **local):
-            (index, job), ended = jobs[place], ended + 1
+        local = [
+            {"progress": progress if one_by_one else overall, "warn": warners[index], "watch": watch}
+            for index, _ in jobs
+        ]
+        for place, failure in workers.each(fit_scene, [job for _, job in jobs], gpu=gpu, local=local):
+            index, job = jobs[place]
+            warn, ended = warners[index], ended + 1
             errors[index] = errors[index] or failure
             if not failure and job.spans and (skipped := job.out / SKIPPED).exists():
                 warn(f"frames {job.spans[0][0]} to {job.spans[-1][1] - 1} are not fitted: {skipped.read_text('utf-8')}")
@@ -94,6 +102,8 @@ def _begin(request: Request, plan: Plan, stack: ExitStack, warn: Warn) -> list[J
 def _for_other_machines(request: Request) -> Request:
     if isinstance(source := request.source, Clip):
         raise Endo4dError("ray", "workers cannot read this program's arrays", "save them with `prepare_clip` first")
+    if isinstance(tracks := request.supplied.tracks, str | Path):
+        request = replace(request, supplied=replace(request.supplied, tracks=Path(tracks).resolve()))
     full = ReadOptions(**request.reading).resolved()
     reading = {name: getattr(full, name) for name in request.reading}
     return replace(

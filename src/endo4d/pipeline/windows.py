@@ -13,21 +13,21 @@ from endo4d.train.config import WindowConfig
 Frames = Int[np.ndarray, " frame"]
 """Rising positions in the source."""
 
-AT_A_CUT = "held out, at a cut"
+AT_A_SHOT_CHANGE = "held out, at a cut"
 _PROBES = np.vstack([np.mgrid[-0.9:1:0.2, -0.9:1:0.2].reshape(2, -1), np.ones(100)])
 _LEAST_OVERLAPS = 4  # a change of view ends no window that is shorter than this many overlaps
 
 
 def split(frames: Frames, found: Survey, config: WindowConfig) -> tuple[list[Frames], list[Gap]]:
-    """Nothing is read from a held-out frame, so one beside a gap or a cut could be on either side, and is left out."""
+    """A held-out frame is not read, so one beside a gap or a shot change could be on either side, and is left out."""
     places = np.arange(len(frames))
     before = (found.indices.searchsorted(places, "right") - 1).clip(0)
     after = found.indices.searchsorted(places).clip(max=len(found.indices) - 1)
     faults, stretch = (
         np.where(found.faults[before] == "", found.faults[after], found.faults[before]),
-        found.cuts.cumsum()[before],
+        found.shot_changes.cumsum()[before],
     )
-    faults[(before != after) & found.cuts[after] & (faults == "")] = AT_A_CUT
+    faults[(before != after) & found.shot_changes[after] & (faults == "")] = AT_A_SHOT_CHANGE
     motions = np.tile(np.eye(3), (len(frames), 1, 1))
     motions[found.indices] = found.motions
 
@@ -54,15 +54,17 @@ def _bounds(motions: Float[np.ndarray, "frame 3 3"], config: WindowConfig) -> li
             bounds, since = [*bounds, place], np.eye(3)
     if len(bounds) == 1 and count <= config.frames:
         return [0, count]
-    room = max(config.frames - config.overlap, 2 * config.overlap)
-    pieces = [np.linspace(a, b, ceil((b - a) / room), endpoint=False) for a, b in pairwise([*bounds, count])]
+    longest = max(config.frames - config.overlap, 2 * config.overlap)
+    pieces = [np.linspace(a, b, ceil((b - a) / longest), endpoint=False) for a, b in pairwise([*bounds, count])]
     return [*np.concatenate(pieces).round().astype(int).tolist(), count]
 
 
 def spans_of(window: Frames, every: Frames) -> Spans:
+    """A window as runs of consecutive frames among the recording's."""
     parts = np.split(window, np.flatnonzero(np.diff(every.searchsorted(window)) > 1) + 1)
     return [(int(part[0]), int(part[-1]) + 1) for part in parts]
 
 
 def frames_in(spans: Spans, every: Frames) -> Frames:
+    """The inverse of `spans_of`."""
     return np.concatenate([every[slice(*every.searchsorted(span))] for span in spans])

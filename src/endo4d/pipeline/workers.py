@@ -14,10 +14,10 @@ from importlib.metadata import version
 from importlib.util import find_spec
 from itertools import islice
 from typing import Any
-from unittest.mock import patch
 from urllib.parse import urlsplit
 
 from endo4d.errors import Endo4dError
+from endo4d.overrides import attribute, environment
 
 LOCAL = "local"
 _MOST_CORES = 8  # of a job; more windows at once gain more than more threads
@@ -32,12 +32,15 @@ class Workers:
     remote = False
 
     def each(
-        self, work: Callable[..., Any], jobs: Sequence[Any], *, gpu: bool = False, **local: Any
+        self, work: Callable[..., Any], jobs: Sequence[Any], *, gpu: bool = False, local: Sequence[dict[str, Any]] = ()
     ) -> Iterator[tuple[int, Any]]:
-        """Each job's index, with its result or what it raised, as they end. Only this process can use `local`."""
+        """Each job's index, with its result or what it raised, as they end.
+
+        `local` holds further keywords for each job, which only this process can use.
+        """
         for index, job in enumerate(jobs):
             try:
-                yield index, work(job, **local)
+                yield index, work(job, **(local[index] if local else {}))
             except Exception as error:  # the other jobs go on
                 yield index, error
 
@@ -46,7 +49,7 @@ class _Cluster(Workers):
     remote = True
 
     def each(
-        self, work: Callable[..., Any], jobs: Sequence[Any], *, gpu: bool = False, **local: Any
+        self, work: Callable[..., Any], jobs: Sequence[Any], *, gpu: bool = False, local: Sequence[dict[str, Any]] = ()
     ) -> Iterator[tuple[int, Any]]:
         import ray
 
@@ -103,7 +106,7 @@ def workers_at(address: str | None) -> Iterator[Workers]:
         raise Endo4dError("--ray", "has no address", f"give {LOCAL}, or the cluster's HOST:PORT")
     quiet = {"RAY_USAGE_STATS_ENABLED": "0"} | ({"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"} if address == LOCAL else {})
     with ExitStack() as stack:
-        stack.enter_context(patch.dict(os.environ, quiet))
+        stack.enter_context(environment(**quiet))
         import ray
 
         if ray.is_initialized():
@@ -127,9 +130,10 @@ def _connect(address: str) -> None:
             ray.init(address, **options)
             return
         # Ray's dashboard process asks cloud metadata addresses where it runs, even with reporting off.
+        # No option stops it, so pyproject.toml bounds Ray's version, and a test checks which processes start.
         with (
-            patch("ray._private.node.Node.start_api_server"),
-            patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
+            attribute(import_module("ray._private.node").Node, "start_api_server", lambda *args, **options: None),
+            attribute(import_module("ray._private.ray_constants"), "ENABLE_RAY_CLUSTER", False),
         ):
             ray.init(LOCAL, include_dashboard=False, **options)
     except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:

@@ -15,6 +15,7 @@ from endo4d.train.state import State
 
 
 def write_checkpoint(path: Path, state: State, seconds: float) -> None:
+    """`seconds` is the time that the fit has taken so far."""
     tensors = state.scene.tensors() | {"statistics": state.statistics, "losses": torch.tensor(state.losses)}
     tensors |= {f"moments.{name}": moments for name, moments in state.optimiser.moments.items()}
     for prefix, part in {"guide": state.guide, "shell": state.shell, "poses": state.refinement}.items():
@@ -37,7 +38,7 @@ def read_checkpoint(path: Path) -> tuple[State, float]:
     guide = Guide(*(tensors[f"guide.{part.name}"] for part in fields(Guide))) if "guide.times" in tensors else None
     shell = Shell(tensors["shell.points"], tensors["shell.arms"]) if "shell.points" in tensors else None
     state = State(scene, guide, shell, optimiser, tensors["statistics"], progress["budget"], progress["step"])
-    state.losses = [(picture, rest) for picture, rest in tensors.get("losses", torch.empty(0)).tolist()]
+    state.losses = [(image, rest) for image, rest in tensors.get("losses", torch.empty(0)).tolist()]
     if "poses.values" in tensors:
         state.refinement = Refinement(*(tensors[f"poses.{part.name}"] for part in fields(Refinement)))
     return state, progress["seconds"]

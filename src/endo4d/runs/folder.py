@@ -15,11 +15,13 @@ _LOCK = ".lock"
 
 
 def check_flags(*, resume: bool, overwrite: bool) -> None:
+    """Refuse the two together."""
     if resume and overwrite:
         raise Endo4dError("--resume", "contradicts --overwrite", "to go on with a stopped fit, drop --overwrite")
 
 
 def check_free(folder: Path, *, resume: bool, overwrite: bool) -> None:
+    """Refuse a folder in which a fit would lose something."""
     check_flags(resume=resume, overwrite=overwrite)
     if folder.exists() and not folder.is_dir():
         raise Endo4dError(folder, "is a file", "give --out a new folder")
@@ -35,7 +37,7 @@ def clear(folder: Path) -> None:
     """Remove what an earlier run here wrote, but for its run.json. Other files stay."""
     windows = [path for path in folder.glob(f"{WINDOWS}/{'[0-9]' * 6}") if path.is_dir()]
     for each in folder, *windows:
-        for name in (*BY_FIT, MASKS, *[_LOCK, RECORD] * (each != folder)):
+        for name in (*BY_FIT, MASKS) if each == folder else (*BY_FIT, MASKS, _LOCK, RECORD):
             (each / name).unlink(missing_ok=True)
             (each / (name + PARTIAL)).unlink(missing_ok=True)
     for each in [*windows, folder / WINDOWS] if windows else ():

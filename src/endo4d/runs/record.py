@@ -6,14 +6,16 @@ from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
-from endo4d.data.clip import Unit
+from endo4d.data.legacy import provenance_from_words
 from endo4d.data.options import ReadOptions
+from endo4d.data.provenance import Provenance, Unit
 from endo4d.errors import Endo4dError, first_problem
+from endo4d.estimate.masks.prompts import HandedPrompt
 from endo4d.files import atomically
 from endo4d.geometry.camera import Intrinsics, PoseRows
 
-FORMAT_VERSION = 2
-"""Version 1 lacks only what has a default here: windows, gaps, distances and the light."""
+FORMAT_VERSION = 3
+"""Older ones lack what has a default here, and what `Record._upgrade` adds."""
 RECORD, MODEL, CHECKPOINT = "run.json", "model.safetensors", "checkpoint.safetensors"
 INPUTS, REPORT, WINDOWS = "inputs.npz", "report.html", "windows"
 SKIPPED = "skipped.txt"
@@ -54,7 +56,10 @@ class Record(BaseModel):
     unit: Unit
     depth_is_prior: bool
     about: dict[str, str]
-    """Where each input came from, in words."""
+    """Where each input came from, in words. Nothing is decided by them."""
+    provenance: Provenance = Provenance()
+    supplied: list[str] = []
+    """The keywords by which the caller gave functions or tracks of their own."""
     warnings: list[str]
     fit_seconds: float = 0.0
     losses: dict[str, list[float]] = {}
@@ -77,6 +82,13 @@ class Record(BaseModel):
     """The tissue's median depth in each trained frame, which relates the scales of two windows."""
     windows: list[Spans] = []
     gaps: list[Gap] = []
+    tool_prompts: list[list[HandedPrompt]] = []
+    """For each window: where the tools of `--tool-points` are as it takes over from a neighbour."""
+
+    @property
+    def is_imported(self) -> bool:
+        """It came from a PLY file, and so has no footage."""
+        return self.preset == IMPORTED
 
     @model_validator(mode="after")
     def _one_pose_per_frame(self) -> "Record":
@@ -102,11 +114,21 @@ class Record(BaseModel):
             if (version := content["format_version"]) not in range(1, FORMAT_VERSION + 1):
                 cause = f"has format version {version}, and this endo4d reads up to {FORMAT_VERSION}"
                 raise Endo4dError(path, cause, "upgrade endo4d")
-            return cls.model_validate(content)
+            record = cls.model_validate(content)
+            record._upgrade()
+            return record
         except (ValueError, KeyError, TypeError) as error:
             cause = first_problem(error) if isinstance(error, ValidationError) else str(error)
             raise Endo4dError(path, f"is damaged ({cause})", "copy the run again, or fit it anew") from error
 
+    def _upgrade(self) -> None:
+        if self.format_version < 3:
+            self.provenance = provenance_from_words(self.about, self.lens)
+            if self.settings:
+                self.settings["flow.hidden_fill"] = "plate" if self.settings.get("priors.smoothness") else "blend"
+        self.format_version = FORMAT_VERSION
+
 
 def window_folder(run: Path, index: int) -> Path:
+    """Where a run keeps one of its windows."""
     return run / WINDOWS / f"{index:06d}"

@@ -39,10 +39,10 @@ _SHAPE = TypeAdapter(SceneShape)
 
 
 def scene_metadata(scene: Scene) -> dict[str, str]:
+    """What `read_scene` needs besides the tensors."""
     field, curves = scene.field.shape if scene.field else None, scene.curves.timeline if scene.curves else None
-    return {
-        "scene": _SHAPE.dump_json(SceneShape(scene.extent, scene.coverage_floor, field, curves, scene.light)).decode()
-    }
+    shape = SceneShape(scene.extent, scene.coverage_floor, field, curves, scene.light)
+    return {"scene": _SHAPE.dump_json(shape, by_alias=True).decode()}
 
 
 def compact_tensors(scene: Scene, color_step: float, opacity_step: float) -> dict[str, Tensor]:
@@ -103,6 +103,7 @@ def _unpack_curves(tensors: dict[str, Tensor], knots: int) -> Float[Tensor, "kno
 
 
 def write_tensors(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str]) -> None:
+    """Atomically, as a safetensors file."""
     with atomically(path) as partial:
         partial.touch()
         usual_mode = partial.stat().st_mode
@@ -130,6 +131,7 @@ def read_scene(path: Path, *, curves: bool = True) -> tuple[Scene, dict[str, Ten
 
 
 def count_gaussians(path: Path) -> int:
+    """From the file's header alone."""
     with safe_open(path, "pt") as file:
         return int(file.get_slice("harmonics").get_shape()[0])
 

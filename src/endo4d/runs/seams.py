@@ -1,15 +1,17 @@
 """Joining windows that were fitted apart into one world, by the frames that they share."""
 
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 import numpy as np
+from jaxtyping import Int
 
 from endo4d.geometry.similarity import Similarity
 from endo4d.runs.record import Gap, Record
 from endo4d.runs.window import Window
 
 NOT_YET = "not fitted yet"
+_PARALLAX_AGREES = 1.5  # a scale from parallax that is further from its neighbour's is not believed
 
 
 @dataclass(frozen=True)
@@ -22,26 +24,58 @@ class Seam:
 
 def join(windows: list[Window]) -> list[Seam]:
     """Sets each window's placement and stretch."""
+    shared = [_shared_frames(before, after) for before, after in pairwise(windows)]
     seams = []
-    for before, after in pairwise(windows):
-        shared = np.intersect1d(before.record.trained, after.record.trained)
-        shared = shared if len(shared) else np.intersect1d(before.frames, after.frames)  # a frozen picture trains once
-        frame = int(shared[len(shared) // 2] if len(shared) else after.frames[0])
-        seams.append(Seam(frame, (int(shared[0]), int(shared[-1])) if len(shared) else None))
-        after.stretch, scale = before.stretch + (not len(shared)), 1.0
-        if len(shared) and not after.record.scale_is_known:
-            theirs, ours = (np.interp(shared, each.record.trained, each.record.distances) for each in (before, after))
-            scale = before.placement.scale * float(np.median(theirs / ours))
-        if not (after.record.poses_were_given and scale == 1):
-            pose = after.pose(frame)
-            after.placement = Similarity.taking(
-                pose, pose if after.record.poses_were_given else before.pose(frame), scale
-            )
+    for (before, after), frames in zip(pairwise(windows), shared, strict=True):
+        after.stretch = before.stretch if len(frames) else before.stretch + 1
+        if len(frames):
+            seams.append(Seam(int(frames[len(frames) // 2]), (int(frames[0]), int(frames[-1]))))
+        else:
+            seams.append(Seam(int(after.frames[0]), None))
+    for index, (window, scale) in enumerate(zip(windows, _scales(windows, shared), strict=True)):
+        stays = window.record.poses_were_given or index == 0
+        if not (stays and scale == 1):
+            frame = seams[max(index - 1, 0)].frame
+            pose = window.pose(frame)
+            window.placement = Similarity.taking(pose, pose if stays else windows[index - 1].pose(frame), scale)
     return seams
 
 
+def _shared_frames(before: Window, after: Window) -> Int[np.ndarray, " frame"]:
+    trained = np.intersect1d(before.record.trained, after.record.trained)
+    return trained if len(trained) else np.intersect1d(before.frames, after.frames)  # a frozen image trains once
+
+
+def _scales(windows: list[Window], shared: list[Int[np.ndarray, " frame"]]) -> list[float]:
+    """In each stretch, the window whose scale is surest keeps it, and hands it on in both directions."""
+    scales = [1.0] * len(windows)
+    for _, group in groupby(range(len(windows)), lambda index: windows[index].stretch):
+        members = list(group)
+        surest = members.index(max(members, key=lambda index: _sureness(windows[index].record)))
+        for giver, taker in [*pairwise(members[surest:]), *pairwise(members[surest::-1])]:
+            theirs, ours = windows[giver].record, windows[taker].record
+            if not ours.depth_is_prior:
+                continue
+            frames = shared[min(giver, taker)]
+            wanted, found = (np.interp(frames, each.trained, each.distances) for each in (theirs, ours))
+            scale = scales[giver] * float(np.median(wanted / found))
+            if not (ours.scale_is_known and 1 / _PARALLAX_AGREES < scale < _PARALLAX_AGREES):
+                scales[taker] = scale
+    return scales
+
+
+def _sureness(record: Record) -> float:
+    """Measured depth comes first, and then the parallax of given poses."""
+    if not record.depth_is_prior:
+        return np.inf
+    if not (record.scale_is_known and record.distances):
+        return 0.0
+    travel = np.linalg.norm(np.ptp(np.array(record.world_from_camera)[:, :3, 3], axis=0))
+    return float(travel / np.median(record.distances))
+
+
 def summary(plan: Record, windows: list[Window], seams: list[Seam], skipped: dict[int, str]) -> Record:
-    """The plan, with what its windows have found. A frame's time is that of the first frame to show its picture."""
+    """The plan, with what its windows have found. A frame's time is that of the first frame to show its image."""
     records, frames = [window.record for window in windows], np.array(plan.frames)
     times, fitted = frames.astype(float), np.zeros(len(frames), bool)
     for window, start in zip(windows, [0, *(seam.frame for seam in seams)], strict=True):
@@ -56,21 +90,18 @@ def summary(plan: Record, windows: list[Window], seams: list[Seam], skipped: dic
         reasons[slice(*frames.searchsorted([plan.windows[index][0][0], plan.windows[index][-1][1]]))] = reason
     waiting = [Gap(start=frames[start], stop=frames[stop - 1] + 1, reason=reasons[start]) for start, stop in edges]
     guessed = [record.frames[0] for record in records if record.unit != "mm"]
-    mixed = [
-        f"the window from frame {frame} has no measured scale, so the whole run's lengths are relative"
-        for frame in guessed
-    ]
+    warnings = list(dict.fromkeys([*plan.warnings, *(text for record in records for text in record.warnings)]))
+    if 0 < len(guessed) < len(records):
+        warnings.append(
+            f"the window from frame {guessed[0]} has no measured scale, so the whole run's lengths are relative"
+        )
     found = {
         "unit": "relative" if guessed else "mm",
         "depth_is_prior": any(record.depth_is_prior for record in records),
         "baseline": None if guessed else records[0].baseline,
-        "about": {
-            part: " / ".join(texts[:2]) + " / ..." * (len(texts) > 2)
-            for part in records[0].about
-            if (texts := list(dict.fromkeys(record.about[part] for record in records if part in record.about)))
-        },
-        "warnings": list(dict.fromkeys([*plan.warnings, *(text for record in records for text in record.warnings)]))
-        + mixed[:1] * (len(guessed) < len(records)),
+        "about": {part: _in_words(records, part) for part in records[0].about},
+        "provenance": records[0].provenance,
+        "warnings": warnings,
         "fit_seconds": round(sum(record.fit_seconds for record in records), 1),
         "losses": _one_after_another([record.losses for record in records if record.losses]),
         "trained": sorted({frame for record in records for frame in record.trained}),
@@ -80,10 +111,15 @@ def summary(plan: Record, windows: list[Window], seams: list[Seam], skipped: dic
     return plan.model_copy(update=found)
 
 
+def _in_words(records: list[Record], part: str) -> str:
+    texts = list(dict.fromkeys(record.about[part] for record in records if part in record.about))
+    return " / ".join(texts if len(texts) <= 2 else [*texts[:2], "..."])
+
+
 def _one_after_another(curves: list[dict[str, list[float]]]) -> dict[str, list[float]]:
     joined: dict[str, list[float]] = {}
     for curve in curves:
         before = joined["step"][-1] if joined else 0
         for name, values in curve.items():
-            joined.setdefault(name, []).extend(value + before * (name == "step") for value in values)
+            joined.setdefault(name, []).extend(value + before if name == "step" else value for value in values)
     return joined

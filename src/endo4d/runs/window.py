@@ -49,8 +49,8 @@ class Window:
     stretch: int
     """Windows of one stretch share frames. Between stretches, nothing is known of how the camera moved."""
 
-    def __init__(self, folder: Path, record: Record, shelf: PartCache) -> None:
-        self.folder, self.record, self._shelf = folder, record, shelf
+    def __init__(self, folder: Path, record: Record, cache: PartCache) -> None:
+        self.folder, self.record, self._cache = folder, record, cache
         self.frames, self.finished = np.array(record.frames), (folder / MODEL).exists()
         self.placement, self.stretch = Similarity(), 0
         self.held: Scene | None = None
@@ -63,30 +63,30 @@ class Window:
 
     @property
     def scene(self) -> Scene:
-        return self.held or self._shelf.get("scene", self.folder, self._read)
+        return self.held or self._cache.get("scene", self.folder, self._read)
 
     @property
     def sketch(self) -> Scene:
         """The whole field, on a few large Gaussians without curves. It is small, and quick to read."""
-        return self._shelf.get(
+        return self._cache.get(
             "sketch", self.folder, lambda: (self.held or self._read(curves=False)).thinned(_SKETCH_GAUSSIANS)
         )
 
     @property
     def masks(self) -> Masks:
-        return self._shelf.get("masks", self.folder, lambda: Masks.read(self.folder))
+        return self._cache.get("masks", self.folder, lambda: Masks.read(self.folder))
 
     def holding(self, scene: Scene) -> "Window":
         """A copy with a scene that is in the frame it is fitted in."""
         window = copy(self)
-        window.held, window._shelf = placed(scene, self.placement), PartCache()
+        window.held, window._cache = placed(scene, self.placement), PartCache()
         return window
 
     def renderer(self, backend: Backend) -> Scene | Player:
         """What draws this window on `backend`."""
         if backend == CPU:
             return self.scene
-        return self._shelf.get("player", self.folder, lambda: Player(self.scene, backend))
+        return self._cache.get("player", self.folder, lambda: Player(self.scene, backend))
 
     def model_time(self, frame: float) -> float:
         """Past the window's ends, those hold."""

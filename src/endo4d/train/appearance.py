@@ -34,7 +34,7 @@ def start_curves(scene: Scene, clip: DecodedClip, timeline: Timeline) -> Curves:
         seen[index] = lands_on(shrink_mask(clip.tissue[index], 1), pixels)
         colors[index] = torch.from_numpy(sample(clip.color[index].astype(np.float32), pixels)) / 255
         if scene.light:
-            gains[index, :, 0] = scene.light.gains(rows, torch.from_numpy(scene.light.cue(time)))
+            gains[index, :, 0] = scene.light.gains(rows, torch.from_numpy(scene.light.state_at(time)))
     bridge(colors.div_(gains), seen, ~seen)
     never = torch.from_numpy(~seen.any(0))
     colors[:, never] = scene.rows[never, COLOR]

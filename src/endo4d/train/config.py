@@ -5,7 +5,10 @@ Lengths are shares of the scene's extent, or pixels at its median depth. Phases 
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+from endo4d.estimate.tracks.protocol import HiddenFill
+from endo4d.estimate.tracks.stage import TRACKERS
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Weight = Annotated[float, Field(ge=0, le=1e6)]
@@ -36,7 +39,7 @@ class StartConfig(Section):
 
 class FieldConfig(Section):
     enabled: bool = True
-    """Without a field, nothing moves."""
+    """Without a field, nothing moves, and the `flow` and `priors` settings do nothing."""
     resolutions: Annotated[tuple[Resolution, ...], Field(min_length=1, max_length=4)] = (64, 128)
     """Samples along x and y, per level."""
     depth_resolution: Annotated[float, Field(gt=0, le=1)] = 1.0
@@ -63,9 +66,13 @@ class FieldConfig(Section):
 
 class FlowConfig(Section):
     enabled: bool = False
-    """Start the field from optical flow and depth, and hold it to them."""
+    """Start the field from tracks, and hold it to them. They also set the depth of start points behind tools."""
+    tracker: str = "chained"
+    """What follows the tissue."""
+    hidden_fill: HiddenFill = "blend"
+    """How motion is filled in under tools: as a thin `plate`, which carries slopes on, or as a plain `blend`."""
     start_steps: Weight = 0.5
-    """Steps that fit the field to the flow's tracks before any picture is rendered, as a share of `steps`."""
+    """Steps that fit the field to the flow's tracks before any image is rendered, as a share of `steps`."""
     start_rate: Positive = 0.012
     """Of the planes in those steps; the MLP's is a fifth of it."""
     max_bend: Share = 0.9
@@ -75,10 +82,17 @@ class FlowConfig(Section):
     hidden_weight: Share = 0.7
     """Of a track while it is hidden and its motion filled in, against one that is seen."""
 
+    @field_validator("tracker")
+    @classmethod
+    def _is_known(cls, name: str) -> str:
+        if name not in TRACKERS:
+            raise ValueError(f"give one of {', '.join(TRACKERS)}")
+        return name
+
 
 class PriorConfig(Section):
     smoothness: Weight = 0.0
-    """Of the squared change in the deformation gradient over `reach`. Above 0, it also fills in hidden tracks."""
+    """Of the squared change in the deformation gradient over `reach`."""
     volume: Weight = 0.0
     """Of (det F - 1) squared."""
     strain: Weight = 0.0
@@ -112,7 +126,9 @@ class CurveConfig(Section):
     degree: Annotated[int, Field(ge=1, le=3)] = 3
     """Of their B-spline."""
     jerky_bend: Share = 0.25
-    """If the tracks favour less bend than this, the curves are linear too, with a knot per frame."""
+    """If the tracks favour interpolation that is less cubic than this, the curves are linear, with a knot per frame."""
+    linear_if_camera_jerks: bool = True
+    """So they are if the camera's path is jerky, since highlights and shading follow it."""
     color_step: Annotated[float, Field(ge=1e-4, le=1)] = 0.004
     """Saved colour knots are whole multiples of this."""
     opacity_step: Annotated[float, Field(ge=1e-3, le=10)] = 0.08
@@ -187,7 +203,7 @@ class DensityConfig(Section):
     prune_size: Positive = 0.1
     """Remove above this size in extents (tau max)."""
     budget: Annotated[float, Field(gt=0, le=4)] = 0.2
-    """The most Gaussians per pixel that the camera covers. The worst-fitting get the room, in equal parts per round."""
+    """The most Gaussians per pixel that the camera covers. The worst-fitting get the rest, in equal parts per round."""
     max_gaussians: Count = 1_000_000
     """The most Gaussians, whatever the frame's size."""
     tool_band: Annotated[float, Field(ge=0, le=200)] = 8.0
@@ -200,9 +216,9 @@ class WindowConfig(Section):
     overlap: Annotated[int, Field(ge=4, le=100)] = 8
     """Frames that two windows share, over which one fades into the other."""
     new_view: Annotated[float, Field(gt=0, le=1)] = 0.5
-    """A window also ends when this share of its first view has left the picture; 1 is never."""
+    """A window also ends when this share of its first view has left the image; 1 is never."""
     screen: bool = True
-    """Look for cuts, and leave out frames that show no usable tissue."""
+    """Look for shot changes, and leave out frames that show no usable tissue."""
 
 
 class Config(Section):

@@ -53,9 +53,9 @@ def adapt(
     if kept.sum() < len(kept) / 2:  # in a tiny or sparse scene the size rule would take everything
         kept = strongest.sigmoid() >= min(config.prune_opacity, float(strongest.sigmoid().max()))
     need = statistics[0] / statistics[1].clamp(min=1) * kept
-    room = max(min(most - int(kept.sum()), int((need > config.absgrad).sum())), 0)
+    growth = max(min(most - int(kept.sum()), int((need > config.absgrad).sum())), 0)
     grown = torch.zeros_like(kept)
-    grown[need.topk(room).indices] = True
+    grown[need.topk(growth).indices] = True
 
     copies = kept.long() + grown.long()
     split = grown & (size > config.split_size)

@@ -14,7 +14,7 @@ from endo4d.backends.gaussians import MEAN
 from endo4d.backends.replay import SETTLE_EVERY, Feed, Replay, moved
 from endo4d.data.clip import DecodedClip
 from endo4d.errors import Endo4dError
-from endo4d.estimate.tracks.chained import TissueTracks
+from endo4d.estimate.tracks.protocol import TissueTracks
 from endo4d.geometry.timeline import KeyTimes
 from endo4d.model.field import Field
 from endo4d.train.config import Config
@@ -49,18 +49,21 @@ class Guide:
             weights=torch.tensor(np.where(tracks.seen, 1, hidden_weight) / pixel_size).float(),
         )
 
-    def best_bend(self) -> float:
-        """The `KeyTimes.bend` that best predicts each frame's tracks from the two frames on either side."""
-        bends = torch.linspace(0, 1, 11)
-        scores = torch.zeros(len(bends))
+    def best_cubic_share(self) -> float:
+        """The `KeyTimes.cubic_share` that best predicts each frame's tracks from the two frames on either side."""
+        cubic_shares = torch.linspace(0, 1, 11)
+        scores = torch.zeros(len(cubic_shares))
         for frame in range(2, len(self.times) - 2):
             others, now = [frame - 2, frame - 1, frame + 1, frame + 2], [float(self.times[frame])]
             weights = np.concatenate(
-                [KeyTimes(tuple(self.times[others].tolist()), bend).matrix(now) for bend in bends.tolist()]
+                [
+                    KeyTimes(tuple(self.times[others].tolist()), cubic_share).matrix(now)
+                    for cubic_share in cubic_shares.tolist()
+                ]
             )
             error = torch.tensordot(torch.from_numpy(weights), self.offsets[others], 1) - self.offsets[frame]
             scores += ((error.norm(dim=2) * self.weights[frame]).mean(1) + 1e-3).log()  # as PSNR weighs frames
-        return float(bends[scores.argmin()])
+        return float(cubic_shares[scores.argmin()])
 
     def draw(self, count: int, random: np.random.Generator) -> Int[np.ndarray, " count"]:
         return np.sort(random.integers(len(self.canonical), size=count))
@@ -74,7 +77,7 @@ class Guide:
         across = (error.square().sum(1) - along).clamp(min=0)
         return ((across + _KNEE_PIXELS**2).sqrt() + 0.5 * (along + _KNEE_PIXELS**2).sqrt()).mean() - 1.5 * _KNEE_PIXELS
 
-    def teach(
+    def pretrain(
         self,
         field: Field,
         shell: Shell | None,

@@ -30,6 +30,7 @@ _DEFAULT: dict[str, Any] = {
     "field.node_pixels": 12.0,
     "field.features": 32,
     "flow.enabled": True,
+    "flow.hidden_fill": "plate",
     "priors.smoothness": 30.0,
     "priors.volume": 3.0,
     "priors.strain": 3.0,
@@ -83,6 +84,7 @@ def settings_of(section: BaseModel, prefix: str = "") -> Iterator[tuple[str, Any
 
 
 def make_config(preset: str, settings: Mapping[str, Any] | None = None) -> Config:
+    """A preset, with `settings` on top."""
     if preset not in PRESETS:
         raise Endo4dError("--preset", f"{preset!r} is not known", f"give one of {', '.join(PRESETS)}")
     return with_settings(Config(), PRESETS[preset] | dict(settings or {}))
@@ -103,7 +105,9 @@ def with_settings(config: Config, settings: Mapping[str, Any]) -> Config:
     except ValidationError as error:
         first = error.errors()[0]
         key = ".".join(part for part in first["loc"] if isinstance(part, str))
-        raise Endo4dError(f"setting {key}", f"{first['input']!r} is not allowed", first["msg"].lower()) from None
+        raise Endo4dError(
+            f"setting {key}", f"{first['input']!r} is not allowed", first["msg"].lower().removeprefix("value error, ")
+        ) from None
 
 
 def _parsed(text: str, current: Any) -> Any:

@@ -27,6 +27,7 @@ def adam_rates(names: Iterable[str], config: Config, extent: float, progress: fl
 def knot_rates(
     config: Config, tissue_pixels: int, weights: Float[np.ndarray, " live"], progress: float
 ) -> Float32[np.ndarray, "4"]:
+    """For `Backend.step_knots`: of opacity, and of the three colours."""
     # This undoes the loss's own factors, so that gradient / area is the mean colour error under a Gaussian.
     rates, to_error = config.rates, 3 * tissue_pixels * (config.loss.color_knee or _TYPICAL_ERROR)
     start = np.array([rates.opacity_curves, *[rates.color_curves] * 3]) * to_error

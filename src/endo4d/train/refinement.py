@@ -1,4 +1,4 @@
-"""Refining the training frames' poses by the pictures. It is a few numbers a frame, so the host does it."""
+"""Refining the training frames' poses by the images. It is a few numbers a frame, so the host does it."""
 
 from dataclasses import dataclass
 

@@ -25,7 +25,7 @@ class State:
     """The most Gaussians."""
     step: int = 0
     losses: list[tuple[float, float]] = field(default_factory=list)
-    """Of the latest steps: the picture's, and the rest."""
+    """Of the latest steps: the image's, and the rest."""
     refinement: Refinement | None = None
 
     def on(self, backend: Backend) -> "State":

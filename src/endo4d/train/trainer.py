@@ -4,8 +4,10 @@ The host plans a step as a few small arrays. The rest neither waits for the devi
 a GPU it runs as one CUDA graph.
 """
 
+from collections.abc import Sequence
 from functools import partial
 from math import ceil, isfinite
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -24,25 +26,35 @@ from endo4d.train.config import Config
 from endo4d.train.losses.image import loss_weights, targets_of
 from endo4d.train.losses.motion import draw_samples, evaluate_field
 from endo4d.train.losses.plane_variation import add_plane_variation
+from endo4d.train.losses.supplied import StepLoss, supplied_loss
 from endo4d.train.rates import adam_rates, knot_rates
 from endo4d.train.state import State
 
 REBIND_EVERY = 50
 """Steps. Gaussians drift far less than the field's resolution meanwhile. Checkpoints fall on these steps too."""
 _OBSERVED_STEPS = 60  # before each round of density control, or one pass over the frames if that is longer
-_LOSSES = "picture loss", "motion loss", "planes' variation"
+_LOSSES = "image loss", "motion loss", "planes' variation"
 
 
 class Diverged(Exception):
     """A value is no longer finite; the argument names it."""
 
 
+class _Unread(NamedTuple):
+    """A step whose results are still on the device."""
+
+    frame_index: int
+    camera: Camera
+    results: Tensor
+
+
 class Trainer:
-    def __init__(self, clip: DecodedClip, config: Config, state: State) -> None:
+    def __init__(self, clip: DecodedClip, config: Config, state: State, losses: Sequence[StepLoss] = ()) -> None:
         """`clip` holds training frames only, with depth. The state's back end does the work."""
-        self.clip, self.config, self.state, backend = clip, config, state, state.scene.backend
+        self.clip, self.config, self.state = clip, config, state
+        self._supplied, backend = losses, state.scene.backend
         self.steps = config.step_count(len(clip))
-        self._picture_loss = backend.image_loss(targets_of(clip), loss_weights(clip, config.loss))
+        self._image_loss = backend.image_loss(targets_of(clip), loss_weights(clip, config.loss))
         self._tissue_pixels = np.count_nonzero(clip.tissue, (1, 2))
         rule = config.density
         self._clear = torch.from_numpy(np.stack([shrink_mask(mask, rule.tool_band) for mask in clip.tissue])).to(
@@ -50,8 +62,9 @@ class Trainer:
         )
         shares = np.arange(rule.start, rule.stop + 1e-9, max(rule.every, 1 / self.steps))
         self.density_steps = sorted({round(share * self.steps) for share in shares} - {0, self.steps})
-        self._replay: Replay[Tensor] = Replay(backend.device, graphed=backend.graphed)
-        self._room, self._unread = PairBuffer(backend.device), list[tuple[int, Camera, Tensor]]()
+        self._replay: Replay[Tensor] = Replay(backend.device, graphed=backend.graphed and not losses)
+        self._buffer = PairBuffer(backend.device)
+        self._unread: list[_Unread] = []
 
     def step(self) -> float | None:
         """Returns the latest loss that the host has read."""
@@ -68,10 +81,9 @@ class Trainer:
             camera = camera.moved_to(state.refinement.corrected(camera.world_from_camera, index))
 
         arrays = self._plan(index, camera, learnt, warming_up, random)
-        work = partial(self._learn, camera, learnt, warming_up, observing)
-        self._unread.append(
-            (index, camera, self._replay((warming_up, observing, self._room.size), arrays, work).clone())
-        )
+        work = partial(self._learn, index, camera, learnt, warming_up, observing)
+        results = self._replay((warming_up, observing, self._buffer.size), arrays, work)
+        self._unread.append(_Unread(index, camera, results.clone()))
         state.step += 1
         if not scene.backend.runs_ahead or state.step % SETTLE_EVERY == 0 or state.step in (coming, self.steps):
             self._settle()
@@ -86,7 +98,7 @@ class Trainer:
     def _settle(self) -> None:
         """Wait for the steps so far, read their losses, and refine their poses."""
         unread, self._unread, state = self._unread, [], self.state
-        read = torch.cat([results for _, _, results in unread]).cpu().split([len(each[2]) for each in unread])
+        read = torch.cat([each.results for each in unread]).cpu().split([len(each.results) for each in unread])
         for (index, camera, _), results in zip(unread, read, strict=True):
             losses, moments = results[: len(_LOSSES)].tolist(), results[len(_LOSSES) :].numpy()
             for name, value in zip(_LOSSES, losses, strict=True):
@@ -96,7 +108,7 @@ class Trainer:
             if state.refinement and len(moments) and np.isfinite(moments).all():
                 rate = self.config.camera.pose_rate * self.config.rates.decay ** (state.step / self.steps)
                 state.refinement.step(index, camera, moments, rate)
-        self._room.adjust()
+        self._buffer.adjust()
 
     def _frame_index(self) -> int:
         """Every frame once per pass, in a new order each time."""
@@ -111,7 +123,7 @@ class Trainer:
         arrays = {"frame": np.array([index]), "view": spec.pack_view(camera)}
         arrays |= state.optimiser.plan(learnt, adam_rates(learnt, config, scene.extent, progress))
         if not warming_up:
-            arrays |= scene.cue(time)
+            arrays |= scene.time_inputs(time)
             if scene.field:
                 arrays |= draw_samples(state, config, time, self.clip.times, random)
             if scene.curves:
@@ -119,7 +131,7 @@ class Trainer:
         return arrays
 
     def _learn(
-        self, camera: Camera, learnt: dict[str, Tensor], warming_up: bool, observing: bool, feed: Feed
+        self, index: int, camera: Camera, learnt: dict[str, Tensor], warming_up: bool, observing: bool, feed: Feed
     ) -> Float[Tensor, " n"]:
         """Returns the `_LOSSES`, and then the `pose_moments` if poses are refined."""
         state, scene, config = self.state, self.state.scene, self.config
@@ -127,31 +139,51 @@ class Trainer:
         for tensor in learnt.values():
             tensor.requires_grad_()
         changes, motion_loss = evaluate_field(state, config, feed) if field else (None, zero)
-        rows, usage = scene.rows if warming_up else scene.rows_of(feed, changes), zero.new_empty(2, len(scene))
-        render = scene.backend.replayable_renderer(feed["view"], self._room)
-        picture = render(rows, scene.harmonics, camera, coverage_floor=scene.coverage_floor, usage=usage)
-        loss, d_picture = self._picture_loss(picture, feed["frame"])
-        roots = {picture: d_picture} | ({motion_loss: torch.ones_like(zero)} if motion_loss.requires_grad else {})
-        found = torch.autograd.grad(list(roots), list(learnt.values()), list(roots.values()))
-        gradients, variation = dict(zip(learnt, found, strict=True)), zero
+        rows = scene.rows if warming_up else scene.rows_of(feed, changes)
+        shown = rows.view_as(rows) if self._supplied else rows
+        usage = zero.new_empty(2, len(scene))
+        render = scene.backend.replayable_renderer(feed["view"], self._buffer)
+        image = render(shown, scene.harmonics, camera, coverage_floor=scene.coverage_floor, usage=usage)
+        loss, d_image = self._image_loss(image, feed["frame"])
+        knot_share = None
+        if self._supplied:
+            own, d_image, knot_share = self._with_supplied(image, d_image, rows, index, camera)
+            motion_loss = motion_loss + own
+        roots = {image: d_image} | ({motion_loss: torch.ones_like(zero)} if motion_loss.requires_grad else {})
+        wanted = learnt | ({"shown": shown} if self._supplied else {})
+        found = torch.autograd.grad(list(roots), list(wanted.values()), list(roots.values()))
+        gradients, variation = dict(zip(wanted, found, strict=True)), zero
+        # Poses and knots follow the image alone, and not a loss that reaches the Gaussians directly.
+        d_shown = gradients.pop("shown", gradients["rows"])
         if field and config.loss.plane_variation:
             variation = add_plane_variation(field, config.loss.plane_variation, gradients)
         if observing:
             density.observe(state.statistics, usage[spec.ABSGRAD], rows, feed["view"], self._clear[feed["frame"]][0])
         results = [torch.stack([loss, motion_loss.detach(), variation])]
         if state.refinement and not warming_up:
-            results.append(pose_moments(rows, gradients["rows"], scene.harmonics, gradients["harmonics"]))
+            results.append(pose_moments(rows, d_shown, scene.harmonics, gradients["harmonics"]))
         state.optimiser.update(scene.backend, learnt, gradients, feed)
         if scene.curves and not warming_up:
+            rates = feed["knot_rates"] if knot_share is None else feed["knot_rates"] * knot_share
             scene.backend.step_knots(
-                scene.curves.knots,
-                feed["first_knot"],
-                feed["knot_weights"],
-                gradients["rows"],
-                usage[spec.AREA],
-                feed["knot_rates"],
+                scene.curves.knots, feed["first_knot"], feed["knot_weights"], d_shown, usage[spec.AREA], rates
             )
         return torch.cat(results)
+
+    def _with_supplied(
+        self, image: spec.ImagePlanes, d_image: spec.ImagePlanes, rows: spec.Rows, index: int, camera: Camera
+    ) -> tuple[Float[Tensor, ""], spec.ImagePlanes, Float[Tensor, ""]]:
+        """The caller's losses, the whole gradient by the image, and the share of their step that knots may take.
+
+        That step is plain descent, which is stable only for a gradient as large as the built-in loss gives.
+        """
+        leaf, progress = image.detach().requires_grad_(), self.state.step / self.steps
+        own = supplied_loss(self._supplied, leaf, rows, self.state.scene.rows, self.clip, index, camera, progress)
+        total = d_image
+        if own.requires_grad:
+            total = d_image + torch.autograd.grad(own, leaf, retain_graph=True, materialize_grads=True)[0]
+        share = d_image[: spec.DEPTH].norm() / total[: spec.DEPTH].norm().clamp(min=1e-30)
+        return own, total, share.clamp(max=1)
 
     def _adapt_density(self, random: np.random.Generator) -> None:
         state = self.state

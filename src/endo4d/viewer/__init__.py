@@ -1,1 +1,1 @@
-"""The browser viewer. Pictures are drawn here and sent as images, so the browser needs no GPU."""
+"""The browser viewer. Images are drawn here and sent as images, so the browser needs no GPU."""

@@ -15,13 +15,16 @@ from typing import Any
 import viser
 import websockets.asyncio.server
 
+from endo4d.backends.cpu.backend import CPU
+from endo4d.backends.interface import Backend
+from endo4d.data.provenance import UNIT_WORDS
 from endo4d.data.source import Named
 from endo4d.errors import Endo4dError
 from endo4d.evaluation.original import original_source
 from endo4d.model.scene import Scene
 from endo4d.overrides import attribute
+from endo4d.runs.fitted import FittedRun
 from endo4d.runs.record import MODEL, WINDOWS
-from endo4d.runs.run import Run
 from endo4d.viewer.session import HOME, Session
 from endo4d.viewer.stage import Stage
 
@@ -35,7 +38,7 @@ class _Unshared(viser.ViserServer):
         """viser's would relay the footage through its makers' server."""
 
 
-class Viewer:
+class ViewerServer:
     """Serves from a background thread, until `close`."""
 
     def __init__(self, host: str = LOOPBACK, port: int = PORT) -> None:
@@ -58,32 +61,33 @@ class Viewer:
         self._waiting = server.gui.add_markdown("Waiting for the fit to start.")
         server.on_client_disconnect(self._leave)
 
-    def show(self, run: Run, source: Named | None = None) -> list[str]:
-        """Returns what the user should know."""
+    def show(self, run: FittedRun, source: Named | None = None, *, is_fitting: bool = False) -> list[str]:
+        """Returns what the user should know. A fit in this process has just read the source, so it is not checked."""
         notes: list[str] = []
         first, opened = self._stage is None, self._stage.source if self._stage else original_source(run, source, notes)
-        if first and opened and not run._record.windows:
-            opened.part(run._windows[0])  # notes whether its content has changed
+        if first and opened and not (is_fitting or run.record.windows):
+            opened.checked(run.windows[0])
         if first and not opened:
-            notes.append(f"the source {run._record.source} is not at hand, so its frames are left out; give --source")
-        lengths = "mm" if run.unit == "mm" else "relative: the scale is unknown"
-        self._stage, self._status = Stage(run, opened), f"{run.folder.resolve().name}. Lengths are {lengths}."
-        self._status += " The fit is unfinished." * (not run.finished)
+            notes.append(f"the source {run.record.source} is not at hand, so its frames are left out; give --source")
+        self._stage = Stage(run, opened)
+        self._status = f"{run.folder.resolve().name}. Lengths are {UNIT_WORDS[run.unit]}."
+        if not run.finished:
+            self._status += " The fit is unfinished."
         if first:
             self._waiting.remove()
             self._server.on_client_connect(self._join)  # viser also calls it for those who are waiting
         return notes
 
-    def follow(self, folder: Path, source: Named | None, backend: str = "cpu") -> None:
+    def follow(self, folder: Path, source: Named | None, backend: Backend = CPU) -> None:
         """From now on, show each window of the run in `folder` as it is finished, by whatever process."""
 
         def keep_looking() -> None:
-            shown = self._stage and sum(window.finished for window in self._stage.run._windows)
+            shown = self._stage and sum(window.finished for window in self._stage.run.windows)
             while not self._closed.wait(_LOOK_SECONDS):
                 finished = len([*folder.glob(MODEL), *folder.glob(f"{WINDOWS}/*/{MODEL}")])
                 if finished and finished != shown:
                     with self._changing, suppress(Endo4dError):  # a new fit may be replacing it
-                        self.show(Run(folder, backend=backend), source)
+                        self.show(FittedRun(folder, backend), source)
                         shown = finished
 
         Thread(target=keep_looking, daemon=True).start()
@@ -92,12 +96,13 @@ class Viewer:
         """Called after each step of a fit in this process. It costs nothing while nobody looks."""
         with self._changing:
             if self._stage is None:
-                self.show(Run(run_folder), source)
+                self.show(FittedRun(run_folder), source, is_fitting=True)
             if self._stage and self._sessions and monotonic() - self._updated > _LIVE_SECONDS:
-                known = any(window.folder == folder for window in self._stage.run._windows)
-                run = (self._stage.run if known else Run(run_folder))._showing(folder, scene.snapshot())
+                known = any(window.folder == folder for window in self._stage.run.windows)
+                run = (self._stage.run if known else FittedRun(run_folder)).showing(folder, scene.snapshot())
                 self._stage, self._updated = Stage(run, self._stage.source), monotonic()
-                self._status = f"Fitting{f' window {folder.name}' * (folder != run_folder)}: step {step} of {steps}."
+                doing = "Fitting" if folder == run_folder else f"Fitting window {folder.name}"
+                self._status = f"{doing}: step {step} of {steps}."
 
     def close(self) -> None:
         self._closed.set()

@@ -15,7 +15,7 @@ from viser._messages import RunJavascriptMessage
 from endo4d.export.formats import seconds_of
 from endo4d.export.sheets import measurement_lines, track_lines
 from endo4d.measurement.evidence import EVIDENCE
-from endo4d.measurement.quantities import Measurement, measure_followed
+from endo4d.measurement.quantities import Measurement, measure_tracked
 from endo4d.measurement.tracking import TrackedPoints
 from endo4d.viewer.stage import POINT_NAMES, Layer, Pick, Stage, ViewState
 
@@ -32,7 +32,7 @@ class Session:
         self._client, self._stage, self._status, self._closed = client, stage, status, Event()
         self._picks: list[Pick] = []
         self._clicks: list[tuple[float, float] | None] = []
-        self._followed: TrackedPoints | None = None
+        self._tracked: TrackedPoints | None = None
         self._distance: Measurement | None = None
         self._plot: viser.GuiUplotHandle | None = None
         run = stage().run
@@ -77,7 +77,7 @@ class Session:
             camera.position, camera.look_at, camera.up_direction = map(np.array, HOME.values())
 
     def _keep_drawing(self) -> None:
-        """Always the newest state at the clock's time, so a slow picture drops frames and none is queued."""
+        """Always the newest state at the clock's time, so a slow image drops frames and none is queued."""
         shown, before, panel_at = None, monotonic(), 0.0
         while not self._closed.wait(max(before + 1 / _MOST_FPS - monotonic(), 0)):
             now, stage = monotonic(), self._stage()
@@ -86,34 +86,32 @@ class Session:
                 elapsed = np.interp(self._frame, self._frames, self._seconds) - start
                 elapsed += (now - before) * float(self._speed.value)
                 self._frame = float(np.interp(start + elapsed % length, self._seconds, self._frames))
-            before, scenery = now, self._scenery()
+            before, view_state = now, self._view_state()
             with _drawing:
-                self._take_clicks(stage, scenery)
-                if shown != (shown := (stage, scenery, self._followed)):
-                    picture = stage.picture(scenery, self._followed)
-                    self._client.scene.set_background_image(picture, "jpeg", jpeg_quality=90)
+                self._take_clicks(stage, view_state)
+                if shown != (shown := (stage, view_state, self._tracked)):
+                    image = stage.image(view_state, self._tracked)
+                    self._client.scene.set_background_image(image, "jpeg", jpeg_quality=90)
                     self._client.flush()
             if now - panel_at > _PANEL_SECONDS:
                 panel_at = now
                 self._update_panel()
 
-    def _scenery(self) -> ViewState:
+    def _view_state(self) -> ViewState:
         camera, pose = self._client.camera, np.eye(4)
         pose[:3, :3], pose[:3, 3] = Rotation.from_quat(camera.wxyz, scalar_first=True).as_matrix(), camera.position
         canvas = max(camera.image_width, 16), max(camera.image_height, 16)
         beside = self._beside.value and self._stage().source is not None
         return ViewState(self._frame, self._layer.value, canvas, beside, tuple(pose.round(5).flat))
 
-    def _take_clicks(self, stage: Stage, scenery: ViewState) -> None:
+    def _take_clicks(self, stage: Stage, view_state: ViewState) -> None:
         while self._clicks:
             if (at := self._clicks.pop(0)) is None:
                 self._picks = []
-            elif pick := stage.pick(scenery, at):
+            elif pick := stage.pick(view_state, at):
                 self._picks = [*self._picks, pick] if len(self._picks) < len(POINT_NAMES) else [pick]
-            self._followed = stage.follow(self._picks) if self._picks else None
-            self._distance = (
-                measure_followed(self._followed, "distance") if self._followed and self._picks[1:] else None
-            )
+            self._tracked = stage.follow(self._picks) if self._picks else None
+            self._distance = measure_tracked(self._tracked, "distance") if self._tracked and self._picks[1:] else None
             self._download.disabled = not self._picks
             self._show_plot()
 
@@ -140,12 +138,12 @@ class Session:
         if self._playing.value:
             self._slider.value = round(self._frame, 1)  # type: ignore[misc]
         lines = [_HINT]
-        if followed := self._followed:
-            places, evidence = followed.at(self._frame), EVIDENCE[followed.evidence[followed.run._nearest(self._frame)]]
-            lines = [f"{name}: {kind}" for name, kind in zip(followed.points.names, evidence, strict=True)]
+        if tracked := self._tracked:
+            places, evidence = tracked.at(self._frame), EVIDENCE[tracked.evidence[tracked.run.nearest(self._frame)]]
+            lines = [f"{name}: {kind}" for name, kind in zip(tracked.points.names, evidence, strict=True)]
             if self._distance:
                 lines += [
-                    f"A to B: {np.linalg.norm(places[1] - places[0]):.4g} {followed.unit}",
+                    f"A to B: {np.linalg.norm(places[1] - places[0]):.4g} {tracked.run.unit}",
                     *self._distance.warnings,
                 ]
         for handle, texts in (self._about, [self._status()]), (self._reading, lines):
@@ -154,8 +152,8 @@ class Session:
                 handle.content = content
 
     def _send_numbers(self) -> None:
-        if followed := self._followed:
-            name, lines = f"tracks-{followed.unit}.csv", track_lines(followed.tracks())
+        if tracked := self._tracked:
+            name, lines = f"tracks-{tracked.run.unit}.csv", track_lines(tracked.tracks())
             self._client.send_file_download(name, "".join(lines).encode(), save_immediately=True)
         if found := self._distance:
             self._client.send_file_download(

@@ -19,7 +19,7 @@ from endo4d.measurement.material import Material
 from endo4d.measurement.points import Points
 from endo4d.measurement.tracking import TrackedPoints
 from endo4d.measurement.visible_surface import VisibleSurface
-from endo4d.runs.run import Run
+from endo4d.runs.fitted import FittedRun
 
 Layer = Literal["colour", "depth", "normal", "displacement", "strain", "evidence"]
 
@@ -30,7 +30,7 @@ _SUBPIXEL_BITS = 4
 
 @dataclass(frozen=True)
 class ViewState:
-    """All that a picture depends on, besides the picked points."""
+    """All that an image depends on, besides the picked points."""
 
     frame: float
     layer: Layer
@@ -47,35 +47,35 @@ class Pick:
 
 
 class Stage:
-    def __init__(self, run: Run, source: Original | None) -> None:
+    def __init__(self, run: FittedRun, source: Original | None) -> None:
         self.run, self.source, self.maps = run, source, Maps(run)
         self.distance = tissue_distance(run, run.frames[0])
         self._span = lru_cache(self._find_span)
 
-    def layout(self, scenery: ViewState) -> tuple[tuple[int, int], Camera]:
-        """The size of the whole picture, in the canvas's shape, and the camera of its first pane."""
-        lens, panes = self.run.camera(scenery.frame).resized(*self.run._record.working_size), 1 + scenery.beside
-        zoom = min(scenery.canvas[0] / panes / lens.width, scenery.canvas[1] / lens.height)
+    def layout(self, view_state: ViewState) -> tuple[tuple[int, int], Camera]:
+        """The size of the whole image, in the canvas's shape, and the camera of its first pane."""
+        lens, panes = self.run.camera(view_state.frame).resized(*self.run.record.working_size), 1 + view_state.beside
+        zoom = min(view_state.canvas[0] / panes / lens.width, view_state.canvas[1] / lens.height)
         # At the fit's size, which the browser scales, unless the canvas is far smaller.
-        width, height = (max(round(side / max(zoom, 0.5)), panes) for side in scenery.canvas)
+        width, height = (max(round(side / max(zoom, 0.5)), panes) for side in view_state.canvas)
         lens = lens.resized(*(max(round(side * min(2 * zoom, 1)), 1) for side in (lens.width, lens.height)))
-        pose = np.array(scenery.pose).reshape(4, 4)
+        pose = np.array(view_state.pose).reshape(4, 4)
         pose[:3, 3] *= self.distance
         centre = lens.cx + (width // panes - lens.width) // 2, lens.cy + (height - lens.height) // 2
         camera = Camera(width // panes, height, lens.fx, lens.fy, *centre, lens.world_from_camera @ pose)
         return (width, height), camera
 
-    def picture(self, scenery: ViewState, followed: TrackedPoints | None) -> RgbImage:
-        size, camera = self.layout(scenery)
-        whole, pane = np.zeros((size[1], size[0], 3), np.uint8), self._layer(scenery.layer, scenery.frame, camera)
-        if legend := len(pane) - camera.height:  # over the bottom rows, so that the picture keeps its place
+    def image(self, view_state: ViewState, tracked: TrackedPoints | None) -> RgbImage:
+        size, camera = self.layout(view_state)
+        whole, pane = np.zeros((size[1], size[0], 3), np.uint8), self._layer(view_state.layer, view_state.frame, camera)
+        if legend := len(pane) - camera.height:  # over the bottom rows, so that the image keeps its place
             pane = np.vstack([pane[: max(camera.height - legend, 0)], pane[-legend:]])[-camera.height :]
-        if followed:
-            self._draw_trails(pane, followed, scenery.frame, camera)
+        if tracked:
+            self._draw_trails(pane, tracked, view_state.frame, camera)
         whole[:, : camera.width] = pane
-        if scenery.beside and self.source:
-            index = self.run._nearest(scenery.frame)
-            color, lens = self.source.small(index), self.run._record.lens
+        if view_state.beside and self.source:
+            index = self.run.nearest(view_state.frame)
+            color, lens = self.source.small(index), self.run.record.lens
             scale = camera.fx / (lens.fx * color.shape[1] / lens.width)
             width, height = min(round(color.shape[1] * scale), camera.width), min(round(len(color) * scale), size[1])
             left, top = camera.width + (camera.width - width) // 2, (size[1] - height) // 2
@@ -83,16 +83,16 @@ class Stage:
             whole[top : top + height, left : left + width] = labelled(color, f"source, frame {self.run.frames[index]}")
         return whole
 
-    def pick(self, scenery: ViewState, at: tuple[float, float]) -> Pick | None:
+    def pick(self, view_state: ViewState, at: tuple[float, float]) -> Pick | None:
         """`at` is in shares of the canvas. A click on the source picks the tissue that the endoscope faces there."""
-        size, camera = self.layout(scenery)
+        size, camera = self.layout(view_state)
         pixel = np.array([at]) * size - 0.5
-        if scenery.beside and pixel[0, 0] >= camera.width:
+        if view_state.beside and pixel[0, 0] >= camera.width:
             pixel[0, 0] -= camera.width
-            camera = replace(camera, world_from_camera=self.run.camera(scenery.frame).world_from_camera)
-        sight = VisibleSurface(self.run, scenery.frame, camera)
+            camera = replace(camera, world_from_camera=self.run.camera(view_state.frame).world_from_camera)
+        visible = VisibleSurface(self.run, view_state.frame, camera)
         x, y = np.rint(pixel[0]).astype(int).clip(0, (camera.width - 1, camera.height - 1))
-        return Pick(scenery.frame, sight.material(pixel)) if sight.drawn()[y, x] else None
+        return Pick(view_state.frame, visible.material(pixel)) if visible.drawn()[y, x] else None
 
     def follow(self, picks: list[Pick]) -> TrackedPoints:
         places = [pick.material.at([pick.frame])[0, 0] for pick in picks]
@@ -102,26 +102,26 @@ class Stage:
 
     def _layer(self, layer: Layer, frame: float, camera: Camera) -> RgbImage:
         if layer == "colour":
-            return self.run._draw(frame, camera)
+            return self.run.draw(frame, camera)
         if layer == "depth":
             depth, span = self.run.render(frame, camera).depth, self._span(layer)
             return with_color_bar(colored(depth, *span) * (depth > 0)[..., None], *span, f"depth, {self.run.unit}")
-        return self.maps.picture(layer, self.maps.values(layer, frame, camera), self._span(layer), frame, camera)
+        return self.maps.image(layer, self.maps.values(layer, frame, camera), self._span(layer), frame, camera)
 
     def _find_span(self, layer: Layer) -> tuple[float, float]:
-        frames = np.percentile(self.run._windows[0].frames, np.linspace(0, 100, _SPAN_FRAMES), method="nearest")
+        frames = np.percentile(self.run.windows[0].frames, np.linspace(0, 100, _SPAN_FRAMES), method="nearest")
         if layer not in ("colour", "depth"):
             return self.maps.span(layer, [(frame, None) for frame in frames])
         depths = np.stack([self.run.render(frame).depth[::4, ::4] for frame in frames])
         low, high = np.percentile(np.append(depths[depths > 0], self.distance), [1, 99])
         return float(low), float(high)
 
-    def _draw_trails(self, pane: RgbImage, followed: TrackedPoints, frame: float, camera: Camera) -> None:
+    def _draw_trails(self, pane: RgbImage, tracked: TrackedPoints, frame: float, camera: Camera) -> None:
         """Thick where the point is seen and thin where it is filled in; its marker is solid or hollow likewise."""
-        index = self.run._nearest(frame)
-        now = _fixed_point(camera, followed.at(frame))
-        for point, (name, color) in enumerate(zip(followed.points.names, POINT_COLORS, strict=False)):
-            trail, seen = _fixed_point(camera, followed.paths[:, point]), followed.states[:, point] == SEEN
+        index = self.run.nearest(frame)
+        now = _fixed_point(camera, tracked.at(frame))
+        for point, (name, color) in enumerate(zip(tracked.points.names, POINT_COLORS, strict=False)):
+            trail, seen = _fixed_point(camera, tracked.paths[:, point]), tracked.states[:, point] == SEEN
             steps = np.stack([trail[:-1], trail[1:]], 1)
             for which, thickness in (seen[:-1] & seen[1:], 2), (~(seen[:-1] & seen[1:]), 1):
                 cv2.polylines(pane, list(steps[which]), False, color, thickness, cv2.LINE_AA, _SUBPIXEL_BITS)

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from endo4d.backends.cpu.deform import deform
 from endo4d.backends.cpu.field import evaluate
-from endo4d.backends.cpu.image_loss import picture_loss
+from endo4d.backends.cpu.image_loss import image_loss
 from endo4d.backends.cpu.optimiser import adam, step_knots
 from endo4d.backends.cpu.plane_variation import add_plane_variation
 from endo4d.backends.cpu.render import draw, render
@@ -32,8 +32,8 @@ class CpuBackend(Backend):
         return "the CPU kernels"
 
     def image_loss(self, targets: list[Target], weights: LossWeights) -> ImageLoss:
-        def compare(picture: ImagePlanes, frame: Tensor) -> tuple[Tensor, ImagePlanes]:
-            loss, gradient = picture_loss(picture, targets[int(frame)], weights)
+        def compare(image: ImagePlanes, frame: Tensor) -> tuple[Tensor, ImagePlanes]:
+            loss, gradient = image_loss(image, targets[int(frame)], weights)
             return torch.tensor(loss), gradient
 
         return compare

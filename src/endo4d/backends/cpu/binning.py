@@ -30,6 +30,7 @@ def tile_grid(width: int, height: int) -> tuple[int, int]:
 
 
 def bin_splats(boxes: Float32[np.ndarray, "5 n"], width: int, height: int) -> Bins:
+    """Each tile's splats, nearest first."""
     across, down = tile_grid(width, height)
     counts = np.zeros((THREADS, across * down), np.int64)
     launch(_count, boxes, across, counts)

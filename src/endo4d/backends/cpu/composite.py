@@ -1,7 +1,7 @@
 """Front-to-back compositing of one tile at a time, forward and backward.
 
 A splat visits only the 4x4 blocks that its outline reaches and that are not yet opaque. The forward pass records
-those blocks. The backward pass walks front to back too, so it needs nothing else but the picture.
+those blocks. The backward pass walks front to back too, so it needs nothing else but the image.
 """
 
 import numpy as np
@@ -48,11 +48,11 @@ def _blocks_reached(splats: np.ndarray, row: int, left: np.float32, top: np.floa
     side, strip_top = load(_SIDE, 0), load(_STRIP_TOP, 0) + (top - item(splats, row + at.Y))
     dy = clamp(side * item(splats, row + at.WIDEST_AT), strip_top, strip_top + 3.0)
     v = dy * item(splats, row + at.KV)
-    room = item(splats, row + at.REACH) - v * v
-    half_width = sqrt(maximum(room, 0.0)) * item(splats, row + at.U_TO_PIXELS) + 0.002  # against rounding
+    spare = item(splats, row + at.REACH) - v * v
+    half_width = sqrt(maximum(spare, 0.0)) * item(splats, row + at.U_TO_PIXELS) + 0.002  # against rounding
     end = dy * item(splats, row + at.SLOPE) + (item(splats, row + at.X) - left) + side * half_width
     block = clamp(floor((end + load(_SIDE_ROUNDING, 0)) * 0.25), spread(0.0), spread(8.0))
-    return span_bits(if_less(room, -1e-4, 0.0, block))
+    return span_bits(if_less(spare, -1e-4, 0.0, block))
 
 
 @inline
@@ -84,20 +84,20 @@ def _features(splats: np.ndarray, row: int) -> tuple[Vec, Vec, Vec, Vec]:
 
 
 @inline
-def _exchange(picture: np.ndarray, pixels: np.ndarray, stride: int, left: int, top: int, to_picture: bool) -> None:
-    """Copy five planes between a picture and a tile, which keeps each block's planes together."""
-    _, height, width = picture.shape
-    flat, columns = picture.reshape(-1), min(at.TILE, width - left)
+def _exchange(image: np.ndarray, pixels: np.ndarray, stride: int, left: int, top: int, to_image: bool) -> None:
+    """Copy five planes between an image and a tile, which keeps each block's planes together."""
+    _, height, width = image.shape
+    flat, columns = image.reshape(-1), min(at.TILE, width - left)
     for plane in range(spec.PLANES):
         for y in range(min(at.TILE, height - top)):
             there, here = (plane * height + top + y) * width + left, (y >> 2) * 8 * stride + plane * LANES + (y & 3) * 4
             for quad in range(columns >> 2):
-                if to_picture:
+                if to_image:
                     copy_quad(flat, there + quad * 4, pixels, here + quad * stride)
                 else:
                     copy_quad(pixels, here + quad * stride, flat, there + quad * 4)
             for x in range(columns & ~3, columns):
-                if to_picture:
+                if to_image:
                     flat[there + x] = pixels[here + (x >> 2) * stride + (x & 3)]
                 else:
                     pixels[here + (x >> 2) * stride + (x & 3)] = flat[there + x]
@@ -158,10 +158,10 @@ def composite_srgb8(
     members: np.ndarray,
     coverage_floor: float,
     visited: UInt64[np.ndarray, " pair"],
-    picture: UInt32[np.ndarray, "row col"],
+    image: UInt32[np.ndarray, "row col"],
 ) -> None:
     """For playback: colour alone, as whole numbers red + 256 green + 65536 blue, which a float32 holds exactly."""
-    height, width = picture.shape
+    height, width = image.shape
     across, pixels = (width + at.TILE - 1) // at.TILE, scratch(_BLOCKS * _FORWARD_STRIDE)
     for tile in range(part, len(starts) - 1, parts):
         left, top = tile % across * at.TILE, tile // across * at.TILE
@@ -172,7 +172,7 @@ def composite_srgb8(
                 packed = packed * 256.0 + floor(minimum(get(pixels, here + plane) * gain + 0.5, 255.0))
             put(pixels, here, packed)
         for y in range(min(at.TILE, height - top)):
-            row, first = picture[top + y, left:], (y >> 2) * 8 * _FORWARD_STRIDE + (y & 3) * 4
+            row, first = image[top + y, left:], (y >> 2) * 8 * _FORWARD_STRIDE + (y & 3) * 4
             for x in range(min(at.TILE, width - left)):
                 row[np.uint64(x)] = np.int32(item(pixels, first + (x >> 2) * _FORWARD_STRIDE + (x & 3)))
 
@@ -186,9 +186,10 @@ def composite(
     members: np.ndarray,
     coverage_floor: float,
     visited: UInt64[np.ndarray, " pair"],
-    picture: Float32[np.ndarray, "5 row col"],
+    image: Float32[np.ndarray, "5 row col"],
 ) -> None:
-    across = (picture.shape[2] + at.TILE - 1) // at.TILE
+    """Front to back, tile by tile, into the five planes."""
+    across = (image.shape[2] + at.TILE - 1) // at.TILE
     pixels = scratch(_BLOCKS * _FORWARD_STRIDE)
     for tile in range(part, len(starts) - 1, parts):
         left, top = np.float32(tile % across * at.TILE), np.float32(tile // across * at.TILE)
@@ -200,12 +201,12 @@ def composite(
                 put(pixels, here + plane, get(pixels, here + plane) * gain)
             put(pixels, here + spec.DEPTH, get(pixels, here + spec.DEPTH) / maximum(coverage, spec.MIN_COVERAGE))
             put(pixels, here + spec.COVERAGE, coverage)
-        _exchange(picture, pixels, _FORWARD_STRIDE, int(left), int(top), True)
+        _exchange(image, pixels, _FORWARD_STRIDE, int(left), int(top), True)
 
 
 @inline
 def _undo_division(pixels: np.ndarray, here: int, drawn: np.ndarray, there: int, coverage_floor: float) -> None:
-    """Turn a block's gradient by the picture into one by the sums before they were divided by coverage."""
+    """Turn a block's gradient by the image into one by the sums before they were divided by coverage."""
     coverage = get(drawn, there + spec.COVERAGE)
     d_coverage, behind = get(pixels, here + spec.COVERAGE), spread(0.0)
     for plane in range(spec.COVERAGE):
@@ -231,18 +232,19 @@ def composite_backward(
     pairs: np.ndarray,
     coverage_floor: float,
     visited: UInt64[np.ndarray, " pair"],
-    picture: Float32[np.ndarray, "5 row col"],
+    image: Float32[np.ndarray, "5 row col"],
     upstream: Float32[np.ndarray, "5 row col"],
     pair_moments: Float32[np.ndarray, "pair 16"],
 ) -> None:
-    across = (picture.shape[2] + at.TILE - 1) // at.TILE
+    """Each pair's share of the gradient, as moments that `project_backward` sums."""
+    across = (image.shape[2] + at.TILE - 1) // at.TILE
     pixels, drawn = scratch(_BLOCKS * _BACKWARD_STRIDE), scratch(_BLOCKS * _FORWARD_STRIDE)
     for tile in range(part, len(starts) - 1, parts):
         left, top = np.float32(tile % across * at.TILE), np.float32(tile // across * at.TILE)
-        if left + at.TILE > picture.shape[2] or top + at.TILE > picture.shape[1]:
-            pixels[:], drawn[:] = 0, 0  # pixels outside the picture pass nothing back
+        if left + at.TILE > image.shape[2] or top + at.TILE > image.shape[1]:
+            pixels[:], drawn[:] = 0, 0  # pixels outside the image pass nothing back
         _exchange(upstream, pixels, _BACKWARD_STRIDE, int(left), int(top), False)
-        _exchange(picture, drawn, _FORWARD_STRIDE, int(left), int(top), False)
+        _exchange(image, drawn, _FORWARD_STRIDE, int(left), int(top), False)
         for block in range(_BLOCKS):
             _undo_division(pixels, block * (_BACKWARD_STRIDE // LANES), drawn, block * spec.PLANES, coverage_floor)
 

@@ -1,4 +1,4 @@
-"""A picture's colour as 8-bit pixels."""
+"""An image's colour as 8-bit pixels."""
 
 import cv2
 import numpy as np
@@ -7,6 +7,6 @@ from jaxtyping import UInt8
 from endo4d.backends.gaussians import DEPTH, ImagePlanes
 
 
-def to_srgb8(picture: ImagePlanes) -> UInt8[np.ndarray, "row col 3"]:
+def to_srgb8(image: ImagePlanes) -> UInt8[np.ndarray, "row col 3"]:
     """Rounded and saturated. Rendered colour is never negative."""
-    return cv2.merge([cv2.convertScaleAbs(plane, alpha=255) for plane in picture[:DEPTH].numpy()])
+    return cv2.merge([cv2.convertScaleAbs(plane, alpha=255) for plane in image[:DEPTH].numpy()])

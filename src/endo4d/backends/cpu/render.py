@@ -66,19 +66,19 @@ class _Render(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, rows: Rows, harmonics: Harmonics, camera: Camera, floor: float, usage: Tensor) -> ImagePlanes:
         shaded, splats, bins = _to_splats(rows, harmonics, camera)
-        visited, picture = np.empty(len(bins.pairs), np.uint64), rows.new_empty(PLANES, camera.height, camera.width)
-        launch(composite, splats, bins.starts, bins.members, floor, visited, picture)
-        ctx.save_for_backward(shaded, harmonics, picture)
+        visited, image = np.empty(len(bins.pairs), np.uint64), rows.new_empty(PLANES, camera.height, camera.width)
+        launch(composite, splats, bins.starts, bins.members, floor, visited, image)
+        ctx.save_for_backward(shaded, harmonics, image)
         ctx.stages = pack_view(camera), camera.position.astype(np.float32), splats, bins, floor, visited, usage
-        return picture
+        return image
 
     @staticmethod
     def backward(ctx: Any, upstream: ImagePlanes) -> tuple[Tensor | None, ...]:
-        shaded, harmonics, picture = ctx.saved_tensors
+        shaded, harmonics, image = ctx.saved_tensors
         view, eye, splats, bins, floor, visited, usage = ctx.stages
         moments = shaded.new_empty(len(bins.pairs), COLUMNS)
         tiles = bins.starts, bins.members, bins.pairs
-        launch(composite_backward, splats, *tiles, floor, visited, picture, upstream.contiguous(), moments)
+        launch(composite_backward, splats, *tiles, floor, visited, image, upstream.contiguous(), moments)
         gradient, d_harmonics = torch.empty_like(shaded), torch.empty_like(harmonics)
         launch(project_backward, shaded, view, bins.first_pair, moments, gradient, usage)
         if harmonics.numel():

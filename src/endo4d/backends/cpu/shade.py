@@ -36,6 +36,7 @@ def shade(
     eye: Float32[np.ndarray, "3"],
     shaded: Float32[np.ndarray, "n 16"],
 ) -> None:
+    """The rows, with their colour as seen from `eye`."""
     count = harmonics.shape[2]
     for i in range(*share(part, parts, len(rows), 1)):
         x, y, z, _ = _direction(rows, i, eye)

@@ -1,7 +1,7 @@
 """Masked D-SSIM and its gradient in one pass.
 
 Rows stream through two rings of eleven, one for the blurred moments and one for their blurred gradients, so nothing
-the size of a picture is stored.
+the size of an image is stored.
 """
 
 import numpy as np
@@ -33,24 +33,24 @@ def _blur_down(ring: np.ndarray, at: int, window: np.ndarray) -> Vec:
 
 
 @inline
-def _masked(picture: np.ndarray, target: np.ndarray, channel: int, row: int, column: int) -> tuple[Vec, Vec, Vec]:
-    _, height, width = picture.shape
+def _masked(image: np.ndarray, target: np.ndarray, channel: int, row: int, column: int) -> tuple[Vec, Vec, Vec]:
+    _, height, width = image.shape
     at, left = (channel * height + row) * width + column, width - column
     mask = load_some(target, (3 * height + row) * width + column, left)
-    return load_some(picture, at, left) * mask, load_some(target, at, left) * (mask * (1 / 255)), mask
+    return load_some(image, at, left) * mask, load_some(target, at, left) * (mask * (1 / 255)), mask
 
 
 @kernel
 def add_ssim_gradient(
     part: int,
     parts: int,
-    picture: Float32[np.ndarray, "5 row col"],
+    image: Float32[np.ndarray, "5 row col"],
     target: UInt8[np.ndarray, "4 row col"],
     weight: float,
     gradient: Float32[np.ndarray, "5 row col"],
 ) -> float:
     """Returns this part's sum of SSIM over tissue pixels and channels; adds `weight` times the whole sum's gradient."""
-    _, height, width = picture.shape
+    _, height, width = image.shape
     groups = (width + LANES - 1) // LANES
     stride = (groups + 2) * LANES  # a vector of zeros on each side
     lines, turned = scratch(4 * stride), scratch(_TAPS)
@@ -66,7 +66,7 @@ def add_ssim_gradient(
             for group in range(groups):
                 x = y = spread(0.0)
                 if 0 <= newest < height:
-                    x, y, _ = _masked(picture, target, channel, newest, group * LANES)
+                    x, y, _ = _masked(image, target, channel, newest, group * LANES)
                 for k, value in enumerate((x, y, x * x + y * y, x * y)):
                     store(lines, k * stride + (group + 1) * LANES, value)
             for group in range(groups):
@@ -100,7 +100,7 @@ def add_ssim_gradient(
             row = newest - 2 * RADIUS
             if row >= start:
                 for group in range(groups):
-                    x, y, mask = _masked(picture, target, channel, row, group * LANES)
+                    x, y, mask = _masked(image, target, channel, row, group * LANES)
                     d_x = _blur_down(slopes, group * 3, turned) + _blur_down(slopes, group * 3 + 1, turned) * x * 2.0
                     d_x += _blur_down(slopes, group * 3 + 2, turned) * y
                     at, left = (channel * height + row) * width + group * LANES, width - group * LANES

@@ -9,7 +9,7 @@ from endo4d.backends.gaussians import Harmonics, ImagePlanes, Rows
 from endo4d.backends.interface import Backend, ImageLoss
 from endo4d.backends.reference.deform import deform_reference
 from endo4d.backends.reference.field import field_reference
-from endo4d.backends.reference.image_loss import picture_loss_reference
+from endo4d.backends.reference.image_loss import image_loss_reference
 from endo4d.backends.reference.optimiser import adam_reference, step_knots_reference
 from endo4d.backends.reference.render import render
 from endo4d.backends.targets import LossWeights, Target
@@ -30,9 +30,9 @@ class ReferenceBackend(Backend):
 
     def image_loss(self, targets: list[Target], weights: LossWeights) -> ImageLoss:
         @torch.enable_grad()
-        def compare(picture: ImagePlanes, frame: Tensor) -> tuple[Tensor, ImagePlanes]:
-            exact = picture.detach().double().requires_grad_()
-            loss = picture_loss_reference(exact, targets[int(frame)], weights)
+        def compare(image: ImagePlanes, frame: Tensor) -> tuple[Tensor, ImagePlanes]:
+            exact = image.detach().double().requires_grad_()
+            loss = image_loss_reference(exact, targets[int(frame)], weights)
             return loss.detach().float(), torch.autograd.grad(loss, exact)[0].float()
 
         return compare

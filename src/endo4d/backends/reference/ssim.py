@@ -1,4 +1,4 @@
-"""The structural similarity that the picture loss uses."""
+"""The structural similarity that the image loss uses."""
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ C1, C2 = 0.01**2, 0.03**2
 
 
 def ssim_map_reference(x: Float[Tensor, "3 row col"], y: Float[Tensor, "3 row col"]) -> Float[Tensor, "3 row col"]:
-    """An 11x11 Gaussian window of sigma 1.5, with zeros outside the picture."""
+    """An 11x11 Gaussian window of sigma 1.5, with zeros outside the image."""
     window = x.new_tensor(WINDOW)
 
     def blur(image: Tensor) -> Tensor:

@@ -55,7 +55,7 @@ class TritonBackend(Backend):
         return self.device == HOST
 
     def replayable_renderer(self, packed_camera: PackedCamera, buffer: PairBuffer) -> Callable[..., ImagePlanes]:
-        return partial(self.render, view=packed_camera, room=buffer) if self.graphed else self.render
+        return partial(self.render, view=packed_camera, buffer=buffer) if self.graphed else self.render
 
     def image_loss(self, targets: list[Target], weights: LossWeights) -> ImageLoss:
         from endo4d.backends.triton.image_loss import DeviceImageLoss

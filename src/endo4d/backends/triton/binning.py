@@ -29,12 +29,12 @@ from endo4d.backends.triton.columns import (
 from endo4d.backends.triton.launch import block, kernel, launch
 
 
-class Bins(NamedTuple):
+class DeviceBins(NamedTuple):
     starts: Int[Tensor, " tile+1"]
     """Each tile's stretch of `members`."""
-    members: Int[Tensor, " room"]
+    members: Int[Tensor, " buffer"]
     needed: Int[Tensor, " 1"]
-    """How many pairs there are. Those past the room are lost, the farthest first."""
+    """How many pairs there are. Those past the buffer are lost, the farthest first."""
 
 
 def bin_splats(
@@ -43,21 +43,21 @@ def bin_splats(
     tile_counts: Int[Tensor, " n"],
     width: int,
     height: int,
-    room: PairBuffer | None,
-) -> Bins:
-    """Without a `room` that knows its size, this waits for the device to count the pairs."""
+    buffer: PairBuffer | None,
+) -> DeviceBins:
+    """Without a `buffer` that knows its size, this waits for the device to count the pairs."""
     across = -(-width // TILE.value)
     tiles = across * -(-height // TILE.value)
     order = depths.sort(stable=True).indices
     ends = tile_counts[order].cumsum(0)
     needed = ends[-1:] if len(ends) else ends.new_zeros(1)
-    size = max(room.for_pairs(needed) if room else check_pairs(int(needed)), 1)
+    size = max(buffer.for_pairs(needed) if buffer else check_pairs(int(needed)), 1)
     keys = splats.new_empty(size, dtype=torch.int16 if tiles < 2**15 - 1 else torch.int32)
     owners = splats.new_empty(size, dtype=torch.int32)
     launch(_pair, size, block(256, 8192), splats, order, ends, needed, keys, owners, len(order), size, across, tiles)
     keys, places = keys.sort(stable=True)
     starts = torch.searchsorted(keys, torch.arange(tiles + 1, dtype=keys.dtype, device=keys.device), out_int32=True)
-    return Bins(starts, owners[places], needed)
+    return DeviceBins(starts, owners[places], needed)
 
 
 @kernel

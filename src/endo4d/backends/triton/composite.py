@@ -63,7 +63,7 @@ def composite(
     starts: tl.tensor,
     members: tl.tensor,
     stops: tl.tensor,
-    picture: tl.tensor,
+    image: tl.tensor,
     coverage_floor: float,
     width: int,
     height: int,
@@ -90,7 +90,7 @@ def composite(
         first += CHUNK
         stop = tl.where(tl.max(light, 2, keep_dims=True) > OPAQUE, stop, tl.minimum(first, stop))
     tl.store(stops + tile, stop, real)
-    here, plane, coverage = picture + y * width + x, width * height, tl.minimum(coverage, 1.0)
+    here, plane, coverage = image + y * width + x, width * height, tl.minimum(coverage, 1.0)
     gain = 1.0 / tl.maximum(coverage, coverage_floor)
     tl.store(here, red * gain, inside)
     tl.store(here + plane, green * gain, inside)
@@ -105,7 +105,7 @@ def composite_backward(
     starts: tl.tensor,
     members: tl.tensor,
     stops: tl.tensor,
-    picture: tl.tensor,
+    image: tl.tensor,
     upstream: tl.tensor,
     moments: tl.tensor,
     coverage_floor: float,
@@ -119,13 +119,13 @@ def composite_backward(
     first, stop = tl.load(starts + tile, real, 0), tl.load(stops + tile, real, 0)
     here, plane = y * width + x, width * height
 
-    # From the gradient by the picture to that by the sums, before they were divided by coverage.
-    coverage = tl.load(picture + 4 * plane + here, inside, 0.0)
+    # From the gradient by the image to that by the sums, before they were divided by coverage.
+    coverage = tl.load(image + 4 * plane + here, inside, 0.0)
     d_coverage, behind = tl.load(upstream + 4 * plane + here, inside, 0.0), tl.zeros_like(coverage)
     d_sums: "tuple" = ()
     for k in tl.static_range(4):
         least = tl.zeros_like(coverage) + (MIN_COVERAGE if k == 3 else coverage_floor)
-        up, value = tl.load(upstream + k * plane + here, inside, 0.0), tl.load(picture + k * plane + here, inside, 0.0)
+        up, value = tl.load(upstream + k * plane + here, inside, 0.0), tl.load(image + k * plane + here, inside, 0.0)
         d_sums += (up / tl.maximum(coverage, least),)
         d_coverage -= tl.where(coverage > least, d_sums[k] * value, 0.0)
         behind += up * value

@@ -1,4 +1,4 @@
-"""The picture loss on Triton kernels, with every frame kept on the device."""
+"""The image loss on Triton kernels, with every frame kept on the device."""
 
 from math import log
 
@@ -33,21 +33,21 @@ class DeviceImageLoss:
             )
         )
 
-    def __call__(self, picture: ImagePlanes, frame: Int[Tensor, " 1"]) -> tuple[Float[Tensor, ""], ImagePlanes]:
+    def __call__(self, image: ImagePlanes, frame: Int[Tensor, " 1"]) -> tuple[Float[Tensor, ""], ImagePlanes]:
         weights, planes, depth, per_pixel = (
             self._weights,
             self._planes[frame][0],
             self._depth[frame][0],
             self._per_pixel[frame],
         )
-        picture, size = require(picture.detach(), PLANES, *depth.shape), depth.numel()
-        aligned = _alignment(picture, planes, depth) if self._depth_is_prior else constant((1.0, 0.0), depth.device)
+        image, size = require(image.detach(), PLANES, *depth.shape), depth.numel()
+        aligned = _alignment(image, planes, depth) if self._depth_is_prior else constant((1.0, 0.0), depth.device)
         gradient, parts, loss = (
-            torch.empty_like(picture),
-            picture.new_empty(4, -(-size // _BLOCK)),
-            picture.new_empty(()),
+            torch.empty_like(image),
+            image.new_empty(4, -(-size // _BLOCK)),
+            image.new_empty(()),
         )
-        inputs = picture, planes, depth, aligned
+        inputs = image, planes, depth, aligned
         terms = (
             max(weights.color_knee, LEAST_KNEE),
             (1 - weights.ssim) / 3,
@@ -58,16 +58,16 @@ class DeviceImageLoss:
         launch(_finish, size, _BLOCK, *inputs, parts.sum(1), gradient, loss, float(weights.depth), terms[-1], size)
         if weights.ssim:
             scale = per_pixel * (-weights.ssim / 6)
-            loss += scale[0] * add_ssim_gradient(picture, planes, scale, gradient) + weights.ssim / 2
+            loss += scale[0] * add_ssim_gradient(image, planes, scale, gradient) + weights.ssim / 2
         return loss, gradient
 
 
 def _alignment(
-    picture: ImagePlanes, planes: UInt8[Tensor, "5 row col"], depth: Float[Tensor, "row col"]
+    image: ImagePlanes, planes: UInt8[Tensor, "5 row col"], depth: Float[Tensor, "row col"]
 ) -> Float[Tensor, " 2"]:
     """`disparity_alignment`, by weights rather than by selection, whose size the host would have to wait for."""
     step = max(1, min(depth.shape) // ALIGNMENT_SAMPLES)
-    drawn, wanted = picture[:, ::step, ::step], depth[::step, ::step]
+    drawn, wanted = image[:, ::step, ::step], depth[::step, ::step]
     known = (wanted > 0) & (planes[3, ::step, ::step] > 0) & (drawn[COVERAGE] > SOLID)
     both = torch.where(known, torch.stack([drawn[DEPTH], wanted]).double().reciprocal(), 0)
     means = both.sum((1, 2)) / known.sum().clamp(min=1)
@@ -78,13 +78,13 @@ def _alignment(
 
 @triton.jit
 def _depth_error(
-    picture: tl.tensor, planes: tl.tensor, depth: tl.tensor, aligned: tl.tensor, at: tl.tensor, size: tl.tensor
+    image: tl.tensor, planes: tl.tensor, depth: tl.tensor, aligned: tl.tensor, at: tl.tensor, size: tl.tensor
 ) -> tuple:
     """The error in log depth, the trust in it, and its derivative by rendered depth; all 0 where it is unknown."""
     real, gain = at < size, tl.load(aligned)
-    drawn, wanted = tl.load(picture + 3 * size + at, real, 0.0), tl.load(depth + at, real, 0.0)
+    drawn, wanted = tl.load(image + 3 * size + at, real, 0.0), tl.load(depth + at, real, 0.0)
     shifted = drawn * tl.load(aligned + 1) + gain
-    known = (tl.load(picture + 4 * size + at, real, 0.0) > _SOLID) & (shifted > 0.0) & (wanted > 0.0)
+    known = (tl.load(image + 4 * size + at, real, 0.0) > _SOLID) & (shifted > 0.0) & (wanted > 0.0)
     known &= tl.load(planes + 3 * size + at, real, 0) > 0
     trust = tl.load(planes + 4 * size + at, known, 0).to(tl.float32) * (1 / 255)
     error = tl.where(known, -tl.log2(shifted * wanted / drawn) * _LN2, 0.0)
@@ -93,7 +93,7 @@ def _depth_error(
 
 @kernel
 def _compare(
-    picture: tl.tensor,
+    image: tl.tensor,
     planes: tl.tensor,
     depth: tl.tensor,
     aligned: tl.tensor,
@@ -111,16 +111,16 @@ def _compare(
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     real = at < size
     share = tl.load(planes + 3 * size + at, real, 0).to(tl.float32) * tl.load(per_pixel)
-    gap = 1.0 - tl.load(picture + 4 * size + at, real, 0.0)
+    gap = 1.0 - tl.load(image + 4 * size + at, real, 0.0)
     tl.store(gradient + 4 * size + at, gap * share * coverage_weight * -2.0, real)
     loss = gap * gap * coverage_weight
     for channel in tl.static_range(3):
         here = channel * size + at
-        error = tl.load(picture + here, real, 0.0) - tl.load(planes + here, real, 0).to(tl.float32) * (1 / 255)
+        error = tl.load(image + here, real, 0.0) - tl.load(planes + here, real, 0).to(tl.float32) * (1 / 255)
         held = tl.minimum(tl.maximum(error, -knee), knee)
         loss += held / knee * (error - held * 0.5) * color_weight
         tl.store(gradient + here, held / knee * share * color_weight, real)
-    d, trust, _ = _depth_error(picture, planes, depth, aligned, at, size)
+    d, trust, _ = _depth_error(image, planes, depth, aligned, at, size)
     held = tl.minimum(tl.maximum(d, -depth_knee), depth_knee)
     terms = loss * share, trust, trust * held, trust * held * (d + d - held)
     for k in tl.static_range(4):
@@ -129,7 +129,7 @@ def _compare(
 
 @kernel
 def _finish(
-    picture: tl.tensor,
+    image: tl.tensor,
     planes: tl.tensor,
     depth: tl.tensor,
     aligned: tl.tensor,
@@ -144,7 +144,7 @@ def _finish(
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     known = tl.maximum(tl.load(sums + 1), 1.0)
     mean = tl.load(sums + 2) / known
-    d, trust, by_depth = _depth_error(picture, planes, depth, aligned, at, size)
+    d, trust, by_depth = _depth_error(image, planes, depth, aligned, at, size)
     slope = tl.minimum(tl.maximum(d, -knee), knee) * 2.0 - tl.where(tl.abs(d) < knee, mean, 0.0)
     tl.store(gradient + 3 * size + at, slope * trust * by_depth * (weight / known), at < size)
     tl.store(loss, tl.load(sums) + (tl.load(sums + 3) / known - mean * mean * 0.5) * weight, tl.program_id(0) == 0)

@@ -151,15 +151,15 @@ def project_backward(
     gradient: tl.tensor,
     d_harmonics: tl.tensor,
     usage: tl.tensor,
-    room: int,
+    capacity: int,
     count: int,
     BLOCK: tl.constexpr,
     HARMONICS: tl.constexpr,
 ) -> None:
-    """A picture that `needed` more pairs than it had `room` for lacks splats, so it teaches nothing."""
+    """An image that `needed` more pairs than it had `capacity` for lacks splats, so nothing is learnt from it."""
     index = tl.minimum(tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), count - 1)
     row, sums, out = rows + index * ROW, moments + index * ROW, gradient + index * ROW
-    drawn = (tl.load(tile_counts + index) > 0) & (tl.load(needed) <= room)
+    drawn = (tl.load(tile_counts + index) > 0) & (tl.load(needed) <= capacity)
     place, turn, axes, spread = _footprint(row, view)
     offset, _, near, tx, ty, held_x, held_y = place
     w, axis, shrink, scale = turn

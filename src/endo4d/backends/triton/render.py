@@ -35,13 +35,13 @@ def render(
     coverage_floor: float = 1.0,
     usage: Usage | None = None,
     view: PackedCamera | None = None,
-    room: PairBuffer | None = None,
+    buffer: PairBuffer | None = None,
 ) -> ImagePlanes:
-    """See `Backend.render`. With the camera's `view` on the device and a `room`, a CUDA graph can hold it."""
+    """See `Backend.render`. With the camera's `view` on the device and a `buffer`, a CUDA graph can hold it."""
     view = torch.from_numpy(pack_view(camera)).to(rows.device) if view is None else view
     usage = rows.new_empty(2, len(rows)) if usage is None else require(usage, 2, len(rows))
     frame = max(float(coverage_floor), MIN_COVERAGE), int(camera.width), int(camera.height)
-    return _Render.apply(*checked(rows, harmonics), view, frame, usage, room)
+    return _Render.apply(*checked(rows, harmonics), view, frame, usage, buffer)
 
 
 @cache
@@ -63,7 +63,7 @@ class _Render(torch.autograd.Function):
         view: PackedCamera,
         frame: tuple,
         usage: Usage,
-        room: PairBuffer | None,
+        buffer: PairBuffer | None,
     ) -> ImagePlanes:
         count, (_, width, height) = len(rows), frame
         splats, depths, tile_counts = (
@@ -83,20 +83,20 @@ class _Render(torch.autograd.Function):
             count,
             **_shading(harmonics),
         )
-        bins = bin_splats(splats, depths, tile_counts, width, height, room)
-        stops, picture = torch.empty_like(bins.starts[1:]), rows.new_empty(PLANES, height, width)
+        bins = bin_splats(splats, depths, tile_counts, width, height, buffer)
+        stops, image = torch.empty_like(bins.starts[1:]), rows.new_empty(PLANES, height, width)
         tiles = splats, bins.starts, bins.members, stops
-        launch(composite, len(stops), block(1, 16), *tiles, picture, *frame, CHUNK=block(8, 32), num_warps=1)
-        ctx.save_for_backward(*inputs, picture)
+        launch(composite, len(stops), block(1, 16), *tiles, image, *frame, CHUNK=block(8, 32), num_warps=1)
+        ctx.save_for_backward(*inputs, image)
         ctx.stages = tiles, tile_counts, bins, frame, usage
-        return picture
+        return image
 
     @staticmethod
     def backward(ctx: Any, upstream: ImagePlanes) -> tuple[Tensor | None, ...]:
-        *inputs, picture = ctx.saved_tensors
+        *inputs, image = ctx.saved_tensors
         (rows, harmonics, _, _), (tiles, tile_counts, bins, frame, usage) = inputs, ctx.stages
         moments, gradient, d_harmonics = torch.zeros_like(rows), torch.empty_like(rows), torch.empty_like(harmonics)
-        pixels = picture, upstream.contiguous(), moments, *frame
+        pixels = image, upstream.contiguous(), moments, *frame
         launch(composite_backward, len(bins.starts) - 1, block(1, 16), *tiles, *pixels, CHUNK=block(4, 32), num_warps=1)
         outputs = gradient, d_harmonics, usage, len(bins.members), len(rows)
         launch(

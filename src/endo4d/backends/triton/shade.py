@@ -36,6 +36,7 @@ def _channel(index: tl.tensor, channel: tl.constexpr, COUNT: tl.constexpr) -> tu
 def shade(
     color: "Triple", offset: "Triple", harmonics: tl.tensor, forms: tl.tensor, index: tl.tensor, COUNT: tl.constexpr
 ) -> "Triple":
+    """The colour as seen along `offset`."""
     way, _ = _direction(offset)
     basis = _form(forms, 0, way) * _form(forms, 1, way) * _form(forms, 2, way)
     shaded: "tuple" = ()

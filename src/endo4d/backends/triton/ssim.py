@@ -15,13 +15,13 @@ _INNER = tl.constexpr(_SIDE.value - 2 * RADIUS)
 
 
 def add_ssim_gradient(
-    picture: ImagePlanes, planes: UInt8[Tensor, "5 row col"], weight: Float[Tensor, " 1"], gradient: ImagePlanes
+    image: ImagePlanes, planes: UInt8[Tensor, "5 row col"], weight: Float[Tensor, " 1"], gradient: ImagePlanes
 ) -> Float[Tensor, ""]:
     """Returns the sum of SSIM over tissue pixels and channels, and adds `weight` times its gradient."""
-    _, height, width = picture.shape
+    _, height, width = image.shape
     squares = 3 * -(-height // _INNER.value) * -(-width // _INNER.value)
-    slopes, sums = picture.new_empty(3, 3, height, width), picture.new_empty(squares)
-    inputs = picture, planes, constant(tuple(WINDOW.tolist()), picture.device), slopes
+    slopes, sums = image.new_empty(3, 3, height, width), image.new_empty(squares)
+    inputs = image, planes, constant(tuple(WINDOW.tolist()), image.device), slopes
     launch(_forward, squares, 1, *inputs, sums, width, height, num_warps=8)
     launch(_backward, squares, 1, *inputs, weight, gradient, width, height, num_warps=8)
     return sums.sum()
@@ -29,7 +29,7 @@ def add_ssim_gradient(
 
 @triton.jit
 def _square(width: tl.tensor, height: tl.tensor) -> tuple:
-    """Its channel, its pixels, those inside the picture, and those whose whole window it holds."""
+    """Its channel, its pixels, those inside the image, and those whose whole window it holds."""
     across, square = (width + (_INNER - 1)) // _INNER, tl.program_id(0) // 3
     i, j = tl.arange(0, _SIDE)[:, None] - _RADIUS, tl.arange(0, _SIDE)[None, :] - _RADIUS
     y, x = square // across * _INNER + i, square % across * _INNER + j
@@ -50,15 +50,15 @@ def _blur(band: tl.tensor, image: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _masked(picture: tl.tensor, planes: tl.tensor, at: tl.tensor, tissue_at: tl.tensor, inside: tl.tensor) -> tuple:
+def _masked(image: tl.tensor, planes: tl.tensor, at: tl.tensor, tissue_at: tl.tensor, inside: tl.tensor) -> tuple:
     tissue = tl.load(planes + tissue_at, inside, 0).to(tl.float32)
     wanted = tl.load(planes + at, inside, 0).to(tl.float32) * (tissue * (1 / 255))
-    return tl.load(picture + at, inside, 0.0) * tissue, wanted, tissue
+    return tl.load(image + at, inside, 0.0) * tissue, wanted, tissue
 
 
 @kernel
 def _forward(
-    picture: tl.tensor,
+    image: tl.tensor,
     planes: tl.tensor,
     window: tl.tensor,
     slopes: tl.tensor,
@@ -71,7 +71,7 @@ def _forward(
     channel, pixel, inside, owned = _square(width, height)
     size, band = width * height, _band(window)
     at = channel * size + pixel
-    x, y, tissue = _masked(picture, planes, at, 3 * size + pixel, inside)
+    x, y, tissue = _masked(image, planes, at, 3 * size + pixel, inside)
     mean_x, mean_y = _blur(band, x), _blur(band, y)
     squares, product = mean_x * mean_x + mean_y * mean_y, mean_x * mean_y
     a, b = product * 2.0 + _C1, (_blur(band, x * y) - product) * 2.0 + _C2
@@ -87,7 +87,7 @@ def _forward(
 
 @kernel
 def _backward(
-    picture: tl.tensor,
+    image: tl.tensor,
     planes: tl.tensor,
     window: tl.tensor,
     slopes: tl.tensor,
@@ -100,7 +100,7 @@ def _backward(
     channel, pixel, inside, owned = _square(width, height)
     size, band = width * height, _band(window)
     at = channel * size + pixel
-    x, y, tissue = _masked(picture, planes, at, 3 * size + pixel, owned)
+    x, y, tissue = _masked(image, planes, at, 3 * size + pixel, owned)
     d_x = _blur(band, tl.load(slopes + at, inside, 0.0))
     d_x += _blur(band, tl.load(slopes + 3 * size + at, inside, 0.0)) * x * 2.0
     d_x += _blur(band, tl.load(slopes + 6 * size + at, inside, 0.0)) * y

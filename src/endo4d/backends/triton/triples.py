@@ -8,26 +8,31 @@ Triple = tuple[tl.tensor, tl.tensor, tl.tensor]
 
 @triton.jit
 def load3(at: tl.tensor) -> "Triple":
+    """Three consecutive floats at each address."""
     return tl.load(at), tl.load(at + 1), tl.load(at + 2)
 
 
 @triton.jit
 def dot(a: "Triple", b: "Triple") -> tl.tensor:
+    """The scalar product."""
     return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
 
 
 @triton.jit
 def times(a: "Triple", b: "Triple") -> "Triple":
+    """Part by part."""
     return a[0] * b[0], a[1] * b[1], a[2] * b[2]
 
 
 @triton.jit
 def mix(a: "Triple", p: tl.tensor, b: "Triple", q: tl.tensor) -> "Triple":
+    """a p + b q."""
     return a[0] * p + b[0] * q, a[1] * p + b[1] * q, a[2] * p + b[2] * q
 
 
 @triton.jit
 def cross(a: "Triple", b: "Triple") -> "Triple":
+    """The vector product."""
     return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
 
 

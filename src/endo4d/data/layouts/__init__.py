@@ -14,4 +14,5 @@ _LAYOUTS = prepared, endonerf, nerfstudio, colmap, scared, c3vd, stereomis, haml
 
 
 def reader_for(source: Path) -> Reader | None:
+    """That of the first layout to recognise it."""
     return next((layout.read for layout in _LAYOUTS if layout.matches(source)), None)

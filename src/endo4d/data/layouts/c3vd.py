@@ -4,8 +4,8 @@ from pathlib import Path
 
 from endo4d.data.calibration import read_calibration
 from endo4d.data.footage import Footage, StoredPoses, depth_layer, files_for, view_of
-from endo4d.data.images import picture_files
-from endo4d.data.numbering import by_frame_number, child, paired_files, picture_paths
+from endo4d.data.images import image_files
+from endo4d.data.numbering import by_frame_number, child, image_paths, paired_files
 from endo4d.data.optics import Calibration, Lens
 from endo4d.data.options import ReadOptions
 from endo4d.data.rigid import rigid_poses
@@ -27,24 +27,24 @@ def matches(root: Path) -> bool:
 
 def read(root: Path, options: ReadOptions, warnings: list[str]) -> Footage:
     later = child(root, "rgb")
-    pictures = picture_files(by_frame_number(later or root, warnings, "*" if later else "*_color"), options)
+    images = image_files(by_frame_number(later or root, warnings, "*" if later else "*_color"), options)
     own = child(root, "*omnidirectional*values.txt") or child(root.resolve().parent, "*omnidirectional*values.txt")
     if later and not (own or options.calibration):
         remedy = "give --calibration a text file of: width height cx cy a0 a2 a3 a4 c d e"
         raise Endo4dError(root, "is from a later C3VD release, whose lens is not the first's", remedy)
-    view = view_of(pictures, lambda: read_calibration(own) if own else FIRST_RELEASE, options, warnings)
+    view = view_of(images, lambda: read_calibration(own) if own else FIRST_RELEASE, options, warnings)
 
-    path, numbers = child(root, "pose.txt") or root, [pictures.numbers[position] for position in pictures.positions]
+    path, numbers = child(root, "pose.txt") or root, [images.numbers[position] for position in images.positions]
     table = number_table(path, 16, "the 16 numbers of one pose").reshape(-1, 4, 4)
     if numbers[-1] >= len(table):
         raise Endo4dError(path, f"has {len(table)} poses, so none for frame {numbers[-1]}", "choose fewer --frames")
     if table[:, 3, :3].any() or not table[:, :3, 3].any():  # as issued, the position comes last
         table = table.mT
-    poses = StoredPoses(path, rigid_poses(table[numbers], pictures.positions, path), mm_per_unit=1)
+    poses = StoredPoses(path, rigid_poses(table[numbers], images.positions, path), mm_per_unit=1)
 
-    if picture_paths(root, "*_depth"):
-        paths = paired_files(root, pictures.numbers, pictures.positions, warnings, "*_depth")
+    if image_paths(root, "*_depth"):
+        paths = paired_files(root, images.numbers, images.positions, warnings, "*_depth")
     else:
-        paths = files_for(child(root, "depth"), pictures, warnings)
-    depth = depth_layer(paths, pictures.size)
-    return Footage("C3VD", pictures, view, poses, depth=depth, mm_per_depth=MM_PER_DEPTH, rigid=not later)
+        paths = files_for(child(root, "depth"), images, warnings)
+    depth = depth_layer(paths, images.size)
+    return Footage("C3VD", images, view, poses, depth=depth, mm_per_depth=MM_PER_DEPTH, rigid=not later)

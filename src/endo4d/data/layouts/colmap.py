@@ -7,7 +7,7 @@ import numpy as np
 from endo4d.data.footage import Footage, StoredPoses, depth_layer, files_for, mask_layer, view_of
 from endo4d.data.images import chosen_files
 from endo4d.data.layouts.colmap_model import read_model
-from endo4d.data.numbering import child, numbered, picture_paths
+from endo4d.data.numbering import child, image_paths, numbered
 from endo4d.data.options import ReadOptions
 from endo4d.data.rigid import quaternion_poses
 from endo4d.errors import Endo4dError
@@ -29,7 +29,7 @@ def read(root: Path, options: ReadOptions, warnings: list[str]) -> Footage:
     registered = {folder / image.name.replace("\\", "/"): image for image in model.images}
     if absent := [path for path in registered if not path.is_file()]:
         raise Endo4dError(absent[0], f"is missing, though {model.images_file.name} lists it", "add it")
-    files = numbered(sorted({*registered, *picture_paths(folder)}), folder, warnings)
+    files = numbered(sorted({*registered, *image_paths(folder)}), folder, warnings)
     every, asked = list(files.values()), options.positions(len(files))
     positions = np.array([position for position in asked if every[position] in registered])
     if not len(positions):
@@ -38,25 +38,25 @@ def read(root: Path, options: ReadOptions, warnings: list[str]) -> Footage:
         warnings.append(
             f"{model.images_file}: {len(asked) - len(positions)} frames are not registered, and are left out"
         )
-    pictures = chosen_files([every[position] for position in positions], list(files), positions, options)
-    images = [registered[every[position]] for position in positions]
+    images = chosen_files([every[position] for position in positions], list(files), positions, options)
+    views = [registered[every[position]] for position in positions]
 
-    cameras = [model.cameras.get(image.camera) for image in images]
+    cameras = [model.cameras.get(image.camera) for image in views]
     first = cameras[0]
     if first is None or not all(
         each and np.allclose(each.left.matrix, first.left.matrix, rtol=0.01) for each in cameras
     ):
         remedy = "run COLMAP with --ImageReader.single_camera 1"
         raise Endo4dError(model.images_file, "its frames do not share one camera", remedy)
-    stored = np.array([image.pose for image in images])
+    stored = np.array([image.pose for image in views])
     to_camera = quaternion_poses(stored[:, [1, 2, 3, 0]], stored[:, 4:], positions, model.images_file)
-    masks = files_for(child(root, "masks"), pictures, warnings)
+    masks = files_for(child(root, "masks"), images, warnings)
     return Footage(
         "COLMAP",
-        pictures,
-        view_of(pictures, lambda: first, options, warnings),
+        images,
+        view_of(images, lambda: first, options, warnings),
         StoredPoses(model.images_file, np.linalg.inv(to_camera)),
-        mask_layer(masks, pictures.size, options.mask_white or "tissue"),
-        depth_layer(files_for(child(root, "depth", "depths"), pictures, warnings), pictures.size),
+        mask_layer(masks, images.size, options.mask_white or "tissue"),
+        depth_layer(files_for(child(root, "depth", "depths"), images, warnings), images.size),
         points=model.points if len(model.points) else None,
     )

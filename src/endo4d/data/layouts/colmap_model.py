@@ -43,6 +43,8 @@ class Model:
 
 
 def read_model(folder: Path) -> Model:
+    """COLMAP's cameras, images and points, from binary or text files."""
+
     def records(name: str) -> tuple[Path, list[Any]]:
         if (path := child(folder, f"{name}.bin", f"{name}.txt")) is None:
             if name == "points3d":
@@ -101,8 +103,8 @@ def _binary(path: Path, name: str) -> Iterator[Any]:
             number, model, width, height = take("iiQQ")
             yield number, _camera(path, model, width, height, take(f"{len(_parameters(path, model))}d"))
         elif name == "points3d":
-            _, x, y, z, sightings = take("Q3d11xQ")
-            at += 8 * sightings
+            _, x, y, z, observations = take("Q3d11xQ")
+            at += 8 * observations
             yield x, y, z
         else:
             _, *pose, camera = take("i7di")

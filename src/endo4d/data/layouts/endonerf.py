@@ -10,7 +10,7 @@ from PIL import Image
 from endo4d.data import pixels
 from endo4d.data.clip import DecodedClip, is_held_out
 from endo4d.data.footage import Footage, StoredPoses, depth_layer, files_for, mask_layer, view_of
-from endo4d.data.images import picture_files
+from endo4d.data.images import image_files
 from endo4d.data.llff import pose_table, read_lens, read_pose_table
 from endo4d.data.numbering import by_frame_number, child
 from endo4d.data.optics import Pinhole
@@ -26,25 +26,23 @@ def matches(root: Path) -> bool:
 
 
 def read(root: Path, options: ReadOptions, warnings: list[str]) -> Footage:
-    images, path = by_frame_number(child(root, "images") or root, warnings), child(root, *POSE_FILES) or root
-    table, pictures = read_pose_table(path, images), picture_files(images, options)
-    poses = StoredPoses(path, rigid_poses(table[pictures.positions], pictures.positions, path), axes=None)
+    files, path = by_frame_number(child(root, "images") or root, warnings), child(root, *POSE_FILES) or root
+    table, images = read_pose_table(path, files), image_files(files, options)
+    poses = StoredPoses(path, rigid_poses(table[images.positions], images.positions, path), axes=None)
     if options.calibration:
-        view = view_of(pictures, None, options, warnings)
+        view = view_of(images, None, options, warnings)
     else:
-        training = pictures.positions[~is_held_out(pictures.positions, options.holdout)]
-        lens = read_lens(table[training, :, 4], *pictures.size, options.focal, path, warnings)
+        training = images.positions[~is_held_out(images.positions, options.holdout)]
+        lens = read_lens(table[training, :, 4], *images.size, options.focal, path, warnings)
         view = Pinhole(lens, "from --focal" if options.focal else f"from {path.name}")
 
     def files_in(name: str) -> list[Path]:
-        return files_for(child(root, name), pictures, warnings)
+        return files_for(child(root, name), images, warnings)
 
-    masks = mask_layer(files_in("masks") or files_in("gt_masks"), pictures.size, options.mask_white or "tool")
-    depth = depth_layer(files_in("depth"), pictures.size)
-    prior = (
-        None if depth else depth_layer(files_in("monodepth"), pictures.size, partial(pixels.read_depth, inverse=True))
-    )
-    return Footage("EndoNeRF", pictures, view, poses, masks, depth, prior=prior)
+    masks = mask_layer(files_in("masks") or files_in("gt_masks"), images.size, options.mask_white or "tool")
+    depth = depth_layer(files_in("depth"), images.size)
+    prior = None if depth else depth_layer(files_in("monodepth"), images.size, partial(pixels.read_depth, inverse=True))
+    return Footage("EndoNeRF", images, view, poses, masks, depth, prior=prior)
 
 
 def write_endonerf(clip: DecodedClip, folder: str | Path) -> None:

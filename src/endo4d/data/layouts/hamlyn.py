@@ -9,7 +9,7 @@ import numpy as np
 from endo4d.data import pixels
 from endo4d.data.calibration import read_calibration
 from endo4d.data.footage import Footage, depth_layer, files_for, mask_layer, view_of
-from endo4d.data.images import picture_files
+from endo4d.data.images import image_files
 from endo4d.data.layouts.plain import only_video, open_video, videos_in, with_right_eye
 from endo4d.data.numbering import by_frame_number, child
 from endo4d.data.optics import Calibration
@@ -31,20 +31,20 @@ def matches(root: Path) -> bool:
 def read(root: Path, options: ReadOptions, warnings: list[str]) -> Footage:
     if not child(root, "intrinsics.txt"):
         if (left := child(root, "left.*")) and (right := child(root, "right.*")):
-            pictures = open_video(left, options, warnings).beside(open_video(right, options, warnings))
+            images = open_video(left, options, warnings).beside(open_video(right, options, warnings))
         else:
-            pictures = with_eyes_apart(open_video(only_video(root), options, warnings), options)
-        return Footage("Hamlyn", pictures, view_of(pictures, partial(_raw_rig, root), options, warnings))
+            images = with_eyes_apart(open_video(only_video(root), options, warnings), options)
+        return Footage("Hamlyn", images, view_of(images, partial(_raw_rig, root), options, warnings))
 
-    pictures = picture_files(by_frame_number(child(root, "image01", "color", "images") or root, warnings), options)
-    paths = files_for(child(root, "depth01", "gt_depth", "depth"), pictures, warnings)
-    depth = depth_layer(paths, pictures.size, lambda path: _near(pixels.read_depth(path), options))
+    images = image_files(by_frame_number(child(root, "image01", "color", "images") or root, warnings), options)
+    paths = files_for(child(root, "depth01", "gt_depth", "depth"), images, warnings)
+    depth = depth_layer(paths, images.size, lambda path: _near(pixels.read_depth(path), options))
     if not depth and (right := child(root, "image02")):
-        pictures = with_right_eye(pictures, right, "*", options, warnings)
-    view = view_of(pictures, partial(read_calibration, child(root, "intrinsics.txt") or root), options, warnings)
-    masks = files_for(child(root, "gt_masks", "masks"), pictures, warnings)
-    tissue = mask_layer(masks, pictures.size, options.mask_white or "tool")
-    return Footage("Hamlyn, rectified", pictures, view, None, tissue, depth, mm_per_depth=1)
+        images = with_right_eye(images, right, "*", options, warnings)
+    view = view_of(images, partial(read_calibration, child(root, "intrinsics.txt") or root), options, warnings)
+    masks = files_for(child(root, "gt_masks", "masks"), images, warnings)
+    tissue = mask_layer(masks, images.size, options.mask_white or "tool")
+    return Footage("Hamlyn, rectified", images, view, None, tissue, depth, mm_per_depth=1)
 
 
 def _near(depth: np.ndarray, options: ReadOptions) -> np.ndarray:

@@ -78,24 +78,22 @@ def read(source: Path, options: ReadOptions, warnings: list[str]) -> Footage:
         return [each if each.is_file() or each.suffix else each.with_suffix(".png") for each in paths]
 
     numbers = [(_numbers(frame.file_path) or [0])[-1] for frame in every]
-    pictures = chosen_files(
+    images = chosen_files(
         files("file_path"), numbers if numbers == sorted(set(numbers)) else range(len(every)), positions, options
     )
-    lenses = [
-        _calibration(path, top, frame, pictures.size, options.focal) for frame in frames if not options.calibration
-    ]
+    lenses = [_calibration(path, top, frame, images.size, options.focal) for frame in frames if not options.calibration]
     if not all(np.allclose(each.left.matrix, lenses[0].left.matrix, rtol=0.01) for each in lenses):
         raise Endo4dError(path, "its intrinsics change between frames", "give one camera with --calibration")
-    depth = depth_layer(files("depth_file_path"), pictures.size)
+    depth = depth_layer(files("depth_file_path"), images.size)
     matrices = np.array([frame.transform_matrix[:3] for frame in frames])
     # The parser puts depth in the poses' unit by multiplying by 0.001, whatever that unit is.
     unit = _MM_PER_METRE * (options.depth_scale or 1) if depth else None
     return Footage(
         "nerfstudio",
-        pictures,
-        view_of(pictures, lambda: lenses[0], options, warnings),
+        images,
+        view_of(images, lambda: lenses[0], options, warnings),
         StoredPoses(path, rigid_poses(matrices, positions, path), "opengl", unit),
-        mask_layer(files("mask_path"), pictures.size, options.mask_white or "tissue"),
+        mask_layer(files("mask_path"), images.size, options.mask_white or "tissue"),
         depth,
         mm_per_depth=1,
     )

@@ -1,31 +1,36 @@
 """The clip folder that `endo4d prepare` writes, and that users may edit."""
 
 import json
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import tifffile
-from jaxtyping import UInt8
+from jaxtyping import Float32, Int, UInt8
 from PIL import Image
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from endo4d.data import pixels
-from endo4d.data.clip import DecodedClip, Unit, is_held_out
+from endo4d.data.clip import DecodedClip, is_held_out
 from endo4d.data.footage import Footage, Layer, StoredPoses, depth_layer, mask_layer, view_of
 from endo4d.data.images import chosen_files
-from endo4d.data.numbering import by_frame_number, name_for, picture_paths
-from endo4d.data.optics import Calibration, Lens
+from endo4d.data.legacy import provenance_from_words
+from endo4d.data.numbering import by_frame_number, image_paths, name_for
+from endo4d.data.optics import Calibration, Lens, usual_focal
 from endo4d.data.options import ReadOptions
+from endo4d.data.provenance import Unit
 from endo4d.data.rigid import rigid_poses
 from endo4d.data.text import parse_json, read_text
 from endo4d.errors import Endo4dError, first_problem
 from endo4d.files import atomically
 from endo4d.geometry.camera import Intrinsics, PoseRows
+from endo4d.imaging.sampling import rescaled
 
-FORMAT_VERSION = 1
-RECORD, POINTS = "clip.json", "points.npy"
+FORMAT_VERSION = 2
+"""Version 1 has no tracks, and says only in words whether the focal length was assumed."""
+RECORD, POINTS, TRACKS = "clip.json", "points.npy", "tracks.npy"
 FOLDERS = "images", "masks", "depth", "confidence"
 
 
@@ -46,6 +51,7 @@ class ClipRecord(BaseModel):
     unit: Unit
     depth_is_prior: bool
     lens: Intrinsics
+    focal_is_assumed: bool = False
     baseline: float | None = Field(None, gt=0)
     rigid: bool = False
     holdout: int = 0
@@ -72,7 +78,7 @@ def read(root: Path, options: ReadOptions, warnings: list[str]) -> Footage:
     frames = [listed[position] for position in positions]
 
     def files_in(name: str) -> list[Path]:
-        if name != "images" and not picture_paths(root / name):
+        if name != "images" and not image_paths(root / name):
             return []
         files = by_frame_number(root / name, warnings)
         if missing := [position for position in positions if position not in files]:
@@ -80,14 +86,17 @@ def read(root: Path, options: ReadOptions, warnings: list[str]) -> Footage:
             raise Endo4dError(root / name, cause, f"add that file, or take the frame out of {RECORD}")
         return [files[position] for position in positions]
 
-    pictures = chosen_files(files_in("images"), range(max(listed) + 1), positions, options)
+    images = chosen_files(files_in("images"), range(max(listed) + 1), positions, options)
     if all(frame.seconds is not None for frame in frames):
-        pictures = replace(pictures, seconds=np.array([frame.seconds for frame in frames]))
-        if (np.diff(np.array(pictures.seconds)) <= 0).any():
+        images = replace(images, seconds=np.array([frame.seconds for frame in frames]))
+        if (np.diff(np.array(images.seconds)) <= 0).any():
             raise Endo4dError(root / RECORD, "its seconds do not rise", "correct them, or remove them all")
     lens = record.lens
     own = Calibration(root / RECORD, Lens(lens.fx, lens.fy, lens.cx, lens.cy), size=(lens.width, lens.height))
-    view = replace(view_of(pictures, lambda: own, options, warnings), baseline=record.baseline)
+    view = view_of(images, lambda: own, options, warnings)
+    # A flag or an edit may have replaced the assumed focal length.
+    unchanged = math.isclose(view.camera.fx, usual_focal(*images.size, lens.fy / lens.fx), rel_tol=1e-6)
+    view = replace(view, baseline=record.baseline, focal_is_assumed=record.focal_is_assumed and unchanged)
     poses = None
     if all(frame.world_from_camera for frame in frames):
         matrices = np.array([frame.world_from_camera for frame in frames])
@@ -99,13 +108,13 @@ def read(root: Path, options: ReadOptions, warnings: list[str]) -> Footage:
             f"{root}: its {' and '.join(record.estimated)} were estimated with frames that are now held out, "
             f"so scores may be a little too good; prepare it with --holdout {options.holdout}"
         )
-    depth, confidence = depth_layer(files_in("depth"), pictures.size), files_in("confidence")
+    depth, confidence = depth_layer(files_in("depth"), images.size), files_in("confidence")
     return Footage(
         "prepared clip",
-        pictures,
+        images,
         view,
         poses,
-        mask_layer(files_in("masks"), pictures.size, options.mask_white or "tool"),
+        mask_layer(files_in("masks"), images.size, options.mask_white or "tool"),
         None if record.depth_is_prior else depth,
         mm_per_depth=1 if record.unit == "mm" else None,
         prior=depth if record.depth_is_prior else None,
@@ -113,6 +122,7 @@ def read(root: Path, options: ReadOptions, warnings: list[str]) -> Footage:
         if confidence
         else None,
         points=_points(root / POINTS),
+        tracks=_tracks(root / TRACKS, positions),
         rigid=record.rigid,
         prepared=True,
         about=record.about | {"format": f"prepared clip, from: {record.about.get('format', 'unknown')}"},
@@ -121,14 +131,32 @@ def read(root: Path, options: ReadOptions, warnings: list[str]) -> Footage:
 
 def _read_record(path: Path) -> ClipRecord:
     content = parse_json(read_text(path), path)
-    if isinstance(content, dict) and (version := content.get("clip_format_version")) != FORMAT_VERSION:
+    if isinstance(content, dict) and (version := content.get("clip_format_version")) not in range(
+        1, FORMAT_VERSION + 1
+    ):
         raise Endo4dError(
-            path, f"has format version {version}, and this endo4d reads {FORMAT_VERSION}", "upgrade endo4d"
+            path, f"has format version {version}, and this endo4d reads up to {FORMAT_VERSION}", "upgrade endo4d"
         )
     try:
-        return ClipRecord.model_validate(content)
+        record = ClipRecord.model_validate(content)
     except ValidationError as error:
         raise Endo4dError(path, first_problem(error), "correct that value") from error
+    if record.clip_format_version < 2:
+        record.focal_is_assumed = provenance_from_words(record.about, record.lens).focal_is_assumed
+    return record
+
+
+def _tracks(path: Path, positions: Int[np.ndarray, " frame"]) -> Float32[np.ndarray, "frame track 2"] | None:
+    if not path.exists():
+        return None
+    try:
+        stored = np.load(path, mmap_mode="r", allow_pickle=False)
+        if stored.ndim != 3 or stored.shape[2] != 2 or len(stored) <= positions[-1]:
+            raise ValueError(f"its shape is {stored.shape}")
+        return stored[positions].astype(np.float32)
+    except (ValueError, EOFError) as error:
+        cause = f"is not an array of (frames, tracks, 2) that reaches frame {positions[-1]} ({error})"
+        raise Endo4dError(path, cause, "write it again, or delete it") from error
 
 
 def _points(path: Path) -> np.ndarray | None:
@@ -165,11 +193,16 @@ def write(
         done(index + 1)
     if clip.points is not None:
         np.save(folder / POINTS, clip.points)
+    if clip.tracks is not None:
+        tracks = np.full((clip.frames[-1] + 1, *clip.tracks.shape[1:]), np.nan, np.float32)
+        tracks[clip.frames] = rescaled(clip.tracks, (clip.lens.width, clip.lens.height), (lens.width, lens.height))
+        np.save(folder / TRACKS, tracks)
     seconds = [None] * len(clip) if clip.seconds is None else clip.seconds.tolist()
     record = ClipRecord(
         unit=clip.unit,
         depth_is_prior=clip.depth_is_prior,
         lens=Intrinsics.of(lens),
+        focal_is_assumed=clip.provenance.focal_is_assumed,
         baseline=clip.baseline,
         rigid=clip.rigid,
         holdout=holdout,

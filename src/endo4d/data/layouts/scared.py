@@ -18,7 +18,7 @@ from endo4d.data import pixels
 from endo4d.data.calibration import from_mapping, read_calibration
 from endo4d.data.decode import MAX_FRAME_PIXELS, decode, named_failures
 from endo4d.data.footage import Footage, Layer, StoredPoses, depth_layer, files_for, view_of
-from endo4d.data.images import Images, Indices, picture_files
+from endo4d.data.images import Images, Indices, image_files
 from endo4d.data.layouts.plain import open_video
 from endo4d.data.numbering import by_frame_number, child, visible_files
 from endo4d.data.optics import Calibration, Pinhole, calibrated_view
@@ -40,44 +40,42 @@ def matches(root: Path) -> bool:
 def read(root: Path, options: ReadOptions, warnings: list[str]) -> Footage:
     data = _data(root)
     if folder := child(data, "left_finalpass"):
-        return _preprocessed(data, picture_files(by_frame_number(folder, warnings), options), options, warnings)
+        return _preprocessed(data, image_files(by_frame_number(folder, warnings), options), options, warnings)
     if video := child(data, "rgb.mp4"):
-        pictures = with_eyes_apart(open_video(video, options, warnings), options, "top-bottom")
-        poses, calibration = _frame_data(data, pictures)
-        view, depth = view_of(pictures, calibration, options, warnings), _scene_points(data, pictures)
-        return Footage("SCARED", pictures, view, poses, depth=depth, mm_per_depth=1, rigid=True)
+        images = with_eyes_apart(open_video(video, options, warnings), options, "top-bottom")
+        poses, calibration = _frame_data(data, images)
+        view, depth = view_of(images, calibration, options, warnings), _scene_points(data, images)
+        return Footage("SCARED", images, view, poses, depth=depth, mm_per_depth=1, rigid=True)
 
-    pictures = picture_files({0: child(root, "left_image.png") or root}, options)
+    images = image_files({0: child(root, "left_image.png") or root}, options)
     if right := child(root, "right_image.png"):
-        pictures = pictures.beside(picture_files({0: right}, options))
-    view = view_of(pictures, partial(read_calibration, child(root, _CALIBRATION) or root), options, warnings)
+        images = images.beside(image_files({0: right}, options))
+    view = view_of(images, partial(read_calibration, child(root, _CALIBRATION) or root), options, warnings)
     points = child(root, "left_depth_map.tif*")
-    depth = depth_layer(
-        [points] if points else [], pictures.size, lambda path: pixels.known_depth(decode(path)[..., -1])
-    )
-    return Footage("SCARED key frame", pictures, view, depth=depth, mm_per_depth=1, rigid=True)
+    depth = depth_layer([points] if points else [], images.size, lambda path: pixels.known_depth(decode(path)[..., -1]))
+    return Footage("SCARED key frame", images, view, depth=depth, mm_per_depth=1, rigid=True)
 
 
 def _data(root: Path) -> Path:
     return child(root, "data") or root
 
 
-def _preprocessed(data: Path, pictures: Images, options: ReadOptions, warnings: list[str]) -> Footage:
-    poses, calibration = _frame_data(data, pictures)
-    name, content = next(_members(_part(data, "reprojection_data"), pictures.numbers[pictures.positions[0]]))
+def _preprocessed(data: Path, images: Images, options: ReadOptions, warnings: list[str]) -> Footage:
+    poses, calibration = _frame_data(data, images)
+    name, content = next(_members(_part(data, "reprojection_data"), images.numbers[images.positions[0]]))
     q = _matrix(parse_json(content, name), "reprojection-matrix", name)
     focal = options.focal or q[2, 3]
-    # The pictures are rectified, but the poses are those of the camera before it was turned.
-    turn = calibrated_view(calibration(), pictures.size, True, None, warnings).turn
-    view = Pinhole(Camera(*pictures.size, focal, focal, -q[0, 3], -q[1, 3]), "from reprojection_data", turn=turn)
+    # The images are rectified, but the poses are those of the camera before it was turned.
+    turn = calibrated_view(calibration(), images.size, True, None, warnings).turn
+    view = Pinhole(Camera(*images.size, focal, focal, -q[0, 3], -q[1, 3]), "from reprojection_data", turn=turn)
 
     def depth(path: Path) -> Float32[np.ndarray, "row col"]:
         disparity = pixels.read_depth(path)
         with np.errstate(all="ignore"):
             return pixels.known_depth(np.where(disparity > 0, q[2, 3] / (q[3, 2] * disparity + q[3, 3]), 0))
 
-    layer = depth_layer(files_for(_part(data, "disparity"), pictures, warnings), pictures.size, depth)
-    return Footage("SCARED, preprocessed", pictures, view, poses, depth=layer, mm_per_depth=1, rigid=True)
+    layer = depth_layer(files_for(_part(data, "disparity"), images, warnings), images.size, depth)
+    return Footage("SCARED, preprocessed", images, view, poses, depth=layer, mm_per_depth=1, rigid=True)
 
 
 def _part(data: Path, name: str) -> Path:
@@ -117,8 +115,8 @@ def _matrix(content: Any, key: str, name: str) -> np.ndarray:
         raise Endo4dError(name, f"has no 4x4 {key}", "copy it again") from error
 
 
-def _frame_data(data: Path, pictures: Images) -> tuple[StoredPoses, Callable[[], Calibration]]:
-    path, numbers = _part(data, "frame_data"), [pictures.numbers[position] for position in pictures.positions]
+def _frame_data(data: Path, images: Images) -> tuple[StoredPoses, Callable[[], Calibration]]:
+    path, numbers = _part(data, "frame_data"), [images.numbers[position] for position in images.positions]
     frames = [(name, parse_json(content, name)) for name, content in _members(path, *numbers)]
     to_camera = np.stack([_matrix(content, "camera-pose", name) for name, content in frames])
 
@@ -128,18 +126,16 @@ def _frame_data(data: Path, pictures: Images) -> tuple[StoredPoses, Callable[[],
         except (ValueError, TypeError) as error:
             raise Endo4dError(frames[0][0], f"has no calibration ({error})", "give --calibration") from error
 
-    return StoredPoses(
-        path, np.linalg.inv(rigid_poses(to_camera, pictures.positions, path)), mm_per_unit=1
-    ), calibration
+    return StoredPoses(path, np.linalg.inv(rigid_poses(to_camera, images.positions, path)), mm_per_unit=1), calibration
 
 
-def _scene_points(data: Path, pictures: Images) -> Layer | None:
+def _scene_points(data: Path, images: Images) -> Layer | None:
     if (path := child(data, "scene_points", "scene_points.tar*")) is None:
         return None
-    width, height = pictures.size
+    width, height = images.size
 
     def read(indices: Indices) -> Iterator[Float32[np.ndarray, "row col"]]:
-        for name, content in _members(path, *pictures.positions[list(indices)].tolist()):
+        for name, content in _members(path, *images.positions[list(indices)].tolist()):
             with named_failures(Path(name)), tifffile.TiffFile(io.BytesIO(content)) as tiff:
                 if (shape := tiff.pages.first.shape) not in ((height, width, 3), (2 * height, width, 3)):
                     raise Endo4dError(name, f"has shape {shape}", f"store X, Y, Z for two eyes of {width}x{height}")

@@ -9,9 +9,9 @@ import numpy as np
 from endo4d.data.calibration import read_calibration
 from endo4d.data.clip import is_held_out
 from endo4d.data.footage import Footage, Layer, StoredPoses, mask_layer, view_of
-from endo4d.data.images import Images, picture_files
+from endo4d.data.images import Images, image_files
 from endo4d.data.layouts.plain import only_video, open_video, videos_in, with_right_eye
-from endo4d.data.numbering import by_frame_number, child, picture_paths
+from endo4d.data.numbering import by_frame_number, child, image_paths
 from endo4d.data.options import ReadOptions
 from endo4d.data.rigid import quaternion_poses
 from endo4d.data.stacking import with_eyes_apart
@@ -28,40 +28,40 @@ def matches(root: Path) -> bool:
 def read(root: Path, options: ReadOptions, warnings: list[str]) -> Footage:
     frames = None if videos_in(root) else child(root, "video_frames")
     if frames:
-        left = picture_files(by_frame_number(frames, warnings, "*l"), options)
-        pictures = with_right_eye(left, frames, "*r", options, warnings)
+        left = image_files(by_frame_number(frames, warnings, "*l"), options)
+        images = with_right_eye(left, frames, "*r", options, warnings)
     else:
-        pictures = with_eyes_apart(open_video(only_video(root), options, warnings), options, "top-bottom")
-        pictures = replace(pictures, numbers=range(1, len(pictures.numbers) + 1))
-    view = view_of(pictures, partial(read_calibration, child(root, _CALIBRATION) or root), options, warnings)
+        images = with_eyes_apart(open_video(only_video(root), options, warnings), options, "top-bottom")
+        images = replace(images, numbers=range(1, len(images.numbers) + 1))
+    view = view_of(images, partial(read_calibration, child(root, _CALIBRATION) or root), options, warnings)
     if frames:
         view = replace(view, maps=())
 
     poses = None
     if path := child(root, "groundtruth.txt"):
         table = number_table(path, 8, "stamp tx ty tz qx qy qz qw")
-        numbers = np.array(pictures.numbers)
-        rows = (numbers - 1 if 1 <= numbers[0] <= len(table) else np.arange(len(numbers)))[pictures.positions]
+        numbers = np.array(images.numbers)
+        rows = (numbers - 1 if 1 <= numbers[0] <= len(table) else np.arange(len(numbers)))[images.positions]
         if not (known := rows < len(table)).all():
             if not known.any():
                 raise Endo4dError(path, f"has only {len(table)} poses", "choose earlier frames with --frames")
             warnings.append(f"{path}: the poses end before the video, so its last {(~known).sum()} frames are left out")
-            pictures, rows = pictures.only(np.flatnonzero(known)), rows[known]
+            images, rows = images.only(np.flatnonzero(known)), rows[known]
         poses = StoredPoses(path, quaternion_poses(table[rows, 4:], table[rows, 1:4], rows, path), mm_per_unit=1000)
-    return Footage("StereoMIS", pictures, view, poses, _masks(child(root, "masks"), pictures, options, warnings))
+    return Footage("StereoMIS", images, view, poses, _masks(child(root, "masks"), images, options, warnings))
 
 
-def _masks(folder: Path | None, pictures: Images, options: ReadOptions, warnings: list[str]) -> Layer | None:
+def _masks(folder: Path | None, images: Images, options: ReadOptions, warnings: list[str]) -> Layer | None:
     """The data set leaves some out. Such a frame takes the nearest mask that is not a held-out frame's."""
-    if not (folder and picture_paths(folder)):
+    if not (folder and image_paths(folder)):
         return None
-    files, numbers = by_frame_number(folder, warnings), np.array(pictures.numbers)
+    files, numbers = by_frame_number(folder, warnings), np.array(images.numbers)
     spare = np.setdiff1d(list(files), numbers[is_held_out(np.arange(len(numbers)), options.holdout)])
-    wanted = numbers[pictures.positions].tolist()
+    wanted = numbers[images.positions].tolist()
     if missing := [number for number in wanted if number not in files]:
         if not len(spare):
             return None
         warnings.append(f"{folder}: {len(missing)} frames have no mask, such as {missing[0]}, and take the nearest")
     paths = [files.get(number) or files[spare[np.abs(spare - number).argmin()]] for number in wanted]
-    layer = mask_layer(paths, pictures.size, options.mask_white or "tissue")
+    layer = mask_layer(paths, images.size, options.mask_white or "tissue")
     return layer and replace(layer, recorded=False)

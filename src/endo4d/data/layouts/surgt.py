@@ -30,6 +30,6 @@ def read(root: Path, options: ReadOptions, warnings: list[str]) -> Footage:
         remedy = "write `video_stack: vertical` or `horizontal` in it"
         raise Endo4dError(path, "does not say how the eyes are stacked", remedy) from error
     video = next((each for each in videos_in(root) if each.name == info.get("name_video")), None) or only_video(root)
-    pictures = with_eyes_apart(open_video(video, options, warnings), options, stacking)
+    images = with_eyes_apart(open_video(video, options, warnings), options, stacking)
     calibration = partial(read_calibration, child(root, "calibration.yaml") or root)
-    return Footage("SurgT", pictures, view_of(pictures, calibration, options, warnings))
+    return Footage("SurgT", images, view_of(images, calibration, options, warnings))

@@ -1,4 +1,4 @@
-"""The phantom's pictures and its truth. Lengths are in mm; time is in frames and may be fractional."""
+"""The phantom's images and its truth. Lengths are in mm; time is in frames and may be fractional."""
 
 import math
 import zlib
@@ -20,7 +20,7 @@ from endo4d.data.phantom.tool import Capsule, draw, grasper, trace
 from endo4d.errors import Endo4dError
 from endo4d.geometry.camera import Camera
 
-Motion = Literal["pull", "breathe", "cut"]
+Motion = Literal["pull", "breathe", "incision"]
 
 FIELD_OF_VIEW_DEGREES = 60.0
 NOISE_GREY_LEVELS = 0.5
@@ -48,12 +48,12 @@ class Phantom:
     seed: int = 0
     """Varies shape, texture and motion."""
     motion: Motion = "pull"
-    """With "pull" the tool drags the breathing tissue; with "breathe" it only hovers and sweeps; "cut" adds a
-    cut that opens."""
+    """With "pull" the tool drags the breathing tissue; with "breathe" it only hovers and sweeps; "incision" adds a
+    incision that opens."""
     camera_travel: float = 0.0
     """Length of the endoscope's path in mm; 0 gives identity poses."""
     principal_offset: tuple[float, float] = (0.0, 0.0)
-    """From the middle of the picture, in pixels."""
+    """From the middle of the image, in pixels."""
 
     def __post_init__(self) -> None:
         for name, least in (("width", 8), ("height", 8), ("frames", 1), ("seed", 0), ("camera_travel", 0)):
@@ -97,7 +97,7 @@ class Phantom:
         return endoscope.moved_to(second_pose(endoscope.world_from_camera))
 
     def view(self, time: float, camera: Camera | None = None, *, tool: bool = True) -> PhantomFrame:
-        """The picture from `camera`, by default the endoscope. The light stays on the endoscope."""
+        """The image from `camera`, by default the endoscope. The light stays on the endoscope."""
         endoscope = self.camera(time)
         camera = camera or endoscope
         color, depth, material = render_tissue(self._surface, self.seed, self._progress(time), camera, endoscope)
@@ -110,7 +110,7 @@ class Phantom:
         return PhantomFrame(np.clip(color + 0.5, 0, 255).astype(np.uint8), depth, ~touched, material)
 
     def material_at(self, pixels: Float[np.ndarray, "*n 2"], time: float) -> Float[np.ndarray, "*n 2"]:
-        """The (u, v) of the tissue on the endoscope's rays through these (x, y); NaN in a cut."""
+        """The (u, v) of the tissue on the endoscope's rays through these (x, y); NaN in an incision."""
         pixels = np.asarray(pixels, np.float64)
         material = np.full(pixels.shape, np.nan)
         for layer in self._surface.layers():
@@ -132,7 +132,7 @@ class Phantom:
         return (depth > 0) & ((pixels >= -0.5) & (pixels < (self.width - 0.5, self.height - 0.5))).all(axis=-1)
 
     def seen(self, points: Float[np.ndarray, "n 3"], time: float) -> Bool[np.ndarray, " n"]:
-        """Whether each world point is inside the endoscope's picture and not under the tool."""
+        """Whether each world point is inside the endoscope's image and not under the tool."""
         camera = self.camera(time)
         pixels, depth = camera.project(np.asarray(points, np.float64))
         seen = self.in_view(points, time)
@@ -149,7 +149,9 @@ class Phantom:
 
     @cached_property
     def _surface(self) -> Surface:
-        return Surface(np.random.default_rng([self.seed, 1]), pulled=self.motion == "pull", cut=self.motion == "cut")
+        return Surface(
+            np.random.default_rng([self.seed, 1]), pulled=self.motion == "pull", incision=self.motion == "incision"
+        )
 
     def _progress(self, time: float) -> float:
         return float(time) / max(self.frames - 1, 1)

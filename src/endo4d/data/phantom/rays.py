@@ -46,7 +46,7 @@ def intersect(
 
 
 class Lattice:
-    """A coarse grid over the picture. Smooth fields are computed on its nodes and interpolated to the pixels.
+    """A coarse grid over the image. Smooth fields are computed on its nodes and interpolated to the pixels.
 
     It uses Lagrange polynomials. OpenCV's bicubic would ripple: it does not even reproduce a ramp.
     """

@@ -15,10 +15,12 @@ ROUGHNESS = 0.03
 
 
 def unit(vectors: Float[np.ndarray, "*n 3"]) -> Float[np.ndarray, "*n 3"]:
+    """Normalised along the last axis."""
     return vectors / np.sqrt(dot(vectors, vectors))[..., None]
 
 
 def dot(a: Float[np.ndarray, "*n 3"], b: Float[np.ndarray, "*n 3"]) -> Float[np.ndarray, "*n"]:
+    """Along the last axis."""
     return np.einsum("...i,...i", a, b)
 
 
@@ -35,7 +37,7 @@ def illuminate(
 def render_tissue(
     surface: Surface, seed: int, progress: float, camera: Camera, endoscope: Camera
 ) -> tuple[Float32[np.ndarray, "row col 3"], Float32[np.ndarray, "row col"], Float32[np.ndarray, "row col 2"]]:
-    """Colour (sRGB, 0 to 255, unclipped), depth in mm, and material coordinates, which are NaN in a cut."""
+    """Colour (sRGB, 0 to 255, unclipped), depth in mm, and material coordinates, which are NaN in an incision."""
     lowest, *flaps = surface.layers()
     color, depth, material = _render_layer(lowest, seed, progress, camera, endoscope)
     if flaps:

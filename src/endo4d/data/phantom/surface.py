@@ -17,7 +17,7 @@ _BED_MM = 1.5
 class Surface:
     """Parameters are Python floats, so that results keep the precision of the material coordinates."""
 
-    def __init__(self, random: np.random.Generator, *, pulled: bool, cut: bool = False) -> None:
+    def __init__(self, random: np.random.Generator, *, pulled: bool, incision: bool = False) -> None:
         uniform = random.uniform
         self.grasp: tuple[float, float] = (uniform(-10, -5), uniform(-4, 4))
         """The material point that the tool holds."""
@@ -42,14 +42,14 @@ class Surface:
         self._pull_drift = _polar(0.66, uniform(-0.7, 0.7))
         self._pull_peak = uniform(0.58, 0.7)
 
-        self._cut_mm = uniform(2.0, 2.6) if cut else 0.0
-        self._cut_centre, self._cut_normal = (uniform(-12, -4), uniform(-4, 4)), _polar(1, uniform(-0.5, 0.5))
+        self._incision_mm = uniform(2.0, 2.6) if incision else 0.0
+        self._incision_centre, self._incision_normal = (uniform(-12, -4), uniform(-4, 4)), _polar(1, uniform(-0.5, 0.5))
         self._side: float | None = None
 
     def layers(self) -> "list[Surface]":
-        """Smooth sheets, each to be drawn where it `holds`: the whole tissue, or a cut's bed and its two flaps."""
-        layers = [copy(self) for _ in range(3)] if self._cut_mm else [self]
-        for layer, side in zip(layers, (0, -1, 1) if self._cut_mm else (), strict=False):
+        """Smooth sheets, each to be drawn where it `holds`: the whole tissue, or an incision's bed and flaps."""
+        layers = [copy(self) for _ in range(3)] if self._incision_mm else [self]
+        for layer, side in zip(layers, (0, -1, 1) if self._incision_mm else (), strict=False):
             layer._side = side
         return layers
 
@@ -58,11 +58,11 @@ class Surface:
         return self._side == 0
 
     def holds(self, material: Float[np.ndarray, "*n 2"]) -> Bool[np.ndarray, "*n"]:
-        return self._from_cut(material[..., 0], material[..., 1])[0] * (self._side or 0) >= 0
+        return self._from_incision(material[..., 0], material[..., 1])[0] * (self._side or 0) >= 0
 
-    def _from_cut(self, u: Float[np.ndarray, "*n"], v: Float[np.ndarray, "*n"]) -> tuple[np.ndarray, np.ndarray]:
+    def _from_incision(self, u: Float[np.ndarray, "*n"], v: Float[np.ndarray, "*n"]) -> tuple[np.ndarray, np.ndarray]:
         """Across it and along it."""
-        (cos, sin), du, dv = self._cut_normal, u - self._cut_centre[0], v - self._cut_centre[1]
+        (cos, sin), du, dv = self._incision_normal, u - self._incision_centre[0], v - self._incision_centre[1]
         return cos * du + sin * dv, cos * dv - sin * du
 
     def positions(self, material: Float[np.ndarray, "*n 2"], progress: float) -> Float[np.ndarray, "*n 3"]:
@@ -77,10 +77,10 @@ class Surface:
         lift = 0.75 * pull / (1 + from_grasp_squared / 20**2) ** 2
         x = u * depth / DISTANCE_MM + self._breath_drift[0] * breath + self._pull_drift[0] * drag
         y = v * depth / DISTANCE_MM + self._breath_drift[1] * breath + self._pull_drift[1] * drag
-        if self._cut_mm:  # the flaps spring apart, and slide past each other
-            (across, along), (cos, sin) = self._from_cut(u, v), self._cut_normal
+        if self._incision_mm:  # the flaps spring apart, and slide past each other
+            (across, along), (cos, sin) = self._from_incision(u, v), self._incision_normal
             opened = math.sin(math.pi / 2 * min(max((progress - 0.2) / 0.6, 0), 1)) ** 2
-            gape = self._cut_mm * opened * np.exp(-((along / 13) ** 2)) / (1 + (across / 14) ** 2)
+            gape = self._incision_mm * opened * np.exp(-((along / 13) ** 2)) / (1 + (across / 14) ** 2)
             gape *= np.sign(across) if self._side is None else self._side
             x, y = x + gape * (cos - 0.4 * sin), y + gape * (sin + 0.4 * cos)
         return np.stack([x, y, depth - 0.92 * breath - lift], axis=-1)

@@ -32,7 +32,7 @@ class Texture:
 
 @lru_cache(maxsize=2)
 def band_limited_texture(seed: int, pixel_mm: float) -> Texture:
-    """The same tissue at every picture size, without the detail that pixels of this size would alias."""
+    """The same tissue at every image size, without the detail that pixels of this size would alias."""
     sharp, sigma_mm = _paint(seed), 0.7 * max(pixel_mm, TEXEL_MM)
     return Texture(_blur(sharp.albedo, sigma_mm), _blur(sharp.slope, sigma_mm))
 

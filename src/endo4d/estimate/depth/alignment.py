@@ -6,12 +6,12 @@ import numpy as np
 from jaxtyping import Float, Float32
 
 from endo4d.data.clip import DecodedClip
+from endo4d.estimate.flow.protocol import FlowEstimator
 from endo4d.estimate.poses.bundle import Bundle
 from endo4d.geometry.camera import Camera
-from endo4d.imaging.optical_flow import optical_flow
 from endo4d.imaging.sampling import fill, lands_on, resize, sample, size_within, warp
 
-Maps = Float32[np.ndarray, "frame row col"]
+DepthMaps = Float32[np.ndarray, "frame row col"]
 
 _SIDE = 160
 _RANGE = 0.5  # of disparity, from its 5th to its 95th percentile, against its median
@@ -19,18 +19,21 @@ _MEMORY = 0.9  # the rest of each frame's alignment is to the usual range, which
 _CELLS, _LEAST_POINTS = 12, 8
 
 
-def aligned(clip: DecodedClip, disparities: Maps) -> Maps:
+def aligned(clip: DecodedClip, disparities: DepthMaps, flow: FlowEstimator) -> DepthMaps:
     """Depth from disparities that each have a gain and offset of their own (NaN = unknown), about 1 at the median."""
-    size, depths, before = size_within(clip.tissue.shape[1:], _SIDE), np.zeros_like(disparities), None
+    size, depths = size_within(clip.tissue.shape[1:], _SIDE), np.zeros_like(disparities)
+    last, last_map = 0, None
     for index, disparity in enumerate(disparities):
         known = clip.tissue[index] & np.isfinite(disparity)
         if not known.any():
             continue
         low, middle, high = np.percentile(disparity[known], [5, 50, 95])
         usual = (1 + _RANGE * (disparity - middle) / max(high - low, 1e-6 * abs(middle), 1e-12)).astype(np.float32)
-        color, small = resize(clip.color[index], *size), resize(np.where(known, usual, np.float32(np.nan)), *size)
-        gain, offset = _onto(small, warp(before[1], optical_flow(color, before[0], quick=True))) if before else (1, 0)
-        before = color, small * gain + offset
+        small = resize(np.where(known, usual, np.float32(np.nan)), *size)
+        gain, offset = (
+            (1, 0) if last_map is None else _onto(small, warp(last_map, flow.between(clip, index, last, size)))
+        )
+        last, last_map = index, small * gain + offset
         depths[index] = np.where(known, 1 / (usual * gain + offset).clip(0.25, 4), 0)
     return depths
 
@@ -44,12 +47,12 @@ def _onto(ours: Float32[np.ndarray, "r c"], theirs: Float32[np.ndarray, "r c"]) 
     return 1 + _MEMORY * (gain - 1), _MEMORY * float(wanted - gain * middle)
 
 
-def in_the_poses_unit(clip: DecodedClip) -> DecodedClip:
+def in_the_poses_unit(clip: DecodedClip, flow: FlowEstimator) -> DecodedClip:
     """For a prior: by the sparse points if there are enough, or else by parallax."""
     assert clip.depth is not None
     factors = [_to_points(clip, index) for index in range(len(clip))] if clip.points is not None else []
     if not (found := [factor for factor in factors if factor is not None]):
-        return replace(clip, depth=clip.depth * np.float32(_scale_from_parallax(clip, clip.depth)))
+        return replace(clip, depth=clip.depth * np.float32(_scale_from_parallax(clip, clip.depth, flow)))
     usual, (height, width) = np.float32(np.median(found)), clip.depth.shape[1:]
     depth = [
         each * (usual if by is None else resize(by, width, height))
@@ -70,13 +73,13 @@ def _to_points(clip: DecodedClip, index: int) -> Float32[np.ndarray, "cell cell"
     return _smooth_factor(clip.lens, pixels[usable], logs)
 
 
-def through_the_bundle(depth: Maps, bundle: Bundle) -> Maps:
+def through_the_bundle(depth: DepthMaps, bundle: Bundle) -> DepthMaps:
     """A prior, bent through the points that parallax has placed."""
-    sightings, bent = bundle.sightings, depth * bundle.depth_scales[:, None, None].astype(np.float32)
+    observations, bent = bundle.observations, depth * bundle.depth_scales[:, None, None].astype(np.float32)
     for index, pose in enumerate(bundle.world_from_camera):
-        ratios = sightings.lens.moved_to(pose).project(bundle.points)[1] / sightings.depth[index]
+        ratios = observations.lens.moved_to(pose).project(bundle.points)[1] / observations.depth[index]
         if (usable := ratios > 0).sum() >= _LEAST_POINTS:
-            factor = _smooth_factor(sightings.lens, sightings.pixels[index, usable], np.log(ratios[usable]))
+            factor = _smooth_factor(observations.lens, observations.pixels[index, usable], np.log(ratios[usable]))
             bent[index] = depth[index] * resize(factor, *depth.shape[:0:-1])
     return bent
 
@@ -94,7 +97,7 @@ def _smooth_factor(
     return np.exp(fill(np.nan_to_num(grid), np.isfinite(grid)))
 
 
-def _scale_from_parallax(clip: DecodedClip, depth: Float32[np.ndarray, "frame row col"]) -> float:
+def _scale_from_parallax(clip: DecodedClip, depth: DepthMaps, flow: FlowEstimator) -> float:
     """The factor that puts a prior in the unit of the poses, as far as parallax tells it."""
     positions = clip.world_from_camera[:, :3, 3]
     travel, reach = np.linalg.norm(np.diff(positions, axis=0), axis=1), float(np.abs(positions).max())
@@ -108,7 +111,7 @@ def _scale_from_parallax(clip: DecodedClip, depth: Float32[np.ndarray, "frame ro
         usable = clip.tissue[i] & (depth[i] > 0)
         rows, columns = (axis[:: max(usable.sum() // 2000, 1)] for axis in usable.nonzero())
         pixels = np.stack([columns, rows], 1).astype(np.float64)
-        landed = pixels + optical_flow(clip.color[i], clip.color[i + 1])[rows, columns]
+        landed = pixels + flow.between(clip, i, i + 1)[rows, columns]
         for k, scale in enumerate(scales if len(pixels) else ()):
             expected, _ = clip.camera(i + 1).project(clip.camera(i).unproject(pixels, depth[i, rows, columns] * scale))
             errors[k] += np.median(np.linalg.norm(expected - landed, axis=1))

@@ -9,7 +9,11 @@ import numpy as np
 from jaxtyping import Bool, Float32, UInt8
 from scipy.ndimage import median_filter
 
+from endo4d.data.clip import DecodedClip
+from endo4d.estimate.context import Context
+from endo4d.estimate.depth.protocol import FoundDepth
 from endo4d.imaging.sampling import fill, resize
+from endo4d.progress import Done
 
 _GRID = 80  # samples along the longer side; finer changes of brightness are texture, not shape
 _BLUR = 3.0
@@ -33,3 +37,12 @@ def shading_depth(
     without_spots = median_filter(fill(log_depth, usable), _SPOT, mode="nearest")
     smooth = cv2.GaussianBlur(without_spots, (0, 0), _BLUR, borderType=cv2.BORDER_REPLICATE)
     return resize(np.exp(_REACH * np.tanh((smooth - np.median(smooth[usable])) / _REACH)), width, height)
+
+
+def shading_estimate(clip: DecodedClip, context: Context, done: Done) -> FoundDepth:
+    """A `DepthEstimator` without a network."""
+    depth = np.empty(clip.tissue.shape, np.float32)
+    for index in range(len(clip)):
+        depth[index] = shading_depth(clip.color[index], clip.tissue[index])
+        done(index + 1, len(clip))
+    return FoundDepth(depth, False, "guessed from shading")

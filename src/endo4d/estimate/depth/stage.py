@@ -3,75 +3,84 @@
 from dataclasses import replace
 
 import numpy as np
-from jaxtyping import Float32, UInt8
 
 from endo4d.data.clip import DecodedClip
-from endo4d.data.options import ReadOptions
 from endo4d.data.pixels import without_absurd
-from endo4d.errors import Endo4dError, Unavailable
+from endo4d.data.provenance import Unit
+from endo4d.errors import Endo4dError, NothingToFit, Unavailable
+from endo4d.estimate.context import Context
 from endo4d.estimate.depth.alignment import aligned, in_the_poses_unit
-from endo4d.estimate.depth.network import MODEL, DepthNetwork
-from endo4d.estimate.depth.shading import shading_depth
-from endo4d.estimate.depth.stereo import stereo_depth
+from endo4d.estimate.depth.network import network_estimate
+from endo4d.estimate.depth.protocol import DepthEstimator, FoundDepth
+from endo4d.estimate.depth.shading import shading_estimate
+from endo4d.estimate.depth.stereo import known_share, stereo_estimate
+from endo4d.estimate.screening.checks import depth_warnings
+from endo4d.estimate.supplied import checked_array, frame_of
 from endo4d.progress import Done
+
+MONOCULAR_ESTIMATORS: dict[str, DepthEstimator] = {
+    "shading": shading_estimate,
+}
+"""By the value of `--depth-model`. Any other names a network's weights."""
 
 _LEAST_MATCHED = 0.15  # of the tissue
 
 
-def with_depth(clip: DecodedClip, options: ReadOptions, done: Done) -> DecodedClip:
+def with_depth(clip: DecodedClip, context: Context, done: Done) -> DecodedClip:
     """`clip` holds training frames only. The result has depth on some tissue."""
-    if clip.right is not None:
-        clip = _from_stereo(clip, done)
+    if context.supplied.depth is not None:
+        clip = _with_supplied(clip, context, done)
+    elif clip.right is not None:
+        clip = _with_stereo(clip, context, done)
     if clip.depth is None or not (clip.tissue & (clip.depth > 0)).any():
-        clip = _guessed(clip, options.depth_model, done)
-    elif clip.is_prepared or not clip.depth_is_prior:
-        return clip
+        clip = _with_monocular(clip, context, done)
+    elif clip.depth_is_prior and (context.supplied.depth is not None or not clip.is_prepared):
+        disparities = np.divide(1, clip.depth, np.full_like(clip.depth, np.nan), where=clip.depth > 0)
+        clip = replace(clip, depth=aligned(clip, disparities, context.flow))
     else:
-        clip = replace(
-            clip, depth=aligned(clip, np.divide(1, clip.depth, np.full_like(clip.depth, np.nan), where=clip.depth > 0))
-        )
-    return in_the_poses_unit(replace(clip, depth_is_prior=True, unit="relative"))
+        return clip
+    return in_the_poses_unit(clip, context.flow) if clip.depth_is_prior else clip
 
 
-def matched_depth(clip: DecodedClip, index: int) -> tuple[Float32[np.ndarray, "row col"], UInt8[np.ndarray, "row col"]]:
-    """One stereo frame's depth and confidence."""
-    assert clip.right is not None
-    depth, confidence = stereo_depth(
-        clip.color[index], clip.right[index], clip.baseline and clip.baseline * clip.lens.fx
-    )
-    return without_absurd(depth, clip.tissue[index]), confidence
+def _with(clip: DecodedClip, found: FoundDepth) -> DecodedClip:
+    unit: Unit = "mm" if found.in_mm else "relative"
+    clip = replace(clip, depth=found.depth, confidence=found.confidence, depth_is_prior=not found.in_mm, unit=unit)
+    return clip.noting(depth=found.about)
 
 
-def _from_stereo(clip: DecodedClip, done: Done) -> DecodedClip:
-    depth, confidence = np.empty(clip.tissue.shape, np.float32), np.empty(clip.tissue.shape, np.uint8)
-    for index in range(len(clip)):
-        depth[index], confidence[index] = matched_depth(clip, index)
-        done(index + 1, len(clip))
-    clip, matched = replace(clip, right=None), (clip.tissue & (depth > 0)).sum() / max(clip.tissue.sum(), 1)
-    if matched < _LEAST_MATCHED:
+def _with_stereo(clip: DecodedClip, context: Context, done: Done) -> DecodedClip:
+    found, clip = stereo_estimate(clip, context, done), replace(clip, right=None)
+    if (matched := known_share(clip, found.depth)) < _LEAST_MATCHED:
         cause = f"the eyes match on only {matched:.0%} of the tissue, so the right one is not used"
         return clip.noting(f"{cause}; check the calibration, and that the left eye comes first")
-    clip = replace(clip, depth=depth, confidence=confidence, depth_is_prior=not clip.baseline)
-    if not clip.baseline:
+    if not found.in_mm:
         clip = clip.noting("the stereo pair has no calibration, so its depth is relative; give --calibration for mm")
-    return clip.noting(depth=f"matched between the eyes, on {matched:.0%} of the tissue")
+    return _with(clip, found)
 
 
-def _guessed(clip: DecodedClip, name: str | None, done: Done) -> DecodedClip:
-    network = None
-    if name != "shading":
-        try:
-            network = DepthNetwork(name or MODEL)
-        except Unavailable as error:
-            cause, remedy = error.args
-            if name:
-                raise Endo4dError(f"--depth-model {name}", cause, remedy) from error
-            clip = clip.noting(
-                f"Depth Anything {cause}, so depth is guessed from shading; for a better shape, {remedy}"
-            )
-    maps = np.empty(clip.tissue.shape, np.float32)
-    for index, (color, tissue) in enumerate(zip(clip.color, clip.tissue, strict=True)):
-        maps[index] = network.disparity(color) if network else shading_depth(color, tissue)
+def _with_monocular(clip: DecodedClip, context: Context, done: Done) -> DecodedClip:
+    name = context.options.depth_model
+    try:
+        return _with(clip, MONOCULAR_ESTIMATORS.get(name or "", network_estimate)(clip, context, done))
+    except Unavailable as error:
+        if name:
+            raise Endo4dError(f"--depth-model {name}", error.cause, error.remedy) from error
+        clip = clip.noting(
+            f"Depth Anything {error.cause}, so depth is guessed from shading; for a better shape, {error.remedy}"
+        )
+    return _with(clip, shading_estimate(clip, context, done))
+
+
+def _with_supplied(clip: DecodedClip, context: Context, done: Done) -> DecodedClip:
+    supplied, depth = context.supplied, np.empty(clip.tissue.shape, np.float32)
+    assert supplied.depth is not None
+    for index in range(len(clip)):
+        found = checked_array("depth", supplied.depth(frame_of(clip, index)), depth.shape[1:]).astype(np.float32)
+        depth[index] = without_absurd(np.where(np.isfinite(found) & (found > 0), found, 0), clip.tissue[index])
         done(index + 1, len(clip))
-    clip = replace(clip, depth=aligned(clip, maps) if network else maps, confidence=None)
-    return clip.noting(depth=f"guessed by {name or MODEL}" if network else "guessed from shading")
+    if not known_share(clip, depth):
+        raise NothingToFit("depth", "gave no depth above 0 on any tissue", "give distances along z, and 0 for unknown")
+    if supplied.depth_in_mm and clip.unit != "mm" and clip.camera_moves:
+        clip = clip.noting("the source's poses have no stated unit, and are taken to be in mm like the given depth")
+    clip = _with(replace(clip, right=None), FoundDepth(depth, supplied.depth_in_mm, "from the caller's function"))
+    return clip.noting(*depth_warnings(clip))

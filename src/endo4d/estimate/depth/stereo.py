@@ -4,8 +4,13 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, Float, Float32, UInt8
 
+from endo4d.data.clip import DecodedClip
+from endo4d.data.pixels import without_absurd
+from endo4d.estimate.context import Context
+from endo4d.estimate.depth.protocol import FoundDepth
 from endo4d.imaging.legends import RgbImage
 from endo4d.imaging.sampling import fill, grow_mask, resize, size_within, warp
+from endo4d.progress import Done
 
 Disparity = Float32[np.ndarray, "row col"]
 """In pixels: a point's x in the left eye minus its x in the right. NaN = unknown."""
@@ -64,7 +69,7 @@ def _both_ways(left: RgbImage, right: RgbImage, least: int, most: int) -> tuple[
 
 def _sgbm(left: RgbImage, right: RgbImage, least: int, most: int) -> Disparity:
     count, width = 16 * ((most - least) // 16 + 1), left.shape[1]
-    # OpenCV leaves out every column in which some disparity would fall off the picture.
+    # OpenCV leaves out every column in which some disparity would fall off the image.
     before, after = max(least + count, 0) + _BLOCK, max(-least, 0) + _BLOCK
     padded = [np.pad(eye, [(0, 0), (before, after), (0, 0)], "edge") for eye in (left, right)]
     matcher = cv2.StereoSGBM.create(
@@ -112,9 +117,9 @@ def _robust_plane(points: Float[np.ndarray, "n 3"], values: Float[np.ndarray, " 
     return plane
 
 
-def _unmatchable(picture: RgbImage) -> Bool[np.ndarray, "row col"]:
-    red, green, blue = cv2.split(picture)
-    glare = grow_mask(np.minimum(np.minimum(red, green), blue) > _HIGHLIGHT, max(picture.shape) / 400)
+def _unmatchable(image: RgbImage) -> Bool[np.ndarray, "row col"]:
+    red, green, blue = cv2.split(image)
+    glare = grow_mask(np.minimum(np.minimum(red, green), blue) > _HIGHLIGHT, max(image.shape) / 400)
     return glare | (cv2.blur(np.maximum(np.maximum(red, green), blue), (_BLOCK, _BLOCK)) < _DARK)
 
 
@@ -126,8 +131,8 @@ def _local_mean(image: Float32[np.ndarray, "row col"]) -> Float32[np.ndarray, "r
     return cv2.GaussianBlur(image, (0, 0), 3)
 
 
-def _texture(picture: RgbImage) -> Float32[np.ndarray, "row col"]:
-    green = picture[..., 1].astype(np.float32)
+def _texture(image: RgbImage) -> Float32[np.ndarray, "row col"]:
+    green = image[..., 1].astype(np.float32)
     return green - _local_mean(green)
 
 
@@ -147,3 +152,27 @@ def _refined(left: RgbImage, right: RgbImage, disparity: Disparity) -> Disparity
         weight = slope / (1 + (miss / 3) ** 2)
         disparity = disparity + (_local_mean(weight * miss) / (_local_mean(weight * slope) + 0.2)).clip(-0.5, 0.5)
     return disparity
+
+
+def matched_depth(clip: DecodedClip, index: int) -> tuple[Float32[np.ndarray, "row col"], UInt8[np.ndarray, "row col"]]:
+    """One stereo frame's depth and confidence."""
+    assert clip.right is not None
+    depth, confidence = stereo_depth(
+        clip.color[index], clip.right[index], clip.baseline and clip.baseline * clip.lens.fx
+    )
+    return without_absurd(depth, clip.tissue[index]), confidence
+
+
+def stereo_estimate(clip: DecodedClip, context: Context, done: Done) -> FoundDepth:
+    """A `DepthEstimator` for a clip with a right eye."""
+    depth, confidence = np.empty(clip.tissue.shape, np.float32), np.empty(clip.tissue.shape, np.uint8)
+    for index in range(len(clip)):
+        depth[index], confidence[index] = matched_depth(clip, index)
+        done(index + 1, len(clip))
+    about = f"matched between the eyes, on {known_share(clip, depth):.0%} of the tissue"
+    return FoundDepth(depth, bool(clip.baseline), about, confidence)
+
+
+def known_share(clip: DecodedClip, depth: Float32[np.ndarray, "frame row col"]) -> float:
+    """Of the clip's tissue."""
+    return float((clip.tissue & (depth > 0)).sum() / max(clip.tissue.sum(), 1))

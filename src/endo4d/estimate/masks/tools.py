@@ -2,88 +2,105 @@
 
 from collections.abc import Mapping
 from itertools import pairwise
+from pathlib import Path
 
 import cv2
 import numpy as np
 from jaxtyping import Bool, Float32, UInt8
 from scipy.ndimage import binary_fill_holes
 
-from endo4d.estimate.masks.sam import Prompt, Sam
+from endo4d.data.clip import DecodedClip
+from endo4d.estimate.context import Context
+from endo4d.estimate.flow.protocol import FlowEstimator
+from endo4d.estimate.masks.prompts import HandedPrompt, Prompt, prompts_for
+from endo4d.estimate.masks.protocol import FoundTools
+from endo4d.estimate.masks.sam import Sam
 from endo4d.estimate.masks.tool_features import SIDE, Mask, ToolFeatures
-from endo4d.imaging.optical_flow import optical_flow
 from endo4d.imaging.sampling import disc, grow_mask, resize, size_within, warp
 from endo4d.progress import Done
 
-Frames = UInt8[np.ndarray, "frame row col 3"]
-Masks = Bool[np.ndarray, "frame row col"]
+ToolMasks = Bool[np.ndarray, "frame row col"]
 
 _MARGIN = 0.008  # of the longer side: blur and the fringe of a tool's shadow
 _KEY_GAP, _MOST_KEYS = 3, 40  # past that many keys, the gap grows up to four times
 _SURE = 0.6  # SAM's own estimate of its overlap with the truth
-_PERSISTS = 12  # one false sighting earns nothing, and no tool more than this
+_PERSISTS = 12  # one false observation earns nothing, and no tool more than this
 _BINS = 16
 
 
 class _Small:
     """Small copies of the frames, and the flow between neighbours."""
 
-    def __init__(self, color: Frames, view: Mask) -> None:
-        self.full, self.size = color, size_within(view.shape, SIDE)
-        self.color = [resize(frame, *self.size) for frame in color]
+    def __init__(self, clip: DecodedClip, flow: FlowEstimator) -> None:
+        self._clip, self._flow, view = clip, flow, clip.tissue[0]
+        self.full, self.size = clip.color, size_within(view.shape, SIDE)
+        self.color = [resize(frame, *self.size) for frame in clip.color]
         self.view = resize(view.astype(np.float32), *self.size) > 0.5
 
-    def cues(self, index: int) -> ToolFeatures:
+    def features(self, index: int) -> ToolFeatures:
         return ToolFeatures(self.color[index], self.view)
 
     def carried(self, values: np.ndarray, index: int, to: int) -> Float32[np.ndarray, "row col"]:
-        return warp(values.astype(np.float32), optical_flow(self.color[to], self.color[index], quick=True))
+        return warp(values.astype(np.float32), self._flow.between(self._clip, to, index, self.size))
 
-    def finished(self, masks: list[Mask]) -> Masks:
+    def finished(self, masks: list[Mask]) -> ToolMasks:
         """At the frames' own size, with a margin."""
         height, width = self.full.shape[1:3]
         margin = max(_MARGIN * max(height, width), 1)
         return np.stack([grow_mask(resize(mask.astype(np.float32), width, height) > 0.5, margin) for mask in masks])
 
 
-def classical_tools(color: Frames, view: Mask, done: Done) -> Masks:
-    small, regions = _Small(color, view), []
-    for index in range(len(color)):
-        cues = small.cues(index)
-        found = [region for pixels in (cues.grey, cues.greyish) for region in cues.regions(pixels)]
-        regions.append([(region, cues.is_tool(region)) for region in found if cues.could_be_tool(region)])
-        done(index + 1, len(color))
-    return small.finished(_confirmed(small, dict(enumerate(regions))))
+def classical_tools(clip: DecodedClip, context: Context, done: Done) -> FoundTools:
+    """A `MaskEstimator` without a network."""
+    small, regions = _Small(clip, context.flow), []
+    for index in range(len(clip)):
+        features = small.features(index)
+        found = [region for pixels in (features.grey, features.greyish) for region in features.regions(pixels)]
+        regions.append([(region, features.is_tool(region)) for region in found if features.could_be_tool(region)])
+        done(index + 1, len(clip))
+    tools = small.finished(_confirmed(small, dict(enumerate(regions))))
+    return FoundTools(tools, "model-labelled by colour and motion")
 
 
-def sam_tools(sam: Sam, color: Frames, view: Mask, clicks: Mapping[int, list[Prompt]], done: Done) -> Masks:
-    """`clicks` are the user's prompts by frame, in the frames' pixels; what they outline is a tool."""
-    small, count = _Small(color, view), len(color)
+def sam_tools(clip: DecodedClip, context: Context, done: Done) -> FoundTools:
+    """A `MaskEstimator`. What the user's points outline is a tool; without any, colour prompts SAM."""
+    points = context.options.tool_points
+    clicks = prompts_for(clip, Path(points), context.tool_prompts) if points else {}
+    sam, small, count = Sam(context.networks), _Small(clip, context.flow), len(clip)
     gap = np.clip(count / _MOST_KEYS, _KEY_GAP, 4 * _KEY_GAP)
     keys = sorted({*np.linspace(0, count - 1, int(np.ceil((count - 1) / gap)) + 1).round().astype(int), *clicks})
     if clicks:
-        return small.finished(_between(small, _followed(sam, small, keys, clicks, done)))
+        tools = small.finished(_between(small, _followed(sam, small, keys, clicks, done)))
+        return FoundTools(tools, "model-labelled by SAM 2.1, prompted by the given points")
     regions = {}
     for key in keys:
         regions[key] = _outlined(sam, small, key)
         done(len(regions), len(keys))
-    return small.finished(_between(small, dict(zip(keys, _confirmed(small, regions), strict=True))))
+    tools = small.finished(_between(small, dict(zip(keys, _confirmed(small, regions), strict=True))))
+    return FoundTools(tools, "model-labelled by SAM 2.1, prompted by colour")
+
+
+def handed_prompts(tools: Mask, frame: int) -> list[HandedPrompt]:
+    """What prompts another window to find these tools of a frame."""
+    prompts = (Prompt.within(part, 3).boxed(part) for part in _parts(tools))
+    return [HandedPrompt(frame, tuple(map(tuple, each.points.tolist())), tuple(each.labels)) for each in prompts]
 
 
 def _outlined(sam: Sam, small: _Small, index: int) -> list[tuple[Mask, bool]]:
     """What SAM makes of each greyish patch, and whether that is plainly a tool."""
-    cues = small.cues(index)
-    patches = cues.regions(cues.greyish)
-    merged = [patch for patch in cues.regions(cues.grey) if not any(_overlap(p, patch) > 0.6 for p in patches)]
+    features = small.features(index)
+    patches = features.regions(features.greyish)
+    merged = [patch for patch in features.regions(features.grey) if not any(_overlap(p, patch) > 0.6 for p in patches)]
     patches = sorted(patches + merged, key=np.sum, reverse=True)[:8]
     prompts = [Prompt.within(patch, 1) for patch in patches] + [Prompt.within(p, 3).boxed(p) for p in patches]
     # SAM may pass over a tool that colour alone shows plainly.
-    found = [(region, True) for region in cues.regions(cues.grey) if cues.is_tool(region)]
+    found = [(region, True) for region in features.regions(features.grey) if features.is_tool(region)]
     for readings in sam.outlines(small.full[index], prompts, small.size) if prompts else ():
         regions = (
             _main_part(mask & small.view) for score, mask in sorted(readings, key=lambda r: -r[0]) if score > _SURE
         )
-        if (region := next(filter(cues.could_be_tool, regions), None)) is not None:
-            found.append((region, cues.is_tool(region)))
+        if (region := next(filter(features.could_be_tool, regions), None)) is not None:
+            found.append((region, features.is_tool(region)))
     return found
 
 

@@ -22,7 +22,7 @@ _UNKNOWNS = 7  # per frame: a turn, a shift, and the scale of its depth
 
 @dataclass(frozen=True, eq=False)
 class Bundle:
-    sightings: Observations
+    observations: Observations
     world_from_camera: Poses
     points: Float[np.ndarray, "point 3"]
     depth_scales: Float[np.ndarray, " frame"]
@@ -40,23 +40,25 @@ def slopes_by_pose(x: np.ndarray, y: np.ndarray, z: np.ndarray) -> Float[np.ndar
 
 
 def lifted(
-    sightings: Observations, poses: Poses, scales: Float[np.ndarray, " frame"]
+    observations: Observations, poses: Poses, scales: Float[np.ndarray, " frame"]
 ) -> Float[np.ndarray, "frame point 3"]:
-    """Each sighting in the world; NaN without depth."""
-    local = sightings.lens.unproject(sightings.pixels, sightings.depth * scales[:, None])
+    """Each observation in the world; NaN without depth."""
+    local = observations.lens.unproject(observations.pixels, observations.depth * scales[:, None])
     return local @ poses[:, :3, :3].mT + poses[:, None, :3, 3]
 
 
-def adjust(sightings: Observations, poses: Poses, scales: Float[np.ndarray, " frame"], depth_is_prior: bool) -> Bundle:
+def adjust(
+    observations: Observations, poses: Poses, scales: Float[np.ndarray, " frame"], depth_is_prior: bool
+) -> Bundle:
     """Gauss-Newton from these poses and scales, with the points eliminated. The first frame's stay as they are."""
-    lens, (frame, point) = sightings.lens, sightings.seen.nonzero()
-    frames, count = sightings.depth.shape
-    size = float(np.nanmedian(sightings.depth * scales[:, None]))
-    points, views = (np.nanmedian(lifted(sightings, poses, scales), 0) - poses[0, :3, 3]) / size, poses.copy()
+    lens, (frame, point) = observations.lens, observations.seen.nonzero()
+    frames, count = observations.depth.shape
+    size = float(np.nanmedian(observations.depth * scales[:, None]))
+    points, views = (np.nanmedian(lifted(observations, poses, scales), 0) - poses[0, :3, 3]) / size, poses.copy()
     views[:, :3, 3] = (views[:, :3, 3] - poses[0, :3, 3]) / size
     views, log_scales = np.linalg.inv(views), np.log(scales / size)
-    wanted = (sightings.pixels[frame, point] - (lens.cx, lens.cy)) / (lens.fx, lens.fy)
-    log_depth = np.log(sightings.depth[frame, point])
+    wanted = (observations.pixels[frame, point] - (lens.cx, lens.cy)) / (lens.fx, lens.fy)
+    log_depth = np.log(observations.depth[frame, point])
     depth_weights = (_PRIOR_WEIGHT if depth_is_prior else DEPTH_WEIGHT) * np.isfinite(log_depth)
     bounds, visits = np.searchsorted(frame, np.arange(frames + 1)), np.bincount(point, minlength=count)
     for _ in range(_ROUNDS):
@@ -81,7 +83,7 @@ def adjust(sightings: Observations, poses: Poses, scales: Float[np.ndarray, " fr
     found = np.linalg.inv(views)
     found[:, :3, 3] = found[:, :3, 3] * size + poses[0, :3, 3]
     found[0] = poses[0]
-    return Bundle(sightings, found, points * size + poses[0, :3, 3], np.exp(log_scales) * size)
+    return Bundle(observations, found, points * size + poses[0, :3, 3], np.exp(log_scales) * size)
 
 
 def _solve(
@@ -93,7 +95,7 @@ def _solve(
     bounds: np.ndarray,
     count: int,
 ) -> tuple[Float[np.ndarray, "frame 7"], Float[np.ndarray, "point 3"]]:
-    """The normal equations, by the Schur complement. Sightings are in order of frame, which `bounds` delimits."""
+    """The normal equations, by the Schur complement. Observations are in order of frame, which `bounds` delimits."""
     frames = len(bounds) - 1
 
     def per_point(values: np.ndarray) -> np.ndarray:

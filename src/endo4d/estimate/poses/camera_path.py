@@ -13,12 +13,13 @@ from scipy.signal import savgol_filter
 from scipy.spatial.transform import Rotation
 
 from endo4d.data.clip import DecodedClip
+from endo4d.estimate.flow.protocol import FlowEstimator
 from endo4d.estimate.poses.bundle import DEPTH_WEIGHT, NOISE, Bundle, Poses, adjust, slopes_by_pose
 from endo4d.estimate.poses.observations import Observations, follow_points
 from endo4d.estimate.poses.pivot import without_the_tissues_tilt
 from endo4d.geometry.camera import Camera
 from endo4d.geometry.rotation import small_motions
-from endo4d.progress import Done
+from endo4d.progress import Done, quietly
 
 Pose = Float[np.ndarray, "4 4"]
 
@@ -26,7 +27,7 @@ _LEAST_POINTS, _LEAST_KEPT = 12, 0.6
 _FARTHEST = 0.1  # of the longer side, before a new key frame
 _AT_REST, _LEAST_MOTION = 10, 0.5  # a percentile of the points, and how many pixels even those go if the camera moves
 _PLAINLY = 0.17  # the most of the motion that a moving camera leaves unexplained, somewhere in the clip
-_MOST_SIGHTINGS, _MOST_POINTS = 80_000, 2500  # in the adjustment
+_MOST_OBSERVATIONS, _MOST_POINTS = 80_000, 2500  # in the adjustment
 _STEADY_FRAMES, _SMOOTHER = 11, 0.4
 
 
@@ -54,12 +55,10 @@ class _Step:
     unexplained: float
 
 
-def estimate_path(clip: DecodedClip, done: Done) -> CameraPath:
+def estimate_path(clip: DecodedClip, flow: FlowEstimator, done: Done) -> CameraPath:
     """`clip` holds training frames only, with depth."""
-    sightings, stretches, key = follow_points(clip, done), dict[int, list[_Step]](), 0
-    while key < len(clip) - 1:
-        stretches[key] = _follow(sightings, key, clip.depth_is_prior)
-        key += max(len(stretches[key]), 1)
+    observations = follow_points(clip, flow, done)
+    stretches = _stretches(observations, clip.depth_is_prior)
     poses, scales = np.tile(np.eye(4), (len(clip), 1, 1)), np.ones(len(clip))
     lost = [key + 1 for key, steps in stretches.items() if not steps]
     if not any(map(_camera_moves, stretches.values())):
@@ -70,21 +69,21 @@ def estimate_path(clip: DecodedClip, done: Done) -> CameraPath:
             to_key = np.linalg.inv(step.from_key)
             to_key[:3, 3] *= scales[key]
             poses[index], scales[index] = poses[key] @ to_key, scales[key] * step.depth_scale
-    bundle = adjust(_enough(sightings), poses, scales, clip.depth_is_prior)
+    bundle = adjust(_enough(observations), poses, scales, clip.depth_is_prior)
     poses = bundle.world_from_camera if clip.depth_is_prior else without_the_tissues_tilt(bundle)
     return CameraPath(np.linalg.inv(poses[0]) @ poses, lost, bundle)
 
 
-def without_jitter(clip: DecodedClip, done: Done) -> Poses | None:
-    """Given poses, corrected if the pictures show a far smoother path. They still decide its slow course."""
+def without_jitter(clip: DecodedClip, flow: FlowEstimator, done: Done) -> Poses | None:
+    """Given poses, corrected if the images show a far smoother path. They still decide its slow course."""
     poses = clip.world_from_camera
     if len(clip) < _STEADY_FRAMES:
         return None
-    sightings = _enough(follow_points(clip, done))
-    if sightings.seen.sum(1).min() < _LEAST_POINTS:
+    observations = _enough(follow_points(clip, flow, done))
+    if observations.seen.sum(1).min() < _LEAST_POINTS:
         return None
-    seen = adjust(sightings, poses, np.ones(len(clip)), clip.depth_is_prior).world_from_camera
-    ahead = np.nanmedian(sightings.depth) * np.array([[0.4, 0, 1], [-0.4, 0, 1], [0, 0.4, 1]])
+    seen = adjust(observations, poses, np.ones(len(clip)), clip.depth_is_prior).world_from_camera
+    ahead = np.nanmedian(observations.depth) * np.array([[0.4, 0, 1], [-0.4, 0, 1], [0, 0.4, 1]])
     given, found = (
         np.median(np.abs(np.diff(ahead @ each[:, :3, :3].mT + each[:, None, :3, 3], 3, 0))) for each in (poses, seen)
     )
@@ -95,9 +94,23 @@ def without_jitter(clip: DecodedClip, done: Done) -> Poses | None:
     return seen @ small_motions(savgol_filter(twists, _STEADY_FRAMES, 1, axis=0))
 
 
-def _enough(sightings: Observations) -> Observations:
-    some = sightings.longest(_MOST_POINTS)
-    return some.longest(round(some.depth.shape[1] * min(_MOST_SIGHTINGS / max(some.seen.sum(), 1), 1)))
+def view_moves(clip: DecodedClip, flow: FlowEstimator) -> bool:
+    """What `estimate_path` decides before it adjusts anything."""
+    return any(map(_camera_moves, _stretches(follow_points(clip, flow, quietly), clip.depth_is_prior).values()))
+
+
+def _stretches(observations: Observations, depth_is_prior: bool) -> dict[int, list[_Step]]:
+    """The frames that follow each key frame."""
+    stretches, key = {}, 0
+    while key < len(observations.depth) - 1:
+        stretches[key] = _follow(observations, key, depth_is_prior)
+        key += max(len(stretches[key]), 1)
+    return stretches
+
+
+def _enough(observations: Observations) -> Observations:
+    some = observations.longest(_MOST_POINTS)
+    return some.longest(round(some.depth.shape[1] * min(_MOST_OBSERVATIONS / max(some.seen.sum(), 1), 1)))
 
 
 def _camera_moves(steps: list[_Step]) -> bool:
@@ -108,15 +121,19 @@ def _camera_moves(steps: list[_Step]) -> bool:
     return bool(at_rest > _LEAST_MOTION and unexplained < _PLAINLY * np.sqrt(moved * at_rest))
 
 
-def _follow(sightings: Observations, key: int, depth_is_prior: bool) -> list[_Step]:
-    lens, which = sightings.lens, np.flatnonzero(np.isfinite(sightings.depth[key]))
+def _follow(observations: Observations, key: int, depth_is_prior: bool) -> list[_Step]:
+    lens, which = observations.lens, np.flatnonzero(np.isfinite(observations.depth[key]))
     steps, pose, count = list[_Step](), np.eye(4), len(which)
-    for index in range(key + 1, len(sightings.depth)):
-        which = which[np.isfinite(sightings.pixels[index, which, 0])]
+    for index in range(key + 1, len(observations.depth)):
+        which = which[np.isfinite(observations.pixels[index, which, 0])]
         if len(which) < max(_LEAST_POINTS, (0.3 if steps else 0.05) * count):
             break
-        start, now, depth = sightings.pixels[key, which], sightings.pixels[index, which], sightings.depth[index, which]
-        points = lens.unproject(start, sightings.depth[key, which])
+        start, now, depth = (
+            observations.pixels[key, which],
+            observations.pixels[index, which],
+            observations.depth[index, which],
+        )
+        points = lens.unproject(start, observations.depth[key, which])
         pose, errors = _robust_pose(lens, points, now, None if depth_is_prior else depth, pose)
         ratios = ((points @ pose[2, :3] + pose[2, 3]) / depth)[depth > 0]
         scale = float(np.median(ratios).clip(0.5, 2)) if depth_is_prior and len(ratios) else 1.0

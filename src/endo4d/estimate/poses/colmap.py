@@ -11,6 +11,7 @@ from PIL import Image
 
 from endo4d.data.clip import DecodedClip
 from endo4d.errors import Endo4dError
+from endo4d.estimate.context import Context
 from endo4d.estimate.depth.alignment import in_the_poses_unit
 from endo4d.estimate.poses.between import poses_at
 from endo4d.imaging.sampling import lands_on, sample
@@ -20,12 +21,13 @@ _FLAG, _LEAST_PLACED = "--poses colmap", 0.7
 
 
 def require_colmap() -> None:
+    """Refuse `--poses colmap` without its extra."""
     if not find_spec("pycolmap"):
         raise Endo4dError(_FLAG, "pycolmap is not installed", "install endo4d's `colmap` extra")
 
 
-def with_colmaps_poses(clip: DecodedClip, done: Done) -> DecodedClip:
-    """`clip` holds training frames only, with depth. Measured depth gives the scale; a prior is bent to the points."""
+def with_colmaps_poses(clip: DecodedClip, context: Context, done: Done) -> DecodedClip:
+    """A `PoseEstimator`. Measured depth gives the scale; a prior is bent to the points."""
     require_colmap()
     done(0, 1)
     model = _reconstruct(clip)
@@ -43,7 +45,7 @@ def with_colmaps_poses(clip: DecodedClip, done: Done) -> DecodedClip:
     clip = replace(clip, world_from_camera=np.linalg.inv(poses[0]) @ poses, points=points)
     clip = clip.noting(poses=f"estimated by COLMAP, which placed {len(placed)} of {len(clip)} frames")
     done(1, 1)
-    return in_the_poses_unit(clip) if clip.depth_is_prior else _in_the_depths_unit(clip)
+    return in_the_poses_unit(clip, context.flow) if clip.depth_is_prior else _in_the_depths_unit(clip)
 
 
 def _reconstruct(clip: DecodedClip) -> Any:

@@ -1,4 +1,4 @@
-"""Points followed through a clip in the picture, for as long as flow holds both ways."""
+"""Points followed through a clip in the image, for as long as flow holds both ways."""
 
 from dataclasses import dataclass
 
@@ -8,8 +8,8 @@ from jaxtyping import Bool, Float32
 
 from endo4d.data.clip import DecodedClip
 from endo4d.data.pixels import resize_depth
+from endo4d.estimate.flow.protocol import FlowEstimator
 from endo4d.geometry.camera import Camera
-from endo4d.imaging.optical_flow import optical_flow
 from endo4d.imaging.sampling import lands_on, resize, sample, shrink_mask, size_within
 from endo4d.progress import Done
 
@@ -38,26 +38,27 @@ class Observations:
         return Observations(self.lens, self.pixels[:, kept], self.depth[:, kept])
 
 
-def follow_points(clip: DecodedClip, done: Done) -> Observations:
+def follow_points(clip: DecodedClip, flow: FlowEstimator, done: Done) -> Observations:
     """`clip` holds training frames only, with depth."""
     assert clip.depth is not None
     lens = clip.lens.moved_to(np.eye(4)).resized(*size_within(clip.tissue.shape[1:], _SIDE))
     size, stride = (lens.width, lens.height), max(round(_STRIDE * lens.width / _SIDE), 2)
     grid = lens.pixel_grid()[stride // 2 :: stride, stride // 2 :: stride].reshape(-1, 2)
-    alive, now, count, before, found = np.empty(0, int), np.empty((0, 2), np.float32), 0, None, []
+    alive, now = np.empty(0, int), np.empty((0, 2), np.float32)
+    count, found = 0, []
     for index in range(len(clip)):
         color, depth = resize(clip.color[index], *size), resize_depth(clip.depth[index], *size)
         clear = shrink_mask(resize(clip.tissue[index].astype(np.float32), *size) > 0.99, lens.width / 64)
         known = shrink_mask(depth > 0, 1)
-        if before is not None:
-            ahead = sample(optical_flow(before, color, quick=True), now)
-            back = sample(optical_flow(color, before, quick=True), now + ahead)
+        if index:
+            ahead = sample(flow.between(clip, index - 1, index, size), now)
+            back = sample(flow.between(clip, index, index - 1, size), now + ahead)
             kept = np.linalg.norm(ahead + back, axis=1) < 0.5 + 0.1 * np.linalg.norm(ahead, axis=1)
             kept &= lands_on(clear, now + ahead)
             alive, now = alive[kept], (now + ahead)[kept]
         born = grid[lands_on(_worth_following(color, clear & known) & _free(now, clear.shape, stride), grid)]
         alive, now = np.append(alive, count + np.arange(len(born))), np.concatenate([now, born])
-        count, before = count + len(born), color
+        count += len(born)
         found.append((alive, now, np.where(lands_on(known, now), sample(depth, now), np.nan)))
         done(index + 1, len(clip))
     values = np.full((len(clip), count, 3), np.nan, np.float32)

@@ -19,13 +19,13 @@ _UNEXPLAINED = 0.35  # the most of the path's miss of the pivot that the deforma
 
 def without_the_tissues_tilt(bundle: Bundle) -> Poses:
     """For measured depth. The poses as they are, unless a pivot and the deformation explain them."""
-    poses, sightings = bundle.world_from_camera, bundle.sightings
-    moved = lifted(sightings, poses, bundle.depth_scales) - bundle.points
+    poses, observations = bundle.world_from_camera, bundle.observations
+    moved = lifted(observations, poses, bundle.depth_scales) - bundle.points
     lasting = np.isfinite(moved[..., 0]).mean(0) > 0.4
-    if len(poses) < _LEAST_FRAMES or lasting.sum() < _LEAST_POINTS or not np.isfinite(sightings.depth).any(1).all():
+    if len(poses) < _LEAST_FRAMES or lasting.sum() < _LEAST_POINTS or not np.isfinite(observations.depth).any(1).all():
         return poses
     modes = _modes(moved[:, lasting].reshape(len(poses), -1))
-    distance, axes = np.nanmedian(sightings.depth, 1)[:, None], poses[:, :3, 2]
+    distance, axes = np.nanmedian(observations.depth, 1)[:, None], poses[:, :3, 2]
     faced = poses[:, :3, 3] + distance * axes
     apart, middle = (faced - faced.mean(0)) / distance.mean(), poses[len(poses) // 2, :3, :3]
 

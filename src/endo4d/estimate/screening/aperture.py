@@ -1,4 +1,4 @@
-"""The field of view: the picture without black borders, the corners round a circular image, and status bars."""
+"""The field of view: the image without black borders, the corners round a circular image, and status bars."""
 
 import cv2
 import numpy as np
@@ -14,12 +14,13 @@ _BAR_REACH, _BAR_STEP, _BAR_LENGTH = 0.2, 10, 0.5
 
 
 def field_of_view(color: UInt8[np.ndarray, "frame row col 3"]) -> Bool[np.ndarray, "row col"]:
+    """False on black borders and status bars."""
     frames = color[np.unique(np.linspace(0, len(color) - 1, _SAMPLES).round().astype(int))]
     side = max(frames.shape[1:3])
     lit = np.maximum.reduce(list(np.moveaxis(frames.max(0), 2, 0))) > _BLACK
     usual = frames.mean(0, dtype=np.float32)
     bars = _beyond_bars(usual, lit)[:, None] | _beyond_bars(usual.transpose(1, 0, 2), lit.T)
-    # Opening parts the picture from text and icons beside it; the hull takes back shadows at its edge.
+    # Opening parts the image from text and icons beside it; the hull takes back shadows at its edge.
     solid = cv2.morphologyEx((lit & ~bars).view(np.uint8), cv2.MORPH_OPEN, np.ones((2 * round(side / 100) + 1,) * 2))
     outlines = cv2.findContours(solid, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
     largest = max(map(cv2.contourArea, outlines), default=0)
@@ -33,7 +34,7 @@ def field_of_view(color: UInt8[np.ndarray, "frame row col 3"]) -> Bool[np.ndarra
 
 
 def _is_a_border(brightest: UInt8[np.ndarray, "row col 3"], view: Bool[np.ndarray, "row col"]) -> bool:
-    """A border is flat, and the picture rises steeply from it. A shadow in a corner fades."""
+    """A border is flat, and the image rises steeply from it. A shadow in a corner fades."""
     reach = max(0.02 * max(view.shape), 2)
     inside = view & ~shrink_mask(view, reach) & ~(cv2.dilate((~view).view(np.uint8), disc(reach / 2)) > 0)
     level = brightest.max(2)
@@ -41,7 +42,7 @@ def _is_a_border(brightest: UInt8[np.ndarray, "row col 3"], view: Bool[np.ndarra
 
 
 def _beyond_bars(usual: np.ndarray, lit: Bool[np.ndarray, "row col"]) -> Bool[np.ndarray, " row"]:
-    """Rows outside an edge that is level to the pixel for half the picture's width, as nothing in a body is."""
+    """Rows outside an edge that is level to the pixel for half the image's width, as nothing in a body is."""
     count, beyond = len(usual), np.zeros(len(usual), bool)
     for rows in np.arange(count), np.arange(count)[::-1]:
         outer = rows[: round(_BAR_REACH * count) + 5]

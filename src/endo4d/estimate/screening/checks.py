@@ -1,4 +1,4 @@
-"""Warnings about given depth and poses that the pictures contradict."""
+"""Warnings about given depth and poses that the images contradict."""
 
 from dataclasses import replace
 
@@ -6,7 +6,8 @@ import numpy as np
 
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.depth.shading import shading_depth
-from endo4d.estimate.poses.camera_path import estimate_path
+from endo4d.estimate.flow.dis import DisFlow
+from endo4d.estimate.poses.camera_path import view_moves
 
 _SAMPLES = 8
 _NEAREST_MM, _FARTHEST_MM = 3, 400
@@ -41,7 +42,7 @@ def pose_warnings(clip: DecodedClip) -> list[str]:
     few = clip.select(np.isin(range(len(clip)), clip.spread(_SAMPLES)))
     if not few.has_measured_depth:
         few = replace(few, depth=np.ones(few.tissue.shape, np.float32), depth_is_prior=True)
-    if estimate_path(few, lambda done, total: None).is_still:
+    if not view_moves(few, DisFlow()):
         return []
     return [
         "the poses disagree with the images: they stand still, but the view moves; remove them to have them estimated"

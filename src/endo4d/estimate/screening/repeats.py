@@ -1,4 +1,4 @@
-"""Frames that show one picture twice, as a recorder faster than its camera makes them."""
+"""Frames that show one image twice, as a recorder faster than its camera makes them."""
 
 import hashlib
 from dataclasses import replace
@@ -27,7 +27,7 @@ def without_repeats(
     twins = (np.isin(original, original[held_out]) | np.isin(digests, digests[held_out])) & ~held_out
     if repeats.any() or twins.any():
         note = f"{(repeats | twins).sum()} frames repeat another, such as {clip.frames[repeats | twins][0]}"
-        clip = clip.noting(f"{note}; each picture trains once, and not at all if it is held out")
+        clip = clip.noting(f"{note}; each image trains once, and not at all if it is held out")
     return replace(clip, clock=clip.times[original]) if repeats.any() else clip, ~(repeats | twins | held_out)
 
 

@@ -4,6 +4,7 @@ Frames are judged against the recording's own good ones, so footage that is dark
 """
 
 import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
@@ -21,8 +22,11 @@ from endo4d.progress import Done
 COVERED, SMOKE, NO_TISSUE = "the lens is covered", "smoke or fog", "no tissue in view, as outside the body"
 MASKED, BRIEF = "fully masked", "too brief or blurred to follow"
 
-_SIDE, _MARGIN = 128, 0.12  # the margin holds borders and text, which outlast a cut
-_CUT, _FOLLOWED = 0.45, 0.7  # a correlation: of one step, and of the usual step, without which cuts cannot be told
+_SIDE, _MARGIN = 128, 0.12  # the margin holds borders and text, which outlast a shot change
+_UNLIKE, _FOLLOWED = (
+    0.45,
+    0.7,
+)  # a correlation: of one step, and of the usual step, without which shot changes cannot be told
 _LEAST_STRETCH = 4
 _FEATURE_SIDE, _LEAST_FEATURES = 320, 10
 
@@ -37,14 +41,15 @@ class Survey:
     """Into the recording's frames."""
     faults: Shaped[np.ndarray, " frame"]
     """Why each cannot be used; empty if it can."""
-    cuts: Bool[np.ndarray, " frame"]
+    shot_changes: Bool[np.ndarray, " frame"]
     """Whether it shows something else than the last usable frame."""
     motions: Float[np.ndarray, "frame 3 3"]
-    """Of the picture since that frame, on a square from -1 to 1."""
+    """Of the image since that frame, on a square from -1 to 1."""
     digest: str
 
 
-def survey(recording: Recording, done: Done, *, screen: bool, by_masks: bool) -> Survey:
+def survey(recording: Recording, done: Done, *, screen: bool, by_masks: bool, is_short: bool = False) -> Survey:
+    """`by_masks` leaves out fully masked frames. A clip that `is_short` is decoded whole, for its fit to use too."""
     indices = np.flatnonzero(~is_held_out(recording.frames, recording.options.holdout))
     looks, likeness, motions = (
         np.empty((len(indices), 5)),
@@ -52,7 +57,11 @@ def survey(recording: Recording, done: Done, *, screen: bool, by_masks: bool) ->
         np.tile(np.eye(3), (len(indices), 1, 1)),
     )
     digest, before = hashlib.sha256(recording.frames.astype(np.int64).data), None
-    for place, now in enumerate(map(_thumbnail, recording.colors(indices))):
+    thumbnails: Iterable[Thumbnail] = map(_thumbnail, recording.colors(indices))
+    if is_short:
+        every = recording.decode_ahead(_thumbnail)
+        thumbnails = [every[index] for index in indices]
+    for place, now in enumerate(thumbnails):
         digest.update(now.tobytes())
         if before is not None:
             likeness[place], motions[place] = _step(before, now)
@@ -60,11 +69,11 @@ def survey(recording: Recording, done: Done, *, screen: bool, by_masks: bool) ->
         done(place + 1, len(indices))
     faults = _faults(looks) if screen else np.full(len(indices), "", object)
     if by_masks:
-        faults[~recording.has_tissue(indices)] = MASKED
+        faults[~recording.contents(digest.hexdigest()).has_tissue[indices]] = MASKED
     if (faults != "").all():
         faults[:] = ""
 
-    def cuts_among_the_usable() -> Bool[np.ndarray, " frame"]:
+    def changes_among_the_usable() -> Bool[np.ndarray, " frame"]:
         for pair in pairwise(np.flatnonzero(faults == "")):
             if pair[1] - pair[0] > 1:
                 likeness[pair[1]], motions[pair[1]] = _step(*map(_thumbnail, recording.colors(indices[list(pair)])))
@@ -76,19 +85,19 @@ def survey(recording: Recording, done: Done, *, screen: bool, by_masks: bool) ->
             and np.median(likeness[usable]) > _FOLLOWED
             and not np.ptp(recording.poses, axis=0).any()
         )
-        pairs = [pair for pair in pairwise(np.flatnonzero(faults == "")) if judged and likeness[pair[1]] < _CUT]
+        pairs = [pair for pair in pairwise(np.flatnonzero(faults == "")) if judged and likeness[pair[1]] < _UNLIKE]
         return np.isin(range(len(indices)), [b for a, b in pairs if not share_features(indices[a], indices[b])])
 
     @cache
     def share_features(*pair: int) -> bool:
         return _share_features(*recording.colors(pair))
 
-    stretch = cuts_among_the_usable().cumsum()
+    stretch = changes_among_the_usable().cumsum()
     brief = (np.bincount(stretch, faults == "")[stretch] < _LEAST_STRETCH) & (faults == "")
     if (brief == (faults == "")).all():
         return Survey(indices, faults, np.zeros(len(indices), bool), motions, digest.hexdigest())
     faults[brief] = BRIEF
-    return Survey(indices, faults, cuts_among_the_usable(), motions, digest.hexdigest())
+    return Survey(indices, faults, changes_among_the_usable(), motions, digest.hexdigest())
 
 
 def _thumbnail(color: UInt8[np.ndarray, "r c 3"]) -> Thumbnail:
@@ -97,22 +106,22 @@ def _thumbnail(color: UInt8[np.ndarray, "r c 3"]) -> Thumbnail:
     return small[down : len(small) - down, across : small.shape[1] - across]
 
 
-def _bands(picture: Thumbnail) -> Float[np.ndarray, "row col"]:
+def _bands(image: Thumbnail) -> Float[np.ndarray, "row col"]:
     """Detail, without noise or shading."""
-    grey = cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY).astype(np.float32)
+    grey = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY).astype(np.float32)
     return cv2.GaussianBlur(grey, (0, 0), 0.8) - cv2.GaussianBlur(grey, (0, 0), 2.5)
 
 
-def _look(picture: Thumbnail) -> tuple[float, ...]:
+def _look(image: Thumbnail) -> tuple[float, ...]:
     """Brightness, detail, the level that haze lifts the darkest colour to, saturation, and the share that is red."""
-    red, green, blue = picture[::2, ::2].astype(np.float32).reshape(-1, 3).T
+    red, green, blue = image[::2, ::2].astype(np.float32).reshape(-1, 3).T
     high, low = np.maximum.reduce([red, green, blue]), np.minimum.reduce([red, green, blue])
     lit = high >= min(high.max(), 20)
     reddish = (red > 1.15 * green + 2) & (red > 0.9 * blue)
     saturation = np.percentile(1 - low[lit] / np.maximum(high[lit], 1), 75)
     return (
         *np.percentile(high, [75]),
-        np.percentile(np.abs(_bands(picture)), 75),
+        np.percentile(np.abs(_bands(image)), 75),
         np.percentile(low[lit], 10),
         saturation,
         reddish[lit].mean(),
@@ -157,7 +166,7 @@ def _share_features(*colors: UInt8[np.ndarray, "r c 3"]) -> bool:
 
 def _step(before: Thumbnail, after: Thumbnail) -> tuple[float, Float[np.ndarray, "3 3"]]:
     """How alike two frames are once flow has laid one on the other, and the flow's rigid part."""
-    flow, (height, width) = optical_flow(before, after, quick=True), before.shape[:2]
+    flow, (height, width) = optical_flow(before, after, "quick"), before.shape[:2]
     # Capped, so that neither a highlight nor a tool's edge outweighs the tissue.
     one, other = (
         np.tanh(bands / (np.abs(bands).mean() + 0.05)) for bands in (_bands(before), warp(_bands(after), flow))

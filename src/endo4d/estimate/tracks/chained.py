@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from itertools import pairwise
 
 import cv2
@@ -12,73 +11,27 @@ from scipy.ndimage import gaussian_filter1d
 
 from endo4d.backends.threads import THREADS
 from endo4d.data.clip import DecodedClip
-from endo4d.estimate.tracks.noise import denoised, without_outliers
+from endo4d.estimate.context import Context
+from endo4d.estimate.flow.protocol import FlowEstimator
+from endo4d.estimate.tracks.protocol import HiddenFill, TissueTracks
+from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.geometry.camera import Camera
-from endo4d.imaging.optical_flow import optical_flow
+from endo4d.imaging.optical_flow import Flow
 from endo4d.imaging.plate import fill_as_plate
-from endo4d.imaging.sampling import fill, lands_on, resize, sample, shrink_mask, warp
+from endo4d.imaging.sampling import fill, lands_on, sample, shrink_mask
 
-_GRID_PIXELS = 20_000  # flow and depth are kept at about this many samples a frame
+_SPACING = 2  # grid samples
 _TOOL_BAND, _PATCH_REACH = 2, 6  # grid samples, and pixels: flow this near a tool follows the tool
-_LEAP = 3.0  # grid samples
 _BEHIND = 1.25  # a point this many times deeper than the surface is hidden by it, or was not on it
-_BEYOND = 0.1  # of the picture; tissue this far outside it still moves as its edge does
+_BEYOND = 0.1  # of the image; tissue this far outside it still moves as its edge does
 _PRIOR_FRAMES = 6.0  # a prior's changes quicker than this are lighting, not motion
 
 
-@dataclass(frozen=True, eq=False)
-class Surfaces:
-    """Each frame's depth on a coarse grid, filled in where it is unknown or on a tool."""
-
-    cameras: list[Camera]
-    """Of the grid."""
-    depth: Float32[np.ndarray, "frame row col"]
-    known: Bool[np.ndarray, "frame row col"]
-    tissue: Bool[np.ndarray, "frame row col"]
-
-    @classmethod
-    def of(cls, clip: DecodedClip) -> "Surfaces":
-        assert clip.depth is not None
-        step = max((clip.lens.width * clip.lens.height / _GRID_PIXELS) ** 0.5, 1)
-        size = max(round(clip.lens.width / step), 1), max(round(clip.lens.height / step), 1)
-        depths, knowns = [], []
-        for depth, tissue in zip(clip.depth, clip.tissue, strict=True):
-            usable, noise = tissue & (depth > 0), 0.0
-            if not clip.depth_is_prior:
-                usable, noise = without_outliers(depth, usable)
-            share = resize(usable.astype(np.float32), *size)
-            knowns.append(share > min(0.5, share.max() / 2))
-            coarse = fill(resize(depth * usable, *size) / np.maximum(share, 1e-6), knowns[-1])
-            depths.append(denoised(coarse, noise / step, clip.lens.fx / step))
-        known = np.stack(knowns)
-        with_depth = np.flatnonzero(known.any((1, 2)))
-        for index in np.setdiff1d(range(len(clip)), with_depth):
-            between = np.interp(index, with_depth, range(len(with_depth)))
-            before, after = (depths[with_depth[int(end(between))]] for end in (np.floor, np.ceil))
-            depths[index] = before + np.float32(between % 1) * (after - before)
-        return cls(
-            cameras=[clip.camera(index).resized(*size) for index in range(len(clip))],
-            depth=np.stack(depths),
-            known=known,
-            tissue=np.stack([resize(tissue.astype(np.float32), *size) > 0.99 for tissue in clip.tissue]),
-        )
-
-
-@dataclass(frozen=True, eq=False)
-class TissueTracks:
-    points: Float32[np.ndarray, "frame track 3"]
-    """In the world. Where a point is not seen, it moves with the tissue around it."""
-    seen: Bool[np.ndarray, "frame track"]
-
-
-def track_tissue(clip: DecodedClip, surfaces: Surfaces, spacing: int, stiff: bool = True) -> TissueTracks:
-    """Follow points `spacing` grid samples apart, from the middle frame and from wherever new tissue appears.
-
-    Hidden motion is filled in with the least bending if `stiff`, and otherwise as a plain blend.
-    """
-    count = len(clip)
+def chained_tracks(clip: DecodedClip, surfaces: Surfaces, context: Context, hidden_fill: HiddenFill) -> TissueTracks:
+    """A `Tracker` that adds up flow, from the middle frame and from wherever new tissue appears."""
+    count, spacing, flow = len(clip), _SPACING, context.flow
     with ThreadPoolExecutor(THREADS) as pool:
-        motions = list(pool.map(lambda index: _motions(clip, surfaces, index, stiff), range(count - 1)))
+        motions = list(pool.map(lambda index: _motions(clip, surfaces, flow, index, hidden_fill), range(count - 1)))
 
     def carry(points: np.ndarray, frame: int, to: int) -> np.ndarray:
         pixels, depth = (camera := surfaces.cameras[frame]).project(points)
@@ -106,7 +59,7 @@ def track_tissue(clip: DecodedClip, surfaces: Surfaces, spacing: int, stiff: boo
         points[frame, firsts[frame + 1] :] = advance(points[frame + 1, firsts[frame + 1] :], frame + 1, frame)
 
     seen = np.stack([_onto_surface(points[frame], surfaces, frame)[1] for frame in range(count)])
-    _join_sightings(points, seen, carry)
+    _join_observations(points, seen, carry)
     if clip.depth_is_prior:
         _steady_depth(points, surfaces.cameras)
     return TissueTracks(points, seen)
@@ -127,17 +80,17 @@ def uncover(surfaces: Surfaces, tracks: TissueTracks) -> None:
 
 
 def _nearness(camera: Camera, pixels: np.ndarray, depth: np.ndarray) -> Float32[np.ndarray, " n"]:
-    """1 in and near the picture, falling to 0 where its edge says nothing of how tissue moves."""
+    """1 in and near the image, falling to 0 where its edge says nothing of how tissue moves."""
     outside = np.abs(pixels / (camera.width, camera.height) - 0.5).max(1) - 0.5
     return np.where(depth > 0, (2 - outside / _BEYOND).clip(0, 1), 0).astype(np.float32)
 
 
-def _join_sightings(
+def _join_observations(
     points: Float32[np.ndarray, "frame track 3"],
     seen: Bool[np.ndarray, "frame track"],
     carry: Callable[[np.ndarray, int, int], np.ndarray],
 ) -> None:
-    """Redo hidden stretches in place, from the sightings at both ends, so that no path jumps as it reappears."""
+    """Redo hidden stretches in place, from the observations at both ends, so that no path jumps as it reappears."""
     paths, trust = [points.copy(), points.copy()], np.zeros((2, *seen.shape), np.float32)
     for path, weight, order in zip(paths, trust, (range(len(seen)), range(len(seen))[::-1]), strict=True):
         since = np.where(seen[order[0]], 0, np.inf)
@@ -150,12 +103,14 @@ def _join_sightings(
     points[redone] = paths[0][redone] * (1 - share) + paths[1][redone] * share
 
 
-def _motions(clip: DecodedClip, surfaces: Surfaces, first: int, stiff: bool) -> list[Float32[np.ndarray, "row col 3"]]:
+def _motions(
+    clip: DecodedClip, surfaces: Surfaces, estimator: FlowEstimator, first: int, hidden_fill: HiddenFill
+) -> list[Float32[np.ndarray, "row col 3"]]:
     """World displacement of what each grid sample shows, from frame `first` to the next, and back."""
     grid, lens = surfaces.cameras[0], clip.lens
     pixels, to_grid = grid.pixel_grid(), np.array([grid.width / lens.width, grid.height / lens.height], np.float32)
     pairs = (first, first + 1), (first + 1, first)
-    flows = [_flow(clip, surfaces, a, b, to_grid) for a, b in pairs]
+    flows = [estimator.on_grid(clip, a, b, _camera_flow(surfaces, a, b)) for a, b in pairs]
     clear = shrink_mask(surfaces.tissue[first] & surfaces.tissue[first + 1], max(_TOOL_BAND, _PATCH_REACH * to_grid[0]))
     motions = []
     for (a, b), flow, back in zip(pairs, flows, flows[::-1], strict=True):
@@ -166,23 +121,16 @@ def _motions(clip: DecodedClip, surfaces: Surfaces, first: int, stiff: bool) -> 
         end = surfaces.cameras[b].unproject(landed, sample(surfaces.depth[b], landed)).reshape(*clear.shape, 3)
         motion = end - surfaces.cameras[a].unproject(pixels, surfaces.depth[a])
         trusted &= np.abs(motion @ surfaces.cameras[a].rotation[:, 2]) < (_BEHIND - 1) * surfaces.depth[a]
-        motions.append((fill_as_plate if stiff else fill)(motion.astype(np.float32), trusted))
+        motions.append((fill_as_plate if hidden_fill == "plate" else fill)(motion.astype(np.float32), trusted))
     return motions
 
 
-def _flow(
-    clip: DecodedClip, surfaces: Surfaces, a: int, b: int, to_grid: np.ndarray
-) -> Float32[np.ndarray, "row col 2"]:
-    """On the grid. Where the camera leaps, `b` is first warped by its motion, so that only the tissue's is left."""
-    grid, lens = surfaces.cameras[a], clip.lens
+def _camera_flow(surfaces: Surfaces, a: int, b: int) -> Flow:
+    """On the grid, if only the camera moved."""
+    grid = surfaces.cameras[a]
     pixels = grid.pixel_grid()
     landed, depth = surfaces.cameras[b].project(grid.unproject(pixels, surfaces.depth[a]))
-    expected = np.where(depth[..., None] > 0, landed - pixels, 0).clip(-grid.width, grid.width).astype(np.float32)
-    if np.percentile(np.abs(expected), 90) < _LEAP:
-        return resize(optical_flow(clip.color[a], clip.color[b]), grid.width, grid.height) * to_grid
-    steadied = warp(clip.color[b], resize(expected / to_grid, lens.width, lens.height))
-    rest = resize(optical_flow(clip.color[a], steadied), grid.width, grid.height) * to_grid
-    return rest + warp(expected, rest)
+    return np.where(depth[..., None] > 0, landed - pixels, 0).clip(-grid.width, grid.width).astype(np.float32)
 
 
 def _onto_surface(points: np.ndarray, surfaces: Surfaces, frame: int) -> tuple[np.ndarray, Bool[np.ndarray, " n"]]:

@@ -12,7 +12,7 @@ from endo4d.model.scene import Scene
 _POINTS, _ROUNDS = 2000, 30
 _DARKEST, _BRIGHTEST = 12, 235  # grey levels that still follow the light
 _MOST_FALLOFF, _MOST_BEAM = 1.2, 6.0
-_DOUBT = 1e-4  # of a sighting; where the camera hardly moves, it keeps both powers near 0
+_DOUBT = 1e-4  # of an observation; where the camera hardly moves, it keeps both powers near 0
 
 
 @torch.no_grad()

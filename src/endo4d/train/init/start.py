@@ -8,8 +8,11 @@ from endo4d.backends import gaussians as spec
 from endo4d.backends.cpu.backend import CPU
 from endo4d.backends.interface import Backend
 from endo4d.data.clip import DecodedClip
+from endo4d.estimate.context import Context
 from endo4d.estimate.poses.between import is_jerky
-from endo4d.estimate.tracks.chained import Surfaces, track_tissue, uncover
+from endo4d.estimate.tracks.chained import uncover
+from endo4d.estimate.tracks.stage import TRACKERS
+from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.geometry.harmonics import harmonic_count
 from endo4d.geometry.timeline import KeyTimes, Timeline
 from endo4d.imaging.sampling import lands_on
@@ -35,12 +38,13 @@ from endo4d.train.state import State
 
 _OVERSAMPLING = 3
 _BOX_MARGIN = 0.05
-_TRACK_SPACING = 2
 _NOMINAL_PIXELS = 640 * 512
-_MOST_VIEWS = 2.5  # past this, memory and time would grow more than the pictures gain
+_MOST_VIEWS = 2.5  # past this, memory and time would grow more than the images gain
 
 
-def start_state(clip: DecodedClip, config: Config, report: Progress, backend: Backend = CPU) -> State:
+def start_state(
+    clip: DecodedClip, config: Config, progress: Progress, backend: Backend = CPU, context: Context | None = None
+) -> State:
     """`clip` holds training frames only, with depth. `backend` starts the field; the state is on the CPU."""
     assert clip.depth is not None
     random, pixels = np.random.default_rng([config.seed, 0]), clip.lens.width * clip.lens.height
@@ -55,12 +59,12 @@ def start_state(clip: DecodedClip, config: Config, report: Progress, backend: Ba
 
     guide = None
     if surfaces and guided:
-        report("Following the tissue", 0, 1, None)
-        tracks = track_tissue(clip, surfaces, _TRACK_SPACING, stiff=config.priors.smoothness > 0)
+        progress("Following the tissue", 0, 1, None)
+        tracks = TRACKERS[config.flow.tracker](clip, surfaces, context or Context(), config.flow.hidden_fill)
         uncover(surfaces, tracks)
         guide = Guide.of(clip, tracks, pixel_size, config.flow.hidden_weight)
         del tracks
-        report("Following the tissue", 1, 1, None)
+        progress("Following the tissue", 1, 1, None)
     if surfaces and textured:
         points = textured_points(clip, surfaces, _OVERSAMPLING * count, config.start.texture_bias, random)
     elif config.start.method == "sparse":
@@ -77,18 +81,18 @@ def start_state(clip: DecodedClip, config: Config, report: Progress, backend: Ba
     extent = max(float(np.linalg.norm(high - low)) / 2, pixel_size)
     nominal_pixel = pixel_size * (pixels / _NOMINAL_PIXELS) ** 0.5
     shell = Shell.around(canonical, config.priors.reach * nominal_pixel) if config.priors.enabled else None
-    field, bend = None, guide.best_bend() if guide else None
+    field, cubic_share = None, guide.best_cubic_share() if guide else None
     if config.field.enabled:
         node_spacing = config.field.node_pixels * nominal_pixel
         shape = _field_shape(
-            config.field, clip, view, (low, high), extent, node_spacing, min(bend or 0, config.flow.max_bend)
+            config.field, clip, view, (low, high), extent, node_spacing, min(cubic_share or 0, config.flow.max_bend)
         )
         field = Field.at_rest(shape, torch.Generator().manual_seed(config.seed))
     if field and guide:
         steps = round(config.flow.start_steps * config.step_count(len(clip)))
         field = field.on(backend)
-        guide.teach(
-            field, shell, config, steps, random, lambda done, loss: report("Starting the field", done, steps, loss)
+        guide.pretrain(
+            field, shell, config, steps, random, lambda done, loss: progress("Starting the field", done, steps, loss)
         )
         field = field.on(CPU)
         canonical = _carried_back(field, points, canonical, clip)
@@ -101,11 +105,11 @@ def start_state(clip: DecodedClip, config: Config, report: Progress, backend: Ba
         scene.light = find_light(scene, clip)
     if config.curves.enabled:
         # Evenly over the training frames, so that no knot falls in a gap where nothing would train it.
-        jerky = bend is not None and bend < config.curves.jerky_bend
-        if clip.camera_moves:  # highlights and shading follow the camera
+        jerky = cubic_share is not None and cubic_share < config.curves.jerky_bend
+        if clip.camera_moves and config.curves.linear_if_camera_jerks:
             jerky |= is_jerky(clip.times, clip.world_from_camera, pixel_size * clip.lens.fx)
-        spacing = (1, 1) if jerky else (config.curves.frames_per_knot, config.curves.degree)
-        timeline = Timeline.spaced(clip.times.tolist(), *spacing)
+        frames_per_knot, degree = (1, 1) if jerky else (config.curves.frames_per_knot, config.curves.degree)
+        timeline = Timeline.spaced(clip.times.tolist(), frames_per_knot, degree)
         scene.curves = start_curves(scene, clip, timeline)
     state = State(scene, guide, shell, Optimiser(), torch.zeros(2, len(scene)), budget)
     if config.camera.pose_rate and clip.camera_moves:
@@ -138,7 +142,7 @@ def _field_shape(
     bounds: tuple[Float[np.ndarray, "3"], Float[np.ndarray, "3"]],
     extent: float,
     node_spacing: float,
-    bend: float,
+    cubic_share: float,
 ) -> FieldShape:
     """The box takes the middle frame's axes, so that the xy planes face the camera."""
     low, high = bounds[0] - _BOX_MARGIN * extent, bounds[1] + _BOX_MARGIN * extent
@@ -147,12 +151,12 @@ def _field_shape(
     gains[spec.OPACITY] = gains[spec.LOG_SCALE] = gains[spec.ROTATION] = config.shape_gain
     gains[spec.MEAN] = config.position_gain * extent
     steps = (view * (1, 1, config.node_depth) * node_spacing).T
-    # Samples that lie between training frames would learn nothing from the pictures.
+    # Samples that lie between training frames would learn nothing from the images.
     keys = clip.times[clip.spread(config.time_resolution)]
     return FieldShape(
         box_from_world=tuple(map(tuple, box_from_world.tolist())),
         levels=tuple((size, size, max(round(size * config.depth_resolution), 2)) for size in config.resolutions),
-        timeline=KeyTimes(tuple(keys.tolist()), bend),
+        timeline=KeyTimes(tuple(keys.tolist()), cubic_share),
         features=config.features,
         combine=config.combine,
         width=config.width,

@@ -12,7 +12,7 @@ from scipy.spatial.transform import Rotation
 from endo4d.backends import gaussians as spec
 from endo4d.data.clip import DecodedClip
 from endo4d.errors import Endo4dError
-from endo4d.estimate.tracks.chained import Surfaces
+from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.imaging.sampling import fill, grow_mask, lands_on, resize, sample
 from endo4d.train.config import StartConfig
 
@@ -29,7 +29,7 @@ class StartPoints:
     frames: Int[np.ndarray, " n"]
     """Index in the clip of the frame that each came from."""
     along: Float[np.ndarray, "n 3"]
-    """The direction in the surface in which the picture changes least."""
+    """The direction in the surface in which the image changes least."""
     across: Float[np.ndarray, "n 3"]
     stretch: Float[np.ndarray, "n 3"]
     """Relative sizes along, across and out of the surface."""

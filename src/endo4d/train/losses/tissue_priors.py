@@ -1,7 +1,7 @@
 """What tissue can do, as losses on the deformation gradient F = I + grad(displacement).
 
 They are taken in a thin shell round the surface, by central differences along two tangents and the normal. Each
-grows only logarithmically past its scale, so that a cut or a sliding organ is not glued back.
+grows only logarithmically past its scale, so that an incision or a sliding organ is not glued back.
 """
 
 from dataclasses import dataclass

@@ -26,6 +26,7 @@ def exp2(x: Vec) -> Vec:
 
 @inline
 def exp(x: Vec) -> Vec:
+    """Clamped so that it stays a finite, normal float."""
     return exp2(clamp(x * LOG2E, -100.0, 100.0))
 
 
@@ -57,14 +58,17 @@ def write_columns(rows: np.ndarray, first: int, square: np.ndarray) -> None:
 
 @inline
 def get(square: np.ndarray, column: int) -> Vec:
+    """One column of sixteen transposed rows."""
     return load(square, column * LANES)
 
 
 @inline
 def put(square: np.ndarray, column: int, value: Vec) -> None:
+    """The inverse of `get`."""
     store(square, column * LANES, value)
 
 
 @inline
 def add_to(array: np.ndarray, index: int, value: Vec) -> None:
+    """Add to the 16 floats from `index` on."""
     store(array, index, load(array, index) + value)

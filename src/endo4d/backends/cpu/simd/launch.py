@@ -60,6 +60,6 @@ def share(part: int, parts: int, count: int, step: int) -> tuple[int, int]:
 @inline
 def scratch(count: int) -> np.ndarray:
     """Zeros that start on a cache line."""
-    room = np.zeros(count + 16, np.float32)
-    skip = (-np.int64(room.ctypes.data) & 63) >> 2
-    return room[skip : skip + count]
+    padded = np.zeros(count + 16, np.float32)
+    skip = (-np.int64(padded.ctypes.data) & 63) >> 2
+    return padded[skip : skip + count]

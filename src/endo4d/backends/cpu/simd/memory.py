@@ -46,6 +46,8 @@ def item(_: Any, array: Any, index: Any) -> Any:
 
 @intrinsic
 def load(_: Any, array: Any, index: Any) -> Any:
+    """16 floats from a flat `index` on."""
+
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.load(_address(context, builder, array, args[0], args[1], LANES), align=4)
 
@@ -54,6 +56,8 @@ def load(_: Any, array: Any, index: Any) -> Any:
 
 @intrinsic
 def store(_: Any, array: Any, index: Any, value: Any) -> Any:
+    """16 floats to a flat `index` on."""
+
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         builder.store(args[2], _address(context, builder, array, args[0], args[1], LANES), align=4)
 
@@ -110,6 +114,8 @@ def load_quad(_: Any, array: Any, index: Any) -> Any:
 
 @intrinsic
 def copy_quad(_: Any, target: Any, to: Any, source: Any, start: Any) -> Any:
+    """Four floats, between flat indices."""
+
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         quad = builder.load(_address(context, builder, source, args[2], args[3], 4), align=4)
         builder.store(quad, _address(context, builder, target, args[0], args[1], 4), align=4)
@@ -119,6 +125,8 @@ def copy_quad(_: Any, target: Any, to: Any, source: Any, start: Any) -> Any:
 
 @intrinsic
 def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Ask for the cache line at a flat `index`."""
+
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         pointer = builder.bitcast(_address(context, builder, array, args[0], args[1], 1), cgutils.voidptr_t)
         call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(3), I32(1))

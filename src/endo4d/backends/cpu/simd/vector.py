@@ -36,16 +36,19 @@ class _VecModel(models.PrimitiveModel):
 
 
 def call_llvm(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    """Emit a call of an LLVM intrinsic, declaring it if need be."""
     signature = ir.FunctionType(result, [arg.type for arg in args])
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
 
 
 def shuffle(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
+    """Pick lanes from two vectors laid end to end."""
     picks = list(lanes)
     return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(I32, len(picks)), picks))
 
 
 def repeat(builder: Any, scalar: Any) -> Any:
+    """A scalar in every lane."""
     first = builder.insert_element(ir.Constant(ir.VectorType(scalar.type, LANES), ir.Undefined), scalar, I32(0))
     return shuffle(builder, first, first, [0] * LANES)
 

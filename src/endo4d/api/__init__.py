@@ -1,0 +1,1 @@
+"""The public functions and classes. Each command is one call of them."""

@@ -1,0 +1,93 @@
+"""A run as files for people and other tools, and a PLY file as a run."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from endo4d.api.monitor import note, progress, warn
+from endo4d.api.run import Run, fitted_of, warn_if_unfinished
+from endo4d.data.provenance import UNIT_WORDS
+from endo4d.data.source import Named
+from endo4d.export.camera_path import Viewpoint, read_viewpoints
+from endo4d.export.formats import ExportOptions, Format, export_run
+from endo4d.export.frames import FrameChoice, chosen_frames, plan_shots, write_frames
+from endo4d.export.splats import import_splats
+from endo4d.export.views import VideoView
+from endo4d.geometry.camera import Camera, Intrinsics
+from endo4d.measurement.maps import MapKind
+from endo4d.measurement.quantities import UNVALIDATED
+
+
+def render_frames(
+    run: Run,
+    out: str | Path,
+    *,
+    frames: FrameChoice | None = None,
+    time: Sequence[float] = (),
+    camera: str | Path | None = None,
+    eye: Literal["left", "right"] = "left",
+    maps: Sequence[MapKind] = (),
+    reference: float | None = None,
+    overwrite: bool = False,
+) -> None:
+    """`endo4d render`. `frames` is as for `export_as`, and `camera` is a JSON file."""
+    fitted = fitted_of(run)
+    warn_if_unfinished(run)
+    shots = plan_shots(fitted, frames, np.ravel(time).tolist(), None if camera is None else Path(camera), eye)
+    write_frames(
+        fitted,
+        shots,
+        Path(out),
+        kinds=list(dict.fromkeys(maps)),
+        reference=reference,
+        overwrite=overwrite,
+        done=lambda done: progress("Rendering", done, len(shots), None),
+    )
+    note(f"Wrote {len(shots)} frames to {out}; depth is {UNIT_WORDS[run.unit]}")
+    if unseen := sum(fitted.gap_at(shot.time) is not None for shot in shots):
+        warn(f"{unseen} of them are not fitted, and are marked as never seen")
+    if fitted.record.depth_is_prior and set(maps) - {"evidence"}:
+        warn(UNVALIDATED)
+    if "evidence" not in maps and (camera or fitted.window_at(shots[0].time).masks.tissue_share() < 1):
+        note("Tissue that the endoscope does not see is filled in; --maps evidence marks it")
+
+
+def export_as(
+    run: Run,
+    format: Format,
+    out: str | Path,
+    *,
+    frames: FrameChoice = "all",
+    overwrite: bool = False,
+    degree: int | None = None,
+    reference: float | None = None,
+    view: VideoView | None = None,
+    slow: float | None = None,
+    fps: float | None = None,
+    source: Named | None = None,
+) -> list[Path]:
+    """`endo4d export`. Returns the files written. `frames` is a word, a tuple (A, B) for A:B, or a list."""
+    fitted, options = fitted_of(run), ExportOptions(degree, reference, view, slow, fps, source)
+    warn_if_unfinished(run)
+    paths = export_run(fitted, format, chosen_frames(fitted, frames), Path(out), options, overwrite, progress, warn)
+    written = f"Wrote {paths[0]}" if len(paths) == 1 else f"Wrote {len(paths)} files to {out}"
+    note(written if format == "video" else f"{written}; lengths are {UNIT_WORDS[run.unit]}")
+    return paths
+
+
+def import_ply(
+    file: str | Path, out: str | Path, *, camera: Camera | str | Path | None = None, overwrite: bool = False
+) -> Run:
+    """`endo4d import`. `camera` may be a JSON file."""
+    viewpoint = None
+    if isinstance(camera, Camera):
+        pose = camera.world_from_camera.tolist()
+        viewpoint = Viewpoint(**Intrinsics.of(camera).model_dump(), world_from_camera=pose)
+    elif camera is not None:
+        viewpoint = read_viewpoints(Path(camera))[0]
+    import_splats(Path(file), Path(out), viewpoint, overwrite=overwrite)
+    run = Run(out)
+    note(f"Wrote {out}, with one frame; lengths are {UNIT_WORDS[run.unit]}")
+    return run

@@ -1,0 +1,223 @@
+"""From a source to a prepared clip or a run."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+
+from numpy.typing import ArrayLike
+
+from endo4d.api.monitor import note, progress, warn
+from endo4d.api.run import Run, fitted_of
+from endo4d.backends.choice import check_names
+from endo4d.backends.interface import Device
+from endo4d.data.options import MaskWhite, ReadOptions, Stacking, checked_reading
+from endo4d.data.provenance import UNIT_WORDS, PoseAxes
+from endo4d.data.source import PHANTOM, Named
+from endo4d.errors import Endo4dError
+from endo4d.estimate.context import Context
+from endo4d.estimate.networks import Networks, network_device
+from endo4d.estimate.supplied import DepthFunction, FlowFunction, MaskFunction, Supplied, TrackerFunction
+from endo4d.evaluation.inspection import inspect_recording
+from endo4d.evaluation.scoring import evaluate_run
+from endo4d.export import batch
+from endo4d.export.frames import write_png
+from endo4d.pipeline.doctor import trusted_backend
+from endo4d.pipeline.fitting import Watch, unwatched
+from endo4d.pipeline.planning import Request
+from endo4d.pipeline.preparing import prepare_folder
+from endo4d.pipeline.running import fit_run
+from endo4d.runs.record import REPORT
+from endo4d.train.losses.supplied import StepLoss, checked_losses
+
+if TYPE_CHECKING:
+    from endo4d.api.viewing import Viewer
+
+
+class Reading(TypedDict, total=False):
+    """How a source is read and completed. Each is the flag of the same name."""
+
+    frames: Sequence[int | None] | slice | None
+    holdout: int | None
+    size: int | None
+    fps: float | None
+    calibration: str | Path | None
+    focal: float | None
+    stereo: Stacking | None
+    depth_scale: float | None
+    mask_white: MaskWhite | None
+    pose_axes: PoseAxes | None
+    tools: str | None
+    tool_points: str | Path | None
+    depth_model: str | Path | None
+    poses: str | None
+
+
+def inspect_source(source: Named, out: str | Path, **reading: Unpack[Reading]) -> dict[str, str]:
+    """`endo4d inspect`. Writes a contact sheet to the PNG file `out`, and returns what was read, in words."""
+    out, options = Path(out), ReadOptions(**checked_reading("inspect_source", reading))
+    if out.suffix.lower() != ".png" or out.exists():
+        raise Endo4dError(out, "already exists" if out.exists() else "is not a PNG's name", "give --out a new FILE.png")
+    found = inspect_recording(source, options, progress)
+    for message in found.warnings:
+        warn(message)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    write_png(out, found.sheet)
+    return found.facts
+
+
+def prepare_clip(
+    source: Named,
+    out: str | Path,
+    *,
+    device: Device | None = None,
+    flow: FlowFunction | None = None,
+    tracker: TrackerFunction | None = None,
+    tracks: str | Path | ArrayLike | None = None,
+    depth: DepthFunction | None = None,
+    depth_in_mm: bool = False,
+    masks: MaskFunction | None = None,
+    **reading: Unpack[Reading],
+) -> Path:
+    """`endo4d prepare`. Returns the clip's folder. `flow` to `masks` are as for `fit_clip`."""
+    check_names(device, None)
+    options = ReadOptions(**checked_reading("prepare_clip", reading))
+    supplied = Supplied(flow, tracker, tracks, depth, depth_in_mm, masks)
+    context = Context(options, supplied, Networks(network_device(device, None)))
+    clip = prepare_folder(source, Path(out), context, progress, warn)
+    for part in "masks", "depth", "poses", "tracks":
+        if part in clip.about:
+            note(f"{part.capitalize() + ':':<15}{clip.about[part]}")
+    note(f"Wrote {len(clip)} frames to {out}; lengths are {UNIT_WORDS[clip.length_unit]}")
+    return Path(out)
+
+
+def fit_clip(
+    source: Named,
+    out: str | Path,
+    *,
+    preset: str | None = None,
+    steps: int | None = None,
+    seed: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    device: Device | None = None,
+    backend: str | None = None,
+    ray: str | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    report: bool = True,
+    viewer: "Viewer | None" = None,
+    losses: Sequence[StepLoss] = (),
+    flow: FlowFunction | None = None,
+    tracker: TrackerFunction | None = None,
+    tracks: str | Path | ArrayLike | None = None,
+    depth: DepthFunction | None = None,
+    depth_in_mm: bool = False,
+    masks: MaskFunction | None = None,
+    **reading: Unpack[Reading],
+) -> Run:
+    """`endo4d fit`: each flag is the keyword of the same name, and `settings` is `--set`. `source` may be a `Clip`.
+
+    `viewer` shows the fit live. The rest puts your own code in the place of a stage, and sees training frames only:
+
+    - `losses`: functions from a `Step` to a scalar tensor, which is added to the loss.
+    - `flow(first, second)`: for two `Frame`s, how far each pixel of the first moves, as (rows, columns, 2).
+    - `tracker(frames)`: points through a list of `Frame`s, as (frames, tracks, 2) pixels; NaN where not seen.
+    - `tracks`: the same ready-made, with a row for every frame of the source and in its pixels; or a CSV file.
+    - `depth(frame)`: depth along z, 0 where unknown. It is a prior without scale, unless `depth_in_mm`.
+    - `masks(frame)`: True on tissue and False on tools.
+    """
+    out = Path(out)
+    request = Request(
+        source,
+        out,
+        preset,
+        _settings(settings, steps, seed),
+        checked_reading("fit_clip", reading),
+        *_placed(device, backend, ray),
+        resume=resume,
+        overwrite=overwrite,
+        supplied=Supplied(flow, tracker, tracks, depth, depth_in_mm, masks),
+        losses=checked_losses(losses),
+    )
+    watch: Watch = unwatched
+    if viewer:
+        from endo4d.api.viewing import server_of
+
+        watch = partial(server_of(viewer).watch, out, source)
+        if ray:
+            server_of(viewer).follow(out, source)
+    fit_run(request, ray, progress, warn, watch)
+    run = Run(out, backend=None if ray else request.backend)
+    fitted = fitted_of(run)
+    work = f"{fitted.record.fit_seconds:.0f} s"
+    if len(fitted.windows) > 1:
+        work += f", summed over {len(fitted.windows)} windows"
+    note(f"Fitted {out} in {work} ({fitted.megabytes:.1f} MB); lengths are {UNIT_WORDS[run.unit]}")
+    if report:
+        _write_report(run, source)
+    return run
+
+
+def fit_batch(
+    sources: Sequence[str | Path],
+    out: str | Path,
+    *,
+    preset: str | None = None,
+    steps: int | None = None,
+    seed: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    device: Device | None = None,
+    backend: str | None = None,
+    ray: str | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    report: bool = True,
+    **reading: Unpack[Reading],
+) -> list[dict[str, Any]]:
+    """`endo4d batch`. Returns the rows of its table; a clip that failed has its `error`, and raises nothing."""
+    like = Request(
+        "",
+        Path(out),
+        preset,
+        _settings(settings, steps, seed),
+        checked_reading("fit_batch", reading),
+        *_placed(device, backend, ray),
+        resume=resume,
+        overwrite=overwrite,
+    )
+    rows = batch.fit_batch([sources] if isinstance(sources, str | Path) else sources, like, ray, report, progress, warn)
+    note(f"Table: {like.out / batch.RESULTS}")
+    return rows
+
+
+def run_demo(
+    out: str | Path, *, overwrite: bool = False, device: Device | None = None, backend: str | None = None
+) -> dict[str, Any]:
+    """`endo4d demo`. Returns the scores, as `evaluate` does."""
+    from endo4d.export.demo import write_demo_video  # only the demo waits for the video library
+
+    run = fit_clip(PHANTOM, out, holdout=8, overwrite=overwrite, device=device, backend=backend, report=False)
+    write_demo_video(video := run.folder / "demo.mp4", fitted_of(run))
+    scores = evaluate_run(fitted_of(run))
+    _write_report(run, PHANTOM, scores)
+    note(f"Video: {video}")
+    return scores
+
+
+def _write_report(run: Run, source: Named, scores: dict[str, Any] | None = None) -> None:
+    from endo4d.export.report import write_report  # a fit without one need not wait for Matplotlib
+
+    write_report(fitted_of(run), source, scores)
+    note(f"Report: {run.folder / REPORT} (it contains footage)")
+
+
+def _settings(settings: Mapping[str, Any] | None, steps: int | None, seed: int | None) -> dict[str, Any]:
+    shorthands = {"steps": steps, "seed": seed}
+    return dict(settings or {}) | {name: value for name, value in shorthands.items() if value is not None}
+
+
+def _placed(device: Device | None, backend: str | None, ray: str | None) -> tuple[Device | None, str | None]:
+    """The device and back end for the jobs. A cluster's workers choose their own."""
+    check_names(device, backend)
+    return (device, backend) if ray else (None, trusted_backend(device, backend, warn).name)

@@ -1,0 +1,120 @@
+"""Numbers from a run: scores, tracks, measurements and maps."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float32
+from numpy.typing import ArrayLike
+
+from endo4d.api.monitor import note, warn
+from endo4d.api.run import Run, fitted_of
+from endo4d.data.provenance import UNIT_WORDS
+from endo4d.data.source import Named
+from endo4d.errors import Endo4dError
+from endo4d.evaluation.scoring import evaluate_run
+from endo4d.export.sheets import write_measurement, write_tracks
+from endo4d.files import refuse_existing
+from endo4d.geometry.camera import Camera
+from endo4d.measurement.maps import MapKind, Maps
+from endo4d.measurement.points import Points
+from endo4d.measurement.quantities import KnownLength, Measurement, Quantity, measure_tracked
+from endo4d.measurement.tracking import TrackedPoints, Tracks
+
+
+def evaluate(
+    run: Run,
+    *,
+    source: Named | None = None,
+    masks: str | Path | None = None,
+    truth_depth: str | Path | None = None,
+    truth_tracks: str | Path | None = None,
+) -> dict[str, Any]:
+    """What `endo4d eval --json` prints."""
+    return evaluate_run(fitted_of(run), source, masks, truth_depth, truth_tracks)
+
+
+def track(
+    run: Run,
+    points: str | Path | ArrayLike,
+    frame: ArrayLike | None = None,
+    *,
+    names: Sequence[str] | None = None,
+    out: str | Path | None = None,
+    overwrite: bool = False,
+) -> Tracks:
+    """`endo4d track`. `points` is a CSV file, or (x, y) pixels with the `frame` of all or of each."""
+    if out is not None:
+        _check_out(Path(out), ".about.json", points, overwrite)
+    tracks = TrackedPoints(fitted_of(run), _points(points, frame, names, None)).tracks()
+    for message in tracks.warnings:
+        warn(message)
+    if out is not None:
+        Path(out).parent.mkdir(parents=True, exist_ok=True)
+        write_tracks(tracks, Path(out))
+        count = f"{len(tracks.names)} points over {len(tracks.frames)} frames"
+        note(f"Wrote {count} to {out}; X, Y, Z are {UNIT_WORDS[run.unit]}")
+    return tracks
+
+
+def measure(
+    run: Run,
+    points: str | Path | ArrayLike,
+    frame: ArrayLike | None = None,
+    *,
+    what: Quantity,
+    names: Sequence[str] | None = None,
+    groups: Sequence[str] | None = None,
+    reference: float | None = None,
+    known_length: KnownLength | None = None,
+    out: str | Path | None = None,
+    overwrite: bool = False,
+) -> Measurement:
+    """`endo4d measure`, with points as for `track`. `known_length` is (name, name, millimetres)."""
+    if out is not None:
+        _check_out(Path(out), ".png", points, overwrite)
+    tracked = TrackedPoints(fitted_of(run), _points(points, frame, names, groups))
+    found = measure_tracked(tracked, what, reference, known_length)
+    for message in found.warnings:
+        warn(message)
+    if out is not None:
+        from endo4d.export.plot import write_plot  # only a plot waits for Matplotlib
+
+        Path(out).parent.mkdir(parents=True, exist_ok=True)
+        write_measurement(found, Path(out))
+        write_plot(found, plot := Path(out).with_suffix(".png"))
+        note(f"Wrote {out} and {plot}")
+    return found
+
+
+def render_map(
+    run: Run, kind: MapKind, time: float, camera: Camera | None = None, *, reference: float | None = None
+) -> Float32[np.ndarray, "row col *channel"]:
+    """What `endo4d render --maps` writes as TIFF; NaN where nothing is drawn.
+
+    `evidence`: 0 seen, 1 seen at another time, 2 never seen. `normal`: unit vectors in the camera's axes.
+    `displacement`: in `run.unit`, since `reference`. `strain`: the two principal ones since then, larger first.
+    """
+    return Maps(fitted_of(run), reference).values(kind, time, camera)
+
+
+def _points(
+    points: str | Path | ArrayLike, frame: ArrayLike | None, names: Sequence[str] | None, groups: Sequence[str] | None
+) -> Points:
+    if isinstance(points, str | Path):
+        if any(given is not None for given in (frame, names, groups)):
+            raise Endo4dError(points, "has its own frames, names and groups", "give no others beside a file")
+        return Points.read(Path(points))
+    if frame is None:
+        raise Endo4dError("frame", "is missing", "give the frame that the pixels were picked in")
+    return Points.of(points, frame, names, groups)
+
+
+def _check_out(out: Path, suffix_beside: str, points: object, overwrite: bool) -> None:
+    if out.is_dir() or out.suffix.lower() not in (".csv", ".txt", ""):
+        raise Endo4dError(out, "is not a CSV file's name", "give --out FILE.csv")
+    if isinstance(points, str | Path) and out.exists() and out.samefile(points):
+        raise Endo4dError(out, "is the file of points, which would be lost", "choose another --out")
+    if not overwrite:
+        refuse_existing([out, out.with_suffix(suffix_beside)])

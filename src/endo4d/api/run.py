@@ -1,0 +1,80 @@
+"""A fitted model, as programs see it."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from jaxtyping import Float, Int, UInt8
+
+from endo4d.api.monitor import warn
+from endo4d.backends.cpu.backend import CPU
+from endo4d.backends.interface import Device
+from endo4d.data.provenance import LengthUnit
+from endo4d.geometry.camera import Camera
+from endo4d.pipeline.doctor import trusted_backend
+from endo4d.runs.fitted import FittedRun, Rendering
+
+
+class Run:
+    """A fitted model. Time is a frame's position in the source, from 0; 12.5 lies between frames 12 and 13."""
+
+    def __init__(
+        self, folder: str | Path, *, device: Device | Literal["auto"] | None = None, backend: str | None = None
+    ) -> None:
+        """`device` or `backend` says what draws its images; with neither, the CPU does. "auto" takes any GPU."""
+        chosen = trusted_backend(None if device == "auto" else device, backend, warn) if device or backend else CPU
+        self.folder = Path(folder)
+        self._fitted = FittedRun(self.folder, chosen)
+        self.finished = self._fitted.finished
+        """False for a fit that was stopped or goes on; the run then shows its last checkpoint."""
+
+    @property
+    def unit(self) -> LengthUnit:
+        """Of every length: "mm", "approximate mm" if depth was measured but the focal length assumed, or "relative"."""
+        return self._fitted.unit
+
+    @property
+    def frames(self) -> Int[np.ndarray, " frame"]:
+        """Positions in the source of the frames that the run spans, held-out ones included."""
+        return self._fitted.frames
+
+    @property
+    def held_out(self) -> Int[np.ndarray, " frame"]:
+        """Those of `frames` that nothing was learnt from."""
+        return self._fitted.held_out
+
+    @property
+    def seconds(self) -> Float[np.ndarray, " frame"] | None:
+        """Of each frame, from the video's timestamps or `fps`; None if neither was there."""
+        return self._fitted.seconds
+
+    @property
+    def gaps(self) -> list[tuple[int, int, str]]:
+        """Frames that are not fitted, such as under smoke: the first, the one past the last, and why."""
+        return [(gap.start, gap.stop, gap.reason) for gap in self._fitted.record.gaps]
+
+    def camera(self, time: float, eye: Literal["left", "right"] = "left") -> Camera:
+        """The endoscope, at the source's size. Only a run from calibrated stereo has a right eye."""
+        return self._fitted.camera(time, eye)
+
+    def render(self, time: float, camera: Camera | None = None) -> Rendering:
+        """The tissue, without tools, from `camera` or else the endoscope. In a gap it is grey, and has no depth."""
+        return self._fitted.render(time, camera)
+
+    def play(self, times: Iterable[float]) -> Iterator[UInt8[np.ndarray, "row col 3"]]:
+        """The endoscope's colour at each time. Quicker than `render`: it skips depth and draws a few frames ahead."""
+        return self._fitted.play(times)
+
+
+def fitted_of(run: Run) -> FittedRun:
+    """What the layers beneath work with."""
+    if not isinstance(run, Run):
+        raise TypeError(f"run must be an endo4d.Run, not {type(run).__name__}; open a folder with endo4d.Run(folder)")
+    return run._fitted
+
+
+def warn_if_unfinished(run: Run) -> None:
+    """For whatever shows or writes its images."""
+    if not run.finished:
+        warn(f"{run.folder} is unfinished, so this is its last checkpoint")

@@ -1,0 +1,42 @@
+"""The browser viewer."""
+
+from typing import Self
+
+from endo4d.api.monitor import warn
+from endo4d.api.run import Run, fitted_of, warn_if_unfinished
+from endo4d.data.source import Named
+from endo4d.viewer.server import LOOPBACK, PORT, ViewerServer
+
+
+class Viewer:
+    """`endo4d view`. It serves at `url` from a background thread, until it is closed or its `with` block ends."""
+
+    def __init__(self, host: str = LOOPBACK, port: int = PORT) -> None:
+        self._server = ViewerServer(host, port)
+        self.url = self._server.url
+        if not self._server.is_local:
+            warn(f"anyone who can reach {self.url} can see the footage; there is no password")
+
+    def show(self, run: Run, source: Named | None = None) -> None:
+        """An unfinished run is shown anew as each of its windows ends. `source` is for a clip that has moved."""
+        fitted = fitted_of(run)
+        warn_if_unfinished(run)
+        for message in self._server.show(fitted, source):
+            warn(message)
+        if not run.finished:
+            self._server.follow(run.folder, source, fitted.backend)
+
+    def close(self) -> None:
+        """Stop serving."""
+        self._server.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+
+def server_of(viewer: Viewer) -> ViewerServer:
+    """For a fit to show itself on."""
+    return viewer._server

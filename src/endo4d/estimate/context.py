@@ -1,0 +1,28 @@
+"""What the stages of one window share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from endo4d.data.options import ReadOptions
+from endo4d.estimate.flow.dis import DisFlow
+from endo4d.estimate.flow.protocol import FlowEstimator
+from endo4d.estimate.flow.supplied import FlowOfTracks, SuppliedFlow
+from endo4d.estimate.masks.prompts import HandedPrompt
+from endo4d.estimate.networks import Networks
+from endo4d.estimate.supplied import Supplied
+
+
+@dataclass(frozen=True, eq=False)
+class Context:
+    options: ReadOptions = field(default_factory=ReadOptions)
+    supplied: Supplied = field(default_factory=Supplied)
+    networks: Networks = field(default_factory=Networks)
+    """Shared with the other windows of the fit."""
+    tool_prompts: Sequence[HandedPrompt] = ()
+    """From the neighbouring windows."""
+
+    @cached_property
+    def flow(self) -> FlowEstimator:
+        """Every stage asks this one."""
+        return FlowOfTracks(DisFlow() if self.supplied.flow is None else SuppliedFlow(self.supplied.flow))

@@ -1,0 +1,1 @@
+"""Optical flow between a clip's frames."""

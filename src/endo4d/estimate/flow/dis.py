@@ -1,0 +1,42 @@
+"""The built-in flow."""
+
+import numpy as np
+
+from endo4d.data.clip import DecodedClip
+from endo4d.estimate.flow.protocol import SHARED_SIDE
+from endo4d.imaging.optical_flow import Flow, optical_flow
+from endo4d.imaging.sampling import resize, warp
+
+_LEAP = 3.0  # grid samples
+
+
+class DisFlow:
+    """It works at the size asked for, which is far quicker than shrinking one large flow."""
+
+    def __init__(self) -> None:
+        self._kept: dict[tuple[int, int, tuple[int, int]], Flow] = {}
+
+    def between(self, clip: DecodedClip, first: int, second: int, size: tuple[int, int] | None = None) -> Flow:
+        """See `FlowEstimator`."""
+        if size is None:
+            return optical_flow(clip.color[first], clip.color[second])
+        if (key := (int(clip.frames[first]), int(clip.frames[second]), size)) in self._kept:
+            return self._kept[key]
+        flow = optical_flow(resize(clip.color[first], *size), resize(clip.color[second], *size), "quick")
+        if max(size) <= SHARED_SIDE:
+            self._kept[key] = flow
+        return flow
+
+    def on_grid(self, clip: DecodedClip, first: int, second: int, expected: Flow) -> Flow:
+        """Where the camera leaps, the second frame is first warped by its motion, so that only the tissue's is left."""
+        (height, width), lens = expected.shape[:2], clip.lens
+        to_grid = np.array([width / lens.width, height / lens.height], np.float32)
+        if np.percentile(np.abs(expected), 90) < _LEAP:
+            return resize(self.between(clip, first, second), width, height) * to_grid
+        steadied = warp(clip.color[second], resize(expected / to_grid, lens.width, lens.height))
+        rest = resize(optical_flow(clip.color[first], steadied), width, height) * to_grid
+        return rest + warp(expected, rest)
+
+    def forget(self) -> None:
+        """See `FlowEstimator`."""
+        self._kept.clear()

@@ -1,0 +1,101 @@
+"""Points that tell SAM where a tool is: from the user, from a mask, or from the window before."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from endo4d.data.clip import DecodedClip
+from endo4d.data.table import Row, read_table
+from endo4d.errors import Endo4dError
+from endo4d.estimate.masks.tool_features import Mask
+
+_ON, _OFF, _TOP_LEFT, _BOTTOM_RIGHT = 1, 0, 2, 3  # SAM's labels for points
+
+
+@dataclass(frozen=True, eq=False)
+class Prompt:
+    points: Float[np.ndarray, "point 2"]
+    """(x, y) in the pixels of the masks."""
+    labels: list[int]
+
+    @classmethod
+    def of_points(cls, points: Float[np.ndarray, "point 2"], on: Bool[np.ndarray, " point"]) -> "Prompt":
+        return cls(points, np.where(on, _ON, _OFF).tolist())
+
+    @classmethod
+    def within(cls, region: Mask, count: int) -> "Prompt":
+        """Points deep inside the region, and far from each other."""
+        depth = cv2.distanceTransform(np.pad(region, 1).view(np.uint8), cv2.DIST_L2, 3)[1:-1, 1:-1]
+        inner = np.argwhere(depth > 0.4 * depth.max())[:, ::-1]
+        points = [np.array(np.unravel_index(depth.argmax(), depth.shape)[::-1])]
+        while len(points) < count:
+            points.append(inner[np.min([np.linalg.norm(inner - point, axis=1) for point in points], 0).argmax()])
+        return cls(np.array(points, float), [_ON] * count)
+
+    def boxed(self, region: Mask) -> "Prompt":
+        pixels = np.argwhere(region)[:, ::-1]
+        return Prompt(np.vstack([pixels.min(0), pixels.max(0), self.points]), [_TOP_LEFT, _BOTTOM_RIGHT, *self.labels])
+
+
+@dataclass(frozen=True)
+class HandedPrompt:
+    """A `Prompt` in a frame that two windows share, as a run stores it."""
+
+    frame: int
+    """A position in the source."""
+    points: tuple[tuple[float, float], ...]
+    """At the working size."""
+    labels: tuple[int, ...]
+
+
+def prompts_for(clip: DecodedClip, path: Path, handed: Sequence[HandedPrompt]) -> dict[int, list[Prompt]]:
+    """The user's and the neighbours', by index in `clip`."""
+    prompts = read_clicks(path, clip)
+    for each in handed:
+        index = int(np.abs(clip.frames - each.frame).argmin())
+        prompts.setdefault(index, []).append(Prompt(np.array(each.points), list(each.labels)))
+    return prompts
+
+
+def read_clicks(path: Path, clip: DecodedClip) -> dict[int, list[Prompt]]:
+    """Prompts by index in `clip`. A point in a frame that does not train goes to the nearest that does."""
+    lens = clip.source_lens or clip.lens
+    size, first, last = np.array([lens.width, lens.height]), clip.frames[0], clip.frames[-1]
+    tools, beside = defaultdict[tuple[int, str | int], list](list), defaultdict[int, list](list)
+    for row in _rows(path):
+        frame, point = row.whole("frame"), np.array([row.number("x"), row.number("y")])
+        if not first - 1 <= frame <= last + 1:
+            if clip.is_part:
+                continue
+            raise row.error(f"frame {frame} is not among the frames {first} to {last}")
+        if not (np.abs(point - (size - 1) / 2) <= size / 2).all():
+            raise row.error(f"({point[0]:g}, {point[1]:g}) is off the {lens.width}x{lens.height} image")
+        index, point = int(np.abs(clip.frames - frame).argmin()), (point + 0.5) * clip.lens.width / lens.width - 0.5
+        (tools[index, row.cells.get("tool") or row.line] if row.flag("on") else beside[index]).append(point)
+    if not (tools or clip.is_part):
+        raise Endo4dError(path, "has no point on a tool", "add one, or give --tools none")
+    prompts = defaultdict(list)
+    for (index, _), points in tools.items():
+        every = np.array(points + beside[index])
+        prompts[index].append(Prompt.of_points(every, np.arange(len(every)) < len(points)))
+    return dict(prompts)
+
+
+def clicked_frames(path: Path, frames: Int[np.ndarray, " frame"]) -> Int[np.ndarray, " point"]:
+    """Of the points on tools, checked against a whole recording's `frames`, which no window can do."""
+    rows = _rows(path)
+    for row in rows:
+        if not frames[0] - 1 <= (frame := row.whole("frame")) <= frames[-1] + 1:
+            raise row.error(f"frame {frame} is not among the frames {frames[0]} to {frames[-1]}")
+    if not (clicked := [row.whole("frame") for row in rows if row.flag("on")]):
+        raise Endo4dError(path, "has no point on a tool", "add one, or give --tools none")
+    return np.array(clicked)
+
+
+def _rows(path: Path) -> list[Row]:
+    return read_table(path, ["frame", "x", "y"], ["tool", "on"], {"label": "on", "point": "tool"})

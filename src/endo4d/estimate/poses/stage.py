@@ -1,0 +1,45 @@
+"""Giving a clip poses, or steadying those that it has."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from endo4d.data.clip import DecodedClip
+from endo4d.estimate.context import Context
+from endo4d.estimate.depth.alignment import through_the_bundle
+from endo4d.estimate.poses.camera_path import estimate_path, without_jitter
+from endo4d.estimate.poses.colmap import with_colmaps_poses
+from endo4d.estimate.poses.protocol import PoseEstimator
+from endo4d.progress import Done
+
+
+def with_flows_poses(clip: DecodedClip, context: Context, done: Done) -> DecodedClip:
+    """The built-in `PoseEstimator`."""
+    path = estimate_path(clip, context.flow, done)
+    if path.lost:
+        first = clip.frames[path.lost[0]]
+        clip = clip.noting(f"the camera is lost at {len(path.lost)} frames, first at {first}, and held still there")
+    if not path.bundle:
+        return clip.noting(poses="estimated: the camera is still")
+    if clip.depth_is_prior and clip.depth is not None:
+        clip = replace(clip, depth=through_the_bundle(clip.depth, path.bundle))
+    return replace(clip, world_from_camera=path.world_from_camera).noting(poses="estimated from flow and depth")
+
+
+POSE_ESTIMATORS: dict[str, PoseEstimator] = {
+    "flow": with_flows_poses,
+    "colmap": with_colmaps_poses,
+}
+"""By the value of `--poses`."""
+
+
+def with_poses(source: str | Path, clip: DecodedClip, context: Context, done: Done) -> DecodedClip:
+    """`clip` holds training frames only, with depth."""
+    if not clip.has_poses:
+        return POSE_ESTIMATORS[context.options.poses or "flow"](clip, context, done)
+    if context.options.poses:
+        return clip.noting(f"{source} has poses, so --poses is ignored; remove them to have them estimated")
+    if not clip.camera_moves or (steady := without_jitter(clip, context.flow, done)) is None:
+        return clip
+    clip = replace(clip, world_from_camera=steady, provenance=replace(clip.provenance, poses_are_steadied=True))
+    about = f"{clip.about.get('poses', 'given')}; their jitter is removed"
+    return clip.noting("the given poses jitter, and the images do not, so the path is corrected", poses=about)

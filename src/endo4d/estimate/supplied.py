@@ -1,0 +1,87 @@
+"""What a caller can put in the place of a stage."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from jaxtyping import UInt8
+from numpy.typing import ArrayLike
+
+from endo4d.data.clip import DecodedClip
+from endo4d.errors import Endo4dError, first_line
+from endo4d.geometry.camera import Camera
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """A training frame, as your own functions get it: undistorted, rectified, and at the working size."""
+
+    position: int
+    """In the source, from 0."""
+    color: UInt8[np.ndarray, "row col 3"]
+    """sRGB."""
+    camera: Camera
+    """Its size and intrinsics; its pose is unused."""
+    right: UInt8[np.ndarray, "row col 3"] | None = None
+    """The right eye of stereo, for a depth function."""
+    baseline: float | None = None
+    """Of calibrated stereo, in mm."""
+
+
+FlowFunction = Callable[[Frame, Frame], ArrayLike]
+TrackerFunction = Callable[[list[Frame]], ArrayLike]
+DepthFunction = Callable[[Frame], ArrayLike]
+MaskFunction = Callable[[Frame], ArrayLike]
+
+_FUNCTIONS = "flow", "tracker", "depth", "masks"
+
+
+@dataclass(frozen=True, eq=False)
+class Supplied:
+    """The keywords of `fit_clip`, which describes them."""
+
+    flow: FlowFunction | None = None
+    tracker: TrackerFunction | None = None
+    tracks: str | Path | ArrayLike | None = None
+    depth: DepthFunction | None = None
+    depth_in_mm: bool = False
+    masks: MaskFunction | None = None
+
+    def __post_init__(self) -> None:
+        for name in _FUNCTIONS:
+            if (given := getattr(self, name)) is not None and not callable(given):
+                raise Endo4dError(name, "is not a function", "give one; ready-made depth and masks go in a `Clip`")
+        if self.tracker is not None and self.tracks is not None:
+            raise Endo4dError("tracker", "contradicts tracks", "give one of them")
+        if self.depth_in_mm and self.depth is None:
+            raise Endo4dError("depth_in_mm", "is for a depth function", "for the source's own depth, give depth_scale")
+
+    @property
+    def names(self) -> list[str]:
+        """Of the keywords that were given."""
+        given = [name for name in (*_FUNCTIONS, "tracks") if getattr(self, name) is not None]
+        return [*given, "depth_in_mm"] if self.depth_in_mm else given
+
+
+def frame_of(clip: DecodedClip, index: int) -> Frame:
+    """With copies, which the caller may change."""
+    right = None if clip.right is None else clip.right[index].copy()
+    return Frame(int(clip.frames[index]), clip.color[index].copy(), clip.lens, right, clip.baseline)
+
+
+def checked_array(name: str, given: Any, shape: tuple[int | str, ...]) -> np.ndarray:
+    """An array or tensor from the caller's `name`. A word in `shape` stands for any length."""
+    wanted = f"give an array of shape ({', '.join(map(str, shape))})"
+    try:
+        values = np.asarray(given.detach().cpu() if torch.is_tensor(given) else given)
+    except (ValueError, TypeError) as error:
+        raise Endo4dError(name, f"gave no array ({first_line(error)})", wanted) from error
+    if values.dtype.kind not in "biuf":
+        raise Endo4dError(name, f"gave {type(given).__name__}, not an array of numbers", wanted)
+    fits = (isinstance(length, str) or length == found for length, found in zip(shape, values.shape, strict=False))
+    if values.ndim != len(shape) or not all(fits):
+        raise Endo4dError(name, f"gave shape {values.shape}", wanted)
+    return values

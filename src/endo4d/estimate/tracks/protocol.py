@@ -1,0 +1,28 @@
+"""What follows tissue through a clip, for the field to start from and be held to."""
+
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+import numpy as np
+from jaxtyping import Bool, Float32
+
+from endo4d.data.clip import DecodedClip
+from endo4d.estimate.context import Context
+from endo4d.estimate.tracks.surfaces import Surfaces
+
+
+@dataclass(frozen=True, eq=False)
+class TissueTracks:
+    points: Float32[np.ndarray, "frame track 3"]
+    """In the world. Where a point is not seen, it moves with the tissue around it."""
+    seen: Bool[np.ndarray, "frame track"]
+
+
+HiddenFill = Literal["plate", "blend"]
+
+
+class Tracker(Protocol):
+    def __call__(
+        self, clip: DecodedClip, surfaces: Surfaces, context: Context, hidden_fill: HiddenFill
+    ) -> TissueTracks:
+        """`clip` holds training frames only, with depth and poses."""
