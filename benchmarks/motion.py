@@ -30,8 +30,8 @@ from endo4d.train.trainer import Trainer
 PHANTOMS = [Phantom(motion="pull", seed=11), Phantom(motion="breathe", seed=12), Phantom(motion="incision", seed=13)]
 NO_PRIORS = "priors.smoothness=0 priors.volume=0 priors.strain=0"
 PRIORS = {
-    "None": NO_PRIORS,
-    "Smoothness only as the fill of hidden flow": "priors.smoothness=1e-9 priors.volume=0 priors.strain=0",
+    "None": NO_PRIORS + " flow.hidden_fill=blend",
+    "Smoothness only as the fill of hidden flow": NO_PRIORS,
     "Smoothness": "priors.volume=0 priors.strain=0",
     "Smoothness and volume": "priors.strain=0",
     "All three: `default`": "seed=0",
@@ -128,10 +128,10 @@ def _track_speed(run: endo4d.Run) -> str:
     )
 
 
-def one_eye(data: Path) -> str:
+def monocular(data: Path) -> str:
     """Pairs of points take turns as the known length. The scene is rigid, so true strain is zero."""
     clip, random, rows = read_clip(data / C3VD), np.random.default_rng(0), []
-    for name, source in {"Its true depth": clip, "One eye: the shading prior": replace(clip, depth=None)}.items():
+    for name, source in {"Its true depth": clip, "Monocular: the shading prior": replace(clip, depth=None)}.items():
         run = endo4d.Run(fitted_clip(source, "default", flags="--depth-model shading --pose-axes opencv")["run"])
         found = [_against_depth(run, clip, index, random) for index in range(len(clip))]
         lengths, areas, strains = (np.concatenate(part) for part in zip(*found, strict=True))

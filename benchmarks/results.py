@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 
 from fitted import COST_HEADER, GEOMETRY_HEADER, beside_blends, costs, fitted, fitted_clip, geometry, images, timed
 from footage import raw_footage, stages
-from motion import one_eye, pins, prior_cost, priors, tracking
+from motion import monocular, pins, prior_cost, priors, tracking
 from moving import camera_path, length, moving_footage
 from sharing import mesh, sharing
 from tables import markdown, publish
@@ -90,7 +90,7 @@ def main() -> None:
             raw_footage,
             moving_footage,
             stages,
-            one_eye,
+            monocular,
             sharing,
             ablations,
         )
