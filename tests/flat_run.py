@@ -41,6 +41,7 @@ def flat_run(like, move, tissue=None, **record):
     rows[:, spec.MEAN] = torch.tensor(np.column_stack([x, y, np.full_like(x, DEPTH)])).float()
     rows[:, spec.LOG_SCALE], rows[:, spec.ROTATION.start], rows[:, spec.OPACITY] = np.log(0.25), 1, 1
     (window,) = run.windows
+    window.is_anchored = False
     window.record, window.held = (
         run.record,
         Scene(rows, torch.empty(len(rows), 3, 0), Motion(move), None, 50.0, 0.05),

@@ -36,7 +36,7 @@ def render_frames(
     fitted = fitted_of(run)
     warn_if_unfinished(run)
     shots = plan_shots(fitted, frames, np.ravel(time).tolist(), None if camera is None else Path(camera), eye)
-    write_frames(
+    warnings = write_frames(
         fitted,
         shots,
         Path(out),
@@ -46,6 +46,8 @@ def render_frames(
         done=lambda done: progress("Rendering", done, len(shots), None),
     )
     note(f"Wrote {len(shots)} frames to {out}; depth is {UNIT_WORDS[run.unit]}")
+    for message in warnings:
+        warn(message)
     if unseen := sum(fitted.gap_at(shot.time) is not None for shot in shots):
         warn(f"{unseen} of them are not fitted, and are marked as never seen")
     if fitted.record.depth_is_prior and set(maps) - {"evidence"}:
@@ -67,13 +69,15 @@ def export_as(
     slow: float | None = None,
     fps: float | None = None,
     source: Named | None = None,
+    points: str | Path | None = None,
+    strain: bool = False,
 ) -> list[Path]:
     """`endo4d export`. Returns the files written. `frames` is a word, a tuple (A, B) for A:B, or a list."""
-    fitted, options = fitted_of(run), ExportOptions(degree, reference, view, slow, fps, source)
+    fitted, options = fitted_of(run), ExportOptions(degree, reference, view, slow, fps, source, points, strain or None)
     warn_if_unfinished(run)
     paths = export_run(fitted, format, chosen_frames(fitted, frames), Path(out), options, overwrite, progress, warn)
     written = f"Wrote {paths[0]}" if len(paths) == 1 else f"Wrote {len(paths)} files to {out}"
-    note(written if format == "video" else f"{written}; lengths are {UNIT_WORDS[run.unit]}")
+    note(written if format in ("video", "overlay") else f"{written}; lengths are {UNIT_WORDS[run.unit]}")
     return paths
 
 

@@ -41,13 +41,14 @@ def track(
     frame: ArrayLike | None = None,
     *,
     names: Sequence[str] | None = None,
+    errors: bool = False,
     out: str | Path | None = None,
     overwrite: bool = False,
 ) -> Tracks:
     """`endo4d track`. `points` is a CSV file, or (x, y) pixels with the `frame` of all or of each."""
     if out is not None:
         _check_out(Path(out), ".about.json", points, overwrite)
-    tracks = TrackedPoints(fitted_of(run), _points(points, frame, names, None)).tracks()
+    tracks = TrackedPoints(fitted_of(run), _points(points, frame, names, None)).tracks(errors)
     for message in tracks.warnings:
         warn(message)
     if out is not None:
@@ -68,6 +69,8 @@ def measure(
     groups: Sequence[str] | None = None,
     reference: float | None = None,
     known_length: KnownLength | None = None,
+    errors: bool = False,
+    fps: float | None = None,
     out: str | Path | None = None,
     overwrite: bool = False,
 ) -> Measurement:
@@ -75,7 +78,7 @@ def measure(
     if out is not None:
         _check_out(Path(out), ".png", points, overwrite)
     tracked = TrackedPoints(fitted_of(run), _points(points, frame, names, groups))
-    found = measure_tracked(tracked, what, reference, known_length)
+    found = measure_tracked(tracked, what, reference, known_length, errors=errors, fps=fps)
     for message in found.warnings:
         warn(message)
     if out is not None:
@@ -96,7 +99,11 @@ def render_map(
     `evidence`: 0 seen, 1 seen at another time, 2 never seen. `normal`: unit vectors in the camera's axes.
     `displacement`: in `run.unit`, since `reference`. `strain`: the two principal ones since then, larger first.
     """
-    return Maps(fitted_of(run), reference).values(kind, time, camera)
+    maps = Maps(fitted_of(run), reference)
+    values = maps.values(kind, time, camera)
+    for message in maps.warnings(kind, values, time):
+        warn(message)
+    return values
 
 
 def _points(

@@ -32,7 +32,7 @@ def constant(values: tuple, device: torch.device, dtype: torch.dtype = torch.flo
 
 def moved(holder: Any, device: torch.device) -> Any:
     """A dataclass of tensors, on `device`."""
-    return replace(holder, **{name: tensor.to(device) for name, tensor in vars(holder).items()})
+    return replace(holder, **{name: tensor.to(device) for name, tensor in vars(holder).items() if tensor is not None})
 
 
 class Graphs:

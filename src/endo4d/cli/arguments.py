@@ -204,9 +204,10 @@ def _export(export: argparse.ArgumentParser) -> None:
     add = export.add_argument
     add("run", type=Path, metavar="RUN", help=_RUN)
     about = (
-        "ply: splats, a file per frame; mesh: an animated GLB and a VTK series; video: H.264; tum: the camera's path"
+        "ply: splats, a file per frame; mesh: an animated GLB and a VTK series; video: H.264; "
+        "overlay: the source with --points and --strain drawn on it; tum: the camera's path"
     )
-    add("--format", type=str.lower, choices=["ply", "mesh", "video", "tum"], required=True, help=about)
+    add("--format", type=str.lower, choices=["ply", "mesh", "video", "overlay", "tum"], required=True, help=about)
     add("--out", type=Path, metavar="DIR", required=True, help="the folder for the files")
     add("--frames", type=_frame_choice, default="all", metavar="all|held-out|A:B", help="default: all")
     add("--overwrite", action="store_true", help="replace files that are already there")
@@ -216,12 +217,14 @@ def _export(export: argparse.ArgumentParser) -> None:
         choices=range(4),
         help="ply: of the harmonics, for loaders that want 3 (default: the run's)",
     )
-    add("--reference", type=float, metavar="N", help="mesh: the frame that it is laid on (default: the first)")
+    add("--reference", type=float, metavar="N", help="mesh and overlay: the frame that strain is taken against")
+    add("--points", type=Path, metavar="IN.csv", help="overlay: point,frame,x,y; each `group` is drawn as an outline")
+    add("--strain", action="store_true", help="overlay: colour the regions, or else all tissue, by strain")
     about = "video: without tools (the default), circling, a left and right eye, or beside the source"
     add("--view", type=str.lower, choices=["endoscope", "orbit", "stereo", "beside"], help=about)
     add("--slow", type=float, metavar="N", help="video: this many times slower, by rendering between frames")
-    add("--fps", type=float, metavar="N", help="mesh, video and tum: the clip's frame rate (default: the run's, or 25)")
-    add("--source", help=f"video: {_MOVED}")
+    add("--fps", type=float, metavar="N", help="all but ply: the clip's frame rate (default: the run's, or 25)")
+    add("--source", help=f"video and overlay: {_MOVED}")
 
 
 def _import(command: argparse.ArgumentParser) -> None:
@@ -238,12 +241,15 @@ def _track(track: argparse.ArgumentParser) -> None:
 
 def _measure(measure: argparse.ArgumentParser) -> None:
     _points(measure, "gets a row per item and frame; the plot goes in OUT.png")
-    add, kinds = measure.add_argument, ["distance", "geodesic", "area", "displacement", "velocity", "strain"]
-    about = "distance and geodesic: of every two points; area: inside all; a `group` column sets groups apart"
+    add, kinds = measure.add_argument, ["distance", "geodesic", "area", "displacement", "velocity", "strain", "region"]
+    about = (
+        "distance and geodesic: of every two points; area and region: inside all; a `group` column sets groups apart"
+    )
     add("--what", type=str.lower, choices=kinds, required=True, help=about)
     add("--reference", type=float, metavar="N", help=_REFERENCE)
     about = "the straight length between two of the points, which turns relative lengths into approximate mm"
     add("--known-length", nargs=3, metavar=("POINT", "POINT", "MM"), help=about)
+    add("--fps", type=float, metavar="N", help="the clip's frame rate, for times in seconds (default: the run's)")
 
 
 def _points(command: argparse.ArgumentParser, out: str) -> None:
@@ -251,6 +257,7 @@ def _points(command: argparse.ArgumentParser, out: str) -> None:
     add("run", type=Path, metavar="RUN", help=_RUN)
     add("--points", type=Path, metavar="IN.csv", required=True, help="point,frame,x,y, in the source's pixels")
     add("--out", type=Path, metavar="OUT.csv", required=True, help=out)
+    add("--errors", action="store_true", help="add a *_error column for each figure: half of its 90%% interval")
     add("--overwrite", action="store_true", help="replace files that are already there")
 
 

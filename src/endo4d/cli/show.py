@@ -40,6 +40,12 @@ _ROWS = {
     "  standing still, no model": "{tracks[standing_still_px]:.2f} px",
     "  in 3D, seen": "{tracks[seen_mm]:.2f} mm",
     "  in 3D, hidden": "{tracks[hidden_mm]:.2f} mm",
+    "Track accuracy over 2 to 32 px": "{tracks[accuracy_px]:.1%}",
+    "  over 2 to 32 mm": "{tracks[accuracy_mm]:.1%}",
+    "Average Jaccard, px": "{tracks[average_jaccard_px]:.1%}",
+    "  mm": "{tracks[average_jaccard_mm]:.1%}",
+    "True x and y inside their error bars": "{tracks[inside_errors_px]:.0%}",
+    "  X, Y and Z": "{tracks[inside_errors_mm]:.0%}",
     "Playback": "{playback_fps:.0f} FPS",
     "Windows": "{windows}",
     "Gaussians": "{gaussians:,}",
@@ -117,6 +123,11 @@ def measured(found: "endo4d.Measurement") -> None:
             f"{name}: {next(iter(found.columns))} from {values.min():.4g} to {values.max():.4g} ({found.unit})",
             soft_wrap=True,
         )
+    for index, name in enumerate(found.names[:_LOG_LINES] if "rate" in found.columns else ()):
+        rate, size = (found.columns[column][0, index] for column in ("rate", "amplitude"))
+        pace = f"every {1 / rate:.3g} frames" if found.seconds is None else f"{60 * rate:.3g} times a minute"
+        rhythm = f"it repeats {pace}, with an amplitude of {size:.3g} {found.units['amplitude']}"
+        _out.print(f"{name}: {rhythm if rate > 0 else 'its motion does not repeat'}", soft_wrap=True)
 
 
 def scores(results: list[dict[str, Any]]) -> None:

@@ -14,6 +14,8 @@ from endo4d.measurement.points import ALIASES, MAX_SAMPLES, Points
 from endo4d.measurement.tracking import TrackedPoints
 from endo4d.runs.fitted import FittedRun
 
+_THRESHOLDS = 2, 4, 8, 16, 32
+
 
 @dataclass(frozen=True, eq=False)
 class TrueTracks:
@@ -27,6 +29,8 @@ class TrueTracks:
     hidden: Bool[np.ndarray, "frame point"]
     """Said to be hidden, as against merely not listed."""
     is_start: Bool[np.ndarray, "frame point"]
+    unseen: Bool[np.ndarray, "frame point"]
+    """Said to be hidden or outside."""
 
     @classmethod
     def read(cls, path: Path, run: FittedRun, notes: list[str]) -> "TrueTracks":
@@ -60,6 +64,7 @@ class TrueTracks:
                 pixels[index], depth = camera.project(positions[index])
                 outside[index] |= np.isfinite(depth) & ~camera.contains(pixels[index], depth)
             visible &= ~outside
+        unseen = listed & ~visible
         hidden, visible = listed & ~visible & ~outside, visible & np.isfinite(pixels[..., 0])
         if not (usable := visible.any(0)).any():
             raise Endo4dError(path, "has no visible point in the run's frames", "check its frame and visible columns")
@@ -70,7 +75,9 @@ class TrueTracks:
             path, np.array(list(names))[kept].tolist(), run.frames[first], pixels[first, kept], [""] * len(kept)
         )
         is_start = np.arange(len(places))[:, None] == first
-        return cls(starts, pixels[:, kept], positions[:, kept], visible[:, kept], hidden[:, kept], is_start)
+        return cls(
+            starts, pixels[:, kept], positions[:, kept], visible[:, kept], hidden[:, kept], is_start, unseen[:, kept]
+        )
 
     def pixel_scores(self, pixels: Float[np.ndarray, "frame point 2"]) -> dict[str, float | None]:
         """On visible rows, but for the one that each point starts from."""
@@ -83,23 +90,52 @@ class TrueTracks:
             "hidden_px": _mean(errors[self.hidden]),
         }
 
+    def field_scores(
+        self, errors: Float[np.ndarray, "frame point"], seen: Bool[np.ndarray, "frame point"]
+    ) -> tuple[float | None, float | None]:
+        """Accuracy and Average Jaccard, each a mean over the `_THRESHOLDS`. `seen` is what the tracker says."""
+        scored = self.visible & ~self.is_start & np.isfinite(errors)
+        if not scored.any():
+            return None, None
+        near = np.less.outer(errors, _THRESHOLDS) & scored[..., None]
+        claimed = (seen & (scored | self.unseen))[..., None]
+        jaccards = (near & claimed).sum((0, 1)) / (scored.sum() + (claimed & ~near).sum((0, 1)))
+        return float(near[scored].mean()), float(jaccards.mean())
+
 
 def track_scores(run: FittedRun, path: Path, notes: list[str]) -> dict[str, Any]:
     """`eval`'s `tracks`, which docs/commands.md lists."""
     truth = TrueTracks.read(path, run, notes)
-    ours, scored = TrackedPoints(run, truth.starts).tracks(), truth.visible & ~truth.is_start
+    tracked, scored = TrackedPoints(run, truth.starts), truth.visible & ~truth.is_start
+    ours = tracked.tracks(errors=tracked.uncertainty.is_known)
     if not scored.any():
         raise Endo4dError(path, "has no point that is visible in two frames", "give each point's whole track")
     errors = np.linalg.norm(ours.positions - truth.positions, axis=2)
     if not run.has_scale and np.isfinite(errors).any():
         notes.append("the run's scale is unknown, so 3D track errors are left out")
         errors[:] = np.nan
+    seen = ours.state == "seen"
+    accuracy_px, jaccard_px = truth.field_scores(np.linalg.norm(ours.pixels - truth.pixels, axis=2), seen)
+    accuracy_mm, jaccard_mm = truth.field_scores(errors, seen)
     return truth.pixel_scores(ours.pixels) | {
+        "accuracy_px": accuracy_px,
+        "accuracy_mm": accuracy_mm,
+        "average_jaccard_px": jaccard_px,
+        "average_jaccard_mm": jaccard_mm,
+        "inside_errors_px": _inside(ours.pixels - truth.pixels, ours.pixel_errors, scored),
+        "inside_errors_mm": _inside(
+            ours.positions - truth.positions, ours.position_errors, scored & np.isfinite(errors)
+        ),
         "points": len(ours.names),
         "standing_still_px": truth.pixel_scores(truth.starts.pixels[None])["mean_px"],
         "seen_mm": _mean(errors[scored]),
         "hidden_mm": _mean(errors[truth.hidden]),
     }
+
+
+def _inside(misses: np.ndarray, bars: np.ndarray | None, scored: Bool[np.ndarray, "frame point"]) -> float | None:
+    """The share of true coordinates that lie within their error bars."""
+    return None if bars is None or not scored.any() else float((np.abs(misses) <= bars)[scored].mean())
 
 
 def _coordinates(row: Row) -> list[float]:

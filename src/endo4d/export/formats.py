@@ -10,8 +10,10 @@ from jaxtyping import Float
 
 from endo4d.data.source import Named
 from endo4d.errors import Endo4dError
+from endo4d.evaluation.original import original_source
 from endo4d.export.frames import name_at, refuse_clip
 from endo4d.export.glb import write_glb
+from endo4d.export.overlay import Overlay
 from endo4d.export.splats import write_splats
 from endo4d.export.trajectory import write_trajectory
 from endo4d.export.video import write_video
@@ -19,16 +21,25 @@ from endo4d.export.views import VideoView, view_images
 from endo4d.export.vtk_series import write_collection, write_polydata
 from endo4d.files import refuse_existing
 from endo4d.imaging.legends import RgbImage
+from endo4d.measurement.gauge import beyond_tissue
 from endo4d.measurement.mesh import Mesh
+from endo4d.measurement.points import Points
 from endo4d.measurement.quantities import UNVALIDATED
+from endo4d.measurement.uncertainty import UNCHECKED, Uncertainty
 from endo4d.progress import Progress, Warn
 from endo4d.runs.fitted import FittedRun
 
-Format = Literal["ply", "mesh", "video", "tum"]
+Format = Literal["ply", "mesh", "video", "overlay", "tum"]
 
 USUAL_FPS = 25.0
 MAX_MESH_FRAMES, MAX_SLOW = 3000, 100
-_TAKES = {"ply": ["degree"], "mesh": ["reference", "fps"], "video": ["view", "slow", "fps", "source"], "tum": ["fps"]}
+_TAKES = {
+    "ply": ["degree"],
+    "mesh": ["reference", "fps"],
+    "video": ["view", "slow", "fps", "source"],
+    "overlay": ["points", "strain", "reference", "fps", "source"],
+    "tum": ["fps"],
+}
 
 
 @dataclass(frozen=True)
@@ -41,6 +52,8 @@ class ExportOptions:
     slow: float | None = None
     fps: float | None = None
     source: Named | None = None
+    points: str | Path | None = None
+    strain: bool | None = None
 
     def check(self, kind: str) -> None:
         choices = {
@@ -79,6 +92,8 @@ def export_run(
         warn(f"{len(gaps)} of the frames are not fitted, and are {fate} ({gaps[0]})")
     if kind == "video":
         return [_video(run, frames, out, options, overwrite, progress, warn)]
+    if kind == "overlay":
+        return [_overlay(run, frames, out / "overlay.mp4", options, overwrite, progress, warn)]
     if kind == "tum":
         return [_trajectory(run, frames, out / "path.txt", options, overwrite)]
     if kind == "mesh" and run.record.depth_is_prior:
@@ -89,7 +104,7 @@ def export_run(
 
     if kind == "ply":
         return write_splats(run, frames, out, degree=options.degree, overwrite=overwrite, done=done)
-    return _mesh(run, frames, out, options, overwrite, done)
+    return _mesh(run, frames, out, options, overwrite, done, warn)
 
 
 def seconds_of(run: FittedRun, frames: list[float], fps: float | None = None) -> Float[np.ndarray, " frame"]:
@@ -111,7 +126,13 @@ def _trajectory(run: FittedRun, frames: list[float], path: Path, options: Export
 
 
 def _mesh(
-    run: FittedRun, frames: list[float], out: Path, options: ExportOptions, overwrite: bool, done: Callable[[int], None]
+    run: FittedRun,
+    frames: list[float],
+    out: Path,
+    options: ExportOptions,
+    overwrite: bool,
+    done: Callable[[int], None],
+    warn: Warn,
 ) -> list[Path]:
     if len(frames) > MAX_MESH_FRAMES:
         raise Endo4dError("--frames", f"gives {len(frames)}, and a mesh holds {MAX_MESH_FRAMES}", "choose fewer")
@@ -134,6 +155,10 @@ def _mesh(
         done(count)
     write_collection(collection, {path.name: time for path, time in zip(series, times, strict=True)})
     write_glb(glb, mesh, frames, seconds)
+    if mesh.beyond_tissue > 0.05:
+        warn(beyond_tissue(f"in up to {mesh.beyond_tissue:.0%} of the mesh"))
+    if run.finished and not (run.record.is_imported or Uncertainty(run).is_known):
+        warn(UNCHECKED)
     return paths
 
 
@@ -155,12 +180,44 @@ def _video(
     images = view_images(run, view, times, options.source, notes := list[str]())
     for note in notes:
         warn(note)
+    return _encoded(path, images, count, seconds, progress)
+
+
+def _overlay(
+    run: FittedRun,
+    frames: list[float],
+    path: Path,
+    options: ExportOptions,
+    overwrite: bool,
+    progress: Progress,
+    warn: Warn,
+) -> Path:
+    if options.points is None and not options.strain:
+        raise Endo4dError("--format overlay", "has nothing to draw", "give --points FILE.csv, --strain or both")
+    if not overwrite:
+        refuse_existing([path])
+    indices, notes = sorted({run.nearest(frame) for frame in frames}), list[str]()
+    if not (original := original_source(run, options.source, notes)):
+        raise Endo4dError(
+            run.record.source, "is gone or has no frames, and an overlay is drawn on them", "give --source"
+        )
+    points = None if options.points is None else Points.read(Path(options.points))
+    overlay = Overlay(run, points, bool(options.strain), options.reference)
+    images = map(overlay.drawn_on, original.colors(indices), indices)
+    _encoded(path, images, len(indices), seconds_of(run, run.frames[indices].tolist(), options.fps), progress)
+    for message in dict.fromkeys([*notes, *overlay.warnings]):
+        warn(message)
+    return path
+
+
+def _encoded(path: Path, images: Iterator[RgbImage], count: int, seconds: np.ndarray, progress: Progress) -> Path:
+    """At the rate of the frames that are at `seconds`."""
 
     def counted() -> Iterator[RgbImage]:
         for done, image in enumerate(images, 1):
             yield image
             progress("Exporting", done, count, None)
 
-    out.mkdir(parents=True, exist_ok=True)
-    write_video(path, counted(), (len(frames) - 1) / np.ptp(seconds) if len(frames) > 1 else USUAL_FPS)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_video(path, counted(), (len(seconds) - 1) / np.ptp(seconds) if len(seconds) > 1 else USUAL_FPS)
     return path

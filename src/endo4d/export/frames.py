@@ -78,8 +78,9 @@ def write_frames(
     reference: float | None = None,
     overwrite: bool,
     done: Callable[[int], None],
-) -> None:
-    """Each TIFF's description holds its unit."""
+) -> list[str]:
+    """Returns what the user should know. Each TIFF's description holds its unit."""
+    warnings: list[str] = []
     files = [("color", "png"), ("depth", "tiff"), *product(kinds, ["png", "tiff"])]
     refuse_clip(out, "the rendered depth for its own")
     if not overwrite:
@@ -96,7 +97,9 @@ def write_frames(
             values, unit = maps.values(kind, time, camera), run.unit if kind == "displacement" else None
             write_png(out / kind / f"{name}.png", maps.image(kind, values, spans[kind], time, camera))
             _write_tiff(out / kind / f"{name}.tiff", values, unit=unit, time=time, reference=maps.reference(time))
+            warnings += maps.warnings(kind, values, time)
         done(count)
+    return list(dict.fromkeys(warnings))
 
 
 def _write_tiff(path: Path, values: Float32[np.ndarray, "row col *channel"], **about: object) -> None:

@@ -14,12 +14,14 @@ from endo4d.measurement.quantities import Measurement
 
 _MOST_LINES = 10
 _STYLES = dict(zip(EVIDENCE.tolist(), ["solid", "dashed", "dotted"], strict=True))
+_PANELS = {"strain": ["strain_max", "strain_min"], "region": ["strain_mean", "strain_peak", "strain_rate", "area"]}
 _TITLES = {
     "distance": "Straight distance",
     "geodesic": "Distance along the surface",
     "area": "Area",
     "displacement": "Displacement since frame {:g}",
     "velocity": "Speed",
+    "region": "Larger principal strain since frame {:g}, and area",
     "strain": "Principal surface strains since frame {:g}",
 }
 
@@ -32,25 +34,30 @@ def write_plot(found: Measurement, path: Path) -> None:
 
 
 def _figure(found: Measurement) -> Figure:
-    columns = list(found.columns)[: 2 if found.what == "strain" else 1]
+    columns = _PANELS.get(found.what) or list(found.columns)[:1]
     figure = Figure((9, 2 + 2.5 * len(columns)), layout="constrained")
     panels = figure.subplots(len(columns), sharex=True, squeeze=False)[:, 0]
     times, names = found.frames if found.seconds is None else found.seconds, found.names[:_MOST_LINES]
     for panel, column in zip(panels, columns, strict=True):
         for index in range(len(names)):
             values, evidence = found.columns[column][:, index], found.evidence[:, index]
+            if found.errors:
+                error = found.errors[column][:, index]
+                panel.fill_between(times, values - error, values + error, color=f"C{index}", alpha=0.2, linewidth=0)
             for kind, style in _STYLES.items():
                 mine = evidence == kind
                 if style != "solid":  # a step to or from filled-in tissue is filled in too
                     mine = np.convolve(mine, [1, 1, 1])[1:-1] > 0
                 marker = "." if style == "solid" else ""
                 panel.plot(times, np.where(mine, values, np.nan), f"C{index}", ls=style, marker=marker, markersize=3)
-        panel.set_ylabel(f"{column.replace('_', ', ')} ({found.unit.replace('^2', '²')})")
+        panel.set_ylabel(f"{column.replace('_', ', ')} ({found.units[column].replace('^2', '²')})")
         panel.grid(alpha=0.3)
     panels[-1].set_xlabel("frame" if found.seconds is None else "seconds")
     title = _TITLES[found.what].format(found.reference)
     if len(names) < len(found.names):
         title += f": the first {len(names)} of {len(found.names)}"
+    if found.errors:
+        title += "; bands are 90% intervals"
     if found.depth_is_prior:
         title += "\nUnvalidated: the depth is a guess"
     panels[0].set_title(title)

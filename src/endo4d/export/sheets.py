@@ -4,6 +4,7 @@ import csv
 import json
 from collections.abc import Iterator
 from io import StringIO
+from math import isnan
 from pathlib import Path
 
 import numpy as np
@@ -33,22 +34,38 @@ def write_measurement(found: Measurement, path: Path) -> None:
 
 
 def track_lines(tracks: Tracks) -> Iterator[str]:
-    """The CSV file, header first."""
-    yield "point,frame,x,y,X,Y,Z,state\n"
+    """The CSV file, header first. Errors come last, so that no other column moves."""
+    errors = [each for each in (tracks.pixel_errors, tracks.position_errors) if each is not None]
+    header, template = "point,frame,x,y,X,Y,Z,state", ",%d,%.3f,%.3f,%.8g,%.8g,%.8g,%s"
+    if errors:
+        header, template = header + ",x_error,y_error,X_error,Y_error,Z_error", template + ",%.3g" * 5
+    yield header + "\n"
     for index, name in enumerate(map(_cell, tracks.names)):
         numbers = np.column_stack([tracks.frames, tracks.pixels[:, index], tracks.positions[:, index]]).T.tolist()
-        for row in zip(*numbers, tracks.state[:, index], strict=True):
-            yield name + ",%d,%.3f,%.3f,%.8g,%.8g,%.8g,%s\n" % row  # noqa: UP031 (twice as quick)
+        bars = [column for each in errors for column in each[:, index].T.tolist()]
+        for row in zip(*numbers, tracks.state[:, index], *bars, strict=True):
+            yield name + template % row + "\n"
 
 
 def measurement_lines(found: Measurement) -> Iterator[str]:
-    """The CSV file, header first."""
-    yield ",".join(["name", "frame", "seconds", *found.columns, "unit", "evidence"]) + "\n"
+    """The CSV file, header first. Errors come last, so that no other column moves."""
+    errors, unit = found.errors or {}, found.unit
+    if len(set(found.units.values())) > 1:
+        unit = " / ".join(f"{column}: {words}" for column, words in found.units.items() if words != "ratio")
+    header = ["name", "frame", "seconds", *found.columns, "unit", "evidence", *(f"{name}_error" for name in errors)]
+    yield ",".join(header) + "\n"
     seconds = [""] * len(found.frames) if found.seconds is None else [f"{each:.4f}" for each in found.seconds]
     for index, name in enumerate(map(_cell, found.names)):
-        values = np.column_stack([column[:, index] for column in found.columns.values()]).tolist()
-        for frame, second, row, evidence in zip(found.frames, seconds, values, found.evidence[:, index], strict=True):
-            yield f"{name},{frame},{second},{','.join(f'{value:.6g}' for value in row)},{found.unit},{evidence}\n"
+        values = [_numbers(column[:, index], 6) for column in found.columns.values()]
+        bars = [_numbers(column[:, index], 3) for column in errors.values()]
+        units, frames = [unit] * len(seconds), map(str, found.frames)
+        for row in zip(frames, seconds, *values, units, found.evidence[:, index], *bars, strict=True):
+            yield ",".join([name, *row]) + "\n"
+
+
+def _numbers(values: np.ndarray, digits: int) -> list[str]:
+    """NaN is an empty cell."""
+    return ["" if isnan(value) else f"{value:.{digits}g}" for value in values.tolist()]
 
 
 def _cell(name: str) -> str:

@@ -89,3 +89,18 @@ def rescaled(
 ) -> Float32[np.ndarray, "*n 2"]:
     """The same places (x, y) on a grid of another width and height."""
     return ((pixels + 0.5) * np.divide(to, size) - 0.5).astype(np.float32)
+
+
+def splat(
+    values: Float[np.ndarray, "n channel"],
+    weights: Float[np.ndarray, " n"],
+    pixels: Float[np.ndarray, "n 2"],
+    size: tuple[int, int],
+) -> tuple[Float32[np.ndarray, "row col channel"], Float32[np.ndarray, "row col"]]:
+    """The weighted sum of the values that fall on each pixel of an image, and the sum of their weights."""
+    (width, height), (x, y) = size, np.rint(pixels).T
+    inside = (x >= 0) & (x < width) & (y >= 0) & (y < height) & (weights > 0)
+    index, weights = (y[inside] * width + x[inside]).astype(np.intp), weights[inside]
+    sums = [np.bincount(index, each, width * height) for each in (*(values[inside].T * weights), weights)]
+    planes = np.stack(sums, 1).reshape(height, width, -1).astype(np.float32)
+    return planes[..., :-1].copy(), planes[..., -1].copy()

@@ -10,9 +10,12 @@ from jaxtyping import Bool, Float32, UInt8
 
 from endo4d.errors import Endo4dError
 from endo4d.geometry.camera import Camera
-from endo4d.imaging.legends import RgbImage, colored, hatched, with_color_bar, with_key
+from endo4d.imaging.legends import RgbImage, colored, hatched, labelled, with_color_bar, with_key
 from endo4d.measurement.evidence import ANOTHER_TIME, EVIDENCE, NEVER, NOW, SEEN, Visibility
+from endo4d.measurement.gauge import beyond_tissue, is_beyond_tissue
+from endo4d.measurement.lengths import strain_columns
 from endo4d.measurement.quantities import reference_frame
+from endo4d.measurement.uncertainty import UNCHECKED, Uncertainty
 from endo4d.measurement.visible_surface import VisibleSurface, principal_strains, tangents
 from endo4d.runs.fitted import FittedRun
 
@@ -22,6 +25,8 @@ Values = Float32[np.ndarray, "row col *channel"]
 EVIDENCE_COLORS = np.array([[0, 158, 115], [240, 228, 66], [213, 94, 0]], np.uint8)  # apart for colour-blind eyes too
 _NORMAL_KEY = {"right": (255, 128, 128), "up": (128, 255, 128), "towards you": (128, 128, 255)}
 _MOST_STRAIN = 1.0  # on the colour bar; tissue that a fold uncovers reads far higher
+_WITHIN_ERROR = 110, 110, 110
+_ERROR_SIDE, _MUCH = 24, 0.05
 _SIDES = {"normal": 256, "displacement": 128, "strain": 64}  # samples along the longer side
 
 
@@ -66,6 +71,41 @@ class Maps:
         least, most = (0.01, _MOST_STRAIN) if kind == "strain" else (1e-3 * self.run.windows[0].sketch.extent, np.inf)
         return min(float(low), 0), float(np.clip(high, least, most))
 
+    @cached_property
+    def uncertainty(self) -> Uncertainty:
+        return Uncertainty(self.run)
+
+    def strain_errors(self, time: float, camera: Camera | None = None) -> Float32[np.ndarray, "row col"]:
+        """Of the larger principal strain: the half-width of its 90% interval."""
+        visible, times = VisibleSurface(self.run, time, camera), [time, self.reference(time)]
+        material = visible.material(visible.ring(visible.grid(_ERROR_SIDE)))
+        found = self.uncertainty.errors(material, times, material.at(times), strain_columns, draws=16)["strain_max"][0]
+        return cv2.resize(found.astype(np.float32), (visible.camera.width, visible.camera.height))
+
+    def warnings(self, kind: MapKind, values: Values, time: float) -> list[str]:
+        """What the user should know of a map of motion. The words do not depend on the frame."""
+        if kind not in ("displacement", "strain") or self.run.record.is_imported:
+            return []
+        found = []
+        if kind == "strain" and is_beyond_tissue(values).mean() > _MUCH:
+            found.append(beyond_tissue(f"in over {_MUCH:.0%} of a map"))
+        if self.uncertainty.is_known and not self.run.gap_at(time):
+            visible, times = VisibleSurface(self.run, time), [self.reference(time)]
+            material = visible.material(visible.grid(_ERROR_SIDE))
+            if self.uncertainty.is_lost(self.uncertainty.spread(material, times, material.at(times))).mean() > _MUCH:
+                found.append(f"over {_MUCH:.0%} of the tissue in a map was lost on the way from the reference frame")
+        elif self.run.finished and not self.uncertainty.is_known:
+            found.append(UNCHECKED)
+        return found
+
+    def colors(self, kind: MapKind, values: Values, span: tuple[float, float], time: float, camera: Camera) -> RgbImage:
+        """Of displacement or strain. Strain that is not above its error is grey."""
+        first = _first(np.nan_to_num(values))
+        colors = colored(first, *span)
+        if kind == "strain" and self.uncertainty.is_known:
+            colors[np.abs(first) <= self.strain_errors(time, camera)] = _WITHIN_ERROR
+        return colors
+
     def _filled_in(self, kind: MapKind, time: float, camera: Camera) -> Bool[np.ndarray, "row col"]:
         """Where a map rests on tissue that is not seen now, or was not at the reference."""
         visible = VisibleSurface(self.run, time, camera)
@@ -85,7 +125,9 @@ class Maps:
             colors = np.rint(127.5 + 127.5 * known * (1, -1, -1)).astype(np.uint8)
             return with_key(hatched(colors * drawn, filled_in), _NORMAL_KEY)
         title = "largest strain" if kind == "strain" else f"displacement, {self.run.unit},"
-        colors = hatched(colored(_first(known), *span) * drawn, filled_in)
+        colors = hatched(self.colors(kind, values, span, time, camera) * drawn, filled_in)
+        if kind == "strain" and self.uncertainty.is_known:
+            colors = labelled(colors, "grey: within its error")
         return with_color_bar(colors, *span, f"{title} since frame {self.reference(time):g}")
 
     def _evidence(self, visible: VisibleSurface, pixels: np.ndarray, time: float) -> UInt8[np.ndarray, "row col"]:

@@ -12,7 +12,6 @@ from scipy.spatial import KDTree
 from endo4d.backends.gaussians import COVERAGE, DEPTH, MEAN
 from endo4d.errors import Endo4dError
 from endo4d.imaging.sampling import sample, size_within
-from endo4d.model.scene import Scene
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.window import Window
 
@@ -37,18 +36,20 @@ class Anchor:
     seam: float = 0.0
 
     @classmethod
-    def of(cls, scene: Scene, time: float, places: Places, guess: Places) -> "Anchor":
+    def of(cls, window: Window, frame: float, places: Places, guess: Places) -> "Anchor":
         """The field maps canonical space to each instant. This inverts it, from a `guess`."""
+        scene, time = window.sketch, window.model_time(frame)
         canonical, miss = guess, places - scene.carry(guess, [time])[0]
         for _ in range(_REFINEMENTS):
             tried = canonical + miss
             tried_miss = places - scene.carry(tried, [time])[0]
             better = np.linalg.norm(tried_miss, axis=1) < np.linalg.norm(miss, axis=1)  # it can diverge at a fold
             canonical[better], miss[better] = tried[better], tried_miss[better]
-        return cls(canonical, miss)
+        return cls(canonical, (miss[None] - window.correction(canonical, [frame]))[0])
 
     def at(self, window: Window, frames: Float[np.ndarray, " time"]) -> Float[np.ndarray, "time n 3"]:
         paths = window.sketch.carry(self.canonical, [window.model_time(frame) for frame in frames])
+        paths = paths + window.correction(self.canonical, frames)
         paths = np.where(self.moves, paths, self.canonical) if self.moves is not True else paths
         paths = paths + self.miss
         if np.ndim(self.unsettled):
@@ -58,14 +59,20 @@ class Anchor:
 
 class Material:
     def __init__(
-        self, run: FittedRun, chains: list[dict[int, Anchor]], order: "np.ndarray | slice", shape: tuple[int, ...]
+        self,
+        run: FittedRun,
+        chains: list[dict[int, Anchor]],
+        order: "np.ndarray | slice",
+        picked_in: Float[np.ndarray, "*n"],
     ) -> None:
         """Each chain holds some of the points' anchors by window, first where they were picked."""
-        self._run, self._chains, self._order, self._shape = run, chains, order, shape
+        self._run, self._chains, self._order, self._shape = run, chains, order, picked_in.shape
+        self.picked_in = picked_in
+        """Each point's frame."""
 
     @classmethod
     def picked(cls, run: FittedRun, frame: float, anchor: Anchor, shape: tuple[int, ...]) -> "Material":
-        return cls(run, [{run.window_index(frame): anchor}], np.s_[:], shape)
+        return cls(run, [{run.window_index(frame): anchor}], np.s_[:], np.full(shape, float(frame)))
 
     @classmethod
     def joined(cls, parts: "list[Material]", order: "np.ndarray | slice" = np.s_[:]) -> "Material":
@@ -77,7 +84,7 @@ class Material:
         )
         chains = [{int(home): Anchor(canonical[places == home], miss[places == home])} for home in np.unique(places)]
         flat = places.argsort(kind="stable").argsort().reshape(-1, *parts[0]._shape[1:])[order]
-        return cls(parts[0]._run, chains, flat.ravel(), flat.shape)
+        return cls(parts[0]._run, chains, flat.ravel(), np.concatenate([part.picked_in for part in parts])[order])
 
     def at(self, frames: ArrayLike) -> Float[np.ndarray, "time *n 3"]:
         frames, count = np.asarray(frames, float), int(np.prod(self._shape))
@@ -120,7 +127,7 @@ class Material:
         wanted = self._onto_surface(places, giver, taker, frame) if taker.record.depth_is_prior else places
         now = scene.rows_at(time)[:, MEAN].numpy()
         distance, nearest = KDTree(now).query(wanted)
-        anchor = Anchor.of(scene, time, wanted, wanted - (now - scene.rows[:, MEAN].numpy())[nearest])
+        anchor = Anchor.of(taker, frame, wanted, wanted - (now - scene.rows[:, MEAN].numpy())[nearest])
         moves = (distance < _REACH * scene.extent)[:, None]
         return Anchor(np.where(moves, anchor.canonical, wanted), anchor.miss * moves, moves, places - wanted, frame)
 

@@ -9,6 +9,7 @@ from jaxtyping import Float, Float32, Int, UInt8
 from endo4d.errors import Endo4dError
 from endo4d.imaging.sampling import lands_on, sample
 from endo4d.measurement.evidence import LOST, SEEN, Visibility
+from endo4d.measurement.gauge import is_beyond_tissue
 from endo4d.measurement.quantities import reference_frame
 from endo4d.measurement.visible_surface import GAUGE, VisibleSurface, principal_strains
 from endo4d.runs.fitted import FittedRun
@@ -52,6 +53,8 @@ class Mesh:
         self.triangles, self.pixels = renumbered.reshape(-1, 3), grid.reshape(-1, 2)[self._kept]
         self.texture = run.render(self.reference).color
         self._ever = np.zeros(len(self._kept), bool)
+        self.beyond_tissue = 0.0
+        """The largest share of its vertices, in any frame asked for, whose strain is past belief."""
         self._positions: dict[float, Float32[np.ndarray, "vertex 3"]] = {}
         self._nets: dict[float, np.ndarray] = {
             frame: self._material.at([frame])[0] for frame in visible.window.record.trained
@@ -69,6 +72,7 @@ class Mesh:
         positions = self._flat(net)
         self._positions[frame] = positions.astype(np.float32)
         strains = self._flat(principal_strains(self._rest_slopes, _slopes(net)))
+        self.beyond_tissue = max(self.beyond_tissue, float(is_beyond_tissue(strains).mean()))
         states = np.where(self._material.lost([frame]).any(), LOST, self._visibility.state(positions, frame))
         evidence = self._visibility.evidence_given(states, self._ever | (states == SEEN))
         return Instant(positions, positions - self._flat(self._rest), strains, evidence)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped, UInt8
@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float, Int, Shaped, UInt8
 from endo4d.measurement.evidence import EVIDENCE, HIDDEN, LOST, NEVER, OUTSIDE, STATES, Visibility
 from endo4d.measurement.material import Material
 from endo4d.measurement.points import Points
+from endo4d.measurement.uncertainty import UNCHECKED, Spread, Uncertainty
 from endo4d.measurement.visible_surface import VisibleSurface
 from endo4d.runs.fitted import FittedRun
 
@@ -31,6 +32,9 @@ class Tracks:
     """ "seen", "seen at another time" or "never seen"."""
     unit: str
     warnings: list[str]
+    pixel_errors: Float[np.ndarray, "frame point 2"] | None = None
+    """With `errors`: the half-widths of 90% intervals for `pixels`."""
+    position_errors: Float[np.ndarray, "frame point 3"] | None = None
 
 
 class TrackedPoints:
@@ -51,6 +55,12 @@ class TrackedPoints:
             np.uint8
         )
         self.evidence = self.visibility.evidence(self.states)
+        self.uncertainty = Uncertainty(run)
+
+    @cached_property
+    def spread(self) -> Spread:
+        """Only if the run's uncertainty is known."""
+        return self.uncertainty.spread(self.material, self.run.frames, self.paths)
 
     def tie(self, around: Callable[[VisibleSurface, np.ndarray], np.ndarray]) -> Material:
         """The tissue at the pixels that `around` gives for each point, in the frame where it was picked."""
@@ -63,7 +73,9 @@ class TrackedPoints:
     def at(self, frame: float) -> Float[np.ndarray, "point 3"]:
         return self.material.at([frame])[0]
 
-    def tracks(self) -> Tracks:
+    def tracks(self, errors: bool = False) -> Tracks:
+        if errors:
+            self.uncertainty.require()
         pixels = [self.run.camera(f).project(now)[0] for f, now in zip(self.run.frames, self.paths, strict=True)]
         return Tracks(
             names=self.points.names,
@@ -74,6 +86,8 @@ class TrackedPoints:
             evidence=EVIDENCE.astype(object)[self.evidence],
             unit=self.run.unit,
             warnings=self.warnings(),
+            pixel_errors=self.spread.pixel_errors() if errors else None,
+            position_errors=self.spread.position_errors() if errors else None,
         )
 
     def warnings(self) -> list[str]:
@@ -91,6 +105,15 @@ class TrackedPoints:
             ).any(0),
         }
         warnings = []
+        if self.uncertainty.is_known:
+            in_gaps = np.array([self.run.gap_at(frame) is not None for frame in self.run.frames])[:, None]
+            lost = self.uncertainty.is_lost(self.spread) & (self.states != LOST) & ~in_gaps
+            if lost.any():
+                first, last = self.run.frames[lost.any(1)][[0, -1]]
+                cause = f"lost in some frames from {first} to {last}, and may be far off there; see --errors"
+                found[cause] = lost.any(0)
+        elif self.run.finished:
+            warnings.append(UNCHECKED)
         if not self.run.finished:
             warnings.append(f"{self.run.folder} is unfinished, so this is its last checkpoint")
         if self.run.unit == "approximate mm":

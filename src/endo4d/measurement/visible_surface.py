@@ -52,7 +52,7 @@ class VisibleSurface:
         surface = self.surface(pixels).reshape(-1, 3)
         guess = surface - self._sample(self._moved_and_depth, pixels)[..., :DEPTH].reshape(-1, 3)
         return Material.picked(
-            self.run, self.frame, Anchor.of(self.window.sketch, self._time, surface, guess), pixels.shape[:-1]
+            self.run, self.frame, Anchor.of(self.window, self.frame, surface, guess), pixels.shape[:-1]
         )
 
     def ring(self, pixels: Float[np.ndarray, "*n 2"]) -> Float[np.ndarray, "*n ring 2"]:

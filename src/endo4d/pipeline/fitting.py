@@ -32,6 +32,7 @@ from endo4d.pipeline.doctor import trusted_backend
 from endo4d.pipeline.inputs import read_inputs, write_inputs
 from endo4d.pipeline.windows import frames_in
 from endo4d.progress import Progress, Warn, silently
+from endo4d.runs.anchoring import Anchoring
 from endo4d.runs.checkpoint import read_checkpoint, write_checkpoint
 from endo4d.runs.folder import check_free, clear, locked
 from endo4d.runs.masks import Masks
@@ -265,6 +266,10 @@ def _save(
         table = np.column_stack([np.arange(-len(state.losses), 0) + state.step + 1, state.losses])
         means = np.array([part.mean(0) for part in np.array_split(table, min(_LOSS_POINTS, len(table)))])
         record.losses = dict(zip(["step", "picture", "motion"], means.T.tolist(), strict=True))
+    if state.guide and state.guide.deviations is not None:
+        lens = training.lens
+        pixel = float(np.median(training.distances)) / lens.fx
+        Anchoring.of(scene, state.guide, pixel, max(lens.width, lens.height)).write(out)
     record.fit_seconds = round(perf_counter() - started, 1)
     record.write(out)
     write_tensors(out / MODEL, tensors, scene_metadata(scene))

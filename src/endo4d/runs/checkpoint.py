@@ -19,7 +19,9 @@ def write_checkpoint(path: Path, state: State, seconds: float) -> None:
     tensors = state.scene.tensors() | {"statistics": state.statistics, "losses": torch.tensor(state.losses)}
     tensors |= {f"moments.{name}": moments for name, moments in state.optimiser.moments.items()}
     for prefix, part in {"guide": state.guide, "shell": state.shell, "poses": state.refinement}.items():
-        tensors |= {f"{prefix}.{name}": tensor for name, tensor in vars(part).items()} if part else {}
+        tensors |= (
+            {f"{prefix}.{name}": tensor for name, tensor in vars(part).items() if tensor is not None} if part else {}
+        )
     progress = {
         "step": state.step,
         "budget": state.budget,
@@ -35,7 +37,11 @@ def read_checkpoint(path: Path) -> tuple[State, float]:
     progress = json.loads(metadata["progress"])
     steps = progress["optimiser_steps"]
     optimiser = Optimiser({name: tensors[f"moments.{name}"] for name in steps}, steps)
-    guide = Guide(*(tensors[f"guide.{part.name}"] for part in fields(Guide))) if "guide.times" in tensors else None
+    guide = (
+        Guide(**{name.removeprefix("guide."): each for name, each in tensors.items() if name.startswith("guide.")})
+        if "guide.times" in tensors
+        else None
+    )
     shell = Shell(tensors["shell.points"], tensors["shell.arms"]) if "shell.points" in tensors else None
     state = State(scene, guide, shell, optimiser, tensors["statistics"], progress["budget"], progress["step"])
     state.losses = [(image, rest) for image, rest in tensors.get("losses", torch.empty(0)).tolist()]

@@ -8,6 +8,7 @@ from filelock import FileLock, Timeout
 
 from endo4d.errors import Endo4dError
 from endo4d.files import PARTIAL
+from endo4d.runs.anchoring import ANCHORING
 from endo4d.runs.masks import MASKS
 from endo4d.runs.record import BY_FIT, RECORD, WINDOWS
 
@@ -36,8 +37,9 @@ def check_free(folder: Path, *, resume: bool, overwrite: bool) -> None:
 def clear(folder: Path) -> None:
     """Remove what an earlier run here wrote, but for its run.json. Other files stay."""
     windows = [path for path in folder.glob(f"{WINDOWS}/{'[0-9]' * 6}") if path.is_dir()]
+    written = *BY_FIT, MASKS, ANCHORING
     for each in folder, *windows:
-        for name in (*BY_FIT, MASKS) if each == folder else (*BY_FIT, MASKS, _LOCK, RECORD):
+        for name in written if each == folder else (*written, _LOCK, RECORD):
             (each / name).unlink(missing_ok=True)
             (each / (name + PARTIAL)).unlink(missing_ok=True)
     for each in [*windows, folder / WINDOWS] if windows else ():

@@ -125,6 +125,7 @@ class Record(BaseModel):
         if self.format_version < 3:
             self.provenance = provenance_from_words(self.about, self.lens)
             if self.settings:
+                self.settings["flow.tracker"] = "chained"
                 self.settings["flow.hidden_fill"] = "plate" if self.settings.get("priors.smoothness") else "blend"
         self.format_version = FORMAT_VERSION
 

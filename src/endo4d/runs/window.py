@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 from jaxtyping import Float
+from numpy.typing import ArrayLike
 
 from endo4d.backends.cpu.backend import CPU
 from endo4d.backends.interface import Backend
@@ -17,12 +18,13 @@ from endo4d.geometry.similarity import Similarity
 from endo4d.model.placing import placed
 from endo4d.model.player import Player
 from endo4d.model.scene import Scene
+from endo4d.runs.anchoring import ANCHORING, Anchoring
 from endo4d.runs.masks import Masks
 from endo4d.runs.record import CHECKPOINT, MODEL, Record
 from endo4d.runs.saved import read_scene
 
 Part = TypeVar("Part")
-_KEPT = {"scene": 2, "player": 2, "masks": 3, "sketch": 32}  # a seam draws two scenes
+_KEPT = {"scene": 2, "player": 2, "masks": 3, "anchoring": 8, "sketch": 32}  # a seam draws two scenes
 _SKETCH_GAUSSIANS = 4000
 
 
@@ -52,6 +54,7 @@ class Window:
     def __init__(self, folder: Path, record: Record, cache: PartCache) -> None:
         self.folder, self.record, self._cache = folder, record, cache
         self.frames, self.finished = np.array(record.frames), (folder / MODEL).exists()
+        self.is_anchored = self.finished and (folder / ANCHORING).exists()
         self.placement, self.stretch = Similarity(), 0
         self.held: Scene | None = None
         """Takes the place of the scene on disk."""
@@ -75,6 +78,23 @@ class Window:
     @property
     def masks(self) -> Masks:
         return self._cache.get("masks", self.folder, lambda: Masks.read(self.folder))
+
+    @property
+    def anchoring(self) -> Anchoring:
+        """Only if it `is_anchored`."""
+        return self._cache.get("anchoring", self.folder, lambda: Anchoring.read(self.folder))
+
+    def correction(
+        self, canonical: Float[np.ndarray, "n 3"], frames: ArrayLike
+    ) -> Float[np.ndarray, "time n 3"] | float:
+        """What takes points from where the field carries them to where the anchored tracks had them."""
+        if not self.is_anchored:
+            return 0.0
+        times, by = [self.model_time(frame) for frame in np.asarray(frames)], self.placement
+        if by.changes_nothing:
+            return self.anchoring.correction(canonical, times)
+        own = (canonical - by.motion[:3, 3]) @ by.rotation / by.scale
+        return by.scale * self.anchoring.correction(own, times) @ by.rotation.T
 
     def holding(self, scene: Scene) -> "Window":
         """A copy with a scene that is in the frame it is fitted in."""

@@ -67,8 +67,8 @@ class FieldConfig(Section):
 class FlowConfig(Section):
     enabled: bool = False
     """Start the field from tracks, and hold it to them. They also set the depth of start points behind tools."""
-    tracker: str = "chained"
-    """What follows the tissue."""
+    tracker: str = "anchored"
+    """`anchored` matches each frame against key frames. `chained` adds up flow, drifts, and gives no error bars."""
     hidden_fill: HiddenFill = "blend"
     """How motion is filled in under tools: as a thin `plate`, which carries slopes on, or as a plain `blend`."""
     start_steps: Weight = 0.5

@@ -23,6 +23,7 @@ from endo4d.train.losses.tissue_priors import Shell, prior_loss
 from endo4d.train.optimiser import Optimiser
 
 _KNEE_PIXELS = 0.5
+_DOUBTFUL_PIXELS = 2.0
 _BATCH, _STENCILS, _INSTANTS = 4096, 256, 16
 
 
@@ -37,16 +38,22 @@ class Guide:
     offsets: Float[Tensor, "time track 3"]
     weights: Float[Tensor, "time track"]
     """Per unit of length, so that errors come out in pixels."""
+    deviations: Float[Tensor, "time track 2"] | None = None
+    """See `TissueTracks`, but in the unit of length."""
 
     @classmethod
     def of(cls, clip: DecodedClip, tracks: TissueTracks, pixel_size: float, hidden_weight: float) -> "Guide":
-        canonical = tracks.points.mean(0)
+        canonical, confidence, deviations = tracks.points.mean(0), np.ones(tracks.seen.shape), None
+        if tracks.deviations is not None:
+            confidence = np.maximum((1 + (tracks.deviations[..., 0] / _DOUBTFUL_PIXELS) ** 2) ** -0.5, 0.2)
+            deviations = torch.from_numpy(tracks.deviations * pixel_size).float()
         return cls(
             times=torch.tensor(clip.times).float(),
             eyes=torch.tensor(clip.world_from_camera[:, :3, 3]).float(),
             canonical=torch.tensor(canonical),
             offsets=torch.from_numpy(tracks.points - canonical),
-            weights=torch.tensor(np.where(tracks.seen, 1, hidden_weight) / pixel_size).float(),
+            weights=torch.tensor(np.where(tracks.seen, 1, hidden_weight) * confidence / pixel_size).float(),
+            deviations=deviations,
         )
 
     def best_cubic_share(self) -> float:

@@ -111,7 +111,11 @@ class Session:
             elif pick := stage.pick(view_state, at):
                 self._picks = [*self._picks, pick] if len(self._picks) < len(POINT_NAMES) else [pick]
             self._tracked = stage.follow(self._picks) if self._picks else None
-            self._distance = measure_tracked(self._tracked, "distance") if self._tracked and self._picks[1:] else None
+            self._distance = (
+                measure_tracked(self._tracked, "distance", errors=self._tracked.uncertainty.is_known)
+                if self._tracked and self._picks[1:]
+                else None
+            )
             self._download.disabled = not self._picks
             self._show_plot()
 
@@ -121,14 +125,17 @@ class Session:
         self._plot = None
         if found := self._distance:
             values, seen = found.values[:, 0], found.evidence[:, 0] == "seen"
+            band = [values + sign * found.errors["distance"][:, 0] for sign in (-1, 1)] if found.errors else []
             with self._folder:
                 self._plot = self._client.gui.add_uplot(
-                    (found.frames.astype(float), values, np.where(seen, values, np.nan)),
+                    (found.frames.astype(float), values, np.where(seen, values, np.nan), *band),
                     (
                         {"label": "frame"},
                         {"label": "filled in", "stroke": "#999", "dash": (4, 4)},
                         {"label": "seen", "stroke": "#22b8cf", "width": 2},
+                        *(viser.uplot.Series(label=end, stroke="#22b8cf55") for end in ("90% from", "to") if band),
                     ),
+                    bands=({"series": (4, 3), "fill": "#22b8cf33"},) if band else None,
                     title=f"A to B ({found.unit})",
                     scales={"x": {"time": False}},
                     aspect=1.4,
@@ -142,10 +149,10 @@ class Session:
             places, evidence = tracked.at(self._frame), EVIDENCE[tracked.evidence[tracked.run.nearest(self._frame)]]
             lines = [f"{name}: {kind}" for name, kind in zip(tracked.points.names, evidence, strict=True)]
             if self._distance:
-                lines += [
-                    f"A to B: {np.linalg.norm(places[1] - places[0]):.4g} {tracked.run.unit}",
-                    *self._distance.warnings,
-                ]
+                length = f"{np.linalg.norm(places[1] - places[0]):.4g}"
+                if errors := self._distance.errors:
+                    length += f" ± {errors['distance'][tracked.run.nearest(self._frame), 0]:.2g}"
+                lines += [f"A to B: {length} {tracked.run.unit}", *self._distance.warnings]
         for handle, texts in (self._about, [self._status()]), (self._reading, lines):
             content = f'<div style="padding: 0 .75em .5em; font-size: .8em">{"<br>".join(map(escape, texts))}</div>'
             if handle.content != content:
@@ -153,7 +160,7 @@ class Session:
 
     def _send_numbers(self) -> None:
         if tracked := self._tracked:
-            name, lines = f"tracks-{tracked.run.unit}.csv", track_lines(tracked.tracks())
+            name, lines = f"tracks-{tracked.run.unit}.csv", track_lines(tracked.tracks(tracked.uncertainty.is_known))
             self._client.send_file_download(name, "".join(lines).encode(), save_immediately=True)
         if found := self._distance:
             self._client.send_file_download(

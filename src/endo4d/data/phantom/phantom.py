@@ -48,12 +48,16 @@ class Phantom:
     seed: int = 0
     """Varies shape, texture and motion."""
     motion: Motion = "pull"
-    """With "pull" the tool drags the breathing tissue; with "breathe" it only hovers and sweeps; "incision" adds a
+    """With "pull" the tool drags the breathing tissue; with "breathe" it only hovers and sweeps; "incision" adds an
     incision that opens."""
     camera_travel: float = 0.0
     """Length of the endoscope's path in mm; 0 gives identity poses."""
     principal_offset: tuple[float, float] = (0.0, 0.0)
     """From the middle of the image, in pixels."""
+    beats: float = 0.0
+    """How often the tissue contracts during the clip, as a heart does."""
+    wetness: float = 1.0
+    """Scales the size and strength of the highlights."""
 
     def __post_init__(self) -> None:
         for name, least in (("width", 8), ("height", 8), ("frames", 1), ("seed", 0), ("camera_travel", 0)):
@@ -100,7 +104,9 @@ class Phantom:
         """The image from `camera`, by default the endoscope. The light stays on the endoscope."""
         endoscope = self.camera(time)
         camera = camera or endoscope
-        color, depth, material = render_tissue(self._surface, self.seed, self._progress(time), camera, endoscope)
+        color, depth, material = render_tissue(
+            self._surface, self.seed, self._progress(time), camera, endoscope, self.wetness
+        )
         touched = draw(self._tool(time) if tool else [], camera, endoscope, color, depth)
         # Each time and place has noise of its own, whatever the order of calls.
         exposure = zlib.crc32(np.array([time, *camera.position]) + 0.0)
@@ -150,7 +156,10 @@ class Phantom:
     @cached_property
     def _surface(self) -> Surface:
         return Surface(
-            np.random.default_rng([self.seed, 1]), pulled=self.motion == "pull", incision=self.motion == "incision"
+            np.random.default_rng([self.seed, 1]),
+            pulled=self.motion == "pull",
+            incision=self.motion == "incision",
+            beats=self.beats,
         )
 
     def _progress(self, time: float) -> float:

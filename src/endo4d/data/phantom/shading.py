@@ -35,22 +35,22 @@ def illuminate(
 
 
 def render_tissue(
-    surface: Surface, seed: int, progress: float, camera: Camera, endoscope: Camera
+    surface: Surface, seed: int, progress: float, camera: Camera, endoscope: Camera, wetness: float
 ) -> tuple[Float32[np.ndarray, "row col 3"], Float32[np.ndarray, "row col"], Float32[np.ndarray, "row col 2"]]:
     """Colour (sRGB, 0 to 255, unclipped), depth in mm, and material coordinates, which are NaN in an incision."""
     lowest, *flaps = surface.layers()
-    color, depth, material = _render_layer(lowest, seed, progress, camera, endoscope)
+    color, depth, material = _render_layer(lowest, seed, progress, camera, endoscope, wetness)
     if flaps:
         color, material = color * np.array([0.8, 0.4, 0.4], np.float32), material * np.nan
     for flap in flaps:
-        drawn = _render_layer(flap, seed, progress, camera, endoscope)
+        drawn = _render_layer(flap, seed, progress, camera, endoscope, wetness)
         own = flap.holds(drawn[2])
         color[own], depth[own], material[own] = (part[own] for part in drawn)
     return color, depth, material
 
 
 def _render_layer(
-    surface: Surface, seed: int, progress: float, camera: Camera, endoscope: Camera
+    surface: Surface, seed: int, progress: float, camera: Camera, endoscope: Camera, wetness: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     lattice = Lattice(camera)
     nodes = intersect(surface, camera, lattice.nodes, progress, tolerance_mm=0.01)
@@ -78,10 +78,11 @@ def _render_layer(
         off_mirror_squared += (lattice.upsample(mirror_slope) - fine_slope) ** 2
 
     # Large pixels spread a highlight and dim it, where point samples would flicker.
-    spread = ROUGHNESS**2 + (0.09 * pixel_mm) ** 2
-    lobe = np.exp(-np.minimum(off_mirror_squared / (2 * spread), 30)) * (ROUGHNESS**2 / spread)
+    roughness = ROUGHNESS * wetness**0.5
+    spread = roughness**2 + (0.09 * pixel_mm) ** 2
+    lobe = np.exp(-np.minimum(off_mirror_squared / (2 * spread), 30)) * (roughness**2 / spread)
     sheen = 0.07 / (1 + off_mirror_squared / 0.2**2) ** 2
-    highlight = 1 - np.exp(-(2.2 * lobe + sheen) * lattice.upsample(strength * shelter))
+    highlight = 1 - np.exp(-(2.2 * lobe + sheen) * wetness * lattice.upsample(strength * shelter))
     # Red light travels furthest in tissue, so shadows turn red, not grey.
     channels = (0.85 * brightness + 0.15, brightness, brightness)
     color = albedo * cv2.merge([lit * (1 - highlight) for lit in channels]) + cv2.merge([255 * highlight] * 3)

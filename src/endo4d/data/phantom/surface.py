@@ -17,7 +17,7 @@ _BED_MM = 1.5
 class Surface:
     """Parameters are Python floats, so that results keep the precision of the material coordinates."""
 
-    def __init__(self, random: np.random.Generator, *, pulled: bool, incision: bool = False) -> None:
+    def __init__(self, random: np.random.Generator, *, pulled: bool, incision: bool = False, beats: float = 0) -> None:
         uniform = random.uniform
         self.grasp: tuple[float, float] = (uniform(-10, -5), uniform(-4, 4))
         """The material point that the tool holds."""
@@ -45,6 +45,7 @@ class Surface:
         self._incision_mm = uniform(2.0, 2.6) if incision else 0.0
         self._incision_centre, self._incision_normal = (uniform(-12, -4), uniform(-4, 4)), _polar(1, uniform(-0.5, 0.5))
         self._side: float | None = None
+        self._beats = beats
 
     def layers(self) -> "list[Surface]":
         """Smooth sheets, each to be drawn where it `holds`: the whole tissue, or an incision's bed and flaps."""
@@ -77,6 +78,11 @@ class Surface:
         lift = 0.75 * pull / (1 + from_grasp_squared / 20**2) ** 2
         x = u * depth / DISTANCE_MM + self._breath_drift[0] * breath + self._pull_drift[0] * drag
         y = v * depth / DISTANCE_MM + self._breath_drift[1] * breath + self._pull_drift[1] * drag
+        if self._beats:  # it squeezes and twists about the grasp, quickly, and then rests
+            squeeze = math.sin(math.pi * self._beats * progress) ** 4 / (1 + from_grasp_squared / 30**2)
+            du, dv = u - self.grasp[0], v - self.grasp[1]
+            x, y = x + squeeze * (2.2 - 0.1 * du - 0.06 * dv), y + squeeze * (1.6 - 0.06 * dv + 0.06 * du)
+            depth = depth + 2.5 * squeeze
         if self._incision_mm:  # the flaps spring apart, and slide past each other
             (across, along), (cos, sin) = self._from_incision(u, v), self._incision_normal
             opened = math.sin(math.pi / 2 * min(max((progress - 0.2) / 0.6, 0), 1)) ** 2

@@ -16,6 +16,8 @@ class TissueTracks:
     points: Float32[np.ndarray, "frame track 3"]
     """In the world. Where a point is not seen, it moves with the tissue around it."""
     seen: Bool[np.ndarray, "frame track"]
+    deviations: Float32[np.ndarray, "frame track 2"] | None = None
+    """Standard deviations across the ray and along it, in pixels at the median depth; None if the tracker has none."""
 
 
 HiddenFill = Literal["plate", "blend"]

@@ -10,7 +10,7 @@ from endo4d.backends.interface import Backend
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.context import Context
 from endo4d.estimate.poses.between import is_jerky
-from endo4d.estimate.tracks.chained import uncover
+from endo4d.estimate.tracks.carrying import uncover
 from endo4d.estimate.tracks.stage import TRACKERS
 from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.geometry.harmonics import harmonic_count

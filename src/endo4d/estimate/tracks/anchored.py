@@ -1,0 +1,159 @@
+"""The forward pass of the anchored tracker, in 2D. It sees one frame at a time, and never a later one."""
+
+from dataclasses import dataclass, fields
+
+import cv2
+import numpy as np
+from jaxtyping import Bool, Float32
+
+from endo4d.estimate.tracks.key_frame import KeyFrame, Match, Places, trust_in
+from endo4d.estimate.tracks.texture import FrameTexture, Plane, blurred, spread
+from endo4d.imaging.optical_flow import Flow
+from endo4d.imaging.sampling import lands_on, rescaled, resize, sample, splat
+
+LOST_PIXELS = 5.0
+"""A track whose standard deviation is larger says nothing of where its tissue is."""
+
+_NODES, _STRIDE = 20_000, 2  # of a key frame over the whole image; every second one each way is a track
+_MOST_ALIGNED = 3  # key frames in one frame
+_NEW_VIEW, _CHANGED_VIEW = 0.06, 0.25  # shares of the tissue that call for a new key frame
+_LEAST_GAP, _CHANGED_GAP = 3, 16  # frames since the last one
+_MOST_STRETCH = 2.2  # in area
+_SEEN_DRIFT, _HIDDEN_DRIFT = (0.15, 0.04), (0.08, 0.08)  # in a frame: pixels, and a share of the step
+_INDEPENDENT = 5.0  # samples of the pattern in one window
+_UNLIKE_PIXELS = 1.0  # the error of a match, for each unit that its correlation lacks
+
+
+@dataclass(frozen=True, eq=False)
+class FrameTracks:
+    """Every track so far, in one frame. A track keeps its index; new ones come last."""
+
+    pixels: Float32[np.ndarray, "track 2"]
+    variance: Float32[np.ndarray, " track"]
+    """Along each axis, in pixels squared."""
+    predicted: Float32[np.ndarray, "track 2"]
+    """By flow from the frame before, without the key frames."""
+    predicted_variance: Float32[np.ndarray, " track"]
+    trust: Float32[np.ndarray, " track"]
+    """From 0 to 1: how far it looks as it did in its key frame."""
+    visible: Bool[np.ndarray, " track"]
+    """In the image, and not under a masked tool."""
+
+
+class _Anchor:
+    """A key frame, with what is known of each of its nodes."""
+
+    def __init__(self, key: KeyFrame, owned: Bool[np.ndarray, "row col"], tissue: Bool[np.ndarray, "r c"]) -> None:
+        self.key, self.owned = key, owned
+        self.is_track = np.zeros_like(owned)
+        self.is_track[::_STRIDE, ::_STRIDE] = owned[::_STRIDE, ::_STRIDE]
+        self.visible = _on(tissue, key.places)
+        self.trust = self.visible.astype(np.float32)
+        self.health = np.ones(owned.shape, np.float32)
+        """Its trust over the last few frames that showed it."""
+        self.variance = np.where(self.visible, np.float32(0.01), np.float32(1))
+        self.predicted, self.predicted_variance = key.places.copy(), self.variance
+
+    def predict(self, steps: Flow, tissue: Bool[np.ndarray, "r c"]) -> None:
+        """Flow on what does not look like this tissue is that of something in front, so its neighbours' is taken."""
+        borrowed = spread(steps, self.trust + np.float32(1e-3), 1.5) if self.trust.any() else steps
+        own = np.minimum(2 * self.trust + (blurred(self.trust, 12) < 0.1), 1)[..., None]
+        # Where the key frame cannot pull the map back, smoothing would wear a sharp deformation away.
+        relaxed = np.where(self.visible, np.sqrt(self.trust), np.float32(1))
+        self.key.move(own * steps + (1 - own) * borrowed, relaxed)
+        length = cv2.magnitude(*cv2.split(steps))
+        self.visible = _on(tissue, self.key.places)
+        # Errors of flow are mostly new in each frame, and those of filled-in motion mostly last.
+        seen = self.variance + (_SEEN_DRIFT[0] + _SEEN_DRIFT[1] * length) ** 2
+        hidden = (np.sqrt(self.variance) + _HIDDEN_DRIFT[0] + _HIDDEN_DRIFT[1] * length) ** 2
+        self.variance = self.predicted_variance = np.where(self.visible, seen, np.maximum(seen, hidden))
+        self.predicted = self.key.places.copy()
+
+    def correct(self, match: Match, tissue: Bool[np.ndarray, "r c"]) -> None:
+        self.visible = _on(tissue, self.key.places)
+        judged = self.visible & (match.overlap > 0.15)
+        self.trust = trust_in(match.likeness) * judged
+        self.health += 0.3 * judged * (self.trust - self.health)
+        measured = 1 / (_INDEPENDENT * match.precision + 1e-6) + (_UNLIKE_PIXELS * (1 - match.likeness)) ** 2
+        self.variance = np.where(self.visible, np.minimum(self.variance, measured), self.variance)
+
+    def tracks(self) -> FrameTracks:
+        parts = self.key.places, self.variance, self.predicted, self.predicted_variance, self.trust, self.visible
+        return FrameTracks(*(part[self.is_track] for part in parts))
+
+
+class AnchoredTracker:
+    """Dense tracks that are matched against key frames. One is added when tissue comes into view, turns or changes."""
+
+    def __init__(self, width: int, height: int) -> None:
+        self._size, self._cell = (width, height), max(round((width * height / _NODES) ** 0.5), 2)
+        self._anchors: list[_Anchor] = []
+        self._since_key = 0
+
+    def advance(self, texture: FrameTexture, step: Flow | None) -> FrameTracks:
+        """`step` is the flow from the frame before, in pixels of the frames, on a grid of any size."""
+        if step is not None:
+            self._follow(texture, step)
+        self._since_key += 1
+        if (wanted := self._wanting_a_key(texture.tissue)) is not None:
+            self._add_key(texture, wanted)
+        parts = [anchor.tracks() for anchor in self._anchors]
+        return FrameTracks(*(np.concatenate([getattr(each, f.name) for each in parts]) for f in fields(FrameTracks)))
+
+    def _follow(self, texture: FrameTexture, step: Flow) -> None:
+        """Newest first, since what a new key frame corrects also helps old ones whose tissue has changed."""
+        grid = step.shape[1], step.shape[0]
+        in_view = {anchor: int((anchor.owned & anchor.visible).sum()) for anchor in self._anchors}
+        aligned = sorted(self._anchors, key=in_view.__getitem__)[-_MOST_ALIGNED:]
+        for anchor in reversed(self._anchors):
+            on_grid = rescaled(anchor.key.places.reshape(-1, 2), self._size, grid)
+            anchor.predict(sample(step, on_grid).reshape(anchor.key.places.shape), texture.tissue)
+            if anchor not in aligned:
+                continue
+            anchor.correct(anchor.key.align(texture), texture.tissue)
+            if anchor is not self._anchors[0]:
+                corrections = (anchor.key.places - anchor.predicted).reshape(-1, 2).clip(-1, 1)
+                total, weight = splat(corrections, anchor.trust.ravel(), on_grid, grid)
+                step = step + blurred(total, 1) / (blurred(weight, 1)[..., None] + 0.1)
+
+    def _wanting_a_key(self, tissue: Bool[np.ndarray, "r c"]) -> Bool[np.ndarray, "row col"] | None:
+        """The part of the image that a new key frame should own, on a coarse grid; None if none is needed."""
+        grid = max(self._size[0] // (_STRIDE * self._cell), 1), max(self._size[1] // (_STRIDE * self._cell), 1)
+        reached, held = np.zeros((2, grid[1], grid[0]), np.float32)
+        for anchor in self._anchors:
+            stretch = anchor.key.stretch()
+            found = anchor.owned & (anchor.variance < LOST_PIXELS**2) | anchor.owned & ~anchor.visible
+            healthy = found & (anchor.health > 0.3) & (stretch < _MOST_STRETCH) & (stretch > 1 / _MOST_STRETCH)
+            places = rescaled(anchor.key.places.reshape(-1, 2), self._size, grid)
+            counts = splat(np.dstack([found, healthy]).reshape(-1, 2), np.ones(len(places)), places, grid)[0]
+            reached += counts[..., 0]
+            held += counts[..., 1]
+        if not self._anchors:
+            return reached == 0
+        on_tissue = resize(tissue.astype(np.float32), *grid) > 0.5
+        new, changed = (cv2.morphologyEx(each, cv2.MORPH_CLOSE, np.ones((3, 3))) == 0 for each in (reached, held))
+        new_share, changed_share = ((each & on_tissue).sum() / max(on_tissue.sum(), 1) for each in (new, changed))
+        if changed_share > _CHANGED_VIEW and self._since_key >= _CHANGED_GAP:
+            return changed
+        if new_share > (_NEW_VIEW if self._since_key >= _LEAST_GAP else _CHANGED_VIEW):
+            return new
+        return None
+
+    def _add_key(self, texture: FrameTexture, wanted: Bool[np.ndarray, "row col"]) -> None:
+        cell, (width, height) = self._cell, self._size
+        cells = -(-width // cell), -(-height // cell)
+        owned = cv2.resize(wanted.view(np.uint8), cells, interpolation=cv2.INTER_NEAREST_EXACT)
+        left, top, across, down = cv2.boundingRect(cv2.dilate(owned, np.ones((9, 9), np.uint8)))
+        key = KeyFrame(texture, (left * cell, top * cell, across, down), cell)
+        self._anchors.append(_Anchor(key, owned[top : top + down, left : left + across] > 0, texture.tissue))
+        self._since_key = 0
+
+
+def cleared_flow(flow: Flow, before: FrameTexture, after: FrameTexture) -> Flow:
+    """Flow on a coarse grid, with that of glare and tools replaced by the tissue's around them."""
+    clear: Plane = resize(before.clear * after.clear, flow.shape[1], flow.shape[0])
+    return spread(flow, clear**2, 1) if clear.any() else flow
+
+
+def _on(mask: Bool[np.ndarray, "r c"], places: Places) -> Bool[np.ndarray, "row col"]:
+    return lands_on(mask, places.reshape(-1, 2)).reshape(places.shape[:2])

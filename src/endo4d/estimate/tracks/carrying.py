@@ -1,0 +1,91 @@
+"""What every tracker needs for tissue that is not seen: carrying it with the tissue around it."""
+
+from collections.abc import Callable
+from itertools import pairwise
+
+import numpy as np
+from jaxtyping import Bool, Float32
+from scipy.ndimage import gaussian_filter1d
+
+from endo4d.estimate.tracks.protocol import TissueTracks
+from endo4d.estimate.tracks.surfaces import Surfaces
+from endo4d.geometry.camera import Camera
+from endo4d.imaging.optical_flow import Flow
+from endo4d.imaging.sampling import fill, lands_on, sample
+
+BEHIND = 1.25
+"""A point this many times deeper than the surface is hidden by it, or was not on it."""
+_BEYOND = 0.1  # of the image; tissue this far outside it still moves as its edge does
+_PRIOR_FRAMES = 6.0  # a prior's changes quicker than this are lighting, not motion
+
+
+def carrier(
+    surfaces: Surfaces, motions: list[list[Float32[np.ndarray, "row col 3"]]]
+) -> Callable[[np.ndarray, int, int], np.ndarray]:
+    """What takes points from a frame to its neighbour. `motions` are on the grid: to each next frame, and back."""
+
+    def carry(points: np.ndarray, frame: int, to: int) -> np.ndarray:
+        pixels, depth = (camera := surfaces.cameras[frame]).project(points)
+        return points + sample(motions[min(frame, to)][to < frame], pixels) * _nearness(camera, pixels, depth)[:, None]
+
+    return carry
+
+
+def uncover(surfaces: Surfaces, tracks: TissueTracks) -> None:
+    """Behind tools, replace the filled-in depth by that of tissue which another frame saw, in place."""
+    ever = tracks.seen.any(0)
+    for camera, depth, known, tissue, points in zip(
+        surfaces.cameras, surfaces.depth, surfaces.known, surfaces.tissue, tracks.points, strict=True
+    ):
+        pixels, distance = camera.project(points[ever])
+        behind = lands_on(~known & ~tissue, pixels) & near_in_depth(distance, sample(depth, pixels))
+        x, y = np.rint(pixels[behind]).astype(int).clip(0, (camera.width - 1, camera.height - 1)).T
+        sure = known.copy()
+        depth[y, x], sure[y, x] = distance[behind], True
+        depth[:] = fill(depth, sure) if len(x) else depth
+
+
+def camera_flow(surfaces: Surfaces, a: int, b: int) -> Flow:
+    """On the grid, if only the camera moved."""
+    grid = surfaces.cameras[a]
+    pixels = grid.pixel_grid()
+    landed, depth = surfaces.cameras[b].project(grid.unproject(pixels, surfaces.depth[a]))
+    return np.where(depth[..., None] > 0, landed - pixels, 0).clip(-grid.width, grid.width).astype(np.float32)
+
+
+def join_observations(
+    points: Float32[np.ndarray, "frame track 3"],
+    seen: Bool[np.ndarray, "frame track"],
+    carry: Callable[[np.ndarray, int, int], np.ndarray],
+) -> None:
+    """Redo hidden stretches in place, from the observations at both ends, so that no path jumps as it reappears."""
+    paths, trust = [points.copy(), points.copy()], np.zeros((2, *seen.shape), np.float32)
+    for path, weight, order in zip(paths, trust, (range(len(seen)), range(len(seen))[::-1]), strict=True):
+        since = np.where(seen[order[0]], 0, np.inf)
+        for before, frame in pairwise(order):
+            since = np.where(seen[frame], 0, since + 1)
+            lost = (since > 0) & np.isfinite(since)
+            path[frame, lost], weight[frame, lost] = carry(path[before, lost], before, frame), 1 / since[lost]
+    redone = trust.any(0)
+    share = (trust[1, redone] / trust[:, redone].sum(0))[:, None]
+    points[redone] = paths[0][redone] * (1 - share) + paths[1][redone] * share
+
+
+def steady_prior_depth(points: Float32[np.ndarray, "frame track 3"], cameras: list[Camera]) -> None:
+    """Smooth each path's depth in time, in place, keeping its pixels."""
+    smooth = gaussian_filter1d(points, _PRIOR_FRAMES, axis=0, mode="nearest")
+    for now, steady, camera in zip(points, smooth, cameras, strict=True):
+        (pixels, depth), steady_depth = camera.project(now), camera.project(steady)[1]
+        ahead = (_nearness(camera, pixels, depth) > 0) & (steady_depth > depth / 2) & (steady_depth < 2 * depth)
+        now[ahead] = camera.unproject(pixels[ahead], steady_depth[ahead])
+
+
+def _nearness(camera: Camera, pixels: np.ndarray, depth: np.ndarray) -> Float32[np.ndarray, " n"]:
+    """1 in and near the image, falling to 0 where its edge says nothing of how tissue moves."""
+    outside = np.abs(pixels / (camera.width, camera.height) - 0.5).max(1) - 0.5
+    return np.where(depth > 0, (2 - outside / _BEYOND).clip(0, 1), 0).astype(np.float32)
+
+
+def near_in_depth(depth: np.ndarray, surface: np.ndarray) -> Bool[np.ndarray, " n"]:
+    """Whether each depth could be that of the surface."""
+    return (depth < BEHIND * surface) & (surface < BEHIND * depth)

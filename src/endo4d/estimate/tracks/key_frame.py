@@ -1,0 +1,145 @@
+"""A key frame: the tissue's pattern as it was first seen, and where each piece of it is now.
+
+Each new frame is warped back onto it, and what is left between the two corrects the map. So errors do not add up.
+"""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from jaxtyping import Float32
+
+from endo4d.estimate.tracks.texture import FrameTexture, Plane, as_bytes, blurred, spread
+from endo4d.imaging.optical_flow import Flow, optical_flow
+from endo4d.imaging.sampling import resize
+
+Places = Float32[np.ndarray, "row col 2"]
+"""(x, y) in a frame's pixels."""
+
+_WINDOW = 8.0  # pixels: the sigma over which the pattern is matched
+_JUDGED_OVER = 8.0  # and over which it must look alike
+_UNLIKE, _ALIKE = 0.3, 0.7  # correlations
+_ROUNDS = 2
+_RELAX = 0.6  # of the map's roughness, which each frame takes away before it is matched
+_WIDE_SHARE = 0.05
+_DAMPING = 0.002
+_SEARCH_ABOVE = 0.02  # the share of the pattern that must mismatch before it is searched for
+
+
+@dataclass(frozen=True, eq=False)
+class Match:
+    """How a frame compares with a key frame, at each node."""
+
+    likeness: Plane
+    """The local correlation."""
+    overlap: Plane
+    """The share of the pixels round it that are clear in both."""
+    precision: Plane
+    """Of the node's place, in 1 / pixels squared."""
+
+
+class KeyFrame:
+    """It has a node in the middle of each cell of a box in its frame."""
+
+    def __init__(self, texture: FrameTexture, box: tuple[int, int, int, int], cell: int) -> None:
+        """`box` is the first column and row in pixels, and then the count of cells across and down."""
+        left, top, across, down = box
+        self.cell, self._cells, self._size = cell, (across, down), (across * cell, down * cell)
+        self._pixels = _grid(*self._size) + np.array([left, top], np.float32)
+        self.home: Places = resize(self._pixels, across, down)
+        self.places: Places = self.home.copy()
+        self._pattern, self._clear = _at(texture.pattern, self._pixels), _at(texture.clear, self._pixels)
+
+    def move(self, step: Flow, relaxed: Plane) -> None:
+        """By each node's predicted step. Where it is `relaxed`, the map is smoothed, so that noise cannot gather."""
+        shift = self.places + step - self.home
+        self.places = self.home + shift + _RELAX * relaxed[..., None] * (blurred(shift, _WINDOW / self.cell) - shift)
+
+    def align(self, texture: FrameTexture) -> Match:
+        """Correct `places` by this frame."""
+        pattern, clear = self._warped(texture, self.places)
+        likeness, overlap = self._compared(pattern, clear)
+        if ((likeness < _ALIKE) & (overlap > 0.5)).mean() > _SEARCH_ABOVE:
+            self._search(texture, pattern, likeness)
+            pattern, clear = self._warped(texture, self.places)
+            likeness, overlap = self._compared(pattern, clear)
+        for _ in range(_ROUNDS):
+            precision = self._refine(pattern, clear, trust_in(likeness))
+            pattern, clear = self._warped(texture, self.places)
+            likeness, overlap = self._compared(pattern, clear)
+        self._learn(pattern, clear)
+        return Match(likeness, overlap, precision)
+
+    def stretch(self) -> Plane:
+        """The area that each cell covers now, against its own."""
+        (xx, yx), (xy, yy) = (cv2.split(slope) for slope in self._slopes())
+        return xx * yy - xy * yx
+
+    def _warped(self, texture: FrameTexture, places: Places) -> tuple[Plane, Plane]:
+        at = self._pixels + cv2.resize(places - self.home, self._size)
+        return _at(texture.pattern, at), (_at(texture.clear, at) > 0.9).astype(np.float32)
+
+    def _mean(self, values: Plane, sigma: float) -> Plane:
+        return blurred(resize(values, *self._cells), sigma / self.cell)
+
+    def _compared(self, pattern: Plane, clear: Plane) -> tuple[Plane, Plane]:
+        both = clear * self._clear
+        ours, theirs = self._pattern * both, pattern * both
+        product, first, second, overlap = (
+            self._mean(each, _JUDGED_OVER) for each in (ours * theirs, ours * ours, theirs * theirs, both)
+        )
+        return product / np.sqrt(first * second + 1e-6), overlap
+
+    def _search(self, texture: FrameTexture, pattern: Plane, likeness: Plane) -> None:
+        """Coarse-to-fine flow finds tissue that is several pixels from where it was expected, as after a tool."""
+        rest = resize(optical_flow(as_bytes(self._pattern), as_bytes(pattern), "rough"), *self._cells)
+        found = self._compared(*self._warped(texture, self.places + self._in_frame(rest)))[0]
+        better = ((found - likeness - 0.05) / 0.1).clip(0, 1) * trust_in(found)
+        weight = np.maximum(better, trust_in(likeness))
+        self.places += self._in_frame(spread(rest * (better / (weight + 1e-6))[..., None], weight, _WINDOW / self.cell))
+
+    def _refine(self, pattern: Plane, clear: Plane, trust: Plane) -> Plane:
+        """One Lucas-Kanade step at every node. Where the pattern says little, that of a wider window decides."""
+        miss, middle = self._pattern - pattern, self._pattern + pattern
+        along_x, along_y = (cv2.Sobel(middle, cv2.CV_32F, dx, 1 - dx, scale=1 / 16) for dx in (1, 0))
+        usable = cv2.erode(clear * self._clear, None)  # type: ignore[call-overload]
+        weight = usable / (1 + miss * miss * 4)
+        by_x, by_y = weight * along_x, weight * along_y
+        products = by_x * along_x, by_x * along_y, by_y * along_y, by_x * miss, by_y * miss
+        noise = (self._mean(usable * miss * miss, _JUDGED_OVER) + 1e-4) / (self._mean(usable, _JUDGED_OVER) + 1e-3)
+        share = trust / (noise + 0.003)
+        sums = np.dstack([resize(each, *self._cells) * share for each in products])
+        near = blurred(sums, _WINDOW / self.cell)
+        xx, xy, yy, x, y = cv2.split(near + _WIDE_SHARE * blurred(near, 5 * _WINDOW / self.cell))
+        xx, yy = xx + _DAMPING, yy + _DAMPING
+        area = xx * yy - xy * xy
+        self.places += self._in_frame(np.dstack([yy * x - xy * y, xx * y - xy * x]) / area[..., None]).clip(-2, 2)
+        return area / (xx + yy) - _DAMPING / 2
+
+    def _learn(self, pattern: Plane, clear: Plane) -> None:
+        """Fill in what glare or a tool hid at first. Nothing is ever replaced: even a slow mean would drift."""
+        new = clear > self._clear
+        self._pattern[new], self._clear[new] = pattern[new], 1
+
+    def _slopes(self) -> tuple[Places, Places]:
+        smooth = blurred(self.places - self.home, _WINDOW / self.cell)
+        by_x, by_y = (cv2.Sobel(smooth, cv2.CV_32F, dx, 1 - dx, scale=1 / (8 * self.cell)) for dx in (1, 0))
+        return by_x + np.array([1, 0], np.float32), by_y + np.array([0, 1], np.float32)
+
+    def _in_frame(self, shift: Flow) -> Flow:
+        """A small shift in the key frame's pixels, as one in the current frame's."""
+        by_x, by_y = self._slopes()
+        return by_x.clip(-3, 3) * shift[..., :1] + by_y.clip(-3, 3) * shift[..., 1:]
+
+
+def trust_in(likeness: Plane) -> Plane:
+    """From 0 to 1."""
+    return ((likeness - _UNLIKE) / (_ALIKE - _UNLIKE)).clip(0, 1)
+
+
+def _grid(width: int, height: int) -> Places:
+    return np.dstack(np.meshgrid(np.arange(width, dtype=np.float32), np.arange(height, dtype=np.float32)))
+
+
+def _at(values: Plane, places: Places) -> Plane:
+    return cv2.remap(values, places, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_CONSTANT)

@@ -1,0 +1,206 @@
+"""From the forward pass's 2D tracks to steady 3D paths over the whole clip, each with how far it can be trusted."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Bool, Float, Float32
+from scipy.ndimage import gaussian_filter1d
+
+from endo4d.backends.threads import THREADS
+from endo4d.data.clip import DecodedClip
+from endo4d.estimate.context import Context
+from endo4d.estimate.flow.protocol import FlowEstimator
+from endo4d.estimate.tracks.anchored import LOST_PIXELS, AnchoredTracker, FrameTracks, cleared_flow
+from endo4d.estimate.tracks.carrying import camera_flow, carrier, join_observations, steady_prior_depth
+from endo4d.estimate.tracks.chained import chained_tracks
+from endo4d.estimate.tracks.protocol import HiddenFill, TissueTracks
+from endo4d.estimate.tracks.surfaces import Surfaces
+from endo4d.estimate.tracks.texture import FrameTexture, blurred, spread
+from endo4d.imaging.optical_flow import Flow
+from endo4d.imaging.plate import fill_as_plate
+from endo4d.imaging.sampling import fill, lands_on, rescaled, resize, sample, shrink_mask, splat
+
+PerTrack = Float32[np.ndarray, "frame track"]
+
+_TOOL_BAND = 3  # grid samples: motion this near a tool is filled in
+_WIDE = 3.0  # coarse samples: over this many, changes of depth are mostly motion, and within them mostly noise
+_STEADY_FRAMES = 1.5
+_HIDDEN_SHARE = 0.12  # of the motion that was filled in: its error
+_STEP = 1.25  # a point this many times nearer or further than it usually is lies on something else
+
+
+@dataclass(frozen=True, eq=False)
+class _Paths:
+    """In the frames' pixels."""
+
+    pixels: Float32[np.ndarray, "frame track 2"]
+    variance: PerTrack
+    trust: PerTrack
+    seen: Bool[np.ndarray, "frame track"]
+    births: np.ndarray
+    """The index of each track's first frame."""
+
+
+def anchored_tracks(clip: DecodedClip, surfaces: Surfaces, context: Context, hidden_fill: HiddenFill) -> TissueTracks:
+    """A `Tracker` that does not drift."""
+    if clip.tracks is not None:  # the caller's own take its place
+        return chained_tracks(clip, surfaces, context, hidden_fill)
+    paths = _smoothed(_forward_pass(clip, surfaces, context.flow))
+    size, grid = (clip.lens.width, clip.lens.height), (surfaces.cameras[0].width, surfaces.cameras[0].height)
+    on_grid = rescaled(paths.pixels, size, grid)
+    depth, depth_noise = _steady_depths(clip, surfaces, on_grid, paths)
+    points = np.stack([camera.unproject(*now) for camera, *now in zip(surfaces.cameras, on_grid, depth, strict=True)])
+    points = points.astype(np.float32)
+
+    with ThreadPoolExecutor(THREADS) as pool:
+        motions = list(
+            pool.map(lambda k: _motions(surfaces, points, on_grid, paths, k, hidden_fill), range(len(clip) - 1))
+        )
+    held = paths.seen.copy()
+    never = np.flatnonzero(~held.any(0))
+    held[paths.births[never], never] = True
+    join_observations(points, held, carrier(surfaces, motions))
+    if clip.depth_is_prior:
+        steady_prior_depth(points, surfaces.cameras)
+
+    pixel_size = float(np.median(surfaces.depth[:, ::4, ::4])) / clip.lens.fx
+    filled = _filled_in_error(points / pixel_size, paths.seen)
+    lateral = np.hypot(np.sqrt(np.where(paths.seen, paths.variance, 0.25)), filled)
+    along_ray = np.hypot(depth_noise / pixel_size, filled)
+    return TissueTracks(points, paths.seen, np.stack([lateral, along_ray], 2).astype(np.float32))
+
+
+def _forward_pass(clip: DecodedClip, surfaces: Surfaces, flow: FlowEstimator) -> list[FrameTracks]:
+    """Another thread prepares the next frame meanwhile."""
+    lens, grid = clip.lens, surfaces.cameras[0]
+    to_pixels = np.array([lens.width / grid.width, lens.height / grid.height], np.float32)
+
+    def prepare(index: int) -> tuple[FrameTexture, Flow | None]:
+        texture = FrameTexture.of(clip.color[index], clip.tissue[index])
+        if not index:
+            return texture, None
+        return texture, flow.on_grid(clip, index - 1, index, camera_flow(surfaces, index - 1, index)) * to_pixels
+
+    tracker, found, before = AnchoredTracker(lens.width, lens.height), [], None
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(prepare, 0)
+        for index in range(len(clip)):
+            texture, step = coming.result()
+            if index + 1 < len(clip):
+                coming = pool.submit(prepare, index + 1)
+            if before and step is not None:
+                step = cleared_flow(step, before, texture)
+            found.append(tracker.advance(texture, step))
+            before = texture
+    return found
+
+
+def _smoothed(frames: list[FrameTracks]) -> _Paths:
+    """A Rauch-Tung-Striebel pass: what a key frame corrects on finding a track again is spread over the time before."""
+    shape = len(frames), len(frames[-1].pixels)
+    pixels, seen = np.full((*shape, 2), -1e3, np.float32), np.zeros(shape, bool)
+    variance, trust = np.zeros((2, *shape), np.float32)
+    for index in reversed(range(len(frames))):
+        now, born = frames[index], len(frames[index].pixels)
+        pixels[index, :born], variance[index, :born], trust[index, :born] = now.pixels, now.variance, now.trust
+        if index + 1 < len(frames):
+            later = frames[index + 1]
+            expected = later.predicted_variance[:born]
+            gain = (1 - now.trust) * now.variance / expected
+            pixels[index, :born] += gain[:, None] * (pixels[index + 1, :born] - later.predicted[:born])
+            variance[index, :born] += gain**2 * (variance[index + 1, :born] - expected)
+        seen[index, :born] = now.visible & (variance[index, :born] < LOST_PIXELS**2)
+    births = np.searchsorted([len(each.pixels) for each in frames], np.arange(shape[1]), "right")
+    return _Paths(pixels, variance.clip(1e-4), trust, seen, births)
+
+
+def _steady_depths(
+    clip: DecodedClip, surfaces: Surfaces, pixels: Float32[np.ndarray, "frame track 2"], paths: _Paths
+) -> tuple[PerTrack, PerTrack]:
+    """Each track's depth and its noise. Relief stays with the tissue, so only the change from it is smoothed."""
+    grid = surfaces.cameras[0].width, surfaces.cameras[0].height
+    depth, weight = np.empty((2, *paths.seen.shape), np.float32)
+    total = np.zeros((depth.shape[1], 3))
+    for index, camera in enumerate(surfaces.cameras):
+        sure = surfaces.known[index].astype(np.float32)
+        if clip.confidence is not None:  # how well the two eyes agree
+            sure *= (resize(clip.confidence[index], *grid) / np.float32(255)) ** 2
+        depth[index] = sample(surfaces.depth[index], pixels[index])
+        weight[index] = (sample(sure, pixels[index]) * (paths.trust[index] + 0.1) + 1e-3) * paths.seen[index]
+        weight[index, paths.births == index] += 1e-6
+        total += camera.unproject(pixels[index], depth[index]) * weight[index, :, None]
+    usual = total / weight.sum(0)[:, None]
+
+    coarse = _halved(grid)
+    wide, local, noise = np.zeros((3, *depth.shape), np.float32)
+    for index, camera in enumerate(surfaces.cameras):
+        at, rest = (
+            rescaled(pixels[index], grid, coarse),
+            camera.project(usual)[1].clip(depth[index] / 2, 2 * depth[index]),
+        )
+        change = (depth[index] - rest).astype(np.float32)
+        weights = weight[index] * np.where(np.abs(np.log(depth[index] / rest)) < np.log(_STEP), 1, 0.2)
+        stray = change - _mean_around(change, weights, at, coarse, _WIDE / 2)
+        scale = 3 * np.median(np.abs(stray[weights > 0])) + 1e-6 * rest.mean() if weights.any() else 1
+        weight[index] = weights / (1 + (stray / scale) ** 2)
+        around = _mean_around(change, weight[index], at, coarse, _WIDE)
+        wide[index], local[index] = rest + around, change - around
+        # Where the eyes say little, the error is that of filling in.
+        unsure = _mean_around(stray**2, weights, at, coarse, _WIDE) + (scale / 3) ** 2
+        noise[index] = np.sqrt(unsure / _mean_around(weight[index], paths.seen[index], at, coarse, 1).clip(0.1, 1))
+    sums, weights = (gaussian_filter1d(each, _STEADY_FRAMES, 0, mode="nearest") for each in (local * weight, weight))
+    steady = wide + sums / (weights + 0.02)
+    return np.where(paths.seen, steady.clip(depth / _STEP, depth * _STEP), depth), noise
+
+
+def _mean_around(
+    values: np.ndarray, weights: np.ndarray, pixels: np.ndarray, size: tuple[int, int], sigma: float
+) -> np.ndarray:
+    """For each track, the weighted mean of those near it in the image."""
+    total, weight = splat(values[:, None], weights, pixels, size)
+    return sample(spread(total / (weight[..., None] + 1e-9), weight, sigma)[..., 0], pixels)
+
+
+def _halved(size: tuple[int, int]) -> tuple[int, int]:
+    """About one track falls on each sample of this."""
+    return max(size[0] // 2, 1), max(size[1] // 2, 1)
+
+
+def _motions(
+    surfaces: Surfaces,
+    points: Float32[np.ndarray, "frame track 3"],
+    pixels: Float32[np.ndarray, "frame track 2"],
+    paths: _Paths,
+    first: int,
+    hidden_fill: HiddenFill,
+) -> list[Float32[np.ndarray, "row col 3"]]:
+    """World displacement at each grid sample, from frame `first` to the next and back, by the tracks that are seen."""
+    grid = surfaces.cameras[0].width, surfaces.cameras[0].height
+    clear = shrink_mask(surfaces.tissue[first] & surfaces.tissue[first + 1], _TOOL_BAND)
+    weights = (paths.seen[first] & paths.seen[first + 1] & lands_on(clear, pixels[first])) * (paths.trust[first] + 0.1)
+    motions = []
+    for start, end in (first, first + 1), (first + 1, first):
+        at = rescaled(pixels[start], grid, _halved(grid))
+        total, weight = splat(points[end] - points[start], weights, at, _halved(grid))
+        total, weight = blurred(total, 0.7), blurred(weight, 0.7)
+        motion, known = total / (weight[..., None] + 1e-9), weight > 0.03
+        known &= resize(clear.astype(np.float32), *_halved(grid)) > 0.5
+        motions.append(resize((fill_as_plate if hidden_fill == "plate" else fill)(motion, known), *grid))
+    return motions
+
+
+def _filled_in_error(points: Float[np.ndarray, "frame track 3"], seen: Bool[np.ndarray, "frame track"]) -> PerTrack:
+    """It grows with the time since the track was seen and with how far it has gone, from either end."""
+    variances = []
+    for order in range(len(seen)), range(len(seen))[::-1]:
+        variance, last = np.empty(seen.shape, np.float32), points[order[0]]
+        since = np.where(seen[order[0]], 0, np.inf)
+        for frame in order:
+            since, last = np.where(seen[frame], 0, since + 1), np.where(seen[frame, :, None], points[frame], last)
+            variance[frame] = 0.03 * since + _HIDDEN_SHARE**2 * ((points[frame] - last) ** 2).sum(1)
+        variances.append(variance)
+    with np.errstate(divide="ignore"):
+        error = np.sqrt(1 / (1 / variances[0] + 1 / variances[1]))
+    never = 1 + 2 * _HIDDEN_SHARE * np.linalg.norm(points - points.mean(0), axis=2)
+    return np.where(seen.any(0), error, never)

@@ -1,0 +1,135 @@
+"""The area, strain and rhythm of the tissue inside a polygon."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Float, Int, UInt8
+
+from endo4d.errors import Endo4dError
+from endo4d.measurement import surface
+from endo4d.measurement.gauge import (
+    LENGTH,
+    RATE,
+    RATIO,
+    SQUARE,
+    Gauge,
+    Readings,
+    beyond_tissue,
+    evidence_since,
+    first_names,
+    is_beyond_tissue,
+    lost_evidence,
+    picked_together,
+    refuse_past,
+    side_by_side_columns,
+    weakest_evidence,
+    with_change,
+)
+from endo4d.measurement.lengths import MAX_NETS, strain_columns
+from endo4d.measurement.rhythm import amplitude, cycle_rate, rate_unsteadiness
+from endo4d.measurement.tracking import TrackedPoints
+from endo4d.measurement.uncertainty import INTERVAL, Columns, Paths
+from endo4d.measurement.visible_surface import VisibleSurface
+
+MAX_CORNERS = 2000
+_STRAIN_SAMPLES = 64
+_UNITS = {
+    "strain_mean": RATIO,
+    "strain_spread": RATIO,
+    "strain_peak": RATIO,
+    "strain_rate": RATE,
+    "area": SQUARE,
+    "change": SQUARE,
+    "rate": RATE,
+    "amplitude": LENGTH,
+    "strain_amplitude": RATIO,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class _Region:
+    name: str
+    members: list[int]
+    visible: VisibleSurface
+    pixels: Float[np.ndarray, "node 2"]
+    triangles: Int[np.ndarray, "triangle 3"]
+
+    def area(self, net: Paths) -> Columns:
+        return with_change("area", np.array([surface.area(nodes, self.triangles) for nodes in net]))
+
+    def samples(self) -> Float[np.ndarray, "sample 2"]:
+        """Pixels that lie evenly over it."""
+        corners = self.pixels[self.triangles]
+        corners = corners[np.lexsort(corners.mean(1).T)]
+        sizes = np.abs(np.linalg.det(corners[:, 1:] - corners[:, :1])).cumsum()
+        return corners[sizes.searchsorted((np.arange(_STRAIN_SAMPLES) + 0.5) / _STRAIN_SAMPLES * sizes[-1])].mean(1)
+
+
+def areas(gauge: Gauge) -> Readings:
+    """Of the surface inside each group's points."""
+    names, items, errors, evidence = zip(*(_area(gauge, region) for region in _regions(gauge.tracked)), strict=True)
+    columns, error_columns = side_by_side_columns(list(items)), side_by_side_columns(list(errors))
+    return Readings(list(names), columns, error_columns, dict.fromkeys(columns, SQUARE), np.column_stack(evidence))
+
+
+def regions(gauge: Gauge) -> Readings:
+    """The larger principal strain over each region, its area, and the rate and amplitude of what repeats."""
+    names, items, errors, evidence, beyond = [], [], [], [], []
+    for region in _regions(gauge.tracked):
+        name, area, area_errors, seen = _area(gauge, region)
+        material = region.visible.material(region.visible.ring(region.samples()))
+        rings, found, found_errors = gauge.read(material, lambda rings: _strain_and_rhythm(gauge, rings))
+        if found_errors:
+            unsteady = rate_unsteadiness(_main_motion(rings[:-1]), gauge.clock)
+            found_errors["rate"] = np.hypot(found_errors["rate"], INTERVAL * unsteady)
+        names.append(name)
+        items.append({column: (found | area)[column] for column in _UNITS})
+        errors.append({column: (found_errors | area_errors)[column] for column in _UNITS if gauge.with_errors})
+        evidence.append(evidence_since(gauge.tracked.run, gauge.reference, seen))
+        beyond.append(is_beyond_tissue(np.stack(list(strain_columns(rings).values()), -1)).any())
+    warnings = [beyond_tissue(f"in part of {first_names(names, np.array(beyond))}")] if any(beyond) else []
+    columns, error_columns = side_by_side_columns(items), side_by_side_columns(errors)
+    return Readings(names, columns, error_columns, _UNITS, np.column_stack(evidence), warnings)
+
+
+def _regions(tracked: TrackedPoints) -> Iterator[_Region]:
+    points = tracked.points
+    refuse_past(points, len(groups := points.grouped()), MAX_NETS, "regions")
+    for name, members in groups.items():
+        refuse_past(points, len(members), MAX_CORNERS, "corners in a region")
+        visible, corners = picked_together(tracked, members)
+        if not surface.is_simple(corners):
+            cause = "encloses nothing or crosses itself" if len(members) > 2 else "has fewer than three points"
+            remedy = "list a region's corners in order round it; a `group` column sets regions apart"
+            raise Endo4dError(points.subject, f"{f'group {name}' if name else 'its outline'} {cause}", remedy)
+        yield _Region(name or "region", members, visible, *surface.region_net(corners, visible.camera))
+
+
+def _area(gauge: Gauge, region: _Region) -> tuple[str, Columns, Columns, UInt8[np.ndarray, " frame"]]:
+    net, columns, errors = gauge.read(region.visible.material(region.pixels), region.area)
+    evidence = np.maximum(weakest_evidence(gauge.tracked, net[:-1]), lost_evidence(gauge.tracked, region.members))
+    return region.name, columns, errors, evidence
+
+
+def _strain_and_rhythm(gauge: Gauge, rings: Paths) -> Columns:
+    strains, motion = strain_columns(rings)["strain_max"], _main_motion(rings[:-1])
+    mean, rate = strains.mean(1), cycle_rate(motion, gauge.clock)
+    constant = {
+        "rate": rate,
+        "amplitude": amplitude(motion, gauge.clock, rate),
+        "strain_amplitude": amplitude(mean, gauge.clock, rate),
+    }
+    return {
+        "strain_mean": mean,
+        "strain_spread": strains.std(1),
+        "strain_peak": strains.max(1),
+        "strain_rate": gauge.rate_of(mean),
+    } | {name: np.full(len(mean), value) for name, value in constant.items()}
+
+
+def _main_motion(rings: Paths) -> Float[np.ndarray, " frame"]:
+    """The tissue's largest mode of motion, as the root mean square of its points' displacement along it."""
+    paths = rings.mean(2).reshape(len(rings), -1)
+    courses, sizes, _ = np.linalg.svd(paths - paths.mean(0), full_matrices=False)
+    return courses[:, 0] * sizes[0] / rings.shape[1] ** 0.5

@@ -1,0 +1,192 @@
+"""How far a piece of tissue may be from where the model puts it, from the evidence that its fit recorded.
+
+A track's error bar follows directly. For anything computed from several, the tissue is disturbed a few dozen times by
+noise of that size, which is smooth as real errors are, and the figure is computed again.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from jaxtyping import Bool, Float
+from numpy.typing import ArrayLike
+from scipy.spatial import KDTree
+
+from endo4d.errors import Endo4dError
+from endo4d.measurement.material import Material
+from endo4d.runs import anchoring as stored
+from endo4d.runs.fitted import FittedRun
+from endo4d.runs.window import Window
+
+Paths = Float[np.ndarray, "time *n 3"]
+Columns = dict[str, np.ndarray]
+
+INTERVAL = 1.645
+"""The half-width of a 90% interval, in standard deviations."""
+UNCHECKED = (
+    "the run's motion was not held to anchored tracks, so it may drift unnoticed; "
+    "fit it anew with --preset default or fast"
+)
+
+# Standard deviations are these multiples of the evidence, and at least the last, in pixels. See docs/measuring.md.
+_ACROSS = {"tracker": 0.5, "misfit": 1.0, "least": 0.06}
+_ALONG = {"tracker": 0.5, "misfit": 1.0, "least": 0.15}
+_BEYOND_SHARE, _BEYOND_PIXELS = 0.1, 0.04  # of the distance from any tracked tissue, past this share of the image
+_BETWEEN_SHARE = 0.12  # of the change of velocity across a frame that did not train
+_GUESSED_DEPTH = 0.35  # of the depth, where that is a prior
+_LOST = 0.008  # of the image's longer side: a 90% interval past which a track is lost
+_LENGTHS, _SHARES = (0.04, 0.15), (0.25, 0.75)  # over which errors are alike, in image sides; each one's variance
+_GUESS_LENGTH, _LASTING_FRAMES = 0.5, 2.0
+_WAVES = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Spread:
+    """Standard deviations of paths, in the run's unit."""
+
+    across: Float[np.ndarray, "time *n"]
+    """In each direction across the endoscope's ray. It is 0 where a point was picked."""
+    along: Float[np.ndarray, "time *n"]
+    guessed: Float[np.ndarray, "time *n"]
+    """Along the ray too, because the depth is a prior."""
+    rays: Paths
+    """Unit vectors."""
+    pixel: Float[np.ndarray, "time *n"]
+    """The length of one pixel of the source there."""
+
+    def pixel_errors(self) -> Float[np.ndarray, "time *n 2"]:
+        """Of x and y."""
+        return np.stack([INTERVAL * self.across / self.pixel] * 2, -1)
+
+    def position_errors(self) -> Paths:
+        """Of X, Y and Z."""
+        along, share = (self.along**2 + self.guessed**2)[..., None], self.rays**2
+        return INTERVAL * np.sqrt(self.across[..., None] ** 2 * (1 - share) + along * share)
+
+
+class Uncertainty:
+    def __init__(self, run: FittedRun) -> None:
+        self._run, self._places = run, lru_cache(8)(self._find_places)
+        self.is_known = all(window.is_anchored for window in run.windows)
+
+    def require(self) -> None:
+        """Refuse error bars for a run without the evidence."""
+        if not self.is_known:
+            cause = "has no error bars: " + (
+                "its motion was not held to anchored tracks" if self._run.finished else "it is unfinished"
+            )
+            remedy = "fit it anew with --preset default or fast" if self._run.finished else "finish it with --resume"
+            raise Endo4dError(self._run.folder, cause, remedy)
+
+    def spread(self, material: Material, frames: ArrayLike, paths: Paths) -> Spread:
+        """`paths` are the material's at `frames`."""
+        run, frames = self._run, np.asarray(frames, float)
+        now = np.stack([self._local(points, frame) for points, frame in zip(paths, frames, strict=True)])
+        picked, then = material.picked_in, np.zeros(now.shape[1:])
+        for frame in np.unique(picked):
+            then[picked == frame] = self._local(material.at([frame])[0][picked == frame], frame)
+        variances, since = now + then, np.subtract.outer(frames, picked)
+        for index, seam in enumerate(run.seams):
+            if (crosses := np.not_equal.outer(frames >= seam.frame, picked >= seam.frame)).any():
+                points = material.at([seam.frame])[0]
+                both = sum(self._local(points, seam.frame, run.windows[index + side]) for side in (0, 1))
+                variances += crosses[..., None] * both
+        variances += self._between(material, frames)[..., None]
+        cameras = [run.camera(frame) for frame in frames]
+        rays = np.stack([points - camera.position for points, camera in zip(paths, cameras, strict=True)])
+        distance = np.linalg.norm(rays, axis=-1) + 1e-30
+        depth = np.stack([np.abs(ray @ camera.rotation[:, 2]) for ray, camera in zip(rays, cameras, strict=True)])
+        across, along = np.sqrt(variances[..., 0] * (1 - np.exp(-np.abs(since)))), np.sqrt(variances[..., 1])
+        lost = material.lost(frames) | np.array([run.gap_at(frame) is not None for frame in frames]).reshape(
+            -1, *[1] * picked.ndim
+        )
+        across, along = (
+            np.where(lost & (since != 0), np.maximum(each, distance / 4), each) for each in (across, along)
+        )
+        guessed = distance * (_GUESSED_DEPTH if run.record.depth_is_prior else 0)
+        return Spread(across, along, guessed, rays / distance[..., None], (depth + 1e-30) / cameras[0].fx)
+
+    def is_lost(self, spread: Spread) -> Bool[np.ndarray, "time *n"]:
+        """Where the evidence says too little of a point's place in the image."""
+        lens = self._run.record.lens
+        return INTERVAL * spread.across / spread.pixel > max(_LOST * max(lens.width, lens.height), 2)
+
+    def errors(
+        self, material: Material, frames: ArrayLike, paths: Paths, compute: Callable[[Paths], Columns], draws: int = 32
+    ) -> Columns:
+        """The half-width of the 90% interval of each column that `compute` makes of the paths."""
+        values = compute(paths)
+        squares = {name: np.zeros(np.shape(column)) for name, column in values.items()}
+        for disturbed in self._disturbed(self.spread(material, frames, paths), np.asarray(frames, float), paths, draws):
+            for name, column in compute(disturbed).items():
+                squares[name] += np.nan_to_num(column - values[name]) ** 2
+        return {
+            name: np.where(np.isnan(values[name]), np.nan, INTERVAL * np.sqrt(squares[name] / draws)) for name in values
+        }
+
+    def _disturbed(self, spread: Spread, frames: np.ndarray, paths: Paths, draws: int) -> Iterator[Paths]:
+        """The noise is a sum of waves in space, whose amplitudes wander in time."""
+        random, lens = np.random.default_rng(0), self._run.record.lens
+        side = float(np.median(spread.pixel[0])) * max(lens.width, lens.height)
+        places = paths[0].reshape(-1, 3) / side
+        waves = np.hstack(
+            [share**0.5 * _waves(places, length, random) for length, share in zip(_LENGTHS, _SHARES, strict=True)]
+        )
+        long_waves = _waves(places, _GUESS_LENGTH, random)
+        moments = _waves(frames[:, None], _LASTING_FRAMES, random)
+        for _ in range(draws):
+            amplitudes = random.standard_normal((4, moments.shape[1], waves.shape[1]), np.float32)
+            *sideways, deeper = (moments @ amplitudes @ waves.T).reshape(4, *paths.shape[:-1])
+            lasting, guess = (
+                (each @ random.standard_normal(each.shape[1], np.float32)).reshape(paths.shape[1:-1])
+                for each in (waves, long_waves)
+            )
+            shift = np.stack(sideways, -1) * spread.across[..., None]
+            along = spread.along * (deeper + lasting) / 2**0.5 + spread.guessed * guess
+            yield paths + shift + spread.rays * (along - np.einsum("...i,...i", shift, spread.rays))[..., None]
+
+    def _local(
+        self, points: Float[np.ndarray, "*n 3"], frame: float, window: Window | None = None
+    ) -> Float[np.ndarray, "*n 2"]:
+        """The variances across and along the ray that one frame's evidence gives, at these places."""
+        window = window or self._run.window_at(frame)
+        tree, variances, pixel = self._places(window, float(frame))
+        distance, nearest = tree.query(np.nan_to_num(points))
+        beyond = _BEYOND_SHARE * (distance - _BEYOND_PIXELS * max(window.record.working_size) * pixel).clip(0)
+        return variances[nearest] + beyond[..., None] ** 2
+
+    def _find_places(self, window: Window, frame: float) -> tuple[KDTree, Float[np.ndarray, "place 2"], float]:
+        anchoring, time = window.anchoring, window.model_time(frame)
+        canonical, found = anchoring.deviations_at(time)
+        pixel = float(anchoring.pixel) * window.placement.scale
+        variances = [
+            (weights["tracker"] * found[:, own]) ** 2
+            + (weights["misfit"] * found[:, misfit]) ** 2
+            + weights["least"] ** 2
+            for weights, own, misfit in [
+                (_ACROSS, stored.TRACKER_ACROSS, stored.MISFIT_ACROSS),
+                (_ALONG, stored.TRACKER_ALONG, stored.MISFIT_ALONG),
+            ]
+        ]
+        places = window.sketch.carry(window.placement.of_points(canonical), [time])[0]
+        return KDTree(places, balanced_tree=False), np.stack(variances, 1) * pixel**2, pixel
+
+    def _between(self, material: Material, frames: np.ndarray) -> Float[np.ndarray, "time *n"]:
+        """The variance of interpolating a time that did not train."""
+        run, variances = self._run, np.zeros((len(frames), *material.picked_in.shape))
+        trained = np.array(run.record.trained)
+        for index in np.flatnonzero(~np.isin(frames, trained)):
+            around = trained.take(trained.searchsorted(frames[index]) + np.arange(-2, 2), mode="clip")
+            first, before, after, last = material.at(around)
+            nearest = min(float(np.abs(around - frames[index]).min()), 3)
+            variances[index] = (_BETWEEN_SHARE * nearest) ** 2 * ((last - after - before + first) ** 2).sum(-1)
+        return variances
+
+
+def _waves(
+    places: Float[np.ndarray, "n axis"], length: float, random: np.random.Generator
+) -> Float[np.ndarray, "n wave"]:
+    """Times standard normal amplitudes, they give noise of variance 1 that is alike over about `length`."""
+    phases = (places @ random.standard_normal((places.shape[1], _WAVES)) / length).astype(np.float32)
+    return np.hstack([np.cos(phases), np.sin(phases)]) / np.float32(_WAVES**0.5)
