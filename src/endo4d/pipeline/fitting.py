@@ -44,6 +44,7 @@ from endo4d.train.init.start import start_state
 from endo4d.train.losses.supplied import StepLoss
 from endo4d.train.presets import settings_of
 from endo4d.train.state import State
+from endo4d.train.steady_depth import with_steady_depth
 from endo4d.train.trainer import REBIND_EVERY, Diverged, Trainer
 
 Watch = Callable[[Path, Scene, int, int], None]
@@ -203,7 +204,7 @@ def _fit(job: Job, progress: Progress, warn: Warn, watch: Watch) -> None:
             _begin(out, record, training, depth_was_given)
             write_checkpoint(out / CHECKPOINT, state, perf_counter() - started)
         context.flow.forget()
-        state = state.on(backend)
+        training, state = with_steady_depth(training, state.guide), state.on(backend)
         _train(Trainer(training, config, state, job.losses), out, started, progress, watch)
         _save(state.on(CPU), training, all_poses, config, out, record, started)
 

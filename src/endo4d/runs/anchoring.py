@@ -28,6 +28,7 @@ _SPACING, _LEAST_SPACING = 0.014, 3  # of the image's longer side; pixels
 _MOST_PLACES, _NEIGHBOURS = 8000, 8
 _REACH = 0.6  # of the spacing: the sigma of blending
 _DOUBTFUL = 1.5  # pixels: a track with this deviation corrects half as much
+_AL = 0
 _SPARSER = 4  # deviations are kept at one place in this many
 _STEPS_PER_PIXEL = 16
 _STEPS_PER_OCTAVE, _LEAST_OCTAVE = 4, -8
@@ -69,7 +70,7 @@ class Anchoring:
             across = misfit - along[:, None] * rays
             # Where two key frames' tracks lie together, the surer ones count.
             weight, belief = 1 / (own[:, :1] ** 2 + 0.1), 1 / (1 + (own[:, :1] / _DOUBTFUL) ** 2)
-            corrections.append((to_places @ (across * belief * weight) / (to_places @ weight)).T)
+            corrections.append((to_places @ ((misfit - (1 - _AL) * along[:, None] * rays) * belief * weight) / (to_places @ weight)).T)
             variances = np.column_stack([own**2, (across**2).sum(1) / 2, along**2])
             deviations.append((to_few @ (variances * weight) / (to_few @ weight)).T)
         codes = (np.log2(np.nan_to_num(deviations, nan=1e9) + 1e-12) / 2 - _LEAST_OCTAVE) * _STEPS_PER_OCTAVE

@@ -15,7 +15,7 @@ from endo4d.imaging.legends import RgbImage
 BASELINE_MM, FPS = 5.0, 25
 _SHUTTER = 0.4  # frames
 _CONTRAST = 0.55  # of the tissue's fine pattern; real tissue has less than the plain phantom
-_NOISE, _CRF = 2.5, 24
+_NOISE, _CRF = 2.5, 18
 
 
 def hard_phantom(width: int = 320, height: int = 256, frames: int = 120, seed: int = 0) -> Phantom:

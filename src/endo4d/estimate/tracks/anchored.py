@@ -20,6 +20,8 @@ _NEW_VIEW, _CHANGED_VIEW = 0.06, 0.25  # shares of the tissue that call for a ne
 _LEAST_GAP, _CHANGED_GAP = 3, 16  # frames since the last one
 _MOST_STRETCH = 2.2  # in area
 _SEEN_DRIFT, _HIDDEN_DRIFT = (0.15, 0.04), (0.08, 0.08)  # in a frame: pixels, and a share of the step
+_REACH = 2  # nodes: over which covered tissue takes its neighbours' motion
+_FINE_NOISE = 0.12  # the share of a node's variance that is fine detail
 _INDEPENDENT = 5.0  # samples of the pattern in one window
 _UNLIKE_PIXELS = 1.0  # the error of a match, for each unit that its correlation lacks
 
@@ -49,6 +51,8 @@ class _Anchor:
         self.is_track[::_STRIDE, ::_STRIDE] = owned[::_STRIDE, ::_STRIDE]
         self.visible = _on(tissue, key.places)
         self.trust = self.visible.astype(np.float32)
+        self.support = self.trust
+        """How far its motion counts for covered tissue around it."""
         self.health = np.ones(owned.shape, np.float32)
         """Its trust over the last few frames that showed it."""
         self.variance = np.where(self.visible, np.float32(0.01), np.float32(1))
@@ -56,7 +60,7 @@ class _Anchor:
 
     def predict(self, steps: Flow, tissue: Bool[np.ndarray, "r c"]) -> None:
         """Flow on what does not look like this tissue is that of something in front, so its neighbours' is taken."""
-        borrowed = spread(steps, self.trust + np.float32(1e-3), 1.5) if self.trust.any() else steps
+        borrowed = spread(steps, self.support + np.float32(1e-4), _REACH) if self.trust.any() else steps
         own = np.minimum(2 * self.trust + (blurred(self.trust, 12) < 0.1), 1)[..., None]
         # Where the key frame cannot pull the map back, smoothing would wear a sharp deformation away.
         relaxed = np.where(self.visible, np.sqrt(self.trust), np.float32(1))
@@ -73,12 +77,24 @@ class _Anchor:
         self.visible = _on(tissue, self.key.places)
         judged = self.visible & (match.overlap > 0.15)
         self.trust = trust_in(match.likeness) * judged
+        self.support = self.trust**2 * (match.undisturbed + np.float32(0.02))
+        if self.trust.any():  # or the bias of flow would add up under a tool
+            passed = spread(self.key.places - self.predicted, self.support, _REACH)
+            self.key.places += ~judged[..., None] * (passed - (self.key.places - self.predicted))
         self.health += 0.3 * judged * (self.trust - self.health)
         measured = 1 / (_INDEPENDENT * match.precision + 1e-6) + (_UNLIKE_PIXELS * (1 - match.likeness)) ** 2
         self.variance = np.where(self.visible, np.minimum(self.variance, measured), self.variance)
 
     def tracks(self) -> FrameTracks:
-        parts = self.key.places, self.variance, self.predicted, self.predicted_variance, self.trust, self.visible
+        noise = self.key.places - self.key.denoised(_FINE_NOISE * np.minimum(self.variance, 2))
+        parts = (
+            self.key.places - noise,
+            self.variance,
+            self.predicted - noise,
+            self.predicted_variance,
+            self.trust,
+            self.visible,
+        )
         return FrameTracks(*(part[self.is_track] for part in parts))
 
 
@@ -151,7 +167,7 @@ class AnchoredTracker:
 
 def cleared_flow(flow: Flow, before: FrameTexture, after: FrameTexture) -> Flow:
     """Flow on a coarse grid, with that of glare and tools replaced by the tissue's around them."""
-    clear: Plane = resize(before.clear * after.clear, flow.shape[1], flow.shape[0])
+    clear: Plane = resize(before.undisturbed * after.undisturbed, flow.shape[1], flow.shape[0])
     return spread(flow, clear**2, 1) if clear.any() else flow
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
-from jaxtyping import Float32
+from jaxtyping import Bool, Float32
 
 from endo4d.estimate.tracks.texture import FrameTexture, Plane, as_bytes, blurred, spread
 from endo4d.imaging.optical_flow import Flow, optical_flow
@@ -20,6 +20,7 @@ _WINDOW = 8.0  # pixels: the sigma over which the pattern is matched
 _JUDGED_OVER = 8.0  # and over which it must look alike
 _UNLIKE, _ALIKE = 0.3, 0.7  # correlations
 _ROUNDS = 2
+_BROAD = 16.0  # pixels: finer motion than this may be noise
 _RELAX = 0.6  # of the map's roughness, which each frame takes away before it is matched
 _WIDE_SHARE = 0.05
 _DAMPING = 0.002
@@ -36,6 +37,7 @@ class Match:
     """The share of the pixels round it that are clear in both."""
     precision: Plane
     """Of the node's place, in 1 / pixels squared."""
+    undisturbed: Plane
 
 
 class KeyFrame:
@@ -67,16 +69,30 @@ class KeyFrame:
             precision = self._refine(pattern, clear, trust_in(likeness))
             pattern, clear = self._warped(texture, self.places)
             likeness, overlap = self._compared(pattern, clear)
-        self._learn(pattern, clear)
-        return Match(likeness, overlap, precision)
+        undisturbed = _at(texture.undisturbed, self._pixel_places(self.places)) > 0.9
+        self._learn(pattern, undisturbed)
+        return Match(likeness, overlap, precision, resize(undisturbed.astype(np.float32), *self._cells))
+
+    def denoised(self, variance: Plane) -> Places:
+        """`places`, with fine detail kept as far as it stands above this variance of their noise (a Wiener filter)."""
+        detail = self.places - self.home
+        for _ in range(2):  # each takes more of the broad motion out
+            detail = detail - blurred(detail, _BROAD / self.cell)
+        power, noise = (
+            blurred(each, _BROAD / self.cell) for each in (cv2.magnitude(*cv2.split(detail)) ** 2, variance)
+        )
+        return self.places - detail * np.minimum(noise / (power + 1e-9), 1)[..., None]
 
     def stretch(self) -> Plane:
         """The area that each cell covers now, against its own."""
         (xx, yx), (xy, yy) = (cv2.split(slope) for slope in self._slopes())
         return xx * yy - xy * yx
 
+    def _pixel_places(self, places: Places) -> Places:
+        return self._pixels + cv2.resize(places - self.home, self._size)
+
     def _warped(self, texture: FrameTexture, places: Places) -> tuple[Plane, Plane]:
-        at = self._pixels + cv2.resize(places - self.home, self._size)
+        at = self._pixel_places(places)
         return _at(texture.pattern, at), (_at(texture.clear, at) > 0.9).astype(np.float32)
 
     def _mean(self, values: Plane, sigma: float) -> Plane:
@@ -116,9 +132,9 @@ class KeyFrame:
         self.places += self._in_frame(np.dstack([yy * x - xy * y, xx * y - xy * x]) / area[..., None]).clip(-2, 2)
         return area / (xx + yy) - _DAMPING / 2
 
-    def _learn(self, pattern: Plane, clear: Plane) -> None:
+    def _learn(self, pattern: Plane, undisturbed: Bool[np.ndarray, "row col"]) -> None:
         """Fill in what glare or a tool hid at first. Nothing is ever replaced: even a slow mean would drift."""
-        new = clear > self._clear
+        new = undisturbed & (self._clear < 1)
         self._pattern[new], self._clear[new] = pattern[new], 1
 
     def _slopes(self) -> tuple[Places, Places]:

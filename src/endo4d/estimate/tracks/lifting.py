@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from jaxtyping import Bool, Float, Float32
-from scipy.ndimage import gaussian_filter1d
 
 from endo4d.backends.threads import THREADS
 from endo4d.data.clip import DecodedClip
@@ -16,18 +15,13 @@ from endo4d.estimate.tracks.carrying import camera_flow, carrier, join_observati
 from endo4d.estimate.tracks.chained import chained_tracks
 from endo4d.estimate.tracks.protocol import HiddenFill, TissueTracks
 from endo4d.estimate.tracks.surfaces import Surfaces
-from endo4d.estimate.tracks.texture import FrameTexture, blurred, spread
+from endo4d.estimate.tracks.texture import FrameTexture, blurred
+from endo4d.estimate.tracks.track_depths import TOOL_BAND, PerTrack, halved, steady_depths
 from endo4d.imaging.optical_flow import Flow
 from endo4d.imaging.plate import fill_as_plate
-from endo4d.imaging.sampling import fill, lands_on, rescaled, resize, sample, shrink_mask, splat
+from endo4d.imaging.sampling import fill, lands_on, rescaled, resize, shrink_mask, splat
 
-PerTrack = Float32[np.ndarray, "frame track"]
-
-_TOOL_BAND = 3  # grid samples: motion this near a tool is filled in
-_WIDE = 3.0  # coarse samples: over this many, changes of depth are mostly motion, and within them mostly noise
-_STEADY_FRAMES = 1.5
 _HIDDEN_SHARE = 0.12  # of the motion that was filled in: its error
-_STEP = 1.25  # a point this many times nearer or further than it usually is lies on something else
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +43,7 @@ def anchored_tracks(clip: DecodedClip, surfaces: Surfaces, context: Context, hid
     paths = _smoothed(_forward_pass(clip, surfaces, context.flow))
     size, grid = (clip.lens.width, clip.lens.height), (surfaces.cameras[0].width, surfaces.cameras[0].height)
     on_grid = rescaled(paths.pixels, size, grid)
-    depth, depth_noise = _steady_depths(clip, surfaces, on_grid, paths)
+    depth, depth_noise = steady_depths(clip, surfaces, on_grid, paths.trust, paths.seen)
     points = np.stack([camera.unproject(*now) for camera, *now in zip(surfaces.cameras, on_grid, depth, strict=True)])
     points = points.astype(np.float32)
 
@@ -115,58 +109,6 @@ def _smoothed(frames: list[FrameTracks]) -> _Paths:
     return _Paths(pixels, variance.clip(1e-4), trust, seen, births)
 
 
-def _steady_depths(
-    clip: DecodedClip, surfaces: Surfaces, pixels: Float32[np.ndarray, "frame track 2"], paths: _Paths
-) -> tuple[PerTrack, PerTrack]:
-    """Each track's depth and its noise. Relief stays with the tissue, so only the change from it is smoothed."""
-    grid = surfaces.cameras[0].width, surfaces.cameras[0].height
-    depth, weight = np.empty((2, *paths.seen.shape), np.float32)
-    total = np.zeros((depth.shape[1], 3))
-    for index, camera in enumerate(surfaces.cameras):
-        sure = surfaces.known[index].astype(np.float32)
-        if clip.confidence is not None:  # how well the two eyes agree
-            sure *= (resize(clip.confidence[index], *grid) / np.float32(255)) ** 2
-        depth[index] = sample(surfaces.depth[index], pixels[index])
-        weight[index] = (sample(sure, pixels[index]) * (paths.trust[index] + 0.1) + 1e-3) * paths.seen[index]
-        weight[index, paths.births == index] += 1e-6
-        total += camera.unproject(pixels[index], depth[index]) * weight[index, :, None]
-    usual = total / weight.sum(0)[:, None]
-
-    coarse = _halved(grid)
-    wide, local, noise = np.zeros((3, *depth.shape), np.float32)
-    for index, camera in enumerate(surfaces.cameras):
-        at, rest = (
-            rescaled(pixels[index], grid, coarse),
-            camera.project(usual)[1].clip(depth[index] / 2, 2 * depth[index]),
-        )
-        change = (depth[index] - rest).astype(np.float32)
-        weights = weight[index] * np.where(np.abs(np.log(depth[index] / rest)) < np.log(_STEP), 1, 0.2)
-        stray = change - _mean_around(change, weights, at, coarse, _WIDE / 2)
-        scale = 3 * np.median(np.abs(stray[weights > 0])) + 1e-6 * rest.mean() if weights.any() else 1
-        weight[index] = weights / (1 + (stray / scale) ** 2)
-        around = _mean_around(change, weight[index], at, coarse, _WIDE)
-        wide[index], local[index] = rest + around, change - around
-        # Where the eyes say little, the error is that of filling in.
-        unsure = _mean_around(stray**2, weights, at, coarse, _WIDE) + (scale / 3) ** 2
-        noise[index] = np.sqrt(unsure / _mean_around(weight[index], paths.seen[index], at, coarse, 1).clip(0.1, 1))
-    sums, weights = (gaussian_filter1d(each, _STEADY_FRAMES, 0, mode="nearest") for each in (local * weight, weight))
-    steady = wide + sums / (weights + 0.02)
-    return np.where(paths.seen, steady.clip(depth / _STEP, depth * _STEP), depth), noise
-
-
-def _mean_around(
-    values: np.ndarray, weights: np.ndarray, pixels: np.ndarray, size: tuple[int, int], sigma: float
-) -> np.ndarray:
-    """For each track, the weighted mean of those near it in the image."""
-    total, weight = splat(values[:, None], weights, pixels, size)
-    return sample(spread(total / (weight[..., None] + 1e-9), weight, sigma)[..., 0], pixels)
-
-
-def _halved(size: tuple[int, int]) -> tuple[int, int]:
-    """About one track falls on each sample of this."""
-    return max(size[0] // 2, 1), max(size[1] // 2, 1)
-
-
 def _motions(
     surfaces: Surfaces,
     points: Float32[np.ndarray, "frame track 3"],
@@ -177,15 +119,15 @@ def _motions(
 ) -> list[Float32[np.ndarray, "row col 3"]]:
     """World displacement at each grid sample, from frame `first` to the next and back, by the tracks that are seen."""
     grid = surfaces.cameras[0].width, surfaces.cameras[0].height
-    clear = shrink_mask(surfaces.tissue[first] & surfaces.tissue[first + 1], _TOOL_BAND)
+    clear = shrink_mask(surfaces.tissue[first] & surfaces.tissue[first + 1], TOOL_BAND)
     weights = (paths.seen[first] & paths.seen[first + 1] & lands_on(clear, pixels[first])) * (paths.trust[first] + 0.1)
     motions = []
     for start, end in (first, first + 1), (first + 1, first):
-        at = rescaled(pixels[start], grid, _halved(grid))
-        total, weight = splat(points[end] - points[start], weights, at, _halved(grid))
+        at = rescaled(pixels[start], grid, halved(grid))
+        total, weight = splat(points[end] - points[start], weights, at, halved(grid))
         total, weight = blurred(total, 0.7), blurred(weight, 0.7)
         motion, known = total / (weight[..., None] + 1e-9), weight > 0.03
-        known &= resize(clear.astype(np.float32), *_halved(grid)) > 0.5
+        known &= resize(clear.astype(np.float32), *halved(grid)) > 0.5
         motions.append(resize((fill_as_plate if hidden_fill == "plate" else fill)(motion, known), *grid))
     return motions
 

@@ -16,6 +16,7 @@ _DARK = 25.0  # grey levels; below this, contrast is mostly noise
 _CONTRAST = 0.09  # of the local brightness; stronger edges count no more than this
 _GLARE = 215  # in all three colours
 _GLARE_REACH, _TOOL_REACH = 2, 3
+_GLARE_HALO, _TOOL_HALO = 4, 12  # pixels: within these, flow and pattern partly follow the glare or the tool
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +26,8 @@ class FrameTexture:
     clear: Plane
     """1 on tissue that shows its own pattern, and else 0."""
     tissue: Bool[np.ndarray, "row col"]
+    undisturbed: Plane
+    """1 where it is `clear`, and no tool or glare is near."""
 
     @classmethod
     def of(cls, color: RgbImage, tissue: Bool[np.ndarray, "row col"]) -> "FrameTexture":
@@ -34,7 +37,8 @@ class FrameTexture:
         grey = cv2.GaussianBlur(green.astype(np.float32), (0, 0), _FINE)
         # Of clear pixels alone, or glare would leave a dark ring that moves with it.
         around = blurred(grey * clear, _COARSE) / (blurred(clear, _COARSE) + 1e-4)
-        return cls(np.tanh((grey - around) / (_CONTRAST * (around + _DARK))) * clear, clear, tissue)
+        undisturbed = (shrink_mask(tissue, _TOOL_HALO) & shrink_mask(~glare, _GLARE_HALO)).astype(np.float32)
+        return cls(np.tanh((grey - around) / (_CONTRAST * (around + _DARK))) * clear, clear, tissue, undisturbed)
 
 
 def as_bytes(pattern: Plane) -> UInt8[np.ndarray, "row col"]:

@@ -35,6 +35,7 @@ from endo4d.train.losses.tissue_priors import Shell
 from endo4d.train.optimiser import Optimiser
 from endo4d.train.refinement import Refinement
 from endo4d.train.state import State
+from endo4d.train.steady_depth import has_noisy_depth, steadied
 
 _OVERSAMPLING = 3
 _BOX_MARGIN = 0.05
@@ -64,6 +65,9 @@ def start_state(
         uncover(surfaces, tracks)
         guide = Guide.of(clip, tracks, pixel_size, config.flow.hidden_weight)
         del tracks
+        if has_noisy_depth(clip, guide):
+            for index, (depth, tissue) in enumerate(zip(surfaces.depth, surfaces.tissue, strict=True)):
+                depth[:] = steadied(depth, tissue, surfaces.cameras[index], guide, index)
         progress("Following the tissue", 1, 1, None)
     if surfaces and textured:
         points = textured_points(clip, surfaces, _OVERSAMPLING * count, config.start.texture_bias, random)

@@ -1,0 +1,123 @@
+"""Each track's depth, with the noise of single frames taken out.
+
+Relief stays with the tissue, and tissue moves in a few ways that are smooth in space. Noise does neither.
+"""
+
+import numpy as np
+from jaxtyping import Bool, Float, Float32
+from scipy.sparse import csr_array
+from scipy.spatial import KDTree
+
+from endo4d.data.clip import DecodedClip
+from endo4d.estimate.tracks.surfaces import Surfaces
+from endo4d.estimate.tracks.texture import spread
+from endo4d.imaging.sampling import rescaled, resize, sample, shrink_mask, splat
+
+PerTrack = Float32[np.ndarray, "frame track"]
+
+TOOL_BAND = 3
+"""Grid samples: this near a tool, depth and motion are partly the tool's."""
+_AROUND = 3.0  # coarse samples
+_STEP = 1.25  # a point this many times nearer or further than it usually is lies on something else
+_MODES, _LEAST_FRAMES = 64, 8
+_NEIGHBOURS, _BLURS = 12, (1, 3, 9, 27)  # rounds of blending with neighbours, which part the bands of detail
+_RELIEF_BLUR, _LASTING = 6, 0.3  # rounds; the share of a frame's variance that follows the tissue
+_MARGIN = 4.0  # detail counts where its power is this many times the noise's
+
+
+def steady_depths(
+    clip: DecodedClip,
+    surfaces: Surfaces,
+    pixels: Float32[np.ndarray, "frame track 2"],
+    trust: PerTrack,
+    seen: Bool[np.ndarray, "frame track"],
+) -> tuple[PerTrack, PerTrack]:
+    """Depth, and the noise of one frame's measurement of it. `pixels` are on the grid of `surfaces`."""
+    grid = surfaces.cameras[0].width, surfaces.cameras[0].height
+    depth, weight = np.empty((2, *seen.shape), np.float32)
+    total, sums = np.zeros((seen.shape[1], 3)), np.zeros((seen.shape[1], 1))
+    for index, camera in enumerate(surfaces.cameras):
+        sure = (surfaces.known[index] & shrink_mask(surfaces.tissue[index], TOOL_BAND)).astype(np.float32)
+        if clip.confidence is not None:  # how well the two eyes agree
+            sure *= (resize(clip.confidence[index], *grid) / np.float32(255)) ** 2
+        depth[index] = sample(surfaces.depth[index], pixels[index])
+        weight[index] = (sample(sure, pixels[index]) ** 2 * (trust[index] + 0.1) + 1e-4) * seen[index]
+        share = (weight[index] + 1e-7 * (pixels[index, :, 0] > -grid[0]) + 1e-20)[:, None]
+        total += camera.unproject(pixels[index], depth[index]) * share
+        sums += share
+    usual = total / sums
+
+    coarse = halved(grid)
+    rest, change, noise = np.zeros((3, *depth.shape), np.float32)
+    for index, camera in enumerate(surfaces.cameras):
+        at = rescaled(pixels[index], grid, coarse)
+        rest[index] = camera.project(usual)[1].clip(depth[index] / 2, 2 * depth[index])
+        own = depth[index] - rest[index]
+        weights = weight[index] * np.where(np.abs(np.log(depth[index] / rest[index])) < np.log(_STEP), 1, 0.2)
+        stray = own - _mean_around(own, weights, at, coarse, _AROUND / 2)
+        scale = 4 * np.median(np.abs(stray[weights > 0])) + 1e-3 * rest[index].mean() if weights.any() else 1
+        kept = weights / (1 + (stray / scale) ** 2)
+        around = _mean_around(own, kept, at, coarse, _AROUND) * camera.contains(pixels[index], depth[index])
+        change[index] = around + (own - around) * (kept / (0.5 * np.percentile(kept, 75) + 1e-3)).clip(0, 1)
+        # Where the eyes say little, the error is that of filling in.
+        unsure = _mean_around(stray**2, weights, at, coarse, _AROUND) + (scale / 4) ** 2
+        noise[index] = np.sqrt(unsure / _mean_around(kept, seen[index], at, coarse, 1).clip(0.02, 1))
+    neighbours = _Neighbours(usual)
+    steady = rest + _denoised(change, neighbours)
+    levelled = _levelled(usual, (noise**2 * weight).sum(0) / (weight.sum(0) + 1e-20), neighbours)
+    steady += np.stack([(levelled - usual) @ camera.rotation[:, 2] for camera in surfaces.cameras])
+    return np.where(seen, steady.clip(depth / _STEP**2, depth * _STEP**2), depth), noise
+
+
+def halved(size: tuple[int, int]) -> tuple[int, int]:
+    """About one track falls on each sample of this."""
+    return max(size[0] // 2, 1), max(size[1] // 2, 1)
+
+
+class _Neighbours:
+    """Of each track, in 3D, so that nothing is blended across a step in depth."""
+
+    def __init__(self, places: Float[np.ndarray, "track 3"]) -> None:
+        count = min(_NEIGHBOURS, len(places))
+        distance, index = KDTree(places).query(places, list(range(1, count + 1)))
+        near = np.exp(-0.5 * (distance / (np.median(distance[:, -1]) + 1e-30)) ** 2).astype(np.float32)
+        near /= near.sum(1, keepdims=True)
+        self._blend = csr_array((near.ravel(), index.ravel(), np.arange(0, near.size + 1, count)))
+
+    def blurred(self, values: Float[np.ndarray, "track n"], rounds: int) -> Float[np.ndarray, "track n"]:
+        for _ in range(rounds):
+            values = self._blend @ values
+        return values
+
+
+def _denoised(change: PerTrack, neighbours: _Neighbours) -> PerTrack:
+    """A Wiener filter on each mode in time and band of detail in space. The weaker modes show what noise is like."""
+    if len(change) < _LEAST_FRAMES:
+        return change
+    courses = np.linalg.eigh((change @ change.T).astype(np.float64))[1][:, ::-1][:, :_MODES].astype(np.float32)
+    maps = change.T @ courses
+    kept = np.zeros_like(maps)
+    for rounds in (*_BLURS, 0):
+        band = maps - neighbours.blurred(maps, rounds) if rounds else maps
+        maps, power = maps - band, neighbours.blurred(band**2, 8 + rounds)
+        noise = _MARGIN * power[:, power.shape[1] // 2 :].mean(1, keepdims=True)
+        kept += band * (1 - noise / (power + 1e-30)).clip(0)
+    return courses @ kept.T
+
+
+def _levelled(
+    places: Float[np.ndarray, "track 3"], variance: Float[np.ndarray, " track"], neighbours: _Neighbours
+) -> Float[np.ndarray, "track 3"]:
+    """Some of the noise follows the tissue, and outlasts a mean over time. Relief no larger than that is levelled."""
+    detail = places - neighbours.blurred(places, _RELIEF_BLUR)
+    detail -= neighbours.blurred(detail, _RELIEF_BLUR)
+    power, noise = neighbours.blurred(np.column_stack([(detail**2).sum(1), variance]), 8).T
+    return places - detail * np.minimum(_LASTING * noise / (power + 1e-30), 1)[:, None]
+
+
+def _mean_around(
+    values: np.ndarray, weights: np.ndarray, pixels: np.ndarray, size: tuple[int, int], sigma: float
+) -> np.ndarray:
+    """For each track, the weighted mean of those near it in the image."""
+    total, weight = splat(values[:, None], weights, pixels, size)
+    return sample(spread(total / (weight[..., None] + 1e-9), weight, sigma)[..., 0], pixels)

@@ -1,0 +1,55 @@
+"""Stereo depth, made steady in time by the tracks. Each frame was matched alone, so each has noise of its own."""
+
+from dataclasses import replace
+
+import cv2
+import numpy as np
+from jaxtyping import Bool, Float32
+
+from endo4d.data.clip import DecodedClip
+from endo4d.estimate.tracks.texture import blurred
+from endo4d.geometry.camera import Camera
+from endo4d.imaging.sampling import resize, sample, shrink_mask, size_within, splat
+from endo4d.train.guide import Guide
+
+_SIDE = 160
+_SAME_SURFACE = 0.05  # of the depth
+_TOOL_BAND = 0.02  # of the longer side: the matcher spreads a tool's depth this far
+
+
+def has_noisy_depth(clip: DecodedClip, guide: Guide) -> bool:
+    """Whether there is matched depth, and tracks that are steadier."""
+    return clip.confidence is not None and not clip.depth_is_prior and guide.deviations is not None
+
+
+def with_steady_depth(clip: DecodedClip, guide: Guide | None) -> DecodedClip:
+    """Other depth stays as it is."""
+    if not (guide and has_noisy_depth(clip, guide)):
+        return clip
+    assert clip.depth is not None
+    depth = np.empty_like(clip.depth)
+    for index, (measured, tissue) in enumerate(zip(clip.depth, clip.tissue, strict=True)):
+        depth[index] = steadied(measured, tissue, clip.camera(index), guide, index)
+    return replace(clip, depth=depth)
+
+
+def steadied(
+    measured: Float32[np.ndarray, "row col"],
+    tissue: Bool[np.ndarray, "row col"],
+    camera: Camera,
+    guide: Guide,
+    index: int,
+) -> Float32[np.ndarray, "row col"]:
+    """The tracks' surface where the measured one is near it. Steps in depth, and what is unknown, stay."""
+    size = size_within(measured.shape, _SIDE)
+    pixels, depth = camera.resized(*size).project((guide.canonical + guide.offsets[index]).cpu().numpy())
+    usable = (measured > 0) & shrink_mask(tissue, _TOOL_BAND * max(measured.shape))
+    known = resize(usable.astype(np.float32), *size)
+    coarse = resize(measured * usable, *size) / (known + 1e-6)
+    apart = np.abs(sample(coarse, pixels) / depth.clip(1e-9) - 1)
+    weights = np.where(sample(known, pixels) > 0.99, 1 / (1 + (apart / _SAME_SURFACE) ** 2) ** 2, 0.3) * (depth > 0)
+    total, weight = (blurred(each, 1.2) for each in splat(depth[:, None], weights, pixels, size))
+    surface, weight = (cv2.resize(each, measured.shape[::-1]) for each in (total / (weight + 1e-9), weight))
+    step = (measured - surface) / (_SAME_SURFACE * surface + 1e-9)
+    kept = np.where(weight < 0.02, 1, usable * (1 - 1 / (1 + np.square(np.square(step.clip(-1e3, 1e3))))))
+    return np.where(measured > 0, surface + kept * (measured - surface), 0).astype(np.float32)

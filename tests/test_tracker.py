@@ -1,0 +1,112 @@
+"""The anchored tracker, on a pattern whose motion is known, and through a fit on the hard phantom and real stereo."""
+
+import cv2
+import numpy as np
+import pytest
+
+import endo4d
+from endo4d.data.phantom.recording import hard_phantom, write_recording
+from endo4d.estimate.tracks.anchored import AnchoredTracker
+from endo4d.estimate.tracks.texture import FrameTexture
+
+WIDTH, HEIGHT = 128, 96
+PATTERN = cv2.GaussianBlur(np.random.default_rng(0).standard_normal((200, 500, 1), np.float32), (0, 0), 1.5)
+PIXELS = np.dstack(np.meshgrid(np.arange(WIDTH), np.arange(HEIGHT))).astype(np.float32)
+BIAS = np.float32([0.1, -0.05])  # of every step of flow: chained, it gives 4.4 pixels in 40 frames
+
+
+def followed(shifts, paint=lambda frame, color, tissue: None):
+    """Each frame's tracks of a pattern that lies at these shifts."""
+    tracker, found, shifts = AnchoredTracker(WIDTH, HEIGHT), [], np.float32(shifts)
+    for frame, shift in enumerate(shifts):
+        grey = cv2.remap(PATTERN, PIXELS + 50 - shift, None, cv2.INTER_CUBIC)
+        color, tissue = (110 + 50 * grey[..., None] * np.ones(3)), np.ones((HEIGHT, WIDTH), bool)
+        color += np.random.default_rng(frame).normal(0, 2, color.shape)
+        paint(frame, color, tissue)
+        step = np.tile(shift - shifts[frame - 1] + BIAS, (HEIGHT // 2, WIDTH // 2, 1)) if frame else None
+        found.append(tracker.advance(FrameTexture.of(color.clip(0, 255).astype(np.uint8), tissue), step))
+    return found
+
+
+def swaying(count=40):
+    return np.outer(np.sin(np.arange(count) / 2), [4, 2])
+
+
+def misses(found, shifts, frame=-1):
+    """Of the first frame's tracks, and which of them began away from the edge."""
+    start = found[0].pixels
+    inner = ((start > 12) & (start < (WIDTH - 12, HEIGHT - 12))).all(1)
+    return np.linalg.norm(found[frame].pixels[: len(start)] - start - shifts[frame], axis=1), inner
+
+
+def test_biased_flow_glare_and_exposure_do_not_add_up():
+    def paint(frame, color, tissue):
+        color *= 1 + 0.3 * np.sin(frame / 5)
+        cv2.circle(color, (20 + 2 * frame, 48), 4, (255, 255, 255), -1)
+
+    errors, inner = misses(followed(swaying(), paint), swaying())
+    assert np.percentile(errors[inner], 95) < 0.15
+
+
+@pytest.mark.parametrize("cover", ["a masked tool", "an unmasked tool", "blood", "smoke"])
+def test_a_point_is_doubted_while_covered_and_then_picked_up(cover):
+    def paint(frame, color, tissue):
+        if 10 <= frame < 30:
+            bar = np.s_[:, 44:84]
+            color[bar] = {"blood": 40, "smoke": 0.01 * color[bar] + 170}.get(cover, 40 * (PIXELS[bar][..., :1] % 5))
+            tissue[bar] = cover != "a masked tool"
+
+    found = followed(swaying(), paint)
+    errors, inner = misses(found, swaying())
+    under, beside = (inner & where for where in (abs(found[0].pixels[:, 0] - 64) < 5, found[0].pixels[:, 0] < 25))
+    count = len(under)
+    assert found[29].trust[:count][under].mean() < 0.2 < 0.9 < found[29].trust[:count][beside].mean()
+    assert np.median(found[29].variance[:count][under]) > 10 * np.median(found[29].variance[:count][beside])
+    assert found[29].visible[:count][under].any() == (cover != "a masked tool")
+    assert np.percentile(errors[under], 90) < 0.2 and found[-1].trust[:count][under].mean() > 0.9
+
+
+def test_tissue_that_comes_into_view_gets_tracks_and_old_ones_keep_their_place():
+    shifts = np.outer(np.arange(50), [-3, 0])
+    found = followed(shifts)
+    assert not found[-1].visible[: len(found[0].pixels)].any()
+    in_view = found[-1].pixels[found[-1].visible]
+    assert np.histogram(in_view[:, 0], 7, (0, WIDTH - 16))[0].min() > 50
+    both = np.flatnonzero(found[30].visible & found[-1].visible[: len(found[30].pixels)])
+    assert np.median(np.abs(found[-1].pixels[both] - found[30].pixels[both] - (shifts[-1] - shifts[30]))) < 0.1
+
+
+def test_later_frames_change_nothing_that_was_answered():
+    whole, start = followed(swaying(12)), followed(swaying(5))
+    np.testing.assert_equal([vars(each) for each in whole[:5]], [vars(each) for each in start])
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_the_hard_phantom_from_its_two_eyes(tmp_path):
+    phantom = hard_phantom(frames=60, seed=7)
+    write_recording(phantom, tmp_path / "source")
+    endo4d.prepare_clip(tmp_path / "source", tmp_path / "clip")
+    starts = phantom.camera(0).pixel_grid()[14:-14:24, 14:-14:24][phantom.view(0).tissue[14:-14:24, 14:-14:24]]
+    truth, material = phantom.tracks(starts, 0), phantom.material_at(starts, 0)
+    seen = np.stack([phantom.seen(now, frame) for frame, now in enumerate(truth)])
+    runs = {
+        name: endo4d.fit_clip(tmp_path / "clip", tmp_path / name, preset="fast", settings={"flow.tracker": name})
+        for name in ("anchored", "chained")
+    }
+    errors = {name: (endo4d.track(run, starts, 0).positions - truth) for name, run in runs.items()}
+    anchored, chained = (np.linalg.norm(each, axis=2)[seen].mean() for each in errors.values())
+    assert anchored < 0.25 < 2 * anchored < chained
+    bars = endo4d.track(runs["anchored"], starts, 0, errors=True).position_errors
+    assert 0.83 < (np.abs(errors["anchored"]) <= bars)[seen].mean() < 0.97
+    strain = endo4d.measure(runs["anchored"], starts, 0, what="strain")
+    true_strain = np.stack([phantom.strain(material, frame) for frame in range(phantom.frames)])
+    assert np.abs(strain.values - true_strain[..., 0])[seen].mean() < 0.03
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_beating_heart_is_followed(real_data, tmp_path):
+    run = endo4d.fit_clip(real_data / "heart", tmp_path, preset="fast", frames=(0, 75), tools="none", report=False)
+    found = endo4d.evaluate(run, truth_tracks=real_data / "reference" / "heart_landmarks.csv")["tracks"]
+    assert found["mean_px"] < 0.6 and 0.8 < found["inside_errors_px"] < 0.97
