@@ -168,7 +168,8 @@ def _misses(
 
 def landmark_coverage(run: endo4d.Run, labels: Path) -> list[Misses]:
     truth = _truth(run, labels)
-    which = np.flatnonzero(truth.is_start[0])[:200]
+    which = np.flatnonzero(truth.is_start[0])
+    which = which[:: -(-len(which) // 200)]  # every two of them make a distance
     pixels, places, scored = (
         each[:, which] for each in (truth.pixels, truth.positions, truth.visible & ~truth.is_start)
     )

@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 
 from fitted import COST_HEADER, GEOMETRY_HEADER, beside_blends, costs, fitted, fitted_clip, geometry, images, timed
 from footage import raw_footage, stages
+from landmarks import error_bars, hard, landmarks
 from motion import monocular, pins, prior_cost, priors, tracking
 from moving import camera_path, length, moving_footage
 from sharing import mesh, sharing
@@ -82,6 +83,8 @@ def main() -> None:
     real: dict[str, Callable[[Path], str]] = {
         table.__name__: table
         for table in (
+            landmarks,
+            error_bars,
             pulling,
             super_trial3,
             pins,
@@ -96,7 +99,7 @@ def main() -> None:
         )
     }
     made: dict[str, Callable[[], str]] = {
-        table.__name__: table for table in (phantom, demo, scaling, camera_path, length, tracking, priors, mesh)
+        table.__name__: table for table in (hard, phantom, demo, scaling, camera_path, length, tracking, priors, mesh)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, nargs="?", metavar="DATA")

@@ -15,7 +15,6 @@ from scipy.spatial import KDTree
 
 from endo4d.errors import Endo4dError
 from endo4d.measurement.material import Material
-from endo4d.runs import anchoring as stored
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.window import Window
 
@@ -29,14 +28,15 @@ UNCHECKED = (
     "fit it anew with --preset default or fast"
 )
 
-# Standard deviations are these multiples of the evidence, and at least the last, in pixels. See docs/measuring.md.
-_ACROSS = {"tracker": 0.5, "misfit": 1.0, "least": 0.06}
-_ALONG = {"tracker": 0.5, "misfit": 1.0, "least": 0.15}
+# Shares of the evidence that make a standard deviation. They were set on the clips of docs/results.md.
+_TRACKER_ACROSS, _ROUGHNESS = 0.25, 0.88
+_TRACKER_ALONG, _MISFIT, _LEAST_ALONG = 0.32, 0.6, 0.11
+_AT_A_SEAM = 0.4  # of two windows' variances there; they see one frame, so much of their noise cancels
 _BEYOND_SHARE, _BEYOND_PIXELS = 0.1, 0.04  # of the distance from any tracked tissue, past this share of the image
 _BETWEEN_SHARE = 0.12  # of the change of velocity across a frame that did not train
 _GUESSED_DEPTH = 0.35  # of the depth, where that is a prior
 _LOST = 0.008  # of the image's longer side: a 90% interval past which a track is lost
-_LENGTHS, _SHARES = (0.04, 0.15), (0.25, 0.75)  # over which errors are alike, in image sides; each one's variance
+_LENGTHS, _SHARES = (0.035, 0.12), (0.45, 0.55)  # over which errors are alike, in image sides; each one's variance
 _GUESS_LENGTH, _LASTING_FRAMES = 0.5, 2.0
 _WAVES = 16
 
@@ -91,7 +91,7 @@ class Uncertainty:
             if (crosses := np.not_equal.outer(frames >= seam.frame, picked >= seam.frame)).any():
                 points = material.at([seam.frame])[0]
                 both = sum(self._local(points, seam.frame, run.windows[index + side]) for side in (0, 1))
-                variances += crosses[..., None] * both
+                variances += _AT_A_SEAM * crosses[..., None] * both
         variances += self._between(material, frames)[..., None]
         cameras = [run.camera(frame) for frame in frames]
         rays = np.stack([points - camera.position for points, camera in zip(paths, cameras, strict=True)])
@@ -160,14 +160,10 @@ class Uncertainty:
         anchoring, time = window.anchoring, window.model_time(frame)
         canonical, found = anchoring.deviations_at(time)
         pixel = float(anchoring.pixel) * window.placement.scale
+        across, along, roughness, misfit = found.T
         variances = [
-            (weights["tracker"] * found[:, own]) ** 2
-            + (weights["misfit"] * found[:, misfit]) ** 2
-            + weights["least"] ** 2
-            for weights, own, misfit in [
-                (_ACROSS, stored.TRACKER_ACROSS, stored.MISFIT_ACROSS),
-                (_ALONG, stored.TRACKER_ALONG, stored.MISFIT_ALONG),
-            ]
+            (_TRACKER_ACROSS * across) ** 2 + _ROUGHNESS**2 * across * roughness,
+            (_TRACKER_ALONG * along) ** 2 + (_MISFIT * misfit) ** 2 + _LEAST_ALONG**2,
         ]
         places = window.sketch.carry(window.placement.of_points(canonical), [time])[0]
         return KDTree(places, balanced_tree=False), np.stack(variances, 1) * pixel**2, pixel

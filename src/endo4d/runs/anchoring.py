@@ -16,19 +16,18 @@ from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 
 from endo4d.errors import Endo4dError
+from endo4d.estimate.tracks.neighbours import Neighbours
 from endo4d.files import atomically
 from endo4d.model.scene import Scene
 from endo4d.train.guide import Guide
 
 ANCHORING = "anchoring.npz"
-TRACKER_ACROSS, TRACKER_ALONG, MISFIT_ACROSS, MISFIT_ALONG = range(4)
-"""Across the ray and along it: the tracker's own standard deviation, and how far the fitted field is from it."""
 
-_SPACING, _LEAST_SPACING = 0.014, 3  # of the image's longer side; pixels
+_SPACING, _LEAST_SPACING = 0.012, 3  # of the image's longer side; pixels
 _MOST_PLACES, _NEIGHBOURS = 8000, 8
-_REACH = 0.6  # of the spacing: the sigma of blending
-_DOUBTFUL = 1.5  # pixels: a track with this deviation corrects half as much
-_AL = 0
+_REACH = 0.45  # of the spacing: the sigma of blending
+_DOUBTFUL = 4.0  # pixels: a track with this deviation corrects half as much
+_ROUGHNESS_BLUR = 6  # rounds
 _SPARSER = 4  # deviations are kept at one place in this many
 _STEPS_PER_PIXEL = 16
 _STEPS_PER_OCTAVE, _LEAST_OCTAVE = 4, -8
@@ -45,7 +44,8 @@ class Anchoring:
     corrections: Int8[np.ndarray, "frame 3 place"]
     """To add to the field's motion, across the ray."""
     deviations: UInt8[np.ndarray, "frame 4 few"]
-    """Of the first few places, as logarithms."""
+    """Of the first few places, as logarithms: the tracker's own deviation across the ray and along it, how far motion
+    departs from that of the tissue around, and how far the field is from the tracks along the ray."""
     pixel: Float[np.ndarray, ""]
     """The length of a pixel of the working size, at the tissue's median depth."""
     spacing: Float[np.ndarray, ""]
@@ -61,19 +61,21 @@ class Anchoring:
         wanted = canonical + guide.offsets.numpy()
         misfits = (wanted - scene.carry(canonical, times)) / np.float32(pixel)
         misfits -= np.median(misfits, axis=0)  # an offset that never changes is no error of motion
+        moved = ((wanted - wanted[0]) / np.float32(pixel)).swapaxes(0, 1)
+        details = Neighbours(canonical).detail(moved.reshape(len(moved), -1), _ROUGHNESS_BLUR).reshape(moved.shape)
         corrections, deviations = [], []
-        for misfit, now, eye, own in zip(
-            misfits, wanted, guide.eyes.numpy(), guide.deviations.numpy() / pixel, strict=True
+        for misfit, detail, now, eye, own in zip(
+            misfits, details.swapaxes(0, 1), wanted, guide.eyes.numpy(), guide.deviations.numpy() / pixel, strict=True
         ):
             rays = (now - eye) / (np.linalg.norm(now - eye, axis=1, keepdims=True) + 1e-30)
             along = (misfit * rays).sum(1)
             across = misfit - along[:, None] * rays
             # Where two key frames' tracks lie together, the surer ones count.
             weight, belief = 1 / (own[:, :1] ** 2 + 0.1), 1 / (1 + (own[:, :1] / _DOUBTFUL) ** 2)
-            corrections.append((to_places @ ((misfit - (1 - _AL) * along[:, None] * rays) * belief * weight) / (to_places @ weight)).T)
-            variances = np.column_stack([own**2, (across**2).sum(1) / 2, along**2])
-            deviations.append((to_few @ (variances * weight) / (to_few @ weight)).T)
-        codes = (np.log2(np.nan_to_num(deviations, nan=1e9) + 1e-12) / 2 - _LEAST_OCTAVE) * _STEPS_PER_OCTAVE
+            corrections.append((to_places @ (across * belief * weight) / (to_places @ weight)).T)
+            evidence = np.column_stack([own, np.linalg.norm(np.cross(detail, rays), axis=1), np.abs(along)])
+            deviations.append((to_few @ (evidence * weight) / (to_few @ weight)).T)
+        codes = (np.log2(np.nan_to_num(deviations, nan=1e9) + 1e-12) - _LEAST_OCTAVE) * _STEPS_PER_OCTAVE
         return cls(
             times=times,
             places=places,

@@ -5,10 +5,9 @@ Relief stays with the tissue, and tissue moves in a few ways that are smooth in 
 
 import numpy as np
 from jaxtyping import Bool, Float, Float32
-from scipy.sparse import csr_array
-from scipy.spatial import KDTree
 
 from endo4d.data.clip import DecodedClip
+from endo4d.estimate.tracks.neighbours import Neighbours
 from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.estimate.tracks.texture import spread
 from endo4d.imaging.sampling import rescaled, resize, sample, shrink_mask, splat
@@ -20,7 +19,7 @@ TOOL_BAND = 3
 _AROUND = 3.0  # coarse samples
 _STEP = 1.25  # a point this many times nearer or further than it usually is lies on something else
 _MODES, _LEAST_FRAMES = 64, 8
-_NEIGHBOURS, _BLURS = 12, (1, 3, 9, 27)  # rounds of blending with neighbours, which part the bands of detail
+_BLURS = (1, 3, 9, 27)  # rounds of blending with neighbours, which part the bands of detail
 _RELIEF_BLUR, _LASTING = 6, 0.3  # rounds; the share of a frame's variance that follows the tissue
 _MARGIN = 4.0  # detail counts where its power is this many times the noise's
 
@@ -62,7 +61,7 @@ def steady_depths(
         # Where the eyes say little, the error is that of filling in.
         unsure = _mean_around(stray**2, weights, at, coarse, _AROUND) + (scale / 4) ** 2
         noise[index] = np.sqrt(unsure / _mean_around(kept, seen[index], at, coarse, 1).clip(0.02, 1))
-    neighbours = _Neighbours(usual)
+    neighbours = Neighbours(usual)
     steady = rest + _denoised(change, neighbours)
     levelled = _levelled(usual, (noise**2 * weight).sum(0) / (weight.sum(0) + 1e-20), neighbours)
     steady += np.stack([(levelled - usual) @ camera.rotation[:, 2] for camera in surfaces.cameras])
@@ -74,23 +73,7 @@ def halved(size: tuple[int, int]) -> tuple[int, int]:
     return max(size[0] // 2, 1), max(size[1] // 2, 1)
 
 
-class _Neighbours:
-    """Of each track, in 3D, so that nothing is blended across a step in depth."""
-
-    def __init__(self, places: Float[np.ndarray, "track 3"]) -> None:
-        count = min(_NEIGHBOURS, len(places))
-        distance, index = KDTree(places).query(places, list(range(1, count + 1)))
-        near = np.exp(-0.5 * (distance / (np.median(distance[:, -1]) + 1e-30)) ** 2).astype(np.float32)
-        near /= near.sum(1, keepdims=True)
-        self._blend = csr_array((near.ravel(), index.ravel(), np.arange(0, near.size + 1, count)))
-
-    def blurred(self, values: Float[np.ndarray, "track n"], rounds: int) -> Float[np.ndarray, "track n"]:
-        for _ in range(rounds):
-            values = self._blend @ values
-        return values
-
-
-def _denoised(change: PerTrack, neighbours: _Neighbours) -> PerTrack:
+def _denoised(change: PerTrack, neighbours: Neighbours) -> PerTrack:
     """A Wiener filter on each mode in time and band of detail in space. The weaker modes show what noise is like."""
     if len(change) < _LEAST_FRAMES:
         return change
@@ -106,11 +89,10 @@ def _denoised(change: PerTrack, neighbours: _Neighbours) -> PerTrack:
 
 
 def _levelled(
-    places: Float[np.ndarray, "track 3"], variance: Float[np.ndarray, " track"], neighbours: _Neighbours
+    places: Float[np.ndarray, "track 3"], variance: Float[np.ndarray, " track"], neighbours: Neighbours
 ) -> Float[np.ndarray, "track 3"]:
     """Some of the noise follows the tissue, and outlasts a mean over time. Relief no larger than that is levelled."""
-    detail = places - neighbours.blurred(places, _RELIEF_BLUR)
-    detail -= neighbours.blurred(detail, _RELIEF_BLUR)
+    detail = neighbours.detail(places, _RELIEF_BLUR)
     power, noise = neighbours.blurred(np.column_stack([(detail**2).sum(1), variance]), 8).T
     return places - detail * np.minimum(_LASTING * noise / (power + 1e-30), 1)[:, None]
 
