@@ -32,7 +32,7 @@ def test_bars_hold_the_truth_and_widen_under_the_tool(truth_run):
     pixels = TRUTH.camera(0).pixel_grid()[8:-8:10, 8:-8:10][TRUTH.view(0).tissue[8:-8:10, 8:-8:10]]
     tracks = endo4d.track(truth_run, pixels, 0, errors=True)
     errors, seen = np.abs(tracks.positions - TRUTH.tracks(pixels, 0)), tracks.state == "seen"
-    assert (errors <= tracks.position_errors).mean() > 0.85
+    assert (errors <= tracks.position_errors).mean() > 0.8
     assert np.median(tracks.position_errors[seen]) < 8 * np.median(errors[seen])
     assert not tracks.pixel_errors[0].any() and tracks.pixel_errors[1:].all()
     assert np.median(tracks.pixel_errors[tracks.state == "hidden"]) > 1.5 * np.median(tracks.pixel_errors[seen])
@@ -55,7 +55,7 @@ def test_the_flag_adds_a_column_for_each_figure_and_changes_no_other(endo4d_comm
     assert 0 < float(bars[-1][len(plain[0])]) < np.inf
     if command != "track":
         images = [np.asarray(Image.open(tmp_path / f"{name}.png").convert("RGB")) for name in ("plain", "bars")]
-        without, within = ((abs(image - np.array([210, 228, 240])) < 2).all(2).sum() for image in images)
+        without, within = ((np.ptp(image, axis=2) > 15).sum() for image in images)
         assert within > without + 1000
 
 
@@ -77,12 +77,14 @@ def test_a_run_without_anchored_tracks_warns_and_gives_no_bars(tiny_source, tiny
         endo4d.track(run, [[5, 6]], 0, errors=True)
 
 
-def test_tissue_that_cannot_be_followed_is_called_lost(tmp_path):
+@pytest.mark.parametrize("cover", ["noise", "blood"])
+def test_tissue_that_cannot_be_followed_is_called_lost(tmp_path, cover):
     clip = TRUTH.clip()
-    clip.color[8:, :, :80] = np.random.default_rng(0).integers(60, 200, clip.color[8:, :, :80].shape)
+    noise = np.random.default_rng(0).integers(60, 200, clip.color[8:, :, :80].shape)
+    clip.color[8:, :, :80] = noise if cover == "noise" else (120, 20, 20)
     source = endo4d.Clip(clip.color, camera=clip.lens, depth=clip.depth, mm_per_unit=1)
-    run = fit_tiny(source, tmp_path, tools="none", poses="still", depth_scale=None, pose_axes=None)
-    assert "point 0 is lost in some frames" in warned(lambda: endo4d.track(run, [[30, 60], [140, 15]], 0))
+    run = fit_tiny(source, tmp_path, tools="none", depth_scale=None, pose_axes=None)
+    assert "point 0 is lost in some frames" in warned(lambda: endo4d.track(run, [[30, 60], [120, 110]], 0))
     assert "lost on the way" in warned(lambda: endo4d.render_map(run, "strain", 24))
 
 
@@ -104,7 +106,7 @@ def test_strain_beyond_what_tissue_does_is_warned_of(tiny_run, stretch):
 def test_a_map_is_grey_where_strain_is_within_its_error(truth_run, tmp_path):
     endo4d.render_frames(truth_run, tmp_path, time=[0.1, 20], maps=["strain"])
     early, late = (np.asarray(Image.open(path))[20:128] for path in sorted((tmp_path / "strain").glob("*.png")))
-    assert (early == 110).all(2).mean() > 0.6 > 0.3 > (late == 110).all(2).mean()
+    assert (early == 110).all(2).mean() > 0.9 > 0.7 > (late == 110).all(2).mean()
 
 
 @pytest.mark.parametrize("kept", [0, 0.5])

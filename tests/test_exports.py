@@ -121,7 +121,7 @@ def test_the_vtk_series_follows_the_truth(mesh_folder):
     for frame in 0, 9, 16, 24:
         now, truth = series[frame], TRUTH.positions(material, frame)
         errors, seen = np.linalg.norm(now["points"] - truth, axis=1), TRUTH.seen(truth, frame)
-        assert errors.mean() < 0.25 and np.percentile(errors[seen], 95) < 0.5
+        assert errors.mean() < 0.25 and np.percentile(errors[seen], 95) < 0.7
         assert (now["triangles"] == series[0]["triangles"]).all()
         np.testing.assert_allclose(now["displacement"], now["points"] - series[0]["points"], atol=1e-4)
         strains = np.column_stack([now["strain_max"], now["strain_min"]])

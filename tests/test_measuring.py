@@ -83,6 +83,7 @@ def test_states_and_evidence(behind_tools):
     ]
     assert tracks.evidence[5].tolist() == ["seen at another time", "seen at another time", "never seen"]
     assert [str(each.message)[:28] for each in caught] == [
+        "the run's motion was not hel",
         "point covered is on a tool w",
         "point covered is never seen,",
     ]

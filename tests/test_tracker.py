@@ -107,6 +107,8 @@ def test_the_hard_phantom_from_its_two_eyes(tmp_path):
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_a_beating_heart_is_followed(real_data, tmp_path):
-    run = endo4d.fit_clip(real_data / "heart", tmp_path, preset="fast", frames=(0, 75), tools="none", report=False)
+    run = endo4d.fit_clip(real_data / "heart", tmp_path, preset="fast", frames=(0, 100), tools="none", report=False)
     found = endo4d.evaluate(run, truth_tracks=real_data / "reference" / "heart_landmarks.csv")["tracks"]
-    assert found["mean_px"] < 0.6 and 0.8 < found["inside_errors_px"] < 0.97
+    assert found["mean_px"] < 0.6 and 0.85 < found["inside_errors_px"] < 0.995
+    beat = endo4d.measure(run, [[130, 100], [230, 100], [230, 200], [130, 200]], 0, what="region")
+    assert beat.columns["rate"][0, 0] == pytest.approx(25 / 28.8, rel=0.05)  # frame 288 is ten beats on

@@ -83,9 +83,9 @@ def test_a_whole_visit(viewer, page, truth_run):
     expect(page.get_by_text("A: seen")).to_be_visible()
     until(lambda: np.abs(panes(page)[0][40, 30] - np.array([0, 255, 255])).max() < 60)
     click(page, 160 + 70, 100)  # on the source
-    reading = page.get_by_text(re.compile(r"A to B: [\d.]+ mm"))
+    reading = page.get_by_text(re.compile(r"A to B: [\d.]+ ± [\d.]+ mm"))
     truth = np.linalg.norm(np.diff(TRUTH.tracks(np.array([[30, 40], [70, 100]]), 12), axis=1)[:, 0], axis=1)
-    assert float(re.search(r"B: ([\d.]+) mm", reading.inner_text())[1]) == pytest.approx(truth[12], rel=0.03)
+    assert float(re.search(r"B: ([\d.]+) ±", reading.inner_text())[1]) == pytest.approx(truth[12], rel=0.03)
     expect(page.get_by_text("A to B (mm)")).to_be_visible()
     with page.expect_download(lambda download: download.suggested_filename == "distance.csv") as download:
         page.get_by_role("button", name="Download CSV").click()

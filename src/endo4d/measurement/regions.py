@@ -117,7 +117,7 @@ def _strain_and_rhythm(gauge: Gauge, rings: Paths) -> Columns:
     mean, rate = strains.mean(1), cycle_rate(motion, gauge.clock)
     constant = {
         "rate": rate,
-        "amplitude": amplitude(motion, gauge.clock, rate),
+        "amplitude": amplitude(motion[:, 0], gauge.clock, rate),
         "strain_amplitude": amplitude(mean, gauge.clock, rate),
     }
     return {
@@ -128,8 +128,8 @@ def _strain_and_rhythm(gauge: Gauge, rings: Paths) -> Columns:
     } | {name: np.full(len(mean), value) for name, value in constant.items()}
 
 
-def _main_motion(rings: Paths) -> Float[np.ndarray, " frame"]:
-    """The tissue's largest mode of motion, as the root mean square of its points' displacement along it."""
+def _main_motion(rings: Paths) -> Float[np.ndarray, "frame mode"]:
+    """The largest modes of motion, each as the root mean square of the points' displacement along it."""
     paths = rings.mean(2).reshape(len(rings), -1)
     courses, sizes, _ = np.linalg.svd(paths - paths.mean(0), full_matrices=False)
-    return courses[:, 0] * sizes[0] / rings.shape[1] ** 0.5
+    return (courses * sizes)[:, :4] / rings.shape[1] ** 0.5

@@ -7,19 +7,21 @@ import numpy as np
 from jaxtyping import Bool, Float32
 
 from endo4d.estimate.tracks.key_frame import KeyFrame, Match, Places, trust_in
-from endo4d.estimate.tracks.texture import FrameTexture, Plane, blurred, spread
+from endo4d.estimate.tracks.texture import FrameTexture, Plane, blurred, spread, squared_length
 from endo4d.imaging.optical_flow import Flow
-from endo4d.imaging.sampling import lands_on, rescaled, resize, sample, splat
+from endo4d.imaging.sampling import lands_on, rescaled, resize, sample, splat, warp
 
 LOST_PIXELS = 5.0
 """A track whose standard deviation is larger says nothing of where its tissue is."""
 
 _NODES, _STRIDE = 20_000, 2  # of a key frame over the whole image; every second one each way is a track
-_MOST_ALIGNED = 3  # key frames in one frame
+_MOST_ALIGNED = 3.0  # images' worth of key frames in one frame; the others wait their turn
+_LEAST_COST = 0.3  # of aligning one, in images
 _NEW_VIEW, _CHANGED_VIEW = 0.06, 0.25  # shares of the tissue that call for a new key frame
 _LEAST_GAP, _CHANGED_GAP = 3, 16  # frames since the last one
 _MOST_STRETCH = 2.2  # in area
 _SEEN_DRIFT, _HIDDEN_DRIFT = (0.15, 0.04), (0.08, 0.08)  # in a frame: pixels, and a share of the step
+_BLIND_DRIFT, _MOST_DOUBT = 0.016, 0.1  # of the longer side: in a frame where nothing matches, and in all
 _REACH = 2  # nodes: over which covered tissue takes its neighbours' motion
 _FINE_NOISE = 0.12  # the share of a node's variance that is fine detail
 _INDEPENDENT = 5.0  # samples of the pattern in one window
@@ -38,6 +40,8 @@ class FrameTracks:
     predicted_variance: Float32[np.ndarray, " track"]
     trust: Float32[np.ndarray, " track"]
     """From 0 to 1: how far it looks as it did in its key frame."""
+    doubt: Float32[np.ndarray, " track"]
+    """A further deviation, in pixels, from frames in which nothing near it matched a key frame or the frame before."""
     visible: Bool[np.ndarray, " track"]
     """In the image, and not under a masked tool."""
 
@@ -57,30 +61,38 @@ class _Anchor:
         """Its trust over the last few frames that showed it."""
         self.variance = np.where(self.visible, np.float32(0.01), np.float32(1))
         self.predicted, self.predicted_variance = key.places.copy(), self.variance
+        self.doubt = np.zeros(owned.shape, np.float32)
+        self.waited = 0
+        """Frames since it was last matched."""
 
-    def predict(self, steps: Flow, tissue: Bool[np.ndarray, "r c"]) -> None:
+    def predict(self, steps: Flow, followed: Plane, tissue: Bool[np.ndarray, "r c"]) -> None:
         """Flow on what does not look like this tissue is that of something in front, so its neighbours' is taken."""
         borrowed = spread(steps, self.support + np.float32(1e-4), _REACH) if self.trust.any() else steps
-        own = np.minimum(2 * self.trust + (blurred(self.trust, 12) < 0.1), 1)[..., None]
+        trust_around = blurred(self.trust, 12)
+        own = np.minimum(2 * self.trust + (trust_around < 0.1), 1)[..., None]
+        blind = self.visible * (1 - followed) * (1 - 2 * self.trust - 3 * trust_around).clip(0)
+        self.doubt = np.minimum(self.doubt + _BLIND_DRIFT * max(tissue.shape) * blind, _MOST_DOUBT * max(tissue.shape))
         # Where the key frame cannot pull the map back, smoothing would wear a sharp deformation away.
         relaxed = np.where(self.visible, np.sqrt(self.trust), np.float32(1))
         self.key.move(own * steps + (1 - own) * borrowed, relaxed)
-        length = cv2.magnitude(*cv2.split(steps))
+        length = np.sqrt(squared_length(steps))
         self.visible = _on(tissue, self.key.places)
         # Errors of flow are mostly new in each frame, and those of filled-in motion mostly last.
         seen = self.variance + (_SEEN_DRIFT[0] + _SEEN_DRIFT[1] * length) ** 2
         hidden = (np.sqrt(self.variance) + _HIDDEN_DRIFT[0] + _HIDDEN_DRIFT[1] * length) ** 2
-        self.variance = self.predicted_variance = np.where(self.visible, seen, np.maximum(seen, hidden))
+        self.variance = self.predicted_variance = seen + (1 - own[..., 0] * self.visible) * (hidden - seen).clip(0)
+        self.waited += 1
         self.predicted = self.key.places.copy()
 
     def correct(self, match: Match, tissue: Bool[np.ndarray, "r c"]) -> None:
-        self.visible = _on(tissue, self.key.places)
+        self.visible, self.waited = _on(tissue, self.key.places), 0
         judged = self.visible & (match.overlap > 0.15)
         self.trust = trust_in(match.likeness) * judged
         self.support = self.trust**2 * (match.undisturbed + np.float32(0.02))
         if self.trust.any():  # or the bias of flow would add up under a tool
             passed = spread(self.key.places - self.predicted, self.support, _REACH)
             self.key.places += ~judged[..., None] * (passed - (self.key.places - self.predicted))
+        self.doubt *= 1 - self.trust
         self.health += 0.3 * judged * (self.trust - self.health)
         measured = 1 / (_INDEPENDENT * match.precision + 1e-6) + (_UNLIKE_PIXELS * (1 - match.likeness)) ** 2
         self.variance = np.where(self.visible, np.minimum(self.variance, measured), self.variance)
@@ -93,6 +105,7 @@ class _Anchor:
             self.predicted - noise,
             self.predicted_variance,
             self.trust,
+            self.doubt,
             self.visible,
         )
         return FrameTracks(*(part[self.is_track] for part in parts))
@@ -105,25 +118,26 @@ class AnchoredTracker:
         self._size, self._cell = (width, height), max(round((width * height / _NODES) ** 0.5), 2)
         self._anchors: list[_Anchor] = []
         self._since_key = 0
+        self._before: FrameTexture | None = None
 
     def advance(self, texture: FrameTexture, step: Flow | None) -> FrameTracks:
         """`step` is the flow from the frame before, in pixels of the frames, on a grid of any size."""
-        if step is not None:
-            self._follow(texture, step)
-        self._since_key += 1
+        if self._before and step is not None:
+            self._follow(texture, _cleared(step, self._before, texture), _followed(step, self._before, texture))
+        self._since_key, self._before = self._since_key + 1, texture
         if (wanted := self._wanting_a_key(texture.tissue)) is not None:
             self._add_key(texture, wanted)
         parts = [anchor.tracks() for anchor in self._anchors]
         return FrameTracks(*(np.concatenate([getattr(each, f.name) for each in parts]) for f in fields(FrameTracks)))
 
-    def _follow(self, texture: FrameTexture, step: Flow) -> None:
+    def _follow(self, texture: FrameTexture, step: Flow, followed: Plane) -> None:
         """Newest first, since what a new key frame corrects also helps old ones whose tissue has changed."""
         grid = step.shape[1], step.shape[0]
-        in_view = {anchor: int((anchor.owned & anchor.visible).sum()) for anchor in self._anchors}
-        aligned = sorted(self._anchors, key=in_view.__getitem__)[-_MOST_ALIGNED:]
+        aligned = self._due()
         for anchor in reversed(self._anchors):
             on_grid = rescaled(anchor.key.places.reshape(-1, 2), self._size, grid)
-            anchor.predict(sample(step, on_grid).reshape(anchor.key.places.shape), texture.tissue)
+            steps, held = sample(step, on_grid).reshape(anchor.key.places.shape), sample(followed, on_grid)
+            anchor.predict(steps, held.reshape(steps.shape[:2]), texture.tissue)
             if anchor not in aligned:
                 continue
             anchor.correct(anchor.key.align(texture), texture.tissue)
@@ -131,6 +145,13 @@ class AnchoredTracker:
                 corrections = (anchor.key.places - anchor.predicted).reshape(-1, 2).clip(-1, 1)
                 total, weight = splat(corrections, anchor.trust.ravel(), on_grid, grid)
                 step = step + blurred(total, 1) / (blurred(weight, 1)[..., None] + 0.1)
+
+    def _due(self) -> list[_Anchor]:
+        """The key frames to match now: those with the most tissue in view, for the longest unmatched."""
+        need = {anchor: int((anchor.owned & anchor.visible).sum()) * (anchor.waited + 1) for anchor in self._anchors}
+        ordered = sorted(self._anchors, key=need.__getitem__, reverse=True)
+        costs = [anchor.owned.size * self._cell**2 / np.prod(self._size) for anchor in ordered]
+        return ordered[: np.searchsorted(np.clip(costs, _LEAST_COST, 1).cumsum(), _MOST_ALIGNED, "right")]
 
     def _wanting_a_key(self, tissue: Bool[np.ndarray, "r c"]) -> Bool[np.ndarray, "row col"] | None:
         """The part of the image that a new key frame should own, on a coarse grid; None if none is needed."""
@@ -165,10 +186,18 @@ class AnchoredTracker:
         self._since_key = 0
 
 
-def cleared_flow(flow: Flow, before: FrameTexture, after: FrameTexture) -> Flow:
+def _cleared(flow: Flow, before: FrameTexture, after: FrameTexture) -> Flow:
     """Flow on a coarse grid, with that of glare and tools replaced by the tissue's around them."""
     clear: Plane = resize(before.undisturbed * after.undisturbed, flow.shape[1], flow.shape[0])
     return spread(flow, clear**2, 1) if clear.any() else flow
+
+
+def _followed(flow: Flow, before: FrameTexture, after: FrameTexture) -> Plane:
+    """From 0 to 1 on the flow's grid: how far the pattern that it leads to is the same, there or nearby."""
+    size = flow.shape[1], flow.shape[0]
+    ours, theirs = before.pattern, warp(after.pattern, cv2.resize(flow, before.pattern.shape[::-1]))
+    product, first, second = (blurred(resize(each, *size), 5) for each in (ours * theirs, ours * ours, theirs * theirs))
+    return trust_in(product / np.sqrt(first * second + 1e-6))
 
 
 def _on(mask: Bool[np.ndarray, "r c"], places: Places) -> Bool[np.ndarray, "row col"]:

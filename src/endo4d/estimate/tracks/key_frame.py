@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, Float32
 
-from endo4d.estimate.tracks.texture import FrameTexture, Plane, as_bytes, blurred, spread
+from endo4d.estimate.tracks.texture import FrameTexture, Plane, as_bytes, blurred, spread, squared_length
 from endo4d.imaging.optical_flow import Flow, optical_flow
 from endo4d.imaging.sampling import resize
 
@@ -78,9 +78,7 @@ class KeyFrame:
         detail = self.places - self.home
         for _ in range(2):  # each takes more of the broad motion out
             detail = detail - blurred(detail, _BROAD / self.cell)
-        power, noise = (
-            blurred(each, _BROAD / self.cell) for each in (cv2.magnitude(*cv2.split(detail)) ** 2, variance)
-        )
+        power, noise = (blurred(each, _BROAD / self.cell) for each in (squared_length(detail), variance))
         return self.places - detail * np.minimum(noise / (power + 1e-9), 1)[..., None]
 
     def stretch(self) -> Plane:

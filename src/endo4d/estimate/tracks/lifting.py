@@ -10,17 +10,18 @@ from endo4d.backends.threads import THREADS
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.context import Context
 from endo4d.estimate.flow.protocol import FlowEstimator
-from endo4d.estimate.tracks.anchored import LOST_PIXELS, AnchoredTracker, FrameTracks, cleared_flow
+from endo4d.estimate.tracks.anchored import LOST_PIXELS, AnchoredTracker, FrameTracks
 from endo4d.estimate.tracks.carrying import camera_flow, carrier, join_observations, steady_prior_depth
 from endo4d.estimate.tracks.chained import chained_tracks
 from endo4d.estimate.tracks.protocol import HiddenFill, TissueTracks
 from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.estimate.tracks.texture import FrameTexture, blurred
-from endo4d.estimate.tracks.track_depths import TOOL_BAND, PerTrack, halved, steady_depths
+from endo4d.estimate.tracks.track_depths import PerTrack, halved, steady_depths
 from endo4d.imaging.optical_flow import Flow
 from endo4d.imaging.plate import fill_as_plate
-from endo4d.imaging.sampling import fill, lands_on, rescaled, resize, shrink_mask, splat
+from endo4d.imaging.sampling import fill, rescaled, resize, shrink_mask, splat
 
+_TOOL_BAND = 6  # grid samples: tracks this near a tool are matched on one side only, so no fill rests on them
 _HIDDEN_SHARE = 0.12  # of the motion that was filled in: its error
 
 
@@ -31,6 +32,7 @@ class _Paths:
     pixels: Float32[np.ndarray, "frame track 2"]
     variance: PerTrack
     trust: PerTrack
+    doubt: PerTrack
     seen: Bool[np.ndarray, "frame track"]
     births: np.ndarray
     """The index of each track's first frame."""
@@ -60,7 +62,7 @@ def anchored_tracks(clip: DecodedClip, surfaces: Surfaces, context: Context, hid
 
     pixel_size = float(np.median(surfaces.depth[:, ::4, ::4])) / clip.lens.fx
     filled = _filled_in_error(points / pixel_size, paths.seen)
-    lateral = np.hypot(np.sqrt(np.where(paths.seen, paths.variance, 0.25)), filled)
+    lateral = np.hypot(np.sqrt(np.where(paths.seen, paths.variance, 0.25) + paths.doubt**2), filled)
     along_ray = np.hypot(depth_noise / pixel_size, filled)
     return TissueTracks(points, paths.seen, np.stack([lateral, along_ray], 2).astype(np.float32))
 
@@ -76,17 +78,14 @@ def _forward_pass(clip: DecodedClip, surfaces: Surfaces, flow: FlowEstimator) ->
             return texture, None
         return texture, flow.on_grid(clip, index - 1, index, camera_flow(surfaces, index - 1, index)) * to_pixels
 
-    tracker, found, before = AnchoredTracker(lens.width, lens.height), [], None
+    tracker, found = AnchoredTracker(lens.width, lens.height), []
     with ThreadPoolExecutor(1) as pool:
         coming = pool.submit(prepare, 0)
         for index in range(len(clip)):
             texture, step = coming.result()
             if index + 1 < len(clip):
                 coming = pool.submit(prepare, index + 1)
-            if before and step is not None:
-                step = cleared_flow(step, before, texture)
             found.append(tracker.advance(texture, step))
-            before = texture
     return found
 
 
@@ -94,10 +93,11 @@ def _smoothed(frames: list[FrameTracks]) -> _Paths:
     """A Rauch-Tung-Striebel pass: what a key frame corrects on finding a track again is spread over the time before."""
     shape = len(frames), len(frames[-1].pixels)
     pixels, seen = np.full((*shape, 2), -1e3, np.float32), np.zeros(shape, bool)
-    variance, trust = np.zeros((2, *shape), np.float32)
+    variance, trust, doubt = np.zeros((3, *shape), np.float32)
     for index in reversed(range(len(frames))):
         now, born = frames[index], len(frames[index].pixels)
         pixels[index, :born], variance[index, :born], trust[index, :born] = now.pixels, now.variance, now.trust
+        doubt[index, :born] = now.doubt
         if index + 1 < len(frames):
             later = frames[index + 1]
             expected = later.predicted_variance[:born]
@@ -106,7 +106,7 @@ def _smoothed(frames: list[FrameTracks]) -> _Paths:
             variance[index, :born] += gain**2 * (variance[index + 1, :born] - expected)
         seen[index, :born] = now.visible & (variance[index, :born] < LOST_PIXELS**2)
     births = np.searchsorted([len(each.pixels) for each in frames], np.arange(shape[1]), "right")
-    return _Paths(pixels, variance.clip(1e-4), trust, seen, births)
+    return _Paths(pixels, variance.clip(1e-4), trust, doubt, seen, births)
 
 
 def _motions(
@@ -119,8 +119,8 @@ def _motions(
 ) -> list[Float32[np.ndarray, "row col 3"]]:
     """World displacement at each grid sample, from frame `first` to the next and back, by the tracks that are seen."""
     grid = surfaces.cameras[0].width, surfaces.cameras[0].height
-    clear = shrink_mask(surfaces.tissue[first] & surfaces.tissue[first + 1], TOOL_BAND)
-    weights = (paths.seen[first] & paths.seen[first + 1] & lands_on(clear, pixels[first])) * (paths.trust[first] + 0.1)
+    clear = shrink_mask(surfaces.tissue[first] & surfaces.tissue[first + 1], _TOOL_BAND)
+    weights = (paths.seen[first] & paths.seen[first + 1]) * (paths.trust[first] + 0.1)
     motions = []
     for start, end in (first, first + 1), (first + 1, first):
         at = rescaled(pixels[start], grid, halved(grid))

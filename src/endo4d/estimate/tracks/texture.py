@@ -46,6 +46,11 @@ def as_bytes(pattern: Plane) -> UInt8[np.ndarray, "row col"]:
     return cv2.convertScaleAbs(pattern, alpha=127, beta=128)
 
 
+def squared_length(shifts: Float32[np.ndarray, "row col 2"]) -> Plane:
+    """Not by `cv2.magnitude`, whose last digit depends on where the array lies in memory."""
+    return shifts[..., 0] ** 2 + shifts[..., 1] ** 2
+
+
 def blurred(values: Float32[np.ndarray, "row col *channel"], sigma: float) -> Float32[np.ndarray, "row col *channel"]:
     """About a Gaussian. A wide one is taken on a smaller copy."""
     height, width = values.shape[:2]

@@ -14,13 +14,13 @@ from endo4d.imaging.sampling import rescaled, resize, sample, shrink_mask, splat
 
 PerTrack = Float32[np.ndarray, "frame track"]
 
-TOOL_BAND = 3
-"""Grid samples: this near a tool, depth and motion are partly the tool's."""
-_AROUND = 3.0  # coarse samples
+_TOOL_BAND = 3  # grid samples: the matcher spreads a tool's depth this far
+_AROUND, _FILL = 3.0, 2.0  # coarse samples: over which depth is judged, and filled in
 _STEP = 1.25  # a point this many times nearer or further than it usually is lies on something else
 _MODES, _LEAST_FRAMES = 64, 8
 _BLURS = (1, 3, 9, 27)  # rounds of blending with neighbours, which part the bands of detail
 _RELIEF_BLUR, _LASTING = 6, 0.3  # rounds; the share of a frame's variance that follows the tissue
+_LEAST_STRAY = 0.01  # of the depth: nearer its neighbours than this, a measurement is no outlier
 _MARGIN = 4.0  # detail counts where its power is this many times the noise's
 
 
@@ -36,11 +36,12 @@ def steady_depths(
     depth, weight = np.empty((2, *seen.shape), np.float32)
     total, sums = np.zeros((seen.shape[1], 3)), np.zeros((seen.shape[1], 1))
     for index, camera in enumerate(surfaces.cameras):
-        sure = (surfaces.known[index] & shrink_mask(surfaces.tissue[index], TOOL_BAND)).astype(np.float32)
+        sure = surfaces.known[index].astype(np.float32)
         if clip.confidence is not None:  # how well the two eyes agree
+            sure *= shrink_mask(surfaces.tissue[index], _TOOL_BAND)
             sure *= (resize(clip.confidence[index], *grid) / np.float32(255)) ** 2
         depth[index] = sample(surfaces.depth[index], pixels[index])
-        weight[index] = (sample(sure, pixels[index]) ** 2 * (trust[index] + 0.1) + 1e-4) * seen[index]
+        weight[index] = (sample(sure, pixels[index]) ** 2 * (trust[index] + 1) / 2 + 1e-4) * seen[index]
         share = (weight[index] + 1e-7 * (pixels[index, :, 0] > -grid[0]) + 1e-20)[:, None]
         total += camera.unproject(pixels[index], depth[index]) * share
         sums += share
@@ -55,8 +56,8 @@ def steady_depths(
         weights = weight[index] * np.where(np.abs(np.log(depth[index] / rest[index])) < np.log(_STEP), 1, 0.2)
         stray = own - _mean_around(own, weights, at, coarse, _AROUND / 2)
         scale = 4 * np.median(np.abs(stray[weights > 0])) + 1e-3 * rest[index].mean() if weights.any() else 1
-        kept = weights / (1 + (stray / scale) ** 2)
-        around = _mean_around(own, kept, at, coarse, _AROUND) * camera.contains(pixels[index], depth[index])
+        kept = weights / (1 + (stray / max(scale, _LEAST_STRAY * rest[index].mean())) ** 2)
+        around = _mean_around(own, kept, at, coarse, _FILL) * camera.contains(pixels[index], depth[index])
         change[index] = around + (own - around) * (kept / (0.5 * np.percentile(kept, 75) + 1e-3)).clip(0, 1)
         # Where the eyes say little, the error is that of filling in.
         unsure = _mean_around(stray**2, weights, at, coarse, _AROUND) + (scale / 4) ** 2
