@@ -53,7 +53,7 @@ class Anchoring:
     @classmethod
     def of(cls, scene: Scene, guide: Guide, pixel: float, side: int) -> "Anchoring":
         """`guide` must have deviations. `side` is the image's longer one, in pixels."""
-        assert guide.deviations is not None and guide.seen is not None
+        assert guide.deviations is not None
         canonical, times = guide.canonical.numpy(), guide.times.numpy().astype(float)
         places, spacing = _evenly(canonical, pixel * max(_SPACING * side, _LEAST_SPACING))
         few = places[: -(-len(places) // _SPARSER)]
@@ -64,14 +64,8 @@ class Anchoring:
         moved = ((wanted - wanted[0]) / np.float32(pixel)).swapaxes(0, 1)
         details = Neighbours(canonical).detail(moved.reshape(len(moved), -1), _ROUGHNESS_BLUR).reshape(moved.shape)
         corrections, deviations = [], []
-        for misfit, detail, now, eye, own, seen in zip(
-            misfits,
-            details.swapaxes(0, 1),
-            wanted,
-            guide.eyes.numpy(),
-            guide.deviations.numpy() / pixel,
-            guide.seen.numpy(),
-            strict=True,
+        for misfit, detail, now, eye, own in zip(
+            misfits, details.swapaxes(0, 1), wanted, guide.eyes.numpy(), guide.deviations.numpy() / pixel, strict=True
         ):
             rays = (now - eye) / (np.linalg.norm(now - eye, axis=1, keepdims=True) + 1e-30)
             along = (misfit * rays).sum(1)
@@ -80,9 +74,10 @@ class Anchoring:
             weight, belief = 1 / (own[:, :1] ** 2 + 0.1), 1 / (1 + (own[:, :1] / _DOUBTFUL) ** 2)
             corrections.append((to_places @ (across * belief * weight) / (to_places @ weight)).T)
             evidence = np.column_stack([own, np.linalg.norm(np.cross(detail, rays), axis=1), np.abs(along)])
-            # But a sure new key frame does not say where the tissue of a lost one went.
-            weight = np.where(seen[:, None], 1, np.minimum(weight, 1) / 4)
             deviations.append((to_few @ (evidence * weight) / (to_few @ weight)).T)
+        if guide.doubts is not None:  # unweighted: a sure new key frame does not say where a lost one's tissue went
+            for found, doubts in zip(deviations, guide.doubts.numpy() / pixel, strict=True):
+                found[0] = np.hypot(found[0], to_few @ doubts / to_few.sum(1))
         codes = (np.log2(np.nan_to_num(deviations, nan=1e9) + 1e-12) - _LEAST_OCTAVE) * _STEPS_PER_OCTAVE
         return cls(
             times=times,

@@ -6,7 +6,7 @@ from math import isfinite
 
 import numpy as np
 import torch
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 from scipy.spatial import KDTree
 from torch import Tensor
 
@@ -40,8 +40,7 @@ class Guide:
     """Per unit of length, so that errors come out in pixels."""
     deviations: Float[Tensor, "time track 2"] | None = None
     """See `TissueTracks`, but in the unit of length."""
-    seen: Bool[Tensor, "time track"] | None = None
-    """Kept with the deviations."""
+    doubts: Float[Tensor, "time track"] | None = None
 
     @classmethod
     def of(cls, clip: DecodedClip, tracks: TissueTracks, pixel_size: float, hidden_weight: float) -> "Guide":
@@ -56,7 +55,7 @@ class Guide:
             offsets=torch.from_numpy(tracks.points - canonical),
             weights=torch.tensor(np.where(tracks.seen, 1, hidden_weight) * confidence / pixel_size).float(),
             deviations=deviations,
-            seen=None if deviations is None else torch.from_numpy(tracks.seen),
+            doubts=None if tracks.doubts is None else torch.from_numpy(tracks.doubts * pixel_size).float(),
         )
 
     def best_cubic_share(self) -> float:

@@ -62,9 +62,9 @@ def anchored_tracks(clip: DecodedClip, surfaces: Surfaces, context: Context, hid
 
     pixel_size = float(np.median(surfaces.depth[:, ::4, ::4])) / clip.lens.fx
     filled = _filled_in_error(points / pixel_size, paths.seen)
-    lateral = np.hypot(np.sqrt(np.where(paths.seen, paths.variance, 0.25) + paths.doubt**2), filled)
+    lateral = np.hypot(np.sqrt(np.where(paths.seen, paths.variance, 0.25)), filled)
     along_ray = np.hypot(depth_noise / pixel_size, filled)
-    return TissueTracks(points, paths.seen, np.stack([lateral, along_ray], 2).astype(np.float32))
+    return TissueTracks(points, paths.seen, np.stack([lateral, along_ray], 2).astype(np.float32), paths.doubt)
 
 
 def _forward_pass(clip: DecodedClip, surfaces: Surfaces, flow: FlowEstimator) -> list[FrameTracks]:

@@ -18,6 +18,8 @@ class TissueTracks:
     seen: Bool[np.ndarray, "frame track"]
     deviations: Float32[np.ndarray, "frame track 2"] | None = None
     """Standard deviations across the ray and along it, in pixels at the median depth; None if the tracker has none."""
+    doubts: Float32[np.ndarray, "frame track"] | None = None
+    """A further deviation across the ray, from frames where nothing could check the motion. It is for error bars."""
 
 
 HiddenFill = Literal["plate", "blend"]
