@@ -20,7 +20,7 @@ from endo4d.evaluation.truth_tracks import TrueTracks
 
 STEREO_CLIPS = "heart", "pulling", "bowel"
 TRACKERS = {"anchored": "seed=0", "chained": "flow.tracker=chained"}
-HARD_SEEDS = 21, 22  # the error bars were set on seed 0
+HARD = hard_phantom(seed=21), hard_phantom(640, 512, 80, seed=22)  # the tracker and its bars were set on seed 0
 _SAME_PHASE = 288  # as frame 0 of `heart`
 
 
@@ -112,8 +112,8 @@ def heartbeat(run: endo4d.Run, data: Path) -> str:
 
 
 @cache
-def _hard_run(seed: int, tracker: str) -> endo4d.Run:
-    write_recording(hard_phantom(seed=seed), folder := scratch())
+def _hard_run(phantom: Phantom, tracker: str) -> endo4d.Run:
+    write_recording(phantom, folder := scratch())
     return endo4d.Run(fitted(folder, "fast", TRACKERS[tracker], "--fps 25")["run"])
 
 
@@ -141,11 +141,14 @@ def phantom_cells(run: endo4d.Run, phantom: Phantom) -> list[str]:
     ]
 
 
+def _named(phantom: Phantom) -> str:
+    return f"{phantom.width}x{phantom.height}, {phantom.frames} frames"
+
+
 def hard() -> str:
     rows = [
-        [f"`{tracker}`, seed {seed}", *phantom_cells(_hard_run(seed, tracker), hard_phantom(seed=seed))]
-        for tracker in TRACKERS
-        for seed in HARD_SEEDS[: 2 if tracker == "anchored" else 1]
+        [f"{_named(phantom)}, `{tracker}`", *phantom_cells(_hard_run(phantom, tracker), phantom)]
+        for phantom, tracker in [(HARD[0], "chained"), *((phantom, "anchored") for phantom in HARD)]
     ]
     return markdown(["", "Second half, px", "Seen, mm", "Hidden, mm", "Principal strain"], rows)
 
@@ -169,7 +172,7 @@ def _misses(
 def landmark_coverage(run: endo4d.Run, labels: Path) -> list[Misses]:
     truth = _truth(run, labels)
     which = np.flatnonzero(truth.is_start[0])
-    which = which[:: -(-len(which) // 200)]  # every two of them make a distance
+    which = which[:: -(-len(which) // 100)]  # every two of them make a distance
     pixels, places, scored = (
         each[:, which] for each in (truth.pixels, truth.positions, truth.visible & ~truth.is_start)
     )
@@ -188,8 +191,8 @@ def phantom_coverage(run: endo4d.Run, phantom: Phantom) -> list[Misses]:
 
 def error_bars(data: Path) -> str:
     found = {
-        f"Hard phantom, seed {seed}": phantom_coverage(_hard_run(seed, "anchored"), hard_phantom(seed=seed))
-        for seed in HARD_SEEDS
+        f"Hard phantom, {_named(phantom)}": phantom_coverage(_hard_run(phantom, "anchored"), phantom)
+        for phantom in HARD
     }
     for name in STEREO_CLIPS:
         found[f"`{name}`"] = landmark_coverage(endo4d.Run(_stereo_run(data, name)["run"]), _labels(data, name))

@@ -17,6 +17,7 @@ LOST_PIXELS = 5.0
 _NODES, _STRIDE = 20_000, 2  # of a key frame over the whole image; every second one each way is a track
 _MOST_ALIGNED = 3.0  # images' worth of key frames in one frame; the others wait their turn
 _LEAST_COST = 0.3  # of aligning one, in images
+_LEAST_NEED = 0.25  # of that cost: a key frame with less tissue in view waits a frame or more
 _NEW_VIEW, _CHANGED_VIEW = 0.06, 0.25  # shares of the tissue that call for a new key frame
 _LEAST_GAP, _CHANGED_GAP = 3, 16  # frames since the last one
 _MOST_STRETCH = 2.2  # in area
@@ -148,10 +149,12 @@ class AnchoredTracker:
 
     def _due(self) -> list[_Anchor]:
         """The key frames to match now: those with the most tissue in view, for the longest unmatched."""
-        need = {anchor: int((anchor.owned & anchor.visible).sum()) * (anchor.waited + 1) for anchor in self._anchors}
-        ordered = sorted(self._anchors, key=need.__getitem__, reverse=True)
-        costs = [anchor.owned.size * self._cell**2 / np.prod(self._size) for anchor in ordered]
-        return ordered[: np.searchsorted(np.clip(costs, _LEAST_COST, 1).cumsum(), _MOST_ALIGNED, "right")]
+        nodes = np.prod(self._size) / self._cell**2
+        need = {anchor: (anchor.owned & anchor.visible).sum() / nodes * (anchor.waited + 1) for anchor in self._anchors}
+        costs = {anchor: np.clip(anchor.owned.size / nodes, _LEAST_COST, 1) for anchor in self._anchors}
+        worth_it = [anchor for anchor in self._anchors if need[anchor] > _LEAST_NEED * costs[anchor]]
+        ordered = sorted(worth_it, key=need.__getitem__, reverse=True)
+        return ordered[: np.searchsorted(np.cumsum([costs[anchor] for anchor in ordered]), _MOST_ALIGNED, "right")]
 
     def _wanting_a_key(self, tissue: Bool[np.ndarray, "r c"]) -> Bool[np.ndarray, "row col"] | None:
         """The part of the image that a new key frame should own, on a coarse grid; None if none is needed."""

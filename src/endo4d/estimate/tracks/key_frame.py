@@ -25,6 +25,7 @@ _RELAX = 0.6  # of the map's roughness, which each frame takes away before it is
 _WIDE_SHARE = 0.05
 _DAMPING = 0.002
 _SEARCH_ABOVE = 0.02  # the share of the pattern that must mismatch before it is searched for
+_VAIN_MARGIN, _VAIN_FADES = 1.5, 0.78  # tissue that has changed for good is searched for only every few frames
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +51,7 @@ class KeyFrame:
         self._pixels = _grid(*self._size) + np.array([left, top], np.float32)
         self.home: Places = resize(self._pixels, across, down)
         self.places: Places = self.home.copy()
+        self._searched_in_vain = 0.0
         self._pattern, self._clear = _at(texture.pattern, self._pixels), _at(texture.clear, self._pixels)
 
     def move(self, step: Flow, relaxed: Plane) -> None:
@@ -61,10 +63,13 @@ class KeyFrame:
         """Correct `places` by this frame."""
         pattern, clear = self._warped(texture, self.places)
         likeness, overlap = self._compared(pattern, clear)
-        if ((likeness < _ALIKE) & (overlap > 0.5)).mean() > _SEARCH_ABOVE:
+        mismatched = float(((likeness < _ALIKE) & (overlap > 0.5)).mean())
+        self._searched_in_vain *= _VAIN_FADES
+        if mismatched > _SEARCH_ABOVE + self._searched_in_vain:
             self._search(texture, pattern, likeness)
             pattern, clear = self._warped(texture, self.places)
             likeness, overlap = self._compared(pattern, clear)
+            self._searched_in_vain = _VAIN_MARGIN * float(((likeness < _ALIKE) & (overlap > 0.5)).mean())
         for _ in range(_ROUNDS):
             precision = self._refine(pattern, clear, trust_in(likeness))
             pattern, clear = self._warped(texture, self.places)
