@@ -48,7 +48,7 @@ class Misses:
 def stereo_source(data: Path, name: str) -> tuple[Path, str]:
     """The source and its flags. `pulling` is `pulling_full` without its depth."""
     if name != "pulling":
-        return data / name, "--tools none"
+        return data / name, ""
     folder = scratch()
     for ours, theirs in {"left": "images", "right": "images_right", "masks": "masks"}.items():
         (folder / ours).symlink_to((data / "pulling_full" / theirs).resolve())
@@ -84,7 +84,7 @@ def track_errors(run: endo4d.Run, labels: Path) -> tuple[float, float]:
 def landmarks(data: Path) -> str:
     rows = []
     for name in STEREO_CLIPS:
-        scores = [_stereo_run(data, name, tracker, "--holdout 8") for tracker in TRACKERS]
+        scores = [_stereo_run(data, name, tracker, "--holdout 8 --tools none") for tracker in TRACKERS]
         pixels, millimetres = track_errors(endo4d.Run(_stereo_run(data, name)["run"]), _labels(data, name))
         held_out = [track_errors(endo4d.Run(each["run"]), _labels(data, name))[0] for each in scores]
         pairs = [
