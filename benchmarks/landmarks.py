@@ -100,14 +100,22 @@ def landmarks(data: Path) -> str:
 
 def heartbeat(run: endo4d.Run, data: Path) -> str:
     strain = np.nanmedian(endo4d.render_map(run, "strain", _SAME_PHASE)[..., 0])
-    found = endo4d.measure(run, _truth(run, _labels(data, "heart")).starts.pixels, 0, what="distance")
-    lengths = found.values[:, found.values[0] > 10]
-    shares = lengths / lengths.mean(0)
-    trend, swing = np.abs(np.polyfit(np.linspace(0, 1, len(shares)), shares, 1)[0]), np.ptp(shares, axis=0)
+    truth = _truth(run, _labels(data, "heart"))
+    ours = endo4d.measure(run, truth.starts.pixels[::2], 0, what="distance").values
+    places = np.where(truth.visible[..., None], truth.positions, np.nan)[:, ::2]
+    one, other = np.triu_indices(places.shape[1], 1)
+    theirs = np.linalg.norm(places[:, one] - places[:, other], axis=2)
+    labelled, clock = np.isfinite(theirs), np.linspace(0, 1, len(ours))
+    pairs = np.flatnonzero((ours[0] > 10) & labelled[clock > 0.75].any(0) & (labelled.sum(0) > 5))
+    trends = [
+        np.polyfit(clock[labelled[:, pair]], np.log(ours / theirs)[labelled[:, pair], pair], 1)[0] for pair in pairs
+    ]
+    swing = np.ptp(ours[:, pairs], axis=0) / ours[:, pairs].mean(0)
     return (
         f"On `heart`, frame {_SAME_PHASE} is near frame 0's phase of the beat, and the median of the larger strain "
         f"between them is {strain:.3f}. Distances of over 10 mm between landmarks swing by a median of "
-        f"{np.median(swing):.0%}, and their trend over the clip is {np.median(trend):.1%}."
+        f"{np.median(swing):.0%}. Against the landmarks' own, they drift by "
+        f"{np.median(np.abs(trends)):.1%} over the clip."
     )
 
 
