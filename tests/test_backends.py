@@ -72,6 +72,21 @@ def test_a_image_without_room_teaches_nothing_and_asks_for_more():
     assert learnt == [(False, True), (True, False)]
 
 
+@pytest.mark.parametrize("count", [15, 16])
+def test_no_count_of_splats_makes_the_renderer_compile_again(monkeypatch, count):
+    """Triton compiles for each pattern of 16-byte alignment in a kernel's pointers."""
+    from endo4d.backends.triton.render import render
+
+    passed = []
+    for module in "render", "binning":
+        monkeypatch.setattr(f"endo4d.backends.triton.{module}.launch", lambda *args, **options: passed.extend(args))
+    monkeypatch.setattr(torch.Tensor, "new_empty", torch.Tensor.new_zeros)
+    camera = tilted_camera(24, 16)
+    rows, harmonics = random_gaussians(count, camera)
+    render(rows.requires_grad_(), harmonics, camera).sum().backward()
+    assert {each.data_ptr() % 16 for each in passed if torch.is_tensor(each) and each.dtype == torch.int64} == {0}
+
+
 @pytest.mark.skipif(not cuda.gpu_is_there(), reason="there is no GPU")
 @pytest.mark.parametrize("preset", ["default", "fast", "paper", "static"])
 def test_a_fit_on_the_gpu_is_as_good_as_the_cpus(backend, preset, tiny_source, tmp_path):

@@ -16,6 +16,7 @@ from endo4d.geometry.camera import Camera
 from endo4d.model.scene import Scene
 
 _ONE_AT_A_TIME = Lock()  # a graph has one feed and one result, and a viewer has a thread per browser
+_KEPT_GRAPHS = 8  # each browser has its own size, and may draw both colour and depth
 
 
 class Player:
@@ -23,7 +24,7 @@ class Player:
 
     def __init__(self, scene: Scene, backend: Backend) -> None:
         self._scene, self._buffer = scene.on(backend), PairBuffer(backend.device)
-        self._replay: Replay[Tensor] = Replay(backend.device, graphed=backend.graphed)
+        self._replay: Replay[Tensor] = Replay(backend.device, graphed=backend.graphed, kept=_KEPT_GRAPHS)
 
     def render(self, time: float, camera: Camera) -> ImagePlanes:
         return self._image(time, camera, torch.Tensor.detach)

@@ -8,6 +8,8 @@ from importlib.metadata import version
 from importlib.util import find_spec
 from typing import Any, Self
 
+import torch
+
 from endo4d.backends import cuda
 from endo4d.backends.gaussians import Harmonics, ImagePlanes, Rows
 from endo4d.backends.triton.backend import TritonBackend
@@ -26,7 +28,7 @@ class GsplatBackend(TritonBackend):
         if not find_spec("gsplat"):
             raise Unavailable("gsplat is not installed", "install endo4d's `gsplat` extra")
         if _gsplat_kernels() is None:
-            raise Unavailable("gsplat finds no CUDA toolkit to build with", "install nvcc, or a wheel of gsplat")
+            raise Unavailable("gsplat finds no CUDA toolkit to build with", "install nvcc, or use --backend triton")
         return cls(device)
 
     def versions(self) -> list[str]:
@@ -44,4 +46,5 @@ def _gsplat_kernels() -> object:
         with environment(PATH=os.pathsep.join([*os.get_exec_path(), sysconfig.get_path("scripts")])):
             return import_module("gsplat.cuda._backend")._C
     except (ImportError, OSError, RuntimeError, subprocess.SubprocessError) as error:
-        raise Unavailable(f"gsplat does not build ({first_line(error)})", "install a wheel of it") from error
+        remedy = f"it needs nvcc for CUDA {torch.version.cuda}, as PyTorch was built with; --backend triton needs none"
+        raise Unavailable(f"gsplat does not build ({first_line(error)})", remedy) from error

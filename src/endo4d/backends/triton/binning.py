@@ -50,7 +50,8 @@ def bin_splats(
     tiles = across * -(-height // TILE.value)
     order = depths.sort(stable=True).indices
     ends = tile_counts[order].cumsum(0)
-    needed = ends[-1:] if len(ends) else ends.new_zeros(1)
+    # A view's alignment would change with the count of splats, and Triton would compile again.
+    needed = ends[-1:].clone() if len(ends) else ends.new_zeros(1)
     size = max(buffer.for_pairs(needed) if buffer else check_pairs(int(needed)), 1)
     keys = splats.new_empty(size, dtype=torch.int16 if tiles < 2**15 - 1 else torch.int32)
     owners = splats.new_empty(size, dtype=torch.int32)
