@@ -14,6 +14,7 @@ from endo4d.data.provenance import UNIT_WORDS
 from endo4d.data.source import Named
 from endo4d.errors import Endo4dError
 from endo4d.evaluation.scoring import evaluate_run
+from endo4d.evaluation.untrained import untrained_warning
 from endo4d.export.sheets import write_measurement, write_tracks
 from endo4d.files import refuse_existing
 from endo4d.geometry.camera import Camera
@@ -31,8 +32,12 @@ def evaluate(
     truth_depth: str | Path | None = None,
     truth_tracks: str | Path | None = None,
 ) -> dict[str, Any]:
-    """What `endo4d eval --json` prints."""
-    return evaluate_run(fitted_of(run), source, masks, truth_depth, truth_tracks)
+    """What `endo4d eval --json` prints. It warns if pixels that never trained weigh on the scores."""
+    scores = evaluate_run(fitted_of(run), source, masks, truth_depth, truth_tracks)
+    untrained = scores["untrained"]
+    if untrained and (doubt := untrained_warning(untrained, scores["psnr_tissue"], other_masks=masks is not None)):
+        warn(f"{run.folder}: {doubt}")
+    return scores
 
 
 def track(

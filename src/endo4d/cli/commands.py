@@ -70,11 +70,18 @@ def measure(run: Path, **flags: Any) -> None:
 
 
 def evaluate(runs: list[Path], as_json: bool, device: Any, backend: str | None, **flags: Any) -> None:
-    results = [endo4d.evaluate(_opened(run, device, backend), **flags) for run in runs]
+    warned: list[str] = []
+
+    def warn(message: str) -> None:
+        show.warn(message)
+        warned.append(message)
+
+    with endo4d.monitored(warn=warn):
+        results = [endo4d.evaluate(_opened(run, device, backend), **flags) for run in runs]
     if as_json:
         print(json.dumps(results if len(results) > 1 else results[0], indent=1))
     else:
-        show.scores(results)
+        show.scores(results, warned)
 
 
 def view(run: Path, source: str | None, host: str, port: int, device: Any, backend: str | None) -> None:

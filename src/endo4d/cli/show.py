@@ -1,6 +1,6 @@
 """Progress bars and tables. Users' text is never read as markup."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -25,6 +25,9 @@ _ROWS = {
     "PSNR / SSIM, tissue only": "{psnr_tissue:.2f} / {ssim_tissue:.4f}",
     "  neighbour blend": "{neighbour_blend[psnr_tissue]:.2f} / {neighbour_blend[ssim_tissue]:.4f}",
     "  flow blend": "{flow_blend[psnr_tissue]:.2f} / {flow_blend[ssim_tissue]:.4f}",
+    "Scored pixels that never trained": "{untrained[share]:.2%}",
+    "  without them, masked pixels zeroed": "{untrained[without][psnr]:.2f} / {untrained[without][ssim]:.4f}",
+    "  without them, tissue only": "{untrained[without][psnr_tissue]:.2f} / {untrained[without][ssim_tissue]:.4f}",
     "LPIPS": "{lpips:.4f}",
     "Depth error against truth, RMSE": "{truth[rmse]:.3g} {unit}",
     "Depth agreement with the input, RMSE": "{input[rmse]:.3g} {unit}",
@@ -130,7 +133,8 @@ def measured(found: "endo4d.Measurement") -> None:
         _out.print(f"{name}: {rhythm if rate > 0 else 'its motion does not repeat'}", soft_wrap=True)
 
 
-def scores(results: list[dict[str, Any]]) -> None:
+def scores(results: list[dict[str, Any]], warned: Sequence[str] = ()) -> None:
+    """A note that was among the warnings is not said again."""
     table = Table(Column(no_wrap=True), box=None)
     for result in results:
         table.add_column(result["run"], overflow="fold")
@@ -140,11 +144,14 @@ def scores(results: list[dict[str, Any]]) -> None:
     _out.print(table)
     for result in results:
         for note in result["notes"]:
-            _out.print(f"Note{' on ' + result['run'] if len(results) > 1 else ''}: {note}", soft_wrap=True)
+            if f"{result['run']}: {note}" not in warned:
+                _out.print(f"Note{' on ' + result['run'] if len(results) > 1 else ''}: {note}", soft_wrap=True)
 
 
 def _cell(template: str, result: dict[str, Any]) -> str:
     known = {key: value for key, value in result.items() if value is not None}
+    if "untrained" in known and not known["untrained"]["share"]:
+        del known["untrained"]  # its rows would only repeat the scores
     try:
         return template.format_map(known | ({known["depth"]["against"]: known["depth"]} if "depth" in known else {}))
     except (KeyError, TypeError):  # a score that this run does not have

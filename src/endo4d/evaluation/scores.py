@@ -1,7 +1,7 @@
 """Image scores, by the published protocol and on tissue alone."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import cv2
@@ -11,6 +11,7 @@ from jaxtyping import Bool, Float, UInt8
 
 Color = UInt8[np.ndarray, "row col 3"]
 Tissue = Bool[np.ndarray, "row col"]
+Scores = dict[str, float]
 
 _BEST_PSNR = 100.0  # for identical images, so that means and JSON stay finite
 
@@ -32,7 +33,7 @@ def ssim_map(x: Float[np.ndarray, "row col 3"], y: Float[np.ndarray, "row col 3"
     return (2 * product + 0.01**2) / (squares + 0.01**2) * structure
 
 
-def image_scores(image: Color, truth: Color, tissue: Tissue) -> dict[str, float]:
+def image_scores(image: Color, truth: Color, tissue: Tissue) -> Scores:
     """The published kind zeroes masked pixels in both images and counts them as perfect."""
     x, y = (each * (tissue[..., None] / np.float32(255)) for each in (image, truth))
     error, ssim = (cv2.transform(each, np.full((1, 3), 1 / 3)).astype(float) for each in ((x - y) ** 2, ssim_map(x, y)))
@@ -42,6 +43,11 @@ def image_scores(image: Color, truth: Color, tissue: Tissue) -> dict[str, float]
         "psnr_tissue": psnr(error[tissue].mean()),
         "ssim_tissue": float(ssim[tissue].mean()),
     }
+
+
+def mean_scores(rows: Sequence[Scores]) -> Scores:
+    """Of each score, over the rows that have it."""
+    return {key: float(np.mean([row[key] for row in rows if key in row])) for key in max(rows, key=len)}
 
 
 def load_lpips() -> Callable[[Color, Color, Tissue], float] | None:

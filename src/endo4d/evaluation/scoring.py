@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float32, Int
@@ -17,17 +17,25 @@ from endo4d.errors import Endo4dError
 from endo4d.estimate.depth.stereo import matched_depth
 from endo4d.evaluation.blends import flow_blend, neighbour_blend
 from endo4d.evaluation.original import Original, original_source
-from endo4d.evaluation.scores import Color, Tissue, image_scores, load_lpips
+from endo4d.evaluation.scores import Color, Scores, Tissue, image_scores, load_lpips, mean_scores
 from endo4d.evaluation.truth import phantom_errors
 from endo4d.evaluation.truth_tracks import track_scores
+from endo4d.evaluation.untrained import FrameSplit, ever_trained, split_frame, untrained_of, untrained_warning
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.saved import count_gaussians
 from endo4d.runs.window import Window
 
-Scores = dict[str, float]
-
 _PLAYBACK_FRAMES = 60
 _LEAST_LPIPS_SIDE = 32
+
+
+class _ScoredFrame(NamedTuple):
+    frame: int
+    tissue_share: float
+    ours: Scores
+    neighbour_blend: Scores
+    flow_blend: Scores
+    untrained: FrameSplit
 
 
 def evaluate_run(
@@ -54,7 +62,7 @@ def evaluate_run(
     result |= dict.fromkeys(
         ["scored_on", "frames", "tissue_share", "psnr", "ssim", "psnr_tissue", "ssim_tissue", "lpips"]
     )
-    result |= dict.fromkeys(["neighbour_blend", "flow_blend", "depth", "phantom", "per_frame"])
+    result |= dict.fromkeys(["untrained", "neighbour_blend", "flow_blend", "depth", "phantom", "per_frame"])
     if not run.finished:
         notes.append("the fit is unfinished, so this is its last checkpoint")
     if not run.has_scale:
@@ -98,7 +106,7 @@ def source_scores(
         if most_frames and len(frames) > most_frames:
             notes.append(f"{most_frames} of {len(frames)} frames are scored here; `endo4d eval` scores them all")
             frames = frames[np.linspace(0, len(frames) - 1, most_frames).round().astype(int)]
-        scores = []
+        scores = list[_ScoredFrame]()
         for window, own in groupby(frames, run.window_at):
             source = original.part(window)
             found = _frame_scores(
@@ -109,35 +117,40 @@ def source_scores(
                     "the source has no masks, so the run's own model-labelled ones are used; give --masks for others"
                 )
             if found and not most_frames:
-                depths += _depth_scores(run, window, source, [index for index, *_ in found], truth_depth, notes)
-            scores += [(int(window.frames[index]), *rest) for index, *rest in found]
+                indices = window.frames.searchsorted([row.frame for row in found]).tolist()
+                depths += _depth_scores(run, window, source, indices, truth_depth, notes)
+            scores += found
             is_phantom = source.footage is None
             del source  # before the next is read
         if scores:
             break
     else:
         raise Endo4dError(masks or record.source, "leaves no tissue to score", "check the masks and their polarity")
-    if not (held_out := scores[0][0] in run.held_out):
+    if not (held_out := scores[0].frame in run.held_out):
         notes.append("no frame with tissue was held out, so these are training scores; fit with --holdout 8 for a test")
     if record.gaps:
         count = sum(run.gap_at(frame) is not None for frame in record.frames)
         notes.append(f"{count} of {len(record.frames)} frames are not fitted, and are not scored")
-    scored, shares, ours, neighbours, flows = zip(*scores, strict=True)
-    result: dict[str, Any] = _mean(ours) | {
+    scored, shares, ours, neighbours, flows, splits = zip(*scores, strict=True)
+    result: dict[str, Any] = {
+        **mean_scores(ours),
         "scored_on": "held-out" if held_out else "training",
         "frames": list(scored),
         "tissue_share": float(np.mean(shares)),
+        "untrained": untrained_of(splits),
         "per_frame": [
             {"frame": frame} | row | {"flow_blend_psnr": flow.get("psnr"), "neighbour_blend_psnr": plain.get("psnr")}
             for frame, row, flow, plain in zip(scored, ours, flows, neighbours, strict=True)
         ],
-        "neighbour_blend": _mean(neighbours) or None,
-        "flow_blend": _mean(flows) or None,
+        "neighbour_blend": mean_scores(neighbours) or None,
+        "flow_blend": mean_scores(flows) or None,
     }
+    if doubt := untrained_warning(result["untrained"], result["psnr_tissue"], other_masks=masks is not None):
+        notes.append(doubt)
     if most_frames:
         return result
     against = "truth" if truth_depth or is_phantom else "input"
-    result["depth"] = _mean(depths) | {"against": against, "unit": run.unit} if depths else None
+    result["depth"] = mean_scores(depths) | {"against": against, "unit": run.unit} if depths else None
     if is_phantom and (phantom := phantom_of(PHANTOM)):
         result["phantom"] = phantom_errors(run, phantom, np.array(scored), run.frames)
     return result
@@ -151,21 +164,23 @@ def _frame_scores(
     masks: str | Path | None,
     notes: list[str],
     with_lpips: bool,
-) -> list[tuple[int, float, Scores, Scores, Scores]]:
-    """At the source's size, for each frame with tissue: its index and share of tissue, our scores, and the blends'."""
-    lens = run.record.lens
+) -> list[_ScoredFrame]:
+    """At the source's size, for each frame with tissue."""
+    lens, trained = run.record.lens, ever_trained(window)
     lpips = load_lpips() if with_lpips and min(lens.width, lens.height) >= _LEAST_LPIPS_SIDE else None
     if len(scored) and with_lpips and not lpips:
         notes.append("LPIPS is left out: it needs the `lpips` extra and AlexNet's weights in PyTorch's cache")
 
-    def score(job: tuple[np.integer, tuple[Color, list[Color]], Tissue]) -> tuple[int, float, Scores, Scores, Scores]:
+    def score(job: tuple[np.integer, tuple[Color, list[Color]], Tissue]) -> _ScoredFrame:
         index, (truth, sides), tissue = job
         color = run.render(source.clip.frames[index]).color
-        ours = image_scores(color, truth, tissue) | ({"lpips": lpips(color, truth, tissue)} if lpips else {})
+        ours = image_scores(color, truth, tissue)
+        split = split_frame(color, truth, tissue, trained, ours)
+        ours = ours | ({"lpips": lpips(color, truth, tissue)} if lpips else {})
         plain, flow = (
             image_scores(blend(*sides), truth, tissue) if sides else {} for blend in (neighbour_blend, flow_blend)
         )
-        return int(index), tissue.mean(), ours, plain, flow
+        return _ScoredFrame(int(window.frames[index]), tissue.mean(), ours, plain, flow, split)
 
     images, tissues = (
         _with_neighbours(source, scored, np.isin(window.frames, window.record.trained)),
@@ -237,7 +252,3 @@ def _depth_errors(
     wanted = wanted.astype(np.float64) * (max(np.median(drawn), 1e-12) / np.median(wanted) if rescale else 1)
     error = np.abs(drawn - wanted)
     return {"rmse": np.sqrt(np.mean(error**2)), "median": np.median(error), "abs_rel": np.mean(error / wanted)}
-
-
-def _mean(rows: Sequence[Scores]) -> dict[str, Any]:
-    return {key: float(np.mean([row[key] for row in rows if key in row])) for key in max(rows, key=len)}
