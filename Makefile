@@ -37,7 +37,9 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 test: lint $(VENV)/node_modules
 	$(PYTEST) -m "not slow"
 
+# Without its dependencies: a torchvision built for another PyTorch would stop transformers from loading.
 test-all: lint $(VENV)/node_modules
+	$(BIN)/pip install --quiet --no-compile --no-deps lpips
 	$(PYTEST)
 
 # It installs nothing: $(PYTHON) must have what docs/gpu.md lists.

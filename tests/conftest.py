@@ -14,6 +14,7 @@ from endo4d.data.layouts.endonerf import write_endonerf
 from endo4d.data.phantom import Phantom
 from endo4d.errors import Unavailable
 from endo4d.estimate import networks
+from endo4d.evaluation import perceptual
 
 if not gpu_is_there():
     os.environ["TRITON_INTERPRET"] = "1"  # before anything imports Triton
@@ -30,6 +31,7 @@ def without_the_models_extra(request, monkeypatch):
     """No test reaches for the hub unless it is marked."""
     if not request.node.get_closest_marker("models"):
         monkeypatch.setattr(networks, "find_spec", lambda name: None)
+        monkeypatch.setattr(perceptual, "find_spec", lambda name: None)
 
 
 @pytest.fixture(params=list(BACKENDS) if gpu_is_there() else ["cpu", "triton"], ids=lambda name: f"on_{name}")

@@ -1,6 +1,3 @@
-import sys
-from types import SimpleNamespace
-
 import cv2
 import numpy as np
 import pytest
@@ -9,7 +6,7 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 from endo4d.backends.reference.ssim import ssim_map_reference
 from endo4d.evaluation.blends import flow_blend, neighbour_blend
-from endo4d.evaluation.scores import image_scores, load_lpips, ssim_map
+from endo4d.evaluation.scores import image_scores, ssim_map
 
 SETTINGS = {"gaussian_weights": True, "use_sample_covariance": False, "channel_axis": 2, "data_range": 1}
 
@@ -48,16 +45,3 @@ def test_the_flow_blend_recovers_a_shift_that_the_neighbour_blend_blurs(pair):
         np.abs(blend(before, after).astype(int) - middle)[:, 10:-10].mean() for blend in (flow_blend, neighbour_blend)
     ]
     assert errors[0] < 1 < 5 < errors[1]
-
-
-def test_lpips_runs_only_on_weights_that_are_there(pair, tmp_path, monkeypatch):
-    def network(x, y, normalize):
-        assert normalize and x.shape == (1, 3, 80, 100) and not x[..., :20].any()
-        return y.max()
-
-    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
-    monkeypatch.setitem(sys.modules, "lpips", SimpleNamespace(LPIPS=lambda net, verbose: network))
-    assert load_lpips() is None
-    (tmp_path / "hub/checkpoints").mkdir(parents=True)
-    (tmp_path / "hub/checkpoints/alexnet-owt-7be5be79.pth").touch()
-    assert load_lpips()(*pair) == pytest.approx(pair[1][pair[2]].max() / 255)

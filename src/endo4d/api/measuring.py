@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float32
 from numpy.typing import ArrayLike
 
-from endo4d.api.monitor import note, warn
+from endo4d.api.monitor import note, progress, warn
 from endo4d.api.run import Run, fitted_of
 from endo4d.data.provenance import UNIT_WORDS
 from endo4d.data.source import Named
@@ -33,7 +33,7 @@ def evaluate(
     truth_tracks: str | Path | None = None,
 ) -> dict[str, Any]:
     """What `endo4d eval --json` prints. It warns if pixels that never trained weigh on the scores."""
-    scores = evaluate_run(fitted_of(run), source, masks, truth_depth, truth_tracks)
+    scores = evaluate_run(fitted_of(run), source, masks, truth_depth, truth_tracks, with_vgg=True, progress=progress)
     untrained = scores["untrained"]
     if untrained and (doubt := untrained_warning(untrained, scores["psnr_tissue"], other_masks=masks is not None)):
         warn(f"{run.folder}: {doubt}")
@@ -101,6 +101,7 @@ def render_map(
 ) -> Float32[np.ndarray, "row col *channel"]:
     """What `endo4d render --maps` writes as TIFF; NaN where nothing is drawn.
 
+    `depth`: along the camera's z, in `run.unit`; only its TIFF has 0 in place of NaN.
     `evidence`: 0 seen, 1 seen at another time, 2 never seen. `normal`: unit vectors in the camera's axes.
     `displacement`: in `run.unit`, since `reference`. `strain`: the two principal ones since then, larger first.
     """

@@ -76,7 +76,7 @@ def evaluate(runs: list[Path], as_json: bool, device: Any, backend: str | None, 
         show.warn(message)
         warned.append(message)
 
-    with endo4d.monitored(warn=warn):
+    with show.progress(), endo4d.monitored(warn=warn):
         results = [endo4d.evaluate(_opened(run, device, backend), **flags) for run in runs]
     if as_json:
         print(json.dumps(results if len(results) > 1 else results[0], indent=1))

@@ -28,7 +28,8 @@ _ROWS = {
     "Scored pixels that never trained": "{untrained[share]:.2%}",
     "  without them, masked pixels zeroed": "{untrained[without][psnr]:.2f} / {untrained[without][ssim]:.4f}",
     "  without them, tissue only": "{untrained[without][psnr_tissue]:.2f} / {untrained[without][ssim_tissue]:.4f}",
-    "LPIPS": "{lpips:.4f}",
+    "LPIPS, AlexNet": "{lpips[alex]:.4f}",
+    "LPIPS, VGG": "{lpips[vgg]:.4f}",
     "Depth error against truth, RMSE": "{truth[rmse]:.3g} {unit}",
     "Depth agreement with the input, RMSE": "{input[rmse]:.3g} {unit}",
     "3D track error, seen": "{phantom[track_error_seen_mm]:.2f} mm",
@@ -152,6 +153,8 @@ def _cell(template: str, result: dict[str, Any]) -> str:
     known = {key: value for key, value in result.items() if value is not None}
     if "untrained" in known and not known["untrained"]["share"]:
         del known["untrained"]  # its rows would only repeat the scores
+    if "lpips" in known:
+        known["lpips"] = {known["lpips_variant"]: known["lpips"]}  # a row each, since they cannot be compared
     try:
         return template.format_map(known | ({known["depth"]["against"]: known["depth"]} if "depth" in known else {}))
     except (KeyError, TypeError):  # a score that this run does not have

@@ -1,12 +1,9 @@
 """Image scores, by the published protocol and on tissue alone."""
 
-import warnings
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 
 import cv2
 import numpy as np
-import torch
 from jaxtyping import Bool, Float, UInt8
 
 Color = UInt8[np.ndarray, "row col 3"]
@@ -48,22 +45,3 @@ def image_scores(image: Color, truth: Color, tissue: Tissue) -> Scores:
 def mean_scores(rows: Sequence[Scores]) -> Scores:
     """Of each score, over the rows that have it."""
     return {key: float(np.mean([row[key] for row in rows if key in row])) for key in max(rows, key=len)}
-
-
-def load_lpips() -> Callable[[Color, Color, Tissue], float] | None:
-    """LPIPS on AlexNet, if the package is installed and AlexNet's weights are in PyTorch's cache. Never downloads."""
-    if not Path(torch.hub.get_dir(), "checkpoints", "alexnet-owt-7be5be79.pth").exists():
-        return None
-    try:
-        import lpips
-    except ImportError:
-        return None
-    with warnings.catch_warnings(action="ignore"):  # it calls torchvision in a deprecated way
-        network = lpips.LPIPS(net="alex", verbose=False)
-
-    @torch.no_grad()
-    def distance(image: Color, truth: Color, tissue: Tissue) -> float:
-        pair = (torch.tensor(each * tissue[..., None]).permute(2, 0, 1)[None] / 255 for each in (image, truth))
-        return float(network(*pair, normalize=True))
-
-    return distance

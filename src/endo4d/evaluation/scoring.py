@@ -13,20 +13,25 @@ from endo4d.backends.threads import side_by_side
 from endo4d.data.pixels import resize_tissue
 from endo4d.data.provenance import UNIT_WORDS
 from endo4d.data.source import PHANTOM, Named, Source, phantom_of
-from endo4d.errors import Endo4dError
+from endo4d.errors import Endo4dError, Unavailable
 from endo4d.estimate.depth.stereo import matched_depth
 from endo4d.evaluation.blends import flow_blend, neighbour_blend
 from endo4d.evaluation.original import Original, original_source
-from endo4d.evaluation.scores import Color, Scores, Tissue, image_scores, load_lpips, mean_scores
+from endo4d.evaluation.perceptual import LEAST_SIDE, Lpips, load_lpips
+from endo4d.evaluation.scores import Color, Scores, Tissue, image_scores, mean_scores
 from endo4d.evaluation.truth import phantom_errors
 from endo4d.evaluation.truth_tracks import track_scores
 from endo4d.evaluation.untrained import FrameSplit, ever_trained, split_frame, untrained_of, untrained_warning
+from endo4d.progress import Progress, silently
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.saved import count_gaussians
 from endo4d.runs.window import Window
 
+_Images = tuple[Color, Color, Tissue]
+"""A render, the source's frame, and what is scored of them."""
+
 _PLAYBACK_FRAMES = 60
-_LEAST_LPIPS_SIDE = 32
+_MOST_VGG_FRAMES = 32  # each takes seconds; the benchmarks hold out up to 20
 
 
 class _ScoredFrame(NamedTuple):
@@ -44,8 +49,14 @@ def evaluate_run(
     masks: str | Path | None = None,
     truth_depth: str | Path | None = None,
     truth_tracks: str | Path | None = None,
+    *,
+    with_vgg: bool = False,
+    progress: Progress = silently,
 ) -> dict[str, Any]:
-    """A score that cannot be had is None, and `notes` says why. docs/commands.md lists the keys."""
+    """A score that cannot be had is None, and `notes` says why. docs/commands.md lists the keys.
+
+    `with_vgg` lets LPIPS fall back on VGG, which is a large download and slow.
+    """
     record, notes = run.record, list[str]()
     result: dict[str, Any] = {
         "run": str(run.folder),
@@ -59,9 +70,8 @@ def evaluate_run(
         "tracks": track_scores(run, Path(truth_tracks), notes) if truth_tracks else None,
         "playback_fps": playback_rate(run),
     }
-    result |= dict.fromkeys(
-        ["scored_on", "frames", "tissue_share", "psnr", "ssim", "psnr_tissue", "ssim_tissue", "lpips"]
-    )
+    result |= dict.fromkeys(["scored_on", "frames", "tissue_share", "psnr", "ssim", "psnr_tissue", "ssim_tissue"])
+    result |= dict.fromkeys(["lpips", "lpips_variant"])
     result |= dict.fromkeys(["untrained", "neighbour_blend", "flow_blend", "depth", "phantom", "per_frame"])
     if not run.finished:
         notes.append("the fit is unfinished, so this is its last checkpoint")
@@ -70,11 +80,26 @@ def evaluate_run(
     elif run.unit != "mm":
         notes.append(f"lengths are {UNIT_WORDS[run.unit]}")
     if opened := original_source(run, source, notes):
-        result |= source_scores(run, opened, notes, masks, truth_depth)
+        lpips = _lpips_for(run, with_vgg, notes)
+        result |= source_scores(run, opened, notes, masks, truth_depth, lpips=lpips, progress=progress)
     else:
         gone = "is a PLY file, with no frames" if record.is_imported else "is gone"
         notes.append(f"the source {record.source} {gone}, so image and depth scores are left out; give --source")
     return result | {"notes": list(dict.fromkeys(notes))}
+
+
+def _lpips_for(run: FittedRun, with_vgg: bool, notes: list[str]) -> Lpips | None:
+    if min(run.record.lens.width, run.record.lens.height) < LEAST_SIDE:
+        notes.append(f"LPIPS is left out: it needs frames of at least {LEAST_SIDE} pixels a side")
+        return None
+    try:
+        lpips = load_lpips(with_vgg=with_vgg)
+    except Unavailable as error:
+        notes.append(f"LPIPS is left out: {error.cause}; {error.remedy}")
+        return None
+    if lpips.variant == "vgg":
+        notes.append("LPIPS is the VGG variant, which cannot be compared with the papers' AlexNet figures")
+    return lpips
 
 
 def gaussian_count(run: FittedRun) -> int:
@@ -98,20 +123,26 @@ def source_scores(
     truth_depth: str | Path | None = None,
     *,
     most_frames: int | None = None,
+    lpips: Lpips | None = None,
+    progress: Progress = silently,
 ) -> dict[str, Any]:
-    """With `most_frames`, quickly: only the images of that many frames, evenly spread, and without LPIPS."""
+    """With `most_frames`, quickly: only the images of that many frames, evenly spread."""
     record, depths = run.record, list[Scores]()
     for frames in run.held_out, np.array(record.trained, int):
         frames = np.array([frame for frame in frames if not run.gap_at(frame)], int)
         if most_frames and len(frames) > most_frames:
             notes.append(f"{most_frames} of {len(frames)} frames are scored here; `endo4d eval` scores them all")
-            frames = frames[np.linspace(0, len(frames) - 1, most_frames).round().astype(int)]
+            frames = _spread(frames, most_frames)
+        perceived = _spread(frames, _MOST_VGG_FRAMES) if lpips and lpips.variant == "vgg" else frames
         scores = list[_ScoredFrame]()
         for window, own in groupby(frames, run.window_at):
             source = original.part(window)
-            found = _frame_scores(
-                run, window, source, window.frames.searchsorted(list(own)), masks, notes, not most_frames
-            )
+            found = []
+            for row, images in _frame_scores(run, window, source, window.frames.searchsorted(list(own)), masks, notes):
+                if lpips and row.frame in perceived:  # one at a time, since a frame's features can take gigabytes
+                    row = row._replace(ours=row.ours | {"lpips": lpips(*images)})
+                    progress("LPIPS", int(perceived.searchsorted(row.frame)) + 1, len(perceived), None)
+                found.append(row)
             if masks is None and not source.clip.has_masks and window.masks.tissue_share() < 1:
                 notes.append(
                     "the source has no masks, so the run's own model-labelled ones are used; give --masks for others"
@@ -147,6 +178,10 @@ def source_scores(
     }
     if doubt := untrained_warning(result["untrained"], result["psnr_tissue"], other_masks=masks is not None):
         notes.append(doubt)
+    if lpips and "lpips" in result:
+        result["lpips_variant"] = lpips.variant
+        if (count := sum("lpips" in row for row in ours)) < len(ours):
+            notes.append(f"LPIPS is of {count} of the {len(ours)} scored frames, evenly spread")
     if most_frames:
         return result
     against = "truth" if truth_depth or is_phantom else "input"
@@ -156,6 +191,10 @@ def source_scores(
     return result
 
 
+def _spread(frames: Int[np.ndarray, " frame"], most: int) -> Int[np.ndarray, " chosen"]:
+    return frames[np.linspace(0, len(frames) - 1, min(most, len(frames))).round().astype(int)]
+
+
 def _frame_scores(
     run: FittedRun,
     window: Window,
@@ -163,30 +202,25 @@ def _frame_scores(
     scored: Int[np.ndarray, " n"],
     masks: str | Path | None,
     notes: list[str],
-    with_lpips: bool,
-) -> list[_ScoredFrame]:
+) -> Iterator[tuple[_ScoredFrame, _Images]]:
     """At the source's size, for each frame with tissue."""
-    lens, trained = run.record.lens, ever_trained(window)
-    lpips = load_lpips() if with_lpips and min(lens.width, lens.height) >= _LEAST_LPIPS_SIDE else None
-    if len(scored) and with_lpips and not lpips:
-        notes.append("LPIPS is left out: it needs the `lpips` extra and AlexNet's weights in PyTorch's cache")
+    trained = ever_trained(window)
 
-    def score(job: tuple[np.integer, tuple[Color, list[Color]], Tissue]) -> _ScoredFrame:
+    def score(job: tuple[np.integer, tuple[Color, list[Color]], Tissue]) -> tuple[_ScoredFrame, _Images]:
         index, (truth, sides), tissue = job
         color = run.render(source.clip.frames[index]).color
         ours = image_scores(color, truth, tissue)
         split = split_frame(color, truth, tissue, trained, ours)
-        ours = ours | ({"lpips": lpips(color, truth, tissue)} if lpips else {})
         plain, flow = (
             image_scores(blend(*sides), truth, tissue) if sides else {} for blend in (neighbour_blend, flow_blend)
         )
-        return _ScoredFrame(int(window.frames[index]), tissue.mean(), ours, plain, flow, split)
+        return _ScoredFrame(int(window.frames[index]), tissue.mean(), ours, plain, flow, split), (color, truth, tissue)
 
     images, tissues = (
         _with_neighbours(source, scored, np.isin(window.frames, window.record.trained)),
         tissue_for(window, source, scored, masks, notes),
     )
-    return list(side_by_side(score, (job for job in zip(scored, images, tissues, strict=True) if job[2].any())))
+    return side_by_side(score, (job for job in zip(scored, images, tissues, strict=True) if job[2].any()))
 
 
 def tissue_for(

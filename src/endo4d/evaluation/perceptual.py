@@ -1,0 +1,118 @@
+"""LPIPS (Zhang et al., 2018): the `lpips` package's heads, on the features of AlexNet or VGG-16.
+
+That package is never imported. It needs torchvision, which does not load beside another build of PyTorch than its
+own, and which would unpickle the weights.
+"""
+
+import logging
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import torch
+from jaxtyping import Float
+from safetensors import safe_open
+from torch import Tensor
+from torch.nn.functional import conv2d, max_pool2d
+
+from endo4d.errors import Unavailable, first_line
+from endo4d.evaluation.scores import Color, Tissue
+
+Variant = Literal["alex", "vgg"]
+
+LEAST_SIDE = 32  # pixels; less does not survive the pooling
+VGG_MODEL = "timm/vgg16.tv_in1k"
+"""torchvision's weights, which the heads were trained on."""
+_ALEXNET_FILE = "alexnet-owt-7be5be79.pth"
+_INSTALL = "install the extra with `pip install 'endo4d[lpips]'`"
+_MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's
+
+
+class _Stage(NamedTuple):
+    """What lies between two heads."""
+
+    pool: int
+    """The side of the max-pooling that it begins with, in pixels; 0 for none."""
+    layers: tuple[int, ...]
+    """Its convolutions, by their places in torchvision's `features`."""
+    stride: int = 1
+    padding: int = 1
+
+
+_STAGES: dict[Variant, list[_Stage]] = {
+    "alex": [_Stage(0, (0,), 4, 2), _Stage(3, (3,), 1, 2), _Stage(3, (6,)), _Stage(0, (8,)), _Stage(0, (10,))],
+    "vgg": [_Stage(0, (0, 2)), _Stage(2, (5, 7)), *(_Stage(2, (k, k + 2, k + 4)) for k in (10, 17, 24))],
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Lpips:
+    variant: Variant
+    weights: dict[str, Tensor]
+    """Of the convolutions and the heads, by the names in their files."""
+
+    @torch.no_grad()
+    def __call__(self, image: Color, truth: Color, tissue: Tissue) -> float:
+        """Masked pixels are zeroed in both images, as the papers do."""
+        pair, distance = [_normalised(each * tissue[..., None]) for each in (image, truth)], 0.0
+        for index, stage in enumerate(_STAGES[self.variant]):
+            pair = [self._features(each, stage) for each in pair]
+            ours, theirs = (each / (each.norm(dim=1, keepdim=True) + 1e-10) for each in pair)
+            head = self.weights[f"lin{index}.model.1.weight"].flatten()
+            distance += float(ours.sub_(theirs).square_().mean((0, 2, 3)) @ head)
+        return distance
+
+    def _features(self, planes: Float[Tensor, "1 before r c"], stage: _Stage) -> Float[Tensor, "1 channel row col"]:
+        planes = max_pool2d(planes, stage.pool, 2) if stage.pool else planes
+        for layer in stage.layers:
+            weight, bias = (self.weights[f"features.{layer}.{part}"] for part in ("weight", "bias"))
+            planes = conv2d(planes, weight, bias, stage.stride, stage.padding).relu_()
+        return planes
+
+
+def load_lpips(*, with_vgg: bool = True) -> Lpips:
+    """AlexNet's, as in the papers, if its weights are in PyTorch's cache; else VGG's. Raises `Unavailable`."""
+    if not ((package := find_spec("lpips")) and package.origin):
+        raise Unavailable("it needs the `lpips` package", _INSTALL)
+    alexnet = Path(torch.hub.get_dir(), "checkpoints", _ALEXNET_FILE)
+    variant: Variant = "alex" if alexnet.exists() else "vgg"
+    if variant == "vgg" and not with_vgg:
+        raise Unavailable("VGG is too slow to run here", "`endo4d eval` scores it")
+    heads = [f"lin{index}.model.1.weight" for index in range(len(_STAGES[variant]))]
+    layers = [f"features.{k}.{part}" for stage in _STAGES[variant] for k in stage.layers for part in ("weight", "bias")]
+    weights = _read(Path(package.origin).parent / "weights" / "v0.1" / f"{variant}.pth", heads, "install `lpips` again")
+    return Lpips(variant, weights | _read(alexnet if variant == "alex" else _vgg_file(), layers, "delete it"))
+
+
+def _vgg_file() -> Path:
+    """From the hub's cache, or else downloaded into it."""
+    if not find_spec("huggingface_hub"):
+        raise Unavailable("it needs the `huggingface_hub` package", _INSTALL)
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    if isinstance(cached := try_to_load_from_cache(VGG_MODEL, "model.safetensors"), str):
+        return Path(cached)
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    try:
+        return Path(hf_hub_download(VGG_MODEL, "model.safetensors"))
+    except Exception as error:  # the hub's client and what it connects with each raise their own kinds
+        cause = f"{VGG_MODEL} cannot be downloaded ({first_line(error).split('. ')[0]})"
+        raise Unavailable(cause, "score once with access to the Hugging Face hub") from error
+
+
+def _read(path: Path, names: list[str], remedy: str) -> dict[str, Tensor]:
+    """Only tensors, so that no file can run code."""
+    try:
+        if path.suffix == ".pth":
+            stored = torch.load(path, "cpu", weights_only=True)
+            return {name: stored[name] for name in names}
+        with safe_open(path, "pt") as file:
+            return {name: file.get_tensor(name) for name in names}
+    except Exception as error:  # each format fails in its own ways
+        raise Unavailable(f"{path} is damaged, or is not just the weights", remedy) from error
+
+
+def _normalised(color: Color) -> Float[Tensor, "1 3 row col"]:
+    """The channels stay last in memory, where the CPU's convolutions are quickest."""
+    return ((torch.from_numpy(color) / 255 - torch.tensor(_MEAN)) / torch.tensor(_DEVIATION))[None].permute(0, 3, 1, 2)
