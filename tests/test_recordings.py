@@ -216,6 +216,9 @@ def test_gaps_are_reported_and_marked(broken, tmp_path, endo4d):
     assert "4 of 36 frames are not fitted" in endo4d("eval", broken.folder)
     endo4d("render", broken.folder, "--out", tmp_path, "--frames", "7:13", "--maps", "evidence", "strain")
     assert "4 of them" in endo4d.err and len(list((tmp_path / "color").iterdir())) == 6
+    endo4d("render", broken.folder, "--out", tmp_path / "side", "--time", 10, 30, "--orbit", 20, "--maps", "depth")
+    smoke, clear = (cv2.imread(str(tmp_path / f"side/depth/0000{frame}.png"))[:20] for frame in (10, 30))
+    assert clear.any() and not smoke.any()
     view = broken.render(10)
     assert (
         not view.depth.any() and np.ptp(view.color, axis=2).max() == 0 < np.ptp(broken.render(12).color, axis=2).mean()

@@ -28,14 +28,18 @@ def render_frames(
     time: Sequence[float] = (),
     camera: str | Path | None = None,
     eye: Literal["left", "right"] = "left",
+    orbit: float | None = None,
     maps: Sequence[MapKind] = (),
     reference: float | None = None,
     overwrite: bool = False,
 ) -> None:
-    """`endo4d render`. `frames` is as for `export_as`, and `camera` is a JSON file."""
+    """`endo4d render`. `frames` is as for `export_as`, and `camera` is a JSON file.
+
+    `orbit` moves the endoscope that many degrees to its right round the tissue, or to its left if negative.
+    """
     fitted = fitted_of(run)
     warn_if_unfinished(run)
-    shots = plan_shots(fitted, frames, np.ravel(time).tolist(), None if camera is None else Path(camera), eye)
+    shots = plan_shots(fitted, frames, np.ravel(time).tolist(), None if camera is None else Path(camera), eye, orbit)
     warnings = write_frames(
         fitted,
         shots,
@@ -52,7 +56,7 @@ def render_frames(
         warn(f"{unseen} of them are not fitted, and are marked as never seen")
     if fitted.record.depth_is_prior and set(maps) - {"evidence"}:
         warn(UNVALIDATED)
-    if "evidence" not in maps and (camera or fitted.window_at(shots[0].time).masks.tissue_share() < 1):
+    if "evidence" not in maps and (camera or orbit or fitted.window_at(shots[0].time).masks.tissue_share() < 1):
         note("Tissue that the endoscope does not see is filled in; --maps evidence marks it")
 
 

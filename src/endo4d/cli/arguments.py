@@ -58,7 +58,7 @@ def parser() -> argparse.ArgumentParser:
     )
     _fit(command("fit", "fit a 4D model to a video or clip"))
     _batch(command("batch", "fit and score many sources, into one table"))
-    _render(command("render", "write a run's colour and depth images, and maps of evidence, motion and strain"))
+    _render(command("render", "write a run's colour and depth from any side, and maps of evidence, motion and strain"))
     _track(command("track", "follow points through a run, in 2D and 3D, also under tools"))
     _measure(command("measure", "measure lengths, areas, motion or strain over time, as a CSV file and a plot"))
     _eval(command("eval", "score runs against their source, beside two model-free blends"))
@@ -180,7 +180,10 @@ def _render(render: argparse.ArgumentParser) -> None:
     add("--time", type=float, metavar="T", nargs="+", action="extend", default=[], help="in frames, such as 12.5")
     add("--camera", type=Path, metavar="PATH.json", help="one camera for all frames, or a list of them")
     add("--eye", type=str.lower, choices=["left", "right"], default="left", help="right needs calibrated stereo")
-    maps, about = ["evidence", "normal", "displacement", "strain"], "each as a PNG with a legend and a TIFF of values"
+    about = "look from this far round the tissue, such as 25: to the endoscope's right, or its left if negative"
+    add("--orbit", type=float, metavar="DEGREES", help=about)
+    maps = ["depth", "evidence", "normal", "displacement", "strain"]
+    about = "each as a PNG with a legend and a TIFF of values"
     add("--maps", type=str.lower, choices=maps, nargs="+", action="extend", default=[], help=about)
     add("--reference", type=float, metavar="N", help=_REFERENCE)
     add("--overwrite", action="store_true", help="replace images that are already there")

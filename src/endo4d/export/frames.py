@@ -15,6 +15,7 @@ from endo4d.data.layouts import endonerf, prepared
 from endo4d.data.numbering import child
 from endo4d.errors import Endo4dError
 from endo4d.export.camera_path import Viewpoint, read_viewpoints
+from endo4d.export.side_view import SideView
 from endo4d.files import atomically, refuse_existing
 from endo4d.geometry.camera import Camera
 from endo4d.measurement.maps import MapKind, Maps
@@ -96,7 +97,8 @@ def write_frames(
         for kind in kinds:
             values, unit = maps.values(kind, time, camera), run.unit if kind == "displacement" else None
             write_png(out / kind / f"{name}.png", maps.image(kind, values, spans[kind], time, camera))
-            _write_tiff(out / kind / f"{name}.tiff", values, unit=unit, time=time, reference=maps.reference(time))
+            if kind != "depth":  # whose TIFF is always written, with 0 in place of NaN
+                _write_tiff(out / kind / f"{name}.tiff", values, unit=unit, time=time, reference=maps.reference(time))
             warnings += maps.warnings(kind, values, time)
         done(count)
     return list(dict.fromkeys(warnings))
@@ -116,9 +118,13 @@ def plan_shots(
     times: Sequence[float],
     cameras: Path | None,
     eye: Literal["left", "right"],
+    orbit: float | None = None,
 ) -> list[Shot]:
     """What `render` draws, from its flags."""
     viewpoints = read_viewpoints(cameras) if cameras else [Viewpoint()]
+    if orbit is not None and any(viewpoint.world_from_camera for viewpoint in viewpoints):
+        raise Endo4dError(str(cameras), "places the camera, and so does --orbit", "drop that or world_from_camera")
+    camera_at = run.camera if orbit is None else SideView(run, orbit).camera
     if own_times := [viewpoint.time for viewpoint in viewpoints if viewpoint.time is not None]:
         if frames is not None or len(times) or len(own_times) < len(viewpoints):
             remedy = "give every camera a time, and drop --frames and --time"
@@ -133,6 +139,6 @@ def plan_shots(
             raise Endo4dError(str(cameras), cause, "give one camera, one per frame, or a time in each")
         viewpoints *= len(times) // len(viewpoints)
     return [
-        Shot(name, time, view.camera(run.camera(time, eye)))
+        Shot(name, time, view.camera(camera_at(time, eye)))
         for name, time, view in zip(names, times, viewpoints, strict=True)
     ]

@@ -1,4 +1,4 @@
-"""Evidence, normals, displacement and strain at every pixel of a view."""
+"""Depth, evidence, normals, displacement and strain at every pixel of a view."""
 
 from collections.abc import Iterable
 from functools import cached_property
@@ -19,7 +19,7 @@ from endo4d.measurement.uncertainty import UNCHECKED, Uncertainty
 from endo4d.measurement.visible_surface import VisibleSurface, principal_strains, tangents
 from endo4d.runs.fitted import FittedRun
 
-MapKind = Literal["evidence", "normal", "displacement", "strain"]
+MapKind = Literal["depth", "evidence", "normal", "displacement", "strain"]
 Values = Float32[np.ndarray, "row col *channel"]
 
 EVIDENCE_COLORS = np.array([[0, 158, 115], [240, 228, 66], [213, 94, 0]], np.uint8)  # apart for colour-blind eyes too
@@ -46,6 +46,9 @@ class Maps:
         """NaN where nothing is drawn. `endo4d.render_map` says what each kind holds."""
         if kind not in get_args(MapKind):
             raise Endo4dError("--maps", f"{kind!r} is not known", f"give any of {', '.join(get_args(MapKind))}")
+        if kind == "depth":
+            depth = self.run.render(time, camera).depth
+            return np.where(depth > 0, depth, np.float32(np.nan))
         visible = VisibleSurface(self.run, time, camera)
         size = visible.camera.width, visible.camera.height
         pixels = visible.grid(_SIDES.get(kind, max(self.run.record.working_size)))
@@ -67,6 +70,8 @@ class Maps:
         if kind in ("evidence", "normal"):
             return 0, 1
         found = np.concatenate([_first(self.values(kind, *view))[::4, ::4].ravel() for view in views])
+        if kind == "depth":
+            return _depth_span(found[np.isfinite(found)])
         low, high = np.percentile(np.append(found[np.isfinite(found)], 0), [1, 99])
         least, most = (0.01, _MOST_STRAIN) if kind == "strain" else (1e-3 * self.run.windows[0].sketch.extent, np.inf)
         return min(float(low), 0), float(np.clip(high, least, most))
@@ -124,6 +129,8 @@ class Maps:
         if kind == "normal":
             colors = np.rint(127.5 + 127.5 * known * (1, -1, -1)).astype(np.uint8)
             return with_key(hatched(colors * drawn, filled_in), _NORMAL_KEY)
+        if kind == "depth":
+            return with_color_bar(hatched(colored(values, *span) * drawn, filled_in), *span, f"depth, {self.run.unit}")
         title = "largest strain" if kind == "strain" else f"displacement, {self.run.unit},"
         colors = hatched(self.colors(kind, values, span, time, camera) * drawn, filled_in)
         if kind == "strain" and self.uncertainty.is_known:
@@ -148,6 +155,12 @@ class Maps:
     def _strain(self, visible: VisibleSurface, pixels: np.ndarray) -> Values:
         now, before = visible.material(visible.ring(pixels)).at([visible.frame, self.reference(visible.frame)])
         return principal_strains(tangents(before), tangents(now))
+
+
+def _depth_span(depths: Float32[np.ndarray, " n"]) -> tuple[float, float]:
+    """Without stray splats, and wide enough that rounding on a flat surface does not look like shape."""
+    near, far = np.percentile(depths, [1, 99]) if len(depths) else (0, 1)
+    return float(near), float(max(far, 1.02 * near))
 
 
 def _first(values: Values) -> Float32[np.ndarray, "row col"]:

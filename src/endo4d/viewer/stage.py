@@ -14,7 +14,7 @@ from endo4d.geometry.camera import Camera
 from endo4d.imaging.legends import RgbImage, colored, labelled, with_color_bar
 from endo4d.imaging.sampling import resize
 from endo4d.measurement.evidence import SEEN
-from endo4d.measurement.maps import Maps
+from endo4d.measurement.maps import MapKind, Maps
 from endo4d.measurement.material import Material
 from endo4d.measurement.points import Points
 from endo4d.measurement.tracking import TrackedPoints
@@ -108,13 +108,9 @@ class Stage:
             return with_color_bar(colored(depth, *span) * (depth > 0)[..., None], *span, f"depth, {self.run.unit}")
         return self.maps.image(layer, self.maps.values(layer, frame, camera), self._span(layer), frame, camera)
 
-    def _find_span(self, layer: Layer) -> tuple[float, float]:
+    def _find_span(self, layer: MapKind) -> tuple[float, float]:
         frames = np.percentile(self.run.windows[0].frames, np.linspace(0, 100, _SPAN_FRAMES), method="nearest")
-        if layer not in ("colour", "depth"):
-            return self.maps.span(layer, [(frame, None) for frame in frames])
-        depths = np.stack([self.run.render(frame).depth[::4, ::4] for frame in frames])
-        low, high = np.percentile(np.append(depths[depths > 0], self.distance), [1, 99])
-        return float(low), float(high)
+        return self.maps.span(layer, [(frame, None) for frame in frames])
 
     def _draw_trails(self, pane: RgbImage, tracked: TrackedPoints, frame: float, camera: Camera) -> None:
         """Thick where the point is seen and thin where it is filled in; its marker is solid or hollow likewise."""
