@@ -6,6 +6,7 @@ import pytest
 from fits import SMALL_FIELD, model_of
 
 SMALL = ["--steps", 30, "--set", *(f"{key}={value}" for key, value in SMALL_FIELD.items())]
+SIDES = "25° to the left", "The endoscope", "25° to the right"
 NAME = "<img src=x onerror=alert(1)> & '$(run)"
 
 
@@ -20,7 +21,9 @@ def test_the_report_stands_alone_and_reproduces_the_run(endo4d, page, tiny_sourc
     for value in scores["psnr"], scores["psnr_tissue"], scores["flow_blend"]["psnr"]:
         assert f"{value:.2f}" in text
     assert f"Worst: frame {min(scores['per_frame'], key=lambda row: row['psnr_tissue'])['frame']}," in text
-    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 8
+    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 14
+    sides = [page.get_by_alt_text(f"{title}: colour").get_attribute("src") for title in SIDES]
+    assert len(set(sides)) == 3 and all(title in text for title in SIDES)
     assert [url for url in asked if url != "data:"] == ["file:"]
 
     losses = json.loads((run / "run.json").read_text())["losses"]

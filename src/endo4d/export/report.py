@@ -20,16 +20,19 @@ from endo4d.data.provenance import UNIT_WORDS
 from endo4d.data.source import Named
 from endo4d.evaluation.original import Original, original_source
 from endo4d.evaluation.scoring import gaussian_count, source_scores, tissue_for
+from endo4d.export.side_view import SideView
 from endo4d.export.views import orbit, tissue_distance
 from endo4d.files import atomically
 from endo4d.imaging.legends import RgbImage, colored, with_color_bar
 from endo4d.imaging.sampling import resize, size_within
+from endo4d.measurement.maps import Maps
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.record import REPORT, Record
 from endo4d.train.presets import make_config, settings_of
 
 _FEWEST_FRAMES, _MOST_FRAMES, _SCORED_PIXELS = 4, 20, 12_000_000  # to keep it quick; `eval` scores all
 _SIDE, _TURN_SIDE, _TURN_IMAGES = 640, 400, 30
+_ASIDE_DEGREES = 25
 _WORST_ERROR = 25  # grey levels, at the top of the colour bar
 
 
@@ -42,6 +45,8 @@ def write_report(run: FittedRun, source: Named | None = None, scores: dict[str, 
         scores = None
     elif not scores:
         scores = source_scores(run, opened, notes, most_frames=most)
+    frames = run.windows[len(run.windows) // 2].frames
+    middle = int(frames[len(frames) // 2])
     template = files(__package__).joinpath("report.html").read_text("utf-8")
     page = (
         Environment(autoescape=True, undefined=StrictUndefined)
@@ -56,7 +61,9 @@ def write_report(run: FittedRun, source: Named | None = None, scores: dict[str, 
             notes=list(dict.fromkeys([*record.warnings, *notes])),
             plots=_plots(record, scores),
             extremes=_extremes(run, opened, scores) if opened and scores else [],
-            turning=_turning(run),
+            middle=middle,
+            sides=_sides(run, middle),
+            turning=_turning(run, middle),
             command=shlex.join(command_of(record)),
         )
     )
@@ -122,9 +129,28 @@ def _extremes(run: FittedRun, original: Original, scores: dict[str, Any]) -> lis
     return found
 
 
-def _turning(run: FittedRun) -> str:
-    frames = run.windows[len(run.windows) // 2].frames
-    frame = float(frames[len(frames) // 2])
+def _sides(run: FittedRun, frame: float) -> list[dict[str, str]]:
+    """Colour and depth from the left, the endoscope and the right, with one colour scale."""
+    maps, lens = Maps(run), run.record.lens
+    size = size_within((lens.height, lens.width), _TURN_SIDE)
+    turns = {
+        f"{_ASIDE_DEGREES}° to the left": -_ASIDE_DEGREES,
+        "The endoscope": 0,
+        f"{_ASIDE_DEGREES}° to the right": _ASIDE_DEGREES,
+    }
+    cameras = {title: SideView(run, degrees).camera(frame).resized(*size) for title, degrees in turns.items()}
+    span = maps.span("depth", [(frame, camera) for camera in cameras.values()])
+    return [
+        {
+            "title": title,
+            "color": _webp([run.draw(frame, camera)]),
+            "depth": _webp([maps.image("depth", maps.values("depth", frame, camera), span, frame, camera)]),
+        }
+        for title, camera in cameras.items()
+    ]
+
+
+def _turning(run: FittedRun, frame: float) -> str:
     camera, distance = run.camera(frame), tissue_distance(run, frame)
     camera = camera.resized(*size_within((camera.height, camera.width), _TURN_SIDE))
     phases = np.linspace(0, 2 * np.pi, _TURN_IMAGES, endpoint=False)
