@@ -12,7 +12,7 @@ from jaxtyping import Bool, Float, Int
 from endo4d.data.clip import DecodedClip
 from endo4d.data.table import Row, read_table
 from endo4d.errors import Endo4dError
-from endo4d.estimate.masks.tool_features import Mask
+from endo4d.estimate.masks.shapes import Mask
 
 _ON, _OFF, _TOP_LEFT, _BOTTOM_RIGHT = 1, 0, 2, 3  # SAM's labels for points
 

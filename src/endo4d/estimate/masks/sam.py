@@ -5,7 +5,7 @@ import torch
 from jaxtyping import UInt8
 
 from endo4d.estimate.masks.prompts import Prompt
-from endo4d.estimate.masks.tool_features import Mask
+from endo4d.estimate.masks.shapes import Mask
 from endo4d.estimate.networks import Networks, network_input
 from endo4d.imaging.sampling import resize
 

@@ -41,7 +41,7 @@ def with_tools_masked(clip: DecodedClip, context: Context, done: Done) -> Decode
             f"SAM {error.cause}, so tools are found by colour and motion; for better masks, {error.remedy}"
         )
         found = classical_tools(clip, context, done)
-    share = (found.tools & clip.tissue[0]).sum() / clip.tissue.sum()
+    share = (found.tools & clip.tissue).sum() / clip.tissue.sum()
     about = f"{found.about}; tools cover {share:.1%} of the view"
     return replace(clip, tissue=clip.tissue & ~found.tools).noting(masks=about)
 

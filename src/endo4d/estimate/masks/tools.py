@@ -7,15 +7,16 @@ from pathlib import Path
 import cv2
 import numpy as np
 from jaxtyping import Bool, Float32, UInt8
-from scipy.ndimage import binary_fill_holes
 
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.context import Context
 from endo4d.estimate.flow.protocol import FlowEstimator
+from endo4d.estimate.masks.outline import Outliner
 from endo4d.estimate.masks.prompts import HandedPrompt, Prompt, prompts_for
 from endo4d.estimate.masks.protocol import FoundTools
 from endo4d.estimate.masks.sam import Sam
-from endo4d.estimate.masks.tool_features import SIDE, Mask, ToolFeatures
+from endo4d.estimate.masks.shapes import Mask, closed, filled, parts
+from endo4d.estimate.masks.tool_features import SIDE, ToolFeatures
 from endo4d.imaging.sampling import disc, grow_mask, resize, size_within, warp
 from endo4d.progress import Done
 
@@ -32,13 +33,13 @@ class _Small:
     """Small copies of the frames, and the flow between neighbours."""
 
     def __init__(self, clip: DecodedClip, flow: FlowEstimator) -> None:
-        self._clip, self._flow, view = clip, flow, clip.tissue[0]
-        self.full, self.size = clip.color, size_within(view.shape, SIDE)
+        self._clip, self._flow = clip, flow
+        self.full, self.size = clip.color, size_within(clip.tissue.shape[1:], SIDE)
         self.color = [resize(frame, *self.size) for frame in clip.color]
-        self.view = resize(view.astype(np.float32), *self.size) > 0.5
+        self.views = [resize(view.view(np.uint8), *self.size) > 0 for view in clip.tissue]
 
     def features(self, index: int) -> ToolFeatures:
-        return ToolFeatures(self.color[index], self.view)
+        return ToolFeatures(self.color[index], self.views[index])
 
     def carried(self, values: np.ndarray, index: int, to: int) -> Float32[np.ndarray, "row col"]:
         return warp(values.astype(np.float32), self._flow.between(self._clip, to, index, self.size))
@@ -58,7 +59,7 @@ def classical_tools(clip: DecodedClip, context: Context, done: Done) -> FoundToo
         found = [region for pixels in (features.grey, features.greyish) for region in features.regions(pixels)]
         regions.append([(region, features.is_tool(region)) for region in found if features.could_be_tool(region)])
         done(index + 1, len(clip))
-    tools = small.finished(_confirmed(small, dict(enumerate(regions))))
+    tools = small.finished(_whole(small, _confirmed(small, dict(enumerate(regions)))))
     return FoundTools(tools, "model-labelled by colour and motion")
 
 
@@ -82,7 +83,7 @@ def sam_tools(clip: DecodedClip, context: Context, done: Done) -> FoundTools:
 
 def handed_prompts(tools: Mask, frame: int) -> list[HandedPrompt]:
     """What prompts another window to find these tools of a frame."""
-    prompts = (Prompt.within(part, 3).boxed(part) for part in _parts(tools))
+    prompts = (Prompt.within(part, 3).boxed(part) for part in parts(tools))
     return [HandedPrompt(frame, tuple(map(tuple, each.points.tolist())), tuple(each.labels)) for each in prompts]
 
 
@@ -97,7 +98,7 @@ def _outlined(sam: Sam, small: _Small, index: int) -> list[tuple[Mask, bool]]:
     found = [(region, True) for region in features.regions(features.grey) if features.is_tool(region)]
     for readings in sam.outlines(small.full[index], prompts, small.size) if prompts else ():
         regions = (
-            _main_part(mask & small.view) for score, mask in sorted(readings, key=lambda r: -r[0]) if score > _SURE
+            _main_part(mask & features.view) for score, mask in sorted(readings, key=lambda r: -r[0]) if score > _SURE
         )
         if (region := next(filter(features.could_be_tool, regions), None)) is not None:
             found.append((region, features.is_tool(region)))
@@ -111,7 +112,7 @@ def _followed(
     scale, masks = np.divide(small.size, small.full.shape[2:0:-1]), dict[int, Mask]()
     first = keys.index(min(clicks))
     for before, key in [(None, keys[first]), *pairwise(keys[first:]), *pairwise(keys[first::-1])]:
-        expected = [] if before is None else _parts(_spread(small, masks[before], before, key)[key] > 0.5)
+        expected = [] if before is None else parts(_spread(small, masks[before], before, key)[key] > 0.5)
         given = [Prompt((prompt.points + 0.5) * scale - 0.5, prompt.labels) for prompt in clicks.get(key, [])]
         prompts = given + [Prompt.within(part, 3).boxed(part) for part in expected]
         answers = sam.outlines(small.full[key], prompts, small.size) if prompts else []
@@ -128,7 +129,7 @@ def _confirmed(small: _Small, regions: Mapping[int, list[tuple[Mask, bool]]]) ->
     """The plain tools of each frame, and the doubtful regions that they move into or come from."""
     masks = {index: _union(small, [region for region, sure in found if sure]) for index, found in regions.items()}
     for order in list(regions), list(regions)[::-1]:
-        credit = np.zeros(small.view.shape, np.float32)  # frames for which each pixel's tool may go unrecognised
+        credit = np.zeros(small.size[::-1], np.float32)  # frames for which each pixel's tool may go unrecognised
         for before, index in pairwise([order[0], *order]):
             earlier = small.carried(credit, before, index) if credit.any() else credit
             credit, gap = np.zeros_like(credit), max(abs(index - before), 1)
@@ -139,6 +140,22 @@ def _confirmed(small: _Small, regions: Mapping[int, list[tuple[Mask, bool]]]) ->
     return list(masks.values())
 
 
+def _whole(small: _Small, greys: list[Mask]) -> list[Mask]:
+    """Each frame's tools with their jaws. Jaws that stay in view when the shaft has left are followed for a while."""
+    outliner, masks = Outliner(), []
+    credit = np.zeros(small.size[::-1], np.float32)  # as in `_confirmed`
+    for index, grey in enumerate(greys):
+        credit = small.carried(credit, index - 1, index) if credit.any() else credit
+        if not (grey.any() or credit.any()):
+            masks.append(grey)
+            continue
+        masks.append(outliner.whole(small.features(index), grey, grow_mask(credit > 0.5, 3)))
+        earlier, credit = cv2.dilate(credit, disc(3)), np.zeros_like(credit)
+        for part in parts(masks[-1]):
+            credit[part] = _PERSISTS if grey[part].any() else max(earlier[part].max() - 0.5, 0)
+    return masks
+
+
 def _between(small: _Small, keys: dict[int, Mask]) -> list[Mask]:
     masks = dict(keys)
     for first, last in pairwise(keys):
@@ -146,7 +163,7 @@ def _between(small: _Small, keys: dict[int, Mask]) -> list[Mask]:
         for index in range(first + 1, last):
             share = (index - first) / (last - first)
             # Tool left in the model is worse than tissue left out, so the nearer key alone suffices.
-            masks[index] = binary_fill_holes((1 - share) * ahead[index] + share * behind[index] > 0.3)
+            masks[index] = filled((1 - share) * ahead[index] + share * behind[index] > 0.3)
     return [masks[index] for index in range(len(small.color))]
 
 
@@ -177,20 +194,12 @@ def _color_odds(color: UInt8[np.ndarray, "row col 3"], mask: Mask) -> Float32[np
     return np.log(on / off).clip(-3, 3).astype(np.float32)
 
 
-def _parts(mask: Mask) -> list[Mask]:
-    """Largest first, without specks."""
-    _, labels, stats, _ = cv2.connectedComponentsWithStats(mask.astype(np.uint8))
-    areas = stats[1:, cv2.CC_STAT_AREA]
-    return [labels == 1 + label for label in np.argsort(-areas, kind="stable") if areas[label] > 5e-4 * mask.size]
-
-
 def _main_part(mask: Mask) -> Mask:
-    joined = cv2.morphologyEx(mask.astype(np.uint8), cv2.MORPH_CLOSE, disc(2)) > 0
-    return binary_fill_holes(next(iter(_parts(joined)), np.zeros_like(mask)))
+    return filled(next(iter(parts(closed(mask, 2))), np.zeros_like(mask)))
 
 
 def _union(small: _Small, masks: list[Mask]) -> Mask:
-    return np.logical_or.reduce([np.zeros_like(small.view), *masks])
+    return np.logical_or.reduce([np.zeros_like(small.views[0]), *masks])
 
 
 def _overlap(one: Mask, other: Mask) -> float:
