@@ -19,6 +19,7 @@ from endo4d.estimate.poses.stage import POSE_ESTIMATORS, with_poses
 from endo4d.estimate.screening.aperture import field_of_view
 from endo4d.estimate.screening.checks import depth_warnings, pose_warnings
 from endo4d.estimate.screening.repeats import without_repeats
+from endo4d.estimate.screening.round_view import RoundView, round_view
 from endo4d.estimate.supplied import Supplied
 from endo4d.estimate.tracks.supplied import with_supplied_tracks
 from endo4d.progress import Progress, stage
@@ -32,6 +33,8 @@ class Prepared:
     """Every frame, as read, with each repeat at its original's time."""
     training: DecodedClip
     """The frames that train, with every part."""
+    circle: RoundView | None = None
+    """The training frames' field of view, if it is round."""
 
     @property
     def trains(self) -> Bool[np.ndarray, " frame"]:
@@ -58,7 +61,9 @@ class Prepared:
         tracks = None
         if training.tracks is not None:
             tracks = np.where((before == after)[:, None, None], training.tracks[before], np.float32(np.nan))
-        view = True if training.aperture is None else training.aperture
+        view = np.True_ if training.aperture is None else training.aperture
+        if whole.has_masks and self.circle is not None:
+            view = view & np.stack([self.circle.at(time) for time in whole.times])
         as_given = whole.has_measured_depth
         return replace(
             training,
@@ -88,13 +93,20 @@ def screened(source: str | Path, clip: DecodedClip, holdout: int) -> Prepared:
         )
     training = whole.select(trains)
     view = field_of_view(training.color)
-    if training.is_prepared:  # its masks may have been corrected by hand
-        view |= training.tissue.any(0)
+    circle = round_view(training.color, training.times)
+    is_corrected = training.is_prepared and training.has_masks  # perhaps, by hand
+    if circle is not None:
+        circles = np.stack([circle.at(time) for time in training.times])
+        view &= circles.any(0)
+        if not is_corrected:
+            training = replace(training, tissue=training.tissue & circles)
+    if is_corrected:
+        view, circle = view | training.tissue.any(0), None
     if not view.all():
         training = replace(training, tissue=training.tissue & view, aperture=view)
         training = training.noting(view=f"{view.mean():.0%} of the image; the rest is border or status bar")
     training = _with_tissue(source, training)
-    return Prepared(whole, training.noting(*depth_warnings(training), *pose_warnings(training)))
+    return Prepared(whole, training.noting(*depth_warnings(training), *pose_warnings(training)), circle)
 
 
 def check_estimators(options: ReadOptions, supplied: Supplied | None = None) -> None:

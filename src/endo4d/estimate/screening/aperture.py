@@ -15,11 +15,8 @@ _BAR_REACH, _BAR_STEP, _BAR_LENGTH = 0.2, 10, 0.5
 
 def field_of_view(color: UInt8[np.ndarray, "frame row col 3"]) -> Bool[np.ndarray, "row col"]:
     """False on black borders and status bars."""
-    frames = color[np.unique(np.linspace(0, len(color) - 1, _SAMPLES).round().astype(int))]
-    side = max(frames.shape[1:3])
-    lit = np.maximum.reduce(list(np.moveaxis(frames.max(0), 2, 0))) > _BLACK
-    usual = frames.mean(0, dtype=np.float32)
-    bars = _beyond_bars(usual, lit)[:, None] | _beyond_bars(usual.transpose(1, 0, 2), lit.T)
+    frames, bars = _sampled(color), status_bars(color)
+    side, lit = max(frames.shape[1:3]), _lit(frames)
     # Opening parts the image from text and icons beside it; the hull takes back shadows at its edge.
     solid = cv2.morphologyEx((lit & ~bars).view(np.uint8), cv2.MORPH_OPEN, np.ones((2 * round(side / 100) + 1,) * 2))
     outlines = cv2.findContours(solid, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
@@ -31,6 +28,21 @@ def field_of_view(color: UInt8[np.ndarray, "frame row col 3"]) -> Bool[np.ndarra
     if view.mean() > 1 - _LEAST_BORDER or not (bars.any() or _is_a_border(frames.max(0), view)):
         return np.ones(lit.shape, bool)
     return ~grow_mask(~view, max(_MARGIN * side, 1))
+
+
+def status_bars(color: UInt8[np.ndarray, "frame row col 3"]) -> Bool[np.ndarray, "row col"]:
+    """True on whatever lies beyond a straight edge near a side of the image."""
+    frames = _sampled(color)
+    usual, lit = frames.mean(0, dtype=np.float32), _lit(frames)
+    return _beyond_bars(usual, lit)[:, None] | _beyond_bars(usual.transpose(1, 0, 2), lit.T)
+
+
+def _sampled(color: UInt8[np.ndarray, "frame row col 3"]) -> UInt8[np.ndarray, "sample row col 3"]:
+    return color[np.unique(np.linspace(0, len(color) - 1, _SAMPLES).round().astype(int))]
+
+
+def _lit(frames: UInt8[np.ndarray, "sample row col 3"]) -> Bool[np.ndarray, "row col"]:
+    return np.maximum.reduce(list(np.moveaxis(frames.max(0), 2, 0))) > _BLACK
 
 
 def _is_a_border(brightest: UInt8[np.ndarray, "row col 3"], view: Bool[np.ndarray, "row col"]) -> bool:
