@@ -13,10 +13,11 @@ from endo4d.backends import gaussians as spec
 from endo4d.data.clip import DecodedClip
 from endo4d.errors import Endo4dError
 from endo4d.estimate.tracks.surfaces import Surfaces
-from endo4d.imaging.sampling import fill, grow_mask, lands_on, resize, sample
+from endo4d.imaging.sampling import fill, grow_mask, lands_on, resize, sample, shrink_mask
 from endo4d.train.config import StartConfig
 
 _HIDDEN_DENSITY = 0.5  # under a tool, against plain tissue: enough to leave no hole
+_RIM_DENSITY = 4.0  # no loss shapes the edge of the view, and large discs would scallop it
 _MOST_FRAMES = 24  # that `textured_points` draws from, unless the camera moves
 _MOST_STRETCH = 1.6
 _THICKNESS = 0.25
@@ -94,7 +95,8 @@ def _discs(
     texture = np.sqrt(cv2.GaussianBlur(np.abs(cv2.Laplacian(grey, cv2.CV_32F)), (0, 0), 1.5) + 1e-9) ** 1.5
     density = np.where(tissue, 1 - bias + bias * texture / texture[tissue | ~tissue.any()].mean(), _HIDDEN_DENSITY)
     if clip.aperture is not None:
-        density *= grow_mask(resize(clip.aperture.astype(np.float32), half.width, half.height) > 0, 1)
+        view = resize(clip.aperture.astype(np.float32), half.width, half.height) > 0
+        density = np.where(shrink_mask(view, 1), density, density.clip(_RIM_DENSITY)) * grow_mask(view, 1)
     cumulative = density.cumsum(dtype=np.float64)
     rows, columns = np.divmod(cumulative.searchsorted(np.sort(random.random(count)) * cumulative[-1]), half.width)
     pixels = np.stack([columns, rows], 1) + random.uniform(-0.5, 0.5, (count, 2))
