@@ -39,6 +39,7 @@ class Outliner:
         wrists = joined_to(grey, grey | ((odds > _PLAIN) & (ahead > 0) & ~features.glare))
         ahead = np.maximum(ahead, _ahead(wrists, features.rim))
         near = np.maximum(ahead, _SIDE * (1 - away / (2 * _FLANK)))
+        near[expected & ~joined_to(grey, known)] = _SIDE  # jaws alone
         likely = (odds > _PLAIN - _LAX * near) & ((near > 0) | expected)
         likely &= ~features.dark | (away < _FLANK / 3) | (ahead > 0.5)
         likely |= _lines(features, ahead, away)

@@ -111,7 +111,9 @@ class ToolFeatures:
         length, slices = np.ptp(along), ((along - along.min()) // 4).astype(int)
         counts = np.bincount(slices)
         width = np.percentile(counts, 70) / 4
-        if length < max(_LEAST_REACH * max(region.shape), _SLENDER * width) or np.ptp(along[at_rim]) > 0.35 * length:
+        if length < max(_LEAST_REACH * max(region.shape), _SLENDER * width):
+            return False
+        if np.ptp(along[at_rim]) > max(0.35 * length, 1.2 * width):  # the edge cuts a slanting shaft over its width
             return False
         centres = (np.bincount(slices, across) / np.maximum(counts, 1))[slices]
         return bool(np.sqrt(np.mean(centres**2)) < 0.13 * width and np.std(across) < 0.36 * width)

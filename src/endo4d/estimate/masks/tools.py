@@ -25,7 +25,8 @@ ToolMasks = Bool[np.ndarray, "frame row col"]
 _MARGIN = 0.008  # of the longer side: blur and the fringe of a tool's shadow
 _KEY_GAP, _MOST_KEYS = 3, 40  # past that many keys, the gap grows up to four times
 _SURE = 0.6  # SAM's own estimate of its overlap with the truth
-_PERSISTS = 12  # one false observation earns nothing, and no tool more than this
+_PERSISTS = 48  # one false observation earns nothing, and no tool more than this
+_JAWS_PERSIST = 24  # frames for which jaws are followed without their shaft
 _BINS = 16
 
 
@@ -56,7 +57,9 @@ def classical_tools(clip: DecodedClip, context: Context, done: Done) -> FoundToo
     small, regions = _Small(clip, context.flow), []
     for index in range(len(clip)):
         features = small.features(index)
-        found = [region for pixels in (features.grey, features.greyish) for region in features.regions(pixels)]
+        # Pale tissue is greyish wherever the light falls off.
+        kinds = [features.grey] if features.is_pale else [features.grey, features.greyish]
+        found = [region for pixels in kinds for region in features.regions(pixels)]
         regions.append([(region, features.is_tool(region)) for region in found if features.could_be_tool(region)])
         done(index + 1, len(clip))
     tools = small.finished(_whole(small, _confirmed(small, dict(enumerate(regions)))))
@@ -143,7 +146,7 @@ def _confirmed(small: _Small, regions: Mapping[int, list[tuple[Mask, bool]]]) ->
 def _whole(small: _Small, greys: list[Mask]) -> list[Mask]:
     """Each frame's tools with their jaws. Jaws that stay in view when the shaft has left are followed for a while."""
     outliner, masks = Outliner(), []
-    credit = np.zeros(small.size[::-1], np.float32)  # as in `_confirmed`
+    credit = np.zeros(small.size[::-1], np.float32)  # frames left to each pixel's jaws
     for index, grey in enumerate(greys):
         credit = small.carried(credit, index - 1, index) if credit.any() else credit
         if not (grey.any() or credit.any()):
@@ -152,7 +155,7 @@ def _whole(small: _Small, greys: list[Mask]) -> list[Mask]:
         masks.append(outliner.whole(small.features(index), grey, grow_mask(credit > 0.5, 3)))
         earlier, credit = cv2.dilate(credit, disc(3)), np.zeros_like(credit)
         for part in parts(masks[-1]):
-            credit[part] = _PERSISTS if grey[part].any() else max(earlier[part].max() - 0.5, 0)
+            credit[part] = _JAWS_PERSIST if grey[part].any() else max(earlier[part].max() - 1, 0)
     return masks
 
 
