@@ -16,11 +16,13 @@ from endo4d.data.recording import read_clip
 from endo4d.estimate.context import Context
 from endo4d.estimate.depth.shading import shading_depth
 from endo4d.estimate.depth.stereo import matched_depth
+from endo4d.estimate.masks.shapes import distance_to, parts
 from endo4d.estimate.masks.stage import with_tools_masked
 
 PULLING, SUPER, C3VD = "pulling", "super_trial3/left.mp4", "c3vd/cecum_t1_a"
 STEREO, PAIR, NO_TOOLS = "surgt_stereo", "scared_pairs/d1k1_rectified", "endo3r_mono/rgb4.mp4"
 RAW = "--holdout 8 --depth-model shading"
+BOWEL = "bowel"
 _FOCAL_BASELINE = 4641.61  # of the pair's true disparity
 
 
@@ -36,19 +38,38 @@ def raw_footage(data: Path) -> str:
 
 
 def stages(data: Path) -> str:
-    rows, pulling, bare = [], read_clip(data / PULLING), read_clip(data / NO_TOOLS)
+    rows, bare = [], read_clip(data / NO_TOOLS)
+    clips = {name: read_clip(data / name) for name in (PULLING, BOWEL)}
     finders: dict[str, str] = {"sam": "SAM 2.1", "classical": "colour and motion"}
     for finder, name in finders.items():
-        started, tools = perf_counter(), _tools(pulling, finder)
-        overlap = (tools & ~pulling.tissue).sum() / (tools | ~pulling.tissue).sum()
-        result = f"IoU {overlap:.2f} on `pulling`, in {perf_counter() - started:.0f} s"
-        rows.append([f"Tools by {name}", f"{result}; {_tools(bare, finder).mean():.1%} of `rgb4`, which has none"])
+        rows += [[f"Tools by {name}, `{each}`", _tool_scores(clip, finder)] for each, clip in clips.items()]
+        rows.append([f"Tools by {name}, `rgb4`", f"{_tools(bare, finder).mean():.1%} masked; it has none"])
     return markdown(["Stage", "Result"], [*rows, ["Stereo depth", _stereo(data)], ["Shading prior", _prior(data)]])
 
 
 def _tools(clip: DecodedClip, finder: str) -> np.ndarray:
     bare = replace(clip, tissue=np.ones_like(clip.tissue))
     return ~with_tools_masked(bare, Context(ReadOptions(tools=finder)), lambda done, total: None).tissue
+
+
+def _tool_scores(clip: DecodedClip, finder: str) -> str:
+    started, tools = perf_counter(), _tools(clip, finder)
+    seconds, truth = perf_counter() - started, ~clip.tissue
+    tips = np.stack([_tips(frame) for frame in truth])
+    return (
+        f"IoU {(tools & truth).sum() / (tools | truth).sum():.2f}; misses {1 - tools[truth].mean():.1%} of the tools"
+        f" and {1 - tools[tips].mean():.0%} of their tips; masks {tools[~truth].mean():.1%} of tissue; {seconds:.0f} s"
+    )
+
+
+def _tips(tools: np.ndarray) -> np.ndarray:
+    """The quarter of each tool's length that is farthest from where it enters the image."""
+    edge, tips = np.pad(np.zeros_like(tools[4:-4, 4:-4]), 4, constant_values=True), np.zeros_like(tools)
+    for part in parts(tools):
+        if (part & edge).any():
+            reach = distance_to(part & edge)
+            tips |= part & (reach > 0.75 * reach[part].max())
+    return tips
 
 
 def _stereo(data: Path) -> str:
