@@ -47,6 +47,7 @@ class Reading(TypedDict, total=False):
     depth_scale: float | None
     mask_white: MaskWhite | None
     pose_axes: PoseAxes | None
+    right_lead: float | None
     tools: str | None
     tool_points: str | Path | None
     depth_model: str | Path | None

@@ -158,6 +158,7 @@ def _reading(command: argparse.ArgumentParser, *, estimates: bool) -> None:
     add("--stereo", type=str.lower, choices=["none", "side-by-side", "top-bottom"], help=about)
     add("--depth-scale", type=float, metavar="MM_PER_UNIT", help="the unit of stored depth, which makes lengths mm")
     add("--mask-white", type=str.lower, choices=["tool", "tissue"], help="what white means (default: the format's)")
+    add("--right-lead", type=float, metavar="FRAMES", help="by which the right eye is ahead; default: found")
     add("--pose-axes", type=str.lower, choices=["opencv", "llff", "opengl"], help="default: those that fit the images")
     if not estimates:
         return

@@ -47,9 +47,9 @@ class DecodedClip:
     confidence: UInt8[np.ndarray, "frame row col"] | None = None
     """In depth, from 0 to 255; with none, all known depth counts alike."""
     right: UInt8[np.ndarray, "frame row col 3"] | None = None
-    """The right eye, until depth has been made from it."""
+    """The right eye, rectified."""
     baseline: float | None = None
-    """Of calibrated stereo, in mm: the right eye lies this far along x."""
+    """The right eye lies this far along x: in mm from a calibration, or in `unit` once depth has been checked by it."""
     seconds: Float[np.ndarray, " frame"] | None = None
     """Timestamps, where the source has them."""
     clock: Float[np.ndarray, " frame"] | None = None

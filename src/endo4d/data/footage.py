@@ -64,6 +64,8 @@ class Footage:
     prior: Layer | None = None
     """Guessed depth, for when `depth` has none."""
     confidence: Layer | None = None
+    right: Layer | None = None
+    """The right eye, already rectified, where `images` holds the left alone."""
     points: Float[np.ndarray, "point 3"] | None = None
     rigid: bool = False
     prepared: bool = False
@@ -130,3 +132,11 @@ def _check_shape(paths: list[Path], size: tuple[int, int], kind: str) -> None:
     if not pixels.same_aspect(stored := pixels.common_size(paths), size):
         cause = "is {}x{}, which is not the shape of the {}x{} images".format(*stored, *size)
         raise Endo4dError(paths[0], cause, f"crop or resize the {kind} to cover the same view")
+
+
+def right_eye_layer(paths: list[Path], size: tuple[int, int]) -> Layer | None:
+    """None without files. `size` is that of the left eye."""
+    if not paths:
+        return None
+    _check_shape(paths, size, "right images")
+    return Layer.of_files(paths, pixels.read_color)

@@ -38,14 +38,16 @@ def load(
     if not measured:
         depth = _depth(footage.prior, view, tissue, training, warnings)
 
-    stereo = images.stereo and depth is None
-    color = np.empty((1 + stereo, *shape, 3), np.uint8)
+    both_eyes = images.stereo and (depth is None or measured)
+    color = np.empty((1 + both_eyes, *shape, 3), np.uint8)
     for index, eyes in enumerate(images.read(every)):
         for eye, frames in enumerate(color):
             image = view.color(eyes[eye], eye)
             frames[index] = _resized(image, size)
             if look and eye == 0:
                 look(image)
+    right = color[1] if both_eyes else _maps(footage.right, every, size) if measured else None
+    stereo = both_eyes and not measured
     if footage.masks:
         _check_masks(footage.masks, color[0], tissue, training, warnings)
 
@@ -70,8 +72,8 @@ def load(
         world_from_camera=np.tile(np.eye(4), (len(every), 1, 1)),
         frames=images.positions,
         depth_is_prior=depth is not None and not measured,
-        confidence=_confidence(footage.confidence, every, size) if depth is not None else None,
-        right=color[1] if stereo else None,
+        confidence=_maps(footage.confidence, every, size) if depth is not None else None,
+        right=right,
         baseline=baseline,
         seconds=seconds,
         clock=_clock(images.positions, seconds),
@@ -139,7 +141,7 @@ def _depth(
     return None
 
 
-def _confidence(layer: Layer | None, every: Indices, size: Size) -> UInt8[np.ndarray, "frame row col"] | None:
+def _maps(layer: Layer | None, every: Indices, size: Size) -> UInt8[np.ndarray, "frame row col *channel"] | None:
     return np.stack([_resized(values, size) for values in layer.read(every)]) if layer else None
 
 

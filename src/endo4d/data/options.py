@@ -53,6 +53,8 @@ class ReadOptions:
     """For monocular video without depth: a folder or hub name of a Depth Anything model, or "shading"."""
     poses: str | None = None
     """What estimates poses when the source has none; by default, flow."""
+    right_lead: float | None = None
+    """The frames by which the right eye is ahead of the left; by default, as their motion shows."""
 
     def __post_init__(self) -> None:
         start, stop = self.frames or (None, None)
@@ -66,6 +68,8 @@ class ReadOptions:
                 raise Endo4dError(flag, f"{size:g} is out of range", "give a positive number, from 1e-9 to 1e9")
         if self.fps is not None and not 0.01 <= self.fps <= 1000:
             raise Endo4dError("--fps", f"{self.fps:g} is out of range", "give a rate from 0.01 to 1000")
+        if self.right_lead is not None and not abs(self.right_lead) <= 30:
+            raise Endo4dError("--right-lead", f"{self.right_lead:g} is out of range", "give from -30 to 30 frames")
         if self.size is not None and self.size < 16:
             raise Endo4dError("--size", f"{self.size} is out of range", "give at least 16 pixels")
         if self.tool_points and self.tools not in (None, "sam"):
@@ -109,7 +113,8 @@ class ReadOptions:
 
 
 _KINDS: dict[type, str] = {int: "a whole number", float: "a number", str: "text"}
-_NUMBERS: dict[str, type] = {"holdout": int, "size": int, "depth_scale": float, "focal": float, "fps": float}
+_NUMBERS: dict[str, type] = {"holdout": int, "size": int}
+_NUMBERS |= dict.fromkeys(["depth_scale", "focal", "fps", "right_lead"], float)
 
 
 def checked_reading(function: str, given: Mapping[str, Any]) -> dict[str, Any]:

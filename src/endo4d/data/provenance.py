@@ -18,12 +18,27 @@ UNIT_WORDS: dict[LengthUnit, str] = {
 
 
 @dataclass(frozen=True)
+class EyeOffsets:
+    """How the recorded right eye differs from that of an ideal rectified pair. Shifts are shares of the width."""
+
+    lead: float = 0.0
+    """Its frame t shows the left eye's time t + lead."""
+    x: float = 0.0
+    y: float = 0.0
+    """At the middle of the image."""
+    y_slopes: tuple[float, float] = (0.0, 0.0)
+    """Of `y`, along x and y."""
+
+
+@dataclass(frozen=True)
 class Provenance:
     focal_is_assumed: bool = False
     pose_axes: PoseAxes | None = None
     """Those that the source's poses were read in."""
     poses_are_steadied: bool = False
     """The source's poses jittered, and were corrected."""
+    right_eye: EyeOffsets | None = None
+    """If it was used."""
 
     def length_unit(self, depth_unit: Unit) -> LengthUnit:
         return "approximate mm" if depth_unit == "mm" and self.focal_is_assumed else depth_unit

@@ -115,7 +115,8 @@ def clip_digest(clip: DecodedClip) -> str:
     """SHA-256 of the decoded content, so that a moved, renamed or losslessly re-encoded copy matches."""
     digest = hashlib.sha256(f"{clip.color.shape} {clip.unit} {clip.depth is None} {clip.depth_is_prior}".encode())
     cameras = rounded_cameras(clip.world_from_camera, clip.lens)
-    for values in (clip.frames.astype(np.int64), cameras, clip.color, clip.tissue, clip.depth, clip.right):
+    shape_from = clip.right if clip.depth is None else clip.depth
+    for values in (clip.frames.astype(np.int64), cameras, clip.color, clip.tissue, shape_from):
         if values is not None:
             digest.update(np.ascontiguousarray(values).data)
     return digest.hexdigest()

@@ -68,6 +68,8 @@ class Prepared:
         return replace(
             training,
             color=whole.color,
+            right=None if training.right is None else whole.right,
+            baseline=whole.baseline,
             frames=whole.frames,
             seconds=whole.seconds,
             clock=whole.clock,

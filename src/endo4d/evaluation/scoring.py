@@ -1,6 +1,8 @@
 """Scoring a run against its source."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from time import perf_counter
@@ -18,6 +20,7 @@ from endo4d.estimate.depth.stereo import matched_depth
 from endo4d.evaluation.blends import flow_blend, neighbour_blend
 from endo4d.evaluation.original import Original, original_source
 from endo4d.evaluation.perceptual import LEAST_SIDE, Lpips, load_lpips
+from endo4d.evaluation.right_eye import right_eye_errors
 from endo4d.evaluation.scores import Color, Scores, Tissue, image_scores, mean_scores
 from endo4d.evaluation.truth import phantom_errors
 from endo4d.evaluation.truth_tracks import track_scores
@@ -73,6 +76,7 @@ def evaluate_run(
     result |= dict.fromkeys(["scored_on", "frames", "tissue_share", "psnr", "ssim", "psnr_tissue", "ssim_tissue"])
     result |= dict.fromkeys(["lpips", "lpips_variant"])
     result |= dict.fromkeys(["untrained", "neighbour_blend", "flow_blend", "depth", "phantom", "per_frame"])
+    result["right_eye"] = None
     if not run.finished:
         notes.append("the fit is unfinished, so this is its last checkpoint")
     if not run.has_scale:
@@ -127,7 +131,7 @@ def source_scores(
     progress: Progress = silently,
 ) -> dict[str, Any]:
     """With `most_frames`, quickly: only the images of that many frames, evenly spread."""
-    record, depths = run.record, list[Scores]()
+    record, depths, right_eye = run.record, list[Scores](), list[Scores]()
     for frames in run.held_out, np.array(record.trained, int):
         frames = np.array([frame for frame in frames if not run.gap_at(frame)], int)
         if most_frames and len(frames) > most_frames:
@@ -147,8 +151,9 @@ def source_scores(
                 notes.append(
                     "the source has no masks, so the run's own model-labelled ones are used; give --masks for others"
                 )
+            indices = window.frames.searchsorted([row.frame for row in found]).tolist()
+            right_eye += filter(None, map(partial(right_eye_errors, run, window, source.clip), indices))
             if found and not most_frames:
-                indices = window.frames.searchsorted([row.frame for row in found]).tolist()
                 depths += _depth_scores(run, window, source, indices, truth_depth, notes)
             scores += found
             is_phantom = source.footage is None
@@ -175,6 +180,7 @@ def source_scores(
         ],
         "neighbour_blend": mean_scores(neighbours) or None,
         "flow_blend": mean_scores(flows) or None,
+        "right_eye": mean_scores(right_eye) or None,
     }
     if doubt := untrained_warning(result["untrained"], result["psnr_tissue"], other_masks=masks is not None):
         notes.append(doubt)
@@ -260,7 +266,11 @@ def _depth_scores(
     run: FittedRun, window: Window, source: Source, indices: Sequence[int], truth: str | Path | None, notes: list[str]
 ) -> list[Scores]:
     """At the working size."""
-    clip, rescale, rows = source.clip, bool(truth) and not run.has_scale, []
+    clip, rescale, rows = (
+        replace(source.clip, provenance=window.record.provenance),
+        bool(truth) and not run.has_scale,
+        [],
+    )
     maps = source.depths(truth, notes) if truth else clip.depth if clip.has_measured_depth else None
     if maps is None and (clip.right is None or window.record.depth_is_prior):
         notes.append("the source has no measured depth, so depth error is left out; give --truth-depth")

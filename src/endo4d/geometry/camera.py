@@ -35,6 +35,12 @@ class Camera:
     def moved_to(self, world_from_camera: Float[np.ndarray, "4 4"]) -> "Camera":
         return replace(self, world_from_camera=world_from_camera)
 
+    def beside(self, baseline: float) -> "Camera":
+        """The right eye of a rectified pair."""
+        pose = self.world_from_camera.copy()
+        pose[:3, 3] += pose[:3, 0] * baseline
+        return self.moved_to(pose)
+
     def resized(self, width: int, height: int) -> "Camera":
         """The same view on another pixel grid."""
         sx, sy = width / self.width, height / self.height

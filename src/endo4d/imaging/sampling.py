@@ -14,6 +14,12 @@ def sample(
     return _look_up(image, pixels, cv2.INTER_LINEAR, cv2.BORDER_REPLICATE)
 
 
+def nearest(image: np.ndarray, pixels: Float[np.ndarray, "n 2"]) -> np.ndarray:
+    """The value of the pixel that each (x, y) falls on; outside the image its edge holds."""
+    stored = image.view(np.uint8) if image.dtype == bool else image
+    return _look_up(stored, pixels, cv2.INTER_NEAREST, cv2.BORDER_REPLICATE).view(image.dtype)
+
+
 def lands_on(mask: Bool[np.ndarray, "row col"], pixels: Float[np.ndarray, "n 2"]) -> Bool[np.ndarray, " n"]:
     """Whether each (x, y) lies inside the image, on a true pixel."""
     return _look_up(mask.view(np.uint8), pixels, cv2.INTER_NEAREST, cv2.BORDER_CONSTANT) > 0

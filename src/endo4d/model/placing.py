@@ -9,6 +9,7 @@ from scipy.spatial.transform import Rotation
 from endo4d.backends.gaussians import COLUMNS, LOG_SCALE, MEAN, ROTATION
 from endo4d.geometry.harmonics import harmonic_rotation
 from endo4d.geometry.similarity import Similarity
+from endo4d.model.breaks import Breaks
 from endo4d.model.field import Field
 from endo4d.model.light import Light
 from endo4d.model.scene import Scene
@@ -29,7 +30,12 @@ def placed(scene: Scene, by: Similarity) -> Scene:
     rows[:, LOG_SCALE] += np.log(by.scale)
     harmonics = scene.harmonics.detach() @ torch.tensor(harmonic_rotation(by.rotation)[:count, :count].T).float()
     field, light = scene.field and _field(scene.field, by, turn), scene.light and _light(scene.light, by)
-    return Scene(rows, harmonics, field, scene.curves, scene.extent * by.scale, scene.coverage_floor, light)
+    breaks = scene.breaks and _breaks(scene.breaks, by)
+    moved = Scene(rows, harmonics, field, scene.curves, scene.extent * by.scale, scene.coverage_floor, light, breaks)
+    if scene.highlights:
+        sights = torch.tensor(by.of_points(scene.highlights.sights.numpy())).float()
+        moved.highlights = replace(scene.highlights, sights=sights)
+    return moved
 
 
 def _field(field: Field, by: Similarity, turn: np.ndarray) -> Field:
@@ -45,6 +51,11 @@ def _field(field: Field, by: Similarity, turn: np.ndarray) -> Field:
     heads = moved.layers()[-1]
     heads.copy_(heads @ torch.tensor(turn.T).float())  # the columns that this mixes share a gain
     return moved
+
+
+def _breaks(breaks: Breaks, by: Similarity) -> Breaks:
+    places = torch.tensor(by.of_points(breaks.places.numpy())).float()
+    return Breaks(places, breaks.offsets @ torch.tensor(by.scale * by.rotation.T).float(), breaks.shares)
 
 
 def _light(light: Light, by: Similarity) -> Light:

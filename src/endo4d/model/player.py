@@ -40,7 +40,7 @@ class Player:
             render = scene.backend.replayable_renderer(feed["view"], buffer)
             return develop(render(scene.rows_of(feed), scene.harmonics, camera, coverage_floor=scene.coverage_floor))
 
-        arrays = scene.time_inputs(time) | {"view": pack_view(camera)}
+        arrays = scene.view_inputs(time, camera) | {"view": pack_view(camera)}
         device = scene.backend.device  # a new thread starts on the first GPU; -1 changes nothing
         with _ONE_AT_A_TIME, torch.cuda.device(device.index if device.type == "cuda" else -1):
             while True:

@@ -15,7 +15,9 @@ from endo4d.backends.replay import Feed, fed
 from endo4d.backends.threads import one_torch_thread
 from endo4d.geometry.camera import Camera
 from endo4d.geometry.timeline import Timeline
+from endo4d.model.breaks import Breaks
 from endo4d.model.field import Field
+from endo4d.model.highlights import Highlights
 from endo4d.model.lattice import bind, unbound
 from endo4d.model.light import Light
 
@@ -41,6 +43,9 @@ class Scene:
     coverage_floor: float
     """See `Backend.render`."""
     light: Light | None = None
+    breaks: Breaks | None = None
+    """Only with a field."""
+    highlights: Highlights | None = None
     backend: Backend = CPU
     _binding: Binding | None = None
 
@@ -59,7 +64,8 @@ class Scene:
         assert self.field
         steps = self.field.shape.lattice_steps
         steps = steps and tuple((coarseness * x, coarseness * y, coarseness * z) for x, y, z in steps)
-        return bind(points, steps, self.field.shape.lattice_origin)
+        lattice = bind(points, steps, self.field.shape.lattice_origin)
+        return self.breaks.joined(lattice, points) if self.breaks else lattice
 
     def rebind(self) -> None:
         """Call after canonical Gaussians have moved, come or gone."""
@@ -67,8 +73,11 @@ class Scene:
 
     def tensors(self) -> dict[str, Tensor]:
         """Everything that is learnt, by name."""
-        curves = {"curves": self.curves.knots} if self.curves else {}
-        return {"rows": self.rows, "harmonics": self.harmonics} | curves | (self.field.tensors if self.field else {})
+        tensors = {"rows": self.rows, "harmonics": self.harmonics}
+        tensors |= {"curves": self.curves.knots} if self.curves else {}
+        for part in filter(None, (self.breaks, self.highlights)):
+            tensors |= part.tensors()
+        return tensors | (self.field.tensors if self.field else {})
 
     def on(self, backend: Backend, *, copy: bool = False) -> "Scene":
         """Without `copy`, tensors that are already on its device are shared."""
@@ -82,6 +91,8 @@ class Scene:
             harmonics=moved(self.harmonics),
             field=self.field and self.field.on(backend, copy=copy),
             curves=self.curves and Curves(self.curves.timeline, moved(self.curves.knots)),
+            breaks=self.breaks and self.breaks.to(backend.device),
+            highlights=self.highlights and self.highlights.to(backend.device),
             backend=backend,
             _binding=None,
         )
@@ -96,6 +107,7 @@ class Scene:
         rows = self.rows.detach()[::step].clone()
         rows[:, LOG_SCALE] += np.log(step) / 2
         thin = Scene(rows, torch.empty(len(rows), 3, 0), self.field, None, self.extent, self.coverage_floor)
+        thin.breaks = self.breaks
         if self.field:
             thin._binding = self._bound(rows[:, MEAN], 2)
         return thin
@@ -107,6 +119,11 @@ class Scene:
         inputs |= {"light": self.light.state_at(time)} if self.light else {}
         return inputs | ({"time_weights": self.field.shape.timeline.matrix([time])} if self.field else {})
 
+    def view_inputs(self, time: float, camera: Camera) -> dict[str, np.ndarray]:
+        """The same, for drawing from a camera that need not be the endoscope."""
+        shares = self.highlights.shares(time, camera.position) if self.highlights else None
+        return self.time_inputs(time) | ({} if shares is None else {"matte_shares": shares})
+
     def rows_of(self, feed: Feed, changes: Float[Tensor, "node 16"] | None = None) -> Rows:
         """A caller that has the field's `changes` at the binding's nodes can pass them."""
         if changes is None:
@@ -115,25 +132,33 @@ class Scene:
                 if self.field
                 else self.rows.new_empty(0, COLUMNS)
             )
+        if self.breaks:
+            changes = self.breaks.applied(changes, feed["time_weights"][0])
         knots = self.curves.knots if self.curves else self.rows.new_empty(0, len(self), APPEARANCE)
         rows = self.backend.deform(self.rows, changes, self.binding, knots, feed["first_knot"], feed["knot_weights"])
         if self.light:
             # Unseen by autograd, so colour's gradient stays the knots' too. Adam does not mind the missing factor.
             gains = self.light.gains(rows, feed["light"]).sub_(1)
             rows.detach()[:, COLOR].T.addcmul_(self.rows.detach()[:, COLOR].T, gains)
+        if self.highlights and "matte_shares" in feed:
+            self.highlights.remove(rows, feed["matte_shares"])
         return rows
 
-    def rows_at(self, time: float) -> Rows:
-        return self.rows_of(fed(self.time_inputs(time), self.backend.device))
+    def rows_at(self, time: float, camera: Camera | None = None) -> Rows:
+        """With the highlights that the camera sees; by default, the endoscope's."""
+        inputs = self.view_inputs(time, camera) if camera else self.time_inputs(time)
+        return self.rows_of(fed(inputs, self.backend.device))
 
     @torch.no_grad()
     @one_torch_thread()
     def render(self, time: float, camera: Camera) -> ImagePlanes:
-        return self.backend.render(self.rows_at(time), self.harmonics, camera, coverage_floor=self.coverage_floor)
+        return self.backend.render(
+            self.rows_at(time, camera), self.harmonics, camera, coverage_floor=self.coverage_floor
+        )
 
     @torch.no_grad()
     def draw(self, time: float, camera: Camera) -> UInt8[np.ndarray, "row col 3"]:
-        return self.backend.draw(self.rows_at(time), self.harmonics, camera, coverage_floor=self.coverage_floor)
+        return self.backend.draw(self.rows_at(time, camera), self.harmonics, camera, coverage_floor=self.coverage_floor)
 
     @torch.no_grad()
     @one_torch_thread()
@@ -145,5 +170,8 @@ class Scene:
         if self.field:
             binding = self._bound(torch.tensor(canonical, dtype=torch.float32))
             for path, time in zip(paths, times, strict=True):
-                path += binding.matrix @ self.field(binding.nodes, [time])[:, MEAN].numpy()
+                weights = torch.from_numpy(self.field.shape.timeline.matrix([time]))
+                changes = self.field.blended(binding.nodes, weights)
+                changes = self.breaks.applied(changes, weights[0]) if self.breaks else changes
+                path += binding.matrix @ changes[:, MEAN].numpy()
         return paths

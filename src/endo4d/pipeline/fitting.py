@@ -25,6 +25,7 @@ from endo4d.estimate.networks import Networks, network_device
 from endo4d.estimate.poses.between import PoseInterpolation
 from endo4d.estimate.stages import prepared, screened_for
 from endo4d.estimate.supplied import Supplied
+from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.files import atomically
 from endo4d.geometry.camera import Intrinsics
 from endo4d.model.scene import Scene
@@ -40,6 +41,7 @@ from endo4d.runs.record import CHECKPOINT, INPUTS, MODEL, RECORD, SKIPPED, Recor
 from endo4d.runs.saved import compact_tensors, scene_metadata, write_tensors
 from endo4d.train.appearance import bridge_hidden_knots
 from endo4d.train.config import Config
+from endo4d.train.highlights import find_highlights
 from endo4d.train.init.start import start_state
 from endo4d.train.losses.supplied import StepLoss
 from endo4d.train.presets import settings_of
@@ -177,7 +179,7 @@ def _fit(job: Job, progress: Progress, warn: Warn, watch: Watch) -> None:
         about=dict(training.about) | {"fitted with": str(backend)},
         provenance=training.provenance,
         warnings=list(training.warnings),
-        baseline=training.baseline if training.unit == "mm" else None,
+        baseline=training.baseline if training.unit == "mm" or training.right is not None else None,
         frames=clip.frames.tolist(),
         trained=training.frames.tolist(),
         times=clip.times.tolist(),
@@ -187,7 +189,7 @@ def _fit(job: Job, progress: Progress, warn: Warn, watch: Watch) -> None:
         scale_is_known=not training.depth_is_prior or (clip.has_poses and training.camera_moves),
         distances=training.distances.tolist(),
     )
-    depth_was_given = clip.has_measured_depth
+    depth_was_given = clip.has_measured_depth and training.right is None
     del source, clip, start, inputs  # frees the frames that do not train
     for message in record.warnings:
         warn(message)
@@ -204,9 +206,14 @@ def _fit(job: Job, progress: Progress, warn: Warn, watch: Watch) -> None:
             _begin(out, record, training, depth_was_given)
             write_checkpoint(out / CHECKPOINT, state, perf_counter() - started)
         context.flow.forget()
-        training, state = with_steady_depth(training, state.guide), state.on(backend)
+        surfaces = Surfaces.of(training) if state.guide else None
+        training, state = (
+            with_steady_depth(training, state.guide, surfaces.step if surfaces else np.inf),
+            state.on(backend),
+        )
         _train(Trainer(training, config, state, job.losses), out, started, progress, watch)
-        _save(state.on(CPU), training, all_poses, config, out, record, started)
+        state = state.on(CPU)
+        _save(state, training, surfaces, all_poses, config, out, record, started)
 
 
 @contextmanager
@@ -246,6 +253,7 @@ def _train(trainer: Trainer, out: Path, started: float, progress: Progress, watc
 def _save(
     state: State,
     training: DecodedClip,
+    surfaces: Surfaces | None,
     all_poses: PoseInterpolation,
     config: Config,
     out: Path,
@@ -257,7 +265,9 @@ def _save(
         training = replace(training, world_from_camera=state.refinement.corrected(training.world_from_camera, np.s_[:]))
     record = Record.model_validate(vars(record) | {"world_from_camera": all_poses(training.world_from_camera).tolist()})
     if scene.curves:
-        bridge_hidden_knots(scene, training)
+        bridge_hidden_knots(scene, training, surfaces)
+    if config.matte_aside:
+        scene.highlights = find_highlights(scene, training, surfaces)
     tensors = (
         compact_tensors(scene, config.curves.color_step, config.curves.opacity_step)
         if config.compact

@@ -38,7 +38,8 @@ def read_inputs(folder: Path, start: Prepared, record: Record) -> Prepared | Non
         start,
         training=replace(
             training,
-            right=None,
+            right=training.right if record.provenance.right_eye else None,
+            baseline=record.baseline,
             provenance=record.provenance,
             **parts,
             **words | {"warnings": tuple(words["warnings"])},

@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import isfinite
 from pathlib import Path
 from typing import Literal
@@ -18,7 +18,7 @@ from endo4d.backends.gaussians import COVERAGE, DEPTH
 from endo4d.backends.interface import Backend
 from endo4d.data.clip import is_held_out
 from endo4d.data.pixels import resize_depth
-from endo4d.data.provenance import LengthUnit
+from endo4d.data.provenance import EyeOffsets, LengthUnit
 from endo4d.errors import Endo4dError
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.legends import hatched, labelled
@@ -93,12 +93,14 @@ class FittedRun:
         return None if self.record.seconds is None else np.array(self.record.seconds)
 
     def camera(self, time: float, eye: Literal["left", "right"] = "left") -> Camera:
-        pose = self.window_at(time).pose(time)
-        if eye == "right":
-            if not self.record.baseline:
-                raise Endo4dError(self.folder, "has no right eye", "fit calibrated stereo, or give a --camera")
-            pose[:3, 3] += pose[:3, 0] * self.record.baseline
-        return Camera(**self.record.lens.model_dump(), world_from_camera=pose)
+        window = self.window_at(time)
+        left = Camera(**self.record.lens.model_dump(), world_from_camera=window.pose(time))
+        if eye != "right":
+            return left
+        if not (baseline := self.record.baseline or (window.record.baseline or 0) * window.placement.scale):
+            raise Endo4dError(self.folder, "has no right eye", "fit calibrated stereo, or give a --camera")
+        offsets, right = window.record.provenance.right_eye or EyeOffsets(), left.beside(baseline)
+        return replace(right, cx=left.cx + offsets.x * left.width, cy=left.cy + offsets.y * left.width)
 
     def render(self, time: float, camera: Camera | None = None) -> Rendering:
         camera = camera or self.camera(time)

@@ -14,7 +14,7 @@ from endo4d.estimate.masks.prompts import HandedPrompt
 from endo4d.files import atomically
 from endo4d.geometry.camera import Intrinsics, PoseRows
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 """Older ones lack what has a default here, and what `Record._upgrade` adds."""
 RECORD, MODEL, CHECKPOINT = "run.json", "model.safetensors", "checkpoint.safetensors"
 INPUTS, REPORT, WINDOWS = "inputs.npz", "report.html", "windows"
@@ -68,7 +68,7 @@ class Record(BaseModel):
     """At the source's size."""
     working_size: tuple[int, int]
     baseline: float | None
-    """Of calibrated stereo, in mm."""
+    """Between the eyes, in `unit`."""
     frames: list[int] = Field(min_length=1)
     trained: list[int]
     times: list[float]

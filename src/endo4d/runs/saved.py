@@ -1,7 +1,7 @@
 """A scene as a safetensors file, with its shape as JSON in the file's metadata."""
 
 import zlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +18,9 @@ from endo4d.backends.shapes import require
 from endo4d.errors import Endo4dError
 from endo4d.files import atomically
 from endo4d.geometry.timeline import Timeline
+from endo4d.model.breaks import Breaks
 from endo4d.model.field import Field, FieldShape
+from endo4d.model.highlights import Highlights
 from endo4d.model.light import Light
 from endo4d.model.scene import Curves, Scene
 
@@ -56,7 +58,8 @@ def compact_tensors(scene: Scene, color_step: float, opacity_step: float) -> dic
             middle[:, spec.COLOR] = 0
         rows[:, :APPEARANCE] += middle
         tensors |= _pack_curves(knots, middle, steps)
-    tensors |= {name: tensors[name].half() for name in tensors.keys() & {"harmonics", "space_planes", "time_planes"}}
+    halved = {"harmonics", "space_planes", "time_planes", "highlights.matte"}
+    tensors |= {name: tensors[name].half() for name in tensors.keys() & halved}
     return tensors | {"means": rows[:, spec.MEAN].contiguous(), "other_columns": rows[:, _NOT_MEANS].half()}
 
 
@@ -150,6 +153,18 @@ def _assemble(shape: SceneShape, tensors: dict[str, Tensor]) -> Scene:
         knots = tensors["curves"] if "curves" in tensors else _unpack_curves(tensors, shape.curves.knots)
         curves = Curves(shape.curves, require(knots, shape.curves.knots, count, APPEARANCE))
     harmonics = require(tensors["harmonics"].float(), count, 3, tensors["harmonics"].shape[-1])
-    return Scene(
-        require(rows, count, spec.COLUMNS), harmonics, field, curves, shape.extent, shape.coverage_floor, shape.light
-    )
+    rows, breaks = require(rows, count, spec.COLUMNS), None
+    if shape.field and "breaks.shares" in tensors:
+        places, offsets, shares = (tensors[f"breaks.{name}"].float() for name in ("places", "offsets", "shares"))
+        offsets = require(offsets, shape.field.timeline.knots, len(shares), 3)
+        breaks = Breaks(require(places, max(len(places), len(shares)), 3), offsets, require(shares, len(shares)))
+    highlights = _highlights(tensors, count) if "highlights.lit" in tensors else None
+    return Scene(rows, harmonics, field, curves, shape.extent, shape.coverage_floor, shape.light, breaks, highlights)
+
+
+def _highlights(tensors: dict[str, Tensor], count: int) -> Highlights:
+    gaussians, matte, lit, times, sights = (tensors[f"highlights.{part.name}"] for part in fields(Highlights))
+    if not 0 <= gaussians.min() <= gaussians.max() < count or lit.shape != (len(times), -(-len(gaussians) // 8)):
+        raise ValueError("its highlights do not fit its Gaussians")
+    matte, sights = require(matte.float(), len(gaussians), 3), require(sights, len(times), 2, 3)
+    return Highlights(gaussians.long(), matte, lit.byte(), times, sights)

@@ -71,6 +71,8 @@ class FlowConfig(Section):
     """`anchored` matches each frame against key frames. `chained` adds up flow, drifts, and gives no error bars."""
     hidden_fill: HiddenFill = "blend"
     """How motion is filled in under tools: as a thin `plate`, which carries slopes on, or as a plain `blend`."""
+    breaks: bool = True
+    """Where layers part or an incision opens, follow the tracks of each side rather than the smooth field."""
     start_steps: Weight = 0.5
     """Steps that fit the field to the flow's tracks before any image is rendered, as a share of `steps`."""
     start_rate: Positive = 0.012
@@ -234,6 +236,10 @@ class Config(Section):
     """Of view-dependent colour."""
     coverage_floor: Annotated[float, Field(ge=0.01, le=1)] = 1.0
     """Colour is divided by coverage down to this, which closes small gaps; 1 is plain compositing."""
+    matte_aside: bool = False
+    """Set highlights apart, and draw them only from near the endoscope's viewpoint."""
+    right_eye_every: Annotated[int, Field(ge=0, le=1000)] = 0
+    """After this many steps on the left eye, one is on the right, if there is one; 0 is never."""
     compact: bool = False
     """Save in half precision what does not need more."""
     checkpoint_seconds: Weight = 20.0

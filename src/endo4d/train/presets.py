@@ -17,6 +17,8 @@ _DEFAULT: dict[str, Any] = {
     "harmonic_degree": 0,
     "coverage_floor": 0.05,
     "compact": True,
+    "matte_aside": True,
+    "right_eye_every": 9,
     "start.method": "texture",
     "start.share": 0.0,
     "start.floor": 0.28,

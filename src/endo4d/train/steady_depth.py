@@ -7,9 +7,9 @@ import numpy as np
 from jaxtyping import Bool, Float32
 
 from endo4d.data.clip import DecodedClip
-from endo4d.estimate.tracks.texture import blurred
+from endo4d.estimate.tracks.depth_edges import Relief, sharpened
 from endo4d.geometry.camera import Camera
-from endo4d.imaging.sampling import resize, sample, shrink_mask, size_within, splat
+from endo4d.imaging.sampling import fill, nearest, resize, sample, shrink_mask, size_within, splat
 from endo4d.train.guide import Guide
 
 _SIDE = 160
@@ -22,14 +22,14 @@ def has_noisy_depth(clip: DecodedClip, guide: Guide) -> bool:
     return clip.confidence is not None and not clip.depth_is_prior and guide.deviations is not None
 
 
-def with_steady_depth(clip: DecodedClip, guide: Guide | None) -> DecodedClip:
+def with_steady_depth(clip: DecodedClip, guide: Guide | None, layer_step: float) -> DecodedClip:
     """Other depth stays as it is."""
     if not (guide and has_noisy_depth(clip, guide)):
         return clip
     assert clip.depth is not None
     depth = np.empty_like(clip.depth)
     for index, (measured, tissue) in enumerate(zip(clip.depth, clip.tissue, strict=True)):
-        depth[index] = steadied(measured, tissue, clip.camera(index), guide, index)
+        depth[index] = steadied(measured, tissue, clip.camera(index), guide, index, layer_step)
     return replace(clip, depth=depth)
 
 
@@ -39,6 +39,7 @@ def steadied(
     camera: Camera,
     guide: Guide,
     index: int,
+    layer_step: float,
 ) -> Float32[np.ndarray, "row col"]:
     """The tracks' surface where the measured one is near it. Steps in depth, and what is unknown, stay."""
     size = size_within(measured.shape, _SIDE)
@@ -48,8 +49,13 @@ def steadied(
     coarse = resize(measured * usable, *size) / (known + 1e-6)
     apart = np.abs(sample(coarse, pixels) / depth.clip(1e-9) - 1)
     weights = np.where(sample(known, pixels) > 0.99, 1 / (1 + (apart / _SAME_SURFACE) ** 2) ** 2, 0.3) * (depth > 0)
-    total, weight = (blurred(each, 1.2) for each in splat(depth[:, None], weights, pixels, size))
+    relief = Relief(sharpened(fill(coarse, known > 0.5), layer_step), known > 0.5, layer_step)
+    weights *= relief.joins(relief.depth_at(pixels), depth.clip(1e-9)) | ~(
+        nearest(relief.known, pixels) | nearest(relief.edges, pixels)
+    )
+    total, weight = (relief.cuts.blurred(each, 1.2) for each in splat(depth[:, None], weights, pixels, size))
     surface, weight = (cv2.resize(each, measured.shape[::-1]) for each in (total / (weight + 1e-9), weight))
     step = (measured - surface) / (_SAME_SURFACE * surface + 1e-9)
     kept = np.where(weight < 0.02, 1, usable * (1 - 1 / (1 + np.square(np.square(step.clip(-1e3, 1e3))))))
+    kept = np.maximum(kept, cv2.resize(relief.edges.astype(np.float32), measured.shape[::-1]) > 0)
     return np.where(measured > 0, surface + kept * (measured - surface), 0).astype(np.float32)

@@ -18,6 +18,7 @@ from endo4d.backends import gaussians as spec
 from endo4d.backends.pair_buffer import PairBuffer
 from endo4d.backends.pose_gradient import pose_moments
 from endo4d.backends.replay import SETTLE_EVERY, Feed, Replay
+from endo4d.backends.threads import side_by_side
 from endo4d.data.clip import DecodedClip
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.sampling import shrink_mask
@@ -26,6 +27,7 @@ from endo4d.train.config import Config
 from endo4d.train.losses.image import loss_weights, targets_of
 from endo4d.train.losses.motion import draw_samples, evaluate_field
 from endo4d.train.losses.plane_variation import add_plane_variation
+from endo4d.train.losses.right_eye import right_target
 from endo4d.train.losses.supplied import StepLoss, supplied_loss
 from endo4d.train.rates import adam_rates, knot_rates
 from endo4d.train.state import State
@@ -33,6 +35,7 @@ from endo4d.train.state import State
 REBIND_EVERY = 50
 """Steps. Gaussians drift far less than the field's resolution meanwhile. Checkpoints fall on these steps too."""
 _OBSERVED_STEPS = 60  # before each round of density control, or one pass over the frames if that is longer
+_MOST_RIGHT_FRAMES = 40
 _LOSSES = "image loss", "motion loss", "planes' variation"
 
 
@@ -44,7 +47,8 @@ class _Unread(NamedTuple):
     """A step whose results are still on the device."""
 
     frame_index: int
-    camera: Camera
+    camera: Camera | None
+    """None for the right eye, which refines no pose."""
     results: Tensor
 
 
@@ -54,12 +58,15 @@ class Trainer:
         self.clip, self.config, self.state = clip, config, state
         self._supplied, backend = losses, state.scene.backend
         self.steps = config.step_count(len(clip))
-        self._image_loss = backend.image_loss(targets_of(clip), loss_weights(clip, config.loss))
+        both_eyes = config.right_eye_every and clip.provenance.right_eye and clip.baseline and not losses
+        self._right_frames = clip.spread(_MOST_RIGHT_FRAMES).tolist() if both_eyes else []
+        targets = [*targets_of(clip), *side_by_side(partial(right_target, clip), self._right_frames)]
+        self._image_loss = backend.image_loss(targets, loss_weights(clip, config.loss))
         self._tissue_pixels = np.count_nonzero(clip.tissue, (1, 2))
         rule = config.density
-        self._clear = torch.from_numpy(np.stack([shrink_mask(mask, rule.tool_band) for mask in clip.tissue])).to(
-            backend.device
-        )
+        clear = np.zeros((len(targets), *clip.tissue.shape[1:]), bool)  # the right eye gathers no statistics
+        clear[: len(clip)] = [shrink_mask(mask, rule.tool_band) for mask in clip.tissue]
+        self._clear = torch.from_numpy(clear).to(backend.device)
         shares = np.arange(rule.start, rule.stop + 1e-9, max(rule.every, 1 / self.steps))
         self.density_steps = sorted({round(share * self.steps) for share in shares} - {0, self.steps})
         self._replay: Replay[Tensor] = Replay(backend.device, graphed=backend.graphed and not losses)
@@ -71,7 +78,9 @@ class Trainer:
         state, scene, config = self.state, self.state.scene, self.config
         random = np.random.default_rng([config.seed, 1, state.step])
         warming_up = state.step < round(config.warm_up * self.steps)
-        index = len(self.clip) // 2 if warming_up else self._frame_index()
+        target = len(self.clip) // 2 if warming_up else self._target_index()
+        is_right = target >= len(self.clip)
+        index = self._right_frames[target - len(self.clip)] if is_right else target
         coming = next((step for step in self.density_steps if step > state.step), None)
         observing = bool(coming and coming - state.step <= max(_OBSERVED_STEPS, len(self.clip)))
         learnt = {"rows": scene.rows, "harmonics": scene.harmonics}
@@ -79,11 +88,16 @@ class Trainer:
         camera = self.clip.camera(index)
         if state.refinement:
             camera = camera.moved_to(state.refinement.corrected(camera.world_from_camera, index))
+        if is_right:
+            camera = camera.beside(self.clip.baseline or 0)
 
-        arrays = self._plan(index, camera, learnt, warming_up, random)
+        arrays = self._plan(index, camera, learnt, warming_up, random) | {"frame": np.array([target])}
+        if is_right:  # it teaches shape; colour is the left eye's
+            arrays["rates"][0, spec.COLOR] = 0
+            arrays.get("knot_rates", np.empty(0)).fill(0)
         work = partial(self._learn, index, camera, learnt, warming_up, observing)
         results = self._replay((warming_up, observing, self._buffer.size), arrays, work)
-        self._unread.append(_Unread(index, camera, results.clone()))
+        self._unread.append(_Unread(index, None if is_right else camera, results.clone()))
         state.step += 1
         if not scene.backend.runs_ahead or state.step % SETTLE_EVERY == 0 or state.step in (coming, self.steps):
             self._settle()
@@ -105,22 +119,28 @@ class Trainer:
                 if not isfinite(value):
                     raise Diverged(f"the {name} on frame {self.clip.frames[index]} is {value}")
             state.losses.append((losses[0], sum(losses[1:])))
-            if state.refinement and len(moments) and np.isfinite(moments).all():
+            if state.refinement and camera and len(moments) and np.isfinite(moments).all():
                 rate = self.config.camera.pose_rate * self.config.rates.decay ** (state.step / self.steps)
                 state.refinement.step(index, camera, moments, rate)
         self._buffer.adjust()
 
-    def _frame_index(self) -> int:
-        """Every frame once per pass, in a new order each time."""
-        done, within = divmod(self.state.step, len(self.clip))
-        return int(np.random.default_rng([self.config.seed, 2, done]).permutation(len(self.clip))[within])
+    def _target_index(self) -> int:
+        """Every frame of an eye once per pass, in a new order each time. The right eye's come after the left's."""
+        step, every, seed = self.state.step, self.config.right_eye_every + 1, self.config.seed
+        first, count, stream = 0, len(self.clip), 2
+        if self._right_frames and step % every == every // 2:
+            step, first, count, stream = step // every, count, len(self._right_frames), 3
+        elif self._right_frames:
+            step -= (step + every - 1 - every // 2) // every
+        done, within = divmod(step, count)
+        return first + int(np.random.default_rng([seed, stream, done]).permutation(count)[within])
 
     def _plan(
         self, index: int, camera: Camera, learnt: dict[str, Tensor], warming_up: bool, random: np.random.Generator
     ) -> dict[str, np.ndarray]:
         state, scene, config = self.state, self.state.scene, self.config
         time, progress = float(self.clip.times[index]), state.step / self.steps
-        arrays = {"frame": np.array([index]), "view": spec.pack_view(camera)}
+        arrays = {"view": spec.pack_view(camera)}
         arrays |= state.optimiser.plan(learnt, adam_rates(learnt, config, scene.extent, progress))
         if not warming_up:
             arrays |= scene.time_inputs(time)

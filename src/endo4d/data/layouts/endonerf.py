@@ -1,4 +1,4 @@
-"""EndoNeRF: images/, masks/, depth/ and poses_bounds.npy."""
+"""EndoNeRF: images/, images_right/, masks/, depth/ and poses_bounds.npy."""
 
 from functools import partial
 from pathlib import Path
@@ -9,10 +9,11 @@ from PIL import Image
 
 from endo4d.data import pixels
 from endo4d.data.clip import DecodedClip, is_held_out
-from endo4d.data.footage import Footage, StoredPoses, depth_layer, files_for, mask_layer, view_of
+from endo4d.data.footage import Footage, StoredPoses, depth_layer, files_for, mask_layer, right_eye_layer, view_of
 from endo4d.data.images import image_files
+from endo4d.data.layouts.plain import with_right_eye
 from endo4d.data.llff import pose_table, read_lens, read_pose_table
-from endo4d.data.numbering import by_frame_number, child
+from endo4d.data.numbering import by_frame_number, child, visible_files
 from endo4d.data.optics import Pinhole
 from endo4d.data.options import ReadOptions
 from endo4d.data.rigid import rigid_poses
@@ -28,6 +29,15 @@ def matches(root: Path) -> bool:
 def read(root: Path, options: ReadOptions, warnings: list[str]) -> Footage:
     files, path = by_frame_number(child(root, "images") or root, warnings), child(root, *POSE_FILES) or root
     table, images = read_pose_table(path, files), image_files(files, options)
+    right = None
+    if options.stereo != "none" and (folder := child(root, "images_right")) and visible_files(folder):
+        try:
+            if options.calibration:
+                images = with_right_eye(images, folder, "*", options, warnings)
+            elif child(root, "depth"):
+                right = right_eye_layer(files_for(folder, images, warnings), images.size)
+        except Endo4dError as error:
+            warnings.append(f"{folder}: it is not used, since it {error.cause}")
     poses = StoredPoses(path, rigid_poses(table[images.positions], images.positions, path), axes=None)
     if options.calibration:
         view = view_of(images, None, options, warnings)
@@ -42,7 +52,7 @@ def read(root: Path, options: ReadOptions, warnings: list[str]) -> Footage:
     masks = mask_layer(files_in("masks") or files_in("gt_masks"), images.size, options.mask_white or "tool")
     depth = depth_layer(files_in("depth"), images.size)
     prior = None if depth else depth_layer(files_in("monodepth"), images.size, partial(pixels.read_depth, inverse=True))
-    return Footage("EndoNeRF", images, view, poses, masks, depth, prior=prior)
+    return Footage("EndoNeRF", images, view, poses, masks, depth, prior=prior, right=right)
 
 
 def write_endonerf(clip: DecodedClip, folder: str | Path) -> None:

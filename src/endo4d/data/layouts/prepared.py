@@ -14,7 +14,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from endo4d.data import pixels
 from endo4d.data.clip import DecodedClip, is_held_out
-from endo4d.data.footage import Footage, Layer, StoredPoses, depth_layer, mask_layer, view_of
+from endo4d.data.footage import Footage, Layer, StoredPoses, depth_layer, mask_layer, right_eye_layer, view_of
 from endo4d.data.images import chosen_files
 from endo4d.data.legacy import provenance_from_words
 from endo4d.data.numbering import by_frame_number, image_paths, name_for
@@ -31,7 +31,6 @@ from endo4d.imaging.sampling import rescaled
 FORMAT_VERSION = 2
 """Version 1 has no tracks, and says only in words whether the focal length was assumed."""
 RECORD, POINTS, TRACKS = "clip.json", "points.npy", "tracks.npy"
-FOLDERS = "images", "masks", "depth", "confidence"
 
 
 class _Frame(BaseModel):
@@ -121,6 +120,7 @@ def read(root: Path, options: ReadOptions, warnings: list[str]) -> Footage:
         confidence=Layer.of_files(confidence, lambda path: pixels.read_color(path)[..., 0].copy())
         if confidence
         else None,
+        right=None if options.stereo == "none" else right_eye_layer(files_in("right"), images.size),
         points=_points(root / POINTS),
         tracks=_tracks(root / TRACKS, positions),
         rigid=record.rigid,
@@ -190,6 +190,8 @@ def write(
             tifffile.imwrite(path("depth", frame, ".tiff"), clip.depth[index], photometric="minisblack")
         if clip.confidence is not None:
             Image.fromarray(clip.confidence[index]).save(path("confidence", frame, ".png"), compress_level=1)
+        if clip.right is not None:
+            Image.fromarray(clip.right[index]).save(path("right", frame, ".png"), compress_level=1)
         done(index + 1)
     if clip.points is not None:
         np.save(folder / POINTS, clip.points)

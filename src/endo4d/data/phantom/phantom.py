@@ -2,6 +2,7 @@
 
 import math
 import zlib
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +13,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Float32, UInt8
 
 from endo4d.data.clip import DecodedClip
+from endo4d.data.phantom.organ import Organ
 from endo4d.data.phantom.poses import endoscope_pose, second_pose
 from endo4d.data.phantom.rays import intersect
 from endo4d.data.phantom.shading import render_tissue
@@ -20,10 +22,11 @@ from endo4d.data.phantom.tool import Capsule, draw, grasper, trace
 from endo4d.errors import Endo4dError
 from endo4d.geometry.camera import Camera
 
-Motion = Literal["pull", "breathe", "incision"]
+Motion = Literal["pull", "breathe", "incision", "deep_incision", "lift", "slide"]
 
 FIELD_OF_VIEW_DEGREES = 60.0
 NOISE_GREY_LEVELS = 0.5
+_BEDS_MM = {"incision": 1.5, "deep_incision": 8.0}
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +52,8 @@ class Phantom:
     """Varies shape, texture and motion."""
     motion: Motion = "pull"
     """With "pull" the tool drags the breathing tissue; with "breathe" it only hovers and sweeps; "incision" adds an
-    incision that opens."""
+    incision that opens, and "deep_incision" one of 8 mm. With "lift" there is no tool, and an organ rises 22 mm and
+    is carried across the tissue; with "slide" it only slides over it."""
     camera_travel: float = 0.0
     """Length of the endoscope's path in mm; 0 gives identity poses."""
     principal_offset: tuple[float, float] = (0.0, 0.0)
@@ -105,7 +109,7 @@ class Phantom:
         endoscope = self.camera(time)
         camera = camera or endoscope
         color, depth, material = render_tissue(
-            self._surface, self.seed, self._progress(time), camera, endoscope, self.wetness
+            self._layers, self.seed, self._progress(time), camera, endoscope, self.wetness
         )
         touched = draw(self._tool(time) if tool else [], camera, endoscope, color, depth)
         # Each time and place has noise of its own, whatever the order of calls.
@@ -119,14 +123,18 @@ class Phantom:
         """The (u, v) of the tissue on the endoscope's rays through these (x, y); NaN in an incision."""
         pixels = np.asarray(pixels, np.float64)
         material = np.full(pixels.shape, np.nan)
-        for layer in self._surface.layers():
+        for layer in self._layers:
             found = intersect(layer, self.camera(time), pixels, self._progress(time), tolerance_mm=1e-7)
             material = np.where(layer.holds(found)[..., None] & (not layer.is_bed), found, material)
         return material
 
+    def beside_incision(self, across_mm: float, along_mm: Float[np.ndarray, " n"]) -> Float[np.ndarray, "side n 2"]:
+        """The (u, v) of pairs of points on either side of the incision."""
+        return self._surface.beside_incision(across_mm, along_mm)
+
     def positions(self, material: Float[np.ndarray, "*n 2"], time: float) -> Float[np.ndarray, "*n 3"]:
         """In the world."""
-        return self._surface.positions(np.asarray(material, np.float64), self._progress(time))
+        return self._by_owner(material, lambda surface, own: surface.positions(own, self._progress(time)))
 
     def tracks(self, pixels: Float[np.ndarray, "n 2"], frame: float) -> Float[np.ndarray, "frame n 3"]:
         """World paths of the tissue at these pixels of `frame`; of the tissue beneath, for a pixel on the tool."""
@@ -138,27 +146,49 @@ class Phantom:
         return (depth > 0) & ((pixels >= -0.5) & (pixels < (self.width - 0.5, self.height - 0.5))).all(axis=-1)
 
     def seen(self, points: Float[np.ndarray, "n 3"], time: float) -> Bool[np.ndarray, " n"]:
-        """Whether each world point is inside the endoscope's image and not under the tool."""
+        """Whether each world point is inside the endoscope's image and under neither the tool nor an organ."""
         camera = self.camera(time)
         pixels, depth = camera.project(np.asarray(points, np.float64))
         seen = self.in_view(points, time)
         for capsule in self._tool(time):
             seen[trace(capsule, camera, pixels, depth).index] = False
+        if self._organ:
+            over = intersect(self._organ, camera, pixels[seen], self._progress(time), tolerance_mm=1e-4)
+            above = camera.project(self._organ.positions(over, self._progress(time)))[1]
+            seen[seen] = ~self._organ.holds(over) | (depth[seen] < above + 0.1)
         return seen
 
     def strain(
         self, material: Float[np.ndarray, "*n 2"], time: float, reference: float = 0.0
     ) -> Float[np.ndarray, "*n 2"]:
         """Principal surface strains (stretch - 1, larger first) since the time `reference`."""
+        now, then = self._progress(time), self._progress(reference)
+        return self._by_owner(material, lambda surface, own: surface.principal_strains(own, now, then))
+
+    def _by_owner(
+        self, material: Float[np.ndarray, "*n 2"], of: Callable[[Surface, np.ndarray], np.ndarray]
+    ) -> Float[np.ndarray, "*n value"]:
         material = np.asarray(material, np.float64)
-        return self._surface.principal_strains(material, self._progress(time), self._progress(reference))
+        values = of(self._surface, material)
+        return np.where(Organ.owns(material)[..., None], of(self._organ, material), values) if self._organ else values
+
+    @cached_property
+    def _organ(self) -> Organ | None:
+        if self.motion not in ("lift", "slide"):
+            return None
+        return Organ(np.random.default_rng([self.seed, 3]), self._surface, lifted=self.motion == "lift")
+
+    @property
+    def _layers(self) -> list[Surface]:
+        """From back to front."""
+        return self._surface.layers() + ([self._organ] if self._organ else [])
 
     @cached_property
     def _surface(self) -> Surface:
         return Surface(
             np.random.default_rng([self.seed, 1]),
             pulled=self.motion == "pull",
-            incision=self.motion == "incision",
+            bed_mm=_BEDS_MM.get(self.motion, 0),
             beats=self.beats,
         )
 
@@ -166,6 +196,8 @@ class Phantom:
         return float(time) / max(self.frames - 1, 1)
 
     def _tool(self, time: float) -> list[Capsule]:
+        if self._organ:
+            return []
         progress = self._progress(time)
         random = np.random.default_rng([self.seed, 2])
         sweep = random.choice([-1, 1]) * math.cos(math.tau * random.uniform(0.6, 0.8) * progress)

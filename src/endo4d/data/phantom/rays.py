@@ -22,7 +22,7 @@ def intersect(
     rays = camera.unproject(pixels.reshape(-1, 2), np.ones(pixels.size // 2)) - camera.position
     slopes = (rays[:, :2] / rays[:, 2:]).astype(pixels.dtype)
     eye = camera.position.astype(pixels.dtype)
-    material = eye[:2] + slopes * (DISTANCE_MM - eye[2])
+    material = surface.guess(eye, slopes, progress)
 
     def miss(at: Float[np.ndarray, "m 2"], slope: Float[np.ndarray, "m 2"]) -> Float[np.ndarray, "2 m"]:
         x, y, z = (surface.positions(at, progress) - eye).T

@@ -35,12 +35,12 @@ def illuminate(
 
 
 def render_tissue(
-    surface: Surface, seed: int, progress: float, camera: Camera, endoscope: Camera, wetness: float
+    layers: list[Surface], seed: int, progress: float, camera: Camera, endoscope: Camera, wetness: float
 ) -> tuple[Float32[np.ndarray, "row col 3"], Float32[np.ndarray, "row col"], Float32[np.ndarray, "row col 2"]]:
     """Colour (sRGB, 0 to 255, unclipped), depth in mm, and material coordinates, which are NaN in an incision."""
-    lowest, *flaps = surface.layers()
+    lowest, *flaps = layers
     color, depth, material = _render_layer(lowest, seed, progress, camera, endoscope, wetness)
-    if flaps:
+    if lowest.is_bed:
         color, material = color * np.array([0.8, 0.4, 0.4], np.float32), material * np.nan
     for flap in flaps:
         drawn = _render_layer(flap, seed, progress, camera, endoscope, wetness)
@@ -85,5 +85,6 @@ def _render_layer(
     highlight = 1 - np.exp(-(2.2 * lobe + sheen) * wetness * lattice.upsample(strength * shelter))
     # Red light travels furthest in tissue, so shadows turn red, not grey.
     channels = (0.85 * brightness + 0.15, brightness, brightness)
+    albedo *= surface.tint
     color = albedo * cv2.merge([lit * (1 - highlight) for lit in channels]) + cv2.merge([255 * highlight] * 3)
     return color, lattice.upsample(camera.project(points)[1]), material

@@ -11,13 +11,15 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 DISTANCE_MM = 65.0
-_BED_MM = 1.5
 
 
 class Surface:
     """Parameters are Python floats, so that results keep the precision of the material coordinates."""
 
-    def __init__(self, random: np.random.Generator, *, pulled: bool, incision: bool = False, beats: float = 0) -> None:
+    tint = (1.0, 1.0, 1.0)
+
+    def __init__(self, random: np.random.Generator, *, pulled: bool, bed_mm: float = 0, beats: float = 0) -> None:
+        """With `bed_mm` it has an incision of that depth."""
         uniform = random.uniform
         self.grasp: tuple[float, float] = (uniform(-10, -5), uniform(-4, 4))
         """The material point that the tool holds."""
@@ -42,10 +44,10 @@ class Surface:
         self._pull_drift = _polar(0.66, uniform(-0.7, 0.7))
         self._pull_peak = uniform(0.58, 0.7)
 
-        self._incision_mm = uniform(2.0, 2.6) if incision else 0.0
+        self._incision_mm = uniform(2.0, 2.6) if bed_mm else 0.0
         self._incision_centre, self._incision_normal = (uniform(-12, -4), uniform(-4, 4)), _polar(1, uniform(-0.5, 0.5))
         self._side: float | None = None
-        self._beats = beats
+        self._beats, self._bed_mm = beats, bed_mm
 
     def layers(self) -> "list[Surface]":
         """Smooth sheets, each to be drawn where it `holds`: the whole tissue, or an incision's bed and flaps."""
@@ -61,6 +63,15 @@ class Surface:
     def holds(self, material: Float[np.ndarray, "*n 2"]) -> Bool[np.ndarray, "*n"]:
         return self._from_incision(material[..., 0], material[..., 1])[0] * (self._side or 0) >= 0
 
+    def guess(self, eye: np.ndarray, slopes: Float[np.ndarray, "n 2"], progress: float) -> Float[np.ndarray, "n 2"]:
+        """Roughly the material on the rays from `eye` with these dx/dz and dy/dz."""
+        return eye[:2] + slopes * (DISTANCE_MM - eye[2])
+
+    def beside_incision(self, across: float, along: Float[np.ndarray, " n"]) -> Float[np.ndarray, "side n 2"]:
+        """The material this far to either side of it, and this far along it from its middle."""
+        cos, sin = self._incision_normal
+        return self._incision_centre + np.outer(along, (-sin, cos)) + across * np.outer((-1, 1), (cos, sin))[:, None]
+
     def _from_incision(self, u: Float[np.ndarray, "*n"], v: Float[np.ndarray, "*n"]) -> tuple[np.ndarray, np.ndarray]:
         """Across it and along it."""
         (cos, sin), du, dv = self._incision_normal, u - self._incision_centre[0], v - self._incision_centre[1]
@@ -68,7 +79,7 @@ class Surface:
 
     def positions(self, material: Float[np.ndarray, "*n 2"], progress: float) -> Float[np.ndarray, "*n 3"]:
         u, v = material[..., 0].copy(), material[..., 1].copy()
-        depth = self._rest_depth(u, v) + _BED_MM * self.is_bed
+        depth = self._rest_depth(u, v) + self._bed_mm * self.is_bed
         # Breathing travels as a long wave, so that it deforms the tissue and does not only carry it.
         lag = self._breath_wave[0] * u + self._breath_wave[1] * v
         breath = self._breath_mm * np.sin(math.tau * self._breaths * progress - lag)

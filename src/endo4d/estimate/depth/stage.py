@@ -10,6 +10,8 @@ from endo4d.data.provenance import Unit
 from endo4d.errors import Endo4dError, NothingToFit, Unavailable
 from endo4d.estimate.context import Context
 from endo4d.estimate.depth.alignment import aligned, in_the_poses_unit
+from endo4d.estimate.depth.eye_offsets import find_offsets
+from endo4d.estimate.depth.given import with_corrected_depth, with_inferred_rig
 from endo4d.estimate.depth.network import network_estimate
 from endo4d.estimate.depth.protocol import DepthEstimator, FoundDepth
 from endo4d.estimate.depth.shading import shading_estimate
@@ -31,7 +33,10 @@ def with_depth(clip: DecodedClip, context: Context, done: Done) -> DecodedClip:
     if context.supplied.depth is not None:
         clip = _with_supplied(clip, context, done)
     elif clip.right is not None:
-        clip = _with_stereo(clip, context, done)
+        clip = _with_offsets(clip, context.options.right_lead)
+        clip = _with_stereo(clip, context, done) if clip.depth is None else _checked_by_right_eye(clip, done)
+        if clip.right is None or clip.depth_is_prior:
+            clip = replace(clip, right=None, provenance=replace(clip.provenance, right_eye=None))
     if clip.depth is None or not (clip.tissue & (clip.depth > 0)).any():
         clip = _with_monocular(clip, context, done)
     elif clip.depth_is_prior and (context.supplied.depth is not None or not clip.is_prepared):
@@ -48,11 +53,28 @@ def _with(clip: DecodedClip, found: FoundDepth) -> DecodedClip:
     return clip.noting(depth=found.about)
 
 
+def _with_offsets(clip: DecodedClip, lead: float | None) -> DecodedClip:
+    offsets = find_offsets(clip, lead)
+    if offsets.lead and lead is None:
+        clip = clip.noting(
+            f"the right eye is {abs(offsets.lead):.1f} frames {'ahead of' if offsets.lead > 0 else 'behind'} the left, "
+            "which would put the depth of moving tissue wrong; that is allowed for, and --right-lead overrides it"
+        )
+    return replace(clip, provenance=replace(clip.provenance, right_eye=offsets))
+
+
+def _checked_by_right_eye(clip: DecodedClip, done: Done) -> DecodedClip:
+    if clip.confidence is not None:  # `prepare` matched it, and its owner may have corrected it since
+        return clip if clip.baseline else replace(clip, right=None)
+    clip = with_inferred_rig(clip)
+    return clip if clip.right is None else with_corrected_depth(clip, done)
+
+
 def _with_stereo(clip: DecodedClip, context: Context, done: Done) -> DecodedClip:
-    found, clip = stereo_estimate(clip, context, done), replace(clip, right=None)
+    found = stereo_estimate(clip, context, done)
     if (matched := known_share(clip, found.depth)) < _LEAST_MATCHED:
         cause = f"the eyes match on only {matched:.0%} of the tissue, so the right one is not used"
-        return clip.noting(f"{cause}; check the calibration, and that the left eye comes first")
+        return replace(clip, right=None).noting(f"{cause}; check the calibration, and that the left eye comes first")
     if not found.in_mm:
         clip = clip.noting("the stereo pair has no calibration, so its depth is relative; give --calibration for mm")
     return _with(clip, found)

@@ -8,6 +8,7 @@ from endo4d.data.clip import DecodedClip
 from endo4d.data.pixels import without_absurd
 from endo4d.estimate.context import Context
 from endo4d.estimate.depth.protocol import FoundDepth
+from endo4d.estimate.depth.right_eye import in_step
 from endo4d.imaging.legends import RgbImage
 from endo4d.imaging.sampling import fill, grow_mask, resize, size_within, warp
 from endo4d.progress import Done
@@ -51,11 +52,19 @@ def match(left: RgbImage, right: RgbImage) -> tuple[Disparity, Float32[np.ndarra
     disparity, slip = _both_ways(left, right, int(low - margin), int(high + margin) + 1)
 
     matched = np.isfinite(disparity)
-    disparity = _refined(left, right, fill(np.nan_to_num(disparity), matched))
-    seen = _from_the_left(right, disparity)
-    known = matched & ~_unmatchable(left) & ~_unmatchable(seen)
-    confidence = _likeness(left, seen).clip(0.1, 1) / (1 + np.nan_to_num(slip) ** 2)
+    disparity = refined(left, right, fill(np.nan_to_num(disparity), matched))
+    seen = from_the_left(right, disparity)
+    known = matched & ~unmatchable(left) & ~unmatchable(seen)
+    confidence = likeness(left, seen).clip(0.1, 1) / (1 + np.nan_to_num(slip) ** 2)
     return np.where(known, disparity, np.nan), confidence * known
+
+
+def rough_disparity(left: np.ndarray, right: np.ndarray) -> Disparity:
+    """Smooth, and known everywhere. The images are RGB or grey."""
+    size = size_within(left.shape, _COARSE_SIDE)
+    coarse = _both_ways(resize(left, *size), resize(right, *size), -size[0] // 4, size[0] // 3)[0]
+    coarse = cv2.medianBlur(fill(np.nan_to_num(coarse), np.isfinite(coarse)), 5)
+    return resize(cv2.GaussianBlur(coarse, (0, 0), 2), *left.shape[1::-1]) * np.float32(left.shape[1] / size[0])
 
 
 def _both_ways(left: RgbImage, right: RgbImage, least: int, most: int) -> tuple[Disparity, Disparity]:
@@ -71,7 +80,7 @@ def _sgbm(left: RgbImage, right: RgbImage, least: int, most: int) -> Disparity:
     count, width = 16 * ((most - least) // 16 + 1), left.shape[1]
     # OpenCV leaves out every column in which some disparity would fall off the image.
     before, after = max(least + count, 0) + _BLOCK, max(-least, 0) + _BLOCK
-    padded = [np.pad(eye, [(0, 0), (before, after), (0, 0)], "edge") for eye in (left, right)]
+    padded = [np.pad(eye, [(0, 0), (before, after), (0, 0)][: eye.ndim], "edge") for eye in (left, right)]
     matcher = cv2.StereoSGBM.create(
         least,
         count,
@@ -117,13 +126,13 @@ def _robust_plane(points: Float[np.ndarray, "n 3"], values: Float[np.ndarray, " 
     return plane
 
 
-def _unmatchable(image: RgbImage) -> Bool[np.ndarray, "row col"]:
+def unmatchable(image: RgbImage) -> Bool[np.ndarray, "row col"]:
     red, green, blue = cv2.split(image)
     glare = grow_mask(np.minimum(np.minimum(red, green), blue) > _HIGHLIGHT, max(image.shape) / 400)
     return glare | (cv2.blur(np.maximum(np.maximum(red, green), blue), (_BLOCK, _BLOCK)) < _DARK)
 
 
-def _from_the_left(right: np.ndarray, disparity: Disparity) -> np.ndarray:
+def from_the_left(right: np.ndarray, disparity: Disparity) -> np.ndarray:
     return warp(right, np.dstack([-disparity, np.zeros_like(disparity)]))
 
 
@@ -136,19 +145,19 @@ def _texture(image: RgbImage) -> Float32[np.ndarray, "row col"]:
     return green - _local_mean(green)
 
 
-def _likeness(one: RgbImage, other: RgbImage) -> Float32[np.ndarray, "row col"]:
+def likeness(one: RgbImage, other: RgbImage) -> Float32[np.ndarray, "row col"]:
     """Local correlation, which falls towards 0 where there is no texture to match."""
     a, b = _texture(one), _texture(other)
     return _local_mean(a * b) / np.sqrt((_local_mean(a * a) + 1) * (_local_mean(b * b) + 1))
 
 
-def _refined(left: RgbImage, right: RgbImage, disparity: Disparity) -> Disparity:
+def refined(left: RgbImage, right: RgbImage, disparity: Disparity) -> Disparity:
     """The matcher favours whole pixels, which leaves terraces. Smoothing and Lucas-Kanade steps level them."""
     ours, theirs = (8 * np.tanh(_texture(eye) / 8) for eye in (left, right))  # glare must not outweigh texture
     slope = cv2.Sobel(ours, cv2.CV_32F, 1, 0, scale=1 / 8)
     for _ in range(3):
         disparity = cv2.bilateralFilter(disparity, 9, 1.5, 3)
-        miss = _from_the_left(theirs, disparity) - ours
+        miss = from_the_left(theirs, disparity) - ours
         weight = slope / (1 + (miss / 3) ** 2)
         disparity = disparity + (_local_mean(weight * miss) / (_local_mean(weight * slope) + 0.2)).clip(-0.5, 0.5)
     return disparity
@@ -156,9 +165,8 @@ def _refined(left: RgbImage, right: RgbImage, disparity: Disparity) -> Disparity
 
 def matched_depth(clip: DecodedClip, index: int) -> tuple[Float32[np.ndarray, "row col"], UInt8[np.ndarray, "row col"]]:
     """One stereo frame's depth and confidence."""
-    assert clip.right is not None
     depth, confidence = stereo_depth(
-        clip.color[index], clip.right[index], clip.baseline and clip.baseline * clip.lens.fx
+        clip.color[index], in_step(clip, index), clip.baseline and clip.baseline * clip.lens.fx
     )
     return without_absurd(depth, clip.tissue[index]), confidence
 

@@ -1,7 +1,7 @@
 """What every tracker needs for tissue that is not seen: carrying it with the tissue around it."""
 
-from collections.abc import Callable
 from itertools import pairwise
+from typing import Protocol
 
 import numpy as np
 from jaxtyping import Bool, Float32
@@ -9,6 +9,7 @@ from scipy.ndimage import gaussian_filter1d
 
 from endo4d.estimate.tracks.protocol import TissueTracks
 from endo4d.estimate.tracks.surfaces import Surfaces
+from endo4d.estimate.tracks.track_graph import TrackGraph
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.optical_flow import Flow
 from endo4d.imaging.sampling import fill, lands_on, sample
@@ -19,14 +20,45 @@ _BEYOND = 0.1  # of the image; tissue this far outside it still moves as its edg
 _PRIOR_FRAMES = 6.0  # a prior's changes quicker than this are lighting, not motion
 
 
-def carrier(
-    surfaces: Surfaces, motions: list[list[Float32[np.ndarray, "row col 3"]]]
-) -> Callable[[np.ndarray, int, int], np.ndarray]:
-    """What takes points from a frame to its neighbour. `motions` are on the grid: to each next frame, and back."""
+class Carry(Protocol):
+    def __call__(
+        self, points: Float32[np.ndarray, "n 3"], frame: int, to: int, which: Bool[np.ndarray, " track"] | None = None
+    ) -> Float32[np.ndarray, "n 3"]:
+        """Takes points from a frame to its neighbour. If they are tracks, `which` says which."""
 
-    def carry(points: np.ndarray, frame: int, to: int) -> np.ndarray:
+
+def carrier(surfaces: Surfaces, motions: list[list[Float32[np.ndarray, "row col 3"]]]) -> Carry:
+    """By where points fall in the image. `motions` are on the grid: to each next frame, and back."""
+
+    def carry(points: np.ndarray, frame: int, to: int, which: np.ndarray | None = None) -> np.ndarray:
         pixels, depth = (camera := surfaces.cameras[frame]).project(points)
         return points + sample(motions[min(frame, to)][to < frame], pixels) * _nearness(camera, pixels, depth)[:, None]
+
+    return carry
+
+
+def layered_carrier(
+    plain: Carry,
+    graph: TrackGraph,
+    points: Float32[np.ndarray, "frame track 3"],
+    held: Bool[np.ndarray, "frame track"],
+    layered: Bool[np.ndarray, "frame track"],
+    cameras: list[Camera],
+) -> Carry:
+    """Tracks that are `layered` move with those that they are joined to. `points` are as `plain` carried them."""
+    steps, chosen = np.diff(points, axis=0), np.zeros_like(held[1:])
+    for first, camera in enumerate(cameras[:-1]):
+        known = held[first] & held[first + 1]
+        wanted = ~known & (_nearness(camera, *camera.project(points[first])) > 0)
+        chosen[first] = wanted & (layered[first] | layered[first + 1])
+        if chosen[first].any():
+            steps[first] = graph.filled(steps[first], known, wanted)
+
+    def carry(points: np.ndarray, frame: int, to: int, which: np.ndarray | None = None) -> np.ndarray:
+        first = min(frame, to)
+        return np.where(
+            chosen[first, which, None], points + (to - frame) * steps[first, which], plain(points, frame, to)
+        )
 
     return carry
 
@@ -56,7 +88,7 @@ def camera_flow(surfaces: Surfaces, a: int, b: int) -> Flow:
 def join_observations(
     points: Float32[np.ndarray, "frame track 3"],
     seen: Bool[np.ndarray, "frame track"],
-    carry: Callable[[np.ndarray, int, int], np.ndarray],
+    carry: Carry,
 ) -> None:
     """Redo hidden stretches in place, from the observations at both ends, so that no path jumps as it reappears."""
     paths, trust = [points.copy(), points.copy()], np.zeros((2, *seen.shape), np.float32)
@@ -65,7 +97,7 @@ def join_observations(
         for before, frame in pairwise(order):
             since = np.where(seen[frame], 0, since + 1)
             lost = (since > 0) & np.isfinite(since)
-            path[frame, lost], weight[frame, lost] = carry(path[before, lost], before, frame), 1 / since[lost]
+            path[frame, lost], weight[frame, lost] = carry(path[before, lost], before, frame, lost), 1 / since[lost]
     redone = trust.any(0)
     share = (trust[1, redone] / trust[:, redone].sum(0))[:, None]
     points[redone] = paths[0][redone] * (1 - share) + paths[1][redone] * share

@@ -9,7 +9,8 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, Float32
 
-from endo4d.estimate.tracks.texture import FrameTexture, Plane, as_bytes, blurred, spread, squared_length
+from endo4d.estimate.tracks.cuts import Cuts
+from endo4d.estimate.tracks.texture import FrameTexture, Plane, as_bytes, blurred, squared_length
 from endo4d.imaging.optical_flow import Flow, optical_flow
 from endo4d.imaging.sampling import resize
 
@@ -21,6 +22,7 @@ _JUDGED_OVER = 8.0  # and over which it must look alike
 _UNLIKE, _ALIKE = 0.3, 0.7  # correlations
 _ROUNDS = 2
 _BROAD = 16.0  # pixels: finer motion than this may be noise
+_SLOPES_OVER = 12.0  # pixels
 _RELAX = 0.6  # of the map's roughness, which each frame takes away before it is matched
 _WIDE_SHARE = 0.05
 _DAMPING = 0.002
@@ -51,52 +53,72 @@ class KeyFrame:
         self._pixels = _grid(*self._size) + np.array([left, top], np.float32)
         self.home: Places = resize(self._pixels, across, down)
         self.places: Places = self.home.copy()
+        self.cuts = Cuts.none((down, across))
+        self.slopes = np.zeros_like(self.home), np.zeros_like(self.home)
+        """Of the shift from `home`, broadly, by x and by y."""
+        self._covered: Plane | None = None
         self._searched_in_vain = 0.0
         self._pattern, self._clear = _at(texture.pattern, self._pixels), _at(texture.clear, self._pixels)
 
     def move(self, step: Flow, relaxed: Plane) -> None:
         """By each node's predicted step. Where it is `relaxed`, the map is smoothed, so that noise cannot gather."""
         shift = self.places + step - self.home
-        self.places = self.home + shift + _RELAX * relaxed[..., None] * (blurred(shift, _WINDOW / self.cell) - shift)
+        self.slopes = self.cuts.slopes(shift / np.float32(self.cell), _SLOPES_OVER / self.cell)
+        self.places = self.home + shift + _RELAX * relaxed[..., None] * (self._smoothed(shift, _WINDOW) - shift)
 
-    def align(self, texture: FrameTexture) -> Match:
-        """Correct `places` by this frame."""
+    def looks_alike(self, texture: FrameTexture, which: Bool[np.ndarray, "row col"]) -> Bool[np.ndarray, "row col"]:
+        """Where these nodes, judged by their own pixels alone, plainly show their pattern."""
+        self._covered = self._per_pixel(~which)
+        likeness, overlap = self._compared(*self._warped(texture, self.places))
+        return (likeness > _ALIKE) & (overlap > 0.4)
+
+    def align(
+        self, texture: FrameTexture, covered: Bool[np.ndarray, "row col"], at_tear: Bool[np.ndarray, "row col"]
+    ) -> Match:
+        """Correct `places` by this frame, in which other tissue hides the `covered` nodes."""
+        self._covered = self._per_pixel(covered) if covered.any() else None
         pattern, clear = self._warped(texture, self.places)
         likeness, overlap = self._compared(pattern, clear)
-        mismatched = float(((likeness < _ALIKE) & (overlap > 0.5)).mean())
+        mismatched = _mismatched(likeness, overlap)
         self._searched_in_vain *= _VAIN_FADES
-        if mismatched > _SEARCH_ABOVE + self._searched_in_vain:
+        if mismatched > _SEARCH_ABOVE + self._searched_in_vain or at_tear.any():
             self._search(texture, pattern, likeness)
             pattern, clear = self._warped(texture, self.places)
             likeness, overlap = self._compared(pattern, clear)
-            self._searched_in_vain = _VAIN_MARGIN * float(((likeness < _ALIKE) & (overlap > 0.5)).mean())
+            self._searched_in_vain = _VAIN_MARGIN * _mismatched(likeness, overlap)
         for _ in range(_ROUNDS):
             precision = self._refine(pattern, clear, trust_in(likeness))
             pattern, clear = self._warped(texture, self.places)
             likeness, overlap = self._compared(pattern, clear)
         undisturbed = _at(texture.undisturbed, self._pixel_places(self.places)) > 0.9
+        if self._covered is not None:
+            undisturbed &= self._covered == 0
         self._learn(pattern, undisturbed)
         return Match(likeness, overlap, precision, resize(undisturbed.astype(np.float32), *self._cells))
 
     def denoised(self, variance: Plane) -> Places:
         """`places`, with fine detail kept as far as it stands above this variance of their noise (a Wiener filter)."""
         detail = self.places - self.home
-        for _ in range(2):  # each takes more of the broad motion out
-            detail = detail - blurred(detail, _BROAD / self.cell)
+        detail -= self._smoothed(detail, _BROAD)
+        detail -= self.cuts.blurred(detail, _BROAD / self.cell)  # takes more of the broad motion out
         power, noise = (blurred(each, _BROAD / self.cell) for each in (squared_length(detail), variance))
         return self.places - detail * np.minimum(noise / (power + 1e-9), 1)[..., None]
 
     def stretch(self) -> Plane:
         """The area that each cell covers now, against its own."""
-        (xx, yx), (xy, yy) = (cv2.split(slope) for slope in self._slopes())
-        return xx * yy - xy * yx
+        (xx, yx), (xy, yy) = (cv2.split(slope) for slope in self.slopes)
+        return (1 + xx) * (1 + yy) - xy * yx
 
     def _pixel_places(self, places: Places) -> Places:
         return self._pixels + cv2.resize(places - self.home, self._size)
 
     def _warped(self, texture: FrameTexture, places: Places) -> tuple[Plane, Plane]:
         at = self._pixel_places(places)
-        return _at(texture.pattern, at), (_at(texture.clear, at) > 0.9).astype(np.float32)
+        clear = _at(texture.clear, at) if self._covered is None else _at(texture.clear, at) - self._covered
+        return _at(texture.pattern, at), (clear > 0.9).astype(np.float32)
+
+    def _per_pixel(self, nodes: Bool[np.ndarray, "row col"]) -> Plane:
+        return cv2.resize(nodes.astype(np.float32), self._size)
 
     def _mean(self, values: Plane, sigma: float) -> Plane:
         return blurred(resize(values, *self._cells), sigma / self.cell)
@@ -115,7 +137,9 @@ class KeyFrame:
         found = self._compared(*self._warped(texture, self.places + self._in_frame(rest)))[0]
         better = ((found - likeness - 0.05) / 0.1).clip(0, 1) * trust_in(found)
         weight = np.maximum(better, trust_in(likeness))
-        self.places += self._in_frame(spread(rest * (better / (weight + 1e-6))[..., None], weight, _WINDOW / self.cell))
+        self.places += self._in_frame(
+            self.cuts.spread(rest * (better / (weight + 1e-6))[..., None], weight, _WINDOW / self.cell)
+        )
 
     def _refine(self, pattern: Plane, clear: Plane, trust: Plane) -> Plane:
         """One Lucas-Kanade step at every node. Where the pattern says little, that of a wider window decides."""
@@ -128,8 +152,8 @@ class KeyFrame:
         noise = (self._mean(usable * miss * miss, _JUDGED_OVER) + 1e-4) / (self._mean(usable, _JUDGED_OVER) + 1e-3)
         share = trust / (noise + 0.003)
         sums = np.dstack([resize(each, *self._cells) * share for each in products])
-        near = blurred(sums, _WINDOW / self.cell)
-        xx, xy, yy, x, y = cv2.split(near + _WIDE_SHARE * blurred(near, 5 * _WINDOW / self.cell))
+        near = self.cuts.blurred(sums, _WINDOW / self.cell)
+        xx, xy, yy, x, y = cv2.split(near + _WIDE_SHARE * self.cuts.blurred(near, 5 * _WINDOW / self.cell))
         xx, yy = xx + _DAMPING, yy + _DAMPING
         area = xx * yy - xy * xy
         self.places += self._in_frame(np.dstack([yy * x - xy * y, xx * y - xy * x]) / area[..., None]).clip(-2, 2)
@@ -140,20 +164,25 @@ class KeyFrame:
         new = undisturbed & (self._clear < 1)
         self._pattern[new], self._clear[new] = pattern[new], 1
 
-    def _slopes(self) -> tuple[Places, Places]:
-        smooth = blurred(self.places - self.home, _WINDOW / self.cell)
-        by_x, by_y = (cv2.Sobel(smooth, cv2.CV_32F, dx, 1 - dx, scale=1 / (8 * self.cell)) for dx in (1, 0))
-        return by_x + np.array([1, 0], np.float32), by_y + np.array([0, 1], np.float32)
+    def _smoothed(self, shift: Flow, sigma: float) -> Flow:
+        """At a cut or a border the mean is of one side only, which would shrink tissue that has stretched."""
+        smooth = self.cuts.blurred(np.dstack([shift, self.home]), sigma / self.cell)
+        aside = smooth[..., 2:] - self.home
+        return smooth[..., :2] - self.slopes[0] * aside[..., :1] - self.slopes[1] * aside[..., 1:]
 
     def _in_frame(self, shift: Flow) -> Flow:
         """A small shift in the key frame's pixels, as one in the current frame's."""
-        by_x, by_y = self._slopes()
-        return by_x.clip(-3, 3) * shift[..., :1] + by_y.clip(-3, 3) * shift[..., 1:]
+        by_x, by_y = self.slopes
+        return shift + by_x * shift[..., :1] + by_y * shift[..., 1:]
 
 
 def trust_in(likeness: Plane) -> Plane:
     """From 0 to 1."""
     return ((likeness - _UNLIKE) / (_ALIKE - _UNLIKE)).clip(0, 1)
+
+
+def _mismatched(likeness: Plane, overlap: Plane) -> float:
+    return float(((likeness < _ALIKE) & (overlap > 0.5)).mean())
 
 
 def _grid(width: int, height: int) -> Places:

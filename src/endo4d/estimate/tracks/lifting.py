@@ -9,19 +9,23 @@ from jaxtyping import Bool, Float, Float32
 from endo4d.backends.threads import THREADS
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.context import Context
-from endo4d.estimate.flow.protocol import FlowEstimator
-from endo4d.estimate.tracks.anchored import LOST_PIXELS, AnchoredTracker, FrameTracks
-from endo4d.estimate.tracks.carrying import camera_flow, carrier, join_observations, steady_prior_depth
+from endo4d.estimate.tracks.anchor import FrameTracks
+from endo4d.estimate.tracks.anchored import LOST_PIXELS
+from endo4d.estimate.tracks.carrying import carrier, join_observations, layered_carrier, steady_prior_depth
 from endo4d.estimate.tracks.chained import chained_tracks
+from endo4d.estimate.tracks.passes import tracks_in_2d
 from endo4d.estimate.tracks.protocol import HiddenFill, TissueTracks
 from endo4d.estimate.tracks.surfaces import Surfaces
-from endo4d.estimate.tracks.texture import FrameTexture, blurred
+from endo4d.estimate.tracks.texture import blurred
 from endo4d.estimate.tracks.track_depths import PerTrack, halved, steady_depths
-from endo4d.imaging.optical_flow import Flow
+from endo4d.estimate.tracks.track_graph import TrackGraph
 from endo4d.imaging.plate import fill_as_plate
 from endo4d.imaging.sampling import fill, rescaled, resize, shrink_mask, splat
 
 _TOOL_BAND = 6  # grid samples: tracks this near a tool are matched on one side only, so no fill rests on them
+_LASTING = 0.1  # of the frames: a briefer cut or cover may be noise
+_LAYER_LINKS = 16  # nearer a break than this, a fill in the image would mix both sides
+_FEW_LINKS = 3
 _HIDDEN_SHARE = 0.12  # of the motion that was filled in: its error
 
 
@@ -34,6 +38,9 @@ class _Paths:
     trust: PerTrack
     doubt: PerTrack
     seen: Bool[np.ndarray, "frame track"]
+    covered: Bool[np.ndarray, "frame track"]
+    at_edge: Bool[np.ndarray, "frame track"]
+    at_break: Bool[np.ndarray, "frame track"]
     births: np.ndarray
     """The index of each track's first frame."""
 
@@ -42,10 +49,10 @@ def anchored_tracks(clip: DecodedClip, surfaces: Surfaces, context: Context, hid
     """A `Tracker` that does not drift."""
     if clip.tracks is not None:  # the caller's own take its place
         return chained_tracks(clip, surfaces, context, hidden_fill)
-    paths = _smoothed(_forward_pass(clip, surfaces, context.flow))
+    paths = _smoothed(tracks_in_2d(clip, surfaces, context.flow))
     size, grid = (clip.lens.width, clip.lens.height), (surfaces.cameras[0].width, surfaces.cameras[0].height)
     on_grid = rescaled(paths.pixels, size, grid)
-    depth, depth_noise = steady_depths(clip, surfaces, on_grid, paths.trust, paths.seen)
+    depth, depth_noise = steady_depths(clip, surfaces, on_grid, paths.trust * ~paths.at_edge, paths.seen, paths.covered)
     points = np.stack([camera.unproject(*now) for camera, *now in zip(surfaces.cameras, on_grid, depth, strict=True)])
     points = points.astype(np.float32)
 
@@ -53,10 +60,18 @@ def anchored_tracks(clip: DecodedClip, surfaces: Surfaces, context: Context, hid
         motions = list(
             pool.map(lambda k: _motions(surfaces, points, on_grid, paths, k, hidden_fill), range(len(clip) - 1))
         )
-    held = paths.seen.copy()
+    held = paths.seen & ~paths.at_edge
     never = np.flatnonzero(~held.any(0))
     held[paths.births[never], never] = True
-    join_observations(points, held, carrier(surfaces, motions))
+    breaks = (paths.covered | paths.at_break).mean(0) > _LASTING
+    graph = None
+    if breaks.any():
+        graph = TrackGraph(points, paths.pixels, depth, paths.seen, paths.covered, paths.births, surfaces.step)
+    join_observations(points, held, carry := carrier(surfaces, motions))
+    if graph:
+        layered = paths.covered | paths.at_edge | graph.near(breaks, _LAYER_LINKS)
+        known = paths.seen & ~paths.at_edge
+        join_observations(points, held, layered_carrier(carry, graph, points, known, layered, surfaces.cameras))
     if clip.depth_is_prior:
         steady_prior_depth(points, surfaces.cameras)
 
@@ -64,40 +79,21 @@ def anchored_tracks(clip: DecodedClip, surfaces: Surfaces, context: Context, hid
     filled = _filled_in_error(points / pixel_size, paths.seen)
     lateral = np.hypot(np.sqrt(np.where(paths.seen, paths.variance, 0.25)), filled)
     along_ray = np.hypot(depth_noise / pixel_size, filled)
-    return TissueTracks(points, paths.seen, np.stack([lateral, along_ray], 2).astype(np.float32), paths.doubt)
-
-
-def _forward_pass(clip: DecodedClip, surfaces: Surfaces, flow: FlowEstimator) -> list[FrameTracks]:
-    """Another thread prepares the next frame meanwhile."""
-    lens, grid = clip.lens, surfaces.cameras[0]
-    to_pixels = np.array([lens.width / grid.width, lens.height / grid.height], np.float32)
-
-    def prepare(index: int) -> tuple[FrameTexture, Flow | None]:
-        texture = FrameTexture.of(clip.color[index], clip.tissue[index])
-        if not index:
-            return texture, None
-        return texture, flow.on_grid(clip, index - 1, index, camera_flow(surfaces, index - 1, index)) * to_pixels
-
-    tracker, found = AnchoredTracker(lens.width, lens.height), []
-    with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(prepare, 0)
-        for index in range(len(clip)):
-            texture, step = coming.result()
-            if index + 1 < len(clip):
-                coming = pool.submit(prepare, index + 1)
-            found.append(tracker.advance(texture, step))
-    return found
+    deviations, strays = np.stack([lateral, along_ray], 2).astype(np.float32), graph and graph.degrees < _FEW_LINKS
+    return TissueTracks(points, paths.seen, deviations, paths.doubt, breaks if graph else None, strays)
 
 
 def _smoothed(frames: list[FrameTracks]) -> _Paths:
     """A Rauch-Tung-Striebel pass: what a key frame corrects on finding a track again is spread over the time before."""
     shape = len(frames), len(frames[-1].pixels)
-    pixels, seen = np.full((*shape, 2), -1e3, np.float32), np.zeros(shape, bool)
+    pixels = np.full((*shape, 2), -1e3, np.float32)
+    seen, covered, at_edge, at_break = np.zeros((4, *shape), bool)
     variance, trust, doubt = np.zeros((3, *shape), np.float32)
     for index in reversed(range(len(frames))):
         now, born = frames[index], len(frames[index].pixels)
         pixels[index, :born], variance[index, :born], trust[index, :born] = now.pixels, now.variance, now.trust
-        doubt[index, :born] = now.doubt
+        doubt[index, :born], covered[index, :born] = now.doubt, now.covered
+        at_edge[index, :born], at_break[index, :born] = now.at_edge, now.at_break
         if index + 1 < len(frames):
             later = frames[index + 1]
             expected = later.predicted_variance[:born]
@@ -106,7 +102,7 @@ def _smoothed(frames: list[FrameTracks]) -> _Paths:
             variance[index, :born] += gain**2 * (variance[index + 1, :born] - expected)
         seen[index, :born] = now.visible & (variance[index, :born] < LOST_PIXELS**2)
     births = np.searchsorted([len(each.pixels) for each in frames], np.arange(shape[1]), "right")
-    return _Paths(pixels, variance.clip(1e-4), trust, doubt, seen, births)
+    return _Paths(pixels, variance.clip(1e-4), trust, doubt, seen, covered, at_edge, at_break, births)
 
 
 def _motions(

@@ -20,6 +20,10 @@ class TissueTracks:
     """Standard deviations across the ray and along it, in pixels at the median depth; None if the tracker has none."""
     doubts: Float32[np.ndarray, "frame track"] | None = None
     """A further deviation across the ray, from frames where nothing could check the motion. It is for error bars."""
+    breaks: Bool[np.ndarray, " track"] | None = None
+    """Those beside a tear or the edge of a layer, or beneath a layer."""
+    strays: Bool[np.ndarray, " track"] | None = None
+    """Those that move with none of their neighbours."""
 
 
 HiddenFill = Literal["plate", "blend"]

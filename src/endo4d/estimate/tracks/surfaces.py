@@ -6,11 +6,13 @@ import numpy as np
 from jaxtyping import Bool, Float32
 
 from endo4d.data.clip import DecodedClip
+from endo4d.estimate.tracks.depth_edges import Relief, least_step, sharpened
 from endo4d.estimate.tracks.noise import denoised, without_outliers
 from endo4d.geometry.camera import Camera
-from endo4d.imaging.sampling import fill, resize
+from endo4d.imaging.sampling import fill, resize, shrink_mask
 
 _GRID_PIXELS = 20_000  # flow and depth are kept at about this many samples a frame
+_TOOL_BAND, _GHOST = 3, 0.95  # samples; a share of the depth around
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +24,11 @@ class Surfaces:
     depth: Float32[np.ndarray, "frame row col"]
     known: Bool[np.ndarray, "frame row col"]
     tissue: Bool[np.ndarray, "frame row col"]
+    step: float = np.inf
+    """See `Relief`."""
+
+    def relief(self, index: int) -> Relief:
+        return Relief(self.depth[index], self.known[index], self.step)
 
     @classmethod
     def of(cls, clip: DecodedClip) -> "Surfaces":
@@ -36,6 +43,10 @@ class Surfaces:
             share = resize(usable.astype(np.float32), *size)
             knowns.append(share > min(0.5, share.max() / 2))
             coarse = fill(resize(depth * usable, *size) / np.maximum(share, 1e-6), knowns[-1])
+            if clip.confidence is not None and not clip.depth_is_prior:
+                coarse, knowns[-1] = _without_ghosts(
+                    coarse, knowns[-1], resize(tissue.astype(np.float32), *size) > 0.99
+                )
             depths.append(denoised(coarse, noise / step, clip.lens.fx / step))
         known = np.stack(knowns)
         with_depth = np.flatnonzero(known.any((1, 2)))
@@ -43,9 +54,21 @@ class Surfaces:
             between = np.interp(index, with_depth, range(len(with_depth)))
             before, after = (depths[with_depth[int(end(between))]] for end in (np.floor, np.ceil))
             depths[index] = before + np.float32(between % 1) * (after - before)
+        least = np.inf if clip.depth_is_prior else least_step(np.stack(depths), known)
         return cls(
             cameras=[clip.camera(index).resized(*size) for index in range(len(clip))],
-            depth=np.stack(depths),
+            depth=np.stack(depths if clip.depth_is_prior else [sharpened(depth, least) for depth in depths]),
+            step=least,
             known=known,
             tissue=np.stack([resize(tissue.astype(np.float32), *size) > 0.99 for tissue in clip.tissue]),
         )
+
+
+def _without_ghosts(
+    depth: Float32[np.ndarray, "row col"], known: Bool[np.ndarray, "row col"], tissue: Bool[np.ndarray, "row col"]
+) -> tuple[Float32[np.ndarray, "row col"], Bool[np.ndarray, "row col"]]:
+    """Matching spreads a tool's depth past its outline. There, depth that stands out of the tissue's is unknown."""
+    if not (sure := known & shrink_mask(tissue, _TOOL_BAND)).any():
+        return depth, known
+    known = known & (depth >= _GHOST * fill(depth, sure))
+    return fill(depth, known), known

@@ -1,5 +1,6 @@
 """A frame as a tracker should see it: the tissue's own pattern, without shading, exposure or glare."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import cv2
@@ -28,17 +29,23 @@ class FrameTexture:
     tissue: Bool[np.ndarray, "row col"]
     undisturbed: Plane
     """1 where it is `clear`, and no tool or glare is near."""
+    color: RgbImage
 
     @classmethod
-    def of(cls, color: RgbImage, tissue: Bool[np.ndarray, "row col"]) -> "FrameTexture":
+    def of(
+        cls, color: RgbImage, tissue: Bool[np.ndarray, "row col"], edges: Bool[np.ndarray, "row col"] | None = None
+    ) -> "FrameTexture":
+        """An outline at `edges` in depth belongs to neither side's pattern."""
         red, green, blue = cv2.split(color)
         glare = cv2.min(cv2.min(red, green), blue) > _GLARE
         clear = (shrink_mask(tissue, _TOOL_REACH) & shrink_mask(~glare, _GLARE_REACH)).astype(np.float32)
+        if edges is not None:
+            clear *= ~edges
         grey = cv2.GaussianBlur(green.astype(np.float32), (0, 0), _FINE)
         # Of clear pixels alone, or glare would leave a dark ring that moves with it.
         around = blurred(grey * clear, _COARSE) / (blurred(clear, _COARSE) + 1e-4)
         undisturbed = (shrink_mask(tissue, _TOOL_HALO) & shrink_mask(~glare, _GLARE_HALO)).astype(np.float32)
-        return cls(np.tanh((grey - around) / (_CONTRAST * (around + _DARK))) * clear, clear, tissue, undisturbed)
+        return cls(np.tanh((grey - around) / (_CONTRAST * (around + _DARK))) * clear, clear, tissue, undisturbed, color)
 
 
 def as_bytes(pattern: Plane) -> UInt8[np.ndarray, "row col"]:
@@ -61,9 +68,12 @@ def blurred(values: Float32[np.ndarray, "row col *channel"], sigma: float) -> Fl
 
 
 def spread(
-    values: Float32[np.ndarray, "row col channel"], weight: Plane, sigma: float
+    values: Float32[np.ndarray, "row col channel"],
+    weight: Plane,
+    sigma: float,
+    blur: Callable[[np.ndarray, float], np.ndarray] = blurred,
 ) -> Float32[np.ndarray, "row col channel"]:
     """A weighted mean over about `sigma`, which reaches further where the weights are 0, and then fades to 0."""
     both = np.dstack([values * weight[..., None], weight])
-    near, wide = blurred(both, sigma), blurred(both, 6 * sigma)
+    near, wide = blur(both, sigma), blur(both, 6 * sigma)
     return (near[..., :-1] + 0.02 * wide[..., :-1] / (wide[..., -1:] + 1e-3)) / (near[..., -1:] + 0.02)

@@ -3,14 +3,18 @@
 Relief stays with the tissue, and tissue moves in a few ways that are smooth in space. Noise does neither.
 """
 
+from functools import partial
+
 import numpy as np
 from jaxtyping import Bool, Float, Float32
 
 from endo4d.data.clip import DecodedClip
+from endo4d.estimate.tracks.depth_edges import Relief
 from endo4d.estimate.tracks.neighbours import Neighbours
 from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.estimate.tracks.texture import spread
-from endo4d.imaging.sampling import rescaled, resize, sample, shrink_mask, splat
+from endo4d.imaging.bridging import bridge
+from endo4d.imaging.sampling import nearest, rescaled, resize, sample, shrink_mask, splat
 
 PerTrack = Float32[np.ndarray, "frame track"]
 
@@ -30,38 +34,41 @@ def steady_depths(
     pixels: Float32[np.ndarray, "frame track 2"],
     trust: PerTrack,
     seen: Bool[np.ndarray, "frame track"],
+    covered: Bool[np.ndarray, "frame track"],
 ) -> tuple[PerTrack, PerTrack]:
     """Depth, and the noise of one frame's measurement of it. `pixels` are on the grid of `surfaces`."""
     grid = surfaces.cameras[0].width, surfaces.cameras[0].height
     depth, weight = np.empty((2, *seen.shape), np.float32)
+    reliefs = [surfaces.relief(index) for index in range(len(clip))]
     total, sums = np.zeros((seen.shape[1], 3)), np.zeros((seen.shape[1], 1))
     for index, camera in enumerate(surfaces.cameras):
         sure = surfaces.known[index].astype(np.float32)
         if clip.confidence is not None:  # how well the two eyes agree
             sure *= shrink_mask(surfaces.tissue[index], _TOOL_BAND)
             sure *= (resize(clip.confidence[index], *grid) / np.float32(255)) ** 2
-        depth[index] = sample(surfaces.depth[index], pixels[index])
+        depth[index] = reliefs[index].depth_at(pixels[index])
+        sure *= ~reliefs[index].edges
         weight[index] = (sample(sure, pixels[index]) ** 2 * (trust[index] + 1) / 2 + 1e-4) * seen[index]
         share = (weight[index] + 1e-7 * (pixels[index, :, 0] > -grid[0]) + 1e-20)[:, None]
         total += camera.unproject(pixels[index], depth[index]) * share
         sums += share
     usual = total / sums
 
-    coarse = halved(grid)
     rest, change, noise = np.zeros((3, *depth.shape), np.float32)
     for index, camera in enumerate(surfaces.cameras):
-        at = rescaled(pixels[index], grid, coarse)
+        mean_around = partial(_mean_around, pixels=pixels[index], relief=reliefs[index])
         rest[index] = camera.project(usual)[1].clip(depth[index] / 2, 2 * depth[index])
         own = depth[index] - rest[index]
         weights = weight[index] * np.where(np.abs(np.log(depth[index] / rest[index])) < np.log(_STEP), 1, 0.2)
-        stray = own - _mean_around(own, weights, at, coarse, _AROUND / 2)
+        stray = own - mean_around(own, weights, _AROUND / 2)
         scale = 4 * np.median(np.abs(stray[weights > 0])) + 1e-3 * rest[index].mean() if weights.any() else 1
         kept = weights / (1 + (stray / max(scale, _LEAST_STRAY * rest[index].mean())) ** 2)
-        around = _mean_around(own, kept, at, coarse, _FILL) * camera.contains(pixels[index], depth[index])
+        around = mean_around(own, kept, _FILL) * camera.contains(pixels[index], depth[index])
         change[index] = around + (own - around) * (kept / (0.5 * np.percentile(kept, 75) + 1e-3)).clip(0, 1)
         # Where the eyes say little, the error is that of filling in.
-        unsure = _mean_around(stray**2, weights, at, coarse, _AROUND) + (scale / 4) ** 2
-        noise[index] = np.sqrt(unsure / _mean_around(kept, seen[index], at, coarse, 1).clip(0.02, 1))
+        unsure = mean_around(stray**2, weights, _AROUND) + (scale / 4) ** 2
+        noise[index] = np.sqrt(unsure / mean_around(kept, seen[index], 1).clip(0.02, 1))
+    bridge(change[..., None], seen, covered)  # what lies around a covered track is its cover
     neighbours = Neighbours(usual)
     steady = rest + _denoised(change, neighbours)
     levelled = _levelled(usual, (noise**2 * weight).sum(0) / (weight.sum(0) + 1e-20), neighbours)
@@ -99,8 +106,13 @@ def _levelled(
 
 
 def _mean_around(
-    values: np.ndarray, weights: np.ndarray, pixels: np.ndarray, size: tuple[int, int], sigma: float
+    values: np.ndarray, weights: np.ndarray, sigma: float, pixels: np.ndarray, relief: Relief
 ) -> np.ndarray:
-    """For each track, the weighted mean of those near it in the image."""
-    total, weight = splat(values[:, None], weights, pixels, size)
+    """For each track, the weighted mean of those near it on its layer. `sigma` is in samples of the halved grid."""
+    grid = relief.depth.shape[1], relief.depth.shape[0]
+    if relief.cuts.exist:
+        total, weight = splat(values[:, None], 4 * weights, pixels, grid)
+        return nearest(relief.cuts.spread(total / (weight[..., None] + 1e-9), weight, 2 * sigma)[..., 0], pixels)
+    pixels = rescaled(pixels, grid, halved(grid))
+    total, weight = splat(values[:, None], weights, pixels, halved(grid))
     return sample(spread(total / (weight[..., None] + 1e-9), weight, sigma)[..., 0], pixels)

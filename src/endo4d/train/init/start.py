@@ -22,12 +22,14 @@ from endo4d.progress import Progress
 from endo4d.train.appearance import start_curves
 from endo4d.train.config import Config, FieldConfig
 from endo4d.train.guide import Guide
+from endo4d.train.init.breaks import find_breaks
 from endo4d.train.init.lighting import find_light
 from endo4d.train.init.start_points import (
     StartPoints,
     curve_order,
     gaussians_at,
     holistic_points,
+    rarity_maps,
     sparse_points,
     textured_points,
 )
@@ -58,19 +60,20 @@ def start_state(
     guided, textured = config.flow.enabled and config.field.enabled, config.start.method == "texture"
     surfaces = Surfaces.of(clip) if guided or textured else None
 
-    guide = None
+    guide = at_break = strays = breaks = rarities = None
     if surfaces and guided:
         progress("Following the tissue", 0, 1, None)
         tracks = TRACKERS[config.flow.tracker](clip, surfaces, context or Context(), config.flow.hidden_fill)
         uncover(surfaces, tracks)
         guide = Guide.of(clip, tracks, pixel_size, config.flow.hidden_weight)
+        at_break, strays, rarities = tracks.breaks, tracks.strays, rarity_maps(surfaces, tracks)
         del tracks
         if has_noisy_depth(clip, guide):
             for index, (depth, tissue) in enumerate(zip(surfaces.depth, surfaces.tissue, strict=True)):
-                depth[:] = steadied(depth, tissue, surfaces.cameras[index], guide, index)
+                depth[:] = steadied(depth, tissue, surfaces.cameras[index], guide, index, surfaces.step)
         progress("Following the tissue", 1, 1, None)
     if surfaces and textured:
-        points = textured_points(clip, surfaces, _OVERSAMPLING * count, config.start.texture_bias, random)
+        points = textured_points(clip, surfaces, _OVERSAMPLING * count, config.start.texture_bias, random, rarities)
     elif config.start.method == "sparse":
         points = sparse_points(clip)
     else:
@@ -99,12 +102,15 @@ def start_state(
             field, shell, config, steps, random, lambda done, loss: progress("Starting the field", done, steps, loss)
         )
         field = field.on(CPU)
-        canonical = _carried_back(field, points, canonical, clip)
+        moving = Scene(torch.empty(0, spec.COLUMNS), torch.empty(0, 3, 0), field, None, extent, config.coverage_floor)
+        if config.flow.breaks and at_break is not None and strays is not None:
+            breaks = moving.breaks = find_breaks(moving, guide, at_break, strays, pixel_size)
+        canonical = _carried_back(moving, points, canonical, clip)
 
     points.positions = canonical
     rows = gaussians_at(points, config.start, least_size=pixel_size / 4)
     harmonics = torch.zeros(len(rows), 3, harmonic_count(config.harmonic_degree))
-    scene = Scene(rows, harmonics, field, None, extent, config.coverage_floor)
+    scene = Scene(rows, harmonics, field, None, extent, config.coverage_floor, breaks=breaks)
     if config.camera.light and clip.camera_moves:
         scene.light = find_light(scene, clip)
     if config.curves.enabled:
@@ -114,7 +120,7 @@ def start_state(
             jerky |= is_jerky(clip.times, clip.world_from_camera, pixel_size * clip.lens.fx)
         frames_per_knot, degree = (1, 1) if jerky else (config.curves.frames_per_knot, config.curves.degree)
         timeline = Timeline.spaced(clip.times.tolist(), frames_per_knot, degree)
-        scene.curves = start_curves(scene, clip, timeline)
+        scene.curves = start_curves(scene, clip, surfaces, timeline)
     state = State(scene, guide, shell, Optimiser(), torch.zeros(2, len(scene)), budget)
     if config.camera.pose_rate and clip.camera_moves:
         state.refinement = Refinement.of(clip, pixel_size * clip.lens.fx)
@@ -172,9 +178,11 @@ def _field_shape(
 
 @torch.no_grad()
 def _carried_back(
-    field: Field, points: StartPoints, guess: Float[np.ndarray, "n 3"], clip: DecodedClip
+    scene: Scene, points: StartPoints, guess: Float[np.ndarray, "n 3"], clip: DecodedClip
 ) -> Float[np.ndarray, "n 3"]:
-    """One fixed-point step towards the canonical points that the field takes to where they were seen."""
-    indices, instant = np.unique(points.frames, return_inverse=True)
-    changes = field(torch.tensor(guess).float(), clip.times[indices].tolist(), torch.from_numpy(instant))
-    return points.positions - changes[:, spec.MEAN].numpy()
+    """One fixed-point step towards the canonical points that the scene takes to where they were seen."""
+    canonical = guess.copy()
+    for index in np.unique(points.frames):
+        mine = points.frames == index
+        canonical[mine] += points.positions[mine] - scene.carry(guess[mine], clip.times[[index]])[0]
+    return canonical

@@ -5,21 +5,23 @@ from dataclasses import dataclass, fields
 import cv2
 import numpy as np
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Float, Float32, Int
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 from endo4d.backends import gaussians as spec
 from endo4d.data.clip import DecodedClip
 from endo4d.errors import Endo4dError
+from endo4d.estimate.tracks.protocol import TissueTracks
 from endo4d.estimate.tracks.surfaces import Surfaces
-from endo4d.imaging.sampling import fill, grow_mask, lands_on, resize, sample, shrink_mask
+from endo4d.imaging.sampling import fill, grow_mask, lands_on, resize, sample, shrink_mask, splat
 from endo4d.train.config import StartConfig
 
 _HIDDEN_DENSITY = 0.5  # under a tool, against plain tissue: enough to leave no hole
 _RIM_DENSITY = 4.0  # no loss shapes the edge of the view, and large discs would scallop it
 _MOST_FRAMES = 24  # that `textured_points` draws from, unless the camera moves
 _MOST_STRETCH = 1.6
+_RAREST = 8.0
 _THICKNESS = 0.25
 
 
@@ -74,16 +76,45 @@ def sparse_points(clip: DecodedClip) -> StartPoints:
 
 
 def textured_points(
-    clip: DecodedClip, surfaces: Surfaces, count: int, bias: float, random: np.random.Generator
+    clip: DecodedClip,
+    surfaces: Surfaces,
+    count: int,
+    bias: float,
+    random: np.random.Generator,
+    rarities: Float32[np.ndarray, "frame row col"] | None = None,
 ) -> StartPoints:
     """Discs that lie in the surface, more of them on texture, and a few behind tools with filled-in colour."""
     still = (clip.world_from_camera == clip.world_from_camera[0]).all()
     indices = clip.spread(_MOST_FRAMES if still else 4 * _MOST_FRAMES)
-    return StartPoints.joined([_discs(clip, surfaces, i, count // len(indices) + 1, bias, random) for i in indices])
+    rarities = np.ones_like(surfaces.depth) if rarities is None else rarities
+    counts = count * rarities[indices].sum((1, 2)) / rarities[indices].sum() + 1
+    return StartPoints.joined(
+        [_discs(clip, surfaces, i, int(n), bias, random, rarities[i]) for i, n in zip(indices, counts, strict=True)]
+    )
+
+
+def rarity_maps(surfaces: Surfaces, tracks: TissueTracks) -> Float32[np.ndarray, "frame row col"] | None:
+    """Tissue that a layer covers most of the time must get its start points from the few frames that show it."""
+    if tracks.breaks is None:
+        return None
+    reliefs = [surfaces.relief(index) for index in range(len(surfaces.cameras))]
+    projected = [camera.project(points) for camera, points in zip(surfaces.cameras, tracks.points, strict=True)]
+    hidden = np.stack([relief.hides(*at) for relief, at in zip(reliefs, projected, strict=True)]) & ~tracks.seen
+    rarity, maps = 1 / np.maximum(1 - hidden.mean(0), 1 / _RAREST) - 1, []
+    for relief, (pixels, _), seen in zip(reliefs, projected, tracks.seen, strict=True):
+        total, weight = splat(rarity[:, None], seen.astype(float), pixels, relief.depth.shape[::-1])
+        maps.append(1 + relief.cuts.spread(total / (weight[..., None] + 1e-9), weight, 2)[..., 0])
+    return np.stack(maps)
 
 
 def _discs(
-    clip: DecodedClip, surfaces: Surfaces, index: int, count: int, bias: float, random: np.random.Generator
+    clip: DecodedClip,
+    surfaces: Surfaces,
+    index: int,
+    count: int,
+    bias: float,
+    random: np.random.Generator,
+    rarity: Float32[np.ndarray, "row col"],
 ) -> StartPoints:
     lens, grid = clip.camera(index), surfaces.cameras[index]
     half = lens.resized(max(lens.width // 2, 1), max(lens.height // 2, 1))
@@ -94,6 +125,11 @@ def _discs(
     structure = cv2.GaussianBlur(np.stack([dx * dx, dy * dy, dx * dy], 2), (0, 0), 1.2)
     texture = np.sqrt(cv2.GaussianBlur(np.abs(cv2.Laplacian(grey, cv2.CV_32F)), (0, 0), 1.5) + 1e-9) ** 1.5
     density = np.where(tissue, 1 - bias + bias * texture / texture[tissue | ~tissue.any()].mean(), _HIDDEN_DENSITY)
+    relief = surfaces.relief(index)
+    # On an edge in depth, the grid is too coarse to say which layer a pixel is on.
+    density *= resize(rarity, half.width, half.height) * (
+        resize(np.float32(relief.edges), half.width, half.height) < 0.9
+    )
     if clip.aperture is not None:
         view = resize(clip.aperture.astype(np.float32), half.width, half.height) > 0
         density = np.where(shrink_mask(view, 1), density, density.clip(_RIM_DENSITY)) * grow_mask(view, 1)
@@ -106,15 +142,16 @@ def _discs(
     stretch = _MOST_STRETCH ** (np.hypot(xx - yy, 2 * xy) / (xx + yy + 1e-4) / 2)
     on_grid = (pixels + 0.5) * (grid.width / half.width, grid.height / half.height) - 0.5
 
+    depth = relief.depth_at(on_grid)
+
     def tangent(angle: np.ndarray) -> np.ndarray:
         step = np.stack([np.cos(angle), np.sin(angle)], 1)
-        ahead, behind = (
-            grid.unproject(at, sample(surfaces.depth[index], at)) for at in (on_grid + step, on_grid - step)
-        )
+        ends = [(at, relief.depth_at(at)) for at in (on_grid + step, on_grid - step)]
+        ahead, behind = (grid.unproject(at, np.where(relief.joins(there, depth), there, depth)) for at, there in ends)
         return ahead - behind
 
     return StartPoints(
-        positions=grid.unproject(on_grid, sample(surfaces.depth[index], on_grid)),
+        positions=grid.unproject(on_grid, depth),
         colors=sample(color, pixels),
         frames=np.full(count, index),
         along=tangent(steepest + np.pi / 2),

@@ -1,0 +1,64 @@
+"""Running the anchored tracker over a clip, and again for a key frame that proves to be torn."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import fields
+
+import numpy as np
+
+from endo4d.data.clip import DecodedClip
+from endo4d.estimate.flow.protocol import FlowEstimator
+from endo4d.estimate.tracks.anchor import FrameTracks
+from endo4d.estimate.tracks.anchored import AnchoredTracker
+from endo4d.estimate.tracks.carrying import camera_flow
+from endo4d.estimate.tracks.depth_edges import Relief
+from endo4d.estimate.tracks.surfaces import Surfaces
+from endo4d.estimate.tracks.texture import FrameTexture
+from endo4d.imaging.optical_flow import Flow
+from endo4d.imaging.sampling import resize
+
+_BETTER = 0.9  # a tear is kept if it lowers the mismatch beside it to this share
+
+
+def tracks_in_2d(clip: DecodedClip, surfaces: Surfaces, flow: FlowEstimator) -> list[FrameTracks]:
+    """In the frames' pixels."""
+    size, steps = (clip.lens.width, clip.lens.height), dict[int, Flow]()
+    tracker, found, births = AnchoredTracker(*size), [], list[int]()
+    for index, frame in enumerate(_frames(clip, surfaces, flow, steps, 0)):
+        found.append(tracker.advance(*frame))
+        births += [index] * (len(tracker.anchors) - len(births))
+    ends = np.cumsum([anchor.is_track.sum() for anchor in tracker.anchors])
+    for anchor, birth, end in zip(tracker.anchors, births, ends, strict=True):
+        if not (tears := anchor.signs.tears()).exist:
+            continue
+        again = AnchoredTracker(*size, repeats=(anchor, tears))
+        redone = [again.advance(*frame) for frame in _frames(clip, surfaces, flow, steps, birth)]
+        band = again.anchors[0].layering.at_tear
+        if again.anchors[0].signs.mismatch(band) < _BETTER * anchor.signs.mismatch(band):
+            for old, new in zip(found[birth:], redone, strict=True):
+                for part in fields(FrameTracks):
+                    getattr(old, part.name)[end - len(new.pixels) : end] = getattr(new, part.name)
+    return found
+
+
+def _frames(
+    clip: DecodedClip, surfaces: Surfaces, flow: FlowEstimator, steps: dict[int, Flow], first: int
+) -> Iterator[tuple[FrameTexture, Flow | None, Relief]]:
+    """Another thread prepares the next frame meanwhile. `steps` keeps the flow for a second pass."""
+    lens, grid = clip.lens, surfaces.cameras[0]
+    to_pixels = np.array([lens.width / grid.width, lens.height / grid.height], np.float32)
+
+    def prepare(index: int) -> tuple[FrameTexture, Flow | None, Relief]:
+        relief = surfaces.relief(index)
+        edges = resize(relief.edges.astype(np.float32), lens.width, lens.height) > 0.5 if relief.cuts.exist else None
+        if index and index not in steps:
+            steps[index] = flow.on_grid(clip, index - 1, index, camera_flow(surfaces, index - 1, index)) * to_pixels
+        return FrameTexture.of(clip.color[index], clip.tissue[index], edges), steps.get(index), relief
+
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(prepare, first)
+        for index in range(first, len(clip)):
+            frame = coming.result()
+            if index + 1 < len(clip):
+                coming = pool.submit(prepare, index + 1)
+            yield frame

@@ -1,0 +1,30 @@
+"""The one real second view that exists: the rendered right eye against the recorded one. It tests shape."""
+
+import numpy as np
+
+from endo4d.data.clip import DecodedClip
+from endo4d.data.provenance import EyeOffsets
+from endo4d.estimate.depth.right_eye import disparity_of, in_line, shared_tissue
+from endo4d.evaluation.scores import Scores
+from endo4d.imaging.optical_flow import optical_flow
+from endo4d.runs.fitted import FittedRun
+from endo4d.runs.window import Window
+
+
+def right_eye_errors(run: FittedRun, window: Window, clip: DecodedClip, index: int) -> Scores | None:
+    """How far the two lie apart on tissue that both eyes see, by optical flow, in pixels of the working size."""
+    offsets = window.record.provenance.right_eye or EyeOffsets()
+    frame = float(clip.frames[index] + offsets.lead)
+    if clip.right is None or not window.record.baseline or not window.frames[0] <= frame <= window.frames[-1]:
+        return None
+    if run.window_at(frame) is not window or run.gap_at(frame):
+        return None
+    left, baseline = run.camera(frame).resized(*window.record.working_size), window.record.baseline
+    baseline *= window.placement.scale
+    disparity = disparity_of(run.render(frame, left).depth, baseline * left.fx)
+    if not (scored := shared_tissue(window.masks.tissue(window.model_time(frame)), disparity)[0]).any():
+        return None
+    drawn, real = run.draw(frame, left.beside(baseline)), in_line(clip.right[index], offsets)
+    apart = optical_flow(np.where(scored[..., None], drawn, real), real)[scored]
+    median, worst = np.percentile(np.linalg.norm(apart, axis=1), [50, 90]).tolist()
+    return {"median_px": median, "p90_px": worst}

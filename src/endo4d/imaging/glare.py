@@ -1,0 +1,23 @@
+"""Finding highlights in an image."""
+
+import cv2
+import numpy as np
+from jaxtyping import Bool
+
+from endo4d.imaging.legends import RgbImage
+from endo4d.imaging.sampling import grow_mask
+
+_WIDEST, _RIM = 0.04, 0.004  # of the longer side
+_CORE, _SKIRT = 45, 14  # grey levels of white above the tissue around
+_BRIGHT = 200
+
+
+def glare_mask(image: RgbImage) -> Bool[np.ndarray, "row col"]:
+    """Small patches of added white with a bright core, and their rims. A white thread passes for one too."""
+    red, green, blue = cv2.split(image)
+    white, side = np.minimum(np.minimum(red, green), blue), 2 * round(_WIDEST * max(image.shape) / 2) + 3
+    added = cv2.morphologyEx(white, cv2.MORPH_TOPHAT, np.ones((side, side), np.uint8))
+    added = cv2.subtract(added, cv2.medianBlur(added, min(side, 99)))  # texture alone has some
+    core = (added > _CORE) & (np.maximum(np.maximum(red, green), blue) > _BRIGHT)
+    near = cv2.dilate(core.astype(np.uint8), np.ones((side // 2 | 1,) * 2, np.uint8)) > 0
+    return grow_mask(near & (added > _SKIRT), max(_RIM * max(image.shape), 1))

@@ -1,0 +1,44 @@
+"""Setting apart the highlights that the colour curves have painted."""
+
+import numpy as np
+import torch
+
+from endo4d.backends.gaussians import centres
+from endo4d.backends.threads import side_by_side
+from endo4d.data.clip import DecodedClip
+from endo4d.estimate.tracks.surfaces import Surfaces
+from endo4d.imaging.glare import glare_mask
+from endo4d.imaging.sampling import fill, grow_mask, lands_on, rescaled, resize, sample
+from endo4d.model.highlights import Highlights
+from endo4d.model.scene import Scene
+from endo4d.train.appearance import covered
+
+_COARSER = 3  # pixels to a sample of the matte colour
+
+
+@torch.no_grad()
+def find_highlights(scene: Scene, clip: DecodedClip, surfaces: Surfaces | None) -> Highlights | None:
+    """A Gaussian's matte colour is that of the tissue round the highlights that it lies in."""
+    size = clip.lens.width, clip.lens.height
+    coarse = max(size[0] // _COARSER, 1), max(size[1] // _COARSER, 1)
+
+    def matte_of(index: int) -> tuple[np.ndarray, np.ndarray]:
+        glare, tissue = glare_mask(clip.color[index]), clip.tissue[index]
+        clean = resize((tissue & ~grow_mask(glare, 1)).astype(np.float32), *coarse) > 0.99
+        return glare & tissue, fill(resize(clip.color[index], *coarse) / np.float32(255), clean)
+
+    lit, total = np.zeros((len(clip), len(scene)), bool), np.zeros((len(scene), 3), np.float32)
+    sights = np.empty((len(clip), 2, 3), np.float32)
+    for index, (glare, matte) in enumerate(side_by_side(matte_of, range(len(clip)))):
+        camera, rows = clip.camera(index), scene.rows_at(float(clip.times[index]))
+        pixels = centres(rows, camera)
+        mine = np.flatnonzero(lands_on(glare, pixels))
+        mine = mine[~covered(scene, rows[mine], surfaces, index, 1)]
+        lit[index, mine] = True
+        total[mine] += sample(matte, rescaled(pixels[mine], size, coarse))
+        sights[index] = camera.position, camera.position + camera.rotation[:, 2] * clip.distances[index]
+    if not (glossy := np.flatnonzero(lit.any(0))).size:
+        return None
+    colors = (total[glossy] / lit.sum(0)[glossy, None]).astype(np.float32)
+    parts = glossy, colors, np.packbits(lit[:, glossy], axis=1), clip.times, sights
+    return Highlights(*map(torch.tensor, parts))
