@@ -44,4 +44,4 @@ def image_scores(image: Color, truth: Color, tissue: Tissue) -> Scores:
 
 def mean_scores(rows: Sequence[Scores]) -> Scores:
     """Of each score, over the rows that have it."""
-    return {key: float(np.mean([row[key] for row in rows if key in row])) for key in max(rows, key=len)}
+    return {key: float(np.mean([row[key] for row in rows if key in row])) for key in max(rows, key=len, default=())}

@@ -10,7 +10,8 @@ from endo4d.model.breaks import Breaks
 from endo4d.model.scene import Scene
 from endo4d.train.guide import Guide
 
-_FOLLOWS, _FAILS = 0.75, 1.5  # pixels from the tracks
+_FOLLOWS = 0.75  # pixels from the tracks; at twice this the table takes over
+_OVER_USUAL = 4.0  # times the median miss: less is the tracks' noise, which the field does well to ignore
 _ALONG_RAY = 0.3  # depth errs more, and counts this much
 _REACH = 0.35  # of the extent: how far from a break the field can be led astray
 _JUDGED_FRAMES, _MARGIN_ROUNDS = 24, 3
@@ -30,7 +31,9 @@ def find_breaks(
     rays /= np.linalg.norm(rays, axis=2, keepdims=True) + 1e-30
     squares = (misses**2).sum(2) - (1 - _ALONG_RAY**2) * (misses * rays).sum(2) ** 2
     to_break = KDTree(places[at_break[~strays]]).query(places)[0]
-    failing = (np.sqrt(squares.mean(0).clip(0)) - _FOLLOWS) / (_FAILS - _FOLLOWS)
+    miss = np.sqrt(squares.mean(0).clip(0))
+    unsure = 0 if guide.deviations is None else guide.deviations.numpy()[:, ~strays, 0].mean(0) / pixel
+    failing = miss / np.maximum(max(_FOLLOWS, _OVER_USUAL * np.median(miss)), unsure) - 1
     failing = failing.clip(0, 1) * (to_break < _REACH * scene.extent)
     neighbours = Neighbours(places)
     shares = (4 * neighbours.blurred(failing[:, None], _MARGIN_ROUNDS)[:, 0] - 0.5).clip(0, 1)
