@@ -15,13 +15,13 @@ WIDTH, HEIGHT, FOCAL, DEPTH, FRAMES = 128, 96, 100, 50, 11
 
 
 class Motion:
-    shape = SimpleNamespace(lattice_steps=None, lattice_origin=(0, 0, 0), timeline=SimpleNamespace(matrix=np.array))
+    shape = SimpleNamespace(lattice_steps=None, lattice_origin=(0, 0, 0), timeline=SimpleNamespace(matrix=np.float32))
 
     def __init__(self, move):
         self.move = move
 
     def blended(self, points, times):
-        return self(points, times.tolist())
+        return self(points, np.ravel(times).tolist())
 
     def __call__(self, points, times):
         changes = torch.zeros(len(points), spec.COLUMNS)

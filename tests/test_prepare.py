@@ -14,7 +14,7 @@ from endo4d.estimate.depth.stage import with_depth
 from endo4d.estimate.tracks.chained import chained_tracks
 from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.imaging.sampling import fill, sample
-from endo4d.train.appearance import bridge
+from endo4d.imaging.bridging import bridge
 from endo4d.train.guide import Guide
 from endo4d.train.init.start_points import curve_order, holistic_points
 
@@ -82,7 +82,7 @@ def test_curve_order_steps_between_neighbours():
 def test_hidden_times_blend_the_last_and_next_observations():
     values = torch.tensor([[9.0, 1, 9, 9, 4, 9], [5, 6, 7, 8, 9, 3]]).T[..., None].contiguous()
     known = np.array([[0, 1, 0, 0, 1, 0], [0] * 6], bool).T
-    bridge(values, known, ~known)
+    bridge(values.numpy(), known, ~known)
     assert values[..., 0].T.tolist() == [[1, 1, 2, 3, 4, 4], [5, 6, 7, 8, 9, 3]]
 
 

@@ -6,7 +6,7 @@ An image has five planes: red, green, blue, depth and coverage.
 
 import numpy as np
 import torch
-from jaxtyping import Float, Float32, UInt8
+from jaxtyping import Bool, Float, Float32, Int, UInt8
 from torch import Tensor
 
 from endo4d.backends.shapes import require
@@ -72,6 +72,17 @@ def centres(rows: Rows, camera: Camera) -> Float[np.ndarray, "gaussian 2"]:
         rows.new_tensor(-matrix @ camera.position)[:, None], rows.new_tensor(matrix), rows.detach()[:, MEAN].T
     )
     return (torch.stack([x, y]) / z.where(z > NEAR, torch.nan)).numpy().T
+
+
+def centre_pixels(
+    rows: Rows, view: PackedCamera, shape: tuple[int, ...]
+) -> tuple[Int[Tensor, " gaussian"], Float[Tensor, " gaussian"], Bool[Tensor, " gaussian"]]:
+    """On the rows' device: each centre's index in a flattened image, its depth, and whether it is inside; else 0."""
+    axes, eye, zoom, centre = view[:VIEW_SIZE].view(-1, 1).split([9, 3, 2, 2])
+    local = torch.addmm(axes.view(3, 3) @ eye, axes.view(3, 3), rows.detach()[:, MEAN].T, beta=-1)
+    (x, y), (height, width) = torch.addcmul(centre, local[:2] / local[2], zoom).round(), shape
+    inside = (x >= 0) & (x < width) & (y >= 0) & (y < height)
+    return torch.where(inside, y * width + x, 0).long(), local[2] * inside, inside
 
 
 def tangent_limits(camera: Camera) -> tuple[float, float, float, float]:

@@ -32,6 +32,7 @@ _ROWS = {
     "LPIPS, VGG": "{lpips[vgg]:.4f}",
     "Depth error against truth, RMSE": "{truth[rmse]:.3g} {unit}",
     "Depth agreement with the input, RMSE": "{input[rmse]:.3g} {unit}",
+    "Right eye against the real one, median / 90%": "{right_eye[median_px]:.2f} / {right_eye[p90_px]:.2f} px",
     "3D track error, seen": "{phantom[track_error_seen_mm]:.2f} mm",
     "3D track error, hidden": "{phantom[track_error_hidden_mm]:.2f} mm",
     "Distance error": "{phantom[distance_error]:.1%}",

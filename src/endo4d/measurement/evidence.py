@@ -20,8 +20,8 @@ STATES = np.array(["seen", "hidden", "outside", "outside"])
 NOW, ANOTHER_TIME, NEVER = range(3)
 EVIDENCE = np.array(["seen", "seen at another time", "never seen"])
 
-_COARSE_SIDE = 96
-_BEHIND = 1.05  # times the surface's depth: past this, other tissue covers a point
+_COARSE_SIDE = 160
+_BEHIND = 1.03  # times the surface's depth: past this, other tissue covers a point
 
 
 class Visibility:
@@ -80,6 +80,9 @@ class Visibility:
         camera = self._run.camera(frame).resized(*self._run.record.working_size)
         coarse = camera.resized(*size_within((camera.height, camera.width), _COARSE_SIDE))
         window = self._run.window_at(frame)
-        image = window.sketch.render(window.model_time(frame), coarse).numpy()
+        # Drawn at full size: on a coarse grid every splat grows, and a stray one in front would cover its neighbours.
+        image = window.scene.render(window.model_time(frame), camera).numpy()
         depth = np.where(image[COVERAGE] > 0.1, image[DEPTH], np.float32(1e30))
-        return camera, coarse, cv2.dilate(depth, np.ones((3, 3), np.uint8))
+        reach = np.ones((2 * -(-camera.width // coarse.width) + 1,) * 2, np.uint8)
+        size = coarse.width, coarse.height
+        return camera, coarse, cv2.resize(cv2.dilate(depth, reach), size, interpolation=cv2.INTER_NEAREST_EXACT)

@@ -49,8 +49,8 @@ class Breaks:
 
     def joined(self, lattice: Binding, points: Float[Tensor, "point 3"]) -> Binding:
         """The points' binding to the field's lattice and to these nodes, which come last."""
-        corners, weights = self._blend(np.nan_to_num(points.detach().cpu().numpy()))
-        corners, weights = (torch.from_numpy(each).to(points.device) for each in (corners, weights))
+        blend = self._blend(np.nan_to_num(points.detach().cpu().numpy()))
+        corners, weights = (torch.from_numpy(each).to(points.device) for each in blend)
         return Binding(
             torch.cat([lattice.nodes, self.places[: len(self.shares)].to(points.device)]),
             torch.cat([lattice.corners, corners + len(lattice.nodes)], 1),

@@ -75,8 +75,8 @@ class Scene:
         """Everything that is learnt, by name."""
         tensors = {"rows": self.rows, "harmonics": self.harmonics}
         tensors |= {"curves": self.curves.knots} if self.curves else {}
-        for part in filter(None, (self.breaks, self.highlights)):
-            tensors |= part.tensors()
+        tensors |= self.breaks.tensors() if self.breaks else {}
+        tensors |= self.highlights.tensors() if self.highlights else {}
         return tensors | (self.field.tensors if self.field else {})
 
     def on(self, backend: Backend, *, copy: bool = False) -> "Scene":

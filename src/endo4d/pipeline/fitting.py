@@ -265,7 +265,7 @@ def _save(
         training = replace(training, world_from_camera=state.refinement.corrected(training.world_from_camera, np.s_[:]))
     record = Record.model_validate(vars(record) | {"world_from_camera": all_poses(training.world_from_camera).tolist()})
     if scene.curves:
-        bridge_hidden_knots(scene, training, surfaces)
+        bridge_hidden_knots(scene, training)
     if config.matte_aside:
         scene.highlights = find_highlights(scene, training, surfaces)
     tensors = (

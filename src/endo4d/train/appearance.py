@@ -4,8 +4,19 @@ import cv2
 import numpy as np
 import torch
 from jaxtyping import Bool
+from torch import Tensor
 
-from endo4d.backends.gaussians import APPEARANCE, COLOR, MEAN, Rows, centres
+from endo4d.backends.gaussians import (
+    APPEARANCE,
+    COLOR,
+    DEPTH,
+    MEAN,
+    ImagePlanes,
+    PackedCamera,
+    Rows,
+    centre_pixels,
+    centres,
+)
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.tracks.depth_edges import Relief
 from endo4d.estimate.tracks.surfaces import Surfaces
@@ -16,14 +27,13 @@ from endo4d.model.scene import Curves, Scene
 
 _REACH_PIXELS = 4  # a Gaussian centred this far inside a tool still shows beside it
 _HALO = 0.04  # of the frame's longer side
+_BEHIND = 1.06
 _STIFFNESS = 0.02  # keeps knots between frames from ringing
 
 
-def covered(
-    scene: Scene, rows: Rows, surfaces: Surfaces | None, index: int, reach: int
-) -> Bool[np.ndarray, " gaussian"]:
+def covered(rows: Rows, surfaces: Surfaces | None, index: int, reach: int) -> Bool[np.ndarray, " gaussian"]:
     """Behind another layer, by `reach` samples or more inside its outline; a negative one reaches outside it."""
-    if not (scene.breaks and surfaces):
+    if not (surfaces and np.isfinite(surfaces.step)):
         return np.zeros(len(rows), bool)
     relief, kernel = surfaces.relief(index), np.ones((2 * abs(reach) + 1,) * 2)
     depth = cv2.dilate(relief.depth, kernel) if reach > 0 else cv2.erode(relief.depth, kernel)
@@ -40,7 +50,7 @@ def start_curves(scene: Scene, clip: DecodedClip, surfaces: Surfaces | None, tim
     gains = torch.ones(len(clip), len(scene) if scene.light else 1, 1)
     for index, time in enumerate(clip.times.tolist()):
         pixels = centres(rows := scene.rows_at(time), clip.camera(index))
-        seen[index] = lands_on(shrink_mask(clip.tissue[index], 1), pixels) & ~covered(scene, rows, surfaces, index, -1)
+        seen[index] = lands_on(shrink_mask(clip.tissue[index], 1), pixels) & ~covered(rows, surfaces, index, -1)
         colors[index] = torch.from_numpy(sample(clip.color[index].astype(np.float32), pixels)) / 255
         if scene.light:
             gains[index, :, 0] = scene.light.gains(rows, torch.from_numpy(scene.light.state_at(time)))
@@ -58,22 +68,24 @@ def start_curves(scene: Scene, clip: DecodedClip, surfaces: Surfaces | None, tim
 
 
 @torch.no_grad()
-def bridge_hidden_knots(scene: Scene, clip: DecodedClip, surfaces: Surfaces | None) -> None:
-    """Knots of times under a tool or another layer give way to a blend of those before and after.
+def bridge_hidden_knots(scene: Scene, clip: DecodedClip) -> None:
+    """Knots of times under a tool give way to a blend of those before and after.
 
     Where it can, the blend is of times well clear of tools, whose blur and shadow reach past any mask.
     """
     assert scene.curves
     showing, clean = np.empty((2, len(clip), len(scene)), bool)
     for index, (tissue, time) in enumerate(zip(clip.tissue, clip.times.tolist(), strict=True)):
-        pixels = centres(rows := scene.rows_at(time), clip.camera(index))
-        showing[index] = ~lands_on(shrink_mask(~tissue, _REACH_PIXELS), pixels) & ~covered(
-            scene, rows, surfaces, index, 1
-        )
-        clean[index] = lands_on(shrink_mask(tissue, _HALO * max(tissue.shape)), pixels) & ~covered(
-            scene, rows, surfaces, index, -2
-        )
+        pixels = centres(scene.rows_at(time), clip.camera(index))
+        showing[index] = ~lands_on(shrink_mask(~tissue, _REACH_PIXELS), pixels)
+        clean[index] = lands_on(shrink_mask(tissue, _HALO * max(tissue.shape)), pixels)
     basis = torch.from_numpy(scene.curves.timeline.matrix(clip.times))
     showing, clean = (((basis / basis.sum(0)).T @ torch.from_numpy(each).float()).numpy() for each in (showing, clean))
     hidden, sources = showing < 0.1, clean > 0.9
     bridge(scene.curves.knots.numpy(), np.where(sources.any(0), sources, ~hidden), hidden)
+
+
+def is_behind(rows: Rows, view: PackedCamera, image: ImagePlanes) -> Bool[Tensor, " gaussian"]:
+    """Well behind the surface that was drawn. What little shows of these must not teach their curves."""
+    index, depth, _ = centre_pixels(rows, view, image.shape[1:])
+    return depth > _BEHIND * image.detach()[DEPTH].view(-1)[index]

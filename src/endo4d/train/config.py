@@ -33,6 +33,8 @@ class StartConfig(Section):
     """Of each start point."""
     size: Positive = 0.6
     """Standard deviation, in mean distances to the three nearest neighbours."""
+    settle: bool = True
+    """`texture` only: move each point to the surface's mean over the frames, and drop those that float."""
     texture_bias: Share = 0.6
     """`texture` only: the share of points that follow texture rather than area."""
 

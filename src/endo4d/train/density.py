@@ -7,7 +7,7 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from endo4d.backends.gaussians import LOG_SCALE, MEAN, OPACITY, ROTATION, VIEW_SIZE, PackedCamera, Rows
+from endo4d.backends.gaussians import LOG_SCALE, MEAN, OPACITY, ROTATION, PackedCamera, Rows, centre_pixels
 from endo4d.geometry.rotation import rotation_matrices
 from endo4d.model.scene import Scene
 from endo4d.train.config import DensityConfig
@@ -27,12 +27,8 @@ def observe(
     clear: Bool[Tensor, "row col"],
 ) -> None:
     """Count one step, for the Gaussians that were drawn and are centred on a `clear` pixel."""
-    axes, eye, zoom, centre = view[:VIEW_SIZE].view(-1, 1).split([9, 3, 2, 2])
-    local = torch.addmm(axes.view(3, 3) @ eye, axes.view(3, 3), rows.detach()[:, MEAN].T, beta=-1)
-    x, y = torch.addcmul(centre, local[:2] / local[2], zoom).round()
-    height, width = clear.shape
-    inside = (absgrad > 0) & (x >= 0) & (x < width) & (y >= 0) & (y < height)
-    counted = inside & clear.view(-1)[torch.where(inside, y * width + x, 0).long()]
+    index, _, inside = centre_pixels(rows, view, clear.shape)
+    counted = inside & (absgrad > 0) & clear.view(-1)[index]
     statistics[0] += absgrad * counted
     statistics[1] += counted
 

@@ -33,7 +33,7 @@ def find_highlights(scene: Scene, clip: DecodedClip, surfaces: Surfaces | None) 
         camera, rows = clip.camera(index), scene.rows_at(float(clip.times[index]))
         pixels = centres(rows, camera)
         mine = np.flatnonzero(lands_on(glare, pixels))
-        mine = mine[~covered(scene, rows[mine], surfaces, index, 1)]
+        mine = mine[~covered(rows[mine], surfaces, index, 1)]
         lit[index, mine] = True
         total[mine] += sample(matte, rescaled(pixels[mine], size, coarse))
         sights[index] = camera.position, camera.position + camera.rotation[:, 2] * clip.distances[index]

@@ -23,6 +23,7 @@ from endo4d.data.clip import DecodedClip
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.sampling import shrink_mask
 from endo4d.train import density
+from endo4d.train.appearance import is_behind
 from endo4d.train.config import Config
 from endo4d.train.losses.image import loss_weights, targets_of
 from endo4d.train.losses.motion import draw_samples, evaluate_field
@@ -36,6 +37,7 @@ REBIND_EVERY = 50
 """Steps. Gaussians drift far less than the field's resolution meanwhile. Checkpoints fall on these steps too."""
 _OBSERVED_STEPS = 60  # before each round of density control, or one pass over the frames if that is longer
 _MOST_RIGHT_FRAMES = 40
+_VAST = 1e12  # an area over which a knot's step comes to nothing
 _LOSSES = "image loss", "motion loss", "planes' variation"
 
 
@@ -185,9 +187,10 @@ class Trainer:
         state.optimiser.update(scene.backend, learnt, gradients, feed)
         if scene.curves and not warming_up:
             rates = feed["knot_rates"] if knot_share is None else feed["knot_rates"] * knot_share
-            scene.backend.step_knots(
-                scene.curves.knots, feed["first_knot"], feed["knot_weights"], d_shown, usage[spec.AREA], rates
-            )
+            area = usage[spec.AREA]
+            if not self.clip.depth_is_prior:
+                area = area.masked_fill(is_behind(rows, feed["view"], image), _VAST)
+            scene.backend.step_knots(scene.curves.knots, feed["first_knot"], feed["knot_weights"], d_shown, area, rates)
         return torch.cat(results)
 
     def _with_supplied(

@@ -8,6 +8,7 @@ from jaxtyping import Float32, UInt8
 
 from endo4d.backends.threads import side_by_side
 from endo4d.data.clip import DecodedClip
+from endo4d.data.provenance import EyeOffsets
 from endo4d.estimate.depth.right_eye import disparity_of, in_line, in_step, shared_tissue
 from endo4d.estimate.depth.stereo import from_the_left, likeness, match, unmatchable
 from endo4d.imaging.optical_flow import optical_flow
@@ -15,7 +16,7 @@ from endo4d.imaging.sampling import warp
 from endo4d.progress import Done
 
 _FRAMES, _EVERY = 4, 4
-_LEAST_MATCHED = 0.1  # of the tissue
+_SURE, _LEAST_MATCHED = 0.5, 0.12  # a confidence; the share of the tissue that must have it
 _AGREES = 0.01  # of the width: the median miss in disparity, past which depth and eyes do not belong together
 _SAME_BASELINE, _LEAST_SHIFT = 0.1, 0.85
 _POOLED, _DOUBT = 4.0, 0.03  # pixels; the weight of the given depth against a perfect match
@@ -25,11 +26,11 @@ _LEAST_CONFIDENCE = 0.5
 def with_inferred_rig(clip: DecodedClip) -> DecodedClip:
     """With the baseline, in the depth's unit, that takes the depth to the eyes' disparity; or without the right eye."""
     assert clip.depth is not None
-    assert clip.provenance.right_eye
+    offsets = clip.provenance.right_eye or EyeOffsets()
     chosen, pairs = clip.spread(_FRAMES).tolist(), []
     matches = side_by_side(lambda index: match(clip.color[index], in_step(clip, index)), chosen)
     for index, (disparity, confidence) in zip(chosen, matches, strict=True):
-        known = clip.tissue[index] & (clip.depth[index] > 0) & (confidence > 0.3)
+        known = clip.tissue[index] & (clip.depth[index] > 0) & (confidence > _SURE)
         pairs.append(np.stack([clip.lens.fx / clip.depth[index][known], disparity[known]])[:, ::_EVERY])
     nearness, disparity = np.concatenate(pairs, 1)
     unused = "the right eye is not used: {}; check that it is rectified, and that the left eye comes first"
@@ -56,7 +57,7 @@ def with_inferred_rig(clip: DecodedClip) -> DecodedClip:
                 f"the given depth is {baseline / clip.baseline:.3g} times what the eyes and their calibration show, "
                 "so its millimetres are in doubt; check --depth-scale"
             )
-    offsets = replace(clip.provenance.right_eye, x=shift / clip.lens.width)
+    offsets = replace(offsets, x=shift / clip.lens.width)
     return replace(clip, baseline=baseline, provenance=replace(clip.provenance, right_eye=offsets))
 
 

@@ -76,4 +76,4 @@ class Cuts:
 def long_cuts(cuts: Cuts, length: float, shown: Mask) -> Cuts:
     """Those that join up into lines, of which `length` samples lie on `shown`. Noise gives short ones."""
     count, labels = cv2.connectedComponents((beside := cuts.beside()).view(np.uint8))
-    return cuts.among((np.bincount(labels[beside & shown], minlength=count) >= 2 * length)[labels])
+    return cuts.among((np.bincount(labels[beside & shown], minlength=count) >= 2 * length).take(labels.astype(np.intp)))

@@ -79,7 +79,10 @@ def anchored_tracks(clip: DecodedClip, surfaces: Surfaces, context: Context, hid
     filled = _filled_in_error(points / pixel_size, paths.seen)
     lateral = np.hypot(np.sqrt(np.where(paths.seen, paths.variance, 0.25)), filled)
     along_ray = np.hypot(depth_noise / pixel_size, filled)
-    deviations, strays = np.stack([lateral, along_ray], 2).astype(np.float32), graph and graph.degrees < _FEW_LINKS
+    deviations, strays = (
+        np.stack([lateral, along_ray], 2).astype(np.float32),
+        graph.degrees < _FEW_LINKS if graph else None,
+    )
     return TissueTracks(points, paths.seen, deviations, paths.doubt, breaks if graph else None, strays)
 
 

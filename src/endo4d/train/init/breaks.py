@@ -39,6 +39,6 @@ def find_breaks(
     shares = (4 * neighbours.blurred(failing[:, None], _MARGIN_ROUNDS)[:, 0] - 0.5).clip(0, 1)
     if not (is_node := neighbours.blurred(shares[:, None], 1)[:, 0] > 0).any():
         return None
-    keys = times.searchsorted(np.float32(scene.field.shape.timeline.times))
+    keys = times.searchsorted(np.array(scene.field.shape.timeline.times, np.float32))
     order = np.argsort(~is_node, kind="stable")
     return Breaks(*(torch.tensor(each).float() for each in (places[order], offsets[keys][:, is_node], shares[is_node])))

@@ -24,6 +24,7 @@ from endo4d.train.config import Config, FieldConfig
 from endo4d.train.guide import Guide
 from endo4d.train.init.breaks import find_breaks
 from endo4d.train.init.lighting import find_light
+from endo4d.train.init.settling import settled
 from endo4d.train.init.start_points import (
     StartPoints,
     curve_order,
@@ -107,6 +108,13 @@ def start_state(
             breaks = moving.breaks = find_breaks(moving, guide, at_break, strays, pixel_size)
         canonical = _carried_back(moving, points, canonical, clip)
 
+    if surfaces and textured and config.start.settle:
+        rows = torch.zeros(len(canonical), spec.COLUMNS)
+        rows[:, spec.MEAN] = torch.from_numpy(canonical)
+        bare = Scene(rows, torch.empty(len(rows), 3, 0), field, None, extent, config.coverage_floor, breaks=breaks)
+        canonical, floats = settled(bare, clip, surfaces)
+        if floats.mean() < 0.5:  # or the motion is at fault, and not the points
+            points, canonical = points.take(np.flatnonzero(~floats)), canonical[~floats]
     points.positions = canonical
     rows = gaussians_at(points, config.start, least_size=pixel_size / 4)
     harmonics = torch.zeros(len(rows), 3, harmonic_count(config.harmonic_degree))

@@ -128,7 +128,7 @@ def _discs(
     relief = surfaces.relief(index)
     # On an edge in depth, the grid is too coarse to say which layer a pixel is on.
     density *= resize(rarity, half.width, half.height) * (
-        resize(np.float32(relief.edges), half.width, half.height) < 0.9
+        resize(relief.edges.astype(np.float32), half.width, half.height) < 0.9
     )
     if clip.aperture is not None:
         view = resize(clip.aperture.astype(np.float32), half.width, half.height) > 0

@@ -24,7 +24,7 @@ def right_target(clip: DecodedClip, index: int) -> Target:
     tissue &= ~glare_mask(left) & ~glare_mask(right)
     size = size_within(tissue.shape, _EXPOSURE_SIDE)
     wanted, found = (
-        cv2.GaussianBlur(resize(np.float32(eye * tissue[..., None]), *size), (0, 0), _EXPOSURE_BLUR) + 1e-3
+        cv2.GaussianBlur(resize(eye * tissue[..., None].astype(np.float32), *size), (0, 0), _EXPOSURE_BLUR) + 1e-3
         for eye in (left, right)
     )
     color = cv2.convertScaleAbs(right * resize(wanted / found, *tissue.shape[::-1]))

@@ -1,0 +1,95 @@
+"""Motion that breaks: layers that cover each other, and incisions."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from layers import FlatLift, covered_tracks, opening_shares, side_view
+
+import endo4d
+from endo4d.api.run import fitted_of
+from endo4d.backends.cpu.diffusion import ROUNDS, diffused
+from endo4d.backends.gaussians import COLUMNS, MEAN
+from endo4d.data.layouts.endonerf import write_endonerf
+from endo4d.data.phantom import Phantom
+from endo4d.estimate.tracks.cuts import Cuts
+from endo4d.estimate.tracks.depth_edges import Relief, sharpened
+from endo4d.model.breaks import Breaks
+from endo4d.model.lattice import unbound
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+def diffused_plainly(values, across, down):
+    for weights in down, across.T:
+        steps = torch.eye(values.shape[1], dtype=torch.float64).diff(dim=0)
+        systems = torch.eye(values.shape[1]) + steps.T @ (weights.T[:, :, None] * steps)
+        for _ in range(ROUNDS):
+            values = torch.linalg.solve(systems, values.permute(2, 1, 0)).permute(2, 1, 0)
+        values = values.mT
+    return values
+
+
+@given(st.integers(1, 9), st.integers(1, 9), st.integers(0, 99))
+def test_diffusion_solves_its_system(rows, columns, seed):
+    random = np.random.default_rng(seed)
+    shapes = (2, rows, columns), (rows, columns - 1), (rows - 1, columns)
+    parts = [random.integers(0, 3, shape) * random.random(shape) for shape in shapes]
+    np.testing.assert_allclose(diffused(*parts), diffused_plainly(*map(torch.tensor, parts)), atol=1e-5)
+
+
+def test_nothing_is_blurred_across_a_cut():
+    sides = np.repeat(np.float32([[0] * 9 + [5] * 7]), 12, 0)
+    noisy = sides + np.random.default_rng(0).normal(0, 0.2, sides.shape).astype(np.float32)
+    assert np.abs(Cuts.at_steps(sides, 1).blurred(noisy, 4) - sides).max() < 0.1
+
+
+def test_a_smeared_step_becomes_an_edge_and_a_slope_stays():
+    step = np.tile(np.interp(np.arange(40), [18, 21], [50, 70]).astype(np.float32), (40, 1))
+    slope = np.tile(np.geomspace(50, 70, 40, dtype=np.float32), (40, 1))
+    assert set(np.rint(sharpened(step, 0.03)).ravel()) == {50, 70}
+    assert (sharpened(slope, 0.03) == slope).all()
+    relief = Relief(sharpened(step, 0.03), np.ones((40, 40), bool), 0.03)
+    assert set(np.rint(relief.depth_at(np.linspace((15, 20), (25, 20), 41)))) == {50, 70}
+
+
+def test_each_lip_keeps_its_own_motion_right_up_to_the_cut():
+    def motion(points):
+        return np.column_stack([2 * np.sign(points[:, 0]), 0.1 * points[:, 1], np.zeros(len(points))])
+
+    nodes = np.column_stack([*np.mgrid[-9.5:10, -9.5:10].reshape(2, -1), np.full(400, 50)])
+    offsets = np.stack([0 * nodes, motion(nodes)])
+    breaks = Breaks(*(torch.tensor(each).float() for each in (nodes, offsets, np.ones(400))))
+    points = torch.tensor(np.random.default_rng(0).uniform((-1, -6, 50), (1, 6, 50), (200, 3))).float()
+    binding = breaks.joined(unbound(points), points)
+    changes = breaks.applied(torch.zeros(len(binding.nodes), COLUMNS), torch.tensor([0.0, 1.0]))
+    np.testing.assert_allclose(binding.matrix @ changes[:, MEAN].numpy(), motion(points.numpy()), atol=0.03)
+
+
+def fitted(truth, folder, **options):
+    write_endonerf(truth.clip(), folder / "clip")
+    return endo4d.fit_clip(folder / "clip", folder / "run", preset="fast", depth_scale=1, report=False, **options)
+
+
+@pytest.mark.slow
+def test_a_lifted_organ_leaves_what_it_covers_where_it_was(tmp_path):
+    run = fitted(truth := FlatLift(seed=7), tmp_path)
+    (off, psnr), (covered, organ, hidden) = side_view(run, truth), covered_tracks(run, truth)
+    assert off < 0.03 and psnr > 32
+    assert covered.mean() < 0.5 and np.median(organ) < 0.5 and hidden > 0.9
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("motion", ["incision", "deep_incision"])
+def test_an_incision_opens(motion, tmp_path):
+    run = fitted(phantom := Phantom(seed=7, motion=motion), tmp_path)
+    assert np.median(opening_shares(run, phantom)) == pytest.approx(1, abs=0.15)
+    assert fitted_of(run).windows[0].scene.breaks
+
+
+def test_smooth_tissue_has_no_breaks_and_what_shows_is_labelled_as_seen(truth_run):
+    assert not fitted_of(truth_run).windows[0].scene.breaks
+    for frame in truth_run.frames[::6]:
+        tissue = fitted_of(truth_run).windows[0].masks.tissue(frame)
+        assert (endo4d.render_map(truth_run, "evidence", frame)[tissue] != 0).mean() < 0.005

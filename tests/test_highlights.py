@@ -1,0 +1,60 @@
+"""Highlights stay in the endoscope's view, and leave the tissue in a side view."""
+
+import cv2
+import numpy as np
+import pytest
+from fits import fit_tiny
+
+import endo4d
+from endo4d.api.run import fitted_of
+from endo4d.data.phantom import Phantom
+from endo4d.export.side_view import SideView
+from endo4d.geometry.similarity import Similarity
+from endo4d.imaging.glare import glare_mask
+from endo4d.model.placing import placed
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+def spot(frame):
+    return 20 + 6 * frame, 70
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    clip = Phantom(128, 96, frames=5, seed=7, wetness=0).clip()
+    for frame, image in enumerate(clip.color):
+        cv2.circle(image, spot(frame), 2, (255, 255, 255), -1)
+    source = endo4d.Clip(clip.color, camera=clip.lens, tissue=clip.tissue, depth=clip.depth, mm_per_unit=1)
+    options = {"holdout": None, "depth_scale": None, "pose_axes": None}
+    return fit_tiny(source, tmp_path_factory.mktemp("wet") / "run", steps=120, **options)
+
+
+def whitest(run, frame, camera):
+    place = run.camera(frame).unproject(np.array(spot(frame)), run.render(frame).depth[spot(frame)[::-1]])
+    x, y = np.rint(camera.project(place)[0]).astype(int)
+    return run.render(frame, camera).color[y - 3 : y + 4, x - 3 : x + 4].min(2).max()
+
+
+def test_a_highlight_shows_to_both_eyes_and_not_from_the_side(run):
+    for frame in 0, 3:
+        assert whitest(run, frame, run.camera(frame)) > 220
+        assert whitest(run, frame, run.camera(frame).beside(5)) > 220
+        assert whitest(run, frame, SideView(fitted_of(run), 25).camera(frame)) < 150
+
+
+def test_other_back_ends_and_frames_of_reference_draw_the_same_side_view(run, backend):
+    camera = SideView(fitted_of(run), 25).camera(3).resized(48, 36)
+    expected = run.render(3, camera).color.astype(int)
+    assert np.abs(endo4d.Run(run.folder, backend=backend.name).render(3, camera).color - expected).max() <= 1
+    motion = np.eye(4)
+    motion[:3, 3] = 30, 0, 5
+    by = Similarity(motion, 2.0)
+    moved = placed(fitted_of(run).windows[0].scene, by).draw(3, camera.moved_to(by.of_poses(camera.world_from_camera)))
+    assert np.abs(moved - expected).max() <= 2
+
+
+def test_broad_pale_tissue_and_plain_texture_are_no_highlights():
+    image = Phantom(160, 128, frames=2, seed=7, wetness=0).view(0, tool=False).color
+    image[30:90, 30:100] = 240, 230, 220
+    assert glare_mask(image).mean() < 0.005
