@@ -1,5 +1,6 @@
 """The right eye: its offsets, given depth checked by it, training on it, and its score."""
 
+import json
 import shutil
 from dataclasses import replace
 from functools import cache
@@ -166,3 +167,18 @@ def test_a_stopped_fit_of_both_eyes_ends_as_an_unbroken_one(source, tmp_path, mo
 def test_endonerfs_right_eye_is_a_frame_ahead(real_data):
     assert find_offsets(read_clip(real_data / "pulling_full")).lead == pytest.approx(1, abs=0.1)
     assert find_offsets(read_clip(real_data / "bowel", ReadOptions(frames=(60, 100)))).lead == 0
+
+
+def test_a_prepared_clips_depth_is_matched_again_once_deleted(source, tmp_path):
+    rig = tmp_path / "rig.json"
+    lens = PHANTOM.camera(0)
+    matrix = [[lens.fx, 0, lens.cx], [0, lens.fy, lens.cy], [0, 0, 1]]
+    eyes = {"M1": matrix, "M2": matrix, "D1": [0] * 5, "D2": [0] * 5}
+    rig.write_text(json.dumps(eyes | {"R": np.eye(3).tolist(), "T": [-BASELINE, 0, 0]}))
+    shutil.rmtree(shutil.copytree(source, tmp_path / "bare") / "depth")
+    folder = endo4d.prepare_clip(tmp_path / "bare", tmp_path / "clip", calibration=rig, pose_axes="opencv")
+    assert depth_error(read_clip(folder)) < 1
+    for part in "depth", "confidence":
+        shutil.rmtree(folder / part)
+    again = depth_stage(read_clip(folder))
+    assert again.unit == "mm" and depth_error(again) < 1

@@ -13,8 +13,8 @@ from endo4d.estimate.depth.shading import shading_depth
 from endo4d.estimate.depth.stage import with_depth
 from endo4d.estimate.tracks.chained import chained_tracks
 from endo4d.estimate.tracks.surfaces import Surfaces
-from endo4d.imaging.sampling import fill, sample
 from endo4d.imaging.bridging import bridge
+from endo4d.imaging.sampling import fill, sample
 from endo4d.train.guide import Guide
 from endo4d.train.init.start_points import curve_order, holistic_points
 

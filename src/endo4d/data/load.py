@@ -38,7 +38,8 @@ def load(
     if not measured:
         depth = _depth(footage.prior, view, tissue, training, warnings)
 
-    both_eyes = images.stereo and (depth is None or measured)
+    wants_right = depth is None or measured
+    both_eyes = images.stereo and wants_right
     color = np.empty((1 + both_eyes, *shape, 3), np.uint8)
     for index, eyes in enumerate(images.read(every)):
         for eye, frames in enumerate(color):
@@ -46,8 +47,8 @@ def load(
             frames[index] = _resized(image, size)
             if look and eye == 0:
                 look(image)
-    right = color[1] if both_eyes else _maps(footage.right, every, size) if measured else None
-    stereo = both_eyes and not measured
+    right = color[1] if both_eyes else _maps(footage.right, every, size) if wants_right else None
+    stereo = right is not None and not measured
     if footage.masks:
         _check_masks(footage.masks, color[0], tissue, training, warnings)
 

@@ -28,7 +28,7 @@ def with_inferred_rig(clip: DecodedClip) -> DecodedClip:
     assert clip.depth is not None
     offsets = clip.provenance.right_eye or EyeOffsets()
     chosen, pairs = clip.spread(_FRAMES).tolist(), []
-    matches = side_by_side(lambda index: match(clip.color[index], in_step(clip, index)), chosen)
+    matches = side_by_side(lambda index: match(clip.color[index], in_line(in_step(clip, index), offsets)), chosen)
     for index, (disparity, confidence) in zip(chosen, matches, strict=True):
         known = clip.tissue[index] & (clip.depth[index] > 0) & (confidence > _SURE)
         pairs.append(np.stack([clip.lens.fx / clip.depth[index][known], disparity[known]])[:, ::_EVERY])

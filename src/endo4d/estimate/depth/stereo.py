@@ -31,7 +31,7 @@ def stereo_depth(
 
     Without it, depth holds only up to an affine map of its inverse.
     """
-    disparity, confidence = match(left, right)
+    disparity, confidence = match(left, _in_line(left, right))
     if focal_baseline is None and np.isfinite(disparity).any():
         disparity = disparity - np.nanmedian(disparity) + left.shape[1]
     known = disparity > 0.5
@@ -40,9 +40,8 @@ def stereo_depth(
 
 
 def match(left: RgbImage, right: RgbImage) -> tuple[Disparity, Float32[np.ndarray, "row col"]]:
-    """Disparity, and a confidence from 0 to 1."""
+    """Disparity along the rows as they are, and a confidence from 0 to 1."""
     height, width = left.shape[:2]
-    right = _in_line(left, right)
     size = size_within(left.shape, _COARSE_SIDE)
     coarse = _both_ways(resize(left, *size), resize(right, *size), -size[0] // 4, size[0] // 3)[0] * width / size[0]
     if np.isfinite(coarse).sum() < _LEAST_MATCHES:
