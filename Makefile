@@ -45,7 +45,8 @@ test-all: lint $(VENV)/node_modules
 # It installs nothing: $(PYTHON) must have what docs/gpu.md lists.
 gpu:
 	$(PYTHON) -m endo4d doctor
-	$(PYTHON) -m pytest -k "on_triton or on_gsplat" tests/test_*_kernels.py tests/test_backends.py tests/test_replay.py
+	$(PYTHON) -m pytest -k "on_triton or on_gsplat" tests/test_*_kernels.py tests/test_backends.py tests/test_replay.py \
+		tests/test_breaks.py tests/test_highlights.py
 	$(PYTHON) benchmarks/gpu.py --write
 
 benchmark: install

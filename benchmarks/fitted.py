@@ -11,8 +11,10 @@ from typing import Any
 from tables import markdown
 
 import endo4d
+from endo4d.api.run import fitted_of
 from endo4d.data.clip import DecodedClip
 from endo4d.data.layouts.endonerf import write_endonerf
+from endo4d.evaluation.scoring import evaluate_run
 
 IMAGE_HEADER = ["PSNR", "SSIM", "Tissue PSNR", "Tissue SSIM"]
 COST_HEADER = ["Fit, s", "Memory, GB", "Playback, FPS", "Gaussians", "Saved, MB"]
@@ -56,7 +58,7 @@ def _fitted(source: str | Path, preset: str, settings: str, flags: str) -> Score
     out = scratch()
     scale = ["--depth-scale", 1] if Path(source, "depth").is_dir() else []
     cost = timed("fit", source, "--out", out, "--preset", preset, *flags.split(), *scale, "--set", *settings.split())
-    scores = endo4d.evaluate(endo4d.Run(out)) | cost
+    scores = evaluate_run(fitted_of(endo4d.Run(out))) | cost  # without LPIPS, which is slow
     print(Path(source).name, preset, settings, *images(scores), *costs(scores), file=sys.stderr, flush=True)
     return scores
 

@@ -19,7 +19,6 @@ from endo4d.data.phantom.recording import hard_phantom, write_recording
 from endo4d.evaluation.truth_tracks import TrueTracks
 
 STEREO_CLIPS = "heart", "pulling", "bowel"
-TRACKERS = {"anchored": "seed=0", "chained": "flow.tracker=chained"}
 HARD = hard_phantom(seed=21), hard_phantom(640, 512, 80, seed=22)  # the tracker and its bars were set on seed 0
 _SAME_PHASE = 288  # as frame 0 of `heart`
 
@@ -55,9 +54,10 @@ def stereo_source(data: Path, name: str) -> tuple[Path, str]:
     return folder, f"--calibration {data / 'reference' / 'pulling_rig.yaml'}"
 
 
-def _stereo_run(data: Path, name: str, tracker: str = "anchored", flags: str = "") -> Scores:
-    source, own = stereo_source(data, name)
-    return fitted(source, "fast", TRACKERS[tracker], f"{own} {flags}")
+def _stereo_run(data: Path, name: str) -> Scores:
+    source, flags = stereo_source(data, name)
+    # Its landmarks were triangulated from the eyes as recorded, a frame apart.
+    return fitted(source, "fast", flags=flags + " --right-lead 0" * (name == "pulling"))
 
 
 def _truth(run: endo4d.Run, labels: Path) -> TrueTracks:
@@ -84,17 +84,10 @@ def track_errors(run: endo4d.Run, labels: Path) -> tuple[float, float]:
 def landmarks(data: Path) -> str:
     rows = []
     for name in STEREO_CLIPS:
-        scores = [_stereo_run(data, name, tracker, "--holdout 8 --tools none") for tracker in TRACKERS]
-        pixels, millimetres = track_errors(endo4d.Run(_stereo_run(data, name)["run"]), _labels(data, name))
-        held_out = [track_errors(endo4d.Run(each["run"]), _labels(data, name))[0] for each in scores]
-        pairs = [
-            "{:.2f} / {:.2f}".format(*held_out),
-            "{:.2f} / {:.2f}".format(*(each["psnr_tissue"] for each in scores)),
-            f"{scores[0]['flow_blend']['psnr_tissue']:.2f}",
-            "{:.0f} / {:.0f}".format(*(each["seconds"] for each in scores)),
-        ]
-        rows.append([f"`{name}`", f"{pixels:.2f}", f"{millimetres:.2f}", *pairs])
-    header = ["", "Track, px", "Displacement, mm", "With `--holdout 8`: px", "Tissue PSNR", "Flow blend", "Fit, s"]
+        scores = _stereo_run(data, name)
+        errors = track_errors(endo4d.Run(scores["run"]), _labels(data, name))
+        rows.append([f"`{name}`", *(f"{each:.2f}" for each in errors), f"{scores['seconds']:.0f}"])
+    header = ["", "Track, px", "Displacement, mm", "Fit, s"]
     return markdown(header, rows) + "\n\n" + heartbeat(endo4d.Run(_stereo_run(data, "heart")["run"]), data)
 
 
@@ -120,9 +113,9 @@ def heartbeat(run: endo4d.Run, data: Path) -> str:
 
 
 @cache
-def _hard_run(phantom: Phantom, tracker: str) -> endo4d.Run:
+def _hard_run(phantom: Phantom) -> endo4d.Run:
     write_recording(phantom, folder := scratch())
-    return endo4d.Run(fitted(folder, "fast", TRACKERS[tracker], "--fps 25")["run"])
+    return endo4d.Run(fitted(folder, "fast", flags="--fps 25")["run"])
 
 
 def _phantom_truth(phantom: Phantom) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
@@ -154,10 +147,7 @@ def _named(phantom: Phantom) -> str:
 
 
 def hard() -> str:
-    rows = [
-        [f"{_named(phantom)}, `{tracker}`", *phantom_cells(_hard_run(phantom, tracker), phantom)]
-        for phantom, tracker in [(HARD[0], "chained"), *((phantom, "anchored") for phantom in HARD)]
-    ]
+    rows = [[_named(phantom), *phantom_cells(_hard_run(phantom), phantom)] for phantom in HARD]
     return markdown(["", "Second half, px", "Seen, mm", "Hidden, mm", "Principal strain"], rows)
 
 
@@ -198,10 +188,7 @@ def phantom_coverage(run: endo4d.Run, phantom: Phantom) -> list[Misses]:
 
 
 def error_bars(data: Path) -> str:
-    found = {
-        f"Hard phantom, {_named(phantom)}": phantom_coverage(_hard_run(phantom, "anchored"), phantom)
-        for phantom in HARD
-    }
+    found = {f"Hard phantom, {_named(phantom)}": phantom_coverage(_hard_run(phantom), phantom) for phantom in HARD}
     for name in STEREO_CLIPS:
         found[f"`{name}`"] = landmark_coverage(endo4d.Run(_stereo_run(data, name)["run"]), _labels(data, name))
     pins = endo4d.Run(fitted(data / SUPER, "default")["run"])

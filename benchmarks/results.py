@@ -12,8 +12,10 @@ from tempfile import TemporaryDirectory
 from fitted import COST_HEADER, GEOMETRY_HEADER, beside_blends, costs, fitted, fitted_clip, geometry, images, timed
 from footage import raw_footage, stages
 from landmarks import error_bars, hard, landmarks
+from layers import incisions, organs
 from motion import monocular, pins, prior_cost, priors, tracking
 from moving import camera_path, length, moving_footage
+from real_images import benchmark, other_clips, without_curves
 from sharing import mesh, sharing
 from tables import markdown, publish
 
@@ -37,19 +39,9 @@ ABLATIONS = {
 
 
 def pulling(data: Path) -> str:
-    runs = {f"`{preset}`": fitted(data / "pulling", preset) for preset in PRESETS}
+    runs = {f"`{preset}`": fitted(data / "pulling", preset) for preset in ("paper", "static")}
     rows = [[name, *costs(scores)] for name, scores in runs.items()]
     return beside_blends(runs) + "\n\n" + markdown(["", *COST_HEADER], rows)
-
-
-def seeds(data: Path) -> str:
-    values = [f"{fitted(data / 'pulling', 'default', f'seed={seed}')['psnr']:.2f}" for seed in range(3)]
-    return f"With seeds 0, 1 and 2, `default` scores {', '.join(values)} dB."
-
-
-def super_trial3(data: Path) -> str:
-    scores = fitted(data / "super_trial3" / "left.mp4", "default")
-    return beside_blends({"`default`": scores}) + "\n\n" + markdown(COST_HEADER, [costs(scores)])
 
 
 def ablations(data: Path) -> str:
@@ -86,10 +78,11 @@ def main() -> None:
             landmarks,
             error_bars,
             pulling,
-            super_trial3,
+            benchmark,
+            other_clips,
+            without_curves,
             pins,
             prior_cost,
-            seeds,
             raw_footage,
             moving_footage,
             stages,
@@ -99,7 +92,8 @@ def main() -> None:
         )
     }
     made: dict[str, Callable[[], str]] = {
-        table.__name__: table for table in (hard, phantom, demo, scaling, camera_path, length, tracking, priors, mesh)
+        table.__name__: table
+        for table in (hard, organs, incisions, phantom, demo, scaling, camera_path, length, tracking, priors, mesh)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, nargs="?", metavar="DATA")

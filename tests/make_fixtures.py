@@ -8,15 +8,21 @@ from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 import numpy as np
+import torch
 from fits import fit_tiny
 from safetensors.numpy import save_file
 
 import endo4d
+from endo4d.api.run import fitted_of
 from endo4d.data.layouts import prepared
 from endo4d.data.layouts.endonerf import write_endonerf
 from endo4d.data.phantom import Phantom
+from endo4d.estimate.tracks import lifting
+from endo4d.export.side_view import SideView
+from endo4d.model.breaks import Breaks
 from endo4d.pipeline import fitting
 from endo4d.runs import record as runs
+from endo4d.train.init import start
 
 FIXTURES = Path(__file__).resolve().parent / "fixtures"
 PHANTOM = Phantom(24, 18, frames=4, camera_travel=2)
@@ -28,6 +34,28 @@ def recording():
     clip = Phantom(24, 18, frames=16, camera_travel=4).clip()
     clip.color[13] = 3
     return clip
+
+
+def layered_run(folder):
+    """With highlights, and a table that moves all the tissue."""
+
+    def all_tracks(scene, guide, *rest):
+        return Breaks(guide.canonical.clone(), 1.5 * guide.offsets.float(), torch.ones(len(guide.canonical)))
+
+    clip = PHANTOM.clip()
+    clip.color[:, 13, 5] = 255
+    write_endonerf(clip, "wet")
+    with patch.object(start, "find_breaks", all_tracks), patch.object(lifting, "_LASTING", -1):
+        fit_tiny("wet", folder, settings=SETTINGS)
+    (folder / ".lock").unlink(missing_ok=True)
+    record = folder / runs.RECORD
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"source": "wet"}))
+    return endo4d.Run(folder)
+
+
+def layered_views(run):
+    side = run.render(2.5, SideView(fitted_of(run), 25).camera(2.5))
+    return {"layered.color": side.color, "layered.track": endo4d.track(run, [[5, 13]], 0).positions}
 
 
 def write_runs(folder):
@@ -52,6 +80,7 @@ def write_runs(folder):
         "windows.color": np.stack(list(run.play(run.frames))),
         "windows.track": endo4d.track(run, [[10, 8]], 0).positions,
     }
+    expected |= layered_views(layered_run(folder / "layered"))
     save_file({name: values.copy() for name, values in expected.items()}, folder / "expected.safetensors")
 
 

@@ -1,5 +1,7 @@
 """Motion that breaks: layers that cover each other, and incisions."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -93,3 +95,10 @@ def test_smooth_tissue_has_no_breaks_and_what_shows_is_labelled_as_seen(truth_ru
     for frame in truth_run.frames[::6]:
         tissue = fitted_of(truth_run).windows[0].masks.tissue(frame)
         assert (endo4d.render_map(truth_run, "evidence", frame)[tissue] != 0).mean() < 0.005
+
+
+def test_every_back_end_draws_a_table_of_breaks(backend):
+    folder = Path(__file__).parent / "fixtures" / "run-v4" / "layered"
+    for time in 0, 2.5, 3:
+        there = endo4d.Run(folder, backend=backend.name).render(time).color
+        assert np.abs(there - endo4d.Run(folder).render(time).color.astype(int)).max() <= 1

@@ -78,12 +78,15 @@ def test_the_smallest_clips_fit(tmp_path, preset, size):
     assert np.median(run.render(0).depth) == pytest.approx(50, rel=0.1)
 
 
-def test_a_masked_frame_and_a_frame_without_depth_do_no_harm(tiny_clip, tmp_path):
+def test_a_masked_frame_and_a_frame_without_depth_do_no_harm(tiny_clip, tiny_source, tmp_path):
     clip = tiny_clip.select(np.ones(len(tiny_clip), bool))
     clip.tissue[5], clip.depth[3] = False, 0
-    run = fit_tiny(written(clip, tmp_path / "clip"), tmp_path / "run")
-    errors = np.array([np.median(np.abs(run.render(frame).depth - tiny_clip.depth[frame])) for frame in run.frames])
-    assert errors[[3, 5]].max() < 1.25 * np.delete(errors, [3, 5]).mean() < 1.3
+    runs = fit_tiny(written(clip, tmp_path / "clip"), tmp_path / "run"), fit_tiny(tiny_source, tmp_path / "whole")
+    errors, whole = (
+        np.array([np.median(np.abs(run.render(frame).depth - tiny_clip.depth[frame])) for frame in run.frames])
+        for run in runs
+    )
+    assert errors[[3, 5]].max() < 1.1 * whole.max() and errors.mean() < 1.1 * whole.mean() < 1.1
 
 
 @pytest.mark.parametrize("preset", ["default", "paper"])

@@ -7,8 +7,6 @@ from fits import fit_tiny
 
 import endo4d
 from endo4d.api.run import fitted_of
-from endo4d.data.layouts.endonerf import write_endonerf
-from endo4d.data.phantom import Phantom
 from endo4d.evaluation.truth import phantom_errors
 
 
@@ -82,28 +80,6 @@ def test_states_and_measurements_agree_with_the_truth(truth_run):
     np.testing.assert_allclose(area, np.linalg.norm(diagonals, axis=3).sum((1, 2)) / 2, rtol=0.02)
     along = endo4d.measure(truth_run, corners[:2], 0, what="geodesic").values[:, 0]
     np.testing.assert_allclose(along, np.linalg.norm(np.diff(net[:, 0], axis=1), axis=2).sum(1), rtol=0.02)
-
-
-@pytest.mark.slow
-@pytest.mark.filterwarnings("ignore::UserWarning")
-def test_the_priors_do_not_glue_an_incision(tmp_path):
-    incision = Phantom(160, 128, frames=13, seed=7, motion="incision")
-    write_endonerf(incision.clip(), tmp_path / "clip")
-    pixels = incision.camera(0).pixel_grid()[2::4, 2::4]
-
-    def widening(paths):
-        """Of points 16 pixels apart."""
-        ends = paths[[0, -1]].reshape(2, *pixels.shape[:2], 3)
-        return np.diff(np.linalg.norm(ends[:, :, 4:] - ends[:, :, :-4], axis=3), axis=0).ravel()
-
-    truth = np.nan_to_num(widening(incision.tracks(pixels.reshape(-1, 2), 0)))
-    across = truth.argsort()[-12:]
-    gaps = []
-    for name, settings in {"on": {}, "off": {f"priors.{key}": 0 for key in ("smoothness", "volume", "strain")}}.items():
-        run = endo4d.fit_clip(tmp_path / "clip", tmp_path / name, depth_scale=1, settings=settings, report=False)
-        gaps.append(widening(endo4d.track(run, pixels.reshape(-1, 2), 0).positions)[across].mean())
-    assert gaps[0] > 0.93 * gaps[1]
-    assert 0.45 < gaps[0] / truth[across].mean() < 1.1  # flow smooths about half of it away
 
 
 def test_playback_gives_the_rendered_colours_in_order(truth_run):

@@ -9,7 +9,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from make_fixtures import PHANTOM
+from make_fixtures import PHANTOM, layered_views
 from safetensors.numpy import load_file
 
 import endo4d
@@ -48,6 +48,16 @@ def test_every_version_of_a_run_with_windows_opens_whole(version):
     assert (len(fitted_of(run).windows), run.gaps, run.finished) == (2, [(13, 14, "the lens is covered")], True)
     assert np.abs(np.int16(list(run.play(run.frames))) - expected["windows.color"]).mean() < 0.05
     np.testing.assert_allclose(endo4d.track(run, [[10, 8]], 0).positions, expected["windows.track"], atol=1e-2)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("version", range(4, FORMAT_VERSION + 1))
+def test_every_version_of_breaks_and_highlights_opens_whole(version):
+    run = endo4d.Run(FIXTURES / f"run-v{version}" / "layered")
+    scene, expected = fitted_of(run).windows[0].scene, load_file(run.folder.parent / "expected.safetensors")
+    assert scene.breaks and scene.highlights
+    for name, values in layered_views(run).items():
+        assert np.abs(values.astype(float) - expected[name]).mean() < 0.02
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

@@ -17,6 +17,7 @@ from endo4d.data.provenance import UNIT_WORDS
 from endo4d.data.source import PHANTOM, Named, Source, phantom_of
 from endo4d.errors import Endo4dError, Unavailable
 from endo4d.estimate.depth.stereo import matched_depth
+from endo4d.estimate.screening.round_view import round_view
 from endo4d.evaluation.blends import flow_blend, neighbour_blend
 from endo4d.evaluation.original import Original, original_source
 from endo4d.evaluation.perceptual import LEAST_SIDE, Lpips, load_lpips
@@ -238,8 +239,10 @@ def tissue_for(
     if masks is not None:
         return source.tissue(indices, masks, record.read_options.mask_white, notes)
     if source.clip.has_masks:
-        aperture = resize_tissue(window.masks.aperture, size)
-        return (tissue & aperture for tissue in source.tissue(indices))
+        clip, aperture = source.clip, window.masks.aperture
+        circle = None if aperture.all() or clip.is_prepared else round_view(clip.color, clip.times)
+        views = (aperture if circle is None else aperture & circle.at(clip.times[index]) for index in indices)
+        return (tissue & resize_tissue(view, size) for tissue, view in zip(source.tissue(indices), views, strict=True))
     return (resize_tissue(window.masks.tissue(record.times[index]), size) for index in indices)
 
 

@@ -60,8 +60,6 @@ class FieldConfig(Section):
     """Extents of displacement per unit of the position head."""
     shape_gain: Weight = 8.0
     """Change per unit of the rotation, scale and opacity heads."""
-    shading_gain: Weight = 0.0
-    """Change per unit of the colour heads, which give the broad changes of light and shade."""
     node_pixels: Weight = 0.0
     """Evaluate the field on nodes this many pixels apart (at 640x512) and interpolate; 0 evaluates it everywhere."""
     node_depth: Annotated[float, Field(ge=0.1, le=100)] = 4.0

@@ -13,6 +13,7 @@ from endo4d.model.highlights import Highlights
 from endo4d.model.scene import Scene
 from endo4d.train.appearance import covered
 
+_CORE = 0.012  # of the longer side
 _COARSER = 3  # pixels to a sample of the matte colour
 
 
@@ -25,7 +26,10 @@ def find_highlights(scene: Scene, clip: DecodedClip, surfaces: Surfaces | None) 
     def matte_of(index: int) -> tuple[np.ndarray, np.ndarray]:
         glare, tissue = glare_mask(clip.color[index]), clip.tissue[index]
         clean = resize((tissue & ~grow_mask(glare, 1)).astype(np.float32), *coarse) > 0.99
-        return glare & tissue, fill(resize(clip.color[index], *coarse) / np.float32(255), clean)
+        # Data sets mask the cores of highlights, where their stereo failed.
+        return glare & grow_mask(tissue, _CORE * max(size)), fill(
+            resize(clip.color[index], *coarse) / np.float32(255), clean
+        )
 
     lit, total = np.zeros((len(clip), len(scene)), bool), np.zeros((len(scene), 3), np.float32)
     sights = np.empty((len(clip), 2, 3), np.float32)

@@ -51,7 +51,7 @@ def match(left: RgbImage, right: RgbImage) -> tuple[Disparity, Float32[np.ndarra
     disparity, slip = _both_ways(left, right, int(low - margin), int(high + margin) + 1)
 
     matched = np.isfinite(disparity)
-    disparity = refined(left, right, fill(np.nan_to_num(disparity), matched))
+    disparity = _refined(left, right, fill(np.nan_to_num(disparity), matched))
     seen = from_the_left(right, disparity)
     known = matched & ~unmatchable(left) & ~unmatchable(seen)
     confidence = likeness(left, seen).clip(0.1, 1) / (1 + np.nan_to_num(slip) ** 2)
@@ -126,12 +126,14 @@ def _robust_plane(points: Float[np.ndarray, "n 3"], values: Float[np.ndarray, " 
 
 
 def unmatchable(image: RgbImage) -> Bool[np.ndarray, "row col"]:
+    """Glare and black."""
     red, green, blue = cv2.split(image)
     glare = grow_mask(np.minimum(np.minimum(red, green), blue) > _HIGHLIGHT, max(image.shape) / 400)
     return glare | (cv2.blur(np.maximum(np.maximum(red, green), blue), (_BLOCK, _BLOCK)) < _DARK)
 
 
 def from_the_left(right: np.ndarray, disparity: Disparity) -> np.ndarray:
+    """The right eye's image, moved onto the left's pixels."""
     return warp(right, np.dstack([-disparity, np.zeros_like(disparity)]))
 
 
@@ -150,7 +152,7 @@ def likeness(one: RgbImage, other: RgbImage) -> Float32[np.ndarray, "row col"]:
     return _local_mean(a * b) / np.sqrt((_local_mean(a * a) + 1) * (_local_mean(b * b) + 1))
 
 
-def refined(left: RgbImage, right: RgbImage, disparity: Disparity) -> Disparity:
+def _refined(left: RgbImage, right: RgbImage, disparity: Disparity) -> Disparity:
     """The matcher favours whole pixels, which leaves terraces. Smoothing and Lucas-Kanade steps level them."""
     ours, theirs = (8 * np.tanh(_texture(eye) / 8) for eye in (left, right))  # glare must not outweigh texture
     slope = cv2.Sobel(ours, cv2.CV_32F, 1, 0, scale=1 / 8)

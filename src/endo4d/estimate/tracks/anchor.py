@@ -50,7 +50,7 @@ class FrameTracks:
     """Near a step in depth, where the other layer disturbs its match and its depth."""
 
 
-class Anchor:
+class KeyFrameTracks:
     """A key frame, with what is known of each of its nodes."""
 
     def __init__(

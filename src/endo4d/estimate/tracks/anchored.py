@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from jaxtyping import Bool
 
-from endo4d.estimate.tracks.anchor import STRIDE, Anchor, FrameTracks
+from endo4d.estimate.tracks.anchor import STRIDE, FrameTracks, KeyFrameTracks
 from endo4d.estimate.tracks.cuts import Cuts
 from endo4d.estimate.tracks.depth_edges import Relief
 from endo4d.estimate.tracks.key_frame import trust_in
@@ -30,11 +30,11 @@ _MOST_STRETCH = 2.2  # in area
 class AnchoredTracker:
     """Dense tracks that are matched against key frames. One is added when tissue comes into view, turns or changes."""
 
-    def __init__(self, width: int, height: int, repeats: tuple[Anchor, Cuts] | None = None) -> None:
+    def __init__(self, width: int, height: int, repeats: tuple[KeyFrameTracks, Cuts] | None = None) -> None:
         """With `repeats` it follows only that key frame again, from its own frame on, and torn at these cuts."""
         self._repeats = repeats
         self._size, self._cell = (width, height), max(round((width * height / _NODES) ** 0.5), 2)
-        self.anchors: list[Anchor] = []
+        self.anchors: list[KeyFrameTracks] = []
         self._since_key = 0
         self._before: FrameTexture | None = None
 
@@ -47,7 +47,7 @@ class AnchoredTracker:
             self._add_key(texture, wanted, relief)
         elif self._repeats and not self.anchors:
             first, tears = self._repeats
-            self.anchors.append(Anchor(texture, relief, first.box, self._cell, first.owned, tears))
+            self.anchors.append(KeyFrameTracks(texture, relief, first.box, self._cell, first.owned, tears))
         parts = [anchor.tracks() for anchor in self.anchors]
         return FrameTracks(*(np.concatenate([getattr(each, f.name) for each in parts]) for f in fields(FrameTracks)))
 
@@ -67,7 +67,7 @@ class AnchoredTracker:
                 total, weight = splat(corrections, anchor.trust.ravel(), on_grid, grid)
                 step = step + blurred(total, 1) / (blurred(weight, 1)[..., None] + 0.1)
 
-    def _due(self) -> list[Anchor]:
+    def _due(self) -> list[KeyFrameTracks]:
         """The key frames to match now: those with the most tissue in view, for the longest unmatched."""
         nodes = np.prod(self._size) / self._cell**2
         need = {anchor: (anchor.owned & anchor.visible).sum() / nodes * (anchor.waited + 1) for anchor in self.anchors}
@@ -109,7 +109,9 @@ class AnchoredTracker:
         owned = cv2.resize(wanted.view(np.uint8), cells, interpolation=cv2.INTER_NEAREST_EXACT)
         left, top, across, down = cv2.boundingRect(cv2.dilate(owned, np.ones((9, 9), np.uint8)))
         box = left * cell, top * cell, across, down
-        self.anchors.append(Anchor(texture, relief, box, cell, owned[top : top + down, left : left + across] > 0))
+        self.anchors.append(
+            KeyFrameTracks(texture, relief, box, cell, owned[top : top + down, left : left + across] > 0)
+        )
         self._since_key = 0
 
 

@@ -22,7 +22,8 @@ def least_step(depth: Float32[np.ndarray, "frame row col"], known: Bool[np.ndarr
     logs, every = np.log(depth.clip(1e-30)), max(len(depth) // 16, 1)
     slopes = np.abs(np.diff(logs[::every], axis=2))[(known[..., 1:] & known[..., :-1])[::every]]
     changes = logs[1::every] - logs[:-1:every]
-    changes = np.abs(changes - np.median(changes, (1, 2), keepdims=True))[known[1::every] & known[:-1:every]]
+    usual = np.reshape([np.median(each) for each in changes], (-1, 1, 1))
+    changes = np.abs(changes - usual)[known[1::every] & known[:-1:every]]
     slope, change = (float(np.percentile(np.append(each, 0), 75)) for each in (slopes, changes))
     return max(_LEAST_STEP, _OVER_SLOPES * slope, _OVER_CHANGES * change)
 

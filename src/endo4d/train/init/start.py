@@ -167,7 +167,6 @@ def _field_shape(
     box_from_world = np.column_stack([view.T, -low]) / (high - low)[:, None]
     gains = np.zeros(spec.COLUMNS)
     gains[spec.OPACITY] = gains[spec.LOG_SCALE] = gains[spec.ROTATION] = config.shape_gain
-    gains[spec.COLOR] = config.shading_gain
     gains[spec.MEAN] = config.position_gain * extent
     steps = (view * (1, 1, config.node_depth) * node_spacing).T
     # Samples that lie between training frames would learn nothing from the images.
