@@ -35,7 +35,8 @@ def benchmark(data: Path) -> str:
 
 def other_clips(data: Path) -> str:
     rows = []
-    for name, flags in {"bowel": "", "heart": "", SUPER: "", "c3vd_video/video.mp4": " --focal 270"}.items():
+    start = " --frames 0:150"
+    for name, flags in {"bowel": "", "heart": start, SUPER: "", "c3vd_video/video.mp4": start + " --focal 270"}.items():
         scores = fitted(data / name, "default", flags=USUAL + flags)
         psnrs = [f"{each['psnr_tissue']:.2f}" for each in (scores, scores["flow_blend"], scores["neighbour_blend"])]
         rows.append([f"`{Path(name).parts[0]}`", *psnrs, f"{scores['seconds']:.0f}", *_shape(scores)])

@@ -98,6 +98,7 @@ def test_the_rig_is_inferred_from_given_depth(unit, cx):
 def test_given_depth_is_corrected_by_the_right_eye():
     clip = pair(depth=bulging(eye()[1]), baseline=BASELINE)
     assert depth_error(depth_stage(clip)) < 0.6 * depth_error(clip)
+    assert (with_depth(clip, Context(corrects_depth=False), lambda done, total: None).depth == clip.depth).all()
 
 
 def test_depth_that_contradicts_the_calibration_is_reported():

@@ -86,7 +86,8 @@ def test_a_masked_frame_and_a_frame_without_depth_do_no_harm(tiny_clip, tiny_sou
         np.array([np.median(np.abs(run.render(frame).depth - tiny_clip.depth[frame])) for frame in run.frames])
         for run in runs
     )
-    assert errors[[3, 5]].max() < 1.1 * whole.max() and errors.mean() < 1.1 * whole.mean() < 1.1
+    assert (errors - whole).max() < 0.6  # mm, or half a pixel
+    assert errors.mean() < 1.1 * whole.mean() < 1.1
 
 
 @pytest.mark.parametrize("preset", ["default", "paper"])

@@ -21,6 +21,8 @@ class Context:
     """Shared with the other windows of the fit."""
     tool_prompts: Sequence[HandedPrompt] = ()
     """From the neighbouring windows."""
+    corrects_depth: bool = True
+    """Whether the right eye may change depth that was given."""
 
     @cached_property
     def flow(self) -> FlowEstimator:

@@ -79,7 +79,7 @@ class Job:
     def context(self) -> Context:
         """A new one, with the networks of this fit."""
         networks = _networks(self.token, network_device(self.device, self.backend))
-        return Context(self.options, self.supplied, networks, self.tool_prompts)
+        return Context(self.options, self.supplied, networks, self.tool_prompts, self.config.right_eye_every > 0)
 
     @property
     def supplied_names(self) -> list[str]:
@@ -207,10 +207,8 @@ def _fit(job: Job, progress: Progress, warn: Warn, watch: Watch) -> None:
             write_checkpoint(out / CHECKPOINT, state, perf_counter() - started)
         context.flow.forget()
         surfaces = Surfaces.of(training) if state.guide else None
-        training, state = (
-            with_steady_depth(training, state.guide, surfaces.step if surfaces else np.inf),
-            state.on(backend),
-        )
+        training = with_steady_depth(training, state.guide, surfaces.step if surfaces else np.inf)
+        state = state.on(backend)
         _train(Trainer(training, config, state, job.losses), out, started, progress, watch)
         state = state.on(CPU)
         _save(state, training, surfaces, all_poses, config, out, record, started)

@@ -241,7 +241,7 @@ class Config(Section):
     matte_aside: bool = False
     """Set highlights apart, and draw them only from near the endoscope's viewpoint."""
     right_eye_every: Annotated[int, Field(ge=0, le=1000)] = 0
-    """After this many steps on the left eye, one is on the right, if there is one; 0 is never."""
+    """After this many steps on the left eye, one is on the right. At 0 it neither trains nor corrects given depth."""
     compact: bool = False
     """Save in half precision what does not need more."""
     checkpoint_seconds: Weight = 20.0

@@ -33,8 +33,8 @@ def with_depth(clip: DecodedClip, context: Context, done: Done) -> DecodedClip:
     if context.supplied.depth is not None:
         clip = _with_supplied(clip, context, done)
     elif clip.right is not None:
-        clip = _with_offsets(clip, context.options.right_lead)
-        clip = _with_stereo(clip, context, done) if clip.depth is None else _checked_by_right_eye(clip, done)
+        clip = _with_offsets(clip, context)
+        clip = _with_stereo(clip, context, done) if clip.depth is None else _checked_by_right_eye(clip, context, done)
         if clip.right is None or clip.depth_is_prior:
             clip = replace(clip, right=None, provenance=replace(clip.provenance, right_eye=None))
     if clip.depth is None or not (clip.tissue & (clip.depth > 0)).any():
@@ -53,21 +53,22 @@ def _with(clip: DecodedClip, found: FoundDepth) -> DecodedClip:
     return clip.noting(depth=found.about)
 
 
-def _with_offsets(clip: DecodedClip, lead: float | None) -> DecodedClip:
-    offsets = find_offsets(clip, lead)
-    if offsets.lead and lead is None:
+def _with_offsets(clip: DecodedClip, context: Context) -> DecodedClip:
+    offsets = find_offsets(clip, context.options.right_lead)
+    if offsets.lead and context.options.right_lead is None:
+        outcome = "that is allowed for" if clip.depth is None or context.corrects_depth else "given depth is kept"
         clip = clip.noting(
             f"the right eye is {abs(offsets.lead):.1f} frames {'ahead of' if offsets.lead > 0 else 'behind'} the left, "
-            "which would put the depth of moving tissue wrong; that is allowed for, and --right-lead overrides it"
+            f"which puts stereo depth wrong where tissue moves; {outcome}, and --right-lead overrides the lead"
         )
     return replace(clip, provenance=replace(clip.provenance, right_eye=offsets))
 
 
-def _checked_by_right_eye(clip: DecodedClip, done: Done) -> DecodedClip:
+def _checked_by_right_eye(clip: DecodedClip, context: Context, done: Done) -> DecodedClip:
     if clip.confidence is not None:  # `prepare` matched it, and its owner may have corrected it since
         return clip if clip.baseline else replace(clip, right=None)
     clip = with_inferred_rig(clip)
-    return clip if clip.right is None else with_corrected_depth(clip, done)
+    return clip if clip.right is None or not context.corrects_depth else with_corrected_depth(clip, done)
 
 
 def _with_stereo(clip: DecodedClip, context: Context, done: Done) -> DecodedClip:

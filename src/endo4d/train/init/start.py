@@ -96,6 +96,7 @@ def start_state(
             config.field, clip, view, (low, high), extent, node_spacing, min(cubic_share or 0, config.flow.max_bend)
         )
         field = Field.at_rest(shape, torch.Generator().manual_seed(config.seed))
+    moving = Scene(torch.empty(0, spec.COLUMNS), torch.empty(0, 3, 0), None, None, extent, config.coverage_floor)
     if field and guide:
         steps = round(config.flow.start_steps * config.step_count(len(clip)))
         field = field.on(backend)
@@ -103,19 +104,14 @@ def start_state(
             field, shell, config, steps, random, lambda done, loss: progress("Starting the field", done, steps, loss)
         )
         field = field.on(CPU)
-        moving = Scene(torch.empty(0, spec.COLUMNS), torch.empty(0, 3, 0), field, None, extent, config.coverage_floor)
+        moving.field = field
         if config.flow.breaks and at_break is not None and strays is not None:
             breaks = moving.breaks = find_breaks(moving, guide, at_break, strays, pixel_size)
         canonical = _carried_back(moving, points, canonical, clip)
 
-    if surfaces and textured and config.start.settle:
-        rows = torch.zeros(len(canonical), spec.COLUMNS)
-        rows[:, spec.MEAN] = torch.from_numpy(canonical)
-        bare = Scene(rows, torch.empty(len(rows), 3, 0), field, None, extent, config.coverage_floor, breaks=breaks)
-        canonical, floats = settled(bare, clip, surfaces)
-        if floats.mean() < 0.5:  # or the motion is at fault, and not the points
-            points, canonical = points.take(np.flatnonzero(~floats)), canonical[~floats]
     points.positions = canonical
+    if surfaces and textured and config.start.settle:
+        points = settled(points, moving, clip, surfaces)
     rows = gaussians_at(points, config.start, least_size=pixel_size / 4)
     harmonics = torch.zeros(len(rows), 3, harmonic_count(config.harmonic_degree))
     scene = Scene(rows, harmonics, field, None, extent, config.coverage_floor, breaks=breaks)
