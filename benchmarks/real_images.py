@@ -39,8 +39,8 @@ def other_clips(data: Path) -> str:
     for name, flags in {"bowel": "", "heart": start, SUPER: "", "c3vd_video/video.mp4": start + " --focal 270"}.items():
         scores = fitted(data / name, "default", flags=USUAL + flags)
         psnrs = [f"{each['psnr_tissue']:.2f}" for each in (scores, scores["flow_blend"], scores["neighbour_blend"])]
-        rows.append([f"`{Path(name).parts[0]}`", *psnrs, f"{scores['seconds']:.0f}", *_shape(scores)])
-    return markdown(["", "Tissue PSNR", "Flow blend", "Neighbour blend", "Fit, s", *_SHAPE_HEADER], rows)
+        rows.append([f"`{Path(name).parts[0]}`", *psnrs, *_shape(scores)])
+    return markdown(["", "Tissue PSNR", "Flow blend", "Neighbour blend", *_SHAPE_HEADER], rows)
 
 
 def without_curves(data: Path) -> str:
