@@ -11,7 +11,8 @@ from endo4d.backends import gaussians as spec
 from endo4d.backends.reference import render as reference
 from endo4d.geometry.camera import Camera
 from endo4d.geometry.harmonics import harmonic_basis
-from endo4d.geometry.rotation import pose_between, rotation_matrices
+from endo4d.geometry.quaternions import rotation_matrices
+from endo4d.geometry.rotation import pose_between
 from endo4d.pipeline.random_inputs import random_gaussians, tilted_camera
 
 CAMERA = Camera(21, 15, 40.0, 30.0, 8.0, 6.0)

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from endo4d.api.exporting import export_as, import_ply, render_frames
     from endo4d.api.fitting import fit_batch, fit_clip, inspect_source, prepare_clip, run_demo
+    from endo4d.api.live import Live
+    from endo4d.api.live_source import run_live
     from endo4d.api.measuring import evaluate, measure, render_map, track
     from endo4d.api.monitor import monitored
     from endo4d.api.rendering import render_gaussians
@@ -19,6 +21,8 @@ if TYPE_CHECKING:
     from endo4d.geometry.camera import Camera
     from endo4d.measurement.quantities import Measurement
     from endo4d.measurement.tracking import Tracks
+    from endo4d.pipeline.live.answer import LiveFrame
+    from endo4d.pipeline.live.pacing import LiveSummary
     from endo4d.runs.fitted import Rendering
     from endo4d.train.losses.supplied import Step
 
@@ -28,6 +32,9 @@ __all__ = [
     "Endo4dError",
     "Frame",
     "Gaussians",
+    "Live",
+    "LiveFrame",
+    "LiveSummary",
     "Measurement",
     "RenderedTensors",
     "Rendering",
@@ -50,12 +57,15 @@ __all__ = [
     "render_gaussians",
     "render_map",
     "run_demo",
+    "run_live",
     "track",
 ]
 
 _HOMES = {
     "api.exporting": ["export_as", "import_ply", "render_frames"],
     "api.fitting": ["fit_batch", "fit_clip", "inspect_source", "prepare_clip", "run_demo"],
+    "api.live": ["Live"],
+    "api.live_source": ["run_live"],
     "api.measuring": ["evaluate", "measure", "render_map", "track"],
     "api.monitor": ["monitored"],
     "api.rendering": ["render_gaussians"],
@@ -69,6 +79,8 @@ _HOMES = {
     "geometry.camera": ["Camera"],
     "measurement.quantities": ["Measurement"],
     "measurement.tracking": ["Tracks"],
+    "pipeline.live.answer": ["LiveFrame"],
+    "pipeline.live.pacing": ["LiveSummary"],
     "runs.fitted": ["Rendering"],
     "train.losses.supplied": ["Step"],
 }

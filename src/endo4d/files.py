@@ -11,13 +11,14 @@ PARTIAL = ".partial"
 
 
 @contextmanager
-def atomically(path: Path) -> Iterator[Path]:
-    """A path to write to, which takes the place of `path` once it is whole and on disk."""
+def atomically(path: Path, *, sync: bool = True) -> Iterator[Path]:
+    """A path to write to, which takes the place of `path` once it is whole and, with `sync`, on disk."""
     partial = path.with_name(path.name + PARTIAL)
     try:
         yield partial
-        with partial.open("rb+") as written:
-            os.fsync(written.fileno())
+        if sync:
+            with partial.open("rb+") as written:
+                os.fsync(written.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

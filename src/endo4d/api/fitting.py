@@ -107,6 +107,7 @@ def fit_clip(
     resume: bool = False,
     overwrite: bool = False,
     report: bool = True,
+    start_from: str | Path | None = None,
     viewer: "Viewer | None" = None,
     losses: Sequence[StepLoss] = (),
     flow: FlowFunction | None = None,
@@ -140,6 +141,7 @@ def fit_clip(
         overwrite=overwrite,
         supplied=Supplied(flow, tracker, tracks, depth, depth_in_mm, masks),
         losses=checked_losses(losses),
+        start_from=None if start_from is None else Path(start_from),
     )
     watch: Watch = unwatched
     if viewer:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NoReturn
 
 _SOURCE = "a video, a folder of frames, a prepared clip or a data set's folder"
-_RUN, _MOVED = "a folder that `fit` wrote", "where the clip is now, if it has moved"
+_RUN, _MOVED = "a folder that `fit` or `live` wrote", "where the clip is now, if it has moved"
 _REFERENCE = "the frame that changes, displacement and strain are taken against (default: the first)"
 
 
@@ -57,6 +57,9 @@ def parser() -> argparse.ArgumentParser:
         command("prepare", "estimate a source's masks, depth and poses, and save them as a clip that you can edit")
     )
     _fit(command("fit", "fit a 4D model to a video or clip"))
+    _live(
+        command("live", "follow points and keep a 4D model while the frames arrive, from a file, a device or a stream")
+    )
     _batch(command("batch", "fit and score many sources, into one table"))
     _render(command("render", "write a run's colour and depth from any side, and maps of evidence, motion and strain"))
     _track(command("track", "follow points through a run, in 2D and 3D, also under tools"))
@@ -86,8 +89,29 @@ def _fit(fit: argparse.ArgumentParser) -> None:
     fit.add_argument("source", metavar="SOURCE", nargs="?", default="phantom", help=f"{_SOURCE} (default: phantom)")
     fit.add_argument("--out", type=Path, metavar="RUN", required=True, help="a new folder for the run")
     fit.add_argument("--view", action="store_true", help="show the fit live in the browser")
+    about = "a run that `live` made of this source: refine it, in its world and with its source flags"
+    fit.add_argument("--start-from", type=Path, metavar="LIVE_RUN", help=about)
     _fitting(fit)
     _address(fit)
+
+
+def _live(live: argparse.ArgumentParser) -> None:
+    add = live.add_argument
+    add(
+        "source",
+        metavar="SOURCE",
+        help="what `fit` reads; a capture device, such as 0 or /dev/video0; or a stream's URL",
+    )
+    add("--out", type=Path, metavar="RUN", required=True, help="a new folder for the run and its tracks.csv")
+    add("--points", type=Path, metavar="IN.csv", help="point,frame,x,y; each point starts in its own frame")
+    add("--errors", action="store_true", help="add *_error columns to tracks.csv: half of each 90%% interval")
+    add("--view", action="store_true", help="show it in the browser, where a click adds a point")
+    add("--send", metavar="igtl://HOST:PORT", help="send points and pose to this OpenIGTLink server, unencrypted")
+    add("--send-depth", action="store_true", help="send the depth map too")
+    add("--overwrite", action="store_true", help="replace a run that is already there")
+    add("--fps", type=float, metavar="N", help="the frame rate, for times in seconds (default: the source's)")
+    _reading(live, estimates=True, live=True)
+    _address(live)
 
 
 def _batch(batch: argparse.ArgumentParser) -> None:
@@ -145,7 +169,7 @@ def _prepare(prepare: argparse.ArgumentParser) -> None:
     _reading(prepare, estimates=True)
 
 
-def _reading(command: argparse.ArgumentParser, *, estimates: bool) -> None:
+def _reading(command: argparse.ArgumentParser, *, estimates: bool, live: bool = False) -> None:
     add = command.add_argument_group("which frames").add_argument
     add("--frames", type=frame_range, metavar="A:B", help="only these positions in the source, from 0, without B")
     add("--holdout", type=int, metavar="N", help="learn nothing from frames 1, 1+N, 1+2N, ...; papers use 8")
@@ -164,12 +188,14 @@ def _reading(command: argparse.ArgumentParser, *, estimates: bool) -> None:
         return
     add = command.add_argument_group("what the source lacks").add_argument
     about = "what finds tools: sam, classical or none (default: SAM if it is installed, else classical)"
-    add("--tools", type=str.lower, metavar="NAME", help=about)
-    add("--tool-points", metavar="FILE.csv", help="frame,x,y of points on tools, for SAM to start from")
+    add("--tools", type=str.lower, metavar="NAME", help="classical (the default) or none" if live else about)
+    # Live, these are taken only to be refused with a reason.
+    about = "frame,x,y of points on tools, for SAM to start from"
+    add("--tool-points", metavar="FILE.csv", help=argparse.SUPPRESS if live else about)
     about = "Depth Anything's folder or hub name, or `shading` (default: V2 Small if it can be had)"
-    add("--depth-model", metavar="NAME", help=about)
+    add("--depth-model", metavar="NAME", help=argparse.SUPPRESS if live else about)
     about = "what finds the camera's path: flow (the default), or colmap, which is for rigid scenes and needs its extra"
-    add("--poses", type=str.lower, metavar="NAME", help=about)
+    add("--poses", type=str.lower, metavar="NAME", help=argparse.SUPPRESS if live else about)
 
 
 def _render(render: argparse.ArgumentParser) -> None:

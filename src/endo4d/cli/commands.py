@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from itertools import count
 from pathlib import Path
 from threading import Event
@@ -44,6 +44,17 @@ def fit(view: bool, host: str, port: int, **flags: Any) -> None:
             run = endo4d.fit_clip(viewer=viewer, **flags)
         if sys.stdin.isatty():  # a script must not be left waiting
             viewer.show(run, flags["source"])
+            _serve()
+
+
+def live(view: bool, host: str, port: int, **flags: Any) -> None:
+    with endo4d.Viewer(host, port) if view else nullcontext() as viewer:
+        if viewer:
+            print(f"Viewer: {viewer.url}", flush=True)
+        with show.progress():
+            summary = endo4d.run_live(viewer=viewer, **flags)
+        if viewer and sys.stdin.isatty() and not summary.interrupted and summary.frames > summary.unusable:
+            viewer.show(endo4d.Run(flags["out"]))
             _serve()
 
 
@@ -107,6 +118,7 @@ COMMANDS: dict[str, Callable[..., object]] = {
     "inspect": inspect,
     "prepare": prepare,
     "fit": fit,
+    "live": live,
     "batch": batch,
     "render": render,
     "track": track,

@@ -70,7 +70,8 @@ def chosen_files(paths: list[Path], numbers: Sequence[int], positions: np.ndarra
         return in_order(lambda index: (pixels.read_color(paths[index]),), indices)
 
     about = paths[0].name if len(paths) == 1 else f"{paths[0].name} to {paths[-1].name}"
-    return Images(paths[0].parent, numbers, positions, pixels.common_size(paths), read, about)
+    size = pixels.common_size(paths[:1] if options.skips_other_sizes else paths)
+    return Images(paths[0].parent, numbers, positions, size, read, about)
 
 
 def check_length(subject: Path, count: int) -> None:

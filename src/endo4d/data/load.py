@@ -53,7 +53,7 @@ def load(
         _check_masks(footage.masks, color[0], tissue, training, warnings)
 
     scale = (options.depth_scale or footage.mm_per_depth) if measured else None
-    baseline = _baseline(footage, None if measured else options.depth_scale) if stereo or measured else None
+    baseline = baseline_of(footage, None if measured else options.depth_scale) if stereo or measured else None
     if options.depth_scale and not (measured or baseline or (is_part and footage.depth)):
         raise Endo4dError("--depth-scale", f"{images.subject} has no depth to scale", "add depth, or drop the flag")
     if depth is not None and scale:
@@ -146,7 +146,8 @@ def _maps(layer: Layer | None, every: Indices, size: Size) -> UInt8[np.ndarray, 
     return np.stack([_resized(values, size) for values in layer.read(every)]) if layer else None
 
 
-def _baseline(footage: Footage, mm_per_unit: float | None) -> float | None:
+def baseline_of(footage: Footage, mm_per_unit: float | None) -> float | None:
+    """In mm. One that no endoscope has is refused, unless the source has depth."""
     if footage.view.baseline is None:
         return None
     baseline = footage.view.baseline * (mm_per_unit or 1)

@@ -55,6 +55,8 @@ class ReadOptions:
     """What estimates poses when the source has none; by default, flow."""
     right_lead: float | None = None
     """The frames by which the right eye is ahead of the left; by default, as their motion shows."""
+    skips_other_sizes: bool = False
+    """Frames of another size than the first are handed on as they are, not refused. Live runs set it; it is no flag."""
 
     def __post_init__(self) -> None:
         start, stop = self.frames or (None, None)
@@ -119,7 +121,7 @@ _NUMBERS |= dict.fromkeys(["depth_scale", "focal", "fps", "right_lead"], float)
 
 def checked_reading(function: str, given: Mapping[str, Any]) -> dict[str, Any]:
     """A caller's keywords as fields of `ReadOptions`, without those that are None."""
-    known, reading = [part.name for part in fields(ReadOptions)], dict[str, Any]()
+    known, reading = [part.name for part in fields(ReadOptions) if part.name != "skips_other_sizes"], dict[str, Any]()
     for name, value in given.items():
         if name not in known:
             near = "".join(f"; did you mean {match!r}?" for match in get_close_matches(name, known, n=1))

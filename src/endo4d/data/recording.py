@@ -28,6 +28,7 @@ class Recording:
 
     def __init__(self, source: Named, options: ReadOptions) -> None:
         self.name, self.options, self.warnings = str(source), options, list[str]()
+        self.source = source
         self._footage: Footage | None = None
         self._decoded: Source | None = None
         self._contents: dict[str, Contents] = {}

@@ -122,6 +122,11 @@ def clip_digest(clip: DecodedClip) -> str:
     return digest.hexdigest()
 
 
+def image_digest(color: UInt8[np.ndarray, "row col 3"]) -> str:
+    """What a window of a live run keeps in the place of `clip_digest`, of its first frame."""
+    return hashlib.sha256(np.ascontiguousarray(color).data).hexdigest()
+
+
 def rounded_cameras(poses: Float[np.ndarray, "frame 4 4"], lens: Camera) -> Float[np.ndarray, " n"]:
     """For a digest: the last bits of a pose depend on the linear algebra library."""
     return np.round(np.append(poses, (lens.fx, lens.fy, lens.cx, lens.cy)), 6) + 0.0  # adding 0 turns -0 into 0

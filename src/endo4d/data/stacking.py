@@ -19,7 +19,7 @@ def with_eyes_apart(images: Images, options: ReadOptions, stated: Stacking | Non
     """`stated` is what the layout says; `--stereo` comes before it, and the images themselves after."""
     stacking, how = options.stereo or stated, ""
     if stacking is None:
-        stacking, how = _find(images, options.holdout), " (found; --stereo overrides it)"
+        stacking, how = stacking_of(images, options.holdout), " (found; --stereo overrides it)"
     if stacking == "none":
         return images
     (width, height), aspect = images.size, images.pixel_aspect
@@ -35,22 +35,24 @@ def with_eyes_apart(images: Images, options: ReadOptions, stated: Stacking | Non
         stereo=True,
         pixel_aspect=aspect,
         about=f"{images.about}; stereo, {stacking}{how}",
-        read=lambda indices: (_halves(eyes[0], stacking) for eyes in images.read(indices)),
+        read=lambda indices: (halves(eyes[0], stacking) for eyes in images.read(indices)),
     )
 
 
-def _halves(image: UInt8[np.ndarray, "row col 3"], stacking: Stacking) -> Eyes:
+def halves(image: UInt8[np.ndarray, "row col 3"], stacking: Stacking) -> Eyes:
+    """The left eye, and the right."""
     height, width = (side // 2 for side in image.shape[:2])
     halves = (image[:, :width], image[:, -width:]) if stacking == "side-by-side" else (image[:height], image[-height:])
     return tuple(map(np.ascontiguousarray, halves))
 
 
-def _find(images: Images, holdout: int) -> Stacking:
+def stacking_of(images: Images, holdout: int) -> Stacking:
+    """As a few of the first frames look."""
     if min(images.size) < 32:
         return "none"
     probes = [eyes[0] for eyes in images.read(np.flatnonzero(~is_held_out(images.positions, holdout))[:25:8])]
     ways: tuple[Stacking, ...] = "side-by-side", "top-bottom"
-    scores = {way: max(likeness(*_halves(image, way)) for image in probes) for way in ways}
+    scores = {way: max(likeness(*halves(image, way)) for image in probes) for way in ways}
     best = max(ways, key=scores.__getitem__)
     return best if scores[best] > _ALIKE else "none"
 

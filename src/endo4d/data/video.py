@@ -9,6 +9,7 @@ from pathlib import Path
 import av
 import cv2
 import numpy as np
+from av.video.reformatter import VideoReformatter
 from jaxtyping import Int, UInt8
 
 from endo4d.data.clip import is_held_out
@@ -50,10 +51,11 @@ def read_video(path: Path, options: ReadOptions, warnings: list[str]) -> Images:
         warnings.append(f"{path}: it is interlaced, so one field of each frame is used")
 
     def read(indices: Indices) -> Iterator[Eyes]:
+        converter = VideoReformatter()  # making one costs more than using it
         for frame in _decode(path, index, positions[list(indices)]):
-            if (frame.width, frame.height) != (width, height):
+            if (frame.width, frame.height) != (width, height) and not options.skips_other_sizes:
                 raise Endo4dError(path, "changes its size part of the way", "choose one part with --frames")
-            image = _rgb(frame)
+            image = converter.reformat(frame, format="rgb24").to_ndarray()
             yield (np.ascontiguousarray(np.rot90(_one_field(image) if interlaced else image, turns)),)
 
     if index.stamps is not None:

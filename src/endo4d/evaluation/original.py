@@ -10,7 +10,7 @@ from jaxtyping import UInt8
 from endo4d.data.arrays import ARRAYS
 from endo4d.data.images import Indices
 from endo4d.data.recording import Recording
-from endo4d.data.source import Named, Source, clip_digest, phantom_of
+from endo4d.data.source import Named, Source, clip_digest, image_digest, phantom_of
 from endo4d.errors import Endo4dError
 from endo4d.imaging.sampling import resize
 from endo4d.runs.fitted import FittedRun
@@ -36,7 +36,8 @@ class Original:
     def checked(self, window: Window) -> Source:
         """Decoded anew, with a note if the content has changed since the fit."""
         source = self._recording.part(window.frames)
-        if clip_digest(source.clip) != window.record.source_sha256:
+        digest = image_digest(source.clip.color[0]) if window.record.is_live else clip_digest(source.clip)
+        if digest != window.record.source_sha256:
             self._notes.append(f"{self._recording.name} is not exactly the clip that was fitted: its content differs")
         return source
 

@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float
 
 from endo4d.data.table import Row, read_table
 from endo4d.errors import Endo4dError
-from endo4d.measurement.evidence import STATES
+from endo4d.estimate.tracks.states import STATES
 from endo4d.measurement.points import ALIASES, MAX_SAMPLES, Points
 from endo4d.measurement.tracking import TrackedPoints
 from endo4d.runs.fitted import FittedRun

@@ -7,9 +7,9 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from endo4d.data.pixels import resize_tissue
+from endo4d.estimate.tracks.states import SEEN
 from endo4d.imaging.legends import RgbImage, labelled, with_color_bar
 from endo4d.measurement import surface
-from endo4d.measurement.evidence import SEEN
 from endo4d.measurement.gauge import picked_together
 from endo4d.measurement.maps import Maps
 from endo4d.measurement.points import Points

@@ -78,6 +78,7 @@ def command_of(record: Record) -> list[str]:
         if value != usual[name]:
             text = ":".join("" if end is None else str(end) for end in value) if name == "frames" else str(value)
             words += [f"--{name.replace('_', '-')}", text]
+    words += ["--start-from", record.started_from] if record.started_from else []
     preset = {key: value for key, value, _ in settings_of(make_config(record.preset))}
     changed = [
         f"{key}={value}" for key, value in record.settings.items() if not np.array_equal(value, preset.get(key, []))

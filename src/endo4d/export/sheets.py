@@ -1,27 +1,21 @@
 """Tracks and measurements as CSV."""
 
-import csv
 import json
 from collections.abc import Iterator
-from io import StringIO
 from math import isnan
 from pathlib import Path
 
 import numpy as np
 
-from endo4d.data.table import as_text
+from endo4d.export.track_file import about_path, name_cell, track_columns
 from endo4d.files import atomically
 from endo4d.measurement.evidence import EVIDENCE, NEVER
 from endo4d.measurement.quantities import Measurement
 from endo4d.measurement.tracking import Tracks
 
 
-def about_path(path: Path) -> Path:
-    return path.with_suffix(".about.json")
-
-
 def write_tracks(tracks: Tracks, path: Path) -> None:
-    """The columns are fixed, so the unit and the points that no frame shows go in a file beside it."""
+    """With the file at its `about_path`."""
     _write(path, track_lines(tracks))
     never = [name for name, first in zip(tracks.names, tracks.evidence[0], strict=True) if first == EVIDENCE[NEVER]]
     about = {"unit": tracks.unit, "never_seen": never, "warnings": tracks.warnings}
@@ -34,13 +28,11 @@ def write_measurement(found: Measurement, path: Path) -> None:
 
 
 def track_lines(tracks: Tracks) -> Iterator[str]:
-    """The CSV file, header first. Errors come last, so that no other column moves."""
+    """The CSV file, header first."""
     errors = [each for each in (tracks.pixel_errors, tracks.position_errors) if each is not None]
-    header, template = "point,frame,x,y,X,Y,Z,state", ",%d,%.3f,%.3f,%.8g,%.8g,%.8g,%s"
-    if errors:
-        header, template = header + ",x_error,y_error,X_error,Y_error,Z_error", template + ",%.3g" * 5
+    header, template = track_columns(bool(errors))
     yield header + "\n"
-    for index, name in enumerate(map(_cell, tracks.names)):
+    for index, name in enumerate(map(name_cell, tracks.names)):
         numbers = np.column_stack([tracks.frames, tracks.pixels[:, index], tracks.positions[:, index]]).T.tolist()
         bars = [column for each in errors for column in each[:, index].T.tolist()]
         for row in zip(*numbers, tracks.state[:, index], *bars, strict=True):
@@ -55,7 +47,7 @@ def measurement_lines(found: Measurement) -> Iterator[str]:
     header = ["name", "frame", "seconds", *found.columns, "unit", "evidence", *(f"{name}_error" for name in errors)]
     yield ",".join(header) + "\n"
     seconds = [""] * len(found.frames) if found.seconds is None else [f"{each:.4f}" for each in found.seconds]
-    for index, name in enumerate(map(_cell, found.names)):
+    for index, name in enumerate(map(name_cell, found.names)):
         values = [_numbers(column[:, index], 6) for column in found.columns.values()]
         bars = [_numbers(column[:, index], 3) for column in errors.values()]
         units, frames = [unit] * len(seconds), map(str, found.frames)
@@ -66,13 +58,6 @@ def measurement_lines(found: Measurement) -> Iterator[str]:
 def _numbers(values: np.ndarray, digits: int) -> list[str]:
     """NaN is an empty cell."""
     return ["" if isnan(value) else f"{value:.{digits}g}" for value in values.tolist()]
-
-
-def _cell(name: str) -> str:
-    """Quoted if any usual separator is in it, since a spreadsheet may split at another than ours."""
-    quoting = csv.QUOTE_ALL if set(name) & set(";\t|") else csv.QUOTE_MINIMAL
-    csv.writer(line := StringIO(), quoting=quoting).writerow([as_text(name)])  # type: ignore[arg-type]
-    return line.getvalue().removesuffix("\r\n")
 
 
 def _write(path: Path, lines: Iterator[str]) -> None:

@@ -1,21 +1,8 @@
-"""Rotations. Quaternions are in w, x, y, z order."""
+"""Rigid motions as 4x4 matrices."""
 
 import numpy as np
-import torch
 from jaxtyping import Float
 from scipy.spatial.transform import Rotation, Slerp
-from torch import Tensor
-
-
-def rotation_matrices(wxyz: Float[Tensor, "n 4"]) -> Float[Tensor, "n 3 3"]:
-    """Quaternions need not be unit."""
-    w, x, y, z = (wxyz / wxyz.norm(dim=1, keepdim=True)).unbind(1)
-    entries = [
-        *(1 - 2 * (y * y + z * z), 2 * (x * y - w * z), 2 * (x * z + w * y)),
-        *(2 * (x * y + w * z), 1 - 2 * (x * x + z * z), 2 * (y * z - w * x)),
-        *(2 * (x * z - w * y), 2 * (y * z + w * x), 1 - 2 * (x * x + y * y)),
-    ]
-    return torch.stack(entries, 1).reshape(-1, 3, 3)
 
 
 def small_motions(twists: Float[np.ndarray, "*n 6"]) -> Float[np.ndarray, "*n 4 4"]:

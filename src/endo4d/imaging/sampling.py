@@ -26,8 +26,10 @@ def lands_on(mask: Bool[np.ndarray, "row col"], pixels: Float[np.ndarray, "n 2"]
 
 
 def _look_up(image: np.ndarray, pixels: Float[np.ndarray, "n 2"], interpolation: int, border: int) -> np.ndarray:
-    where = np.zeros((2, len(pixels) // _REMAP_WIDTH + 1, _REMAP_WIDTH), np.float32)
-    where.reshape(2, -1)[:, : len(pixels)] = np.fmin(np.fmax(pixels.T, -1), max(image.shape[:2]))  # NaN lands outside
+    rows = len(pixels) // _REMAP_WIDTH + 1
+    where = np.zeros((2, rows, len(pixels) // rows + 1), np.float32)
+    for plane, values in zip(where, pixels.T, strict=True):  # NaN lands outside
+        np.fmin(np.fmax(values, -1), max(image.shape[:2]), out=plane.ravel()[: len(pixels)], casting="unsafe")
     return cv2.remap(image, where[0], where[1], interpolation, borderMode=border).reshape(-1, *image.shape[2:])[
         : len(pixels)
     ]
@@ -68,6 +70,14 @@ def resize(image: np.ndarray, width: int, height: int) -> np.ndarray:
     return cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA if smaller else cv2.INTER_LINEAR)
 
 
+def reduced(image: np.ndarray, width: int, height: int) -> np.ndarray:
+    """Nearly `resize`, and several times as quick where the sizes are in no whole ratio."""
+    while image.shape[1] > 1.5 * width and len(image) > 1.5 * height:
+        half = max(image.shape[1] // 2, width), max(len(image) // 2, height)
+        image = cv2.resize(image, half)
+    return image if image.shape[1::-1] == (width, height) else cv2.resize(image, (width, height))
+
+
 def disc(radius: float) -> UInt8[np.ndarray, "side side"]:
     """A round structuring element."""
     return cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * round(radius) + 1,) * 2)
@@ -86,7 +96,7 @@ def size_within(shape: tuple[int, ...], side: int) -> tuple[int, int]:
 
 def warp(image: np.ndarray, flow: Float32[np.ndarray, "row col 2"]) -> np.ndarray:
     """What `image` holds where each pixel's flow ends."""
-    rows, columns = np.indices(flow.shape[:2], np.float32)
+    rows, columns = np.arange(len(flow), dtype=np.float32)[:, None], np.arange(flow.shape[1], dtype=np.float32)
     return cv2.remap(image, columns + flow[..., 0], rows + flow[..., 1], cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
 
 
@@ -94,7 +104,10 @@ def rescaled(
     pixels: Float[np.ndarray, "*n 2"], size: tuple[int, int], to: tuple[int, int]
 ) -> Float32[np.ndarray, "*n 2"]:
     """The same places (x, y) on a grid of another width and height."""
-    return ((pixels + 0.5) * np.divide(to, size) - 0.5).astype(np.float32)
+    moved = np.empty(pixels.shape, np.float32)
+    for axis, scale in enumerate(np.divide(to, size)):  # NumPy is slow along an axis of two
+        moved[..., axis] = (pixels[..., axis] + 0.5) * scale - 0.5
+    return moved
 
 
 def splat(

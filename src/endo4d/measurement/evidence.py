@@ -9,14 +9,12 @@ from jaxtyping import Bool, Float, Float32, UInt8
 
 from endo4d.backends.gaussians import COVERAGE, DEPTH, MEAN
 from endo4d.backends.threads import one_torch_thread
+from endo4d.estimate.tracks.states import HIDDEN, LOST, OUTSIDE, SEEN
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.sampling import lands_on, sample, size_within
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.window import Window
 
-SEEN, HIDDEN, OUTSIDE, LOST = range(4)
-STATES = np.array(["seen", "hidden", "outside", "outside"])
-"""A point is lost across a shot change from where it was picked."""
 NOW, ANOTHER_TIME, NEVER = range(3)
 EVIDENCE = np.array(["seen", "seen at another time", "never seen"])
 

@@ -7,11 +7,13 @@ import numpy as np
 from jaxtyping import Bool, Float, UInt8
 
 from endo4d.errors import Endo4dError
-from endo4d.measurement.evidence import LOST, NEVER
+from endo4d.estimate.tracks.spread import Paths
+from endo4d.estimate.tracks.states import LOST
+from endo4d.measurement.evidence import NEVER
 from endo4d.measurement.material import Material
 from endo4d.measurement.points import Points
 from endo4d.measurement.tracking import TrackedPoints
-from endo4d.measurement.uncertainty import Columns, Paths
+from endo4d.measurement.uncertainty import Columns
 from endo4d.measurement.visible_surface import VisibleSurface
 from endo4d.runs.fitted import FittedRun
 

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from endo4d.errors import Endo4dError
+from endo4d.estimate.tracks.spread import Paths
 from endo4d.measurement import surface
 from endo4d.measurement.gauge import (
     LENGTH,
@@ -26,7 +27,7 @@ from endo4d.measurement.gauge import (
     with_change,
 )
 from endo4d.measurement.points import Points
-from endo4d.measurement.uncertainty import Columns, Paths
+from endo4d.measurement.uncertainty import Columns
 from endo4d.measurement.visible_surface import VisibleSurface, principal_strains, tangents
 
 MAX_PAIRS, MAX_NETS, MAX_STRAINS = 20_000, 300, 10_000

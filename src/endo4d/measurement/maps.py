@@ -9,9 +9,10 @@ import numpy as np
 from jaxtyping import Bool, Float32, UInt8
 
 from endo4d.errors import Endo4dError
+from endo4d.estimate.tracks.states import SEEN
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.legends import RgbImage, colored, hatched, labelled, with_color_bar, with_key
-from endo4d.measurement.evidence import ANOTHER_TIME, EVIDENCE, NEVER, NOW, SEEN, Visibility
+from endo4d.measurement.evidence import ANOTHER_TIME, EVIDENCE, NEVER, NOW, Visibility
 from endo4d.measurement.gauge import beyond_tissue, is_beyond_tissue
 from endo4d.measurement.lengths import strain_columns
 from endo4d.measurement.quantities import reference_frame

@@ -124,7 +124,8 @@ class Material:
     @torch.no_grad()
     def _handed(self, places: Places, giver: Window, taker: Window, frame: float) -> Anchor:
         scene, time = taker.sketch, taker.model_time(frame)
-        wanted = self._onto_surface(places, giver, taker, frame) if taker.record.depth_is_prior else places
+        guessed_apart = taker.record.depth_is_prior and not taker.record.is_live
+        wanted = self._onto_surface(places, giver, taker, frame) if guessed_apart else places
         now = scene.rows_at(time)[:, MEAN].numpy()
         distance, nearest = KDTree(now).query(wanted)
         anchor = Anchor.of(taker, frame, wanted, wanted - (now - scene.rows[:, MEAN].numpy())[nearest])

@@ -7,8 +7,9 @@ import numpy as np
 from jaxtyping import Float, Float32, Int, UInt8
 
 from endo4d.errors import Endo4dError
+from endo4d.estimate.tracks.states import LOST, SEEN
 from endo4d.imaging.sampling import lands_on, sample
-from endo4d.measurement.evidence import LOST, SEEN, Visibility
+from endo4d.measurement.evidence import Visibility
 from endo4d.measurement.gauge import is_beyond_tissue
 from endo4d.measurement.quantities import reference_frame
 from endo4d.measurement.visible_surface import GAUGE, VisibleSurface, principal_strains

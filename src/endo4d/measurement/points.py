@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from jaxtyping import Float
@@ -10,7 +11,9 @@ from numpy.typing import ArrayLike
 
 from endo4d.data.table import read_table
 from endo4d.errors import Endo4dError
-from endo4d.runs.fitted import FittedRun
+
+if TYPE_CHECKING:  # live tracking starts without waiting for PyTorch
+    from endo4d.runs.fitted import FittedRun
 
 MAX_POINTS, MAX_SAMPLES = 100_000, 20_000_000
 ALIASES = dict.fromkeys(["name", "id", "label", "pin", "point_id", "point id", "points"], "point") | {"region": "group"}
@@ -52,7 +55,7 @@ class Points:
             raise Endo4dError("points", cause, "give one of each per point")
         return cls("points", names, np.broadcast_to(frames, count), places, groups)
 
-    def check(self, run: FittedRun) -> None:
+    def check(self, run: "FittedRun") -> None:
         frames, lens, count = run.frames, run.record.lens, len(self.names)
         if count > (most := min(MAX_POINTS, MAX_SAMPLES // len(frames))):
             cause = f"has {count:,} points, and the limit for {len(frames)} frames is {most:,}"
@@ -60,9 +63,12 @@ class Points:
         if not (fine := (self.frames >= frames[0]) & (self.frames <= frames[-1])).all():
             cause = f"point {self.names[fine.argmin()]} is in frame {self.frames[fine.argmin()]:g}, which the run lacks"
             raise Endo4dError(self.subject, cause, f"give a frame from {frames[0]} to {frames[-1]}")
-        if not (fine := ((self.pixels >= -0.5) & (self.pixels <= (lens.width - 0.5, lens.height - 0.5))).all(1)).all():
+        self.check_within(lens.width, lens.height)
+
+    def check_within(self, width: int, height: int) -> None:
+        if not (fine := ((self.pixels >= -0.5) & (self.pixels <= (width - 0.5, height - 0.5))).all(1)).all():
             x, y = self.pixels[fine.argmin()]
-            cause = f"point {self.names[fine.argmin()]} at ({x:g}, {y:g}) is off the {lens.width}x{lens.height} image"
+            cause = f"point {self.names[fine.argmin()]} at ({x:g}, {y:g}) is off the {width}x{height} image"
             raise Endo4dError(self.subject, cause, "give the source's pixels, with (0, 0) at the top left")
 
     def grouped(self) -> dict[str, list[int]]:

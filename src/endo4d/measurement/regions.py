@@ -7,6 +7,8 @@ import numpy as np
 from jaxtyping import Float, Int, UInt8
 
 from endo4d.errors import Endo4dError
+from endo4d.estimate.tracks.spread import Paths
+from endo4d.estimate.tracks.states import INTERVAL
 from endo4d.measurement import surface
 from endo4d.measurement.gauge import (
     LENGTH,
@@ -29,7 +31,7 @@ from endo4d.measurement.gauge import (
 from endo4d.measurement.lengths import MAX_NETS, strain_columns
 from endo4d.measurement.rhythm import amplitude, cycle_rate, rate_unsteadiness
 from endo4d.measurement.tracking import TrackedPoints
-from endo4d.measurement.uncertainty import INTERVAL, Columns, Paths
+from endo4d.measurement.uncertainty import Columns
 from endo4d.measurement.visible_surface import VisibleSurface
 
 MAX_CORNERS = 2000

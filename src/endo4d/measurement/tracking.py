@@ -7,10 +7,12 @@ from functools import cached_property, lru_cache, partial
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped, UInt8
 
-from endo4d.measurement.evidence import EVIDENCE, HIDDEN, LOST, NEVER, OUTSIDE, STATES, Visibility
+from endo4d.estimate.tracks.spread import Spread
+from endo4d.estimate.tracks.states import HIDDEN, LOST, OUTSIDE, STATES
+from endo4d.measurement.evidence import EVIDENCE, NEVER, Visibility
 from endo4d.measurement.material import Material
 from endo4d.measurement.points import Points
-from endo4d.measurement.uncertainty import UNCHECKED, Spread, Uncertainty
+from endo4d.measurement.uncertainty import UNCHECKED, Uncertainty
 from endo4d.measurement.visible_surface import VisibleSurface
 from endo4d.runs.fitted import FittedRun
 

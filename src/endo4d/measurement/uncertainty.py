@@ -5,7 +5,6 @@ noise of that size, which is smooth as real errors are, and the figure is comput
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -14,15 +13,14 @@ from numpy.typing import ArrayLike
 from scipy.spatial import KDTree
 
 from endo4d.errors import Endo4dError
+from endo4d.estimate.tracks.spread import Paths, Spread
+from endo4d.estimate.tracks.states import GUESSED_DEPTH, INTERVAL, most_error
 from endo4d.measurement.material import Material
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.window import Window
 
-Paths = Float[np.ndarray, "time *n 3"]
 Columns = dict[str, np.ndarray]
 
-INTERVAL = 1.645
-"""The half-width of a 90% interval, in standard deviations."""
 UNCHECKED = (
     "the run's motion was not held to anchored tracks, so it may drift unnoticed; "
     "fit it anew with --preset default or fast"
@@ -32,37 +30,12 @@ UNCHECKED = (
 _TRACKER_ACROSS, _ROUGHNESS = 0.25, 0.88
 _TRACKER_ALONG, _MISFIT, _LEAST_ALONG = 0.32, 0.6, 0.11
 _AT_A_SEAM = 0.4  # of two windows' variances there; they see one frame, so much of their noise cancels
+_AT_A_LIVE_SEAM = 0.02  # one tracker runs through it
 _BEYOND_SHARE, _BEYOND_PIXELS = 0.1, 0.04  # of the distance from any tracked tissue, past this share of the image
 _BETWEEN_SHARE = 0.12  # of the change of velocity across a frame that did not train
-_GUESSED_DEPTH = 0.35  # of the depth, where that is a prior
-_LOST = 0.008  # of the image's longer side: a 90% interval past which a track is lost
 _LENGTHS, _SHARES = (0.035, 0.12), (0.45, 0.55)  # over which errors are alike, in image sides; each one's variance
 _GUESS_LENGTH, _LASTING_FRAMES = 0.5, 2.0
 _WAVES = 16
-
-
-@dataclass(frozen=True, eq=False)
-class Spread:
-    """Standard deviations of paths, in the run's unit."""
-
-    across: Float[np.ndarray, "time *n"]
-    """In each direction across the endoscope's ray. It is 0 where a point was picked."""
-    along: Float[np.ndarray, "time *n"]
-    guessed: Float[np.ndarray, "time *n"]
-    """Along the ray too, because the depth is a prior."""
-    rays: Paths
-    """Unit vectors."""
-    pixel: Float[np.ndarray, "time *n"]
-    """The length of one pixel of the source there."""
-
-    def pixel_errors(self) -> Float[np.ndarray, "time *n 2"]:
-        """Of x and y."""
-        return np.stack([INTERVAL * self.across / self.pixel] * 2, -1)
-
-    def position_errors(self) -> Paths:
-        """Of X, Y and Z."""
-        along, share = (self.along**2 + self.guessed**2)[..., None], self.rays**2
-        return INTERVAL * np.sqrt(self.across[..., None] ** 2 * (1 - share) + along * share)
 
 
 class Uncertainty:
@@ -91,7 +64,7 @@ class Uncertainty:
             if (crosses := np.not_equal.outer(frames >= seam.frame, picked >= seam.frame)).any():
                 points = material.at([seam.frame])[0]
                 both = sum(self._local(points, seam.frame, run.windows[index + side]) for side in (0, 1))
-                variances += _AT_A_SEAM * crosses[..., None] * both
+                variances += (_AT_A_LIVE_SEAM if run.record.is_live else _AT_A_SEAM) * crosses[..., None] * both
         variances += self._between(material, frames)[..., None]
         cameras = [run.camera(frame) for frame in frames]
         rays = np.stack([points - camera.position for points, camera in zip(paths, cameras, strict=True)])
@@ -104,13 +77,13 @@ class Uncertainty:
         across, along = (
             np.where(lost & (since != 0), np.maximum(each, distance / 4), each) for each in (across, along)
         )
-        guessed = distance * (_GUESSED_DEPTH if run.record.depth_is_prior else 0)
+        guessed = distance * (GUESSED_DEPTH if run.record.depth_is_prior else 0)
         return Spread(across, along, guessed, rays / distance[..., None], (depth + 1e-30) / cameras[0].fx)
 
     def is_lost(self, spread: Spread) -> Bool[np.ndarray, "time *n"]:
         """Where the evidence says too little of a point's place in the image."""
         lens = self._run.record.lens
-        return INTERVAL * spread.across / spread.pixel > max(_LOST * max(lens.width, lens.height), 2)
+        return INTERVAL * spread.across / spread.pixel > most_error(max(lens.width, lens.height))
 
     def errors(
         self, material: Material, frames: ArrayLike, paths: Paths, compute: Callable[[Paths], Columns], draws: int = 32
@@ -165,6 +138,8 @@ class Uncertainty:
             (_TRACKER_ACROSS * across) ** 2 + _ROUGHNESS**2 * across * roughness,
             (_TRACKER_ALONG * along) ** 2 + (_MISFIT * misfit) ** 2 + _LEAST_ALONG**2,
         ]
+        if window.record.is_live:  # it stores the standard deviations themselves
+            variances = [across**2, along**2]
         places = window.sketch.carry(window.placement.of_points(canonical), [time])[0]
         return KDTree(places, balanced_tree=False), np.stack(variances, 1) * pixel**2, pixel
 

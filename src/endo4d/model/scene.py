@@ -20,6 +20,7 @@ from endo4d.model.field import Field
 from endo4d.model.highlights import Highlights
 from endo4d.model.lattice import bind, unbound
 from endo4d.model.light import Light
+from endo4d.model.table import MotionTable
 
 
 @dataclass(eq=False)
@@ -46,6 +47,8 @@ class Scene:
     breaks: Breaks | None = None
     """Only with a field."""
     highlights: Highlights | None = None
+    table: MotionTable | None = None
+    """Only without a field."""
     backend: Backend = CPU
     _binding: Binding | None = None
 
@@ -57,7 +60,7 @@ class Scene:
         """Where the field is read for each Gaussian, as of the last `rebind`."""
         if self._binding is None:
             means = self.rows[:, MEAN]
-            self._binding = self._bound(means) if self.field else unbound(means)
+            self._binding = self._bound(means) if self.field else self.table.binding if self.table else unbound(means)
         return self._binding
 
     def _bound(self, points: Float[Tensor, "n 3"], coarseness: int = 1) -> Binding:
@@ -93,6 +96,7 @@ class Scene:
             curves=self.curves and Curves(self.curves.timeline, moved(self.curves.knots)),
             breaks=self.breaks and self.breaks.to(backend.device),
             highlights=self.highlights and self.highlights.to(backend.device),
+            table=self.table and self.table.to(backend.device),
             backend=backend,
             _binding=None,
         )
@@ -107,7 +111,7 @@ class Scene:
         rows = self.rows.detach()[::step].clone()
         rows[:, LOG_SCALE] += np.log(step) / 2
         thin = Scene(rows, torch.empty(len(rows), 3, 0), self.field, None, self.extent, self.coverage_floor)
-        thin.breaks = self.breaks
+        thin.breaks, thin.table = self.breaks, self.table and self.table.of_every(step)
         if self.field:
             thin._binding = self._bound(rows[:, MEAN], 2)
         return thin
@@ -117,7 +121,8 @@ class Scene:
         first, weights = self.curves.timeline.live(time) if self.curves else (0, np.empty(0, np.float32))
         inputs = {"first_knot": np.array([first]), "knot_weights": weights}
         inputs |= {"light": self.light.state_at(time)} if self.light else {}
-        return inputs | ({"time_weights": self.field.shape.timeline.matrix([time])} if self.field else {})
+        timeline = self.field.shape.timeline if self.field else self.table and self.table.timeline
+        return inputs | ({"time_weights": timeline.matrix([time])} if timeline else {})
 
     def view_inputs(self, time: float, camera: Camera) -> dict[str, np.ndarray]:
         """The same, for drawing from a camera that need not be the endoscope."""
@@ -126,6 +131,8 @@ class Scene:
 
     def rows_of(self, feed: Feed, changes: Float[Tensor, "node 16"] | None = None) -> Rows:
         """A caller that has the field's `changes` at the binding's nodes can pass them."""
+        if self.table:
+            changes = self.table.changes(feed["time_weights"][0])
         if changes is None:
             changes = (
                 self.field.blended(self.binding.nodes, feed["time_weights"])
@@ -174,4 +181,8 @@ class Scene:
                 changes = self.field.blended(binding.nodes, weights)
                 changes = self.breaks.applied(changes, weights[0]) if self.breaks else changes
                 path += binding.matrix @ changes[:, MEAN].numpy()
+        elif self.table:
+            matrix = self.table.bound(torch.tensor(canonical, dtype=torch.float32)).matrix
+            for path, weights in zip(paths, torch.from_numpy(self.table.timeline.matrix(times)), strict=True):
+                path += matrix @ self.table.changes(weights)[:, MEAN].numpy()
         return paths

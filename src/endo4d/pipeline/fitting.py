@@ -30,6 +30,7 @@ from endo4d.files import atomically
 from endo4d.geometry.camera import Intrinsics
 from endo4d.model.scene import Scene
 from endo4d.pipeline.doctor import trusted_backend
+from endo4d.pipeline.from_live import started_from
 from endo4d.pipeline.inputs import read_inputs, write_inputs
 from endo4d.pipeline.windows import frames_in
 from endo4d.progress import Progress, Warn, silently
@@ -75,6 +76,7 @@ class Job:
     supplied: Supplied = field(default_factory=Supplied)
     losses: tuple[StepLoss, ...] = ()
     tool_prompts: Sequence[HandedPrompt] = ()
+    start_from: Path | None = None
 
     def context(self) -> Context:
         """A new one, with the networks of this fit."""
@@ -128,6 +130,7 @@ def new_record(job: Job, recording: Recording, **found: object) -> Record:
         "read_options": job.options.resolved(),
         "preset": job.preset,
         "supplied": job.supplied_names,
+        "started_from": job.start_from and str(job.start_from),
         "settings": {key: value for key, value, _ in settings_of(job.config)},
         "lens": Intrinsics.of(recording.lens),
         "working_size": recording.working_size,
@@ -166,7 +169,10 @@ def _fit(job: Job, progress: Progress, warn: Warn, watch: Watch) -> None:
         warn(f"{out} is already finished")
         return
     start = screened_for(recording.name, source, context)
-    inputs = (earlier and read_inputs(out, start, earlier)) or prepared(recording.name, start, context, progress)
+    if not (inputs := read_inputs(out, start, earlier) if earlier else None):
+        if job.start_from:
+            start = started_from(start, job.start_from, job.options, job.supplied)
+        inputs = prepared(recording.name, start, context, progress)
     clip, training, all_poses = inputs.whole, inputs.training, inputs.all_poses
     if training.tracks is not None and not (config.flow.enabled and config.field.enabled):
         training = training.noting("with flow.enabled off, the given tracks do not guide the field")

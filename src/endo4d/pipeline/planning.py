@@ -23,6 +23,7 @@ from endo4d.estimate.screening.survey import survey
 from endo4d.estimate.stages import check_estimators, prepared, screened_for
 from endo4d.estimate.supplied import Supplied
 from endo4d.pipeline.fitting import Job, check_same_source, new_record, opened
+from endo4d.pipeline.from_live import check_against_live, options_from_live
 from endo4d.pipeline.handover import hand_over_tools
 from endo4d.pipeline.windows import Frames, spans_of, split
 from endo4d.progress import Progress, silently, stage
@@ -51,6 +52,7 @@ class Request:
     overwrite: bool = False
     supplied: Supplied = field(default_factory=Supplied)
     losses: tuple[StepLoss, ...] = ()
+    start_from: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -65,11 +67,22 @@ def plan_fit(request: Request, progress: Progress = silently) -> Plan:
     source, out = request.source, request.out
     check_free(out, resume=request.resume, overwrite=request.overwrite)
     earlier = Record.read(out) if request.resume and (out / RECORD).exists() else None
+    live = request.start_from and request.start_from.resolve()
     if earlier:
+        if earlier.is_live:
+            raise Endo4dError(
+                out, "is a live run, which has no fit to resume", "refine it with --start-from, and another --out"
+            )
+        if live and str(live) != earlier.started_from:
+            raise Endo4dError(
+                out, f"was not started from {live}", "resume it without --start-from, or choose another --out"
+            )
+        live = Path(earlier.started_from) if earlier.started_from else None
         preset, options, config = _as_before(request, earlier)
     else:
         preset = request.preset or "default"
-        options, config = ReadOptions(**request.reading), make_config(preset, request.settings)
+        options = options_from_live(live, out, request.reading) if live else ReadOptions(**request.reading)
+        config = make_config(preset, request.settings)
     check_estimators(options, request.supplied)
     if not (isinstance(source, Clip) or phantom_of(source)) and Path(source).exists():
         source = Path(source).resolve()
@@ -86,6 +99,7 @@ def plan_fit(request: Request, progress: Progress = silently) -> Plan:
         uuid4().hex,
         supplied=request.supplied,
         losses=request.losses,
+        start_from=live,
     )
     if earlier and earlier.supplied != whole.supplied_names:
         before, now = (", ".join(names) or "nothing" for names in (earlier.supplied, whole.supplied_names))
@@ -95,6 +109,8 @@ def plan_fit(request: Request, progress: Progress = silently) -> Plan:
         return Plan([whole])
 
     recording = opened(whole.token, source, options)
+    if live and not earlier:
+        check_against_live(live, recording)
     is_long = len(recording.frames) > config.windows.frames
     done = stage(progress if is_long else silently, "Looking through the recording")
     found = survey(

@@ -111,4 +111,5 @@ def _for_other_machines(request: Request) -> Request:
         source=source if phantom_of(source) else Path(source).resolve(),
         out=request.out.resolve(),
         reading=reading,
+        start_from=request.start_from and request.start_from.resolve(),
     )

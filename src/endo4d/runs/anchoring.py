@@ -7,6 +7,7 @@ the rest.
 from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 from zipfile import BadZipFile
 from zlib import error as ZlibError
 
@@ -18,8 +19,10 @@ from scipy.spatial import KDTree
 from endo4d.errors import Endo4dError
 from endo4d.estimate.tracks.neighbours import Neighbours
 from endo4d.files import atomically
-from endo4d.model.scene import Scene
-from endo4d.train.guide import Guide
+
+if TYPE_CHECKING:  # live tracking starts without waiting for PyTorch
+    from endo4d.model.scene import Scene
+    from endo4d.train.guide import Guide
 
 ANCHORING = "anchoring.npz"
 
@@ -51,7 +54,7 @@ class Anchoring:
     spacing: Float[np.ndarray, ""]
 
     @classmethod
-    def of(cls, scene: Scene, guide: Guide, pixel: float, side: int) -> "Anchoring":
+    def of(cls, scene: "Scene", guide: "Guide", pixel: float, side: int) -> "Anchoring":
         """`guide` must have deviations. `side` is the image's longer one, in pixels."""
         assert guide.deviations is not None
         canonical, times = guide.canonical.numpy(), guide.times.numpy().astype(float)
@@ -78,15 +81,27 @@ class Anchoring:
         if guide.doubts is not None:  # unweighted: a sure new key frame does not say where a lost one's tissue went
             for found, doubts in zip(deviations, guide.doubts.numpy() / pixel, strict=True):
                 found[0] = np.hypot(found[0], to_few @ doubts / to_few.sum(1))
-        codes = (np.log2(np.nan_to_num(deviations, nan=1e9) + 1e-12) - _LEAST_OCTAVE) * _STEPS_PER_OCTAVE
         return cls(
             times=times,
             places=places,
             corrections=np.rint(np.nan_to_num(corrections) * _STEPS_PER_PIXEL).clip(-127, 127).astype(np.int8),
-            deviations=np.rint(codes).clip(0, 255).astype(np.uint8),
+            deviations=_coded(np.array(deviations)),
             pixel=np.array(pixel),
             spacing=np.array(spacing),
         )
+
+    @classmethod
+    def of_live(
+        cls,
+        times: Float[np.ndarray, " frame"],
+        places: Float32[np.ndarray, "place 3"],
+        deviations: Float[np.ndarray, "frame 2 place"],
+        pixel: float,
+    ) -> "Anchoring":
+        """A table of displacements needs no corrections. `deviations` are standard ones, in the world's unit."""
+        corrections, unused = np.zeros((len(times), 3, len(places)), np.int8), np.zeros(deviations.shape, np.uint8)
+        codes = np.concatenate([_coded(deviations / np.float32(pixel)), unused], 1)
+        return cls(times, places, corrections, codes, np.array(pixel), np.array(pixel))
 
     def correction(self, canonical: Float[np.ndarray, "n 3"], times: list[float]) -> Float32[np.ndarray, "time n 3"]:
         """It fades to nothing away from the tissue that was tracked."""
@@ -120,6 +135,11 @@ class Anchoring:
         except (OSError, ValueError, TypeError, EOFError, BadZipFile, ZlibError) as error:
             cause = f"is damaged ({error})"
             raise Endo4dError(folder / ANCHORING, cause, "copy the run again, or fit it anew") from error
+
+
+def _coded(deviations: Float[np.ndarray, "*n"]) -> UInt8[np.ndarray, "*n"]:
+    codes = (np.log2(np.nan_to_num(deviations, nan=1e9) + 1e-12) - _LEAST_OCTAVE) * _STEPS_PER_OCTAVE
+    return np.rint(codes).clip(0, 255).astype(np.uint8)
 
 
 def _evenly(points: Float32[np.ndarray, "n 3"], spacing: float) -> tuple[Float32[np.ndarray, "place 3"], float]:

@@ -24,7 +24,7 @@ from endo4d.geometry.camera import Camera
 from endo4d.imaging.legends import hatched, labelled
 from endo4d.model.scene import Scene
 from endo4d.runs.record import CHECKPOINT, MODEL, SKIPPED, Gap, Record, window_folder
-from endo4d.runs.seams import join, summary
+from endo4d.runs.seams import join, summary, with_every_frame
 from endo4d.runs.window import PartCache, Window
 
 
@@ -50,6 +50,10 @@ class FittedRun:
             k: (path / SKIPPED).read_text("utf-8") for k, path in enumerate(planned) if (path / SKIPPED).exists()
         }
         begun = [path for path in planned if (path / CHECKPOINT).exists() or (path / MODEL).exists()]
+        if not begun and self.record.is_live:
+            raise Endo4dError(
+                folder, "has no model: no frame that can be used has been saved", "run `endo4d live` again"
+            )
         if not begun:
             lacks = "fitted window yet" if self.record.windows else MODEL
             raise Endo4dError(folder, f"has no {lacks}", "finish it with `endo4d fit ... --resume`")
@@ -58,6 +62,8 @@ class FittedRun:
         ]
         self.seams = join(self.windows)
         self.finished = len(begun) + len(skipped) == len(planned) and all(window.finished for window in self.windows)
+        if self.record.is_live and self.record.windows:
+            self.record = with_every_frame(self.record, self.windows)
         self._frames = np.array(self.record.frames)
         self._places = np.arange(len(self._frames), dtype=float)
         if self.record.windows:

@@ -21,14 +21,14 @@ def check_flags(*, resume: bool, overwrite: bool) -> None:
         raise Endo4dError("--resume", "contradicts --overwrite", "to go on with a stopped fit, drop --overwrite")
 
 
-def check_free(folder: Path, *, resume: bool, overwrite: bool) -> None:
+def check_free(folder: Path, *, resume: bool, overwrite: bool, resumable: bool = True) -> None:
     """Refuse a folder in which a fit would lose something."""
     check_flags(resume=resume, overwrite=overwrite)
     if folder.exists() and not folder.is_dir():
         raise Endo4dError(folder, "is a file", "give --out a new folder")
     if (folder / RECORD).is_file() and b'"source_sha256"' in (folder / RECORD).read_bytes():  # not another tool's
         if not (resume or overwrite):
-            remedy = "choose another --out, go on with --resume, or replace it with --overwrite"
+            remedy = f"choose another --out, {'go on with --resume, ' * resumable}or replace it with --overwrite"
             raise Endo4dError(folder, "already holds a run", remedy)
     elif folder.exists() and any(path.name not in (_LOCK, RECORD + PARTIAL) for path in folder.iterdir()):
         raise Endo4dError(folder, "is not empty, and is not a run", "give --out a new or empty folder")

@@ -14,7 +14,7 @@ from endo4d.estimate.masks.prompts import HandedPrompt
 from endo4d.files import atomically
 from endo4d.geometry.camera import Intrinsics, PoseRows
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 """Older ones lack what has a default here, and what `Record._upgrade` adds."""
 RECORD, MODEL, CHECKPOINT = "run.json", "model.safetensors", "checkpoint.safetensors"
 INPUTS, REPORT, WINDOWS = "inputs.npz", "report.html", "windows"
@@ -24,6 +24,8 @@ BY_FIT = MODEL, CHECKPOINT, INPUTS, REPORT, SKIPPED
 """What a new run in the same folder must not inherit."""
 IMPORTED = "imported"
 """The preset of a run that came from a PLY file."""
+LIVE = "live"
+"""And of one that `live` made."""
 
 
 Spans = list[tuple[int, int]]
@@ -60,6 +62,8 @@ class Record(BaseModel):
     provenance: Provenance = Provenance()
     supplied: list[str] = []
     """The keywords by which the caller gave functions or tracks of their own."""
+    started_from: str | None = None
+    """The live run that it refines."""
     warnings: list[str]
     fit_seconds: float = 0.0
     losses: dict[str, list[float]] = {}
@@ -70,6 +74,7 @@ class Record(BaseModel):
     baseline: float | None
     """Between the eyes, in `unit`."""
     frames: list[int] = Field(min_length=1)
+    """The plan of a live run, which is written again and again, holds only the first and the last."""
     trained: list[int]
     times: list[float]
     """Each frame's time in the model."""
@@ -90,11 +95,15 @@ class Record(BaseModel):
         """It came from a PLY file, and so has no footage."""
         return self.preset == IMPORTED
 
+    @property
+    def is_live(self) -> bool:
+        return self.preset == LIVE
+
     @model_validator(mode="after")
     def _one_pose_per_frame(self) -> "Record":
         per_frame: list[Any] = [
             self.seconds or self.frames,
-            *([] if self.windows else [self.world_from_camera, self.times]),
+            *([] if self.windows or (self.is_live and not self.trained) else [self.world_from_camera, self.times]),
         ]
         if any(len(values) != len(self.frames) for values in per_frame):
             raise ValueError("there must be one pose and one time per frame")

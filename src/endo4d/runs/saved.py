@@ -23,6 +23,8 @@ from endo4d.model.field import Field, FieldShape
 from endo4d.model.highlights import Highlights
 from endo4d.model.light import Light
 from endo4d.model.scene import Curves, Scene
+from endo4d.runs.live_scene import live_scene
+from endo4d.runs.record import LIVE
 
 _MOST_KNOT_VALUES = 2**32
 _NOT_MEANS = [column for column in range(spec.USED_COLUMNS) if column not in range(spec.COLUMNS)[spec.MEAN]]
@@ -37,7 +39,7 @@ class SceneShape:
     light: Light | None = None
 
 
-_SHAPE = TypeAdapter(SceneShape)
+_SHAPE, _TIMES = TypeAdapter(SceneShape), TypeAdapter(list[float])
 
 
 def scene_metadata(scene: Scene) -> dict[str, str]:
@@ -126,6 +128,8 @@ def read_scene(path: Path, *, curves: bool = True) -> tuple[Scene, dict[str, Ten
                 {name: file.get_tensor(name).clone() for name in file.offset_keys()},
                 file.metadata() or {},
             )
+        if LIVE in metadata:
+            return live_scene(tensors, _TIMES.validate_json(metadata[LIVE]), curves=curves), tensors, metadata
         shape = _SHAPE.validate_json(metadata["scene"])
         return _assemble(shape if curves else replace(shape, curves=None), tensors), tensors, metadata
     except (SafetensorError, OSError, KeyError, ValueError, IndexError, RuntimeError, zlib.error) as error:

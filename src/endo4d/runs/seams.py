@@ -33,7 +33,7 @@ def join(windows: list[Window]) -> list[Seam]:
         else:
             seams.append(Seam(int(after.frames[0]), None))
     for index, (window, scale) in enumerate(zip(windows, _scales(windows, shared), strict=True)):
-        stays = window.record.poses_were_given or index == 0
+        stays = window.record.poses_were_given or window.record.is_live or index == 0
         if not (stays and scale == 1):
             frame = seams[max(index - 1, 0)].frame
             pose = window.pose(frame)
@@ -54,7 +54,7 @@ def _scales(windows: list[Window], shared: list[Int[np.ndarray, " frame"]]) -> l
         surest = members.index(max(members, key=lambda index: _sureness(windows[index].record)))
         for giver, taker in [*pairwise(members[surest:]), *pairwise(members[surest::-1])]:
             theirs, ours = windows[giver].record, windows[taker].record
-            if not ours.depth_is_prior:
+            if not ours.depth_is_prior or ours.is_live:
                 continue
             frames = shared[min(giver, taker)]
             wanted, found = (np.interp(frames, each.trained, each.distances) for each in (theirs, ours))
@@ -72,6 +72,16 @@ def _sureness(record: Record) -> float:
         return 0.0
     travel = np.linalg.norm(np.ptp(np.array(record.world_from_camera)[:, :3, 3], axis=0))
     return float(travel / np.median(record.distances))
+
+
+def with_every_frame(plan: Record, windows: list[Window]) -> Record:
+    """Of a live run's plan, which holds only its ends."""
+    frames, seconds = np.arange(plan.frames[0], plan.frames[-1] + 1), None
+    if plan.seconds:
+        records = [plan, *(window.record for window in windows)]
+        known = sorted({pair for record in records for pair in zip(record.frames, record.seconds or (), strict=True)})
+        seconds = np.interp(frames, *np.transpose(known)).tolist()
+    return plan.model_copy(update={"frames": frames.tolist(), "seconds": seconds})
 
 
 def summary(plan: Record, windows: list[Window], seams: list[Seam], skipped: dict[int, str]) -> Record:

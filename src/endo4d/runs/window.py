@@ -88,7 +88,7 @@ class Window:
         self, canonical: Float[np.ndarray, "n 3"], frames: ArrayLike
     ) -> Float[np.ndarray, "time n 3"] | float:
         """What takes points from where the field carries them to where the anchored tracks had them."""
-        if not self.is_anchored:
+        if not self.is_anchored or self.record.is_live:
             return 0.0
         times, by = [self.model_time(frame) for frame in np.asarray(frames)], self.placement
         if by.changes_nothing:

@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from endo4d.backends.gaussians import LOG_SCALE, MEAN, OPACITY, ROTATION, PackedCamera, Rows, centre_pixels
-from endo4d.geometry.rotation import rotation_matrices
+from endo4d.geometry.quaternions import rotation_matrices
 from endo4d.model.scene import Scene
 from endo4d.train.config import DensityConfig
 from endo4d.train.optimiser import Optimiser

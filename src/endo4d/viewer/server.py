@@ -25,8 +25,11 @@ from endo4d.model.scene import Scene
 from endo4d.overrides import attribute
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.record import MODEL, WINDOWS
-from endo4d.viewer.session import HOME, Session
+from endo4d.viewer.live import LiveStage
+from endo4d.viewer.live_session import LiveSession
+from endo4d.viewer.session import Session
 from endo4d.viewer.stage import Stage
+from endo4d.viewer.tab import HOME, Tab
 
 LOOPBACK, PORT = "127.0.0.1", 8080
 _LOCAL_PAGES = re.compile(r"https?://(127(\.\d+){3}|localhost|\[::1\])(:\d+)?")
@@ -44,7 +47,8 @@ class ViewerServer:
     def __init__(self, host: str = LOOPBACK, port: int = PORT) -> None:
         self.is_local = ip_address(_bindable(host, port)).is_loopback
         self._stage: Stage | None = None
-        self._sessions: dict[int, Session] = {}
+        self._live: LiveStage | None = None
+        self._sessions: dict[int, Tab] = {}
         self._status, self._updated = "", 0.0
         self._closed, self._changing = Event(), RLock()
         # viser takes any origin, so any page open in the browser could otherwise ask it for the footage.
@@ -74,9 +78,24 @@ class ViewerServer:
         if not run.finished:
             self._status += " The fit is unfinished."
         if first:
+            self._open_to(None)
+        return notes
+
+    def go_live(self) -> LiveStage:
+        """From now on, show what the stage is handed, until a run is shown."""
+        if self._stage:
+            raise Endo4dError("viewer", "already shows a run", "give a new Viewer")
+        self._open_to(live := LiveStage())
+        return live
+
+    def _open_to(self, live: LiveStage | None) -> None:
+        was_live, self._live = self._live, live
+        if not was_live:
             self._waiting.remove()
             self._server.on_client_connect(self._join)  # viser also calls it for those who are waiting
-        return notes
+        for client in list(self._server.get_clients().values()) if was_live else ():
+            self._leave(client)
+            self._join(client)
 
     def follow(self, folder: Path, source: Named | None, backend: Backend = CPU) -> None:
         """From now on, show each window of the run in `folder` as it is finished, by whatever process."""
@@ -112,7 +131,8 @@ class ViewerServer:
             self._server.stop()
 
     def _join(self, client: viser.ClientHandle) -> None:
-        self._sessions[client.client_id] = Session(client, self._current, lambda: self._status)
+        tab = LiveSession(client, self._live) if self._live else Session(client, self._current, lambda: self._status)
+        self._sessions[client.client_id] = tab
         if client.client_id not in self._server.get_clients():  # it left meanwhile
             self._leave(client)
 

@@ -1,16 +1,11 @@
 """One browser tab: its controls, and the thread that draws for it."""
 
 from collections.abc import Callable
-from html import escape
-from importlib.resources import files
-from threading import Event, Lock, Thread
 from time import monotonic
 from typing import Any, get_args
 
 import numpy as np
 import viser
-from scipy.spatial.transform import Rotation
-from viser._messages import RunJavascriptMessage
 
 from endo4d.export.formats import seconds_of
 from endo4d.export.sheets import measurement_lines, track_lines
@@ -18,18 +13,16 @@ from endo4d.measurement.evidence import EVIDENCE
 from endo4d.measurement.quantities import Measurement, measure_tracked
 from endo4d.measurement.tracking import TrackedPoints
 from endo4d.viewer.stage import POINT_NAMES, Layer, Pick, Stage, ViewState
+from endo4d.viewer.tab import DRAWING, Tab
 
-HOME = {"position": (0.0, 0.0, 0.0), "look_at": (0.0, 0.0, 1.0), "up": (0.0, -1.0, 0.0)}
-"""The browser's world is the endoscope's own axes, with the tissue one unit ahead."""
 _MOST_FPS, _PANEL_SECONDS = 45, 0.25
 _SPEEDS = ["0.1", "0.25", "0.5", "1", "2", "4"]
 _HINT = "Click the tissue to see its trail, and a second point for their distance."
-_drawing = Lock()  # tabs take turns, rather than fight for the cores
 
 
-class Session:
+class Session(Tab):
     def __init__(self, client: viser.ClientHandle, stage: Callable[[], Stage], status: Callable[[], str]) -> None:
-        self._client, self._stage, self._status, self._closed = client, stage, status, Event()
+        self._stage, self._status = stage, status
         self._picks: list[Pick] = []
         self._clicks: list[tuple[float, float] | None] = []
         self._tracked: TrackedPoints | None = None
@@ -38,15 +31,7 @@ class Session:
         run = stage().run
         self._frames, self._seconds = run.frames, seconds_of(run, run.frames.tolist())
         self._frame = float(run.frames[0])
-        script = files(__package__).joinpath("screen.js").read_text("utf-8")
-        client._websock_connection.queue_message(RunJavascriptMessage(script))
-        self._add_controls()
-        self._thread = Thread(target=self._keep_drawing, daemon=True)
-        self._thread.start()
-
-    def close(self) -> None:
-        self._closed.set()
-        self._thread.join()
+        super().__init__(client)
 
     def _add_controls(self) -> None:
         gui, (first, last) = self._client.gui, self._frames[[0, -1]].tolist()
@@ -71,11 +56,6 @@ class Session:
             self._playing.value = False  # type: ignore[misc]
             self._frame = float(np.clip(np.nan_to_num(event.target.value), self._frames[0], self._frames[-1]))
 
-    def _go_home(self) -> None:
-        camera = self._client.camera
-        with self._client.atomic():
-            camera.position, camera.look_at, camera.up_direction = map(np.array, HOME.values())
-
     def _keep_drawing(self) -> None:
         """Always the newest state at the clock's time, so a slow image drops frames and none is queued."""
         shown, before, panel_at = None, monotonic(), 0.0
@@ -87,22 +67,18 @@ class Session:
                 elapsed += (now - before) * float(self._speed.value)
                 self._frame = float(np.interp(start + elapsed % length, self._seconds, self._frames))
             before, view_state = now, self._view_state()
-            with _drawing:
+            with DRAWING:
                 self._take_clicks(stage, view_state)
                 if shown != (shown := (stage, view_state, self._tracked)):
-                    image = stage.image(view_state, self._tracked)
-                    self._client.scene.set_background_image(image, "jpeg", jpeg_quality=90)
-                    self._client.flush()
+                    self._show(stage.image(view_state, self._tracked))
             if now - panel_at > _PANEL_SECONDS:
                 panel_at = now
                 self._update_panel()
 
     def _view_state(self) -> ViewState:
-        camera, pose = self._client.camera, np.eye(4)
-        pose[:3, :3], pose[:3, 3] = Rotation.from_quat(camera.wxyz, scalar_first=True).as_matrix(), camera.position
-        canvas = max(camera.image_width, 16), max(camera.image_height, 16)
+        canvas, pose = self._canvas_and_pose()
         beside = self._beside.value and self._stage().source is not None
-        return ViewState(self._frame, self._layer.value, canvas, beside, tuple(pose.round(5).flat))
+        return ViewState(self._frame, self._layer.value, canvas, beside, pose)
 
     def _take_clicks(self, stage: Stage, view_state: ViewState) -> None:
         while self._clicks:
@@ -153,10 +129,8 @@ class Session:
                 if errors := self._distance.errors:
                     length += f" ± {errors['distance'][tracked.run.nearest(self._frame), 0]:.2g}"
                 lines += [f"A to B: {length} {tracked.run.unit}", *self._distance.warnings]
-        for handle, texts in (self._about, [self._status()]), (self._reading, lines):
-            content = f'<div style="padding: 0 .75em .5em; font-size: .8em">{"<br>".join(map(escape, texts))}</div>'
-            if handle.content != content:
-                handle.content = content
+        self._say(self._about, [self._status()])
+        self._say(self._reading, lines)
 
     def _send_numbers(self) -> None:
         if tracked := self._tracked:

@@ -8,12 +8,12 @@ import cv2
 import numpy as np
 from jaxtyping import Float
 
+from endo4d.estimate.tracks.states import SEEN
 from endo4d.evaluation.original import Original
 from endo4d.export.views import tissue_distance
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.legends import RgbImage, colored, labelled, with_color_bar
 from endo4d.imaging.sampling import resize
-from endo4d.measurement.evidence import SEEN
 from endo4d.measurement.maps import MapKind, Maps
 from endo4d.measurement.material import Material
 from endo4d.measurement.points import Points
@@ -25,7 +25,7 @@ Layer = Literal["colour", "depth", "normal", "displacement", "strain", "evidence
 
 POINT_NAMES, POINT_COLORS = "AB", [(0, 255, 255), (120, 255, 0)]
 _SPAN_FRAMES = 5
-_SUBPIXEL_BITS = 4
+SUBPIXEL_BITS = 4
 
 
 @dataclass(frozen=True)
@@ -115,20 +115,21 @@ class Stage:
     def _draw_trails(self, pane: RgbImage, tracked: TrackedPoints, frame: float, camera: Camera) -> None:
         """Thick where the point is seen and thin where it is filled in; its marker is solid or hollow likewise."""
         index = self.run.nearest(frame)
-        now = _fixed_point(camera, tracked.at(frame))
+        now = fixed_point(camera, tracked.at(frame))
         for point, (name, color) in enumerate(zip(tracked.points.names, POINT_COLORS, strict=False)):
-            trail, seen = _fixed_point(camera, tracked.paths[:, point]), tracked.states[:, point] == SEEN
+            trail, seen = fixed_point(camera, tracked.paths[:, point]), tracked.states[:, point] == SEEN
             steps = np.stack([trail[:-1], trail[1:]], 1)
             for which, thickness in (seen[:-1] & seen[1:], 2), (~(seen[:-1] & seen[1:]), 1):
-                cv2.polylines(pane, list(steps[which]), False, color, thickness, cv2.LINE_AA, _SUBPIXEL_BITS)
+                cv2.polylines(pane, list(steps[which]), False, color, thickness, cv2.LINE_AA, SUBPIXEL_BITS)
             centre = now[point].tolist()
-            cv2.circle(pane, centre, 5 << _SUBPIXEL_BITS, color, -1 if seen[index] else 1, cv2.LINE_AA, _SUBPIXEL_BITS)
-            corner = (now[point] >> _SUBPIXEL_BITS) + np.array([8, -8])
+            cv2.circle(pane, centre, 5 << SUBPIXEL_BITS, color, -1 if seen[index] else 1, cv2.LINE_AA, SUBPIXEL_BITS)
+            corner = (now[point] >> SUBPIXEL_BITS) + np.array([8, -8])
             cv2.putText(pane, name, corner.tolist(), cv2.FONT_HERSHEY_SIMPLEX, 0.6, color, 2, cv2.LINE_AA)
         if len(now) == 2:
-            cv2.polylines(pane, [now], False, (255, 255, 255), 1, cv2.LINE_AA, _SUBPIXEL_BITS)
+            cv2.polylines(pane, [now], False, (255, 255, 255), 1, cv2.LINE_AA, SUBPIXEL_BITS)
 
 
-def _fixed_point(camera: Camera, points: Float[np.ndarray, "n 3"]) -> np.ndarray:
+def fixed_point(camera: Camera, points: Float[np.ndarray, "n 3"]) -> np.ndarray:
+    """Their pixels, as OpenCV draws them with `SUBPIXEL_BITS`."""
     pixels, depth = camera.project(points)
-    return (np.where(depth[:, None] > 0, pixels, -1e4).clip(-1e4, 1e4) * (1 << _SUBPIXEL_BITS)).astype(np.int32)
+    return (np.where(depth[:, None] > 0, pixels, -1e4).clip(-1e4, 1e4) * (1 << SUBPIXEL_BITS)).astype(np.int32)

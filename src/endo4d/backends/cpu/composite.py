@@ -9,8 +9,9 @@ from jaxtyping import Float32, UInt32, UInt64
 
 from endo4d.backends import gaussians as spec
 from endo4d.backends import splat_layout as at
+from endo4d.backends.cpu.simd.compiling import inline, kernel
 from endo4d.backends.cpu.simd.functions import add_to, clamp, exp2, get, put
-from endo4d.backends.cpu.simd.launch import inline, kernel, scratch
+from endo4d.backends.cpu.simd.launch import scratch
 from endo4d.backends.cpu.simd.memory import copy_quad, item, load, prefetch, store
 from endo4d.backends.cpu.simd.vector import (
     LANES,

@@ -8,8 +8,9 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from endo4d.backends.binding import Binding, checked_for_deform
+from endo4d.backends.cpu.simd.compiling import kernel
 from endo4d.backends.cpu.simd.functions import get, put
-from endo4d.backends.cpu.simd.launch import kernel, launch, share
+from endo4d.backends.cpu.simd.launch import launch, share
 from endo4d.backends.cpu.simd.memory import item, load, load_quad
 from endo4d.backends.cpu.simd.vector import spread
 from endo4d.backends.gaussians import APPEARANCE, COLUMNS, Rows

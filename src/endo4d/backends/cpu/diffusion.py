@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Float32
 
-from endo4d.backends.cpu.simd.launch import kernel
+from endo4d.backends.cpu.simd.compiling import kernel
 
 ROUNDS = 2
 

@@ -7,8 +7,9 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from endo4d.backends.cpu.simd.compiling import inline, kernel
 from endo4d.backends.cpu.simd.functions import add_to
-from endo4d.backends.cpu.simd.launch import inline, kernel, launch, scratch, share
+from endo4d.backends.cpu.simd.launch import launch, scratch, share
 from endo4d.backends.cpu.simd.memory import item, load, store
 from endo4d.backends.cpu.simd.vector import LANES, Vec, if_less, maximum, spread
 from endo4d.backends.reference.field import LevelTable

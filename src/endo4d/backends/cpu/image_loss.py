@@ -3,8 +3,9 @@
 import numpy as np
 import torch
 
+from endo4d.backends.cpu.simd.compiling import inline, kernel
 from endo4d.backends.cpu.simd.functions import LN2, clamp, log2
-from endo4d.backends.cpu.simd.launch import inline, kernel, launch, share
+from endo4d.backends.cpu.simd.launch import launch, share
 from endo4d.backends.cpu.simd.memory import load_some, store_some
 from endo4d.backends.cpu.simd.vector import LANES, Vec, absolute, if_less, maximum, spread, total
 from endo4d.backends.cpu.ssim import add_ssim_gradient

@@ -4,7 +4,8 @@ import numpy as np
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from endo4d.backends.cpu.simd.launch import kernel, launch, scratch, share
+from endo4d.backends.cpu.simd.compiling import kernel
+from endo4d.backends.cpu.simd.launch import launch, scratch, share
 from endo4d.backends.cpu.simd.memory import item, load, load_some, store, store_some
 from endo4d.backends.cpu.simd.vector import LANES, absolute, if_less, sqrt
 from endo4d.backends.gaussians import APPEARANCE, COLUMNS, Rows

@@ -3,8 +3,9 @@
 import numpy as np
 from torch import Tensor
 
+from endo4d.backends.cpu.simd.compiling import inline, kernel
 from endo4d.backends.cpu.simd.functions import add_to
-from endo4d.backends.cpu.simd.launch import inline, kernel, launch, share
+from endo4d.backends.cpu.simd.launch import launch, share
 from endo4d.backends.cpu.simd.memory import load
 from endo4d.backends.cpu.simd.vector import LANES, Vec, absolute, if_less, spread, total
 from endo4d.backends.reference.field import Plane

@@ -7,8 +7,9 @@ from jaxtyping import Float32, Int32
 
 from endo4d.backends import gaussians as spec
 from endo4d.backends import splat_layout as at
+from endo4d.backends.cpu.simd.compiling import inline, kernel
 from endo4d.backends.cpu.simd.functions import LN2, LOG2E, clamp, exp, get, log2, put, read_columns, write_columns
-from endo4d.backends.cpu.simd.launch import inline, kernel, scratch, share
+from endo4d.backends.cpu.simd.launch import scratch, share
 from endo4d.backends.cpu.simd.memory import load, store_some, transpose
 from endo4d.backends.cpu.simd.vector import LANES, Vec, floor, if_less, maximum, spread, sqrt
 

@@ -4,8 +4,9 @@ import numpy as np
 from jaxtyping import Float32
 
 from endo4d.backends import gaussians as spec
+from endo4d.backends.cpu.simd.compiling import inline, kernel
 from endo4d.backends.cpu.simd.functions import get, put
-from endo4d.backends.cpu.simd.launch import inline, kernel, share
+from endo4d.backends.cpu.simd.launch import share
 from endo4d.backends.cpu.simd.memory import item, load_some, store_some
 from endo4d.backends.cpu.simd.vector import LANES, Vec, spread, total, totals
 from endo4d.geometry.harmonics import LINEAR_FORMS as _FORMS

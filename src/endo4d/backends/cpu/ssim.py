@@ -7,8 +7,9 @@ the size of an image is stored.
 import numpy as np
 from jaxtyping import Float32, UInt8
 
+from endo4d.backends.cpu.simd.compiling import inline, kernel
 from endo4d.backends.cpu.simd.functions import get, put
-from endo4d.backends.cpu.simd.launch import inline, kernel, scratch, share
+from endo4d.backends.cpu.simd.launch import scratch, share
 from endo4d.backends.cpu.simd.memory import item, load, load_some, store, store_some
 from endo4d.backends.cpu.simd.vector import LANES, Vec, spread, total
 from endo4d.backends.reference.ssim import C1, C2, RADIUS, WINDOW

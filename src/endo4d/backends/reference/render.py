@@ -10,7 +10,7 @@ from endo4d.backends import gaussians as spec
 from endo4d.backends.gaussians import Harmonics, ImagePlanes, Rows, Usage
 from endo4d.geometry.camera import Camera
 from endo4d.geometry.harmonics import harmonic_basis
-from endo4d.geometry.rotation import rotation_matrices
+from endo4d.geometry.quaternions import rotation_matrices
 
 
 class Splats(NamedTuple):

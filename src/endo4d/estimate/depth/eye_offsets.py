@@ -8,14 +8,15 @@ from collections.abc import Sequence
 
 import cv2
 import numpy as np
-from jaxtyping import Float, Float32
+from jaxtyping import Float
 
 from endo4d.backends.threads import side_by_side
 from endo4d.data.clip import DecodedClip
 from endo4d.data.provenance import EyeOffsets
-from endo4d.estimate.depth.stereo import from_the_left, rough_disparity
+from endo4d.estimate.depth.stereo import from_the_left, rough_disparity, textured_tissue
 from endo4d.imaging.optical_flow import optical_flow
-from endo4d.imaging.sampling import resize, shrink_mask, size_within
+from endo4d.imaging.robust import robust_fit
+from endo4d.imaging.sampling import resize, size_within
 
 _SIDE, _FRAMES, _EVERY = 320, 12, 5
 _MOST_LEAD = 4  # frames; the best must lie within
@@ -39,7 +40,7 @@ def find_offsets(clip: DecodedClip, lead: float | None = None) -> EyeOffsets:
 
     def samples(index: int) -> dict[float, Float[np.ndarray, "n 5"]]:
         """For each lead: 1, x, y, the speed down the image, and the step down between the eyes that is left."""
-        used = _textured_tissue(left[index], resize(clip.tissue[index].astype(np.float32), *size))[::_EVERY, ::_EVERY]
+        used = textured_tissue(left[index], resize(clip.tissue[index].astype(np.float32), *size))[::_EVERY, ::_EVERY]
 
         disparity = rough_disparity(left[index], right[index])
 
@@ -60,26 +61,11 @@ def find_offsets(clip: DecodedClip, lead: float | None = None) -> EyeOffsets:
     lead = lead or 0.0
     if not len(tables[lead]):
         return EyeOffsets(lead)
-    fits = {step: _robust_fit(table[:, :3], table[:, 4]) for step, table in tables.items()}
+    fits = {step: robust_fit(table[:, :3], table[:, 4], _SCALE) for step, table in tables.items()}
     best, (plane, mismatch) = min(fits, key=lambda step: fits[step][1]), fits[lead]
     if best - 1 in fits and best + 1 in fits:
-        refined, left_over = _robust_fit(tables[best][:, :4], tables[best][:, 4])
+        refined, left_over = robust_fit(tables[best][:, :4], tables[best][:, 4], _SCALE)
         is_sharp = left_over < _CLEARLY * min(mismatch, fits[best - 1][1], fits[best + 1][1]) and abs(refined[3]) < 0.75
         if is_sharp and abs(best + refined[3]) >= _LEAST_LEAD:
             plane, lead = refined, best + float(refined[3])
     return EyeOffsets(round(lead, 2), 0.0, float(plane[0] / size[0]), (float(plane[1]), float(plane[2])))
-
-
-def _textured_tissue(grey: np.ndarray, tissue: Float32[np.ndarray, "row col"]) -> np.ndarray:
-    texture = cv2.blur(np.abs(cv2.Sobel(grey, cv2.CV_32F, 0, 1)).clip(0, 40), (9, 9))
-    used = shrink_mask(tissue > 0.99, 4)
-    return used & (texture >= np.median(texture[used])) if used.any() else used
-
-
-def _robust_fit(terms: Float[np.ndarray, "n term"], values: Float[np.ndarray, " n"]) -> tuple[np.ndarray, float]:
-    """The factors, and a mean of the errors in which large ones saturate."""
-    factors = np.eye(terms.shape[1])[0] * np.median(values)
-    for scale in _SCALE * np.array([16, 8, 4, 2, 1, 1, 1]):
-        weighted = terms.T / (1 + ((values - terms @ factors) / scale) ** 2)
-        factors = np.linalg.lstsq(weighted @ terms, weighted @ values)[0]
-    return factors, float(np.log1p(((values - terms @ factors) / _SCALE) ** 2).mean())

@@ -1,14 +1,16 @@
 """What gives a clip depth."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 from jaxtyping import Float32, UInt8
 
 from endo4d.data.clip import DecodedClip
-from endo4d.estimate.context import Context
 from endo4d.progress import Done
+
+if TYPE_CHECKING:  # live tracking starts without waiting for PyTorch
+    from endo4d.estimate.context import Context
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,5 +24,5 @@ class FoundDepth:
 
 
 class DepthEstimator(Protocol):
-    def __call__(self, clip: DecodedClip, context: Context, done: Done) -> FoundDepth:
+    def __call__(self, clip: DecodedClip, context: "Context", done: Done) -> FoundDepth:
         """`clip` holds training frames only, with their masks. May raise `Unavailable`."""

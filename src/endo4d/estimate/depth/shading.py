@@ -4,16 +4,20 @@ The light sits at the camera and falls off with the square of distance, so dim t
 is dim too: the guess gives a plausible shape, with no scale.
 """
 
+from typing import TYPE_CHECKING
+
 import cv2
 import numpy as np
 from jaxtyping import Bool, Float32, UInt8
 from scipy.ndimage import median_filter
 
 from endo4d.data.clip import DecodedClip
-from endo4d.estimate.context import Context
 from endo4d.estimate.depth.protocol import FoundDepth
 from endo4d.imaging.sampling import fill, resize
 from endo4d.progress import Done
+
+if TYPE_CHECKING:  # live tracking starts without waiting for PyTorch
+    from endo4d.estimate.context import Context
 
 _GRID = 80  # samples along the longer side; finer changes of brightness are texture, not shape
 _BLUR = 3.0
@@ -39,7 +43,7 @@ def shading_depth(
     return resize(np.exp(_REACH * np.tanh((smooth - np.median(smooth[usable])) / _REACH)), width, height)
 
 
-def shading_estimate(clip: DecodedClip, context: Context, done: Done) -> FoundDepth:
+def shading_estimate(clip: DecodedClip, context: "Context", done: Done) -> FoundDepth:
     """A `DepthEstimator` without a network."""
     depth = np.empty(clip.tissue.shape, np.float32)
     for index in range(len(clip)):

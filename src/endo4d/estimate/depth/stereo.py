@@ -1,17 +1,21 @@
 """Depth from a rectified pair, by semi-global matching. Each frame is matched alone."""
 
+from typing import TYPE_CHECKING
+
 import cv2
 import numpy as np
 from jaxtyping import Bool, Float, Float32, UInt8
 
 from endo4d.data.clip import DecodedClip
 from endo4d.data.pixels import without_absurd
-from endo4d.estimate.context import Context
 from endo4d.estimate.depth.protocol import FoundDepth
 from endo4d.estimate.depth.right_eye import in_step
 from endo4d.imaging.legends import RgbImage
-from endo4d.imaging.sampling import fill, grow_mask, resize, size_within, warp
+from endo4d.imaging.sampling import fill, grow_mask, resize, shrink_mask, size_within, warp
 from endo4d.progress import Done
+
+if TYPE_CHECKING:  # live tracking starts without waiting for PyTorch
+    from endo4d.estimate.context import Context
 
 Disparity = Float32[np.ndarray, "row col"]
 """In pixels: a point's x in the left eye minus its x in the right. NaN = unknown."""
@@ -68,14 +72,18 @@ def rough_disparity(left: np.ndarray, right: np.ndarray) -> Disparity:
 
 def _both_ways(left: RgbImage, right: RgbImage, least: int, most: int) -> tuple[Disparity, Disparity]:
     """Disparity where the right eye's agrees, and by how much they differ."""
-    forward, back = _sgbm(left, right, least, most), _sgbm(right[:, ::-1], left[:, ::-1], least, most)[:, ::-1]
+    forward, back = (
+        semi_global(left, right, least, most),
+        semi_global(right[:, ::-1], left[:, ::-1], least, most)[:, ::-1],
+    )
     rows, columns = np.indices(forward.shape)
     there = np.rint(columns - np.nan_to_num(forward)).astype(int)
     slip = np.abs(forward - back[rows, there.clip(0, forward.shape[1] - 1)])
     return np.where((slip <= _ROUND_TRIP) & (there >= 0) & (there < forward.shape[1]), forward, np.nan), slip
 
 
-def _sgbm(left: RgbImage, right: RgbImage, least: int, most: int) -> Disparity:
+def semi_global(left: np.ndarray, right: np.ndarray, least: int, most: int) -> Disparity:
+    """One way only, within this range. The images are RGB or grey."""
     count, width = 16 * ((most - least) // 16 + 1), left.shape[1]
     # OpenCV leaves out every column in which some disparity would fall off the image.
     before, after = max(least + count, 0) + _BLOCK, max(-least, 0) + _BLOCK
@@ -99,21 +107,26 @@ def _sgbm(left: RgbImage, right: RgbImage, least: int, most: int) -> Disparity:
 
 def _in_line(left: RgbImage, right: RgbImage) -> RgbImage:
     """The right eye, moved up or down onto the left's rows. Calibrations age, and some pairs never had one."""
-    finder = cv2.SIFT.create(600, contrastThreshold=0.01)
-    (here, ours), (there, theirs) = (finder.detectAndCompute(eye[..., 1].copy(), None) for eye in (left, right))
-    if min(len(here), len(there)) < _LEAST_MATCHES:
-        return right
-    pairs = [a for a, b in cv2.BFMatcher().knnMatch(ours, theirs, 2) if a.distance < 0.75 * b.distance]
-    if len(pairs) < _LEAST_MATCHES:
-        return right
-    target = np.array([(there[pair.trainIdx].pt[0], here[pair.queryIdx].pt[1], 1) for pair in pairs])
-    offsets = np.array([there[pair.trainIdx].pt[1] for pair in pairs]) - target[:, 1]
-    plane = _robust_plane(target, offsets)
-    if np.abs(target @ plane).max() < _IN_LINE:
+    if (plane := row_offsets(left, right)) is None:
         return right
     moved = np.array([[1, 0, 0], plane + np.array([0, 1, 0])])
     flags = cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP
     return cv2.warpAffine(right, moved, right.shape[1::-1], flags=flags, borderMode=cv2.BORDER_REPLICATE)
+
+
+def row_offsets(left: RgbImage, right: RgbImage) -> Float[np.ndarray, "3"] | None:
+    """How far down the right eye's features lie, as factors of x, y and 1; None if that is nothing, or unknown."""
+    finder = cv2.SIFT.create(600, contrastThreshold=0.01)
+    (here, ours), (there, theirs) = (finder.detectAndCompute(eye[..., 1].copy(), None) for eye in (left, right))
+    if min(len(here), len(there)) < _LEAST_MATCHES:
+        return None
+    pairs = [a for a, b in cv2.BFMatcher().knnMatch(ours, theirs, 2) if a.distance < 0.75 * b.distance]
+    if len(pairs) < _LEAST_MATCHES:
+        return None
+    target = np.array([(there[pair.trainIdx].pt[0], here[pair.queryIdx].pt[1], 1) for pair in pairs])
+    offsets = np.array([there[pair.trainIdx].pt[1] for pair in pairs]) - target[:, 1]
+    plane = _robust_plane(target, offsets)
+    return None if np.abs(target @ plane).max() < _IN_LINE else plane
 
 
 def _robust_plane(points: Float[np.ndarray, "n 3"], values: Float[np.ndarray, " n"]) -> Float[np.ndarray, "3"]:
@@ -130,6 +143,15 @@ def unmatchable(image: RgbImage) -> Bool[np.ndarray, "row col"]:
     red, green, blue = cv2.split(image)
     glare = grow_mask(np.minimum(np.minimum(red, green), blue) > _HIGHLIGHT, max(image.shape) / 400)
     return glare | (cv2.blur(np.maximum(np.maximum(red, green), blue), (_BLOCK, _BLOCK)) < _DARK)
+
+
+def textured_tissue(
+    grey: UInt8[np.ndarray, "row col"], tissue: Float32[np.ndarray, "row col"]
+) -> Bool[np.ndarray, "row col"]:
+    """The half of the tissue that shows a step up or down most plainly."""
+    texture = cv2.blur(np.abs(cv2.Sobel(grey, cv2.CV_32F, 0, 1)).clip(0, 40), (9, 9))
+    used = shrink_mask(tissue > 0.99, 4)
+    return used & (texture >= np.median(texture[used])) if used.any() else used
 
 
 def from_the_left(right: np.ndarray, disparity: Disparity) -> np.ndarray:
@@ -172,7 +194,7 @@ def matched_depth(clip: DecodedClip, index: int) -> tuple[Float32[np.ndarray, "r
     return without_absurd(depth, clip.tissue[index]), confidence
 
 
-def stereo_estimate(clip: DecodedClip, context: Context, done: Done) -> FoundDepth:
+def stereo_estimate(clip: DecodedClip, context: "Context", done: Done) -> FoundDepth:
     """A `DepthEstimator` for a clip with a right eye."""
     depth, confidence = np.empty(clip.tissue.shape, np.float32), np.empty(clip.tissue.shape, np.uint8)
     for index in range(len(clip)):

@@ -11,6 +11,7 @@ from jaxtyping import Float32
 from endo4d.estimate.masks.palette import Palette
 from endo4d.estimate.masks.shapes import Mask, box_round, closed, distance_to, filled, joined_to, opened, parts
 from endo4d.estimate.masks.tool_features import ToolFeatures
+from endo4d.imaging.robust import percentile
 
 _FLANK = 10  # pixels beside the grey part that may still be tool
 _JAWS, _LEAST_JAWS, _MOST_JAWS = 2.0, 25, 70  # how far jaws reach: in the tool's widths, and in pixels
@@ -91,4 +92,4 @@ def _lines(features: ToolFeatures, ahead: Float32[np.ndarray, "row col"], away: 
     paler = cv2.morphologyEx(red - green, cv2.MORPH_BLACKHAT, _LINE)
     darker = cv2.morphologyEx(red, cv2.MORPH_BLACKHAT, _LINE)
     strength = np.minimum(paler, darker) / (red + darker + 20)
-    return (ahead > 0.2) & (strength > max(3 * np.percentile(strength[around], 75), 0.05))
+    return (ahead > 0.2) & (strength > max(3 * percentile(strength[around], 75), 0.05))

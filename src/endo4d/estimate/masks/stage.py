@@ -9,7 +9,7 @@ from endo4d.errors import Endo4dError, Unavailable
 from endo4d.estimate.context import Context
 from endo4d.estimate.masks.protocol import FoundTools, MaskEstimator
 from endo4d.estimate.masks.sam import MODEL
-from endo4d.estimate.masks.tool_features import SIDE
+from endo4d.estimate.masks.tool_features import LEAST_SIDE
 from endo4d.estimate.masks.tools import classical_tools, sam_tools
 from endo4d.estimate.supplied import checked_array, frame_of
 from endo4d.progress import Done
@@ -21,14 +21,12 @@ MASK_ESTIMATORS: dict[str, MaskEstimator] = {
 """By the value of `--tools`."""
 NO_TOOLS = "none"
 
-_LEAST_SIDE = SIDE // 5  # smaller frames hold no shape that tells a tool from a shadow
-
 
 def with_tools_masked(clip: DecodedClip, context: Context, done: Done) -> DecodedClip:
     """`clip` holds training frames only, and its masks only the field of view."""
     options, is_supplied = context.options, context.supplied.masks is not None
     asked = is_supplied or options.tools or options.tool_points
-    if options.tools == NO_TOOLS or (not asked and (clip.rigid or min(clip.tissue.shape[1:]) < _LEAST_SIDE)):
+    if options.tools == NO_TOOLS or (not asked and (clip.rigid or min(clip.tissue.shape[1:]) < LEAST_SIDE)):
         return clip.noting(masks="none: tools are not looked for")
     name = options.tools or "sam"
     try:

@@ -9,10 +9,13 @@ import numpy as np
 from jaxtyping import Float32, UInt8
 
 from endo4d.estimate.masks.shapes import Mask, box_round, filled, joined_to, opened
+from endo4d.imaging.robust import median, percentile
 from endo4d.imaging.sampling import disc, fill, grow_mask
 
 SIDE = 320
 """Lengths here are pixels of a frame with at most this many along its longer side."""
+LEAST_SIDE = SIDE // 5
+"""Smaller frames hold no shape that tells a tool from a shadow."""
 _GREY, _GREYISH = 0.085, 0.15  # redness: tissue has 0.15 to 0.6, and steel that mirrors it up to 0.15
 _SHADOW = 45  # grey levels
 _STEP = 0.12  # in redness, from a tool to the tissue beside it
@@ -46,8 +49,8 @@ class ToolFeatures:
         self.brightness = np.maximum(np.maximum(red, green), blue)
         self.dyed = green - np.maximum(red, blue) > 0.12 * green + 4  # bile, fluorescence, markers
         self.dark = self.brightness < _SHADOW  # too dark to have a colour
-        usual = float(np.percentile(self.redness[view][::7], 65))
-        shade = self.brightness / max(np.median(self.brightness[view][::7]), 1)
+        usual = percentile(self.redness[view][::7], 65)
+        shade = self.brightness / max(median(self.brightness[view][::7]), 1)
         self.is_pale = usual < 1.5 * _GREY
         if self.is_pale:  # against pale tissue, tools are dark
             self.dyed = grow_mask(self.dyed, 2)  # its fringe is as dark and colourless as steel
@@ -87,18 +90,18 @@ class ToolFeatures:
         box = box_round(region, 9)
         region, redness = region[box], self.redness[box]
         outside, edge = grow_mask(region, 6) & ~grow_mask(region, 2) & self.view[box], region & grow_mask(~region, 8)
-        if not (outside.any() and edge.any()) or np.median(self.brightness[box][region]) < _SHADOW:
+        if not (outside.any() and edge.any()) or median(self.brightness[box][region]) < _SHADOW:
             return False
-        own = np.median(redness[edge])
-        return bool(own < 0.6 * _GREY and np.median(redness[outside]) - own > _STEP)
+        own = median(redness[edge])
+        return bool(own < 0.6 * _GREY and median(redness[outside]) - own > _STEP)
 
     def _has_an_edge(self, region: Mask) -> bool:
         """A sheen on tissue fades out; a shaft ends at once, in colour or in brightness."""
         outside, edge = grow_mask(region, 3) & ~region & self.view, region & grow_mask(~region, 3)
         if not outside.any():
             return False
-        darker = np.median(self.brightness[edge]) < 0.8 * np.median(self.brightness[outside])
-        return bool(darker or np.median(self.redness[outside]) - np.median(self.redness[edge]) > _STEP / 3)
+        darker = median(self.brightness[edge]) < 0.8 * median(self.brightness[outside])
+        return bool(darker or median(self.redness[outside]) - median(self.redness[edge]) > _STEP / 3)
 
     def _is_a_shaft(self, region: Mask) -> bool:
         """Long, slender and straight, and at the edge of the view with one end alone."""
@@ -110,7 +113,7 @@ class ToolFeatures:
         (across, along), at_rim = ((pixels - middle) @ axes).T, self.rim[region]
         length, slices = np.ptp(along), ((along - along.min()) // 4).astype(int)
         counts = np.bincount(slices)
-        width = np.percentile(counts, 70) / 4
+        width = percentile(counts, 70) / 4
         if length < max(_LEAST_REACH * max(region.shape), _SLENDER * width):
             return False
         if np.ptp(along[at_rim]) > max(0.35 * length, 1.2 * width):  # the edge cuts a slanting shaft over its width

@@ -1,6 +1,7 @@
 """Tool masks for a whole clip: found in some frames, and carried through the rest by flow and colour."""
 
 from collections.abc import Mapping
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from jaxtyping import Bool, Float32, UInt8
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.context import Context
 from endo4d.estimate.flow.protocol import FlowEstimator
-from endo4d.estimate.masks.outline import Outliner
+from endo4d.estimate.masks.persistence import Jaws, Regions, credited, possible_tools, with_margin
 from endo4d.estimate.masks.prompts import HandedPrompt, Prompt, prompts_for
 from endo4d.estimate.masks.protocol import FoundTools
 from endo4d.estimate.masks.sam import Sam
@@ -22,11 +23,8 @@ from endo4d.progress import Done
 
 ToolMasks = Bool[np.ndarray, "frame row col"]
 
-_MARGIN = 0.008  # of the longer side: blur and the fringe of a tool's shadow
 _KEY_GAP, _MOST_KEYS = 3, 40  # past that many keys, the gap grows up to four times
 _SURE = 0.6  # SAM's own estimate of its overlap with the truth
-_PERSISTS = 48  # one false observation earns nothing, and no tool more than this
-_JAWS_PERSIST = 24  # frames for which jaws are followed without their shaft
 _BINS = 16
 
 
@@ -48,19 +46,14 @@ class _Small:
     def finished(self, masks: list[Mask]) -> ToolMasks:
         """At the frames' own size, with a margin."""
         height, width = self.full.shape[1:3]
-        margin = max(_MARGIN * max(height, width), 1)
-        return np.stack([grow_mask(resize(mask.astype(np.float32), width, height) > 0.5, margin) for mask in masks])
+        return np.stack([with_margin(mask, width, height) for mask in masks])
 
 
 def classical_tools(clip: DecodedClip, context: Context, done: Done) -> FoundTools:
     """A `MaskEstimator` without a network."""
     small, regions = _Small(clip, context.flow), []
     for index in range(len(clip)):
-        features = small.features(index)
-        # Pale tissue is greyish wherever the light falls off.
-        kinds = [features.grey] if features.is_pale else [features.grey, features.greyish]
-        found = [region for pixels in kinds for region in features.regions(pixels)]
-        regions.append([(region, features.is_tool(region)) for region in found if features.could_be_tool(region)])
+        regions.append(possible_tools(small.features(index)))
         done(index + 1, len(clip))
     tools = small.finished(_whole(small, _confirmed(small, dict(enumerate(regions)))))
     return FoundTools(tools, "model-labelled by colour and motion")
@@ -90,7 +83,7 @@ def handed_prompts(tools: Mask, frame: int) -> list[HandedPrompt]:
     return [HandedPrompt(frame, tuple(map(tuple, each.points.tolist())), tuple(each.labels)) for each in prompts]
 
 
-def _outlined(sam: Sam, small: _Small, index: int) -> list[tuple[Mask, bool]]:
+def _outlined(sam: Sam, small: _Small, index: int) -> Regions:
     """What SAM makes of each greyish patch, and whether that is plainly a tool."""
     features = small.features(index)
     patches = features.regions(features.greyish)
@@ -128,35 +121,24 @@ def _followed(
     return dict(sorted(masks.items()))
 
 
-def _confirmed(small: _Small, regions: Mapping[int, list[tuple[Mask, bool]]]) -> list[Mask]:
+def _confirmed(small: _Small, regions: Mapping[int, Regions]) -> list[Mask]:
     """The plain tools of each frame, and the doubtful regions that they move into or come from."""
     masks = {index: _union(small, [region for region, sure in found if sure]) for index, found in regions.items()}
     for order in list(regions), list(regions)[::-1]:
-        credit = np.zeros(small.size[::-1], np.float32)  # frames for which each pixel's tool may go unrecognised
+        credit = np.zeros(small.size[::-1], np.float32)
         for before, index in pairwise([order[0], *order]):
             earlier = small.carried(credit, before, index) if credit.any() else credit
-            credit, gap = np.zeros_like(credit), max(abs(index - before), 1)
-            for region, sure in regions[index]:
-                inherited = np.percentile(earlier[region], 60)
-                credit[region] = np.maximum(credit[region], min(inherited + (gap if sure else -gap / 2), _PERSISTS))
+            credit = credited(earlier, regions[index], gap := max(abs(index - before), 1))
             masks[index] |= credit > gap / 2
     return list(masks.values())
 
 
 def _whole(small: _Small, greys: list[Mask]) -> list[Mask]:
-    """Each frame's tools with their jaws. Jaws that stay in view when the shaft has left are followed for a while."""
-    outliner, masks = Outliner(), []
-    credit = np.zeros(small.size[::-1], np.float32)  # frames left to each pixel's jaws
-    for index, grey in enumerate(greys):
-        credit = small.carried(credit, index - 1, index) if credit.any() else credit
-        if not (grey.any() or credit.any()):
-            masks.append(grey)
-            continue
-        masks.append(outliner.whole(small.features(index), grey, grow_mask(credit > 0.5, 3)))
-        earlier, credit = cv2.dilate(credit, disc(3)), np.zeros_like(credit)
-        for part in parts(masks[-1]):
-            credit[part] = _JAWS_PERSIST if grey[part].any() else max(earlier[part].max() - 1, 0)
-    return masks
+    jaws = Jaws(small.size[::-1])
+    return [
+        jaws.whole(grey, partial(small.features, index), partial(small.carried, index=index - 1, to=index))
+        for index, grey in enumerate(greys)
+    ]
 
 
 def _between(small: _Small, keys: dict[int, Mask]) -> list[Mask]:

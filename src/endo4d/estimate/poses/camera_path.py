@@ -8,25 +8,26 @@ together.
 from dataclasses import dataclass
 
 import numpy as np
-from jaxtyping import Float
 from scipy.signal import savgol_filter
 from scipy.spatial.transform import Rotation
 
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.flow.protocol import FlowEstimator
-from endo4d.estimate.poses.bundle import DEPTH_WEIGHT, NOISE, Bundle, Poses, adjust, slopes_by_pose
+from endo4d.estimate.poses.bundle import Bundle, Poses, adjust
 from endo4d.estimate.poses.observations import Observations, follow_points
 from endo4d.estimate.poses.pivot import without_the_tissues_tilt
-from endo4d.geometry.camera import Camera
+from endo4d.estimate.poses.rigid_motion import (
+    AT_REST,
+    FARTHEST,
+    LEAST_KEPT,
+    LEAST_POINTS,
+    Pose,
+    is_the_cameras,
+    robust_pose,
+)
 from endo4d.geometry.rotation import small_motions
 from endo4d.progress import Done, quietly
 
-Pose = Float[np.ndarray, "4 4"]
-
-_LEAST_POINTS, _LEAST_KEPT = 12, 0.6
-_FARTHEST = 0.1  # of the longer side, before a new key frame
-_AT_REST, _LEAST_MOTION = 10, 0.5  # a percentile of the points, and how many pixels even those go if the camera moves
-_PLAINLY = 0.17  # the most of the motion that a moving camera leaves unexplained, somewhere in the clip
 _MOST_OBSERVATIONS, _MOST_POINTS = 80_000, 2500  # in the adjustment
 _STEADY_FRAMES, _SMOOTHER = 11, 0.4
 
@@ -80,7 +81,7 @@ def without_jitter(clip: DecodedClip, flow: FlowEstimator, done: Done) -> Poses 
     if len(clip) < _STEADY_FRAMES:
         return None
     observations = _enough(follow_points(clip, flow, done))
-    if observations.seen.sum(1).min() < _LEAST_POINTS:
+    if observations.seen.sum(1).min() < LEAST_POINTS:
         return None
     seen = adjust(observations, poses, np.ones(len(clip)), clip.depth_is_prior).world_from_camera
     ahead = np.nanmedian(observations.depth) * np.array([[0.4, 0, 1], [-0.4, 0, 1], [0, 0.4, 1]])
@@ -118,7 +119,7 @@ def _camera_moves(steps: list[_Step]) -> bool:
         return False
     measures = np.array([(step.moved, step.at_rest, step.unexplained) for step in steps])
     moved, at_rest, unexplained = measures[measures[:, 0] >= 0.7 * measures[:, 0].max()].mean(0)
-    return bool(at_rest > _LEAST_MOTION and unexplained < _PLAINLY * np.sqrt(moved * at_rest))
+    return is_the_cameras(moved, at_rest, unexplained)
 
 
 def _follow(observations: Observations, key: int, depth_is_prior: bool) -> list[_Step]:
@@ -126,7 +127,7 @@ def _follow(observations: Observations, key: int, depth_is_prior: bool) -> list[
     steps, pose, count = list[_Step](), np.eye(4), len(which)
     for index in range(key + 1, len(observations.depth)):
         which = which[np.isfinite(observations.pixels[index, which, 0])]
-        if len(which) < max(_LEAST_POINTS, (0.3 if steps else 0.05) * count):
+        if len(which) < max(LEAST_POINTS, (0.3 if steps else 0.05) * count):
             break
         start, now, depth = (
             observations.pixels[key, which],
@@ -134,45 +135,13 @@ def _follow(observations: Observations, key: int, depth_is_prior: bool) -> list[
             observations.depth[index, which],
         )
         points = lens.unproject(start, observations.depth[key, which])
-        pose, errors = _robust_pose(lens, points, now, None if depth_is_prior else depth, pose)
+        pose, errors = robust_pose(lens, points, now, None if depth_is_prior else depth, pose)
         ratios = ((points @ pose[2, :3] + pose[2, 3]) / depth)[depth > 0]
         scale = float(np.median(ratios).clip(0.5, 2)) if depth_is_prior and len(ratios) else 1.0
         moved = np.linalg.norm(now - start, axis=1)
         steps.append(
-            _Step(pose, scale, np.percentile(moved, 50), np.percentile(moved, _AT_REST), float(np.median(errors)))
+            _Step(pose, scale, np.percentile(moved, 50), np.percentile(moved, AT_REST), float(np.median(errors)))
         )
-        if len(now) < _LEAST_KEPT * count or steps[-1].moved > _FARTHEST * max(lens.width, lens.height):
+        if len(now) < LEAST_KEPT * count or steps[-1].moved > FARTHEST * max(lens.width, lens.height):
             break
     return steps
-
-
-def _robust_pose(
-    lens: Camera,
-    points: Float[np.ndarray, "n 3"],
-    pixels: Float[np.ndarray, "n 2"],
-    depth: Float[np.ndarray, " n"] | None,
-    pose: Pose,
-) -> tuple[Pose, Float[np.ndarray, " n"]]:
-    """The motion that takes `points` to `pixels` and `depth` (NaN = unknown), and each point's miss in pixels.
-
-    Gauss-Newton, with weights that close in on the points that fit best.
-    """
-    size = np.median(points[:, 2])
-    wanted = (pixels - (lens.cx, lens.cy)) / (lens.fx, lens.fy)
-    for turn in range(12):
-        local = (points @ pose[:3, :3].T + pose[:3, 3]) / size
-        z = np.maximum(local[:, 2], 0.02)
-        x, y, zero = local[:, 0] / z, local[:, 1] / z, np.zeros_like(z)
-        misses = np.stack([wanted[:, 0] - x, wanted[:, 1] - y, zero], 1)
-        if depth is not None:
-            misses[:, 2] = DEPTH_WEIGHT * np.nan_to_num(np.log(depth / size / z))
-        errors = np.linalg.norm(misses[:, :2], axis=1) * lens.fx
-        slopes = slopes_by_pose(x, y, z)
-        slopes[:, 2] *= 0 if depth is None else DEPTH_WEIGHT * np.isfinite(depth)[:, None]
-        spread = 2 * np.percentile(errors, 70 if turn < 4 else 40) + NOISE
-        weights = 1 / (1 + np.column_stack([errors, errors, np.hypot(errors, misses[:, 2] * lens.fx)]) ** 2 / spread**2)
-        rows, targets = (slopes * weights[..., None]).reshape(-1, 6), (misses * weights).ravel()
-        normal = rows.T @ rows
-        change = np.linalg.solve(normal + 1e-6 * np.trace(normal) * np.eye(6), rows.T @ targets)
-        pose = small_motions(change * (1, 1, 1, size, size, size)) @ pose
-    return pose, errors

@@ -83,7 +83,9 @@ class KeyFrameTracks:
         self.waited = 0
         """Frames since it was last matched."""
 
-    def predict(self, steps: Flow, followed: Plane, tissue: Bool[np.ndarray, "r c"], relief: Relief | None) -> None:
+    def predict(
+        self, steps: Flow, followed: Plane, tissue: Bool[np.ndarray, "r c"], relief: Relief | None, smooths: bool
+    ) -> None:
         """Flow on what does not look like this tissue is that of something in front, so its neighbours' is taken."""
         key, layering = self.key, self.layering
         blended = layering.covered | layering.at_edge | layering.at_tear
@@ -95,7 +97,7 @@ class KeyFrameTracks:
         self.doubt = np.minimum(self.doubt + _BLIND_DRIFT * max(tissue.shape) * blind, _MOST_DOUBT * max(tissue.shape))
         # Where the key frame cannot pull the map back, smoothing would wear a sharp deformation away.
         relaxed = np.where(self.visible & ~blended, np.sqrt(self.trust), np.float32(1))
-        self.key.move(own * steps + (1 - own) * borrowed, relaxed)
+        self.key.move(own * steps + (1 - own) * borrowed, relaxed if smooths else None)
         length = np.sqrt(squared_length(steps))
         layering.look(key.places, relief, key.cuts)
         self.visible = _on(tissue, key.places) & ~layering.covered
@@ -106,17 +108,18 @@ class KeyFrameTracks:
         self.waited += 1
         self.predicted = self.key.places.copy()
 
-    def correct(self, texture: FrameTexture) -> None:
+    def correct(self, texture: FrameTexture, rounds: int, seeks_tears: bool) -> None:
         key, layering = self.key, self.layering
         if layering.tears.exist:  # a wound's dark outline would swamp the pattern beside it
             between = wound(key.places, layering.tears, texture.tissue.shape, key.cell + _LIP_PIXELS)
             texture = FrameTexture.of(texture.color, texture.tissue, between | (texture.clear == 0))
         if layering.covered.mean() > _FEW_COVERED:
             layering.uncover(key.looks_alike(texture, layering.covered))
-        match = key.align(texture, layering.covered, layering.at_tear)
+        match = key.align(texture, layering.covered, layering.at_tear, rounds)
         key.cuts = layering.cuts()
-        likeness = np.where(match.overlap > 0.5, match.likeness, np.nan)
-        self.signs.add(key.places - key.home, likeness, self.owned & ~layering.near_layers())
+        if seeks_tears:
+            likeness = np.where(match.overlap > 0.5, match.likeness, np.nan)
+            self.signs.add(key.places - key.home, likeness, self.owned & ~layering.near_layers())
         self.visible, self.waited = _on(texture.tissue, key.places) & ~layering.covered, 0
         judged = self.visible & (match.overlap > 0.15)
         self.trust = trust_in(match.likeness) * judged
@@ -128,6 +131,11 @@ class KeyFrameTracks:
         self.health += 0.3 * judged * (self.trust - self.health)
         measured = 1 / (_INDEPENDENT * match.precision + 1e-6) + (_UNLIKE_PIXELS * (1 - match.likeness)) ** 2
         self.variance = np.where(self.visible, np.minimum(self.variance, measured), self.variance)
+
+    def usefulness(self, size: tuple[int, int]) -> float:
+        """How many of its nodes lie in an image of this size and still match, under a tool or not."""
+        inside = ((self.key.places >= 0) & (self.key.places < size)).all(2)
+        return float(self.health[self.owned & inside].sum())
 
     def tracks(self) -> FrameTracks:
         noise = self.key.places - self.key.denoised(_FINE_NOISE * np.minimum(self.variance, 2))

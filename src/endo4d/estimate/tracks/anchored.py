@@ -1,6 +1,6 @@
 """The forward pass of the anchored tracker, in 2D. It sees one frame at a time, and never a later one."""
 
-from dataclasses import fields
+from dataclasses import dataclass, fields
 
 import cv2
 import numpy as np
@@ -17,8 +17,6 @@ from endo4d.imaging.sampling import rescaled, resize, sample, splat, warp
 LOST_PIXELS = 5.0
 """A track whose standard deviation is larger says nothing of where its tissue is."""
 
-_NODES = 20_000  # of a key frame over the whole image
-_MOST_ALIGNED = 3.0  # images' worth of key frames in one frame; the others wait their turn
 _LEAST_COST = 0.3  # of aligning one, in images
 _LEAST_NEED = 0.25  # of that cost: a key frame with less tissue in view waits a frame or more
 _NEW_VIEW, _CHANGED_VIEW = 0.06, 0.25  # shares of the tissue that call for a new key frame
@@ -27,41 +25,76 @@ _LEAST_GAP, _CHANGED_GAP = 3, 16  # frames since the last one
 _MOST_STRETCH = 2.2  # in area
 
 
+@dataclass(frozen=True)
+class Thoroughness:
+    nodes: int = 20_000
+    """Of a key frame over the whole image."""
+    most_aligned: float = 3.0
+    """Images' worth of key frames in one frame; the others wait their turn."""
+    rounds: int = 2
+    """Of refinement, for each."""
+    most_keys: int | None = None
+    """Past this, the least useful key frame gives way to a new one."""
+    seeks_tears: bool = True
+    smooths_waiting: bool = True
+    """If not, the map of a key frame that waits is smoothed only now and then."""
+    key_every: int = 1
+    """Only in every so-many-th frame is it asked whether a new key frame is needed."""
+
+
 class AnchoredTracker:
     """Dense tracks that are matched against key frames. One is added when tissue comes into view, turns or changes."""
 
-    def __init__(self, width: int, height: int, repeats: tuple[KeyFrameTracks, Cuts] | None = None) -> None:
+    def __init__(
+        self,
+        width: int,
+        height: int,
+        repeats: tuple[KeyFrameTracks, Cuts] | None = None,
+        thoroughness: Thoroughness | None = None,
+    ) -> None:
         """With `repeats` it follows only that key frame again, from its own frame on, and torn at these cuts."""
-        self._repeats = repeats
-        self._size, self._cell = (width, height), max(round((width * height / _NODES) ** 0.5), 2)
+        self._repeats, self._thoroughness = repeats, thoroughness or Thoroughness()
+        self._size, self._cell = (width, height), max(round((width * height / self._thoroughness.nodes) ** 0.5), 2)
         self.anchors: list[KeyFrameTracks] = []
         self._since_key = 0
         self._before: FrameTexture | None = None
+        self.tissue_step: Flow | None = None
+        """The last step, with the tissue's motion in the place of that of glare and tools."""
 
     def advance(self, texture: FrameTexture, step: Flow | None, relief: Relief | None = None) -> FrameTracks:
+        """`follow`, and then every track."""
+        self.follow(texture, step, relief)
+        parts = [anchor.tracks() for anchor in self.anchors]
+        return FrameTracks(*(np.concatenate([getattr(each, f.name) for each in parts]) for f in fields(FrameTracks)))
+
+    def follow(self, texture: FrameTexture, step: Flow | None, relief: Relief | None = None) -> None:
         """`step` is the flow from the frame before, in pixels of the frames, on a grid of any size."""
         if self._before and step is not None:
-            self._follow(texture, _cleared(step, self._before, texture), _followed(step, self._before, texture), relief)
+            self.tissue_step = _cleared(step, self._before, texture)
+            self._move(texture, self.tissue_step, _followed(step, self._before, texture), relief)
         self._since_key, self._before = self._since_key + 1, texture
-        if not self._repeats and (wanted := self._wanting_a_key(texture.tissue)) is not None:
+        asks = not self._repeats and (not self.anchors or self._since_key % self._thoroughness.key_every == 0)
+        if asks and (wanted := self._wanting_a_key(texture.tissue)) is not None:
+            if len(self.anchors) == self._thoroughness.most_keys:
+                self.anchors.remove(min(self.anchors, key=lambda anchor: anchor.usefulness(self._size)))
+                wanted = wanted if (more := self._wanting_a_key(texture.tissue)) is None else wanted | more
             self._add_key(texture, wanted, relief)
         elif self._repeats and not self.anchors:
             first, tears = self._repeats
             self.anchors.append(KeyFrameTracks(texture, relief, first.box, self._cell, first.owned, tears))
-        parts = [anchor.tracks() for anchor in self.anchors]
-        return FrameTracks(*(np.concatenate([getattr(each, f.name) for each in parts]) for f in fields(FrameTracks)))
 
-    def _follow(self, texture: FrameTexture, step: Flow, followed: Plane, relief: Relief | None) -> None:
+    def _move(self, texture: FrameTexture, step: Flow, followed: Plane, relief: Relief | None) -> None:
         """Newest first, since what a new key frame corrects also helps old ones whose tissue has changed."""
         grid = step.shape[1], step.shape[0]
         aligned = self._due()
         for anchor in reversed(self.anchors):
             on_grid = rescaled(anchor.key.places.reshape(-1, 2), self._size, grid)
             steps, held = sample(step, on_grid).reshape(anchor.key.places.shape), sample(followed, on_grid)
-            anchor.predict(steps, held.reshape(steps.shape[:2]), texture.tissue, relief)
+            smooths = self._thoroughness.smooths_waiting or anchor in aligned or anchor.waited % _LEAST_GAP == 0
+            anchor.predict(steps, held.reshape(steps.shape[:2]), texture.tissue, relief, smooths)
             if anchor not in aligned:
                 continue
-            anchor.correct(texture)
+            anchor.correct(texture, self._thoroughness.rounds, self._thoroughness.seeks_tears)
             if anchor is not self.anchors[0]:
                 corrections = (anchor.key.places - anchor.predicted).reshape(-1, 2).clip(-1, 1)
                 total, weight = splat(corrections, anchor.trust.ravel(), on_grid, grid)
@@ -74,7 +107,8 @@ class AnchoredTracker:
         costs = {anchor: np.clip(anchor.owned.size / nodes, _LEAST_COST, 1) for anchor in self.anchors}
         worth_it = [anchor for anchor in self.anchors if need[anchor] > _LEAST_NEED * costs[anchor]]
         ordered = sorted(worth_it, key=need.__getitem__, reverse=True)
-        return ordered[: np.searchsorted(np.cumsum([costs[anchor] for anchor in ordered]), _MOST_ALIGNED, "right")]
+        spent = np.cumsum([costs[anchor] for anchor in ordered])
+        return ordered[: np.searchsorted(spent, self._thoroughness.most_aligned, "right")]
 
     def _wanting_a_key(self, tissue: Bool[np.ndarray, "r c"]) -> Bool[np.ndarray, "row col"] | None:
         """The part of the image that a new key frame should own, on a coarse grid; None if none is needed."""

@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, Float32
 
+from endo4d.backends.cpu.matching import likeness_means, step_means, warped
 from endo4d.estimate.tracks.cuts import Cuts
 from endo4d.estimate.tracks.texture import FrameTexture, Plane, as_bytes, blurred, squared_length
 from endo4d.imaging.optical_flow import Flow, optical_flow
@@ -20,7 +21,6 @@ Places = Float32[np.ndarray, "row col 2"]
 _WINDOW = 8.0  # pixels: the sigma over which the pattern is matched
 _JUDGED_OVER = 8.0  # and over which it must look alike
 _UNLIKE, _ALIKE = 0.3, 0.7  # correlations
-_ROUNDS = 2
 _BROAD = 16.0  # pixels: finer motion than this may be noise
 _SLOPES_OVER = 12.0  # pixels
 _RELAX = 0.6  # of the map's roughness, which each frame takes away before it is matched
@@ -50,18 +50,21 @@ class KeyFrame:
         """`box` is the first column and row in pixels, and then the count of cells across and down."""
         left, top, across, down = box
         self.cell, self._cells, self._size = cell, (across, down), (across * cell, down * cell)
-        self._pixels = _grid(*self._size) + np.array([left, top], np.float32)
-        self.home: Places = resize(self._pixels, across, down)
+        self._corner = left, top
+        self.home: Places = cell * _grid(across, down) + np.array([left, top], np.float32) + (cell - 1) / 2
         self.places: Places = self.home.copy()
         self.cuts = Cuts.none((down, across))
         self.slopes = np.zeros_like(self.home), np.zeros_like(self.home)
         """Of the shift from `home`, broadly, by x and by y."""
         self._covered: Plane | None = None
         self._searched_in_vain = 0.0
-        self._pattern, self._clear = _at(texture.pattern, self._pixels), _at(texture.clear, self._pixels)
+        self._pattern, self._clear = (_cut_out(each, box, cell) for each in (texture.pattern, texture.clear))
 
-    def move(self, step: Flow, relaxed: Plane) -> None:
+    def move(self, step: Flow, relaxed: Plane | None) -> None:
         """By each node's predicted step. Where it is `relaxed`, the map is smoothed, so that noise cannot gather."""
+        if relaxed is None:
+            self.places = self.places + step
+            return
         shift = self.places + step - self.home
         self.slopes = self.cuts.slopes(shift / np.float32(self.cell), _SLOPES_OVER / self.cell)
         self.places = self.home + shift + _RELAX * relaxed[..., None] * (self._smoothed(shift, _WINDOW) - shift)
@@ -73,7 +76,11 @@ class KeyFrame:
         return (likeness > _ALIKE) & (overlap > 0.4)
 
     def align(
-        self, texture: FrameTexture, covered: Bool[np.ndarray, "row col"], at_tear: Bool[np.ndarray, "row col"]
+        self,
+        texture: FrameTexture,
+        covered: Bool[np.ndarray, "row col"],
+        at_tear: Bool[np.ndarray, "row col"],
+        rounds: int,
     ) -> Match:
         """Correct `places` by this frame, in which other tissue hides the `covered` nodes."""
         self._covered = self._per_pixel(covered) if covered.any() else None
@@ -86,11 +93,12 @@ class KeyFrame:
             pattern, clear = self._warped(texture, self.places)
             likeness, overlap = self._compared(pattern, clear)
             self._searched_in_vain = _VAIN_MARGIN * _mismatched(likeness, overlap)
-        for _ in range(_ROUNDS):
+        for _ in range(rounds):
             precision = self._refine(pattern, clear, trust_in(likeness))
             pattern, clear = self._warped(texture, self.places)
             likeness, overlap = self._compared(pattern, clear)
-        undisturbed = _at(texture.undisturbed, self._pixel_places(self.places)) > 0.9
+        calm = warped(cv2.merge([texture.undisturbed] * 2), self.places - self.home, self._corner, self.cell)[0]
+        undisturbed = calm > 0.9
         if self._covered is not None:
             undisturbed &= self._covered == 0
         self._learn(pattern, undisturbed)
@@ -109,26 +117,16 @@ class KeyFrame:
         (xx, yx), (xy, yy) = (cv2.split(slope) for slope in self.slopes)
         return (1 + xx) * (1 + yy) - xy * yx
 
-    def _pixel_places(self, places: Places) -> Places:
-        return self._pixels + cv2.resize(places - self.home, self._size)
-
     def _warped(self, texture: FrameTexture, places: Places) -> tuple[Plane, Plane]:
-        at = self._pixel_places(places)
-        clear = _at(texture.clear, at) if self._covered is None else _at(texture.clear, at) - self._covered
-        return _at(texture.pattern, at), (clear > 0.9).astype(np.float32)
+        pattern, clear = warped(texture.pattern_and_clear, places - self.home, self._corner, self.cell)
+        return pattern, ((clear if self._covered is None else clear - self._covered) > 0.9).astype(np.float32)
 
     def _per_pixel(self, nodes: Bool[np.ndarray, "row col"]) -> Plane:
         return cv2.resize(nodes.astype(np.float32), self._size)
 
-    def _mean(self, values: Plane, sigma: float) -> Plane:
-        return blurred(resize(values, *self._cells), sigma / self.cell)
-
     def _compared(self, pattern: Plane, clear: Plane) -> tuple[Plane, Plane]:
-        both = clear * self._clear
-        ours, theirs = self._pattern * both, pattern * both
-        product, first, second, overlap = (
-            self._mean(each, _JUDGED_OVER) for each in (ours * theirs, ours * ours, theirs * theirs, both)
-        )
+        means = likeness_means(self._pattern, pattern, clear * self._clear, self.cell)
+        product, first, second, overlap = cv2.split(blurred(means, _JUDGED_OVER / self.cell))
         return product / np.sqrt(first * second + 1e-6), overlap
 
     def _search(self, texture: FrameTexture, pattern: Plane, likeness: Plane) -> None:
@@ -143,15 +141,9 @@ class KeyFrame:
 
     def _refine(self, pattern: Plane, clear: Plane, trust: Plane) -> Plane:
         """One Lucas-Kanade step at every node. Where the pattern says little, that of a wider window decides."""
-        miss, middle = self._pattern - pattern, self._pattern + pattern
-        along_x, along_y = (cv2.Sobel(middle, cv2.CV_32F, dx, 1 - dx, scale=1 / 16) for dx in (1, 0))
-        usable = cv2.erode(clear * self._clear, None)  # type: ignore[call-overload]
-        weight = usable / (1 + miss * miss * 4)
-        by_x, by_y = weight * along_x, weight * along_y
-        products = by_x * along_x, by_x * along_y, by_y * along_y, by_x * miss, by_y * miss
-        noise = (self._mean(usable * miss * miss, _JUDGED_OVER) + 1e-4) / (self._mean(usable, _JUDGED_OVER) + 1e-3)
-        share = trust / (noise + 0.003)
-        sums = np.dstack([resize(each, *self._cells) * share for each in products])
+        means = step_means(self._pattern, pattern, cv2.erode(clear * self._clear, None), self.cell)  # type: ignore[call-overload]
+        misses, usable = cv2.split(blurred(means[..., 5:].copy(), _JUDGED_OVER / self.cell))
+        sums = means[..., :5] * (trust / ((misses + 1e-4) / (usable + 1e-3) + 0.003))[..., None]
         near = self.cuts.blurred(sums, _WINDOW / self.cell)
         xx, xy, yy, x, y = cv2.split(near + _WIDE_SHARE * self.cuts.blurred(near, 5 * _WINDOW / self.cell))
         xx, yy = xx + _DAMPING, yy + _DAMPING
@@ -189,5 +181,8 @@ def _grid(width: int, height: int) -> Places:
     return np.dstack(np.meshgrid(np.arange(width, dtype=np.float32), np.arange(height, dtype=np.float32)))
 
 
-def _at(values: Plane, places: Places) -> Plane:
-    return cv2.remap(values, places, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_CONSTANT)
+def _cut_out(values: Plane, box: tuple[int, int, int, int], cell: int) -> Plane:
+    """With 0 where the last cells reach past the image."""
+    left, top, across, down = box
+    inside = values[top : top + down * cell, left : left + across * cell]
+    return np.pad(inside, [(0, down * cell - len(inside)), (0, across * cell - inside.shape[1])])

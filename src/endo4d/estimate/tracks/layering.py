@@ -8,6 +8,7 @@ from endo4d.estimate.tracks.cuts import Cuts, long_cuts
 from endo4d.estimate.tracks.depth_edges import Relief
 from endo4d.estimate.tracks.texture import Plane
 from endo4d.imaging.optical_flow import Flow
+from endo4d.imaging.robust import median
 from endo4d.imaging.sampling import disc, grow_mask, nearest, rescaled
 
 _TEAR_REACH = 10.0  # pixels
@@ -29,6 +30,11 @@ class Layering:
         self.at_tear = grow_mask(tears.beside(), _TEAR_REACH / cell)
         self._steps, self.tears = Cuts.none(shape), tears
 
+    @property
+    def log_depth(self) -> Plane:
+        """Of each node, covered or not; NaN without measured depth."""
+        return np.full(self.covered.shape, np.nan, np.float32) if self._own is None else self._own
+
     def look(self, places: Flow, relief: Relief | None, cuts: Cuts) -> None:
         """At a new frame's depth, with the nodes at these places."""
         if relief is None or not np.isfinite(relief.step):
@@ -38,14 +44,15 @@ class Layering:
             nearest(each, on_grid).reshape(self.covered.shape)
             for each in (relief.logs, relief.known, grow_mask(relief.edges, _EDGE_REACH))
         )
+        self._step = relief.step
         if self._own is None:
-            self._own, self._step = self._shown, relief.step
+            self._own = self._shown
         if not (self.at_edge.any() or self.covered.any()):
             self._own = self._shown
             return
         change = self._shown - self._own
         plain = known & ~self.covered
-        usual = np.float32(np.median(change[plain]) if plain.any() else 0)
+        usual = np.float32(median(change[plain]) if plain.any() else 0)
         steady = (plain & ~self.at_edge) + 0.05 * (plain & (np.abs(change - usual) < self._step))
         expected = usual + cuts.spread((change - usual)[..., None], steady.astype(np.float32), _BESIDE)[..., 0]
         may_be = self.at_edge | grow_mask(self.covered, 1)

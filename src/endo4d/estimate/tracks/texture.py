@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -30,6 +31,10 @@ class FrameTexture:
     undisturbed: Plane
     """1 where it is `clear`, and no tool or glare is near."""
     color: RgbImage
+
+    @cached_property
+    def pattern_and_clear(self) -> Float32[np.ndarray, "row col 2"]:
+        return cv2.merge([self.pattern, self.clear])
 
     @classmethod
     def of(

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from endo4d.backends.cpu.simd.launch import inline
+from endo4d.backends.cpu.simd.compiling import inline
 from endo4d.backends.cpu.simd.memory import load, store, transpose
 from endo4d.backends.cpu.simd.vector import LANES, Vec, add_exponent, exponent, maximum, minimum, spread
 

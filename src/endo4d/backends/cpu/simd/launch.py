@@ -1,34 +1,15 @@
-"""Compiling kernels and running them on every core.
-
-Kernels release the GIL and run on one pool of sleeping threads.
-"""
+"""Running kernels on every core, on one pool of sleeping threads."""
 
 import os
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 from typing import Any
 
-import numba
 import numpy as np
 import torch
 
+from endo4d.backends.cpu.simd.compiling import inline
 from endo4d.backends.threads import THREADS, works_alone
-
-_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
-
-
-def kernel(function: Callable[..., Any]) -> Any:
-    """Compile on first use. Numba caches beside the source or, where that is read-only, in the user's cache."""
-    try:
-        return numba.njit(cache=True, **_OPTIONS)(function)
-    except RuntimeError:  # no folder is writable
-        return numba.njit(**_OPTIONS)(function)
-
-
-def inline(function: Callable[..., Any]) -> Any:
-    """A helper that only kernels call."""
-    return numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
 
 
 @cache

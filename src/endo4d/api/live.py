@@ -1,0 +1,182 @@
+"""Tracking and modelling while the frames arrive. Nothing here waits for PyTorch."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from jaxtyping import Bool, Float, UInt8
+from numpy.typing import ArrayLike
+
+from endo4d.api.monitor import warn
+from endo4d.data.arrays import ARRAYS
+from endo4d.data.feed import Feed, footage_feed
+from endo4d.data.footage import Footage, view_of
+from endo4d.data.images import Images
+from endo4d.data.optics import Calibration, Lens
+from endo4d.data.options import ReadOptions, checked_reading
+from endo4d.data.pixels import known_depth
+from endo4d.data.rigid import rigid_poses
+from endo4d.errors import Endo4dError
+from endo4d.geometry.camera import Camera
+from endo4d.measurement.points import Points
+from endo4d.pipeline.live.answer import LiveFrame
+from endo4d.pipeline.live.engine import MAX_LIVE_POINTS, LiveEngine
+from endo4d.pipeline.live.setting import check_live_options, load_kernels
+from endo4d.runs.folder import check_free
+
+Image = UInt8[np.ndarray, "row col 3"]
+
+
+class Live:
+    """Takes one frame, or one stereo pair, at a time, and answers before the next. See docs/live.md.
+
+    The lens is a `calibration` file; or a pinhole `camera`, with the `baseline` in mm of a rectified pair; or `focal`.
+    With `out`, it also keeps a model and saves it there as a run; then `close` it, or use a `with` block.
+    """
+
+    def __init__(
+        self,
+        out: str | Path | None = None,
+        *,
+        calibration: str | Path | None = None,
+        camera: Camera | None = None,
+        baseline: float | None = None,
+        focal: float | None = None,
+        depth_scale: float | None = None,
+        right_lead: float | None = None,
+        tools: str | None = None,
+        fps: float | None = None,
+        overwrite: bool = False,
+    ) -> None:
+        reading = {"calibration": calibration, "focal": focal, "depth_scale": depth_scale, "right_lead": right_lead}
+        self._options = ReadOptions(**checked_reading("Live", reading | {"tools": tools, "fps": fps}))
+        check_live_options(self._options)
+        if (camera and (calibration or focal)) or (baseline is not None and not (camera and baseline > 0)):
+            remedy = "give a calibration; or a camera, and for stereo its baseline in mm; or focal"
+            raise Endo4dError("camera", "is missing, or contradicts what else is given", remedy)
+        self._out, self._overwrite, self._camera, self._baseline = (
+            (out and Path(out)) or None,
+            overwrite,
+            camera,
+            baseline,
+        )
+        if self._out:
+            check_free(self._out, resume=False, overwrite=overwrite, resumable=False)
+        self._begun: tuple[Feed, LiveEngine] | None = None
+        self._early: list[Points] = []
+        self._names: set[str] = set()
+        self._is_closed = False
+        load_kernels()
+
+    def add_points(self, pixels: ArrayLike, names: Sequence[str] | None = None) -> LiveFrame | None:
+        """Follow these (x, y) of the last frame, and return its answer anew. Before any frame, they are the first's."""
+        self._check_open()
+        count = len(self._names)
+        points = Points.of(pixels, 0, names or [str(count + k) for k in range(len(np.atleast_2d(np.asarray(pixels))))])
+        if taken := self._names.intersection(points.names):
+            raise Endo4dError("names", f"{min(taken)} is taken", "give each point its own name")
+        if count + len(points.names) > MAX_LIVE_POINTS:
+            raise Endo4dError("points", f"are past the limit of {MAX_LIVE_POINTS:,}", "follow fewer")
+        if self._begun:
+            self._start(points, *self._begun)
+        else:
+            self._early.append(points)
+        self._names.update(points.names)
+        return self._begun[1].answer() if self._begun else None
+
+    def step(
+        self,
+        left: Image,
+        right: Image | None = None,
+        *,
+        tissue: Bool[np.ndarray, "row col"] | None = None,
+        depth: Float[np.ndarray, "row col"] | None = None,
+        world_from_camera: Float[np.ndarray, "4 4"] | None = None,
+        frame: int | None = None,
+        seconds: float | None = None,
+    ) -> LiveFrame:
+        """Images are RGB, as recorded. What is left out is estimated; give `right` or `depth` from the first frame on.
+
+        `tissue` is False on tools, and `depth` is along z, 0 or NaN where unknown; both are of the pinhole image.
+        `frame` is its position in the source, by default one after the last: give it if you drop frames.
+        """
+        self._check_open()
+        eyes = (_image("left", left), *([] if right is None else [_image("right", right)]))
+        last = self._begun[1].position if self._begun else None
+        position = (0 if last is None else last + 1) if frame is None else int(frame)
+        if position < 0 or (last is not None and position <= last):
+            raise Endo4dError("frame", f"{position} is not after the last one", "give rising positions, from 0")
+        given = _maps(eyes[0].shape[:2], tissue, depth, world_from_camera, self._options.depth_scale or 1)
+        feed, engine = self._begun or self._begin(eyes, depth is not None)
+        seconds = position / self._options.fps if self._options.fps else seconds
+        engine.step(replace(feed.fed(position, seconds, eyes), **given))
+        self._begun = feed, engine
+        while self._early:
+            self._start(self._early.pop(0), feed, engine)
+        return engine.answer()
+
+    def close(self) -> None:
+        """Save what is not yet saved."""
+        if self._begun and not self._is_closed:
+            self._is_closed = True
+            self._begun[1].close()
+        self._is_closed = True
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def _check_open(self) -> None:
+        if self._is_closed:
+            raise Endo4dError("Live", "is closed", "make a new one")
+
+    def _start(self, points: Points, feed: Feed, engine: LiveEngine) -> None:
+        points.check_within(feed.view.camera.width, feed.view.camera.height)
+        engine.add_points(points.names, points.pixels, np.full(len(points.names), engine.position))
+
+    def _begin(self, eyes: tuple[Image, ...], has_depth: bool) -> tuple[Feed, LiveEngine]:
+        subject, warnings, size, found = Path(ARRAYS), list[str](), eyes[0].shape[1::-1], None
+        if camera := self._camera:
+            lens, shift = Lens(camera.fx, camera.fy, camera.cx, camera.cy), np.array([-(self._baseline or 0), 0, 0])
+            rig = Calibration(
+                Path("camera"), lens, lens if self._baseline else None, np.eye(3), shift, (camera.width, camera.height)
+            )
+            found = lambda: rig  # noqa: E731
+        for points in self._early:
+            points.check_within(*size)
+        images = Images(subject, [], np.zeros(0, int), size, lambda _: iter(()), "from a program", stereo=len(eyes) > 1)
+        footage = Footage("arrays", images, view_of(images, found, self._options, warnings))
+        options = replace(self._options, depth_scale=None) if has_depth or camera else self._options
+        feed = footage_feed(ARRAYS, footage, options, warnings)
+        feed.depth_is_mm = bool(self._options.depth_scale)
+        return feed, LiveEngine(feed, self._out, warn, overwrite=self._overwrite, models=False)
+
+
+def _image(name: str, given: ArrayLike) -> Image:
+    """A copy, since a driver may fill the same buffer again while the model still reads it."""
+    image = np.array(given, order="C")
+    if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3 or not image.size:
+        raise Endo4dError(name, f"is {image.dtype} {image.shape}", "give RGB as uint8, of shape (rows, columns, 3)")
+    return image
+
+
+def _maps(
+    shape: tuple[int, ...], tissue: np.ndarray | None, depth: np.ndarray | None, pose: np.ndarray | None, scale: float
+) -> dict[str, Any]:
+    for name, values, wanted in ("tissue", tissue, shape), ("depth", depth, shape), ("world_from_camera", pose, (4, 4)):
+        if values is not None and np.shape(values) != wanted:
+            raise Endo4dError(name, f"has shape {np.shape(values)}", f"give {wanted}")
+    if tissue is not None and np.asarray(tissue).dtype != bool:
+        raise Endo4dError("tissue", "is not boolean", "give True on tissue and False on tools")
+    if pose is not None:
+        pose = rigid_poses(np.array([pose], float), np.zeros(1, int), Path("world_from_camera"))[0]
+        pose[:3, 3] *= scale
+    return {
+        "tissue": None if tissue is None else np.array(tissue, order="C"),
+        "depth": None if depth is None else known_depth(np.asarray(depth, np.float32)) * np.float32(scale),
+        "pose": pose,
+    }

@@ -1,0 +1,167 @@
+"""`endo4d live`: from a file, a device or a stream to a growing run."""
+
+import signal
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from threading import Event, current_thread, main_thread
+from time import perf_counter
+from typing import TYPE_CHECKING, Unpack
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from endo4d.api.monitor import note, progress, warn
+from endo4d.data.clip import is_held_out
+from endo4d.data.feed import Feed, file_feed
+from endo4d.data.options import ReadOptions, checked_reading
+from endo4d.data.provenance import UNIT_WORDS
+from endo4d.data.source import Named
+from endo4d.data.streams import is_stream, stream_feed
+from endo4d.errors import Endo4dError
+from endo4d.export.igtl import IgtlSender
+from endo4d.export.track_file import TRACKS, GrowingTracks
+from endo4d.measurement.points import Points
+from endo4d.pipeline.live.engine import MAX_LIVE_POINTS, LiveEngine
+from endo4d.pipeline.live.pacing import LiveSummary, Pace, one_ahead, one_opencv_thread
+from endo4d.pipeline.live.setting import check_live_options, load_kernels
+from endo4d.runs.folder import check_free
+
+if TYPE_CHECKING:
+    from endo4d.api.fitting import Reading
+    from endo4d.api.viewing import Viewer
+    from endo4d.viewer.live import LiveStage
+
+
+def run_live(
+    source: Named | int,
+    out: str | Path,
+    *,
+    points: str | Path | ArrayLike | None = None,
+    errors: bool = False,
+    send: str | None = None,
+    send_depth: bool = False,
+    viewer: "Viewer | None" = None,
+    overwrite: bool = False,
+    **reading: "Unpack[Reading]",
+) -> LiveSummary:
+    """`endo4d live`: each flag is the keyword of the same name. `points` may also be (x, y) in the first frame.
+
+    Ctrl-C ends it after the frame in hand, and it then returns as usual. Open the result with `Run(out)`.
+    """
+    out, options = Path(out), ReadOptions(**checked_reading("run_live", reading))
+    check_live_options(options)
+    check_free(out, resume=False, overwrite=overwrite, resumable=False)
+    if send_depth and not send:
+        raise Endo4dError("--send-depth", "needs --send", "give the receiver's address too")
+    wanted = _points(points, out, (options.frames or (0, 0))[0] or 0)
+    with ExitStack() as stack:
+        sender = stack.enter_context(closing(IgtlSender(send, depth=send_depth))) if send else None
+        stage = None
+        if viewer:
+            from endo4d.api.viewing import server_of
+
+            stage = server_of(viewer).go_live()
+        stack.enter_context(one_opencv_thread())
+        if is_stream(source):
+            load_kernels()  # first, or frames would pile up meanwhile
+            feed = stream_feed(source, options)  # type: ignore[arg-type]
+        else:
+            feed = file_feed(str(source) if isinstance(source, int) else source, options)
+        if wanted:
+            _check_points(wanted, feed)
+        load_kernels()
+        engine = stack.enter_context(closing(LiveEngine(feed, out, warn, overwrite=overwrite)))
+        if wanted:
+            engine.add_points(wanted.names, wanted.pixels, wanted.frames)
+        summary = _follow(feed, engine, out / TRACKS, errors, sender, stage)
+    if not summary.frames and not summary.interrupted:
+        raise Endo4dError(feed.name, "ended before the first frame that was asked for", "check --frames")
+    _report(summary, out, feed, sender)
+    return summary
+
+
+def _follow(
+    feed: Feed, engine: LiveEngine, path: Path, errors: bool, sender: IgtlSender | None, stage: "LiveStage | None"
+) -> LiveSummary:
+    assert feed.frames
+    pace, unusable, tracks, positions = Pace(), 0, None, feed.positions
+    with ExitStack() as stack:
+        stop = stack.enter_context(_stopped_by_signal())
+        for frame in stack.enter_context(closing(one_ahead(feed.frames) if positions else feed.frames)):
+            if stop.is_set():
+                break
+            if is_held_out(np.array(frame.position), feed.options.holdout):
+                continue
+            started = perf_counter()
+            if stage:
+                stage.hand_clicks_to(engine)
+            engine.step(frame)
+            answer = engine.answer()
+            tracks = tracks or stack.enter_context(closing(GrowingTracks(path, errors)))
+            tracks.add(answer, engine.warnings)
+            if sender:
+                sender.send(answer)
+            pace.add(frame.waited + perf_counter() - started)
+            unusable += bool(answer.fault)
+            if stage:
+                stage.show(engine.shown(answer), pace.rate, feed.dropped)
+            if positions:
+                progress("Following", frame.position - positions.start + 1, len(positions), None)
+    return LiveSummary(pace.frames, feed.dropped, unusable, pace.rate, pace.latencies(), engine.unit, stop.is_set())
+
+
+@contextmanager
+def _stopped_by_signal() -> Iterator[Event]:
+    """Ctrl-C and a polite kill let the frame end, so that the run and its tracks agree. A second one does not wait."""
+    stop = Event()
+    numbers = [signal.SIGINT, signal.SIGTERM] if current_thread() is main_thread() else []
+
+    def ask_to_stop(*_: object) -> None:
+        if stop.is_set():
+            raise KeyboardInterrupt
+        stop.set()
+
+    before = {number: signal.signal(number, ask_to_stop) for number in numbers}
+    try:
+        yield stop
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+
+def _points(points: str | Path | ArrayLike | None, out: Path, first: int) -> Points | None:
+    if points is None:
+        return None
+    if not isinstance(points, str | Path):
+        return Points.of(points, first, None)
+    if (out / TRACKS).exists() and Path(points).exists() and (out / TRACKS).samefile(points):
+        raise Endo4dError(points, "is where the tracks go, and would be lost", "move it, or choose another --out")
+    return Points.read(Path(points))
+
+
+def _check_points(points: Points, feed: Feed) -> None:
+    if len(points.names) > MAX_LIVE_POINTS:
+        raise Endo4dError(
+            points.subject, f"has {len(points.names):,} points, and the limit is {MAX_LIVE_POINTS:,}", "follow fewer"
+        )
+    points.check_within(feed.view.camera.width, feed.view.camera.height)
+    first = feed.positions.start if feed.positions else (feed.options.frames or (0, 0))[0] or 0
+    if (wrong := (points.frames < first) | (points.frames % 1 != 0)).any():
+        cause = (
+            f"point {points.names[wrong.argmax()]} is in frame {points.frames[wrong.argmax()]:g}, which will not come"
+        )
+        raise Endo4dError(points.subject, cause, f"give a whole frame, from {first} on")
+
+
+def _report(summary: LiveSummary, out: Path, feed: Feed, sender: IgtlSender | None) -> None:
+    counts = f"{summary.frames} frames"
+    counts += "" if feed.positions else f", and dropped {summary.dropped},"
+    pace = f"{summary.frames_per_second:.1f} FPS, 95% within {summary.latency_ms[95]:.0f} ms"
+    note(f"{'Stopped after' if summary.interrupted else 'Followed'} {counts} at {pace}")
+    if summary.unusable:
+        warn(f"{summary.unusable} of the frames could not be used, and points are not seen in them")
+    if sender and sender.unsent:
+        warn(f"{sender.unsent} of the frames were not sent, because the receiver was slow or away")
+    if summary.frames:
+        note(f"Wrote {out} and {out / TRACKS}; lengths are {UNIT_WORDS[summary.unit]}")

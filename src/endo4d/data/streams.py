@@ -1,0 +1,199 @@
+"""Capture devices and network streams. They do not wait, so a frame that is not taken in time is dropped."""
+
+import re
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from threading import Condition, Event, Thread
+from time import perf_counter, sleep
+from urllib.parse import urlsplit
+
+import cv2
+import numpy as np
+
+from endo4d.data.decode import MAX_FRAME_PIXELS, too_large
+from endo4d.data.feed import FedFrame, Feed, footage_feed
+from endo4d.data.footage import Footage, view_of
+from endo4d.data.images import Images
+from endo4d.data.options import ReadOptions
+from endo4d.data.stacking import halves, stacking_of, with_eyes_apart
+from endo4d.errors import Endo4dError
+from endo4d.imaging.legends import RgbImage
+
+Arrivals = Generator[tuple[float | None, RgbImage], None, None]
+"""Each image, with its timestamp in seconds if it has one. A lost signal is a `ConnectionError`."""
+
+SCHEMES = "rtsp", "rtsps", "rtmp", "rtmps", "rtp", "srt", "udp", "tcp", "http", "https"
+SILENCE = 5.0
+"""Seconds without a frame, after which the signal counts as lost."""
+_OPENING = 10.0  # seconds
+_DEVICE = re.compile(r"/dev/(video\d+|v4l/.+)")
+
+
+def is_stream(source: object) -> bool:
+    """A URL, a named pipe, a capture device or its number. A file of that name comes first."""
+    name = str(source)
+    if not isinstance(source, str | Path | int) or _DEVICE.fullmatch(name):
+        return isinstance(source, str | Path | int)
+    if re.match(r"[a-zA-Z][\w+]+://", name):
+        return True
+    return Path(name).is_fifo() or (name.isdecimal() and not Path(name).exists())
+
+
+def stream_feed(source: str | Path | int, options: ReadOptions) -> Feed:
+    """It waits for the first frame, which shows the size and whether there are two eyes."""
+    name, warnings = _without_secrets(str(source)), list[str]()
+    is_device = name.isdecimal() or _DEVICE.fullmatch(name)
+    if "://" in name and urlsplit(name).scheme not in SCHEMES:
+        raise Endo4dError(
+            name, "is no kind of stream that endo4d reads", f"give a file, or one of {', '.join(SCHEMES)}"
+        )
+    arrivals = _from_device(name) if is_device else _from_network(str(source))
+    try:
+        stamp, first = next(arrivals)
+    except (ConnectionError, StopIteration) as error:
+        remedy = "check that it is there, is sending, and is not held by another program"
+        raise Endo4dError(name, f"gives no video ({str(error) or 'it is empty'})", remedy) from None
+    if first[..., 0].size > MAX_FRAME_PIXELS:
+        raise too_large(Path(name), "{1}x{0}".format(*first.shape))
+    whole = Images(Path(name), [0], np.zeros(1, int), first.shape[1::-1], lambda _: iter([(first,)]), "as they arrive")
+    stacking = options.stereo or stacking_of(whole, 0)
+    if stacking == "none" and not options.stereo and first.std() < 2:
+        warnings.append(f"{name}: its first frame is blank, so one eye is assumed; if there are two, set --stereo")
+    images = with_eyes_apart(whole, replace(options, stereo=stacking))
+    footage = Footage("capture device" if is_device else "stream", images, view_of(images, None, options, warnings))
+    feed = footage_feed(f"<{name}>", footage, options, warnings)
+
+    def frames() -> Generator[FedFrame, None, None]:
+        newest = _Newest(arrivals, _Arrival(0, stamp, first, perf_counter()), options)
+        try:
+            for arrival in newest:
+                eyes = (arrival.image,) if stacking == "none" else halves(arrival.image, stacking)
+                feed.dropped, frame = newest.dropped, feed.fed(arrival.position, arrival.seconds, eyes)
+                yield replace(frame, waited=perf_counter() - arrival.came)
+            if newest.lost:
+                warnings.append(f"{name}: the signal was lost ({newest.lost}), so the run ends there")
+        finally:
+            newest.stop()
+
+    feed.frames = frames()
+    return feed
+
+
+@dataclass(frozen=True, eq=False)
+class _Arrival:
+    position: int
+    seconds: float | None
+    image: RgbImage
+    came: float
+
+
+class _Newest:
+    """A thread reads every frame, and keeps only the last that was not yet taken."""
+
+    def __init__(self, arrivals: Arrivals, first: _Arrival, options: ReadOptions) -> None:
+        self._arrivals, self._first, self._options = arrivals, first, options
+        self._changed, self._stopped = Condition(), Event()
+        self._waiting: list[_Arrival] = []
+        self._ended, self._taken, self.dropped, self.lost = False, False, 0, ""
+        self._thread = Thread(target=self._read, daemon=True)
+        self._thread.start()
+
+    def __iter__(self) -> Iterator[_Arrival]:
+        while True:
+            with self._changed:
+                if not self._changed.wait_for(lambda: self._waiting or self._ended, 2 * SILENCE) and self._taken:
+                    self.lost = f"nothing came for {2 * SILENCE:g} s"
+                if (self.lost and not self._waiting) or (self._ended and not self._waiting):
+                    return
+                if not self._waiting:
+                    continue
+                arrival, self._taken = self._waiting.pop(0), True
+            yield arrival
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._thread.join(1)
+
+    def _read(self) -> None:
+        (start, stop), fps, first = self._options.frames or (None, None), self._options.fps, self._first
+        stamp, image, position, before = first.seconds, first.image, 0, -1.0
+        try:
+            while not self._stopped.is_set():
+                came = perf_counter()
+                seconds = came - first.came if stamp is None or first.seconds is None else stamp - first.seconds
+                before = position / fps if fps else max(seconds, before + 1e-4, 0)
+                if position >= (start or 0):
+                    self._offer(_Arrival(position, before, image, came))
+                if (position := position + 1) == stop:
+                    break
+                stamp, image = next(self._arrivals)
+        except StopIteration:
+            pass
+        except ConnectionError as error:
+            self.lost = str(error)
+        finally:
+            self._arrivals.close()
+            with self._changed:
+                self._ended = True
+                self._changed.notify()
+
+    def _offer(self, arrival: _Arrival) -> None:
+        with self._changed:
+            if len(self._waiting) > (not self._taken):  # the first frame is never dropped: points start in it
+                self._waiting.pop()
+                self.dropped += 1
+            self._waiting.append(arrival)
+            self._changed.notify()
+
+
+def _from_network(url: str) -> Arrivals:
+    import av  # folders of images need not wait for the video library
+    from av.video.reformatter import VideoReformatter
+
+    # What comes from the network may name further addresses, but no file of this machine.
+    is_pipe, converter = "://" not in url, VideoReformatter()
+    allowed = "file" if is_pipe else ",".join([*SCHEMES, "tls", "crypto"])
+    options = {"protocol_whitelist": allowed, "analyzeduration": "200000"}
+    try:
+        with av.open(
+            f"file:{url}" if is_pipe else url, container_options=options, timeout=(_OPENING, SILENCE)
+        ) as container:
+            if not isinstance(stream := container.streams.best("video"), av.VideoStream):
+                return
+            began = None
+            for packet in container.demux(stream):
+                try:
+                    decoded = stream.decode(packet)
+                except av.InvalidDataError:  # a stream may be joined between key frames, or lose a packet
+                    continue
+                for frame in decoded:
+                    if container.duration and frame.time is not None:  # a recording, which comes as fast as it can
+                        began = began or perf_counter() - frame.time
+                        sleep(min(max(began + frame.time - perf_counter(), 0), SILENCE))
+                    yield frame.time, converter.reformat(frame, format="rgb24").to_ndarray()
+    except av.FFmpegError as error:
+        raise ConnectionError("it fell silent" if isinstance(error, av.ExitError) else error.strerror) from None
+
+
+def _from_device(name: str) -> Arrivals:
+    device = cv2.VideoCapture(int(name) if name.isdecimal() and len(name) < 4 else name)
+    try:
+        if not device.isOpened():
+            raise ConnectionError("it cannot be opened")
+        last = perf_counter()
+        while perf_counter() - last < SILENCE:
+            is_read, image = device.read()
+            if is_read:
+                yield None, cv2.cvtColor(image, cv2.COLOR_BGR2RGB)
+                last = perf_counter()
+            else:
+                sleep(0.02)
+        raise ConnectionError("it fell silent")
+    finally:
+        device.release()
+
+
+def _without_secrets(name: str) -> str:
+    """A URL without its user, password and query, for messages and the run's record."""
+    return re.sub(r"(?<=://)[^/]*@|\?.*", "", name) if "://" in name else name

@@ -1,0 +1,173 @@
+"""All the live estimates of one stretch of video, in which each frame follows the last."""
+
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from jaxtyping import Float
+
+from endo4d.data.feed import FedFrame
+from endo4d.data.pixels import resize_depth, resize_tissue
+from endo4d.data.provenance import EyeOffsets
+from endo4d.estimate.depth.shading import shading_depth
+from endo4d.estimate.live.attachments import KeyNodes, NodeList
+from endo4d.estimate.live.pose import LivePose
+from endo4d.estimate.live.steps import FrameStep
+from endo4d.estimate.live.stereo import LiveStereo
+from endo4d.estimate.live.surface import LiveSurface, without_ghosts
+from endo4d.estimate.live.tools import LiveTools
+from endo4d.estimate.masks.shapes import Mask
+from endo4d.estimate.screening.aperture import field_of_view
+from endo4d.estimate.tracks.anchored import AnchoredTracker, Thoroughness
+from endo4d.estimate.tracks.depth_edges import Relief
+from endo4d.estimate.tracks.texture import FrameTexture, Plane
+from endo4d.geometry.camera import Camera
+from endo4d.imaging.legends import RgbImage
+from endo4d.imaging.robust import median
+from endo4d.imaging.sampling import reduced, resize
+
+DepthFrom = Literal["given", "stereo", "uncalibrated stereo", "guess"]
+
+_QUICK = Thoroughness(
+    nodes=5000, most_aligned=1.4, rounds=2, most_keys=3, seeks_tears=False, smooths_waiting=False, key_every=4
+)
+_LEAST_KNOWN = 0.1  # of the tissue, for a stretch to start
+_DISPARITY_NOISE, _GIVEN_NOISE = 0.1, 0.004  # pixels; a share of the depth
+_GUESS_EVERY, _VIEW_EVERY = 4, 64  # frames
+
+
+@dataclass(frozen=True, eq=False)
+class Rig:
+    """What holds for a whole live run."""
+
+    lens: Camera
+    """At the origin, and at the tracking size."""
+    depth_from: DepthFrom
+    baseline: float | None
+    right_lead: float | None
+    finds_tools: bool
+
+    @property
+    def depth_is_prior(self) -> bool:
+        return self.depth_from in ("uncalibrated stereo", "guess")
+
+
+@dataclass(frozen=True, eq=False)
+class Followed:
+    """One frame, with all that was estimated of it."""
+
+    nodes: KeyNodes
+    camera: Camera
+    """At the tracking size."""
+    aperture: Mask
+
+
+class Follower:
+    def __init__(self, rig: Rig, helper: Executor, pose: Float[np.ndarray, "4 4"]) -> None:
+        self._rig, self._helper, self._pose_now = rig, helper, pose
+        self._size = width, height = rig.lens.width, rig.lens.height
+        self._grid = width // 2, height // 2
+        self._tracker = AnchoredTracker(width, height, thoroughness=_QUICK)
+        self._nodes, self._surface, self._tools = NodeList(self._tracker), LiveSurface(), LiveTools((height, width))
+        self._stereo = LiveStereo(self._grid, rig.right_lead)
+        self._pose: LivePose | None = None
+        self._brightest, self._aperture = np.zeros((height, width, 3), np.uint8), np.ones((height, width), bool)
+        self._on_grid = np.ones(self._grid[::-1], bool)
+        self._count, self._position, self._approach = 0, 0, 0.0
+
+    @property
+    def has_right_eye(self) -> bool:
+        return self._rig.depth_from == "stereo"
+
+    @property
+    def pose_was_unclear(self) -> bool:
+        return bool(self._pose and self._pose.was_unclear)
+
+    def right_eye(self) -> EyeOffsets:
+        return self._stereo.offsets(*self._size)
+
+    def advance(self, frame: FedFrame, color: RgbImage, step: FrameStep | None) -> Followed | None:
+        """`color` is at the tracking size. None if it shows no tissue or, at first, too little depth."""
+        self._brightest = np.maximum(self._brightest, color)
+        if self._count % _VIEW_EVERY == 0:
+            self._aperture = field_of_view(self._brightest[None]) & resize_tissue(frame.reached, self._size)
+            self._brightest = self._brightest // 2
+        finding = None
+        if frame.tissue is None and self._rig.finds_tools:
+            finding = self._helper.submit(self._tools.find, color, self._aperture, step)
+        depth, confidence, noise = self._measure(frame, color, step)
+        tissue = self._aperture if frame.tissue is None else self._aperture & resize_tissue(frame.tissue, self._size)
+        tissue = tissue & ~finding.result() if finding else tissue
+        on_grid = resize_tissue(tissue, self._grid)
+        is_matched = self._rig.depth_from in ("stereo", "uncalibrated stereo")
+        confidence = (
+            without_ghosts(depth, confidence, on_grid, self._grid[0] // 20) if is_matched else confidence * on_grid
+        )
+        is_known = self._rig.depth_from == "guess" or (confidence > 0.1).sum() > _LEAST_KNOWN * on_grid.sum()
+        if not on_grid.any() or not (step or is_known):
+            return None
+        relief = self._relief(
+            frame, color, tissue, depth, confidence, noise, step and step.of_tissue(on_grid & self._on_grid)
+        )
+        self._on_grid = on_grid
+        edges = resize(relief.edges.astype(np.float32), *self._size) > 0.5 if relief.cuts.exist else None
+        flow = reduced(step.flow, self._size[0] // 4, self._size[1] // 4) if step else None
+        self._tracker.follow(FrameTexture.of(color, tissue, edges), flow, relief)
+        nodes = self._nodes.now(tissue, relief, self._surface.deviation)
+        self._follow_camera(frame, nodes)
+        self._count, self._position = self._count + 1, frame.position
+        return Followed(nodes, self._rig.lens.moved_to(self._pose_now), self._aperture)
+
+    def _measure(self, frame: FedFrame, color: RgbImage, step: FrameStep | None) -> tuple[Plane, Plane, float]:
+        """Depth, confidence and noise, as `LiveSurface.measured` takes them."""
+        rig = self._rig
+        if rig.depth_from == "given" and frame.depth is not None:
+            depth = resize_depth(frame.depth, *self._grid)
+            return depth, (depth > 0).astype(np.float32), _GIVEN_NOISE
+        if rig.depth_from in ("given", "guess") or frame.right is None:
+            return np.zeros(self._grid[::-1], np.float32), np.zeros(self._grid[::-1], np.float32), _GIVEN_NOISE
+        found = self._stereo.match(color, reduced(frame.right, *self._size), step, frame.position - self._position)
+        disparity, sure = found.disparity, found.confidence > 0.1
+        usual = median(disparity[sure][::5]) if sure.any() else 1.0
+        if rig.baseline is None:
+            disparity = disparity + np.float32(rig.lens.width / 4 - usual)
+        known = disparity > max(0.5, usual / 8 if rig.baseline else 0)
+        depth = np.float32(rig.lens.fx * (rig.baseline or 1)) / np.maximum(disparity, 0.5)
+        return (
+            depth * known,
+            found.confidence * known,
+            float(np.hypot(_DISPARITY_NOISE / max(usual, 1), _GIVEN_NOISE / 2)),
+        )
+
+    def _relief(
+        self,
+        frame: FedFrame,
+        color: RgbImage,
+        tissue: Mask,
+        depth: Plane,
+        confidence: Plane,
+        noise: float,
+        step: FrameStep | None,
+    ) -> Relief:
+        if not self._rig.depth_is_prior:
+            return self._surface.measured(depth, confidence, noise, step)
+        prior, on_grid = None, resize_tissue(tissue, self._grid)
+        if self._rig.depth_from == "uncalibrated stereo":
+            prior = depth * (confidence > 0.1)
+        elif frame.prior is not None and frame.prior.any():
+            prior = resize_depth(frame.prior, *self._grid)
+        elif self._count % _GUESS_EVERY == 0:
+            prior = shading_depth(resize(color, *self._grid), on_grid)
+        return self._surface.guessed(prior, on_grid, step, self._approach)
+
+    def _follow_camera(self, frame: FedFrame, nodes: KeyNodes) -> None:
+        before = self._pose_now
+        if frame.pose is not None:
+            self._pose_now, self._pose = frame.pose, None
+        elif self._pose is None:
+            self._pose = LivePose(self._rig.lens, nodes, before)
+        else:
+            self._pose.advance(nodes, self._count)
+            self._pose_now = self._pose.world_from_camera
+        self._approach = float((self._pose_now[:3, 3] - before[:3, 3]) @ before[:3, 2]) if self._count else 0.0

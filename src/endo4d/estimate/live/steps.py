@@ -1,0 +1,107 @@
+"""How a frame follows the last usable one, if it does."""
+
+from collections import deque
+from dataclasses import dataclass
+from functools import cached_property
+
+import cv2
+import numpy as np
+from jaxtyping import Bool
+
+from endo4d.estimate.screening.looks import (
+    COVERED,
+    THUMBNAIL_SIDE,
+    UNLIKE,
+    Thumbnail,
+    faults_of,
+    likeness_along,
+    look_of,
+    motion_of_features,
+    thumbnail,
+)
+from endo4d.imaging.legends import RgbImage
+from endo4d.imaging.optical_flow import Flow, optical_flow
+from endo4d.imaging.sampling import fill, reduced, shrink_mask, size_within, warp
+
+_LOOKS, _LOOK_EVERY = 64, 4
+_BLACK, _BLANK = 12, 0.05  # grey levels of brightness and of detail, for when no good frame is known yet
+_BACK_SIDE = 80
+_PLAINLY_ALIKE = 0.65  # a correlation; below it, better flow is worth its time
+
+
+@dataclass(frozen=True, eq=False)
+class Glimpse:
+    color: RgbImage
+    """At the tracking size."""
+    thumbnail: Thumbnail
+
+    @classmethod
+    def of(cls, color: RgbImage) -> "Glimpse":
+        return cls(color, thumbnail(reduced(color, *size_within(color.shape, THUMBNAIL_SIDE))))
+
+
+@dataclass(frozen=True, eq=False)
+class FrameStep:
+    flow: Flow
+    """From the frame before."""
+
+    def on_grid(self, width: int, height: int) -> Flow:
+        """In the grid's own samples."""
+        return _on_grid(self.flow, width, height)
+
+    def of_tissue(self, tissue: Bool[np.ndarray, "r c"]) -> "FrameStep":
+        """Coarser, and with the motion of the tissue around them in the place of the tools'."""
+        size = size_within(self.flow.shape, max(self.flow.shape) // 8 + 1)
+        clear = shrink_mask(reduced(tissue.astype(np.float32), *size) > 0.99, 1)
+        return self if clear.all() or not clear.any() else FrameStep(fill(self.on_grid(*size), clear))
+
+    def carried(self, values: np.ndarray) -> np.ndarray:
+        """A map of the frame before, of any size, where its tissue is now."""
+        return warp(values, _on_grid(self._back, *values.shape[1::-1]))
+
+    @cached_property
+    def _back(self) -> Flow:
+        forward = self.on_grid(*size_within(self.flow.shape, _BACK_SIDE))
+        return -warp(forward, -forward)
+
+
+class Screen:
+    """Judges each frame against the last good ones, as a fit judges it against the whole recording's."""
+
+    def __init__(self) -> None:
+        self._good: deque[tuple[float, ...]] = deque(maxlen=_LOOKS)
+        self._count = 0
+
+    def fault(self, glimpse: Glimpse) -> str:
+        """Why it cannot be used; empty if it can."""
+        look = brightness, detail, *_ = look_of(glimpse.thumbnail)
+        if brightness < _BLACK or detail < _BLANK:
+            return COVERED
+        if not (fault := faults_of(np.array([*self._good, look]))[-1]):
+            if self._count < _LOOK_EVERY or self._count % _LOOK_EVERY == 0:
+                self._good.append(look)
+            self._count += 1
+        return str(fault)
+
+
+def step_to(first: Glimpse, second: Glimpse) -> FrameStep | None:
+    """None if the two show different things."""
+    before, after, ends = first.color, second.color, (first.thumbnail, second.thumbnail)
+
+    def likeness(flow: Flow) -> float:
+        return likeness_along(*ends, thumbnail(_on_grid(flow, *size_within(flow.shape, THUMBNAIL_SIDE))))
+
+    if likeness(flow := optical_flow(before, after, "rough")) > _PLAINLY_ALIKE:
+        return FrameStep(flow)
+    if likeness(flow := optical_flow(before, after, "quick")) > UNLIKE:
+        return FrameStep(flow)
+    if (motion := motion_of_features(before, after)) is None:
+        return None
+    pixels = np.dstack(list(np.indices(flow.shape[:2], np.float32)[::-1]))
+    leap = cv2.transform(pixels, motion) - pixels
+    rest = optical_flow(before, warp(after, leap), "quick")
+    return FrameStep(rest + warp(leap, rest))
+
+
+def _on_grid(flow: Flow, width: int, height: int) -> Flow:
+    return cv2.multiply(cv2.resize(flow, (width, height)), (width / flow.shape[1], height / len(flow), 0, 0))

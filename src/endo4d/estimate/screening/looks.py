@@ -1,0 +1,114 @@
+"""What one frame looks like, and how well it follows another."""
+
+import cv2
+import numpy as np
+from jaxtyping import Float, Shaped, UInt8
+
+from endo4d.imaging.optical_flow import Flow, optical_flow
+from endo4d.imaging.robust import median, percentile
+from endo4d.imaging.sampling import resize, size_within, warp
+
+COVERED, SMOKE, NO_TISSUE = "the lens is covered", "smoke or fog", "no tissue in view, as outside the body"
+UNLIKE = 0.45
+"""A step with less correlation may be a shot change."""
+
+THUMBNAIL_SIDE = 128
+_MARGIN = 0.12  # it holds borders and text, which outlast a shot change
+_FEATURE_SIDE, _LEAST_FEATURES = 320, 10
+
+Thumbnail = UInt8[np.ndarray, "row col 3"]
+
+
+def thumbnail(color: np.ndarray) -> np.ndarray:
+    """Of an image or a map, without its margin."""
+    small = resize(color, *size_within(color.shape, THUMBNAIL_SIDE))
+    down, across = (int(_MARGIN * side) for side in small.shape[:2])
+    return small[down : len(small) - down, across : small.shape[1] - across]
+
+
+def _bands(image: Thumbnail) -> Float[np.ndarray, "row col"]:
+    """Detail, without noise or shading."""
+    grey = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY).astype(np.float32)
+    return cv2.GaussianBlur(grey, (0, 0), 0.8) - cv2.GaussianBlur(grey, (0, 0), 2.5)
+
+
+def look_of(image: Thumbnail) -> tuple[float, ...]:
+    """Brightness, detail, the level that haze lifts the darkest colour to, saturation, and the share that is red."""
+    red, green, blue = image[::2, ::2].astype(np.float32).reshape(-1, 3).T
+    high, low = np.maximum.reduce([red, green, blue]), np.minimum.reduce([red, green, blue])
+    lit = high >= min(high.max(), 20)
+    reddish = (red > 1.15 * green + 2) & (red > 0.9 * blue)
+    saturation = percentile(1 - low[lit] / np.maximum(high[lit], 1), 75)
+    return (
+        percentile(high, 75),
+        percentile(np.abs(_bands(image)), 75),
+        percentile(low[lit], 10),
+        saturation,
+        reddish[lit].mean(),
+    )
+
+
+def faults_of(looks: Float[np.ndarray, "frame 5"]) -> Shaped[np.ndarray, " frame"]:
+    """Why each frame cannot be used, judged against the good ones among them; empty if it can."""
+    brightness, detail, haze, saturation, red = looks.T
+    reddest = percentile(red[detail >= 0.2 * percentile(detail, 90)], 90)
+    good = (red >= reddest / 2) & (detail >= 0.2 * percentile(detail[red >= reddest / 2], 95))
+    hazy = (haze > median(haze[good]) + 40) & (saturation < 0.6 * median(saturation[good]))
+    tests = {
+        SMOKE: hazy & (detail < 0.65 * median(detail[good])),
+        COVERED: (detail < 0.2 * median(detail[good])) | (brightness < min(0.15 * median(brightness[good]), 25)),
+        NO_TISSUE: (red < 0.15 * reddest) & (reddest > 0.25),
+    }
+    return np.select(list(tests.values()), list(tests), "").astype(object)
+
+
+def motion_of_features(*colors: UInt8[np.ndarray, "r c 3"]) -> Float[np.ndarray, "2 3"] | None:
+    """Flow also fails when the camera jerks or a tool leaps. Then some features still match, and move alike.
+
+    The map takes the first image's pixels to the second's.
+    """
+    found, sift = [], cv2.SIFT.create(contrastThreshold=0.02)
+    for color in colors:
+        grey = cv2.cvtColor(resize(color, *size_within(color.shape, _FEATURE_SIDE)), cv2.COLOR_RGB2GRAY)
+        down, across = (int(_MARGIN / 2 * side) for side in grey.shape)
+        found.append(sift.detectAndCompute(grey[down : len(grey) - down, across : grey.shape[1] - across], None))
+    (ours, one), (theirs, other) = found
+    if min(len(ours), len(theirs)) < _LEAST_FEATURES:
+        return None
+    matches = [
+        best for best, second in cv2.BFMatcher().knnMatch(one, other, 2) if best.distance < 0.8 * second.distance
+    ]
+    pairs = np.array([(ours[each.queryIdx].pt, theirs[each.trainIdx].pt) for each in matches], np.float32).reshape(
+        -1, 2, 2
+    )
+    pairs = pairs[np.unique(pairs[:, 1].round(), axis=0, return_index=True)[1]]
+    if len(pairs) < _LEAST_FEATURES:
+        return None
+    pairs += np.array([across, down], np.float32)
+    motion, agreeing = cv2.estimateAffinePartial2D(pairs[:, 0].copy(), pairs[:, 1].copy(), ransacReprojThreshold=6)
+    zoom = max(colors[0].shape) / max(grey.shape)
+    return motion * (1, 1, zoom) if agreeing.sum() >= _LEAST_FEATURES else None
+
+
+def likeness_along(before: Thumbnail, after: Thumbnail, flow: Flow) -> float:
+    """The correlation of their detail, once the flow has laid one on the other."""
+    # Capped, so that neither a highlight nor a tool's edge outweighs the tissue.
+    one, other = (
+        np.tanh(bands / (np.abs(bands).mean() + 0.05)) for bands in (_bands(before), warp(_bands(after), flow))
+    )
+    return float((one * other).sum() / max(np.sqrt((one * one).sum() * (other * other).sum()), 1e-6))
+
+
+def step_between(before: Thumbnail, after: Thumbnail) -> tuple[float, Float[np.ndarray, "3 3"]]:
+    """How alike two frames are once flow has laid one on the other, and the flow's rigid part."""
+    flow, (height, width) = optical_flow(before, after, "quick"), before.shape[:2]
+    grid = np.stack(np.meshgrid(np.arange(width), np.arange(height)), 2)[::6, ::6].reshape(-1, 2).astype(np.float32)
+    found = (
+        cv2.estimateAffinePartial2D(grid, grid + flow[::6, ::6].reshape(-1, 2), method=cv2.LMEDS)[0]
+        if len(grid) > 3
+        else None
+    )
+    half = np.array([width, height]) / 2
+    to_pixels = np.vstack([np.column_stack([np.diag(half / (1 - 2 * _MARGIN)), half]), (0, 0, 1)])
+    motion = np.eye(3) if found is None or np.linalg.det(found[:, :2]) < 0.1 else np.vstack([found, (0, 0, 1)])
+    return likeness_along(before, after, flow), np.linalg.inv(to_pixels) @ motion @ to_pixels

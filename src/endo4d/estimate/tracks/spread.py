@@ -1,0 +1,34 @@
+"""From standard deviations across and along the ray to error bars."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Float
+
+from endo4d.estimate.tracks.states import INTERVAL
+
+Paths = Float[np.ndarray, "time *n 3"]
+
+
+@dataclass(frozen=True, eq=False)
+class Spread:
+    """Standard deviations of paths, in the run's unit."""
+
+    across: Float[np.ndarray, "time *n"]
+    """In each direction across the endoscope's ray. It is 0 where a point was picked."""
+    along: Float[np.ndarray, "time *n"]
+    guessed: Float[np.ndarray, "time *n"]
+    """Along the ray too, because the depth is a prior."""
+    rays: Paths
+    """Unit vectors."""
+    pixel: Float[np.ndarray, "time *n"]
+    """The length of one pixel of the source there."""
+
+    def pixel_errors(self) -> Float[np.ndarray, "time *n 2"]:
+        """Of x and y."""
+        return np.stack([INTERVAL * self.across / self.pixel] * 2, -1)
+
+    def position_errors(self) -> Paths:
+        """Of X, Y and Z."""
+        along, share = (self.along**2 + self.guessed**2)[..., None], self.rays**2
+        return INTERVAL * np.sqrt(self.across[..., None] ** 2 * (1 - share) + along * share)

@@ -1,0 +1,106 @@
+"""Sending live answers by OpenIGTLink. pyigtl packs the messages.
+
+Its own client gives up on a write after 10 ms, in the middle of a message, and queues for a slow receiver.
+"""
+
+import json
+import socket
+from collections.abc import Iterator
+from threading import Condition, Thread
+from time import time
+from typing import Any
+from urllib.parse import urlsplit
+
+import numpy as np
+
+from endo4d.errors import Endo4dError
+from endo4d.pipeline.live.answer import LiveFrame
+
+PORT = 18944
+_COLORS = {"seen": (0, 255, 0, 255), "hidden": (255, 160, 0, 255), "outside": (128, 128, 128, 255)}
+_CONNECTING, _WRITING = 2.0, 2.0  # seconds
+_NAME_BYTES, _DEPTH_STEP = 63, 2
+
+
+class IgtlSender:
+    """It sends the newest answer whenever the receiver is ready, and connects again if the receiver goes away."""
+
+    def __init__(self, url: str, *, depth: bool) -> None:
+        try:
+            parts = urlsplit(url)
+            host, port = parts.hostname, parts.port
+        except ValueError:
+            host = None
+        if not host or parts.scheme != "igtl" or parts.path.strip("/") or parts.username:
+            raise Endo4dError(
+                "--send", f"{url!r} is not an address", f"give igtl://HOST:PORT, such as igtl://localhost:{PORT}"
+            )
+        try:
+            import pyigtl
+        except ImportError:
+            raise Endo4dError("--send", "needs pyigtl", "pip install 'endo4d[igtl]'") from None
+        self._igtl, self._address, self._with_depth = pyigtl, (host, PORT if port is None else port), depth
+        try:
+            self._socket: socket.socket | None = self._connected()
+        except (OSError, UnicodeError) as error:
+            remedy = (
+                "start the receiver first, as a server; in 3D Slicer, an active OpenIGTLinkIF connector of type Server"
+            )
+            raise Endo4dError(
+                "--send", f"{url} does not answer ({getattr(error, 'strerror', None) or error})", remedy
+            ) from None
+        self._changed, self._closed = Condition(), False
+        self._newest: tuple[LiveFrame, float] | None = None
+        self.unsent = 0
+        self._thread = Thread(target=self._keep_sending, daemon=True)
+        self._thread.start()
+
+    def send(self, answer: LiveFrame) -> None:
+        with self._changed:
+            self.unsent += self._newest is not None
+            self._newest = answer, time()
+            self._changed.notify()
+
+    def close(self) -> None:
+        """After the last answer has gone."""
+        with self._changed:
+            self._closed = True
+            self._changed.notify()
+        self._thread.join(_CONNECTING + _WRITING)
+        if self._socket:
+            self._socket.close()
+
+    def _connected(self) -> socket.socket:
+        connection = socket.create_connection(self._address, _CONNECTING)
+        connection.settimeout(_WRITING)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return connection
+
+    def _keep_sending(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._newest or self._closed)
+                newest, self._newest = self._newest, None
+            if newest is None:
+                return
+            try:
+                self._socket = self._socket or self._connected()
+                self._socket.sendall(b"".join(message.pack() for message in self._messages(*newest)))
+            except OSError:
+                if self._socket:
+                    self._socket.close()
+                with self._changed:
+                    self._socket, self.unsent = None, self.unsent + 1
+
+    def _messages(self, answer: LiveFrame, stamp: float) -> Iterator[Any]:
+        igtl, camera, states = self._igtl, answer.camera, answer.state.tolist()
+        status = {"frame": answer.frame, "unit": answer.unit, "fault": answer.fault}
+        yield igtl.StringMessage(json.dumps(status), stamp, "endo4d_status")
+        yield igtl.TransformMessage(camera.world_from_camera, stamp, "endo4d_camera")
+        if answer.names:
+            names = [name.encode()[:_NAME_BYTES].decode(errors="ignore") for name in answer.names]
+            colors, sizes = [_COLORS[state] for state in states], (2 * answer.position_errors.max(1)).tolist()
+            yield igtl.PointMessage(answer.positions, names, colors, sizes, states, None, stamp, "endo4d_points")
+        if self._with_depth:
+            depth = np.ascontiguousarray(answer.depth[None, ::_DEPTH_STEP, ::_DEPTH_STEP])
+            yield igtl.ImageMessage(depth, np.diag([_DEPTH_STEP, _DEPTH_STEP, 1, 1]), "ras", stamp, "endo4d_depth")

@@ -1,0 +1,69 @@
+"""The columns of a file of tracks, and one that grows as frames arrive."""
+
+import csv
+import json
+from collections.abc import Mapping
+from io import StringIO
+from pathlib import Path
+
+import numpy as np
+
+from endo4d.data.table import as_text
+from endo4d.estimate.tracks.states import SEEN, STATES
+from endo4d.files import atomically
+from endo4d.pipeline.live.answer import LiveFrame
+
+TRACKS = "tracks.csv"
+
+
+def about_path(path: Path) -> Path:
+    """The columns are fixed, so the unit and the points that no frame shows go in this file beside it."""
+    return path.with_suffix(".about.json")
+
+
+def track_columns(errors: bool) -> tuple[str, str]:
+    """The header, and the template of a row after its name. Errors come last, so that no other column moves."""
+    header, template = "point,frame,x,y,X,Y,Z,state", ",%d,%.3f,%.3f,%.8g,%.8g,%.8g,%s"
+    return (
+        (header + ",x_error,y_error,X_error,Y_error,Z_error", template + ",%.3g" * 5) if errors else (header, template)
+    )
+
+
+def name_cell(name: str) -> str:
+    """Quoted if any usual separator is in it, since a spreadsheet may split at another than ours."""
+    quoting = csv.QUOTE_ALL if set(name) & set(";\t|") else csv.QUOTE_MINIMAL
+    csv.writer(line := StringIO(), quoting=quoting).writerow([as_text(name)])  # type: ignore[arg-type]
+    return line.getvalue().removesuffix("\r\n")
+
+
+class GrowingTracks:
+    """Each frame's rows go to the system in one write, so a reader or a kill finds whole frames."""
+
+    def __init__(self, path: Path, errors: bool) -> None:
+        self._path, self._errors, (header, self._template) = path, errors, track_columns(errors)
+        self._file = path.open("wb")
+        self._cells, self._ever_seen = list[str](), np.empty(0, bool)
+        self._about: Mapping[str, object] = {}
+        self._write(header + "\n")
+
+    def add(self, answer: LiveFrame, warnings: list[str]) -> None:
+        self._cells += map(name_cell, answer.names[len(self._cells) :])
+        columns = [*answer.pixels.T.tolist(), *answer.positions.T.tolist(), answer.state.tolist()]
+        if self._errors:
+            columns += [*answer.pixel_errors.T.tolist(), *answer.position_errors.T.tolist()]
+        row = "%s" + self._template.replace("%d", str(answer.frame)) + "\n"
+        self._write("".join([row % values for values in zip(self._cells, *columns, strict=True)]))
+        seen = answer.state == STATES[SEEN]
+        seen[: len(self._ever_seen)] |= self._ever_seen
+        self._ever_seen, never = seen, [answer.names[index] for index in np.flatnonzero(~seen)]
+        if self._about != (about := {"unit": answer.unit, "never_seen": never, "warnings": warnings[:]}):
+            self._about = about
+            with atomically(about_path(self._path), sync=False) as partial:
+                partial.write_text(json.dumps(about, indent=1) + "\n", "utf-8")
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _write(self, text: str) -> None:
+        self._file.write(text.encode())
+        self._file.flush()

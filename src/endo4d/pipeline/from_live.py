@@ -1,0 +1,78 @@
+"""Starting a fit from a live run: its masks and its surface take the place of the slowest estimates."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from endo4d.data.clip import is_held_out
+from endo4d.data.options import ReadOptions
+from endo4d.data.pixels import resize_depth, resize_tissue
+from endo4d.data.recording import Recording
+from endo4d.data.source import image_digest
+from endo4d.errors import Endo4dError, NothingToFit
+from endo4d.estimate.stages import Prepared
+from endo4d.estimate.supplied import Supplied
+from endo4d.imaging.sampling import resize
+from endo4d.runs.fitted import FittedRun
+from endo4d.runs.record import Record
+
+_MUST_AGREE = "calibration", "focal", "stereo", "depth_scale"
+_NOT_INHERITED = "skips_other_sizes", "tools", "depth_model", "poses"
+
+
+def options_from_live(live: Path, out: Path, reading: Mapping[str, Any]) -> ReadOptions:
+    """The live run's, with those of `reading` that leave its lengths as they are."""
+    if not (record := Record.read(live)).is_live:
+        raise Endo4dError(live, "was not made by `endo4d live`", "drop --start-from; to go on with a fit, use --resume")
+    if out.resolve() == live.resolve():
+        raise Endo4dError(out, "is the run to start from, which would be lost", "choose another --out")
+    before, given = asdict(record.read_options), asdict(ReadOptions(**reading).resolved())
+    for name in _MUST_AGREE:
+        if name in reading and given[name] != before[name]:
+            flag = "--" + name.replace("_", "-")
+            raise Endo4dError(flag, f"was {before[name] or 'not given'} for {live}", "drop the flag, or --start-from")
+    kept = {name: value for name, value in before.items() if name not in _NOT_INHERITED}
+    return ReadOptions(**kept | dict(reading))
+
+
+def check_against_live(live: Path, recording: Recording) -> None:
+    """Refuse other footage, frames that the live run lacks, and a test on frames that it has seen."""
+    run = FittedRun(live)
+    (first, last), frames = run.frames[[0, -1]], recording.frames
+    if frames[0] < first or frames[-1] > last:
+        raise Endo4dError(live, f"has only frames {first} to {last}", f"give --frames within {first}:{last + 1}")
+    if is_held_out(np.array(run.record.trained), holdout := recording.options.holdout).any():
+        remedy = f"run `endo4d live` with --holdout {holdout} too, or drop the flag"
+        raise Endo4dError(live, "has seen frames that --holdout would keep from the fit", remedy)
+    window = run.windows[0]
+    whole = Recording(
+        recording.source, replace(recording.options, frames=(window.frames[0], window.frames[0] + 1 + len(frames)))
+    )
+    if image_digest(resize(next(whole.colors([0])), *run.record.working_size)) != window.record.source_sha256:
+        raise Endo4dError(recording.name, f"is not the footage that {live} was made of", f"give {run.record.source}")
+
+
+def started_from(start: Prepared, live: Path, options: ReadOptions, supplied: Supplied) -> Prepared:
+    """What the source has, or a flag asks to have estimated, is not taken."""
+    run, clip = FittedRun(live), start.training
+    size = clip.lens.width, clip.lens.height
+    takes_masks = not (clip.has_masks or options.tools or options.tool_points or supplied.masks)
+    has_shape = not run.record.depth_is_prior or (clip.right is None and not options.depth_model)
+    takes_depth = clip.depth is None and has_shape and not supplied.depth
+    if not (takes_masks or takes_depth):
+        return replace(start, training=clip.noting(start=f"only the flags of {live.name}: the source has the rest"))
+    if not (was_seen := np.isin(clip.frames, run.record.trained)).any():
+        raise NothingToFit(live, "could use none of these frames", "drop --start-from")
+    clip = clip.select(was_seen)
+    if takes_masks:
+        masks = [resize_tissue(run.window_at(frame).masks.tissue(frame), size) for frame in clip.frames]
+        clip = replace(clip, tissue=clip.tissue & np.stack(masks), has_masks=True)
+        clip = clip.noting(masks=f"the live run's: {run.record.about['masks']}")
+    if takes_depth:
+        depth = np.stack([resize_depth(run.render(frame).depth, *size) for frame in clip.frames]) * clip.tissue
+        clip = replace(clip, depth=depth, depth_is_prior=run.record.depth_is_prior, unit=run.record.unit)
+        clip = clip.noting(depth=f"the live model's: {run.record.about['depth']}")
+    return replace(start, training=clip.noting(start=f"from the live run {live.name}"))

@@ -1,0 +1,1 @@
+"""Tracking and modelling while the frames arrive."""

@@ -1,0 +1,121 @@
+"""What live tracking says of one frame, and the points that it says it of."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from jaxtyping import Float, Float32, Shaped
+
+from endo4d.data.pixels import resize_depth, resize_tissue
+from endo4d.data.provenance import LengthUnit
+from endo4d.estimate.live.follower import Followed
+from endo4d.estimate.live.points import LivePoints
+from endo4d.estimate.tracks.spread import Spread
+from endo4d.estimate.tracks.states import HIDDEN, INTERVAL, LOST, SEEN, most_error
+from endo4d.geometry.camera import Camera
+from endo4d.imaging.sampling import rescaled
+
+_UNKNOWN = 0.25  # of the distance: the standard deviation of a point that cannot be followed
+
+
+@dataclass(frozen=True, eq=False)
+class LiveFrame:
+    """It has every point that has started, in the order in which they started."""
+
+    frame: int
+    """Its position in the source."""
+    seconds: float | None
+    names: list[str]
+    pixels: Float[np.ndarray, "point 2"]
+    """(x, y) at the source's size."""
+    positions: Float[np.ndarray, "point 3"]
+    """In the world, in `unit`."""
+    state: Shaped[np.ndarray, " point"]
+    """ "seen"; "hidden", by a tool or tissue, or because it is lost or the frame cannot be used; or "outside"."""
+    pixel_errors: Float[np.ndarray, "point 2"]
+    """Half-widths of 90% intervals."""
+    position_errors: Float[np.ndarray, "point 3"]
+    camera: Camera
+    """The endoscope, with its pose."""
+    unit: LengthUnit
+    fault: str
+    """Why the frame could not be used, so that points and pose only hold their last values; empty if it could."""
+    _followed: Followed | None = field(repr=False)
+
+    @cached_property
+    def depth(self) -> Float32[np.ndarray, "row col"]:
+        """Of the tissue in sight, along the camera's z, in `unit`; 0 elsewhere. It is enlarged from a coarse grid."""
+        size = self.camera.width, self.camera.height
+        if self._followed is None:
+            return np.zeros(size[::-1], np.float32)
+        nodes = self._followed.nodes
+        return resize_depth(nodes.relief.depth, *size) * resize_tissue(nodes.tissue, size)
+
+
+class UserPoints:
+    """Each keeps its last place while it cannot be followed."""
+
+    def __init__(self, size: tuple[int, int]) -> None:
+        self._size, self.names = size, list[str]()
+        self._points: LivePoints | None = None
+        self._followed = np.empty(0, int)
+        """Which of the names those are."""
+        self.pixels, self.positions = np.empty((0, 2)), np.empty((0, 3))
+        self.states, self._deviations = np.empty(0, np.uint8), np.empty((0, 2))
+        self.lost = np.empty(0, bool)
+        """In sight by the masks, but with too large an error to count as seen."""
+
+    def start(
+        self, names: list[str], pixels: Float[np.ndarray, "n 2"], followed: Followed | None, guess: np.ndarray
+    ) -> None:
+        """Without a frame to tie them to, they stay at the `guess` for good."""
+        count, more = len(self.names), len(names)
+        self.names = self.names + names
+        self.pixels, self.positions = np.concatenate([self.pixels, pixels]), np.concatenate([self.positions, guess])
+        self.states, self.lost = (
+            np.append(self.states, np.full(more, HIDDEN, np.uint8)),
+            np.append(self.lost, [False] * more),
+        )
+        self._deviations = np.concatenate([self._deviations, np.full((more, 2), _UNKNOWN)])
+        if followed:
+            small = rescaled(pixels, self._size, followed.nodes.size)
+            if self._points is None:
+                self._points = LivePoints(followed.nodes, followed.camera, small)
+            else:
+                self._points.add(followed.nodes, followed.camera, small)
+            self._followed = np.append(self._followed, count + np.arange(more))
+            self._read(followed)
+
+    def advance(self, followed: Followed, count: int) -> None:
+        if self._points is not None:
+            self._points.advance(followed.nodes, followed.camera, count)
+            self._read(followed)
+
+    def hold(self) -> None:
+        """For a frame that cannot be used."""
+        self.states = np.where(self.states == SEEN, HIDDEN, self.states).astype(np.uint8)
+        self._deviations[:] = _UNKNOWN
+
+    def lose(self) -> None:
+        """For good, at a shot change."""
+        self.hold()
+        self.states[self._followed], self._points, self._followed = LOST, None, np.empty(0, int)
+
+    def errors(self, camera: Camera) -> tuple[Float[np.ndarray, "n 2"], Float[np.ndarray, "n 3"]]:
+        """Of pixels and of positions."""
+        rays = self.positions - camera.position
+        distance, depth = np.linalg.norm(rays, axis=1) + 1e-30, np.abs(rays @ camera.rotation[:, 2]) + 1e-30
+        across, along = self._deviations.T
+        spread = Spread(
+            across * depth, along * distance, np.zeros_like(depth), rays / distance[:, None], depth / camera.fx
+        )
+        return spread.pixel_errors(), spread.position_errors()
+
+    def _read(self, followed: Followed) -> None:
+        assert self._points is not None
+        points, which, small = self._points, self._followed, followed.nodes.size
+        self.pixels[which], self.positions[which] = rescaled(points.ties.pixels, small, self._size), points.placed.world
+        states, across = points.states(followed.nodes.tissue, followed.aperture), points.across()
+        self.lost[which] = (states == SEEN) & (INTERVAL * across > most_error(max(small)))
+        self.states[which] = np.where(self.lost[which], HIDDEN, states)
+        self._deviations[which] = np.column_stack([across / followed.camera.fx, points.placed.along])

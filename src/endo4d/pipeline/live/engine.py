@@ -1,0 +1,255 @@
+"""One frame in, one answer out. The model catches up on another thread."""
+
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Float
+
+from endo4d.data.feed import FedFrame, Feed
+from endo4d.data.provenance import EyeOffsets, LengthUnit
+from endo4d.estimate.live.follower import Followed, Follower, Rig
+from endo4d.estimate.live.steps import FrameStep, Glimpse, Screen, step_to
+from endo4d.estimate.tracks.states import HIDDEN, STATES
+from endo4d.imaging.legends import RgbImage
+from endo4d.imaging.sampling import reduced, resize
+from endo4d.model.growing import Instant
+from endo4d.pipeline.live.answer import LiveFrame, UserPoints
+from endo4d.pipeline.live.keeper import Keeper
+from endo4d.pipeline.live.setting import first_record, rig_of, tracking_lens
+from endo4d.progress import Warn
+from endo4d.runs.folder import check_free, clear, locked
+from endo4d.runs.record import Record
+
+OTHER_SIZE, NOT_FOLLOWED, NO_DEPTH = (
+    "the frame has another size",
+    "it does not follow the last frame",
+    "no tissue with depth",
+)
+
+MAX_LIVE_POINTS = 20_000
+
+_PATIENCE, _SETTLED = 8, 4  # frames in which the view may come back, for a stretch of at least so many
+_NAMED = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Shown:
+    """For a viewer."""
+
+    answer: LiveFrame
+    color: RgbImage
+    model: Instant | None
+    """It may be a frame behind."""
+    distance: float
+    """Of the tissue."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Stretch:
+    follower: Follower
+    last: Glimpse
+    count: int
+
+
+class LiveEngine:
+    def __init__(
+        self, feed: Feed, out: Path | None, warn: Warn, *, overwrite: bool = False, models: bool = True
+    ) -> None:
+        """With `out` it saves a run. Without one, it builds a model only if it `models`."""
+        lens = feed.view.camera
+        self._feed, self._out, self._warn, self._overwrite = feed, out, warn, overwrite
+        self._size, self._lens = (lens.width, lens.height), tracking_lens(lens)
+        self._working_size = feed.options.working_size(*self._size)
+        self._held = ExitStack()
+        self._keeper = Keeper(out, self._working_size, by_clock=feed.positions is None) if models or out else None
+        self._helper, self._keeping = ThreadPoolExecutor(1), Future[None]()
+        self._keeping.set_result(None)
+        self._screen, self._points = Screen(), UserPoints(self._size)
+        self._waiting: list[tuple[float, list[str], Float[np.ndarray, "n 2"]]] = []
+        self._rig: Rig | None = None
+        self._record: Record | None = None
+        self._stretch: _Stretch | None = None
+        self._misses, self._fault, self._pose, self._distance = 0, "", np.eye(4), 1.0
+        self._frame: FedFrame | None = None
+        self._followed: Followed | None = None
+        self._said: set[str] = set()
+        self.names: set[str] = set()
+        """Of all points, started or not."""
+
+    @property
+    def unit(self) -> LengthUnit:
+        return self._record.provenance.length_unit(self._record.unit) if self._record else "relative"
+
+    @property
+    def position(self) -> int | None:
+        """Of the last frame."""
+        return self._frame.position if self._frame else None
+
+    def add_points(self, names: list[str], pixels: Float[np.ndarray, "n 2"], frames: Float[np.ndarray, " n"]) -> None:
+        """Each starts in its frame: at once if that is the last one, or else when it comes."""
+        self.names.update(names)
+        for frame in np.unique(frames):
+            self._waiting.append((frame, [names[k] for k in np.flatnonzero(frames == frame)], pixels[frames == frame]))
+        self._waiting.sort(key=lambda batch: batch[0])
+        self._start_points()
+
+    def step(self, frame: FedFrame) -> None:
+        if self._record is None:
+            self._begin(frame)
+        followed, is_new = self._follow(frame)
+        self._frame, self._followed = frame, followed
+        if followed and self._stretch:
+            self._pose = followed.camera.world_from_camera
+            self._distance = float(followed.nodes.relief.depth[::8, ::8].mean())
+            self._points.advance(followed, self._stretch.count)
+        else:
+            self._points.hold()
+            self._note(f"some frames cannot be used, and points are not seen in them: {self._fault}")
+        self._start_points()
+        if self._points.lost.any():
+            self._note("some points are lost at times, and count as hidden there; see their errors")
+        for message in self._feed.warnings:
+            self._note(message)
+        if (keeper := self._keeper) and (record := self._record):
+            fault, size = self._fault, self._working_size
+            if followed:
+                self._in_background(lambda: keeper.keep(frame, followed, resize(frame.color, *size), is_new, record))
+            else:
+                self._in_background(lambda: keeper.skip(frame, fault, record))
+
+    def answer(self) -> LiveFrame:
+        """For the last frame."""
+        assert self._frame
+        points, camera = self._points, self._feed.view.camera.moved_to(self._pose.copy())
+        found = (
+            points.names[:],
+            points.pixels.copy(),
+            points.positions.copy(),
+            STATES[points.states],
+            *points.errors(camera),
+        )
+        return LiveFrame(
+            self._frame.position, self._frame.seconds, *found, camera, self.unit, self._fault, self._followed
+        )
+
+    def shown(self, answer: LiveFrame) -> Shown:
+        assert self._frame
+        return Shown(answer, self._frame.color, self._keeper.instant if self._keeper else None, self._distance)
+
+    @property
+    def warnings(self) -> list[str]:
+        return self._record.warnings if self._record else []
+
+    def close(self) -> None:
+        """Saves what is not yet saved."""
+        with self._held:
+            self._helper.shutdown()
+            for message in self._feed.warnings:
+                self._note(message)
+            if late := [name for _, names, _ in self._waiting for name in names]:
+                self._waiting = []
+                self._warn(f"{_named(late)}: the source ended before the frame to start in")
+            if self._keeper:
+                self._keeper.close(None if self._keeping.exception() else self._record)
+            self._keeping.result()
+
+    def _begin(self, frame: FedFrame) -> None:
+        record = first_record(self._feed, frame, self._working_size)
+        if self._out:
+            self._held.enter_context(locked(self._out))
+            check_free(self._out, resume=False, overwrite=self._overwrite, resumable=False)
+            clear(self._out)
+            record.write(self._out)
+        self._record = record
+
+    def _follow(self, frame: FedFrame) -> tuple[Followed | None, bool]:
+        """Also whether the frame starts a stretch. It sets the fault."""
+        if frame.color.shape[1::-1] != self._size:
+            self._fault = OTHER_SIZE
+            return None, False
+        glimpse, stretch = Glimpse.of(reduced(frame.color, self._lens.width, self._lens.height)), self._stretch
+        if fault := self._screen.fault(glimpse):
+            self._fault = fault
+            return None, False
+        step = step_to(stretch.last, glimpse) if stretch else None
+        if stretch and not step and stretch.count >= _SETTLED and self._misses < _PATIENCE:
+            self._fault, self._misses = NOT_FOLLOWED, self._misses + 1
+            return None, False
+        follower, followed = self._advanced(frame, glimpse.color, step)
+        if not followed:
+            self._fault = NO_DEPTH
+            return None, False
+        if stretch and not step:
+            self._points.lose()
+            self._note("the view changed to another; points, and the camera's path, do not carry across that")
+        self._stretch = _Stretch(follower, glimpse, stretch.count + 1 if stretch and step else 1)
+        self._fault, self._misses = "", 0
+        if follower.pose_was_unclear:
+            self._note(
+                "at times the whole view moved, but not plainly with the camera; that is taken for the tissue's "
+                "motion, which leaves distances right and may put displacements wrong"
+            )
+        if follower.has_right_eye and self._stretch.count % _SETTLED == 1:
+            self._record_right_eye(follower.right_eye())
+        return followed, not step
+
+    def _advanced(self, frame: FedFrame, color: RgbImage, step: FrameStep | None) -> tuple[Follower, Followed | None]:
+        if self._stretch and step:
+            return self._stretch.follower, self._stretch.follower.advance(frame, color, step)
+        rig = self._rig or rig_of(self._feed, frame)
+        followed = (follower := Follower(rig, self._helper, self._pose)).advance(frame, color, None)
+        if not (followed or self._rig) and "stereo" in rig.depth_from:
+            rig = replace(rig, depth_from="guess", baseline=None)
+            if followed := (follower := Follower(rig, self._helper, self._pose)).advance(frame, color, None):
+                self._note("the eyes do not match, so the right one is not used; check the calibration and their order")
+        if followed and not self._rig:
+            self._rig, said = rig, self.warnings
+            self._record = first_record(self._feed, frame, self._working_size, rig)
+            own, self._record.warnings = self._record.warnings, said
+            list(map(self._note, own))
+        return follower, followed
+
+    def _record_right_eye(self, offsets: EyeOffsets) -> None:
+        assert self._record
+        self._record = self._record.model_copy(
+            update={"provenance": replace(self._record.provenance, right_eye=offsets)}
+        )
+        if offsets.lead and self._feed.options.right_lead is None:
+            self._note(
+                f"the right eye is {'ahead of' if offsets.lead > 0 else 'behind'} the left, which put depth wrong "
+                "where tissue moved; that is allowed for from now on, and --right-lead sets the lead from the start"
+            )
+
+    def _start_points(self) -> None:
+        while self._waiting and self._frame and self._waiting[0][0] <= self._frame.position:
+            (frame, names, pixels), count = self._waiting.pop(0), len(self._points.names)
+            guess = self._feed.view.camera.moved_to(self._pose).unproject(pixels, np.full(len(pixels), self._distance))
+            self._points.start(names, pixels, self._followed, guess)
+            if not self._followed:
+                self._warn(f"{_named(names)}: picked in a frame that cannot be used, so never followed")
+            elif frame != self._frame.position:
+                self._warn(
+                    f"{_named(names)}: frame {frame:g} was not seen, so frame {self._frame.position} is the start"
+                )
+            elif on_tools := [names[k] for k in np.flatnonzero(self._points.states[count:] == HIDDEN)]:
+                self._warn(f"{_named(on_tools)}: on a tool where picked, so the tissue beneath is followed")
+
+    def _note(self, message: str) -> None:
+        """Once, and for the run's record too."""
+        if message not in self._said and self._record:
+            self._said.add(message)
+            self._record = self._record.model_copy(update={"warnings": [*self._record.warnings, message]})
+            self._warn(message)
+
+    def _in_background(self, work: Callable[[], None]) -> None:
+        self._keeping.result()
+        self._keeping = self._helper.submit(work)
+
+
+def _named(names: list[str]) -> str:
+    more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
+    return f"point{'s' * (len(names) > 1)} {', '.join(names[:_NAMED])}{more}"

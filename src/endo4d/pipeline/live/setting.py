@@ -1,0 +1,98 @@
+"""What holds for a whole live run, from its source and its first usable frame."""
+
+from importlib.metadata import version
+
+import numpy as np
+
+from endo4d.backends.cpu.diffusion import diffused
+from endo4d.backends.cpu.matching import likeness_means, step_means, warped
+from endo4d.data.feed import FedFrame, Feed
+from endo4d.data.options import ReadOptions
+from endo4d.data.provenance import Provenance
+from endo4d.errors import Endo4dError, check_choice
+from endo4d.estimate.live.follower import DepthFrom, Rig
+from endo4d.estimate.masks.tool_features import LEAST_SIDE
+from endo4d.geometry.camera import Camera, Intrinsics
+from endo4d.runs.record import LIVE, Record
+
+_PIXELS = 320 * 256
+_DEPTH_WORDS: dict[DepthFrom, str] = {
+    "given": "as given",
+    "stereo": "matched live between the eyes",
+    "uncalibrated stereo": "matched live between the eyes, without a calibration",
+    "guess": "guessed",
+}
+_NO_SCALE: dict[DepthFrom, str] = {
+    "given": "depth has no stated unit (give it with --depth-scale), so lengths are relative, not mm",
+    "uncalibrated stereo": "the stereo pair has no calibration, so its depth is relative; give --calibration for mm",
+    "guess": "there is no measured depth, so the shape is a guess and the scale is unknown: lengths are relative",
+}
+
+
+def check_live_options(options: ReadOptions) -> None:
+    """Refuse the estimators that need the whole clip, or seconds a frame."""
+    slow = {"--tools sam": options.tools == "sam", "--tool-points": options.tool_points}
+    slow |= {"--depth-model": options.depth_model not in (None, "shading"), "--poses colmap": options.poses == "colmap"}
+    for flag, given in slow.items():
+        if given:
+            raise Endo4dError(
+                flag, "cannot run live", "drop it, or give it to `endo4d prepare` and run live on that clip"
+            )
+    check_choice("--tools", options.tools, ["classical", "none"])
+    check_choice("--poses", options.poses, ["flow"])
+
+
+def tracking_lens(lens: Camera) -> Camera:
+    """Of the images that are followed. Both sides are multiples of 4, which halves quickly."""
+    scale = min(_PIXELS / (lens.width * lens.height), 1) ** 0.5
+    return lens.resized(*(4 * max(round(side * scale / 4), 4) for side in (lens.width, lens.height)))
+
+
+def rig_of(feed: Feed, frame: FedFrame) -> Rig:
+    """The best source of depth that the frame offers."""
+    lens, options = tracking_lens(feed.view.camera), feed.options
+    stereo: DepthFrom = "stereo" if feed.baseline else "uncalibrated stereo"
+    depth_from: DepthFrom = "given" if frame.depth is not None else "guess" if frame.right is None else stereo
+    usually = not feed.rigid and min(lens.width, lens.height) >= LEAST_SIDE
+    finds_tools = options.tools == "classical" if options.tools else usually
+    return Rig(lens, depth_from, feed.baseline if depth_from == "stereo" else None, options.right_lead, finds_tools)
+
+
+def first_record(feed: Feed, frame: FedFrame, working_size: tuple[int, int], rig: Rig | None = None) -> Record:
+    """The run's plan, before it has a window. Without a `rig`, no frame could be used yet."""
+    depth_from = rig.depth_from if rig else None
+    in_mm = depth_from == "stereo" or (depth_from == "given" and feed.depth_is_mm)
+    found = "model-labelled live, by colour and motion" if rig and rig.finds_tools else "none: tools are not looked for"
+    about = feed.about | {"masks": found if frame.tissue is None else "as given"}
+    about |= {"poses": "estimated live" if frame.pose is None else "as given, as far as they can be used live"}
+    return Record(
+        versions={"endo4d": version("endo4d")},
+        source=feed.name,
+        source_sha256="",
+        read_options=feed.options.resolved(),
+        preset=LIVE,
+        settings={},
+        unit="mm" if in_mm else "relative",
+        depth_is_prior=not rig or rig.depth_is_prior,
+        about=about | ({"depth": _DEPTH_WORDS[depth_from]} if depth_from else {}),
+        provenance=Provenance(focal_is_assumed=feed.view.focal_is_assumed),
+        warnings=[_NO_SCALE[depth_from]] if depth_from and not in_mm else [],
+        lens=Intrinsics.of(feed.view.camera),
+        working_size=working_size,
+        baseline=rig.baseline if rig else None,
+        frames=[frame.position],
+        trained=[],
+        times=[],
+        seconds=None,
+        world_from_camera=[],
+        scale_is_known=bool(rig and not rig.depth_is_prior),
+    )
+
+
+def load_kernels() -> None:
+    """Now, and not within a frame. The first time after installing, this compiles them."""
+    plane = np.zeros((4, 4), np.float32)
+    diffused(plane[None], plane[:, 1:], plane[1:])
+    warped(np.dstack([plane, plane]), np.zeros((2, 2, 2), np.float32), (0, 0), 2)
+    likeness_means(plane, plane, plane, 2)
+    step_means(plane, plane, plane, 2)
