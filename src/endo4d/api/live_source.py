@@ -91,7 +91,7 @@ def _follow(
         for frame in stack.enter_context(closing(one_ahead(feed.frames) if positions else feed.frames)):
             if stop.is_set():
                 break
-            if is_held_out(np.array(frame.position), feed.options.holdout):
+            if is_held_out(np.array([frame.position]), feed.options.holdout)[0]:
                 continue
             started = perf_counter()
             if stage:

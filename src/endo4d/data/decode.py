@@ -1,6 +1,7 @@
 """Files to arrays as stored, quietly, with every failure named."""
 
 import logging
+import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -22,6 +23,7 @@ MAX_FRAME_PIXELS = 40_000_000
 TIFF_SUFFIXES = (".tif", ".tiff")
 IMAGE_FORMATS = ("PNG", "JPEG", "BMP", "WEBP")
 Frame = TypeVar("Frame")
+_thread = threading.local()
 
 # Without a handler, Python prints tifffile's complaints about a damaged file beside our own message.
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
@@ -54,8 +56,16 @@ def decode(path: Path) -> Shaped[np.ndarray, "row col channel"]:
         return _channels_last(_tiff(path) if path.suffix.lower() in TIFF_SUFFIXES else _image(path), path)
 
 
+def decode_singly() -> None:
+    """From now on this thread decodes each file only as it is asked for, so that no frame waits for a batch."""
+    _thread.singly = True
+
+
 def in_order(read: Callable[[int], Frame], indices: Iterable[int]) -> Iterator[Frame]:
     """Each `read(index)`, a few at a time on several threads. The earliest bad frame is the one reported."""
+    if getattr(_thread, "singly", False):
+        yield from map(read, indices)
+        return
     threads, waiting = min(cpu_count() or 1, 8), iter(indices)
     while batch := list(islice(waiting, 4 * threads)):
         with _quiet(), ThreadPoolExecutor(threads) as pool:

@@ -1,5 +1,7 @@
 """Reading images between pixels, and filling their holes."""
 
+from functools import lru_cache
+
 import cv2
 import numpy as np
 from jaxtyping import Bool, Float, Float32, UInt8
@@ -92,6 +94,14 @@ def size_within(shape: tuple[int, ...], side: int) -> tuple[int, int]:
     """The width and height of an image of this shape, shrunk until its longer side is at most `side`."""
     scale = min(side / max(shape[:2]), 1)
     return max(round(shape[1] * scale), 1), max(round(shape[0] * scale), 1)
+
+
+@lru_cache(maxsize=8)
+def pixel_grid(width: int, height: int) -> Float32[np.ndarray, "row col 2"]:
+    """Each pixel's own (x, y); read-only."""
+    grid = np.dstack(np.meshgrid(np.arange(width, dtype=np.float32), np.arange(height, dtype=np.float32)))
+    grid.flags.writeable = False
+    return grid
 
 
 def warp(image: np.ndarray, flow: Float32[np.ndarray, "row col 2"]) -> np.ndarray:

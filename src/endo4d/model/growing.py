@@ -7,23 +7,28 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
-from jaxtyping import Bool, Float32, Int, Int32, UInt8
+from jaxtyping import Bool, Float, Float32, Int, Int32, UInt8
 from scipy.ndimage import distance_transform_edt
 from scipy.sparse import csr_array
 
-from endo4d.estimate.live.attachments import PerPoint, Pixels
+from endo4d.backends.cpu.painting import ADRIFT, BEHIND_A_TOOL, IN_SIGHT, painted
+from endo4d.estimate.live.attachments import PerPoint
 from endo4d.estimate.live.follower import Followed
 from endo4d.estimate.live.points import LivePoints
 from endo4d.estimate.tracks.depth_edges import Relief
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.legends import RgbImage
-from endo4d.imaging.sampling import fill, lands_on, nearest, rescaled, resize, sample
+from endo4d.imaging.sampling import fill, lands_on, nearest, reduced, rescaled, sample
 
 _GAUSSIANS, _PER_CELL = 24_000, 3  # of one view; along each side of a node's cell
 _SIZE, _SHARPEN = 0.52, 0.7  # a standard deviation, against their spacing; the detail that makes up for their blur
 _KEPT_VIEWS = 2.0  # of Gaussians out of sight; those seen longest ago go first
-_STEEPEST = 3.0  # a slope; a steeper one is the edge of a layer
+_STEEPEST = 2.0  # a slope; a steeper one is the edge of a layer
 _PARTED = 1.5  # cells: a Gaussian that is drawn this much further from its node hangs between two layers
+_SWOLLEN = 2.2  # times the size that it would be sown with now: it has come so near that it would blur the rest
+_FLOATING, _BURIED = 2.0, 1.5  # steps in depth: before the measured surface, and behind it
+_SOW_EVERY, _URGENT = 4, 16  # frames; holes that do not wait for that
+_SIDE = 3
 _NEVER = -1
 
 
@@ -64,11 +69,11 @@ class Instant:
 
 
 class GrowingModel:
-    def __init__(self, followed: Followed, size: tuple[int, int]) -> None:
-        """`size` is that of the colour images."""
+    def __init__(self, followed: Followed) -> None:
+        size = followed.nodes.size
         spacing = max((size[0] * size[1] / _GAUSSIANS) ** 0.5, 1)
         self._cells = max(round(size[0] / spacing / _PER_CELL), 1), max(round(size[1] / spacing / _PER_CELL), 1)
-        self._fine, self._spacing = (self._cells[0] * _PER_CELL, self._cells[1] * _PER_CELL), spacing
+        self._fine = self._cells[0] * _PER_CELL, self._cells[1] * _PER_CELL
         self._nodes = LivePoints(followed.nodes, followed.camera, np.empty((0, 2), np.float32))
         self._places, self._gaussians = np.empty((0, 3), np.float32), Sown.none()
         self._count = 0
@@ -77,13 +82,13 @@ class GrowingModel:
     def is_crowded(self) -> bool:
         return len(self._gaussians.means) > (_KEPT_VIEWS + 2) * self._fine[0] * self._fine[1]
 
-    def advance(self, followed: Followed, color: RgbImage) -> Instant:
+    def advance(self, followed: Followed) -> Instant:
         self._count += 1
         if len(self._nodes):
             self._nodes.advance(followed.nodes, followed.camera, self._count)
-        return self._looked_at(followed, color)
+        return self._looked_at(followed)
 
-    def sow_anew(self, followed: Followed, color: RgbImage) -> Instant:
+    def sow_anew(self, followed: Followed) -> Instant:
         """In the frame that it has just seen. What is in sight is replaced by an even grid, and the rest is kept."""
         old = self._gaussians
         means = old.means + _blended(old.corners, old.weights, self._nodes.placed.world - self._places)
@@ -98,46 +103,36 @@ class GrowingModel:
         gaussians.means, gaussians.corners = means[kept], np.where(corners < 0, own[:, None].astype(np.int32), corners)
         self._nodes.keep(nodes)
         self._places = self._nodes.placed.world.copy()
-        return self._looked_at(followed, color)
+        return self._looked_at(followed)
 
-    def _looked_at(self, followed: Followed, color: RgbImage) -> Instant:
+    def _looked_at(self, followed: Followed) -> Instant:
         now, nodes, old = followed.nodes, self._nodes, self._gaussians
-        smooth = cv2.GaussianBlur(color, (0, 0), self._spacing / 4)
-        color = cv2.addWeighted(
-            smooth, 1 + _SHARPEN, cv2.blur(smooth, (2 * round(self._spacing) + 1,) * 2), -_SHARPEN, 0
+        camera, relief, color = followed.camera, now.relief, followed.color
+        color = cv2.addWeighted(color, 1 + _SHARPEN, cv2.blur(color, (_SIDE, _SIDE)), -_SHARPEN, 0)
+        is_near = old.alive & ~nodes.placed.left_behind.take(old.corners[:, 0])
+        slack = is_near * np.float32(_PARTED * _PER_CELL / _SIZE) * old.sizes
+        too_near = camera.fx * self._fine[0] / camera.width / (_SWOLLEN * _PARTED * _PER_CELL)
+        nearest_free, furthest_shown = np.exp(np.array([-_FLOATING, _BURIED], np.float32) * np.float32(relief.step))
+        bounds = cv2.merge([relief.depth * relief.known * nearest_free, relief.depth * furthest_shown])
+        bound, colors = (
+            (old.means, old.corners, old.weights, slack, too_near, nodes.placed.world - self._places),
+            old.colors.copy(),
         )
-        own = old.corners[:, 0]
-        near = np.flatnonzero(old.alive & ~(nodes.placed.left_behind | nodes.ties.covered).take(own))
-        corners, weights = old.corners.take(near, 0), old.weights.take(near, 0)
-        offsets = nodes.placed.world - self._places
-        moves = _blended(corners, weights, offsets)
-        pixels, depth = _projected(followed.camera, old.means.take(near, 0) + moves)
-        strays = moves - offsets.take(corners[:, 0], 0)
-        parted = np.einsum("ni,ni->n", strays, strays) > (_PARTED * _PER_CELL / _SIZE * old.sizes.take(near)) ** 2
-        in_front = (
-            ~parted
-            & (depth > 0)
-            & (depth < np.exp(2 * now.relief.step) * nearest(now.relief.depth, now.on_grid(pixels)))
-        )
-        seen = in_front & lands_on(now.tissue, pixels)
-        colors, alive, seen_in = old.colors.copy(), old.alive.copy(), old.seen_in.copy()
-        shown = sample(color, rescaled(pixels.compress(seen, 0), now.size, color.shape[1::-1]))
-        colors.view("V3")[near[seen]], seen_in[near[seen]], alive[near[parted]] = shown.view("V3"), self._count, False
+        kinds, places = painted(*bound, _projection(camera), bounds, now.tissue.view(np.uint8), color, colors)
+        alive, seen_in = old.alive & (kinds != ADRIFT), np.where(kinds == IN_SIGHT, self._count, old.seen_in)
         self._gaussians = Sown(old.means, old.sizes, old.corners, old.weights, colors, alive, seen_in)
-        parents = self._sow(followed, color, pixels.compress(in_front, 0))
+        parents = self._sow(followed, color, places.compress((kinds == IN_SIGHT) | (kinds == BEHIND_A_TOOL), 0))
         placed = self._nodes.placed
         deviations = np.abs(placed.depth) * np.stack([self._nodes.across() / followed.camera.fx, placed.along])
         return Instant(placed.world - self._places, deviations, parents, self._places, self._gaussians)
 
-    def _sow(self, followed: Followed, color: RgbImage, taken: Pixels) -> Int[np.ndarray, " new"]:
+    def _sow(self, followed: Followed, color: RgbImage, taken: Float32[np.ndarray, "n 2"]) -> Int[np.ndarray, " new"]:
         """On a fine grid with a margin of one cell, wherever it has a hole. Returns `Instant.parents`."""
         now, camera, nodes, (across, down) = followed.nodes, followed.camera, self._nodes, self._cells
-        occupied = _marked(
-            rescaled(taken, now.size, self._fine) + _PER_CELL, (across + 2) * _PER_CELL, (down + 2) * _PER_CELL, 1, 0
-        )
-        holes = cv2.dilate(occupied.astype(np.uint8), np.ones((3, 3), np.uint8)) == 0
-        view = np.pad(resize(followed.aperture.astype(np.float32), *self._fine) > 0, _PER_CELL)
-        if not (holes & view).any():
+        grid = np.zeros(((down + 2) * _PER_CELL, (across + 2) * _PER_CELL), np.uint8)
+        holes = cv2.dilate(_marked(grid, taken, self._fine, _PER_CELL, 1), None) == 0  # type: ignore[call-overload]
+        view = np.pad(reduced(followed.aperture.view(np.uint8), *self._fine) > 0, _PER_CELL)
+        if np.count_nonzero(holes & view) <= _URGENT * (self._count % _SOW_EVERY != 2):
             return np.empty(0, int)
         # A hole in the view is filled up to its rim, and so is the margin beside it, which will come into view next.
         reach = np.ones((2 * _PER_CELL + 1,) * 2, np.uint8)
@@ -148,9 +143,8 @@ class GrowingModel:
 
         count, offsets = len(nodes), nodes.placed.world - self._places
         front = np.flatnonzero(~nodes.ties.covered & ~nodes.placed.left_behind)
-        in_cell = _marked(
-            rescaled(nodes.ties.pixels[front], now.size, self._cells) + 1, across + 2, down + 2, front, -1
-        )
+        shares = (nodes.ties.pixels[front] + 0.5) / now.size
+        in_cell = _marked(np.full((down + 2, across + 2), -1), shares, self._cells, 1, front)
         parents = _nearest_marked(in_cell).ravel()[cells]
         centres = np.column_stack(np.divmod(cells, across + 2)[::-1]) - 1
         nodes.add(now, camera, rescaled(centres, self._cells, now.size), at_once=len(cells) > across * down / 4)
@@ -167,10 +161,10 @@ class GrowingModel:
         means = camera.unproject(pixels, depth) - _blended(corners, weights, nodes.placed.world - self._places)
         sizes = _SIZE * depth * np.float32(now.size[0] / self._fine[0] / camera.fx)
         sizes *= sample(_widening(now.relief, camera.fx / 2), now.on_grid(pixels))
-        seen, colors = lands_on(now.tissue, pixels), sample(color, rescaled(pixels, now.size, color.shape[1::-1]))
+        seen, colors = lands_on(now.tissue, pixels), sample(color, pixels)
         if (hidden := ~nearest(now.tissue, pixels)).any():
-            known = resize(now.tissue.astype(np.float32), *self._cells) > 0.99
-            around = fill(resize(color, *self._cells).astype(np.float32), known)
+            known = reduced(now.tissue.astype(np.float32), *self._cells) > 0.99
+            around = fill(reduced(color, *self._cells).astype(np.float32), known)
             colors[hidden] = sample(around, rescaled(pixels[hidden], now.size, self._cells)).clip(0, 255)
         alive, seen_in = np.ones(len(seen), bool), np.where(seen, self._count, _NEVER)
         self._gaussians = self._gaussians.joined(
@@ -214,22 +208,23 @@ def _blended(corners: np.ndarray, weights: np.ndarray, offsets: Float32[np.ndarr
     return csr_array((weights.ravel(), corners.ravel(), starts), (len(corners), len(offsets))) @ offsets
 
 
-def _projected(camera: Camera, points: Float32[np.ndarray, "n 3"]) -> tuple[Pixels, Float32[np.ndarray, " n"]]:
-    """`Camera.project` in single precision, which is several times as quick."""
-    matrix = np.array([[camera.fx, 0, camera.cx], [0, camera.fy, camera.cy], [0, 0, 1]]) @ camera.rotation.T
-    local = matrix.astype(np.float32) @ points.T - (matrix @ camera.position).astype(np.float32)[:, None]
-    return (local[:2] / np.maximum(local[2], 1e-9)).T, local[2]
+def _projection(camera: Camera) -> Float[np.ndarray, "3 4"]:
+    """From the world to shares of the image."""
+    lens = np.array([[camera.fx, 0, camera.cx + 0.5], [0, camera.fy, camera.cy + 0.5], [0, 0, 1]])
+    return lens / [[camera.width], [camera.height], [1]] @ np.linalg.inv(camera.world_from_camera)[:3]
 
 
 def _marked(
-    places: Pixels, width: int, height: int, marks: "np.ndarray | int", empty: int
-) -> Int[np.ndarray, "row col"]:
-    grid = np.full((height + 2, width + 2), empty)
+    grid: np.ndarray, shares: np.ndarray, size: tuple[int, int], margin: int, marks: "np.ndarray | int"
+) -> np.ndarray:
+    """At these shares of the image, which takes up `size` samples of the grid, inside a margin."""
+    padded = np.pad(grid, 1)
     x, y = (
-        np.rint(each).clip(-1, most).astype(np.intp) + 1 for each, most in zip(places.T, (width, height), strict=True)
+        (each * side + (margin + 1)).clip(0, side + 2 * margin + 1).astype(np.intp)
+        for each, side in zip(shares.T, size, strict=True)
     )
-    grid.ravel()[y * (width + 2) + x] = marks
-    return grid[1:-1, 1:-1].copy()
+    padded.ravel()[y * padded.shape[1] + x] = marks
+    return padded[1:-1, 1:-1].copy()
 
 
 def _nearest_marked(grid: Int[np.ndarray, "row col"]) -> Int[np.ndarray, "row col"]:

@@ -12,7 +12,7 @@ from endo4d.geometry.timeline import KeyTimes
 from endo4d.model.breaks import Breaks
 from endo4d.model.lattice import unbound
 
-COVERAGE_FLOOR = 0.02
+COVERAGE_FLOOR = 0.005
 _OPACITY_LOGIT = 2.2
 
 

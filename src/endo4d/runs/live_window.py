@@ -17,6 +17,7 @@ from endo4d.runs.anchoring import Anchoring
 from endo4d.runs.masks import Masks
 from endo4d.runs.record import LIVE, MODEL, Record
 
+_SPARSER = 3  # deviations are kept at one node in this many
 COLOR_BITS = 2
 """The low ones, which are dropped."""
 
@@ -55,7 +56,7 @@ def write_live_window(folder: Path, plan: Record, frames: list[int], kept: list[
     record.write(folder)
     aperture = np.logical_or.reduce(list({id(each.aperture): each.aperture for each in kept}.values()))
     Masks(times, np.stack([each.tissue for each in kept]), aperture).write(folder)
-    Anchoring.of_live(times, last.places, deviations, pixel).write(folder)
+    Anchoring.of_live(times, last.places[::_SPARSER], deviations[..., ::_SPARSER], pixel).write(folder)
     with atomically(folder / MODEL) as partial:
         partial.write_bytes(_model(times.tolist(), kept, last, offsets))
 

@@ -138,7 +138,7 @@ class Attachments(PerPoint):
             steps = sample(now.step, rescaled(before[loose], now.size, now.step.shape[1::-1]))
             self.pixels[loose] = before[loose] + steps
             self.variance[loose] += (_LOOSE_DRIFT[0] + _LOOSE_DRIFT[1] * np.hypot(*steps.T)) ** 2
-        if frame % _RETRY_EVERY == 0:
+        if frame % _RETRY_EVERY == 3:
             worn = (now.health[index] < _HEALTHY) & (now.variance[index] > _WORN) & ~self.covered
             self._attach(np.flatnonzero((~held | worn) & lands_on(now.tissue, self.pixels)), now)
 

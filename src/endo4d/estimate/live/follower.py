@@ -1,14 +1,16 @@
 """All the live estimates of one stretch of video, in which each frame follows the last."""
 
+from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Literal
 
+import cv2
 import numpy as np
 from jaxtyping import Float
 
 from endo4d.data.feed import FedFrame
-from endo4d.data.pixels import resize_depth, resize_tissue
+from endo4d.data.pixels import resize_depth, resize_tissue, without_absurd
 from endo4d.data.provenance import EyeOffsets
 from endo4d.estimate.depth.shading import shading_depth
 from endo4d.estimate.live.attachments import KeyNodes, NodeList
@@ -29,9 +31,7 @@ from endo4d.imaging.sampling import reduced, resize
 
 DepthFrom = Literal["given", "stereo", "uncalibrated stereo", "guess"]
 
-_QUICK = Thoroughness(
-    nodes=5000, most_aligned=1.4, rounds=2, most_keys=3, seeks_tears=False, smooths_waiting=False, key_every=4
-)
+_QUICK = Thoroughness(nodes=5000, most_aligned=1.0, most_keys=3, hasty=True)
 _LEAST_KNOWN = 0.1  # of the tissue, for a stretch to start
 _DISPARITY_NOISE, _GIVEN_NOISE = 0.1, 0.004  # pixels; a share of the depth
 _GUESS_EVERY, _VIEW_EVERY = 4, 64  # frames
@@ -61,6 +61,8 @@ class Followed:
     camera: Camera
     """At the tracking size."""
     aperture: Mask
+    color: RgbImage
+    """At the tracking size."""
 
 
 class Follower:
@@ -73,7 +75,7 @@ class Follower:
         self._stereo = LiveStereo(self._grid, rig.right_lead)
         self._pose: LivePose | None = None
         self._brightest, self._aperture = np.zeros((height, width, 3), np.uint8), np.ones((height, width), bool)
-        self._on_grid = np.ones(self._grid[::-1], bool)
+        self._last: tuple[Mask, Relief] | None = None
         self._count, self._position, self._approach = 0, 0, 0.0
 
     @property
@@ -87,44 +89,76 @@ class Follower:
     def right_eye(self) -> EyeOffsets:
         return self._stereo.offsets(*self._size)
 
-    def advance(self, frame: FedFrame, color: RgbImage, step: FrameStep | None) -> Followed | None:
-        """`color` is at the tracking size. None if it shows no tissue or, at first, too little depth."""
+    def advance(
+        self, frame: FedFrame, color: RgbImage, step: FrameStep | None, meanwhile: Callable[[], None] = lambda: None
+    ) -> Followed | None:
+        """`color` is at the tracking size. None if it shows no tissue or, at first, too little depth.
+
+        The helper finds this frame's tools and depth while the tracker works with the last frame's, carried along.
+        `meanwhile` may give the helper more to do after that.
+        """
         self._brightest = np.maximum(self._brightest, color)
         if self._count % _VIEW_EVERY == 0:
             self._aperture = field_of_view(self._brightest[None]) & resize_tissue(frame.reached, self._size)
             self._brightest = self._brightest // 2
-        finding = None
-        if frame.tissue is None and self._rig.finds_tools:
-            finding = self._helper.submit(self._tools.find, color, self._aperture, step)
-        depth, confidence, noise = self._measure(frame, color, step)
-        tissue = self._aperture if frame.tissue is None else self._aperture & resize_tissue(frame.tissue, self._size)
-        tissue = tissue & ~finding.result() if finding else tissue
-        on_grid = resize_tissue(tissue, self._grid)
-        is_matched = self._rig.depth_from in ("stereo", "uncalibrated stereo")
-        confidence = (
-            without_ghosts(depth, confidence, on_grid, self._grid[0] // 20) if is_matched else confidence * on_grid
-        )
-        is_known = self._rig.depth_from == "guess" or (confidence > 0.1).sum() > _LEAST_KNOWN * on_grid.sum()
-        if not on_grid.any() or not (step or is_known):
+        allowed = self._aperture if frame.tissue is None else self._aperture & resize_tissue(frame.tissue, self._size)
+        if not allowed.any():
             return None
-        relief = self._relief(
-            frame, color, tissue, depth, confidence, noise, step and step.of_tissue(on_grid & self._on_grid)
-        )
-        self._on_grid = on_grid
-        edges = resize(relief.edges.astype(np.float32), *self._size) > 0.5 if relief.cuts.exist else None
-        flow = reduced(step.flow, self._size[0] // 4, self._size[1] // 4) if step else None
-        self._tracker.follow(FrameTexture.of(color, tissue, edges), flow, relief)
-        nodes = self._nodes.now(tissue, relief, self._surface.deviation)
+        finds_tools, last = frame.tissue is None and self._rig.finds_tools, self._last
+        of_tissue = step.of_tissue(last[0] & allowed) if step and last else None
+        looking = self._helper.submit(self._look, frame, color, allowed, step, of_tissue)
+        meanwhile()
+        if step and of_tissue and last:
+            tissue, relief = last
+            tissue = (
+                allowed & tissue & (step.carried(tissue.view(np.uint8), blend=False) > 0) if finds_tools else allowed
+            )
+            depth = of_tissue.carried(np.where(relief.known, relief.depth, -relief.depth), blend=False)
+            self._track(color, tissue, Relief(np.abs(depth), depth > 0, relief.step), step)
+        if not (found := looking.result()):
+            return None
+        if not step:
+            self._track(color, *found, None)
+        self._last, nodes = found, self._nodes.now(*found, self._surface.deviation)
         self._follow_camera(frame, nodes)
         self._count, self._position = self._count + 1, frame.position
-        return Followed(nodes, self._rig.lens.moved_to(self._pose_now), self._aperture)
+        return Followed(nodes, self._rig.lens.moved_to(self._pose_now), self._aperture, color)
 
-    def _measure(self, frame: FedFrame, color: RgbImage, step: FrameStep | None) -> tuple[Plane, Plane, float]:
+    def _look(
+        self, frame: FedFrame, color: RgbImage, tissue: Mask, step: FrameStep | None, of_tissue: FrameStep | None
+    ) -> tuple[Mask, Relief] | None:
+        """None only in a stretch's first frame."""
+        if frame.tissue is None and self._rig.finds_tools:
+            tissue = tissue & ~self._tools.find(color, self._aperture, step)
+        on_grid = resize_tissue(tissue, self._grid)
+        depth, confidence, noise = self._measure(frame, color, on_grid, step)
+        is_known = self._rig.depth_from == "guess" or (confidence > 0.1).sum() > _LEAST_KNOWN * on_grid.sum()
+        if not step and not (on_grid.any() and is_known):
+            return None
+        if not self._rig.depth_is_prior:
+            return tissue, self._surface.measured(depth, confidence, noise, of_tissue)
+        prior = None
+        if self._rig.depth_from == "uncalibrated stereo":
+            prior = depth * (confidence > 0.1)
+        elif frame.prior is not None and frame.prior.any():
+            prior = resize_depth(frame.prior, *self._grid)
+        elif self._count % _GUESS_EVERY == 2 or not step:
+            prior = shading_depth(resize(color, *self._grid), on_grid)
+        return tissue, self._surface.guessed(prior, on_grid, of_tissue, self._approach)
+
+    def _track(self, color: RgbImage, tissue: Mask, relief: Relief, step: FrameStep | None) -> None:
+        edges = cv2.resize(relief.edges.view(np.uint8), self._size) > 0 if relief.cuts.exist else None
+        flow = reduced(step.flow, self._size[0] // 4, self._size[1] // 4) if step else None
+        self._tracker.follow(FrameTexture.of(color, tissue, edges), flow, relief)
+
+    def _measure(
+        self, frame: FedFrame, color: RgbImage, tissue: Mask, step: FrameStep | None
+    ) -> tuple[Plane, Plane, float]:
         """Depth, confidence and noise, as `LiveSurface.measured` takes them."""
         rig = self._rig
         if rig.depth_from == "given" and frame.depth is not None:
-            depth = resize_depth(frame.depth, *self._grid)
-            return depth, (depth > 0).astype(np.float32), _GIVEN_NOISE
+            depth = without_absurd(resize_depth(frame.depth, *self._grid), tissue)
+            return depth, (tissue & (depth > 0)).astype(np.float32), _GIVEN_NOISE
         if rig.depth_from in ("given", "guess") or frame.right is None:
             return np.zeros(self._grid[::-1], np.float32), np.zeros(self._grid[::-1], np.float32), _GIVEN_NOISE
         found = self._stereo.match(color, reduced(frame.right, *self._size), step, frame.position - self._position)
@@ -134,32 +168,8 @@ class Follower:
             disparity = disparity + np.float32(rig.lens.width / 4 - usual)
         known = disparity > max(0.5, usual / 8 if rig.baseline else 0)
         depth = np.float32(rig.lens.fx * (rig.baseline or 1)) / np.maximum(disparity, 0.5)
-        return (
-            depth * known,
-            found.confidence * known,
-            float(np.hypot(_DISPARITY_NOISE / max(usual, 1), _GIVEN_NOISE / 2)),
-        )
-
-    def _relief(
-        self,
-        frame: FedFrame,
-        color: RgbImage,
-        tissue: Mask,
-        depth: Plane,
-        confidence: Plane,
-        noise: float,
-        step: FrameStep | None,
-    ) -> Relief:
-        if not self._rig.depth_is_prior:
-            return self._surface.measured(depth, confidence, noise, step)
-        prior, on_grid = None, resize_tissue(tissue, self._grid)
-        if self._rig.depth_from == "uncalibrated stereo":
-            prior = depth * (confidence > 0.1)
-        elif frame.prior is not None and frame.prior.any():
-            prior = resize_depth(frame.prior, *self._grid)
-        elif self._count % _GUESS_EVERY == 0:
-            prior = shading_depth(resize(color, *self._grid), on_grid)
-        return self._surface.guessed(prior, on_grid, step, self._approach)
+        confidence = without_ghosts(depth, found.confidence * known, tissue, self._grid[0] // 20)
+        return depth * known, confidence, float(np.hypot(_DISPARITY_NOISE / max(usual, 1), _GIVEN_NOISE / 2))
 
     def _follow_camera(self, frame: FedFrame, nodes: KeyNodes) -> None:
         before = self._pose_now

@@ -26,6 +26,7 @@ _CONFIRMED = 6  # frames in a row that must look like the camera's motion; one t
 # Shares of the motion that may go unexplained. A beating heart comes down to 0.1 for moments, so starting asks more
 # than a fit does of a whole clip. Going on asks less, and so does a guessed depth.
 _TO_START, _TO_GO_ON, _UNCLEAR = 0.115, 0.3, 0.45
+_LOOK_EVERY = 2  # frames, while the camera is still
 _REVIEW = 32  # frames, after which a key frame is renewed
 _FAR_ENOUGH = 0.02  # of the longer side: unclear motion of less is not worth a warning
 
@@ -54,10 +55,11 @@ class LivePose:
             return
         moves = np.hypot(*(ties.pixels - self._starts)[usable].T)
         motion = median(moves), percentile(moves, AT_REST)
+        is_spent = motion[0] > FARTHEST * max(now.size) or seen.mean() < LEAST_KEPT
+        if not (self._is_moving or self._signs or is_spent or self._age % _LOOK_EVERY == 0):
+            return
         unexplained = self._solve(now, usable) if self._is_moving or is_the_cameras(*motion, 0) else np.inf
         looks_within = partial(is_the_cameras, *motion, unexplained)
-
-        is_spent = motion[0] > FARTHEST * max(now.size) or seen.mean() < LEAST_KEPT
         self._signs = self._signs + 1 + 2 * looks_within(_TO_START / 1.6) if looks_within(_TO_START) else 0
         has_travelled = is_spent and looks_within(PLAINLY if np.isfinite(now.relief.step) else _TO_GO_ON)
         self._is_moving |= self._signs >= _CONFIRMED or has_travelled

@@ -21,7 +21,7 @@ from endo4d.estimate.screening.looks import (
 )
 from endo4d.imaging.legends import RgbImage
 from endo4d.imaging.optical_flow import Flow, optical_flow
-from endo4d.imaging.sampling import fill, reduced, shrink_mask, size_within, warp
+from endo4d.imaging.sampling import fill, pixel_grid, reduced, shrink_mask, size_within, warp
 
 _LOOKS, _LOOK_EVERY = 64, 4
 _BLACK, _BLANK = 12, 0.05  # grey levels of brightness and of detail, for when no good frame is known yet
@@ -55,9 +55,10 @@ class FrameStep:
         clear = shrink_mask(reduced(tissue.astype(np.float32), *size) > 0.99, 1)
         return self if clear.all() or not clear.any() else FrameStep(fill(self.on_grid(*size), clear))
 
-    def carried(self, values: np.ndarray) -> np.ndarray:
+    def carried(self, values: np.ndarray, *, blend: bool = True) -> np.ndarray:
         """A map of the frame before, of any size, where its tissue is now."""
-        return warp(values, _on_grid(self._back, *values.shape[1::-1]))
+        size, how = values.shape[1::-1], cv2.INTER_LINEAR if blend else cv2.INTER_NEAREST
+        return cv2.remap(values, _on_grid(self._back, *size) + pixel_grid(*size), None, how, None, cv2.BORDER_REPLICATE)
 
     @cached_property
     def _back(self) -> Flow:
@@ -97,7 +98,7 @@ def step_to(first: Glimpse, second: Glimpse) -> FrameStep | None:
         return FrameStep(flow)
     if (motion := motion_of_features(before, after)) is None:
         return None
-    pixels = np.dstack(list(np.indices(flow.shape[:2], np.float32)[::-1]))
+    pixels = pixel_grid(*flow.shape[1::-1])
     leap = cv2.transform(pixels, motion) - pixels
     rest = optical_flow(before, warp(after, leap), "quick")
     return FrameStep(rest + warp(leap, rest))

@@ -19,7 +19,8 @@ from endo4d.imaging.sampling import fill, resize, warp
 
 Grey = UInt8[np.ndarray, "row col"]
 
-_MATCH_EVERY, _CHECK_EVERY, _SEARCH_EVERY = 3, 6, 24  # frames; in the others, the last disparity is refined
+_MATCH_EVERY, _CHECK_EVERY, _SEARCH_EVERY = 4, 12, 48  # frames; in the others, the last disparity is refined
+_TURN = 2  # of each such round; tools are looked for in its first frame
 _CHECKS, _SAMPLE_EVERY = 8, 9  # tables, pixels
 _SLIPPED = 0.8  # of the confidence that it had when it was matched: below this, it is matched again at once
 _ENOUGH = 0.3  # of the grid: if less matches, the next frame searches every disparity
@@ -81,7 +82,7 @@ class LiveStereo:
         small = resize(left, *self._grid)
         red, green, blue = cv2.split(small)
         refined = None
-        if step and self._last and frames == 1 and self._count % _MATCH_EVERY:
+        if step and self._last and frames == 1 and self._count % _MATCH_EVERY != _TURN:
             before, matched, usual = self._last
             start, matched = cv2.split(step.carried(cv2.merge([before, matched])))
             refined = _refined(ours, theirs, start)
@@ -95,14 +96,16 @@ class LiveStereo:
         usable = (cv2.min(cv2.min(red, green), blue) < _GLARE) & (cv2.max(red, green) > _BLACK)
         confidence = likeness.clip(0, 1) ** 2 * ((matched > 0.5) & usable)
         self._count += 1
-        if step and self._count % (_CHECK_EVERY if len(self._tables) == _CHECKS else _MATCH_EVERY) == 2:
+        if step and self._count % (_CHECK_EVERY if len(self._tables) == _CHECKS else _MATCH_EVERY) == _TURN:
             self._check(ours, warp(theirs, _to_the_right(disparity, ours.shape)), confidence, speed, aside)
         return Matched(disparity, confidence)
 
     def _coarse(self, left: Grey, right: Grey) -> tuple[Plane, Plane]:
         width = left.shape[1]
         everywhere = -width // 8, width // 3
-        found = semi_global(left, right, *(self._range if self._range and self._count % _SEARCH_EVERY else everywhere))
+        found = semi_global(
+            left, right, *(self._range if self._range and self._count % _SEARCH_EVERY != _TURN else everywhere)
+        )
         matched, self._range = np.isfinite(found), None
         matched &= np.arange(width) >= found + _EDGE
         matched = cv2.morphologyEx(matched.view(np.uint8), cv2.MORPH_OPEN, _SPECK) > 0

@@ -12,7 +12,7 @@ from endo4d.imaging.legends import RgbImage
 from endo4d.imaging.sampling import resize, size_within
 
 _SIDE = 160
-EVERY = 3
+EVERY = 4
 """Tools are looked for in one frame of so many, and carried by flow through the others."""
 
 

@@ -19,6 +19,7 @@ STRIDE = 2
 _SEEN_DRIFT, _HIDDEN_DRIFT = (0.15, 0.04), (0.08, 0.08)  # in a frame: pixels, and a share of the step
 _BLIND_DRIFT, _MOST_DOUBT = 0.016, 0.1  # of the longer side: in a frame where nothing matches, and in all
 _FEW_COVERED = 0.004  # of the nodes: too few for their own pattern to be judged
+_HASTY_EVERY = 3  # matches, of which one judges them
 _LIP_PIXELS = 3
 _REACH = 2  # nodes: over which covered tissue takes its neighbours' motion
 _FINE_NOISE = 0.12  # the share of a node's variance that is fine detail
@@ -80,6 +81,7 @@ class KeyFrameTracks:
         self.variance = np.where(self.visible, np.float32(0.01), np.float32(1))
         self.predicted, self.predicted_variance = key.places.copy(), self.variance
         self.doubt = np.zeros(owned.shape, np.float32)
+        self._matches = 0
         self.waited = 0
         """Frames since it was last matched."""
 
@@ -108,16 +110,17 @@ class KeyFrameTracks:
         self.waited += 1
         self.predicted = self.key.places.copy()
 
-    def correct(self, texture: FrameTexture, rounds: int, seeks_tears: bool) -> None:
+    def correct(self, texture: FrameTexture, hasty: bool) -> None:
         key, layering = self.key, self.layering
         if layering.tears.exist:  # a wound's dark outline would swamp the pattern beside it
             between = wound(key.places, layering.tears, texture.tissue.shape, key.cell + _LIP_PIXELS)
             texture = FrameTexture.of(texture.color, texture.tissue, between | (texture.clear == 0))
-        if layering.covered.mean() > _FEW_COVERED:
+        self._matches += 1
+        if layering.covered.mean() > _FEW_COVERED and not (hasty and self._matches % _HASTY_EVERY):
             layering.uncover(key.looks_alike(texture, layering.covered))
-        match = key.align(texture, layering.covered, layering.at_tear, rounds)
+        match = key.align(texture, layering.covered, layering.at_tear, hasty)
         key.cuts = layering.cuts()
-        if seeks_tears:
+        if not hasty:
             likeness = np.where(match.overlap > 0.5, match.likeness, np.nan)
             self.signs.add(key.places - key.home, likeness, self.owned & ~layering.near_layers())
         self.visible, self.waited = _on(texture.tissue, key.places) & ~layering.covered, 0

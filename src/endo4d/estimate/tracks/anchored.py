@@ -22,6 +22,7 @@ _LEAST_NEED = 0.25  # of that cost: a key frame with less tissue in view waits a
 _NEW_VIEW, _CHANGED_VIEW = 0.06, 0.25  # shares of the tissue that call for a new key frame
 _UNCOVERED = 0.015  # less will do where layers move over each other: no other track can speak for what they uncover
 _LEAST_GAP, _CHANGED_GAP = 3, 16  # frames since the last one
+_HASTY_EVERY = 4  # frames
 _MOST_STRETCH = 2.2  # in area
 
 
@@ -31,15 +32,10 @@ class Thoroughness:
     """Of a key frame over the whole image."""
     most_aligned: float = 3.0
     """Images' worth of key frames in one frame; the others wait their turn."""
-    rounds: int = 2
-    """Of refinement, for each."""
     most_keys: int | None = None
     """Past this, the least useful key frame gives way to a new one."""
-    seeks_tears: bool = True
-    smooths_waiting: bool = True
-    """If not, the map of a key frame that waits is smoothed only now and then."""
-    key_every: int = 1
-    """Only in every so-many-th frame is it asked whether a new key frame is needed."""
+    hasty: bool = False
+    """It seeks no tears, and only now and then smooths a waiting key frame or asks whether a new one is needed."""
 
 
 class AnchoredTracker:
@@ -56,7 +52,7 @@ class AnchoredTracker:
         self._repeats, self._thoroughness = repeats, thoroughness or Thoroughness()
         self._size, self._cell = (width, height), max(round((width * height / self._thoroughness.nodes) ** 0.5), 2)
         self.anchors: list[KeyFrameTracks] = []
-        self._since_key = 0
+        self._since_key, self._count = 0, -1
         self._before: FrameTexture | None = None
         self.tissue_step: Flow | None = None
         """The last step, with the tissue's motion in the place of that of glare and tools."""
@@ -73,7 +69,8 @@ class AnchoredTracker:
             self.tissue_step = _cleared(step, self._before, texture)
             self._move(texture, self.tissue_step, _followed(step, self._before, texture), relief)
         self._since_key, self._before = self._since_key + 1, texture
-        asks = not self._repeats and (not self.anchors or self._since_key % self._thoroughness.key_every == 0)
+        self._count += 1
+        asks = not self._repeats and not (self.anchors and self._thoroughness.hasty and self._count % _HASTY_EVERY != 2)
         if asks and (wanted := self._wanting_a_key(texture.tissue)) is not None:
             if len(self.anchors) == self._thoroughness.most_keys:
                 self.anchors.remove(min(self.anchors, key=lambda anchor: anchor.usefulness(self._size)))
@@ -90,11 +87,11 @@ class AnchoredTracker:
         for anchor in reversed(self.anchors):
             on_grid = rescaled(anchor.key.places.reshape(-1, 2), self._size, grid)
             steps, held = sample(step, on_grid).reshape(anchor.key.places.shape), sample(followed, on_grid)
-            smooths = self._thoroughness.smooths_waiting or anchor in aligned or anchor.waited % _LEAST_GAP == 0
+            smooths = not self._thoroughness.hasty or anchor in aligned or anchor.waited % _HASTY_EVERY == 1
             anchor.predict(steps, held.reshape(steps.shape[:2]), texture.tissue, relief, smooths)
             if anchor not in aligned:
                 continue
-            anchor.correct(texture, self._thoroughness.rounds, self._thoroughness.seeks_tears)
+            anchor.correct(texture, self._thoroughness.hasty)
             if anchor is not self.anchors[0]:
                 corrections = (anchor.key.places - anchor.predicted).reshape(-1, 2).clip(-1, 1)
                 total, weight = splat(corrections, anchor.trust.ravel(), on_grid, grid)

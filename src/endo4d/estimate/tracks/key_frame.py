@@ -13,7 +13,7 @@ from endo4d.backends.cpu.matching import likeness_means, step_means, warped
 from endo4d.estimate.tracks.cuts import Cuts
 from endo4d.estimate.tracks.texture import FrameTexture, Plane, as_bytes, blurred, squared_length
 from endo4d.imaging.optical_flow import Flow, optical_flow
-from endo4d.imaging.sampling import resize
+from endo4d.imaging.sampling import pixel_grid, resize, sample
 
 Places = Float32[np.ndarray, "row col 2"]
 """(x, y) in a frame's pixels."""
@@ -21,6 +21,7 @@ Places = Float32[np.ndarray, "row col 2"]
 _WINDOW = 8.0  # pixels: the sigma over which the pattern is matched
 _JUDGED_OVER = 8.0  # and over which it must look alike
 _UNLIKE, _ALIKE = 0.3, 0.7  # correlations
+_ROUNDS = 2
 _BROAD = 16.0  # pixels: finer motion than this may be noise
 _SLOPES_OVER = 12.0  # pixels
 _RELAX = 0.6  # of the map's roughness, which each frame takes away before it is matched
@@ -51,7 +52,7 @@ class KeyFrame:
         left, top, across, down = box
         self.cell, self._cells, self._size = cell, (across, down), (across * cell, down * cell)
         self._corner = left, top
-        self.home: Places = cell * _grid(across, down) + np.array([left, top], np.float32) + (cell - 1) / 2
+        self.home: Places = cell * pixel_grid(across, down) + np.array([left, top], np.float32) + (cell - 1) / 2
         self.places: Places = self.home.copy()
         self.cuts = Cuts.none((down, across))
         self.slopes = np.zeros_like(self.home), np.zeros_like(self.home)
@@ -80,24 +81,33 @@ class KeyFrame:
         texture: FrameTexture,
         covered: Bool[np.ndarray, "row col"],
         at_tear: Bool[np.ndarray, "row col"],
-        rounds: int,
+        hasty: bool,
     ) -> Match:
-        """Correct `places` by this frame, in which other tissue hides the `covered` nodes."""
+        """Correct `places` by this frame, in which other tissue hides the `covered` nodes.
+
+        If it is `hasty`, the match is judged before its last correction, and a vain search is repeated less often.
+        """
         self._covered = self._per_pixel(covered) if covered.any() else None
         pattern, clear = self._warped(texture, self.places)
         likeness, overlap = self._compared(pattern, clear)
         mismatched = _mismatched(likeness, overlap)
-        self._searched_in_vain *= _VAIN_FADES
+        self._searched_in_vain *= _VAIN_FADES ** (0.4 if hasty else 1)
         if mismatched > _SEARCH_ABOVE + self._searched_in_vain or at_tear.any():
             self._search(texture, pattern, likeness)
             pattern, clear = self._warped(texture, self.places)
             likeness, overlap = self._compared(pattern, clear)
             self._searched_in_vain = _VAIN_MARGIN * _mismatched(likeness, overlap)
-        for _ in range(rounds):
+        for turn in range(_ROUNDS):
             precision = self._refine(pattern, clear, trust_in(likeness))
+            if hasty and turn == _ROUNDS - 1:
+                break
             pattern, clear = self._warped(texture, self.places)
             likeness, overlap = self._compared(pattern, clear)
-        calm = warped(cv2.merge([texture.undisturbed] * 2), self.places - self.home, self._corner, self.cell)[0]
+        if hasty:
+            calm = self._per_pixel(sample(texture.undisturbed, self.places.reshape(-1, 2)).reshape(covered.shape) > 0.9)
+            calm *= clear
+        else:
+            calm = warped(cv2.merge([texture.undisturbed] * 2), self.places - self.home, self._corner, self.cell)[0]
         undisturbed = calm > 0.9
         if self._covered is not None:
             undisturbed &= self._covered == 0
@@ -175,10 +185,6 @@ def trust_in(likeness: Plane) -> Plane:
 
 def _mismatched(likeness: Plane, overlap: Plane) -> float:
     return float(((likeness < _ALIKE) & (overlap > 0.5)).mean())
-
-
-def _grid(width: int, height: int) -> Places:
-    return np.dstack(np.meshgrid(np.arange(width, dtype=np.float32), np.arange(height, dtype=np.float32)))
 
 
 def _cut_out(values: Plane, box: tuple[int, int, int, int], cell: int) -> Plane:

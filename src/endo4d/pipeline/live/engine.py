@@ -15,7 +15,7 @@ from endo4d.estimate.live.follower import Followed, Follower, Rig
 from endo4d.estimate.live.steps import FrameStep, Glimpse, Screen, step_to
 from endo4d.estimate.tracks.states import HIDDEN, STATES
 from endo4d.imaging.legends import RgbImage
-from endo4d.imaging.sampling import reduced, resize
+from endo4d.imaging.sampling import reduced
 from endo4d.model.growing import Instant
 from endo4d.pipeline.live.answer import LiveFrame, UserPoints
 from endo4d.pipeline.live.keeper import Keeper
@@ -68,6 +68,7 @@ class LiveEngine:
         self._keeper = Keeper(out, self._working_size, by_clock=feed.positions is None) if models or out else None
         self._helper, self._keeping = ThreadPoolExecutor(1), Future[None]()
         self._keeping.set_result(None)
+        self._to_keep: Callable[[], None] | None = None
         self._screen, self._points = Screen(), UserPoints(self._size)
         self._waiting: list[tuple[float, list[str], Float[np.ndarray, "n 2"]]] = []
         self._rig: Rig | None = None
@@ -115,11 +116,11 @@ class LiveEngine:
         for message in self._feed.warnings:
             self._note(message)
         if (keeper := self._keeper) and (record := self._record):
-            fault, size = self._fault, self._working_size
+            fault = self._fault
             if followed:
-                self._in_background(lambda: keeper.keep(frame, followed, resize(frame.color, *size), is_new, record))
+                self._keep_later(lambda: keeper.keep(frame, followed, is_new, record))
             else:
-                self._in_background(lambda: keeper.skip(frame, fault, record))
+                self._keep_later(lambda: keeper.skip(frame, fault, record))
 
     def answer(self) -> LiveFrame:
         """For the last frame."""
@@ -147,12 +148,13 @@ class LiveEngine:
     def close(self) -> None:
         """Saves what is not yet saved."""
         with self._held:
+            if not self._keeping.exception():
+                self._catch_up()
             self._helper.shutdown()
             for message in self._feed.warnings:
                 self._note(message)
-            if late := [name for _, names, _ in self._waiting for name in names]:
-                self._waiting = []
-                self._warn(f"{_named(late)}: the source ended before the frame to start in")
+            if self._frame and (late := [name for _, names, _ in self._waiting for name in names]):
+                self._warn(f"{_named(late)}: never started, since the run ended first")
             if self._keeper:
                 self._keeper.close(None if self._keeping.exception() else self._record)
             self._keeping.result()
@@ -199,7 +201,7 @@ class LiveEngine:
 
     def _advanced(self, frame: FedFrame, color: RgbImage, step: FrameStep | None) -> tuple[Follower, Followed | None]:
         if self._stretch and step:
-            return self._stretch.follower, self._stretch.follower.advance(frame, color, step)
+            return self._stretch.follower, self._stretch.follower.advance(frame, color, step, self._catch_up)
         rig = self._rig or rig_of(self._feed, frame)
         followed = (follower := Follower(rig, self._helper, self._pose)).advance(frame, color, None)
         if not (followed or self._rig) and "stereo" in rig.depth_from:
@@ -245,9 +247,15 @@ class LiveEngine:
             self._record = self._record.model_copy(update={"warnings": [*self._record.warnings, message]})
             self._warn(message)
 
-    def _in_background(self, work: Callable[[], None]) -> None:
-        self._keeping.result()
-        self._keeping = self._helper.submit(work)
+    def _keep_later(self, work: Callable[[], None]) -> None:
+        self._catch_up()
+        self._to_keep = work
+
+    def _catch_up(self) -> None:
+        """Hands the last frame to the model. It waits for the next, whose tools must be found first."""
+        if work := self._to_keep:
+            self._keeping.result()
+            self._to_keep, self._keeping = None, self._helper.submit(work)
 
 
 def _named(names: list[str]) -> str:

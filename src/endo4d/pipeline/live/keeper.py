@@ -12,7 +12,7 @@ from endo4d.data.pixels import resize_tissue
 from endo4d.data.source import image_digest
 from endo4d.estimate.live.follower import Followed
 from endo4d.estimate.masks.shapes import Mask
-from endo4d.imaging.legends import RgbImage
+from endo4d.imaging.sampling import resize
 from endo4d.model.growing import GrowingModel, Instant
 from endo4d.runs.live_window import KeptFrame, write_live_window
 from endo4d.runs.record import Gap, Record, Spans, window_folder
@@ -37,19 +37,18 @@ class Keeper:
         self._saved_at: tuple[int, float | None] = (0, None)
         self._started, self._digest, self._in_gap = perf_counter(), "", False
         self._aperture: tuple[Mask, Mask] | None = None
-        self._last: tuple[FedFrame, Followed, RgbImage] | None = None
+        self._last: tuple[FedFrame, Followed] | None = None
         self.instant: Instant | None = None
 
-    def keep(self, frame: FedFrame, followed: Followed, color: RgbImage, is_new_stretch: bool, plan: Record) -> None:
-        """`color` is at the working size."""
+    def keep(self, frame: FedFrame, followed: Followed, is_new_stretch: bool, plan: Record) -> None:
         if self._in_gap:
             self._gaps[-1] = self._gaps[-1].model_copy(update={"stop": frame.position})
         if is_new_stretch or self._model is None:
             if self._kept:
                 self._save(plan)
-            self._model = GrowingModel(followed, self._size)
-        self._in_gap, self._last = False, (frame, followed, color)
-        self._add(self._model.advance(followed, color))
+            self._model = GrowingModel(followed)
+        self._in_gap, self._last = False, (frame, followed)
+        self._add(self._model.advance(followed))
         self._reach(frame, plan, self._model.is_crowded)
 
     def skip(self, frame: FedFrame, reason: str, plan: Record) -> None:
@@ -72,9 +71,9 @@ class Keeper:
 
     def _add(self, instant: Instant) -> None:
         assert self._last
-        (frame, followed, color), self.instant = self._last, instant
+        (frame, followed), self.instant = self._last, instant
         if not self._kept:
-            self._digest = image_digest(color)
+            self._digest = image_digest(resize(frame.color, *self._size))
         if not self._aperture or self._aperture[0] is not followed.aperture:
             self._aperture = followed.aperture, resize_tissue(followed.aperture, self._size)
         tissue = np.packbits(resize_tissue(followed.nodes.tissue, self._size), axis=1)
@@ -94,7 +93,7 @@ class Keeper:
             has_news = len(self._kept) > 1 or (bool(self._kept) and not self._windows)
             self._save(plan, with_window=has_news)
             if has_news and self._model and self._last:
-                self._add(self._model.sow_anew(*self._last[1:]))
+                self._add(self._model.sow_anew(self._last[1]))
 
     def _save(self, plan: Record, *, with_window: bool = True) -> None:
         kept, instant, self._saved_at = self._kept if with_window else [], self.instant, self._ends[-1]

@@ -9,6 +9,7 @@ from time import perf_counter
 import cv2
 import numpy as np
 
+from endo4d.data.decode import decode_singly
 from endo4d.data.feed import FedFrame
 from endo4d.data.provenance import LengthUnit
 
@@ -53,7 +54,7 @@ class Pace:
 
 def one_ahead(frames: Generator[FedFrame, None, None]) -> Generator[FedFrame, None, None]:
     """The next frame is decoded while this one is worked on."""
-    with ThreadPoolExecutor(1) as reader:
+    with ThreadPoolExecutor(1, initializer=decode_singly) as reader:
         try:
             coming = reader.submit(next, frames, None)
             while frame := coming.result():

@@ -6,6 +6,7 @@ import numpy as np
 
 from endo4d.backends.cpu.diffusion import diffused
 from endo4d.backends.cpu.matching import likeness_means, step_means, warped
+from endo4d.backends.cpu.painting import painted
 from endo4d.data.feed import FedFrame, Feed
 from endo4d.data.options import ReadOptions
 from endo4d.data.provenance import Provenance
@@ -96,3 +97,6 @@ def load_kernels() -> None:
     warped(np.dstack([plane, plane]), np.zeros((2, 2, 2), np.float32), (0, 0), 2)
     likeness_means(plane, plane, plane, 2)
     step_means(plane, plane, plane, 2)
+    none, image = np.empty((0, 4), np.float32), np.zeros((4, 4, 3), np.uint8)
+    bound = none[:, :3], none.astype(np.int32), none, none[:, 0], 0, plane[:, :3]
+    painted(*bound, plane[:3], np.dstack([plane, plane]), plane.astype(np.uint8), image, np.empty((0, 3), np.uint8))
