@@ -58,6 +58,22 @@ def layered_views(run):
     return {"layered.color": side.color, "layered.track": endo4d.track(run, [[5, 13]], 0).positions}
 
 
+def live_run(folder):
+    """Two windows, and a gap in the second."""
+    clip = recording()
+    with endo4d.Live(folder, camera=clip.lens, depth_scale=1, fps=25) as live:
+        for color, tissue, depth, pose in zip(clip.color, clip.tissue, clip.depth, clip.world_from_camera, strict=True):
+            live.step(color, tissue=tissue, depth=depth, world_from_camera=pose)
+    (folder / ".lock").unlink(missing_ok=True)
+    return endo4d.Run(folder)
+
+
+def live_views(run):
+    track = endo4d.track(run, [[10, 8]], 0, errors=True)
+    colors = np.stack(list(run.play([0, 2.5, 8, 15])))
+    return {"live.color": colors, "live.track": track.positions, "live.depth": run.render(11).depth}
+
+
 def write_runs(folder):
     expected = {}
     for kind in "default", "paper", "unfinished":
@@ -80,7 +96,7 @@ def write_runs(folder):
         "windows.color": np.stack(list(run.play(run.frames))),
         "windows.track": endo4d.track(run, [[10, 8]], 0).positions,
     }
-    expected |= layered_views(layered_run(folder / "layered"))
+    expected |= layered_views(layered_run(folder / "layered")) | live_views(live_run(folder / "live"))
     save_file({name: values.copy() for name, values in expected.items()}, folder / "expected.safetensors")
 
 

@@ -72,3 +72,10 @@ def test_the_examples_for_researchers_run(tmp_path, monkeypatch, capsys):
     truth = phantom.camera(7).project(phantom.tracks(np.array([[100.0, 60]]), 0)[7, 0])[0]
     ends = np.array([text.split() for text in re.findall(r"ends at \[(.*)\]", printed)], float)
     assert len(ends) == 2 and np.linalg.norm(ends - truth, axis=1).max() < 0.4 * np.linalg.norm(truth - (100, 60))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_the_challenge_entry_finds_the_truth():
+    ended = runpy.run_path(str(EXAMPLES / "stir_entry.py"), run_name="__main__")
+    assert ended["pixels"][0] == pytest.approx([101, 90], abs=0.2) and ended["seen"].all()
+    assert ended["places"][0] == pytest.approx([-27 / 5, -6 / 5, 50], abs=0.3)

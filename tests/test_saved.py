@@ -9,7 +9,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from make_fixtures import PHANTOM, layered_views
+from make_fixtures import PHANTOM, layered_views, live_views
 from safetensors.numpy import load_file
 
 import endo4d
@@ -57,6 +57,16 @@ def test_every_version_of_breaks_and_highlights_opens_whole(version):
     scene, expected = fitted_of(run).windows[0].scene, load_file(run.folder.parent / "expected.safetensors")
     assert scene.breaks and scene.highlights
     for name, values in layered_views(run).items():
+        assert np.abs(values.astype(float) - expected[name]).mean() < 0.02
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("version", range(5, FORMAT_VERSION + 1))
+def test_every_version_of_a_live_run_opens_whole(version):
+    run = endo4d.Run(FIXTURES / f"run-v{version}" / "live")
+    expected = load_file(run.folder.parent / "expected.safetensors")
+    assert (len(fitted_of(run).windows), run.gaps, run.unit) == (2, [(13, 14, "the lens is covered")], "mm")
+    for name, values in live_views(run).items():
         assert np.abs(values.astype(float) - expected[name]).mean() < 0.02
 
 

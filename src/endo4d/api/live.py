@@ -27,6 +27,7 @@ from endo4d.pipeline.live.setting import check_live_options, load_kernels
 from endo4d.runs.folder import check_free
 
 Image = UInt8[np.ndarray, "row col 3"]
+_LONGEST_LEAP = 1_000_000  # frames
 
 
 class Live:
@@ -108,6 +109,8 @@ class Live:
         position = (0 if last is None else last + 1) if frame is None else int(frame)
         if position < 0 or (last is not None and position <= last):
             raise Endo4dError("frame", f"{position} is not after the last one", "give rising positions, from 0")
+        if last is not None and position - last > _LONGEST_LEAP:
+            raise Endo4dError("frame", f"{position} is far past the last one", "give its position, not a timestamp")
         given = _maps(eyes[0].shape[:2], tissue, depth, world_from_camera, self._options.depth_scale or 1)
         feed, engine = self._begun or self._begin(eyes, depth is not None)
         seconds = position / self._options.fps if self._options.fps else seconds

@@ -20,15 +20,14 @@ from endo4d.geometry.camera import Camera
 from endo4d.imaging.legends import RgbImage
 from endo4d.imaging.sampling import fill, lands_on, nearest, reduced, rescaled, sample
 
-_GAUSSIANS, _PER_CELL = 24_000, 3  # of one view; along each side of a node's cell
-_SIZE, _SHARPEN = 0.52, 0.7  # a standard deviation, against their spacing; the detail that makes up for their blur
+_GAUSSIANS, _PER_CELL = 28_000, 3  # of one view; along each side of a node's cell
+_SIZE, _SHARPEN = 0.47, 0.5  # a standard deviation, against their spacing; the detail that makes up for their blur
 _KEPT_VIEWS = 2.0  # of Gaussians out of sight; those seen longest ago go first
 _STEEPEST = 2.0  # a slope; a steeper one is the edge of a layer
 _PARTED = 1.5  # cells: a Gaussian that is drawn this much further from its node hangs between two layers
 _SWOLLEN = 2.2  # times the size that it would be sown with now: it has come so near that it would blur the rest
 _FLOATING, _BURIED = 2.0, 1.5  # steps in depth: before the measured surface, and behind it
 _SOW_EVERY, _URGENT = 4, 16  # frames; holes that do not wait for that
-_SIDE = 3
 _NEVER = -1
 
 
@@ -108,7 +107,7 @@ class GrowingModel:
     def _looked_at(self, followed: Followed) -> Instant:
         now, nodes, old = followed.nodes, self._nodes, self._gaussians
         camera, relief, color = followed.camera, now.relief, followed.color
-        color = cv2.addWeighted(color, 1 + _SHARPEN, cv2.blur(color, (_SIDE, _SIDE)), -_SHARPEN, 0)
+        color = cv2.addWeighted(color, 1 + _SHARPEN, cv2.blur(color, (3, 3)), -_SHARPEN, 0)
         is_near = old.alive & ~nodes.placed.left_behind.take(old.corners[:, 0])
         slack = is_near * np.float32(_PARTED * _PER_CELL / _SIZE) * old.sizes
         too_near = camera.fx * self._fine[0] / camera.width / (_SWOLLEN * _PARTED * _PER_CELL)

@@ -41,7 +41,9 @@ class Keeper:
         self.instant: Instant | None = None
 
     def keep(self, frame: FedFrame, followed: Followed, is_new_stretch: bool, plan: Record) -> None:
-        if self._in_gap:
+        if not self._in_gap and self._ends and frame.position - (last := self._ends[-1][0]) > _WINDOW:
+            self._gaps.append(Gap(start=last + 1, stop=frame.position, reason="no frames came"))
+        elif self._in_gap:
             self._gaps[-1] = self._gaps[-1].model_copy(update={"stop": frame.position})
         if is_new_stretch or self._model is None:
             if self._kept:

@@ -1,0 +1,231 @@
+"""Streams, devices, signals, OpenIGTLink and the live viewer. Every server is one of these tests', on loopback."""
+
+import csv
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
+from io import BytesIO
+from itertools import chain, cycle, islice
+from threading import Event, Thread
+
+import av
+import cv2
+import numpy as np
+import pytest
+from browser import canvas, until
+from live_scene import PHANTOM, frames, side_by_side, write_source
+from playwright.sync_api import expect
+from writers import save, write_video
+
+import endo4d
+from endo4d.data import streams
+from endo4d.export.igtl import IgtlSender
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    return write_source(tmp_path_factory.mktemp("source"))
+
+
+def to_and_fro(count):
+    images = side_by_side()
+    return islice(cycle(chain(images, images[-2:0:-1])), count)
+
+
+def transport_stream(count):
+    with av.open(data := BytesIO(), "w", "mpegts") as container:
+        stream = container.add_stream("h264", 25, {"crf": "14", "tune": "zerolatency"})
+        stream.height, stream.width = side_by_side()[0].shape[:2]
+        for image in to_and_fro(count):
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(image, "rgb24")))
+        container.mux(stream.encode())
+    return data.getvalue()
+
+
+@contextmanager
+def serving(handle):
+    """Yields a port, whose first connection `handle` gets."""
+    with socket.create_server(("127.0.0.1", 0)) as server, ThreadPoolExecutor(1) as pool:
+        server.settimeout(60)
+
+        def serve():
+            with server.accept()[0] as connection, suppress(ConnectionError):
+                handle(connection)
+
+        served = pool.submit(serve)
+        yield server.getsockname()[1]
+        served.result()
+
+
+def rows_of(run):
+    return list(csv.DictReader((run / "tracks.csv").open()))
+
+
+def test_a_stream_drops_frames_rather_than_lag_and_survives_a_lost_signal(source, tmp_path, monkeypatch):
+    monkeypatch.setattr(streams, "SILENCE", 1.0)
+    data, over = transport_stream(60), Event()
+    with serving(lambda connection: (connection.sendall(data), over.wait(60))) as port:
+        with pytest.warns(UserWarning, match="signal was lost"):
+            url, rig = f"tcp://127.0.0.1:{port}?secret=1", source.with_name("rig.yaml")
+            summary = endo4d.run_live(url, tmp_path, points=[[60, 40]], calibration=rig)
+        over.set()
+    run, rows = endo4d.Run(tmp_path), rows_of(tmp_path)
+    assert summary.dropped > 0 and summary.frames + summary.dropped >= 58 and len(rows) == summary.frames
+    assert (run.unit, run.frames[-1]) == ("mm", int(rows[-1]["frame"]))
+    assert "secret" not in (tmp_path / "run.json").read_text()
+    assert endo4d.evaluate(run)["psnr"] is None
+
+
+def test_a_named_pipe_is_a_stream(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    Thread(target=pipe.write_bytes, args=[transport_stream(12)], daemon=True).start()
+    summary = endo4d.run_live(pipe, tmp_path / "run")
+    assert summary.frames + summary.dropped == 12 and endo4d.Run(tmp_path / "run").frames[-1] == 11
+
+
+class Device:
+    """What OpenCV offers of a capture device, at 10 FPS."""
+
+    def __init__(self, name, images):
+        self.name, self._images, self.is_held = name, iter(images), True
+
+    def isOpened(self):
+        return self.name == 7
+
+    def read(self):
+        time.sleep(0.1)
+        return (True, image[..., ::-1].copy()) if (image := next(self._images, None)) is not None else (False, None)
+
+    def release(self):
+        self.is_held = False
+
+
+def test_a_device_may_change_its_size(endo4d_command, source, tmp_path, monkeypatch):
+    images, opened = side_by_side(), []
+    images[8:12] = [image[:90, :200] for image in images[8:12]]
+    monkeypatch.setattr(cv2, "VideoCapture", lambda name: opened.append(Device(name, images)) or opened[-1])
+    flags = "--calibration", source.with_name("rig.yaml"), "--points", source.with_name("points.csv")
+    endo4d_command("live", 8, "--out", tmp_path, *flags, fails="cannot be opened")
+    assert "and dropped" in endo4d_command("live", 7, "--out", tmp_path, "--frames", ":20", *flags)
+    states = {int(row["frame"]): row["state"] for row in rows_of(tmp_path) if row["point"] == "early"}
+    assert {state for frame, state in states.items() if 8 <= frame < 12} == {"hidden"} and states[19] == "seen"
+    assert not any(device.is_held for device in opened)
+    assert (
+        np.abs(endo4d.Run(tmp_path).render(0).color - np.int16(frames()[0][0].color))[frames()[0][0].tissue].mean() < 4
+    )
+
+
+def test_a_folder_may_change_its_size_and_its_frames_are_not_dropped(tmp_path):
+    images = [view.color[: 100 if frame == 4 else None] for frame, (view, _) in enumerate(frames()[:9])]
+    save(tmp_path / "frames", "{:03}.png", images)
+    summary = endo4d.run_live(tmp_path / "frames", tmp_path / "run")
+    assert (summary.frames, summary.dropped, summary.unusable) == (9, 0, 1)
+    assert endo4d.Run(tmp_path / "run").gaps == [(4, 5, "the frame has another size")]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["ftp://127.0.0.1/video"], "no kind of stream"),
+        (["phantom", "--send", "localhost:18944"], "is not an address"),
+        (["phantom", "--send-depth"], "needs --send"),
+        (["phantom", "--depth-model", "large"], "cannot run live"),
+    ],
+)
+def test_bad_sources_and_flags_are_named(endo4d_command, arguments, cause, tmp_path):
+    endo4d_command("live", *arguments, "--out", tmp_path / "run", fails=cause)
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_port_that_nothing_listens_on_is_named(endo4d_command, tmp_path):
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{held.getsockname()[1]}"
+        endo4d_command("live", f"tcp://{address}", "--out", tmp_path, fails="gives no video")
+        endo4d_command("live", "phantom", "--out", tmp_path, "--send", f"igtl://{address}", fails="does not answer")
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_a_stopped_run_opens(number, source, tmp_path):
+    video, run = write_video(tmp_path / "long.mkv", list(to_and_fro(400))), tmp_path / "run"
+    flags = "--out", run, "--points", source.with_name("points.csv"), "--calibration", source.with_name("rig.yaml")
+    with subprocess.Popen([sys.executable, "-m", "endo4d", "live", video, *flags], stderr=subprocess.PIPE) as process:
+        until(lambda: (run / "tracks.csv").exists() and (run / "tracks.csv").read_text().count("\n") > 60, 120)
+        process.send_signal(number)
+        assert b"Traceback" not in process.communicate()[1]
+    last, saved = rows_of(run)[-1], endo4d.Run(run)
+    assert last["point"] == "late" and last["state"] and int(last["frame"]) < 399
+    assert 0 <= int(last["frame"]) - saved.frames[-1] <= (0 if number == signal.SIGINT else 72)
+    assert endo4d.track(saved, [[60, 40]], 0).state[-1] == "seen"
+
+
+def messages_in(data):
+    import pyigtl
+
+    while data:
+        header = pyigtl.MessageBase.parse_header(data[:58])
+        message = pyigtl.MessageBase.create_message(header["message_type"])
+        message.unpack(header, data[58 : 58 + header["body_size"]])
+        yield message
+        data = data[58 + header["body_size"] :]
+
+
+def test_a_receiver_gets_points_pose_and_depth(source, tmp_path):
+    received = []
+    with serving(lambda connection: received.append(connection.makefile("rb").read())) as port:
+        flags = {"points": source.with_name("points.csv"), "calibration": source.with_name("rig.yaml")}
+        endo4d.run_live(source, tmp_path, send=f"igtl://127.0.0.1:{port}", send_depth=True, frames=(0, 10), **flags)
+    last, rows = {message.device_name: message for message in messages_in(received[0])}, rows_of(tmp_path)[-2:]
+    assert json.loads(last["endo4d_status"].string) == {"frame": 9, "unit": "mm", "fault": ""}
+    points = last["endo4d_points"]
+    assert (points.names, points.groups) == (["early", "late"], [row["state"] for row in rows])
+    np.testing.assert_allclose(points.positions, [[float(row[axis]) for axis in "XYZ"] for row in rows], atol=1e-4)
+    np.testing.assert_allclose(last["endo4d_camera"].matrix, np.eye(4))
+    assert np.median(np.abs(last["endo4d_depth"].image[0] - frames()[9][0].depth[::2, ::2])) < 1
+
+
+def test_a_receiver_that_does_not_read_holds_nothing_up():
+    answer, over = endo4d.Live().step(frames()[0][0].color), Event()
+    with serving(lambda _: over.wait(60)) as port:
+        with closing(IgtlSender(f"igtl://127.0.0.1:{port}", depth=True)) as sender:
+            until(lambda: [sender.send(answer) for _ in range(50)] and sender.unsent > 200)
+            over.set()
+
+
+def test_the_viewer_follows_clicks_and_turns_the_model(page, source, tmp_path, monkeypatch):
+    still, over = side_by_side()[3], Event()
+    images = iter(lambda: None if over.is_set() else id(still), None)
+    monkeypatch.setattr(cv2, "VideoCapture", lambda name: Device(name, (still for _ in images)))
+    monkeypatch.setattr(streams, "SILENCE", 2.0)
+    with endo4d.Viewer(port=0) as viewer, ThreadPoolExecutor(1) as pool:
+        page.goto(viewer.url)
+        running = pool.submit(endo4d.run_live, 7, tmp_path, viewer=viewer, calibration=source.with_name("rig.yaml"))
+        try:
+            expect(page.get_by_text("Lengths are in mm")).to_be_visible(timeout=60_000)
+            until(lambda: canvas(page)[..., 0].mean() > 60)
+            box, pixels = page.locator("canvas").first.bounding_box(), np.array([[50, 40], [70, 120]])
+            scale = min(box["width"] / 192, box["height"] / 160)
+            for number, (x, y) in enumerate(scale * (pixels - (95.5, 79.5)), 1):
+                page.mouse.click(box["x"] + box["width"] / 2 + x, box["y"] + box["height"] / 2 + y)
+                expect(page.get_by_text(f"click {number}: seen")).to_be_visible(timeout=40_000)
+            said = re.search(r"Distance: ([\d.]+) ± [\d.]+ mm", page.get_by_text("Distance").inner_text())
+            assert float(said[1]) == pytest.approx(np.linalg.norm(np.subtract(*PHANTOM.tracks(pixels, 3)[3])), rel=0.04)
+            before = canvas(page).astype(int)
+            page.mouse.move(300, 300), page.mouse.down(), page.mouse.move(350, 300, steps=5), page.mouse.up()
+            until(lambda: np.abs(canvas(page) - before).mean() > 15 and canvas(page)[..., 0].mean() > 30)
+            page.screenshot(path=os.environ.get("SHOT", tmp_path / "a.png"))
+        finally:
+            over.set()
+        assert running.result().frames > 5
+        assert {row["point"] for row in rows_of(tmp_path)} == {"click 1", "click 2"}
+        viewer.show(endo4d.Run(tmp_path))
+        expect(page.get_by_label("Play")).to_be_visible(timeout=40_000)
