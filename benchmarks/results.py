@@ -13,6 +13,7 @@ from fitted import COST_HEADER, GEOMETRY_HEADER, beside_blends, costs, fitted, f
 from footage import raw_footage, stages
 from landmarks import error_bars, hard, landmarks
 from layers import incisions, organs
+from live import live_length, live_speed, live_start, live_tracks
 from motion import monocular, pins, prior_cost, priors, tracking
 from moving import camera_path, length, moving_footage
 from real_images import benchmark, other_clips, without_curves
@@ -77,6 +78,10 @@ def main() -> None:
         for table in (
             landmarks,
             error_bars,
+            live_speed,
+            live_tracks,
+            live_length,
+            live_start,
             pulling,
             benchmark,
             other_clips,

@@ -22,8 +22,8 @@ def stereo_live(out=None, phantom=PHANTOM):
     return endo4d.Live(out, camera=phantom.camera(0), baseline=BASELINE, fps=25)
 
 
-def step(live, frame, phantom=PHANTOM, **more):
-    view, right = frames(phantom)[frame]
+def step(live, time, phantom=PHANTOM, **more):
+    view, right = frames(phantom)[time]
     return live.step(view.color, right, tissue=view.tissue, **more)
 
 

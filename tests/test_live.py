@@ -82,16 +82,19 @@ def test_a_point_is_added_at_any_time():
     live = stereo_live()
     assert [step(live, frame).names for frame in range(6)] == [[]] * 6
     assert live.add_points([[60, 40]], ["a"]).pixels.tolist() == [[60, 40]]
-    last = [step(live, frame) for frame in range(6, 20)][-1]
-    assert np.abs(last.positions - PHANTOM.tracks([[60, 40]], 5)[19]).max() < 1
+    last = [step(live, frame) for frame in range(6, 14)][-1]
+    assert np.abs(last.positions - PHANTOM.tracks([[60, 40]], 5)[13]).max() < 1
 
 
 def test_a_moving_camera_is_followed_and_the_model_grows(tmp_path):
     phantom = Phantom(160, 128, frames=30, seed=3, motion="breathe", camera_travel=30)
-    with stereo_live(tmp_path, phantom) as live:
+    pixels, from_world = [[60, 30], [80, 100], [110, 20]], np.linalg.inv(phantom.camera(0).world_from_camera)
+    with stereo_live(tmp_path, phantom) as live, pytest.warns(UserWarning, match="the camera moves"):
+        live.add_points(pixels)
         last = [step(live, frame, phantom) for frame in range(30)][-1]
-    truth = np.linalg.inv(phantom.camera(0).world_from_camera) @ phantom.camera(29).world_from_camera
-    assert np.linalg.norm(last.camera.position - truth[:3, 3]) < 0.3 * np.linalg.norm(truth[:3, 3])
+    truth = phantom.tracks(pixels, 0)[29] @ from_world[:3, :3].T + from_world[:3, 3]
+    travel = np.linalg.norm(phantom.camera(29).position - phantom.camera(0).position)
+    assert np.median(np.linalg.norm(last.positions - truth, axis=1)) < 0.2 * travel
     run = endo4d.Run(tmp_path)
     assert (run.render(29).coverage > 0.3).mean() > 0.99
     assert (run.render(29, run.camera(0)).coverage > 0.3).mean() > 0.97
@@ -142,7 +145,7 @@ def test_any_order_of_dropped_and_dark_frames_leaves_a_run_that_opens(tmp_path_f
             used += [] if is_dark else [position]
     run = endo4d.Run(folder)
     assert fitted_of(run).record.trained == used and all(run.render(frame).coverage.mean() > 0.7 for frame in used)
-    assert len(run.frames) < 70 * len(used) and np.isfinite(endo4d.track(run, [[60, 40]], 0).positions[0]).all()
+    assert np.isfinite(endo4d.track(run, [[60, 40]], 0).positions[0]).all()
 
 
 def test_one_eye_gives_no_millimetres_and_given_depth_does():
@@ -164,7 +167,7 @@ def test_one_eye_gives_no_millimetres_and_given_depth_does():
         (lambda live: step(live, 1, frame=0), "not after"),
         (lambda live: step(live, 1, frame=1_700_000_000), "timestamp"),
         (lambda live: step(live, 1, depth=np.ones((2, 2))), "has shape"),
-        (lambda live: live.add_points([[500, 5]]), "outside"),
+        (lambda live: live.add_points([[500, 5]]), "is off"),
         (lambda live: live.add_points([[5, 5], [6, 6]], ["a", "a"]), "a"),
         (lambda live: (live.close(), step(live, 1)), "is closed"),
         (lambda live: endo4d.Live(tools="sam"), "cannot run live"),

@@ -195,10 +195,12 @@ def test_a_receiver_gets_points_pose_and_depth(source, tmp_path):
 
 def test_a_receiver_that_does_not_read_holds_nothing_up():
     answer, over = endo4d.Live().step(frames()[0][0].color), Event()
-    with serving(lambda _: over.wait(60)) as port:
-        with closing(IgtlSender(f"igtl://127.0.0.1:{port}", depth=True)) as sender:
-            until(lambda: [sender.send(answer) for _ in range(50)] and sender.unsent > 200)
-            over.set()
+    with (
+        serving(lambda _: over.wait(60)) as port,
+        closing(IgtlSender(f"igtl://127.0.0.1:{port}", depth=True)) as sender,
+    ):
+        until(lambda: [sender.send(answer) for _ in range(50)] and sender.unsent > 200)
+        over.set()
 
 
 def test_the_viewer_follows_clicks_and_turns_the_model(page, source, tmp_path, monkeypatch):
@@ -222,7 +224,6 @@ def test_the_viewer_follows_clicks_and_turns_the_model(page, source, tmp_path, m
             before = canvas(page).astype(int)
             page.mouse.move(300, 300), page.mouse.down(), page.mouse.move(350, 300, steps=5), page.mouse.up()
             until(lambda: np.abs(canvas(page) - before).mean() > 15 and canvas(page)[..., 0].mean() > 30)
-            page.screenshot(path=os.environ.get("SHOT", tmp_path / "a.png"))
         finally:
             over.set()
         assert running.result().frames > 5

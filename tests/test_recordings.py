@@ -21,6 +21,7 @@ from endo4d.api.run import fitted_of
 from endo4d.data.options import ReadOptions
 from endo4d.data.phantom import Phantom
 from endo4d.data.recording import Recording
+from endo4d.estimate.screening import looks
 from endo4d.estimate.screening import survey as surveys
 from endo4d.geometry.rotation import small_motions
 from endo4d.geometry.similarity import Similarity
@@ -48,9 +49,9 @@ def clip():
 
 
 def spoilt(color, kind):
-    if kind == surveys.COVERED:
+    if kind == looks.COVERED:
         return cv2.GaussianBlur(color, (0, 0), 25) // 2
-    if kind == surveys.SMOKE:
+    if kind == looks.SMOKE:
         return (0.25 * color + 0.75 * 205).astype(np.uint8)
     return np.ascontiguousarray(color[..., ::-1])  # blue, as drapes are
 
@@ -61,7 +62,7 @@ def planned(color, **options):
     return split(recording.frames, found, WindowConfig())
 
 
-@pytest.mark.parametrize("kind", [surveys.COVERED, surveys.SMOKE, surveys.NO_TISSUE])
+@pytest.mark.parametrize("kind", [looks.COVERED, looks.SMOKE, looks.NO_TISSUE])
 def test_a_spoilt_stretch_is_a_gap_that_one_window_bridges(kind):
     color = other().color.copy()
     color[11:15] = [spoilt(frame, kind) for frame in color[11:15]]
@@ -205,12 +206,12 @@ def test_one_eye_keeps_one_scale(tmp_path):
 def broken(tmp_path_factory):
     """A video with smoke in frames 8 to 11, and a shot change before 24."""
     color, folder = np.concatenate([other().color, clip().color[:12]]), tmp_path_factory.mktemp("broken")
-    color[8:12] = [spoilt(frame, surveys.SMOKE) for frame in color[8:12]]
+    color[8:12] = [spoilt(frame, looks.SMOKE) for frame in color[8:12]]
     return fit_tiny(write_video(folder / "a.mp4", color), folder / "run", depth_scale=None, tools="none", report=True)
 
 
 def test_gaps_are_reported_and_marked(broken, tmp_path, endo4d):
-    assert broken.gaps == [(8, 12, surveys.SMOKE)]
+    assert broken.gaps == [(8, 12, looks.SMOKE)]
     assert "frames 8 to 11: smoke" in (broken.folder / "report.html").read_text()
     assert "frames 8 to 11: smoke" in endo4d("inspect", fitted_of(broken).record.source, "--out", tmp_path / "a.png")
     assert "4 of 36 frames are not fitted" in endo4d("eval", broken.folder)

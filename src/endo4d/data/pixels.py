@@ -92,6 +92,7 @@ def read_depth(path: Path, inverse: bool = False) -> Float32[np.ndarray, "row co
 def known_depth(
     depth: Float32[np.ndarray, "row col"], most: float = MAX_STORED_DEPTH
 ) -> Float32[np.ndarray, "row col"]:
+    """0 in place of NaN, and of values that no depth has."""
     return np.where((depth > 0) & (depth <= most), depth, 0).astype(np.float32)
 
 

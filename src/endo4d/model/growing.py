@@ -51,7 +51,7 @@ class Sown(PerPoint):
 
 
 @dataclass(frozen=True, eq=False)
-class Instant:
+class ModelState:
     """The model in one frame. Later ones of the same sowing may have more nodes and Gaussians, which come last."""
 
     offsets: Float32[np.ndarray, "node 3"]
@@ -81,13 +81,13 @@ class GrowingModel:
     def is_crowded(self) -> bool:
         return len(self._gaussians.means) > (_KEPT_VIEWS + 2) * self._fine[0] * self._fine[1]
 
-    def advance(self, followed: Followed) -> Instant:
+    def advance(self, followed: Followed) -> ModelState:
         self._count += 1
         if len(self._nodes):
             self._nodes.advance(followed.nodes, followed.camera, self._count)
         return self._looked_at(followed)
 
-    def sow_anew(self, followed: Followed) -> Instant:
+    def sow_anew(self, followed: Followed) -> ModelState:
         """In the frame that it has just seen. What is in sight is replaced by an even grid, and the rest is kept."""
         old = self._gaussians
         means = old.means + _blended(old.corners, old.weights, self._nodes.placed.world - self._places)
@@ -104,7 +104,7 @@ class GrowingModel:
         self._places = self._nodes.placed.world.copy()
         return self._looked_at(followed)
 
-    def _looked_at(self, followed: Followed) -> Instant:
+    def _looked_at(self, followed: Followed) -> ModelState:
         now, nodes, old = followed.nodes, self._nodes, self._gaussians
         camera, relief, color = followed.camera, now.relief, followed.color
         color = cv2.addWeighted(color, 1 + _SHARPEN, cv2.blur(color, (3, 3)), -_SHARPEN, 0)
@@ -123,10 +123,10 @@ class GrowingModel:
         parents = self._sow(followed, color, places.compress((kinds == IN_SIGHT) | (kinds == BEHIND_A_TOOL), 0))
         placed = self._nodes.placed
         deviations = np.abs(placed.depth) * np.stack([self._nodes.across() / followed.camera.fx, placed.along])
-        return Instant(placed.world - self._places, deviations, parents, self._places, self._gaussians)
+        return ModelState(placed.world - self._places, deviations, parents, self._places, self._gaussians)
 
     def _sow(self, followed: Followed, color: RgbImage, taken: Float32[np.ndarray, "n 2"]) -> Int[np.ndarray, " new"]:
-        """On a fine grid with a margin of one cell, wherever it has a hole. Returns `Instant.parents`."""
+        """On a fine grid with a margin of one cell, wherever it has a hole. Returns `ModelState.parents`."""
         now, camera, nodes, (across, down) = followed.nodes, followed.camera, self._nodes, self._cells
         grid = np.zeros(((down + 2) * _PER_CELL, (across + 2) * _PER_CELL), np.uint8)
         holes = cv2.dilate(_marked(grid, taken, self._fine, _PER_CELL, 1), None) == 0  # type: ignore[call-overload]

@@ -12,7 +12,7 @@ from safetensors.numpy import save
 from endo4d.estimate.masks.shapes import Mask
 from endo4d.files import atomically
 from endo4d.geometry.rotation import pose_between
-from endo4d.model.growing import Instant
+from endo4d.model.growing import ModelState
 from endo4d.runs.anchoring import Anchoring
 from endo4d.runs.masks import Masks
 from endo4d.runs.record import LIVE, MODEL, Record
@@ -38,7 +38,7 @@ class KeptFrame:
     alive: np.ndarray
 
 
-def write_live_window(folder: Path, plan: Record, frames: list[int], kept: list[KeptFrame], last: Instant) -> None:
+def write_live_window(folder: Path, plan: Record, frames: list[int], kept: list[KeptFrame], last: ModelState) -> None:
     """`frames` also has those between the `kept` ones that were held out or dropped. `plan` has its digest."""
     times = np.array([each.position for each in kept], float)
     places = np.interp(frames, times, range(len(times)))
@@ -76,7 +76,7 @@ def _tables(kept: list[KeptFrame]) -> tuple[Float32[np.ndarray, "frame node 3"],
     return offsets, deviations
 
 
-def _model(times: list[float], kept: list[KeptFrame], last: Instant, offsets: np.ndarray) -> bytes:
+def _model(times: list[float], kept: list[KeptFrame], last: ModelState, offsets: np.ndarray) -> bytes:
     gaussians, count = last.gaussians, len(last.gaussians.means)
     levels = np.zeros((len(kept), count, 3), np.uint8)
     lives = np.zeros((2, count), np.uint8)

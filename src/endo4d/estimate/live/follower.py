@@ -86,6 +86,11 @@ class Follower:
     def pose_was_unclear(self) -> bool:
         return bool(self._pose and self._pose.was_unclear)
 
+    @property
+    def camera_is_moving(self) -> bool:
+        """By the estimate, not by given poses."""
+        return bool(self._pose and self._pose.is_moving)
+
     def right_eye(self) -> EyeOffsets:
         return self._stereo.offsets(*self._size)
 

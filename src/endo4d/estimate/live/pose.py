@@ -36,7 +36,7 @@ class LivePose:
 
     def __init__(self, lens: Camera, now: KeyNodes, pose: Pose) -> None:
         """`lens` is at the origin, and of the tracker's images."""
-        self._lens, self.world_from_camera, self._is_moving = lens, pose, False
+        self._lens, self.world_from_camera, self.is_moving = lens, pose, False
         self.was_unclear = False
         """The whole view has moved, perhaps with the camera, and that was taken for the tissue's motion."""
         self._from_key: Pose | None = None
@@ -56,19 +56,19 @@ class LivePose:
         moves = np.hypot(*(ties.pixels - self._starts)[usable].T)
         motion = median(moves), percentile(moves, AT_REST)
         is_spent = motion[0] > FARTHEST * max(now.size) or seen.mean() < LEAST_KEPT
-        if not (self._is_moving or self._signs or is_spent or self._age % _LOOK_EVERY == 0):
+        if not (self.is_moving or self._signs or is_spent or self._age % _LOOK_EVERY == 0):
             return
-        unexplained = self._solve(now, usable) if self._is_moving or is_the_cameras(*motion, 0) else np.inf
+        unexplained = self._solve(now, usable) if self.is_moving or is_the_cameras(*motion, 0) else np.inf
         looks_within = partial(is_the_cameras, *motion, unexplained)
         self._signs = self._signs + 1 + 2 * looks_within(_TO_START / 1.6) if looks_within(_TO_START) else 0
         has_travelled = is_spent and looks_within(PLAINLY if np.isfinite(now.relief.step) else _TO_GO_ON)
-        self._is_moving |= self._signs >= _CONFIRMED or has_travelled
-        if self._is_moving and self._from_key is not None:
+        self.is_moving |= self._signs >= _CONFIRMED or has_travelled
+        if self.is_moving and self._from_key is not None:
             self.world_from_camera = self._key_pose @ np.linalg.inv(self._from_key)
-        may_be_starting = not self._is_moving and looks_within(_UNCLEAR)
+        may_be_starting = not self.is_moving and looks_within(_UNCLEAR)
         self.was_unclear |= may_be_starting and motion[0] > _FAR_ENOUGH * max(now.size)
         if is_spent or (self._age >= _REVIEW and not may_be_starting):
-            self._is_moving &= looks_within(_UNCLEAR if is_spent else _TO_GO_ON)
+            self.is_moving &= looks_within(_UNCLEAR if is_spent else _TO_GO_ON)
             self._new_key(now)
 
     def _solve(self, now: KeyNodes, usable: Bool[np.ndarray, " point"]) -> float:

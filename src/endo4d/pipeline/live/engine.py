@@ -16,7 +16,7 @@ from endo4d.estimate.live.steps import FrameStep, Glimpse, Screen, step_to
 from endo4d.estimate.tracks.states import HIDDEN, STATES
 from endo4d.imaging.legends import RgbImage
 from endo4d.imaging.sampling import reduced
-from endo4d.model.growing import Instant
+from endo4d.model.growing import ModelState
 from endo4d.pipeline.live.answer import LiveFrame, UserPoints
 from endo4d.pipeline.live.keeper import Keeper
 from endo4d.pipeline.live.setting import first_record, rig_of, tracking_lens
@@ -42,7 +42,7 @@ class Shown:
 
     answer: LiveFrame
     color: RgbImage
-    model: Instant | None
+    model: ModelState | None
     """It may be a frame behind."""
     distance: float
     """Of the tissue."""
@@ -139,7 +139,7 @@ class LiveEngine:
 
     def shown(self, answer: LiveFrame) -> Shown:
         assert self._frame
-        return Shown(answer, self._frame.color, self._keeper.instant if self._keeper else None, self._distance)
+        return Shown(answer, self._frame.color, self._keeper.state if self._keeper else None, self._distance)
 
     @property
     def warnings(self) -> list[str]:
@@ -190,6 +190,11 @@ class LiveEngine:
             self._note("the view changed to another; points, and the camera's path, do not carry across that")
         self._stretch = _Stretch(follower, glimpse, stretch.count + 1 if stretch and step else 1)
         self._fault, self._misses = "", 0
+        if follower.camera_is_moving:
+            self._note(
+                "the camera moves, and any motion that all tissue in view shares is taken for the camera's; X, Y, Z "
+                "and displacements can be off by that much, which their errors leave out, but distances are not"
+            )
         if follower.pose_was_unclear:
             self._note(
                 "at times the whole view moved, but not plainly with the camera; that is taken for the tissue's "

@@ -13,7 +13,7 @@ from endo4d.data.source import image_digest
 from endo4d.estimate.live.follower import Followed
 from endo4d.estimate.masks.shapes import Mask
 from endo4d.imaging.sampling import resize
-from endo4d.model.growing import GrowingModel, Instant
+from endo4d.model.growing import GrowingModel, ModelState
 from endo4d.runs.live_window import KeptFrame, write_live_window
 from endo4d.runs.record import Gap, Record, Spans, window_folder
 
@@ -38,7 +38,7 @@ class Keeper:
         self._started, self._digest, self._in_gap = perf_counter(), "", False
         self._aperture: tuple[Mask, Mask] | None = None
         self._last: tuple[FedFrame, Followed] | None = None
-        self.instant: Instant | None = None
+        self.state: ModelState | None = None
 
     def keep(self, frame: FedFrame, followed: Followed, is_new_stretch: bool, plan: Record) -> None:
         if not self._in_gap and self._ends and frame.position - (last := self._ends[-1][0]) > _WINDOW:
@@ -71,9 +71,9 @@ class Keeper:
         finally:
             self._writer.shutdown()
 
-    def _add(self, instant: Instant) -> None:
+    def _add(self, state: ModelState) -> None:
         assert self._last
-        (frame, followed), self.instant = self._last, instant
+        (frame, followed), self.state = self._last, state
         if not self._kept:
             self._digest = image_digest(resize(frame.color, *self._size))
         if not self._aperture or self._aperture[0] is not followed.aperture:
@@ -81,7 +81,7 @@ class Keeper:
         tissue = np.packbits(resize_tissue(followed.nodes.tissue, self._size), axis=1)
         distance = float(np.median(followed.nodes.relief.depth[::4, ::4]))
         seen = frame.position, frame.seconds, followed.camera.world_from_camera, distance, tissue, self._aperture[1]
-        model = instant.offsets, instant.deviations, instant.parents, instant.gaussians.colors, instant.gaussians.alive
+        model = state.offsets, state.deviations, state.parents, state.gaussians.colors, state.gaussians.alive
         self._kept.append(KeptFrame(*seen, *model))
 
     def _reach(self, frame: FedFrame, plan: Record, is_crowded: bool) -> None:
@@ -98,7 +98,7 @@ class Keeper:
                 self._add(self._model.sow_anew(self._last[1]))
 
     def _save(self, plan: Record, *, with_window: bool = True) -> None:
-        kept, instant, self._saved_at = self._kept if with_window else [], self.instant, self._ends[-1]
+        kept, state, self._saved_at = self._kept if with_window else [], self.state, self._ends[-1]
         frames = np.arange(kept[0].position, kept[-1].position + 1) if kept else np.empty(0, int)
         for gap in self._gaps[-_WINDOW - 1 :]:
             frames = frames[(frames < gap.start) | (frames >= gap.stop)]
@@ -112,8 +112,8 @@ class Keeper:
         plan.fit_seconds, self._started = round(perf_counter() - self._started, 2), perf_counter()
 
         def write(out: Path) -> None:
-            if kept and instant:
-                write_live_window(window_folder(out, len(plan.windows) - 1), plan, frames.tolist(), kept, instant)
+            if kept and state:
+                write_live_window(window_folder(out, len(plan.windows) - 1), plan, frames.tolist(), kept, state)
             plan.write(out)
 
         self._writing.result()
