@@ -83,7 +83,7 @@ def _stereo(data: Path) -> str:
 def _prior(data: Path) -> str:
     clip, errors = read_clip(data / C3VD), []
     for color, tissue, truth in zip(clip.color, clip.tissue, clip.depth, strict=True):
-        guess, truth = shading_depth(color, tissue)[truth > 0], truth[truth > 0]
+        guess, truth = shading_depth(color, tissue, clip.lens)[truth > 0], truth[truth > 0]
         guesses = guess * np.median(truth) / np.median(guess), np.median(truth)
         errors.append([np.mean(np.abs(each / truth - 1)) for each in guesses])
     return "Mean error {:.0%} of C3VD's true depth, scaled by medians; a flat wall has {:.0%}".format(

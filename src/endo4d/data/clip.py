@@ -41,7 +41,7 @@ class DecodedClip:
     frames: Int[np.ndarray, " frame"]
     """Each frame's position in the source, from 0, rising."""
     depth_is_prior: bool = False
-    """Depth is a guess, so each frame holds only up to an affine map of disparity."""
+    """Depth has no scale. Unless it is from parallax, each frame holds only up to an affine map of disparity."""
     warnings: tuple[str, ...] = ()
     """What the reader assumed or found odd."""
     confidence: UInt8[np.ndarray, "frame row col"] | None = None
@@ -91,6 +91,11 @@ class DecodedClip:
     @property
     def has_measured_depth(self) -> bool:
         return self.depth is not None and not self.depth_is_prior
+
+    @property
+    def depth_is_guess(self) -> bool:
+        """A prior that parallax has not put right."""
+        return self.depth_is_prior and self.provenance.parallax is None
 
     @property
     def camera_moves(self) -> bool:

@@ -31,6 +31,16 @@ class EyeOffsets:
 
 
 @dataclass(frozen=True)
+class Parallax:
+    """How well a moving camera has shown the shape of monocular video. It gives no scale."""
+
+    share: float
+    """Of the tissue, whose depth rests on parallax or on the light's fall-off; the rest is filled in."""
+    depth_error: float
+    """A standard deviation, as a share of the depth."""
+
+
+@dataclass(frozen=True)
 class Provenance:
     focal_is_assumed: bool = False
     pose_axes: PoseAxes | None = None
@@ -39,6 +49,10 @@ class Provenance:
     """The source's poses jittered, and were corrected."""
     right_eye: EyeOffsets | None = None
     """If it was used."""
+    parallax: Parallax | None = None
+    """Without it, depth that is a prior is only a guess."""
+    focal_error: float | None = None
+    """If parallax has replaced an assumed focal length: its standard deviation, as a share."""
 
     def length_unit(self, depth_unit: Unit) -> LengthUnit:
         return "approximate mm" if depth_unit == "mm" and self.focal_is_assumed else depth_unit

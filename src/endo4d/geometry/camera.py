@@ -41,6 +41,9 @@ class Camera:
         pose[:3, 3] += pose[:3, 0] * baseline
         return self.moved_to(pose)
 
+    def zoomed(self, factor: float) -> "Camera":
+        return replace(self, fx=self.fx * factor, fy=self.fy * factor)
+
     def resized(self, width: int, height: int) -> "Camera":
         """The same view on another pixel grid."""
         sx, sy = width / self.width, height / self.height

@@ -20,3 +20,9 @@ def pose_between(
     if share and (before[:3, :3] != after[:3, :3]).any():
         pose[:3, :3] = Slerp([0, 1], Rotation.from_matrix([before[:3, :3], after[:3, :3]]))(share).as_matrix()
     return pose
+
+
+def adjoint(motion: Float[np.ndarray, "4 4"]) -> Float[np.ndarray, "6 6"]:
+    """Takes a small turn and shift before `motion` to the one after it that does the same."""
+    turn, shift = motion[:3, :3], motion[:3, 3]
+    return np.block([[turn, np.zeros((3, 3))], [np.cross(shift, turn.T).T, turn]])

@@ -1,6 +1,7 @@
 """Reading images between pixels, and filling their holes."""
 
 from functools import lru_cache
+from typing import Literal
 
 import cv2
 import numpy as np
@@ -104,10 +105,11 @@ def pixel_grid(width: int, height: int) -> Float32[np.ndarray, "row col 2"]:
     return grid
 
 
-def warp(image: np.ndarray, flow: Float32[np.ndarray, "row col 2"]) -> np.ndarray:
-    """What `image` holds where each pixel's flow ends."""
+def warp(image: np.ndarray, flow: Float32[np.ndarray, "row col 2"], border: Literal[0] | None = None) -> np.ndarray:
+    """What `image` holds where each pixel's flow ends. Outside it, that is its edge or else `border`."""
+    mode = cv2.BORDER_REPLICATE if border is None else cv2.BORDER_CONSTANT
     rows, columns = np.arange(len(flow), dtype=np.float32)[:, None], np.arange(flow.shape[1], dtype=np.float32)
-    return cv2.remap(image, columns + flow[..., 0], rows + flow[..., 1], cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
+    return cv2.remap(image, columns + flow[..., 0], rows + flow[..., 1], cv2.INTER_LINEAR, None, mode)
 
 
 def rescaled(

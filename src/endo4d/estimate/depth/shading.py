@@ -13,40 +13,53 @@ from scipy.ndimage import median_filter
 
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.depth.protocol import FoundDepth
-from endo4d.imaging.sampling import fill, resize
+from endo4d.geometry.camera import Camera
+from endo4d.imaging.sampling import fill, resize, size_within
 from endo4d.progress import Done
 
 if TYPE_CHECKING:  # live tracking starts without waiting for PyTorch
     from endo4d.estimate.context import Context
 
 _GRID = 80  # samples along the longer side; finer changes of brightness are texture, not shape
-_BLUR = 3.0
+_BLURS = 3.0, 10.0
 _SPOT = 11  # dark spots narrower than about half of this are pigment, not pits
-_REACH = 0.6  # in log depth; tissue darker than this explains is more likely dark than far
-_GAMMA = 2.2
+_REACH = 0.9  # in log depth; tissue darker than this explains is more likely dark than far
+# Log depth for each unit of log darkness, on tissue of one colour; and the fine contrast that halves it. Pigment
+# shows at every scale, so mottled tissue says less by its broad shading too.
+_GAIN, _MOST_GAIN, _MOTTLED = 1.8, 1.4, 0.045
+_OFF_AXIS = 1.3  # the power of the cosine: 1 takes distance to z, and the rest is the beam's and the lens's fall-off
 
 
 def shading_depth(
-    color: UInt8[np.ndarray, "row col 3"], tissue: Bool[np.ndarray, "row col"]
+    color: UInt8[np.ndarray, "row col 3"], tissue: Bool[np.ndarray, "row col"], lens: Camera
 ) -> Float32[np.ndarray, "row col"]:
-    """With a median of about 1 on tissue."""
+    """With a median of about 1 on tissue. `lens` may be of any size."""
     height, width = tissue.shape
-    size = [max(round(side * min(_GRID / max(height, width), 1)), 1) for side in (width, height)]
+    size = size_within(tissue.shape, _GRID)
     # The brightest channel varies least with the kind of tissue. Highlights are bright in every channel.
     small = resize(color, *size).astype(np.float32) / 255
     usable = (resize(tissue.astype(np.float32), *size) > 0.99) & (small.min(2) < 0.85)
     if not usable.any():
         return np.ones(tissue.shape, np.float32)
-    log_depth = -_GAMMA / 2 * np.log(np.maximum(small.max(2), 0.1))
-    without_spots = median_filter(fill(log_depth, usable), _SPOT, mode="nearest")
-    smooth = cv2.GaussianBlur(without_spots, (0, 0), _BLUR, borderType=cv2.BORDER_REPLICATE)
-    return resize(np.exp(_REACH * np.tanh((smooth - np.median(smooth[usable])) / _REACH)), width, height)
+    darkness = fill(-np.log(np.maximum(small.max(2), 0.1)), usable)
+    mottling = np.abs(_blurred(darkness, 1) - _blurred(darkness, 4))[usable].mean()
+    without_spots = median_filter(darkness, _SPOT, mode="nearest")
+    smooth = np.mean([_blurred(without_spots, sigma) for sigma in _BLURS], 0)
+    smooth = min(_GAIN / (1 + (mottling / _MOTTLED) ** 2), _MOST_GAIN) * (smooth - np.median(smooth[usable]))
+    lens = lens.resized(*size)
+    aside = (((lens.pixel_grid() - (lens.cx, lens.cy)) / (lens.fx, lens.fy)) ** 2).sum(2)
+    logs = _REACH * np.tanh(smooth / _REACH) - _OFF_AXIS * np.log1p(aside) / 2
+    return resize(np.exp(logs - np.median(logs[usable])).astype(np.float32), width, height)
+
+
+def _blurred(values: np.ndarray, sigma: float) -> np.ndarray:
+    return cv2.GaussianBlur(values, (0, 0), sigma, borderType=cv2.BORDER_REPLICATE)
 
 
 def shading_estimate(clip: DecodedClip, context: "Context", done: Done) -> FoundDepth:
     """A `DepthEstimator` without a network."""
     depth = np.empty(clip.tissue.shape, np.float32)
     for index in range(len(clip)):
-        depth[index] = shading_depth(clip.color[index], clip.tissue[index])
+        depth[index] = shading_depth(clip.color[index], clip.tissue[index], clip.lens)
         done(index + 1, len(clip))
     return FoundDepth(depth, False, "guessed from shading")

@@ -148,7 +148,7 @@ class Follower:
         elif frame.prior is not None and frame.prior.any():
             prior = resize_depth(frame.prior, *self._grid)
         elif self._count % _GUESS_EVERY == 2 or not step:
-            prior = shading_depth(resize(color, *self._grid), on_grid)
+            prior = shading_depth(resize(color, *self._grid), on_grid, self._rig.lens)
         return tissue, self._surface.guessed(prior, on_grid, of_tissue, self._approach)
 
     def _track(self, color: RgbImage, tissue: Mask, relief: Relief, step: FrameStep | None) -> None:

@@ -9,11 +9,15 @@ from endo4d.estimate.depth.alignment import through_the_bundle
 from endo4d.estimate.poses.camera_path import estimate_path, without_jitter
 from endo4d.estimate.poses.colmap import with_colmaps_poses
 from endo4d.estimate.poses.protocol import PoseEstimator
+from endo4d.estimate.shape.stage import with_parallax
 from endo4d.progress import Done
 
 
 def with_flows_poses(clip: DecodedClip, context: Context, done: Done) -> DecodedClip:
     """The built-in `PoseEstimator`."""
+    find_focal = clip.provenance.focal_is_assumed and not (clip.is_part or clip.provenance.focal_error)
+    if clip.depth_is_prior and (found := with_parallax(clip, context.flow, done, find_focal=find_focal)):
+        return found
     path = estimate_path(clip, context.flow, done)
     if path.lost:
         first = clip.frames[path.lost[0]]
@@ -35,7 +39,20 @@ POSE_ESTIMATORS: dict[str, PoseEstimator] = {
 def with_poses(source: str | Path, clip: DecodedClip, context: Context, done: Done) -> DecodedClip:
     """`clip` holds training frames only, with depth."""
     if not clip.has_poses:
-        return POSE_ESTIMATORS[context.options.poses or "flow"](clip, context, done)
+        clip = POSE_ESTIMATORS[context.options.poses or "flow"](clip, context, done)
+        return _with_shape(clip, context, done) if context.options.poses == "colmap" else clip
+    return _with_shape(_steadied(source, clip, context, done), context, done)
+
+
+def _with_shape(clip: DecodedClip, context: Context, done: Done) -> DecodedClip:
+    """By the parallax of poses that are known."""
+    if not (clip.depth_is_guess and clip.camera_moves):
+        return clip
+    found = with_parallax(replace(clip, has_poses=True), context.flow, done)
+    return replace(found, has_poses=clip.has_poses) if found and found.provenance.parallax else clip
+
+
+def _steadied(source: str | Path, clip: DecodedClip, context: Context, done: Done) -> DecodedClip:
     if context.options.poses:
         return clip.noting(f"{source} has poses, so --poses is ignored; remove them to have them estimated")
     if not clip.camera_moves or (steady := without_jitter(clip, context.flow, done)) is None:

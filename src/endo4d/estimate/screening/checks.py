@@ -23,7 +23,7 @@ def depth_warnings(clip: DecodedClip) -> list[str]:
         known = (clip.tissue[index] & (clip.depth[index] > 0))[::4, ::4]
         if known.sum() >= 16:
             depth = np.log(clip.depth[index, ::4, ::4][known])
-            guess = np.log(shading_depth(clip.color[index], clip.tissue[index])[::4, ::4][known])
+            guess = np.log(shading_depth(clip.color[index], clip.tissue[index], clip.lens)[::4, ::4][known])
             medians.append(np.exp(np.median(depth)))
             agreement += [np.corrcoef(depth, guess)[0, 1]] if min(depth.std(), guess.std()) > 0.02 else []
     if agreement and np.median(agreement) < _REVERSED:

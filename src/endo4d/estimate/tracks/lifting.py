@@ -72,7 +72,7 @@ def anchored_tracks(clip: DecodedClip, surfaces: Surfaces, context: Context, hid
         layered = paths.covered | paths.at_edge | graph.near(breaks, _LAYER_LINKS)
         known = paths.seen & ~paths.at_edge
         join_observations(points, held, layered_carrier(carry, graph, points, known, layered, surfaces.cameras))
-    if clip.depth_is_prior:
+    if clip.depth_is_guess:
         steady_prior_depth(points, surfaces.cameras)
 
     pixel_size = float(np.median(surfaces.depth[:, ::4, ::4])) / clip.lens.fx

@@ -14,7 +14,7 @@ def targets_of(clip: DecodedClip) -> list[Target]:
         confidence = np.full(tissue.shape, 255, np.uint8) if clip.confidence is None else clip.confidence[index]
         planes = np.stack([*clip.color[index].transpose(2, 0, 1), tissue, confidence])
         depth = np.zeros(tissue.shape, np.float32) if clip.depth is None else clip.depth[index]
-        targets.append(Target(planes, depth, clip.depth_is_prior, int(tissue.sum())))
+        targets.append(Target(planes, depth, clip.depth_is_guess, int(tissue.sum())))
     return targets
 
 
@@ -24,7 +24,7 @@ def loss_weights(clip: DecodedClip, config: LossConfig) -> LossWeights:
     return LossWeights(
         ssim=config.ssim,
         color_knee=config.color_knee,
-        depth=config.prior_depth if clip.depth_is_prior else measured,
+        depth=config.prior_depth if clip.depth_is_guess else measured,
         depth_knee=config.depth_knee,
         coverage=config.coverage,
     )

@@ -1,0 +1,1 @@
+"""Shape and camera path from monocular video."""
