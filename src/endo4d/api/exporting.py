@@ -17,7 +17,7 @@ from endo4d.export.splats import import_splats
 from endo4d.export.views import VideoView
 from endo4d.geometry.camera import Camera, Intrinsics
 from endo4d.measurement.maps import MapKind
-from endo4d.measurement.quantities import UNVALIDATED
+from endo4d.measurement.quantities import shape_caveats
 
 
 def render_frames(
@@ -54,8 +54,8 @@ def render_frames(
         warn(message)
     if unseen := sum(fitted.gap_at(shot.time) is not None for shot in shots):
         warn(f"{unseen} of them are not fitted, and are marked as never seen")
-    if fitted.record.depth_is_prior and set(maps) - {"evidence"}:
-        warn(UNVALIDATED)
+    if set(maps) - {"evidence"}:
+        list(map(warn, shape_caveats(fitted.record)))
     if "evidence" not in maps and (camera or orbit or fitted.window_at(shots[0].time).masks.tissue_share() < 1):
         note("Tissue that the endoscope does not see is filled in; --maps evidence marks it")
 

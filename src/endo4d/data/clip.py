@@ -21,6 +21,7 @@ _PER_FRAME = (
     "seconds",
     "clock",
     "tracks",
+    "deformation",
 )
 
 
@@ -75,6 +76,9 @@ class DecodedClip:
     provenance: Provenance = field(default_factory=Provenance)
     tracks: Float32[np.ndarray, "frame track 2"] | None = None
     """The user's own, in pixels; NaN where a point is not seen."""
+
+    deformation: Float32[np.ndarray, "frame r c"] | None = None
+    """With parallax, and coarse: how far tissue moves beyond a rigid scene's flow, in shares of the longer side."""
 
     def __len__(self) -> int:
         return len(self.frames)

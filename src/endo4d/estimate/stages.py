@@ -25,6 +25,7 @@ from endo4d.estimate.tracks.supplied import with_supplied_tracks
 from endo4d.progress import Progress, stage
 
 _PRIOR_WARNING = "there is no measured depth, so the shape is a guess and the scale is unknown: lengths are relative"
+_PARALLAX_WARNING = "the camera's motion gives the shape, but not its scale: lengths are relative"
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +75,7 @@ class Prepared:
             seconds=whole.seconds,
             clock=whole.clock,
             tracks=tracks,
+            deformation=None,
             world_from_camera=self.world_from_camera,
             tissue=whole.tissue & view if whole.has_masks else training.tissue[before] & training.tissue[after],
             depth=whole.depth if as_given else of_own_time(training.depth),
@@ -136,9 +138,12 @@ def prepared(source: str | Path, start: Prepared, context: Context, progress: Pr
     elif options.tools not in (None, NO_TOOLS) or options.tool_points:
         training = training.noting(f"{source} has masks, so tools are not looked for; remove them to have that done")
     training = with_supplied_tracks(training, context)
+    keeps_depth = training.is_prepared and training.depth is not None and context.supplied.depth is None
     training = with_depth(training, context, stage(progress, "Estimating depth"))
-    training = with_poses(source, training, context, stage(progress, "Following the camera"))
-    return replace(start, training=training.noting(_PRIOR_WARNING) if training.depth_is_prior else training)
+    training = with_poses(source, training, context, stage(progress, "Following the camera"), keeps_depth=keeps_depth)
+    if training.depth_is_prior:
+        training = training.noting(_PRIOR_WARNING if training.depth_is_guess else _PARALLAX_WARNING)
+    return replace(start, training=training)
 
 
 def _with_tissue(source: str | Path, clip: DecodedClip) -> DecodedClip:

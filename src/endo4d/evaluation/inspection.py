@@ -1,6 +1,6 @@
 """`endo4d inspect`: what was read from a source, in words and as a contact sheet."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -11,13 +11,16 @@ from endo4d.data.options import ReadOptions
 from endo4d.data.pixels import resize_depth, resize_tissue
 from endo4d.data.recording import Recording
 from endo4d.data.source import Named
+from endo4d.estimate.context import Context
+from endo4d.estimate.depth.shading import shading_estimate
 from endo4d.estimate.depth.stereo import matched_depth
 from endo4d.estimate.screening.survey import survey
+from endo4d.estimate.shape.stage import camera_plainly_moves
 from endo4d.estimate.stages import screened
 from endo4d.imaging.legends import colored, labelled, with_color_bar
 from endo4d.imaging.sampling import resize, size_within
 from endo4d.pipeline.windows import split
-from endo4d.progress import Progress, silently, stage
+from endo4d.progress import Progress, quietly, silently, stage
 from endo4d.train.config import WindowConfig
 
 _SHOWN, _SIDE = 6, 320
@@ -47,7 +50,7 @@ def inspect_recording(source: Named, options: ReadOptions, progress: Progress = 
     maps = depths or np.zeros_like(clip.tissue[shown], np.float32)
     known = np.concatenate([d[(d > 0) & tissue] for d, tissue in zip(maps, clip.tissue[shown], strict=True)])
     span = (np.percentile(known, 1), np.percentile(known, 99)) if len(known) else None
-    facts = _facts(inputs.whole, clip)
+    facts = _facts(inputs.whole, clip) | {"Shape": _shape_evidence(clip)}
     if len(windows) > 1 or gaps:
         whole = f"{len(recording.frames)} frames, at positions {recording.frames[0]} to {recording.frames[-1]}"
         split_up = {"Recording": f"{whole}, fitted in {len(windows)} windows; what follows is of the first"}
@@ -87,7 +90,7 @@ def _facts(whole: DecodedClip, clip: DecodedClip) -> dict[str, str]:
     if clip.has_masks:
         masks = f"{1 - clip.tissue.mean():.1%} of pixels are masked; {about.get('masks', 'exact')}"
     depth = about.get("depth", "exact") + (" (a prior)" if clip.depth_is_prior else "")
-    stereo = "matched between the eyes" if clip.right is not None else "none, so `fit` guesses it"
+    stereo = "matched between the eyes" if clip.right is not None else "none, so `fit` estimates it"
     intrinsics = ", ".join(f"{name} {getattr(lens, name):.6g}" for name in ("fx", "fy", "cx", "cy"))
     facts = {
         "Format": about.get("format"),
@@ -103,6 +106,19 @@ def _facts(whole: DecodedClip, clip: DecodedClip) -> dict[str, str]:
         "Points": None if clip.points is None else f"{len(clip.points)} sparse points",
     }
     return {name: text for name, text in facts.items() if text}
+
+
+def _shape_evidence(clip: DecodedClip) -> str:
+    """Tools that have no masks are not looked for, so the fit may judge otherwise."""
+    if clip.has_measured_depth or clip.right is not None:
+        return "rests on measured depth" if clip.has_measured_depth else "rests on the two eyes"
+    context = Context()
+    if clip.camera_moves or not clip.has_poses:
+        guessed = replace(clip, depth=shading_estimate(clip, context, quietly).depth, has_poses=False)
+        guessed = replace(guessed, world_from_camera=np.tile(np.eye(4), (len(clip), 1, 1)))
+        if camera_plainly_moves(guessed, context.flow):
+            return "the camera moves, so it can rest on parallax and the light's fall-off; `fit` says how well"
+    return "a guess from single images: the camera is still, or the tissue's motion hides its parallax"
 
 
 def _column(

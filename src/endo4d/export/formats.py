@@ -24,7 +24,7 @@ from endo4d.imaging.legends import RgbImage
 from endo4d.measurement.gauge import beyond_tissue
 from endo4d.measurement.mesh import Mesh
 from endo4d.measurement.points import Points
-from endo4d.measurement.quantities import UNVALIDATED
+from endo4d.measurement.quantities import shape_caveats
 from endo4d.measurement.uncertainty import UNCHECKED, Uncertainty
 from endo4d.progress import Progress, Warn
 from endo4d.runs.fitted import FittedRun
@@ -96,8 +96,8 @@ def export_run(
         return [_overlay(run, frames, out / "overlay.mp4", options, overwrite, progress, warn)]
     if kind == "tum":
         return [_trajectory(run, frames, out / "path.txt", options, overwrite)]
-    if kind == "mesh" and run.record.depth_is_prior:
-        warn(UNVALIDATED)
+    if kind == "mesh":
+        list(map(warn, shape_caveats(run.record)))
 
     def done(count: int) -> None:
         progress("Exporting", count, len(frames), None)

@@ -13,7 +13,7 @@ from endo4d.measurement import surface
 from endo4d.measurement.gauge import picked_together
 from endo4d.measurement.maps import Maps
 from endo4d.measurement.points import Points
-from endo4d.measurement.quantities import UNVALIDATED
+from endo4d.measurement.quantities import shape_caveats
 from endo4d.measurement.tracking import TrackedPoints, Tracks
 from endo4d.runs.fitted import FittedRun
 
@@ -53,8 +53,7 @@ class Overlay:
         if self._maps:
             some = np.unique(np.percentile(run.frames, np.linspace(0, 100, _SPAN_FRAMES), method="nearest"))
             self._span = self._maps.span("strain", [(frame, None) for frame in some])
-            if run.record.depth_is_prior:
-                self.warnings.append(UNVALIDATED)
+            self.warnings += shape_caveats(run.record)
 
     def drawn_on(self, color: RgbImage, index: int) -> RgbImage:
         """`index` is into the run's frames."""

@@ -11,6 +11,7 @@ from scipy.spatial import KDTree
 
 from endo4d.backends.gaussians import COVERAGE, DEPTH, MEAN
 from endo4d.errors import Endo4dError
+from endo4d.estimate.tracks.texture import spread
 from endo4d.imaging.sampling import sample, size_within
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.window import Window
@@ -21,7 +22,7 @@ MAX_PLACES = 200_000_000
 _REFINEMENTS = 4
 _REACH = 0.15  # of the extent; further from its tissue, a field knows nothing, and the point stays where it is
 _SETTLING = 12  # frames in which a point moves from one window's guess at the surface to the next one's
-_DEPTH_SIDE = 96
+_DEPTH_SIDE, _BROAD = 96, 24  # pixels
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,5 +143,10 @@ class Material:
         )
         both = np.minimum(theirs[COVERAGE], ours[COVERAGE]) > 0.1
         ratios = np.divide(ours[DEPTH], theirs[DEPTH], out=np.ones_like(ours[DEPTH]), where=both)
-        ratios = np.where(camera.contains(pixels, depth), sample(ratios, pixels), 1)
+        if giver.record.provenance.parallax and taker.record.provenance.parallax:
+            # Their detail differs by its noise, and neighbours that followed that would seem to strain.
+            ratios = 1 + spread(ratios[..., None] - 1, both.astype(np.float32), _BROAD)[..., 0]
+            ratios = sample(ratios, pixels)
+        else:
+            ratios = np.where(camera.contains(pixels, depth), sample(ratios, pixels), 1)
         return camera.position + (places - camera.position) * ratios[:, None]

@@ -17,6 +17,7 @@ from endo4d.measurement.regions import areas, regions
 from endo4d.measurement.tracking import TrackedPoints
 from endo4d.measurement.uncertainty import Columns
 from endo4d.runs.fitted import FittedRun
+from endo4d.runs.record import Record
 
 Quantity = Literal["distance", "geodesic", "area", "displacement", "velocity", "strain", "region"]
 
@@ -25,10 +26,11 @@ KnownLength = tuple[str, str, float | str]
 """Two points' names, and the millimetres between them in the frame where the first was picked."""
 
 
-UNVALIDATED = (
+_GUESSED = (
     "the run's depth is a guess, as in monocular video, so 3D lengths, areas and strains are unvalidated; "
-    "fit calibrated stereo or metric depth to rely on them"
+    "move the camera for parallax, or fit calibrated stereo or metric depth to rely on them"
 )
+_ONE_EYE = "one eye misses motion along its rays, so displacements and strains may read low"
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +54,8 @@ class Measurement:
     """With `errors`: the half-width of each column's 90% interval."""
     units: dict[str, str] = field(default_factory=dict)
     """By column."""
+    shape_evidence: str = ""
+    """In words: what the shape rests on."""
 
     @property
     def values(self) -> Float[np.ndarray, "frame item"]:
@@ -91,8 +95,7 @@ def measure_tracked(
     seconds = run.frames / fps if fps else run.seconds
     found = _QUANTITIES[what](Gauge(tracked, reference, seconds, errors))
     warnings = tracked.warnings() + found.warnings
-    if run.record.depth_is_prior:
-        warnings.append(UNVALIDATED)
+    warnings += shape_caveats(run.record)
     if (found.evidence == NEVER).any() and not (tracked.evidence == NEVER).any():
         warnings.append("some values rest on tissue that no frame shows; their evidence is `never seen`")
     if run.gap_at(reference) or tracked.material.lost([reference]).any():
@@ -117,10 +120,18 @@ def measure_tracked(
         evidence=EVIDENCE.astype(object)[found.evidence],
         reference=reference,
         warnings=warnings,
-        depth_is_prior=run.record.depth_is_prior,
+        depth_is_prior=run.record.depth_is_prior and not run.record.provenance.parallax,
         errors=scaled(found.errors) if errors else None,
         units=units,
+        shape_evidence=run.record.shape_evidence,
     )
+
+
+def shape_caveats(record: Record) -> list[str]:
+    """For anything that gives 3D figures of this run; none if its depth was measured."""
+    if record.provenance.parallax:
+        return [f"the shape rests on {record.shape_evidence}; {_ONE_EYE}"]
+    return [_GUESSED] if record.depth_is_prior else []
 
 
 def reference_frame(run: FittedRun, given: float | None) -> float:
@@ -139,7 +150,7 @@ def _scale(tracked: TrackedPoints, first: str, second: str, length: float | str)
         raise Endo4dError(flag, f"{length!r} is not a number", "give POINT POINT MM") from None
     if run.unit == "mm":
         raise Endo4dError(flag, "the run's scale was measured, and its lengths are millimetres already", "drop it")
-    if run.record.provenance.focal_is_assumed:
+    if run.record.provenance.focal_is_assumed and not run.record.provenance.focal_error:
         cause = "the run's focal length was assumed, so one length does not give the others"
         raise Endo4dError(flag, cause, "fit again with --calibration or --focal")
     if not (isfinite(millimetres) and millimetres > 0):

@@ -14,7 +14,7 @@ from scipy.spatial import KDTree
 
 from endo4d.errors import Endo4dError
 from endo4d.estimate.tracks.spread import Paths, Spread
-from endo4d.estimate.tracks.states import GUESSED_DEPTH, INTERVAL, most_error
+from endo4d.estimate.tracks.states import INTERVAL, most_error
 from endo4d.measurement.material import Material
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.window import Window
@@ -77,7 +77,8 @@ class Uncertainty:
         across, along = (
             np.where(lost & (since != 0), np.maximum(each, distance / 4), each) for each in (across, along)
         )
-        guessed = distance * (GUESSED_DEPTH if run.record.depth_is_prior else 0)
+        by_frame = np.reshape([run.window_at(frame).record.depth_error for frame in frames], (-1, *[1] * picked.ndim))
+        guessed = distance * by_frame
         return Spread(across, along, guessed, rays / distance[..., None], (depth + 1e-30) / cameras[0].fx)
 
     def is_lost(self, spread: Spread) -> Bool[np.ndarray, "time *n"]:

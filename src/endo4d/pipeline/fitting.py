@@ -23,11 +23,12 @@ from endo4d.estimate.context import Context
 from endo4d.estimate.masks.prompts import HandedPrompt
 from endo4d.estimate.networks import Networks, network_device
 from endo4d.estimate.poses.between import PoseInterpolation
+from endo4d.estimate.shape.stage import FoundFocal, with_focal
 from endo4d.estimate.stages import prepared, screened_for
 from endo4d.estimate.supplied import Supplied
 from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.files import atomically
-from endo4d.geometry.camera import Intrinsics
+from endo4d.geometry.camera import Camera, Intrinsics
 from endo4d.model.scene import Scene
 from endo4d.pipeline.doctor import trusted_backend
 from endo4d.pipeline.from_live import started_from
@@ -77,6 +78,8 @@ class Job:
     losses: tuple[StepLoss, ...] = ()
     tool_prompts: Sequence[HandedPrompt] = ()
     start_from: Path | None = None
+    focal: FoundFocal | None = None
+    """Of the whole recording."""
 
     def context(self) -> Context:
         """A new one, with the networks of this fit."""
@@ -170,16 +173,28 @@ def _fit(job: Job, progress: Progress, warn: Warn, watch: Watch) -> None:
         return
     start = screened_for(recording.name, source, context)
     if not (inputs := read_inputs(out, start, earlier) if earlier else None):
+        if job.focal:
+            start = replace(start, training=with_focal(start.training, job.focal))
         if job.start_from:
             start = started_from(start, job.start_from, job.options, job.supplied)
         inputs = prepared(recording.name, start, context, progress)
     clip, training, all_poses = inputs.whole, inputs.training, inputs.all_poses
     if training.tracks is not None and not (config.flow.enabled and config.field.enabled):
         training = training.noting("with flow.enabled off, the given tracks do not guide the field")
+    lens = Intrinsics.of(recording.lens)
+    if training.provenance.focal_error:
+        lens = (
+            earlier.lens
+            if earlier and earlier.provenance.focal_error
+            else Intrinsics.of(training.source_lens or training.lens)
+        )
+        camera = Camera(**lens.model_dump()).resized(*recording.working_size)
+        training = replace(training, lens=camera)
     record = new_record(
         job,
         recording,
         source_sha256=digest,
+        lens=lens,
         unit=training.unit,
         depth_is_prior=training.depth_is_prior,
         about=dict(training.about) | {"fitted with": str(backend)},

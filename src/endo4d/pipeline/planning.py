@@ -13,16 +13,19 @@ from endo4d.backends.interface import Device
 from endo4d.data.arrays import Clip
 from endo4d.data.clip import is_held_out
 from endo4d.data.options import ReadOptions
-from endo4d.data.provenance import PoseAxes
+from endo4d.data.provenance import PoseAxes, Provenance
 from endo4d.data.recording import Recording
 from endo4d.data.source import Named, phantom_of
 from endo4d.errors import Endo4dError, NothingToFit
 from endo4d.estimate.context import Context
 from endo4d.estimate.poses.colmap import require_colmap
 from endo4d.estimate.screening.survey import survey
+from endo4d.estimate.shape.stage import FoundFocal
 from endo4d.estimate.stages import check_estimators, prepared, screened_for
 from endo4d.estimate.supplied import Supplied
+from endo4d.geometry.camera import Intrinsics
 from endo4d.pipeline.fitting import Job, check_same_source, new_record, opened
+from endo4d.pipeline.focal import recordings_focal
 from endo4d.pipeline.from_live import check_against_live, options_from_live
 from endo4d.pipeline.handover import hand_over_tools
 from endo4d.pipeline.windows import Frames, spans_of, split
@@ -135,6 +138,9 @@ def plan_fit(request: Request, progress: Progress = silently) -> Plan:
         warnings += _listed(
             "tracks and the camera's path do not carry across a shot change, before frame", shot_changes
         )
+        lens, provenance = recording.lens, Provenance()
+        if focal := recordings_focal(recording, windows, whole.context(), stage(progress, "Finding the focal length")):
+            lens, provenance = lens.zoomed(focal.zoom), Provenance(focal_is_assumed=True, focal_error=focal.error)
         nothing_yet = {"unit": "relative", "depth_is_prior": False, "baseline": None, "about": {}}
         record = new_record(
             whole,
@@ -142,12 +148,16 @@ def plan_fit(request: Request, progress: Progress = silently) -> Plan:
             **nothing_yet | {name: [] for name in ("trained", "times", "world_from_camera")},
             source_sha256=recording.contents(found.digest).digest,
             warnings=warnings,
+            lens=Intrinsics.of(lens),
+            provenance=provenance,
             frames=recording.frames.tolist(),
             seconds=None if recording.seconds is None else recording.seconds.tolist(),
             windows=[spans_of(window, recording.frames) for window in windows],
             gaps=gaps,
             tool_prompts=hand_over_tools(recording, windows, whole.context(), progress),
         )
+    if error := record.provenance.focal_error:
+        whole = replace(whole, focal=FoundFocal(record.lens.fx / recording.lens.fx, error))
     handed = record.tool_prompts or [[] for _ in record.windows]
     jobs = [
         replace(whole, out=window_folder(out, index), spans=spans, tool_prompts=prompts, resume=True, overwrite=False)

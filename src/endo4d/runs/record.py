@@ -11,6 +11,7 @@ from endo4d.data.options import ReadOptions
 from endo4d.data.provenance import Provenance, Unit
 from endo4d.errors import Endo4dError, first_problem
 from endo4d.estimate.masks.prompts import HandedPrompt
+from endo4d.estimate.tracks.states import GUESSED_DEPTH
 from endo4d.files import atomically
 from endo4d.geometry.camera import Intrinsics, PoseRows
 
@@ -98,6 +99,24 @@ class Record(BaseModel):
     @property
     def is_live(self) -> bool:
         return self.preset == LIVE
+
+    @property
+    def depth_error(self) -> float:
+        """What a prior adds to the standard deviation of depth, as a share of it."""
+        parallax = self.provenance.parallax
+        return parallax.depth_error if parallax else GUESSED_DEPTH * self.depth_is_prior
+
+    @property
+    def shape_evidence(self) -> str:
+        """To follow "the shape rests on"."""
+        if not self.depth_is_prior:
+            return "measured depth" if self.provenance.right_eye is None else "the two eyes"
+        if not (parallax := self.provenance.parallax):
+            return "a guess from single images"
+        return (
+            f"the moving camera's parallax and light, on {parallax.share:.0%} of the tissue, "
+            f"with a standard deviation of about {parallax.depth_error:.0%} in depth"
+        )
 
     @model_validator(mode="after")
     def _one_pose_per_frame(self) -> "Record":

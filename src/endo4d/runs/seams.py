@@ -1,11 +1,12 @@
 """Joining windows that were fitted apart into one world, by the frames that they share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
 
 import numpy as np
 from jaxtyping import Int
 
+from endo4d.data.provenance import Parallax
 from endo4d.geometry.similarity import Similarity
 from endo4d.runs.record import Gap, Record
 from endo4d.runs.window import Window
@@ -105,12 +106,18 @@ def summary(plan: Record, windows: list[Window], seams: list[Seam], skipped: dic
         warnings.append(
             f"the window from frame {guessed[0]} has no measured scale, so the whole run's lengths are relative"
         )
+    unshown = [record.frames[0] for record in records if record.depth_is_prior and not record.provenance.parallax]
+    if unshown and any(record.provenance.parallax for record in records):
+        warnings.append(
+            f"parallax gives no shape in {len(unshown)} of {len(records)} windows, first in that from frame "
+            f"{unshown[0]}; the shape is a guess there, and error bars are wider"
+        )
     found = {
         "unit": "relative" if guessed else "mm",
         "depth_is_prior": any(record.depth_is_prior for record in records),
         "baseline": None if guessed else records[0].baseline,
         "about": {part: _in_words(records, part) for part in records[0].about},
-        "provenance": records[0].provenance,
+        "provenance": replace(records[0].provenance, parallax=_weakest_parallax(records)),
         "warnings": warnings,
         "fit_seconds": round(sum(record.fit_seconds for record in records), 1),
         "losses": _one_after_another([record.losses for record in records if record.losses]),
@@ -119,6 +126,13 @@ def summary(plan: Record, windows: list[Window], seams: list[Seam], skipped: dic
         "gaps": sorted([*plan.gaps, *waiting], key=lambda gap: gap.start),
     }
     return plan.model_copy(update=found)
+
+
+def _weakest_parallax(records: list[Record]) -> Parallax | None:
+    found = [record.provenance.parallax for record in records if record.depth_is_prior]
+    if len(known := [each for each in found if each]) < max(len(found), 1):
+        return None
+    return Parallax(min(each.share for each in known), max(each.depth_error for each in known))
 
 
 def _in_words(records: list[Record], part: str) -> str:

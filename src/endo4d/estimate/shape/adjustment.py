@@ -12,6 +12,7 @@ from endo4d.estimate.shape.links import Link
 from endo4d.estimate.shape.smoothness import smoothness
 from endo4d.estimate.shape.structure import FOCAL, USUAL, Structure
 from endo4d.estimate.shape.terms import DEPTH, EXPOSURE, MISS, terms_of
+from endo4d.estimate.tracks.texture import Plane
 from endo4d.geometry.rotation import adjoint, small_motions
 from endo4d.imaging.robust import median
 
@@ -35,8 +36,8 @@ class Freedom:
 class Adjusted:
     structure: Structure
     links: Links
-    unexplained: dict[tuple[int, int], float]
-    """The median of each link's, in pixels."""
+    unexplained: dict[tuple[int, int], Plane]
+    """Of each link's flow, in pixels."""
     precision: Float32[np.ndarray, "key row col"]
     """Of each node's log depth, from its own links alone."""
     wobble: float
@@ -55,7 +56,7 @@ class _Eliminated:
     """Of depth, if nothing else moved."""
     follows: Float32[np.ndarray, "node unknown"]
     precision: Float32[np.ndarray, " node"]
-    unexplained: dict[tuple[int, int], float]
+    unexplained: dict[tuple[int, int], Plane]
 
 
 def adjusted(structure: Structure, links: Links, steps: int, freedom: Freedom) -> Adjusted:
@@ -114,7 +115,7 @@ def _eliminated(structure: Structure, links: Links, key: int) -> _Eliminated:
     for place, other in enumerate(others, 1):
         motion, exposure = structure.motion(key, structure.views[other]), np.diff(structure.exposures[[key, other]])
         terms = terms_of(structure, key, motion, links[key, other], exposure.item(), normals)
-        unexplained[key, other] = median(terms.unexplained[::2, ::2])
+        unexplained[key, other] = terms.unexplained
         # The link's own unknowns, by those of its two key frames and the shared ones.
         own = np.r_[:_PER_KEY, _PER_KEY * place : _PER_KEY * (place + 1), -len(USUAL) : 0]
         spread = np.hstack([-np.eye(DEPTH, _PER_KEY), np.eye(DEPTH)])

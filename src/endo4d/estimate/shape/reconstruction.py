@@ -114,7 +114,7 @@ def unexplained_share(found: Adjusted) -> tuple[float, float]:
     for pair, link in found.links.items():
         if (trusted := link.trust > _TRUSTED).sum() >= LEAST_POINTS:
             moves = np.linalg.norm(link.flow[trusted], axis=1)
-            rows.append([found.unexplained[pair], *np.percentile(moves, [AT_REST, 50])])
+            rows.append([median(found.unexplained[pair]), *np.percentile(moves, [AT_REST, 50])])
     if not rows:
         return np.inf, 0
     table = np.array(rows) / side

@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from dataclasses import replace
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -17,7 +18,7 @@ from endo4d.estimate.shape.keys import KeyFrames, key_frames
 from endo4d.estimate.shape.links import Look, linked
 from endo4d.estimate.shape.reconstruction import Reconstruction, rigid_part, unexplained_share
 from endo4d.estimate.shape.structure import FOCAL, Motion, Structure, rigid_flow
-from endo4d.estimate.shape.terms import EXPOSURE, MISS, terms_of
+from endo4d.estimate.shape.terms import EXPOSURE, MISS, match_noise, terms_of
 from endo4d.estimate.tracks.states import GUESSED_DEPTH
 from endo4d.estimate.tracks.texture import Plane, blurred
 from endo4d.geometry.rotation import small_motions
@@ -26,11 +27,19 @@ from endo4d.progress import Done
 
 _LEAST_SIDE, _LEAST_FRAMES = 64, 3
 _MEASURED, _LEAST_MEASURED = 2.0, 0.5  # the precision around a node; the share of the tissue
+_RIGID = 0.6  # of the match's nominal noise; rigid scenes leave 0.3 to 0.5
 _LOST = 0.02  # a link's mean trust
 # Each kind of evidence times these is a standard deviation. They were set on the clips of docs/results.md.
 _BY_SCATTER, _BY_WOBBLE, _BY_UNEXPLAINED, _LEAST_ERROR = 2.3, 6.0, 0.7, 0.02
 _BY_FOCAL_DEVIATION, _MOST_FOCAL_ERROR = 12.0, 0.08
 _MOST_ERROR = 0.2  # past this, parallax is no better than the guess
+
+
+class FoundFocal(NamedTuple):
+    zoom: float
+    """Times the assumed focal length."""
+    error: float
+    """A standard deviation, as a share."""
 
 
 def with_parallax(
@@ -64,7 +73,7 @@ def with_parallax(
             frame = clip.frames[keys.indices[lost[0]]]
             clip = clip.noting(f"the camera is lost before frame {frame}, so its path and scale may leap there")
     if focal:
-        clip = with_focal(clip, *_zoom(focal))
+        clip = with_focal(clip, _zoom(focal))
     evidence = _evidence(clip, keys, found, surfaces, scatter)
     if evidence.share < _LEAST_MEASURED or evidence.depth_error > _MOST_ERROR:
         why = (
@@ -73,18 +82,25 @@ def with_parallax(
             else "moves, but the tissue deforms too much"
         )
         return replace(clip, depth=depth).noting(f"the camera {why} for parallax to give the shape")
-    clip = replace(clip, depth=depth, provenance=replace(clip.provenance, parallax=evidence))
+    provenance, deformation = replace(clip.provenance, parallax=evidence), _deformation(found, keys)
+    clip = replace(clip, depth=depth, deformation=deformation, provenance=provenance)
     return clip.noting(depth="from parallax and the light's fall-off")
 
 
-def focal_by_parallax(clip: DecodedClip, flow: FlowEstimator) -> tuple[float, float] | None:
-    """The factor on the clip's focal length and its standard deviation, if the camera turns enough to show it."""
+def focal_by_parallax(clip: DecodedClip, flow: FlowEstimator) -> FoundFocal | None:
+    """If the camera turns enough to show it."""
     found = _focal(begun[0]) if (begun := _begun(clip, flow)) else None
     return _zoom(found) if found else None
 
 
-def with_focal(clip: DecodedClip, zoom: float, error: float) -> DecodedClip:
-    """As `focal_by_parallax` found it."""
+def camera_plainly_moves(clip: DecodedClip, flow: FlowEstimator) -> bool:
+    """What `with_parallax` decides first."""
+    return _begun(clip, flow) is not None
+
+
+def with_focal(clip: DecodedClip, found: FoundFocal) -> DecodedClip:
+    """In the place of the one that was assumed."""
+    zoom, error = found
     lens, source = clip.lens.zoomed(zoom), clip.source_lens and clip.source_lens.zoomed(zoom)
     clip = replace(clip, lens=lens, source_lens=source, provenance=replace(clip.provenance, focal_error=error))
     focal = f"{(source or lens).fx:.0f} px"
@@ -103,11 +119,12 @@ def _begun(clip: DecodedClip, flow: FlowEstimator) -> tuple[Reconstruction, KeyF
 
 def _focal(reconstruction: Reconstruction) -> Adjusted | None:
     found = reconstruction.fine(free_focal=True)
-    return found if _zoom(found)[1] < _MOST_FOCAL_ERROR else None
+    return found if _zoom(found).error < _MOST_FOCAL_ERROR else None
 
 
-def _zoom(found: Adjusted) -> tuple[float, float]:
-    return float(np.exp(found.structure.shared[FOCAL])), max(_BY_FOCAL_DEVIATION * found.focal_deviation, _LEAST_ERROR)
+def _zoom(found: Adjusted) -> FoundFocal:
+    error = max(_BY_FOCAL_DEVIATION * found.focal_deviation, _LEAST_ERROR)
+    return FoundFocal(float(np.exp(found.structure.shared[FOCAL])), round(error, 3))
 
 
 def _placed(
@@ -140,6 +157,18 @@ def _placed(
         slopes = rows[:EXPOSURE]
         view = small_motions(np.linalg.solve(slopes @ slopes.T + damping, slopes @ rows[MISS])) @ view
     return view, shares
+
+
+def _deformation(found: Adjusted, keys: KeyFrames) -> Float32[np.ndarray, "frame r c"]:
+    """Each frame takes the nearest key frame's."""
+    maps, lens = [], found.structure.lens
+    for key in range(len(found.structure)):
+        own = [pair for pair in found.links if pair[0] == key]
+        weights = np.stack([blurred(found.links[pair].trust, 2) + 0.01 for pair in own])
+        excess = [found.unexplained[pair] ** 2 - _RIGID**2 * match_noise(found.links[pair]) for pair in own]
+        maps.append(np.sqrt(np.average(excess, 0, weights).clip(0)))
+    nearest = np.interp(range(keys.indices[-1] + 1), keys.indices, range(len(maps))).round().astype(int)
+    return np.stack(maps)[nearest] / np.float32(max(lens.width, lens.height))
 
 
 def _evidence(

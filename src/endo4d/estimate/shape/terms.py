@@ -94,7 +94,7 @@ def _weigh_flow(rows: Rows, link: Link) -> PerNode:
     (dx, dy), (xx, xy, yy) = rows[MISS, :2], link.precision.reshape(-1, 3).T
     trace, area = xx + yy, (xx * yy - xy * xy).clip(0)
     squares = (xx * dx * dx + 2 * xy * dx * dy + yy * dy * dy).clip(0) / (trace + 1e-9)
-    deformation = _around(squares, trace / (1 + 0.1 * trace), link.trust.shape)
+    deformation = _around(squares, _strength(trace), link.trust.shape)
     noise = _ALIKE * (deformation + _LEAST_MISS**2) + squares
     share = 1 / (1 + noise * trace + noise**2 * area)
     xx, xy, yy = (xx + noise * area).clip(0) * share, xy * share, (yy + noise * area) * share
@@ -102,6 +102,16 @@ def _weigh_flow(rows: Rows, link: Link) -> PerNode:
     rows[:, 0] = first * rows[:, 0] + xy / first * rows[:, 1]
     rows[:, 1] *= np.sqrt((yy - (xy / first) ** 2).clip(0))
     return deformation
+
+
+def match_noise(link: Link) -> Plane:
+    """What the match's own noise would give `Terms.unexplained` squared, by its precision."""
+    trace = (link.precision[..., 0] + link.precision[..., 2]).ravel()
+    return _around(1 / (trace + 1e-3), _strength(trace), link.trust.shape).reshape(link.trust.shape)
+
+
+def _strength(trace: PerNode) -> PerNode:
+    return trace / (1 + 0.1 * trace)
 
 
 def _around(squares: PerNode, weights: PerNode, shape: tuple[int, ...]) -> PerNode:

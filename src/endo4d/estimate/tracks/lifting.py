@@ -15,6 +15,7 @@ from endo4d.estimate.tracks.carrying import carrier, join_observations, layered_
 from endo4d.estimate.tracks.chained import chained_tracks
 from endo4d.estimate.tracks.passes import tracks_in_2d
 from endo4d.estimate.tracks.protocol import HiddenFill, TissueTracks
+from endo4d.estimate.tracks.stillness import calm
 from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.estimate.tracks.texture import blurred
 from endo4d.estimate.tracks.track_depths import PerTrack, halved, steady_depths
@@ -76,6 +77,10 @@ def anchored_tracks(clip: DecodedClip, surfaces: Surfaces, context: Context, hid
         steady_prior_depth(points, surfaces.cameras)
 
     pixel_size = float(np.median(surfaces.depth[:, ::4, ::4])) / clip.lens.fx
+    doubt = paths.doubt
+    if clip.deformation is not None:
+        overruled, unseen = calm(points, paths.seen, clip)
+        doubt, depth_noise = np.hypot(doubt, overruled / pixel_size), np.hypot(depth_noise, unseen)
     filled = _filled_in_error(points / pixel_size, paths.seen)
     lateral = np.hypot(np.sqrt(np.where(paths.seen, paths.variance, 0.25)), filled)
     along_ray = np.hypot(depth_noise / pixel_size, filled)
@@ -83,7 +88,7 @@ def anchored_tracks(clip: DecodedClip, surfaces: Surfaces, context: Context, hid
         np.stack([lateral, along_ray], 2).astype(np.float32),
         graph.degrees < _FEW_LINKS if graph else None,
     )
-    return TissueTracks(points, paths.seen, deviations, paths.doubt, breaks if graph else None, strays)
+    return TissueTracks(points, paths.seen, deviations, doubt, breaks if graph else None, strays)
 
 
 def _smoothed(frames: list[FrameTracks]) -> _Paths:
