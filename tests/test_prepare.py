@@ -13,6 +13,7 @@ from endo4d.estimate.depth.shading import shading_depth
 from endo4d.estimate.depth.stage import with_depth
 from endo4d.estimate.tracks.chained import chained_tracks
 from endo4d.estimate.tracks.surfaces import Surfaces
+from endo4d.geometry.camera import Camera
 from endo4d.imaging.bridging import bridge
 from endo4d.imaging.sampling import fill, sample
 from endo4d.train.guide import Guide
@@ -28,7 +29,12 @@ def test_the_shading_prior_inverts_the_fall_off_of_light():
     color = (255 * (50 / depth[..., None]) ** (2 / 2.2) * (0.9, 0.4, 0.4)).round().astype(np.uint8)
     tissue = np.ones(depth.shape, bool)
     color[50:70, 70:90], tissue[50:70, 70:90], color[10:14, 30:34] = 20, False, 255  # a tool and a highlight
-    np.testing.assert_allclose(shading_depth(color, tissue), depth / 65, rtol=0.03)
+    lens = Camera(160, 120, 1e4, 1e4, 79.5, 59.5)
+    np.testing.assert_allclose(shading_depth(color, tissue, lens), depth / 65, rtol=0.06)
+    # The rim of a wide lens is dim for its angle, and pigment is no shape.
+    assert shading_depth(color, tissue, lens.zoomed(0.01))[0, 0] < 0.8 * depth[0, 0] / 65
+    spots = np.kron(np.random.default_rng(0).uniform(0.4, 1, (12, 16, 1)), np.ones((10, 10, 1)))
+    assert np.ptp(shading_depth((color * spots).astype(np.uint8), tissue, lens)) < 0.3
 
 
 def test_a_prior_takes_its_scale_from_a_moving_camera():

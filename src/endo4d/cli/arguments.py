@@ -66,7 +66,9 @@ def parser() -> argparse.ArgumentParser:
     _measure(command("measure", "measure lengths, areas, motion or strain over time, as a CSV file and a plot"))
     _eval(command("eval", "score runs against their source, beside two model-free blends"))
     _view(command("view", "replay a run in the browser, from any angle, and measure it"))
-    _export(command("export", "write a run as 3DGS PLY files, a moving mesh, a video or the camera's path"))
+    _export(
+        command("export", "write a run as 3DGS PLY files, a moving mesh, a video, the camera's path or its coverage")
+    )
     _import(command("import", "make a run of one still frame from a 3DGS PLY file"))
     _preset(command("settings", "list every key of --set with a preset's value and its meaning"))
     command("doctor", "list the back ends, check each against the reference, and time it")
@@ -235,9 +237,11 @@ def _export(export: argparse.ArgumentParser) -> None:
     add("run", type=Path, metavar="RUN", help=_RUN)
     about = (
         "ply: splats, a file per frame; mesh: an animated GLB and a VTK series; video: H.264; "
-        "overlay: the source with --points and --strain drawn on it; tum: the camera's path"
+        "overlay: the source with --points and --strain drawn on it; tum: the camera's path; "
+        "coverage: the surface that was never seen"
     )
-    add("--format", type=str.lower, choices=["ply", "mesh", "video", "overlay", "tum"], required=True, help=about)
+    formats = ["ply", "mesh", "video", "overlay", "tum", "coverage"]
+    add("--format", type=str.lower, choices=formats, required=True, help=about)
     add("--out", type=Path, metavar="DIR", required=True, help="the folder for the files")
     add("--frames", type=_frame_choice, default="all", metavar="all|held-out|A:B", help="default: all")
     add("--overwrite", action="store_true", help="replace files that are already there")

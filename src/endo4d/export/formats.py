@@ -11,6 +11,8 @@ from jaxtyping import Float
 from endo4d.data.source import Named
 from endo4d.errors import Endo4dError
 from endo4d.evaluation.original import original_source
+from endo4d.export.coverage import FILES as COVERAGE_FILES
+from endo4d.export.coverage import write_coverage
 from endo4d.export.frames import name_at, refuse_clip
 from endo4d.export.glb import write_glb
 from endo4d.export.overlay import Overlay
@@ -21,6 +23,7 @@ from endo4d.export.views import VideoView, view_images
 from endo4d.export.vtk_series import write_collection, write_polydata
 from endo4d.files import refuse_existing
 from endo4d.imaging.legends import RgbImage
+from endo4d.measurement.coverage import run_coverage
 from endo4d.measurement.gauge import beyond_tissue
 from endo4d.measurement.mesh import Mesh
 from endo4d.measurement.points import Points
@@ -29,7 +32,7 @@ from endo4d.measurement.uncertainty import UNCHECKED, Uncertainty
 from endo4d.progress import Progress, Warn
 from endo4d.runs.fitted import FittedRun
 
-Format = Literal["ply", "mesh", "video", "overlay", "tum"]
+Format = Literal["ply", "mesh", "video", "overlay", "tum", "coverage"]
 
 USUAL_FPS = 25.0
 MAX_MESH_FRAMES, MAX_SLOW = 3000, 100
@@ -39,6 +42,7 @@ _TAKES = {
     "video": ["view", "slow", "fps", "source"],
     "overlay": ["points", "strain", "reference", "fps", "source"],
     "tum": ["fps"],
+    "coverage": [],
 }
 
 
@@ -86,9 +90,10 @@ def export_run(
     options.check(kind)
     refuse_clip(out, "the files for its own")
     if gaps := [gap for frame in frames if (gap := run.gap_at(frame))]:
-        if kind == "tum" and len(gaps) == len(frames):
-            raise Endo4dError("--frames", f"none is fitted ({gaps[0]}), so there is no path", "choose others")
-        fate = "left out" if kind == "tum" else "marked as not seen"
+        if kind in ("tum", "coverage") and len(gaps) == len(frames):
+            lacks = "path" if kind == "tum" else "surface"
+            raise Endo4dError("--frames", f"none is fitted ({gaps[0]}), so there is no {lacks}", "choose others")
+        fate = "left out" if kind in ("tum", "coverage") else "marked as not seen"
         warn(f"{len(gaps)} of the frames are not fitted, and are {fate} ({gaps[0]})")
     if kind == "video":
         return [_video(run, frames, out, options, overwrite, progress, warn)]
@@ -96,6 +101,8 @@ def export_run(
         return [_overlay(run, frames, out / "overlay.mp4", options, overwrite, progress, warn)]
     if kind == "tum":
         return [_trajectory(run, frames, out / "path.txt", options, overwrite)]
+    if kind == "coverage":
+        return _coverage(run, frames, out, overwrite, warn)
     if kind == "mesh":
         list(map(warn, shape_caveats(run.record)))
 
@@ -123,6 +130,19 @@ def _trajectory(run: FittedRun, frames: list[float], path: Path, options: Export
     else:
         write_trajectory(path, run, frames, frames, "frames")
     return path
+
+
+def _coverage(run: FittedRun, frames: list[float], out: Path, overwrite: bool, warn: Warn) -> list[Path]:
+    if not overwrite:
+        refuse_existing([out / name for name in COVERAGE_FILES])
+    fitted = np.array([frame for frame in frames if not run.gap_at(frame)])
+    (coverage, used), warnings = run_coverage(run, fitted), []
+    if run.window_at(fitted[0]).stretch != run.window_at(fitted[-1]).stretch:
+        warnings.append(f"only the longest shot counts, frames {used[0]:g} to {used[-1]:g}; see --frames")
+    if run.record.depth_is_prior and not run.record.provenance.parallax:
+        warnings.append("the shape is a guess, which has no folds, so tissue behind them is not counted")
+    list(map(warn, warnings))
+    return write_coverage(run, coverage, used, warnings, out)
 
 
 def _mesh(

@@ -20,11 +20,13 @@ from endo4d.data.provenance import UNIT_WORDS
 from endo4d.data.source import Named
 from endo4d.evaluation.original import Original, original_source
 from endo4d.evaluation.scoring import gaussian_count, source_scores, tissue_for
+from endo4d.export.coverage import MEANING, coverage_image
 from endo4d.export.side_view import SideView
 from endo4d.export.views import orbit, tissue_distance
 from endo4d.files import atomically
 from endo4d.imaging.legends import RgbImage, colored, with_color_bar
 from endo4d.imaging.sampling import resize, size_within
+from endo4d.measurement.coverage import run_coverage
 from endo4d.measurement.maps import Maps
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.record import REPORT, Record
@@ -64,6 +66,7 @@ def write_report(run: FittedRun, source: Named | None = None, scores: dict[str, 
             middle=middle,
             sides=_sides(run, middle),
             turning=_turning(run, middle),
+            coverage=_coverage(run) if run.camera_moves else None,
             command=shlex.join(command_of(record)),
         )
     )
@@ -149,6 +152,16 @@ def _sides(run: FittedRun, frame: float) -> list[dict[str, str]]:
         }
         for title, camera in cameras.items()
     ]
+
+
+def _coverage(run: FittedRun) -> dict[str, Any]:
+    coverage, frames = run_coverage(run, run.frames)
+    return {
+        "share": coverage.never_seen_share,
+        "frames": frames,
+        "meaning": MEANING,
+        "image": _webp([coverage_image(coverage)]),
+    }
 
 
 def _turning(run: FittedRun, frame: float) -> str:

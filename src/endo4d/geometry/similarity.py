@@ -25,6 +25,9 @@ class Similarity:
     def changes_nothing(self) -> bool:
         return self.scale == 1 and bool((self.motion == np.eye(4)).all())
 
+    def after(self, first: "Similarity") -> "Similarity":
+        return Similarity(self.of_poses(first.motion), self.scale * first.scale)
+
     def of_points(self, points: Float[np.ndarray, "*n 3"]) -> Float[np.ndarray, "*n 3"]:
         return self.scale * points @ self.rotation.T + self.motion[:3, 3]
 

@@ -125,6 +125,9 @@ class Material:
     @torch.no_grad()
     def _handed(self, places: Places, giver: Window, taker: Window, frame: float) -> Anchor:
         scene, time = taker.sketch, taker.model_time(frame)
+        if self._run.record.corrections:  # the tissue steps with the camera
+            step = taker.pose(frame) @ np.linalg.inv(giver.pose(frame))
+            places = places @ step[:3, :3].T + step[:3, 3]
         guessed_apart = taker.record.depth_is_prior and not taker.record.is_live
         wanted = self._onto_surface(places, giver, taker, frame) if guessed_apart else places
         now = scene.rows_at(time)[:, MEAN].numpy()
@@ -135,11 +138,14 @@ class Material:
 
     def _onto_surface(self, places: Places, giver: Window, taker: Window, frame: float) -> Places:
         """Along their rays, by as much as the two windows' guessed surfaces differ."""
-        camera = self._run.camera(frame)
+        camera = self._run.camera(frame).moved_to(taker.pose(frame))
         camera = camera.resized(*size_within((camera.height, camera.width), _DEPTH_SIDE))
         (pixels, depth), (theirs, ours) = (
             camera.project(places),
-            (window.sketch.render(window.model_time(frame), camera).numpy() for window in (giver, taker)),
+            (
+                each.sketch.render(each.model_time(frame), camera.moved_to(each.pose(frame))).numpy()
+                for each in (giver, taker)
+            ),
         )
         both = np.minimum(theirs[COVERAGE], ours[COVERAGE]) > 0.1
         ratios = np.divide(ours[DEPTH], theirs[DEPTH], out=np.ones_like(ours[DEPTH]), where=both)

@@ -11,9 +11,10 @@ from endo4d.data.options import ReadOptions
 from endo4d.data.source import phantom_of
 from endo4d.errors import Endo4dError
 from endo4d.pipeline.fitting import Job, Watch, fit_scene, release_shared, unwatched
+from endo4d.pipeline.loops import close_loops
 from endo4d.pipeline.planning import Plan, Request, plan_fit
 from endo4d.pipeline.workers import Workers, workers_at
-from endo4d.progress import Progress, Warn, silently
+from endo4d.progress import Progress, Warn, silently, stage
 from endo4d.runs.folder import check_free, clear, locked
 from endo4d.runs.record import SKIPPED, Record
 
@@ -81,6 +82,12 @@ def fit_all(
                 list(map(warn, Record.read(job.out).warnings))
             if not one_by_one:
                 overall("", 0, 1, None)
+        for index, request in enumerate(requests):
+            try:
+                if not errors[index]:
+                    close_loops(request.out, stage(progress, "Closing loops"), warners[index])
+            except Exception as error:
+                errors[index] = error
     return errors
 
 

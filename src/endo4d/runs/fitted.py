@@ -61,6 +61,9 @@ class FittedRun:
             Window(path, Record.read(path) if self.record.windows else self.record, cache) for path in begun
         ]
         self.seams = join(self.windows)
+        if len(self.record.corrections) == len(self.windows):
+            for window, correction in zip(self.windows, self.record.corrections, strict=True):
+                window.placement = correction.similarity.after(window.placement)
         self.finished = len(begun) + len(skipped) == len(planned) and all(window.finished for window in self.windows)
         if self.record.is_live and self.record.windows:
             self.record = with_every_frame(self.record, self.windows)
@@ -80,6 +83,11 @@ class FittedRun:
     def has_scale(self) -> bool:
         """Whether depth is in millimetres."""
         return self.record.unit == "mm"
+
+    @property
+    def camera_moves(self) -> bool:
+        """Within some window."""
+        return any(np.ptp(np.array(window.record.world_from_camera), axis=0).max() > 1e-9 for window in self.windows)
 
     @property
     def megabytes(self) -> float:

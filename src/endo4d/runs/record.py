@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from endo4d.data.legacy import provenance_from_words
@@ -14,6 +15,7 @@ from endo4d.estimate.masks.prompts import HandedPrompt
 from endo4d.estimate.tracks.states import GUESSED_DEPTH
 from endo4d.files import atomically
 from endo4d.geometry.camera import Intrinsics, PoseRows
+from endo4d.geometry.similarity import Similarity
 
 FORMAT_VERSION = 5
 """Older ones lack what has a default here, and what `Record._upgrade` adds."""
@@ -43,6 +45,17 @@ class Gap(BaseModel):
     def __str__(self) -> str:
         frames = f"frames {self.start} to {self.stop - 1}" if self.stop - self.start > 1 else f"frame {self.start}"
         return f"{frames}: {self.reason}"
+
+
+class Correction(BaseModel):
+    """Of a window's place in the run's world, from closing loops."""
+
+    motion: PoseRows = (1, 0, 0, 0), (0, 1, 0, 0), (0, 0, 1, 0), (0, 0, 0, 1)
+    scale: float = Field(default=1.0, gt=0)
+
+    @property
+    def similarity(self) -> Similarity:
+        return Similarity(np.array(self.motion, float), self.scale)
 
 
 class Record(BaseModel):
@@ -88,6 +101,8 @@ class Record(BaseModel):
     """The tissue's median depth in each trained frame, which relates the scales of two windows."""
     windows: list[Spans] = []
     gaps: list[Gap] = []
+    corrections: list[Correction] = []
+    """For each window that was fitted, if loops were closed."""
     tool_prompts: list[list[HandedPrompt]] = []
     """For each window: where the tools of `--tool-points` are as it takes over from a neighbour."""
 

@@ -18,7 +18,7 @@ _PARALLAX_AGREES = 1.5  # a scale from parallax that is further from its neighbo
 @dataclass(frozen=True)
 class Seam:
     frame: int
-    """The first that belongs to the later window. Their cameras agree there."""
+    """The first that belongs to the later window. Their cameras agree there, but for the correction of a loop."""
     fade: tuple[int, int] | None
     """The first and last frame that they share; None if they share none."""
 

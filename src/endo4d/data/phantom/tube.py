@@ -88,6 +88,19 @@ class Tube:
         across = self._radius(angle, z, time)[..., None] * np.stack([np.cos(angle), np.sin(angle)], -1)
         return np.concatenate([self._axis(z) + across, z[..., None]], -1)
 
+    def never_seen_share(self, most_degrees: float) -> float:
+        """Of the wall that came within the view: what no frame showed, at this angle to its normal or less."""
+        material = np.moveaxis(np.mgrid[-math.pi : math.pi : 0.05, : self.travel + _END - 0.1 : 0.5], 0, -1)
+        in_view, seen = np.zeros((2, *material.shape[:2]), bool)
+        for frame in range(0, self.frames, 2):
+            camera, points = self.camera(frame), self.positions(material, frame)
+            normals, (pixels, depth) = np.cross(*np.gradient(points, axis=(0, 1))), camera.project(points)
+            inside = camera.contains(pixels, depth)
+            faces = dot(unit(normals), unit(points - camera.position)) > math.cos(math.radians(most_degrees))
+            seen[inside & faces] |= self._hits(pixels[inside & faces], frame)[1] > 0.97 * depth[inside & faces]
+            in_view |= inside
+        return float(np.average(~seen[in_view], weights=np.linalg.norm(normals, axis=2)[in_view]))
+
     def _hits(self, pixels: Float[np.ndarray, "*n 2"], time: float) -> tuple[np.ndarray, np.ndarray]:
         """Marches each ray until it leaves the tube, and then halves the last step."""
         camera = self.camera(time)

@@ -89,7 +89,7 @@ def _with_monocular(clip: DecodedClip, context: Context, done: Done) -> DecodedC
         if name:
             raise Endo4dError(f"--depth-model {name}", error.cause, error.remedy) from error
         clip = clip.noting(
-            f"Depth Anything {error.cause}, so depth is guessed from shading; for a better shape, {error.remedy}"
+            f"Depth Anything {error.cause}, so depth is guessed from shading; for a better guess, {error.remedy}"
         )
     return _with(clip, shading_estimate(clip, context, done))
 

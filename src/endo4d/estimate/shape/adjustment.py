@@ -109,7 +109,10 @@ def _eliminated(structure: Structure, links: Links, key: int) -> _Eliminated:
     others = [second for first, second in links if first == key]
     unknowns = (_PER_KEY * np.array([key, *others])[:, None] + np.arange(_PER_KEY)).ravel()
     unknowns = np.append(unknowns, _PER_KEY * len(structure) + np.arange(len(USUAL)))
-    (bands, pull), normals = smoothness(structure.logs[key] - structure.priors[key]), structure.normals(key)
+    (bands, pull), normals = (
+        smoothness(structure.logs[key] - structure.priors[key], structure.shades[key]),
+        structure.normals(key),
+    )
     normal, wanted = np.zeros((len(unknowns),) * 2), np.zeros(len(unknowns))
     coupling, precision, unexplained = np.zeros((len(unknowns), len(pull))), np.zeros(len(pull), np.float32), {}
     for place, other in enumerate(others, 1):

@@ -56,7 +56,9 @@ class Reconstruction:
             structure = adjusted(structure, self.coarse.links, 4, freedom).structure
         priors = self._priors(looks[0].grid)
         logs = np.stack([cv2.resize(each, looks[0].grid) for each in structure.logs - structure.priors]) + priors
-        structure = replace(structure, lens=structure.lens.resized(*looks[0].size), logs=logs, priors=priors)
+        structure = replace(
+            structure, lens=structure.lens.resized(*looks[0].size), logs=logs, priors=priors, shades=_shades(looks)
+        )
         return adjusted(structure, _relinked(structure, looks, _STEPS[-1]), 2 + free_focal, freedom)
 
     @cached_property
@@ -84,7 +86,7 @@ class Reconstruction:
             clip.lens.moved_to(np.eye(4)).resized(*looks[0].size),
             np.linalg.inv(clip.world_from_camera[indices]),
         )
-        structure = Structure(lens, views, priors.copy(), priors, np.zeros(len(indices)))
+        structure = Structure(lens, views, priors.copy(), priors, _shades(looks), np.zeros(len(indices)))
         if clip.has_poses:
             return structure, _relinked(structure, looks, 1)
         guesses = {(key, key + 1): self._keys.chained[index] for key, index in enumerate(indices[1:])}
@@ -122,6 +124,13 @@ def unexplained_share(found: Adjusted) -> tuple[float, float]:
     if median(at_rest) < _LEAST_MOTION:
         return np.inf, 0
     return median(unexplained / np.sqrt(at_rest * moved + 1e-12)), median(moved)
+
+
+def _shades(looks: list[Look]) -> Float32[np.ndarray, "key row col"]:
+    coarse = [resize(look.planes, *look.grid) for look in looks]
+    return np.stack(
+        [fill(np.nan_to_num(each[..., 1]), (each[..., 2] > 0.99) & np.isfinite(each[..., 1])) for each in coarse]
+    )
 
 
 def _doubt(found: Adjusted) -> float:

@@ -5,8 +5,10 @@ from jaxtyping import Float
 
 from endo4d.estimate.tracks.texture import Plane
 
-# Standard deviations of log depth, less what shading explains: across the image's width, and of that slope's change.
-_SLOPE, _BEND, _EDGE = 0.3, 6.0, 2.0
+# Standard deviations of log depth, less what shading explains: of its step between nodes, and of that step's change
+# times the nodes along the longer side.
+_SLOPE, _BEND = 0.2, 3.0
+_EDGE, _OUTLINE = 2.0, 0.03  # past these, a step in depth (times the nodes) or in log brightness may be a fold's edge
 _STENCILS = (
     ((0, 0, -1), (0, 1, 1)),
     ((0, 0, -1), (1, 0, 1)),
@@ -16,7 +18,7 @@ _STENCILS = (
 )
 
 
-def smoothness(relief: Plane) -> tuple[Float[np.ndarray, "band node"], Float[np.ndarray, " node"]]:
+def smoothness(relief: Plane, shade: Plane) -> tuple[Float[np.ndarray, "band node"], Float[np.ndarray, " node"]]:
     """The lower bands, and the pull on `relief`. Large steps pull less, so that the edge of a fold stays one."""
     rows, columns = relief.shape
     bands, pull, side = np.zeros((2 * columns + 1, rows, columns)), np.zeros((rows, columns)), max(rows, columns)
@@ -25,7 +27,8 @@ def smoothness(relief: Plane) -> tuple[Float[np.ndarray, "band node"], Float[np.
         parts = [np.s_[row : rows - down + row, column : columns - across + column] for row, column, _ in stencil]
         value = sum(tap[2] * relief[part] for tap, part in zip(stencil, parts, strict=True))
         usual = _SLOPE if len(stencil) == 2 else _BEND / side
-        weight = 1 / (usual**2 * np.sqrt(1 + (value * side / _EDGE) ** 2))
+        outline = np.ptp([shade[part] for part in parts], axis=0) / (down + across + 1) * 2
+        weight = 1 / (usual**2 * np.sqrt(1 + (value * side / _EDGE) ** 2) * (1 + (outline / _OUTLINE) ** 2))
         for first, (tap, part) in enumerate(zip(stencil, parts, strict=True)):
             pull[part] -= tap[2] * weight * value
             for other in stencil[first:]:

@@ -36,6 +36,8 @@ class Structure:
     """Of depth."""
     priors: Float32[np.ndarray, "key row col"]
     """Log depth as guessed, up to a constant."""
+    shades: Float32[np.ndarray, "key row col"]
+    """Log brightness, which steps at the edge of a fold."""
     exposures: Float[np.ndarray, " key"]
     shared: Float[np.ndarray, "4"] = field(default_factory=USUAL.copy)
 

@@ -1,0 +1,79 @@
+"""The holes in what the camera saw, as an image, as points and as a figure."""
+
+import json
+from pathlib import Path
+
+import cv2
+import numpy as np
+from jaxtyping import Float
+from PIL import Image
+
+from endo4d.files import atomically
+from endo4d.imaging.legends import RgbImage, labelled, with_key
+from endo4d.measurement.coverage import EDGE_ON_DEGREES, Coverage
+from endo4d.runs.fitted import FittedRun
+
+FILES = "coverage.png", "coverage.json"
+MEANING = (
+    f"It was always behind a fold or a tool, or more than about {EDGE_ON_DEGREES}° from facing the camera, or on a "
+    "side of a tube that the camera never turned to. This is a rough figure: hidden tissue is taken to be as flat as "
+    "it can be, and small folds are smoothed over, so more may have been missed."
+)
+
+_HOLE, _SIDE = (0, 230, 255), 360
+# The image's right and down, in the camera's axes. From a side, the camera looks to the right.
+_VIEWS = {
+    "from behind the camera": ((1, 0, 0), (0, 1, 0)),
+    "its left wall": ((0, 0, 1), (0, 1, 0)),
+    "its right wall": ((0, 0, 1), (0, -1, 0)),
+    "its floor": ((0, 0, 1), (1, 0, 0)),
+    "its roof": ((0, 0, 1), (-1, 0, 0)),
+}
+
+
+def coverage_image(coverage: Coverage) -> RgbImage:
+    """The surface from five sides, each without what faces away, so that a tube is cut open."""
+    panels = [labelled(_view(coverage, np.array(axes)), title) for title, axes in _VIEWS.items()]
+    rows = np.hstack(panels[:3]), np.hstack([np.zeros_like(panels[0]), *panels[3:]])
+    return with_key(np.vstack(rows), {f"never seen: {coverage.never_seen_share:.0%} of the surface": _HOLE})
+
+
+def write_coverage(
+    run: FittedRun, coverage: Coverage, frames: Float[np.ndarray, " frame"], warnings: list[str], out: Path
+) -> list[Path]:
+    """The files written."""
+    image, figures = (out / name for name in FILES)
+    out.mkdir(parents=True, exist_ok=True)
+    with atomically(image) as partial:
+        Image.fromarray(coverage_image(coverage)).save(partial, "PNG")
+    about = {
+        "never_seen_share": round(coverage.never_seen_share, 4),
+        "meaning": MEANING,
+        "frames": [float(frames[0]), float(frames[-1])],
+        "shape_evidence": run.record.shape_evidence,
+        "warnings": warnings,
+        "unit": run.unit,
+        "patch_size": coverage.size,
+        "never_seen_patches": coverage.places[~coverage.is_seen].tolist(),
+    }
+    with atomically(figures) as partial:
+        partial.write_text(json.dumps(about) + "\n", "utf-8")
+    return [image, figures]
+
+
+def _view(coverage: Coverage, plane: Float[np.ndarray, "2 3"]) -> RgbImage:
+    axes, image = coverage.axes @ np.vstack([plane, np.cross(*plane)]).T, np.zeros((_SIDE, _SIDE, 3), np.uint8)
+    if not len(places := coverage.places @ axes):
+        return image
+    low, high = np.percentile(coverage.places @ coverage.axes, [0.1, 99.9], axis=0)
+    scale = 0.9 * _SIDE / ((high - low).max() + coverage.size)
+    pixels = np.rint(scale * (places - (low + high) / 2 @ coverage.axes.T @ axes) + _SIDE / 2).astype(int)[:, :2]
+    colors, reach = (
+        np.where(coverage.is_seen[:, None], coverage.colors, _HOLE),
+        int(np.ceil(0.7 * scale * coverage.size)),
+    )
+    order = np.argsort(-places[:, 2])
+    order = order[coverage.normals[order] @ axes[:, 2] < 0]
+    for centre, color in zip(pixels[order].tolist(), colors[order].tolist(), strict=True):
+        cv2.circle(image, centre, reach, color, -1)
+    return image
