@@ -200,8 +200,8 @@ def test_a_run_from_bare_video_measures_and_says_what_its_shape_rests_on(video, 
 
 def test_inspect_and_error_bars_tell_a_guess_from_parallax(video, tmp_path):
     still = write_video(tmp_path / "still.mkv", Phantom(160, 128, frames=8, motion="slide").clip().color)
-    assert "parallax and the light" in endo4d.inspect_source(video, tmp_path / "a.png").facts["Shape"]
-    assert "guess" in endo4d.inspect_source(still, tmp_path / "b.png").facts["Shape"]
+    assert "parallax and the light" in endo4d.inspect_source(video, tmp_path / "a.png")["Shape"]
+    assert "guess" in endo4d.inspect_source(still, tmp_path / "b.png")["Shape"]
     run = fit_tiny(still, tmp_path / "run", **BARE)
     tracks = endo4d.track(run, [[30, 30]], 0, errors=True)
     assert tracks.position_errors[0, 0, 2] > 0.4 * tracks.positions[0, 0, 2]
@@ -215,8 +215,9 @@ def test_a_prepared_clip_keeps_its_depth_and_is_believed_only_if_parallax_agrees
     assert fitted_of(fit_tiny(clip, tmp_path / "run", **plain)).record.provenance.parallax
     for path in (clip / "depth").iterdir():
         cv2.imwrite(str(path), np.ones((128, 160), np.float32))
-    with pytest.warns(UserWarning, match="not what its parallax shows"):
-        assert not fitted_of(fit_tiny(clip, tmp_path / "flat", **plain)).record.provenance.parallax
+    record = fitted_of(fit_tiny(clip, tmp_path / "flat", **plain)).record
+    assert not record.provenance.parallax and any("not what its parallax shows" in text for text in record.warnings)
+    assert not any("gives the shape" in text for text in record.warnings)
 
 
 @pytest.mark.slow

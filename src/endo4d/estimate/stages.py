@@ -142,7 +142,12 @@ def prepared(source: str | Path, start: Prepared, context: Context, progress: Pr
     training = with_depth(training, context, stage(progress, "Estimating depth"))
     training = with_poses(source, training, context, stage(progress, "Following the camera"), keeps_depth=keeps_depth)
     if training.depth_is_prior:
-        training = training.noting(_PRIOR_WARNING if training.depth_is_guess else _PARALLAX_WARNING)
+        said = tuple(
+            text for text in training.warnings if text not in (_PRIOR_WARNING, _PARALLAX_WARNING)
+        )  # by `prepare`
+        training = replace(training, warnings=said).noting(
+            _PRIOR_WARNING if training.depth_is_guess else _PARALLAX_WARNING
+        )
     return replace(start, training=training)
 
 

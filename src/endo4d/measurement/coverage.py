@@ -101,27 +101,30 @@ def _missing_walls(places: Points, cameras: list[Camera], size: float) -> Iterat
         local = local[(np.abs(local) < reach).all(1)]
         slices = np.floor(local[:, 2] / size)
         for level in np.unique(slices):
-            for start, end in _gaps(local[slices == level, :2], size):
-                flat = np.linspace(start, end, round(2 * np.linalg.norm(end - start) / size))
-                inward = np.array([start[1] - end[1], end[0] - start[0], 0]) / np.linalg.norm(end - start)
-                found = np.column_stack([flat, np.full(len(flat), (level + 0.5) * size)]) @ axes.T + eye
-                count = len(found)
-                yield found, np.tile(axes @ inward, (count, 1)), np.zeros((count, 3), np.uint8), np.zeros(count, bool)
+            for flat, inward in _gaps(local[slices == level, :2], size):
+                count = len(flat)
+                found = np.column_stack([flat, np.full(count, (level + 0.5) * size)]) @ axes.T + eye
+                yield found, inward @ axes.T[:2], np.zeros((count, 3), np.uint8), np.zeros(count, bool)
 
 
 def _gaps(section: Float[np.ndarray, "n 2"], size: float) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """The long edges of its hull that no patch lies near, anticlockwise."""
+    """Arcs over the long edges of its hull that no patch lies near, with their normals."""
     try:
         hull = ConvexHull(section)
     except QhullError:  # too few, or on a line
         return
-    starts = section[hull.vertices]
+    starts = section[hull.vertices]  # anticlockwise
     lengths = np.linalg.norm((ends := np.roll(starts, -1, 0)) - starts, axis=1)
     if lengths.max() > _WIDEST_GAP * lengths.sum() or (hull.equations[:, 2] > 0).any():
         return
+    centre = np.linalg.lstsq(np.column_stack([2 * section, np.ones(len(section))]), (section**2).sum(1))[0][:2]
     for start, end, length in zip(starts, ends, lengths, strict=True):
         if length > _NARROWEST_GAP * size and np.linalg.norm(section - (start + end) / 2, axis=1).min() > 0.35 * length:
-            yield start, end
+            first, last = complex(*start - centre), complex(*end - centre)
+            turn = np.log(abs(last / first)) + 1j * min(np.angle(last / first) % (2 * np.pi), np.pi)
+            arc = first * np.exp(turn * np.linspace(0, 1, round(3 * length / size)))
+            around = np.column_stack([arc.real, arc.imag])
+            yield centre + around, -around / np.abs(arc)[:, None]
 
 
 def _one_each(size: float, places: Points, *parts: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -26,7 +26,7 @@ Points = Float[np.ndarray, "n 3"]
 
 _PER_WINDOW, _PER_VIEW, _POINTS = 6, 2, 60  # views; earlier windows that each is matched to; points of a match
 _NEAR, _TRUSTED, _LEAST_TRUSTED = 0.2, 0.5, 0.25  # of the longer side; a node's trust; the share of such nodes
-_SEAM_WEIGHT = 4.0  # against one match, whose tissue has deformed meanwhile
+_SEAM_WEIGHT = 20.0  # against one match, whose tissue has deformed meanwhile
 _USUAL_MISS = 0.03  # of the distance
 _UNKNOWNS = 7  # a turn, a shift and a scale
 
