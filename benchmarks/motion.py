@@ -131,7 +131,7 @@ def _track_speed(run: endo4d.Run) -> str:
 def monocular(data: Path) -> str:
     """Pairs of points take turns as the known length. The scene is rigid, so true strain is zero."""
     clip, random, rows = read_clip(data / C3VD), np.random.default_rng(0), []
-    for name, source in {"Its true depth": clip, "Monocular: the shading prior": replace(clip, depth=None)}.items():
+    for name, source in {"Its true depth": clip, "Monocular": replace(clip, depth=None)}.items():
         run = endo4d.Run(fitted_clip(source, "default", flags="--depth-model shading --pose-axes opencv")["run"])
         found = [_against_depth(run, clip, index, random) for index in range(len(clip))]
         lengths, areas, strains = (np.concatenate(part) for part in zip(*found, strict=True))

@@ -16,6 +16,7 @@ from layers import incisions, organs
 from live import live_length, live_speed, live_start, live_tracks
 from motion import monocular, pins, prior_cost, priors, tracking
 from moving import camera_path, length, moving_footage
+from one_eye import bare_video, left_eyes, tubes
 from real_images import benchmark, other_clips, without_curves
 from sharing import mesh, sharing
 from tables import markdown, publish
@@ -92,13 +93,28 @@ def main() -> None:
             moving_footage,
             stages,
             monocular,
+            bare_video,
+            left_eyes,
             sharing,
             ablations,
         )
     }
     made: dict[str, Callable[[], str]] = {
         table.__name__: table
-        for table in (hard, organs, incisions, phantom, demo, scaling, camera_path, length, tracking, priors, mesh)
+        for table in (
+            hard,
+            organs,
+            incisions,
+            phantom,
+            demo,
+            scaling,
+            camera_path,
+            length,
+            tracking,
+            priors,
+            mesh,
+            tubes,
+        )
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, nargs="?", metavar="DATA")

@@ -209,15 +209,12 @@ def test_inspect_and_error_bars_tell_a_guess_from_parallax(video, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_prepared_clip_keeps_its_depth_and_is_believed_only_if_parallax_agrees(video, tmp_path):
+def test_a_prepared_clip_keeps_its_parallax_until_its_lens_changes(video, tmp_path):
     clip = endo4d.prepare_clip(video, tmp_path / "clip", tools="none", depth_model="shading")
     plain = BARE | {"tools": None, "depth_model": None, "holdout": None}
     assert fitted_of(fit_tiny(clip, tmp_path / "run", **plain)).record.provenance.parallax
-    for path in (clip / "depth").iterdir():
-        cv2.imwrite(str(path), np.ones((128, 160), np.float32))
-    record = fitted_of(fit_tiny(clip, tmp_path / "flat", **plain)).record
-    assert not record.provenance.parallax and any("not what its parallax shows" in text for text in record.warnings)
-    assert not any("gives the shape" in text for text in record.warnings)
+    record = fitted_of(fit_tiny(clip, tmp_path / "other", focal=200, **plain)).record
+    assert not record.provenance.parallax and not any("gives the shape" in text for text in record.warnings)
 
 
 @pytest.mark.slow

@@ -21,7 +21,7 @@ def test_the_report_stands_alone_and_reproduces_the_run(endo4d, page, tiny_sourc
     for value in scores["psnr"], scores["psnr_tissue"], scores["flow_blend"]["psnr"]:
         assert f"{value:.2f}" in text
     assert f"Worst: frame {min(scores['per_frame'], key=lambda row: row['psnr_tissue'])['frame']}," in text
-    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 14
+    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 15
     sides = [page.get_by_alt_text(f"{title}: colour").get_attribute("src") for title in SIDES]
     assert len(set(sides)) == 3 and all(title in text for title in SIDES)
     assert [url for url in asked if url != "data:"] == ["file:"]

@@ -14,7 +14,7 @@ from endo4d.data.images import Images, Indices
 from endo4d.data.numbering import paired_files, visible_files
 from endo4d.data.optics import Calibration, Pinhole, assumed_view, calibrated_view
 from endo4d.data.options import MaskWhite, ReadOptions
-from endo4d.data.provenance import PoseAxes
+from endo4d.data.provenance import Parallax, PoseAxes
 from endo4d.errors import Endo4dError
 
 
@@ -73,6 +73,9 @@ class Footage:
     about: dict[str, str] = field(default_factory=dict)
     tracks: Float32[np.ndarray, "frame track 2"] | None = None
     """In the pinhole's pixels, at the source's size; NaN where a point is not seen."""
+    parallax: Parallax | None = None
+    """Of a prepared clip's `prior`."""
+    deformation: Layer | None = None
 
     def seconds(self, fps: float | None) -> Float[np.ndarray, " frame"] | None:
         """By `fps`, or else by the source's timestamps."""

@@ -82,7 +82,8 @@ class Source:
             view = footage.view if footage else Pinhole(clip.lens, "")
             clip = replace(clip, tissue=np.stack(list(tissue_maps(None, view, every, size))), has_masks=False)
         if depth:
-            clip = replace(clip, depth=None, confidence=None, depth_is_prior=False)
+            clip = replace(clip, depth=None, confidence=None, depth_is_prior=False, deformation=None)
+            clip = replace(clip, provenance=replace(clip.provenance, parallax=None))
         if depth and footage and footage.images.stereo and clip.right is None:
             right = [resize(footage.view.color(eyes[1], 1), *size) for eyes in footage.images.read(every)]
             clip = replace(clip, right=np.stack(right))

@@ -25,7 +25,7 @@ from endo4d.estimate.tracks.supplied import with_supplied_tracks
 from endo4d.progress import Progress, stage
 
 _PRIOR_WARNING = "there is no measured depth, so the shape is a guess and the scale is unknown: lengths are relative"
-_PARALLAX_WARNING = "the camera's motion gives the shape, but not its scale: lengths are relative"
+_PARALLAX_WARNING = "the camera's motion gives the shape, but the scale is unknown: lengths are relative"
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +75,7 @@ class Prepared:
             seconds=whole.seconds,
             clock=whole.clock,
             tracks=tracks,
-            deformation=None,
+            deformation=None if training.deformation is None else training.deformation[before],
             world_from_camera=self.world_from_camera,
             tissue=whole.tissue & view if whole.has_masks else training.tissue[before] & training.tissue[after],
             depth=whole.depth if as_given else of_own_time(training.depth),

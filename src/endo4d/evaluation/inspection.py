@@ -111,7 +111,7 @@ def _facts(whole: DecodedClip, clip: DecodedClip) -> dict[str, str]:
 def _shape_evidence(clip: DecodedClip) -> str:
     """Tools that have no masks are not looked for, so the fit may judge otherwise."""
     if clip.has_measured_depth or clip.right is not None:
-        return "rests on measured depth" if clip.has_measured_depth else "rests on the two eyes"
+        return "rests on the depth that was given" if clip.has_measured_depth else "rests on the two eyes"
     context = Context()
     if clip.camera_moves or not clip.has_poses:
         guessed = replace(clip, depth=shading_estimate(clip, context, quietly).depth, has_poses=False)

@@ -82,10 +82,10 @@ def fit_all(
                 list(map(warn, Record.read(job.out).warnings))
             if not one_by_one:
                 overall("", 0, 1, None)
-        for index, request in enumerate(requests):
+        for index in sorted({index for index, _ in jobs}):  # a run that was finished before stays as it is
             try:
                 if not errors[index]:
-                    close_loops(request.out, stage(progress, "Closing loops"), warners[index])
+                    close_loops(requests[index].out, stage(progress, "Closing loops"), warners[index])
             except Exception as error:
                 errors[index] = error
     return errors

@@ -124,8 +124,10 @@ class Record(BaseModel):
     @property
     def shape_evidence(self) -> str:
         """To follow "the shape rests on"."""
+        if self.is_imported:
+            return "an imported file"
         if not self.depth_is_prior:
-            return "measured depth" if self.provenance.right_eye is None else "the two eyes"
+            return "the depth that was given" if self.provenance.right_eye is None else "the two eyes"
         if not (parallax := self.provenance.parallax):
             return "a guess from single images"
         return (

@@ -20,7 +20,7 @@ from endo4d.data.legacy import provenance_from_words
 from endo4d.data.numbering import by_frame_number, image_paths, name_for
 from endo4d.data.optics import Calibration, Lens, usual_focal
 from endo4d.data.options import ReadOptions
-from endo4d.data.provenance import Unit
+from endo4d.data.provenance import Parallax, Unit
 from endo4d.data.rigid import rigid_poses
 from endo4d.data.text import parse_json, read_text
 from endo4d.errors import Endo4dError, first_problem
@@ -28,8 +28,8 @@ from endo4d.files import atomically
 from endo4d.geometry.camera import Intrinsics, PoseRows
 from endo4d.imaging.sampling import rescaled
 
-FORMAT_VERSION = 2
-"""Version 1 has no tracks, and says only in words whether the focal length was assumed."""
+FORMAT_VERSION = 3
+"""Those before have no parallax. The first has no tracks, and says only in words if the focal length was assumed."""
 RECORD, POINTS, TRACKS = "clip.json", "points.npy", "tracks.npy"
 
 
@@ -51,6 +51,8 @@ class ClipRecord(BaseModel):
     depth_is_prior: bool
     lens: Intrinsics
     focal_is_assumed: bool = False
+    parallax: Parallax | None = None
+    """It holds as long as the clip keeps its depth, its poses and its lens."""
     baseline: float | None = Field(None, gt=0)
     rigid: bool = False
     holdout: int = 0
@@ -108,6 +110,9 @@ def read(root: Path, options: ReadOptions, warnings: list[str]) -> Footage:
             f"so scores may be a little too good; prepare it with --holdout {options.holdout}"
         )
     depth, confidence = depth_layer(files_in("depth"), images.size), files_in("confidence")
+    same_lens = math.isclose(view.camera.fx / view.camera.width, lens.fx / lens.width, rel_tol=1e-6)
+    parallax = record.parallax if depth and poses and same_lens and record.depth_is_prior else None
+    deformation = files_in("deformation") if parallax else []
     return Footage(
         "prepared clip",
         images,
@@ -123,6 +128,8 @@ def read(root: Path, options: ReadOptions, warnings: list[str]) -> Footage:
         right=None if options.stereo == "none" else right_eye_layer(files_in("right"), images.size),
         points=_points(root / POINTS),
         tracks=_tracks(root / TRACKS, positions),
+        parallax=parallax,
+        deformation=Layer.of_files(deformation, pixels.read_depth) if deformation else None,
         rigid=record.rigid,
         prepared=True,
         about=record.about | {"format": f"prepared clip, from: {record.about.get('format', 'unknown')}"},
@@ -190,6 +197,8 @@ def write(
             tifffile.imwrite(path("depth", frame, ".tiff"), clip.depth[index], photometric="minisblack")
         if clip.confidence is not None:
             Image.fromarray(clip.confidence[index]).save(path("confidence", frame, ".png"), compress_level=1)
+        if clip.deformation is not None:
+            tifffile.imwrite(path("deformation", frame, ".tiff"), clip.deformation[index], photometric="minisblack")
         if clip.right is not None:
             Image.fromarray(clip.right[index]).save(path("right", frame, ".png"), compress_level=1)
         done(index + 1)
@@ -205,6 +214,7 @@ def write(
         depth_is_prior=clip.depth_is_prior,
         lens=Intrinsics.of(lens),
         focal_is_assumed=clip.provenance.focal_is_assumed,
+        parallax=clip.provenance.parallax,
         baseline=clip.baseline,
         rigid=clip.rigid,
         holdout=holdout,

@@ -44,7 +44,7 @@ def with_depth(clip: DecodedClip, context: Context, done: Done) -> DecodedClip:
         clip = replace(clip, depth=aligned(clip, disparities, context.flow))
     else:
         return clip
-    return in_the_poses_unit(clip, context.flow) if clip.depth_is_prior else clip
+    return in_the_poses_unit(clip, context.flow) if clip.depth_is_guess else clip
 
 
 def _with(clip: DecodedClip, found: FoundDepth) -> DecodedClip:

@@ -3,8 +3,6 @@
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.context import Context
 from endo4d.estimate.depth.alignment import through_the_bundle
@@ -12,7 +10,6 @@ from endo4d.estimate.poses.camera_path import estimate_path, without_jitter
 from endo4d.estimate.poses.colmap import with_colmaps_poses
 from endo4d.estimate.poses.protocol import PoseEstimator
 from endo4d.estimate.shape.stage import with_parallax
-from endo4d.imaging.robust import median
 from endo4d.progress import Done
 
 
@@ -49,23 +46,10 @@ def with_poses(
         clip = POSE_ESTIMATORS[context.options.poses or "flow"](clip, context, done)
         if context.options.poses in (None, "flow"):
             return clip
-    if not (clip.depth_is_guess and clip.camera_moves):
+    if keeps_depth or not (clip.depth_is_guess and clip.camera_moves):
         return clip
     found = with_parallax(replace(clip, has_poses=True), context.flow, done)
-    if not (found and found.provenance.parallax):
-        return clip
-    return _vouched_for(clip, found) if keeps_depth else replace(found, has_poses=clip.has_poses)
-
-
-def _vouched_for(clip: DecodedClip, found: DecodedClip) -> DecodedClip:
-    """Depth that its owner may have corrected counts as parallax's if the two agree."""
-    assert clip.depth is not None and found.depth is not None and found.provenance.parallax
-    some = np.s_[:, ::8, ::8]
-    known = clip.tissue[some] & (clip.depth[some] > 0)
-    logs = np.log(found.depth[some][known] / clip.depth[some][known])
-    if not len(logs) or np.abs(logs - median(logs)).mean() > found.provenance.parallax.depth_error:
-        return clip.noting("the clip's depth is not what its parallax shows; remove it to have that used")
-    return replace(found, depth=clip.depth * np.float32(np.exp(median(logs))))
+    return replace(found, has_poses=clip.has_poses) if found and found.provenance.parallax else clip
 
 
 def _steadied(source: str | Path, clip: DecodedClip, context: Context, done: Done) -> DecodedClip:
