@@ -50,7 +50,11 @@ def depth_error(found, truth):
 
 @pytest.mark.parametrize(
     ("tube", "depth", "path"),
-    [(RIGID, 0.06, 0.2), (replace(RIGID, squeeze=0.03, seed=6), 0.12, 1), (replace(RIGID, contrast=0.05), 0.12, 1)],
+    [
+        (RIGID, 0.06, 0.2),
+        pytest.param(replace(RIGID, squeeze=0.03, seed=6), 0.12, 1, marks=pytest.mark.slow),
+        pytest.param(replace(RIGID, contrast=0.05), 0.12, 1, marks=pytest.mark.slow),
+    ],
     ids=["rigid", "deforming", "plain"],
 )
 def test_a_tube_gets_its_shape_and_path_and_knows_how_well(tube, depth, path):
@@ -86,7 +90,16 @@ def test_given_poses_are_kept_and_give_depth_their_unit():
 @pytest.mark.parametrize("moves", [{"motion": "pull"}, {"motion": "breathe"}, {"motion": "lift"}, {"beats": 3}])
 def test_tissue_that_moves_under_a_still_camera_is_no_parallax(moves):
     found = estimated(Phantom(160, 128, frames=24, seed=8, **moves).clip())
-    assert not found.camera_moves and found.depth_is_guess
+    assert not found.camera_moves and found.depth_is_guess and not found.warnings
+
+
+def test_a_view_that_moves_far_but_not_rigidly_is_warned_of():
+    clip = Phantom(160, 128, frames=12, motion="slide").clip()
+    grid = clip.lens.pixel_grid()
+    sway = 1 + 0.7 * np.sin(grid[..., ::-1] / 14)
+    color = [cv2.remap(clip.color[0], grid - 2 * k * sway, None, 1, None, cv2.BORDER_REFLECT) for k in range(12)]
+    found = estimated(replace(clip, color=np.stack(color)))
+    assert not found.camera_moves and any("whole view moves" in text for text in found.warnings)
 
 
 def test_a_camera_that_only_turns_gives_no_shape():

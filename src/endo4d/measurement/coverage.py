@@ -20,7 +20,7 @@ from endo4d.runs.sight import Sight, sight_of
 Points = Float32[np.ndarray, "n 3"]
 
 EDGE_ON_DEGREES = 75
-_EDGE_ON_IF_SMOOTHED = 68  # parallax smooths the step at a fold; set on the tube phantom and C3VD
+_EDGE_ON_IF_SMOOTHED = 63  # parallax smooths the step at a fold; set on the tube phantom and C3VD
 _CHUNK, _WIDEST_GAP, _NARROWEST_GAP = 2.0, 0.33, 6  # median depths; of a slice's perimeter; patches
 _FRAMES, _PER_WINDOW = 60, 12
 _PATCH = 0.03  # of the median depth

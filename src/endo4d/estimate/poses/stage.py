@@ -9,8 +9,11 @@ from endo4d.estimate.depth.alignment import through_the_bundle
 from endo4d.estimate.poses.camera_path import estimate_path, without_jitter
 from endo4d.estimate.poses.colmap import with_colmaps_poses
 from endo4d.estimate.poses.protocol import PoseEstimator
+from endo4d.estimate.shape.keys import furthest_shift
 from endo4d.estimate.shape.stage import with_parallax
 from endo4d.progress import Done
+
+_FAR = 0.08  # of the longer side
 
 
 def with_flows_poses(clip: DecodedClip, context: Context, done: Done) -> DecodedClip:
@@ -23,6 +26,11 @@ def with_flows_poses(clip: DecodedClip, context: Context, done: Done) -> Decoded
         first = clip.frames[path.lost[0]]
         clip = clip.noting(f"the camera is lost at {len(path.lost)} frames, first at {first}, and held still there")
     if not path.bundle:
+        if clip.depth_is_prior and furthest_shift(clip, context.flow) > _FAR:
+            clip = clip.noting(
+                "the whole view moves, but not as a rigid scene would, so the camera is taken to be still; "
+                "if it does move, its motion is in the tissue's displacements and strain"
+            )
         return clip.noting(poses="estimated: the camera is still")
     if clip.depth_is_prior and clip.depth is not None:
         clip = replace(clip, depth=through_the_bundle(clip.depth, path.bundle))

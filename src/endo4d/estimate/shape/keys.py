@@ -36,18 +36,31 @@ class KeyFrames:
 
 def key_frames(clip: DecodedClip, flow: FlowEstimator) -> KeyFrames:
     """Closer together if there would be few, since two views can hardly tell a camera from deformation."""
-    shared, size = size_within(clip.tissue.shape[1:], SHARED_SIDE), look_size(clip, COARSE)
-    grid, steps = (size[0] // CELL, size[1] // CELL), []
-    for index in range(1, len(clip)):
-        tissue = resize((clip.tissue[index - 1] & clip.tissue[index]).astype(np.float32), *grid) > 0.99
-        step = fill(resize(flow.between(clip, index - 1, index, shared), *grid), tissue)
-        steps.append(step * np.divide(size, shared, dtype=np.float32))
+    steps, size = _steps(clip, flow), look_size(clip, COARSE)
     apart = _APART * max(size)
     while len((keys := _spaced(steps, apart)).indices) > _MOST_KEYS and apart < _FURTHEST * max(size):
         apart *= 1.3
     while len(keys.indices) < min(_FEWEST_KEYS, len(clip)) and apart > _NEAREST * max(size):
         keys = _spaced(steps, apart := apart / 1.5)
     return keys
+
+
+def furthest_shift(clip: DecodedClip, flow: FlowEstimator) -> float:
+    """How far nearly all the first frame's tissue ever gets from its place, as a share of the longer side."""
+    if len(clip) < 2:
+        return 0.0
+    shifts = (percentile(np.linalg.norm(each, axis=2), 20) for each in _spaced(_steps(clip, flow), np.inf).chained)
+    return max(shifts) / max(look_size(clip, COARSE))
+
+
+def _steps(clip: DecodedClip, flow: FlowEstimator) -> list[Flow]:
+    shared, size = size_within(clip.tissue.shape[1:], SHARED_SIDE), look_size(clip, COARSE)
+    grid, steps = (size[0] // CELL, size[1] // CELL), []
+    for index in range(1, len(clip)):
+        tissue = resize((clip.tissue[index - 1] & clip.tissue[index]).astype(np.float32), *grid) > 0.99
+        step = fill(resize(flow.between(clip, index - 1, index, shared), *grid), tissue)
+        steps.append(step * np.divide(size, shared, dtype=np.float32))
+    return steps
 
 
 def _spaced(steps: list[Flow], apart: float) -> KeyFrames:
