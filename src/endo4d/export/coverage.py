@@ -10,14 +10,14 @@ from PIL import Image
 
 from endo4d.files import atomically
 from endo4d.imaging.legends import RgbImage, labelled, with_key
-from endo4d.measurement.coverage import EDGE_ON_DEGREES, Coverage
+from endo4d.measurement.coverage import Coverage
 from endo4d.runs.fitted import FittedRun
 
 FILES = "coverage.png", "coverage.json"
 MEANING = (
-    f"It was always behind a fold or a tool, or more than about {EDGE_ON_DEGREES}° from facing the camera, or on a "
-    "side of a tube that the camera never turned to. This is a rough figure: hidden tissue is taken to be as flat as "
-    "it can be, and small folds are smoothed over, so more may have been missed."
+    "It was always behind a fold or a tool, or nearly edge-on, or on a side of a tube that the camera never turned to. "
+    "This is a rough figure: hidden tissue is taken to be as flat as it can be, and small folds are smoothed over, so "
+    "more may have been missed."
 )
 
 _HOLE, _SIDE = (0, 230, 255), 360

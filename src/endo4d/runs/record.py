@@ -130,10 +130,11 @@ class Record(BaseModel):
             return "the depth that was given" if self.provenance.right_eye is None else "the two eyes"
         if not (parallax := self.provenance.parallax):
             return "a guess from single images"
+        is_assumed = self.provenance.focal_is_assumed and not self.provenance.focal_error
         return (
             f"the moving camera's parallax and light, on {parallax.share:.0%} of the tissue, "
             f"with a standard deviation of about {parallax.depth_error:.0%} in depth"
-        )
+        ) + is_assumed * ", and on an assumed focal length, which may stretch it by much more"
 
     @model_validator(mode="after")
     def _one_pose_per_frame(self) -> "Record":
