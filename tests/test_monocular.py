@@ -16,6 +16,7 @@ from writers import write_video
 
 import endo4d
 from endo4d.api.run import fitted_of
+from endo4d.data.layouts.endonerf import write_endonerf
 from endo4d.data.phantom import Phantom
 from endo4d.data.phantom.tube import Tube
 from endo4d.estimate.context import Context
@@ -225,18 +226,22 @@ def test_inspect_and_error_bars_tell_a_guess_from_parallax(video, tmp_path):
 def test_a_prepared_clip_keeps_its_parallax_until_its_lens_changes(video, tmp_path):
     clip = endo4d.prepare_clip(video, tmp_path / "clip", tools="none", depth_model="shading")
     plain = BARE | {"tools": None, "depth_model": None, "holdout": None}
-    assert fitted_of(fit_tiny(clip, tmp_path / "run", **plain)).record.provenance.parallax
+    record = fitted_of(fit_tiny(clip, tmp_path / "run", **plain)).record
+    assert record.depth_error > record.provenance.parallax.depth_error and "estimated focal" in record.shape_evidence
     record = fitted_of(fit_tiny(clip, tmp_path / "other", focal=200, **plain)).record
     assert not record.provenance.parallax and not any("gives the shape" in text for text in record.warnings)
 
 
 @pytest.mark.slow
-def test_windows_share_one_focal_length_and_one_scale_and_close_their_loop(tmp_path):
+def test_windows_share_one_focal_length_and_one_scale_and_close_their_loop(tmp_path, monkeypatch):
     tube = Tube(160, 128, frames=64, seed=7, travel=30, squeeze=0, returns=True)
     source, windows = write_video(tmp_path / "v.mkv", clip_of(tube).color), {"windows.frames": 20, "windows.overlap": 4}
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):  # stopped after its last window
+        patch.setattr("endo4d.pipeline.loops._loops", lambda *_: 1 / 0)
+        endo4d.fit_clip(source, tmp_path / "run", steps=40, settings=windows, report=False, **BARE)
     with warnings.catch_warnings(record=True) as said:
         warnings.simplefilter("always")
-        run = endo4d.fit_clip(source, tmp_path / "run", steps=40, settings=windows, report=False, **BARE)
+        run = endo4d.fit_clip(source, tmp_path / "run", resume=True, report=False)
     fitted, poses = fitted_of(run), np.stack([run.camera(k).world_from_camera for k in run.frames])
     assert any("came back into view" in str(each.message) for each in said) and fitted.record.corrections
     assert all(window.record.lens.fx == pytest.approx(tube.camera(0).fx, rel=0.05) for window in fitted.windows)
@@ -250,3 +255,14 @@ def test_windows_share_one_focal_length_and_one_scale_and_close_their_loop(tmp_p
         endo4d.fit_clip(source, run.folder, resume=True, report=False).camera(40).position.tolist()
         == poses[40, :3, 3].tolist()
     )
+
+
+def test_windows_may_begin_with_a_held_out_frame_and_an_import_has_no_coverage(tmp_path):
+    write_endonerf(Phantom(24, 18, frames=18).clip(), tmp_path / "clip")
+    windows = {"windows.frames": 12, "windows.overlap": 4}
+    run = fit_tiny(tmp_path / "clip", tmp_path / "run", steps=6, frames=(1, 18), settings=windows)
+    assert len(fitted_of(run).windows) > 1 and run.frames[0] == 1
+    endo4d.export_as(run, "ply", tmp_path / "ply", frames=(2, 3))
+    imported = endo4d.import_ply(tmp_path / "ply" / "000002.ply", tmp_path / "imported")
+    with pytest.raises(endo4d.Endo4dError, match="was imported"):
+        endo4d.export_as(imported, "coverage", tmp_path / "holes")

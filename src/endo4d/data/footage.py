@@ -73,6 +73,7 @@ class Footage:
     about: dict[str, str] = field(default_factory=dict)
     tracks: Float32[np.ndarray, "frame track 2"] | None = None
     """In the pinhole's pixels, at the source's size; NaN where a point is not seen."""
+    focal_error: float | None = None
     parallax: Parallax | None = None
     """Of a prepared clip's `prior`."""
     deformation: Layer | None = None

@@ -85,7 +85,9 @@ def load(
         rigid=footage.rigid,
         is_prepared=footage.prepared,
         is_part=is_part,
-        provenance=Provenance(focal_is_assumed=view.focal_is_assumed, parallax=footage.parallax),
+        provenance=Provenance(
+            focal_is_assumed=view.focal_is_assumed, parallax=footage.parallax, focal_error=footage.focal_error
+        ),
         deformation=np.stack(list(footage.deformation.read(every))) if footage.deformation else None,
         tracks=None if footage.tracks is None else rescaled(footage.tracks, images.size, size),
         about={"format": footage.layout, "pictures": images.about, "camera": view.about}

@@ -110,6 +110,8 @@ def _facts(whole: DecodedClip, clip: DecodedClip) -> dict[str, str]:
 
 def _shape_evidence(clip: DecodedClip) -> str:
     """Tools that have no masks are not looked for, so the fit may judge otherwise."""
+    if clip.right is not None and not (clip.has_measured_depth or clip.baseline):
+        return "rests on the two eyes, but without a calibration it counts as a guess"
     if clip.has_measured_depth or clip.right is not None:
         return "rests on the depth that was given" if clip.has_measured_depth else "rests on the two eyes"
     context = Context()

@@ -133,6 +133,8 @@ def _trajectory(run: FittedRun, frames: list[float], path: Path, options: Export
 
 
 def _coverage(run: FittedRun, frames: list[float], out: Path, overwrite: bool, warn: Warn) -> list[Path]:
+    if run.record.is_imported:
+        raise Endo4dError(run.folder, "was imported, so nothing says what a camera saw", "give a run that was fitted")
     if not overwrite:
         refuse_existing([out / name for name in COVERAGE_FILES])
     fitted = np.array([frame for frame in frames if not run.gap_at(frame)])

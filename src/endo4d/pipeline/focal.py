@@ -15,24 +15,32 @@ from endo4d.estimate.stages import screened
 from endo4d.pipeline.windows import Frames
 from endo4d.progress import Done, quietly
 
-_MOST_FRAMES = 320
+_PROBED, _MOST_FRAMES = 4, 320
 
 
 def recordings_focal(recording: Recording, windows: list[Frames], context: Context, done: Done) -> FoundFocal | None:
     """From the part in which the view changes fastest, with quick masks. One window alone seldom turns enough."""
-    options, probe = context.options, recording.part(windows[0][:1]).clip
-    has_other_shape = probe.has_measured_depth or probe.right is not None or context.supplied.depth is not None
-    if has_other_shape or probe.has_poses or options.poses == "colmap" or not probe.provenance.focal_is_assumed:
+    options, found = context.options, None
+    if context.supplied.depth is not None or options.poses == "colmap":
         return None
-    found = None
-    done(0, 1)
     with suppress(NothingToFit):
-        clip = screened(recording.name, recording.part(_busiest(windows)).clip, options.holdout).training
-        tools = NO_TOOLS if options.tools == NO_TOOLS else "classical"
-        quick = Context(replace(options, tools=tools, tool_points=None))
+        for frames in windows[0][:_PROBED], _busiest(windows):  # most sources show at once that they need none
+            clip = recording.part(frames).clip
+            if (
+                clip.has_measured_depth
+                or clip.right is not None
+                or clip.has_poses
+                or not clip.provenance.focal_is_assumed
+            ):
+                return None
+        done(0, 1)
+        clip = screened(recording.name, clip, options.holdout).training
+        quick = Context(
+            replace(options, tools=NO_TOOLS if options.tools == NO_TOOLS else "classical", tool_points=None)
+        )
         clip = clip if clip.has_masks else with_tools_masked(clip, quick, quietly)
         found = focal_by_parallax(replace(clip, depth=shading_estimate(clip, quick, quietly).depth), quick.flow)
-    done(1, 1)
+        done(1, 1)
     return found
 
 

@@ -17,7 +17,7 @@ _WORDS = "unit", "depth_is_prior", "warnings", "about"
 
 def write_inputs(folder: Path, clip: DecodedClip, *, with_depth: bool) -> None:
     """`with_depth` if it was estimated."""
-    names = ["frames", "tissue", "world_from_camera", "tracks"]
+    names = ["frames", "tissue", "world_from_camera", "tracks", "deformation"]
     if with_depth:
         names += ["depth", "confidence"]
     arrays = {name: values for name in names if (values := getattr(clip, name)) is not None}

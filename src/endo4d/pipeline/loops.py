@@ -54,11 +54,17 @@ class _Match:
 
 def close_loops(folder: Path, done: Done, warn: Warn) -> None:
     """Once all the windows of a run are fitted. If their poses were estimated, the plan gets their corrections."""
-    if len((plan := Record.read(folder)).windows) < 3 or plan.corrections:
-        return
-    run = FittedRun(folder)
-    if not (run.finished and run.camera_moves) or any(window.record.poses_were_given for window in run.windows):
-        return
+    if (plan := Record.read(folder)).seeks_loops:
+        corrections, said = _corrected(FittedRun(folder), done) or ([], [])
+        update = {"seeks_loops": False, "corrections": corrections, "warnings": [*plan.warnings, *said]}
+        plan.model_copy(update=update).write(folder)
+        list(map(warn, said))
+
+
+def _corrected(run: FittedRun, done: Done) -> tuple[list[Correction], list[str]] | None:
+    """With the warning that goes with them."""
+    if not run.camera_moves or any(window.record.poses_were_given for window in run.windows):
+        return None
     corrections, count, step = [Correction() for _ in run.windows], 0, 0.0
     for _, group in groupby(range(len(run.windows)), lambda index: run.windows[index].stretch):
         members = list(group)
@@ -70,18 +76,15 @@ def close_loops(folder: Path, done: Done, warn: Warn) -> None:
         for seam in seams:
             before, after = (corrections[index].similarity.of_points(seam.points[0]) for index in seam.windows)
             step = max(step, median(np.linalg.norm(after - before, axis=1)))
-    if count:
-        unit = (
-            f"{step:.2g} mm"
-            if run.has_scale
-            else f"{step / np.median(run.windows[0].record.distances):.1%} of the depth"
-        )
-        message = (
-            f"tissue came back into view in {count} pairs of windows, and the path was corrected by that; camera and "
-            f"tissue now step together by up to {unit} where windows meet, which velocities show and lengths do not"
-        )
-        plan.model_copy(update={"corrections": corrections, "warnings": [*plan.warnings, message]}).write(folder)
-        warn(message)
+    if not count:
+        return None
+    size = (
+        f"{step:.2g} mm" if run.has_scale else f"{step / np.median(run.windows[0].record.distances):.1%} of the depth"
+    )
+    return corrections, [
+        f"tissue came back into view in {count} pairs of windows, and the path was corrected by that; camera and "
+        f"tissue now step together by up to {size} where windows meet, which velocities show and lengths do not"
+    ]
 
 
 def _view(run: FittedRun, frame: float) -> _View | None:

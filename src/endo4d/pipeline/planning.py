@@ -154,6 +154,7 @@ def plan_fit(request: Request, progress: Progress = silently) -> Plan:
             seconds=None if recording.seconds is None else recording.seconds.tolist(),
             windows=[spans_of(window, recording.frames) for window in windows],
             gaps=gaps,
+            seeks_loops=len(windows) > 2,
             tool_prompts=hand_over_tools(recording, windows, whole.context(), progress),
         )
     if error := record.provenance.focal_error:

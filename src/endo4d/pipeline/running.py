@@ -82,7 +82,7 @@ def fit_all(
                 list(map(warn, Record.read(job.out).warnings))
             if not one_by_one:
                 overall("", 0, 1, None)
-        for index in sorted({index for index, _ in jobs}):  # a run that was finished before stays as it is
+        for index in range(len(requests)):
             try:
                 if not errors[index]:
                     close_loops(requests[index].out, stage(progress, "Closing loops"), warners[index])

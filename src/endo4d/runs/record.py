@@ -101,6 +101,8 @@ class Record(BaseModel):
     """The tissue's median depth in each trained frame, which relates the scales of two windows."""
     windows: list[Spans] = []
     gaps: list[Gap] = []
+    seeks_loops: bool = False
+    """Until that has been done, once all the windows are fitted."""
     corrections: list[Correction] = []
     """For each window that was fitted, if loops were closed."""
     tool_prompts: list[list[HandedPrompt]] = []
@@ -119,7 +121,9 @@ class Record(BaseModel):
     def depth_error(self) -> float:
         """What a prior adds to the standard deviation of depth, as a share of it."""
         parallax = self.provenance.parallax
-        return parallax.depth_error if parallax else GUESSED_DEPTH * self.depth_is_prior
+        if parallax:
+            return float(np.hypot(parallax.depth_error, self.provenance.focal_error or 0))
+        return GUESSED_DEPTH * self.depth_is_prior
 
     @property
     def shape_evidence(self) -> str:
@@ -129,12 +133,16 @@ class Record(BaseModel):
         if not self.depth_is_prior:
             return "the depth that was given" if self.provenance.right_eye is None else "the two eyes"
         if not (parallax := self.provenance.parallax):
-            return "a guess from single images"
-        is_assumed = self.provenance.focal_is_assumed and not self.provenance.focal_error
+            return "a guess, which neither parallax nor calibrated stereo has checked"
+        focal = ""
+        if self.provenance.focal_error:
+            focal = ", the estimated focal length's included"
+        elif self.provenance.focal_is_assumed:
+            focal = ", and on an assumed focal length, which may stretch it by much more"
         return (
             f"the moving camera's parallax and light, on {parallax.share:.0%} of the tissue, "
-            f"with a standard deviation of about {parallax.depth_error:.0%} in depth"
-        ) + is_assumed * ", and on an assumed focal length, which may stretch it by much more"
+            f"with a standard deviation of about {self.depth_error:.0%} in depth{focal}"
+        )
 
     @model_validator(mode="after")
     def _one_pose_per_frame(self) -> "Record":

@@ -51,6 +51,7 @@ class ClipRecord(BaseModel):
     depth_is_prior: bool
     lens: Intrinsics
     focal_is_assumed: bool = False
+    focal_error: float | None = Field(None, gt=0)
     parallax: Parallax | None = None
     """It holds as long as the clip keeps its depth, its poses and its lens."""
     baseline: float | None = Field(None, gt=0)
@@ -128,6 +129,7 @@ def read(root: Path, options: ReadOptions, warnings: list[str]) -> Footage:
         right=None if options.stereo == "none" else right_eye_layer(files_in("right"), images.size),
         points=_points(root / POINTS),
         tracks=_tracks(root / TRACKS, positions),
+        focal_error=record.focal_error if same_lens else None,
         parallax=parallax,
         deformation=Layer.of_files(deformation, pixels.read_depth) if deformation else None,
         rigid=record.rigid,
@@ -214,6 +216,7 @@ def write(
         depth_is_prior=clip.depth_is_prior,
         lens=Intrinsics.of(lens),
         focal_is_assumed=clip.provenance.focal_is_assumed,
+        focal_error=clip.provenance.focal_error,
         parallax=clip.provenance.parallax,
         baseline=clip.baseline,
         rigid=clip.rigid,

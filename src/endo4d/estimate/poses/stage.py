@@ -57,7 +57,9 @@ def with_poses(
     if keeps_depth or not (clip.depth_is_guess and clip.camera_moves):
         return clip
     found = with_parallax(replace(clip, has_poses=True), context.flow, done)
-    return replace(found, has_poses=clip.has_poses) if found and found.provenance.parallax else clip
+    if found and found.provenance.parallax:
+        return replace(found, has_poses=clip.has_poses)
+    return clip.noting(*found.warnings) if found else clip
 
 
 def _steadied(source: str | Path, clip: DecodedClip, context: Context, done: Done) -> DecodedClip:

@@ -75,7 +75,7 @@ def with_parallax(
     if evidence.depth_error > _MOST_ERROR:
         return _still_guessed(clip, depth, "the tissue deforms too much")
     provenance, deformation = replace(clip.provenance, parallax=evidence), deformation_maps(found, keys)
-    clip = replace(clip, depth=depth, deformation=deformation, provenance=provenance)
+    clip = replace(clip, depth=depth, confidence=None, deformation=deformation, provenance=provenance)
     return clip.noting(depth="from parallax and the light's fall-off")
 
 
