@@ -16,6 +16,7 @@ BASELINE_MM, FPS = 5.0, 25
 _SHUTTER = 0.4  # frames
 _CONTRAST = 0.55  # of the tissue's fine pattern; real tissue has less than the plain phantom
 _NOISE, _CRF = 2.5, 18
+_REPEATABLE = {"threads": "1", "x264-params": "asm=0"}  # with its SIMD code, x264's output differs between runs
 
 
 def hard_phantom(width: int = 320, height: int = 256, frames: int = 120, seed: int = 0) -> Phantom:
@@ -29,7 +30,7 @@ def write_recording(phantom: Phantom, folder: Path) -> None:
     phantom.view(0)  # paints the texture, which the threads then share
     for eye, name in enumerate(["left", "right"]):
         with av.open(str(folder / f"{name}.mp4"), "w") as container, ThreadPoolExecutor(2) as pool:
-            stream = container.add_stream("h264", FPS, {"crf": str(_CRF), "preset": "veryfast", "threads": "1"})
+            stream = container.add_stream("h264", FPS, {"crf": str(_CRF), "preset": "veryfast"} | _REPEATABLE)
             stream.width, stream.height, stream.pix_fmt = phantom.width, phantom.height, "yuv420p"
             count = phantom.frames
             for frame, (color, tissue) in enumerate(
