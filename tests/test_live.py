@@ -86,6 +86,7 @@ def test_a_point_is_added_at_any_time():
     assert np.abs(last.positions - PHANTOM.tracks([[60, 40]], 5)[13]).max() < 1
 
 
+@pytest.mark.slow
 def test_a_moving_camera_is_followed_and_the_model_grows(tmp_path):
     phantom = Phantom(160, 128, frames=30, seed=3, motion="breathe", camera_travel=30)
     pixels, from_world = [[60, 30], [80, 100], [110, 20]], np.linalg.inv(phantom.camera(0).world_from_camera)
@@ -121,6 +122,7 @@ def test_a_frame_that_cannot_be_used_invents_no_motion(fault, tmp_path):
     assert [gap[:2] for gap in run.gaps] == [(10, 80)] and endo4d.track(run, [[60, 40]], 0).state[-1] == "seen"
 
 
+@pytest.mark.slow
 def test_points_do_not_carry_over_to_other_tissue(tmp_path):
     other = Phantom(192, 160, frames=12, seed=9, motion="breathe")
     with stereo_live(tmp_path) as live, pytest.warns(UserWarning, match="view changed"):
@@ -205,6 +207,7 @@ def test_every_command_opens_a_live_run(endo4d_command, source, tmp_path):
     assert (run / "tracks.csv").read_bytes() == first
 
 
+@pytest.mark.slow
 def test_a_fit_starts_from_a_live_run(source, tmp_path):
     live, rig = tmp_path / "live", source.with_name("rig.yaml")
     endo4d.run_live(source, live, calibration=rig, frames=(0, 12), holdout=8)

@@ -203,6 +203,7 @@ def test_a_receiver_that_does_not_read_holds_nothing_up():
         over.set()
 
 
+@pytest.mark.slow
 def test_the_viewer_follows_clicks_and_turns_the_model(page, source, tmp_path, monkeypatch):
     still, over = side_by_side()[3], Event()
     images = iter(lambda: None if over.is_set() else id(still), None)

@@ -66,6 +66,7 @@ def test_a_tube_gets_its_shape_and_path_and_knows_how_well(tube, depth, path):
     assert np.allclose(found.world_from_camera[0], np.eye(4)) and found.unit == "relative"
 
 
+@pytest.mark.slow
 def test_deformation_is_told_from_the_noise_of_matching():
     rigid, breathing = (
         np.median(estimated(clip_of(each)).deformation)
@@ -74,12 +75,14 @@ def test_deformation_is_told_from_the_noise_of_matching():
     assert rigid < 0.3 * breathing and breathing > 0.001
 
 
+@pytest.mark.slow
 def test_a_camera_that_turns_shows_its_focal_length():
     truth = clip_of(RIGID)
     found = estimated(truth, lens=truth.lens.zoomed(1.3), provenance=replace(truth.provenance, focal_is_assumed=True))
     assert found.lens.fx == pytest.approx(truth.lens.fx, rel=0.05) and found.provenance.focal_error < 0.08
 
 
+@pytest.mark.slow
 def test_given_poses_are_kept_and_give_depth_their_unit():
     truth = clip_of(RIGID)
     prior = 30 * shading_estimate(truth, None, quietly).depth
@@ -170,6 +173,7 @@ def test_the_share_that_was_never_seen_is_near_the_truth_and_lies_behind_folds()
     assert coverage_of(sights(RIGID, [0])).never_seen_share > 1.3 * coverage.never_seen_share
 
 
+@pytest.mark.slow
 def test_a_wall_that_the_camera_never_turned_to_is_a_hole():
     def floor(camera, depth):
         x, y, z = np.moveaxis(camera.unproject(camera.pixel_grid(), depth), -1, 0)
@@ -189,6 +193,7 @@ def video(tmp_path_factory):
 BARE = {"depth_scale": None, "pose_axes": None, "tools": "none", "depth_model": "shading", "preset": "fast"}
 
 
+@pytest.mark.slow
 def test_a_run_from_bare_video_measures_and_says_what_its_shape_rests_on(video, endo4d_command, tmp_path):
     run = endo4d.fit_clip(video, tmp_path / "run", steps=60, **BARE)
     assert run.camera(0).fx == pytest.approx(RIGID.camera(0).fx, rel=0.05) and run.unit == "relative"
@@ -212,6 +217,7 @@ def test_a_run_from_bare_video_measures_and_says_what_its_shape_rests_on(video, 
     endo4d_command(*command, fails="--overwrite")
 
 
+@pytest.mark.slow
 def test_inspect_and_error_bars_tell_a_guess_from_parallax(video, tmp_path):
     still = write_video(tmp_path / "still.mkv", Phantom(160, 128, frames=8, motion="slide").clip().color)
     assert "parallax and the light" in endo4d.inspect_source(video, tmp_path / "a.png")["Shape"]
