@@ -19,9 +19,10 @@ $(VENV)/installed: $(VENV)/runnable
 	$(BIN)/pip install --quiet --no-compile --editable ".[dev]"
 	touch $@
 
-# Khronos's validator, for one test; without npm that test skips.
-$(VENV)/node_modules: | $(VENV)/installed
-	if command -v npm >/dev/null; then npm install --silent --no-save --prefix $(VENV) gltf-validator; fi
+# Khronos's validator and SPZ's own reader; without npm their tests skip.
+READERS := $(VENV)/node_modules/@adobe/spz
+$(READERS): | $(VENV)/installed
+	if command -v npm >/dev/null; then npm install --silent --no-save --prefix $(VENV) gltf-validator @adobe/spz; fi
 
 demo: $(VENV)/runnable
 	$(BIN)/endo4d demo
@@ -34,11 +35,11 @@ lint: install
 # Two processes share the cores, and OpenMP's idle threads would spin on them.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-test: lint $(VENV)/node_modules
+test: lint $(READERS)
 	$(PYTEST) -m "not slow"
 
 # Without its dependencies: a torchvision built for another PyTorch would stop transformers from loading.
-test-all: lint $(VENV)/node_modules
+test-all: lint $(READERS)
 	$(BIN)/pip install --quiet --no-compile --no-deps lpips
 	$(PYTEST)
 

@@ -67,7 +67,7 @@ def parser() -> argparse.ArgumentParser:
     _eval(command("eval", "score runs against their source, beside two model-free blends"))
     _view(command("view", "replay a run in the browser, from any angle, and measure it"))
     _export(
-        command("export", "write a run as 3DGS PLY files, a moving mesh, a video, the camera's path or its coverage")
+        command("export", "write a run as PLY or SPZ splats, a moving mesh, a video, the camera's path or its coverage")
     )
     _import(command("import", "make a run of one still frame from a 3DGS PLY file"))
     _preset(command("settings", "list every key of --set with a preset's value and its meaning"))
@@ -236,11 +236,12 @@ def _export(export: argparse.ArgumentParser) -> None:
     add = export.add_argument
     add("run", type=Path, metavar="RUN", help=_RUN)
     about = (
-        "ply: splats, a file per frame; mesh: an animated GLB and a VTK series; video: H.264; "
+        "ply: splats, a file per frame; spz: the same, compressed; "
+        "mesh: an animated GLB and a VTK series; video: H.264; "
         "overlay: the source with --points and --strain drawn on it; tum: the camera's path; "
         "coverage: the surface that was never seen"
     )
-    formats = ["ply", "mesh", "video", "overlay", "tum", "coverage"]
+    formats = ["ply", "spz", "mesh", "video", "overlay", "tum", "coverage"]
     add("--format", type=str.lower, choices=formats, required=True, help=about)
     add("--out", type=Path, metavar="DIR", required=True, help="the folder for the files")
     add("--frames", type=_frame_choice, default="all", metavar="all|held-out|A:B", help="default: all")
@@ -249,7 +250,7 @@ def _export(export: argparse.ArgumentParser) -> None:
         "--degree",
         type=int,
         choices=range(4),
-        help="ply: of the harmonics, for loaders that want 3 (default: the run's)",
+        help="ply and spz: of the harmonics, for loaders that want 3 (default: the run's)",
     )
     add("--reference", type=float, metavar="N", help="mesh and overlay: the frame that strain is taken against")
     add("--points", type=Path, metavar="IN.csv", help="overlay: point,frame,x,y; each `group` is drawn as an outline")
@@ -257,7 +258,12 @@ def _export(export: argparse.ArgumentParser) -> None:
     about = "video: without tools (the default), circling, a left and right eye, or beside the source"
     add("--view", type=str.lower, choices=["endoscope", "orbit", "stereo", "beside"], help=about)
     add("--slow", type=float, metavar="N", help="video: this many times slower, by rendering between frames")
-    add("--fps", type=float, metavar="N", help="all but ply: the clip's frame rate (default: the run's, or 25)")
+    add(
+        "--fps",
+        type=float,
+        metavar="N",
+        help="all but ply, spz and coverage: the clip's frame rate (default: the run's, or 25)",
+    )
     add("--source", help=f"video and overlay: {_MOVED}")
 
 

@@ -32,12 +32,13 @@ from endo4d.measurement.uncertainty import UNCHECKED, Uncertainty
 from endo4d.progress import Progress, Warn
 from endo4d.runs.fitted import FittedRun
 
-Format = Literal["ply", "mesh", "video", "overlay", "tum", "coverage"]
+Format = Literal["ply", "spz", "mesh", "video", "overlay", "tum", "coverage"]
 
 USUAL_FPS = 25.0
 MAX_MESH_FRAMES, MAX_SLOW = 3000, 100
 _TAKES = {
     "ply": ["degree"],
+    "spz": ["degree"],
     "mesh": ["reference", "fps"],
     "video": ["view", "slow", "fps", "source"],
     "overlay": ["points", "strain", "reference", "fps", "source"],
@@ -109,8 +110,9 @@ def export_run(
     def done(count: int) -> None:
         progress("Exporting", count, len(frames), None)
 
-    if kind == "ply":
-        return write_splats(run, frames, out, degree=options.degree, overwrite=overwrite, done=done)
+    if kind == "ply" or kind == "spz":
+        degree = options.degree
+        return write_splats(run, frames, out, kind=kind, degree=degree, overwrite=overwrite, done=done, warn=warn)
     return _mesh(run, frames, out, options, overwrite, done, warn)
 
 

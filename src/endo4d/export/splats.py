@@ -1,4 +1,4 @@
-"""A run as one standard PLY file per frame, and such a file as a run."""
+"""A run as one standard PLY or SPZ file per frame, and a PLY file as a run."""
 
 import hashlib
 import json
@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
+from typing import Literal
 
 import cv2
 import numpy as np
@@ -20,11 +21,13 @@ from endo4d.data.provenance import Provenance, Unit
 from endo4d.export.camera_path import Viewpoint
 from endo4d.export.frames import name_at
 from endo4d.export.ply import read_ply, write_ply
+from endo4d.export.spz import write_spz
 from endo4d.files import refuse_existing
 from endo4d.geometry.camera import Camera, Intrinsics
 from endo4d.geometry.harmonics import harmonic_count
 from endo4d.imaging.sampling import sample, size_within
 from endo4d.model.scene import Scene
+from endo4d.progress import Warn
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.folder import check_free, clear, locked
 from endo4d.runs.masks import Masks
@@ -41,13 +44,22 @@ _UNIT, _CAMERA, _GUESSED = "endo4d unit ", "endo4d camera ", "endo4d depth is a 
 
 
 def write_splats(
-    run: FittedRun, frames: list[float], out: Path, *, degree: int | None, overwrite: bool, done: Callable[[int], None]
+    run: FittedRun,
+    frames: list[float],
+    out: Path,
+    *,
+    kind: Literal["ply", "spz"],
+    degree: int | None,
+    overwrite: bool,
+    done: Callable[[int], None],
+    warn: Warn,
 ) -> list[Path]:
     """Returns the files. Their comments hold the unit and the endoscope's camera."""
-    paths = [out / f"{name_at(frame)}.ply" for frame in frames]
+    paths = [out / f"{name_at(frame)}.{kind}" for frame in frames]
     if not overwrite:
         refuse_existing(paths)
     out.mkdir(parents=True, exist_ok=True)
+    altered = 0.0
     for count, (frame, path) in enumerate(zip(frames, paths, strict=True), 1):
         camera, (rows, harmonics) = run.camera(frame), plain_gaussians(run, frame)
         if degree is not None:
@@ -58,8 +70,16 @@ def write_splats(
             comments.append(_GUESSED)
         if run.gap_at(frame):
             comments.append(_NEVER_SEEN)
-        write_ply(path, rows, harmonics, comments)
+        if kind == "ply":
+            write_ply(path, rows, harmonics, comments)
+        else:
+            altered = max(altered, write_spz(path, rows, harmonics, comments))
         done(count)
+    if altered:
+        warn(
+            f"up to {max(altered, 0.001):.1%} of a frame's Gaussians have a place, size or colour "
+            "beyond what SPZ holds, and were changed to fit; --format ply keeps them"
+        )
     return paths
 
 
