@@ -4,6 +4,7 @@ import json
 import struct
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import av
@@ -18,7 +19,9 @@ from vtkmodules.util.numpy_support import vtk_to_numpy
 from vtkmodules.vtkIOXML import vtkXMLPolyDataReader
 
 from endo4d import Endo4dError, Run, evaluate, export_as, import_ply, render_map
+from endo4d.api.run import fitted_of
 from endo4d.backends.reference import render as reference
+from endo4d.export.glb import write_glb
 
 
 def parsed(path):
@@ -109,6 +112,7 @@ def polydata(path):
     arrays = {at_points.GetArrayName(k): at_points.GetArray(k) for k in range(at_points.GetNumberOfArrays())}
     arrays |= {"points": data.GetPoints().GetData(), "triangles": data.GetPolys().GetConnectivityArray()}
     assert data.GetFieldData().GetAbstractArray("unit").GetValue(0) == "mm"
+    assert data.GetFieldData().GetAbstractArray("SPACE").GetValue(0) == "RAS"  # or 3D Slicer negates x and y
     return {name: vtk_to_numpy(array) for name, array in arrays.items()}
 
 
@@ -144,7 +148,52 @@ def test_the_glb_holds_the_same_motion(mesh_folder):
     assert np.mean(mesh.face_normals[:, 2] > 0) > 0.99 and mesh.visual.uv[0, 1] > 0.95  # the top, for trimesh
 
 
-def test_khronos_finds_no_fault_in_the_glb(mesh_folder):
+@pytest.fixture(scope="module")
+def long_glb(tiny_run, tmp_path_factory):
+    """450 frames of a triangle whose x is the frame's number."""
+    run, path = fitted_of(tiny_run), tmp_path_factory.mktemp("long") / "tissue.glb"
+    mesh = SimpleNamespace(
+        run=SimpleNamespace(unit="mm", gap_at=lambda frame: frame == 7),
+        camera=run.camera(0),
+        texture=np.zeros((4, 4, 3), np.uint8),
+        pixels=np.eye(3, 2),
+        triangles=np.array([[0, 1, 2]]),
+        positions=lambda frame: np.eye(3)[::-1] + np.array([frame, 0, 0]),
+    )
+    write_glb(path, mesh, list(range(450)), [3 + frame / 25 for frame in range(450)])
+    return path
+
+
+def test_a_long_glb_shows_every_frame_in_parts_that_viewers_play(long_glb):
+    content = long_glb.read_bytes()
+    length = struct.unpack_from("<I", content, 12)[0]
+    about = json.loads(content[20 : 20 + length])
+
+    def values(accessor):
+        view = about["bufferViews"][about["accessors"][accessor]["bufferView"]]
+        return np.frombuffer(content, "<f4", view["byteLength"] // 4, 28 + length + view["byteOffset"])
+
+    def played(node, what, time):
+        (animation,) = about["animations"]
+        (channel,) = (each for each in animation["channels"] if each["target"] == {"node": node, "path": what})
+        sampler = animation["samplers"][channel["sampler"]]
+        times = values(sampler["input"])
+        keys = values(sampler["output"]).reshape(len(times), -1)
+        if sampler["interpolation"] == "STEP":
+            return keys[np.searchsorted(times, time, "right") - 1]
+        return np.array([np.interp(time, times, column) for column in keys.T])
+
+    parts = [about["meshes"][node["mesh"]]["primitives"][0] for node in about["nodes"]]
+    assert max(len(part["targets"]) for part in parts) <= 200 and about["asset"]["extras"]["not_fitted"] == [7]
+    assert [any(node.get("scale", [1])) for node in about["nodes"]] == [True, False, False]
+    for frame in 0, 57.25, 198.5, 199, 199.5, 200, 397.9, 398, 398.1, 449:
+        (shown,) = (node for node in about["scenes"][0]["nodes"] if played(node, "scale", frame / 25).all())
+        moves = [values(target["POSITION"])[0] for target in parts[shown]["targets"]]
+        x = values(parts[shown]["attributes"]["POSITION"])[0] + played(shown, "weights", frame / 25) @ moves
+        assert x == pytest.approx(frame, abs=1e-3)
+
+
+def test_khronos_finds_no_fault_in_the_glb(mesh_folder, long_glb):
     validator = Path(__file__).parents[1] / ".venv" / "node_modules" / "gltf-validator"
     if not validator.exists():
         pytest.skip("`make test` installs gltf-validator, where there is npm")
@@ -152,12 +201,10 @@ def test_khronos_finds_no_fault_in_the_glb(mesh_folder):
         "require(process.argv[1]).validateBytes(new Uint8Array(require('fs').readFileSync(process.argv[2])))"
         ".then(report => console.log(JSON.stringify(report)))"
     )
-    report = json.loads(subprocess.check_output(["node", "-e", script, validator, mesh_folder / "tissue.glb"]))
-    assert (report["issues"]["numErrors"], report["issues"]["numWarnings"], report["info"]["animationCount"]) == (
-        0,
-        0,
-        1,
-    )
+    for path in mesh_folder / "tissue.glb", long_glb:
+        report = json.loads(subprocess.check_output(["node", "-e", script, validator, path]))
+        assert report["issues"]["numErrors"] == report["issues"]["numWarnings"] == 0
+        assert report["info"]["animationCount"] == 1
 
 
 @pytest.mark.parametrize(("view", "width"), [("endoscope", 160), ("orbit", 160), ("stereo", 320), ("beside", 320)])

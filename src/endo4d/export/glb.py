@@ -10,12 +10,16 @@ import numpy as np
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
+from endo4d.export.frames import name_at
 from endo4d.files import atomically
 from endo4d.measurement.mesh import Mesh
 
 _VERTICES, _INDICES, _CLAMP = 34962, 34963, 33071
 _COMPONENTS = {"float32": 5126, "uint32": 5125}
 _UNLIT = "KHR_materials_unlit"  # the footage's light is in its colours already
+# three.js takes a texture layer and a uniform for each target of a mesh. WebGL 2 promises 256 of each, and the
+# shader needs some uniforms for itself.
+_MOST_TARGETS = 200
 
 
 class _Buffer:
@@ -44,38 +48,54 @@ class _Buffer:
         )
         return len(self.accessors) - 1
 
+    def sampler(self, seconds: np.ndarray, values: np.ndarray, interpolation: str) -> dict[str, Any]:
+        return {"input": self.accessor(seconds), "output": self.accessor(values), "interpolation": interpolation}
+
 
 def write_glb(path: Path, mesh: Mesh, frames: list[float], seconds: list[float]) -> None:
-    """Vertices are in the clip's world and unit. The node turns them upright, since glTF's y is up."""
-    buffer, first, camera = _Buffer(), mesh.positions(frames[0]), mesh.camera
+    """Vertices are in the clip's world and unit. The node turns them upright, since glTF's y is up.
+
+    A long clip is in parts, a node each, which the one animation shows in turn.
+    """
+    buffer, camera, times = _Buffer(), mesh.camera, np.array(seconds) - seconds[0]
     Image.fromarray(mesh.texture).save(texture := BytesIO(), "PNG")
-    primitive = {
-        "attributes": {
-            "POSITION": buffer.accessor(first, _VERTICES),
-            "TEXCOORD_0": buffer.accessor((mesh.pixels + 0.5) / (camera.width, camera.height), _VERTICES),
-        },
-        "indices": buffer.accessor(mesh.triangles.ravel(), _INDICES),
-        "targets": [{"POSITION": buffer.accessor(mesh.positions(frame) - first, _VERTICES)} for frame in frames],
-        "material": 0,
-    }
-    keys = {
-        "input": buffer.accessor(np.array(seconds) - seconds[0]),
-        "output": buffer.accessor(np.eye(len(frames)).ravel()),
-    }
+    in_texture = buffer.accessor((mesh.pixels + 0.5) / (camera.width, camera.height), _VERTICES)
+    triangles = buffer.accessor(mesh.triangles.ravel(), _INDICES)
+    # Each part ends with the frame that the next starts with, so that the motion has no jump.
+    starts = list(range(0, max(len(frames) - 1, 1), _MOST_TARGETS - 1))
     upright = Rotation.from_matrix(np.diag([1, -1, -1]) @ camera.rotation.T)
+    nodes, meshes, tracks = [], [], []
+    for part, start in enumerate(starts):
+        own, own_times = frames[start : start + _MOST_TARGETS], times[start : start + _MOST_TARGETS]
+        first = mesh.positions(own[0])
+        primitive = {
+            "attributes": {"POSITION": buffer.accessor(first, _VERTICES), "TEXCOORD_0": in_texture},
+            "indices": triangles,
+            "targets": [{"POSITION": buffer.accessor(mesh.positions(frame) - first, _VERTICES)} for frame in own],
+            "material": 0,
+        }
+        meshes.append({"primitives": [primitive], "extras": {"targetNames": list(map(name_at, own))}})
+        node = {"name": f"tissue ({mesh.run.unit})", "mesh": part, "rotation": upright.as_quat().tolist()}
+        nodes.append(node | ({"name": f"{node['name']} from {name_at(own[0])}", "scale": [0, 0, 0]} if part else {}))
+        tracks.append((part, "weights", buffer.sampler(own_times, np.eye(len(own)).ravel(), "LINEAR")))
+        if len(starts) > 1:  # a scale of 0 is how glTF hides a node without an extension
+            shown = np.outer(np.equal(starts, start), np.ones(3))
+            tracks.append((part, "scale", buffer.sampler(times[starts], shown, "STEP")))
+    channels = [{"sampler": k, "target": {"node": part, "path": what}} for k, (part, what, _) in enumerate(tracks)]
+    about = {"unit": mesh.run.unit, "frames": frames, "not_fitted": list(filter(mesh.run.gap_at, frames))}
     surface = {"baseColorTexture": {"index": 0}, "metallicFactor": 0}
     content = {
-        "asset": {"version": "2.0", "generator": "endo4d", "extras": {"unit": mesh.run.unit, "frames": frames}},
+        "asset": {"version": "2.0", "generator": "endo4d", "extras": about},
         "extensionsUsed": [_UNLIT],
         "scene": 0,
-        "scenes": [{"nodes": [0]}],
-        "nodes": [{"name": f"tissue ({mesh.run.unit})", "mesh": 0, "rotation": upright.as_quat().tolist()}],
-        "meshes": [{"primitives": [primitive]}],
+        "scenes": [{"nodes": list(range(len(nodes)))}],
+        "nodes": nodes,
+        "meshes": meshes,
         "materials": [{"pbrMetallicRoughness": surface, "doubleSided": True, "extensions": {_UNLIT: {}}}],
         "textures": [{"source": 0, "sampler": 0}],
         "samplers": [{"wrapS": _CLAMP, "wrapT": _CLAMP}],
         "images": [{"bufferView": buffer.view(texture.getvalue()), "mimeType": "image/png"}],
-        "animations": [{"samplers": [keys], "channels": [{"sampler": 0, "target": {"node": 0, "path": "weights"}}]}],
+        "animations": [{"samplers": [sampler for *_, sampler in tracks], "channels": channels}],
         "accessors": buffer.accessors,
         "bufferViews": buffer.views,
         "buffers": [{"byteLength": len(buffer.data)}],

@@ -10,6 +10,8 @@ from endo4d.files import atomically
 from endo4d.measurement.mesh import Mesh
 
 _TYPES = {"float32": "Float32", "float64": "Float64", "int32": "Int32", "uint8": "UInt8"}
+# 3D Slicer takes a file that names none for LPS, and negates x and y. RAS keeps the numbers, as OpenIGTLink does.
+_SPACE = "RAS"
 
 
 def write_polydata(path: Path, mesh: Mesh, frame: float, time: float) -> None:
@@ -20,8 +22,8 @@ def write_polydata(path: Path, mesh: Mesh, frame: float, time: float) -> None:
     about = SubElement(data, "FieldData")
     _array(about, "TimeValue", np.array([time], float))
     _array(about, "reference_frame", np.array([mesh.reference], float))
-    unit = SubElement(about, "Array", type="String", Name="unit", NumberOfTuples="1", format="ascii")
-    unit.text = " ".join(map(str, [*mesh.run.unit.encode(), 0]))
+    _text(about, "unit", mesh.run.unit)
+    _text(about, "SPACE", _SPACE)
     piece = SubElement(data, "Piece", NumberOfPoints=str(len(now.positions)), NumberOfPolys=str(len(mesh.triangles)))
     at_points = SubElement(piece, "PointData", Scalars="color", Vectors="displacement")
     _array(at_points, "color", mesh.colors(frame, now.positions))
@@ -50,6 +52,11 @@ def _array(parent: Element, name: str, values: np.ndarray) -> None:
     sizes = {"NumberOfTuples": str(len(values)), "NumberOfComponents": str(values[0].size)}
     array = SubElement(parent, "DataArray", sizes, type=_TYPES[values.dtype.name], Name=name, format="binary")
     array.text = b64encode(values.nbytes.to_bytes(4, "little") + values.tobytes()).decode()
+
+
+def _text(parent: Element, name: str, text: str) -> None:
+    array = SubElement(parent, "Array", type="String", Name=name, NumberOfTuples="1", format="ascii")
+    array.text = " ".join(map(str, [*text.encode(), 0]))
 
 
 def _write(path: Path, root: Element) -> None:
