@@ -6,7 +6,7 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 from endo4d.backends.reference.ssim import ssim_map_reference
 from endo4d.evaluation.blends import flow_blend, neighbour_blend
-from endo4d.evaluation.scores import image_scores, ssim_map
+from endo4d.evaluation.scores import image_scores
 
 SETTINGS = {"gaussian_weights": True, "use_sample_covariance": False, "channel_axis": 2, "data_range": 1}
 
@@ -33,10 +33,12 @@ def test_scores_agree_with_scikit_image(pair):
     assert scores["ssim_tissue"] == pytest.approx(full[5:-5, 5:-5][tissue].mean())
 
 
-def test_the_training_ssim_is_the_scored_one(pair):
-    x, y = pair[0] / 255, pair[1] / 255
-    trained = ssim_map_reference(*(torch.tensor(image).permute(2, 0, 1) for image in (x, y))).permute(1, 2, 0)
-    np.testing.assert_allclose(trained, ssim_map(x, y), atol=1e-4)
+@pytest.mark.parametrize("size", [(80, 100), (7, 33), (1, 21)])
+def test_the_training_ssim_is_the_scored_one(pair, size):
+    image, truth, tissue = (each[: size[0], : size[1]] for each in pair)
+    trained = ssim_map_reference(*(torch.tensor(x * tissue[..., None] / 255).permute(2, 0, 1) for x in (image, truth)))
+    scores, trained = image_scores(image, truth, tissue), trained.permute(1, 2, 0).numpy()
+    assert (scores["ssim"], scores["ssim_tissue"]) == pytest.approx((trained.mean(), trained[tissue].mean()), abs=1e-5)
 
 
 def test_the_flow_blend_recovers_a_shift_that_the_neighbour_blend_blurs(pair):

@@ -19,6 +19,7 @@ from endo4d.estimate.context import Context
 from endo4d.estimate.networks import Networks, network_device
 from endo4d.estimate.supplied import DepthFunction, FlowFunction, MaskFunction, Supplied, TrackerFunction
 from endo4d.evaluation.inspection import inspect_recording
+from endo4d.evaluation.limits import Use
 from endo4d.evaluation.scoring import evaluate_run
 from endo4d.export import batch
 from endo4d.export.frames import write_png
@@ -209,9 +210,11 @@ def run_demo(
 
 
 def _write_report(run: Run, source: Named, scores: dict[str, Any] | None = None) -> None:
-    from endo4d.export.report import write_report  # a fit without one need not wait for Matplotlib
+    from endo4d.export.report import write_report  # a fit without one need not wait for its imports
 
-    write_report(fitted_of(run), source, scores)
+    verdict = write_report(fitted_of(run), source, scores)
+    for use in Use:
+        note(f"Trust it for {use}? {verdict.line(use)}")
     note(f"Report: {run.folder / REPORT} (it contains footage)")
 
 

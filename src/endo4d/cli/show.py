@@ -17,6 +17,8 @@ _err = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
 _ROWS = {
     "Preset": "{preset}",
+    "Trust it for looking?": "{verdict[looking]}",
+    "Trust it for measuring?": "{verdict[measuring]}",
     "Scored on": "{scored_on} frames",
     "Tissue share": "{tissue_share:.0%}",
     "PSNR / SSIM, masked pixels zeroed": "{psnr:.2f} / {ssim:.4f}",
@@ -25,6 +27,8 @@ _ROWS = {
     "PSNR / SSIM, tissue only": "{psnr_tissue:.2f} / {ssim_tissue:.4f}",
     "  neighbour blend": "{neighbour_blend[psnr_tissue]:.2f} / {neighbour_blend[ssim_tissue]:.4f}",
     "  flow blend": "{flow_blend[psnr_tissue]:.2f} / {flow_blend[ssim_tissue]:.4f}",
+    "The report's sample, masked pixels zeroed": "{report_sample[psnr]:.2f} / {report_sample[ssim]:.4f}",
+    "  tissue only": "{report_sample[psnr_tissue]:.2f} / {report_sample[ssim_tissue]:.4f}",
     "Scored pixels that never trained": "{untrained[share]:.2%}",
     "  without them, masked pixels zeroed": "{untrained[without][psnr]:.2f} / {untrained[without][ssim]:.4f}",
     "  without them, tissue only": "{untrained[without][psnr_tissue]:.2f} / {untrained[without][ssim_tissue]:.4f}",
@@ -145,9 +149,13 @@ def scores(results: list[dict[str, Any]], warned: Sequence[str] = ()) -> None:
             table.add_row(label, *cells)
     _out.print(table)
     for result in results:
+        on = f" on {result['run']}" if len(results) > 1 else ""
+        for finding in result["verdict"]["findings"]:
+            if {finding["looking"], finding["measuring"]} - {"yes", None}:
+                _out.print(f"Doubt{on}: {finding['found']}. {finding['remedy']}", soft_wrap=True)
         for note in result["notes"]:
             if f"{result['run']}: {note}" not in warned:
-                _out.print(f"Note{' on ' + result['run'] if len(results) > 1 else ''}: {note}", soft_wrap=True)
+                _out.print(f"Note{on}: {note}", soft_wrap=True)
 
 
 def _cell(template: str, result: dict[str, Any]) -> str:

@@ -1,10 +1,11 @@
 """What a held-out frame scores with no model at all, from the training frames on either side of it."""
 
+import cv2
 import numpy as np
 
 from endo4d.evaluation.scores import Color
 from endo4d.imaging.optical_flow import optical_flow
-from endo4d.imaging.sampling import sample
+from endo4d.imaging.sampling import warp
 
 
 def neighbour_blend(before: Color, after: Color) -> Color:
@@ -14,12 +15,8 @@ def neighbour_blend(before: Color, after: Color) -> Color:
 
 def flow_blend(before: Color, after: Color) -> Color:
     """Both frames, warped half-way by optical flow."""
-    rows, columns = np.indices(before.shape[:2], np.float32)
-    warped = [
-        sample(
-            one.astype(np.float32),
-            (np.stack([columns, rows], 2) - optical_flow(one, other, "quick") / 2).reshape(-1, 2),
-        )
+    first, second = (
+        warp(one.astype(np.float32), optical_flow(one, other, "quick") * np.float32(-0.5))
         for one, other in ((before, after), (after, before))
-    ]
-    return np.rint((warped[0] + warped[1]) / 2).astype(np.uint8).reshape(before.shape)
+    )
+    return cv2.addWeighted(first, 0.5, second, 0.5, 0, dtype=cv2.CV_8U)  # type: ignore[return-value]

@@ -25,6 +25,8 @@ class Original:
         self._chunks: dict[int, Future[list[np.ndarray]]] = {}
         self._reader = ThreadPoolExecutor(1)
         self._last: dict[Path, Source] = {}
+        self.differs = False
+        """Whether a part that was read is not what was fitted."""
 
     def part(self, window: Window) -> Source:
         """A window's frames, decoded. The last ones asked for are kept."""
@@ -38,6 +40,7 @@ class Original:
         source = self._recording.part(window.frames)
         digest = image_digest(source.clip.color[0]) if window.record.is_live else clip_digest(source.clip)
         if digest != window.record.source_sha256:
+            self.differs = True
             self._notes.append(f"{self._recording.name} is not exactly the clip that was fitted: its content differs")
         return source
 

@@ -12,13 +12,17 @@ from endo4d.runs.window import Window
 
 
 def right_eye_errors(run: FittedRun, window: Window, clip: DecodedClip, index: int) -> Scores | None:
-    """How far the two lie apart on tissue that both eyes see, by optical flow, in pixels of the working size."""
+    """How far the two lie apart on tissue that both eyes see, by optical flow, in pixels of the working size.
+
+    `depth_share` is the median as a share of the disparity. `scale_ratio` is the run's scale over the calibration's.
+    """
     offsets = window.record.provenance.right_eye or EyeOffsets()
     frame = float(clip.frames[index] + offsets.lead)
     if clip.right is None or not window.record.baseline or not window.frames[0] <= frame <= window.frames[-1]:
         return None
     if run.window_at(frame) is not window or run.gap_at(frame):
         return None
+    is_in_mm = clip.unit == window.record.unit == "mm"
     left, baseline = run.camera(frame).resized(*window.record.working_size), window.record.baseline
     baseline *= window.placement.scale
     disparity = disparity_of(run.render(frame, left).depth, baseline * left.fx)
@@ -27,4 +31,5 @@ def right_eye_errors(run: FittedRun, window: Window, clip: DecodedClip, index: i
     drawn, real = run.draw(frame, left.beside(baseline)), in_line(clip.right[index], offsets)
     apart = optical_flow(np.where(scored[..., None], drawn, real), real)[scored]
     median, worst = np.percentile(np.linalg.norm(apart, axis=1), [50, 90]).tolist()
-    return {"median_px": median, "p90_px": worst}
+    found = {"median_px": median, "p90_px": worst, "depth_share": median / max(float(np.median(disparity)), 1e-9)}
+    return found | ({"scale_ratio": window.record.baseline / clip.baseline} if clip.baseline and is_in_mm else {})

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 
 import cv2
 import numpy as np
-from jaxtyping import Bool, Float, UInt8
+from jaxtyping import Bool, UInt8
+
+from endo4d.backends.cpu.compare import compared
 
 Color = UInt8[np.ndarray, "row col 3"]
 Tissue = Bool[np.ndarray, "row col"]
@@ -18,27 +20,19 @@ def psnr(mean_squared_error: float) -> float:
     return float(-10 * np.log10(max(mean_squared_error, 10 ** (-_BEST_PSNR / 10))))
 
 
-def ssim_map(x: Float[np.ndarray, "row col 3"], y: Float[np.ndarray, "row col 3"]) -> Float[np.ndarray, "row col 3"]:
-    """Window 11, sigma 1.5, zeros outside the image, as the papers' code has it."""
-
-    def blur(image: np.ndarray) -> np.ndarray:
-        return cv2.GaussianBlur(image, (11, 11), 1.5, borderType=cv2.BORDER_CONSTANT)
-
-    mean_x, mean_y = blur(x), blur(y)
-    squares, product = mean_x**2 + mean_y**2, mean_x * mean_y
-    structure = (2 * (blur(x * y) - product) + 0.03**2) / (blur(x * x + y * y) - squares + 0.03**2)
-    return (2 * product + 0.01**2) / (squares + 0.01**2) * structure
-
-
 def image_scores(image: Color, truth: Color, tissue: Tissue) -> Scores:
-    """The published kind zeroes masked pixels in both images and counts them as perfect."""
-    x, y = (each * (tissue[..., None] / np.float32(255)) for each in (image, truth))
-    error, ssim = (cv2.transform(each, np.full((1, 3), 1 / 3)).astype(float) for each in ((x - y) ** 2, ssim_map(x, y)))
+    """The published kind zeroes masked pixels in both images and counts them as perfect.
+
+    SSIM has a window of 11, a sigma of 1.5 and zeros outside the image, as in the papers' code.
+    """
+    counted = cv2.cvtColor(tissue.astype(np.uint8), cv2.COLOR_GRAY2RGB).view(bool)
+    rows = (np.ascontiguousarray(each).reshape(len(tissue), -1) for each in (image, truth, counted))
+    (error, ssim, ssim_tissue), on_tissue = compared(*rows).sum(1), 3 * np.count_nonzero(tissue)
     return {
-        "psnr": psnr(error.mean()),
-        "ssim": float(ssim.mean()),
-        "psnr_tissue": psnr(error[tissue].mean()),
-        "ssim_tissue": float(ssim[tissue].mean()),
+        "psnr": psnr(error / image.size),
+        "ssim": float(ssim / image.size),
+        "psnr_tissue": psnr(error / on_tissue),
+        "ssim_tissue": float(ssim_tissue / on_tissue),
     }
 
 

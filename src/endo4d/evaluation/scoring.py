@@ -1,7 +1,6 @@
 """Scoring a run against its source."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from pathlib import Path
@@ -9,23 +8,25 @@ from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float32, Int
+from jaxtyping import Bool, Int
 
 from endo4d.backends.threads import side_by_side
 from endo4d.data.pixels import resize_tissue
 from endo4d.data.provenance import UNIT_WORDS
 from endo4d.data.source import PHANTOM, Named, Source, phantom_of
 from endo4d.errors import Endo4dError, Unavailable
-from endo4d.estimate.depth.stereo import matched_depth
 from endo4d.estimate.screening.round_view import round_view
 from endo4d.evaluation.blends import flow_blend, neighbour_blend
+from endo4d.evaluation.depth_scores import depth_scores
 from endo4d.evaluation.original import Original, original_source
 from endo4d.evaluation.perceptual import LEAST_SIDE, Lpips, load_lpips
+from endo4d.evaluation.probe import evenly
 from endo4d.evaluation.right_eye import right_eye_errors
 from endo4d.evaluation.scores import Color, Scores, Tissue, image_scores, mean_scores
 from endo4d.evaluation.truth import phantom_errors
 from endo4d.evaluation.truth_tracks import track_scores
 from endo4d.evaluation.untrained import FrameSplit, ever_trained, split_frame, untrained_of, untrained_warning
+from endo4d.evaluation.verdict import verdict_of
 from endo4d.progress import Progress, silently
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.saved import count_gaussians
@@ -36,6 +37,9 @@ _Images = tuple[Color, Color, Tissue]
 
 _PLAYBACK_FRAMES = 60
 _MOST_VGG_FRAMES = 32  # each takes seconds; the benchmarks hold out up to 20
+_REPORTED_PIXELS = 100_000_000  # 305 frames of 640x512; past this, the report scores a sample
+_FEWEST_SAMPLED, _MOST_SAMPLED, _SAMPLED_PIXELS = 4, 20, 12_000_000
+_SHAPE_FRAMES = 8
 
 
 class _ScoredFrame(NamedTuple):
@@ -77,7 +81,7 @@ def evaluate_run(
     result |= dict.fromkeys(["scored_on", "frames", "tissue_share", "psnr", "ssim", "psnr_tissue", "ssim_tissue"])
     result |= dict.fromkeys(["lpips", "lpips_variant"])
     result |= dict.fromkeys(["untrained", "neighbour_blend", "flow_blend", "depth", "phantom", "per_frame"])
-    result["right_eye"] = None
+    result |= dict.fromkeys(["right_eye", "report_sample", "source_differs", "source_is_stereo"])
     if not run.finished:
         notes.append("the fit is unfinished, so this is its last checkpoint")
     if not run.has_scale:
@@ -90,7 +94,7 @@ def evaluate_run(
     else:
         gone = "is a PLY file, with no frames" if record.is_imported else "is gone"
         notes.append(f"the source {record.source} {gone}, so image and depth scores are left out; give --source")
-    return result | {"notes": list(dict.fromkeys(notes))}
+    return result | {"verdict": verdict_of(run, opened, result).as_json(), "notes": list(dict.fromkeys(notes))}
 
 
 def _lpips_for(run: FittedRun, with_vgg: bool, notes: list[str]) -> Lpips | None:
@@ -127,18 +131,18 @@ def source_scores(
     masks: str | Path | None = None,
     truth_depth: str | Path | None = None,
     *,
-    most_frames: int | None = None,
+    for_report: bool = False,
     lpips: Lpips | None = None,
     progress: Progress = silently,
 ) -> dict[str, Any]:
-    """With `most_frames`, quickly: only the images of that many frames, evenly spread."""
+    """`for_report` gives the same scores of images and shape, but of a long recording only its `report_sample`."""
     record, depths, right_eye = run.record, list[Scores](), list[Scores]()
     for frames in run.held_out, np.array(record.trained, int):
         frames = np.array([frame for frame in frames if not run.gap_at(frame)], int)
-        if most_frames and len(frames) > most_frames:
-            notes.append(f"{most_frames} of {len(frames)} frames are scored here; `endo4d eval` scores them all")
-            frames = _spread(frames, most_frames)
-        perceived = _spread(frames, _MOST_VGG_FRAMES) if lpips and lpips.variant == "vgg" else frames
+        sample, count = _report_frames(run, frames), len(frames)
+        frames, few = sample if for_report else frames, evenly(sample, _SHAPE_FRAMES)
+        for_eyes = sample if np.isin(sample, run.held_out).all() else few
+        perceived = evenly(frames, _MOST_VGG_FRAMES) if lpips and lpips.variant == "vgg" else frames
         scores = list[_ScoredFrame]()
         for window, own in groupby(frames, run.window_at):
             source = original.part(window)
@@ -152,12 +156,17 @@ def source_scores(
                 notes.append(
                     "the source has no masks, so the run's own model-labelled ones are used; give --masks for others"
                 )
-            indices = window.frames.searchsorted([row.frame for row in found]).tolist()
-            right_eye += filter(None, map(partial(right_eye_errors, run, window, source.clip), indices))
-            if found and not most_frames:
-                depths += _depth_scores(run, window, source, indices, truth_depth, notes)
+            has_tissue, is_phantom = np.isin(window.frames, [row.frame for row in found]), source.footage is None
+            indices = np.flatnonzero(has_tissue & np.isin(window.frames, for_eyes)).tolist()
+            right_eye += filter(None, side_by_side(partial(right_eye_errors, run, window, source.clip), indices))
+            if truth_depth or not source.clip.has_measured_depth:
+                has_tissue &= not for_report  # matching two eyes anew would outlast the rest of the report
+            else:
+                has_tissue &= np.isin(window.frames, few)
+            if has_tissue.any():
+                depths += depth_scores(run, window, source, np.flatnonzero(has_tissue).tolist(), truth_depth, notes)
             scores += found
-            is_phantom = source.footage is None
+            is_stereo = source.clip.right is not None
             del source  # before the next is read
         if scores:
             break
@@ -168,38 +177,54 @@ def source_scores(
     if record.gaps:
         count = sum(run.gap_at(frame) is not None for frame in record.frames)
         notes.append(f"{count} of {len(record.frames)} frames are not fitted, and are not scored")
-    scored, shares, ours, neighbours, flows, splits = zip(*scores, strict=True)
+    against = "truth" if truth_depth or is_phantom else "input"
     result: dict[str, Any] = {
-        **mean_scores(ours),
+        **_means(scores),
         "scored_on": "held-out" if held_out else "training",
-        "frames": list(scored),
-        "tissue_share": float(np.mean(shares)),
-        "untrained": untrained_of(splits),
+        "untrained": untrained_of([row.untrained for row in scores]),
         "per_frame": [
-            {"frame": frame} | row | {"flow_blend_psnr": flow.get("psnr"), "neighbour_blend_psnr": plain.get("psnr")}
-            for frame, row, flow, plain in zip(scored, ours, flows, neighbours, strict=True)
+            {"frame": row.frame}
+            | row.ours
+            | {"flow_blend_psnr": row.flow_blend.get("psnr"), "neighbour_blend_psnr": row.neighbour_blend.get("psnr")}
+            for row in scores
         ],
-        "neighbour_blend": mean_scores(neighbours) or None,
-        "flow_blend": mean_scores(flows) or None,
-        "right_eye": mean_scores(right_eye) or None,
+        "right_eye": mean_scores(right_eye) | {"frames": len(right_eye)} if right_eye else None,
+        "depth": mean_scores(depths) | {"frames": len(depths), "against": against, "unit": run.unit}
+        if depths
+        else None,
+        "report_sample": None,
+        "source_differs": original.differs,
+        "source_is_stereo": is_stereo,
     }
+    if len(sample) < count and (sampled := [row for row in scores if row.frame in sample]):
+        result["report_sample"] = _means(sampled) | {"out_of": count}
     if doubt := untrained_warning(result["untrained"], result["psnr_tissue"], other_masks=masks is not None):
         notes.append(doubt)
     if lpips and "lpips" in result:
         result["lpips_variant"] = lpips.variant
-        if (count := sum("lpips" in row for row in ours)) < len(ours):
-            notes.append(f"LPIPS is of {count} of the {len(ours)} scored frames, evenly spread")
-    if most_frames:
-        return result
-    against = "truth" if truth_depth or is_phantom else "input"
-    result["depth"] = mean_scores(depths) | {"against": against, "unit": run.unit} if depths else None
-    if is_phantom and (phantom := phantom_of(PHANTOM)):
-        result["phantom"] = phantom_errors(run, phantom, np.array(scored), run.frames)
+        if (count := sum("lpips" in row.ours for row in scores)) < len(scores):
+            notes.append(f"LPIPS is of {count} of the {len(scores)} scored frames, evenly spread")
+    if is_phantom and not for_report and (phantom := phantom_of(PHANTOM)):
+        result["phantom"] = phantom_errors(run, phantom, np.array(result["frames"]), run.frames)
     return result
 
 
-def _spread(frames: Int[np.ndarray, " frame"], most: int) -> Int[np.ndarray, " chosen"]:
-    return frames[np.linspace(0, len(frames) - 1, min(most, len(frames))).round().astype(int)]
+def _means(scores: Sequence[_ScoredFrame]) -> dict[str, Any]:
+    scored, shares, ours, neighbours, flows, _ = zip(*scores, strict=True)
+    return {
+        **mean_scores(ours),
+        "frames": list(scored),
+        "tissue_share": float(np.mean(shares)),
+        "neighbour_blend": mean_scores(neighbours) or None,
+        "flow_blend": mean_scores(flows) or None,
+    }
+
+
+def _report_frames(run: FittedRun, frames: Int[np.ndarray, " frame"]) -> Int[np.ndarray, " chosen"]:
+    pixels = run.record.lens.width * run.record.lens.height
+    if len(frames) * pixels <= _REPORTED_PIXELS:
+        return frames
+    return evenly(frames, min(max(_SAMPLED_PIXELS // pixels, _FEWEST_SAMPLED), _MOST_SAMPLED))
 
 
 def _frame_scores(
@@ -215,13 +240,14 @@ def _frame_scores(
 
     def score(job: tuple[np.integer, tuple[Color, list[Color]], Tissue]) -> tuple[_ScoredFrame, _Images]:
         index, (truth, sides), tissue = job
-        color = run.render(source.clip.frames[index]).color
+        frame = int(window.frames[index])
+        color = run.draw(frame, run.camera(frame))
         ours = image_scores(color, truth, tissue)
         split = split_frame(color, truth, tissue, trained, ours)
         plain, flow = (
             image_scores(blend(*sides), truth, tissue) if sides else {} for blend in (neighbour_blend, flow_blend)
         )
-        return _ScoredFrame(int(window.frames[index]), tissue.mean(), ours, plain, flow, split), (color, truth, tissue)
+        return _ScoredFrame(frame, tissue.mean(), ours, plain, flow, split), (color, truth, tissue)
 
     images, tissues = (
         _with_neighbours(source, scored, np.isin(window.frames, window.record.trained)),
@@ -263,39 +289,3 @@ def _with_neighbours(
             held.update([next(coming)])
         held = {key: color for key, color in held.items() if key >= min([index, *beside])}
         yield held[index], [held[other] for other in beside]
-
-
-def _depth_scores(
-    run: FittedRun, window: Window, source: Source, indices: Sequence[int], truth: str | Path | None, notes: list[str]
-) -> list[Scores]:
-    """At the working size."""
-    clip, rescale, rows = (
-        replace(source.clip, provenance=window.record.provenance),
-        bool(truth) and not run.has_scale,
-        [],
-    )
-    maps = source.depths(truth, notes) if truth else clip.depth if clip.has_measured_depth else None
-    if maps is None and (clip.right is None or window.record.depth_is_prior):
-        notes.append("the source has no measured depth, so depth error is left out; give --truth-depth")
-        return []
-    for index in indices:
-        wanted, time = matched_depth(clip, index)[0] if maps is None else maps[index], window.record.times[index]
-        tissue = clip.tissue[index] & (window.masks.aperture if clip.has_masks else window.masks.tissue(time))
-        if (known := tissue & (wanted > 0)).any():
-            drawn = run.render(clip.frames[index], run.camera(clip.frames[index]).resized(*wanted.shape[::-1])).depth
-            rows.append(_depth_errors(drawn[known], wanted[known], rescale))
-    if not rows:
-        where, there = (f" from {window.frames[0]} to {window.frames[-1]}", " there") if clip.is_part else ("", "")
-        notes.append(f"no scored frame{where} has a known depth on tissue, so depth error is left out{there}")
-    elif rescale:
-        notes.append("the truth was scaled to the run's relative unit in each frame, by their medians")
-    return rows
-
-
-def _depth_errors(
-    drawn: Float32[np.ndarray, " n"], wanted: Float32[np.ndarray, " n"], rescale: bool
-) -> dict[str, float]:
-    """A hole counts as depth 0, so that leaving tissue out is no way to score."""
-    wanted = wanted.astype(np.float64) * (max(np.median(drawn), 1e-12) / np.median(wanted) if rescale else 1)
-    error = np.abs(drawn - wanted)
-    return {"rmse": np.sqrt(np.mean(error**2)), "median": np.median(error), "abs_rel": np.mean(error / wanted)}

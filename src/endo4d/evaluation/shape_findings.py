@@ -1,0 +1,128 @@
+"""Whether a run's shape and scale rest on measurements, and agree with them."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from endo4d.evaluation.limits import DEPTH, FARTHEST_MM, NEAREST_MM, PARALLAX, Judgement, Trust, pixel_limit
+from endo4d.evaluation.probe import Probe
+from endo4d.runs.fitted import FittedRun
+from endo4d.runs.record import Record
+
+GIVE_SOURCE = "Run `endo4d eval RUN --source SOURCE` with the footage that was fitted."
+_STEREO = "fit calibrated stereo or metric depth"
+_MEAN = f"The mean difference on tissue, as a share of the depth. {DEPTH.words()}"
+_LOOK_AT_DEPTH = "Look at the depth with `endo4d inspect`, and fit with `--preset default`."
+_BASIS = "Two eyes or a sensor measure depth; one eye must travel to find it, and else can only guess."
+
+
+def shape_findings(run: FittedRun, scores: Mapping[str, Any], probes: list[Probe]) -> Iterator[Judgement]:
+    """`scores` are `source_scores`, or empty without the source."""
+    record = run.record
+    depth, eye = scores.get("depth"), scores.get("right_eye")
+    has_truth = bool(depth and depth["against"] == "truth")
+    if record.depth_is_prior:
+        yield _one_eye(record)
+    elif eye:
+        yield _right_eye(record, eye, scores["scored_on"] == "held-out")
+    elif not has_truth:
+        yield _given_depth(scores)
+    if depth and has_truth:
+        trust, found = DEPTH.trust(depth["abs_rel"]), f"the depth is {depth['abs_rel']:.1%} from the truth"
+        yield Judgement("truth", "True depth", trust, trust, found, _MEAN, _LOOK_AT_DEPTH, depth["abs_rel"])
+    yield _scale(run, (eye or {}).get("scale_ratio"), probes)
+    if record.provenance.focal_is_assumed and not record.provenance.focal_error:
+        yield Judgement(
+            "focal",
+            "Lens",
+            None,
+            Trust.NO if record.depth_is_prior else Trust.WITH_CARE,
+            "the focal length was assumed",
+            "Lengths across the view are off by as much as it is, and no error bar allows for that.",
+            "Fit again with `--calibration` or `--focal`.",
+        )
+    if run.camera_moves and not all(window.record.poses_were_given for window in run.windows):
+        yield Judgement(
+            "camera",
+            "Camera's path",
+            None,
+            Trust.WITH_CARE,
+            "the camera's path was estimated",
+            "Motion that all the tissue shares, such as breathing, passes for the camera's. Error bars leave that out.",
+            "Rely on distances and strain, not on displacement or velocity; or give poses.",
+        )
+
+
+def _one_eye(record: Record) -> Judgement:
+    found = f"the shape rests on {record.shape_evidence}"
+    if not record.provenance.parallax:
+        remedy = f"Look from the endoscope only, and use only x and y of tracks. For 3D, move the camera, or {_STEREO}."
+        return Judgement("shape", "Shape", Trust.WITH_CARE, Trust.NO, found, _BASIS, remedy)
+    trust = max(PARALLAX.trust(record.depth_error), Trust.WITH_CARE)
+    return Judgement(
+        "shape",
+        "Shape",
+        Trust.WITH_CARE if trust is Trust.NO else Trust.YES,
+        trust,
+        found,
+        f"One eye misses motion along its rays, so displacement and strain read low. No past {PARALLAX.no:.0%}.",
+        f"Quote lengths with `--errors`. For better, travel further while the tissue rests, or {_STEREO}.",
+        record.depth_error,
+    )
+
+
+def _right_eye(record: Record, eye: Mapping[str, float], held_out: bool) -> Judgement:
+    most = pixel_limit(max(record.working_size)).no
+    trust = max(DEPTH.trust(eye["depth_share"]), Trust.WITH_CARE if eye["p90_px"] > most else Trust.YES)
+    between = " Fast motion also puts held-out frames off: fit without `--holdout`." if held_out else ""
+    return Judgement(
+        "shape",
+        "Shape",
+        trust,
+        trust,
+        f"the right eye is drawn {eye['median_px']:.2f} px from the recorded one, which is {eye['depth_share']:.1%} "
+        f"of the depth, and a tenth of the tissue over {eye['p90_px']:.2f} px",
+        f"It is the one real second view, so it tests the shape, but not the calibration. {DEPTH.words()} "
+        f"Care too if that tenth is past {most:.1f} px.",
+        f"Check the calibration and the eyes' timing with `endo4d inspect`, and keep points away from glare.{between}",
+        eye["depth_share"],
+    )
+
+
+def _given_depth(scores: Mapping[str, Any]) -> Judgement:
+    if not (depth := scores.get("depth")):
+        remedy = "Run `endo4d eval RUN --truth-depth DIR`." if scores else GIVE_SOURCE
+        found = "the shape could not be compared with measured depth or a second eye"
+        return Judgement("shape", "Shape", Trust.UNKNOWN, Trust.UNKNOWN, found, _BASIS, remedy)
+    trust, found = DEPTH.trust(depth["abs_rel"]), f"the model is {depth['abs_rel']:.1%} from the depth that was given"
+    remedy = _LOOK_AT_DEPTH if trust else "Check it with a second eye, or with `endo4d eval RUN --truth-depth DIR`."
+    if scores["source_is_stereo"]:
+        trust, found = max(trust, Trust.UNKNOWN), f"{found}, which the right eye did not confirm"
+        remedy = "Look at both with `endo4d inspect`; remove the depth to have it matched between calibrated eyes."
+    else:
+        found += ", which nothing has checked"
+    return Judgement("shape", "Shape", trust, max(trust, Trust.WITH_CARE), found, _MEAN, remedy, depth["abs_rel"])
+
+
+def _scale(run: FittedRun, ratio: float | None, probes: list[Probe]) -> Judgement:
+    distances = [depth for probe in probes for depth in probe.depths[:, 1] if np.isfinite(depth)]
+    distance = float(np.median(distances)) if distances else None
+    trust, found, remedy = Trust.YES, f"lengths are in {run.unit}", "Check `--depth-scale` and the calibration's unit."
+    if not run.has_scale:
+        trust, found = Trust.WITH_CARE, "the scale is unknown, so lengths are not millimetres"
+        flags = "`--depth-scale` or `--calibration`" if not run.record.depth_is_prior else "calibrated stereo"
+        remedy = f"Use ratios and strain only, give `measure` a `--known-length`, or fit again with {flags}."
+    elif ratio and abs(ratio - 1) > DEPTH.care:
+        trust, found = DEPTH.trust(abs(ratio - 1)), f"the depth is {ratio:.3g} times what the calibrated eyes show"
+    elif distance is None:
+        trust, found = Trust.UNKNOWN, "no tissue is drawn to judge the scale by"
+    elif not NEAREST_MM <= distance <= FARTHEST_MM:
+        trust, found = Trust.NO, f"the tissue would be {distance:.3g} mm away, so the unit is wrong"
+    else:
+        found += f", and the tissue is {distance:.0f} mm away"
+    meaning = (
+        "Millimetres are only as right as the calibration or the depth's unit. "
+        f"Endoscopes work at {NEAREST_MM} to {FARTHEST_MM} mm."
+    )
+    return Judgement("scale", "Scale", None, trust, found, meaning, remedy, distance)
