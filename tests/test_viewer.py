@@ -86,12 +86,12 @@ def test_a_whole_visit(viewer, page, truth_run):
     reading = page.get_by_text(re.compile(r"A to B: [\d.]+ ± [\d.]+ mm"))
     truth = np.linalg.norm(np.diff(TRUTH.tracks(np.array([[30, 40], [70, 100]]), 12), axis=1)[:, 0], axis=1)
     assert float(re.search(r"B: ([\d.]+) ±", reading.inner_text())[1]) == pytest.approx(truth[12], rel=0.03)
-    expect(page.get_by_text("A to B (mm)")).to_be_visible()
+    expect(page.get_by_text("distance (mm)")).to_be_visible()
     with page.expect_download(lambda download: download.suggested_filename == "distance.csv") as download:
         page.get_by_role("button", name="Download CSV").click()
     rows = csv.DictReader(download.value.path().read_text().splitlines())
     assert [float(row["distance"]) for row in rows] == pytest.approx(truth, rel=0.03)
-    page.get_by_role("button", name="Clear points").click()
+    page.get_by_role("button", name="Clear").click()
     until(lambda: alike(shown := panes(page)[0], truth_run.render(12).color) and shown[40, 30, 0] > 40)
 
     for layer in "depth", "normal", "displacement", "strain", "evidence":

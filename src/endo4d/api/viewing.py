@@ -18,7 +18,10 @@ class Viewer:
             warn(f"anyone who can reach {self.url} can see the footage; there is no password")
 
     def show(self, run: Run, source: Named | None = None) -> None:
-        """An unfinished run is shown anew as each of its windows ends. `source` is for a clip that has moved."""
+        """An unfinished run is shown anew as each of its windows ends. `source` is for a clip that has moved.
+
+        If the source cannot be read, it warns and shows the model alone.
+        """
         fitted = fitted_of(run)
         warn_if_unfinished(run)
         for message in self._server.show(fitted, source):
@@ -27,7 +30,7 @@ class Viewer:
             self._server.follow(run.folder, source, fitted.backend)
 
     def close(self) -> None:
-        """Stop serving."""
+        """Stop serving. Open tabs keep the last picture, and say that the viewer has closed."""
         self._server.close()
 
     def __enter__(self) -> Self:

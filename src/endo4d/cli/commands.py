@@ -42,8 +42,8 @@ def fit(view: bool, host: str, port: int, **flags: Any) -> None:
         print(f"Viewer: {viewer.url}", flush=True)
         with show.progress():
             run = endo4d.fit_clip(viewer=viewer, **flags)
+        viewer.show(run, flags["source"])
         if sys.stdin.isatty():  # a script must not be left waiting
-            viewer.show(run, flags["source"])
             _serve()
 
 

@@ -1,10 +1,13 @@
 """A measurement over time, as an image."""
 
 import warnings
+from io import StringIO
 from pathlib import Path
 
 import numpy as np
+from jaxtyping import Float
 from matplotlib import rc_context
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
@@ -33,25 +36,23 @@ def write_plot(found: Measurement, path: Path) -> None:
         _figure(found).savefig(partial, format="png", dpi=110)
 
 
+def small_plot(found: Measurement, columns: list[str], most: int) -> str:
+    """An `<svg>` element for a narrow panel: these columns of the first `most` items, by frame."""
+    style = {"text.parse_math": False, "svg.fonttype": "none", "font.size": 8}
+    with rc_context(style), warnings.catch_warnings(action="ignore"):  # type: ignore[arg-type]
+        names = [name[:18] for name in found.names[:most]]
+        figure = Figure((3, 0.75 + 1.3 * len(columns) + 0.09 * len(names)), layout="constrained")
+        _draw_panels(figure, found, columns, found.frames, len(names))[-1].set_xlabel("frame")
+        _add_legend(figure, names, "outside lower center", 2)
+        figure.savefig(text := StringIO(), format="svg")
+    return "<svg" + text.getvalue().partition("<svg")[2]
+
+
 def _figure(found: Measurement) -> Figure:
     columns = _PANELS.get(found.what) or list(found.columns)[:1]
     figure = Figure((9, 2 + 2.5 * len(columns)), layout="constrained")
-    panels = figure.subplots(len(columns), sharex=True, squeeze=False)[:, 0]
     times, names = found.frames if found.seconds is None else found.seconds, found.names[:_MOST_LINES]
-    for panel, column in zip(panels, columns, strict=True):
-        for index in range(len(names)):
-            values, evidence = found.columns[column][:, index], found.evidence[:, index]
-            if found.errors:
-                error = found.errors[column][:, index]
-                panel.fill_between(times, values - error, values + error, color=f"C{index}", alpha=0.2, linewidth=0)
-            for kind, style in _STYLES.items():
-                mine = evidence == kind
-                if style != "solid":  # a step to or from filled-in tissue is filled in too
-                    mine = np.convolve(mine, [1, 1, 1])[1:-1] > 0
-                marker = "." if style == "solid" else ""
-                panel.plot(times, np.where(mine, values, np.nan), f"C{index}", ls=style, marker=marker, markersize=3)
-        panel.set_ylabel(f"{column.replace('_', ', ')} ({found.units[column].replace('^2', '²')})")
-        panel.grid(alpha=0.3)
+    panels = _draw_panels(figure, found, columns, times, len(names))
     panels[-1].set_xlabel("frame" if found.seconds is None else "seconds")
     title = _TITLES[found.what].format(found.reference)
     if len(names) < len(found.names):
@@ -61,7 +62,34 @@ def _figure(found: Measurement) -> Figure:
     if found.depth_is_prior:
         title += "\nUnvalidated: the depth is a guess"
     panels[0].set_title(title)
+    _add_legend(figure, [name[:40] for name in names], "outside right upper", 1)
+    return figure
+
+
+def _draw_panels(
+    figure: Figure, found: Measurement, columns: list[str], times: Float[np.ndarray, " frame"], items: int
+) -> list[Axes]:
+    panels = figure.subplots(len(columns), sharex=True, squeeze=False)[:, 0]
+    for panel, column in zip(panels, columns, strict=True):
+        for index in range(items):
+            values, evidence = found.columns[column][:, index], found.evidence[:, index]
+            if found.errors:
+                error = found.errors[column][:, index]
+                panel.fill_between(times, values - error, values + error, color=f"C{index}", alpha=0.2, linewidth=0)
+            for kind, style in _STYLES.items():
+                mine = evidence == kind
+                if style != "solid":  # a step to or from filled-in tissue is filled in too
+                    mine = np.convolve(mine, [1, 1, 1])[1:-1] > 0
+                marker, shown = "." if style == "solid" else "", np.where(mine, values, np.nan)
+                panel.plot(
+                    times, shown, f"C{index}", ls=style, marker=marker, markersize=3, gid=f"{column}-{index}-{style}"
+                )
+        panel.set_ylabel(f"{column.replace('_', ', ')} ({found.units[column].replace('^2', '²')})", wrap=True)
+        panel.grid(alpha=0.3)
+    return list(panels)
+
+
+def _add_legend(figure: Figure, names: list[str], place: str, columns: int) -> None:
     handles = [Line2D([], [], color=f"C{index}") for index in range(len(names))]
     handles += [Line2D([], [], color="0.3", linestyle=style) for style in _STYLES.values()]  # type: ignore[arg-type]
-    figure.legend(handles, [*(name[:40] for name in names), *_STYLES], loc="outside right upper")
-    return figure
+    figure.legend(handles, [*names, *_STYLES], loc=place, ncols=columns)  # type: ignore[call-overload]

@@ -1,6 +1,7 @@
 """Labels, false colour and colour bars on images."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import cv2
 import numpy as np
@@ -8,8 +9,22 @@ from jaxtyping import Bool, Float, UInt8
 
 RgbImage = UInt8[np.ndarray, "row col 3"]
 
+GREY = 110, 110, 110
 _BAR, _TEXT = 10, 18  # pixels high
 _FONT = cv2.FONT_HERSHEY_SIMPLEX, 0.42
+
+
+@dataclass(frozen=True)
+class Legend:
+    """What an image's colours mean, for `with_legend` to draw or a page to set as text."""
+
+    title: str = ""
+    span: tuple[float, float] | None = None
+    """Of `colored`."""
+    colors: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    grey: str = ""
+    """What `GREY` stands for, if it is used."""
+    is_hatched: bool = False
 
 
 def labelled(image: RgbImage, label: str) -> RgbImage:
@@ -29,6 +44,12 @@ def hatched(image: RgbImage, where: Bool[np.ndarray, "row col"]) -> RgbImage:
     """With grey stripes in `where`."""
     stripes = np.add.outer(*map(np.arange, where.shape)) % 8 == 0
     return np.where((where & stripes)[..., None], np.uint8(190), image)
+
+
+def with_legend(image: RgbImage, legend: Legend) -> RgbImage:
+    """Its bar or its key, below the image."""
+    image = labelled(image, f"grey: {legend.grey}") if legend.grey else image
+    return with_color_bar(image, *legend.span, legend.title) if legend.span else with_key(image, legend.colors)
 
 
 def with_color_bar(image: RgbImage, low: float, high: float, title: str) -> RgbImage:

@@ -1,6 +1,7 @@
 """Depth, evidence, normals, displacement and strain at every pixel of a view."""
 
 from collections.abc import Iterable
+from copy import copy
 from functools import cached_property
 from typing import Literal, get_args
 
@@ -11,7 +12,7 @@ from jaxtyping import Bool, Float32, UInt8
 from endo4d.errors import Endo4dError
 from endo4d.estimate.tracks.states import SEEN
 from endo4d.geometry.camera import Camera
-from endo4d.imaging.legends import RgbImage, colored, hatched, labelled, with_color_bar, with_key
+from endo4d.imaging.legends import GREY, Legend, RgbImage, colored, hatched, with_legend
 from endo4d.measurement.evidence import ANOTHER_TIME, EVIDENCE, NEVER, NOW, Visibility
 from endo4d.measurement.gauge import beyond_tissue, is_beyond_tissue
 from endo4d.measurement.lengths import strain_columns
@@ -26,7 +27,6 @@ Values = Float32[np.ndarray, "row col *channel"]
 EVIDENCE_COLORS = np.array([[0, 158, 115], [240, 228, 66], [213, 94, 0]], np.uint8)  # apart for colour-blind eyes too
 _NORMAL_KEY = {"right": (255, 128, 128), "up": (128, 255, 128), "towards you": (128, 128, 255)}
 _MOST_STRAIN = 1.0  # on the colour bar; tissue that a fold uncovers reads far higher
-_WITHIN_ERROR = 110, 110, 110
 _ERROR_SIDE, _MUCH = 24, 0.05
 _SIDES = {"normal": 256, "displacement": 128, "strain": 64}  # samples along the longer side
 
@@ -34,6 +34,12 @@ _SIDES = {"normal": 256, "displacement": 128, "strain": 64}  # samples along the
 class Maps:
     def __init__(self, run: FittedRun, reference: float | None = None) -> None:
         self.run, self._reference = run, reference if reference is None else reference_frame(run, reference)
+
+    def since(self, reference: float | None) -> "Maps":
+        """With another reference frame, and all that is known of what the footage shows."""
+        other = copy(self)
+        other._reference, other.visibility = Maps(self.run, reference)._reference, self.visibility
+        return other
 
     def reference(self, time: float) -> float:
         """By default, the first frame since the last shot change."""
@@ -105,11 +111,11 @@ class Maps:
         return found
 
     def colors(self, kind: MapKind, values: Values, span: tuple[float, float], time: float, camera: Camera) -> RgbImage:
-        """Of displacement or strain. Strain that is not above its error is grey."""
+        """Of depth, displacement or strain. Strain that is not above its error is grey."""
         first = _first(np.nan_to_num(values))
         colors = colored(first, *span)
         if kind == "strain" and self.uncertainty.is_known:
-            colors[np.abs(first) <= self.strain_errors(time, camera)] = _WITHIN_ERROR
+            colors[np.abs(first) <= self.strain_errors(time, camera)] = GREY
         return colors
 
     def _filled_in(self, kind: MapKind, time: float, camera: Camera) -> Bool[np.ndarray, "row col"]:
@@ -121,22 +127,31 @@ class Maps:
         return cv2.resize(np.any(states, 0).astype(np.float32), (visible.camera.width, visible.camera.height)) > 0.5
 
     def image(self, kind: MapKind, values: Values, span: tuple[float, float], time: float, camera: Camera) -> RgbImage:
-        """With its legend below. Black where nothing is drawn, and hatched where it is filled in."""
+        """The `picture`, with its `legend` below."""
+        return with_legend(self.picture(kind, values, span, time, camera), self.legend(kind, span, time))
+
+    def picture(
+        self, kind: MapKind, values: Values, span: tuple[float, float], time: float, camera: Camera
+    ) -> RgbImage:
+        """Black where nothing is drawn, and hatched where it is filled in."""
         drawn, known = np.isfinite(_first(values))[..., None], np.nan_to_num(values)
         if kind == "evidence":
-            key = dict(zip(EVIDENCE.tolist(), EVIDENCE_COLORS.tolist(), strict=True))
-            return with_key(EVIDENCE_COLORS[known.astype(int)] * drawn, key)
-        filled_in = self._filled_in(kind, time, camera) & drawn[..., 0]
+            return EVIDENCE_COLORS[known.astype(int)] * drawn
         if kind == "normal":
             colors = np.rint(127.5 + 127.5 * known * (1, -1, -1)).astype(np.uint8)
-            return with_key(hatched(colors * drawn, filled_in), _NORMAL_KEY)
-        if kind == "depth":
-            return with_color_bar(hatched(colored(values, *span) * drawn, filled_in), *span, f"depth, {self.run.unit}")
-        title = "largest strain" if kind == "strain" else f"displacement, {self.run.unit},"
-        colors = hatched(self.colors(kind, values, span, time, camera) * drawn, filled_in)
-        if kind == "strain" and self.uncertainty.is_known:
-            colors = labelled(colors, "grey: within its error")
-        return with_color_bar(colors, *span, f"{title} since frame {self.reference(time):g}")
+        else:
+            colors = self.colors(kind, values, span, time, camera)
+        return hatched(colors * drawn, self._filled_in(kind, time, camera) & drawn[..., 0])
+
+    def legend(self, kind: MapKind, span: tuple[float, float], time: float) -> Legend:
+        if kind == "evidence":
+            return Legend(colors=dict(zip(EVIDENCE.tolist(), EVIDENCE_COLORS.tolist(), strict=True)))
+        if kind == "normal":
+            return Legend(colors=_NORMAL_KEY, is_hatched=True)
+        since = f"since frame {self.reference(time):g}"
+        titles = {"depth": f"depth, {self.run.unit}", "displacement": f"displacement, {self.run.unit}, {since}"}
+        grey = "within its error" if kind == "strain" and self.uncertainty.is_known else ""
+        return Legend(titles.get(kind, f"largest strain {since}"), span, grey=grey, is_hatched=True)
 
     def _evidence(self, visible: VisibleSurface, pixels: np.ndarray, time: float) -> UInt8[np.ndarray, "row col"]:
         ever = visible.paint(self.visibility.ever_seen(visible.window).astype(np.float32), pixels) > 0.5

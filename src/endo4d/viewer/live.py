@@ -20,7 +20,7 @@ from endo4d.imaging.sampling import resize, size_within
 from endo4d.model.table import COVERAGE_FLOOR, round_rows
 from endo4d.pipeline.live.answer import LiveFrame
 from endo4d.pipeline.live.engine import MAX_LIVE_POINTS, LiveEngine, Shown
-from endo4d.viewer.stage import POINT_COLORS, SUBPIXEL_BITS, fixed_point
+from endo4d.viewer.trails import POINT_COLORS, SUBPIXEL_BITS, fixed_point
 
 LiveLayer = Literal["video", "model"]
 _SIDE = 640
@@ -58,7 +58,7 @@ class LiveStage:
             pixel, picks = self._clicks.popleft()
             name = next(name for number in self._numbers if (name := f"click {number}") not in engine.names)
             engine.add_points([name], pixel[None], np.array([engine.position]))
-            picks[:] = [*picks, name] if len(picks) < len(POINT_COLORS) else [name]
+            picks[:] = [*picks, name] if len(picks) < 2 else [name]
 
     def click(self, view: LiveView, at: tuple[float, float], picks: list[str]) -> None:
         """`at` is in shares of the canvas. The point's name joins `picks` once it has started."""

@@ -1,6 +1,7 @@
 """Serving a run to browsers."""
 
 import re
+import shlex
 import socket
 import warnings
 from contextlib import redirect_stdout, suppress
@@ -20,14 +21,14 @@ from endo4d.backends.interface import Backend
 from endo4d.data.provenance import UNIT_WORDS
 from endo4d.data.source import Named
 from endo4d.errors import Endo4dError
-from endo4d.evaluation.original import original_source
 from endo4d.model.scene import Scene
 from endo4d.overrides import attribute
 from endo4d.runs.fitted import FittedRun
-from endo4d.runs.record import MODEL, WINDOWS
+from endo4d.runs.record import MODEL, RECORD, WINDOWS
 from endo4d.viewer.live import LiveStage
 from endo4d.viewer.live_session import LiveSession
 from endo4d.viewer.session import Session
+from endo4d.viewer.source_frames import SourceFrames
 from endo4d.viewer.stage import Stage
 from endo4d.viewer.tab import HOME, Tab
 
@@ -49,7 +50,9 @@ class ViewerServer:
         self._stage: Stage | None = None
         self._live: LiveStage | None = None
         self._sessions: dict[int, Tab] = {}
-        self._status, self._updated = "", 0.0
+        self._updated = 0.0
+        self._followed: tuple[Path, Named | None, Backend] | None = None
+        self._on_disk: object = None
         self._closed, self._changing = Event(), RLock()
         # viser takes any origin, so any page open in the browser could otherwise ask it for the footage.
         serve = partial(websockets.asyncio.server.serve, origins=[_LOCAL_PAGES] if self.is_local else None)
@@ -64,22 +67,20 @@ class ViewerServer:
             setattr(server.initial_camera, name, value)
         self._waiting = server.gui.add_markdown("Waiting for the fit to start.")
         server.on_client_disconnect(self._leave)
+        Thread(target=self._keep_looking, daemon=True).start()
 
     def show(self, run: FittedRun, source: Named | None = None, *, is_fitting: bool = False) -> list[str]:
         """Returns what the user should know. A fit in this process has just read the source, so it is not checked."""
-        notes: list[str] = []
-        first, opened = self._stage is None, self._stage.source if self._stage else original_source(run, source, notes)
-        if first and opened and not (is_fitting or run.record.windows):
-            opened.checked(run.windows[0])
-        if first and not opened:
-            notes.append(f"the source {run.record.source} is not at hand, so its frames are left out; give --source")
-        self._stage = Stage(run, opened)
-        self._status = f"{run.folder.resolve().name}. Lengths are {UNIT_WORDS[run.unit]}."
-        if not run.finished:
-            self._status += " The fit is unfinished."
-        if first:
-            self._open_to(None)
-        return notes
+        with self._changing:
+            if self._followed and (run.finished or self._followed[0] != run.folder):
+                self._followed = None
+            before = self._stage
+            is_new = before is None or before.run.folder != run.folder
+            frames = SourceFrames(run, source, check=not is_fitting) if is_new or not before else before.source
+            self._stage = Stage(run, frames, _status(run, "" if run.finished else "The fit is unfinished."))
+            if before is None:
+                self._open_to(None)
+        return frames.notes[:] if is_new else []
 
     def go_live(self) -> LiveStage:
         """From now on, show what the stage is handed, until a run is shown."""
@@ -99,39 +100,52 @@ class ViewerServer:
 
     def follow(self, folder: Path, source: Named | None, backend: Backend = CPU) -> None:
         """From now on, show each window of the run in `folder` as it is finished, by whatever process."""
+        with self._changing:
+            self._followed, self._on_disk = (folder, source, backend), None
 
-        def keep_looking() -> None:
-            shown = self._stage and sum(window.finished for window in self._stage.run.windows)
-            while not self._closed.wait(_LOOK_SECONDS):
+    def _keep_looking(self) -> None:
+        while not self._closed.wait(_LOOK_SECONDS):
+            self._look()
+
+    def _look(self) -> None:
+        with self._changing, suppress(Endo4dError, OSError):  # a new fit may be replacing it
+            if followed := self._followed:
+                folder, source, backend = followed
                 finished = len([*folder.glob(MODEL), *folder.glob(f"{WINDOWS}/*/{MODEL}")])
-                if finished and finished != shown:
-                    with self._changing, suppress(Endo4dError):  # a new fit may be replacing it
-                        self.show(FittedRun(folder, backend), source)
-                        shown = finished
-
-        Thread(target=keep_looking, daemon=True).start()
+                if finished and (on_disk := (finished, (folder / RECORD).stat().st_mtime_ns)) != self._on_disk:
+                    self.show(FittedRun(folder, backend), source)
+                    self._followed, self._on_disk = followed, on_disk  # closing loops may still move its windows
 
     def watch(self, run_folder: Path, source: Named, folder: Path, scene: Scene, step: int, steps: int) -> None:
         """Called after each step of a fit in this process. It costs nothing while nobody looks."""
         with self._changing:
-            if self._stage is None:
+            if self._stage is None or self._stage.run.folder != run_folder:
                 self.show(FittedRun(run_folder), source, is_fitting=True)
+            if not self._followed:  # nothing calls this once the fit has ended
+                self.follow(run_folder, source)
             if self._stage and self._sessions and monotonic() - self._updated > _LIVE_SECONDS:
                 known = any(window.folder == folder for window in self._stage.run.windows)
                 run = (self._stage.run if known else FittedRun(run_folder)).showing(folder, scene.snapshot())
-                self._stage, self._updated = Stage(run, self._stage.source), monotonic()
                 doing = "Fitting" if folder == run_folder else f"Fitting window {folder.name}"
-                self._status = f"{doing}: step {step} of {steps}."
+                self._stage = Stage(run, self._stage.source, _status(run, f"{doing}: step {step} of {steps}."))
+                self._updated = monotonic()
 
     def close(self) -> None:
+        """Open tabs are left with the newest state, and with word that it has ended."""
         self._closed.set()
-        for client in list(self._server.get_clients().values()):
-            self._leave(client)
+        words = "The viewer has closed."
+        if self._sessions:
+            self._look()
+        if self._stage:
+            words += f" To open it again: endo4d view {shlex.quote(str(self._stage.run.folder))}"
+        for key in list(self._sessions):
+            if tab := self._sessions.pop(key, None):  # else it left meanwhile
+                tab.end(words)
         with redirect_stdout(StringIO()):
             self._server.stop()
 
     def _join(self, client: viser.ClientHandle) -> None:
-        tab = LiveSession(client, self._live) if self._live else Session(client, self._current, lambda: self._status)
+        tab = LiveSession(client, self._live) if self._live else Session(client, self._current)
         self._sessions[client.client_id] = tab
         if client.client_id not in self._server.get_clients():  # it left meanwhile
             self._leave(client)
@@ -143,6 +157,10 @@ class ViewerServer:
     def _current(self) -> Stage:
         assert self._stage
         return self._stage
+
+
+def _status(run: FittedRun, progress: str) -> str:
+    return f"{run.folder.resolve().name}. Lengths are {UNIT_WORDS[run.unit]}. {progress}".strip()
 
 
 def _bindable(host: str, port: int) -> str:

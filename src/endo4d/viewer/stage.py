@@ -1,31 +1,31 @@
 """What the viewer shows, apart from any browser."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Literal
 
-import cv2
 import numpy as np
 from jaxtyping import Float
 
+from endo4d.errors import Endo4dError
 from endo4d.estimate.tracks.states import SEEN
-from endo4d.evaluation.original import Original
 from endo4d.export.views import tissue_distance
 from endo4d.geometry.camera import Camera
-from endo4d.imaging.legends import RgbImage, colored, labelled, with_color_bar
+from endo4d.imaging.legends import Legend, RgbImage, hatched
 from endo4d.imaging.sampling import resize
 from endo4d.measurement.maps import MapKind, Maps
 from endo4d.measurement.material import Material
-from endo4d.measurement.points import Points
-from endo4d.measurement.tracking import TrackedPoints
+from endo4d.measurement.quantities import shape_caveats
 from endo4d.measurement.visible_surface import VisibleSurface
 from endo4d.runs.fitted import FittedRun
+from endo4d.viewer.source_frames import SourceFrames
+from endo4d.viewer.trails import Trails
 
 Layer = Literal["colour", "depth", "normal", "displacement", "strain", "evidence"]
 
-POINT_NAMES, POINT_COLORS = "AB", [(0, 255, 255), (120, 255, 0)]
-_SPAN_FRAMES = 5
-SUBPIXEL_BITS = 4
+_OF_MOTION = "displacement", "strain"
+_SPAN_FRAMES, _TRIED_FRAMES = 5, 4
+_SAME_PLACE = 0.01  # of the tissue's distance
 
 
 @dataclass(frozen=True)
@@ -38,17 +38,22 @@ class ViewState:
     beside: bool
     pose: tuple[float, ...]
     """The eye in the endoscope's axes, as 16 numbers, in units of the tissue's distance."""
+    reference: float | None = None
 
 
 @dataclass(frozen=True, eq=False)
-class Pick:
-    frame: float
-    material: Material
+class Picture:
+    image: RgbImage
+    legend: Legend | None = None
+    alert: str = ""
+    """Why the layer shows nothing."""
+    warnings: list[str] = field(default_factory=list)
+    source_frame: int | None = None
 
 
 class Stage:
-    def __init__(self, run: FittedRun, source: Original | None) -> None:
-        self.run, self.source, self.maps = run, source, Maps(run)
+    def __init__(self, run: FittedRun, source: SourceFrames, status: str) -> None:
+        self.run, self.source, self.status, self.maps = run, source, status, Maps(run)
         self.distance = tissue_distance(run, run.frames[0])
         self._span = lru_cache(self._find_span)
 
@@ -65,71 +70,82 @@ class Stage:
         camera = Camera(width // panes, height, lens.fx, lens.fy, *centre, lens.world_from_camera @ pose)
         return (width, height), camera
 
-    def image(self, view_state: ViewState, tracked: TrackedPoints | None) -> RgbImage:
+    def picture(self, view_state: ViewState, trails: Trails | None) -> Picture:
         size, camera = self.layout(view_state)
-        whole, pane = np.zeros((size[1], size[0], 3), np.uint8), self._layer(view_state.layer, view_state.frame, camera)
-        if legend := len(pane) - camera.height:  # over the bottom rows, so that the image keeps its place
-            pane = np.vstack([pane[: max(camera.height - legend, 0)], pane[-legend:]])[-camera.height :]
-        if tracked:
-            self._draw_trails(pane, tracked, view_state.frame, camera)
-        whole[:, : camera.width] = pane
-        if view_state.beside and self.source:
-            index = self.run.nearest(view_state.frame)
-            color, lens = self.source.small(index), self.run.record.lens
-            scale = camera.fx / (lens.fx * color.shape[1] / lens.width)
-            width, height = min(round(color.shape[1] * scale), camera.width), min(round(len(color) * scale), size[1])
-            left, top = camera.width + (camera.width - width) // 2, (size[1] - height) // 2
-            color = resize(color, max(width, 1), max(height, 1))[:height, :width]
-            whole[top : top + height, left : left + width] = labelled(color, f"source, frame {self.run.frames[index]}")
-        return whole
+        whole, pane = np.zeros((size[1], size[0], 3), np.uint8), self._layer(view_state, camera)
+        if trails:
+            trails.draw(pane.image, view_state.frame, camera)
+        whole[:, : camera.width], index = pane.image, self.run.nearest(view_state.frame)
+        if not view_state.beside or (color := self.source.small(index)) is None:
+            return replace(pane, image=whole)
+        lens = self.run.record.lens
+        scale = camera.fx / (lens.fx * color.shape[1] / lens.width)
+        width, height = min(round(color.shape[1] * scale), camera.width), min(round(len(color) * scale), size[1])
+        left, top = camera.width + (camera.width - width) // 2, (size[1] - height) // 2
+        whole[top : top + height, left : left + width] = resize(color, max(width, 1), max(height, 1))[:height, :width]
+        return replace(pane, image=whole, source_frame=int(self.run.frames[index]))
 
-    def pick(self, view_state: ViewState, at: tuple[float, float]) -> Pick | None:
-        """`at` is in shares of the canvas. A click on the source picks the tissue that the endoscope faces there."""
+    def pick(self, view_state: ViewState, at: tuple[float, float]) -> tuple[float, Float[np.ndarray, "2"]] | None:
+        """The frame and the source's pixel that name the tissue `at` these shares of the canvas, as a point file does.
+
+        A click on the source picks the tissue that the endoscope faces there.
+        """
         size, camera = self.layout(view_state)
-        pixel = np.array([at]) * size - 0.5
+        pixel, frame = np.array([at]) * size - 0.5, view_state.frame
+        if gap := self.run.gap_at(frame):
+            raise Endo4dError(f"Frame {frame:g}", f"is not fitted ({gap.reason})", "pick in another")
         if view_state.beside and pixel[0, 0] >= camera.width:
             pixel[0, 0] -= camera.width
-            camera = replace(camera, world_from_camera=self.run.camera(view_state.frame).world_from_camera)
-        visible = VisibleSurface(self.run, view_state.frame, camera)
+            frame = float(self.run.frames[self.run.nearest(frame)])
+            camera = replace(camera, world_from_camera=self.run.camera(frame).world_from_camera)
+        visible = VisibleSurface(self.run, frame, camera)
         x, y = np.rint(pixel[0]).astype(int).clip(0, (camera.width - 1, camera.height - 1))
-        return Pick(view_state.frame, visible.material(pixel)) if visible.drawn()[y, x] else None
+        if not visible.drawn()[y, x]:
+            return None
+        material = visible.material(pixel)
+        if (found := self._faced(material, frame)) is not None:
+            return frame, found
+        frames = self.run.frames
+        seen = (self.maps.visibility.states(material.at(frames)) == SEEN) & ~material.lost(frames)
+        for other in sorted(frames[seen[:, 0]].tolist(), key=lambda each: abs(each - frame))[:_TRIED_FRAMES]:
+            if (found := self._faced(material, other)) is not None:
+                return other, found
+        raise Endo4dError("That tissue", "is not in the endoscope's view in any frame", "pick tissue that it faces")
 
-    def follow(self, picks: list[Pick]) -> TrackedPoints:
-        places = [pick.material.at([pick.frame])[0, 0] for pick in picks]
-        pixels = [self.run.camera(pick.frame).project(place)[0] for pick, place in zip(picks, places, strict=True)]
-        points = Points.of(pixels, [pick.frame for pick in picks], POINT_NAMES[: len(picks)])
-        return TrackedPoints(self.run, points, self.maps.visibility, Material.joined([pick.material for pick in picks]))
+    def _faced(self, material: Material, frame: float) -> Float[np.ndarray, "2"] | None:
+        """The endoscope's pixel of a point, unless it lies off the image or behind other tissue."""
+        visible, place = VisibleSurface(self.run, frame), material.at([frame])[0]
+        pixel, depth = visible.camera.project(place)
+        if not visible.camera.contains(pixel, depth)[0]:
+            return None
+        return pixel[0] if np.linalg.norm(visible.surface(pixel) - place) < _SAME_PLACE * depth[0] else None
 
-    def _layer(self, layer: Layer, frame: float, camera: Camera) -> RgbImage:
+    def _layer(self, view_state: ViewState, camera: Camera) -> Picture:
+        run, layer, frame = self.run, view_state.layer, view_state.frame
+        if gap := run.gap_at(frame):
+            return _blank(camera, f"Not fitted: {gap.reason}")
         if layer == "colour":
-            return self.run.draw(frame, camera)
-        if layer == "depth":
-            depth, span = self.run.render(frame, camera).depth, self._span(layer)
-            return with_color_bar(colored(depth, *span) * (depth > 0)[..., None], *span, f"depth, {self.run.unit}")
-        return self.maps.image(layer, self.maps.values(layer, frame, camera), self._span(layer), frame, camera)
+            return Picture(run.draw(frame, camera).copy())
+        maps = self.maps.since(view_state.reference)
+        reference = maps.reference(frame)
+        if layer in _OF_MOTION and run.window_at(reference).stretch != run.window_at(frame).stretch:
+            return _blank(camera, f"The reference, frame {reference:g}, lies in another shot")
+        if layer in _OF_MOTION and run.gap_at(reference):
+            return _blank(camera, f"The reference, frame {reference:g}, is not fitted")
+        # Depth is measured from the eye, so its scale follows the view; that of motion does not.
+        view = replace(view_state, frame=0, reference=None) if layer == "depth" else None
+        span, values = self._span(layer, run.window_index(frame), reference, view), maps.values(layer, frame, camera)
+        warnings = maps.warnings(layer, values, frame) + ([] if layer == "evidence" else shape_caveats(run.record))
+        image = maps.picture(layer, values, span, frame, camera)
+        return Picture(image, maps.legend(layer, span, frame), warnings=warnings)
 
-    def _find_span(self, layer: MapKind) -> tuple[float, float]:
-        frames = np.percentile(self.run.windows[0].frames, np.linspace(0, 100, _SPAN_FRAMES), method="nearest")
-        return self.maps.span(layer, [(frame, None) for frame in frames])
-
-    def _draw_trails(self, pane: RgbImage, tracked: TrackedPoints, frame: float, camera: Camera) -> None:
-        """Thick where the point is seen and thin where it is filled in; its marker is solid or hollow likewise."""
-        index = self.run.nearest(frame)
-        now = fixed_point(camera, tracked.at(frame))
-        for point, (name, color) in enumerate(zip(tracked.points.names, POINT_COLORS, strict=False)):
-            trail, seen = fixed_point(camera, tracked.paths[:, point]), tracked.states[:, point] == SEEN
-            steps = np.stack([trail[:-1], trail[1:]], 1)
-            for which, thickness in (seen[:-1] & seen[1:], 2), (~(seen[:-1] & seen[1:]), 1):
-                cv2.polylines(pane, list(steps[which]), False, color, thickness, cv2.LINE_AA, SUBPIXEL_BITS)
-            centre = now[point].tolist()
-            cv2.circle(pane, centre, 5 << SUBPIXEL_BITS, color, -1 if seen[index] else 1, cv2.LINE_AA, SUBPIXEL_BITS)
-            corner = (now[point] >> SUBPIXEL_BITS) + np.array([8, -8])
-            cv2.putText(pane, name, corner.tolist(), cv2.FONT_HERSHEY_SIMPLEX, 0.6, color, 2, cv2.LINE_AA)
-        if len(now) == 2:
-            cv2.polylines(pane, [now], False, (255, 255, 255), 1, cv2.LINE_AA, SUBPIXEL_BITS)
+    def _find_span(self, layer: MapKind, window: int, reference: float, view: ViewState | None) -> tuple[float, float]:
+        shares = np.linspace(0, 100, _SPAN_FRAMES)
+        frames = np.percentile(self.run.windows[window].frames, shares, method="nearest").tolist()
+        views = [(frame, self.layout(replace(view, frame=frame))[1] if view else None) for frame in frames]
+        return self.maps.since(reference).span(layer, views)
 
 
-def fixed_point(camera: Camera, points: Float[np.ndarray, "n 3"]) -> np.ndarray:
-    """Their pixels, as OpenCV draws them with `SUBPIXEL_BITS`."""
-    pixels, depth = camera.project(points)
-    return (np.where(depth[:, None] > 0, pixels, -1e4).clip(-1e4, 1e4) * (1 << SUBPIXEL_BITS)).astype(np.int32)
+def _blank(camera: Camera, alert: str) -> Picture:
+    everywhere = np.ones((camera.height, camera.width), bool)
+    return Picture(hatched(np.full((*everywhere.shape, 3), 40, np.uint8), everywhere), alert=alert)
