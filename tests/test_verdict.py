@@ -127,3 +127,10 @@ def test_real_fits_with_no_motion_or_the_wrong_unit_fail(tmp_path):
     found = {each["key"]: each for each in evaluate_run(FittedRun(tmp_path / "run"))["verdict"]["findings"]}
     assert [found[key]["measuring"] for key in ("scale", "lost", "slips")] == ["no", "unknown", "no"]
     assert found["placement"]["looking"] != "yes"
+
+
+def test_what_a_long_run_leaves_unchecked_is_said(monkeypatch):
+    run = FittedRun(FIXTURES / "run-v5" / "windows")
+    assert "seams" in doubts(verdict_of(run)) and "sampled" not in doubts(verdict_of(run))
+    monkeypatch.setattr("endo4d.evaluation.probe._WINDOWS", 1)
+    assert "only 1 of 2 windows were checked" in [each.found for each in verdict_of(run).doubts(Use.LOOKING)]

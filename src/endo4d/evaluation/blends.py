@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from endo4d.evaluation.scores import Color
-from endo4d.imaging.optical_flow import optical_flow
+from endo4d.imaging.optical_flow import Effort, optical_flow
 from endo4d.imaging.sampling import warp
 
 
@@ -13,10 +13,10 @@ def neighbour_blend(before: Color, after: Color) -> Color:
     return np.rint((before.astype(np.float32) + after) / 2).astype(np.uint8)
 
 
-def flow_blend(before: Color, after: Color) -> Color:
+def flow_blend(before: Color, after: Color, effort: Effort = "quick") -> Color:
     """Both frames, warped half-way by optical flow."""
     first, second = (
-        warp(one.astype(np.float32), optical_flow(one, other, "quick") * np.float32(-0.5))
+        warp(one.astype(np.float32), optical_flow(one, other, effort) * np.float32(-0.5))
         for one, other in ((before, after), (after, before))
     )
-    return cv2.addWeighted(first, 0.5, second, 0.5, 0, dtype=cv2.CV_8U)  # type: ignore[return-value]
+    return cv2.addWeighted(first, 0.5, second, 0.5, 0, dtype=cv2.CV_8U)

@@ -165,7 +165,7 @@ def _slips(
     back = cv2.remap(later, ends[..., 0], ends[..., 1], cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
     shared = (cv2.resize(in_both.astype(np.float32), (width, height)) > 0.5) & ~unmatchable(first) & ~unmatchable(back)
     before, after = (np.where(shared, _pattern(image), np.float32(0)) for image in (first, back))
-    flow = optical_flow(*((128 + 127 * each).astype(np.uint8) for each in (before, after)), "quick")
+    flow = optical_flow((128 + 127 * before).astype(np.uint8), (128 + 127 * after).astype(np.uint8), "quick")
     after = warp(after, flow)
     both, one, other = (cv2.blur(each, (_PATCH, _PATCH)) for each in (before * after, before**2, after**2))
     matches = shared & (both > _ALIKE * np.sqrt(one.clip(0) * other.clip(0)) + _FAINT)

@@ -236,7 +236,7 @@ def _frame_scores(
     notes: list[str],
 ) -> Iterator[tuple[_ScoredFrame, _Images]]:
     """At the source's size, for each frame with tissue."""
-    trained = ever_trained(window)
+    trained, learnt = ever_trained(window), np.isin(window.frames, window.record.trained)
 
     def score(job: tuple[np.integer, tuple[Color, list[Color]], Tissue]) -> tuple[_ScoredFrame, _Images]:
         index, (truth, sides), tissue = job
@@ -244,13 +244,15 @@ def _frame_scores(
         color = run.draw(frame, run.camera(frame))
         ours = image_scores(color, truth, tissue)
         split = split_frame(color, truth, tissue, trained, ours)
-        plain, flow = (
-            image_scores(blend(*sides), truth, tissue) if sides else {} for blend in (neighbour_blend, flow_blend)
-        )
+        plain: Scores = {}
+        flow: Scores = {}
+        if sides:  # training frames are many and are no test, so a rougher flow does; it scores within 0.4 dB
+            plain = image_scores(neighbour_blend(*sides), truth, tissue)
+            flow = image_scores(flow_blend(sides[0], sides[1], "rough" if learnt[index] else "quick"), truth, tissue)
         return _ScoredFrame(frame, tissue.mean(), ours, plain, flow, split), (color, truth, tissue)
 
     images, tissues = (
-        _with_neighbours(source, scored, np.isin(window.frames, window.record.trained)),
+        _with_neighbours(source, scored, learnt),
         tissue_for(window, source, scored, masks, notes),
     )
     return side_by_side(score, (job for job in zip(scored, images, tissues, strict=True) if job[2].any()))

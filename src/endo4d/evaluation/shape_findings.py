@@ -74,17 +74,17 @@ def _one_eye(record: Record) -> Judgement:
 
 def _right_eye(record: Record, eye: Mapping[str, float], held_out: bool) -> Judgement:
     most = pixel_limit(max(record.working_size)).no
-    trust = max(DEPTH.trust(eye["depth_share"]), Trust.WITH_CARE if eye["p90_px"] > most else Trust.YES)
+    trust = DEPTH.trust(eye["depth_share"])
     between = " Fast motion also puts held-out frames off: fit without `--holdout`." if held_out else ""
     return Judgement(
         "shape",
         "Shape",
         trust,
-        trust,
+        max(trust, Trust.WITH_CARE if eye["p90_px"] > most else Trust.YES),
         f"the right eye is drawn {eye['median_px']:.2f} px from the recorded one, which is {eye['depth_share']:.1%} "
         f"of the depth, and a tenth of the tissue over {eye['p90_px']:.2f} px",
         f"It is the one real second view, so it tests the shape, but not the calibration. {DEPTH.words()} "
-        f"Care too if that tenth is past {most:.1f} px.",
+        f"Measure with care too if that tenth is past {most:.1f} px.",
         f"Check the calibration and the eyes' timing with `endo4d inspect`, and keep points away from glare.{between}",
         eye["depth_share"],
     )

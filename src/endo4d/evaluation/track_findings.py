@@ -48,6 +48,11 @@ def track_findings(run: FittedRun, probes: list[Probe], has_footage: bool) -> It
         "That is likelier a fold, a cut or a lost track than tissue.",
         "See where with `endo4d render RUN --out DIR --maps strain`, and use no strain from there.",
     )
+    if seams := sum(seam.fade is not None for seam in run.seams):
+        found = f"points were not checked from one of its {len(run.windows)} windows to the next"
+        meaning = "A long clip is fitted in windows, and a point gains error as it passes from one to the next."
+        remedy = "Measure with `--errors`, which allows for seams."
+        yield Judgement("seams", "Seams", None, Trust.WITH_CARE, found, meaning, remedy, seams)
     if shots := run.windows[-1].stretch:
         meaning = "No point is followed across a shot change, or across a gap that no window spans."
         found = f"the run falls into {shots + 1} separate parts"
