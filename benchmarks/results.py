@@ -18,7 +18,7 @@ from motion import monocular, pins, prior_cost, priors, tracking
 from moving import camera_path, length, moving_footage
 from one_eye import bare_video, left_eyes, tubes
 from real_images import benchmark, other_clips, without_curves
-from sharing import mesh, sharing
+from sharing import mesh, sharing, web
 from tables import markdown, publish
 
 from endo4d.data.phantom import Phantom
@@ -96,6 +96,7 @@ def main() -> None:
             bare_video,
             left_eyes,
             sharing,
+            web,
             ablations,
         )
     }

@@ -66,9 +66,7 @@ def parser() -> argparse.ArgumentParser:
     _measure(command("measure", "measure lengths, areas, motion or strain over time, as a CSV file and a plot"))
     _eval(command("eval", "score runs against their source, beside two model-free blends"))
     _view(command("view", "replay a run in the browser, from any angle, and measure it"))
-    _export(
-        command("export", "write a run as PLY or SPZ splats, a moving mesh, a video, the camera's path or its coverage")
-    )
+    _export(command("export", "write a run as a web page, splats, a mesh, a video, the camera's path or its coverage"))
     _import(command("import", "make a run of one still frame from a 3DGS PLY file"))
     _preset(command("settings", "list every key of --set with a preset's value and its meaning"))
     command("doctor", "list the back ends, check each against the reference, and time it")
@@ -236,12 +234,12 @@ def _export(export: argparse.ArgumentParser) -> None:
     add = export.add_argument
     add("run", type=Path, metavar="RUN", help=_RUN)
     about = (
-        "ply: splats, a file per frame; spz: the same, compressed; "
+        "web: one page that plays and measures it, offline; ply: splats, a file per frame; spz: the same, compressed; "
         "mesh: an animated GLB and a VTK series; video: H.264; "
         "overlay: the source with --points and --strain drawn on it; tum: the camera's path; "
         "coverage: the surface that was never seen"
     )
-    formats = ["ply", "spz", "mesh", "video", "overlay", "tum", "coverage"]
+    formats = ["web", "ply", "spz", "mesh", "video", "overlay", "tum", "coverage"]
     add("--format", type=str.lower, choices=formats, required=True, help=about)
     add("--out", type=Path, metavar="DIR", required=True, help="the folder for the files")
     add("--frames", type=_frame_choice, default="all", metavar="all|held-out|A:B", help="default: all")
@@ -252,10 +250,13 @@ def _export(export: argparse.ArgumentParser) -> None:
         choices=range(4),
         help="ply and spz: of the harmonics, for loaders that want 3 (default: the run's)",
     )
-    add("--reference", type=float, metavar="N", help="mesh and overlay: the frame that strain is taken against")
-    add("--points", type=Path, metavar="IN.csv", help="overlay: point,frame,x,y; each `group` is drawn as an outline")
+    add("--reference", type=float, metavar="N", help="web, mesh and overlay: the frame that strain is taken against")
+    add("--points", type=Path, metavar="IN.csv", help="web and overlay: point,frame,x,y; overlay outlines each `group`")
     add("--strain", action="store_true", help="overlay: colour the regions, or else all tissue, by strain")
-    about = "video: without tools (the default), circling, a left and right eye, or beside the source"
+    about = (
+        "video: without tools (the default), circling, a left and right eye, or beside the source; "
+        "web: beside puts the source's frames in the page"
+    )
     add("--view", type=str.lower, choices=["endoscope", "orbit", "stereo", "beside"], help=about)
     add("--slow", type=float, metavar="N", help="video: this many times slower, by rendering between frames")
     add(
@@ -264,7 +265,7 @@ def _export(export: argparse.ArgumentParser) -> None:
         metavar="N",
         help="all but ply, spz and coverage: the clip's frame rate (default: the run's, or 25)",
     )
-    add("--source", help=f"video and overlay: {_MOVED}")
+    add("--source", help=f"web, video and overlay: {_MOVED}")
 
 
 def _import(command: argparse.ArgumentParser) -> None:

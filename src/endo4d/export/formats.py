@@ -21,6 +21,7 @@ from endo4d.export.trajectory import write_trajectory
 from endo4d.export.video import write_video
 from endo4d.export.views import VideoView, view_images
 from endo4d.export.vtk_series import write_collection, write_polydata
+from endo4d.export.web.page import PageChoices, write_page
 from endo4d.files import refuse_existing
 from endo4d.imaging.legends import RgbImage
 from endo4d.measurement.coverage import run_coverage
@@ -32,11 +33,12 @@ from endo4d.measurement.uncertainty import UNCHECKED, Uncertainty
 from endo4d.progress import Progress, Warn
 from endo4d.runs.fitted import FittedRun
 
-Format = Literal["ply", "spz", "mesh", "video", "overlay", "tum", "coverage"]
+Format = Literal["web", "ply", "spz", "mesh", "video", "overlay", "tum", "coverage"]
 
 USUAL_FPS = 25.0
 MAX_MESH_FRAMES, MAX_SLOW = 3000, 100
 _TAKES = {
+    "web": ["points", "reference", "view", "fps", "source"],
     "ply": ["degree"],
     "spz": ["degree"],
     "mesh": ["reference", "fps"],
@@ -96,6 +98,8 @@ def export_run(
             raise Endo4dError("--frames", f"none is fitted ({gaps[0]}), so there is no {lacks}", "choose others")
         fate = "left out" if kind in ("tum", "coverage") else "marked as not seen"
         warn(f"{len(gaps)} of the frames are not fitted, and are {fate} ({gaps[0]})")
+    if kind == "web":
+        return [_web(run, frames, out / "index.html", options, overwrite, progress, warn)]
     if kind == "video":
         return [_video(run, frames, out, options, overwrite, progress, warn)]
     if kind == "overlay":
@@ -121,6 +125,30 @@ def seconds_of(run: FittedRun, frames: list[float], fps: float | None = None) ->
     if fps or run.seconds is None:
         return np.array(frames) / (fps or USUAL_FPS)
     return np.interp(frames, run.frames, run.seconds)
+
+
+def _web(
+    run: FittedRun,
+    frames: list[float],
+    path: Path,
+    options: ExportOptions,
+    overwrite: bool,
+    progress: Progress,
+    warn: Warn,
+) -> Path:
+    if options.view not in (None, "endoscope", "beside"):
+        raise Endo4dError("--view", f"{options.view} does not apply to --format web", "give beside, or drop it")
+    if not overwrite:
+        refuse_existing([path])
+    footage, notes = None, list[str]()
+    if options.view == "beside" and not (footage := original_source(run, options.source, notes)):
+        raise Endo4dError(run.record.source, "is gone or has no frames, and this view shows them", "give --source")
+    points = None if options.points is None else Points.read(Path(options.points))
+    seconds, is_timed = seconds_of(run, frames, options.fps), bool(options.fps) or run.seconds is not None
+    choices = PageChoices(frames, seconds.round(5).tolist(), is_timed, options.reference, points, footage)
+    write_page(path, run, choices, progress, warn)
+    list(map(warn, notes))
+    return path
 
 
 def _trajectory(run: FittedRun, frames: list[float], path: Path, options: ExportOptions, overwrite: bool) -> Path:

@@ -25,12 +25,12 @@ class SideView:
     def camera(self, time: float, eye: Literal["left", "right"] = "left") -> Camera:
         """Both eyes turn as one rig, so that they stay a stereo pair."""
         left, own = self._run.camera(time).world_from_camera, self._run.camera(time, eye)
-        pivot, step = np.array([0, 0, self._distance(time)]), np.eye(4)
+        pivot, step = np.array([0, 0, self.distance(time)]), np.eye(4)
         step[:3, :3], step[:3, 3] = self._turn, pivot - self._turn @ pivot
         return own.moved_to(left @ step @ np.linalg.inv(left) @ own.world_from_camera)
 
-    def _distance(self, time: float) -> float:
-        """Taken mid-window and blended between windows. Each frame's own would shake the view as the tissue moves."""
+    def distance(self, time: float) -> float:
+        """To the pivot, taken mid-window and blended. Each frame's own would shake the view as the tissue moves."""
         windows, index = self._run.windows, self._run.window_index(time)
         other = index + (1 if time > self._middles[index] else -1)
         if not (0 <= other < len(windows) and windows[other].stretch == windows[index].stretch):

@@ -12,6 +12,7 @@ from scipy.spatial import KDTree
 from endo4d.backends.gaussians import COVERAGE, DEPTH, MEAN
 from endo4d.errors import Endo4dError
 from endo4d.estimate.tracks.texture import spread
+from endo4d.geometry.camera import Camera
 from endo4d.imaging.sampling import sample, size_within
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.window import Window
@@ -19,9 +20,9 @@ from endo4d.runs.window import Window
 Places = Float[np.ndarray, "n 3"]
 
 MAX_PLACES = 200_000_000
-_REFINEMENTS = 4
-_REACH = 0.15  # of the extent; further from its tissue, a field knows nothing, and the point stays where it is
-_SETTLING = 12  # frames in which a point moves from one window's guess at the surface to the next one's
+REFINEMENTS = 4
+REACH = 0.15  # of the extent; further from its tissue, a field knows nothing, and the point stays where it is
+SETTLING = 12  # frames in which a point moves from one window's guess at the surface to the next one's
 _DEPTH_SIDE, _BROAD = 96, 24  # pixels
 
 
@@ -41,7 +42,7 @@ class Anchor:
         """The field maps canonical space to each instant. This inverts it, from a `guess`."""
         scene, time = window.sketch, window.model_time(frame)
         canonical, miss = guess, places - scene.carry(guess, [time])[0]
-        for _ in range(_REFINEMENTS):
+        for _ in range(REFINEMENTS):
             tried = canonical + miss
             tried_miss = places - scene.carry(tried, [time])[0]
             better = np.linalg.norm(tried_miss, axis=1) < np.linalg.norm(miss, axis=1)  # it can diverge at a fold
@@ -54,7 +55,7 @@ class Anchor:
         paths = np.where(self.moves, paths, self.canonical) if self.moves is not True else paths
         paths = paths + self.miss
         if np.ndim(self.unsettled):
-            paths += (1 - np.abs(frames - self.seam) / _SETTLING).clip(0)[:, None, None] * self.unsettled
+            paths += (1 - np.abs(frames - self.seam) / SETTLING).clip(0)[:, None, None] * self.unsettled
         return paths
 
 
@@ -125,34 +126,50 @@ class Material:
     @torch.no_grad()
     def _handed(self, places: Places, giver: Window, taker: Window, frame: float) -> Anchor:
         scene, time = taker.sketch, taker.model_time(frame)
-        if self._run.record.corrections:  # the tissue steps with the camera
-            step = taker.pose(frame) @ np.linalg.inv(giver.pose(frame))
-            places = places @ step[:3, :3].T + step[:3, 3]
-        guessed_apart = taker.record.depth_is_prior and not taker.record.is_live
-        wanted = self._onto_surface(places, giver, taker, frame) if guessed_apart else places
+        step = seam_step(self._run, giver, taker, frame)
+        wanted = places = places @ step[:3, :3].T + step[:3, 3]
+        if ratios := DepthRatios.between(self._run, giver, taker, frame):
+            wanted = ratios.onto_surface(places)
         now = scene.rows_at(time)[:, MEAN].numpy()
         distance, nearest = KDTree(now).query(wanted)
         anchor = Anchor.of(taker, frame, wanted, wanted - (now - scene.rows[:, MEAN].numpy())[nearest])
-        moves = (distance < _REACH * scene.extent)[:, None]
+        moves = (distance < REACH * scene.extent)[:, None]
         return Anchor(np.where(moves, anchor.canonical, wanted), anchor.miss * moves, moves, places - wanted, frame)
 
-    def _onto_surface(self, places: Places, giver: Window, taker: Window, frame: float) -> Places:
-        """Along their rays, by as much as the two windows' guessed surfaces differ."""
-        camera = self._run.camera(frame).moved_to(taker.pose(frame))
+
+def seam_step(run: FittedRun, giver: Window, taker: Window, frame: float) -> Float[np.ndarray, "4 4"]:
+    """Where loops were closed, the tissue steps with the camera."""
+    return taker.pose(frame) @ np.linalg.inv(giver.pose(frame)) if run.record.corrections else np.eye(4)
+
+
+@dataclass(frozen=True, eq=False)
+class DepthRatios:
+    """How two windows' guessed surfaces differ at their seam: the taker's depth over the giver's."""
+
+    camera: Camera
+    image: Float[np.ndarray, "row col"]
+    holds_outside: bool
+
+    @classmethod
+    def between(cls, run: FittedRun, giver: Window, taker: Window, frame: float) -> "DepthRatios | None":
+        """None where depth was measured."""
+        if not taker.record.depth_is_prior or taker.record.is_live:
+            return None
+        camera = run.camera(frame).moved_to(taker.pose(frame))
         camera = camera.resized(*size_within((camera.height, camera.width), _DEPTH_SIDE))
-        (pixels, depth), (theirs, ours) = (
-            camera.project(places),
-            (
-                each.sketch.render(each.model_time(frame), camera.moved_to(each.pose(frame))).numpy()
-                for each in (giver, taker)
-            ),
+        theirs, ours = (
+            each.sketch.render(each.model_time(frame), camera.moved_to(each.pose(frame))).numpy()
+            for each in (giver, taker)
         )
         both = np.minimum(theirs[COVERAGE], ours[COVERAGE]) > 0.1
         ratios = np.divide(ours[DEPTH], theirs[DEPTH], out=np.ones_like(ours[DEPTH]), where=both)
-        if giver.record.provenance.parallax and taker.record.provenance.parallax:
-            # Their detail differs by its noise, and neighbours that followed that would seem to strain.
-            ratios = 1 + spread(ratios[..., None] - 1, both.astype(np.float32), _BROAD)[..., 0]
-            ratios = sample(ratios, pixels)
-        else:
-            ratios = np.where(camera.contains(pixels, depth), sample(ratios, pixels), 1)
+        if not (giver.record.provenance.parallax and taker.record.provenance.parallax):
+            return cls(camera, ratios, False)
+        # Their detail differs by its noise, and neighbours that followed that would seem to strain.
+        return cls(camera, 1 + spread(ratios[..., None] - 1, both.astype(np.float32), _BROAD)[..., 0], True)
+
+    def onto_surface(self, places: Places) -> Places:
+        """Along their rays."""
+        camera, (pixels, depth) = self.camera, self.camera.project(places)
+        ratios = np.where(camera.contains(pixels, depth) | self.holds_outside, sample(self.image, pixels), 1)
         return camera.position + (places - camera.position) * ratios[:, None]

@@ -42,6 +42,7 @@ class Uncertainty:
     def __init__(self, run: FittedRun) -> None:
         self._run, self._places = run, lru_cache(8)(self._find_places)
         self.is_known = all(window.is_anchored for window in run.windows)
+        self._at_a_seam = _AT_A_LIVE_SEAM if run.record.is_live else _AT_A_SEAM
 
     def require(self) -> None:
         """Refuse error bars for a run without the evidence."""
@@ -55,7 +56,7 @@ class Uncertainty:
     def spread(self, material: Material, frames: ArrayLike, paths: Paths) -> Spread:
         """`paths` are the material's at `frames`."""
         run, frames = self._run, np.asarray(frames, float)
-        now = np.stack([self._local(points, frame) for points, frame in zip(paths, frames, strict=True)])
+        now = self.variances(material, frames, paths)
         picked, then = material.picked_in, np.zeros(now.shape[1:])
         for frame in np.unique(picked):
             then[picked == frame] = self._local(material.at([frame])[0][picked == frame], frame)
@@ -64,8 +65,7 @@ class Uncertainty:
             if (crosses := np.not_equal.outer(frames >= seam.frame, picked >= seam.frame)).any():
                 points = material.at([seam.frame])[0]
                 both = sum(self._local(points, seam.frame, run.windows[index + side]) for side in (0, 1))
-                variances += (_AT_A_LIVE_SEAM if run.record.is_live else _AT_A_SEAM) * crosses[..., None] * both
-        variances += self._between(material, frames)[..., None]
+                variances += self._at_a_seam * crosses[..., None] * both
         cameras = [run.camera(frame) for frame in frames]
         rays = np.stack([points - camera.position for points, camera in zip(paths, cameras, strict=True)])
         distance = np.linalg.norm(rays, axis=-1) + 1e-30
@@ -80,6 +80,27 @@ class Uncertainty:
         by_frame = np.reshape([run.window_at(frame).record.depth_error for frame in frames], (-1, *[1] * picked.ndim))
         guessed = distance * by_frame
         return Spread(across, along, guessed, rays / distance[..., None], (depth + 1e-30) / cameras[0].fx)
+
+    def variances(
+        self, material: Material, frames: Float[np.ndarray, " time"], paths: Paths
+    ) -> Float[np.ndarray, "time *n 2"]:
+        """Across and along the ray: what each frame adds to a `spread`, wherever the material was picked."""
+        now = np.stack([self._local(points, frame) for points, frame in zip(paths, frames, strict=True)])
+        return now + self._between(material, frames)[..., None]
+
+    def rules(self) -> dict[str, object]:
+        """The numbers that turn `variances` into the error of a distance, for the web page's player."""
+        lens = self._run.record.lens
+        return {
+            "interval": INTERVAL,
+            "atASeam": self._at_a_seam,
+            "beyondShare": _BEYOND_SHARE,
+            "beyondPixels": _BEYOND_PIXELS * max(self._run.record.working_size),
+            "lengths": _LENGTHS,
+            "shares": _SHARES,
+            "guessLength": _GUESS_LENGTH,
+            "lostPixels": most_error(max(lens.width, lens.height)),
+        }
 
     def is_lost(self, spread: Spread) -> Bool[np.ndarray, "time *n"]:
         """Where the evidence says too little of a point's place in the image."""

@@ -48,12 +48,13 @@ class VisibleSurface:
     def surface(self, pixels: Float[np.ndarray, "*n 2"]) -> Float[np.ndarray, "*n 3"]:
         return self.camera.unproject(pixels, self._sample(self._moved_and_depth, pixels)[..., DEPTH])
 
-    def material(self, pixels: Float[np.ndarray, "*n 2"]) -> Material:
+    def anchor(self, pixels: Float[np.ndarray, "*n 2"]) -> Anchor:
         surface = self.surface(pixels).reshape(-1, 3)
         guess = surface - self._sample(self._moved_and_depth, pixels)[..., :DEPTH].reshape(-1, 3)
-        return Material.picked(
-            self.run, self.frame, Anchor.of(self.window, self.frame, surface, guess), pixels.shape[:-1]
-        )
+        return Anchor.of(self.window, self.frame, surface, guess)
+
+    def material(self, pixels: Float[np.ndarray, "*n 2"]) -> Material:
+        return Material.picked(self.run, self.frame, self.anchor(pixels), pixels.shape[:-1])
 
     def ring(self, pixels: Float[np.ndarray, "*n 2"]) -> Float[np.ndarray, "*n ring 2"]:
         """The pixels round each, for `tangents`. Near the image's edge the ring moves inside."""

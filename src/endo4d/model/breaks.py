@@ -33,6 +33,11 @@ class Breaks:
     shares: Float[Tensor, " node"]
     """From 0 to 1: how far each takes over from the field."""
 
+    @staticmethod
+    def rules() -> dict[str, float]:
+        """The numbers of `_blend`, for the web page's `carrier.js`."""
+        return {"asked": _ASKED, "taps": _TAPS, "parted": _PARTED, "levelling": _LEVELLING, "reach": _REACH}
+
     def tensors(self) -> dict[str, Tensor]:
         return {f"breaks.{name}": getattr(self, name) for name in ("places", "offsets", "shares")}
 
@@ -62,7 +67,7 @@ class Breaks:
     ) -> tuple[Int[np.ndarray, "point tap"], Float32[np.ndarray, "point tap"]]:
         """Moving least squares, which carries a turn or a stretch exactly. The weights add up to a point's share."""
         corners, weights = np.zeros((len(points), _TAPS), np.int32), np.zeros((len(points), _TAPS), np.float32)
-        everywhere, nodes, spacing, courses = self._index
+        everywhere, nodes, spacing, courses = self.index
         gap, first = everywhere.query(points, distance_upper_bound=_REACH * spacing, workers=-1)
         mine = np.flatnonzero(first < nodes.n)
         distance, near = nodes.query(points[mine], list(range(1, min(_ASKED, nodes.n) + 1)), workers=-1)
@@ -84,7 +89,7 @@ class Breaks:
         return corners, weights
 
     @cached_property
-    def _index(self) -> tuple[KDTree, KDTree, float, Float32[np.ndarray, "node course"]]:
+    def index(self) -> tuple[KDTree, KDTree, float, Float32[np.ndarray, "node course"]]:
         """Trees of all places and of the nodes, their spacing, and each node's motion as one short vector."""
         places, keys = self.places.numpy(), np.linspace(0, len(self.offsets) - 1, _COURSE_FRAMES).round().astype(int)
         everywhere = KDTree(places)

@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from jaxtyping import Float, Float32, Int, UInt8
+from jaxtyping import Bool, Float, Float32, Int, UInt8
 from torch import Tensor
 
 from endo4d.backends.gaussians import COLOR, Rows
 
-_KEPT_DEGREES, _GONE_DEGREES = 7.0, 14.0  # the other eye of a stereo endoscope lies within the first
+KEPT_DEGREES, GONE_DEGREES = 7.0, 14.0  # the other eye of a stereo endoscope lies within the first
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,15 +33,26 @@ class Highlights:
 
     def shares(self, time: float, viewpoint: Float[np.ndarray, "3"]) -> Float32[np.ndarray, " glossy"] | None:
         """How far each turns matte; None if none does."""
-        place = float(np.interp(time, self.times.numpy(), range(len(self.times))))
-        before, after, sights = int(np.floor(place)), int(np.ceil(place)), self.sights.numpy()
-        eye, tissue = sights[before] + place % 1 * (sights[after] - sights[before])
+        eye, tissue = self.sight_at(time)
         own, other = eye - tissue, viewpoint - tissue
         degrees = np.degrees(np.arctan2(np.linalg.norm(np.cross(own, other)), own @ other))
-        if not degrees > _KEPT_DEGREES:
+        if not degrees > KEPT_DEGREES:
             return None
-        lit = np.unpackbits(self.lit.numpy()[before] | self.lit.numpy()[after], count=len(self.gaussians))
-        return lit * np.float32(min((degrees - _KEPT_DEGREES) / (_GONE_DEGREES - _KEPT_DEGREES), 1))
+        return self.lit_at(time) * np.float32(min((degrees - KEPT_DEGREES) / (GONE_DEGREES - KEPT_DEGREES), 1))
+
+    def sight_at(self, time: float) -> Float32[np.ndarray, "2 3"]:
+        before, after, share = self._around(time)
+        sights = self.sights.numpy()
+        return sights[before] + share * (sights[after] - sights[before])
+
+    def lit_at(self, time: float) -> Bool[np.ndarray, " glossy"]:
+        """Between frames, in either."""
+        before, after, _ = self._around(time)
+        return np.unpackbits(self.lit.numpy()[before] | self.lit.numpy()[after], count=len(self.gaussians)).view(bool)
+
+    def _around(self, time: float) -> tuple[int, int, float]:
+        place = float(np.interp(time, self.times.numpy(), range(len(self.times))))
+        return int(np.floor(place)), int(np.ceil(place)), place % 1
 
     def remove(self, rows: Rows, shares: Float[Tensor, " glossy"]) -> None:
         rows[self.gaussians, COLOR] = rows[self.gaussians, COLOR].lerp(self.matte, shares[:, None])

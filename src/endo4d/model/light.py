@@ -10,7 +10,7 @@ from torch import Tensor
 from endo4d.backends.gaussians import MEAN, Rows
 
 Vector = tuple[float, float, float]
-_MOST_GAIN = 1.0  # a logarithm; the model is not trusted further from what was seen
+MOST_GAIN = 1.0  # a logarithm; the model is not trusted further from what was seen
 
 
 @dataclass(frozen=True)
@@ -39,4 +39,4 @@ class Light:
         torch.sub(rows.detach()[:, MEAN].T, place[:, None], out=offsets)
         squares, ahead = offsets.square().sum(0).clamp_(min=1e-30), offsets.T.mv(axis).clamp_(min=1e-30)
         logs = torch.add(exposure, squares.log_(), alpha=-(self.falloff + self.beam) / 2)
-        return logs.add_(ahead.log_(), alpha=self.beam).clamp_(-_MOST_GAIN, _MOST_GAIN).exp_()
+        return logs.add_(ahead.log_(), alpha=self.beam).clamp_(-MOST_GAIN, MOST_GAIN).exp_()

@@ -60,10 +60,11 @@ class Scene:
         """Where the field is read for each Gaussian, as of the last `rebind`."""
         if self._binding is None:
             means = self.rows[:, MEAN]
-            self._binding = self._bound(means) if self.field else self.table.binding if self.table else unbound(means)
+            self._binding = self.bound(means) if self.field else self.table.binding if self.table else unbound(means)
         return self._binding
 
-    def _bound(self, points: Float[Tensor, "n 3"], coarseness: int = 1) -> Binding:
+    def bound(self, points: Float[Tensor, "n 3"], coarseness: int = 1) -> Binding:
+        """Any canonical points, to the field's nodes."""
         assert self.field
         steps = self.field.shape.lattice_steps
         steps = steps and tuple((coarseness * x, coarseness * y, coarseness * z) for x, y, z in steps)
@@ -113,7 +114,7 @@ class Scene:
         thin = Scene(rows, torch.empty(len(rows), 3, 0), self.field, None, self.extent, self.coverage_floor)
         thin.breaks, thin.table = self.breaks, self.table and self.table.of_every(step)
         if self.field:
-            thin._binding = self._bound(rows[:, MEAN], 2)
+            thin._binding = self.bound(rows[:, MEAN], 2)
         return thin
 
     def time_inputs(self, time: float) -> dict[str, np.ndarray]:
@@ -129,8 +130,8 @@ class Scene:
         shares = self.highlights.shares(time, camera.position) if self.highlights else None
         return self.time_inputs(time) | ({} if shares is None else {"matte_shares": shares})
 
-    def rows_of(self, feed: Feed, changes: Float[Tensor, "node 16"] | None = None) -> Rows:
-        """A caller that has the field's `changes` at the binding's nodes can pass them."""
+    def changes_of(self, feed: Feed, changes: Float[Tensor, "node 16"] | None = None) -> Float[Tensor, "node 16"]:
+        """Of a row, at the binding's nodes. A caller that has the field's own `changes` there can pass them."""
         if self.table:
             changes = self.table.changes(feed["time_weights"][0])
         if changes is None:
@@ -139,8 +140,11 @@ class Scene:
                 if self.field
                 else self.rows.new_empty(0, COLUMNS)
             )
-        if self.breaks:
-            changes = self.breaks.applied(changes, feed["time_weights"][0])
+        return self.breaks.applied(changes, feed["time_weights"][0]) if self.breaks else changes
+
+    def rows_of(self, feed: Feed, changes: Float[Tensor, "node 16"] | None = None) -> Rows:
+        """`changes` are as for `changes_of`."""
+        changes = self.changes_of(feed, changes)
         knots = self.curves.knots if self.curves else self.rows.new_empty(0, len(self), APPEARANCE)
         rows = self.backend.deform(self.rows, changes, self.binding, knots, feed["first_knot"], feed["knot_weights"])
         if self.light:
@@ -175,7 +179,7 @@ class Scene:
         """Where the field takes canonical points."""
         paths = np.repeat(canonical[None].astype(np.float32), len(times), 0)
         if self.field:
-            binding = self._bound(torch.tensor(canonical, dtype=torch.float32))
+            binding = self.bound(torch.tensor(canonical, dtype=torch.float32))
             for path, time in zip(paths, times, strict=True):
                 weights = torch.from_numpy(self.field.shape.timeline.matrix([time]))
                 changes = self.field.blended(binding.nodes, weights)

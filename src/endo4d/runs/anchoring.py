@@ -27,7 +27,7 @@ if TYPE_CHECKING:  # live tracking starts without waiting for PyTorch
 ANCHORING = "anchoring.npz"
 
 _SPACING, _LEAST_SPACING = 0.012, 3  # of the image's longer side; pixels
-_MOST_PLACES, _NEIGHBOURS = 8000, 8
+_MOST_PLACES, NEIGHBOURS = 8000, 8
 _REACH = 0.45  # of the spacing: the sigma of blending
 _DOUBTFUL = 4.0  # pixels: a track with this deviation corrects half as much
 _ROUGHNESS_BLUR = 6  # rounds
@@ -105,9 +105,17 @@ class Anchoring:
 
     def correction(self, canonical: Float[np.ndarray, "n 3"], times: list[float]) -> Float32[np.ndarray, "time n 3"]:
         """It fades to nothing away from the tissue that was tracked."""
-        blend = _blend(self._tree, canonical, _REACH * float(self.spacing))
+        blend = _blend(self._tree, canonical, self.sigma)
         shares = (float(self.pixel) / _STEPS_PER_PIXEL / (blend.sum(1)[:, None] + 1e-4)).astype(np.float32)
         return np.stack([blend @ self._at(self.corrections, time) * shares for time in times])
+
+    @property
+    def sigma(self) -> float:
+        """Of the blend of corrections."""
+        return _REACH * float(self.spacing)
+
+    def corrections_at(self, time: float) -> Float32[np.ndarray, "place 3"]:
+        return self._at(self.corrections, time) * np.float32(self.pixel / _STEPS_PER_PIXEL)
 
     def deviations_at(self, time: float) -> tuple[Float32[np.ndarray, "few 3"], Float32[np.ndarray, "few 4"]]:
         """Canonical places, and their deviations in pixels."""
@@ -152,7 +160,7 @@ def _evenly(points: Float32[np.ndarray, "n 3"], spacing: float) -> tuple[Float32
 def _blend(known: "np.ndarray | KDTree", wanted: Float[np.ndarray, "n 3"], sigma: float) -> csr_array:
     """Gaussian weights of the nearest known points, for each wanted one."""
     tree = known if isinstance(known, KDTree) else KDTree(known)
-    count = min(_NEIGHBOURS, tree.n)
+    count = min(NEIGHBOURS, tree.n)
     distance, index = tree.query(np.nan_to_num(wanted), list(range(1, count + 1)))
     weights = np.exp(-0.5 * (distance / sigma) ** 2).astype(np.float32)
     return csr_array((weights.ravel(), index.ravel(), np.arange(len(wanted) + 1) * count), (len(wanted), tree.n))

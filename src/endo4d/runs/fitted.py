@@ -122,7 +122,7 @@ class FittedRun:
             return Rendering(self.draw(time, camera), *np.zeros((2, camera.height, camera.width), np.float32))
         (image, _), *faded = (
             (window.renderer(self.backend).render(window.model_time(time), view), share)
-            for window, view, share in self._shares(time, camera)
+            for window, view, share in self.shares(time, camera)
         )
         for other, share in faded:
             mixed = image.lerp(other, share)
@@ -139,7 +139,7 @@ class FittedRun:
         """The colour of `render`, without the cost of depth."""
         (color, _), *faded = (
             (window.renderer(self.backend).draw(window.model_time(time), view), share)
-            for window, view, share in self._shares(time, camera)
+            for window, view, share in self.shares(time, camera)
         )
         for other, share in faded:
             color = cv2.addWeighted(color, 1 - share, other, share, 0)
@@ -149,7 +149,7 @@ class FittedRun:
             return labelled(hatched(grey, np.ones(grey.shape[:2], bool)), f"never seen: {gap.reason}")
         return color
 
-    def _shares(self, time: float, camera: Camera) -> list[tuple[Window, Camera, float]]:
+    def shares(self, time: float, camera: Camera) -> list[tuple[Window, Camera, float]]:
         """The time's own window, and near a seam the other, each with the camera that draws it and its share.
 
         The other is drawn from its own idea of the endoscope's pose, so that the two images line up.

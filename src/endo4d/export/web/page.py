@@ -1,0 +1,168 @@
+"""`export --format web`: one file that holds a run and its player."""
+
+from base64 import b64encode
+from dataclasses import dataclass
+from importlib.metadata import version
+from importlib.resources import files
+from io import BytesIO
+from pathlib import Path
+
+import jinja2
+import numpy as np
+import torch
+from PIL import Image
+
+from endo4d.backends import gaussians as spec
+from endo4d.backends.threads import one_torch_thread
+from endo4d.data.provenance import UNIT_WORDS
+from endo4d.errors import Endo4dError
+from endo4d.evaluation.original import Original
+from endo4d.export.web.coding import Coded
+from endo4d.export.web.contents import SIDE_DEGREES, Contents
+from endo4d.files import atomically
+from endo4d.geometry.camera import Intrinsics
+from endo4d.geometry.harmonics import LINEAR_FORMS
+from endo4d.imaging.legends import RgbImage, colored
+from endo4d.measurement.evidence import EVIDENCE
+from endo4d.measurement.gauge import refuse_past
+from endo4d.measurement.maps import EVIDENCE_COLORS
+from endo4d.measurement.material import REFINEMENTS, SETTLING
+from endo4d.measurement.points import Points
+from endo4d.measurement.quantities import reference_frame, shape_caveats
+from endo4d.measurement.tracking import TrackedPoints
+from endo4d.measurement.uncertainty import UNCHECKED
+from endo4d.progress import Progress, Warn
+from endo4d.runs.fitted import FittedRun
+
+MAX_FRAMES, MAX_POINTS, MAX_MODEL_MB, MAX_GAUSSIANS = 3000, 200, 400, 2_000_000
+_MAIL_MB, _ABOVE_MODEL_MB, _LEAST_PSNR = 25, 1.0, 35.0
+_SCRIPTS = "decoding", "model", "projection", "painter", "carrier", "tracking", "distance", "chart", "stage", "app"
+_COMPACT = {"separators": (",", ":")}
+
+
+@dataclass(frozen=True, eq=False)
+class PageChoices:
+    frames: list[float]
+    seconds: list[float]
+    """By which the frames are played."""
+    is_timed: bool
+    """The seconds are the recording's, and not those of an assumed rate."""
+    reference: float | None = None
+    points: Points | None = None
+    footage: Original | None = None
+
+
+@torch.no_grad()
+@one_torch_thread()
+def write_page(path: Path, run: FittedRun, choices: PageChoices, progress: Progress, warn: Warn) -> None:
+    """Nothing in it names the source or the run."""
+    frames = choices.frames
+    _refuse_too_large(run, frames)
+    reference = None if choices.reference is None else reference_frame(run, choices.reference)
+    contents, caveats, points = Contents(run, frames, reference), _caveats(run), []
+    if choices.points:
+        refuse_past(choices.points, len(choices.points.names), MAX_POINTS, "points")
+        tracked = TrackedPoints(run, choices.points, contents.visibility)
+        points = contents.points(tracked)
+        list(map(warn, (message for message in tracked.warnings() if message not in caveats)))
+    data = _constants(run) | {"frames": contents.frames(), "seconds": choices.seconds, "isTimed": choices.is_timed}
+    data |= {
+        "rules": contents.uncertainty.rules() | {"refinements": REFINEMENTS, "settling": SETTLING},
+        "hasErrors": contents.uncertainty.is_known,
+        "points": points,
+    }
+    player = len(_page(run, data | {"points": []}, [], [], caveats, 0).encode()) + 1000
+    windows = []
+    for window in contents.windows:
+        progress("Exporting", len(windows), len(contents.windows), None)
+        room = window.model_file.stat().st_size + (_ABOVE_MODEL_MB * 1e6 - player) / len(contents.windows)
+        windows.append(contents.window(window, room))
+    progress("Exporting", len(windows), len(windows), None)
+    low, high = np.percentile(np.concatenate([[0], *(window.strains for window in windows)]), [1, 99])
+    psnr, data["strainSpan"] = min(window.psnr for window in windows), [min(low, 0), max(high, 0.01)]
+    footage = [_webp(color) for color in choices.footage.colors([*map(run.nearest, frames)])] if choices.footage else []
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with atomically(path) as partial:
+        partial.write_text(_page(run, data, [window.data for window in windows], footage, caveats, psnr), "utf-8")
+    list(map(warn, caveats))
+    if psnr < _LEAST_PSNR:
+        warn(f"the page's images are only within {psnr:.0f} dB of the run's")
+    if (megabytes := path.stat().st_size / 1e6) > _MAIL_MB:
+        warn(f"the page has {megabytes:.0f} MB, too large for most mail and slow on a phone; --frames A:B takes a part")
+    if footage:
+        warn("the page contains the source's frames")
+
+
+def _refuse_too_large(run: FittedRun, frames: list[float]) -> None:
+    megabytes, counted = 0.0, set()
+    for count, frame in enumerate(frames):
+        if (window := run.window_at(frame)) not in counted:
+            counted.add(window)
+            megabytes += window.model_file.stat().st_size / 1e6
+        if count == MAX_FRAMES or (megabytes > MAX_MODEL_MB and len(counted) > 1):
+            cause = f"is too large for one page, which holds {MAX_FRAMES:,} frames and {MAX_MODEL_MB} MB of models"
+            raise Endo4dError(run.folder, cause, f"take a part, such as --frames {frames[0]:g}:{frame:g}")
+    if (count := len(run.window_at(frames[0]).scene)) > MAX_GAUSSIANS:
+        raise Endo4dError(
+            run.folder, f"has {count:,} Gaussians, and a page holds {MAX_GAUSSIANS:,}", "use --format spz"
+        )
+
+
+def _caveats(run: FittedRun) -> list[str]:
+    """Not the run's warnings, which name its files."""
+    if run.record.is_imported:
+        return ["this is an imported file, which does not say which tissue was seen; its depth may be no surface"]
+    caveats = shape_caveats(run.record)
+    if run.unit == "approximate mm":
+        caveats.append("the focal length was assumed, so only depth is measured")
+    if not run.finished:
+        caveats.append("the fit is unfinished, and its distances have no error bars")
+    elif not all(window.is_anchored for window in run.windows):
+        caveats.append(UNCHECKED)
+    return caveats
+
+
+def _constants(run: FittedRun) -> Coded:
+    camera = run.camera(run.frames[0])
+    return {
+        "unit": run.unit,
+        "lens": Intrinsics.of(camera).model_dump(),
+        "grid": Intrinsics.of(fitted := run.as_fitted(camera)).model_dump(),
+        "tangentLimits": spec.tangent_limits(fitted),
+        "renderer": {"minAlpha": spec.MIN_ALPHA, "maxAlpha": spec.MAX_ALPHA, "blur": spec.BLUR, "near": spec.NEAR},
+        "harmonicForms": LINEAR_FORMS.transpose(2, 0, 1).reshape(16, -1).tolist(),
+        "palette": colored(np.linspace(0, 1, 256)[None], 0, 1).ravel().tolist(),
+        "evidence": [
+            {"name": name, "color": color} for name, color in zip(EVIDENCE, EVIDENCE_COLORS.tolist(), strict=True)
+        ],
+    }
+
+
+def _webp(color: RgbImage) -> str:
+    Image.fromarray(color).save(file := BytesIO(), "WEBP", quality=80)
+    return "data:image/webp;base64," + b64encode(file.getvalue()).decode()
+
+
+def _page(
+    run: FittedRun, data: Coded, windows: list[Coded], footage: list[str], caveats: list[str], psnr: float
+) -> str:
+    def text(name: str) -> str:
+        return (files(__package__) / name).read_text("utf-8")
+
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+    environment.policies["json.dumps_kwargs"] = _COMPACT
+    return environment.from_string(text("player/page.html")).render(
+        data=data,
+        windows=windows,
+        footage=footage,
+        caveats=caveats,
+        unit_words=UNIT_WORDS[run.unit],
+        shape_evidence=run.record.shape_evidence,
+        psnr=psnr,
+        side_degrees=SIDE_DEGREES,
+        version=version("endo4d"),
+        style=text("vendor/vendor.css") + text("player/page.css"),
+        vendor=text("vendor/vendor.js"),
+        licences=text("vendor/LICENSES.txt"),
+        script="\n".join(text(f"player/{name}.js") for name in _SCRIPTS),
+    )

@@ -1,0 +1,53 @@
+// The distance between two tracks. Its error is that of measurement/uncertainty.py, to first order.
+
+/** For each frame: the distance, the half-width of its 90% interval, its evidence, and whether tracking was lost. */
+function distances(one, other) {
+  const { interval, lengths, shares, guessLength, lostPixels } = RUN.rules;
+  const start = one.findIndex(({ isLost }, index) => !isLost && !other[index].isLost);
+  if (start < 0) return one.map(() => null);
+  const side =
+    (Math.max(RUN.lens.width, RUN.lens.height) *
+      (pixelAt(one[start].place, start) + pixelAt(other[start].place, start))) /
+    2;
+  const likeness = (length) => Math.exp(-0.5 * (one[start].place.distanceTo(other[start].place) / side / length) ** 2);
+  const alike = lengths.reduce((sum, length, k) => sum + shares[k] * likeness(length), 0);
+
+  return RUN.frames.map(({ gap, depthError }, index) => {
+    const ends = [one[index], other[index]];
+    if (gap || ends.some(({ isLost }) => isLost)) return null;
+    const line = ends[0].place.clone().sub(ends[1].place);
+    const reading = { distance: line.length(), evidence: Math.max(...ends.map(({ evidence }) => evidence)) };
+    if (!ends.every(({ deviations }) => deviations)) return reading;
+    line.normalize();
+    const [a, b] = ends.map(({ place, deviations: [across, along] }) => {
+      const ray = place.clone().sub(new Vector3().setFromMatrixPosition(poseOf(index)));
+      const range = ray.length();
+      const slant = ray.normalize().dot(line);
+      const shift = line.clone().projectOnPlane(ray).multiplyScalar(across);
+      return {
+        shift,
+        deeper: along * slant,
+        guess: range * depthError * slant,
+        isAstray: interval * across > lostPixels * pixelAt(place, index),
+      };
+    });
+    const apart = (x, y, correlation) => x * x + y * y - 2 * correlation * x * y;
+    const sideways = a.shift.lengthSq() + b.shift.lengthSq() - 2 * alike * a.shift.dot(b.shift);
+    const variance = sideways + apart(a.deeper, b.deeper, alike) + apart(a.guess, b.guess, likeness(guessLength));
+    return { ...reading, error: interval * Math.sqrt(Math.max(variance, 0)), isAstray: a.isAstray || b.isAstray };
+  });
+}
+
+function evidenceWords({ evidence, isAstray }) {
+  return RUN.evidence[evidence].name + (isAstray ? "; tracking was lost" : "");
+}
+
+function distanceTable(readings) {
+  const rows = RUN.frames.map(({ number, gap }, index) => {
+    const reading = readings[index];
+    const figures = [reading?.distance, reading?.error].map((value) => value?.toPrecision(6) ?? "");
+    const evidence = reading ? evidenceWords(reading) : gap ? "not fitted" : "another shot";
+    return [number, RUN.isTimed ? RUN.seconds[index] : "", ...figures, RUN.unit, evidence];
+  });
+  return [["frame", "seconds", "distance", "distance_error", "unit", "evidence"], ...rows].join("\n") + "\n";
+}

@@ -1,0 +1,98 @@
+// The picture: a viewpoint that travels with the endoscope, the layers drawn from it, and what lies under a click.
+
+const OPENGL_AXES = new Matrix4().makeScale(1, -1, -1);
+const SPAN_SLACK = 0.25; // of its width; the depth scale holds still until the tissue has moved this far
+
+class Stage {
+  /** `element` takes the mouse and fingers, and `changed` is called when they move the viewpoint. */
+  constructor(canvas, element, changed) {
+    this.painter = new Painter(canvas);
+    // In the endoscope's frame, with OpenGL's axes, and with the tissue ahead at a distance of 1.
+    this.camera = new vendor.PerspectiveCamera((2 * Math.atan(RUN.grid.height / 2 / RUN.grid.fy) * 180) / Math.PI);
+    this.controls = Object.assign(new vendor.OrbitControls(this.camera, element), {
+      rotateSpeed: 0.3,
+      minDistance: 0.05,
+      maxDistance: 10,
+    });
+    this.controls.addEventListener("change", changed);
+    this.turnTo(0);
+  }
+
+  /** As `endo4d render --orbit`. */
+  turnTo(degrees) {
+    const angle = (degrees * Math.PI) / 180;
+    this.camera.position.set(Math.sin(angle), 0, Math.cos(angle) - 1);
+    this.controls.target.set(0, 0, -1);
+    this.controls.update();
+  }
+
+  pose(frame, part = frame.parts[0]) {
+    const place = this.camera.position.clone().multiplyScalar(frame.pivot);
+    const step = new Matrix4().compose(place, this.camera.quaternion, new Vector3(1, 1, 1));
+    return new Matrix4().fromArray(part.pose).multiply(OPENGL_AXES).multiply(step).multiply(OPENGL_AXES);
+  }
+
+  project(model, slot, pose) {
+    if (!(this.splats?.capacity >= model.count)) this.splats = new Splats(model.count);
+    return this.splats.project(model.rowsAt(slot), pose);
+  }
+
+  /** Returns the layer's scale, and for strain its reference frame; a shot without that frame has neither. */
+  async draw(index, layer) {
+    const frame = RUN.frames[index];
+    const parts = layer === "colour" ? frame.parts : [{ ...frame.parts[0], share: 1 }];
+    const drawn = await Promise.all(parts.map(({ window }) => modelOf(window)));
+    const { strain } = drawn[0].coded;
+    const strains = layer === "strain" && strain && (await drawn[0].strains(parts[0].slot));
+    this.painter.clear();
+    if (layer === "strain" && !strain) return {};
+    parts.forEach((part, k) => {
+      const [model, pose] = [drawn[k], this.pose(frame, part)];
+      const splats = this.project(model, part.slot, pose);
+      const eye = new Vector3().setFromMatrixPosition(pose);
+      const features = strains || (layer === "colour" ? model.colors(part.slot, eye) : model.evidence(part.slot));
+      if (layer === "depth") this.addDepths(features, splats);
+      const span = strains ? RUN.strainSpan : [0, 1];
+      const { coverageFloor } = model.coded;
+      this.painter.add(splats, features, {
+        layer,
+        span,
+        coverageFloor,
+        share: part.share,
+        isGap: !!frame.gap,
+        hasErrors: RUN.hasErrors,
+      });
+    });
+    return { span: { depth: this.depthSpan, strain: RUN.strainSpan }[layer], reference: strain?.reference };
+  }
+
+  /** As shares of the scale, since the sums have only 16 bits. */
+  addDepths(features, splats) {
+    const now = splats.depthSpan();
+    const holds = this.depthSpan?.every((end, k) => Math.abs(end - now[k]) < SPAN_SLACK * (now[1] - now[0]));
+    const [near, far] = (this.depthSpan = holds ? this.depthSpan : now);
+    for (const i of splats.order.subarray(0, splats.count)) {
+      features[3 * i + 1] = clamp((splats.values[i * SPLAT + DEPTH] - near) / (far - near), -100, 100);
+    }
+  }
+
+  /** The tissue at shares of the picture's width and height, with a guess at its canonical place; or null. */
+  async tissueAt(index, across, down) {
+    const { width, height, fx, fy, cx, cy } = RUN.grid;
+    const frame = RUN.frames[index];
+    const [{ window, slot }, pose] = [frame.parts[0], this.pose(frame)];
+    const [x, y] = [across * width - 0.5, down * height - 0.5];
+    const model = await modelOf(window);
+    const surface = this.project(model, slot, pose).surfaceAt(x, y, model);
+    if (!surface) return null;
+    const place = new Vector3((x - cx) / fx, (y - cy) / fy, 1).multiplyScalar(surface.depth).applyMatrix4(pose);
+    return { place, guess: place.clone().sub(surface.moved) };
+  }
+
+  /** A place as shares of the picture, or null behind the viewpoint. */
+  sharesOf(place, index) {
+    const { width, height, fx, fy, cx, cy } = RUN.grid;
+    const { x, y, z } = inCamera(place, this.pose(RUN.frames[index]));
+    return z > 0 ? [((fx * x) / z + cx + 0.5) / width, ((fy * y) / z + cy + 0.5) / height] : null;
+  }
+}

@@ -1,0 +1,200 @@
+"""The exported page, in Chromium, against the run that it came from."""
+
+import json
+import re
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+import test_live
+import test_recordings
+from browser import CHROMIUM, chromium
+from fits import fit_tiny
+from hypothesis import given
+from hypothesis import strategies as st
+from web_page import WebPage, psnr
+
+import endo4d
+from endo4d.api.run import fitted_of
+from endo4d.export.side_view import SideView
+from endo4d.export.web.coding import Series
+from endo4d.measurement.maps import EVIDENCE_COLORS
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+PHONE = {"viewport": {"width": 360, "height": 740}, "has_touch": True, "is_mobile": True, "device_scale_factor": 3}
+windowed, broken, followed = test_recordings.run, test_recordings.broken, test_live.followed
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not CHROMIUM:
+        pytest.skip("there is no Chromium")
+    with chromium() as started:
+        yield started
+
+
+@pytest.fixture
+def opened(browser, tmp_path):
+    """Exports a run, and opens its page offline."""
+
+    def export(run, screen=None, **options):
+        (path,) = endo4d.export_as(run, "web", tmp_path / "web", overwrite=True, **options)
+        assert list(path.parent.iterdir()) == [path]
+        pages.append(WebPage(browser.new_context(offline=True, **screen or {}).new_page(), path))
+        pages[-1].path = path
+        return pages[-1]
+
+    pages = []
+    yield export
+    for page in pages:
+        assert not page.errors and all(url.startswith((page.path.as_uri(), "data:")) for url in page.requests)
+        page.page.context.close()
+
+
+def size_of(run):
+    camera = run.camera(run.frames[0])
+    return np.array([camera.width, camera.height])
+
+
+def worst_psnr(page, run, frames):
+    views = [(frame, degrees) for frame in frames for degrees in (0, 20, -20)]
+    wanted = [run.render(frame, SideView(fitted_of(run), degrees).camera(frame)).color for frame, degrees in views]
+    return min(psnr(page.go(f"frame={f}&orbit={d}"), image) for (f, d), image in zip(views, wanted, strict=True))
+
+
+def measured(page, run, frame, shares, tap=False, **options):
+    """The page's table for two clicks, and `measure`'s."""
+    page.go(f"frame={frame}")
+    pixels = [page.click(share * size_of(run), size_of(run), tap) for share in np.array(shares)]
+    return page.table(), endo4d.measure(run, pixels, frame, what="distance", **options)
+
+
+@given(st.integers(1, 9), st.integers(0, 70), st.integers(0, 5), st.floats(0.01, 3))
+def test_a_series_comes_back_to_within_its_steps(times, items, channels, coarseness):
+    random = np.random.default_rng(items)
+    values, steps = random.normal(3, 10, (times, items, channels)), random.uniform(0.1, 1, channels)
+    fineness = np.sort(random.choice([1, 2, 4], items)).astype(np.float32)
+    back = Series(values, steps, fineness).decoded(list(range(times)), coarseness)
+    assert back.shape == values.shape
+    assert (((back - values) * fineness[:, None] / steps / coarseness) ** 2).sum() <= 0.63**2 * values.size
+
+
+def test_it_plays_and_measures_on_a_phone(opened, tiny_run):
+    page = opened(tiny_run, PHONE)
+    assert page.path.stat().st_size < fitted_of(tiny_run).megabytes * 1e6 + 1e6
+    assert worst_psnr(page, tiny_run, [0, 9]) > 35
+    table, wanted = measured(page, tiny_run, 4, [(0.2, 0.3), (0.45, 0.8)], tap=True, errors=True)
+    assert np.abs(table["distance"] - wanted.values[:, 0]).max() < 0.05 and set(table["unit"]) == {"mm"}
+    assert re.match(r"A to B: [\d.]+ ± [\d.]+ mm \(seen", page.text("reading"))
+    assert page.page.evaluate("document.documentElement.scrollWidth") <= 360
+    page.page.tap("#play")
+    page.page.wait_for_function("document.getElementById('number').innerText != 'frame 4'")
+    page.page.tap("#play")
+    page.drawn()
+    home = page.image()
+    assert psnr(home, tiny_run.render(int(page.text("number").split()[1])).color) > 35
+    touch = page.page.context.new_cdp_session(page.page)
+    for kind, x in ("Start", 100), ("Move", 130), ("Move", 160):
+        touch.send("Input.dispatchTouchEvent", {"type": f"touch{kind}", "touchPoints": [{"x": x, "y": 100}]})
+    touch.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+    page.drawn()
+    assert psnr(page.image(), home) < 25 and page.text("reading").startswith("A to B")
+    page.page.get_by_text("Endoscope's view").tap()
+    page.drawn()
+    assert psnr(page.image(), home) > 50
+
+
+@pytest.mark.slow
+def test_layers_distances_and_errors_are_the_runs(opened, truth_run):
+    page, random = opened(truth_run), np.random.default_rng(0)
+    assert worst_psnr(page, truth_run, [1, 13, 24]) > 35
+    pairs = [measured(page, truth_run, f, random.uniform(0.1, 0.9, (2, 2)), errors=True) for f in (0, 0, 9, 12, 20, 24)]
+    assert np.median([np.abs(table["distance"] - wanted.values[:, 0]).max() for table, wanted in pairs]) < 0.04
+    assert (
+        0.8 < np.median([table["distance_error"] / wanted.errors["distance"][:, 0] for table, wanted in pairs]) < 1.25
+    )
+    assert np.mean([np.char.partition(t["evidence"], ";")[:, 0] == m.evidence[:, 0] for t, m in pairs]) > 0.9
+    evidence = endo4d.render_map(truth_run, "evidence", 20)
+    assert len(np.unique(evidence)) > 1
+    assert (page.go("frame=20&layer=evidence") == EVIDENCE_COLORS[evidence.astype(int)]).all(2).mean() > 0.95
+    palette = cv2.applyColorMap(np.arange(256, dtype=np.uint8), cv2.COLORMAP_VIRIDIS)[:, 0, ::-1]
+    for layer, tolerance in ("depth", 0.02), ("strain", 0.1):
+        apart = np.abs(page.go(f"frame=20&layer={layer}")[:, :, None].astype(int) - palette).sum(3)
+        low, high = map(float, re.search(r": (\S+)\s+(\S+)", page.text("legend")).groups())
+        shown, coloured = low + apart.argmin(2) / 255 * (high - low), apart.min(2) == 0
+        wanted = np.atleast_3d(endo4d.render_map(truth_run, layer, 20))[..., 0].clip(low, high)
+        assert coloured.mean() > 0.05 and np.median(np.abs(shown - wanted)[coloured]) < tolerance * (high - low)
+    stripes = (page.go("frame=20&layer=depth") == 190).all(2)
+    assert stripes[evidence > 0].mean() > 0.1 and stripes[evidence == 0].mean() < 0.01
+    assert "depth, mm" in page.text("legend")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("frames", ["all", "held-out"])
+def test_it_crosses_seams(opened, windowed, frames):
+    run = windowed
+    page, shown = opened(run, frames=frames), run.frames if frames == "all" else run.held_out
+    seam = fitted_of(run).seams[0].frame
+    assert worst_psnr(page, run, shown[np.abs(shown - seam).argsort()[:2]]) > 35
+    for frame in 9, 41:
+        table, wanted = measured(page, run, frame, [(0.4, 0.3), (0.6, 0.7)])
+        assert np.abs(table["distance"] - wanted.values[shown, 0]).max() < 0.1
+
+
+@pytest.mark.slow
+def test_gaps_other_shots_and_guesses_are_marked(opened, broken):
+    page = opened(broken)
+    table, wanted = measured(page, broken, 2, [(0.3, 0.3), (0.7, 0.6)])
+    assert np.flatnonzero(np.isnan(table["distance"])).tolist() == [*range(8, 12), *range(24, 36)]
+    assert np.nanmax(np.abs(table["distance"] / wanted.values[:, 0] - 1)) < 0.01
+    assert "not mm" in page.text("reading") and "depth is a guess" in page.page.inner_text("aside")
+    for layer in "colour", "depth", "strain", "evidence":
+        assert (page.go(f"frame=9&layer={layer}") == 190).all(2).mean() > 0.1 and "smoke" in page.text("status")
+    page.go("frame=30&layer=strain")
+    assert "since frame 24" in page.text("legend") and "another shot" in page.text("reading")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["paper", "static", "live", "imported", "one frame", "run-v1"])
+def test_every_kind_of_run_plays(opened, kind, tiny_source, tiny_run, tmp_path, request):
+    if kind == "live":
+        made = request.getfixturevalue("followed")[0]
+    elif kind == "imported":
+        made = endo4d.import_ply(endo4d.export_as(tiny_run, "ply", tmp_path, frames=[3])[0], tmp_path / "run")
+    elif kind in ("paper", "static"):
+        made = fit_tiny(tiny_source, tmp_path / "run", preset=kind)
+    else:
+        made = tiny_run if kind == "one frame" else endo4d.Run(FIXTURES / kind)
+    frames = made.frames[-1:] if kind == "one frame" else made.frames
+    page = opened(made, frames=frames)
+    assert worst_psnr(page, made, frames[-1:]) > 35
+    table, wanted = measured(page, made, frames[0], [(0.3, 0.3), (0.4, 0.7)])
+    assert np.abs(table["distance"] - wanted.values[-len(frames) :, 0]).max() < 0.1
+    assert ("error not known" in page.text("reading")) == (kind in ("paper", "static", "imported", "run-v1"))
+    assert all(page.go(f"layer={layer}").any() for layer in ("depth", "evidence"))
+    page.go("layer=strain")
+
+
+@pytest.mark.slow
+def test_points_of_a_file_are_exact_and_their_names_stay_text(opened, tiny_run, tmp_path):
+    name = "</script><img src=x onerror=alert(1)>"
+    (points := tmp_path / "points.csv").write_text(f"point,frame,x,y\n{name},0,10,12\nb,5,30,30\n")
+    page, wanted = opened(tiny_run, points=points, view="beside"), endo4d.measure(tiny_run, points, what="distance")
+    assert page.text("reading").startswith(f"{name} to b: ") and page.page.locator("img").count() == 1
+    assert np.abs(page.table()["distance"] - wanted.values[:, 0]).max() < 1e-3
+    assert page.page.evaluate("document.getElementById('source').naturalWidth") == size_of(tiny_run)[0]
+
+
+def test_it_names_no_file_holds_no_footage_and_replaces_nothing(endo4d_command, tiny_run, tmp_path, monkeypatch):
+    command = "export", tiny_run.folder, "--format", "web", "--out", tmp_path, "--frames", "2:5"
+    endo4d_command(*command)
+    text = (tmp_path / "index.html").read_text("utf-8")
+    assert tiny_run.folder.parents[1].name not in text and "data:image" not in text
+    assert [each["number"] for each in json.loads(re.search('id="run">(.*?)</script', text)[1])["frames"]] == [2, 3, 4]
+    endo4d_command(*command, fails="--overwrite")
+    endo4d_command(*command, "--overwrite", "--view", "orbit", fails="does not apply")
+    monkeypatch.setattr("endo4d.export.web.page.MAX_FRAMES", 2)
+    endo4d_command(*command, "--overwrite", fails="such as --frames 2:4")
+    assert (tmp_path / "index.html").read_text("utf-8") == text
