@@ -193,7 +193,7 @@ def test_the_plot_is_dashed_where_a_point_is_hidden(visit, page, sheet):
 
 def test_a_gap_is_marked_on_the_slider_in_every_layer_and_in_the_plot(visit, page):
     visit(endo4d.Run(WITH_A_GAP))
-    expect(page.get_by_text("Not fitted: 13 to 13, the lens is covered")).to_be_visible()
+    expect(page.get_by_text("Not fitted: frame 13, the lens is covered")).to_be_visible()
     track = page.locator(".mantine-Slider-track")
     marks = track.evaluate("track => getComputedStyle(track, '::after').backgroundImage")
     assert "83.333%" in marks and "90%" in marks

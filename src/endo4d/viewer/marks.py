@@ -76,12 +76,12 @@ class Marks:
         self.rows, self._starts_a_group = tuple(Mark(*row) for row in zip(*columns, strict=True)), True
 
     def file(self) -> str:
-        """For `--points`."""
+        """For `--points`. A number starts each row, since a name such as "# 1" would make it a comment."""
         lines = [
-            f"{name_cell(name)},{frame:.10g},{x},{y},{group and name_cell(group)}"
+            f"{frame:.10g},{x},{y},{name_cell(name)},{group and name_cell(group)}"
             for name, frame, x, y, group in self.rows
         ]
-        return "\n".join(["point,frame,x,y,group", *lines, ""])
+        return "\n".join(["frame,x,y,point,group", *lines, ""])
 
     def points(self) -> Points:
         names, frames, xs, ys, groups = zip(*self.rows, strict=True)

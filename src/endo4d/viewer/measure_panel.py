@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable
+from time import monotonic
 from typing import get_args
 
 import viser
@@ -17,6 +18,7 @@ from endo4d.viewer.stage import Stage, ViewState
 from endo4d.viewer.tab import say, set_html
 from endo4d.viewer.trails import Trails
 
+_NEXT_CORNER_SECONDS = 1.5
 _HINTS = {
     "distance": "Click the tissue to see its trail, and a second point for their distance.",
     "region": "Click three or more corners, in order round the region.",
@@ -34,13 +36,14 @@ class MeasurePanel:
         self._tracked_for: object = None
         self._measured_for: object = None
         self._reference: float | None = None
+        self._clicked_at = 0.0
         gui, marks = client.gui, self._marks
         edits = {"Undo": marks.undo, "New group": marks.start_group, "Clear": marks.clear}
         self._what = gui.add_dropdown("Measure", get_args(Measure))
         gui.add_button_group("Points", list(edits)).on_click(
             lambda event: self._asked.append(lambda _, edit=edits[event.target.value]: edit())  # type: ignore[misc]
         )
-        self._refusal, self._reading, self._plot, self._caveats = (gui.add_html("") for _ in range(4))
+        self._refusal, self._reading, self._caveats, self._plot = (gui.add_html("") for _ in range(4))
         self._upload = gui.add_upload_button("Load points")
         self._upload.on_upload(lambda _: self._asked.append(self._load))
         self._save, self._download = (gui.add_button(name, disabled=True) for name in ("Save points", "Download CSV"))
@@ -55,6 +58,7 @@ class MeasurePanel:
                 self._marks.add(*pick, self._what.value)
 
         self._asked.append(add)
+        self._clicked_at = monotonic()
 
     def trails(self, stage: Stage) -> Trails | None:
         """Do what was asked, and follow the points through the stage's model."""
@@ -68,9 +72,10 @@ class MeasurePanel:
         return Trails(self._tracked, self._what.value == "region") if self._tracked else None
 
     def measure(self, reference: float | None) -> None:
-        """It can take seconds, so it comes after the picture, and waits while there are clicks to take."""
+        """It can take seconds, so it comes after the picture, and waits while more clicks are likely."""
         self._reference = reference
-        if not self._asked:
+        is_drawing = self._what.value == "region" and monotonic() - self._clicked_at < _NEXT_CORNER_SECONDS
+        if not (self._asked or is_drawing):
             self._measure()
 
     def read_out(self, frame: float) -> None:

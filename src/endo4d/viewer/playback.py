@@ -9,6 +9,7 @@ import viser
 
 from endo4d.export.formats import seconds_of
 from endo4d.runs.fitted import FittedRun
+from endo4d.runs.record import Gap
 from endo4d.viewer.tab import say, set_html
 
 _SPEEDS = ["0.1", "0.25", "0.5", "1", "2", "4"]
@@ -46,7 +47,7 @@ class Playback:
             start, stop = (f"{(edge - 0.5 - first) / max(last - first, 1):.3%}" for edge in (gap.start, gap.stop))
             stripes.append(f"linear-gradient(90deg, #0000 {start}, #ffd43b 0 max({stop}, {start} + 2px), #0000 0)")
         set_html(self._gap_marks, f"<style>.mantine-Slider-track {{ --gaps: {', '.join(stripes)} }}</style>")
-        lines = [f"Not fitted: {gap.start} to {gap.stop - 1}, {gap.reason}" for gap in gaps[:_LISTED_GAPS]]
+        lines = [f"Not fitted: {_frames_of(gap)}, {gap.reason}" for gap in gaps[:_LISTED_GAPS]]
         say(self._gap_words, lines + [f"and {len(gaps) - _LISTED_GAPS} more"] * (len(gaps) > _LISTED_GAPS), "warning")
 
     def tick(self) -> float:
@@ -87,3 +88,7 @@ class Playback:
             self._playing.value = self._was_playing = False  # type: ignore[misc]
             self._time = float(np.clip(frame, *self._run.frames[[0, -1]]))
             self._slider_is_behind |= tell_slider
+
+
+def _frames_of(gap: Gap) -> str:
+    return f"frame {gap.start}" if gap.stop - gap.start == 1 else f"frames {gap.start} to {gap.stop - 1}"

@@ -1,5 +1,7 @@
 """A tab's measurements, in words."""
 
+import numpy as np
+
 from endo4d.measurement.evidence import EVIDENCE, NOW
 from endo4d.measurement.quantities import Measurement
 from endo4d.measurement.tracking import TrackedPoints
@@ -33,15 +35,20 @@ def _first(lines: list[str], total: int = 0) -> list[str]:
     return lines[:LISTED] + [f"and {more:,} more in the CSV files"] * (more > 0)
 
 
-def _item(found: Measurement, index: int, item: int) -> str:
-    def figure(column: str, style: str = ".4g") -> str:
-        error = f" ± {found.errors[column][index, item]:.2g}" if found.errors else ""
-        unit = "" if column == "strain_mean" else " " + found.units[column].replace("^2", "²")
-        return f"{found.columns[column][index, item]:{style}}{error}{unit}"
+def _rounded(value: float, digits: int, *, sign: bool = False) -> str:
+    """Never with an exponent."""
+    return np.format_float_positional(round(value, 6) + 0.0, digits, fractional=False, trim="-", sign=sign)
 
-    since = f"since frame {found.reference:g}, {figure('change', '+.3g')}"
+
+def _item(found: Measurement, index: int, item: int) -> str:
+    def figure(column: str, digits: int = 4, *, sign: bool = False) -> str:
+        error = f" ± {_rounded(found.errors[column][index, item], 2)}" if found.errors else ""
+        unit = "" if column == "strain_mean" else " " + found.units[column].replace("^2", "²")
+        return f"{_rounded(found.columns[column][index, item], digits, sign=sign)}{error}{unit}"
+
+    since = f"since frame {found.reference:g}, {figure('change', 3, sign=True)}"
     if found.what == "region":
-        since += f" and a mean strain of {figure('strain_mean', '.3f')}"
+        since += f" and a mean strain of {figure('strain_mean', 3)}"
     evidence = found.evidence[index, item]
     caveat = "" if evidence == EVIDENCE[NOW] else f" (filled in: {evidence})"
     return f"{found.names[item]}: {figure(PLOTTED[found.what][0])}{caveat}; {since}"

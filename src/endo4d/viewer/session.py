@@ -42,7 +42,7 @@ class Session(Tab):
         gui.add_button_group("Set it to", ["This frame", "Shot's first"]).on_click(self._choose_reference)
         gui.add_divider()
         self._measuring = MeasurePanel(self._client)
-        self._client.scene.on_click()(self._click)
+        self._client.scene.on_click()(self._click)  # type: ignore[arg-type]
 
     # As coroutines, viser runs these in the order of their events.
     async def _click(self, event: Any) -> None:
