@@ -15,6 +15,7 @@ from endo4d.viewer.tab import say, set_html
 _SPEEDS = ["0.1", "0.25", "0.5", "1", "2", "4"]
 _STEPS = {"Previous": -1, "Next": 1}  # screen.js presses them by these names
 _LISTED_GAPS = 4
+_SLIDER_SECONDS = 0.2  # in playback; moving it costs the browser more than a picture does
 
 
 class Playback:
@@ -22,6 +23,7 @@ class Playback:
         self._client, gui = client, client.gui
         self._time, self._ticked, self._lock = float(run.frames[0]), monotonic(), RLock()
         self._was_playing = self._slider_is_behind = False
+        self._slid_at = 0.0
         self._playing = gui.add_checkbox("Play", False)
         self._slider = gui.add_slider("Frame", self._time, self._time + 1, 0.1, self._time)
         self._gap_marks, self._gap_words = gui.add_html(""), gui.add_html("")
@@ -67,8 +69,11 @@ class Playback:
 
     def shown(self, frame: float) -> None:
         """Bring the slider to the picture, unless the user has moved on meanwhile."""
+        if self.is_playing and monotonic() - self._slid_at < _SLIDER_SECONDS:
+            return
         with self._lock, self._client.atomic():
             if self._slider_is_behind and frame == round(self._time, 1):
+                self._slid_at = monotonic()
                 if self._slider.value == frame:  # viser would not send it, though the page may hold another
                     self._slider.value = frame + 0.01  # type: ignore[misc]
                 self._slider.value, self._slider_is_behind = frame, False  # type: ignore[misc]
