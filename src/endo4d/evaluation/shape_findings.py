@@ -36,9 +36,9 @@ def shape_findings(run: FittedRun, scores: Mapping[str, Any], probes: list[Probe
         yield Judgement(
             "focal",
             "Lens",
-            None,
+            Trust.WITH_CARE,
             Trust.NO if record.depth_is_prior else Trust.WITH_CARE,
-            "the focal length was assumed",
+            "the focal length was assumed, which may stretch the shape",
             "Lengths across the view are off by as much as it is, and no error bar allows for that.",
             "Fit again with `--calibration` or `--focal`.",
         )
@@ -112,7 +112,9 @@ def _scale(run: FittedRun, ratio: float | None, probes: list[Probe]) -> Judgemen
     if not run.has_scale:
         trust, found = Trust.WITH_CARE, "the scale is unknown, so lengths are not millimetres"
         flags = "`--depth-scale` or `--calibration`" if not run.record.depth_is_prior else "calibrated stereo"
-        remedy = f"Use ratios and strain only, give `measure` a `--known-length`, or fit again with {flags}."
+        is_assumed = run.record.provenance.focal_is_assumed and not run.record.provenance.focal_error
+        known = "`measure --known-length`" + (" once the focal length is known" if is_assumed else "")
+        remedy = f"For millimetres, use {known}, or fit again with {flags}."
     elif ratio and abs(ratio - 1) > DEPTH.care:
         trust, found = DEPTH.trust(abs(ratio - 1)), f"the depth is {ratio:.3g} times what the calibrated eyes show"
     elif distance is None:
