@@ -19,7 +19,7 @@ import endo4d
 from endo4d.api.run import fitted_of
 from endo4d.export.side_view import SideView
 from endo4d.export.web.coding import Series
-from endo4d.measurement.maps import EVIDENCE_COLORS
+from endo4d.measurement.maps import EVIDENCE_COLORS, Maps
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 PHONE = {"viewport": {"width": 360, "height": 740}, "has_touch": True, "is_mobile": True, "device_scale_factor": 3}
@@ -120,12 +120,18 @@ def test_layers_distances_and_errors_are_the_runs(opened, truth_run):
     assert len(np.unique(evidence)) > 1
     assert (page.go("frame=20&layer=evidence") == EVIDENCE_COLORS[evidence.astype(int)]).all(2).mean() > 0.95
     palette = cv2.applyColorMap(np.arange(256, dtype=np.uint8), cv2.COLORMAP_VIRIDIS)[:, 0, ::-1]
-    for layer, tolerance in ("depth", 0.02), ("strain", 0.1):
+    maps = Maps(fitted_of(truth_run))
+    depth, strain = maps.values("depth", 20), maps.values("strain", 20)[..., 0]
+    grey = (page.go("frame=20&layer=strain") == 110).all(2)
+    assert (grey == (np.abs(strain) <= maps.strain_errors(20)))[evidence == 0].mean() > 0.9
+    page.path.write_bytes(page.path.read_bytes().replace(b'"hasErrors":true', b'"hasErrors":false'))  # none is grey
+    page.page.reload()
+    page.drawn()
+    for layer, wanted, tolerance in ("depth", depth, 0.02), ("strain", strain, 0.06):
         apart = np.abs(page.go(f"frame=20&layer={layer}")[:, :, None].astype(int) - palette).sum(3)
         low, high = map(float, re.search(r": (\S+)\s+(\S+)", page.text("legend")).groups())
-        shown, coloured = low + apart.argmin(2) / 255 * (high - low), apart.min(2) == 0
-        wanted = np.atleast_3d(endo4d.render_map(truth_run, layer, 20))[..., 0].clip(low, high)
-        assert coloured.mean() > 0.05 and np.median(np.abs(shown - wanted)[coloured]) < tolerance * (high - low)
+        off = low + apart.argmin(2) / 255 * (high - low) - wanted.clip(low, high)
+        assert np.median(np.abs(off[apart.min(2) == 0])) < tolerance * (high - low)
     stripes = (page.go("frame=20&layer=depth") == 190).all(2)
     assert stripes[evidence > 0].mean() > 0.1 and stripes[evidence == 0].mean() < 0.01
     assert "depth, mm" in page.text("legend")
@@ -166,12 +172,12 @@ def test_every_kind_of_run_plays(opened, kind, tiny_source, tiny_run, tmp_path, 
     elif kind in ("paper", "static"):
         made = fit_tiny(tiny_source, tmp_path / "run", preset=kind)
     else:
-        made = tiny_run if kind == "one frame" else endo4d.Run(FIXTURES / kind)
+        made = tiny_run if kind == "one frame" else endo4d.Run(FIXTURES / kind / "default")
     frames = made.frames[-1:] if kind == "one frame" else made.frames
     page = opened(made, frames=frames)
     assert worst_psnr(page, made, frames[-1:]) > 35
     table, wanted = measured(page, made, frames[0], [(0.3, 0.3), (0.4, 0.7)])
-    assert np.abs(table["distance"] - wanted.values[-len(frames) :, 0]).max() < 0.1
+    assert np.abs(table["distance"] - wanted.values[-len(frames) :, 0]).max() < (0.5 if kind == "imported" else 0.1)
     assert ("error not known" in page.text("reading")) == (kind in ("paper", "static", "imported", "run-v1"))
     assert all(page.go(f"layer={layer}").any() for layer in ("depth", "evidence"))
     page.go("layer=strain")

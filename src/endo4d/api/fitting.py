@@ -49,6 +49,7 @@ class Reading(TypedDict, total=False):
     mask_white: MaskWhite | None
     pose_axes: PoseAxes | None
     right_lead: float | None
+    pose_lag: float | None
     tools: str | None
     tool_points: str | Path | None
     depth_model: str | Path | None

@@ -179,9 +179,10 @@ def _reading(command: argparse.ArgumentParser, *, estimates: bool, live: bool = 
     add("--calibration", metavar="FILE", help="OpenCV YAML or XML, INI or JSON, for one eye or two")
     add("--focal", type=float, metavar="PX", help="the focal length, in pixels of the source")
     about = "how two eyes share an image (default: as it looks)"
-    add("--stereo", type=str.lower, choices=["none", "side-by-side", "top-bottom"], help=about)
+    add("--stereo", type=str.lower, choices=["none", "side-by-side", "top-bottom", "interleaved"], help=about)
     add("--depth-scale", type=float, metavar="MM_PER_UNIT", help="the unit of stored depth, which makes lengths mm")
     add("--mask-white", type=str.lower, choices=["tool", "tissue"], help="what white means (default: the format's)")
+    add("--pose-lag", type=float, metavar="FRAMES", help="by which the source's poses are late; default: found")
     add("--right-lead", type=float, metavar="FRAMES", help="by which the right eye is ahead; default: found")
     add("--pose-axes", type=str.lower, choices=["opencv", "llff", "opengl"], help="default: those that fit the images")
     if not estimates:

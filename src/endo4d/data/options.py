@@ -17,7 +17,7 @@ from endo4d.data.provenance import PoseAxes
 from endo4d.errors import Endo4dError, check_choice
 
 MaskWhite = Literal["tool", "tissue"]
-Stacking = Literal["none", "side-by-side", "top-bottom"]
+Stacking = Literal["none", "side-by-side", "top-bottom", "interleaved"]
 
 WORKING_PIXELS, KEPT_PIXELS = 640 * 512, 450_000
 """Frames with more than the second number of pixels are scaled to about the first."""
@@ -57,6 +57,8 @@ class ReadOptions:
     """The frames by which the right eye is ahead of the left; by default, as their motion shows."""
     skips_other_sizes: bool = False
     """Frames of another size than the first are handed on as they are, not refused. Live runs set it; it is no flag."""
+    pose_lag: float | None = None
+    """The frames by which the source's poses are late; by default, as the images show."""
 
     def __post_init__(self) -> None:
         start, stop = self.frames or (None, None)
@@ -70,8 +72,9 @@ class ReadOptions:
                 raise Endo4dError(flag, f"{size:g} is out of range", "give a positive number, from 1e-9 to 1e9")
         if self.fps is not None and not 0.01 <= self.fps <= 1000:
             raise Endo4dError("--fps", f"{self.fps:g} is out of range", "give a rate from 0.01 to 1000")
-        if self.right_lead is not None and not abs(self.right_lead) <= 30:
-            raise Endo4dError("--right-lead", f"{self.right_lead:g} is out of range", "give from -30 to 30 frames")
+        for flag, shift in ("--right-lead", self.right_lead), ("--pose-lag", self.pose_lag):
+            if shift is not None and not abs(shift) <= 30:
+                raise Endo4dError(flag, f"{shift:g} is out of range", "give from -30 to 30 frames")
         if self.size is not None and self.size < 16:
             raise Endo4dError("--size", f"{self.size} is out of range", "give at least 16 pixels")
         if self.tool_points and self.tools not in (None, "sam"):
@@ -116,7 +119,7 @@ class ReadOptions:
 
 _KINDS: dict[type, str] = {int: "a whole number", float: "a number", str: "text"}
 _NUMBERS: dict[str, type] = {"holdout": int, "size": int}
-_NUMBERS |= dict.fromkeys(["depth_scale", "focal", "fps", "right_lead"], float)
+_NUMBERS |= dict.fromkeys(["depth_scale", "focal", "fps", "right_lead", "pose_lag"], float)
 
 
 def checked_reading(function: str, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -39,7 +39,7 @@ class CodedWindow:
     strains: Float[np.ndarray, " some"]
 
 
-class Contents:
+class PageContents:
     def __init__(self, run: FittedRun, frames: list[float], reference: float | None) -> None:
         self._run, self._frames, self._reference = run, frames, reference
         self.visibility, self.uncertainty, self._side = Visibility(run), Uncertainty(run), SideView(run, SIDE_DEGREES)

@@ -18,7 +18,7 @@ from endo4d.data.provenance import UNIT_WORDS
 from endo4d.errors import Endo4dError
 from endo4d.evaluation.original import Original
 from endo4d.export.web.coding import Coded
-from endo4d.export.web.contents import SIDE_DEGREES, Contents
+from endo4d.export.web.contents import SIDE_DEGREES, PageContents
 from endo4d.files import atomically
 from endo4d.geometry.camera import Intrinsics
 from endo4d.geometry.harmonics import LINEAR_FORMS
@@ -59,7 +59,7 @@ def write_page(path: Path, run: FittedRun, choices: PageChoices, progress: Progr
     frames = choices.frames
     _refuse_too_large(run, frames)
     reference = None if choices.reference is None else reference_frame(run, choices.reference)
-    contents, caveats, points = Contents(run, frames, reference), _caveats(run), []
+    contents, caveats, points = PageContents(run, frames, reference), _caveats(run), []
     if choices.points:
         refuse_past(choices.points, len(choices.points.names), MAX_POINTS, "points")
         tracked = TrackedPoints(run, choices.points, contents.visibility)
