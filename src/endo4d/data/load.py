@@ -12,15 +12,17 @@ from endo4d.data.axes import TO_OPENCV, check_axes
 from endo4d.data.clip import DecodedClip, is_held_out
 from endo4d.data.footage import Footage, Layer
 from endo4d.data.images import Indices, check_size
-from endo4d.data.optics import Pinhole, Size
+from endo4d.data.optics import LEAST_BASELINE_MM, MOST_BASELINE_MM, Pinhole, Size
 from endo4d.data.options import ReadOptions
+from endo4d.data.pose_flow import flow_pairs
+from endo4d.data.pose_lag import find_lag, in_step
 from endo4d.data.provenance import Provenance
 from endo4d.errors import Endo4dError, NothingToFit
 from endo4d.imaging.sampling import rescaled
 
 Look = Callable[[UInt8[np.ndarray, "row col 3"]], None]
 
-_LEAST_BASELINE_MM, _MOST_BASELINE_MM = 0.2, 200
+_LEAST_DEPTHS, _ENOUGH_SHARE = 100, 0.05  # pixels of one frame; or, where frames are tiny, of its tissue
 _EVEN = 0.1  # timestamps within this share of a frame of even spacing were only rounded
 
 
@@ -54,7 +56,7 @@ def load(
 
     scale = (options.depth_scale or footage.mm_per_depth) if measured else None
     baseline = baseline_of(footage, None if measured else options.depth_scale) if stereo or measured else None
-    if options.depth_scale and not (measured or baseline or (is_part and footage.depth)):
+    if options.depth_scale and not (measured or baseline or footage.depth):
         raise Endo4dError("--depth-scale", f"{images.subject} has no depth to scale", "add depth, or drop the flag")
     if depth is not None and scale:
         depth *= np.float32(scale)
@@ -139,9 +141,14 @@ def _depth(
     if layer is None:
         return None
     depth = depth_maps(layer, view, tissue)
-    if any(depth[index][tissue[index]].any() for index in training):
+    known = np.array([np.count_nonzero(depth[index][tissue[index]]) for index in training])
+    if not known.any():
+        cause = "no training frame has a known depth on tissue"
+    elif known.max() < min(_LEAST_DEPTHS, _ENOUGH_SHARE * tissue[training].sum((1, 2)).max()):
+        cause = f"too little depth to set a scale, with at most {known.max()} known on a frame's tissue"
+    else:
         return depth
-    warnings.append(f"{layer.subject}: no training frame has a known depth on tissue, so the folder is ignored")
+    warnings.append(f"{layer.subject}: {cause}, so the folder is ignored")
     return None
 
 
@@ -151,10 +158,9 @@ def _maps(layer: Layer | None, every: Indices, size: Size) -> UInt8[np.ndarray, 
 
 def baseline_of(footage: Footage, mm_per_unit: float | None) -> float | None:
     """In mm. One that no endoscope has is refused, unless the source has depth."""
-    if footage.view.baseline is None:
+    if (baseline := footage.view.baseline_mm(mm_per_unit)) is None:
         return None
-    baseline = footage.view.baseline * (mm_per_unit or 1)
-    if _LEAST_BASELINE_MM <= baseline <= _MOST_BASELINE_MM:
+    if LEAST_BASELINE_MM <= baseline <= MOST_BASELINE_MM:
         return baseline
     if footage.depth:
         return None
@@ -193,14 +199,25 @@ def _with_poses(
     warnings: list[str],
 ) -> DecodedClip:
     if (poses := footage.poses) is None:
+        if options.pose_lag:
+            raise Endo4dError("--pose-lag", f"{footage.images.subject} has no poses", "drop the flag")
         return clip
     stored = poses.world_from_camera.copy()
     stored[:, :3, 3] *= poses.mm_per_unit or scale or 1
     unturn = np.eye(4)
     unturn[:3, :3] = footage.view.turn.T
-    axes, note = check_axes(replace(clip, world_from_camera=stored), training, options.pose_axes or poses.axes)
+    stated, lag, note = options.pose_axes or poses.axes, options.pose_lag or 0.0, None
+    axes = stated or "opencv"
+    if not np.allclose(stored[training], stored[training[0]], rtol=0, atol=1e-9):
+        pairs = flow_pairs(as_stored := replace(clip, world_from_camera=stored), training)
+        if options.pose_lag is None and not footage.prepared:
+            lag = find_lag(as_stored, pairs, [TO_OPENCV[stated]] if stated else list(TO_OPENCV.values()))
+        axes, note = check_axes(in_step(stored, clip.frames, lag), pairs, stated)
+    if lag and options.pose_lag is None:
+        cause = f"the poses are {abs(lag):.1f} frames {'behind' if lag > 0 else 'ahead of'} the images"
+        warnings.append(f"{poses.subject}: {cause}; that is allowed for, and --pose-lag overrides the lag")
     if note:
         warnings.append(f"{poses.subject}: {note}")
     about = {"poses": f"from {poses.subject.name}, in {axes} axes", **clip.about}
-    provenance = replace(clip.provenance, pose_axes=axes)
+    provenance = replace(clip.provenance, pose_axes=axes, pose_lag=lag)
     return replace(clip, world_from_camera=stored @ TO_OPENCV[axes] @ unturn, about=about, provenance=provenance)

@@ -15,6 +15,9 @@ from endo4d.geometry.camera import Camera
 
 USUAL_FIELD_OF_VIEW = 70.0
 """Degrees across the longer side."""
+LEAST_BASELINE_MM, MOST_BASELINE_MM = 0.2, 200
+_WIDEST_FIELD_OF_VIEW = 170.0
+_NORMALISED_FOCAL_BELOW = 10
 Size = tuple[int, int]
 PixelMap = Float32[np.ndarray, "row col 2"]
 """For each pinhole pixel, its (x, y) in the recorded image."""
@@ -31,11 +34,13 @@ class Lens:
     distortion: tuple[float, ...] = ()
     """In OpenCV's order. For the omnidirectional model: a0, a2, a3, a4, c, d, e, with fx = fy = a0."""
     model: Literal["opencv", "fisheye", "omnidirectional"] = "opencv"
+    skew: float = 0.0
+    """In pixels. It is only reported, never applied."""
 
     @classmethod
     def of_matrix(cls, matrix: Float[np.ndarray, "3 _"], distortion: "np.ndarray | list[float]" = []) -> "Lens":  # noqa: B006
-        (fx, _, cx), (_, fy, cy) = np.asarray(matrix, np.float64)[:2, :3].tolist()
-        return cls(fx, fy, cx, cy, tuple(np.ravel(distortion).tolist()))
+        (fx, skew, cx), (_, fy, cy) = np.asarray(matrix, np.float64)[:2, :3].tolist()
+        return cls(fx, fy, cx, cy, tuple(np.ravel(distortion).tolist()), skew=skew)
 
     @property
     def matrix(self) -> Float[np.ndarray, "3 3"]:
@@ -49,6 +54,11 @@ class Lens:
     @property
     def is_pinhole(self) -> bool:
         return self.model == "opencv" and not any(self.distortion)
+
+    @property
+    def is_normalised(self) -> bool:
+        """In shares of the image's width and height, not in pixels."""
+        return 0 < self.cx < 1 and 0 < self.cy < 1 and max(self.fx, self.fy) < _NORMALISED_FOCAL_BELOW
 
     def camera(self, size: Size) -> Camera:
         return Camera(*size, self.fx, self.fy, self.cx, self.cy)
@@ -79,12 +89,25 @@ class Calibration:
     translation: Float[np.ndarray, "3"] = field(default_factory=lambda: np.zeros(3))
     """With `rotation`, it takes left-camera points into the right camera."""
     size: Size | None = None
+    stated_unit: float | None = None
+    """The mm in the unit that the file or its format states. `translation` has then been turned into mm."""
+    is_relative: bool = False
+    """The file says that the unit of `translation` was never measured."""
+    keeps_left: bool = False
+    """If the eyes are parallel and undistorted, the left one's pixels stay where they are."""
+    notes: tuple[str, ...] = ()
+    """What the user should know of how it was read."""
 
     def for_size(self, size: Size, warnings: list[str]) -> "Calibration":
         """Checked, and scaled to images of this size."""
+        if self.left.is_normalised:
+            return self._in_pixels(self.size or size, warnings).for_size(size, warnings)
         for lens in filter(None, (self.left, self.right)):
-            if not (np.isfinite([*lens.matrix.flat, *lens.distortion]).all() and min(lens.fx, lens.fy) > 1):
+            if not (np.isfinite([*lens.matrix.flat, *lens.distortion]).all() and min(lens.fx, lens.fy) > 0):
                 raise Endo4dError(self.subject, "has a focal length or other value that no lens has", "correct it")
+            check_focal(self.subject, max(lens.fx, lens.fy), self.size or size)
+            if (slant := abs(lens.skew) / lens.fy * size[1] / 2) > 0.1:
+                warnings.append(f"{self.subject}: its skew is ignored, which moves pixels by up to {slant:.1f} px")
         if self.size == size:
             return self
         if self.size is None:
@@ -105,6 +128,20 @@ class Calibration:
 
         return replace(self, left=scaled(self.left), right=self.right and scaled(self.right), size=size)
 
+    def _in_pixels(self, size: Size, warnings: list[str]) -> "Calibration":
+        def scaled(lens: Lens) -> Lens:
+            (fx, fy), (cx, cy) = np.multiply([(lens.fx, lens.fy), (lens.cx, lens.cy)], size).tolist()
+            # Some divide both rows by the longer side, and then pixels would not come out square.
+            if not (lens.is_normalised and min(size) >= 16 and 0.95 * fy < fx < 1.05 * fy):
+                cause = "its intrinsics look normalised (fx {:g}, cx {:g}), but not by the width and height of {}x{}"
+                raise Endo4dError(self.subject, cause.format(lens.fx, lens.cx, *size), "give them in pixels")
+            return replace(lens, fx=fx, fy=fy, cx=cx - 0.5, cy=cy - 0.5, skew=lens.skew * size[0])
+
+        left, right = scaled(self.left), self.right and scaled(self.right)
+        note = "{}: its intrinsics are normalised, and were multiplied by {}x{} (focal length {:.1f} px)"
+        warnings.append(note.format(self.subject, *size, left.fx))
+        return replace(self, left=left, right=right, size=size)
+
 
 @dataclass(frozen=True, eq=False)
 class Pinhole:
@@ -117,8 +154,22 @@ class Pinhole:
     turn: Float[np.ndarray, "3 3"] = field(default_factory=lambda: np.eye(3))
     """From the recording left camera's axes to the pinhole's."""
     baseline: float | None = None
-    """In the calibration's unit."""
+    """In mm if there is a `stated_unit`, and otherwise in the calibration's own."""
     focal_is_assumed: bool = False
+    stated_unit: float | None = None
+    is_relative: bool = False
+    """Both as in `Calibration`."""
+
+    def baseline_mm(self, mm_per_unit: float | None) -> float | None:
+        """`mm_per_unit` is the user's. It never multiplies a stated unit, and replaces only one that cannot be."""
+        if self.baseline is None or (self.is_relative and not mm_per_unit):
+            return None
+        if not (self.stated_unit and mm_per_unit):
+            return self.baseline * (mm_per_unit or 1)
+        if LEAST_BASELINE_MM <= self.baseline <= MOST_BASELINE_MM and not math.isclose(mm_per_unit, self.stated_unit):
+            cause = f"{mm_per_unit:g} contradicts the calibration's own unit, in which the baseline is {self.baseline:.4g} mm"
+            raise Endo4dError("--depth-scale", cause, "drop the flag")
+        return self.baseline * (mm_per_unit / self.stated_unit)
 
     def color(self, image: UInt8[np.ndarray, "row col 3"], eye: int = 0) -> UInt8[np.ndarray, "row col 3"]:
         if not self.maps:
@@ -144,6 +195,16 @@ def usual_focal(width: int, height: int, pixel_aspect: float) -> float:
     return max(width, height / pixel_aspect) / 2 / math.tan(math.radians(USUAL_FIELD_OF_VIEW / 2))
 
 
+def check_focal(subject: str | Path, focal: float, size: Size) -> None:
+    """Refuse one too short to be in pixels."""
+    if focal < max(size) / 2 / math.tan(math.radians(_WIDEST_FIELD_OF_VIEW / 2)):
+        cause = (
+            f"a focal length of {focal:g} px would see over {_WIDEST_FIELD_OF_VIEW:g} degrees of a {size[0]}x{size[1]} "
+            "image, so it may be normalised, or in mm"
+        )
+        raise Endo4dError(subject, cause, "give it in pixels, which for a normalised one is times the image's width")
+
+
 def assumed_view(subject: Path, size: Size, focal: float | None, pixel_aspect: float, warnings: list[str]) -> Pinhole:
     """`pixel_aspect` is a pixel's width over its height."""
     width, height = size
@@ -155,6 +216,7 @@ def assumed_view(subject: Path, size: Size, focal: float | None, pixel_aspect: f
             f"{subject}: no calibration, so a field of view of {USUAL_FIELD_OF_VIEW:g} degrees is assumed "
             f"(focal length {focal:.0f} px); give --calibration or --focal"
         )
+    check_focal("--focal", focal, size)
     camera = Camera(width, height, focal, focal * pixel_aspect, (width - 1) / 2, (height - 1) / 2)
     return Pinhole(camera, about, focal_is_assumed=is_assumed)
 
@@ -164,13 +226,16 @@ def calibrated_view(
 ) -> Pinhole:
     """Undistorted and, for stereo, rectified."""
     rig = calibration.for_size(size, warnings)
+    warnings += [f"{rig.subject}: {note}" for note in rig.notes]
     about = f"from {rig.subject.name}"
     if stereo and rig.right:
         if focal:
             raise Endo4dError("--focal", f"contradicts the stereo calibration {rig.subject}", "drop the flag")
-        return _rectified(rig, rig.right, size, about)
+        view = _rectified(rig, rig.right, size, about)
+        return replace(view, stated_unit=rig.stated_unit, is_relative=rig.is_relative)
     camera = rig.left.camera(size)
     if focal:
+        check_focal("--focal", focal, size)
         camera, about = replace(camera, fx=focal, fy=focal * camera.fy / camera.fx), about + " and --focal"
     if rig.left.is_pinhole:
         return Pinhole(camera, about)
@@ -185,13 +250,19 @@ def _rectified(rig: Calibration, right: Lens, size: Size, about: str) -> Pinhole
             f"R and T = {np.round(shift.ravel(), 4).tolist()} do not put the second camera to the right of the first"
         )
         raise Endo4dError(rig.subject, cause, "give R and T that take left-camera points into the right camera")
-    if {left.model, right.model} != {"opencv"}:
-        raise Endo4dError(rig.subject, "is a fisheye stereo pair", "rectify it first")
+    if "omnidirectional" in (left.model, right.model):
+        raise Endo4dError(rig.subject, "is an omnidirectional stereo pair", "rectify it first")
     parallel = np.allclose(rig.rotation, np.eye(3), rtol=0, atol=1e-7) and np.allclose(shift[1:], 0, atol=1e-7)
     if parallel and left.is_pinhole and right.is_pinhole and np.allclose(left.matrix, right.matrix):
         return Pinhole(left.camera(size), about + ", already rectified", baseline=baseline)
+    if parallel and left.is_pinhole and right.is_pinhole and rig.keeps_left:
+        camera = left.camera(size)
+        maps = camera.pixel_grid().astype(np.float32), right.map_from(camera, np.eye(3))
+        return Pinhole(camera, about + ", with the right eye moved to the left's centre", maps, baseline=baseline)
+    # OpenCV frames the view by its usual model, so a fisheye is framed as the pinhole at its middle.
+    terms = [lens.coefficients if lens.model == "opencv" else np.zeros(4) for lens in (left, right)]
     # Alpha 0 with equal principal points is the field's convention; SurgT's labels hold only in it.
-    lenses = left.matrix, left.coefficients, right.matrix, right.coefficients
+    lenses = left.matrix, terms[0], right.matrix, terms[1]
     turn, right_turn, projection, *_ = cv2.stereoRectify(*lenses, size, rig.rotation, shift, alpha=0)
     camera = Lens.of_matrix(projection).camera(size)
     maps = left.map_from(camera, turn), right.map_from(camera, right_turn)

@@ -12,6 +12,7 @@ import cv2
 import numpy as np
 import yaml
 
+from endo4d.data.calibration.ros import ros_calibration as ros_calibration
 from endo4d.data.numbers import parse_lone_number
 from endo4d.data.optics import Calibration, Lens
 from endo4d.data.text import number_rows, numbers_in, parse_json, read_text

@@ -1,0 +1,152 @@
+"""A calibration's named values in any spelling, which remember whether a reader took them."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import islice, takewhile
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from endo4d.data.text import numbers_in
+
+_MOST_VALUES, _DEEPEST = 5000, 5
+_GROUP = re.compile(r"cam|calib|trinsic|lens|dist|param|stereo|image|resolution")
+_EYE = re.compile(r"left|right")
+_OF_A_LENS = re.compile(
+    r"dist(?!ance)|radial|tangential|prism|coef|fisheye|focal|principal|intrinsic|skew|cameramat|stretch|poly|model$"
+    r"|^(camera[12]?|left|right)?(k[1-6]?|kc\d?|p[12]|s[1-4]|tau[xy]|[fc]c?[xy]|d\d?|a[0-4]|b[12]|xi)(l|r|left|right)?$"
+)
+
+
+@dataclass(eq=False)
+class _Entry:
+    keys: tuple[str, ...]
+    """As written, from the outermost."""
+    value: Any
+    is_used: bool = False
+
+    def names(self) -> list[str]:
+        """In full, and then without each outer group that only gathers values, such as `camera`."""
+        keys = [plain(key) for key in self.keys]
+        keys[:-1] = [eye[0] if (eye := _EYE.search(key)) else key for key in keys[:-1]]
+        groups = len(list(takewhile(_GROUP.search, keys[:-1])))
+        return ["".join(keys[start:]) for start in range(groups + 1)]
+
+
+class NamedValues:
+    """Names are asked for in lower case, without punctuation. What cannot be read raises `ValueError`."""
+
+    def __init__(self, content: Any) -> None:
+        if not isinstance(content, Mapping):
+            raise ValueError("it has no named values")
+        self._entries = list(islice(_flattened(content, ()), _MOST_VALUES + 1))
+        if len(self._entries) > _MOST_VALUES:
+            raise ValueError(f"it has more than {_MOST_VALUES} values")
+        self._named: dict[str, list[_Entry]] = {}
+        for entry in self._entries:
+            for name in entry.names():
+                self._named.setdefault(name, []).append(entry)
+
+    def has(self, *names: str) -> bool:
+        """Any of them."""
+        return any(name in self._named for name in names)
+
+    def spelling(self, name: str) -> str:
+        """As the file has it."""
+        return self._named[name][0].keys[-1]
+
+    def skip(self, *names: str) -> None:
+        """These only repeat what was taken."""
+        for name in names:
+            for entry in self._named.get(name, []):
+                entry.is_used = True
+
+    def word(self, name: str) -> str | None:
+        """In lower case, without punctuation. It counts as taken only after `skip`."""
+        value = self._value(name)
+        return plain(value) if isinstance(value, str | int | float) else None
+
+    def peek(self, name: str) -> Float[np.ndarray, " n"]:
+        """Its numbers, without taking them; none if it is absent or empty."""
+        try:
+            return _numbers(self._value(name))
+        except ValueError as error:
+            raise ValueError(f"{self.spelling(name)}: {error}") from None
+
+    def numbers(self, sizes: Collection[int], *names: str) -> Float[np.ndarray, " n"] | None:
+        """Of the first name that has several. A lone number is left, since k1 is a term and K1 a matrix."""
+        for name in names:
+            if (numbers := self.peek(name)).size in sizes:
+                self.skip(name)
+                return numbers
+            if numbers.size > 1:
+                raise ValueError(f"{self.spelling(name)} has {numbers.size} numbers")
+        return None
+
+    def needed(self, sizes: Collection[int], *names: str) -> Float[np.ndarray, " n"]:
+        """As `numbers`, of what the format always has."""
+        if (numbers := self.numbers(sizes, *names)) is None:
+            raise ValueError(f"it has no {names[0]}")
+        return numbers
+
+    def number(self, *names: str) -> float | None:
+        """Of the first name that has just one."""
+        name = next((name for name in names if self.peek(name).size == 1), None)
+        return None if name is None else float(self.needed((1,), name)[0])
+
+    def unused(self) -> list[str]:
+        """The keys that look like a lens's, hold something, and were not taken."""
+        left = (entry for entry in self._entries if not entry.is_used and _holds_something(entry.value))
+        return [".".join(entry.keys) for entry in left if any(map(_OF_A_LENS.search, map(plain, entry.keys[-2:])))]
+
+    def _value(self, name: str) -> Any:
+        entries = self._named.get(name, [])
+        first, *others = [e for e in entries if len(e.keys) == min(len(e.keys) for e in entries)] or [_Entry((), None)]
+        for other in others:
+            if _brief(other.value) != _brief(first.value):
+                raise ValueError(f"{'.'.join(first.keys)} and {'.'.join(other.keys)} differ")
+        return first.value
+
+
+def plain(text: object) -> str:
+    """In lower case, without punctuation."""
+    return re.sub(r"[\W_]", "", str(text).lower())
+
+
+def _flattened(content: Mapping[Any, Any], outer: tuple[str, ...]) -> Iterator[_Entry]:
+    for key, value in content.items():
+        keys = (*outer, str(key))
+        if not isinstance(value, Mapping):
+            yield _Entry(keys, value)
+        elif data := [inner for name, inner in value.items() if plain(name) == "data"]:
+            yield _Entry(keys, data[0])
+        elif value and len(keys) < _DEEPEST:
+            yield from _flattened(value, keys)
+        else:
+            yield _Entry(keys, None)
+
+
+def _numbers(value: Any, levels: int = 2) -> Float[np.ndarray, " n"]:
+    if isinstance(value, np.ndarray):
+        return value.astype(np.float64).ravel()
+    if isinstance(value, Mapping):
+        raise ValueError("it is not numbers")
+    if not isinstance(value, list | tuple):
+        return np.array([] if value is None else numbers_in(str(value)))
+    if not levels or len(value) > 16:
+        raise ValueError("a matrix is too large")
+    return np.concatenate([np.empty(0), *(_numbers(item, levels - 1) for item in value)])
+
+
+def _brief(value: Any) -> list[float] | str:
+    try:
+        return _numbers(value).tolist()  # type: ignore[no-any-return]
+    except ValueError:
+        return value if isinstance(value, str) else "other"
+
+
+def _holds_something(value: Any) -> bool:
+    brief = _brief(value)
+    return any(brief) if isinstance(brief, list) else plain(brief) not in ("", "false", "none", "null")
