@@ -312,7 +312,7 @@ def test_depth_known_only_in_held_out_frames_is_absent(root):
     assert read(root).depth is not None
     clip = read(root, holdout=8)
     assert clip.depth is None and warned(clip, "ignored")
-    assert refusal(root, holdout=8, depth_scale=1).startswith("--depth-scale")
+    assert read_clip(root, ReadOptions(holdout=8, depth_scale=1)).unit == "relative"
 
 
 def test_monodepth_is_a_prior(root, tmp_path):

@@ -55,7 +55,7 @@ def load(
         _check_masks(footage.masks, color[0], tissue, training, warnings)
 
     scale = (options.depth_scale or footage.mm_per_depth) if measured else None
-    baseline = baseline_of(footage, None if measured else options.depth_scale) if stereo or measured else None
+    baseline = baseline_of(footage, None if footage.depth else options.depth_scale) if stereo or measured else None
     if options.depth_scale and not (measured or baseline or footage.depth):
         raise Endo4dError("--depth-scale", f"{images.subject} has no depth to scale", "add depth, or drop the flag")
     if depth is not None and scale:

@@ -53,6 +53,8 @@ class Provenance:
     """Without it, depth that is a prior is only a guess."""
     focal_error: float | None = None
     """If parallax has replaced an assumed focal length: its standard deviation, as a share."""
+    pose_lag: float = 0.0
+    """The source lists a frame's pose this many frames late. A clip has them as listed until it is screened."""
 
     def length_unit(self, depth_unit: Unit) -> LengthUnit:
         return "approximate mm" if depth_unit == "mm" and self.focal_is_assumed else depth_unit

@@ -8,11 +8,12 @@ from jaxtyping import Bool, Float, Int
 
 from endo4d.data.clip import DecodedClip, is_held_out
 from endo4d.data.options import ReadOptions
+from endo4d.data.pose_lag import in_step
 from endo4d.data.source import Source
 from endo4d.errors import Endo4dError, NothingToFit, check_choice
 from endo4d.estimate.context import Context
 from endo4d.estimate.depth.stage import with_depth
-from endo4d.estimate.masks.stage import MASK_ESTIMATORS, NO_TOOLS, with_tools_masked
+from endo4d.estimate.masks.stage import MASK_ESTIMATORS, NO_TOOLS, check_sam_folder, with_tools_masked
 from endo4d.estimate.poses.between import PoseInterpolation
 from endo4d.estimate.poses.bundle import Poses
 from endo4d.estimate.poses.stage import POSE_ESTIMATORS, with_poses
@@ -90,6 +91,7 @@ class Prepared:
 
 def screened(source: str | Path, clip: DecodedClip, holdout: int) -> Prepared:
     """The quick stages, which `inspect` runs too: repeats, the field of view, and checks of what was given."""
+    clip = replace(clip, world_from_camera=in_step(clip.world_from_camera, clip.frames, clip.provenance.pose_lag))
     whole, trains = without_repeats(clip, is_held_out(clip.frames, holdout))
     if not trains.any():
         raise NothingToFit(
@@ -116,6 +118,7 @@ def screened(source: str | Path, clip: DecodedClip, holdout: int) -> Prepared:
 def check_estimators(options: ReadOptions, supplied: Supplied | None = None) -> None:
     """Refuse a name that no estimator has, and a flag for a stage that the caller replaces."""
     check_choice("--tools", options.tools, [*MASK_ESTIMATORS, NO_TOOLS])
+    check_sam_folder(options.sam_model)
     check_choice("--poses", options.poses, POSE_ESTIMATORS)
     if supplied and supplied.masks is not None and (options.tools or options.tool_points):
         raise Endo4dError("masks", "contradicts tools and tool_points", "give one of them")
@@ -135,7 +138,7 @@ def prepared(source: str | Path, start: Prepared, context: Context, progress: Pr
     training, options = start.training, context.options
     if not training.has_masks:
         training = _with_tissue(source, with_tools_masked(training, context, stage(progress, "Finding tools")))
-    elif options.tools not in (None, NO_TOOLS) or options.tool_points:
+    elif options.tools not in (None, NO_TOOLS) or options.tool_points or options.sam_model:
         training = training.noting(f"{source} has masks, so tools are not looked for; remove them to have that done")
     training = with_supplied_tracks(training, context)
     keeps_depth = training.is_prepared and training.depth is not None and context.supplied.depth is None

@@ -5,10 +5,13 @@ motion in the time by which one eye leads. Sideways motion in that time would re
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 from jaxtyping import Float
+from scipy.interpolate import CubicSpline
 
 from endo4d.backends.threads import side_by_side
 from endo4d.data.clip import DecodedClip
@@ -22,50 +25,93 @@ _SIDE, _FRAMES, _EVERY = 320, 12, 5
 _MOST_LEAD = 4  # frames; the best must lie within
 _LEAST_LEAD = 0.25
 _CLEARLY = 0.85  # a lead counts if it leaves this share of the rows' mismatch
+_LEAST_SPEED = 0.03  # pixels a frame; less is the flow's noise
+_MUCH, _MOST_SIDEWAYS_FRAMES = 0.02, 60
 _SCALE = 0.25  # pixels at `_SIDE`: larger mismatches count less and less
+
+
+class FoundOffsets(NamedTuple):
+    offsets: EyeOffsets
+    doubt: float = 0.0
+    """Where the motion cannot show a lead: the share by which each frame of one would change depth."""
 
 
 def find_offsets(clip: DecodedClip, lead: float | None = None) -> EyeOffsets:
     """All but `x`, which only a known depth can show. A given `lead` is kept."""
+    return offsets_with_doubt(clip, lead).offsets
+
+
+def offsets_with_doubt(clip: DecodedClip, lead: float | None = None) -> FoundOffsets:
+    """`find_offsets`, and what an unseen lead would cost."""
     assert clip.right is not None
     size, times = size_within(clip.tissue.shape[1:], _SIDE), clip.times
     left, right = ([resize(image[..., 1], *size) for image in eye] for eye in (clip.color, clip.right))
     changes = [cv2.norm(left[max(k - 1, 0)], left[min(k + 1, len(clip) - 1)], cv2.NORM_L1) for k in range(len(clip))]
-    inner = np.arange(len(clip))[_MOST_LEAD:-_MOST_LEAD]
+    most = min(_MOST_LEAD, len(clip) // 3)
+    inner = np.arange(len(clip))[most:-most]
     parts = np.array_split(inner if len(inner) else np.arange(len(clip)), _FRAMES)
     chosen = [int(part[np.take(changes, part).argmax()]) for part in parts if len(part)]
     rows, columns = (np.indices(size[::-1]) - (np.array(size[::-1])[:, None, None] - 1) / 2)[:, ::_EVERY, ::_EVERY]
 
-    steps: Sequence[float] = range(-_MOST_LEAD, _MOST_LEAD + 1) if lead is None and len(inner) else [lead or 0]
+    steps: Sequence[float] = range(-most, most + 1) if lead is None and most > 1 else [lead or 0]
 
-    def samples(index: int) -> dict[float, Float[np.ndarray, "n 5"]]:
-        """For each lead: 1, x, y, the speed down the image, and the step down between the eyes that is left."""
+    def samples(index: int) -> dict[float, Float[np.ndarray, "n 6"]]:
+        """For each lead: 1, x, y, the speed down the image, the step down between the eyes that is left, and the
+        speed across as a share of the disparity."""
         used = textured_tissue(left[index], resize(clip.tissue[index].astype(np.float32), *size))[::_EVERY, ::_EVERY]
 
         disparity = rough_disparity(left[index], right[index])
 
-        def down(to: np.ndarray) -> np.ndarray:
-            return optical_flow(left[index], to, "quick")[::_EVERY, ::_EVERY, 1][used]
+        def flow(to: np.ndarray) -> np.ndarray:
+            return optical_flow(left[index], to, "quick")[::_EVERY, ::_EVERY][used].T
 
         ends = max(index - 1, 0), min(index + 1, len(clip) - 1)
-        speed = (down(left[ends[1]]) - down(left[ends[0]])) / max(times[ends[1]] - times[ends[0]], 1e-9)
-        found = {}
+        across, speed = (flow(left[ends[1]]) - flow(left[ends[0]])) / max(times[ends[1]] - times[ends[0]], 1e-9)
+        share, found = np.abs(across) / np.maximum(np.abs(disparity[::_EVERY, ::_EVERY][used]), 1), {}
         for step in steps:
             other = int(np.abs(times - (times[index] - step)).argmin())
-            rest = down(from_the_left(right[other], disparity)) - speed * (times[other] + step - times[index])
-            found[step] = np.column_stack([np.ones_like(speed), columns[used], rows[used], speed, rest])
+            rest = flow(from_the_left(right[other], disparity))[1] - speed * (times[other] + step - times[index])
+            found[step] = np.column_stack([np.ones_like(speed), columns[used], rows[used], speed, rest, share])
         return found
 
     frames = list(side_by_side(samples, chosen))
     tables = {step: np.concatenate([each[step] for each in frames]) for step in steps}
-    lead = lead or 0.0
+    is_given, lead = lead is not None, lead or 0.0
     if not len(tables[lead]):
-        return EyeOffsets(lead)
+        return FoundOffsets(EyeOffsets(lead))
     fits = {step: robust_fit(table[:, :3], table[:, 4], _SCALE) for step, table in tables.items()}
-    best, (plane, mismatch) = min(fits, key=lambda step: fits[step][1]), fits[lead]
+    best, (plane, mismatch), is_seen = min(fits, key=lambda step: fits[step][1]), fits[lead], is_given
     if best - 1 in fits and best + 1 in fits:
         refined, left_over = robust_fit(tables[best][:, :4], tables[best][:, 4], _SCALE)
-        is_sharp = left_over < _CLEARLY * min(mismatch, fits[best - 1][1], fits[best + 1][1]) and abs(refined[3]) < 0.75
-        if is_sharp and abs(best + refined[3]) >= _LEAST_LEAD:
+        is_seen = left_over < _CLEARLY * min(fits[best - 1][1], fits[best + 1][1]) and abs(refined[3]) < 0.75
+        is_seen &= np.median(np.abs(tables[best][:, 3])) > _LEAST_SPEED
+        if is_seen and left_over < _CLEARLY * mismatch and abs(best + refined[3]) >= _LEAST_LEAD:
             plane, lead = refined, best + float(refined[3])
-    return EyeOffsets(round(lead, 2), 0.0, float(plane[0] / size[0]), (float(plane[1]), float(plane[2])))
+    doubt = 0.0 if is_seen else float(np.median(tables[0][:, 5]))
+    if doubt > _MUCH and (sideways := _sideways_lead(left, right, times, most)) is not None:
+        plane, lead, doubt = fits.get(round(sideways), fits[0])[0], sideways, 0.0
+    offsets = EyeOffsets(round(lead, 2), 0.0, float(plane[0] / size[0]), (float(plane[1]), float(plane[2])))
+    return FoundOffsets(offsets, doubt if doubt > _MUCH else 0.0)
+
+
+def _sideways_lead(
+    left: list[np.ndarray], right: list[np.ndarray], times: Float[np.ndarray, " frame"], most: int
+) -> float | None:
+    """Where nothing moves up or down, so depth does not change: both eyes speed up and slow down at the same instants.
+
+    None if the speed is steady. A lead then looks exactly like a wider rig.
+    """
+    if most < 2:
+        return None
+    times = times[:_MOST_SIDEWAYS_FRAMES]
+    ours, theirs = (
+        np.cumsum([0, *(np.median(optical_flow(*pair, "quick")[..., 0]) for pair in pairwise(eye[: len(times)]))])
+        for eye in (left, right)
+    )
+    path, inner = CubicSpline(times, ours), slice(most, len(times) - most)
+    leads = np.arange(1 - most, most - 0.99, 0.1).round(1)
+    errors = np.array([np.std(np.diff(theirs[inner] - path(times[inner] + lead))) for lead in leads])
+    best = errors.argmin()
+    if len(times[inner]) < 5 or errors[np.abs(leads - leads[best]) > 0.95].min() < 2 * errors[best] + _LEAST_SPEED:
+        return None
+    return float(leads[best]) if abs(leads[best]) >= _LEAST_LEAD else 0.0

@@ -10,7 +10,7 @@ from endo4d.data.provenance import Unit
 from endo4d.errors import Endo4dError, NothingToFit, Unavailable
 from endo4d.estimate.context import Context
 from endo4d.estimate.depth.alignment import aligned, in_the_poses_unit
-from endo4d.estimate.depth.eye_offsets import find_offsets
+from endo4d.estimate.depth.eye_offsets import offsets_with_doubt
 from endo4d.estimate.depth.given import with_corrected_depth, with_inferred_rig
 from endo4d.estimate.depth.network import network_estimate
 from endo4d.estimate.depth.protocol import DepthEstimator, FoundDepth
@@ -33,7 +33,7 @@ def with_depth(clip: DecodedClip, context: Context, done: Done) -> DecodedClip:
     if context.supplied.depth is not None:
         clip = _with_supplied(clip, context, done)
     elif clip.right is not None:
-        clip = _with_offsets(clip, context)
+        clip = with_eye_offsets(clip, context)
         clip = _with_stereo(clip, context, done) if clip.depth is None else _checked_by_right_eye(clip, context, done)
         if clip.right is None or clip.depth_is_prior:
             clip = replace(clip, right=None, provenance=replace(clip.provenance, right_eye=None))
@@ -53,8 +53,14 @@ def _with(clip: DecodedClip, found: FoundDepth) -> DecodedClip:
     return clip.noting(depth=found.about)
 
 
-def _with_offsets(clip: DecodedClip, context: Context) -> DecodedClip:
-    offsets = find_offsets(clip, context.options.right_lead)
+def with_eye_offsets(clip: DecodedClip, context: Context) -> DecodedClip:
+    """Of a clip with a right eye. A lead that is found is reported, and so is one that could hide."""
+    offsets, doubt = offsets_with_doubt(clip, context.options.right_lead)
+    if doubt and clip.depth is None:
+        clip = clip.noting(
+            "the view slides sideways, which hides whether the eyes are in step, and each frame that one is ahead "
+            f"would put depth {doubt:.0%} off; give --right-lead 0 if they are synchronised, or else the lead"
+        )
     if offsets.lead and context.options.right_lead is None:
         outcome = "that is allowed for" if clip.depth is None or context.corrects_depth else "given depth is kept"
         clip = clip.noting(

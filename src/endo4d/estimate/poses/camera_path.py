@@ -5,7 +5,7 @@ moves unevenly, or leaves part of the view still; a camera does neither. If it m
 together.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.signal import savgol_filter
@@ -30,6 +30,7 @@ from endo4d.progress import Done, quietly
 
 _MOST_OBSERVATIONS, _MOST_POINTS = 80_000, 2500  # in the adjustment
 _STEADY_FRAMES, _SMOOTHER = 11, 0.4
+_LISTED_FRAMES = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +94,23 @@ def without_jitter(clip: DecodedClip, flow: FlowEstimator, done: Done) -> Poses 
     apart = np.linalg.inv(seen) @ poses
     twists = np.column_stack([Rotation.from_matrix(apart[:, :3, :3]).as_rotvec(), apart[:, :3, 3]])
     return seen @ small_motions(savgol_filter(twists, _STEADY_FRAMES, 1, axis=0))
+
+
+def with_unlisted_poses(clip: DecodedClip, flow: FlowEstimator, done: Done) -> DecodedClip:
+    """Late poses end before the images do, and early ones begin after them. The images place those frames."""
+    lag = clip.provenance.pose_lag
+    inside = np.abs(clip.frames - clip.frames[-1 if lag > 0 else 0])
+    unlisted = inside < abs(lag) - 0.5
+    if not unlisted.any() or unlisted.all() or not clip.camera_moves:
+        return clip
+    near = inside <= inside[~unlisted].min() + _LISTED_FRAMES
+    part, last = clip.select(near), np.where(unlisted, np.inf, inside)[near].argmin()
+    observations, poses = _enough(follow_points(part, flow, done)), clip.world_from_camera.copy()
+    if observations.seen.sum(1).min() < LEAST_POINTS:
+        return clip.noting(f"{unlisted.sum()} frames have no pose of their own, and their camera keeps its speed")
+    seen = adjust(observations, part.world_from_camera, np.ones(len(part)), clip.depth_is_prior).world_from_camera
+    poses[unlisted] = part.world_from_camera[last] @ np.linalg.inv(seen[last]) @ seen[unlisted[near]]
+    return replace(clip, world_from_camera=poses)
 
 
 def view_moves(clip: DecodedClip, flow: FlowEstimator) -> bool:

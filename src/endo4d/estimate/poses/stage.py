@@ -6,7 +6,7 @@ from pathlib import Path
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.context import Context
 from endo4d.estimate.depth.alignment import through_the_bundle
-from endo4d.estimate.poses.camera_path import estimate_path, without_jitter
+from endo4d.estimate.poses.camera_path import estimate_path, with_unlisted_poses, without_jitter
 from endo4d.estimate.poses.colmap import with_colmaps_poses
 from endo4d.estimate.poses.protocol import PoseEstimator
 from endo4d.estimate.shape.keys import furthest_shift
@@ -49,7 +49,7 @@ def with_poses(
 ) -> DecodedClip:
     """`clip` holds training frames only, with depth. A prior takes the shape that parallax shows, unless it is kept."""
     if clip.has_poses:
-        clip = _steadied(source, clip, context, done)
+        clip = _steadied(source, with_unlisted_poses(clip, context.flow, done), context, done)
     else:
         clip = POSE_ESTIMATORS[context.options.poses or "flow"](clip, context, done)
         if context.options.poses in (None, "flow"):
