@@ -27,6 +27,7 @@ _LEAST_LEAD = 0.25
 _CLEARLY = 0.85  # a lead counts if it leaves this share of the rows' mismatch
 _LEAST_SPEED = 0.03  # pixels a frame; less is the flow's noise
 _MUCH, _MOST_SIDEWAYS_FRAMES = 0.02, 60
+_LEAST_RISE = 0.01  # of the mismatch, a frame to either side; less shows nothing
 _SCALE = 0.25  # pixels at `_SIDE`: larger mismatches count less and less
 
 
@@ -83,9 +84,12 @@ def offsets_with_doubt(clip: DecodedClip, lead: float | None = None) -> FoundOff
     best, (plane, mismatch), is_seen = min(fits, key=lambda step: fits[step][1]), fits[lead], is_given
     if best - 1 in fits and best + 1 in fits:
         refined, left_over = robust_fit(tables[best][:, :4], tables[best][:, 4], _SCALE)
-        is_seen = left_over < _CLEARLY * min(fits[best - 1][1], fits[best + 1][1]) and abs(refined[3]) < 0.75
+        beside = min(fits[best - 1][1], fits[best + 1][1])
+        is_seen = left_over < beside - _LEAST_RISE and abs(refined[3]) < 0.75
         is_seen &= np.median(np.abs(tables[best][:, 3])) > _LEAST_SPEED
-        if is_seen and left_over < _CLEARLY * mismatch and abs(best + refined[3]) >= _LEAST_LEAD:
+        is_sharp = is_seen and left_over < _CLEARLY * min(mismatch, beside)
+        is_seen = is_sharp or (is_seen and best == 0)
+        if is_sharp and abs(best + refined[3]) >= _LEAST_LEAD:
             plane, lead = refined, best + float(refined[3])
     doubt = 0.0 if is_seen else float(np.median(tables[0][:, 5]))
     if doubt > _MUCH and (sideways := _sideways_lead(left, right, times, most)) is not None:
