@@ -48,6 +48,8 @@ class StoredPoses:
     """None if the format does not say."""
     mm_per_unit: float | None = None
     """None if they share the depth's unit."""
+    are_estimated: bool = False
+    """By `prepare`, so they know no more than the images do."""
 
 
 @dataclass(eq=False)
@@ -96,9 +98,10 @@ def view_of(
     """From `--calibration`, or else the layout's own, or else `--focal`, or else a usual lens."""
     if options.calibration is None and found is None:
         return assumed_view(images.subject, images.size, options.focal, images.pixel_aspect, warnings)
-    calibration = (
-        found() if found and options.calibration is None else read_calibration(Path(options.calibration or ""))
-    )
+    if found and options.calibration is None:
+        calibration = found()
+    else:
+        calibration = read_calibration(Path(options.calibration or ""), stereo=images.stereo)
     if calibration.right and not images.stereo and options.stereo is None and options.calibration:
         warnings.append(
             f"{calibration.subject}: it is for stereo, but one eye was found; if there are two, set --stereo"

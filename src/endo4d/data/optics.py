@@ -97,6 +97,8 @@ class Calibration:
     """If the eyes are parallel and undistorted, the left one's pixels stay where they are."""
     notes: tuple[str, ...] = ()
     """What the user should know of how it was read."""
+    format: str | None = None
+    """Only shown."""
 
     def for_size(self, size: Size, warnings: list[str]) -> "Calibration":
         """Checked, and scaled to images of this size."""
@@ -167,7 +169,7 @@ class Pinhole:
         if not (self.stated_unit and mm_per_unit):
             return self.baseline * (mm_per_unit or 1)
         if LEAST_BASELINE_MM <= self.baseline <= MOST_BASELINE_MM and not math.isclose(mm_per_unit, self.stated_unit):
-            cause = f"{mm_per_unit:g} contradicts the calibration's own unit, in which the baseline is {self.baseline:.4g} mm"
+            cause = f"{mm_per_unit:g} contradicts the calibration, whose own unit gives a baseline of {self.baseline:.4g} mm"
             raise Endo4dError("--depth-scale", cause, "drop the flag")
         return self.baseline * (mm_per_unit / self.stated_unit)
 
@@ -227,7 +229,7 @@ def calibrated_view(
     """Undistorted and, for stereo, rectified."""
     rig = calibration.for_size(size, warnings)
     warnings += [f"{rig.subject}: {note}" for note in rig.notes]
-    about = f"from {rig.subject.name}"
+    about = f"from {rig.subject.name}" + (f" ({rig.format})" if rig.format else "")
     if stereo and rig.right:
         if focal:
             raise Endo4dError("--focal", f"contradicts the stereo calibration {rig.subject}", "drop the flag")

@@ -39,12 +39,17 @@ def number_rows(path: Path) -> list[list[float]]:
     rows: list[list[float]] = []
     for number, line in enumerate(read_text(path).splitlines(), 1):
         try:
-            if row := numbers_in(_COMMENT.split(line)[0]):
+            if row := numbers_in(without_comment(line)):
                 rows.append(row)
         except ValueError as error:
             if rows or re.match(r"[\s\[\"]*[-+\N{MINUS SIGN}]?[\d.]+([eE][-+]?\d+)?([\s,;]|$)", line):
                 raise Endo4dError(path, f"line {number} is not all numbers ({error})", "correct that line") from None
     return rows
+
+
+def without_comment(line: str) -> str:
+    """Up to a #, % or //. A line that starts with a semicolon is all comment."""
+    return _COMMENT.split(line)[0]
 
 
 def numbers_in(text: str) -> list[float]:

@@ -9,14 +9,16 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from endo4d.data.numbers import parse_lone_number
 from endo4d.data.text import numbers_in
 
 _MOST_VALUES, _DEEPEST = 5000, 5
+_DECIMAL_COMMA, _PAIRS = re.compile(r"[^\s,.;\[]?\d+,\d+([eE][-+]?\d+)?"), ("size", "resolution")
 _GROUP = re.compile(r"cam|calib|trinsic|lens|dist|param|stereo|image|resolution")
 _EYE = re.compile(r"left|right")
 _OF_A_LENS = re.compile(
     r"dist(?!ance)|radial|tangential|prism|coef|fisheye|focal|principal|intrinsic|skew|cameramat|stretch|poly|model$"
-    r"|^(camera[12]?|left|right)?(k[1-6]?|kc\d?|p[12]|s[1-4]|tau[xy]|[fc]c?[xy]|d\d?|a[0-4]|b[12]|xi)(l|r|left|right)?$"
+    r"|^(camera[12]?|left|right)?(k[1-6]?|kc\d?|p[12]|s[1-4]|tau[xy]|[fc]c?[xy]|d\d?|a[0-4]|b[12]|xi|alpha[12c])(l|r|left|right)?$"
 )
 
 
@@ -63,6 +65,11 @@ class NamedValues:
             for entry in self._named.get(name, []):
                 entry.is_used = True
 
+    def skip_group(self, name: str) -> None:
+        """As `skip`, for all that a group holds."""
+        for entry in self._entries:
+            entry.is_used |= plain("".join(entry.keys[:-1])) == name
+
     def word(self, name: str) -> str | None:
         """In lower case, without punctuation. It counts as taken only after `skip`."""
         value = self._value(name)
@@ -70,8 +77,11 @@ class NamedValues:
 
     def peek(self, name: str) -> Float[np.ndarray, " n"]:
         """Its numbers, without taking them; none if it is absent or empty."""
+        value = self._value(name)
+        if isinstance(value, str) and _DECIMAL_COMMA.fullmatch(value.strip()) and not name.endswith(_PAIRS):
+            return np.array([parse_lone_number(value)])
         try:
-            return _numbers(self._value(name))
+            return _numbers(value)
         except ValueError as error:
             raise ValueError(f"{self.spelling(name)}: {error}") from None
 

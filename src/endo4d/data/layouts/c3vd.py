@@ -2,23 +2,18 @@
 
 from pathlib import Path
 
-from endo4d.data.calibration import read_calibration
+from endo4d.data.calibration import omnidirectional, read_calibration
 from endo4d.data.footage import Footage, StoredPoses, depth_layer, files_for, view_of
 from endo4d.data.images import image_files
 from endo4d.data.numbering import by_frame_number, child, image_paths, paired_files
-from endo4d.data.optics import Calibration, Lens
 from endo4d.data.options import ReadOptions
 from endo4d.data.rigid import rigid_poses
 from endo4d.data.text import number_table
 from endo4d.errors import Endo4dError
 
 MM_PER_DEPTH = 100 / 65535
-_TERMS = 769.2436, -8.12770624e-4, 6.25674245e-7, -1.19662182e-9, 0.999986882, 0.002882738, -0.002963165
-FIRST_RELEASE = Calibration(
-    Path("C3VD's published calibration"),
-    Lens(_TERMS[0], _TERMS[0], 679.544839, 543.975888, _TERMS, "omnidirectional"),
-    size=(1350, 1080),
-)
+FIRST_RELEASE = omnidirectional.from_row(Path("C3VD's published calibration"), omnidirectional.FIRST_RELEASE)
+_VALUES, _LATER_VALUES = "*omnidirectional*values.txt", "camera_intrinsics.txt"
 
 
 def matches(root: Path) -> bool:
@@ -28,9 +23,11 @@ def matches(root: Path) -> bool:
 def read(root: Path, options: ReadOptions, warnings: list[str]) -> Footage:
     later = child(root, "rgb")
     images = image_files(by_frame_number(later or root, warnings, "*" if later else "*_color"), options)
-    own = child(root, "*omnidirectional*values.txt") or child(root.resolve().parent, "*omnidirectional*values.txt")
+    # Both releases may lie in one folder, and each must get its own lens.
+    above = child(root.resolve().parent, *((_LATER_VALUES, _VALUES) if later else (_VALUES,)))
+    own = child(root, _LATER_VALUES, _VALUES) or above
     if later and not (own or options.calibration):
-        remedy = "give --calibration a text file of: width height cx cy a0 a2 a3 a4 c d e"
+        remedy = f"put its {_LATER_VALUES} in the folder or beside it, or give that to --calibration"
         raise Endo4dError(root, "is from a later C3VD release, whose lens is not the first's", remedy)
     view = view_of(images, lambda: read_calibration(own) if own else FIRST_RELEASE, options, warnings)
 
