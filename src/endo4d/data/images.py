@@ -82,6 +82,14 @@ def check_length(subject: Path, count: int) -> None:
         )
 
 
+def check_window(subject: str, count: int, size: tuple[int, int]) -> None:
+    """Of a fit's longest window, with `count` frames at the working `size`, before the recording is looked through."""
+    if count > (most := MAX_CLIP_PIXELS // (size[0] * size[1])):
+        cause = f"a window of {count} frames of {size[0]}x{size[1]} is past the limit of"
+        remedy = f"choose at most {most} with --frames or --set windows.frames={most}, or lower --size"
+        raise Endo4dError(subject, f"{cause} {MAX_CLIP_PIXELS / 1e9:g} billion pixels", remedy)
+
+
 def check_size(images: Images, options: ReadOptions) -> None:
     """Of what is decoded at once."""
     (width, height), count = options.working_size(*images.size), len(images.positions)

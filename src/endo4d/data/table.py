@@ -3,7 +3,7 @@
 import csv
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from endo4d.errors import Endo4dError
 _SEPARATORS = ",;\t| "
 _HEADER_WITHIN = 50  # lines
 _NAMES = "point", "group"  # columns whose 1.2 is no number
+_VALUE = re.compile(r"([-+\N{MINUS SIGN}]?[\d.,]+(e[-+]?\d+)?|nan?)?", re.IGNORECASE)
 _FORMULA = re.compile(r"(?![-+]?\d+(\.\d+)?\Z)'*\s*[-+=@]")
 
 
@@ -64,48 +65,101 @@ class Row:
 
 
 def read_table(
-    path: Path, required: Sequence[str], optional: Sequence[str] = (), aliases: Mapping[str, str] | None = None
+    path: Path,
+    required: Sequence[str],
+    optional: Sequence[str] = (),
+    aliases: Mapping[str, str] | None = None,
+    check: Callable[[Row], None] = lambda row: None,
 ) -> list[Row]:
     """Columns may come in any order and letter case. Lines above the header, blank rows and comments are skipped.
 
-    Where a header has both `x` and `X`, the capital one keeps its case.
+    Where a header has both `x` and `X`, the capital one keeps its case. `check` sees each row as it is read, so that
+    it can refuse a long file early.
     """
     lines = read_text(path).split("\n")
     for start, line in enumerate(lines[:_HEADER_WITHIN]):
         for separator in _SEPARATORS:
-            typed = [cell.strip().lstrip("#").strip() for cell in _cells(path, [line], separator)[0][1]]
+            typed = [cell.strip().lstrip("#").strip() for cell in next(_cells(path, [line], separator))[1]]
             names = [name if name.isupper() and name.lower() in typed else name.lower() for name in typed]
             names = [name if (aliases or {}).get(name) in names else (aliases or {}).get(name, name) for name in names]
             if set(required) <= set(names):
                 wanted = [name for name in (*required, *optional) if name in names]
                 if twice := [name for name in wanted if names.count(name) > 1]:
                     raise Endo4dError(path, f"has two columns named {twice[0]}", "keep one")
-                return _rows(path, _cells(path, lines[start + 1 :], separator), start + 1, names, wanted)
+                header = _Header(path, start + 1, separator, names, required, wanted)
+                return _rows(header, lines[start + 1 :], check)
     raise Endo4dError(path, f"has no header with the columns {', '.join(required)}", "add that as its first line")
 
 
-def _cells(path: Path, lines: list[str], separator: str) -> list[tuple[int, list[str]]]:
+def points_at_most(most: int) -> Callable[[Row], None]:
+    """A `check` that refuses a table as soon as it has named more points than that."""
+    names: set[str] = set()
+
+    def check(row: Row) -> None:
+        names.add(row.cells["point"])
+        if len(names) > most:
+            raise Endo4dError(row.path, f"has more than {most:,} points, which is the limit", "split it")
+
+    return check
+
+
+@dataclass(frozen=True)
+class _Header:
+    path: Path
+    line: int
+    separator: str
+    names: list[str]
+    required: Sequence[str]
+    wanted: list[str]
+
+    def fits(self, cells: list[str]) -> bool:
+        """Whether they have a name first and numbers where a row has them, which the words of a comment do not."""
+        by_name = dict(zip(self.names, cells, strict=False))
+        values = [by_name.get(name, "absent") for name in self.required if name not in _NAMES]
+        is_named = self.names[0] in _NAMES or self.names[0] not in self.wanted
+        return is_named and not any(cells[len(self.names) :]) and any(values) and all(map(_VALUE.fullmatch, values))
+
+
+def _cells(path: Path, lines: list[str], separator: str) -> Iterator[tuple[int, list[str]]]:
     reader = csv.reader((line + "\n" for line in lines), delimiter=separator, skipinitialspace=True)
     try:
-        return [(reader.line_num, cells) for cells in reader]
+        yield from ((reader.line_num, cells) for cells in reader)
     except csv.Error as error:
         raise Endo4dError(path, f"is not a table ({error})", "save it as CSV") from error
 
 
-def _rows(path: Path, lines: list[tuple[int, list[str]]], first: int, names: list[str], wanted: list[str]) -> list[Row]:
-    rows = []
-    for number, typed in lines:
-        cells = [cell.strip() for cell in typed]
-        if not any(cells) or (cells[0].startswith("#") and (cells[0][1:2] in ("", " ") or not any(cells[1:]))):
+def _rows(header: _Header, lines: list[str], check: Callable[[Row], None]) -> list[Row]:
+    path, names = header.path, header.names
+    rows, hashed, plain = [], list[tuple[Row, str]](), set[str]()
+    for number, typed in _cells(path, lines, header.separator):
+        if not any(cells := [cell.strip() for cell in typed]):
+            continue
+        has_hash = cells[0].startswith("#") and (cells[0][1:2] in ("", " ") or not any(cells[1:]))
+        if has_hash and not header.fits(cells):
             continue
         cells += [""] * (len(names) - len(cells))
-        row = Row(path, first + number, {name: cells[names.index(name)] for name in wanted})
+        row = Row(path, header.line + number, {name: cells[names.index(name)] for name in header.wanted})
         if any(cells[len(names) :]):
             raise row.error("has more cells than the header", "if commas are decimal marks, separate cells with ;")
         if "\N{REPLACEMENT CHARACTER}" in "".join(row.cells.values()):
             raise row.error("is not UTF-8 text", "save the file as CSV UTF-8")
+        if not has_hash:
+            plain.add(cells[0])
+        elif not lines[number - 1].lstrip().startswith('"'):
+            hashed.append((row, cells[0]))
+        check(row)
         rows.append(row)
     if not rows:
         raise Endo4dError(path, "has a header but no rows", "add at least one")
+    _refuse_doubtful(hashed, plain, header.separator)
     mark = decimal_mark_of(cell for row in rows for column, cell in row.cells.items() if column not in _NAMES)
     return [replace(row, decimal_mark=mark) for row in rows] if mark else rows
+
+
+def _refuse_doubtful(hashed: list[tuple[Row, str]], plain: set[str], separator: str) -> None:
+    """`# 1` is a name, unless others are named like `2`. `# tip` beside `base` may as well be commented out."""
+    are_numbered = any(map(str.isdecimal, plain))
+    for row, name in hashed if plain else ():
+        if not ((name == "#" and separator != " ") or (name[1:].strip().isdecimal() and not are_numbered)):
+            cause = f"{name!r} may be a name, or start a row that is commented out"
+            raise row.error(cause, "put the name in double quotes, or delete the line")

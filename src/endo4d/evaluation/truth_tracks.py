@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float
 
-from endo4d.data.table import Row, read_table
+from endo4d.data.table import Row, points_at_most, read_table
 from endo4d.errors import Endo4dError
 from endo4d.estimate.tracks.states import STATES
-from endo4d.measurement.points import ALIASES, MAX_SAMPLES, Points
+from endo4d.measurement.points import ALIASES, MAX_POINTS, MAX_SAMPLES, Points
 from endo4d.measurement.tracking import TrackedPoints
 from endo4d.runs.fitted import FittedRun
 
@@ -35,11 +35,10 @@ class TrueTracks:
     @classmethod
     def read(cls, path: Path, run: FittedRun, notes: list[str]) -> "TrueTracks":
         optional = ["X", "Y", "z", "visible", "state"]
-        rows = read_table(path, ["point", "frame", "x", "y"], optional, ALIASES | {"Z": "z"})
+        limit = points_at_most(min(MAX_POINTS, MAX_SAMPLES // len(run.frames)))
+        rows = read_table(path, ["point", "frame", "x", "y"], optional, ALIASES | {"Z": "z"}, limit)
         names = {name: index for index, name in enumerate(dict.fromkeys(row.text("point") for row in rows))}
         places = {frame: index for index, frame in enumerate(run.frames.tolist())}
-        if len(names) * len(places) > MAX_SAMPLES:
-            raise Endo4dError(path, f"has more than {MAX_SAMPLES // len(places):,} points", "split it")
         values = np.full((len(places), len(names), 5), np.nan)
         listed, visible, outside = np.zeros((3, len(places), len(names)), bool)
         for row in rows:

@@ -30,8 +30,9 @@ def track_columns(errors: bool) -> tuple[str, str]:
 
 
 def name_cell(name: str) -> str:
-    """Quoted if any usual separator is in it, since a spreadsheet may split at another than ours."""
-    quoting = csv.QUOTE_ALL if set(name) & set(";\t|") else csv.QUOTE_MINIMAL
+    """Quoted if any usual separator is in it, since a spreadsheet may split at another than ours; and if it
+    could be taken for a comment."""
+    quoting = csv.QUOTE_ALL if set(name) & set(";\t|") or name.startswith("#") else csv.QUOTE_MINIMAL
     csv.writer(line := StringIO(), quoting=quoting).writerow([as_text(name)])  # type: ignore[arg-type]
     return line.getvalue().removesuffix("\r\n")
 

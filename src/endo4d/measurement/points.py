@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
-from endo4d.data.table import read_table
+from endo4d.data.table import Row, points_at_most, read_table
 from endo4d.errors import Endo4dError
 
 if TYPE_CHECKING:  # live tracking starts without waiting for PyTorch
@@ -29,14 +29,17 @@ class Points:
     groups: list[str]
 
     @classmethod
-    def read(cls, path: Path) -> "Points":
-        rows = read_table(path, ["point", "frame", "x", "y"], ["group"], ALIASES)
-        lines: dict[str, int] = {}
-        for row in rows:
+    def read(cls, path: Path, most: int = MAX_POINTS) -> "Points":
+        lines, count = dict[str, int](), points_at_most(most)
+
+        def check(row: Row) -> None:
+            count(row)
             if not (name := row.text("point")):
                 raise row.error("the point has no name")
             if (first := lines.setdefault(name, row.line)) != row.line:
                 raise row.error(f"point {name} is also on line {first}", "give each point one row and its own name")
+
+        rows = read_table(path, ["point", "frame", "x", "y"], ["group"], ALIASES, check)
         numbers = np.array([[row.number(column) for column in ("frame", "x", "y")] for row in rows])
         return cls(path, list(lines), numbers[:, 0], numbers[:, 1:], [row.text("group") for row in rows])
 
@@ -47,7 +50,8 @@ class Points:
         places, frames = np.atleast_2d(np.asarray(pixels, np.float64)), np.asarray(frame, np.float64)
         if places.ndim != 2 or places.shape[1] != 2 or not len(places):
             raise Endo4dError("points", f"has shape {places.shape}", "give one (x, y) per row")
-        count = len(places)
+        if (count := len(places)) > MAX_POINTS:
+            raise Endo4dError("points", f"has {count:,} points, and the limit is {MAX_POINTS:,}", "split it")
         names = [str(name) for name in (range(count) if names is None else names)]
         groups = [""] * count if groups is None else [str(group) for group in groups]
         if not len(names) == len(set(names)) == len(groups) == count or frames.shape not in ((), (count,)):

@@ -12,6 +12,7 @@ import numpy as np
 from endo4d.backends.interface import Device
 from endo4d.data.arrays import Clip
 from endo4d.data.clip import is_held_out
+from endo4d.data.images import check_window
 from endo4d.data.options import ReadOptions
 from endo4d.data.provenance import PoseAxes, Provenance
 from endo4d.data.recording import Recording
@@ -28,7 +29,7 @@ from endo4d.pipeline.fitting import Job, check_same_source, new_record, opened
 from endo4d.pipeline.focal import recordings_focal
 from endo4d.pipeline.from_live import check_against_live, options_from_live
 from endo4d.pipeline.handover import hand_over_tools
-from endo4d.pipeline.windows import Frames, spans_of, split
+from endo4d.pipeline.windows import Frames, spans_of, split, with_remedy
 from endo4d.progress import Progress, silently, stage
 from endo4d.runs.folder import check_free
 from endo4d.runs.record import RECORD, Record, window_folder
@@ -112,6 +113,8 @@ def plan_fit(request: Request, progress: Progress = silently) -> Plan:
         return Plan([whole])
 
     recording = opened(whole.token, source, options)
+    if not earlier:
+        check_window(recording.name, min(len(recording.frames), config.windows.frames), recording.working_size)
     if live and not earlier:
         check_against_live(live, recording)
     is_long = len(recording.frames) > config.windows.frames
@@ -131,11 +134,11 @@ def plan_fit(request: Request, progress: Progress = silently) -> Plan:
         if len(windows) == 1 and not gaps:
             return Plan([whole])
         if recording.pose_axes_are_open:
-            whole = replace(whole, options=replace(options, pose_axes=_pose_axes(recording, windows)))
+            whole = replace(whole, options=replace(options, pose_axes=one_pose_axes(recording, windows)))
         _rehearse(recording, windows[0], whole.context())
         shot_changes = recording.frames[found.indices[found.shot_changes]].tolist()
-        warnings = _listed("not fitted, and marked as never seen", gaps)
-        warnings += _listed(
+        warnings = listed("not fitted, and marked as never seen", list(map(with_remedy, gaps)))
+        warnings += listed(
             "tracks and the camera's path do not carry across a shot change, before frame", shot_changes
         )
         lens, provenance = recording.lens, Provenance()
@@ -167,7 +170,8 @@ def plan_fit(request: Request, progress: Progress = silently) -> Plan:
     return Plan(jobs, None if earlier else record)
 
 
-def _listed(title: str, things: list) -> list[str]:
+def listed(title: str, things: list) -> list[str]:
+    """One warning that names the first few, or none."""
     more = f"; and {len(things) - _LISTED} more" if len(things) > _LISTED else ""
     return [f"{title}: {'; '.join(map(str, things[:_LISTED]))}{more}"] if things else []
 
@@ -183,7 +187,7 @@ def _rehearse(recording: Recording, window: Frames, context: Context) -> None:
         prepared(recording.name, start, replace(context, options=replace(options, poses=None)), silently)
 
 
-def _pose_axes(recording: Recording, windows: list[Frames]) -> PoseAxes | None:
+def one_pose_axes(recording: Recording, windows: list[Frames]) -> PoseAxes | None:
     """One answer for all windows, from the one in which the camera travels furthest."""
     widest = max(
         windows, key=lambda frames: np.ptp(recording.poses[recording.frames.searchsorted(frames), :3, 3], axis=0).sum()

@@ -4,13 +4,25 @@ from collections.abc import Callable
 from pathlib import Path
 
 from endo4d.data.footage import Footage
-from endo4d.data.layouts import c3vd, colmap, endonerf, hamlyn, nerfstudio, plain, prepared, scared, stereomis, surgt
+from endo4d.data.layouts import (
+    c3vd,
+    colmap,
+    endonerf,
+    hamlyn,
+    nerfstudio,
+    plain,
+    prepared,
+    scared,
+    stereomis,
+    stir,
+    surgt,
+)
 from endo4d.data.options import ReadOptions
 
 Reader = Callable[[Path, ReadOptions, list[str]], Footage]
 
 # The most particular first: a plain folder is what is left.
-_LAYOUTS = prepared, endonerf, nerfstudio, colmap, scared, c3vd, stereomis, hamlyn, surgt, plain
+_LAYOUTS = prepared, endonerf, nerfstudio, colmap, scared, c3vd, stereomis, hamlyn, surgt, stir, plain
 
 
 def reader_for(source: Path) -> Reader | None:

@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ from endo4d.data.optics import Calibration, Lens
 from endo4d.data.text import read_text
 from endo4d.errors import Endo4dError
 
+MAX_SPARSE_POINTS = 1_000_000
+_LEAST_POINT_BYTES = 51
 _MODELS = {
     "SIMPLE_PINHOLE": "f cx cy",
     "PINHOLE": "fx fy cx cy",
@@ -55,9 +58,25 @@ def read_model(folder: Path) -> Model:
         except (struct.error, ValueError, IndexError, OverflowError) as error:
             raise Endo4dError(path, f"is truncated or damaged ({error})", "export the model again") from error
 
+    if cloud := child(folder, "points3d.bin", "points3d.txt"):
+        _check_count(cloud)
     path, images = records("images")
     points = np.array(records("points3d")[1], np.float64).reshape(-1, 3)
     return Model(dict(records("cameras")[1]), images, path, points[np.isfinite(points).all(1)])
+
+
+def _check_count(path: Path) -> None:
+    """From the header, or from the first lines of a text file."""
+    with path.open("rb") as file:
+        if path.suffix.lower() == ".bin":  # a count that the file has no room for is damage, and is named later
+            count = int.from_bytes(file.read(8), "little")
+            count *= count * _LEAST_POINT_BYTES <= path.stat().st_size
+        else:
+            points = (line for line in file if line.lstrip()[:1].isdigit())
+            count = sum(1 for _ in islice(points, MAX_SPARSE_POINTS + 1))
+    if count > MAX_SPARSE_POINTS:
+        remedy = "thin them with `colmap point_filtering`, or move the file away"
+        raise Endo4dError(path, f"has more than {MAX_SPARSE_POINTS:,} points, which is the limit", remedy)
 
 
 def _camera(

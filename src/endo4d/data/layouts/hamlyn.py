@@ -1,10 +1,12 @@
 """Hamlyn: the raw videos with three text files, or the rectified frames with intrinsics.txt."""
 
+import re
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+from jaxtyping import Float
 
 from endo4d.data import pixels
 from endo4d.data.calibration import read_calibration
@@ -22,26 +24,51 @@ _FARTHEST_MM = 300  # beyond it, the release's own authors take the matcher's de
 
 
 def matches(root: Path) -> bool:
-    rectified = child(root, "image01", "gt_depth") or (child(root, "color") and child(root, "depth"))
-    return bool(
-        (child(root, "left*intrinsic*.txt") and videos_in(root)) or (child(root, "intrinsics.txt") and rectified)
-    )
+    return _is_rectified(root) or bool(child(root, "left*intrinsic*.txt") and videos_in(root))
+
+
+def _is_rectified(root: Path) -> bool:
+    if child(root := _unwrapped(root), "image01") and child(root, "image02", "depth01"):
+        return True
+    has_frames = child(root, "image01", "gt_depth") or (child(root, "color") and child(root, "depth"))
+    return bool(has_frames and _beside(root, "intrinsics.txt"))
+
+
+def _unwrapped(root: Path) -> Path:
+    """Unpacking rectified01.zip into a folder of its own gives rectified01/rectified01/."""
+    return root / root.name if _sequence_number(root) is not None and (root / root.name).is_dir() else root
+
+
+def _sequence_number(root: Path) -> str | None:
+    found = re.fullmatch(r"rectified(\d+)", root.absolute().name.lower())
+    return found[1] if found else None
+
+
+def _beside(root: Path, name: str) -> Path | None:
+    """In the sequence's folder, or in calibration/NN/ beside rectifiedNN/."""
+    if (own := child(root, name)) or (number := _sequence_number(root)) is None:
+        return own
+    above = root.absolute().parent
+    folder = child(above.parent if _sequence_number(above) == number else above, "calibration")
+    return child(child(child(folder, "calibration") or folder, number), name)
 
 
 def read(root: Path, options: ReadOptions, warnings: list[str]) -> Footage:
-    if not child(root, "intrinsics.txt"):
+    if not _is_rectified(root):
         if (left := child(root, "left.*")) and (right := child(root, "right.*")):
             images = open_video(left, options, warnings).beside(open_video(right, options, warnings))
         else:
             images = with_eyes_apart(open_video(only_video(root), options, warnings), options)
         return Footage("Hamlyn", images, view_of(images, partial(_raw_rig, root), options, warnings))
 
+    root = _unwrapped(root)
     images = image_files(by_frame_number(child(root, "image01", "color", "images") or root, warnings), options)
     paths = files_for(child(root, "depth01", "gt_depth", "depth"), images, warnings)
     depth = depth_layer(paths, images.size, lambda path: _near(pixels.read_depth(path), options))
-    if not depth and (right := child(root, "image02")):
+    if not depth and options.stereo != "none" and (right := child(root, "image02")):
         images = with_right_eye(images, right, "*", options, warnings)
-    view = view_of(images, partial(read_calibration, child(root, "intrinsics.txt") or root), options, warnings)
+    intrinsics, extrinsics = _beside(root, "intrinsics.txt"), _beside(root, "extrinsics.txt") if images.stereo else None
+    view = view_of(images, partial(_rectified_rig, intrinsics, extrinsics) if intrinsics else None, options, warnings)
     masks = files_for(child(root, "gt_masks", "masks"), images, warnings)
     tissue = mask_layer(masks, images.size, options.mask_white or "tool")
     return Footage("Hamlyn, rectified", images, view, None, tissue, depth, mm_per_depth=1)
@@ -51,15 +78,35 @@ def _near(depth: np.ndarray, options: ReadOptions) -> np.ndarray:
     return pixels.known_depth(depth, _FARTHEST_MM / (options.depth_scale or 1))
 
 
+def _rectified_rig(intrinsics: Path, extrinsics: Path | None) -> Calibration:
+    """The frames are rectified, so both eyes have one lens, and only the length of T counts."""
+    camera = read_calibration(intrinsics)
+    if extrinsics is None:
+        return camera
+    baseline = float(np.linalg.norm(_extrinsics(extrinsics)[1]))
+    note = (
+        f"the baseline is {baseline:.4g} by {extrinsics.name}, which states no unit; mm unless --depth-scale is given"
+    )
+    return replace(camera, right=camera.left, translation=np.array([-baseline, 0, 0]), notes=(*camera.notes, note))
+
+
+def _extrinsics(path: Path) -> tuple[Float[np.ndarray, "3 3"], Float[np.ndarray, "3"]]:
+    """R, and T beneath it or beside it."""
+    rows = number_rows(path)
+    lengths = [len(row) for row in rows]
+    if lengths in ([3, 3, 3, 3], [3, 3, 3, 1, 1, 1]):
+        return np.array(rows[:3]), np.concatenate(rows[3:])
+    if lengths[:3] == [4, 4, 4] and rows[3:] in ([], [[0, 0, 0, 1]]):
+        return np.array(rows)[:3, :3], np.array(rows)[:3, 3]
+    raise Endo4dError(path, "is not three rows of R and one row or column of T", "correct it, or give --calibration")
+
+
 def _raw_rig(root: Path) -> Calibration:
     def find(pattern: str) -> Path:
         if (path := child(root, pattern)) is None:
             raise Endo4dError(root, f"has no file named like {pattern}", "add it, or give --calibration")
         return path
 
-    path = find("*extrinsic*.txt")
-    rows = number_rows(path)
-    if [len(row) for row in rows] not in ([3, 3, 3, 3], [3, 3, 3, 1, 1, 1]):
-        raise Endo4dError(path, "is not three rows of R and one of T", "correct it, or give --calibration")
+    rotation, translation = _extrinsics(find("*extrinsic*.txt"))
     left, right = (read_calibration(find(f"{side}*intrinsic*.txt")) for side in ("left", "right"))
-    return replace(left, right=right.left, rotation=np.array(rows[:3]), translation=np.concatenate(rows[3:]))
+    return replace(left, right=right.left, rotation=rotation, translation=translation)

@@ -1,17 +1,18 @@
 """nerfstudio's transforms.json, and its D-NeRF variant."""
 
-import math
 import re
-from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import Field, ValidationError
 
 from endo4d.data.footage import Footage, StoredPoses, depth_layer, mask_layer, view_of
 from endo4d.data.images import chosen_files
+from endo4d.data.layouts.nerfstudio_lens import LensKeys, frames_camera, unused_keys
+from endo4d.data.layouts.one_camera import shared_camera
 from endo4d.data.numbering import child
-from endo4d.data.optics import Calibration, Lens
+from endo4d.data.optics import Calibration
 from endo4d.data.options import ReadOptions
 from endo4d.data.rigid import rigid_poses
 from endo4d.data.text import parse_json, read_text
@@ -20,32 +21,19 @@ from endo4d.errors import Endo4dError, first_problem
 _MM_PER_METRE = 1000
 
 
-class _Intrinsics(BaseModel):
-    fl_x: float | None = None
-    fl_y: float | None = None
-    cx: float | None = None
-    cy: float | None = None
-    w: float | None = Field(None, gt=0, lt=1e6)
-    h: float | None = Field(None, gt=0, lt=1e6)
-    camera_angle_x: float | None = Field(None, gt=0, lt=math.pi)
-    k1: float = 0
-    k2: float = 0
-    k3: float = 0
-    k4: float = 0
-    p1: float = 0
-    p2: float = 0
-
-
-class _Frame(_Intrinsics):
+class _Frame(LensKeys):
     file_path: str
     transform_matrix: list[tuple[float, float, float, float]] = Field(min_length=3, max_length=4)
     depth_file_path: str | None = None
     mask_path: str | None = None
     time: float | None = None
+    colmap_im_id: Any = None
 
 
-class _Transforms(_Intrinsics):
-    camera_model: str = "OPENCV"
+class _Transforms(LensKeys):
+    applied_transform: Any = None
+    applied_scale: float = Field(1, gt=0, allow_inf_nan=False)
+    """By which the positions were multiplied, and the depth was not."""
     frames: list[_Frame] = Field(min_length=1)
 
 
@@ -81,41 +69,36 @@ def read(source: Path, options: ReadOptions, warnings: list[str]) -> Footage:
     images = chosen_files(
         files("file_path"), numbers if numbers == sorted(set(numbers)) else range(len(every)), positions, options
     )
-    lenses = [_calibration(path, top, frame, images.size, options.focal) for frame in frames if not options.calibration]
-    if not all(np.allclose(each.left.matrix, lenses[0].left.matrix, rtol=0.01) for each in lenses):
-        raise Endo4dError(path, "its intrinsics change between frames", "give one camera with --calibration")
+
+    def camera() -> Calibration:
+        cameras = [frames_camera(path, top, frame, images.size, options.focal) for frame in frames]
+        return shared_camera(cameras, path, "give one camera with --calibration", warnings)
+
+    if unused := unused_keys([top, *frames]):
+        warnings.append(f"{path}: {', '.join(unused[:8])} may describe the lens or the depth, but is not read")
     depth = depth_layer(files("depth_file_path"), images.size)
+    is_metric = not _is_from_colmap(path, top)
+    if depth and not is_metric and not options.depth_scale:
+        warnings.append(f"{path}: it was made from a COLMAP model, whose scale is arbitrary")
     matrices = np.array([frame.transform_matrix[:3] for frame in frames])
     # The parser puts depth in the poses' unit by multiplying by 0.001, whatever that unit is.
-    unit = _MM_PER_METRE * (options.depth_scale or 1) if depth else None
+    unit = _MM_PER_METRE * (options.depth_scale or 1) / top.applied_scale if depth else None
     return Footage(
         "nerfstudio",
         images,
-        view_of(images, lambda: lenses[0], options, warnings),
+        view_of(images, camera, options, warnings),
         StoredPoses(path, rigid_poses(matrices, positions, path), "opengl", unit),
         mask_layer(files("mask_path"), images.size, options.mask_white or "tissue"),
         depth,
-        mm_per_depth=1,
+        mm_per_depth=1 if is_metric else None,
     )
+
+
+def _is_from_colmap(path: Path, top: _Transforms) -> bool:
+    """By what `ns-process-data` leaves in and beside the file."""
+    has_ids = any(frame.colmap_im_id is not None for frame in top.frames)
+    return has_ids or top.applied_transform is not None or child(child(path.parent, "colmap"), "sparse") is not None
 
 
 def _numbers(name: str) -> list[int]:
     return [int(digits) for digits in re.findall(r"\d{1,18}", Path(name).stem)]
-
-
-def _calibration(
-    path: Path, top: _Transforms, frame: _Frame, size: tuple[int, int], focal: float | None
-) -> Calibration:
-    own = top.model_copy(update=frame.model_dump(include=set(_Intrinsics.model_fields), exclude_unset=True))
-    width, height = round(own.w or size[0]), round(own.h or size[1])
-    fx = own.fl_x or (width / 2 / math.tan(own.camera_angle_x / 2) if own.camera_angle_x else focal)
-    if fx is None:
-        raise Endo4dError(path, "has no fl_x or camera_angle_x", "add one, or give --focal")
-    # As in COLMAP, the first pixel is centred on (0.5, 0.5).
-    cx, cy = (side / 2 - 0.5 if given is None else given - 0.5 for side, given in ((width, own.cx), (height, own.cy)))
-    lens = Lens(fx, own.fl_y or fx, cx, cy, (own.k1, own.k2, own.p1, own.p2, own.k3))
-    if top.camera_model.upper() == "OPENCV_FISHEYE":
-        lens = replace(lens, distortion=(own.k1, own.k2, own.k3, own.k4), model="fisheye")
-    elif top.camera_model.upper() not in ("OPENCV", "PINHOLE", "SIMPLE_PINHOLE", "SIMPLE_RADIAL", "RADIAL"):
-        raise Endo4dError(path, f"has the camera model {top.camera_model}", "use OPENCV or OPENCV_FISHEYE")
-    return Calibration(path, lens, size=(width, height))

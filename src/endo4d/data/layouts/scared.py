@@ -1,9 +1,6 @@
 """SCARED: a key frame's folder, with its sequence in data/, as issued or as EndoGaussian preprocesses it."""
 
 import io
-import re
-import tarfile
-import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -16,11 +13,12 @@ from jaxtyping import Float32
 
 from endo4d.data import pixels
 from endo4d.data.calibration import from_mapping, read_calibration
-from endo4d.data.decode import MAX_FRAME_PIXELS, decode, named_failures
+from endo4d.data.decode import decode, named_failures
 from endo4d.data.footage import Footage, Layer, StoredPoses, depth_layer, files_for, view_of
 from endo4d.data.images import Images, Indices, image_files
+from endo4d.data.layouts.archive import NumberedFiles
 from endo4d.data.layouts.plain import open_video
-from endo4d.data.numbering import by_frame_number, child, visible_files
+from endo4d.data.numbering import by_frame_number, child
 from endo4d.data.optics import Calibration, Pinhole, calibrated_view
 from endo4d.data.options import ReadOptions
 from endo4d.data.rigid import rigid_poses
@@ -62,7 +60,7 @@ def _data(root: Path) -> Path:
 
 def _preprocessed(data: Path, images: Images, options: ReadOptions, warnings: list[str]) -> Footage:
     poses, calibration = _frame_data(data, images)
-    name, content = next(_members(_part(data, "reprojection_data"), images.numbers[images.positions[0]]))
+    name, content = next(NumberedFiles(_part(data, "reprojection_data")).read(images.numbers[images.positions[0]]))
     q = _matrix(parse_json(content, name), "reprojection-matrix", name)
     focal = options.focal or q[2, 3]
     # The images are rectified, but the poses are those of the camera before it was turned.
@@ -84,30 +82,6 @@ def _part(data: Path, name: str) -> Path:
     return path
 
 
-def _members(path: Path, *numbers: int) -> Iterator[tuple[str, bytes]]:
-    """The name and content of each frame's file, in a folder or an archive. Nothing is unpacked to disk."""
-
-    def pick(files: dict[str, Any]) -> list[str]:
-        found = {int(digits[-1]): name for name in files if (digits := re.findall(r"\d+", Path(name).stem))}
-        if missing := [number for number in numbers if number not in found]:
-            raise Endo4dError(path, f"has no file for frame {missing[0]}", "add it, or leave it out with --frames")
-        return [found[number] for number in numbers]
-
-    if path.is_dir():
-        for name in pick(dict.fromkeys(map(str, visible_files(path)))):
-            yield name, Path(name).read_bytes()
-        return
-    try:
-        with tarfile.open(path) as archive:
-            files = {each.name: each for each in archive if each.isfile() and Path(each.name).name[0] != "."}
-            for name in pick(files):
-                if files[name].size > 24 * MAX_FRAME_PIXELS or not (member := archive.extractfile(files[name])):
-                    raise tarfile.TarError(f"{name} is too large")
-                yield f"{path}/{name}", member.read()
-    except (tarfile.TarError, EOFError, zlib.error) as error:
-        raise Endo4dError(path, f"is truncated or unreadable ({error})", "copy it again") from error
-
-
 def _matrix(content: Any, key: str, name: str) -> np.ndarray:
     try:
         return np.array(content[key], np.float64).reshape(4, 4)
@@ -117,7 +91,7 @@ def _matrix(content: Any, key: str, name: str) -> np.ndarray:
 
 def _frame_data(data: Path, images: Images) -> tuple[StoredPoses, Callable[[], Calibration]]:
     path, numbers = _part(data, "frame_data"), [images.numbers[position] for position in images.positions]
-    frames = [(name, parse_json(content, name)) for name, content in _members(path, *numbers)]
+    frames = [(name, parse_json(content, name)) for name, content in NumberedFiles(path).read(*numbers)]
     to_camera = np.stack([_matrix(content, "camera-pose", name) for name, content in frames])
 
     def calibration() -> Calibration:
@@ -132,10 +106,10 @@ def _frame_data(data: Path, images: Images) -> tuple[StoredPoses, Callable[[], C
 def _scene_points(data: Path, images: Images) -> Layer | None:
     if (path := child(data, "scene_points", "scene_points.tar*")) is None:
         return None
-    width, height = images.size
+    (width, height), files = images.size, NumberedFiles(path)
 
     def read(indices: Indices) -> Iterator[Float32[np.ndarray, "row col"]]:
-        for name, content in _members(path, *images.positions[list(indices)].tolist()):
+        for name, content in files.read(*images.positions[list(indices)].tolist()):
             with named_failures(Path(name)), tifffile.TiffFile(io.BytesIO(content)) as tiff:
                 if (shape := tiff.pages.first.shape) not in ((height, width, 3), (2 * height, width, 3)):
                     raise Endo4dError(name, f"has shape {shape}", f"store X, Y, Z for two eyes of {width}x{height}")

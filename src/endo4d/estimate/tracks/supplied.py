@@ -7,13 +7,13 @@ import numpy as np
 from jaxtyping import Float32
 
 from endo4d.data.clip import DecodedClip, is_held_out
-from endo4d.data.table import read_table
+from endo4d.data.table import points_at_most, read_table
 from endo4d.errors import Endo4dError
 from endo4d.estimate.context import Context
 from endo4d.estimate.supplied import checked_array, frame_of
 from endo4d.imaging.sampling import lands_on, rescaled
 
-_MOST_VALUES = 100_000_000
+_MOST_TRACKS, _MOST_VALUES = 300_000, 100_000_000
 _ALIASES = dict.fromkeys(["name", "id", "track", "point_id", "point id"], "point")
 _SEEN_HELD_OUT = (
     "the given tracks have points in held-out frames; those are dropped, "
@@ -58,10 +58,9 @@ def _with(clip: DecodedClip, tracks: Float32[np.ndarray, "frame track 2"], keywo
 
 def _read(path: Path, frames: int) -> Float32[np.ndarray, "frame track 2"]:
     """The first `frames`, from a table such as `endo4d track` writes."""
-    rows = read_table(path, ["point", "frame", "x", "y"], ["visible", "state"], _ALIASES)
+    limit = points_at_most(min(_MOST_TRACKS, _MOST_VALUES // frames))
+    rows = read_table(path, ["point", "frame", "x", "y"], ["visible", "state"], _ALIASES, limit)
     names = {name: index for index, name in enumerate(dict.fromkeys(row.text("point") for row in rows))}
-    if frames * len(names) > _MOST_VALUES:
-        raise Endo4dError(path, f"has more than {_MOST_VALUES // frames:,} points", "keep fewer")
     tracks, listed = np.full((frames, len(names), 2), np.nan, np.float32), set()
     for row in rows:
         at = row.whole("frame"), names[row.text("point")]
