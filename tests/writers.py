@@ -132,7 +132,7 @@ def c3vd(root):
     depths = [cv2.remap(view.depth, where, None, cv2.INTER_LINEAR) for view in views]
     save(root, "{:04}_depth.tiff", [np.rint(depth * 655.35).astype(np.uint16) for depth in depths])
     np.savetxt(root / "pose.txt", truth().world_from_camera.mT.reshape(-1, 16), delimiter=",")
-    values = lens.width, lens.height, lens.cx, lens.cy, lens.fx, a2, 0, 0, *stretch
+    values = lens.width, lens.height, lens.cx + 1, lens.cy + 1, lens.fx, a2, 0, 0, *stretch
     (root / "lens_omnidirectional_values.txt").write_text(" ".join(map(str, values)))
 
 
