@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from endo4d.api.calibrating import calibrate
     from endo4d.api.exporting import export_as, import_ply, render_frames
     from endo4d.api.fitting import fit_batch, fit_clip, inspect_source, prepare_clip, run_demo
     from endo4d.api.live import Live
@@ -42,6 +43,7 @@ __all__ = [
     "Step",
     "Tracks",
     "Viewer",
+    "calibrate",
     "check_backends",
     "evaluate",
     "export_as",
@@ -62,6 +64,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "api.calibrating": ["calibrate"],
     "api.exporting": ["export_as", "import_ply", "render_frames"],
     "api.fitting": ["fit_batch", "fit_clip", "inspect_source", "prepare_clip", "run_demo"],
     "api.live": ["Live"],

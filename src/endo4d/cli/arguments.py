@@ -5,6 +5,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import NoReturn
 
+from endo4d.cli.calibrating import calibrate_flags
+
 _SOURCE = "a video, a folder of frames, a prepared clip or a data set's folder"
 _RUN, _MOVED = "a folder that `fit` or `live` wrote", "where the clip is now, if it has moved"
 _REFERENCE = "the frame that changes, displacement and strain are taken against (default: the first)"
@@ -52,10 +54,11 @@ def parser() -> argparse.ArgumentParser:
     demo.add_argument("--out", type=Path, metavar="RUN", help="a new folder (default: the first free runs/demo*)")
     demo.add_argument("--overwrite", action="store_true", help="replace a run that is already there")
     _backend(demo)
-    _inspect(command("inspect", "say what is read from a source and what is assumed, and write a contact sheet"))
+    _inspect(command("inspect", "say what is read and assumed, list the windows and gaps, and write a contact sheet"))
     _prepare(
         command("prepare", "estimate a source's masks, depth and poses, and save them as a clip that you can edit")
     )
+    calibrate_flags(command("calibrate", "find a lens or a stereo rig from a recording of a board"), frame_range)
     _fit(command("fit", "fit a 4D model to a video or clip"))
     _live(
         command("live", "follow points and keep a 4D model while the frames arrive, from a file, a device or a stream")
@@ -155,6 +158,7 @@ def _inspect(inspect: argparse.ArgumentParser) -> None:
     inspect.add_argument("source", metavar="SOURCE", help=_SOURCE)
     about = "the contact sheet (default: the first free contact-sheet*.png here)"
     inspect.add_argument("--out", type=Path, metavar="FILE.png", help=about)
+    inspect.add_argument("--fps", type=float, metavar="N", help="the frame rate, for times (default: the video's)")
     _reading(inspect, estimates=False)
 
 
@@ -172,6 +176,9 @@ def _prepare(prepare: argparse.ArgumentParser) -> None:
 def _reading(command: argparse.ArgumentParser, *, estimates: bool, live: bool = False) -> None:
     add = command.add_argument_group("which frames").add_argument
     add("--frames", type=frame_range, metavar="A:B", help="only these positions in the source, from 0, without B")
+    if not live:
+        for flag, about in ("--keep", "fit these, though they look unusable"), ("--skip", "make these a gap"):
+            add(flag, type=frame_range, metavar="A:B", nargs="+", action="extend", help=f"{about}; without B")
     add("--holdout", type=int, metavar="N", help="learn nothing from frames 1, 1+N, 1+2N, ...; papers use 8")
     add("--size", type=int, metavar="PX", help="the longer side to work at (default: about 640x512 for large frames)")
 
@@ -180,6 +187,7 @@ def _reading(command: argparse.ArgumentParser, *, estimates: bool, live: bool = 
     add("--focal", type=float, metavar="PX", help="the focal length, in pixels of the source")
     about = "how two eyes share an image (default: as it looks)"
     add("--stereo", type=str.lower, choices=["none", "side-by-side", "top-bottom", "interleaved"], help=about)
+    add("--topics", metavar="LEFT[,RIGHT]", help="a ROS bag's image topics for the eyes (default: by their names)")
     add("--depth-scale", type=float, metavar="MM_PER_UNIT", help="the unit of stored depth, which makes lengths mm")
     add("--mask-white", type=str.lower, choices=["tool", "tissue"], help="what white means (default: the format's)")
     add("--pose-lag", type=float, metavar="FRAMES", help="by which the source's poses are late; default: found")
@@ -193,6 +201,8 @@ def _reading(command: argparse.ArgumentParser, *, estimates: bool, live: bool = 
     # Live, these are taken only to be refused with a reason.
     about = "frame,x,y of points on tools, for SAM to start from"
     add("--tool-points", metavar="FILE.csv", help=argparse.SUPPRESS if live else about)
+    about = "a folder with SAM 2.1's config.json and model.safetensors, for a machine that is offline"
+    add("--sam-model", metavar="DIR", help=argparse.SUPPRESS if live else about)
     about = "Depth Anything's folder or hub name, or `shading` (default: V2 Small if it can be had)"
     add("--depth-model", metavar="NAME", help=argparse.SUPPRESS if live else about)
     about = "what finds the camera's path: flow (the default), or colmap, which is for rigid scenes and needs its extra"

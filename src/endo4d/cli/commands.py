@@ -33,6 +33,11 @@ def prepare(**flags: Any) -> None:
         endo4d.prepare_clip(**flags)
 
 
+def calibrate(**flags: Any) -> None:
+    with show.progress():
+        endo4d.calibrate(**flags)
+
+
 def fit(view: bool, host: str, port: int, **flags: Any) -> None:
     if not view:
         with show.progress():
@@ -117,6 +122,7 @@ COMMANDS: dict[str, Callable[..., object]] = {
     "demo": demo,
     "inspect": inspect,
     "prepare": prepare,
+    "calibrate": calibrate,
     "fit": fit,
     "live": live,
     "batch": batch,

@@ -10,10 +10,11 @@ from jaxtyping import Float, Float32, Int
 from endo4d.data import pixels
 from endo4d.data.calibration import read_calibration
 from endo4d.data.decode import in_order
+from endo4d.data.fields import on_whole_rows
 from endo4d.data.images import Images, Indices
 from endo4d.data.numbering import paired_files, visible_files
 from endo4d.data.optics import Calibration, Pinhole, assumed_view, calibrated_view
-from endo4d.data.options import MaskWhite, ReadOptions
+from endo4d.data.options import FrameRange, MaskWhite, ReadOptions
 from endo4d.data.provenance import Parallax, PoseAxes
 from endo4d.errors import Endo4dError
 
@@ -70,6 +71,9 @@ class Footage:
     """The right eye, already rectified, where `images` holds the left alone."""
     points: Float[np.ndarray, "point 3"] | None = None
     rigid: bool = False
+    keep: tuple[FrameRange, ...] = ()
+    skip: tuple[FrameRange, ...] = ()
+    """Those that a clip was prepared with."""
     prepared: bool = False
     """Its parts were estimated, and perhaps corrected, before; they are taken as they are."""
     about: dict[str, str] = field(default_factory=dict)
@@ -92,16 +96,24 @@ class Footage:
         return replace(self, images=self.images.only(keep), poses=poses, tracks=tracks, **layers)  # type: ignore[arg-type]
 
 
+class WithoutLens(ReadOptions):
+    """For footage whose lens is yet to be found: no calibration is read, and none is missed."""
+
+
 def view_of(
     images: Images, found: Callable[[], Calibration] | None, options: ReadOptions, warnings: list[str]
 ) -> Pinhole:
     """From `--calibration`, or else the layout's own, or else `--focal`, or else a usual lens."""
+    if isinstance(options, WithoutLens):
+        return assumed_view(images.subject, images.size, None, images.pixel_aspect, [])
     if options.calibration is None and found is None:
         return assumed_view(images.subject, images.size, options.focal, images.pixel_aspect, warnings)
     if found and options.calibration is None:
         calibration = found()
     else:
         calibration = read_calibration(Path(options.calibration or ""), stereo=images.stereo)
+    if options.stereo == "interleaved":
+        calibration = on_whole_rows(calibration, images.size, warnings)
     if calibration.right and not images.stereo and options.stereo is None and options.calibration:
         warnings.append(
             f"{calibration.subject}: it is for stereo, but one eye was found; if there are two, set --stereo"

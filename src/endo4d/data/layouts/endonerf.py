@@ -14,7 +14,7 @@ from endo4d.data.images import image_files
 from endo4d.data.layouts.plain import with_right_eye
 from endo4d.data.llff import pose_table, read_lens, read_pose_table
 from endo4d.data.numbering import by_frame_number, child, visible_files
-from endo4d.data.optics import Pinhole
+from endo4d.data.optics import Pinhole, check_focal
 from endo4d.data.options import ReadOptions
 from endo4d.data.rigid import rigid_poses
 from endo4d.errors import Endo4dError
@@ -44,6 +44,7 @@ def read(root: Path, options: ReadOptions, warnings: list[str]) -> Footage:
     else:
         training = images.positions[~is_held_out(images.positions, options.holdout)]
         lens = read_lens(table[training, :, 4], *images.size, options.focal, path, warnings)
+        check_focal("--focal" if options.focal else path, lens.fx, images.size)
         view = Pinhole(lens, "from --focal" if options.focal else f"from {path.name}")
 
     def files_in(name: str) -> list[Path]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from endo4d.data import calibration, pixels
 from endo4d.data.fields import fields_are_eyes, first_is_combed
-from endo4d.data.footage import Footage, depth_layer, files_for, mask_layer, view_of
+from endo4d.data.footage import Footage, WithoutLens, depth_layer, files_for, mask_layer, view_of
 from endo4d.data.images import Images, chosen_files, image_files
 from endo4d.data.numbering import SUFFIXES, by_frame_number, child, image_paths, paired_files, visible_files
 from endo4d.data.optics import Calibration
@@ -73,7 +73,7 @@ def read(source: Path, options: ReadOptions, warnings: list[str]) -> Footage:
     before = len(warnings)
     images, kind, own = _eyes(source, options, warnings)
     home = source if source.is_dir() else source.parent
-    found, after = None if own else child(home, *_CALIBRATIONS), len(warnings)
+    found, after = None if own or isinstance(options, WithoutLens) else child(home, *_CALIBRATIONS), len(warnings)
     if found and source.is_file() and not options.calibration:
         if {*videos_in(home), *recorded_in(home)} != {source}:  # it could belong to any of them
             warnings.append(f"{found}: it is not used; give --calibration if it belongs to {source.name}")

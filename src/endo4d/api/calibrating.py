@@ -1,0 +1,104 @@
+"""From a recording of a board to a calibration file."""
+
+import math
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+
+from endo4d.api.monitor import note, progress, warn
+from endo4d.data.calibration.writing import WRITTEN_SUFFIXES, calibration_text
+from endo4d.data.footage import WithoutLens
+from endo4d.data.optics import LEAST_BASELINE_MM, MOST_BASELINE_MM, Calibration
+from endo4d.data.options import Stacking, checked_reading
+from endo4d.data.source import named_failures
+from endo4d.errors import Endo4dError, check_choice
+from endo4d.estimate.lens.board import Board
+from endo4d.estimate.lens.solving import LensModel, solve
+from endo4d.estimate.lens.views import find_views
+from endo4d.files import atomically
+from endo4d.progress import stage
+
+
+def calibrate(
+    source: str | Path,
+    out: str | Path,
+    *,
+    board: str,
+    square: float | None = None,
+    model: LensModel | None = None,
+    stereo: Stacking | None = None,
+    frames: tuple[int | None, int | None] | None = None,
+) -> dict[str, Any]:
+    """`endo4d calibrate`. Writes the new file `out`, for `calibration=`, from a recording of a board.
+
+    `board` is like "chessboard:9x6", in inner corners, or "charuco:11x8", in squares. `square` is one's side in mm.
+    Returns `reprojection_error` in pixels, `views`, `coverage` from 0 to 1, `tilt` in degrees, and `baseline_mm`,
+    which is None for one eye or without `square`.
+    """
+    out, pattern = Path(out), Board.named(str(board))
+    options = WithoutLens(**checked_reading("calibrate", {"stereo": stereo, "frames": frames}))
+    check_choice("--model", model, get_args(LensModel))
+    if square is not None and not (math.isfinite(square) and 0.05 <= square <= 500):
+        raise Endo4dError("--square", f"{square:g} is out of range", "give a square's side in mm, from 0.05 to 500")
+    _check_new(out)
+
+    warnings: list[str] = []
+    with named_failures(source):
+        found = find_views(source, pattern, options, warnings, stage(progress, "Finding the board"))
+    solved = solve(found, model or "opencv", warnings)
+    rig = replace(
+        solved.calibration, translation=solved.calibration.translation * (square or 1), is_relative=not square
+    )
+    baseline = _baseline(rig, warnings)
+    result = {
+        "reprojection_error": solved.error,
+        "views": solved.views,
+        "coverage": solved.coverage,
+        "tilt": solved.tilt,
+    }
+    _check_new(out)  # the search takes a while
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with atomically(out) as partial:
+        partial.write_text(calibration_text(rig, out.suffix, result | {"board": str(pattern)}), "utf-8")
+
+    for message in warnings:
+        warn(message)
+    note(f"Pictures: {found.images.about}")
+    note(f"Board: in {found.seen} of {found.searched} frames searched; {solved.views} distinct views used")
+    note(f"Coverage: {solved.coverage:.0%} of the picture, with tilts {solved.tilt:.0f} degrees apart")
+    for name, lens in zip(
+        ("Left", "Right") if rig.right else ("Lens",), filter(None, (rig.left, rig.right)), strict=True
+    ):
+        note(f"{name}: focal length {lens.fx:.1f} x {lens.fy:.1f} px, centre ({lens.cx:.1f}, {lens.cy:.1f})")
+    if baseline:
+        note(f"Baseline: {baseline:.4g} {'mm' if square else 'squares'}")
+    note(f"Reprojection error: {solved.error:.2f} px (RMS, on the views used)")
+    note(f"Wrote {out}; give it to --calibration.")
+    return result | {"baseline_mm": baseline if square else None}
+
+
+def _check_new(out: Path) -> None:
+    if os.path.lexists(out):
+        raise Endo4dError(out, "already exists", "choose another --out")
+    if out.suffix.lower() not in WRITTEN_SUFFIXES:
+        raise Endo4dError(out, "is not a calibration's name", f"end it in one of {', '.join(WRITTEN_SUFFIXES)}")
+
+
+def _baseline(rig: Calibration, warnings: list[str]) -> float | None:
+    """In the rig's unit. A rig that `fit` would refuse is refused here."""
+    if rig.right is None:
+        if not rig.is_relative:
+            warnings.append("--square: one eye gives no scale, so lengths from this calibration are still relative")
+        return None
+    baseline = float(np.linalg.norm(rig.translation))
+    if not -rig.translation[0] > 0.7 * baseline > 0:
+        cause = "the second eye does not lie to the right of the first"
+        raise Endo4dError(rig.subject, cause, "put the left eye first, or give --stereo none if there is only one")
+    if rig.is_relative:
+        warnings.append("--square: it was not given, so lengths from this calibration are relative, not mm")
+    elif not LEAST_BASELINE_MM <= baseline <= MOST_BASELINE_MM:
+        raise Endo4dError("--square", f"gives a baseline of {baseline:.3g} mm, which no endoscope has", "give it in mm")
+    return baseline

@@ -1,0 +1,1 @@
+"""A lens or a stereo rig, from a recording of a calibration board."""
