@@ -39,12 +39,15 @@ class Reading(TypedDict, total=False):
     """How a source is read and completed. Each is the flag of the same name."""
 
     frames: Sequence[int | None] | slice | None
+    keep: Sequence[Sequence[int | None] | slice] | None
+    skip: Sequence[Sequence[int | None] | slice] | None
     holdout: int | None
     size: int | None
     fps: float | None
     calibration: str | Path | None
     focal: float | None
     stereo: Stacking | None
+    topics: str | None
     depth_scale: float | None
     mask_white: MaskWhite | None
     pose_axes: PoseAxes | None
@@ -52,6 +55,7 @@ class Reading(TypedDict, total=False):
     pose_lag: float | None
     tools: str | None
     tool_points: str | Path | None
+    sam_model: str | Path | None
     depth_model: str | Path | None
     poses: str | None
 
@@ -91,7 +95,7 @@ def prepare_clip(
     for part in "masks", "depth", "poses", "tracks":
         if part in clip.about:
             note(f"{part.capitalize() + ':':<15}{clip.about[part]}")
-    note(f"Wrote {len(clip)} frames to {out}; lengths are {UNIT_WORDS[clip.length_unit]}")
+    note(f"Wrote {len(clip.frames)} frames to {out}; lengths are {UNIT_WORDS[clip.length_unit]}")
     return Path(out)
 
 

@@ -2,14 +2,15 @@
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, replace
 from difflib import get_close_matches
+from itertools import product
 from pathlib import Path
 from typing import Any, Literal, get_args
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 from pydantic import TypeAdapter, ValidationError
 
 from endo4d.data.clip import is_held_out
@@ -18,6 +19,8 @@ from endo4d.errors import Endo4dError, check_choice
 
 MaskWhite = Literal["tool", "tissue"]
 Stacking = Literal["none", "side-by-side", "top-bottom", "interleaved"]
+FrameRange = tuple[int | None, int | None]
+"""A:B by position in the source, from 0, B excluded."""
 
 WORKING_PIXELS, KEPT_PIXELS = 640 * 512, 450_000
 """Frames with more than the second number of pixels are scaled to about the first."""
@@ -25,8 +28,7 @@ WORKING_PIXELS, KEPT_PIXELS = 640 * 512, 450_000
 
 @dataclass(frozen=True)
 class ReadOptions:
-    frames: tuple[int | None, int | None] | None = None
-    """A:B by position in the source, from 0, B excluded."""
+    frames: FrameRange | None = None
     holdout: int = 0
     """Hold out one frame in this many; those frames take no part in the reader's decisions."""
     depth_scale: float | None = None
@@ -59,11 +61,25 @@ class ReadOptions:
     """Frames of another size than the first are handed on as they are, not refused. Live runs set it; it is no flag."""
     pose_lag: float | None = None
     """The frames by which the source's poses are late; by default, as the images show."""
+    keep: tuple[FrameRange, ...] = ()
+    """Frames that are fitted, whatever they look like."""
+    skip: tuple[FrameRange, ...] = ()
+    """Frames that are a gap, whatever they look like."""
+    sam_model: str | None = None
+    """A folder with SAM's weights; by default, the hub's."""
+    topics: str | None = None
+    """Of a ROS bag: the left eye's image topic and, after a comma, the right's; by default, by their names."""
 
     def __post_init__(self) -> None:
-        start, stop = self.frames or (None, None)
-        if (start or 0) < 0 or (stop is not None and stop <= (start or 0)):
-            raise Endo4dError("--frames", f"{self._span} is not a range of frames", "give A:B with 0 <= A < B")
+        for flag, spans in ("--frames", [self.frames or (None, None)]), ("--keep", self.keep), ("--skip", self.skip):
+            for start, stop in spans:
+                if (start or 0) < 0 or (stop is not None and stop <= (start or 0)):
+                    cause = f"{range_text((start, stop))} is not a range of frames"
+                    raise Endo4dError(flag, cause, "give A:B with 0 <= A < B")
+        for kept, skipped in product(self.keep, self.skip):
+            if max(kept[0] or 0, skipped[0] or 0) < min(kept[1] or math.inf, skipped[1] or math.inf):
+                cause = f"{range_text(kept)} overlaps --skip {range_text(skipped)}"
+                raise Endo4dError("--keep", cause, "give each frame to only one of them")
         if self.holdout < 0 or self.holdout == 1 or self.holdout >= 2**31:
             remedy = "give 0 to train on every frame, or N >= 2 to hold out one frame in N"
             raise Endo4dError("--holdout", f"{self.holdout} is out of range", remedy)
@@ -77,8 +93,9 @@ class ReadOptions:
                 raise Endo4dError(flag, f"{shift:g} is out of range", "give from -30 to 30 frames")
         if self.size is not None and self.size < 16:
             raise Endo4dError("--size", f"{self.size} is out of range", "give at least 16 pixels")
-        if self.tool_points and self.tools not in (None, "sam"):
-            raise Endo4dError("--tool-points", f"contradicts --tools {self.tools}", "drop one of them")
+        for flag, for_sam in ("--tool-points", self.tool_points), ("--sam-model", self.sam_model):
+            if for_sam and self.tools not in (None, "sam"):
+                raise Endo4dError(flag, f"contradicts --tools {self.tools}", "drop one of them")
         check_choice("--stereo", self.stereo, get_args(Stacking))
         check_choice("--mask-white", self.mask_white, get_args(MaskWhite))
         check_choice("--pose-axes", self.pose_axes, get_args(PoseAxes))
@@ -94,6 +111,7 @@ class ReadOptions:
             calibration=full(self.calibration),
             tool_points=full(self.tool_points),
             depth_model=full(self.depth_model),
+            sam_model=full(self.sam_model),
         )
 
     def positions(self, count: int) -> Int[np.ndarray, " frame"]:
@@ -114,7 +132,20 @@ class ReadOptions:
 
     @property
     def _span(self) -> str:
-        return ":".join("" if end is None else str(end) for end in self.frames or (None, None))
+        return range_text(self.frames or (None, None))
+
+
+def range_text(span: FrameRange) -> str:
+    """As it is typed."""
+    return ":".join("" if end is None else str(end) for end in span)
+
+
+def in_ranges(frames: Int[np.ndarray, " frame"], spans: Iterable[FrameRange]) -> Bool[np.ndarray, " frame"]:
+    """Whether each position lies in any of them."""
+    inside = np.zeros(len(frames), bool)
+    for start, stop in spans:
+        inside |= (frames >= (start or 0)) & (frames < (stop or math.inf))
+    return inside
 
 
 _KINDS: dict[type, str] = {int: "a whole number", float: "a number", str: "text"}
@@ -129,8 +160,14 @@ def checked_reading(function: str, given: Mapping[str, Any]) -> dict[str, Any]:
         if name not in known:
             near = "".join(f"; did you mean {match!r}?" for match in get_close_matches(name, known, n=1))
             raise TypeError(f"{function}() got an unexpected keyword argument {name!r}{near}")
-        if value is not None:
-            reading[name] = _frame_range(value) if name == "frames" else _of_kind(name, value, _NUMBERS.get(name, str))
+        if value is None:
+            continue
+        if name in ("keep", "skip"):
+            reading[name] = _frame_ranges(name, value)
+        elif name == "frames":
+            reading[name] = _frame_range(name, value)
+        else:
+            reading[name] = _of_kind(name, value, _NUMBERS.get(name, str))
     return reading
 
 
@@ -141,10 +178,18 @@ def _of_kind(name: str, value: Any, kind: type) -> Any:
         raise Endo4dError(name, f"{value!r} is not {_KINDS[kind]}", "give one, or leave it out") from None
 
 
-def _frame_range(given: Any) -> tuple[int | None, int | None]:
+def _frame_ranges(name: str, given: Any) -> tuple[FrameRange, ...]:
+    """One range, or a list of them."""
+    is_list = isinstance(given, tuple | list | np.ndarray) and all(
+        isinstance(each, tuple | list | np.ndarray | range | slice) for each in given
+    )
+    return tuple(_frame_range(name, each) for each in (given if is_list else [given]))
+
+
+def _frame_range(name: str, given: Any) -> FrameRange:
     is_span = isinstance(given, range | slice) and given.step in (None, 1)
     ends = (given.start, given.stop) if is_span else given
     if not isinstance(ends, tuple | list | np.ndarray) or np.ndim(np.array(ends, object)) != 1 or len(ends) != 2:
-        raise Endo4dError("frames", f"{given!r} is not a range of frames", "give (A, B), for A up to but not B")
-    start, stop = (None if end is None else _of_kind("frames", end, int) for end in ends)
+        raise Endo4dError(name, f"{given!r} is not a range of frames", "give (A, B), for A up to but not B")
+    start, stop = (None if end is None else _of_kind(name, end, int) for end in ends)
     return start, stop

@@ -15,6 +15,7 @@ from endo4d.backends.interface import HOST, Device
 from endo4d.errors import Unavailable, first_line
 
 INSTALL = "install the extra with `pip install 'endo4d[models]'`"
+SAM_NETWORK = "Sam2VideoModel"
 _MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's, which both networks were trained with
 
 
@@ -57,7 +58,9 @@ def _load(kind: str, name: str) -> Any:
         )
     except Exception as error:  # the hub client, safetensors and the config each raise their own kinds
         cause = f"cannot be loaded ({first_line(error)})"
-        raise Unavailable(cause, "name a folder with its config.json and model.safetensors") from error
+        flag = "--sam-model" if kind == SAM_NETWORK else "--depth-model"
+        remedy = f"give {flag} a folder with its config.json and model.safetensors"
+        raise Unavailable(cause, remedy) from error
     if loaded["missing_keys"]:
         raise Unavailable(f"does not hold the weights of a {kind}", "name another model")
     return network.eval()

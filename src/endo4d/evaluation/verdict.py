@@ -120,7 +120,7 @@ def _extent(run: FittedRun, probes: list[Probe]) -> Iterator[Judgement]:
         trust,
         f"{unfitted} of {len(frames)} frames are not fitted" if unfitted else f"all {len(frames)} frames are fitted",
         f"Frames that cannot be used, as under smoke, are grey. Care with any, no past {UNFITTED.no:.0%}.",
-        "Keep to the other frames, or fit a clear stretch with `--frames`.",
+        "Keep to the other frames, fit a clear stretch with `--frames`, or overrule a gap with `--keep`.",
         share,
     )
     if len(probes) < len(run.windows):

@@ -59,7 +59,7 @@ def started_from(start: Prepared, live: Path, options: ReadOptions, supplied: Su
     """What the source has, or a flag asks to have estimated, is not taken."""
     run, clip = FittedRun(live), start.training
     size = clip.lens.width, clip.lens.height
-    takes_masks = not (clip.has_masks or options.tools or options.tool_points or supplied.masks)
+    takes_masks = not (clip.has_masks or options.tools or options.tool_points or options.sam_model or supplied.masks)
     has_shape = not run.record.depth_is_prior or (clip.right is None and not options.depth_model)
     takes_depth = clip.depth is None and has_shape and not supplied.depth
     if not (takes_masks or takes_depth):

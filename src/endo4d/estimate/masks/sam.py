@@ -6,7 +6,7 @@ from jaxtyping import UInt8
 
 from endo4d.estimate.masks.prompts import Prompt
 from endo4d.estimate.masks.shapes import Mask
-from endo4d.estimate.networks import Networks, network_input
+from endo4d.estimate.networks import SAM_NETWORK, Networks, network_input
 from endo4d.imaging.sampling import resize
 
 MODEL = "facebook/sam2.1-hiera-tiny"
@@ -15,7 +15,7 @@ _SIDE = 512  # half of what it was trained at: a quarter of the time, and tools 
 
 class Sam:
     def __init__(self, networks: Networks, name: str = MODEL) -> None:
-        self._network = network = networks.get("Sam2VideoModel", name)
+        self._network = network = networks.get(SAM_NETWORK, name)
         self._device = networks.device
         # `transformers` offers no input size at run time. pyproject.toml bounds its version, and a test checks these.
         network.backbone_feature_sizes = [[_SIDE // stride] * 2 for stride in (4, 8, 16)]

@@ -1,10 +1,12 @@
 """Choosing what finds a clip's tools."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from endo4d.data.clip import DecodedClip
+from endo4d.data.options import ReadOptions
 from endo4d.errors import Endo4dError, Unavailable
 from endo4d.estimate.context import Context
 from endo4d.estimate.masks.protocol import FoundTools, MaskEstimator
@@ -22,18 +24,35 @@ MASK_ESTIMATORS: dict[str, MaskEstimator] = {
 NO_TOOLS = "none"
 
 
+def check_sam_folder(folder: str | None) -> None:
+    """A name that is no folder would be looked for on the hub."""
+    if folder and not (Path(folder) / "config.json").is_file():
+        cause = "has no config.json" if Path(folder).is_dir() else "is not a folder"
+        raise Endo4dError(f"--sam-model {folder}", cause, f"give a copy of {MODEL}: config.json and model.safetensors")
+
+
+def looks_for_tools(clip: DecodedClip, options: ReadOptions) -> bool:
+    """In a clip that has no masks."""
+    is_usual = not clip.rigid and min(clip.tissue.shape[1:]) >= LEAST_SIDE
+    return options.tools != NO_TOOLS and (is_usual or _asks_for_tools(options))
+
+
+def _asks_for_tools(options: ReadOptions) -> bool:
+    return bool(options.tools or options.tool_points or options.sam_model)
+
+
 def with_tools_masked(clip: DecodedClip, context: Context, done: Done) -> DecodedClip:
     """`clip` holds training frames only, and its masks only the field of view."""
     options, is_supplied = context.options, context.supplied.masks is not None
-    asked = is_supplied or options.tools or options.tool_points
-    if options.tools == NO_TOOLS or (not asked and (clip.rigid or min(clip.tissue.shape[1:]) < LEAST_SIDE)):
+    asked = is_supplied or _asks_for_tools(options)
+    if not (is_supplied or looks_for_tools(clip, options)):
         return clip.noting(masks="none: tools are not looked for")
     name = options.tools or "sam"
     try:
         found = (_supplied_tools if is_supplied else MASK_ESTIMATORS[name])(clip, context, done)
     except Unavailable as error:
         if asked:
-            subject = f"SAM ({MODEL})" if name == "sam" else f"--tools {name}"
+            subject = f"SAM ({options.sam_model or MODEL})" if name == "sam" else f"--tools {name}"
             raise Endo4dError(subject, error.cause, error.remedy) from error
         clip = clip.noting(
             f"SAM {error.cause}, so tools are found by colour and motion; for better masks, {error.remedy}"

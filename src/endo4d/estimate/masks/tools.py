@@ -15,7 +15,7 @@ from endo4d.estimate.flow.protocol import FlowEstimator
 from endo4d.estimate.masks.persistence import Jaws, Regions, credited, possible_tools, with_margin
 from endo4d.estimate.masks.prompts import HandedPrompt, Prompt, prompts_for
 from endo4d.estimate.masks.protocol import FoundTools
-from endo4d.estimate.masks.sam import Sam
+from endo4d.estimate.masks.sam import MODEL, Sam
 from endo4d.estimate.masks.shapes import Mask, closed, filled, parts
 from endo4d.estimate.masks.tool_features import SIDE, ToolFeatures
 from endo4d.imaging.sampling import disc, grow_mask, resize, size_within, warp
@@ -63,7 +63,8 @@ def sam_tools(clip: DecodedClip, context: Context, done: Done) -> FoundTools:
     """A `MaskEstimator`. What the user's points outline is a tool; without any, colour prompts SAM."""
     points = context.options.tool_points
     clicks = prompts_for(clip, Path(points), context.tool_prompts) if points else {}
-    sam, small, count = Sam(context.networks), _Small(clip, context.flow), len(clip)
+    sam = Sam(context.networks, context.options.sam_model or MODEL)
+    small, count = _Small(clip, context.flow), len(clip)
     gap = np.clip(count / _MOST_KEYS, _KEY_GAP, 4 * _KEY_GAP)
     keys = sorted({*np.linspace(0, count - 1, int(np.ceil((count - 1) / gap)) + 1).round().astype(int), *clicks})
     if clicks:
