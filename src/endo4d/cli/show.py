@@ -106,7 +106,7 @@ def progress() -> Iterator[None]:
 
 def facts(named: dict[str, str]) -> None:
     for name, text in named.items():
-        _out.print(f"{name + ':':<15}{text}", soft_wrap=True)
+        _out.print(f"{name + ':':<15}" + text.replace("\n", "\n" + " " * 15), soft_wrap=True)
 
 
 def batch(rows: list[dict[str, Any]]) -> None:

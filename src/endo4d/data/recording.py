@@ -10,8 +10,9 @@ from jaxtyping import Bool, Int, UInt8
 from endo4d.data.clip import DecodedClip
 from endo4d.data.footage import Footage
 from endo4d.data.images import Indices
+from endo4d.data.layouts.prepared import as_one_window
 from endo4d.data.load import Look, full_colors, load, tissue_maps
-from endo4d.data.options import ReadOptions
+from endo4d.data.options import FrameRange, ReadOptions
 from endo4d.data.source import Named, Source, find_footage, named_failures, phantom_of, read_phantom, rounded_cameras
 from endo4d.imaging.legends import RgbImage
 
@@ -52,6 +53,22 @@ class Recording:
         return bool(self._footage and self._footage.poses and not (self._footage.poses.axes or self.options.pose_axes))
 
     @property
+    def poses_tie_views(self) -> bool:
+        """Whether they move, and were not found from the images: then they hold across a shot change too."""
+        are_estimated = self._footage and self._footage.poses and self._footage.poses.are_estimated
+        return bool(np.ptp(self.poses, axis=0).any() and not are_estimated)
+
+    @property
+    def keep(self) -> tuple[FrameRange, ...]:
+        """Of `--keep`: given now, or when the clip was prepared."""
+        return self.options.keep + (self._footage.keep if self._footage else ())
+
+    @property
+    def skip(self) -> tuple[FrameRange, ...]:
+        """The same of `--skip`."""
+        return self.options.skip + (self._footage.skip if self._footage else ())
+
+    @property
     def has_masks(self) -> bool:
         return not self._footage or self._footage.masks is not None
 
@@ -65,7 +82,8 @@ class Recording:
         with named_failures(self.name):
             footage = self._footage.only(self.frames.searchsorted(frames))
             is_part = len(frames) < len(self.frames)
-            return Source(load(footage, self.options, self.warnings[:], is_part=is_part, look=look), footage)
+            clip = load(footage, self.options, self.warnings[:], is_part=is_part, look=look)
+            return Source(as_one_window(clip) if footage.prepared else clip, footage)
 
     def decode_ahead(self, reduce: Callable[[RgbImage], RgbImage]) -> list[RgbImage]:
         """Each image, reduced. The decoded clip waits for the next call of `part`, so a short one is read once."""

@@ -1,29 +1,34 @@
 """`endo4d inspect`: what was read from a source, in words and as a contact sheet."""
 
 from dataclasses import dataclass, replace
+from importlib.util import find_spec
 
 import cv2
 import numpy as np
 from jaxtyping import Bool, Float32, UInt8
 
-from endo4d.data.clip import DecodedClip
+from endo4d.data.clip import DecodedClip, is_held_out
 from endo4d.data.options import ReadOptions
 from endo4d.data.pixels import resize_depth, resize_tissue
+from endo4d.data.provenance import EyeOffsets
 from endo4d.data.recording import Recording
 from endo4d.data.source import Named
 from endo4d.estimate.context import Context
-from endo4d.estimate.depth.shading import shading_estimate
+from endo4d.estimate.depth.stage import LEAST_MATCHED
 from endo4d.estimate.depth.stereo import matched_depth
+from endo4d.estimate.masks.stage import NO_TOOLS, looks_for_tools
 from endo4d.estimate.screening.survey import survey
 from endo4d.estimate.shape.stage import camera_plainly_moves
 from endo4d.estimate.stages import screened
+from endo4d.evaluation.timeline import FitTimeline
+from endo4d.evaluation.timeline_sheet import timeline_sheet
 from endo4d.imaging.legends import colored, labelled, with_color_bar
 from endo4d.imaging.sampling import resize, size_within
-from endo4d.pipeline.windows import split
-from endo4d.progress import Progress, quietly, silently, stage
+from endo4d.progress import Progress, silently, stage
+from endo4d.runs.shape_evidence import shape_evidence
 from endo4d.train.config import WindowConfig
 
-_SHOWN, _SIDE = 6, 320
+_SHOWN, _SIDE, _APART = 6, 320, 16
 _MASK_TINT = np.array([0, 255, 120])
 
 
@@ -32,47 +37,67 @@ class Inspection:
     facts: dict[str, str]
     warnings: tuple[str, ...]
     sheet: UInt8[np.ndarray, "row col 3"]
-    """A column for each of a few frames: the image, its mask in green, and its depth."""
+    """The timeline, and under it a column for each of a few frames: the image, its mask in green, and its depth."""
 
 
 def inspect_recording(source: Named, options: ReadOptions, progress: Progress = silently) -> Inspection:
-    """Of a recording with several windows, the facts and the sheet are the first one's."""
+    """Of a recording with several windows, only the longest is decoded whole."""
     recording, config = Recording(source, options), WindowConfig()
     is_long = len(recording.frames) > config.frames
     done = stage(progress if is_long else silently, "Looking through the recording")
-    windows, gaps = split(
-        recording.frames, survey(recording, done, screen=True, by_masks=is_long, is_short=not is_long), config
-    )
-    inputs = screened(recording.name, recording.part(windows[0]).clip, options.holdout)
-    clip, shown = inputs.training, inputs.training.spread(_SHOWN)
-    depths = [matched_depth(clip, i)[0] for i in shown] if clip.right is not None and clip.baseline else None
-    depths = depths if clip.depth is None else list(clip.depth[shown])
-    maps = depths or np.zeros_like(clip.tissue[shown], np.float32)
-    known = np.concatenate([d[(d > 0) & tissue] for d, tissue in zip(maps, clip.tissue[shown], strict=True)])
+    found = survey(recording, done, screen=True, by_masks=is_long, is_short=not is_long)
+    timeline = FitTimeline(recording.frames, recording.seconds, found, config)
+    longest = int(np.argmax([len(window) for window in timeline.windows]))
+    inputs = screened(recording.name, recording.part(timeline.windows[longest]).clip, options.holdout)
+    clip, facts = inputs.training, timeline.facts()
+    few = clip.select(np.isin(range(len(clip)), clip.spread(_SHOWN)))
+    facts["Fit time"] = timeline.fit_time(clip.lens.width * clip.lens.height, _tool_finder(clip, options))
+    if len(timeline.windows) > 1:
+        facts["Looked into"] = f"window {longest + 1}, the longest; depth and lengths are of frames from all over"
+        few = _from_all_over(recording, timeline)
+    depth = few.depth
+    if depth is None and few.right is not None and few.baseline:
+        depth = np.stack([matched_depth(few, index)[0] for index in range(len(few))])
+    known = np.empty(0) if depth is None else depth[(depth > 0) & few.tissue]
     span = (np.percentile(known, 1), np.percentile(known, 99)) if len(known) else None
-    facts = _facts(inputs.whole, clip) | {"Shape": _shape_evidence(clip)}
-    if len(windows) > 1 or gaps:
-        whole = f"{len(recording.frames)} frames, at positions {recording.frames[0]} to {recording.frames[-1]}"
-        split_up = {"Recording": f"{whole}, fitted in {len(windows)} windows; what follows is of the first"}
-        facts = split_up | ({"Not fitted": "; ".join(map(str, gaps))} if gaps else {}) | facts
+    share = len(known) / few.tissue.sum()
+    is_measured = clip.has_measured_depth and share > 0
+    is_measured |= clip.depth is None and bool(clip.baseline) and share >= LEAST_MATCHED
+    facts |= _facts(inputs.whole, clip)
+    facts |= {"Shape": _shape(clip, is_measured), "Lengths": _lengths(clip, is_measured, options)}
     if span:
-        share = len(known) / clip.tissue[shown].sum()
         unit = clip.length_unit if clip.unit == "mm" else "in a relative unit"
         facts["Depth"] = f"{span[0]:.4g} to {span[1]:.4g} {unit}, known on {share:.0%} of the tissue; {facts['Depth']}"
     size = size_within((_SIDE * clip.lens.height, _SIDE * clip.lens.width), _SIDE)
     columns = [
         _column(
-            clip.color[i],
-            clip.tissue[i],
-            depths[n] if depths else None,
+            few.color[i],
+            few.tissue[i],
+            None if depth is None else depth[i],
             span,
             size,
-            f"frame {clip.frames[i]}",
+            f"frame {frame}",
             clip.length_unit,
         )
-        for n, i in enumerate(shown)
+        for i, frame in enumerate(few.frames)
     ]
-    return Inspection(facts, clip.warnings, np.hstack(columns))
+    close_up, width = np.hstack(columns), _SHOWN * _SIDE
+    close_up = np.pad(close_up, ((_APART, 0), (0, width - close_up.shape[1]), (0, 0)))
+    sheet = np.vstack([timeline_sheet(recording, timeline, width, facts["Fit time"]), close_up])
+    return Inspection(facts, clip.warnings, sheet)
+
+
+def _from_all_over(recording: Recording, timeline: FitTimeline) -> DecodedClip:
+    fitted = np.unique(np.concatenate(timeline.windows))
+    training = fitted[~is_held_out(fitted, recording.options.holdout)]
+    frames = training[np.unique(np.linspace(0, len(training) - 1, _SHOWN).round().astype(int))]
+    return screened(recording.name, recording.part(frames).clip, 0).training
+
+
+def _tool_finder(clip: DecodedClip, options: ReadOptions) -> str:
+    if clip.has_masks or not looks_for_tools(clip, options):
+        return NO_TOOLS
+    return options.tools or ("sam" if find_spec("transformers") else "classical")
 
 
 def _facts(whole: DecodedClip, clip: DecodedClip) -> dict[str, str]:
@@ -108,19 +133,41 @@ def _facts(whole: DecodedClip, clip: DecodedClip) -> dict[str, str]:
     return {name: text for name, text in facts.items() if text}
 
 
-def _shape_evidence(clip: DecodedClip) -> str:
+def _shape(clip: DecodedClip, is_measured: bool) -> str:
     """Tools that have no masks are not looked for, so the fit may judge otherwise."""
-    if clip.right is not None and not (clip.has_measured_depth or clip.baseline):
-        return "rests on the two eyes, but without a calibration it counts as a guess"
-    if clip.has_measured_depth or clip.right is not None:
-        return "rests on the depth that was given" if clip.has_measured_depth else "rests on the two eyes"
-    context = Context()
+    provenance = replace(clip.provenance, right_eye=None if clip.right is None else EyeOffsets())
+    if clip.depth is None:  # it was deleted from a prepared clip, and its parallax went with it
+        provenance = replace(provenance, parallax=None)
+    words = f"rests on {shape_evidence(provenance, not is_measured)}"
+    if is_measured or provenance.parallax or (clip.is_prepared and clip.depth is not None):
+        return words
+    if clip.right is not None and not clip.baseline:
+        return f"{words}: the two eyes have no calibration"
     if clip.camera_moves or not clip.has_poses:
-        guessed = replace(clip, depth=shading_estimate(clip, context, quietly).depth, has_poses=False)
-        guessed = replace(guessed, world_from_camera=np.tile(np.eye(4), (len(clip), 1, 1)))
-        if camera_plainly_moves(guessed, context.flow):
+        unposed = replace(clip, has_poses=False, world_from_camera=np.tile(np.eye(4), (len(clip), 1, 1)))
+        if camera_plainly_moves(unposed, Context().flow):
             return "the camera moves, so it can rest on parallax and the light's fall-off; `fit` says how well"
-    return "a guess from single images: the camera is still, or the tissue's motion hides its parallax"
+    return f"{words}: the camera is still, or the tissue's motion hides its parallax"
+
+
+def _lengths(clip: DecodedClip, is_measured: bool, options: ReadOptions) -> str:
+    """The unit that the fit will have, and why."""
+    if is_measured and clip.unit == "mm":
+        if clip.depth is None:
+            why = f"the calibration puts the eyes {clip.baseline:.4g} mm apart"
+        else:
+            why = f"{'--depth-scale' if options.depth_scale else 'the source'} gives the depth's unit"
+        doubt = "" if clip.length_unit == "mm" else ", but the focal length is assumed; give --calibration or --focal"
+        return f"{clip.length_unit}, since {why}{doubt}"
+    if is_measured:
+        why = "the depth has no stated unit, or there is too little of it; --depth-scale gives a unit"
+    elif clip.right is None or clip.depth is not None:
+        why = "one eye without measured depth shows no scale; `measure --known-length` can set one"
+    elif clip.baseline:
+        why = "the eyes hardly match; check the calibration, and that the left eye comes first"
+    else:
+        why = "the two eyes have no calibration; give --calibration for mm"
+    return f"relative, since {why}"
 
 
 def _column(

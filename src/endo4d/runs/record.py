@@ -12,10 +12,10 @@ from endo4d.data.options import ReadOptions
 from endo4d.data.provenance import Provenance, Unit
 from endo4d.errors import Endo4dError, first_problem
 from endo4d.estimate.masks.prompts import HandedPrompt
-from endo4d.estimate.tracks.states import GUESSED_DEPTH
 from endo4d.files import atomically
 from endo4d.geometry.camera import Intrinsics, PoseRows
 from endo4d.geometry.similarity import Similarity
+from endo4d.runs.shape_evidence import depth_error, shape_evidence
 
 FORMAT_VERSION = 5
 """Older ones lack what has a default here, and what `Record._upgrade` adds."""
@@ -120,29 +120,14 @@ class Record(BaseModel):
     @property
     def depth_error(self) -> float:
         """What a prior adds to the standard deviation of depth, as a share of it."""
-        parallax = self.provenance.parallax
-        if parallax:
-            return float(np.hypot(parallax.depth_error, self.provenance.focal_error or 0))
-        return GUESSED_DEPTH * self.depth_is_prior
+        return depth_error(self.provenance, self.depth_is_prior)
 
     @property
     def shape_evidence(self) -> str:
         """To follow "the shape rests on"."""
         if self.is_imported:
             return "an imported file"
-        if not self.depth_is_prior:
-            return "the depth that was given" if self.provenance.right_eye is None else "the two eyes"
-        if not (parallax := self.provenance.parallax):
-            return "a guess, which neither parallax nor calibrated stereo has checked"
-        focal = ""
-        if self.provenance.focal_error:
-            focal = ", the estimated focal length's included"
-        elif self.provenance.focal_is_assumed:
-            focal = ", and on an assumed focal length, which may stretch it by much more"
-        return (
-            f"the moving camera's parallax and light, on {parallax.share:.0%} of the tissue, "
-            f"with a standard deviation of about {self.depth_error:.0%} in depth{focal}"
-        )
+        return shape_evidence(self.provenance, self.depth_is_prior)
 
     @model_validator(mode="after")
     def _one_pose_per_frame(self) -> "Record":

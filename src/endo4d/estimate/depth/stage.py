@@ -25,7 +25,7 @@ MONOCULAR_ESTIMATORS: dict[str, DepthEstimator] = {
 }
 """By the value of `--depth-model`. Any other names a network's weights."""
 
-_LEAST_MATCHED = 0.15  # of the tissue
+LEAST_MATCHED = 0.15  # of the tissue
 
 
 def with_depth(clip: DecodedClip, context: Context, done: Done) -> DecodedClip:
@@ -79,7 +79,7 @@ def _checked_by_right_eye(clip: DecodedClip, context: Context, done: Done) -> De
 
 def _with_stereo(clip: DecodedClip, context: Context, done: Done) -> DecodedClip:
     found = stereo_estimate(clip, context, done)
-    if (matched := known_share(clip, found.depth)) < _LEAST_MATCHED:
+    if (matched := known_share(clip, found.depth)) < LEAST_MATCHED:
         cause = f"the eyes match on only {matched:.0%} of the tissue, so the right one is not used"
         return replace(clip, right=None).noting(f"{cause}; check the calibration, and that the left eye comes first")
     if not found.in_mm:

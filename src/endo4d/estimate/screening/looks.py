@@ -1,5 +1,7 @@
 """What one frame looks like, and how well it follows another."""
 
+from typing import NamedTuple
+
 import cv2
 import numpy as np
 from jaxtyping import Float, Shaped, UInt8
@@ -9,12 +11,16 @@ from endo4d.imaging.robust import median, percentile
 from endo4d.imaging.sampling import resize, size_within, warp
 
 COVERED, SMOKE, NO_TISSUE = "the lens is covered", "smoke or fog", "no tissue in view, as outside the body"
+BLOOD, CONTACT = "blood on the lens, or filling the view", "the lens is against tissue"
 UNLIKE = 0.45
 """A step with less correlation may be a shot change."""
 
 THUMBNAIL_SIDE = 128
 _MARGIN = 0.12  # it holds borders and text, which outlast a shot change
 _FEATURE_SIDE, _LEAST_FEATURES = 320, 10
+_NOISY, _GLARING = 20, 250  # grey levels: below the first, detail is mostly noise
+_BLANK, _FAINT = 0.006, 0.012  # detail as a share of the brightness
+_GREYISH = 0.35  # a saturation
 
 Thumbnail = UInt8[np.ndarray, "row col 3"]
 
@@ -32,34 +38,71 @@ def _bands(image: Thumbnail) -> Float[np.ndarray, "row col"]:
     return cv2.GaussianBlur(grey, (0, 0), 0.8) - cv2.GaussianBlur(grey, (0, 0), 2.5)
 
 
-def look_of(image: Thumbnail) -> tuple[float, ...]:
-    """Brightness, detail, the level that haze lifts the darkest colour to, saturation, and the share that is red."""
-    red, green, blue = image[::2, ::2].astype(np.float32).reshape(-1, 3).T
+class FrameLook(NamedTuple):
+    """Of the lit part of a thumbnail."""
+
+    brightness: float
+    detail: float
+    """In grey levels."""
+    haze: float
+    """The level that the darkest colour is lifted to."""
+    saturation: float
+    red: float
+    """The share that has the colour of most tissue."""
+    warm: float
+    """The share that has the colour of any tissue, fat and pale muscle included."""
+    crimson: float
+    """The share that has the colour of blood."""
+
+
+def look_of(image: Thumbnail) -> FrameLook:
+    """What `faults_of` judges by."""
+    red, green, blue = np.moveaxis(image[::2, ::2].astype(np.float32), 2, 0)
     high, low = np.maximum.reduce([red, green, blue]), np.minimum.reduce([red, green, blue])
-    lit = high >= min(high.max(), 20)
-    reddish = (red > 1.15 * green + 2) & (red > 0.9 * blue)
-    saturation = percentile(1 - low[lit] / np.maximum(high[lit], 1), 75)
-    return (
-        percentile(high, 75),
-        percentile(np.abs(_bands(image)), 75),
+    lit = high >= min(high.max() / 2, 20)
+    # The rim of a round view stays sharp whatever covers the lens.
+    inner = cv2.erode(lit.view(np.uint8), np.ones((5, 5))) > 0
+    bands = np.abs(_bands(image)[::2, ::2])
+    return FrameLook(
+        percentile(high[lit], 75),
+        percentile(bands[inner] if inner.mean() > 0.1 else bands, 65),
         percentile(low[lit], 10),
-        saturation,
-        reddish[lit].mean(),
+        percentile(1 - low[lit] / np.maximum(high[lit], 1), 75),
+        ((red > 1.15 * green + 2) & (red > 0.9 * blue))[lit].mean(),
+        ((red > 1.08 * low + 2) & (red > 0.95 * high))[lit].mean(),
+        (red > 4 * np.maximum(green, blue))[lit].mean(),
     )
 
 
-def faults_of(looks: Float[np.ndarray, "frame 5"]) -> Shaped[np.ndarray, " frame"]:
-    """Why each frame cannot be used, judged against the good ones among them; empty if it can."""
-    brightness, detail, haze, saturation, red = looks.T
-    reddest = percentile(red[detail >= 0.2 * percentile(detail, 90)], 90)
-    good = (red >= reddest / 2) & (detail >= 0.2 * percentile(detail[red >= reddest / 2], 95))
-    hazy = (haze > median(haze[good]) + 40) & (saturation < 0.6 * median(saturation[good]))
-    tests = {
-        SMOKE: hazy & (detail < 0.65 * median(detail[good])),
-        COVERED: (detail < 0.2 * median(detail[good])) | (brightness < min(0.15 * median(brightness[good]), 25)),
-        NO_TISSUE: (red < 0.15 * reddest) & (reddest > 0.25),
-    }
-    return np.select(list(tests.values()), list(tests), "").astype(object)
+def faults_of(looks: Float[np.ndarray, "frame look"]) -> Shaped[np.ndarray, " frame"]:
+    """Why each frame cannot be used; empty if it can.
+
+    It must be much worse than the clearest among them, so that odd footage is kept whole, and also poor in itself, so
+    that smooth or pale tissue is not lost beside a vivid scene. Shares of the brightness do not follow the exposure.
+    """
+    brightness, detail, haze, saturation, red, warm, crimson = looks.T
+    contrast, depth_of_black = detail / (brightness + _NOISY), 1 - haze / np.maximum(brightness, 1)
+    reddest = percentile(red[contrast >= 0.3 * percentile(contrast, 90)], 90)
+    is_foreign = (red < 0.15 * reddest) & (reddest > 0.25) & (warm < 0.6)
+    clear = ~is_foreign & (contrast >= 0.5 * percentile(contrast[~is_foreign], 90))
+
+    def of_usual(values: Float[np.ndarray, " frame"]) -> Float[np.ndarray, " frame"]:
+        return (values + 1e-6) / (median(values[clear]) + 1e-6)
+
+    left = of_usual(contrast)
+    is_blank = ((left < 0.4) & (contrast < _BLANK)) | ((left < 0.15) & (contrast < _FAINT))
+    is_veiled = (of_usual(depth_of_black) < 0.7) & (of_usual(saturation) < 0.6) & (saturation < _GREYISH)
+    is_crimson = crimson > max(0.6, median(crimson[clear]) + 0.25)
+    tests = [
+        (COVERED, (of_usual(brightness) < 0.15) & (brightness < 25)),
+        (CONTACT, is_blank & (brightness > _GLARING)),
+        (SMOKE, is_veiled & (left < 0.55) & (brightness <= _GLARING)),
+        (BLOOD, is_crimson & (is_blank | ((left < 0.5) & (contrast < _FAINT)))),
+        (CONTACT, is_blank & (red > 0.5) & (of_usual(brightness) > 0.75)),
+        (COVERED, is_blank),
+        (NO_TISSUE, is_foreign),
+    ]
+    return np.select([found for _, found in tests], [fault for fault, _ in tests], "").astype(object)
 
 
 def motion_of_features(*colors: UInt8[np.ndarray, "r c 3"]) -> Float[np.ndarray, "2 3"] | None:

@@ -5,30 +5,34 @@ Frames are judged against the recording's own good ones, so footage that is dark
 
 import hashlib
 from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import cache
-from itertools import pairwise
+from dataclasses import dataclass, field
 
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
 
 from endo4d.data.clip import is_held_out
+from endo4d.data.options import in_ranges, range_text
 from endo4d.data.recording import Recording
+from endo4d.errors import Endo4dError
+from endo4d.estimate.screening.continuity import Flags, Steps, too_brief, without_clearings
 from endo4d.estimate.screening.looks import (
-    UNLIKE,
+    BLOOD,
+    CONTACT,
+    COVERED,
+    NO_TISSUE,
+    SMOKE,
+    FrameLook,
     Thumbnail,
     faults_of,
     look_of,
-    motion_of_features,
     step_between,
     thumbnail,
 )
 from endo4d.progress import Done
 
-MASKED, BRIEF = "fully masked", "too brief or blurred to follow"
-
-_FOLLOWED = 0.7  # the correlation of the usual step, without which shot changes cannot be told
-_LEAST_STRETCH = 4
+MASKED, BRIEF, SKIPPED = "fully masked", "too brief or blurred to follow", "left out by --skip"
+BY_LOOKS = BLOOD, BRIEF, CONTACT, COVERED, NO_TISSUE, SMOKE
+"""The faults that `--keep` overrules."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,13 +48,18 @@ class Survey:
     motions: Float[np.ndarray, "frame 3 3"]
     """Of the image since that frame, on a square from -1 to 1."""
     digest: str
+    overruled: Shaped[np.ndarray, " frame"] | None = None
+    """The fault of each frame that only `--keep` made usable; empty for the rest."""
+    skipped: Int[np.ndarray, " skipped"] = field(default_factory=lambda: np.empty(0, int))
+    """Those of `--skip` among the recording's frames, held out or not."""
 
 
 def survey(recording: Recording, done: Done, *, screen: bool, by_masks: bool, is_short: bool = False) -> Survey:
     """`by_masks` leaves out fully masked frames. A clip that `is_short` is decoded whole, for its fit to use too."""
+    kept, skipped = _chosen(recording)
     indices = np.flatnonzero(~is_held_out(recording.frames, recording.options.holdout))
     looks, likeness, motions = (
-        np.empty((len(indices), 5)),
+        np.empty((len(indices), len(FrameLook._fields))),
         np.ones(len(indices)),
         np.tile(np.eye(3), (len(indices), 1, 1)),
     )
@@ -65,36 +74,41 @@ def survey(recording: Recording, done: Done, *, screen: bool, by_masks: bool, is
             likeness[place], motions[place] = step_between(before, now)
         looks[place], before = look_of(now), now
         done(place + 1, len(indices))
-    faults = faults_of(looks) if screen else np.full(len(indices), "", object)
+    steps = Steps(lambda places: recording.colors(indices[places]), likeness, motions)
+    seen, is_left_out = np.full(len(indices), "", object), skipped[indices]
+    if screen:
+        seen[~is_left_out] = faults_of(looks[~is_left_out])
+    ruled_out = np.full(len(indices), "", object)
     if by_masks:
-        faults[~recording.contents(digest.hexdigest()).has_tissue[indices]] = MASKED
-    if (faults != "").all():
-        faults[:] = ""
+        ruled_out[~recording.contents(digest.hexdigest()).has_tissue[indices]] = MASKED
+    if ((seen != "") | (ruled_out != ""))[~is_left_out].all():
+        seen[:] = ruled_out[:] = ""
+    ruled_out[is_left_out] = SKIPPED
+    seeks_changes = screen and not recording.poses_tie_views
 
-    def changes_among_the_usable() -> Bool[np.ndarray, " frame"]:
-        for pair in pairwise(np.flatnonzero(faults == "")):
-            if pair[1] - pair[0] > 1:
-                likeness[pair[1]], motions[pair[1]] = step_between(
-                    *map(thumbnail, recording.colors(indices[list(pair)]))
-                )
-        usable = np.flatnonzero(faults == "")[1:]
-        # Poses that move tie any two views together.
-        judged = (
-            screen
-            and len(usable)
-            and np.median(likeness[usable]) > _FOLLOWED
-            and not np.ptp(recording.poses, axis=0).any()
-        )
-        pairs = [pair for pair in pairwise(np.flatnonzero(faults == "")) if judged and likeness[pair[1]] < UNLIKE]
-        return np.isin(range(len(indices)), [b for a, b in pairs if not share_features(indices[a], indices[b])])
+    def shot_changes() -> Flags:
+        return steps.shot_changes((seen == "") & (ruled_out == "") & seeks_changes)
 
-    @cache
-    def share_features(*pair: int) -> bool:
-        return motion_of_features(*recording.colors(pair)) is not None
+    seen = without_clearings(seen)
+    seen = steps.with_edges(seen, shot_changes())
+    seen[too_brief((seen == "") & (ruled_out == ""), shot_changes())] = BRIEF
+    overruled = np.where(kept[indices] & (ruled_out == ""), seen, "")
+    faults = np.where(ruled_out == "", np.where(kept[indices], "", seen), ruled_out)
+    changes = steps.unless_bridged(shot_changes(), overruled != "")
+    return Survey(
+        indices, faults, changes, steps.motions(faults == ""), digest.hexdigest(), overruled, np.flatnonzero(skipped)
+    )
 
-    stretch = changes_among_the_usable().cumsum()
-    brief = (np.bincount(stretch, faults == "")[stretch] < _LEAST_STRETCH) & (faults == "")
-    if (brief == (faults == "")).all():
-        return Survey(indices, faults, np.zeros(len(indices), bool), motions, digest.hexdigest())
-    faults[brief] = BRIEF
-    return Survey(indices, faults, changes_among_the_usable(), motions, digest.hexdigest())
+
+def _chosen(recording: Recording) -> tuple[Flags, Flags]:
+    """The frames to keep and to skip. Where a prepared clip's ranges and the flags meet, skipping wins."""
+    frames, options = recording.frames, recording.options
+    for flag, spans in ("--keep", options.keep), ("--skip", options.skip):
+        for span in spans:
+            if not in_ranges(frames, [span]).any():
+                remedy = f"give frames within {frames[0]}:{frames[-1] + 1}"
+                raise Endo4dError(flag, f"{range_text(span)} names no frame that is read", remedy)
+    skipped = in_ranges(frames, recording.skip)
+    if (skipped | is_held_out(frames, options.holdout)).all():
+        raise Endo4dError("--skip", "leaves no frame to train on", "skip fewer frames")
+    return in_ranges(frames, recording.keep), skipped

@@ -9,6 +9,7 @@ from jaxtyping import Float32
 
 from endo4d.backends.threads import side_by_side
 from endo4d.data.clip import DecodedClip
+from endo4d.estimate.depth.shading import shading_depth
 from endo4d.estimate.flow.protocol import FlowEstimator
 from endo4d.estimate.shape.adjustment import Adjusted
 from endo4d.estimate.shape.evidence import deformation_maps, parallax_evidence
@@ -86,8 +87,8 @@ def focal_by_parallax(clip: DecodedClip, flow: FlowEstimator) -> FoundFocal | No
 
 
 def camera_plainly_moves(clip: DecodedClip, flow: FlowEstimator) -> bool:
-    """What `with_parallax` decides first."""
-    return _begun(clip, flow) is not None
+    """What `with_parallax` decides first, for a clip that has no prior yet."""
+    return _begun(clip, flow, shade_keys=True) is not None
 
 
 def with_focal(clip: DecodedClip, found: FoundFocal) -> DecodedClip:
@@ -109,10 +110,17 @@ def _still_guessed(clip: DecodedClip, found: Float32[np.ndarray, "frame row col"
     return replace(clip, depth=clip.depth * scales[:, None, None]).noting(f"{why} for parallax to give the shape")
 
 
-def _begun(clip: DecodedClip, flow: FlowEstimator) -> tuple[Reconstruction, KeyFrames] | None:
+def _begun(
+    clip: DecodedClip, flow: FlowEstimator, *, shade_keys: bool = False
+) -> tuple[Reconstruction, KeyFrames] | None:
     if len(clip) < _LEAST_FRAMES or min(clip.tissue.shape[1:]) < _LEAST_SIDE:
         return None
-    reconstruction = Reconstruction(clip, keys := key_frames(clip, flow))
+    keys = key_frames(clip, flow)
+    if shade_keys:
+        depth = np.zeros(clip.tissue.shape, np.float32)
+        depth[keys.indices] = [shading_depth(clip.color[key], clip.tissue[key], clip.lens) for key in keys.indices]
+        clip = replace(clip, depth=depth)
+    reconstruction = Reconstruction(clip, keys)
     return (reconstruction, keys) if reconstruction.coarse else None
 
 
