@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float32, UInt8
 
 from endo4d.data.clip import is_held_out
+from endo4d.data.fields import one_field
 from endo4d.data.images import Eyes, Images
 from endo4d.data.options import ReadOptions, Stacking
 
@@ -23,7 +24,7 @@ def with_eyes_apart(images: Images, options: ReadOptions, stated: Stacking | Non
     if stacking == "none":
         return images
     (width, height), aspect = images.size, images.pixel_aspect
-    size = (width // 2, height) if stacking == "side-by-side" else (width, height // 2)
+    size = {"side-by-side": (width // 2, height), "top-bottom": (width, height // 2)}.get(stacking, images.size)
     # Broadcast 3D squeezes both eyes into one ordinary frame.
     shape = size[0] * aspect / max(size[1], 1)
     aspect *= (
@@ -40,7 +41,9 @@ def with_eyes_apart(images: Images, options: ReadOptions, stated: Stacking | Non
 
 
 def halves(image: UInt8[np.ndarray, "row col 3"], stacking: Stacking) -> Eyes:
-    """The left eye, and the right."""
+    """The left eye, and the right. Interleaved eyes keep the whole image's size, so that their rows agree."""
+    if stacking == "interleaved":
+        return one_field(image, 0), one_field(image, 1)
     height, width = (side // 2 for side in image.shape[:2])
     halves = (image[:, :width], image[:, -width:]) if stacking == "side-by-side" else (image[:height], image[-height:])
     return tuple(map(np.ascontiguousarray, halves))

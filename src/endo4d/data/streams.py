@@ -13,6 +13,7 @@ import numpy as np
 
 from endo4d.data.decode import MAX_FRAME_PIXELS, too_large
 from endo4d.data.feed import FedFrame, Feed, footage_feed
+from endo4d.data.fields import COMBED, combing
 from endo4d.data.footage import Footage, view_of
 from endo4d.data.images import Images
 from endo4d.data.options import ReadOptions
@@ -48,7 +49,7 @@ def stream_feed(source: str | Path | int, options: ReadOptions) -> Feed:
         raise Endo4dError(
             name, "is no kind of stream that endo4d reads", f"give a file, or one of {', '.join(SCHEMES)}"
         )
-    arrivals = _from_device(name) if is_device else _from_network(str(source))
+    arrivals = _from_device(name) if is_device else _from_network(str(source), warnings)
     try:
         stamp, first = next(arrivals)
     except (ConnectionError, StopIteration) as error:
@@ -60,6 +61,9 @@ def stream_feed(source: str | Path | int, options: ReadOptions) -> Feed:
     stacking = options.stereo or stacking_of(whole, 0)
     if stacking == "none" and not options.stereo and first.std() < 2:
         warnings.append(f"{name}: its first frame is blank, so one eye is assumed; if there are two, set --stereo")
+    if stacking == "none" and not options.stereo and combing(first) > COMBED:
+        cause = "its even and odd rows differ, as in interlaced video"
+        warnings.append(f"{name}: {cause}; if they are two eyes in turn, give --stereo interleaved")
     images = with_eyes_apart(whole, replace(options, stereo=stacking))
     footage = Footage("capture device" if is_device else "stream", images, view_of(images, None, options, warnings))
     feed = footage_feed(f"<{name}>", footage, options, warnings)
@@ -147,12 +151,13 @@ class _Newest:
             self._changed.notify()
 
 
-def _from_network(url: str) -> Arrivals:
+def _from_network(url: str, warnings: list[str]) -> Arrivals:
     import av  # folders of images need not wait for the video library
-    from av.video.reformatter import VideoReformatter
+
+    from endo4d.data.video_color import ColorConverter, color_notes
 
     # What comes from the network may name further addresses, but no file of this machine.
-    is_pipe, converter = "://" not in url, VideoReformatter()
+    is_pipe, to_rgb, is_first = "://" not in url, ColorConverter(), True
     allowed = "file" if is_pipe else ",".join([*SCHEMES, "tls", "crypto"])
     options = {"protocol_whitelist": allowed, "analyzeduration": "200000"}
     try:
@@ -171,7 +176,10 @@ def _from_network(url: str) -> Arrivals:
                     if container.duration and frame.time is not None:  # a recording, which comes as fast as it can
                         began = began or perf_counter() - frame.time
                         sleep(min(max(began + frame.time - perf_counter(), 0), SILENCE))
-                    yield frame.time, converter.reformat(frame, format="rgb24").to_ndarray()
+                    if is_first:
+                        color_notes(_without_secrets(url), frame, warnings)
+                        is_first = False
+                    yield frame.time, to_rgb(frame)
     except av.FFmpegError as error:
         raise ConnectionError("it fell silent" if isinstance(error, av.ExitError) else error.strerror) from None
 

@@ -1,25 +1,36 @@
 """Video files, through PyAV. A frame's position is its place in the order of display."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from itertools import chain, islice
 from pathlib import Path
+from typing import BinaryIO
 
 import av
-import cv2
 import numpy as np
-from av.video.reformatter import VideoReformatter
-from jaxtyping import Int, UInt8
+from jaxtyping import Int
 
 from endo4d.data.clip import is_held_out
 from endo4d.data.decode import MAX_FRAME_PIXELS, too_large
+from endo4d.data.fields import COMBED, combing, one_field
 from endo4d.data.images import Eyes, Images, Indices, check_length
 from endo4d.data.options import ReadOptions
+from endo4d.data.truncation import is_cut_short
+from endo4d.data.video_color import ColorConverter, color_notes
 from endo4d.errors import Endo4dError
 
 _EXACT_STAMPS = "mov", "matroska"  # containers that store when each frame is shown, so that seeking is exact
-_COMBED = 1.15  # in a whole image, neighbouring rows differ less than rows two apart
+_TRUE_STAMPS = *_EXACT_STAMPS, "mpegts"  # elsewhere, FFmpeg may have guessed them
+_EMBEDDED = "mov,mpegts,mpeg,mpegvideo,h264,hevc"
+_SEEKS = 3  # key frames to try, before decoding from the start
+_AGAIN = "copy or export it again, or read a sound part with --frames"
+
+
+@dataclass(frozen=True, eq=False)
+class _File:
+    path: Path
+    embedded: Callable[[], BinaryIO] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,36 +38,49 @@ class _Index:
     count: int
     stamps: Int[np.ndarray, " frame"] | None
     """Rising, in the stream's time base."""
-    seekable: bool
+    keys: Int[np.ndarray, " key"] | None
+    """The stamps of the key frames; None if seeking is not exact."""
+    packets: int | None = None
+    """How many are whole, where FFmpeg would hand on one that is not."""
 
 
-def read_video(path: Path, options: ReadOptions, warnings: list[str]) -> Images:
-    """Its frames, upright and with their timestamps, to be decoded on demand."""
-    with _opened(path) as (container, stream):
+def read_video(
+    path: Path, options: ReadOptions, warnings: list[str], embedded: Callable[[], BinaryIO] | None = None
+) -> Images:
+    """Its frames, upright and with their timestamps, to be decoded on demand.
+
+    `embedded` opens the video's bytes, where they are only a part of the file.
+    """
+    file = _File(path, embedded)
+    with _opened(file) as (container, stream):
         width, height = stream.codec_context.width, stream.codec_context.height
         if width * height > MAX_FRAME_PIXELS:
             raise too_large(path, f"{width}x{height}")
         if options.frames is None and stream.frames:
             check_length(path, stream.frames)
-        index, tick = _index(path, container, stream, warnings), float(stream.time_base or 0)
+        index, tick = _index(file, container, stream, warnings), float(stream.time_base or 0)
         aspect, rate = float(stream.sample_aspect_ratio or 1), stream.average_rate or stream.guessed_rate
         about = f"{path.name}, {stream.codec_context.name}"
     positions = options.positions(index.count)
     check_length(path, len(positions))
 
-    probes = list(_decode(path, index, positions[~is_held_out(positions, options.holdout)][:24:4]))
+    probes = list(_decode(file, index, positions[~is_held_out(positions, options.holdout)][:24:4]))
     turns, width, height = round(probes[0].rotation / 90) % 4, probes[0].width, probes[0].height
-    interlaced = probes[0].interlaced_frame or np.median([_combing(frame) for frame in probes]) > _COMBED
+    about += color_notes(path, probes[0], warnings)
+    if options.stereo == "interleaved":
+        _check_interleaved(path, probes[0], turns, warnings)
+    interlaced = options.stereo != "interleaved" and _is_interlaced(probes)
     if interlaced:
-        warnings.append(f"{path}: it is interlaced, so one field of each frame is used")
+        remedy = "if its rows are two eyes in turn, give --stereo interleaved"
+        warnings.append(f"{path}: it is interlaced, so one field of each frame is used; {remedy}")
 
     def read(indices: Indices) -> Iterator[Eyes]:
-        converter = VideoReformatter()  # making one costs more than using it
-        for frame in _decode(path, index, positions[list(indices)]):
+        to_rgb = ColorConverter()
+        for frame in _decode(file, index, positions[list(indices)]):
             if (frame.width, frame.height) != (width, height) and not options.skips_other_sizes:
                 raise Endo4dError(path, "changes its size part of the way", "choose one part with --frames")
-            image = converter.reformat(frame, format="rgb24").to_ndarray()
-            yield (np.ascontiguousarray(np.rot90(_one_field(image) if interlaced else image, turns)),)
+            image = to_rgb(frame)
+            yield (np.ascontiguousarray(np.rot90(one_field(image) if interlaced else image, turns)),)
 
     if index.stamps is not None:
         seconds = (index.stamps[positions] - index.stamps[0]) * tick
@@ -70,91 +94,129 @@ def read_video(path: Path, options: ReadOptions, warnings: list[str]) -> Images:
     return Images(path, range(index.count), positions, size, read, about, seconds=seconds, pixel_aspect=aspect)
 
 
+def _is_interlaced(probes: list[av.VideoFrame]) -> bool:
+    to_rgb = ColorConverter()
+    return bool(probes[0].interlaced_frame or np.median([combing(to_rgb(frame)) for frame in probes]) > COMBED)
+
+
+def _check_interleaved(path: Path, frame: av.VideoFrame, turns: int, warnings: list[str]) -> None:
+    if turns:
+        cause = f"is tagged to be turned by {90 * turns} degrees, which leaves open which rows are which eye"
+        raise Endo4dError(path, cause, "remove the tag, or drop --stereo interleaved")
+    if frame.format.chroma_height(frame.height) < frame.height and not frame.interlaced_frame:
+        warnings.append(f"{path}: its colour is stored for pairs of rows (4:2:0), so the two eyes' colours are mixed")
+
+
 @contextmanager
-def _opened(path: Path) -> Iterator[tuple[av.container.InputContainer, av.VideoStream]]:
+def _opened(file: _File) -> Iterator[tuple[av.container.InputContainer, av.VideoStream]]:
+    # A playlist may name addresses; only local files are followed.
+    options = {"protocol_whitelist": "file"} | ({"format_whitelist": _EMBEDDED} if file.embedded else {})
     try:
-        # A playlist may name addresses; only local files are followed.
-        options = {"protocol_whitelist": "file"}
-        with av.open(f"file:{path.resolve()}", container_options=options, metadata_errors="ignore") as container:
+        with (
+            file.embedded() if file.embedded else nullcontext(f"file:{file.path.resolve()}") as source,
+            av.open(source, "r", container_options=options, metadata_errors="ignore") as container,
+        ):
             stream = container.streams.best("video")
             if not isinstance(stream, av.VideoStream) or not stream.codec_context or container.format.name == "tty":
-                raise Endo4dError(path, "holds no video", "give a video, or a folder of frames")
+                raise Endo4dError(file.path, "holds no video", "give a video, or a folder of frames")
             yield container, stream
     except av.FFmpegError as error:
-        cause = f"is truncated, damaged or not a video ({error.strerror})"
-        raise Endo4dError(path, cause, "copy or export it again, or read a sound part with --frames") from error
+        raise Endo4dError(file.path, f"is truncated, damaged or not a video ({error.strerror})", _AGAIN) from error
 
 
-def _index(path: Path, container: av.container.InputContainer, stream: av.VideoStream, warnings: list[str]) -> _Index:
+def _index(file: _File, container: av.container.InputContainer, stream: av.VideoStream, warnings: list[str]) -> _Index:
     """From the packets, without decoding them."""
-    shown, last_decoded, stored, broken = [], None, 0, False
+    kind, shown, keys, stored, broken = container.format.name, [], [], 0, False
     try:
         for packet in container.demux(stream):
-            if broken := broken or packet.is_corrupt:
+            if broken := packet.is_corrupt:
                 break
             stored += bool(packet.size)
+            if packet.size and packet.is_keyframe and packet.pts is not None:
+                keys.append(packet.pts)
             if packet.size and not packet.is_discard:
-                shown.append(packet.pts)
-                last_decoded = packet.dts
+                shown.append((packet.pts, packet.dts))
     except av.FFmpegError:
         broken = True
-    stamped = None not in shown and len(set(shown)) == len(shown)
-    stamps, exact = (
-        np.sort(np.array(shown, np.int64)) if stamped else None,
-        container.format.name.startswith(_EXACT_STAMPS),
-    )
-    if broken or (exact and stored < stream.frames):
-        if stamps is not None and last_decoded is not None and exact:
+    with file.embedded() if file.embedded else file.path.open("rb") as content:
+        is_cut = is_cut_short(content, kind)
+    # These containers hand on their last frame however little of it is there.
+    if ends_in_a_part := is_cut and not broken and kind in ("mpegts", "asf"):
+        del shown[-1:]
+    times, exact = [time for time, _ in shown], kind.startswith(_EXACT_STAMPS)
+    stamps = np.sort(np.array(times, np.int64)) if None not in times and len(set(times)) == len(times) else None
+    truncated = broken or is_cut or (exact and stored < stream.frames)
+    if stamps is not None and len(stamps) and kind.startswith(_TRUE_STAMPS):
+        if keys and stamps[0] < keys[0]:
+            stamps = _from_first_picture(file, stamps, warnings)
+        if truncated and (last_decoded := shown[-1][1]) is not None:
             stamps = stamps[stamps <= last_decoded]  # between later ones, frames may be missing
-        warnings.append(
-            f"{path}: it is truncated; its first {len(shown if stamps is None else stamps)} frames are used"
-        )
     if not (count := len(shown if stamps is None else stamps)):
-        raise Endo4dError(path, "is truncated before its first frame", "copy or export it again")
-    return _Index(count, stamps, exact and stamps is not None)
+        raise Endo4dError(file.path, "is truncated before its first frame", "copy or export it again")
+    if truncated:
+        warnings.append(f"{file.path}: it is truncated; its first {count} frames are used")
+    index = _Index(count, stamps, np.sort(np.array(keys, np.int64)) if exact and stamps is not None else None)
+    return replace(index, packets=stored - 1) if ends_in_a_part else index
 
 
-def _decode(path: Path, index: _Index, positions: Int[np.ndarray, " n"]) -> Iterator[av.VideoFrame]:
+def _from_first_picture(
+    file: _File, stamps: Int[np.ndarray, " frame"], warnings: list[str]
+) -> Int[np.ndarray, " kept"]:
+    """A video that was cut from a longer one may begin with frames that refer to what was cut off."""
+    with _opened(file) as (container, stream):
+        first = next(_frames(stream, container.demux(stream)), None)
+    if lost := int(stamps.searchsorted(first.pts)) if first and first.pts is not None else 0:
+        warnings.append(f"{file.path}: {lost} frames before its first key frame cannot be decoded, and are not counted")
+    return stamps[lost:]
+
+
+def _decode(file: _File, index: _Index, positions: Int[np.ndarray, " n"]) -> Iterator[av.VideoFrame]:
     if not len(positions):
         return
-    with _opened(path) as (container, stream):
-        stream.thread_type = "AUTO"
-        stamps = index.stamps if index.seekable else None
-        if stamps is not None and positions[0]:
-            container.seek(int(stamps[positions[0]]), stream=stream)
-        frames, passed = _frames(container, stream), 0
-        for position in positions:
-            if stamps is None:
-                frame, passed = next(islice(frames, position - passed, None), None), position + 1
+    stamps, starts = None, list[int | None]([None])
+    if index.keys is not None and (stamps := index.stamps) is not None and positions[0]:
+        starts[:0] = index.keys[index.keys <= stamps[positions[0]]][::-1][:_SEEKS].tolist()
+    for start in starts:
+        with _opened(file) as (container, stream):
+            stream.thread_type = "AUTO"
+            if start is not None:
+                container.seek(start, stream=stream)
+            packets: Iterator[av.Packet] = islice(container.demux(stream), index.packets)
+            if start is not None and stamps is not None:
+                # In an open GOP, frames shown before a key frame are stored after it, and need the GOP before.
+                landed = next(packets, None)
+                if landed is None or landed.pts is None or landed.pts > stamps[positions[0]]:
+                    continue
+                packets = chain([landed], packets)
+            frames = _chosen(_frames(stream, packets), stamps, positions)
+            for position, frame in zip(positions, frames, strict=True):
+                if frame is None and position == positions[0] and start is not None:
+                    break  # a key frame may only begin a gradual refresh
+                if frame is None:
+                    raise Endo4dError(file.path, f"is truncated or damaged at frame {position}", _AGAIN)
+                yield frame
             else:
-                frame = next((each for each in frames if (each.pts or 0) >= stamps[position]), None)
-            if frame is None or (stamps is not None and frame.pts != stamps[position]):
-                remedy = "copy or export it again, or read a sound part with --frames"
-                raise Endo4dError(path, f"is truncated or damaged at frame {position}", remedy)
-            yield frame
+                return
 
 
-def _frames(container: av.container.InputContainer, stream: av.VideoStream) -> Iterator[av.VideoFrame]:
-    for packet in container.demux(stream):
+def _chosen(
+    frames: Iterator[av.VideoFrame], stamps: Int[np.ndarray, " frame"] | None, positions: Int[np.ndarray, " n"]
+) -> Iterator[av.VideoFrame | None]:
+    """By their stamps, or else by counting. None for one that is missing."""
+    passed = 0
+    for position in positions:
+        if stamps is None:
+            yield next(islice(frames, position - passed, None), None)
+            passed = position + 1
+        else:
+            frame = next((each for each in frames if (each.pts or 0) >= stamps[position]), None)
+            yield frame if frame and frame.pts == stamps[position] else None
+
+
+def _frames(stream: av.VideoStream, packets: Iterable[av.Packet]) -> Iterator[av.VideoFrame]:
+    for packet in packets:
         if packet.is_corrupt:
-            yield from stream.decode(None)
-            return
-        yield from stream.decode(packet)
-
-
-def _rgb(frame: av.VideoFrame) -> UInt8[np.ndarray, "row col 3"]:
-    return frame.to_ndarray(format="rgb24")
-
-
-def _combing(frame: av.VideoFrame) -> float:
-    green = _rgb(frame)[..., 1].astype(np.int16)
-    if len(green) < 8:
-        return 0.0
-    return float(np.abs(green[1:] - green[:-1]).mean() / (np.abs(green[2:] - green[:-2]).mean() + 0.05))
-
-
-def _one_field(image: UInt8[np.ndarray, "row col 3"]) -> UInt8[np.ndarray, "row col 3"]:
-    """From this frame alone: the usual filters would mix a held-out frame into its neighbours."""
-    whole, even = image.copy(), image[::2]
-    whole[1::2] = cv2.addWeighted(even, 0.5, np.concatenate([even[1:], even[-1:]]), 0.5, 0)[: len(image) // 2]
-    return whole
+            break
+        if packet.size:
+            yield from stream.decode(packet)
+    yield from stream.decode(None)
