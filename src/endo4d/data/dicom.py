@@ -1,0 +1,205 @@
+"""DICOM video, through `pydicom`: frames stored one by one, or one MPEG-2, H.264 or HEVC stream.
+
+Only the elements that describe the pixels and their timing are read. A library's message could quote others, so none
+is passed on.
+"""
+
+import io
+import os
+from bisect import bisect_right
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import accumulate
+from pathlib import Path
+from typing import Any, BinaryIO
+from warnings import catch_warnings
+
+import numpy as np
+import pydicom
+from jaxtyping import Float, UInt8
+from pydicom.encaps import parse_basic_offsets, parse_fragments
+from pydicom.pixels import apply_color_lut, get_decoder, iter_pixels
+from pydicom.pixels.utils import get_expected_length
+from pydicom.uid import UID, ImplicitVRLittleEndian, MPEGTransferSyntaxes
+
+from endo4d.data.decode import MAX_FRAME_PIXELS, too_large
+from endo4d.data.images import Eyes, Images, Indices, check_length
+from endo4d.data.options import ReadOptions
+from endo4d.data.video import read_video
+from endo4d.errors import Endo4dError
+
+_PALETTE = [
+    f"{color}PaletteColorLookupTable{part}" for color in ("Red", "Green", "Blue") for part in ("Descriptor", "Data")
+]
+_PIXELS = "Rows", "Columns", "NumberOfFrames", "SamplesPerPixel", "BitsAllocated", "BitsStored", "PixelRepresentation"
+_TIMING = "FrameTime", "FrameTimeVector", "CineRate", "RecommendedDisplayFrameRate"
+_LOOK = "PhotometricInterpretation", "PixelAspectRatio", "BurnedInAnnotation", "StereoPairsPresent"
+_ELEMENTS: list[Any] = [*_PIXELS, *_TIMING, *_LOOK, *_PALETTE]
+_PIXEL_DATA = b"\xe0\x7f\x10\x00", b"\x7f\xe0\x00\x10"
+_ITEM_HEAD = 8
+_SAME_RATE = 0.02
+_EXPORT = "export it again, uncompressed or as JPEG or H.264"
+Fragment = tuple[int, int]
+"""The offset of its bytes in the file, and how many it should have."""
+
+
+def read_dicom(path: Path, options: ReadOptions, warnings: list[str]) -> Images:
+    """Its frames, with their times, to be decoded on demand."""
+    with _named_failures(path), catch_warnings(action="ignore"), path.open("rb") as file:
+        header = pydicom.dcmread(file, stop_before_pixels=True, force=True, specific_tags=_ELEMENTS)
+        syntax = UID(header.file_meta.get("TransferSyntaxUID") or ImplicitVRLittleEndian)
+        if not syntax.is_transfer_syntax or syntax.is_deflated:
+            raise Endo4dError(path, "is DICOM in a private or deflated encoding", _EXPORT)
+        if file.read(8 if syntax.is_implicit_VR else 12)[:4] not in _PIXEL_DATA:
+            raise Endo4dError(path, "is a DICOM file without pictures", "give the file that holds the video")
+        start, fragments = file.tell(), _fragments(file) if syntax.is_encapsulated else []
+        stated = int(header.get("NumberOfFrames") or 1)
+        if syntax in MPEGTransferSyntaxes:
+            images = read_video(path, options, warnings, lambda: io.BufferedReader(_Joined(path, fragments)))
+        else:
+            images = _frames(path, header, syntax, start, fragments, options)
+        if len(images.numbers) < stated:
+            warnings.append(f"{path}: it is truncated; it holds {len(images.numbers)} of the {stated} frames it states")
+        if header.get("BurnedInAnnotation") == "YES":
+            warnings.append(f"{path}: it says that its pictures show text that identifies the patient; runs keep it")
+        if header.get("StereoPairsPresent") == "YES" and options.stereo is None:
+            warnings.append(
+                f"{path}: it says that it is stereo; eyes that share a frame are read (see --stereo), but a second "
+                "view is not, and eyes in alternate frames must be exported as two videos"
+            )
+        if (shape := header.get("PixelAspectRatio")) and min(shape) > 0 and images.pixel_aspect == 1:
+            images = replace(images, pixel_aspect=int(shape[1]) / int(shape[0]))
+        return _timed(images, _seconds(header, len(images.numbers)), warnings)
+
+
+@contextmanager
+def _named_failures(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (Endo4dError, MemoryError, PermissionError):
+        raise
+    except Exception:
+        raise Endo4dError(path, "is a DICOM file that is truncated or damaged", _EXPORT) from None
+
+
+def _fragments(file: BinaryIO) -> list[Fragment]:
+    parse_basic_offsets(file)
+    fragments = []
+    for offset in parse_fragments(file)[1]:
+        file.seek(offset + 4)
+        fragments.append((offset + _ITEM_HEAD, int.from_bytes(file.read(4), "little")))
+    return fragments
+
+
+def _frames(
+    path: Path, header: pydicom.Dataset, syntax: UID, start: int, fragments: list[Fragment], options: ReadOptions
+) -> Images:
+    width, height, stated = int(header.Columns), int(header.Rows), int(header.get("NumberOfFrames") or 1)
+    if width * height > MAX_FRAME_PIXELS:
+        raise too_large(path, f"{width}x{height}")
+    _check_decoder(path, syntax)
+    size, known = path.stat().st_size, dict[str, Any](transfer_syntax_uid=syntax)
+    if not syntax.is_encapsulated:
+        count = min(stated, (size - start) // (get_expected_length(header) // stated))
+    elif len(whole := [(offset, length) for offset, length in fragments if offset + length <= size]) <= stated:
+        # One fragment a frame. Without this table, pydicom walks through all of them for each.
+        offsets, lengths = [offset - whole[0][0] for offset, _ in whole], [length for _, length in whole]
+        count, known = len(whole), known | {"extended_offsets": (offsets, lengths), "number_of_frames": len(whole)}
+    else:
+        count = stated
+    if count < 1:
+        raise Endo4dError(path, "is truncated before its first frame", "copy or export it again")
+    if options.frames is None:
+        check_length(path, count)
+    positions = options.positions(count)
+    check_length(path, len(positions))
+
+    def read(indices: Indices) -> Iterator[Eyes]:
+        if wanted := positions[list(indices)].tolist():  # to pydicom, none means all
+            with _named_failures(path):
+                for values in iter_pixels(path, indices=wanted, **known):
+                    yield (_rgb(values, header),)
+
+    return Images(path, range(count), positions, (width, height), read, f"{path.name}, {syntax.name}")
+
+
+def _check_decoder(path: Path, syntax: UID) -> None:
+    try:
+        is_available = get_decoder(syntax).is_available
+    except NotImplementedError:
+        raise Endo4dError(path, f"is DICOM in an encoding that cannot be read ({syntax.name})", _EXPORT) from None
+    if not is_available:
+        remedy = f"install one with `pip install python-gdcm`, or {_EXPORT}"
+        raise Endo4dError(path, f"is DICOM in an encoding that needs a further decoder ({syntax.name})", remedy)
+
+
+def _rgb(values: np.ndarray, header: pydicom.Dataset) -> UInt8[np.ndarray, "row col 3"]:
+    """By the range of the stored bits, never by a frame's own. pydicom has turned YCbCr to RGB."""
+    bits, meaning = int(header.BitsStored), header.PhotometricInterpretation
+    if meaning == "PALETTE COLOR":
+        values, bits = apply_color_lut(values, header), int(header.RedPaletteColorLookupTableDescriptor[2])
+    if bits != 8 or values.dtype != np.uint8:
+        black = -(2 ** (bits - 1)) if values.dtype.kind == "i" else 0
+        values = np.rint((values.astype(np.float32) - black) * (255 / (2**bits - 1))).clip(0, 255).astype(np.uint8)
+    if values.ndim == 2:
+        values = np.dstack([255 - values if meaning == "MONOCHROME1" else values] * 3)
+    return np.ascontiguousarray(values)
+
+
+def _seconds(header: pydicom.Dataset, count: int) -> Float[np.ndarray, " frame"] | None:
+    """Of every frame. The vector has the milliseconds since the frame before, and starts with 0."""
+    steps = np.atleast_1d(np.array(header.get("FrameTimeVector") or [], float))[1:count]
+    if count > 1 and len(steps) == count - 1 and np.isfinite(steps).all() and (steps > 0).all():
+        return np.r_[0, steps.cumsum()] / 1000
+    if 0 < (milliseconds := float(header.get("FrameTime") or 0)) < np.inf:
+        return np.arange(count) * milliseconds / 1000
+    rate = float(header.get("CineRate") or header.get("RecommendedDisplayFrameRate") or 0)
+    return np.arange(count) / rate if rate > 0 else None
+
+
+def _timed(images: Images, seconds: Float[np.ndarray, " frame"] | None, warnings: list[str]) -> Images:
+    """A stream's own stamps are kept where they agree with the header, since they show dropped frames."""
+    if seconds is None:
+        return images
+    stated = seconds[images.positions]
+    if images.seconds is not None and len(stated) > 1:
+        own, step = np.median(np.diff(images.seconds)), np.median(np.diff(stated))
+        if abs(own / step - 1) < _SAME_RATE:
+            return images
+        warnings.append(
+            f"{images.subject}: its header says {1 / step:.4g} frames a second and its video {1 / own:.4g}; "
+            "the header is followed, and --fps overrides it"
+        )
+    return replace(images, seconds=stated)
+
+
+class _Joined(io.RawIOBase):
+    """The fragments of a stream as one file, read in place."""
+
+    def __init__(self, path: Path, fragments: list[Fragment]) -> None:
+        self._file, self._fragments, self._position = path.open("rb"), fragments, 0
+        size = path.stat().st_size
+        self._starts = [0, *accumulate(min(length, size - offset) for offset, length in fragments)]
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = max(offset + (0, self._position, self._starts[-1])[whence], 0)
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        if (part := bisect_right(self._starts, self._position) - 1) == len(self._fragments):
+            return 0
+        self._file.seek(self._fragments[part][0] + self._position - self._starts[part])
+        count = self._file.readinto(memoryview(buffer)[: self._starts[part + 1] - self._position])
+        self._position += count
+        return count
+
+    def close(self) -> None:
+        self._file.close()
+        super().close()
