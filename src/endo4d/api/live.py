@@ -121,17 +121,19 @@ class Live:
         return engine.answer()
 
     def close(self) -> None:
-        """Save what is not yet saved."""
-        if self._begun and not self._is_closed:
-            self._is_closed = True
-            self._begun[1].close()
-        self._is_closed = True
+        """Save what is not yet saved. With `overwrite`, the run now takes the place of the old one."""
+        self._close(failed=False)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
-        self.close()
+        self._close(failed=any(error))
+
+    def _close(self, *, failed: bool) -> None:
+        was_closed, self._is_closed = self._is_closed, True
+        if self._begun and not was_closed:
+            self._begun[1].close(failed=failed)
 
     def _check_open(self) -> None:
         if self._is_closed:

@@ -71,10 +71,10 @@ def run_live(
         if wanted:
             _check_points(wanted, feed)
         load_kernels()
-        engine = stack.enter_context(closing(LiveEngine(feed, out, warn, overwrite=overwrite)))
+        engine = stack.enter_context(LiveEngine(feed, out, warn, overwrite=overwrite))
         if wanted:
             engine.add_points(wanted.names, wanted.pixels, wanted.frames)
-        summary = _follow(feed, engine, out / TRACKS, errors, sender, stage)
+        summary = _follow(feed, engine, (engine.folder or out) / TRACKS, errors, sender, stage)
     if not summary.frames and not summary.interrupted:
         raise Endo4dError(feed.name, "ended before the first frame that was asked for", "check --frames")
     _report(summary, out, feed, sender)
@@ -137,7 +137,7 @@ def _points(points: str | Path | ArrayLike | None, out: Path, first: int) -> Poi
         return Points.of(points, first, None)
     if (out / TRACKS).exists() and Path(points).exists() and (out / TRACKS).samefile(points):
         raise Endo4dError(points, "is where the tracks go, and would be lost", "move it, or choose another --out")
-    return Points.read(Path(points))
+    return Points.read(Path(points), MAX_LIVE_POINTS)
 
 
 def _check_points(points: Points, feed: Feed) -> None:

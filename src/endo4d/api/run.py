@@ -14,6 +14,7 @@ from endo4d.data.provenance import LengthUnit
 from endo4d.geometry.camera import Camera
 from endo4d.pipeline.doctor import trusted_backend
 from endo4d.runs.fitted import FittedRun, Rendering
+from endo4d.runs.replacing import unreplaced
 
 
 class Run:
@@ -26,6 +27,7 @@ class Run:
         chosen = trusted_backend(None if device == "auto" else device, backend, warn) if device or backend else CPU
         self.folder = Path(folder)
         self._fitted = FittedRun(self.folder, chosen)
+        list(map(warn, unreplaced(self.folder)))
         self.finished = self._fitted.finished
         """False for a fit that was stopped or goes on; the run then shows its last checkpoint."""
 

@@ -29,9 +29,10 @@ from endo4d.imaging.sampling import sample, size_within
 from endo4d.model.scene import Scene
 from endo4d.progress import Warn
 from endo4d.runs.fitted import FittedRun
-from endo4d.runs.folder import check_free, clear, locked
+from endo4d.runs.folder import clear, locked
 from endo4d.runs.masks import Masks
 from endo4d.runs.record import IMPORTED, MODEL, Record
+from endo4d.runs.replacing import destination, take_over
 from endo4d.runs.saved import scene_metadata, write_tensors
 from endo4d.train.optimiser import Optimiser
 
@@ -152,7 +153,7 @@ def _corrected(rows: spec.Rows, harmonics: spec.Harmonics, camera: Camera, wante
 
 def import_splats(path: Path, out: Path, viewpoint: Viewpoint | None, *, overwrite: bool) -> None:
     """A run of one frame. The file's camera and unit are used if endo4d wrote it."""
-    check_free(out, resume=False, overwrite=overwrite)
+    folder = destination(out, resume=False, overwrite=overwrite)
     rows, harmonics, comments = read_ply(path)
     low, high = np.percentile(rows[:, spec.MEAN].numpy(), [2, 98], axis=0)
     extent, pose = max(float(np.linalg.norm(high - low)) / 2, 1e-6), np.eye(4)
@@ -190,8 +191,9 @@ def import_splats(path: Path, out: Path, viewpoint: Viewpoint | None, *, overwri
         world_from_camera=[camera.world_from_camera.tolist()],
     )
     scene, nowhere = Scene(rows, harmonics, None, None, extent, 1.0), np.zeros((camera.height, camera.width), bool)
-    with locked(out):
-        clear(out)
-        record.write(out)
-        Masks(np.zeros(1), np.packbits(nowhere[None], axis=2), ~nowhere).write(out)
-        write_tensors(out / MODEL, scene.tensors(), scene_metadata(scene))
+    with locked(folder):
+        clear(folder)
+        record.write(folder)
+        Masks(np.zeros(1), np.packbits(nowhere[None], axis=2), ~nowhere).write(folder)
+        write_tensors(folder / MODEL, scene.tensors(), scene_metadata(scene))
+    take_over(out, folder)

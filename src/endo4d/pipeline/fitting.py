@@ -28,11 +28,11 @@ from endo4d.estimate.stages import prepared, screened_for
 from endo4d.estimate.supplied import Supplied
 from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.files import atomically
-from endo4d.geometry.camera import Camera, Intrinsics
+from endo4d.geometry.camera import Intrinsics
 from endo4d.model.scene import Scene
 from endo4d.pipeline.doctor import trusted_backend
 from endo4d.pipeline.from_live import started_from
-from endo4d.pipeline.inputs import read_inputs, write_inputs
+from endo4d.pipeline.inputs import read_inputs, with_lens, write_inputs
 from endo4d.pipeline.windows import frames_in
 from endo4d.progress import Progress, Warn, silently
 from endo4d.runs.anchoring import Anchoring
@@ -178,18 +178,14 @@ def _fit(job: Job, progress: Progress, warn: Warn, watch: Watch) -> None:
         if job.start_from:
             start = started_from(start, job.start_from, job.options, job.supplied)
         inputs = prepared(recording.name, start, context, progress)
+        if (found := inputs.training).provenance.focal_error:  # to the last bit as `read_inputs` will give it
+            inputs = replace(inputs, training=with_lens(found, Intrinsics.of(found.source_lens or found.lens)))
     clip, training, all_poses = inputs.whole, inputs.training, inputs.all_poses
     if training.tracks is not None and not (config.flow.enabled and config.field.enabled):
         training = training.noting("with flow.enabled off, the given tracks do not guide the field")
     lens = Intrinsics.of(recording.lens)
     if training.provenance.focal_error:
-        lens = (
-            earlier.lens
-            if earlier and earlier.provenance.focal_error
-            else Intrinsics.of(training.source_lens or training.lens)
-        )
-        camera = Camera(**lens.model_dump()).resized(*recording.working_size)
-        training = replace(training, lens=camera)
+        lens = Intrinsics.of(training.source_lens or training.lens)
     record = new_record(
         job,
         recording,

@@ -17,6 +17,7 @@ from endo4d.pipeline.workers import Workers, workers_at
 from endo4d.progress import Progress, Warn, silently, stage
 from endo4d.runs.folder import check_free, clear, locked
 from endo4d.runs.record import SKIPPED, Record
+from endo4d.runs.replacing import destination, take_over, unreplaced
 
 _STAGES_IN_A_BAR = 100  # each job's part of the progress of many
 
@@ -45,8 +46,39 @@ def fit_all(
     """For each request, the first thing that went wrong. Each has its own of `warners`, which hears nothing twice."""
     errors: list[Exception | None] = [None] * len(requests)
     warners = [lru_cache(None)(warn) for warn in warners]
-    jobs: list[tuple[int, Job]] = []
     requests = [_for_other_machines(request) for request in requests] if workers.remote else requests
+    placed: dict[int, Request] = {}
+    for index, request in enumerate(requests):
+        try:
+            placed[index] = _beside_the_old_run(request)
+        except Exception as error:
+            errors[index] = error
+    try:
+        failures = _fit_each(list(placed.values()), workers, progress, [warners[index] for index in placed], watch)
+        for (index, request), failure in zip(placed.items(), failures, strict=True):
+            try:
+                if not failure:
+                    take_over(requests[index].out, request.out)
+                errors[index] = failure
+            except Exception as error:
+                errors[index] = error
+    finally:
+        for index in placed:
+            list(map(warners[index], unreplaced(requests[index].out)))
+    return errors
+
+
+def _beside_the_old_run(request: Request) -> Request:
+    if request.start_from and request.start_from.resolve() == request.out.resolve():
+        return request  # which planning refuses
+    return replace(request, out=destination(request.out, resume=request.resume, overwrite=request.overwrite))
+
+
+def _fit_each(
+    requests: list[Request], workers: Workers, progress: Progress, warners: Sequence[Warn], watch: Watch
+) -> list[Exception | None]:
+    errors: list[Exception | None] = [None] * len(requests)
+    jobs: list[tuple[int, Job]] = []
     with ExitStack() as stack:
         stack.callback(release_shared)
         plans = workers.each(plan_fit, requests, local=[{"progress": progress} for _ in requests])

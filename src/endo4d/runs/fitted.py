@@ -24,6 +24,7 @@ from endo4d.geometry.camera import Camera
 from endo4d.imaging.legends import hatched, labelled
 from endo4d.model.scene import Scene
 from endo4d.runs.record import CHECKPOINT, MODEL, SKIPPED, Gap, Record, window_folder
+from endo4d.runs.replacing import settle
 from endo4d.runs.seams import join, summary, with_every_frame
 from endo4d.runs.window import PartCache, Window
 
@@ -43,6 +44,7 @@ class FittedRun:
 
     def __init__(self, folder: Path, backend: Backend = CPU) -> None:
         self.folder, self.backend = folder, backend
+        settle(folder)
         self.record, cache = Record.read(folder), PartCache()
         """Of a run with windows: the plan, with what they have found."""
         planned = [window_folder(folder, index) for index in range(len(self.record.windows))] or [folder]

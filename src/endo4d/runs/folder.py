@@ -12,7 +12,7 @@ from endo4d.runs.anchoring import ANCHORING
 from endo4d.runs.masks import MASKS
 from endo4d.runs.record import BY_FIT, RECORD, WINDOWS
 
-_LOCK = ".lock"
+LOCK = ".lock"
 
 
 def check_flags(*, resume: bool, overwrite: bool) -> None:
@@ -21,16 +21,21 @@ def check_flags(*, resume: bool, overwrite: bool) -> None:
         raise Endo4dError("--resume", "contradicts --overwrite", "to go on with a stopped fit, drop --overwrite")
 
 
+def holds_run(folder: Path) -> bool:
+    """Whole or not. Another tool's run.json does not count."""
+    return (folder / RECORD).is_file() and b'"source_sha256"' in (folder / RECORD).read_bytes()
+
+
 def check_free(folder: Path, *, resume: bool, overwrite: bool, resumable: bool = True) -> None:
     """Refuse a folder in which a fit would lose something."""
     check_flags(resume=resume, overwrite=overwrite)
     if folder.exists() and not folder.is_dir():
         raise Endo4dError(folder, "is a file", "give --out a new folder")
-    if (folder / RECORD).is_file() and b'"source_sha256"' in (folder / RECORD).read_bytes():  # not another tool's
+    if holds_run(folder):
         if not (resume or overwrite):
             remedy = f"choose another --out, {'go on with --resume, ' * resumable}or replace it with --overwrite"
             raise Endo4dError(folder, "already holds a run", remedy)
-    elif folder.exists() and any(path.name not in (_LOCK, RECORD + PARTIAL) for path in folder.iterdir()):
+    elif folder.exists() and any(path.name not in (LOCK, RECORD + PARTIAL) for path in folder.iterdir()):
         raise Endo4dError(folder, "is not empty, and is not a run", "give --out a new or empty folder")
 
 
@@ -39,7 +44,7 @@ def clear(folder: Path) -> None:
     windows = [path for path in folder.glob(f"{WINDOWS}/{'[0-9]' * 6}") if path.is_dir()]
     written = *BY_FIT, MASKS, ANCHORING
     for each in folder, *windows:
-        for name in written if each == folder else (*written, _LOCK, RECORD):
+        for name in written if each == folder else (*written, LOCK, RECORD):
             (each / name).unlink(missing_ok=True)
             (each / (name + PARTIAL)).unlink(missing_ok=True)
     for each in [*windows, folder / WINDOWS] if windows else ():
@@ -52,7 +57,7 @@ def locked(folder: Path, patience: float = 0) -> Iterator[None]:
     """The system drops the lock when its process dies, however that happens."""
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        held = FileLock(folder / _LOCK).acquire(timeout=patience)
+        held = FileLock(folder / LOCK).acquire(timeout=patience)
     except Timeout:
         raise Endo4dError(
             folder, "is being written by another fit", "wait for that one, or choose another --out"

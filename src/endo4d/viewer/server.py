@@ -25,6 +25,7 @@ from endo4d.model.scene import Scene
 from endo4d.overrides import attribute
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.record import MODEL, RECORD, WINDOWS
+from endo4d.runs.replacing import REPLACEMENT, newest
 from endo4d.viewer.live import LiveStage
 from endo4d.viewer.live_session import LiveSession
 from endo4d.viewer.session import Session
@@ -110,23 +111,25 @@ class ViewerServer:
     def _look(self) -> None:
         with self._changing, suppress(Endo4dError, OSError):  # a new fit may be replacing it
             if followed := self._followed:
-                folder, source, backend = followed
+                folder, (source, backend) = newest(followed[0]), followed[1:]
                 finished = len([*folder.glob(MODEL), *folder.glob(f"{WINDOWS}/*/{MODEL}")])
-                if finished and (on_disk := (finished, (folder / RECORD).stat().st_mtime_ns)) != self._on_disk:
+                if finished and (on_disk := (folder, finished, (folder / RECORD).stat().st_mtime_ns)) != self._on_disk:
                     self.show(FittedRun(folder, backend), source)
                     self._followed, self._on_disk = followed, on_disk  # closing loops may still move its windows
 
     def watch(self, run_folder: Path, source: Named, folder: Path, scene: Scene, step: int, steps: int) -> None:
         """Called after each step of a fit in this process. It costs nothing while nobody looks."""
+        # While an old run is being replaced, the new one is in a folder of its own inside it.
+        fitted = run_folder / REPLACEMENT if folder.is_relative_to(run_folder / REPLACEMENT) else run_folder
         with self._changing:
-            if self._stage is None or self._stage.run.folder != run_folder:
-                self.show(FittedRun(run_folder), source, is_fitting=True)
+            if self._stage is None or self._stage.run.folder != fitted:
+                self.show(FittedRun(fitted), source, is_fitting=True)
             if not self._followed:  # nothing calls this once the fit has ended
                 self.follow(run_folder, source)
             if self._stage and self._sessions and monotonic() - self._updated > _LIVE_SECONDS:
                 known = any(window.folder == folder for window in self._stage.run.windows)
-                run = (self._stage.run if known else FittedRun(run_folder)).showing(folder, scene.snapshot())
-                doing = "Fitting" if folder == run_folder else f"Fitting window {folder.name}"
+                run = (self._stage.run if known else FittedRun(fitted)).showing(folder, scene.snapshot())
+                doing = "Fitting" if folder == fitted else f"Fitting window {folder.name}"
                 self._stage = Stage(run, self._stage.source, _status(run, f"{doing}: step {step} of {steps}."))
                 self._updated = monotonic()
 

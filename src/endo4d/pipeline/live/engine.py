@@ -5,6 +5,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from jaxtyping import Float
@@ -23,6 +24,7 @@ from endo4d.pipeline.live.setting import first_record, rig_of, tracking_lens
 from endo4d.progress import Warn
 from endo4d.runs.folder import check_free, clear, locked
 from endo4d.runs.record import Record
+from endo4d.runs.replacing import destination, take_over, unreplaced
 
 OTHER_SIZE, NOT_FOLLOWED, NO_DEPTH = (
     "the frame has another size",
@@ -62,10 +64,13 @@ class LiveEngine:
         """With `out` it saves a run. Without one, it builds a model only if it `models`."""
         lens = feed.view.camera
         self._feed, self._out, self._warn, self._overwrite = feed, out, warn, overwrite
+        self.folder = out and destination(out, resume=False, overwrite=overwrite, resumable=False)
+        """Where it writes. An old run in `out` stays until this one has ended well."""
         self._size, self._lens = (lens.width, lens.height), tracking_lens(lens)
         self._working_size = feed.options.working_size(*self._size)
         self._held = ExitStack()
-        self._keeper = Keeper(out, self._working_size, by_clock=feed.positions is None) if models or out else None
+        by_clock = feed.positions is None
+        self._keeper = Keeper(self.folder, self._working_size, by_clock=by_clock) if models or out else None
         self._helper, self._keeping = ThreadPoolExecutor(1), Future[None]()
         self._keeping.set_result(None)
         self._to_keep: Callable[[], None] | None = None
@@ -145,8 +150,22 @@ class LiveEngine:
     def warnings(self) -> list[str]:
         return self._record.warnings if self._record else []
 
-    def close(self) -> None:
-        """Saves what is not yet saved."""
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *error: object) -> None:
+        self.close(failed=kind is not None)
+
+    def close(self, *, failed: bool = False) -> None:
+        """Saves what is not yet saved. A run that `failed` replaces no other."""
+        try:
+            self._save_the_rest()
+            if self._out and self.folder and self._record and not failed:
+                take_over(self._out, self.folder)
+        finally:
+            list(map(self._warn, unreplaced(self._out) if self._out else ()))
+
+    def _save_the_rest(self) -> None:
         with self._held:
             if not self._keeping.exception():
                 self._catch_up()
@@ -161,11 +180,11 @@ class LiveEngine:
 
     def _begin(self, frame: FedFrame) -> None:
         record = first_record(self._feed, frame, self._working_size)
-        if self._out:
-            self._held.enter_context(locked(self._out))
-            check_free(self._out, resume=False, overwrite=self._overwrite, resumable=False)
-            clear(self._out)
-            record.write(self._out)
+        if self.folder:
+            self._held.enter_context(locked(self.folder))
+            check_free(self.folder, resume=False, overwrite=self._overwrite, resumable=False)
+            clear(self.folder)
+            record.write(self.folder)
         self._record = record
 
     def _follow(self, frame: FedFrame) -> tuple[Followed | None, bool]:
