@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
+from numpy.typing import ArrayLike
 
 from endo4d.data.provenance import Parallax
 from endo4d.geometry.similarity import Similarity
@@ -23,6 +24,29 @@ class Seam:
     """The first and last frame that they share; None if they share none."""
 
 
+@dataclass(frozen=True, eq=False)
+class ScaleEvidence:
+    """What a window knows of its own scale."""
+
+    trained: Int[np.ndarray, " frame"]
+    distances: Float[np.ndarray, " frame"]
+    is_fixed: bool
+    is_known: bool
+    """See `Record.scale_is_known`."""
+    sureness: float
+    """Measured depth comes first, and then the parallax of given poses."""
+
+    @classmethod
+    def of(
+        cls, trained: ArrayLike, distances: ArrayLike, world_from_camera: ArrayLike, *, is_prior: bool, is_known: bool
+    ) -> "ScaleEvidence":
+        depths, sureness = np.asarray(distances), 0.0 if is_prior else np.inf
+        if is_prior and is_known and len(depths):
+            travel = np.linalg.norm(np.ptp(np.asarray(world_from_camera)[:, :3, 3], axis=0))
+            sureness = float(travel / np.median(depths))
+        return cls(np.asarray(trained), depths, not is_prior, is_known, sureness)
+
+
 def join(windows: list[Window]) -> list[Seam]:
     """Sets each window's placement and stretch."""
     shared = [_shared_frames(before, after) for before, after in pairwise(windows)]
@@ -33,7 +57,8 @@ def join(windows: list[Window]) -> list[Seam]:
             seams.append(Seam(int(frames[len(frames) // 2]), (int(frames[0]), int(frames[-1]))))
         else:
             seams.append(Seam(int(after.frames[0]), None))
-    for index, (window, scale) in enumerate(zip(windows, _scales(windows, shared), strict=True)):
+    scales = matched_scales([_evidence(window.record) for window in windows], shared)
+    for index, (window, scale) in enumerate(zip(windows, scales, strict=True)):
         stays = window.record.poses_were_given or window.record.is_live or index == 0
         if not (stays and scale == 1):
             frame = seams[max(index - 1, 0)].frame
@@ -47,32 +72,28 @@ def _shared_frames(before: Window, after: Window) -> Int[np.ndarray, " frame"]:
     return trained if len(trained) else np.intersect1d(before.frames, after.frames)  # a frozen image trains once
 
 
-def _scales(windows: list[Window], shared: list[Int[np.ndarray, " frame"]]) -> list[float]:
+def matched_scales(evidence: list[ScaleEvidence], shared: list[Int[np.ndarray, " frame"]]) -> list[float]:
     """In each stretch, the window whose scale is surest keeps it, and hands it on in both directions."""
-    scales = [1.0] * len(windows)
-    for _, group in groupby(range(len(windows)), lambda index: windows[index].stretch):
+    scales, stretches = [1.0] * len(evidence), np.cumsum([0, *(not len(frames) for frames in shared)])
+    for _, group in groupby(range(len(evidence)), lambda index: stretches[index]):
         members = list(group)
-        surest = members.index(max(members, key=lambda index: _sureness(windows[index].record)))
+        surest = members.index(max(members, key=lambda index: evidence[index].sureness))
         for giver, taker in [*pairwise(members[surest:]), *pairwise(members[surest::-1])]:
-            theirs, ours = windows[giver].record, windows[taker].record
-            if not ours.depth_is_prior or ours.is_live:
+            theirs, ours = evidence[giver], evidence[taker]
+            if ours.is_fixed:
                 continue
             frames = shared[min(giver, taker)]
             wanted, found = (np.interp(frames, each.trained, each.distances) for each in (theirs, ours))
             scale = scales[giver] * float(np.median(wanted / found))
-            if not (ours.scale_is_known and 1 / _PARALLAX_AGREES < scale < _PARALLAX_AGREES):
+            if not (ours.is_known and 1 / _PARALLAX_AGREES < scale < _PARALLAX_AGREES):
                 scales[taker] = scale
     return scales
 
 
-def _sureness(record: Record) -> float:
-    """Measured depth comes first, and then the parallax of given poses."""
-    if not record.depth_is_prior:
-        return np.inf
-    if not (record.scale_is_known and record.distances):
-        return 0.0
-    travel = np.linalg.norm(np.ptp(np.array(record.world_from_camera)[:, :3, 3], axis=0))
-    return float(travel / np.median(record.distances))
+def _evidence(record: Record) -> ScaleEvidence:
+    parts = record.trained, record.distances, record.world_from_camera
+    found = ScaleEvidence.of(*parts, is_prior=record.depth_is_prior, is_known=record.scale_is_known)
+    return replace(found, is_fixed=True) if record.is_live else found
 
 
 def with_every_frame(plan: Record, windows: list[Window]) -> Record:
@@ -116,7 +137,7 @@ def summary(plan: Record, windows: list[Window], seams: list[Seam], skipped: dic
         "unit": "relative" if guessed else "mm",
         "depth_is_prior": any(record.depth_is_prior for record in records),
         "baseline": None if guessed else records[0].baseline,
-        "about": {part: _in_words(records, part) for part in records[0].about},
+        "about": in_words([record.about for record in records]),
         "provenance": replace(records[0].provenance, parallax=_weakest_parallax(records)),
         "warnings": warnings,
         "fit_seconds": round(sum(record.fit_seconds for record in records), 1),
@@ -132,12 +153,18 @@ def _weakest_parallax(records: list[Record]) -> Parallax | None:
     found = [record.provenance.parallax for record in records if record.depth_is_prior]
     if len(known := [each for each in found if each]) < max(len(found), 1):
         return None
-    return Parallax(min(each.share for each in known), max(each.depth_error for each in known))
+    return weakest_of(known)
 
 
-def _in_words(records: list[Record], part: str) -> str:
-    texts = list(dict.fromkeys(record.about[part] for record in records if part in record.about))
-    return " / ".join(texts if len(texts) <= 2 else [*texts[:2], "..."])
+def weakest_of(found: list[Parallax]) -> Parallax:
+    """What holds for all of several windows."""
+    return Parallax(min(each.share for each in found), max(each.depth_error for each in found))
+
+
+def in_words(abouts: list[dict[str, str]]) -> dict[str, str]:
+    """The `about` of several windows as one."""
+    said = {part: list(dict.fromkeys(about[part] for about in abouts if part in about)) for part in abouts[0]}
+    return {part: " / ".join(texts if len(texts) <= 2 else [*texts[:2], "..."]) for part, texts in said.items()}
 
 
 def _one_after_another(curves: list[dict[str, list[float]]]) -> dict[str, list[float]]:

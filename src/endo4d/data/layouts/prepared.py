@@ -1,15 +1,11 @@
 """The clip folder that `endo4d prepare` writes, and that users may edit."""
 
-import json
 import math
-from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import tifffile
-from jaxtyping import Float32, Int, UInt8
-from PIL import Image
+from jaxtyping import Float32, Int
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from endo4d.data import pixels
@@ -19,21 +15,19 @@ from endo4d.data.images import chosen_files
 from endo4d.data.legacy import provenance_from_words
 from endo4d.data.numbering import by_frame_number, image_paths, name_for
 from endo4d.data.optics import Calibration, Lens, usual_focal
-from endo4d.data.options import ReadOptions
-from endo4d.data.provenance import Parallax, Unit
+from endo4d.data.options import FrameRange, ReadOptions
+from endo4d.data.provenance import LengthUnit, Parallax, Provenance, Unit
 from endo4d.data.rigid import rigid_poses
 from endo4d.data.text import parse_json, read_text
 from endo4d.errors import Endo4dError, first_problem
-from endo4d.files import atomically
 from endo4d.geometry.camera import Intrinsics, PoseRows
-from endo4d.imaging.sampling import rescaled
 
 FORMAT_VERSION = 3
 """Those before have no parallax. The first has no tracks, and says only in words if the focal length was assumed."""
 RECORD, POINTS, TRACKS = "clip.json", "points.npy", "tracks.npy"
 
 
-class _Frame(BaseModel):
+class FrameLine(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     position: int = Field(ge=0, lt=10**8)
@@ -53,15 +47,21 @@ class ClipRecord(BaseModel):
     focal_is_assumed: bool = False
     focal_error: float | None = Field(None, gt=0)
     parallax: Parallax | None = None
-    """It holds as long as the clip keeps its depth, its poses and its lens."""
+    """It holds for the frames that have a deformation map, as long as the clip keeps its depth, poses and lens."""
     baseline: float | None = Field(None, gt=0)
     rigid: bool = False
     holdout: int = 0
+    keep: tuple[FrameRange, ...] = ()
+    skip: tuple[FrameRange, ...] = ()
     estimated: list[str] = []
     """The parts that `prepare` estimated, from all frames but those that `holdout` held out."""
     about: dict[str, str] = {}
     warnings: list[str] = []
-    frames: list[_Frame] = Field(min_length=1)
+    frames: list[FrameLine] = Field(min_length=1)
+
+    @property
+    def length_unit(self) -> LengthUnit:
+        return Provenance(focal_is_assumed=self.focal_is_assumed).length_unit(self.unit)
 
 
 def matches(root: Path) -> bool:
@@ -102,7 +102,8 @@ def read(root: Path, options: ReadOptions, warnings: list[str]) -> Footage:
     poses = None
     if all(frame.world_from_camera for frame in frames):
         matrices = np.array([frame.world_from_camera for frame in frames])
-        poses = StoredPoses(root / RECORD, rigid_poses(matrices, positions, root / RECORD))
+        matrices = rigid_poses(matrices, positions, root / RECORD)
+        poses = StoredPoses(root / RECORD, matrices, are_estimated="poses" in record.estimated)
 
     warnings += record.warnings
     if record.estimated and options.holdout not in (0, record.holdout):
@@ -113,7 +114,6 @@ def read(root: Path, options: ReadOptions, warnings: list[str]) -> Footage:
     depth, confidence = depth_layer(files_in("depth"), images.size), files_in("confidence")
     same_lens = math.isclose(view.camera.fx / view.camera.width, lens.fx / lens.width, rel_tol=1e-6)
     parallax = record.parallax if depth and poses and same_lens and record.depth_is_prior else None
-    deformation = files_in("deformation") if parallax else []
     return Footage(
         "prepared clip",
         images,
@@ -131,11 +131,40 @@ def read(root: Path, options: ReadOptions, warnings: list[str]) -> Footage:
         tracks=_tracks(root / TRACKS, positions),
         focal_error=record.focal_error if same_lens else None,
         parallax=parallax,
-        deformation=Layer.of_files(deformation, pixels.read_depth) if deformation else None,
+        deformation=_deformation(root / "deformation", positions, warnings) if parallax else None,
         rigid=record.rigid,
+        keep=record.keep,
+        skip=record.skip,
         prepared=True,
         about=record.about | {"format": f"prepared clip, from: {record.about.get('format', 'unknown')}"},
     )
+
+
+def as_one_window(clip: DecodedClip) -> DecodedClip:
+    """Of a long clip's frames: parallax holds only if all have it, and each column of tracks is one point's."""
+    if clip.deformation is not None and (lacking := np.isnan(clip.deformation).any((1, 2))).any():
+        if clip.tissue[lacking].any():
+            clip = replace(clip, deformation=None, provenance=replace(clip.provenance, parallax=None))
+        else:
+            clip = replace(clip, deformation=np.nan_to_num(clip.deformation))
+    if clip.tracks is not None and (is_free := np.isposinf(clip.tracks[..., 0])).any():
+        holder = np.diff(is_free.astype(np.int8), axis=0, prepend=0).clip(0).cumsum(0)
+        owned = ((holder == each) & ~is_free for each in range(holder.max() + 1))
+        apart = [np.where(own[..., None], clip.tracks, np.float32(np.nan))[:, own.any(0)] for own in owned]
+        tracks = np.concatenate(apart, 1)
+        tracks = tracks[:, np.isfinite(tracks[..., 0]).any(0)]
+        clip = replace(clip, tracks=tracks if tracks.size else None)
+    return clip
+
+
+def _deformation(folder: Path, positions: Int[np.ndarray, " frame"], warnings: list[str]) -> Layer | None:
+    """NaN in a frame without a map."""
+    if not image_paths(folder):
+        return None
+    files = by_frame_number(folder, warnings)
+    unknown = np.full_like(pixels.read_depth(next(iter(files.values()))), np.nan)
+    paths = [files.get(position, folder) for position in positions]
+    return Layer.of_files(paths, lambda path: unknown if path == folder else pixels.read_depth(path))
 
 
 def _read_record(path: Path) -> ClipRecord:
@@ -173,65 +202,3 @@ def _points(path: Path) -> np.ndarray | None:
         return np.load(path, allow_pickle=False).astype(np.float64).reshape(-1, 3) if path.exists() else None
     except (ValueError, EOFError) as error:
         raise Endo4dError(path, f"is not an N x 3 array ({error})", "write it again, or delete it") from error
-
-
-def write(
-    clip: DecodedClip,
-    colors: Iterable[UInt8[np.ndarray, "row col 3"]],
-    folder: Path,
-    *,
-    holdout: int,
-    estimated: list[str],
-    done: Callable[[int], None],
-) -> None:
-    """`colors` are the frames at the source's size. The record comes last, so a folder that has one is whole."""
-    lens = clip.source_lens or clip.lens
-
-    def path(name: str, frame: int, suffix: str) -> Path:
-        (folder / name).mkdir(exist_ok=True)
-        return folder / name / f"{frame:06}{suffix}"
-
-    for index, (frame, color) in enumerate(zip(clip.frames, colors, strict=True)):
-        tool = ~pixels.resize_tissue(clip.tissue[index], (lens.width, lens.height))
-        Image.fromarray(color).save(path("images", frame, ".png"), compress_level=1)
-        Image.fromarray(tool * np.uint8(255)).save(path("masks", frame, ".png"), compress_level=1)
-        if clip.depth is not None:
-            tifffile.imwrite(path("depth", frame, ".tiff"), clip.depth[index], photometric="minisblack")
-        if clip.confidence is not None:
-            Image.fromarray(clip.confidence[index]).save(path("confidence", frame, ".png"), compress_level=1)
-        if clip.deformation is not None:
-            tifffile.imwrite(path("deformation", frame, ".tiff"), clip.deformation[index], photometric="minisblack")
-        if clip.right is not None:
-            Image.fromarray(clip.right[index]).save(path("right", frame, ".png"), compress_level=1)
-        done(index + 1)
-    if clip.points is not None:
-        np.save(folder / POINTS, clip.points)
-    if clip.tracks is not None:
-        tracks = np.full((clip.frames[-1] + 1, *clip.tracks.shape[1:]), np.nan, np.float32)
-        tracks[clip.frames] = rescaled(clip.tracks, (clip.lens.width, clip.lens.height), (lens.width, lens.height))
-        np.save(folder / TRACKS, tracks)
-    seconds = [None] * len(clip) if clip.seconds is None else clip.seconds.tolist()
-    record = ClipRecord(
-        unit=clip.unit,
-        depth_is_prior=clip.depth_is_prior,
-        lens=Intrinsics.of(lens),
-        focal_is_assumed=clip.provenance.focal_is_assumed,
-        focal_error=clip.provenance.focal_error,
-        parallax=clip.provenance.parallax,
-        baseline=clip.baseline,
-        rigid=clip.rigid,
-        holdout=holdout,
-        estimated=estimated,
-        about=dict(clip.about),
-        warnings=list(clip.warnings),
-        frames=[
-            _Frame(position=position, seconds=second, world_from_camera=pose)
-            for position, second, pose in zip(
-                clip.frames.tolist(), seconds, clip.world_from_camera.tolist(), strict=True
-            )
-        ],
-    )
-    content = record.model_dump(mode="json")
-    lines = ",\n  ".join(map(json.dumps, content.pop("frames")))  # one frame a line, for editing
-    with atomically(folder / RECORD) as partial:
-        partial.write_text(json.dumps(content, indent=1)[:-2] + f',\n "frames": [\n  {lines}\n ]\n}}\n', "utf-8")
