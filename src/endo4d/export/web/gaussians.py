@@ -15,7 +15,6 @@ from endo4d.export.web.coding import Coded, Series, coded_bits, coded_integers, 
 from endo4d.export.web.nodes import PageNodes
 from endo4d.geometry.camera import Camera
 from endo4d.geometry.harmonics import DEGREE_0
-from endo4d.imaging.sampling import sample
 from endo4d.model.highlights import GONE_DEGREES, KEPT_DEGREES, Highlights
 from endo4d.model.light import MOST_GAIN, Light
 from endo4d.model.scene import Scene
@@ -23,7 +22,8 @@ from endo4d.model.scene import Scene
 _WEIGHT_STEPS = 128
 _PLACE_STEP = 0.12  # pixels; it does not coarsen, since a click's depth rests on it
 _FORM = np.r_[spec.OPACITY, spec.LOG_SCALE, spec.ROTATION]
-_ROUGH, _FINENESS = (2.0, 6.0), np.array([1, 2, 4], np.float32)  # pixels off the surface; how much finer their form is
+_ROUGH = 0.15, 0.6, 2.4  # pixels of depth per logit; past each, opacity is kept three times as finely
+_SPLAT_PIXELS = 10
 _NOISE = (spec.OPACITY, 0.3), (spec.COLOR, 0.02), (spec.LOG_SCALE, 0.1), (spec.ROTATION, 0.05)
 _MOST_STEPS = 4.0  # times that noise: what hardly shows in the sampled views may show in others
 _FIRST_STEP = 0.02  # of colour
@@ -42,7 +42,7 @@ class PageGaussians:
     def __init__(self, scene: Scene, nodes: PageNodes, times: list[float], trials: list[Trial], pixel: float) -> None:
         """`times` are the model's, and `pixel` is a pixel's length on near tissue."""
         self._scene, self._nodes, self._times, self._trials = scene, nodes, times, trials
-        fineness = _FINENESS[np.digitize(self._roughness() / pixel, _ROUGH)]
+        fineness = (3 ** np.digitize(self._roughness() / pixel, _ROUGH)).astype(np.float32)
         self.order = _by_cell(scene.rows[:, spec.MEAN].numpy(), nodes.corners, fineness)
         """The page's Gaussians, as indices into the scene's."""
         self._levels = np.rint(nodes.weights[self.order] * _WEIGHT_STEPS).astype(np.int32)
@@ -54,23 +54,24 @@ class PageGaussians:
         """From the page's nodes to its Gaussians."""
         self._encode(pixel, fineness[self.order])
 
+    @torch.enable_grad()
     def _roughness(self) -> Float32[np.ndarray, " gaussian"]:
-        """The most by which each lies off the surface that is drawn at its centre.
+        """How far the drawn depth moves with each one's opacity logit.
 
-        Where Gaussians lie far apart in depth, a slight change of their weights moves that surface, and a click on it.
+        Where Gaussians lie far apart in depth, a slight change of their weights moves the surface, and a click on it.
         """
-        scene, found = self._scene, np.zeros(len(self._scene), np.float32)
+        scene, found = self._scene, torch.zeros(len(self._scene))
         for trial in self._trials[::2]:
-            time = self._times[trial.slot]
-            pixels, depth = trial.camera.project(scene.rows_at(time)[:, spec.MEAN].numpy())
-            off = np.abs(sample(scene.render(time, trial.camera)[spec.DEPTH].numpy(), pixels) - depth)
-            found = np.maximum(found, np.where(trial.camera.contains(pixels, depth), off, 0))
-        return found
+            rows = scene.rows_at(self._times[trial.slot]).requires_grad_()
+            depth = CPU.render(rows, scene.harmonics, trial.camera, coverage_floor=scene.coverage_floor)
+            slopes = torch.autograd.grad(depth[spec.DEPTH].sum(), rows)[0][:, spec.OPACITY]
+            found = found.maximum(slopes.abs() / _SPLAT_PIXELS)
+        return found.numpy()
 
     def _encode(self, pixel: float, fineness: Float32[np.ndarray, " gaussian"]) -> None:
         scene, nodes, times, steps = self._scene, self._nodes, self._times, self._steps()
         rest = np.nan_to_num(scene.rows.numpy()[self.order, : spec.USED_COLUMNS])
-        self._curves = None
+        self._curves: list[Series] = []
         if scene.curves:
             knots = scene.curves.knots.numpy()[:, self.order]
             curves = np.tensordot(scene.curves.timeline.matrix(times), knots, 1)
@@ -78,7 +79,8 @@ class PageGaussians:
             rest[:, moved] += curves.mean(0)[:, moved]
             curves[..., moved] -= curves.mean(0)[:, moved]
             # An error at rest shows in every frame, and one of a curve in one.
-            self._curves = Series(curves, steps[: spec.APPEARANCE] * len(times) ** 0.5)
+            opacity, color = np.split(steps[: spec.APPEARANCE] * len(times) ** 0.5, [1])
+            self._curves = [Series(curves[..., :1], opacity, fineness), Series(curves[..., spec.COLOR], color)]
         self._shape_columns = np.setdiff1d(np.flatnonzero(nodes.changes.any((0, 1))), np.r_[spec.MEAN])
         sharing = (len(times) * nodes.changes.shape[1] / len(rest)) ** 0.5
         self._shapes = Series(nodes.changes[..., self._shape_columns], steps[self._shape_columns] * min(sharing, 1))
@@ -86,7 +88,7 @@ class PageGaussians:
         beside = rest[:, spec.MEAN] - nodes.origin - self.blend @ nodes.places.decoded([0])[0]
         self._beside = Series(beside[None], _PLACE_STEP * pixel)
         self._colors = Series(rest[None, :, spec.COLOR], steps[spec.COLOR])
-        self._forms = Series(rest[None, :, _FORM], steps[_FORM], fineness)
+        self._forms = Series(rest[None, :, _FORM], steps[_FORM], fineness**0.5)
         self._harmonics = Series(scene.harmonics.numpy()[self.order].reshape(1, len(rest), -1), _FIRST_STEP / DEGREE_0)
 
     def _steps(self) -> Float32[np.ndarray, " column"]:
@@ -122,7 +124,9 @@ class PageGaussians:
         rows[..., _FORM] = self._forms.decoded([0], coarseness)
         rows[..., spec.MEAN] = nodes.origin + self._beside.decoded([0])
         if self._curves:
-            rows[..., : spec.APPEARANCE] += self._curves.decoded(slots, coarseness)
+            rows[..., : spec.APPEARANCE] += np.concatenate(
+                [part.decoded(slots, coarseness) for part in self._curves], 2
+            )
         places, shapes = (
             nodes.places.decoded([0]) + nodes.motion.decoded(slots),
             self._shapes.decoded(slots, coarseness),
@@ -154,7 +158,7 @@ class PageGaussians:
             "harmonics": self._harmonics.coded(coarseness),
             "shapeColumns": self._shape_columns.tolist(),
             "shapes": self._shapes.coded(coarseness),
-            "curves": self._curves and self._curves.coded(coarseness),
+            "curves": [part.coded(coarseness) for part in self._curves],
             "light": scene.light and self._coded_light(scene.light),
             "highlights": scene.highlights and self._coded_highlights(scene.highlights),
         }

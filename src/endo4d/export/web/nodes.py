@@ -14,7 +14,7 @@ from endo4d.export.web.coding import Coded, Series, coded_integers, in_neighbour
 from endo4d.model.breaks import Breaks
 from endo4d.model.scene import Scene
 
-_PLACE_STEP, _MOTION_STEP = 0.1, 0.15  # pixels
+_PLACE_STEP, _MOTION_STEP = 0.1, 0.2  # pixels
 
 
 class PageNodes:

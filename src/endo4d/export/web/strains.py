@@ -17,7 +17,7 @@ from endo4d.measurement.uncertainty import Uncertainty
 from endo4d.measurement.visible_surface import VisibleSurface
 
 _STRAIN_SIDE, _ERROR_SIDE = 48, 20  # pieces along the image's longer side
-_STRAIN_STEP, _ERROR_STEP, _SHARE_STEP = 0.03, 0.08, 0.5
+_STRAIN_STEP, _ERROR_STEP, _SHARE_STEP = 0.05, 0.15, 0.7
 _MOST_STRAIN = 1.0  # tissue that a fold uncovers reads far higher
 
 

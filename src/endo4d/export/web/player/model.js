@@ -25,8 +25,8 @@ class Model {
     const [nodes, beside, colors, forms, harmonics] = (await Promise.all(still.map(Series.read))).map((series) =>
       series.at(0),
     );
-    [model.motion, model.shapes, model.curves] = await Promise.all(
-      [motion, coded.shapes, coded.curves].map(Series.read),
+    [model.motion, model.shapes, ...model.curves] = await Promise.all(
+      [motion, coded.shapes, ...coded.curves].map(Series.read),
     );
     const count = coded.colors.items;
     const [rest, rows] = [0, 1].map(() => new Float32Array(count * COLUMNS));
@@ -92,10 +92,11 @@ class Model {
     rows.set(this.rest);
     this.addBlend(rows, COLUMNS, [MEAN, MEAN + 1, MEAN + 2], this.motion.at(slot));
     if (this.shapes.counts.length) this.addBlend(rows, COLUMNS, coded.shapeColumns, this.shapes.at(slot));
-    if (this.curves) {
-      const tints = this.curves.at(slot);
-      for (let i = 0; i < count; i++) for (let c = 0; c < MEAN; c++) rows[i * COLUMNS + c] += tints[i * MEAN + c];
-    }
+    this.curves.forEach((curve, k) => {
+      const [tints, first, { channels }] = [curve.at(slot), [OPACITY, COLOR][k], curve];
+      for (let i = 0; i < count; i++)
+        for (let c = 0; c < channels; c++) rows[i * COLUMNS + first + c] += tints[i * channels + c];
+    });
     if (coded.light) this.addLight(coded.light, coded.light.states[slot]);
     return rows;
   }
