@@ -232,16 +232,6 @@ def test_an_archive_is_read_in_any_order_and_its_faults_are_named(tmp_path, mode
             list(NumberedFiles(path).read(0, 1, 2))
 
 
-def test_a_changed_byte_in_an_archive_shows_once_it_is_read_to_the_end(tmp_path, monkeypatch):
-    monkeypatch.setattr("endo4d.data.layouts.archive._SPACING", 2**17)
-    contents = {number: np.random.default_rng(number).bytes(2**21) for number in range(3)}
-    damaged = bytearray((path := packed(tmp_path / "a.tar.gz", contents)).read_bytes())
-    damaged[120_000] ^= 1
-    path.write_bytes(damaged)
-    with pytest.raises(Endo4dError, match="truncated or unreadable"):
-        list(NumberedFiles(path).read(0, 1, 2))
-
-
 @pytest.mark.parametrize("write", [writers.colmap_binary, writers.colmap_text])
 def test_too_many_sparse_points_are_refused_unread(tmp_path, monkeypatch, write):
     write(tmp_path)

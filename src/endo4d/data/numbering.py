@@ -1,8 +1,9 @@
 """Find each file's frame number, and pair folders by it."""
 
+import os
 import re
 from collections.abc import Iterable, Sequence
-from fnmatch import fnmatchcase
+from fnmatch import fnmatchcase, translate
 from itertools import pairwise
 from pathlib import Path
 
@@ -12,25 +13,38 @@ SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".npy")
 SYSTEM_FILES = ("thumbs.db", "desktop.ini")
 
 
-def visible_files(folder: Path) -> list[Path]:
-    """Without what operating systems leave behind. A folder that is absent has none."""
+def visible_files(folder: Path, suffixes: tuple[str, ...] = ("",), pattern: str = "*") -> list[Path]:
+    """Without what operating systems leave behind. A folder that is absent has none.
+
+    In lower case, each name ends in one of `suffixes`, and its stem matches `pattern`.
+    """
     try:
-        paths = sorted(folder.iterdir()) if folder.is_dir() else []
-        return [p for p in paths if not (p.name.startswith(".") or p.name.lower() in SYSTEM_FILES or p.is_dir())]
+        if not folder.is_dir():
+            return []
+        with os.scandir(folder) as entries:
+            names = sorted(each.name for each in entries if each.name.lower().endswith(suffixes) and not each.is_dir())
+        if pattern != "*":
+            names = [name for name in names if fnmatchcase(name.lower().rpartition(".")[0], pattern)]
+        return [folder / name for name in names if not (name.startswith(".") or name.lower() in SYSTEM_FILES)]
     except OSError as error:
         raise Endo4dError(folder, f"cannot be listed ({error.strerror})", "check its permissions") from error
 
 
 def child(folder: Path | None, *patterns: str) -> Path | None:
     """The file or folder whose name, in any letter case, matches the earliest of these lower-case patterns."""
-    paths = sorted(path for path in folder.iterdir() if path.name[0] != ".") if folder and folder.is_dir() else []
-    return next((path for pattern in patterns for path in paths if fnmatchcase(path.name.lower(), pattern)), None)
+    if not (folder and folder.is_dir()):
+        return None
+    names = os.listdir(folder)  # noqa: PTH208 (every layout asks, and a Path for each of a million frames is slow)
+    for pattern in patterns:
+        matching = filter(re.compile(translate(pattern), re.IGNORECASE).match, names)
+        if name := min((name for name in matching if name[0] != "."), default=None):
+            return folder / name
+    return None
 
 
 def image_paths(folder: Path, pattern: str = "*") -> list[Path]:
     """The files of a known kind whose lower-case stem matches `pattern`."""
-    paths = (path for path in visible_files(folder) if path.suffix.lower() in SUFFIXES)
-    return [path for path in paths if fnmatchcase(path.stem.lower(), pattern)]
+    return visible_files(folder, SUFFIXES, pattern)
 
 
 def by_frame_number(folder: Path, warnings: list[str], pattern: str = "*") -> dict[int, Path]:

@@ -36,7 +36,7 @@ def matches(source: Path) -> bool:
 
 def videos_in(folder: Path) -> list[Path]:
     """By their suffix."""
-    return [path for path in visible_files(folder) if path.suffix.lower() in VIDEO_SUFFIXES]
+    return visible_files(folder, VIDEO_SUFFIXES)
 
 
 def open_video(path: Path, options: ReadOptions, warnings: list[str]) -> Images:
