@@ -165,6 +165,12 @@ def test_either_ros_file_brings_the_other(ros_clip):
         read_calibration(ros_clip / "second.yaml")
 
 
+def test_two_files_that_make_no_rig_say_so(tmp_path):
+    for side in "left", "right":
+        saved(tmp_path / f"{side}.yaml", {"K": K})
+    assert "right.yaml is not used" in read_calibration(tmp_path / "left.yaml").notes[0]
+
+
 def test_a_stated_unit_needs_no_flag_and_is_never_multiplied(ros_clip):
     footage = find_footage(ros_clip, ReadOptions(), warnings := [])
     assert warnings == []

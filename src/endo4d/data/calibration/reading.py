@@ -34,7 +34,13 @@ def read_calibration(path: Path, *, stereo: bool = True) -> Calibration:
             return _with_notes(rows.read(path, numbers, values), values)
         if stereo and ros.matches(values):
             return _both_eyes(path, values)
-        return _by_format(path, values)
+        found = _by_format(path, values)
+    if stereo and not found.right and (other := _other_eye(path)):
+        note = (
+            f"{other.name} is not used, since only ROS's files say how the eyes lie; for mm, give one file with R and T"
+        )
+        return replace(found, notes=(*found.notes, note))
+    return found
 
 
 def from_mapping(path: Path, content: Any) -> Calibration:
@@ -47,20 +53,23 @@ def _by_format(path: Path, values: NamedValues) -> Calibration:
     return replace(_with_notes(_FORMATS.get(name or "", opencv).read(path, values), values), format=name)
 
 
-def _both_eyes(path: Path, values: NamedValues) -> Calibration:
-    name, is_second = path.name.lower(), ros.offset(values).any()
+def _other_eye(path: Path) -> Path | None:
+    name = path.name.lower()
     partner = re.sub("left|right", lambda side: _OTHER_EYE[side[0]], name)
-    other = next((file for file in visible_files(path.parent) if file.name.lower() == partner != name), None)
-    if other is None:
+    return next((file for file in visible_files(path.parent) if file.name.lower() == partner != name), None)
+
+
+def _both_eyes(path: Path, values: NamedValues) -> Calibration:
+    if (other := _other_eye(path)) is None:
         remedy = "put both eyes' files in one folder, as left.yaml and right.yaml"
-        if is_second:
+        if ros.offset(values).any():
             raise Endo4dError(path, "is the right eye's half of a ROS calibration", remedy)
         alone = _by_format(path, values)
         return replace(alone, notes=(*alone.notes, f"it is for one eye, and is used for both; for mm, {remedy}"))
     with _refusing(other):
         others = NamedValues(content_of(other))
         ros.read(other, others), ros.offset(others)
-    is_left = "left" in name and "right" not in name.rpartition("left")[2]
+    is_left = re.findall("left|right", path.name.lower())[-1] == "left"
     rig = ros.read_pair(path, *((values, others) if is_left else (others, values)))
     return replace(_with_notes(rig, values, others), format=f"ROS, with {other.name}")
 

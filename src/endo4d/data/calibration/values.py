@@ -152,7 +152,7 @@ def _numbers(value: Any, levels: int = 2) -> Float[np.ndarray, " n"]:
 
 def _brief(value: Any) -> list[float] | str:
     try:
-        return _numbers(value).tolist()  # type: ignore[no-any-return]
+        return _numbers(value).tolist()
     except ValueError:
         return value if isinstance(value, str) else "other"
 

@@ -100,7 +100,7 @@ def _charuco(printed: cv2.aruco.CharucoBoard, image: Grey) -> Sighting | None:
     corners, ids, *_ = cv2.aruco.CharucoDetector(printed).detectBoard(image)
     if ids is None:
         return None
-    order = np.argsort(ids := ids.ravel())
+    order = np.argsort(ids := ids.ravel().astype(int))
     found = Sighting(ids[order], np.array(printed.getChessboardCorners())[ids[order]], corners.reshape(-1, 2)[order])
     return _refined(found, image, (1 - printed.getMarkerLength()) / 2) if found.is_enough else None
 
@@ -121,25 +121,32 @@ def _as_printed(board: Board, samples: Sequence[Grey]) -> cv2.aruco.CharucoBoard
         dictionary = cv2.aruco.getPredefinedDictionary(getattr(cv2.aruco, "DICT_" + name))
         for image in samples if count <= len(dictionary.bytesList) else ():
             corners, ids, _ = cv2.aruco.ArucoDetector(dictionary).detectMarkers(image)
-            found = zip(() if ids is None else ids.ravel().tolist(), corners, strict=True)
+            found = zip(() if ids is None else map(int, ids.ravel()), corners, strict=True)
             seen.append((dictionary, {id_: quad.reshape(4, 2) for id_, quad in found if id_ < count}))
     if not seen:
         return None
     dictionary, markers = max(seen, key=lambda found: len(found[1]))
     if len(markers) < 6:
         return None
-    boards = []
-    sizes = (board.columns, board.rows), (board.rows, board.columns)
-    for size, share, is_legacy in product(sizes, _MARKER_SHARES, (False, True)):
-        boards.append(cv2.aruco.CharucoBoard(size, 1.0, share, dictionary))
-        boards[-1].setLegacyPattern(is_legacy)
-    best = min(boards, key=lambda printed: _misfit(printed, markers))
-    return best if _misfit(best, markers) < 0.1 else None
+
+    def printed(size: tuple[int, int], is_legacy: bool, share: float) -> cv2.aruco.CharucoBoard:
+        made = cv2.aruco.CharucoBoard(size, 1.0, share, dictionary)
+        made.setLegacyPattern(is_legacy)
+        return made
+
+    pixels, misfits = np.array(list(markers.values())), {}
+    for size, is_legacy in product([(board.columns, board.rows), (board.rows, board.columns)], (False, True)):
+        # Markers are scaled here, since OpenCV prints a complaint for each board that has large ones.
+        halves = np.array(printed(size, is_legacy, 0.5).getObjPoints())[list(markers), :, :2]
+        centres = halves.mean(1, keepdims=True)
+        for share in _MARKER_SHARES:
+            misfits[size, is_legacy, share] = _misfit(centres + 2 * share * (halves - centres), pixels)
+    best = min(misfits, key=misfits.__getitem__)
+    return printed(*best) if misfits[best] < 0.1 else None
 
 
-def _misfit(printed: cv2.aruco.CharucoBoard, markers: dict[int, Float32[np.ndarray, "4 2"]]) -> float:
+def _misfit(places: Float32[np.ndarray, "marker 4 2"], pixels: Float32[np.ndarray, "marker 4 2"]) -> float:
     """In squares. Each marker is mapped with its nearest ones, over which the lens hardly bends."""
-    places, pixels = np.array(printed.getObjPoints())[list(markers), :, :2], np.array(list(markers.values()))
     errors = []
     for centre in pixels.mean(1)[:30]:
         near = np.argsort(np.linalg.norm(pixels.mean(1) - centre, axis=1))[:5]

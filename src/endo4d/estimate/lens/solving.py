@@ -89,12 +89,12 @@ def _rms(errors: Sequence[Float[np.ndarray, " n"]]) -> float:
 
 
 def _eye(sightings: Sequence[Sighting], size: Size, model: LensModel) -> _Eye:
-    places = [seen.places[None].astype(np.float64 if model == "fisheye" else np.float32) for seen in sightings]
-    pixels = [seen.pixels[None].astype(places[0].dtype) for seen in sightings]
     _, matrix, terms, turns, shifts = cv2.calibrateCamera(
         [seen.places for seen in sightings], [seen.pixels for seen in sightings], size, None, None
     )
     if model == "fisheye":
+        places = [seen.places[None].astype(np.float64) for seen in sightings]
+        pixels = [seen.pixels[None].astype(np.float64) for seen in sightings]
         names = "USE_INTRINSIC_GUESS", "RECOMPUTE_EXTRINSIC", "FIX_SKEW"
         home = cv2.fisheye if hasattr(cv2.fisheye, "CALIB_FIX_SKEW") else cv2  # OpenCV 5 moved them
         flags = sum(getattr(home, "CALIB_" + name) for name in names)
@@ -108,7 +108,7 @@ def _eye(sightings: Sequence[Sighting], size: Size, model: LensModel) -> _Eye:
 def _misses(lens: Lens, seen: Sighting, turn: np.ndarray, shift: np.ndarray) -> Float[np.ndarray, " corner"]:
     project = cv2.fisheye.projectPoints if lens.model == "fisheye" else cv2.projectPoints
     pixels = project(seen.places[None].astype(np.float64), turn, shift, lens.matrix, lens.coefficients)[0]
-    return np.linalg.norm(pixels.reshape(-1, 2) - seen.pixels, axis=1)  # type: ignore[no-any-return]
+    return np.linalg.norm(pixels.reshape(-1, 2) - seen.pixels, axis=1)
 
 
 def _rig(rig: Calibration, views: Sequence[tuple[Sighting, ...]]) -> tuple[Calibration, float]:
@@ -123,7 +123,7 @@ def _rig(rig: Calibration, views: Sequence[tuple[Sighting, ...]]) -> tuple[Calib
         ]
     start = [part for lens in lenses for part in (lens.matrix, np.zeros(5) if is_held else lens.coefficients[:5])]
     flags = cv2.CALIB_FIX_INTRINSIC if is_held else cv2.CALIB_USE_INTRINSIC_GUESS
-    found = cv2.stereoCalibrate([view[0].places for view in views], *pixels, *start, rig.size, flags=flags)
+    found = cv2.stereoCalibrate([view[0].places for view in views], *pixels, *start, rig.size, flags=flags)  # type: ignore[call-overload]
     if not is_held:
         rig = replace(rig, left=Lens.of_matrix(*found[1:3]), right=Lens.of_matrix(*found[3:5]))
     return replace(rig, rotation=found[5], translation=found[6].ravel()), float(found[0])

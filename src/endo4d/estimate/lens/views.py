@@ -55,7 +55,7 @@ def find_views(source: Named, board: Board, options: WithoutLens, warnings: list
 
 
 def _evenly(images: Images, count: int) -> list[int]:
-    return np.unique(np.linspace(0, len(images.positions) - 1, count).round().astype(int)).tolist()  # type: ignore[no-any-return]
+    return np.unique(np.linspace(0, len(images.positions) - 1, count).round().astype(int)).tolist()
 
 
 def _grey(image: np.ndarray) -> Grey:
@@ -97,7 +97,7 @@ def _remedy(board: Board, probes: list[Grey]) -> str:
 
 def _distinct(views: list[tuple[Sighting, ...]], side: int) -> list[tuple[Sighting, ...]]:
     """Each next one is the farthest from those taken."""
-    taken, gaps = [], np.full(len(views), np.inf)
+    taken, gaps = list[int](), np.full(len(views), np.inf)
     while len(taken) < _MOST_VIEWS and gaps.max() > _APART * side:
         taken.append(newest := int(gaps.argmax()))
         gaps = np.minimum(gaps, [_gap(view[0], views[newest][0]) for view in views])
