@@ -93,6 +93,7 @@ def test_smoke_that_thins_for_a_moment_is_one_gap_and_two_flashes_are_two():
 
     assert closed("..sss....ss.s..") == "..sssssssssss.."
     assert closed(".s.....s.") == ".s.....s."
+    assert closed("sss..sss") == "sss..sss"
 
 
 def test_a_slowly_changing_view_makes_no_more_windows_than_it_needs():
@@ -157,7 +158,7 @@ def test_the_fit_time_is_near_the_measured_ones_and_follows_the_camera():
     assert costs.fit_seconds("fast", [(63, False)], 640 * 512, "none") == pytest.approx(48, rel=0.2)
     assert costs.fit_seconds("default", [(63, False)], 640 * 512, "none") == pytest.approx(130, rel=0.2)
     times = []
-    for step in 0, 0.004:
+    for step in 0, 0.006:
         motions = np.tile([[1, 0, step], [0, 1, 0], [0, 0, 1]], (150, 1, 1))
         found = Survey(np.arange(150), np.full(150, "", object), np.zeros(150, bool), motions, "")
         times.append(FitTimeline(np.arange(150), None, found, WindowConfig()).fit_time(640 * 512, "none"))

@@ -13,7 +13,7 @@ from endo4d.pipeline.windows import Frames, motions_of, share_gone, split, with_
 from endo4d.runs.record import Gap
 from endo4d.train.config import WindowConfig
 
-_MOVES = 0.15  # of the view, which leaves the image
+_MOVES = 0.3  # of the view, which leaves the image; tissue that beats or is pulled can seem to take a quarter
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,8 +99,9 @@ class FitTimeline:
         return f", since a window holds up to {self.config.frames} frames"
 
     def _overruled(self) -> list[Gap]:
-        faults = [] if self.found.overruled is None else self.found.overruled
-        marked = zip(faults, self.frames[self.found.indices], strict=False)
+        if self.found.overruled is None:
+            return []
+        marked = zip(self.found.overruled, self.frames[self.found.indices], strict=True)
         runs = ((fault, [frame for _, frame in run]) for fault, run in groupby(marked, lambda each: each[0]))
         return [Gap(start=frames[0], stop=frames[-1] + 1, reason=fault) for fault, frames in runs if fault]
 

@@ -41,13 +41,13 @@ class Steps:
 
     def motions(self, usable: Flags) -> Float[np.ndarray, "frame 3 3"]:
         motions = self._motions.copy()
-        for before, after in pairwise(np.flatnonzero(usable)):
+        for before, after in pairwise(np.flatnonzero(usable).tolist()):
             motions[after] = self._step(before, after)[1]
         return motions
 
     def shot_changes(self, usable: Flags) -> Flags:
         """None in footage that can hardly be followed anywhere."""
-        pairs, changes = list(pairwise(np.flatnonzero(usable))), np.zeros(len(usable), bool)
+        pairs, changes = list(pairwise(np.flatnonzero(usable).tolist())), np.zeros(len(usable), bool)
         if pairs and np.median([self._step(*pair)[0] for pair in pairs]) > _FOLLOWED:
             changes[[after for before, after in pairs if not self.follows(before, after)]] = True
         return changes & (np.bincount(changes.cumsum(), usable).max() >= _LEAST_STRETCH)
@@ -74,12 +74,12 @@ class Steps:
 
 def without_clearings(faults: Faults) -> Faults:
     """Smoke that thins for a moment is one gap. Two brief flashes keep the frames between them."""
-    faults = faults.copy()
+    joined = faults.copy()
     for (one,), (other,) in pairwise(find_objects(label(faults != "")[0])):
         between = other.start - one.stop
         if between < _LEAST_CLEARING and 2 * between <= other.stop - one.start:
-            faults[one.stop : other.start] = faults[one.stop - 1]
-    return faults
+            joined[one.stop : other.start] = faults[one.stop - 1]
+    return joined if (joined == "").any() else faults
 
 
 def too_brief(usable: Flags, shot_changes: Flags) -> Flags:

@@ -34,7 +34,7 @@ def check_live_options(options: ReadOptions) -> None:
     """Refuse the estimators that need the whole clip, or seconds a frame."""
     slow = {"--tools sam": options.tools == "sam", "--tool-points": options.tool_points}
     slow |= {"--depth-model": options.depth_model not in (None, "shading"), "--poses colmap": options.poses == "colmap"}
-    slow |= {"--sam-model": options.sam_model, "--keep": options.keep, "--skip": options.skip}
+    slow |= {"--sam-model": options.sam_model, "--keep": bool(options.keep), "--skip": bool(options.skip)}
     for flag, given in slow.items():
         if given:
             raise Endo4dError(
