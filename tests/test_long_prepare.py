@@ -10,6 +10,7 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
+from writers import matrix, storage, write_video
 
 import endo4d
 from endo4d.data.options import ReadOptions
@@ -111,6 +112,7 @@ def test_only_the_windows_that_had_parallax_keep_it(tmp_path, monkeypatch):
     np.testing.assert_allclose(windows[2].world_from_camera, true_path(windows[2].frames), atol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_guess_among_measured_windows_never_passes_for_millimetres(tmp_path, monkeypatch):
     def measured(clip):
         return clip if 15 in clip.frames else replace(clip, unit="mm", depth_is_prior=False)
@@ -121,6 +123,7 @@ def test_a_guess_among_measured_windows_never_passes_for_millimetres(tmp_path, m
     assert [window.unit for window in windows_of(folder)] == ["mm", "relative", "mm", "mm"]
 
 
+@pytest.mark.slow
 def test_a_covered_lens_and_a_shot_change_reach_the_fit(tmp_path, monkeypatch):
     color = np.concatenate([pictures(24), pictures(16, seed=1)])
     color[8:12] = 3
@@ -203,3 +206,30 @@ def test_a_clip_that_was_killed_while_it_was_moved_is_completed(tmp_path, monkey
         endo4d.prepare_clip(two_frames(), tmp_path)
     assert len(json.loads((tmp_path / "clip.json").read_text())["frames"]) == len(read_clip(tmp_path).depth) == 2
     assert not list(tmp_path.glob(".*"))
+
+
+@pytest.mark.slow
+def test_stereo_keeps_its_right_eye_and_millimetres_across_windows(tmp_path):
+    left = pictures(FRAMES + 16)
+    frames = [np.hstack([left[k], left[k + 16]]) for k in range(FRAMES)]  # 4 px apart
+    video, lens = write_video(tmp_path / "pair.mkv", frames), matrix(LENS)
+    rig = {"M1": lens, "M2": lens, "D1": np.zeros(5), "D2": np.zeros(5), "R": np.eye(3), "T": np.array([-4.0, 0, 0])}
+    storage(tmp_path / "rig.yaml", **rig)
+    reading = {"stereo": "side-by-side", "calibration": tmp_path / "rig.yaml", "right_lead": 0, "tools": "none"}
+    windows = windows_of(endo4d.prepare_clip(video, tmp_path / "clip", **reading))
+    assert len(windows) == 4
+    for window in windows:
+        assert window.unit == "mm" and window.confidence is not None and window.right.any((1, 2, 3)).all()
+        np.testing.assert_allclose(window.distances, 50, rtol=0.05)
+
+
+@pytest.mark.slow
+def test_the_callers_flow_is_kept_as_tracks_in_every_window(tmp_path):
+    def flow(first, second):
+        return np.broadcast_to([-STEP * (second.position - first.position), 0], (40, 48, 2))
+
+    source = clip_of(pictures(FRAMES), depth=np.full((FRAMES, 40, 48), 50.0))
+    for window in windows_of(endo4d.prepare_clip(source, tmp_path / "clip", flow=flow)):
+        steps = np.diff(window.tracks[..., 0], axis=0)
+        assert np.isfinite(steps).any(1).all()
+        np.testing.assert_allclose(steps[np.isfinite(steps)], -STEP, atol=1e-3)

@@ -11,7 +11,13 @@ from fits import fit_tiny, model_of
 
 import endo4d
 from endo4d.api.run import fitted_of
+from endo4d.data.options import ReadOptions
+from endo4d.data.recording import read_clip
+from endo4d.estimate.shape.stage import FoundFocal, with_focal
+from endo4d.estimate.stages import screened
+from endo4d.geometry.camera import Intrinsics
 from endo4d.pipeline import fitting
+from endo4d.pipeline.inputs import read_inputs, write_inputs
 from endo4d.runs.replacing import REPLACEMENT, take_over
 
 WINDOWS = {"windows.frames": 8, "windows.overlap": 4}
@@ -140,3 +146,14 @@ def test_the_viewer_shows_the_new_run_while_it_is_fitted(old, tiny_source):
             fit_tiny(tiny_source, old, overwrite=True, steps=5, viewer=viewer)
         server._look()
         assert shown == {old / REPLACEMENT} and server._stage.run.folder == old and server._stage.run.finished
+
+
+@pytest.mark.parametrize("size", [None, 32])
+def test_a_resumed_fit_has_the_lens_that_was_estimated(tiny_source, tiny_run, tmp_path, size):
+    start = screened("clip", read_clip(tiny_source, ReadOptions(size=size, pose_axes="opencv")), 0)
+    found = with_focal(start.training, FoundFocal(1.2, 0.03))
+    write_inputs(tmp_path, found, with_depth=False)
+    stored = {"lens": Intrinsics.of(found.source_lens or found.lens), "provenance": found.provenance}
+    again = read_inputs(tmp_path, start, fitted_of(tiny_run).record.model_copy(update=stored)).training
+    assert again.lens.fx == pytest.approx(1.2 * start.training.lens.fx) and again.lens.width == found.lens.width
+    assert Intrinsics.of(again.source_lens or again.lens) == stored["lens"]

@@ -142,11 +142,11 @@ def read(root: Path, options: ReadOptions, warnings: list[str]) -> Footage:
 
 def as_one_window(clip: DecodedClip) -> DecodedClip:
     """Of a long clip's frames: parallax holds only if all have it, and each column of tracks is one point's."""
-    if clip.deformation is not None and (lacking := np.isnan(clip.deformation).any((1, 2))).any():
+    if (maps := clip.deformation) is not None and (lacking := np.isnan(maps).any((1, 2))).any():
         if clip.tissue[lacking].any():
             clip = replace(clip, deformation=None, provenance=replace(clip.provenance, parallax=None))
         else:
-            clip = replace(clip, deformation=np.nan_to_num(clip.deformation))
+            clip = replace(clip, deformation=np.nan_to_num(maps))
     if clip.tracks is not None and (is_free := np.isposinf(clip.tracks[..., 0])).any():
         holder = np.diff(is_free.astype(np.int8), axis=0, prepend=0).clip(0).cumsum(0)
         owned = ((holder == each) & ~is_free for each in range(holder.max() + 1))
