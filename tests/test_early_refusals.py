@@ -36,6 +36,12 @@ def test_a_row_that_may_be_commented_out_is_named(tmp_path, rows):
         names_in(tmp_path, rows)
 
 
+def test_a_typing_error_does_not_make_a_row_a_comment(tmp_path):
+    with pytest.raises(Endo4dError, match="line 2: x is 'n/a'"):
+        names_in(tmp_path, "# 1,0,n/a,6\ntip,0,5,6")
+    assert names_in(tmp_path, "# picked in 3\ntip 0 5 6", "point frame x y") == ["tip"]
+
+
 def test_a_hash_before_a_number_s_column_starts_a_comment(tmp_path):
     assert names_in(tmp_path, "# 0,5,6,tip\n0,5,6,# 1", "frame,x,y,point") == ["# 1"]
 

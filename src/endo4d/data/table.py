@@ -14,7 +14,7 @@ from endo4d.errors import Endo4dError
 _SEPARATORS = ",;\t| "
 _HEADER_WITHIN = 50  # lines
 _NAMES = "point", "group"  # columns whose 1.2 is no number
-_VALUE = re.compile(r"([-+\N{MINUS SIGN}]?[\d.,]+(e[-+]?\d+)?|nan?)?", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?[\d.,]+([eE][-+]?\d+)?")
 _FORMULA = re.compile(r"(?![-+]?\d+(\.\d+)?\Z)'*\s*[-+=@]")
 
 
@@ -115,9 +115,12 @@ class _Header:
     def fits(self, cells: list[str]) -> bool:
         """Whether they have a name first and numbers where a row has them, which the words of a comment do not."""
         by_name = dict(zip(self.names, cells, strict=False))
-        values = [by_name.get(name, "absent") for name in self.required if name not in _NAMES]
+        values = [by_name.get(name) for name in self.required if name not in _NAMES]
+        are_numbers = [bool(value and _NUMBER.fullmatch(value)) for value in values]
         is_named = self.names[0] in _NAMES or self.names[0] not in self.wanted
-        return is_named and not any(cells[len(self.names) :]) and any(values) and all(map(_VALUE.fullmatch, values))
+        is_whole = None not in values and not any(cells[len(self.names) :])
+        # One number is enough, so that a row with a typing error is reported; but spaces split any comment into cells.
+        return is_named and is_whole and (all if self.separator == " " else any)(are_numbers)
 
 
 def _cells(path: Path, lines: list[str], separator: str) -> Iterator[tuple[int, list[str]]]:

@@ -104,4 +104,4 @@ def _trend(path: Path, view: Pinhole, to_camera: Float[np.ndarray, "4 4"], point
     pairs = np.stack([values[y, x], depth[inside]])[:, values[y, x] > 0]
     if pairs.shape[1] < _LEAST_POINTS or not np.ptp(pairs, axis=1).all():
         return 0.0
-    return float(np.corrcoef([np.sort(each).searchsorted(each) for each in pairs])[0, 1])
+    return float(np.corrcoef([np.sort(each).searchsorted(each) for each in pairs]).flat[1])
