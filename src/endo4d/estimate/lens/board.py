@@ -100,8 +100,11 @@ def _charuco(printed: cv2.aruco.CharucoBoard, image: Grey) -> Sighting | None:
     corners, ids, *_ = cv2.aruco.CharucoDetector(printed).detectBoard(image)
     if ids is None:
         return None
-    order = np.argsort(ids := ids.ravel().astype(int))
-    found = Sighting(ids[order], np.array(printed.getChessboardCorners())[ids[order]], corners.reshape(-1, 2)[order])
+    numbers = np.asarray(ids, np.int64).ravel()
+    order = np.argsort(numbers)
+    found = Sighting(
+        numbers[order], np.array(printed.getChessboardCorners())[numbers[order]], corners.reshape(-1, 2)[order]
+    )
     return _refined(found, image, (1 - printed.getMarkerLength()) / 2) if found.is_enough else None
 
 
