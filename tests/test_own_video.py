@@ -106,5 +106,6 @@ def test_inspect_says_what_was_read_and_overwrites_nothing(endo4d, tmp_path, mon
     assert all(words in out for words in ("EndoNeRF", "160x128", "cx 85", "white is tissue", "000000.tiff goes with"))
     assert "look inverted" in endo4d.err and "another unit" in endo4d.err
     assert "contact-sheet-2.png" in endo4d("inspect", "clip")
-    assert Image.open("contact-sheet.png").size == (6 * 320, 3 * 256 + 28)
+    timeline = 6 * 22 + 220 + 16
+    assert Image.open("contact-sheet.png").size == (6 * 320, timeline + 3 * 256 + 28)
     endo4d("inspect", "clip", "--out", "contact-sheet.png", fails="already exists")
