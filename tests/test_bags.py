@@ -171,6 +171,7 @@ def test_which_topics_are_the_eyes(tmp_path, topics, expected):
             eye_topics(tmp_path, topics, None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["a.bag", "sqlite3", "mcap"])
 def test_a_long_bag_is_read_in_parts(tmp_path, name):
     path = write_bag(

@@ -33,7 +33,7 @@ def frames_of(path, **options):
     return np.stack([eyes[0] for eyes in images.read(range(len(images.positions)))]), warnings
 
 
-@pytest.mark.parametrize("suffix", ["mp4", "mkv", pytest.param("ts", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("suffix", ["mp4", *(pytest.param(each, marks=pytest.mark.slow) for each in ("mkv", "ts"))])
 @pytest.mark.parametrize(("codec", "options"), [*OPEN_GOPS.items(), ("libx264", REFRESH)])
 def test_every_start_frame_of_an_open_gop(tmp_path, suffix, codec, options):
     whole, warnings = frames_of(path := write_video(tmp_path / f"a.{suffix}", panning(), codec=codec, options=options))
