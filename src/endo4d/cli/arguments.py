@@ -183,7 +183,7 @@ def _reading(command: argparse.ArgumentParser, *, estimates: bool, live: bool = 
     add("--size", type=int, metavar="PX", help="the longer side to work at (default: about 640x512 for large frames)")
 
     add = command.add_argument_group("what the source's files do not say").add_argument
-    add("--calibration", metavar="FILE", help="OpenCV YAML or XML, INI or JSON, for one eye or two")
+    add("--calibration", metavar="FILE", help="from OpenCV, ROS, Kalibr, MATLAB and others, for one eye or two")
     add("--focal", type=float, metavar="PX", help="the focal length, in pixels of the source")
     about = "how two eyes share an image (default: as it looks)"
     add("--stereo", type=str.lower, choices=["none", "side-by-side", "top-bottom", "interleaved"], help=about)

@@ -15,7 +15,7 @@ from endo4d.errors import Endo4dError
 MAX_FRAMES = 1_000_000
 """Of a recording: over nine hours at 30 a second."""
 MAX_CLIP_PIXELS = 2_000_000_000
-"""Of a window or a prepared clip, at the working size. At 8 bytes a pixel, with depth, this is 16 GB."""
+"""Of a window, at the working size. At 8 bytes a pixel, with depth, this is 16 GB."""
 Indices = Sequence[int] | Int[np.ndarray, " n"]
 """Rising indices into `Images.positions`."""
 Eyes = tuple[UInt8[np.ndarray, "row col 3"], ...]

@@ -169,7 +169,7 @@ class Pinhole:
         if not (self.stated_unit and mm_per_unit):
             return self.baseline * (mm_per_unit or 1)
         if LEAST_BASELINE_MM <= self.baseline <= MOST_BASELINE_MM and not math.isclose(mm_per_unit, self.stated_unit):
-            cause = f"{mm_per_unit:g} contradicts the calibration, whose own unit gives a baseline of {self.baseline:.4g} mm"
+            cause = f"{mm_per_unit:g} contradicts the calibration's own unit, with a baseline of {self.baseline:.4g} mm"
             raise Endo4dError("--depth-scale", cause, "drop the flag")
         return self.baseline * (mm_per_unit / self.stated_unit)
 

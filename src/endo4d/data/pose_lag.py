@@ -72,7 +72,7 @@ def _with_stereo_depth(clip: DecodedClip, pair: FlowPair) -> FlowPair:
     """Rough, but without depth only the camera's turning and direction could show a lag, and not its speed."""
     if pair.depth is not None or clip.right is None or not clip.baseline:
         return pair
-    flow = optical_flow(*(small_grey(eye[pair.frames[0]]) for eye in (clip.color, clip.right)), "rough")
+    flow = optical_flow(small_grey(clip.color[pair.frames[0]]), small_grey(clip.right[pair.frames[0]]), "rough")
     disparity = -sample(np.ascontiguousarray(flow[..., 0]), pair.first)
     return replace(pair, depth=pair.lens.fx * clip.baseline / np.maximum(disparity, 0.1))
 

@@ -14,7 +14,7 @@ from endo4d.data.provenance import EyeOffsets
 from endo4d.data.recording import Recording
 from endo4d.data.source import Named
 from endo4d.estimate.context import Context
-from endo4d.estimate.depth.stage import LEAST_MATCHED
+from endo4d.estimate.depth.stage import LEAST_MATCHED, with_eye_offsets
 from endo4d.estimate.depth.stereo import matched_depth
 from endo4d.estimate.masks.stage import NO_TOOLS, looks_for_tools
 from endo4d.estimate.screening.survey import survey
@@ -50,14 +50,21 @@ def inspect_recording(source: Named, options: ReadOptions, progress: Progress = 
     longest = int(np.argmax([len(window) for window in timeline.windows]))
     inputs = screened(recording.name, recording.part(timeline.windows[longest]).clip, options.holdout)
     clip, facts = inputs.training, timeline.facts()
+    if clip.right is not None:
+        clip = with_eye_offsets(clip, Context(options))
     few = clip.select(np.isin(range(len(clip)), clip.spread(_SHOWN)))
     facts["Fit time"] = timeline.fit_time(clip.lens.width * clip.lens.height, _tool_finder(clip, options))
     if len(timeline.windows) > 1:
         facts["Looked into"] = f"window {longest + 1}, the longest; depth and lengths are of frames from all over"
         few = _from_all_over(recording, timeline)
-    depth = few.depth
+    if clip.provenance.right_eye and clip.provenance.right_eye.lead:  # matching then needs the frames around
+        few, shown = clip, clip.spread(_SHOWN)
+    else:
+        shown = np.arange(len(few))
+    depth = None if few.depth is None else few.depth[shown]
     if depth is None and few.right is not None and few.baseline:
-        depth = np.stack([matched_depth(few, index)[0] for index in range(len(few))])
+        depth = np.stack([matched_depth(few, index)[0] for index in shown])
+    few = few.select(np.isin(range(len(few)), shown))
     known = np.empty(0) if depth is None else depth[(depth > 0) & few.tissue]
     span = (np.percentile(known, 1), np.percentile(known, 99)) if len(known) else None
     share = len(known) / few.tissue.sum()

@@ -10,7 +10,9 @@ from endo4d.evaluation.probe import Probe
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.record import Record
 
-GIVE_SOURCE = "Run `endo4d eval RUN --source SOURCE` with the footage that was fitted."
+GIVE_SOURCE = (
+    "Run `endo4d eval RUN --source SOURCE` with the footage that was fitted. If it now reads otherwise, fit again."
+)
 _STEREO = "fit calibrated stereo or metric depth"
 _MEAN = f"The mean difference on tissue, as a share of the depth. {DEPTH.words()}"
 _LOOK_AT_DEPTH = "Look at the depth with `endo4d inspect`, and fit with `--preset default`."

@@ -121,7 +121,7 @@ def unwatched(folder: Path, scene: Scene, step: int, steps: int) -> None:
 def check_same_source(job: Job, earlier: Record, digest: str) -> None:
     """Refuse to resume on other footage."""
     if earlier.source_sha256 != digest:
-        remedy = f"give {earlier.source}, or another --out"
+        remedy = f"give {earlier.source}; if this is it, it has changed or is now read differently, so use --overwrite"
         raise Endo4dError(str(job.source), f"is not the clip that {job.out} was started on", remedy)
 
 

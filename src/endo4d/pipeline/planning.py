@@ -138,9 +138,7 @@ def plan_fit(request: Request, progress: Progress = silently) -> Plan:
         _rehearse(recording, windows[0], whole.context())
         shot_changes = recording.frames[found.indices[found.shot_changes]].tolist()
         warnings = listed("not fitted, and marked as never seen", list(map(with_remedy, gaps)))
-        warnings += listed(
-            "tracks and the camera's path do not carry across a shot change, before frame", shot_changes
-        )
+        warnings += listed("tracks and the camera's path do not carry across a shot change, before frame", shot_changes)
         lens, provenance = recording.lens, Provenance()
         if focal := recordings_focal(recording, windows, whole.context(), stage(progress, "Finding the focal length")):
             lens, provenance = lens.zoomed(focal.zoom), Provenance(focal_is_assumed=True, focal_error=focal.error)

@@ -18,7 +18,7 @@ from endo4d.data.provenance import UNIT_WORDS
 from endo4d.errors import Endo4dError
 from endo4d.evaluation.original import Original
 from endo4d.export.web.coding import Coded
-from endo4d.export.web.contents import SIDE_DEGREES, PageContents
+from endo4d.export.web.contents import SIDE_DEGREES, CodedWindow, PageContents
 from endo4d.files import atomically
 from endo4d.geometry.camera import Intrinsics
 from endo4d.geometry.harmonics import LINEAR_FORMS
@@ -72,7 +72,7 @@ def write_page(path: Path, run: FittedRun, choices: PageChoices, progress: Progr
         "points": points,
     }
     player = len(_page(run, data | {"points": []}, [], [], caveats, 0).encode()) + 1000
-    windows = []
+    windows: list[CodedWindow] = []
     for window in contents.windows:
         progress("Exporting", len(windows), len(contents.windows), None)
         room = window.model_file.stat().st_size + (_ABOVE_MODEL_MB * 1e6 - player) / len(contents.windows)
