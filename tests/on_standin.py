@@ -61,7 +61,7 @@ def test_a_whole_fit_follows_the_cpus_and_opens_anywhere(gpu, source, tmp_path, 
         "preset": preset,
         "steps": {"default": 10, "paper": 8}.get(preset, 4),
         "holdout": None,
-        "settings": ONE_ROUND,
+        "settings": ONE_ROUND | {"paired_steps": False},
     }
     ours, theirs = (
         fit_tiny(source, tmp_path / "gpu", backend=backend, **options),

@@ -1,5 +1,6 @@
 """Batches, and jobs on a real Ray instance on loopback."""
 
+import copy
 import csv
 import ipaddress
 import socket
@@ -9,10 +10,13 @@ from contextlib import contextmanager, suppress
 import pytest
 from browser import until
 from fits import SMALL_FIELD, model_of
+from writers import write_video
 
 from endo4d import Run, fit_batch
 from endo4d.data.layouts.endonerf import write_endonerf
 from endo4d.data.phantom import Phantom
+from endo4d.pipeline.fitting import release_shared
+from endo4d.pipeline.planning import Request, plan_fit
 
 psutil = pytest.importorskip("psutil")
 SETTINGS = SMALL_FIELD | {"windows.frames": 14, "windows.overlap": 4, "checkpoint_seconds": 0}
@@ -123,3 +127,12 @@ def test_sources_of_one_name_get_runs_of_their_own(tmp_path):
     rows = fit_batch([tmp_path / "a/video.mp4", tmp_path / "b/video.mp4", tmp_path / "c.mp4"], tmp_path / "out")
     assert [row["name"] for row in rows] == ["a-video.mp4", "b-video.mp4", "c"]
     assert all("does not exist" in row["error"] for row in rows)
+
+
+def test_a_job_in_a_new_process_does_not_index_the_video_again(tmp_path, monkeypatch):
+    path = write_video(tmp_path / "a.mp4", Phantom(64, 48, frames=4).clip().color)
+    (job,) = plan_fit(Request(path, tmp_path / "run")).jobs
+    release_shared()
+    monkeypatch.setattr("endo4d.data.video._index", None)
+    assert copy.deepcopy(job).recording().frames.tolist() == [0, 1, 2, 3]
+    release_shared()

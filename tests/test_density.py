@@ -58,5 +58,5 @@ def test_gaussians_on_tools_or_not_drawn_gather_nothing():
     rows, clear, statistics = torch.zeros(4, 16), np.ones((4, 8), bool), torch.zeros(2, 4)
     rows[:, MEAN], clear[:, 4:] = torch.tensor([[1.0, 1, 1], [6, 1, 1], [2, 2, 1], [-3, 1, 1]]), False
     view = torch.tensor(pack_view(Camera(8, 4, 1, 1, 0, 0)))
-    density.observe(statistics, torch.tensor([0.5, 0.5, 0, 0.5]), rows, view, torch.tensor(clear))
+    statistics += density.observed(torch.tensor([0.5, 0.5, 0, 0.5]), rows, view, torch.tensor(clear))
     assert statistics.numpy() == pytest.approx(np.array([[0.5, 0, 0, 0], [1, 0, 0, 0]]))

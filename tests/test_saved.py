@@ -20,8 +20,10 @@ from endo4d.data.recording import read_clip
 from endo4d.geometry.timeline import Timeline
 from endo4d.model.scene import Curves, Scene
 from endo4d.pipeline.random_inputs import noise
+from endo4d.runs.compact import compact_tensors
 from endo4d.runs.record import FORMAT_VERSION
-from endo4d.runs.saved import compact_tensors, read_scene, scene_metadata, write_tensors
+from endo4d.runs.saved import read_scene, scene_metadata, write_tensors
+from endo4d.runs.series import Series, byte_planes, from_byte_planes
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -90,17 +92,17 @@ def test_every_version_of_a_prepared_clip_opens_whole(version):
 
 
 @given(st.integers(1, 40), st.integers(2, 9), st.sampled_from([0, 1e-3, 0.1, 5]))
-def test_compact_curves_stay_within_half_a_step(tmp_path_factory, count, knots, size):
+def test_a_compact_scene_stays_within_its_steps(tmp_path_factory, count, knots, size):
     rows, values = noise(count, 16), size * noise(knots, count, 4, seed=1)
-    rows[:, 14:], values[:, ::2] = 0, 0.3  # every second Gaussian never changes
+    rows[:, 14:], rows[:, 7:10] = 0, -3 - rows[:, 7:10].abs()
     scene = Scene(rows, torch.zeros(count, 3, 0), None, Curves(Timeline((0, 9), knots, 1), values), 1.0, 1.0)
-    path, tensors = tmp_path_factory.getbasetemp() / "compact", compact_tensors(scene, 0.01, 0.1)
-    write_tensors(path, tensors, scene_metadata(scene))
-    assert not tensors["curve_changes"][::2].any()
-    for time in 0, 4.4, 9:
-        error = (read_scene(path)[0].rows_at(time) - scene.rows_at(time)).abs().amax(0)
-        assert (error <= torch.tensor([0.05] + [0.005] * 3 + [0] * 12) + 0.001 * (3 + 3 * size)).all()
-        assert not error[4:7].any()
+    path = tmp_path_factory.getbasetemp() / "compact"
+    write_tensors(path, compact_tensors(scene, 0.01, 0.1), scene_metadata(scene))
+    read = read_scene(path)[0]
+    steps = torch.tensor([0.1] + [0.002] * 3 + [0.003] * 3 + [0.03] * 3 + [0.015] * 4 + [1e-9] * 2)
+    assert ((read.rows - rows) / steps).square().mean() < 0.62**2
+    assert ((read.curves.knots - values) / torch.tensor([0.1, 0.01, 0.01, 0.01])).square().mean() < 0.62**2
+    assert read_scene(path, curves=False)[0].rows.equal(read.rows)
 
 
 @pytest.mark.parametrize("name", ["run.json", "model.safetensors"])
@@ -118,3 +120,21 @@ def test_a_newer_format_and_a_plain_folder_are_refused(tmp_path):
     (tmp_path / "run.json").write_text(json.dumps({"format_version": FORMAT_VERSION + 1}))
     with pytest.raises(endo4d.Endo4dError, match="upgrade endo4d"):
         endo4d.Run(tmp_path)
+
+
+@given(st.integers(1, 9), st.integers(0, 70), st.integers(0, 5), st.floats(0.01, 3))
+def test_a_series_comes_back_to_within_its_steps(times, items, channels, coarseness):
+    random = np.random.default_rng(items)
+    values, steps = random.normal(3, 10, (times, items, channels)), random.uniform(0.1, 1, channels)
+    fineness = np.sort(random.choice([1, 2, 4], items)).astype(np.float32)
+    back = Series(values, steps, fineness).decoded(list(range(times)), coarseness)
+    assert back.shape == values.shape
+    assert (((back - values) * fineness[:, None] / steps / coarseness) ** 2).sum() <= 0.63**2 * values.size
+    sparse = Series(values, steps).sparse(coarseness)
+    assert np.allclose(sparse.values(), Series(values, steps).decoded(list(range(times)), coarseness), atol=1e-3)
+
+
+@given(st.lists(st.integers(-(2**31), 2**31 - 1)))
+def test_whole_numbers_come_back_from_their_planes(numbers):
+    joined = np.frombuffer(b"".join(byte_planes(np.array(numbers, int), True)), np.uint8)
+    assert from_byte_planes(joined, len(numbers), True).tolist() == numbers

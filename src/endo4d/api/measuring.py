@@ -13,8 +13,6 @@ from endo4d.api.run import Run, fitted_of
 from endo4d.data.provenance import UNIT_WORDS
 from endo4d.data.source import Named
 from endo4d.errors import Endo4dError
-from endo4d.evaluation.scoring import evaluate_run
-from endo4d.evaluation.untrained import untrained_warning
 from endo4d.export.sheets import write_measurement, write_tracks
 from endo4d.files import refuse_existing
 from endo4d.geometry.camera import Camera
@@ -33,6 +31,9 @@ def evaluate(
     truth_tracks: str | Path | None = None,
 ) -> dict[str, Any]:
     """What `endo4d eval --json` prints. It warns if pixels that never trained weigh on the scores."""
+    from endo4d.evaluation.scoring import evaluate_run  # tracks need not wait for the readers of footage
+    from endo4d.evaluation.untrained import untrained_warning
+
     scores = evaluate_run(fitted_of(run), source, masks, truth_depth, truth_tracks, with_vgg=True, progress=progress)
     untrained = scores["untrained"]
     if untrained and (doubt := untrained_warning(untrained, scores["psnr_tissue"], other_masks=masks is not None)):

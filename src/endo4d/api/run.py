@@ -9,10 +9,9 @@ from jaxtyping import Float, Int, UInt8
 
 from endo4d.api.monitor import warn
 from endo4d.backends.cpu.backend import CPU
-from endo4d.backends.interface import Device
+from endo4d.backends.interface import Backend, Device
 from endo4d.data.provenance import LengthUnit
 from endo4d.geometry.camera import Camera
-from endo4d.pipeline.doctor import trusted_backend
 from endo4d.runs.fitted import FittedRun, Rendering
 from endo4d.runs.replacing import unreplaced
 
@@ -24,7 +23,11 @@ class Run:
         self, folder: str | Path, *, device: Device | Literal["auto"] | None = None, backend: str | None = None
     ) -> None:
         """`device` or `backend` says what draws its images; with neither, the CPU does. "auto" takes any GPU."""
-        chosen = trusted_backend(None if device == "auto" else device, backend, warn) if device or backend else CPU
+        chosen: Backend = CPU
+        if device or backend:
+            from endo4d.pipeline.doctor import trusted_backend  # it imports all of training
+
+            chosen = trusted_backend(None if device == "auto" else device, backend, warn)
         self.folder = Path(folder)
         self._fitted = FittedRun(self.folder, chosen)
         list(map(warn, unreplaced(self.folder)))

@@ -79,7 +79,8 @@ def centre_pixels(
 ) -> tuple[Int[Tensor, " gaussian"], Float[Tensor, " gaussian"], Bool[Tensor, " gaussian"]]:
     """On the rows' device: each centre's index in a flattened image, its depth, and whether it is inside; else 0."""
     axes, eye, zoom, centre = view[:VIEW_SIZE].view(-1, 1).split([9, 3, 2, 2])
-    local = torch.addmm(axes.view(3, 3) @ eye, axes.view(3, 3), rows.detach()[:, MEAN].T, beta=-1)
+    of_rows = torch.nn.functional.pad(axes.view(3, 3), (MEAN.start, COLUMNS - MEAN.stop))  # a slice would be copied
+    local = torch.addmm(axes.view(3, 3) @ eye, of_rows, rows.detach().T, beta=-1)
     (x, y), (height, width) = torch.addcmul(centre, local[:2] / local[2], zoom).round(), shape
     inside = (x >= 0) & (x < width) & (y >= 0) & (y < height)
     return torch.where(inside, y * width + x, 0).long(), local[2] * inside, inside

@@ -22,20 +22,28 @@ def works_alone() -> bool:
     return getattr(_thread, "alone", False)
 
 
-def side_by_side(work: Callable[[Work], Result], jobs: Iterable[Work]) -> Iterator[Result]:
-    """`work(job)` in order, one job per core and a few ahead. The caller's own thread settings stay as they are."""
-    ready = threading.Barrier(THREADS)
+@contextmanager
+def lone_workers() -> Iterator[ThreadPoolExecutor]:
+    """A thread per core, each of which keeps its kernels to itself. The caller's own settings stay as they are."""
+    ready, with_grad = threading.Barrier(THREADS), torch.is_grad_enabled()
 
     def claim_thread(_: int) -> None:
         _thread.alone = True
         torch.get_num_threads()  # PyTorch settles a thread's count on first use, at the one last set
         torch.set_flush_denormal(True)
+        torch.set_grad_enabled(with_grad)
         ready.wait()
 
-    ahead: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(THREADS) as pool:
         with one_torch_thread():
             list(pool.map(claim_thread, range(THREADS)))
+        yield pool
+
+
+def side_by_side(work: Callable[[Work], Result], jobs: Iterable[Work]) -> Iterator[Result]:
+    """`work(job)` in order, one job per core and a few ahead."""
+    ahead: deque[Future[Result]] = deque()
+    with lone_workers() as pool:
         for job in jobs:
             ahead.append(pool.submit(work, job))
             if len(ahead) > 2 * THREADS:

@@ -7,11 +7,14 @@ from io import TextIOWrapper
 
 from endo4d import Endo4dError, monitored
 from endo4d.cli.arguments import parser
+from endo4d.cli.process import tune_process
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status."""
     args = parser().parse_args(arguments)
+    if arguments is None:  # the process is the command's own
+        tune_process()
     if isinstance(sys.stdout, TextIOWrapper):  # a caller may have redirected it
         sys.stdout.reconfigure(errors="replace")  # users' names, in any terminal
     try:

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 import numpy as np
+import scipy  # `interpolate` is slow to load, and seldom needed
 from jaxtyping import Float, Int
-from scipy.interpolate import CubicSpline
 
 from endo4d.data.clip import DecodedClip
 from endo4d.data.pose_flow import FlowPair, small_grey
@@ -24,7 +24,7 @@ def in_step(poses: Poses, frames: Int[np.ndarray, " frame"], lag: float) -> Pose
     """Each frame takes the pose that is listed `lag` frames later. Past the last, the camera keeps its speed."""
     if not lag or len(frames) < 2:
         return poses
-    curve, wanted = CubicSpline(frames, poses), frames + lag
+    curve, wanted = scipy.interpolate.CubicSpline(frames, poses), frames + lag
     listed = wanted.clip(frames[0], frames[-1])
     speed = np.gradient(poses, frames, axis=0)[-1 if lag > 0 else 0]
     found = curve(listed) + (wanted - listed)[:, None, None] * speed

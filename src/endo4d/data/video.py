@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import BinaryIO
@@ -18,6 +19,7 @@ from endo4d.data.images import Eyes, Images, Indices, check_length
 from endo4d.data.options import ReadOptions
 from endo4d.data.truncation import is_cut_short
 from endo4d.data.video_color import ColorConverter, color_notes
+from endo4d.data.video_indices import index_of
 from endo4d.errors import Endo4dError
 
 _EXACT_STAMPS = "mov", "matroska"  # containers that store when each frame is shown, so that seeking is exact
@@ -58,7 +60,7 @@ def read_video(
             raise too_large(path, f"{width}x{height}")
         if options.frames is None and stream.frames:
             check_length(path, stream.frames)
-        index, tick = _index(file, container, stream, warnings), float(stream.time_base or 0)
+        index, tick = index_of(path, partial(_index, file, container, stream), warnings), float(stream.time_base or 0)
         aspect, rate = float(stream.sample_aspect_ratio or 1), stream.average_rate or stream.guessed_rate
         about = f"{path.name}, {stream.codec_context.name}"
     positions = options.positions(index.count)

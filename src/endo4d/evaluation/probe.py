@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, Float, Float32, Int
 
-from endo4d.backends.threads import one_torch_thread, side_by_side
+from endo4d.backends.threads import one_torch_thread
 from endo4d.data.pixels import resize_tissue
 from endo4d.estimate.depth.stereo import unmatchable
 from endo4d.estimate.tracks.states import HIDDEN, INTERVAL, OUTSIDE, SEEN
@@ -118,7 +118,7 @@ def _probe(
         )
         return real, depths, holes, misplaced, states, scale * slips
 
-    images, *found = zip(*side_by_side(look, range(len(frames))), strict=True)
+    images, *found = zip(*run.backend.map(look, range(len(frames))), strict=True)
     depths, holes, misplaced, states, slips = map(np.array, found)
     states, paths = states[:, picked], paths[:, picked]
     bars = depth_bars = np.full(states.shape, np.nan)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment, StrictUndefined
 
-from endo4d.data.options import ReadOptions
+from endo4d.data.options import ReadOptions, range_text
 from endo4d.data.provenance import UNIT_WORDS
 from endo4d.data.source import Named
 from endo4d.evaluation.limits import Use, pixel_limit
@@ -76,8 +76,8 @@ def command_of(record: Record) -> list[str]:
     words, usual = ["endo4d", "fit", record.source, "--out", "RUN", "--preset", record.preset], asdict(ReadOptions())
     for name, value in asdict(record.read_options).items():
         if value != usual[name]:
-            text = ":".join("" if end is None else str(end) for end in value) if name == "frames" else str(value)
-            words += [f"--{name.replace('_', '-')}", text]
+            spans = [value] if name == "frames" else value if name in ("keep", "skip") else None
+            words += [f"--{name.replace('_', '-')}", *(map(range_text, spans) if spans else [str(value)])]
     words += ["--start-from", record.started_from] if record.started_from else []
     preset = {key: value for key, value, _ in settings_of(make_config(record.preset))}
     changed = [

@@ -8,7 +8,7 @@ import torch
 from jaxtyping import Bool, Float, Float32, UInt8
 
 from endo4d.backends.gaussians import COVERAGE, DEPTH, MEAN
-from endo4d.backends.threads import one_torch_thread
+from endo4d.backends.threads import one_torch_thread, side_by_side
 from endo4d.estimate.tracks.states import HIDDEN, LOST, OUTSIDE, SEEN
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.sampling import lands_on, sample, size_within
@@ -51,10 +51,9 @@ class Visibility:
         states = np.where(inside & lands_on(masks.aperture, pixels), np.where(clear, SEEN, HIDDEN), OUTSIDE)
         return states.astype(np.uint8).reshape(points.shape[:-1])
 
-    @one_torch_thread()
     def states(self, paths: Float[np.ndarray, "frame *n 3"]) -> UInt8[np.ndarray, "frame *n"]:
         """Over all the run's frames."""
-        return np.stack([self.state(points, frame) for points, frame in zip(paths, self._run.frames, strict=True)])
+        return np.stack(list(side_by_side(lambda now: self.state(*now), zip(paths, self._run.frames, strict=True))))
 
     def evidence(self, states: UInt8[np.ndarray, "frame *n"]) -> UInt8[np.ndarray, "frame *n"]:
         """An index into `EVIDENCE`. Only frames that trained can vouch for tissue."""

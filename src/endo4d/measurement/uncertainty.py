@@ -8,10 +8,13 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache
 
 import numpy as np
+import torch
 from jaxtyping import Bool, Float
 from numpy.typing import ArrayLike
 from scipy.spatial import KDTree
 
+from endo4d.backends.binding import Binding
+from endo4d.backends.threads import one_torch_thread
 from endo4d.errors import Endo4dError
 from endo4d.estimate.tracks.spread import Paths, Spread
 from endo4d.estimate.tracks.states import INTERVAL, most_error
@@ -41,6 +44,7 @@ _WAVES = 16
 class Uncertainty:
     def __init__(self, run: FittedRun) -> None:
         self._run, self._places = run, lru_cache(8)(self._find_places)
+        self._bindings = lru_cache(2)(_bound_places)
         self.is_known = all(window.is_anchored for window in run.windows)
         self._at_a_seam = _AT_A_LIVE_SEAM if run.record.is_live else _AT_A_SEAM
 
@@ -162,7 +166,8 @@ class Uncertainty:
         ]
         if window.record.is_live:  # it stores the standard deviations themselves
             variances = [across**2, along**2]
-        places = window.sketch.carry(window.placement.of_points(canonical), [time])[0]
+        binding = self._bindings(window) if window.sketch.field else None
+        places = window.sketch.carry(window.placement.of_points(canonical), [time], binding)[0]
         return KDTree(places, balanced_tree=False), np.stack(variances, 1) * pixel**2, pixel
 
     def _between(self, material: Material, frames: np.ndarray) -> Float[np.ndarray, "time *n"]:
@@ -175,6 +180,13 @@ class Uncertainty:
             nearest = min(float(np.abs(around - frames[index]).min()), 3)
             variances[index] = (_BETWEEN_SHARE * nearest) ** 2 * ((last - after - before + first) ** 2).sum(-1)
         return variances
+
+
+@one_torch_thread()
+def _bound_places(window: Window) -> Binding:
+    """A fitted window keeps its deviations at the same places in every frame."""
+    canonical = window.placement.of_points(window.anchoring.deviations_at(0)[0])
+    return window.sketch.bound(torch.tensor(canonical, dtype=torch.float32))
 
 
 def _waves(

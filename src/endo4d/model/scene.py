@@ -174,12 +174,12 @@ class Scene:
     @torch.no_grad()
     @one_torch_thread()
     def carry(
-        self, canonical: Float[np.ndarray, "n 3"], times: "np.ndarray | list[float]"
+        self, canonical: Float[np.ndarray, "n 3"], times: "np.ndarray | list[float]", binding: Binding | None = None
     ) -> Float[np.ndarray, "time n 3"]:
-        """Where the field takes canonical points."""
+        """Where the field takes canonical points. A caller that has `bound` them can pass their `binding`."""
         paths = np.repeat(canonical[None].astype(np.float32), len(times), 0)
         if self.field:
-            binding = self.bound(torch.tensor(canonical, dtype=torch.float32))
+            binding = binding or self.bound(torch.tensor(canonical, dtype=torch.float32))
             for path, time in zip(paths, times, strict=True):
                 weights = torch.from_numpy(self.field.shape.timeline.matrix([time]))
                 changes = self.field.blended(binding.nodes, weights)

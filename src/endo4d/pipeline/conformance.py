@@ -113,9 +113,8 @@ def _image_loss(backend: Backend) -> float:
 def _steps(backend: Backend) -> float:
     """The optimisers and the replay of graphs, by the losses of a few steps against those of the CPU kernels."""
     clip = Phantom(32, 24, frames=4, camera_travel=3).clip()
-    config = make_config(
-        "default", {"steps": _STEPS, "density.start": 1, "flow.start_steps": 0, "field.node_pixels": 40}
-    )
+    settings = {"steps": _STEPS, "density.start": 1, "flow.start_steps": 0, "field.node_pixels": 40}
+    config = make_config("default", settings | {"paired_steps": False, "field.train_every": 1})
     losses = []
     for each in backend, CPU:
         trainer = Trainer(clip, config, start_state(clip, config, silently).on(each))

@@ -13,11 +13,12 @@ import torch
 
 from endo4d.backends.cpu.backend import CPU
 from endo4d.backends.interface import Device
-from endo4d.backends.threads import one_torch_thread
+from endo4d.backends.threads import THREADS, lone_workers, one_torch_thread
 from endo4d.data.clip import DecodedClip
 from endo4d.data.options import ReadOptions
 from endo4d.data.recording import Recording
 from endo4d.data.source import Named, clip_digest
+from endo4d.data.video_indices import VideoIndices, sharing
 from endo4d.errors import Endo4dError, NothingToFit
 from endo4d.estimate.context import Context
 from endo4d.estimate.masks.prompts import HandedPrompt
@@ -37,10 +38,11 @@ from endo4d.pipeline.windows import frames_in
 from endo4d.progress import Progress, Warn, silently
 from endo4d.runs.anchoring import Anchoring
 from endo4d.runs.checkpoint import read_checkpoint, write_checkpoint
+from endo4d.runs.compact import compact_tensors
 from endo4d.runs.folder import check_free, clear, locked
 from endo4d.runs.masks import Masks
 from endo4d.runs.record import CHECKPOINT, INPUTS, MODEL, RECORD, SKIPPED, Record, Spans
-from endo4d.runs.saved import compact_tensors, scene_metadata, write_tensors
+from endo4d.runs.saved import scene_metadata, write_tensors
 from endo4d.train.appearance import bridge_hidden_knots
 from endo4d.train.config import Config
 from endo4d.train.highlights import find_highlights
@@ -80,6 +82,12 @@ class Job:
     start_from: Path | None = None
     focal: FoundFocal | None = None
     """Of the whole recording."""
+    video_indices: VideoIndices = field(default_factory=dict)
+
+    def recording(self) -> Recording:
+        """The same for all the jobs of a fit in this process. Ray starts a new process for each job on a GPU."""
+        with sharing(self.video_indices):
+            return _opened(self.token, self.source, self.options)
 
     def context(self) -> Context:
         """A new one, with the networks of this fit."""
@@ -98,8 +106,7 @@ class Job:
 
 
 @lru_cache(1)
-def opened(token: str, source: Named, options: ReadOptions) -> Recording:
-    """The same for all the jobs of a fit in this process."""
+def _opened(token: str, source: Named, options: ReadOptions) -> Recording:
     return Recording(source, options)
 
 
@@ -110,7 +117,7 @@ def _networks(token: str, device: torch.device) -> Networks:
 
 def release_shared() -> None:
     """Free the source and the networks that a fit's jobs shared."""
-    opened.cache_clear()
+    _opened.cache_clear()
     _networks.cache_clear()
 
 
@@ -162,7 +169,7 @@ def fit_scene(
 def _fit(job: Job, progress: Progress, warn: Warn, watch: Watch) -> None:
     started, out, config = perf_counter(), job.out, job.config
     backend = trusted_backend(job.device, job.backend, warn)
-    recording, context = opened(job.token, job.source, job.options), job.context()
+    recording, context = job.recording(), job.context()
     earlier = Record.read(out) if job.resume and (out / RECORD).exists() else None
     source = recording.part(frames_in(job.spans, recording.frames) if job.spans else recording.frames)
     digest = clip_digest(source.clip)
@@ -226,7 +233,11 @@ def _fit(job: Job, progress: Progress, warn: Warn, watch: Watch) -> None:
         surfaces = Surfaces.of(training) if state.guide else None
         training = with_steady_depth(training, state.guide, surfaces.step if surfaces else np.inf)
         state = state.on(backend)
-        _train(Trainer(training, config, state, job.losses), out, started, progress, watch)
+        trainer = Trainer(training, config, state, job.losses)
+        with lone_workers() as pool:
+            trainer.each = pool.map if THREADS == 2 else map  # more cores are better spent within a step
+            _train(trainer, out, started, progress, watch)
+        del trainer
         state = state.on(CPU)
         _save(state, training, surfaces, all_poses, config, out, record, started)
 

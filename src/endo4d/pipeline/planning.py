@@ -25,7 +25,7 @@ from endo4d.estimate.shape.stage import FoundFocal
 from endo4d.estimate.stages import check_estimators, prepared, screened_for
 from endo4d.estimate.supplied import Supplied
 from endo4d.geometry.camera import Intrinsics
-from endo4d.pipeline.fitting import Job, check_same_source, new_record, opened
+from endo4d.pipeline.fitting import Job, check_same_source, new_record
 from endo4d.pipeline.focal import recordings_focal
 from endo4d.pipeline.from_live import check_against_live, options_from_live
 from endo4d.pipeline.handover import hand_over_tools
@@ -112,7 +112,7 @@ def plan_fit(request: Request, progress: Progress = silently) -> Plan:
     if earlier and not earlier.windows:
         return Plan([whole])
 
-    recording = opened(whole.token, source, options)
+    recording = whole.recording()
     if not earlier:
         check_window(recording.name, min(len(recording.frames), config.windows.frames), recording.working_size)
     if live and not earlier:

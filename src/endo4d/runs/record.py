@@ -17,7 +17,7 @@ from endo4d.geometry.camera import Intrinsics, PoseRows
 from endo4d.geometry.similarity import Similarity
 from endo4d.runs.shape_evidence import depth_error, shape_evidence
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 """Older ones lack what has a default here, and what `Record._upgrade` adds."""
 RECORD, MODEL, CHECKPOINT = "run.json", "model.safetensors", "checkpoint.safetensors"
 INPUTS, REPORT, WINDOWS = "inputs.npz", "report.html", "windows"

@@ -17,6 +17,7 @@ from endo4d.backends.gaussians import (
     centre_pixels,
     centres,
 )
+from endo4d.backends.threads import side_by_side
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.tracks.depth_edges import Relief
 from endo4d.estimate.tracks.surfaces import Surfaces
@@ -48,12 +49,15 @@ def start_curves(scene: Scene, clip: DecodedClip, surfaces: Surfaces | None, tim
     """Fit each Gaussian's curve to the colours along its path. Its mean colour goes to its row."""
     colors, seen = torch.empty(len(clip), len(scene), 3), np.empty((len(clip), len(scene)), bool)
     gains = torch.ones(len(clip), len(scene) if scene.light else 1, 1)
-    for index, time in enumerate(clip.times.tolist()):
-        pixels = centres(rows := scene.rows_at(time), clip.camera(index))
+
+    def look(index: int) -> None:
+        pixels = centres(rows := scene.rows_at(time := float(clip.times[index])), clip.camera(index))
         seen[index] = lands_on(shrink_mask(clip.tissue[index], 1), pixels) & ~covered(rows, surfaces, index, -1)
         colors[index] = torch.from_numpy(sample(clip.color[index].astype(np.float32), pixels)) / 255
         if scene.light:
             gains[index, :, 0] = scene.light.gains(rows, torch.from_numpy(scene.light.state_at(time)))
+
+    list(side_by_side(look, range(len(clip))))
     bridge(colors.div_(gains).numpy(), seen, ~seen)
     never = torch.from_numpy(~seen.any(0))
     colors[:, never] = scene.rows[never, COLOR]
@@ -75,10 +79,13 @@ def bridge_hidden_knots(scene: Scene, clip: DecodedClip) -> None:
     """
     assert scene.curves
     showing, clean = np.empty((2, len(clip), len(scene)), bool)
-    for index, (tissue, time) in enumerate(zip(clip.tissue, clip.times.tolist(), strict=True)):
-        pixels = centres(scene.rows_at(time), clip.camera(index))
+
+    def look(index: int) -> None:
+        tissue, pixels = clip.tissue[index], centres(scene.rows_at(float(clip.times[index])), clip.camera(index))
         showing[index] = ~lands_on(shrink_mask(~tissue, _REACH_PIXELS), pixels)
         clean[index] = lands_on(shrink_mask(tissue, _HALO * max(tissue.shape)), pixels)
+
+    list(side_by_side(look, range(len(clip))))
     basis = torch.from_numpy(scene.curves.timeline.matrix(clip.times))
     showing, clean = (((basis / basis.sum(0)).T @ torch.from_numpy(each).float()).numpy() for each in (showing, clean))
     hidden, sources = showing < 0.1, clean > 0.9

@@ -60,6 +60,8 @@ class FieldConfig(Section):
     """Extents of displacement per unit of the position head."""
     shape_gain: Weight = 8.0
     """Change per unit of the rotation, scale and opacity heads."""
+    train_every: Annotated[int, Field(ge=1, le=100)] = 1
+    """The field learns in one pair of steps out of this many."""
     node_pixels: Weight = 0.0
     """Evaluate the field on nodes this many pixels apart (at 640x512) and interpolate; 0 evaluates it everywhere."""
     node_depth: Annotated[float, Field(ge=0.1, le=100)] = 4.0
@@ -133,10 +135,10 @@ class CurveConfig(Section):
     """If the tracks favour interpolation that is less cubic than this, the curves are linear, with a knot per frame."""
     linear_if_camera_jerks: bool = True
     """So they are if the camera's path is jerky, since highlights and shading follow it."""
-    color_step: Annotated[float, Field(ge=1e-4, le=1)] = 0.004
-    """Saved colour knots are whole multiples of this."""
-    opacity_step: Annotated[float, Field(ge=1e-3, le=10)] = 0.08
-    """Saved opacity knots are whole multiples of this, in logits."""
+    color_step: Annotated[float, Field(ge=1e-4, le=1)] = 0.012
+    """With `compact`, the step to which colour curves are rounded, along their principal axes."""
+    opacity_step: Annotated[float, Field(ge=1e-3, le=10)] = 1.0
+    """The same for opacity curves, in logits."""
 
 
 class LossConfig(Section):
@@ -242,8 +244,10 @@ class Config(Section):
     """Set highlights apart, and draw them only from near the endoscope's viewpoint."""
     right_eye_every: Annotated[int, Field(ge=0, le=1000)] = 0
     """After this many steps on the left eye, one is on the right. At 0 it neither trains nor corrects given depth."""
+    paired_steps: bool = False
+    """On the CPU, work out two steps' gradients at once, which keeps two cores busier than sharing each step does."""
     compact: bool = False
-    """Save in half precision what does not need more."""
+    """Save the model rounded, at a tenth of the size or less."""
     checkpoint_seconds: Weight = 20.0
     """The least time between checkpoints."""
     windows: WindowConfig = WindowConfig()

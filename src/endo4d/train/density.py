@@ -19,18 +19,13 @@ Statistics = Float[Tensor, "2 gaussian"]
 """The sum of absgrad, and the number of steps that added to it."""
 
 
-def observe(
-    statistics: Statistics,
-    absgrad: Float[Tensor, " gaussian"],
-    rows: Rows,
-    view: PackedCamera,
-    clear: Bool[Tensor, "row col"],
-) -> None:
-    """Count one step, for the Gaussians that were drawn and are centred on a `clear` pixel."""
+def observed(
+    absgrad: Float[Tensor, " gaussian"], rows: Rows, view: PackedCamera, clear: Bool[Tensor, "row col"]
+) -> Statistics:
+    """Of one step, for the Gaussians that were drawn and are centred on a `clear` pixel."""
     index, _, inside = centre_pixels(rows, view, clear.shape)
     counted = inside & (absgrad > 0) & clear.view(-1)[index]
-    statistics[0] += absgrad * counted
-    statistics[1] += counted
+    return torch.stack([absgrad * counted, counted])
 
 
 @torch.no_grad()

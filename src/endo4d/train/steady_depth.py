@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, Float32
 
+from endo4d.backends.threads import side_by_side
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.tracks.depth_edges import Relief, sharpened
 from endo4d.geometry.camera import Camera
@@ -27,10 +28,22 @@ def with_steady_depth(clip: DecodedClip, guide: Guide | None, layer_step: float)
     if not (guide and has_noisy_depth(clip, guide)):
         return clip
     assert clip.depth is not None
-    depth = np.empty_like(clip.depth)
-    for index, (measured, tissue) in enumerate(zip(clip.depth, clip.tissue, strict=True)):
-        depth[index] = steadied(measured, tissue, clip.camera(index), guide, index, layer_step)
+    depth = clip.depth.copy()
+    steady(depth, clip.tissue, [clip.camera(index) for index in range(len(clip))], guide, layer_step)
     return replace(clip, depth=depth)
+
+
+def steady(
+    depth: Float32[np.ndarray, "frame row col"],
+    tissue: Bool[np.ndarray, "frame row col"],
+    cameras: list[Camera],
+    guide: Guide,
+    layer_step: float,
+) -> None:
+    """Every frame `steadied`, in place."""
+    frames = side_by_side(lambda k: steadied(depth[k], tissue[k], cameras[k], guide, k, layer_step), range(len(depth)))
+    for index, frame in enumerate(frames):
+        depth[index] = frame
 
 
 def steadied(

@@ -4,7 +4,7 @@ The host plans a step as a few small arrays. The rest neither waits for the devi
 a GPU it runs as one CUDA graph.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from math import ceil, isfinite
 from typing import NamedTuple
@@ -17,7 +17,7 @@ from torch import Tensor
 from endo4d.backends import gaussians as spec
 from endo4d.backends.pair_buffer import PairBuffer
 from endo4d.backends.pose_gradient import pose_moments
-from endo4d.backends.replay import SETTLE_EVERY, Feed, Replay
+from endo4d.backends.replay import SETTLE_EVERY, Feed, Replay, fed
 from endo4d.backends.threads import side_by_side
 from endo4d.data.clip import DecodedClip
 from endo4d.geometry.camera import Camera
@@ -54,6 +54,23 @@ class _Unread(NamedTuple):
     results: Tensor
 
 
+class _Planned(NamedTuple):
+    """The host's part of a step."""
+
+    frame_index: int
+    camera: Camera
+    is_right: bool
+    warming_up: bool
+    observing: bool
+    learnt: dict[str, Tensor]
+    arrays: dict[str, np.ndarray]
+    random: np.random.Generator
+
+
+Update = Callable[[], Float[Tensor, " n"]]
+"""Takes a step whose gradients are known. Returns the `_LOSSES`, and then the `pose_moments` if poses are refined."""
+
+
 class Trainer:
     def __init__(self, clip: DecodedClip, config: Config, state: State, losses: Sequence[StepLoss] = ()) -> None:
         """`clip` holds training frames only, with depth. The state's back end does the work."""
@@ -71,40 +88,33 @@ class Trainer:
         self._clear = torch.from_numpy(clear).to(backend.device)
         shares = np.arange(rule.start, rule.stop + 1e-9, max(rule.every, 1 / self.steps))
         self.density_steps = sorted({round(share * self.steps) for share in shares} - {0, self.steps})
-        self._replay: Replay[Tensor] = Replay(backend.device, graphed=backend.graphed and not losses)
+        self._replay: Replay[Tensor] = Replay(backend.device, graphed=backend.graphed and not losses, kept=2)
         self._buffer = PairBuffer(backend.device)
         self._unread: list[_Unread] = []
+        self._pairs = config.paired_steps and not backend.runs_ahead and not losses
+        self._waiting: tuple[_Planned, Update] | None = None
+        self.each: Callable[..., Iterable[Update]] = map
+        """Works out the gradients of a pair of steps, in order."""
 
     def step(self) -> float | None:
         """Returns the latest loss that the host has read."""
-        state, scene, config = self.state, self.state.scene, self.config
-        random = np.random.default_rng([config.seed, 1, state.step])
-        warming_up = state.step < round(config.warm_up * self.steps)
-        target = len(self.clip) // 2 if warming_up else self._target_index()
-        is_right = target >= len(self.clip)
-        index = self._right_frames[target - len(self.clip)] if is_right else target
-        coming = next((step for step in self.density_steps if step > state.step), None)
-        observing = bool(coming and coming - state.step <= max(_OBSERVED_STEPS, len(self.clip)))
-        learnt = {"rows": scene.rows, "harmonics": scene.harmonics}
-        learnt |= scene.field.tensors if scene.field and not warming_up else {}
-        camera = self.clip.camera(index)
-        if state.refinement:
-            camera = camera.moved_to(state.refinement.corrected(camera.world_from_camera, index))
-        if is_right:
-            camera = camera.beside(self.clip.baseline or 0)
-
-        arrays = self._plan(index, camera, learnt, warming_up, random) | {"frame": np.array([target])}
-        if is_right:  # it teaches shape; colour is the left eye's
-            arrays["rates"][0, spec.COLOR] = 0
-            arrays.get("knot_rates", np.empty(0)).fill(0)
-        work = partial(self._learn, index, camera, learnt, warming_up, observing)
-        results = self._replay((warming_up, observing, self._buffer.size), arrays, work)
-        self._unread.append(_Unread(index, None if is_right else camera, results.clone()))
+        state, scene, coming = self.state, self.state.scene, self._next_density_step(self.state.step)
+        if self._waiting:
+            (planned, update), self._waiting = self._waiting, None
+            results = update()
+        elif (planned := self._plan(state.step)) and self._starts_a_pair(planned):
+            both = planned, self._plan(state.step + 1)
+            update, later = self.each(lambda each: self._gradients(each, fed(each.arrays, scene.backend.device)), both)
+            results, self._waiting = update(), (both[1], later)
+        else:
+            key = planned.warming_up, planned.observing, len(planned.learnt), self._buffer.size
+            results = self._replay(key, planned.arrays, lambda feed: self._gradients(planned, feed)())
+        self._unread.append(_Unread(planned.frame_index, None if planned.is_right else planned.camera, results.clone()))
         state.step += 1
         if not scene.backend.runs_ahead or state.step % SETTLE_EVERY == 0 or state.step in (coming, self.steps):
             self._settle()
         if state.step == coming:
-            self._adapt_density(random)
+            self._adapt_density(planned.random)
         if state.step % REBIND_EVERY == 0 or state.step == self.steps:
             self._check_finite()
             scene.rebind()
@@ -126,9 +136,28 @@ class Trainer:
                 state.refinement.step(index, camera, moments, rate)
         self._buffer.adjust()
 
-    def _target_index(self) -> int:
+    def _next_density_step(self, step: int) -> int | None:
+        return next((coming for coming in self.density_steps if coming > step), None)
+
+    def _starts_a_pair(self, planned: _Planned) -> bool:
+        """Both steps of a pair find their gradients before either is taken, so no core waits for the other.
+
+        Two frames that share a knot do not pair, since each would take away the same error.
+        """
+        step = self.state.step
+        if not self._pairs or step % 2 or planned.warming_up or step + 1 in (*self.density_steps, self.steps):
+            return False
+        return (
+            abs(self._frame_of(self._target_index(step + 1)) - planned.frame_index)
+            > 1.5 * self.config.curves.frames_per_knot
+        )
+
+    def _frame_of(self, target: int) -> int:
+        return target if target < len(self.clip) else self._right_frames[target - len(self.clip)]
+
+    def _target_index(self, step: int) -> int:
         """Every frame of an eye once per pass, in a new order each time. The right eye's come after the left's."""
-        step, every, seed = self.state.step, self.config.right_eye_every + 1, self.config.seed
+        every, seed = self.config.right_eye_every + 1, self.config.seed
         first, count, stream = 0, len(self.clip), 2
         if self._right_frames and step % every == every // 2:
             step, first, count, stream = step // every, count, len(self._right_frames), 3
@@ -137,30 +166,46 @@ class Trainer:
         done, within = divmod(step, count)
         return first + int(np.random.default_rng([seed, stream, done]).permutation(count)[within])
 
-    def _plan(
-        self, index: int, camera: Camera, learnt: dict[str, Tensor], warming_up: bool, random: np.random.Generator
-    ) -> dict[str, np.ndarray]:
+    def _plan(self, step: int) -> _Planned:
         state, scene, config = self.state, self.state.scene, self.config
-        time, progress = float(self.clip.times[index]), state.step / self.steps
-        arrays = {"view": spec.pack_view(camera)}
+        random, warming_up = np.random.default_rng([config.seed, 1, step]), step < round(config.warm_up * self.steps)
+        target = len(self.clip) // 2 if warming_up else self._target_index(step)
+        index, is_right, coming = self._frame_of(target), target >= len(self.clip), self._next_density_step(step)
+        observing = bool(coming and coming - step <= max(_OBSERVED_STEPS, len(self.clip)))
+        learnt = {"rows": scene.rows, "harmonics": scene.harmonics}
+        moves = scene.field and not warming_up and step // 2 % config.field.train_every == 0
+        learnt |= scene.field.tensors if scene.field and moves else {}
+        camera = self.clip.camera(index)
+        if state.refinement:
+            camera = camera.moved_to(state.refinement.corrected(camera.world_from_camera, index))
+        if is_right:
+            camera = camera.beside(self.clip.baseline or 0)
+
+        time, progress = float(self.clip.times[index]), step / self.steps
+        arrays = {"view": spec.pack_view(camera), "frame": np.array([target])}
         arrays |= state.optimiser.plan(learnt, adam_rates(learnt, config, scene.extent, progress))
         if not warming_up:
             arrays |= scene.time_inputs(time)
-            if scene.field:
+            if moves:
                 arrays |= draw_samples(state, config, time, self.clip.times, random)
             if scene.curves:
                 arrays["knot_rates"] = knot_rates(config, self._tissue_pixels[index], arrays["knot_weights"], progress)
-        return arrays
+        if is_right:  # it teaches shape; colour is the left eye's
+            arrays["rates"][0, spec.COLOR] = 0
+            arrays.get("knot_rates", np.empty(0)).fill(0)
+        return _Planned(index, camera, is_right, warming_up, observing, learnt, arrays, random)
 
-    def _learn(
-        self, index: int, camera: Camera, learnt: dict[str, Tensor], warming_up: bool, observing: bool, feed: Feed
-    ) -> Float[Tensor, " n"]:
-        """Returns the `_LOSSES`, and then the `pose_moments` if poses are refined."""
+    def _gradients(self, planned: _Planned, feed: Feed) -> Update:
+        """It changes nothing."""
         state, scene, config = self.state, self.state.scene, self.config
-        field, zero = None if warming_up else scene.field, scene.rows.new_zeros(())
+        index, camera, _, warming_up, observing, learnt, _, _ = planned
+        field, zero = scene.field if "mlp" in learnt else None, scene.rows.new_zeros(())
         for tensor in learnt.values():
             tensor.requires_grad_()
         changes, motion_loss = evaluate_field(state, config, feed) if field else (None, zero)
+        if scene.field and not (field or warming_up):
+            with torch.no_grad():
+                changes = scene.field.blended(scene.binding.nodes, feed["time_weights"])
         rows = scene.rows if warming_up else scene.rows_of(feed, changes)
         shown = rows.view_as(rows) if self._supplied else rows
         usage = zero.new_empty(2, len(scene))
@@ -179,19 +224,26 @@ class Trainer:
         d_shown = gradients.pop("shown", gradients["rows"])
         if field and config.loss.plane_variation:
             variation = add_plane_variation(field, config.loss.plane_variation, gradients)
-        if observing:
-            density.observe(state.statistics, usage[spec.ABSGRAD], rows, feed["view"], self._clear[feed["frame"]][0])
         results = [torch.stack([loss, motion_loss.detach(), variation])]
         if state.refinement and not warming_up:
             results.append(pose_moments(rows, d_shown, scene.harmonics, gradients["harmonics"]))
-        state.optimiser.update(scene.backend, learnt, gradients, feed)
-        if scene.curves and not warming_up:
-            rates = feed["knot_rates"] if knot_share is None else feed["knot_rates"] * knot_share
-            area = usage[spec.AREA]
-            if not self.clip.depth_is_prior:
-                area = area.masked_fill(is_behind(rows, feed["view"], image), _VAST)
-            scene.backend.step_knots(scene.curves.knots, feed["first_knot"], feed["knot_weights"], d_shown, area, rates)
-        return torch.cat(results)
+        area = usage[spec.AREA]
+        if scene.curves and not warming_up and not self.clip.depth_is_prior:
+            area = area.masked_fill(is_behind(rows, feed["view"], image), _VAST)
+        if observing:
+            observed = density.observed(usage[spec.ABSGRAD], rows, feed["view"], self._clear[feed["frame"]][0])
+
+        def update() -> Float[Tensor, " n"]:
+            if observing:
+                state.statistics.add_(observed)
+            state.optimiser.update(scene.backend, learnt, gradients, feed)
+            if scene.curves and not warming_up:
+                rates = feed["knot_rates"] if knot_share is None else feed["knot_rates"] * knot_share
+                live = feed["first_knot"], feed["knot_weights"]
+                scene.backend.step_knots(scene.curves.knots, *live, d_shown, area, rates)
+            return torch.cat(results)
+
+        return update
 
     def _with_supplied(
         self, image: spec.ImagePlanes, d_image: spec.ImagePlanes, rows: spec.Rows, index: int, camera: Camera

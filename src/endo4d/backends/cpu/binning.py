@@ -33,8 +33,9 @@ def tile_grid(width: int, height: int) -> tuple[int, int]:
 def bin_splats(boxes: Float32[np.ndarray, "5 n"], width: int, height: int) -> Bins:
     """Each tile's splats, nearest first."""
     across, down = tile_grid(width, height)
-    counts = np.zeros((THREADS, across * down), np.int64)
-    launch(_count, boxes, across, counts)
+    corners = np.zeros((THREADS, down + 1, across + 1), np.int64)
+    launch(_count, boxes, across + 1, corners.reshape(THREADS, -1))
+    counts = corners.cumsum(1).cumsum(2)[:, :-1, :-1].reshape(THREADS, -1)
     starts = np.concatenate([[0], counts.sum(0).cumsum()])
     total = check_pairs(int(starts[-1]))
     cursors = starts[:-1] + counts.cumsum(0) - counts
@@ -59,15 +60,16 @@ def _box(boxes: np.ndarray, i: int) -> tuple[int, int, int, int]:
 
 
 @kernel
-def _count(part: int, parts: int, boxes: np.ndarray, across: int, counts: np.ndarray) -> None:
-    mine = counts[part]
+def _count(part: int, parts: int, boxes: np.ndarray, stride: int, corners: np.ndarray) -> None:
+    """Marks each box's corners, whose running sums are the counts. A loop over its tiles would be mispredicted."""
+    mine = corners[part]
     for i in range(*share(part, parts, boxes.shape[1], 1)):
         left, right, top, bottom = _box(boxes, i)
-        for y in range(top, bottom):
-            x = left
-            while x < right:  # LLVM would vectorise a `for`, and its set-up costs more than these one or two turns
-                mine[np.uint64(y * across + x)] += 1
-                x += 1
+        if left < right and top < bottom:
+            mine[np.uint64(top * stride + left)] += 1
+            mine[np.uint64(top * stride + right)] -= 1
+            mine[np.uint64(bottom * stride + left)] -= 1
+            mine[np.uint64(bottom * stride + right)] += 1
 
 
 @kernel

@@ -40,6 +40,8 @@ class _Deform(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, upstream: Rows) -> tuple[Tensor | None, ...]:
+        if not ctx.needs_input_grad[1]:
+            return upstream, None, None, None, None
         by_node = ctx.binding.transposed
         d_changes = upstream.new_empty(by_node.shape[0], COLUMNS)
         launch(_backward, upstream.contiguous(), by_node.indptr, by_node.indices, by_node.data, d_changes)

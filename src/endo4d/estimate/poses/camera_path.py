@@ -8,7 +8,7 @@ together.
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.signal import savgol_filter
+import scipy  # `signal` is slow to load, and seldom needed
 from scipy.spatial.transform import Rotation
 
 from endo4d.data.clip import DecodedClip
@@ -93,7 +93,7 @@ def without_jitter(clip: DecodedClip, flow: FlowEstimator, done: Done) -> Poses 
         return None
     apart = np.linalg.inv(seen) @ poses
     twists = np.column_stack([Rotation.from_matrix(apart[:, :3, :3]).as_rotvec(), apart[:, :3, 3]])
-    return seen @ small_motions(savgol_filter(twists, _STEADY_FRAMES, 1, axis=0))
+    return seen @ small_motions(scipy.signal.savgol_filter(twists, _STEADY_FRAMES, 1, axis=0))
 
 
 def with_unlisted_poses(clip: DecodedClip, flow: FlowEstimator, done: Done) -> DecodedClip:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Bool, Float32
 
+from endo4d.backends.threads import side_by_side
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.tracks.depth_edges import Relief, least_step, sharpened
 from endo4d.estimate.tracks.noise import denoised, without_outliers
@@ -35,19 +36,21 @@ class Surfaces:
         assert clip.depth is not None
         step = max((clip.lens.width * clip.lens.height / _GRID_PIXELS) ** 0.5, 1)
         size = max(round(clip.lens.width / step), 1), max(round(clip.lens.height / step), 1)
-        depths, knowns = [], []
-        for depth, tissue in zip(clip.depth, clip.tissue, strict=True):
-            usable, noise = tissue & (depth > 0), 0.0
+
+        def coarsened(index: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+            assert clip.depth is not None
+            depth, tissue = clip.depth[index], clip.tissue[index]
+            usable, noise, clear = tissue & (depth > 0), 0.0, resize(tissue.astype(np.float32), *size) > 0.99
             if not clip.depth_is_prior:
                 usable, noise = without_outliers(depth, usable)
             share = resize(usable.astype(np.float32), *size)
-            knowns.append(share > min(0.5, share.max() / 2))
-            coarse = fill(resize(depth * usable, *size) / np.maximum(share, 1e-6), knowns[-1])
+            known = share > min(0.5, share.max() / 2)
+            coarse = fill(resize(depth * usable, *size) / np.maximum(share, 1e-6), known)
             if clip.confidence is not None and not clip.depth_is_prior:
-                coarse, knowns[-1] = _without_ghosts(
-                    coarse, knowns[-1], resize(tissue.astype(np.float32), *size) > 0.99
-                )
-            depths.append(denoised(coarse, noise / step, clip.lens.fx / step))
+                coarse, known = _without_ghosts(coarse, known, clear)
+            return denoised(coarse, noise / step, clip.lens.fx / step), known, clear
+
+        depths, knowns, tissues = map(list, zip(*side_by_side(coarsened, range(len(clip))), strict=True))
         known = np.stack(knowns)
         with_depth = np.flatnonzero(known.any((1, 2)))
         for index in np.setdiff1d(range(len(clip)), with_depth):
@@ -60,7 +63,7 @@ class Surfaces:
             depth=np.stack(depths if clip.depth_is_prior else [sharpened(depth, least) for depth in depths]),
             step=least,
             known=known,
-            tissue=np.stack([resize(tissue.astype(np.float32), *size) > 0.99 for tissue in clip.tissue]),
+            tissue=np.stack(tissues),
         )
 
 

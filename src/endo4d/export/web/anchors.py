@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from endo4d.export.web.coding import Coded, Series, in_neighbourly_order
+from endo4d.export.web.coding import Coded, PageSeries, in_neighbourly_order
 from endo4d.geometry.camera import Intrinsics
 from endo4d.measurement.material import Anchor, DepthRatios, Material, seam_step
 from endo4d.measurement.uncertainty import Uncertainty
@@ -22,8 +22,8 @@ def coded_corrections(window: Window, frames: list[float], pixel: float) -> Code
     order = in_neighbourly_order(anchoring.places)
     corrections = np.stack([anchoring.corrections_at(window.model_time(frame))[order] for frame in frames])
     return {
-        "places": Series(by.of_points(anchoring.places)[None, order], _PLACE_STEP * pixel).coded(),
-        "values": Series(by.scale * corrections @ by.rotation.T, _CORRECTION_STEP * pixel).coded(),
+        "places": PageSeries(by.of_points(anchoring.places)[None, order], _PLACE_STEP * pixel).coded(),
+        "values": PageSeries(by.scale * corrections @ by.rotation.T, _CORRECTION_STEP * pixel).coded(),
         "sigma": by.scale * anchoring.sigma,
         "neighbours": NEIGHBOURS,
     }
@@ -39,8 +39,8 @@ def coded_deviations(run: FittedRun, window: Window, frames: list[float], uncert
     material = Material.picked(run, home, Anchor(places, np.zeros_like(places)), places.shape[:1])
     variances = uncertainty.variances(material, np.array(frames, float), material.at(frames))
     return {
-        "places": Series(places[None], pixel).coded(),
-        "octaves": Series(np.log2(variances / pixel**2 + 1e-3) / 2, _OCTAVE_STEP).coded(),
+        "places": PageSeries(places[None], pixel).coded(),
+        "octaves": PageSeries(np.log2(variances / pixel**2 + 1e-3) / 2, _OCTAVE_STEP).coded(),
         "pixel": float(pixel),
     }
 
@@ -50,7 +50,7 @@ def coded_handover(run: FittedRun, giver: Window, taker: Window, frame: float) -
     coded: Coded = {"frame": frame, "step": seam_step(run, giver, taker, frame).T.ravel().tolist()}
     if ratios := DepthRatios.between(run, giver, taker, frame):
         coded |= {
-            "ratios": Series(ratios.image.reshape(1, -1, 1), _RATIO_STEP).coded(),
+            "ratios": PageSeries(ratios.image.reshape(1, -1, 1), _RATIO_STEP).coded(),
             "lens": Intrinsics.of(ratios.camera).model_dump(),
             "pose": ratios.camera.world_from_camera.T.ravel().tolist(),
             "holdsOutside": ratios.holds_outside,

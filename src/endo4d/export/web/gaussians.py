@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 from endo4d.backends import gaussians as spec
 from endo4d.backends.cpu.backend import CPU
 from endo4d.backends.replay import fed
-from endo4d.export.web.coding import Coded, Series, coded_bits, coded_integers, in_neighbourly_order
+from endo4d.export.web.coding import Coded, PageSeries, coded_bits, coded_integers, in_neighbourly_order
 from endo4d.export.web.nodes import PageNodes
 from endo4d.geometry.camera import Camera
 from endo4d.geometry.harmonics import DEGREE_0
@@ -71,7 +71,7 @@ class PageGaussians:
     def _encode(self, pixel: float, fineness: Float32[np.ndarray, " gaussian"]) -> None:
         scene, nodes, times, steps = self._scene, self._nodes, self._times, self._steps()
         rest = np.nan_to_num(scene.rows.numpy()[self.order, : spec.USED_COLUMNS])
-        self._curves: list[Series] = []
+        self._curves: list[PageSeries] = []
         if scene.curves:
             knots = scene.curves.knots.numpy()[:, self.order]
             curves = np.tensordot(scene.curves.timeline.matrix(times), knots, 1)
@@ -80,16 +80,18 @@ class PageGaussians:
             curves[..., moved] -= curves.mean(0)[:, moved]
             # An error at rest shows in every frame, and one of a curve in one.
             opacity, color = np.split(steps[: spec.APPEARANCE] * len(times) ** 0.5, [1])
-            self._curves = [Series(curves[..., :1], opacity, fineness), Series(curves[..., spec.COLOR], color)]
+            self._curves = [PageSeries(curves[..., :1], opacity, fineness), PageSeries(curves[..., spec.COLOR], color)]
         self._shape_columns = np.setdiff1d(np.flatnonzero(nodes.changes.any((0, 1))), np.r_[spec.MEAN])
         sharing = (len(times) * nodes.changes.shape[1] / len(rest)) ** 0.5
-        self._shapes = Series(nodes.changes[..., self._shape_columns], steps[self._shape_columns] * min(sharing, 1))
+        self._shapes = PageSeries(nodes.changes[..., self._shape_columns], steps[self._shape_columns] * min(sharing, 1))
         # A Gaussian lies at the blend of its lattice's nodes, so this is nearly nothing.
         beside = rest[:, spec.MEAN] - nodes.origin - self.blend @ nodes.places.decoded([0])[0]
-        self._beside = Series(beside[None], _PLACE_STEP * pixel)
-        self._colors = Series(rest[None, :, spec.COLOR], steps[spec.COLOR])
-        self._forms = Series(rest[None, :, _FORM], steps[_FORM], fineness**0.5)
-        self._harmonics = Series(scene.harmonics.numpy()[self.order].reshape(1, len(rest), -1), _FIRST_STEP / DEGREE_0)
+        self._beside = PageSeries(beside[None], _PLACE_STEP * pixel)
+        self._colors = PageSeries(rest[None, :, spec.COLOR], steps[spec.COLOR])
+        self._forms = PageSeries(rest[None, :, _FORM], steps[_FORM], fineness**0.5)
+        self._harmonics = PageSeries(
+            scene.harmonics.numpy()[self.order].reshape(1, len(rest), -1), _FIRST_STEP / DEGREE_0
+        )
 
     def _steps(self) -> Float32[np.ndarray, " column"]:
         """For each column, the step that harms the images as much as `_FIRST_STEP` of colour does."""
@@ -171,7 +173,7 @@ class PageGaussians:
         order = self._glossy.argsort()
         return {
             "gaussians": coded_integers(np.diff(self._glossy[order], prepend=0)),
-            "matte": Series(highlights.matte.numpy()[None, order], _FIRST_STEP).coded(),
+            "matte": PageSeries(highlights.matte.numpy()[None, order], _FIRST_STEP).coded(),
             "lit": coded_bits(np.stack([highlights.lit_at(time)[order] for time in self._times])),
             "sights": [highlights.sight_at(time).tolist() for time in self._times],
             "degrees": [KEPT_DEGREES, GONE_DEGREES],

@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 from endo4d.backends.cpu.backend import CPU
 from endo4d.backends.gaussians import MEAN
 from endo4d.backends.replay import fed
-from endo4d.export.web.coding import Coded, Series, coded_integers, in_neighbourly_order
+from endo4d.export.web.coding import Coded, PageSeries, coded_integers, in_neighbourly_order
 from endo4d.model.breaks import Breaks
 from endo4d.model.scene import Scene
 
@@ -41,8 +41,8 @@ class PageNodes:
         self.corners: Int[np.ndarray, "gaussian tap"] = order.argsort()[binding.corners.numpy()[:count]]
         self.weights: Float[np.ndarray, "gaussian tap"] = binding.weights.numpy()[:count]
         self._places = places[order]
-        self.places = Series((self._places - self.origin)[None], _PLACE_STEP * pixel)
-        self.motion = Series(self.changes[..., MEAN], _MOTION_STEP * pixel)
+        self.places = PageSeries((self._places - self.origin)[None], _PLACE_STEP * pixel)
+        self.motion = PageSeries(self.changes[..., MEAN], _MOTION_STEP * pixel)
 
     def coded(self) -> Coded:
         coded = {"origin": self.origin.tolist(), "places": self.places.coded(), "motion": self.motion.coded()}
@@ -62,7 +62,7 @@ class PageNodes:
         return Breaks.rules() | {
             "first": self._on_lattice,
             "spacing": spacing,
-            "markers": Series((markers[in_neighbourly_order(markers)] - self.origin)[None], 4 * step).coded(),
-            "courses": Series(courses[None, self._break_order], step).coded(),
-            "shares": Series(breaks.shares.numpy()[None, self._break_order, None], 0.01).coded(),
+            "markers": PageSeries((markers[in_neighbourly_order(markers)] - self.origin)[None], 4 * step).coded(),
+            "courses": PageSeries(courses[None, self._break_order], step).coded(),
+            "shares": PageSeries(breaks.shares.numpy()[None, self._break_order, None], 0.01).coded(),
         }

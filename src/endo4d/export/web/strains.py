@@ -7,7 +7,7 @@ from scipy.spatial import KDTree
 
 from endo4d.backends.gaussians import MEAN
 from endo4d.estimate.tracks.states import SEEN
-from endo4d.export.web.coding import Coded, Series
+from endo4d.export.web.coding import Coded, PageSeries
 from endo4d.export.web.gaussians import PageGaussians
 from endo4d.imaging.sampling import lands_on
 from endo4d.measurement.evidence import Visibility
@@ -48,8 +48,8 @@ def coded_strains(
     if uncertainty.is_known:
         rings = (few := _rings(keys, _ERROR_SIDE)).at(times)
         errors = at_nodes(rings, uncertainty.errors(few, times, rings, strain_columns, draws=16)["strain_max"])
-    values = Series(np.stack([strain, errors], -1), [_STRAIN_STEP, _ERROR_STEP]).coded()
-    return {"values": values, "seenAtReference": Series(shown[..., None], _SHARE_STEP).coded()}, strain
+    values = PageSeries(np.stack([strain, errors], -1), [_STRAIN_STEP, _ERROR_STEP]).coded()
+    return {"values": values, "seenAtReference": PageSeries(shown[..., None], _SHARE_STEP).coded()}, strain
 
 
 def _rings(keys: list[VisibleSurface], side: int) -> Material:

@@ -38,7 +38,7 @@ from endo4d.train.losses.tissue_priors import Shell
 from endo4d.train.optimiser import Optimiser
 from endo4d.train.refinement import Refinement
 from endo4d.train.state import State
-from endo4d.train.steady_depth import has_noisy_depth, steadied
+from endo4d.train.steady_depth import has_noisy_depth, steady
 
 _OVERSAMPLING = 3
 _BOX_MARGIN = 0.05
@@ -70,8 +70,7 @@ def start_state(
         at_break, strays, rarities = tracks.breaks, tracks.strays, rarity_maps(surfaces, tracks)
         del tracks
         if has_noisy_depth(clip, guide):
-            for index, (depth, tissue) in enumerate(zip(surfaces.depth, surfaces.tissue, strict=True)):
-                depth[:] = steadied(depth, tissue, surfaces.cameras[index], guide, index, surfaces.step)
+            steady(surfaces.depth, surfaces.tissue, surfaces.cameras, guide, surfaces.step)
         progress("Following the tissue", 1, 1, None)
     if surfaces and textured:
         points = textured_points(clip, surfaces, _OVERSAMPLING * count, config.start.texture_bias, random, rarities)

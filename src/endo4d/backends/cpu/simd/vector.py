@@ -11,7 +11,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 16
 F32, I32 = ir.FloatType(), ir.IntType(32)
@@ -53,8 +53,8 @@ def repeat(builder: Any, scalar: Any) -> Any:
     return shuffle(builder, first, first, [0] * LANES)
 
 
-def _lanewise(arity: int, emit: Callable[..., Any], result: Any = vec) -> Any:
-    """An intrinsic of `arity` vectors or scalars; `emit(builder, *vectors)` writes its instructions."""
+def _on_vectors(emit: Callable[..., Any]) -> Callable[..., Any]:
+    """A `build` that calls `emit(builder, *vectors)`, with scalars in every lane."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vectors = [
@@ -63,6 +63,12 @@ def _lanewise(arity: int, emit: Callable[..., Any], result: Any = vec) -> Any:
         ]
         return emit(builder, *vectors)
 
+    return build
+
+
+def _lanewise(arity: int, emit: Callable[..., Any], result: Any = vec) -> Any:
+    """An intrinsic of `arity` vectors or scalars."""
+    build = _on_vectors(emit)
     # Numba reads the number of arguments off the function.
     typers = {
         1: lambda _, a: (result(a), build),
@@ -72,18 +78,21 @@ def _lanewise(arity: int, emit: Callable[..., Any], result: Any = vec) -> Any:
     return intrinsic(typers[arity])
 
 
-def _overload_arithmetic(operators: tuple[Any, Any], instruction: str) -> None:
-    apply = _lanewise(2, lambda builder, x, y: getattr(builder, instruction)(x, y, flags=("contract",)))
+def _define_arithmetic(operators: tuple[Any, Any], instruction: str) -> None:
+    """As instructions. An `overload` would compile a function for each pair of types."""
+    build = _on_vectors(lambda builder, x, y: getattr(builder, instruction)(x, y, flags=("contract",)))
     for each in operators:
-        overload(each)(lambda x, y: (lambda x, y: apply(x, y)) if vec in (x, y) else None)
+        type_callable(each)(lambda _: lambda x, y: vec if vec in (x, y) else None)
+        for pair in (_VecType, _VecType), (_VecType, types.Number), (types.Number, _VecType):
+            lower_builtin(each, *pair)(build)
 
 
-_overload_arithmetic((operator.add, operator.iadd), "fadd")
-_overload_arithmetic((operator.sub, operator.isub), "fsub")
-_overload_arithmetic((operator.mul, operator.imul), "fmul")
-_overload_arithmetic((operator.truediv, operator.itruediv), "fdiv")
-_negate = _lanewise(1, lambda builder, x: builder.fneg(x))
-overload(operator.neg)(lambda x: (lambda x: _negate(x)) if x == vec else None)
+_define_arithmetic((operator.add, operator.iadd), "fadd")
+_define_arithmetic((operator.sub, operator.isub), "fsub")
+_define_arithmetic((operator.mul, operator.imul), "fmul")
+_define_arithmetic((operator.truediv, operator.itruediv), "fdiv")
+type_callable(operator.neg)(lambda _: lambda x: vec if x == vec else None)
+lower_builtin(operator.neg, _VecType)(_on_vectors(lambda builder, x: builder.fneg(x)))
 
 
 def _select_less(builder: Any, x: Any, y: Any, then: Any, otherwise: Any) -> Any:

@@ -1,0 +1,19 @@
+"""Settings of the whole process, which the command may change and the library may not."""
+
+import atexit
+import ctypes
+import gc
+import platform
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+_YOUNG_OBJECTS = 50_000
+
+
+def tune_process() -> None:
+    """Imports make a million lasting objects, and each frame frees arrays that the next one needs again."""
+    gc.set_threshold(_YOUNG_OBJECTS)
+    atexit.register(gc.freeze)  # Python would search them all for garbage on its way out
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_TRIM_THRESHOLD, 128 << 20)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
