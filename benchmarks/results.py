@@ -20,6 +20,7 @@ from one_eye import bare_video, left_eyes, tubes
 from real_images import benchmark, other_clips, without_curves
 from sharing import mesh, sharing, web
 from tables import markdown, publish
+from waits import playback, waits
 
 from endo4d.data.phantom import Phantom
 from endo4d.train.presets import PRESETS
@@ -85,6 +86,8 @@ def main() -> None:
             live_start,
             pulling,
             benchmark,
+            playback,
+            waits,
             other_clips,
             without_curves,
             pins,

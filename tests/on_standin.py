@@ -82,9 +82,9 @@ def test_a_whole_fit_follows_the_cpus_and_opens_anywhere(gpu, source, tmp_path, 
 def test_a_step_is_three_launches_and_no_wait(gpu, depth_is_prior):
     clip, config = replace(CLIP, depth_is_prior=depth_is_prior), make_config("default", {"flow.start_steps": 0})
     trainer = Trainer(clip, config, start_state(clip, config, silently).on(TritonBackend(standin.DEVICE)))
-    for _ in range(3):
+    for _ in range(8):  # steps with the field, and without
         trainer.step()
-    print(f"A step's graph holds {gpu['holds']} operations.")
+    print(f"The two graphs hold {gpu['holds']} operations.")
     gpu.clear()
     trainer.step()
     assert +gpu == {"launches": 3, "replays": 1}  # the feed, the graph, and a copy of the losses

@@ -100,6 +100,7 @@ def test_a_fit_on_the_gpu_is_as_good_as_the_cpus(backend, preset, tiny_source, t
     )
 
 
+@pytest.mark.slow
 @without_gpu
 def test_doctor_checks_what_runs_and_says_why_the_rest_does_not(endo4d):
     cpu, triton, gsplat, default = endo4d("doctor").splitlines()

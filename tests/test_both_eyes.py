@@ -105,6 +105,7 @@ def test_depth_that_contradicts_the_calibration_is_reported():
     assert "check --depth-scale" in depth_stage(pair(depth=eye()[1] * 2, baseline=BASELINE)).warnings[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spoil", [lambda right: right[:, ::-1], lambda right: eye(0, -BASELINE)[0]])
 def test_a_right_eye_that_does_not_belong_leaves_depth_as_given(spoil):
     found = depth_stage(pair(right=np.ascontiguousarray(spoil(pair().right))))
@@ -143,6 +144,7 @@ def test_a_prepared_clip_keeps_the_right_eye(source, tmp_path):
     assert depth_stage(clip).provenance.right_eye.lead == pytest.approx(1, abs=0.15)
 
 
+@pytest.mark.slow
 def test_a_fit_draws_the_right_eye_and_scores_its_shape(source, tmp_path, endo4d_command):
     run = fit_tiny(source, tmp_path / "run", steps=150, report=True)
     drawn = run.render(5 + 1, run.camera(5 + 1, "right")).color
@@ -165,6 +167,7 @@ def test_a_stopped_fit_of_both_eyes_ends_as_an_unbroken_one(source, tmp_path, mo
     assert model_of(tmp_path / "stopped") == model_of(tmp_path / "whole") != model_of(tmp_path / "left")
 
 
+@pytest.mark.slow
 def test_endonerfs_right_eye_is_a_frame_ahead(real_data):
     assert find_offsets(read_clip(real_data / "pulling_full")).lead == pytest.approx(1, abs=0.1)
     assert find_offsets(read_clip(real_data / "bowel", ReadOptions(frames=(60, 100)))).lead == 0

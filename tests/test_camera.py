@@ -125,6 +125,7 @@ def test_a_fit_refines_a_pose_that_is_off(tmp_path):
     assert np.linalg.norm(off[3] - np.delete(off, 3, 0).mean(0)) < 0.25  # pixels; it began at 0.85
 
 
+@pytest.mark.slow
 def test_the_light_is_found_and_a_still_camera_has_none(tmp_path):
     clip, gains = deforming(), 1 - 0.25 * (np.arange(40) >= 20)
     dimmed = replace(clip, color=(clip.color * gains[:, None, None, None]).astype(np.uint8))
@@ -159,6 +160,7 @@ def test_the_path_is_exported_as_tum(tiny_run, tmp_path, endo4d):
     endo4d("export", tiny_run.folder, "--format", "tum", "--out", tmp_path, fails="already exists")
 
 
+@pytest.mark.slow
 def test_colmap_finds_a_rigid_path_in_millimetres():
     pytest.importorskip("pycolmap")
     clip = rigid(320).select(np.arange(20) % 2 == 0)

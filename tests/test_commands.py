@@ -36,7 +36,7 @@ def test_eval_scores_the_images_that_render_writes(endo4d, tiny_run, tiny_clip, 
         errors.append(np.sqrt(np.mean((depth - tiny_clip.depth[frame])[tissue] ** 2)))
         assert depth.dtype == np.float32
     scores = json.loads(endo4d("eval", tiny_run.folder, "--json"))
-    assert scores["psnr"] == pytest.approx(np.mean(psnrs))
+    assert scores["psnr"] == pytest.approx(np.mean(psnrs), abs=1e-3)  # playback may round a pixel the other way
     assert scores["psnr"] > scores["psnr_tissue"] > scores["neighbour_blend"]["psnr_tissue"]
     assert scores["depth"]["rmse"] == pytest.approx(np.mean(errors), rel=1e-4)
     assert (scores["depth"]["against"], scores["depth"]["unit"], scores["scored_on"]) == ("input", "mm", "held-out")

@@ -28,6 +28,7 @@ def table(path):
     return list(csv.reader(path.read_text("utf-8").splitlines()))
 
 
+@pytest.mark.slow
 def test_bars_hold_the_truth_and_widen_under_the_tool(truth_run):
     pixels = TRUTH.camera(0).pixel_grid()[8:-8:10, 8:-8:10][TRUTH.view(0).tissue[8:-8:10, 8:-8:10]]
     tracks = endo4d.track(truth_run, pixels, 0, errors=True)
@@ -38,6 +39,7 @@ def test_bars_hold_the_truth_and_widen_under_the_tool(truth_run):
     assert np.median(tracks.pixel_errors[tracks.state == "hidden"]) > 1.5 * np.median(tracks.pixel_errors[seen])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "command", ["track", "distance", "geodesic", "area", "displacement", "velocity", "strain", "region"]
 )
@@ -77,6 +79,7 @@ def test_a_run_without_anchored_tracks_warns_and_gives_no_bars(tiny_source, tiny
         endo4d.track(run, [[5, 6]], 0, errors=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cover", ["noise", "blood"])
 def test_tissue_that_cannot_be_followed_is_called_lost(tmp_path, cover):
     clip = TRUTH.clip()

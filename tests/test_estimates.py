@@ -81,6 +81,7 @@ def test_sam_is_refused_without_its_extra_only_if_asked_for():
         tools_in(pulled(), tools="sam")
 
 
+@pytest.mark.slow
 @pytest.mark.models
 def test_sam_follows_a_tool_from_one_point(sam, tmp_path):
     y, x = np.unravel_index(
@@ -90,6 +91,7 @@ def test_sam_follows_a_tool_from_one_point(sam, tmp_path):
     assert overlap(tools_in(pulled(), tool_points=str(tmp_path / "points.csv")), ~pulled().tissue) > 0.7
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("tools", "least"), [("classical", 0.7), pytest.param("sam", 0.85, marks=pytest.mark.models)])
 def test_real_tools(real_data, request, tools, least):
     if tools == "sam":
@@ -165,6 +167,7 @@ def test_depth_anything_loads_from_a_folder_and_its_output_is_the_prior(tmp_path
         with_depth(bare, Context(ReadOptions(depth_model=str(tmp_path))), quietly)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("masked", [True, False])
 @pytest.mark.parametrize("motion", ["pull", "breathe"])
 def test_a_still_camera_is_exactly_still(motion, masked):
@@ -188,6 +191,7 @@ def test_a_moving_camera_is_found_although_a_tool_sweeps_the_view():
     assert np.abs(found.world_from_camera[:, :3, 3] - [path.camera(frame).position for frame in range(12)]).max() < 0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "still"), [("pulling", True), ("super_trial3/left.mp4", True), ("endo3r_mono/rgb4.mp4", False)]
 )

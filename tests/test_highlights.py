@@ -43,6 +43,7 @@ def test_a_highlight_shows_to_both_eyes_and_not_from_the_side(run):
         assert whitest(run, frame, SideView(fitted_of(run), 25).camera(frame)) < 150
 
 
+@pytest.mark.slow
 def test_other_back_ends_and_frames_of_reference_draw_the_same_side_view(run, backend):
     camera = SideView(fitted_of(run), 25).camera(3).resized(48, 36)
     expected = run.render(3, camera).color.astype(int)

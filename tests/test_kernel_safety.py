@@ -42,6 +42,7 @@ def test_no_kernel_leaves_its_arrays(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_kernels_are_cached_when_the_package_is_not_writable(tmp_path):
     package = shutil.copytree(
         Path(endo4d.__file__).parent, tmp_path / "endo4d", ignore=shutil.ignore_patterns("__pycache__")

@@ -101,6 +101,7 @@ def test_a_moving_camera_is_followed_and_the_model_grows(tmp_path):
     assert (run.render(29, run.camera(0)).coverage > 0.3).mean() > 0.97
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["covered", "another size", "out of the body"])
 def test_a_frame_that_cannot_be_used_invents_no_motion(fault, tmp_path):
     image = {
@@ -135,6 +136,7 @@ def test_points_do_not_carry_over_to_other_tissue(tmp_path):
     assert endo4d.track(run, [[60, 40]], 0).state[-1] != "seen"
 
 
+@pytest.mark.slow
 @settings(max_examples=6)
 @given(st.lists(st.tuples(st.sampled_from([1, 1, 2, 5, 70, 300]), st.booleans()), min_size=1, max_size=7))
 def test_any_order_of_dropped_and_dark_frames_leaves_a_run_that_opens(tmp_path_factory, script):
@@ -182,6 +184,7 @@ def test_misuse_is_named(misuse, cause):
         misuse(live)
 
 
+@pytest.mark.slow
 def test_every_command_opens_a_live_run(endo4d_command, source, tmp_path):
     run, points, rig = tmp_path / "run", source.with_name("points.csv"), source.with_name("rig.yaml")
     live = "live", source, "--calibration", rig, "--out", run, "--points", points, "--holdout", 8, "--errors"

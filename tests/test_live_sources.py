@@ -154,6 +154,7 @@ def test_a_port_that_nothing_listens_on_is_named(endo4d_command, tmp_path):
         endo4d_command("live", "phantom", "--out", tmp_path, "--send", f"igtl://{address}", fails="does not answer")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_a_stopped_run_opens(number, source, tmp_path):
     video, run = write_video(tmp_path / "long.mkv", list(to_and_fro(400))), tmp_path / "run"

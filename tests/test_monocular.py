@@ -91,6 +91,7 @@ def test_given_poses_are_kept_and_give_depth_their_unit():
     assert (found.world_from_camera == truth.world_from_camera).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("moves", [{"motion": "pull"}, {"motion": "breathe"}, {"motion": "lift"}, {"beats": 3}])
 def test_tissue_that_moves_under_a_still_camera_is_no_parallax(moves):
     found = estimated(Phantom(160, 128, frames=24, seed=8, **moves).clip())

@@ -77,6 +77,7 @@ def test_the_flag_sets_the_lag(tmp_path):
         assert clip.provenance.pose_lag == lag and not any("--pose-lag" in warning for warning in clip.warnings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lead", [0, 1, -2])
 def test_sideways_motion_shows_a_lead_unless_it_is_steady(lead):
     def found(path, **options):

@@ -61,6 +61,7 @@ def test_held_out_frames_reach_no_estimate(endo4d, frames, video, tmp_path):
     endo4d("render", tmp_path / "a", "--out", tmp_path / "out", "--eye", "right", fails="has no right eye")
 
 
+@pytest.mark.slow
 def test_a_prepared_clip_fits_as_its_video_does(endo4d, video, tmp_path):
     endo4d("prepare", video, "--out", tmp_path / "clip", "--holdout", 8)
     for name, source in ("a", video), ("b", tmp_path / "clip"):
@@ -70,6 +71,7 @@ def test_a_prepared_clip_fits_as_its_video_does(endo4d, video, tmp_path):
     endo4d("render", tmp_path / "a", "--out", tmp_path / "clip", "--overwrite", fails="is a clip")
 
 
+@pytest.mark.slow
 def test_a_prepared_clip_can_be_edited(endo4d, video, tmp_path):
     endo4d("prepare", video, "--out", tmp_path / "clip")
     Image.new("RGB", (160, 128)).save(tmp_path / "clip/masks/000003.png")
@@ -80,6 +82,7 @@ def test_a_prepared_clip_can_be_edited(endo4d, video, tmp_path):
     assert fitted_of(Run(tmp_path / "run")).windows[0].masks.tissue(3).all()
 
 
+@pytest.mark.slow
 def test_resuming_estimates_nothing_again(endo4d, video, tmp_path, monkeypatch):
     endo4d("fit", video, "--out", tmp_path / "whole", *QUICK)
     with monkeypatch.context() as patch, pytest.raises(TypeError):
@@ -91,6 +94,7 @@ def test_resuming_estimates_nothing_again(endo4d, video, tmp_path, monkeypatch):
     assert not (tmp_path / "run" / "inputs.npz").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", [[0], [0, 0, 0], [0, 0, 1, 1, 2, 2]])
 def test_single_and_repeated_frames_fit_and_all_render(endo4d, frames, tmp_path, order):
     endo4d("fit", write_video(tmp_path / "a.mp4", frames[order]), "--out", tmp_path / "run", *QUICK)

@@ -135,6 +135,7 @@ def run(tmp_path_factory):
         return endo4d.fit_clip(as_arrays(clip(), None), folder, holdout=8, settings=settings, device="cpu")
 
 
+@pytest.mark.slow
 def test_windows_share_one_world(run):
     assert len(fitted_of(run).windows) == 3 and run.unit == "mm" and run.finished
     assert path_error(poses_of(run), clip().world_from_camera) < 3
@@ -143,6 +144,7 @@ def test_windows_share_one_world(run):
     assert "in 3 windows" in (run.folder / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_no_seam_shows(run):
     scores = endo4d.evaluate(run, source=as_arrays(clip(), None))
     assert (
@@ -165,6 +167,7 @@ def test_no_seam_shows(run):
         assert np.abs(before.depth - after.depth).mean() < 0.02
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("frame", [0, 30, 59])
 def test_tracks_are_handed_over(run, frame):
     tracks, truth = endo4d.track(run, GRID, frame), PHANTOM.tracks(GRID, frame)
@@ -175,6 +178,7 @@ def test_tracks_are_handed_over(run, frame):
         assert np.percentile(np.linalg.norm(around[0] - 2 * around[1] + around[2], axis=1), 90) < 0.3
 
 
+@pytest.mark.slow
 def test_points_of_different_windows_are_measured_together(run):
     pixels, frames = np.array([[40.0, 30], [70, 35], [60, 70]]), [50, 2, 50]
     truth = np.concatenate([PHANTOM.tracks(pixel[None], frame) for pixel, frame in zip(pixels, frames, strict=True)], 1)
@@ -185,6 +189,7 @@ def test_points_of_different_windows_are_measured_together(run):
     assert np.nanmedian(np.abs(endo4d.render_map(run, "strain", 58))) < 0.1
 
 
+@pytest.mark.slow
 def test_exports_cross_seams(run, tmp_path):
     frames = [5, fitted_of(run).seams[1].frame + 4]
     for frame, path in zip(frames, endo4d.export_as(run, "ply", tmp_path, frames=frames), strict=True):
@@ -193,6 +198,7 @@ def test_exports_cross_seams(run, tmp_path):
     assert len(endo4d.export_as(run, "mesh", tmp_path, frames=frames)) == 4
 
 
+@pytest.mark.slow
 def test_one_eye_keeps_one_scale(tmp_path):
     run = fit_tiny(
         endo4d.Clip(clip().color, camera=clip().lens, tissue=clip().tissue), tmp_path, depth_scale=None, settings=SHORT
@@ -210,6 +216,7 @@ def broken(tmp_path_factory):
     return fit_tiny(write_video(folder / "a.mp4", color), folder / "run", depth_scale=None, tools="none", report=True)
 
 
+@pytest.mark.slow
 def test_gaps_are_reported_and_marked(broken, tmp_path, endo4d):
     assert broken.gaps == [(8, 12, looks.SMOKE)]
     assert "frames 8 to 11: smoke" in (broken.folder / "report.html").read_text()
@@ -228,6 +235,7 @@ def test_gaps_are_reported_and_marked(broken, tmp_path, endo4d):
     assert len(np.loadtxt(tmp_path / "path.txt")) == 32
 
 
+@pytest.mark.slow
 def test_a_track_crosses_smoke_and_is_lost_at_a_cut(broken):
     tracks = endo4d.track(broken, [[100, 20]], 0)
     assert tracks.state[:, 0].tolist() == ["seen"] * 8 + ["hidden"] * 4 + ["seen"] * 12 + ["outside"] * 12
@@ -239,6 +247,7 @@ def test_a_track_crosses_smoke_and_is_lost_at_a_cut(broken):
     assert np.isfinite(endo4d.render_map(broken, "displacement", 30)).any()
 
 
+@pytest.mark.slow
 def test_a_run_opens_while_windows_are_missing_and_resume_fits_only_those(broken, tmp_path):
     folder = shutil.copytree(broken.folder, tmp_path / "run")
     shutil.rmtree(folder / "windows/000000")
@@ -252,6 +261,7 @@ def test_a_run_opens_while_windows_are_missing_and_resume_fits_only_those(broken
         endo4d.fit_clip(as_arrays(other(), None), folder, resume=True)
 
 
+@pytest.mark.slow
 def test_a_wrong_flag_replaces_nothing(broken, tmp_path):
     folder = shutil.copytree(broken.folder, tmp_path / "run")
     with pytest.raises(endo4d.Endo4dError, match="no depth to scale"):
@@ -282,6 +292,7 @@ def test_a_frozen_image_is_no_cut_and_a_window_of_it_is_a_gap(tmp_path):
     assert run.finished and "repeats" in run.gaps[0][2]
 
 
+@pytest.mark.slow
 def test_depth_that_ends_early_fits_and_other_depth_does_not_resume(tmp_path):
     whole = other()
     cut_short = replace(whole, depth=whole.depth * (np.arange(24) < 9)[:, None, None])
@@ -295,6 +306,7 @@ def test_depth_that_ends_early_fits_and_other_depth_does_not_resume(tmp_path):
         endo4d.fit_clip(as_arrays(whole, None), tmp_path, resume=True)
 
 
+@pytest.mark.slow
 def test_overwriting_removes_the_old_windows_and_nothing_else(broken, tmp_path, tiny_source):
     folder = shutil.copytree(broken.folder, tmp_path / "run")
     (folder / "windows/000001/notes.txt").write_text("mine")
@@ -302,6 +314,7 @@ def test_overwriting_removes_the_old_windows_and_nothing_else(broken, tmp_path, 
     assert [path.name for path in (folder / "windows").rglob("*")] == ["000001", "notes.txt"]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("still", [0, 1])
 def test_monocular_windows_share_a_scale_though_one_has_no_parallax(tmp_path, still):

@@ -105,6 +105,18 @@ def test_a_compact_scene_stays_within_its_steps(tmp_path_factory, count, knots, 
     assert read_scene(path, curves=False)[0].rows.equal(read.rows)
 
 
+@pytest.mark.parametrize(("distance", "tint"), [(80, 0), (500, 0), (25_000, 0), (1e8, 0), (80, float("nan"))])
+def test_far_tissue_and_a_stray_value_spoil_nothing_else(tmp_path, distance, tint):
+    rows, values = noise(20_000, 16), 0.1 * noise(3, 20_000, 4, seed=1)
+    rows[:, 14:], rows[:, 7:10], values[1, 7, 2] = 0, -3, tint
+    rows[:, 6] += distance
+    scene = Scene(rows, torch.zeros(len(rows), 3, 0), None, Curves(Timeline((0, 9), 3, 1), values), 1.0, 1.0)
+    write_tensors(tmp_path / "model", compact_tensors(scene, 0.01, 0.1), scene_metadata(scene))
+    read = read_scene(tmp_path / "model")[0]
+    assert (read.rows - rows)[:, 1:7].abs().max() < 0.01
+    assert (read.curves.knots - values)[:, 8:, 1:].abs().max() < 0.03
+
+
 @pytest.mark.parametrize("name", ["run.json", "model.safetensors"])
 @pytest.mark.parametrize("kept", [0, 0.01, 0.9])
 def test_a_truncated_file_is_named(tiny_run, tmp_path, name, kept):

@@ -116,6 +116,7 @@ def test_a_wrong_loss_is_named(clip, tmp_path, loss, cause):
         fit_tiny(clip, tmp_path, steps=2, losses=[loss])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("prepare", [False, True])
 @pytest.mark.parametrize("kind", ["flow", "tracker", "tracks", "file"])
 def test_supplied_motion_moves_the_model(blank, tmp_path, kind, prepare):

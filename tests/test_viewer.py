@@ -56,6 +56,7 @@ def click(page, x, y):
     page.mouse.click(box["x"] + (x + 0.5) * scale, box["y"] + box["height"] / 2 + (y - 63.5) * scale)
 
 
+@pytest.mark.slow
 def test_a_whole_visit(viewer, page, truth_run):
     asked, faults = [], []
     page.on("request", lambda request: asked.append(request.url))
@@ -108,6 +109,7 @@ def test_a_whole_visit(viewer, page, truth_run):
     assert all(url.startswith((viewer.url, "blob:", "data:")) for url in asked) and not faults
 
 
+@pytest.mark.slow
 def test_a_fit_is_shown_live_and_not_changed_by_it(viewer, page, tiny_source, tmp_path):
     options = {"preset": None, "settings": SMALL_FIELD | {"steps": 40}, "reading": {"pose_axes": "opencv"}}
 
@@ -135,6 +137,7 @@ def test_a_fit_is_shown_live_and_not_changed_by_it(viewer, page, tiny_source, tm
     assert model_of(tmp_path / "live") == model_of(tmp_path / "unwatched")
 
 
+@pytest.mark.slow
 def test_windows_appear_as_they_are_finished(viewer, page, tmp_path):
     folder = shutil.copytree(Path(__file__).parent / "fixtures/run-v2/windows", tmp_path / "run")
     later = (folder / "windows/000001").rename(tmp_path / "later")

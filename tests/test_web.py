@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import test_live
 import test_recordings
-from browser import CHROMIUM, chromium
+from browser import CHROMIUM, chromium, until
 from fits import fit_tiny
 from web_page import WebPage, psnr
 
@@ -77,7 +77,7 @@ def test_it_plays_and_measures_on_a_phone(opened, tiny_run):
     assert re.match(r"A to B: [\d.]+ ± [\d.]+ mm \(seen", page.text("reading"))
     assert page.page.evaluate("document.documentElement.scrollWidth") <= 360
     page.page.tap("#play")
-    page.page.wait_for_function("document.getElementById('number').innerText != 'frame 4'")
+    until(lambda: page.text("number") != "frame 4")
     page.page.tap("#play")
     page.drawn()
     home = page.image()

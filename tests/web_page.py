@@ -5,6 +5,7 @@ from io import BytesIO, StringIO
 from urllib.parse import unquote
 
 import numpy as np
+from browser import until
 from PIL import Image
 
 
@@ -39,7 +40,7 @@ class WebPage:
         corner, zoom = np.array([box["x"], box["y"]]), np.array([box["width"], box["height"]]) / size
         place = (corner + (np.array(pixel) + 0.5) * zoom).round()
         (self.page.touchscreen.tap if tap else self.page.mouse.click)(*place.tolist())
-        self.page.wait_for_function("old => document.getElementById('reading').innerText !== old", arg=before)
+        until(lambda: self.text("reading") != before)
         self.drawn()
         return (place - corner) / zoom - 0.5
 

@@ -35,8 +35,11 @@ def lone_workers() -> Iterator[ThreadPoolExecutor]:
         ready.wait()
 
     with ThreadPoolExecutor(THREADS) as pool:
-        with one_torch_thread():
-            list(pool.map(claim_thread, range(THREADS)))
+        try:
+            with one_torch_thread():
+                list(pool.map(claim_thread, range(THREADS)))
+        finally:
+            ready.abort()  # after Ctrl-C, a worker would wait for the others for ever
         yield pool
 
 

@@ -22,6 +22,7 @@ from endo4d.export.report_pictures import TRACK_COLORS, coverage_of, extremes_of
 from endo4d.files import atomically
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.record import REPORT, Record
+from endo4d.train.config import Config
 from endo4d.train.presets import make_config, settings_of
 
 
@@ -80,9 +81,8 @@ def command_of(record: Record) -> list[str]:
             words += [f"--{name.replace('_', '-')}", *(map(range_text, spans) if spans else [str(value)])]
     words += ["--start-from", record.started_from] if record.started_from else []
     preset = {key: value for key, value, _ in settings_of(make_config(record.preset))}
-    changed = [
-        f"{key}={value}" for key, value in record.settings.items() if not np.array_equal(value, preset.get(key, []))
-    ]
+    used = {key: value for key, value, _ in settings_of(Config())} | record.settings  # older runs lack some
+    changed = [f"{key}={value}" for key, value in used.items() if not np.array_equal(value, preset.get(key, []))]
     return [*words, "--set", *changed] if changed else words
 
 

@@ -235,7 +235,8 @@ def _fit(job: Job, progress: Progress, warn: Warn, watch: Watch) -> None:
         state = state.on(backend)
         trainer = Trainer(training, config, state, job.losses)
         with lone_workers() as pool:
-            trainer.each = pool.map if THREADS == 2 else map  # more cores are better spent within a step
+            # More cores are better spent within a step, and other people's code may not be safe on two threads.
+            trainer.each = pool.map if THREADS == 2 and backend == CPU and not job.losses else map
             _train(trainer, out, started, progress, watch)
         del trainer
         state = state.on(CPU)

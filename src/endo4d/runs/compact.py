@@ -15,11 +15,12 @@ from endo4d.model.scene import Scene
 from endo4d.runs.series import Series, SparseSeries, byte_planes, from_byte_planes
 
 _MOST_VALUES = 2**32
+_MOST_STEPS = 2**20  # past this, float32 would blur a step
 _NOT_MEANS = [column for column in range(spec.USED_COLUMNS) if column not in range(spec.COLUMNS)[spec.MEAN]]
 # Each was set to cost the images about 0.01 dB. That of lengths is a share of a small Gaussian's size.
 _ROW_STEPS = (spec.OPACITY, 0.1), (spec.COLOR, 0.002), (spec.LOG_SCALE, 0.03), (spec.ROTATION, 0.015)
 _LENGTH_STEP, _MATTE_STEP = 0.06, 0.004
-_SERIES = ".levels"
+_SERIES, _UNROUNDED = ".levels", ".unrounded"
 
 
 def compact_tensors(scene: Scene, color_step: float, opacity_step: float) -> dict[str, Tensor]:
@@ -46,7 +47,7 @@ def compact_tensors(scene: Scene, color_step: float, opacity_step: float) -> dic
 
 def whole_tensors(stored: dict[str, Tensor], knots: int) -> dict[str, Tensor]:
     """The reverse, for every format version. With no `knots`, the curves are left out."""
-    names = [name.removesuffix(_SERIES) for name in stored if name.endswith(_SERIES)]
+    names = [name.rpartition(".")[0] for name in stored if name.endswith((_SERIES, _UNROUNDED))]
     tensors = stored | {name: _unpacked(stored, name) for name in names if knots or name != "curves"}
     if "rows" in names:
         tensors["rows"] = torch.nn.functional.pad(tensors["rows"][0], (0, spec.COLUMNS - spec.USED_COLUMNS))
@@ -68,6 +69,10 @@ def _planes(values: np.ndarray, signed: bool) -> Tensor:
 
 
 def _packed(name: str, values: Float[Tensor, "time item channel"], steps: ArrayLike) -> dict[str, Tensor]:
+    """Values that are not finite, or so many steps from 0 that a level could overflow, are kept as they are."""
+    largest = np.max([np.abs(at_time.numpy() / np.asarray(steps, np.float32)).max(initial=0) for at_time in values])
+    if not largest < min(_MOST_STEPS, 2**31 / max(values.numel(), 1) ** 0.5):
+        return {name + _UNROUNDED: values.clone()}
     sparse = Series(values.numpy(), steps).sparse()
     parts = {
         "items": torch.tensor(sparse.items),
@@ -81,6 +86,8 @@ def _packed(name: str, values: Float[Tensor, "time item channel"], steps: ArrayL
 
 
 def _unpacked(stored: dict[str, Tensor], name: str) -> Float[Tensor, "time item channel"]:
+    if name + _UNROUNDED in stored:
+        return stored[name + _UNROUNDED].float()
     items, unmix, basis, counts, skips, levels = (stored[f"{name}.{part}"].numpy() for part in SparseSeries._fields)
     if not 0 <= counts.sum() <= max(basis.shape) * int(items) * len(unmix) <= _MOST_VALUES:
         raise ValueError(f"its {name} are too many")

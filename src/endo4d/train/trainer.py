@@ -65,6 +65,7 @@ class _Planned(NamedTuple):
     learnt: dict[str, Tensor]
     arrays: dict[str, np.ndarray]
     random: np.random.Generator
+    progress: float
 
 
 Update = Callable[[], Float[Tensor, " n"]]
@@ -91,7 +92,7 @@ class Trainer:
         self._replay: Replay[Tensor] = Replay(backend.device, graphed=backend.graphed and not losses, kept=2)
         self._buffer = PairBuffer(backend.device)
         self._unread: list[_Unread] = []
-        self._pairs = config.paired_steps and not backend.runs_ahead and not losses
+        self._pairs = config.paired_steps and not backend.runs_ahead
         self._waiting: tuple[_Planned, Update] | None = None
         self.each: Callable[..., Iterable[Update]] = map
         """Works out the gradients of a pair of steps, in order."""
@@ -193,12 +194,12 @@ class Trainer:
         if is_right:  # it teaches shape; colour is the left eye's
             arrays["rates"][0, spec.COLOR] = 0
             arrays.get("knot_rates", np.empty(0)).fill(0)
-        return _Planned(index, camera, is_right, warming_up, observing, learnt, arrays, random)
+        return _Planned(index, camera, is_right, warming_up, observing, learnt, arrays, random, progress)
 
     def _gradients(self, planned: _Planned, feed: Feed) -> Update:
         """It changes nothing."""
         state, scene, config = self.state, self.state.scene, self.config
-        index, camera, _, warming_up, observing, learnt, _, _ = planned
+        _, camera, _, warming_up, observing, learnt, *_ = planned
         field, zero = scene.field if "mlp" in learnt else None, scene.rows.new_zeros(())
         for tensor in learnt.values():
             tensor.requires_grad_()
@@ -214,7 +215,7 @@ class Trainer:
         loss, d_image = self._image_loss(image, feed["frame"])
         knot_share = None
         if self._supplied:
-            own, d_image, knot_share = self._with_supplied(image, d_image, rows, index, camera)
+            own, d_image, knot_share = self._with_supplied(image, d_image, rows, planned)
             motion_loss = motion_loss + own
         roots = {image: d_image} | ({motion_loss: torch.ones_like(zero)} if motion_loss.requires_grad else {})
         wanted = learnt | ({"shown": shown} if self._supplied else {})
@@ -246,14 +247,14 @@ class Trainer:
         return update
 
     def _with_supplied(
-        self, image: spec.ImagePlanes, d_image: spec.ImagePlanes, rows: spec.Rows, index: int, camera: Camera
+        self, image: spec.ImagePlanes, d_image: spec.ImagePlanes, rows: spec.Rows, planned: _Planned
     ) -> tuple[Float[Tensor, ""], spec.ImagePlanes, Float[Tensor, ""]]:
         """The caller's losses, the whole gradient by the image, and the share of their step that knots may take.
 
         That step is plain descent, which is stable only for a gradient as large as the built-in loss gives.
         """
-        leaf, progress = image.detach().requires_grad_(), self.state.step / self.steps
-        own = supplied_loss(self._supplied, leaf, rows, self.state.scene.rows, self.clip, index, camera, progress)
+        leaf, seen = image.detach().requires_grad_(), (planned.frame_index, planned.camera, planned.progress)
+        own = supplied_loss(self._supplied, leaf, rows, self.state.scene.rows, self.clip, *seen)
         total = d_image
         if own.requires_grad:
             total = d_image + torch.autograd.grad(own, leaf, retain_graph=True, materialize_grads=True)[0]

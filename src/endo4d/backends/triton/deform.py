@@ -37,6 +37,8 @@ class _Deform(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, upstream: Rows) -> tuple[Tensor | None, ...]:
+        if not ctx.needs_input_grad[1]:
+            return upstream, None, None, None, None, None
         binding, (count, taps) = ctx.binding, ctx.binding.corners.shape
         d_changes = upstream.new_zeros(len(binding.nodes), COLUMNS)
         tensors = upstream.contiguous(), binding.corners, binding.weights, d_changes

@@ -196,9 +196,9 @@ def matched_depth(clip: DecodedClip, index: int) -> tuple[Float32[np.ndarray, "r
 
 def stereo_estimate(clip: DecodedClip, context: "Context", done: Done) -> FoundDepth:
     """A `DepthEstimator` for a clip with a right eye."""
-    depth, confidence = np.empty(clip.tissue.shape, np.float32), np.empty(clip.tissue.shape, np.uint8)
     from endo4d.backends.threads import side_by_side  # live tracking starts without waiting for PyTorch
 
+    depth, confidence = np.empty(clip.tissue.shape, np.float32), np.empty(clip.tissue.shape, np.uint8)
     for index, found in enumerate(side_by_side(lambda index: matched_depth(clip, index), range(len(clip)))):
         depth[index], confidence[index] = found
         done(index + 1, len(clip))

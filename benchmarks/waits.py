@@ -1,0 +1,85 @@
+"""Tables of what users wait for, on the benchmark clip: playback beside its bound, the first fit, and `track`."""
+
+import os
+from pathlib import Path
+from statistics import median
+from time import perf_counter
+from unittest.mock import patch
+
+import numpy as np
+from fitted import USUAL, fitted, scratch, timed
+from footage import SUPER
+from real_images import BENCHMARK
+from tables import markdown
+
+import endo4d
+from endo4d.api.run import fitted_of
+from endo4d.backends import splat_layout as at
+from endo4d.backends.cpu.composite import composite_srgb8
+from endo4d.backends.cpu.render import _to_splats
+from endo4d.backends.cpu.simd.compiling import kernel
+from endo4d.backends.cpu.simd.launch import launch
+from endo4d.backends.cpu.simd.vector import LANES, spread, total
+from endo4d.evaluation.scoring import playback_rate
+from endo4d.runs.fitted import FittedRun
+
+_OPERATIONS = 21  # for a pixel and a splat: 5 for the exponent, 11 for alpha, 5 to blend
+_CHAINS, _TURNS, _REPEATS = 8, 20_000_000, 7
+
+
+@kernel
+def _multiply_add(part: int, parts: int, x: float) -> float:
+    a, b, c, d = spread(1.0), spread(2.0), spread(3.0), spread(4.0)
+    e, f, g, h = spread(5.0), spread(6.0), spread(7.0), spread(8.0)
+    for _ in range(_TURNS):
+        a, b, c, d = a * x + x, b * x + x, c * x + x, d * x + x
+        e, f, g, h = e * x + x, f * x + x, g * x + x, h * x + x
+    return total(a + b + c + d + e + f + g + h)
+
+
+def _peak_rate() -> float:
+    """Operations on single floats a second, of all cores."""
+    rates = []
+    for _ in range(_REPEATS):
+        started, cores = perf_counter(), len(launch(_multiply_add, 0.5))
+        rates.append(cores * _CHAINS * _TURNS * LANES / (perf_counter() - started))
+    return max(rates)
+
+
+def _blended(run: FittedRun) -> tuple[float, int]:
+    """In the middle frame: the pairs of a pixel and a splat that reaches it, and the lanes spent on them."""
+    frame, scene = run.frames[len(run.frames) // 2], run.windows[0].scene
+    camera = run.camera(frame)
+    _, splats, bins = _to_splats(scene.rows_at(run.windows[0].model_time(frame)).detach(), scene.harmonics, camera)
+    visited, image = np.empty(len(bins.pairs), np.uint64), np.empty((camera.height, camera.width), np.uint32)
+    launch(composite_srgb8, splats, bins.starts, bins.members, scene.coverage_floor, visited, image)
+    drawn = splats.numpy()[np.unique(bins.members)]
+    areas = np.pi * drawn[:, at.REACH] / (drawn[:, at.KU] * drawn[:, at.KV])
+    return float(areas.sum()), LANES * int(np.bitwise_count(visited).sum())
+
+
+def playback(data: Path) -> str:
+    rows, peak = [], _peak_rate()
+    for preset in "default", "fast":
+        run = fitted_of(endo4d.Run(fitted(data / BENCHMARK, preset)["run"]))
+        rate, counts = median(playback_rate(run) for _ in range(_REPEATS)), _blended(run)
+        bounds = [f"{peak / _OPERATIONS / count:.0f}" for count in counts]
+        rows.append([f"`{preset}`", f"{rate:.0f}", f"{counts[0] / 1e6:.1f}", *bounds])
+    header = ["", "Playback, FPS", "Pixel-splat pairs, millions", "Bound, FPS", "Bound in whole 4x4 blocks"]
+    return markdown(header, rows) + f"\n\nThe cores' peak was {peak / 1e9:.0f} billion multiply-adds a second."
+
+
+def waits(data: Path) -> str:
+    source, points = data / BENCHMARK, scratch() / "points.csv"
+    arguments = "fit", source, "--preset", "fast", *USUAL.split(), "--depth-scale", 1, "--no-report", "--out"
+    with patch.dict(os.environ, NUMBA_CACHE_DIR=str(scratch())):
+        first, later = (timed(*arguments, scratch())["seconds"] for _ in range(2))
+    pixels, run = np.random.default_rng(0).uniform(0, (639, 511), (1000, 2)), fitted(source, "default")["run"]
+    points.write_text("point,frame,x,y\n" + "".join(f"{name},0,{x},{y}\n" for name, (x, y) in enumerate(pixels)))
+    track = median(timed("track", run, "--points", points, "--out", scratch() / "t.csv")["seconds"] for _ in range(3))
+    rows = [
+        ["The first `fast` fit after installing, over a later one", f"{first - later:.0f}", "20"],
+        ["`track`, 1,000 points in `default`'s run", f"{track:.1f}", "1.5"],
+        ["`default` on `super_trial3`, 151 frames", f"{fitted(data / SUPER, 'default')['seconds']:.0f}", "120"],
+    ]
+    return markdown(["", "Seconds", "Aim"], rows)
