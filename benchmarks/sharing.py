@@ -7,7 +7,7 @@ from time import perf_counter
 
 import cv2
 import numpy as np
-from fitted import fitted, scratch
+from fitted import USUAL, fitted, scratch
 from footage import PULLING
 from tables import markdown
 
@@ -80,7 +80,8 @@ def web(data: Path) -> str:
 
     rows = []
     for clip, preset in (PULLING, "default"), (PULLING, "fast"), ("heart", "fast"), ("bowel", "fast"):
-        run, started = endo4d.Run(fitted(data / clip, preset)["run"]), perf_counter()
+        run = endo4d.Run(fitted(data / clip, preset, flags=USUAL if clip == PULLING else "")["run"])
+        started = perf_counter()
         (path,), whole = endo4d.export_as(run, "web", scratch()), fitted_of(run)
         export, camera, random = perf_counter() - started, run.camera(run.frames[0]), np.random.default_rng(0)
         size = np.array([camera.width, camera.height])

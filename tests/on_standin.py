@@ -69,9 +69,9 @@ def test_a_whole_fit_follows_the_cpus_and_opens_anywhere(gpu, source, tmp_path, 
     )
     assert bool(gpu["replays"]) == (backend == "triton")
     assert backend in fitted_of(ours).record.about["fitted with"]
-    np.testing.assert_allclose(
-        fitted_of(ours).record.losses["picture"], fitted_of(theirs).record.losses["picture"], rtol=0.01
-    )
+    losses = np.array([fitted_of(run).record.losses["picture"] for run in (ours, theirs)])
+    np.testing.assert_allclose(*losses[:, : options["steps"] // 2], rtol=0.002)
+    np.testing.assert_allclose(*losses, rtol=0.02)  # rounding decides which of two like Gaussians splits
     on_cpu, elsewhere = Run(ours.folder), Run(theirs.folder, backend=backend)
     for there, here in (ours, on_cpu), (elsewhere, theirs):
         assert np.abs(there.render(1.5).color - here.render(1.5).color.astype(int)).max() <= 1
