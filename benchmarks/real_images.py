@@ -22,7 +22,7 @@ def _shape(scores: Scores) -> list[str]:
         tissue = window.masks.tissue(window.model_time(frame))
         evidence = endo4d.render_map(run, "evidence", frame, run.camera(frame).resized(*tissue.shape[::-1]))
         shares.append(np.mean(evidence[tissue] != 0))
-    return [*([f"{value:.2f}" for value in right.values()] if right else ["", ""]), f"{max(shares):.1%}"]
+    return [*(f"{right[key]:.2f}" if right else "" for key in ("median_px", "p90_px")), f"{max(shares):.1%}"]
 
 
 def benchmark(data: Path) -> str:
