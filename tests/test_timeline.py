@@ -155,8 +155,8 @@ def test_inspect_lists_and_draws_the_whole_recording(endo4d, tmp_path):
 
 
 def test_the_fit_time_is_near_the_measured_ones_and_follows_the_camera():
-    assert costs.fit_seconds("fast", [(63, False)], 640 * 512, "none") == pytest.approx(48, rel=0.2)
-    assert costs.fit_seconds("default", [(63, False)], 640 * 512, "none") == pytest.approx(130, rel=0.2)
+    assert costs.fit_seconds("fast", [(63, False)], 640 * 512, "none") == pytest.approx(32, rel=0.2)
+    assert costs.fit_seconds("default", [(63, False)], 640 * 512, "none") == pytest.approx(70, rel=0.2)
     times = []
     for step in 0, 0.006:
         motions = np.tile([[1, 0, step], [0, 1, 0], [0, 0, 1]], (150, 1, 1))

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from endo4d.data.options import WORKING_PIXELS
 
 HARDWARE = "two CPU cores"
-FRAME_SECONDS = {"fast": 0.6, "default": 1.9}
+FRAME_SECONDS = {"fast": 0.4, "default": 1.0}
 """By preset, for a frame of 640x512 from a still camera."""
 TOOL_SECONDS = {"sam": 0.4, "classical": 0.06, "none": 0.0}
 """For a frame, by what finds its tools."""
