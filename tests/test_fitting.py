@@ -1,5 +1,6 @@
 """What a fit promises: honest hold-out, one result per seed, and nothing lost when it stops."""
 
+import itertools
 import shutil
 import signal
 import subprocess
@@ -146,14 +147,14 @@ def test_a_killed_process_resumes(tiny_source, tmp_path, how):
 
 
 def test_a_loss_that_is_not_finite_keeps_the_last_good_state(tiny_source, tmp_path, monkeypatch):
-    loss, calls = cpu.image_loss, []
+    loss, calls = cpu.image_loss, itertools.count(1)
 
     def failing(*args):
-        calls.append(1)
-        return (np.nan, loss(*args)[1]) if len(calls) > 55 else loss(*args)
+        # Two steps run at once, in either order, so both of a pair fail.
+        return (np.nan, loss(*args)[1]) if next(calls) >= 55 else loss(*args)
 
     monkeypatch.setattr(cpu, "image_loss", failing)
-    with pytest.raises(endo4d.Endo4dError, match=r"step 56 because the image loss on frame \d+ is nan.*step 50"):
+    with pytest.raises(endo4d.Endo4dError, match=r"step 55 because the image loss on frame \d+ is nan.*step 50"):
         fit_tiny(tiny_source, tmp_path / "run", settings={"checkpoint_seconds": 0})
     assert endo4d.Run(tmp_path / "run").render(4).coverage.mean() > 0.5
 

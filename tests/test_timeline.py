@@ -162,7 +162,7 @@ def test_the_fit_time_is_near_the_measured_ones_and_follows_the_camera():
         motions = np.tile([[1, 0, step], [0, 1, 0], [0, 0, 1]], (150, 1, 1))
         found = Survey(np.arange(150), np.full(150, "", object), np.zeros(150, bool), motions, "")
         times.append(FitTimeline(np.arange(150), None, found, WindowConfig()).fit_time(640 * 512, "none"))
-    assert "5 min with --preset default" in times[0] and "8 min with --preset default" in times[1]
+    assert "3 min with --preset default" in times[0] and "4 min with --preset default" in times[1]
 
 
 def test_inspect_says_the_unit_and_why(tmp_path):

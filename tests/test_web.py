@@ -85,12 +85,12 @@ def test_it_plays_and_measures_on_a_phone(opened, tiny_run):
     touch = page.page.context.new_cdp_session(page.page)
     for kind, x in ("Start", 100), ("Move", 130), ("Move", 160):
         touch.send("Input.dispatchTouchEvent", {"type": f"touch{kind}", "touchPoints": [{"x": x, "y": 100}]})
+    page.page.wait_for_timeout(300)  # lifted in motion, the finger flings, and Chromium may drop the tap after a fling
     touch.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
     page.drawn()
     assert psnr(page.image(), home) < 25 and page.text("reading").startswith("A to B")
     page.page.get_by_text("Endoscope's view").tap()
-    page.drawn()
-    assert psnr(page.image(), home) > 50
+    until(lambda: psnr(page.image(), home) > 50)
 
 
 @pytest.mark.slow
