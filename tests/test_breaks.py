@@ -15,8 +15,12 @@ from endo4d.backends.cpu.diffusion import ROUNDS, diffused
 from endo4d.backends.gaussians import COLUMNS, MEAN
 from endo4d.data.layouts.endonerf import write_endonerf
 from endo4d.data.phantom import Phantom
+from endo4d.estimate.flow.dis import DisFlow
 from endo4d.estimate.tracks.cuts import Cuts
 from endo4d.estimate.tracks.depth_edges import Relief, sharpened
+from endo4d.estimate.tracks.passes import tracks_in_2d
+from endo4d.estimate.tracks.surfaces import Surfaces
+from endo4d.estimate.tracks.tears import TearSigns
 from endo4d.model.breaks import Breaks
 from endo4d.model.lattice import unbound
 
@@ -88,6 +92,22 @@ def test_an_incision_opens(motion, tmp_path):
     run = fitted(phantom := Phantom(seed=7, motion=motion), tmp_path)
     assert np.median(opening_shares(run, phantom)) == pytest.approx(1, abs=0.15)
     assert fitted_of(run).windows[0].scene.breaks
+
+
+def test_an_incision_does_not_vouch_for_a_false_tear_elsewhere(monkeypatch):
+    clip, found = Phantom(seed=7, motion="incision", frames=17).clip(), TearSigns.tears
+
+    def with_a_false_one(signs):
+        tears = found(signs)
+        tears.across[10:60, 8] |= tears.exist
+        return tears
+
+    def at_breaks():
+        return tracks_in_2d(clip, Surfaces.of(clip), DisFlow())[-1].at_break
+
+    true = at_breaks()
+    monkeypatch.setattr(TearSigns, "tears", with_a_false_one)
+    assert true.any() and np.array_equal(at_breaks(), true)
 
 
 def test_smooth_tissue_has_no_breaks_and_what_shows_is_labelled_as_seen(truth_run):

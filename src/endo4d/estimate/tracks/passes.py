@@ -17,8 +17,6 @@ from endo4d.estimate.tracks.texture import FrameTexture
 from endo4d.imaging.optical_flow import Flow
 from endo4d.imaging.sampling import resize
 
-_BETTER = 0.9  # a tear is kept if it lowers the mismatch beside it to this share
-
 
 def tracks_in_2d(clip: DecodedClip, surfaces: Surfaces, flow: FlowEstimator) -> list[FrameTracks]:
     """In the frames' pixels."""
@@ -29,15 +27,18 @@ def tracks_in_2d(clip: DecodedClip, surfaces: Surfaces, flow: FlowEstimator) -> 
         births += [index] * (len(tracker.anchors) - len(births))
     ends = np.cumsum([anchor.is_track.sum() for anchor in tracker.anchors])
     for anchor, birth, end in zip(tracker.anchors, births, ends, strict=True):
-        if not (tears := anchor.signs.tears()).exist:
-            continue
-        again = AnchoredTracker(*size, repeats=(anchor, tears))
-        redone = [again.advance(*frame) for frame in _frames(clip, surfaces, flow, steps, birth)]
-        band = again.anchors[0].layering.at_tear
-        if again.anchors[0].signs.mismatch(band) < _BETTER * anchor.signs.mismatch(band):
+        tears = anchor.signs.tears()
+        while tears.exist:
+            again = AnchoredTracker(*size, repeats=(anchor, tears))
+            redone = [again.advance(*frame) for frame in _frames(clip, surfaces, flow, steps, birth)]
+            torn = again.anchors[0]
+            if (in_vain := torn.signs.cut_in_vain(anchor.signs, torn.layering.at_tear)).any():
+                tears = tears.among(~in_vain)
+                continue
             for old, new in zip(found[birth:], redone, strict=True):
                 for part in fields(FrameTracks):
                     getattr(old, part.name)[end - len(new.pixels) : end] = getattr(new, part.name)
+            break
     return found
 
 

@@ -18,6 +18,7 @@ _SIDE, _LEAST_LENGTH = 22.0, 20.0  # pixels
 _MATCHED, _DIP = 0.8, 0.07  # correlations: on both sides, and how much less on the ridge
 _OFTEN = 0.3
 _SQUEEZED = 0.3  # of the strain; tissue that is pressed together more than this is no tear
+_BETTER = 0.9  # a tear is kept if it lowers the mismatch beside it to this share
 
 
 class TearSigns:
@@ -44,6 +45,12 @@ class TearSigns:
     def mismatch(self, where: Bool[np.ndarray, "row col"]) -> float:
         """What the correlation lacked at these nodes, over all frames."""
         return 1 - float(self._likeness[where].sum() / max(self._judged[where].sum(), 1))
+
+    def cut_in_vain(self, uncut: "TearSigns", bands: Bool[np.ndarray, "row col"]) -> Bool[np.ndarray, "row col"]:
+        """The bands around tears that match no better for the cut. Each is judged alone: one tear proves no other."""
+        count, labels = cv2.connectedComponents(bands.view(np.uint8))
+        helps = [self.mismatch(labels == band) < _BETTER * uncut.mismatch(labels == band) for band in range(count)]
+        return bands & ~np.take(helps, labels)
 
     def tears(self) -> Cuts:
         local = self._shifts / np.float32(max(self._weight, 1))
