@@ -25,8 +25,10 @@ from endo4d.estimate.masks.sam import MODEL, Sam
 from endo4d.estimate.masks.stage import with_tools_masked
 from endo4d.estimate.networks import Networks, network_input
 from endo4d.estimate.poses.camera_path import estimate_path
+from endo4d.estimate.poses.stage import with_poses
 from endo4d.estimate.screening.aperture import field_of_view
 from endo4d.estimate.screening.checks import depth_warnings, pose_warnings
+from endo4d.estimate.stages import screened
 
 
 def quietly(done, total):
@@ -198,6 +200,37 @@ def test_a_moving_camera_is_found_although_a_tool_sweeps_the_view():
 def test_real_cameras(real_data, name, still):
     clip = with_depth(read_clip(real_data / name, ReadOptions(frames=(0, 70))), Context(), quietly)
     assert estimate_path(clip, DisFlow(), quietly).is_still == still
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("tools", ["classical", "none"])
+def test_a_heartbeat_is_not_the_cameras_motion(real_data, tools):
+    context = Context(ReadOptions(frames=(0, 155), tools=tools))
+    clip = screened("heart", read_clip(real_data / "heart", context.options), 0).training
+    clip = with_depth(with_tools_masked(clip, context, quietly), context, quietly)
+    assert estimate_path(clip, DisFlow(), quietly).is_still
+    assert pose_warnings(replace(clip, has_poses=True)) == []
+
+
+@pytest.mark.parametrize(
+    ("travel", "moves", "warning"),
+    [(5, False, ""), (10, False, "taken to be still"), (12, True, "--poses still"), (30, True, "")],
+)
+def test_a_close_call_on_the_camera_is_warned_of(travel, moves, warning):
+    clip = replace(Phantom(frames=12, camera_travel=travel).clip(), has_poses=False)
+    clip = replace(clip, world_from_camera=np.tile(np.eye(4), (len(clip), 1, 1)))
+    found = with_poses("phantom", clip, Context(), quietly)
+    assert found.camera_moves == moves
+    assert [warning in each for each in found.warnings] == [True] * bool(warning)
+
+
+@pytest.mark.parametrize("travel", [0, 30])
+def test_a_scope_stated_to_be_still_stays_so(travel):
+    clip = replace(Phantom(frames=12, camera_travel=travel).clip(), has_poses=False)
+    clip = replace(clip, world_from_camera=np.tile(np.eye(4), (len(clip), 1, 1)))
+    found = with_poses("phantom", clip, Context(ReadOptions(poses="still")), quietly)
+    assert not found.camera_moves
+    assert any("as if the camera did" in each for each in found.warnings) == bool(travel)
 
 
 def test_doubtful_depth_and_poses_are_named():

@@ -205,7 +205,7 @@ def _reading(command: argparse.ArgumentParser, *, estimates: bool, live: bool = 
     add("--sam-model", metavar="DIR", help=argparse.SUPPRESS if live else about)
     about = "Depth Anything's folder or hub name, or `shading` (default: V2 Small if it can be had)"
     add("--depth-model", metavar="NAME", help=argparse.SUPPRESS if live else about)
-    about = "what finds the camera's path: flow (the default), or colmap, which is for rigid scenes and needs its extra"
+    about = "the camera's path: flow (the default), still for a fixed scope, or colmap (rigid scenes; needs its extra)"
     add("--poses", type=str.lower, metavar="NAME", help=argparse.SUPPRESS if live else about)
 
 

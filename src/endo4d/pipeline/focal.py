@@ -21,7 +21,7 @@ _PROBED, _MOST_FRAMES = 4, 320
 def recordings_focal(recording: Recording, windows: list[Frames], context: Context, done: Done) -> FoundFocal | None:
     """From the part in which the view changes fastest, with quick masks. One window alone seldom turns enough."""
     options, found = context.options, None
-    if context.supplied.depth is not None or options.poses == "colmap":
+    if context.supplied.depth is not None or options.poses in ("colmap", "still"):
         return None
     with suppress(NothingToFit):
         for frames in windows[0][:_PROBED], _busiest(windows):  # most sources show at once that they need none

@@ -21,6 +21,7 @@ from endo4d.estimate.poses.rigid_motion import (
     FARTHEST,
     LEAST_KEPT,
     LEAST_POINTS,
+    PLAINLY,
     Pose,
     is_the_cameras,
     robust_pose,
@@ -31,6 +32,8 @@ from endo4d.progress import Done, quietly
 _MOST_OBSERVATIONS, _MOST_POINTS = 80_000, 2500  # in the adjustment
 _STEADY_FRAMES, _SMOOTHER = 11, 0.4
 _LISTED_FRAMES = 4
+# Shares of the motion that go unexplained. Real moving cameras leave up to 0.1, and a beating heart as little as 0.17.
+_BEYOND_DOUBT, _LIKELY = 0.12, 0.145
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +43,8 @@ class CameraPath:
     lost: list[int]
     """Indices of frames that could not be matched to the one before, and keep its pose."""
     bundle: Bundle | None = None
+    is_doubtful: bool = False
+    """Whether the camera moves was a close call."""
 
     @property
     def is_still(self) -> bool:
@@ -63,8 +68,9 @@ def estimate_path(clip: DecodedClip, flow: FlowEstimator, done: Done) -> CameraP
     stretches = _stretches(observations, clip.depth_is_prior)
     poses, scales = np.tile(np.eye(4), (len(clip), 1, 1)), np.ones(len(clip))
     lost = [key + 1 for key, steps in stretches.items() if not steps]
-    if not any(map(_camera_moves, stretches.values())):
-        return CameraPath(poses, lost)
+    is_doubtful = _camera_moves(stretches, PLAINLY) and not _camera_moves(stretches, _BEYOND_DOUBT)
+    if not _camera_moves(stretches, _LIKELY):
+        return CameraPath(poses, lost, is_doubtful=is_doubtful)
     for key, steps in stretches.items():
         poses[key:], scales[key:] = poses[key].copy(), scales[key]
         for index, step in enumerate(steps, key + 1):
@@ -73,7 +79,7 @@ def estimate_path(clip: DecodedClip, flow: FlowEstimator, done: Done) -> CameraP
             poses[index], scales[index] = poses[key] @ to_key, scales[key] * step.depth_scale
     bundle = adjust(_enough(observations), poses, scales, clip.depth_is_prior)
     poses = bundle.world_from_camera if clip.depth_is_prior else without_the_tissues_tilt(bundle)
-    return CameraPath(np.linalg.inv(poses[0]) @ poses, lost, bundle)
+    return CameraPath(np.linalg.inv(poses[0]) @ poses, lost, bundle, is_doubtful)
 
 
 def without_jitter(clip: DecodedClip, flow: FlowEstimator, done: Done) -> Poses | None:
@@ -114,8 +120,8 @@ def with_unlisted_poses(clip: DecodedClip, flow: FlowEstimator, done: Done) -> D
 
 
 def view_moves(clip: DecodedClip, flow: FlowEstimator) -> bool:
-    """What `estimate_path` decides before it adjusts anything."""
-    return any(map(_camera_moves, _stretches(follow_points(clip, flow, quietly), clip.depth_is_prior).values()))
+    """Beyond doubt, by the evidence that `estimate_path` weighs."""
+    return _camera_moves(_stretches(follow_points(clip, flow, quietly), clip.depth_is_prior), _BEYOND_DOUBT)
 
 
 def _stretches(observations: Observations, depth_is_prior: bool) -> dict[int, list[_Step]]:
@@ -132,12 +138,14 @@ def _enough(observations: Observations) -> Observations:
     return some.longest(round(some.depth.shape[1] * min(_MOST_OBSERVATIONS / max(some.seen.sum(), 1), 1)))
 
 
-def _camera_moves(steps: list[_Step]) -> bool:
-    if not steps:
-        return False
-    measures = np.array([(step.moved, step.at_rest, step.unexplained) for step in steps])
-    moved, at_rest, unexplained = measures[measures[:, 0] >= 0.7 * measures[:, 0].max()].mean(0)
-    return is_the_cameras(moved, at_rest, unexplained)
+def _camera_moves(stretches: dict[int, list[_Step]], most_unexplained: float) -> bool:
+    """In any stretch, judged where it has gone furthest."""
+    for steps in filter(None, stretches.values()):
+        measures = np.array([(step.moved, step.at_rest, step.unexplained) for step in steps])
+        moved, at_rest, unexplained = measures[measures[:, 0] >= 0.7 * measures[:, 0].max()].mean(0)
+        if is_the_cameras(moved, at_rest, unexplained, most_unexplained):
+            return True
+    return False
 
 
 def _follow(observations: Observations, key: int, depth_is_prior: bool) -> list[_Step]:

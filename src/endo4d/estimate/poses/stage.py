@@ -6,7 +6,7 @@ from pathlib import Path
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.context import Context
 from endo4d.estimate.depth.alignment import through_the_bundle
-from endo4d.estimate.poses.camera_path import estimate_path, with_unlisted_poses, without_jitter
+from endo4d.estimate.poses.camera_path import estimate_path, view_moves, with_unlisted_poses, without_jitter
 from endo4d.estimate.poses.colmap import with_colmaps_poses
 from endo4d.estimate.poses.protocol import PoseEstimator
 from endo4d.estimate.shape.keys import furthest_shift
@@ -26,20 +26,35 @@ def with_flows_poses(clip: DecodedClip, context: Context, done: Done) -> Decoded
         first = clip.frames[path.lost[0]]
         clip = clip.noting(f"the camera is lost at {len(path.lost)} frames, first at {first}, and held still there")
     if not path.bundle:
-        if clip.depth_is_prior and furthest_shift(clip, context.flow) > _FAR:
+        if path.is_doubtful or (clip.depth_is_prior and furthest_shift(clip, context.flow) > _FAR):
             clip = clip.noting(
                 "the whole view moves, but not as a rigid scene would, so the camera is taken to be still; "
                 "if it does move, its motion is in the tissue's displacements and strain"
             )
         return clip.noting(poses="estimated: the camera is still")
+    if path.is_doubtful:
+        clip = clip.noting(
+            "the camera is taken to move, but tissue that beats or heaves as a whole looks much the same; "
+            "if the camera is still, displacements miss that motion: give --poses still"
+        )
     if clip.depth_is_prior and clip.depth is not None:
         clip = replace(clip, depth=through_the_bundle(clip.depth, path.bundle))
     return replace(clip, world_from_camera=path.world_from_camera).noting(poses="estimated from flow and depth")
 
 
+def held_still(clip: DecodedClip, context: Context, done: Done) -> DecodedClip:
+    """The `PoseEstimator` for a scope that the user knows to be fixed: all motion is the tissue's."""
+    if view_moves(clip, context.flow):
+        clip = clip.noting(
+            "the view moves as if the camera did, and --poses still puts that into the tissue's displacements"
+        )
+    return clip.noting(poses="still, as stated")
+
+
 POSE_ESTIMATORS: dict[str, PoseEstimator] = {
     "flow": with_flows_poses,
     "colmap": with_colmaps_poses,
+    "still": held_still,
 }
 """By the value of `--poses`."""
 

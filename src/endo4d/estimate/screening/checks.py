@@ -39,10 +39,11 @@ def pose_warnings(clip: DecodedClip) -> list[str]:
     """For given poses that stand still; the reader checks those that move."""
     if not clip.has_poses or not np.allclose(clip.world_from_camera, clip.world_from_camera[0]):
         return []
+    if not clip.has_measured_depth:
+        clip = replace(clip, depth=np.ones(clip.tissue.shape, np.float32), depth_is_prior=True)
+    # A few frames clear most clips quickly, but between them a heartbeat can pass for the camera's motion.
     few = clip.select(np.isin(range(len(clip)), clip.spread(_SAMPLES)))
-    if not few.has_measured_depth:
-        few = replace(few, depth=np.ones(few.tissue.shape, np.float32), depth_is_prior=True)
-    if not view_moves(few, DisFlow()):
+    if not (view_moves(few, DisFlow()) and view_moves(clip, DisFlow())):
         return []
     return [
         "the poses disagree with the images: they stand still, but the view moves; remove them to have them estimated"

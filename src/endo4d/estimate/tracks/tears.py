@@ -50,7 +50,7 @@ class TearSigns:
         """The bands around tears that match no better for the cut. Each is judged alone: one tear proves no other."""
         count, labels = cv2.connectedComponents(bands.view(np.uint8))
         helps = [self.mismatch(labels == band) < _BETTER * uncut.mismatch(labels == band) for band in range(count)]
-        return bands & ~np.take(helps, labels)
+        return bands & ~np.array(helps)[labels.astype(int)]
 
     def tears(self) -> Cuts:
         local = self._shifts / np.float32(max(self._weight, 1))
