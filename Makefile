@@ -32,6 +32,9 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# Installing writes no bytecode. If Python may not either, every command that a test starts compiles PyTorch again.
+unexport PYTHONDONTWRITEBYTECODE
+
 # Two processes share the cores, and OpenMP's idle threads would spin on them.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
