@@ -89,11 +89,12 @@ def prior_cost(data: Path) -> str:
 def _share_of_a_step(preset: str) -> float:
     clip, config = Phantom(640, 512, frames=9).clip(), make_config(preset, {"density.start": 1})
     trainer = Trainer(clip, config, start_state(clip, config, silently))
-    shells, seconds = (trainer.state.shell, None), np.empty((50, 2))
-    for step, which in np.ndindex(seconds.shape):
+    shells, seconds = (trainer.state.shell, None), np.empty((12, 2))
+    for turn, which in np.ndindex(seconds.shape):
         trainer.state.shell, started = shells[which], perf_counter()
-        trainer.step()
-        seconds[step, which] = perf_counter() - started
+        for _ in range(2 * config.field.train_every):  # a whole round of paired steps, since only some train the field
+            trainer.step()
+        seconds[turn, which] = perf_counter() - started
     return float(np.divide(*np.median(seconds, 0)) - 1)
 
 
