@@ -7,8 +7,10 @@ from functools import cached_property
 import numpy as np
 from jaxtyping import Bool, Float, Float32, Int, UInt8
 
+from endo4d.data.lens import StoredEye, to_pinhole
 from endo4d.data.provenance import LengthUnit, Provenance, Unit
 from endo4d.geometry.camera import Camera
+from endo4d.imaging.sampling import rescaled
 
 _PER_FRAME = (
     "color",
@@ -77,6 +79,8 @@ class DecodedClip:
     tracks: Float32[np.ndarray, "frame track 2"] | None = None
     """The user's own, in pixels; NaN where a point is not seen."""
 
+    stored_eye: StoredEye | None = None
+    """How the source's frames were undistorted and rectified, if they were."""
     deformation: Float32[np.ndarray, "frame r c"] | None = None
     """With parallax, and coarse: how far tissue moves beyond a rigid scene's flow, in shares of the longer side."""
 
@@ -104,6 +108,12 @@ class DecodedClip:
     @property
     def camera_moves(self) -> bool:
         return not np.allclose(self.world_from_camera, self.world_from_camera[0], rtol=0, atol=1e-9)
+
+    def from_stored(self, pixels: Float[np.ndarray, "*n 2"]) -> Float32[np.ndarray, "*n 2"]:
+        """Return the clip's pixels for (x, y) of the source's frames as they are stored."""
+        lens = self.source_lens or self.lens
+        pinhole = to_pinhole(self.stored_eye, lens, pixels)
+        return rescaled(pinhole, (lens.width, lens.height), (self.lens.width, self.lens.height))
 
     def camera(self, index: int) -> Camera:
         return self.lens.moved_to(self.world_from_camera[index])

@@ -16,6 +16,7 @@ from endo4d.data.numbering import paired_files, visible_files
 from endo4d.data.optics import Calibration, Pinhole, assumed_view, calibrated_view
 from endo4d.data.options import FrameRange, MaskWhite, ReadOptions
 from endo4d.data.provenance import Parallax, PoseAxes
+from endo4d.data.rig.readings import crop_rig
 from endo4d.errors import Endo4dError
 
 
@@ -51,6 +52,8 @@ class StoredPoses:
     """None if they share the depth's unit."""
     are_estimated: bool = False
     """By `prepare`, so they know no more than the images do."""
+    leave_motion_open: bool = False
+    """See `Provenance.shared_motion_is_open`."""
 
 
 @dataclass(eq=False)
@@ -74,6 +77,8 @@ class Footage:
     keep: tuple[FrameRange, ...] = ()
     skip: tuple[FrameRange, ...] = ()
     """Those that a clip was prepared with."""
+    is_issued: bool = False
+    """It has a data set's or a program's layout, which fixes the order of the eyes and how they are rectified."""
     prepared: bool = False
     """Its parts were estimated, and perhaps corrected, before; they are taken as they are."""
     about: dict[str, str] = field(default_factory=dict)
@@ -114,6 +119,9 @@ def view_of(
         calibration = read_calibration(Path(options.calibration or ""), stereo=images.stereo)
     if options.stereo == "interleaved":
         calibration = on_whole_rows(calibration, images.size, warnings)
+    if options.rig == "cropped" and calibration.right and images.stereo:  # it may have another shape than the frames
+        view = calibrated_view(crop_rig(calibration, images.size), images.size, True, options.focal, warnings)
+        return replace(view, rig=calibration)
     if calibration.right and not images.stereo and options.stereo is None and options.calibration:
         warnings.append(
             f"{calibration.subject}: it is for stereo, but one eye was found; if there are two, set --stereo"

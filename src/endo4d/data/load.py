@@ -88,8 +88,12 @@ def load(
         is_prepared=footage.prepared,
         is_part=is_part,
         provenance=Provenance(
-            focal_is_assumed=view.focal_is_assumed, parallax=footage.parallax, focal_error=footage.focal_error
+            focal_is_assumed=view.focal_is_assumed,
+            parallax=footage.parallax,
+            focal_error=footage.focal_error,
+            shared_motion_is_open=bool(footage.poses and footage.poses.leave_motion_open),
         ),
+        stored_eye=view.stored_eye,
         deformation=np.stack(list(footage.deformation.read(every))) if footage.deformation else None,
         tracks=None if footage.tracks is None else rescaled(footage.tracks, images.size, size),
         about={"format": footage.layout, "pictures": images.about, "camera": view.about}
@@ -160,11 +164,11 @@ def baseline_of(footage: Footage, mm_per_unit: float | None) -> float | None:
     """In mm. One that no endoscope has is refused, unless the source has depth."""
     if (baseline := footage.view.baseline_mm(mm_per_unit)) is None:
         return None
-    if LEAST_BASELINE_MM <= baseline <= MOST_BASELINE_MM:
+    if LEAST_BASELINE_MM <= abs(baseline) <= MOST_BASELINE_MM:
         return baseline
     if footage.depth:
         return None
-    cause = f"its stereo baseline ({footage.view.about}) would be {baseline:.3g} mm, which no endoscope has"
+    cause = f"its stereo baseline ({footage.view.about}) would be {abs(baseline):.3g} mm, which no endoscope has"
     raise Endo4dError(footage.images.subject, cause, "give T's unit with --depth-scale, such as 1000 for metres")
 
 
@@ -204,8 +208,7 @@ def _with_poses(
         return clip
     stored = poses.world_from_camera.copy()
     stored[:, :3, 3] *= poses.mm_per_unit or scale or 1
-    unturn = np.eye(4)
-    unturn[:3, :3] = footage.view.turn.T
+    unturn = np.eye(4) if footage.prepared else footage.view.left_from_pinhole(clip.baseline)
     stated, lag, note = options.pose_axes or poses.axes, options.pose_lag or 0.0, None
     axes = stated or "opencv"
     if not np.allclose(stored[training], stored[training[0]], rtol=0, atol=1e-9):

@@ -2,13 +2,14 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Literal
 
 import cv2
 import numpy as np
 from jaxtyping import Bool, Float, Float32, UInt8
 
+from endo4d.data.lens import Lens, PixelMap, Size, StoredEye
 from endo4d.data.pixels import remap_depth, same_aspect
 from endo4d.errors import Endo4dError
 from endo4d.geometry.camera import Camera
@@ -17,67 +18,6 @@ USUAL_FIELD_OF_VIEW = 70.0
 """Degrees across the longer side."""
 LEAST_BASELINE_MM, MOST_BASELINE_MM = 0.2, 200
 _WIDEST_FIELD_OF_VIEW = 170.0
-_NORMALISED_FOCAL_BELOW = 10
-Size = tuple[int, int]
-PixelMap = Float32[np.ndarray, "row col 2"]
-"""For each pinhole pixel, its (x, y) in the recorded image."""
-
-
-@dataclass(frozen=True, eq=False)
-class Lens:
-    """As calibrated. (0, 0) is the centre of the top-left pixel."""
-
-    fx: float
-    fy: float
-    cx: float
-    cy: float
-    distortion: tuple[float, ...] = ()
-    """In OpenCV's order. For the omnidirectional model: a0, a2, a3, a4, c, d, e, with fx = fy = a0."""
-    model: Literal["opencv", "fisheye", "omnidirectional"] = "opencv"
-    skew: float = 0.0
-    """In pixels. It is only reported, never applied."""
-
-    @classmethod
-    def of_matrix(cls, matrix: Float[np.ndarray, "3 _"], distortion: "np.ndarray | list[float]" = []) -> "Lens":  # noqa: B006
-        (fx, skew, cx), (_, fy, cy) = np.asarray(matrix, np.float64)[:2, :3].tolist()
-        return cls(fx, fy, cx, cy, tuple(np.ravel(distortion).tolist()), skew=skew)
-
-    @property
-    def matrix(self) -> Float[np.ndarray, "3 3"]:
-        return np.array([[self.fx, 0, self.cx], [0, self.fy, self.cy], [0, 0, 1]], np.float64)
-
-    @property
-    def coefficients(self) -> Float[np.ndarray, " term"]:
-        count = 4 if self.model == "fisheye" else 14
-        return np.array([*self.distortion, *[0.0] * count][:count])
-
-    @property
-    def is_pinhole(self) -> bool:
-        return self.model == "opencv" and not any(self.distortion)
-
-    @property
-    def is_normalised(self) -> bool:
-        """In shares of the image's width and height, not in pixels."""
-        return 0 < self.cx < 1 and 0 < self.cy < 1 and max(self.fx, self.fy) < _NORMALISED_FOCAL_BELOW
-
-    def camera(self, size: Size) -> Camera:
-        return Camera(*size, self.fx, self.fy, self.cx, self.cy)
-
-    def map_from(self, camera: Camera, turn: Float[np.ndarray, "3 3"]) -> PixelMap:
-        if self.model == "omnidirectional":
-            return self._omnidirectional_map(camera)
-        target, size = Lens(camera.fx, camera.fy, camera.cx, camera.cy).matrix, (camera.width, camera.height)
-        make = cv2.fisheye.initUndistortRectifyMap if self.model == "fisheye" else cv2.initUndistortRectifyMap
-        return np.dstack(make(self.matrix, self.coefficients, turn, target, size, cv2.CV_32FC1))
-
-    def _omnidirectional_map(self, camera: Camera) -> PixelMap:
-        a0, a2, a3, a4, c, d, e = self.distortion
-        radii = np.linspace(0, 2 * a0, 8192)
-        angles = np.maximum.accumulate(np.arctan2(radii, a0 + a2 * radii**2 + a3 * radii**3 + a4 * radii**4))
-        rays = (camera.pixel_grid() - (camera.cx, camera.cy)) / (camera.fx, camera.fy)
-        tangent = np.maximum(np.linalg.norm(rays, axis=2, keepdims=True), 1e-12)
-        sensor = rays / tangent * np.interp(np.arctan(tangent), angles, radii) @ np.array([[c, e], [d, 1]]).T
-        return (sensor * (self.fx / a0, self.fy / a0) + (self.cx, self.cy)).astype(np.float32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,8 +48,6 @@ class Calibration:
             if not (np.isfinite([*lens.matrix.flat, *lens.distortion]).all() and min(lens.fx, lens.fy) > 0):
                 raise Endo4dError(self.subject, "has a focal length or other value that no lens has", "correct it")
             check_focal(self.subject, max(lens.fx, lens.fy), self.size or size)
-            if (slant := abs(lens.skew) / lens.fy * size[1] / 2) > 0.1:
-                warnings.append(f"{self.subject}: its skew is ignored, which moves pixels by up to {slant:.1f} px")
         if self.size == size:
             return self
         if self.size is None:
@@ -121,14 +59,11 @@ class Calibration:
         squeezed = (self.size[0], self.size[1]) in ((2 * size[0], size[1]), (size[0], 2 * size[1]))
         if min(self.size) < 1 or not (same_aspect(self.size, size) or (squeezed and self.right)):
             cause = "is for {}x{} images, but these are {}x{}, which is another shape".format(*self.size, *size)
-            raise Endo4dError(self.subject, cause, "give the calibration of these images, or set --stereo")
+            cut = "; if they were cut from its middle, give --rig cropped" if self.right else ""
+            raise Endo4dError(self.subject, cause, f"give the calibration of these images, or set --stereo{cut}")
         warnings.append("{}: made for {}x{} images, and scaled to {}x{}".format(self.subject, *self.size, *size))
-
-        def scaled(lens: Lens) -> Lens:
-            camera = lens.camera(self.size or size).resized(*size)
-            return replace(lens, fx=camera.fx, fy=camera.fy, cx=camera.cx, cy=camera.cy)
-
-        return replace(self, left=scaled(self.left), right=self.right and scaled(self.right), size=size)
+        right = self.right and self.right.resized(self.size, size)
+        return replace(self, left=self.left.resized(self.size, size), right=right, size=size)
 
     def _in_pixels(self, size: Size, warnings: list[str]) -> "Calibration":
         def scaled(lens: Lens) -> Lens:
@@ -151,16 +86,35 @@ class Pinhole:
 
     camera: Camera
     about: str
-    maps: tuple[PixelMap, ...] = ()
-    """Per eye; none if the images are the camera's already."""
+    eyes: tuple[StoredEye, ...] = ()
+    """The lens of each stored eye; none if the images are the camera's already."""
     turn: Float[np.ndarray, "3 3"] = field(default_factory=lambda: np.eye(3))
     """From the recording left camera's axes to the pinhole's."""
     baseline: float | None = None
-    """In mm if there is a `stated_unit`, and otherwise in the calibration's own."""
+    """In mm if there is a `stated_unit`, and otherwise in the calibration's own. It is negative for swapped eyes."""
     focal_is_assumed: bool = False
     stated_unit: float | None = None
     is_relative: bool = False
     """Both as in `Calibration`."""
+    rig: Calibration | None = None
+    """The stereo calibration as it was read, for the footage to check."""
+
+    @cached_property
+    def maps(self) -> tuple[PixelMap, ...]:
+        """For each of `eyes`."""
+        return tuple(eye.lens.map_from(self.camera, np.array(eye.turn)) for eye in self.eyes)
+
+    @property
+    def stored_eye(self) -> StoredEye | None:
+        """The eye in whose pixels users give and get points, unless those are the camera's."""
+        return self.eyes[0] if self.eyes else None
+
+    def left_from_pinhole(self, baseline: float | None) -> Float[np.ndarray, "4 4"]:
+        """Return the pinhole's pose in the calibration's left camera, which given poses are of."""
+        pose, is_swapped = np.eye(4), (self.baseline or 0) < 0
+        pose[:3, :3] = np.transpose(self.eyes[1].turn if is_swapped and self.eyes else self.turn)
+        pose[:3, 3] = pose[:3, 0] * -min(baseline or 0, 0)
+        return pose
 
     def baseline_mm(self, mm_per_unit: float | None) -> float | None:
         """`mm_per_unit` is the user's. It never multiplies a stated unit, and replaces only one that cannot be."""
@@ -168,8 +122,9 @@ class Pinhole:
             return None
         if not (self.stated_unit and mm_per_unit):
             return self.baseline * (mm_per_unit or 1)
-        if LEAST_BASELINE_MM <= self.baseline <= MOST_BASELINE_MM and not math.isclose(mm_per_unit, self.stated_unit):
-            cause = f"{mm_per_unit:g} contradicts the calibration's own unit, with a baseline of {self.baseline:.4g} mm"
+        length = abs(self.baseline)
+        if LEAST_BASELINE_MM <= length <= MOST_BASELINE_MM and not math.isclose(mm_per_unit, self.stated_unit):
+            cause = f"{mm_per_unit:g} contradicts the calibration's own unit, with a baseline of {length:.4g} mm"
             raise Endo4dError("--depth-scale", cause, "drop the flag")
         return self.baseline * (mm_per_unit / self.stated_unit)
 
@@ -177,7 +132,8 @@ class Pinhole:
         if not self.maps:
             return image
         x, y = np.moveaxis(self.maps[min(eye, len(self.maps) - 1)], 2, 0)
-        return cv2.remap(image, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+        # Masks say where the first eye ends. The second has none, and is black there, which nothing matches.
+        return cv2.remap(image, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_CONSTANT if eye else cv2.BORDER_REPLICATE)
 
     def tissue(self, tissue: Bool[np.ndarray, "row col"]) -> Bool[np.ndarray, "row col"]:
         """False also where the recorded image does not reach."""
@@ -226,46 +182,51 @@ def assumed_view(subject: Path, size: Size, focal: float | None, pixel_aspect: f
 def calibrated_view(
     calibration: Calibration, size: Size, stereo: bool, focal: float | None, warnings: list[str]
 ) -> Pinhole:
-    """Undistorted and, for stereo, rectified."""
+    """Return the undistorted and, for stereo, rectified view, framed as OpenCV and the public data sets frame it."""
     rig = calibration.for_size(size, warnings)
     warnings += [f"{rig.subject}: {note}" for note in rig.notes]
     about = f"from {rig.subject.name}" + (f" ({rig.format})" if rig.format else "")
     if stereo and rig.right:
         if focal:
             raise Endo4dError("--focal", f"contradicts the stereo calibration {rig.subject}", "drop the flag")
-        view = _rectified(rig, rig.right, size, about)
-        return replace(view, stated_unit=rig.stated_unit, is_relative=rig.is_relative)
+        _check_pair(rig, rig.right)
+        return replace(rectified_view(rig, size, about), rig=calibration)
     camera = rig.left.camera(size)
     if focal:
         check_focal("--focal", focal, size)
         camera, about = replace(camera, fx=focal, fy=focal * camera.fy / camera.fx), about + " and --focal"
     if rig.left.is_pinhole:
         return Pinhole(camera, about)
-    return Pinhole(camera, about + ", undistorted", (rig.left.map_from(camera, np.eye(3)),))
+    return Pinhole(camera, about + ", undistorted", (StoredEye(rig.left),))
 
 
-def _rectified(rig: Calibration, right: Lens, size: Size, about: str) -> Pinhole:
-    left, shift = rig.left, rig.translation.astype(np.float64).reshape(3, 1)
-    baseline = float(np.linalg.norm(shift))
-    if not (np.abs(rig.rotation - np.eye(3)).max() < 0.5 and -shift[0, 0] > 0.7 * baseline > 0):
-        cause = (
-            f"R and T = {np.round(shift.ravel(), 4).tolist()} do not put the second camera to the right of the first"
-        )
+def _check_pair(rig: Calibration, right: Lens) -> None:
+    shift = np.ravel(rig.translation)
+    if not (np.abs(rig.rotation - np.eye(3)).max() < 0.5 and -shift[0] > 0.7 * np.linalg.norm(shift) > 0):
+        cause = f"R and T = {np.round(shift, 4).tolist()} do not put the second camera to the right of the first"
         raise Endo4dError(rig.subject, cause, "give R and T that take left-camera points into the right camera")
-    if "omnidirectional" in (left.model, right.model):
+    if "omnidirectional" in (rig.left.model, right.model):
         raise Endo4dError(rig.subject, "is an omnidirectional stereo pair", "rectify it first")
+
+
+def rectified_view(rig: Calibration, size: Size, about: str = "") -> Pinhole:
+    """Return the view of a stereo `rig` that is in the pixels of `size`. Its second eye may lie on either side."""
+    assert rig.right
+    left, right, shift = rig.left, rig.right, rig.translation.astype(np.float64).reshape(3, 1)
+    baseline = math.copysign(np.linalg.norm(shift), -shift[0, 0])
+    view = Pinhole(left.camera(size), "", baseline=baseline, stated_unit=rig.stated_unit, is_relative=rig.is_relative)
     parallel = np.allclose(rig.rotation, np.eye(3), rtol=0, atol=1e-7) and np.allclose(shift[1:], 0, atol=1e-7)
     if parallel and left.is_pinhole and right.is_pinhole and np.allclose(left.matrix, right.matrix):
-        return Pinhole(left.camera(size), about + ", already rectified", baseline=baseline)
+        return replace(view, about=about + ", already rectified")
     if parallel and left.is_pinhole and right.is_pinhole and rig.keeps_left:
-        camera = left.camera(size)
-        maps = camera.pixel_grid().astype(np.float32), right.map_from(camera, np.eye(3))
-        return Pinhole(camera, about + ", with the right eye moved to the left's centre", maps, baseline=baseline)
+        about += ", with the right eye moved to the left's centre"
+        return replace(view, about=about, eyes=(StoredEye(left), StoredEye(right)))
     # OpenCV frames the view by its usual model, so a fisheye is framed as the pinhole at its middle.
     terms = [lens.coefficients if lens.model == "opencv" else np.zeros(4) for lens in (left, right)]
-    # Alpha 0 with equal principal points is the field's convention; SurgT's labels hold only in it.
+    # Alpha 0 with equal principal points is the field's convention, in which data sets issue masks and labels.
     lenses = left.matrix, terms[0], right.matrix, terms[1]
     turn, right_turn, projection, *_ = cv2.stereoRectify(*lenses, size, rig.rotation, shift, alpha=0)
-    camera = Lens.of_matrix(projection).camera(size)
-    maps = left.map_from(camera, turn), right.map_from(camera, right_turn)
-    return Pinhole(camera, about + ", rectified", maps, turn, baseline)
+    eyes = StoredEye.of(left, turn), StoredEye.of(right, right_turn)
+    return replace(
+        view, camera=Lens.of_matrix(projection).camera(size), about=about + ", rectified", eyes=eyes, turn=turn
+    )

@@ -19,6 +19,8 @@ from endo4d.errors import Endo4dError, check_choice
 
 MaskWhite = Literal["tool", "tissue"]
 Stacking = Literal["none", "side-by-side", "top-bottom", "interleaved"]
+RigReading = Literal["as-given", "swapped", "rectified", "resized", "cropped"]
+"""How the frames relate to a stereo calibration."""
 FrameRange = tuple[int | None, int | None]
 """A:B by position in the source, from 0, B excluded."""
 
@@ -69,6 +71,12 @@ class ReadOptions:
     """A folder with SAM's weights; by default, the hub's."""
     topics: str | None = None
     """Of a ROS bag: the left eye's image topic and, after a comma, the right's; by default, by their names."""
+    rig: RigReading | None = None
+    """How the frames relate to the stereo calibration; by default, as they show."""
+    rig_check: Literal["passed", "failed"] | None = None
+    """What the frames showed of the stereo calibration. It is no flag: a run keeps it, to check them once."""
+    framing: tuple[float, float, float, float] | None = None
+    """The fx, fy, cx and cy that frames are undistorted to. It is no flag: a run keeps it, to read them alike."""
 
     def __post_init__(self) -> None:
         for flag, spans in ("--frames", [self.frames or (None, None)]), ("--keep", self.keep), ("--skip", self.skip):
@@ -97,6 +105,7 @@ class ReadOptions:
             if for_sam and self.tools not in (None, "sam"):
                 raise Endo4dError(flag, f"contradicts --tools {self.tools}", "drop one of them")
         check_choice("--stereo", self.stereo, get_args(Stacking))
+        check_choice("--rig", self.rig, get_args(RigReading))
         check_choice("--mask-white", self.mask_white, get_args(MaskWhite))
         check_choice("--pose-axes", self.pose_axes, get_args(PoseAxes))
 
@@ -113,6 +122,10 @@ class ReadOptions:
             depth_model=full(self.depth_model),
             sam_model=full(self.sam_model),
         )
+
+    def settled_as(self, other: "ReadOptions") -> "ReadOptions":
+        """Return these options with what the source's frames have settled in `other`."""
+        return replace(self, rig=other.rig, rig_check=other.rig_check, framing=other.framing)
 
     def positions(self, count: int) -> Int[np.ndarray, " frame"]:
         """The frames to read from a source of `count`. As in a slice, B may lie past the end."""
@@ -148,6 +161,7 @@ def in_ranges(frames: Int[np.ndarray, " frame"], spans: Iterable[FrameRange]) ->
     return inside
 
 
+_NO_FLAGS = "skips_other_sizes", "rig_check", "framing"
 _KINDS: dict[type, str] = {int: "a whole number", float: "a number", str: "text"}
 _NUMBERS: dict[str, type] = {"holdout": int, "size": int}
 _NUMBERS |= dict.fromkeys(["depth_scale", "focal", "fps", "right_lead", "pose_lag"], float)
@@ -155,7 +169,7 @@ _NUMBERS |= dict.fromkeys(["depth_scale", "focal", "fps", "right_lead", "pose_la
 
 def checked_reading(function: str, given: Mapping[str, Any]) -> dict[str, Any]:
     """A caller's keywords as fields of `ReadOptions`, without those that are None."""
-    known, reading = [part.name for part in fields(ReadOptions) if part.name != "skips_other_sizes"], dict[str, Any]()
+    known, reading = [part.name for part in fields(ReadOptions) if part.name not in _NO_FLAGS], dict[str, Any]()
     for name, value in given.items():
         if name not in known:
             near = "".join(f"; did you mean {match!r}?" for match in get_close_matches(name, known, n=1))

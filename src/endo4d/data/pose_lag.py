@@ -73,8 +73,8 @@ def _with_stereo_depth(clip: DecodedClip, pair: FlowPair) -> FlowPair:
     if pair.depth is not None or clip.right is None or not clip.baseline:
         return pair
     flow = optical_flow(small_grey(clip.color[pair.frames[0]]), small_grey(clip.right[pair.frames[0]]), "rough")
-    disparity = -sample(np.ascontiguousarray(flow[..., 0]), pair.first)
-    return replace(pair, depth=pair.lens.fx * clip.baseline / np.maximum(disparity, 0.1))
+    disparity = -np.sign(clip.baseline) * sample(np.ascontiguousarray(flow[..., 0]), pair.first)
+    return replace(pair, depth=pair.lens.fx * abs(clip.baseline) / np.maximum(disparity, 0.1))
 
 
 def _thinned(pair: FlowPair) -> FlowPair:

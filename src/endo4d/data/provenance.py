@@ -52,9 +52,11 @@ class Provenance:
     parallax: Parallax | None = None
     """Without it, depth that is a prior is only a guess."""
     focal_error: float | None = None
-    """If parallax has replaced an assumed focal length: its standard deviation, as a share."""
+    """If parallax or the rig has narrowed an assumed focal length down: its standard deviation, as a share."""
     pose_lag: float = 0.0
     """The source lists a frame's pose this many frames late. A clip has them as listed until it is screened."""
+    shared_motion_is_open: bool = False
+    """The path was estimated, and motion that all the tissue shares may as well be the camera's as the tissue's."""
 
     def length_unit(self, depth_unit: Unit) -> LengthUnit:
         return "approximate mm" if depth_unit == "mm" and self.focal_is_assumed else depth_unit

@@ -11,10 +11,13 @@ from endo4d.data.clip import DecodedClip
 from endo4d.data.footage import Footage
 from endo4d.data.images import Indices
 from endo4d.data.layouts.prepared import as_one_window
+from endo4d.data.lens import StoredEye
 from endo4d.data.load import Look, full_colors, load, tissue_maps
 from endo4d.data.options import FrameRange, ReadOptions
+from endo4d.data.settling import settle_camera
 from endo4d.data.source import Named, Source, find_footage, named_failures, phantom_of, read_phantom, rounded_cameras
 from endo4d.imaging.legends import RgbImage
+from endo4d.progress import Done, quietly
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,10 +30,12 @@ class Contents:
 class Recording:
     """Any layout of docs/formats.md, a program's arrays, or the built-in phantom."""
 
-    def __init__(self, source: Named, options: ReadOptions) -> None:
+    def __init__(self, source: Named, options: ReadOptions, checking: Done = quietly) -> None:
+        """`checking` hears how far the check of a stereo rig has come. `options` gains what that settles."""
         self.name, self.options, self.warnings = str(source), options, list[str]()
         self.source = source
         self._footage: Footage | None = None
+        self.stored_eye: StoredEye | None = None
         self._decoded: Source | None = None
         self._contents: dict[str, Contents] = {}
         if phantom := phantom_of(source):
@@ -40,7 +45,9 @@ class Recording:
             self.working_size = clip.lens.width, clip.lens.height
             return
         with named_failures(source):
-            self._footage = footage = find_footage(source, options, self.warnings)
+            footage = find_footage(source, options, self.warnings)
+            footage, self.options = settle_camera(footage, options, self.warnings, checking)
+        self._footage, self.stored_eye = footage, footage.view.stored_eye
         self.frames, self.seconds = footage.images.positions, footage.seconds(options.fps)
         self.lens = footage.view.camera
         self.poses = footage.poses.world_from_camera if footage.poses else np.eye(4)[None]

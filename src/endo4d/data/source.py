@@ -14,7 +14,7 @@ from endo4d.data import arrays
 from endo4d.data.clip import DecodedClip
 from endo4d.data.footage import Footage, depth_layer, mask_layer
 from endo4d.data.images import Indices
-from endo4d.data.layouts import reader_for
+from endo4d.data.layouts import plain, reader_for
 from endo4d.data.load import depth_maps, full_colors, tissue_maps
 from endo4d.data.numbering import paired_files
 from endo4d.data.optics import Pinhole
@@ -58,19 +58,17 @@ class Source:
         size = lens.width, lens.height
         if folder is not None:
             return tissue_maps(
-                mask_layer(self._files(folder, warnings), size, white or "tool"), Pinhole(lens, ""), indices, size
+                mask_layer(self._files(folder, warnings), size, white or "tool"), self._view, indices, size
             )
         if self.footage and self.clip.source_lens:
             return tissue_maps(self.footage.masks, self.footage.view, indices, size)
         return (self.clip.tissue[index] for index in indices)
 
     def depths(self, folder: str | Path, warnings: list[str] | None = None) -> Float32[np.ndarray, "frame row col"]:
-        """Other depth, of the pinhole view, at the working size; 0 = unknown."""
+        """Other depth of the stored frames, on the pinhole's grid at the working size; 0 = unknown."""
         lens = self.clip.source_lens or self.clip.lens
         layer = depth_layer(self._files(folder, warnings), (lens.width, lens.height))
-        if not (
-            layer and ((depth := depth_maps(layer, Pinhole(lens, ""), self.clip.tissue)).any() or self.clip.is_part)
-        ):
+        if not (layer and ((depth := depth_maps(layer, self._view, self.clip.tissue)).any() or self.clip.is_part)):
             raise Endo4dError(folder, "has no known depth in any frame", "store positive depths, with 0 for unknown")
         return depth
 
@@ -79,8 +77,7 @@ class Source:
         clip, footage, every = self.clip, self.footage, range(len(self.clip))
         size = clip.lens.width, clip.lens.height
         if masks:
-            view = footage.view if footage else Pinhole(clip.lens, "")
-            clip = replace(clip, tissue=np.stack(list(tissue_maps(None, view, every, size))), has_masks=False)
+            clip = replace(clip, tissue=np.stack(list(tissue_maps(None, self._view, every, size))), has_masks=False)
         if depth:
             clip = replace(clip, depth=None, confidence=None, depth_is_prior=False, deformation=None)
             clip = replace(clip, provenance=replace(clip.provenance, parallax=None))
@@ -88,6 +85,10 @@ class Source:
             right = [resize(footage.view.color(eyes[1], 1), *size) for eyes in footage.images.read(every)]
             clip = replace(clip, right=np.stack(right))
         return clip
+
+    @property
+    def _view(self) -> Pinhole:
+        return self.footage.view if self.footage else Pinhole(self.clip.lens, "")
 
     def _files(self, folder: str | Path, warnings: list[str] | None) -> list[Path]:
         numbers = self.footage.images.numbers if self.footage else range(self.clip.frames[-1] + 1)
@@ -100,7 +101,7 @@ def find_footage(source: Named, options: ReadOptions, warnings: list[str]) -> Fo
         return arrays.read(source, options, warnings)
     if (read := reader_for(root := Path(source))) is None:
         raise _unknown(root)
-    return read(root, options, warnings)
+    return replace(read(root, options, warnings), is_issued=read is not plain.read)
 
 
 def phantom_of(source: Named) -> "Phantom | None":

@@ -28,7 +28,7 @@ class Frame:
     right: UInt8[np.ndarray, "row col 3"] | None = None
     """The right eye of stereo, for a depth function."""
     baseline: float | None = None
-    """Of calibrated stereo, in mm."""
+    """Of calibrated stereo, in mm. It is negative if the eyes were swapped, so that `right` lies to the left."""
 
 
 FlowFunction = Callable[[Frame, Frame], ArrayLike]

@@ -42,7 +42,7 @@ class Inspection:
 
 def inspect_recording(source: Named, options: ReadOptions, progress: Progress = silently) -> Inspection:
     """Of a recording with several windows, only the longest is decoded whole."""
-    recording, config = Recording(source, options), WindowConfig()
+    recording, config = Recording(source, options, stage(progress, "Checking the calibration")), WindowConfig()
     is_long = len(recording.frames) > config.frames
     done = stage(progress if is_long else silently, "Looking through the recording")
     found = survey(recording, done, screen=True, by_masks=is_long, is_short=not is_long)
@@ -130,7 +130,7 @@ def _facts(whole: DecodedClip, clip: DecodedClip) -> dict[str, str]:
         "Frames": frames,
         "Size": size,
         "Camera": f"{intrinsics}; {about.get('camera', 'exact')}",
-        "Stereo": clip.baseline and f"baseline {clip.baseline:.4g} mm",
+        "Stereo": clip.baseline and f"baseline {abs(clip.baseline):.4g} mm",
         "Poses": f"{motion}; {about.get('poses', 'exact')}" if clip.has_poses else "none, so `fit` estimates them",
         "Field of view": about.get("view", "the whole image"),
         "Masks": masks,
@@ -161,7 +161,7 @@ def _lengths(clip: DecodedClip, is_measured: bool, options: ReadOptions) -> str:
     """The unit that the fit will have, and why."""
     if is_measured and clip.unit == "mm":
         if clip.depth is None:
-            why = f"the calibration puts the eyes {clip.baseline:.4g} mm apart"
+            why = f"the calibration puts the eyes {abs(clip.baseline or 0):.4g} mm apart"
         else:
             why = f"{'--depth-scale' if options.depth_scale else 'the source'} gives the depth's unit"
         doubt = "" if clip.length_unit == "mm" else ", but the focal length is assumed; give --calibration or --focal"

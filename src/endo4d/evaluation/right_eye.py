@@ -4,7 +4,7 @@ import numpy as np
 
 from endo4d.data.clip import DecodedClip
 from endo4d.data.provenance import EyeOffsets
-from endo4d.estimate.depth.right_eye import disparity_of, in_line, shared_tissue
+from endo4d.estimate.depth.right_eye import disparity_of, in_line, shared_tissue, within_frame
 from endo4d.evaluation.scores import Scores
 from endo4d.imaging.optical_flow import optical_flow
 from endo4d.runs.fitted import FittedRun
@@ -26,10 +26,12 @@ def right_eye_errors(run: FittedRun, window: Window, clip: DecodedClip, index: i
     left, baseline = run.camera(frame).resized(*window.record.working_size), window.record.baseline
     baseline *= window.placement.scale
     disparity = disparity_of(run.render(frame, left).depth, baseline * left.fx)
-    if not (scored := shared_tissue(window.masks.tissue(window.model_time(frame)), disparity)[0]).any():
+    real = in_line(clip.right[index], offsets)
+    scored = shared_tissue(window.masks.tissue(window.model_time(frame)), disparity)[0] & within_frame(real)
+    if not scored.any():
         return None
-    drawn, real = run.draw(frame, left.beside(baseline)), in_line(clip.right[index], offsets)
+    drawn = run.draw(frame, left.beside(baseline))
     apart = optical_flow(np.where(scored[..., None], drawn, real), real)[scored]
     median, worst = np.percentile(np.linalg.norm(apart, axis=1), [50, 90]).tolist()
-    found = {"median_px": median, "p90_px": worst, "depth_share": median / max(float(np.median(disparity)), 1e-9)}
+    found = {"median_px": median, "p90_px": worst, "depth_share": median / max(abs(float(np.median(disparity))), 1e-9)}
     return found | ({"scale_ratio": window.record.baseline / clip.baseline} if clip.baseline and is_in_mm else {})

@@ -32,7 +32,7 @@ def view_images(
     if view == "stereo":
         if not run.record.baseline:
             notes.append("the run has no measured baseline, so the eyes are a twentieth of the tissue's distance apart")
-        apart = run.record.baseline or _EYES_APART * distance
+        apart = abs(run.record.baseline or 0) or _EYES_APART * distance
         return side_by_side(lambda time: _both_eyes(run, time, apart), times)
     if view == "beside":
         if not (opened := original_source(run, source, notes)):

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from jaxtyping import Float
 
+from endo4d.geometry.rotation import pose_between
+
 
 @dataclass(frozen=True, eq=False)
 class Similarity:
@@ -28,6 +30,15 @@ class Similarity:
     def after(self, first: "Similarity") -> "Similarity":
         return Similarity(self.of_poses(first.motion), self.scale * first.scale)
 
+    def inverse(self) -> "Similarity":
+        return Similarity(Similarity(scale=1 / self.scale).of_poses(np.linalg.inv(self.motion)), 1 / self.scale)
+
+    def toward(self, other: "Similarity", share: float) -> "Similarity":
+        """Return the similarity that lies this share of the way to the `other`."""
+        return Similarity(
+            pose_between(self.motion, other.motion, share), self.scale ** (1 - share) * other.scale**share
+        )
+
     def of_points(self, points: Float[np.ndarray, "*n 3"]) -> Float[np.ndarray, "*n 3"]:
         return self.scale * points @ self.rotation.T + self.motion[:3, 3]
 
@@ -35,3 +46,14 @@ class Similarity:
         scaled = np.array(poses, np.float64)
         scaled[..., :3, 3] *= self.scale
         return self.motion @ scaled
+
+
+@dataclass(frozen=True, eq=False)
+class Easing:
+    """A similarity that changes evenly between two times, and holds beyond them."""
+
+    times: tuple[float, float]
+    ends: tuple[Similarity, Similarity]
+
+    def at(self, time: float) -> Similarity:
+        return self.ends[0].toward(self.ends[1], float(np.interp(time, self.times, (0, 1))))

@@ -53,16 +53,24 @@ class Gauge:
     reference: float
     seconds: Float[np.ndarray, " frame"] | None
     with_errors: bool
+    ruler: Material | None = None
+    """The two ends of a known length."""
 
     @property
     def times(self) -> list[float]:
         """Every frame, and last the reference."""
         return [*self.tracked.run.record.frames, self.reference]
 
-    def read(self, material: Material, compute: Callable[[Paths], Columns]) -> tuple[Paths, Columns, Columns]:
-        """The material's paths at `times`, what `compute` makes of them, and the errors of that."""
-        paths = material.at(self.times)
-        errors = self.tracked.uncertainty.errors(material, self.times, paths, compute) if self.with_errors else {}
+    def read(
+        self, material: Material, compute: Callable[[Paths], Columns], *, in_world: bool = False
+    ) -> tuple[Paths, Columns, Columns]:
+        """Return the material's paths at `times`, what `compute` makes of them, and the errors of that.
+
+        Columns that are `in_world` change when all the tissue moves alike.
+        """
+        paths, errors, uncertainty = material.at(self.times), {}, self.tracked.uncertainty
+        if self.with_errors:
+            errors = uncertainty.errors(material, self.times, paths, compute, in_world=in_world, ruler=self.ruler)
         return paths, compute(paths), errors
 
     def rate_of(self, values: Float[np.ndarray, "frame *n"]) -> Float[np.ndarray, "frame *n"]:
@@ -123,7 +131,7 @@ def picked_together(tracked: TrackedPoints, members: list[int]) -> tuple[Visible
         where = "behind other tissue" if inside[fine.argmin()] else "off the image"
         cause = f"point {points.names[members[fine.argmin()]]} is {where} in frame {frame:g}"
         raise Endo4dError(points.subject, cause, "pick the points of a path or region in one frame")
-    return visible, np.where(picked_here[:, None], points.pixels[members], pixels)
+    return visible, np.where(picked_here[:, None], tracked.pixels[members], pixels)
 
 
 def weakest_evidence(

@@ -70,7 +70,7 @@ def displacements(gauge: Gauge) -> Readings:
     """Since the reference."""
     tracked = gauge.tracked
     _, columns, errors = gauge.read(
-        tracked.material, lambda paths: _with_parts("displacement", "d", paths[:-1] - paths[-1])
+        tracked.material, lambda paths: _with_parts("displacement", "d", paths[:-1] - paths[-1]), in_world=True
     )
     evidence = evidence_since(tracked.run, gauge.reference, tracked.evidence)
     return Readings(tracked.points.names, columns, errors, dict.fromkeys(columns, LENGTH), evidence)
@@ -80,7 +80,7 @@ def velocities(gauge: Gauge) -> Readings:
     """By central differences."""
     tracked = gauge.tracked
     _, columns, errors = gauge.read(
-        tracked.material, lambda paths: _with_parts("speed", "v", gauge.rate_of(paths[:-1]))
+        tracked.material, lambda paths: _with_parts("speed", "v", gauge.rate_of(paths[:-1])), in_world=True
     )
     padded = np.pad(tracked.evidence, [(1, 1), (0, 0)], "edge")
     evidence = np.maximum.reduce([padded[:-2], padded[1:-1], padded[2:]])

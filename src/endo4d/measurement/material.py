@@ -138,7 +138,7 @@ class Material:
 
 
 def seam_step(run: FittedRun, giver: Window, taker: Window, frame: float) -> Float[np.ndarray, "4 4"]:
-    """Where loops were closed, the tissue steps with the camera."""
+    """Where loops were closed and not eased, the tissue steps with the camera."""
     return taker.pose(frame) @ np.linalg.inv(giver.pose(frame)) if run.record.corrections else np.eye(4)
 
 

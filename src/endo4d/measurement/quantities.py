@@ -13,6 +13,7 @@ from endo4d.errors import Endo4dError, check_choice
 from endo4d.measurement.evidence import ANOTHER_TIME, EVIDENCE, NEVER
 from endo4d.measurement.gauge import Gauge, Readings
 from endo4d.measurement.lengths import displacements, distances, geodesics, strains, velocities
+from endo4d.measurement.material import Material
 from endo4d.measurement.regions import areas, regions
 from endo4d.measurement.tracking import TrackedPoints
 from endo4d.measurement.uncertainty import Columns
@@ -91,9 +92,10 @@ def measure_tracked(
     if errors:
         tracked.uncertainty.require()
     reference = reference_frame(run, run.stretch_start(tracked.points.frames[0]) if reference is None else reference)
-    scale, length = (_scale(tracked, *known_length), "approximate mm") if known_length else (1.0, run.unit)
+    scale, ruler = _scale(tracked, *known_length) if known_length else (1.0, None)
+    length = "approximate mm" if known_length else run.unit
     seconds = run.frames / fps if fps else run.seconds
-    found = _QUANTITIES[what](Gauge(tracked, reference, seconds, errors))
+    found = _QUANTITIES[what](Gauge(tracked, reference, seconds, errors, ruler))
     warnings = tracked.warnings() + found.warnings
     warnings += shape_caveats(run.record)
     if (found.evidence == NEVER).any() and not (tracked.evidence == NEVER).any():
@@ -142,7 +144,8 @@ def reference_frame(run: FittedRun, given: float | None) -> float:
     return run.stretch_start() if given is None else float(given)
 
 
-def _scale(tracked: TrackedPoints, first: str, second: str, length: float | str) -> float:
+def _scale(tracked: TrackedPoints, first: str, second: str, length: float | str) -> tuple[float, Material]:
+    """Return the millimetres in the run's unit, and the tissue at the known length's two ends."""
     run, points, flag = tracked.run, tracked.points, "--known-length"
     try:
         millimetres = parse_lone_number(length.lower().removesuffix("mm")) if isinstance(length, str) else length
@@ -164,4 +167,4 @@ def _scale(tracked: TrackedPoints, first: str, second: str, length: float | str)
         raise Endo4dError(flag, f"frame {frame:g} does not show both as tissue", "pick two points on tissue there")
     if np.linalg.norm(np.diff(run.camera(frame).project(ends)[0], axis=0)) < _LEAST_KNOWN_PIXELS:
         raise Endo4dError(flag, f"its ends are under {_LEAST_KNOWN_PIXELS} pixels apart", "use a longer length")
-    return millimetres / float(np.linalg.norm(ends[1] - ends[0]))
+    return millimetres / float(np.linalg.norm(ends[1] - ends[0])), tracked.tie(lambda visible, pixels: pixels, pair)

@@ -81,7 +81,7 @@ def regions(gauge: Gauge) -> Readings:
     for region in _regions(gauge.tracked):
         name, area, area_errors, seen = _area(gauge, region)
         material = region.visible.material(region.visible.ring(region.samples()))
-        rings, found, found_errors = gauge.read(material, lambda rings: _strain_and_rhythm(gauge, rings))
+        rings, found, found_errors = gauge.read(material, lambda rings: _strain_and_rhythm(gauge, rings), in_world=True)
         if found_errors:
             unsteady = rate_unsteadiness(_main_motion(rings[:-1]), gauge.clock)
             found_errors["rate"] = np.hypot(found_errors["rate"], INTERVAL * unsteady)

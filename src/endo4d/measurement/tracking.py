@@ -7,6 +7,7 @@ from functools import cached_property, lru_cache, partial
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped, UInt8
 
+from endo4d.data.lens import stored_errors
 from endo4d.estimate.tracks.spread import Spread
 from endo4d.estimate.tracks.states import HIDDEN, LOST, OUTSIDE, STATES
 from endo4d.measurement.evidence import EVIDENCE, NEVER, Visibility
@@ -25,7 +26,7 @@ class Tracks:
     names: list[str]
     frames: Int[np.ndarray, " frame"]
     pixels: Float[np.ndarray, "frame point 2"]
-    """(x, y) at the source's size: `positions`, projected."""
+    """(x, y) in the source's frames as they are stored: `positions`, seen through its lens."""
     positions: Float[np.ndarray, "frame point 3"]
     """In the world, in `unit`."""
     state: Shaped[np.ndarray, "frame point"]
@@ -49,6 +50,8 @@ class TrackedPoints:
         if material is None:
             points.check(run)
         self.run, self.points, self.visibility = run, points, visibility or Visibility(run)
+        self.pixels = run.to_pinhole(points.pixels)
+        """Where the points were picked, in the pixels of the run's camera."""
         self.visible_in = lru_cache(_KEPT_SURFACES)(partial(VisibleSurface, run))
         """Of a frame, from the endoscope. Most points share a few."""
         self.material = material or self.tie(lambda visible, pixels: pixels)
@@ -64,12 +67,14 @@ class TrackedPoints:
         """Only if the run's uncertainty is known."""
         return self.uncertainty.spread(self.material, self.run.frames, self.paths)
 
-    def tie(self, around: Callable[[VisibleSurface, np.ndarray], np.ndarray]) -> Material:
+    def tie(
+        self, around: Callable[[VisibleSurface, np.ndarray], np.ndarray], which: "list[int] | slice" = np.s_[:]
+    ) -> Material:
         """The tissue at the pixels that `around` gives for each point, in the frame where it was picked."""
-        picked, parts = self.points.frames, []
+        picked, pixels, parts = self.points.frames[which], self.pixels[which], []
         for frame in np.unique(picked):
             visible = self.visible_in(frame)
-            parts.append(visible.material(around(visible, self.points.pixels[picked == frame])))
+            parts.append(visible.material(around(visible, pixels[picked == frame])))
         return Material.joined(parts, picked.argsort(kind="stable").argsort())
 
     def at(self, frame: float) -> Float[np.ndarray, "point 3"]:
@@ -79,17 +84,23 @@ class TrackedPoints:
         if errors:
             self.uncertainty.require()
         pixels = [self.run.camera(f).project(now)[0] for f, now in zip(self.run.frames, self.paths, strict=True)]
+        pinhole = np.nan_to_num(np.stack(pixels), posinf=1e9, neginf=-1e9)  # level with the lens
+        pixel_errors = position_errors = None
+        if errors:
+            lens = self.run.camera(self.run.frames[0])
+            pixel_errors = stored_errors(self.run.record.stored_eye, lens, pinhole, self.spread.pixel_errors())
+            position_errors = self.uncertainty.position_errors(self.spread, self.run.frames, self.paths)
         return Tracks(
             names=self.points.names,
             frames=self.run.frames,
-            pixels=np.nan_to_num(np.stack(pixels), posinf=1e9, neginf=-1e9),  # level with the lens
+            pixels=self.run.to_stored(pinhole),
             positions=self.paths,
             state=STATES.astype(object)[self.states],
             evidence=EVIDENCE.astype(object)[self.evidence],
             unit=self.run.unit,
             warnings=self.warnings(),
-            pixel_errors=self.spread.pixel_errors() if errors else None,
-            position_errors=self.spread.position_errors() if errors else None,
+            pixel_errors=pixel_errors,
+            position_errors=position_errors,
         )
 
     def warnings(self) -> list[str]:
@@ -118,9 +129,14 @@ class TrackedPoints:
             warnings.append(UNCHECKED)
         if not self.run.finished:
             warnings.append(f"{self.run.folder} is unfinished, so this is its last checkpoint")
+        if self.run.record.lacks_stored_eye:
+            warnings.append(
+                f"{self.run.folder} was saved without its lens, so x and y are pixels of the rectified image that "
+                "`render` draws, not of the stored video; fit it anew to use the video's"
+            )
         if self.run.unit == "approximate mm":
             warnings.append(
-                "the focal length was assumed, so only depth is measured; fit with --calibration or --focal"
+                "the focal length was assumed, which error bars allow for; fit with the frames' own --calibration"
             )
         return warnings + [f"{self._named(which)} {cause}" for cause, which in found.items() if which.any()]
 
@@ -130,7 +146,7 @@ class TrackedPoints:
             mine = self.points.frames == frame
             # Close to the lens, so that only the masks decide.
             near = self.run.camera(frame).unproject(
-                self.points.pixels[mine], np.full(mine.sum(), 1e-3 * self.run.window_at(frame).sketch.extent)
+                self.pixels[mine], np.full(mine.sum(), 1e-3 * self.run.window_at(frame).sketch.extent)
             )
             states[mine] = self.visibility.state(near, frame)
         return states

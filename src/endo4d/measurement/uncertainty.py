@@ -5,7 +5,7 @@ noise of that size, which is smooth as real errors are, and the figure is comput
 """
 
 from collections.abc import Callable, Iterator
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ from endo4d.backends.threads import one_torch_thread
 from endo4d.errors import Endo4dError
 from endo4d.estimate.tracks.spread import Paths, Spread
 from endo4d.estimate.tracks.states import INTERVAL, most_error
+from endo4d.measurement.camera_doubt import CameraDoubt
 from endo4d.measurement.material import Material
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.window import Window
@@ -102,6 +103,7 @@ class Uncertainty:
             "beyondPixels": _BEYOND_PIXELS * max(self._run.record.working_size),
             "lengths": _LENGTHS,
             "shares": _SHARES,
+            "focalStd": self._run.record.focal_std,
             "guessLength": _GUESS_LENGTH,
             "lostPixels": most_error(max(lens.width, lens.height)),
         }
@@ -111,18 +113,71 @@ class Uncertainty:
         lens = self._run.record.lens
         return INTERVAL * spread.across / spread.pixel > most_error(max(lens.width, lens.height))
 
+    def position_errors(self, spread: Spread, frames: ArrayLike, paths: Paths) -> Paths:
+        """Return the half-widths of the 90% intervals of X, Y and Z, widened to cover each other reading of motion."""
+        frames = np.asarray(frames, float)
+        variances = (self._with_other_focal(frames, paths) - paths) ** 2
+        variances += self._camera_doubt.variances(frames).reshape(-1, *[1] * (paths.ndim - 1))
+        apart = np.max([np.abs(other - paths) for other in self._camera_doubt.other_paths(frames, paths)], 0)
+        return np.sqrt(spread.position_errors() ** 2 + INTERVAL**2 * variances) + apart
+
     def errors(
-        self, material: Material, frames: ArrayLike, paths: Paths, compute: Callable[[Paths], Columns], draws: int = 32
+        self,
+        material: Material,
+        frames: ArrayLike,
+        paths: Paths,
+        compute: Callable[[Paths], Columns],
+        draws: int = 32,
+        *,
+        in_world: bool = False,
+        ruler: Material | None = None,
     ) -> Columns:
-        """The half-width of the 90% interval of each column that `compute` makes of the paths."""
-        values = compute(paths)
-        squares = {name: np.zeros(np.shape(column)) for name, column in values.items()}
-        for disturbed in self._disturbed(self.spread(material, frames, paths), np.asarray(frames, float), paths, draws):
-            for name, column in compute(disturbed).items():
-                squares[name] += np.nan_to_num(column - values[name]) ** 2
-        return {
-            name: np.where(np.isnan(values[name]), np.nan, INTERVAL * np.sqrt(squares[name] / draws)) for name in values
-        }
+        """Return the half-width of the 90% interval of each column that `compute` makes of the paths.
+
+        Columns that are `in_world` change when all the tissue moves alike. A `ruler` is two points whose distance is
+        known in the frame where the first was picked: an error that it shares cancels, and its own scales all else.
+        """
+        frames, values, count = np.asarray(frames, float), compute(paths), paths[0].size // 3
+        spread, every = self.spread(material, frames, paths).flattened(), paths.reshape(len(frames), -1, 3)
+        if ruler:
+            ends, when = ruler.at(frames), np.abs(frames - ruler.picked_in[0]).argmin()
+            spread, every = spread.beside(self.spread(ruler, frames, ends)), np.concatenate([every, ends], 1)
+
+        def changes(moved: Paths) -> Columns:
+            if ruler:
+                lengths = np.linalg.norm([each[when, -1] - each[when, -2] for each in (every, moved)], axis=1)
+                moved = moved * (lengths[0] / lengths[1])
+            columns = compute(moved[:, :count].reshape(paths.shape))
+            return {name: np.abs(np.nan_to_num(column - values[name])) for name, column in columns.items()}
+
+        variances = {name: change**2 for name, change in changes(self._with_other_focal(frames, every)).items()}
+        random = np.random.default_rng(1)
+        for disturbed in self._disturbed(spread, frames, every, draws):
+            drift = self._camera_doubt.draw_drift(frames, random)[:, None] if in_world else 0
+            for name, change in changes(disturbed + drift).items():
+                variances[name] += change**2 / draws
+        errors = {name: INTERVAL * np.sqrt(variance) for name, variance in variances.items()}
+        if in_world:
+            one, other = map(changes, self._camera_doubt.other_paths(frames, every))
+            errors = {name: error + np.maximum(one[name], other[name]) for name, error in errors.items()}
+        return {name: np.where(np.isnan(values[name]), np.nan, errors[name]) for name in values}
+
+    @cached_property
+    def _camera_doubt(self) -> CameraDoubt:
+        return CameraDoubt.of(self._run)
+
+    def _with_other_focal(self, frames: Float[np.ndarray, " time"], paths: Paths) -> Paths:
+        """Return the paths as they would be with a focal length that is one standard deviation away."""
+        across, along = self._run.record.focal_std
+        if not (across or along):
+            return paths
+        stretch, cameras = 1 + np.array([across, across, along]), map(self._run.camera, frames)
+        return np.stack(
+            [
+                ((points - camera.position) @ camera.rotation * stretch) @ camera.rotation.T + camera.position
+                for points, camera in zip(paths, cameras, strict=True)
+            ]
+        )
 
     def _disturbed(self, spread: Spread, frames: np.ndarray, paths: Paths, draws: int) -> Iterator[Paths]:
         """The noise is a sum of waves in space, whose amplitudes wander in time."""

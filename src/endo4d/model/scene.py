@@ -14,6 +14,7 @@ from endo4d.backends.interface import Backend
 from endo4d.backends.replay import Feed, fed
 from endo4d.backends.threads import one_torch_thread
 from endo4d.geometry.camera import Camera
+from endo4d.geometry.similarity import Easing
 from endo4d.geometry.timeline import Timeline
 from endo4d.model.breaks import Breaks
 from endo4d.model.field import Field
@@ -49,6 +50,8 @@ class Scene:
     highlights: Highlights | None = None
     table: MotionTable | None = None
     """Only without a field."""
+    easing: Easing | None = None
+    """It moves the whole scene slowly, so that the correction of a loop leaves no step between two windows."""
     backend: Backend = CPU
     _binding: Binding | None = None
 
@@ -112,7 +115,7 @@ class Scene:
         rows = self.rows.detach()[::step].clone()
         rows[:, LOG_SCALE] += np.log(step) / 2
         thin = Scene(rows, torch.empty(len(rows), 3, 0), self.field, None, self.extent, self.coverage_floor)
-        thin.breaks, thin.table = self.breaks, self.table and self.table.of_every(step)
+        thin.breaks, thin.table, thin.easing = self.breaks, self.table and self.table.of_every(step), self.easing
         if self.field:
             thin._binding = self.bound(rows[:, MEAN], 2)
         return thin
@@ -122,6 +125,9 @@ class Scene:
         first, weights = self.curves.timeline.live(time) if self.curves else (0, np.empty(0, np.float32))
         inputs = {"first_knot": np.array([first]), "knot_weights": weights}
         inputs |= {"light": self.light.state_at(time)} if self.light else {}
+        if self.easing:
+            by = self.easing.at(time)
+            inputs["easing"] = np.vstack([by.scale * by.rotation.T, by.motion[:3, 3]]).astype(np.float32)
         timeline = self.field.shape.timeline if self.field else self.table and self.table.timeline
         return inputs | ({"time_weights": timeline.matrix([time])} if timeline else {})
 
@@ -153,6 +159,8 @@ class Scene:
             rows.detach()[:, COLOR].T.addcmul_(self.rows.detach()[:, COLOR].T, gains)
         if self.highlights and "matte_shares" in feed:
             self.highlights.remove(rows, feed["matte_shares"])
+        if self.easing:  # it is too slight to turn or scale a Gaussian visibly
+            rows[:, MEAN] = rows[:, MEAN] @ feed["easing"][:3] + feed["easing"][3]
         return rows
 
     def rows_at(self, time: float, camera: Camera | None = None) -> Rows:
@@ -189,4 +197,7 @@ class Scene:
             matrix = self.table.bound(torch.tensor(canonical, dtype=torch.float32)).matrix
             for path, weights in zip(paths, torch.from_numpy(self.table.timeline.matrix(times)), strict=True):
                 path += matrix @ self.table.changes(weights)[:, MEAN].numpy()
+        if self.easing:
+            for path, time in zip(paths, times, strict=True):
+                path[:] = self.easing.at(time).of_points(path)
         return paths

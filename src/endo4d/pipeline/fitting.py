@@ -137,12 +137,13 @@ def new_record(job: Job, recording: Recording, **found: object) -> Record:
     known = {
         "versions": {package: version(package) for package in ("endo4d", "torch", "numba")},
         "source": str(job.source),
-        "read_options": job.options.resolved(),
+        "read_options": job.options.settled_as(recording.options).resolved(),
         "preset": job.preset,
         "supplied": job.supplied_names,
         "started_from": job.start_from and str(job.start_from),
         "settings": {key: value for key, value, _ in settings_of(job.config)},
         "lens": Intrinsics.of(recording.lens),
+        "stored_eye": recording.stored_eye,
         "working_size": recording.working_size,
     }
     return Record.model_validate(known | found)

@@ -19,8 +19,8 @@ from endo4d.imaging.sampling import resize
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.record import Record
 
-_MUST_AGREE = "calibration", "focal", "stereo", "depth_scale"
-_NOT_INHERITED = "skips_other_sizes", "tools", "depth_model", "poses"
+_MUST_AGREE = "calibration", "focal", "stereo", "depth_scale", "rig"
+_NOT_INHERITED = "skips_other_sizes", "rig_check", "tools", "depth_model", "poses"
 
 
 def options_from_live(live: Path, out: Path, reading: Mapping[str, Any]) -> ReadOptions:

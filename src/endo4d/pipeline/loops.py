@@ -63,7 +63,10 @@ def close_loops(folder: Path, done: Done, warn: Warn) -> None:
 
 def _corrected(run: FittedRun, done: Done) -> tuple[list[Correction], list[str]] | None:
     """With the warning that goes with them."""
-    if not run.camera_moves or any(window.record.poses_were_given for window in run.windows):
+    records = [window.record for window in run.windows]
+    if not run.camera_moves or any(
+        each.poses_were_given and not each.provenance.shared_motion_is_open for each in records
+    ):
         return None
     corrections, count, step = [Correction() for _ in run.windows], 0, 0.0
     for _, group in groupby(range(len(run.windows)), lambda index: run.windows[index].stretch):
@@ -82,8 +85,8 @@ def _corrected(run: FittedRun, done: Done) -> tuple[list[Correction], list[str]]
         f"{step:.2g} mm" if run.has_scale else f"{step / np.median(run.windows[0].record.distances):.1%} of the depth"
     )
     return corrections, [
-        f"tissue came back into view in {count} pairs of windows, and the path was corrected by that; camera and "
-        f"tissue now step together by up to {size} where windows meet, which velocities show and lengths do not"
+        f"tissue came back into view in {count} pairs of windows, and the path was corrected by that, by up to {size} "
+        "a window; the correction is spread evenly over the frames"
     ]
 
 

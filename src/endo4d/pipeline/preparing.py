@@ -37,7 +37,8 @@ def prepare_folder(source: Named, out: Path, context: Context, progress: Progres
     """A clip is never replaced, since its owner may have corrected it."""
     check_empty(out, RECORD)
     check_estimators(context.options, context.supplied)
-    recording = Recording(source, context.options)
+    recording = Recording(source, context.options, stage(progress, "Checking the calibration"))
+    context = replace(context, options=recording.options)
     check_window(recording.name, min(len(recording.frames), _WINDOWS.frames), recording.working_size)
     with filling(out, RECORD) as folder:
         if len(recording.frames) > _WINDOWS.frames or recording.keep or recording.skip:

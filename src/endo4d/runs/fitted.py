@@ -17,6 +17,7 @@ from endo4d.backends.cpu.develop import to_srgb8
 from endo4d.backends.gaussians import COVERAGE, DEPTH
 from endo4d.backends.interface import Backend
 from endo4d.data.clip import is_held_out
+from endo4d.data.lens import Pixels, to_pinhole, to_stored
 from endo4d.data.pixels import resize_depth
 from endo4d.data.provenance import EyeOffsets, LengthUnit
 from endo4d.errors import Endo4dError
@@ -25,7 +26,7 @@ from endo4d.imaging.legends import hatched, labelled
 from endo4d.model.scene import Scene
 from endo4d.runs.record import CHECKPOINT, MODEL, SKIPPED, Gap, Record, window_folder
 from endo4d.runs.replacing import settle
-from endo4d.runs.seams import join, summary, with_every_frame
+from endo4d.runs.seams import ease_corrections, join, summary, with_every_frame
 from endo4d.runs.window import PartCache, Window
 
 
@@ -42,7 +43,8 @@ class Rendering:
 class FittedRun:
     """What lies behind the public `Run`, which documents the members that they share."""
 
-    def __init__(self, folder: Path, backend: Backend = CPU) -> None:
+    def __init__(self, folder: Path, backend: Backend = CPU, *, eases_loops: bool = True) -> None:
+        """Unless it `eases_loops`, camera and tissue step together between windows whose loops were corrected."""
         self.folder, self.backend = folder, backend
         settle(folder)
         self.record, cache = Record.read(folder), PartCache()
@@ -66,6 +68,8 @@ class FittedRun:
         if len(self.record.corrections) == len(self.windows):
             for window, correction in zip(self.windows, self.record.corrections, strict=True):
                 window.placement = correction.similarity.after(window.placement)
+            if eases_loops:
+                ease_corrections(self.windows, self.seams, [each.similarity for each in self.record.corrections])
         self.finished = len(begun) + len(skipped) == len(planned) and all(window.finished for window in self.windows)
         if self.record.is_live and self.record.windows:
             self.record = with_every_frame(self.record, self.windows)
@@ -117,6 +121,14 @@ class FittedRun:
             raise Endo4dError(self.folder, "has no right eye", "fit calibrated stereo, or give a --camera")
         offsets, right = window.record.provenance.right_eye or EyeOffsets(), left.beside(baseline)
         return replace(right, cx=left.cx + offsets.x * left.width, cy=left.cy + offsets.y * left.width)
+
+    def to_pinhole(self, pixels: Pixels) -> Pixels:
+        """Return the pixels of `camera` for (x, y) of the source's frames as they are stored."""
+        return to_pinhole(self.record.stored_eye, Camera(**self.record.lens.model_dump()), pixels)
+
+    def to_stored(self, pixels: Pixels) -> Pixels:
+        """Invert `to_pinhole`."""
+        return to_stored(self.record.stored_eye, Camera(**self.record.lens.model_dump()), pixels)
 
     def render(self, time: float, camera: Camera | None = None) -> Rendering:
         camera = camera or self.camera(time)

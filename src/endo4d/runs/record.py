@@ -1,6 +1,7 @@
 """What a run's folder holds, and run.json."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from endo4d.data.legacy import provenance_from_words
+from endo4d.data.lens import StoredEye
 from endo4d.data.options import ReadOptions
 from endo4d.data.provenance import Provenance, Unit
 from endo4d.errors import Endo4dError, first_problem
@@ -15,9 +17,9 @@ from endo4d.estimate.masks.prompts import HandedPrompt
 from endo4d.files import atomically
 from endo4d.geometry.camera import Intrinsics, PoseRows
 from endo4d.geometry.similarity import Similarity
-from endo4d.runs.shape_evidence import depth_error, shape_evidence
+from endo4d.runs.shape_evidence import depth_error, focal_std, shape_evidence
 
-FORMAT_VERSION = 6
+FORMAT_VERSION = 7
 """Older ones lack what has a default here, and what `Record._upgrade` adds."""
 RECORD, MODEL, CHECKPOINT = "run.json", "model.safetensors", "checkpoint.safetensors"
 INPUTS, REPORT, WINDOWS = "inputs.npz", "report.html", "windows"
@@ -83,7 +85,11 @@ class Record(BaseModel):
     losses: dict[str, list[float]] = {}
     """Means over stretches of the fit, with each stretch's middle under `step`."""
     lens: Intrinsics
-    """At the source's size."""
+    """The pinhole camera, at the source's size."""
+    stored_eye: StoredEye | None = None
+    """How the source's stored pixels relate to `lens`'s, unless they are the same."""
+    lacks_stored_eye: bool = False
+    """They are not the same, but the run is older than `stored_eye`, so its points are in `lens`'s pixels."""
     working_size: tuple[int, int]
     baseline: float | None
     """Between the eyes, in `unit`."""
@@ -121,6 +127,11 @@ class Record(BaseModel):
     def depth_error(self) -> float:
         """What a prior adds to the standard deviation of depth, as a share of it."""
         return depth_error(self.provenance, self.depth_is_prior)
+
+    @property
+    def focal_std(self) -> tuple[float, float]:
+        """What the focal length adds to the standard deviation of lengths across the view and along it, as shares."""
+        return focal_std(self.provenance, self.depth_is_prior)
 
     @property
     def shape_evidence(self) -> str:
@@ -166,7 +177,20 @@ class Record(BaseModel):
             if self.settings:
                 self.settings["flow.tracker"] = "chained"
                 self.settings["flow.hidden_fill"] = "plate" if self.settings.get("priors.smoothness") else "blend"
+        if self.format_version < 7:
+            self._upgrade_to_7()
         self.format_version = FORMAT_VERSION
+
+    def _upgrade_to_7(self) -> None:
+        lens, camera = self.lens, self.about.get("camera", "")
+        is_remapped = camera.endswith((", rectified", ", undistorted"))
+        self.lacks_stored_eye = is_remapped and not self.about.get("format", "").startswith("prepared clip")
+        self.read_options = replace(self.read_options, rig_check="passed", framing=(lens.fx, lens.fy, lens.cx, lens.cy))
+        is_estimated = self.about.get("poses", "").startswith("estimated") or not (
+            self.poses_were_given or self.is_live
+        )
+        moves = len(set(self.world_from_camera)) > 1
+        self.provenance = replace(self.provenance, shared_motion_is_open=is_estimated and moves)
 
 
 def window_folder(run: Path, index: int) -> Path:

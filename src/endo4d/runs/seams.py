@@ -8,7 +8,7 @@ from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
 from endo4d.data.provenance import Parallax
-from endo4d.geometry.similarity import Similarity
+from endo4d.geometry.similarity import Easing, Similarity
 from endo4d.runs.record import Gap, Record
 from endo4d.runs.window import Window
 
@@ -19,7 +19,7 @@ _PARALLAX_AGREES = 1.5  # a scale from parallax that is further from its neighbo
 @dataclass(frozen=True)
 class Seam:
     frame: int
-    """The first that belongs to the later window. Their cameras agree there, but for the correction of a loop."""
+    """The first that belongs to the later window. Their cameras agree there."""
     fade: tuple[int, int] | None
     """The first and last frame that they share; None if they share none."""
 
@@ -65,6 +65,17 @@ def join(windows: list[Window]) -> list[Seam]:
             pose = window.pose(frame)
             window.placement = Similarity.taking(pose, pose if stays else windows[index - 1].pose(frame), scale)
     return seams
+
+
+def ease_corrections(windows: list[Window], seams: list[Seam], corrections: list[Similarity]) -> None:
+    """Set each window's easing, so that two windows whose loops were corrected meet half-way at their seam."""
+    for index, (window, own) in enumerate(zip(windows, corrections, strict=True)):
+        frames, ends = [int(window.frames[0]), int(window.frames[-1])], [own, own]
+        for side, other in enumerate((index - 1, index + 1)):
+            if 0 <= other < len(windows) and windows[other].stretch == window.stretch:
+                frames[side], ends[side] = seams[min(index, other)].frame, own.toward(corrections[other], 0.5)
+        first, last = (end.after(own.inverse()) for end in ends)
+        window.easing = Easing((window.model_time(frames[0]), window.model_time(frames[1])), (first, last))
 
 
 def _shared_frames(before: Window, after: Window) -> Int[np.ndarray, " frame"]:
@@ -137,6 +148,7 @@ def summary(plan: Record, windows: list[Window], seams: list[Seam], skipped: dic
         "unit": "relative" if guessed else "mm",
         "depth_is_prior": any(record.depth_is_prior for record in records),
         "baseline": None if guessed else records[0].baseline,
+        "lacks_stored_eye": any(record.lacks_stored_eye for record in records),
         "about": in_words([record.about for record in records]),
         "provenance": replace(records[0].provenance, parallax=_weakest_parallax(records)),
         "warnings": warnings,

@@ -5,12 +5,27 @@ from math import hypot
 from endo4d.data.provenance import Provenance
 from endo4d.estimate.tracks.states import GUESSED_DEPTH
 
+ASSUMED_FOCAL_STD = 0.25
+"""As a share. Nine tenths of this spread round the assumed 70 degrees span 50 to 100 degrees, as endoscopes do."""
+
 
 def depth_error(provenance: Provenance, depth_is_prior: bool) -> float:
     """What a prior adds to the standard deviation of depth, as a share of it."""
     if parallax := provenance.parallax:
         return hypot(parallax.depth_error, provenance.focal_error or 0)
     return GUESSED_DEPTH * depth_is_prior
+
+
+def focal_std(provenance: Provenance, depth_is_prior: bool) -> tuple[float, float]:
+    """Return what the focal length adds to the standard deviation of lengths across the view and along it, as shares.
+
+    Given depth holds whatever the focal length, and so do lengths across the view between two calibrated eyes. A run
+    without a scale has only its proportions to lose.
+    """
+    if provenance.focal_error:  # with parallax, `depth_error` has it already
+        return 0.0, 0.0 if depth_is_prior else provenance.focal_error
+    std = ASSUMED_FOCAL_STD * provenance.focal_is_assumed
+    return (0.0, std) if depth_is_prior else (std, 0.0)
 
 
 def shape_evidence(provenance: Provenance, depth_is_prior: bool) -> str:

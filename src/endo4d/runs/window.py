@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Callable
 from copy import copy
+from dataclasses import replace
 from pathlib import Path
 from threading import RLock
 from typing import Any, TypeVar
@@ -14,7 +15,7 @@ from numpy.typing import ArrayLike
 from endo4d.backends.cpu.backend import CPU
 from endo4d.backends.interface import Backend
 from endo4d.geometry.rotation import pose_between
-from endo4d.geometry.similarity import Similarity
+from endo4d.geometry.similarity import Easing, Similarity
 from endo4d.model.placing import placed
 from endo4d.model.player import Player
 from endo4d.model.scene import Scene
@@ -56,6 +57,8 @@ class Window:
         self.frames, self.finished = np.array(record.frames), (folder / MODEL).exists()
         self.is_anchored = self.finished and (folder / ANCHORING).exists()
         self.placement, self.stretch = Similarity(), 0
+        self.easing: Easing | None = None
+        """See `Scene.easing`. It moves the cameras too."""
         self.held: Scene | None = None
         """Takes the place of the scene on disk."""
 
@@ -99,7 +102,7 @@ class Window:
     def holding(self, scene: Scene) -> "Window":
         """A copy with a scene that is in the frame it is fitted in."""
         window = copy(self)
-        window.held, window._cache = placed(scene, self.placement), PartCache()
+        window.held, window._cache = self._placed(scene), PartCache()
         return window
 
     def renderer(self, backend: Backend) -> Scene | Player:
@@ -115,7 +118,12 @@ class Window:
     def pose(self, frame: float) -> Float[np.ndarray, "4 4"]:
         poses, index = self.record.world_from_camera, float(np.interp(frame, self.frames, range(len(self.frames))))
         before, after = np.array(poses[int(index)]), np.array(poses[min(int(index) + 1, len(poses) - 1)])
-        return self.placement.of_poses(pose_between(before, after, index % 1))
+        pose = self.placement.of_poses(pose_between(before, after, index % 1))
+        return self.easing.at(self.model_time(frame)).of_poses(pose) if self.easing else pose
 
     def _read(self, curves: bool = True) -> Scene:
-        return placed(read_scene(self.model_file, curves=curves)[0], self.placement)
+        return self._placed(read_scene(self.model_file, curves=curves)[0])
+
+    def _placed(self, scene: Scene) -> Scene:
+        scene = placed(scene, self.placement)
+        return replace(scene, easing=self.easing) if self.easing else scene

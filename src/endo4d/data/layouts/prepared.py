@@ -22,8 +22,8 @@ from endo4d.data.text import parse_json, read_text
 from endo4d.errors import Endo4dError, first_problem
 from endo4d.geometry.camera import Intrinsics, PoseRows
 
-FORMAT_VERSION = 3
-"""Those before have no parallax. The first has no tracks, and says only in words if the focal length was assumed."""
+FORMAT_VERSION = 4
+"""`_read_record` brings older ones up to date."""
 RECORD, POINTS, TRACKS = "clip.json", "points.npy", "tracks.npy"
 
 
@@ -48,7 +48,10 @@ class ClipRecord(BaseModel):
     focal_error: float | None = Field(None, gt=0)
     parallax: Parallax | None = None
     """It holds for the frames that have a deformation map, as long as the clip keeps its depth, poses and lens."""
-    baseline: float | None = Field(None, gt=0)
+    baseline: float | None = None
+    """Negative if the eye in right/ lies to the left."""
+    shared_motion_is_open: bool = False
+    """The poses were estimated, and may have taken the tissue's motion for the camera's, or the reverse."""
     rigid: bool = False
     holdout: int = 0
     keep: tuple[FrameRange, ...] = ()
@@ -97,13 +100,16 @@ def read(root: Path, options: ReadOptions, warnings: list[str]) -> Footage:
     own = Calibration(root / RECORD, Lens(lens.fx, lens.fy, lens.cx, lens.cy), size=(lens.width, lens.height))
     view = view_of(images, lambda: own, options, warnings)
     # A flag or an edit may have replaced the assumed focal length.
+    same_lens = math.isclose(view.camera.fx / view.camera.width, lens.fx / lens.width, rel_tol=1e-6)
     unchanged = math.isclose(view.camera.fx, usual_focal(*images.size, lens.fy / lens.fx), rel_tol=1e-6)
+    unchanged |= bool(same_lens and record.focal_error and not record.depth_is_prior)
     view = replace(view, baseline=record.baseline, focal_is_assumed=record.focal_is_assumed and unchanged)
     poses = None
     if all(frame.world_from_camera for frame in frames):
         matrices = np.array([frame.world_from_camera for frame in frames])
         matrices = rigid_poses(matrices, positions, root / RECORD)
         poses = StoredPoses(root / RECORD, matrices, are_estimated="poses" in record.estimated)
+        poses = replace(poses, leave_motion_open=record.shared_motion_is_open)
 
     warnings += record.warnings
     if record.estimated and options.holdout not in (0, record.holdout):
@@ -112,7 +118,6 @@ def read(root: Path, options: ReadOptions, warnings: list[str]) -> Footage:
             f"so scores may be a little too good; prepare it with --holdout {options.holdout}"
         )
     depth, confidence = depth_layer(files_in("depth"), images.size), files_in("confidence")
-    same_lens = math.isclose(view.camera.fx / view.camera.width, lens.fx / lens.width, rel_tol=1e-6)
     parallax = record.parallax if depth and poses and same_lens and record.depth_is_prior else None
     return Footage(
         "prepared clip",
@@ -181,6 +186,9 @@ def _read_record(path: Path) -> ClipRecord:
         raise Endo4dError(path, first_problem(error), "correct that value") from error
     if record.clip_format_version < 2:
         record.focal_is_assumed = provenance_from_words(record.about, record.lens).focal_is_assumed
+    if record.clip_format_version < 4:
+        moves = len({frame.world_from_camera for frame in record.frames}) > 1
+        record.shared_motion_is_open = moves and "poses" in record.estimated
     return record
 
 

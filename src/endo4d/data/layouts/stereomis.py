@@ -35,7 +35,7 @@ def read(root: Path, options: ReadOptions, warnings: list[str]) -> Footage:
         images = replace(images, numbers=range(1, len(images.numbers) + 1))
     view = view_of(images, partial(read_calibration, child(root, _CALIBRATION) or root), options, warnings)
     if frames:
-        view = replace(view, maps=())
+        view = replace(view, eyes=(), rig=None)
 
     poses = None
     if path := child(root, "groundtruth.txt"):

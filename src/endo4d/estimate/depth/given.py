@@ -47,7 +47,7 @@ def with_inferred_rig(clip: DecodedClip) -> DecodedClip:
         offset = float(np.median(slope * nearness - disparity))
         if miss(slope, offset) < _LEAST_SHIFT * miss(baseline, 0):
             baseline, shift = slope, offset
-    if baseline <= 0 or miss(baseline, shift) > _AGREES * clip.lens.width:
+    if baseline * (clip.baseline or 1) <= 0 or miss(baseline, shift) > _AGREES * clip.lens.width:
         return replace(clip, right=None).noting(unused.format("its disparity does not follow the given depth"))
     if clip.baseline and clip.unit == "mm":
         if abs(baseline / clip.baseline - 1) < _SAME_BASELINE:
@@ -86,6 +86,6 @@ def _corrected(clip: DecodedClip, index: int) -> tuple[Float32[np.ndarray, "row 
     weight = likeness(left, seen).clip(0, 1) ** 2 / (1 + miss[..., 1] ** 2)
     weight *= shared & clip.tissue[index] & ~unmatchable(left) & ~unmatchable(seen)
     total, weight = (cv2.GaussianBlur(each, (0, 0), _POOLED) for each in (weight * (matched - given), weight))
-    disparity = np.maximum(given + total / (weight + _DOUBT), given / 2)
+    nearer = np.maximum(1 + total / (weight + _DOUBT) / np.where(given != 0, given, np.inf), 0.5)
     confidence = (_LEAST_CONFIDENCE + weight).clip(0, 1) * (depth > 0)
-    return depth * given / np.maximum(disparity, 1e-30), np.rint(255 * confidence).astype(np.uint8)
+    return depth / nearer, np.rint(255 * confidence).astype(np.uint8)

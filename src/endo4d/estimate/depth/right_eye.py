@@ -41,6 +41,11 @@ def in_line(right: RgbImage, offsets: EyeOffsets) -> RgbImage:
     return cv2.warpAffine(right, moved, (width, height), flags=flags, borderMode=cv2.BORDER_REPLICATE)
 
 
+def within_frame(right: RgbImage) -> Bool[np.ndarray, "row col"]:
+    """Return where the rectified right eye has a picture. Past the stored frame's edge it is pure black."""
+    return shrink_mask(cv2.inRange(right, (0, 0, 0), (0, 0, 0)) == 0, 2)
+
+
 def disparity_of(depth: Float32[np.ndarray, "row col"], focal_baseline: float) -> Float32[np.ndarray, "row col"]:
     """In pixels, filled in where depth is 0."""
     return fill(np.divide(np.float32(focal_baseline), depth, out=np.zeros_like(depth), where=depth > 0), depth > 0)
@@ -50,6 +55,9 @@ def shared_tissue(
     tissue: Bool[np.ndarray, "row col"], disparity: Float32[np.ndarray, "row col"]
 ) -> tuple[Bool[np.ndarray, "row col"], Float32[np.ndarray, "row col 2"]]:
     """From the left eye's maps: the right eye's pixels that show the same tissue, and the flow back to it."""
+    if np.median(disparity[::4, ::4]) < 0:  # the second eye lies to the left
+        shared, back = shared_tissue(tissue[:, ::-1], -disparity[:, ::-1])
+        return shared[:, ::-1], back[:, ::-1] * np.array([-1, 1], np.float32)
     reach = int(np.clip(_TOOL_PARALLAX * np.median(disparity), 0, tissue.shape[1] / 8)) + 1
     clear = cv2.erode(tissue.astype(np.uint8), np.ones((1, reach)), anchor=(0, 0)).astype(np.float32)
     back = np.dstack([disparity, np.zeros_like(disparity)])

@@ -33,8 +33,11 @@ def stereo_depth(
 ) -> tuple[Float32[np.ndarray, "row col"], UInt8[np.ndarray, "row col"]]:
     """Depth (0 = unknown) and confidence (0 to 255). `focal_baseline` is in pixels times mm.
 
-    Without it, depth holds only up to an affine map of its inverse.
+    Without it, depth holds only up to an affine map of its inverse. It is negative if `right` lies to the left.
     """
+    if focal_baseline and focal_baseline < 0:
+        depth, sure = stereo_depth(cv2.flip(left, 1), cv2.flip(right, 1), -focal_baseline)
+        return depth[:, ::-1].copy(), sure[:, ::-1].copy()
     disparity, confidence = match(left, _in_line(left, right))
     if focal_baseline is None and np.isfinite(disparity).any():
         disparity = disparity - np.nanmedian(disparity) + left.shape[1]

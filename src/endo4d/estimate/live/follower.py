@@ -1,5 +1,6 @@
 """All the live estimates of one stretch of video, in which each frame follows the last."""
 
+import math
 from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass
@@ -72,7 +73,7 @@ class Follower:
         self._grid = width // 2, height // 2
         self._tracker = AnchoredTracker(width, height, thoroughness=_QUICK)
         self._nodes, self._surface, self._tools = NodeList(self._tracker), LiveSurface(), LiveTools((height, width))
-        self._stereo = LiveStereo(self._grid, rig.right_lead)
+        self._stereo = LiveStereo(self._grid, rig.right_lead, is_swapped=(rig.baseline or 0) < 0)
         self._pose: LivePose | None = None
         self._brightest, self._aperture = np.zeros((height, width, 3), np.uint8), np.ones((height, width), bool)
         self._last: tuple[Mask, Relief] | None = None
@@ -167,12 +168,12 @@ class Follower:
         if rig.depth_from in ("given", "guess") or frame.right is None:
             return np.zeros(self._grid[::-1], np.float32), np.zeros(self._grid[::-1], np.float32), _GIVEN_NOISE
         found = self._stereo.match(color, reduced(frame.right, *self._size), step, frame.position - self._position)
-        disparity, sure = found.disparity, found.confidence > 0.1
+        disparity, sure = found.disparity * math.copysign(1, rig.baseline or 1), found.confidence > 0.1
         usual = median(disparity[sure][::5]) if sure.any() else 1.0
         if rig.baseline is None:
             disparity = disparity + np.float32(rig.lens.width / 4 - usual)
         known = disparity > max(0.5, usual / 8 if rig.baseline else 0)
-        depth = np.float32(rig.lens.fx * (rig.baseline or 1)) / np.maximum(disparity, 0.5)
+        depth = np.float32(rig.lens.fx * abs(rig.baseline or 1)) / np.maximum(disparity, 0.5)
         confidence = without_ghosts(depth, found.confidence * known, tissue, self._grid[0] // 20)
         return depth * known, confidence, float(np.hypot(_DISPARITY_NOISE / max(usual, 1), _GIVEN_NOISE / 2))
 

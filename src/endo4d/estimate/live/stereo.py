@@ -47,7 +47,9 @@ class Matched:
 class LiveStereo:
     """It also follows how far the right eye lies from the left's rows and instants; see `depth/eye_offsets.py`."""
 
-    def __init__(self, grid: tuple[int, int], lead: float | None) -> None:
+    def __init__(self, grid: tuple[int, int], lead: float | None, is_swapped: bool = False) -> None:
+        """If the eyes are swapped, disparities are negative."""
+        self._is_swapped = is_swapped
         self._grid, self._finds_lead, self.lead = grid, lead is None, lead or 0.0
         self._rights: deque[Grey] = deque(maxlen=int(max(_MOST_LEAD, self.lead)) + 2)
         self._tables: deque[Float[np.ndarray, "n 5"]] = deque(maxlen=_CHECKS)
@@ -101,6 +103,12 @@ class LiveStereo:
         return Matched(disparity, confidence)
 
     def _coarse(self, left: Grey, right: Grey) -> tuple[Plane, Plane]:
+        if not self._is_swapped:
+            return self._search(left, right)
+        disparity, matched = self._search(left[:, ::-1], right[:, ::-1])
+        return -disparity[:, ::-1], matched[:, ::-1].copy()
+
+    def _search(self, left: Grey, right: Grey) -> tuple[Plane, Plane]:
         width = left.shape[1]
         everywhere = -width // 8, width // 3
         found = semi_global(

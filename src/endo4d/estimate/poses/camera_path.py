@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy  # `signal` is slow to load, and seldom needed
+from jaxtyping import Float
 from scipy.spatial.transform import Rotation
 
 from endo4d.data.clip import DecodedClip
@@ -26,6 +27,7 @@ from endo4d.estimate.poses.rigid_motion import (
     is_the_cameras,
     robust_pose,
 )
+from endo4d.estimate.poses.shared_motion import is_breathing
 from endo4d.geometry.rotation import small_motions
 from endo4d.progress import Done, quietly
 
@@ -34,6 +36,7 @@ _STEADY_FRAMES, _SMOOTHER = 11, 0.4
 _LISTED_FRAMES = 4
 # Shares of the motion that go unexplained. Real moving cameras leave up to 0.1, and a beating heart as little as 0.17.
 _BEYOND_DOUBT, _LIKELY = 0.12, 0.145
+_PERHAPS = 0.45  # what a camera leaves that moves over strongly deforming tissue
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +48,8 @@ class CameraPath:
     bundle: Bundle | None = None
     is_doubtful: bool = False
     """Whether the camera moves was a close call."""
+    is_breathing: bool = False
+    """The view moves rigidly, but little and back again, which was taken for the tissue's motion."""
 
     @property
     def is_still(self) -> bool:
@@ -66,17 +71,17 @@ def estimate_path(clip: DecodedClip, flow: FlowEstimator, done: Done) -> CameraP
     """`clip` holds training frames only, with depth."""
     observations = follow_points(clip, flow, done)
     stretches = _stretches(observations, clip.depth_is_prior)
-    poses, scales = np.tile(np.eye(4), (len(clip), 1, 1)), np.ones(len(clip))
     lost = [key + 1 for key, steps in stretches.items() if not steps]
     is_doubtful = _camera_moves(stretches, PLAINLY) and not _camera_moves(stretches, _BEYOND_DOUBT)
+    still = np.tile(np.eye(4), (len(clip), 1, 1))
+    if not _camera_moves(stretches, _PERHAPS):
+        return CameraPath(still, lost)
+    poses, scales = _chain(stretches, len(clip))
+    comes_back = is_breathing(poses, float(np.nanmedian(observations.depth)))
     if not _camera_moves(stretches, _LIKELY):
-        return CameraPath(poses, lost, is_doubtful=is_doubtful)
-    for key, steps in stretches.items():
-        poses[key:], scales[key:] = poses[key].copy(), scales[key]
-        for index, step in enumerate(steps, key + 1):
-            to_key = np.linalg.inv(step.from_key)
-            to_key[:3, 3] *= scales[key]
-            poses[index], scales[index] = poses[key] @ to_key, scales[key] * step.depth_scale
+        return CameraPath(still, lost, is_doubtful=is_doubtful or not comes_back)
+    if comes_back:
+        return CameraPath(still, lost, is_breathing=True)
     bundle = adjust(_enough(observations), poses, scales, clip.depth_is_prior)
     poses = bundle.world_from_camera if clip.depth_is_prior else without_the_tissues_tilt(bundle)
     return CameraPath(np.linalg.inv(poses[0]) @ poses, lost, bundle, is_doubtful)
@@ -121,7 +126,23 @@ def with_unlisted_poses(clip: DecodedClip, flow: FlowEstimator, done: Done) -> D
 
 def view_moves(clip: DecodedClip, flow: FlowEstimator) -> bool:
     """Beyond doubt, by the evidence that `estimate_path` weighs."""
-    return _camera_moves(_stretches(follow_points(clip, flow, quietly), clip.depth_is_prior), _BEYOND_DOUBT)
+    observations = follow_points(clip, flow, quietly)
+    stretches = _stretches(observations, clip.depth_is_prior)
+    if not _camera_moves(stretches, _BEYOND_DOUBT):
+        return False
+    return not is_breathing(_chain(stretches, len(clip))[0], float(np.nanmedian(observations.depth)))
+
+
+def _chain(stretches: dict[int, list[_Step]], count: int) -> tuple[Poses, Float[np.ndarray, " frame"]]:
+    """Return each frame's pose and depth scale, if all rigid motion is the camera's."""
+    poses, scales = np.tile(np.eye(4), (count, 1, 1)), np.ones(count)
+    for key, steps in stretches.items():
+        poses[key:], scales[key:] = poses[key].copy(), scales[key]
+        for index, step in enumerate(steps, key + 1):
+            to_key = np.linalg.inv(step.from_key)
+            to_key[:3, 3] *= scales[key]
+            poses[index], scales[index] = poses[key] @ to_key, scales[key] * step.depth_scale
+    return poses, scales
 
 
 def _stretches(observations: Observations, depth_is_prior: bool) -> dict[int, list[_Step]]:

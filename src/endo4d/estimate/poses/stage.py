@@ -3,6 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.context import Context
 from endo4d.estimate.depth.alignment import through_the_bundle
@@ -20,14 +22,20 @@ def with_flows_poses(clip: DecodedClip, context: Context, done: Done) -> Decoded
     """The built-in `PoseEstimator`."""
     find_focal = clip.provenance.focal_is_assumed and not (clip.is_part or clip.provenance.focal_error)
     if clip.depth_is_prior and (found := with_parallax(clip, context.flow, done, find_focal=find_focal)):
-        return found
+        return _left_open(found)
     path = estimate_path(clip, context.flow, done)
     if path.lost:
         first = clip.frames[path.lost[0]]
         clip = clip.noting(f"the camera is lost at {len(path.lost)} frames, first at {first}, and held still there")
+    if path.is_breathing:
+        return _left_open(clip).noting(
+            "all the tissue in view moves a little and comes back, which is taken for breath or pulse under a still "
+            "camera; error bars allow for the camera having moved instead, and --poses still rules that out",
+            poses="estimated: the camera is still, and the tissue moves as a whole",
+        )
     if not path.bundle:
         if path.is_doubtful or (clip.depth_is_prior and furthest_shift(clip, context.flow) > _FAR):
-            clip = clip.noting(
+            clip = _left_open(clip).noting(
                 "the whole view moves, but not as a rigid scene would, so the camera is taken to be still; "
                 "if it does move, its motion is in the tissue's displacements and strain"
             )
@@ -39,7 +47,12 @@ def with_flows_poses(clip: DecodedClip, context: Context, done: Done) -> Decoded
         )
     if clip.depth_is_prior and clip.depth is not None:
         clip = replace(clip, depth=through_the_bundle(clip.depth, path.bundle))
-    return replace(clip, world_from_camera=path.world_from_camera).noting(poses="estimated from flow and depth")
+    clip = _left_open(replace(clip, world_from_camera=path.world_from_camera))
+    return clip.noting(poses="estimated from flow and depth")
+
+
+def _left_open(clip: DecodedClip) -> DecodedClip:
+    return replace(clip, provenance=replace(clip.provenance, shared_motion_is_open=True))
 
 
 def held_still(clip: DecodedClip, context: Context, done: Done) -> DecodedClip:
@@ -67,8 +80,12 @@ def with_poses(
         clip = _steadied(source, with_unlisted_poses(clip, context.flow, done), context, done)
     else:
         clip = POSE_ESTIMATORS[context.options.poses or "flow"](clip, context, done)
+        if (clip.baseline or 0) < 0:  # with swapped eyes too, the world is the true left camera's
+            left_from_first = clip.lens.moved_to(np.eye(4)).beside(-(clip.baseline or 0)).world_from_camera
+            clip = replace(clip, world_from_camera=left_from_first @ clip.world_from_camera)
         if context.options.poses in (None, "flow"):
             return clip
+        clip = _left_open(clip) if clip.camera_moves else clip
     if keeps_depth or not (clip.depth_is_guess and clip.camera_moves):
         return clip
     found = with_parallax(replace(clip, has_poses=True), context.flow, done)

@@ -24,6 +24,18 @@ class Spread:
     pixel: Float[np.ndarray, "time *n"]
     """The length of one pixel of the source there."""
 
+    def flattened(self) -> "Spread":
+        """Return the same with one axis of points."""
+        shape = len(self.across), -1
+        parts = (each.reshape(shape) for each in (self.across, self.along, self.guessed))
+        return Spread(*parts, self.rays.reshape(*shape, 3), self.pixel.reshape(shape))  # type: ignore[call-arg]
+
+    def beside(self, other: "Spread") -> "Spread":
+        """Return these points and then the other's. Both have one axis of points."""
+        return Spread(
+            *(np.concatenate(pair, 1) for pair in zip(vars(self).values(), vars(other).values(), strict=True))
+        )
+
     def pixel_errors(self) -> Float[np.ndarray, "time *n 2"]:
         """Of x and y."""
         return np.stack([INTERVAL * self.across / self.pixel] * 2, -1)

@@ -5,7 +5,7 @@ import numpy as np
 
 from endo4d.backends.targets import Target
 from endo4d.data.clip import DecodedClip
-from endo4d.estimate.depth.right_eye import disparity_of, in_line, in_step, shared_tissue
+from endo4d.estimate.depth.right_eye import disparity_of, in_line, in_step, shared_tissue, within_frame
 from endo4d.imaging.glare import glare_mask
 from endo4d.imaging.sampling import resize, size_within, warp
 
@@ -21,7 +21,7 @@ def right_target(clip: DecodedClip, index: int) -> Target:
     disparity = disparity_of(clip.depth[index] * clip.tissue[index], clip.baseline * clip.lens.fx)
     tissue, back = shared_tissue(clip.tissue[index], disparity)
     left = warp(left, back)
-    tissue &= ~glare_mask(left) & ~glare_mask(right)
+    tissue = tissue & within_frame(right) & ~glare_mask(left) & ~glare_mask(right)
     size = size_within(tissue.shape, _EXPOSURE_SIDE)
     wanted, found = (
         cv2.GaussianBlur(resize(eye * tissue[..., None].astype(np.float32), *size), (0, 0), _EXPOSURE_BLUR) + 1e-3

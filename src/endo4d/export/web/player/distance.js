@@ -2,7 +2,7 @@
 
 /** For each frame: the distance, the half-width of its 90% interval, its evidence, and whether tracking was lost. */
 function distances(one, other) {
-  const { interval, lengths, shares, guessLength, lostPixels } = RUN.rules;
+  const { interval, lengths, shares, guessLength, lostPixels, focalStd } = RUN.rules;
   const start = one.findIndex(({ isLost }, index) => !isLost && !other[index].isLost);
   if (start < 0) return one.map(() => null);
   const side =
@@ -18,6 +18,9 @@ function distances(one, other) {
     const line = ends[0].place.clone().sub(ends[1].place);
     const reading = { distance: line.length(), evidence: Math.max(...ends.map(({ evidence }) => evidence)) };
     if (!ends.every(({ deviations }) => deviations)) return reading;
+    const axis = new Vector3().setFromMatrixColumn(poseOf(index), 2);
+    const [wider, deeper] = [line.clone().projectOnPlane(axis).length(), line.dot(axis)];
+    const byFocal = Math.hypot(wider * (1 + focalStd[0]), deeper * (1 + focalStd[1])) - reading.distance;
     line.normalize();
     const [a, b] = ends.map(({ place, deviations: [across, along] }) => {
       const ray = place.clone().sub(new Vector3().setFromMatrixPosition(poseOf(index)));
@@ -34,7 +37,8 @@ function distances(one, other) {
     const apart = (x, y, correlation) => x * x + y * y - 2 * correlation * x * y;
     const sideways = a.shift.lengthSq() + b.shift.lengthSq() - 2 * alike * a.shift.dot(b.shift);
     const variance = sideways + apart(a.deeper, b.deeper, alike) + apart(a.guess, b.guess, likeness(guessLength));
-    return { ...reading, error: interval * Math.sqrt(Math.max(variance, 0)), isAstray: a.isAstray || b.isAstray };
+    const error = interval * Math.sqrt(Math.max(variance, 0) + byFocal ** 2);
+    return { ...reading, error, isAstray: a.isAstray || b.isAstray };
   });
 }
 
