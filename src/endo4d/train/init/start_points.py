@@ -19,6 +19,7 @@ from endo4d.train.config import StartConfig
 
 _HIDDEN_DENSITY = 0.5  # under a tool, against plain tissue: enough to leave no hole
 _RIM_DENSITY = 4.0  # no loss shapes the edge of the view, and large discs would scallop it
+_BORDER_DENSITY = 1.0  # tissue that only just enters the image has few frames to take its points from
 _MOST_FRAMES = 24  # that `textured_points` draws from, unless the camera moves
 _MOST_STRETCH = 1.6
 _RAREST = 8.0
@@ -130,6 +131,8 @@ def _discs(
     density *= resize(rarity, half.width, half.height) * (
         resize(relief.edges.astype(np.float32), half.width, half.height) < 0.9
     )
+    at_border = np.pad(np.zeros_like(tissue[1:-1, 1:-1]), 1, constant_values=True)[: half.height, : half.width]
+    density = np.where(at_border, density.clip(np.where(tissue, _BORDER_DENSITY, _RIM_DENSITY)), density)
     if clip.aperture is not None:
         view = resize(clip.aperture.astype(np.float32), half.width, half.height) > 0
         density = np.where(shrink_mask(view, 1), density, density.clip(_RIM_DENSITY)) * grow_mask(view, 1)
