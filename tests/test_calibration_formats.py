@@ -81,12 +81,17 @@ LENSES = {
 FISHEYES = {
     "matrix": {"distortion_model": "equidistant", "K": K, "D": D[:4]},
     "flat": flat(K, D[:4], names=("k1", "k2", "k3", "k4")) | {"model": "KannalaBrandt8"},
+    "from k0": flat(K, D[:4], names=("k0", "k1", "k2", "k3")) | {"model": "fisheye"},
+    "NR-SLAM": flat(K, D[:4], "Camera.", ("k0", "k1", "k2", "k3")) | {"Camera.model": "KannalaBrandt8"},
     "flag": {"K": K, "D": D[:4], "is_fisheye": True},
     "Kalibr": {"cam0": kalibr(K, D[:4], "equidistant")},
     "ORB-SLAM": flat(K, D[:4], "Camera1.", ("k1", "k2", "k3", "k4")) | {"Camera.type": "KannalaBrandt8"},
 }
 RIGS = {
     "OpenCV in cm": {"K1": K, "D1": D, "K2": K2, "D2": D2, "R": R, "T": T / 10, "unit": "cm"},
+    "term by term": {f"{key}_l": value for key, value in flat(K, D).items()}
+    | {f"{key}_r": value for key, value in flat(K2, D2).items()}
+    | {"R": R, "T": T},
     "nested": {"left": {"K": K, "D": D}, "right_camera": {"K": K2, "D": D2}, "R": R, "T": T},
     "Kalibr": {"cam0": kalibr(K, D), "cam1": kalibr(K2, D2) | {"T_cn_cnm1": POSE}},
     "old MATLAB": {"CameraParameters1": matlab(K, D), "CameraParameters2": matlab(K2, D2), "WorldUnits": "inches"}
@@ -204,23 +209,57 @@ def test_rectified_eyes_see_a_point_at_its_depth(kind):
 
 
 @given(
-    st.sampled_from(["lens_distortion", "radial_k", "k7_coeff", "Skew", "xi", "s1", "focal_mm", "model", "KC_9"]),
-    st.floats(0.01, 9),
-    st.sampled_from(sorted(set(LENSES) - {"old MATLAB", "new MATLAB", "matrix and terms", "nested"})),
+    st.sampled_from(
+        ["lens_distortion", "radial_k", "k7_coeff", "xi", "k0", "s9_prism", "KC_15", "distCoeffsB", "kappa"]
+    ),
+    st.floats(0.2, 9),
+    st.sampled_from(sorted(LENSES)),
 )
-def test_a_key_like_a_lens_parameter_is_named_if_unused(key, value, name):
+def test_an_unused_distortion_term_is_refused_by_name_in_every_format(key, value, name):
+    with pytest.raises(Endo4dError, match=f"would be wrong: {key};"):
+        from_mapping(Path("a"), LENSES[name] | {key: value, "working_distance": 50, "rms": 0.3})
+    assert from_mapping(Path("a"), LENSES[name] | {key: 0}).notes == ()
+
+
+@given(
+    st.sampled_from(["focal_mm", "model", "distortion_std", "new_principal_point", "min_dist"]),
+    st.floats(0.2, 9),
+    st.sampled_from(sorted(LENSES)),
+)
+def test_another_key_like_a_lens_parameter_is_named_if_unused(key, value, name):
     found = from_mapping(Path("a"), LENSES[name] | {key: value, "working_distance": 50, "rms": 0.3})
     calibrated_view(found, SIZE, False, None, warnings := [])
     assert len(warnings) == 1 and f"lens: {key};" in warnings[0]
+
+
+def test_a_value_that_only_repeats_the_lens_needs_no_word():
+    found = from_mapping(Path("a"), {"K": K, "D": D, "k1": D[0], "focal_length": [144, 145]})
+    assert_lens(found.left, K, D)
+    assert found.notes == ()
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        {"K": [[144, 1.8, 79.5], *K[1:]]},
+        {"K": [[144, 1.8, 79.5], *K[1:]], "skew": 1.8},
+        flat(K) | {"Skew": 1.8},
+        flat(K) | {"alpha_c": 1.8 / 144},
+        {"IntrinsicMatrix": [[144, 0, 0], [1.8, 145, 0], [80.5, 64.5, 1]], "Skew": 1.8},
+    ],
+)
+def test_skew_is_read_in_pixels(content):
+    found = from_mapping(Path("a"), content)
+    assert (found.left.skew, found.notes) == (pytest.approx(1.8), ())
 
 
 @pytest.mark.parametrize(
     ("content", "warning"),
     [
         ({"K": [[144, 1, 79.5], *K[1:]]}, "skew is ignored"),
-        ({"K": K, "D": D, "k1": 0.2}, "lens: k1;"),
+        ({"K": K, "my_numbers": D}, "lens: my_numbers;"),
         ({"M1": K, "M2": K2, "D": D, "R": R, "T": T}, "only its left eye"),
-        (RIGS["Kalibr"] | {"cam2": kalibr(K, D)}, "cam2.intrinsics"),
+        (RIGS["Kalibr"] | {"cam2": kalibr(K + 5, [0.2, 0, 0, 0])}, "cam2.intrinsics"),
     ],
 )
 def test_what_is_left_out_is_said(content, warning):
@@ -239,6 +278,13 @@ def test_what_is_left_out_is_said(content, warning):
         ("a.json", '{"fx": 144, "cx": 80, "cy": 60, "fx": 150}', "fx twice"),
         ("a.ini", "[one]\nfx=144\ncx=80\ncy=60\n[two]\nfx=150", "differ"),
         ("a.txt", "144 0 0\n0 144 0\n80 60 1", "transposed"),
+        ("a.yaml", "fx: 144\ncx: 80\ncy: 60\nD: [0.1, 0.2, 0, 0]\nk1: 0.3", "would be wrong: k1;"),
+        ("a.yaml", "fx: 144\ncx: 80\ncy: 60\nD: [0, 0, 0, 0]\ncamera: {D: [0.1, 0, 0, 0]}", "wrong: camera.D;"),
+        ("a.yaml", "fx: 144\ncx: 80\ncy: 60\nk1: 0.1\nk2: 0.2\nk3: 0.3\nk4: 0.4", "as a fisheye does"),
+        ("a.yaml", "%YAML:1.0\nfx: 144\ncx: 80\ncy: 60\nfx: 150", "fx twice"),
+        ("a.yaml", "%YAML:1.0\nfx: 144\nD: [1 2]\ncx: 80\ncy: 60", "OpenCV stops at line 3"),
+        ("a.ini", "fx=144\ncx=80\ncy=60\nfx=150", "already exists"),
+        ("a.xml", "<a><fx>144</fx><fx>150</fx><cx>80</cx><cy>60</cy></a>", "no camera matrix"),
         ("a.mat", "MATLAB 5.0", "jsonencode"),
     ],
 )

@@ -9,13 +9,15 @@ from endo4d.data.calibration.parts import checked_size, size_of
 from endo4d.data.calibration.values import NamedValues
 from endo4d.data.optics import Calibration, Lens
 
+ROW = "omnidirectionalrow"
+"""The name that a file's one row of bare numbers is given."""
 FIRST_RELEASE = (1350, 1080, 679.544839, 543.975888, 769.2436, -8.12770624e-4, 6.25674245e-7, -1.19662182e-9)
 FIRST_RELEASE += (0.999986882, 0.002882738, -0.002963165)  # type: ignore[assignment]
 
 
 def matches(values: NamedValues) -> bool:
     """By its polynomial."""
-    return values.has("a0") and values.has("a2")
+    return values.has(ROW) or (values.has("a0") and values.has("a2"))
 
 
 def from_row(path: Path, row: Sequence[float]) -> Calibration:
@@ -27,6 +29,8 @@ def from_row(path: Path, row: Sequence[float]) -> Calibration:
 
 def read(path: Path, values: NamedValues) -> Calibration:
     """The centre counts from 0, unless it is the one that the first release counts from 1."""
+    if values.has(ROW):
+        return from_row(path, values.needed((len(FIRST_RELEASE),), ROW).tolist())
     if values.number("a1"):
         raise ValueError("its a1 is not 0")
     names = "cx", "cy", "a0", "a2", "a3", "a4", *("efg" if values.has("g") else "cde")

@@ -56,14 +56,24 @@ def pinhole_matrix(fx: float, fy: float, cx: float, cy: float) -> Float[np.ndarr
     return Lens(fx, fy, cx, cy).matrix
 
 
-def listed_terms(values: NamedValues, prefixes: tuple[str, ...], fisheye: bool) -> Float[np.ndarray, " term"]:
-    """From single numbers: k1, k2, p1, ... or StereoMIS's kc_0, kc_1, ..."""
+def listed_terms(values: NamedValues, sides: tuple[str, ...], fisheye: bool) -> Float[np.ndarray, " term"]:
+    """Return the terms that are given one by one: k1, k2, p1, ... or StereoMIS's kc_0, kc_1, ..."""
+
+    def term(*names: str) -> float | None:
+        return values.number(*with_sides(names, sides))
+
     names = ("k1 k2 k3 k4" if fisheye else "k1 k2 p1 p2 k3 k4 k5 k6 s1 s2 s3 s4 taux tauy").split()
-    terms = [
-        values.number(*(prefix + key for prefix in prefixes for key in (f"kc{index}", name))) or 0.0
-        for index, name in enumerate(names)
-    ]
+    if fisheye and term("k4") is None and term("k0") is not None:
+        names = ["k0", "k1", "k2", "k3"]
+    elif not fisheye and term("k4") and all(term(name) is None for name in ("p1", "p2", "k5", "k6")):
+        raise ValueError("it has k1 to k4 alone, as a fisheye does, but names none; add model: fisheye, or k5 and k6")
+    terms = [term(f"kc{index}", name) or 0.0 for index, name in enumerate(names)]
     return np.array(terms if any(terms[8:]) else terms[:8])
+
+
+def with_sides(names: tuple[str, ...], sides: tuple[str, ...]) -> list[str]:
+    """Return each name with each eye's mark after it and before it."""
+    return [key for side in sides for name in names for key in (name + side, side + name)]
 
 
 def size_of(values: NamedValues, *prefixes: str) -> Size | None:

@@ -1,89 +1,151 @@
-"""Which reader a calibration goes to, and what that reader left unused."""
+"""Read a calibration whole: gather its files, give them to the reader of their format, and check what is left."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from endo4d.data.calibration import kalibr, matlab, omnidirectional, opencv, orbslam, ros, rows, stir
+from endo4d.data.calibration import calibu, kalibr, matlab, omnidirectional, opencv, orbslam, ros, stir
+from endo4d.data.calibration.parts import in_stated_unit, rig_of
+from endo4d.data.calibration.siblings import Part, Siblings, find_calibration
 from endo4d.data.calibration.syntax import SYNTAX_ERRORS, content_of
+from endo4d.data.calibration.unused import check_unused
 from endo4d.data.calibration.values import NamedValues
-from endo4d.data.numbering import child, visible_files
+from endo4d.data.numbering import child
 from endo4d.data.optics import Calibration
-from endo4d.data.text import number_rows
 from endo4d.errors import Endo4dError
 
-SUFFIXES = (".yaml", ".yml", ".xml", ".ini", ".json", ".txt")
-_FORMATS = {"ROS": ros, "Kalibr": kalibr, "ORB-SLAM": orbslam, "STIR": stir, "MATLAB": matlab, "C3VD": omnidirectional}
+_FORMATS = {
+    "ROS": ros,
+    "Kalibr": kalibr,
+    "ORB-SLAM": orbslam,
+    "STIR": stir,
+    "MATLAB": matlab,
+    "C3VD": omnidirectional,
+    "Calibu": calibu,
+}
 """Each has `matches` and `read`. What none matches is read by OpenCV's names."""
 _REMEDY = "give camera_matrix and distortion_coefficients or, for stereo, M1, D1, M2, D2, R and T"
-_OTHER_EYE = {"left": "right", "right": "left"}
 
 
 def read_calibration(path: Path, *, stereo: bool = True) -> Calibration:
-    """Its suffix says how it is written, and its keys whose format it is.
+    """Read the calibration that `path` holds or is a part of. A folder stands for the calibration in it.
 
-    For `stereo` footage, one eye's ROS file brings the other's. A folder stands for its left.yaml.
+    A file's suffix says how it is written, and its keys say whose format it is. What it lacks is taken from the files
+    beside it whose names match its own. One eye's file brings the other's only for `stereo` footage.
     """
-    path = child(path, "left.yaml", "left.yml") or path
+    path = child(path, "left.yaml", "left.yml") or find_calibration(path) or path
     with _refusing(path):
-        values = NamedValues(content_of(path))
-        if path.suffix.lower() == ".txt" and (numbers := number_rows(path)):
-            return _with_notes(rows.read(path, numbers, values), values)
-        if stereo and ros.matches(values):
-            return _both_eyes(path, values)
-        found = _by_format(path, values)
-    if stereo and not found.right and (other := _other_eye(path)):
-        note = (
-            f"{other.name} is not used, since only ROS's files say how the eyes lie; for mm, give one file with R and T"
-        )
-        return replace(found, notes=(*found.notes, note))
-    return found
+        return _Gathering(path).read(stereo)
 
 
 def from_mapping(path: Path, content: Any) -> Calibration:
-    """From named values in any of the formats. Raises `ValueError` if they hold no camera."""
-    return _by_format(path, NamedValues(content))
+    """Read named values in any of the formats. Raises `ValueError` if they hold no camera."""
+    values = NamedValues(content)
+    return check_unused(_read_by_format(path, values), [values])
 
 
-def _by_format(path: Path, values: NamedValues) -> Calibration:
-    name = next((name for name, reader in _FORMATS.items() if reader.matches(values)), None)
-    return replace(_with_notes(_FORMATS.get(name or "", opencv).read(path, values), values), format=name)
+class _Gathering:
+    """One calibration, whose files are opened only as their parts turn out to be lacking."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._siblings = path, Siblings(path)
+        self._opened: dict[Part, NamedValues] = {}
+        self._missed: list[str] = []
+
+    def read(self, stereo: bool) -> Calibration:
+        named, lens = self._siblings.named, self._lens_part()
+        is_of_rig = lens != named and named.role != "distortion"
+        values, twin = self._lens_values(lens), self._siblings.other_eye(lens) if stereo or is_of_rig else None
+        if stereo and ros.matches(values) and not ros.has_both_eyes(values):
+            found = self._read_ros_eyes(lens, twin)
+        elif twin and not opencv.has_right_lens(values) and (pose := self._pose_values()):
+            found = self._read_eyes(*((lens, twin) if lens.eye == "left" else (twin, lens)), pose)
+        else:
+            lacks_pose = not _format_of(values) and opencv.has_right_lens(values) and not opencv.has_pose(values)
+            if lacks_pose and (pose := self._pose_values()):
+                values.include(pose)
+            found = _read_by_format(self._path, values)
+            if stereo and not found.right and (other := twin or self._unopened("pose")):
+                remedy = "for mm, give both eyes' lenses, and R and T"
+                self._missed.append(f"{other.path.name} is not used, since the files make no stereo rig; {remedy}")
+        if is_of_rig and not found.right:
+            raise ValueError(f"it says how two eyes lie, but {lens.path.name} has only one lens")
+        others = " and ".join(part.path.name for part in self._opened if part != named)
+        about = ", ".join(filter(None, [found.format, others and f"with {others}"])) or None
+        return check_unused(replace(found, format=about, notes=(*found.notes, *self._missed)), self._opened.values())
+
+    def _open(self, part: Part) -> NamedValues:
+        if part not in self._opened:
+            with _refusing(part.path):
+                self._opened[part] = NamedValues(content_of(part.path, part.role))
+        return self._opened[part]
+
+    def _unopened(self, role: str) -> Part | None:
+        return next((part for part in self._siblings.others if part.role == role and part not in self._opened), None)
+
+    def _lens_part(self) -> Part:
+        """Return the file with the camera matrix: the named one, unless that holds only distortion or a pose."""
+        named = self._siblings.named
+        values = self._open(named)
+        is_part = named.is_role_named or opencv.has_pose(values)
+        if named.role == "lens" or not is_part or _format_of(values) or opencv.has_lens(values):
+            return named
+        return self._siblings.find("lens", named.eye) or self._siblings.find("lens", "left") or named
+
+    def _lens_values(self, lens: Part) -> NamedValues:
+        """Return a lens's values, with those of its distortion file if it states no distortion itself."""
+        values, is_asked_for = self._open(lens), self._siblings.named.role == "distortion"
+        if not is_asked_for and (_format_of(values) or opencv.has_distortion(values)):
+            return values
+        if (part := self._siblings.find("distortion", lens.eye)) is None:
+            if other := self._unopened("distortion"):
+                self._missed.append(f"{other.path.name} is not used, since it is not named for the same eye")
+        elif part != lens:
+            if not opencv.has_distortion(terms := self._open(part)):
+                raise Endo4dError(part.path, "has no distortion terms", "name them distortion_coefficients")
+            values.include(terms)
+        return values
+
+    def _pose_values(self) -> NamedValues | None:
+        """Return the values of the file with R and T, or of a file for each."""
+        if pose := self._siblings.find("pose"):
+            return self._open(pose)
+        rotation, translation = self._siblings.find("rotation"), self._siblings.find("translation")
+        if not (rotation and translation):
+            return None
+        self._open(rotation).include(self._open(translation))
+        return self._open(rotation)
+
+    def _read_eyes(self, left: Part, right: Part, pose: NamedValues) -> Calibration:
+        first, second = (_read_by_format(self._path, self._lens_values(eye)) for eye in (left, right))
+        if first.size != second.size:
+            raise ValueError("its eyes have different image sizes")
+        return in_stated_unit(rig_of(self._path, (first.left, second.left), *opencv.read_pose(pose), first.size), pose)
+
+    def _read_ros_eyes(self, eye: Part, twin: Part | None) -> Calibration:
+        values = self._open(eye)
+        if twin is None:
+            remedy = "put both eyes' files in one folder, as left.yaml and right.yaml"
+            if ros.offset(values).any():
+                raise Endo4dError(self._path, "is the right eye's half of a ROS calibration", remedy)
+            self._missed.append(f"it is for one eye, and is used for both; for mm, {remedy}")
+            return _read_by_format(self._path, values)
+        others = self._open(twin)
+        with _refusing(twin.path):
+            ros.read(twin.path, others), ros.offset(others)
+        rig = ros.read_pair(self._path, *((values, others) if eye.eye == "left" else (others, values)))
+        return replace(rig, format="ROS")
 
 
-def _other_eye(path: Path) -> Path | None:
-    name = path.name.lower()
-    partner = re.sub("left|right", lambda side: _OTHER_EYE[side[0]], name)
-    return next((file for file in visible_files(path.parent) if file.name.lower() == partner != name), None)
+def _format_of(values: NamedValues) -> str | None:
+    return next((name for name, reader in _FORMATS.items() if reader.matches(values)), None)
 
 
-def _both_eyes(path: Path, values: NamedValues) -> Calibration:
-    if (other := _other_eye(path)) is None:
-        remedy = "put both eyes' files in one folder, as left.yaml and right.yaml"
-        if ros.offset(values).any():
-            raise Endo4dError(path, "is the right eye's half of a ROS calibration", remedy)
-        alone = _by_format(path, values)
-        return replace(alone, notes=(*alone.notes, f"it is for one eye, and is used for both; for mm, {remedy}"))
-    with _refusing(other):
-        others = NamedValues(content_of(other))
-        ros.read(other, others), ros.offset(others)
-    is_left = re.findall("left|right", path.name.lower())[-1] == "left"
-    rig = ros.read_pair(path, *((values, others) if is_left else (others, values)))
-    return replace(_with_notes(rig, values, others), format=f"ROS, with {other.name}")
-
-
-def _with_notes(found: Calibration, *files: NamedValues) -> Calibration:
-    notes = list(found.notes)
-    if unused := [key for values in files for key in values.unused()]:
-        keys = ", ".join(key[:60] for key in unused[:8]) + (", ..." if len(unused) > 8 else "")
-        notes.append(
-            f"not used, though it may describe the lens: {keys}; docs/calibration.md has the keys that are read"
-        )
-    if found.right and found.left.is_pinhole != found.right.is_pinhole:
-        notes.append(f"only its {'right' if found.left.is_pinhole else 'left'} eye has any distortion")
-    return replace(found, notes=tuple(notes))
+def _read_by_format(path: Path, values: NamedValues) -> Calibration:
+    name = _format_of(values)
+    return replace(_FORMATS.get(name or "", opencv).read(path, values), format=name)
 
 
 @contextmanager

@@ -13,11 +13,19 @@ from endo4d.data.calibration.values import NamedValues
 from endo4d.data.optics import Calibration
 from endo4d.errors import Endo4dError
 
+_EYES = "left", "right"
+
 
 def matches(values: NamedValues) -> bool:
     """The keys of the YAML file, or of the message."""
     of_file = values.has("cameramatrix") and values.has("projectionmatrix") and values.has("rectificationmatrix")
-    return of_file or all(map(values.has, ("k", "p", "r", "distortionmodel")))
+    return of_file or has_both_eyes(values) or all(map(values.has, ("k", "p", "r", "distortionmodel")))
+
+
+def has_both_eyes(values: NamedValues) -> bool:
+    """Return whether one file holds a record for each eye, as a stereo pair's ost.txt does."""
+    names = "cameramatrix", "rectificationmatrix", "projectionmatrix"
+    return all(values.has(eye + name) for eye in _EYES for name in names)
 
 
 def ros_calibration(
@@ -34,12 +42,14 @@ def ros_calibration(
 
 
 def read(path: Path, values: NamedValues, prefix: str = "", *, rectified: bool = False) -> Calibration:
-    """One eye."""
+    """Read the eye whose keys start with `prefix` or, without one, all that the file holds."""
+    if not prefix and has_both_eyes(values):
+        return read_pair(path, values, values, _EYES)
     matrix = values.needed((9,), prefix + "cameramatrix", prefix + "k")
     terms = values.numbers(ANY_TERMS, prefix + "distortioncoefficients", prefix + "d")
     if not matrix[0]:
         raise ValueError("its camera matrix is zero, as that of a camera that was never calibrated")
-    lens, size = lens_of(matrix, terms, is_fisheye(values)), size_of(values, prefix)
+    lens, size = lens_of(matrix, terms, is_fisheye(values, prefix)), size_of(values, prefix)
     if rectified:
         lens = lens_of(_projection(values, prefix), None, False)
     x, y, width, height = (values.number("roi" + key) or 0 for key in ("xoffset", "yoffset", "width", "height"))

@@ -1,25 +1,53 @@
-"""A text file of bare numbers: a camera matrix, or C3VD's row."""
+"""Give names to the bare numbers of a text file, by their shape and by what the file's name says."""
 
-from pathlib import Path
+from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 
 from endo4d.data.calibration import omnidirectional
-from endo4d.data.calibration.opencv import distortion
-from endo4d.data.calibration.parts import is_fisheye, lens_of, size_of
-from endo4d.data.calibration.values import NamedValues
-from endo4d.data.optics import Calibration
+from endo4d.data.calibration.siblings import Role
+
+Rows = list[list[float]]
 
 
-def read(path: Path, rows: list[list[float]], values: NamedValues) -> Calibration:
-    """`values` are from lines above the rows, such as `model: fisheye`."""
+def name_rows(rows: Rows, role: Role) -> dict[str, Any]:
+    """Return the numbers under OpenCV's names. Raises `ValueError` if their shape does not fit the role."""
     numbers = [number for row in rows for number in row]
-    if len(rows) in (1, len(numbers)) and len(numbers) == 11:
-        return omnidirectional.from_row(path, numbers)
+    is_list = len(rows) in (1, len(numbers))
+    if is_list and len(numbers) == 11:
+        return {omnidirectional.ROW: numbers}
+    if role == "lens" or _starts_with_camera_matrix(rows):
+        return _name_lens(rows)
+    if role == "pose":
+        rotation, translation = split_pose(rows)
+        return {"R": rotation.tolist(), "T": translation.tolist()}
+    if role == "distortion" and not is_list:
+        raise ValueError("it is not one row or column of distortion terms")
+    return {role: numbers}
+
+
+def split_pose(rows: Rows) -> tuple[Float[np.ndarray, "3 3"], Float[np.ndarray, "3"]]:
+    """Return R, and the T that stands beneath it or beside it."""
+    lengths = [len(row) for row in rows]
+    if lengths in ([3, 3, 3, 3], [3, 3, 3, 1, 1, 1]):
+        return np.array(rows[:3]), np.concatenate(rows[3:])
+    if lengths[:3] == [4, 4, 4] and rows[3:] in ([], [[0, 0, 0, 1]]):
+        return np.array(rows)[:3, :3], np.array(rows)[:3, 3]
+    raise ValueError("it is not three rows of R and one row or column of T")
+
+
+def _starts_with_camera_matrix(rows: Rows) -> bool:
+    """No entry of a rotation is above 1, and every focal length in pixels is."""
+    return len(rows) > 2 and rows[2][:3] == [0, 0, 1] and rows[0][0] > 2
+
+
+def _name_lens(rows: Rows) -> dict[str, Any]:
     if len(rows) not in (3, 4) or {len(row) for row in rows[:3]} not in ({3}, {4}):
         raise ValueError("it is not three rows of a camera matrix, with an optional row of distortion")
-    matrix, fisheye = np.array(rows[:3]), is_fisheye(values)
-    if matrix[2, :2].any():
+    if any(rows[2][:2]):
         raise ValueError("its third row does not start with 0 0; if the matrix is transposed, write it by rows")
-    terms = np.array(rows[3]) if len(rows) == 4 and rows[3] != [0, 0, 0, 1] else distortion(values, fisheye)
-    return Calibration(path, lens_of(matrix, terms, fisheye), size=size_of(values))
+    matrix = [row[:3] for row in rows[:3]]
+    if rows[3:] in ([], [[0, 0, 0, 1]]):
+        return {"camera matrix": matrix}
+    return {"camera matrix": matrix, "distortion": rows[3]}

@@ -1,34 +1,45 @@
-"""From a calibration file's bytes to named values, by its suffix. Nothing here knows what they mean."""
+"""From a calibration file's bytes to named values, by its suffix."""
 
 import configparser
 import json
 import re
+from collections import Counter
 from collections.abc import Iterable
+from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
+import cv2
 import yaml
 
-from endo4d.data.calibration.values import plain
-from endo4d.data.text import numbers_in, parse_json, read_text, without_comment
+from endo4d.data.calibration import ros_text
+from endo4d.data.calibration.rows import name_rows
+from endo4d.data.calibration.siblings import Role
+from endo4d.data.calibration.values import LONGEST_LIST, plain
+from endo4d.data.text import number_rows, numbers_in, parse_json, read_text, without_comment
 from endo4d.errors import Endo4dError
 
 SYNTAX_ERRORS = ValueError, TypeError, RecursionError, configparser.Error, yaml.YAMLError, ElementTree.ParseError
 _MAX_BYTES = 2_000_000
+_OPENCV_HEADER = re.compile(r"^%YAML(?! 1\.\d\s+---)|^%YAML(?=.*!!opencv-)", re.MULTILINE | re.DOTALL)
+"""OpenCV's dialect has a header that YAML does not allow, or tags of its own."""
 _NAMED_LINE = re.compile(r"\s*([A-Za-z][\w. ]*?)\s*[=:]\s*(.+)|\s*([A-Za-z][\w.]*)[\s,;]+(.+)")
 
 
-def content_of(path: Path) -> Any:
-    """Of a text file of rows, only the lines that give a name and its value."""
+def content_of(path: Path, role: Role) -> Any:
+    """Return the file's values by name. `role` says what a text file's bare numbers are."""
     if (suffix := path.suffix.lower()) == ".mat":
         cause = "is a MATLAB workspace, whose objects only MATLAB can open"
         raise Endo4dError(
             path, cause, "save it there with writelines(jsonencode(toStruct(params)), 'calibration.json')"
         )
     text = read_text(path, _MAX_BYTES).strip()
+    if suffix in (".txt", ".ini") and ros_text.matches(text):
+        return ros_text.parse(text)
     if suffix == ".txt":
-        return _once_each(_named_lines(text))
+        rows = number_rows(path)
+        return _once_each([*_named_lines(text), *(name_rows(rows, role).items() if rows else ())])
     if suffix == ".ini":
         return _ini(text)
     if suffix == ".xml":
@@ -40,8 +51,36 @@ def content_of(path: Path) -> Any:
 
 
 def parse_yaml(text: str) -> Any:
-    """All values as text. The base loader builds no objects, and passes over OpenCV's tags."""
-    return yaml.load(re.sub(r"(?m)^%YAML.*$|^---\s*\Z", "", text).expandtabs(4), _Loader)
+    """Return the values of standard YAML, all as text, or those of OpenCV's dialect. No objects are built."""
+    text = text.expandtabs(4)
+    if header := _OPENCV_HEADER.search(text):
+        return _opencv_yaml(text[header.start() :])
+    return yaml.load(re.sub(r"(?m)^---\s*\Z", "", text), _Loader)  # `rostopic echo` ends each message so
+
+
+def _opencv_yaml(text: str) -> dict[str, Any]:
+    storage = cv2.FileStorage()
+    try:
+        storage.open(text + "\n", cv2.FILE_STORAGE_READ | cv2.FILE_STORAGE_MEMORY)
+    except cv2.error as error:
+        where = re.search(r"\((\d+)\): (.*)'", str(error))
+        cause = f"OpenCV stops at line {where[1]}: {where[2]}" if where else "OpenCV cannot open it"
+        raise ValueError(cause) from error
+    documents = takewhile(cv2.FileNode.isMap, map(storage.root, count()))  # each append starts another
+    return _once_each(pair for document in documents for pair in _opencv_value(document).items())
+
+
+def _opencv_value(node: cv2.FileNode) -> Any:
+    if node.isMap():
+        keys = Counter(node.keys())
+        if twice := [key for key, times in keys.items() if times > 1]:
+            raise ValueError(f"it gives {twice[0]} twice")
+        return {key: _opencv_value(node.getNode(key)) for key in keys}
+    if node.isSeq():  # reaching an item takes as long as all before it, and a stored image has very many
+        return [_opencv_value(node.at(index)) for index in range(min(node.size(), LONGEST_LIST + 1))]
+    if node.isString():
+        return node.string().partition(" #")[0]  # OpenCV keeps a comment after a word as part of it
+    return None if node.isNone() else f"{node.real():.17g}"
 
 
 class _Loader(yaml.BaseLoader):
@@ -71,10 +110,20 @@ def _named_lines(text: str) -> Iterable[tuple[str, str]]:
 
 
 def _ini(text: str) -> dict[str, Any]:
-    parser = configparser.ConfigParser(interpolation=None, inline_comment_prefixes=("#", ";"), strict=False)
+    parser = configparser.ConfigParser(interpolation=None, inline_comment_prefixes=("#", ";"))
     parser.read_string("\n".join(["[top]", *map(str.strip, text.splitlines())]))
     return {f"camera [{name}]": dict(parser[name]) for name in parser.sections()}
 
 
 def _xml(node: ElementTree.Element) -> Any:
-    return {child.tag: _xml(child) for child in node} if len(node) else node.text or ""
+    """Return a leaf's text, or the attributes and children. Repeated leaves are joined, and groups numbered from 2."""
+    if not len(node):
+        return node.text or ""
+    leaves, groups, seen = dict(node.attrib), dict[str, Any](), Counter[str]()
+    for child in node:
+        if len(child):
+            seen[child.tag] += 1
+            groups[child.tag if seen[child.tag] == 1 else f"{child.tag} {seen[child.tag]}"] = _xml(child)
+        else:
+            leaves[child.tag] = f"{leaves.get(child.tag, '')} {_xml(child)}".strip()
+    return leaves | groups

@@ -12,22 +12,31 @@ from jaxtyping import Float
 from endo4d.data.numbers import parse_lone_number
 from endo4d.data.text import numbers_in
 
+LONGEST_LIST = 16
+"""A 4x4 pose is the longest list that a reader takes."""
 _MOST_VALUES, _DEEPEST = 5000, 5
 _DECIMAL_COMMA, _PAIRS = re.compile(r"[^\s,.;\[]?\d+,\d+([eE][-+]?\d+)?"), ("size", "resolution")
 _GROUP = re.compile(r"cam|calib|trinsic|lens|dist|param|stereo|image|resolution")
 _EYE = re.compile(r"left|right")
-_OF_A_LENS = re.compile(
-    r"dist(?!ance)|radial|tangential|prism|coef|fisheye|focal|principal|intrinsic|skew|cameramat|stretch|poly|model$"
-    r"|^(camera[12]?|left|right)?(k[1-6]?|kc\d?|p[12]|s[1-4]|tau[xy]|[fc]c?[xy]|d\d?|a[0-4]|b[12]|xi|alpha[12c])(l|r|left|right)?$"
-)
 
 
 @dataclass(eq=False)
-class _Entry:
+class Entry:
+    """One value of a file, and whether a reader took it."""
+
     keys: tuple[str, ...]
     """As written, from the outermost."""
     value: Any
     is_used: bool = False
+
+    @property
+    def label(self) -> str:
+        """Its keys as a message shows them."""
+        return ".".join(self.keys)
+
+    def numbers(self) -> list[float]:
+        """Return its numbers, or none if it holds anything else."""
+        return brief if isinstance(brief := _brief(self.value), list) else []
 
     def names(self) -> list[str]:
         """In full, and then without each outer group that only gathers values, such as `camera`."""
@@ -46,10 +55,12 @@ class NamedValues:
         self._entries = list(islice(_flattened(content, ()), _MOST_VALUES + 1))
         if len(self._entries) > _MOST_VALUES:
             raise ValueError(f"it has more than {_MOST_VALUES} values")
-        self._named: dict[str, list[_Entry]] = {}
-        for entry in self._entries:
-            for name in entry.names():
-                self._named.setdefault(name, []).append(entry)
+        self._named: dict[str, list[Entry]] = {}
+        self._index(self._entries)
+
+    def include(self, other: "NamedValues") -> None:
+        """Answer for another file's values too. Those that are taken here count as taken there."""
+        self._index(other._entries)
 
     def has(self, *names: str) -> bool:
         """Any of them."""
@@ -89,7 +100,8 @@ class NamedValues:
         """Of the first name that has several. A lone number is left, since k1 is a term and K1 a matrix."""
         for name in names:
             if (numbers := self.peek(name)).size in sizes:
-                self.skip(name)
+                for entry in self._named[name]:  # an inner group may hold something else under the same name
+                    entry.is_used |= entry.numbers() == numbers.tolist() or entry.value is self._value(name)
                 return numbers
             if numbers.size > 1:
                 raise ValueError(f"{self.spelling(name)} has {numbers.size} numbers")
@@ -106,17 +118,21 @@ class NamedValues:
         name = next((name for name in names if self.peek(name).size == 1), None)
         return None if name is None else float(self.needed((1,), name)[0])
 
-    def unused(self) -> list[str]:
-        """The keys that look like a lens's, hold something, and were not taken."""
-        left = (entry for entry in self._entries if not entry.is_used and _holds_something(entry.value))
-        return [".".join(entry.keys) for entry in left if any(map(_OF_A_LENS.search, map(plain, entry.keys[-2:])))]
+    def untaken(self) -> list[Entry]:
+        """Return the file's own entries that no reader took, unless they are empty, zero or false."""
+        return [entry for entry in self._entries if not entry.is_used and _holds_something(entry.value)]
+
+    def _index(self, entries: list[Entry]) -> None:
+        for entry in entries:
+            for name in entry.names():
+                self._named.setdefault(name, []).append(entry)
 
     def _value(self, name: str) -> Any:
         entries = self._named.get(name, [])
-        first, *others = [e for e in entries if len(e.keys) == min(len(e.keys) for e in entries)] or [_Entry((), None)]
+        first, *others = [e for e in entries if len(e.keys) == min(len(e.keys) for e in entries)] or [Entry((), None)]
         for other in others:
             if _brief(other.value) != _brief(first.value):
-                raise ValueError(f"{'.'.join(first.keys)} and {'.'.join(other.keys)} differ")
+                raise ValueError(f"{first.label} and {other.label} differ")
         return first.value
 
 
@@ -125,17 +141,17 @@ def plain(text: object) -> str:
     return re.sub(r"[\W_]", "", str(text).lower())
 
 
-def _flattened(content: Mapping[Any, Any], outer: tuple[str, ...]) -> Iterator[_Entry]:
+def _flattened(content: Mapping[Any, Any], outer: tuple[str, ...]) -> Iterator[Entry]:
     for key, value in content.items():
         keys = (*outer, str(key))
         if not isinstance(value, Mapping):
-            yield _Entry(keys, value)
+            yield Entry(keys, value)
         elif data := [inner for name, inner in value.items() if plain(name) == "data"]:
-            yield _Entry(keys, data[0])
+            yield Entry(keys, data[0])
         elif value and len(keys) < _DEEPEST:
             yield from _flattened(value, keys)
         else:
-            yield _Entry(keys, None)
+            yield Entry(keys, None)
 
 
 def _numbers(value: Any, levels: int = 2) -> Float[np.ndarray, " n"]:
@@ -145,7 +161,7 @@ def _numbers(value: Any, levels: int = 2) -> Float[np.ndarray, " n"]:
         raise ValueError("it is not numbers")
     if not isinstance(value, list | tuple):
         return np.array([] if value is None else numbers_in(str(value)))
-    if not levels or len(value) > 16:
+    if not levels or len(value) > LONGEST_LIST:
         raise ValueError("a matrix is too large")
     return np.concatenate([np.empty(0), *(_numbers(item, levels - 1) for item in value)])
 

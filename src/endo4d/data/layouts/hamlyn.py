@@ -10,6 +10,7 @@ from jaxtyping import Float
 
 from endo4d.data import pixels
 from endo4d.data.calibration import read_calibration
+from endo4d.data.calibration.rows import split_pose
 from endo4d.data.footage import Footage, depth_layer, files_for, mask_layer, view_of
 from endo4d.data.images import image_files
 from endo4d.data.layouts.plain import only_video, open_video, videos_in, with_right_eye
@@ -80,7 +81,7 @@ def _near(depth: np.ndarray, options: ReadOptions) -> np.ndarray:
 
 def _rectified_rig(intrinsics: Path, extrinsics: Path | None) -> Calibration:
     """The frames are rectified, so both eyes have one lens, and only the length of T counts."""
-    camera = read_calibration(intrinsics)
+    camera = read_calibration(intrinsics, stereo=False)
     if extrinsics is None:
         return camera
     baseline = float(np.linalg.norm(_extrinsics(extrinsics)[1]))
@@ -92,13 +93,10 @@ def _rectified_rig(intrinsics: Path, extrinsics: Path | None) -> Calibration:
 
 def _extrinsics(path: Path) -> tuple[Float[np.ndarray, "3 3"], Float[np.ndarray, "3"]]:
     """R, and T beneath it or beside it."""
-    rows = number_rows(path)
-    lengths = [len(row) for row in rows]
-    if lengths in ([3, 3, 3, 3], [3, 3, 3, 1, 1, 1]):
-        return np.array(rows[:3]), np.concatenate(rows[3:])
-    if lengths[:3] == [4, 4, 4] and rows[3:] in ([], [[0, 0, 0, 1]]):
-        return np.array(rows)[:3, :3], np.array(rows)[:3, 3]
-    raise Endo4dError(path, "is not three rows of R and one row or column of T", "correct it, or give --calibration")
+    try:
+        return split_pose(number_rows(path))
+    except ValueError as error:
+        raise Endo4dError(path, f"cannot be read ({error})", "correct it, or give --calibration") from None
 
 
 def _raw_rig(root: Path) -> Calibration:
@@ -108,5 +106,5 @@ def _raw_rig(root: Path) -> Calibration:
         return path
 
     rotation, translation = _extrinsics(find("*extrinsic*.txt"))
-    left, right = (read_calibration(find(f"{side}*intrinsic*.txt")) for side in ("left", "right"))
-    return replace(left, right=right.left, rotation=rotation, translation=translation)
+    left, right = (read_calibration(find(f"{side}*intrinsic*.txt"), stereo=False) for side in ("left", "right"))
+    return replace(left, right=right.left, rotation=rotation, translation=translation, notes=left.notes + right.notes)

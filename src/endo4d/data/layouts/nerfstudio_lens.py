@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from endo4d.data.calibration.unused import may_describe_lens
 from endo4d.data.calibration.values import NamedValues, plain
 from endo4d.data.optics import Calibration, Lens
 from endo4d.errors import Endo4dError
@@ -72,9 +73,10 @@ def unused_keys(parts: Iterable[LensKeys]) -> list[str]:
     unused = [key for key in others if _OF_A_CAMERA.search(plain(key))]
     for key, value in others.items():
         try:
-            unused += [] if key in unused else NamedValues({key: value}).unused()
+            entries = [] if key in unused else NamedValues({key: value}).untaken()
         except ValueError:  # too many values for a lens
             continue
+        unused += [entry.label for entry in entries if may_describe_lens(entry)]
     return unused
 
 

@@ -20,8 +20,6 @@ from endo4d.errors import Endo4dError
 
 VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".ts", ".mts", ".wmv", ".mxf")
 _FRAME_FOLDERS = "images", "frames", "color", "rgb"
-_CALIBRATIONS = [name + suffix for name in ("*calib*", "rectify", "intrinsics") for suffix in calibration.SUFFIXES]
-_CALIBRATIONS += ["left.yaml", "left.yml", "*camchain*.yaml"]
 _Own = Callable[[], Calibration] | None
 
 
@@ -73,7 +71,8 @@ def read(source: Path, options: ReadOptions, warnings: list[str]) -> Footage:
     before = len(warnings)
     images, kind, own = _eyes(source, options, warnings)
     home = source if source.is_dir() else source.parent
-    found, after = None if own or isinstance(options, WithoutLens) else child(home, *_CALIBRATIONS), len(warnings)
+    found = None if own or isinstance(options, WithoutLens) else calibration.find_calibration(home)
+    after = len(warnings)
     if found and source.is_file() and not options.calibration:
         if {*videos_in(home), *recorded_in(home)} != {source}:  # it could belong to any of them
             warnings.append(f"{found}: it is not used; give --calibration if it belongs to {source.name}")

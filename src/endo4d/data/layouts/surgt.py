@@ -26,7 +26,7 @@ def read(root: Path, options: ReadOptions, warnings: list[str]) -> Footage:
     try:
         info = {key.lower(): value for key, value in parse_yaml(read_text(path, 1_000_000)).items()}
         stacking = options.stereo or _STACKS[info["video_stack"].lower()]
-    except (yaml.YAMLError, KeyError, AttributeError, RecursionError) as error:
+    except (yaml.YAMLError, ValueError, KeyError, AttributeError, RecursionError) as error:
         remedy = "write `video_stack: vertical` or `horizontal` in it"
         raise Endo4dError(path, "does not say how the eyes are stacked", remedy) from error
     video = next((each for each in videos_in(root) if each.name == info.get("name_video")), None) or only_video(root)
