@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from unicodedata import normalize
 
 from endo4d.data.numbers import AmbiguousNumber, decimal_mark_of, parse_number
 from endo4d.data.text import read_text
@@ -16,6 +17,9 @@ _HEADER_WITHIN = 50  # lines
 _NAMES = "point", "group"  # columns whose 1.2 is no number
 _NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?[\d.,]+([eE][-+]?\d+)?")
 _FORMULA = re.compile(r"(?![-+]?\d+(\.\d+)?\Z)'*\s*[-+=@]")
+_SPACES = 0xA0, *range(0x2000, 0x200B), 0x202F, 0x205F, 0x3000  # no-break, and of other widths
+_INVISIBLE = 0xAD, 0x200B, 0x200E, 0x200F, 0x2060, 0xFEFF  # a soft hyphen, marks of direction, spaces of no width
+_AS_SEEN = dict.fromkeys(_SPACES, " ") | dict.fromkeys(_INVISIBLE, "")
 
 
 def as_text(cell: str) -> str:
@@ -70,16 +74,18 @@ def read_table(
     optional: Sequence[str] = (),
     aliases: Mapping[str, str] | None = None,
     check: Callable[[Row], None] = lambda row: None,
+    check_header: Callable[[list[str]], None] = lambda cells: None,
 ) -> list[Row]:
     """Columns may come in any order and letter case. Lines above the header, blank rows and comments are skipped.
 
     Where a header has both `x` and `X`, the capital one keeps its case. `check` sees each row as it is read, so that
-    it can refuse a long file early.
+    it can refuse a long file early. `check_header` sees the cells, as typed, of each line that may be the header.
     """
     lines = read_text(path).split("\n")
     for start, line in enumerate(lines[:_HEADER_WITHIN]):
         for separator in _SEPARATORS:
-            typed = [cell.strip().lstrip("#").strip() for cell in next(_cells(path, [line], separator))[1]]
+            typed = [_as_seen(cell).lstrip("#").strip() for cell in next(_cells(path, [line], separator))[1]]
+            check_header(typed)
             names = [name if name.isupper() and name.lower() in typed else name.lower() for name in typed]
             names = [name if (aliases or {}).get(name) in names else (aliases or {}).get(name, name) for name in names]
             if set(required) <= set(names):
@@ -123,6 +129,11 @@ class _Header:
         return is_named and is_whole and (all if self.separator == " " else any)(are_numbers)
 
 
+def _as_seen(cell: str) -> str:
+    """Spell alike what looks alike, since a name must match itself from row to row: spaces, and accents."""
+    return cell.strip() if cell.isascii() else normalize("NFC", cell.translate(_AS_SEEN)).strip()
+
+
 def _cells(path: Path, lines: list[str], separator: str) -> Iterator[tuple[int, list[str]]]:
     reader = csv.reader((line + "\n" for line in lines), delimiter=separator, skipinitialspace=True)
     try:
@@ -135,7 +146,7 @@ def _rows(header: _Header, lines: list[str], check: Callable[[Row], None]) -> li
     path, names = header.path, header.names
     rows, hashed, plain = [], list[tuple[Row, str]](), set[str]()
     for number, typed in _cells(path, lines, header.separator):
-        if not any(cells := [cell.strip() for cell in typed]):
+        if not any(cells := [_as_seen(cell) for cell in typed]):
             continue
         has_hash = cells[0].startswith("#") and (cells[0][1:2] in ("", " ") or not any(cells[1:]))
         if has_hash and not header.fits(cells):

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float
 
-from endo4d.data.table import Row, points_at_most, read_table
+from endo4d.data.pixel_table import is_in_world, read_pixel_table
+from endo4d.data.table import Row, points_at_most
 from endo4d.errors import Endo4dError
 from endo4d.estimate.tracks.states import STATES
 from endo4d.measurement.points import ALIASES, MAX_POINTS, MAX_SAMPLES, Points
@@ -34,9 +35,8 @@ class TrueTracks:
 
     @classmethod
     def read(cls, path: Path, run: FittedRun, notes: list[str]) -> "TrueTracks":
-        optional = ["X", "Y", "z", "visible", "state"]
         limit = points_at_most(min(MAX_POINTS, MAX_SAMPLES // len(run.frames)))
-        rows = read_table(path, ["point", "frame", "x", "y"], optional, ALIASES | {"Z": "z"}, limit)
+        rows = read_pixel_table(path, ["point", "frame", "x", "y"], ["visible", "state"], ALIASES, limit, or_world=True)
         names = {name: index for index, name in enumerate(dict.fromkeys(row.text("point") for row in rows))}
         places = {frame: index for index, frame in enumerate(run.frames.tolist())}
         values = np.full((len(places), len(names), 5), np.nan)
@@ -53,7 +53,7 @@ class TrueTracks:
             listed[at], visible[at], outside[at] = True, row.flag("visible") and state == "seen", state == "outside"
             values[at] = _coordinates(row)
         pixels, positions = values[..., :2], values[..., 2:]
-        if "z" in rows[0].cells and "X" not in rows[0].cells:
+        if is_in_world(rows[0]):
             if not run.has_scale:
                 raise Endo4dError(
                     path, "is in 3D alone, but the run's scale is unknown", "add pixels x, y beside X, Y, Z"

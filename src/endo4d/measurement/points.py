@@ -9,7 +9,8 @@ import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
-from endo4d.data.table import Row, points_at_most, read_table
+from endo4d.data.pixel_table import read_pixel_table
+from endo4d.data.table import Row, points_at_most
 from endo4d.errors import Endo4dError
 
 if TYPE_CHECKING:  # live tracking starts without waiting for PyTorch
@@ -39,7 +40,7 @@ class Points:
             if (first := lines.setdefault(name, row.line)) != row.line:
                 raise row.error(f"point {name} is also on line {first}", "give each point one row and its own name")
 
-        rows = read_table(path, ["point", "frame", "x", "y"], ["group"], ALIASES, check)
+        rows = read_pixel_table(path, ["point", "frame", "x", "y"], ["group"], ALIASES, check)
         numbers = np.array([[row.number(column) for column in ("frame", "x", "y")] for row in rows])
         return cls(path, list(lines), numbers[:, 0], numbers[:, 1:], [row.text("group") for row in rows])
 

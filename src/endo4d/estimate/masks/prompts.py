@@ -10,7 +10,8 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from endo4d.data.clip import DecodedClip
-from endo4d.data.table import Row, read_table
+from endo4d.data.pixel_table import read_pixel_table
+from endo4d.data.table import Row
 from endo4d.errors import Endo4dError
 from endo4d.estimate.masks.shapes import Mask
 
@@ -98,4 +99,4 @@ def clicked_frames(path: Path, frames: Int[np.ndarray, " frame"]) -> Int[np.ndar
 
 
 def _rows(path: Path) -> list[Row]:
-    return read_table(path, ["frame", "x", "y"], ["tool", "on"], {"label": "on", "point": "tool"})
+    return read_pixel_table(path, ["frame", "x", "y"], ["tool", "on"], {"label": "on", "point": "tool"})

@@ -7,7 +7,8 @@ import numpy as np
 from jaxtyping import Float32
 
 from endo4d.data.clip import DecodedClip, is_held_out
-from endo4d.data.table import points_at_most, read_table
+from endo4d.data.pixel_table import read_pixel_table
+from endo4d.data.table import points_at_most
 from endo4d.errors import Endo4dError
 from endo4d.estimate.context import Context
 from endo4d.estimate.supplied import checked_array, frame_of
@@ -59,7 +60,7 @@ def _with(clip: DecodedClip, tracks: Float32[np.ndarray, "frame track 2"], keywo
 def _read(path: Path, frames: int) -> Float32[np.ndarray, "frame track 2"]:
     """The first `frames`, from a table such as `endo4d track` writes."""
     limit = points_at_most(min(_MOST_TRACKS, _MOST_VALUES // frames))
-    rows = read_table(path, ["point", "frame", "x", "y"], ["visible", "state"], _ALIASES, limit)
+    rows = read_pixel_table(path, ["point", "frame", "x", "y"], ["visible", "state"], _ALIASES, limit)
     names = {name: index for index, name in enumerate(dict.fromkeys(row.text("point") for row in rows))}
     tracks, listed = np.full((frames, len(names), 2), np.nan, np.float32), set()
     for row in rows:

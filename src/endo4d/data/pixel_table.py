@@ -1,0 +1,77 @@
+"""Tables of pixels that users give: points, true tracks, points on tools and their own tracks.
+
+Each has x and y in pixels and frames that count from 0. Tables that look the same but mean otherwise are refused here.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+from endo4d.data.table import Row, read_table
+from endo4d.errors import Endo4dError
+
+_IMAGEJ_MEASURES = {"Area", "Mean", "StdDev", "Min", "Max", "XM", "YM", "IntDen", "RawIntDen", "Counter", "Count"}
+
+
+def read_pixel_table(
+    path: Path,
+    required: Sequence[str],
+    optional: Sequence[str],
+    aliases: Mapping[str, str],
+    check: Callable[[Row], None] = lambda row: None,
+    *,
+    or_world: bool = False,
+) -> list[Row]:
+    """Read a table as `read_table` does. With `or_world`, it may give X, Y and Z in place of pixels.
+
+    A row has world coordinates under "X", "Y" and "z" or, if it `is_in_world`, under "x", "y" and "z".
+    """
+    optional, aliases = [*optional, "X", "Y", "z"], {**aliases, "Z": "z"}
+    rows = read_table(path, required, optional, aliases, check, partial(_refuse_fiji, path, required))
+    if not is_in_world(rows[0]):
+        _refuse_normalised(rows)
+    elif not or_world:
+        remedy = "give the pixels as x and y or, if X and Y are pixels, delete the column Z"
+        raise Endo4dError(path, "gives X, Y and Z alone, which are a place in space and not a pixel", remedy)
+    return rows
+
+
+def is_in_world(row: Row) -> bool:
+    """Return whether the row's table has a third coordinate, and no second pair of x and y."""
+    return "z" in row.cells and "X" not in row.cells
+
+
+def _refuse_normalised(rows: list[Row]) -> None:
+    """Hidden points are left out, since trackers put them anywhere."""
+    seen = (row for row in rows if row.text("state").lower() in ("", "seen") and row.flag("visible"))
+    coordinates = (row.number(axis) for row in seen for axis in "xy" if row.text(axis).lower() not in ("", "nan", "na"))
+    if (first := next(coordinates, None)) is not None and 0 <= first <= 1 and all(0 <= c <= 1 for c in coordinates):
+        cause = "all its x and y lie within 0 to 1, as shares of the image do"
+        raise Endo4dError(rows[0].path, cause, "give pixels: multiply x by the image's width and y by its height")
+
+
+def _refuse_fiji(path: Path, required: Sequence[str], header: list[str]) -> None:
+    """Its tables cannot be converted here: most do not say whether their unit is the pixel."""
+    if found := _fiji_table(header):
+        name, trouble, conversion = found
+        remedy = f"make a table of only {','.join(required)}, with x and y in pixels and {conversion}"
+        raise Endo4dError(path, f"looks like a table from {name}, {trouble}", remedy)
+
+
+def _fiji_table(header: list[str]) -> tuple[str, str, str] | None:
+    """Return which of Fiji's tools writes this header, how its table differs, and how to get frames from it."""
+    columns = set(header)
+    if columns >= {"POSITION_X", "POSITION_Y"} or columns >= {"Spot ID", "Track ID"}:
+        return "Fiji's TrackMate", "whose positions are in the image's own unit", "FRAME as it is, which counts from 0"
+    if columns >= {"TID", "PID"} or ("MTrackJ" in columns and header[-2:] == ["Data", "File"]):
+        return "Fiji's MTrackJ", "which gives times, or frames from 1", "frames that count from 0"
+    if not columns >= {"X", "Y"}:
+        return None
+    if any(name.startswith("Slice n") for name in header):  # a degree sign follows, seldom in UTF-8
+        return "Fiji's Manual Tracking", "which counts frames from 1", "the slice minus 1 as the frame"
+    # Measure writes an unnamed column of row numbers, a label, its measures, and then X, Y, Ch, Slice and Frame.
+    is_bare = not header[0] or columns <= {"Label", "X", "Y", "Ch", "Frame"} | _IMAGEJ_MEASURES
+    has_frame = "Frame" in header[header.index("Y") :]
+    if "Slice" in columns or len(columns & _IMAGEJ_MEASURES) > 1 or (is_bare and has_frame):
+        return "Fiji's or ImageJ's Measure", "which counts frames from 1", "its Slice or Frame minus 1 as the frame"
+    return None
