@@ -1,3 +1,6 @@
+import json
+import shutil
+
 import cv2
 import numpy as np
 import pytest
@@ -5,8 +8,11 @@ import torch
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 from endo4d.backends.reference.ssim import ssim_map_reference
+from endo4d.evaluation import scoring
 from endo4d.evaluation.blends import flow_blend, neighbour_blend
 from endo4d.evaluation.scores import image_scores
+from endo4d.export.report import write_report
+from endo4d.runs.fitted import FittedRun
 
 SETTINGS = {"gaussian_weights": True, "use_sample_covariance": False, "channel_axis": 2, "data_range": 1}
 
@@ -47,3 +53,20 @@ def test_the_flow_blend_recovers_a_shift_that_the_neighbour_blend_blurs(pair):
         np.abs(blend(before, after).astype(int) - middle)[:, 10:-10].mean() for blend in (flow_blend, neighbour_blend)
     ]
     assert errors[0] < 1 < 5 < errors[1]
+
+
+@pytest.mark.parametrize(("gap", "is_long", "said"), [((2, 9), False, "all 2 "), ((4, 5), True, "4 of its 8 ")])
+def test_a_gap_does_not_change_which_frames_the_report_says_it_scored(
+    tiny_run, tmp_path, monkeypatch, gap, is_long, said
+):
+    folder = shutil.copytree(tiny_run.folder, tmp_path / "run")
+    record = json.loads((folder / "run.json").read_text())
+    record["gaps"], record["read_options"]["holdout"] = [{"start": gap[0], "stop": gap[1], "reason": "smoke"}], 0
+    (folder / "run.json").write_text(json.dumps(record))
+    monkeypatch.setattr(scoring, "_MOST_SAMPLED", 4)
+    if is_long:
+        monkeypatch.setattr(scoring, "_REPORTED_PIXELS", 10_000)
+    write_report(FittedRun(folder))
+    scores, text = scoring.evaluate_run(FittedRun(folder)), (folder / "report.html").read_text("utf-8")
+    assert said + "training frames" in text and (scores["report_sample"] is not None) == is_long
+    assert "<td>{psnr:.2f}</td><td>{ssim:.4f}</td>".format(**scores["report_sample"] or scores) in text

@@ -139,7 +139,7 @@ def source_scores(
     record, depths, right_eye = run.record, list[Scores](), list[Scores]()
     for frames in run.held_out, np.array(record.trained, int):
         frames = np.array([frame for frame in frames if not run.gap_at(frame)], int)
-        sample, count = _report_frames(run, frames), len(frames)
+        sample, scorable = _report_frames(run, frames), len(frames)
         frames, few = sample if for_report else frames, evenly(sample, _SHAPE_FRAMES)
         for_eyes = sample if np.isin(sample, run.held_out).all() else few
         perceived = evenly(frames, _MOST_VGG_FRAMES) if lpips and lpips.variant == "vgg" else frames
@@ -175,8 +175,8 @@ def source_scores(
     if not (held_out := scores[0].frame in run.held_out):
         notes.append("no frame with tissue was held out, so these are training scores; fit with --holdout 8 for a test")
     if record.gaps:
-        count = sum(run.gap_at(frame) is not None for frame in record.frames)
-        notes.append(f"{count} of {len(record.frames)} frames are not fitted, and are not scored")
+        unfitted = sum(run.gap_at(frame) is not None for frame in record.frames)
+        notes.append(f"{unfitted} of {len(record.frames)} frames are not fitted, and are not scored")
     against = "truth" if truth_depth or is_phantom else "input"
     result: dict[str, Any] = {
         **_means(scores),
@@ -196,14 +196,14 @@ def source_scores(
         "source_differs": original.differs,
         "source_is_stereo": is_stereo,
     }
-    if len(sample) < count and (sampled := [row for row in scores if row.frame in sample]):
-        result["report_sample"] = _means(sampled) | {"out_of": count}
+    if len(sample) < scorable and (sampled := [row for row in scores if row.frame in sample]):
+        result["report_sample"] = _means(sampled) | {"out_of": scorable}
     if doubt := untrained_warning(result["untrained"], result["psnr_tissue"], other_masks=masks is not None):
         notes.append(doubt)
     if lpips and "lpips" in result:
         result["lpips_variant"] = lpips.variant
-        if (count := sum("lpips" in row.ours for row in scores)) < len(scores):
-            notes.append(f"LPIPS is of {count} of the {len(scores)} scored frames, evenly spread")
+        if (with_lpips := sum("lpips" in row.ours for row in scores)) < len(scores):
+            notes.append(f"LPIPS is of {with_lpips} of the {len(scores)} scored frames, evenly spread")
     if is_phantom and not for_report and (phantom := phantom_of(PHANTOM)):
         result["phantom"] = phantom_errors(run, phantom, np.array(result["frames"]), run.frames)
     return result
