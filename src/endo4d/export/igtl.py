@@ -17,7 +17,10 @@ from endo4d.errors import Endo4dError
 from endo4d.pipeline.live.answer import LiveFrame
 
 PORT = 18944
-_COLORS = {"seen": (0, 255, 0, 255), "hidden": (255, 160, 0, 255), "outside": (128, 128, 128, 255)}
+_GROUPS = {"seen": "seen", "hidden": "Unselected", "outside": "Unselected"}
+_COLORS = {"seen": (0, 255, 0, 255), "hidden": (255, 160, 0, 255), "outside": (255, 160, 0, 0)}
+"""3D Slicer draws a list in two colours: that of the first point in the group "Unselected" for all of that group, and
+that of the first other point for the rest. It leaves out a point whose alpha is 0."""
 _CONNECTING, _WRITING = 2.0, 2.0  # seconds
 _NAME_BYTES, _DEPTH_STEP = 63, 2
 
@@ -100,7 +103,8 @@ class IgtlSender:
         if answer.names:
             names = [name.encode()[:_NAME_BYTES].decode(errors="ignore") for name in answer.names]
             colors, sizes = [_COLORS[state] for state in states], (2 * answer.position_errors.max(1)).tolist()
-            yield igtl.PointMessage(answer.positions, names, colors, sizes, states, None, stamp, "endo4d_points")
+            groups = [_GROUPS[state] for state in states]
+            yield igtl.PointMessage(answer.positions, names, colors, sizes, groups, states, stamp, "endo4d_points")
         if self._with_depth:
             depth = np.ascontiguousarray(answer.depth[None, ::_DEPTH_STEP, ::_DEPTH_STEP])
             yield igtl.ImageMessage(depth, np.diag([_DEPTH_STEP, _DEPTH_STEP, 1, 1]), "ras", stamp, "endo4d_depth")
