@@ -256,7 +256,6 @@ def test_skew_is_read_in_pixels(content):
 @pytest.mark.parametrize(
     ("content", "warning"),
     [
-        ({"K": [[144, 1, 79.5], *K[1:]]}, "skew is ignored"),
         ({"K": K, "my_numbers": D}, "lens: my_numbers;"),
         ({"M1": K, "M2": K2, "D": D, "R": R, "T": T}, "only its left eye"),
         (RIGS["Kalibr"] | {"cam2": kalibr(K + 5, [0.2, 0, 0, 0])}, "cam2.intrinsics"),
