@@ -25,7 +25,7 @@ class FramingOptions:
     """Of the lens's own resolution in the middle. No pinhole holds all of a fisheye's view, so there is a limit."""
 
 
-class Picture:
+class LitArea:
     """The part of each eye's frame that is not black border, gathered from some frames."""
 
     def __init__(self, options: FramingOptions = FramingOptions()) -> None:

@@ -102,7 +102,7 @@ class Pinhole:
     @cached_property
     def maps(self) -> tuple[PixelMap, ...]:
         """For each of `eyes`."""
-        return tuple(eye.lens.map_from(self.camera, np.array(eye.turn)) for eye in self.eyes)
+        return tuple(eye.lens.map_from(self.camera, np.array(eye.turn, np.float64)) for eye in self.eyes)
 
     @property
     def stored_eye(self) -> StoredEye | None:

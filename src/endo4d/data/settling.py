@@ -11,7 +11,7 @@ from jaxtyping import Int
 
 from endo4d.data.clip import is_held_out
 from endo4d.data.footage import Footage
-from endo4d.data.framing import Picture
+from endo4d.data.framing import LitArea
 from endo4d.data.images import Eyes, Images
 from endo4d.data.optics import Pinhole, rectified_view
 from endo4d.data.options import ReadOptions, in_ranges
@@ -37,7 +37,7 @@ def settle_camera(
 
     With `first_frames`, only so many are looked at, for a caller that cannot wait.
     """
-    view, picture = footage.view, Picture()
+    view, lit = footage.view, LitArea()
     if options.rig and not view.rig:
         raise Endo4dError(
             "--rig", f"{footage.images.subject} has no two eyes with a stereo calibration", "drop the flag"
@@ -49,7 +49,7 @@ def settle_camera(
     def read_frames() -> Iterator[tuple[int, Eyes]]:
         for count, (index, eyes) in enumerate(zip(chosen, footage.images.read(chosen), strict=True), 1):
             if all(eye.shape[1::-1] == footage.images.size for eye in eyes):
-                picture.add(eyes)
+                lit.add(eyes)
                 yield int(footage.images.positions[index]), eyes
             done(count, len(chosen))
 
@@ -71,7 +71,7 @@ def settle_camera(
     if options.rig_check == "failed":
         view = replace(view, baseline=None)
     if frames_it and view.eyes:
-        camera = picture.frame(view)
+        camera = lit.frame(view)
         options = replace(options, framing=(camera.fx, camera.fy, camera.cx, camera.cy))
     if options.framing and view.eyes:
         fx, fy, cx, cy = options.framing

@@ -60,7 +60,8 @@ class TrueTracks:
                 )
             for frame, index in places.items():
                 camera = run.camera(frame)
-                pixels[index], depth = camera.project(positions[index])
+                pinhole, depth = camera.project(positions[index])
+                pixels[index] = run.to_stored(pinhole)
                 outside[index] |= np.isfinite(depth) & ~camera.contains(pixels[index], depth)
             visible &= ~outside
         unseen = listed & ~visible

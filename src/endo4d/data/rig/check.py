@@ -64,8 +64,9 @@ def check_rig(
     counted = [not _may_be_zoom(motion, disparities, options) for motion in motions]
     costs = {name: prior + tested[name].cost(counted) for name, prior in possible}
     best, *others = sorted(costs, key=costs.__getitem__)
-    lead = options.min_lead if tested[best] is given else options.min_lead_to_correct
-    rivals = [name for name in others if costs[name] < costs[best] + lead]
+    priors = dict(possible)
+    leads = {name: options.min_lead if priors[best] < priors[name] else options.min_lead_to_correct for name in others}
+    rivals = [name for name in others if costs[name] < costs[best] + leads[name]]
     if view.rig.size is None and "resized" in (best, *rivals):
         size = view.camera.width, view.camera.height
         cause = "it states no size, and seems made for about {}x{} images, not these of {}x{}, as if they were resized"

@@ -25,7 +25,7 @@ class RigCheckOptions:
     min_lead: float = 2.0
     """A reading is taken only if every other costs this much more, which is odds of about seven to one."""
     min_lead_to_correct: float = 4.0
-    """The same for a reading that the user did not give, since putting a right rig wrong is the worse fault."""
+    """The same for a reading that was not the likelier before, since real tissue can sway the costs by about 3."""
     swapped_cost: float = 3.5
     """Before the frames are seen: about one recording in thirty has its eyes exchanged."""
     rectified_cost: float = 2.3

@@ -76,7 +76,7 @@ def read_clicks(path: Path, clip: DecodedClip) -> dict[int, list[Prompt]]:
             raise row.error(f"frame {frame} is not among the frames {first} to {last}")
         if not (np.abs(point - (size - 1) / 2) <= size / 2).all():
             raise row.error(f"({point[0]:g}, {point[1]:g}) is off the {lens.width}x{lens.height} image")
-        index, point = int(np.abs(clip.frames - frame).argmin()), (point + 0.5) * clip.lens.width / lens.width - 0.5
+        index, point = int(np.abs(clip.frames - frame).argmin()), clip.from_stored(point)
         (tools[index, row.cells.get("tool") or row.line] if row.flag("on") else beside[index]).append(point)
     if not (tools or clip.is_part):
         raise Endo4dError(path, "has no point on a tool", "add one, or give --tools none")

@@ -12,7 +12,7 @@ from endo4d.data.table import points_at_most
 from endo4d.errors import Endo4dError
 from endo4d.estimate.context import Context
 from endo4d.estimate.supplied import checked_array, frame_of
-from endo4d.imaging.sampling import lands_on, rescaled
+from endo4d.imaging.sampling import lands_on
 
 _MOST_TRACKS, _MOST_VALUES = 300_000, 100_000_000
 _ALIASES = dict.fromkeys(["name", "id", "track", "point_id", "point id"], "point")
@@ -24,7 +24,7 @@ _SEEN_HELD_OUT = (
 
 def with_supplied_tracks(clip: DecodedClip, context: Context) -> DecodedClip:
     """`clip` holds training frames only."""
-    supplied, lens = context.supplied, clip.source_lens or clip.lens
+    supplied = context.supplied
     if supplied.tracker is not None:
         found = supplied.tracker([frame_of(clip, index) for index in range(len(clip))])
         tracks = checked_array("tracker", found, (len(clip), "tracks", 2)).astype(np.float32)
@@ -40,8 +40,7 @@ def with_supplied_tracks(clip: DecodedClip, context: Context) -> DecodedClip:
         raise Endo4dError("tracks", cause, "give a row for every frame of the source from 0, with NaN where unknown")
     if np.isfinite(every[is_held_out(np.arange(len(every)), context.options.holdout)]).any():
         clip = clip.noting(_SEEN_HELD_OUT)
-    tracks = rescaled(every[clip.frames], (lens.width, lens.height), (clip.lens.width, clip.lens.height))
-    return _with(clip, tracks, "tracks", "ready-made, from the caller")
+    return _with(clip, clip.from_stored(every[clip.frames]), "tracks", "ready-made, from the caller")
 
 
 def _with(clip: DecodedClip, tracks: Float32[np.ndarray, "frame track 2"], keyword: str, about: str) -> DecodedClip:
