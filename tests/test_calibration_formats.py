@@ -212,7 +212,7 @@ def test_rectified_eyes_see_a_point_at_its_depth(kind):
     st.sampled_from(
         ["lens_distortion", "radial_k", "k7_coeff", "xi", "k0", "s9_prism", "KC_15", "distCoeffsB", "kappa"]
     ),
-    st.floats(0.2, 9),
+    st.floats(1.1, 9),  # a number that the lens has too would pass for a repeat
     st.sampled_from(sorted(LENSES)),
 )
 def test_an_unused_distortion_term_is_refused_by_name_in_every_format(key, value, name):
@@ -223,7 +223,7 @@ def test_an_unused_distortion_term_is_refused_by_name_in_every_format(key, value
 
 @given(
     st.sampled_from(["focal_mm", "model", "distortion_std", "new_principal_point", "min_dist"]),
-    st.floats(0.2, 9),
+    st.floats(1.1, 9),  # a number that the lens has too would pass for a repeat
     st.sampled_from(sorted(LENSES)),
 )
 def test_another_key_like_a_lens_parameter_is_named_if_unused(key, value, name):

@@ -214,7 +214,13 @@ def test_a_heartbeat_is_not_the_cameras_motion(real_data, tools):
 
 @pytest.mark.parametrize(
     ("travel", "moves", "warning"),
-    [(5, False, ""), (10, False, "taken to be still"), (12, True, "--poses still"), (30, True, "")],
+    [
+        (0, False, ""),
+        (5, False, "taken to be still"),
+        (10, False, "taken to be still"),
+        (12, True, "--poses still"),
+        (30, True, ""),
+    ],
 )
 def test_a_close_call_on_the_camera_is_warned_of(travel, moves, warning):
     clip = replace(Phantom(frames=12, camera_travel=travel).clip(), has_poses=False)

@@ -30,6 +30,7 @@ from endo4d.geometry.rotation import adjoint, small_motions
 from endo4d.measurement.coverage import coverage_of
 from endo4d.progress import quietly
 from endo4d.runs.sight import Sight
+from endo4d.train.config import WindowConfig
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 RIGID = Tube(160, 128, frames=20, seed=5, travel=20, squeeze=0)
@@ -262,6 +263,18 @@ def test_windows_share_one_focal_length_and_one_scale_and_close_their_loop(tmp_p
         endo4d.fit_clip(source, run.folder, resume=True, report=False).camera(40).position.tolist()
         == poses[40, :3, 3].tolist()
     )
+
+
+@pytest.mark.slow
+def test_a_prepared_clip_s_loop_is_closed_by_its_fit(tmp_path, monkeypatch):
+    tube = Tube(160, 128, frames=64, seed=7, travel=30, squeeze=0, returns=True)
+    monkeypatch.setattr("endo4d.pipeline.preparing._WINDOWS", WindowConfig(frames=20, overlap=4))
+    clip = endo4d.prepare_clip(write_video(tmp_path / "v.mkv", clip_of(tube).color), tmp_path / "clip", tools="none")
+    windows = {"windows.frames": 20, "windows.overlap": 4}
+    run = endo4d.fit_clip(clip, tmp_path / "run", steps=40, settings=windows, report=False)
+    poses = np.stack([run.camera(k).world_from_camera for k in run.frames])
+    assert fitted_of(run).record.corrections
+    assert path_error(poses, clip_of(tube).world_from_camera, rescaled=True) < 0.6
 
 
 def test_windows_may_begin_with_a_held_out_frame_and_an_import_has_no_coverage(tmp_path):

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 import pytest
 from fits import fit_tiny
-from rigs import BARREL, CONVERGED, PARALLEL, PHANTOM, SIZE, eye_camera, stored_pixels, write_clip, write_rig
+from rigs import BARREL, CONVERGED, PARALLEL, PHANTOM, SIZE, eye_camera, film, stored_pixels, write_clip, write_rig
 from writers import save
 
 import endo4d
@@ -93,6 +93,15 @@ def test_held_out_frames_and_blank_ones_say_nothing(tmp_path):
     assert not read_clip(tmp_path, ReadOptions(holdout=2)).warnings
     for eye in "left", "right":
         save(tmp_path / eye, "{:03}.png", np.full((12, *SIZE[::-1], 3), 90, np.uint8))
+    assert Recording(tmp_path, ReadOptions()).options.rig is None
+
+
+@pytest.mark.parametrize("lenses", [PARALLEL, CONVERGED])
+def test_an_eye_s_lead_over_a_sideways_sway_is_no_other_rig(tmp_path, lenses):
+    for eye, name in enumerate(["left", "right"]):
+        image = film(lenses[eye], 0, eye)
+        save(tmp_path / name, "{}.png", [np.roll(image, round(3 * np.sin(0.5 * (k + eye))), 1) for k in range(12)])
+    write_rig(tmp_path / "calibration.yaml", lenses)
     assert Recording(tmp_path, ReadOptions()).options.rig is None
 
 

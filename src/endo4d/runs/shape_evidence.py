@@ -5,8 +5,8 @@ from math import hypot
 from endo4d.data.provenance import Provenance
 from endo4d.estimate.tracks.states import GUESSED_DEPTH
 
-ASSUMED_FOCAL_STD = 0.25
-"""As a share. Nine tenths of this spread round the assumed 70 degrees span 50 to 100 degrees, as endoscopes do."""
+ASSUMED_FOCAL_STD = 0.3
+"""As a share. Round the assumed 70 degrees, a 90% bar then covers fields of view from 40 to 92 degrees."""
 
 
 def depth_error(provenance: Provenance, depth_is_prior: bool) -> float:

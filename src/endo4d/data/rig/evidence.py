@@ -74,7 +74,9 @@ class SizeChanges:
         """Return the logarithm of the factor by which all the tissue in view grows alike, or 0 if it does not."""
         if len(strain := self.magnification - self.approach) < 4:
             return 0.0
-        growth = float(np.median(strain))
+        growth, magnification = float(np.median(strain)), abs(np.median(self.magnification))
+        if magnification < max(options.max_growth, abs(growth) / 3):  # an eye's lead changes the disparity alone
+            return 0.0
         unevenness = np.median(np.hypot(strain - growth, self.shear))
         return growth if abs(growth) > options.max_growth and unevenness < options.max_unevenness * abs(growth) else 0.0
 
@@ -162,7 +164,10 @@ class Evidence:
         costs = []
         for changes in (each for each, counts in zip(self.changes, counted, strict=True) if counts and len(each.shear)):
             # Noise in disparity must cost nothing, or the reading with the largest disparity would always win.
+            # Rows show some of it. Tissue that looks unchanged shows the rest, such as that from an eye's lead.
+            unchanged = np.hypot(changes.magnification, changes.shear) < self._options.strain_std
             noise = changes.row_change**2 + np.mean(changes.row_change**2)
+            noise += np.mean(changes.approach[unchanged] ** 2) if unchanged.any() else 0
             strain = (np.abs(changes.magnification - changes.approach) - 1.5 * np.sqrt(noise)).clip(0)
             costs.append(2 * np.log1p(strain**2 / (changes.shear**2 + noise + self._options.strain_std**2) / 3))
         if not costs:
