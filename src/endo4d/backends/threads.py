@@ -1,5 +1,6 @@
 """Sharing the cores between our kernels and PyTorch, whose OpenMP workers spin between calls."""
 
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -11,10 +12,25 @@ import numba
 import numpy as np
 import torch
 
+from endo4d.overrides import is_forked
+
 THREADS: int = min(numba.config.NUMBA_NUM_THREADS, 16)
-_thread = threading.local()
+_thread, _counting = threading.local(), threading.Lock()
 Work = TypeVar("Work")
 Result = TypeVar("Result")
+
+
+def _leave_openmp() -> None:
+    """Keep PyTorch to one thread in a forked child, where OpenMP would wait for ever for the parent's workers."""
+    global _counting
+    _counting = threading.Lock()  # another of the parent's threads may have held it
+    torch.set_num_threads(1)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_openmp)
+if is_forked():
+    _leave_openmp()
 
 
 def works_alone() -> bool:
@@ -29,15 +45,14 @@ def lone_workers() -> Iterator[ThreadPoolExecutor]:
 
     def claim_thread(_: int) -> None:
         _thread.alone = True
-        torch.get_num_threads()  # PyTorch settles a thread's count on first use, at the one last set
+        _own_torch_threads(1)
         torch.set_flush_denormal(True)
         torch.set_grad_enabled(with_grad)
         ready.wait()
 
     with ThreadPoolExecutor(THREADS) as pool:
         try:
-            with one_torch_thread():
-                list(pool.map(claim_thread, range(THREADS)))
+            list(pool.map(claim_thread, range(THREADS)))
         finally:
             ready.abort()  # after Ctrl-C, a worker would wait for the others for ever
         yield pool
@@ -58,14 +73,25 @@ def side_by_side(work: Callable[[Work], Result], jobs: Iterable[Work]) -> Iterat
 @contextmanager
 def one_torch_thread() -> Iterator[None]:
     """Subnormal floats count as zero meanwhile: a field's idle features decay into them, and they are very slow."""
-    before = torch.get_num_threads()
+    before = _own_torch_threads(1)
     was_flushing = not np.float32(1e-30) * np.float32(1e-10)
-    if before > 1:  # setting it also changes what the caller's new threads start with
-        torch.set_num_threads(1)
     torch.set_flush_denormal(True)
     try:
         yield
     finally:
-        if before > 1:
-            torch.set_num_threads(before)
+        _own_torch_threads(before)
         torch.set_flush_denormal(was_flushing)
+
+
+def _own_torch_threads(count: int) -> int:
+    """Set PyTorch's count of threads for this thread alone, and return what it was.
+
+    Setting it also changes what every thread starts with on first use, so a passing thread puts that back.
+    """
+    with _counting:
+        if (before := torch.get_num_threads()) != count:
+            with ThreadPoolExecutor(1) as passing:
+                usual = passing.submit(torch.get_num_threads).result()
+                torch.set_num_threads(count)
+                passing.submit(torch.set_num_threads, usual).result()
+    return before

@@ -2,7 +2,6 @@
 
 import logging
 import threading
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -18,6 +17,7 @@ from jaxtyping import Shaped
 from PIL import Image, UnidentifiedImageError
 
 from endo4d.errors import Endo4dError
+from endo4d.overrides import ignoring_warnings, setting
 
 MAX_FRAME_PIXELS = 40_000_000
 TIFF_SUFFIXES = (".tif", ".tiff")
@@ -142,10 +142,9 @@ def named_failures(path: Path) -> Iterator[None]:
 @contextmanager
 def _quiet() -> Iterator[None]:
     """Both settings are process-wide, so enter this outside the worker threads."""
-    level = cv2.utils.logging.getLogLevel()
-    cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        cv2.utils.logging.setLogLevel(level)
+    log = cv2.utils.logging
+    with (
+        setting("OpenCV's log level", log.getLogLevel, log.setLogLevel, log.LOG_LEVEL_SILENT),
+        ignoring_warnings(r"(PIL|tifffile|numpy|pydicom|endo4d\.data)\b"),
+    ):
+        yield

@@ -1,12 +1,14 @@
 """A measurement over time, as an image."""
 
-import warnings
+from contextlib import AbstractContextManager, ExitStack
+from functools import partial
 from io import StringIO
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
-from matplotlib import rc_context
+from matplotlib import rcParams
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -14,6 +16,7 @@ from matplotlib.lines import Line2D
 from endo4d.files import atomically
 from endo4d.measurement.evidence import EVIDENCE
 from endo4d.measurement.quantities import Measurement
+from endo4d.overrides import ignoring_warnings, setting
 
 _MOST_LINES = 10
 _STYLES = dict(zip(EVIDENCE.tolist(), ["solid", "dashed", "dotted"], strict=True))
@@ -31,21 +34,32 @@ _TITLES = {
 
 def write_plot(found: Measurement, path: Path) -> None:
     """A PNG of the first few items, dashed or dotted where they are filled in."""
-    # Names are drawn as typed, and a letter that the font lacks is no reason for a warning.
-    with rc_context({"text.parse_math": False}), warnings.catch_warnings(action="ignore"), atomically(path) as partial:
-        _figure(found).savefig(partial, format="png", dpi=110)
+    with _styled({}), atomically(path) as written:
+        _figure(found).savefig(written, format="png", dpi=110)
 
 
 def small_plot(found: Measurement, columns: list[str], most: int) -> str:
     """An `<svg>` element for a narrow panel: these columns of the first `most` items, by frame."""
-    style = {"text.parse_math": False, "svg.fonttype": "none", "font.size": 8}
-    with rc_context(style), warnings.catch_warnings(action="ignore"):  # type: ignore[arg-type]
+    with _styled({"svg.fonttype": "none", "font.size": 8}):
         names = [name[:18] for name in found.names[:most]]
         figure = Figure((3, 0.75 + 1.3 * len(columns) + 0.09 * len(names)), layout="constrained")
         _draw_panels(figure, found, columns, found.frames, len(names))[-1].set_xlabel("frame")
         _add_legend(figure, names, "outside lower center", 2)
         figure.savefig(text := StringIO(), format="svg")
     return "<svg" + text.getvalue().partition("<svg")[2]
+
+
+def _styled(style: dict[Any, Any]) -> AbstractContextManager[object]:
+    """Change these settings meanwhile. Matplotlib's `rc_context` would leave them changed when two threads plot."""
+    stack = ExitStack()
+    # Names are drawn as typed, and a letter that the font lacks is no reason for a warning.
+    style = {"text.parse_math": False, **style}
+    for key, value in style.items():
+        stack.enter_context(
+            setting(("matplotlib", key), partial(rcParams.get, key), partial(rcParams.__setitem__, key), value)
+        )
+    stack.enter_context(ignoring_warnings(r"matplotlib|endo4d\.export\.plot"))
+    return stack
 
 
 def _figure(found: Measurement) -> Figure:
