@@ -5,6 +5,7 @@ import re
 import shutil
 import socket
 from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
 from threading import Thread
 
@@ -155,6 +156,36 @@ def test_only_this_machine_s_pages_reach_it(viewer):
     port = int(viewer.url.rpartition(":")[2])
     with socket.create_connection(("127.0.0.1", port)) as own, pytest.raises(InvalidStatus, match="403"):
         connect(f"ws://127.0.0.1:{port}", sock=own, origin="http://127.0.0.1.example")
+
+
+@pytest.fixture
+def open_viewer():
+    """It listens on every address, and is reached here over loopback."""
+    with closing(ViewerServer("0.0.0.0", 0)) as viewer:
+        yield viewer
+
+
+def test_any_other_address_needs_the_token(open_viewer):
+    port, token = re.fullmatch(r"http://0\.0\.0\.0:(\d+)/([\w-]{32})/", open_viewer.url).groups()
+
+    def status(path):
+        with closing(HTTPConnection("127.0.0.1", int(port))) as connection:
+            connection.request("GET", path)
+            return connection.getresponse().status
+
+    assert status(f"/{token}/") == status(f"/{token}") == 200
+    for path in "/", "/index.html", f"/{token[:-1]}/", f"/?{token}":
+        assert status(path) == 403
+        with socket.create_connection(("127.0.0.1", port)) as own, pytest.raises(InvalidStatus, match="403"):
+            connect(f"ws://127.0.0.1:{port}{path}", sock=own)
+
+
+@pytest.mark.slow
+def test_the_page_takes_its_token_to_the_websocket(open_viewer, page):
+    page.goto(open_viewer.url.replace("0.0.0.0", "127.0.0.1"))
+    expect(page.get_by_text("Waiting for the fit")).to_be_visible()
+    page.reload()
+    expect(page.get_by_text("Waiting for the fit")).to_be_visible()
 
 
 def test_a_bad_port_is_named(endo4d, tiny_run):

@@ -9,13 +9,16 @@ from endo4d.viewer.server import LOOPBACK, PORT, ViewerServer
 
 
 class Viewer:
-    """`endo4d view`. It serves at `url` from a background thread, until it is closed or its `with` block ends."""
+    """`endo4d view`. It serves at `url` from a background thread, until it is closed or its `with` block ends.
+
+    On any address but loopback, `url` holds a random token, without which nothing is served.
+    """
 
     def __init__(self, host: str = LOOPBACK, port: int = PORT) -> None:
         self._server = ViewerServer(host, port)
         self.url = self._server.url
         if not self._server.is_local:
-            warn(f"anyone who can reach {self.url} can see the footage; there is no password")
+            warn("anyone who has the viewer's address, with its token, can see the footage, which is not encrypted")
 
     def show(self, run: Run, source: Named | None = None) -> None:
         """An unfinished run is shown anew as each of its windows ends. `source` is for a clip that has moved.

@@ -1,15 +1,14 @@
 """Serving a run to browsers."""
 
-import re
 import shlex
 import socket
-import warnings
-from contextlib import redirect_stdout, suppress
+from contextlib import ExitStack, redirect_stdout, suppress
 from functools import partial
 from io import StringIO
 from ipaddress import ip_address
 from pathlib import Path
-from threading import Event, RLock, Thread
+from secrets import token_urlsafe
+from threading import Event, Lock, RLock, Thread
 from time import monotonic
 from typing import Any
 
@@ -22,10 +21,11 @@ from endo4d.data.provenance import UNIT_WORDS
 from endo4d.data.source import Named
 from endo4d.errors import Endo4dError
 from endo4d.model.scene import Scene
-from endo4d.overrides import attribute
+from endo4d.overrides import attribute, ignoring_warnings
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.record import MODEL, RECORD, WINDOWS
 from endo4d.runs.replacing import REPLACEMENT, newest
+from endo4d.viewer.access import serve_locally, serve_with_token
 from endo4d.viewer.live import LiveStage
 from endo4d.viewer.live_session import LiveSession
 from endo4d.viewer.session import Session
@@ -34,7 +34,7 @@ from endo4d.viewer.stage import Stage
 from endo4d.viewer.tab import HOME, Tab
 
 LOOPBACK, PORT = "127.0.0.1", 8080
-_LOCAL_PAGES = re.compile(r"https?://(127(\.\d+){3}|localhost|\[::1\])(:\d+)?")
+_STARTING = Lock()  # each server must start with its own rule of access
 _LIVE_SECONDS, _LOOK_SECONDS = 1.5, 2.0
 
 
@@ -55,14 +55,15 @@ class ViewerServer:
         self._followed: tuple[Path, Named | None, Backend] | None = None
         self._on_disk: object = None
         self._closed, self._changing = Event(), RLock()
-        # viser takes any origin, so any page open in the browser could otherwise ask it for the footage.
-        serve = partial(websockets.asyncio.server.serve, origins=[_LOCAL_PAGES] if self.is_local else None)
-        with attribute(websockets.asyncio.server, "serve", serve), redirect_stdout(StringIO()):
+        token = "" if self.is_local else token_urlsafe(24)
+        serve = partial(serve_with_token, token) if token else serve_locally
+        with _STARTING, attribute(websockets.asyncio.server, "serve", serve), redirect_stdout(StringIO()):
             self._server = server = _Unshared(host, port, label="endo4d", verbose=False)
-        self.url = f"http://{f'[{host}]' if ':' in host else host}:{server.get_port()}"
+        self.url = f"http://{f'[{host}]' if ':' in host else host}:{server.get_port()}" + (token and f"/{token}/")
         server.gui.configure_theme(dark_mode=True, show_logo=False, show_share_button=False)
         server.gui.main_panel.dock_right()
-        warnings.filterwarnings("ignore", "Queued a .* on a closed connection")  # a tab closed while it was drawn for
+        self._quiet = ExitStack()
+        self._quiet.enter_context(ignoring_warnings("", "Queued a .* on a closed connection"))  # a tab has just closed
         server.scene.set_up_direction("-y")
         for name, value in HOME.items():
             setattr(server.initial_camera, name, value)
@@ -144,7 +145,7 @@ class ViewerServer:
         for key in list(self._sessions):
             if tab := self._sessions.pop(key, None):  # else it left meanwhile
                 tab.end(words)
-        with redirect_stdout(StringIO()):
+        with self._quiet, _STARTING, redirect_stdout(StringIO()):
             self._server.stop()
 
     def _join(self, client: viser.ClientHandle) -> None:
