@@ -141,19 +141,20 @@ def test_the_glb_holds_the_same_motion(mesh_folder):
     about, first = json.loads(content[20 : 20 + length]), polydata(mesh_folder / "000000.vtp")["points"]
     target = about["accessors"][about["meshes"][0]["primitives"][0]["targets"][16]["POSITION"]]
     start = 28 + length + about["bufferViews"][target["bufferView"]]["byteOffset"]
-    moved = first + np.frombuffer(content, "<f4", first.size, start).reshape(-1, 3)
+    moved = first + 1000 * np.frombuffer(content, "<f4", first.size, start).reshape(-1, 3)
     np.testing.assert_allclose(moved, polydata(mesh_folder / "000016.vtp")["points"], atol=1e-4)
     mesh = trimesh.load_scene(mesh_folder / "tissue.glb", process=False).to_mesh()
-    np.testing.assert_allclose(mesh.vertices, first * (1, -1, -1), atol=1e-4)
+    np.testing.assert_allclose(mesh.vertices, first * (1, -1, -1) / 1000, atol=1e-7)  # glTF has metres
+    assert about["asset"]["extras"]["unit"] == "m"
     assert np.mean(mesh.face_normals[:, 2] > 0) > 0.99 and mesh.visual.uv[0, 1] > 0.95  # the top, for trimesh
 
 
 @pytest.fixture(scope="module")
 def long_glb(tiny_run, tmp_path_factory):
-    """450 frames of a triangle whose x is the frame's number."""
+    """450 frames of a triangle whose x is the frame's number. Relative lengths are written as they are."""
     run, path = fitted_of(tiny_run), tmp_path_factory.mktemp("long") / "tissue.glb"
     mesh = SimpleNamespace(
-        run=SimpleNamespace(unit="mm", gap_at=lambda frame: frame == 7),
+        run=SimpleNamespace(unit="relative", gap_at=lambda frame: frame == 7),
         camera=run.camera(0),
         texture=np.zeros((4, 4, 3), np.uint8),
         pixels=np.eye(3, 2),

@@ -20,6 +20,7 @@ _UNLIT = "KHR_materials_unlit"  # the footage's light is in its colours already
 # three.js takes a texture layer and a uniform for each target of a mesh. WebGL 2 promises 256 of each, and the
 # shader needs some uniforms for itself.
 _MOST_TARGETS = 200
+_UNITS = {"mm": ("m", 1e-3), "approximate mm": ("approximate m", 1e-3), "relative": ("relative", 1.0)}
 
 
 class _Buffer:
@@ -53,11 +54,13 @@ class _Buffer:
 
 
 def write_glb(path: Path, mesh: Mesh, frames: list[float], seconds: list[float]) -> None:
-    """Vertices are in the clip's world and unit. The node turns them upright, since glTF's y is up.
+    """Vertices are in the clip's world, and in metres, as glTF defines lengths. Relative lengths stay as they are.
 
-    A long clip is in parts, a node each, which the one animation shows in turn.
+    The node turns them upright, since glTF's y is up. A long clip is in parts, a node each, which the one animation
+    shows in turn.
     """
     buffer, camera, times = _Buffer(), mesh.camera, np.array(seconds) - seconds[0]
+    unit, scale = _UNITS[mesh.run.unit]
     Image.fromarray(mesh.texture).save(texture := BytesIO(), "PNG")
     in_texture = buffer.accessor((mesh.pixels + 0.5) / (camera.width, camera.height), _VERTICES)
     triangles = buffer.accessor(mesh.triangles.ravel(), _INDICES)
@@ -67,22 +70,27 @@ def write_glb(path: Path, mesh: Mesh, frames: list[float], seconds: list[float])
     nodes, meshes, tracks = [], [], []
     for part, start in enumerate(starts):
         own, own_times = frames[start : start + _MOST_TARGETS], times[start : start + _MOST_TARGETS]
-        first = mesh.positions(own[0])
+        first = scale * mesh.positions(own[0])
         primitive = {
             "attributes": {"POSITION": buffer.accessor(first, _VERTICES), "TEXCOORD_0": in_texture},
             "indices": triangles,
-            "targets": [{"POSITION": buffer.accessor(mesh.positions(frame) - first, _VERTICES)} for frame in own],
+            "targets": [{"POSITION": buffer.accessor(scale * mesh.positions(at) - first, _VERTICES)} for at in own],
             "material": 0,
         }
         meshes.append({"primitives": [primitive], "extras": {"targetNames": list(map(name_at, own))}})
-        node = {"name": f"tissue ({mesh.run.unit})", "mesh": part, "rotation": upright.as_quat().tolist()}
+        node = {"name": f"tissue ({unit})", "mesh": part, "rotation": upright.as_quat().tolist()}
         nodes.append(node | ({"name": f"{node['name']} from {name_at(own[0])}", "scale": [0, 0, 0]} if part else {}))
         tracks.append((part, "weights", buffer.sampler(own_times, np.eye(len(own)).ravel(), "LINEAR")))
         if len(starts) > 1:  # a scale of 0 is how glTF hides a node without an extension
             shown = np.outer(np.equal(starts, start), np.ones(3))
             tracks.append((part, "scale", buffer.sampler(times[starts], shown, "STEP")))
     channels = [{"sampler": k, "target": {"node": part, "path": what}} for k, (part, what, _) in enumerate(tracks)]
-    about = {"unit": mesh.run.unit, "frames": frames, "not_fitted": list(filter(mesh.run.gap_at, frames))}
+    about = {
+        "unit": unit,
+        "run_unit": mesh.run.unit,
+        "frames": frames,
+        "not_fitted": list(filter(mesh.run.gap_at, frames)),
+    }
     surface = {"baseColorTexture": {"index": 0}, "metallicFactor": 0}
     content = {
         "asset": {"version": "2.0", "generator": "endo4d", "extras": about},
