@@ -117,7 +117,6 @@ def test_an_import_replaces_a_run_only_once_it_is_written(old, tiny_run, tmp_pat
 
 @pytest.mark.slow
 def test_a_live_run_replaces_another_only_if_it_ends_well(old, monkeypatch):
-    (old / "tracks.csv").write_text("of the earlier run")
     before, heard, options = files_of(old), [], {"overwrite": True, "frames": (0, 12), "points": [(160, 128)]}
     with monkeypatch.context() as patch, endo4d.monitored(warn=heard.append), pytest.raises(OSError, match="No space"):
         patch.setattr("endo4d.api.live_source.GrowingTracks.add", full_disk)

@@ -30,7 +30,7 @@ def test_the_report_stands_alone_and_reproduces_the_run(endo4d, page, tiny_sourc
     page.on("request", lambda request: asked.append(request.url[:5]))
     page.goto(shutil.copy(run / "report.html", tmp_path / "alone.html").as_uri())
     text = page.inner_text("body")
-    assert page.inner_text("h1") == NAME and "contains footage" in text and "lengths are relative" in text
+    assert "onerror" not in page.content() and "contains footage" in text and "lengths are relative" in text
     for value in scores["psnr"], scores["psnr_tissue"], scores["flow_blend"]["psnr"]:
         assert f"{value:.2f}" in text
     assert f"Worst: frame {min(scores['per_frame'], key=lambda row: row['psnr_tissue'])['frame']}," in text
@@ -52,7 +52,7 @@ def test_the_report_stands_alone_and_reproduces_the_run(endo4d, page, tiny_sourc
     losses = json.loads((run / "run.json").read_text())["losses"]
     assert losses["step"] == pytest.approx(range(1, 31)) and losses["picture"][-1] < losses["picture"][0]
     before, command = model_of(run), shlex.split(page.inner_text("pre"))[1:]
-    endo4d(*(run if word == "RUN" else word for word in command), "--overwrite", "--no-report")
+    endo4d(*({"RUN": run, "SOURCE": source}.get(word, word) for word in command), "--overwrite", "--no-report")
     assert model_of(run) == before and not (run / "report.html").exists()
 
 

@@ -46,7 +46,7 @@ def cloud(unit=1.0, count=300, seed=0):
 def test_spz_files_draw_as_the_ply_files_do(endo4d, tiny_run, tmp_path):
     flags = "export", tiny_run.folder, "--format", "SPZ", "--out", tmp_path, "--frames", "5:7"
     endo4d(*flags)
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["000005.spz", "000006.spz"]
+    assert sorted(path.name for path in tmp_path.glob("[!.]*")) == ["000005.spz", "000006.spz"]
     assert "beyond what SPZ holds" not in endo4d.err
     endo4d(*flags, fails="already exists")
     ply, spz = export_as(tiny_run, "ply", tmp_path, frames=[6])[0], tmp_path / "000006.spz"

@@ -38,7 +38,7 @@ def opened(browser, tmp_path):
 
     def export(run, screen=None, **options):
         (path,) = endo4d.export_as(run, "web", tmp_path / "web", overwrite=True, **options)
-        assert list(path.parent.iterdir()) == [path]
+        assert list(path.parent.glob("[!.]*")) == [path]
         pages.append(WebPage(browser.new_context(offline=True, **screen or {}).new_page(), path))
         pages[-1].path = path
         return pages[-1]

@@ -1,7 +1,6 @@
 """From a recording of a board to a calibration file."""
 
 import math
-import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
@@ -11,6 +10,7 @@ import numpy as np
 from endo4d.api.monitor import note, progress, warn
 from endo4d.data.calibration.writing import WRITTEN_SUFFIXES, calibration_text
 from endo4d.data.footage import WithoutLens
+from endo4d.data.footprint import Footprint
 from endo4d.data.optics import LEAST_BASELINE_MM, MOST_BASELINE_MM, Calibration
 from endo4d.data.options import Stacking, checked_reading
 from endo4d.data.source import named_failures
@@ -18,6 +18,7 @@ from endo4d.errors import Endo4dError, check_choice
 from endo4d.estimate.lens.board import Board
 from endo4d.estimate.lens.solving import LensModel, solve
 from endo4d.estimate.lens.views import find_views
+from endo4d.export.guard import claim_files
 from endo4d.files import atomically
 from endo4d.progress import stage
 
@@ -43,7 +44,9 @@ def calibrate(
     check_choice("--model", model, get_args(LensModel))
     if square is not None and not (math.isfinite(square) and 0.05 <= square <= 500):
         raise Endo4dError("--square", f"{square:g} is out of range", "give a square's side in mm, from 0.05 to 500")
-    _check_new(out)
+    if out.suffix.lower() not in WRITTEN_SUFFIXES:
+        raise Endo4dError(out, "is not a calibration's name", f"end it in one of {', '.join(WRITTEN_SUFFIXES)}")
+    claim = claim_files(out.parent, [out], Footprint.of([source], options), overwrite=None)
 
     warnings: list[str] = []
     with named_failures(source):
@@ -59,9 +62,7 @@ def calibrate(
         "coverage": solved.coverage,
         "tilt": solved.tilt,
     }
-    _check_new(out)  # the search takes a while
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with atomically(out) as partial:
+    with claim, atomically(out) as partial:
         partial.write_text(calibration_text(rig, out.suffix, result | {"board": str(pattern)}), "utf-8")
 
     for message in warnings:
@@ -78,13 +79,6 @@ def calibrate(
     note(f"Reprojection error: {solved.error:.2f} px (RMS, on the views used)")
     note(f"Wrote {out}; give it to --calibration.")
     return result | {"baseline_mm": baseline if square else None}
-
-
-def _check_new(out: Path) -> None:
-    if os.path.lexists(out):
-        raise Endo4dError(out, "already exists", "choose another --out")
-    if out.suffix.lower() not in WRITTEN_SUFFIXES:
-        raise Endo4dError(out, "is not a calibration's name", f"end it in one of {', '.join(WRITTEN_SUFFIXES)}")
 
 
 def _baseline(rig: Calibration, warnings: list[str]) -> float | None:

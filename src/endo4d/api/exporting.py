@@ -8,11 +8,13 @@ import numpy as np
 
 from endo4d.api.monitor import note, progress, warn
 from endo4d.api.run import Run, fitted_of, warn_if_unfinished
+from endo4d.data.footprint import Footprint
 from endo4d.data.provenance import UNIT_WORDS
 from endo4d.data.source import Named
 from endo4d.export.camera_path import Viewpoint, read_viewpoints
 from endo4d.export.formats import ExportOptions, Format, export_run
-from endo4d.export.frames import FrameChoice, chosen_frames, plan_shots, write_frames
+from endo4d.export.frames import FrameChoice, chosen_frames, frame_paths, plan_shots, write_frames
+from endo4d.export.guard import check_run_folder, claim_renders, inputs_of
 from endo4d.export.splats import import_splats
 from endo4d.export.views import VideoView
 from endo4d.geometry.camera import Camera, Intrinsics
@@ -40,15 +42,16 @@ def render_frames(
     fitted = fitted_of(run)
     warn_if_unfinished(run)
     shots = plan_shots(fitted, frames, np.ravel(time).tolist(), None if camera is None else Path(camera), eye, orbit)
-    warnings = write_frames(
-        fitted,
-        shots,
-        Path(out),
-        kinds=list(dict.fromkeys(maps)),
-        reference=reference,
-        overwrite=overwrite,
-        done=lambda done: progress("Rendering", done, len(shots), None),
-    )
+    kinds, inputs = list(dict.fromkeys(maps)), inputs_of(fitted.record, camera)
+    with claim_renders(Path(out), frame_paths(shots, Path(out), kinds), inputs, overwrite=overwrite):
+        warnings = write_frames(
+            fitted,
+            shots,
+            Path(out),
+            kinds=kinds,
+            reference=reference,
+            done=lambda done: progress("Rendering", done, len(shots), None),
+        )
     note(f"Wrote {len(shots)} frames to {out}; depth is {UNIT_WORDS[run.unit]}")
     for message in warnings:
         warn(message)
@@ -81,7 +84,10 @@ def export_as(
     warn_if_unfinished(run)
     paths = export_run(fitted, format, chosen_frames(fitted, frames), Path(out), options, overwrite, progress, warn)
     written = f"Wrote {paths[0]}" if len(paths) == 1 else f"Wrote {len(paths)} files to {out}"
-    note(written if format in ("video", "overlay") else f"{written}; lengths are {UNIT_WORDS[run.unit]}")
+    lengths = UNIT_WORDS[run.unit]
+    if format == "mesh" and run.unit != "relative":
+        lengths += f", but in metres in {paths[-1].name}"
+    note(written if format in ("video", "overlay") else f"{written}; lengths are {lengths}")
     return paths
 
 
@@ -89,6 +95,7 @@ def import_ply(
     file: str | Path, out: str | Path, *, camera: Camera | str | Path | None = None, overwrite: bool = False
 ) -> Run:
     """`endo4d import`. `camera` may be a JSON file."""
+    check_run_folder(Path(out), Footprint.of([], None, file, camera), [], warn, overwrite=overwrite)
     viewpoint = None
     if isinstance(camera, Camera):
         pose = camera.world_from_camera.tolist()

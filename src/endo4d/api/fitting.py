@@ -11,9 +11,10 @@ from endo4d.api.monitor import note, progress, warn
 from endo4d.api.run import Run, fitted_of
 from endo4d.backends.choice import check_names
 from endo4d.backends.interface import Device
+from endo4d.data.footprint import Footprint
 from endo4d.data.options import MaskWhite, ReadOptions, Stacking, checked_reading
 from endo4d.data.provenance import UNIT_WORDS, PoseAxes
-from endo4d.data.source import PHANTOM, Named
+from endo4d.data.source import PHANTOM, Named, phantom_of
 from endo4d.errors import Endo4dError
 from endo4d.estimate.context import Context
 from endo4d.estimate.networks import Networks, network_device
@@ -23,11 +24,13 @@ from endo4d.evaluation.limits import Use
 from endo4d.evaluation.scoring import evaluate_run
 from endo4d.export import batch
 from endo4d.export.frames import write_png
+from endo4d.export.guard import check_clip_folder, check_run_folder, claim_companion, claim_files
 from endo4d.pipeline.doctor import trusted_backend
 from endo4d.pipeline.fitting import Watch, unwatched
 from endo4d.pipeline.planning import Request
 from endo4d.pipeline.preparing import prepare_folder
 from endo4d.pipeline.running import fit_run
+from endo4d.runs.companions import DEMO_VIDEO
 from endo4d.runs.record import REPORT
 from endo4d.train.losses.supplied import StepLoss, checked_losses
 
@@ -63,13 +66,14 @@ class Reading(TypedDict, total=False):
 def inspect_source(source: Named, out: str | Path, **reading: Unpack[Reading]) -> dict[str, str]:
     """`endo4d inspect`. Writes a contact sheet to the PNG file `out`, and returns what was read, in words."""
     out, options = Path(out), ReadOptions(**checked_reading("inspect_source", reading))
-    if out.suffix.lower() != ".png" or out.exists():
-        raise Endo4dError(out, "already exists" if out.exists() else "is not a PNG's name", "give --out a new FILE.png")
+    if out.suffix.lower() != ".png":
+        raise Endo4dError(out, "is not a PNG's name", "give --out a new FILE.png")
+    claim = claim_files(out.parent, [out], Footprint.of([source], options), overwrite=None)
     found = inspect_recording(source, options, progress)
     for message in found.warnings:
         warn(message)
-    out.parent.mkdir(parents=True, exist_ok=True)
-    write_png(out, found.sheet)
+    with claim:
+        write_png(out, found.sheet)
     return found.facts
 
 
@@ -89,8 +93,11 @@ def prepare_clip(
     """`endo4d prepare`. Returns the clip's folder. `flow` to `masks` are as for `fit_clip`."""
     check_names(device, None)
     options = ReadOptions(**checked_reading("prepare_clip", reading))
+    check_clip_folder(Path(out), Footprint.of([source], options, tracks))
     supplied = Supplied(flow, tracker, tracks, depth, depth_in_mm, masks)
     context = Context(options, supplied, Networks(network_device(device, None)))
+    if isinstance(source, str | Path) and not phantom_of(source) and Path(source).exists():
+        source = Path(source).absolute()  # the clip keeps its warnings, in which a report must tell paths from words
     clip = prepare_folder(source, Path(out), context, progress, warn)
     for part in "masks", "depth", "poses", "tracks":
         if part in clip.about:
@@ -149,6 +156,8 @@ def fit_clip(
         losses=checked_losses(losses),
         start_from=None if start_from is None else Path(start_from),
     )
+    inputs = Footprint.of([source], ReadOptions(**request.reading), tracks, start_from)
+    check_run_folder(out, inputs, [REPORT] * report, warn, overwrite=overwrite, resume=resume)
     watch: Watch = unwatched
     if viewer:
         from endo4d.api.viewing import server_of
@@ -206,8 +215,12 @@ def run_demo(
     """`endo4d demo`. Returns the scores, as `evaluate` does."""
     from endo4d.export.demo import write_demo_video  # only the demo waits for the video library
 
+    inputs = Footprint.of([PHANTOM])
+    # The fit checks the folder again, and gives the warnings.
+    check_run_folder(Path(out), inputs, [DEMO_VIDEO, REPORT], lambda message: None, overwrite=overwrite)
     run = fit_clip(PHANTOM, out, holdout=8, overwrite=overwrite, device=device, backend=backend, report=False)
-    write_demo_video(video := run.folder / "demo.mp4", fitted_of(run))
+    with claim_companion(run.folder, DEMO_VIDEO, inputs):
+        write_demo_video(video := run.folder / DEMO_VIDEO, fitted_of(run))
     scores = evaluate_run(fitted_of(run))
     _write_report(run, PHANTOM, scores)
     note(f"Video: {video}")

@@ -13,17 +13,20 @@ from endo4d.api.monitor import warn
 from endo4d.data.arrays import ARRAYS
 from endo4d.data.feed import Feed, footage_feed
 from endo4d.data.footage import Footage, view_of
+from endo4d.data.footprint import Footprint
 from endo4d.data.images import Images
 from endo4d.data.optics import Calibration, Lens
 from endo4d.data.options import ReadOptions, checked_reading
 from endo4d.data.pixels import known_depth
 from endo4d.data.rigid import rigid_poses
 from endo4d.errors import Endo4dError
+from endo4d.export.guard import check_run_folder
 from endo4d.geometry.camera import Camera
 from endo4d.measurement.points import Points
 from endo4d.pipeline.live.answer import LiveFrame
 from endo4d.pipeline.live.engine import MAX_LIVE_POINTS, LiveEngine
 from endo4d.pipeline.live.setting import check_live_options, load_kernels
+from endo4d.runs.companions import seal_live
 from endo4d.runs.folder import check_free
 
 Image = UInt8[np.ndarray, "row col 3"]
@@ -65,6 +68,7 @@ class Live:
         )
         if self._out:
             check_free(self._out, resume=False, overwrite=overwrite, resumable=False)
+            check_run_folder(self._out, Footprint.of([], self._options), [], warn, overwrite=overwrite)
         self._begun: tuple[Feed, LiveEngine] | None = None
         self._early: list[Points] = []
         self._names: set[str] = set()
@@ -134,6 +138,8 @@ class Live:
         was_closed, self._is_closed = self._is_closed, True
         if self._begun and not was_closed:
             self._begun[1].close(failed=failed)
+            if self._out and not failed:
+                seal_live(self._out)
 
     def _check_open(self) -> None:
         if self._is_closed:

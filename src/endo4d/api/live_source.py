@@ -14,17 +14,20 @@ from numpy.typing import ArrayLike
 from endo4d.api.monitor import note, progress, warn
 from endo4d.data.clip import is_held_out
 from endo4d.data.feed import Feed, file_feed
+from endo4d.data.footprint import Footprint
 from endo4d.data.options import ReadOptions, checked_reading
 from endo4d.data.provenance import UNIT_WORDS
 from endo4d.data.source import Named
 from endo4d.data.streams import is_stream, stream_feed
 from endo4d.errors import Endo4dError
+from endo4d.export.guard import check_run_folder
 from endo4d.export.igtl import IgtlSender
-from endo4d.export.track_file import TRACKS, GrowingTracks
+from endo4d.export.track_file import GrowingTracks
 from endo4d.measurement.points import Points
 from endo4d.pipeline.live.engine import MAX_LIVE_POINTS, LiveEngine
 from endo4d.pipeline.live.pacing import LiveSummary, Pace, one_ahead, one_opencv_thread
 from endo4d.pipeline.live.setting import check_live_options, load_kernels
+from endo4d.runs.companions import LIVE_FILES, TRACKS, seal_live
 from endo4d.runs.folder import check_free
 
 if TYPE_CHECKING:
@@ -47,14 +50,16 @@ def run_live(
 ) -> LiveSummary:
     """`endo4d live`: each flag is the keyword of the same name. `points` may also be (x, y) in the first frame.
 
-    Ctrl-C ends it after the frame in hand, and it then returns as usual. Open the result with `Run(out)`.
+    Ctrl-C, SIGTERM or SIGHUP ends it after the frame in hand, and it then returns as usual.
+    Open the result with `Run(out)`.
     """
     out, options = Path(out), ReadOptions(**checked_reading("run_live", reading))
     check_live_options(options)
     check_free(out, resume=False, overwrite=overwrite, resumable=False)
+    check_run_folder(out, Footprint.of([source], options, points), LIVE_FILES, warn, overwrite=overwrite)
     if send_depth and not send:
         raise Endo4dError("--send-depth", "needs --send", "give the receiver's address too")
-    wanted = _points(points, out, (options.frames or (0, 0))[0] or 0)
+    wanted = _points(points, (options.frames or (0, 0))[0] or 0)
     with ExitStack() as stack:
         sender = stack.enter_context(closing(IgtlSender(send, depth=send_depth))) if send else None
         stage = None
@@ -71,10 +76,13 @@ def run_live(
         if wanted:
             _check_points(wanted, feed)
         load_kernels()
+        stop = stack.enter_context(_stopped_by_signal())  # first, so that it lasts until all is saved
         engine = stack.enter_context(LiveEngine(feed, out, warn, overwrite=overwrite))
         if wanted:
             engine.add_points(wanted.names, wanted.pixels, wanted.frames)
-        summary = _follow(feed, engine, (engine.folder or out) / TRACKS, errors, sender, stage)
+        summary = _follow(feed, engine, (engine.folder or out) / TRACKS, errors, sender, stage, stop)
+    if summary.frames:
+        seal_live(out, *LIVE_FILES)
     if not summary.frames and not summary.interrupted:
         raise Endo4dError(feed.name, "ended before the first frame that was asked for", "check --frames")
     _report(summary, out, feed, sender)
@@ -82,12 +90,17 @@ def run_live(
 
 
 def _follow(
-    feed: Feed, engine: LiveEngine, path: Path, errors: bool, sender: IgtlSender | None, stage: "LiveStage | None"
+    feed: Feed,
+    engine: LiveEngine,
+    path: Path,
+    errors: bool,
+    sender: IgtlSender | None,
+    stage: "LiveStage | None",
+    stop: Event,
 ) -> LiveSummary:
     assert feed.frames
     pace, unusable, tracks, positions = Pace(), 0, None, feed.positions
     with ExitStack() as stack:
-        stop = stack.enter_context(_stopped_by_signal())
         for frame in stack.enter_context(closing(one_ahead(feed.frames) if positions else feed.frames)):
             if stop.is_set():
                 break
@@ -98,7 +111,9 @@ def _follow(
                 stage.hand_clicks_to(engine)
             engine.step(frame)
             answer = engine.answer()
-            tracks = tracks or stack.enter_context(closing(GrowingTracks(path, errors)))
+            tracks = tracks or stack.enter_context(
+                closing(GrowingTracks(path, errors, [feed.name, feed.options.calibration]))
+            )
             tracks.add(answer, engine.warnings)
             if sender:
                 sender.send(answer)
@@ -113,12 +128,17 @@ def _follow(
 
 @contextmanager
 def _stopped_by_signal() -> Iterator[Event]:
-    """Ctrl-C and a polite kill let the frame end, so that the run and its tracks agree. A second one does not wait."""
-    stop = Event()
-    numbers = [signal.SIGINT, signal.SIGTERM] if current_thread() is main_thread() else []
+    """Let the frame end on Ctrl-C, a polite kill or a hang-up, so that the run and its tracks agree.
 
-    def ask_to_stop(*_: object) -> None:
-        if stop.is_set():
+    A second Ctrl-C or kill does not wait. A hang-up always does, since a terminal that closes can send two.
+    """
+    stop, hang_up = Event(), getattr(signal, "SIGHUP", None)
+    numbers = [signal.SIGINT, signal.SIGTERM] if current_thread() is main_thread() else []
+    if numbers and hang_up and signal.getsignal(hang_up) == signal.SIG_DFL:  # under nohup it stays ignored
+        numbers.append(hang_up)
+
+    def ask_to_stop(number: int, frame: object) -> None:
+        if stop.is_set() and number != hang_up:
             raise KeyboardInterrupt
         stop.set()
 
@@ -130,13 +150,11 @@ def _stopped_by_signal() -> Iterator[Event]:
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
 
-def _points(points: str | Path | ArrayLike | None, out: Path, first: int) -> Points | None:
+def _points(points: str | Path | ArrayLike | None, first: int) -> Points | None:
     if points is None:
         return None
     if not isinstance(points, str | Path):
         return Points.of(points, first, None)
-    if (out / TRACKS).exists() and Path(points).exists() and (out / TRACKS).samefile(points):
-        raise Endo4dError(points, "is where the tracks go, and would be lost", "move it, or choose another --out")
     return Points.read(Path(points), MAX_LIVE_POINTS)
 
 

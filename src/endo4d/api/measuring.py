@@ -13,8 +13,9 @@ from endo4d.api.run import Run, fitted_of
 from endo4d.data.provenance import UNIT_WORDS
 from endo4d.data.source import Named
 from endo4d.errors import Endo4dError
+from endo4d.export.guard import claim_files, inputs_of
 from endo4d.export.sheets import write_measurement, write_tracks
-from endo4d.files import refuse_existing
+from endo4d.files import Claim
 from endo4d.geometry.camera import Camera
 from endo4d.measurement.maps import MapKind, Maps
 from endo4d.measurement.points import Points
@@ -52,14 +53,13 @@ def track(
     overwrite: bool = False,
 ) -> Tracks:
     """`endo4d track`. `points` is a CSV file, or (x, y) pixels with the `frame` of all or of each."""
-    if out is not None:
-        _check_out(Path(out), ".about.json", points, overwrite)
+    claim = None if out is None else _claim(run, Path(out), ".about.json", points, overwrite)
     tracks = TrackedPoints(fitted_of(run), _points(points, frame, names, None)).tracks(errors)
     for message in tracks.warnings:
         warn(message)
-    if out is not None:
-        Path(out).parent.mkdir(parents=True, exist_ok=True)
-        write_tracks(tracks, Path(out))
+    if claim and out is not None:
+        with claim:
+            write_tracks(tracks, Path(out), run.folder)
         count = f"{len(tracks.names)} points over {len(tracks.frames)} frames"
         note(f"Wrote {count} to {out}; X, Y, Z are {UNIT_WORDS[run.unit]}")
     return tracks
@@ -81,18 +81,17 @@ def measure(
     overwrite: bool = False,
 ) -> Measurement:
     """`endo4d measure`, with points as for `track`. `known_length` is (name, name, millimetres)."""
-    if out is not None:
-        _check_out(Path(out), ".png", points, overwrite)
+    claim = None if out is None else _claim(run, Path(out), ".png", points, overwrite)
     tracked = TrackedPoints(fitted_of(run), _points(points, frame, names, groups))
     found = measure_tracked(tracked, what, reference, known_length, errors=errors, fps=fps)
     for message in found.warnings:
         warn(message)
-    if out is not None:
+    if claim and out is not None:
         from endo4d.export.plot import write_plot  # only a plot waits for Matplotlib
 
-        Path(out).parent.mkdir(parents=True, exist_ok=True)
-        write_measurement(found, Path(out))
-        write_plot(found, plot := Path(out).with_suffix(".png"))
+        with claim:
+            write_measurement(found, Path(out))
+            write_plot(found, plot := Path(out).with_suffix(".png"))
         note(f"Wrote {out} and {plot}")
     return found
 
@@ -125,10 +124,8 @@ def _points(
     return Points.of(points, frame, names, groups)
 
 
-def _check_out(out: Path, suffix_beside: str, points: object, overwrite: bool) -> None:
+def _claim(run: Run, out: Path, suffix_beside: str, points: object, overwrite: bool) -> Claim:
     if out.is_dir() or out.suffix.lower() not in (".csv", ".txt", ""):
         raise Endo4dError(out, "is not a CSV file's name", "give --out FILE.csv")
-    if isinstance(points, str | Path) and out.exists() and out.samefile(points):
-        raise Endo4dError(out, "is the file of points, which would be lost", "choose another --out")
-    if not overwrite:
-        refuse_existing([out, out.with_suffix(suffix_beside)])
+    inputs = inputs_of(fitted_of(run).record, points)
+    return claim_files(out.parent, [out, out.with_suffix(suffix_beside)], inputs, overwrite=overwrite)

@@ -224,7 +224,7 @@ def _render(render: argparse.ArgumentParser) -> None:
     about = "each as a PNG with a legend and a TIFF of values"
     add("--maps", type=str.lower, choices=maps, nargs="+", action="extend", default=[], help=about)
     add("--reference", type=float, metavar="N", help=_REFERENCE)
-    add("--overwrite", action="store_true", help="replace images that are already there")
+    add("--overwrite", action="store_true", help="replace images that endo4d wrote there, if unchanged")
 
 
 def _view(view: argparse.ArgumentParser) -> None:
@@ -236,7 +236,11 @@ def _view(view: argparse.ArgumentParser) -> None:
 
 def _address(command: argparse.ArgumentParser) -> None:
     add = command.add_argument_group("where the viewer listens").add_argument
-    add("--host", default="127.0.0.1", help="default: 127.0.0.1, which only this machine can reach")
+    add(
+        "--host",
+        default="127.0.0.1",
+        help="default: 127.0.0.1, which only this machine can reach; any other gets a token in its URL",
+    )
     add("--port", type=int, default=8080, metavar="N", help="default: 8080, or the next free one")
 
 
@@ -254,7 +258,7 @@ def _export(export: argparse.ArgumentParser) -> None:
     add("--format", type=str.lower, choices=formats, required=True, help=about)
     add("--out", type=Path, metavar="DIR", required=True, help="the folder for the files")
     add("--frames", type=_frame_choice, default="all", metavar="all|held-out|A:B", help="default: all")
-    add("--overwrite", action="store_true", help="replace files that are already there")
+    add("--overwrite", action="store_true", help="replace files that endo4d wrote there, if unchanged")
     add(
         "--degree",
         type=int,
@@ -310,7 +314,7 @@ def _points(command: argparse.ArgumentParser, out: str) -> None:
     add("--points", type=Path, metavar="IN.csv", required=True, help="point,frame,x,y, in the source's pixels")
     add("--out", type=Path, metavar="OUT.csv", required=True, help=out)
     add("--errors", action="store_true", help="add a *_error column for each figure: half of its 90%% interval")
-    add("--overwrite", action="store_true", help="replace files that are already there")
+    add("--overwrite", action="store_true", help="replace files that endo4d wrote there, if unchanged")
 
 
 def _eval(evaluate: argparse.ArgumentParser) -> None:

@@ -1,7 +1,7 @@
 """Progress bars and tables. Users' text is never read as markup."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 from rich.console import Console
@@ -64,7 +64,13 @@ _ROWS = {
 
 
 def warn(message: str) -> None:
-    _err.print(f"warning: {message}", soft_wrap=True)
+    _log(f"warning: {message}")
+
+
+def _log(line: str) -> None:
+    """Print to the standard error. A terminal that has closed must not stop the work, which may yet be saved."""
+    with suppress(OSError):
+        _err.print(line, soft_wrap=True)
 
 
 @contextmanager
@@ -91,9 +97,7 @@ def progress() -> Iterator[None]:
         bars.update(tasks[stage], completed=done, total=total, loss=text)
         if bars.disable and done // (every := -(-total // _LOG_LINES) or 1) > before // every:
             seconds = bars.tasks[tasks[stage]].time_remaining
-            _err.print(
-                ", ".join(filter(None, [f"{stage} {done}/{total}", text, f"{seconds:.0f} s left" if seconds else ""]))
-            )
+            _log(", ".join(filter(None, [f"{stage} {done}/{total}", text, f"{seconds:.0f} s left" if seconds else ""])))
 
     notes: list[str] = []
     try:

@@ -8,18 +8,21 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from endo4d.data.footprint import Footprint
 from endo4d.data.options import ReadOptions
 from endo4d.data.table import as_text
 from endo4d.errors import Endo4dError
 from endo4d.estimate.stages import check_estimators
 from endo4d.evaluation.scoring import evaluate_run
-from endo4d.files import atomically, refuse_existing
+from endo4d.export.guard import check_run_folder, claim_files
+from endo4d.files import atomically
 from endo4d.pipeline.planning import Request
 from endo4d.pipeline.running import fit_all
 from endo4d.pipeline.workers import workers_at
 from endo4d.progress import Progress, Warn
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.folder import check_flags
+from endo4d.runs.record import REPORT
 from endo4d.train.presets import make_config
 
 RESULTS = "results.csv"
@@ -55,12 +58,14 @@ def fit_batch(
     check_flags(resume=like.resume, overwrite=like.overwrite)
     make_config(like.preset or "default", like.settings)
     check_estimators(ReadOptions(**like.reading))
-    if not (like.resume or like.overwrite):
-        refuse_existing([like.out / RESULTS])
+    inputs = Footprint.of(sources, ReadOptions(**like.reading))
+    table = claim_files(like.out, [like.out / RESULTS], inputs, overwrite=like.resume or like.overwrite)
     requests = [
         replace(like, source=source, out=like.out.resolve() / name)
         for source, name in zip(sources, _names(sources), strict=True)
     ]
+    for each in requests:
+        check_run_folder(each.out, inputs, [REPORT] * with_reports, warn, overwrite=like.overwrite, resume=like.resume)
     rows: list[dict[str, Any]] = [
         dict.fromkeys(COLUMNS) | {"name": each.out.name, "source": str(each.source)} for each in requests
     ]
@@ -75,7 +80,8 @@ def fit_batch(
     for row, result in zip(rows, results, strict=True):
         failed = isinstance(result, Exception)
         row |= {"status": "failed", "error": str(result) or repr(result)} if failed else {"status": "fitted"} | result
-    _write(like.out / RESULTS, rows, like.resume)
+    with table:
+        _write(like.out / RESULTS, rows, like.resume)
     return rows
 
 
@@ -88,10 +94,7 @@ def _write(path: Path, rows: list[dict[str, Any]], keep: bool) -> None:
     lines = {_cell(row["name"]): [*map(_cell, row.values())] for row in rows}
     if keep and path.exists():
         earlier = csv.DictReader(path.read_text("utf-8-sig", "replace").splitlines(keepends=True))
-        if earlier.fieldnames != list(COLUMNS):
-            raise Endo4dError(path, "is not the table that `batch` wrote", "move it away, then --resume")
         lines = {row["name"]: [row[column] for column in COLUMNS] for row in earlier} | lines
-    path.parent.mkdir(parents=True, exist_ok=True)
     with atomically(path) as partial, partial.open("w", encoding="utf-8", errors="replace", newline="") as file:
         csv.writer(file).writerows([COLUMNS, *lines.values()])
 

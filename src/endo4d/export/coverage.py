@@ -40,10 +40,9 @@ def coverage_image(coverage: Coverage) -> RgbImage:
 
 def write_coverage(
     run: FittedRun, coverage: Coverage, frames: Float[np.ndarray, " frame"], warnings: list[str], out: Path
-) -> list[Path]:
-    """The files written."""
+) -> None:
+    """Write the two `FILES` in the folder `out`."""
     image, figures = (out / name for name in FILES)
-    out.mkdir(parents=True, exist_ok=True)
     with atomically(image) as partial:
         Image.fromarray(coverage_image(coverage)).save(partial, "PNG")
     about = {
@@ -58,7 +57,6 @@ def write_coverage(
     }
     with atomically(figures) as partial:
         partial.write_text(json.dumps(about) + "\n", "utf-8")
-    return [image, figures]
 
 
 def _view(coverage: Coverage, plane: Float[np.ndarray, "2 3"]) -> RgbImage:

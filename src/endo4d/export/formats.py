@@ -13,8 +13,9 @@ from endo4d.errors import Endo4dError
 from endo4d.evaluation.original import original_source
 from endo4d.export.coverage import FILES as COVERAGE_FILES
 from endo4d.export.coverage import write_coverage
-from endo4d.export.frames import name_at, refuse_clip
+from endo4d.export.frames import name_at
 from endo4d.export.glb import write_glb
+from endo4d.export.guard import claim_export, inputs_of
 from endo4d.export.overlay import Overlay
 from endo4d.export.splats import write_splats
 from endo4d.export.trajectory import write_trajectory
@@ -22,7 +23,6 @@ from endo4d.export.video import write_video
 from endo4d.export.views import VideoView, view_images
 from endo4d.export.vtk_series import write_collection, write_polydata
 from endo4d.export.web.page import PageChoices, write_page
-from endo4d.files import refuse_existing
 from endo4d.imaging.legends import RgbImage
 from endo4d.measurement.coverage import run_coverage
 from endo4d.measurement.gauge import beyond_tissue
@@ -89,35 +89,61 @@ def export_run(
     progress: Progress,
     warn: Warn,
 ) -> list[Path]:
-    """The files written."""
+    """Return the files written."""
     options.check(kind)
-    refuse_clip(out, "the files for its own")
+    paths = [out / name for name in _file_names(kind, frames, options)]
+    with claim_export(out, paths, inputs_of(run.record, options.points, source=options.source), overwrite=overwrite):
+        _write(run, kind, frames, paths, options, progress, warn)
+    return paths
+
+
+def _file_names(kind: Format, frames: list[float], options: ExportOptions) -> list[str]:
+    if kind in ("ply", "spz"):
+        return [f"{name_at(frame)}.{kind}" for frame in frames]
+    if kind == "mesh":
+        return [*(f"{name_at(frame)}.vtp" for frame in frames), "tissue.pvd", "tissue.glb"]
+    return {
+        "web": ["index.html"],
+        "video": [f"{options.view or 'endoscope'}.mp4"],
+        "overlay": ["overlay.mp4"],
+        "tum": ["path.txt"],
+        "coverage": list(COVERAGE_FILES),
+    }[kind]
+
+
+def _write(
+    run: FittedRun,
+    kind: Format,
+    frames: list[float],
+    paths: list[Path],
+    options: ExportOptions,
+    progress: Progress,
+    warn: Warn,
+) -> None:
     if gaps := [gap for frame in frames if (gap := run.gap_at(frame))]:
         if kind in ("tum", "coverage") and len(gaps) == len(frames):
             lacks = "path" if kind == "tum" else "surface"
             raise Endo4dError("--frames", f"none is fitted ({gaps[0]}), so there is no {lacks}", "choose others")
         fate = "left out" if kind in ("tum", "coverage") else "marked as not seen"
         warn(f"{len(gaps)} of the frames are not fitted, and are {fate} ({gaps[0]})")
-    if kind == "web":
-        return [_web(run, frames, out / "index.html", options, overwrite, progress, warn)]
-    if kind == "video":
-        return [_video(run, frames, out, options, overwrite, progress, warn)]
-    if kind == "overlay":
-        return [_overlay(run, frames, out / "overlay.mp4", options, overwrite, progress, warn)]
-    if kind == "tum":
-        return [_trajectory(run, frames, out / "path.txt", options, overwrite)]
-    if kind == "coverage":
-        return _coverage(run, frames, out, overwrite, warn)
-    if kind == "mesh":
-        list(map(warn, shape_caveats(run.record)))
 
     def done(count: int) -> None:
         progress("Exporting", count, len(frames), None)
 
-    if kind == "ply" or kind == "spz":
-        degree = options.degree
-        return write_splats(run, frames, out, kind=kind, degree=degree, overwrite=overwrite, done=done, warn=warn)
-    return _mesh(run, frames, out, options, overwrite, done, warn)
+    if kind == "web":
+        _web(run, frames, paths[0], options, progress, warn)
+    elif kind == "video":
+        _video(run, frames, paths[0], options, progress, warn)
+    elif kind == "overlay":
+        _overlay(run, frames, paths[0], options, progress, warn)
+    elif kind == "tum":
+        _trajectory(run, frames, paths[0], options)
+    elif kind == "coverage":
+        _coverage(run, frames, paths[0].parent, warn)
+    elif kind == "mesh":
+        _mesh(run, frames, paths, options, done, warn)
+    else:
+        write_splats(run, frames, paths, kind=kind, degree=options.degree, done=done, warn=warn)
 
 
 def seconds_of(run: FittedRun, frames: list[float], fps: float | None = None) -> Float[np.ndarray, " frame"]:
@@ -128,18 +154,10 @@ def seconds_of(run: FittedRun, frames: list[float], fps: float | None = None) ->
 
 
 def _web(
-    run: FittedRun,
-    frames: list[float],
-    path: Path,
-    options: ExportOptions,
-    overwrite: bool,
-    progress: Progress,
-    warn: Warn,
-) -> Path:
+    run: FittedRun, frames: list[float], path: Path, options: ExportOptions, progress: Progress, warn: Warn
+) -> None:
     if options.view not in (None, "endoscope", "beside"):
         raise Endo4dError("--view", f"{options.view} does not apply to --format web", "give beside, or drop it")
-    if not overwrite:
-        refuse_existing([path])
     footage, notes = None, list[str]()
     if options.view == "beside" and not (footage := original_source(run, options.source, notes)):
         raise Endo4dError(run.record.source, "is gone or has no frames, and this view shows them", "give --source")
@@ -148,25 +166,18 @@ def _web(
     choices = PageChoices(frames, seconds.round(5).tolist(), is_timed, options.reference, points, footage)
     write_page(path, run, choices, progress, warn)
     list(map(warn, notes))
-    return path
 
 
-def _trajectory(run: FittedRun, frames: list[float], path: Path, options: ExportOptions, overwrite: bool) -> Path:
-    if not overwrite:
-        refuse_existing([path])
-    path.parent.mkdir(parents=True, exist_ok=True)
+def _trajectory(run: FittedRun, frames: list[float], path: Path, options: ExportOptions) -> None:
     if options.fps or run.seconds is not None:
         write_trajectory(path, run, frames, seconds_of(run, frames, options.fps).tolist(), "seconds")
     else:
         write_trajectory(path, run, frames, frames, "frames")
-    return path
 
 
-def _coverage(run: FittedRun, frames: list[float], out: Path, overwrite: bool, warn: Warn) -> list[Path]:
+def _coverage(run: FittedRun, frames: list[float], out: Path, warn: Warn) -> None:
     if run.record.is_imported:
         raise Endo4dError(run.folder, "was imported, so nothing says what a camera saw", "give a run that was fitted")
-    if not overwrite:
-        refuse_existing([out / name for name in COVERAGE_FILES])
     fitted = np.array([frame for frame in frames if not run.gap_at(frame)])
     (coverage, used), warnings = run_coverage(run, fitted), []
     if run.window_at(fitted[0]).stretch != run.window_at(fitted[-1]).stretch:
@@ -174,80 +185,57 @@ def _coverage(run: FittedRun, frames: list[float], out: Path, overwrite: bool, w
     if run.record.depth_is_prior and not run.record.provenance.parallax:
         warnings.append("the shape is a guess, which has no folds, so tissue behind them is not counted")
     list(map(warn, warnings))
-    return write_coverage(run, coverage, used, warnings, out)
+    write_coverage(run, coverage, used, warnings, out)
 
 
 def _mesh(
     run: FittedRun,
     frames: list[float],
-    out: Path,
+    paths: list[Path],
     options: ExportOptions,
-    overwrite: bool,
     done: Callable[[int], None],
     warn: Warn,
-) -> list[Path]:
+) -> None:
     if len(frames) > MAX_MESH_FRAMES:
         raise Endo4dError("--frames", f"gives {len(frames)}, and a mesh holds {MAX_MESH_FRAMES}", "choose fewer")
-    *series, collection, glb = paths = [
-        *(out / f"{name_at(f)}.vtp" for f in frames),
-        out / "tissue.pvd",
-        out / "tissue.glb",
-    ]
-    if not overwrite:
-        refuse_existing(paths)
+    list(map(warn, shape_caveats(run.record)))
+    *series, collection, glb = paths
     mesh = Mesh(
         run,
         next((f for f in frames if not run.gap_at(f)), frames[0]) if options.reference is None else options.reference,
     )
     seconds = seconds_of(run, frames, options.fps).tolist()
     times = seconds if options.fps or run.seconds is not None else frames  # an assumed rate must not pass for time
-    out.mkdir(parents=True, exist_ok=True)
     for count, (path, frame, time) in enumerate(zip(series, frames, times, strict=True), 1):
         write_polydata(path, mesh, frame, time)
         done(count)
     write_collection(collection, {path.name: time for path, time in zip(series, times, strict=True)})
     write_glb(glb, mesh, frames, seconds)
+    if run.unit == "relative":
+        warn(f"glTF's lengths are metres, but the run has no scale, so {glb.name} is of no true size")
     if mesh.beyond_tissue > 0.05:
         warn(beyond_tissue(f"in up to {mesh.beyond_tissue:.0%} of the mesh"))
     if run.finished and not (run.record.is_imported or Uncertainty(run).is_known):
         warn(UNCHECKED)
-    return paths
 
 
 def _video(
-    run: FittedRun,
-    frames: list[float],
-    out: Path,
-    options: ExportOptions,
-    overwrite: bool,
-    progress: Progress,
-    warn: Warn,
-) -> Path:
-    view = options.view or "endoscope"
-    path, seconds = out / f"{view}.mp4", seconds_of(run, frames, options.fps)
-    if not overwrite:
-        refuse_existing([path])
+    run: FittedRun, frames: list[float], path: Path, options: ExportOptions, progress: Progress, warn: Warn
+) -> None:
+    view, seconds = options.view or "endoscope", seconds_of(run, frames, options.fps)
     count = round((len(frames) - 1) * (options.slow or 1)) + 1
     times = np.interp(np.linspace(seconds[0], seconds[-1], count), seconds, frames).round(6)
     images = view_images(run, view, times, options.source, notes := list[str]())
     for note in notes:
         warn(note)
-    return _encoded(path, images, count, seconds, progress)
+    _encoded(path, images, count, seconds, progress)
 
 
 def _overlay(
-    run: FittedRun,
-    frames: list[float],
-    path: Path,
-    options: ExportOptions,
-    overwrite: bool,
-    progress: Progress,
-    warn: Warn,
-) -> Path:
+    run: FittedRun, frames: list[float], path: Path, options: ExportOptions, progress: Progress, warn: Warn
+) -> None:
     if options.points is None and not options.strain:
         raise Endo4dError("--format overlay", "has nothing to draw", "give --points FILE.csv, --strain or both")
-    if not overwrite:
-        refuse_existing([path])
     indices, notes = sorted({run.nearest(frame) for frame in frames}), list[str]()
     if not (original := original_source(run, options.source, notes)):
         raise Endo4dError(
@@ -259,10 +247,9 @@ def _overlay(
     _encoded(path, images, len(indices), seconds_of(run, run.frames[indices].tolist(), options.fps), progress)
     for message in dict.fromkeys([*notes, *overlay.warnings]):
         warn(message)
-    return path
 
 
-def _encoded(path: Path, images: Iterator[RgbImage], count: int, seconds: np.ndarray, progress: Progress) -> Path:
+def _encoded(path: Path, images: Iterator[RgbImage], count: int, seconds: np.ndarray, progress: Progress) -> None:
     """At the rate of the frames that are at `seconds`."""
 
     def counted() -> Iterator[RgbImage]:
@@ -270,6 +257,4 @@ def _encoded(path: Path, images: Iterator[RgbImage], count: int, seconds: np.nda
             yield image
             progress("Exporting", done, count, None)
 
-    path.parent.mkdir(parents=True, exist_ok=True)
     write_video(path, counted(), (len(seconds) - 1) / np.ptp(seconds) if len(seconds) > 1 else USUAL_FPS)
-    return path

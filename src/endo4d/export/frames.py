@@ -11,12 +11,10 @@ import tifffile
 from jaxtyping import Float32, UInt8
 from PIL import Image
 
-from endo4d.data.layouts import endonerf, prepared
-from endo4d.data.numbering import child
 from endo4d.errors import Endo4dError
 from endo4d.export.camera_path import Viewpoint, read_viewpoints
 from endo4d.export.side_view import SideView
-from endo4d.files import atomically, refuse_existing
+from endo4d.files import atomically
 from endo4d.geometry.camera import Camera
 from endo4d.measurement.maps import MapKind, Maps
 from endo4d.runs.fitted import FittedRun
@@ -43,12 +41,6 @@ def write_png(path: Path, image: UInt8[np.ndarray, "row col *channel"]) -> None:
         Image.fromarray(image).save(partial, "PNG", compress_level=1)
 
 
-def refuse_clip(out: Path, taken: str) -> None:
-    """Refuse to write into a source, whose reader would then take `taken`."""
-    if endonerf.matches(out) or prepared.matches(out) or child(out, "images", "frames", "left"):
-        raise Endo4dError(out, f"is a clip, which would take {taken}", "choose another --out")
-
-
 def chosen_frames(run: FittedRun, choice: FrameChoice | None) -> list[float]:
     """As `--frames` gives them. A pair is a range A:B; any other sequence lists frames."""
     if choice is None or isinstance(choice, str):
@@ -70,6 +62,12 @@ def chosen_frames(run: FittedRun, choice: FrameChoice | None) -> list[float]:
     return list(range(start, stop))
 
 
+def frame_paths(shots: list[Shot], out: Path, kinds: Sequence[MapKind]) -> list[Path]:
+    """Return the files that `write_frames` writes."""
+    files = [("color", "png"), ("depth", "tiff"), *product(kinds, ["png", "tiff"])]
+    return [out / folder / f"{shot.name}.{suffix}" for shot in shots for folder, suffix in files]
+
+
 def write_frames(
     run: FittedRun,
     shots: list[Shot],
@@ -77,19 +75,12 @@ def write_frames(
     *,
     kinds: Sequence[MapKind] = (),
     reference: float | None = None,
-    overwrite: bool,
     done: Callable[[int], None],
 ) -> list[str]:
     """Returns what the user should know. Each TIFF's description holds its unit."""
     warnings: list[str] = []
-    files = [("color", "png"), ("depth", "tiff"), *product(kinds, ["png", "tiff"])]
-    refuse_clip(out, "the rendered depth for its own")
-    if not overwrite:
-        refuse_existing([out / folder / f"{shot.name}.{suffix}" for shot in shots for folder, suffix in files])
     maps, some = Maps(run, reference), [(shot.time, shot.camera) for shot in shots[:: -(-len(shots) // _SPAN_SHOTS)]]
     spans = {kind: maps.span(kind, some) for kind in kinds}
-    for folder, _ in files:
-        (out / folder).mkdir(parents=True, exist_ok=True)
     for count, (name, time, camera) in enumerate(shots, 1):
         view, unseen = run.render(time, camera), {"never_seen": gap.reason} if (gap := run.gap_at(time)) else {}
         write_png(out / "color" / f"{name}.png", view.color)

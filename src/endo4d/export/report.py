@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 from importlib.resources import files
 from typing import Any
 
@@ -11,12 +12,14 @@ from jinja2 import Environment, StrictUndefined
 
 from endo4d.data.options import ReadOptions, range_text
 from endo4d.data.provenance import UNIT_WORDS
-from endo4d.data.source import Named
+from endo4d.data.source import PHANTOM, Named
 from endo4d.evaluation.limits import Use, pixel_limit
 from endo4d.evaluation.original import original_source
 from endo4d.evaluation.probe import Probe
 from endo4d.evaluation.scoring import gaussian_count, source_scores
 from endo4d.evaluation.verdict import Verdict, verdict_of
+from endo4d.export.guard import claim_companion, inputs_of
+from endo4d.export.privacy import without_names
 from endo4d.export.report_charts import Chart, chart
 from endo4d.export.report_pictures import TRACK_COLORS, coverage_of, extremes_of, sides_of, tracks_of, turning_of
 from endo4d.files import atomically
@@ -25,9 +28,16 @@ from endo4d.runs.record import REPORT, Record
 from endo4d.train.config import Config
 from endo4d.train.presets import make_config, settings_of
 
+_PLACEHOLDERS = {"calibration": "CALIBRATION", "tool_points": "POINTS", "depth_model": "MODEL", "sam_model": "MODEL"}
+_NAMING_PARTS = "pictures", "start"  # their words hold bare names, which cannot be told from other words
+
 
 def write_report(run: FittedRun, source: Named | None = None, scores: dict[str, Any] | None = None) -> Verdict:
-    """`scores` are `evaluate_run`'s, if the caller has them; else the same are found here."""
+    """`scores` are `evaluate_run`'s, if the caller has them; else the same are found here.
+
+    The page is meant to be passed on, so it names neither the source nor the run: such names are often a patient's.
+    """
+    claim = claim_companion(run.folder, REPORT, inputs_of(run.record, source=source))
     notes: list[str] = list(scores["notes"]) if scores else []
     opened, record = original_source(run, source, notes), run.record
     if not opened:
@@ -40,12 +50,13 @@ def write_report(run: FittedRun, source: Named | None = None, scores: dict[str, 
     frames = run.windows[len(run.windows) // 2].frames
     middle = int(frames[len(frames) // 2])
     unit = "relative units" if run.unit == "relative" else run.unit
+    paths = [source, record.source, run.folder, *(getattr(record.read_options, name) for name in _PLACEHOLDERS)]
+    shown = partial(without_names, paths=paths)
     template = files(__package__).joinpath("report.html").read_text("utf-8")
     page = (
         Environment(autoescape=True, undefined=StrictUndefined)
         .from_string(template)
         .render(
-            name=run.folder.resolve().name,
             record=record,
             unit=unit,
             lengths=UNIT_WORDS[run.unit],
@@ -54,7 +65,9 @@ def write_report(run: FittedRun, source: Named | None = None, scores: dict[str, 
             verdict=verdict,
             uses=list(Use),
             scores=scores,
-            notes=list(dict.fromkeys([*record.warnings, *notes])),
+            notes=list(dict.fromkeys(map(shown, [*record.warnings, *notes]))),
+            gaps=[shown(str(gap)) for gap in record.gaps],
+            about={part: shown(text) for part, text in record.about.items() if part not in _NAMING_PARTS},
             charts=_geometry_charts(probes, unit) | _fit_charts(record, scores),
             medians={name: _median(probes, name) for name in ("bars", "depth_bars", "slips")},
             tracks=tracks_of(worst, run) if worst else {},
@@ -67,19 +80,21 @@ def write_report(run: FittedRun, source: Named | None = None, scores: dict[str, 
             command=shlex.join(command_of(record)),
         )
     )
-    with atomically(run.folder / REPORT) as partial:
-        partial.write_text(page, "utf-8", errors="replace")
+    with claim, atomically(run.folder / REPORT) as written:
+        written.write_text(page, "utf-8", errors="replace")
     return verdict
 
 
 def command_of(record: Record) -> list[str]:
-    """The `fit` that gives this run again."""
-    words, usual = ["endo4d", "fit", record.source, "--out", "RUN", "--preset", record.preset], asdict(ReadOptions())
+    """Return the `fit` that gives this run again, with a word in capitals in the place of each path."""
+    source = PHANTOM if record.source == PHANTOM else "SOURCE"
+    words, usual = ["endo4d", "fit", source, "--out", "RUN", "--preset", record.preset], asdict(ReadOptions())
     for name, value in asdict(record.read_options).items():
         if value != usual[name]:
             spans = [value] if name == "frames" else value if name in ("keep", "skip") else None
+            value = value if value == "shading" else _PLACEHOLDERS.get(name, value)
             words += [f"--{name.replace('_', '-')}", *(map(range_text, spans) if spans else [str(value)])]
-    words += ["--start-from", record.started_from] if record.started_from else []
+    words += ["--start-from", "LIVE_RUN"] if record.started_from else []
     preset = {key: value for key, value, _ in settings_of(make_config(record.preset))}
     used = {key: value for key, value, _ in settings_of(Config())} | record.settings  # older runs lack some
     changed = [f"{key}={value}" for key, value in used.items() if not np.array_equal(value, preset.get(key, []))]

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from endo4d.export.privacy import without_names
 from endo4d.export.track_file import about_path, name_cell, track_columns
 from endo4d.files import atomically
 from endo4d.measurement.evidence import EVIDENCE, NEVER
@@ -14,11 +15,12 @@ from endo4d.measurement.quantities import Measurement
 from endo4d.measurement.tracking import Tracks
 
 
-def write_tracks(tracks: Tracks, path: Path) -> None:
-    """With the file at its `about_path`."""
+def write_tracks(tracks: Tracks, path: Path, run: Path) -> None:
+    """Write the CSV file, and the one at its `about_path`, which does not name the `run`."""
     _write(path, track_lines(tracks))
     never = [name for name, first in zip(tracks.names, tracks.evidence[0], strict=True) if first == EVIDENCE[NEVER]]
-    about = {"unit": tracks.unit, "never_seen": never, "warnings": tracks.warnings}
+    warnings = [without_names(each, [run]) for each in tracks.warnings]
+    about = {"unit": tracks.unit, "never_seen": never, "warnings": warnings}
     _write(about_path(path), iter([json.dumps(about, indent=1), "\n"]))
 
 

@@ -19,10 +19,8 @@ from endo4d.backends.threads import one_torch_thread
 from endo4d.data.options import ReadOptions
 from endo4d.data.provenance import Provenance, Unit
 from endo4d.export.camera_path import Viewpoint
-from endo4d.export.frames import name_at
 from endo4d.export.ply import read_ply, write_ply
 from endo4d.export.spz import write_spz
-from endo4d.files import refuse_existing
 from endo4d.geometry.camera import Camera, Intrinsics
 from endo4d.geometry.harmonics import harmonic_count
 from endo4d.imaging.sampling import sample, size_within
@@ -47,19 +45,14 @@ _UNIT, _CAMERA, _GUESSED = "endo4d unit ", "endo4d camera ", "endo4d depth is a 
 def write_splats(
     run: FittedRun,
     frames: list[float],
-    out: Path,
+    paths: list[Path],
     *,
     kind: Literal["ply", "spz"],
     degree: int | None,
-    overwrite: bool,
     done: Callable[[int], None],
     warn: Warn,
-) -> list[Path]:
-    """Returns the files. Their comments hold the unit and the endoscope's camera."""
-    paths = [out / f"{name_at(frame)}.{kind}" for frame in frames]
-    if not overwrite:
-        refuse_existing(paths)
-    out.mkdir(parents=True, exist_ok=True)
+) -> None:
+    """Write each frame to its path. The files' comments hold the unit and the endoscope's camera."""
     altered = 0.0
     for count, (frame, path) in enumerate(zip(frames, paths, strict=True), 1):
         camera, (rows, harmonics) = run.camera(frame), plain_gaussians(run, frame)
@@ -81,7 +74,6 @@ def write_splats(
             f"up to {max(altered, 0.001):.1%} of a frame's Gaussians have a place, size or colour "
             "beyond what SPZ holds, and were changed to fit; --format ply keeps them"
         )
-    return paths
 
 
 @one_torch_thread()

@@ -2,7 +2,7 @@
 
 import csv
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from io import StringIO
 from pathlib import Path
 
@@ -10,10 +10,9 @@ import numpy as np
 
 from endo4d.data.table import as_text
 from endo4d.estimate.tracks.states import SEEN, STATES
+from endo4d.export.privacy import without_names
 from endo4d.files import atomically
 from endo4d.pipeline.live.answer import LiveFrame
-
-TRACKS = "tracks.csv"
 
 
 def about_path(path: Path) -> Path:
@@ -38,11 +37,15 @@ def name_cell(name: str) -> str:
 
 
 class GrowingTracks:
-    """Each frame's rows go to the system in one write, so a reader or a kill finds whole frames."""
+    """Each frame's rows go to the system in one write, so a reader or a kill finds whole frames.
 
-    def __init__(self, path: Path, errors: bool) -> None:
+    A write that fails part-way, as on a full disk, is taken back.
+    """
+
+    def __init__(self, path: Path, errors: bool, names: Sequence[object] = ()) -> None:
+        """`names` are the paths of the inputs, which are kept out of the warnings that are saved."""
         self._path, self._errors, (header, self._template) = path, errors, track_columns(errors)
-        self._file = path.open("wb")
+        self._file, self._names = path.open("xb", buffering=0), names
         self._cells, self._ever_seen = list[str](), np.empty(0, bool)
         self._about: Mapping[str, object] = {}
         self._write(header + "\n")
@@ -60,11 +63,17 @@ class GrowingTracks:
         if self._about != (about := {"unit": answer.unit, "never_seen": never, "warnings": warnings[:]}):
             self._about = about
             with atomically(about_path(self._path), sync=False) as partial:
-                partial.write_text(json.dumps(about, indent=1) + "\n", "utf-8")
+                shown = about | {"warnings": [without_names(each, self._names) for each in warnings]}
+                partial.write_text(json.dumps(shown, indent=1) + "\n", "utf-8")
 
     def close(self) -> None:
         self._file.close()
 
     def _write(self, text: str) -> None:
-        self._file.write(text.encode())
-        self._file.flush()
+        whole, left = self._file.tell(), memoryview(text.encode())
+        try:
+            while left:
+                left = left[self._file.write(left) :]
+        except BaseException:
+            self._file.truncate(whole)
+            raise

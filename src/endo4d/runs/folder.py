@@ -7,12 +7,14 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from endo4d.errors import Endo4dError
-from endo4d.files import PARTIAL
+from endo4d.files import MANIFEST, partial_path
 from endo4d.runs.anchoring import ANCHORING
+from endo4d.runs.companions import own_companions
 from endo4d.runs.masks import MASKS
-from endo4d.runs.record import BY_FIT, RECORD, WINDOWS
+from endo4d.runs.record import BY_FIT, RECORD, REPORT, WINDOWS
 
 LOCK = ".lock"
+_LEFTOVERS = LOCK, MANIFEST, partial_path(Path(RECORD)).name
 
 
 def check_flags(*, resume: bool, overwrite: bool) -> None:
@@ -35,18 +37,20 @@ def check_free(folder: Path, *, resume: bool, overwrite: bool, resumable: bool =
         if not (resume or overwrite):
             remedy = f"choose another --out, {'go on with --resume, ' * resumable}or replace it with --overwrite"
             raise Endo4dError(folder, "already holds a run", remedy)
-    elif folder.exists() and any(path.name not in (LOCK, RECORD + PARTIAL) for path in folder.iterdir()):
+    elif folder.exists() and any(path.name not in _LEFTOVERS for path in folder.iterdir()):
         raise Endo4dError(folder, "is not empty, and is not a run", "give --out a new or empty folder")
 
 
 def clear(folder: Path) -> None:
     """Remove what an earlier run here wrote, but for its run.json. Other files stay."""
     windows = [path for path in folder.glob(f"{WINDOWS}/{'[0-9]' * 6}") if path.is_dir()]
-    written = *BY_FIT, MASKS, ANCHORING
+    written = [name for name in (*BY_FIT, MASKS, ANCHORING) if name != REPORT]
+    for path in own_companions(folder):
+        path.unlink(missing_ok=True)
     for each in folder, *windows:
         for name in written if each == folder else (*written, LOCK, RECORD):
             (each / name).unlink(missing_ok=True)
-            (each / (name + PARTIAL)).unlink(missing_ok=True)
+            partial_path(each / name).unlink(missing_ok=True)
     for each in [*windows, folder / WINDOWS] if windows else ():
         with suppress(OSError):  # it holds something else
             each.rmdir()

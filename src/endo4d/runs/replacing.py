@@ -1,15 +1,18 @@
 """Replacing a run so that, however that ends, its folder opens as the whole old run or the whole new one.
 
 The new run is written in a folder inside the old. Once whole, that is renamed, and from then on whoever opens the
-run finishes the exchange, which only deletes and renames.
+run finishes the exchange, which only deletes and renames. A live recording that did not end well is never deleted:
+it is moved to a folder of its own inside the run.
 """
 
+import shutil
 from pathlib import Path
 
 from endo4d.errors import Endo4dError
 from endo4d.files import PARTIAL
+from endo4d.runs.companions import LIVE_FILES, is_unsealed_live, kept_folder
 from endo4d.runs.folder import LOCK, check_free, clear, holds_run, locked
-from endo4d.runs.record import MODEL, RECORD, SKIPPED, Record, window_folder
+from endo4d.runs.record import MODEL, RECORD, SKIPPED, WINDOWS, Record, window_folder
 
 REPLACEMENT = "replacement" + PARTIAL
 _WHOLE, _MOVING = ".replacement.whole", ".replacement.moving"  # before and after the old run's files are deleted
@@ -22,6 +25,10 @@ def destination(folder: Path, *, resume: bool, overwrite: bool, resumable: bool 
     check_free(folder, resume=resume, overwrite=overwrite, resumable=resumable)
     if overwrite and holds_run(folder):
         with locked(folder):  # refuses while the old run is still being written
+            if is_unsealed_live(folder / REPLACEMENT):
+                with locked(folder / REPLACEMENT):
+                    pass  # refuses while it is still being recorded
+                (folder / REPLACEMENT).rename(kept_folder(folder, folder / REPLACEMENT))
             return folder / REPLACEMENT
     return newest(folder) if resume else folder
 
@@ -67,11 +74,22 @@ def _is_whole(folder: Path) -> bool:
 
 def _exchange(folder: Path) -> None:
     if (folder / _WHOLE).is_dir():
+        if is_unsealed_live(folder):
+            _keep_live(folder)
         clear(folder)
         (folder / _WHOLE).rename(folder / _MOVING)
     if (folder / _MOVING).is_dir():
         (folder / _MOVING / LOCK).unlink(missing_ok=True)
         _merge(folder / _MOVING, folder)
+
+
+def _keep_live(folder: Path) -> None:
+    """Move the recording aside. Its run.json, which names the new place, is copied, so this can be done again."""
+    (kept := kept_folder(folder, folder)).mkdir(exist_ok=True)
+    shutil.copy2(folder / RECORD, kept / RECORD)
+    for name in WINDOWS, *LIVE_FILES:
+        if (folder / name).exists():
+            (folder / name).rename(kept / name)
 
 
 def _merge(new: Path, old: Path) -> None:

@@ -81,7 +81,6 @@ def write_page(path: Path, run: FittedRun, choices: PageChoices, progress: Progr
     low, high = np.percentile(np.concatenate([[0], *(window.strains for window in windows)]), [1, 99])
     psnr, data["strainSpan"] = min(window.psnr for window in windows), [min(low, 0), max(high, 0.01)]
     footage = [_webp(color) for color in choices.footage.colors([*map(run.nearest, frames)])] if choices.footage else []
-    path.parent.mkdir(parents=True, exist_ok=True)
     with atomically(path) as partial:
         partial.write_text(_page(run, data, [window.data for window in windows], footage, caveats, psnr), "utf-8")
     list(map(warn, caveats))
