@@ -172,6 +172,7 @@ def test_nothing_changes_how_a_video_is_read(run_of, video, points, tmp_path):
     home, run = video.parent, run_of(video)
     refused(tmp_path, "taken for the calibration", endo4d.track, run, points, out=home / "calib_check.csv")
     (home / "calibration.yaml").write_text("mine")
+    refused(tmp_path, "a part of the input", endo4d.track, run, points, out=home / "dist.txt")
     refused(tmp_path, "second video", endo4d.export_as, run, "video", home)
     refused(tmp_path, "inside the source", endo4d.export_as, run_of(home), "video", home)
     refused(tmp_path, "inside the source", endo4d.render_frames, run_of(home), home)

@@ -7,9 +7,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import translate
+from itertools import product
 from pathlib import Path
 
-from endo4d.data import calibration
+from endo4d.data.calibration import find_calibration, siblings
 from endo4d.data.footage import WithoutLens
 from endo4d.data.layouts import nerfstudio, plain, reader_for, stir
 from endo4d.data.numbering import SUFFIXES, child, image_paths
@@ -28,7 +29,9 @@ _PARTS = [
     *("disparity", "reprojection_data*", "pose.txt", "groundtruth.txt", "info.yaml"),
 ]
 _LENS_STEMS = "*calib*", "rectify", "*intrinsic*", "*extrinsic*", "*distortion*", "*camchain*", "*omnidirectional*"
-_LENSES = [stem + suffix for stem in (*_LENS_STEMS, "left", "right") for suffix in calibration.SUFFIXES]
+_LENSES = [
+    stem + suffix for stem in (*_LENS_STEMS, "camera?matrix", "ost", "left", "right") for suffix in siblings.SUFFIXES
+]
 _IS_PART, _IS_LENS = (re.compile("|".join(map(translate, names)), re.IGNORECASE).match for names in (_PARTS, _LENSES))
 _ELSEWHERE = "choose another --out, such as a new folder"
 
@@ -57,12 +60,22 @@ class Footprint:
             for read in self._read_files():
                 if path := existing.get(_identity(read)):
                     raise Endo4dError(path, f"is the input {read}, which would be lost", _ELSEWHERE)
+        self._refuse_calibration_parts(paths)
         by_folder: dict[Path, list[Path]] = {}
         for path in paths:
             by_folder.setdefault(path.parent, []).append(path)
         for folder, inside in by_folder.items():
             for source in self.sources:
                 self._refuse_in(source, Path(os.path.realpath(folder)), inside)
+
+    def _refuse_calibration_parts(self, paths: list[Path]) -> None:
+        """A calibration may be split over files, such as dist.txt, which are found beside it by their names."""
+        homes = [source if source.is_dir() else source.parent for source in self.sources]
+        lenses = _on_disk([self.options.calibration] if self.options.calibration else map(find_calibration, homes))
+        for path, lens in product(paths, () if self._is_calibrating else lenses):
+            is_beside = path.suffix.lower() in siblings.SUFFIXES and _identity(path.parent) == _identity(lens.parent)
+            if is_beside and siblings.Part.at(path).family == siblings.Part.at(lens).family:
+                raise Endo4dError(path, f"could be taken for a part of the input {lens}", _ELSEWHERE)
 
     def _refuse_in(self, source: Path, folder: Path, paths: list[Path]) -> None:
         """`folder` is where the `paths` really are, past any links."""
@@ -85,7 +98,7 @@ class Footprint:
         """A calibration beside a video is taken as its own, as long as no other video is there."""
         if self._is_calibrating or self.options.calibration:
             return
-        lens = next((entry for entry in sorted(video.parent.iterdir()) if _IS_LENS(entry.name)), None)
+        lens = find_calibration(video.parent)
         is_alone = {*plain.videos_in(video.parent), *recorded_in(video.parent)} == {video}
         for path in paths if is_alone else ():
             if _IS_LENS(path.name):

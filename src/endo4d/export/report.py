@@ -29,6 +29,7 @@ from endo4d.train.config import Config
 from endo4d.train.presets import make_config, settings_of
 
 _PLACEHOLDERS = {"calibration": "CALIBRATION", "tool_points": "POINTS", "depth_model": "MODEL", "sam_model": "MODEL"}
+_SETTLED = "skips_other_sizes", "rig_check", "framing"  # options that a run keeps, but that are no flags
 _NAMING_PARTS = "pictures", "start"  # their words hold bare names, which cannot be told from other words
 
 
@@ -90,7 +91,7 @@ def command_of(record: Record) -> list[str]:
     source = PHANTOM if record.source == PHANTOM else "SOURCE"
     words, usual = ["endo4d", "fit", source, "--out", "RUN", "--preset", record.preset], asdict(ReadOptions())
     for name, value in asdict(record.read_options).items():
-        if value != usual[name]:
+        if value != usual[name] and name not in _SETTLED:
             spans = [value] if name == "frames" else value if name in ("keep", "skip") else None
             value = value if value == "shading" else _PLACEHOLDERS.get(name, value)
             words += [f"--{name.replace('_', '-')}", *(map(range_text, spans) if spans else [str(value)])]
