@@ -13,6 +13,7 @@ from endo4d.backends.interface import Backend, Device
 from endo4d.data.provenance import LengthUnit
 from endo4d.geometry.camera import Camera
 from endo4d.runs.fitted import FittedRun, Rendering
+from endo4d.runs.footage import is_same_footage
 from endo4d.runs.replacing import unreplaced
 
 
@@ -58,6 +59,10 @@ class Run:
     def gaps(self) -> list[tuple[int, int, str]]:
         """Frames that are not fitted, such as under smoke: the first, the one past the last, and why."""
         return [(gap.start, gap.stop, gap.reason) for gap in self._fitted.record.gaps]
+
+    def has_same_footage(self, other: "Run") -> bool:
+        """Return whether both were fitted to the same content or the same path, so that one truth serves both."""
+        return is_same_footage(self._fitted.record, fitted_of(other).record)
 
     def camera(self, time: float, eye: Literal["left", "right"] = "left") -> Camera:
         """The endoscope, at the source's size. Only a run from calibrated stereo has a right eye."""

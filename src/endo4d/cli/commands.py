@@ -93,7 +93,9 @@ def evaluate(runs: list[Path], as_json: bool, device: Any, backend: str | None, 
         warned.append(message)
 
     with show.progress(), endo4d.monitored(warn=warn):
-        results = [endo4d.evaluate(_opened(run, device, backend), **flags) for run in runs]
+        opened = [_opened(run, device, backend) for run in runs]
+        _refuse_shared_truth(opened, flags)
+        results = [endo4d.evaluate(opened.pop(0), **flags) for _ in runs]  # so that only one model is in memory
     if as_json:
         print(json.dumps(results if len(results) > 1 else results[0], indent=1))
     else:
@@ -140,6 +142,14 @@ COMMANDS: dict[str, Callable[..., object]] = {
 
 def _opened(folder: Path, device: Any, backend: str | None) -> "endo4d.Run":
     return endo4d.Run(folder, device=device or "auto", backend=backend)
+
+
+def _refuse_shared_truth(runs: list["endo4d.Run"], flags: dict[str, Any]) -> None:
+    """Each of these flags describes one recording, and would score the runs of another without complaint."""
+    given = [name for name in ("truth_tracks", "truth_depth", "masks", "source") if flags[name] is not None]
+    if given and (other := next((run for run in runs[1:] if not run.has_same_footage(runs[0])), None)):
+        cause = f"is for one recording, but {runs[0].folder} and {other.folder} were fitted to different footage"
+        raise endo4d.Endo4dError("--" + given[0].replace("_", "-"), cause, "run eval once for each")
 
 
 def _first_free(stem: str, suffix: str = "") -> Path:
