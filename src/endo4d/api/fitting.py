@@ -12,7 +12,7 @@ from endo4d.api.run import Run, fitted_of
 from endo4d.backends.choice import check_names
 from endo4d.backends.interface import Device
 from endo4d.data.footprint import Footprint
-from endo4d.data.options import MaskWhite, ReadOptions, Stacking, checked_reading
+from endo4d.data.options import MaskWhite, ReadOptions, RigReading, Stacking, checked_reading
 from endo4d.data.provenance import UNIT_WORDS, PoseAxes
 from endo4d.data.source import PHANTOM, Named, phantom_of
 from endo4d.errors import Endo4dError
@@ -50,6 +50,7 @@ class Reading(TypedDict, total=False):
     calibration: str | Path | None
     focal: float | None
     stereo: Stacking | None
+    rig: RigReading | None
     topics: str | None
     depth_scale: float | None
     mask_white: MaskWhite | None

@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 from jaxtyping import Float, Int, UInt8
+from numpy.typing import ArrayLike
 
 from endo4d.api.monitor import warn
 from endo4d.backends.cpu.backend import CPU
@@ -65,8 +66,16 @@ class Run:
         return is_same_footage(self._fitted.record, fitted_of(other).record)
 
     def camera(self, time: float, eye: Literal["left", "right"] = "left") -> Camera:
-        """The endoscope, at the source's size. Only a run from calibrated stereo has a right eye."""
+        """The endoscope as a pinhole, at the source's size. Only a run from calibrated stereo has a right eye."""
         return self._fitted.camera(time, eye)
+
+    def to_camera_pixels(self, pixels: ArrayLike) -> Float[np.ndarray, "*n 2"]:
+        """Return where (x, y) of the stored video lie in the undistorted and rectified images of `camera`."""
+        return self._fitted.to_pinhole(np.array(pixels, float))
+
+    def to_video_pixels(self, pixels: ArrayLike) -> Float[np.ndarray, "*n 2"]:
+        """Return where (x, y) of `camera`'s images lie in the stored video, whose pixels points and tracks use."""
+        return self._fitted.to_stored(np.array(pixels, float))
 
     def render(self, time: float, camera: Camera | None = None) -> Rendering:
         """The tissue, without tools, from `camera` or else the endoscope. In a gap it is grey, and has no depth."""

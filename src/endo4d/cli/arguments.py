@@ -187,6 +187,8 @@ def _reading(command: argparse.ArgumentParser, *, estimates: bool, live: bool = 
     add("--focal", type=float, metavar="PX", help="the focal length, in pixels of the source")
     about = "how two eyes share an image (default: as it looks)"
     add("--stereo", type=str.lower, choices=["none", "side-by-side", "top-bottom", "interleaved"], help=about)
+    about = "how the frames relate to the stereo calibration (default: as they show)"
+    add("--rig", type=str.lower, choices=["as-given", "swapped", "rectified", "resized", "cropped"], help=about)
     add("--topics", metavar="LEFT[,RIGHT]", help="a ROS bag's image topics for the eyes (default: by their names)")
     add("--depth-scale", type=float, metavar="MM_PER_UNIT", help="the unit of stored depth, which makes lengths mm")
     add("--mask-white", type=str.lower, choices=["tool", "tissue"], help="what white means (default: the format's)")

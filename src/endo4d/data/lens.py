@@ -179,6 +179,16 @@ def to_stored(eye: StoredEye | None, camera: Camera, pixels: Pixels) -> Pixels:
     return pixels if eye is None else eye.pixels((pixels - np.array([camera.cx, camera.cy])) / (camera.fx, camera.fy))
 
 
+def map_to_pinhole(eye: StoredEye, camera: Camera) -> PixelMap:
+    """Return `camera`'s pixel for each pixel of the stored frame, which has the same size."""
+    # A lens is smooth, so it is inverted on a coarse grid with a margin, whose samples fall between the pixels.
+    step = 4
+    x, y = (np.arange(-step, side + 2 * step, step) + (step - 1) / 2 for side in (camera.width, camera.height))
+    coarse = to_pinhole(eye, camera, np.dstack(np.meshgrid(x, y))).astype(np.float32)
+    places = cv2.resize(coarse, (step * len(x), step * len(y)))
+    return np.asarray(places[step : step + camera.height, step : step + camera.width], np.float32).copy()
+
+
 def stored_errors(eye: StoredEye | None, camera: Camera, pixels: Pixels, errors: Pixels) -> Pixels:
     """Return the errors of x and y in the stored frame, for independent `errors` of `camera`'s `pixels`."""
     if eye is None:

@@ -101,10 +101,15 @@ class Recording:
         self._decoded = self.part(self.frames, lambda color: reduced.append(reduce(color)))
         return reduced
 
-    def colors(self, indices: Indices) -> Iterator[UInt8[np.ndarray, "row col 3"]]:
-        """The pinhole left eye, at the source's size."""
+    def colors(self, indices: Indices, *, as_stored: bool = False) -> Iterator[UInt8[np.ndarray, "row col 3"]]:
+        """The left eye at the source's size: the pinhole's image, or else `as_stored`."""
         with named_failures(self.name):
-            yield from full_colors(self._footage, indices) if self._footage else self._phantom.color[list(indices)]
+            if not self._footage:
+                yield from self._phantom.color[list(indices)]
+            elif as_stored:
+                yield from (eyes[0] for eyes in self._footage.images.read(indices))
+            else:
+                yield from full_colors(self._footage, indices)
 
     def contents(self, images_digest: str) -> Contents:
         """One pass through the masks and depth, which the digest covers with the lens and poses."""

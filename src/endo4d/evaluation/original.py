@@ -48,6 +48,10 @@ class Original:
         """At the source's size, by rising index into the run's frames."""
         return self._recording.colors(indices)
 
+    def stored_colors(self, indices: Indices) -> Iterator[UInt8[np.ndarray, "row col 3"]]:
+        """The same frames, neither undistorted nor rectified."""
+        return self._recording.colors(indices, as_stored=True)
+
     def small(self, index: int) -> UInt8[np.ndarray, "row col 3"]:
         """At the working size, for playback: the frames after it are read meanwhile."""
         chunk, count = index // _CHUNK, len(self._recording.frames)

@@ -243,7 +243,8 @@ def _overlay(
         )
     points = None if options.points is None else Points.read(Path(options.points))
     overlay = Overlay(run, points, bool(options.strain), options.reference)
-    images = map(overlay.drawn_on, original.colors(indices), indices)
+    colors = original.colors if run.record.lacks_stored_eye else original.stored_colors
+    images = map(overlay.drawn_on, colors(indices), indices)
     _encoded(path, images, len(indices), seconds_of(run, run.frames[indices].tolist(), options.fps), progress)
     for message in dict.fromkeys([*notes, *overlay.warnings]):
         warn(message)

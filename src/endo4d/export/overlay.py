@@ -6,9 +6,11 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, Float
 
+from endo4d.data.lens import map_to_pinhole
 from endo4d.data.pixels import resize_tissue
 from endo4d.estimate.tracks.states import SEEN
 from endo4d.imaging.legends import RgbImage, labelled, with_color_bar
+from endo4d.imaging.sampling import lands_on, nearest
 from endo4d.measurement import surface
 from endo4d.measurement.gauge import picked_together
 from endo4d.measurement.maps import Maps
@@ -50,13 +52,15 @@ class Overlay:
             self._outlines = [self._outline(tracked, *group) for group in groups.items() if len(group[1]) > 1]
             self.warnings += self._tracks.warnings
         self._maps = Maps(run, reference) if strain else None
+        eye = run.record.stored_eye
+        self._to_pinhole = map_to_pinhole(eye, run.camera(run.frames[0])) if eye and strain else None
         if self._maps:
             some = np.unique(np.percentile(run.frames, np.linspace(0, 100, _SPAN_FRAMES), method="nearest"))
             self._span = self._maps.span("strain", [(frame, None) for frame in some])
             self.warnings += shape_caveats(run.record)
 
     def drawn_on(self, color: RgbImage, index: int) -> RgbImage:
-        """`index` is into the run's frames."""
+        """`color` is the frame as it is stored, and `index` is into the run's frames."""
         frame, image = int(self._run.frames[index]), color.copy()
         if self._maps:
             image = self._with_strain(self._maps, image, index)
@@ -103,7 +107,8 @@ class Overlay:
         material = visible.material(np.column_stack([np.interp(along, reached, axis) for axis in corners.T]))
         frames, paths = self._run.frames, material.at(self._run.frames)
         pixels = np.stack([self._run.camera(frame).project(now)[0] for frame, now in zip(frames, paths, strict=True)])
-        return _Outline(name, is_closed, pixels, (tracked.visibility.states(paths) == SEEN) & ~material.lost(frames))
+        seen = (tracked.visibility.states(paths) == SEEN) & ~material.lost(frames)
+        return _Outline(name, is_closed, self._run.to_stored(np.nan_to_num(pixels).clip(-1e6, 1e6)), seen)
 
     def _with_strain(self, maps: Maps, image: RgbImage, index: int) -> RgbImage:
         """Inside the regions, or without any on all tissue; never on a tool."""
@@ -111,13 +116,17 @@ class Overlay:
         window, size = self._run.window_at(frame), (image.shape[1], image.shape[0])
         values = maps.values("strain", frame)
         where = np.isfinite(values[..., 0]) & resize_tissue(window.masks.tissue(window.model_time(frame)), size)
+        colors = maps.colors("strain", values, self._span, frame, self._run.camera(frame))
+        if self._to_pinhole is not None:
+            places = self._to_pinhole.reshape(-1, 2)
+            where = lands_on(where, places).reshape(where.shape)
+            values, colors = (nearest(each, places).reshape(each.shape) for each in (values, colors))
         if closed := [outline for outline in self._outlines if outline.is_closed]:
             inside = np.zeros(where.shape, np.uint8)
             for outline in closed:
                 cv2.fillPoly(inside, [_fixed_point(outline.pixels[index])], (1,), shift=_BITS)
             where &= inside > 0
         self.warnings += maps.warnings("strain", values[where], frame) if where.any() else []
-        colors = maps.colors("strain", values, self._span, frame, self._run.camera(frame))
         return np.where(
             where[..., None], cv2.addWeighted(colors, _STRAIN_OPACITY, image, 1 - _STRAIN_OPACITY, 0), image
         )

@@ -113,12 +113,13 @@ class Stage:
         raise Endo4dError("That tissue", "is not in the endoscope's view in any frame", "pick tissue that it faces")
 
     def _faced(self, material: Material, frame: float) -> Float[np.ndarray, "2"] | None:
-        """The endoscope's pixel of a point, unless it lies off the image or behind other tissue."""
+        """The stored frame's pixel of a point, unless it lies off the image or behind other tissue."""
         visible, place = VisibleSurface(self.run, frame), material.at([frame])[0]
         pixel, depth = visible.camera.project(place)
-        if not visible.camera.contains(pixel, depth)[0]:
+        stored = self.run.to_stored(pixel)
+        if not (visible.camera.contains(pixel, depth) & visible.camera.contains(stored, depth))[0]:
             return None
-        return pixel[0] if np.linalg.norm(visible.surface(pixel) - place) < _SAME_PLACE * depth[0] else None
+        return stored[0] if np.linalg.norm(visible.surface(pixel) - place) < _SAME_PLACE * depth[0] else None
 
     def _layer(self, view_state: ViewState, camera: Camera) -> Picture:
         run, layer, frame = self.run, view_state.layer, view_state.frame

@@ -57,6 +57,8 @@ class PageChoices:
 def write_page(path: Path, run: FittedRun, choices: PageChoices, progress: Progress, warn: Warn) -> None:
     """Nothing in it names the source or the run."""
     frames = choices.frames
+    if run.record.corrections:  # the page shows only pictures and lengths, and moves its nodes by the field alone
+        run = FittedRun(run.folder, run.backend, eases_loops=False)
     _refuse_too_large(run, frames)
     reference = None if choices.reference is None else reference_frame(run, choices.reference)
     contents, caveats, points = PageContents(run, frames, reference), _caveats(run), []
