@@ -214,7 +214,7 @@ def test_videos(endo4d, truth_run, tmp_path, view, width):
     endo4d("export", truth_run.folder, "--format", "video", "--out", tmp_path, *flags)
     with av.open(tmp_path / f"{view}.mp4") as video:
         stream = video.streams.video[0]
-        assert (stream.name, stream.pix_fmt, stream.average_rate) == ("h264", "yuv420p", 20)
+        assert (stream.name, stream.codec_context.pix_fmt, stream.average_rate) == ("h264", "yuv420p", 20)
         frames = [frame.to_ndarray(format="rgb24") for frame in video.decode(video=0)]
     assert (len(frames), frames[0].shape) == (17, (128, width, 3))
     left, right, model = frames[5][:, :160], frames[5][:, -160:], truth_run.render(9.25).color

@@ -101,10 +101,11 @@ def flat_video(path, signal, size, luma, *, bits=8, full=False, **tags):
     )
     with av.open(str(path), "w") as container:
         stream = container.add_stream("libx264", 25, {"qp": "0", "preset": "ultrafast"})
-        stream.width, stream.height, stream.pix_fmt = *size, "yuv420p" if bits == 8 else "yuv420p10le"
+        encoder = stream.codec_context
+        encoder.width, encoder.height, encoder.pix_fmt = *size, "yuv420p" if bits == 8 else "yuv420p10le"
         for name, value in (tags | ({"color_range": 2} if full else {})).items():
-            setattr(stream.codec_context, name, value)
-        frame, kind = av.VideoFrame(*size, stream.pix_fmt), np.uint8 if bits == 8 else np.uint16
+            setattr(encoder, name, value)
+        frame, kind = av.VideoFrame(*size, encoder.pix_fmt), np.uint8 if bits == 8 else np.uint16
         for plane, code in zip(frame.planes, np.rint(codes * 2 ** (bits - 8)), strict=True):
             plane.update(np.full(plane.buffer_size // kind().itemsize, code, kind).tobytes())
         container.mux([*stream.encode(frame), *stream.encode()])

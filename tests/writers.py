@@ -43,16 +43,16 @@ def matrix(lens=None):
     return np.array([[lens.fx, 0, lens.cx], [0, lens.fy, lens.cy], [0, 0, 1]])
 
 
-def write_video(path, frames, stamps=None, codec="libx264rgb", options=None, rotation=None):
+def write_video(path, frames, stamps=None, codec="libx264rgb", options=None, rotation=0, mirrored=False):
     """Lossless by default. `stamps` are in milliseconds."""
     with av.open(str(path), "w") as container:
         stream = container.add_stream(codec, 25, options or {"crf": "0"})
-        stream.height, stream.width = frames[0].shape[:2]
-        stream.pix_fmt = "rgb24" if codec == "libx264rgb" else "yuv420p"
+        stream.codec_context.height, stream.codec_context.width = frames[0].shape[:2]
+        stream.codec_context.pix_fmt = "rgb24" if codec == "libx264rgb" else "yuv420p"
         if stamps is not None:
             stream.time_base = stream.codec_context.time_base = Fraction(1, 1000)
-        if rotation:
-            stream.set_display_rotation(rotation)
+        if rotation or mirrored:
+            stream.set_display_rotation(rotation, hflip=mirrored)
         for index, image in enumerate(frames):
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(image), "rgb24")
             if stamps is not None:

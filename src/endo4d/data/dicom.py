@@ -17,7 +17,7 @@ from warnings import catch_warnings
 
 import numpy as np
 import pydicom
-from jaxtyping import Float, UInt8
+from jaxtyping import Float, Int, UInt8
 from pydicom.encaps import parse_basic_offsets, parse_fragments
 from pydicom.pixels import apply_color_lut, get_decoder, iter_pixels
 from pydicom.pixels.utils import get_expected_length
@@ -27,6 +27,7 @@ from endo4d.data.decode import MAX_FRAME_PIXELS, too_large
 from endo4d.data.images import Eyes, Images, Indices, check_length
 from endo4d.data.options import ReadOptions
 from endo4d.data.video import read_video
+from endo4d.data.video_pairs import StampedVideo
 from endo4d.errors import Endo4dError
 
 _PALETTE = [
@@ -115,13 +116,17 @@ def _frames(
     positions = options.positions(count)
     check_length(path, len(positions))
 
-    def read(indices: Indices) -> Iterator[Eyes]:
-        if wanted := positions[list(indices)].tolist():  # to pydicom, none means all
+    def read_at(chosen: Int[np.ndarray, " n"]) -> Iterator[Eyes]:
+        if wanted := chosen.tolist():  # to pydicom, none means all
             with _named_failures(path):
                 for values in iter_pixels(path, indices=wanted, **known):
                     yield (_rgb(values, header),)
 
-    return Images(path, range(count), positions, (width, height), read, f"{path.name}, {syntax.name}")
+    def read(indices: Indices) -> Iterator[Eyes]:
+        return read_at(positions[list(indices)])
+
+    stamped = None if (seconds := _seconds(header, count)) is None else StampedVideo(seconds, read_at, options.holdout)
+    return Images(path, range(count), positions, (width, height), read, f"{path.name}, {syntax.name}", stamped=stamped)
 
 
 def _check_decoder(path: Path, syntax: UID) -> None:
@@ -171,7 +176,7 @@ def _timed(images: Images, seconds: Float[np.ndarray, " frame"] | None, warnings
             f"{images.subject}: its header says {1 / step:.4g} frames a second and its video {1 / own:.4g}; "
             "the header is followed, and --fps overrides it"
         )
-    return replace(images, seconds=stated)
+    return replace(images, seconds=stated, stamped=images.stamped and replace(images.stamped, seconds=seconds))
 
 
 class _Joined(io.RawIOBase):

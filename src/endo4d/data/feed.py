@@ -38,6 +38,8 @@ class FedFrame:
     """World from camera, if the source says."""
     waited: float = 0.0
     """Seconds that it took to get here: its decoding, and for a stream its wait."""
+    fault: str = ""
+    """Why it cannot be used, whatever it looks like."""
 
 
 @dataclass(eq=False)
@@ -119,6 +121,7 @@ def _frames(feed: Feed, footage: Footage) -> Generator[FedFrame, None, None]:
         started = perf_counter()
         for index, eyes, tissue, depth, prior, pose in zip(every, images.read(every), *maps, strict=False):
             frame = feed.fed(int(images.positions[index]), None if seconds is None else float(seconds[index]), eyes)
+            frame = replace(frame, fault=images.fault_at(frame.position) or "")
             yield replace(frame, tissue=tissue, depth=depth, prior=prior, pose=pose, waited=perf_counter() - started)
             started = perf_counter()
 

@@ -3,32 +3,38 @@
 import re
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, replace
+from itertools import dropwhile
 from pathlib import Path
 from threading import Condition, Event, Thread
 from time import perf_counter, sleep
-from urllib.parse import urlsplit
 
 import cv2
 import numpy as np
 
+from endo4d.data.calibration import read_calibration
 from endo4d.data.decode import MAX_FRAME_PIXELS, too_large
 from endo4d.data.feed import FedFrame, Feed, footage_feed
 from endo4d.data.fields import COMBED, combing
 from endo4d.data.footage import Footage, view_of
-from endo4d.data.images import Images
+from endo4d.data.images import DAMAGED, Images
 from endo4d.data.options import ReadOptions
 from endo4d.data.stacking import halves, stacking_of, with_eyes_apart
 from endo4d.errors import Endo4dError
 from endo4d.imaging.legends import RgbImage
 
-Arrivals = Generator[tuple[float | None, RgbImage], None, None]
-"""Each image, with its timestamp in seconds if it has one. A lost signal is a `ConnectionError`."""
+Arrivals = Generator[tuple[float | None, RgbImage, bool], None, None]
+"""Each image, with its timestamp in seconds if it has one, and whether it is damaged.
+
+A lost signal is a `ConnectionError`.
+"""
 
 SCHEMES = "rtsp", "rtsps", "rtmp", "rtmps", "rtp", "srt", "udp", "tcp", "http", "https"
 SILENCE = 5.0
 """Seconds without a frame, after which the signal counts as lost."""
 _OPENING = 10.0  # seconds
 _DEVICE = re.compile(r"/dev/(video\d+|v4l/.+)")
+_ADDRESS = re.compile(r"([^/?#]*@)?(?P<host>([\w.-]+|\[[\da-fA-F:.]+\])(:\d{1,5})?)([/?#][^@]*)?")
+_LARGEST = 8192, 8192  # more than any capture device has
 
 
 def is_stream(source: object) -> bool:
@@ -43,15 +49,15 @@ def is_stream(source: object) -> bool:
 
 def stream_feed(source: str | Path | int, options: ReadOptions) -> Feed:
     """It waits for the first frame, which shows the size and whether there are two eyes."""
-    name, warnings = _without_secrets(str(source)), list[str]()
+    name, warnings = without_secrets(str(source)), list[str]()
     is_device = name.isdecimal() or _DEVICE.fullmatch(name)
-    if "://" in name and urlsplit(name).scheme not in SCHEMES:
+    if "://" in name and name.partition("://")[0].lower() not in SCHEMES:
         raise Endo4dError(
             name, "is no kind of stream that endo4d reads", f"give a file, or one of {', '.join(SCHEMES)}"
         )
-    arrivals = _from_device(name) if is_device else _from_network(str(source), warnings)
+    arrivals = _from_device(name, options) if is_device else _from_network(str(source), warnings)
     try:
-        stamp, first = next(arrivals)
+        stamp, first, _ = next(arrivals)
     except (ConnectionError, StopIteration) as error:
         remedy = "check that it is there, is sending, and is not held by another program"
         raise Endo4dError(name, f"gives no video ({str(error) or 'it is empty'})", remedy) from None
@@ -74,7 +80,7 @@ def stream_feed(source: str | Path | int, options: ReadOptions) -> Feed:
             for arrival in newest:
                 eyes = (arrival.image,) if stacking == "none" else halves(arrival.image, stacking)
                 feed.dropped, frame = newest.dropped, feed.fed(arrival.position, arrival.seconds, eyes)
-                yield replace(frame, waited=perf_counter() - arrival.came)
+                yield replace(frame, waited=perf_counter() - arrival.came, fault=DAMAGED if arrival.is_damaged else "")
             if newest.lost:
                 warnings.append(f"{name}: the signal was lost ({newest.lost}), so the run ends there")
         finally:
@@ -90,6 +96,7 @@ class _Arrival:
     seconds: float | None
     image: RgbImage
     came: float
+    is_damaged: bool = False
 
 
 class _Newest:
@@ -121,17 +128,17 @@ class _Newest:
 
     def _read(self) -> None:
         (start, stop), fps, first = self._options.frames or (None, None), self._options.fps, self._first
-        stamp, image, position, before = first.seconds, first.image, 0, -1.0
+        stamp, image, is_damaged, position, before = first.seconds, first.image, False, 0, -1.0
         try:
             while not self._stopped.is_set():
                 came = perf_counter()
                 seconds = came - first.came if stamp is None or first.seconds is None else stamp - first.seconds
                 before = position / fps if fps else max(seconds, before + 1e-4, 0)
                 if position >= (start or 0):
-                    self._offer(_Arrival(position, before, image, came))
+                    self._offer(_Arrival(position, before, image, came, is_damaged))
                 if (position := position + 1) == stop:
                     break
-                stamp, image = next(self._arrivals)
+                stamp, image, is_damaged = next(self._arrivals)
         except StopIteration:
             pass
         except ConnectionError as error:
@@ -155,45 +162,69 @@ def _from_network(url: str, warnings: list[str]) -> Arrivals:
     import av  # folders of images need not wait for the video library
 
     from endo4d.data.video_color import ColorConverter, color_notes
+    from endo4d.data.video_container import open_container
+    from endo4d.data.video_damage import decode_pictures
+    from endo4d.data.video_orientation import Orientation
 
     # What comes from the network may name further addresses, but no file of this machine.
-    is_pipe, to_rgb, is_first = "://" not in url, ColorConverter(), True
-    allowed = "file" if is_pipe else ",".join([*SCHEMES, "tls", "crypto"])
-    options = {"protocol_whitelist": allowed, "analyzeduration": "200000"}
+    (scheme, is_url, rest), to_rgb = url.partition("://"), ColorConverter()
+    allowed = ",".join([*SCHEMES, "tls", "crypto"]) if is_url else "file"
+    address = f"{scheme.lower()}://{rest}" if is_url else f"file:{url}"
+    # FFmpeg's log quotes the URL. It is off unless the calling program has turned it on, and then goes nowhere.
+    unlogged = av.logging.Capture
+
+    def read_packets(packets: Iterator[av.Packet]) -> Iterator[av.Packet]:
+        while True:
+            with unlogged():
+                packet = next(packets, None)
+            if packet is None:
+                return
+            yield packet
+
     try:
-        with av.open(
-            f"file:{url}" if is_pipe else url, container_options=options, timeout=(_OPENING, SILENCE)
-        ) as container:
+        with unlogged():
+            options = {"protocol_whitelist": allowed, "analyzeduration": "200000"}
+            container = open_container(address, options, (_OPENING, SILENCE))
+        with container:
             if not isinstance(stream := container.streams.best("video"), av.VideoStream):
                 return
-            began = None
-            for packet in container.demux(stream):
-                try:
-                    decoded = stream.decode(packet)
-                except av.InvalidDataError:  # a stream may be joined between key frames, or lose a packet
-                    continue
-                for frame in decoded:
-                    if container.duration and frame.time is not None:  # a recording, which comes as fast as it can
-                        began = began or perf_counter() - frame.time
-                        sleep(min(max(began + frame.time - perf_counter(), 0), SILENCE))
-                    if is_first:
-                        color_notes(_without_secrets(url), frame, warnings)
-                        is_first = False
-                    yield frame.time, to_rgb(frame)
+            # With slice threads H.264's decoder does not report damage, and frame threads would add delay.
+            stream.codec_context.thread_count = 1
+            pictures = decode_pictures(stream, read_packets(container.demux(stream)), skips_errors=True)
+            began, orientation = None, None
+            # A stream may be joined in mid-packet, and points start in its first frame.
+            for frame, is_damaged in dropwhile(lambda picture: picture.is_damaged, pictures):
+                if container.duration and frame.time is not None:  # a recording, which comes as fast as it can
+                    began = began or perf_counter() - frame.time
+                    sleep(min(max(began + frame.time - perf_counter(), 0), SILENCE))
+                if orientation is None:
+                    color_notes(without_secrets(url), frame, warnings)
+                    orientation = Orientation.of(frame)
+                yield frame.time, orientation.apply(to_rgb(frame)), is_damaged
+    except av.ProtocolNotFoundError:
+        remedy = "have another program, such as ffmpeg, relay it as MPEG-TS to a named pipe, and give that pipe"
+        raise Endo4dError(without_secrets(url), f"the installed PyAV was built without {scheme}", remedy) from None
     except av.FFmpegError as error:
         raise ConnectionError("it fell silent" if isinstance(error, av.ExitError) else error.strerror) from None
 
 
-def _from_device(name: str) -> Arrivals:
+def _from_device(name: str, options: ReadOptions) -> Arrivals:
+    sizes = _calibrated_sizes(options)
     device = cv2.VideoCapture(int(name) if name.isdecimal() and len(name) < 4 else name)
     try:
         if not device.isOpened():
             raise ConnectionError("it cannot be opened")
+        # OpenCV has set it to 640x480. Asked for a size that it lacks, a driver takes the nearest that it has.
+        for width, height in [*sizes, _LARGEST]:
+            device.set(cv2.CAP_PROP_FRAME_WIDTH, width)
+            device.set(cv2.CAP_PROP_FRAME_HEIGHT, height)
+            if (device.get(cv2.CAP_PROP_FRAME_WIDTH), device.get(cv2.CAP_PROP_FRAME_HEIGHT)) == (width, height):
+                break
         last = perf_counter()
         while perf_counter() - last < SILENCE:
             is_read, image = device.read()
             if is_read:
-                yield None, cv2.cvtColor(image, cv2.COLOR_BGR2RGB)
+                yield None, cv2.cvtColor(image, cv2.COLOR_BGR2RGB), False
                 last = perf_counter()
             else:
                 sleep(0.02)
@@ -202,6 +233,22 @@ def _from_device(name: str) -> Arrivals:
         device.release()
 
 
-def _without_secrets(name: str) -> str:
-    """A URL without its user, password and query, for messages and the run's record."""
-    return re.sub(r"(?<=://)[^/]*@|\?.*", "", name) if "://" in name else name
+def _calibrated_sizes(options: ReadOptions) -> list[tuple[int, int]]:
+    """Return the sizes of frame that `--calibration` could be for, the likeliest first."""
+    calibration = read_calibration(Path(options.calibration), stereo=False) if options.calibration else None
+    if calibration is None or calibration.size is None:
+        return []
+    width, height = calibration.size
+    one, wide, tall = (width, height), (2 * width, height), (width, 2 * height)
+    by_stacking = {"none": [one], "side-by-side": [wide], "top-bottom": [tall], "interleaved": [one, tall]}
+    return by_stacking.get(options.stereo or "", [wide, tall, one] if calibration.right else [one])
+
+
+def without_secrets(name: str) -> str:
+    """Reduce a URL to its scheme, host and port, for messages and the run's record. Any other part may hold a key."""
+    scheme, is_url, rest = name.partition("://")
+    if not is_url:
+        return name
+    # A password may hold a bare / ? or #, so with an @ after one of those, no part is surely the host.
+    address = _ADDRESS.fullmatch(rest)
+    return f"{scheme}://{address['host'] if address else '...'}"

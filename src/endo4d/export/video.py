@@ -22,8 +22,9 @@ def write_video(path: Path, images: Iterable[UInt8[np.ndarray, "row col 3"]], fp
         for index, image in enumerate(images):
             even = np.pad(image, [(0, side % 2) for side in image.shape[:2]] + [(0, 0)], "edge")  # 4:2:0 needs it
             if index == 0:
-                stream.height, stream.width = even.shape[:2]
-                stream.pix_fmt = "yuv420p"
-                stream.codec_context.colorspace = _BT601  # what converts below; untagged, players guess by size
+                encoder = stream.codec_context
+                encoder.height, encoder.width = even.shape[:2]
+                encoder.pix_fmt = "yuv420p"
+                encoder.colorspace = _BT601  # what converts below; untagged, players guess by size
             container.mux(stream.encode(av.VideoFrame.from_ndarray(even, "rgb24")))
         container.mux(stream.encode())

@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Int
 
+from endo4d.data.pairing import IN_STEP, frame_period, pair_by_time
 from endo4d.errors import Endo4dError
 
 Nanoseconds = Int[np.ndarray, " message"]
 _USABLE = 0.9  # the share of stamps that must rise
-_IN_STEP = 0.1  # of a frame
 
 
 def frames_of(
@@ -35,20 +35,14 @@ def _rising(times: Nanoseconds) -> Int[np.ndarray, " kept"]:
 
 
 def _paired(bag: Path, left: Nanoseconds, right: Nanoseconds, warnings: list[str]) -> list[Int[np.ndarray, " frame"]]:
-    """Those that are each other's nearest, and at most half a frame apart."""
-    period = min((np.median(np.diff(times)) for times in (left, right) if len(times) > 1), default=1e8)
-    partners = _nearest(right, left)
-    apart = np.abs(right[partners] - left)
-    kept = np.flatnonzero((_nearest(left, right)[partners] == np.arange(len(left))) & (apart <= period / 2))
+    ours, theirs = ((times - left[0]) / 1e9 for times in (left, right))
+    kept, partners = pair_by_time(ours, theirs)
     if not len(kept):
         raise Endo4dError(bag, "its eyes have no stamps in common", "stamp both by one clock, or give --stereo none")
-    if (usual := np.percentile(apart[kept], 90)) > _IN_STEP * period:
+    period = frame_period(ours, theirs)
+    if (usual := np.percentile(np.abs(theirs[partners] - ours[kept]), 90)) > IN_STEP * period:
         warnings.append(
-            f"{bag}: its eyes are stamped up to {usual / 1e6:.0f} ms apart ({usual / period:.1f} of a frame); "
+            f"{bag}: its eyes are stamped up to {usual * 1e3:.0f} ms apart ({usual / period:.1f} of a frame); "
             "if they were exposed so, depth is less sure where tissue moves"
         )
-    return [kept, partners[kept]]
-
-
-def _nearest(among: Nanoseconds, times: Nanoseconds) -> Int[np.ndarray, " message"]:
-    return (among[:-1] + np.diff(among) // 2).searchsorted(times)
+    return [kept, partners]

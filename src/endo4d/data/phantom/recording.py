@@ -31,8 +31,9 @@ def write_recording(phantom: Phantom, folder: Path) -> None:
     for eye, name in enumerate(["left", "right"]):
         with av.open(str(folder / f"{name}.mp4"), "w") as container, ThreadPoolExecutor(2) as pool:
             stream = container.add_stream("h264", FPS, {"crf": str(_CRF), "preset": "veryfast"} | _REPEATABLE)
-            stream.width, stream.height, stream.pix_fmt = phantom.width, phantom.height, "yuv420p"
-            stream.codec_context.colorspace = 6  # BT.601, which converts below; untagged HD would be read as BT.709
+            encoder = stream.codec_context
+            encoder.width, encoder.height, encoder.pix_fmt = phantom.width, phantom.height, "yuv420p"
+            encoder.colorspace = 6  # BT.601, which converts below; untagged HD would be read as BT.709
             count = phantom.frames
             for frame, (color, tissue) in enumerate(
                 pool.map(_recorded, [phantom] * count, range(count), [eye] * count)

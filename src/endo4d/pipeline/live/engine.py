@@ -189,8 +189,8 @@ class LiveEngine:
 
     def _follow(self, frame: FedFrame) -> tuple[Followed | None, bool]:
         """Also whether the frame starts a stretch. It sets the fault."""
-        if frame.color.shape[1::-1] != self._size:
-            self._fault = OTHER_SIZE
+        if frame.fault or frame.color.shape[1::-1] != self._size:
+            self._fault = frame.fault or OTHER_SIZE
             return None, False
         glimpse, stretch = Glimpse.of(reduced(frame.color, self._lens.width, self._lens.height)), self._stretch
         if fault := self._screen.fault(glimpse):
