@@ -20,12 +20,16 @@ import cv2
 import numpy as np
 import pytest
 from browser import canvas, until
+from hypothesis import given
+from hypothesis import strategies as st
 from live_scene import PHANTOM, frames, side_by_side, write_source
 from playwright.sync_api import expect
-from writers import save, write_video
+from test_video_codings import lose_packets
+from writers import rig, save, storage, write_video
 
 import endo4d
 from endo4d.data import streams
+from endo4d.data.options import ReadOptions
 from endo4d.export.igtl import IgtlSender
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -44,7 +48,7 @@ def to_and_fro(count):
 def transport_stream(count):
     with av.open(data := BytesIO(), "w", "mpegts") as container:
         stream = container.add_stream("h264", 25, {"crf": "14", "tune": "zerolatency"})
-        stream.height, stream.width = side_by_side()[0].shape[:2]
+        stream.codec_context.height, stream.codec_context.width = side_by_side()[0].shape[:2]
         for image in to_and_fro(count):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(image, "rgb24")))
         container.mux(stream.encode())
@@ -75,8 +79,8 @@ def test_a_stream_drops_frames_rather_than_lag_and_survives_a_lost_signal(source
     data, over = transport_stream(60), Event()
     with serving(lambda connection: (connection.sendall(data), over.wait(60))) as port:
         with pytest.warns(UserWarning, match="signal was lost"):
-            url, rig = f"tcp://127.0.0.1:{port}?secret=1", source.with_name("rig.yaml")
-            summary = endo4d.run_live(url, tmp_path, points=[[60, 40]], calibration=rig)
+            url, path = f"tcp://127.0.0.1:{port}/secret?secret=1", source.with_name("rig.yaml")
+            summary = endo4d.run_live(url, tmp_path, points=[[60, 40]], calibration=path)
         over.set()
     run, rows = endo4d.Run(tmp_path), rows_of(tmp_path)
     assert summary.dropped > 0 and summary.frames + summary.dropped >= 58 and len(rows) == summary.frames
@@ -95,8 +99,19 @@ def test_a_named_pipe_is_a_stream(tmp_path):
 class Device:
     """What OpenCV offers of a capture device, at 10 FPS."""
 
-    def __init__(self, name, images):
+    def __init__(self, name, images, sizes=((640, 480),)):
         self.name, self._images, self.is_held = name, iter(images), True
+        self._sizes, self._asked, self.size = sizes, {}, (640, 480)
+
+    def set(self, which, value):
+        """As with V4L2, a size is taken once both sides are given, and then the nearest that the device has."""
+        self._asked[which] = value
+        if len(self._asked) == 2:
+            asked = self._asked.pop(cv2.CAP_PROP_FRAME_WIDTH), self._asked.pop(cv2.CAP_PROP_FRAME_HEIGHT)
+            self.size = min(self._sizes, key=lambda size: np.abs(np.subtract(size, asked)).sum())
+
+    def get(self, which):
+        return float(self.size[which == cv2.CAP_PROP_FRAME_HEIGHT])
 
     def isOpened(self):
         return self.name == 7
@@ -122,6 +137,88 @@ def test_a_device_may_change_its_size(endo4d_command, source, tmp_path, monkeypa
     assert (
         np.abs(endo4d.Run(tmp_path).render(0).color - np.int16(frames()[0][0].color))[frames()[0][0].tissue].mean() < 4
     )
+
+
+@pytest.mark.parametrize(
+    ("calibrated", "stereo", "opened"),
+    [
+        (None, "none", (1920, 1080)),
+        ((720, 576), "none", (720, 576)),
+        ((640, 480), "side-by-side", (1280, 480)),
+        ((960, 540), "none", (1920, 1080)),
+    ],
+)
+def test_a_device_opens_at_the_calibrations_size_or_else_its_own(calibrated, stereo, opened, tmp_path, monkeypatch):
+    sizes = (640, 480), (720, 576), (1280, 480), (1920, 1080)
+    device = Device(7, [], sizes)
+    device.read = lambda: (True, np.zeros((*device.size[::-1], 3), np.uint8))
+    monkeypatch.setattr(cv2, "VideoCapture", lambda name: device)
+    path = calibrated and str(
+        storage(tmp_path / "rig.yaml", **rig(), image_width=calibrated[0], image_height=calibrated[1])
+    )
+    with closing(streams._from_device("7", ReadOptions(calibration=path, stereo=stereo))) as arrivals:
+        assert next(arrivals)[1].shape[1::-1] == opened
+
+
+@pytest.mark.parametrize(("coding", "lost"), [("low delay", 10), ("low delay", 14), ("open GOP", 13), ("HEVC", 13)])
+def test_after_a_lost_packet_points_are_right_or_hidden(coding, lost, tmp_path):
+    points = np.array([[98.0, 30], [100, 48], [96, 66]])
+    with pytest.warns(UserWarning, match="the video is damaged"):
+        endo4d.run_live(lose_packets(tmp_path / "a.ts", coding, lost), tmp_path / "run", points=points, tools="none")
+    seen = [row for row in rows_of(tmp_path / "run") if row["state"] == "seen"]
+    assert not any(int(row["frame"]) == 15 for row in seen) and sum(row["frame"] == "39" for row in seen) == 3
+    for row in seen:
+        start = float(row["x"]) + 2 * int(row["frame"]), float(row["y"])
+        assert np.linalg.norm(points - start, axis=1).min() < 1
+
+
+def test_a_streams_damaged_frames_are_not_seen(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    content = lose_packets(tmp_path / "a.ts", "low delay", 34).read_bytes()
+    Thread(target=pipe.write_bytes, args=[content], daemon=True).start()
+    with pytest.warns(UserWarning, match="the video is damaged"):
+        endo4d.run_live(pipe, tmp_path / "run", points=[[100, 48]], stereo="none", tools="none")
+    assert [(row["frame"], row["state"]) for row in rows_of(tmp_path / "run")][-1] == ("39", "hidden")
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "rtsp://SECRET:SECRET@{}/stream",
+        "rtsp://{}/user=admin&password=SECRET&channel=1",
+        "RTMP://{}/live/SECRET",
+        "http://{}/video?token=SECRET#SECRET",
+        "tcp://{}/SECRET@SECRET",
+        "ftp://{}/SECRET",
+    ],
+)
+def test_no_secret_in_a_url_is_printed_or_logged(endo4d_command, url, tmp_path, caplog):
+    caplog.set_level(1)
+    av.logging.set_level(av.logging.DEBUG)
+    try:
+        with socket.socket() as held:
+            held.bind(("127.0.0.1", 0))
+            url = url.format(f"127.0.0.1:{held.getsockname()[1]}")
+            printed = endo4d_command("live", url, "--out", tmp_path, fails=url.partition("//")[0])
+    finally:
+        av.logging.set_level(None)
+    assert "secret" not in (printed + endo4d_command.err + caplog.text).lower()
+
+
+@given(
+    *[st.text("aZ9/?#@:&=;%[ ", max_size=5)] * 2, st.sampled_from(["rtsp://user:{}@host:554/a", "rtsp://host:554/{}"])
+)
+def test_a_secret_may_hold_any_character(before, after, url):
+    assert streams.without_secrets(url.format(f"{before}SECRET{after}")) in ("rtsp://host:554", "rtsp://...")
+
+
+def test_a_protocol_that_pyav_lacks_is_named(endo4d_command, tmp_path, monkeypatch):
+    def refuse(*arguments, **options):
+        raise av.ProtocolNotFoundError(0, "Protocol not found")
+
+    monkeypatch.setattr(av, "open", refuse)
+    endo4d_command("live", "srt://127.0.0.1:0?passphrase=SECRET", "--out", tmp_path, fails="built without srt")
+    assert "SECRET" not in endo4d_command.err
 
 
 def test_a_folder_may_change_its_size_and_its_frames_are_not_dropped(tmp_path):

@@ -8,8 +8,10 @@ import cv2
 import numpy as np
 from jaxtyping import Bool
 
+from endo4d.estimate.screening.lights import Lights, chroma_of
 from endo4d.estimate.screening.looks import (
     COVERED,
+    NO_TISSUE,
     THUMBNAIL_SIDE,
     UNLIKE,
     Thumbnail,
@@ -71,18 +73,41 @@ class Screen:
 
     def __init__(self) -> None:
         self._good: deque[tuple[float, ...]] = deque(maxlen=_LOOKS)
-        self._count = 0
+        self._count, self._lights, self._last_was_white = 0, Lights(), False
+        self._white: Thumbnail | None = None
+        """The last good frame that plainly showed tissue under white light."""
 
     def fault(self, glimpse: Glimpse) -> str:
         """Why it cannot be used; empty if it can."""
         look = brightness, detail, *_ = look_of(glimpse.thumbnail)
         if brightness < _BLACK or detail < _BLANK:
             return COVERED
-        if not (fault := faults_of(np.array([*self._good, look]))[-1]):
+        fault = faults_of(np.array([*self._good, look]))[-1]
+        if fault in ("", NO_TISSUE):
+            fault = self._allow_for_light(glimpse.thumbnail, look.red, fault)
+        if not fault:
             if self._count < _LOOK_EVERY or self._count % _LOOK_EVERY == 0:
                 self._good.append(look)
             self._count += 1
         return str(fault)
+
+    def _allow_for_light(self, image: Thumbnail, red: float, fault: str) -> str:
+        """Return `fault`, unless the frame shows tissue under another light."""
+        follows_white, self._last_was_white = (
+            self._last_was_white,
+            not fault and red > self._lights.options.min_red_share,
+        )
+        if self._last_was_white:
+            self._white = image
+            return fault
+        # The first frame under the other light may be just red enough to pass, and later ones not.
+        if (
+            not self._lights.explains(chroma := chroma_of(image))
+            and self._white is not None
+            and (fault or follows_white)
+        ):
+            self._lights.learn(self._white, image)
+        return "" if self._lights.explains(chroma) else fault
 
 
 def step_to(first: Glimpse, second: Glimpse) -> FrameStep | None:

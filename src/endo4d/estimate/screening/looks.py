@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-from jaxtyping import Float, Shaped, UInt8
+from jaxtyping import Bool, Float, Shaped, UInt8
 
 from endo4d.imaging.optical_flow import Flow, optical_flow
 from endo4d.imaging.robust import median, percentile
@@ -55,6 +55,12 @@ class FrameLook(NamedTuple):
     """The share that has the colour of blood."""
 
 
+def is_red(image: Thumbnail) -> Bool[np.ndarray, "row col"]:
+    """Find the pixels that have the colour of most tissue under white light."""
+    red, green, blue = np.moveaxis(image.astype(np.float32), 2, 0)
+    return (red > 1.15 * green + 2) & (red > 0.9 * blue)
+
+
 def look_of(image: Thumbnail) -> FrameLook:
     """What `faults_of` judges by."""
     red, green, blue = np.moveaxis(image[::2, ::2].astype(np.float32), 2, 0)
@@ -68,7 +74,7 @@ def look_of(image: Thumbnail) -> FrameLook:
         percentile(bands[inner] if inner.mean() > 0.1 else bands, 65),
         percentile(low[lit], 10),
         percentile(1 - low[lit] / np.maximum(high[lit], 1), 75),
-        ((red > 1.15 * green + 2) & (red > 0.9 * blue))[lit].mean(),
+        is_red(image[::2, ::2])[lit].mean(),
         ((red > 1.08 * low + 2) & (red > 0.95 * high))[lit].mean(),
         (red > 4 * np.maximum(green, blue))[lit].mean(),
     )
@@ -133,12 +139,16 @@ def motion_of_features(*colors: UInt8[np.ndarray, "r c 3"]) -> Float[np.ndarray,
     return motion * (1, 1, zoom) if agreeing.sum() >= _LEAST_FEATURES else None
 
 
-def likeness_along(before: Thumbnail, after: Thumbnail, flow: Flow) -> float:
-    """The correlation of their detail, once the flow has laid one on the other."""
+def likeness_along(
+    before: Thumbnail, after: Thumbnail, flow: Flow, within: Bool[np.ndarray, "row col"] | None = None
+) -> float:
+    """The correlation of their detail, once the flow has laid one on the other. `within` is a part of `before`."""
     # Capped, so that neither a highlight nor a tool's edge outweighs the tissue.
     one, other = (
         np.tanh(bands / (np.abs(bands).mean() + 0.05)) for bands in (_bands(before), warp(_bands(after), flow))
     )
+    if within is not None:
+        one, other = one[within], other[within]
     return float((one * other).sum() / max(np.sqrt((one * one).sum() * (other * other).sum()), 1e-6))
 
 

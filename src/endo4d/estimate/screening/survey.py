@@ -9,12 +9,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
+from scipy.ndimage import find_objects, label
 
 from endo4d.data.clip import is_held_out
+from endo4d.data.images import DAMAGED
 from endo4d.data.options import in_ranges, range_text
 from endo4d.data.recording import Recording
 from endo4d.errors import Endo4dError
-from endo4d.estimate.screening.continuity import Flags, Steps, too_brief, without_clearings
+from endo4d.estimate.screening.continuity import Faults, Flags, Steps, too_brief, without_clearings
+from endo4d.estimate.screening.lights import Lights, chroma_of
 from endo4d.estimate.screening.looks import (
     BLOOD,
     CONTACT,
@@ -31,7 +34,7 @@ from endo4d.estimate.screening.looks import (
 from endo4d.progress import Done
 
 MASKED, BRIEF, SKIPPED = "fully masked", "too brief or blurred to follow", "left out by --skip"
-BY_LOOKS = BLOOD, BRIEF, CONTACT, COVERED, NO_TISSUE, SMOKE
+BY_LOOKS = BLOOD, BRIEF, CONTACT, COVERED, DAMAGED, NO_TISSUE, SMOKE
 """The faults that `--keep` overrules."""
 
 
@@ -63,6 +66,7 @@ def survey(recording: Recording, done: Done, *, screen: bool, by_masks: bool, is
         np.ones(len(indices)),
         np.tile(np.eye(3), (len(indices), 1, 1)),
     )
+    chromas = np.empty((len(indices), 3))
     digest, before = hashlib.sha256(recording.frames.astype(np.int64).data), None
     thumbnails: Iterable[Thumbnail] = map(thumbnail, recording.colors(indices))
     if is_short:
@@ -72,17 +76,21 @@ def survey(recording: Recording, done: Done, *, screen: bool, by_masks: bool, is
         digest.update(now.tobytes())
         if before is not None:
             likeness[place], motions[place] = step_between(before, now)
-        looks[place], before = look_of(now), now
+        looks[place], chromas[place], before = look_of(now), chroma_of(now), now
         done(place + 1, len(indices))
     steps = Steps(lambda places: recording.colors(indices[places]), likeness, motions)
     seen, is_left_out = np.full(len(indices), "", object), skipped[indices]
+    of_source = _source_faults(recording, indices, kept, is_left_out)
     if screen:
-        seen[~is_left_out] = faults_of(looks[~is_left_out])
+        judged = ~is_left_out & (of_source == "")
+        seen[judged] = faults_of(looks[judged])
+        seen[_relit(recording, indices, np.where(judged, seen, SKIPPED), looks, chromas)] = ""
     ruled_out = np.full(len(indices), "", object)
     if by_masks:
         ruled_out[~recording.contents(digest.hexdigest()).has_tissue[indices]] = MASKED
-    if ((seen != "") | (ruled_out != ""))[~is_left_out].all():
+    if ((seen != "") | (ruled_out != "") | (of_source != ""))[~is_left_out].all():
         seen[:] = ruled_out[:] = ""
+    ruled_out = np.where(of_source == "", ruled_out, of_source)
     ruled_out[is_left_out] = SKIPPED
     seeks_changes = screen and not recording.poses_tie_views
 
@@ -98,6 +106,43 @@ def survey(recording: Recording, done: Done, *, screen: bool, by_masks: bool, is
     return Survey(
         indices, faults, changes, steps.motions(faults == ""), digest.hexdigest(), overruled, np.flatnonzero(skipped)
     )
+
+
+def _source_faults(recording: Recording, indices: Int[np.ndarray, " frame"], kept: Flags, skipped: Flags) -> Faults:
+    """Collect what the reader found wrong with the frames, which must have been read. `--keep` overrules damage."""
+    footage = recording._footage
+    frames = recording.frames[indices].tolist()
+    faults = np.array([(footage and footage.images.fault_at(frame)) or "" for frame in frames], object)
+    faults[kept[indices] & (faults == DAMAGED)] = ""
+    if (faults != "")[~skipped].all():
+        remedy = "choose other --frames, or copy it again; --keep fits damaged frames all the same"
+        raise Endo4dError(recording.name, f"no frame can be used ({faults[~skipped][0]})", remedy)
+    return faults
+
+
+def _relit(
+    recording: Recording,
+    indices: Int[np.ndarray, " frame"],
+    faults: Faults,
+    looks: Float[np.ndarray, "frame look"],
+    chromas: Float[np.ndarray, "frame 3"],
+) -> Flags:
+    """Find the frames that seem to show no tissue, but only show it under another light."""
+    lights, is_foreign = Lights(), faults == NO_TISSUE
+    is_white = (faults == "") & (looks[:, FrameLook._fields.index("red")] > lights.options.min_red_share)
+    # Under the other light, some frames may be just red enough to pass. Any of them can be the one at the switch.
+    places = np.flatnonzero((faults == "") | is_foreign)
+    for (run,) in find_objects(label(~is_white[places])[0]):
+        if not len(foreign := places[run][is_foreign[places[run]]]):
+            continue
+        edges = [(places[run.start - 1], each) for each in (foreign[0], places[run.start]) if run.start]
+        edges += [(places[run.stop], each) for each in (foreign[-1], places[run.stop - 1]) if run.stop < len(places)]
+        for white, other in dict.fromkeys(edges):
+            if not lights.explains(chromas[other]):
+                pair = [thumbnail(color) for color in recording.colors(indices[sorted((white, other))])]
+                lights.learn(*(pair if white < other else pair[::-1]))
+    is_foreign[is_foreign] = [lights.explains(chroma) for chroma in chromas[is_foreign]]
+    return is_foreign
 
 
 def _chosen(recording: Recording) -> tuple[Flags, Flags]:
