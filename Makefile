@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # The version that the tests and figures were made with. The package itself takes any torch from 2.11.
 TORCH ?= torch==2.13.0
 
-.PHONY: install demo lint test test-all gpu benchmark results animation
+.PHONY: install demo lint test test-all test-newest gpu benchmark results animation
 
 install: $(VENV)/installed
 
@@ -45,6 +45,21 @@ test: lint $(READERS)
 test-all: lint $(READERS)
 	$(BIN)/pip install --quiet --no-compile --no-deps lpips
 	$(PYTEST)
+	$(MAKE) test-newest
+
+# What a new user gets today. The environment is made afresh each time, or it would stop being the newest.
+# Without the lower bound, the solver may take a newer Python with a PyTorch that is too old.
+NEWEST := $(CURDIR)/build/newest
+test-newest:
+ifeq ($(shell command -v micromamba),)
+	@echo "test-newest is skipped, because micromamba is not installed."
+else
+	rm -rf "$(NEWEST)"
+	micromamba create --yes --quiet --prefix "$(NEWEST)" --override-channels --channel conda-forge \
+		python pip "pytorch-cpu>=2.11"
+	"$(NEWEST)/bin/python" -m pip install --quiet --no-compile --editable . hypothesis pytest
+	OMP_NUM_THREADS=1 "$(NEWEST)/bin/python" -m pytest tests/test_newest.py tests/test_video*.py
+endif
 
 # It installs nothing: $(PYTHON) must have what docs/gpu.md lists.
 gpu:
