@@ -13,7 +13,6 @@ from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, BinaryIO
-from warnings import catch_warnings
 
 import numpy as np
 import pydicom
@@ -29,6 +28,7 @@ from endo4d.data.options import ReadOptions
 from endo4d.data.video import read_video
 from endo4d.data.video_pairs import StampedVideo
 from endo4d.errors import Endo4dError
+from endo4d.overrides import ignoring_warnings
 
 _PALETTE = [
     f"{color}PaletteColorLookupTable{part}" for color in ("Red", "Green", "Blue") for part in ("Descriptor", "Data")
@@ -47,7 +47,7 @@ Fragment = tuple[int, int]
 
 def read_dicom(path: Path, options: ReadOptions, warnings: list[str]) -> Images:
     """Its frames, with their times, to be decoded on demand."""
-    with _named_failures(path), catch_warnings(action="ignore"), path.open("rb") as file:
+    with _named_failures(path), ignoring_warnings("pydicom"), path.open("rb") as file:
         header = pydicom.dcmread(file, stop_before_pixels=True, force=True, specific_tags=_ELEMENTS)
         syntax = UID(header.file_meta.get("TransferSyntaxUID") or ImplicitVRLittleEndian)
         if not syntax.is_transfer_syntax or syntax.is_deflated:
