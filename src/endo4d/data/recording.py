@@ -79,6 +79,10 @@ class Recording:
     def has_masks(self) -> bool:
         return not self._footage or self._footage.masks is not None
 
+    def fault_at(self, frame: int) -> str:
+        """Why the reader holds this position to be unusable; empty if it does not. Damage shows once it is read."""
+        return (self._footage and self._footage.images.fault_at(frame)) or ""
+
     def part(self, frames: Int[np.ndarray, " frame"], look: Look | None = None) -> Source:
         """Decoded. `frames` are rising positions in the source."""
         decoded, self._decoded = self._decoded, None

@@ -1,6 +1,7 @@
 """From what the user names to a `DecodedClip`."""
 
 import hashlib
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -159,6 +160,8 @@ def named_failures(source: Named) -> Iterator[None]:
 
 
 def _unknown(root: Path) -> Endo4dError:
+    if not root.exists() and (url := re.search(r"\b[a-zA-Z][\w+]+:(?=/)", str(root))):  # the rest may hold a password
+        return Endo4dError(f"{url[0]}//...", "is a URL, which only `endo4d live` reads", _SOURCES)
     if not root.exists():
         return Endo4dError(root, "does not exist", f"{_SOURCES}, or the word {PHANTOM}")
     inside = (

@@ -41,7 +41,8 @@ def _bending(across: int, down: int) -> Float[np.ndarray, "band cell"]:
     """The plate's energy as a matrix in LAPACK's lower banded form."""
 
     def energy(along_y: int, along_x: int) -> sparse.csr_array:
-        steps = sparse.kron(np.diff(np.eye(down), along_y, axis=0), np.diff(np.eye(across), along_x, axis=0))
+        by_rows = sparse.coo_array(np.diff(np.eye(down), along_y, axis=0))
+        steps = sparse.kron(by_rows, np.diff(np.eye(across), along_x, axis=0))
         return steps.T @ steps
 
     total = energy(2, 0) + energy(0, 2) + 2 * energy(1, 1) + _TENSION * (energy(1, 0) + energy(0, 1))

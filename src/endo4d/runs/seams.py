@@ -121,10 +121,13 @@ def summary(plan: Record, windows: list[Window], seams: list[Seam], skipped: dic
     """The plan, with what its windows have found. A frame's time is that of the first frame to show its image."""
     records, frames = [window.record for window in windows], np.array(plan.frames)
     times, fitted = frames.astype(float), np.zeros(len(frames), bool)
+    seconds = None if plan.seconds is None else np.array(plan.seconds)
     for window, start in zip(windows, [0, *(seam.frame for seam in seams)], strict=True):
         _, first, which = np.unique(window.record.times, return_index=True, return_inverse=True)
         places, own = frames.searchsorted(window.frames), window.frames >= start
         times[places[own]], fitted[places] = window.frames[first[which]][own], True
+        if seconds is not None and window.record.seconds:  # a window has put a padded video's times right
+            seconds[places[own]] = np.array(window.record.seconds)[own]
     for gap in plan.gaps:
         fitted[slice(*frames.searchsorted([gap.start, gap.stop]))] = True
     edges = np.flatnonzero(np.diff(~fitted, prepend=False, append=False)).reshape(-1, 2)
@@ -156,6 +159,7 @@ def summary(plan: Record, windows: list[Window], seams: list[Seam], skipped: dic
         "losses": _one_after_another([record.losses for record in records if record.losses]),
         "trained": sorted({frame for record in records for frame in record.trained}),
         "times": times.tolist(),
+        "seconds": None if seconds is None else (seconds - min(seconds[0], 0)).tolist(),
         "gaps": sorted([*plan.gaps, *waiting], key=lambda gap: gap.start),
     }
     return plan.model_copy(update=found)

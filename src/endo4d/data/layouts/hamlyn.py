@@ -57,7 +57,7 @@ def _beside(root: Path, name: str) -> Path | None:
 def read(root: Path, options: ReadOptions, warnings: list[str]) -> Footage:
     if not _is_rectified(root):
         if (left := child(root, "left.*")) and (right := child(root, "right.*")):
-            images = open_video(left, options, warnings).beside(open_video(right, options, warnings))
+            images = open_video(left, options, warnings).beside(open_video(right, options, warnings), warnings)
         else:
             images = with_eyes_apart(open_video(only_video(root), options, warnings), options)
         return Footage("Hamlyn", images, view_of(images, partial(_raw_rig, root), options, warnings))

@@ -149,7 +149,7 @@ def _images(source: Path, options: ReadOptions, warnings: list[str]) -> tuple[Im
         return image_files(by_frame_number(folder, warnings), options), "folder of images"
     if videos := _eye_files(videos_in(source) or [each for each in recorded_in(source) if kind_of(each) == "dicom"]):
         left_eye, right_eye = (open_video(video, options, warnings) for video in videos)
-        return left_eye.beside(right_eye), "left and right videos"
+        return left_eye.beside(right_eye, warnings), "left and right videos"
     if videos_in(source):
         return open_video(only_video(source), options, warnings), "video"
     # Beside a pair's own two images there may be others, such as left_depth.png; theirs are the shortest names.

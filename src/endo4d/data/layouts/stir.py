@@ -42,7 +42,7 @@ def read(source: Path, options: ReadOptions, warnings: list[str]) -> Footage:
         raise Endo4dError(source, f"holds {1 + len(others)} of STIR's sequences", f"name one, such as {sequence}")
     images = open_video(_video(sequence, "left"), options, warnings)
     if options.stereo != "none":
-        images = images.beside(open_video(_video(sequence, "right"), options, warnings))
+        images = images.beside(open_video(_video(sequence, "right"), options, warnings), warnings)
     found = child(sequence.parent.parent, "calib.json")
     view = view_of(images, partial(read_calibration, found) if found else None, options, warnings)
     return Footage("STIR", images, view)

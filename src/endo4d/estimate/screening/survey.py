@@ -110,9 +110,7 @@ def survey(recording: Recording, done: Done, *, screen: bool, by_masks: bool, is
 
 def _source_faults(recording: Recording, indices: Int[np.ndarray, " frame"], kept: Flags, skipped: Flags) -> Faults:
     """Collect what the reader found wrong with the frames, which must have been read. `--keep` overrules damage."""
-    footage = recording._footage
-    frames = recording.frames[indices].tolist()
-    faults = np.array([(footage and footage.images.fault_at(frame)) or "" for frame in frames], object)
+    faults = np.array([recording.fault_at(frame) for frame in recording.frames[indices].tolist()], object)
     faults[kept[indices] & (faults == DAMAGED)] = ""
     if (faults != "")[~skipped].all():
         remedy = "choose other --frames, or copy it again; --keep fits damaged frames all the same"
