@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from fits import fit_tiny
 from safetensors.numpy import save_file
+from writers import save, storage
 
 import endo4d
 from endo4d.api.run import fitted_of
@@ -74,6 +75,21 @@ def live_views(run):
     return {"live.color": colors, "live.track": track.positions, "live.depth": run.render(11).depth}
 
 
+def lens_run(folder):
+    """Of a lens with distortion, whose points are in the stored frame's pixels."""
+    save(Path("barrel"), "{}.png", PHANTOM.clip().color)
+    lens = {"M1": np.array([[24, 0, 12], [0, 24, 9], [0, 0, 1.0]]), "D1": np.array([[-0.3, 0.05, 0, 0]])}
+    calibration = storage(Path("barrel/calibration.yaml"), **lens, image_width=24, image_height=18)
+    flags = {"depth_model": "shading", "tools": "none", "poses": "still", "depth_scale": None, "pose_axes": None}
+    fit_tiny(calibration.parent, folder, settings=SETTINGS, **flags)
+    return endo4d.Run(folder)
+
+
+def lens_views(run):
+    tracks = endo4d.track(run, [[3, 4]], 0)
+    return {"lens.pixels": tracks.pixels, "lens.track": tracks.positions}
+
+
 def write_runs(folder):
     expected = {}
     for kind in "default", "paper", "unfinished":
@@ -97,6 +113,11 @@ def write_runs(folder):
         "windows.track": endo4d.track(run, [[10, 8]], 0).positions,
     }
     expected |= layered_views(layered_run(folder / "layered")) | live_views(live_run(folder / "live"))
+    expected |= lens_views(lens_run(folder / "lens"))
+    for record in folder.rglob(runs.RECORD):
+        record.write_text(record.read_text().replace(f"{Path.cwd()}/", ""))
+    for stray in [*folder.rglob(".lock"), *folder.rglob(".endo4d-written")]:
+        stray.unlink()
     save_file({name: values.copy() for name, values in expected.items()}, folder / "expected.safetensors")
 
 

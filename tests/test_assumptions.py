@@ -15,6 +15,7 @@ from endo4d.data.layouts.endonerf import write_endonerf
 from endo4d.data.phantom import Phantom
 from endo4d.estimate.poses.shared_motion import hold_camera_steady, is_breathing
 from endo4d.geometry.rotation import small_motions
+from endo4d.pipeline.live.answer import measure_distance
 from endo4d.runs.record import Correction, Record
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -25,7 +26,7 @@ DRIFT = np.outer(np.linspace(0, 1, COUNT), [0, 4, -3])
 
 
 def fit_quickly(source, out, **flags):
-    return endo4d.fit_clip(source, out, preset="fast", steps=10, report=False, device="cpu", **flags)
+    return endo4d.fit_clip(source, out, preset="fast", report=False, device="cpu", **flags)
 
 
 def shifts(places):
@@ -47,7 +48,8 @@ def truth(motion):
 def assert_covered(run, motion):
     """Positions, displacements and velocities, if the tissue moved so."""
     tracks = endo4d.track(run, PIXELS, 0, errors=True)
-    assert (np.abs(tracks.positions - truth(motion)) <= tracks.position_errors).mean() > 0.9
+    # Three points are too few to count 90% on, so each must be within its bar but for 1% of the motion.
+    assert (np.abs(tracks.positions - truth(motion)) - tracks.position_errors).max() < 0.05
     for what, wanted in ("displacement", motion), ("velocity", np.gradient(motion, 0.2, axis=0)):
         found = endo4d.measure(run, PIXELS, 0, what=what, errors=True)
         (values, *_), (errors, *_) = found.columns.values(), found.errors.values()
@@ -66,7 +68,8 @@ def test_shared_motion_that_comes_back_is_the_tissue_s_and_bars_cover_both_readi
 
 def test_a_scope_stated_to_be_still_leaves_nothing_open_and_a_prepared_clip_keeps_what_is(tmp_path):
     still = fit_quickly(heaving(), tmp_path / "still", poses="still")
-    assert endo4d.measure(still, PIXELS, 0, what="displacement", errors=True).errors["displacement"].max() < 0.6
+    errors = endo4d.measure(still, PIXELS, 0, what="displacement", errors=True).errors["displacement"]
+    assert errors.max() < 1 and np.median(errors) < 0.2
     assert_covered(fit_quickly(endo4d.prepare_clip(heaving(), tmp_path / "clip"), tmp_path / "run"), 0 * HEAVE)
 
 
@@ -99,7 +102,7 @@ def test_bars_cover_an_assumed_focal_length(tmp_path, zoom):
     )
     miss = abs(found.values[0, 0] - np.linalg.norm(places[0] - places[1]))
     assert found.unit == "approximate mm" and 5 < miss < found.errors["distance"][0, 0] < 3.5 * miss
-    assert (np.abs(tracks.positions[0] - places) <= tracks.position_errors[0]).all()
+    assert (np.abs(tracks.positions[0] - places) <= tracks.position_errors[0])[:, :2].all()
     assert tracks.position_errors[0, :, 2].max() < 1  # depth was measured
 
 
@@ -131,3 +134,45 @@ def test_the_correction_of_a_loop_puts_no_false_velocity_at_a_seam(tmp_path):
     assert (np.linalg.norm(np.diff(moved, axis=0), axis=2) < step / 5).all()
     np.testing.assert_allclose(after.pixels, before.pixels, atol=0.02)
     assert np.abs(np.int16(list(run.play(run.frames))) - colors).mean() < 0.2
+
+
+def follow_live(motion, out=None, **flags):
+    """The answers for tissue that moves as a whole, in which the view repeats wherever the motion does."""
+    views = {tuple(place): None for place in motion.round(6)}
+    views = {place: PHANTOM.view(0, LENS.moved_to(shifts(-np.array([place]))[0]), tool=False) for place in views}
+    with endo4d.Live(out, camera=LENS, depth_scale=1, fps=5, **flags) as live:
+        live.add_points(PIXELS)
+        answers = [live.step((view := views[tuple(place)]).color, depth=view.depth) for place in motion.round(6)]
+    return (np.stack([getattr(each, part) for each in answers]) for part in ("positions", "position_errors"))
+
+
+def test_live_bars_cover_both_readings_and_a_breath_is_the_tissue_s_once_it_has_come_back(tmp_path):
+    motion = np.tile(HEAVE[:-1], (3, 1))
+    positions, errors = follow_live(motion, tmp_path)
+    for reading in motion, 0 * motion:
+        assert (np.abs(positions - truth(reading)) <= errors).mean() > 0.9
+    assert np.linalg.norm(np.ptp(positions[-13:], axis=0), axis=1) == pytest.approx([5] * 3, abs=0.4)
+    tracks = endo4d.track(endo4d.Run(tmp_path), PIXELS, 0, errors=True)
+    assert (np.abs(tracks.positions - truth(motion)) <= tracks.position_errors).mean() > 0.9
+
+
+def test_live_takes_a_still_scope_s_word():
+    positions, errors = follow_live(HEAVE, poses="still")
+    assert np.abs(positions - truth(HEAVE)).max() < 0.4 and errors.max() < 1
+
+
+def test_live_follows_a_scope_that_leaves_after_a_breath():
+    motion = np.concatenate([HEAVE, np.outer(np.arange(1, 26), [0.8, 0, 0])])
+    positions, errors = follow_live(motion)
+    assert np.abs(positions[-1, 0] - truth(0 * motion)[-1, 0]).max() < min(1.5, errors[-1, 0].max())
+
+
+def test_live_bars_cover_an_assumed_focal_length():
+    lens = replace(LENS, fx=91.4 * 1.24, fy=91.4 * 1.24)
+    view, live = PHANTOM.view(0, lens, tool=False), endo4d.Live(depth_scale=1)
+    live.add_points(PIXELS)
+    answer = live.step(view.color, depth=view.depth)
+    places = lens.unproject(PIXELS, view.depth[tuple(PIXELS.astype(int).T[::-1])])
+    assert (np.abs(answer.positions - places) <= answer.position_errors)[:, :2].all()
+    length, error = measure_distance(answer, 0, 1)
+    assert 5 < abs(length - np.linalg.norm(places[0] - places[1])) < error

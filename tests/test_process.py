@@ -11,10 +11,14 @@ from types import SimpleNamespace
 import cv2
 import matplotlib
 import pytest
+from fits import fit_tiny, model_of
 from hypothesis import given
 from hypothesis import strategies as st
+from threadpoolctl import threadpool_info, threadpool_limits
 
+import endo4d
 from endo4d.data.decode import _quiet
+from endo4d.data.phantom import Phantom
 from endo4d.export.plot import _styled
 from endo4d.overrides import attribute, environment
 from endo4d.pipeline.live.pacing import one_opencv_thread
@@ -110,3 +114,15 @@ assert os.waitpid(child, 0)[1] == 0
 """
     run_with_two_threads(code, tiny_source, tmp_path)
     assert (tmp_path / "child/report.html").exists()
+
+
+def test_a_fit_does_not_depend_on_the_number_of_threads(tmp_path):
+    models, clip = [], Phantom(160, 128, frames=12).clip()
+    source = endo4d.Clip(clip.color, camera=clip.lens, depth=clip.depth, tissue=clip.tissue, mm_per_unit=1)
+    for count in 1, 2:
+        with threadpool_limits(count):
+            models.append(
+                model_of(fit_tiny(source, tmp_path / str(count), steps=4, depth_scale=None, pose_axes=None).folder)
+            )
+            assert {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"} == {count}
+    assert models[0] == models[1]

@@ -9,7 +9,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from make_fixtures import PHANTOM, layered_views, live_views
+from make_fixtures import PHANTOM, layered_views, lens_views, live_views
 from safetensors.numpy import load_file
 
 import endo4d
@@ -70,6 +70,25 @@ def test_every_version_of_a_live_run_opens_whole(version):
     assert (len(fitted_of(run).windows), run.gaps, run.unit) == (2, [(13, 14, "the lens is covered")], "mm")
     for name, values in live_views(run).items():
         assert np.abs(values.astype(float) - expected[name]).mean() < 0.02
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("version", range(7, FORMAT_VERSION + 1))
+def test_every_version_of_a_run_with_a_lens_opens_whole(version):
+    run = endo4d.Run(FIXTURES / f"run-v{version}" / "lens")
+    expected = load_file(run.folder.parent / "expected.safetensors")
+    assert np.abs(run.to_camera_pixels([3, 4]) - (3, 4)).max() > 0.1
+    for name, values in lens_views(run).items():
+        np.testing.assert_allclose(values, expected[name], atol=1e-3)
+
+
+def test_a_rectified_run_without_its_lens_says_so(tmp_path):
+    record = shutil.copytree(FIXTURES / "run-v6" / "default", tmp_path / "run") / "run.json"
+    stored = json.loads(record.read_text())
+    stored["about"]["camera"] = "from calibration.yaml, rectified"
+    record.write_text(json.dumps(stored))
+    with pytest.warns(UserWarning, match="saved without its lens"):
+        endo4d.track(endo4d.Run(record.parent), [[10, 8]], 0)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

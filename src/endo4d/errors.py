@@ -13,7 +13,7 @@ class Endo4dError(Exception):
 
     def __init__(self, subject: str | Path, cause: str, remedy: str) -> None:
         super().__init__(subject, cause, remedy)
-        self.cause = cause
+        self.cause, self.remedy = cause, remedy
 
     def __str__(self) -> str:
         return "{}: {}; {}".format(*self.args)

@@ -6,7 +6,7 @@ import threading
 import warnings
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -69,6 +69,23 @@ def environment(**values: str) -> Iterator[None]:
                 setting(("environ", name), partial(os.getenv, name), partial(_set_variable, name), value)
             )
         yield
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Keep NumPy's and SciPy's algebra to one thread meanwhile, since their sums depend on the number of threads."""
+    with ExitStack() as stack:
+        for blas in _blas_libraries():
+            stack.enter_context(setting(("blas", blas.filepath), blas.get_num_threads, blas.set_num_threads, 1))
+        yield
+
+
+@cache
+def _blas_libraries() -> list[Any]:
+    import scipy.linalg  # noqa: F401 (it loads a library of its own)
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
 def attribute(owner: object, name: str, value: object) -> AbstractContextManager[None]:

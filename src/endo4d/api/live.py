@@ -50,12 +50,15 @@ class Live:
         focal: float | None = None,
         depth_scale: float | None = None,
         right_lead: float | None = None,
+        rig: str | None = None,
         tools: str | None = None,
+        poses: str | None = None,
         fps: float | None = None,
         overwrite: bool = False,
     ) -> None:
         reading = {"calibration": calibration, "focal": focal, "depth_scale": depth_scale, "right_lead": right_lead}
-        self._options = ReadOptions(**checked_reading("Live", reading | {"tools": tools, "fps": fps}))
+        choices = {"rig": rig, "tools": tools, "poses": poses, "fps": fps}
+        self._options = ReadOptions(**checked_reading("Live", reading | choices))
         check_live_options(self._options)
         if (camera and (calibration or focal)) or (baseline is not None and not (camera and baseline > 0)):
             remedy = "give a calibration; or a camera, and for stereo its baseline in mm; or focal"
@@ -104,7 +107,7 @@ class Live:
     ) -> LiveFrame:
         """Images are RGB, as recorded. What is left out is estimated; give `right` or `depth` from the first frame on.
 
-        `tissue` is False on tools, and `depth` is along z, 0 or NaN where unknown; both are of the pinhole image.
+        `tissue` is False on tools, and `depth` is along z, 0 or NaN where unknown; both lie on `left`'s pixels.
         `frame` is its position in the source, by default one after the last: give it if you drop frames.
         """
         self._check_open()
@@ -118,6 +121,9 @@ class Live:
         given = _maps(eyes[0].shape[:2], tissue, depth, world_from_camera, self._options.depth_scale or 1)
         feed, engine = self._begun or self._begin(eyes, depth is not None)
         seconds = position / self._options.fps if self._options.fps else seconds
+        if eyes[0].shape[1::-1] == (feed.view.camera.width, feed.view.camera.height):
+            remaps = {"tissue": feed.view.tissue, "depth": feed.view.depth}
+            given |= {name: remap(given[name]) for name, remap in remaps.items() if given[name] is not None}
         engine.step(replace(feed.fed(position, seconds, eyes), **given))
         self._begun = feed, engine
         while self._early:
@@ -159,10 +165,12 @@ class Live:
             found = lambda: rig  # noqa: E731
         for points in self._early:
             points.check_within(*size)
-        images = Images(subject, [], np.zeros(0, int), size, lambda _: iter(()), "from a program", stereo=len(eyes) > 1)
+        images = Images(
+            subject, [0], np.zeros(1, int), size, lambda _: iter([eyes]), "from a program", stereo=len(eyes) > 1
+        )
         footage = Footage("arrays", images, view_of(images, found, self._options, warnings))
         options = replace(self._options, depth_scale=None) if has_depth or camera else self._options
-        feed = footage_feed(ARRAYS, footage, options, warnings)
+        feed, _ = footage_feed(ARRAYS, footage, options, warnings)
         feed.depth_is_mm = bool(self._options.depth_scale)
         return feed, LiveEngine(feed, self._out, warn, overwrite=self._overwrite, models=False)
 

@@ -15,7 +15,8 @@ from endo4d.progress import Progress, Warn, silently
 def _as_python_warning(message: str) -> None:
     """As from the caller's own line."""
     ours = takewhile(
-        lambda found: found[0].f_globals.get("__name__", "").startswith("endo4d."), walk_stack(currentframe())
+        lambda found: found[0].f_globals.get("__name__", "").startswith(("endo4d.", "contextlib")),
+        walk_stack(currentframe()),
     )
     warnings.warn(message, stacklevel=len(list(ours)) + 1)
 

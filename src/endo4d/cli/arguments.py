@@ -208,7 +208,8 @@ def _reading(command: argparse.ArgumentParser, *, estimates: bool, live: bool = 
     about = "Depth Anything's folder or hub name, or `shading` (default: V2 Small if it can be had)"
     add("--depth-model", metavar="NAME", help=argparse.SUPPRESS if live else about)
     about = "the camera's path: flow (the default), still for a fixed scope, or colmap (rigid scenes; needs its extra)"
-    add("--poses", type=str.lower, metavar="NAME", help=argparse.SUPPRESS if live else about)
+    about = "the camera's path: flow (the default), or still for a fixed scope" if live else about
+    add("--poses", type=str.lower, metavar="NAME", help=about)
 
 
 def _render(render: argparse.ArgumentParser) -> None:

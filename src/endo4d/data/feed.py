@@ -17,8 +17,12 @@ from endo4d.data.load import baseline_of, tissue_maps
 from endo4d.data.optics import Pinhole
 from endo4d.data.options import ReadOptions
 from endo4d.data.pixels import resize_depth
+from endo4d.data.rig.watch import CONTRADICTED, RigWatch
+from endo4d.data.settling import RIG_CHECK, settle_camera
 from endo4d.data.source import Named, find_footage, named_failures, phantom_of, read_phantom
 from endo4d.imaging.legends import RgbImage
+
+_FIRST_FRAMES = 50  # of a file, which settle its camera; the first answer waits for them
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,17 +62,26 @@ class Feed:
     warnings: list[str] = field(default_factory=list)
     """It may grow while the frames come."""
     dropped: int = 0
+    focal_error: float | None = None
+    """As in `Provenance`."""
+    watch: RigWatch | None = None
 
     def __post_init__(self) -> None:
         lens = self.view.camera
         self._reached = self.view.tissue(np.ones((lens.height, lens.width), bool))
 
-    def fed(self, position: int, seconds: float | None, eyes: Eyes) -> FedFrame:
-        """From the images as they were recorded. Those of another size stay as they are."""
+    def fed(self, position: int, seconds: float | None, eyes: Eyes, fault: str = "") -> FedFrame:
+        """Make a frame of the images as they were recorded. Those of another size stay as they are."""
         if any(odd := [eye.shape[:2] != self._reached.shape for eye in eyes]):
-            return FedFrame(position, seconds, eyes[odd.index(True)], self._reached)
+            return FedFrame(position, seconds, eyes[odd.index(True)], self._reached, fault=fault)
+        if self.watch and self.view.rig and len(eyes) > 1 and not fault:
+            held = not self.watch.problem
+            self.watch.look(position, eyes)
+            fault = CONTRADICTED if self.watch.problem else ""
+            if fault and held:
+                self.warnings.append(f"{self.view.rig.subject}: at frame {position}, {self.watch.problem}")
         left, *right = (self.view.color(image, eye) for eye, image in enumerate(eyes))
-        return FedFrame(position, seconds, left, self._reached, *right[:1])  # type: ignore[arg-type]
+        return FedFrame(position, seconds, left, self._reached, right[0] if right else None, fault=fault)
 
 
 def file_feed(source: Named, options: ReadOptions) -> Feed:
@@ -82,17 +95,19 @@ def file_feed(source: Named, options: ReadOptions) -> Feed:
         options, warnings = ReadOptions(options.frames, options.holdout, fps=options.fps), list(clip.warnings)
     with named_failures(source):
         footage = find_footage(source, options := replace(options, skips_other_sizes=True), warnings)
-    feed = footage_feed(name, footage, options, warnings)
+        feed, footage = footage_feed(name, footage, options, warnings)
     feed.positions = range(footage.images.positions[0], footage.images.positions[-1] + 1)
     feed.frames = _frames(feed, footage)
     return feed
 
 
-def footage_feed(name: str, footage: Footage, options: ReadOptions, warnings: list[str]) -> Feed:
-    """Without its frames."""
+def footage_feed(name: str, footage: Footage, options: ReadOptions, warnings: list[str]) -> tuple[Feed, Footage]:
+    """Settle the camera by the first frames. Return a feed without its frames, and the footage with its final view."""
+    is_stated = bool(options.rig)
+    footage, options = settle_camera(footage, options, warnings, first_frames=_FIRST_FRAMES)
     is_stereo = footage.images.stereo and not footage.depth
     about = {"format": footage.layout, "pictures": footage.images.about, "camera": footage.view.about}
-    return Feed(
+    feed = Feed(
         name,
         footage.view,
         options,
@@ -101,7 +116,11 @@ def footage_feed(name: str, footage: Footage, options: ReadOptions, warnings: li
         rigid=footage.rigid,
         about=about | footage.about,
         warnings=warnings,
+        focal_error=footage.focal_error,
     )
+    if feed.baseline and footage.view.rig:
+        feed.watch = RigWatch(footage.view, options, is_stated, RIG_CHECK)
+    return feed, footage
 
 
 def _frames(feed: Feed, footage: Footage) -> Generator[FedFrame, None, None]:
@@ -120,8 +139,8 @@ def _frames(feed: Feed, footage: Footage) -> Generator[FedFrame, None, None]:
     with named_failures(feed.name):
         started = perf_counter()
         for index, eyes, tissue, depth, prior, pose in zip(every, images.read(every), *maps, strict=False):
-            frame = feed.fed(int(images.positions[index]), None if seconds is None else float(seconds[index]), eyes)
-            frame = replace(frame, fault=images.fault_at(frame.position) or "")
+            position, time = int(images.positions[index]), None if seconds is None else float(seconds[index])
+            frame = feed.fed(position, time, eyes, images.fault_at(position) or "")
             yield replace(frame, tissue=tissue, depth=depth, prior=prior, pose=pose, waited=perf_counter() - started)
             started = perf_counter()
 
@@ -131,8 +150,8 @@ def _poses(feed: Feed, footage: Footage, scale: float) -> Iterator[Float[np.ndar
     if (poses := footage.poses) is None:
         yield from repeat(None)
         return
-    axes, unturn, stored = feed.options.pose_axes or poses.axes, np.eye(4), poses.world_from_camera.copy()
-    unturn[:3, :3] = footage.view.turn.T
+    axes, stored = feed.options.pose_axes or poses.axes, poses.world_from_camera.copy()
+    unturn = np.eye(4) if footage.prepared else footage.view.left_from_pinhole(feed.baseline)
     stored[:, :3, 3] *= poses.mm_per_unit or scale
     has_scale = bool(footage.depth or feed.baseline)
     for pose in stored:

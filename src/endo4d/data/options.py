@@ -73,7 +73,7 @@ class ReadOptions:
     """Of a ROS bag: the left eye's image topic and, after a comma, the right's; by default, by their names."""
     rig: RigReading | None = None
     """How the frames relate to the stereo calibration; by default, as they show."""
-    rig_check: Literal["passed", "failed"] | None = None
+    rig_check: Literal["passed", "failed", "untested"] | None = None
     """What the frames showed of the stereo calibration. It is no flag: a run keeps it, to check them once."""
     framing: tuple[float, float, float, float] | None = None
     """The fx, fy, cx and cy that frames are undistorted to. It is no flag: a run keeps it, to read them alike."""

@@ -35,7 +35,7 @@ def settle_camera(
 ) -> tuple[Footage, ReadOptions]:
     """Return the footage with its final view, and the options that give that view again without reading a frame.
 
-    With `first_frames`, only so many are looked at, for a caller that cannot wait.
+    With `first_frames`, only so many check the rig and the first alone sets the framing, as a live run needs.
     """
     view, lit = footage.view, LitArea()
     if options.rig and not view.rig:
@@ -48,9 +48,11 @@ def settle_camera(
 
     def read_frames() -> Iterator[tuple[int, Eyes]]:
         for count, (index, eyes) in enumerate(zip(chosen, footage.images.read(chosen), strict=True), 1):
-            if all(eye.shape[1::-1] == footage.images.size for eye in eyes):
-                lit.add(eyes)
-                yield int(footage.images.positions[index]), eyes
+            position = int(footage.images.positions[index])
+            if all(eye.shape[1::-1] == footage.images.size for eye in eyes) and not footage.images.fault_at(position):
+                if count == 1 or not first_frames:
+                    lit.add(eyes)
+                yield position, eyes
             done(count, len(chosen))
 
     if checks:
@@ -58,10 +60,12 @@ def settle_camera(
         is_issued = footage.is_issued and not options.calibration
         verdict = check_rig(stated, found.moments, found.motions, RIG_CHECK, stated=options.rig, is_issued=is_issued)
         warnings += filter(None, [verdict.warning])
-        outcome = "failed" if verdict.is_contradicted else "passed"
+        outcome = "failed" if verdict.is_contradicted else "passed" if found.moments else "untested"
         options = replace(options, rig=options.rig or verdict.reading, rig_check=outcome)  # type: ignore[arg-type]
     elif frames_it:
         list(read_frames())
+    if view.rig and not checks and options.rig_check == "failed":
+        warnings.append(f"{view.rig.subject}: the footage contradicts it, so lengths are relative, not mm")
 
     if view.rig:
         subject, view = view.rig.subject, _read_rig(view, options)

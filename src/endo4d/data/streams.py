@@ -72,15 +72,16 @@ def stream_feed(source: str | Path | int, options: ReadOptions) -> Feed:
         warnings.append(f"{name}: {cause}; if they are two eyes in turn, give --stereo interleaved")
     images = with_eyes_apart(whole, replace(options, stereo=stacking))
     footage = Footage("capture device" if is_device else "stream", images, view_of(images, None, options, warnings))
-    feed = footage_feed(f"<{name}>", footage, options, warnings)
+    feed, _ = footage_feed(f"<{name}>", footage, options, warnings)
 
     def frames() -> Generator[FedFrame, None, None]:
         newest = _Newest(arrivals, _Arrival(0, stamp, first, perf_counter()), options)
         try:
             for arrival in newest:
                 eyes = (arrival.image,) if stacking == "none" else halves(arrival.image, stacking)
-                feed.dropped, frame = newest.dropped, feed.fed(arrival.position, arrival.seconds, eyes)
-                yield replace(frame, waited=perf_counter() - arrival.came, fault=DAMAGED if arrival.is_damaged else "")
+                frame = feed.fed(arrival.position, arrival.seconds, eyes, DAMAGED if arrival.is_damaged else "")
+                feed.dropped = newest.dropped
+                yield replace(frame, waited=perf_counter() - arrival.came)
             if newest.lost:
                 warnings.append(f"{name}: the signal was lost ({newest.lost}), so the run ends there")
         finally:

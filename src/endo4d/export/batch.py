@@ -16,6 +16,7 @@ from endo4d.estimate.stages import check_estimators
 from endo4d.evaluation.scoring import evaluate_run
 from endo4d.export.guard import check_run_folder, claim_files
 from endo4d.files import atomically
+from endo4d.overrides import one_blas_thread
 from endo4d.pipeline.planning import Request
 from endo4d.pipeline.running import fit_all
 from endo4d.pipeline.workers import workers_at
@@ -41,6 +42,7 @@ COLUMNS = (
 )
 
 
+@one_blas_thread()
 def fit_batch(
     sources: Sequence[str | Path],
     like: Request,

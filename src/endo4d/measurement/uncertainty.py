@@ -16,7 +16,7 @@ from scipy.spatial import KDTree
 from endo4d.backends.binding import Binding
 from endo4d.backends.threads import one_torch_thread
 from endo4d.errors import Endo4dError
-from endo4d.estimate.tracks.spread import Paths, Spread
+from endo4d.estimate.tracks.spread import Paths, Spread, with_other_focal
 from endo4d.estimate.tracks.states import INTERVAL, most_error
 from endo4d.measurement.camera_doubt import CameraDoubt
 from endo4d.measurement.material import Material
@@ -168,16 +168,9 @@ class Uncertainty:
 
     def _with_other_focal(self, frames: Float[np.ndarray, " time"], paths: Paths) -> Paths:
         """Return the paths as they would be with a focal length that is one standard deviation away."""
-        across, along = self._run.record.focal_std
-        if not (across or along):
+        if not any(std := self._run.record.focal_std):
             return paths
-        stretch, cameras = 1 + np.array([across, across, along]), map(self._run.camera, frames)
-        return np.stack(
-            [
-                ((points - camera.position) @ camera.rotation * stretch) @ camera.rotation.T + camera.position
-                for points, camera in zip(paths, cameras, strict=True)
-            ]
-        )
+        return np.stack([with_other_focal(self._run.camera(k), now, std) for k, now in zip(frames, paths, strict=True)])
 
     def _disturbed(self, spread: Spread, frames: np.ndarray, paths: Paths, draws: int) -> Iterator[Paths]:
         """The noise is a sum of waves in space, whose amplitudes wander in time."""

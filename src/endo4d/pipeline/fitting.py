@@ -31,11 +31,12 @@ from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.files import atomically
 from endo4d.geometry.camera import Intrinsics
 from endo4d.model.scene import Scene
+from endo4d.overrides import one_blas_thread
 from endo4d.pipeline.doctor import trusted_backend
 from endo4d.pipeline.from_live import started_from
 from endo4d.pipeline.inputs import read_inputs, with_lens, write_inputs
 from endo4d.pipeline.windows import frames_in
-from endo4d.progress import Progress, Warn, silently
+from endo4d.progress import Done, Progress, Warn, quietly, silently
 from endo4d.runs.anchoring import Anchoring
 from endo4d.runs.checkpoint import read_checkpoint, write_checkpoint
 from endo4d.runs.compact import compact_tensors
@@ -84,10 +85,15 @@ class Job:
     """Of the whole recording."""
     video_indices: VideoIndices = field(default_factory=dict)
 
-    def recording(self) -> Recording:
+    def recording(self, checking: Done = quietly) -> Recording:
         """The same for all the jobs of a fit in this process. Ray starts a new process for each job on a GPU."""
-        with sharing(self.video_indices):
-            return _opened(self.token, self.source, self.options)
+        key = self.token, self.options.settled_as(ReadOptions())
+        if not (recording := _opened.get(key)):
+            with sharing(self.video_indices):
+                recording = Recording(self.source, self.options, checking)
+            _opened.clear()
+            _opened[key] = recording
+        return recording
 
     def context(self) -> Context:
         """A new one, with the networks of this fit."""
@@ -105,9 +111,7 @@ class Job:
         return bool(self.spans) and any((self.out / name).exists() for name in (MODEL, SKIPPED))
 
 
-@lru_cache(1)
-def _opened(token: str, source: Named, options: ReadOptions) -> Recording:
-    return Recording(source, options)
+_opened: dict[tuple[str, ReadOptions], Recording] = {}
 
 
 @lru_cache(1)
@@ -117,7 +121,7 @@ def _networks(token: str, device: torch.device) -> Networks:
 
 def release_shared() -> None:
     """Free the source and the networks that a fit's jobs shared."""
-    _opened.cache_clear()
+    _opened.clear()
     _networks.cache_clear()
 
 
@@ -167,6 +171,7 @@ def fit_scene(
             partial.write_text(error.cause, "utf-8")
 
 
+@one_blas_thread()
 def _fit(job: Job, progress: Progress, warn: Warn, watch: Watch) -> None:
     started, out, config = perf_counter(), job.out, job.config
     backend = trusted_backend(job.device, job.backend, warn)

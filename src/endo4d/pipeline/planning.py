@@ -112,7 +112,8 @@ def plan_fit(request: Request, progress: Progress = silently) -> Plan:
     if earlier and not earlier.windows:
         return Plan([whole])
 
-    recording = whole.recording()
+    recording = whole.recording(stage(progress, "Checking the calibration"))
+    whole = replace(whole, options=(options := options.settled_as(recording.options)))
     if not earlier:
         check_window(recording.name, min(len(recording.frames), config.windows.frames), recording.working_size)
     if live and not earlier:

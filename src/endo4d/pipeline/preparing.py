@@ -19,6 +19,7 @@ from endo4d.estimate.screening.survey import survey
 from endo4d.estimate.shape.stage import FoundFocal, with_focal
 from endo4d.estimate.stages import Prepared, check_estimators, prepared, screened_for
 from endo4d.imaging.sampling import rescaled
+from endo4d.overrides import one_blas_thread
 from endo4d.pipeline.focal import recordings_focal
 from endo4d.pipeline.handover import hand_over_tools
 from endo4d.pipeline.joining import ClipPart, join_parts
@@ -33,6 +34,7 @@ from endo4d.train.config import WindowConfig
 _WINDOWS = WindowConfig()
 
 
+@one_blas_thread()
 def prepare_folder(source: Named, out: Path, context: Context, progress: Progress, warn: Warn) -> ClipRecord:
     """A clip is never replaced, since its owner may have corrected it."""
     check_empty(out, RECORD)

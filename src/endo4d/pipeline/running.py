@@ -10,6 +10,7 @@ from endo4d.data.arrays import Clip
 from endo4d.data.options import ReadOptions
 from endo4d.data.source import phantom_of
 from endo4d.errors import Endo4dError
+from endo4d.overrides import one_blas_thread
 from endo4d.pipeline.fitting import Job, Watch, fit_scene, release_shared, unwatched
 from endo4d.pipeline.loops import close_loops
 from endo4d.pipeline.planning import Plan, Request, plan_fit
@@ -22,6 +23,7 @@ from endo4d.runs.replacing import destination, take_over, unreplaced
 _STAGES_IN_A_BAR = 100  # each job's part of the progress of many
 
 
+@one_blas_thread()
 def fit_run(
     request: Request,
     ray: str | None = None,

@@ -13,12 +13,13 @@ from jaxtyping import Float
 from endo4d.backends.cpu.backend import CPU
 from endo4d.backends.gaussians import COLOR, COVERAGE, DEPTH, Rows
 from endo4d.backends.threads import one_torch_thread
+from endo4d.data.lens import to_stored
 from endo4d.data.provenance import UNIT_WORDS
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.legends import RgbImage, labelled
 from endo4d.imaging.sampling import resize, size_within
 from endo4d.model.table import COVERAGE_FLOOR, round_rows
-from endo4d.pipeline.live.answer import LiveFrame
+from endo4d.pipeline.live.answer import LiveFrame, measure_distance
 from endo4d.pipeline.live.engine import MAX_LIVE_POINTS, LiveEngine, Shown
 from endo4d.viewer.trails import POINT_COLORS, SUBPIXEL_BITS, fixed_point
 
@@ -79,7 +80,7 @@ class LiveStage:
         x, y = np.rint(pixel).astype(int).clip(0, (endoscope.width - 1, endoscope.height - 1))
         in_sight = not view.is_turned or distance < 1.05 * (shown.answer.depth[y, x] or np.inf)
         if endoscope.contains(pixel, distance) and in_sight:
-            self._clicks.append((pixel, picks))
+            self._clicks.append((to_stored(shown.eye, endoscope, pixel), picks))
 
     def image(self, shown: Shown, view: LiveView, picks: list[str]) -> RgbImage:
         answer, camera = shown.answer, _camera(shown, view)
@@ -105,9 +106,7 @@ def reading(answer: LiveFrame, picks: list[str]) -> list[str]:
     mine = _indices(answer, picks)
     lines = [f"{answer.names[index]}: {answer.state[index]}" for index in mine]
     if len(mine) == 2:
-        between = np.subtract(*answer.positions[mine])
-        length = float(np.linalg.norm(between))
-        error = np.linalg.norm(answer.position_errors[mine] * between / max(length, 1e-30))
+        length, error = measure_distance(answer, *mine)
         caveat = "" if (answer.state[mine] == "seen").all() else " (a guess: not both are seen)"
         lines.append(f"Distance: {length:.4g} ± {error:.2g} {answer.unit}{caveat}")
     return lines

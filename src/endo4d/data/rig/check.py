@@ -50,7 +50,7 @@ def check_rig(
     if stated:
         if problem := given.find_contradiction():
             return RigVerdict(None, True, f"{subject}: {problem}, so lengths are relative, not mm")
-        growth = _find_growth(given, options)
+        growth = find_growth(given, options)
         return RigVerdict(None, False, growth and f"{subject}: {growth[0]}; with --rig, that is taken to be real")
 
     readings = list(likely_readings(view, options).items())[: 1 if is_issued else None]
@@ -76,7 +76,7 @@ def check_rig(
         ways = " or ".join(f"{WORDS[name]} ({_distance(view, tested[name])})" for name in (best, *rivals))
         remedy = "say which with " + " or ".join(f"--rig {name}" for name in (best, *rivals))
         raise Endo4dError(subject, f"the footage does not show whether {ways}", remedy)
-    if growth := _find_growth(tested[best], options):
+    if growth := find_growth(tested[best], options):
         remedy = f"fit what comes before with --frames :{growth[1] + 1}; if the tissue did that, give --rig {best}"
         raise Endo4dError(subject, f"{growth[0]}, as under a zoom, which the calibration does not cover", remedy)
     return RigVerdict(None if tested[best] is given else best)
@@ -95,7 +95,7 @@ def _may_be_zoom(motion: Motion, disparities: list[float], options: RigCheckOpti
     return bool(abs(growth) > options.max_growth / 2 and as_zoom < 2 * min(as_approach))
 
 
-def _find_growth(evidence: Evidence, options: RigCheckOptions) -> tuple[str, int] | None:
+def find_growth(evidence: Evidence, options: RigCheckOptions) -> tuple[str, int] | None:
     """Return the first growth of all the tissue in view, in words, and the last frame before it."""
     pairs = zip(evidence.motions, evidence.changes, strict=True)
     grown = [(motion, growth) for motion, changes in pairs if (growth := changes.even_growth(options))]

@@ -70,6 +70,11 @@ class EyeMatcher:
         self.moments.append(moment)
         self._recent = [*self._recent[-1:], (moment, left)]
 
+    def keep_last(self, count: int) -> None:
+        """Forget the moments before the last `count`, and the motions that start in them."""
+        self.moments = self.moments[-count:]
+        self.motions = [motion for motion in self.motions if motion.start in self.moments]
+
 
 def match_eyes(frames: Iterable[tuple[int, Eyes]], options: RigCheckOptions) -> EyeMatcher:
     """Return a matcher that has seen these frames, each given with its position in the source."""

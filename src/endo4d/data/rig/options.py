@@ -65,6 +65,8 @@ class RigCheckOptions:
     """Rows may differ by this many frames of the view's motion as well, since an eye can be ahead."""
     block_moments: int = 12
     """Those limits hold for each run of this many moments, so that a change part of the way shows."""
+    watched_moments: int = 4
+    """A live run holds the limits to its last so many moments, since a change must show soon."""
     max_growth: float = 0.06
     """Everything in view growing or shrinking by more than this share within two moments is a zoom."""
     max_unevenness: float = 0.35

@@ -16,6 +16,7 @@ from endo4d.data.provenance import EyeOffsets
 from endo4d.estimate.depth.shading import shading_depth
 from endo4d.estimate.live.attachments import KeyNodes, NodeList
 from endo4d.estimate.live.pose import LivePose
+from endo4d.estimate.live.shared_motion import LiveSharedMotion, OpenMotion
 from endo4d.estimate.live.steps import FrameStep
 from endo4d.estimate.live.stereo import LiveStereo
 from endo4d.estimate.live.surface import LiveSurface, without_ghosts
@@ -48,6 +49,8 @@ class Rig:
     baseline: float | None
     right_lead: float | None
     finds_tools: bool
+    is_still: bool = False
+    """The user says that the scope is fixed."""
 
     @property
     def depth_is_prior(self) -> bool:
@@ -64,6 +67,7 @@ class Followed:
     aperture: Mask
     color: RgbImage
     """At the tracking size."""
+    left_open: OpenMotion
 
 
 class Follower:
@@ -75,6 +79,7 @@ class Follower:
         self._nodes, self._surface, self._tools = NodeList(self._tracker), LiveSurface(), LiveTools((height, width))
         self._stereo = LiveStereo(self._grid, rig.right_lead, is_swapped=(rig.baseline or 0) < 0)
         self._pose: LivePose | None = None
+        self.shared_motion = LiveSharedMotion(pose)
         self._brightest, self._aperture = np.zeros((height, width, 3), np.uint8), np.ones((height, width), bool)
         self._last: tuple[Mask, Relief] | None = None
         self._count, self._position, self._approach = 0, 0, 0.0
@@ -90,7 +95,7 @@ class Follower:
     @property
     def camera_is_moving(self) -> bool:
         """By the estimate, not by given poses."""
-        return bool(self._pose and self._pose.is_moving)
+        return bool(self._pose and self._pose.is_moving and not self.shared_motion.is_held)
 
     def right_eye(self) -> EyeOffsets:
         return self._stereo.offsets(*self._size)
@@ -128,7 +133,8 @@ class Follower:
         self._last, nodes = found, self._nodes.now(*found, self._surface.deviation)
         self._follow_camera(frame, nodes)
         self._count, self._position = self._count + 1, frame.position
-        return Followed(nodes, self._rig.lens.moved_to(self._pose_now), self._aperture, color)
+        camera = self._rig.lens.moved_to(self._pose_now)
+        return Followed(nodes, camera, self._aperture, color, self.shared_motion.left_open)
 
     def _look(
         self, frame: FedFrame, color: RgbImage, tissue: Mask, step: FrameStep | None, of_tissue: FrameStep | None
@@ -181,9 +187,11 @@ class Follower:
         before = self._pose_now
         if frame.pose is not None:
             self._pose_now, self._pose = frame.pose, None
-        elif self._pose is None:
-            self._pose = LivePose(self._rig.lens, nodes, before)
-        else:
+        elif self._pose:
             self._pose.advance(nodes, self._count)
-            self._pose_now = self._pose.world_from_camera
+            distance = median(nodes.relief.depth[::8, ::8].ravel())
+            self.shared_motion.advance(self._pose.world_from_camera, self._pose.furthest, distance)
+            self._pose_now = self.shared_motion.world_from_camera
+        elif not self._rig.is_still:
+            self._pose, self.shared_motion = LivePose(self._rig.lens, nodes, before), LiveSharedMotion(before)
         self._approach = float((self._pose_now[:3, 3] - before[:3, 3]) @ before[:3, 2]) if self._count else 0.0

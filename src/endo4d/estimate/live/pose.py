@@ -37,6 +37,8 @@ class LivePose:
     def __init__(self, lens: Camera, now: KeyNodes, pose: Pose) -> None:
         """`lens` is at the origin, and of the tracker's images."""
         self._lens, self.world_from_camera, self.is_moving = lens, pose, False
+        self.furthest = pose
+        """The pose if all such motion were the camera's, also where that is unclear."""
         self.was_unclear = False
         """The whole view has moved, perhaps with the camera, and that was taken for the tissue's motion."""
         self._from_key: Pose | None = None
@@ -66,6 +68,9 @@ class LivePose:
         if self.is_moving and self._from_key is not None:
             self.world_from_camera = self._key_pose @ np.linalg.inv(self._from_key)
         may_be_starting = not self.is_moving and looks_within(_UNCLEAR)
+        self.furthest = self._key_furthest
+        if (self.is_moving or may_be_starting) and self._from_key is not None:
+            self.furthest = self._key_furthest @ np.linalg.inv(self._from_key)
         self.was_unclear |= may_be_starting and motion[0] > _FAR_ENOUGH * max(now.size)
         if is_spent or (self._age >= _REVIEW and not may_be_starting):
             self.is_moving &= looks_within(_UNCLEAR if is_spent else _TO_GO_ON)
@@ -88,4 +93,4 @@ class LivePose:
         self._ties, self._starts = Attachments.at(pixels, now), pixels
         self._points = self._lens.unproject(pixels, now.relief.depth_at(now.on_grid(pixels)))
         self._key_pose, self._age, self._signs = self.world_from_camera, 0, 0
-        self._from_key = None
+        self._key_furthest, self._from_key = self.furthest, None

@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Float
 
 from endo4d.estimate.tracks.states import INTERVAL
+from endo4d.geometry.camera import Camera
 
 Paths = Float[np.ndarray, "time *n 3"]
 
@@ -44,3 +45,15 @@ class Spread:
         """Of X, Y and Z."""
         along, share = (self.along**2 + self.guessed**2)[..., None], self.rays**2
         return INTERVAL * np.sqrt(self.across[..., None] ** 2 * (1 - share) + along * share)
+
+
+def with_other_focal(
+    camera: Camera, points: Float[np.ndarray, "*n 3"], focal_std: tuple[float, float]
+) -> Float[np.ndarray, "*n 3"]:
+    """Return the points as they would be with a focal length that is one standard deviation away.
+
+    `focal_std` is the share by which that stretches lengths across the view, and along it.
+    """
+    across, along = focal_std
+    stretch = 1 + np.array([across, across, along])
+    return ((points - camera.position) @ camera.rotation * stretch) @ camera.rotation.T + camera.position

@@ -10,7 +10,7 @@ from endo4d.data.pixels import resize_depth, resize_tissue
 from endo4d.data.provenance import LengthUnit
 from endo4d.estimate.live.follower import Followed
 from endo4d.estimate.live.points import LivePoints
-from endo4d.estimate.tracks.spread import Spread
+from endo4d.estimate.tracks.spread import Spread, with_other_focal
 from endo4d.estimate.tracks.states import HIDDEN, INTERVAL, LOST, SEEN, most_error
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.sampling import rescaled
@@ -27,7 +27,7 @@ class LiveFrame:
     seconds: float | None
     names: list[str]
     pixels: Float[np.ndarray, "point 2"]
-    """(x, y) at the source's size."""
+    """(x, y) in the frame as it is stored."""
     positions: Float[np.ndarray, "point 3"]
     """In the world, in `unit`."""
     state: Shaped[np.ndarray, " point"]
@@ -36,20 +36,31 @@ class LiveFrame:
     """Half-widths of 90% intervals."""
     position_errors: Float[np.ndarray, "point 3"]
     camera: Camera
-    """The endoscope, with its pose."""
+    """The endoscope, with its pose, as a pinhole: undistorted and, for stereo, rectified."""
     unit: LengthUnit
     fault: str
     """Why the frame could not be used, so that points and pose only hold their last values; empty if it could."""
     _followed: Followed | None = field(repr=False)
+    _spread: Spread = field(repr=False)
+    _focal_std: tuple[float, float] = field(repr=False)
 
     @cached_property
     def depth(self) -> Float32[np.ndarray, "row col"]:
-        """Of the tissue in sight, along the camera's z, in `unit`; 0 elsewhere. It is enlarged from a coarse grid."""
+        """The tissue's z in `camera`'s image, in `unit`, and 0 where none is in sight. It comes from a coarse grid."""
         size = self.camera.width, self.camera.height
         if self._followed is None:
             return np.zeros(size[::-1], np.float32)
         nodes = self._followed.nodes
         return resize_depth(nodes.relief.depth, *size) * resize_tissue(nodes.tissue, size)
+
+
+def measure_distance(answer: LiveFrame, first: int, second: int) -> tuple[float, float]:
+    """Return the distance between two points and its error, on which the camera's path has no bearing."""
+    ends = answer.positions[[first, second]]
+    length = float(np.linalg.norm(between := ends[0] - ends[1]))
+    own = np.linalg.norm(answer._spread.position_errors()[[first, second]] * between / max(length, 1e-30))
+    other = np.linalg.norm(np.subtract(*with_other_focal(answer.camera, ends, answer._focal_std)))
+    return length, float(np.hypot(own, INTERVAL * (other - length)))
 
 
 class UserPoints:
@@ -101,15 +112,14 @@ class UserPoints:
         self.hold()
         self.states[self._followed], self._points, self._followed = LOST, None, np.empty(0, int)
 
-    def errors(self, camera: Camera) -> tuple[Float[np.ndarray, "n 2"], Float[np.ndarray, "n 3"]]:
-        """Of pixels and of positions."""
+    def spread(self, camera: Camera) -> Spread:
+        """Return each point's own standard deviations."""
         rays = self.positions - camera.position
         distance, depth = np.linalg.norm(rays, axis=1) + 1e-30, np.abs(rays @ camera.rotation[:, 2]) + 1e-30
         across, along = self._deviations.T
-        spread = Spread(
+        return Spread(
             across * depth, along * distance, np.zeros_like(depth), rays / distance[:, None], depth / camera.fx
         )
-        return spread.pixel_errors(), spread.position_errors()
 
     def _read(self, followed: Followed) -> None:
         assert self._points is not None

@@ -5,19 +5,23 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from jaxtyping import Float
 
 from endo4d.data.feed import FedFrame, Feed
+from endo4d.data.lens import StoredEye, stored_errors, to_pinhole, to_stored
 from endo4d.data.provenance import EyeOffsets, LengthUnit
 from endo4d.estimate.live.follower import Followed, Follower, Rig
+from endo4d.estimate.live.shared_motion import OpenMotion
 from endo4d.estimate.live.steps import FrameStep, Glimpse, Screen, step_to
-from endo4d.estimate.tracks.states import HIDDEN, STATES
+from endo4d.estimate.tracks.spread import with_other_focal
+from endo4d.estimate.tracks.states import HIDDEN, INTERVAL, STATES
 from endo4d.imaging.legends import RgbImage
 from endo4d.imaging.sampling import reduced
 from endo4d.model.growing import ModelState
+from endo4d.overrides import one_blas_thread
 from endo4d.pipeline.live.answer import LiveFrame, UserPoints
 from endo4d.pipeline.live.keeper import Keeper
 from endo4d.pipeline.live.setting import first_record, rig_of, tracking_lens
@@ -48,6 +52,8 @@ class Shown:
     """It may be a frame behind."""
     distance: float
     """Of the tissue."""
+    eye: StoredEye | None
+    """`color` is the pinhole's image, and this leads back to the stored one."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +86,9 @@ class LiveEngine:
         self._record: Record | None = None
         self._stretch: _Stretch | None = None
         self._misses, self._fault, self._pose, self._distance = 0, "", np.eye(4), 1.0
+        if (feed.baseline or 0) < 0:  # with swapped eyes too, the world is the true left camera's
+            self._pose[0, 3] = -(feed.baseline or 0)
+        self._eye, self._left_open = feed.view.stored_eye, OpenMotion()
         self._frame: FedFrame | None = None
         self._followed: Followed | None = None
         self._said: set[str] = set()
@@ -96,20 +105,22 @@ class LiveEngine:
         return self._frame.position if self._frame else None
 
     def add_points(self, names: list[str], pixels: Float[np.ndarray, "n 2"], frames: Float[np.ndarray, " n"]) -> None:
-        """Each starts in its frame: at once if that is the last one, or else when it comes."""
+        """Start each in its frame: at once if that is the last one, or else when it comes. Pixels are as stored."""
         self.names.update(names)
+        pixels = to_pinhole(self._eye, self._feed.view.camera, pixels)
         for frame in np.unique(frames):
             self._waiting.append((frame, [names[k] for k in np.flatnonzero(frames == frame)], pixels[frames == frame]))
         self._waiting.sort(key=lambda batch: batch[0])
         self._start_points()
 
+    @one_blas_thread()
     def step(self, frame: FedFrame) -> None:
         if self._record is None:
             self._begin(frame)
         followed, is_new = self._follow(frame)
         self._frame, self._followed = frame, followed
         if followed and self._stretch:
-            self._pose = followed.camera.world_from_camera
+            self._pose, self._left_open = followed.camera.world_from_camera, followed.left_open
             self._distance = float(followed.nodes.relief.depth[::8, ::8].mean())
             self._points.advance(followed, self._stretch.count)
         else:
@@ -129,22 +140,31 @@ class LiveEngine:
 
     def answer(self) -> LiveFrame:
         """For the last frame."""
-        assert self._frame
-        points, camera = self._points, self._feed.view.camera.moved_to(self._pose.copy())
-        found = (
+        assert self._frame and self._record
+        points, camera, eye = self._points, self._feed.view.camera.moved_to(self._pose.copy()), self._eye
+        spread, focal_std, left_open = points.spread(camera), self._record.focal_std, self._left_open
+        shared = (with_other_focal(camera, points.positions, focal_std) - points.positions) ** 2 + left_open.drift
+        position_errors = np.sqrt(spread.position_errors() ** 2 + INTERVAL**2 * shared)
+        return LiveFrame(
+            self._frame.position,
+            self._frame.seconds,
             points.names[:],
-            points.pixels.copy(),
+            to_stored(eye, camera, points.pixels.copy()),
             points.positions.copy(),
             STATES[points.states],
-            *points.errors(camera),
-        )
-        return LiveFrame(
-            self._frame.position, self._frame.seconds, *found, camera, self.unit, self._fault, self._followed
+            stored_errors(eye, camera, points.pixels, spread.pixel_errors()),
+            position_errors + left_open.furthest(points.positions),
+            camera,
+            self.unit,
+            self._fault,
+            self._followed,
+            spread,
+            focal_std,
         )
 
     def shown(self, answer: LiveFrame) -> Shown:
         assert self._frame
-        return Shown(answer, self._frame.color, self._keeper.state if self._keeper else None, self._distance)
+        return Shown(answer, self._frame.color, self._keeper.state if self._keeper else None, self._distance, self._eye)
 
     @property
     def warnings(self) -> list[str]:
@@ -211,13 +231,17 @@ class LiveEngine:
         self._fault, self._misses = "", 0
         if follower.camera_is_moving:
             self._note(
-                "the camera moves, and any motion that all tissue in view shares is taken for the camera's; X, Y, Z "
-                "and displacements can be off by that much, which their errors leave out, but distances are not"
+                "the camera moves, and motion that all tissue in view shares is taken for the camera's; the errors of "
+                "X, Y, Z allow for the other reading, and --poses still says that the scope is fixed"
             )
+        if follower.shared_motion.is_held:
+            self._note("all the tissue in view moves a little and comes back, which is from now on taken for breath")
+        if follower.shared_motion.is_open and self._record and not self._record.provenance.shared_motion_is_open:
+            self._update_provenance(shared_motion_is_open=True)
         if follower.pose_was_unclear:
             self._note(
                 "at times the whole view moved, but not plainly with the camera; that is taken for the tissue's "
-                "motion, which leaves distances right and may put displacements wrong"
+                "motion, and the errors of X, Y, Z allow for the other reading"
             )
         if follower.has_right_eye and self._stretch.count % _SETTLED == 1:
             self._record_right_eye(follower.right_eye())
@@ -239,11 +263,12 @@ class LiveEngine:
             list(map(self._note, own))
         return follower, followed
 
-    def _record_right_eye(self, offsets: EyeOffsets) -> None:
+    def _update_provenance(self, **changes: Any) -> None:
         assert self._record
-        self._record = self._record.model_copy(
-            update={"provenance": replace(self._record.provenance, right_eye=offsets)}
-        )
+        self._record = self._record.model_copy(update={"provenance": replace(self._record.provenance, **changes)})
+
+    def _record_right_eye(self, offsets: EyeOffsets) -> None:
+        self._update_provenance(right_eye=offsets)
         if offsets.lead and self._feed.options.right_lead is None:
             self._note(
                 f"the right eye is {'ahead of' if offsets.lead > 0 else 'behind'} the left, which put depth wrong "

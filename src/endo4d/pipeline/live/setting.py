@@ -41,7 +41,7 @@ def check_live_options(options: ReadOptions) -> None:
                 flag, "cannot run live", "drop it, or give it to `endo4d prepare` and run live on that clip"
             )
     check_choice("--tools", options.tools, ["classical", "none"])
-    check_choice("--poses", options.poses, ["flow"])
+    check_choice("--poses", options.poses, ["flow", "still"])
 
 
 def tracking_lens(lens: Camera) -> Camera:
@@ -57,7 +57,8 @@ def rig_of(feed: Feed, frame: FedFrame) -> Rig:
     depth_from: DepthFrom = "given" if frame.depth is not None else "guess" if frame.right is None else stereo
     usually = not feed.rigid and min(lens.width, lens.height) >= LEAST_SIDE
     finds_tools = options.tools == "classical" if options.tools else usually
-    return Rig(lens, depth_from, feed.baseline if depth_from == "stereo" else None, options.right_lead, finds_tools)
+    baseline = feed.baseline if depth_from == "stereo" else None
+    return Rig(lens, depth_from, baseline, options.right_lead, finds_tools, is_still=options.poses == "still")
 
 
 def first_record(feed: Feed, frame: FedFrame, working_size: tuple[int, int], rig: Rig | None = None) -> Record:
@@ -66,7 +67,8 @@ def first_record(feed: Feed, frame: FedFrame, working_size: tuple[int, int], rig
     in_mm = depth_from == "stereo" or (depth_from == "given" and feed.depth_is_mm)
     found = "model-labelled live, by colour and motion" if rig and rig.finds_tools else "none: tools are not looked for"
     about = feed.about | {"masks": found if frame.tissue is None else "as given"}
-    about |= {"poses": "estimated live" if frame.pose is None else "as given, as far as they can be used live"}
+    path = "still, as stated" if feed.options.poses == "still" else "estimated live"
+    about |= {"poses": path if frame.pose is None else "as given, as far as they can be used live"}
     return Record(
         versions={"endo4d": version("endo4d")},
         source=feed.name,
@@ -77,9 +79,10 @@ def first_record(feed: Feed, frame: FedFrame, working_size: tuple[int, int], rig
         unit="mm" if in_mm else "relative",
         depth_is_prior=not rig or rig.depth_is_prior,
         about=about | ({"depth": _DEPTH_WORDS[depth_from]} if depth_from else {}),
-        provenance=Provenance(focal_is_assumed=feed.view.focal_is_assumed),
+        provenance=Provenance(focal_is_assumed=feed.view.focal_is_assumed, focal_error=feed.focal_error),
         warnings=[_NO_SCALE[depth_from]] if depth_from and not in_mm else [],
         lens=Intrinsics.of(feed.view.camera),
+        stored_eye=feed.view.stored_eye,
         working_size=working_size,
         baseline=rig.baseline if rig else None,
         frames=[frame.position],
