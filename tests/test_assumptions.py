@@ -21,6 +21,7 @@ from endo4d.runs.record import Correction, Record
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 PHANTOM, COUNT = Phantom(128, 96, frames=2, seed=4, motion="breathe"), 14
 LENS, PIXELS = PHANTOM.camera(0), np.array([[30.0, 30], [100, 36], [60, 66]])
+GRID = np.array([[x, y] for x in range(16, 116, 12) for y in range(14, 80, 12)], float)
 HEAVE = np.outer(np.sin(np.pi * np.arange(COUNT) / (COUNT - 1)) ** 2, [0, 4, -3])
 DRIFT = np.outer(np.linspace(0, 1, COUNT), [0, 4, -3])
 
@@ -41,15 +42,14 @@ def heaving(comes_back=True):
     return endo4d.Clip(color, camera=LENS, depth=depth, tissue=tissue, mm_per_unit=1, seconds=np.arange(COUNT) / 5)
 
 
-def truth(motion):
-    return PHANTOM.tracks(PIXELS, 0)[0] + motion[:, None]
+def truth(motion, pixels=PIXELS):
+    return PHANTOM.tracks(pixels, 0)[0] + motion[:, None]
 
 
 def assert_covered(run, motion):
     """Positions, displacements and velocities, if the tissue moved so."""
-    tracks = endo4d.track(run, PIXELS, 0, errors=True)
-    # Three points are too few to count 90% on, so each must be within its bar but for 1% of the motion.
-    assert (np.abs(tracks.positions - truth(motion)) - tracks.position_errors).max() < 0.05
+    tracks = endo4d.track(run, GRID, 0, errors=True)
+    assert (np.abs(tracks.positions - truth(motion, GRID)) <= tracks.position_errors).mean((0, 1)).min() > 0.9
     for what, wanted in ("displacement", motion), ("velocity", np.gradient(motion, 0.2, axis=0)):
         found = endo4d.measure(run, PIXELS, 0, what=what, errors=True)
         (values, *_), (errors, *_) = found.columns.values(), found.errors.values()

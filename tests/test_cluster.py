@@ -133,6 +133,6 @@ def test_a_job_in_a_new_process_does_not_index_the_video_again(tmp_path, monkeyp
     path = write_video(tmp_path / "a.mp4", Phantom(64, 48, frames=4).clip().color)
     (job,) = plan_fit(Request(path, tmp_path / "run")).jobs
     release_shared()
-    monkeypatch.setattr("endo4d.data.video._index", lambda *_: pytest.fail("it was indexed again"))
+    monkeypatch.setattr("endo4d.data.video.index_frames", lambda *_: pytest.fail("it was indexed again"))
     assert copy.deepcopy(job).recording().frames.tolist() == [0, 1, 2, 3]
     release_shared()

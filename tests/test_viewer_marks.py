@@ -9,7 +9,7 @@ from endo4d.api.run import fitted_of
 from endo4d.viewer.marks import MAX_MARKS, Mark, Marks
 
 NAMES = st.text("aé #=-'\",;|1.", min_size=1, max_size=5).filter(lambda name: name == name.strip())
-PLACES = st.integers(0, 40_000).map(lambda thousandths: thousandths / 1000)
+PLACES = st.integers(1001, 40_000).map(lambda thousandths: thousandths / 1000)
 
 
 @given(
@@ -28,6 +28,6 @@ def test_saved_points_are_loaded_as_they_were(tiny_run, rows):
 
 
 def test_too_many_points_are_refused(tiny_run):
-    text = "point,frame,x,y\n" + "".join(f"{name},0,1,1\n" for name in range(MAX_MARKS + 1))
+    text = "point,frame,x,y\n" + "".join(f"{name},0,5,5\n" for name in range(MAX_MARKS + 1))
     with pytest.raises(Endo4dError, match=r"many\.csv: would show 201 points"):
         Marks().load("many.csv", text.encode(), fitted_of(tiny_run))

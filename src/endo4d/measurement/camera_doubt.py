@@ -39,6 +39,8 @@ class CameraDoubt:
                 poses, distance = np.stack([window.pose(frame) for frame in frames[own]]), _distance(window)
                 ways = np.stack([_hold_tissue_still(window, frames[own]), hold_camera_steady(poses, seconds, distance)])
                 motions[:, own] = motions[:, own] @ np.linalg.inv(ways[:, :1]) @ ways
+                if start == 0 and np.ptp(poses, axis=0).any():
+                    drift[own] = (SHARED_MOTION.first_pose_std * distance) ** 2
                 drift[start + 1 : stop] += drift_variances(poses, distance).cumsum()
         return cls(frames.astype(float), motions, drift)
 

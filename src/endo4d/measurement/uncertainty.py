@@ -16,6 +16,7 @@ from scipy.spatial import KDTree
 from endo4d.backends.binding import Binding
 from endo4d.backends.threads import one_torch_thread
 from endo4d.errors import Endo4dError
+from endo4d.estimate.poses.shared_motion import SHARED_MOTION
 from endo4d.estimate.tracks.spread import Paths, Spread, with_other_focal
 from endo4d.estimate.tracks.states import INTERVAL, most_error
 from endo4d.measurement.camera_doubt import CameraDoubt
@@ -119,7 +120,7 @@ class Uncertainty:
         variances = (self._with_other_focal(frames, paths) - paths) ** 2
         variances += self._camera_doubt.variances(frames).reshape(-1, *[1] * (paths.ndim - 1))
         apart = np.max([np.abs(other - paths) for other in self._camera_doubt.other_paths(frames, paths)], 0)
-        return np.sqrt(spread.position_errors() ** 2 + INTERVAL**2 * variances) + apart
+        return np.sqrt(spread.position_errors() ** 2 + INTERVAL**2 * variances) + SHARED_MOTION.reading_margin * apart
 
     def errors(
         self,
@@ -159,7 +160,8 @@ class Uncertainty:
         errors = {name: INTERVAL * np.sqrt(variance) for name, variance in variances.items()}
         if in_world:
             one, other = map(changes, self._camera_doubt.other_paths(frames, every))
-            errors = {name: error + np.maximum(one[name], other[name]) for name, error in errors.items()}
+            for name in errors:
+                errors[name] += SHARED_MOTION.reading_margin * np.maximum(one[name], other[name])
         return {name: np.where(np.isnan(values[name]), np.nan, errors[name]) for name in values}
 
     @cached_property

@@ -23,6 +23,10 @@ class SharedMotionOptions:
     """A path's trend over this long holds nothing of a breath."""
     usual_fps: float = 25.0
     """For a source without timestamps."""
+    reading_margin: float = 1.06
+    """Another reading is an estimate too, from a smooth field that falls short of the tracks by a few percent."""
+    first_pose_std: float = 0.001
+    """As a share of the distance. Training moves each estimated pose by a fraction of a pixel, the first included."""
     drift: float = 0.017
     """An estimated path's standard deviation in each axis, over the root of its length times the tissue's distance.
 
