@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # The version that the tests and figures were made with. The package itself takes any torch from 2.11.
 TORCH ?= torch==2.13.0
 
-.PHONY: install demo lint test test-all test-newest gpu benchmark results animation
+.PHONY: install demo lint test test-all test-newest gpu bench benchmark results animation
 
 install: $(VENV)/installed
 
@@ -67,6 +67,14 @@ gpu:
 	$(PYTHON) -m pytest -k "on_triton or on_gsplat" tests/test_*_kernels.py tests/test_backends.py tests/test_replay.py \
 		tests/test_breaks.py tests/test_highlights.py
 	$(PYTHON) benchmarks/gpu.py --write
+
+# The scoreboard in a quick form, on all the footage in DATA. BENCH_FLAGS= gives the full one.
+BENCH ?= build/bench
+BENCH_FLAGS ?= --size 320 --frames :125
+bench: install
+	$(BIN)/python benchmarks/shared_clips.py "$(DATA)" build/clips
+	$(BIN)/endo4d bench build/clips --out "$(BENCH)" --preset fast --holdout 8 --no-report --overwrite --ray local \
+		--depth-model shading $(BENCH_FLAGS)
 
 benchmark: install
 	$(BIN)/python benchmarks/speed.py

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from endo4d.api.calibrating import calibrate
     from endo4d.api.exporting import export_as, import_ply, render_frames
-    from endo4d.api.fitting import fit_batch, fit_clip, inspect_source, prepare_clip, run_demo
+    from endo4d.api.fitting import fit_batch, fit_clip, inspect_source, prepare_clip, run_bench, run_demo
     from endo4d.api.live import Live
     from endo4d.api.live_source import run_live
     from endo4d.api.measuring import evaluate, measure, render_map, track
@@ -58,6 +58,7 @@ __all__ = [
     "render_frames",
     "render_gaussians",
     "render_map",
+    "run_bench",
     "run_demo",
     "run_live",
     "track",
@@ -66,7 +67,7 @@ __all__ = [
 _HOMES = {
     "api.calibrating": ["calibrate"],
     "api.exporting": ["export_as", "import_ply", "render_frames"],
-    "api.fitting": ["fit_batch", "fit_clip", "inspect_source", "prepare_clip", "run_demo"],
+    "api.fitting": ["fit_batch", "fit_clip", "inspect_source", "prepare_clip", "run_bench", "run_demo"],
     "api.live": ["Live"],
     "api.live_source": ["run_live"],
     "api.measuring": ["evaluate", "measure", "render_map", "track"],

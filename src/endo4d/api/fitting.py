@@ -210,6 +210,42 @@ def fit_batch(
     return rows
 
 
+def run_bench(
+    folder: str | Path,
+    out: str | Path,
+    *,
+    predictions: str | Path | None = None,
+    preset: str | None = None,
+    steps: int | None = None,
+    seed: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    device: Device | None = None,
+    backend: str | None = None,
+    ray: str | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    report: bool = True,
+    **reading: Unpack[Reading],
+) -> list[dict[str, Any]]:
+    """`endo4d bench`. Returns the rows of its table, the pooled one last; a clip that failed has its `error`."""
+    from endo4d.export import bench  # a fit need not wait for its imports
+
+    like = Request(
+        Path(folder),
+        Path(out),
+        preset,
+        _settings(settings, steps, seed),
+        checked_reading("run_bench", reading),
+        *_placed(device, backend, ray),
+        resume=resume,
+        overwrite=overwrite,
+    )
+    rows = bench.run_bench(like, None if predictions is None else Path(predictions), ray, report, progress, warn)
+    note(f"Table: {like.out / batch.RESULTS}")
+    note(f"Page: {like.out / bench.PAGE} (it contains footage)")
+    return rows
+
+
 def run_demo(
     out: str | Path, *, overwrite: bool = False, device: Device | None = None, backend: str | None = None
 ) -> dict[str, Any]:

@@ -64,6 +64,7 @@ def parser() -> argparse.ArgumentParser:
         command("live", "follow points and keep a 4D model while the frames arrive, from a file, a device or a stream")
     )
     _batch(command("batch", "fit and score many sources, into one table"))
+    _bench(command("bench", "fit a folder of clips, and score each against its truth and beside baselines"))
     _render(command("render", "write a run's colour and depth from any side, and maps of evidence, motion and strain"))
     _track(command("track", "follow points through a run, in 2D and 3D, also under tools"))
     _measure(command("measure", "measure lengths, areas, motion or strain over time, as a CSV file and a plot"))
@@ -121,6 +122,15 @@ def _batch(batch: argparse.ArgumentParser) -> None:
     batch.add_argument("sources", metavar="SOURCE", nargs="+", help=_SOURCE)
     batch.add_argument("--out", type=Path, metavar="DIR", required=True, help="gets a run per source, and results.csv")
     _fitting(batch)
+
+
+def _bench(bench: argparse.ArgumentParser) -> None:
+    add = bench.add_argument
+    about = "clips, each beside any of truth_tracks.csv, truth_masks/, truth_depth/ and truth_pose.txt"
+    add("folder", type=Path, metavar="DIR", help=about)
+    add("--out", type=Path, metavar="OUT", required=True, help="gets a run per clip, results.csv and index.html")
+    add("--predictions", type=Path, metavar="DIR", help="score another method's tracks, CLIP.csv for each, with no fit")
+    _fitting(bench)
 
 
 def _fitting(fit: argparse.ArgumentParser) -> None:

@@ -67,9 +67,14 @@ def batch(**flags: Any) -> None:
     with show.progress():
         rows = endo4d.fit_batch(**flags)
         show.batch(rows)
-    if failed := [row["name"] for row in rows if row["error"]]:
-        cause = f"{len(failed)} of {len(rows)} failed: {', '.join(failed)}"
-        raise endo4d.Endo4dError(flags["out"], cause, "mend them, then --resume")
+    _fail_for(rows, flags["out"])
+
+
+def bench(**flags: Any) -> None:
+    with show.progress():
+        rows = endo4d.run_bench(**flags)
+        show.bench(rows)
+    _fail_for(rows[:-1], flags["out"])
 
 
 def render(run: Path, device: Any, backend: str | None, **flags: Any) -> None:
@@ -128,6 +133,7 @@ COMMANDS: dict[str, Callable[..., object]] = {
     "fit": fit,
     "live": live,
     "batch": batch,
+    "bench": bench,
     "render": render,
     "track": track,
     "measure": measure,
@@ -142,6 +148,12 @@ COMMANDS: dict[str, Callable[..., object]] = {
 
 def _opened(folder: Path, device: Any, backend: str | None) -> "endo4d.Run":
     return endo4d.Run(folder, device=device or "auto", backend=backend)
+
+
+def _fail_for(rows: list[dict[str, Any]], out: Path) -> None:
+    if failed := [row["name"] for row in rows if row["error"]]:
+        cause = f"{len(failed)} of {len(rows)} failed: {', '.join(failed)}"
+        raise endo4d.Endo4dError(out, cause, "mend them, then --resume")
 
 
 def _refuse_shared_truth(runs: list["endo4d.Run"], flags: dict[str, Any]) -> None:

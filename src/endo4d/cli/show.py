@@ -121,7 +121,23 @@ def batch(rows: list[dict[str, Any]]) -> None:
         "Tissue PSNR": "{psnr_tissue:.2f}",
     }
     columns |= {"Flow blend": "{flow_blend_psnr_tissue:.2f}", "Neighbour blend": "{neighbour_blend_psnr_tissue:.2f}"}
-    table = Table(Column(overflow="fold"), *columns, box=None)
+    _print_rows(rows, columns)
+
+
+def bench(rows: list[dict[str, Any]]) -> None:
+    columns = {
+        "Track, px": "{track_px:.2f}",
+        "Chained flow": "{flow_track_px:.2f}",
+        "Inside bars": "{inside_bars:.0%}",
+        "Mask IoU": "{mask_iou:.2f}",
+        "Tissue PSNR": "{psnr_tissue:.1f}",
+        "Flow blend": "{flow_blend_psnr_tissue:.1f}",
+    }
+    _print_rows(rows, columns)
+
+
+def _print_rows(rows: list[dict[str, Any]], columns: dict[str, str]) -> None:
+    table = Table(Column(overflow="fold", min_width=min(max(len(row["name"]) for row in rows), 20)), *columns, box=None)
     for row in rows:
         table.add_row(row["name"], *(["failed"] if row["error"] else (_cell(cell, row) for cell in columns.values())))
     _out.print(table)

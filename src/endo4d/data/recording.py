@@ -3,19 +3,22 @@
 import hashlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
-from jaxtyping import Bool, Int, UInt8
+from jaxtyping import Bool, Float32, Int, UInt8
 
 from endo4d.data.clip import DecodedClip
-from endo4d.data.footage import Footage
+from endo4d.data.footage import Footage, depth_layer, mask_layer
 from endo4d.data.images import Indices
 from endo4d.data.layouts.prepared import as_one_window
 from endo4d.data.lens import StoredEye
-from endo4d.data.load import Look, full_colors, load, tissue_maps
+from endo4d.data.load import Look, depth_maps, full_colors, load, tissue_maps
+from endo4d.data.numbering import by_frame_number, paired_files
 from endo4d.data.options import FrameRange, ReadOptions
 from endo4d.data.settling import settle_camera
 from endo4d.data.source import Named, Source, find_footage, named_failures, phantom_of, read_phantom, rounded_cameras
+from endo4d.errors import Endo4dError
 from endo4d.imaging.legends import RgbImage
 from endo4d.progress import Done, quietly
 
@@ -114,6 +117,30 @@ class Recording:
                 yield from (eyes[0] for eyes in self._footage.images.read(indices))
             else:
                 yield from full_colors(self._footage, indices)
+
+    def sparse_masks(self, folder: Path, warnings: list[str]) -> Iterator[tuple[int, Bool[np.ndarray, "row col"]]]:
+        """Yield each frame that has a mask in `folder`, and its tissue in the pinhole's image. White is a tool."""
+        assert self._footage
+        (frames, files), size = self._files_in(folder, warnings), self._footage.images.size
+        maps = tissue_maps(mask_layer(files, size, "tool"), self._footage.view, range(len(files)), size)
+        return zip(frames, maps, strict=True)
+
+    def sparse_depths(self, folder: Path, warnings: list[str]) -> Iterator[tuple[int, Float32[np.ndarray, "row col"]]]:
+        """Yield each frame that has a depth map in `folder`, and that map in the pinhole's image; 0 = unknown."""
+        assert self._footage
+        size, view = self._footage.images.size, self._footage.view
+        for frame, file in zip(*self._files_in(folder, warnings), strict=True):
+            layer = depth_layer([file], size)
+            assert layer
+            yield frame, depth_maps(layer, view, np.ones((1, *size[::-1]), bool))[0]
+
+    def _files_in(self, folder: Path, warnings: list[str]) -> tuple[list[int], list[Path]]:
+        assert self._footage
+        numbers, files = self._footage.images.numbers, by_frame_number(folder, warnings)
+        if len(files) != len(numbers) and (stray := files.keys() - set(numbers)):
+            raise Endo4dError(files[min(stray)], "is numbered for a frame that the clip lacks", "rename or remove it")
+        frames = [frame for frame in self.frames.tolist() if len(files) == len(numbers) or numbers[frame] in files]
+        return frames, paired_files(folder, numbers, frames, warnings)
 
     def contents(self, images_digest: str) -> Contents:
         """One pass through the masks and depth, which the digest covers with the lens and poses."""

@@ -1,11 +1,12 @@
 """A run's tracks against a user's own."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
+from scipy.spatial import KDTree
 
 from endo4d.data.pixel_table import is_in_world, read_pixel_table
 from endo4d.data.table import Row, points_at_most
@@ -32,13 +33,17 @@ class TrueTracks:
     is_start: Bool[np.ndarray, "frame point"]
     unseen: Bool[np.ndarray, "frame point"]
     """Said to be hidden or outside."""
+    ends: Float[np.ndarray, "end 2"] | None = None
+    """STIR's labels of the last frame, which do not say whose end each is."""
 
     @classmethod
-    def read(cls, path: Path, run: FittedRun, notes: list[str]) -> "TrueTracks":
-        limit = points_at_most(min(MAX_POINTS, MAX_SAMPLES // len(run.frames)))
+    def read(cls, path: Path, over: FittedRun | Int[np.ndarray, " frame"], notes: list[str]) -> "TrueTracks":
+        """Read a table `over` a run's frames, or over these frames if it has pixels."""
+        run, frames = (None, over) if isinstance(over, np.ndarray) else (over, over.frames)
+        limit = points_at_most(min(MAX_POINTS, MAX_SAMPLES // len(frames)))
         rows = read_pixel_table(path, ["point", "frame", "x", "y"], ["visible", "state"], ALIASES, limit, or_world=True)
         names = {name: index for index, name in enumerate(dict.fromkeys(row.text("point") for row in rows))}
-        places = {frame: index for index, frame in enumerate(run.frames.tolist())}
+        places = {frame: index for index, frame in enumerate(frames.tolist())}
         values = np.full((len(places), len(names), 5), np.nan)
         listed, visible, outside = np.zeros((3, len(places), len(names)), bool)
         for row in rows:
@@ -48,36 +53,61 @@ class TrueTracks:
             at = places[frame], names[row.text("point")]
             if listed[at]:
                 raise row.error(f"point {row.text('point')} is in frame {frame} twice", "keep one row")
-            if (state := row.text("state").lower() or "seen") not in STATES:
-                raise row.error(f"state is {state!r}", f"write {', '.join(STATES)} or nothing")
-            listed[at], visible[at], outside[at] = True, row.flag("visible") and state == "seen", state == "outside"
-            values[at] = _coordinates(row)
+            listed[at], visible[at], outside[at] = True, is_visible(row), row.text("state").lower() == "outside"
+            values[at] = coordinates_in(row)
         pixels, positions = values[..., :2], values[..., 2:]
         if is_in_world(rows[0]):
-            if not run.has_scale:
-                raise Endo4dError(
-                    path, "is in 3D alone, but the run's scale is unknown", "add pixels x, y beside X, Y, Z"
-                )
+            if not (run and run.has_scale):
+                raise Endo4dError(path, "is in 3D alone, but the scale is unknown", "add pixels x, y beside X, Y, Z")
             for frame, index in places.items():
                 camera = run.camera(frame)
                 pinhole, depth = camera.project(positions[index])
                 pixels[index] = run.to_stored(pinhole)
                 outside[index] |= np.isfinite(depth) & ~camera.contains(pixels[index], depth)
             visible &= ~outside
-        unseen = listed & ~visible
+        return cls.of(path, list(names), frames, values, listed, visible, outside, notes)
+
+    @classmethod
+    def of(
+        cls,
+        path: Path,
+        names: list[str],
+        frames: Int[np.ndarray, " frame"],
+        values: Float[np.ndarray, "frame point 5"],
+        listed: Bool[np.ndarray, "frame point"],
+        visible: Bool[np.ndarray, "frame point"],
+        outside: Bool[np.ndarray, "frame point"],
+        notes: list[str],
+        ends: Float[np.ndarray, "end 2"] | None = None,
+    ) -> "TrueTracks":
+        """Keep the points that are ever visible, and start each there. `values` are x, y, X, Y, Z."""
+        pixels, positions, unseen = values[..., :2], values[..., 2:], listed & ~visible
         hidden, visible = listed & ~visible & ~outside, visible & np.isfinite(pixels[..., 0])
         if not (usable := visible.any(0)).any():
             raise Endo4dError(path, "has no visible point in the run's frames", "check its frame and visible columns")
         if not usable.all():
             notes.append(f"{(~usable).sum()} points of {path} are never visible; they are left out")
         first, kept = visible.argmax(0)[usable], np.flatnonzero(usable)
-        starts = Points(
-            path, np.array(list(names))[kept].tolist(), run.frames[first], pixels[first, kept], [""] * len(kept)
-        )
-        is_start = np.arange(len(places))[:, None] == first
+        starts = Points(path, np.array(names)[kept].tolist(), frames[first], pixels[first, kept], [""] * len(kept))
+        is_start = np.arange(len(frames))[:, None] == first
         return cls(
-            starts, pixels[:, kept], positions[:, kept], visible[:, kept], hidden[:, kept], is_start, unseen[:, kept]
+            starts,
+            pixels[:, kept],
+            positions[:, kept],
+            visible[:, kept],
+            hidden[:, kept],
+            is_start,
+            unseen[:, kept],
+            ends,
         )
+
+    def matched_to(self, found: Float[np.ndarray, "frame point 2"]) -> "TrueTracks":
+        """Return the truth with each point's last label the nearest of `ends` to where it is found, as STIR scores."""
+        if self.ends is None or not len(self.ends):
+            return self
+        pixels, visible = self.pixels.copy(), self.visible.copy()
+        pixels[-1], visible[-1] = self.ends[KDTree(self.ends).query(found[-1])[1]], True
+        return replace(self, pixels=pixels, visible=visible)
 
     def pixel_scores(self, pixels: Float[np.ndarray, "frame point 2"]) -> dict[str, float | None]:
         """On visible rows, but for the one that each point starts from."""
@@ -138,8 +168,15 @@ def _inside(misses: np.ndarray, bars: np.ndarray | None, scored: Bool[np.ndarray
     return None if bars is None or not scored.any() else float((np.abs(misses) <= bars)[scored].mean())
 
 
-def _coordinates(row: Row) -> list[float]:
-    """x, y, X, Y, Z. With a z and no second x and y, all three are in the world."""
+def is_visible(row: Row) -> bool:
+    """Return what a row's `visible` and `state` columns say. Without them, it is."""
+    if (state := row.text("state").lower() or "seen") not in STATES:
+        raise row.error(f"state is {state!r}", f"write {', '.join(STATES)} or nothing")
+    return row.flag("visible") and state == "seen"
+
+
+def coordinates_in(row: Row) -> list[float]:
+    """Return x, y, X, Y, Z. With a z and no second x and y, all three are in the world."""
     both, solid = {"X", "Y", "z"} <= row.cells.keys(), "z" in row.cells
     values = []
     for columns in ("xy", "XYz") if both else ("  ", "xyz") if solid else ("xy", "   "):

@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -54,51 +54,69 @@ def fit_batch(
     """Each source gets a run in `like.out`, as `like` says. Returns the table's rows."""
     if not sources:
         raise Endo4dError("sources", "there are none", "give at least one")
-    if like.out.exists() and not like.out.is_dir():
-        raise Endo4dError(like.out, "is a file", "give --out a folder")
-    # What is wrong for every source is said once, and replaces no table.
-    check_flags(resume=like.resume, overwrite=like.overwrite)
-    make_config(like.preset or "default", like.settings)
-    check_estimators(ReadOptions(**like.reading))
-    inputs = Footprint.of(sources, ReadOptions(**like.reading))
+    inputs = Footprint.of(sources, check_request(like))
     table = claim_files(like.out, [like.out / RESULTS], inputs, overwrite=like.resume or like.overwrite)
     requests = [
         replace(like, source=source, out=like.out.resolve() / name)
         for source, name in zip(sources, _names(sources), strict=True)
     ]
-    for each in requests:
-        check_run_folder(each.out, inputs, [REPORT] * with_reports, warn, overwrite=like.overwrite, resume=like.resume)
+    jobs = [_Scoring(each.out, with_reports) for each in requests]
+    results = fit_and_score(requests, inputs, ray, with_reports, score, jobs, progress, warn)
     rows: list[dict[str, Any]] = [
         dict.fromkeys(COLUMNS) | {"name": each.out.name, "source": str(each.source)} for each in requests
     ]
-    with workers_at(ray) as workers:
-        results: list[Any] = fit_all(requests, workers, progress, [_naming(each.out.name, warn) for each in requests])
-        fitted = [index for index, error in enumerate(results) if not error]
-        for done, (place, result) in enumerate(
-            workers.each(score, [_Scoring(requests[i].out, with_reports) for i in fitted]), 1
-        ):
-            results[fitted[place]] = result
-            progress("Scoring", done, len(fitted), None)
     for row, result in zip(rows, results, strict=True):
         failed = isinstance(result, Exception)
         row |= {"status": "failed", "error": str(result) or repr(result)} if failed else {"status": "fitted"} | result
     with table:
-        _write(like.out / RESULTS, rows, like.resume)
+        write_table(like.out / RESULTS, COLUMNS, rows, keep=like.resume)
     return rows
+
+
+def check_request(like: Request) -> ReadOptions:
+    """Refuse what is wrong for every source, so that it is said once and replaces no table. Return its options."""
+    if like.out.exists() and not like.out.is_dir():
+        raise Endo4dError(like.out, "is a file", "give --out a folder")
+    check_flags(resume=like.resume, overwrite=like.overwrite)
+    make_config(like.preset or "default", like.settings)
+    check_estimators(options := ReadOptions(**like.reading))
+    return options
+
+
+def fit_and_score(
+    requests: list[Request],
+    inputs: Footprint,
+    ray: str | None,
+    with_reports: bool,
+    scoring: Callable[[Any], Any],
+    jobs: Sequence[Any],
+    progress: Progress,
+    warn: Warn,
+) -> list[Any]:
+    """Fit each request, and return what `scoring` makes of its job, or else the first thing that went wrong."""
+    for each in requests:
+        check_run_folder(each.out, inputs, [REPORT] * with_reports, warn, overwrite=each.overwrite, resume=each.resume)
+    with workers_at(ray) as workers:
+        results: list[Any] = fit_all(requests, workers, progress, [_naming(each.out.name, warn) for each in requests])
+        fitted = [index for index, error in enumerate(results) if not error]
+        for done, (place, result) in enumerate(workers.each(scoring, [jobs[index] for index in fitted]), 1):
+            results[fitted[place]] = result
+            progress("Scoring", done, len(fitted), None)
+    return results
 
 
 def _naming(name: str, warn: Warn) -> Warn:
     return lambda message: warn(f"{name}: {message}")
 
 
-def _write(path: Path, rows: list[dict[str, Any]], keep: bool) -> None:
-    """With `keep`, rows of runs that were not named this time stay."""
+def write_table(path: Path, columns: Sequence[str], rows: list[dict[str, Any]], *, keep: bool) -> None:
+    """Write the rows, safe for a spreadsheet. With `keep`, rows of runs that were not named this time stay."""
     lines = {_cell(row["name"]): [*map(_cell, row.values())] for row in rows}
     if keep and path.exists():
         earlier = csv.DictReader(path.read_text("utf-8-sig", "replace").splitlines(keepends=True))
-        lines = {row["name"]: [row[column] for column in COLUMNS] for row in earlier} | lines
+        lines = {row["name"]: [row[column] for column in columns] for row in earlier} | lines
     with atomically(path) as partial, partial.open("w", encoding="utf-8", errors="replace", newline="") as file:
-        csv.writer(file).writerows([COLUMNS, *lines.values()])
+        csv.writer(file).writerows([columns, *lines.values()])
 
 
 @dataclass(frozen=True)
@@ -107,14 +125,20 @@ class _Scoring:
     with_report: bool
 
 
-def score(job: _Scoring) -> dict[str, Any]:
-    """A fitted run's columns of the table."""
-    run = FittedRun(job.folder)
+def evaluate_and_report(run: FittedRun, with_report: bool) -> dict[str, Any]:
+    """Return `eval`'s scores, and write the run's report from them if it is wanted."""
     scores = evaluate_run(run)
-    if job.with_report:
+    if with_report:
         from endo4d.export.report import write_report
 
         write_report(run, scores=scores)
+    return scores
+
+
+def score(job: _Scoring) -> dict[str, Any]:
+    """A fitted run's columns of the table."""
+    run = FittedRun(job.folder)
+    scores = evaluate_and_report(run, job.with_report)
     unfitted = sum(run.gap_at(frame) is not None for frame in run.frames)
     return (
         {"frames": len(run.frames), "windows": len(run.windows), "unfitted_frames": unfitted}

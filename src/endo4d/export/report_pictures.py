@@ -41,7 +41,7 @@ def extremes_of(run: FittedRun, original: Original, scores: dict[str, Any]) -> l
         heat = colored(error, 0, _WORST_ERROR) * next(tissue_for(window, source, index, None, []))[..., None]
         heat = with_color_bar(resize(heat, *size_within(heat.shape, _TURN_SIDE)), 0, _WORST_ERROR, "grey levels")
         images = {"Render": _small(ours), "Source": _small(truth), "Error, on tissue": heat}
-        found.append(row | {"title": title, "images": {name: _webp([each]) for name, each in images.items()}})
+        found.append(row | {"title": title, "images": {name: webp([each]) for name, each in images.items()}})
     return found
 
 
@@ -59,8 +59,8 @@ def sides_of(run: FittedRun, frame: float) -> list[dict[str, str]]:
     return [
         {
             "title": title,
-            "color": _webp([run.draw(frame, camera)]),
-            "depth": _webp([maps.image("depth", maps.values("depth", frame, camera), span, frame, camera)]),
+            "color": webp([run.draw(frame, camera)]),
+            "depth": webp([maps.image("depth", maps.values("depth", frame, camera), span, frame, camera)]),
         }
         for title, camera in cameras.items()
     ]
@@ -73,7 +73,7 @@ def coverage_of(run: FittedRun) -> dict[str, Any]:
         "share": coverage.never_seen_share,
         "frames": frames,
         "meaning": MEANING,
-        "image": _webp([coverage_image(coverage)]),
+        "image": webp([coverage_image(coverage)]),
     }
 
 
@@ -82,7 +82,7 @@ def turning_of(run: FittedRun, frame: float) -> str:
     camera, distance = run.camera(frame), tissue_distance(run, frame)
     camera = camera.resized(*size_within((camera.height, camera.width), _TURN_SIDE))
     phases = np.linspace(0, 2 * np.pi, _TURN_IMAGES, endpoint=False)
-    return _webp(list(side_by_side(lambda phase: run.draw(frame, orbit(camera, distance, phase)), phases)), 70)
+    return webp(list(side_by_side(lambda phase: run.draw(frame, orbit(camera, distance, phase)), phases)), 70)
 
 
 def tracks_of(probe: Probe, run: FittedRun) -> dict[int, str]:
@@ -102,7 +102,7 @@ def tracks_of(probe: Probe, run: FittedRun) -> dict[int, str]:
         for place, kind in zip(places[index, shown].tolist(), kinds[later, shown], strict=True):
             for radius, color in (5, (255, 255, 255)), (4, colors[kind]):
                 cv2.circle(image, place, radius, color, -1, cv2.LINE_AA)
-        pictures[int(probe.frames[index])] = _webp([image], 80)
+        pictures[int(probe.frames[index])] = webp([image], 80)
     return pictures
 
 
@@ -110,7 +110,8 @@ def _small(image: RgbImage) -> RgbImage:
     return resize(image, *size_within(image.shape, _SIDE))
 
 
-def _webp(images: list[RgbImage], quality: int = 92) -> str:
+def webp(images: list[RgbImage], quality: int = 92) -> str:
+    """Return the data URI of one image, or of an animation."""
     first, *others = map(Image.fromarray, images)
     first.save(data := BytesIO(), "WEBP", save_all=True, append_images=others, duration=100, quality=quality, method=0)
     return f"data:image/webp;base64,{b64encode(data.getvalue()).decode()}"

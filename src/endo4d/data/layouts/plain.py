@@ -20,6 +20,7 @@ from endo4d.errors import Endo4dError
 
 VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".ts", ".mts", ".wmv", ".mxf")
 _FRAME_FOLDERS = "images", "frames", "color", "rgb"
+MAP_FOLDERS = "masks", "mask", "gt_masks", "depth", "depths", "monodepth"
 _Own = Callable[[], Calibration] | None
 
 

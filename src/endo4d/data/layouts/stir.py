@@ -12,11 +12,11 @@ from endo4d.errors import Endo4dError
 
 
 def matches(source: Path) -> bool:
-    return bool(_sequences(source))
+    return bool(sequences_in(source))
 
 
-def _sequences(source: Path) -> list[Path]:
-    """Those that `source` names: one, or all of an eye or of a calibration."""
+def sequences_in(source: Path) -> list[Path]:
+    """Return the sequences that `source` names: one, or all of an eye or of a calibration."""
     if not source.is_dir():
         return []
     if _is_sequence(source := source.resolve()):
@@ -37,7 +37,7 @@ def _is_sequence(folder: Path) -> bool:
 
 
 def read(source: Path, options: ReadOptions, warnings: list[str]) -> Footage:
-    sequence, *others = _sequences(source)
+    sequence, *others = sequences_in(source)
     if others:
         raise Endo4dError(source, f"holds {1 + len(others)} of STIR's sequences", f"name one, such as {sequence}")
     images = open_video(_video(sequence, "left"), options, warnings)

@@ -41,7 +41,12 @@ def credited(earlier: Credit, regions: Regions, gap: int) -> Credit:
 
 def with_margin(tools: Mask, width: int, height: int) -> Mask:
     """At this size."""
-    return grow_mask(resize(tools.astype(np.float32), width, height) > 0.5, max(_MARGIN * max(height, width), 1))
+    return grow_mask(resize(tools.astype(np.float32), width, height) > 0.5, margin_px(width, height))
+
+
+def margin_px(width: int, height: int) -> float:
+    """Return the pixels by which found tools are grown in an image of this size."""
+    return max(_MARGIN * max(height, width), 1)
 
 
 class Jaws:

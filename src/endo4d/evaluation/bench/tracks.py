@@ -1,0 +1,133 @@
+"""The scoreboard's columns of tracks. A run, another method and the baselines are all scored by one function."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from endo4d.data.numbering import child, visible_files
+from endo4d.data.pixel_table import read_pixel_table
+from endo4d.data.table import points_at_most
+from endo4d.data.text import parse_json, read_text
+from endo4d.errors import Endo4dError
+from endo4d.evaluation.bench.clips import BenchClip
+from endo4d.evaluation.truth_tracks import TrueTracks, coordinates_in, is_visible
+from endo4d.imaging.legends import RgbImage
+from endo4d.imaging.optical_flow import optical_flow
+from endo4d.imaging.sampling import reduced, rescaled, sample, size_within
+from endo4d.measurement.points import ALIASES, MAX_POINTS
+
+LABEL_NOISE_PX = 5.0
+"""People's labels on real tissue are good to about this."""
+_FLOW_SIDE = 640
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """What a method says of the truth's points, in the stored frames' pixels."""
+
+    pixels: Float[np.ndarray, "frame point 2"]
+    seen: Bool[np.ndarray, "frame point"]
+    errors: Float[np.ndarray, "frame point 2"] | None = None
+    """Half-widths of 90% intervals."""
+
+
+def score_tracks(truth: TrueTracks, found: Prediction, colors: Iterable[RgbImage]) -> dict[str, float | None]:
+    """Return the columns of `found`, and those of standing still and of flow chained through `colors`."""
+    still = np.broadcast_to(truth.starts.pixels, truth.pixels.shape)
+    columns = _score(truth, found)
+    for name, pixels in {"still": still, "flow": chain_flow(truth, colors)}.items() if columns else ():
+        baseline = _score(truth, Prediction(pixels, np.ones(truth.visible.shape, bool)))
+        columns |= {
+            f"{name}_{key}": baseline[key] for key in ("track_px", "track_median_px", "accuracy", "average_jaccard")
+        }
+    return columns
+
+
+def _score(truth: TrueTracks, found: Prediction) -> dict[str, float | None]:
+    truth = truth.matched_to(found.pixels)
+    if not (scored := truth.visible & ~truth.is_start).any():
+        return {}
+    residuals = np.abs(found.pixels - truth.pixels)
+    errors = np.linalg.norm(residuals, axis=2)
+    accuracy, jaccard = truth.field_scores(errors, found.seen)
+    columns: dict[str, float | None] = {
+        "labels": int(scored.sum()),
+        "track_px": float(errors[scored].mean()),
+        "track_median_px": float(np.median(errors[scored])),
+        "accuracy": accuracy,
+        "average_jaccard": jaccard,
+        "seen_share": float(found.seen[scored].mean()),
+        "worst_seen_px": float(errors[scored & found.seen].max()) if (scored & found.seen).any() else None,
+    }
+    for name, noise in {"inside_bars": 0, "inside_bars_with_noise": LABEL_NOISE_PX}.items():
+        columns[name] = None if found.errors is None else float((residuals <= found.errors + noise)[scored].mean())
+    return columns
+
+
+def chain_flow(truth: TrueTracks, colors: Iterable[RgbImage]) -> Float[np.ndarray, "frame point 2"]:
+    """Carry each point from its start by optical flow between neighbouring frames, with nothing to stop drift."""
+    paths, started, before = (
+        np.tile(truth.starts.pixels, (len(truth.visible), 1, 1)),
+        truth.is_start.cumsum(0) > 0,
+        None,
+    )
+    for index, color in enumerate(colors):
+        size, small = (color.shape[1], color.shape[0]), size_within(color.shape, _FLOW_SIDE)
+        image, moving = reduced(color, *small), started[index - 1]
+        if before is not None and moving.any():
+            pixels = rescaled(paths[index - 1, moving], size, small)
+            paths[index, moving] = rescaled(pixels + sample(optical_flow(before, image), pixels), small, size)
+        before = image
+    return paths
+
+
+def read_prediction(
+    folder: Path, clip: BenchClip, truth: TrueTracks, frames: Int[np.ndarray, " frame"], notes: list[str]
+) -> Prediction:
+    """Read another method's tracks of a clip. A point that it leaves out stays where it last was, and is not seen."""
+    shape, count = truth.visible.shape, len(truth.starts.names)
+    pixels, errors, seen = np.full((*shape, 2), np.nan), np.full((*shape, 2), np.nan), np.zeros(shape, bool)
+    if path := _find_table(folder, clip.name):
+        names = {name: index for index, name in enumerate(truth.starts.names)}
+        indices, listed = {frame: index for index, frame in enumerate(frames.tolist())}, set[tuple[int, int]]()
+        optional = ["visible", "state", "x_error", "y_error"]
+        for row in read_pixel_table(path, ["point", "frame", "x", "y"], optional, ALIASES, points_at_most(MAX_POINTS)):
+            if row.text("point") in names and row.whole("frame") in indices:
+                if (at := (indices[row.whole("frame")], names[row.text("point")])) in listed:
+                    raise row.error(f"point {row.text('point')} is in frame {row.whole('frame')} twice", "keep one row")
+                listed.add(at)
+                pixels[at], seen[at] = coordinates_in(row)[:2], is_visible(row)
+                errors[at] = [row.number(name) if row.text(name) else np.nan for name in ("x_error", "y_error")]
+        if not listed:
+            raise Endo4dError(path, "has none of the truth's points", f"name them as {truth.starts.subject} does")
+    elif (ends := _find_stir_ends(folder, clip)) is not None and ends.shape == (count, 2):
+        pixels[-1], seen[-1] = ends, True
+    else:
+        raise Endo4dError(folder, f"has no tracks for {clip.name}", f"add {clip.name}.csv, with point,frame,x,y")
+    given = np.isfinite(pixels).all(2)
+    if missing := (truth.matched_to(np.nan_to_num(pixels)).visible & ~truth.is_start & ~given).sum():
+        notes.append(f"{missing} labels have no prediction, and are scored where the point last was")
+    for index in range(len(pixels)):
+        pixels[index, ~given[index]] = (pixels[index - 1] if index else truth.starts.pixels)[~given[index]]
+    return Prediction(pixels, seen & given, np.nan_to_num(errors) if np.isfinite(errors).any() else None)
+
+
+def _find_table(folder: Path, name: str) -> Path | None:
+    tables = (path for path in visible_files(folder, (".csv",)) if path.stem.casefold() == name.casefold())
+    return next(tables, None) or child(folder / name, "tracks.csv")
+
+
+def _find_stir_ends(folder: Path, clip: BenchClip) -> Float[np.ndarray, "point 2"] | None:
+    """STIR's result file gives the last frame's points under each sequence's path, which ends in three folders."""
+    for path in visible_files(folder, (".json",), "positions_*"):
+        listed = parse_json(read_text(path), path)
+        for key, ends in listed.items() if isinstance(listed, dict) else ():
+            if Path(key).parts[-3:] == clip.source.resolve().parts[-3:]:
+                try:
+                    return np.array(ends, float)
+                except (TypeError, ValueError):
+                    raise Endo4dError(path, f"{key} is not a list of [x, y]", "correct it") from None
+    return None
