@@ -81,7 +81,7 @@ def test_thousands_are_told_from_decimals(points, x, y, wanted):
     ("text", "cause"),
     [
         (CLEAN + "far,0,53,3\n", "point far at (53, 3) is off the 53x41 image"),
-        (CLEAN + "left,1,3,3\n", "point left is also on line 2"),
+        (CLEAN + "left,0,3,3\n", "point left is also on line 2"),
         (CLEAN + "a,1,3,5,3,5\n", "separate cells with ;"),
         (CLEAN + ",1,3,3\n", "line 4: the point has no name"),
         ("point;frame;x;y\na;0;1,020;2", "may be a decimal mark or not"),

@@ -118,7 +118,7 @@ def _points(
     if isinstance(points, str | Path):
         if any(given is not None for given in (frame, names, groups)):
             raise Endo4dError(points, "has its own frames, names and groups", "give no others beside a file")
-        return Points.read(Path(points))
+        return Points.read(Path(points), with_corrections=True)
     if frame is None:
         raise Endo4dError("frame", "is missing", "give the frame that the pixels were picked in")
     return Points.of(points, frame, names, groups)

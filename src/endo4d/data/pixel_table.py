@@ -4,7 +4,6 @@ Each has x and y in pixels and frames that count from 0. Tables that look the sa
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from pathlib import Path
 
 from endo4d.data.table import Row, read_table
@@ -27,7 +26,18 @@ def read_pixel_table(
     A row has world coordinates under "X", "Y" and "z" or, if it `is_in_world`, under "x", "y" and "z".
     """
     optional, aliases = [*optional, "X", "Y", "z"], {**aliases, "Z": "z"}
-    rows = read_table(path, required, optional, aliases, check, partial(_refuse_fiji, path, required))
+    doubtful: list[list[str]] = []
+
+    def check_header(header: list[str]) -> None:
+        # People type this too, and only they have a frame 0.
+        if set(header) == {"Label", "X", "Y", "Frame"} and ("label" in aliases or "point" not in required):
+            doubtful.append(header)
+        else:
+            _refuse_fiji(path, required, header)
+
+    rows = read_table(path, required, optional, aliases, check, check_header)
+    if doubtful and all(row.number("frame") for row in rows):
+        _refuse_fiji(path, required, doubtful[0])
     if not is_in_world(rows[0]):
         _refuse_normalised(rows)
     elif not or_world:

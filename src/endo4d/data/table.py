@@ -86,7 +86,7 @@ def read_table(
         for separator in _SEPARATORS:
             typed = [_as_seen(cell).lstrip("#").strip() for cell in next(_cells(path, [line], separator))[1]]
             check_header(typed)
-            names = [name if name.isupper() and name.lower() in typed else name.lower() for name in typed]
+            names = [name if name.split("_")[0].isupper() and name.lower() in typed else name.lower() for name in typed]
             names = [name if (aliases or {}).get(name) in names else (aliases or {}).get(name, name) for name in names]
             if set(required) <= set(names):
                 wanted = [name for name in (*required, *optional) if name in names]

@@ -171,7 +171,7 @@ def _inside(misses: np.ndarray, bars: np.ndarray | None, scored: Bool[np.ndarray
 def is_visible(row: Row) -> bool:
     """Return what a row's `visible` and `state` columns say. Without them, it is."""
     if (state := row.text("state").lower() or "seen") not in STATES:
-        raise row.error(f"state is {state!r}", f"write {', '.join(STATES)} or nothing")
+        raise row.error(f"state is {state!r}", f"write {', '.join(dict.fromkeys(STATES))} or nothing")
     return row.flag("visible") and state == "seen"
 
 

@@ -241,7 +241,7 @@ def _overlay(
         raise Endo4dError(
             run.record.source, "is gone or has no frames, and an overlay is drawn on them", "give --source"
         )
-    points = None if options.points is None else Points.read(Path(options.points))
+    points = None if options.points is None else Points.read(Path(options.points), with_corrections=True)
     overlay = Overlay(run, points, bool(options.strain), options.reference)
     colors = original.colors if run.record.lacks_stored_eye else original.stored_colors
     images = map(overlay.drawn_on, colors(indices), indices)

@@ -17,8 +17,13 @@ from endo4d.errors import Endo4dError
 from endo4d.pipeline.live.answer import LiveFrame
 
 PORT = 18944
-_GROUPS = {"seen": "seen", "hidden": "Unselected", "outside": "Unselected"}
-_COLORS = {"seen": (0, 255, 0, 255), "hidden": (255, 160, 0, 255), "outside": (255, 160, 0, 0)}
+_GROUPS = {"seen": "seen", "hidden": "Unselected", "lost": "Unselected", "outside": "Unselected"}
+_COLORS = {
+    "seen": (0, 255, 0, 255),
+    "hidden": (255, 160, 0, 255),
+    "lost": (255, 160, 0, 255),
+    "outside": (255, 160, 0, 0),
+}
 """3D Slicer draws a list in two colours: that of the first point in the group "Unselected" for all of that group, and
 that of the first other point for the rest. It leaves out a point whose alpha is 0."""
 _CONNECTING, _WRITING = 2.0, 2.0  # seconds

@@ -1,7 +1,7 @@
 """Pieces of tissue, which a window's field carries through its frames and hands to the next at their seam."""
 
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, pairwise
 
 import numpy as np
 import torch
@@ -78,14 +78,18 @@ class Material:
 
     @classmethod
     def joined(cls, parts: "list[Material]", order: "np.ndarray | slice" = np.s_[:]) -> "Material":
-        """Of parts as they were picked, along their first axis. Those of one window are carried together."""
-        homes = [next(iter(part._chains[0].items())) for part in parts]
+        """Join parts as they were picked, along their first axis. Those of one window are carried together."""
+        homes = [next(iter(chain.items())) for part in parts for chain in part._chains]
+        starts = np.cumsum([0, *(part.picked_in.size for part in parts)])
+        own = np.concatenate(
+            [np.arange(*ends)[part._order] for ends, part in zip(pairwise(starts), parts, strict=True)]
+        )
         places = np.concatenate([np.full(len(anchor.miss), home) for home, anchor in homes])
         canonical, miss = (
             np.concatenate([getattr(anchor, name) for _, anchor in homes]) for name in ("canonical", "miss")
         )
         chains = [{int(home): Anchor(canonical[places == home], miss[places == home])} for home in np.unique(places)]
-        flat = places.argsort(kind="stable").argsort().reshape(-1, *parts[0]._shape[1:])[order]
+        flat = places.argsort(kind="stable").argsort()[own].reshape(-1, *parts[0]._shape[1:])[order]
         return cls(parts[0]._run, chains, flat.ravel(), np.concatenate([part.picked_in for part in parts])[order])
 
     def at(self, frames: ArrayLike) -> Float[np.ndarray, "time *n 3"]:

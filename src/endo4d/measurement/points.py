@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float, Int
 from numpy.typing import ArrayLike
 
 from endo4d.data.pixel_table import read_pixel_table
@@ -21,6 +22,16 @@ ALIASES = dict.fromkeys(["name", "id", "label", "pin", "point_id", "point id", "
 
 
 @dataclass(frozen=True, eq=False)
+class LaterRows:
+    """The rows of a file beyond each point's first. Its track must pass through them."""
+
+    points: Int[np.ndarray, " row"]
+    frames: Int[np.ndarray, " row"]
+    pixels: Float[np.ndarray, "row 2"]
+    seen: Bool[np.ndarray, " row"]
+
+
+@dataclass(frozen=True, eq=False)
 class Points:
     subject: str | Path
     """Where they came from, for messages."""
@@ -28,21 +39,35 @@ class Points:
     frames: Float[np.ndarray, " point"]
     pixels: Float[np.ndarray, "point 2"]
     groups: list[str]
+    later_rows: LaterRows | None = None
 
     @classmethod
-    def read(cls, path: Path, most: int = MAX_POINTS) -> "Points":
+    def read(cls, path: Path, most: int = MAX_POINTS, *, with_corrections: bool = False) -> "Points":
+        """Read a file of points. `with_corrections`, a point may have a row in several frames."""
         lines, count = dict[str, int](), points_at_most(most)
 
         def check(row: Row) -> None:
             count(row)
             if not (name := row.text("point")):
                 raise row.error("the point has no name")
-            if (first := lines.setdefault(name, row.line)) != row.line:
-                raise row.error(f"point {name} is also on line {first}", "give each point one row and its own name")
+            if (first := lines.setdefault(name, row.line)) != row.line and not with_corrections:
+                remedy = "give each point one row; only `track`, `measure` and overlays take corrections"
+                raise row.error(f"point {name} is also on line {first}", remedy)
 
-        rows = read_pixel_table(path, ["point", "frame", "x", "y"], ["group"], ALIASES, check)
-        numbers = np.array([[row.number(column) for column in ("frame", "x", "y")] for row in rows])
-        return cls(path, list(lines), numbers[:, 0], numbers[:, 1:], [row.text("group") for row in rows])
+        table = read_pixel_table(path, ["point", "frame", "x", "y"], ["group", "state"], ALIASES, check)
+        own: dict[str, list[Row]] = {}
+        for row in table:
+            own.setdefault(row.text("point"), []).append(row)
+        picks = [_choose_picks(rows) for rows in own.values()]
+        numbers = np.array([[rows[0].number(column) for column in ("frame", "x", "y")] for rows in picks])
+        later = None
+        if others := [(index, row) for index, rows in enumerate(picks) for row in rows[1:]]:
+            values = np.array(
+                [[k, row.whole("frame"), row.number("x"), row.number("y"), _is_seen(row)] for k, row in others]
+            )
+            later = LaterRows(values[:, 0].astype(int), values[:, 1].astype(int), values[:, 2:4], values[:, 4] > 0)
+        groups = [next((row.text("group") for row in rows if row.text("group")), "") for rows in own.values()]
+        return cls(path, list(own), numbers[:, 0], numbers[:, 1:], groups, later)
 
     @classmethod
     def of(
@@ -61,10 +86,17 @@ class Points:
         return cls("points", names, np.broadcast_to(frames, count), places, groups)
 
     def check(self, run: "FittedRun") -> None:
-        frames, lens, count = run.frames, run.record.lens, len(self.names)
+        frames, count = run.frames, len(self.names)
         if count > (most := min(MAX_POINTS, MAX_SAMPLES // len(frames))):
             cause = f"has {count:,} points, and the limit for {len(frames)} frames is {most:,}"
             raise Endo4dError(self.subject, cause, "split it")
+        self._check_picks(run)
+        if rows := self.later_rows:
+            names = [self.names[index] for index in rows.points]
+            Points(self.subject, names, rows.frames.astype(float), rows.pixels, [])._check_picks(run)
+
+    def _check_picks(self, run: "FittedRun") -> None:
+        frames, lens = run.frames, run.record.lens
         if not (fine := (self.frames >= frames[0]) & (self.frames <= frames[-1])).all():
             cause = f"point {self.names[fine.argmin()]} is in frame {self.frames[fine.argmin()]:g}, which the run lacks"
             raise Endo4dError(self.subject, cause, f"give a frame from {frames[0]} to {frames[-1]}")
@@ -82,3 +114,20 @@ class Points:
         for index, group in enumerate(self.groups):
             members.setdefault(group, []).append(index)
         return members
+
+
+def _is_seen(row: Row) -> bool:
+    return row.text("state").lower() in ("", "seen")
+
+
+def _choose_picks(rows: list[Row]) -> list[Row]:
+    """Return a point's rows in the order of their frames, from the first that is seen. One `outside` says nothing."""
+    if len(rows) == 1:
+        return rows
+    rows = sorted(rows, key=lambda row: row.whole("frame"))
+    for before, row in pairwise(rows):
+        if before.whole("frame") == row.whole("frame"):
+            cause = f"point {row.text('point')} is also on line {before.line}, in the same frame"
+            raise row.error(cause, "keep one row, or give each point its own name")
+    inside = [row for row in rows if row.text("state").lower() != "outside"] or rows[:1]
+    return inside[next((index for index, row in enumerate(inside) if _is_seen(row)), 0) :]

@@ -8,9 +8,11 @@ import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped, UInt8
 
 from endo4d.data.lens import stored_errors
+from endo4d.errors import Endo4dError
 from endo4d.estimate.tracks.spread import Spread
-from endo4d.estimate.tracks.states import HIDDEN, LOST, OUTSIDE, STATES
-from endo4d.measurement.evidence import EVIDENCE, NEVER, Visibility
+from endo4d.estimate.tracks.states import HIDDEN, LOST, OUTSIDE, SEEN, STATES, UNMATCHED
+from endo4d.measurement.corrections import correct
+from endo4d.measurement.evidence import ANOTHER_TIME, EVIDENCE, NEVER, Visibility
 from endo4d.measurement.material import Material
 from endo4d.measurement.points import Points
 from endo4d.measurement.uncertainty import UNCHECKED, Uncertainty
@@ -30,7 +32,7 @@ class Tracks:
     positions: Float[np.ndarray, "frame point 3"]
     """In the world, in `unit`."""
     state: Shaped[np.ndarray, "frame point"]
-    """ "seen", "hidden" (by a tool or by other tissue) or "outside" (the field of view)."""
+    """ "seen", "hidden" (by a tool or other tissue), "outside" (the field of view) or "lost" (not matched)."""
     evidence: Shaped[np.ndarray, "frame point"]
     """ "seen", "seen at another time" or "never seen"."""
     unit: str
@@ -55,12 +57,33 @@ class TrackedPoints:
         self.visible_in = lru_cache(_KEPT_SURFACES)(partial(VisibleSurface, run))
         """Of a frame, from the endoscope. Most points share a few."""
         self.material = material or self.tie(lambda visible, pixels: pixels)
+        self.uncertainty, self.is_corrected = Uncertainty(run), np.zeros(len(points.names), bool)
+        if points.later_rows:
+            deviations = self._deviations if self.uncertainty.is_known else None
+            self.material, self.is_corrected = correct(run, points, self.material, self.visible_in, deviations)
         self.paths = self.material.at(run.frames)
         self.states = np.where(self.material.lost(run.frames), LOST, self.visibility.states(self.paths)).astype(
             np.uint8
         )
         self.evidence = self.visibility.evidence(self.states)
-        self.uncertainty = Uncertainty(run)
+        if self.uncertainty.is_known:
+            unmatched = (self.states == SEEN) & self.uncertainty.is_lost(self.spread)
+            self.states[unmatched], self.evidence[unmatched] = (
+                UNMATCHED,
+                np.maximum(self.evidence[unmatched], ANOTHER_TIME),
+            )
+
+    def refuse_corrected(self, which: "list[int] | slice" = np.s_[:]) -> None:
+        """Refuse to measure the tissue round or between these points, if any has been moved to other tissue."""
+        if (corrected := self.is_corrected[which]).any():
+            name = np.array(self.points.names)[which][corrected.argmax()]
+            cause = f"point {name} is corrected, which moves it but not the tissue round it that this needs"
+            remedy = "measure distance, displacement or velocity, or pick the points once, after the slip"
+            raise Endo4dError(self.points.subject, cause, remedy)
+
+    def _deviations(self, picks: Material) -> Float[np.ndarray, "frame pick"]:
+        frames = self.run.frames.astype(float)
+        return np.sqrt(self.uncertainty.variances(picks, frames, picks.at(frames))[..., 0])
 
     @cached_property
     def spread(self) -> Spread:

@@ -20,6 +20,7 @@ from endo4d.estimate.poses.shared_motion import SHARED_MOTION
 from endo4d.estimate.tracks.spread import Paths, Spread, with_other_focal
 from endo4d.estimate.tracks.states import INTERVAL, most_error
 from endo4d.measurement.camera_doubt import CameraDoubt
+from endo4d.measurement.corrections import CorrectedMaterial
 from endo4d.measurement.material import Material
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.window import Window
@@ -62,6 +63,8 @@ class Uncertainty:
     def spread(self, material: Material, frames: ArrayLike, paths: Paths) -> Spread:
         """`paths` are the material's at `frames`."""
         run, frames = self._run, np.asarray(frames, float)
+        if isinstance(material, CorrectedMaterial):
+            return material.blend_spread(self.spread(material.picks, frames, material.picks.at(frames)), frames)
         now = self.variances(material, frames, paths)
         picked, then = material.picked_in, np.zeros(now.shape[1:])
         for frame in np.unique(picked):

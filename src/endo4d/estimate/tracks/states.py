@@ -2,9 +2,9 @@
 
 import numpy as np
 
-SEEN, HIDDEN, OUTSIDE, LOST = range(4)
-STATES = np.array(["seen", "hidden", "outside", "outside"])
-"""A point is lost across a shot change from where it was picked."""
+SEEN, HIDDEN, OUTSIDE, LOST, UNMATCHED = range(5)
+STATES = np.array(["seen", "hidden", "outside", "outside", "lost"])
+"""The words for users. `LOST` lies across a shot change, and `UNMATCHED` is in sight but has too wide an error."""
 
 INTERVAL = 1.645
 """The half-width of a 90% interval, in standard deviations."""

@@ -11,7 +11,7 @@ from endo4d.data.provenance import LengthUnit
 from endo4d.estimate.live.follower import Followed
 from endo4d.estimate.live.points import LivePoints
 from endo4d.estimate.tracks.spread import Spread, with_other_focal
-from endo4d.estimate.tracks.states import HIDDEN, INTERVAL, LOST, SEEN, most_error
+from endo4d.estimate.tracks.states import HIDDEN, INTERVAL, LOST, SEEN, UNMATCHED, most_error
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.sampling import rescaled
 
@@ -31,7 +31,7 @@ class LiveFrame:
     positions: Float[np.ndarray, "point 3"]
     """In the world, in `unit`."""
     state: Shaped[np.ndarray, " point"]
-    """ "seen"; "hidden", by a tool or tissue, or because it is lost or the frame cannot be used; or "outside"."""
+    """ "seen"; "hidden", by a tool or tissue or because the frame cannot be used; "outside"; or "lost"."""
     pixel_errors: Float[np.ndarray, "point 2"]
     """Half-widths of 90% intervals."""
     position_errors: Float[np.ndarray, "point 3"]
@@ -127,5 +127,5 @@ class UserPoints:
         self.pixels[which], self.positions[which] = rescaled(points.ties.pixels, small, self._size), points.placed.world
         states, across = points.states(followed.nodes.tissue, followed.aperture), points.across()
         self.lost[which] = (states == SEEN) & (INTERVAL * across > most_error(max(small)))
-        self.states[which] = np.where(self.lost[which], HIDDEN, states)
+        self.states[which] = np.where(self.lost[which], UNMATCHED, states)
         self._deviations[which] = np.column_stack([across / followed.camera.fx, points.placed.along])
