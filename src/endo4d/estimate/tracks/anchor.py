@@ -45,6 +45,10 @@ class FrameTracks:
     """In the image, and under neither a masked tool nor other tissue."""
     covered: Bool[np.ndarray, " track"]
     """By other tissue."""
+    refound: Bool[np.ndarray, " track"]
+    """Something had dragged it away, and it is now put back."""
+    undragged: Float32[np.ndarray, "track 2"]
+    """Where it would be if, while unmatched, it had moved only with matched tissue."""
     at_break: Bool[np.ndarray, " track"]
     """It is cut off from a neighbour."""
     at_edge: Bool[np.ndarray, " track"]
@@ -81,6 +85,7 @@ class KeyFrameTracks:
         self.variance = np.where(self.visible, np.float32(0.01), np.float32(1))
         self.predicted, self.predicted_variance = key.places.copy(), self.variance
         self.doubt = np.zeros(owned.shape, np.float32)
+        self.refound = np.zeros_like(owned)
         self._matches = 0
         self.waited = 0
         """Frames since it was last matched."""
@@ -107,7 +112,7 @@ class KeyFrameTracks:
         seen = self.variance + (_SEEN_DRIFT[0] + _SEEN_DRIFT[1] * length) ** 2
         hidden = (np.sqrt(self.variance) + _HIDDEN_DRIFT[0] + _HIDDEN_DRIFT[1] * length) ** 2
         self.variance = self.predicted_variance = seen + (1 - own[..., 0] * self.visible) * (hidden - seen).clip(0)
-        self.waited += 1
+        self.waited, self.refound = self.waited + 1, np.zeros_like(self.owned)
         self.predicted = self.key.places.copy()
 
     def correct(self, texture: FrameTexture, hasty: bool) -> None:
@@ -119,7 +124,7 @@ class KeyFrameTracks:
         if layering.covered.mean() > _FEW_COVERED and not (hasty and self._matches % _HASTY_EVERY):
             layering.uncover(key.looks_alike(texture, layering.covered))
         match = key.align(texture, layering.covered, layering.at_tear, hasty)
-        key.cuts = layering.cuts()
+        key.cuts, self.refound = layering.cuts(), match.refound
         if not hasty:
             likeness = np.where(match.overlap > 0.5, match.likeness, np.nan)
             self.signs.add(key.places - key.home, likeness, self.owned & ~layering.near_layers())
@@ -128,8 +133,8 @@ class KeyFrameTracks:
         self.trust = trust_in(match.likeness) * judged
         self.support = self.trust**2 * (match.undisturbed + np.float32(0.02))
         if self.trust.any():  # or the bias of flow would add up under a tool
-            passed = key.cuts.spread(self.key.places - self.predicted, self.support, _REACH)
-            self.key.places += ~judged[..., None] * (passed - (self.key.places - self.predicted))
+            passed = key.cuts.spread(self.key.places - self.predicted, self.support * ~self.refound, _REACH)
+            self.key.places += ~(judged | self.refound)[..., None] * (passed - (self.key.places - self.predicted))
         self.doubt *= 1 - self.trust
         self.health += 0.3 * judged * (self.trust - self.health)
         measured = 1 / (_INDEPENDENT * match.precision + 1e-6) + (_UNLIKE_PIXELS * (1 - match.likeness)) ** 2
@@ -151,6 +156,8 @@ class KeyFrameTracks:
             self.doubt,
             self.visible,
             self.layering.covered,
+            self.refound,
+            self.key.undragged,
             self.key.cuts.beside(),
             self.layering.at_edge & ~self.layering.at_tear,
         )

@@ -11,9 +11,10 @@ from jaxtyping import Bool, Float32
 
 from endo4d.backends.cpu.matching import likeness_means, step_means, warped
 from endo4d.estimate.tracks.cuts import Cuts
-from endo4d.estimate.tracks.texture import FrameTexture, Plane, as_bytes, blurred, squared_length
+from endo4d.estimate.tracks.redetection import REDETECTION
+from endo4d.estimate.tracks.texture import FrameTexture, Plane, as_bytes, blurred, spread, squared_length
 from endo4d.imaging.optical_flow import Flow, optical_flow
-from endo4d.imaging.sampling import pixel_grid, resize, sample
+from endo4d.imaging.sampling import pixel_grid, resize, sample, size_within
 
 Places = Float32[np.ndarray, "row col 2"]
 """(x, y) in a frame's pixels."""
@@ -42,6 +43,8 @@ class Match:
     precision: Plane
     """Of the node's place, in 1 / pixels squared."""
     undisturbed: Plane
+    refound: Bool[np.ndarray, "row col"]
+    """The nodes that had been dragged away, and are now put back."""
 
 
 class KeyFrame:
@@ -54,6 +57,10 @@ class KeyFrame:
         self._corner = left, top
         self.home: Places = cell * pixel_grid(across, down) + np.array([left, top], np.float32) + (cell - 1) / 2
         self.places: Places = self.home.copy()
+        self.undragged: Places = self.home.copy()
+        """See `redetection.py`."""
+        self._was_matched = np.ones((down, across), np.float32)
+        self._jump_px = REDETECTION.min_jump * max(texture.pattern.shape)
         self.cuts = Cuts.none((down, across))
         self.slopes = np.zeros_like(self.home), np.zeros_like(self.home)
         """Of the shift from `home`, broadly, by x and by y."""
@@ -90,6 +97,9 @@ class KeyFrame:
         self._covered = self._per_pixel(covered) if covered.any() else None
         pattern, clear = self._warped(texture, self.places)
         likeness, overlap = self._compared(pattern, clear)
+        if (refound := self._redetect(texture, likeness, overlap)).any():
+            pattern, clear = self._warped(texture, self.places)
+            likeness, overlap = self._compared(pattern, clear)
         mismatched = _mismatched(likeness, overlap)
         self._searched_in_vain *= _VAIN_FADES ** (0.4 if hasty else 1)
         if mismatched > _SEARCH_ABOVE + self._searched_in_vain or at_tear.any():
@@ -112,7 +122,8 @@ class KeyFrame:
         if self._covered is not None:
             undisturbed &= self._covered == 0
         self._learn(pattern, undisturbed)
-        return Match(likeness, overlap, precision, resize(undisturbed.astype(np.float32), *self._cells))
+        self._move_undragged(likeness, overlap)
+        return Match(likeness, overlap, precision, resize(undisturbed.astype(np.float32), *self._cells), refound)
 
     def denoised(self, variance: Plane) -> Places:
         """`places`, with fine detail kept as far as it stands above this variance of their noise (a Wiener filter)."""
@@ -149,6 +160,50 @@ class KeyFrame:
             self.cuts.spread(rest * (better / (weight + 1e-6))[..., None], weight, _WINDOW / self.cell)
         )
 
+    def _agreement(self, likeness: Plane, overlap: Plane) -> Plane:
+        """Return the mean trust round each node. What is masked or out of view has no say."""
+        judged, sigma = (overlap > 0.5).astype(np.float32), REDETECTION.neighbourhood_px / self.cell
+        return blurred(trust_in(likeness) * judged, sigma) / (blurred(judged, sigma) + 0.1)
+
+    def _move_undragged(self, likeness: Plane, overlap: Plane) -> None:
+        """A dragged node can still match along a line, but the map round it is then squeezed or sheared."""
+        shift = self.places - self.undragged
+        roughness = blurred(np.sqrt(squared_length(shift - blurred(shift, _BROAD / self.cell))), _WINDOW / self.cell)
+        agreed = self._agreement(likeness, overlap)
+        matched = (likeness > _ALIKE) & (overlap > 0.5) & (agreed > REDETECTION.min_agreement)
+        matched &= (roughness < REDETECTION.max_roughness_px) | (agreed > REDETECTION.sure_agreement)
+        moved = spread(shift, matched * self._was_matched, _WINDOW / self.cell)
+        self.undragged = np.where(matched[..., None], self.places, self.undragged + moved)
+        self._was_matched = matched.astype(np.float32)
+
+    def _redetect(self, texture: FrameTexture, likeness: Plane, overlap: Plane) -> Bool[np.ndarray, "row col"]:
+        """Search from the undragged places, take those that match better, and return the nodes that leap."""
+        astray = (
+            (likeness < _ALIKE) & (overlap > 0.5) & (squared_length(self.places - self.undragged) > self._jump_px**2)
+        )
+        if astray.mean() < REDETECTION.min_lost_share:
+            return np.zeros_like(astray)
+        before, shift = self.places, self.undragged - self.home
+        for start in self._smoothed(shift, _WINDOW), _broad_median(shift):
+            likeness, overlap = self._search_from(self.home + start, texture, likeness, overlap)
+        return squared_length(self.places - before) > self._jump_px**2
+
+    def _search_from(
+        self, start: Places, texture: FrameTexture, likeness: Plane, overlap: Plane
+    ) -> tuple[Plane, Plane]:
+        flow = optical_flow(as_bytes(self._pattern), as_bytes(self._warped(texture, start)[0]), "rough")
+        rest = resize(flow, *self._cells)
+        found, judged = self._compared(*self._warped(texture, start + rest))
+        places = start + spread(rest, trust_in(found) ** 2 * (judged > 0.5), _WINDOW / self.cell)
+        found, judged = self._compared(*self._warped(texture, places))
+        gain = (agreed := self._agreement(found, judged)) - self._agreement(likeness, overlap)
+        better = (gain > REDETECTION.min_gain) & (agreed > REDETECTION.min_refound_agreement)
+        # Nodes that are still covered go back with the neighbours that were found.
+        taken = (blurred(better.astype(np.float32), REDETECTION.neighbourhood_px / self.cell) > 0.02) & (gain > -0.02)
+        taken &= better | (likeness < _ALIKE)
+        self.places = np.where(taken[..., None], places, self.places)
+        return np.where(taken, found, likeness), np.where(taken, judged, overlap)
+
     def _refine(self, pattern: Plane, clear: Plane, trust: Plane) -> Plane:
         """One Lucas-Kanade step at every node. Where the pattern says little, that of a wider window decides."""
         means = step_means(self._pattern, pattern, cv2.erode(clear * self._clear, None), self.cell)  # type: ignore[call-overload]
@@ -181,6 +236,12 @@ class KeyFrame:
 def trust_in(likeness: Plane) -> Plane:
     """From 0 to 1."""
     return ((likeness - _UNLIKE) / (_ALIKE - _UNLIKE)).clip(0, 1)
+
+
+def _broad_median(shift: Flow) -> Flow:
+    """Return the motion of most of the tissue within a sixth of the image."""
+    small = cv2.medianBlur(resize(shift, *size_within(shift.shape, 16)), 5)
+    return cv2.resize(cv2.medianBlur(small, 5), shift.shape[1::-1], interpolation=cv2.INTER_CUBIC)
 
 
 def _mismatched(likeness: Plane, overlap: Plane) -> float:

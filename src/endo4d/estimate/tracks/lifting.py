@@ -13,6 +13,7 @@ from endo4d.estimate.tracks.anchor import FrameTracks
 from endo4d.estimate.tracks.anchored import LOST_PIXELS
 from endo4d.estimate.tracks.carrying import carrier, join_observations, layered_carrier, steady_prior_depth
 from endo4d.estimate.tracks.chained import chained_tracks
+from endo4d.estimate.tracks.covers import find_covers
 from endo4d.estimate.tracks.passes import tracks_in_2d
 from endo4d.estimate.tracks.protocol import HiddenFill, TissueTracks
 from endo4d.estimate.tracks.stillness import calm
@@ -50,7 +51,9 @@ def anchored_tracks(clip: DecodedClip, surfaces: Surfaces, context: Context, hid
     """A `Tracker` that does not drift."""
     if clip.tracks is not None:  # the caller's own take its place
         return chained_tracks(clip, surfaces, context, hidden_fill)
-    paths = _smoothed(tracks_in_2d(clip, surfaces, context.flow))
+    frames = tracks_in_2d(clip, surfaces, context.flow)
+    paths, covers = _smoothed(frames), find_covers(frames, clip.tissue)
+    del frames
     size, grid = (clip.lens.width, clip.lens.height), (surfaces.cameras[0].width, surfaces.cameras[0].height)
     on_grid = rescaled(paths.pixels, size, grid)
     depth, depth_noise = steady_depths(clip, surfaces, on_grid, paths.trust * ~paths.at_edge, paths.seen, paths.covered)
@@ -88,7 +91,7 @@ def anchored_tracks(clip: DecodedClip, surfaces: Surfaces, context: Context, hid
         np.stack([lateral, along_ray], 2).astype(np.float32),
         graph.degrees < _FEW_LINKS if graph else None,
     )
-    return TissueTracks(points, paths.seen, deviations, doubt, breaks if graph else None, strays)
+    return TissueTracks(points, paths.seen, deviations, doubt, breaks if graph else None, strays, covers)
 
 
 def _smoothed(frames: list[FrameTracks]) -> _Paths:

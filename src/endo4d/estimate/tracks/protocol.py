@@ -24,6 +24,8 @@ class TissueTracks:
     """Those beside a tear or the edge of a layer, or beneath a layer."""
     strays: Bool[np.ndarray, " track"] | None = None
     """Those that move with none of their neighbours."""
+    covers: Bool[np.ndarray, "frame row col"] | None = None
+    """Where something unmasked passed over the tissue. The tracks are then better made again, with that masked."""
 
 
 HiddenFill = Literal["plate", "blend"]
