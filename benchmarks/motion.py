@@ -3,14 +3,14 @@
 import warnings
 from dataclasses import replace
 from functools import cache
-from itertools import combinations, pairwise
+from itertools import combinations
 from pathlib import Path
 from time import perf_counter
 
 import cv2
 import numpy as np
-from fitted import fitted, fitted_clip, scratch, timed
-from footage import C3VD, PULLING, SUPER
+from fitted import fitted, fitted_clip
+from footage import C3VD, PULLING
 from tables import markdown
 
 import endo4d
@@ -20,8 +20,6 @@ from endo4d.data.clip import DecodedClip
 from endo4d.data.phantom import Phantom
 from endo4d.data.recording import read_clip
 from endo4d.evaluation.truth import phantom_errors
-from endo4d.evaluation.truth_tracks import TrueTracks
-from endo4d.imaging.sampling import sample
 from endo4d.progress import silently
 from endo4d.train.init.start import start_state
 from endo4d.train.presets import make_config
@@ -88,7 +86,7 @@ def prior_cost(data: Path) -> str:
 @one_torch_thread()
 def _share_of_a_step(preset: str) -> float:
     clip, config = Phantom(640, 512, frames=9).clip(), make_config(preset, {"density.start": 1})
-    trainer = Trainer(clip, config, start_state(clip, config, silently))
+    trainer = Trainer(clip, config, start_state(clip, config, silently)[0])
     shells, seconds = (trainer.state.shell, None), np.empty((12, 2))
     for turn, which in np.ndindex(seconds.shape):
         trainer.state.shell, started = shells[which], perf_counter()
@@ -96,37 +94,6 @@ def _share_of_a_step(preset: str) -> float:
             trainer.step()
         seconds[turn, which] = perf_counter() - started
     return float(np.divide(*np.median(seconds, 0)) - 1)
-
-
-def pins(data: Path) -> str:
-    run, labels = endo4d.Run(fitted(data / SUPER, "default")["run"]), (data / SUPER).with_name("pins.csv")
-    truth = TrueTracks.read(labels, fitted_of(run), [])
-    starts, solver = truth.starts.pixels, cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
-    chained, greys = [starts], [cv2.cvtColor(color, cv2.COLOR_RGB2GRAY) for color in read_clip(data / SUPER).color]
-    for before, after in pairwise(greys):
-        chained.append(chained[-1] + sample(solver.calc(before, after, None), chained[-1]))
-    methods = {
-        "`default`": endo4d.track(run, starts, truth.starts.frames).pixels,
-        "Chained DIS flow, 2D, on every frame": np.stack(chained),
-        "Standing still": starts[None],
-    }
-    keys = "mean_px", "p95_px", "after_occlusion_px"
-    rows = [[name, *(f"{truth.pixel_scores(pixels)[key]:.2f}" for key in keys)] for name, pixels in methods.items()]
-    return markdown(["Error, px", "Mean", "95th percentile", "After an occlusion"], rows) + "\n\n" + _track_speed(run)
-
-
-def _track_speed(run: endo4d.Run) -> str:
-    pixels, points = np.random.default_rng(0).uniform(0, (639, 479), (1000, 2)), scratch() / "points.csv"
-    started = perf_counter()
-    with warnings.catch_warnings(action="ignore"):
-        endo4d.track(run, pixels, 0)
-    seconds = perf_counter() - started
-    points.write_text("point,frame,x,y\n" + "".join(f"{name},0,{x},{y}\n" for name, (x, y) in enumerate(pixels)))
-    whole = timed("track", run.folder, "--points", points, "--out", points.with_name("tracks.csv"))["seconds"]
-    return (
-        f"Tracking 1,000 points over its {len(run.frames)} frames, with their states, takes {seconds:.1f} s. "
-        f"The whole command takes {whole:.1f} s, with imports, loading the run and writing the file."
-    )
 
 
 def monocular(data: Path) -> str:

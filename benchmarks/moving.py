@@ -2,27 +2,21 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
-from pathlib import Path
 
 import cv2
 import numpy as np
 import tifffile
 from fitted import fitted, fitted_clip, scratch
-from footage import NO_TOOLS, RAW, STEREO
 from paths import path_error
 from tables import markdown
 
 import endo4d
 from endo4d.api.run import fitted_of
-from endo4d.data.options import ReadOptions
 from endo4d.data.phantom import Phantom
-from endo4d.data.recording import open_source
 from endo4d.estimate.flow.dis import DisFlow
 from endo4d.estimate.poses.camera_path import estimate_path
-from endo4d.imaging.optical_flow import optical_flow
 from endo4d.measurement.visible_surface import VisibleSurface
 
-WITH_TOOLS = "endo3r_mono/rgb1.mp4"
 LONG = Phantom(160, 128, frames=100, seed=11, camera_travel=100)
 """It is played on past its last frame, so that a longer recording does not move more slowly."""
 
@@ -44,33 +38,6 @@ def camera_path() -> str:
         f"\n\nOn the first, `default` scores {withheld['psnr_tissue']:.2f} dB on tissue with the poses withheld, and "
         f"{given['psnr_tissue']:.2f} with the true ones. Its path is then {error:.2f} mm off."
     )
-
-
-def moving_footage(data: Path) -> str:
-    rows = []
-    for name in NO_TOOLS, WITH_TOOLS, STEREO:
-        scores = fitted(data / name, "default", flags=RAW)
-        psnrs = [f"{each['psnr_tissue']:.2f}" for each in (scores, scores["flow_blend"], scores["neighbour_blend"])]
-        cost = "{windows} {seconds:.0f} {size_mb:.0f}".format_map(scores).split()
-        rows.append([f"`{name}`", f"{1 - scores['tissue_share']:.0%}", *psnrs, *cost])
-    header = ["", "Masked", "Tissue PSNR", "Flow blend", "Neighbour blend", "Windows", "Whole fit, s", "Saved, MB"]
-    each = ", ".join(
-        "frame {frame} {psnr:.1f} dB against {flow_blend_psnr:.1f}".format_map(row) for row in scores["per_frame"]
-    )
-    right = _right_eye(endo4d.Run(scores["run"]), data)
-    return f"{markdown(header, rows)}\n\n`{STEREO}` beside the flow blend: {each}. {right}"
-
-
-def _right_eye(run: endo4d.Run, data: Path) -> str:
-    footage, frame = open_source(data / STEREO, ReadOptions()).footage, int(run.held_out[0])
-    real = footage.view.color(next(footage.images.read([frame]))[1], 1)
-    right = run.render(frame, run.camera(frame, "right"))
-    off = [
-        np.median(np.linalg.norm(optical_flow(real, ours), axis=2)[right.coverage > 0.5])
-        for ours in (right.color, run.render(frame).color)
-    ]
-    found = f"the right eye as rendered lies a median of {off[0]:.1f} px from the real one"
-    return f"In frame {frame}, {found}; the left lies {off[1]:.0f} px from it."
 
 
 def length() -> str:

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 import numpy as np
-from fitted import COST_HEADER, USUAL, Scores, beside_blends, costs, fitted
-from footage import PULLING, SUPER
+from fitted import COST_HEADER, Scores, beside_blends, costs, fitted
+from footage import PULLING
 from tables import markdown
 
 import endo4d
@@ -31,16 +31,6 @@ def benchmark(data: Path) -> str:
     lpips = endo4d.evaluate(endo4d.Run(runs["`default`"]["run"]))
     perceived = f"`default`'s LPIPS ({lpips['lpips_variant']}) is {lpips['lpips']:.3f}." if lpips["lpips"] else ""
     return "\n\n".join([beside_blends(runs), markdown(["", *COST_HEADER, *_SHAPE_HEADER], rows), perceived]).strip()
-
-
-def other_clips(data: Path) -> str:
-    rows = []
-    start = " --frames 0:150"
-    for name, flags in {"bowel": "", "heart": start, SUPER: "", "c3vd_video/video.mp4": start + " --focal 270"}.items():
-        scores = fitted(data / name, "default", flags=USUAL + flags)
-        psnrs = [f"{each['psnr_tissue']:.2f}" for each in (scores, scores["flow_blend"], scores["neighbour_blend"])]
-        rows.append([f"`{Path(name).parts[0]}`", *psnrs, *_shape(scores)])
-    return markdown(["", "Tissue PSNR", "Flow blend", "Neighbour blend", *_SHAPE_HEADER], rows)
 
 
 def without_curves(data: Path) -> str:

@@ -1,4 +1,4 @@
-"""Fit and score everything that docs/results.md reports, and put the tables there.
+"""Fit and score what docs/results.md reports beyond the scoreboard, and put the tables there.
 
 Run it on an idle machine. DATA holds the real clips that `footage.py` names; without it
 only the phantom's tables are made. Times and memory are those of the whole `endo4d fit` process.
@@ -10,14 +10,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from fitted import COST_HEADER, GEOMETRY_HEADER, beside_blends, costs, fitted, fitted_clip, geometry, images, timed
-from footage import raw_footage, stages
+from footage import depth_sources
 from landmarks import error_bars, hard, landmarks
 from layers import incisions, organs
 from live import live_length, live_speed, live_start, live_tracks
-from motion import monocular, pins, prior_cost, priors, tracking
-from moving import camera_path, length, moving_footage
+from motion import monocular, prior_cost, priors, tracking
+from moving import camera_path, length
 from one_eye import bare_video, left_eyes, tubes
-from real_images import benchmark, other_clips, without_curves
+from real_images import benchmark, without_curves
 from sharing import mesh, sharing, web
 from tables import markdown, publish
 from waits import playback, waits
@@ -88,13 +88,9 @@ def main() -> None:
             benchmark,
             playback,
             waits,
-            other_clips,
             without_curves,
-            pins,
             prior_cost,
-            raw_footage,
-            moving_footage,
-            stages,
+            depth_sources,
             monocular,
             bare_video,
             left_eyes,

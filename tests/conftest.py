@@ -14,6 +14,7 @@ from endo4d.data.layouts.endonerf import write_endonerf
 from endo4d.data.phantom import Phantom
 from endo4d.errors import Unavailable
 from endo4d.estimate import networks
+from endo4d.estimate.masks import detector
 from endo4d.evaluation import perceptual
 
 if not gpu_is_there():
@@ -26,12 +27,26 @@ settings.register_profile("quick", derandomize=True, deadline=None, max_examples
 settings.load_profile("quick")
 
 
+def no_hub():
+    raise Unavailable("cannot be downloaded (this test has no hub)", "give --tool-model a folder")
+
+
 @pytest.fixture(autouse=True)
 def without_the_models_extra(request, monkeypatch):
     """No test reaches for the hub unless it is marked."""
     if not request.node.get_closest_marker("models"):
         monkeypatch.setattr(networks, "find_spec", lambda name: None)
+        monkeypatch.setattr(detector, "fetch_backbone", no_hub)
         monkeypatch.setattr(perceptual, "find_spec", lambda name: None)
+
+
+@pytest.fixture
+def backbone():
+    """The folder of DINOv2's weights, for a test that is marked `models`."""
+    try:
+        return detector.fetch_backbone().parent
+    except Unavailable as error:
+        pytest.skip(f"DINOv2 {error.args[0]}")
 
 
 @pytest.fixture(params=list(BACKENDS) if gpu_is_there() else ["cpu", "triton"], ids=lambda name: f"on_{name}")

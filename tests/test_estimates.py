@@ -94,8 +94,20 @@ def test_sam_follows_a_tool_from_one_point(sam, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("tools", "least"), [("classical", 0.7), pytest.param("sam", 0.85, marks=pytest.mark.models)])
-def test_real_tools(real_data, request, tools, least):
+@pytest.mark.models
+def test_points_add_to_the_tools_that_are_found(sam, backbone, tmp_path):
+    clip, gauze = pulled().select(np.arange(12) < 4), np.s_[:, 190:240, 30:90]
+    clip = replace(clip, color=clip.color.copy())
+    clip.color[gauze] = 235, 150, 140
+    (tmp_path / "points.csv").write_text("frame,x,y\n0,60,215\n")
+    alone, added = tools_in(clip), tools_in(clip, tool_points=str(tmp_path / "points.csv"))
+    assert alone[gauze].mean() < 0.5 < 0.9 < added[gauze].mean() and added[alone].mean() > 0.99
+
+
+@pytest.mark.slow
+@pytest.mark.models
+@pytest.mark.parametrize(("tools", "least"), [("learned", 0.8), ("sam", 0.85)])
+def test_real_tools(real_data, backbone, request, tools, least):
     if tools == "sam":
         request.getfixturevalue("sam")
     clip = read_clip(real_data / "pulling", ReadOptions(frames=(20, 40)))

@@ -92,6 +92,7 @@ WRITERS = LOOSE_WRITERS | {
     "prepare_clip": lambda run, source, points, out: endo4d.prepare_clip(source, out),
     "fit_clip": lambda run, source, points, out: endo4d.fit_clip(source, out, **QUICK),
     "fit_batch": lambda run, source, points, out: endo4d.fit_batch([source], out, **QUICK),
+    "run_bench": lambda run, source, points, out: endo4d.run_bench(source, out, **QUICK),
     "run_live": lambda run, source, points, out: endo4d.run_live(source, out),
 }
 WITHOUT_FOOTAGE = {"run_demo", "import_ply", "Live"}  # each has a test of its own, here or in test_replacing.py

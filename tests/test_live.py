@@ -239,5 +239,12 @@ def test_a_full_disk_is_reported_and_leaves_the_windows_so_far(tmp_path, monkeyp
 
 
 def test_it_does_not_wait_for_pytorch(source, tmp_path):
-    program = "import sys, endo4d; endo4d.run_live(*sys.argv[1:], frames=(0, 3)); print('torch' in sys.modules)"
+    """The tool finder loads it on another thread, which is held up here."""
+    program = """if True:
+        import os, sys, time, endo4d
+        sys.addaudithook(lambda event, args: event == "import" and args[0] == "torch" and time.sleep(60))
+        endo4d.run_live(*sys.argv[1:], frames=(0, 3))
+        print("torch" in sys.modules, flush=True)
+        os._exit(0)
+    """
     assert subprocess.check_output([sys.executable, "-W", "ignore", "-c", program, source, tmp_path]) == b"False\n"

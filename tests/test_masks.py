@@ -1,4 +1,4 @@
-"""Jaws found without a network, and a round field of view that moves."""
+"""Tools and fixed text as they are found by default, and a round field of view that moves."""
 
 from dataclasses import replace
 from functools import cache
@@ -11,6 +11,7 @@ from endo4d.data.options import ReadOptions
 from endo4d.data.phantom import Phantom
 from endo4d.data.recording import read_clip
 from endo4d.estimate.context import Context
+from endo4d.estimate.masks.overlays import find_overlays
 from endo4d.estimate.masks.stage import with_tools_masked
 from endo4d.estimate.screening.round_view import round_view
 from endo4d.estimate.stages import screened
@@ -30,8 +31,12 @@ def bare():
     return np.stack([Phantom(frames=FRAMES, seed=5).view(frame, tool=False).color for frame in range(FRAMES)])
 
 
+def with_backbone(test):
+    return pytest.mark.models(pytest.mark.usefixtures("backbone")(test))
+
+
 def found(clip):
-    context = Context(ReadOptions(tools="classical"))
+    context = Context(ReadOptions())
     return clip.tissue & ~with_tools_masked(clip, context, lambda done, total: None).tissue
 
 
@@ -58,6 +63,7 @@ def grasper(color, step=4, start=0):
     return color, shaft, jaws
 
 
+@with_backbone
 def test_open_jaws_that_mirror_the_tissue_are_masked():
     color, shaft, jaws = grasper(bare())
     tools = tools_in(color)
@@ -65,11 +71,13 @@ def test_open_jaws_that_mirror_the_tissue_are_masked():
     assert tools[~shaft & ~jaws].mean() < 0.025
 
 
+@with_backbone
 def test_jaws_are_followed_when_their_shaft_has_left_the_view():
     color, shaft, jaws = grasper(bare(), step=-12, start=-55)
     assert not shaft[-1].any() and tools_in(color)[-1][jaws[-1]].mean() > 0.9
 
 
+@with_backbone
 def test_a_vessel_at_the_tip_is_not_a_jaw():
     shaft, vessel = strokes(30, (-60, 150, 90, 130)), strokes(3, (100, 128, 150, 120))
     color = bare().copy()
@@ -78,6 +86,7 @@ def test_a_vessel_at_the_tip_is_not_a_jaw():
     assert tools_in(color)[vessel & strokes(9, (118, 125, 150, 120))].mean() < 0.1
 
 
+@with_backbone
 def test_glare_beside_a_tool_is_tissue_and_a_white_tool_in_it_is_not():
     glow = np.exp(-((ROWS - 95) ** 2 + (COLUMNS - 90) ** 2) / (2 * 22**2))[..., None]
     color, shaft = (bare() * (1 + 3 * glow)).clip(0, 255).astype(np.uint8), strokes(30, (-60, 150, 90, 125))
@@ -87,6 +96,7 @@ def test_glare_beside_a_tool_is_tissue_and_a_white_tool_in_it_is_not():
     assert tools_in(color)[shaft].mean() > 0.95
 
 
+@with_backbone
 def test_a_tool_is_found_on_pale_tissue_among_markers():
     pale = (0.15 * bare() + 0.85 * np.array([205, 195, 175])).astype(np.uint8)
     for frame in pale:
@@ -99,11 +109,29 @@ def test_a_tool_is_found_on_pale_tissue_among_markers():
     assert tools[shaft].mean() > 0.97 and tools[~shaft].mean() < 0.02 and not tools_in(pale).any()
 
 
+@with_backbone
 @pytest.mark.parametrize(("name", "frames"), [("pulling", (12, 24)), ("bowel", (100, 108))])
 def test_real_graspers(real_data, name, frames):
     clip = read_clip(real_data / name, ReadOptions(frames=frames))
     tools = found(replace(clip, tissue=np.ones_like(clip.tissue)))
     assert tools[~clip.tissue].mean() > 0.96 and tools[clip.tissue].mean() < 0.05
+
+
+def captioned(color):
+    text = np.zeros(color.shape[1:3], np.uint8)
+    cv2.putText(text, "GRASPER 12:30", (150, 40), cv2.FONT_HERSHEY_SIMPLEX, 0.6, 1, 2)
+    return np.where(text[..., None] > 0, np.uint8(255), color), text > 0
+
+
+def test_text_that_is_fixed_on_the_screen_is_masked_and_marks_on_tissue_are_not():
+    pattern = cv2.GaussianBlur(np.random.default_rng(0).normal(0, 45, (256, 400, 1)), (0, 0), 1.5)[..., None]
+    tissue = (pattern + np.array([170, 90, 80])).clip(0, 255).astype(np.uint8)
+    marked = captioned(tissue[None])[0][0]
+    color, text = captioned(np.stack([tissue[:, 9 * frame :][:, :320] for frame in range(FRAMES)]))
+    overlays, view = find_overlays(color, np.ones_like(text)), np.ones_like(text)
+    assert overlays[text].mean() > 0.9 and not overlays[60:].any()
+    assert not find_overlays([marked[:, 9 * frame :][:, :320] for frame in range(FRAMES)], view).any()
+    assert not find_overlays([marked[:, :320]] * FRAMES, view).any()
 
 
 def through_a_scope(color, radius=115, stretch=1.0, blur=2.0, shake=10):

@@ -216,6 +216,6 @@ def test_a_new_estimator_is_one_line(clip, tmp_path, monkeypatch, endo4d_command
         cv2.imwrite(str(tmp_path / "frames" / f"{index}.png"), color[..., ::-1])
     assert "by redness" in endo4d_command("prepare", tmp_path / "frames", "--out", tmp_path / "a", "--tools", "RED")
     endo4d_command(
-        "prepare", tmp_path / "frames", "--out", tmp_path / "b", "--tools", "x", fails="classical, red, none"
+        "prepare", tmp_path / "frames", "--out", tmp_path / "b", "--tools", "x", fails="sam, classical, red, none"
     )
     assert json.loads((tmp_path / "a" / "clip.json").read_text())["focal_is_assumed"]

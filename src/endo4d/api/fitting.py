@@ -60,6 +60,7 @@ class Reading(TypedDict, total=False):
     tools: str | None
     tool_points: str | Path | None
     sam_model: str | Path | None
+    tool_model: str | Path | None
     depth_model: str | Path | None
     poses: str | None
 

@@ -52,12 +52,13 @@ class Live:
         right_lead: float | None = None,
         rig: str | None = None,
         tools: str | None = None,
+        tool_model: str | Path | None = None,
         poses: str | None = None,
         fps: float | None = None,
         overwrite: bool = False,
     ) -> None:
         reading = {"calibration": calibration, "focal": focal, "depth_scale": depth_scale, "right_lead": right_lead}
-        choices = {"rig": rig, "tools": tools, "poses": poses, "fps": fps}
+        choices = {"rig": rig, "tools": tools, "tool_model": tool_model, "poses": poses, "fps": fps}
         self._options = ReadOptions(**checked_reading("Live", reading | choices))
         check_live_options(self._options)
         if (camera and (calibration or focal)) or (baseline is not None and not (camera and baseline > 0)):

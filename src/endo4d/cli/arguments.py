@@ -208,10 +208,12 @@ def _reading(command: argparse.ArgumentParser, *, estimates: bool, live: bool = 
     if not estimates:
         return
     add = command.add_argument_group("what the source lacks").add_argument
-    about = "what finds tools: sam, classical or none (default: SAM if it is installed, else classical)"
-    add("--tools", type=str.lower, metavar="NAME", help="classical (the default) or none" if live else about)
+    about = "learned (the default), sam to have SAM outline its finds, classical to download nothing, or none"
+    add("--tools", type=str.lower, metavar="NAME", help="learned (the default), classical or none" if live else about)
+    about = "a folder with DINOv2-small's model.safetensors, for a machine that is offline"
+    add("--tool-model", metavar="DIR", help=about)
     # Live, these are taken only to be refused with a reason.
-    about = "frame,x,y of points on tools, for SAM to start from"
+    about = "frame,x,y of points on tools that were missed, for SAM to add"
     add("--tool-points", metavar="FILE.csv", help=argparse.SUPPRESS if live else about)
     about = "a folder with SAM 2.1's config.json and model.safetensors, for a machine that is offline"
     add("--sam-model", metavar="DIR", help=argparse.SUPPRESS if live else about)

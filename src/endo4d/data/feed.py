@@ -44,6 +44,8 @@ class FedFrame:
     """Seconds that it took to get here: its decoding, and for a stream its wait."""
     fault: str = ""
     """Why it cannot be used, whatever it looks like."""
+    stored: tuple[RgbImage, ...] = ()
+    """Its eyes as they were recorded."""
 
 
 @dataclass(eq=False)
@@ -74,14 +76,18 @@ class Feed:
         """Make a frame of the images as they were recorded. Those of another size stay as they are."""
         if any(odd := [eye.shape[:2] != self._reached.shape for eye in eyes]):
             return FedFrame(position, seconds, eyes[odd.index(True)], self._reached, fault=fault)
-        if self.watch and self.view.rig and len(eyes) > 1 and not fault:
-            held = not self.watch.problem
-            self.watch.look(position, eyes)
-            fault = CONTRADICTED if self.watch.problem else ""
-            if fault and held:
-                self.warnings.append(f"{self.view.rig.subject}: at frame {position}, {self.watch.problem}")
         left, *right = (self.view.color(image, eye) for eye, image in enumerate(eyes))
-        return FedFrame(position, seconds, left, self._reached, right[0] if right else None, fault=fault)
+        return FedFrame(position, seconds, left, self._reached, right[0] if right else None, fault=fault, stored=eyes)
+
+    def check_rig(self, frame: FedFrame) -> str:
+        """Show the watch a frame that is of tissue. Return its fault, if the rig no longer holds."""
+        if not (self.watch and self.view.rig and len(frame.stored) > 1):
+            return ""
+        held = not self.watch.problem
+        self.watch.look(frame.position, frame.stored)
+        if self.watch.problem and held:
+            self.warnings.append(f"{self.view.rig.subject}: at frame {frame.position}, {self.watch.problem}")
+        return CONTRADICTED if self.watch.problem else ""
 
 
 def file_feed(source: Named, options: ReadOptions) -> Feed:

@@ -85,6 +85,7 @@ class Footage:
     tracks: Float32[np.ndarray, "frame track 2"] | None = None
     """In the pinhole's pixels, at the source's size; NaN where a point is not seen."""
     focal_error: float | None = None
+    tools_are_rough: bool = False
     parallax: Parallax | None = None
     """Of a prepared clip's `prior`."""
     deformation: Layer | None = None

@@ -91,6 +91,7 @@ def load(
             focal_is_assumed=view.focal_is_assumed,
             parallax=footage.parallax,
             focal_error=footage.focal_error,
+            tools_are_rough=footage.tools_are_rough and footage.masks is not None,
             shared_motion_is_open=bool(footage.poses and footage.poses.leave_motion_open),
         ),
         stored_eye=view.stored_eye,

@@ -50,7 +50,7 @@ class ReadOptions:
     size: int | None = None
     """The longer side of the working size, at most the source's."""
     tools: str | None = None
-    """What finds tools when there are no masks; by default SAM, if it is there."""
+    """What finds tools when there are no masks; by default the learned finder."""
     tool_points: str | None = None
     """A CSV file of points on tools, which prompt SAM."""
     depth_model: str | None = None
@@ -69,6 +69,8 @@ class ReadOptions:
     """Frames that are a gap, whatever they look like."""
     sam_model: str | None = None
     """A folder with SAM's weights; by default, the hub's."""
+    tool_model: str | None = None
+    """A folder with the weights of DINOv2-small, which the tool finder reads; by default, the hub's."""
     topics: str | None = None
     """Of a ROS bag: the left eye's image topic and, after a comma, the right's; by default, by their names."""
     rig: RigReading | None = None
@@ -101,8 +103,12 @@ class ReadOptions:
                 raise Endo4dError(flag, f"{shift:g} is out of range", "give from -30 to 30 frames")
         if self.size is not None and self.size < 16:
             raise Endo4dError("--size", f"{self.size} is out of range", "give at least 16 pixels")
-        for flag, for_sam in ("--tool-points", self.tool_points), ("--sam-model", self.sam_model):
-            if for_sam and self.tools not in (None, "sam"):
+        for flag, given in (
+            ("--tool-points", self.tool_points),
+            ("--sam-model", self.sam_model),
+            ("--tool-model", self.tool_model),
+        ):
+            if given and self.tools not in (None, "learned", "sam"):
                 raise Endo4dError(flag, f"contradicts --tools {self.tools}", "drop one of them")
         check_choice("--stereo", self.stereo, get_args(Stacking))
         check_choice("--rig", self.rig, get_args(RigReading))
@@ -121,7 +127,14 @@ class ReadOptions:
             tool_points=full(self.tool_points),
             depth_model=full(self.depth_model),
             sam_model=full(self.sam_model),
+            tool_model=full(self.tool_model),
         )
+
+    def check_tool_model(self) -> None:
+        """Refuse a folder without the weights. A saved run opens without it, so only a new one asks."""
+        if self.tool_model and not Path(self.tool_model, "model.safetensors").is_file():
+            cause = "has no model.safetensors" if Path(self.tool_model).is_dir() else "is not a folder"
+            raise Endo4dError(f"--tool-model {self.tool_model}", cause, "give a copy of facebook/dinov2-small")
 
     def settled_as(self, other: "ReadOptions") -> "ReadOptions":
         """Return these options with what the source's frames have settled in `other`."""

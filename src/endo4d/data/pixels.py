@@ -66,6 +66,7 @@ def read_color(path: Path) -> UInt8[np.ndarray, "row col 3"]:
 
 
 def read_white(path: Path) -> Bool[np.ndarray, "row col"]:
+    """Return where a mask's file is white, or painted."""
     stored = decode(path)
     values = np.maximum.reduce(list(np.moveaxis(_without_alpha(stored), -1, 0)))
     if stored.shape[2] in (2, 4) and values.min() == values.max() and stored[..., -1].min() == 0:

@@ -57,6 +57,8 @@ class Provenance:
     """The source lists a frame's pose this many frames late. A clip has them as listed until it is screened."""
     shared_motion_is_open: bool = False
     """The path was estimated, and motion that all the tissue shares may as well be the camera's as the tissue's."""
+    tools_are_rough: bool = False
+    """They were found by the small network alone, so some may be in the model."""
 
     def length_unit(self, depth_unit: Unit) -> LengthUnit:
         return "approximate mm" if depth_unit == "mm" and self.focal_is_assumed else depth_unit

@@ -1,8 +1,9 @@
-"""Loading pretrained networks through `transformers`. Only weights are fetched; no footage is sent anywhere."""
+"""Loading pretrained networks. Only weights are fetched; no footage is sent anywhere."""
 
 import logging
+from collections.abc import Callable
 from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import cv2
 import numpy as np
@@ -13,6 +14,9 @@ from endo4d.backends.choice import BACKENDS
 from endo4d.backends.cuda import gpu_is_there
 from endo4d.backends.interface import HOST, Device
 from endo4d.errors import Unavailable, first_line
+
+if TYPE_CHECKING:
+    from endo4d.estimate.masks.detector import Detector
 
 INSTALL = "install the extra with `pip install 'endo4d[models]'`"
 SAM_NETWORK = "Sam2VideoModel"
@@ -34,12 +38,21 @@ class Networks:
 
     def get(self, kind: str, name: str) -> Any:
         """`kind` is a class of `transformers`, and `name` a folder or a name on the hub. Raises `Unavailable`."""
-        if (kind, name) not in self._loaded:
+        return self._once((kind, name), lambda: _load(kind, name).to(self.device))
+
+    def detector(self, folder: str | None) -> "Detector":
+        """Return the detector of tools, with its backbone from `folder` or else the hub. Raises `Unavailable`."""
+        from endo4d.estimate.masks.detector import Detector
+
+        return self._once(("detector", folder or ""), lambda: Detector(folder, self.device))
+
+    def _once(self, key: tuple[str, str], load: Callable[[], Any]) -> Any:
+        if key not in self._loaded:
             try:
-                self._loaded[kind, name] = _load(kind, name).to(self.device)
+                self._loaded[key] = load()
             except Unavailable as error:
-                self._loaded[kind, name] = error
-        if isinstance(found := self._loaded[kind, name], Unavailable):
+                self._loaded[key] = error
+        if isinstance(found := self._loaded[key], Unavailable):
             raise found
         return found
 

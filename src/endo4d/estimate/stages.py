@@ -13,7 +13,13 @@ from endo4d.data.source import Source
 from endo4d.errors import Endo4dError, NothingToFit, check_choice
 from endo4d.estimate.context import Context
 from endo4d.estimate.depth.stage import with_depth
-from endo4d.estimate.masks.stage import MASK_ESTIMATORS, NO_TOOLS, check_sam_folder, with_tools_masked
+from endo4d.estimate.masks.stage import (
+    MASK_ESTIMATORS,
+    NO_TOOLS,
+    asks_for_tools,
+    check_model_folders,
+    with_tools_masked,
+)
 from endo4d.estimate.poses.between import PoseInterpolation
 from endo4d.estimate.poses.bundle import Poses
 from endo4d.estimate.poses.stage import POSE_ESTIMATORS, with_poses
@@ -118,7 +124,7 @@ def screened(source: str | Path, clip: DecodedClip, holdout: int) -> Prepared:
 def check_estimators(options: ReadOptions, supplied: Supplied | None = None) -> None:
     """Refuse a name that no estimator has, and a flag for a stage that the caller replaces."""
     check_choice("--tools", options.tools, [*MASK_ESTIMATORS, NO_TOOLS])
-    check_sam_folder(options.sam_model)
+    check_model_folders(options)
     check_choice("--poses", options.poses, POSE_ESTIMATORS)
     if supplied and supplied.masks is not None and (options.tools or options.tool_points):
         raise Endo4dError("masks", "contradicts tools and tool_points", "give one of them")
@@ -138,7 +144,7 @@ def prepared(source: str | Path, start: Prepared, context: Context, progress: Pr
     training, options = start.training, context.options
     if not training.has_masks:
         training = _with_tissue(source, with_tools_masked(training, context, stage(progress, "Finding tools")))
-    elif options.tools not in (None, NO_TOOLS) or options.tool_points or options.sam_model:
+    elif options.tools != NO_TOOLS and asks_for_tools(options):
         training = training.noting(f"{source} has masks, so tools are not looked for; remove them to have that done")
     training = with_supplied_tracks(training, context)
     keeps_depth = training.is_prepared and training.depth is not None and context.supplied.depth is None

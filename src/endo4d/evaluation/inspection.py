@@ -1,7 +1,6 @@
 """`endo4d inspect`: what was read from a source, in words and as a contact sheet."""
 
 from dataclasses import dataclass, replace
-from importlib.util import find_spec
 
 import cv2
 import numpy as np
@@ -104,7 +103,7 @@ def _from_all_over(recording: Recording, timeline: FitTimeline) -> DecodedClip:
 def _tool_finder(clip: DecodedClip, options: ReadOptions) -> str:
     if clip.has_masks or not looks_for_tools(clip, options):
         return NO_TOOLS
-    return options.tools or ("sam" if find_spec("transformers") else "classical")
+    return options.tools or "learned"
 
 
 def _facts(whole: DecodedClip, clip: DecodedClip) -> dict[str, str]:

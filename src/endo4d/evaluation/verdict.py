@@ -60,6 +60,7 @@ def verdict_of(run: FittedRun, original: Original | None = None, scores: Mapping
         *shape_findings(run, scores, probes),
         *_picture(run, probes, original is not None),
         *track_findings(run, probes, original is not None),
+        *_tools(run),
         _fit(run),
         *_extent(run, probes),
     ]
@@ -80,6 +81,15 @@ def _picture(run: FittedRun, probes: list[Probe], has_footage: bool) -> Iterator
     found = "no frame could be drawn" if holes is None else f"{holes:.1%} of the tissue is not drawn"
     meaning, trust = f"Holes in the model, in the worst frame checked. {TISSUE.words()}", TISSUE.trust(holes)
     yield Judgement("holes", "Holes", trust, trust, found, meaning, _FIT_LONGER, holes)
+
+
+def _tools(run: FittedRun) -> Iterator[Judgement]:
+    if run.record.provenance.tools_are_rough:
+        meaning = "Without DINOv2 only a small network looks for tools. One that it misses is modelled as tissue."
+        remedy = "Fit again with a network connection or `--tool-model`, or give masks."
+        yield Judgement(
+            "tools", "Tools", Trust.WITH_CARE, Trust.WITH_CARE, "tools may be in the model", meaning, remedy
+        )
 
 
 def _fit(run: FittedRun) -> Judgement:

@@ -28,7 +28,8 @@ from endo4d.runs.record import REPORT, Record
 from endo4d.train.config import Config
 from endo4d.train.presets import make_config, settings_of
 
-_PLACEHOLDERS = {"calibration": "CALIBRATION", "tool_points": "POINTS", "depth_model": "MODEL", "sam_model": "MODEL"}
+_PLACEHOLDERS = {"calibration": "CALIBRATION", "tool_points": "POINTS"}
+_PLACEHOLDERS |= dict.fromkeys(["depth_model", "sam_model", "tool_model"], "MODEL")
 _SETTLED = "skips_other_sizes", "rig_check", "framing"  # options that a run keeps, but that are no flags
 _NAMING_PARTS = "pictures", "start"  # their words hold bare names, which cannot be told from other words
 

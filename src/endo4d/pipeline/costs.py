@@ -7,7 +7,7 @@ from endo4d.data.options import WORKING_PIXELS
 HARDWARE = "two CPU cores"
 FRAME_SECONDS = {"fast": 0.4, "default": 1.0}
 """By preset, for a frame of 640x512 from a still camera."""
-TOOL_SECONDS = {"sam": 0.4, "classical": 0.06, "none": 0.0}
+TOOL_SECONDS = {"learned": 0.03, "sam": 0.15, "classical": 0.01, "none": 0.0}
 """For a frame, by what finds its tools."""
 START_SECONDS = 10
 MOVING_FACTOR = 1.6

@@ -232,7 +232,9 @@ def _fit(job: Job, progress: Progress, warn: Warn, watch: Watch) -> None:
             state, seconds = read_checkpoint(out / CHECKPOINT)
             started -= seconds
         else:
-            state = start_state(training, config, progress, backend, context)
+            state, training = start_state(training, config, progress, backend, context)
+            list(map(warn, training.warnings[len(record.warnings) :]))
+            record.warnings = list(training.warnings)
             _begin(out, record, training, depth_was_given)
             write_checkpoint(out / CHECKPOINT, state, perf_counter() - started)
         context.flow.forget()

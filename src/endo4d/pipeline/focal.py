@@ -35,11 +35,8 @@ def recordings_focal(recording: Recording, windows: list[Frames], context: Conte
                 return None
         done(0, 1)
         clip = screened(recording.name, clip, options.holdout).training
-        quick = Context(
-            replace(
-                options, tools=NO_TOOLS if options.tools == NO_TOOLS else "classical", tool_points=None, sam_model=None
-            )
-        )
+        tools = NO_TOOLS if options.tools == NO_TOOLS else "classical"
+        quick = Context(replace(options, tools=tools, tool_points=None, sam_model=None, tool_model=None))
         clip = clip if clip.has_masks else with_tools_masked(clip, quick, quietly)
         found = focal_by_parallax(replace(clip, depth=shading_estimate(clip, quick, quietly).depth), quick.flow)
         done(1, 1)

@@ -13,6 +13,7 @@ from endo4d.data.pixels import resize_depth, resize_tissue
 from endo4d.data.recording import Recording
 from endo4d.data.source import image_digest
 from endo4d.errors import Endo4dError, NothingToFit
+from endo4d.estimate.masks.stage import asks_for_tools
 from endo4d.estimate.stages import Prepared
 from endo4d.estimate.supplied import Supplied
 from endo4d.imaging.sampling import resize
@@ -20,7 +21,7 @@ from endo4d.runs.fitted import FittedRun
 from endo4d.runs.record import Record
 
 _MUST_AGREE = "calibration", "focal", "stereo", "depth_scale", "rig"
-_NOT_INHERITED = "skips_other_sizes", "rig_check", "tools", "depth_model", "poses"
+_NOT_INHERITED = "skips_other_sizes", "rig_check", "tools", "tool_model", "depth_model", "poses"
 
 
 def options_from_live(live: Path, out: Path, reading: Mapping[str, Any]) -> ReadOptions:
@@ -59,7 +60,7 @@ def started_from(start: Prepared, live: Path, options: ReadOptions, supplied: Su
     """What the source has, or a flag asks to have estimated, is not taken."""
     run, clip = FittedRun(live), start.training
     size = clip.lens.width, clip.lens.height
-    takes_masks = not (clip.has_masks or options.tools or options.tool_points or options.sam_model or supplied.masks)
+    takes_masks = not (clip.has_masks or asks_for_tools(options) or supplied.masks)
     has_shape = not run.record.depth_is_prior or (clip.right is None and not options.depth_model)
     takes_depth = clip.depth is None and has_shape and not supplied.depth
     if not (takes_masks or takes_depth):
@@ -70,6 +71,7 @@ def started_from(start: Prepared, live: Path, options: ReadOptions, supplied: Su
     if takes_masks:
         masks = [resize_tissue(run.window_at(frame).masks.tissue(frame), size) for frame in clip.frames]
         clip = replace(clip, tissue=clip.tissue & np.stack(masks), has_masks=True)
+        clip = replace(clip, provenance=replace(clip.provenance, tools_are_rough=run.record.provenance.tools_are_rough))
         clip = clip.noting(masks=f"the live run's: {run.record.about['masks']}")
     if takes_depth:
         depth = np.stack([resize_depth(run.render(frame).depth, *size) for frame in clip.frames]) * clip.tissue

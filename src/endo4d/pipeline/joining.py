@@ -141,6 +141,7 @@ def _summary(parts: list[ClipPart], keeps: list[bool]) -> dict[str, object]:
     return {
         "parallax": weakest_of(shown) if shown else None,
         "shared_motion_is_open": any(part.record.shared_motion_is_open for part in parts),
+        "tools_are_rough": any(part.record.tools_are_rough for part in parts),
         "estimated": list(dict.fromkeys(name for part in parts for name in part.record.estimated)),
         "about": in_words([record.about for record in records]),
         "warnings": warnings,

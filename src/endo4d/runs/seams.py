@@ -153,7 +153,11 @@ def summary(plan: Record, windows: list[Window], seams: list[Seam], skipped: dic
         "baseline": None if guessed else records[0].baseline,
         "lacks_stored_eye": any(record.lacks_stored_eye for record in records),
         "about": in_words([record.about for record in records]),
-        "provenance": replace(records[0].provenance, parallax=_weakest_parallax(records)),
+        "provenance": replace(
+            records[0].provenance,
+            parallax=_weakest_parallax(records),
+            tools_are_rough=any(record.provenance.tools_are_rough for record in records),
+        ),
         "warnings": warnings,
         "fit_seconds": round(sum(record.fit_seconds for record in records), 1),
         "losses": _one_after_another([record.losses for record in records if record.losses]),

@@ -51,6 +51,7 @@ class ClipRecord(BaseModel):
     baseline: float | None = None
     """Negative if the eye in right/ lies to the left."""
     shared_motion_is_open: bool = False
+    tools_are_rough: bool = False
     """The poses were estimated, and may have taken the tissue's motion for the camera's, or the reverse."""
     rigid: bool = False
     holdout: int = 0
@@ -137,6 +138,7 @@ def read(root: Path, options: ReadOptions, warnings: list[str]) -> Footage:
         focal_error=record.focal_error if same_lens else None,
         parallax=parallax,
         deformation=_deformation(root / "deformation", positions, warnings) if parallax else None,
+        tools_are_rough=record.tools_are_rough,
         rigid=record.rigid,
         keep=record.keep,
         skip=record.skip,

@@ -125,6 +125,7 @@ def record_of(clip: DecodedClip, holdout: int, estimated: list[str]) -> ClipReco
         focal_error=clip.provenance.focal_error,
         parallax=clip.provenance.parallax,
         baseline=clip.baseline,
+        tools_are_rough=clip.provenance.tools_are_rough,
         shared_motion_is_open=clip.provenance.shared_motion_is_open,
         rigid=clip.rigid,
         holdout=holdout,

@@ -20,7 +20,7 @@ from endo4d.estimate.live.shared_motion import LiveSharedMotion, OpenMotion
 from endo4d.estimate.live.steps import FrameStep
 from endo4d.estimate.live.stereo import LiveStereo
 from endo4d.estimate.live.surface import LiveSurface, without_ghosts
-from endo4d.estimate.live.tools import LiveTools
+from endo4d.estimate.live.tools import BackgroundDetector, LiveTools
 from endo4d.estimate.masks.shapes import Mask
 from endo4d.estimate.screening.aperture import field_of_view
 from endo4d.estimate.tracks.anchored import AnchoredTracker, Thoroughness
@@ -71,12 +71,14 @@ class Followed:
 
 
 class Follower:
-    def __init__(self, rig: Rig, helper: Executor, pose: Float[np.ndarray, "4 4"]) -> None:
+    def __init__(
+        self, rig: Rig, helper: Executor, pose: Float[np.ndarray, "4 4"], detector: BackgroundDetector | None
+    ) -> None:
         self._rig, self._helper, self._pose_now = rig, helper, pose
         self._size = width, height = rig.lens.width, rig.lens.height
         self._grid = width // 2, height // 2
         self._tracker = AnchoredTracker(width, height, thoroughness=_QUICK)
-        self._nodes, self._surface, self._tools = NodeList(self._tracker), LiveSurface(), LiveTools((height, width))
+        self._nodes, self._surface, self._tools = NodeList(self._tracker), LiveSurface(), LiveTools(detector)
         self._stereo = LiveStereo(self._grid, rig.right_lead, is_swapped=(rig.baseline or 0) < 0)
         self._pose: LivePose | None = None
         self.shared_motion = LiveSharedMotion(pose)
@@ -96,6 +98,11 @@ class Follower:
     def camera_is_moving(self) -> bool:
         """By the estimate, not by given poses."""
         return bool(self._pose and self._pose.is_moving and not self.shared_motion.is_held)
+
+    @property
+    def tools_are_rough(self) -> bool:
+        """Whether tools were looked for, so far by the small network alone."""
+        return self._tools.is_rough
 
     def right_eye(self) -> EyeOffsets:
         return self._stereo.offsets(*self._size)

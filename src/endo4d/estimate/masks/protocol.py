@@ -16,6 +16,9 @@ class FoundTools:
     tools: Bool[np.ndarray, "frame row col"]
     about: str
     """Who labelled them, in words."""
+    is_rough: bool = False
+    """Whether the small network found them alone, which misses more."""
+    warning: str | None = None
 
 
 class MaskEstimator(Protocol):

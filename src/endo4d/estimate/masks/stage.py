@@ -9,58 +9,54 @@ from endo4d.data.clip import DecodedClip
 from endo4d.data.options import ReadOptions
 from endo4d.errors import Endo4dError, Unavailable
 from endo4d.estimate.context import Context
+from endo4d.estimate.masks.options import TOOLS
 from endo4d.estimate.masks.protocol import FoundTools, MaskEstimator
 from endo4d.estimate.masks.sam import MODEL
-from endo4d.estimate.masks.tool_features import LEAST_SIDE
-from endo4d.estimate.masks.tools import classical_tools, sam_tools
+from endo4d.estimate.masks.tools import find_tools, find_tools_roughly
 from endo4d.estimate.supplied import checked_array, frame_of
 from endo4d.progress import Done
 
 MASK_ESTIMATORS: dict[str, MaskEstimator] = {
-    "sam": sam_tools,
-    "classical": classical_tools,
+    "learned": find_tools,
+    "sam": find_tools,
+    "classical": find_tools_roughly,
 }
 """By the value of `--tools`."""
 NO_TOOLS = "none"
 
 
-def check_sam_folder(folder: str | None) -> None:
-    """A name that is no folder would be looked for on the hub."""
-    if folder and not (Path(folder) / "config.json").is_file():
+def check_model_folders(options: ReadOptions) -> None:
+    """Refuse a folder without the weights. A name that is no folder would be looked for on the hub."""
+    options.check_tool_model()
+    if (folder := options.sam_model) and not (Path(folder) / "config.json").is_file():
         cause = "has no config.json" if Path(folder).is_dir() else "is not a folder"
         raise Endo4dError(f"--sam-model {folder}", cause, f"give a copy of {MODEL}: config.json and model.safetensors")
 
 
 def looks_for_tools(clip: DecodedClip, options: ReadOptions) -> bool:
     """In a clip that has no masks."""
-    is_usual = not clip.rigid and min(clip.tissue.shape[1:]) >= LEAST_SIDE
-    return options.tools != NO_TOOLS and (is_usual or _asks_for_tools(options))
+    is_usual = not clip.rigid and min(clip.tissue.shape[1:]) >= TOOLS.min_side_px
+    return options.tools != NO_TOOLS and (is_usual or asks_for_tools(options))
 
 
-def _asks_for_tools(options: ReadOptions) -> bool:
-    return bool(options.tools or options.tool_points or options.sam_model)
+def asks_for_tools(options: ReadOptions) -> bool:
+    """Return whether any flag says how to find them."""
+    return bool(options.tools or options.tool_points or options.sam_model or options.tool_model)
 
 
 def with_tools_masked(clip: DecodedClip, context: Context, done: Done) -> DecodedClip:
     """`clip` holds training frames only, and its masks only the field of view."""
     options, is_supplied = context.options, context.supplied.masks is not None
-    asked = is_supplied or _asks_for_tools(options)
     if not (is_supplied or looks_for_tools(clip, options)):
         return clip.noting(masks="none: tools are not looked for")
-    name = options.tools or "sam"
     try:
-        found = (_supplied_tools if is_supplied else MASK_ESTIMATORS[name])(clip, context, done)
+        found = (_supplied_tools if is_supplied else MASK_ESTIMATORS[options.tools or "learned"])(clip, context, done)
     except Unavailable as error:
-        if asked:
-            subject = f"SAM ({options.sam_model or MODEL})" if name == "sam" else f"--tools {name}"
-            raise Endo4dError(subject, error.cause, error.remedy) from error
-        clip = clip.noting(
-            f"SAM {error.cause}, so tools are found by colour and motion; for better masks, {error.remedy}"
-        )
-        found = classical_tools(clip, context, done)
+        raise Endo4dError(f"--tools {options.tools}", error.cause, error.remedy) from error
+    clip = replace(clip, provenance=replace(clip.provenance, tools_are_rough=found.is_rough))
     share = (found.tools & clip.tissue).sum() / clip.tissue.sum()
     about = f"{found.about}; tools cover {share:.1%} of the view"
-    return replace(clip, tissue=clip.tissue & ~found.tools).noting(masks=about)
+    return replace(clip, tissue=clip.tissue & ~found.tools).noting(*filter(None, [found.warning]), masks=about)
 
 
 def _supplied_tools(clip: DecodedClip, context: Context, done: Done) -> FoundTools:

@@ -8,7 +8,7 @@ from jaxtyping import Bool
 from endo4d.data.pixels import resize_tissue
 from endo4d.data.recording import Recording
 from endo4d.errors import Endo4dError
-from endo4d.estimate.masks.persistence import margin_px
+from endo4d.estimate.masks.shapes import margin_px
 from endo4d.evaluation.scores import mean_scores
 from endo4d.imaging.sampling import grow_mask
 from endo4d.runs.fitted import FittedRun

@@ -16,6 +16,8 @@ from endo4d.data.provenance import EyeOffsets, LengthUnit
 from endo4d.estimate.live.follower import Followed, Follower, Rig
 from endo4d.estimate.live.shared_motion import OpenMotion
 from endo4d.estimate.live.steps import FrameStep, Glimpse, Screen, step_to
+from endo4d.estimate.live.tools import BackgroundDetector
+from endo4d.estimate.masks.refiner import explain_fallback
 from endo4d.estimate.tracks.spread import with_other_focal
 from endo4d.estimate.tracks.states import HIDDEN, INTERVAL, STATES
 from endo4d.imaging.legends import RgbImage
@@ -77,6 +79,10 @@ class LiveEngine:
         self._held = ExitStack()
         by_clock = feed.positions is None
         self._keeper = Keeper(self.folder, self._working_size, by_clock=by_clock) if models or out else None
+        self._detector: BackgroundDetector | None = None
+        if feed.options.tools != "classical":
+            self._detector = BackgroundDetector(feed.options.tool_model, is_awaited=not by_clock)
+            self._held.callback(self._detector.close)
         self._helper, self._keeping = ThreadPoolExecutor(1), Future[None]()
         self._keeping.set_result(None)
         self._to_keep: Callable[[], None] | None = None
@@ -128,7 +134,7 @@ class LiveEngine:
             self._note(f"some frames cannot be used, and points are not seen in them: {self._fault}")
         self._start_points()
         if self._points.lost.any():
-            self._note("some points are lost at times, and count as hidden there; see their errors")
+            self._note("some points are lost at times; see their states and errors")
         for message in self._feed.warnings:
             self._note(message)
         if (keeper := self._keeper) and (record := self._record):
@@ -213,7 +219,7 @@ class LiveEngine:
             self._fault = frame.fault or OTHER_SIZE
             return None, False
         glimpse, stretch = Glimpse.of(reduced(frame.color, self._lens.width, self._lens.height)), self._stretch
-        if fault := self._screen.fault(glimpse):
+        if fault := self._screen.fault(glimpse) or self._feed.check_rig(frame):
             self._fault = fault
             return None, False
         step = step_to(stretch.last, glimpse) if stretch else None
@@ -243,6 +249,10 @@ class LiveEngine:
                 "at times the whole view moved, but not plainly with the camera; that is taken for the tissue's "
                 "motion, and the errors of X, Y, Z allow for the other reading"
             )
+        if self._record and follower.tools_are_rough != self._record.provenance.tools_are_rough:
+            self._update_provenance(tools_are_rough=follower.tools_are_rough)
+        if self._detector and self._detector.failure:
+            self._note(explain_fallback(self._detector.failure))
         if follower.has_right_eye and self._stretch.count % _SETTLED == 1:
             self._record_right_eye(follower.right_eye())
         return followed, not step
@@ -251,10 +261,12 @@ class LiveEngine:
         if self._stretch and step:
             return self._stretch.follower, self._stretch.follower.advance(frame, color, step, self._catch_up)
         rig = self._rig or rig_of(self._feed, frame)
-        followed = (follower := Follower(rig, self._helper, self._pose)).advance(frame, color, None)
+        followed = (follower := Follower(rig, self._helper, self._pose, self._detector)).advance(frame, color, None)
         if not (followed or self._rig) and "stereo" in rig.depth_from:
             rig = replace(rig, depth_from="guess", baseline=None)
-            if followed := (follower := Follower(rig, self._helper, self._pose)).advance(frame, color, None):
+            if followed := (follower := Follower(rig, self._helper, self._pose, self._detector)).advance(
+                frame, color, None
+            ):
                 self._note("the eyes do not match, so the right one is not used; check the calibration and their order")
         if followed and not self._rig:
             self._rig, said = rig, self.warnings

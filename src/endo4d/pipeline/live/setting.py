@@ -12,7 +12,7 @@ from endo4d.data.options import ReadOptions
 from endo4d.data.provenance import Provenance
 from endo4d.errors import Endo4dError, check_choice
 from endo4d.estimate.live.follower import DepthFrom, Rig
-from endo4d.estimate.masks.tool_features import LEAST_SIDE
+from endo4d.estimate.masks.options import TOOLS
 from endo4d.geometry.camera import Camera, Intrinsics
 from endo4d.runs.record import LIVE, Record
 
@@ -40,7 +40,8 @@ def check_live_options(options: ReadOptions) -> None:
             raise Endo4dError(
                 flag, "cannot run live", "drop it, or give it to `endo4d prepare` and run live on that clip"
             )
-    check_choice("--tools", options.tools, ["classical", "none"])
+    check_choice("--tools", options.tools, ["learned", "classical", "none"])
+    options.check_tool_model()
     check_choice("--poses", options.poses, ["flow", "still"])
 
 
@@ -55,8 +56,8 @@ def rig_of(feed: Feed, frame: FedFrame) -> Rig:
     lens, options = tracking_lens(feed.view.camera), feed.options
     stereo: DepthFrom = "stereo" if feed.baseline else "uncalibrated stereo"
     depth_from: DepthFrom = "given" if frame.depth is not None else "guess" if frame.right is None else stereo
-    usually = not feed.rigid and min(lens.width, lens.height) >= LEAST_SIDE
-    finds_tools = options.tools == "classical" if options.tools else usually
+    usually = not feed.rigid and min(lens.width, lens.height) >= TOOLS.min_side_px
+    finds_tools = options.tools != "none" if options.tools or options.tool_model else usually
     baseline = feed.baseline if depth_from == "stereo" else None
     return Rig(lens, depth_from, baseline, options.right_lead, finds_tools, is_still=options.poses == "still")
 
@@ -65,7 +66,7 @@ def first_record(feed: Feed, frame: FedFrame, working_size: tuple[int, int], rig
     """The run's plan, before it has a window. Without a `rig`, no frame could be used yet."""
     depth_from = rig.depth_from if rig else None
     in_mm = depth_from == "stereo" or (depth_from == "given" and feed.depth_is_mm)
-    found = "model-labelled live, by colour and motion" if rig and rig.finds_tools else "none: tools are not looked for"
+    found = "model-labelled live" if rig and rig.finds_tools else "none: tools are not looked for"
     about = feed.about | {"masks": found if frame.tissue is None else "as given"}
     path = "still, as stated" if feed.options.poses == "still" else "estimated live"
     about |= {"poses": path if frame.pose is None else "as given, as far as they can be used live"}

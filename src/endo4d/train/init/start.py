@@ -1,5 +1,7 @@
 """The scene that training starts from."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from jaxtyping import Float
@@ -11,6 +13,7 @@ from endo4d.data.clip import DecodedClip
 from endo4d.estimate.context import Context
 from endo4d.estimate.poses.between import is_jerky
 from endo4d.estimate.tracks.carrying import uncover
+from endo4d.estimate.tracks.protocol import TissueTracks
 from endo4d.estimate.tracks.stage import TRACKERS
 from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.geometry.harmonics import harmonic_count
@@ -48,8 +51,16 @@ _MOST_VIEWS = 2.5  # past this, memory and time would grow more than the images 
 
 def start_state(
     clip: DecodedClip, config: Config, progress: Progress, backend: Backend = CPU, context: Context | None = None
-) -> State:
-    """`clip` holds training frames only, with depth. `backend` starts the field; the state is on the CPU."""
+) -> tuple[State, DecodedClip]:
+    """Return the state, on the CPU, and the clip with whatever the tracker has found in front of the tissue masked.
+
+    `clip` holds training frames only, with depth. `backend` starts the field.
+    """
+    guided, textured = config.flow.enabled and config.field.enabled, config.start.method == "texture"
+    surfaces, tracks = Surfaces.of(clip) if guided or textured else None, None
+    if surfaces and guided:
+        progress("Following the tissue", 0, 1, None)
+        clip, surfaces, tracks = _follow_tissue(clip, surfaces, config, context or Context())
     assert clip.depth is not None
     random, pixels = np.random.default_rng([config.seed, 0]), clip.lens.width * clip.lens.height
     usable = clip.tissue & (clip.depth > 0)
@@ -58,13 +69,9 @@ def start_state(
     count = min(round(count), budget := config.gaussian_budget(covered))
     pixel_size = float(np.median(clip.depth[usable][:: max(usable.sum() // 100_000, 1)])) / clip.lens.fx
     view = clip.camera(len(clip) // 2).rotation
-    guided, textured = config.flow.enabled and config.field.enabled, config.start.method == "texture"
-    surfaces = Surfaces.of(clip) if guided or textured else None
 
     guide = at_break = strays = breaks = rarities = None
-    if surfaces and guided:
-        progress("Following the tissue", 0, 1, None)
-        tracks = TRACKERS[config.flow.tracker](clip, surfaces, context or Context(), config.flow.hidden_fill)
+    if surfaces and tracks:
         uncover(surfaces, tracks)
         guide = Guide.of(clip, tracks, pixel_size, config.flow.hidden_weight)
         at_break, strays, rarities = tracks.breaks, tracks.strays, rarity_maps(surfaces, tracks)
@@ -127,7 +134,22 @@ def start_state(
     state = State(scene, guide, shell, Optimiser(), torch.zeros(2, len(scene)), budget)
     if config.camera.pose_rate and clip.camera_moves:
         state.refinement = Refinement.of(clip, pixel_size * clip.lens.fx)
-    return state
+    return state, clip
+
+
+def _follow_tissue(
+    clip: DecodedClip, surfaces: Surfaces, config: Config, context: Context
+) -> tuple[DecodedClip, Surfaces, TissueTracks]:
+    track = TRACKERS[config.flow.tracker]
+    tracks = track(clip, surfaces, context, config.flow.hidden_fill)
+    if tracks.covers is not None:
+        first, last = clip.frames[tracks.covers.any((1, 2))][[0, -1]]
+        clip = replace(clip, tissue=clip.tissue & ~tracks.covers).noting(
+            f"something without a mask passes over the tissue between frames {first} and {last}, and is now masked"
+        )
+        del tracks
+        tracks = track(clip, surfaces := Surfaces.of(clip), context, config.flow.hidden_fill)
+    return clip, surfaces, tracks
 
 
 def _views_covered(clip: DecodedClip) -> float:
