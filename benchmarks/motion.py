@@ -86,7 +86,7 @@ def prior_cost(data: Path) -> str:
 @one_torch_thread()
 def _share_of_a_step(preset: str) -> float:
     clip, config = Phantom(640, 512, frames=9).clip(), make_config(preset, {"density.start": 1})
-    trainer = Trainer(clip, config, start_state(clip, config, silently)[0])
+    trainer = Trainer(clip, config, start_state(clip, config, silently))
     shells, seconds = (trainer.state.shell, None), np.empty((12, 2))
     for turn, which in np.ndindex(seconds.shape):
         trainer.state.shell, started = shells[which], perf_counter()

@@ -63,7 +63,7 @@ def launches(cases: list[tuple[str, dict[str, Any]]]) -> list[tuple[str, Callabl
         stack.enter_context(patch.object(PairBuffer, "adjust"))
         for preset, settings in cases:
             config = make_config(preset, settings | {"flow.start_steps": 0})
-            state = start_state(clip, config, silently)[0].on(TritonBackend(HOST))
+            state = start_state(clip, config, silently).on(TritonBackend(HOST))
             Trainer(clip, config, state).step()
     kernels = {value for module in modules for value in vars(module).values() if getattr(value, "do_not_specialize", 0)}
     assert kernels == {call.func.__self__ for _, call in noted}, "a kernel was never launched"

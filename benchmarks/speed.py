@@ -121,7 +121,7 @@ def step_column(preset: str, count: int, clip: DecodedClip) -> dict[str, float]:
     """On the preset's own start, so that splats shrink as their number grows."""
     share = count / (clip.lens.width * clip.lens.height)
     config = make_config(preset, {"start.floor": share, "density.budget": share, "warm_up": 0, "flow.start_steps": 0})
-    trainer = Trainer(clip, config, start_state(clip, config, lambda *progress: None)[0])
+    trainer = Trainer(clip, config, start_state(clip, config, lambda *progress: None))
     scene = trainer.state.scene
     step = milliseconds(trainer.step, 7)
     with stage_times(6) as stages:

@@ -81,7 +81,7 @@ def test_a_whole_fit_follows_the_cpus_and_opens_anywhere(gpu, source, tmp_path, 
 @pytest.mark.parametrize("depth_is_prior", [False, True])
 def test_a_step_is_three_launches_and_no_wait(gpu, depth_is_prior):
     clip, config = replace(CLIP, depth_is_prior=depth_is_prior), make_config("default", {"flow.start_steps": 0})
-    trainer = Trainer(clip, config, start_state(clip, config, silently)[0].on(TritonBackend(standin.DEVICE)))
+    trainer = Trainer(clip, config, start_state(clip, config, silently).on(TritonBackend(standin.DEVICE)))
     for _ in range(8):  # steps with the field, and without
         trainer.step()
     print(f"The two graphs hold {gpu['holds']} operations.")

@@ -159,7 +159,7 @@ def test_a_whole_fit_on_the_plain_twins_follows_the_cpu_kernels(settings):
     config = make_config("default", SMALL_FIELD | settings | {"steps": 12, "flow.start_steps": 0})
     losses = []
     for backend in ReferenceBackend(), CPU:
-        trainer = Trainer(clip, config, start_state(clip, config, silently)[0].on(backend))
+        trainer = Trainer(clip, config, start_state(clip, config, silently).on(backend))
         losses.append([trainer.step() for _ in range(12)])
     np.testing.assert_allclose(*losses, rtol=0.01)
 

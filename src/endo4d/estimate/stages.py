@@ -141,12 +141,30 @@ def screened_for(name: str, source: Source, context: Context) -> Prepared:
 
 def prepared(source: str | Path, start: Prepared, context: Context, progress: Progress) -> Prepared:
     """The slow stages, each only if the source lacks its part."""
+    return with_geometry(source, with_tools(source, start, context, progress), context, progress)
+
+
+def with_tools(source: str | Path, start: Prepared, context: Context, progress: Progress) -> Prepared:
+    """Mask the tools, unless the source has masks."""
     training, options = start.training, context.options
     if not training.has_masks:
         training = _with_tissue(source, with_tools_masked(training, context, stage(progress, "Finding tools")))
     elif options.tools != NO_TOOLS and asks_for_tools(options):
         training = training.noting(f"{source} has masks, so tools are not looked for; remove them to have that done")
-    training = with_supplied_tracks(training, context)
+    return replace(start, training=training)
+
+
+def with_covers(start: Prepared, covers: Bool[np.ndarray, "frame row col"]) -> Prepared:
+    """Mask what the tracker has seen pass over the training frames' tissue."""
+    training = start.training
+    first, last = training.frames[covers.any((1, 2))][[0, -1]]
+    note = f"something without a mask passes over the tissue between frames {first} and {last}, and is now masked"
+    return replace(start, training=replace(training, tissue=training.tissue & ~covers).noting(note))
+
+
+def with_geometry(source: str | Path, start: Prepared, context: Context, progress: Progress) -> Prepared:
+    """Estimate the depth and the poses that a masked clip lacks."""
+    training = with_supplied_tracks(start.training, context)
     keeps_depth = training.is_prepared and training.depth is not None and context.supplied.depth is None
     training = with_depth(training, context, stage(progress, "Estimating depth"))
     training = with_poses(source, training, context, stage(progress, "Following the camera"), keeps_depth=keeps_depth)

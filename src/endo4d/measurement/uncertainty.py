@@ -17,6 +17,7 @@ from endo4d.backends.binding import Binding
 from endo4d.backends.threads import one_torch_thread
 from endo4d.errors import Endo4dError
 from endo4d.estimate.poses.shared_motion import SHARED_MOTION
+from endo4d.estimate.tracks.drift import DRIFT
 from endo4d.estimate.tracks.spread import Paths, Spread, with_other_focal
 from endo4d.estimate.tracks.states import INTERVAL, most_error
 from endo4d.measurement.camera_doubt import CameraDoubt
@@ -38,6 +39,7 @@ _TRACKER_ALONG, _MISFIT, _LEAST_ALONG = 0.32, 0.6, 0.11
 _AT_A_SEAM = 0.4  # of two windows' variances there; they see one frame, so much of their noise cancels
 _AT_A_LIVE_SEAM = 0.02  # one tracker runs through it
 _BEYOND_SHARE, _BEYOND_PIXELS = 0.1, 0.04  # of the distance from any tracked tissue, past this share of the image
+_IN_A_GAP, _ANOTHER_SHOT = 0.25, 0.7  # of the distance from the camera; the second spans a whole view
 _BETWEEN_SHARE = 0.12  # of the change of velocity across a frame that did not train
 _LENGTHS, _SHARES = (0.035, 0.12), (0.45, 0.55)  # over which errors are alike, in image sides; each one's variance
 _GUESS_LENGTH, _LASTING_FRAMES = 0.5, 2.0
@@ -50,6 +52,7 @@ class Uncertainty:
         self._bindings = lru_cache(2)(_bound_places)
         self.is_known = all(window.is_anchored for window in run.windows)
         self._at_a_seam = _AT_A_LIVE_SEAM if run.record.is_live else _AT_A_SEAM
+        self._to_source = run.record.lens.width / run.record.working_size[0]
 
     def require(self) -> None:
         """Refuse error bars for a run without the evidence."""
@@ -65,37 +68,48 @@ class Uncertainty:
         run, frames = self._run, np.asarray(frames, float)
         if isinstance(material, CorrectedMaterial):
             return material.blend_spread(self.spread(material.picks, frames, material.picks.at(frames)), frames)
-        now = self.variances(material, frames, paths)
+        now = self._gather(material, frames, paths)
         picked, then = material.picked_in, np.zeros(now.shape[1:])
         for frame in np.unique(picked):
             then[picked == frame] = self._local(material.at([frame])[0][picked == frame], frame)
-        variances, since = now + then, np.subtract.outer(frames, picked)
+        # Drift gathers with time, so only what lies between the two frames counts.
+        variances, drift, since = (now + then)[..., :2], (now - then)[..., 2], np.subtract.outer(frames, picked)
         for index, seam in enumerate(run.seams):
-            if (crosses := np.not_equal.outer(frames >= seam.frame, picked >= seam.frame)).any():
+            if (crosses := np.subtract.outer(frames >= seam.frame, 1 * (picked >= seam.frame))).any():
                 points = material.at([seam.frame])[0]
-                both = sum(self._local(points, seam.frame, run.windows[index + side]) for side in (0, 1))
-                variances += self._at_a_seam * crosses[..., None] * both
+                before, after = (self._local(points, seam.frame, run.windows[index + side]) for side in (0, 1))
+                variances += self._at_a_seam * np.abs(crosses)[..., None] * (before + after)[..., :2]
+                drift += crosses * (before - after)[..., 2]
         cameras = [run.camera(frame) for frame in frames]
         rays = np.stack([points - camera.position for points, camera in zip(paths, cameras, strict=True)])
         distance = np.linalg.norm(rays, axis=-1) + 1e-30
         depth = np.stack([np.abs(ray @ camera.rotation[:, 2]) for ray, camera in zip(rays, cameras, strict=True)])
-        across, along = np.sqrt(variances[..., 0] * (1 - np.exp(-np.abs(since)))), np.sqrt(variances[..., 1])
-        lost = material.lost(frames) | np.array([run.gap_at(frame) is not None for frame in frames]).reshape(
-            -1, *[1] * picked.ndim
-        )
-        across, along = (
-            np.where(lost & (since != 0), np.maximum(each, distance / 4), each) for each in (across, along)
-        )
+        pixel, side = (depth + 1e-30) / cameras[0].fx, max(cameras[0].width, cameras[0].height)
+        drift = np.minimum(np.abs(drift) * self._to_source**2, (DRIFT.max_deviation * side) ** 2) * pixel**2
+        across, along = np.sqrt(variances[..., 0] * (1 - np.exp(-np.abs(since))) + drift), np.sqrt(variances[..., 1])
+        in_gap = np.reshape([run.gap_at(frame) is not None for frame in frames], (-1, *[1] * picked.ndim))
+        least = distance * (since != 0) * np.where(material.lost(frames), _ANOTHER_SHOT, _IN_A_GAP * in_gap)
+        across, along = np.maximum(across, least), np.maximum(along, least)
         by_frame = np.reshape([run.window_at(frame).record.depth_error for frame in frames], (-1, *[1] * picked.ndim))
         guessed = distance * by_frame
-        return Spread(across, along, guessed, rays / distance[..., None], (depth + 1e-30) / cameras[0].fx)
+        return Spread(across, along, guessed, rays / distance[..., None], pixel)
 
     def variances(
         self, material: Material, frames: Float[np.ndarray, " time"], paths: Paths
     ) -> Float[np.ndarray, "time *n 2"]:
         """Across and along the ray: what each frame adds to a `spread`, wherever the material was picked."""
+        now, side = self._gather(material, frames, paths), max(self._run.record.working_size)
+        pixels = [self._places(self._run.window_at(frame), float(frame))[2] for frame in frames]
+        drift = np.minimum(now[..., 2], (DRIFT.max_deviation * side) ** 2)
+        now[..., 0] += (drift.T * np.square(pixels)).T
+        return now[..., :2]
+
+    def _gather(
+        self, material: Material, frames: Float[np.ndarray, " time"], paths: Paths
+    ) -> Float[np.ndarray, "time *n 3"]:
         now = np.stack([self._local(points, frame) for points, frame in zip(paths, frames, strict=True)])
-        return now + self._between(material, frames)[..., None]
+        now[..., :2] += self._between(material, frames)[..., None]
+        return now
 
     def rules(self) -> dict[str, object]:
         """The numbers that turn `variances` into the error of a distance, for the web page's player."""
@@ -200,15 +214,15 @@ class Uncertainty:
 
     def _local(
         self, points: Float[np.ndarray, "*n 3"], frame: float, window: Window | None = None
-    ) -> Float[np.ndarray, "*n 2"]:
-        """The variances across and along the ray that one frame's evidence gives, at these places."""
+    ) -> Float[np.ndarray, "*n 3"]:
+        """Return one frame's variances across and along the ray, and that of drift, which is in working pixels."""
         window = window or self._run.window_at(frame)
         tree, variances, pixel = self._places(window, float(frame))
         distance, nearest = tree.query(np.nan_to_num(points))
         beyond = _BEYOND_SHARE * (distance - _BEYOND_PIXELS * max(window.record.working_size) * pixel).clip(0)
-        return variances[nearest] + beyond[..., None] ** 2
+        return variances[nearest] + beyond[..., None] ** 2 * (1, 1, 0)
 
-    def _find_places(self, window: Window, frame: float) -> tuple[KDTree, Float[np.ndarray, "place 2"], float]:
+    def _find_places(self, window: Window, frame: float) -> tuple[KDTree, Float[np.ndarray, "place 3"], float]:
         anchoring, time = window.anchoring, window.model_time(frame)
         canonical, found = anchoring.deviations_at(time)
         pixel = float(anchoring.pixel) * window.placement.scale
@@ -221,7 +235,8 @@ class Uncertainty:
             variances = [across**2, along**2]
         binding = self._bindings(window) if window.sketch.field else None
         places = window.sketch.carry(window.placement.of_points(canonical), [time], binding)[0]
-        return KDTree(places, balanced_tree=False), np.stack(variances, 1) * pixel**2, pixel
+        drift = np.broadcast_to(anchoring.drifts_at(time), len(places)) ** 2
+        return KDTree(places, balanced_tree=False), np.column_stack([np.stack(variances, 1) * pixel**2, drift]), pixel
 
     def _between(self, material: Material, frames: np.ndarray) -> Float[np.ndarray, "time *n"]:
         """The variance of interpolating a time that did not train."""

@@ -117,7 +117,7 @@ def _steps(backend: Backend) -> float:
     config = make_config("default", settings | {"paired_steps": False, "field.train_every": 1})
     losses = []
     for each in backend, CPU:
-        trainer = Trainer(clip, config, start_state(clip, config, silently)[0].on(each))
+        trainer = Trainer(clip, config, start_state(clip, config, silently).on(each))
         for _ in range(_STEPS):
             trainer.step()
         losses.append(torch.tensor(trainer.state.losses).T)

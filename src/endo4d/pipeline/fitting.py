@@ -25,7 +25,7 @@ from endo4d.estimate.masks.prompts import HandedPrompt
 from endo4d.estimate.networks import Networks, network_device
 from endo4d.estimate.poses.between import PoseInterpolation
 from endo4d.estimate.shape.stage import FoundFocal, with_focal
-from endo4d.estimate.stages import prepared, screened_for
+from endo4d.estimate.stages import Prepared, screened_for, with_covers, with_geometry, with_tools
 from endo4d.estimate.supplied import Supplied
 from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.files import atomically
@@ -47,7 +47,7 @@ from endo4d.runs.saved import scene_metadata, write_tensors
 from endo4d.train.appearance import bridge_hidden_knots
 from endo4d.train.config import Config
 from endo4d.train.highlights import find_highlights
-from endo4d.train.init.start import start_state
+from endo4d.train.init.start import Followed, follow_tissue, start_state
 from endo4d.train.losses.supplied import StepLoss
 from endo4d.train.presets import settings_of
 from endo4d.train.state import State
@@ -185,14 +185,9 @@ def _fit(job: Job, progress: Progress, warn: Warn, watch: Watch) -> None:
         warn(f"{out} is already finished")
         return
     start = screened_for(recording.name, source, context)
+    followed = None
     if not (inputs := read_inputs(out, start, earlier) if earlier else None):
-        if job.focal:
-            start = replace(start, training=with_focal(start.training, job.focal))
-        if job.start_from:
-            start = started_from(start, job.start_from, job.options, job.supplied)
-        inputs = prepared(recording.name, start, context, progress)
-        if (found := inputs.training).provenance.focal_error:  # to the last bit as `read_inputs` will give it
-            inputs = replace(inputs, training=with_lens(found, Intrinsics.of(found.source_lens or found.lens)))
+        inputs, followed = _estimate(job, recording.name, start, context, progress)
     clip, training, all_poses = inputs.whole, inputs.training, inputs.all_poses
     if training.tracks is not None and not (config.flow.enabled and config.field.enabled):
         training = training.noting("with flow.enabled off, the given tracks do not guide the field")
@@ -232,11 +227,11 @@ def _fit(job: Job, progress: Progress, warn: Warn, watch: Watch) -> None:
             state, seconds = read_checkpoint(out / CHECKPOINT)
             started -= seconds
         else:
-            state, training = start_state(training, config, progress, backend, context)
-            list(map(warn, training.warnings[len(record.warnings) :]))
-            record.warnings = list(training.warnings)
+            followed = followed or follow_tissue(training, config, progress, context)
+            state = start_state(training, config, progress, backend, followed)
             _begin(out, record, training, depth_was_given)
             write_checkpoint(out / CHECKPOINT, state, perf_counter() - started)
+        del followed
         context.flow.forget()
         surfaces = Surfaces.of(training) if state.guide else None
         training = with_steady_depth(training, state.guide, surfaces.step if surfaces else np.inf)
@@ -249,6 +244,27 @@ def _fit(job: Job, progress: Progress, warn: Warn, watch: Watch) -> None:
         del trainer
         state = state.on(CPU)
         _save(state, training, surfaces, all_poses, config, out, record, started)
+
+
+def _estimate(job: Job, name: str, start: Prepared, context: Context, progress: Progress) -> tuple[Prepared, Followed]:
+    """Run the stages. What passes unmasked drags the camera as it does the tracks, so all after the masks is redone."""
+    if job.focal:
+        start = replace(start, training=with_focal(start.training, job.focal))
+    if job.start_from:
+        start = started_from(start, job.start_from, job.options, job.supplied)
+
+    def follow(masked: Prepared) -> tuple[Prepared, Followed]:
+        inputs = with_geometry(name, masked, context, progress)
+        if (found := inputs.training).provenance.focal_error:  # to the last bit as `read_inputs` will give it
+            inputs = replace(inputs, training=with_lens(found, Intrinsics.of(found.source_lens or found.lens)))
+        with one_torch_thread():
+            return inputs, follow_tissue(inputs.training, job.config, progress, context)
+
+    inputs, followed = follow(start := with_tools(name, start, context, progress))
+    if not followed.tracks or (covers := followed.tracks.covers) is None:
+        return inputs, followed
+    del inputs, followed
+    return follow(with_covers(start, covers))
 
 
 @contextmanager

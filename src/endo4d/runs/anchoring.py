@@ -33,6 +33,7 @@ _DOUBTFUL = 4.0  # pixels: a track with this deviation corrects half as much
 _ROUGHNESS_BLUR = 6  # rounds
 _SPARSER = 4  # deviations are kept at one place in this many
 _STEPS_PER_PIXEL = 16
+_LEAST_DRIFT, _MOST_DRIFT = 0.05, 60_000  # pixels: zeros compress well, and float16 holds no more
 _STEPS_PER_OCTAVE, _LEAST_OCTAVE = 4, -8
 
 
@@ -52,6 +53,8 @@ class Anchoring:
     pixel: Float[np.ndarray, ""]
     """The length of a pixel of the working size, at the tissue's median depth."""
     spacing: Float[np.ndarray, ""]
+    drifts: Float[np.ndarray, "frame few"] | None = None
+    """The standard deviation, in pixels, that has gathered since a key frame confirmed the tissue; from version 7."""
 
     @classmethod
     def of(cls, scene: "Scene", guide: "Guide", pixel: float, side: int) -> "Anchoring":
@@ -81,6 +84,11 @@ class Anchoring:
         if guide.doubts is not None:  # unweighted: a sure new key frame does not say where a lost one's tissue went
             for found, doubts in zip(deviations, guide.doubts.numpy() / pixel, strict=True):
                 found[0] = np.hypot(found[0], to_few @ doubts / to_few.sum(1))
+        drifts = None
+        if guide.drifts is not None:  # the largest nearby, for the same reason
+            near = to_few.indices.reshape(len(few), -1)
+            drifts = np.stack([each[near].max(1) for each in guide.drifts.numpy().clip(max=_MOST_DRIFT)])
+            drifts = (drifts * (drifts > _LEAST_DRIFT)).astype(np.float16)
         return cls(
             times=times,
             places=places,
@@ -88,6 +96,7 @@ class Anchoring:
             deviations=_coded(np.array(deviations)),
             pixel=np.array(pixel),
             spacing=np.array(spacing),
+            drifts=drifts,
         )
 
     @classmethod
@@ -122,6 +131,10 @@ class Anchoring:
         codes = self._at(self.deviations, time)
         return self.places[: len(codes)], np.exp2(codes / _STEPS_PER_OCTAVE + _LEAST_OCTAVE)
 
+    def drifts_at(self, time: float) -> Float32[np.ndarray, " few"] | float:
+        """Return the drift of the places of `deviations_at`, in pixels."""
+        return 0.0 if self.drifts is None else self._at(self.drifts, time)
+
     def _at(self, values: np.ndarray, time: float) -> Float32[np.ndarray, "place channel"]:
         before, share = divmod(float(np.interp(time, self.times, range(len(self.times)))), 1)
         first, second = values[[int(before), int(before) + bool(share)]].astype(np.float32)
@@ -133,7 +146,8 @@ class Anchoring:
 
     def write(self, folder: Path) -> None:
         with atomically(folder / ANCHORING) as partial, partial.open("wb") as file:
-            np.savez_compressed(file, **{part.name: getattr(self, part.name) for part in fields(self)})
+            parts = {part.name: getattr(self, part.name) for part in fields(self)}
+            np.savez_compressed(file, **{name: values for name, values in parts.items() if values is not None})
 
     @classmethod
     def read(cls, folder: Path) -> "Anchoring":

@@ -41,6 +41,8 @@ class Guide:
     deviations: Float[Tensor, "time track 2"] | None = None
     """See `TissueTracks`, but in the unit of length."""
     doubts: Float[Tensor, "time track"] | None = None
+    drifts: Float[Tensor, "time track"] | None = None
+    """See `TissueTracks`. They stay in pixels."""
 
     @classmethod
     def of(cls, clip: DecodedClip, tracks: TissueTracks, pixel_size: float, hidden_weight: float) -> "Guide":
@@ -56,6 +58,7 @@ class Guide:
             weights=torch.tensor(np.where(tracks.seen, 1, hidden_weight) * confidence / pixel_size).float(),
             deviations=deviations,
             doubts=None if tracks.doubts is None else torch.from_numpy(tracks.doubts * pixel_size).float(),
+            drifts=None if tracks.drifts is None else torch.from_numpy(tracks.drifts),
         )
 
     def best_cubic_share(self) -> float:

@@ -13,6 +13,7 @@ from endo4d.estimate.masks.shapes import Mask
 from endo4d.estimate.tracks.anchor import KeyFrameTracks
 from endo4d.estimate.tracks.anchored import AnchoredTracker
 from endo4d.estimate.tracks.depth_edges import Relief
+from endo4d.estimate.tracks.drift import DRIFT
 from endo4d.estimate.tracks.texture import Plane
 from endo4d.imaging.optical_flow import Flow
 from endo4d.imaging.sampling import lands_on, rescaled, sample
@@ -77,7 +78,8 @@ class NodeList:
         parts = []
         for anchor, (key, which) in self._owned.items():
             layering = anchor.layering
-            maps = anchor.key.places, np.dstack(anchor.key.slopes), anchor.variance, anchor.doubt, anchor.health
+            doubt = np.minimum(anchor.drift.deviation, DRIFT.max_deviation * max(tissue.shape))
+            maps = anchor.key.places, np.dstack(anchor.key.slopes), anchor.variance, doubt, anchor.health
             flat = (each.reshape(-1, *each.shape[2:]) for each in (*maps, layering.covered, layering.log_depth))
             parts.append([key * _NODES_PER_KEY + which, *(each.take(which, 0) for each in flat)])
         ids, places, slopes, variance, doubt, health, covered, logs = map(np.concatenate, zip(*parts, strict=True))
@@ -108,7 +110,7 @@ class Attachments(PerPoint):
     """The variance that it had gathered before it took this node."""
     variance: Each
     doubt: Each
-    """See `FrameTracks`."""
+    """See `FrameTracks.drift`."""
     covered: Bool[np.ndarray, " n"]
     log_depth: Each
     """Its node's; of use where it is `covered`."""

@@ -21,6 +21,7 @@ from endo4d.estimate.screening.looks import (
     motion_of_features,
     thumbnail,
 )
+from endo4d.imaging.broad import share_shapes, to_broad
 from endo4d.imaging.legends import RgbImage
 from endo4d.imaging.optical_flow import Flow, optical_flow
 from endo4d.imaging.sampling import fill, pixel_grid, reduced, shrink_mask, size_within, warp
@@ -121,9 +122,11 @@ def step_to(first: Glimpse, second: Glimpse) -> FrameStep | None:
         return FrameStep(flow)
     if likeness(flow := optical_flow(before, after, "quick")) > UNLIKE:
         return FrameStep(flow)
+    pixels = pixel_grid(*flow.shape[1::-1])
+    if share_shapes(*map(to_broad, ends)):
+        return FrameStep(_on_grid(optical_flow(to_broad(before), to_broad(after)), *flow.shape[1::-1]))
     if (motion := motion_of_features(before, after)) is None:
         return None
-    pixels = pixel_grid(*flow.shape[1::-1])
     leap = cv2.transform(pixels, motion) - pixels
     rest = optical_flow(before, warp(after, leap), "quick")
     return FrameStep(rest + warp(leap, rest))

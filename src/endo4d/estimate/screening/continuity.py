@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float, Shaped
 from scipy.ndimage import find_objects, label
 
 from endo4d.estimate.screening.looks import UNLIKE, motion_of_features, step_between, thumbnail
+from endo4d.imaging.broad import share_shapes, to_broad
 from endo4d.imaging.legends import RgbImage
 
 Flags = Bool[np.ndarray, " frame"]
@@ -31,13 +32,17 @@ class Steps:
         """`likeness` and `motions` are of each frame against the one before."""
         self._likeness, self._motions = likeness, motions
         self._across = cache(lambda *pair: step_between(*map(thumbnail, colors(list(pair)))))
+        self._share_shapes = cache(
+            lambda *pair: share_shapes(*(to_broad(thumbnail(each)) for each in colors(list(pair))))
+        )
         self._share_features = cache(lambda *pair: motion_of_features(*colors(list(pair))) is not None)
 
     def _step(self, before: int, after: int) -> tuple[float, Float[np.ndarray, "3 3"]]:
         return (self._likeness[after], self._motions[after]) if after == before + 1 else self._across(before, after)
 
     def follows(self, before: int, after: int) -> bool:
-        return self._step(before, after)[0] >= UNLIKE or self._share_features(before, after)
+        pair = before, after
+        return self._step(*pair)[0] >= UNLIKE or self._share_shapes(*pair) or self._share_features(*pair)
 
     def motions(self, usable: Flags) -> Float[np.ndarray, "frame 3 3"]:
         motions = self._motions.copy()

@@ -7,6 +7,7 @@ from jaxtyping import Bool, Float32
 
 from endo4d.estimate.tracks.cuts import Cuts
 from endo4d.estimate.tracks.depth_edges import Relief
+from endo4d.estimate.tracks.drift import Drift
 from endo4d.estimate.tracks.key_frame import KeyFrame, Places, trust_in
 from endo4d.estimate.tracks.layering import Layering
 from endo4d.estimate.tracks.tears import TearSigns, wound
@@ -17,7 +18,6 @@ from endo4d.imaging.sampling import lands_on
 STRIDE = 2
 """Every so-many-th node each way is a track."""
 _SEEN_DRIFT, _HIDDEN_DRIFT = (0.15, 0.04), (0.08, 0.08)  # in a frame: pixels, and a share of the step
-_BLIND_DRIFT, _MOST_DOUBT = 0.016, 0.1  # of the longer side: in a frame where nothing matches, and in all
 _FEW_COVERED = 0.004  # of the nodes: too few for their own pattern to be judged
 _HASTY_EVERY = 3  # matches, of which one judges them
 _LIP_PIXELS = 3
@@ -39,8 +39,8 @@ class FrameTracks:
     predicted_variance: Float32[np.ndarray, " track"]
     trust: Float32[np.ndarray, " track"]
     """From 0 to 1: how far it looks as it did in its key frame."""
-    doubt: Float32[np.ndarray, " track"]
-    """A further deviation, in pixels, from frames in which nothing near it matched a key frame or the frame before."""
+    drift: Float32[np.ndarray, " track"]
+    """A further standard deviation, in pixels, from motion that no key frame confirmed."""
     visible: Bool[np.ndarray, " track"]
     """In the image, and under neither a masked tool nor other tissue."""
     covered: Bool[np.ndarray, " track"]
@@ -84,16 +84,25 @@ class KeyFrameTracks:
         """Its trust over the last few frames that showed it."""
         self.variance = np.where(self.visible, np.float32(0.01), np.float32(1))
         self.predicted, self.predicted_variance = key.places.copy(), self.variance
-        self.doubt = np.zeros(owned.shape, np.float32)
+        self.drift = Drift(owned.shape, max(tissue.shape))
         self.refound = np.zeros_like(owned)
         self._matches = 0
         self.waited = 0
         """Frames since it was last matched."""
 
     def predict(
-        self, steps: Flow, followed: Plane, tissue: Bool[np.ndarray, "r c"], relief: Relief | None, smooths: bool
+        self,
+        steps: Flow,
+        followed: Plane,
+        confirmed: Plane,
+        tissue: Bool[np.ndarray, "r c"],
+        relief: Relief | None,
+        smooths: bool,
     ) -> None:
-        """Flow on what does not look like this tissue is that of something in front, so its neighbours' is taken."""
+        """Move the nodes by `steps`, which the frame before has `followed` and newer key frames have `confirmed`.
+
+        Flow on what does not look like this tissue is that of something in front, so its neighbours' is taken.
+        """
         key, layering = self.key, self.layering
         blended = layering.covered | layering.at_edge | layering.at_tear
         support = (self.support + np.float32(1e-4)) * ~layering.covered * np.where(blended, np.float32(0.003), 1)
@@ -101,7 +110,7 @@ class KeyFrameTracks:
         trust_around = blurred(self.trust, 12)
         own = np.minimum(2 * self.trust + (trust_around < 0.1), ~blended)[..., None]
         blind = self.visible * (1 - followed) * (1 - 2 * self.trust - 3 * trust_around).clip(0)
-        self.doubt = np.minimum(self.doubt + _BLIND_DRIFT * max(tissue.shape) * blind, _MOST_DOUBT * max(tissue.shape))
+        self.drift.move(steps, self.visible * (1 - np.maximum(confirmed, self.drift.confirmed)), blind)
         # Where the key frame cannot pull the map back, smoothing would wear a sharp deformation away.
         relaxed = np.where(self.visible & ~blended, np.sqrt(self.trust), np.float32(1))
         self.key.move(own * steps + (1 - own) * borrowed, relaxed if smooths else None)
@@ -135,7 +144,7 @@ class KeyFrameTracks:
         if self.trust.any():  # or the bias of flow would add up under a tool
             passed = key.cuts.spread(self.key.places - self.predicted, self.support * ~self.refound, _REACH)
             self.key.places += ~(judged | self.refound)[..., None] * (passed - (self.key.places - self.predicted))
-        self.doubt *= 1 - self.trust
+        self.drift.confirm(match, self.trust, self.visible & (match.overlap > 0.5))
         self.health += 0.3 * judged * (self.trust - self.health)
         measured = 1 / (_INDEPENDENT * match.precision + 1e-6) + (_UNLIKE_PIXELS * (1 - match.likeness)) ** 2
         self.variance = np.where(self.visible, np.minimum(self.variance, measured), self.variance)
@@ -153,7 +162,7 @@ class KeyFrameTracks:
             self.predicted - noise,
             self.predicted_variance,
             self.trust,
-            self.doubt,
+            self.drift.deviation,
             self.visible,
             self.layering.covered,
             self.refound,

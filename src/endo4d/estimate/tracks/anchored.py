@@ -9,10 +9,10 @@ from jaxtyping import Bool
 from endo4d.estimate.tracks.anchor import STRIDE, FrameTracks, KeyFrameTracks
 from endo4d.estimate.tracks.cuts import Cuts
 from endo4d.estimate.tracks.depth_edges import Relief
-from endo4d.estimate.tracks.key_frame import trust_in
-from endo4d.estimate.tracks.texture import FrameTexture, Plane, blurred, spread
+from endo4d.estimate.tracks.steps import find_tissue_step
+from endo4d.estimate.tracks.texture import FrameTexture, Plane, blurred
 from endo4d.imaging.optical_flow import Flow
-from endo4d.imaging.sampling import rescaled, resize, sample, splat, warp
+from endo4d.imaging.sampling import rescaled, resize, sample, splat
 
 LOST_PIXELS = 5.0
 """A track whose standard deviation is larger says nothing of where its tissue is."""
@@ -66,8 +66,8 @@ class AnchoredTracker:
     def follow(self, texture: FrameTexture, step: Flow | None, relief: Relief | None = None) -> None:
         """`step` is the flow from the frame before, in pixels of the frames, on a grid of any size."""
         if self._before and step is not None:
-            self.tissue_step = _cleared(step, self._before, texture)
-            self._move(texture, self.tissue_step, _followed(step, self._before, texture), relief)
+            self.tissue_step, followed = find_tissue_step(step, self._before, texture)
+            self._move(texture, self.tissue_step, followed, relief)
         self._since_key, self._before = self._since_key + 1, texture
         self._count += 1
         asks = not self._repeats and not (self.anchors and self._thoroughness.hasty and self._count % _HASTY_EVERY != 2)
@@ -83,19 +83,23 @@ class AnchoredTracker:
     def _move(self, texture: FrameTexture, step: Flow, followed: Plane, relief: Relief | None) -> None:
         """Newest first, since what a new key frame corrects also helps old ones whose tissue has changed."""
         grid = step.shape[1], step.shape[0]
-        aligned = self._due()
+        aligned, evidence = self._due(), np.dstack([followed, np.zeros_like(followed)])
         for anchor in reversed(self.anchors):
-            on_grid = rescaled(anchor.key.places.reshape(-1, 2), self._size, grid)
-            steps, held = sample(step, on_grid).reshape(anchor.key.places.shape), sample(followed, on_grid)
+            on_grid, shape = rescaled(anchor.key.places.reshape(-1, 2), self._size, grid), anchor.key.places.shape
+            steps, (held, confirmed) = (
+                sample(step, on_grid).reshape(shape),
+                cv2.split(sample(evidence, on_grid).reshape(shape)),
+            )
             smooths = not self._thoroughness.hasty or anchor in aligned or anchor.waited % _HASTY_EVERY == 1
-            anchor.predict(steps, held.reshape(steps.shape[:2]), texture.tissue, relief, smooths)
-            if anchor not in aligned:
-                continue
-            anchor.correct(texture, self._thoroughness.hasty)
+            anchor.predict(steps, held, confirmed, texture.tissue, relief, smooths)
+            if anchor in aligned:
+                anchor.correct(texture, self._thoroughness.hasty)
             if anchor is not self.anchors[0]:
-                corrections = (anchor.key.places - anchor.predicted).reshape(-1, 2).clip(-1, 1)
-                total, weight = splat(corrections, anchor.trust.ravel(), on_grid, grid)
-                step = step + blurred(total, 1) / (blurred(weight, 1)[..., None] + 0.1)
+                corrections = (anchor.key.places - anchor.predicted).clip(-1, 1)
+                values = np.dstack([corrections, anchor.drift.confirmed]).reshape(-1, 3)
+                total, weight = (blurred(each, 1) for each in splat(values, anchor.trust.ravel(), on_grid, grid))
+                step = step + total[..., :2] / (weight[..., None] + 0.1)
+                evidence[..., 1] = np.maximum(evidence[..., 1], total[..., 2] / np.maximum(weight, 0.1))
 
     def _due(self) -> list[KeyFrameTracks]:
         """The key frames to match now: those with the most tissue in view, for the longest unmatched."""
@@ -144,17 +148,3 @@ class AnchoredTracker:
             KeyFrameTracks(texture, relief, box, cell, owned[top : top + down, left : left + across] > 0)
         )
         self._since_key = 0
-
-
-def _cleared(flow: Flow, before: FrameTexture, after: FrameTexture) -> Flow:
-    """Flow on a coarse grid, with that of glare and tools replaced by the tissue's around them."""
-    clear: Plane = resize(before.undisturbed * after.undisturbed, flow.shape[1], flow.shape[0])
-    return spread(flow, clear**2, 1) if clear.any() else flow
-
-
-def _followed(flow: Flow, before: FrameTexture, after: FrameTexture) -> Plane:
-    """From 0 to 1 on the flow's grid: how far the pattern that it leads to is the same, there or nearby."""
-    size = flow.shape[1], flow.shape[0]
-    ours, theirs = before.pattern, warp(after.pattern, cv2.resize(flow, before.pattern.shape[::-1]))
-    product, first, second = (blurred(resize(each, *size), 5) for each in (ours * theirs, ours * ours, theirs * theirs))
-    return trust_in(product / np.sqrt(first * second + 1e-6))

@@ -7,7 +7,7 @@ from jaxtyping import Bool
 from endo4d.estimate.tracks.anchor import FrameTracks
 from endo4d.estimate.tracks.redetection import REDETECTION
 from endo4d.estimate.tracks.texture import blurred
-from endo4d.imaging.sampling import grow_mask, rescaled, size_within, splat
+from endo4d.imaging.sampling import grow_mask, lands_on, rescaled, size_within, splat
 
 _SIDE = 80
 _LOST, _FOUND = 0.25, 0.75  # trust
@@ -32,11 +32,18 @@ def find_covers(
         np.where(trust > _FOUND, times, 2 * len(frames) + REDETECTION.max_cover_frames)[::-1]
     )[::-1]
     was_covered, covers = (trust < _LOST) & (following - last <= REDETECTION.max_cover_frames), np.zeros_like(tissue)
+    masks, on_covers = {}, np.zeros(trust.shape[1])
     for index, now in enumerate(frames):
-        if min(abs(index - other) for other in dragged) > _NEAR // 2:
-            continue
-        mine = was_covered[index, : len(now.trust)]
-        mask = _where_dense(rescaled(now.undragged[mine], size, grid), grid, len(frames[0].pixels))
+        if min(abs(index - other) for other in dragged) <= _NEAR // 2:
+            mine = was_covered[index, : len(now.trust)]
+            masks[index] = _where_dense(rescaled(now.undragged[mine], size, grid), grid, len(frames[0].pixels))
+            on_covers[: len(mine)] += lands_on(masks[index], rescaled(now.pixels, size, grid)) & (now.trust > _FOUND)
+    # The cover gets key frames of its own, whose tracks outline it where the tissue's cannot.
+    rides = on_covers > REDETECTION.min_riding_share * np.maximum((trust > _FOUND).sum(0), _NEAR / 2)
+    for index, mask in masks.items():
+        now = frames[index]
+        riders = now.pixels[rides[: len(now.trust)] & (now.trust > _LOST)]
+        mask = mask | _where_dense(rescaled(riders, size, grid), grid, len(frames[0].pixels))
         mask = (
             grow_mask(cv2.resize(mask.astype(np.float32), size) > 0.5, REDETECTION.cover_margin * max(size))
             & tissue[index]

@@ -40,6 +40,8 @@ class Match:
     """The local correlation."""
     overlap: Plane
     """The share of the pixels round it that are clear in both."""
+    agreement: Plane
+    """The mean trust of the nodes round it."""
     precision: Plane
     """Of the node's place, in 1 / pixels squared."""
     undisturbed: Plane
@@ -122,8 +124,9 @@ class KeyFrame:
         if self._covered is not None:
             undisturbed &= self._covered == 0
         self._learn(pattern, undisturbed)
-        self._move_undragged(likeness, overlap)
-        return Match(likeness, overlap, precision, resize(undisturbed.astype(np.float32), *self._cells), refound)
+        self._move_undragged(likeness, overlap, agreement := self._agreement(likeness, overlap))
+        calm = resize(undisturbed.astype(np.float32), *self._cells)
+        return Match(likeness, overlap, agreement, precision, calm, refound)
 
     def denoised(self, variance: Plane) -> Places:
         """`places`, with fine detail kept as far as it stands above this variance of their noise (a Wiener filter)."""
@@ -165,11 +168,10 @@ class KeyFrame:
         judged, sigma = (overlap > 0.5).astype(np.float32), REDETECTION.neighbourhood_px / self.cell
         return blurred(trust_in(likeness) * judged, sigma) / (blurred(judged, sigma) + 0.1)
 
-    def _move_undragged(self, likeness: Plane, overlap: Plane) -> None:
+    def _move_undragged(self, likeness: Plane, overlap: Plane, agreed: Plane) -> None:
         """A dragged node can still match along a line, but the map round it is then squeezed or sheared."""
         shift = self.places - self.undragged
         roughness = blurred(np.sqrt(squared_length(shift - blurred(shift, _BROAD / self.cell))), _WINDOW / self.cell)
-        agreed = self._agreement(likeness, overlap)
         matched = (likeness > _ALIKE) & (overlap > 0.5) & (agreed > REDETECTION.min_agreement)
         matched &= (roughness < REDETECTION.max_roughness_px) | (agreed > REDETECTION.sure_agreement)
         moved = spread(shift, matched * self._was_matched, _WINDOW / self.cell)

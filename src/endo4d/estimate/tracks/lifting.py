@@ -38,7 +38,7 @@ class _Paths:
     pixels: Float32[np.ndarray, "frame track 2"]
     variance: PerTrack
     trust: PerTrack
-    doubt: PerTrack
+    drift: PerTrack
     seen: Bool[np.ndarray, "frame track"]
     covered: Bool[np.ndarray, "frame track"]
     at_edge: Bool[np.ndarray, "frame track"]
@@ -80,10 +80,10 @@ def anchored_tracks(clip: DecodedClip, surfaces: Surfaces, context: Context, hid
         steady_prior_depth(points, surfaces.cameras)
 
     pixel_size = float(np.median(surfaces.depth[:, ::4, ::4])) / clip.lens.fx
-    doubt = paths.doubt
+    doubt = None
     if clip.deformation is not None:
         overruled, unseen = calm(points, paths.seen, clip)
-        doubt, depth_noise = np.hypot(doubt, overruled / pixel_size), np.hypot(depth_noise, unseen)
+        doubt, depth_noise = overruled / pixel_size, np.hypot(depth_noise, unseen)
     filled = _filled_in_error(points / pixel_size, paths.seen)
     lateral = np.hypot(np.sqrt(np.where(paths.seen, paths.variance, 0.25)), filled)
     along_ray = np.hypot(depth_noise / pixel_size, filled)
@@ -91,7 +91,7 @@ def anchored_tracks(clip: DecodedClip, surfaces: Surfaces, context: Context, hid
         np.stack([lateral, along_ray], 2).astype(np.float32),
         graph.degrees < _FEW_LINKS if graph else None,
     )
-    return TissueTracks(points, paths.seen, deviations, doubt, breaks if graph else None, strays, covers)
+    return TissueTracks(points, paths.seen, deviations, doubt, breaks if graph else None, strays, covers, paths.drift)
 
 
 def _smoothed(frames: list[FrameTracks]) -> _Paths:
@@ -99,11 +99,11 @@ def _smoothed(frames: list[FrameTracks]) -> _Paths:
     shape = len(frames), len(frames[-1].pixels)
     pixels = np.full((*shape, 2), -1e3, np.float32)
     seen, covered, at_edge, at_break = np.zeros((4, *shape), bool)
-    variance, trust, doubt = np.zeros((3, *shape), np.float32)
+    variance, trust, drift = np.zeros((3, *shape), np.float32)
     for index in reversed(range(len(frames))):
         now, born = frames[index], len(frames[index].pixels)
         pixels[index, :born], variance[index, :born], trust[index, :born] = now.pixels, now.variance, now.trust
-        doubt[index, :born], covered[index, :born] = now.doubt, now.covered
+        drift[index, :born], covered[index, :born] = now.drift, now.covered
         at_edge[index, :born], at_break[index, :born] = now.at_edge, now.at_break
         if index + 1 < len(frames):
             later = frames[index + 1]
@@ -113,7 +113,7 @@ def _smoothed(frames: list[FrameTracks]) -> _Paths:
             variance[index, :born] += gain**2 * (variance[index + 1, :born] - expected)
         seen[index, :born] = now.visible & (variance[index, :born] < LOST_PIXELS**2)
     births = np.searchsorted([len(each.pixels) for each in frames], np.arange(shape[1]), "right")
-    return _Paths(pixels, variance.clip(1e-4), trust, doubt, seen, covered, at_edge, at_break, births)
+    return _Paths(pixels, variance.clip(1e-4), trust, drift, seen, covered, at_edge, at_break, births)
 
 
 def _motions(

@@ -19,13 +19,15 @@ class TissueTracks:
     deviations: Float32[np.ndarray, "frame track 2"] | None = None
     """Standard deviations across the ray and along it, in pixels at the median depth; None if the tracker has none."""
     doubts: Float32[np.ndarray, "frame track"] | None = None
-    """A further deviation across the ray, from frames where nothing could check the motion. It is for error bars."""
+    """A further deviation across the ray, from motion that was taken for the tracker's error. It is for error bars."""
     breaks: Bool[np.ndarray, " track"] | None = None
     """Those beside a tear or the edge of a layer, or beneath a layer."""
     strays: Bool[np.ndarray, " track"] | None = None
     """Those that move with none of their neighbours."""
     covers: Bool[np.ndarray, "frame row col"] | None = None
     """Where something unmasked passed over the tissue. The tracks are then better made again, with that masked."""
+    drifts: Float32[np.ndarray, "frame track"] | None = None
+    """The standard deviation across the ray that has gathered since a key frame last confirmed the track."""
 
 
 HiddenFill = Literal["plate", "blend"]

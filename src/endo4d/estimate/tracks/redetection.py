@@ -31,6 +31,8 @@ class RedetectionOptions:
     """If that is so in this many frames close together, it is masked, and the clip is tracked again."""
     max_cover_frames: int = 40
     """Tissue that is unmatched for longer than this may just as well have changed."""
+    min_riding_share: float = 0.3
+    """A track that matches on top of covered tissue in this share of its matches is on the cover."""
     cover_margin: float = 0.02
     """As a share of the longer side. A patch that is partly covered still matches, so covers are grown by this."""
     max_masked_share: float = 0.7

@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, Float32, UInt8
 
+from endo4d.imaging.broad import BroadImage, to_broad
 from endo4d.imaging.legends import RgbImage
 from endo4d.imaging.sampling import shrink_mask
 
@@ -35,6 +36,10 @@ class FrameTexture:
     @cached_property
     def pattern_and_clear(self) -> Float32[np.ndarray, "row col 2"]:
         return cv2.merge([self.pattern, self.clear])
+
+    @cached_property
+    def broad(self) -> BroadImage:
+        return to_broad(self.color, self.tissue)
 
     @classmethod
     def of(

@@ -1,6 +1,6 @@
 """The scene that training starts from."""
 
-from dataclasses import replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -49,18 +49,31 @@ _NOMINAL_PIXELS = 640 * 512
 _MOST_VIEWS = 2.5  # past this, memory and time would grow more than the images gain
 
 
-def start_state(
-    clip: DecodedClip, config: Config, progress: Progress, backend: Backend = CPU, context: Context | None = None
-) -> tuple[State, DecodedClip]:
-    """Return the state, on the CPU, and the clip with whatever the tracker has found in front of the tissue masked.
+@dataclass(eq=False)
+class Followed:
+    """What a fit starts from, beside its clip."""
 
-    `clip` holds training frames only, with depth. `backend` starts the field.
-    """
-    guided, textured = config.flow.enabled and config.field.enabled, config.start.method == "texture"
-    surfaces, tracks = Surfaces.of(clip) if guided or textured else None, None
+    surfaces: Surfaces | None
+    tracks: TissueTracks | None
+
+
+def follow_tissue(clip: DecodedClip, config: Config, progress: Progress, context: Context) -> Followed:
+    """Return the surfaces and the tracks, as far as these settings use them."""
+    guided = config.flow.enabled and config.field.enabled
+    surfaces, tracks = Surfaces.of(clip) if guided or config.start.method == "texture" else None, None
     if surfaces and guided:
         progress("Following the tissue", 0, 1, None)
-        clip, surfaces, tracks = _follow_tissue(clip, surfaces, config, context or Context())
+        tracks = TRACKERS[config.flow.tracker](clip, surfaces, context, config.flow.hidden_fill)
+        progress("Following the tissue", 1, 1, None)
+    return Followed(surfaces, tracks)
+
+
+def start_state(
+    clip: DecodedClip, config: Config, progress: Progress, backend: Backend = CPU, followed: Followed | None = None
+) -> State:
+    """Return the state, on the CPU. `clip` holds training frames only, with depth, and `backend` starts the field."""
+    followed, textured = followed or follow_tissue(clip, config, progress, Context()), config.start.method == "texture"
+    surfaces, tracks, followed.tracks = followed.surfaces, followed.tracks, None  # they are large, and needed briefly
     assert clip.depth is not None
     random, pixels = np.random.default_rng([config.seed, 0]), clip.lens.width * clip.lens.height
     usable = clip.tissue & (clip.depth > 0)
@@ -78,7 +91,6 @@ def start_state(
         del tracks
         if has_noisy_depth(clip, guide):
             steady(surfaces.depth, surfaces.tissue, surfaces.cameras, guide, surfaces.step)
-        progress("Following the tissue", 1, 1, None)
     if surfaces and textured:
         points = textured_points(clip, surfaces, _OVERSAMPLING * count, config.start.texture_bias, random, rarities)
     elif config.start.method == "sparse":
@@ -134,22 +146,7 @@ def start_state(
     state = State(scene, guide, shell, Optimiser(), torch.zeros(2, len(scene)), budget)
     if config.camera.pose_rate and clip.camera_moves:
         state.refinement = Refinement.of(clip, pixel_size * clip.lens.fx)
-    return state, clip
-
-
-def _follow_tissue(
-    clip: DecodedClip, surfaces: Surfaces, config: Config, context: Context
-) -> tuple[DecodedClip, Surfaces, TissueTracks]:
-    track = TRACKERS[config.flow.tracker]
-    tracks = track(clip, surfaces, context, config.flow.hidden_fill)
-    if tracks.covers is not None:
-        first, last = clip.frames[tracks.covers.any((1, 2))][[0, -1]]
-        clip = replace(clip, tissue=clip.tissue & ~tracks.covers).noting(
-            f"something without a mask passes over the tissue between frames {first} and {last}, and is now masked"
-        )
-        del tracks
-        tracks = track(clip, surfaces := Surfaces.of(clip), context, config.flow.hidden_fill)
-    return clip, surfaces, tracks
+    return state
 
 
 def _views_covered(clip: DecodedClip) -> float:
