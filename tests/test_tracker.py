@@ -3,11 +3,15 @@
 import cv2
 import numpy as np
 import pytest
+from occluders import paste_rod
 
 import endo4d
+from endo4d.data.phantom import Phantom
 from endo4d.data.phantom.recording import hard_phantom, write_recording
 from endo4d.estimate.tracks.anchored import AnchoredTracker
+from endo4d.estimate.tracks.steps import find_tissue_step
 from endo4d.estimate.tracks.texture import FrameTexture
+from endo4d.imaging.broad import share_shapes, to_broad
 
 WIDTH, HEIGHT = 128, 96
 PATTERN = cv2.GaussianBlur(np.random.default_rng(0).standard_normal((200, 500, 1), np.float32), (0, 0), 1.5)
@@ -112,3 +116,65 @@ def test_a_beating_heart_is_followed(real_data, tmp_path):
     assert found["mean_px"] < 0.6 and 0.85 < found["inside_errors_px"] < 0.995
     beat = endo4d.measure(run, [[130, 100], [230, 100], [230, 200], [130, 200]], 0, what="region")
     assert beat.columns["rate"][0, 0] == pytest.approx(25 / 28.8, rel=0.05)  # frame 288 is ten beats on
+
+
+def test_motion_that_no_key_frame_confirms_becomes_drift_and_is_forgotten_on_a_match():
+    def paint(frame, color, tissue):
+        if 5 <= frame < 20:  # streaks, along which a match can slide
+            color[:] = 110 + 40 * np.sin(PIXELS[..., 1:] / 2)
+
+    shifts = np.outer(np.minimum(np.arange(26), 20), [0.5, 0])
+    found, clean = followed(shifts, paint), followed(shifts)
+    inner = misses(found, shifts)[1]
+    drifts = [np.median(each.drift[: len(inner)][inner]) for each in (clean[19], found[19], found[-1])]
+    assert drifts[0] == 0 and drifts[1] > 3 and drifts[2] < 0.2
+
+
+def blank_wall(frame, step=14):
+    """Broad folds that pass quickly, under a light and a sensor's noise that stay on the screen."""
+    folds = cv2.GaussianBlur(np.random.default_rng(1).standard_normal((480, 900), np.float32), (0, 0), 14)
+    light = np.exp(-(((np.indices((480, 480)) - 240) / 330) ** 2).sum(0))
+    level = 130 * light * np.exp(0.12 * folds[:, step * frame :][:, :480] / folds.std())
+    level += 8 * cv2.GaussianBlur(np.random.default_rng(2 + frame).standard_normal((480, 480)), (0, 0), 1.5)
+    return (level[..., None] * (1.3, 0.9, 0.8)).clip(0, 255).astype(np.uint8)
+
+
+def test_broad_shapes_give_the_step_where_flow_carries_no_pattern():
+    before, after = (FrameTexture.of(blank_wall(frame), np.ones((480, 480), bool)) for frame in (0, 1))
+    step = find_tissue_step(np.zeros((120, 120, 2), np.float32), before, after)[0]
+    assert np.median(np.linalg.norm(step - (-14, 0), axis=2)) < 3
+
+
+def test_broad_shapes_tell_a_large_step_from_another_place():
+    first, second, elsewhere = (to_broad(blank_wall(frame)) for frame in (0, 3, 29))
+    assert share_shapes(first, second) and not share_shapes(first, elsewhere)
+
+
+def test_large_steps_in_an_airway_are_no_shot_change(real_data, tmp_path):
+    assert "in 1 window" in str(endo4d.inspect_source(real_data / "wild" / "airway_phantom_1", tmp_path / "a.png"))
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_an_unmasked_rod_drags_neither_the_points_nor_the_camera(tmp_path):
+    phantom = Phantom(frames=40, seed=9, motion="breathe")
+    views = [phantom.view(frame, tool=False) for frame in range(phantom.frames)]
+    color, depth = np.stack([view.color for view in views]), np.stack([view.depth for view in views])
+    for frame in range(phantom.frames):
+        color[frame], rod = paste_rod(color[frame], views[0].color[::-1].copy(), (frame - 5) / 24)
+        depth[frame][rod] *= 0.8
+    source = endo4d.Clip(color, camera=phantom.camera(0), depth=depth, mm_per_unit=1)
+    run = endo4d.fit_clip(source, tmp_path, preset="fast", tools="none", report=False)
+    pixels = phantom.camera(0).pixel_grid()[30:-30:20, 30:-30:20].reshape(-1, 2)
+    pixels = pixels[phantom.view(0).tissue[tuple(pixels.astype(int).T[::-1])]]
+    tracks, truth = endo4d.track(run, pixels, 0), phantom.camera(0).project(phantom.tracks(pixels, 0))[0]
+    errors = np.linalg.norm(tracks.pixels - truth, axis=2)
+    assert errors[-1].mean() < 1 and errors[tracks.state == "seen"].max() < 20
+    assert np.linalg.norm(run.camera(39).position) < 1
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_no_point_in_an_airway_is_seen_far_from_its_label(real_data, tmp_path):
+    row = endo4d.run_bench(real_data / "wild" / "airway_phantom_0", tmp_path, preset="fast", report=False)[0]
+    assert (row["worst_seen_px"] or 0) < 20 and row["inside_bars_with_noise"] >= 0.8
