@@ -85,9 +85,10 @@ class Anchoring:
             for found, doubts in zip(deviations, guide.doubts.numpy() / pixel, strict=True):
                 found[0] = np.hypot(found[0], to_few @ doubts / to_few.sum(1))
         drifts = None
-        if guide.drifts is not None:  # the largest nearby, for the same reason
-            near = to_few.indices.reshape(len(few), -1)
-            drifts = np.stack([each[near].max(1) for each in guide.drifts.numpy().clip(max=_MOST_DRIFT)])
+        if guide.drifts is not None:  # unweighted too
+            drifts = np.sqrt(to_few @ guide.drifts.numpy().T ** 2 / (to_few.sum(1)[:, None] + 1e-20)).T.clip(
+                max=_MOST_DRIFT
+            )
             drifts = (drifts * (drifts > _LEAST_DRIFT)).astype(np.float16)
         return cls(
             times=times,

@@ -110,10 +110,10 @@ class KeyFrameTracks:
         trust_around = blurred(self.trust, 12)
         own = np.minimum(2 * self.trust + (trust_around < 0.1), ~blended)[..., None]
         blind = self.visible * (1 - followed) * (1 - 2 * self.trust - 3 * trust_around).clip(0)
-        self.drift.move(steps, self.visible * (1 - np.maximum(confirmed, self.drift.confirmed)), blind)
+        self.drift.move(moved := own * steps + (1 - own) * borrowed, confirmed, blind, self.visible)
         # Where the key frame cannot pull the map back, smoothing would wear a sharp deformation away.
         relaxed = np.where(self.visible & ~blended, np.sqrt(self.trust), np.float32(1))
-        self.key.move(own * steps + (1 - own) * borrowed, relaxed if smooths else None)
+        self.key.move(moved, relaxed if smooths else None)
         length = np.sqrt(squared_length(steps))
         layering.look(key.places, relief, key.cuts)
         self.visible = _on(tissue, key.places) & ~layering.covered
@@ -144,7 +144,7 @@ class KeyFrameTracks:
         if self.trust.any():  # or the bias of flow would add up under a tool
             passed = key.cuts.spread(self.key.places - self.predicted, self.support * ~self.refound, _REACH)
             self.key.places += ~(judged | self.refound)[..., None] * (passed - (self.key.places - self.predicted))
-        self.drift.confirm(match, self.trust, self.visible & (match.overlap > 0.5))
+        self.drift.confirm(match, self.trust, self.visible)
         self.health += 0.3 * judged * (self.trust - self.health)
         measured = 1 / (_INDEPENDENT * match.precision + 1e-6) + (_UNLIKE_PIXELS * (1 - match.likeness)) ** 2
         self.variance = np.where(self.visible, np.minimum(self.variance, measured), self.variance)

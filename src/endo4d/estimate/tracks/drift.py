@@ -42,21 +42,24 @@ class Drift:
         self.confirmed: Plane = np.ones(shape, np.float32)
         """From 0 to 1, by the last frame that could judge it."""
         self._side, self._unconfirmed = side, np.zeros((*shape, 2), np.float32)
+        self._visible = np.ones(shape, bool)
         self._furthest, self._blind = np.zeros((2, *shape), np.float32)
 
     @property
     def deviation(self) -> Plane:
-        """The standard deviation along each axis, in pixels."""
-        return DRIFT.share * self._furthest * (1 - self.confirmed) + self._blind
+        """The standard deviation along each axis, in pixels. The tracker's variance speaks for hidden nodes."""
+        return DRIFT.share * self._furthest * (1 - self.confirmed) * self._visible + self._blind
 
-    def move(self, steps: Flow, unconfirmed: Plane, blind: Plane) -> None:
-        """Add a step, of which this share is confirmed by no key frame, and that share by nothing at all."""
-        self._unconfirmed += steps * unconfirmed[..., None]
+    def move(self, steps: Flow, by_others: Plane, blind: Plane, visible: Bool[np.ndarray, "row col"]) -> None:
+        """Add a step. Newer key frames have confirmed the share `by_others`, and nothing bears out the `blind` one."""
+        self._visible, self.confirmed = visible, self.confirmed * visible
+        self._unconfirmed += steps * (1 - np.maximum(self.confirmed, by_others))[..., None]
         self._furthest = np.maximum(self._furthest, np.sqrt(squared_length(self._unconfirmed)))
         self._blind = self._blind + DRIFT.blind_step * self._side * blind
 
-    def confirm(self, match: Match, trust: Plane, judged: Bool[np.ndarray, "row col"]) -> None:
+    def confirm(self, match: Match, trust: Plane, visible: Bool[np.ndarray, "row col"]) -> None:
         """Take in a match with the key frame."""
+        self._visible, judged = visible, visible & (match.overlap > 0.5)
         agreed = (match.agreement - DRIFT.least_agreement) / (DRIFT.sure_agreement - DRIFT.least_agreement)
         fixed = (match.precision - DRIFT.least_precision) / (DRIFT.sure_precision - DRIFT.least_precision)
         self.confirmed = np.where(judged, np.minimum(agreed, fixed).clip(0, 1), self.confirmed)

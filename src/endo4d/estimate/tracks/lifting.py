@@ -14,6 +14,7 @@ from endo4d.estimate.tracks.anchored import LOST_PIXELS
 from endo4d.estimate.tracks.carrying import carrier, join_observations, layered_carrier, steady_prior_depth
 from endo4d.estimate.tracks.chained import chained_tracks
 from endo4d.estimate.tracks.covers import find_covers
+from endo4d.estimate.tracks.drift import DRIFT
 from endo4d.estimate.tracks.passes import tracks_in_2d
 from endo4d.estimate.tracks.protocol import HiddenFill, TissueTracks
 from endo4d.estimate.tracks.stillness import calm
@@ -111,6 +112,10 @@ def _smoothed(frames: list[FrameTracks]) -> _Paths:
             gain = (1 - now.trust) * now.variance / expected
             pixels[index, :born] += gain[:, None] * (pixels[index + 1, :born] - later.predicted[:born])
             variance[index, :born] += gain**2 * (variance[index + 1, :born] - expected)
+            # A track that is confirmed a little later cannot have drifted far by now.
+            step = np.linalg.norm(later.pixels[:born] - now.pixels, axis=1)
+            bound = np.where(later.visible[:born], drift[index + 1, :born] + DRIFT.share * step, np.inf)
+            drift[index, :born] = np.minimum(now.drift, bound)
         seen[index, :born] = now.visible & (variance[index, :born] < LOST_PIXELS**2)
     births = np.searchsorted([len(each.pixels) for each in frames], np.arange(shape[1]), "right")
     return _Paths(pixels, variance.clip(1e-4), trust, drift, seen, covered, at_edge, at_break, births)

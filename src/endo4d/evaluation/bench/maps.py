@@ -1,5 +1,6 @@
 """The scoreboard's columns of tool masks and depth. Truth may be there for only some frames."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +10,9 @@ from endo4d.data.pixels import resize_tissue
 from endo4d.data.recording import Recording
 from endo4d.errors import Endo4dError
 from endo4d.estimate.masks.shapes import margin_px
+from endo4d.estimate.screening.round_view import round_view
 from endo4d.evaluation.scores import mean_scores
-from endo4d.imaging.sampling import grow_mask
+from endo4d.imaging.sampling import grow_mask, resize
 from endo4d.runs.fitted import FittedRun
 
 
@@ -26,19 +28,26 @@ def score_masks(run: FittedRun, recording: Recording, truth: Path | None, notes:
     if recording.has_masks:
         notes += ["the source has masks, so none were found that could be scored"] * bool(truth)
         return {}
-    trained, rows = set(run.record.trained), []
-    columns = {
-        "masked_share": float(
-            np.mean([tools_in(run, k).sum() / run.window_at(k).masks.aperture.sum() for k in trained])
-        )
-    }
+    rows, views = [], dict(_find_views(run, recording))
+    columns = {"masked_share": float(np.mean([tools_in(run, k)[view].mean() for k, view in views.items()]))}
     for frame, tissue in recording.sparse_masks(truth, notes) if truth else ():
-        if frame in trained:
-            found = ~resize_tissue(~tools_in(run, frame), tissue.shape[::-1])
-            wanted = ~tissue & resize_tissue(run.window_at(frame).masks.aperture, tissue.shape[::-1])
+        if frame in views:
+            view = resize_tissue(views[frame], tissue.shape[::-1])
+            found, wanted = ~resize_tissue(~tools_in(run, frame), tissue.shape[::-1]) & view, ~tissue & view
             if (either := (found | wanted).sum()) > 0:
-                rows.append({"mask_iou": (found & wanted).sum() / either, "all_tool_mask_iou": wanted.mean()})
+                rows.append({"mask_iou": (found & wanted).sum() / either, "all_tool_mask_iou": wanted[view].mean()})
     return columns | mean_scores(rows) | ({"mask_frames": len(rows)} if truth else {})
+
+
+def _find_views(run: FittedRun, recording: Recording) -> Iterator[tuple[int, Bool[np.ndarray, "row col"]]]:
+    """Yield each training frame's field of view. A run's masks do not tell a round view's moving rim from a tool."""
+    for window in run.windows:
+        frames, aperture = [k for k in window.record.trained if run.window_at(k) is window], window.masks.aperture
+        circle = None
+        if frames and not aperture.all():
+            colors = [resize(each, *aperture.shape[::-1]) for each in recording.colors(run.frames.searchsorted(frames))]
+            circle = round_view(np.stack(colors), np.array(frames))
+        yield from ((k, aperture if circle is None else aperture & circle.at(k)) for k in frames)
 
 
 def score_depth(run: FittedRun, recording: Recording, truth: Path, notes: list[str]) -> dict[str, float]:
