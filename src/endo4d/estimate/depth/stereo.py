@@ -1,5 +1,6 @@
-"""Depth from a rectified pair, by semi-global matching. Each frame is matched alone."""
+"""Depth from a rectified pair, by semi-global matching."""
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import cv2
@@ -20,6 +21,18 @@ if TYPE_CHECKING:  # live tracking starts without waiting for PyTorch
 Disparity = Float32[np.ndarray, "row col"]
 """In pixels: a point's x in the left eye minus its x in the right. NaN = unknown."""
 
+
+@dataclass(frozen=True)
+class StereoOptions:
+    matching_side_px: int = 360
+    """Larger frames are matched at this size, or at half their own, and refined at full size. That is as accurate."""
+    max_step_px: float = 2.0
+    """Where disparity steps by more at that size, enlarging would blend two layers, so depth stays unknown."""
+    row_frames: int = 5
+    """The rows' offset is the rig's, so it is the median of this many frames of a clip."""
+
+
+STEREO = StereoOptions()
 _COARSE_SIDE = 200
 _BLOCK = 5
 _ROUND_TRIP = 1.5  # pixels
@@ -29,16 +42,18 @@ _IN_LINE = 0.3  # pixels
 
 
 def stereo_depth(
-    left: RgbImage, right: RgbImage, focal_baseline: float | None
+    left: RgbImage, right: RgbImage, focal_baseline: float | None, rows: Float[np.ndarray, "3"] | None = None
 ) -> tuple[Float32[np.ndarray, "row col"], UInt8[np.ndarray, "row col"]]:
     """Depth (0 = unknown) and confidence (0 to 255). `focal_baseline` is in pixels times mm.
 
     Without it, depth holds only up to an affine map of its inverse. It is negative if `right` lies to the left.
+    `rows` are the `row_offsets`, if they are known.
     """
+    right = _in_line(right, row_offsets(left, right) if rows is None else rows)
     if focal_baseline and focal_baseline < 0:
-        depth, sure = stereo_depth(cv2.flip(left, 1), cv2.flip(right, 1), -focal_baseline)
+        depth, sure = stereo_depth(cv2.flip(left, 1), cv2.flip(right, 1), -focal_baseline, np.zeros(3))
         return depth[:, ::-1].copy(), sure[:, ::-1].copy()
-    disparity, confidence = match(left, _in_line(left, right))
+    disparity, confidence = match(left, right)
     if focal_baseline is None and np.isfinite(disparity).any():
         disparity = disparity - np.nanmedian(disparity) + left.shape[1]
     known = disparity > 0.5
@@ -55,14 +70,30 @@ def match(left: RgbImage, right: RgbImage) -> tuple[Disparity, Float32[np.ndarra
         return np.full((height, width), np.nan, np.float32), np.zeros((height, width), np.float32)
     low, high = np.nanpercentile(coarse, [0.5, 99.5])
     margin = 0.15 * (high - low) + width / 100
-    disparity, slip = _both_ways(left, right, int(low - margin), int(high + margin) + 1)
-
-    matched = np.isfinite(disparity)
-    disparity = _refined(left, right, fill(np.nan_to_num(disparity), matched))
+    disparity, matched, slip = _match_smaller(left, right, low - margin, high + margin)
+    disparity = _refined(left, right, disparity)
     seen = from_the_left(right, disparity)
     known = matched & ~unmatchable(left) & ~unmatchable(seen)
-    confidence = likeness(left, seen).clip(0.1, 1) / (1 + np.nan_to_num(slip) ** 2)
+    confidence = likeness(left, seen).clip(0.1, 1) / (1 + slip**2)
     return np.where(known, disparity, np.nan), confidence * known
+
+
+def _match_smaller(
+    left: RgbImage, right: RgbImage, least: float, most: float
+) -> tuple[Disparity, Bool[np.ndarray, "row col"], Float32[np.ndarray, "row col"]]:
+    """Return disparity without holes, where it was matched, and the eyes' disagreement, all at the images' size."""
+    (height, width), side = left.shape[:2], max(STEREO.matching_side_px, max(left.shape) // 2)
+    size = size_within(left.shape, side)
+    scale = size[0] / width
+    disparity, slip = _both_ways(resize(left, *size), resize(right, *size), int(scale * least), int(scale * most) + 1)
+    matched = np.isfinite(disparity)
+    disparity = fill(np.nan_to_num(disparity), matched)
+    if scale < 1:
+        matched &= cv2.morphologyEx(disparity, cv2.MORPH_GRADIENT, np.ones((3, 3))) < STEREO.max_step_px
+    disparity, share, slip = (
+        resize(each.astype(np.float32), width, height) for each in (disparity / scale, matched, np.nan_to_num(slip))
+    )
+    return disparity, share > 0.5, slip
 
 
 def rough_disparity(left: np.ndarray, right: np.ndarray) -> Disparity:
@@ -108,9 +139,9 @@ def semi_global(left: np.ndarray, right: np.ndarray, least: int, most: int) -> D
     return np.where(sixteenths >= 16 * least, sixteenths / np.float32(16), np.nan)
 
 
-def _in_line(left: RgbImage, right: RgbImage) -> RgbImage:
+def _in_line(right: RgbImage, plane: Float[np.ndarray, "3"] | None) -> RgbImage:
     """The right eye, moved up or down onto the left's rows. Calibrations age, and some pairs never had one."""
-    if (plane := row_offsets(left, right)) is None:
+    if plane is None or not plane.any():
         return right
     moved = np.array([[1, 0, 0], plane + np.array([0, 1, 0])])
     flags = cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP
@@ -118,7 +149,7 @@ def _in_line(left: RgbImage, right: RgbImage) -> RgbImage:
 
 
 def row_offsets(left: RgbImage, right: RgbImage) -> Float[np.ndarray, "3"] | None:
-    """How far down the right eye's features lie, as factors of x, y and 1; None if that is nothing, or unknown."""
+    """How far down the right eye's features lie, as factors of x, y and 1; None if that is unknown."""
     finder = cv2.SIFT.create(600, contrastThreshold=0.01)
     (here, ours), (there, theirs) = (finder.detectAndCompute(eye[..., 1].copy(), None) for eye in (left, right))
     if min(len(here), len(there)) < _LEAST_MATCHES:
@@ -129,7 +160,7 @@ def row_offsets(left: RgbImage, right: RgbImage) -> Float[np.ndarray, "3"] | Non
     target = np.array([(there[pair.trainIdx].pt[0], here[pair.queryIdx].pt[1], 1) for pair in pairs])
     offsets = np.array([there[pair.trainIdx].pt[1] for pair in pairs]) - target[:, 1]
     plane = _robust_plane(target, offsets)
-    return None if np.abs(target @ plane).max() < _IN_LINE else plane
+    return 0 * plane if np.abs(target @ plane).max() < _IN_LINE else plane
 
 
 def _robust_plane(points: Float[np.ndarray, "n 3"], values: Float[np.ndarray, " n"]) -> Float[np.ndarray, "3"]:
@@ -189,10 +220,12 @@ def _refined(left: RgbImage, right: RgbImage, disparity: Disparity) -> Disparity
     return disparity
 
 
-def matched_depth(clip: DecodedClip, index: int) -> tuple[Float32[np.ndarray, "row col"], UInt8[np.ndarray, "row col"]]:
+def matched_depth(
+    clip: DecodedClip, index: int, rows: Float[np.ndarray, "3"] | None = None
+) -> tuple[Float32[np.ndarray, "row col"], UInt8[np.ndarray, "row col"]]:
     """One stereo frame's depth and confidence."""
     depth, confidence = stereo_depth(
-        clip.color[index], in_step(clip, index), clip.baseline and clip.baseline * clip.lens.fx
+        clip.color[index], in_step(clip, index), clip.baseline and clip.baseline * clip.lens.fx, rows
     )
     return without_absurd(depth, clip.tissue[index]), confidence
 
@@ -201,8 +234,12 @@ def stereo_estimate(clip: DecodedClip, context: "Context", done: Done) -> FoundD
     """A `DepthEstimator` for a clip with a right eye."""
     from endo4d.backends.threads import side_by_side  # live tracking starts without waiting for PyTorch
 
+    planes = side_by_side(
+        lambda k: row_offsets(clip.color[k], in_step(clip, k)), clip.spread(STEREO.row_frames).tolist()
+    )
+    rows = np.median([plane for plane in planes if plane is not None] or [np.zeros(3)], axis=0)
     depth, confidence = np.empty(clip.tissue.shape, np.float32), np.empty(clip.tissue.shape, np.uint8)
-    for index, found in enumerate(side_by_side(lambda index: matched_depth(clip, index), range(len(clip)))):
+    for index, found in enumerate(side_by_side(lambda index: matched_depth(clip, index, rows), range(len(clip)))):
         depth[index], confidence[index] = found
         done(index + 1, len(clip))
     about = f"matched between the eyes, on {known_share(clip, depth):.0%} of the tissue"

@@ -67,7 +67,7 @@ class KeyFrame:
         self.slopes = np.zeros_like(self.home), np.zeros_like(self.home)
         """Of the shift from `home`, broadly, by x and by y."""
         self._covered: Plane | None = None
-        self._searched_in_vain = 0.0
+        self._searched_in_vain = self._astray_in_vain = 0.0
         self._pattern, self._clear = (_cut_out(each, box, cell) for each in (texture.pattern, texture.clear))
 
     def move(self, step: Flow, relaxed: Plane | None) -> None:
@@ -183,12 +183,15 @@ class KeyFrame:
         astray = (
             (likeness < _ALIKE) & (overlap > 0.5) & (squared_length(self.places - self.undragged) > self._jump_px**2)
         )
-        if astray.mean() < REDETECTION.min_lost_share:
+        self._astray_in_vain *= _VAIN_FADES
+        if astray.mean() < REDETECTION.min_lost_share + self._astray_in_vain:
             return np.zeros_like(astray)
         before, shift = self.places, self.undragged - self.home
         for start in self._smoothed(shift, _WINDOW), _broad_median(shift):
             likeness, overlap = self._search_from(self.home + start, texture, likeness, overlap)
-        return squared_length(self.places - before) > self._jump_px**2
+        refound = squared_length(self.places - before) > self._jump_px**2
+        self._astray_in_vain = 0 if refound.mean() > REDETECTION.min_lost_share else _VAIN_MARGIN * float(astray.mean())
+        return refound
 
     def _search_from(
         self, start: Places, texture: FrameTexture, likeness: Plane, overlap: Plane
