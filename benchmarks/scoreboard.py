@@ -1,6 +1,6 @@
-"""Put what `endo4d bench` wrote into docs/results.md: python scoreboard.py BENCH [SPOILT].
+"""Put what `endo4d bench` wrote into docs/results.md: python scoreboard.py QUICK FULL SPOILT.
 
-SPOILT is the scoreboard of the clips that `occluders.py` writes.
+QUICK is from `make bench`, FULL is of whole clips with every frame, and SPOILT of those that `occluders.py` writes.
 """
 
 import csv
@@ -46,11 +46,10 @@ def tabulate(folder: str, columns: dict[str, str]) -> str:
     return markdown(["", *columns.values()], cells)
 
 
-def main(bench: str, spoilt: str | None = None) -> None:
-    publish("bench_tracks", tabulate(bench, TRACKS), write=True)
-    publish("bench_models", tabulate(bench, MODELS), write=True)
-    if spoilt:
-        publish("bench_spoilt", tabulate(spoilt, TRACKS), write=True)
+def main(quick: str, full: str, spoilt: str) -> None:
+    publish("bench_models", tabulate(quick, MODELS), write=True)
+    publish("bench_tracks", tabulate(full, TRACKS), write=True)
+    publish("bench_spoilt", tabulate(spoilt, TRACKS), write=True)
 
 
 if __name__ == "__main__":

@@ -78,8 +78,8 @@ def waits(data: Path) -> str:
     points.write_text("point,frame,x,y\n" + "".join(f"{name},0,{x},{y}\n" for name, (x, y) in enumerate(pixels)))
     track = median(timed("track", run, "--points", points, "--out", scratch() / "t.csv")["seconds"] for _ in range(3))
     rows = [
-        ["The first `fast` fit after installing, over a later one", f"{first - later:.0f}", "20"],
-        ["`track`, 1,000 points in `default`'s run", f"{track:.1f}", "1.5"],
-        ["`default` on `super_trial3`, 151 frames", f"{fitted(data / SUPER, 'default')['seconds']:.0f}", "120"],
+        ["The first `fast` fit after installing, over a later one", f"{first - later:.0f}"],
+        ["`track`, 1,000 points in `default`'s run", f"{track:.1f}"],
+        ["`default` on `super_trial3`, 151 frames", f"{fitted(data / SUPER, 'default')['seconds']:.0f}"],
     ]
-    return markdown(["", "Seconds", "Aim"], rows)
+    return markdown(["", "Seconds"], rows)

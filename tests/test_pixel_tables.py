@@ -78,3 +78,17 @@ def test_names_that_look_alike_are_one_point(tmp_path_factory, space, accent, en
     path.write_text(f"point{space}id,frame,x,y\nrand é,0,5,6\nrand{space}{accent}{end},1,7,8", "utf-8")
     assert READERS["truth"](path).starts.names == ["rand é"]
     assert READERS["tracks"](path)[:2].tolist() == [[[5, 6]], [[7, 8]]]
+
+
+@pytest.mark.parametrize(("last", "names"), [("Total,2,42,32", ["a", "b"]), ("Total,2,40,32", ["a", "b", "Total"])])
+def test_a_row_of_sums_is_not_a_point(tmp_path, last, names):
+    (path := tmp_path / "a.csv").write_text(f"point,frame,x,y\na,0,30,18\nb,2,12,14\n{last}\n")
+    assert Points.read(path).names == names
+
+
+def test_a_name_in_another_case_is_another_point_only_in_the_same_frame(tmp_path):
+    (path := tmp_path / "a.csv").write_text("point,frame,x,y\na,0,30,18\nA,0,12,14\n")
+    assert Points.read(path, with_corrections=True).names == ["a", "A"]
+    path.write_text("point,frame,x,y\na,0,30,18\nA,3,12,14\n")
+    with pytest.raises(Endo4dError, match="only in letter case"):
+        Points.read(path, with_corrections=True)

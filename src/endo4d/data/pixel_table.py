@@ -3,6 +3,7 @@
 Each has x and y in pixels and frames that count from 0. Tables that look the same but mean otherwise are refused here.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
@@ -38,6 +39,8 @@ def read_pixel_table(
     rows = read_table(path, required, optional, aliases, check, check_header)
     if doubtful and all(row.number("frame") for row in rows):
         _refuse_fiji(path, required, doubtful[0])
+    if len(rows) > 2 and _is_total(rows[-1], rows[:-1]):
+        rows.pop()
     if not is_in_world(rows[0]):
         _refuse_normalised(rows)
     elif not or_world:
@@ -49,6 +52,14 @@ def read_pixel_table(
 def is_in_world(row: Row) -> bool:
     """Return whether the row's table has a third coordinate, and no second pair of x and y."""
     return "z" in row.cells and "X" not in row.cells
+
+
+def _is_total(last: Row, others: list[Row]) -> bool:
+    """Return whether it is a spreadsheet's row of sums."""
+    return last.text("point").casefold().rstrip(":") in ("total", "sum") and all(
+        math.isclose(last.number(axis), sum(row.number(axis) for row in others if row.text(axis)), rel_tol=1e-3)
+        for axis in "xy"
+    )
 
 
 def _refuse_normalised(rows: list[Row]) -> None:

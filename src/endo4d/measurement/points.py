@@ -58,6 +58,8 @@ class Points:
         own: dict[str, list[Row]] = {}
         for row in table:
             own.setdefault(row.text("point"), []).append(row)
+        if with_corrections:
+            _refuse_near_names(own)
         picks = [_choose_picks(rows) for rows in own.values()]
         numbers = np.array([[rows[0].number(column) for column in ("frame", "x", "y")] for rows in picks])
         later = None
@@ -114,6 +116,16 @@ class Points:
         for index, group in enumerate(self.groups):
             members.setdefault(group, []).append(index)
         return members
+
+
+def _refuse_near_names(own: dict[str, list[Row]]) -> None:
+    """Names that differ only in case are two points if they share a frame. Otherwise one may correct the other."""
+    first: dict[str, str] = {}
+    for name, rows in own.items():
+        other = first.setdefault(name.casefold(), name)
+        if other != name and {row.number("frame") for row in rows}.isdisjoint(r.number("frame") for r in own[other]):
+            remedy = "spell them alike if it is a correction, or else rename one"
+            raise rows[0].error(f"point {name} differs from {other} only in letter case", remedy)
 
 
 def _is_seen(row: Row) -> bool:
