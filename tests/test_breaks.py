@@ -16,6 +16,7 @@ from endo4d.backends.gaussians import COLUMNS, MEAN
 from endo4d.data.layouts.endonerf import write_endonerf
 from endo4d.data.phantom import Phantom
 from endo4d.estimate.flow.dis import DisFlow
+from endo4d.estimate.tracks.anchored import Thoroughness
 from endo4d.estimate.tracks.cuts import Cuts
 from endo4d.estimate.tracks.depth_edges import Relief, sharpened
 from endo4d.estimate.tracks.passes import tracks_in_2d
@@ -103,7 +104,7 @@ def test_an_incision_does_not_vouch_for_a_false_tear_elsewhere(monkeypatch):
         return tears
 
     def at_breaks():
-        return tracks_in_2d(clip, Surfaces.of(clip), DisFlow())[-1].at_break
+        return tracks_in_2d(clip, Surfaces.of(clip), DisFlow(), Thoroughness())[-1].at_break
 
     true = at_breaks()
     monkeypatch.setattr(TearSigns, "tears", with_a_false_one)

@@ -237,7 +237,8 @@ def test_gaps_are_reported_and_marked(broken, tmp_path, endo4d):
 
 @pytest.mark.slow
 def test_a_track_crosses_smoke_and_is_lost_at_a_cut(broken):
-    tracks = endo4d.track(broken, [[100, 20]], 0)
+    assert "lost" in endo4d.track(broken, [[100, 45]], 0).state  # beside the tool, which has no mask
+    tracks = endo4d.track(broken, [[40, 25]], 0)
     assert tracks.state[:, 0].tolist() == ["seen"] * 8 + ["hidden"] * 4 + ["seen"] * 12 + ["outside"] * 12
     assert (tracks.evidence[24:] == "never seen").all() and not np.ptp(tracks.positions[24:], axis=0).any()
     moved = endo4d.measure(broken, [[100, 20]], 30, what="displacement")

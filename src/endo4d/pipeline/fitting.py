@@ -47,7 +47,7 @@ from endo4d.runs.saved import scene_metadata, write_tensors
 from endo4d.train.appearance import bridge_hidden_knots
 from endo4d.train.config import Config
 from endo4d.train.highlights import find_highlights
-from endo4d.train.init.start import Followed, follow_tissue, start_state
+from endo4d.train.init.start import FollowedTissue, follow_tissue, start_state
 from endo4d.train.losses.supplied import StepLoss
 from endo4d.train.presets import settings_of
 from endo4d.train.state import State
@@ -246,14 +246,16 @@ def _fit(job: Job, progress: Progress, warn: Warn, watch: Watch) -> None:
         _save(state, training, surfaces, all_poses, config, out, record, started)
 
 
-def _estimate(job: Job, name: str, start: Prepared, context: Context, progress: Progress) -> tuple[Prepared, Followed]:
+def _estimate(
+    job: Job, name: str, start: Prepared, context: Context, progress: Progress
+) -> tuple[Prepared, FollowedTissue]:
     """Run the stages. What passes unmasked drags the camera as it does the tracks, so all after the masks is redone."""
     if job.focal:
         start = replace(start, training=with_focal(start.training, job.focal))
     if job.start_from:
         start = started_from(start, job.start_from, job.options, job.supplied)
 
-    def follow(masked: Prepared) -> tuple[Prepared, Followed]:
+    def follow(masked: Prepared) -> tuple[Prepared, FollowedTissue]:
         inputs = with_geometry(name, masked, context, progress)
         if (found := inputs.training).provenance.focal_error:  # to the last bit as `read_inputs` will give it
             inputs = replace(inputs, training=with_lens(found, Intrinsics.of(found.source_lens or found.lens)))

@@ -36,6 +36,8 @@ class Thoroughness:
     """Past this, the least useful key frame gives way to a new one."""
     hasty: bool = False
     """It seeks no tears, and only now and then smooths a waiting key frame or asks whether a new one is needed."""
+    trusts_flow: bool = False
+    """The flow is the caller's own, so broad shapes never take its place."""
 
 
 class AnchoredTracker:
@@ -66,7 +68,7 @@ class AnchoredTracker:
     def follow(self, texture: FrameTexture, step: Flow | None, relief: Relief | None = None) -> None:
         """`step` is the flow from the frame before, in pixels of the frames, on a grid of any size."""
         if self._before and step is not None:
-            self.tissue_step, followed = find_tissue_step(step, self._before, texture)
+            self.tissue_step, followed = find_tissue_step(step, self._before, texture, self._thoroughness.trusts_flow)
             self._move(texture, self.tissue_step, followed, relief)
         self._since_key, self._before = self._since_key + 1, texture
         self._count += 1

@@ -23,7 +23,7 @@ class DriftOptions:
     """In 1 / pixels squared, in the direction where the pattern says least. Along streaks, a match can slide."""
     sure_precision: float = 0.06
     """A match with this much fixes both directions."""
-    share: float = 0.35
+    share: float = 0.5
     """The standard deviation, as a share of the furthest unconfirmed motion. `benchmarks/bars.py` fits it."""
     blind_step: float = 0.011
     """As a share of the longer side. It is added for each frame that matches neither a key frame nor the last."""

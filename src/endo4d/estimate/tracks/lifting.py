@@ -10,7 +10,7 @@ from endo4d.backends.threads import THREADS
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.context import Context
 from endo4d.estimate.tracks.anchor import FrameTracks
-from endo4d.estimate.tracks.anchored import LOST_PIXELS
+from endo4d.estimate.tracks.anchored import LOST_PIXELS, Thoroughness
 from endo4d.estimate.tracks.carrying import carrier, join_observations, layered_carrier, steady_prior_depth
 from endo4d.estimate.tracks.chained import chained_tracks
 from endo4d.estimate.tracks.covers import find_covers
@@ -52,7 +52,7 @@ def anchored_tracks(clip: DecodedClip, surfaces: Surfaces, context: Context, hid
     """A `Tracker` that does not drift."""
     if clip.tracks is not None:  # the caller's own take its place
         return chained_tracks(clip, surfaces, context, hidden_fill)
-    frames = tracks_in_2d(clip, surfaces, context.flow)
+    frames = tracks_in_2d(clip, surfaces, context.flow, Thoroughness(trusts_flow=context.supplied.flow is not None))
     paths, covers = _smoothed(frames), find_covers(frames, clip.tissue)
     del frames
     size, grid = (clip.lens.width, clip.lens.height), (surfaces.cameras[0].width, surfaces.cameras[0].height)

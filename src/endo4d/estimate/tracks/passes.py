@@ -9,7 +9,7 @@ import numpy as np
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.flow.protocol import FlowEstimator
 from endo4d.estimate.tracks.anchor import FrameTracks
-from endo4d.estimate.tracks.anchored import AnchoredTracker
+from endo4d.estimate.tracks.anchored import AnchoredTracker, Thoroughness
 from endo4d.estimate.tracks.carrying import camera_flow
 from endo4d.estimate.tracks.depth_edges import Relief
 from endo4d.estimate.tracks.surfaces import Surfaces
@@ -18,10 +18,12 @@ from endo4d.imaging.optical_flow import Flow
 from endo4d.imaging.sampling import resize
 
 
-def tracks_in_2d(clip: DecodedClip, surfaces: Surfaces, flow: FlowEstimator) -> list[FrameTracks]:
+def tracks_in_2d(
+    clip: DecodedClip, surfaces: Surfaces, flow: FlowEstimator, thoroughness: Thoroughness
+) -> list[FrameTracks]:
     """In the frames' pixels."""
     size, steps = (clip.lens.width, clip.lens.height), dict[int, Flow]()
-    tracker, found, births = AnchoredTracker(*size), [], list[int]()
+    tracker, found, births = AnchoredTracker(*size, None, thoroughness), [], list[int]()
     for index, frame in enumerate(_frames(clip, surfaces, flow, steps, 0)):
         found.append(tracker.advance(*frame))
         births += [index] * (len(tracker.anchors) - len(births))
@@ -29,7 +31,7 @@ def tracks_in_2d(clip: DecodedClip, surfaces: Surfaces, flow: FlowEstimator) -> 
     for anchor, birth, end in zip(tracker.anchors, births, ends, strict=True):
         tears = anchor.signs.tears()
         while tears.exist:
-            again = AnchoredTracker(*size, repeats=(anchor, tears))
+            again = AnchoredTracker(*size, (anchor, tears), thoroughness)
             redone = [again.advance(*frame) for frame in _frames(clip, surfaces, flow, steps, birth)]
             torn = again.anchors[0]
             if (in_vain := torn.signs.cut_in_vain(anchor.signs, torn.layering.at_tear)).any():

@@ -20,14 +20,16 @@ class StepOptions:
 STEPS = StepOptions()
 
 
-def find_tissue_step(flow: Flow, before: FrameTexture, after: FrameTexture) -> tuple[Flow, Plane]:
+def find_tissue_step(
+    flow: Flow, before: FrameTexture, after: FrameTexture, trusts_flow: bool = False
+) -> tuple[Flow, Plane]:
     """Return the step on the grid of `flow`, and from 0 to 1 how far the pattern bears it out.
 
     Near glare and tools, flow follows those, so the step is that of the tissue around.
     """
     size = flow.shape[1], flow.shape[0]
     followed, clear = _followed(flow, before, after), resize(before.undisturbed * after.undisturbed, *size)
-    if ((1 - followed) * clear).sum() > STEPS.max_unfollowed_share * clear.sum():
+    if not trusts_flow and ((1 - followed) * clear).sum() > STEPS.max_unfollowed_share * clear.sum():
         to_pixels = np.divide(before.tissue.shape, before.broad.shape).astype(np.float32)[::-1]
         broad = resize(optical_flow(before.broad, after.broad), *size) * to_pixels
         flow = broad + followed[..., None] * (flow - broad)

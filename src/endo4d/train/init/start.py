@@ -50,14 +50,14 @@ _MOST_VIEWS = 2.5  # past this, memory and time would grow more than the images 
 
 
 @dataclass(eq=False)
-class Followed:
+class FollowedTissue:
     """What a fit starts from, beside its clip."""
 
     surfaces: Surfaces | None
     tracks: TissueTracks | None
 
 
-def follow_tissue(clip: DecodedClip, config: Config, progress: Progress, context: Context) -> Followed:
+def follow_tissue(clip: DecodedClip, config: Config, progress: Progress, context: Context) -> FollowedTissue:
     """Return the surfaces and the tracks, as far as these settings use them."""
     guided = config.flow.enabled and config.field.enabled
     surfaces, tracks = Surfaces.of(clip) if guided or config.start.method == "texture" else None, None
@@ -65,11 +65,15 @@ def follow_tissue(clip: DecodedClip, config: Config, progress: Progress, context
         progress("Following the tissue", 0, 1, None)
         tracks = TRACKERS[config.flow.tracker](clip, surfaces, context, config.flow.hidden_fill)
         progress("Following the tissue", 1, 1, None)
-    return Followed(surfaces, tracks)
+    return FollowedTissue(surfaces, tracks)
 
 
 def start_state(
-    clip: DecodedClip, config: Config, progress: Progress, backend: Backend = CPU, followed: Followed | None = None
+    clip: DecodedClip,
+    config: Config,
+    progress: Progress,
+    backend: Backend = CPU,
+    followed: FollowedTissue | None = None,
 ) -> State:
     """Return the state, on the CPU. `clip` holds training frames only, with depth, and `backend` starts the field."""
     followed, textured = followed or follow_tissue(clip, config, progress, Context()), config.start.method == "texture"
