@@ -25,8 +25,6 @@ MODELS = {
     "psnr_tissue": "Tissue PSNR",
     "flow_blend_psnr_tissue": "Flow blend",
     "side_detail": "Detail from the side",
-    "verdict_looking": "For looking",
-    "verdict_measuring": "For measuring",
 }
 
 

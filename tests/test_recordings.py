@@ -241,7 +241,7 @@ def test_a_track_crosses_smoke_and_is_lost_at_a_cut(broken):
     tracks = endo4d.track(broken, [[40, 25]], 0)
     assert tracks.state[:, 0].tolist() == ["seen"] * 8 + ["hidden"] * 4 + ["seen"] * 12 + ["outside"] * 12
     assert (tracks.evidence[24:] == "never seen").all() and not np.ptp(tracks.positions[24:], axis=0).any()
-    moved = endo4d.measure(broken, [[100, 20]], 30, what="displacement")
+    moved = endo4d.measure(broken, [[40, 25]], 30, what="displacement")
     assert moved.reference == 24 and moved.evidence[30, 0] == "seen"
     assert (endo4d.render_map(broken, "evidence", 10) == 2).all()
     assert np.isnan(endo4d.render_map(broken, "displacement", 30, reference=0)).all()
