@@ -178,3 +178,14 @@ def test_an_unmasked_rod_drags_neither_the_points_nor_the_camera(tmp_path):
 def test_no_point_in_an_airway_is_seen_far_from_its_label(real_data, tmp_path):
     row = endo4d.run_bench(real_data / "wild" / "airway_phantom_0", tmp_path, preset="fast", report=False)[0]
     assert (row["worst_seen_px"] or 0) < 20 and row["inside_bars_with_noise"] >= 0.8
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.models
+def test_a_fold_that_a_tool_pulls_up_is_not_torn(real_data, backbone, tmp_path):
+    source, labels = (real_data / "super_trial3" / name for name in ("left.mp4", "pins.csv"))
+    run = endo4d.fit_clip(source, tmp_path, preset="fast", depth_model="shading", report=False)
+    rows = np.genfromtxt(labels, delimiter=",", names=True)
+    truth = np.column_stack([rows["x"], rows["y"]])[rows["pin"] == 20]
+    assert np.nanmax(np.linalg.norm(endo4d.track(run, truth[:1], 0).pixels[:, 0] - truth, axis=1)) < 8

@@ -9,7 +9,7 @@ import numpy as np
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.flow.protocol import FlowEstimator
 from endo4d.estimate.tracks.anchor import FrameTracks
-from endo4d.estimate.tracks.anchored import AnchoredTracker, Thoroughness
+from endo4d.estimate.tracks.anchored import LOST_PIXELS, AnchoredTracker, Thoroughness
 from endo4d.estimate.tracks.carrying import camera_flow
 from endo4d.estimate.tracks.depth_edges import Relief
 from endo4d.estimate.tracks.surfaces import Surfaces
@@ -37,11 +37,22 @@ def tracks_in_2d(
             if (in_vain := torn.signs.cut_in_vain(anchor.signs, torn.layering.at_tear)).any():
                 tears = tears.among(~in_vain)
                 continue
+            if not _matches_better(redone, found[birth:], slice(end - len(redone[0].pixels), end)):
+                break
             for old, new in zip(found[birth:], redone, strict=True):
                 for part in fields(FrameTracks):
                     getattr(old, part.name)[end - len(new.pixels) : end] = getattr(new, part.name)
             break
     return found
+
+
+def _matches_better(torn: list[FrameTracks], whole: list[FrameTracks], own: slice) -> bool:
+    """Return whether tracks gain trust where the tears have moved them. A cut along a fold lets them slide instead."""
+    gain = 0.0
+    for new, old in zip(torn, whole, strict=True):
+        moved = np.linalg.norm(new.pixels - old.pixels[own], axis=1) > LOST_PIXELS
+        gain += float((new.trust - old.trust[own])[moved & new.visible & old.visible[own]].sum())
+    return gain >= 0
 
 
 def _frames(
