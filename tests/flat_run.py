@@ -1,32 +1,18 @@
 """A run whose surface and motion are known in closed form, without a fit."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import torch
 
 import endo4d
 from endo4d.api.run import fitted_of
 from endo4d.backends import gaussians as spec
+from endo4d.geometry.timeline import KeyTimes
+from endo4d.model.motion import MotionTable
 from endo4d.model.scene import Scene
+from endo4d.model.skin import Skin
 from endo4d.runs.masks import Masks
 
 WIDTH, HEIGHT, FOCAL, DEPTH, FRAMES = 128, 96, 100, 50, 11
-
-
-class Motion:
-    shape = SimpleNamespace(lattice_steps=None, lattice_origin=(0, 0, 0), timeline=SimpleNamespace(matrix=np.float32))
-
-    def __init__(self, move):
-        self.move = move
-
-    def blended(self, points, times):
-        return self(points, np.ravel(times).tolist())
-
-    def __call__(self, points, times):
-        changes = torch.zeros(len(points), spec.COLUMNS)
-        changes[:, spec.MEAN] = torch.tensor(self.move(points.numpy().astype(float), times[0] / 10)).float() - points
-        return changes
 
 
 def flat_run(like, move, tissue=None, **record):
@@ -40,12 +26,13 @@ def flat_run(like, move, tissue=None, **record):
     rows = torch.zeros(len(x), spec.COLUMNS)
     rows[:, spec.MEAN] = torch.tensor(np.column_stack([x, y, np.full_like(x, DEPTH)])).float()
     rows[:, spec.LOG_SCALE], rows[:, spec.ROTATION.start], rows[:, spec.OPACITY] = np.log(0.25), 1, 1
-    (window,) = run.windows
-    window.is_anchored = False
-    window.record, window.held = (
-        run.record,
-        Scene(rows, torch.empty(len(rows), 3, 0), Motion(move), None, 50.0, 0.05),
-    )
+    places, times = rows[:, spec.MEAN].numpy().copy(), np.arange(FRAMES, dtype=float)
+    offsets = np.float32([move(places.astype(float), time / 10) - places for time in times])
+    table = MotionTable(KeyTimes(tuple(times)), places, offsets)
+    skin = Skin.of(table, np.arange(len(rows), dtype=np.int32)[:, None], np.ones((len(rows), 1), np.float32))
+    scene = Scene(rows, torch.empty(len(rows), 3, 0), None, None, 50.0, 0.05, motion=table, skin=skin)
+    run.windows = [window := run.windows[0].holding(scene)]
+    window.is_anchored, window.record = False, run.record
     tissue, trained = (
         np.ones((FRAMES, HEIGHT, WIDTH), bool) if tissue is None else tissue,
         run.record.trained,

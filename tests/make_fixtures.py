@@ -8,7 +8,6 @@ from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 import numpy as np
-import torch
 from fits import fit_tiny
 from safetensors.numpy import save_file
 from writers import save, storage
@@ -20,10 +19,8 @@ from endo4d.data.layouts.endonerf import write_endonerf
 from endo4d.data.phantom import Phantom
 from endo4d.estimate.tracks import lifting
 from endo4d.export.side_view import SideView
-from endo4d.model.breaks import Breaks
 from endo4d.pipeline import fitting
 from endo4d.runs import record as runs
-from endo4d.train.init import start
 
 FIXTURES = Path(__file__).resolve().parent / "fixtures"
 PHANTOM = Phantom(24, 18, frames=4, camera_travel=2)
@@ -38,15 +35,12 @@ def recording():
 
 
 def layered_run(folder):
-    """With highlights, and a table that moves all the tissue."""
-
-    def all_tracks(scene, guide, *rest):
-        return Breaks(guide.canonical.clone(), 1.5 * guide.offsets.float(), torch.ones(len(guide.canonical)))
+    """With highlights, and tracks that all lie at a break."""
 
     clip = PHANTOM.clip()
     clip.color[:, 13, 5] = 255
     write_endonerf(clip, "wet")
-    with patch.object(start, "find_breaks", all_tracks), patch.object(lifting, "_LASTING", -1):
+    with patch.object(lifting, "_LASTING", -1):
         fit_tiny("wet", folder, settings=SETTINGS)
     (folder / ".lock").unlink(missing_ok=True)
     record = folder / runs.RECORD

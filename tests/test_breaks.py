@@ -12,7 +12,6 @@ from layers import FlatLift, covered_tracks, opening_shares, side_view
 import endo4d
 from endo4d.api.run import fitted_of
 from endo4d.backends.cpu.diffusion import ROUNDS, diffused
-from endo4d.backends.gaussians import COLUMNS, MEAN
 from endo4d.data.layouts.endonerf import write_endonerf
 from endo4d.data.phantom import Phantom
 from endo4d.estimate.flow.dis import DisFlow
@@ -22,8 +21,9 @@ from endo4d.estimate.tracks.depth_edges import Relief, sharpened
 from endo4d.estimate.tracks.passes import tracks_in_2d
 from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.estimate.tracks.tears import TearSigns
-from endo4d.model.breaks import Breaks
-from endo4d.model.lattice import unbound
+from endo4d.geometry.timeline import KeyTimes
+from endo4d.model.motion import MotionTable
+from endo4d.model.skin import Skin
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -67,11 +67,10 @@ def test_each_lip_keeps_its_own_motion_right_up_to_the_cut():
 
     nodes = np.column_stack([*np.mgrid[-9.5:10, -9.5:10].reshape(2, -1), np.full(400, 50)])
     offsets = np.stack([0 * nodes, motion(nodes)])
-    breaks = Breaks(*(torch.tensor(each).float() for each in (nodes, offsets, np.ones(400))))
-    points = torch.tensor(np.random.default_rng(0).uniform((-1, -6, 50), (1, 6, 50), (200, 3))).float()
-    binding = breaks.joined(unbound(points), points)
-    changes = breaks.applied(torch.zeros(len(binding.nodes), COLUMNS), torch.tensor([0.0, 1.0]))
-    np.testing.assert_allclose(binding.matrix @ changes[:, MEAN].numpy(), motion(points.numpy()), atol=0.03)
+    table = MotionTable(KeyTimes((0, 1)), np.float32(nodes), np.float32(offsets))
+    points = np.random.default_rng(0).uniform((-1, -6, 50), (1, 6, 50), (200, 3))
+    np.testing.assert_allclose(table.carry(points, [1])[0] - points, motion(points), atol=0.03)
+    np.testing.assert_allclose(Skin.over(table, points).binding.matrix @ offsets[1], motion(points), atol=0.03)
 
 
 def fitted(truth, folder, **options):
@@ -92,7 +91,6 @@ def test_a_lifted_organ_leaves_what_it_covers_where_it_was(tmp_path):
 def test_an_incision_opens(motion, tmp_path):
     run = fitted(phantom := Phantom(seed=7, motion=motion), tmp_path)
     assert np.median(opening_shares(run, phantom)) == pytest.approx(1, abs=0.15)
-    assert fitted_of(run).windows[0].scene.breaks
 
 
 def test_an_incision_does_not_vouch_for_a_false_tear_elsewhere(monkeypatch):
@@ -111,8 +109,7 @@ def test_an_incision_does_not_vouch_for_a_false_tear_elsewhere(monkeypatch):
     assert true.any() and np.array_equal(at_breaks(), true)
 
 
-def test_smooth_tissue_has_no_breaks_and_what_shows_is_labelled_as_seen(truth_run):
-    assert not fitted_of(truth_run).windows[0].scene.breaks
+def test_on_smooth_tissue_what_shows_is_labelled_as_seen(truth_run):
     for frame in truth_run.frames[::6]:
         tissue = fitted_of(truth_run).windows[0].masks.tissue(frame)
         assert (endo4d.render_map(truth_run, "evidence", frame)[tissue] != 0).mean() < 0.005

@@ -3,6 +3,7 @@
 import csv
 import shutil
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -113,8 +114,8 @@ def test_a_map_is_grey_where_strain_is_within_its_error(truth_run, tmp_path):
 
 
 @pytest.mark.parametrize("kept", [0, 0.5])
-def test_damaged_evidence_is_named(tiny_run, tmp_path, kept):
-    path = shutil.copytree(tiny_run.folder, tmp_path / "run") / "anchoring.npz"
+def test_an_old_run_s_damaged_evidence_is_named(tmp_path, kept):
+    path = shutil.copytree(Path(__file__).parent / "fixtures/run-v7/default", tmp_path / "run") / "anchoring.npz"
     path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
     with pytest.raises(endo4d.Endo4dError, match=r"anchoring\.npz: is damaged"):
         endo4d.track(endo4d.Run(path.parent), [[5, 6]], 0)

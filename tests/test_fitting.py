@@ -177,7 +177,7 @@ def test_a_broken_gaussian_never_reaches_a_checkpoint(tiny_source, tmp_path, mon
 @pytest.mark.parametrize("rate", ["rates.planes", "rates.scale", "flow.start_rate"])
 def test_a_wild_rate_stops_the_fit(tiny_source, tmp_path, rate):
     with pytest.raises(endo4d.Endo4dError, match="lower"):
-        fit_tiny(tiny_source, tmp_path / "run", settings={rate: 1e6})
+        fit_tiny(tiny_source, tmp_path / "run", settings={rate: 1e6, "field.bake": rate != "rates.planes"})
 
 
 def test_another_tools_run_is_not_replaced(tiny_source, tmp_path):

@@ -17,6 +17,7 @@ import endo4d
 from endo4d.api.run import fitted_of
 from endo4d.data.phantom import Phantom
 from endo4d.pipeline.live import keeper
+from endo4d.runs import live_window
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 ON_TISSUE = PIXELS[PHANTOM.view(0).tissue[tuple(PIXELS.astype(int).T[::-1])]]
@@ -74,8 +75,18 @@ def test_no_answer_depends_on_a_later_frame_or_on_other_points(followed, tmp_pat
         answers = [step(live, frame) for frame in range(14)]
     for name in "pixels", "positions", "position_errors", "state":
         assert (stacked(answers, name) == stacked(followed[1], name)[:14, :3]).all()
+
+
+def test_nor_does_the_model_until_it_is_rounded(tmp_path, monkeypatch):
+    exact = live_window.LiveStorageOptions(color_step=1e-4, coarseness=0.02, motion_step=1e-3)
+    monkeypatch.setattr(live_window, "LIVE_STORAGE", exact)
+    for count in 14, PHANTOM.frames:
+        with stereo_live(tmp_path / str(count)) as live:
+            for frame in range(count):
+                step(live, frame)
+    short, long = (endo4d.Run(tmp_path / str(count)) for count in (14, PHANTOM.frames))
     for frame in 3, 12:
-        assert np.abs(endo4d.Run(tmp_path).render(frame).color - np.int16(followed[0].render(frame).color)).max() <= 1
+        assert np.abs(short.render(frame).color - np.int16(long.render(frame).color)).max() <= 1
 
 
 def test_a_point_is_added_at_any_time():

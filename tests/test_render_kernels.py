@@ -113,7 +113,7 @@ def test_wrong_shapes_never_reach_a_kernel(backend):
 def test_a_view_that_would_exhaust_memory_is_refused(backend, monkeypatch):
     if backend.name == "gsplat":
         pytest.skip("gsplat counts its own pairs")
-    monkeypatch.setattr("endo4d.backends.pair_buffer.MAX_PAIRS", 10)
+    monkeypatch.setattr("endo4d.backends.splat_layout.MAX_PAIRS", 10)
     camera = tilted_camera()
     with pytest.raises(Endo4dError, match="too many Gaussians"):
         outputs(backend, *random_gaussians(50, camera), camera)

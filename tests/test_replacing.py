@@ -54,7 +54,7 @@ def interrupt(*arguments):
 def test_a_fit_that_is_stopped_leaves_the_old_run_and_resumes(old, tiny_source, monkeypatch, failure, settings):
     before = files_of(old)
     with monkeypatch.context() as patch, pytest.raises((OSError, KeyboardInterrupt)):
-        patch.setattr(fitting, "write_tensors", failure)
+        patch.setattr(fitting, "write_arrays", failure)
         fit_tiny(tiny_source, old, overwrite=True, steps=5, settings=settings)
     assert without_replacement(old) == before
     with pytest.warns(UserWarning, match=KEPT):
@@ -70,7 +70,7 @@ def test_a_fit_that_is_stopped_leaves_the_old_run_and_resumes(old, tiny_source, 
 @pytest.mark.slow
 def test_a_batch_keeps_the_run_that_it_fails_to_replace(old, tiny_source, monkeypatch):
     before = files_of(old)
-    monkeypatch.setattr(fitting, "write_tensors", full_disk)
+    monkeypatch.setattr(fitting, "write_arrays", full_disk)
     with pytest.warns(UserWarning) as heard:
         (row,) = endo4d.fit_batch([tiny_source], old.parent, overwrite=True, steps=2, preset="static", device="cpu")
     assert "No space" in row["error"] and without_replacement(old) == before
@@ -108,7 +108,7 @@ def test_an_exchange_cut_short_anywhere_opens_as_one_whole_run(old, tmp_path, mo
 def test_an_import_replaces_a_run_only_once_it_is_written(old, tiny_run, tmp_path, monkeypatch):
     (ply,), before = endo4d.export_as(tiny_run, "ply", tmp_path / "ply", frames=[0]), files_of(old)
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
-        patch.setattr("endo4d.export.splats.write_tensors", full_disk)
+        patch.setattr("endo4d.export.splats.write_arrays", full_disk)
         endo4d.import_ply(ply, old, overwrite=True)
     assert without_replacement(old) == before
     endo4d.import_ply(ply, old, overwrite=True)

@@ -20,10 +20,11 @@ from endo4d.data.recording import read_clip
 from endo4d.geometry.timeline import Timeline
 from endo4d.model.scene import Curves, Scene
 from endo4d.pipeline.random_inputs import noise
-from endo4d.runs.compact import compact_tensors
+from endo4d.runs.compact import compact_arrays
 from endo4d.runs.record import FORMAT_VERSION
-from endo4d.runs.saved import read_scene, scene_metadata, write_tensors
+from endo4d.runs.saved import read_scene, stored_scene
 from endo4d.runs.series import Series, byte_planes, from_byte_planes
+from endo4d.runs.stored import StoredModel, write_arrays
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -57,7 +58,7 @@ def test_every_version_of_a_run_with_windows_opens_whole(version):
 def test_every_version_of_breaks_and_highlights_opens_whole(version):
     run = endo4d.Run(FIXTURES / f"run-v{version}" / "layered")
     scene, expected = fitted_of(run).windows[0].scene, load_file(run.folder.parent / "expected.safetensors")
-    assert scene.breaks and scene.highlights
+    assert scene.skin and scene.highlights
     for name, values in layered_views(run).items():
         assert np.abs(values.astype(float) - expected[name]).mean() < 0.02
 
@@ -110,18 +111,23 @@ def test_every_version_of_a_prepared_clip_opens_whole(version):
     np.testing.assert_allclose(clip.world_from_camera, truth.world_from_camera, atol=1e-9)
 
 
+def saved_compactly(scene, path):
+    arrays, metadata = stored_scene(scene)
+    write_arrays(path, compact_arrays(arrays, 0.01, 0.1), metadata)
+    return read_scene(StoredModel(path))
+
+
 @given(st.integers(1, 40), st.integers(2, 9), st.sampled_from([0, 1e-3, 0.1, 5]))
 def test_a_compact_scene_stays_within_its_steps(tmp_path_factory, count, knots, size):
     rows, values = noise(count, 16), size * noise(knots, count, 4, seed=1)
     rows[:, 14:], rows[:, 7:10] = 0, -3 - rows[:, 7:10].abs()
     scene = Scene(rows, torch.zeros(count, 3, 0), None, Curves(Timeline((0, 9), knots, 1), values), 1.0, 1.0)
     path = tmp_path_factory.getbasetemp() / "compact"
-    write_tensors(path, compact_tensors(scene, 0.01, 0.1), scene_metadata(scene))
-    read = read_scene(path)[0]
+    read = saved_compactly(scene, path)
     steps = torch.tensor([0.1] + [0.002] * 3 + [0.003] * 3 + [0.03] * 3 + [0.015] * 4 + [1e-9] * 2)
     assert ((read.rows - rows) / steps).square().mean() < 0.62**2
     assert ((read.curves.knots - values) / torch.tensor([0.1, 0.01, 0.01, 0.01])).square().mean() < 0.62**2
-    assert read_scene(path, curves=False)[0].rows.equal(read.rows)
+    assert np.allclose(StoredModel(path).curves(count, colored=False)[1], read.curves.knots[..., :1], atol=1e-5)
 
 
 @pytest.mark.parametrize(("distance", "tint"), [(80, 0), (500, 0), (25_000, 0), (1e8, 0), (80, float("nan"))])
@@ -130,8 +136,7 @@ def test_far_tissue_and_a_stray_value_spoil_nothing_else(tmp_path, distance, tin
     rows[:, 14:], rows[:, 7:10], values[1, 7, 2] = 0, -3, tint
     rows[:, 6] += distance
     scene = Scene(rows, torch.zeros(len(rows), 3, 0), None, Curves(Timeline((0, 9), 3, 1), values), 1.0, 1.0)
-    write_tensors(tmp_path / "model", compact_tensors(scene, 0.01, 0.1), scene_metadata(scene))
-    read = read_scene(tmp_path / "model")[0]
+    read = saved_compactly(scene, tmp_path / "model")
     assert (read.rows - rows)[:, 1:7].abs().max() < 0.01
     assert (read.curves.knots - values)[:, 8:, 1:].abs().max() < 0.03
 

@@ -80,7 +80,8 @@ def test_a_loss_of_zero_changes_nothing_and_sees_only_training_frames(clip, tmp_
         seen.add(step.frame)
         return 0 * step.rendering.color.mean()
 
-    with_it, without = fit_tiny(clip, tmp_path / "a", losses=[nothing]), fit_tiny(clip, tmp_path / "b")
+    with_it = fit_tiny(clip, tmp_path / "a", losses=[nothing])
+    without = fit_tiny(clip, tmp_path / "b", settings={"field.bake": False})
     assert model_of(with_it.folder) == model_of(without.folder)
     assert seen == set(range(11)) - {1, 9}
 

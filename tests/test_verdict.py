@@ -1,6 +1,5 @@
 """The verdict passes a good run, fails each kind of bad one, and takes no missing evidence for a pass."""
 
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -18,7 +17,7 @@ from endo4d.evaluation.original import original_source
 from endo4d.evaluation.scoring import evaluate_run, source_scores
 from endo4d.evaluation.verdict import verdict_of
 from endo4d.measurement.material import Material
-from endo4d.runs.anchoring import Anchoring
+from endo4d.model.motion import MotionTable
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.record import Gap
 
@@ -102,8 +101,8 @@ def test_points_that_drift_are_caught_by_the_footage(judged, monkeypatch):
 
 
 def test_points_with_wide_error_bars_are_lost(judged, monkeypatch):
-    read = Anchoring.read
-    monkeypatch.setattr(Anchoring, "read", lambda path: replace(read(path), deviations=read(path).deviations + 20))
+    stored = MotionTable.deviations_at
+    monkeypatch.setattr(MotionTable, "deviations_at", lambda table, time: stored(table, time) * (32, 32, 1))
     verdict = judged()
     assert (answers(verdict), doubts(verdict)) == ((YES, NO), ["lost"])
 

@@ -2,30 +2,31 @@
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 from jaxtyping import Float, Int, UInt8
 from numpy.typing import ArrayLike
 
 from endo4d.api.monitor import warn
-from endo4d.backends.cpu.backend import CPU
-from endo4d.backends.interface import Backend, Device
 from endo4d.data.provenance import LengthUnit
 from endo4d.geometry.camera import Camera
 from endo4d.runs.fitted import FittedRun, Rendering
 from endo4d.runs.footage import is_same_footage
 from endo4d.runs.replacing import unreplaced
 
+if TYPE_CHECKING:  # measuring does not wait for PyTorch
+    from endo4d.backends.interface import Device
+
 
 class Run:
     """A fitted model. Time is a frame's position in the source, from 0; 12.5 lies between frames 12 and 13."""
 
     def __init__(
-        self, folder: str | Path, *, device: Device | Literal["auto"] | None = None, backend: str | None = None
+        self, folder: str | Path, *, device: "Device | Literal['auto'] | None" = None, backend: str | None = None
     ) -> None:
         """`device` or `backend` says what draws its images; with neither, the CPU does. "auto" takes any GPU."""
-        chosen: Backend = CPU
+        chosen = None
         if device or backend:
             from endo4d.pipeline.doctor import trusted_backend  # it imports all of training
 

@@ -11,9 +11,10 @@ from jaxtyping import Float, Int, UInt8
 from torch import Tensor
 
 from endo4d.backends.binding import Binding
-from endo4d.backends.gaussians import Harmonics, ImagePlanes, PackedCamera, Rows, Usage, srgb8_on_device
+from endo4d.backends.gaussians import Harmonics, ImagePlanes, PackedCamera, Rows, Usage
 from endo4d.backends.pair_buffer import PairBuffer
 from endo4d.backends.reference.field import LevelTable, Plane, plane_variation_reference
+from endo4d.backends.rows import srgb8_on_device
 from endo4d.backends.targets import LossWeights, Target
 from endo4d.geometry.camera import Camera
 

@@ -6,17 +6,9 @@ import torch
 from jaxtyping import Int
 from torch import Tensor
 
-from endo4d.errors import Endo4dError
+from endo4d.backends.splat_layout import check_pairs
 
-MAX_PAIRS = 50_000_000  # up to 4 GB; a fitted scene has a few per cent of this at most
 _HEADROOM = 1.5
-
-
-def check_pairs(count: int) -> int:
-    """Refuse more pairs of splat and tile than memory allows."""
-    if count > MAX_PAIRS:
-        raise Endo4dError("the view", "too many Gaussians fill it", "move the camera back or use a smaller image")
-    return count
 
 
 class PairBuffer:

@@ -8,6 +8,7 @@ pixel and does not cancel for thin splats.
 from math import log2
 
 from endo4d.backends.gaussians import MAX_ALPHA, MIN_ALPHA
+from endo4d.errors import Endo4dError
 
 X, Y, SLOPE, KU, KV, PEAK, RED, GREEN, BLUE, Z = range(10)
 REACH, WIDEST_AT, U_TO_PIXELS = range(10, 13)
@@ -27,3 +28,12 @@ OPAQUE = 1e-5
 """A block is finished when no pixel of it lets more light through."""
 
 LOG2_MIN_ALPHA, LOG2_MAX_ALPHA = log2(MIN_ALPHA), log2(MAX_ALPHA)
+
+MAX_PAIRS = 50_000_000  # up to 4 GB; a fitted scene has a few per cent of this at most
+
+
+def check_pairs(count: int) -> int:
+    """Refuse more pairs of splat and tile than memory allows."""
+    if count > MAX_PAIRS:
+        raise Endo4dError("the view", "too many Gaussians fill it", "move the camera back or use a smaller image")
+    return count

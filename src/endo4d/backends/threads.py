@@ -1,16 +1,18 @@
 """Sharing the cores between our kernels and PyTorch, whose OpenMP workers spin between calls."""
 
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from importlib import import_module
+from types import ModuleType
 from typing import TypeVar
 
 import numba
 import numpy as np
-import torch
 
 from endo4d.overrides import is_forked
 
@@ -20,11 +22,17 @@ Work = TypeVar("Work")
 Result = TypeVar("Result")
 
 
+def loaded_torch() -> ModuleType | None:
+    """Return PyTorch if the process has imported it. Measuring does not, and then there is nothing to share with."""
+    return import_module("torch") if "torch" in sys.modules else None
+
+
 def _leave_openmp() -> None:
     """Keep PyTorch to one thread in a forked child, where OpenMP would wait for ever for the parent's workers."""
     global _counting
     _counting = threading.Lock()  # another of the parent's threads may have held it
-    torch.set_num_threads(1)
+    if torch := loaded_torch():
+        torch.set_num_threads(1)
 
 
 if hasattr(os, "register_at_fork"):
@@ -41,13 +49,15 @@ def works_alone() -> bool:
 @contextmanager
 def lone_workers() -> Iterator[ThreadPoolExecutor]:
     """A thread per core, each of which keeps its kernels to itself. The caller's own settings stay as they are."""
-    ready, with_grad = threading.Barrier(THREADS), torch.is_grad_enabled()
+    ready, torch = threading.Barrier(THREADS), loaded_torch()
+    with_grad = torch and torch.is_grad_enabled()
 
     def claim_thread(_: int) -> None:
         _thread.alone = True
-        _own_torch_threads(1)
-        torch.set_flush_denormal(True)
-        torch.set_grad_enabled(with_grad)
+        if torch:
+            _own_torch_threads(torch, 1)
+            torch.set_flush_denormal(True)
+            torch.set_grad_enabled(with_grad)
         ready.wait()
 
     with ThreadPoolExecutor(THREADS) as pool:
@@ -73,17 +83,18 @@ def side_by_side(work: Callable[[Work], Result], jobs: Iterable[Work]) -> Iterat
 @contextmanager
 def one_torch_thread() -> Iterator[None]:
     """Subnormal floats count as zero meanwhile: a field's idle features decay into them, and they are very slow."""
-    before = _own_torch_threads(1)
+    torch = import_module("torch")
+    before = _own_torch_threads(torch, 1)
     was_flushing = not np.float32(1e-30) * np.float32(1e-10)
     torch.set_flush_denormal(True)
     try:
         yield
     finally:
-        _own_torch_threads(before)
+        _own_torch_threads(torch, before)
         torch.set_flush_denormal(was_flushing)
 
 
-def _own_torch_threads(count: int) -> int:
+def _own_torch_threads(torch: ModuleType, count: int) -> int:
     """Set PyTorch's count of threads for this thread alone, and return what it was.
 
     Setting it also changes what every thread starts with on first use, so a passing thread puts that back.

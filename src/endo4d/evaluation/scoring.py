@@ -29,7 +29,7 @@ from endo4d.evaluation.untrained import FrameSplit, ever_trained, split_frame, u
 from endo4d.evaluation.verdict import verdict_of
 from endo4d.progress import Progress, silently
 from endo4d.runs.fitted import FittedRun
-from endo4d.runs.saved import count_gaussians
+from endo4d.runs.stored import count_gaussians
 from endo4d.runs.window import Window
 
 _Images = tuple[Color, Color, Tissue]

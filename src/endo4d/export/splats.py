@@ -31,7 +31,8 @@ from endo4d.runs.folder import clear, locked
 from endo4d.runs.masks import Masks
 from endo4d.runs.record import IMPORTED, MODEL, Record
 from endo4d.runs.replacing import destination, take_over
-from endo4d.runs.saved import scene_metadata, write_tensors
+from endo4d.runs.saved import stored_scene
+from endo4d.runs.stored import write_arrays
 from endo4d.train.optimiser import Optimiser
 
 _BACKING_EVERY, _BACKING_SIZE, _BACKING_GAP = 6, 1.3, 4.0  # Gaussians; then times their spacing, and times its own size
@@ -187,5 +188,5 @@ def import_splats(path: Path, out: Path, viewpoint: Viewpoint | None, *, overwri
         clear(folder)
         record.write(folder)
         Masks(np.zeros(1), np.packbits(nowhere[None], axis=2), ~nowhere).write(folder)
-        write_tensors(folder / MODEL, scene.tensors(), scene_metadata(scene))
+        write_arrays(folder / MODEL, *stored_scene(scene))
     take_over(out, folder)

@@ -47,7 +47,7 @@ def tissue_distance(run: FittedRun, frame: float) -> float:
     """The median depth that the endoscope sees; in a gap, in the nearest fitted frame."""
     window = run.window_at(frame)
     depth = run.render(window.frames[np.abs(window.frames - frame).argmin()] if run.gap_at(frame) else frame).depth
-    return float(np.median(depth[depth > 0])) if depth.any() else window.sketch.extent
+    return float(np.median(depth[depth > 0])) if depth.any() else window.extent
 
 
 def orbit(camera: Camera, distance: float, phase: float) -> Camera:

@@ -56,7 +56,7 @@ class KeyTimes:
     def knots(self) -> int:
         return len(self.times)
 
-    def matrix(self, times: "np.ndarray | list[float]") -> Float32[np.ndarray, "time knot"]:
+    def matrix(self, times: "np.ndarray | Sequence[float]") -> Float32[np.ndarray, "time knot"]:
         matrix = np.zeros((len(times), self.knots), np.float32)
         for row, time in zip(matrix, times, strict=True):
             position = float(np.interp(time, self.times, range(self.knots)))

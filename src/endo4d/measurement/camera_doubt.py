@@ -9,7 +9,6 @@ import numpy as np
 from jaxtyping import Float
 from scipy.spatial.transform import Rotation
 
-from endo4d.backends.gaussians import MEAN
 from endo4d.estimate.poses.shared_motion import SHARED_MOTION, Poses, drift_variances, hold_camera_steady
 from endo4d.estimate.tracks.spread import Paths
 from endo4d.runs.fitted import FittedRun
@@ -64,14 +63,18 @@ class CameraDoubt:
 
 def _distance(window: Window) -> float:
     """A few old runs kept no distances."""
-    return float(np.median(window.record.distances or [window.sketch.extent])) * window.placement.scale
+    return (
+        float(np.median(distances)) * window.placement.scale
+        if (distances := window.record.distances)
+        else window.extent
+    )
 
 
 def _hold_tissue_still(window: Window, frames: Float[np.ndarray, " time"]) -> Poses:
     """Return the rigid motions that best take the tissue of each frame back to the first's."""
-    means = window.sketch.rows[:, MEAN].numpy()
+    means = window.canonical_means
     means = means[np.isfinite(means).all(1)][:: len(means) // _POINTS + 1]
-    paths = window.sketch.carry(means, [window.model_time(frame) for frame in frames]).astype(np.float64)
+    paths = window.carry(means, frames).astype(np.float64)
     motions = np.tile(np.eye(4), (len(frames), 1, 1))
     for motion, now in zip(motions, paths, strict=True) if len(means) >= 3 else ():
         weights = np.ones(len(means))

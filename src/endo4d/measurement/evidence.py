@@ -4,11 +4,11 @@ from functools import lru_cache
 
 import cv2
 import numpy as np
-import torch
 from jaxtyping import Bool, Float, Float32, UInt8
 
+from endo4d.backends.cpu.forward import render_planes
 from endo4d.backends.gaussians import COVERAGE, DEPTH, MEAN
-from endo4d.backends.threads import one_torch_thread, side_by_side
+from endo4d.backends.threads import side_by_side
 from endo4d.estimate.tracks.states import HIDDEN, LOST, OUTSIDE, SEEN
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.sampling import lands_on, sample, size_within
@@ -63,12 +63,10 @@ class Visibility:
     def evidence_given(states: UInt8[np.ndarray, "*n"], ever: Bool[np.ndarray, "..."]) -> UInt8[np.ndarray, "*n"]:
         return np.where(ever & (states != LOST), np.where(states == SEEN, NOW, ANOTHER_TIME), NEVER).astype(np.uint8)
 
-    @torch.no_grad()
-    @one_torch_thread()
     def _ever_seen(self, window: Window) -> Bool[np.ndarray, " gaussian"]:
-        ever = np.zeros(len(window.scene), bool)
+        ever = np.zeros(len(window.canonical_means), bool)
         for frame in window.record.trained:
-            means = window.scene.rows_at(window.model_time(frame))[:, MEAN].numpy()
+            means = window.shape_at(frame)[:, MEAN]
             ever[~ever] = self.state(means[~ever], frame) == SEEN
         return ever
 
@@ -76,9 +74,8 @@ class Visibility:
         """The endoscope at the masks' size and a coarse one, and the latter's greatest depth round each pixel."""
         camera = self._run.camera(frame).resized(*self._run.record.working_size)
         coarse = camera.resized(*size_within((camera.height, camera.width), _COARSE_SIDE))
-        window = self._run.window_at(frame)
         # Drawn at full size: on a coarse grid every splat grows, and a stray one in front would cover its neighbours.
-        image = window.scene.render(window.model_time(frame), camera).numpy()
+        image = render_planes(self._run.window_at(frame).shape_at(frame), camera)
         depth = np.where(image[COVERAGE] > 0.1, image[DEPTH], np.float32(1e30))
         reach = np.ones((2 * -(-camera.width // coarse.width) + 1,) * 2, np.uint8)
         size = coarse.width, coarse.height

@@ -80,7 +80,7 @@ class Maps:
         if kind == "depth":
             return _depth_span(found[np.isfinite(found)])
         low, high = np.percentile(np.append(found[np.isfinite(found)], 0), [1, 99])
-        least, most = (0.01, _MOST_STRAIN) if kind == "strain" else (1e-3 * self.run.windows[0].sketch.extent, np.inf)
+        least, most = (0.01, _MOST_STRAIN) if kind == "strain" else (1e-3 * self.run.windows[0].extent, np.inf)
         return min(float(low), 0), float(np.clip(high, least, most))
 
     @cached_property

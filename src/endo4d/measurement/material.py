@@ -1,14 +1,16 @@
-"""Pieces of tissue, which a window's field carries through its frames and hands to the next at their seam."""
+"""Pieces of tissue, which a window's table carries through its frames and hands to the next at their seam."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import groupby, pairwise
 
 import numpy as np
-import torch
 from jaxtyping import Bool, Float
 from numpy.typing import ArrayLike
+from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 
+from endo4d.backends.cpu.forward import render_planes
 from endo4d.backends.gaussians import COVERAGE, DEPTH, MEAN
 from endo4d.errors import Endo4dError
 from endo4d.estimate.tracks.texture import spread
@@ -20,38 +22,36 @@ from endo4d.runs.window import Window
 Places = Float[np.ndarray, "n 3"]
 
 MAX_PLACES = 200_000_000
-REFINEMENTS = 4
-REACH = 0.15  # of the extent; further from its tissue, a field knows nothing, and the point stays where it is
+REACH = 0.15  # of the extent; further from its tissue, a table knows nothing, and the point stays where it is
 SETTLING = 12  # frames in which a point moves from one window's guess at the surface to the next one's
 _DEPTH_SIDE, _BROAD = 96, 24  # pixels
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Anchor:
     """Where points lie in one window's canonical space."""
 
     canonical: Places
     miss: Places
-    """What inverting the field left over. Adding it makes each path pass through the point that was asked for."""
+    """What inverting the motion left over. Adding it makes each path pass through the point that was asked for."""
     moves: "Bool[np.ndarray, 'n 1'] | bool" = True
     unsettled: "Places | float" = 0.0
     seam: float = 0.0
+    blend: csr_array | None = None
+    """From the window's nodes. It is found when it is first needed."""
 
     @classmethod
     def of(cls, window: Window, frame: float, places: Places, guess: Places) -> "Anchor":
-        """The field maps canonical space to each instant. This inverts it, from a `guess`."""
-        scene, time = window.sketch, window.model_time(frame)
-        canonical, miss = guess, places - scene.carry(guess, [time])[0]
-        for _ in range(REFINEMENTS):
-            tried = canonical + miss
-            tried_miss = places - scene.carry(tried, [time])[0]
-            better = np.linalg.norm(tried_miss, axis=1) < np.linalg.norm(miss, axis=1)  # it can diverge at a fold
-            canonical[better], miss[better] = tried[better], tried_miss[better]
-        return cls(canonical, (miss[None] - window.correction(canonical, [frame]))[0])
+        """Return the anchor of the tissue at these places. `guess` is where that may lie in canonical space."""
+        time = window.model_time(frame)
+        uneased = window.easing.at(time).inverse().of_points(places) if window.easing else places
+        blend = window.motion.blend(canonical := window.motion.locate(uneased, time, guess))
+        return cls(canonical, places - window.carry(canonical, [frame], blend)[0], blend=blend)
 
     def at(self, window: Window, frames: Float[np.ndarray, " time"]) -> Float[np.ndarray, "time n 3"]:
-        paths = window.sketch.carry(self.canonical, [window.model_time(frame) for frame in frames])
-        paths = paths + window.correction(self.canonical, frames)
+        if self.blend is None:
+            self.blend = window.motion.blend(self.canonical)
+        paths = window.carry(self.canonical, frames, self.blend)
         paths = np.where(self.moves, paths, self.canonical) if self.moves is not True else paths
         paths = paths + self.miss
         if np.ndim(self.unsettled):
@@ -93,6 +93,12 @@ class Material:
         return cls(parts[0]._run, chains, flat.ravel(), np.concatenate([part.picked_in for part in parts])[order])
 
     def at(self, frames: ArrayLike) -> Float[np.ndarray, "time *n 3"]:
+        return self.gather(Anchor.at, frames)
+
+    def gather(
+        self, read: Callable[[Anchor, Window, np.ndarray], np.ndarray], frames: ArrayLike, by_window: int | None = None
+    ) -> Float[np.ndarray, "time *n 3"]:
+        """Return the three numbers that `read` gives for each point, by each frame's own window or by the one named."""
         frames, count = np.asarray(frames, float), int(np.prod(self._shape))
         if len(frames) * count > MAX_PLACES:
             cause = (
@@ -100,9 +106,10 @@ class Material:
             )
             raise Endo4dError(self._run.folder, cause, "measure something smaller, or fit fewer --frames")
         paths = np.empty((len(frames), count, 3))
-        for index, group in groupby(range(len(frames)), lambda k: self._run.window_index(frames[k])):
+        indices = [self._run.window_index(frame) if by_window is None else by_window for frame in frames]
+        for index, group in groupby(range(len(frames)), indices.__getitem__):
             which, window = list(group), self._run.windows[index]
-            parts = [self._anchor(chain, index).at(window, frames[which]) for chain in self._chains]
+            parts = [read(self._anchor(chain, index), window, frames[which]) for chain in self._chains]
             paths[which] = np.concatenate(parts, 1)[:, self._order]
         return paths.reshape(len(frames), *self._shape, 3)
 
@@ -127,17 +134,15 @@ class Material:
                 chain[to] = Anchor(places, np.zeros_like(places), False)
         return chain[index]
 
-    @torch.no_grad()
     def _handed(self, places: Places, giver: Window, taker: Window, frame: float) -> Anchor:
-        scene, time = taker.sketch, taker.model_time(frame)
         step = seam_step(self._run, giver, taker, frame)
         wanted = places = places @ step[:3, :3].T + step[:3, 3]
         if ratios := DepthRatios.between(self._run, giver, taker, frame):
             wanted = ratios.onto_surface(places)
-        now = scene.rows_at(time)[:, MEAN].numpy()
+        now = taker.shape_at(frame)[:, MEAN]
         distance, nearest = KDTree(now).query(wanted)
-        anchor = Anchor.of(taker, frame, wanted, wanted - (now - scene.rows[:, MEAN].numpy())[nearest])
-        moves = (distance < REACH * scene.extent)[:, None]
+        anchor = Anchor.of(taker, frame, wanted, wanted - (now - taker.canonical_means)[nearest])
+        moves = (distance < REACH * taker.extent)[:, None]
         return Anchor(np.where(moves, anchor.canonical, wanted), anchor.miss * moves, moves, places - wanted, frame)
 
 
@@ -162,8 +167,7 @@ class DepthRatios:
         camera = run.camera(frame).moved_to(taker.pose(frame))
         camera = camera.resized(*size_within((camera.height, camera.width), _DEPTH_SIDE))
         theirs, ours = (
-            each.sketch.render(each.model_time(frame), camera.moved_to(each.pose(frame))).numpy()
-            for each in (giver, taker)
+            render_planes(each.shape_at(frame), camera.moved_to(each.pose(frame))) for each in (giver, taker)
         )
         both = np.minimum(theirs[COVERAGE], ours[COVERAGE]) > 0.1
         ratios = np.divide(ours[DEPTH], theirs[DEPTH], out=np.ones_like(ours[DEPTH]), where=both)

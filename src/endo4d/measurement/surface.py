@@ -1,4 +1,4 @@
-"""Lengths and areas along the tissue. Each lays a net on one frame's surface, and the field carries it from there."""
+"""Lengths and areas along the tissue. Each lays a net on one frame's surface, and follows it from there."""
 
 import numpy as np
 from jaxtyping import Bool, Float, Int

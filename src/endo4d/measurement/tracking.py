@@ -83,7 +83,7 @@ class TrackedPoints:
 
     def _deviations(self, picks: Material) -> Float[np.ndarray, "frame pick"]:
         frames = self.run.frames.astype(float)
-        return np.sqrt(self.uncertainty.variances(picks, frames, picks.at(frames))[..., 0])
+        return np.sqrt(self.uncertainty.variances(picks, frames)[..., 0])
 
     @cached_property
     def spread(self) -> Spread:
@@ -169,7 +169,7 @@ class TrackedPoints:
             mine = self.points.frames == frame
             # Close to the lens, so that only the masks decide.
             near = self.run.camera(frame).unproject(
-                self.pixels[mine], np.full(mine.sum(), 1e-3 * self.run.window_at(frame).sketch.extent)
+                self.pixels[mine], np.full(mine.sum(), 1e-3 * self.run.window_at(frame).extent)
             )
             states[mine] = self.visibility.state(near, frame)
         return states

@@ -5,16 +5,12 @@ noise of that size, which is smooth as real errors are, and the figure is comput
 """
 
 from collections.abc import Callable, Iterator
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import numpy as np
-import torch
 from jaxtyping import Bool, Float
 from numpy.typing import ArrayLike
-from scipy.spatial import KDTree
 
-from endo4d.backends.binding import Binding
-from endo4d.backends.threads import one_torch_thread
 from endo4d.errors import Endo4dError
 from endo4d.estimate.poses.shared_motion import SHARED_MOTION
 from endo4d.estimate.tracks.drift import DRIFT
@@ -22,7 +18,7 @@ from endo4d.estimate.tracks.spread import Paths, Spread, with_other_focal
 from endo4d.estimate.tracks.states import INTERVAL, most_error
 from endo4d.measurement.camera_doubt import CameraDoubt
 from endo4d.measurement.corrections import CorrectedMaterial
-from endo4d.measurement.material import Material
+from endo4d.measurement.material import Anchor, Material
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.window import Window
 
@@ -33,9 +29,7 @@ UNCHECKED = (
     "fit it anew with --preset default or fast"
 )
 
-# Shares of the evidence that make a standard deviation. They were set on the clips of docs/results.md.
-_TRACKER_ACROSS, _ROUGHNESS = 0.25, 0.88
-_TRACKER_ALONG, _MISFIT, _LEAST_ALONG = 0.32, 0.6, 0.11
+# These were set on the clips of docs/results.md.
 _AT_A_SEAM = 0.4  # of two windows' variances there; they see one frame, so much of their noise cancels
 _AT_A_LIVE_SEAM = 0.02  # one tracker runs through it
 _BEYOND_SHARE, _BEYOND_PIXELS = 0.1, 0.04  # of the distance from any tracked tissue, past this share of the image
@@ -48,8 +42,7 @@ _WAVES = 16
 
 class Uncertainty:
     def __init__(self, run: FittedRun) -> None:
-        self._run, self._places = run, lru_cache(8)(self._find_places)
-        self._bindings = lru_cache(2)(_bound_places)
+        self._run = run
         self.is_known = all(window.is_anchored for window in run.windows)
         self._at_a_seam = _AT_A_LIVE_SEAM if run.record.is_live else _AT_A_SEAM
         self._to_source = run.record.lens.width / run.record.working_size[0]
@@ -68,16 +61,15 @@ class Uncertainty:
         run, frames = self._run, np.asarray(frames, float)
         if isinstance(material, CorrectedMaterial):
             return material.blend_spread(self.spread(material.picks, frames, material.picks.at(frames)), frames)
-        now = self._gather(material, frames, paths)
+        now = self._gather(material, frames)
         picked, then = material.picked_in, np.zeros(now.shape[1:])
         for frame in np.unique(picked):
-            then[picked == frame] = self._local(material.at([frame])[0][picked == frame], frame)
+            then[picked == frame] = material.gather(_variances, [frame])[0][picked == frame]
         # Drift gathers with time, so only what lies between the two frames counts.
         variances, drift, since = (now + then)[..., :2], (now - then)[..., 2], np.subtract.outer(frames, picked)
         for index, seam in enumerate(run.seams):
             if (crosses := np.subtract.outer(frames >= seam.frame, 1 * (picked >= seam.frame))).any():
-                points = material.at([seam.frame])[0]
-                before, after = (self._local(points, seam.frame, run.windows[index + side]) for side in (0, 1))
+                before, after = (material.gather(_variances, [seam.frame], index + side)[0] for side in (0, 1))
                 variances += self._at_a_seam * np.abs(crosses)[..., None] * (before + after)[..., :2]
                 drift += crosses * (before - after)[..., 2]
         cameras = [run.camera(frame) for frame in frames]
@@ -94,20 +86,16 @@ class Uncertainty:
         guessed = distance * by_frame
         return Spread(across, along, guessed, rays / distance[..., None], pixel)
 
-    def variances(
-        self, material: Material, frames: Float[np.ndarray, " time"], paths: Paths
-    ) -> Float[np.ndarray, "time *n 2"]:
+    def variances(self, material: Material, frames: Float[np.ndarray, " time"]) -> Float[np.ndarray, "time *n 2"]:
         """Across and along the ray: what each frame adds to a `spread`, wherever the material was picked."""
-        now, side = self._gather(material, frames, paths), max(self._run.record.working_size)
-        pixels = [self._places(self._run.window_at(frame), float(frame))[2] for frame in frames]
+        now, side = self._gather(material, frames), max(self._run.record.working_size)
+        pixels = [_pixel(self._run.window_at(frame)) for frame in frames]
         drift = np.minimum(now[..., 2], (DRIFT.max_deviation * side) ** 2)
         now[..., 0] += (drift.T * np.square(pixels)).T
         return now[..., :2]
 
-    def _gather(
-        self, material: Material, frames: Float[np.ndarray, " time"], paths: Paths
-    ) -> Float[np.ndarray, "time *n 3"]:
-        now = np.stack([self._local(points, frame) for points, frame in zip(paths, frames, strict=True)])
+    def _gather(self, material: Material, frames: Float[np.ndarray, " time"]) -> Float[np.ndarray, "time *n 3"]:
+        now = material.gather(_variances, frames)
         now[..., :2] += self._between(material, frames)[..., None]
         return now
 
@@ -212,32 +200,6 @@ class Uncertainty:
             along = spread.along * (deeper + lasting) / 2**0.5 + spread.guessed * guess
             yield paths + shift + spread.rays * (along - np.einsum("...i,...i", shift, spread.rays))[..., None]
 
-    def _local(
-        self, points: Float[np.ndarray, "*n 3"], frame: float, window: Window | None = None
-    ) -> Float[np.ndarray, "*n 3"]:
-        """Return one frame's variances across and along the ray, and that of drift, which is in working pixels."""
-        window = window or self._run.window_at(frame)
-        tree, variances, pixel = self._places(window, float(frame))
-        distance, nearest = tree.query(np.nan_to_num(points))
-        beyond = _BEYOND_SHARE * (distance - _BEYOND_PIXELS * max(window.record.working_size) * pixel).clip(0)
-        return variances[nearest] + beyond[..., None] ** 2 * (1, 1, 0)
-
-    def _find_places(self, window: Window, frame: float) -> tuple[KDTree, Float[np.ndarray, "place 3"], float]:
-        anchoring, time = window.anchoring, window.model_time(frame)
-        canonical, found = anchoring.deviations_at(time)
-        pixel = float(anchoring.pixel) * window.placement.scale
-        across, along, roughness, misfit = found.T
-        variances = [
-            (_TRACKER_ACROSS * across) ** 2 + _ROUGHNESS**2 * across * roughness,
-            (_TRACKER_ALONG * along) ** 2 + (_MISFIT * misfit) ** 2 + _LEAST_ALONG**2,
-        ]
-        if window.record.is_live:  # it stores the standard deviations themselves
-            variances = [across**2, along**2]
-        binding = self._bindings(window) if window.sketch.field else None
-        places = window.sketch.carry(window.placement.of_points(canonical), [time], binding)[0]
-        drift = np.broadcast_to(anchoring.drifts_at(time), len(places)) ** 2
-        return KDTree(places, balanced_tree=False), np.column_stack([np.stack(variances, 1) * pixel**2, drift]), pixel
-
     def _between(self, material: Material, frames: np.ndarray) -> Float[np.ndarray, "time *n"]:
         """The variance of interpolating a time that did not train."""
         run, variances = self._run, np.zeros((len(frames), *material.picked_in.shape))
@@ -250,11 +212,18 @@ class Uncertainty:
         return variances
 
 
-@one_torch_thread()
-def _bound_places(window: Window) -> Binding:
-    """A fitted window keeps its deviations at the same places in every frame."""
-    canonical = window.placement.of_points(window.anchoring.deviations_at(0)[0])
-    return window.sketch.bound(torch.tensor(canonical, dtype=torch.float32))
+def _variances(anchor: Anchor, window: Window, frames: Float[np.ndarray, " time"]) -> Float[np.ndarray, "time n 3"]:
+    """Return the variances across and along the ray, and that of drift, which is in working pixels."""
+    table, pixel = window.motion, _pixel(window)
+    distance, nearest = table.nearest_gauged(anchor.canonical)
+    beyond = _BEYOND_SHARE * (distance - _BEYOND_PIXELS * max(window.record.working_size) * pixel).clip(0)
+    deviations = np.stack([table.deviations_at(window.model_time(frame))[nearest] for frame in frames])
+    return (deviations * (pixel, pixel, 1)) ** 2 + beyond[:, None] ** 2 * (1, 1, 0)
+
+
+def _pixel(window: Window) -> float:
+    assert window.motion.deviations
+    return window.motion.deviations.pixel
 
 
 def _waves(

@@ -1,12 +1,10 @@
-"""From pixels to pieces of tissue, which the field carries through time."""
+"""From pixels to pieces of tissue, which the table of motion carries through time."""
 
 import numpy as np
-import torch
 from jaxtyping import Bool, Float
 
-from endo4d.backends.cpu.backend import CPU
+from endo4d.backends.cpu.forward import render_planes
 from endo4d.backends.gaussians import COLOR, COVERAGE, DEPTH, MEAN
-from endo4d.backends.threads import one_torch_thread
 from endo4d.data.pixels import resize_tissue
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.sampling import fill, sample, size_within
@@ -23,10 +21,8 @@ class VisibleSurface:
 
     def __init__(self, run: FittedRun, frame: float, camera: Camera | None = None) -> None:
         self.run, self.frame, self.camera, self.window = run, frame, camera or run.camera(frame), run.window_at(frame)
-        scene, self._time, self._grid = self.window.scene, self.window.model_time(frame), run.as_fitted(self.camera)
-        with torch.no_grad():
-            self._rows = scene.rows_at(self._time)
-            image = self._painted((self._rows[:, MEAN] - scene.rows[:, MEAN]).numpy())
+        self._grid, self._rows = run.as_fitted(self.camera), self.window.shape_at(frame)
+        image = self._painted(self._rows[:, MEAN] - self.window.canonical_means)
         self._drawn = image[..., COVERAGE] > 0
         self._moved_and_depth = fill(image[..., :COVERAGE].copy(), self._drawn)
 
@@ -66,12 +62,10 @@ class VisibleSurface:
         scale = self._grid.width / self.camera.width, self._grid.height / self.camera.height
         return sample(image, (pixels.reshape(-1, 2) + 0.5) * scale - 0.5).reshape(*pixels.shape[:-1], image.shape[-1])
 
-    @torch.no_grad()
-    @one_torch_thread()
     def _painted(self, values: Float[np.ndarray, "gaussian 3"]) -> Float[np.ndarray, "row col 5"]:
-        low, rows = np.nanmin(values, axis=0), self._rows.clone()
-        rows[:, COLOR] = torch.from_numpy(values - low)  # the renderer draws no negative colour
-        image = CPU.render(rows, torch.empty(len(rows), 3, 0), self._grid, coverage_floor=0).permute(1, 2, 0).numpy()
+        low, rows = np.nanmin(values, axis=0), self._rows.copy()
+        rows[:, COLOR] = values - low  # the renderer draws no negative colour
+        image = render_planes(rows, self._grid).transpose(1, 2, 0)
         image[..., :DEPTH] += low
         return image
 

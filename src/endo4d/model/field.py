@@ -8,16 +8,18 @@ from typing import Literal
 
 import numpy as np
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Float, Float32, Int
 from torch import Tensor
 
+from endo4d.backends.binding import Binding
 from endo4d.backends.cpu.backend import CPU
-from endo4d.backends.gaussians import COLUMNS
+from endo4d.backends.gaussians import COLUMNS, MEAN
 from endo4d.backends.interface import Backend
 from endo4d.backends.reference.field import SPACE_PAIRS, LevelTable, Plane
 from endo4d.backends.replay import constant
+from endo4d.backends.threads import one_torch_thread
 from endo4d.geometry.timeline import KeyTimes
-from endo4d.model.lattice import LatticeSteps
+from endo4d.model.lattice import LatticeSteps, bind
 
 
 @dataclass(frozen=True)
@@ -148,6 +150,22 @@ class Field:
         instant = points.new_zeros(len(points), dtype=torch.int64) if instant is None else instant
         in_box = shape.to_box(points.detach())
         return self.backend.evaluate_field(in_box, instant, space, lines, layers, shape.table, multiply)
+
+    def bind(self, points: Float[Tensor, "n 3"]) -> Binding:
+        """Return where the field is read for these canonical points."""
+        return bind(points, self.shape.lattice_steps, self.shape.lattice_origin)
+
+    @torch.no_grad()
+    @one_torch_thread()
+    def carry(
+        self, canonical: Float[np.ndarray, "n 3"], times: "np.ndarray | Sequence[float]"
+    ) -> Float32[np.ndarray, "time n 3"]:
+        """Return where the field, which must be on the CPU, takes canonical points."""
+        paths = np.repeat(canonical[None].astype(np.float32), len(times), 0)
+        binding = self.bind(torch.tensor(canonical, dtype=torch.float32))
+        for path, time in zip(paths, times, strict=True):
+            path += binding.matrix @ self(binding.nodes, [time])[:, MEAN].numpy()
+        return paths
 
     def reference(self, points: Float[Tensor, "n 3"], time: float) -> Float[Tensor, "n 16"]:
         """The definition that `__call__` follows, in plain float64 PyTorch."""

@@ -9,7 +9,6 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, Float, Float32, Int, Int32, UInt8
 from scipy.ndimage import distance_transform_edt
-from scipy.sparse import csr_array
 
 from endo4d.backends.cpu.painting import ADRIFT, BEHIND_A_TOOL, IN_SIGHT, painted
 from endo4d.estimate.live.attachments import PerPoint
@@ -19,6 +18,7 @@ from endo4d.estimate.tracks.depth_edges import Relief
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.legends import RgbImage
 from endo4d.imaging.sampling import fill, lands_on, nearest, reduced, rescaled, sample
+from endo4d.model.motion import blend_matrix
 
 _GAUSSIANS, _PER_CELL = 28_000, 3  # of one view; along each side of a node's cell
 _SIZE, _SHARPEN = 0.47, 0.5  # a standard deviation, against their spacing; the detail that makes up for their blur
@@ -203,8 +203,7 @@ def _bound(
 
 
 def _blended(corners: np.ndarray, weights: np.ndarray, offsets: Float32[np.ndarray, "node 3"]) -> np.ndarray:
-    starts = np.arange(0, corners.size + 1, 4, dtype=np.int32)
-    return csr_array((weights.ravel(), corners.ravel(), starts), (len(corners), len(offsets))) @ offsets
+    return blend_matrix(corners, weights, len(offsets)) @ offsets
 
 
 def _projection(camera: Camera) -> Float[np.ndarray, "3 4"]:

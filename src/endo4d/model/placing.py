@@ -4,34 +4,28 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from scipy.spatial.transform import Rotation
 
-from endo4d.backends.gaussians import COLUMNS, LOG_SCALE, MEAN, ROTATION
+from endo4d.backends.binding import Binding
+from endo4d.backends.gaussians import COLUMNS, MEAN
 from endo4d.geometry.harmonics import harmonic_rotation
 from endo4d.geometry.similarity import Similarity
-from endo4d.model.breaks import Breaks
 from endo4d.model.field import Field
 from endo4d.model.light import Light
 from endo4d.model.scene import Scene
+from endo4d.model.skin import Skin
+from endo4d.model.splats import place_rows, turn_of_rows
 
 
 def placed(scene: Scene, by: Similarity) -> Scene:
     """The same scene in another frame of reference."""
     if by.changes_nothing:
         return scene
-    w, x, y, z = Rotation.from_matrix(by.rotation).as_quat(scalar_first=True)
-    turn = np.eye(COLUMNS)  # of a row, and of a change to one
-    turn[MEAN, MEAN], turn[ROTATION, ROTATION] = (
-        by.rotation,
-        [[w, -x, -y, -z], [x, w, -z, y], [y, z, w, -x], [z, -y, x, w]],
-    )
-    rows, count = scene.rows.detach() @ torch.tensor(turn.T).float(), scene.harmonics.shape[2]
-    rows[:, MEAN] = torch.from_numpy(by.of_points(scene.rows.detach()[:, MEAN].numpy()))
-    rows[:, LOG_SCALE] += np.log(by.scale)
+    turn, count = turn_of_rows(by), scene.harmonics.shape[2]
+    rows = torch.tensor(place_rows(scene.rows.detach().numpy(), by))
     harmonics = scene.harmonics.detach() @ torch.tensor(harmonic_rotation(by.rotation)[:count, :count].T).float()
     field, light = scene.field and _field(scene.field, by, turn), scene.light and _light(scene.light, by)
-    breaks = scene.breaks and _breaks(scene.breaks, by)
-    moved = Scene(rows, harmonics, field, scene.curves, scene.extent * by.scale, scene.coverage_floor, light, breaks)
+    moved = Scene(rows, harmonics, field, scene.curves, scene.extent * by.scale, scene.coverage_floor, light)
+    moved.motion, moved.skin = scene.motion and scene.motion.placed(by), scene.skin and _skin(scene.skin, by, turn)
     if scene.highlights:
         sights = torch.tensor(by.of_points(scene.highlights.sights.numpy())).float()
         moved.highlights = replace(scene.highlights, sights=sights)
@@ -53,9 +47,12 @@ def _field(field: Field, by: Similarity, turn: np.ndarray) -> Field:
     return moved
 
 
-def _breaks(breaks: Breaks, by: Similarity) -> Breaks:
-    places = torch.tensor(by.of_points(breaks.places.numpy())).float()
-    return Breaks(places, breaks.offsets @ torch.tensor(by.scale * by.rotation.T).float(), breaks.shares)
+def _skin(skin: Skin, by: Similarity, turn: np.ndarray) -> Skin:
+    turn = turn.copy()
+    turn[MEAN, MEAN] *= by.scale
+    changes = skin.changes @ torch.tensor(turn if skin.changes.shape[2] == COLUMNS else turn[MEAN, MEAN]).float().T
+    nodes = torch.tensor(by.of_points(skin.binding.nodes.numpy())).float()
+    return Skin(skin.timeline, changes, Binding(nodes, skin.binding.corners, skin.binding.weights))
 
 
 def _light(light: Light, by: Similarity) -> Light:

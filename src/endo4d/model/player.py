@@ -8,10 +8,11 @@ import torch
 from jaxtyping import UInt8
 from torch import Tensor
 
-from endo4d.backends.gaussians import ImagePlanes, pack_view, srgb8_on_device
+from endo4d.backends.gaussians import ImagePlanes, pack_view
 from endo4d.backends.interface import Backend
 from endo4d.backends.pair_buffer import PairBuffer
 from endo4d.backends.replay import Feed, Replay
+from endo4d.backends.rows import srgb8_on_device
 from endo4d.geometry.camera import Camera
 from endo4d.model.scene import Scene
 

@@ -9,19 +9,28 @@ from torch import Tensor
 
 from endo4d.backends.binding import Binding
 from endo4d.backends.cpu.backend import CPU
-from endo4d.backends.gaussians import APPEARANCE, COLOR, COLUMNS, LOG_SCALE, MEAN, Harmonics, ImagePlanes, Rows
+from endo4d.backends.gaussians import (
+    APPEARANCE,
+    COLOR,
+    COLUMNS,
+    MEAN,
+    Harmonics,
+    ImagePlanes,
+    RowArray,
+    Rows,
+)
 from endo4d.backends.interface import Backend
 from endo4d.backends.replay import Feed, fed
 from endo4d.backends.threads import one_torch_thread
 from endo4d.geometry.camera import Camera
 from endo4d.geometry.similarity import Easing
 from endo4d.geometry.timeline import Timeline
-from endo4d.model.breaks import Breaks
 from endo4d.model.field import Field
 from endo4d.model.highlights import Highlights
-from endo4d.model.lattice import bind, unbound
+from endo4d.model.lattice import unbound
 from endo4d.model.light import Light
-from endo4d.model.table import MotionTable
+from endo4d.model.motion import MotionTable
+from endo4d.model.skin import Skin
 
 
 @dataclass(eq=False)
@@ -34,7 +43,7 @@ class Curves:
 
 @dataclass(eq=False)
 class Scene:
-    """Canonical Gaussians, the field that moves them and the curves that tint them."""
+    """Canonical Gaussians, the skin or the field that moves them, and the curves that tint them."""
 
     rows: Rows
     harmonics: Harmonics
@@ -45,10 +54,10 @@ class Scene:
     coverage_floor: float
     """See `Backend.render`."""
     light: Light | None = None
-    breaks: Breaks | None = None
-    """Only with a field."""
     highlights: Highlights | None = None
-    table: MotionTable | None = None
+    motion: MotionTable | None = None
+    """What is measured. A field that goes on learning has none until its fit ends."""
+    skin: Skin | None = None
     """Only without a field."""
     easing: Easing | None = None
     """It moves the whole scene slowly, so that the correction of a loop leaves no step between two windows."""
@@ -60,29 +69,22 @@ class Scene:
 
     @property
     def binding(self) -> Binding:
-        """Where the field is read for each Gaussian, as of the last `rebind`."""
+        """The nodes that each Gaussian follows. A field's are as of the last `rebind`."""
+        if self.skin:
+            return self.skin.binding
         if self._binding is None:
-            means = self.rows[:, MEAN]
-            self._binding = self.bound(means) if self.field else self.table.binding if self.table else unbound(means)
+            self._binding = (self.field.bind if self.field else unbound)(self.rows[:, MEAN])
         return self._binding
-
-    def bound(self, points: Float[Tensor, "n 3"], coarseness: int = 1) -> Binding:
-        """Any canonical points, to the field's nodes."""
-        assert self.field
-        steps = self.field.shape.lattice_steps
-        steps = steps and tuple((coarseness * x, coarseness * y, coarseness * z) for x, y, z in steps)
-        lattice = bind(points, steps, self.field.shape.lattice_origin)
-        return self.breaks.joined(lattice, points) if self.breaks else lattice
 
     def rebind(self) -> None:
         """Call after canonical Gaussians have moved, come or gone."""
         self._binding = None
 
     def tensors(self) -> dict[str, Tensor]:
-        """Everything that is learnt, by name."""
+        """Return what is stored of it beside its `motion`, by name."""
         tensors = {"rows": self.rows, "harmonics": self.harmonics}
         tensors |= {"curves": self.curves.knots} if self.curves else {}
-        tensors |= self.breaks.tensors() if self.breaks else {}
+        tensors |= {"skin.corners": self.binding.corners, "skin.weights": self.binding.weights} if self.skin else {}
         tensors |= self.highlights.tensors() if self.highlights else {}
         return tensors | (self.field.tensors if self.field else {})
 
@@ -98,9 +100,8 @@ class Scene:
             harmonics=moved(self.harmonics),
             field=self.field and self.field.on(backend, copy=copy),
             curves=self.curves and Curves(self.curves.timeline, moved(self.curves.knots)),
-            breaks=self.breaks and self.breaks.to(backend.device),
             highlights=self.highlights and self.highlights.to(backend.device),
-            table=self.table and self.table.to(backend.device),
+            skin=self.skin and self.skin.to(backend.device),
             backend=backend,
             _binding=None,
         )
@@ -108,17 +109,6 @@ class Scene:
     def snapshot(self) -> "Scene":
         """A copy on the CPU that further training leaves alone."""
         return self.on(CPU, copy=True)
-
-    def thinned(self, count: int) -> "Scene":
-        """About the same surface from at most `count` larger Gaussians, on a coarser lattice. Curves are lost."""
-        step = max(-(-len(self) // count), 1)
-        rows = self.rows.detach()[::step].clone()
-        rows[:, LOG_SCALE] += np.log(step) / 2
-        thin = Scene(rows, torch.empty(len(rows), 3, 0), self.field, None, self.extent, self.coverage_floor)
-        thin.breaks, thin.table, thin.easing = self.breaks, self.table and self.table.of_every(step), self.easing
-        if self.field:
-            thin._binding = self.bound(rows[:, MEAN], 2)
-        return thin
 
     def time_inputs(self, time: float) -> dict[str, np.ndarray]:
         """An instant, as the arrays that `rows_of` is fed."""
@@ -128,7 +118,7 @@ class Scene:
         if self.easing:
             by = self.easing.at(time)
             inputs["easing"] = np.vstack([by.scale * by.rotation.T, by.motion[:3, 3]]).astype(np.float32)
-        timeline = self.field.shape.timeline if self.field else self.table and self.table.timeline
+        timeline = self.field.shape.timeline if self.field else self.skin and self.skin.timeline
         return inputs | ({"time_weights": timeline.matrix([time])} if timeline else {})
 
     def view_inputs(self, time: float, camera: Camera) -> dict[str, np.ndarray]:
@@ -136,21 +126,15 @@ class Scene:
         shares = self.highlights.shares(time, camera.position) if self.highlights else None
         return self.time_inputs(time) | ({} if shares is None else {"matte_shares": shares})
 
-    def changes_of(self, feed: Feed, changes: Float[Tensor, "node 16"] | None = None) -> Float[Tensor, "node 16"]:
-        """Of a row, at the binding's nodes. A caller that has the field's own `changes` there can pass them."""
-        if self.table:
-            changes = self.table.changes(feed["time_weights"][0])
-        if changes is None:
-            changes = (
-                self.field.blended(self.binding.nodes, feed["time_weights"])
-                if self.field
-                else self.rows.new_empty(0, COLUMNS)
-            )
-        return self.breaks.applied(changes, feed["time_weights"][0]) if self.breaks else changes
+    def changes_of(self, feed: Feed) -> Float[Tensor, "node 16"]:
+        """Return the changes of a row at the binding's nodes."""
+        if self.field:
+            return self.field.blended(self.binding.nodes, feed["time_weights"])
+        return self.skin.changes_at(feed["time_weights"][0]) if self.skin else self.rows.new_empty(0, COLUMNS)
 
     def rows_of(self, feed: Feed, changes: Float[Tensor, "node 16"] | None = None) -> Rows:
-        """`changes` are as for `changes_of`."""
-        changes = self.changes_of(feed, changes)
+        """A caller that has the `changes_of` this instant can pass them."""
+        changes = self.changes_of(feed) if changes is None else changes
         knots = self.curves.knots if self.curves else self.rows.new_empty(0, len(self), APPEARANCE)
         rows = self.backend.deform(self.rows, changes, self.binding, knots, feed["first_knot"], feed["knot_weights"])
         if self.light:
@@ -181,23 +165,6 @@ class Scene:
 
     @torch.no_grad()
     @one_torch_thread()
-    def carry(
-        self, canonical: Float[np.ndarray, "n 3"], times: "np.ndarray | list[float]", binding: Binding | None = None
-    ) -> Float[np.ndarray, "time n 3"]:
-        """Where the field takes canonical points. A caller that has `bound` them can pass their `binding`."""
-        paths = np.repeat(canonical[None].astype(np.float32), len(times), 0)
-        if self.field:
-            binding = binding or self.bound(torch.tensor(canonical, dtype=torch.float32))
-            for path, time in zip(paths, times, strict=True):
-                weights = torch.from_numpy(self.field.shape.timeline.matrix([time]))
-                changes = self.field.blended(binding.nodes, weights)
-                changes = self.breaks.applied(changes, weights[0]) if self.breaks else changes
-                path += binding.matrix @ changes[:, MEAN].numpy()
-        elif self.table:
-            matrix = self.table.bound(torch.tensor(canonical, dtype=torch.float32)).matrix
-            for path, weights in zip(paths, torch.from_numpy(self.table.timeline.matrix(times)), strict=True):
-                path += matrix @ self.table.changes(weights)[:, MEAN].numpy()
-        if self.easing:
-            for path, time in zip(paths, times, strict=True):
-                path[:] = self.easing.at(time).of_points(path)
-        return paths
+    def shape_at(self, time: float) -> RowArray:
+        """Return `rows_at` as an array."""
+        return self.rows_at(time).numpy()

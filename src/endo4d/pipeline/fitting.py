@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from endo4d.backends.cpu.backend import CPU
+from endo4d.backends.gaussians import MEAN
 from endo4d.backends.interface import Device
 from endo4d.backends.threads import THREADS, lone_workers, one_torch_thread
 from endo4d.data.clip import DecodedClip
@@ -31,19 +32,20 @@ from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.files import atomically
 from endo4d.geometry.camera import Intrinsics
 from endo4d.model.scene import Scene
+from endo4d.model.skin import Skin
 from endo4d.overrides import one_blas_thread
 from endo4d.pipeline.doctor import trusted_backend
 from endo4d.pipeline.from_live import started_from
 from endo4d.pipeline.inputs import read_inputs, with_lens, write_inputs
 from endo4d.pipeline.windows import frames_in
 from endo4d.progress import Done, Progress, Warn, quietly, silently
-from endo4d.runs.anchoring import Anchoring
 from endo4d.runs.checkpoint import read_checkpoint, write_checkpoint
-from endo4d.runs.compact import compact_tensors
+from endo4d.runs.compact import compact_arrays
 from endo4d.runs.folder import check_free, clear, locked
 from endo4d.runs.masks import Masks
 from endo4d.runs.record import CHECKPOINT, INPUTS, MODEL, RECORD, SKIPPED, Record, Spans
-from endo4d.runs.saved import scene_metadata, write_tensors
+from endo4d.runs.saved import stored_scene
+from endo4d.runs.stored import write_arrays
 from endo4d.train.appearance import bridge_hidden_knots
 from endo4d.train.config import Config
 from endo4d.train.highlights import find_highlights
@@ -52,6 +54,7 @@ from endo4d.train.losses.supplied import StepLoss
 from endo4d.train.presets import settings_of
 from endo4d.train.state import State
 from endo4d.train.steady_depth import with_steady_depth
+from endo4d.train.tabulating import tabulate
 from endo4d.train.trainer import REBIND_EVERY, Diverged, Trainer
 
 Watch = Callable[[Path, Scene, int, int], None]
@@ -321,21 +324,18 @@ def _save(
         bridge_hidden_knots(scene, training)
     if config.matte_aside:
         scene.highlights = find_highlights(scene, training, surfaces)
-    tensors = (
-        compact_tensors(scene, config.curves.color_step, config.curves.opacity_step)
-        if config.compact
-        else scene.tensors()
-    )
+    if state.guide and not config.field.bake and (learnt := scene.field or scene.motion):
+        scene.motion = tabulate(learnt, state.guide, training, scene.extent)
+        scene.skin = scene.skin and Skin.over(scene.motion, scene.rows.detach()[:, MEAN].numpy())
+    arrays, metadata = stored_scene(scene)
+    if config.compact:
+        arrays = compact_arrays(arrays, config.curves.color_step, config.curves.opacity_step)
     if state.losses:
         table = np.column_stack([np.arange(-len(state.losses), 0) + state.step + 1, state.losses])
         means = np.array([part.mean(0) for part in np.array_split(table, min(_LOSS_POINTS, len(table)))])
         record.losses = dict(zip(["step", "picture", "motion"], means.T.tolist(), strict=True))
-    if state.guide and state.guide.deviations is not None:
-        lens = training.lens
-        pixel = float(np.median(training.distances)) / lens.fx
-        Anchoring.of(scene, state.guide, pixel, max(lens.width, lens.height)).write(out)
     record.fit_seconds = round(perf_counter() - started, 1)
     record.write(out)
-    write_tensors(out / MODEL, tensors, scene_metadata(scene))
+    write_arrays(out / MODEL, arrays, metadata)
     for name in CHECKPOINT, INPUTS:
         (out / name).unlink(missing_ok=True)

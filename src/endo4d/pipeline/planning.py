@@ -86,7 +86,8 @@ def plan_fit(request: Request, progress: Progress = silently) -> Plan:
     else:
         preset = request.preset or "default"
         options = options_from_live(live, out, request.reading) if live else ReadOptions(**request.reading)
-        config = make_config(preset, request.settings)
+        # The caller's losses may be meant for the motion, which they reach only while the field learns.
+        config = make_config(preset, ({"field.bake": False} if request.losses else {}) | dict(request.settings))
     check_estimators(options, request.supplied)
     if not (isinstance(source, Clip) or phantom_of(source)) and Path(source).exists():
         source = Path(source).resolve()

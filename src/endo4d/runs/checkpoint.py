@@ -6,7 +6,8 @@ from pathlib import Path
 
 import torch
 
-from endo4d.runs.saved import read_scene, scene_metadata, write_tensors
+from endo4d.runs.saved import read_scene, stored_scene
+from endo4d.runs.stored import StoredModel, write_arrays
 from endo4d.train.guide import Guide
 from endo4d.train.losses.tissue_priors import Shell
 from endo4d.train.optimiser import Optimiser
@@ -16,7 +17,7 @@ from endo4d.train.state import State
 
 def write_checkpoint(path: Path, state: State, seconds: float) -> None:
     """`seconds` is the time that the fit has taken so far."""
-    tensors = state.scene.tensors() | {"statistics": state.statistics, "losses": torch.tensor(state.losses)}
+    tensors = {"statistics": state.statistics, "losses": torch.tensor(state.losses)}
     tensors |= {f"moments.{name}": moments for name, moments in state.optimiser.moments.items()}
     for prefix, part in {"guide": state.guide, "shell": state.shell, "poses": state.refinement}.items():
         tensors |= (
@@ -28,13 +29,15 @@ def write_checkpoint(path: Path, state: State, seconds: float) -> None:
         "seconds": seconds,
         "optimiser_steps": state.optimiser.steps,
     }
-    write_tensors(path, tensors, scene_metadata(state.scene) | {"progress": json.dumps(progress)})
+    arrays, metadata = stored_scene(state.scene)
+    arrays |= {name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()}
+    write_arrays(path, arrays, metadata | {"progress": json.dumps(progress)})
 
 
 def read_checkpoint(path: Path) -> tuple[State, float]:
     """The state, and the seconds that it took to reach."""
-    scene, tensors, metadata = read_scene(path)
-    progress = json.loads(metadata["progress"])
+    scene, progress = read_scene(model := StoredModel(path)), json.loads(model.metadata["progress"])
+    tensors = {name: torch.tensor(values) for name, values in model.stored.items()}
     steps = progress["optimiser_steps"]
     optimiser = Optimiser({name: tensors[f"moments.{name}"] for name in steps}, steps)
     guide = (

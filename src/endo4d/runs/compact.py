@@ -1,117 +1,133 @@
-"""A scene's tensors, made small for saving, and whole again."""
+"""A model's arrays, made small for saving, and whole again."""
 
-import zlib
+from collections.abc import Callable, Mapping
 
 import numpy as np
-import torch
-from jaxtyping import Float
+from jaxtyping import Float, Float32, Int, UInt8
 from numpy.typing import ArrayLike
-from torch import Tensor
 
 from endo4d.backends import gaussians as spec
-from endo4d.backends.gaussians import APPEARANCE
-from endo4d.backends.shapes import require
-from endo4d.model.scene import Scene
+from endo4d.model.motion import WEIGHT_STEPS
 from endo4d.runs.series import Series, SparseSeries, byte_planes, from_byte_planes
 
-_MOST_VALUES = 2**32
+Arrays = dict[str, np.ndarray]
+
+MOST_VALUES = 2**32
 _MOST_STEPS = 2**20  # past this, float32 would blur a step
-_NOT_MEANS = [column for column in range(spec.USED_COLUMNS) if column not in range(spec.COLUMNS)[spec.MEAN]]
 # Each was set to cost the images about 0.01 dB. That of lengths is a share of a small Gaussian's size.
 _ROW_STEPS = (spec.OPACITY, 0.1), (spec.COLOR, 0.002), (spec.LOG_SCALE, 0.03), (spec.ROTATION, 0.015)
 _LENGTH_STEP, _MATTE_STEP = 0.06, 0.004
-_SERIES, _UNROUNDED = ".levels", ".unrounded"
+_SERIES, _UNROUNDED, _PLANES, _SHAPE = ".levels", ".unrounded", ".planes", ".shape"
+_LEAST_OCTAVE = -8  # of a deviation, in pixels
+_STEPS_PER_OCTAVE = np.array([4, 4, 16], np.float32)  # drift is read as a difference of two times, so it is finer
+_LEAST_DRIFT = 0.05  # pixels; less is stored as none
 
 
-def compact_tensors(scene: Scene, color_step: float, opacity_step: float) -> dict[str, Tensor]:
-    """The field's MLP stays float32, since its rounding would show as motion. The rest is halved, or a `Series`."""
-    tensors = {name: tensor.detach() for name, tensor in scene.tensors().items()}
-    rows, steps = tensors.pop("rows")[:, : spec.USED_COLUMNS], np.empty(spec.USED_COLUMNS)
+def compact_arrays(arrays: Arrays, color_step: float, opacity_step: float, coarseness: float = 1.0) -> Arrays:
+    """Return the arrays rounded and coded. `coarseness` multiplies the steps of the rows and of lengths.
+
+    A field's MLP stays float32, since its rounding would show as motion.
+    """
+    arrays, steps = dict(arrays), np.empty(spec.USED_COLUMNS)
     for columns, step in _ROW_STEPS:
-        steps[columns] = step
-    steps[spec.MEAN] = length = _LENGTH_STEP * np.exp(np.percentile(rows[:, spec.LOG_SCALE].amax(1), 10))
-    tensors |= _packed("rows", rows[None], steps)
-    if scene.curves:
-        tensors |= _packed("curves", tensors.pop("curves"), [opacity_step, *[color_step] * 3])
-    if scene.breaks:
-        tensors |= _packed("breaks.offsets", tensors.pop("breaks.offsets"), length)
-    if scene.highlights:
-        tensors |= _packed("highlights.matte", tensors.pop("highlights.matte")[None], _MATTE_STEP)
-        lit, gaussians = tensors.pop("highlights.lit").numpy(), tensors.pop("highlights.gaussians").numpy()
-        tensors["highlights.lit_planes"] = _planes(lit.ravel(), False)
-        tensors["highlights.gaussian_planes"] = _planes(np.diff(gaussians, prepend=0), True)
-    return tensors | {
-        name: tensors[name].half() for name in tensors.keys() & {"harmonics", "space_planes", "time_planes"}
-    }
+        steps[columns] = coarseness * step
+    rows = arrays["rows"] = arrays["rows"][:, : spec.USED_COLUMNS]
+    steps[spec.MEAN] = length = coarseness * _LENGTH_STEP * np.exp(np.percentile(rows[:, spec.LOG_SCALE].max(1), 10))
+    series: dict[str, ArrayLike] = {"rows": steps, "curves": [opacity_step, *[color_step] * 3], "colors": color_step}
+    series |= {"motion.places": length, "motion.offsets": length, "highlights.matte": _MATTE_STEP}
+    for name in series.keys() & arrays.keys():
+        values = arrays.pop(name)
+        arrays |= _packed(name, values if values.ndim == 3 else values[None], series[name])
+    for name in _WHOLE_NUMBERS.keys() & arrays.keys():
+        numbers = _WHOLE_NUMBERS[name][0](arrays.pop(name))
+        arrays |= {name + _PLANES: _planes(np.diff(numbers, prepend=0), True), name + _SHAPE: np.array(numbers.shape)}
+    if "highlights.lit" in arrays:
+        arrays["highlights.lit_planes"] = _planes(arrays.pop("highlights.lit"), False)
+        arrays["highlights.gaussian_planes"] = _planes(np.diff(arrays.pop("highlights.gaussians"), prepend=0), True)
+    halved = arrays.keys() & {"harmonics", "space_planes", "time_planes"}
+    return arrays | {name: arrays[name].astype(np.float16) for name in halved}
 
 
-def whole_tensors(stored: dict[str, Tensor], knots: int) -> dict[str, Tensor]:
-    """The reverse, for every format version. With no `knots`, the curves are left out."""
-    names = [name.rpartition(".")[0] for name in stored if name.endswith((_SERIES, _UNROUNDED))]
-    tensors = stored | {name: _unpacked(stored, name) for name in names if knots or name != "curves"}
-    if "rows" in names:
-        tensors["rows"] = torch.nn.functional.pad(tensors["rows"][0], (0, spec.COLUMNS - spec.USED_COLUMNS))
-    if "highlights.matte" in names:
-        matte, frames = tensors["highlights.matte"][0], len(stored["highlights.times"])
-        lit = from_byte_planes(stored["highlights.lit_planes"].numpy(), frames * -(-len(matte) // 8), False)
-        gaussians = from_byte_planes(stored["highlights.gaussian_planes"].numpy(), len(matte), True).cumsum()
-        found = {"matte": matte, "lit": torch.tensor(lit).view(frames, -1), "gaussians": torch.tensor(gaussians)}
-        tensors |= {f"highlights.{name}": tensor for name, tensor in found.items()}
-    if "means" in stored:  # before version 6
-        rows = tensors["rows"] = torch.zeros(len(stored["means"]), spec.COLUMNS)
-        rows[:, spec.MEAN], rows[:, _NOT_MEANS] = stored["means"], stored["other_columns"].float()
-        tensors |= {"curves": _stepped_curves(stored, knots)} if knots else {}
-    return tensors
+def whole_array(stored: Mapping[str, np.ndarray], name: str, channels: slice = np.s_[:]) -> np.ndarray | None:
+    """Return one array as it was before `compact_arrays`, or None if there is none. `channels` index its last axis."""
+    if name in stored:
+        return stored[name][..., channels]
+    if name + _PLANES in stored:
+        if not 0 <= (count := np.prod(shape := stored[name + _SHAPE], dtype=float)) <= MOST_VALUES:
+            raise ValueError(f"its {name} are too many")
+        changes = from_byte_planes(stored[name + _PLANES], int(count), True).reshape(shape)
+        return _WHOLE_NUMBERS[name][1](changes.cumsum(-1, np.int32))
+    if name in ("highlights.lit", "highlights.gaussians") and "highlights.lit_planes" in stored:
+        count, frames = int(stored["highlights.matte.items"]), len(stored["highlights.times"])
+        if name == "highlights.gaussians":
+            return from_byte_planes(stored["highlights.gaussian_planes"], count, True).cumsum()
+        return from_byte_planes(stored["highlights.lit_planes"], frames * -(-count // 8), False).reshape(frames, -1)
+    if (values := _unpacked(stored, name, channels)) is None or name in ("curves", "colors") or "offsets" in name:
+        return values
+    return np.pad(values[0], [(0, 0), (0, spec.COLUMNS - spec.USED_COLUMNS)]) if name == "rows" else values[0]
 
 
-def _planes(values: np.ndarray, signed: bool) -> Tensor:
-    return torch.tensor(np.frombuffer(b"".join(byte_planes(values, signed)), np.uint8))
+def _octave_steps(deviations: Float32[np.ndarray, "key few 3"]) -> Int[np.ndarray, "3 few key"]:
+    steps = np.rint(
+        (np.log2(np.nan_to_num(deviations, nan=1e9).clip(2.0**_LEAST_OCTAVE, 1e9)) - _LEAST_OCTAVE) * _STEPS_PER_OCTAVE
+    )
+    steps[..., 2] *= deviations[..., 2] > _LEAST_DRIFT
+    return steps.T.astype(np.int32)
 
 
-def _packed(name: str, values: Float[Tensor, "time item channel"], steps: ArrayLike) -> dict[str, Tensor]:
+def _deviations(steps: Int[np.ndarray, "3 few key"]) -> Float32[np.ndarray, "key few 3"]:
+    return np.exp2(steps.T.astype(np.float32) / _STEPS_PER_OCTAVE + _LEAST_OCTAVE) * (steps.T > 0)
+
+
+def _weights(steps: Int[np.ndarray, "tap-1 gaussian"]) -> Float32[np.ndarray, "gaussian tap"]:
+    return np.vstack([steps, WEIGHT_STEPS - steps.sum(0)]).T.astype(np.float32) / WEIGHT_STEPS
+
+
+def _summed_in_time(changes: Int[np.ndarray, "3 key node"]) -> Int[np.ndarray, "key node 3"]:
+    return changes.transpose(1, 2, 0).cumsum(0)
+
+
+_WHOLE_NUMBERS: dict[str, tuple[Callable[..., np.ndarray], Callable[..., np.ndarray]]] = {
+    "skin.corners": (np.transpose, np.transpose),
+    "skin.weights": (lambda weights: np.rint(weights.T[:-1] * WEIGHT_STEPS).astype(np.int32), _weights),
+    "motion.steps": (lambda steps: np.diff(steps, axis=0, prepend=0).transpose(2, 0, 1), _summed_in_time),
+    "motion.gauged": (np.asarray, np.asarray),
+    "motion.deviations": (_octave_steps, _deviations),
+    "lives": (lambda lives: lives.astype(np.int32), np.asarray),
+}
+"""For each of these arrays: how it becomes whole numbers that change little along their last axis, and the reverse."""
+
+
+def _planes(values: np.ndarray, signed: bool) -> UInt8[np.ndarray, " byte"]:
+    return np.frombuffer(b"".join(byte_planes(values.ravel(), signed)), np.uint8)
+
+
+def _packed(name: str, values: Float[np.ndarray, "time item channel"], steps: ArrayLike) -> Arrays:
     """Values that are not finite, or so many steps from 0 that a level could overflow, are kept as they are."""
-    largest = np.max([np.abs(at_time.numpy() / np.asarray(steps, np.float32)).max(initial=0) for at_time in values])
-    if not largest < min(_MOST_STEPS, 2**31 / max(values.numel(), 1) ** 0.5):
-        return {name + _UNROUNDED: values.clone()}
-    sparse = Series(values.numpy(), steps).sparse()
+    largest = np.max([np.abs(at_time / np.asarray(steps, np.float32)).max(initial=0) for at_time in values])
+    if not largest < min(_MOST_STEPS, 2**31 / max(values.size, 1) ** 0.5):
+        return {name + _UNROUNDED: values, f"{name}.items": np.array(values.shape[1])}
+    sparse = Series(values, steps).sparse()
     parts = {
-        "items": torch.tensor(sparse.items),
-        "unmix": torch.tensor(sparse.unmix),
-        "basis": torch.tensor(sparse.basis).short(),
-        "counts": torch.tensor(sparse.counts),
+        "items": np.array(sparse.items),
+        "unmix": sparse.unmix,
+        "basis": sparse.basis.astype(np.int16),
+        "counts": sparse.counts,
         "skips": _planes(sparse.skips, False),
         "levels": _planes(sparse.levels, True),
     }
-    return {f"{name}.{part}": tensor for part, tensor in parts.items()}
+    return {f"{name}.{part}": array for part, array in parts.items()}
 
 
-def _unpacked(stored: dict[str, Tensor], name: str) -> Float[Tensor, "time item channel"]:
+def _unpacked(
+    stored: Mapping[str, np.ndarray], name: str, channels: slice
+) -> Float32[np.ndarray, "time item channel"] | None:
     if name + _UNROUNDED in stored:
-        return stored[name + _UNROUNDED].float()
-    items, unmix, basis, counts, skips, levels = (stored[f"{name}.{part}"].numpy() for part in SparseSeries._fields)
-    if not 0 <= counts.sum() <= max(basis.shape) * int(items) * len(unmix) <= _MOST_VALUES:
+        return stored[name + _UNROUNDED][..., channels].astype(np.float32)
+    if name + _SERIES not in stored:
+        return None
+    items, unmix, basis, counts, skips, levels = (stored[f"{name}.{part}"] for part in SparseSeries._fields)
+    if not 0 <= counts.sum() <= max(basis.shape) * int(items) * len(unmix) <= MOST_VALUES:
         raise ValueError(f"its {name} are too many")
     skips, levels = from_byte_planes(skips, counts.sum(), False), from_byte_planes(levels, counts.sum(), True)
-    return torch.from_numpy(SparseSeries(int(items), unmix, basis, counts, skips, levels).values())
-
-
-def _stepped_curves(tensors: dict[str, Tensor], knots: int) -> Float[Tensor, "knot n 4"]:
-    """Whole numbers of steps, as differences in time and from green."""
-    changing = tensors["curve_changes"]
-    shape = 2, knots, APPEARANCE, int(changing.sum())
-    if knots * APPEARANCE * len(changing) > _MOST_VALUES:
-        raise ValueError("too many knots")
-    inflated = zlib.decompressobj().decompress(tensors["curve_levels"].numpy().tobytes(), int(np.prod(shape)) + 1)
-    curves, running = torch.zeros(knots, len(changing), APPEARANCE), np.zeros(shape[2:], np.int16)
-    where, steps = changing.nonzero()[:, 0], require(tensors["curve_steps"], APPEARANCE).numpy()[:, None]
-    # A knot at a time, which stays in the cache.
-    for curve, low, high in zip(curves, *np.frombuffer(inflated, np.uint8).reshape(shape), strict=True):
-        zigzag = high.astype(np.uint16) << 8 | low
-        levels = (zigzag >> 1 ^ -(zigzag & 1)).view(np.int16)
-        levels[1::2] += levels[2]
-        running += levels
-        # As one 16-byte number per Gaussian, which NumPy scatters quickly.
-        curve.numpy().view(np.complex128)[where.numpy(), 0] = np.stack(list(running * steps), 1).view(np.complex128)[
-            :, 0
-        ]
-    return curves
+    return SparseSeries(int(items), unmix[:, channels], basis, counts, skips, levels).values()

@@ -6,16 +6,14 @@ from copy import copy
 from dataclasses import dataclass, replace
 from math import isfinite
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import cv2
 import numpy as np
 from jaxtyping import Float, Float32, Int, UInt8
 
-from endo4d.backends.cpu.backend import CPU
 from endo4d.backends.cpu.develop import to_srgb8
 from endo4d.backends.gaussians import COVERAGE, DEPTH
-from endo4d.backends.interface import Backend
 from endo4d.data.clip import is_held_out
 from endo4d.data.lens import Pixels, to_pinhole, to_stored
 from endo4d.data.pixels import resize_depth
@@ -23,11 +21,14 @@ from endo4d.data.provenance import EyeOffsets, LengthUnit
 from endo4d.errors import Endo4dError
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.legends import hatched, labelled
-from endo4d.model.scene import Scene
 from endo4d.runs.record import CHECKPOINT, MODEL, SKIPPED, Gap, Record, window_folder
 from endo4d.runs.replacing import settle
 from endo4d.runs.seams import ease_corrections, join, summary, with_every_frame
 from endo4d.runs.window import PartCache, Window
+
+if TYPE_CHECKING:  # measuring does not wait for PyTorch
+    from endo4d.backends.interface import Backend
+    from endo4d.model.scene import Scene
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,9 +44,9 @@ class Rendering:
 class FittedRun:
     """What lies behind the public `Run`, which documents the members that they share."""
 
-    def __init__(self, folder: Path, backend: Backend = CPU, *, eases_loops: bool = True) -> None:
+    def __init__(self, folder: Path, backend: "Backend | None" = None, *, eases_loops: bool = True) -> None:
         """Unless it `eases_loops`, camera and tissue step together between windows whose loops were corrected."""
-        self.folder, self.backend = folder, backend
+        self.folder, self._backend = folder, backend
         settle(folder)
         self.record, cache = Record.read(folder), PartCache()
         """Of a run with windows: the plan, with what they have found."""
@@ -78,7 +79,14 @@ class FittedRun:
         if self.record.windows:
             self.record = summary(self.record, self.windows, self.seams, skipped)
         else:
-            self.windows[0].held = self.windows[0].scene
+            _ = self.windows[0].stored  # now, so that damage shows at once, and a later fit here changes nothing
+
+    @property
+    def backend(self) -> "Backend":
+        """What draws its images."""
+        from endo4d.backends.cpu.backend import CPU
+
+        return self._backend or CPU
 
     @property
     def unit(self) -> LengthUnit:
@@ -178,7 +186,7 @@ class FittedRun:
                 return [(own, view, 1 - share), (other, view.moved_to(pose), share)]
         return [(own, view, 1.0)]
 
-    def showing(self, folder: Path, scene: Scene) -> "FittedRun":
+    def showing(self, folder: Path, scene: "Scene") -> "FittedRun":
         """A copy in which the window fitted in `folder` is this scene."""
         run = copy(self)
         run.windows = [window.holding(scene) if window.folder == folder else window for window in self.windows]

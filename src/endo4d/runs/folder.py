@@ -8,10 +8,9 @@ from filelock import FileLock, Timeout
 
 from endo4d.errors import Endo4dError
 from endo4d.files import MANIFEST, partial_path
-from endo4d.runs.anchoring import ANCHORING
 from endo4d.runs.companions import own_companions
 from endo4d.runs.masks import MASKS
-from endo4d.runs.record import BY_FIT, RECORD, REPORT, WINDOWS
+from endo4d.runs.record import ANCHORING, BY_FIT, RECORD, REPORT, WINDOWS
 
 LOCK = ".lock"
 _LEFTOVERS = LOCK, MANIFEST, partial_path(Path(RECORD)).name

@@ -1,25 +1,37 @@
-"""Some seconds of a live model, written as a window of a run. It needs no PyTorch; `live_scene.py` reads it."""
+"""Some seconds of a live model, written as a window of a run."""
 
-import json
-import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from jaxtyping import Float, Float32, UInt8
-from safetensors.numpy import save
+from jaxtyping import Float, Float32, Int, UInt8
 
+from endo4d.backends.gaussians import COLOR
 from endo4d.estimate.masks.shapes import Mask
-from endo4d.files import atomically
 from endo4d.geometry.rotation import pose_between
+from endo4d.geometry.timeline import KeyTimes
 from endo4d.model.growing import ModelState
-from endo4d.runs.anchoring import Anchoring
+from endo4d.model.motion import Deviations, MotionTable, in_neighbourly_order, round_weights
+from endo4d.model.splats import live_shape, round_rows
+from endo4d.runs.compact import Arrays, compact_arrays
 from endo4d.runs.masks import Masks
-from endo4d.runs.record import LIVE, MODEL, Record
+from endo4d.runs.record import MODEL, Record
+from endo4d.runs.stored import stored_motion, write_arrays
 
-_SPARSER = 3  # deviations are kept at one node in this many
-COLOR_BITS = 2
-"""The low ones, which are dropped."""
+
+@dataclass(frozen=True)
+class LiveStorageOptions:
+    gauged_every: int = 4
+    """Deviations change slowly from node to node, so one in this many keeps them."""
+    color_step: float = 0.07
+    """As `curves.color_step`. This is the finest that keeps an hour of wet tissue under 2 GB."""
+    coarseness: float = 4.0
+    """Of the Gaussians, against a fit's. They were not trained, so their exact values matter less."""
+    motion_step: float = 0.4
+    """Of the nodes' offsets, in sizes of a small Gaussian. Some nodes leap, which a fit's coding would spread in time."""
+
+
+LIVE_STORAGE = LiveStorageOptions()
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,9 +68,19 @@ def write_live_window(folder: Path, plan: Record, frames: list[int], kept: list[
     record.write(folder)
     aperture = np.logical_or.reduce(list({id(each.aperture): each.aperture for each in kept}.values()))
     Masks(times, np.stack([each.tissue for each in kept]), aperture).write(folder)
-    Anchoring.of_live(times, last.places[::_SPARSER], deviations[..., ::_SPARSER], pixel).write(folder)
-    with atomically(folder / MODEL) as partial:
-        partial.write_bytes(_model(times.tolist(), kept, last, offsets))
+    order = in_neighbourly_order(last.places)
+    gauged = np.arange(0, len(order), LIVE_STORAGE.gauged_every)
+    values = np.pad(deviations[..., order[gauged]].mT / np.float32(pixel), [(0, 0), (0, 0), (0, 1)])
+    timeline = KeyTimes(tuple(times.tolist()))
+    table = MotionTable(timeline, last.places[order], offsets[:, order], Deviations(gauged, values, pixel))
+    step = LIVE_STORAGE.motion_step * float(np.percentile(last.gaussians.sizes, 10))
+    arrays, metadata = stored_motion(table, step)
+    arrays = compact_arrays(
+        arrays | _gaussians(kept, last, order.argsort()), LIVE_STORAGE.color_step, 1, LIVE_STORAGE.coarseness
+    )
+    write_arrays(
+        folder / MODEL, arrays, metadata | {"scene": live_shape(times.tolist(), last.places, last.gaussians.sizes)}
+    )
 
 
 def _tables(kept: list[KeptFrame]) -> tuple[Float32[np.ndarray, "frame node 3"], Float32[np.ndarray, "frame 2 node"]]:
@@ -76,30 +98,26 @@ def _tables(kept: list[KeptFrame]) -> tuple[Float32[np.ndarray, "frame node 3"],
     return offsets, deviations
 
 
-def _model(times: list[float], kept: list[KeptFrame], last: ModelState, offsets: np.ndarray) -> bytes:
+def _gaussians(kept: list[KeptFrame], last: ModelState, node_numbers: Int[np.ndarray, " node"]) -> Arrays:
+    """Before a Gaussian was sown, it has its first colour."""
     gaussians, count = last.gaussians, len(last.gaussians.means)
-    levels = np.zeros((len(kept), count, 3), np.uint8)
-    lives = np.zeros((2, count), np.uint8)
-    for level, each in zip(levels, kept, strict=True):
+    levels, lives = np.empty((len(kept), count, 3), np.uint8), np.zeros((2, count), np.int32)
+    for index, each in reversed(list(enumerate(kept))):
         sown = len(each.colors)
-        level[:sown] = each.colors >> COLOR_BITS
+        levels[index, :sown], levels[index, sown:] = each.colors, levels[min(index + 1, len(kept) - 1), sown:]
         lives[0, sown:] += 1
         lives[1, :sown] += each.alive
-    changes = np.diff(levels, axis=0, prepend=np.uint8(0))
-    for channel in 0, 2:
-        changes[..., channel] -= changes[..., 1]
-    deflate = zlib.compressobj(1, strategy=zlib.Z_RLE)
-    moving = np.abs(offsets).max(0).sum(1) > 0
-    tensors = {
-        "live.means": gaussians.means,
-        "live.sizes": gaussians.sizes,
-        "live.lives": lives,
-        "live.colors": np.frombuffer(deflate.compress(changes.data) + deflate.flush(), np.uint8),
-        "live.places": last.places,
-        "live.moving": moving,
-        "live.offsets": offsets.compress(moving, 1).clip(-6e4, 6e4).astype(np.float16),
-        "live.corners": gaussians.corners.astype(np.int16 if len(moving) < 2**15 else np.int32),
-        "live.weights": gaussians.weights.astype(np.float16),
-        "harmonics": np.empty((count, 3, 0), np.float16),
+    order = in_neighbourly_order(gaussians.means)
+    rows, colors = round_rows(gaussians.means, gaussians.sizes)[order], levels.take(order, 1) / np.float32(255)
+    rows[:, COLOR] = colors.mean(0)
+    colors -= rows[:, COLOR]
+    corners = node_numbers[gaussians.corners[order]]
+    rising = np.arange(count)[:, None], corners.argsort(1)
+    return {
+        "rows": rows,
+        "harmonics": np.empty((count, 3, 0), np.float32),
+        "colors": colors,
+        "lives": lives[:, order],
+        "skin.corners": corners[rising],
+        "skin.weights": round_weights(gaussians.weights[order][rising]),
     }
-    return save({name: np.ascontiguousarray(values) for name, values in tensors.items()}, {LIVE: json.dumps(times)})

@@ -19,10 +19,12 @@ from endo4d.geometry.camera import Intrinsics, PoseRows
 from endo4d.geometry.similarity import Similarity
 from endo4d.runs.shape_evidence import depth_error, focal_std, shape_evidence
 
-FORMAT_VERSION = 7
+FORMAT_VERSION = 8
 """Older ones lack what has a default here, and what `Record._upgrade` adds."""
 RECORD, MODEL, CHECKPOINT = "run.json", "model.safetensors", "checkpoint.safetensors"
 INPUTS, REPORT, WINDOWS = "inputs.npz", "report.html", "windows"
+ANCHORING = "anchoring.npz"
+"""Before format 8: corrections to the field, and the evidence for error bars."""
 SKIPPED = "skipped.txt"
 """In a window's folder in place of a run: why none of its frames can train."""
 BY_FIT = MODEL, CHECKPOINT, INPUTS, REPORT, SKIPPED

@@ -27,7 +27,7 @@ class SparseSeries(NamedTuple):
     def values(self) -> Float32[np.ndarray, "time item channel"]:
         """Of a series without `fineness`."""
         channels, ends = len(self.unmix), np.cumsum(self.counts)
-        components = np.empty((len(ends), self.items, channels), np.float32)
+        components = np.empty((len(ends), self.items, self.unmix.shape[1]), np.float32)
         for component, start, end in zip(components, ends - self.counts, ends, strict=True):
             mixed = np.zeros((channels, self.items), np.float32)
             mixed.ravel()[np.cumsum(self.skips[start:end] + 1) - 1] = self.levels[start:end]

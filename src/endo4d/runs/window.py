@@ -1,32 +1,38 @@
-"""One scene of a run, with its frames and cameras, in the run's world. What is large is read on demand."""
+"""One scene of a run, with its frames and cameras, in the run's world. What is large is read on demand.
+
+Only drawing in colour needs PyTorch, which takes seconds to load, so that is imported where it is first used.
+"""
 
 from collections import OrderedDict
 from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from threading import RLock
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Float32
 from numpy.typing import ArrayLike
+from scipy.sparse import csr_array
 
-from endo4d.backends.cpu.backend import CPU
-from endo4d.backends.interface import Backend
+from endo4d.backends.gaussians import MEAN, RowArray
 from endo4d.geometry.rotation import pose_between
 from endo4d.geometry.similarity import Easing, Similarity
-from endo4d.model.placing import placed
-from endo4d.model.player import Player
-from endo4d.model.scene import Scene
-from endo4d.runs.anchoring import ANCHORING, Anchoring
+from endo4d.model.motion import MotionTable
+from endo4d.model.splats import MovingSplats
 from endo4d.runs.masks import Masks
-from endo4d.runs.record import CHECKPOINT, MODEL, Record
-from endo4d.runs.saved import read_scene
+from endo4d.runs.record import ANCHORING, CHECKPOINT, MODEL, Record
+from endo4d.runs.stored import StoredModel, holds_deviations
+
+if TYPE_CHECKING:
+    from endo4d.backends.interface import Backend
+    from endo4d.model.player import Player
+    from endo4d.model.scene import Scene
 
 Part = TypeVar("Part")
-_KEPT = {"scene": 2, "player": 2, "masks": 3, "anchoring": 8, "sketch": 32}  # a seam draws two scenes
-_SKETCH_GAUSSIANS = 4000
+_KEPT = {"stored": 3, "scene": 2, "player": 2, "splats": 3, "masks": 3, "motion": 8}  # a seam draws two scenes
 
 
 class PartCache:
@@ -55,12 +61,15 @@ class Window:
     def __init__(self, folder: Path, record: Record, cache: PartCache) -> None:
         self.folder, self.record, self._cache = folder, record, cache
         self.frames, self.finished = np.array(record.frames), (folder / MODEL).exists()
-        self.is_anchored = self.finished and (folder / ANCHORING).exists()
         self.placement, self.stretch = Similarity(), 0
         self.easing: Easing | None = None
         """See `Scene.easing`. It moves the cameras too."""
-        self.held: Scene | None = None
-        """Takes the place of the scene on disk."""
+        self._held: Scene | None = None
+
+    @cached_property
+    def is_anchored(self) -> bool:
+        """Whether its motion has deviations, and so error bars."""
+        return self.finished and ((self.folder / ANCHORING).exists() or holds_deviations(self.model_file))
 
     @property
     def model_file(self) -> Path:
@@ -68,46 +77,62 @@ class Window:
         return self.folder / (MODEL if (self.folder / MODEL).exists() else CHECKPOINT)
 
     @property
-    def scene(self) -> Scene:
-        return self.held or self._cache.get("scene", self.folder, self._read)
+    def stored(self) -> StoredModel:
+        return self._cache.get("stored", self.folder, lambda: StoredModel(self.model_file))
 
     @property
-    def sketch(self) -> Scene:
-        """The whole field, on a few large Gaussians without curves. It is small, and quick to read."""
-        return self._cache.get(
-            "sketch", self.folder, lambda: (self.held or self._read(curves=False)).thinned(_SKETCH_GAUSSIANS)
-        )
+    def scene(self) -> "Scene":
+        return self._cache.get("scene", self.folder, self._read_scene)
+
+    @property
+    def motion(self) -> MotionTable:
+        """It is placed in the run's world, but not eased."""
+        return self._cache.get("motion", self.folder, self._read_motion)
 
     @property
     def masks(self) -> Masks:
         return self._cache.get("masks", self.folder, lambda: Masks.read(self.folder))
 
     @property
-    def anchoring(self) -> Anchoring:
-        """Only if it `is_anchored`."""
-        return self._cache.get("anchoring", self.folder, lambda: Anchoring.read(self.folder))
+    def extent(self) -> float:
+        """See `Scene.extent`."""
+        return (self._held or self.stored).extent * self.placement.scale
 
-    def correction(
-        self, canonical: Float[np.ndarray, "n 3"], frames: ArrayLike
-    ) -> Float[np.ndarray, "time n 3"] | float:
-        """What takes points from where the field carries them to where the anchored tracks had them."""
-        if not self.is_anchored or self.record.is_live:
-            return 0.0
-        times, by = [self.model_time(frame) for frame in np.asarray(frames)], self.placement
-        if by.changes_nothing:
-            return self.anchoring.correction(canonical, times)
-        own = (canonical - by.motion[:3, 3]) @ by.rotation / by.scale
-        return by.scale * self.anchoring.correction(own, times) @ by.rotation.T
+    @property
+    def canonical_means(self) -> Float32[np.ndarray, "gaussian 3"]:
+        return (self._splats.rest if self._splats else self.scene.rows.detach().numpy())[:, MEAN]
 
-    def holding(self, scene: Scene) -> "Window":
+    def shape_at(self, frame: float) -> RowArray:
+        """Return the Gaussians' rows in a frame, for the caller to keep. Their colours mean nothing."""
+        time = self.model_time(frame)
+        if not (splats := self._splats):
+            return self.scene.shape_at(time)
+        rows = splats.rows_at(time)
+        if self.easing:
+            rows[:, MEAN] = self.easing.at(time).of_points(rows[:, MEAN])
+        return rows
+
+    def carry(
+        self, canonical: Float[np.ndarray, "n 3"], frames: ArrayLike, blend: csr_array | None = None
+    ) -> Float32[np.ndarray, "time n 3"]:
+        """See `MotionTable.carry`."""
+        times = [self.model_time(frame) for frame in np.asarray(frames)]
+        paths = self.motion.carry(canonical, times, blend)
+        for path, time in zip(paths, times, strict=True) if self.easing else ():
+            path[:] = self.easing.at(time).of_points(path)  # type: ignore[union-attr]
+        return paths
+
+    def holding(self, scene: "Scene") -> "Window":
         """A copy with a scene that is in the frame it is fitted in."""
         window = copy(self)
-        window.held, window._cache = self._placed(scene), PartCache()
+        window._held, window._cache = scene, PartCache()
         return window
 
-    def renderer(self, backend: Backend) -> Scene | Player:
+    def renderer(self, backend: "Backend") -> "Scene | Player":
         """What draws this window on `backend`."""
-        if backend == CPU:
+        from endo4d.model.player import Player
+
+        if backend == self.scene.backend:
             return self.scene
         return self._cache.get("player", self.folder, lambda: Player(self.scene, backend))
 
@@ -121,9 +146,29 @@ class Window:
         pose = self.placement.of_poses(pose_between(before, after, index % 1))
         return self.easing.at(self.model_time(frame)).of_poses(pose) if self.easing else pose
 
-    def _read(self, curves: bool = True) -> Scene:
-        return self._placed(read_scene(self.model_file, curves=curves)[0])
+    @property
+    def _splats(self) -> MovingSplats | None:
+        """None if only the scene can say where its Gaussians are."""
 
-    def _placed(self, scene: Scene) -> Scene:
-        scene = placed(scene, self.placement)
+        def read() -> MovingSplats | None:
+            return None if self._held or self.stored.has_field else self.stored.splats(self.motion, self.placement)
+
+        return self._cache.get("splats", self.folder, read)
+
+    def _read_scene(self) -> "Scene":
+        from endo4d.model.placing import placed
+        from endo4d.runs.saved import read_scene
+
+        scene = placed(self._held or read_scene(self.stored), self.placement)
         return replace(scene, easing=self.easing) if self.easing else scene
+
+    def _read_motion(self) -> MotionTable:
+        if not self._held and (table := self.stored.motion()):
+            return table.placed(self.placement)
+        from endo4d.runs.saved import tabulate_field
+        from endo4d.train.tabulating import table_of
+
+        times = self.record.times
+        return (table_of(self._held, times) if self._held else tabulate_field(self.stored, times)).placed(
+            self.placement
+        )

@@ -6,17 +6,8 @@ import torch
 from jaxtyping import Bool
 from torch import Tensor
 
-from endo4d.backends.gaussians import (
-    APPEARANCE,
-    COLOR,
-    DEPTH,
-    MEAN,
-    ImagePlanes,
-    PackedCamera,
-    Rows,
-    centre_pixels,
-    centres,
-)
+from endo4d.backends.gaussians import APPEARANCE, COLOR, DEPTH, MEAN, ImagePlanes, PackedCamera, Rows
+from endo4d.backends.rows import centre_pixels, centres
 from endo4d.backends.threads import side_by_side
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.tracks.depth_edges import Relief

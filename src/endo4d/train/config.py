@@ -60,10 +60,12 @@ class FieldConfig(Section):
     """Extents of displacement per unit of the position head."""
     shape_gain: Weight = 8.0
     """Change per unit of the rotation, scale and opacity heads."""
+    bake: bool = False
+    """Once tracks have started it, bake it into the table of motion. The images then train the Gaussians alone."""
     train_every: Annotated[int, Field(ge=1, le=100)] = 1
-    """The field learns in one pair of steps out of this many."""
+    """Unless it is baked, the field learns in one pair of steps out of this many."""
     node_pixels: Weight = 0.0
-    """Evaluate the field on nodes this many pixels apart (at 640x512) and interpolate; 0 evaluates it everywhere."""
+    """Unless it is baked, evaluate it on nodes this many pixels apart (at 640x512); 0 evaluates it everywhere."""
     node_depth: Annotated[float, Field(ge=0.1, le=100)] = 4.0
     """How many times further apart the nodes are along z, where a surface has little to resolve."""
 

@@ -7,7 +7,8 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from endo4d.backends.gaussians import LOG_SCALE, MEAN, OPACITY, ROTATION, PackedCamera, Rows, centre_pixels
+from endo4d.backends.gaussians import LOG_SCALE, MEAN, OPACITY, ROTATION, PackedCamera, Rows
+from endo4d.backends.rows import centre_pixels
 from endo4d.geometry.quaternions import rotation_matrices
 from endo4d.model.scene import Scene
 from endo4d.train.config import DensityConfig
@@ -67,6 +68,7 @@ def select(scene: Scene, optimiser: Optimiser, sources: Int[Tensor, " gaussian"]
     scene.rows, scene.harmonics = scene.rows.detach()[sources], scene.harmonics.detach()[sources]
     if scene.curves:
         scene.curves.knots = scene.curves.knots.index_select(1, sources)
+    scene.skin = scene.skin and scene.skin.select(sources)
     for name in optimiser.moments.keys() & {"rows", "harmonics"}:
         optimiser.moments[name] = optimiser.moments[name].index_select(1, sources)
     scene.rebind()

@@ -6,7 +6,7 @@ from math import isfinite
 
 import numpy as np
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from scipy.spatial import KDTree
 from torch import Tensor
 
@@ -17,7 +17,7 @@ from endo4d.errors import Endo4dError
 from endo4d.estimate.tracks.protocol import TissueTracks
 from endo4d.geometry.timeline import KeyTimes
 from endo4d.model.field import Field
-from endo4d.train.config import Config
+from endo4d.train.config import Config, FlowConfig
 from endo4d.train.init.start_points import StartPoints
 from endo4d.train.losses.tissue_priors import Shell, prior_loss
 from endo4d.train.optimiser import Optimiser
@@ -43,9 +43,11 @@ class Guide:
     doubts: Float[Tensor, "time track"] | None = None
     drifts: Float[Tensor, "time track"] | None = None
     """See `TissueTracks`. They stay in pixels."""
+    breaks: Bool[Tensor, " track"] | None = None
+    strays: Bool[Tensor, " track"] | None = None
 
     @classmethod
-    def of(cls, clip: DecodedClip, tracks: TissueTracks, pixel_size: float, hidden_weight: float) -> "Guide":
+    def of(cls, clip: DecodedClip, tracks: TissueTracks, pixel_size: float, config: FlowConfig) -> "Guide":
         canonical, confidence, deviations = tracks.points.mean(0), np.ones(tracks.seen.shape), None
         if tracks.deviations is not None:
             confidence = np.maximum((1 + (tracks.deviations[..., 0] / _DOUBTFUL_PIXELS) ** 2) ** -0.5, 0.2)
@@ -55,10 +57,12 @@ class Guide:
             eyes=torch.tensor(clip.world_from_camera[:, :3, 3]).float(),
             canonical=torch.tensor(canonical),
             offsets=torch.from_numpy(tracks.points - canonical),
-            weights=torch.tensor(np.where(tracks.seen, 1, hidden_weight) * confidence / pixel_size).float(),
+            weights=torch.tensor(np.where(tracks.seen, 1, config.hidden_weight) * confidence / pixel_size).float(),
             deviations=deviations,
             doubts=None if tracks.doubts is None else torch.from_numpy(tracks.doubts * pixel_size).float(),
             drifts=None if tracks.drifts is None else torch.from_numpy(tracks.drifts),
+            breaks=torch.from_numpy(tracks.breaks) if config.breaks and tracks.breaks is not None else None,
+            strays=None if tracks.strays is None else torch.from_numpy(tracks.strays),
         )
 
     def best_cubic_share(self) -> float:

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from endo4d.backends.gaussians import centres
+from endo4d.backends.rows import centres
 from endo4d.backends.threads import side_by_side
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.tracks.surfaces import Surfaces

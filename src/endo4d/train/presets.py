@@ -33,6 +33,7 @@ _DEFAULT: dict[str, Any] = {
     "field.shape_gain": 1.0,
     "field.node_pixels": 12.0,
     "field.features": 32,
+    "field.bake": True,
     "field.train_every": 2,
     "flow.enabled": True,
     "flow.hidden_fill": "plate",

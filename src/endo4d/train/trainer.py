@@ -275,7 +275,9 @@ class Trainer:
         """The renderer leaves out Gaussians that are not finite, so the loss alone does not show them."""
         scene = self.state.scene
         for name, tensor in scene.tensors().items():
-            if name != "curves" and not tensor.detach().sum().isfinite():  # the curves share the rows' gradient
+            if (
+                name != "curves" and tensor.is_floating_point() and not tensor.detach().sum().isfinite()
+            ):  # the curves share the rows' gradient
                 raise Diverged(f"the model's {name.replace('_', ' ')} are no longer finite")
         if not (2 * scene.rows.detach()[:, spec.LOG_SCALE].max()).exp().isfinite():
             raise Diverged("the Gaussians' sizes are no longer finite")

@@ -18,7 +18,7 @@ from endo4d.data.provenance import UNIT_WORDS
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.legends import RgbImage, labelled
 from endo4d.imaging.sampling import resize, size_within
-from endo4d.model.table import COVERAGE_FLOOR, round_rows
+from endo4d.model.splats import LIVE_COVERAGE_FLOOR, round_rows
 from endo4d.pipeline.live.answer import LiveFrame, measure_distance
 from endo4d.pipeline.live.engine import MAX_LIVE_POINTS, LiveEngine, Shown
 from endo4d.viewer.trails import POINT_COLORS, SUBPIXEL_BITS, fixed_point
@@ -70,7 +70,7 @@ class LiveStage:
         if view.is_turned:
             x, y = np.rint(pixel).astype(int).clip(0, (camera.width - 1, camera.height - 1))
             with torch.no_grad(), one_torch_thread():
-                drawn = CPU.render(*_gaussians(shown), camera, coverage_floor=COVERAGE_FLOOR)[:, y, x]
+                drawn = CPU.render(*_gaussians(shown), camera, coverage_floor=LIVE_COVERAGE_FLOOR)[:, y, x]
             if drawn[COVERAGE] < 0.1:
                 return
             depth = float(drawn[DEPTH])
@@ -86,7 +86,7 @@ class LiveStage:
         answer, camera = shown.answer, _camera(shown, view)
         if view.layer == "model" or view.is_turned:
             with torch.no_grad():
-                image = CPU.draw(*_gaussians(shown), camera, coverage_floor=COVERAGE_FLOOR).copy()
+                image = CPU.draw(*_gaussians(shown), camera, coverage_floor=LIVE_COVERAGE_FLOOR).copy()
         else:
             image, lens = np.zeros((camera.height, camera.width, 3), np.uint8), _lens(answer)
             left, top = (camera.width - lens.width) // 2, (camera.height - lens.height) // 2
@@ -131,10 +131,10 @@ def _camera(shown: Shown, view: LiveView) -> Camera:
 
 
 def _gaussians(shown: Shown) -> tuple[Rows, torch.Tensor]:
-    rows = round_rows(torch.empty(0, 3), torch.empty(0))
+    rows = round_rows(np.empty((0, 3)), np.empty(0))
     if model := shown.model:
         parts = model.means(), model.gaussians.sizes, model.gaussians.colors / np.float32(255)
-        means, sizes, colors = (torch.from_numpy(each.compress(model.gaussians.alive, 0)) for each in parts)
+        means, sizes, colors = (each.compress(model.gaussians.alive, 0) for each in parts)
         rows = round_rows(means, sizes)
         rows[:, COLOR] = colors
-    return rows, torch.empty(len(rows), 3, 0)
+    return torch.from_numpy(rows), torch.empty(len(rows), 3, 0)

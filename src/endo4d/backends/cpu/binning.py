@@ -13,7 +13,7 @@ from endo4d.backends import splat_layout as at
 from endo4d.backends.cpu.simd.compiling import inline, kernel
 from endo4d.backends.cpu.simd.launch import launch, share
 from endo4d.backends.cpu.simd.memory import item
-from endo4d.backends.pair_buffer import check_pairs
+from endo4d.backends.splat_layout import check_pairs
 from endo4d.backends.threads import THREADS
 
 

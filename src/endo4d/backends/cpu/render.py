@@ -8,22 +8,23 @@ import torch
 from jaxtyping import UInt8
 from torch import Tensor
 
-from endo4d.backends.cpu.binning import Bins, bin_splats
-from endo4d.backends.cpu.composite import composite, composite_backward, composite_srgb8
-from endo4d.backends.cpu.project import project, project_backward
+from endo4d.backends.cpu.binning import Bins
+from endo4d.backends.cpu.composite import composite_backward, composite_srgb8
+from endo4d.backends.cpu.forward import blend_splats, to_splats
+from endo4d.backends.cpu.project import project_backward
 from endo4d.backends.cpu.shade import shade, shade_backward
 from endo4d.backends.cpu.simd.launch import launch
 from endo4d.backends.gaussians import (
     COLUMNS,
     MIN_COVERAGE,
-    PLANES,
     Harmonics,
     ImagePlanes,
+    RowArray,
     Rows,
     Usage,
-    checked,
     pack_view,
 )
+from endo4d.backends.rows import checked
 from endo4d.backends.shapes import require
 from endo4d.geometry.camera import Camera
 
@@ -51,23 +52,21 @@ def draw(rows: Rows, harmonics: Harmonics, camera: Camera, *, coverage_floor: fl
     return cv2.cvtColor(packed[..., None].view(np.uint8), cv2.COLOR_RGBA2RGB)
 
 
-def _to_splats(rows: Rows, harmonics: Harmonics, camera: Camera) -> tuple[Rows, Tensor, Bins]:
+def _to_splats(rows: Rows, harmonics: Harmonics, camera: Camera) -> tuple[Rows, RowArray, Bins]:
     """The rows with their colour from this side, the splats, and the tiles that these touch."""
     shaded = rows
     if harmonics.numel():
         shaded = torch.empty_like(rows)
         launch(shade, rows, harmonics, camera.position.astype(np.float32), shaded)
-    splats, boxes = torch.empty_like(rows), np.empty((5, len(rows)), np.float32)
-    launch(project, shaded, pack_view(camera), splats, boxes)
-    return shaded, splats, bin_splats(boxes, camera.width, camera.height)
+    return shaded, *to_splats(shaded.detach().numpy(), camera)
 
 
 class _Render(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, rows: Rows, harmonics: Harmonics, camera: Camera, floor: float, usage: Tensor) -> ImagePlanes:
         shaded, splats, bins = _to_splats(rows, harmonics, camera)
-        visited, image = np.empty(len(bins.pairs), np.uint64), rows.new_empty(PLANES, camera.height, camera.width)
-        launch(composite, splats, bins.starts, bins.members, floor, visited, image)
+        planes, visited = blend_splats(splats, bins, camera, floor)
+        image = torch.from_numpy(planes)
         ctx.save_for_backward(shaded, harmonics, image)
         ctx.stages = pack_view(camera), camera.position.astype(np.float32), splats, bins, floor, visited, usage
         return image

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from endo4d.backends import gaussians as spec
 from endo4d.backends.gaussians import Harmonics, ImagePlanes, Rows, Usage
+from endo4d.backends.rows import checked
 from endo4d.geometry.camera import Camera
 from endo4d.geometry.harmonics import harmonic_basis
 
@@ -34,7 +35,7 @@ def render(
     usage: Usage | None = None,
 ) -> ImagePlanes:
     """See `Backend.render`."""
-    rows, harmonics = spec.checked(rows, harmonics)
+    rows, harmonics = checked(rows, harmonics)
     view, lens = camera_matrices(camera, rows.device)
     axes, eye = view[0, :3, :3], -view[0, :3, 3] @ view[0, :3, :3]
     with torch.no_grad():

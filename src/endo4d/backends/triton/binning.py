@@ -11,7 +11,8 @@ import triton.language as tl
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from endo4d.backends.pair_buffer import PairBuffer, check_pairs
+from endo4d.backends.pair_buffer import PairBuffer
+from endo4d.backends.splat_layout import check_pairs
 from endo4d.backends.triton.columns import (
     COLUMN_COUNT,
     FIRST_COLUMN,

@@ -6,18 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from endo4d.backends.gaussians import (
-    MIN_COVERAGE,
-    PLANES,
-    Harmonics,
-    ImagePlanes,
-    PackedCamera,
-    Rows,
-    Usage,
-    checked,
-    pack_view,
-)
+from endo4d.backends.gaussians import MIN_COVERAGE, PLANES, Harmonics, ImagePlanes, PackedCamera, Rows, Usage, pack_view
 from endo4d.backends.pair_buffer import PairBuffer
+from endo4d.backends.rows import checked
 from endo4d.backends.shapes import require
 from endo4d.backends.triton.binning import bin_splats
 from endo4d.backends.triton.composite import composite, composite_backward

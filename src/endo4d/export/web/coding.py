@@ -4,8 +4,7 @@ from base64 import b64encode
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
-from scipy.spatial import KDTree
+from jaxtyping import Bool, Int
 
 from endo4d.runs.series import Series, byte_planes
 
@@ -35,9 +34,3 @@ class PageSeries(Series):
             "unmix": sparse.unmix.tolist(),
             "counts": sparse.counts.tolist(),
         } | {name: coded_integers(getattr(sparse, name)) for name in ("basis", "skips", "levels")}
-
-
-def in_neighbourly_order(points: Float[np.ndarray, "n 3"]) -> Int[np.ndarray, " n"]:
-    """As the leaves of a k-d tree, which is what makes a `Series` short."""
-    # Split at the median, a lattice's many equal coordinates can recurse without end.
-    return KDTree(np.nan_to_num(points), leafsize=1, balanced_tree=False).indices if len(points) else np.empty(0, int)

@@ -9,7 +9,7 @@ from jaxtyping import Float
 from endo4d.backends.gaussians import MEAN
 from endo4d.estimate.tracks.states import LOST, SEEN
 from endo4d.export.side_view import SideView
-from endo4d.export.web.anchors import coded_corrections, coded_deviations, coded_handover
+from endo4d.export.web.anchors import coded_deviations, coded_handover
 from endo4d.export.web.coding import Coded, coded_bits
 from endo4d.export.web.gaussians import PageGaussians, Trial
 from endo4d.export.web.nodes import PageNodes
@@ -26,7 +26,7 @@ SIDE_DEGREES = 20
 WANTED_PSNR = 38.0
 """The page's images are made as coarse as leaves them this close to the run's, from the endoscope and from the side."""
 _ROUNDS, _NEAR_ENOUGH, _DB_PER_OCTAVE = 5, 0.4, 4.0
-_KEY_EVERY, _MOST_KEYS, _SURFACE_SIDE = 8, 16, 128
+_KEY_EVERY, _MOST_KEYS = 8, 16
 _MOST_SQUEEZE = 2.0
 _COARSEST_MM = 0.1  # where pixels are larger, lengths are kept as if they were not
 
@@ -85,15 +85,11 @@ class PageContents:
         times, pixel = [window.model_time(frame) for frame in frames], self._pixel(window)
         own = [frame for frame in frames if run.window_at(frame) is window]
         keys = _key_views(run, own)
-        surface = np.vstack(
-            [np.empty((0, 3)), *(visible.anchor(visible.grid(_SURFACE_SIDE)).canonical for visible in keys)]
-        )
-        nodes = PageNodes(window.scene, times, surface, pixel)
+        nodes = PageNodes(window, times, pixel)
         gaussians = PageGaussians(window.scene, nodes, times, self._trials(window), pixel)
         data = self._evidence(window, gaussians) | {
             "frames": frames,
             "nodes": nodes.coded(),
-            "corrections": coded_corrections(window, frames, pixel),
             "deviations": coded_deviations(run, window, frames, self.uncertainty) if own else None,
             "handovers": self._handovers.get(window, {}),
             "reach": REACH * window.scene.extent,
@@ -116,7 +112,7 @@ class PageContents:
         states = np.stack([self.visibility.state(now, frame) for now, frame in zip(paths, frames, strict=True)])
         evidence = Visibility.evidence_given(np.where(lost, LOST, states), (tracked.evidence != NEVER).any(0))
         spread = self.uncertainty.spread(tracked.material, frames, paths) if self.uncertainty.is_known else None
-        digits = 3 - int(np.floor(np.log10(run.windows[0].sketch.extent / 100)))
+        digits = 3 - int(np.floor(np.log10(run.windows[0].extent / 100)))
         return [
             {
                 "name": name,

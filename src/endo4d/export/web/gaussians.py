@@ -11,12 +11,13 @@ from scipy.sparse import csr_array
 from endo4d.backends import gaussians as spec
 from endo4d.backends.cpu.backend import CPU
 from endo4d.backends.replay import fed
-from endo4d.export.web.coding import Coded, PageSeries, coded_bits, coded_integers, in_neighbourly_order
+from endo4d.export.web.coding import Coded, PageSeries, coded_bits, coded_integers
 from endo4d.export.web.nodes import PageNodes
 from endo4d.geometry.camera import Camera
 from endo4d.geometry.harmonics import DEGREE_0
 from endo4d.model.highlights import GONE_DEGREES, KEPT_DEGREES, Highlights
 from endo4d.model.light import MOST_GAIN, Light
+from endo4d.model.motion import in_neighbourly_order
 from endo4d.model.scene import Scene
 
 _WEIGHT_STEPS = 128
@@ -84,7 +85,7 @@ class PageGaussians:
         self._shape_columns = np.setdiff1d(np.flatnonzero(nodes.changes.any((0, 1))), np.r_[spec.MEAN])
         sharing = (len(times) * nodes.changes.shape[1] / len(rest)) ** 0.5
         self._shapes = PageSeries(nodes.changes[..., self._shape_columns], steps[self._shape_columns] * min(sharing, 1))
-        # A Gaussian lies at the blend of its lattice's nodes, so this is nearly nothing.
+        # A Gaussian lies at the blend of its nodes, so this is nearly nothing.
         beside = rest[:, spec.MEAN] - nodes.origin - self.blend @ nodes.places.decoded([0])[0]
         self._beside = PageSeries(beside[None], _PLACE_STEP * pixel)
         self._colors = PageSeries(rest[None, :, spec.COLOR], steps[spec.COLOR])

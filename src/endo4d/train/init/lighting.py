@@ -1,13 +1,12 @@
 """Finding the light from how the same tissue's brightness changes as the camera moves."""
 
 import numpy as np
-import torch
+from jaxtyping import Float
 
-from endo4d.backends.gaussians import MEAN
 from endo4d.data.clip import DecodedClip
 from endo4d.imaging.sampling import lands_on, sample, shrink_mask
 from endo4d.model.light import Light
-from endo4d.model.scene import Scene
+from endo4d.model.motion import Carry
 
 _POINTS, _ROUNDS = 2000, 30
 _DARKEST, _BRIGHTEST = 12, 235  # grey levels that still follow the light
@@ -15,12 +14,11 @@ _MOST_FALLOFF, _MOST_BEAM = 1.2, 6.0
 _DOUBT = 1e-4  # of an observation; where the camera hardly moves, it keeps both powers near 0
 
 
-@torch.no_grad()
-def find_light(scene: Scene, clip: DecodedClip) -> Light | None:
+def find_light(canonical: Float[np.ndarray, "gaussian 3"], carry: Carry, clip: DecodedClip) -> Light | None:
     """By least squares on log brightness = the point's own + exposure - falloff log distance + beam log cosine."""
-    some, found = scene.thinned(_POINTS), []
-    for index, time in enumerate(clip.times):
-        camera, points = clip.camera(index), some.rows_at(float(time))[:, MEAN].numpy()
+    some, found = canonical[:: -(-len(canonical) // _POINTS)], []
+    for index, points in enumerate(carry(some, clip.times)):
+        camera = clip.camera(index)
         (pixels, depth), distance = camera.project(points), np.linalg.norm(points - camera.position, axis=1)
         color = sample(clip.color[index], pixels)
         seen = lands_on(shrink_mask(clip.tissue[index], 2), pixels) & (depth > 0)

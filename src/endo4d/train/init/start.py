@@ -20,12 +20,13 @@ from endo4d.geometry.harmonics import harmonic_count
 from endo4d.geometry.timeline import KeyTimes, Timeline
 from endo4d.imaging.sampling import lands_on
 from endo4d.model.field import Field, FieldShape
+from endo4d.model.motion import Carry, MotionTable
 from endo4d.model.scene import Scene
+from endo4d.model.skin import Skin
 from endo4d.progress import Progress
 from endo4d.train.appearance import start_curves
 from endo4d.train.config import Config, FieldConfig
 from endo4d.train.guide import Guide
-from endo4d.train.init.breaks import find_breaks
 from endo4d.train.init.lighting import find_light
 from endo4d.train.init.settling import settled
 from endo4d.train.init.start_points import (
@@ -42,6 +43,7 @@ from endo4d.train.optimiser import Optimiser
 from endo4d.train.refinement import Refinement
 from endo4d.train.state import State
 from endo4d.train.steady_depth import has_noisy_depth, steady
+from endo4d.train.tabulating import tabulate
 
 _OVERSAMPLING = 3
 _BOX_MARGIN = 0.05
@@ -87,11 +89,11 @@ def start_state(
     pixel_size = float(np.median(clip.depth[usable][:: max(usable.sum() // 100_000, 1)])) / clip.lens.fx
     view = clip.camera(len(clip) // 2).rotation
 
-    guide = at_break = strays = breaks = rarities = None
+    guide = rarities = None
     if surfaces and tracks:
         uncover(surfaces, tracks)
-        guide = Guide.of(clip, tracks, pixel_size, config.flow.hidden_weight)
-        at_break, strays, rarities = tracks.breaks, tracks.strays, rarity_maps(surfaces, tracks)
+        guide = Guide.of(clip, tracks, pixel_size, config.flow)
+        rarities = rarity_maps(surfaces, tracks)
         del tracks
         if has_noisy_depth(clip, guide):
             steady(surfaces.depth, surfaces.tissue, surfaces.cameras, guide, surfaces.step)
@@ -113,12 +115,13 @@ def start_state(
     shell = Shell.around(canonical, config.priors.reach * nominal_pixel) if config.priors.enabled else None
     field, cubic_share = None, guide.best_cubic_share() if guide else None
     if config.field.enabled:
-        node_spacing = config.field.node_pixels * nominal_pixel
+        node_spacing = 0 if guide and config.field.bake else config.field.node_pixels * nominal_pixel
         shape = _field_shape(
             config.field, clip, view, (low, high), extent, node_spacing, min(cubic_share or 0, config.flow.max_bend)
         )
         field = Field.at_rest(shape, torch.Generator().manual_seed(config.seed))
-    moving = Scene(torch.empty(0, spec.COLUMNS), torch.empty(0, 3, 0), None, None, extent, config.coverage_floor)
+    table: MotionTable | None = None
+    carry: Carry = MotionTable.still().carry
     if field and guide:
         steps = round(config.flow.start_steps * config.step_count(len(clip)))
         field = field.on(backend)
@@ -126,19 +129,21 @@ def start_state(
             field, shell, config, steps, random, lambda done, loss: progress("Starting the field", done, steps, loss)
         )
         field = field.on(CPU)
-        moving.field = field
-        if config.flow.breaks and at_break is not None and strays is not None:
-            breaks = moving.breaks = find_breaks(moving, guide, at_break, strays, pixel_size)
-        canonical = _carried_back(moving, points, canonical, clip)
+        carry = field.carry
+        if config.field.bake:
+            table, field = tabulate(field, guide, clip, extent), None
+            carry = table.carry
+        canonical = _carried_back(carry, points, canonical, clip)
 
     points.positions = canonical
     if surfaces and textured and config.start.settle:
-        points = settled(points, moving, clip, surfaces)
+        points = settled(points, carry, clip, surfaces)
     rows = gaussians_at(points, config.start, least_size=pixel_size / 4)
     harmonics = torch.zeros(len(rows), 3, harmonic_count(config.harmonic_degree))
-    scene = Scene(rows, harmonics, field, None, extent, config.coverage_floor, breaks=breaks)
+    scene = Scene(rows, harmonics, field, None, extent, config.coverage_floor, motion=table)
+    scene.skin = Skin.over(table, points.positions) if table else None
     if config.camera.light and clip.camera_moves:
-        scene.light = find_light(scene, clip)
+        scene.light = find_light(points.positions, carry, clip)
     if config.curves.enabled:
         # Evenly over the training frames, so that no knot falls in a gap where nothing would train it.
         jerky = cubic_share is not None and cubic_share < config.curves.jerky_bend
@@ -202,13 +207,12 @@ def _field_shape(
     )
 
 
-@torch.no_grad()
 def _carried_back(
-    scene: Scene, points: StartPoints, guess: Float[np.ndarray, "n 3"], clip: DecodedClip
+    carry: Carry, points: StartPoints, guess: Float[np.ndarray, "n 3"], clip: DecodedClip
 ) -> Float[np.ndarray, "n 3"]:
-    """One fixed-point step towards the canonical points that the scene takes to where they were seen."""
+    """One fixed-point step towards the canonical points that are carried to where they were seen."""
     canonical = guess.copy()
     for index in np.unique(points.frames):
         mine = points.frames == index
-        canonical[mine] += points.positions[mine] - scene.carry(guess[mine], clip.times[[index]])[0]
+        canonical[mine] += points.positions[mine] - carry(guess[mine], clip.times[[index]])[0]
     return canonical

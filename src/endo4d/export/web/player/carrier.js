@@ -1,6 +1,4 @@
-// Where a window takes any canonical point: model/lattice.py, model/breaks.py and runs/anchoring.py, for one point.
-
-const WITHOUT_LATTICE = 4; // nodes that a point is blended from, where each Gaussian is its own
+// Where a window takes any canonical point: model/motion.py, for one point.
 
 const vectorAt = (values, item) => new Vector3().fromArray(values, 3 * item);
 const sumOf = (items, value) => items.reduce((sum, item) => sum + value(item), 0);
@@ -33,82 +31,30 @@ async function withSeries(coded, ...names) {
 
 class Carrier {
   static async of(model) {
-    const { nodes, corrections, deviations } = model.coded;
+    const { nodes, deviations } = model.coded;
     return (model.carrier ??= Object.assign(new Carrier(), {
       model,
       origin: new Vector3(...nodes.origin),
-      lattice: nodes.lattice && { ...nodes.lattice, nodeAt: await Carrier.nodesByCell(nodes.lattice.cells) },
-      breaks: await withSeries(nodes.breaks, "markers", "courses", "shares"),
-      corrections: await withSeries(corrections, "places", "values"),
+      table: await withSeries(nodes.table, "courses"),
       deviations: await withSeries(deviations, "places", "octaves"),
     }));
   }
 
-  static async nodesByCell(coded) {
-    const cells = summedUp(await integers(coded));
-    const count = cells.length / 3;
-    return new Map(
-      Array.from({ length: count }, (_, node) => [[0, 1, 2].map((axis) => cells[axis * count + node]).join(), node]),
-    );
-  }
-
   /** The nodes that move a canonical point, with their weights. */
   bind(point) {
+    const { first, spacing, courses, asked, taps, parted, levelling, lever: longest } = this.table;
     const own = point.clone().sub(this.origin);
-    const ofBreaks = this.breaks ? this.bindToBreaks(own) : [];
-    const left = 1 - sumOf(ofBreaks, ([, weight]) => weight);
-    const ofField = this.lattice
-      ? this.bindToLattice(point, own)
-      : this.breaks?.first === 0
-        ? []
-        : this.bindToNearest(own);
-    return [...ofField.map(([node, weight]) => [node, left * weight]), ...ofBreaks];
-  }
-
-  bindToLattice(point, own) {
-    const { toCells, origin, nodeAt } = this.lattice;
-    const offset = point.toArray().map((value, k) => value - origin[k]);
-    const scaled = [0, 1, 2].map((axis) => sumOf([0, 1, 2], (k) => offset[k] * toCells[k][axis]));
-    const cell = scaled.map(Math.floor);
-    const parts = scaled
-      .map((value, axis) => ({ axis, part: value - cell[axis] }))
-      .sort((one, other) => other.part - one.part);
-    let before = 1;
-    const corners = [...parts, { axis: 0, part: 0 }].map(({ axis, part }) => {
-      const corner = [nodeAt.get(cell.join()), before - part];
-      [before, cell[axis]] = [part, cell[axis] + 1];
-      return corner;
-    });
-    const standIns = corners.some(([node]) => node === undefined) && this.bindToNearest(own);
-    return corners.flatMap(([node, weight]) =>
-      node === undefined ? standIns.map(([other, share]) => [other, share * weight]) : [[node, weight]],
-    );
-  }
-
-  bindToNearest(own) {
-    const near = nearest(
-      this.model.nodes.subarray(0, this.breaks ? 3 * this.breaks.first : Infinity),
-      own,
-      WITHOUT_LATTICE,
-    );
-    const closeness = ({ distance }) => 1 / (distance ** 2 + 1e-20);
-    return near.map((each) => [each.item, closeness(each) / sumOf(near, closeness)]);
-  }
-
-  bindToBreaks(own) {
-    const { first, spacing, markers, courses, shares, asked, taps, parted, levelling, reach } = this.breaks;
-    const all = nearest(this.model.nodes, own, asked, 3 * first);
-    const gap = all[0].distance;
-    if (gap > reach * spacing || nearest(markers.at(0), own, 1)[0]?.distance < gap) return [];
+    const near = nearest(this.model.nodes, own, asked, 3 * first);
+    const gap = near[0].distance;
     const courseOf = ({ item }) =>
       courses.at(0).subarray((item - first) * courses.channels, (item - first + 1) * courses.channels);
-    for (const node of all) {
+    for (const node of near) {
       node.place = vectorAt(this.model.nodes, node.item);
-      const apart = Math.hypot(...courseOf(node).map((value, k) => value - courseOf(all[0])[k]));
-      const parting = apart / (parted * (node.place.distanceTo(all[0].place) + spacing / 2));
+      const apart = Math.hypot(...courseOf(node).map((value, k) => value - courseOf(near[0])[k]));
+      const parting = apart / (parted * (node.place.distanceTo(near[0].place) + spacing / 2));
       node.share = Math.exp(-(node.distance ** 2 - gap ** 2) / (spacing + gap) ** 2 - parting ** 4);
     }
-    const near = all.sort((one, other) => other.share - one.share).slice(0, taps);
+    near.sort((one, other) => other.share - one.share).splice(taps);
     const total = sumOf(near, ({ share }) => share);
     const centre = new Vector3();
     for (const node of near) centre.addScaledVector(node.place, (node.share /= total));
@@ -119,24 +65,14 @@ class Carrier {
         arm.forEach((other, column) => (moments.elements[4 * column + row] += node.share * one * other)),
       );
     }
-    const lever = own.clone().sub(centre).divideScalar(spacing).clampLength(0, 1.5).applyMatrix4(moments.invert());
-    const whole =
-      sumOf(near, ({ item, share }) => share * shares.at(0)[item - first]) *
-      clamp(3 - (3 * gap) / (reach * spacing), 0, 1);
-    return near.map(({ item, share, arm }) => [item, share * (1 + arm.dot(lever)) * whole]);
+    const lever = own.sub(centre).divideScalar(spacing).clampLength(0, longest).applyMatrix4(moments.invert());
+    return near.map(({ item, share, arm }) => [item, share * (1 + arm.dot(lever))]);
   }
 
-  /** A function from a slot to where the nodes and the tracks' corrections take a canonical point. */
-  pathOf(point, corrected = true) {
+  /** A function from a slot to where the nodes take a canonical point. */
+  pathOf(point) {
     const nodes = this.bind(point);
-    const { places, values, sigma, neighbours } = (corrected && this.corrections) || {};
-    const near = places ? nearest(places.at(0), point, neighbours) : [];
-    const closeness = ({ distance }) => Math.exp(-0.5 * (distance / sigma) ** 2);
-    const tracks = near.map((each) => [each.item, closeness(each) / (sumOf(near, closeness) + 1e-4)]);
-    return (slot) =>
-      blend(nodes, this.model.motion.at(slot))
-        .add(blend(tracks, values?.at(slot)))
-        .add(point);
+    return (slot) => blend(nodes, this.model.motion.at(slot)).add(point);
   }
 
   /** The same for the variances across and along the endoscope's ray; null if they are not known. */

@@ -14,7 +14,7 @@ async function anchorIn(window, slot, place, guess) {
   const carrier = await Carrier.of(model);
   const [{ item, distance }] = nearest(model.rowsAt(slot), place, 1, MEAN, COLUMNS);
   const meanIn = (rows) => new Vector3().fromArray(rows, item * COLUMNS + MEAN);
-  const missOf = (point) => place.clone().sub(carrier.pathOf(point, false)(slot));
+  const missOf = (point) => place.clone().sub(carrier.pathOf(point)(slot));
   let canonical = guess ?? place.clone().sub(meanIn(model.rows)).add(meanIn(model.rest));
   for (let round = 0, miss = missOf(canonical); round < RUN.rules.refinements; round++) {
     const tried = canonical.clone().add(miss);

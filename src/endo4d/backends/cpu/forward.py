@@ -1,0 +1,34 @@
+"""The renderer's forward stages on plain arrays. They need no PyTorch."""
+
+import numpy as np
+from jaxtyping import Float32, UInt64
+
+from endo4d.backends.cpu.binning import Bins, bin_splats
+from endo4d.backends.cpu.composite import composite
+from endo4d.backends.cpu.project import project
+from endo4d.backends.cpu.simd.launch import aligned_empty, launch
+from endo4d.backends.gaussians import COLUMNS, MIN_COVERAGE, PLANES, RowArray, pack_view
+from endo4d.geometry.camera import Camera
+
+
+def render_planes(rows: RowArray, camera: Camera) -> Float32[np.ndarray, "5 row col"]:
+    """Return the image of Gaussians without harmonics. Colour is divided by coverage wherever anything is drawn."""
+    if rows.shape[1:] != (COLUMNS,):
+        raise ValueError(f"expected rows of {COLUMNS}, got {rows.shape}")
+    return blend_splats(*to_splats(np.ascontiguousarray(rows, np.float32), camera), camera, MIN_COVERAGE)[0]
+
+
+def to_splats(rows: RowArray, camera: Camera) -> tuple[RowArray, Bins]:
+    """Return the splats, and the tiles that they touch."""
+    splats, boxes = aligned_empty(*rows.shape), np.empty((5, len(rows)), np.float32)
+    launch(project, rows, pack_view(camera), splats, boxes)
+    return splats, bin_splats(boxes, camera.width, camera.height)
+
+
+def blend_splats(
+    splats: RowArray, bins: Bins, camera: Camera, coverage_floor: float
+) -> tuple[Float32[np.ndarray, "5 row col"], UInt64[np.ndarray, " pair"]]:
+    """Return the image, and what the backward pass needs to know of each pair."""
+    visited, image = np.empty(len(bins.pairs), np.uint64), aligned_empty(PLANES, camera.height, camera.width)
+    launch(composite, splats, bins.starts, bins.members, coverage_floor, visited, image)
+    return image, visited

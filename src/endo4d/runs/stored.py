@@ -1,0 +1,153 @@
+"""A window's model as a safetensors file of named arrays, with its shape as JSON in the file's metadata."""
+
+import json
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float32, Int32
+from pydantic import TypeAdapter
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from endo4d.backends.gaussians import APPEARANCE, COLOR, COLUMNS, OPACITY, RowArray
+from endo4d.errors import Endo4dError
+from endo4d.files import atomically
+from endo4d.geometry.similarity import Similarity
+from endo4d.geometry.timeline import KeyTimes, Timeline
+from endo4d.model.motion import Deviations, MotionTable, blend_matrix
+from endo4d.model.splats import MovingSplats, place_rows
+from endo4d.runs.compact import Arrays, whole_array
+from endo4d.runs.upgrades.arrays import upgrade_arrays
+
+_GONE = -24.0  # takes an opacity's logit to nothing
+
+
+@contextmanager
+def reporting_damage(path: Path) -> Iterator[None]:
+    """Turn whatever a damaged file raises into a message that names it."""
+    try:
+        yield
+    except (SafetensorError, OSError, KeyError, ValueError, TypeError, IndexError, RuntimeError, zlib.error) as error:
+        cause = f"is damaged ({(str(error).splitlines() or [''])[0]})"
+        raise Endo4dError(path, cause, "copy the run again, or fit it anew") from error
+
+
+def write_arrays(path: Path, arrays: Arrays, metadata: dict[str, str]) -> None:
+    """Write the file beside its place, and then rename it."""
+    with atomically(path) as partial:
+        partial.write_bytes(save({name: np.asarray(each, order="C") for name, each in arrays.items()}, metadata))
+
+
+def stored_motion(table: MotionTable, step: float | None = None) -> tuple[Arrays, dict[str, str]]:
+    """Return the arrays and the metadata that hold a table. With a `step`, offsets are whole multiples of it."""
+    arrays, deviations = {"motion.places": table.places, "motion.offsets": table.offsets}, table.deviations
+    if step:
+        arrays["motion.steps"] = np.rint(np.nan_to_num(arrays.pop("motion.offsets") / step).clip(-1e8, 1e8)).astype(int)
+    if deviations:
+        arrays |= {"motion.gauged": deviations.nodes, "motion.deviations": deviations.values}
+    return arrays, {
+        "motion": json.dumps(
+            asdict(table.timeline) | {"taps": table.taps, "step": step, "pixel": deviations and deviations.pixel}
+        )
+    }
+
+
+def count_gaussians(path: Path) -> int:
+    """From the file's header alone."""
+    with safe_open(path, "np") as file:
+        return int(file.get_slice("harmonics").get_shape()[0])
+
+
+def holds_deviations(path: Path) -> bool:
+    """From the file's header alone."""
+    with reporting_damage(path), safe_open(path, "np") as file:
+        return any(name.startswith("motion.deviations") for name in file.offset_keys())
+
+
+class StoredModel:
+    """It holds the file's arrays as they are stored, and decodes each when it is asked for."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with reporting_damage(path), safe_open(path, "np") as file:
+            stored = {name: file.get_tensor(name) for name in file.offset_keys()}
+            self.stored, self.metadata = upgrade_arrays(stored, file.metadata() or {}, path.parent)
+            self.shape: dict[str, Any] = json.loads(self.metadata["scene"])
+            self.extent = float(self.shape["extent"])
+
+    @property
+    def has_field(self) -> bool:
+        return bool(self.shape["field"])
+
+    def get(self, name: str, *shape: int | None, channels: slice = np.s_[:]) -> np.ndarray | None:
+        """Return an array, if the model has it. Kernels trust shapes, so it must have this one; None is any length."""
+        values = whole_array(self.stored, name, channels)
+        if values is not None and [want or have for want, have in zip(shape, values.shape, strict=True)] != [
+            *values.shape
+        ]:
+            raise ValueError(f"its {name} have the shape {values.shape}")
+        return values
+
+    def floats(self, name: str, *shape: int | None, channels: slice = np.s_[:]) -> Float32[np.ndarray, "..."]:
+        """Return an array that the model must have."""
+        if (values := self.get(name, *shape, channels=channels)) is None:
+            raise ValueError(f"it has no {name}")
+        return np.ascontiguousarray(values, np.float32)
+
+    def rows(self) -> RowArray:
+        return self.floats("rows", None, COLUMNS)
+
+    def motion(self) -> MotionTable | None:
+        """Return its table. A field that no tracks guided is stored without one, as is any before format 8."""
+        if "motion" not in self.metadata:
+            return None if self.has_field else MotionTable.still()
+        with reporting_damage(self.path):
+            about, places = json.loads(self.metadata["motion"]), self.floats("motion.places", None, 3)
+            timeline, deviations = KeyTimes(tuple(map(float, about["times"])), float(about["cubic_share"])), None
+            if (gauged := self.get("motion.gauged", None)) is not None:
+                values = self.floats("motion.deviations", timeline.knots, len(places[gauged]), 3)
+                deviations = Deviations(gauged, values, float(about["pixel"]))
+            name, step = ("motion.steps", about["step"]) if about["step"] else ("motion.offsets", 1)
+            offsets = self.floats(name, timeline.knots, len(places), 3) * np.float32(step)
+            return MotionTable(timeline, places, offsets, deviations, int(about["taps"]))
+
+    def taps(self, count: int, nodes: int) -> tuple[Int32[np.ndarray, "n tap"], Float32[np.ndarray, "n tap"]] | None:
+        """Return the Gaussians' nodes in the table and their weights, if the table moves them."""
+        if (corners := self.get("skin.corners", count, None)) is None:
+            return None
+        if not 0 <= corners.min(initial=0) <= corners.max(initial=0) < nodes:
+            raise ValueError("its Gaussians do not fit its nodes")
+        return np.ascontiguousarray(corners, np.int32), self.floats("skin.weights", *corners.shape)
+
+    def curves(self, count: int, *, colored: bool) -> tuple[Timeline, Float32[np.ndarray, "knot n column"]] | None:
+        """Return the curves of opacity and, if they are `colored`, of colour.
+
+        A live model stores the first frame and the length of each Gaussian's life in the place of its opacity.
+        """
+        if not self.shape["curves"]:
+            return None
+        timeline, columns = TypeAdapter(Timeline).validate_python(self.shape["curves"]), APPEARANCE if colored else 1
+        if (lives := self.get("lives", 2, count)) is None:
+            return timeline, self.floats("curves", timeline.knots, count, columns, channels=np.s_[:columns])
+        knots, age = (
+            np.empty((timeline.knots, count, columns), np.float32),
+            np.arange(timeline.knots)[:, None] - lives[0],
+        )
+        knots[..., OPACITY] = _GONE * ((age < 0) | (age >= lives[1]))
+        if colored:
+            knots[..., COLOR] = self.floats("colors", timeline.knots, count, 3)
+        return timeline, knots
+
+    def splats(self, table: MotionTable, placement: Similarity) -> MovingSplats:
+        """Return the shape of a model that has no field. `table` is its own, and has the `placement` already."""
+        with reporting_damage(self.path):
+            rows, nodes = self.rows(), len(table.places)
+            corners, weights = self.taps(len(rows), nodes) or (np.empty((len(rows), 0), kind) for kind in ("i4", "f4"))
+            curves = self.curves(len(rows), colored=False)
+            fading = curves and (curves[0], curves[1][..., 0])
+            return MovingSplats(place_rows(rows, placement), table, blend_matrix(corners, weights, nodes), fading)

@@ -1,0 +1,1 @@
+"""Models of earlier formats, turned into the present one as they are read."""
