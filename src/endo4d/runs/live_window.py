@@ -25,10 +25,10 @@ class LiveStorageOptions:
     """Deviations change slowly from node to node, so one in this many keeps them."""
     color_step: float = 0.07
     """As `curves.color_step`. This is the finest that keeps an hour of wet tissue under 2 GB."""
-    coarseness: float = 4.0
+    coarseness: float = 6.0
     """Of the Gaussians, against a fit's. They were not trained, so their exact values matter less."""
-    motion_step: float = 0.4
-    """Of the nodes' offsets, in sizes of a small Gaussian. Some nodes leap, which a fit's coding would spread in time."""
+    motion_step: float = 0.55
+    """Of the nodes' offsets, in sizes of a small Gaussian. Some leap, which a fit's coding would spread in time."""
 
 
 LIVE_STORAGE = LiveStorageOptions()
