@@ -24,6 +24,7 @@ from endo4d.progress import silently
 from endo4d.train.init.start import start_state
 from endo4d.train.presets import make_config
 from endo4d.train.trainer import Trainer
+from endo4d.train.views import TrainingViews
 
 PHANTOMS = [Phantom(motion="pull", seed=11), Phantom(motion="breathe", seed=12), Phantom(motion="incision", seed=13)]
 NO_PRIORS = "priors.smoothness=0 priors.volume=0 priors.strain=0"
@@ -86,7 +87,7 @@ def prior_cost(data: Path) -> str:
 @one_torch_thread()
 def _share_of_a_step(preset: str) -> float:
     clip, config = Phantom(640, 512, frames=9).clip(), make_config(preset, {"density.start": 1})
-    trainer = Trainer(clip, config, start_state(clip, config, silently))
+    trainer = Trainer(TrainingViews.of(clip, config), config, start_state(clip, config, silently))
     shells, seconds = (trainer.state.shell, None), np.empty((12, 2))
     for turn, which in np.ndindex(seconds.shape):
         trainer.state.shell, started = shells[which], perf_counter()

@@ -33,6 +33,7 @@ from endo4d.progress import silently
 from endo4d.train.init.start import start_state
 from endo4d.train.presets import make_config
 from endo4d.train.trainer import Trainer
+from endo4d.train.views import TrainingViews
 
 CASES: list[tuple[str, dict[str, Any]]] = [("default", {}), ("paper", {"warm_up": 0})]
 UNUSUAL: list[tuple[str, dict[str, Any]]] = [
@@ -64,7 +65,7 @@ def launches(cases: list[tuple[str, dict[str, Any]]]) -> list[tuple[str, Callabl
         for preset, settings in cases:
             config = make_config(preset, settings | {"flow.start_steps": 0})
             state = start_state(clip, config, silently).on(TritonBackend(HOST))
-            Trainer(clip, config, state).step()
+            Trainer(TrainingViews.of(clip, config), config, state).step()
     kernels = {value for module in modules for value in vars(module).values() if getattr(value, "do_not_specialize", 0)}
     assert kernels == {call.func.__self__ for _, call in noted}, "a kernel was never launched"
     return noted

@@ -31,6 +31,7 @@ from endo4d.geometry.camera import Camera
 from endo4d.train.init.start import start_state
 from endo4d.train.presets import make_config
 from endo4d.train.trainer import Trainer
+from endo4d.train.views import TrainingViews
 
 COUNTS, SIZES = (30_000, 100_000, 300_000), ((640, 512), (1280, 1024))
 STAGES = {
@@ -121,7 +122,7 @@ def step_column(preset: str, count: int, clip: DecodedClip) -> dict[str, float]:
     """On the preset's own start, so that splats shrink as their number grows."""
     share = count / (clip.lens.width * clip.lens.height)
     config = make_config(preset, {"start.floor": share, "density.budget": share, "warm_up": 0, "flow.start_steps": 0})
-    trainer = Trainer(clip, config, start_state(clip, config, lambda *progress: None))
+    trainer = Trainer(TrainingViews.of(clip, config), config, start_state(clip, config, lambda *progress: None))
     scene = trainer.state.scene
     step = milliseconds(trainer.step, 7)
     with stage_times(6) as stages:

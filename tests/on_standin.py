@@ -21,6 +21,7 @@ from endo4d.progress import silently
 from endo4d.train.init.start import start_state
 from endo4d.train.presets import make_config
 from endo4d.train.trainer import Trainer
+from endo4d.train.views import TrainingViews
 
 CLIP = Phantom(24, 16, frames=5, camera_travel=3).clip()
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning:triton")
@@ -81,7 +82,9 @@ def test_a_whole_fit_follows_the_cpus_and_opens_anywhere(gpu, source, tmp_path, 
 @pytest.mark.parametrize("depth_is_prior", [False, True])
 def test_a_step_is_three_launches_and_no_wait(gpu, depth_is_prior):
     clip, config = replace(CLIP, depth_is_prior=depth_is_prior), make_config("default", {"flow.start_steps": 0})
-    trainer = Trainer(clip, config, start_state(clip, config, silently).on(TritonBackend(standin.DEVICE)))
+    trainer = Trainer(
+        TrainingViews.of(clip, config), config, start_state(clip, config, silently).on(TritonBackend(standin.DEVICE))
+    )
     for _ in range(8):  # steps with the field, and without
         trainer.step()
     print(f"The two graphs hold {gpu['holds']} operations.")

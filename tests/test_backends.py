@@ -28,6 +28,7 @@ from endo4d.progress import silently
 from endo4d.train.init.start import start_state
 from endo4d.train.presets import make_config
 from endo4d.train.trainer import Trainer
+from endo4d.train.views import TrainingViews
 
 pytest.importorskip("triton")
 ROOT = Path(__file__).parents[1]
@@ -159,7 +160,7 @@ def test_a_whole_fit_on_the_plain_twins_follows_the_cpu_kernels(settings):
     config = make_config("default", SMALL_FIELD | settings | {"steps": 12, "flow.start_steps": 0})
     losses = []
     for backend in ReferenceBackend(), CPU:
-        trainer = Trainer(clip, config, start_state(clip, config, silently).on(backend))
+        trainer = Trainer(TrainingViews.of(clip, config), config, start_state(clip, config, silently).on(backend))
         losses.append([trainer.step() for _ in range(12)])
     np.testing.assert_allclose(*losses, rtol=0.01)
 

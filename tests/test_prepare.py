@@ -11,7 +11,7 @@ from endo4d.data.phantom import Phantom
 from endo4d.estimate.context import Context
 from endo4d.estimate.depth.shading import shading_depth
 from endo4d.estimate.depth.stage import with_depth
-from endo4d.estimate.tracks.chained import chained_tracks
+from endo4d.estimate.tracks.chained import track_chained
 from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.bridging import bridge
@@ -48,7 +48,7 @@ def test_a_prior_takes_its_scale_from_a_moving_camera():
 def test_flow_tracks_follow_the_phantom(travel):
     phantom = Phantom(160, 128, frames=17, seed=3, camera_travel=travel)
     clip = phantom.clip()
-    tracks = chained_tracks(clip, Surfaces.of(clip), Context(), "plate")
+    tracks = track_chained(clip, None, Context(), print)(clip, Surfaces.of(clip), "plate")
     chosen = tracks.seen[8]
     truth = phantom.tracks(clip.camera(8).project(tracks.points[8, chosen])[0], 8)
     error = np.linalg.norm(tracks.points[:, chosen] - truth, axis=2)[tracks.seen[:, chosen]].mean()

@@ -127,6 +127,8 @@ class DecodedClip:
         return np.where(np.isnan(medians), np.nanmedian(medians), medians)
 
     def select(self, keep: Bool[np.ndarray, " frame"]) -> "DecodedClip":
+        if keep.all():
+            return self
         return replace(self, **{name: part[keep] for name in _PER_FRAME if (part := getattr(self, name)) is not None})
 
     def spread(self, most: int) -> Int[np.ndarray, " n"]:

@@ -141,7 +141,9 @@ def screened_for(name: str, source: Source, context: Context) -> Prepared:
 
 def prepared(source: str | Path, start: Prepared, context: Context, progress: Progress) -> Prepared:
     """The slow stages, each only if the source lacks its part."""
-    return with_geometry(source, with_tools(source, start, context, progress), context, progress)
+    return with_path(
+        source, with_shape(with_tools(source, start, context, progress), context, progress), context, progress
+    )
 
 
 def with_tools(source: str | Path, start: Prepared, context: Context, progress: Progress) -> Prepared:
@@ -162,12 +164,17 @@ def with_covers(start: Prepared, covers: Bool[np.ndarray, "frame row col"]) -> P
     return replace(start, training=replace(training, tissue=training.tissue & ~covers).noting(note))
 
 
-def with_geometry(source: str | Path, start: Prepared, context: Context, progress: Progress) -> Prepared:
-    """Estimate the depth and the poses that a masked clip lacks."""
+def with_shape(start: Prepared, context: Context, progress: Progress) -> Prepared:
+    """Estimate the depth that a masked clip lacks."""
     training = with_supplied_tracks(start.training, context)
-    keeps_depth = training.is_prepared and training.depth is not None and context.supplied.depth is None
-    training = with_depth(training, context, stage(progress, "Estimating depth"))
-    training = with_poses(source, training, context, stage(progress, "Following the camera"), keeps_depth=keeps_depth)
+    return replace(start, training=with_depth(training, context, stage(progress, "Estimating depth")))
+
+
+def with_path(source: str | Path, start: Prepared, context: Context, progress: Progress) -> Prepared:
+    """Estimate the poses that a clip with depth lacks. They may put a guessed depth right, and leave a measured one."""
+    keeps_depth = start.whole.is_prepared and start.whole.depth is not None and context.supplied.depth is None
+    done = stage(progress, "Following the camera")
+    training = with_poses(source, start.training, context, done, keeps_depth=keeps_depth)
     if training.depth_is_prior:
         said = tuple(
             text for text in training.warnings if text not in (_PRIOR_WARNING, _PARALLAX_WARNING)
@@ -181,4 +188,4 @@ def with_geometry(source: str | Path, start: Prepared, context: Context, progres
 def _with_tissue(source: str | Path, clip: DecodedClip) -> DecodedClip:
     if not (keep := clip.tissue.any((1, 2))).any():
         raise NothingToFit(source, "every training frame is fully masked", "check the masks and --mask-white")
-    return clip if keep.all() else clip.select(np.asarray(keep))
+    return clip.select(np.asarray(keep))

@@ -222,6 +222,8 @@ def _means(scores: Sequence[_ScoredFrame]) -> dict[str, Any]:
 
 def _report_frames(run: FittedRun, frames: Int[np.ndarray, " frame"]) -> Int[np.ndarray, " chosen"]:
     pixels = run.record.lens.width * run.record.lens.height
+    if not np.isin(frames, run.held_out).all():  # scores of training frames are no test, and not worth their time
+        return evenly(frames, _SHAPE_FRAMES)
     if len(frames) * pixels <= _REPORTED_PIXELS:
         return frames
     return evenly(frames, min(max(_SAMPLED_PIXELS // pixels, _FEWEST_SAMPLED), _MOST_SAMPLED))

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from functools import partial
 from importlib.resources import files
@@ -42,15 +43,17 @@ def write_report(run: FittedRun, source: Named | None = None, scores: dict[str, 
     claim = claim_companion(run.folder, REPORT, inputs_of(run.record, source=source))
     notes: list[str] = list(scores["notes"]) if scores else []
     opened, record = original_source(run, source, notes), run.record
-    if not opened:
-        scores = None
-    elif not scores:
-        scores = source_scores(run, opened, notes, for_report=True)
-    verdict = verdict_of(run, opened, scores)
-    probes, most = verdict.probes, pixel_limit(max(record.lens.width, record.lens.height)).no
-    worst = max(probes, key=lambda probe: probe.in_doubt(most).sum() / max(probe.in_view.sum(), 1), default=None)
     frames = run.windows[len(run.windows) // 2].frames
     middle = int(frames[len(frames) // 2])
+    with ThreadPoolExecutor(1) as beside:  # these need no footage, and are drawn while it is read
+        pictures = beside.submit(_pictures, run, middle)
+        if not opened:
+            scores = None
+        elif not scores:
+            scores = source_scores(run, opened, notes, for_report=True)
+        verdict = verdict_of(run, opened, scores)
+    probes, most = verdict.probes, pixel_limit(max(record.lens.width, record.lens.height)).no
+    worst = max(probes, key=lambda probe: probe.in_doubt(most).sum() / max(probe.in_view.sum(), 1), default=None)
     unit = "relative units" if run.unit == "relative" else run.unit
     paths = [source, record.source, run.folder, *(getattr(record.read_options, name) for name in _PLACEHOLDERS)]
     shown = partial(without_names, paths=paths)
@@ -76,15 +79,18 @@ def write_report(run: FittedRun, source: Named | None = None, scores: dict[str, 
             track_colors=TRACK_COLORS,
             extremes=extremes_of(run, opened, scores) if opened and scores else [],
             middle=middle,
-            sides=sides_of(run, middle),
-            turning=turning_of(run, middle),
-            coverage=coverage_of(run) if run.camera_moves else None,
+            **pictures.result(),
             command=shlex.join(command_of(record)),
         )
     )
     with claim, atomically(run.folder / REPORT) as written:
         written.write_text(page, "utf-8", errors="replace")
     return verdict
+
+
+def _pictures(run: FittedRun, frame: int) -> dict[str, Any]:
+    coverage = coverage_of(run) if run.camera_moves else None
+    return {"sides": sides_of(run, frame), "turning": turning_of(run, frame), "coverage": coverage}
 
 
 def command_of(record: Record) -> list[str]:

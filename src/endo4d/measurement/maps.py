@@ -121,9 +121,10 @@ class Maps:
     def _filled_in(self, kind: MapKind, time: float, camera: Camera) -> Bool[np.ndarray, "row col"]:
         """Where a map rests on tissue that is not seen now, or was not at the reference."""
         visible = VisibleSurface(self.run, time, camera)
-        material = visible.material(visible.grid(_SIDES["displacement"]))
-        frames = [time, self.reference(time)] if kind in ("displacement", "strain") else [time]
-        states = [self.visibility.state(material.at([frame])[0], frame) for frame in frames]
+        states = [self.visibility.state(visible.surface(pixels := visible.grid(_SIDES["displacement"])), time)]
+        if kind in ("displacement", "strain"):
+            reference = self.reference(time)
+            states.append(self.visibility.state(visible.material(pixels).at([reference])[0], reference))
         return cv2.resize(np.any(states, 0).astype(np.float32), (visible.camera.width, visible.camera.height)) > 0.5
 
     def image(self, kind: MapKind, values: Values, span: tuple[float, float], time: float, camera: Camera) -> RgbImage:

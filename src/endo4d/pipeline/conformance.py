@@ -25,6 +25,7 @@ from endo4d.progress import silently
 from endo4d.train.init.start import start_state
 from endo4d.train.presets import make_config
 from endo4d.train.trainer import Trainer
+from endo4d.train.views import TrainingViews
 
 TOLERANCE = 1e-2
 """Of the relative error. Float32 is a hundred times closer, but a pixel on a splat's rim can round to either side."""
@@ -117,7 +118,7 @@ def _steps(backend: Backend) -> float:
     config = make_config("default", settings | {"paired_steps": False, "field.train_every": 1})
     losses = []
     for each in backend, CPU:
-        trainer = Trainer(clip, config, start_state(clip, config, silently).on(each))
+        trainer = Trainer(TrainingViews.of(clip, config), config, start_state(clip, config, silently).on(each))
         for _ in range(_STEPS):
             trainer.step()
         losses.append(torch.tensor(trainer.state.losses).T)

@@ -1,6 +1,7 @@
 """Fitting one scene: a whole short clip, or one window of a recording."""
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -26,7 +27,7 @@ from endo4d.estimate.masks.prompts import HandedPrompt
 from endo4d.estimate.networks import Networks, network_device
 from endo4d.estimate.poses.between import PoseInterpolation
 from endo4d.estimate.shape.stage import FoundFocal, with_focal
-from endo4d.estimate.stages import Prepared, screened_for, with_covers, with_geometry, with_tools
+from endo4d.estimate.stages import Prepared, screened_for, with_covers, with_path, with_shape, with_tools
 from endo4d.estimate.supplied import Supplied
 from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.files import atomically
@@ -48,14 +49,17 @@ from endo4d.runs.saved import stored_scene
 from endo4d.runs.stored import write_arrays
 from endo4d.train.appearance import bridge_hidden_knots
 from endo4d.train.config import Config
+from endo4d.train.guide import Guide
 from endo4d.train.highlights import find_highlights
-from endo4d.train.init.start import FollowedTissue, follow_tissue, start_state
+from endo4d.train.init.following import FollowedTissue, follow_tissue
+from endo4d.train.init.start import start_state
 from endo4d.train.losses.supplied import StepLoss
 from endo4d.train.presets import settings_of
 from endo4d.train.state import State
 from endo4d.train.steady_depth import with_steady_depth
 from endo4d.train.tabulating import tabulate
 from endo4d.train.trainer import REBIND_EVERY, Diverged, Trainer
+from endo4d.train.views import TrainingViews
 
 Watch = Callable[[Path, Scene, int, int], None]
 """Gets the folder being fitted, its live scene, the step and the count of steps."""
@@ -229,17 +233,22 @@ def _fit(job: Job, progress: Progress, warn: Warn, watch: Watch) -> None:
         if earlier and (out / CHECKPOINT).exists():
             state, seconds = read_checkpoint(out / CHECKPOINT)
             started -= seconds
+            surfaces = Surfaces.of(training) if state.guide else None
+            views = _views(job, training, state.guide, surfaces)
         else:
             followed = followed or follow_tissue(training, config, progress, context)
-            state = start_state(training, config, progress, backend, followed)
-            _begin(out, record, training, depth_was_given)
-            write_checkpoint(out / CHECKPOINT, state, perf_counter() - started)
-        del followed
+            surfaces = followed.surfaces if followed.guide else None
+            with ThreadPoolExecutor(1) as beside:  # starting the field keeps only one core busy
+                coming = beside.submit(_views, job, training, followed.guide, surfaces)
+                state = start_state(training, config, progress, backend, followed)
+                _begin(out, record, training, depth_was_given)
+                write_checkpoint(out / CHECKPOINT, state, perf_counter() - started)
+                views = coming.result()
+            del coming
         context.flow.forget()
-        surfaces = Surfaces.of(training) if state.guide else None
-        training = with_steady_depth(training, state.guide, surfaces.step if surfaces else np.inf)
-        state = state.on(backend)
-        trainer = Trainer(training, config, state, job.losses)
+        training, state = views.clip, state.on(backend)
+        trainer = Trainer(views, config, state, job.losses)
+        del followed, views
         with lone_workers() as pool:
             # More cores are better spent within a step, and other people's code may not be safe on two threads.
             trainer.each = pool.map if THREADS == 2 and backend == CPU and not job.losses else map
@@ -259,17 +268,28 @@ def _estimate(
         start = started_from(start, job.start_from, job.options, job.supplied)
 
     def follow(masked: Prepared) -> tuple[Prepared, FollowedTissue]:
-        inputs = with_geometry(name, masked, context, progress)
-        if (found := inputs.training).provenance.focal_error:  # to the last bit as `read_inputs` will give it
-            inputs = replace(inputs, training=with_lens(found, Intrinsics.of(found.source_lens or found.lens)))
+        shaped = with_shape(masked, context, progress)
+
+        def place() -> DecodedClip:
+            found = with_path(name, shaped, context, progress).training
+            if not found.provenance.focal_error:
+                return found
+            return with_lens(found, Intrinsics.of(found.source_lens or found.lens))  # as `read_inputs` will give it
+
         with one_torch_thread():
-            return inputs, follow_tissue(inputs.training, job.config, progress, context)
+            followed = follow_tissue(shaped.training, job.config, progress, context, place)
+        return replace(shaped, training=followed.clip), followed
 
     inputs, followed = follow(start := with_tools(name, start, context, progress))
-    if not followed.tracks or (covers := followed.tracks.covers) is None:
+    if (covers := followed.covers) is None:
         return inputs, followed
     del inputs, followed
     return follow(with_covers(start, covers))
+
+
+def _views(job: Job, training: DecodedClip, guide: Guide | None, surfaces: Surfaces | None) -> TrainingViews:
+    training = with_steady_depth(training, guide, surfaces.step if surfaces else np.inf)
+    return TrainingViews.of(training, job.config, left_only=bool(job.losses))
 
 
 @contextmanager

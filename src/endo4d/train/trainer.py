@@ -5,7 +5,6 @@ a GPU it runs as one CUDA graph.
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
 from math import ceil, isfinite
 from typing import NamedTuple
 
@@ -18,25 +17,21 @@ from endo4d.backends import gaussians as spec
 from endo4d.backends.pair_buffer import PairBuffer
 from endo4d.backends.pose_gradient import pose_moments
 from endo4d.backends.replay import SETTLE_EVERY, Feed, Replay, fed
-from endo4d.backends.threads import side_by_side
-from endo4d.data.clip import DecodedClip
 from endo4d.geometry.camera import Camera
-from endo4d.imaging.sampling import shrink_mask
 from endo4d.train import density
 from endo4d.train.appearance import is_behind
 from endo4d.train.config import Config
-from endo4d.train.losses.image import loss_weights, targets_of
+from endo4d.train.losses.image import loss_weights
 from endo4d.train.losses.motion import draw_samples, evaluate_field
 from endo4d.train.losses.plane_variation import add_plane_variation
-from endo4d.train.losses.right_eye import right_target
 from endo4d.train.losses.supplied import StepLoss, supplied_loss
 from endo4d.train.rates import adam_rates, knot_rates
 from endo4d.train.state import State
+from endo4d.train.views import TrainingViews
 
 REBIND_EVERY = 50
 """Steps. Gaussians drift far less than the field's resolution meanwhile. Checkpoints fall on these steps too."""
 _OBSERVED_STEPS = 60  # before each round of density control, or one pass over the frames if that is longer
-_MOST_RIGHT_FRAMES = 40
 _VAST = 1e12  # an area over which a knot's step comes to nothing
 _LOSSES = "image loss", "motion loss", "planes' variation"
 
@@ -73,20 +68,14 @@ Update = Callable[[], Float[Tensor, " n"]]
 
 
 class Trainer:
-    def __init__(self, clip: DecodedClip, config: Config, state: State, losses: Sequence[StepLoss] = ()) -> None:
-        """`clip` holds training frames only, with depth. The state's back end does the work."""
-        self.clip, self.config, self.state = clip, config, state
-        self._supplied, backend = losses, state.scene.backend
-        self.steps = config.step_count(len(clip))
-        both_eyes = config.right_eye_every and clip.provenance.right_eye and clip.baseline and not losses
-        self._right_frames = clip.spread(_MOST_RIGHT_FRAMES).tolist() if both_eyes else []
-        targets = [*targets_of(clip), *side_by_side(partial(right_target, clip), self._right_frames)]
-        self._image_loss = backend.image_loss(targets, loss_weights(clip, config.loss))
+    def __init__(self, views: TrainingViews, config: Config, state: State, losses: Sequence[StepLoss] = ()) -> None:
+        """The state's back end does the work."""
+        self.clip, self.config, self.state = (clip := views.clip), config, state
+        self._supplied, backend, rule = losses, state.scene.backend, config.density
+        self.steps, self._right_frames = config.step_count(len(clip)), views.right_frames
+        self._image_loss = backend.image_loss(views.targets, loss_weights(clip, config.loss))
         self._tissue_pixels = np.count_nonzero(clip.tissue, (1, 2))
-        rule = config.density
-        clear = np.zeros((len(targets), *clip.tissue.shape[1:]), bool)  # the right eye gathers no statistics
-        clear[: len(clip)] = [shrink_mask(mask, rule.tool_band) for mask in clip.tissue]
-        self._clear = torch.from_numpy(clear).to(backend.device)
+        self._clear = torch.from_numpy(views.clear).to(backend.device)
         shares = np.arange(rule.start, rule.stop + 1e-9, max(rule.every, 1 / self.steps))
         self.density_steps = sorted({round(share * self.steps) for share in shares} - {0, self.steps})
         self._replay: Replay[Tensor] = Replay(backend.device, graphed=backend.graphed and not losses, kept=2)

@@ -8,11 +8,11 @@ from jaxtyping import Float32, UInt8
 
 from endo4d.backends.threads import side_by_side
 from endo4d.data.clip import DecodedClip
+from endo4d.data.pixels import resize_depth, resize_tissue
 from endo4d.data.provenance import EyeOffsets
 from endo4d.estimate.depth.right_eye import disparity_of, in_line, in_step, shared_tissue
-from endo4d.estimate.depth.stereo import from_the_left, likeness, match, unmatchable
-from endo4d.imaging.optical_flow import optical_flow
-from endo4d.imaging.sampling import warp
+from endo4d.estimate.depth.stereo import STEREO, from_the_left, match, matching_size, refine, unmatchable
+from endo4d.imaging.sampling import resize, size_within
 from endo4d.progress import Done
 
 _FRAMES, _EVERY = 4, 4
@@ -78,14 +78,18 @@ def _corrected(clip: DecodedClip, index: int) -> tuple[Float32[np.ndarray, "row 
     assert clip.provenance.right_eye
     left, depth = clip.color[index], clip.depth[index]
     right = in_line(in_step(clip, index), clip.provenance.right_eye)
-    given = disparity_of(depth, clip.baseline * clip.lens.fx)
-    miss = optical_flow(left, from_the_left(right, given), "quick")
-    matched = warp(given, miss) - miss[..., 0]
-    seen = from_the_left(right, matched)
-    shared = from_the_left(shared_tissue(clip.tissue[index], given)[0].astype(np.float32), given) > 0.99
-    weight = likeness(left, seen).clip(0, 1) ** 2 / (1 + miss[..., 1] ** 2)
-    weight *= shared & clip.tissue[index] & ~unmatchable(left) & ~unmatchable(seen)
-    total, weight = (cv2.GaussianBlur(each, (0, 0), _POOLED) for each in (weight * (matched - given), weight))
-    nearer = np.maximum(1 + total / (weight + _DOUBT) / np.where(given != 0, given, np.inf), 0.5)
-    confidence = (_LEAST_CONFIDENCE + weight).clip(0, 1) * (depth > 0)
+    size, grid = depth.shape[::-1], matching_size(depth.shape)
+    scale, small = grid[0] / size[0], [resize(eye, *grid) for eye in (left, right)]
+    given = disparity_of(resize_depth(depth, *grid), clip.baseline * clip.lens.fx * scale)
+    # On the small images first, where a step reaches twice as far.
+    coarse = resize(given, *size_within(given.shape, max(grid) // 2))
+    matched = given + resize(refine(small[0], small[1], coarse, STEREO.rounds)[0] - coarse, *grid)
+    matched, alike = refine(left, right, matched / scale, 2)
+    tissue, matched = resize_tissue(clip.tissue[index], grid), matched * scale
+    shared = from_the_left(shared_tissue(tissue, given)[0].astype(np.float32), given) > 0.99
+    usable = shared & tissue & ~unmatchable(small[0]) & ~unmatchable(from_the_left(small[1], matched))
+    weight = alike.clip(0, 1) ** 2 * usable
+    total, weight = (cv2.GaussianBlur(each, (0, 0), _POOLED * scale) for each in (weight * (matched - given), weight))
+    nearer = resize(np.maximum(1 + total / (weight + _DOUBT) / np.where(given != 0, given, np.inf), 0.5), *size)
+    confidence = resize((_LEAST_CONFIDENCE + weight).clip(0, 1), *size) * (depth > 0)
     return depth / nearer, np.rint(255 * confidence).astype(np.uint8)

@@ -11,8 +11,9 @@ from endo4d.data.clip import DecodedClip
 from endo4d.data.pixels import without_absurd
 from endo4d.estimate.depth.protocol import FoundDepth
 from endo4d.estimate.depth.right_eye import in_step
+from endo4d.estimate.tracks.texture import Plane, blurred
 from endo4d.imaging.legends import RgbImage
-from endo4d.imaging.sampling import fill, grow_mask, resize, shrink_mask, size_within, warp
+from endo4d.imaging.sampling import fill, grow_mask, reduced, resize, shrink_mask, size_within, warp
 from endo4d.progress import Done
 
 if TYPE_CHECKING:  # live tracking starts without waiting for PyTorch
@@ -24,10 +25,16 @@ Disparity = Float32[np.ndarray, "row col"]
 
 @dataclass(frozen=True)
 class StereoOptions:
-    matching_side_px: int = 360
-    """Larger frames are matched at this size, or at half their own, and refined at full size. That is as accurate."""
+    matching_side_px: int = 180
+    """Larger frames are matched at this size, or at half their own. Refined on their own pixels, that is as good."""
     max_step_px: float = 2.0
     """Where disparity steps by more at that size, enlarging would blend two layers, so depth stays unknown."""
+    range_side_px: int = 128
+    """The range of disparities is found first, at this size."""
+    rounds: int = 3
+    """Of refining. The matcher favours whole pixels, which leaves terraces, and these level them."""
+    pooled_px: float = 3.0
+    """The sigma over which the eyes are compared in those rounds."""
     row_frames: int = 5
     """The rows' offset is the rig's, so it is the median of this many frames of a clip."""
 
@@ -64,36 +71,31 @@ def stereo_depth(
 def match(left: RgbImage, right: RgbImage) -> tuple[Disparity, Float32[np.ndarray, "row col"]]:
     """Disparity along the rows as they are, and a confidence from 0 to 1."""
     height, width = left.shape[:2]
-    size = size_within(left.shape, _COARSE_SIDE)
-    coarse = _both_ways(resize(left, *size), resize(right, *size), -size[0] // 4, size[0] // 3)[0] * width / size[0]
+    size = size_within(left.shape, STEREO.range_side_px)
+    coarse = _both_ways(reduced(left, *size), reduced(right, *size), -size[0] // 4, size[0] // 3)[0] * width / size[0]
     if np.isfinite(coarse).sum() < _LEAST_MATCHES:
         return np.full((height, width), np.nan, np.float32), np.zeros((height, width), np.float32)
     low, high = np.nanpercentile(coarse, [0.5, 99.5])
     margin = 0.15 * (high - low) + width / 100
-    disparity, matched, slip = _match_smaller(left, right, low - margin, high + margin)
-    disparity = _refined(left, right, disparity)
-    seen = from_the_left(right, disparity)
-    known = matched & ~unmatchable(left) & ~unmatchable(seen)
-    confidence = likeness(left, seen).clip(0.1, 1) / (1 + slip**2)
-    return np.where(known, disparity, np.nan), confidence * known
-
-
-def _match_smaller(
-    left: RgbImage, right: RgbImage, least: float, most: float
-) -> tuple[Disparity, Bool[np.ndarray, "row col"], Float32[np.ndarray, "row col"]]:
-    """Return disparity without holes, where it was matched, and the eyes' disagreement, all at the images' size."""
-    (height, width), side = left.shape[:2], max(STEREO.matching_side_px, max(left.shape) // 2)
-    size = size_within(left.shape, side)
-    scale = size[0] / width
-    disparity, slip = _both_ways(resize(left, *size), resize(right, *size), int(scale * least), int(scale * most) + 1)
+    size = matching_size(left.shape)
+    scale, small = size[0] / width, [resize(eye, *size) for eye in (left, right)]
+    disparity, slip = _both_ways(small[0], small[1], int(scale * (low - margin)), int(scale * (high + margin)) + 1)
     matched = np.isfinite(disparity)
     disparity = fill(np.nan_to_num(disparity), matched)
     if scale < 1:
         matched &= cv2.morphologyEx(disparity, cv2.MORPH_GRADIENT, np.ones((3, 3))) < STEREO.max_step_px
-    disparity, share, slip = (
-        resize(each.astype(np.float32), width, height) for each in (disparity / scale, matched, np.nan_to_num(slip))
+    disparity, alike = refine(left, right, disparity / np.float32(scale), STEREO.rounds)
+    matched &= ~unmatchable(small[0]) & ~unmatchable(from_the_left(small[1], disparity * np.float32(scale)))
+    confidence = alike.clip(0.1, 1) / (1 + np.nan_to_num(slip) ** 2)
+    disparity, share, confidence = (
+        resize(each, width, height) for each in (disparity, matched.astype(np.float32), confidence)
     )
-    return disparity, share > 0.5, slip
+    return np.where(known := share > 0.5, disparity, np.float32(np.nan)), confidence * known
+
+
+def matching_size(shape: tuple[int, ...]) -> tuple[int, int]:
+    """Return the width and height of the grid on which eyes of this shape are matched."""
+    return size_within(shape, max(STEREO.matching_side_px, max(shape[:2]) // 2))
 
 
 def rough_disparity(left: np.ndarray, right: np.ndarray) -> Disparity:
@@ -106,6 +108,7 @@ def rough_disparity(left: np.ndarray, right: np.ndarray) -> Disparity:
 
 def _both_ways(left: RgbImage, right: RgbImage, least: int, most: int) -> tuple[Disparity, Disparity]:
     """Disparity where the right eye's agrees, and by how much they differ."""
+    left, right = (eye[..., 1] if eye.ndim == 3 else eye for eye in (left, right))
     forward, back = (
         semi_global(left, right, least, most),
         semi_global(right[:, ::-1], left[:, ::-1], least, most)[:, ::-1],
@@ -117,11 +120,11 @@ def _both_ways(left: RgbImage, right: RgbImage, least: int, most: int) -> tuple[
 
 
 def semi_global(left: np.ndarray, right: np.ndarray, least: int, most: int) -> Disparity:
-    """One way only, within this range. The images are RGB or grey."""
+    """One way only, within this range, of grey images."""
     count, width = 16 * ((most - least) // 16 + 1), left.shape[1]
     # OpenCV leaves out every column in which some disparity would fall off the image.
     before, after = max(least + count, 0) + _BLOCK, max(-least, 0) + _BLOCK
-    padded = [np.pad(eye, [(0, 0), (before, after), (0, 0)][: eye.ndim], "edge") for eye in (left, right)]
+    padded = [np.pad(eye, [(0, 0), (before, after)], "edge") for eye in (left, right)]
     matcher = cv2.StereoSGBM.create(
         least,
         count,
@@ -131,7 +134,7 @@ def semi_global(left: np.ndarray, right: np.ndarray, least: int, most: int) -> D
         disp12MaxDiff=count,
         preFilterCap=31,
         uniquenessRatio=3,
-        speckleWindowSize=left.size // 9000,
+        speckleWindowSize=left.size // 3000,
         speckleRange=1,
         mode=cv2.STEREO_SGBM_MODE_SGBM_3WAY,
     )
@@ -193,31 +196,31 @@ def from_the_left(right: np.ndarray, disparity: Disparity) -> np.ndarray:
     return warp(right, np.dstack([-disparity, np.zeros_like(disparity)]))
 
 
-def _local_mean(image: Float32[np.ndarray, "row col"]) -> Float32[np.ndarray, "row col"]:
-    return cv2.GaussianBlur(image, (0, 0), 3)
-
-
 def _texture(image: RgbImage) -> Float32[np.ndarray, "row col"]:
-    green = image[..., 1].astype(np.float32)
-    return green - _local_mean(green)
+    """Return the fine detail of green, capped so that glare does not outweigh the tissue's."""
+    green = cv2.extractChannel(image, 1).astype(np.float32)
+    return 8 * np.tanh((green - blurred(green, 3)) / 8)
 
 
-def likeness(one: RgbImage, other: RgbImage) -> Float32[np.ndarray, "row col"]:
-    """Local correlation, which falls towards 0 where there is no texture to match."""
-    a, b = _texture(one), _texture(other)
-    return _local_mean(a * b) / np.sqrt((_local_mean(a * a) + 1) * (_local_mean(b * b) + 1))
+def refine(left: RgbImage, right: RgbImage, disparity: Disparity, rounds: int) -> tuple[Disparity, Plane]:
+    """Return the disparity after rounds of smoothing and a Lucas-Kanade step, and the eyes' local correlation.
 
-
-def _refined(left: RgbImage, right: RgbImage, disparity: Disparity) -> Disparity:
-    """The matcher favours whole pixels, which leaves terraces. Smoothing and Lucas-Kanade steps level them."""
-    ours, theirs = (8 * np.tanh(_texture(eye) / 8) for eye in (left, right))  # glare must not outweigh texture
+    Both lie on the grid of `disparity`, which may be coarser than the images, and is in the images' pixels. The
+    correlation falls towards 0 where there is no texture to match.
+    """
+    (height, width), grid = left.shape[:2], disparity.shape[::-1]
+    scale, ours, theirs = grid[0] / width, _texture(left), _texture(right)
     slope = cv2.Sobel(ours, cv2.CV_32F, 1, 0, scale=1 / 8)
-    for _ in range(3):
-        disparity = cv2.bilateralFilter(disparity, 9, 1.5, 3)
-        miss = from_the_left(theirs, disparity) - ours
-        weight = slope / (1 + (miss / 3) ** 2)
-        disparity = disparity + (_local_mean(weight * miss) / (_local_mean(weight * slope) + 0.2)).clip(-0.5, 0.5)
-    return disparity
+
+    def pooled(values: Plane) -> Plane:
+        return cv2.GaussianBlur(resize(values, *grid), (0, 0), STEREO.pooled_px * scale)
+
+    for _ in range(rounds):
+        disparity = cv2.bilateralFilter(disparity, 2 * round(4 * scale) + 1, 1.5, STEREO.pooled_px * scale)
+        miss = (seen := from_the_left(theirs, resize(disparity, width, height))) - ours
+        weight = slope / (1 + miss * miss / 9)
+        disparity = disparity + (pooled(weight * miss) / (pooled(weight * slope) + 0.2)).clip(-0.5, 0.5)
+    return disparity, pooled(ours * seen) / np.sqrt((pooled(ours * ours) + 1) * (pooled(seen * seen) + 1))
 
 
 def matched_depth(

@@ -5,7 +5,7 @@ import numpy as np
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.flow.protocol import SHARED_SIDE
 from endo4d.imaging.optical_flow import Flow, optical_flow
-from endo4d.imaging.sampling import resize, warp
+from endo4d.imaging.sampling import resize, size_within, warp
 
 _LEAP = 3.0  # grid samples
 
@@ -29,12 +29,15 @@ class DisFlow:
 
     def on_grid(self, clip: DecodedClip, first: int, second: int, expected: Flow) -> Flow:
         """Where the camera leaps, the second frame is first warped by its motion, so that only the tissue's is left."""
-        (height, width), lens = expected.shape[:2], clip.lens
-        to_grid = np.array([width / lens.width, height / lens.height], np.float32)
-        if np.percentile(np.abs(expected), 90) < _LEAP:
-            return resize(self.between(clip, first, second), width, height) * to_grid
-        steadied = warp(clip.color[second], resize(expected / to_grid, lens.width, lens.height))
-        rest = resize(optical_flow(clip.color[first], steadied), width, height) * to_grid
+        (height, width), size = expected.shape[:2], size_within(clip.tissue.shape[1:], SHARED_SIDE)
+        to_grid = np.array([width / size[0], height / size[1]], np.float32)
+        if np.percentile(np.abs(expected[::2, ::2]), 90) < _LEAP:
+            return resize(self.between(clip, first, second, size), width, height) * to_grid
+        before, after = (resize(clip.color[index], *size) for index in (first, second))
+        rest = (
+            resize(optical_flow(before, warp(after, resize(expected / to_grid, *size)), "quick"), width, height)
+            * to_grid
+        )
         return rest + warp(expected, rest)
 
     def forget(self) -> None:

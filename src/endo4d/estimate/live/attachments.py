@@ -83,7 +83,7 @@ class NodeList:
             flat = (each.reshape(-1, *each.shape[2:]) for each in (*maps, layering.covered, layering.log_depth))
             parts.append([key * _NODES_PER_KEY + which, *(each.take(which, 0) for each in flat)])
         ids, places, slopes, variance, doubt, health, covered, logs = map(np.concatenate, zip(*parts, strict=True))
-        about = anchors[0].key.cell, self._tracker.tissue_step, tissue, relief, deviation
+        about = anchors[0].key.cell, step.flow if (step := self._tracker.last_step) else None, tissue, relief, deviation
         return KeyNodes(ids, places, slopes, variance, doubt, health, covered, logs, *about)
 
 

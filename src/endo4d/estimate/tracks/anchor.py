@@ -1,6 +1,7 @@
 """What is known of each node of one key frame, from frame to frame."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float32
@@ -15,11 +16,10 @@ from endo4d.estimate.tracks.texture import FrameTexture, Plane, blurred, squared
 from endo4d.imaging.optical_flow import Flow
 from endo4d.imaging.sampling import lands_on
 
-STRIDE = 2
-"""Every so-many-th node each way is a track."""
+_LEAST_SPACING = 4  # pixels between tracks; where nodes lie closer, only some are tracks
 _SEEN_DRIFT, _HIDDEN_DRIFT = (0.15, 0.04), (0.08, 0.08)  # in a frame: pixels, and a share of the step
 _FEW_COVERED = 0.004  # of the nodes: too few for their own pattern to be judged
-_HASTY_EVERY = 3  # matches, of which one judges them
+_JUDGED_EVERY = 3  # matches, of which one judges them
 _LIP_PIXELS = 3
 _REACH = 2  # nodes: over which covered tissue takes its neighbours' motion
 _FINE_NOISE = 0.12  # the share of a node's variance that is fine detail
@@ -55,6 +55,14 @@ class FrameTracks:
     """Near a step in depth, where the other layer disturbs its match and its depth."""
 
 
+class Torn(NamedTuple):
+    """A part of a key frame, as `KeyFrameTracks` takes it, with the cuts at which it has come apart."""
+
+    box: tuple[int, int, int, int]
+    owned: Bool[np.ndarray, "row col"]
+    tears: Cuts
+
+
 class KeyFrameTracks:
     """A key frame, with what is known of each of its nodes."""
 
@@ -75,7 +83,8 @@ class KeyFrameTracks:
         key.cuts = self.layering.cuts()
         self.signs = TearSigns(owned.shape, cell)
         self.is_track = np.zeros_like(owned)
-        self.is_track[::STRIDE, ::STRIDE] = owned[::STRIDE, ::STRIDE]
+        stride = max(_LEAST_SPACING // cell, 1)
+        self.is_track[::stride, ::stride] = owned[::stride, ::stride]
         self.visible = _on(tissue, key.places)
         self.trust = self.visible.astype(np.float32)
         self.support = self.trust
@@ -130,9 +139,9 @@ class KeyFrameTracks:
             between = wound(key.places, layering.tears, texture.tissue.shape, key.cell + _LIP_PIXELS)
             texture = FrameTexture.of(texture.color, texture.tissue, between | (texture.clear == 0))
         self._matches += 1
-        if layering.covered.mean() > _FEW_COVERED and not (hasty and self._matches % _HASTY_EVERY):
+        if layering.covered.mean() > _FEW_COVERED and not self._matches % _JUDGED_EVERY:
             layering.uncover(key.looks_alike(texture, layering.covered))
-        match = key.align(texture, layering.covered, layering.at_tear, hasty)
+        match = key.align(texture, layering.covered, layering.at_tear)
         key.cuts, self.refound = layering.cuts(), match.refound
         if not hasty:
             likeness = np.where(match.overlap > 0.5, match.likeness, np.nan)
@@ -148,6 +157,12 @@ class KeyFrameTracks:
         self.health += 0.3 * judged * (self.trust - self.health)
         measured = 1 / (_INDEPENDENT * match.precision + 1e-6) + (_UNLIKE_PIXELS * (1 - match.likeness)) ** 2
         self.variance = np.where(self.visible, np.minimum(self.variance, measured), self.variance)
+
+    def torn(self, part: tuple[slice, slice], tears: Cuts) -> Torn:
+        """Return these rows and columns of its nodes."""
+        (rows, columns), cell, (down, across) = part, self.key.cell, self.owned[part].shape
+        box = self.box[0] + cell * columns.start, self.box[1] + cell * rows.start, across, down
+        return Torn(box, self.owned[part], Cuts(tears.across[part][:, : across - 1], tears.down[part][: down - 1]))
 
     def usefulness(self, size: tuple[int, int]) -> float:
         """How many of its nodes lie in an image of this size and still match, under a tool or not."""

@@ -6,10 +6,9 @@ import cv2
 import numpy as np
 from jaxtyping import Bool
 
-from endo4d.estimate.tracks.anchor import STRIDE, FrameTracks, KeyFrameTracks
-from endo4d.estimate.tracks.cuts import Cuts
+from endo4d.estimate.tracks.anchor import FrameTracks, KeyFrameTracks, Torn
 from endo4d.estimate.tracks.depth_edges import Relief
-from endo4d.estimate.tracks.steps import find_tissue_step
+from endo4d.estimate.tracks.steps import TissueStep, find_tissue_step
 from endo4d.estimate.tracks.texture import FrameTexture, Plane, blurred
 from endo4d.imaging.optical_flow import Flow
 from endo4d.imaging.sampling import rescaled, resize, sample, splat
@@ -28,9 +27,9 @@ _MOST_STRETCH = 2.2  # in area
 
 @dataclass(frozen=True)
 class Thoroughness:
-    nodes: int = 20_000
+    nodes: int = 5000
     """Of a key frame over the whole image."""
-    most_aligned: float = 3.0
+    most_aligned: float = 1.5
     """Images' worth of key frames in one frame; the others wait their turn."""
     most_keys: int | None = None
     """Past this, the least useful key frame gives way to a new one."""
@@ -44,43 +43,41 @@ class AnchoredTracker:
     """Dense tracks that are matched against key frames. One is added when tissue comes into view, turns or changes."""
 
     def __init__(
-        self,
-        width: int,
-        height: int,
-        repeats: tuple[KeyFrameTracks, Cuts] | None = None,
-        thoroughness: Thoroughness | None = None,
+        self, width: int, height: int, thoroughness: Thoroughness | None = None, torn: Torn | None = None
     ) -> None:
-        """With `repeats` it follows only that key frame again, from its own frame on, and torn at these cuts."""
-        self._repeats, self._thoroughness = repeats, thoroughness or Thoroughness()
+        """With `torn` it follows only that part of a key frame again, from its own frame on."""
+        self._torn, self._thoroughness = torn, thoroughness or Thoroughness()
         self._size, self._cell = (width, height), max(round((width * height / self._thoroughness.nodes) ** 0.5), 2)
         self.anchors: list[KeyFrameTracks] = []
         self._since_key, self._count = 0, -1
         self._before: FrameTexture | None = None
-        self.tissue_step: Flow | None = None
-        """The last step, with the tissue's motion in the place of that of glare and tools."""
+        self.last_step: TissueStep | None = None
 
-    def advance(self, texture: FrameTexture, step: Flow | None, relief: Relief | None = None) -> FrameTracks:
+    def advance(
+        self, texture: FrameTexture, step: Flow | TissueStep | None, relief: Relief | None = None
+    ) -> FrameTracks:
         """`follow`, and then every track."""
         self.follow(texture, step, relief)
         parts = [anchor.tracks() for anchor in self.anchors]
         return FrameTracks(*(np.concatenate([getattr(each, f.name) for each in parts]) for f in fields(FrameTracks)))
 
-    def follow(self, texture: FrameTexture, step: Flow | None, relief: Relief | None = None) -> None:
-        """`step` is the flow from the frame before, in pixels of the frames, on a grid of any size."""
+    def follow(self, texture: FrameTexture, step: Flow | TissueStep | None, relief: Relief | None = None) -> None:
+        """`step` is from the frame before. As plain flow it is in pixels of the frames, on a grid of any size."""
         if self._before and step is not None:
-            self.tissue_step, followed = find_tissue_step(step, self._before, texture, self._thoroughness.trusts_flow)
-            self._move(texture, self.tissue_step, followed, relief)
+            if not isinstance(step, TissueStep):
+                step = find_tissue_step(step, self._before, texture, self._thoroughness.trusts_flow)
+            self.last_step = step
+            self._move(texture, *step, relief)
         self._since_key, self._before = self._since_key + 1, texture
         self._count += 1
-        asks = not self._repeats and not (self.anchors and self._thoroughness.hasty and self._count % _HASTY_EVERY != 2)
+        asks = not self._torn and not (self.anchors and self._thoroughness.hasty and self._count % _HASTY_EVERY != 2)
         if asks and (wanted := self._wanting_a_key(texture.tissue)) is not None:
             if len(self.anchors) == self._thoroughness.most_keys:
                 self.anchors.remove(min(self.anchors, key=lambda anchor: anchor.usefulness(self._size)))
                 wanted = wanted if (more := self._wanting_a_key(texture.tissue)) is None else wanted | more
             self._add_key(texture, wanted, relief)
-        elif self._repeats and not self.anchors:
-            first, tears = self._repeats
-            self.anchors.append(KeyFrameTracks(texture, relief, first.box, self._cell, first.owned, tears))
+        elif (torn := self._torn) and not self.anchors:
+            self.anchors.append(KeyFrameTracks(texture, relief, torn.box, self._cell, torn.owned, torn.tears))
 
     def _move(self, texture: FrameTexture, step: Flow, followed: Plane, relief: Relief | None) -> None:
         """Newest first, since what a new key frame corrects also helps old ones whose tissue has changed."""
@@ -96,7 +93,7 @@ class AnchoredTracker:
             anchor.predict(steps, held, confirmed, texture.tissue, relief, smooths)
             if anchor in aligned:
                 anchor.correct(texture, self._thoroughness.hasty)
-            if anchor is not self.anchors[0]:
+            if anchor in aligned and anchor is not self.anchors[0]:
                 corrections = (anchor.key.places - anchor.predicted).clip(-1, 1)
                 values = np.dstack([corrections, anchor.drift.confirmed]).reshape(-1, 3)
                 total, weight = (blurred(each, 1) for each in splat(values, anchor.trust.ravel(), on_grid, grid))
@@ -105,6 +102,8 @@ class AnchoredTracker:
 
     def _due(self) -> list[KeyFrameTracks]:
         """The key frames to match now: those with the most tissue in view, for the longest unmatched."""
+        if self._torn:
+            return self.anchors
         nodes = np.prod(self._size) / self._cell**2
         need = {anchor: (anchor.owned & anchor.visible).sum() / nodes * (anchor.waited + 1) for anchor in self.anchors}
         costs = {anchor: np.clip(anchor.owned.size / nodes, _LEAST_COST, 1) for anchor in self.anchors}
@@ -115,7 +114,7 @@ class AnchoredTracker:
 
     def _wanting_a_key(self, tissue: Bool[np.ndarray, "r c"]) -> Bool[np.ndarray, "row col"] | None:
         """The part of the image that a new key frame should own, on a coarse grid; None if none is needed."""
-        grid = max(self._size[0] // (STRIDE * self._cell), 1), max(self._size[1] // (STRIDE * self._cell), 1)
+        grid = max(self._size[0] // (2 * self._cell), 1), max(self._size[1] // (2 * self._cell), 1)
         reached, held = np.zeros((2, grid[1], grid[0]), np.float32)
         for anchor in self.anchors:
             stretch = anchor.key.stretch()

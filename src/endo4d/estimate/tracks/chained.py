@@ -1,6 +1,7 @@
 """3D paths of tissue points from optical flow and depth: what the field starts from and is held to."""
 
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import cv2
 import numpy as np
@@ -18,18 +19,23 @@ from endo4d.estimate.tracks.carrying import (
     near_in_depth,
     steady_prior_depth,
 )
-from endo4d.estimate.tracks.protocol import HiddenFill, TissueTracks
+from endo4d.estimate.tracks.protocol import HiddenFill, Lift, TissueTracks
 from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.imaging.plate import fill_as_plate
 from endo4d.imaging.sampling import fill, lands_on, sample, shrink_mask
+from endo4d.progress import Done
 
 _SPACING = 2  # grid samples
 _TOOL_BAND, _PATCH_REACH = 2, 6  # grid samples, and pixels: flow this near a tool follows the tool
 
 
-def chained_tracks(clip: DecodedClip, surfaces: Surfaces, context: Context, hidden_fill: HiddenFill) -> TissueTracks:
+def track_chained(clip: DecodedClip, measured: Surfaces | None, context: Context, done: Done) -> Lift:
     """A `Tracker` that adds up flow, from the middle frame and from wherever new tissue appears."""
-    count, spacing, flow = len(clip), _SPACING, context.flow
+    return partial(_lift, context.flow)
+
+
+def _lift(flow: FlowEstimator, clip: DecodedClip, surfaces: Surfaces, hidden_fill: HiddenFill) -> TissueTracks:
+    count, spacing = len(clip), _SPACING
     with ThreadPoolExecutor(THREADS) as pool:
         motions = list(pool.map(lambda index: _motions(clip, surfaces, flow, index, hidden_fill), range(count - 1)))
 

@@ -73,7 +73,8 @@ class Cuts:
         return found[0], found[1]
 
 
-def long_cuts(cuts: Cuts, length: float, shown: Mask) -> Cuts:
-    """Those that join up into lines, of which `length` samples lie on `shown`. Noise gives short ones."""
+def long_cuts(cuts: Cuts, length: float, shown: Mask, least_share: float = 0.0) -> Cuts:
+    """Those that join up into lines, of which `length` samples and `least_share` lie on `shown`."""
     count, labels = cv2.connectedComponents((beside := cuts.beside()).view(np.uint8))
-    return cuts.among((np.bincount(labels[beside & shown], minlength=count) >= 2 * length).take(labels.astype(np.intp)))
+    on_shown, whole = (np.bincount(labels[each], minlength=count) for each in (beside & shown, beside))
+    return cuts.among((on_shown >= np.maximum(2 * length, least_share * whole)).take(labels.astype(np.intp)))

@@ -22,14 +22,13 @@ Places = Float32[np.ndarray, "row col 2"]
 _WINDOW = 8.0  # pixels: the sigma over which the pattern is matched
 _JUDGED_OVER = 8.0  # and over which it must look alike
 _UNLIKE, _ALIKE = 0.3, 0.7  # correlations
-_ROUNDS = 2
 _BROAD = 16.0  # pixels: finer motion than this may be noise
 _SLOPES_OVER = 12.0  # pixels
 _RELAX = 0.6  # of the map's roughness, which each frame takes away before it is matched
 _WIDE_SHARE = 0.05
 _DAMPING = 0.002
 _SEARCH_ABOVE = 0.02  # the share of the pattern that must mismatch before it is searched for
-_VAIN_MARGIN, _VAIN_FADES = 1.5, 0.78  # tissue that has changed for good is searched for only every few frames
+_VAIN_MARGIN, _VAIN_FADES = 1.5, 0.88  # tissue that has changed for good is searched for only every few frames
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,11 +89,10 @@ class KeyFrame:
         texture: FrameTexture,
         covered: Bool[np.ndarray, "row col"],
         at_tear: Bool[np.ndarray, "row col"],
-        hasty: bool,
     ) -> Match:
         """Correct `places` by this frame, in which other tissue hides the `covered` nodes.
 
-        If it is `hasty`, the match is judged before its last correction, and a vain search is repeated less often.
+        The match is judged before its last correction, which is small.
         """
         self._covered = self._per_pixel(covered) if covered.any() else None
         pattern, clear = self._warped(texture, self.places)
@@ -103,24 +101,18 @@ class KeyFrame:
             pattern, clear = self._warped(texture, self.places)
             likeness, overlap = self._compared(pattern, clear)
         mismatched = _mismatched(likeness, overlap)
-        self._searched_in_vain *= _VAIN_FADES ** (0.4 if hasty else 1)
+        self._searched_in_vain *= _VAIN_FADES
         if mismatched > _SEARCH_ABOVE + self._searched_in_vain or at_tear.any():
             self._search(texture, pattern, likeness)
             pattern, clear = self._warped(texture, self.places)
             likeness, overlap = self._compared(pattern, clear)
             self._searched_in_vain = _VAIN_MARGIN * _mismatched(likeness, overlap)
-        for turn in range(_ROUNDS):
-            precision = self._refine(pattern, clear, trust_in(likeness))
-            if hasty and turn == _ROUNDS - 1:
-                break
-            pattern, clear = self._warped(texture, self.places)
-            likeness, overlap = self._compared(pattern, clear)
-        if hasty:
-            calm = self._per_pixel(sample(texture.undisturbed, self.places.reshape(-1, 2)).reshape(covered.shape) > 0.9)
-            calm *= clear
-        else:
-            calm = warped(cv2.merge([texture.undisturbed] * 2), self.places - self.home, self._corner, self.cell)[0]
-        undisturbed = calm > 0.9
+        self._refine(pattern, clear, trust_in(likeness))
+        pattern, clear = self._warped(texture, self.places)
+        likeness, overlap = self._compared(pattern, clear)
+        precision = self._refine(pattern, clear, trust_in(likeness))
+        calm = self._per_pixel(sample(texture.undisturbed, self.places.reshape(-1, 2)).reshape(covered.shape) > 0.9)
+        undisturbed = calm * clear > 0.9
         if self._covered is not None:
             undisturbed &= self._covered == 0
         self._learn(pattern, undisturbed)

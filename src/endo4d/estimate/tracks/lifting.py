@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from jaxtyping import Bool, Float, Float32
@@ -12,11 +13,11 @@ from endo4d.estimate.context import Context
 from endo4d.estimate.tracks.anchor import FrameTracks
 from endo4d.estimate.tracks.anchored import LOST_PIXELS, Thoroughness
 from endo4d.estimate.tracks.carrying import carrier, join_observations, layered_carrier, steady_prior_depth
-from endo4d.estimate.tracks.chained import chained_tracks
+from endo4d.estimate.tracks.chained import track_chained
 from endo4d.estimate.tracks.covers import find_covers
 from endo4d.estimate.tracks.drift import DRIFT
 from endo4d.estimate.tracks.passes import tracks_in_2d
-from endo4d.estimate.tracks.protocol import HiddenFill, TissueTracks
+from endo4d.estimate.tracks.protocol import HiddenFill, Lift, TissueTracks
 from endo4d.estimate.tracks.stillness import calm
 from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.estimate.tracks.texture import blurred
@@ -24,6 +25,7 @@ from endo4d.estimate.tracks.track_depths import PerTrack, halved, steady_depths
 from endo4d.estimate.tracks.track_graph import TrackGraph
 from endo4d.imaging.plate import fill_as_plate
 from endo4d.imaging.sampling import fill, rescaled, resize, shrink_mask, splat
+from endo4d.progress import Done
 
 _TOOL_BAND = 6  # grid samples: tracks this near a tool are matched on one side only, so no fill rests on them
 _LASTING = 0.1  # of the frames: a briefer cut or cover may be noise
@@ -48,13 +50,22 @@ class _Paths:
     """The index of each track's first frame."""
 
 
-def anchored_tracks(clip: DecodedClip, surfaces: Surfaces, context: Context, hidden_fill: HiddenFill) -> TissueTracks:
+def track_anchored(clip: DecodedClip, measured: Surfaces | None, context: Context, done: Done) -> Lift:
     """A `Tracker` that does not drift."""
     if clip.tracks is not None:  # the caller's own take its place
-        return chained_tracks(clip, surfaces, context, hidden_fill)
-    frames = tracks_in_2d(clip, surfaces, context.flow, Thoroughness(trusts_flow=context.supplied.flow is not None))
-    paths, covers = _smoothed(frames), find_covers(frames, clip.tissue)
-    del frames
+        return track_chained(clip, measured, context, done)
+    thoroughness = Thoroughness(trusts_flow=context.supplied.flow is not None)
+    frames = tracks_in_2d(clip, measured, context.flow, thoroughness, done)
+    return partial(_lift, _smoothed(frames), find_covers(frames, clip.tissue))
+
+
+def _lift(
+    paths: _Paths,
+    covers: Bool[np.ndarray, "frame row col"] | None,
+    clip: DecodedClip,
+    surfaces: Surfaces,
+    hidden_fill: HiddenFill,
+) -> TissueTracks:
     size, grid = (clip.lens.width, clip.lens.height), (surfaces.cameras[0].width, surfaces.cameras[0].height)
     on_grid = rescaled(paths.pixels, size, grid)
     depth, depth_noise = steady_depths(clip, surfaces, on_grid, paths.trust * ~paths.at_edge, paths.seen, paths.covered)

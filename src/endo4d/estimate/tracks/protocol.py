@@ -1,5 +1,6 @@
 """What follows tissue through a clip, for the field to start from and be held to."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
@@ -9,6 +10,7 @@ from jaxtyping import Bool, Float32
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.context import Context
 from endo4d.estimate.tracks.surfaces import Surfaces
+from endo4d.progress import Done
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,8 +35,10 @@ class TissueTracks:
 HiddenFill = Literal["plate", "blend"]
 
 
+Lift = Callable[[DecodedClip, Surfaces, HiddenFill], TissueTracks]
+"""Takes the same frames once they have poses, and gives the tracks in the world."""
+
+
 class Tracker(Protocol):
-    def __call__(
-        self, clip: DecodedClip, surfaces: Surfaces, context: Context, hidden_fill: HiddenFill
-    ) -> TissueTracks:
-        """`clip` holds training frames only, with depth and poses."""
+    def __call__(self, clip: DecodedClip, measured: Surfaces | None, context: Context, done: Done) -> Lift:
+        """Do all that needs no poses, which are found meanwhile. `clip` holds training frames only."""

@@ -1,11 +1,11 @@
 """The trackers that a fit can name."""
 
-from endo4d.estimate.tracks.chained import chained_tracks
-from endo4d.estimate.tracks.lifting import anchored_tracks
+from endo4d.estimate.tracks.chained import track_chained
+from endo4d.estimate.tracks.lifting import track_anchored
 from endo4d.estimate.tracks.protocol import Tracker
 
 TRACKERS: dict[str, Tracker] = {
-    "anchored": anchored_tracks,
-    "chained": chained_tracks,
+    "anchored": track_anchored,
+    "chained": track_chained,
 }
 """By the value of the setting `flow.tracker`."""

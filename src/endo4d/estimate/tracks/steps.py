@@ -1,6 +1,7 @@
 """The tissue's motion from one frame to the next, which predicts where each key frame's nodes are."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -20,20 +21,24 @@ class StepOptions:
 STEPS = StepOptions()
 
 
-def find_tissue_step(
-    flow: Flow, before: FrameTexture, after: FrameTexture, trusts_flow: bool = False
-) -> tuple[Flow, Plane]:
-    """Return the step on the grid of `flow`, and from 0 to 1 how far the pattern bears it out.
+class TissueStep(NamedTuple):
+    """From the frame before, on a coarse grid."""
 
-    Near glare and tools, flow follows those, so the step is that of the tissue around.
-    """
+    flow: Flow
+    """In pixels of the frames."""
+    followed: Plane
+    """From 0 to 1: how far the pattern bears it out."""
+
+
+def find_tissue_step(flow: Flow, before: FrameTexture, after: FrameTexture, trusts_flow: bool = False) -> TissueStep:
+    """Near glare and tools, flow follows those, so the step is that of the tissue around."""
     size = flow.shape[1], flow.shape[0]
     followed, clear = _followed(flow, before, after), resize(before.undisturbed * after.undisturbed, *size)
     if not trusts_flow and ((1 - followed) * clear).sum() > STEPS.max_unfollowed_share * clear.sum():
         to_pixels = np.divide(before.tissue.shape, before.broad.shape).astype(np.float32)[::-1]
         broad = resize(optical_flow(before.broad, after.broad), *size) * to_pixels
         flow = broad + followed[..., None] * (flow - broad)
-    return spread(flow, clear**2, 1) if clear.any() else flow, followed
+    return TissueStep(spread(flow, clear**2, 1) if clear.any() else flow, followed)
 
 
 def _followed(flow: Flow, before: FrameTexture, after: FrameTexture) -> Plane:

@@ -1,6 +1,6 @@
 """Each frame's surface, coarse and without holes, for tracks and start points to lie on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from jaxtyping import Bool, Float32
@@ -31,11 +31,16 @@ class Surfaces:
     def relief(self, index: int) -> Relief:
         return Relief(self.depth[index], self.known[index], self.step)
 
+    def seen_from(self, clip: DecodedClip) -> "Surfaces":
+        """Return them with the clip's cameras, and with a depth of their own that may be changed in place."""
+        size = self.depth.shape[:0:-1]
+        return replace(self, cameras=[clip.camera(k).resized(*size) for k in range(len(clip))], depth=self.depth.copy())
+
     @classmethod
     def of(cls, clip: DecodedClip) -> "Surfaces":
         assert clip.depth is not None
-        step = max((clip.lens.width * clip.lens.height / _GRID_PIXELS) ** 0.5, 1)
-        size = max(round(clip.lens.width / step), 1), max(round(clip.lens.height / step), 1)
+        size = grid_size(clip.lens)
+        step = clip.lens.width / size[0]
 
         def coarsened(index: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             assert clip.depth is not None
@@ -65,6 +70,12 @@ class Surfaces:
             known=known,
             tissue=np.stack(tissues),
         )
+
+
+def grid_size(lens: Camera) -> tuple[int, int]:
+    """Return the width and height of the grid for images of this lens."""
+    step = max((lens.width * lens.height / _GRID_PIXELS) ** 0.5, 1)
+    return max(round(lens.width / step), 1), max(round(lens.height / step), 1)
 
 
 def _without_ghosts(

@@ -4,6 +4,8 @@ Matching smooths a gap into a ridge of strain. A tear is a long ridge on which t
 does on either side. Strain that is real leaves the pattern matching.
 """
 
+from copy import copy
+
 import cv2
 import numpy as np
 from jaxtyping import Bool
@@ -17,6 +19,7 @@ _OPENS, _RUNS_ON = 0.08, 0.05  # strain above that around it
 _SIDE, _LEAST_LENGTH = 22.0, 20.0  # pixels
 _MATCHED, _DIP = 0.8, 0.07  # correlations: on both sides, and how much less on the ridge
 _OFTEN = 0.3
+_LEAST_SHOWN = 0.05  # of a ridge; the crests of a fold form a wide web, of which less shows any sign
 _SQUEEZED = 0.3  # of the strain; tissue that is pressed together more than this is no tear
 _BETTER = 0.9  # a tear is kept if it lowers the mismatch beside it to this share
 
@@ -42,6 +45,12 @@ class TearSigns:
         self._likeness += np.nan_to_num(likeness)
         self._judged += np.isfinite(likeness)
 
+    def part(self, nodes: tuple[slice, slice]) -> "TearSigns":
+        """Return the mismatches of these rows and columns alone."""
+        part = copy(self)
+        part._likeness, part._judged = self._likeness[nodes], self._judged[nodes]
+        return part
+
     def mismatch(self, where: Bool[np.ndarray, "row col"]) -> float:
         """What the correlation lacked at these nodes, over all frames."""
         return 1 - float(self._likeness[where].sum() / max(self._judged[where].sum(), 1))
@@ -64,7 +73,7 @@ class TearSigns:
         shown = self._signs > _OFTEN * self._weight
         strain = _strain(local)
         parting = (strain > _RUNS_ON) & (by_x[..., 0] + by_y[..., 1] > -_SQUEEZED * strain)
-        return long_cuts(crest.among(parting), _LEAST_LENGTH / self._cell, shown)
+        return long_cuts(crest.among(parting), _LEAST_LENGTH / self._cell, shown, _LEAST_SHOWN)
 
 
 def _slopes(shifts: Flow) -> list[Flow]:

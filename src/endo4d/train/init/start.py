@@ -1,7 +1,5 @@
 """The scene that training starts from."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import torch
 from jaxtyping import Float
@@ -12,10 +10,6 @@ from endo4d.backends.interface import Backend
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.context import Context
 from endo4d.estimate.poses.between import is_jerky
-from endo4d.estimate.tracks.carrying import uncover
-from endo4d.estimate.tracks.protocol import TissueTracks
-from endo4d.estimate.tracks.stage import TRACKERS
-from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.geometry.harmonics import harmonic_count
 from endo4d.geometry.timeline import KeyTimes, Timeline
 from endo4d.imaging.sampling import lands_on
@@ -26,7 +20,7 @@ from endo4d.model.skin import Skin
 from endo4d.progress import Progress
 from endo4d.train.appearance import start_curves
 from endo4d.train.config import Config, FieldConfig
-from endo4d.train.guide import Guide
+from endo4d.train.init.following import FollowedTissue, follow_tissue
 from endo4d.train.init.lighting import find_light
 from endo4d.train.init.settling import settled
 from endo4d.train.init.start_points import (
@@ -34,7 +28,7 @@ from endo4d.train.init.start_points import (
     curve_order,
     gaussians_at,
     holistic_points,
-    rarity_maps,
+    pixel_length,
     sparse_points,
     textured_points,
 )
@@ -42,32 +36,12 @@ from endo4d.train.losses.tissue_priors import Shell
 from endo4d.train.optimiser import Optimiser
 from endo4d.train.refinement import Refinement
 from endo4d.train.state import State
-from endo4d.train.steady_depth import has_noisy_depth, steady
 from endo4d.train.tabulating import tabulate
 
 _OVERSAMPLING = 3
 _BOX_MARGIN = 0.05
 _NOMINAL_PIXELS = 640 * 512
 _MOST_VIEWS = 2.5  # past this, memory and time would grow more than the images gain
-
-
-@dataclass(eq=False)
-class FollowedTissue:
-    """What a fit starts from, beside its clip."""
-
-    surfaces: Surfaces | None
-    tracks: TissueTracks | None
-
-
-def follow_tissue(clip: DecodedClip, config: Config, progress: Progress, context: Context) -> FollowedTissue:
-    """Return the surfaces and the tracks, as far as these settings use them."""
-    guided = config.flow.enabled and config.field.enabled
-    surfaces, tracks = Surfaces.of(clip) if guided or config.start.method == "texture" else None, None
-    if surfaces and guided:
-        progress("Following the tissue", 0, 1, None)
-        tracks = TRACKERS[config.flow.tracker](clip, surfaces, context, config.flow.hidden_fill)
-        progress("Following the tissue", 1, 1, None)
-    return FollowedTissue(surfaces, tracks)
 
 
 def start_state(
@@ -79,24 +53,20 @@ def start_state(
 ) -> State:
     """Return the state, on the CPU. `clip` holds training frames only, with depth, and `backend` starts the field."""
     followed, textured = followed or follow_tissue(clip, config, progress, Context()), config.start.method == "texture"
-    surfaces, tracks, followed.tracks = followed.surfaces, followed.tracks, None  # they are large, and needed briefly
+    surfaces, guide, rarities = followed.tracked, followed.guide, followed.rarities
     assert clip.depth is not None
     random, pixels = np.random.default_rng([config.seed, 0]), clip.lens.width * clip.lens.height
-    usable = clip.tissue & (clip.depth > 0)
+    usable = (
+        sum(np.count_nonzero(depth[tissue]) for depth, tissue in zip(clip.depth, clip.tissue, strict=True))
+        if config.start.share
+        else 0
+    )
     covered = round(pixels * _views_covered(clip))
-    count = max(config.start.share * usable.sum(), config.start.floor * covered, 32)
+    count = max(config.start.share * usable, config.start.floor * covered, 32)
     count = min(round(count), budget := config.gaussian_budget(covered))
-    pixel_size = float(np.median(clip.depth[usable][:: max(usable.sum() // 100_000, 1)])) / clip.lens.fx
+    pixel_size = pixel_length(clip)
     view = clip.camera(len(clip) // 2).rotation
 
-    guide = rarities = None
-    if surfaces and tracks:
-        uncover(surfaces, tracks)
-        guide = Guide.of(clip, tracks, pixel_size, config.flow)
-        rarities = rarity_maps(surfaces, tracks)
-        del tracks
-        if has_noisy_depth(clip, guide):
-            steady(surfaces.depth, surfaces.tissue, surfaces.cameras, guide, surfaces.step)
     if surfaces and textured:
         points = textured_points(clip, surfaces, _OVERSAMPLING * count, config.start.texture_bias, random, rarities)
     elif config.start.method == "sparse":

@@ -46,6 +46,16 @@ class StartPoints:
         return cls(*(np.concatenate([getattr(each, part.name) for each in parts]) for part in fields(cls)))
 
 
+def pixel_length(clip: DecodedClip) -> float:
+    """Return the length of a pixel at the tissue's median depth."""
+    assert clip.depth is not None
+    known = [
+        depth[tissue & (depth > 0)]
+        for depth, tissue in zip(clip.depth[:, ::3, ::3], clip.tissue[:, ::3, ::3], strict=True)
+    ]
+    return float(np.median(found) if len(found := np.concatenate(known)) else np.median(clip.distances)) / clip.lens.fx
+
+
 def holistic_points(clip: DecodedClip, count: int, random: np.random.Generator) -> StartPoints:
     """An even draw from the union of all frames' tissue pixels that have depth."""
     assert clip.depth is not None
