@@ -1,7 +1,7 @@
 """What a back end supplies. `reference` defines each kernel, and `choice` lists the back ends that users can name."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal, Self, TypeVar
 
@@ -120,7 +120,7 @@ class Backend(ABC):
         """`rows` plus the nodes' changes and the knots from `first` on. Differentiable in `rows` and `changes`."""
 
     @abstractmethod
-    def image_loss(self, targets: list[Target], weights: LossWeights) -> ImageLoss:
+    def image_loss(self, targets: Sequence[Target], weights: LossWeights) -> ImageLoss:
         """The loss against any of these frames, which it may keep on its device."""
 
     def add_plane_variation(

@@ -6,15 +6,16 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib import import_module
 from types import ModuleType
 from typing import TypeVar
 
+import cv2
 import numba
 import numpy as np
 
-from endo4d.overrides import is_forked
+from endo4d.overrides import is_forked, setting
 
 THREADS: int = min(numba.config.NUMBA_NUM_THREADS, 16)
 _thread, _counting = threading.local(), threading.Lock()
@@ -78,6 +79,11 @@ def side_by_side(work: Callable[[Work], Result], jobs: Iterable[Work]) -> Iterat
                 yield ahead.popleft().result()
         while ahead:
             yield ahead.popleft().result()
+
+
+def one_opencv_thread() -> AbstractContextManager[None]:
+    """Where two cores each have a stage of their own, OpenCV's threads only get in their way."""
+    return setting("opencv threads", cv2.getNumThreads, cv2.setNumThreads, 1) if THREADS <= 2 else nullcontext()
 
 
 @contextmanager

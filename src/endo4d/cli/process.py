@@ -3,6 +3,7 @@
 import atexit
 import ctypes
 import gc
+import os
 import platform
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
@@ -11,6 +12,7 @@ _YOUNG_OBJECTS = 50_000
 
 def tune_process() -> None:
     """Imports make a million lasting objects, and each frame frees arrays that the next one needs again."""
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # PyTorch's idle threads would spin on a core that others need
     gc.set_threshold(_YOUNG_OBJECTS)
     atexit.register(gc.freeze)  # Python would search them all for garbage on its way out
     if platform.libc_ver()[0] == "glibc":

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import cv2
@@ -46,6 +47,10 @@ class Networks:
 
         return self._once(("detector", folder or ""), lambda: Detector(folder, self.device))
 
+    def release(self) -> None:
+        """Free all that was loaded."""
+        self._loaded.clear()
+
     def _once(self, key: tuple[str, str], load: Callable[[], Any]) -> Any:
         if key not in self._loaded:
             try:
@@ -60,20 +65,29 @@ class Networks:
 def _load(kind: str, name: str) -> Any:
     if not find_spec("transformers"):
         raise Unavailable("needs the `transformers` package", INSTALL)
+    try:
+        return _from_pretrained(kind, name)
+    except Unavailable:
+        raise
+    except Exception as error:  # the hub client, safetensors and the config each raise their own kinds
+        flag = "--sam-model" if kind == SAM_NETWORK else "--depth-model"
+        remedy = f"give {flag} a folder with its config.json and model.safetensors"
+        raise Unavailable(f"cannot be loaded ({first_line(error)})", remedy) from error
+
+
+def _from_pretrained(kind: str, name: str) -> Any:
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    if not Path(name).is_dir():  # asked first, since `transformers` takes seconds to load
+        from huggingface_hub import hf_hub_download
+
+        hf_hub_download(name, "config.json")
     import transformers
 
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
-    try:
-        network, loaded = getattr(transformers, kind).from_pretrained(
-            name, use_safetensors=True, dtype=torch.float32, output_loading_info=True
-        )
-    except Exception as error:  # the hub client, safetensors and the config each raise their own kinds
-        cause = f"cannot be loaded ({first_line(error)})"
-        flag = "--sam-model" if kind == SAM_NETWORK else "--depth-model"
-        remedy = f"give {flag} a folder with its config.json and model.safetensors"
-        raise Unavailable(cause, remedy) from error
+    network, loaded = getattr(transformers, kind).from_pretrained(
+        name, use_safetensors=True, dtype=torch.float32, output_loading_info=True
+    )
     if loaded["missing_keys"]:
         raise Unavailable(f"does not hold the weights of a {kind}", "name another model")
     return network.eval()

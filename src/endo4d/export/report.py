@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment, StrictUndefined
 
+from endo4d.backends.threads import one_opencv_thread
 from endo4d.data.options import ReadOptions, range_text
 from endo4d.data.provenance import UNIT_WORDS
 from endo4d.data.source import PHANTOM, Named
@@ -45,8 +46,8 @@ def write_report(run: FittedRun, source: Named | None = None, scores: dict[str, 
     opened, record = original_source(run, source, notes), run.record
     frames = run.windows[len(run.windows) // 2].frames
     middle = int(frames[len(frames) // 2])
-    with ThreadPoolExecutor(1) as beside:  # these need no footage, and are drawn while it is read
-        pictures = beside.submit(_pictures, run, middle)
+    with one_opencv_thread(), ThreadPoolExecutor(1) as beside:
+        pictures = beside.submit(_pictures, run, middle)  # they need no footage, and are drawn while it is read
         if not opened:
             scores = None
         elif not scores:

@@ -15,7 +15,7 @@ import torch
 from endo4d.backends.cpu.backend import CPU
 from endo4d.backends.gaussians import MEAN
 from endo4d.backends.interface import Device
-from endo4d.backends.threads import THREADS, lone_workers, one_torch_thread
+from endo4d.backends.threads import THREADS, lone_workers, one_opencv_thread, one_torch_thread
 from endo4d.data.clip import DecodedClip
 from endo4d.data.options import ReadOptions
 from endo4d.data.recording import Recording
@@ -49,14 +49,13 @@ from endo4d.runs.saved import stored_scene
 from endo4d.runs.stored import write_arrays
 from endo4d.train.appearance import bridge_hidden_knots
 from endo4d.train.config import Config
-from endo4d.train.guide import Guide
 from endo4d.train.highlights import find_highlights
 from endo4d.train.init.following import FollowedTissue, follow_tissue
 from endo4d.train.init.start import start_state
 from endo4d.train.losses.supplied import StepLoss
 from endo4d.train.presets import settings_of
 from endo4d.train.state import State
-from endo4d.train.steady_depth import with_steady_depth
+from endo4d.train.steady_depth import steady_clip
 from endo4d.train.tabulating import tabulate
 from endo4d.train.trainer import REBIND_EVERY, Diverged, Trainer
 from endo4d.train.views import TrainingViews
@@ -169,7 +168,8 @@ def fit_scene(
     """Do a job. A window in which nothing can train is marked as skipped."""
     try:
         if not job.is_done:
-            _fit(job, progress, warn, watch)
+            with one_opencv_thread():
+                _fit(job, progress, warn, watch)
     except NothingToFit as error:
         if not job.spans:
             raise
@@ -230,24 +230,24 @@ def _fit(job: Job, progress: Progress, warn: Warn, watch: Watch) -> None:
         check_free(out, resume=job.resume, overwrite=job.overwrite)  # another fit may have got on meanwhile
         if job.resume and (out / MODEL).exists():
             return
-        if earlier and (out / CHECKPOINT).exists():
-            state, seconds = read_checkpoint(out / CHECKPOINT)
-            started -= seconds
-            surfaces = Surfaces.of(training) if state.guide else None
-            views = _views(job, training, state.guide, surfaces)
-        else:
-            followed = followed or follow_tissue(training, config, progress, context)
-            surfaces = followed.surfaces if followed.guide else None
-            with ThreadPoolExecutor(1) as beside:  # starting the field keeps only one core busy
-                coming = beside.submit(_views, job, training, followed.guide, surfaces)
+        if not job.spans:
+            context.networks.release()
+        with ThreadPoolExecutor(1) as beside:  # starting the field keeps only one core busy
+            views = beside.submit(TrainingViews.of, training, config, left_only=bool(job.losses))
+            if earlier and (out / CHECKPOINT).exists():
+                state, seconds = read_checkpoint(out / CHECKPOINT)
+                started -= seconds
+                surfaces = Surfaces.of(training) if state.guide else None
+            else:
+                followed = followed or follow_tissue(training, config, progress, context)
+                context.flow.forget()
+                surfaces = followed.surfaces if followed.guide else None
                 state = start_state(training, config, progress, backend, followed)
                 _begin(out, record, training, depth_was_given)
                 write_checkpoint(out / CHECKPOINT, state, perf_counter() - started)
-                views = coming.result()
-            del coming
-        context.flow.forget()
-        training, state = views.clip, state.on(backend)
-        trainer = Trainer(views, config, state, job.losses)
+        steady_clip(training, state.guide, surfaces.step if surfaces else np.inf)
+        state = state.on(backend)
+        trainer = Trainer(views.result(), config, state, job.losses)
         del followed, views
         with lone_workers() as pool:
             # More cores are better spent within a step, and other people's code may not be safe on two threads.
@@ -285,11 +285,6 @@ def _estimate(
         return inputs, followed
     del inputs, followed
     return follow(with_covers(start, covers))
-
-
-def _views(job: Job, training: DecodedClip, guide: Guide | None, surfaces: Surfaces | None) -> TrainingViews:
-    training = with_steady_depth(training, guide, surfaces.step if surfaces else np.inf)
-    return TrainingViews.of(training, job.config, left_only=bool(job.losses))
 
 
 @contextmanager

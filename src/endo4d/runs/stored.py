@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Float32, Int32
 from pydantic import TypeAdapter
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save
+from safetensors.numpy import save_file
 
 from endo4d.backends.gaussians import APPEARANCE, COLOR, COLUMNS, OPACITY, RowArray
 from endo4d.errors import Endo4dError
@@ -40,7 +40,13 @@ def reporting_damage(path: Path) -> Iterator[None]:
 def write_arrays(path: Path, arrays: Arrays, metadata: dict[str, str]) -> None:
     """Write the file beside its place, and then rename it."""
     with atomically(path) as partial:
-        partial.write_bytes(save({name: np.asarray(each, order="C") for name, each in arrays.items()}, metadata))
+        partial.touch()
+        usual_mode = partial.stat().st_mode
+        try:
+            save_file({name: np.asarray(each, order="C") for name, each in arrays.items()}, partial, metadata)
+        except SafetensorError as error:
+            raise Endo4dError(path, f"cannot be written ({error})", "check the free space, then --resume") from error
+        partial.chmod(usual_mode)  # safetensors leaves it readable by its owner alone
 
 
 def stored_motion(table: MotionTable, step: float | None = None) -> tuple[Arrays, dict[str, str]]:

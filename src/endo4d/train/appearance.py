@@ -20,6 +20,7 @@ from endo4d.model.scene import Curves, Scene
 _REACH_PIXELS = 4  # a Gaussian centred this far inside a tool still shows beside it
 _HALO = 0.04  # of the frame's longer side
 _BEHIND = 1.06
+_AT_ONCE = 4096  # Gaussians; all at once would take a second copy of the curves
 _STIFFNESS = 0.02  # keeps knots between frames from ringing
 
 
@@ -58,7 +59,9 @@ def start_curves(scene: Scene, clip: DecodedClip, surfaces: Surfaces | None, tim
     basis, steps = timeline.matrix(clip.times).astype(np.float64), np.diff(np.eye(timeline.knots), axis=0)
     knots_from_frames = torch.tensor(np.linalg.solve(basis.T @ basis + _STIFFNESS * steps.T @ steps, basis.T)).float()
     knots = torch.zeros(timeline.knots, len(scene), APPEARANCE)
-    knots[..., COLOR] = torch.tensordot(knots_from_frames, colors, 1)
+    for first in range(0, len(scene), _AT_ONCE):
+        some = slice(first, first + _AT_ONCE)
+        knots[:, some, COLOR] = torch.tensordot(knots_from_frames, colors[:, some], 1)
     return Curves(timeline, knots)
 
 

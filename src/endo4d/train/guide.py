@@ -24,6 +24,7 @@ from endo4d.train.optimiser import Optimiser
 
 _KNEE_PIXELS = 0.5
 _DOUBTFUL_PIXELS = 2.0
+_JUDGED_FRAMES, _JUDGED_EVERY = 48, 3  # for the best cubic share: the most frames, and one track in so many
 _BATCH, _STENCILS, _INSTANTS = 4096, 256, 16
 
 
@@ -68,8 +69,8 @@ class Guide:
     def best_cubic_share(self) -> float:
         """The `KeyTimes.cubic_share` that best predicts each frame's tracks from the two frames on either side."""
         cubic_shares = torch.linspace(0, 1, 11)
-        scores = torch.zeros(len(cubic_shares))
-        for frame in range(2, len(self.times) - 2):
+        scores, some = torch.zeros(len(cubic_shares)), self.offsets[:, ::_JUDGED_EVERY]
+        for frame in range(2, len(self.times) - 2, len(self.times) // _JUDGED_FRAMES + 1):
             others, now = [frame - 2, frame - 1, frame + 1, frame + 2], [float(self.times[frame])]
             weights = np.concatenate(
                 [
@@ -77,8 +78,10 @@ class Guide:
                     for cubic_share in cubic_shares.tolist()
                 ]
             )
-            error = torch.tensordot(torch.from_numpy(weights), self.offsets[others], 1) - self.offsets[frame]
-            scores += ((error.norm(dim=2) * self.weights[frame]).mean(1) + 1e-3).log()  # as PSNR weighs frames
+            error = torch.tensordot(torch.from_numpy(weights), some[others], 1) - some[frame]
+            scores += (
+                (error.norm(dim=2) * self.weights[frame, ::_JUDGED_EVERY]).mean(1) + 1e-3
+            ).log()  # as PSNR weighs frames
         return float(cubic_shares[scores.argmin()])
 
     def draw(self, count: int, random: np.random.Generator) -> Int[np.ndarray, " count"]:

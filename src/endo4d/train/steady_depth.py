@@ -1,7 +1,5 @@
 """Stereo depth, made steady in time by the tracks. Each frame was matched alone, so each has noise of its own."""
 
-from dataclasses import replace
-
 import cv2
 import numpy as np
 from jaxtyping import Bool, Float32
@@ -23,14 +21,11 @@ def has_noisy_depth(clip: DecodedClip, guide: Guide) -> bool:
     return clip.confidence is not None and not clip.depth_is_prior and guide.deviations is not None
 
 
-def with_steady_depth(clip: DecodedClip, guide: Guide | None, layer_step: float) -> DecodedClip:
-    """Other depth stays as it is."""
-    if not (guide and has_noisy_depth(clip, guide)):
-        return clip
-    assert clip.depth is not None
-    depth = clip.depth.copy()
-    steady(depth, clip.tissue, [clip.camera(index) for index in range(len(clip))], guide, layer_step)
-    return replace(clip, depth=depth)
+def steady_clip(clip: DecodedClip, guide: Guide | None, layer_step: float) -> None:
+    """Steady a clip's matched depth in place, which saves a copy. Other depth stays as it is."""
+    if guide and has_noisy_depth(clip, guide):
+        assert clip.depth is not None
+        steady(clip.depth, clip.tissue, [clip.camera(index) for index in range(len(clip))], guide, layer_step)
 
 
 def steady(

@@ -73,7 +73,7 @@ class Trainer:
         self.clip, self.config, self.state = (clip := views.clip), config, state
         self._supplied, backend, rule = losses, state.scene.backend, config.density
         self.steps, self._right_frames = config.step_count(len(clip)), views.right_frames
-        self._image_loss = backend.image_loss(views.targets, loss_weights(clip, config.loss))
+        self._image_loss = backend.image_loss(views, loss_weights(clip, config.loss))
         self._tissue_pixels = np.count_nonzero(clip.tissue, (1, 2))
         self._clear = torch.from_numpy(views.clear).to(backend.device)
         shares = np.arange(rule.start, rule.stop + 1e-9, max(rule.every, 1 / self.steps))

@@ -1,5 +1,7 @@
 """The CPU back end."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -31,7 +33,7 @@ class CpuBackend(Backend):
     def __str__(self) -> str:
         return "the CPU kernels"
 
-    def image_loss(self, targets: list[Target], weights: LossWeights) -> ImageLoss:
+    def image_loss(self, targets: Sequence[Target], weights: LossWeights) -> ImageLoss:
         def compare(image: ImagePlanes, frame: Tensor) -> tuple[Tensor, ImagePlanes]:
             loss, gradient = image_loss(image, targets[int(frame)], weights)
             return torch.tensor(loss), gradient

@@ -1,5 +1,6 @@
 """The twins as a back end, on which a whole fit runs if it is tiny."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -28,7 +29,7 @@ class ReferenceBackend(Backend):
     def render(self, rows: Rows, harmonics: Harmonics, camera: Camera, **options: Any) -> ImagePlanes:
         return render(rows, harmonics, camera, **options).to(rows.dtype)
 
-    def image_loss(self, targets: list[Target], weights: LossWeights) -> ImageLoss:
+    def image_loss(self, targets: Sequence[Target], weights: LossWeights) -> ImageLoss:
         @torch.enable_grad()
         def compare(image: ImagePlanes, frame: Tensor) -> tuple[Tensor, ImagePlanes]:
             exact = image.detach().double().requires_grad_()

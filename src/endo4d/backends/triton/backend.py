@@ -1,6 +1,6 @@
 """The Triton back end. Its kernels are imported on first use, since Triton may be absent."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
@@ -57,7 +57,7 @@ class TritonBackend(Backend):
     def replayable_renderer(self, packed_camera: PackedCamera, buffer: PairBuffer) -> Callable[..., ImagePlanes]:
         return partial(self.render, view=packed_camera, buffer=buffer) if self.graphed else self.render
 
-    def image_loss(self, targets: list[Target], weights: LossWeights) -> ImageLoss:
+    def image_loss(self, targets: Sequence[Target], weights: LossWeights) -> ImageLoss:
         from endo4d.backends.triton.image_loss import DeviceImageLoss
 
         return DeviceImageLoss(targets, weights, self.device)

@@ -1,5 +1,6 @@
 """The image loss on Triton kernels, with every frame kept on the device."""
 
+from collections.abc import Sequence
 from math import log
 
 import numpy as np
@@ -24,7 +25,7 @@ _BLOCK = block(1024, 16384)
 class DeviceImageLoss:
     """An `ImageLoss`."""
 
-    def __init__(self, targets: list[Target], weights: LossWeights, device: torch.device) -> None:
+    def __init__(self, targets: Sequence[Target], weights: LossWeights, device: torch.device) -> None:
         self._weights, self._depth_is_prior = weights, targets[0].depth_is_prior
         self._planes, self._depth, self._per_pixel = (
             torch.from_numpy(np.stack(parts)).to(device)

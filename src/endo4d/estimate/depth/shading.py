@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Bool, Float32, UInt8
 from scipy.ndimage import median_filter
 
+from endo4d.backends.threads import side_by_side
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.depth.protocol import FoundDepth
 from endo4d.geometry.camera import Camera
@@ -59,7 +60,8 @@ def _blurred(values: np.ndarray, sigma: float) -> np.ndarray:
 def shading_estimate(clip: DecodedClip, context: "Context", done: Done) -> FoundDepth:
     """A `DepthEstimator` without a network."""
     depth = np.empty(clip.tissue.shape, np.float32)
-    for index in range(len(clip)):
-        depth[index] = shading_depth(clip.color[index], clip.tissue[index], clip.lens)
+    frames = side_by_side(lambda k: shading_depth(clip.color[k], clip.tissue[k], clip.lens), range(len(clip)))
+    for index, guessed in enumerate(frames):
+        depth[index] = guessed
         done(index + 1, len(clip))
     return FoundDepth(depth, False, "guessed from shading")

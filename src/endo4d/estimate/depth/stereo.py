@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, Float, Float32, UInt8
 
+from endo4d.backends.threads import side_by_side
 from endo4d.data.clip import DecodedClip
 from endo4d.data.pixels import without_absurd
 from endo4d.estimate.depth.protocol import FoundDepth
@@ -29,13 +30,13 @@ class StereoOptions:
     """Larger frames are matched at this size, or at half their own. Refined on their own pixels, that is as good."""
     max_step_px: float = 2.0
     """Where disparity steps by more at that size, enlarging would blend two layers, so depth stays unknown."""
-    range_side_px: int = 128
+    range_side_px: int = 96
     """The range of disparities is found first, at this size."""
     rounds: int = 3
     """Of refining. The matcher favours whole pixels, which leaves terraces, and these level them."""
     pooled_px: float = 3.0
     """The sigma over which the eyes are compared in those rounds."""
-    row_frames: int = 5
+    row_frames: int = 3
     """The rows' offset is the rig's, so it is the median of this many frames of a clip."""
 
 
@@ -235,8 +236,6 @@ def matched_depth(
 
 def stereo_estimate(clip: DecodedClip, context: "Context", done: Done) -> FoundDepth:
     """A `DepthEstimator` for a clip with a right eye."""
-    from endo4d.backends.threads import side_by_side  # live tracking starts without waiting for PyTorch
-
     planes = side_by_side(
         lambda k: row_offsets(clip.color[k], in_step(clip, k)), clip.spread(STEREO.row_frames).tolist()
     )

@@ -1,11 +1,12 @@
 """The built-in flow."""
 
+import cv2
 import numpy as np
 
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.flow.protocol import SHARED_SIDE
 from endo4d.imaging.optical_flow import Flow, optical_flow
-from endo4d.imaging.sampling import resize, size_within, warp
+from endo4d.imaging.sampling import reduced, resize, size_within, warp
 
 _LEAP = 3.0  # grid samples
 
@@ -22,7 +23,8 @@ class DisFlow:
             return optical_flow(clip.color[first], clip.color[second])
         if (key := (int(clip.frames[first]), int(clip.frames[second]), size)) in self._kept:
             return self._kept[key]
-        flow = optical_flow(resize(clip.color[first], *size), resize(clip.color[second], *size), "quick")
+        before, after = (reduced(cv2.cvtColor(clip.color[k], cv2.COLOR_RGB2GRAY), *size) for k in (first, second))
+        flow = optical_flow(before, after, "quick")
         if max(size) <= SHARED_SIDE:
             self._kept[key] = flow
         return flow

@@ -10,7 +10,7 @@ from endo4d.data.clip import DecodedClip
 from endo4d.data.pixels import resize_depth
 from endo4d.estimate.flow.protocol import FlowEstimator
 from endo4d.geometry.camera import Camera
-from endo4d.imaging.sampling import lands_on, resize, sample, shrink_mask, size_within
+from endo4d.imaging.sampling import lands_on, reduced, rescaled, sample, shrink_mask, size_within
 from endo4d.progress import Done
 
 _SIDE, _STRIDE = 320, 7  # pixels, at the size that points are followed at
@@ -45,14 +45,16 @@ def follow_points(clip: DecodedClip, flow: FlowEstimator, done: Done) -> Observa
     size, stride = (lens.width, lens.height), max(round(_STRIDE * lens.width / _SIDE), 2)
     grid = lens.pixel_grid()[stride // 2 :: stride, stride // 2 :: stride].reshape(-1, 2)
     alive, now = np.empty(0, int), np.empty((0, 2), np.float32)
-    count, found = 0, []
+    count, found, half = 0, [], size_within(size[::-1], _SIDE // 2)
     for index in range(len(clip)):
-        color, depth = resize(clip.color[index], *size), resize_depth(clip.depth[index], *size)
-        clear = shrink_mask(resize(clip.tissue[index].astype(np.float32), *size) > 0.99, lens.width / 64)
+        color, depth = reduced(clip.color[index], *size), resize_depth(clip.depth[index], *size)
+        clear = shrink_mask(reduced(clip.tissue[index].astype(np.float32), *size) > 0.99, lens.width / 64)
         known = shrink_mask(depth > 0, 1)
         if index:
             ahead = sample(flow.between(clip, index - 1, index, size), now)
-            back = sample(flow.between(clip, index, index - 1, size), now + ahead)
+            # It only checks the flow ahead, so half the size will do.
+            back = flow.between(clip, index, index - 1, half)
+            back = sample(back, rescaled(now + ahead, size, half)) * np.divide(size, half)
             kept = np.linalg.norm(ahead + back, axis=1) < 0.5 + 0.1 * np.linalg.norm(ahead, axis=1)
             kept &= lands_on(clear, now + ahead)
             alive, now = alive[kept], (now + ahead)[kept]
@@ -70,7 +72,7 @@ def follow_points(clip: DecodedClip, flow: FlowEstimator, done: Done) -> Observa
 def _worth_following(color: np.ndarray, usable: Bool[np.ndarray, "row col"]) -> Bool[np.ndarray, "row col"]:
     """Flow on blank tissue is a guess, and glare moves with the light."""
     texture = cv2.blur(np.abs(cv2.Laplacian(cv2.blur(color[..., 1], (3, 3)), cv2.CV_32F)), (9, 9))
-    usable = usable & (color.min(2) < 230)
+    usable = usable & (cv2.inRange(color, (230,) * 3, (255,) * 3) == 0)
     return usable & (texture >= np.percentile(texture[usable | ~usable.any()], 25))
 
 

@@ -1,6 +1,6 @@
 """Each frame's surface, coarse and without holes, for tracks and start points to lie on."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from jaxtyping import Bool, Float32
@@ -27,14 +27,15 @@ class Surfaces:
     tissue: Bool[np.ndarray, "frame row col"]
     step: float = np.inf
     """See `Relief`."""
+    reliefs: dict[int, Relief] = field(default_factory=dict)
+    """Those that were asked for, which keep their edges."""
 
     def relief(self, index: int) -> Relief:
-        return Relief(self.depth[index], self.known[index], self.step)
+        return self.reliefs.setdefault(index, Relief(self.depth[index], self.known[index], self.step))
 
     def seen_from(self, clip: DecodedClip) -> "Surfaces":
-        """Return them with the clip's cameras, and with a depth of their own that may be changed in place."""
-        size = self.depth.shape[:0:-1]
-        return replace(self, cameras=[clip.camera(k).resized(*size) for k in range(len(clip))], depth=self.depth.copy())
+        """Return them with the clip's cameras."""
+        return replace(self, cameras=[clip.camera(k).resized(*self.depth.shape[:0:-1]) for k in range(len(clip))])
 
     @classmethod
     def of(cls, clip: DecodedClip) -> "Surfaces":

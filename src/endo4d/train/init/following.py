@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from threading import Event
 
 import numpy as np
@@ -66,9 +66,10 @@ def follow_tissue(
                 progress(_STAGE, count, len(clip) + 1, None)
         finally:
             stopped.set()
-    tracks, tracked = following.result()(clip, surfaces, config.flow.hidden_fill), surfaces.seen_from(clip)
+    tracks = following.result()(clip, surfaces, config.flow.hidden_fill)
+    tracked = replace(surfaces, depth=surfaces.depth.copy(), reliefs={})
     uncover(tracked, tracks)
-    guide, rarities = Guide.of(clip, tracks, pixel_length(clip), config.flow), rarity_maps(tracked, tracks)
+    guide, rarities = Guide.of(clip, tracks, pixel_length(clip), config.flow), rarity_maps(surfaces, tracks)
     if has_noisy_depth(clip, guide):
         steady(tracked.depth, tracked.tissue, tracked.cameras, guide, tracked.step)
     progress(_STAGE, len(clip) + 1, len(clip) + 1, None)

@@ -1,5 +1,6 @@
 """What the back end's image loss is given."""
 
+import cv2
 import numpy as np
 
 from endo4d.backends.targets import LossWeights, Target
@@ -7,15 +8,13 @@ from endo4d.data.clip import DecodedClip
 from endo4d.train.config import LossConfig
 
 
-def targets_of(clip: DecodedClip) -> list[Target]:
-    """Each frame, as the kernels read it."""
-    targets = []
-    for index, tissue in enumerate(clip.tissue):
-        confidence = np.full(tissue.shape, 255, np.uint8) if clip.confidence is None else clip.confidence[index]
-        planes = np.stack([*clip.color[index].transpose(2, 0, 1), tissue, confidence])
-        depth = np.zeros(tissue.shape, np.float32) if clip.depth is None else clip.depth[index]
-        targets.append(Target(planes, depth, clip.depth_is_guess, int(tissue.sum())))
-    return targets
+def target_of(clip: DecodedClip, index: int) -> Target:
+    """Return a frame as the kernels read it."""
+    planes = np.empty((5, *clip.tissue.shape[1:]), np.uint8)
+    cv2.split(clip.color[index], list(planes[:3]))
+    planes[3], planes[4] = clip.tissue[index], 255 if clip.confidence is None else clip.confidence[index]
+    depth = np.zeros(planes.shape[1:], np.float32) if clip.depth is None else clip.depth[index]
+    return Target(planes, depth, clip.depth_is_guess, np.count_nonzero(planes[3]))
 
 
 def loss_weights(clip: DecodedClip, config: LossConfig) -> LossWeights:
