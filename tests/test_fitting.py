@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
@@ -33,7 +34,7 @@ def written(clip, folder):
 )
 def test_held_out_frames_reach_nothing(tiny_clip, tmp_path, preset, has_depth):
     rng, clean = np.random.default_rng(0), tiny_clip if has_depth else replace(tiny_clip, depth=None)
-    noisy = clean.select(np.ones(len(clean), bool))
+    noisy = deepcopy(clean)
     for frame in 1, 9:
         noisy.color[frame] = rng.integers(256, size=noisy.color[0].shape)
         noisy.tissue[frame] = rng.random(noisy.tissue[0].shape) > 0.5
@@ -49,7 +50,7 @@ def test_held_out_frames_reach_nothing(tiny_clip, tmp_path, preset, has_depth):
 
 
 def test_tools_reach_nothing_in_the_paper_preset(tiny_clip, tiny_source, tmp_path):
-    painted = tiny_clip.select(np.ones(len(tiny_clip), bool))
+    painted = deepcopy(tiny_clip)
     painted.color[~painted.tissue], painted.depth[~painted.tissue] = (0, 255, 0), 33
     one = fit_tiny(tiny_source, tmp_path / "one", preset="paper")
     other = fit_tiny(written(painted, tmp_path / "painted"), tmp_path / "other", preset="paper")
@@ -80,7 +81,7 @@ def test_the_smallest_clips_fit(tmp_path, preset, size):
 
 
 def test_a_masked_frame_and_a_frame_without_depth_do_no_harm(tiny_clip, tiny_source, tmp_path):
-    clip = tiny_clip.select(np.ones(len(tiny_clip), bool))
+    clip = deepcopy(tiny_clip)
     clip.tissue[5], clip.depth[3] = False, 0
     runs = fit_tiny(written(clip, tmp_path / "clip"), tmp_path / "run"), fit_tiny(tiny_source, tmp_path / "whole")
     errors, whole = (

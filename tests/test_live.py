@@ -78,7 +78,7 @@ def test_no_answer_depends_on_a_later_frame_or_on_other_points(followed, tmp_pat
 
 
 def test_nor_does_the_model_until_it_is_rounded(tmp_path, monkeypatch):
-    exact = live_window.LiveStorageOptions(color_step=1e-4, coarseness=0.02, motion_step=1e-3)
+    exact = live_window.LiveStorageOptions(color_step=1e-4, coarseness=1e-6, motion_step=0)
     monkeypatch.setattr(live_window, "LIVE_STORAGE", exact)
     for count in 14, PHANTOM.frames:
         with stereo_live(tmp_path / str(count)) as live:

@@ -39,6 +39,7 @@ _PLAYBACK_FRAMES = 60
 _MOST_VGG_FRAMES = 32  # each takes seconds; the benchmarks hold out up to 20
 _REPORTED_PIXELS = 100_000_000  # 305 frames of 640x512; past this, the report scores a sample
 _FEWEST_SAMPLED, _MOST_SAMPLED, _SAMPLED_PIXELS = 4, 20, 12_000_000
+_TRAINING_SHARES = 0.03, 0.25  # of those two counts of pixels; scores of training frames are no test, and get less time
 _SHAPE_FRAMES = 8
 
 
@@ -222,11 +223,10 @@ def _means(scores: Sequence[_ScoredFrame]) -> dict[str, Any]:
 
 def _report_frames(run: FittedRun, frames: Int[np.ndarray, " frame"]) -> Int[np.ndarray, " chosen"]:
     pixels = run.record.lens.width * run.record.lens.height
-    if not np.isin(frames, run.held_out).all():  # scores of training frames are no test, and not worth their time
-        return evenly(frames, _SHAPE_FRAMES)
-    if len(frames) * pixels <= _REPORTED_PIXELS:
+    whole, sampled = (1, 1) if np.isin(frames, run.held_out).all() else _TRAINING_SHARES
+    if len(frames) * pixels <= whole * _REPORTED_PIXELS:
         return frames
-    return evenly(frames, min(max(_SAMPLED_PIXELS // pixels, _FEWEST_SAMPLED), _MOST_SAMPLED))
+    return evenly(frames, min(max(int(sampled * _SAMPLED_PIXELS) // pixels, _FEWEST_SAMPLED), _MOST_SAMPLED))
 
 
 def _frame_scores(

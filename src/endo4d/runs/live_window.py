@@ -119,5 +119,5 @@ def _gaussians(kept: list[KeptFrame], last: ModelState, node_numbers: Int[np.nda
         "colors": colors,
         "lives": lives[:, order],
         "skin.corners": corners[rising],
-        "skin.weights": round_weights(gaussians.weights[order][rising]),
+        "skin.weights": round_weights(gaussians.weights[order])[rising],
     }

@@ -34,6 +34,8 @@ class TableOptions:
     """Deviations change slowly from node to node, so one in this many keeps them."""
     reach: float = 0.45
     """The sigma, in spacings, over which tracks correct a node."""
+    broad_rounds: int = 4
+    """Of blending with neighbours, after which what the field misses of the tracks is added whole."""
     doubtful_px: float = 4.0
     """A track with this deviation corrects half as much."""
     most_correction_px: float = 8.0
@@ -65,10 +67,11 @@ def tabulate(motion: Field | MotionTable, guide: Guide, clip: DecodedClip, exten
     canonical, times = guide.canonical.numpy(), guide.times.numpy().astype(float)
     wanted, carried = canonical + guide.offsets.numpy(), motion.carry(canonical, times)
     usable = np.ones(len(canonical), bool) if guide.strays is None or guide.strays.all() else ~guide.strays.numpy()
-    shares = np.zeros(len(canonical), np.float32)
+    shares, neighbours = np.zeros(len(canonical), np.float32), Neighbours(canonical)
     if guide.breaks is not None and guide.breaks.numpy()[usable].any():
         shares[usable] = _break_shares(guide, carried, usable, pixel, extent)
         carried += shares[:, None] * (wanted - carried)
+    carried += _broad_misfit(guide, wanted - carried, neighbours, pixel)
     even, spacing = _evenly(canonical[usable], pixel * max(TABLE.spacing * side, TABLE.least_spacing_px))
     nodes = np.union1d(np.flatnonzero(usable)[even], np.flatnonzero(shares))
     nodes = nodes[in_neighbourly_order(canonical[nodes])]
@@ -76,7 +79,7 @@ def tabulate(motion: Field | MotionTable, guide: Guide, clip: DecodedClip, exten
     if guide.deviations is not None:
         misfits = np.divide(np.subtract(wanted, carried, out=carried), np.float32(pixel), out=carried)
         misfits -= np.median(misfits, axis=0)  # an offset that never changes is no error of motion
-        corrections, deviations = _weigh_tracks(guide, wanted, misfits, places, spacing, pixel)
+        corrections, deviations = _weigh_tracks(guide, wanted, misfits, neighbours, places, spacing, pixel)
         offsets += corrections
     return MotionTable(KeyTimes(tuple(times.tolist()), cubic_share), places, offsets, deviations)
 
@@ -121,10 +124,23 @@ def _break_shares(
     return (4 * Neighbours(places).blurred(failing[:, None], _MARGIN_ROUNDS)[:, 0] - 0.5).clip(0, 1)
 
 
+def _broad_misfit(
+    guide: Guide, misfits: Float32[np.ndarray, "time track 3"], neighbours: Neighbours, pixel: float
+) -> Float32[np.ndarray, "time track 3"]:
+    """Return what the field misses over many tracks alike. That is no noise, in depth either, but a lack of steps."""
+    weights = 1 / (1 + _dot(misfits, misfits) / np.float32(TABLE.most_correction_px * pixel) ** 2)
+    if guide.deviations is not None:
+        weights /= 1 + (guide.deviations.numpy()[..., 0] / np.float32(TABLE.doubtful_px * pixel)) ** 2
+    both = np.concatenate([misfits * weights[..., None], weights[..., None]], 2).swapaxes(0, 1)
+    both = neighbours.blurred(both.reshape(len(both), -1), TABLE.broad_rounds).reshape(both.shape).swapaxes(0, 1)
+    return both[..., :3] / (both[..., 3:] + np.float32(0.02))
+
+
 def _weigh_tracks(
     guide: Guide,
     wanted: Float32[np.ndarray, "time track 3"],
     misfits: Float32[np.ndarray, "time track 3"],
+    neighbours: Neighbours,
     places: Float32[np.ndarray, "node 3"],
     spacing: float,
     pixel: float,
@@ -135,7 +151,7 @@ def _weigh_tracks(
     to_nodes = blend_nearest(canonical, places, TABLE.reach * spacing)
     to_few = blend_nearest(canonical, places[gauged], 2 * TABLE.reach * spacing)
     moved = ((wanted - wanted[0]) / np.float32(pixel)).swapaxes(0, 1)
-    details = Neighbours(canonical).detail(moved.reshape(len(moved), -1), _ROUGHNESS_ROUNDS).reshape(moved.shape)
+    details = neighbours.detail(moved.reshape(len(moved), -1), _ROUGHNESS_ROUNDS).reshape(moved.shape)
     corrections = np.empty((len(wanted), len(places), 3), np.float32)
     evidence = np.zeros((len(wanted), len(gauged), 5), np.float32)
     for index, (misfit, now, eye) in enumerate(zip(misfits, wanted, guide.eyes.numpy(), strict=True)):

@@ -86,12 +86,13 @@ def match(left: RgbImage, right: RgbImage) -> tuple[Disparity, Float32[np.ndarra
     if scale < 1:
         matched &= cv2.morphologyEx(disparity, cv2.MORPH_GRADIENT, np.ones((3, 3))) < STEREO.max_step_px
     disparity, alike = refine(left, right, disparity / np.float32(scale), STEREO.rounds)
-    matched &= ~unmatchable(small[0]) & ~unmatchable(from_the_left(small[1], disparity * np.float32(scale)))
+    matched &= ~unmatchable(from_the_left(small[1], disparity * np.float32(scale)))
     confidence = alike.clip(0.1, 1) / (1 + np.nan_to_num(slip) ** 2)
     disparity, share, confidence = (
         resize(each, width, height) for each in (disparity, matched.astype(np.float32), confidence)
     )
-    return np.where(known := share > 0.5, disparity, np.float32(np.nan)), confidence * known
+    known = (share > 0.5) & ~unmatchable(left)
+    return np.where(known, disparity, np.float32(np.nan)), confidence * known
 
 
 def matching_size(shape: tuple[int, ...]) -> tuple[int, int]:

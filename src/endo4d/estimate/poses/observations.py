@@ -10,7 +10,7 @@ from endo4d.data.clip import DecodedClip
 from endo4d.data.pixels import resize_depth
 from endo4d.estimate.flow.protocol import FlowEstimator
 from endo4d.geometry.camera import Camera
-from endo4d.imaging.sampling import lands_on, reduced, rescaled, sample, shrink_mask, size_within
+from endo4d.imaging.sampling import lands_on, reduced, sample, shrink_mask, size_within
 from endo4d.progress import Done
 
 _SIDE, _STRIDE = 320, 7  # pixels, at the size that points are followed at
@@ -45,16 +45,14 @@ def follow_points(clip: DecodedClip, flow: FlowEstimator, done: Done) -> Observa
     size, stride = (lens.width, lens.height), max(round(_STRIDE * lens.width / _SIDE), 2)
     grid = lens.pixel_grid()[stride // 2 :: stride, stride // 2 :: stride].reshape(-1, 2)
     alive, now = np.empty(0, int), np.empty((0, 2), np.float32)
-    count, found, half = 0, [], size_within(size[::-1], _SIDE // 2)
+    count, found = 0, []
     for index in range(len(clip)):
         color, depth = reduced(clip.color[index], *size), resize_depth(clip.depth[index], *size)
         clear = shrink_mask(reduced(clip.tissue[index].astype(np.float32), *size) > 0.99, lens.width / 64)
         known = shrink_mask(depth > 0, 1)
         if index:
             ahead = sample(flow.between(clip, index - 1, index, size), now)
-            # It only checks the flow ahead, so half the size will do.
-            back = flow.between(clip, index, index - 1, half)
-            back = sample(back, rescaled(now + ahead, size, half)) * np.divide(size, half)
+            back = sample(flow.between(clip, index, index - 1, size), now + ahead)
             kept = np.linalg.norm(ahead + back, axis=1) < 0.5 + 0.1 * np.linalg.norm(ahead, axis=1)
             kept &= lands_on(clear, now + ahead)
             alive, now = alive[kept], (now + ahead)[kept]

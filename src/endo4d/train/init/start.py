@@ -39,6 +39,7 @@ from endo4d.train.state import State
 from endo4d.train.tabulating import tabulate
 
 _OVERSAMPLING = 3
+_LEAST_START_STEPS = 70  # unless the steps are given; a short clip's field has as much to learn in space
 _BOX_MARGIN = 0.05
 _NOMINAL_PIXELS = 640 * 512
 _MOST_VIEWS = 2.5  # past this, memory and time would grow more than the images gain
@@ -94,6 +95,7 @@ def start_state(
     carry: Carry = MotionTable.still().carry
     if field and guide:
         steps = round(config.flow.start_steps * config.step_count(len(clip)))
+        steps = steps if config.steps or not steps else max(steps, _LEAST_START_STEPS)
         field = field.on(backend)
         guide.pretrain(
             field, shell, config, steps, random, lambda done, loss: progress("Starting the field", done, steps, loss)

@@ -14,7 +14,7 @@ def target_of(clip: DecodedClip, index: int) -> Target:
     cv2.split(clip.color[index], list(planes[:3]))
     planes[3], planes[4] = clip.tissue[index], 255 if clip.confidence is None else clip.confidence[index]
     depth = np.zeros(planes.shape[1:], np.float32) if clip.depth is None else clip.depth[index]
-    return Target(planes, depth, clip.depth_is_guess, np.count_nonzero(planes[3]))
+    return Target(planes, depth, clip.depth_is_guess, int(np.count_nonzero(planes[3])))
 
 
 def loss_weights(clip: DecodedClip, config: LossConfig) -> LossWeights:
