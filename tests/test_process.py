@@ -17,11 +17,11 @@ from hypothesis import strategies as st
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import endo4d
+from endo4d.backends.threads import one_opencv_thread
 from endo4d.data.decode import _quiet
 from endo4d.data.phantom import Phantom
 from endo4d.export.plot import _styled
 from endo4d.overrides import attribute, environment
-from endo4d.pipeline.live.pacing import one_opencv_thread
 
 OWNER = SimpleNamespace(value="first")
 BLOCKS = [

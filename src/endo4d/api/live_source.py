@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from endo4d.api.monitor import note, progress, warn
+from endo4d.backends.threads import one_opencv_thread
 from endo4d.data.clip import is_held_out
 from endo4d.data.feed import Feed, file_feed
 from endo4d.data.footprint import Footprint
@@ -25,7 +26,7 @@ from endo4d.export.igtl import IgtlSender
 from endo4d.export.track_file import GrowingTracks
 from endo4d.measurement.points import Points
 from endo4d.pipeline.live.engine import MAX_LIVE_POINTS, LiveEngine
-from endo4d.pipeline.live.pacing import LiveSummary, Pace, one_ahead, one_opencv_thread
+from endo4d.pipeline.live.pacing import LiveSummary, Pace, one_ahead
 from endo4d.pipeline.live.setting import check_live_options, load_kernels
 from endo4d.runs.companions import LIVE_FILES, TRACKS, seal_live
 from endo4d.runs.folder import check_free

@@ -81,9 +81,11 @@ def side_by_side(work: Callable[[Work], Result], jobs: Iterable[Work]) -> Iterat
             yield ahead.popleft().result()
 
 
-def one_opencv_thread() -> AbstractContextManager[None]:
-    """Where two cores each have a stage of their own, OpenCV's threads only get in their way."""
-    return setting("opencv threads", cv2.getNumThreads, cv2.setNumThreads, 1) if THREADS <= 2 else nullcontext()
+def one_opencv_thread(most_cores: int = THREADS) -> AbstractContextManager[None]:
+    """Keep OpenCV to one thread if there are at most so many cores. Its workers spin on those that others need."""
+    if most_cores < THREADS or is_forked():  # in a fork, it would wait for ever for its parent's workers to stop
+        return nullcontext()
+    return setting("OpenCV's threads", cv2.getNumThreads, cv2.setNumThreads, 1)
 
 
 @contextmanager

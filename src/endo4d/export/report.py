@@ -46,7 +46,7 @@ def write_report(run: FittedRun, source: Named | None = None, scores: dict[str, 
     opened, record = original_source(run, source, notes), run.record
     frames = run.windows[len(run.windows) // 2].frames
     middle = int(frames[len(frames) // 2])
-    with one_opencv_thread(), ThreadPoolExecutor(1) as beside:
+    with one_opencv_thread(most_cores=2), ThreadPoolExecutor(1) as beside:
         pictures = beside.submit(_pictures, run, middle)  # they need no footage, and are drawn while it is read
         if not opened:
             scores = None

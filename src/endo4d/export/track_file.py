@@ -5,6 +5,7 @@ import json
 from collections.abc import Mapping, Sequence
 from io import StringIO
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,7 +13,9 @@ from endo4d.data.table import as_text
 from endo4d.estimate.tracks.states import SEEN, STATES
 from endo4d.export.privacy import without_names
 from endo4d.files import atomically
-from endo4d.pipeline.live.answer import LiveFrame
+
+if TYPE_CHECKING:  # `track` does not wait for the live tracker
+    from endo4d.pipeline.live.answer import LiveFrame
 
 
 def about_path(path: Path) -> Path:
@@ -50,7 +53,7 @@ class GrowingTracks:
         self._about: Mapping[str, object] = {}
         self._write(header + "\n")
 
-    def add(self, answer: LiveFrame, warnings: list[str]) -> None:
+    def add(self, answer: "LiveFrame", warnings: list[str]) -> None:
         self._cells += map(name_cell, answer.names[len(self._cells) :])
         columns = [*answer.pixels.T.tolist(), *answer.positions.T.tolist(), answer.state.tolist()]
         if self._errors:

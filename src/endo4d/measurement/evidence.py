@@ -18,7 +18,7 @@ from endo4d.runs.window import Window
 NOW, ANOTHER_TIME, NEVER = range(3)
 EVIDENCE = np.array(["seen", "seen at another time", "never seen"])
 
-_COARSE_SIDE = 160
+_COARSE_SIDE, _DRAWN_SIDE = 160, 320
 _BEHIND = 1.03  # times the surface's depth: past this, other tissue covers a point
 
 
@@ -74,9 +74,12 @@ class Visibility:
         """The endoscope at the masks' size and a coarse one, and the latter's greatest depth round each pixel."""
         camera = self._run.camera(frame).resized(*self._run.record.working_size)
         coarse = camera.resized(*size_within((camera.height, camera.width), _COARSE_SIDE))
-        # Drawn at full size: on a coarse grid every splat grows, and a stray one in front would cover its neighbours.
-        image = render_planes(self._run.window_at(frame).shape_at(frame), camera)
+        # On the coarse grid itself every splat would grow, and a stray one in front would cover its neighbours.
+        drawn = camera.resized(
+            *size_within((camera.height, camera.width), max(_DRAWN_SIDE, max(camera.width, camera.height) // 2))
+        )
+        image = render_planes(self._run.window_at(frame).shape_at(frame), drawn)
         depth = np.where(image[COVERAGE] > 0.1, image[DEPTH], np.float32(1e30))
-        reach = np.ones((2 * -(-camera.width // coarse.width) + 1,) * 2, np.uint8)
+        reach = np.ones((2 * -(-drawn.width // coarse.width) + 1,) * 2, np.uint8)
         size = coarse.width, coarse.height
         return camera, coarse, cv2.resize(cv2.dilate(depth, reach), size, interpolation=cv2.INTER_NEAREST_EXACT)

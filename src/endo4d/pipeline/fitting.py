@@ -168,7 +168,7 @@ def fit_scene(
     """Do a job. A window in which nothing can train is marked as skipped."""
     try:
         if not job.is_done:
-            with one_opencv_thread():
+            with one_opencv_thread(most_cores=2):
                 _fit(job, progress, warn, watch)
     except NothingToFit as error:
         if not job.spans:

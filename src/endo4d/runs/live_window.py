@@ -21,11 +21,11 @@ from endo4d.runs.stored import stored_motion, write_arrays
 
 @dataclass(frozen=True)
 class LiveStorageOptions:
-    gauged_every: int = 4
+    gauged_every: int = 6
     """Deviations change slowly from node to node, so one in this many keeps them."""
-    color_step: float = 0.07
+    color_step: float = 0.08
     """As `curves.color_step`. This is the finest that keeps an hour of wet tissue under 2 GB."""
-    coarseness: float = 6.0
+    coarseness: float = 8.0
     """Of the Gaussians, against a fit's. They were not trained, so their exact values matter less."""
     motion_step: float = 0.55
     """Of the nodes' offsets, in sizes of a small Gaussian. Some leap, which a fit's coding would spread in time."""
@@ -107,17 +107,15 @@ def _gaussians(kept: list[KeptFrame], last: ModelState, node_numbers: Int[np.nda
         levels[index, :sown], levels[index, sown:] = each.colors, levels[min(index + 1, len(kept) - 1), sown:]
         lives[0, sown:] += 1
         lives[1, :sown] += each.alive
-    order = in_neighbourly_order(gaussians.means)
+    order = node_numbers[gaussians.corners[:, 0]].argsort(kind="stable")
     rows, colors = round_rows(gaussians.means, gaussians.sizes)[order], levels.take(order, 1) / np.float32(255)
     rows[:, COLOR] = colors.mean(0)
     colors -= rows[:, COLOR]
-    corners = node_numbers[gaussians.corners[order]]
-    rising = np.arange(count)[:, None], corners.argsort(1)
     return {
         "rows": rows,
         "harmonics": np.empty((count, 3, 0), np.float32),
         "colors": colors,
         "lives": lives[:, order],
-        "skin.corners": corners[rising],
-        "skin.weights": round_weights(gaussians.weights[order])[rising],
+        "skin.corners": node_numbers[gaussians.corners[order]],
+        "skin.weights": round_weights(gaussians.weights[order]),
     }

@@ -2,17 +2,14 @@
 
 from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from time import perf_counter
 
-import cv2
 import numpy as np
 
 from endo4d.data.decode import decode_singly
 from endo4d.data.feed import FedFrame
 from endo4d.data.provenance import LengthUnit
-from endo4d.overrides import is_forked, setting
 
 _BINS_PER_MS, _LONGEST_MS = 4, 2000
 
@@ -63,10 +60,3 @@ def one_ahead(frames: Generator[FedFrame, None, None]) -> Generator[FedFrame, No
                 yield frame
         finally:
             reader.submit(frames.close)
-
-
-def one_opencv_thread() -> AbstractContextManager[None]:
-    """Its workers spin between calls, and the images are too small to gain by them."""
-    if is_forked():  # OpenCV would wait for ever for its parent's workers to stop
-        return nullcontext()
-    return setting("OpenCV's threads", cv2.getNumThreads, cv2.setNumThreads, 1)
