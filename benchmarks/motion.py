@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import cache
 from itertools import combinations
 from pathlib import Path
-from time import perf_counter
 
 import cv2
 import numpy as np
@@ -15,16 +14,10 @@ from tables import markdown
 
 import endo4d
 from endo4d.api.run import fitted_of
-from endo4d.backends.threads import one_torch_thread
 from endo4d.data.clip import DecodedClip
 from endo4d.data.phantom import Phantom
 from endo4d.data.recording import read_clip
 from endo4d.evaluation.truth import phantom_errors
-from endo4d.progress import silently
-from endo4d.train.init.start import start_state
-from endo4d.train.presets import make_config
-from endo4d.train.trainer import Trainer
-from endo4d.train.views import TrainingViews
 
 PHANTOMS = [Phantom(motion="pull", seed=11), Phantom(motion="breathe", seed=12), Phantom(motion="incision", seed=13)]
 NO_PRIORS = "priors.smoothness=0 priors.volume=0 priors.strain=0"
@@ -77,24 +70,7 @@ def priors() -> str:
 
 def prior_cost(data: Path) -> str:
     psnr = [fitted(data / PULLING, "default", settings)["psnr"] for settings in ("seed=0", NO_PRIORS)]
-    shares = [f"{_share_of_a_step(preset):.0%}" for preset in ("default", "fast")]
-    return (
-        f"On `pulling`, `default` scores {psnr[0]:.2f} dB with the priors and {psnr[1]:.2f} without. "
-        f"At 640x512 they add {shares[0]} to a step of `default`, and {shares[1]} to one of `fast`."
-    )
-
-
-@one_torch_thread()
-def _share_of_a_step(preset: str) -> float:
-    clip, config = Phantom(640, 512, frames=9).clip(), make_config(preset, {"density.start": 1})
-    trainer = Trainer(TrainingViews.of(clip, config), config, start_state(clip, config, silently))
-    shells, seconds = (trainer.state.shell, None), np.empty((12, 2))
-    for turn, which in np.ndindex(seconds.shape):
-        trainer.state.shell, started = shells[which], perf_counter()
-        for _ in range(2 * config.field.train_every):  # a whole round of paired steps, since only some train the field
-            trainer.step()
-        seconds[turn, which] = perf_counter() - started
-    return float(np.divide(*np.median(seconds, 0)) - 1)
+    return f"On `pulling`, `default` scores {psnr[0]:.2f} dB with the priors and {psnr[1]:.2f} without."
 
 
 def monocular(data: Path) -> str:

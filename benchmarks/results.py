@@ -20,7 +20,7 @@ from one_eye import bare_video, left_eyes, tubes
 from real_images import benchmark, without_curves
 from sharing import mesh, sharing, web
 from tables import markdown, publish
-from waits import playback, waits
+from waits import fit_times, playback, waits
 
 from endo4d.data.phantom import Phantom
 from endo4d.train.presets import PRESETS
@@ -28,7 +28,7 @@ from endo4d.train.presets import PRESETS
 ABLATIONS = {
     "nothing": "seed=0",
     "flow, as start and guide": "flow.enabled=false",
-    "flow as a guide in training": "flow.weight=0",
+    "baking the field": "field.bake=false",
     "the depth loss": "loss.depth=0 loss.metric_depth=0 loss.prior_depth=0",
     "all curves": "curves.enabled=false",
     "opacity curves": "rates.opacity_curves=0",
@@ -36,7 +36,6 @@ ABLATIONS = {
     "density control": "density.start=1",
     "dividing colour by coverage": "coverage_floor=1",
     "cubic motion between frames": "flow.max_bend=0",
-    "the lattice": "field.node_pixels=0",
     "the compact file": "compact=false",
 }
 
@@ -88,6 +87,7 @@ def main() -> None:
             benchmark,
             playback,
             waits,
+            fit_times,
             without_curves,
             prior_cost,
             depth_sources,

@@ -1,6 +1,9 @@
-"""Tables of what users wait for, on the benchmark clip: playback beside its bound, the first fit, and `track`."""
+"""Tables of what users wait for: playback beside its bound, whole fits, and `track`."""
 
 import os
+import re
+import subprocess
+import sys
 from pathlib import Path
 from statistics import median
 from time import perf_counter
@@ -24,6 +27,7 @@ from endo4d.evaluation.scoring import playback_rate
 from endo4d.runs.fitted import FittedRun
 
 _OPERATIONS = 21  # for a pixel and a splat: 5 for the exponent, 11 for alpha, 5 to blend
+_USUAL_YARDSTICK_MS = 25
 _CHAINS, _TURNS, _REPEATS = 8, 20_000_000, 7
 
 
@@ -53,7 +57,7 @@ def _blended(run: FittedRun) -> tuple[float, int]:
     _, splats, bins = _to_splats(scene.rows_at(run.windows[0].model_time(frame)).detach(), scene.harmonics, camera)
     visited, image = np.empty(len(bins.pairs), np.uint64), np.empty((camera.height, camera.width), np.uint32)
     launch(composite_srgb8, splats, bins.starts, bins.members, scene.coverage_floor, visited, image)
-    drawn = splats.numpy()[np.unique(bins.members)]
+    drawn = splats[np.unique(bins.members)]
     areas = np.pi * drawn[:, at.REACH] / (drawn[:, at.KU] * drawn[:, at.KV])
     return float(areas.sum()), LANES * int(np.bitwise_count(visited).sum())
 
@@ -83,3 +87,30 @@ def waits(data: Path) -> str:
         ["`default` on `super_trial3`, 151 frames", f"{fitted(data / SUPER, 'default')['seconds']:.0f}"],
     ]
     return markdown(["", "Seconds"], rows)
+
+
+def fit_times(data: Path) -> str:
+    """Return the table of whole fits with their reports, each beside the yardstick's reading just before it."""
+    eyes = scratch()
+    for ours, theirs in {"left": "images", "right": "images_right"}.items():
+        (eyes / ours).symlink_to((data / BENCHMARK / theirs).resolve())
+    fits = {
+        "`fast`, `pulling_full`'s two eyes alone": (eyes, "fast", "--calibration", data / "reference/pulling_rig.yaml"),
+        "`fast`, `pulling_full` with its masks and depth": (data / BENCHMARK, "fast"),
+        "`default`, the same": (data / BENCHMARK, "default"),
+        "`fast`, `heart`, 300 frames": (data / "heart", "fast"),
+        "`fast`, 100 frames of `robot_dissection`": (
+            data / "wild/robot_dissection/clip.mp4",
+            "fast",
+            "--frames",
+            ":100",
+        ),
+    }
+    rows = []
+    for name, (source, preset, *flags) in fits.items():
+        said = subprocess.check_output([sys.executable, data.parent / "spike" / "rasterize.py"], text=True)
+        yardstick = float(re.findall(r"with backward ([\d.]+) ms", said)[0])
+        cost = timed("fit", source, "--preset", preset, *flags, "--out", scratch())
+        figures = cost["seconds"], yardstick, cost["seconds"] * _USUAL_YARDSTICK_MS / yardstick
+        rows.append([name, *(f"{each:.0f}" for each in figures), f"{cost['memory_gb']:.2f}"])
+    return markdown(["", "Seconds", "Yardstick, ms", f"Seconds at {_USUAL_YARDSTICK_MS} ms", "Memory, GB"], rows)
