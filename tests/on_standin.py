@@ -79,9 +79,10 @@ def test_a_whole_fit_follows_the_cpus_and_opens_anywhere(gpu, source, tmp_path, 
     assert np.abs(on_cpu.render(2).color - theirs.render(2).color.astype(int)).mean() < 1
 
 
-@pytest.mark.parametrize("depth_is_prior", [False, True])
-def test_a_step_is_three_launches_and_no_wait(gpu, depth_is_prior):
-    clip, config = replace(CLIP, depth_is_prior=depth_is_prior), make_config("default", {"flow.start_steps": 0})
+@pytest.mark.parametrize(("depth_is_prior", "bake"), [(False, True), (False, False), (True, False)])
+def test_a_step_is_three_launches_and_no_wait(gpu, depth_is_prior, bake):
+    settings = {"flow.start_steps": 0, "density.start": 0.5, "field.bake": bake}
+    clip, config = replace(CLIP, depth_is_prior=depth_is_prior), make_config("default", settings)
     trainer = Trainer(
         TrainingViews.of(clip, config), config, start_state(clip, config, silently).on(TritonBackend(standin.DEVICE))
     )

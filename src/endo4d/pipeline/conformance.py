@@ -115,7 +115,7 @@ def _steps(backend: Backend) -> float:
     """The optimisers and the replay of graphs, by the losses of a few steps against those of the CPU kernels."""
     clip = Phantom(32, 24, frames=4, camera_travel=3).clip()
     settings = {"steps": _STEPS, "density.start": 1, "flow.start_steps": 0, "field.node_pixels": 40}
-    config = make_config("default", settings | {"paired_steps": False, "field.train_every": 1})
+    config = make_config("default", settings | {"paired_steps": False, "field.train_every": 1, "field.bake": False})
     losses = []
     for each in backend, CPU:
         trainer = Trainer(TrainingViews.of(clip, config), config, start_state(clip, config, silently).on(each))

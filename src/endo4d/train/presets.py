@@ -25,7 +25,7 @@ _DEFAULT: dict[str, Any] = {
     "start.share": 0.0,
     "start.floor": 0.28,
     "start.opacity": 0.95,
-    "start.size": 0.4,
+    "start.size": 0.43,
     "field.resolutions": (24, 72),
     "field.depth_resolution": 0.02,
     "field.time_resolution": 4096,
@@ -78,7 +78,7 @@ _DEFAULT: dict[str, Any] = {
 _FAST: dict[str, Any] = _DEFAULT | {
     "passes": 3.5,
     "start.floor": 0.125,
-    "start.size": 0.36,
+    "start.size": 0.41,
     "field.node_pixels": 14.0,
     "flow.start_steps": 0.35,
     "curves.color_step": 0.008,

@@ -40,6 +40,10 @@ class TableOptions:
     """A track with this deviation corrects half as much."""
     most_correction_px: float = 8.0
     """A track that lies further from the field is more likely lost than right."""
+    jitter_frames: int = 7
+    """Motion counts as quick if a parabola through this many frames misses it."""
+    depth_over_across: float = 3.0
+    """Quick motion in depth is believed up to this many times the power of that across the ray."""
     follows_px: float = 0.75
     """Near a break, the tracks take over whole where the field misses them by twice this."""
     over_usual: float = 4.0
@@ -81,6 +85,7 @@ def tabulate(motion: Field | MotionTable, guide: Guide, clip: DecodedClip, exten
         misfits -= np.median(misfits, axis=0)  # an offset that never changes is no error of motion
         corrections, deviations = _weigh_tracks(guide, wanted, misfits, neighbours, places, spacing, pixel)
         offsets += corrections
+        offsets -= _depth_jitter(places + offsets, guide.eyes.numpy(), times)
     return MotionTable(KeyTimes(tuple(times.tolist()), cubic_share), places, offsets, deviations)
 
 
@@ -134,6 +139,21 @@ def _broad_misfit(
     both = np.concatenate([misfits * weights[..., None], weights[..., None]], 2).swapaxes(0, 1)
     both = neighbours.blurred(both.reshape(len(both), -1), TABLE.broad_rounds).reshape(both.shape).swapaxes(0, 1)
     return both[..., :3] / (both[..., 3:] + np.float32(0.02))
+
+
+def _depth_jitter(
+    paths: Float32[np.ndarray, "time node 3"], eyes: Float32[np.ndarray, "time 3"], times: Float[np.ndarray, " time"]
+) -> Float32[np.ndarray, "time node 3"]:
+    """Return the quick motion along the rays that has no match across them, where motion is known far better."""
+    count, smoother = min(TABLE.jitter_frames, len(times)), np.zeros((len(times),) * 2, np.float32)
+    for index, row in enumerate(smoother):  # a parabola through the frames around each
+        first = min(max(index - count // 2, 0), len(times) - count)
+        row[first : first + count] = np.linalg.pinv(np.vander(times[first : first + count] - times[index], 3))[-1]
+    moved, rays = paths - paths[0], _unit(paths - eyes[:, None])
+    along = _dot(quick := moved - np.tensordot(smoother, moved, 1), rays)
+    powers = np.stack([(along**2).mean(0), (_dot(quick, quick) - along**2).mean(0)], 1)
+    deep, across = Neighbours(paths.mean(0)).blurred(powers, TABLE.broad_rounds).T
+    return rays * (along * (1 - TABLE.depth_over_across * across / (deep + 1e-30)).clip(0, 1))[..., None]
 
 
 def _weigh_tracks(

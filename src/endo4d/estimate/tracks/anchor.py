@@ -1,7 +1,6 @@
 """What is known of each node of one key frame, from frame to frame."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float32
@@ -53,14 +52,6 @@ class FrameTracks:
     """It is cut off from a neighbour."""
     at_edge: Bool[np.ndarray, " track"]
     """Near a step in depth, where the other layer disturbs its match and its depth."""
-
-
-class Torn(NamedTuple):
-    """A part of a key frame, as `KeyFrameTracks` takes it, with the cuts at which it has come apart."""
-
-    box: tuple[int, int, int, int]
-    owned: Bool[np.ndarray, "row col"]
-    tears: Cuts
 
 
 class KeyFrameTracks:
@@ -157,12 +148,6 @@ class KeyFrameTracks:
         self.health += 0.3 * judged * (self.trust - self.health)
         measured = 1 / (_INDEPENDENT * match.precision + 1e-6) + (_UNLIKE_PIXELS * (1 - match.likeness)) ** 2
         self.variance = np.where(self.visible, np.minimum(self.variance, measured), self.variance)
-
-    def torn(self, part: tuple[slice, slice], tears: Cuts) -> Torn:
-        """Return these rows and columns of its nodes."""
-        (rows, columns), cell, (down, across) = part, self.key.cell, self.owned[part].shape
-        box = self.box[0] + cell * columns.start, self.box[1] + cell * rows.start, across, down
-        return Torn(box, self.owned[part], Cuts(tears.across[part][:, : across - 1], tears.down[part][: down - 1]))
 
     def usefulness(self, size: tuple[int, int]) -> float:
         """How many of its nodes lie in an image of this size and still match, under a tool or not."""

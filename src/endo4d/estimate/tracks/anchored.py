@@ -6,7 +6,8 @@ import cv2
 import numpy as np
 from jaxtyping import Bool
 
-from endo4d.estimate.tracks.anchor import FrameTracks, KeyFrameTracks, Torn
+from endo4d.estimate.tracks.anchor import FrameTracks, KeyFrameTracks
+from endo4d.estimate.tracks.cuts import Cuts
 from endo4d.estimate.tracks.depth_edges import Relief
 from endo4d.estimate.tracks.steps import TissueStep, find_tissue_step
 from endo4d.estimate.tracks.texture import FrameTexture, Plane, blurred
@@ -43,9 +44,13 @@ class AnchoredTracker:
     """Dense tracks that are matched against key frames. One is added when tissue comes into view, turns or changes."""
 
     def __init__(
-        self, width: int, height: int, thoroughness: Thoroughness | None = None, torn: Torn | None = None
+        self,
+        width: int,
+        height: int,
+        thoroughness: Thoroughness | None = None,
+        torn: tuple[KeyFrameTracks, Cuts] | None = None,
     ) -> None:
-        """With `torn` it follows only that part of a key frame again, from its own frame on."""
+        """With `torn` it follows only that key frame again, from its own frame on, and parted at these cuts."""
         self._torn, self._thoroughness = torn, thoroughness or Thoroughness()
         self._size, self._cell = (width, height), max(round((width * height / self._thoroughness.nodes) ** 0.5), 2)
         self.anchors: list[KeyFrameTracks] = []
@@ -76,8 +81,9 @@ class AnchoredTracker:
                 self.anchors.remove(min(self.anchors, key=lambda anchor: anchor.usefulness(self._size)))
                 wanted = wanted if (more := self._wanting_a_key(texture.tissue)) is None else wanted | more
             self._add_key(texture, wanted, relief)
-        elif (torn := self._torn) and not self.anchors:
-            self.anchors.append(KeyFrameTracks(texture, relief, torn.box, self._cell, torn.owned, torn.tears))
+        elif self._torn and not self.anchors:
+            first, tears = self._torn
+            self.anchors.append(KeyFrameTracks(texture, relief, first.box, self._cell, first.owned, tears))
 
     def _move(self, texture: FrameTexture, step: Flow, followed: Plane, relief: Relief | None) -> None:
         """Newest first, since what a new key frame corrects also helps old ones whose tissue has changed."""
@@ -102,8 +108,6 @@ class AnchoredTracker:
 
     def _due(self) -> list[KeyFrameTracks]:
         """The key frames to match now: those with the most tissue in view, for the longest unmatched."""
-        if self._torn:
-            return self.anchors
         nodes = np.prod(self._size) / self._cell**2
         need = {anchor: (anchor.owned & anchor.visible).sum() / nodes * (anchor.waited + 1) for anchor in self.anchors}
         costs = {anchor: np.clip(anchor.owned.size / nodes, _LEAST_COST, 1) for anchor in self.anchors}

@@ -4,8 +4,6 @@ Matching smooths a gap into a ridge of strain. A tear is a long ridge on which t
 does on either side. Strain that is real leaves the pattern matching.
 """
 
-from copy import copy
-
 import cv2
 import numpy as np
 from jaxtyping import Bool
@@ -44,12 +42,6 @@ class TearSigns:
         self._weight += weight
         self._likeness += np.nan_to_num(likeness)
         self._judged += np.isfinite(likeness)
-
-    def part(self, nodes: tuple[slice, slice]) -> "TearSigns":
-        """Return the mismatches of these rows and columns alone."""
-        part = copy(self)
-        part._likeness, part._judged = self._likeness[nodes], self._judged[nodes]
-        return part
 
     def mismatch(self, where: Bool[np.ndarray, "row col"]) -> float:
         """What the correlation lacked at these nodes, over all frames."""
