@@ -1,6 +1,8 @@
 """Changing a setting of the whole process for the length of a block, safely when blocks overlap in several threads."""
 
+import ctypes
 import os
+import platform
 import re
 import threading
 import warnings
@@ -86,6 +88,12 @@ def _blas_libraries() -> list[Any]:
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController().select(user_api="blas").lib_controllers
+
+
+def return_free_memory() -> None:
+    """Give freed memory back to the system. glibc keeps it for the thread that had it, which may since have ended."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def attribute(owner: object, name: str, value: object) -> AbstractContextManager[None]:

@@ -34,7 +34,7 @@ from endo4d.files import atomically
 from endo4d.geometry.camera import Intrinsics
 from endo4d.model.scene import Scene
 from endo4d.model.skin import Skin
-from endo4d.overrides import one_blas_thread
+from endo4d.overrides import one_blas_thread, return_free_memory
 from endo4d.pipeline.doctor import trusted_backend
 from endo4d.pipeline.from_live import started_from
 from endo4d.pipeline.inputs import read_inputs, with_lens, write_inputs
@@ -176,6 +176,7 @@ def fit_scene(
         job.out.mkdir(parents=True, exist_ok=True)
         with atomically(job.out / SKIPPED) as partial:
             partial.write_text(error.cause, "utf-8")
+    return_free_memory()
 
 
 @one_blas_thread()
@@ -230,8 +231,6 @@ def _fit(job: Job, progress: Progress, warn: Warn, watch: Watch) -> None:
         check_free(out, resume=job.resume, overwrite=job.overwrite)  # another fit may have got on meanwhile
         if job.resume and (out / MODEL).exists():
             return
-        if not job.spans:
-            context.networks.release()
         with ThreadPoolExecutor(1) as beside:  # starting the field keeps only one core busy
             views = beside.submit(TrainingViews.of, training, config, left_only=bool(job.losses))
             if earlier and (out / CHECKPOINT).exists():
@@ -241,6 +240,7 @@ def _fit(job: Job, progress: Progress, warn: Warn, watch: Watch) -> None:
             else:
                 followed = followed or follow_tissue(training, config, progress, context)
                 context.flow.forget()
+                return_free_memory()
                 surfaces = followed.surfaces if followed.guide else None
                 state = start_state(training, config, progress, backend, followed)
                 _begin(out, record, training, depth_was_given)
@@ -249,6 +249,7 @@ def _fit(job: Job, progress: Progress, warn: Warn, watch: Watch) -> None:
         state = state.on(backend)
         trainer = Trainer(views.result(), config, state, job.losses)
         del followed, views
+        return_free_memory()
         with lone_workers() as pool:
             # More cores are better spent within a step, and other people's code may not be safe on two threads.
             trainer.each = pool.map if THREADS == 2 and backend == CPU and not job.losses else map
@@ -269,6 +270,7 @@ def _estimate(
 
     def follow(masked: Prepared) -> tuple[Prepared, FollowedTissue]:
         shaped = with_shape(masked, context, progress)
+        return_free_memory()
 
         def place() -> DecodedClip:
             found = with_path(name, shaped, context, progress).training
@@ -280,7 +282,11 @@ def _estimate(
             followed = follow_tissue(shaped.training, job.config, progress, context, place)
         return replace(shaped, training=followed.clip), followed
 
-    inputs, followed = follow(start := with_tools(name, start, context, progress))
+    start = with_tools(name, start, context, progress)
+    if not job.spans:  # no other window will need them
+        context.networks.release()
+    return_free_memory()
+    inputs, followed = follow(start)
     if (covers := followed.covers) is None:
         return inputs, followed
     del inputs, followed

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Float32
 from scipy.ndimage import gaussian_filter1d
 
+from endo4d.backends.threads import side_by_side
 from endo4d.estimate.tracks.protocol import TissueTracks
 from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.estimate.tracks.track_graph import TrackGraph
@@ -47,12 +48,15 @@ def layered_carrier(
 ) -> Carry:
     """Tracks that are `layered` move with those that they are joined to. `points` are as `plain` carried them."""
     steps, chosen = np.diff(points, axis=0), np.zeros_like(held[1:])
-    for first, camera in enumerate(cameras[:-1]):
-        known = held[first] & held[first + 1]
+
+    def fill_step(first: int) -> None:
+        known, camera = held[first] & held[first + 1], cameras[first]
         wanted = ~known & (_nearness(camera, *camera.project(points[first])) > 0)
         chosen[first] = wanted & (layered[first] | layered[first + 1])
         if chosen[first].any():
             steps[first] = graph.filled(steps[first], known, wanted)
+
+    list(side_by_side(fill_step, range(len(steps))))
 
     def carry(points: np.ndarray, frame: int, to: int, which: np.ndarray | None = None) -> np.ndarray:
         first = min(frame, to)

@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 from jaxtyping import Bool, Float, Float32
 
+from endo4d.backends.threads import side_by_side
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.tracks.depth_edges import Relief
 from endo4d.estimate.tracks.neighbours import Neighbours
@@ -55,7 +56,9 @@ def steady_depths(
     usual = total / sums
 
     rest, change, noise = np.zeros((3, *depth.shape), np.float32)
-    for index, camera in enumerate(surfaces.cameras):
+
+    def measure_change(index: int) -> None:
+        camera = surfaces.cameras[index]
         mean_around = partial(_mean_around, pixels=pixels[index], relief=reliefs[index])
         rest[index] = camera.project(usual)[1].clip(depth[index] / 2, 2 * depth[index])
         own = depth[index] - rest[index]
@@ -68,6 +71,8 @@ def steady_depths(
         # Where the eyes say little, the error is that of filling in.
         unsure = mean_around(stray**2, weights, _AROUND) + (scale / 4) ** 2
         noise[index] = np.sqrt(unsure / mean_around(kept, seen[index], 1).clip(0.02, 1))
+
+    list(side_by_side(measure_change, range(len(clip))))
     bridge(change[..., None], seen, covered)  # what lies around a covered track is its cover
     neighbours = Neighbours(usual)
     steady = rest + _denoised(change, neighbours)
