@@ -18,7 +18,7 @@ from endo4d.geometry.harmonics import DEGREE_0, harmonic_count, harmonic_rotatio
 
 _VERSION, _COLOR_SCALE = 2, 0.15
 _TURN = np.array([1.0, -1.0, -1.0])  # from a PLY file's right, down, forward to right, up, back
-_MOST_STEPS, _MOST_BITS, _STEPS_PER_SIZE = 2**23 - 1, 24, 32
+_MOST_STEPS, _MOST_BITS, _STEPS_PER_SIZE = 2**23 - 1, 24, 64
 _GZIP_HEADER, _GZIP_FLAGS, _GZIP_HAS_COMMENT = 10, 3, 0x10
 
 

@@ -51,8 +51,8 @@ class ClipRecord(BaseModel):
     baseline: float | None = None
     """Negative if the eye in right/ lies to the left."""
     shared_motion_is_open: bool = False
-    tools_are_rough: bool = False
     """The poses were estimated, and may have taken the tissue's motion for the camera's, or the reverse."""
+    tools_are_rough: bool = False
     rigid: bool = False
     holdout: int = 0
     keep: tuple[FrameRange, ...] = ()

@@ -73,7 +73,9 @@ def steady_depths(
         noise[index] = np.sqrt(unsure / mean_around(kept, seen[index], 1).clip(0.02, 1))
 
     list(side_by_side(measure_change, range(len(clip))))
-    bridge(change[..., None], seen, covered)  # what lies around a covered track is its cover
+    # What lies around a covered track is its cover, and in a frame without depth nothing lies around it.
+    has_depth = surfaces.known.any((1, 2))[:, None]
+    bridge(change[..., None], seen & has_depth, covered | ~has_depth)
     neighbours = Neighbours(usual)
     steady = rest + _denoised(change, neighbours)
     levelled = _levelled(usual, (noise**2 * weight).sum(0) / (weight.sum(0) + 1e-20), neighbours)
