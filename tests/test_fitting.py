@@ -80,15 +80,20 @@ def test_the_smallest_clips_fit(tmp_path, preset, size):
     assert np.median(run.render(0).depth) == pytest.approx(50, rel=0.1)
 
 
-def test_a_masked_frame_and_a_frame_without_depth_do_no_harm(tiny_clip, tiny_source, tmp_path):
+@pytest.mark.parametrize("bake", [True, False])
+def test_a_masked_frame_and_a_frame_without_depth_do_no_harm(tiny_clip, tiny_source, tmp_path, bake):
     clip = deepcopy(tiny_clip)
     clip.tissue[5], clip.depth[3] = False, 0
-    runs = fit_tiny(written(clip, tmp_path / "clip"), tmp_path / "run"), fit_tiny(tiny_source, tmp_path / "whole")
+    sources = {"run": written(clip, tmp_path / "clip"), "whole": tiny_source}
+    runs = [fit_tiny(source, tmp_path / name, settings={"field.bake": bake}) for name, source in sources.items()]
     errors, whole = (
         np.array([np.median(np.abs(run.render(frame).depth - tiny_clip.depth[frame])) for frame in run.frames])
         for run in runs
     )
     assert (errors - whole).max() < 0.6  # mm, or half a pixel
+    if bake:  # the table follows each measured frame more closely than the two without depth can be interpolated
+        assert errors.mean() < 0.45
+        errors, whole = np.delete(errors, [3, 5]), np.delete(whole, [3, 5])
     assert errors.mean() < 1.1 * whole.mean() < 1.1
 
 
