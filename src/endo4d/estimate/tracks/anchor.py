@@ -130,7 +130,7 @@ class KeyFrameTracks:
             between = wound(key.places, layering.tears, texture.tissue.shape, key.cell + _LIP_PIXELS)
             texture = FrameTexture.of(texture.color, texture.tissue, between | (texture.clear == 0))
         self._matches += 1
-        if layering.covered.mean() > _FEW_COVERED and not self._matches % _JUDGED_EVERY:
+        if layering.covered.mean() > _FEW_COVERED and not (hasty and self._matches % _JUDGED_EVERY):
             layering.uncover(key.looks_alike(texture, layering.covered))
         match = key.align(texture, layering.covered, layering.at_tear)
         key.cuts, self.refound = layering.cuts(), match.refound

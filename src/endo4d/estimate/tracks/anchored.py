@@ -30,7 +30,7 @@ _MOST_STRETCH = 2.2  # in area
 class Thoroughness:
     nodes: int = 5000
     """Of a key frame over the whole image."""
-    most_aligned: float = 2.1
+    most_aligned: float = 3.0
     """Images' worth of key frames in one frame; the others wait their turn."""
     most_keys: int | None = None
     """Past this, the least useful key frame gives way to a new one."""
