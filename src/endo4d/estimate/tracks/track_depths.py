@@ -74,7 +74,7 @@ def steady_depths(
 
     list(side_by_side(measure_change, range(len(clip))))
     # What lies around a covered track is its cover, and in a frame without depth nothing lies around it.
-    has_depth = surfaces.known.any((1, 2))[:, None]
+    has_depth = surfaces.known.reshape(len(clip), -1).any(axis=1, keepdims=True)
     bridge(change[..., None], seen & has_depth, covered | ~has_depth)
     neighbours = Neighbours(usual)
     steady = rest + _denoised(change, neighbours)
