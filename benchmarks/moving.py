@@ -13,7 +13,7 @@ from tables import markdown
 import endo4d
 from endo4d.api.run import fitted_of
 from endo4d.data.phantom import Phantom
-from endo4d.estimate.flow.dis import DisFlow
+from endo4d.estimate.context import Context
 from endo4d.estimate.poses.camera_path import estimate_path
 from endo4d.measurement.visible_surface import VisibleSurface
 
@@ -25,7 +25,7 @@ def camera_path() -> str:
     rows = []
     for seed, motion in (10, "pull"), (11, "pull"), (12, "breathe"):
         clip = Phantom(frames=63, seed=seed, motion=motion, camera_travel=100).clip()
-        path = estimate_path(clip, DisFlow(), lambda done, total: None)
+        path = estimate_path(clip, Context(), lambda done, total: None)
         errors = [
             path_error(poses, clip.world_from_camera)
             for poses in (path.bundle.world_from_camera, path.world_from_camera)

@@ -14,16 +14,15 @@ from endo4d.api.run import fitted_of
 from endo4d.backends.cpu.diffusion import ROUNDS, diffused
 from endo4d.data.layouts.endonerf import write_endonerf
 from endo4d.data.phantom import Phantom
-from endo4d.estimate.flow.dis import DisFlow
-from endo4d.estimate.tracks.anchored import Thoroughness
+from endo4d.estimate.clip_pass import follow_clip
+from endo4d.estimate.context import Context
 from endo4d.estimate.tracks.cuts import Cuts
 from endo4d.estimate.tracks.depth_edges import Relief, sharpened
-from endo4d.estimate.tracks.passes import tracks_in_2d
-from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.estimate.tracks.tears import TearSigns
 from endo4d.geometry.timeline import KeyTimes
 from endo4d.model.motion import MotionTable
 from endo4d.model.skin import Skin
+from endo4d.progress import quietly
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -102,7 +101,7 @@ def test_an_incision_does_not_vouch_for_a_false_tear_elsewhere(monkeypatch):
         return tears
 
     def at_breaks():
-        return tracks_in_2d(clip, Surfaces.of(clip), DisFlow(), Thoroughness())[-1].at_break
+        return follow_clip(clip, Context(), quietly).at_break[-1]
 
     true = at_breaks()
     monkeypatch.setattr(TearSigns, "tears", with_a_false_one)

@@ -17,7 +17,6 @@ from endo4d.backends.reference import render as reference
 from endo4d.data.phantom import Phantom
 from endo4d.estimate.context import Context
 from endo4d.estimate.depth.stage import with_depth
-from endo4d.estimate.flow.dis import DisFlow
 from endo4d.estimate.poses.between import poses_at
 from endo4d.estimate.poses.camera_path import estimate_path, without_jitter
 from endo4d.estimate.poses.colmap import with_colmaps_poses
@@ -84,7 +83,7 @@ def test_the_poses_gradient_is_that_of_moving_the_camera(backend, count):
 
 def test_a_rigid_scene_gives_the_path_and_no_pivot_is_forced_on_it():
     assert (
-        path_error(estimate_path(withheld(rigid()), DisFlow(), quietly).world_from_camera, rigid().world_from_camera)
+        path_error(estimate_path(withheld(rigid()), Context(), quietly).world_from_camera, rigid().world_from_camera)
         < 0.25
     )
 
@@ -92,13 +91,13 @@ def test_a_rigid_scene_gives_the_path_and_no_pivot_is_forced_on_it():
 def test_one_eye_gives_the_path_up_to_its_scale():
     clip = with_depth(withheld(rigid(), depth=None), Context(), quietly)
     assert (
-        path_error(estimate_path(clip, DisFlow(), quietly).world_from_camera, rigid().world_from_camera, rescaled=True)
+        path_error(estimate_path(clip, Context(), quietly).world_from_camera, rigid().world_from_camera, rescaled=True)
         < 0.8
     )
 
 
 def test_the_tissues_tilt_is_not_taken_for_the_cameras():
-    path, truth = estimate_path(withheld(deforming()), DisFlow(), quietly), deforming().world_from_camera
+    path, truth = estimate_path(withheld(deforming()), Context(), quietly), deforming().world_from_camera
     with_pivot, without = (path_error(each.world_from_camera, truth) for each in (path, path.bundle))
     assert with_pivot < 1
     assert with_pivot < without / 2
@@ -109,9 +108,9 @@ def test_jitter_in_given_poses_is_removed_and_exact_ones_are_kept():
     shaken = clip.world_from_camera @ small_motions(
         np.random.default_rng(0).normal(size=(40, 6)) * np.repeat([0.01, 1], 3)
     )
-    steadied = without_jitter(replace(clip, world_from_camera=shaken), DisFlow(), quietly)
+    steadied = without_jitter(replace(clip, world_from_camera=shaken), Context(), quietly)
     assert path_error(steadied, clip.world_from_camera) < 0.6 * path_error(shaken, clip.world_from_camera)
-    assert without_jitter(clip, DisFlow(), quietly) is None
+    assert without_jitter(clip, Context(), quietly) is None
 
 
 def test_a_fit_refines_a_pose_that_is_off(tmp_path):

@@ -19,7 +19,7 @@ from endo4d.errors import Endo4dError, Unavailable
 from endo4d.estimate.context import Context
 from endo4d.estimate.depth.alignment import aligned
 from endo4d.estimate.depth.stage import with_depth
-from endo4d.estimate.depth.stereo import stereo_depth
+from endo4d.estimate.depth.stereo import matched_depth
 from endo4d.estimate.flow.dis import DisFlow
 from endo4d.estimate.masks.sam import MODEL, Sam
 from endo4d.estimate.masks.stage import with_tools_masked
@@ -123,7 +123,10 @@ def test_stereo_gives_millimetres_and_drops_highlights(rows_off):
     phantom = Phantom(seed=1)
     left, right = phantom.view(0), phantom.view(0, writers.right_camera(phantom.camera(0))).color
     left.color[100:110, 60:70] = 255
-    depth, confidence = stereo_depth(left.color, np.roll(right, rows_off, 0), writers.BASELINE * phantom.camera(0).fx)
+    eyes = {"color": left.color[None], "right": np.roll(right, rows_off, 0)[None], "tissue": left.tissue[None]}
+    depth, confidence = matched_depth(
+        replace(writers.truth(), lens=phantom.camera(0), baseline=writers.BASELINE, **eyes), 0
+    )
     known, error = (depth > 0) & left.tissue, np.abs(depth - left.depth)
     assert known.mean() > 0.7 and np.median(error[known]) < 0.2 and not depth[100:110, 60:70].any()
     assert error[known & (confidence < 150)].mean() > error[known & (confidence > 200)].mean()
@@ -187,7 +190,7 @@ def test_depth_anything_loads_from_a_folder_and_its_output_is_the_prior(tmp_path
 def test_a_still_camera_is_exactly_still(motion, masked):
     clip = Phantom(160, 128, frames=20, seed=4, motion=motion).clip()
     assert estimate_path(
-        clip if masked else replace(clip, tissue=np.ones_like(clip.tissue)), DisFlow(), quietly
+        clip if masked else replace(clip, tissue=np.ones_like(clip.tissue)), Context(), quietly
     ).is_still
 
 
@@ -200,7 +203,7 @@ def test_a_moving_camera_is_found_although_a_tool_sweeps_the_view():
         sweeping.depth[~sweeping.tissue],
     )
     found = estimate_path(
-        replace(sweeping, color=color, depth=depth, tissue=np.ones(depth.shape, bool)), DisFlow(), quietly
+        replace(sweeping, color=color, depth=depth, tissue=np.ones(depth.shape, bool)), Context(), quietly
     )
     assert np.abs(found.world_from_camera[:, :3, 3] - [path.camera(frame).position for frame in range(12)]).max() < 0.5
 
@@ -211,7 +214,7 @@ def test_a_moving_camera_is_found_although_a_tool_sweeps_the_view():
 )
 def test_real_cameras(real_data, name, still):
     clip = with_depth(read_clip(real_data / name, ReadOptions(frames=(0, 70))), Context(), quietly)
-    assert estimate_path(clip, DisFlow(), quietly).is_still == still
+    assert estimate_path(clip, Context(), quietly).is_still == still
 
 
 @pytest.mark.slow
@@ -220,8 +223,8 @@ def test_a_heartbeat_is_not_the_cameras_motion(real_data, tools):
     context = Context(ReadOptions(frames=(0, 155), tools=tools))
     clip = screened("heart", read_clip(real_data / "heart", context.options), 0).training
     clip = with_depth(with_tools_masked(clip, context, quietly), context, quietly)
-    assert estimate_path(clip, DisFlow(), quietly).is_still
-    assert pose_warnings(replace(clip, has_poses=True)) == []
+    assert estimate_path(clip, context, quietly).is_still
+    assert pose_warnings(replace(clip, has_poses=True), context) == []
 
 
 @pytest.mark.parametrize(
@@ -253,10 +256,10 @@ def test_a_scope_stated_to_be_still_stays_so(travel):
 
 def test_doubtful_depth_and_poses_are_named():
     clip, moving = pulled(), Phantom(frames=12, camera_travel=30).clip()
-    assert depth_warnings(clip) + pose_warnings(clip) + pose_warnings(moving) == []
+    assert depth_warnings(clip) + pose_warnings(clip, Context()) + pose_warnings(moving, Context()) == []
     assert "disparity" in depth_warnings(replace(clip, depth=3000 / clip.depth))[0]
     assert "another unit" in depth_warnings(replace(clip, depth=clip.depth / 1000))[0]
-    assert "disagree" in pose_warnings(replace(moving, world_from_camera=clip.world_from_camera))[0]
+    assert "disagree" in pose_warnings(replace(moving, world_from_camera=clip.world_from_camera), Context())[0]
 
 
 @pytest.mark.models

@@ -5,9 +5,9 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from torch.nn.functional import avg_pool2d, conv2d, grid_sample, interpolate, pad
+from torch.nn.functional import avg_pool2d, conv2d, grid_sample, pad
 
-from endo4d.backends.cpu.matching import likeness_means, step_means, warped
+from endo4d.backends.cpu.matching import likeness_means, step_means
 from endo4d.backends.cpu.painting import ADRIFT, BEHIND_A_TOOL, IN_SIGHT, UNSEEN, painted
 
 SHAPES = st.integers(1, 6), st.integers(1, 6), st.integers(2, 5), st.integers(0, 99)
@@ -19,16 +19,6 @@ def cell_means(planes, cell):
 
 def bilinear(image, shares, outside):
     return grid_sample(image.permute(2, 0, 1)[None], 2 * shares[None] - 1, "bilinear", outside, False)[0]
-
-
-@given(*SHAPES)
-def test_warping(down, across, cell, seed):
-    random = np.random.default_rng(seed)
-    planes, shifts = random.random((13, 17, 2)), random.normal(0, 3, (down, across, 2))
-    wide = interpolate(torch.tensor(shifts).permute(2, 0, 1)[None], scale_factor=cell, mode="bilinear")[0]
-    pixels = wide.permute(1, 2, 0) + torch.tensor(np.add(np.dstack(np.indices(wide.shape[1:])[::-1]), (2, 1)))
-    plainly = bilinear(torch.tensor(planes), (pixels + 0.5) / torch.tensor([17, 13]), "zeros")
-    np.testing.assert_allclose(warped(planes, shifts, (2, 1), cell), plainly, atol=1e-5)
 
 
 @given(*SHAPES)
@@ -104,6 +94,5 @@ def test_they_stay_inside_their_arrays():
     parts[1][0, 0] = 9
     with pytest.raises(ValueError, match="do not fit"):
         painted(*parts)
-    assert not warped(np.ones((4, 4, 2)), np.full((2, 2, 2), [np.nan, 1e30]), (0, 0), 2).any()
     with pytest.raises(ValueError, match="one shape"):
         step_means(np.ones((4, 4)), np.ones((4, 5)), np.ones((4, 4)), 2)

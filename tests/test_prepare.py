@@ -48,7 +48,7 @@ def test_a_prior_takes_its_scale_from_a_moving_camera():
 def test_flow_tracks_follow_the_phantom(travel):
     phantom = Phantom(160, 128, frames=17, seed=3, camera_travel=travel)
     clip = phantom.clip()
-    tracks = track_chained(clip, None, Context(), print)(clip, Surfaces.of(clip), "plate")
+    tracks = track_chained(clip, Surfaces.of(clip), Context(), "plate")
     chosen = tracks.seen[8]
     truth = phantom.tracks(clip.camera(8).project(tracks.points[8, chosen])[0], 8)
     error = np.linalg.norm(tracks.points[:, chosen] - truth, axis=2)[tracks.seen[:, chosen]].mean()

@@ -12,8 +12,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from endo4d.api.monitor import note, progress, warn
-from endo4d.backends.threads import one_opencv_thread
+from endo4d.backends.threads import ahead, one_opencv_thread
 from endo4d.data.clip import is_held_out
+from endo4d.data.decode import decode_singly
 from endo4d.data.feed import Feed, file_feed
 from endo4d.data.footprint import Footprint
 from endo4d.data.options import ReadOptions, checked_reading
@@ -26,7 +27,7 @@ from endo4d.export.igtl import IgtlSender
 from endo4d.export.track_file import GrowingTracks
 from endo4d.measurement.points import Points
 from endo4d.pipeline.live.engine import MAX_LIVE_POINTS, LiveEngine
-from endo4d.pipeline.live.pacing import LiveSummary, Pace, one_ahead
+from endo4d.pipeline.live.pacing import LiveSummary, Pace
 from endo4d.pipeline.live.setting import check_live_options, load_kernels
 from endo4d.runs.companions import LIVE_FILES, TRACKS, seal_live
 from endo4d.runs.folder import check_free
@@ -102,7 +103,8 @@ def _follow(
     assert feed.frames
     pace, unusable, tracks, positions = Pace(), 0, None, feed.positions
     with ExitStack() as stack:
-        for frame in stack.enter_context(closing(one_ahead(feed.frames) if positions else feed.frames)):
+        frames = ahead(feed.frames, initializer=decode_singly) if positions else feed.frames
+        for frame in stack.enter_context(closing(frames)):
             if stop.is_set():
                 break
             if is_held_out(np.array([frame.position]), feed.options.holdout)[0]:

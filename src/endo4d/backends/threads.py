@@ -4,7 +4,7 @@ import os
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib import import_module
@@ -79,6 +79,22 @@ def side_by_side(work: Callable[[Work], Result], jobs: Iterable[Work]) -> Iterat
                 yield ahead.popleft().result()
         while ahead:
             yield ahead.popleft().result()
+
+
+def ahead(
+    items: Generator[Result, None, None], count: int = 1, initializer: Callable[[], object] | None = None
+) -> Generator[Result, None, None]:
+    """Yield the items, while another thread works out up to `count` of the next. None ends them."""
+    with ThreadPoolExecutor(1, initializer=initializer) as pool:
+        coming = deque(pool.submit(next, items, None) for _ in range(count))
+        try:
+            while (item := coming.popleft().result()) is not None:
+                coming.append(pool.submit(next, items, None))
+                yield item
+        finally:
+            for future in coming:
+                future.cancel()
+            pool.submit(items.close)
 
 
 def one_opencv_thread(most_cores: int = THREADS) -> AbstractContextManager[None]:

@@ -11,6 +11,7 @@ from endo4d.data.options import ReadOptions
 from endo4d.data.pose_lag import in_step
 from endo4d.data.source import Source
 from endo4d.errors import Endo4dError, NothingToFit, check_choice
+from endo4d.estimate.clip_pass import follow_clip
 from endo4d.estimate.context import Context
 from endo4d.estimate.depth.stage import with_depth
 from endo4d.estimate.masks.stage import (
@@ -24,13 +25,15 @@ from endo4d.estimate.poses.between import PoseInterpolation
 from endo4d.estimate.poses.bundle import Poses
 from endo4d.estimate.poses.stage import POSE_ESTIMATORS, with_poses
 from endo4d.estimate.screening.aperture import field_of_view
-from endo4d.estimate.screening.checks import depth_warnings, pose_warnings
+from endo4d.estimate.screening.checks import depth_warnings
 from endo4d.estimate.screening.repeats import without_repeats
 from endo4d.estimate.screening.round_view import RoundView, round_view
 from endo4d.estimate.supplied import Supplied
 from endo4d.estimate.tracks.supplied import with_supplied_tracks
+from endo4d.overrides import return_free_memory
 from endo4d.progress import Progress, stage
 
+_COVER_ROUNDS = 1
 _PRIOR_WARNING = "there is no measured depth, so the shape is a guess and the scale is unknown: lengths are relative"
 _PARALLAX_WARNING = "the camera's motion gives the shape, but the scale is unknown: lengths are relative"
 
@@ -118,7 +121,7 @@ def screened(source: str | Path, clip: DecodedClip, holdout: int) -> Prepared:
         training = replace(training, tissue=training.tissue & view, aperture=view)
         training = training.noting(view=f"{view.mean():.0%} of the image; the rest is border or status bar")
     training = _with_tissue(source, training)
-    return Prepared(whole, training.noting(*depth_warnings(training), *pose_warnings(training)), circle)
+    return Prepared(whole, training.noting(*depth_warnings(training)), circle)
 
 
 def check_estimators(options: ReadOptions, supplied: Supplied | None = None) -> None:
@@ -139,11 +142,23 @@ def screened_for(name: str, source: Source, context: Context) -> Prepared:
     return screened(name, clip, context.options.holdout)
 
 
-def prepared(source: str | Path, start: Prepared, context: Context, progress: Progress) -> Prepared:
-    """The slow stages, each only if the source lacks its part."""
-    return with_path(
-        source, with_shape(with_tools(source, start, context, progress), context, progress), context, progress
-    )
+def prepared(
+    source: str | Path, start: Prepared, context: Context, progress: Progress, *, masks_covers: bool = False
+) -> Prepared:
+    """Run the slow stages, each only if the source lacks its part.
+
+    With `masks_covers`, what the tracker sees pass over the tissue is masked too, before it can drag the camera.
+    """
+    training = with_tools(source, start, context, progress).training
+    if not training.is_part:  # no other window will need them
+        context.networks.release()
+    return_free_memory()
+    training = with_depth(with_supplied_tracks(training, context), context, stage(progress, "Estimating depth"))
+    for _ in range(_COVER_ROUNDS * masks_covers * (training.tracks is None)):
+        if (covers := follow_clip(training, context, stage(progress, "Following the tissue")).covers) is None:
+            break
+        training = _with_covers(training, covers)
+    return replace(start, training=_with_path(source, start.whole, training, context, progress))
 
 
 def with_tools(source: str | Path, start: Prepared, context: Context, progress: Progress) -> Prepared:
@@ -156,25 +171,19 @@ def with_tools(source: str | Path, start: Prepared, context: Context, progress: 
     return replace(start, training=training)
 
 
-def with_covers(start: Prepared, covers: Bool[np.ndarray, "frame row col"]) -> Prepared:
-    """Mask what the tracker has seen pass over the training frames' tissue."""
-    training = start.training
+def _with_covers(training: DecodedClip, covers: Bool[np.ndarray, "frame row col"]) -> DecodedClip:
     first, last = training.frames[covers.any((1, 2))][[0, -1]]
     note = f"something without a mask passes over the tissue between frames {first} and {last}, and is now masked"
-    return replace(start, training=replace(training, tissue=training.tissue & ~covers).noting(note))
+    return replace(training, tissue=training.tissue & ~covers).noting(note)
 
 
-def with_shape(start: Prepared, context: Context, progress: Progress) -> Prepared:
-    """Estimate the depth that a masked clip lacks."""
-    training = with_supplied_tracks(start.training, context)
-    return replace(start, training=with_depth(training, context, stage(progress, "Estimating depth")))
-
-
-def with_path(source: str | Path, start: Prepared, context: Context, progress: Progress) -> Prepared:
+def _with_path(
+    source: str | Path, whole: DecodedClip, training: DecodedClip, context: Context, progress: Progress
+) -> DecodedClip:
     """Estimate the poses that a clip with depth lacks. They may put a guessed depth right, and leave a measured one."""
-    keeps_depth = start.whole.is_prepared and start.whole.depth is not None and context.supplied.depth is None
+    keeps_depth = whole.is_prepared and whole.depth is not None and context.supplied.depth is None
     done = stage(progress, "Following the camera")
-    training = with_poses(source, start.training, context, done, keeps_depth=keeps_depth)
+    training = with_poses(source, training, context, done, keeps_depth=keeps_depth)
     if training.depth_is_prior:
         said = tuple(
             text for text in training.warnings if text not in (_PRIOR_WARNING, _PARALLAX_WARNING)
@@ -182,7 +191,7 @@ def with_path(source: str | Path, start: Prepared, context: Context, progress: P
         training = replace(training, warnings=said).noting(
             _PRIOR_WARNING if training.depth_is_guess else _PARALLAX_WARNING
         )
-    return replace(start, training=training)
+    return training
 
 
 def _with_tissue(source: str | Path, clip: DecodedClip) -> DecodedClip:

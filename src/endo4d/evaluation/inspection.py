@@ -16,6 +16,7 @@ from endo4d.estimate.context import Context
 from endo4d.estimate.depth.stage import LEAST_MATCHED, with_eye_offsets
 from endo4d.estimate.depth.stereo import matched_depth
 from endo4d.estimate.masks.stage import NO_TOOLS, looks_for_tools
+from endo4d.estimate.screening.checks import pose_warnings
 from endo4d.estimate.screening.survey import survey
 from endo4d.estimate.shape.stage import camera_plainly_moves
 from endo4d.estimate.stages import screened
@@ -52,6 +53,9 @@ def inspect_recording(source: Named, options: ReadOptions, progress: Progress = 
     if clip.right is not None:
         clip = with_eye_offsets(clip, Context(options))
     few = clip.select(np.isin(range(len(clip)), clip.spread(_SHOWN)))
+    # A few frames clear most clips quickly, but between them a heartbeat can pass for the camera's motion.
+    if pose_warnings(few, Context()):
+        clip = clip.noting(*pose_warnings(clip, Context()))
     facts["Fit time"] = timeline.fit_time(clip.lens.width * clip.lens.height, _tool_finder(clip, options))
     if len(timeline.windows) > 1:
         facts["Looked into"] = f"window {longest + 1}, the longest; depth and lengths are of frames from all over"

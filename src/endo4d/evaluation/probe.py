@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float, Float32, Int
 
 from endo4d.backends.threads import one_torch_thread
 from endo4d.data.pixels import resize_tissue
-from endo4d.estimate.depth.stereo import unmatchable
+from endo4d.estimate.depth.matcher import unmatchable
 from endo4d.estimate.tracks.states import HIDDEN, INTERVAL, OUTSIDE, SEEN
 from endo4d.evaluation.original import Original
 from endo4d.imaging.legends import RgbImage

@@ -52,10 +52,12 @@ class Camera:
 
     def project(self, points: Float[np.ndarray, "*n 3"]) -> tuple[Float[np.ndarray, "*n 2"], Float[np.ndarray, "*n"]]:
         """World points to pixels (x, y) and depth along z."""
-        local = (points - self.position) @ self.rotation
-        depth = local[..., 2]
+        # With the coordinates first, since NumPy is slow along a short last axis.
+        local = self.rotation.T @ (np.reshape(points, (-1, 3)).T - self.position[:, None])
         with np.errstate(divide="ignore", invalid="ignore"):  # level with the lens, a pixel is not finite
-            return local[..., :2] / depth[..., None] * (self.fx, self.fy) + (self.cx, self.cy), depth
+            pixels = local[:2] / local[2] * [[self.fx], [self.fy]] + [[self.cx], [self.cy]]
+        shape = np.shape(points)[:-1]
+        return pixels.T.reshape(*shape, 2), local[2].reshape(shape)
 
     def contains(self, pixels: Float[np.ndarray, "*n 2"], depth: Float[np.ndarray, "*n"]) -> Bool[np.ndarray, "*n"]:
         """Whether what `project` gave is ahead and within the image, its edge included."""

@@ -17,8 +17,8 @@ def glare_mask(image: RgbImage) -> Bool[np.ndarray, "row col"]:
     red, green, blue = cv2.split(image)
     white, side = np.minimum(np.minimum(red, green), blue), 2 * round(_WIDEST * max(image.shape) / 2) + 3
     added = cv2.morphologyEx(white, cv2.MORPH_TOPHAT, np.ones((side, side), np.uint8))
-    step = max(side // 12, 1)
-    usual = cv2.medianBlur(added[::step, ::step], min(side // step | 1, 99))  # texture alone has some
+    step = max(side // 7, 1)
+    usual = cv2.medianBlur(added[::step, ::step], side // step | 1)  # texture alone has some
     added = cv2.subtract(added, cv2.resize(usual, added.shape[::-1]))
     core = (added > _CORE) & (np.maximum(np.maximum(red, green), blue) > _BRIGHT)
     near = cv2.dilate(core.astype(np.uint8), np.ones((side // 2 | 1,) * 2, np.uint8)) > 0

@@ -70,7 +70,22 @@ def _pull_and_push(weighted: np.ndarray, share: np.ndarray) -> np.ndarray:
 def resize(image: np.ndarray, width: int, height: int) -> np.ndarray:
     """By area when shrinking, and else bilinear."""
     smaller = width < image.shape[1]
+    # Exact halving is ten times as quick as any other ratio. Bytes would be rounded twice.
+    while image.dtype == np.float32 and smaller and _halves(image.shape[1], width) and _halves(len(image), height):
+        image = cv2.resize(image, (image.shape[1] // 2, len(image) // 2))
     return cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA if smaller else cv2.INTER_LINEAR)
+
+
+def resize_known(
+    values: Float32[np.ndarray, "r c"], width: int, height: int, least_share: float = 0.5
+) -> Float32[np.ndarray, "row col"]:
+    """Resize a map in which 0 is unknown. A pixel of which less than `least_share` is known is unknown."""
+    share = resize((values > 0).astype(np.float32), width, height)
+    return resize(values, width, height) * (share > least_share) / (share + np.float32(1e-9))
+
+
+def _halves(side: int, wanted: int) -> bool:
+    return side % 2 == 0 and side >= 2 * wanted and (side % (2 * wanted) == 0 or side >= 3 * wanted)
 
 
 def reduced(image: np.ndarray, width: int, height: int) -> np.ndarray:
@@ -97,7 +112,7 @@ def size_within(shape: tuple[int, ...], side: int) -> tuple[int, int]:
     return max(round(shape[1] * scale), 1), max(round(shape[0] * scale), 1)
 
 
-@lru_cache(maxsize=8)
+@lru_cache(maxsize=16)
 def pixel_grid(width: int, height: int) -> Float32[np.ndarray, "row col 2"]:
     """Each pixel's own (x, y); read-only."""
     grid = np.dstack(np.meshgrid(np.arange(width, dtype=np.float32), np.arange(height, dtype=np.float32)))
@@ -108,8 +123,7 @@ def pixel_grid(width: int, height: int) -> Float32[np.ndarray, "row col 2"]:
 def warp(image: np.ndarray, flow: Float32[np.ndarray, "row col 2"], border: Literal[0] | None = None) -> np.ndarray:
     """What `image` holds where each pixel's flow ends. Outside it, that is its edge or else `border`."""
     mode = cv2.BORDER_REPLICATE if border is None else cv2.BORDER_CONSTANT
-    rows, columns = np.arange(len(flow), dtype=np.float32)[:, None], np.arange(flow.shape[1], dtype=np.float32)
-    return cv2.remap(image, columns + flow[..., 0], rows + flow[..., 1], cv2.INTER_LINEAR, None, mode)
+    return cv2.remap(image, flow + pixel_grid(*flow.shape[1::-1]), None, cv2.INTER_LINEAR, None, mode)
 
 
 def rescaled(

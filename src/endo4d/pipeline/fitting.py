@@ -27,7 +27,7 @@ from endo4d.estimate.masks.prompts import HandedPrompt
 from endo4d.estimate.networks import Networks, network_device
 from endo4d.estimate.poses.between import PoseInterpolation
 from endo4d.estimate.shape.stage import FoundFocal, with_focal
-from endo4d.estimate.stages import Prepared, screened_for, with_covers, with_path, with_shape, with_tools
+from endo4d.estimate.stages import Prepared, prepared, screened_for
 from endo4d.estimate.supplied import Supplied
 from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.files import atomically
@@ -50,12 +50,12 @@ from endo4d.runs.stored import write_arrays
 from endo4d.train.appearance import bridge_hidden_knots
 from endo4d.train.config import Config
 from endo4d.train.highlights import find_highlights
-from endo4d.train.init.following import FollowedTissue, follow_tissue
+from endo4d.train.init.following import follow_tissue
 from endo4d.train.init.start import start_state
 from endo4d.train.losses.supplied import StepLoss
 from endo4d.train.presets import settings_of
 from endo4d.train.state import State
-from endo4d.train.steady_depth import steady_clip
+from endo4d.train.steady_depth import SteadySurfaces
 from endo4d.train.tabulating import tabulate
 from endo4d.train.trainer import REBIND_EVERY, Diverged, Trainer
 from endo4d.train.views import TrainingViews
@@ -193,11 +193,10 @@ def _fit(job: Job, progress: Progress, warn: Warn, watch: Watch) -> None:
         warn(f"{out} is already finished")
         return
     start = screened_for(recording.name, source, context)
-    followed = None
     if not (inputs := read_inputs(out, start, earlier) if earlier else None):
-        inputs, followed = _estimate(job, recording.name, start, context, progress)
+        inputs = _estimate(job, recording.name, start, context, progress)
     clip, training, all_poses = inputs.whole, inputs.training, inputs.all_poses
-    if training.tracks is not None and not (config.flow.enabled and config.field.enabled):
+    if training.tracks is not None and not config.is_guided:
         training = training.noting("with flow.enabled off, the given tracks do not guide the field")
     lens = Intrinsics.of(recording.lens)
     if training.provenance.focal_error:
@@ -237,18 +236,21 @@ def _fit(job: Job, progress: Progress, warn: Warn, watch: Watch) -> None:
                 state, seconds = read_checkpoint(out / CHECKPOINT)
                 started -= seconds
                 surfaces = Surfaces.of(training) if state.guide else None
+                steady = SteadySurfaces.of(training, surfaces, state.guide)
             else:
-                followed = followed or follow_tissue(training, config, progress, context)
-                context.flow.forget()
+                followed = follow_tissue(training, config, context)
+                context.forget()
                 return_free_memory()
-                surfaces = followed.surfaces if followed.guide else None
+                surfaces, steady = followed.surfaces if followed.guide else None, followed.steady
                 state = start_state(training, config, progress, backend, followed)
+                del followed
                 _begin(out, record, training, depth_was_given)
                 write_checkpoint(out / CHECKPOINT, state, perf_counter() - started)
-        steady_clip(training, state.guide, surfaces.step if surfaces else np.inf)
+        if steady and training.depth is not None:  # in place, which saves a copy; the views that read it are done
+            steady.steady(training.depth, training.tissue)
         state = state.on(backend)
         trainer = Trainer(views.result(), config, state, job.losses)
-        del followed, views
+        del views, steady
         return_free_memory()
         with lone_workers() as pool:
             # More cores are better spent within a step, and other people's code may not be safe on two threads.
@@ -259,38 +261,17 @@ def _fit(job: Job, progress: Progress, warn: Warn, watch: Watch) -> None:
         _save(state, training, surfaces, all_poses, config, out, record, started)
 
 
-def _estimate(
-    job: Job, name: str, start: Prepared, context: Context, progress: Progress
-) -> tuple[Prepared, FollowedTissue]:
-    """Run the stages. What passes unmasked drags the camera as it does the tracks, so all after the masks is redone."""
+def _estimate(job: Job, name: str, start: Prepared, context: Context, progress: Progress) -> Prepared:
     if job.focal:
         start = replace(start, training=with_focal(start.training, job.focal))
     if job.start_from:
         start = started_from(start, job.start_from, job.options, job.supplied)
-
-    def follow(masked: Prepared) -> tuple[Prepared, FollowedTissue]:
-        shaped = with_shape(masked, context, progress)
-        return_free_memory()
-
-        def place() -> DecodedClip:
-            found = with_path(name, shaped, context, progress).training
-            if not found.provenance.focal_error:
-                return found
-            return with_lens(found, Intrinsics.of(found.source_lens or found.lens))  # as `read_inputs` will give it
-
-        with one_torch_thread():
-            followed = follow_tissue(shaped.training, job.config, progress, context, place)
-        return replace(shaped, training=followed.clip), followed
-
-    start = with_tools(name, start, context, progress)
-    if not job.spans:  # no other window will need them
-        context.networks.release()
-    return_free_memory()
-    inputs, followed = follow(start)
-    if (covers := followed.covers) is None:
-        return inputs, followed
-    del inputs, followed
-    return follow(with_covers(start, covers))
+    is_anchored = job.config.is_guided and job.config.flow.tracker == "anchored"
+    inputs = prepared(name, start, context, progress, masks_covers=is_anchored)
+    if not (found := inputs.training).provenance.focal_error:
+        return inputs
+    # A resumed fit must have the same lens to the last digit, and `read_inputs` gives it this one.
+    return replace(inputs, training=with_lens(found, Intrinsics.of(found.source_lens or found.lens)))
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from endo4d.data.recording import Recording
 from endo4d.data.source import Named, Source
 from endo4d.errors import NothingToFit
 from endo4d.estimate.context import Context
-from endo4d.estimate.poses.observations import follow_points
+from endo4d.estimate.poses.camera_path import observe
 from endo4d.estimate.screening.survey import survey
 from endo4d.estimate.shape.stage import FoundFocal, with_focal
 from endo4d.estimate.stages import Prepared, check_estimators, prepared, screened_for
@@ -111,7 +111,7 @@ def _estimated(name: str, opened: Source, context: Context, focal: FoundFocal | 
     start = screened_for(name, opened, context)
     if focal:
         start = replace(start, training=with_focal(start.training, focal))
-    inputs = prepared(name, start, context, progress)
+    inputs = prepared(name, start, context, progress, masks_covers=not start.training.has_masks)
     if context.supplied.flow is not None and inputs.training.tracks is None:
         inputs = replace(inputs, training=_with_tracks_of_flow(inputs.training, context, progress))
     return inputs
@@ -130,6 +130,6 @@ def _write(
 
 def _with_tracks_of_flow(clip: DecodedClip, context: Context, progress: Progress) -> DecodedClip:
     """The caller's flow would be too large to keep, so the fit gets points that it has carried."""
-    found = follow_points(clip, context.flow, stage(progress, "Following the tissue"))
+    found = observe(clip, context, stage(progress, "Following the tissue"))
     tracks = rescaled(found.pixels, (found.lens.width, found.lens.height), (clip.lens.width, clip.lens.height))
-    return replace(clip, tracks=tracks).noting(tracks="chained from the caller's flow")
+    return replace(clip, tracks=tracks).noting(tracks="followed along the caller's flow")

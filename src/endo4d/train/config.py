@@ -263,6 +263,11 @@ class Config(Section):
     rates: RateConfig = RateConfig()
     density: DensityConfig = DensityConfig()
 
+    @property
+    def is_guided(self) -> bool:
+        """Whether tracks start the field and hold it."""
+        return self.flow.enabled and self.field.enabled
+
     def step_count(self, frames: int) -> int:
         return self.steps or max(round(self.passes * 55 * (max(frames, 8) / 55) ** 0.9), 1)
 

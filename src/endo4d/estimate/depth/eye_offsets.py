@@ -10,16 +10,17 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float, Float32
 from scipy.interpolate import CubicSpline
 
 from endo4d.backends.threads import side_by_side
 from endo4d.data.clip import DecodedClip
 from endo4d.data.provenance import EyeOffsets
-from endo4d.estimate.depth.stereo import from_the_left, rough_disparity, textured_tissue
+from endo4d.estimate.depth.matcher import Grey, from_the_left, search
+from endo4d.estimate.depth.right_eye import in_line, row_steps
 from endo4d.imaging.optical_flow import optical_flow
 from endo4d.imaging.robust import robust_fit
-from endo4d.imaging.sampling import resize, size_within
+from endo4d.imaging.sampling import fill, reduced, resize, shrink_mask, size_within
 
 _SIDE, _FRAMES, _EVERY = 320, 12, 5
 _MOST_LEAD = 4  # frames; the best must lie within
@@ -28,6 +29,7 @@ _CLEARLY = 0.85  # a lead counts if it leaves this share of the rows' mismatch
 _LEAST_SPEED = 0.03  # pixels a frame; less is the flow's noise
 _MUCH, _MOST_SIDEWAYS_FRAMES = 0.02, 60
 _LEAST_RISE = 0.01  # of the mismatch, a frame to either side; less shows nothing
+_ROUGH_SIDE, _LEAST_FEATURES = 160, 12
 _SCALE = 0.25  # pixels at `_SIDE`: larger mismatches count less and less
 
 
@@ -46,7 +48,7 @@ def offsets_with_doubt(clip: DecodedClip, lead: float | None = None) -> FoundOff
     """`find_offsets`, and what an unseen lead would cost."""
     assert clip.right is not None
     size, times = size_within(clip.tissue.shape[1:], _SIDE), clip.times
-    left, right = ([resize(image[..., 1], *size) for image in eye] for eye in (clip.color, clip.right))
+    left, right = ([reduced(cv2.extractChannel(image, 1), *size) for image in eye] for eye in (clip.color, clip.right))
     changes = [cv2.norm(left[max(k - 1, 0)], left[min(k + 1, len(clip) - 1)], cv2.NORM_L1) for k in range(len(clip))]
     most = min(_MOST_LEAD, len(clip) // 3)
     inner = np.arange(len(clip))[most:-most]
@@ -55,23 +57,26 @@ def offsets_with_doubt(clip: DecodedClip, lead: float | None = None) -> FoundOff
     rows, columns = (np.indices(size[::-1]) - (np.array(size[::-1])[:, None, None] - 1) / 2)[:, ::_EVERY, ::_EVERY]
 
     steps: Sequence[float] = range(-most, most + 1) if lead is None and most > 1 else [lead or 0]
+    start = match_rows(left[chosen[0]], right[chosen[0]])
+    begun = row_steps(start, *size)[::_EVERY, ::_EVERY]
 
     def samples(index: int) -> dict[float, Float[np.ndarray, "n 6"]]:
         """For each lead: 1, x, y, the speed down the image, the step down between the eyes that is left, and the
         speed across as a share of the disparity."""
         used = textured_tissue(left[index], resize(clip.tissue[index].astype(np.float32), *size))[::_EVERY, ::_EVERY]
 
-        disparity = rough_disparity(left[index], right[index])
+        disparity = _rough_disparity(left[index], in_line(right[index], start))
 
         def flow(to: np.ndarray) -> np.ndarray:
-            return optical_flow(left[index], to, "quick")[::_EVERY, ::_EVERY][used].T
+            return optical_flow(left[index], to, "brisk")[::_EVERY, ::_EVERY][used].T
 
         ends = max(index - 1, 0), min(index + 1, len(clip) - 1)
         across, speed = (flow(left[ends[1]]) - flow(left[ends[0]])) / max(times[ends[1]] - times[ends[0]], 1e-9)
         share, found = np.abs(across) / np.maximum(np.abs(disparity[::_EVERY, ::_EVERY][used]), 1), {}
         for step in steps:
             other = int(np.abs(times - (times[index] - step)).argmin())
-            rest = flow(from_the_left(right[other], disparity))[1] - speed * (times[other] + step - times[index])
+            down = flow(from_the_left(in_line(right[other], start), disparity))[1] + begun[used]
+            rest = down - speed * (times[other] + step - times[index])
             found[step] = np.column_stack([np.ones_like(speed), columns[used], rows[used], speed, rest, share])
         return found
 
@@ -109,7 +114,7 @@ def _sideways_lead(
         return None
     times = times[:_MOST_SIDEWAYS_FRAMES]
     ours, theirs = (
-        np.cumsum([0, *(np.median(optical_flow(*pair, "quick")[..., 0]) for pair in pairwise(eye[: len(times)]))])
+        np.cumsum([0, *(np.median(optical_flow(*pair, "brisk")[..., 0]) for pair in pairwise(eye[: len(times)]))])
         for eye in (left, right)
     )
     path, inner = CubicSpline(times, ours), slice(most, len(times) - most)
@@ -119,3 +124,33 @@ def _sideways_lead(
     if len(times[inner]) < 5 or errors[np.abs(leads - leads[best]) > 0.95].min() < 2 * errors[best] + _LEAST_SPEED:
         return None
     return float(leads[best]) if abs(leads[best]) >= _LEAST_LEAD else 0.0
+
+
+def match_rows(left: Grey, right: Grey) -> EyeOffsets:
+    """Return how far down the right eye's features lie, by one pair. Calibrations age, and some pairs never had one."""
+    finder, size = cv2.SIFT.create(600, contrastThreshold=0.01), size_within(left.shape, _SIDE)
+    (here, ours), (there, theirs) = (finder.detectAndCompute(resize(eye, *size), None) for eye in (left, right))
+    if min(len(here), len(there)) < _LEAST_FEATURES:
+        return EyeOffsets()
+    pairs = [a for a, b in cv2.BFMatcher().knnMatch(ours, theirs, 2) if a.distance < 0.75 * b.distance]
+    if len(pairs) < _LEAST_FEATURES:
+        return EyeOffsets()
+    (_, y), (x, lower) = np.transpose([(here[pair.queryIdx].pt, there[pair.trainIdx].pt) for pair in pairs], (1, 2, 0))
+    places, usual = np.column_stack([np.ones_like(x), x - size[0] / 2, y - size[1] / 2]), np.median(lower - y)
+    plane = robust_fit(places, (lower - y - usual).clip(-_SIDE / 20, _SIDE / 20), _SCALE)[0]
+    return EyeOffsets(0.0, 0.0, float((plane[0] + usual) / size[0]), (float(plane[1]), float(plane[2])))
+
+
+def _rough_disparity(left: Grey, right: Grey) -> Float32[np.ndarray, "row col"]:
+    """Return one that is smooth, and known everywhere."""
+    size = size_within(left.shape, _ROUGH_SIDE)
+    coarse = search(resize(left, *size), resize(right, *size))
+    coarse = cv2.medianBlur(fill(np.nan_to_num(coarse), np.isfinite(coarse)), 5)
+    return resize(cv2.GaussianBlur(coarse, (0, 0), 2), *left.shape[::-1]) * np.float32(left.shape[1] / size[0])
+
+
+def textured_tissue(grey: Grey, tissue: Float32[np.ndarray, "row col"]) -> Bool[np.ndarray, "row col"]:
+    """The half of the tissue that shows a step up or down most plainly."""
+    texture = cv2.blur(np.abs(cv2.Sobel(grey, cv2.CV_32F, 0, 1)).clip(0, 40), (9, 9))
+    used = shrink_mask(tissue > 0.99, 4)
+    return used & (texture >= np.median(texture[used])) if used.any() else used

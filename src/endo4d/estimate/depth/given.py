@@ -10,8 +10,9 @@ from endo4d.backends.threads import side_by_side
 from endo4d.data.clip import DecodedClip
 from endo4d.data.pixels import resize_depth, resize_tissue
 from endo4d.data.provenance import EyeOffsets
-from endo4d.estimate.depth.right_eye import disparity_of, in_line, in_step, shared_tissue
-from endo4d.estimate.depth.stereo import STEREO, from_the_left, match, matching_size, refine, unmatchable
+from endo4d.estimate.depth.matcher import STEREO, StereoMatcher, from_the_left, matching_size, refine, unmatchable
+from endo4d.estimate.depth.right_eye import disparity_of, shared_tissue
+from endo4d.estimate.depth.stereo import aligned_right
 from endo4d.imaging.sampling import resize, size_within
 from endo4d.progress import Done
 
@@ -28,8 +29,11 @@ def with_inferred_rig(clip: DecodedClip) -> DecodedClip:
     assert clip.depth is not None
     offsets = clip.provenance.right_eye or EyeOffsets()
     chosen, pairs = clip.spread(_FRAMES).tolist(), []
-    matches = side_by_side(lambda index: match(clip.color[index], in_line(in_step(clip, index), offsets)), chosen)
-    for index, (disparity, confidence) in zip(chosen, matches, strict=True):
+    matches = side_by_side(lambda index: StereoMatcher().match(clip.color[index], aligned_right(clip, index)), chosen)
+    for index, matched in zip(chosen, matches, strict=True):
+        disparity, confidence = (
+            resize(each, *clip.tissue.shape[:0:-1]) for each in (matched.disparity, matched.confidence)
+        )
         known = clip.tissue[index] & (clip.depth[index] > 0) & (confidence > _SURE)
         pairs.append(np.stack([clip.lens.fx / clip.depth[index][known], disparity[known]])[:, ::_EVERY])
     nearness, disparity = np.concatenate(pairs, 1)
@@ -77,17 +81,22 @@ def _corrected(clip: DecodedClip, index: int) -> tuple[Float32[np.ndarray, "row 
     assert clip.baseline
     assert clip.provenance.right_eye
     left, depth = clip.color[index], clip.depth[index]
-    right = in_line(in_step(clip, index), clip.provenance.right_eye)
-    size, grid = depth.shape[::-1], matching_size(depth.shape)
-    scale, small = grid[0] / size[0], [resize(eye, *grid) for eye in (left, right)]
+    eyes, size, grid = (
+        (cv2.extractChannel(left, 1), aligned_right(clip, index)),
+        depth.shape[::-1],
+        matching_size(depth.shape),
+    )
+    scale, small = grid[0] / size[0], [resize(eye, *grid) for eye in eyes]
     given = disparity_of(resize_depth(depth, *grid), clip.baseline * clip.lens.fx * scale)
     # On the small images first, where a step reaches twice as far.
     coarse = resize(given, *size_within(given.shape, max(grid) // 2))
-    matched = given + resize(refine(small[0], small[1], coarse, STEREO.rounds)[0] - coarse, *grid)
-    matched, alike = refine(left, right, matched / scale, 2)
+    matched = given + resize(refine(small[0], small[1], coarse, 3)[0] - coarse, *grid)
+    matched, alike = refine(*eyes, matched / scale, 1)
     tissue, matched = resize_tissue(clip.tissue[index], grid), matched * scale
     shared = from_the_left(shared_tissue(tissue, given)[0].astype(np.float32), given) > 0.99
-    usable = shared & tissue & ~unmatchable(small[0]) & ~unmatchable(from_the_left(small[1], matched))
+    usable = (
+        shared & tissue & ~unmatchable(resize(left, *grid)) & (from_the_left(small[1], matched) < STEREO.glare_levels)
+    )
     weight = alike.clip(0, 1) ** 2 * usable
     total, weight = (cv2.GaussianBlur(each, (0, 0), _POOLED * scale) for each in (weight * (matched - given), weight))
     nearer = resize(np.maximum(1 + total / (weight + _DOUBT) / np.where(given != 0, given, np.inf), 0.5), *size)

@@ -6,9 +6,10 @@ from jaxtyping import Bool, Float32
 
 from endo4d.data.clip import DecodedClip
 from endo4d.data.provenance import EyeOffsets
+from endo4d.estimate.flow.protocol import SHARED_SIDE
 from endo4d.imaging.legends import RgbImage
-from endo4d.imaging.optical_flow import optical_flow
-from endo4d.imaging.sampling import fill, shrink_mask, warp
+from endo4d.imaging.optical_flow import optical_flow, resize_flow
+from endo4d.imaging.sampling import fill, reduced, shrink_mask, size_within, warp
 
 _SAME_INSTANT, _IN_LINE = 0.15, 0.1  # frames, pixels
 _ROUND_TRIP = 1.0  # pixels
@@ -27,7 +28,9 @@ def in_step(clip: DecodedClip, index: int) -> RgbImage:
     if abs(time - shown[near]) < _SAME_INSTANT or not 0 <= other < len(shown) or shown[other] == shown[near]:
         return clip.right[near]
     share = np.clip((time - shown[near]) / (shown[other] - shown[near]), -1, 1)
-    return warp(clip.right[near], optical_flow(clip.right[near], clip.right[other], "quick") * np.float32(-share))
+    size = size_within(clip.tissue.shape[1:], SHARED_SIDE)
+    flow = optical_flow(reduced(clip.right[near], *size), reduced(clip.right[other], *size), "brisk")
+    return warp(clip.right[near], resize_flow(flow * np.float32(-share), *clip.tissue.shape[:0:-1]))
 
 
 def in_line(right: RgbImage, offsets: EyeOffsets) -> RgbImage:
@@ -39,6 +42,12 @@ def in_line(right: RgbImage, offsets: EyeOffsets) -> RgbImage:
     moved = np.eye(2, 3) + np.array([[0, 0, offsets.x * width], [*slopes, offsets.y * width - slopes @ middle]])
     flags = cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP
     return cv2.warpAffine(right, moved, (width, height), flags=flags, borderMode=cv2.BORDER_REPLICATE)
+
+
+def row_steps(offsets: EyeOffsets, width: int, height: int) -> Float32[np.ndarray, "row col"]:
+    """Return how far down each pixel lies in the right eye, in images of this size."""
+    columns, rows = (np.arange(side, dtype=np.float32) - (side - 1) / 2 for side in (width, height))
+    return (offsets.y * width + offsets.y_slopes[1] * rows)[:, None] + offsets.y_slopes[0] * columns
 
 
 def within_frame(right: RgbImage) -> Bool[np.ndarray, "row col"]:

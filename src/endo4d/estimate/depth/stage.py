@@ -8,6 +8,7 @@ from endo4d.data.clip import DecodedClip
 from endo4d.data.pixels import without_absurd
 from endo4d.data.provenance import Unit
 from endo4d.errors import Endo4dError, NothingToFit, Unavailable
+from endo4d.estimate.clip_pass import match_and_follow
 from endo4d.estimate.context import Context
 from endo4d.estimate.depth.alignment import aligned, in_the_poses_unit
 from endo4d.estimate.depth.eye_offsets import offsets_with_doubt
@@ -15,7 +16,7 @@ from endo4d.estimate.depth.given import with_corrected_depth, with_inferred_rig
 from endo4d.estimate.depth.network import network_estimate
 from endo4d.estimate.depth.protocol import DepthEstimator, FoundDepth
 from endo4d.estimate.depth.shading import shading_estimate
-from endo4d.estimate.depth.stereo import known_share, stereo_estimate
+from endo4d.estimate.depth.stereo import known_share
 from endo4d.estimate.screening.checks import depth_warnings
 from endo4d.estimate.supplied import checked_array, frame_of
 from endo4d.progress import Done
@@ -78,8 +79,9 @@ def _checked_by_right_eye(clip: DecodedClip, context: Context, done: Done) -> De
 
 
 def _with_stereo(clip: DecodedClip, context: Context, done: Done) -> DecodedClip:
-    found = stereo_estimate(clip, context, done)
+    found = match_and_follow(clip, context, done)
     if (matched := known_share(clip, found.depth)) < LEAST_MATCHED:
+        context.forget()  # the tracks rest on that depth
         cause = f"the eyes match on only {matched:.0%} of the tissue, so the right one is not used"
         return replace(clip, right=None).noting(f"{cause}; check the calibration, and that the left eye comes first")
     if not found.in_mm:

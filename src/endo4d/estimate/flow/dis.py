@@ -24,7 +24,7 @@ class DisFlow:
         if (key := (int(clip.frames[first]), int(clip.frames[second]), size)) in self._kept:
             return self._kept[key]
         before, after = (reduced(cv2.cvtColor(clip.color[k], cv2.COLOR_RGB2GRAY), *size) for k in (first, second))
-        flow = optical_flow(before, after, "quick")
+        flow = optical_flow(before, after, "brisk")
         if max(size) <= SHARED_SIDE and first < second:  # flow backwards is seldom asked for twice
             self._kept[key] = flow
         return flow

@@ -11,8 +11,8 @@ from scipy.spatial import QhullError
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.flow.protocol import SHARED_SIDE, FlowEstimator
 from endo4d.estimate.supplied import FlowFunction, checked_array, frame_of
-from endo4d.imaging.optical_flow import Flow
-from endo4d.imaging.sampling import fill, rescaled, resize, size_within
+from endo4d.imaging.optical_flow import Flow, resize_flow
+from endo4d.imaging.sampling import fill, rescaled, size_within
 
 
 class SuppliedFlow:
@@ -30,8 +30,8 @@ class SuppliedFlow:
                 found = self._function(frame_of(clip, first), frame_of(clip, second))
                 flow = checked_array("flow", found, (*shape, 2)).astype(np.float32)
                 known = np.isfinite(flow.sum(2))
-                self._kept[key] = _resized(fill(np.nan_to_num(flow), known), size_within(shape, SHARED_SIDE))
-        return _resized(self._kept[key], size or (shape[1], shape[0]))
+                self._kept[key] = resize_flow(fill(np.nan_to_num(flow), known), *size_within(shape, SHARED_SIDE))
+        return resize_flow(self._kept[key], *size or (shape[1], shape[0]))
 
     def on_grid(self, clip: DecodedClip, first: int, second: int, expected: Flow) -> Flow:
         """See `FlowEstimator`."""
@@ -80,7 +80,3 @@ def _interpolated(places: Float32[np.ndarray, "n 2"], steps: Float32[np.ndarray,
     beyond = np.isnan(flow[..., 0])
     flow[beyond] = NearestNDInterpolator(places, steps)(grid[beyond])
     return flow.astype(np.float32)
-
-
-def _resized(flow: Flow, size: tuple[int, int]) -> Flow:
-    return resize(flow, *size) * np.divide(size, flow.shape[1::-1]).astype(np.float32)

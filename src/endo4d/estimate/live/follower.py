@@ -1,31 +1,28 @@
-"""All the live estimates of one stretch of video, in which each frame follows the last."""
+"""The causal pass over a stretch of video as it comes, with the tools and the camera found from the past alone."""
 
-import math
 from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Literal
 
-import cv2
 import numpy as np
 from jaxtyping import Float
 
 from endo4d.data.feed import FedFrame
-from endo4d.data.pixels import resize_depth, resize_tissue, without_absurd
+from endo4d.data.pixels import resize_depth, resize_tissue
 from endo4d.data.provenance import EyeOffsets
+from endo4d.estimate.causal import CausalPass, Measured, texture_of
 from endo4d.estimate.depth.shading import shading_depth
+from endo4d.estimate.flow.step import FrameStep
 from endo4d.estimate.live.attachments import KeyNodes, NodeList
+from endo4d.estimate.live.eyes import LiveEyes
 from endo4d.estimate.live.pose import LivePose
 from endo4d.estimate.live.shared_motion import LiveSharedMotion, OpenMotion
-from endo4d.estimate.live.steps import FrameStep
-from endo4d.estimate.live.stereo import LiveStereo
-from endo4d.estimate.live.surface import LiveSurface, without_ghosts
 from endo4d.estimate.live.tools import BackgroundDetector, LiveTools
 from endo4d.estimate.masks.shapes import Mask
 from endo4d.estimate.screening.aperture import field_of_view
-from endo4d.estimate.tracks.anchored import AnchoredTracker, Thoroughness
+from endo4d.estimate.tracks.anchored import Thoroughness
 from endo4d.estimate.tracks.depth_edges import Relief
-from endo4d.estimate.tracks.texture import FrameTexture, Plane
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.legends import RgbImage
 from endo4d.imaging.robust import median
@@ -34,8 +31,6 @@ from endo4d.imaging.sampling import reduced, resize
 DepthFrom = Literal["given", "stereo", "uncalibrated stereo", "guess"]
 
 _QUICK = Thoroughness(nodes=5000, most_aligned=1.0, most_keys=3, hasty=True)
-_LEAST_KNOWN = 0.1  # of the tissue, for a stretch to start
-_DISPARITY_NOISE, _GIVEN_NOISE = 0.1, 0.004  # pixels; a share of the depth
 _GUESS_EVERY, _VIEW_EVERY = 4, 64  # frames
 
 
@@ -76,10 +71,12 @@ class Follower:
     ) -> None:
         self._rig, self._helper, self._pose_now = rig, helper, pose
         self._size = width, height = rig.lens.width, rig.lens.height
-        self._grid = width // 2, height // 2
-        self._tracker = AnchoredTracker(width, height, thoroughness=_QUICK)
-        self._nodes, self._surface, self._tools = NodeList(self._tracker), LiveSurface(), LiveTools(detector)
-        self._stereo = LiveStereo(self._grid, rig.right_lead, is_swapped=(rig.baseline or 0) < 0)
+        self._pass = CausalPass(rig.lens, rig.baseline, _QUICK)
+        self._nodes, self._tools, self._eyes = (
+            NodeList(self._pass.tracker),
+            LiveTools(detector),
+            LiveEyes(rig.right_lead),
+        )
         self._pose: LivePose | None = None
         self.shared_motion = LiveSharedMotion(pose)
         self._brightest, self._aperture = np.zeros((height, width, 3), np.uint8), np.ones((height, width), bool)
@@ -105,7 +102,7 @@ class Follower:
         return self._tools.is_rough
 
     def right_eye(self) -> EyeOffsets:
-        return self._stereo.offsets(*self._size)
+        return self._eyes.offsets
 
     def advance(
         self, frame: FedFrame, color: RgbImage, step: FrameStep | None, meanwhile: Callable[[], None] = lambda: None
@@ -137,7 +134,7 @@ class Follower:
             return None
         if not step:
             self._track(color, *found, None)
-        self._last, nodes = found, self._nodes.now(*found, self._surface.deviation)
+        self._last, nodes = found, self._nodes.now(*found, self._pass.surface.deviation)
         self._follow_camera(frame, nodes)
         self._count, self._position = self._count + 1, frame.position
         camera = self._rig.lens.moved_to(self._pose_now)
@@ -149,46 +146,32 @@ class Follower:
         """None only in a stretch's first frame."""
         if frame.tissue is None and self._rig.finds_tools:
             tissue = tissue & ~self._tools.find(color, self._aperture, step)
-        on_grid = resize_tissue(tissue, self._grid)
-        depth, confidence, noise = self._measure(frame, color, on_grid, step)
-        is_known = self._rig.depth_from == "guess" or (confidence > 0.1).sum() > _LEAST_KNOWN * on_grid.sum()
-        if not step and not (on_grid.any() and is_known):
+        measured, depth_from = self._measure(frame, color, tissue, step), self._rig.depth_from
+        if not step and not (measured.tissue.any() and (depth_from == "guess" or measured.is_enough_to_start)):
             return None
         if not self._rig.depth_is_prior:
-            return tissue, self._surface.measured(depth, confidence, noise, of_tissue)
-        prior = None
-        if self._rig.depth_from == "uncalibrated stereo":
-            prior = depth * (confidence > 0.1)
+            return tissue, self._pass.update_surface(measured, of_tissue)
+        prior, grid = None, self._pass.grid
+        if depth_from == "uncalibrated stereo":
+            prior = measured.depth * (measured.confidence > 0.1)
         elif frame.prior is not None and frame.prior.any():
-            prior = resize_depth(frame.prior, *self._grid)
+            prior = resize_depth(frame.prior, *grid)
         elif self._count % _GUESS_EVERY == 2 or not step:
-            prior = shading_depth(resize(color, *self._grid), on_grid, self._rig.lens)
-        return tissue, self._surface.guessed(prior, on_grid, of_tissue, self._approach)
+            prior = shading_depth(resize(color, *grid), measured.tissue, self._rig.lens)
+        return tissue, self._pass.surface.guessed(prior, measured.tissue, of_tissue, self._approach)
 
     def _track(self, color: RgbImage, tissue: Mask, relief: Relief, step: FrameStep | None) -> None:
-        edges = cv2.resize(relief.edges.view(np.uint8), self._size) > 0 if relief.cuts.exist else None
         flow = reduced(step.flow, self._size[0] // 4, self._size[1] // 4) if step else None
-        self._tracker.follow(FrameTexture.of(color, tissue, edges), flow, relief)
+        self._pass.tracker.follow(texture_of(color, tissue, relief), flow, relief)
 
-    def _measure(
-        self, frame: FedFrame, color: RgbImage, tissue: Mask, step: FrameStep | None
-    ) -> tuple[Plane, Plane, float]:
-        """Depth, confidence and noise, as `LiveSurface.measured` takes them."""
-        rig = self._rig
-        if rig.depth_from == "given" and frame.depth is not None:
-            depth = without_absurd(resize_depth(frame.depth, *self._grid), tissue)
-            return depth, (tissue & (depth > 0)).astype(np.float32), _GIVEN_NOISE
-        if rig.depth_from in ("given", "guess") or frame.right is None:
-            return np.zeros(self._grid[::-1], np.float32), np.zeros(self._grid[::-1], np.float32), _GIVEN_NOISE
-        found = self._stereo.match(color, reduced(frame.right, *self._size), step, frame.position - self._position)
-        disparity, sure = found.disparity * math.copysign(1, rig.baseline or 1), found.confidence > 0.1
-        usual = median(disparity[sure][::5]) if sure.any() else 1.0
-        if rig.baseline is None:
-            disparity = disparity + np.float32(rig.lens.width / 4 - usual)
-        known = disparity > max(0.5, usual / 8 if rig.baseline else 0)
-        depth = np.float32(rig.lens.fx * abs(rig.baseline or 1)) / np.maximum(disparity, 0.5)
-        confidence = without_ghosts(depth, found.confidence * known, tissue, self._grid[0] // 20)
-        return depth * known, confidence, float(np.hypot(_DISPARITY_NOISE / max(usual, 1), _GIVEN_NOISE / 2))
+    def _measure(self, frame: FedFrame, color: RgbImage, tissue: Mask, step: FrameStep | None) -> Measured:
+        if "stereo" not in self._rig.depth_from or frame.right is None:
+            return self._pass.measure_given(frame.depth if self._rig.depth_from == "given" else None, tissue)
+        frames = frame.position - self._position
+        right = self._eyes.align(color, reduced(frame.right, *self._size), step, frames)
+        matched = self._pass.match_eyes(color, right, step if frames == 1 else None)
+        self._eyes.learn(color, right, matched)
+        return self._pass.measure_matched(matched, tissue)
 
     def _follow_camera(self, frame: FedFrame, nodes: KeyNodes) -> None:
         before = self._pose_now

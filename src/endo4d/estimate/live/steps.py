@@ -2,12 +2,11 @@
 
 from collections import deque
 from dataclasses import dataclass
-from functools import cached_property
 
 import cv2
 import numpy as np
-from jaxtyping import Bool
 
+from endo4d.estimate.flow.step import FrameStep
 from endo4d.estimate.screening.lights import Lights, chroma_of
 from endo4d.estimate.screening.looks import (
     COVERED,
@@ -23,12 +22,11 @@ from endo4d.estimate.screening.looks import (
 )
 from endo4d.imaging.broad import share_shapes, to_broad
 from endo4d.imaging.legends import RgbImage
-from endo4d.imaging.optical_flow import Flow, optical_flow
-from endo4d.imaging.sampling import fill, pixel_grid, reduced, shrink_mask, size_within, warp
+from endo4d.imaging.optical_flow import Flow, optical_flow, resize_flow
+from endo4d.imaging.sampling import pixel_grid, reduced, size_within, warp
 
 _LOOKS, _LOOK_EVERY = 64, 4
 _BLACK, _BLANK = 12, 0.05  # grey levels of brightness and of detail, for when no good frame is known yet
-_BACK_SIDE = 80
 _PLAINLY_ALIKE = 0.65  # a correlation; below it, better flow is worth its time
 
 
@@ -41,32 +39,6 @@ class Glimpse:
     @classmethod
     def of(cls, color: RgbImage) -> "Glimpse":
         return cls(color, thumbnail(reduced(color, *size_within(color.shape, THUMBNAIL_SIDE))))
-
-
-@dataclass(frozen=True, eq=False)
-class FrameStep:
-    flow: Flow
-    """From the frame before."""
-
-    def on_grid(self, width: int, height: int) -> Flow:
-        """In the grid's own samples."""
-        return _on_grid(self.flow, width, height)
-
-    def of_tissue(self, tissue: Bool[np.ndarray, "r c"]) -> "FrameStep":
-        """Coarser, and with the motion of the tissue around them in the place of the tools'."""
-        size = size_within(self.flow.shape, max(self.flow.shape) // 8 + 1)
-        clear = shrink_mask(reduced(tissue.astype(np.float32), *size) > 0.99, 1)
-        return self if clear.all() or not clear.any() else FrameStep(fill(self.on_grid(*size), clear))
-
-    def carried(self, values: np.ndarray, *, blend: bool = True) -> np.ndarray:
-        """A map of the frame before, of any size, where its tissue is now."""
-        size, how = values.shape[1::-1], cv2.INTER_LINEAR if blend else cv2.INTER_NEAREST
-        return cv2.remap(values, _on_grid(self._back, *size) + pixel_grid(*size), None, how, None, cv2.BORDER_REPLICATE)
-
-    @cached_property
-    def _back(self) -> Flow:
-        forward = self.on_grid(*size_within(self.flow.shape, _BACK_SIDE))
-        return -warp(forward, -forward)
 
 
 class Screen:
@@ -116,7 +88,7 @@ def step_to(first: Glimpse, second: Glimpse) -> FrameStep | None:
     before, after, ends = first.color, second.color, (first.thumbnail, second.thumbnail)
 
     def likeness(flow: Flow) -> float:
-        return likeness_along(*ends, thumbnail(_on_grid(flow, *size_within(flow.shape, THUMBNAIL_SIDE))))
+        return likeness_along(*ends, thumbnail(resize_flow(flow, *size_within(flow.shape, THUMBNAIL_SIDE))))
 
     if likeness(flow := optical_flow(before, after, "rough")) > _PLAINLY_ALIKE:
         return FrameStep(flow)
@@ -124,13 +96,9 @@ def step_to(first: Glimpse, second: Glimpse) -> FrameStep | None:
         return FrameStep(flow)
     pixels = pixel_grid(*flow.shape[1::-1])
     if share_shapes(*map(to_broad, ends)):
-        return FrameStep(_on_grid(optical_flow(to_broad(before), to_broad(after)), *flow.shape[1::-1]))
+        return FrameStep(resize_flow(optical_flow(to_broad(before), to_broad(after)), *flow.shape[1::-1]))
     if (motion := motion_of_features(before, after)) is None:
         return None
     leap = cv2.transform(pixels, motion) - pixels
     rest = optical_flow(before, warp(after, leap), "quick")
     return FrameStep(rest + warp(leap, rest))
-
-
-def _on_grid(flow: Flow, width: int, height: int) -> Flow:
-    return cv2.multiply(cv2.resize(flow, (width, height)), (width / flow.shape[1], height / len(flow), 0, 0))

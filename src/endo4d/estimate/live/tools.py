@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from endo4d.errors import Unavailable
-from endo4d.estimate.live.steps import FrameStep
+from endo4d.estimate.flow.step import FrameStep
 from endo4d.estimate.masks.options import TOOLS
 from endo4d.estimate.masks.overlays import find_overlays
 from endo4d.estimate.masks.refiner import SIZE, Chances, Refiner

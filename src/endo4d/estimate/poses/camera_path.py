@@ -1,4 +1,4 @@
-"""The camera's path, from optical flow and depth.
+"""The camera's path, from the tracks and their depth.
 
 Each frame first gets the pose that explains the most rigid part of the motion since a key frame. Deforming tissue
 moves unevenly, or leaves part of the view still; a camera does neither. If it moves, all poses are then adjusted
@@ -13,9 +13,10 @@ from jaxtyping import Float
 from scipy.spatial.transform import Rotation
 
 from endo4d.data.clip import DecodedClip
-from endo4d.estimate.flow.protocol import FlowEstimator
+from endo4d.estimate.clip_pass import follow_clip
+from endo4d.estimate.context import Context
 from endo4d.estimate.poses.bundle import Bundle, Poses, adjust
-from endo4d.estimate.poses.observations import Observations, follow_points
+from endo4d.estimate.poses.observations import Observations
 from endo4d.estimate.poses.pivot import without_the_tissues_tilt
 from endo4d.estimate.poses.rigid_motion import (
     AT_REST,
@@ -29,11 +30,13 @@ from endo4d.estimate.poses.rigid_motion import (
 )
 from endo4d.estimate.poses.shared_motion import is_breathing
 from endo4d.geometry.rotation import small_motions
+from endo4d.imaging.robust import median, percentile
 from endo4d.progress import Done, quietly
 
 _MOST_OBSERVATIONS, _MOST_POINTS = 80_000, 2500  # in the adjustment
 _STEADY_FRAMES, _SMOOTHER = 11, 0.4
 _LISTED_FRAMES = 4
+_LEAST_SPREAD = 0.5  # any small piece of tissue moves rigidly, so it says nothing of the camera
 # Shares of the motion that go unexplained. Real moving cameras leave up to 0.1, and a beating heart as little as 0.17.
 _BEYOND_DOUBT, _LIKELY = 0.12, 0.145
 _PERHAPS = 0.45  # what a camera leaves that moves over strongly deforming tissue
@@ -65,11 +68,18 @@ class _Step:
     moved: float
     at_rest: float
     unexplained: float
+    spread: float
+    """Of its points over the image, against that of a frame with a clear view."""
 
 
-def estimate_path(clip: DecodedClip, flow: FlowEstimator, done: Done) -> CameraPath:
+def observe(clip: DecodedClip, context: Context, done: Done) -> Observations:
+    """Return the tracks of a clip that holds training frames only, with depth."""
+    return Observations.of(clip, follow_clip(clip, context, done))
+
+
+def estimate_path(clip: DecodedClip, context: Context, done: Done) -> CameraPath:
     """`clip` holds training frames only, with depth."""
-    observations = follow_points(clip, flow, done)
+    observations = observe(clip, context, done)
     stretches = _stretches(observations, clip.depth_is_prior)
     lost = [key + 1 for key, steps in stretches.items() if not steps]
     is_doubtful = _camera_moves(stretches, PLAINLY) and not _camera_moves(stretches, _BEYOND_DOUBT)
@@ -87,12 +97,12 @@ def estimate_path(clip: DecodedClip, flow: FlowEstimator, done: Done) -> CameraP
     return CameraPath(np.linalg.inv(poses[0]) @ poses, lost, bundle, is_doubtful)
 
 
-def without_jitter(clip: DecodedClip, flow: FlowEstimator, done: Done) -> Poses | None:
+def without_jitter(clip: DecodedClip, context: Context, done: Done) -> Poses | None:
     """Given poses, corrected if the images show a far smoother path. They still decide its slow course."""
     poses = clip.world_from_camera
     if len(clip) < _STEADY_FRAMES:
         return None
-    observations = _enough(follow_points(clip, flow, done))
+    observations = _enough(observe(clip, context, done))
     if observations.seen.sum(1).min() < LEAST_POINTS:
         return None
     seen = adjust(observations, poses, np.ones(len(clip)), clip.depth_is_prior).world_from_camera
@@ -107,7 +117,7 @@ def without_jitter(clip: DecodedClip, flow: FlowEstimator, done: Done) -> Poses 
     return seen @ small_motions(scipy.signal.savgol_filter(twists, _STEADY_FRAMES, 1, axis=0))
 
 
-def with_unlisted_poses(clip: DecodedClip, flow: FlowEstimator, done: Done) -> DecodedClip:
+def with_unlisted_poses(clip: DecodedClip, context: Context, done: Done) -> DecodedClip:
     """Late poses end before the images do, and early ones begin after them. The images place those frames."""
     lag = clip.provenance.pose_lag
     inside = np.abs(clip.frames - clip.frames[-1 if lag > 0 else 0])
@@ -116,7 +126,7 @@ def with_unlisted_poses(clip: DecodedClip, flow: FlowEstimator, done: Done) -> D
         return clip
     near = inside <= inside[~unlisted].min() + _LISTED_FRAMES
     part, last = clip.select(near), np.where(unlisted, np.inf, inside)[near].argmin()
-    observations, poses = _enough(follow_points(part, flow, done)), clip.world_from_camera.copy()
+    observations, poses = _enough(observe(clip, context, done).in_frames(near)), clip.world_from_camera.copy()
     if observations.seen.sum(1).min() < LEAST_POINTS:
         return clip.noting(f"{unlisted.sum()} frames have no pose of their own, and their camera keeps its speed")
     seen = adjust(observations, part.world_from_camera, np.ones(len(part)), clip.depth_is_prior).world_from_camera
@@ -124,9 +134,9 @@ def with_unlisted_poses(clip: DecodedClip, flow: FlowEstimator, done: Done) -> D
     return replace(clip, world_from_camera=poses)
 
 
-def view_moves(clip: DecodedClip, flow: FlowEstimator) -> bool:
+def view_moves(clip: DecodedClip, context: Context) -> bool:
     """Beyond doubt, by the evidence that `estimate_path` weighs."""
-    observations = follow_points(clip, flow, quietly)
+    observations = observe(clip, context, quietly)
     stretches = _stretches(observations, clip.depth_is_prior)
     if not _camera_moves(stretches, _BEYOND_DOUBT):
         return False
@@ -148,10 +158,16 @@ def _chain(stretches: dict[int, list[_Step]], count: int) -> tuple[Poses, Float[
 def _stretches(observations: Observations, depth_is_prior: bool) -> dict[int, list[_Step]]:
     """The frames that follow each key frame."""
     stretches, key = {}, 0
+    usual_spread = percentile(np.array([_spread(now[np.isfinite(now[:, 0])]) for now in observations.pixels]), 75)
     while key < len(observations.depth) - 1:
-        stretches[key] = _follow(observations, key, depth_is_prior)
+        stretches[key] = _follow(observations, key, depth_is_prior, usual_spread)
         key += max(len(stretches[key]), 1)
     return stretches
+
+
+def _spread(pixels: Float[np.ndarray, "n 2"]) -> float:
+    """Return a measure of the area that points cover."""
+    return float(np.sqrt(abs(np.linalg.det(np.cov(pixels.T))))) + 1e-9 if len(pixels) > 2 else 1e-9
 
 
 def _enough(observations: Observations) -> Observations:
@@ -162,18 +178,18 @@ def _enough(observations: Observations) -> Observations:
 def _camera_moves(stretches: dict[int, list[_Step]], most_unexplained: float) -> bool:
     """In any stretch, judged where it has gone furthest."""
     for steps in filter(None, stretches.values()):
-        measures = np.array([(step.moved, step.at_rest, step.unexplained) for step in steps])
-        moved, at_rest, unexplained = measures[measures[:, 0] >= 0.7 * measures[:, 0].max()].mean(0)
-        if is_the_cameras(moved, at_rest, unexplained, most_unexplained):
+        measures = np.array([(step.moved, step.at_rest, step.unexplained, step.spread) for step in steps])
+        moved, at_rest, unexplained, spread = measures[measures[:, 0] >= 0.7 * measures[:, 0].max()].mean(0)
+        if spread > _LEAST_SPREAD and is_the_cameras(moved, at_rest, unexplained, most_unexplained):
             return True
     return False
 
 
-def _follow(observations: Observations, key: int, depth_is_prior: bool) -> list[_Step]:
-    lens, which = observations.lens, np.flatnonzero(np.isfinite(observations.depth[key]))
-    steps, pose, count = list[_Step](), np.eye(4), len(which)
+def _follow(observations: Observations, key: int, depth_is_prior: bool, usual_spread: float) -> list[_Step]:
+    lens, placed = observations.lens, np.flatnonzero(np.isfinite(observations.depth[key]))
+    steps, pose, count = list[_Step](), np.eye(4), len(placed)
     for index in range(key + 1, len(observations.depth)):
-        which = which[np.isfinite(observations.pixels[index, which, 0])]
+        which = placed[np.isfinite(observations.pixels[index, placed, 0])]
         if len(which) < max(LEAST_POINTS, (0.3 if steps else 0.05) * count):
             break
         start, now, depth = (
@@ -182,13 +198,12 @@ def _follow(observations: Observations, key: int, depth_is_prior: bool) -> list[
             observations.depth[index, which],
         )
         points = lens.unproject(start, observations.depth[key, which])
-        pose, errors = robust_pose(lens, points, now, None if depth_is_prior else depth, pose)
+        pose, errors = robust_pose(lens, points, now, None if depth_is_prior else depth, pose, 5 if steps else 12)
         ratios = ((points @ pose[2, :3] + pose[2, 3]) / depth)[depth > 0]
         scale = float(np.median(ratios).clip(0.5, 2)) if depth_is_prior and len(ratios) else 1.0
         moved = np.linalg.norm(now - start, axis=1)
-        steps.append(
-            _Step(pose, scale, np.percentile(moved, 50), np.percentile(moved, AT_REST), float(np.median(errors)))
-        )
+        spread = _spread(now) / usual_spread
+        steps.append(_Step(pose, scale, median(moved), percentile(moved, AT_REST), median(errors), spread))
         if len(now) < LEAST_KEPT * count or steps[-1].moved > FARTHEST * max(lens.width, lens.height):
             break
     return steps

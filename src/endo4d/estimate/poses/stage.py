@@ -11,6 +11,7 @@ from endo4d.estimate.depth.alignment import through_the_bundle
 from endo4d.estimate.poses.camera_path import estimate_path, view_moves, with_unlisted_poses, without_jitter
 from endo4d.estimate.poses.colmap import with_colmaps_poses
 from endo4d.estimate.poses.protocol import PoseEstimator
+from endo4d.estimate.screening.checks import pose_warnings
 from endo4d.estimate.shape.keys import furthest_shift
 from endo4d.estimate.shape.stage import with_parallax
 from endo4d.progress import Done
@@ -23,7 +24,7 @@ def with_flows_poses(clip: DecodedClip, context: Context, done: Done) -> Decoded
     find_focal = clip.provenance.focal_is_assumed and not (clip.is_part or clip.provenance.focal_error)
     if clip.depth_is_prior and (found := with_parallax(clip, context.flow, done, find_focal=find_focal)):
         return _left_open(found)
-    path = estimate_path(clip, context.flow, done)
+    path = estimate_path(clip, context, done)
     if path.lost:
         first = clip.frames[path.lost[0]]
         clip = clip.noting(f"the camera is lost at {len(path.lost)} frames, first at {first}, and held still there")
@@ -48,7 +49,7 @@ def with_flows_poses(clip: DecodedClip, context: Context, done: Done) -> Decoded
     if clip.depth_is_prior and clip.depth is not None:
         clip = replace(clip, depth=through_the_bundle(clip.depth, path.bundle))
     clip = _left_open(replace(clip, world_from_camera=path.world_from_camera))
-    return clip.noting(poses="estimated from flow and depth")
+    return clip.noting(poses="estimated from tracks and depth")
 
 
 def _left_open(clip: DecodedClip) -> DecodedClip:
@@ -57,7 +58,7 @@ def _left_open(clip: DecodedClip) -> DecodedClip:
 
 def held_still(clip: DecodedClip, context: Context, done: Done) -> DecodedClip:
     """The `PoseEstimator` for a scope that the user knows to be fixed: all motion is the tissue's."""
-    if view_moves(clip, context.flow):
+    if view_moves(clip, context):
         clip = clip.noting(
             "the view moves as if the camera did, and --poses still puts that into the tissue's displacements"
         )
@@ -77,7 +78,8 @@ def with_poses(
 ) -> DecodedClip:
     """`clip` holds training frames only, with depth. A prior takes the shape that parallax shows, unless it is kept."""
     if clip.has_poses:
-        clip = _steadied(source, with_unlisted_poses(clip, context.flow, done), context, done)
+        clip = clip.noting(*pose_warnings(clip, context))
+        clip = _steadied(source, with_unlisted_poses(clip, context, done), context, done)
     else:
         clip = POSE_ESTIMATORS[context.options.poses or "flow"](clip, context, done)
         if (clip.baseline or 0) < 0:  # with swapped eyes too, the world is the true left camera's
@@ -97,7 +99,7 @@ def with_poses(
 def _steadied(source: str | Path, clip: DecodedClip, context: Context, done: Done) -> DecodedClip:
     if context.options.poses:
         return clip.noting(f"{source} has poses, so --poses is ignored; remove them to have them estimated")
-    if not clip.camera_moves or (steady := without_jitter(clip, context.flow, done)) is None:
+    if not clip.camera_moves or (steady := without_jitter(clip, context, done)) is None:
         return clip
     clip = replace(clip, world_from_camera=steady, provenance=replace(clip.provenance, poses_are_steadied=True))
     about = f"{clip.about.get('poses', 'given')}; their jitter is removed"

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from endo4d.data.clip import DecodedClip
+from endo4d.estimate.context import Context
 from endo4d.estimate.depth.shading import shading_depth
-from endo4d.estimate.flow.dis import DisFlow
 from endo4d.estimate.poses.camera_path import view_moves
 
 _SAMPLES = 8
@@ -35,15 +35,13 @@ def depth_warnings(clip: DecodedClip) -> list[str]:
     return warnings
 
 
-def pose_warnings(clip: DecodedClip) -> list[str]:
+def pose_warnings(clip: DecodedClip, context: Context) -> list[str]:
     """For given poses that stand still; the reader checks those that move."""
     if not clip.has_poses or not np.allclose(clip.world_from_camera, clip.world_from_camera[0]):
         return []
     if not clip.has_measured_depth:
         clip = replace(clip, depth=np.ones(clip.tissue.shape, np.float32), depth_is_prior=True)
-    # A few frames clear most clips quickly, but between them a heartbeat can pass for the camera's motion.
-    few = clip.select(np.isin(range(len(clip)), clip.spread(_SAMPLES)))
-    if not (view_moves(few, DisFlow()) and view_moves(clip, DisFlow())):
+    if not view_moves(clip, context):
         return []
     return [
         "the poses disagree with the images: they stand still, but the view moves; remove them to have them estimated"

@@ -43,20 +43,20 @@ class Thoroughness:
 class AnchoredTracker:
     """Dense tracks that are matched against key frames. One is added when tissue comes into view, turns or changes."""
 
-    def __init__(
-        self,
-        width: int,
-        height: int,
-        thoroughness: Thoroughness | None = None,
-        torn: tuple[KeyFrameTracks, Cuts] | None = None,
-    ) -> None:
-        """With `torn` it follows only that key frame again, from its own frame on, and parted at these cuts."""
-        self._torn, self._thoroughness = torn, thoroughness or Thoroughness()
+    def __init__(self, width: int, height: int, thoroughness: Thoroughness | None = None) -> None:
+        self._thoroughness = thoroughness or Thoroughness()
+        self._torn: tuple[KeyFrameTracks, Cuts] | None = None
         self._size, self._cell = (width, height), max(round((width * height / self._thoroughness.nodes) ** 0.5), 2)
         self.anchors: list[KeyFrameTracks] = []
         self._since_key, self._count = 0, -1
         self._before: FrameTexture | None = None
         self.last_step: TissueStep | None = None
+
+    def for_torn(self, anchor: KeyFrameTracks, tears: Cuts) -> "AnchoredTracker":
+        """Return a tracker that follows only that key frame again, from its own frame on, parted at these cuts."""
+        again = AnchoredTracker(*self._size, self._thoroughness)
+        again._torn = anchor, tears
+        return again
 
     def advance(
         self, texture: FrameTexture, step: Flow | TissueStep | None, relief: Relief | None = None

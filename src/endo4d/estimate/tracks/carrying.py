@@ -28,12 +28,18 @@ class Carry(Protocol):
         """Takes points from a frame to its neighbour. If they are tracks, `which` says which."""
 
 
-def carrier(surfaces: Surfaces, motions: list[list[Float32[np.ndarray, "row col 3"]]]) -> Carry:
-    """By where points fall in the image. `motions` are on the grid: to each next frame, and back."""
+def carrier(surfaces: Surfaces, motions: list[Float32[np.ndarray, "row col 3"]]) -> Carry:
+    """By where points fall in the image. `motions` are to each next frame, on a grid of any size."""
+
+    def motion_at(points: np.ndarray, frame: int) -> np.ndarray:
+        camera = surfaces.cameras[frame].resized(*motions[frame].shape[1::-1])
+        pixels, depth = camera.project(points)
+        return sample(motions[frame], pixels) * _nearness(camera, pixels, depth)[:, None]
 
     def carry(points: np.ndarray, frame: int, to: int, which: np.ndarray | None = None) -> np.ndarray:
-        pixels, depth = (camera := surfaces.cameras[frame]).project(points)
-        return points + sample(motions[min(frame, to)][to < frame], pixels) * _nearness(camera, pixels, depth)[:, None]
+        if to > frame:
+            return points + motion_at(points, frame)
+        return points - motion_at(points - motion_at(points, to), to)
 
     return carry
 

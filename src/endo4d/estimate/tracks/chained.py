@@ -1,7 +1,6 @@
 """3D paths of tissue points from optical flow and depth: what the field starts from and is held to."""
 
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 
 import cv2
 import numpy as np
@@ -19,23 +18,18 @@ from endo4d.estimate.tracks.carrying import (
     near_in_depth,
     steady_prior_depth,
 )
-from endo4d.estimate.tracks.protocol import HiddenFill, Lift, TissueTracks
+from endo4d.estimate.tracks.protocol import HiddenFill, TissueTracks
 from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.imaging.plate import fill_as_plate
 from endo4d.imaging.sampling import fill, lands_on, sample, shrink_mask
-from endo4d.progress import Done
 
 _SPACING = 2  # grid samples
 _TOOL_BAND, _PATCH_REACH = 2, 6  # grid samples, and pixels: flow this near a tool follows the tool
 
 
-def track_chained(clip: DecodedClip, measured: Surfaces | None, context: Context, done: Done) -> Lift:
+def track_chained(clip: DecodedClip, surfaces: Surfaces, context: Context, hidden_fill: HiddenFill) -> TissueTracks:
     """A `Tracker` that adds up flow, from the middle frame and from wherever new tissue appears."""
-    return partial(_lift, context.flow)
-
-
-def _lift(flow: FlowEstimator, clip: DecodedClip, surfaces: Surfaces, hidden_fill: HiddenFill) -> TissueTracks:
-    count, spacing = len(clip), _SPACING
+    count, spacing, flow = len(clip), _SPACING, context.flow
     with ThreadPoolExecutor(THREADS) as pool:
         motions = list(pool.map(lambda index: _motions(clip, surfaces, flow, index, hidden_fill), range(count - 1)))
 
@@ -71,24 +65,20 @@ def _lift(flow: FlowEstimator, clip: DecodedClip, surfaces: Surfaces, hidden_fil
 
 def _motions(
     clip: DecodedClip, surfaces: Surfaces, estimator: FlowEstimator, first: int, hidden_fill: HiddenFill
-) -> list[Float32[np.ndarray, "row col 3"]]:
-    """World displacement of what each grid sample shows, from frame `first` to the next, and back."""
-    grid, lens = surfaces.cameras[0], clip.lens
-    pixels, to_grid = grid.pixel_grid(), np.array([grid.width / lens.width, grid.height / lens.height], np.float32)
-    pairs = (first, first + 1), (first + 1, first)
-    flows = [estimator.on_grid(clip, a, b, camera_flow(surfaces, a, b)) for a, b in pairs]
-    clear = shrink_mask(surfaces.tissue[first] & surfaces.tissue[first + 1], max(_TOOL_BAND, _PATCH_REACH * to_grid[0]))
-    motions = []
-    for (a, b), flow, back in zip(pairs, flows, flows[::-1], strict=True):
-        landed = (pixels + flow).reshape(-1, 2)
-        slip = np.linalg.norm(flow + sample(back, landed).reshape(flow.shape), axis=2)
-        trusted = clear & lands_on(clear, landed).reshape(clear.shape)
-        trusted &= slip < 0.25 + 0.25 * np.linalg.norm(flow, axis=2)
-        end = surfaces.cameras[b].unproject(landed, sample(surfaces.depth[b], landed)).reshape(*clear.shape, 3)
-        motion = end - surfaces.cameras[a].unproject(pixels, surfaces.depth[a])
-        trusted &= np.abs(motion @ surfaces.cameras[a].rotation[:, 2]) < (BEHIND - 1) * surfaces.depth[a]
-        motions.append((fill_as_plate if hidden_fill == "plate" else fill)(motion.astype(np.float32), trusted))
-    return motions
+) -> Float32[np.ndarray, "row col 3"]:
+    """Return the world displacement of what each grid sample shows, from frame `first` to the next."""
+    camera, second = surfaces.cameras[first], first + 1
+    pixels, reach = camera.pixel_grid(), max(_TOOL_BAND, _PATCH_REACH * camera.width / clip.lens.width)
+    flow, back = (
+        estimator.on_grid(clip, *pair, camera_flow(surfaces, *pair)) for pair in ((first, second), (second, first))
+    )
+    clear, landed = shrink_mask(surfaces.tissue[first] & surfaces.tissue[second], reach), (pixels + flow).reshape(-1, 2)
+    slip = np.linalg.norm(flow + sample(back, landed).reshape(flow.shape), axis=2)
+    trusted = clear & lands_on(clear, landed).reshape(clear.shape) & (slip < 0.25 + 0.25 * np.linalg.norm(flow, axis=2))
+    end = surfaces.cameras[second].unproject(landed, sample(surfaces.depth[second], landed)).reshape(*clear.shape, 3)
+    motion = end - camera.unproject(pixels, surfaces.depth[first])
+    trusted &= np.abs(motion @ camera.rotation[:, 2]) < (BEHIND - 1) * surfaces.depth[first]
+    return (fill_as_plate if hidden_fill == "plate" else fill)(motion.astype(np.float32), trusted)
 
 
 def _onto_surface(points: np.ndarray, surfaces: Surfaces, frame: int) -> tuple[np.ndarray, Bool[np.ndarray, " n"]]:

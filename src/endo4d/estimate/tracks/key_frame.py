@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, Float32
 
-from endo4d.backends.cpu.matching import likeness_means, step_means, warped
+from endo4d.backends.cpu.matching import likeness_means, step_means
 from endo4d.estimate.tracks.cuts import Cuts
 from endo4d.estimate.tracks.redetection import REDETECTION
 from endo4d.estimate.tracks.texture import FrameTexture, Plane, as_bytes, blurred, spread, squared_length
@@ -134,8 +134,11 @@ class KeyFrame:
         return (1 + xx) * (1 + yy) - xy * yx
 
     def _warped(self, texture: FrameTexture, places: Places) -> tuple[Plane, Plane]:
-        pattern, clear = warped(texture.pattern_and_clear, places - self.home, self._corner, self.cell)
-        return pattern, ((clear if self._covered is None else clear - self._covered) > 0.9).astype(np.float32)
+        shifts = cv2.resize(cv2.add(places - self.home, (*self._corner, 0, 0)), self._size)
+        how = cv2.INTER_LINEAR | cv2.WARP_RELATIVE_MAP
+        pattern = cv2.remap(texture.clear_pattern, shifts, None, how, None, cv2.BORDER_CONSTANT, (np.nan,))
+        clear = ~np.isnan(pattern) if self._covered is None else ~np.isnan(pattern) & (self._covered < 0.1)
+        return cv2.patchNaNs(pattern), clear.astype(np.float32)
 
     def _per_pixel(self, nodes: Bool[np.ndarray, "row col"]) -> Plane:
         return cv2.resize(nodes.astype(np.float32), self._size)

@@ -1,6 +1,5 @@
 """What follows tissue through a clip, for the field to start from and be held to."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
@@ -10,7 +9,6 @@ from jaxtyping import Bool, Float32
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.context import Context
 from endo4d.estimate.tracks.surfaces import Surfaces
-from endo4d.progress import Done
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,8 +24,6 @@ class TissueTracks:
     """Those beside a tear or the edge of a layer, or beneath a layer."""
     strays: Bool[np.ndarray, " track"] | None = None
     """Those that move with none of their neighbours."""
-    covers: Bool[np.ndarray, "frame row col"] | None = None
-    """Where something unmasked passed over the tissue. The tracks are then better made again, with that masked."""
     drifts: Float32[np.ndarray, "frame track"] | None = None
     """The standard deviation across the ray that has gathered since a key frame last confirmed the track."""
 
@@ -35,10 +31,8 @@ class TissueTracks:
 HiddenFill = Literal["plate", "blend"]
 
 
-Lift = Callable[[DecodedClip, Surfaces, HiddenFill], TissueTracks]
-"""Takes the same frames once they have poses, and gives the tracks in the world."""
-
-
 class Tracker(Protocol):
-    def __call__(self, clip: DecodedClip, measured: Surfaces | None, context: Context, done: Done) -> Lift:
-        """Do all that needs no poses, which are found meanwhile. `clip` holds training frames only."""
+    def __call__(
+        self, clip: DecodedClip, surfaces: Surfaces, context: Context, hidden_fill: HiddenFill
+    ) -> TissueTracks:
+        """`clip` holds training frames only, with depth and poses."""

@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float32
 
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.tracks.neighbours import Neighbours
-from endo4d.estimate.tracks.track_depths import PerTrack
+from endo4d.estimate.tracks.paths import PerTrack
 from endo4d.imaging.sampling import rescaled, sample
 
 _ALLOWED = 2.0  # times what the links show: at an edge they see one direction, and each sees a part of the clip

@@ -1,6 +1,6 @@
 """Each frame's surface, coarse and without holes, for tracks and start points to lie on."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 from jaxtyping import Bool, Float32
@@ -12,7 +12,7 @@ from endo4d.estimate.tracks.noise import denoised, without_outliers
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.sampling import fill, resize, shrink_mask
 
-_GRID_PIXELS = 20_000  # flow and depth are kept at about this many samples a frame
+_GRID_PIXELS = 160 * 128  # flow and depth are kept at about this many samples a frame
 _TOOL_BAND, _GHOST = 3, 0.95  # samples; a share of the depth around
 
 
@@ -32,10 +32,6 @@ class Surfaces:
 
     def relief(self, index: int) -> Relief:
         return self.reliefs.setdefault(index, Relief(self.depth[index], self.known[index], self.step))
-
-    def seen_from(self, clip: DecodedClip) -> "Surfaces":
-        """Return them with the clip's cameras."""
-        return replace(self, cameras=[clip.camera(k).resized(*self.depth.shape[:0:-1]) for k in range(len(clip))])
 
     @classmethod
     def of(cls, clip: DecodedClip) -> "Surfaces":

@@ -34,8 +34,9 @@ class FrameTexture:
     color: RgbImage
 
     @cached_property
-    def pattern_and_clear(self) -> Float32[np.ndarray, "row col 2"]:
-        return cv2.merge([self.pattern, self.clear])
+    def clear_pattern(self) -> Plane:
+        """NaN where it is not `clear`, which so stays known through one warp."""
+        return np.where(self.clear > 0, self.pattern, np.float32(np.nan))
 
     @cached_property
     def broad(self) -> BroadImage:

@@ -12,12 +12,11 @@ from endo4d.backends.threads import side_by_side
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.tracks.depth_edges import Relief
 from endo4d.estimate.tracks.neighbours import Neighbours
+from endo4d.estimate.tracks.paths import PerTrack
 from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.estimate.tracks.texture import spread
 from endo4d.imaging.bridging import bridge
 from endo4d.imaging.sampling import nearest, rescaled, resize, sample, shrink_mask, splat
-
-PerTrack = Float32[np.ndarray, "frame track"]
 
 _TOOL_BAND = 3  # grid samples: the matcher spreads a tool's depth this far
 _AROUND, _FILL = 3.0, 2.0  # coarse samples: over which depth is judged, and filled in

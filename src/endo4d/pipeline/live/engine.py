@@ -13,9 +13,10 @@ from jaxtyping import Float
 from endo4d.data.feed import FedFrame, Feed
 from endo4d.data.lens import StoredEye, stored_errors, to_pinhole, to_stored
 from endo4d.data.provenance import EyeOffsets, LengthUnit
+from endo4d.estimate.flow.step import FrameStep
 from endo4d.estimate.live.follower import Followed, Follower, Rig
 from endo4d.estimate.live.shared_motion import OpenMotion
-from endo4d.estimate.live.steps import FrameStep, Glimpse, Screen, step_to
+from endo4d.estimate.live.steps import Glimpse, Screen, step_to
 from endo4d.estimate.live.tools import BackgroundDetector
 from endo4d.estimate.masks.refiner import explain_fallback
 from endo4d.estimate.tracks.spread import with_other_focal

@@ -1,14 +1,10 @@
-"""Reading ahead, and counting how long frames take."""
+"""Counting how long frames take."""
 
-from collections.abc import Generator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from time import perf_counter
 
 import numpy as np
 
-from endo4d.data.decode import decode_singly
-from endo4d.data.feed import FedFrame
 from endo4d.data.provenance import LengthUnit
 
 _BINS_PER_MS, _LONGEST_MS = 4, 2000
@@ -48,15 +44,3 @@ class Pace:
     def latencies(self) -> dict[int, float]:
         below = self._counts.cumsum()
         return {share: int(below.searchsorted(self.frames * share / 100)) / _BINS_PER_MS for share in (50, 95, 99)}
-
-
-def one_ahead(frames: Generator[FedFrame, None, None]) -> Generator[FedFrame, None, None]:
-    """The next frame is decoded while this one is worked on."""
-    with ThreadPoolExecutor(1, initializer=decode_singly) as reader:
-        try:
-            coming = reader.submit(next, frames, None)
-            while frame := coming.result():
-                coming = reader.submit(next, frames, None)
-                yield frame
-        finally:
-            reader.submit(frames.close)

@@ -5,7 +5,7 @@ from importlib.metadata import version
 import numpy as np
 
 from endo4d.backends.cpu.diffusion import diffused
-from endo4d.backends.cpu.matching import likeness_means, step_means, warped
+from endo4d.backends.cpu.matching import likeness_means, step_means
 from endo4d.backends.cpu.painting import painted
 from endo4d.data.feed import FedFrame, Feed
 from endo4d.data.options import ReadOptions
@@ -99,7 +99,6 @@ def load_kernels() -> None:
     """Now, and not within a frame. The first time after installing, this compiles them."""
     plane = np.zeros((4, 4), np.float32)
     diffused(plane[None], plane[:, 1:], plane[1:])
-    warped(np.dstack([plane, plane]), np.zeros((2, 2, 2), np.float32), (0, 0), 2)
     likeness_means(plane, plane, plane, 2)
     step_means(plane, plane, plane, 2)
     none, image = np.empty((0, 4), np.float32), np.zeros((4, 4, 3), np.uint8)

@@ -53,7 +53,7 @@ def start_state(
     followed: FollowedTissue | None = None,
 ) -> State:
     """Return the state, on the CPU. `clip` holds training frames only, with depth, and `backend` starts the field."""
-    followed, textured = followed or follow_tissue(clip, config, progress, Context()), config.start.method == "texture"
+    followed, textured = followed or follow_tissue(clip, config, Context()), config.start.method == "texture"
     surfaces, guide, rarities = followed.tracked, followed.guide, followed.rarities
     assert clip.depth is not None
     random, pixels = np.random.default_rng([config.seed, 0]), clip.lens.width * clip.lens.height

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from endo4d.estimate.live.steps import FrameStep
+from endo4d.estimate.flow.step import FrameStep
 from endo4d.estimate.masks.shapes import Mask
 from endo4d.estimate.tracks.depth_edges import Relief, least_step, sharpened
 from endo4d.estimate.tracks.states import GUESSED_DEPTH
@@ -15,12 +15,14 @@ _KNOWN = 0.1  # a confidence
 _MEMORY = 1.5  # frames' worth of sure measurements that relief rests on; broad motion is taken as it is measured
 _BROAD = 5.0  # samples
 _FORGETS, _PRIOR_SHARE = 0.03, 0.1  # of the way to a blend of its surroundings, or to a new guess, in a frame
-_LEAST_STEP, _STEP_EVERY = 0.035, 16
+_LEAST_STEP, _STEP_EVERY = 0.025, 16
 _TOOL_BAND, _GHOST = 2, 0.95  # samples; a share of the depth around
 _UNSEEN_DRIFT = 0.003  # of the depth, in a frame
 
 
-class LiveSurface:
+class SurfaceFilter:
+    """It takes the frames of one stretch in order."""
+
     def __init__(self) -> None:
         self._step, self._count = np.inf, 0
         self._logs: Plane | None = None
@@ -79,9 +81,9 @@ class LiveSurface:
         self._measured, self._count = depth, self._count + 1
 
 
-def without_ghosts(depth: Plane, confidence: Plane, tissue: Mask, reach: int) -> Plane:
-    """The confidence, less where depth is a tool's. In the right eye, a tool lies up to `reach` to the left."""
-    confidence = confidence * shrink_mask(tissue, _TOOL_BAND)
+def without_ghosts(depth: Plane, confidence: Plane, tissue: Mask) -> Plane:
+    """Return the confidence, less where depth is a tool's. In the right eye, a tool lies further to the left."""
+    confidence, reach = confidence * shrink_mask(tissue, _TOOL_BAND), tissue.shape[1] // 20
     beside = (
         cv2.erode(
             tissue.view(np.uint8), np.ones((4 * _TOOL_BAND + 1, reach + 4 * _TOOL_BAND)), anchor=(2 * _TOOL_BAND,) * 2
