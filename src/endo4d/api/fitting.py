@@ -14,6 +14,7 @@ from endo4d.backends.interface import Device
 from endo4d.data.footprint import Footprint
 from endo4d.data.options import MaskWhite, ReadOptions, RigReading, Stacking, checked_reading
 from endo4d.data.provenance import UNIT_WORDS, PoseAxes
+from endo4d.data.recording import Recording
 from endo4d.data.source import PHANTOM, Named, phantom_of
 from endo4d.errors import Endo4dError
 from endo4d.estimate.context import Context
@@ -167,7 +168,7 @@ def fit_clip(
         watch = partial(server_of(viewer).watch, out, source)
         if ray:
             server_of(viewer).follow(out, source)
-    fit_run(request, ray, progress, warn, watch)
+    opened = fit_run(request, ray, progress, warn, watch)
     run = Run(out, backend=None if ray else request.backend)
     fitted = fitted_of(run)
     work = f"{fitted.record.fit_seconds:.0f} s"
@@ -175,7 +176,7 @@ def fit_clip(
         work += f", summed over {len(fitted.windows)} windows"
     note(f"Fitted {out} in {work} ({fitted.megabytes:.1f} MB); lengths are {UNIT_WORDS[run.unit]}")
     if report:
-        _write_report(run, source)
+        _write_report(run, source, opened=opened)
     return run
 
 
@@ -265,10 +266,12 @@ def run_demo(
     return scores
 
 
-def _write_report(run: Run, source: Named, scores: dict[str, Any] | None = None) -> None:
+def _write_report(
+    run: Run, source: Named, scores: dict[str, Any] | None = None, opened: Recording | None = None
+) -> None:
     from endo4d.export.report import write_report  # a fit without one need not wait for its imports
 
-    verdict = write_report(fitted_of(run), source, scores)
+    verdict = write_report(fitted_of(run), source, scores, opened)
     for use in Use:
         note(f"Trust it for {use}? {verdict.line(use)}")
     note(f"Report: {run.folder / REPORT} (it contains footage)")

@@ -1,12 +1,13 @@
 """Decoding footage into a `DecodedClip`: one pinhole camera, the working size, one unit, OpenCV's axes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import cv2
 import numpy as np
 from jaxtyping import Bool, Float, Float32, Int, UInt8
 
+from endo4d.backends.threads import side_by_side
 from endo4d.data import pixels
 from endo4d.data.axes import TO_OPENCV, check_axes
 from endo4d.data.clip import DecodedClip, is_held_out
@@ -20,7 +21,7 @@ from endo4d.data.provenance import Provenance
 from endo4d.errors import Endo4dError, NothingToFit
 from endo4d.imaging.sampling import rescaled
 
-Look = Callable[[UInt8[np.ndarray, "row col 3"]], None]
+Look = Callable[[int, UInt8[np.ndarray, "row col 3"]], None]
 
 _LEAST_DEPTHS, _ENOUGH_SHARE = 100, 0.05  # pixels of one frame; or, where frames are tiny, of its tissue
 _EVEN = 0.1  # timestamps within this share of a frame of even spacing were only rounded
@@ -29,7 +30,7 @@ _EVEN = 0.1  # timestamps within this share of a frame of even spacing were only
 def load(
     footage: Footage, options: ReadOptions, warnings: list[str], *, is_part: bool = False, look: Look | None = None
 ) -> DecodedClip:
-    """`look` is shown each pinhole left image at the source's size, so that nothing need decode it again."""
+    """`look` is shown each index and pinhole left image, at the source's size, so that nothing need decode it again."""
     images, view = footage.images, footage.view
     check_size(images, options)
     size, every = options.working_size(*images.size), np.arange(len(images.positions))
@@ -42,13 +43,15 @@ def load(
 
     wants_right = depth is None or measured
     both_eyes = images.stereo and wants_right
-    color = np.empty((1 + both_eyes, *shape, 3), np.uint8)
-    for index, eyes in enumerate(images.read(every)):
+    color = [np.empty((*shape, 3), np.uint8) for _ in range(1 + both_eyes)]
+
+    def store(index: int, eyes: Sequence[np.ndarray]) -> None:
         for eye, frames in enumerate(color):
-            image = view.color(eyes[eye], eye)
-            frames[index] = _resized(image, size)
+            frames[index] = _resized(image := view.color(eyes[eye], eye), size)
             if look and eye == 0:
-                look(image)
+                look(index, image)
+
+    list(side_by_side(lambda job: store(*job), enumerate(images.read(every))))
     right = color[1] if both_eyes else _maps(footage.right, every, size) if wants_right else None
     stereo = right is not None and not measured
     if footage.masks:

@@ -142,5 +142,5 @@ def without_absurd(
     if not known.any():
         return depth
     on_tissue = depth[known & tissue]
-    median = np.median(on_tissue if on_tissue.size else depth[known])
+    median = np.median(on_tissue if on_tissue.size else depth[known], overwrite_input=True)
     return np.where((depth >= median / ABSURD_RATIO) & (depth <= median * ABSURD_RATIO), depth, 0)

@@ -103,10 +103,14 @@ class Recording:
         """Each image, reduced. The decoded clip waits for the next call of `part`, so a short one is read once."""
         if not self._footage:
             return [reduce(color) for color in self._phantom.color]
-        reduced: list[RgbImage] = []
+        reduced: dict[int, RgbImage] = {}
         self._decoded = None
-        self._decoded = self.part(self.frames, lambda color: reduced.append(reduce(color)))
-        return reduced
+        self.hold(self.part(self.frames, lambda index, color: reduced.update({index: reduce(color)})))
+        return [reduced[index] for index in range(len(reduced))]
+
+    def hold(self, source: Source) -> None:
+        """Keep a decoded part for the next call of `part`."""
+        self._decoded = source
 
     def colors(self, indices: Indices, *, as_stored: bool = False) -> Iterator[UInt8[np.ndarray, "row col 3"]]:
         """The left eye at the source's size: the pinhole's image, or else `as_stored`."""

@@ -154,10 +154,12 @@ def prepared(
         context.networks.release()
     return_free_memory()
     training = with_depth(with_supplied_tracks(training, context), context, stage(progress, "Estimating depth"))
+    return_free_memory()
     for _ in range(_COVER_ROUNDS * masks_covers * (training.tracks is None)):
         if (covers := follow_clip(training, context, stage(progress, "Following the tissue")).covers) is None:
             break
         training = _with_covers(training, covers)
+    return_free_memory()
     return replace(start, training=_with_path(source, start.whole, training, context, progress))
 
 

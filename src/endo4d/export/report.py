@@ -14,9 +14,10 @@ from jinja2 import Environment, StrictUndefined
 from endo4d.backends.threads import one_opencv_thread
 from endo4d.data.options import ReadOptions, range_text
 from endo4d.data.provenance import UNIT_WORDS
+from endo4d.data.recording import Recording
 from endo4d.data.source import PHANTOM, Named
 from endo4d.evaluation.limits import Use, pixel_limit
-from endo4d.evaluation.original import original_source
+from endo4d.evaluation.original import Original, original_source
 from endo4d.evaluation.probe import Probe
 from endo4d.evaluation.scoring import gaussian_count, source_scores
 from endo4d.evaluation.verdict import Verdict, verdict_of
@@ -36,14 +37,19 @@ _SETTLED = "skips_other_sizes", "rig_check", "framing"  # options that a run kee
 _NAMING_PARTS = "pictures", "start"  # their words hold bare names, which cannot be told from other words
 
 
-def write_report(run: FittedRun, source: Named | None = None, scores: dict[str, Any] | None = None) -> Verdict:
-    """`scores` are `evaluate_run`'s, if the caller has them; else the same are found here.
+def write_report(
+    run: FittedRun,
+    source: Named | None = None,
+    scores: dict[str, Any] | None = None,
+    recording: Recording | None = None,
+) -> Verdict:
+    """`scores` are `evaluate_run`'s and `recording` is the opened source, if the caller has them.
 
     The page is meant to be passed on, so it names neither the source nor the run: such names are often a patient's.
     """
     claim = claim_companion(run.folder, REPORT, inputs_of(run.record, source=source))
     notes: list[str] = list(scores["notes"]) if scores else []
-    opened, record = original_source(run, source, notes), run.record
+    opened, record = Original(recording, notes) if recording else original_source(run, source, notes), run.record
     frames = run.windows[len(run.windows) // 2].frames
     middle = int(frames[len(frames) // 2])
     with one_opencv_thread(most_cores=2), ThreadPoolExecutor(1) as beside:

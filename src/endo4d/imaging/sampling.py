@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, Float, Float32, UInt8
 
-_REMAP_WIDTH = 4096  # OpenCV's maps must stay under 32767 in each direction
+_REMAP_WIDTH = 32_000  # OpenCV's maps must stay under 32767 in each direction
 
 
 def sample(
@@ -29,13 +29,11 @@ def lands_on(mask: Bool[np.ndarray, "row col"], pixels: Float[np.ndarray, "n 2"]
 
 
 def _look_up(image: np.ndarray, pixels: Float[np.ndarray, "n 2"], interpolation: int, border: int) -> np.ndarray:
-    rows = len(pixels) // _REMAP_WIDTH + 1
-    where = np.zeros((2, rows, len(pixels) // rows + 1), np.float32)
-    for plane, values in zip(where, pixels.T, strict=True):  # NaN lands outside
-        np.fmin(np.fmax(values, -1), max(image.shape[:2]), out=plane.ravel()[: len(pixels)], casting="unsafe")
-    return cv2.remap(image, where[0], where[1], interpolation, borderMode=border).reshape(-1, *image.shape[2:])[
-        : len(pixels)
-    ]
+    count, rows = len(pixels), len(pixels) // _REMAP_WIDTH + 1
+    where = np.zeros((rows, count // rows + 1, 2), np.float32)
+    np.clip(pixels, -1, max(image.shape[:2]), out=where.reshape(-1, 2)[:count], casting="unsafe")
+    found = cv2.remap(image, cv2.patchNaNs(where, -1), None, interpolation, borderMode=border)  # NaN lands outside
+    return found.reshape(-1, *image.shape[2:])[:count]
 
 
 def shrink_mask(mask: Bool[np.ndarray, "row col"], pixels: float) -> Bool[np.ndarray, "row col"]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from importlib.metadata import version
 from pathlib import Path
 from time import perf_counter
@@ -174,8 +174,8 @@ def fit_scene(
         if not job.spans:
             raise
         job.out.mkdir(parents=True, exist_ok=True)
-        with atomically(job.out / SKIPPED) as partial:
-            partial.write_text(error.cause, "utf-8")
+        with atomically(job.out / SKIPPED) as written:
+            written.write_text(error.cause, "utf-8")
     return_free_memory()
 
 
@@ -222,6 +222,8 @@ def _fit(job: Job, progress: Progress, warn: Warn, watch: Watch) -> None:
         distances=training.distances.tolist(),
     )
     depth_was_given = clip.has_measured_depth and training.right is None
+    if not job.spans and clip.depth is None and clip.right is None:  # the fit holds little else anyway
+        recording.hold(source)  # for the report
     del source, clip, start, inputs  # frees the frames that do not train
     for message in record.warnings:
         warn(message)
@@ -231,17 +233,17 @@ def _fit(job: Job, progress: Progress, warn: Warn, watch: Watch) -> None:
         if job.resume and (out / MODEL).exists():
             return
         with ThreadPoolExecutor(1) as beside:  # starting the field keeps only one core busy
-            views = beside.submit(TrainingViews.of, training, config, left_only=bool(job.losses))
+            see = partial(TrainingViews.of, training, config, left_only=bool(job.losses))
             if earlier and (out / CHECKPOINT).exists():
-                state, seconds = read_checkpoint(out / CHECKPOINT)
+                views, (state, seconds) = beside.submit(see), read_checkpoint(out / CHECKPOINT)
                 started -= seconds
                 surfaces = Surfaces.of(training) if state.guide else None
                 steady = SteadySurfaces.of(training, surfaces, state.guide)
             else:
                 followed = follow_tissue(training, config, context)
-                context.forget()
                 return_free_memory()
                 surfaces, steady = followed.surfaces if followed.guide else None, followed.steady
+                views = beside.submit(see)
                 state = start_state(training, config, progress, backend, followed)
                 del followed
                 _begin(out, record, training, depth_was_given)
@@ -250,13 +252,15 @@ def _fit(job: Job, progress: Progress, warn: Warn, watch: Watch) -> None:
             steady.steady(training.depth, training.tissue)
         state = state.on(backend)
         trainer = Trainer(views.result(), config, state, job.losses)
-        del views, steady
+        training = trainer.clip  # which frees the right eye
+        del see, views, steady
         return_free_memory()
         with lone_workers() as pool:
             # More cores are better spent within a step, and other people's code may not be safe on two threads.
             trainer.each = pool.map if THREADS == 2 and backend == CPU and not job.losses else map
             _train(trainer, out, started, progress, watch)
         del trainer
+        return_free_memory()
         state = state.on(CPU)
         _save(state, training, surfaces, all_poses, config, out, record, started)
 

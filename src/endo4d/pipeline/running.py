@@ -1,6 +1,6 @@
 """Whole fits: plan each, run all their jobs, and let one that fails stop no other."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import lru_cache
@@ -8,6 +8,7 @@ from pathlib import Path
 
 from endo4d.data.arrays import Clip
 from endo4d.data.options import ReadOptions
+from endo4d.data.recording import Recording
 from endo4d.data.source import phantom_of
 from endo4d.errors import Endo4dError
 from endo4d.overrides import one_blas_thread
@@ -30,12 +31,14 @@ def fit_run(
     progress: Progress = silently,
     warn: Warn = lambda message: None,
     watch: Watch = unwatched,
-) -> None:
-    """One fit, here or on the cluster that `ray` names."""
+) -> Recording | None:
+    """Run one fit, here or on the cluster that `ray` names. Returns its source, if this process has opened that."""
+    opened: list[Recording] = []
     with workers_at(ray) as workers:
-        (error,) = fit_all([request], workers, progress, [warn], watch)
+        (error,) = fit_all([request], workers, progress, [warn], watch, opened.append)
     if error:
         raise error
+    return opened[0] if opened else None
 
 
 def fit_all(
@@ -44,6 +47,7 @@ def fit_all(
     progress: Progress,
     warners: Sequence[Warn],
     watch: Watch = unwatched,
+    keep: Callable[[Recording], None] | None = None,
 ) -> list[Exception | None]:
     """For each request, the first thing that went wrong. Each has its own of `warners`, which hears nothing twice."""
     errors: list[Exception | None] = [None] * len(requests)
@@ -56,7 +60,9 @@ def fit_all(
         except Exception as error:
             errors[index] = error
     try:
-        failures = _fit_each(list(placed.values()), workers, progress, [warners[index] for index in placed], watch)
+        failures = _fit_each(
+            list(placed.values()), workers, progress, [warners[index] for index in placed], watch, keep
+        )
         for (index, request), failure in zip(placed.items(), failures, strict=True):
             try:
                 if not failure:
@@ -77,7 +83,12 @@ def _beside_the_old_run(request: Request) -> Request:
 
 
 def _fit_each(
-    requests: list[Request], workers: Workers, progress: Progress, warners: Sequence[Warn], watch: Watch
+    requests: list[Request],
+    workers: Workers,
+    progress: Progress,
+    warners: Sequence[Warn],
+    watch: Watch,
+    keep: Callable[[Recording], None] | None,
 ) -> list[Exception | None]:
     errors: list[Exception | None] = [None] * len(requests)
     jobs: list[tuple[int, Job]] = []
@@ -116,6 +127,8 @@ def _fit_each(
                 list(map(warn, Record.read(job.out).warnings))
             if not one_by_one:
                 overall("", 0, 1, None)
+        if keep and jobs and not workers.remote and not any(errors):
+            keep(jobs[0][1].recording())
         for index in range(len(requests)):
             try:
                 if not errors[index]:

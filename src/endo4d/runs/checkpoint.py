@@ -37,7 +37,7 @@ def write_checkpoint(path: Path, state: State, seconds: float) -> None:
 def read_checkpoint(path: Path) -> tuple[State, float]:
     """The state, and the seconds that it took to reach."""
     scene, progress = read_scene(model := StoredModel(path)), json.loads(model.metadata["progress"])
-    tensors = {name: torch.tensor(values) for name, values in model.stored.items()}
+    tensors = {name: torch.tensor(values) for name, values in model.stored.items() if name not in scene.tensors()}
     steps = progress["optimiser_steps"]
     optimiser = Optimiser({name: tensors[f"moments.{name}"] for name in steps}, steps)
     guide = (

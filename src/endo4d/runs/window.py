@@ -118,8 +118,9 @@ class Window:
         """See `MotionTable.carry`."""
         times = [self.model_time(frame) for frame in np.asarray(frames)]
         paths = self.motion.carry(canonical, times, blend)
-        for path, time in zip(paths, times, strict=True) if self.easing else ():
-            path[:] = self.easing.at(time).of_points(path)  # type: ignore[union-attr]
+        if easing := self.easing:
+            for path, time in zip(paths, times, strict=True):
+                path[:] = easing.at(time).of_points(path)
         return paths
 
     def holding(self, scene: "Scene") -> "Window":

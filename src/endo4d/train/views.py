@@ -1,7 +1,7 @@
 """The images that a fit trains on."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -23,7 +23,7 @@ class TrainingViews(Sequence[Target]):
     """The left eye's targets, and then the right's. The left's are made on demand, since they copy the clip."""
 
     clip: DecodedClip
-    """Training frames only, with depth."""
+    """Training frames only, with depth, and without the right eye."""
     right_frames: list[int]
     """The indices of those whose right eye trains too."""
     right_targets: list[Target]
@@ -40,7 +40,7 @@ class TrainingViews(Sequence[Target]):
         clear = np.zeros((len(clip) + len(targets), *clip.tissue.shape[1:]), bool)
         for index, tissue in enumerate(clip.tissue):
             clear[index] = shrink_mask(tissue, config.density.tool_band)
-        return cls(clip, right_frames, targets, clear)
+        return cls(replace(clip, right=None), right_frames, targets, clear)
 
     def __len__(self) -> int:
         return len(self.clear)

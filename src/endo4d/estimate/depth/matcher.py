@@ -30,6 +30,8 @@ class StereoOptions:
     """The range of disparities is found first, at this size."""
     search_every: int = 4
     """Frames. A layer that comes into view has no disparity to start from, and waits for the next search."""
+    range_every: int = 24
+    """Frames. In between, a search keeps near the range of disparities that the last one found."""
     min_kept_likeness: float = 0.8
     """If refining leaves less than this share of the likeness that the last search had, it searches at once."""
     round_trip_px: float = 1.5
@@ -51,7 +53,7 @@ class StereoOptions:
 
 
 STEREO = StereoOptions()
-_BLOCK, _JUDGED_OVER = 5, (7, 7)  # samples of the grid
+_BLOCK, _JUDGED_OVER, _LEAST_MATCHES = 5, (7, 7), 12  # samples of the grid
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +89,7 @@ class StereoMatcher:
         self._is_swapped, self._count = is_swapped, 0
         self._last: Plane | None = None
         self._usual = 0.0
+        self._span: tuple[int, int] | None = None
 
     def match(self, left: RgbImage, right: Grey, carry: Callable[[Plane], Plane] | None = None) -> Matched:
         """`right` is the green of the other eye. `carry` moves a map of the last frame to this one, if it follows."""
@@ -97,7 +100,10 @@ class StereoMatcher:
             start, matched = cv2.split(carry(self._last))
             found = refine(ours, right, start, 1)
         if found is None or found[1].mean() < STEREO.min_kept_likeness * self._usual:
-            coarse = search(resize(ours, *grid), resize(right, *grid), self._is_swapped)
+            is_routine = found is None and self._count % STEREO.range_every >= STEREO.search_every
+            span = self._span if carry and is_routine else None
+            coarse = search(resize(ours, *grid), resize(right, *grid), self._is_swapped, span)
+            self._span = _span_of(-coarse if self._is_swapped else coarse, grid[0])
             matched = np.isfinite(coarse).astype(np.float32)
             found = refine(ours, right, fill(np.nan_to_num(coarse) * scale, matched > 0), 2)
             self._usual = float(found[1].mean())
@@ -113,17 +119,23 @@ def matching_size(shape: tuple[int, ...]) -> tuple[int, int]:
     return size_within(shape, max(STEREO.matching_side_px, max(shape[:2]) // 2))
 
 
-def search(left: Grey, right: Grey, is_swapped: bool = False) -> Plane:
-    """Return the disparity in whole pixels and a little better, and NaN where the eyes do not agree on it."""
+def search(left: Grey, right: Grey, is_swapped: bool = False, span: tuple[int, int] | None = None) -> Plane:
+    """Return the disparity, and NaN where the eyes do not agree on it. Its `span` is found first, if none is given."""
     if is_swapped:
-        return -search(cv2.flip(left, 1), cv2.flip(right, 1))[:, ::-1]
-    size, width = size_within(left.shape, STEREO.range_side_px), left.shape[1]
-    coarse = _both_ways(reduced(left, *size), reduced(right, *size), -size[0] // 4, size[0] // 3) * width / size[0]
-    if np.isfinite(coarse).sum() < 12:
-        return np.full(left.shape, np.nan, np.float32)
-    low, high = np.nanpercentile(coarse, [0.5, 99.5])
+        return -search(cv2.flip(left, 1), cv2.flip(right, 1), span=span)[:, ::-1]
+    if not span:
+        size, width = size_within(left.shape, STEREO.range_side_px), left.shape[1]
+        coarse = _both_ways(reduced(left, *size), reduced(right, *size), -size[0] // 4, size[0] // 3)
+        span = _span_of(coarse * width / size[0], width)
+    return _both_ways(left, right, *span) if span else np.full(left.shape, np.nan, np.float32)
+
+
+def _span_of(disparity: Plane, width: int) -> tuple[int, int] | None:
+    if len(known := disparity[np.isfinite(disparity)]) < _LEAST_MATCHES:
+        return None
+    low, high = np.percentile(known[:: len(known) // 5000 + 1], [0.5, 99.5])
     margin = 0.15 * (high - low) + width / 100
-    return _both_ways(left, right, int(low - margin), int(high + margin) + 1)
+    return int(low - margin), int(high + margin) + 1
 
 
 def _both_ways(left: Grey, right: Grey, least: int, most: int) -> Plane:

@@ -25,7 +25,8 @@ class DisFlow:
             return self._kept[key]
         before, after = (reduced(cv2.cvtColor(clip.color[k], cv2.COLOR_RGB2GRAY), *size) for k in (first, second))
         flow = optical_flow(before, after, "brisk")
-        if max(size) <= SHARED_SIDE and first < second:  # flow backwards is seldom asked for twice
+        # Only the stages of one eye ask twice, and seldom for flow backwards.
+        if max(size) <= SHARED_SIDE and first < second and clip.right is None and not clip.has_measured_depth:
             self._kept[key] = flow
         return flow
 

@@ -14,7 +14,7 @@ def without_outliers(
 ) -> tuple[Bool[np.ndarray, "row col"], float]:
     """The known pixels that agree with those round them, and their noise in log depth."""
     middle = cv2.medianBlur(depth * known, 5)
-    judged = known & (cv2.blur(known.astype(np.float32), (5, 5)) > 0.8)
+    judged = known & (cv2.blur(known * np.uint8(250), (5, 5)) > 200)
     if not judged.any():
         return known, 0.0
     errors = np.abs(np.log(np.divide(depth, middle, out=np.ones_like(depth), where=judged)))

@@ -65,7 +65,12 @@ class TearSigns:
         shown = self._signs > _OFTEN * self._weight
         strain = _strain(local)
         parting = (strain > _RUNS_ON) & (by_x[..., 0] + by_y[..., 1] > -_SQUEEZED * strain)
-        return long_cuts(crest.among(parting), _LEAST_LENGTH / self._cell, shown, _LEAST_SHOWN)
+        ridges = long_cuts(crest.among(parting), _LEAST_LENGTH / self._cell, shown, _LEAST_SHOWN)
+        # A ridge that matches as well as the rest does is a fold, and following it again would be in vain.
+        count, labels = cv2.connectedComponents(ridges.beside().view(np.uint8))
+        usual = self.mismatch(labels == 0)
+        torn = [band > 0 and _BETTER * self.mismatch(labels == band) > usual for band in range(count)]
+        return ridges.among(np.array(torn)[labels.astype(int)])
 
 
 def _slopes(shifts: Flow) -> list[Flow]:

@@ -10,6 +10,7 @@ from endo4d.estimate.context import Context
 from endo4d.estimate.tracks.carrying import uncover
 from endo4d.estimate.tracks.stage import TRACKERS
 from endo4d.estimate.tracks.surfaces import Surfaces
+from endo4d.overrides import return_free_memory
 from endo4d.train.config import Config
 from endo4d.train.guide import Guide
 from endo4d.train.init.start_points import pixel_length, rarity_maps
@@ -32,9 +33,12 @@ class FollowedTissue:
 def follow_tissue(clip: DecodedClip, config: Config, context: Context) -> FollowedTissue:
     """`clip` holds training frames only, with depth and poses."""
     if not config.is_guided:
+        context.forget()
         surfaces = Surfaces.of(clip) if config.start.method == "texture" else None
         return FollowedTissue(surfaces, surfaces)
     tracks = TRACKERS[config.flow.tracker](clip, surfaces := Surfaces.of(clip), context, config.flow.hidden_fill)
+    context.forget()
+    return_free_memory()
     tracked = replace(surfaces, depth=surfaces.depth.copy(), reliefs={})
     uncover(tracked, tracks)
     guide, rarities = Guide.of(clip, tracks, pixel_length(clip), config.flow), rarity_maps(surfaces, tracks)

@@ -17,6 +17,7 @@ from endo4d.model.field import Field, FieldShape
 from endo4d.model.motion import Carry, MotionTable
 from endo4d.model.scene import Scene
 from endo4d.model.skin import Skin
+from endo4d.overrides import return_free_memory
 from endo4d.progress import Progress
 from endo4d.train.appearance import start_curves
 from endo4d.train.config import Config, FieldConfig
@@ -116,6 +117,7 @@ def start_state(
     scene.skin = Skin.over(table, points.positions) if table else None
     if config.camera.light and clip.camera_moves:
         scene.light = find_light(points.positions, carry, clip)
+    return_free_memory()
     if config.curves.enabled:
         # Evenly over the training frames, so that no knot falls in a gap where nothing would train it.
         jerky = cubic_share is not None and cubic_share < config.curves.jerky_bend

@@ -10,6 +10,7 @@ from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 from endo4d.backends import gaussians as spec
+from endo4d.backends.threads import side_by_side
 from endo4d.data.clip import DecodedClip
 from endo4d.errors import Endo4dError
 from endo4d.estimate.tracks.protocol import TissueTracks
@@ -99,9 +100,11 @@ def textured_points(
     indices = clip.spread(_MOST_FRAMES if still else 4 * _MOST_FRAMES)
     rarities = np.ones_like(surfaces.depth) if rarities is None else rarities
     counts = count * rarities[indices].sum((1, 2)) / rarities[indices].sum() + 1
-    return StartPoints.joined(
-        [_discs(clip, surfaces, i, int(n), bias, random, rarities[i]) for i, n in zip(indices, counts, strict=True)]
-    )
+
+    def draw(job: tuple[int, float, np.random.Generator]) -> StartPoints:
+        return _discs(clip, surfaces, job[0], int(job[1]), bias, job[2], rarities[job[0]])
+
+    return StartPoints.joined(list(side_by_side(draw, zip(indices, counts, random.spawn(len(indices)), strict=True))))
 
 
 def rarity_maps(surfaces: Surfaces, tracks: TissueTracks) -> Float32[np.ndarray, "frame row col"] | None:
