@@ -55,7 +55,7 @@ def true_path(frames):
 def estimate_with(monkeypatch, changes=lambda clip: clip):
     """In the place of the slow stages: the truth, in a world and at a scale of each window's own."""
 
-    def estimated(name, start, context, progress):
+    def estimated(name, start, context, progress, masks_covers):
         clip, scale = start.training, 1 / (1 + start.training.frames[0])
         poses = np.linalg.inv(true_path(clip.frames[:1])) @ true_path(clip.frames)
         poses[:, :3, 3] *= scale

@@ -15,6 +15,7 @@ from torch import nn
 from endo4d import evaluate
 from endo4d.api.run import fitted_of
 from endo4d.data.phantom import Phantom
+from endo4d.api.run import fitted_of
 from endo4d.evaluation import perceptual, scoring
 
 ALEXNET = "hub/checkpoints/alexnet-owt-7be5be79.pth"
@@ -70,7 +71,8 @@ def downloads(torch_home, monkeypatch):
 def test_vgg_is_fetched_once_and_labelled(endo4d, tiny_run, tiny_clip, downloads):
     scores, table = json.loads(endo4d("eval", tiny_run.folder, "--json")), endo4d("eval", tiny_run.folder)
     lpips = perceptual.load_lpips()
-    wanted = [lpips(tiny_run.render(k).color, tiny_clip.color[k], tiny_clip.tissue[k]) for k in (1, 9)]
+    run = fitted_of(tiny_run)
+    wanted = [lpips(run.draw(k, run.camera(k)), tiny_clip.color[k], tiny_clip.tissue[k]) for k in (1, 9)]
     assert [row["lpips"] for row in scores["per_frame"]] == pytest.approx(wanted, rel=1e-3) and min(wanted) > 0
     assert (scores["lpips"], scores["lpips_variant"]) == (pytest.approx(sum(wanted) / 2, rel=1e-3), "vgg")
     assert "LPIPS, VGG" in table and "LPIPS, AlexNet" not in table and "cannot be compared" in table

@@ -34,7 +34,7 @@ def full_depth(matched: Matched, clip: DecodedClip, index: int) -> DepthAndConfi
     if grid != size:
         rise = cv2.morphologyEx(matched.disparity, cv2.MORPH_GRADIENT, np.ones((3, 3)))
         depth *= rise < STEREO.max_step_px * size[0] / grid[0]
-    depth = resize_known(without_absurd(depth, resize_tissue(clip.tissue[index], grid)), *size, least_share=0.7)
+    depth = resize_known(without_absurd(depth, resize_tissue(clip.tissue[index], grid)), size[0], size[1], 0.7)
     return depth, cv2.convertScaleAbs(resize(matched.confidence, *size), alpha=255) * (depth > 0)
 
 
