@@ -15,7 +15,6 @@ from torch import nn
 from endo4d import evaluate
 from endo4d.api.run import fitted_of
 from endo4d.data.phantom import Phantom
-from endo4d.api.run import fitted_of
 from endo4d.evaluation import perceptual, scoring
 
 ALEXNET = "hub/checkpoints/alexnet-owt-7be5be79.pth"

@@ -99,10 +99,10 @@ def test_the_hard_phantom_from_its_two_eyes(tmp_path):
         for name in ("anchored", "chained")
     }
     errors = {name: (endo4d.track(run, starts, 0).positions - truth) for name, run in runs.items()}
-    anchored, chained = (np.linalg.norm(each, axis=2)[seen].mean() for each in errors.values())
-    moved = [np.linalg.norm(each - each[0], axis=2)[seen].mean() for each in errors.values()]
-    print(anchored, chained, moved)
-    assert anchored < 0.7 and 1.5 * anchored < chained
+    assert np.linalg.norm(errors["anchored"], axis=2)[seen].mean() < 0.66
+    # Both share the depth of the first frame, whose error says nothing of either tracker.
+    anchored, chained = (np.linalg.norm(each - each[0], axis=2)[seen].mean() for each in errors.values())
+    assert 1.75 * anchored < chained
     bars = endo4d.track(runs["anchored"], starts, 0, errors=True).position_errors
     assert 0.83 < (np.abs(errors["anchored"]) <= bars)[seen].mean() < 0.97
     strain = endo4d.measure(runs["anchored"], starts, 0, what="strain")

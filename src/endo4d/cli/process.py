@@ -6,7 +6,7 @@ import gc
 import os
 import platform
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from glibc's malloc.h
 _YOUNG_OBJECTS = 50_000
 
 
@@ -19,3 +19,4 @@ def tune_process() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_TRIM_THRESHOLD, 128 << 20)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(_M_ARENA_MAX, os.cpu_count() or 1)  # each passing thread would keep a heap of its own

@@ -9,10 +9,10 @@ import numpy as np
 from PIL import Image
 
 from endo4d.backends.threads import side_by_side
+from endo4d.data.pixels import resize_tissue
 from endo4d.evaluation.limits import pixel_limit
 from endo4d.evaluation.original import Original
 from endo4d.evaluation.probe import Probe
-from endo4d.evaluation.scoring import tissue_for
 from endo4d.export.coverage import MEANING, coverage_image
 from endo4d.export.side_view import SideView
 from endo4d.export.views import orbit, tissue_distance
@@ -35,10 +35,10 @@ def extremes_of(run: FittedRun, original: Original, scores: dict[str, Any]) -> l
     found, ranked = [], sorted(scores["per_frame"], key=lambda row: row["psnr_tissue"])
     for title, row in {"Best": ranked[-1], "Worst": ranked[0]}.items():
         window = run.window_at(row["frame"])
-        source, index = original.part(window), np.flatnonzero(window.frames == row["frame"])
-        ours, truth = run.render(row["frame"]).color, next(source.colors(index))
-        error = np.abs(ours.astype(np.float32) - truth).mean(2)
-        heat = colored(error, 0, _WORST_ERROR) * next(tissue_for(window, source, index, None, []))[..., None]
+        ours, truth = run.render(row["frame"]).color, next(original.colors(run.frames.searchsorted([row["frame"]])))
+        tissue = resize_tissue(window.masks.tissue(window.model_time(row["frame"])), truth.shape[1::-1])
+        error = cv2.transform(cv2.absdiff(ours, truth), np.full((1, 3), 1 / 3))
+        heat = colored(error, 0, _WORST_ERROR) * tissue[..., None]
         heat = with_color_bar(resize(heat, *size_within(heat.shape, _TURN_SIDE)), 0, _WORST_ERROR, "grey levels")
         images = {"Render": _small(ours), "Source": _small(truth), "Error, on tissue": heat}
         found.append(row | {"title": title, "images": {name: webp([each]) for name, each in images.items()}})

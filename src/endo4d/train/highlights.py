@@ -1,46 +1,72 @@
 """Setting apart the highlights that the colour curves have painted."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import torch
 
+from endo4d.backends.gaussians import COLOR
 from endo4d.backends.rows import centres
 from endo4d.backends.threads import side_by_side
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.tracks.surfaces import Surfaces
-from endo4d.imaging.glare import glare_mask
+from endo4d.imaging.glare import find_glare
 from endo4d.imaging.sampling import fill, grow_mask, lands_on, reduced, rescaled, sample
 from endo4d.model.highlights import Highlights
 from endo4d.model.scene import Scene
 from endo4d.train.appearance import covered
 
-_CORE = 0.012  # of the longer side
-_COARSER = 3  # pixels to a sample of the matte colour
+
+@dataclass(frozen=True)
+class HighlightOptions:
+    masked_core: float = 0.012
+    """Of the longer side. Data sets mask the cores of highlights, where their stereo failed, and those still count."""
+    clean_levels: int = 30
+    """A pixel with less white than this added shows the tissue, whose own pattern has as much."""
+    ringed_levels: int = 100
+    """Cameras and codecs draw a dark or coloured ring round a highlight that adds this much."""
+    rim_levels: int = 30
+    """On a highlight's rim, a Gaussian that is this near its matte colour has no part in it."""
+    same_levels: int = 25
+    """Where a frame's matte colour departs further from the usual one, as under smoke, that would be a blot."""
+
+
+HIGHLIGHTS = HighlightOptions()
 
 
 @torch.no_grad()
 def find_highlights(scene: Scene, clip: DecodedClip, surfaces: Surfaces | None) -> Highlights | None:
-    """A Gaussian's matte colour is that of the tissue round the highlights that it lies in."""
+    """A Gaussian's matte colour comes from the frames in which a highlight only grazes it, or else from beside that."""
     size = clip.lens.width, clip.lens.height
-    coarse = max(size[0] // _COARSER, 1), max(size[1] // _COARSER, 1)
+    half = max(size[0] // 2, 1), max(size[1] // 2, 1)
 
-    def look(index: int) -> tuple[np.ndarray, np.ndarray]:
-        glare, tissue = glare_mask(clip.color[index]), clip.tissue[index]
-        clean = reduced((tissue & ~grow_mask(glare, 1)) * np.uint8(255), *coarse) == 255
-        matte = fill(reduced(clip.color[index], *coarse) / np.float32(255), clean)
+    def look(index: int) -> tuple[np.ndarray, ...]:
+        (glare, added), tissue = find_glare(image := clip.color[index]), clip.tissue[index]
         pixels = centres(rows := scene.rows_at(float(clip.times[index])), clip.camera(index))
-        # Data sets mask the cores of highlights, where their stereo failed.
-        mine = np.flatnonzero(lands_on(glare & grow_mask(tissue, _CORE * max(size)), pixels))
+        mine = np.flatnonzero(lands_on(glare & grow_mask(tissue, HIGHLIGHTS.masked_core * max(size)), pixels))
         mine = mine[~covered(rows[mine], surfaces, index, 1)]
-        return mine, sample(matte, rescaled(pixels[mine], size, coarse))
+        ringed = grow_mask(added > HIGHLIGHTS.ringed_levels, max(size) / 320)
+        clean, at = tissue & ~(glare & ((added > HIGHLIGHTS.clean_levels) | ringed)), pixels[mine]
+        known = reduced(clean * np.uint8(255), *half) == 255
+        around = sample(fill(reduced(image, *half).astype(np.float32), known), rescaled(at, size, half))
+        share = sample(clean * np.uint8(255), at)[:, None] / np.float32(255)
+        matte = around + share**2 * (sample(image, at) - around)
+        takes_part = (share[:, 0] < 1) | (
+            np.abs(255 * rows[mine, COLOR].numpy() - matte).max(1) > HIGHLIGHTS.rim_levels
+        )
+        return mine, takes_part, matte, share + np.float32(0.02)
 
-    lit, total = np.zeros((len(clip), len(scene)), bool), np.zeros((len(scene), 3), np.float32)
-    for index, (mine, matte) in enumerate(side_by_side(look, range(len(clip)))):
-        lit[index, mine] = True
-        total[mine] += matte
+    looks = list(side_by_side(look, range(len(clip))))
+    total, weights = np.zeros((len(scene), 3), np.float32), np.full((len(scene), 1), 1e-9, np.float32)
+    for mine, _, matte, weight in looks:
+        total[mine] += weight * matte
+        weights[mine] += weight
+    colors, lit = total / weights, np.zeros((len(clip), len(scene)), bool)
+    for now, (mine, takes_part, matte, _) in zip(lit, looks, strict=True):
+        now[mine] = takes_part & (np.abs(colors[mine] - matte).max(1) < HIGHLIGHTS.same_levels)
     eyes, axes = clip.world_from_camera[:, :3, 3], clip.world_from_camera[:, :3, 2]
     sights = np.stack([eyes, eyes + axes * clip.distances[:, None]], 1).astype(np.float32)
     if not (glossy := np.flatnonzero(lit.any(0))).size:
         return None
-    colors = (total[glossy] / lit.sum(0)[glossy, None]).astype(np.float32)
-    parts = glossy, colors, np.packbits(lit[:, glossy], axis=1), clip.times, sights
+    parts = glossy, colors[glossy] / np.float32(255), np.packbits(lit[:, glossy], axis=1), clip.times, sights
     return Highlights(*map(torch.tensor, parts))

@@ -80,7 +80,7 @@ _FAST: dict[str, Any] = _DEFAULT | {
     "start.floor": 0.125,
     "start.size": 0.41,
     "field.node_pixels": 14.0,
-    "flow.start_steps": 0.35,
+    "flow.start_steps": 0.2,
     "curves.color_step": 0.008,
     "density.budget": 0.14,
     "density.start": 0.05,

@@ -57,7 +57,7 @@ class TableOptions:
     roughness_share: float = 0.88
     along_share: float = 0.32
     misfit_share: float = 0.6
-    least_along_px: float = 0.11
+    least_along_px: float = 0.14
 
 
 TABLE = TableOptions()
@@ -85,7 +85,8 @@ def tabulate(motion: Field | MotionTable, guide: Guide, clip: DecodedClip, exten
         misfits -= np.median(misfits, axis=0)  # an offset that never changes is no error of motion
         corrections, deviations = _weigh_tracks(guide, wanted, misfits, neighbours, places, spacing, pixel)
         offsets += corrections
-        offsets -= _depth_jitter(places + offsets, guide.eyes.numpy(), times)
+        if len(times) >= 2 * TABLE.jitter_frames:  # in fewer, all motion is quick
+            offsets -= _depth_jitter(places + offsets, guide.eyes.numpy(), times)
     return MotionTable(KeyTimes(tuple(times.tolist()), cubic_share), places, offsets, deviations)
 
 
@@ -145,7 +146,7 @@ def _depth_jitter(
     paths: Float32[np.ndarray, "time node 3"], eyes: Float32[np.ndarray, "time 3"], times: Float[np.ndarray, " time"]
 ) -> Float32[np.ndarray, "time node 3"]:
     """Return the quick motion along the rays that has no match across them, where motion is known far better."""
-    count, smoother = min(TABLE.jitter_frames, len(times)), np.zeros((len(times),) * 2, np.float32)
+    count, smoother = TABLE.jitter_frames, np.zeros((len(times),) * 2, np.float32)
     for index, row in enumerate(smoother):  # a parabola through the frames around each
         first = min(max(index - count // 2, 0), len(times) - count)
         row[first : first + count] = np.linalg.pinv(np.vander(times[first : first + count] - times[index], 3))[-1]

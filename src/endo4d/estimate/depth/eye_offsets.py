@@ -22,7 +22,7 @@ from endo4d.imaging.optical_flow import optical_flow
 from endo4d.imaging.robust import robust_fit
 from endo4d.imaging.sampling import fill, reduced, resize, shrink_mask, size_within
 
-_SIDE, _FRAMES, _EVERY = 320, 12, 5
+_SIDE, _FRAMES, _EVERY = 320, 8, 4
 _MOST_LEAD = 4  # frames; the best must lie within
 _LEAST_LEAD = 0.25
 _CLEARLY = 0.85  # a lead counts if it leaves this share of the rows' mismatch

@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, Float, Float32, UInt8
 
+from endo4d.backends.threads import side_by_side
 from endo4d.estimate.screening.aperture import status_bars
 from endo4d.imaging.sampling import resize, sample, size_within
 
@@ -51,8 +52,12 @@ def round_view(color: UInt8[np.ndarray, "frame row col 3"], times: Float[np.ndar
         return None
     clear = resize(status_bars(color).astype(np.float32), *size) == 0
     ellipses, rims = np.full((len(color), 4), np.nan), []
-    for index, frame in enumerate(color):
-        if (level := _level(frame, clear)) is not None and (ellipse := _outline(level)) is not None:
+
+    def look(frame: np.ndarray) -> tuple[Level | None, Ellipse | None]:
+        return (level := _level(frame, clear)), None if level is None else _outline(level)
+
+    for index, (level, ellipse) in enumerate(side_by_side(look, color)):
+        if level is not None and ellipse is not None:
             ellipses[index] = ellipse
             if _black_outside(level, ellipse) > _ALL_BLACK and (rim := _rim(level, ellipse)):
                 rims.append(rim)

@@ -10,14 +10,16 @@ from scipy.ndimage import gaussian_filter1d
 from endo4d.backends.threads import side_by_side
 from endo4d.estimate.tracks.protocol import TissueTracks
 from endo4d.estimate.tracks.surfaces import Surfaces
+from endo4d.estimate.tracks.texture import blurred
 from endo4d.estimate.tracks.track_graph import TrackGraph
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.optical_flow import Flow
-from endo4d.imaging.sampling import fill, lands_on, sample
+from endo4d.imaging.sampling import fill, lands_on, sample, size_within, splat
 
 BEHIND = 1.25
 """A point this many times deeper than the surface is hidden by it, or was not on it."""
 _BEYOND = 0.1  # of the image; tissue this far outside it still moves as its edge does
+_SHEET_SIDE, _SHEET_BLUR = 48, 1.2  # samples
 _PRIOR_FRAMES = 6.0  # a prior's changes quicker than this are lighting, not motion
 
 
@@ -120,6 +122,26 @@ def steady_prior_depth(points: Float32[np.ndarray, "frame track 3"], cameras: li
         (pixels, depth), steady_depth = camera.project(now), camera.project(steady)[1]
         ahead = (_nearness(camera, pixels, depth) > 0) & (steady_depth > depth / 2) & (steady_depth < 2 * depth)
         now[ahead] = camera.unproject(pixels[ahead], steady_depth[ahead])
+
+
+def lay_on_one_sheet(
+    points: Float32[np.ndarray, "frame track 3"], seen: Bool[np.ndarray, "frame track"], cameras: list[Camera]
+) -> None:
+    """Slide each frame's points along their rays to one smooth surface, in place.
+
+    A guess shows no layers. Tracks that cross would each keep a depth of their own, and make a fog.
+    """
+    for now, shown, camera in zip(points, seen, cameras, strict=True):
+        camera = camera.resized(*size_within((camera.height, camera.width), _SHEET_SIDE))
+        pixels, depth = camera.project(now)
+        nearness = _nearness(camera, pixels, depth)
+        total, weight = splat(
+            np.log(depth.clip(1e-9))[:, None], nearness * (shown + 0.05), pixels, (camera.width, camera.height)
+        )
+        total, weight = blurred(total[..., 0], _SHEET_BLUR), blurred(weight, _SHEET_BLUR)
+        if (near := nearness > 0).any() and weight.any():
+            sheet = np.exp(sample(fill(total / (weight + 1e-9), weight > 0.1 * weight.mean()), pixels[near]))
+            now[near] = camera.unproject(pixels[near], depth[near] + nearness[near] * (sheet - depth[near]))
 
 
 def _nearness(camera: Camera, pixels: np.ndarray, depth: np.ndarray) -> Float32[np.ndarray, " n"]:

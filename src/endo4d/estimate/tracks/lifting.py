@@ -10,7 +10,13 @@ from endo4d.backends.threads import THREADS
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.clip_pass import follow_clip
 from endo4d.estimate.context import Context
-from endo4d.estimate.tracks.carrying import carrier, join_observations, layered_carrier, steady_prior_depth
+from endo4d.estimate.tracks.carrying import (
+    carrier,
+    join_observations,
+    lay_on_one_sheet,
+    layered_carrier,
+    steady_prior_depth,
+)
 from endo4d.estimate.tracks.chained import track_chained
 from endo4d.estimate.tracks.paths import Paths, PerTrack
 from endo4d.estimate.tracks.protocol import HiddenFill, TissueTracks
@@ -60,6 +66,7 @@ def track_anchored(clip: DecodedClip, surfaces: Surfaces, context: Context, hidd
         join_observations(points, held, layered_carrier(carry, graph, points, known, layered, surfaces.cameras))
     if clip.depth_is_guess:
         steady_prior_depth(points, surfaces.cameras)
+        lay_on_one_sheet(points, paths.seen, surfaces.cameras)
 
     pixel_size = float(np.median(surfaces.depth[:, ::4, ::4])) / clip.lens.fx
     doubt = None
