@@ -59,3 +59,16 @@ def test_broad_pale_tissue_and_plain_texture_are_no_highlights():
     image = Phantom(160, 128, frames=2, seed=7, wetness=0).view(0, tool=False).color
     image[30:90, 30:100] = 240, 230, 220
     assert glare_mask(image).mean() < 0.005
+
+
+def test_a_vessel_among_highlights_shows_from_the_side(tmp_path):
+    clip = Phantom(128, 96, frames=3, seed=7, wetness=0, motion="breathe").clip()
+    clip.color[:], clip.tissue[:], clip.depth[:] = (190, 110, 100), True, 60
+    clip.color[:, 47:49] = 110, 30, 30
+    for x in range(30, 100, 4):
+        clip.color[:, [45, 46, 49, 50], x : x + 2] = 250, 180, 170
+    source = endo4d.Clip(clip.color, camera=clip.lens, tissue=clip.tissue, depth=clip.depth, mm_per_unit=1)
+    run = fit_tiny(source, tmp_path / "run", steps=120, holdout=None, depth_scale=None, pose_axes=None)
+    assert glare_mask(clip.color[1])[47:49, 40:90].mean() > 0.4
+    green = run.render(1, SideView(fitted_of(run), 25).camera(1)).color[:, 50:78, 1].mean(1)
+    assert green[47:49].mean() < 60 and green[40:56].max() < 125

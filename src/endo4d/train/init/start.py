@@ -111,7 +111,9 @@ def start_state(
     points.positions = canonical
     if surfaces and textured and config.start.settle:
         points = settled(points, carry, clip, surfaces)
-    rows = gaussians_at(points, config.start, least_size=pixel_size / 4)
+    # A guess is one thin sheet, with nothing behind it to show where it stretches.
+    moved = carry(points.positions, clip.times[clip.spread(3)]) if table and clip.depth_is_guess else ()
+    rows = gaussians_at(points, config.start, pixel_size / 4, moved)
     harmonics = torch.zeros(len(rows), 3, harmonic_count(config.harmonic_degree))
     scene = Scene(rows, harmonics, field, None, extent, config.coverage_floor, motion=table)
     scene.skin = Skin.over(table, points.positions) if table else None

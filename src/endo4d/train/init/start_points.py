@@ -1,5 +1,6 @@
 """Where Gaussians start: pixels of the training frames, lifted by their depth."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, fields
 
 import cv2
@@ -190,10 +191,12 @@ def curve_order(positions: Float[np.ndarray, "n 2"]) -> Int[np.ndarray, " n"]:
     return distance.argsort(kind="stable")
 
 
-def gaussians_at(points: StartPoints, config: StartConfig, least_size: float) -> spec.Rows:
-    """Sized by the mean distance to the three nearest neighbours."""
-    distances = KDTree(points.positions).query(points.positions, k=[2, 3, 4], workers=-1)[0]
-    spacing = np.maximum(np.where(np.isfinite(distances), distances, 0).mean(1), least_size)
+def gaussians_at(
+    points: StartPoints, config: StartConfig, least_size: float, moved: Iterable[Float[np.ndarray, "n 3"]] = ()
+) -> spec.Rows:
+    """Size them by the distance to their neighbours. Where they part when they have `moved`, they start larger."""
+    own, *others = side_by_side(_spacing, [points.positions, *moved])
+    spacing = np.maximum(np.minimum(np.max([own, *others], 0), 2 * own), least_size)
     along = points.along / np.linalg.norm(points.along, axis=1, keepdims=True)
     normal = np.cross(along, points.across)
     normal /= np.linalg.norm(normal, axis=1, keepdims=True)
@@ -204,3 +207,9 @@ def gaussians_at(points: StartPoints, config: StartConfig, least_size: float) ->
     rows[:, spec.LOG_SCALE] = np.log(config.size * spacing[:, None] * points.stretch)
     rows[:, spec.ROTATION] = axes.as_quat(scalar_first=True)
     return torch.tensor(rows)
+
+
+def _spacing(positions: Float[np.ndarray, "n 3"]) -> Float[np.ndarray, " n"]:
+    """Return each point's mean distance to its three nearest neighbours."""
+    distances = KDTree(positions, balanced_tree=False).query(positions, k=[2, 3, 4])[0]
+    return np.where(np.isfinite(distances), distances, 0).mean(1)
