@@ -33,7 +33,6 @@ from endo4d.estimate.tracks.supplied import with_supplied_tracks
 from endo4d.overrides import return_free_memory
 from endo4d.progress import Progress, stage
 
-_COVER_ROUNDS = 1
 _PRIOR_WARNING = "there is no measured depth, so the shape is a guess and the scale is unknown: lengths are relative"
 _PARALLAX_WARNING = "the camera's motion gives the shape, but the scale is unknown: lengths are relative"
 
@@ -155,9 +154,8 @@ def prepared(
     return_free_memory()
     training = with_depth(with_supplied_tracks(training, context), context, stage(progress, "Estimating depth"))
     return_free_memory()
-    for _ in range(_COVER_ROUNDS * masks_covers * (training.tracks is None)):
-        if (covers := follow_clip(training, context, stage(progress, "Following the tissue")).covers) is None:
-            break
+    seeks, done = masks_covers and training.tracks is None, stage(progress, "Following the tissue")
+    if seeks and (covers := follow_clip(training, context, done).covers) is not None:
         training = _with_covers(training, covers)
     return_free_memory()
     return replace(start, training=_with_path(source, start.whole, training, context, progress))

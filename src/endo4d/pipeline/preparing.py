@@ -14,11 +14,10 @@ from endo4d.data.recording import Recording
 from endo4d.data.source import Named, Source
 from endo4d.errors import NothingToFit
 from endo4d.estimate.context import Context
-from endo4d.estimate.poses.camera_path import observe
 from endo4d.estimate.screening.survey import survey
 from endo4d.estimate.shape.stage import FoundFocal, with_focal
 from endo4d.estimate.stages import Prepared, check_estimators, prepared, screened_for
-from endo4d.imaging.sampling import rescaled
+from endo4d.imaging.sampling import lands_on, sample
 from endo4d.overrides import one_blas_thread
 from endo4d.pipeline.focal import recordings_focal
 from endo4d.pipeline.handover import hand_over_tools
@@ -32,6 +31,7 @@ from endo4d.runs.seams import ScaleEvidence
 from endo4d.train.config import WindowConfig
 
 _WINDOWS = WindowConfig()
+_TRACKS_ACROSS, _TRACK_FRAMES = 46, 20  # a new grid of points takes over so often, since tools and motion thin them out
 
 
 @one_blas_thread()
@@ -130,6 +130,16 @@ def _write(
 
 def _with_tracks_of_flow(clip: DecodedClip, context: Context, progress: Progress) -> DecodedClip:
     """The caller's flow would be too large to keep, so the fit gets points that it has carried."""
-    found = observe(clip, context, stage(progress, "Following the tissue"))
-    tracks = rescaled(found.pixels, (found.lens.width, found.lens.height), (clip.lens.width, clip.lens.height))
-    return replace(clip, tracks=tracks).noting(tracks="followed along the caller's flow")
+    size, done = (clip.lens.width, clip.lens.height), stage(progress, "Following the tissue")
+    step = max(round(max(size) / _TRACKS_ACROSS), 2)
+    grid = clip.lens.pixel_grid()[step // 2 :: step, step // 2 :: step].reshape(-1, 2)
+    firsts = range(0, max(len(clip) - 1, 1), _TRACK_FRAMES)
+    tracks = np.full((len(clip), len(firsts), len(grid), 2), np.nan, np.float32)
+    for batch, first in enumerate(firsts):
+        now = grid
+        for index in range(first, min(first + _TRACK_FRAMES + 1, len(clip))):
+            now = now + sample(context.flow.between(clip, index - 1, index), now) if index > first else now
+            tracks[index, batch] = now = np.where(lands_on(clip.tissue[index], now)[:, None], now, np.float32(np.nan))
+            done(index + 1, len(clip))
+    tracks = tracks[:, np.isfinite(tracks[..., 0]).any(0)]
+    return replace(clip, tracks=tracks).noting(tracks="chained from the caller's flow")

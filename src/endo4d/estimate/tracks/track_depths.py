@@ -25,6 +25,7 @@ _MODES, _LEAST_FRAMES = 64, 8
 _BLURS = (1, 3, 9, 27)  # rounds of blending with neighbours, which part the bands of detail
 _RELIEF_BLUR, _LASTING = 6, 0.3  # rounds; the share of a frame's variance that follows the tissue
 _LEAST_STRAY = 0.01  # of the depth: nearer its neighbours than this, a measurement is no outlier
+_POOLED = 2.4  # the matcher pools its evidence, so its error is this many times what neighbours show of it
 _MARGIN = 4.0  # detail counts where its power is this many times the noise's
 
 
@@ -75,6 +76,8 @@ def steady_depths(
     # What lies around a covered track is its cover, and in a frame without depth nothing lies around it.
     has_depth = surfaces.known.reshape(len(clip), -1).any(axis=1, keepdims=True)
     bridge(change[..., None], seen & has_depth, covered | ~has_depth)
+    if clip.confidence is not None:
+        noise *= _POOLED
     neighbours = Neighbours(usual)
     steady = rest + _denoised(change, neighbours)
     levelled = _levelled(usual, (noise**2 * weight).sum(0) / (weight.sum(0) + 1e-20), neighbours)
