@@ -30,7 +30,7 @@ from endo4d.imaging.sampling import reduced, resize
 
 DepthFrom = Literal["given", "stereo", "uncalibrated stereo", "guess"]
 
-_QUICK = Thoroughness(nodes=2400, most_aligned=1.0, most_keys=3, hasty=True)
+_QUICK = Thoroughness(most_aligned=1.0, most_keys=3, hasty=True)
 _GUESS_EVERY, _VIEW_EVERY = 4, 64  # frames
 
 
