@@ -32,6 +32,8 @@ class TableOptions:
     """Of a field that no tracks guided, or of a run from before the table. So many follow it to a tenth of a pixel."""
     gauged_every: int = 4
     """Deviations change slowly from node to node, so one in this many keeps them."""
+    course_frames: int = 6
+    """Tracks are neighbours if they lie together in this many frames, spread over the clip."""
     reach: float = 0.45
     """The sigma, in spacings, over which tracks correct a node."""
     broad_rounds: int = 4
@@ -71,7 +73,10 @@ def tabulate(motion: Field | MotionTable, guide: Guide, clip: DecodedClip, exten
     canonical, times = guide.canonical.numpy(), guide.times.numpy().astype(float)
     wanted, carried = canonical + guide.offsets.numpy(), motion.carry(canonical, times)
     usable = np.ones(len(canonical), bool) if guide.strays is None or guide.strays.all() else ~guide.strays.numpy()
-    shares, neighbours = np.zeros(len(canonical), np.float32), Neighbours(canonical)
+    # Tracks of two key frames can have one mean place and yet lie apart, so neighbours are those that stay together.
+    some = clip.spread(TABLE.course_frames)
+    courses = np.hstack(list(wanted[some])) / np.float32(len(some) ** 0.5)
+    shares, neighbours = np.zeros(len(canonical), np.float32), Neighbours(courses)
     if guide.breaks is not None and guide.breaks.numpy()[usable].any():
         shares[usable] = _break_shares(guide, carried, usable, pixel, extent)
         carried += shares[:, None] * (wanted - carried)
@@ -83,7 +88,7 @@ def tabulate(motion: Field | MotionTable, guide: Guide, clip: DecodedClip, exten
     if guide.deviations is not None:
         misfits = np.divide(np.subtract(wanted, carried, out=carried), np.float32(pixel), out=carried)
         misfits -= np.median(misfits, axis=0)  # an offset that never changes is no error of motion
-        corrections, deviations = _weigh_tracks(guide, wanted, misfits, neighbours, places, spacing, pixel)
+        corrections, deviations = _weigh_tracks(guide, wanted, misfits, neighbours, courses, nodes, spacing, pixel)
         offsets += corrections
         if len(times) >= 2 * TABLE.jitter_frames:  # in fewer, all motion is quick
             offsets -= _depth_jitter(places + offsets, guide.eyes.numpy(), times)
@@ -162,18 +167,19 @@ def _weigh_tracks(
     wanted: Float32[np.ndarray, "time track 3"],
     misfits: Float32[np.ndarray, "time track 3"],
     neighbours: Neighbours,
-    places: Float32[np.ndarray, "node 3"],
+    courses: Float32[np.ndarray, "track course"],
+    nodes: Int[np.ndarray, " node"],
     spacing: float,
     pixel: float,
 ) -> tuple[Float32[np.ndarray, "time node 3"], Deviations]:
     """Return what the tracks add to the nodes' motion across the ray, and their deviations. `misfits` are in pixels."""
     assert guide.deviations is not None
-    canonical, gauged = guide.canonical.numpy(), np.arange(0, len(places), TABLE.gauged_every)
-    to_nodes = blend_nearest(canonical, places, TABLE.reach * spacing)
-    to_few = blend_nearest(canonical, places[gauged], 2 * TABLE.reach * spacing)
+    gauged = np.arange(0, len(nodes), TABLE.gauged_every)
+    to_nodes = blend_nearest(courses, courses[nodes], TABLE.reach * spacing)
+    to_few = blend_nearest(courses, courses[nodes[gauged]], 2 * TABLE.reach * spacing)
     moved = ((wanted - wanted[0]) / np.float32(pixel)).swapaxes(0, 1)
     details = neighbours.detail(moved.reshape(len(moved), -1), _ROUGHNESS_ROUNDS).reshape(moved.shape)
-    corrections = np.empty((len(wanted), len(places), 3), np.float32)
+    corrections = np.empty((len(wanted), len(nodes), 3), np.float32)
     evidence = np.zeros((len(wanted), len(gauged), 5), np.float32)
     for index, (misfit, now, eye) in enumerate(zip(misfits, wanted, guide.eyes.numpy(), strict=True)):
         rays, own, detail = _unit(now - eye), guide.deviations[index].numpy() / np.float32(pixel), details[:, index]
@@ -206,7 +212,7 @@ def deviations_from(evidence: Float32[np.ndarray, "*n 5"]) -> Float32[np.ndarray
     return np.stack([np.sqrt(sideways), np.sqrt(deeper), drift], -1)
 
 
-def blend_nearest(known: Float[np.ndarray, "known 3"], wanted: Float[np.ndarray, "n 3"], sigma: float) -> csr_array:
+def blend_nearest(known: Float[np.ndarray, "known k"], wanted: Float[np.ndarray, "n k"], sigma: float) -> csr_array:
     """Return Gaussian weights of the nearest known points, for each wanted one."""
     distance, index = KDTree(known).query(np.nan_to_num(wanted), range(1, min(BINDING.asked, len(known)) + 1))
     return blend_matrix(index, np.exp(-0.5 * (distance / sigma) ** 2).astype(np.float32), len(known))

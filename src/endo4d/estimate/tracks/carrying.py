@@ -8,6 +8,7 @@ from jaxtyping import Bool, Float32
 from scipy.ndimage import gaussian_filter1d
 
 from endo4d.backends.threads import side_by_side
+from endo4d.data.clip import DecodedClip
 from endo4d.estimate.tracks.protocol import TissueTracks
 from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.estimate.tracks.texture import blurred
@@ -19,6 +20,7 @@ from endo4d.imaging.sampling import fill, lands_on, sample, size_within, splat
 BEHIND = 1.25
 """A point this many times deeper than the surface is hidden by it, or was not on it."""
 _BEYOND = 0.1  # of the image; tissue this far outside it still moves as its edge does
+_SHEET_TRAVEL = 0.3  # of the distance
 _SHEET_SIDE, _SHEET_BLUR = 48, 1.2  # samples
 _PRIOR_FRAMES = 6.0  # a prior's changes quicker than this are lighting, not motion
 
@@ -122,6 +124,12 @@ def steady_prior_depth(points: Float32[np.ndarray, "frame track 3"], cameras: li
         (pixels, depth), steady_depth = camera.project(now), camera.project(steady)[1]
         ahead = (_nearness(camera, pixels, depth) > 0) & (steady_depth > depth / 2) & (steady_depth < 2 * depth)
         now[ahead] = camera.unproject(pixels[ahead], steady_depth[ahead])
+
+
+def is_one_sheet(clip: DecodedClip) -> bool:
+    """Return whether its guessed depth is to be one surface. That would get holes where a camera came much nearer."""
+    travel = np.linalg.norm(np.ptp(clip.world_from_camera[:, :3, 3], axis=0))
+    return clip.depth_is_guess and bool(travel < _SHEET_TRAVEL * np.median(clip.distances))
 
 
 def lay_on_one_sheet(

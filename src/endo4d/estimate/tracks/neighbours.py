@@ -11,7 +11,7 @@ _NEIGHBOURS = 12
 class Neighbours:
     """Of each track, in 3D, so that nothing is blended across a step in depth."""
 
-    def __init__(self, places: Float[np.ndarray, "track 3"]) -> None:
+    def __init__(self, places: Float[np.ndarray, "track axis"]) -> None:
         count = min(_NEIGHBOURS, len(places))
         distance, index = KDTree(places).query(places, list(range(1, count + 1)))
         near = np.exp(-0.5 * (distance / (np.median(distance[:, -1]) + 1e-30)) ** 2).astype(np.float32)

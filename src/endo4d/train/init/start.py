@@ -10,6 +10,7 @@ from endo4d.backends.interface import Backend
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.context import Context
 from endo4d.estimate.poses.between import is_jerky
+from endo4d.estimate.tracks.carrying import is_one_sheet
 from endo4d.geometry.harmonics import harmonic_count
 from endo4d.geometry.timeline import KeyTimes, Timeline
 from endo4d.imaging.sampling import lands_on
@@ -111,8 +112,8 @@ def start_state(
     points.positions = canonical
     if surfaces and textured and config.start.settle:
         points = settled(points, carry, clip, surfaces)
-    # A guess is one thin sheet, with nothing behind it to show where it stretches.
-    moved = carry(points.positions, clip.times[clip.spread(3)]) if table and clip.depth_is_guess else ()
+    # A sheet has nothing behind it to show where it stretches.
+    moved = carry(points.positions, clip.times[clip.spread(3)]) if table and is_one_sheet(clip) else ()
     rows = gaussians_at(points, config.start, pixel_size / 4, moved)
     harmonics = torch.zeros(len(rows), 3, harmonic_count(config.harmonic_degree))
     scene = Scene(rows, harmonics, field, None, extent, config.coverage_floor, motion=table)
