@@ -34,6 +34,10 @@ class TableOptions:
     """Deviations change slowly from node to node, so one in this many keeps them."""
     course_frames: int = 6
     """Tracks are neighbours if they lie together in this many frames, spread over the clip."""
+    collision_reach: float = 1.5
+    """In spacings. Nodes whose mean places lie this near are checked for a collision."""
+    collision_apart: float = 4.5
+    """In spacings. Tissue does not pass through itself, so one of two nodes that lie this far apart is wrong."""
     reach: float = 0.45
     """The sigma, in spacings, over which tracks correct a node."""
     broad_rounds: int = 4
@@ -83,6 +87,7 @@ def tabulate(motion: Field | MotionTable, guide: Guide, clip: DecodedClip, exten
     carried += _broad_misfit(guide, wanted - carried, neighbours, pixel)
     even, spacing = _evenly(canonical[usable], pixel * max(TABLE.spacing * side, TABLE.least_spacing_px))
     nodes = np.union1d(np.flatnonzero(usable)[even], np.flatnonzero(shares))
+    nodes = _without_collisions(nodes, canonical, courses, guide.weights.numpy().sum(0), spacing)
     nodes = nodes[in_neighbourly_order(canonical[nodes])]
     places, offsets, deviations = canonical[nodes], carried[:, nodes] - canonical[nodes], None
     if guide.deviations is not None:
@@ -176,7 +181,8 @@ def _weigh_tracks(
     assert guide.deviations is not None
     gauged = np.arange(0, len(nodes), TABLE.gauged_every)
     to_nodes = blend_nearest(courses, courses[nodes], TABLE.reach * spacing)
-    to_few = blend_nearest(courses, courses[nodes[gauged]], 2 * TABLE.reach * spacing)
+    # By the mean place, as a picked point finds its nodes, so that its bars hear of any track that it could take.
+    to_few = blend_nearest(canonical := guide.canonical.numpy(), canonical[nodes[gauged]], 2 * TABLE.reach * spacing)
     moved = ((wanted - wanted[0]) / np.float32(pixel)).swapaxes(0, 1)
     details = neighbours.detail(moved.reshape(len(moved), -1), _ROUGHNESS_ROUNDS).reshape(moved.shape)
     corrections = np.empty((len(wanted), len(nodes), 3), np.float32)
@@ -216,6 +222,19 @@ def blend_nearest(known: Float[np.ndarray, "known k"], wanted: Float[np.ndarray,
     """Return Gaussian weights of the nearest known points, for each wanted one."""
     distance, index = KDTree(known).query(np.nan_to_num(wanted), range(1, min(BINDING.asked, len(known)) + 1))
     return blend_matrix(index, np.exp(-0.5 * (distance / sigma) ** 2).astype(np.float32), len(known))
+
+
+def _without_collisions(
+    nodes: Int[np.ndarray, " node"],
+    canonical: Float32[np.ndarray, "track 3"],
+    courses: Float32[np.ndarray, "track course"],
+    evidence: Float32[np.ndarray, " track"],
+    spacing: float,
+) -> Int[np.ndarray, " kept"]:
+    """Leave out the less known of two nodes that share a mean place but lie far apart. A point could take either."""
+    one, other = nodes[KDTree(canonical[nodes]).query_pairs(TABLE.collision_reach * spacing, output_type="ndarray").T]
+    collides = np.linalg.norm(courses[one] - courses[other], axis=1) > TABLE.collision_apart * spacing
+    return np.setdiff1d(nodes, np.where(evidence[one] < evidence[other], one, other)[collides])
 
 
 def _evenly(points: Float32[np.ndarray, "n 3"], spacing: float) -> tuple[Int[np.ndarray, " kept"], float]:
