@@ -15,6 +15,8 @@ from scipy.spatial.transform import Rotation
 import endo4d
 from endo4d.api.run import fitted_of
 from endo4d.backends.gaussians import COLOR, MEAN
+from endo4d.backends.threads import one_torch_thread
+from endo4d.geometry.nearest import build_tree
 from endo4d.geometry.similarity import Similarity
 from endo4d.geometry.timeline import KeyTimes
 from endo4d.model.motion import Deviations, MotionTable, round_weights
@@ -123,3 +125,10 @@ def test_gaussians_that_name_no_node_are_refused(tiny_run, tmp_path):
     for use in lambda run: run.render(0), lambda run: endo4d.track(run, [[5, 6]], 0):
         with pytest.raises(endo4d.Endo4dError, match="do not fit its nodes"):
             use(endo4d.Run(folder))
+
+
+def test_a_tree_of_points_at_zero_is_built_while_subnormals_count_as_zero():
+    points = np.zeros((100, 3))
+    points[:20] = np.random.default_rng(0).random((20, 3))
+    with one_torch_thread():
+        assert build_tree(points).query(points[:20])[1].tolist() == list(range(20))

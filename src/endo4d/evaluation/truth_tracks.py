@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
-from scipy.spatial import KDTree
 
 from endo4d.data.pixel_table import is_in_world, read_pixel_table
 from endo4d.data.table import Row, points_at_most
 from endo4d.errors import Endo4dError
 from endo4d.estimate.tracks.states import STATES
+from endo4d.geometry.nearest import build_tree
 from endo4d.measurement.points import ALIASES, MAX_POINTS, MAX_SAMPLES, Points
 from endo4d.measurement.tracking import TrackedPoints
 from endo4d.runs.fitted import FittedRun
@@ -106,7 +106,7 @@ class TrueTracks:
         if self.ends is None or not len(self.ends):
             return self
         pixels, visible = self.pixels.copy(), self.visible.copy()
-        pixels[-1], visible[-1] = self.ends[KDTree(self.ends).query(found[-1])[1]], True
+        pixels[-1], visible[-1] = self.ends[build_tree(self.ends).query(found[-1])[1]], True
         return replace(self, pixels=pixels, visible=visible)
 
     def pixel_scores(self, pixels: Float[np.ndarray, "frame point 2"]) -> dict[str, float | None]:

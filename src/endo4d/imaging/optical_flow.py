@@ -8,8 +8,8 @@ from jaxtyping import Float32, UInt8
 
 Flow = Float32[np.ndarray, "row col 2"]
 """How far each pixel moves, as (dx, dy)."""
-Effort = Literal["rough", "brisk", "quick", "full"]
-"""At 320x256 they take about 2, 5, 11 and 45 ms."""
+Effort = Literal["rough", "brisk", "quick", "full", "broad"]
+"""From the quickest to the most exact. The last has larger patches, for the tiny images of `broad.py`."""
 
 _LEAST_SIDE = 32  # DIS needs space for a patch on its coarsest level
 
@@ -30,7 +30,10 @@ def optical_flow(
         solver.setPatchStride(4)
         solver.setGradientDescentIterations(12)
         solver.setVariationalRefinementIterations(2)
-    if min(height, width) < 400 and effort == "full":  # the preset stops at half size: too coarse for small frames
+    if effort == "broad":
+        solver.setPatchSize(12)
+        solver.setPatchStride(4)
+    if min(height, width) < 400 and effort in ("full", "broad"):  # the preset stops at half size, which is too coarse
         solver.setFinestScale(0)
     return solver.calc(first, second, None)[:height, :width]  # type: ignore[call-overload]
 

@@ -8,13 +8,13 @@ import numpy as np
 from jaxtyping import Bool, Float
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
-from scipy.spatial import KDTree
 
 from endo4d.backends.cpu.forward import render_planes
 from endo4d.backends.gaussians import COVERAGE, DEPTH, MEAN
 from endo4d.errors import Endo4dError
 from endo4d.estimate.tracks.texture import spread
 from endo4d.geometry.camera import Camera
+from endo4d.geometry.nearest import build_tree
 from endo4d.imaging.sampling import sample, size_within
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.window import Window
@@ -140,7 +140,7 @@ class Material:
         if ratios := DepthRatios.between(self._run, giver, taker, frame):
             wanted = ratios.onto_surface(places)
         now = taker.shape_at(frame)[:, MEAN]
-        distance, nearest = KDTree(now).query(wanted)
+        distance, nearest = build_tree(now).query(wanted)
         anchor = Anchor.of(taker, frame, wanted, wanted - (now - taker.canonical_means)[nearest])
         moves = (distance < REACH * taker.extent)[:, None]
         return Anchor(np.where(moves, anchor.canonical, wanted), anchor.miss * moves, moves, places - wanted, frame)

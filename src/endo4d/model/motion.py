@@ -12,6 +12,7 @@ from jaxtyping import Float, Float32, Int, Int32
 from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 
+from endo4d.geometry.nearest import build_tree
 from endo4d.geometry.similarity import Similarity
 from endo4d.geometry.timeline import KeyTimes
 
@@ -149,12 +150,12 @@ class MotionTable:
 
     @cached_property
     def _tree(self) -> KDTree:
-        return KDTree(self.places, balanced_tree=False)
+        return build_tree(self.places)
 
     @cached_property
     def _gauged_tree(self) -> KDTree:
         assert self.deviations
-        return KDTree(self.places[self.deviations.nodes], balanced_tree=False)
+        return build_tree(self.places[self.deviations.nodes])
 
 
 def invert(carry: Carry, places: Points, time: float, guess: Points, tolerance: float) -> Points:
@@ -184,8 +185,7 @@ def round_weights(weights: Float[np.ndarray, "n tap"]) -> Float32[np.ndarray, "n
 
 def in_neighbourly_order(points: Points) -> Int[np.ndarray, " n"]:
     """Return the order of the leaves of a k-d tree, in which neighbours' values are stored in the fewest bytes."""
-    # Split at the median, a lattice's many equal coordinates can recurse without end.
-    return KDTree(np.nan_to_num(points), leafsize=1, balanced_tree=False).indices if len(points) else np.empty(0, int)
+    return build_tree(np.nan_to_num(points), leaf_size=1).indices if len(points) else np.empty(0, int)
 
 
 def _squared(vectors: Float32[np.ndarray, "*n axis"]) -> Float32[np.ndarray, "*n"]:

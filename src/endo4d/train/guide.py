@@ -7,7 +7,6 @@ from math import isfinite
 import numpy as np
 import torch
 from jaxtyping import Bool, Float, Int
-from scipy.spatial import KDTree
 from torch import Tensor
 
 from endo4d.backends.gaussians import MEAN
@@ -15,6 +14,7 @@ from endo4d.backends.replay import SETTLE_EVERY, Feed, Replay, moved
 from endo4d.data.clip import DecodedClip
 from endo4d.errors import Endo4dError
 from endo4d.estimate.tracks.protocol import TissueTracks
+from endo4d.geometry.nearest import build_tree
 from endo4d.geometry.timeline import KeyTimes
 from endo4d.model.field import Field
 from endo4d.train.config import Config, FlowConfig
@@ -151,7 +151,9 @@ class Guide:
         canonical = points.positions.copy()
         for index in np.unique(points.frames):
             offsets, mine = self.offsets[index].numpy(), points.frames == index
-            canonical[mine] -= offsets[KDTree(self.canonical.numpy() + offsets).query(canonical[mine], workers=-1)[1]]
+            canonical[mine] -= offsets[
+                build_tree(self.canonical.numpy() + offsets).query(canonical[mine], workers=-1)[1]
+            ]
         return canonical
 
 

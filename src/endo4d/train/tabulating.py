@@ -9,11 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Bool, Float, Float32, Int
 from scipy.sparse import csr_array
-from scipy.spatial import KDTree
 
 from endo4d.backends.gaussians import LOG_SCALE, MEAN, RowArray
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.tracks.neighbours import Neighbours
+from endo4d.geometry.nearest import build_tree
 from endo4d.geometry.timeline import KeyTimes
 from endo4d.model.field import Field
 from endo4d.model.motion import BINDING, Carry, Deviations, MotionTable, blend_matrix, in_neighbourly_order
@@ -133,7 +133,7 @@ def _break_shares(
     wanted = places + guide.offsets.numpy()[frames][:, usable]
     misses, rays = (carried[frames][:, usable] - wanted) / pixel, _unit(wanted - guide.eyes.numpy()[frames, None])
     squares = _dot(misses, misses) - (1 - TABLE.along_ray**2) * _dot(misses, rays) ** 2
-    miss, to_break = np.sqrt(squares.mean(0).clip(0)), KDTree(places[guide.breaks.numpy()[usable]]).query(places)[0]
+    miss, to_break = np.sqrt(squares.mean(0).clip(0)), build_tree(places[guide.breaks.numpy()[usable]]).query(places)[0]
     unsure = 0 if guide.deviations is None else guide.deviations.numpy()[:, usable, 0].mean(0) / pixel
     failing = miss / np.maximum(max(TABLE.follows_px, TABLE.over_usual * np.median(miss)), unsure) - 1
     failing = failing.clip(0, 1) * (to_break < TABLE.break_reach * extent)
@@ -220,7 +220,7 @@ def deviations_from(evidence: Float32[np.ndarray, "*n 5"]) -> Float32[np.ndarray
 
 def blend_nearest(known: Float[np.ndarray, "known k"], wanted: Float[np.ndarray, "n k"], sigma: float) -> csr_array:
     """Return Gaussian weights of the nearest known points, for each wanted one."""
-    distance, index = KDTree(known).query(np.nan_to_num(wanted), range(1, min(BINDING.asked, len(known)) + 1))
+    distance, index = build_tree(known).query(np.nan_to_num(wanted), range(1, min(BINDING.asked, len(known)) + 1))
     return blend_matrix(index, np.exp(-0.5 * (distance / sigma) ** 2).astype(np.float32), len(known))
 
 
@@ -232,7 +232,9 @@ def _without_collisions(
     spacing: float,
 ) -> Int[np.ndarray, " kept"]:
     """Leave out the less known of two nodes that share a mean place but lie far apart. A point could take either."""
-    one, other = nodes[KDTree(canonical[nodes]).query_pairs(TABLE.collision_reach * spacing, output_type="ndarray").T]
+    one, other = nodes[
+        build_tree(canonical[nodes]).query_pairs(TABLE.collision_reach * spacing, output_type="ndarray").T
+    ]
     collides = np.linalg.norm(courses[one] - courses[other], axis=1) > TABLE.collision_apart * spacing
     return np.setdiff1d(nodes, np.where(evidence[one] < evidence[other], one, other)[collides])
 

@@ -15,6 +15,7 @@ from endo4d.estimate.tracks.anchored import AnchoredTracker
 from endo4d.estimate.tracks.depth_edges import Relief
 from endo4d.estimate.tracks.drift import DRIFT
 from endo4d.estimate.tracks.texture import Plane
+from endo4d.geometry.nearest import build_tree
 from endo4d.imaging.optical_flow import Flow
 from endo4d.imaging.sampling import lands_on, rescaled, sample
 
@@ -62,7 +63,7 @@ class KeyNodes:
     def nearby(self) -> tuple[KDTree, Int[np.ndarray, " some"]]:
         """Of the nodes that are not covered, and which those are."""
         which = np.flatnonzero(~self.covered)
-        return KDTree(self.places[which], balanced_tree=False, compact_nodes=False), which
+        return build_tree(self.places[which]), which
 
 
 class NodeList:

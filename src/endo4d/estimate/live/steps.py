@@ -96,7 +96,7 @@ def step_to(first: Glimpse, second: Glimpse) -> FrameStep | None:
         return FrameStep(flow)
     pixels = pixel_grid(*flow.shape[1::-1])
     if share_shapes(*map(to_broad, ends)):
-        return FrameStep(resize_flow(optical_flow(to_broad(before), to_broad(after)), *flow.shape[1::-1]))
+        return FrameStep(resize_flow(optical_flow(to_broad(before), to_broad(after), "broad"), *flow.shape[1::-1]))
     if (motion := motion_of_features(before, after)) is None:
         return None
     leap = cv2.transform(pixels, motion) - pixels

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 from jaxtyping import Bool, Float, Shaped
-from scipy.ndimage import find_objects, label
+from scipy.ndimage import find_objects, label, median_filter
 
 from endo4d.estimate.screening.looks import UNLIKE, motion_of_features, step_between, thumbnail
 from endo4d.imaging.broad import share_shapes, to_broad
@@ -17,7 +17,7 @@ Faults = Shaped[np.ndarray, " frame"]
 """Why each frame cannot be used; empty if it can."""
 
 _FOLLOWED = 0.7  # the correlation of the usual step, without which shot changes cannot be told
-_LEAST_STRETCH, _LEAST_CLEARING, _EDGE = 4, 12, 3  # frames
+_LEAST_STRETCH, _LEAST_CLEARING, _EDGE, _NEARBY = 4, 12, 3, 7  # frames
 
 
 class Steps:
@@ -51,10 +51,13 @@ class Steps:
         return motions
 
     def shot_changes(self, usable: Flags) -> Flags:
-        """None in footage that can hardly be followed anywhere."""
+        """Find the cuts. None can be told where the steps are hard to follow anyway, as when the camera whips round."""
         pairs, changes = list(pairwise(np.flatnonzero(usable).tolist())), np.zeros(len(usable), bool)
-        if pairs and np.median([self._step(*pair)[0] for pair in pairs]) > _FOLLOWED:
-            changes[[after for before, after in pairs if not self.follows(before, after)]] = True
+        correlations = np.array([self._step(*pair)[0] for pair in pairs])
+        if pairs and np.median(correlations) > _FOLLOWED:
+            for (before, after), nearby in zip(pairs, median_filter(correlations, _NEARBY, mode="mirror"), strict=True):
+                # The steps beside a gap are half spoilt, whether or not the same view comes back.
+                changes[after] = (nearby > UNLIKE or after > before + 1) and not self.follows(before, after)
         return changes & (np.bincount(changes.cumsum(), usable).max() >= _LEAST_STRETCH)
 
     def unless_bridged(self, shot_changes: Flags, kept: Flags) -> Flags:

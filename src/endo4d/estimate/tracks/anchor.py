@@ -7,7 +7,7 @@ from jaxtyping import Bool, Float32
 
 from endo4d.estimate.tracks.cuts import Cuts
 from endo4d.estimate.tracks.depth_edges import Relief
-from endo4d.estimate.tracks.drift import Drift
+from endo4d.estimate.tracks.drift import DRIFT, Drift
 from endo4d.estimate.tracks.key_frame import KeyFrame, Places, trust_in
 from endo4d.estimate.tracks.layering import Layering
 from endo4d.estimate.tracks.tears import TearSigns, wound
@@ -85,6 +85,8 @@ class KeyFrameTracks:
         self.variance = np.where(self.visible, np.float32(0.01), np.float32(1))
         self.predicted, self.predicted_variance = key.places.copy(), self.variance
         self.drift = Drift(owned.shape, max(tissue.shape))
+        self._say = self._find_say()
+        """From 0 to 1: how far the key frame may move each node. Matches on a blank wall are mostly chance."""
         self.refound = np.zeros_like(owned)
         self._matches = 0
         self.waited = 0
@@ -107,8 +109,8 @@ class KeyFrameTracks:
         blended = layering.covered | layering.at_edge | layering.at_tear
         support = (self.support + np.float32(1e-4)) * ~layering.covered * np.where(blended, np.float32(0.003), 1)
         borrowed = key.cuts.spread(steps, support, _REACH) if self.trust.any() else steps
-        trust_around = blurred(self.trust, 12)
-        own = np.minimum(2 * self.trust + (trust_around < 0.1), ~blended)[..., None]
+        trust_around = blurred(self.trust, DRIFT.around_nodes)
+        own = np.minimum(2 * self.trust + (self._say < 1), ~blended)[..., None]
         blind = self.visible * (1 - followed) * (1 - 2 * self.trust - 3 * trust_around).clip(0)
         self.drift.move(moved := own * steps + (1 - own) * borrowed, confirmed, blind, self.visible)
         # Where the key frame cannot pull the map back, smoothing would wear a sharp deformation away.
@@ -145,9 +147,14 @@ class KeyFrameTracks:
             passed = key.cuts.spread(self.key.places - self.predicted, self.support * ~self.refound, _REACH)
             self.key.places += ~(judged | self.refound)[..., None] * (passed - (self.key.places - self.predicted))
         self.drift.confirm(match, self.trust, self.visible)
+        self._say = self._find_say()
+        key.places += (1 - self._say)[..., None] * (self.predicted - key.places)
         self.health += 0.3 * judged * (self.trust - self.health)
         measured = 1 / (_INDEPENDENT * match.precision + 1e-6) + (_UNLIKE_PIXELS * (1 - match.likeness)) ** 2
         self.variance = np.where(self.visible, np.minimum(self.variance, measured), self.variance)
+
+    def _find_say(self) -> Plane:
+        return (blurred(self.trust * self.drift.confirmed, DRIFT.around_nodes) / DRIFT.least_confirmed_share).clip(0, 1)
 
     def usefulness(self, size: tuple[int, int]) -> float:
         """How many of its nodes lie in an image of this size and still match, under a tool or not."""

@@ -23,6 +23,10 @@ class DriftOptions:
     """In 1 / pixels squared, in the direction where the pattern says least. Along streaks, a match can slide."""
     sure_precision: float = 0.06
     """A match with this much fixes both directions."""
+    around_nodes: float = 12.0
+    """The standard deviation of a node's surroundings, which is wider than a tool."""
+    least_confirmed_share: float = 0.1
+    """Where less of those is confirmed, the key frame has less say, and nodes follow the step from frame to frame."""
     share: float = 0.5
     """The standard deviation, as a share of the furthest unconfirmed motion. `benchmarks/bars.py` fits it."""
     blind_step: float = 0.011

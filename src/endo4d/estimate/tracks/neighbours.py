@@ -3,7 +3,8 @@
 import numpy as np
 from jaxtyping import Float
 from scipy.sparse import csr_array
-from scipy.spatial import KDTree
+
+from endo4d.geometry.nearest import build_tree
 
 _NEIGHBOURS = 12
 
@@ -13,7 +14,7 @@ class Neighbours:
 
     def __init__(self, places: Float[np.ndarray, "track axis"]) -> None:
         count = min(_NEIGHBOURS, len(places))
-        distance, index = KDTree(places).query(places, list(range(1, count + 1)))
+        distance, index = build_tree(places).query(places, list(range(1, count + 1)))
         near = np.exp(-0.5 * (distance / (np.median(distance[:, -1]) + 1e-30)) ** 2).astype(np.float32)
         near /= near.sum(1, keepdims=True)
         self._blend = csr_array((near.ravel(), index.ravel(), np.arange(0, near.size + 1, count)))

@@ -36,7 +36,7 @@ def find_tissue_step(flow: Flow, before: FrameTexture, after: FrameTexture, trus
     followed, clear = _followed(flow, before, after), resize(before.undisturbed * after.undisturbed, *size)
     if not trusts_flow and ((1 - followed) * clear).sum() > STEPS.max_unfollowed_share * clear.sum():
         to_pixels = np.divide(before.tissue.shape, before.broad.shape).astype(np.float32)[::-1]
-        broad = resize(optical_flow(before.broad, after.broad), *size) * to_pixels
+        broad = resize(optical_flow(before.broad, after.broad, "broad"), *size) * to_pixels
         flow = broad + followed[..., None] * (flow - broad)
     return TissueStep(spread(flow, clear**2, 1) if clear.any() else flow, followed)
 

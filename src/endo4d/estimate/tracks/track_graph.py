@@ -5,7 +5,8 @@ from jaxtyping import Bool, Float32, Int
 from scipy import sparse
 from scipy.sparse.csgraph import dijkstra, laplacian
 from scipy.sparse.linalg import splu
-from scipy.spatial import KDTree
+
+from endo4d.geometry.nearest import build_tree
 
 _NEIGHBOURS = 8
 _JUDGED_FRAMES = 24
@@ -34,7 +35,7 @@ class TrackGraph:
             if len(there) < 2:
                 continue
             ranks = list(range(2, min(_NEIGHBOURS + 1, len(there)) + 1))
-            near = there[KDTree(points[birth, there]).query(points[birth, new], ranks)[1]]
+            near = there[build_tree(points[birth, there]).query(points[birth, new], ranks)[1]]
             frames = np.unique(np.linspace(birth, len(points) - 1, _JUDGED_FRAMES).round().astype(int))
             apart = pixels[frames][:, near] - pixels[frames][:, new, None]
             moved = np.linalg.norm(apart - apart[0], axis=3).max(0)

@@ -3,12 +3,12 @@
 import numpy as np
 from jaxtyping import Float, Real
 from scipy.sparse import csr_array
-from scipy.spatial import KDTree
 
 from endo4d.backends.gaussians import MEAN
 from endo4d.estimate.tracks.states import SEEN
 from endo4d.export.web.coding import Coded, PageSeries
 from endo4d.export.web.gaussians import PageGaussians
+from endo4d.geometry.nearest import build_tree
 from endo4d.imaging.sampling import lands_on
 from endo4d.measurement.evidence import Visibility
 from endo4d.measurement.lengths import strain_columns
@@ -37,7 +37,7 @@ def coded_strains(
 
     def at_nodes(rings: Float[np.ndarray, "time piece ring 3"], values: Real[np.ndarray, "row piece"]) -> np.ndarray:
         """Each Gaussian takes its nearest piece, and each node the mean of its Gaussians."""
-        each, nearest = np.arange(len(means)), KDTree(rings[middle].mean(1)).query(np.nan_to_num(means))[1]
+        each, nearest = np.arange(len(means)), build_tree(rings[middle].mean(1)).query(np.nan_to_num(means))[1]
         weights = abs(gaussians.blend).T @ csr_array((np.ones(len(each)), (each, nearest)), (len(each), rings.shape[1]))
         return (weights @ np.nan_to_num(values.T).clip(max=_MOST_STRAIN)).T / (weights.sum(1) + 1e-12)
 
@@ -61,7 +61,7 @@ def _rings(keys: list[VisibleSurface], side: int) -> Material:
         surface, bare = visible.surface(pixels), lands_on(visible.drawn(), pixels)
         if centres:
             spacing = camera.project(surface)[1] / camera.fx * max(camera.width, camera.height) / side
-            bare &= KDTree(Material.joined(centres).at([visible.frame])[0]).query(surface)[0] > spacing
+            bare &= build_tree(Material.joined(centres).at([visible.frame])[0]).query(surface)[0] > spacing
         else:
             bare[0] = True  # even a model that draws nothing has one
         if bare.any():

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from jaxtyping import Float, Float32
 from scipy.sparse import csr_array
-from scipy.spatial import KDTree
 
 from endo4d.backends.binding import Binding
 from endo4d.backends.gaussians import MEAN
+from endo4d.geometry.nearest import build_tree
 from endo4d.geometry.similarity import Similarity
 from endo4d.geometry.timeline import KeyTimes
 from endo4d.model.field import Field
@@ -33,7 +33,7 @@ class _BrokenField:
         self._field, timeline = own, own.shape.timeline
         self._shares, places = model.floats("breaks.shares", None), model.floats("breaks.places", None, 3)
         offsets = model.floats("breaks.offsets", timeline.knots, len(self._shares), 3)
-        self._table, self._everywhere = MotionTable(timeline, places[: len(self._shares)], offsets), KDTree(places)
+        self._table, self._everywhere = MotionTable(timeline, places[: len(self._shares)], offsets), build_tree(places)
         vars(self._table)["spacing"] = float(np.median(self._everywhere.query(places[::8], [3])[0]))
 
     @torch.no_grad()

@@ -7,7 +7,6 @@ import cv2
 import numpy as np
 import torch
 from jaxtyping import Float, Float32, Int
-from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 from endo4d.backends import gaussians as spec
@@ -16,6 +15,7 @@ from endo4d.data.clip import DecodedClip
 from endo4d.errors import Endo4dError
 from endo4d.estimate.tracks.protocol import TissueTracks
 from endo4d.estimate.tracks.surfaces import Surfaces
+from endo4d.geometry.nearest import build_tree
 from endo4d.imaging.sampling import fill, grow_mask, lands_on, resize, sample, shrink_mask, splat
 from endo4d.train.config import StartConfig
 
@@ -211,5 +211,5 @@ def gaussians_at(
 
 def _spacing(positions: Float[np.ndarray, "n 3"]) -> Float[np.ndarray, " n"]:
     """Return each point's mean distance to its three nearest neighbours."""
-    distances = KDTree(positions, balanced_tree=False).query(positions, k=[2, 3, 4])[0]
+    distances = build_tree(positions).query(positions, k=[2, 3, 4])[0]
     return np.where(np.isfinite(distances), distances, 0).mean(1)

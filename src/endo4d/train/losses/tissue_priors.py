@@ -10,9 +10,9 @@ from math import log
 import numpy as np
 import torch
 from jaxtyping import Float, Float32, Int
-from scipy.spatial import KDTree
 from torch import Tensor
 
+from endo4d.geometry.nearest import build_tree
 from endo4d.train.config import PriorConfig
 
 _POINTS, _NEIGHBOURS = 8192, 16
@@ -31,7 +31,7 @@ class Shell:
     @classmethod
     def around(cls, surface: Float[np.ndarray, "n 3"], reach: float) -> "Shell":
         points = surface[:: len(surface) // _POINTS + 1].astype(np.float64)
-        near = points[KDTree(points).query(points, k=list(range(1, min(_NEIGHBOURS, len(points)) + 1)))[1]]
+        near = points[build_tree(points).query(points, k=list(range(1, min(_NEIGHBOURS, len(points)) + 1)))[1]]
         near -= near.mean(1, keepdims=True)
         axes = np.linalg.eigh(near.mT @ near)[1].mT[:, ::-1].copy()
         axes[:, 2] = np.cross(axes[:, 0], axes[:, 1])
