@@ -78,9 +78,13 @@ def export_as(
     source: Named | None = None,
     points: str | Path | None = None,
     strain: bool = False,
+    no_mark: bool = False,
 ) -> list[Path]:
     """`endo4d export`. Returns the files written. `frames` is a word, a tuple (A, B) for A:B, or a list."""
-    fitted, options = fitted_of(run), ExportOptions(degree, reference, view, slow, fps, source, points, strain or None)
+    fitted, options = (
+        fitted_of(run),
+        ExportOptions(degree, reference, view, slow, fps, source, points, strain or None, no_mark or None),
+    )
     warn_if_unfinished(run)
     paths = export_run(fitted, format, chosen_frames(fitted, frames), Path(out), options, overwrite, progress, warn)
     written = f"Wrote {paths[0]}" if len(paths) == 1 else f"Wrote {len(paths)} files to {out}"

@@ -282,6 +282,8 @@ def _export(export: argparse.ArgumentParser) -> None:
     )
     add("--reference", type=float, metavar="N", help="web, mesh and overlay: the frame that strain is taken against")
     add("--points", type=Path, metavar="IN.csv", help="web and overlay: point,frame,x,y; overlay outlines each `group`")
+    about = "video and web: do not grey tissue that was never seen; ply: leave out the property never_seen"
+    add("--no-mark", action="store_true", help=about)
     add("--strain", action="store_true", help="overlay: colour the regions, or else all tissue, by strain")
     about = (
         "video: without tools (the default), circling, a left and right eye, or beside the source; "

@@ -70,6 +70,8 @@ TISSUE = Limit(0.05, 1 / 3)
 """Of the tissue: undrawn, lost, or stretched beyond belief."""
 SLIPPED = Limit(1 / 6, 1 / 3)
 """Of the points. The flow that checks them is itself off on up to an eighth."""
+PATTERN_LOST = Limit(0.2, 0.4)
+"""Of the pattern, from the side. A thin surface loses a tenth, and a fog a half."""
 DEPTH = Limit(0.03, 0.1)
 """Of the depth, and so of any length."""
 PARALLAX = Limit(0, 0.1)

@@ -1,17 +1,25 @@
 """Whether a model keeps its pattern when it is seen from the side, as a surface does and a fog does not."""
 
 from dataclasses import replace
+from functools import partial
 
 import cv2
 import numpy as np
 from jaxtyping import Float32
 
+from endo4d.evaluation.probe import evenly
 from endo4d.imaging.glare import glare_mask
 from endo4d.imaging.legends import RgbImage
 from endo4d.runs.fitted import FittedRun
 
 _ASIDE = 0.4  # of the median depth
-_LEAST_PIXELS = 100
+_LEAST_PIXELS, _FRAMES = 100, 3
+
+
+def mean_side_detail(run: FittedRun) -> float | None:
+    """Return the mean `side_detail` of the first, middle and last frames that trained; None if none can be judged."""
+    details = run.backend.map(partial(side_detail, run), evenly(np.array(run.record.trained), _FRAMES))
+    return float(np.mean(known)) if (known := [each for each in details if each is not None]) else None
 
 
 def side_detail(run: FittedRun, frame: int) -> float | None:

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from endo4d.evaluation.limits import STEPS_SHORT, TISSUE, UNFITTED, Judgement, Trust, Use, pixel_limit
+from endo4d.evaluation.limits import PATTERN_LOST, STEPS_SHORT, TISSUE, UNFITTED, Judgement, Trust, Use, pixel_limit
 from endo4d.evaluation.original import Original
 from endo4d.evaluation.probe import Probe, probes_of
 from endo4d.evaluation.shape_findings import GIVE_SOURCE, shape_findings
+from endo4d.evaluation.side_detail import mean_side_detail
 from endo4d.evaluation.track_findings import track_findings
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.record import Record
@@ -59,6 +60,7 @@ def verdict_of(run: FittedRun, original: Original | None = None, scores: Mapping
     findings = [
         *shape_findings(run, scores, probes),
         *_picture(run, probes, original is not None),
+        _side_view(run),
         *track_findings(run, probes, original is not None),
         *_tools(run),
         _fit(run),
@@ -81,6 +83,19 @@ def _picture(run: FittedRun, probes: list[Probe], has_footage: bool) -> Iterator
     found = "no frame could be drawn" if holes is None else f"{holes:.1%} of the tissue is not drawn"
     meaning, trust = f"Holes in the model, in the worst frame checked. {TISSUE.words()}", TISSUE.trust(holes)
     yield Judgement("holes", "Holes", trust, trust, found, meaning, _FIT_LONGER, holes)
+
+
+def _side_view(run: FittedRun) -> Judgement:
+    detail, found = mean_side_detail(run), "the model shows no pattern to check from the side"
+    if detail is not None:
+        found = f"from the side, the tissue keeps {max(detail, 0):.0%} of its pattern"
+    meaning = (
+        "A surface keeps its pattern from any side, and a fog is right only from the front. "
+        f"Care under {1 - PATTERN_LOST.care:.0%}, no under {1 - PATTERN_LOST.no:.0%}."
+    )
+    remedy = "Keep near the endoscope's own view, or fit a shorter and clearer stretch with `--frames`."
+    trust = PATTERN_LOST.trust(None if detail is None else 1 - detail)
+    return Judgement("side", "Side view", trust, None, found, meaning, remedy, detail)
 
 
 def _tools(run: FittedRun) -> Iterator[Judgement]:

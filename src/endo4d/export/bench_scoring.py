@@ -16,8 +16,6 @@ from endo4d.evaluation.bench.maps import score_depth, score_masks, tools_in
 from endo4d.evaluation.bench.tracks import Prediction, read_prediction, score_tracks
 from endo4d.evaluation.camera_path import score_path
 from endo4d.evaluation.limits import Use
-from endo4d.evaluation.probe import evenly
-from endo4d.evaluation.side_detail import side_detail
 from endo4d.evaluation.truth_tracks import TrueTracks
 from endo4d.export.batch import evaluate_and_report
 from endo4d.export.report_pictures import webp
@@ -27,7 +25,7 @@ from endo4d.imaging.sampling import rescaled, resize, size_within
 from endo4d.measurement.tracking import TrackedPoints, Tracks
 from endo4d.runs.fitted import FittedRun
 
-_SIDE, _ASIDE_DEGREES, _DETAIL_FRAMES = 400, 25, 3
+_SIDE, _ASIDE_DEGREES = 400, 25
 _TOOL, _TRUTH, _SEEN, _UNSEEN = (0, 110, 255), (255, 255, 255), (0, 230, 120), (255, 210, 0)
 
 
@@ -92,9 +90,8 @@ def _track(run: FittedRun, truth: TrueTracks, result: ClipResult) -> Prediction:
 
 def _score_run(run: FittedRun, with_report: bool) -> dict[str, Any]:
     scores = evaluate_and_report(run, with_report)
-    details = [side_detail(run, frame) for frame in evenly(np.array(run.record.trained), _DETAIL_FRAMES)]
     return {
-        "side_detail": float(np.mean(known)) if (known := [each for each in details if each is not None]) else None,
+        "side_detail": next(each["value"] for each in scores["verdict"]["findings"] if each["key"] == "side"),
         "scored_on": scores["scored_on"],
         "psnr_tissue": scores["psnr_tissue"],
         "flow_blend_psnr_tissue": scores["flow_blend"] and scores["flow_blend"]["psnr_tissue"],

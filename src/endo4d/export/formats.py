@@ -38,11 +38,11 @@ Format = Literal["web", "ply", "spz", "mesh", "video", "overlay", "tum", "covera
 USUAL_FPS = 25.0
 MAX_MESH_FRAMES, MAX_SLOW = 3000, 100
 _TAKES = {
-    "web": ["points", "reference", "view", "fps", "source"],
-    "ply": ["degree"],
+    "web": ["points", "reference", "view", "fps", "source", "no_mark"],
+    "ply": ["degree", "no_mark"],
     "spz": ["degree"],
     "mesh": ["reference", "fps"],
-    "video": ["view", "slow", "fps", "source"],
+    "video": ["view", "slow", "fps", "source", "no_mark"],
     "overlay": ["points", "strain", "reference", "fps", "source"],
     "tum": ["fps"],
     "coverage": [],
@@ -61,6 +61,7 @@ class ExportOptions:
     source: Named | None = None
     points: str | Path | None = None
     strain: bool | None = None
+    no_mark: bool | None = None
 
     def check(self, kind: str) -> None:
         choices = {
@@ -73,7 +74,7 @@ class ExportOptions:
                 raise Endo4dError(f"--{flag}", f"{given!r} is not known", f"give one of {', '.join(map(str, known))}")
         for part in fields(self):
             if getattr(self, part.name) is not None and part.name not in _TAKES[kind]:
-                raise Endo4dError(f"--{part.name}", f"does not apply to --format {kind}", "drop it")
+                raise Endo4dError(f"--{part.name.replace('_', '-')}", f"does not apply to --format {kind}", "drop it")
         for flag, value, least, most in ("slow", self.slow, 1, MAX_SLOW), ("fps", self.fps, 0.1, 240):
             if value is not None and not least <= value <= most:
                 raise Endo4dError(f"--{flag}", f"{value:g} is out of range", f"give {least} to {most}")
@@ -143,7 +144,9 @@ def _write(
     elif kind == "mesh":
         _mesh(run, frames, paths, options, done, warn)
     else:
-        write_splats(run, frames, paths, kind=kind, degree=options.degree, done=done, warn=warn)
+        write_splats(
+            run, frames, paths, kind=kind, degree=options.degree, is_marked=not options.no_mark, done=done, warn=warn
+        )
 
 
 def seconds_of(run: FittedRun, frames: list[float], fps: float | None = None) -> Float[np.ndarray, " frame"]:
@@ -163,7 +166,9 @@ def _web(
         raise Endo4dError(run.record.source, "is gone or has no frames, and this view shows them", "give --source")
     points = None if options.points is None else Points.read(Path(options.points))
     seconds, is_timed = seconds_of(run, frames, options.fps), bool(options.fps) or run.seconds is not None
-    choices = PageChoices(frames, seconds.round(5).tolist(), is_timed, options.reference, points, footage)
+    choices = PageChoices(
+        frames, seconds.round(5).tolist(), is_timed, options.reference, points, footage, not options.no_mark
+    )
     write_page(path, run, choices, progress, warn)
     list(map(warn, notes))
 
@@ -225,7 +230,7 @@ def _video(
     view, seconds = options.view or "endoscope", seconds_of(run, frames, options.fps)
     count = round((len(frames) - 1) * (options.slow or 1)) + 1
     times = np.interp(np.linspace(seconds[0], seconds[-1], count), seconds, frames).round(6)
-    images = view_images(run, view, times, options.source, notes := list[str]())
+    images = view_images(run, view, times, options.source, notes := list[str](), is_marked=not options.no_mark)
     for note in notes:
         warn(note)
     _encoded(path, images, count, seconds, progress)

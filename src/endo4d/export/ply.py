@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 import torch
+from jaxtyping import Bool
 
 from endo4d.backends import gaussians as spec
 from endo4d.errors import Endo4dError
@@ -35,14 +36,21 @@ _COLUMNS = [
 """In the order of a row."""
 
 
-def write_ply(path: Path, rows: spec.Rows, harmonics: spec.Harmonics, comments: Sequence[str]) -> None:
-    """In the binary layout of 3D Gaussian splatting."""
+def write_ply(
+    path: Path,
+    rows: spec.Rows,
+    harmonics: spec.Harmonics,
+    comments: Sequence[str],
+    never_seen: Bool[np.ndarray, " gaussian"] | None = None,
+) -> None:
+    """Write the binary layout of 3D Gaussian splatting. `never_seen` is a last property, of 0 or 1."""
     values = rows.detach()[:, : spec.USED_COLUMNS].clone()
     values[:, spec.COLOR] = (values[:, spec.COLOR] - 0.5) / DEGREE_0
     own = dict(zip(_COLUMNS, values.T.numpy(), strict=True))
     columns = {name: own[name] for name in "xyz"} | dict.fromkeys(["nx", "ny", "nz"], np.zeros(len(rows)))
     columns |= {name: own[name] for name in _COLUMNS[spec.COLOR]}
     columns |= {f"f_rest_{k}": column for k, column in enumerate(harmonics.detach().flatten(1).T.numpy())} | own
+    columns |= {} if never_seen is None else {"never_seen": never_seen}
     lines = ["ply", "format binary_little_endian 1.0", *(f"comment {comment}" for comment in comments)]
     lines += [f"element vertex {len(rows)}", *(f"property float {name}" for name in columns), "end_header\n"]
     with atomically(path) as partial, partial.open("wb") as file:

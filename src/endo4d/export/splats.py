@@ -11,7 +11,7 @@ from typing import Literal
 import cv2
 import numpy as np
 import torch
-from jaxtyping import Float32
+from jaxtyping import Float32, Int
 
 from endo4d.backends import gaussians as spec
 from endo4d.backends.cpu.backend import CPU
@@ -24,6 +24,7 @@ from endo4d.export.spz import write_spz
 from endo4d.geometry.camera import Camera, Intrinsics
 from endo4d.geometry.harmonics import harmonic_count
 from endo4d.imaging.sampling import sample, size_within
+from endo4d.measurement.evidence import Visibility
 from endo4d.model.scene import Scene
 from endo4d.progress import Warn
 from endo4d.runs.fitted import FittedRun
@@ -50,13 +51,14 @@ def write_splats(
     *,
     kind: Literal["ply", "spz"],
     degree: int | None,
+    is_marked: bool,
     done: Callable[[int], None],
     warn: Warn,
 ) -> None:
     """Write each frame to its path. The files' comments hold the unit and the endoscope's camera."""
-    altered = 0.0
+    altered, visibility = 0.0, Visibility(run)
     for count, (frame, path) in enumerate(zip(frames, paths, strict=True), 1):
-        camera, (rows, harmonics) = run.camera(frame), plain_gaussians(run, frame)
+        camera, (rows, harmonics, sources) = run.camera(frame), plain_gaussians(run, frame)
         if degree is not None:
             harmonics = torch.nn.functional.pad(harmonics, (0, harmonic_count(degree) - harmonics.shape[2]))
         view = Intrinsics.of(camera).model_dump() | {"world_from_camera": camera.world_from_camera.tolist()}
@@ -66,7 +68,10 @@ def write_splats(
         if run.gap_at(frame):
             comments.append(_NEVER_SEEN)
         if kind == "ply":
-            write_ply(path, rows, harmonics, comments)
+            never_seen = None
+            if is_marked and not run.record.is_imported:
+                never_seen = ~visibility.ever_seen(run.window_at(frame))[sources] | bool(run.gap_at(frame))
+            write_ply(path, rows, harmonics, comments, never_seen)
         else:
             altered = max(altered, write_spz(path, rows, harmonics, comments))
         done(count)
@@ -78,31 +83,34 @@ def write_splats(
 
 
 @one_torch_thread()
-def plain_gaussians(run: FittedRun, frame: float) -> tuple[spec.Rows, spec.Harmonics]:
+def plain_gaussians(run: FittedRun, frame: float) -> tuple[spec.Rows, spec.Harmonics, Int[np.ndarray, " gaussian"]]:
     """Gaussians that look like the run's to a renderer that does not divide colour by coverage.
 
     Opaque ones behind the surface stop the light that it lets through, and then all are corrected for a few rounds.
+    The last array says which of the window's Gaussians each comes from.
     """
     window, camera = run.window_at(frame), run.camera(frame)
     scene = window.scene
     with torch.no_grad():
         rows = scene.rows_at(window.model_time(frame))
+    sources = np.arange(len(rows))
     camera = camera.resized(*size_within((camera.height, camera.width), _LARGEST_SIDE))
     enlarged = camera.width / run.as_fitted(camera).width
     if run.gap_at(frame):
         rows[:, spec.COLOR] = rows[:, spec.COLOR].mean(1, keepdim=True) / 2
-        return rows, torch.zeros_like(scene.harmonics)
+        return rows, torch.zeros_like(scene.harmonics), sources
     if scene.coverage_floor == 1 and enlarged == 1:
-        return rows, scene.harmonics
+        return rows, scene.harmonics, sources
     view, depth = run.render(frame, camera), torch.tensor(camera.project(rows[:, spec.MEAN].numpy())[1]).float()
     # The renderer widens each splat by a share of a pixel, and the fit's pixels were larger.
     widening = spec.BLUR * (enlarged**2 - 1) * (depth[:, None] / camera.fx) ** 2
     rows[:, spec.LOG_SCALE] = ((2 * rows[:, spec.LOG_SCALE]).exp() + widening).log() / 2
-    harmonics = scene.harmonics
     if scene.coverage_floor < 1:
-        rows = torch.cat([rows, _backing(rows, camera, view.depth)])
-        harmonics = torch.cat([harmonics, harmonics[::_BACKING_EVERY]])
-    return _corrected(rows, harmonics, camera, torch.tensor(view.color).permute(2, 0, 1) / 255), harmonics
+        if len(shown := np.flatnonzero(rows[:, spec.OPACITY].sigmoid() > spec.MIN_ALPHA)):  # the others need no backing
+            rows = torch.cat([rows[shown], _backing(rows[shown], camera, view.depth)])
+            sources = np.concatenate([shown, shown[::_BACKING_EVERY]])
+    harmonics = scene.harmonics[sources]
+    return _corrected(rows, harmonics, camera, torch.tensor(view.color).permute(2, 0, 1) / 255), harmonics, sources
 
 
 def _backing(rows: spec.Rows, camera: Camera, surface: Float32[np.ndarray, "row col"]) -> spec.Rows:

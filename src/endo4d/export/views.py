@@ -12,7 +12,8 @@ from endo4d.data.source import Named
 from endo4d.errors import Endo4dError
 from endo4d.evaluation.original import original_source
 from endo4d.geometry.camera import Camera
-from endo4d.imaging.legends import RgbImage
+from endo4d.imaging.legends import RgbImage, labelled
+from endo4d.measurement.evidence import MARK_WORDS, Visibility
 from endo4d.runs.fitted import FittedRun
 
 VideoView = Literal["endoscope", "orbit", "stereo", "beside"]
@@ -22,25 +23,38 @@ _EYES_APART = 0.05  # of the tissue's distance, where no baseline was measured; 
 
 
 def view_images(
-    run: FittedRun, view: VideoView, times: Float[np.ndarray, " image"], source: Named | None, notes: list[str]
+    run: FittedRun,
+    view: VideoView,
+    times: Float[np.ndarray, " image"],
+    source: Named | None,
+    notes: list[str],
+    *,
+    is_marked: bool = True,
 ) -> Iterator[RgbImage]:
-    """One for each of `times`. What the user should know goes in `notes`."""
-    distance = tissue_distance(run, times[0])
+    """Return one image for each of `times`. What the user should know goes in `notes`."""
+    distance, visibility = tissue_distance(run, times[0]), Visibility(run)
+
+    def draw(time: float, camera: Camera) -> RgbImage:
+        if not is_marked or run.gap_at(time) or visibility.never_seen(run.window_at(time)) is None:
+            return run.draw(time, camera)
+        return labelled(run.draw(time, camera, visibility.never_seen), MARK_WORDS)
+
     if view == "orbit":
         cameras = [orbit(run.camera(time), distance, 2 * np.pi * k / len(times)) for k, time in enumerate(times)]
-        return side_by_side(lambda k: run.draw(times[k], cameras[k]), range(len(times)))
+        return side_by_side(lambda k: draw(times[k], cameras[k]), range(len(times)))
     if view == "stereo":
         if not run.record.baseline:
             notes.append("the run has no measured baseline, so the eyes are a twentieth of the tissue's distance apart")
         apart = abs(run.record.baseline or 0) or _EYES_APART * distance
-        return side_by_side(lambda time: _both_eyes(run, time, apart), times)
+        return side_by_side(lambda t: np.hstack([draw(t, run.camera(t).beside(x)) for x in (0, apart)]), times)
+    images = run.backend.map(lambda time: draw(time, run.camera(time)), times)
     if view == "beside":
         if not (opened := original_source(run, source, notes)):
             raise Endo4dError(run.record.source, "is gone or has no frames, and this view shows them", "give --source")
         shown, repeats = np.unique([run.nearest(time) for time in times], return_counts=True)
         frames = (color for color, count in zip(opened.colors(shown), repeats, strict=True) for _ in range(count))
-        return (np.hstack(pair) for pair in zip(frames, run.play(times), strict=True))
-    return run.play(times)
+        return (np.hstack(pair) for pair in zip(frames, images, strict=True))
+    return images
 
 
 def tissue_distance(run: FittedRun, frame: float) -> float:
@@ -56,9 +70,3 @@ def orbit(camera: Camera, distance: float, phase: float) -> Camera:
     step = np.eye(4)
     step[:3, :3], step[:3, 3] = turn.as_matrix(), np.array([0, 0, distance]) - turn.apply([0, 0, 1.15 * distance])
     return camera.moved_to(camera.world_from_camera @ step)
-
-
-def _both_eyes(run: FittedRun, time: float, apart: float) -> RgbImage:
-    left, step = run.camera(time), np.eye(4)
-    step[0, 3] = apart
-    return np.hstack([run.draw(time, eye) for eye in (left, left.moved_to(left.world_from_camera @ step))])

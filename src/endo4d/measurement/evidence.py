@@ -1,6 +1,7 @@
 """What the footage shows of a piece of tissue, as against what the model fills in."""
 
 from functools import lru_cache
+from threading import Lock
 
 import cv2
 import numpy as np
@@ -17,8 +18,10 @@ from endo4d.runs.window import Window
 
 NOW, ANOTHER_TIME, NEVER = range(3)
 EVIDENCE = np.array(["seen", "seen at another time", "never seen"])
+MARK_WORDS = "greyed: never seen"
 
 _COARSE_SIDE, _DRAWN_SIDE = 160, 320
+_KEPT_WINDOWS = 64
 _BEHIND = 1.03  # times the surface's depth: past this, other tissue covers a point
 
 
@@ -28,8 +31,9 @@ class Visibility:
     def __init__(self, run: FittedRun) -> None:
         self._run, record = run, run.record
         self._furthest = lru_cache(1024)(self._draw_furthest)
-        self.ever_seen = lru_cache(2)(self._ever_seen)
+        self.ever_seen = lru_cache(_KEPT_WINDOWS)(self._ever_seen)
         """For each Gaussian of a window."""
+        self._finding = Lock()
         self._trained = np.isin(record.frames, record.trained)
         self._times = np.array(record.times)
         self._fully_masked = set(self._times) - set(self._times[self._trained | np.isin(record.frames, run.held_out)])
@@ -62,6 +66,14 @@ class Visibility:
     @staticmethod
     def evidence_given(states: UInt8[np.ndarray, "*n"], ever: Bool[np.ndarray, "..."]) -> UInt8[np.ndarray, "*n"]:
         return np.where(ever & (states != LOST), np.where(states == SEEN, NOW, ANOTHER_TIME), NEVER).astype(np.uint8)
+
+    def never_seen(self, window: Window) -> Bool[np.ndarray, " gaussian"] | None:
+        """Return a window's Gaussians that no frame showed; None if there are none, or if nothing is known of that."""
+        if self._run.record.is_imported:
+            return None
+        with self._finding:  # frames are drawn side by side, and each would work it out
+            never = ~self.ever_seen(window)
+        return never if never.any() else None
 
     def _ever_seen(self, window: Window) -> Bool[np.ndarray, " gaussian"]:
         ever = np.zeros(len(window.canonical_means), bool)

@@ -135,6 +135,24 @@ class MotionTable:
         slopes = np.einsum("nki,ni->nk", arms, np.linalg.solve(moments, lever[..., None])[..., 0])
         return near.astype(np.int32), shares * (1 + slopes)
 
+    def bind_skin(self, canonical: Points) -> tuple[Int32[np.ndarray, "n tap"], Float32[np.ndarray, "n tap"]]:
+        """Return the nodes and weights of Gaussians as they are stored: rounded, and with the nodes in rising order."""
+        corners, weights = self.bind(canonical, GAUSSIAN_TAPS)
+        rising = np.arange(len(canonical))[:, None], corners.argsort(1)
+        return corners[rising], round_weights(weights[rising])
+
+    def bind_at(
+        self, places: Points, time: float
+    ) -> tuple[Points, Int32[np.ndarray, "n tap"], Float32[np.ndarray, "n tap"]]:
+        """Tie Gaussians to the nodes that lie beside them at this time, and return their canonical places too.
+
+        Nodes of different tissue can share a canonical place, but not a place in one frame.
+        """
+        offsets = self.offsets_at(time)
+        now = MotionTable(self.timeline, self.places + offsets, self.offsets[self._course_keys] - offsets)
+        corners, weights = now.bind_skin(places)
+        return places - blend_matrix(corners, weights, len(offsets)) @ offsets, corners, weights
+
     @cached_property
     def spacing(self) -> float:
         """The usual distance between neighbouring nodes."""
@@ -145,8 +163,12 @@ class MotionTable:
     @cached_property
     def courses(self) -> Float32[np.ndarray, "node course"]:
         """Each node's motion as one short vector."""
-        keys = np.linspace(0, len(self.offsets) - 1, BINDING.course_keys).round().astype(int)
-        return self.offsets[keys].swapaxes(0, 1).reshape(len(self.places), -1) / np.float32(BINDING.course_keys**0.5)
+        offsets = self.offsets[self._course_keys]
+        return offsets.swapaxes(0, 1).reshape(len(self.places), -1) / np.float32(BINDING.course_keys**0.5)
+
+    @property
+    def _course_keys(self) -> Int[np.ndarray, " key"]:
+        return np.linspace(0, len(self.offsets) - 1, BINDING.course_keys).round().astype(int)
 
     @cached_property
     def _tree(self) -> KDTree:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from jaxtyping import Float, UInt8
+from jaxtyping import Bool, Float, UInt8
 from torch import Tensor
 
 from endo4d.backends.binding import Binding
@@ -31,6 +31,11 @@ from endo4d.model.lattice import unbound
 from endo4d.model.light import Light
 from endo4d.model.motion import MotionTable
 from endo4d.model.skin import Skin
+
+MARK_GREYNESS = 0.6
+"""Tissue that no frame showed is drawn this far towards grey. Its pattern stays, and it cannot pass for seen."""
+Marked = Bool[np.ndarray, " gaussian"] | None
+"""The Gaussians to draw so, if any."""
 
 
 @dataclass(eq=False)
@@ -121,10 +126,11 @@ class Scene:
         timeline = self.field.shape.timeline if self.field else self.skin and self.skin.timeline
         return inputs | ({"time_weights": timeline.matrix([time])} if timeline else {})
 
-    def view_inputs(self, time: float, camera: Camera) -> dict[str, np.ndarray]:
+    def view_inputs(self, time: float, camera: Camera, marked: Marked = None) -> dict[str, np.ndarray]:
         """The same, for drawing from a camera that need not be the endoscope."""
         shares = self.highlights.shares(time, camera.position) if self.highlights else None
-        return self.time_inputs(time) | ({} if shares is None else {"matte_shares": shares})
+        inputs = self.time_inputs(time) | ({} if shares is None else {"matte_shares": shares})
+        return inputs | ({} if marked is None else {"greyness": np.float32(MARK_GREYNESS) * marked[:, None]})
 
     def changes_of(self, feed: Feed) -> Float[Tensor, "node 16"]:
         """Return the changes of a row at the binding's nodes."""
@@ -143,13 +149,15 @@ class Scene:
             rows.detach()[:, COLOR].T.addcmul_(self.rows.detach()[:, COLOR].T, gains)
         if self.highlights and "matte_shares" in feed:
             self.highlights.remove(rows, feed["matte_shares"])
+        if "greyness" in feed:
+            rows[:, COLOR] = rows[:, COLOR].lerp(rows[:, COLOR].mean(1, keepdim=True), feed["greyness"])
         if self.easing:  # it is too slight to turn or scale a Gaussian visibly
             rows[:, MEAN] = rows[:, MEAN] @ feed["easing"][:3] + feed["easing"][3]
         return rows
 
-    def rows_at(self, time: float, camera: Camera | None = None) -> Rows:
+    def rows_at(self, time: float, camera: Camera | None = None, marked: Marked = None) -> Rows:
         """With the highlights that the camera sees; by default, the endoscope's."""
-        inputs = self.view_inputs(time, camera) if camera else self.time_inputs(time)
+        inputs = self.view_inputs(time, camera, marked) if camera else self.time_inputs(time)
         return self.rows_of(fed(inputs, self.backend.device))
 
     @torch.no_grad()
@@ -160,8 +168,10 @@ class Scene:
         )
 
     @torch.no_grad()
-    def draw(self, time: float, camera: Camera) -> UInt8[np.ndarray, "row col 3"]:
-        return self.backend.draw(self.rows_at(time, camera), self.harmonics, camera, coverage_floor=self.coverage_floor)
+    def draw(self, time: float, camera: Camera, marked: Marked = None) -> UInt8[np.ndarray, "row col 3"]:
+        return self.backend.draw(
+            self.rows_at(time, camera, marked), self.harmonics, camera, coverage_floor=self.coverage_floor
+        )
 
     @torch.no_grad()
     @one_torch_thread()

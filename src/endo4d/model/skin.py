@@ -10,7 +10,7 @@ from torch import Tensor
 from endo4d.backends.binding import Binding
 from endo4d.backends.gaussians import COLUMNS, MEAN
 from endo4d.geometry.timeline import KeyTimes
-from endo4d.model.motion import GAUSSIAN_TAPS, MotionTable, round_weights
+from endo4d.model.motion import MotionTable
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,10 +33,8 @@ class Skin:
 
     @classmethod
     def over(cls, table: MotionTable, means: Float[np.ndarray, "gaussian 3"]) -> "Skin":
-        """Bind Gaussians at these canonical places. Their nodes are listed in rising order, which stores best."""
-        corners, weights = table.bind(means, GAUSSIAN_TAPS)
-        rising = np.arange(len(means))[:, None], corners.argsort(1)
-        return cls.of(table, corners[rising], round_weights(weights[rising]))
+        """Bind Gaussians at these canonical places."""
+        return cls.of(table, *table.bind_skin(means))
 
     def changes_at(self, weights: Float[Tensor, " key"]) -> Float[Tensor, "node 16"]:
         """Return the nodes' changes of a row, for a row of the timeline's matrix."""

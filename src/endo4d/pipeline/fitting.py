@@ -47,8 +47,8 @@ from endo4d.runs.masks import Masks
 from endo4d.runs.record import CHECKPOINT, INPUTS, MODEL, RECORD, SKIPPED, Record, Spans
 from endo4d.runs.saved import stored_scene
 from endo4d.runs.stored import write_arrays
-from endo4d.train.appearance import bridge_hidden_knots
 from endo4d.train.config import Config
+from endo4d.train.hidden_tissue import paint_hidden_tissue
 from endo4d.train.highlights import find_highlights
 from endo4d.train.init.following import follow_tissue
 from endo4d.train.init.start import start_state
@@ -327,7 +327,7 @@ def _save(
         training = replace(training, world_from_camera=state.refinement.corrected(training.world_from_camera, np.s_[:]))
     record = Record.model_validate(vars(record) | {"world_from_camera": all_poses(training.world_from_camera).tolist()})
     if scene.curves:
-        bridge_hidden_knots(scene, training)
+        paint_hidden_tissue(scene, training)
     if config.matte_aside:
         scene.highlights = find_highlights(scene, training, surfaces)
     if state.guide and not config.field.bake and (learnt := scene.field or scene.motion):

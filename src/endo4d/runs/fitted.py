@@ -1,7 +1,7 @@
 """A run as the package sees it: its record, its windows joined, and their images."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from copy import copy
 from dataclasses import dataclass, replace
 from math import isfinite
@@ -28,7 +28,7 @@ from endo4d.runs.window import PartCache, Window
 
 if TYPE_CHECKING:  # measuring does not wait for PyTorch
     from endo4d.backends.interface import Backend
-    from endo4d.model.scene import Scene
+    from endo4d.model.scene import Marked, Scene
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,10 +157,12 @@ class FittedRun:
     def play(self, times: Iterable[float]) -> Iterator[UInt8[np.ndarray, "row col 3"]]:
         return self.backend.map(lambda t: self.draw(t, self.camera(t)), times)
 
-    def draw(self, time: float, camera: Camera) -> UInt8[np.ndarray, "row col 3"]:
-        """The colour of `render`, without the cost of depth."""
+    def draw(
+        self, time: float, camera: Camera, mark: "Callable[[Window], Marked]" = lambda window: None
+    ) -> UInt8[np.ndarray, "row col 3"]:
+        """Return the colour of `render`, without the cost of depth. `mark` gives each window's Gaussians to grey."""
         (color, _), *faded = (
-            (window.renderer(self.backend).draw(window.model_time(time), view), share)
+            (window.renderer(self.backend).draw(window.model_time(time), view, mark(window)), share)
             for window, view, share in self.shares(time, camera)
         )
         for other, share in faded:

@@ -1,4 +1,4 @@
-"""Starting the colour curves from the frames, and bridging the times when a Gaussian is hidden."""
+"""Starting the colour curves from the frames."""
 
 import cv2
 import numpy as np
@@ -6,7 +6,7 @@ import torch
 from jaxtyping import Bool
 from torch import Tensor
 
-from endo4d.backends.gaussians import APPEARANCE, COLOR, DEPTH, MEAN, ImagePlanes, PackedCamera, Rows
+from endo4d.backends.gaussians import APPEARANCE, COLOR, DEPTH, MEAN, OPACITY, ImagePlanes, PackedCamera, Rows
 from endo4d.backends.rows import centre_pixels, centres
 from endo4d.backends.threads import side_by_side
 from endo4d.data.clip import DecodedClip
@@ -17,9 +17,8 @@ from endo4d.imaging.bridging import bridge
 from endo4d.imaging.sampling import grow_mask, lands_on, sample, shrink_mask
 from endo4d.model.scene import Curves, Scene
 
-_REACH_PIXELS = 4  # a Gaussian centred this far inside a tool still shows beside it
-_HALO = 0.04  # of the frame's longer side
 _BEHIND = 1.06
+_RESTING = 10.0  # takes the logit of a nearly opaque Gaussian to where nothing is drawn
 _AT_ONCE = 4096  # Gaussians; all at once would take a second copy of the curves
 _STIFFNESS = 0.02  # keeps knots between frames from ringing
 
@@ -37,7 +36,13 @@ def covered(rows: Rows, surfaces: Surfaces | None, index: int, reach: int) -> Bo
 
 
 @torch.no_grad()
-def start_curves(scene: Scene, clip: DecodedClip, surfaces: Surfaces | None, timeline: Timeline) -> Curves:
+def start_curves(
+    scene: Scene,
+    clip: DecodedClip,
+    surfaces: Surfaces | None,
+    timeline: Timeline,
+    resting: Bool[np.ndarray, "frame gaussian"] | None,
+) -> Curves:
     """Fit each Gaussian's curve to the colours along its path. Its mean colour goes to its row."""
     colors, seen = torch.empty(len(clip), len(scene), 3), np.empty((len(clip), len(scene)), bool)
     gains = torch.ones(len(clip), len(scene) if scene.light else 1, 1)
@@ -58,32 +63,14 @@ def start_curves(scene: Scene, clip: DecodedClip, surfaces: Surfaces | None, tim
 
     basis, steps = timeline.matrix(clip.times).astype(np.float64), np.diff(np.eye(timeline.knots), axis=0)
     knots_from_frames = torch.tensor(np.linalg.solve(basis.T @ basis + _STIFFNESS * steps.T @ steps, basis.T)).float()
+    shares = torch.tensor((basis / basis.sum(0).clip(1e-9)).T).float()
     knots = torch.zeros(timeline.knots, len(scene), APPEARANCE)
     for first in range(0, len(scene), _AT_ONCE):
         some = slice(first, first + _AT_ONCE)
         knots[:, some, COLOR] = torch.tensordot(knots_from_frames, colors[:, some], 1)
+        if resting is not None:
+            knots[:, some, OPACITY] = -_RESTING * (shares @ torch.from_numpy(resting[:, some]).float())
     return Curves(timeline, knots)
-
-
-@torch.no_grad()
-def bridge_hidden_knots(scene: Scene, clip: DecodedClip) -> None:
-    """Knots of times under a tool give way to a blend of those before and after.
-
-    Where it can, the blend is of times well clear of tools, whose blur and shadow reach past any mask.
-    """
-    assert scene.curves
-    showing, clean = np.empty((2, len(clip), len(scene)), bool)
-
-    def look(index: int) -> None:
-        tissue, pixels = clip.tissue[index], centres(scene.rows_at(float(clip.times[index])), clip.camera(index))
-        showing[index] = ~lands_on(shrink_mask(~tissue, _REACH_PIXELS), pixels)
-        clean[index] = lands_on(shrink_mask(tissue, _HALO * max(tissue.shape)), pixels)
-
-    list(side_by_side(look, range(len(clip))))
-    basis = torch.from_numpy(scene.curves.timeline.matrix(clip.times))
-    showing, clean = (((basis / basis.sum(0)).T @ torch.from_numpy(each).float()).numpy() for each in (showing, clean))
-    hidden, sources = showing < 0.1, clean > 0.9
-    bridge(scene.curves.knots.numpy(), np.where(sources.any(0), sources, ~hidden), hidden)
 
 
 def is_behind(rows: Rows, view: PackedCamera, image: ImagePlanes) -> Bool[Tensor, " gaussian"]:

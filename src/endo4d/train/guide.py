@@ -14,11 +14,9 @@ from endo4d.backends.replay import SETTLE_EVERY, Feed, Replay, moved
 from endo4d.data.clip import DecodedClip
 from endo4d.errors import Endo4dError
 from endo4d.estimate.tracks.protocol import TissueTracks
-from endo4d.geometry.nearest import build_tree
 from endo4d.geometry.timeline import KeyTimes
 from endo4d.model.field import Field
 from endo4d.train.config import Config, FlowConfig
-from endo4d.train.init.start_points import StartPoints
 from endo4d.train.losses.tissue_priors import Shell, prior_loss
 from endo4d.train.optimiser import Optimiser
 
@@ -145,16 +143,6 @@ class Guide:
                     "flow.start_rate", "made the field's loss on the tracks infinite", "lower it with --set"
                 )
             report(step + 1, value)
-
-    def to_canonical(self, points: StartPoints) -> Float[np.ndarray, "n 3"]:
-        """Roughly where start points lie in canonical space: each moves as the nearest track of its frame does."""
-        canonical = points.positions.copy()
-        for index in np.unique(points.frames):
-            offsets, mine = self.offsets[index].numpy(), points.frames == index
-            canonical[mine] -= offsets[
-                build_tree(self.canonical.numpy() + offsets).query(canonical[mine], workers=-1)[1]
-            ]
-        return canonical
 
 
 def _dealt(ordered: np.ndarray) -> np.ndarray:

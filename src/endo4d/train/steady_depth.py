@@ -8,7 +8,6 @@ from jaxtyping import Bool, Float32
 
 from endo4d.backends.threads import side_by_side
 from endo4d.data.clip import DecodedClip
-from endo4d.estimate.tracks.carrying import is_one_sheet
 from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.estimate.tracks.texture import Plane
 from endo4d.imaging.sampling import fill, nearest, shrink_mask, splat
@@ -32,7 +31,7 @@ class SteadySurfaces:
     def of(cls, clip: DecodedClip, surfaces: Surfaces | None, guide: Guide | None) -> "SteadySurfaces | None":
         """Return None unless depth was matched or guessed, and there are tracks that are steadier."""
         is_matched = clip.confidence is not None and not clip.depth_is_prior
-        if not (surfaces and guide and guide.deviations is not None and (is_matched or is_one_sheet(clip))):
+        if not (surfaces and guide and guide.deviations is not None and (is_matched or clip.depth_is_guess)):
             return None
 
         def surface_of(index: int) -> tuple[Plane, np.ndarray]:

@@ -12,6 +12,7 @@ from scipy.sparse import csr_array
 
 from endo4d.backends.gaussians import LOG_SCALE, MEAN, RowArray
 from endo4d.data.clip import DecodedClip
+from endo4d.estimate.tracks.carrying import lay_on_one_sheet
 from endo4d.estimate.tracks.neighbours import Neighbours
 from endo4d.geometry.nearest import build_tree
 from endo4d.geometry.timeline import KeyTimes
@@ -97,6 +98,10 @@ def tabulate(motion: Field | MotionTable, guide: Guide, clip: DecodedClip, exten
         offsets += corrections
         if len(times) >= 2 * TABLE.jitter_frames:  # in fewer, all motion is quick
             offsets -= _depth_jitter(places + offsets, guide.eyes.numpy(), times)
+    if clip.depth_is_guess:
+        paths, cameras = places + offsets, [clip.camera(index) for index in range(len(clip))]
+        lay_on_one_sheet(paths, np.ones(paths.shape[:2], bool), cameras)
+        offsets = paths - places
     return MotionTable(KeyTimes(tuple(times.tolist()), cubic_share), places, offsets, deviations)
 
 

@@ -34,6 +34,7 @@ class Session(Tab):
         self._playback = Playback(self._client, run)
         self._layer = gui.add_dropdown("Layer", get_args(Layer))
         self._beside = gui.add_checkbox("Source beside", self._stage.source.is_readable)
+        self._mark = gui.add_checkbox("Mark never seen", True, hint="Grey the tissue that no frame showed")
         gui.add_button("Endoscope's view").on_click(lambda _: self._go_home())
         self._notes = gui.add_html("")
         hint = "The frame that change, displacement and strain are against"
@@ -85,7 +86,7 @@ class Session(Tab):
         (canvas, pose), stage = self._canvas_and_pose(), self._stage
         beside = self._beside.value and stage.source.is_readable
         reference = None if self._reference is None else float(np.clip(self._reference, *stage.run.frames[[0, -1]]))
-        return ViewState(self._playback.tick(), self._layer.value, canvas, beside, pose, reference)
+        return ViewState(self._playback.tick(), self._layer.value, canvas, beside, pose, reference, self._mark.value)
 
     def _draw(self, view_state: ViewState, trails: Trails | None) -> None:
         if self._drawn == (wanted := (self._stage, view_state, trails)):

@@ -13,6 +13,7 @@ from endo4d.export.views import tissue_distance
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.legends import Legend, RgbImage, hatched
 from endo4d.imaging.sampling import resize
+from endo4d.measurement.evidence import MARK_WORDS
 from endo4d.measurement.maps import MapKind, Maps
 from endo4d.measurement.material import Material
 from endo4d.measurement.quantities import shape_caveats
@@ -25,6 +26,7 @@ Layer = Literal["colour", "depth", "normal", "displacement", "strain", "evidence
 
 _OF_MOTION = "displacement", "strain"
 _SPAN_FRAMES, _TRIED_FRAMES = 5, 4
+_MARK_SWATCH = 154, 132, 130
 _SAME_PLACE = 0.01  # of the tissue's distance
 
 
@@ -39,6 +41,8 @@ class ViewState:
     pose: tuple[float, ...]
     """The eye in the endoscope's axes, as 16 numbers, in units of the tissue's distance."""
     reference: float | None = None
+    is_marked: bool = False
+    """Whether tissue that was never seen is greyed."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,6 +129,10 @@ class Stage:
         run, layer, frame = self.run, view_state.layer, view_state.frame
         if gap := run.gap_at(frame):
             return _blank(camera, f"Not fitted: {gap.reason}")
+        if layer == "colour" and view_state.is_marked and run.finished:  # a fit's Gaussians change all the time
+            image = run.draw(frame, camera, self.maps.visibility.never_seen).copy()
+            has_marks = self.maps.visibility.never_seen(run.window_at(frame)) is not None
+            return Picture(image, Legend(colors={MARK_WORDS: _MARK_SWATCH}) if has_marks else None)
         if layer == "colour":
             return Picture(run.draw(frame, camera).copy())
         maps = self.maps.since(view_state.reference)

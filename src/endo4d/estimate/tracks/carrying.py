@@ -3,12 +3,12 @@
 from itertools import pairwise
 from typing import Protocol
 
+import cv2
 import numpy as np
 from jaxtyping import Bool, Float32
 from scipy.ndimage import gaussian_filter1d
 
 from endo4d.backends.threads import side_by_side
-from endo4d.data.clip import DecodedClip
 from endo4d.estimate.tracks.protocol import TissueTracks
 from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.estimate.tracks.texture import blurred
@@ -20,7 +20,6 @@ from endo4d.imaging.sampling import fill, lands_on, sample, size_within, splat
 BEHIND = 1.25
 """A point this many times deeper than the surface is hidden by it, or was not on it."""
 _BEYOND = 0.1  # of the image; tissue this far outside it still moves as its edge does
-_SHEET_TRAVEL = 0.3  # of the distance
 _SHEET_SIDE, _SHEET_BLUR = 48, 1.2  # samples
 _PRIOR_FRAMES = 6.0  # a prior's changes quicker than this are lighting, not motion
 
@@ -88,7 +87,8 @@ def uncover(surfaces: Surfaces, tracks: TissueTracks) -> None:
         x, y = np.rint(pixels[behind]).astype(int).clip(0, (camera.width - 1, camera.height - 1)).T
         sure = known.copy()
         depth[y, x], sure[y, x] = distance[behind], True
-        depth[:] = fill(depth, sure) if len(x) else depth
+        if len(x):  # the tracks of several key frames differ a little
+            depth[:] = np.where(known, depth, cv2.medianBlur(fill(depth, sure), 5))
 
 
 def camera_flow(surfaces: Surfaces, a: int, b: int) -> Flow:
@@ -124,12 +124,6 @@ def steady_prior_depth(points: Float32[np.ndarray, "frame track 3"], cameras: li
         (pixels, depth), steady_depth = camera.project(now), camera.project(steady)[1]
         ahead = (_nearness(camera, pixels, depth) > 0) & (steady_depth > depth / 2) & (steady_depth < 2 * depth)
         now[ahead] = camera.unproject(pixels[ahead], steady_depth[ahead])
-
-
-def is_one_sheet(clip: DecodedClip) -> bool:
-    """Return whether its guessed depth is to be one surface. That would get holes where a camera came much nearer."""
-    travel = np.linalg.norm(np.ptp(clip.world_from_camera[:, :3, 3], axis=0))
-    return clip.depth_is_guess and bool(travel < _SHEET_TRAVEL * np.median(clip.distances))
 
 
 def lay_on_one_sheet(

@@ -9,11 +9,12 @@ from jaxtyping import Bool, Float, Float32
 
 from endo4d.estimate.tracks.cuts import Cuts, long_cuts
 from endo4d.estimate.tracks.texture import Plane
-from endo4d.imaging.sampling import nearest, sample
+from endo4d.imaging.sampling import fill, grow_mask, nearest, sample
 
 _LEAST_STEP = 0.025
 _OVER_SLOPES, _OVER_CHANGES = 5, 3  # times the upper quartile between neighbours, and between frames
 _LEAST_LENGTH, _CROWDED, _MEASURED = 14, 0.45, 0.6  # samples, and shares of those around
+_WIDEST_LAYER = 0.5  # of the longer side
 _STEPLIKE = 0.7  # of the rise over 11 samples, within 5; an even slope has 0.4
 
 
@@ -67,6 +68,14 @@ class Relief:
         """The samples on either side of a step."""
         return self.cuts.beside()
 
+    def behind(self) -> Plane:
+        """Return the log depth of the layer that goes on behind those in front, by what lies around them."""
+        if not self.cuts.exist:
+            return self.logs
+        side = round(_WIDEST_LAYER * max(self.depth.shape)) | 1
+        in_front = cv2.morphologyEx(self.logs, cv2.MORPH_BLACKHAT, np.ones((side, side), np.uint8)) > self.step
+        return np.maximum(fill(self.logs, ~grow_mask(in_front, 2)), self.logs)
+
     def depth_at(self, pixels: Float[np.ndarray, "n 2"]) -> Float32[np.ndarray, " n"]:
         """Never between two layers."""
         between = sample(self.depth, pixels)
@@ -75,6 +84,12 @@ class Relief:
     def joins(self, depth: Float[np.ndarray, " n"], other: Float[np.ndarray, " n"]) -> Bool[np.ndarray, " n"]:
         """Whether there is less than a step between these depths."""
         return np.abs(np.log(depth / other)) < self.step
+
+    def crosses_edge(
+        self, pixels: Float[np.ndarray, "n 2"], other: Float[np.ndarray, " n"], depth: Float[np.ndarray, " n"]
+    ) -> Bool[np.ndarray, " n"]:
+        """Whether a neighbour of these pixels at the `other` depth lies on another layer, and not on a steep slope."""
+        return ~self.joins(other, depth) & nearest(grow_mask(self.edges, 1), pixels)
 
     def hides(self, pixels: Float[np.ndarray, "n 2"], depth: Float[np.ndarray, " n"]) -> Bool[np.ndarray, " n"]:
         """Whether points lie a step or more behind what the frame shows."""

@@ -12,7 +12,6 @@ from endo4d.estimate.clip_pass import follow_clip
 from endo4d.estimate.context import Context
 from endo4d.estimate.tracks.carrying import (
     carrier,
-    is_one_sheet,
     join_observations,
     lay_on_one_sheet,
     layered_carrier,
@@ -67,7 +66,6 @@ def track_anchored(clip: DecodedClip, surfaces: Surfaces, context: Context, hidd
         join_observations(points, held, layered_carrier(carry, graph, points, known, layered, surfaces.cameras))
     if clip.depth_is_guess:
         steady_prior_depth(points, surfaces.cameras)
-    if is_one_sheet(clip):
         lay_on_one_sheet(points, paths.seen, surfaces.cameras)
 
     pixel_size = float(np.median(surfaces.depth[:, ::4, ::4])) / clip.lens.fx

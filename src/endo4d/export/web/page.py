@@ -23,7 +23,7 @@ from endo4d.files import atomically
 from endo4d.geometry.camera import Intrinsics
 from endo4d.geometry.harmonics import LINEAR_FORMS
 from endo4d.imaging.legends import RgbImage, colored
-from endo4d.measurement.evidence import EVIDENCE
+from endo4d.measurement.evidence import EVIDENCE, MARK_WORDS
 from endo4d.measurement.gauge import refuse_past
 from endo4d.measurement.maps import EVIDENCE_COLORS
 from endo4d.measurement.material import SETTLING
@@ -32,6 +32,7 @@ from endo4d.measurement.quantities import reference_frame, shape_caveats
 from endo4d.measurement.tracking import TrackedPoints
 from endo4d.measurement.uncertainty import UNCHECKED
 from endo4d.model.motion import BINDING
+from endo4d.model.scene import MARK_GREYNESS
 from endo4d.progress import Progress, Warn
 from endo4d.runs.fitted import FittedRun
 
@@ -51,6 +52,8 @@ class PageChoices:
     reference: float | None = None
     points: Points | None = None
     footage: Original | None = None
+    is_marked: bool = True
+    """Whether the page opens with tissue that was never seen greyed."""
 
 
 @torch.no_grad()
@@ -73,6 +76,11 @@ def write_page(path: Path, run: FittedRun, choices: PageChoices, progress: Progr
         "rules": contents.uncertainty.rules() | {"refinements": BINDING.refinements, "settling": SETTLING},
         "hasErrors": contents.uncertainty.is_known,
         "points": points,
+        "mark": {
+            "isOn": choices.is_marked and not run.record.is_imported,
+            "greyness": MARK_GREYNESS,
+            "words": MARK_WORDS,
+        },
     }
     player = len(_page(run, data | {"points": []}, [], [], caveats, 0).encode()) + 1000
     windows: list[CodedWindow] = []

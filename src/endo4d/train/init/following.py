@@ -2,9 +2,6 @@
 
 from dataclasses import dataclass, replace
 
-import numpy as np
-from jaxtyping import Float32
-
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.context import Context
 from endo4d.estimate.tracks.carrying import uncover
@@ -13,7 +10,7 @@ from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.overrides import return_free_memory
 from endo4d.train.config import Config
 from endo4d.train.guide import Guide
-from endo4d.train.init.start_points import pixel_length, rarity_maps
+from endo4d.train.init.start_points import pixel_length
 from endo4d.train.steady_depth import SteadySurfaces
 
 
@@ -26,7 +23,6 @@ class FollowedTissue:
     tracked: Surfaces | None = None
     """The same, steadied by the tracks, and with what other frames saw behind the tools."""
     guide: Guide | None = None
-    rarities: Float32[np.ndarray, "frame row col"] | None = None
     steady: SteadySurfaces | None = None
 
 
@@ -41,7 +37,7 @@ def follow_tissue(clip: DecodedClip, config: Config, context: Context) -> Follow
     return_free_memory()
     tracked = replace(surfaces, depth=surfaces.depth.copy(), reliefs={})
     uncover(tracked, tracks)
-    guide, rarities = Guide.of(clip, tracks, pixel_length(clip), config.flow), rarity_maps(surfaces, tracks)
+    guide = Guide.of(clip, tracks, pixel_length(clip), config.flow)
     if steady := SteadySurfaces.of(clip, surfaces, guide):
         steady.steady(tracked.depth, tracked.tissue)
-    return FollowedTissue(surfaces, tracked, guide, rarities, steady)
+    return FollowedTissue(surfaces, tracked, guide, steady)

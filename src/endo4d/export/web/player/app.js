@@ -46,6 +46,7 @@ class Player {
     $("speed").onchange = () => this.play(!!this.clock);
     $("home").onclick = () => this.stage.turnTo(0);
     $("layers").onchange = () => this.redraw();
+    $("mark").onchange = () => this.redraw();
     $("clear").onclick = () => this.choose([]);
     $("picture").onpointerdown = (event) => (this.pressed = event.isPrimary && !event.button ? event : null);
     $("picture").onpointerup = (event) => {
@@ -126,7 +127,7 @@ class Player {
     const [index, layer] = [this.index, $("layers").elements.layer.value];
     const { number, gap } = RUN.frames[index];
     this.isStale = false;
-    this.showLegend(layer, await this.stage.draw(index, layer));
+    this.showLegend(layer, await this.stage.draw(index, layer, $("mark").checked));
     this.shown = index;
     $("frame").value = this.index;
     $("number").textContent = `frame ${number}${RUN.isTimed ? `, ${RUN.seconds[index].toFixed(2)} s` : ""}`;
@@ -150,6 +151,7 @@ class Player {
         keys.push(RUN.hasErrors ? swatch("within its error", rgb(WITHIN_ERROR)) : "its error is not known");
     } else if (layer === "strain") keys.push("There is no strain here: no frame to compare with lies in this shot.");
     else if (layer === "evidence") keys.push(...RUN.evidence.map(({ name, color }) => swatch(name, rgb(color))));
+    else if ($("mark").checked) keys.push(swatch(RUN.mark.words, "#9a8482"));
     else keys.push("Tissue that the endoscope does not see is filled in; the evidence layer marks it.");
     $("legend").replaceChildren(...keys);
   }

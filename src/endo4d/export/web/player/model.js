@@ -124,6 +124,14 @@ class Model {
     return colors;
   }
 
+  greyNeverSeen(colors) {
+    for (let i = 0; i < this.count; i++) {
+      if (this.ever(0, i)) continue;
+      const grey = (colors[3 * i] + colors[3 * i + 1] + colors[3 * i + 2]) / 3;
+      for (let c = 3 * i; c < 3 * i + 3; c++) colors[c] += RUN.mark.greyness * (grey - colors[c]);
+    }
+  }
+
   removeHighlights(colors, slot, eye) {
     const {
       sights,

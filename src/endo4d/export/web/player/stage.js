@@ -38,7 +38,7 @@ class Stage {
   }
 
   /** Returns the layer's scale, and for strain its reference frame; a shot without that frame has neither. */
-  async draw(index, layer) {
+  async draw(index, layer, isMarked) {
     const frame = RUN.frames[index];
     const parts = layer === "colour" ? frame.parts : [{ ...frame.parts[0], share: 1 }];
     const drawn = await Promise.all(parts.map(({ window }) => modelOf(window)));
@@ -51,6 +51,7 @@ class Stage {
       const splats = this.project(model, part.slot, pose);
       const eye = new Vector3().setFromMatrixPosition(pose);
       const features = strains || (layer === "colour" ? model.colors(part.slot, eye) : model.evidence(part.slot));
+      if (layer === "colour" && isMarked) model.greyNeverSeen(features);
       if (layer === "depth") this.addDepths(features, splats);
       const span = strains ? RUN.strainSpan : [0, 1];
       const { coverageFloor } = model.coded;
