@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 
 from fitted import COST_HEADER, GEOMETRY_HEADER, beside_blends, costs, fitted, fitted_clip, geometry, images, timed
 from footage import depth_sources
+from hidden import under_tools
 from landmarks import error_bars, hard, landmarks
 from layers import incisions, organs
 from live import live_length, live_speed, live_start, live_tracks
@@ -31,7 +32,6 @@ ABLATIONS = {
     "baking the field": "field.bake=false",
     "the depth loss": "loss.depth=0 loss.metric_depth=0 loss.prior_depth=0",
     "all curves": "curves.enabled=false",
-    "opacity curves": "rates.opacity_curves=0",
     "textured discs as the start": "start.method=holistic",
     "density control": "density.start=1",
     "dividing colour by coverage": "coverage_floor=1",
@@ -78,6 +78,7 @@ def main() -> None:
         table.__name__: table
         for table in (
             landmarks,
+            under_tools,
             error_bars,
             live_speed,
             live_tracks,

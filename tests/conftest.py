@@ -119,6 +119,15 @@ def truth_run(tmp_path_factory):
     return fit_clip(folder / "clip", folder / "default", holdout=8, depth_scale=1, report=False)
 
 
+@pytest.fixture(scope="session")
+def blocked_run(tmp_path_factory):
+    """A tool that never moves hides rows 20 to 60 from column 50 on. Read it; don't change it."""
+    clip = Phantom(96, 80, frames=8, seed=2).clip()
+    clip.tissue[:, 20:60, 50:] = False
+    write_endonerf(clip, (folder := tmp_path_factory.mktemp("blocked")) / "clip")
+    return fit_tiny(folder / "clip", folder / "run")
+
+
 @pytest.fixture
 def page():
     if not CHROMIUM:

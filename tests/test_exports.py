@@ -39,7 +39,7 @@ def drawn(data, camera):
     rows = np.column_stack(
         [data["opacity"], color, *means, columns("scale", 3), columns("rot", 4), np.zeros((len(data), 2))]
     )
-    higher = len(data.dtype.names) - 17
+    higher = sum(name.startswith("f_rest") for name in data.dtype.names)
     harmonics = torch.tensor(columns("f_rest", higher).reshape(len(data), 3, higher // 3)).double()
     image = reference.render(torch.tensor(rows).double(), harmonics, camera)
     return (image[:3].permute(1, 2, 0).clamp(0, 1) * 255).round().byte().numpy()
@@ -52,7 +52,7 @@ def test_ply_files_draw_as_the_run_does(endo4d, tiny_run, tiny_source, tmp_path,
     endo4d("export", run.folder, "--format", "ply", "--out", tmp_path / "ply", "--degree", 3)
     files = [parsed(tmp_path / "ply" / f"{frame:06}.ply") for frame in range(11)]
     rest = [f"f_rest_{k}" for k in range(45)]
-    order = "x y z nx ny nz f_dc_0 f_dc_1 f_dc_2 {} opacity scale_0 scale_1 scale_2 rot_0 rot_1 rot_2 rot_3"
+    order = "x y z nx ny nz f_dc_0 f_dc_1 f_dc_2 {} opacity scale_0 scale_1 scale_2 rot_0 rot_1 rot_2 rot_3 never_seen"
     assert " ".join(files[0].dtype.names) == order.format(" ".join(rest))
     for frame in 0, 1, 6:
         assert psnr(run.render(frame).color, drawn(files[frame], run.camera(frame))) > 45
@@ -210,7 +210,7 @@ def test_khronos_finds_no_fault_in_the_glb(mesh_folder, long_glb):
 
 @pytest.mark.parametrize(("view", "width"), [("endoscope", 160), ("orbit", 160), ("stereo", 320), ("beside", 320)])
 def test_videos(endo4d, truth_run, tmp_path, view, width):
-    flags = "--view", view, "--slow", 4, "--frames", "8:13", "--fps", 20
+    flags = "--view", view, "--slow", 4, "--frames", "8:13", "--fps", 20, "--no-mark"
     endo4d("export", truth_run.folder, "--format", "video", "--out", tmp_path, *flags)
     with av.open(tmp_path / f"{view}.mp4") as video:
         stream = video.streams.video[0]

@@ -36,8 +36,8 @@ def browser():
 def opened(browser, tmp_path):
     """Exports a run, and opens its page offline."""
 
-    def export(run, screen=None, **options):
-        (path,) = endo4d.export_as(run, "web", tmp_path / "web", overwrite=True, **options)
+    def export(run, screen=None, no_mark=True, **options):
+        (path,) = endo4d.export_as(run, "web", tmp_path / "web", overwrite=True, no_mark=no_mark, **options)
         assert list(path.parent.glob("[!.]*")) == [path]
         pages.append(WebPage(browser.new_context(offline=True, **screen or {}).new_page(), path))
         pages[-1].path = path
@@ -66,6 +66,14 @@ def measured(page, run, frame, shares, tap=False, **options):
     page.go(f"frame={frame}")
     pixels = [page.click(share * size_of(run), size_of(run), tap) for share in np.array(shares)]
     return page.table(), endo4d.measure(run, pixels, frame, what="distance", **options)
+
+
+def test_it_opens_with_what_was_never_seen_greyed_as_in_a_video(opened, blocked_run):
+    page, run = opened(blocked_run, no_mark=False), fitted_of(blocked_run)
+    marked, plain = run.draw(0, run.camera(0), Maps(run).visibility.never_seen), blocked_run.render(0).color
+    assert psnr(page.image(), marked) > 35 > psnr(page.image(), plain) and "never seen" in page.text("legend")
+    page.page.uncheck("#mark")
+    assert psnr(page.go("frame=0"), plain) > 35
 
 
 def test_it_plays_and_measures_on_a_phone(opened, tiny_run):

@@ -106,9 +106,8 @@ def plain_gaussians(run: FittedRun, frame: float) -> tuple[spec.Rows, spec.Harmo
     widening = spec.BLUR * (enlarged**2 - 1) * (depth[:, None] / camera.fx) ** 2
     rows[:, spec.LOG_SCALE] = ((2 * rows[:, spec.LOG_SCALE]).exp() + widening).log() / 2
     if scene.coverage_floor < 1:
-        if len(shown := np.flatnonzero(rows[:, spec.OPACITY].sigmoid() > spec.MIN_ALPHA)):  # the others need no backing
-            rows = torch.cat([rows[shown], _backing(rows[shown], camera, view.depth)])
-            sources = np.concatenate([shown, shown[::_BACKING_EVERY]])
+        rows = torch.cat([rows, _backing(rows, camera, view.depth)])
+        sources = np.concatenate([sources, sources[::_BACKING_EVERY]])
     harmonics = scene.harmonics[sources]
     return _corrected(rows, harmonics, camera, torch.tensor(view.color).permute(2, 0, 1) / 255), harmonics, sources
 
@@ -129,7 +128,8 @@ def _backing(rows: spec.Rows, camera: Camera, surface: Float32[np.ndarray, "row 
         :, None
     ]
     backing[:, spec.MEAN] = torch.tensor(camera.position + (backing[:, spec.MEAN].numpy() - camera.position) * push)
-    backing[:, spec.LOG_SCALE], backing[:, spec.OPACITY] = torch.tensor(size[:, None] * push).log(), 4
+    backing[:, spec.LOG_SCALE] = torch.tensor(size[:, None] * push).log()
+    backing[backing[:, spec.OPACITY].sigmoid() > spec.MIN_ALPHA, spec.OPACITY] = 4  # what is not drawn needs none
     backing[:, spec.COLOR] = patches[..., spec.COLOR].mean(1)
     return backing
 

@@ -19,6 +19,7 @@ from endo4d.runs.fitted import FittedRun
 VideoView = Literal["endoscope", "orbit", "stereo", "beside"]
 
 _ORBIT_DEGREES = 22
+_LEAST_LABELLED = 300  # pixels across; in a smaller image the words would hide the tissue
 _EYES_APART = 0.05  # of the tissue's distance, where no baseline was measured; about a stereo endoscope's
 
 
@@ -37,7 +38,8 @@ def view_images(
     def draw(time: float, camera: Camera) -> RgbImage:
         if not is_marked or run.gap_at(time) or visibility.never_seen(run.window_at(time)) is None:
             return run.draw(time, camera)
-        return labelled(run.draw(time, camera, visibility.never_seen), MARK_WORDS)
+        image = run.draw(time, camera, visibility.never_seen)
+        return labelled(image, MARK_WORDS) if camera.width >= _LEAST_LABELLED else image
 
     if view == "orbit":
         cameras = [orbit(run.camera(time), distance, 2 * np.pi * k / len(times)) for k, time in enumerate(times)]

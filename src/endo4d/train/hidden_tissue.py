@@ -31,6 +31,8 @@ class HiddenTissueOptions:
     """As a share of the longer side. A tool's blur and shadow reach this far past its mask."""
     light_samples: int = 24
     """The light is matched on a grid with this longer side."""
+    dark: float = 0.02
+    """From 0 to 1. This is added to colours before their ratio is taken for the light's."""
     color_samples: int = 64
     """And broad colour is continued on this one."""
     pooled_gaussians: int = 12_000
@@ -71,14 +73,20 @@ def paint_hidden_tissue(scene: Scene, clip: DecodedClip) -> None:
         image = fill(blurred(total, 0.8) / (blurred(weight, 0.8)[..., None] + np.float32(1e-9)), weight > 0)
         return sample(image, rescaled(now[to].astype(np.float32), size, grid))
 
-    usual = _mean_where(offsets[:, some], clean[:, some])
-    knots = range(len(frames))
-    light = np.stack([spread(k, offsets[k, some] - usual, clean[k, some], mine, options.light_samples) for k in knots])
-    values, sources = offsets[:, mine] - light, clean[:, mine]
+    knots, own = range(len(frames)), own_color[mine]
+    usual = own_color[some] + _mean_where(offsets[:, some], clean[:, some])
+
+    def match_light(knot: int) -> Colors:
+        both = np.hstack([own_color[some] + offsets[knot, some], usual])
+        now, mostly = np.hsplit(spread(knot, both, clean[knot, some], mine, options.light_samples).clip(0), 2)
+        return (now + np.float32(options.dark)) / (mostly + np.float32(options.dark))
+
+    light, sources = np.stack(list(side_by_side(match_light, knots))), clean[:, mine]
+    values = (own + offsets[:, mine]) / light
     # A highlight would stand still under the tool, so it counts only if no other look is known.
     matte = sources & ((values - _mean_where(values, sources)).min(2) < options.max_detail)
     bridge(values, np.where(matte.any(0), matte, sources), hidden[:, mine])
-    offsets[:, mine] = np.where((hidden[:, mine] & sources.any(0))[..., None], values + light, offsets[:, mine])
+    offsets[:, mine] = np.where((hidden[:, mine] & sources.any(0))[..., None], values * light - own, offsets[:, mine])
 
     is_clean = clean.any(0)
     if not len(rest := mine[~is_clean[mine]]) or not is_clean[some].any():

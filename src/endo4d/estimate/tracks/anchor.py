@@ -85,7 +85,7 @@ class KeyFrameTracks:
         self.variance = np.where(self.visible, np.float32(0.01), np.float32(1))
         self.predicted, self.predicted_variance = key.places.copy(), self.variance
         self.drift = Drift(owned.shape, max(tissue.shape))
-        self._say = self._find_say()
+        self._say = np.ones(owned.shape, np.float32)
         """From 0 to 1: how far the key frame may move each node. Matches on a blank wall are mostly chance."""
         self.refound = np.zeros_like(owned)
         self._matches = 0
@@ -147,14 +147,11 @@ class KeyFrameTracks:
             passed = key.cuts.spread(self.key.places - self.predicted, self.support * ~self.refound, _REACH)
             self.key.places += ~(judged | self.refound)[..., None] * (passed - (self.key.places - self.predicted))
         self.drift.confirm(match, self.trust, self.visible)
-        self._say = self._find_say()
+        self._say = self.drift.find_say(match, self.trust)
         key.places += (1 - self._say)[..., None] * (self.predicted - key.places)
         self.health += 0.3 * judged * (self.trust - self.health)
         measured = 1 / (_INDEPENDENT * match.precision + 1e-6) + (_UNLIKE_PIXELS * (1 - match.likeness)) ** 2
         self.variance = np.where(self.visible, np.minimum(self.variance, measured), self.variance)
-
-    def _find_say(self) -> Plane:
-        return (blurred(self.trust * self.drift.confirmed, DRIFT.around_nodes) / DRIFT.least_confirmed_share).clip(0, 1)
 
     def usefulness(self, size: tuple[int, int]) -> float:
         """How many of its nodes lie in an image of this size and still match, under a tool or not."""

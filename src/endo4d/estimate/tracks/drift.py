@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Bool
 
 from endo4d.estimate.tracks.key_frame import Match
-from endo4d.estimate.tracks.texture import Plane, squared_length
+from endo4d.estimate.tracks.texture import Plane, blurred, squared_length
 from endo4d.imaging.optical_flow import Flow
 
 
@@ -23,6 +23,8 @@ class DriftOptions:
     """In 1 / pixels squared, in the direction where the pattern says least. Along streaks, a match can slide."""
     sure_precision: float = 0.06
     """A match with this much fixes both directions."""
+    sure_correlation: float = 0.9
+    """A patch that matches so well does not do so by chance, even if a cover leaves it few neighbours."""
     around_nodes: float = 12.0
     """The standard deviation of a node's surroundings, which is wider than a tool."""
     least_confirmed_share: float = 0.1
@@ -60,6 +62,11 @@ class Drift:
         self._unconfirmed += steps * (1 - np.maximum(self.confirmed, by_others))[..., None]
         self._furthest = np.maximum(self._furthest, np.sqrt(squared_length(self._unconfirmed)))
         self._blind = self._blind + DRIFT.blind_step * self._side * blind
+
+    def find_say(self, match: Match, trust: Plane) -> Plane:
+        """Return from 0 to 1 how far a match that has just been taken in may move each node."""
+        sure = trust * np.maximum(self.confirmed, (match.likeness > DRIFT.sure_correlation) & (match.overlap > 0.5))
+        return (blurred(sure, DRIFT.around_nodes) / DRIFT.least_confirmed_share).clip(0, 1)
 
     def confirm(self, match: Match, trust: Plane, visible: Bool[np.ndarray, "row col"]) -> None:
         """Take in a match with the key frame."""

@@ -73,7 +73,7 @@ _GOLDEN = 0.6180339887498949
 
 
 @dataclass(frozen=True, eq=False)
-class Sown:
+class Discs:
     rows: RowArray
     """In canonical space."""
     corners: Int32[np.ndarray, "n tap"]
@@ -84,11 +84,11 @@ class Sown:
     def means_at(self, table: MotionTable, time: float) -> Float32[np.ndarray, "n 3"]:
         return self.rows[:, MEAN] + blend_matrix(self.corners, self.weights, len(table.places)) @ table.offsets_at(time)
 
-    def take(self, which: np.ndarray) -> "Sown":
-        return Sown(*(part[which] for part in vars(self).values()))
+    def take(self, which: np.ndarray) -> "Discs":
+        return Discs(*(part[which] for part in vars(self).values()))
 
-    def join(self, other: "Sown") -> "Sown":
-        return Sown(*map(np.concatenate, zip(vars(self).values(), vars(other).values(), strict=True)))
+    def join(self, other: "Discs") -> "Discs":
+        return Discs(*map(np.concatenate, zip(vars(self).values(), vars(other).values(), strict=True)))
 
 
 class Sower:
@@ -108,12 +108,12 @@ class Sower:
         count = min(SOWING.trial_discs, pixels / 8)
         return max(len(self.sow(count / pixels, SOWING.trial_frames).rows) / count, 1)
 
-    def sow(self, density: float, most_frames: int | None = None) -> Sown:
+    def sow(self, density: float, most_frames: int | None = None) -> Discs:
         """Return discs at about this many to a pixel, from the middle frame outwards."""
         clip, lens, taps = self._clip, self._clip.lens, min(GAUSSIAN_TAPS, len(self._table.places))
         scale = min(1.5 * density**0.5, 1)  # the maps have a sample or two between neighbouring discs
         size = max(round(lens.width * scale), 1), max(round(lens.height * scale), 1)
-        sown = Sown(
+        sown = Discs(
             *(
                 np.empty((0, *shape), kind)
                 for shape, kind in [([COLUMNS], "f4"), ([taps], "i4"), ([taps], "f4"), ([], "f4")]
@@ -145,10 +145,10 @@ class Sower:
                 rows = lay_discs(pixels, spacing, camera, detail, relief, self._config)
                 depths = camera.project(rows[:, MEAN])[1].astype(np.float32)
                 rows[:, MEAN], corners, weights = self._table.bind_at(rows[:, MEAN], clip.times[index])
-                sown = sown.join(Sown(rows, corners, weights, depths))
+                sown = sown.join(Discs(rows, corners, weights, depths))
         return sown
 
-    def follow(self, sown: Sown) -> tuple[Bool[np.ndarray, "frame n"], Float32[np.ndarray, "n 3"]]:
+    def follow(self, sown: Discs) -> tuple[Bool[np.ndarray, "frame n"], Float32[np.ndarray, "n 3"]]:
         """Return the frames in which each disc rests, and the shift that lays it on the surface's mean place."""
         clip, areas = self._clip, 2 * np.pi * np.exp(2 * sown.rows[:, LOG_SCALE.start + 1])
         settling = set(clip.spread(SOWING.still_frames).tolist())
@@ -166,8 +166,9 @@ class Sower:
 
             # What lies behind the surface is covered tissue, unless it hangs between layers or is a shred.
             rests = is_astray.copy()
+            has_layers = clip.provenance.parallax is not None or relief.cuts.exist
             backmost = nearest(relief.behind(), pixels[is_hidden]) - self._tolerance
-            rests[is_hidden] |= clip.depth_is_guess | (np.log(depth[is_hidden]) < backmost)
+            rests[is_hidden] |= (not has_layers) | (np.log(depth[is_hidden]) < backmost)
             rests[is_hidden] |= cover(is_hidden & ~rests, is_hidden) < SOWING.solid_cover
             rests[rests] = cover(~rests & (behind < 1), rests) > SOWING.solid_cover  # or it would leave a hole
             if index not in settling:
@@ -208,7 +209,7 @@ class Sower:
             for index in sorted(clip.spread(count).tolist(), key=lambda index: abs(index - len(clip) // 2)):
                 yield index, under_tools
 
-    def _draw(self, sown: Sown, index: int, size: tuple[int, int]) -> Float32[np.ndarray, "5 row col"]:
+    def _draw(self, sown: Discs, index: int, size: tuple[int, int]) -> Float32[np.ndarray, "5 row col"]:
         """Return the image of the discs that lie on this frame's surface."""
         pixels, depth = self._surfaces.cameras[index].project(
             means := sown.means_at(self._table, self._clip.times[index])
@@ -219,7 +220,7 @@ class Sower:
         return render_planes(rows, self._clip.camera(index).resized(*size))
 
     def _misfits(
-        self, sown: Sown, index: int, pixels: Float[np.ndarray, "n 2"], depth: Float[np.ndarray, " n"]
+        self, sown: Discs, index: int, pixels: Float[np.ndarray, "n 2"], depth: Float[np.ndarray, " n"]
     ) -> list[Float32[np.ndarray, " n"]]:
         """Return how far discs lie before a frame's surface, behind it, and from their first depth; 1 is the limit."""
         relief, kernel = self._surfaces.relief(index), np.ones((3, 3), np.uint8)
