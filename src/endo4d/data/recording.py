@@ -89,8 +89,9 @@ class Recording:
     def part(self, frames: Int[np.ndarray, " frame"], look: Look | None = None) -> Source:
         """Decoded. `frames` are rising positions in the source."""
         decoded, self._decoded = self._decoded, None
-        if decoded and np.array_equal(decoded.clip.frames, frames):
-            return decoded
+        if decoded and np.isin(frames, decoded.clip.frames).all():
+            kept = np.isin(decoded.clip.frames, frames)
+            return Source(decoded.clip.select(kept), decoded.footage and decoded.footage.only(np.flatnonzero(kept)))
         if not self._footage:
             return Source(self._phantom.select(np.isin(self.frames, frames)), None)
         with named_failures(self.name):

@@ -28,7 +28,10 @@ def depth_scores(
         notes.append("the source has no measured depth, so depth error is left out; give --truth-depth")
         return []
     for index in indices:
-        wanted, time = matched_depth(clip, index)[0] if maps is None else maps[index], window.record.times[index]
+        wanted, time = (
+            matched_depth(clip, index)[0] if maps is None else maps[index],
+            window.model_time(clip.frames[index]),
+        )
         tissue = clip.tissue[index] & (window.masks.aperture if clip.has_masks else window.masks.tissue(time))
         if (known := tissue & (wanted > 0)).any():
             drawn = run.render(clip.frames[index], run.camera(clip.frames[index]).resized(*wanted.shape[::-1])).depth

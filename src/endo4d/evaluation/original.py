@@ -5,7 +5,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from jaxtyping import UInt8
+from jaxtyping import Int, UInt8
 
 from endo4d.data.arrays import ARRAYS
 from endo4d.data.images import Indices
@@ -20,7 +20,9 @@ _CHUNK, _CHUNKS_KEPT = 32, 6
 
 
 class Original:
-    def __init__(self, recording: Recording, notes: list[str]) -> None:
+    def __init__(self, recording: Recording, notes: list[str], *, is_just_fitted: bool = False) -> None:
+        """What `is_just_fitted` cannot have changed, so it need not be read whole to be compared."""
+        self._is_just_fitted = is_just_fitted
         self._recording, self._notes = recording, notes
         self._chunks: dict[int, Future[list[np.ndarray]]] = {}
         self._reader = ThreadPoolExecutor(1)
@@ -28,8 +30,10 @@ class Original:
         self.differs = False
         """Whether a part that was read is not what was fitted."""
 
-    def part(self, window: Window) -> Source:
-        """A window's frames, decoded. The last ones asked for are kept."""
+    def part(self, window: Window, needed: Int[np.ndarray, " frame"] | None = None) -> Source:
+        """Return a window's frames, decoded, or at least the `needed` ones. The last whole window is kept."""
+        if self._is_just_fitted and needed is not None:
+            return self._recording.part(needed)
         if window.folder not in self._last:
             self._last.clear()
             self._last[window.folder] = self.checked(window)

@@ -8,7 +8,7 @@ from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Int
 
 from endo4d.backends.threads import side_by_side
 from endo4d.data.pixels import resize_tissue
@@ -39,7 +39,7 @@ _PLAYBACK_FRAMES = 60
 _MOST_VGG_FRAMES = 32  # each takes seconds; the benchmarks hold out up to 20
 _REPORTED_PIXELS = 100_000_000  # 305 frames of 640x512; past this, the report scores a sample
 _FEWEST_SAMPLED, _MOST_SAMPLED, _SAMPLED_PIXELS = 4, 20, 12_000_000
-_TRAINING_SHARES = 0.03, 0.25  # of those two counts of pixels; scores of training frames are no test, and get less time
+_TRAINING_SHARES = 0.03, 0.17  # of those two counts of pixels; scores of training frames are no test, and get less time
 _SHAPE_FRAMES = 8
 
 
@@ -146,9 +146,10 @@ def source_scores(
         perceived = evenly(frames, _MOST_VGG_FRAMES) if lpips and lpips.variant == "vgg" else frames
         scores = list[_ScoredFrame]()
         for window, own in groupby(frames, run.window_at):
-            source = original.part(window)
-            found = []
-            for row, images in _frame_scores(run, window, source, window.frames.searchsorted(list(own)), masks, notes):
+            sides = {frame: _neighbours(frame, window) for frame in own}
+            source = original.part(window, np.unique([each for frame in sides for each in (frame, *sides[frame])]))
+            found, read = [], source.clip.frames
+            for row, images in _frame_scores(run, window, source, sides, masks, notes):
                 if lpips and row.frame in perceived:  # one at a time, since a frame's features can take gigabytes
                     row = row._replace(ours=row.ours | {"lpips": lpips(*images)})
                     progress("LPIPS", int(perceived.searchsorted(row.frame)) + 1, len(perceived), None)
@@ -157,13 +158,13 @@ def source_scores(
                 notes.append(
                     "the source has no masks, so the run's own model-labelled ones are used; give --masks for others"
                 )
-            has_tissue, is_phantom = np.isin(window.frames, [row.frame for row in found]), source.footage is None
-            indices = np.flatnonzero(has_tissue & np.isin(window.frames, for_eyes)).tolist()
+            has_tissue, is_phantom = np.isin(read, [row.frame for row in found]), source.footage is None
+            indices = np.flatnonzero(has_tissue & np.isin(read, for_eyes)).tolist()
             right_eye += filter(None, side_by_side(partial(right_eye_errors, run, window, source.clip), indices))
             if truth_depth or not source.clip.has_measured_depth:
                 has_tissue &= not for_report  # matching two eyes anew would outlast the rest of the report
             else:
-                has_tissue &= np.isin(window.frames, few)
+                has_tissue &= np.isin(read, few)
             if has_tissue.any():
                 depths += depth_scores(run, window, source, np.flatnonzero(has_tissue).tolist(), truth_depth, notes)
             scores += found
@@ -233,16 +234,17 @@ def _frame_scores(
     run: FittedRun,
     window: Window,
     source: Source,
-    scored: Int[np.ndarray, " n"],
+    neighbours: dict[int, list[int]],
     masks: str | Path | None,
     notes: list[str],
 ) -> Iterator[tuple[_ScoredFrame, _Images]]:
-    """At the source's size, for each frame with tissue."""
-    trained, learnt = ever_trained(window), np.isin(window.frames, window.record.trained)
+    """Score each frame of `neighbours` that has tissue, at the source's size."""
+    trained, read = ever_trained(window), source.clip.frames
+    scored, learnt = read.searchsorted(list(neighbours)), np.isin(read, window.record.trained)
 
     def score(job: tuple[np.integer, tuple[Color, list[Color]], Tissue]) -> tuple[_ScoredFrame, _Images]:
         index, (truth, sides), tissue = job
-        frame = int(window.frames[index])
+        frame = int(read[index])
         color = run.draw(frame, run.camera(frame))
         ours = image_scores(color, truth, tissue)
         split = split_frame(color, truth, tissue, trained, ours)
@@ -254,7 +256,7 @@ def _frame_scores(
         return _ScoredFrame(frame, tissue.mean(), ours, plain, flow, split), (color, truth, tissue)
 
     images, tissues = (
-        _with_neighbours(source, scored, learnt),
+        _with_neighbours(source, scored, [read.searchsorted(each) for each in neighbours.values()]),
         tissue_for(window, source, scored, masks, notes),
     )
     return side_by_side(score, (job for job in zip(scored, images, tissues, strict=True) if job[2].any()))
@@ -273,19 +275,19 @@ def tissue_for(
         circle = None if aperture.all() or clip.is_prepared else round_view(clip.color, clip.times)
         views = (aperture if circle is None else aperture & circle.at(clip.times[index]) for index in indices)
         return (tissue & resize_tissue(view, size) for tissue, view in zip(source.tissue(indices), views, strict=True))
-    return (resize_tissue(window.masks.tissue(record.times[index]), size) for index in indices)
+    return (resize_tissue(window.masks.tissue(window.model_time(source.clip.frames[index])), size) for index in indices)
+
+
+def _neighbours(frame: int, window: Window) -> list[int]:
+    """Return the nearest other training frames on either side; at an end of the window, the one twice."""
+    others = np.setdiff1d(window.record.trained, frame)
+    return others.take(others.searchsorted(frame) + np.array([-1, 0]), mode="clip").tolist() if len(others) else []
 
 
 def _with_neighbours(
-    source: Source, scored: Int[np.ndarray, " n"], trained: Bool[np.ndarray, " frame"]
+    source: Source, scored: Int[np.ndarray, " n"], sides: list[Int[np.ndarray, " side"]]
 ) -> Iterator[tuple[Color, list[Color]]]:
-    """Each frame, and the nearest other training frames on either side; at an end of the clip, the one twice."""
-    sides = []
-    for index in scored:
-        others = np.setdiff1d(trained.nonzero()[0], index)
-        sides.append(
-            others.take(others.searchsorted(index) + np.array([-1, 0]), mode="clip") if len(others) else others
-        )
+    """Yield each frame's image, and those of its `sides`."""
     needed = np.unique(np.concatenate([scored, *sides]))
     coming, held = zip(needed, source.colors(needed), strict=True), dict[int, Color]()
     for index, beside in zip(scored, sides, strict=True):

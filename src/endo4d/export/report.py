@@ -49,7 +49,10 @@ def write_report(
     """
     claim = claim_companion(run.folder, REPORT, inputs_of(run.record, source=source))
     notes: list[str] = list(scores["notes"]) if scores else []
-    opened, record = Original(recording, notes) if recording else original_source(run, source, notes), run.record
+    opened, record = (
+        Original(recording, notes, is_just_fitted=True) if recording else original_source(run, source, notes),
+        run.record,
+    )
     frames = run.windows[len(run.windows) // 2].frames
     middle = int(frames[len(frames) // 2])
     with one_opencv_thread(most_cores=2), ThreadPoolExecutor(1) as beside:

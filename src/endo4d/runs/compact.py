@@ -33,7 +33,9 @@ def compact_arrays(arrays: Arrays, color_step: float, opacity_step: float, coars
         steps[columns] = coarseness * step
     rows = arrays["rows"] = arrays["rows"][:, : spec.USED_COLUMNS]
     steps[spec.MEAN] = length = coarseness * _LENGTH_STEP * np.exp(np.percentile(rows[:, spec.LOG_SCALE].max(1), 10))
-    series: dict[str, ArrayLike] = {"rows": steps, "curves": [opacity_step, *[color_step] * 3], "colors": color_step}
+    if "curves" in arrays:  # apart, since measuring needs no colour, and would wait for it
+        arrays["fading"], arrays["colors"] = np.split(arrays.pop("curves"), [spec.COLOR.start], 2)
+    series: dict[str, ArrayLike] = {"rows": steps, "fading": opacity_step, "colors": color_step}
     series |= {"motion.places": length, "motion.offsets": length, "highlights.matte": _MATTE_STEP}
     for name in series.keys() & arrays.keys():
         values = arrays.pop(name)
@@ -62,7 +64,11 @@ def whole_array(stored: Mapping[str, np.ndarray], name: str, channels: slice = n
         if name == "highlights.gaussians":
             return from_byte_planes(stored["highlights.gaussian_planes"], count, True).cumsum()
         return from_byte_planes(stored["highlights.lit_planes"], frames * -(-count // 8), False).reshape(frames, -1)
-    if (values := _unpacked(stored, name, channels)) is None or name in ("curves", "colors") or "offsets" in name:
+    if (
+        (values := _unpacked(stored, name, channels)) is None
+        or name in ("curves", "fading", "colors")
+        or "offsets" in name
+    ):
         return values
     return np.pad(values[0], [(0, 0), (0, spec.COLUMNS - spec.USED_COLUMNS)]) if name == "rows" else values[0]
 

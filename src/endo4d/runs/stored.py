@@ -138,13 +138,14 @@ class StoredModel:
         if not self.shape["curves"]:
             return None
         timeline, columns = TypeAdapter(Timeline).validate_python(self.shape["curves"]), APPEARANCE if colored else 1
-        if (lives := self.get("lives", 2, count)) is None:
+        knots = np.empty((timeline.knots, count, columns), np.float32)
+        if (lives := self.get("lives", 2, count)) is not None:
+            age = np.arange(timeline.knots)[:, None] - lives[0]
+            knots[..., OPACITY] = _GONE * ((age < 0) | (age >= lives[1]))
+        elif (fading := self.get("fading", timeline.knots, count, 1)) is not None:
+            knots[..., :1] = fading
+        else:
             return timeline, self.floats("curves", timeline.knots, count, columns, channels=np.s_[:columns])
-        knots, age = (
-            np.empty((timeline.knots, count, columns), np.float32),
-            np.arange(timeline.knots)[:, None] - lives[0],
-        )
-        knots[..., OPACITY] = _GONE * ((age < 0) | (age >= lives[1]))
         if colored:
             knots[..., COLOR] = self.floats("colors", timeline.knots, count, 3)
         return timeline, knots

@@ -197,7 +197,7 @@ class RateConfig(Section):
 
 class DensityConfig(Section):
     start: Share = 1 / 6
-    """When density control begins."""
+    """When density control begins; after `stop`, there is none."""
     stop: Share = 5 / 6
     """When it ends."""
     every: Annotated[float, Field(gt=0, le=1)] = 1 / 30

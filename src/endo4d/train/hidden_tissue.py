@@ -25,7 +25,7 @@ from endo4d.model.scene import Scene
 
 @dataclass(frozen=True)
 class HiddenTissueOptions:
-    reach_px: int = 4
+    reach_px: int = 6
     """A Gaussian that is centred this far inside a tool still shows beside it."""
     halo: float = 0.04
     """As a share of the longer side. A tool's blur and shadow reach this far past its mask."""
@@ -35,7 +35,7 @@ class HiddenTissueOptions:
     """From 0 to 1. This is added to colours before their ratio is taken for the light's."""
     color_samples: int = 64
     """And broad colour is continued on this one."""
-    pooled_gaussians: int = 12_000
+    pooled_gaussians: int = 6000
     """So many are enough to fill those grids."""
     max_detail: float = 0.06
     """From 0 to 1. A stronger pattern is more likely a highlight, or the edge of the tool."""
