@@ -151,7 +151,9 @@ class KeyFrameTracks:
         key.places += (1 - self._say)[..., None] * (self.predicted - key.places)
         self.health += 0.3 * judged * (self.trust - self.health)
         measured = 1 / (_INDEPENDENT * match.precision + 1e-6) + (_UNLIKE_PIXELS * (1 - match.likeness)) ** 2
-        self.variance = np.where(self.visible, np.minimum(self.variance, measured), self.variance)
+        # The precision is pooled from the neighbours, and says nothing of a node that plainly shows something else.
+        is_placed = self.visible & ~(judged & (self.trust == 0))
+        self.variance = np.where(is_placed, np.minimum(self.variance, measured), self.variance)
 
     def usefulness(self, size: tuple[int, int]) -> float:
         """How many of its nodes lie in an image of this size and still match, under a tool or not."""
