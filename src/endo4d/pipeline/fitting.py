@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import lru_cache, partial
+from functools import lru_cache
 from importlib.metadata import version
 from pathlib import Path
 from time import perf_counter
@@ -232,28 +232,26 @@ def _fit(job: Job, progress: Progress, warn: Warn, watch: Watch) -> None:
         check_free(out, resume=job.resume, overwrite=job.overwrite)  # another fit may have got on meanwhile
         if job.resume and (out / MODEL).exists():
             return
-        with ThreadPoolExecutor(1) as beside:  # starting the field keeps only one core busy
-            see = partial(TrainingViews.of, training, config, left_only=bool(job.losses))
-            if earlier and (out / CHECKPOINT).exists():
-                views, (state, seconds) = beside.submit(see), read_checkpoint(out / CHECKPOINT)
-                started -= seconds
-                surfaces = Surfaces.of(training) if state.guide else None
-                steady = SteadySurfaces.of(training, surfaces, state.guide)
-            else:
-                followed = follow_tissue(training, config, context)
-                return_free_memory()
-                surfaces, steady = followed.surfaces if followed.guide else None, followed.steady
-                views = beside.submit(see)
-                state = start_state(training, config, progress, backend, followed)
-                del followed
-                _begin(out, record, training, depth_was_given)
-                write_checkpoint(out / CHECKPOINT, state, perf_counter() - started)
+        with ThreadPoolExecutor(1) as beside:  # following the tissue keeps only one core busy
+            seeing = beside.submit(TrainingViews.of, training, config, left_only=bool(job.losses))
+            is_resumed = earlier and (out / CHECKPOINT).exists()
+            followed = None if is_resumed else follow_tissue(training, config, context)
+        training = (views := seeing.result()).clip  # which frees the right eye
+        return_free_memory()
+        if followed:
+            surfaces, steady = followed.surfaces if followed.guide else None, followed.steady
+            state = start_state(training, config, progress, backend, followed)
+            _begin(out, record, training, depth_was_given)
+            write_checkpoint(out / CHECKPOINT, state, perf_counter() - started)
+        else:
+            state, seconds = read_checkpoint(out / CHECKPOINT)
+            started, surfaces = started - seconds, Surfaces.of(training) if state.guide else None
+            steady = SteadySurfaces.of(training, surfaces, state.guide)
         if steady and training.depth is not None:  # in place, which saves a copy; the views that read it are done
             steady.steady(training.depth, training.tissue)
         state = state.on(backend)
-        trainer = Trainer(views.result(), config, state, job.losses)
-        training = trainer.clip  # which frees the right eye
-        del see, views, steady
+        trainer = Trainer(views, config, state, job.losses)
+        del seeing, views, followed, steady
         return_free_memory()
         with lone_workers() as pool:
             # More cores are better spent within a step, and other people's code may not be safe on two threads.

@@ -43,7 +43,10 @@ def start_curves(
     timeline: Timeline,
     resting: Bool[np.ndarray, "frame gaussian"] | None,
 ) -> Curves:
-    """Fit each Gaussian's curve to the colours along its path. Its mean colour goes to its row."""
+    """Fit each Gaussian's curve to the colours along its path. Its mean colour goes to its row.
+
+    It fades out in the frames where it is `resting`.
+    """
     colors, seen = torch.empty(len(clip), len(scene), 3), np.empty((len(clip), len(scene)), bool)
     gains = torch.ones(len(clip), len(scene) if scene.light else 1, 1)
 

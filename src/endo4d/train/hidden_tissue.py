@@ -37,6 +37,8 @@ class HiddenTissueOptions:
     """And broad colour is continued on this one."""
     pooled_gaussians: int = 6000
     """So many are enough to fill those grids."""
+    detail_knots: int = 16
+    """Tissue that only shows beside a tool takes its fine pattern from this many times."""
     max_detail: float = 0.06
     """From 0 to 1. A stronger pattern is more likely a highlight, or the edge of the tool."""
     donor_steps: tuple[float, ...] = (0.08, 0.16, 0.28, 0.45)
@@ -74,7 +76,7 @@ def paint_hidden_tissue(scene: Scene, clip: DecodedClip) -> None:
         return sample(image, rescaled(now[to].astype(np.float32), size, grid))
 
     knots, own = range(len(frames)), own_color[mine]
-    usual = own_color[some] + _mean_where(offsets[:, some], clean[:, some])
+    usual = _usual_colors(own_color[some] + offsets[:, some], clean[:, some])
 
     def match_light(knot: int) -> Colors:
         both = np.hstack([own_color[some] + offsets[knot, some], usual])
@@ -92,17 +94,30 @@ def paint_hidden_tissue(scene: Scene, clip: DecodedClip) -> None:
     if not len(rest := mine[~is_clean[mine]]) or not is_clean[some].any():
         return
     colors = [own_color[some] + offsets[k, some] for k in knots]
-    beside = np.stack([spread(k, colors[k], seen[k, some], rest, options.color_samples) for k in knots])
-    detail = _mean_where(own_color[rest] + offsets[:, rest] - beside, seen[:, rest])
+    few = np.s_[:: len(knots) // options.detail_knots + 1]
+    beside = np.stack([spread(k, colors[k], seen[k, some], rest, options.color_samples) for k in knots[few]])
+    detail = _mean_where(own_color[rest] + offsets[few, rest] - beside, seen[few, rest])
     never, middle = ~states[1][:, rest].any(0), len(clip) // 2
     detail[never] = _borrow_pattern(clip, middle, pixels[middle, rest[never]].astype(np.float32))
     detail = detail.clip(-options.max_detail, options.max_detail)
-    for knot in knots:
+
+    def continue_colors(knot: int) -> None:
         now = hidden[knot, rest]
         known = is_clean[some] & (clean[knot, some] | hidden[knot, some])
         if known.any():
             broad = spread(knot, colors[knot], known, rest[now], options.color_samples)
             offsets[knot, rest[now]] = broad + detail[now] - own_color[rest[now]]
+
+    list(side_by_side(continue_colors, knots))
+
+
+def _usual_colors(colors: Float32[np.ndarray, "knot n 3"], clean: Bool[np.ndarray, "knot n"]) -> Colors:
+    """Return each Gaussian's colour at one exposure. A plain mean would depend on when a tool had passed over it."""
+    usual, total = _mean_where(colors, clean), np.einsum("kn,knc->kc", clean.astype(np.float32), colors)
+    for _ in range(3):
+        exposures = (total + HIDDEN_TISSUE.dark) / (clean.astype(np.float32) @ usual + HIDDEN_TISSUE.dark)
+        usual = _mean_where(colors / exposures.clip(HIDDEN_TISSUE.dark)[:, None], clean)
+    return usual
 
 
 def _mean_where(values: Float32[np.ndarray, "knot n 3"], where: Bool[np.ndarray, "knot n"]) -> Colors:

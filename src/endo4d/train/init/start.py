@@ -1,6 +1,5 @@
 """The scene that training starts from."""
 
-import os
 from typing import NamedTuple
 
 import numpy as np
@@ -87,7 +86,7 @@ def start_state(
     scene = Scene(torch.tensor(start.rows), harmonics, field, None, extent, config.coverage_floor)
     if guide and config.field.bake:
         scene.field, scene.motion, scene.skin = None, table, Skin.of(table, start.corners, start.weights)
-    if config.camera.light and (clip.camera_moves or (guide and clip.has_measured_depth and os.environ.get("LIGHT"))):
+    if config.camera.light and clip.camera_moves:
         scene.light = find_light(start.rows[:, spec.MEAN], table.carry, clip)
     return_free_memory()
     if config.curves.enabled:
@@ -133,8 +132,6 @@ def _place_gaussians(
 
     if sower:
         sown = sower.sow(count / (pixels * views))
-        if os.environ.get("V"):
-            print("views", views, count, len(sown.rows), budget)
         sown = sown.take(choose(sown.rows[:, spec.MEAN], config.density.max_gaussians))
         resting, shifts = sower.follow(sown) if start.settle else (None, 0)
         sown.rows[:, spec.MEAN] += shifts
