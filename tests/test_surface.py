@@ -79,13 +79,14 @@ def test_a_gaussian_follows_the_nodes_beside_it_and_not_others_with_the_same_mea
     np.testing.assert_allclose(moved, grid + np.float32([20.1, 0.1, 0.1]), atol=1e-4)
 
 
-def test_tissue_under_a_tool_comes_from_other_frames_in_the_present_light(tmp_path):
+@pytest.mark.parametrize("flicker", [0, 0.12])
+def test_tissue_under_a_tool_comes_from_other_frames_in_the_present_light(tmp_path, flicker):
     phantom = Phantom(200, 96, frames=36, seed=3, motion="breathe")
     views = [phantom.view(frame, tool=False) for frame in range(phantom.frames)]
-    color = np.uint8([view.color * (0.85 + 0.12 * np.cos(k / 3)) for k, view in enumerate(views)])
+    color = np.uint8([view.color * (0.85 + flicker * np.cos(k / 3)) for k, view in enumerate(views)])
     depth = np.stack([view.depth for view in views])
     under, beside, held = score_under_rod(color, depth > 0, tmp_path, camera=phantom.camera(0), depth=depth)
-    assert under > beside - 4 and under > held + 5
+    assert under > (held + 10 if flicker else beside - 4)
 
 
 def test_a_fog_is_not_trusted_for_looking(truth_run):

@@ -68,8 +68,9 @@ class Relief:
         """The samples on either side of a step."""
         return self.cuts.beside()
 
+    @cached_property
     def behind(self) -> Plane:
-        """Return the log depth of the layer that goes on behind those in front, by what lies around them."""
+        """The log depth of the layer that goes on behind those in front, by what lies around them."""
         if not self.cuts.exist:
             return self.logs
         side = round(_WIDEST_LAYER * max(self.depth.shape)) | 1

@@ -25,6 +25,7 @@ from endo4d.imaging.sampling import (
     lands_on,
     nearest,
     reduced,
+    rescaled,
     resize,
     sample,
     shrink_mask,
@@ -48,6 +49,10 @@ class SowingOptions:
     """Discs make a surface where their areas add up to this share of the image. Those just sown come to about 1."""
     cover_samples: float = 1.5
     """The standard deviation over which that is judged, on the surfaces' grid."""
+    front_widening: float = 1.4
+    """The discs of a layer in front of another are this much wider, or what shows through would pull its depth back."""
+    front_rise: float = 0.2
+    """As a logarithm of depth. That is needed from this height on; ordinary bumps are lower."""
     max_zoom: float = 2.0
     """A disc that is this many times nearer or further than where it was sown is too coarse, or needlessly fine."""
     max_views: float = 2.5
@@ -141,7 +146,10 @@ class Sower:
             phase = (self._phase + index * _GOLDEN) % 1
             pixels, spacing = scatter(wanted, density * detail.density, (lens.width, lens.height), phase)
             if len(pixels):
-                relief = _continue_surface(drawn, self._surfaces.relief(index))
+                relief = self._surfaces.relief(index)
+                on_grid = rescaled(pixels, (lens.width, lens.height), relief.depth.shape[::-1])
+                spacing[nearest(relief.behind - relief.logs, on_grid) > SOWING.front_rise] *= SOWING.front_widening
+                relief = _continue_surface(drawn, relief)
                 rows = lay_discs(pixels, spacing, camera, detail, relief, self._config)
                 depths = camera.project(rows[:, MEAN])[1].astype(np.float32)
                 rows[:, MEAN], corners, weights = self._table.bind_at(rows[:, MEAN], clip.times[index])
@@ -167,7 +175,7 @@ class Sower:
             # What lies behind the surface is covered tissue, unless it hangs between layers or is a shred.
             rests = is_astray.copy()
             has_layers = clip.provenance.parallax is not None or relief.cuts.exist
-            backmost = nearest(relief.behind(), pixels[is_hidden]) - self._tolerance
+            backmost = nearest(relief.behind, pixels[is_hidden]) - self._tolerance
             rests[is_hidden] |= (not has_layers) | (np.log(depth[is_hidden]) < backmost)
             rests[is_hidden] |= cover(is_hidden & ~rests, is_hidden) < SOWING.solid_cover
             rests[rests] = cover(~rests & (behind < 1), rests) > SOWING.solid_cover  # or it would leave a hole
