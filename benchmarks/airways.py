@@ -1,11 +1,13 @@
 """How near any method can come to the airways' labels: python airways.py CLIPS, the folder of `shared_clips.py`.
 
-Neither row is a tracker. Both use the labels, so they are bounds.
+No row is a tracker. All use the labels, so they are bounds.
 """
 
 import csv
 import sys
+from itertools import pairwise, product
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -17,6 +19,9 @@ from endo4d.data.options import ReadOptions
 from endo4d.data.recording import Recording
 from endo4d.estimate.masks import backbone
 from endo4d.estimate.masks.detector import fetch_backbone
+from endo4d.imaging import broad
+from endo4d.imaging.optical_flow import optical_flow
+from endo4d.imaging.sampling import rescaled, sample
 
 _PATCHES, _CELLS, _LAYER = 32, 60, 8  # the best of ten choices, by these labels
 
@@ -51,14 +56,36 @@ def match_features(network: backbone.Backbone, clip: Path, starts: np.ndarray) -
     return starts + cell * (np.column_stack([best % _CELLS, best // _CELLS]) - cells)
 
 
+def chain_shapes(clip: Path, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """Chain the flow of broad shapes with each of several settings, and return the ends that lie nearest the labels."""
+    recording, tried = Recording(clip, ReadOptions()), []
+    colors = list(recording.colors(range(len(recording.frames)), as_stored=True))
+    for side, shading in product((56, 64, 80, 96, 120), (0.05, 0.08, 0.12, 0.2)):
+        with patch.object(broad, "BROAD", broad.BroadOptions(side, shading * side)):
+            images = [broad.to_broad(color) for color in colors]
+        pixels = rescaled(starts, colors[0].shape[1::-1], (side, side))
+        for pair in pairwise(images):
+            pixels += sample(optical_flow(*pair, "broad"), pixels)
+        tried.append(rescaled(pixels, (side, side), colors[0].shape[1::-1]))
+    return min(tried, key=lambda found: np.median(np.linalg.norm(found - ends, axis=1)))
+
+
 def main(clips: str) -> None:
     backbone.GRID = _PATCHES, _PATCHES  # type: ignore[misc]
     network, errors = backbone.Backbone(fetch_backbone(), HOST), []
     for clip in sorted(Path(clips).glob("airway_*_[0-9]")):
         starts, ends = read_pairs(clip)
-        guesses = predict_from_others(starts, ends), match_features(network, clip, starts)
+        guesses = (
+            predict_from_others(starts, ends),
+            match_features(network, clip, starts),
+            chain_shapes(clip, starts, ends),
+        )
         errors.append(np.linalg.norm(np.array(guesses) - ends, axis=2))
-    names = "The other labels of its clip, by a similarity", "DINOv2's features, each point on its own"
+    names = (
+        "The other labels of its clip, by a similarity",
+        "DINOv2's features, each point on its own",
+        "Broad shapes, with the best of 20 settings for each clip",
+    )
     rows = [[name, f"{np.median(each):.1f}"] for name, each in zip(names, np.hstack(errors), strict=True)]
     print(markdown(["A label predicted by", "Median, px"], rows))
 

@@ -191,3 +191,19 @@ def test_a_fold_that_a_tool_pulls_up_is_not_torn(real_data, backbone, tmp_path):
     rows = np.genfromtxt(labels, delimiter=",", names=True)
     truth = np.column_stack([rows["x"], rows["y"]])[rows["pin"] == 20]
     assert np.nanmax(np.linalg.norm(endo4d.track(run, truth[:1], 0).pixels[:, 0] - truth, axis=1)) < 8
+
+
+def test_a_camera_that_whips_round_is_no_shot_change(real_data, tmp_path):
+    assert "in 1 window" in str(endo4d.inspect_source(real_data / "wild" / "airway_lung_1", tmp_path / "a.png"))
+
+
+def test_tissue_that_comes_out_from_under_a_tool_with_another_look_stays_in_doubt():
+    def paint(frame, color, tissue):
+        tissue[30:66, 46:82] = not 5 <= frame < 25
+        if frame >= 25:
+            color[36:60, 52:76] = 220 - color[36:60, 52:76]
+
+    found = followed(swaying(), paint)
+    changed = (np.abs(found[0].pixels - (64, 48)) < 4).all(1)
+    hidden, after = (np.median(found[frame].variance[: len(changed)][changed]) for frame in (24, 30))
+    assert after > hidden > 4

@@ -32,9 +32,9 @@ class StartConfig(Section):
     opacity: Annotated[float, Field(gt=0, lt=1)] = 0.1
     """Of each start point."""
     size: Positive = 0.6
-    """Standard deviation, in mean distances to the three nearest neighbours."""
+    """Standard deviation, in spacings: for a ball, the mean distance to its three nearest neighbours."""
     settle: bool = True
-    """`texture` only: move each point to the surface's mean over the frames, and drop those that float."""
+    """`texture` only: move each disc to the surface's mean over the frames, and fade it out where it strays."""
     texture_bias: Share = 0.6
     """`texture` only: the share of points that follow texture rather than area."""
 
@@ -211,7 +211,7 @@ class DensityConfig(Section):
     prune_size: Positive = 0.1
     """Remove above this size in extents (tau max)."""
     budget: Annotated[float, Field(gt=0, le=4)] = 0.2
-    """The most Gaussians per pixel that the camera covers. The worst-fitting get the rest, in equal parts per round."""
+    """The most Gaussians per pixel that the camera covers; discs may start a little above it, to leave no hole."""
     max_gaussians: Count = 1_000_000
     """The most Gaussians, whatever the frame's size."""
     tool_band: Annotated[float, Field(ge=0, le=200)] = 8.0

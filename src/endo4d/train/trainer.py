@@ -101,7 +101,8 @@ class Trainer:
             results = self._replay(key, planned.arrays, lambda feed: self._gradients(planned, feed)())
         self._unread.append(_Unread(planned.frame_index, None if planned.is_right else planned.camera, results.clone()))
         state.step += 1
-        if not scene.backend.runs_ahead or state.step % SETTLE_EVERY == 0 or state.step in (coming, self.steps):
+        is_due = state.step % SETTLE_EVERY == 0 or state.step % REBIND_EVERY == 0  # a checkpoint holds every loss
+        if not scene.backend.runs_ahead or is_due or state.step in (coming, self.steps):
             self._settle()
         if state.step == coming:
             self._adapt_density(planned.random)
