@@ -258,7 +258,6 @@ def _fit(job: Job, progress: Progress, warn: Warn, watch: Watch) -> None:
             trainer.each = pool.map if THREADS == 2 and backend == CPU and not job.losses else map
             _train(trainer, out, started, progress, watch)
         del trainer
-        training = replace(training, depth=None, confidence=None)  # saving needs the memory
         return_free_memory()
         state = state.on(CPU)
         _save(state, training, surfaces, all_poses, config, out, record, started)
@@ -328,7 +327,7 @@ def _save(
     if scene.curves:
         paint_hidden_tissue(scene, training)
     if config.matte_aside:
-        scene.highlights = find_highlights(scene, training, surfaces, np.array(record.distances))
+        scene.highlights = find_highlights(scene, training, surfaces)
     if state.guide and not config.field.bake and (learnt := scene.field or scene.motion):
         scene.motion = tabulate(learnt, state.guide, training, scene.extent)
         scene.skin = scene.skin and Skin.over(scene.motion, scene.rows.detach()[:, MEAN].numpy())

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from jaxtyping import Float
 
 from endo4d.backends.gaussians import COLOR
 from endo4d.backends.rows import centres
@@ -36,9 +35,7 @@ HIGHLIGHTS = HighlightOptions()
 
 
 @torch.no_grad()
-def find_highlights(
-    scene: Scene, clip: DecodedClip, surfaces: Surfaces | None, distances: Float[np.ndarray, " frame"]
-) -> Highlights | None:
+def find_highlights(scene: Scene, clip: DecodedClip, surfaces: Surfaces | None) -> Highlights | None:
     """A Gaussian's matte colour comes from the frames in which a highlight only grazes it, or else from beside that."""
     size = clip.lens.width, clip.lens.height
     half = max(size[0] // 2, 1), max(size[1] // 2, 1)
@@ -68,7 +65,7 @@ def find_highlights(
     for now, (mine, takes_part, matte, _) in zip(lit, looks, strict=True):
         now[mine] = takes_part & (np.abs(colors[mine] - matte).max(1) < HIGHLIGHTS.same_levels)
     eyes, axes = clip.world_from_camera[:, :3, 3], clip.world_from_camera[:, :3, 2]
-    sights = np.stack([eyes, eyes + axes * distances[:, None]], 1).astype(np.float32)
+    sights = np.stack([eyes, eyes + axes * clip.distances[:, None]], 1).astype(np.float32)
     if not (glossy := np.flatnonzero(lit.any(0))).size:
         return None
     parts = glossy, colors[glossy] / np.float32(255), np.packbits(lit[:, glossy], axis=1), clip.times, sights
