@@ -124,7 +124,12 @@ class Ruler:
 
     def log_ratios(self, places: Float[np.ndarray, "n 3"], window: int) -> Float[np.ndarray, " n"]:
         """Return the logarithm of the factor by which tissue at these places slides along the endoscope's rays."""
-        return (self.basis.of_places(places) + self.basis.of_windows(np.array([window]))) @ self.weights
+        # Single precision is ample, and its sines are many times quicker for a whole scene's Gaussians.
+        basis, count = self.basis, len(self.basis.amplitudes)
+        phases = places.astype(np.float32) @ basis.frequencies.astype(np.float32)
+        of_cosines, of_sines = (self.weights[: 2 * count].reshape(2, -1) * basis.amplitudes).astype(np.float32)
+        shared = basis.of_windows(np.array([window])) @ self.weights
+        return np.cos(phases) @ of_cosines + np.sin(phases) @ of_sines + shared
 
     def stds(self, places: Float[np.ndarray, "n 3"], windows: Int[np.ndarray, " time"]) -> Float[np.ndarray, "time n"]:
         """Return the standard deviation of depth, as a share of it."""

@@ -110,8 +110,8 @@ class _Strip:
     """Where the mask's straight edges end."""
 
     def to_pixels(self, along: np.ndarray, across: np.ndarray) -> Float[np.ndarray, "*n 2"]:
-        normal = np.array([-self.direction[1], self.direction[0]])
-        return self.origin + along[..., None] * self.direction + across[..., None] * normal
+        (left, top), (x, y) = self.origin, self.direction
+        return np.stack([left + along * x - across * y, top + along * y + across * x], -1)
 
     def contains(self, pixel: Pixel) -> bool:
         """Return whether a pixel lies between the edges, or their continuations."""
@@ -249,9 +249,10 @@ def _fit_edge(color: RgbImage, inner: Mask, strip: _Strip, sign: int) -> _Edge |
     steps = _find_steps(sample(color, pixels.reshape(-1, 2)).reshape(*pixels.shape[:2], 3), blur / _STEP)
 
     ends, shares, rows = np.arange(1, len(outward) - 1, 2), np.linspace(0, 1, len(along)), np.arange(len(along))
-    lines = np.rint(ends[:, None, None] * (1 - shares) + ends[None, :, None] * shares).astype(int)
+    rises = np.rint(np.arange(-ends[-1], ends[-1] + 1)[:, None] * shares).astype(np.int32)
+    lines = ends[:, None, None].astype(np.int32) + rises[ends[-1] + ends - ends[:, None]]
     strength = steps.clip(0) / (steps.max(1, keepdims=True).clip(0) + OUTLINES.min_step_levels)
-    votes = strength[rows, lines] @ (1.5 - shares)  # the shaft is the part nearest the port
+    votes = strength.take(lines + len(outward) * rows) @ (1.5 - shares)  # the shaft is the part nearest the port
     index = lines[np.unravel_index(votes.argmax(), votes.shape)]
 
     near = np.arange(-round(3 * blur / _STEP), round(3 * blur / _STEP) + 1)
@@ -274,18 +275,22 @@ def _find_steps(colors: UInt8[np.ndarray, "along across 3"], blur: float) -> Flo
     """
     values, quarter = cv2.blur(colors.astype(np.float32), (1, _PIECE_SAMPLES // 2 + 1)), max(colors.shape[1] // 4, 1)
     sides = values[:, :quarter], values[:, -quarter:]
-    inside, outside = (cv2.blur(each.mean(1), (1, 2 * _PIECE_SAMPLES + 1)) for each in sides)
+    means = (cv2.reduce(each, 1, cv2.REDUCE_AVG)[:, 0] for each in sides)
+    inside, outside = (cv2.blur(mean, (1, 2 * _PIECE_SAMPLES + 1)) for mean in means)
     spreads = [(each - mean[:, None]).reshape(-1, 3) for each, mean in zip(sides, (inside, outside), strict=True)]
     weights = (outside - inside) @ np.linalg.inv(np.cov(np.vstack(spreads).T) + OUTLINES.noise_levels**2 * np.eye(3))
     weights /= np.einsum("nc,nc->n", weights, outside - inside)[:, None] + 1e-9
-    is_tissue = np.einsum("nkc,nc->nk", values - inside[:, None], weights.astype(np.float32)).clip(0, 1)
+    weights = weights.astype(np.float32)[..., None]
+    is_tissue = (values @ weights - inside[:, None] @ weights)[..., 0].clip(0, 1)
 
     def differentiate(image: np.ndarray, sigma: float) -> np.ndarray:
         smooth = cv2.GaussianBlur(image, (0, 1), sigma, borderType=cv2.BORDER_REPLICATE)
-        return np.gradient(smooth, axis=1) * np.float32(sigma * (2 * np.pi) ** 0.5)
+        scale = sigma * (np.pi / 2) ** 0.5  # a sharp step then reads as its height
+        return cv2.Sobel(smooth, -1, 1, 0, ksize=1, scale=scale, borderType=cv2.BORDER_REPLICATE)
 
     change = cv2.blur(differentiate(is_tissue, 4 * blur), (1, 2 * _PIECE_SAMPLES + 1)).clip(0)
-    return np.linalg.norm(differentiate(values, blur), axis=2) * np.sqrt(change / (change.max(1, keepdims=True) + 1e-6))
+    steps = differentiate(values, blur)
+    return np.sqrt(np.einsum("nkc,nkc->nk", steps, steps) * change / (change.max(1, keepdims=True) + 1e-6))
 
 
 def _fit_line(

@@ -44,13 +44,15 @@ def measure_width(
     widths, logs = np.geomspace(LEAST_WIDTH_MM, MOST_WIDTH_MM, STEREO_WIDTH.trials), []
     for index, left, right in eyes:
         pixels, depths = lens.project(_sample_surface(tool, index))
-        pixels, depths = pixels[inside := lens.contains(pixels, depths)], depths[inside]
+        if not (inside := lens.contains(pixels, depths)).any():
+            continue
+        pixels, depths = pixels[inside], depths[inside]
         shifted = pixels - np.outer(1 / widths, lens.fx * baseline / depths)[..., None] * (1, 0)
         shared = lens.contains(shifted, np.ones(1))[..., None]
-        one = sample(_find_detail(left), pixels) * shared
-        other = sample(_find_detail(right), shifted.reshape(-1, 2)).reshape(one.shape) * shared
-        powers = (one**2).sum((1, 2)) * (other**2).sum((1, 2))
-        correlations = (one * other).sum((1, 2)) / np.sqrt(powers + 1e-9) * (shared.mean((1, 2)) > 0.5)
+        one = _sample_detail(left, pixels) * shared
+        other = _sample_detail(right, shifted.reshape(-1, 2)).reshape(one.shape) * shared
+        powers = np.einsum("wnc,wnc->w", one, one) * np.einsum("wnc,wnc->w", other, other)
+        correlations = np.einsum("wnc,wnc->w", one, other) / np.sqrt(powers + 1e-9) * (shared.mean((1, 2)) > 0.5)
         if (
             0 < (best := int(correlations.argmax())) < len(widths) - 1
             and correlations[best] > STEREO_WIDTH.min_correlation
@@ -74,7 +76,10 @@ def _sample_surface(tool: Tool, index: int) -> Float[np.ndarray, "n 3"]:
     return middle + half * along * axis + (across * sideways - bulge) / 2
 
 
-def _find_detail(image: RgbImage) -> Float[np.ndarray, "row col 3"]:
-    """Return edges and marks with a levelled contrast, so that highlights do not outweigh them."""
-    values, sigma = image.astype(np.float32), max(image.shape) / 400
-    return np.tanh((cv2.GaussianBlur(values, (0, 0), sigma) - cv2.GaussianBlur(values, (0, 0), 3 * sigma)) / 6)
+def _sample_detail(image: RgbImage, pixels: Float[np.ndarray, "n 2"]) -> Float[np.ndarray, "n 3"]:
+    """Return the image's edges and marks there, with a levelled contrast, so that highlights do not outweigh them."""
+    sigma = max(image.shape) / 400
+    top = max(int(pixels[:, 1].min() - 12 * sigma), 0)  # only these rows are filtered
+    values = image[top : int(pixels[:, 1].max() + 12 * sigma) + 1].astype(np.float32)
+    detail = cv2.GaussianBlur(values, (0, 0), sigma) - cv2.GaussianBlur(values, (0, 0), 3 * sigma)
+    return sample(np.tanh(detail / 6), pixels - (0, top))
