@@ -20,8 +20,8 @@ def chromium():
         yield browser
 
 
-def canvas(page):
-    shot = page.screenshot(clip=page.locator("canvas").first.bounding_box())
+def canvas(page, selector="#panes"):
+    shot = page.screenshot(clip=page.locator(selector).bounding_box())
     return np.asarray(Image.open(BytesIO(shot)).convert("RGB"))
 
 

@@ -11,6 +11,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from io import BytesIO
 from itertools import chain, cycle, islice
 from threading import Event, Thread
@@ -24,13 +25,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 from live_scene import PHANTOM, frames, side_by_side, write_source
 from playwright.sync_api import expect
+from test_live import ON_TISSUE
 from test_video_codings import lose_packets
+from viewer_page import caption, marker, on_screen, press, settle
 from writers import rig, save, storage, write_video
 
 import endo4d
+from endo4d.api import live_source
+from endo4d.api.run import fitted_of
 from endo4d.data import streams
 from endo4d.data.options import ReadOptions
 from endo4d.export.igtl import IgtlSender
+from endo4d.imaging.sampling import lands_on
+from endo4d.measurement.tracking import TrackedPoints
+from endo4d.viewer.marks import Marks, to_points
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -313,12 +321,10 @@ def test_the_viewer_follows_clicks_and_turns_the_model(page, source, tmp_path, m
         try:
             expect(page.get_by_text("Lengths are in mm")).to_be_visible(timeout=60_000)
             until(lambda: canvas(page)[..., 0].mean() > 60)
-            box, pixels = page.locator("canvas").first.bounding_box(), np.array([[50, 40], [70, 120]])
-            scale = min(box["width"] / 192, box["height"] / 160)
-            for number, (x, y) in enumerate(scale * (pixels - (95.5, 79.5)), 1):
-                page.mouse.click(box["x"] + box["width"] / 2 + x, box["y"] + box["height"] / 2 + y)
+            for number, pixel in enumerate(pixels := np.array([[50, 40], [70, 120]]), 1):
+                page.mouse.click(*on_screen(page, pixel, (192, 160), "source"))
                 expect(page.get_by_text(f"click {number}: seen")).to_be_visible(timeout=40_000)
-            said = re.search(r"Distance: ([\d.]+) ± [\d.]+ mm", page.get_by_text("Distance").inner_text())
+            said = re.search(r"click 1 to click 2: ([\d.]+) ± [\d.]+ mm", page.inner_text("#reading"))
             assert float(said[1]) == pytest.approx(np.linalg.norm(np.subtract(*PHANTOM.tracks(pixels, 3)[3])), rel=0.04)
             before = canvas(page).astype(int)
             page.mouse.move(300, 300), page.mouse.down(), page.mouse.move(350, 300, steps=5), page.mouse.up()
@@ -328,4 +334,57 @@ def test_the_viewer_follows_clicks_and_turns_the_model(page, source, tmp_path, m
         assert running.result().frames > 5
         assert {row["point"] for row in rows_of(tmp_path)} == {"click 1", "click 2"}
         viewer.show(endo4d.Run(tmp_path))
-        expect(page.get_by_label("Play")).to_be_visible(timeout=40_000)
+        expect(page.get_by_role("button", name="Play")).to_be_visible()
+        expect(page.get_by_text(re.compile(r"^click 1 to click 2: "))).to_be_visible()
+
+
+def test_a_live_click_lands_on_the_tissue_that_was_on_the_screen(page, source, tmp_path, monkeypatch):
+    """The tissue moves on for eight frames between the press and the release."""
+
+    def paced(feed):
+        for frame in feed.frames:
+            until(lambda frame=frame: frame.position <= allowed)
+            yield frame
+
+    def run_to(frame):
+        nonlocal allowed
+        allowed = frame
+        expect(caption(page)).to_have_text(f"frame {frame}")
+
+    allowed, opened, ends = -1, live_source.file_feed, PHANTOM.tracks(ON_TISSUE, 2)
+    monkeypatch.setattr(live_source, "file_feed", lambda *args: replace(feed := opened(*args), frames=paced(feed)))
+    paths = np.array([PHANTOM.camera(frame).project(now)[0] for frame, now in enumerate(ends)])
+    travel = np.linalg.norm(paths[11] - paths[2], axis=1) * (
+        lands_on(frames()[11][0].tissue, paths[11]) & lands_on(frames()[2][0].tissue, paths[2])
+    )
+    path = paths[:, travel.argmax()]
+    with endo4d.Viewer(port=0) as viewer, ThreadPoolExecutor(1) as pool:
+        page.goto(viewer.url)
+        running = pool.submit(
+            endo4d.run_live, source, tmp_path, viewer=viewer, calibration=source.with_name("rig.yaml")
+        )
+        try:
+            run_to(2), settle(page)
+            page.mouse.move(*on_screen(page, path[2], (192, 160), "source")), page.mouse.down()
+            run_to(10)
+            (
+                page.mouse.up(),
+                page.mouse.click(*on_screen(page, (30, 30), (192, 160), "source")),
+                page.wait_for_timeout(500),
+            )
+            run_to(12)
+            press(page, "Undo"), page.wait_for_timeout(500)
+            run_to(14)
+        finally:
+            allowed = np.inf
+        running.result()
+    first, second = ([row for row in rows_of(tmp_path) if row["point"] == f"click {number}"] for number in (1, 2))
+    start = np.array([float(first[0][axis]) for axis in "xy"])
+    assert first[0]["frame"] == "11" and np.linalg.norm(start - path[11]) < 1 and travel.max() > 4
+    assert [row["frame"] for row in second] == ["11", "12"] and int(first[-1]["frame"]) > 14
+    expect(page.get_by_text(f"To open it again: endo4d view {tmp_path}")).to_be_visible()
+    assert marker(page, "click 1", "source")
+    (marks := Marks()).load(
+        "tracks.csv", (tmp_path / "tracks.csv").read_bytes(), run := fitted_of(endo4d.Run(tmp_path))
+    )
+    assert TrackedPoints(run, to_points(marks.now.rows)).tracks().pixels[11, 0] == pytest.approx(start, abs=0.01)

@@ -53,11 +53,11 @@ def test_held_out_frames_reach_no_estimate(endo4d, frames, video, tmp_path):
     noisy = frames.copy()
     noisy[[1, 9]] = np.random.default_rng(0).integers(256, size=frames[:2].shape)
     for name, source in ("a", video), ("b", write_video(tmp_path / "noisy.mp4", noisy)):
-        endo4d("fit", source, "--out", tmp_path / name, "--holdout", 8, *QUICK)
+        said = endo4d("fit", source, "--out", tmp_path / name, "--holdout", 8, *QUICK)
     assert model_of(tmp_path / "a") == model_of(tmp_path / "b")
     poses = [Run(tmp_path / name).camera(9).world_from_camera for name in "ab"]
     assert (poses[0] == poses[1]).all() and (poses[0] != np.eye(4)).any()
-    assert "field of view of 70 degrees" in endo4d.err and "scale is unknown" in endo4d.err
+    assert "the focal length was assumed" in said and "scale is unknown" in said
     endo4d("render", tmp_path / "a", "--out", tmp_path / "out", "--eye", "right", fails="has no right eye")
 
 

@@ -20,7 +20,7 @@ import endo4d
 from endo4d.backends.threads import one_opencv_thread
 from endo4d.data.decode import _quiet
 from endo4d.data.phantom import Phantom
-from endo4d.export.plot import _styled
+from endo4d.measurement.plot import _styled
 from endo4d.overrides import attribute, environment
 
 OWNER = SimpleNamespace(value="first")

@@ -4,10 +4,14 @@ import shutil
 
 import numpy as np
 import pytest
+from browser import until
 from fits import SMALL_FIELD, model_of
 from hypothesis import given
 from hypothesis import strategies as st
+from playwright.sync_api import expect
 
+from endo4d.data.layouts.endonerf import write_endonerf
+from endo4d.data.phantom import Phantom
 from endo4d.evaluation import scoring
 from endo4d.export.report import write_report
 from endo4d.export.report_charts import chart
@@ -44,9 +48,9 @@ def test_the_report_stands_alone_and_reproduces_the_run(endo4d, page, tiny_sourc
         answer = f"Trust it for {use}? {scores['verdict'][use]}"
         assert answer in said and page.inner_text(f"#{use} h2").lower() == answer.lower()
     assert "The scale is unknown" in page.inner_text("#measuring") and "--depth-scale" in page.inner_text("#measuring")
-    page.set_viewport_size({"width": 360, "height": 740})
+    page.set_viewport_size({"width": 320, "height": 740})
     page.click("summary")
-    assert page.evaluate("document.documentElement.scrollWidth") == 360 and page.evaluate(CUT_OFF) == []
+    assert page.evaluate("document.documentElement.scrollWidth") == 320 and page.evaluate(CUT_OFF) == []
     assert page.evaluate("document.querySelector('#looking h2').getBoundingClientRect().bottom + scrollY") < 400
 
     losses = json.loads((run / "run.json").read_text())["losses"]
@@ -54,6 +58,33 @@ def test_the_report_stands_alone_and_reproduces_the_run(endo4d, page, tiny_sourc
     before, command = model_of(run), shlex.split(page.inner_text("pre"))[1:]
     endo4d(*({"RUN": run, "SOURCE": source}.get(word, word) for word in command), "--overwrite", "--no-report")
     assert model_of(run) == before and not (run / "report.html").exists()
+
+
+@pytest.mark.slow
+def test_the_report_of_a_run_with_a_gap_agrees_with_eval_and_each_reason_leads_somewhere(endo4d, page, tmp_path):
+    clip = Phantom(96, 80, frames=24, seed=3).clip()
+    clip.color[8:11] = 0
+    write_endonerf(clip, tmp_path / "clip")
+    endo4d("fit", tmp_path / "clip", "--out", tmp_path / "run", "--holdout", 8, "--depth-scale", 1, *SMALL)
+    scores = json.loads(endo4d("eval", tmp_path / "run", "--json"))
+    page.goto((tmp_path / "run/report.html").as_uri())
+    assert scores["gaps"] and 9 not in scores["frames"] and "frames 8 to 10" in page.inner_text("#gaps + ul")
+    for index, row in enumerate([scores, scores["flow_blend"], scores["neighbour_blend"]], 3):
+        cells = page.locator(f"#scores tr:nth-child({index}) td").all_inner_texts()
+        assert cells == "{psnr:.2f} {ssim:.4f} {psnr_tissue:.2f} {ssim_tissue:.4f}".format(**row).split()
+    for use in "looking", "measuring":
+        doubts = [each for each in scores["verdict"]["findings"] if each[use] not in ("yes", None)]
+        assert page.inner_text(f"#{use} h2").lower().endswith(scores["verdict"][use])
+        assert page.locator(f"#{use} li").count() == len(doubts) and "gaps" in [each["key"] for each in doubts]
+        for doubt in doubts:
+            (item := page.locator(f"#{use} li", has_text=doubt["found"][1:].replace("`", ""))).get_by_role(
+                "link"
+            ).click()
+            assert doubt["limit"] in item.inner_text() and doubt["remedy"].replace("`", "") in item.inner_text()
+            expect(page.locator(":target")).to_be_in_viewport()
+    assert set(page.locator(".mark").all_inner_texts()) <= {"passed", "needs care", "not known", "failed"}
+    assert page.evaluate("document.querySelector('video').getBoundingClientRect().top + scrollY") < 100
+    until(lambda: page.evaluate("document.querySelector('video').duration > 1"))
 
 
 @pytest.mark.parametrize("is_long", [False, True])

@@ -13,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 from solids import follow_sphere
+from viewer_page import view_of
 from vtkmodules import vtkIOGeometry, vtkIOXML
 from vtkmodules.util.numpy_support import vtk_to_numpy
 
@@ -31,7 +32,8 @@ from endo4d.measurement.solid.options import SOLID, SolidOptions
 from endo4d.measurement.solid.tetrahedra import Tetrahedra
 from endo4d.measurement.tracking import TrackedPoints
 from endo4d.viewer.source_frames import SourceFrames
-from endo4d.viewer.stage import Stage, ViewState
+from endo4d.viewer.stage import Stage
+from endo4d.viewer.trails import Trails
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -265,9 +267,10 @@ def test_a_mesh_is_drawn_behind_the_tools_and_fades_where_tissue_is_lost(blocked
     assert change[35:45, 42:47].mean() > 15 > 3 * change[35:45, 54:59].mean()
     meshes = DrawnMeshes(anatomy := Anatomy.read(run, mesh, None))
     stage = Stage(run, SourceFrames(run, None, check=True), "", meshes=meshes)
-    states = (ViewState(0, "colour", (96, 80), False, tuple(np.eye(4).ravel()), shows_meshes=on) for on in (0, 1))
-    plain, shown = (stage.picture(state, None) for state in states)
-    assert np.abs(plain.image.astype(int) - shown.image)[35:45, 42:47].mean() > 15 and "estimate" in shown.legend.title
+    pictures = [stage.picture(view_of((96, 80), shows_meshes=on), Trails(None, (), "distance")) for on in (0, 1)]
+    plain, shown = (picture.panes["model"] for picture in pictures)
+    assert np.abs(plain.image.astype(int) - shown.image)[35:45, 42:47].mean() > 15
+    assert "estimate" in pictures[1].legend.title
     anatomy.solid.at(0).above[:, 2] = 1
     assert (meshes.draw_on(plain.image, 0, run.camera(0)) == plain.image).all()
 

@@ -55,7 +55,7 @@ def doubts(verdict):
 
 def test_a_good_run_passes_whatever_its_psnr(judged):
     verdict = judged({"psnr": 5.0, "psnr_tissue": 5.0})
-    assert answers(verdict) == (YES, YES) and verdict.line(Use.MEASURING) == "yes"
+    assert answers(verdict) == (YES, YES) and not verdict.reasons and not verdict.caveat
 
 
 @pytest.mark.parametrize(

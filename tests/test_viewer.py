@@ -16,6 +16,7 @@ from browser import canvas, until
 from conftest import TRUTH
 from fits import SMALL_FIELD, model_of
 from playwright.sync_api import expect
+from viewer_page import on_screen
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
@@ -36,10 +37,9 @@ def viewer():
 
 def panes(page):
     """The model and the source, each as 160x128 pixels."""
-    whole = canvas(page)
-    width = whole.shape[1] // 2
-    top = round((len(whole) - 0.8 * width) / 2)
-    return [cv2.resize(whole[top:-top, x : x + width], (160, 128), interpolation=cv2.INTER_AREA) for x in (0, width)]
+    images = canvas(page, "#model"), canvas(page, "#source")
+    top = round((len(images[0]) - 0.8 * images[0].shape[1]) / 2)
+    return [cv2.resize(image[top:-top], (160, 128), interpolation=cv2.INTER_AREA) for image in images]
 
 
 def alike(one, other):
@@ -47,14 +47,12 @@ def alike(one, other):
 
 
 def scrub(page, frame):
-    (number := page.get_by_role("textbox").first).fill(str(frame))
+    (number := page.get_by_label("Frame", exact=True)).fill(str(frame))
     number.press("Enter")
 
 
-def click(page, x, y):
-    box = page.locator("canvas").first.bounding_box()
-    scale = box["width"] / 320
-    page.mouse.click(box["x"] + (x + 0.5) * scale, box["y"] + box["height"] / 2 + (y - 63.5) * scale)
+def click(page, x, y, pane="model"):
+    page.mouse.click(*on_screen(page, (x, y), (160, 128), pane))
 
 
 @pytest.mark.slow
@@ -84,7 +82,7 @@ def test_a_whole_visit(viewer, page, truth_run):
     click(page, 30, 40)
     expect(page.get_by_text("A: seen")).to_be_visible()
     until(lambda: np.abs(panes(page)[0][40, 30] - np.array([0, 255, 255])).max() < 60)
-    click(page, 160 + 70, 100)  # on the source
+    click(page, 70, 100, "source")
     reading = page.get_by_text(re.compile(r"A to B: [\d.]+ ± [\d.]+ mm"))
     truth = np.linalg.norm(np.diff(TRUTH.tracks(np.array([[30, 40], [70, 100]]), 12), axis=1)[:, 0], axis=1)
     assert float(re.search(r"B: ([\d.]+) ±", reading.inner_text())[1]) == pytest.approx(truth[12], rel=0.03)
@@ -98,15 +96,15 @@ def test_a_whole_visit(viewer, page, truth_run):
 
     for layer in "depth", "normal", "displacement", "strain", "evidence":
         before = panes(page)[0]
-        page.get_by_label("Layer").first.click()
-        page.get_by_role("option", name=layer).click()
+        page.get_by_label("Layer").select_option(layer)
+        expect(page.locator("#model .label")).to_have_text(f"Model, {layer}")
         until(lambda before=before: not alike(panes(page)[0], before))
     green = np.abs(panes(page)[0] - np.array([0, 158, 115])).max(2) < 50
     assert np.mean((green == TRUTH.view(12).tissue)[:110]) > 0.95
 
-    page.get_by_label("Play").check()
-    expect(page.get_by_role("textbox").first).not_to_have_value("12")
-    assert page.evaluate("endo4d.shown") > 10
+    page.get_by_role("button", name="Play").click()
+    expect(page.get_by_label("Frame", exact=True)).not_to_have_value("12")
+    assert page.evaluate("viewer.shown") > 10
     assert all(url.startswith((viewer.url, "blob:", "data:")) for url in asked) and not faults
 
 
@@ -181,11 +179,18 @@ def test_any_other_address_needs_the_token(open_viewer):
 
 
 @pytest.mark.slow
-def test_the_page_takes_its_token_to_the_websocket(open_viewer, page):
+def test_the_page_takes_its_token_to_the_websocket(open_viewer, page, tiny_run):
+    open_viewer.show(fitted_of(tiny_run))
     page.goto(open_viewer.url.replace("0.0.0.0", "127.0.0.1"))
-    expect(page.get_by_text("Waiting for the fit")).to_be_visible()
+    expect(page.get_by_text("Lengths are in mm")).to_be_visible()
     page.reload()
-    expect(page.get_by_text("Waiting for the fit")).to_be_visible()
+    expect(page.get_by_text("Lengths are in mm")).to_be_visible()
+
+
+def test_a_busy_port_gives_way_to_the_next(viewer):
+    port = int(viewer.url.rpartition(":")[2])
+    with closing(ViewerServer(port=port)) as other:
+        assert port < int(other.url.rpartition(":")[2]) < port + 100
 
 
 def test_a_bad_port_is_named(endo4d, tiny_run):

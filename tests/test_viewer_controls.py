@@ -8,16 +8,20 @@ import sys
 import time
 import warnings
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from threading import Event, Thread
 from typing import get_args
 
 import numpy as np
 import pytest
-from browser import CHROMIUM, canvas, chromium, until
+import viewer_page
+from browser import CHROMIUM, canvas, until
 from fits import SMALL_FIELD
-from flat_run import DEPTH, FRAMES, HEIGHT, WIDTH, flat_run, sliding, stretched
+from flat_run import DEPTH, FRAMES, HEIGHT, WIDTH, sliding, stretched
 from playwright.sync_api import expect
+from scipy.ndimage import median_filter
+from viewer_page import caption, choose, click, download, figure, go_to, load, number, press
 
 import endo4d
 from endo4d.api.run import fitted_of
@@ -25,106 +29,27 @@ from endo4d.api.viewing import server_of
 from endo4d.data.provenance import Provenance
 from endo4d.pipeline.planning import Request
 from endo4d.pipeline.running import fit_run
+from endo4d.viewer.messages import Layer
 from endo4d.viewer.server import ViewerServer
-from endo4d.viewer.stage import Layer, Stage
+from endo4d.viewer.stage import Stage
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="there is no Chromium")]
-expect.set_options(timeout=40_000)
 WITH_A_GAP = Path(__file__).parent / "fixtures/run-v5/windows"  # in frame 13 of 16
 
 
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture(scope="module")
-def viewer():
-    with endo4d.Viewer(port=0) as viewer:
-        yield viewer
-
-
-@pytest.fixture
-def page(browser):
-    with closing(browser.new_page(viewport={"width": 964, "height": 720})) as page:
-        faults = []
-        page.on("pageerror", lambda error: faults.append(error))
-        yield page
-        assert not faults
-
-
-@pytest.fixture
-def visit(viewer, page):
-    def visit(run, source=None):
-        with warnings.catch_warnings(record=True, action="always") as warned:
-            viewer.show(run, source)
-        page.goto(viewer.url)
-        expect(caption(page)).to_have_text("frame 0")
-        return [str(each.message) for each in warned]
-
-    return visit
-
-
-@pytest.fixture
-def sheet(tiny_run, tmp_path):
-    """A `flat_run` without a source, in a folder of its own."""
-    like = endo4d.Run(shutil.copytree(tiny_run.folder, tmp_path / "sheet"))
-    return lambda move=stretched, tissue=None, **record: flat_run(like, move, tissue, source="gone", **record)
-
-
-def caption(page):
-    return page.locator("#endo4d-captions .frame")
-
-
-def number(page):
-    return page.get_by_role("textbox").first
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
-
-
-def choose(page, label, option):
-    page.get_by_label(label).first.click()
-    page.get_by_role("option", name=option).click()
-
-
-def go_to(page, frame):
-    number(page).fill(str(frame))
-    expect(caption(page)).to_have_text(f"frame {frame}")
-
-
-def click(page, x, y, name=None):
-    """At a pixel of a sheet, which fills the canvas's width."""
-    box = page.locator("canvas").first.bounding_box()
-    scale = box["width"] / WIDTH
-    page.mouse.click(box["x"] + (x + 0.5) * scale, box["y"] + box["height"] / 2 + (y + 0.5 - HEIGHT / 2) * scale)
-    if name:
-        expect(page.get_by_text(re.compile(f"{name}: (never )?seen"))).to_be_visible()
-
-
-def load(page, text, name="mine.csv"):
-    page.locator("input[type=file]").set_input_files({"name": name, "mimeType": "text/csv", "buffer": text.encode()})
-
-
-def download(page, button, name):
-    with page.expect_download(lambda download: download.suggested_filename == name) as found:
-        press(page, button)
-    return found.value.path()
-
-
-def figure(page, pattern):
-    return float(re.search(pattern, page.get_by_text(re.compile(pattern)).inner_text())[1])
+browser, viewer, page, visit, sheet = (
+    getattr(viewer_page, name) for name in ("browser", "viewer", "page", "visit", "sheet")
+)
 
 
 def colour_scale(page):
-    return [float(each) for each in page.locator("#endo4d-captions .scale").inner_text().split()]
+    return [float(each) for each in page.locator("#captions .scale").inner_text().split()]
 
 
 def hatching(image):
-    """Where it is lighter, in every channel, than any colour of the scale."""
-    return image.min(2) > 110
+    """Where it is greyer than any colour of the scale, and stands out from the pixels beside it."""
+    level = image.mean(2)
+    return (np.ptp(image, axis=2) < 80) & (np.abs(level - median_filter(level, (1, 21))) > 30)
 
 
 def plotted(page, style):
@@ -155,13 +80,13 @@ def test_the_frame_number_is_the_picture_s(visit, page, sheet, monkeypatch):
 
     monkeypatch.setattr(Stage, "picture", slowly)
     visit(sheet())
-    for stop in page.get_by_label("Play").uncheck, page.locator(".mantine-Slider-track").click:
+    for stop in partial(press, page, "Pause"), page.get_by_role("slider").click:
         for _ in range(2):
             before = len(drawn)
-            page.get_by_label("Play").check()
+            press(page, "Play")
             until(lambda before=before: len(drawn) > before + 3)
             stop()
-            expect(page.get_by_label("Play")).not_to_be_checked()
+            expect(page.locator("#play")).to_have_text("Play")
             until(agree, 10)
     assert drawn[-1] == pytest.approx(5, abs=0.3)
 
@@ -169,7 +94,7 @@ def test_the_frame_number_is_the_picture_s(visit, page, sheet, monkeypatch):
 def test_arrow_keys_step_frames_and_do_not_orbit(visit, page, sheet):
     visit(sheet(lambda points, share: points))
     before = canvas(page)[:-40]
-    for frame, focus in enumerate([page.locator("body"), page.get_by_role("slider"), page.get_by_label("Play")], 1):
+    for frame, focus in enumerate([page.locator("body"), page.get_by_role("slider"), page.get_by_label("Layer")], 1):
         focus.press("ArrowRight", delay=300)
         expect(caption(page)).to_have_text(f"frame {frame}")
     page.keyboard.press("ArrowLeft", delay=300)
@@ -183,7 +108,7 @@ def test_the_plot_is_dashed_where_a_point_is_hidden(visit, page, sheet):
     visit(sheet(tissue=tissue))
     go_to(page, 3)
     click(page, 30, 40, "A"), click(page, 90, 40, "B")
-    expect(page.locator(".endo4d-plot svg")).to_be_visible()
+    expect(page.locator("#plot svg")).to_be_visible()
     assert plotted(page, "solid") == [[0.2, 0.4], [0.7, 1]] and plotted(page, "dashed") == [[0, 0.2], [0.4, 0.7]]
     expect(page.get_by_text("choose another Reference")).to_be_visible()
     assert "--reference" not in page.locator("body").inner_text()
@@ -193,21 +118,19 @@ def test_the_plot_is_dashed_where_a_point_is_hidden(visit, page, sheet):
 
 def test_a_gap_is_marked_on_the_slider_in_every_layer_and_in_the_plot(visit, page):
     visit(endo4d.Run(WITH_A_GAP))
-    expect(page.get_by_text("Not fitted: frame 13, the lens is covered")).to_be_visible()
-    track = page.locator(".mantine-Slider-track")
-    marks = track.evaluate("track => getComputedStyle(track, '::after').backgroundImage")
-    assert "83.333%" in marks and "90%" in marks
+    expect(page.get_by_text("Not fitted: frame 13: the lens is covered")).to_be_visible()
+    marks = page.locator("#gaps").evaluate("gaps => gaps.style.background")
+    assert "81.25%" in marks and "87.5%" in marks
     load(page, "point,frame,x,y\nA,2,4,4\nB,2,8,3\n")
-    expect(page.locator(".endo4d-plot svg")).to_be_visible()
+    expect(page.locator("#plot svg")).to_be_visible()
     assert not any(start <= 13 / 15 <= end for start, end in plotted(page, "solid"))
     go_to(page, 13)
     expect(page.get_by_text("nothing is measured in it")).to_be_visible()
     for layer in get_args(Layer)[1:]:
-        shown = page.evaluate("endo4d.shown")
         choose(page, "Layer", layer)
-        page.wait_for_function(f"endo4d.shown > {shown}")
-        expect(page.locator("#endo4d-captions")).to_contain_text("Not fitted: the lens is covered")
-        assert hatching(canvas(page)).mean() > 0.03
+        expect(page.locator("#model .label")).to_have_text(f"Model, {layer}")
+        expect(page.locator("#alert")).to_contain_text("Not fitted: the lens is covered")
+        assert (canvas(page).min(2) > 110).mean() > 0.03
 
 
 def test_depth_is_hatched_has_a_legend_and_keeps_its_contrast(visit, page, sheet):
@@ -215,7 +138,7 @@ def test_depth_is_hatched_has_a_legend_and_keeps_its_contrast(visit, page, sheet
     tissue[:, :, :40] = False
     visit(sheet(lambda points, share: points + 0.2 * points[:, [0]] * (0, 0, 1), tissue))
     choose(page, "Layer", "depth")
-    expect(page.locator("#endo4d-captions")).to_contain_text(re.compile("depth, mm.*hatched: filled in"))
+    expect(page.locator("#captions")).to_contain_text(re.compile("depth, mm.*hatched: filled in"))
     stripes = hatching(canvas(page))[250:450]
     assert stripes[:, 20:180].mean() > 0.03 and stripes[:, 260:600].mean() < 0.001
     low, high = colour_scale(page)
@@ -249,7 +172,7 @@ def test_an_unreadable_source_leaves_the_model(visit, viewer, page, tiny_run, ti
         spoil()
         visit(run, source)
     expect(page.get_by_text("the model is shown alone")).to_be_visible()
-    expect(page.get_by_label("Source beside")).to_be_disabled()
+    expect(page.get_by_role("option", name="Model and video")).to_be_disabled()
     go_to(page, 4)
     assert canvas(page)[300:400, 200:440, 0].mean() > 60
 
@@ -260,13 +183,11 @@ def test_a_small_window_cuts_off_no_label(visit, page, sheet, size):
     visit(sheet(provenance=Provenance(focal_is_assumed=True)))
     choose(page, "Layer", "displacement")
     expect(page.get_by_text("displacement, approximate mm, since frame 0")).to_be_visible()
-    page.add_style_tag(content="#endo4d-captions { pointer-events: auto !important }")
     is_clear = """label => {
         const box = label.getBoundingClientRect();
         return [box.left + 1, box.right - 1].every(x => label.contains(document.elementFromPoint(x, box.bottom - 3)));
     }"""
-    assert [label.evaluate(is_clear) for label in page.locator("#endo4d-captions > *").all()] == [True] * 4
-    expect(page.get_by_text("Software WebGL")).to_be_hidden()
+    assert [label.evaluate(is_clear) for label in page.locator("#captions > *").all()] == [True] * 4
 
 
 def test_the_reference_frame_is_chosen_in_the_page(visit, page, sheet):
@@ -279,6 +200,7 @@ def test_the_reference_frame_is_chosen_in_the_page(visit, page, sheet):
     assert colour_scale(page)[1] == pytest.approx(6, abs=0.1)
     go_to(page, 7)
     press(page, "This frame")
+    go_to(page, 8)
     click(page, 30, 40, "A"), click(page, 90, 40, "B")
     expect(page.get_by_text(re.compile("A to B.*since frame 7"))).to_be_visible()
     page.get_by_label("Reference").fill("99")
@@ -294,7 +216,7 @@ def test_a_drawn_region_is_saved_as_measure_reads_it(visit, page, sheet):
         click(page, *corner, name)
     go_to(page, 10)
     until(lambda: figure(page, r"region 1: ([\d.]+) mm²") == pytest.approx(20 * 15 * 1.2 * 0.9, rel=0.02))
-    assert figure(page, r"mean strain of ([\d.]+)") == pytest.approx(0.2, abs=0.005)
+    assert figure(page, r"mean strain of ([\d.]+)%") == pytest.approx(20, abs=0.5)
     rows = list(csv.DictReader(download(page, "Download CSV", "region.csv").read_text().splitlines()))
     with warnings.catch_warnings(action="ignore"):
         found = endo4d.measure(run, download(page, "Save points", "points.csv"), what="region")

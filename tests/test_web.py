@@ -1,4 +1,4 @@
-"""The exported page, in Chromium, against the run that it came from."""
+"""The exported page, in Chromium and in Firefox, against the run that it came from."""
 
 import json
 import re
@@ -10,7 +10,9 @@ import pytest
 import test_live
 import test_recordings
 from browser import CHROMIUM, chromium, until
+from firefox import FIREFOX, Firefox, firefox
 from fits import fit_tiny
+from viewer_page import drag_finger
 from web_page import WebPage, psnr
 
 import endo4d
@@ -24,11 +26,12 @@ windowed, broken, followed = test_recordings.run, test_recordings.broken, test_l
 FIXTURES = Path(__file__).parent / "fixtures"
 
 
-@pytest.fixture(scope="module")
-def browser():
-    if not CHROMIUM:
-        pytest.skip("there is no Chromium")
-    with chromium() as started:
+@pytest.fixture(scope="module", params=["Chromium", pytest.param("Firefox", marks=pytest.mark.slow)])
+def browser(request):
+    is_installed, start = (CHROMIUM, chromium) if request.param == "Chromium" else (FIREFOX, firefox)
+    if not is_installed:
+        pytest.skip(f"there is no {request.param}")
+    with start() as started:
         yield started
 
 
@@ -63,6 +66,7 @@ def worst_psnr(page, run, frames):
 
 def measured(page, run, frame, shares, tap=False, **options):
     """The page's table for two clicks, and `measure`'s."""
+    page.page.evaluate("player.choose([])")
     page.go(f"frame={frame}")
     pixels = [page.click(share * size_of(run), size_of(run), tap) for share in np.array(shares)]
     return page.table(), endo4d.measure(run, pixels, frame, what="distance", **options)
@@ -76,7 +80,9 @@ def test_it_opens_with_what_was_never_seen_greyed_as_in_a_video(opened, blocked_
     assert psnr(page.go("frame=0"), plain) > 35
 
 
-def test_it_plays_and_measures_on_a_phone(opened, tiny_run):
+def test_it_plays_and_measures_on_a_phone(browser, opened, tiny_run):
+    if isinstance(browser, Firefox):
+        pytest.skip("only Chromium stands in for a phone")
     page = opened(tiny_run, PHONE)
     assert page.path.stat().st_size < fitted_of(tiny_run).megabytes * 1e6 + 1e6
     assert worst_psnr(page, tiny_run, [0, 9]) > 35
@@ -90,11 +96,8 @@ def test_it_plays_and_measures_on_a_phone(opened, tiny_run):
     page.drawn()
     home = page.image()
     assert psnr(home, tiny_run.render(int(page.text("number").split()[1])).color) > 35
-    touch = page.page.context.new_cdp_session(page.page)
-    for kind, x in ("Start", 100), ("Move", 130), ("Move", 160):
-        touch.send("Input.dispatchTouchEvent", {"type": f"touch{kind}", "touchPoints": [{"x": x, "y": 100}]})
-    page.page.wait_for_timeout(300)  # lifted in motion, the finger flings, and Chromium may drop the tap after a fling
-    touch.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+    top = page.page.locator("#canvas").bounding_box()["y"]
+    drag_finger(page.page, [(x, top + 100) for x in (100, 130, 160)])
     page.drawn()
     assert psnr(page.image(), home) < 25 and page.text("reading").startswith("A to B")
     page.page.get_by_text("Endoscope's view").tap()
@@ -110,7 +113,9 @@ def test_layers_distances_and_errors_are_the_runs(opened, truth_run):
     assert (
         0.8 < np.median([table["distance_error"] / wanted.errors["distance"][:, 0] for table, wanted in pairs]) < 1.25
     )
-    assert np.mean([np.char.partition(t["evidence"], ";")[:, 0] == m.evidence[:, 0] for t, m in pairs]) > 0.9
+    assert (
+        np.mean([np.char.partition(t["evidence"].astype(str), ";")[:, 0] == m.evidence[:, 0] for t, m in pairs]) > 0.9
+    )
     evidence = endo4d.render_map(truth_run, "evidence", 20)
     assert len(np.unique(evidence)) > 1
     assert (page.go("frame=20&layer=evidence") == EVIDENCE_COLORS[evidence.astype(int)]).all(2).mean() > 0.95
@@ -122,12 +127,12 @@ def test_layers_distances_and_errors_are_the_runs(opened, truth_run):
     page.path.write_bytes(page.path.read_bytes().replace(b'"hasErrors":true', b'"hasErrors":false'))  # none is grey
     page.page.reload()
     page.drawn()
-    for layer, wanted, tolerance in ("depth", depth, 0.02), ("strain", strain, 0.06):
+    for layer, wanted, tolerance in ("depth", depth, 0.02), ("strain", 100 * strain, 0.06):
         apart = np.abs(page.go(f"frame=20&layer={layer}")[:, :, None].astype(int) - palette).sum(3)
         low, high = map(float, re.search(r": (\S+)\s+(\S+)", page.text("legend")).groups())
         off = low + apart.argmin(2) / 255 * (high - low) - wanted.clip(low, high)
         assert np.median(np.abs(off[apart.min(2) == 0])) < tolerance * (high - low)
-    stripes = (page.go("frame=20&layer=depth") == 190).all(2)
+    stripes = np.isin(page.go("frame=20&layer=depth"), [30, 190]).all(2)
     assert stripes[evidence > 0].mean() > 0.1 and stripes[evidence == 0].mean() < 0.01
     assert "depth, mm" in page.text("legend")
 
@@ -149,10 +154,12 @@ def test_gaps_other_shots_and_guesses_are_marked(opened, broken):
     page = opened(broken)
     table, wanted = measured(page, broken, 2, [(0.3, 0.3), (0.7, 0.6)])
     assert np.flatnonzero(np.isnan(table["distance"])).tolist() == [*range(8, 12), *range(24, 36)]
-    assert np.nanmax(np.abs(table["distance"] / wanted.values[:, 0] - 1)) < 0.01
+    assert table["distance"] == pytest.approx(wanted.values[:, 0], rel=0.01, nan_ok=True)
     assert "not mm" in page.text("reading") and "depth is a guess" in page.page.inner_text("aside")
     for layer in "colour", "depth", "strain", "evidence":
-        assert (page.go(f"frame=9&layer={layer}") == 190).all(2).mean() > 0.1 and "smoke" in page.text("status")
+        assert np.isin(page.go(f"frame=9&layer={layer}"), [30, 190]).all(2).mean() > 0.1 and "smoke" in page.text(
+            "status"
+        )
     page.go("frame=30&layer=strain")
     assert "since frame 24" in page.text("legend") and "another shot" in page.text("reading")
 
@@ -186,6 +193,74 @@ def test_points_of_a_file_are_exact_and_their_names_stay_text(opened, tiny_run, 
     assert page.text("reading").startswith(f"{name} to b: ") and page.page.locator("img").count() == 1
     assert np.abs(page.table()["distance"] - wanted.values[:, 0]).max() < 1e-3
     assert page.page.evaluate("document.getElementById('source').naturalWidth") == size_of(tiny_run)[0]
+
+
+IS_ON_SCREEN = """id => {
+    const {left, top, right, bottom} = document.getElementById(id).getBoundingClientRect();
+    return left >= 0 && top >= -1 && right <= innerWidth + 1 && bottom <= innerHeight + 1 && bottom > top;
+}"""
+
+
+@pytest.mark.parametrize("size", [(1280, 720), pytest.param((390, 720), marks=pytest.mark.slow)])
+def test_it_explains_itself_and_no_reading_stands_without_its_caveat(opened, tiny_source, tmp_path, size):
+    run = fit_tiny(tiny_source, tmp_path / "run", steps=3)
+    with pytest.warns(UserWarning, match='the verdict for measuring is "no"'):
+        page = opened(run, {"viewport": dict(zip(["width", "height"], size, strict=True))}, view="beside")
+    assert re.search("made from endoscope video.*instruments are removed", page.page.inner_text("header"), re.S)
+    assert page.text("measuring") == "Trust it for measuring? No" and page.page.evaluate(IS_ON_SCREEN, "measuring")
+    assert [page.page.inner_text(f"#{pane} .label") for pane in ("picture", "video")] == ["Model", "Video"]
+    table, _ = measured(page, run, 4, [(0.2, 0.3), (0.45, 0.8)])
+    assert page.text("caveat").startswith("Do not rely on this: ") and set(table["trust"]) == {"no"}
+    for part in "panes", "chart":
+        page.page.evaluate("id => document.getElementById(id).scrollIntoView({block: 'nearest'})", part)
+        assert all(page.page.evaluate(IS_ON_SCREEN, each) for each in (part, "reading", "caveat"))
+
+
+@pytest.mark.slow
+def test_more_clicks_keep_the_measurement_and_the_table_names_its_points(opened, tiny_run):
+    page, size = opened(tiny_run), size_of(tiny_run)
+    page.go("frame=4")
+    pixels = [page.click(pixel, size) for pixel in [(10, 12), (24, 32), (40, 8)]]
+    assert page.text("reading").startswith("A to B: ")
+    page.go("frame=6")
+    pixels.append(page.click((51, 1), size))
+    assert re.match("C to D: .*A to B: ", page.text("reading"), re.S)
+    table, box = page.table(), page.page.locator("#canvas").bounding_box()
+    rows = [(end, row) for row in (0, -1) for end in ("from", "to")]
+    assert [(table[end][row], table[f"{end}_frame"][row]) for end, row in rows] == [
+        ("A", 4),
+        ("B", 4),
+        ("C", 4),
+        ("D", 6),
+    ]
+    assert np.abs([[table[f"{end}_{axis}"][row] for axis in "xy"] for end, row in rows] - np.array(pixels)).max() < 0.1
+    name = page.page.locator(".marker:last-child span").bounding_box()
+    assert name["x"] + name["width"] <= box["x"] + box["width"] and name["y"] >= box["y"]
+    page.page.click("#undo")
+    until(lambda: "C to D" not in page.text("reading") and "A to B" in page.text("reading"))
+
+
+@pytest.mark.slow
+def test_nothing_fails_in_silence(opened, tiny_run):
+    page = opened(tiny_run)
+    for address in "frame=99", "frame=x", "orbit=999", "layer=blood", "zoom=2":
+        page.go(address)
+        assert f'"{address}" is left out' in page.text("status")
+    page.go("Layer=Depth&orbit=80")
+    assert not page.text("status") and "depth, mm" in page.text("legend")
+    box = page.page.locator("#canvas").bounding_box()
+    page.page.mouse.click(round(box["x"] + 5), round(box["y"] + 5))
+    until(lambda: "no tissue there" in page.text("status"))
+    page.page.click("#layers label:nth-child(4)")
+    page.page.keyboard.press("ArrowRight")
+    until(lambda: page.text("number") == "frame 1")
+    assert "seen at another time" in page.text("legend") and not page.text("status")
+    page.page.evaluate("player.stage.painter.gl.getExtension('WEBGL_lose_context').loseContext()")
+    until(lambda: "reload the page" in page.text("status"))
+    page.page.keyboard.press("ArrowRight")
+    page.page.wait_for_timeout(500)
+    assert "reload the page" in page.text("status")
+    page.errors.clear()
 
 
 def test_it_names_no_file_holds_no_footage_and_replaces_nothing(endo4d_command, tiny_run, tmp_path, monkeypatch):

@@ -1,10 +1,11 @@
-"""An exported page in Chromium, used as a person would use it."""
+"""An exported page in a browser, used as a person would use it."""
 
 from base64 import b64decode
 from io import BytesIO, StringIO
 from urllib.parse import unquote
 
 import numpy as np
+import pandas as pd
 from browser import until
 from PIL import Image
 
@@ -47,7 +48,7 @@ class WebPage:
     def table(self):
         """What Download CSV saves."""
         text = unquote(self.page.get_attribute("#save", "href").partition(",")[2])
-        return np.genfromtxt(StringIO(text), delimiter=",", names=True, dtype=[float] * 4 + ["U20", "U60"], ndmin=1)
+        return {name: column.to_numpy() for name, column in pd.read_csv(StringIO(text)).items()}
 
 
 def psnr(one, other):

@@ -21,8 +21,8 @@ from endo4d.estimate.context import Context
 from endo4d.estimate.networks import Networks, network_device
 from endo4d.estimate.supplied import DepthFunction, FlowFunction, MaskFunction, Supplied, TrackerFunction
 from endo4d.evaluation.inspection import inspect_recording
-from endo4d.evaluation.limits import Use
 from endo4d.evaluation.scoring import evaluate_run
+from endo4d.evaluation.summary import suggest_next, summarise_verdict
 from endo4d.export import batch
 from endo4d.export.frames import write_png
 from endo4d.export.guard import check_clip_folder, check_run_folder, claim_companion, claim_files
@@ -31,8 +31,7 @@ from endo4d.pipeline.fitting import Watch, unwatched
 from endo4d.pipeline.planning import Request
 from endo4d.pipeline.preparing import prepare_folder
 from endo4d.pipeline.running import fit_run
-from endo4d.runs.companions import DEMO_VIDEO
-from endo4d.runs.record import REPORT
+from endo4d.runs.companions import DEMO_VIDEO, REPORT_FILES
 from endo4d.train.losses.supplied import StepLoss, checked_losses
 
 if TYPE_CHECKING:
@@ -160,7 +159,13 @@ def fit_clip(
         start_from=None if start_from is None else Path(start_from),
     )
     inputs = Footprint.of([source], ReadOptions(**request.reading), tracks, start_from)
-    check_run_folder(out, inputs, [REPORT] * report, warn, overwrite=overwrite, resume=resume)
+    warnings: list[str] = []
+
+    def warn_and_keep(message: str) -> None:
+        warnings.append(message)
+        warn(message)
+
+    check_run_folder(out, inputs, REPORT_FILES * report, warn_and_keep, overwrite=overwrite, resume=resume)
     watch: Watch = unwatched
     if viewer:
         from endo4d.api.viewing import server_of
@@ -168,15 +173,16 @@ def fit_clip(
         watch = partial(server_of(viewer).watch, out, source)
         if ray:
             server_of(viewer).follow(out, source)
-    opened = fit_run(request, ray, progress, warn, watch)
+    opened = fit_run(request, ray, progress, warn_and_keep, watch)
     run = Run(out, backend=None if ray else request.backend)
     fitted = fitted_of(run)
     work = f"{fitted.record.fit_seconds:.0f} s"
     if len(fitted.windows) > 1:
         work += f", summed over {len(fitted.windows)} windows"
-    note(f"Fitted {out} in {work} ({fitted.megabytes:.1f} MB); lengths are {UNIT_WORDS[run.unit]}")
+    unit = "" if report and run.unit != "mm" else f"; lengths are {UNIT_WORDS[run.unit]}"  # or the verdict says it
+    note(f"Fitted {out} in {work} ({fitted.megabytes:.1f} MB){unit}")
     if report:
-        _write_report(run, source, opened=opened)
+        _write_report(run, source, warnings, opened=opened)
     return run
 
 
@@ -256,25 +262,25 @@ def run_demo(
 
     inputs = Footprint.of([PHANTOM])
     # The fit checks the folder again, and gives the warnings.
-    check_run_folder(Path(out), inputs, [DEMO_VIDEO, REPORT], lambda message: None, overwrite=overwrite)
+    check_run_folder(Path(out), inputs, [DEMO_VIDEO, *REPORT_FILES], lambda message: None, overwrite=overwrite)
     run = fit_clip(PHANTOM, out, holdout=8, overwrite=overwrite, device=device, backend=backend, report=False)
     with claim_companion(run.folder, DEMO_VIDEO, inputs):
         write_demo_video(video := run.folder / DEMO_VIDEO, fitted_of(run))
     scores = evaluate_run(fitted_of(run))
-    _write_report(run, PHANTOM, scores)
     note(f"Video: {video}")
+    _write_report(run, PHANTOM, [], scores)
     return scores
 
 
 def _write_report(
-    run: Run, source: Named, scores: dict[str, Any] | None = None, opened: Recording | None = None
+    run: Run, source: Named, warnings: list[str], scores: dict[str, Any] | None = None, opened: Recording | None = None
 ) -> None:
     from endo4d.export.report import write_report  # a fit without one need not wait for its imports
 
     verdict = write_report(fitted_of(run), source, scores, opened)
-    for use in Use:
-        note(f"Trust it for {use}? {verdict.line(use)}")
-    note(f"Report: {run.folder / REPORT} (it contains footage)")
+    replay, report = (f"{run.folder / name} (it contains footage)" for name in REPORT_FILES)
+    lines = summarise_verdict(verdict, warnings, run.folder)
+    note("\n".join(["", *lines, "", f"Replay: {replay}", f"Report: {report}", suggest_next(verdict, run.folder)]))
 
 
 def _settings(settings: Mapping[str, Any] | None, steps: int | None, seed: int | None) -> dict[str, Any]:

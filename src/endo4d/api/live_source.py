@@ -68,7 +68,7 @@ def run_live(
         if viewer:
             from endo4d.api.viewing import server_of
 
-            stage = server_of(viewer).go_live()
+            stage = server_of(viewer).go_live(out)
         stack.enter_context(one_opencv_thread())
         if is_stream(source):
             load_kernels()  # first, or frames would pile up meanwhile
@@ -79,7 +79,7 @@ def run_live(
             _check_points(wanted, feed)
         load_kernels()
         stop = stack.enter_context(_stopped_by_signal())  # first, so that it lasts until all is saved
-        engine = stack.enter_context(LiveEngine(feed, out, warn, overwrite=overwrite))
+        engine = stack.enter_context(LiveEngine(feed, out, warn, overwrite=overwrite, takes_late_points=bool(stage)))
         if wanted:
             engine.add_points(wanted.names, wanted.pixels, wanted.frames)
         summary = _follow(feed, engine, (engine.folder or out) / TRACKS, errors, sender, stage, stop)
@@ -111,7 +111,7 @@ def _follow(
                 continue
             started = perf_counter()
             if stage:
-                stage.hand_clicks_to(engine)
+                stage.hand_requests_to(engine)
             engine.step(frame)
             answer = engine.answer()
             tracks = tracks or stack.enter_context(

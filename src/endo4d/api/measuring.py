@@ -1,6 +1,7 @@
 """Numbers from a run: scores, tracks, measurements and maps."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,10 +21,13 @@ from endo4d.geometry.camera import Camera
 from endo4d.measurement.maps import MapKind, Maps
 from endo4d.measurement.points import Points
 from endo4d.measurement.quantities import KnownLength, Measurement, Quantity, measure_tracked
+from endo4d.measurement.summary import summarise
 from endo4d.measurement.tracking import TrackedPoints, Tracks
 
 if TYPE_CHECKING:
     from endo4d.measurement.tools.choices import PerTool
+
+_MOST_WITH_PRINTED_BARS = 200  # points; the bars of more take long, so they wait for `errors`
 
 
 def evaluate(
@@ -106,16 +110,18 @@ def measure(
         raise Endo4dError("--known-length", "and --tool-width would each set the scale", "give one of them")
     picked = _points(points, frame, names, groups)
     tracked = TrackedPoints(scale_run(run, tool_width, contact, source), picked)
-    found = measure_tracked(tracked, what, reference, known_length, errors=errors, fps=fps)
+    prints_bars = out is not None and tracked.uncertainty.is_known and len(picked.names) <= _MOST_WITH_PRINTED_BARS
+    printed = measure_tracked(tracked, what, reference, known_length, errors=errors or prints_bars, fps=fps)
+    found = printed if errors else replace(printed, errors=None)
     for message in found.warnings:
         warn(message)
     if claim and out is not None:
-        from endo4d.export.plot import write_plot  # only a plot waits for Matplotlib
+        from endo4d.measurement.plot import write_plot  # only a plot waits for Matplotlib
 
         with claim:
             write_measurement(found, Path(out))
             write_plot(found, plot := Path(out).with_suffix(".png"))
-        note(f"Wrote {out} and {plot}")
+        list(map(note, [*summarise(printed), f"Wrote {out} and {plot}"]))
     return found
 
 

@@ -86,6 +86,14 @@ class Run:
         """The endoscope's colour at each time. Quicker than `render`: it skips depth and draws a few frames ahead."""
         return self._fitted.play(times)
 
+    def __repr__(self) -> str:
+        return f"Run({str(self.folder)!r})"
+
+    def _repr_html_(self) -> str:
+        from endo4d.export.notebook import show_run
+
+        return show_run(self._fitted)
+
 
 def fitted_of(run: Run) -> FittedRun:
     """What the layers beneath work with."""

@@ -340,9 +340,13 @@ def _track(track: argparse.ArgumentParser) -> None:
 
 def _measure(measure: argparse.ArgumentParser) -> None:
     _points(measure, "gets a row per item and frame; the plot goes in OUT.png")
-    add, kinds = measure.add_argument, ["distance", "geodesic", "area", "displacement", "velocity", "strain", "region"]
+    add, kinds = (
+        measure.add_argument,
+        ["distance", "geodesic", "length", "area", "displacement", "velocity", "strain", "region"],
+    )
     about = (
-        "distance and geodesic: of every two points; area and region: inside all; a `group` column sets groups apart"
+        "distance and geodesic: of every two points; length: through all; area and region: inside all; "
+        "a `group` column sets groups apart"
     )
     add("--what", type=str.lower, choices=kinds, required=True, help=about)
     add("--reference", type=float, metavar="N", help=_REFERENCE)

@@ -39,16 +39,14 @@ def calibrate(**flags: Any) -> None:
 
 
 def fit(view: bool, host: str, port: int, **flags: Any) -> None:
-    if not view:
-        with show.progress():
-            endo4d.fit_clip(**flags)
-        return
-    with endo4d.Viewer(host, port) as viewer:
-        print(f"Viewer: {viewer.url}", flush=True)
-        with show.progress():
+    with endo4d.Viewer(host, port) if view else nullcontext() as viewer:
+        if viewer:
+            print(f"Viewer: {viewer.url}", flush=True)
+        with show.progress(), show.warnings_on_failure() if flags["report"] else nullcontext():
             run = endo4d.fit_clip(viewer=viewer, **flags)
-        viewer.show(run, flags["source"])
-        if sys.stdin.isatty():  # a script must not be left waiting
+        if viewer:
+            viewer.show(run, flags["source"])
+        if viewer and sys.stdin.isatty():  # a script must not be left waiting
             _serve()
 
 
@@ -87,7 +85,7 @@ def track(run: Path, **flags: Any) -> None:
 
 
 def measure(run: Path, **flags: Any) -> None:
-    show.measured(endo4d.measure(endo4d.Run(run), **flags))
+    endo4d.measure(endo4d.Run(run), **flags)
 
 
 def evaluate(runs: list[Path], as_json: bool, device: Any, backend: str | None, **flags: Any) -> None:

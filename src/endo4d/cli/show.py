@@ -67,6 +67,18 @@ def warn(message: str) -> None:
     _log(f"warning: {message}")
 
 
+@contextmanager
+def warnings_on_failure() -> Iterator[None]:
+    """Hold back the warnings of a fit, whose summary gives them, and print them only if it does not get that far."""
+    held: list[str] = []
+    try:
+        with endo4d.monitored(warn=held.append):
+            yield
+    except BaseException:
+        list(map(warn, held))
+        raise
+
+
 def _log(line: str) -> None:
     """Print to the standard error. A terminal that has closed must not stop the work, which may yet be saved."""
     with suppress(OSError):
@@ -146,19 +158,6 @@ def _print_rows(rows: list[dict[str, Any]], columns: dict[str, str]) -> None:
             _out.print(f"{row['name']}: {row['error']}", soft_wrap=True)
 
 
-def measured(found: "endo4d.Measurement") -> None:
-    for name, values in list(zip(found.names, found.values.T, strict=True))[:_LOG_LINES]:
-        _out.print(
-            f"{name}: {next(iter(found.columns))} from {values.min():.4g} to {values.max():.4g} ({found.unit})",
-            soft_wrap=True,
-        )
-    for index, name in enumerate(found.names[:_LOG_LINES] if "rate" in found.columns else ()):
-        rate, size = (found.columns[column][0, index] for column in ("rate", "amplitude"))
-        pace = f"every {1 / rate:.3g} frames" if found.seconds is None else f"{60 * rate:.3g} times a minute"
-        rhythm = f"it repeats {pace}, with an amplitude of {size:.3g} {found.units['amplitude']}"
-        _out.print(f"{name}: {rhythm if rate > 0 else 'its motion does not repeat'}", soft_wrap=True)
-
-
 def scores(results: list[dict[str, Any]], warned: Sequence[str] = ()) -> None:
     """A note that was among the warnings is not said again."""
     table = Table(Column(no_wrap=True), box=None)
@@ -172,7 +171,8 @@ def scores(results: list[dict[str, Any]], warned: Sequence[str] = ()) -> None:
         on = f" on {result['run']}" if len(results) > 1 else ""
         for finding in result["verdict"]["findings"]:
             if {finding["looking"], finding["measuring"]} - {"yes", None}:
-                _out.print(f"Doubt{on}: {finding['found']}. {finding['remedy']}", soft_wrap=True)
+                sentences = finding["found"] + ".", finding["limit"], finding["remedy"]
+                _out.print(f"Doubt{on}: {' '.join(filter(None, sentences))}", soft_wrap=True)
         for note in result["notes"]:
             if f"{result['run']}: {note}" not in warned:
                 _out.print(f"Note{on}: {note}", soft_wrap=True)

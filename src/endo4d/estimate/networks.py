@@ -72,7 +72,9 @@ def _load(kind: str, name: str) -> Any:
     except Exception as error:  # the hub client, safetensors and the config each raise their own kinds
         flag = "--sam-model" if kind == SAM_NETWORK else "--depth-model"
         remedy = f"give {flag} a folder with its config.json and model.safetensors"
-        raise Unavailable(f"cannot be loaded ({first_line(error)})", remedy) from error
+        is_out_of_reach = type(error).__name__ == "LocalEntryNotFoundError"  # whose own words fill three lines
+        reason = "it could not be downloaded" if is_out_of_reach else first_line(error)
+        raise Unavailable(f"cannot be loaded ({reason})", remedy) from error
 
 
 def _from_pretrained(kind: str, name: str) -> Any:

@@ -39,6 +39,8 @@ class Judgement:
     remedy: str = ""
     value: float | None = None
     """What was held to a limit."""
+    limit: str = ""
+    """That limit, as a sentence."""
 
     def trust(self, use: Use) -> Trust | None:
         return self.looking if use is Use.LOOKING else self.measuring
@@ -46,6 +48,14 @@ class Judgement:
     @property
     def worst(self) -> Trust:
         return max(self.looking or Trust.YES, self.measuring or Trust.YES)
+
+    @property
+    def bearing(self) -> str:
+        """What it does to the verdict, such as "No for measuring, with care for looking"."""
+        if self.looking == self.measuring:
+            return f"{self.worst.words} for both".capitalize()
+        trusts = sorted(((trust, use) for use in Use if (trust := self.trust(use))), reverse=True)
+        return ", ".join(f"{trust.words} for {use}" for trust, use in trusts).capitalize()
 
 
 @dataclass(frozen=True)
@@ -59,7 +69,7 @@ class Limit:
         return Trust.NO if value is not None and value > self.no else Trust.UNKNOWN  # NaN is neither
 
     def words(self, style: str = "{:.0%}") -> str:
-        return f"Care past {style.format(self.care)}, no past {style.format(self.no)}."
+        return f"The limit is {style.format(self.no)}, and over {style.format(self.care)} needs care."
 
 
 UNFITTED = Limit(0, 1 / 2)

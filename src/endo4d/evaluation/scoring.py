@@ -1,6 +1,7 @@
 """Scoring a run against its source."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import groupby
 from pathlib import Path
@@ -25,7 +26,7 @@ from endo4d.evaluation.scores import Color, Scores, Tissue, image_scores, mean_s
 from endo4d.evaluation.truth import phantom_errors
 from endo4d.evaluation.truth_tracks import track_scores
 from endo4d.evaluation.untrained import FrameSplit, ever_trained, split_frame, untrained_of, untrained_warning
-from endo4d.evaluation.verdict import verdict_of
+from endo4d.evaluation.verdict import Verdict, verdict_of
 from endo4d.geometry.timeline import evenly
 from endo4d.progress import Progress, silently
 from endo4d.runs.fitted import FittedRun
@@ -103,6 +104,15 @@ def evaluate_run(
         "verdict": verdict_of(scaled or run, opened, result).as_json(),
         "notes": list(dict.fromkeys(notes)),
     }
+
+
+def judge_run(run: FittedRun, source: Named | None = None) -> Verdict:
+    """Return the verdict as the report gives it. What needs the source is unknown if that cannot be read."""
+    with suppress(Endo4dError, OSError):
+        if opened := original_source(run, source, []):
+            as_fitted = FittedRun(run.folder, run.backend) if run.ruler else run
+            return verdict_of(run, opened, source_scores(as_fitted, opened, [], for_report=True))
+    return verdict_of(run)
 
 
 def _lpips_for(run: FittedRun, with_vgg: bool, notes: list[str]) -> Lpips | None:

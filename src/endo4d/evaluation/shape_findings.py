@@ -15,7 +15,7 @@ GIVE_SOURCE = (
     "Run `endo4d eval RUN --source SOURCE` with the footage that was fitted. If it now reads otherwise, fit again."
 )
 _STEREO = "fit calibrated stereo or metric depth"
-_MEAN = f"The mean difference on tissue, as a share of the depth. {DEPTH.words()}"
+_MEAN = "This is the mean difference on tissue, as a share of the depth."
 _LOOK_AT_DEPTH = "Look at the depth with `endo4d inspect`, and fit with `--preset default`."
 _BASIS = "Two eyes or a sensor measure depth; one eye must travel to find it, and else can only guess."
 
@@ -34,7 +34,9 @@ def shape_findings(run: FittedRun, scores: Mapping[str, Any], probes: list[Probe
         yield _given_depth(scores)
     if depth and has_truth:
         trust, found = DEPTH.trust(depth["abs_rel"]), f"the depth is {depth['abs_rel']:.1%} from the truth"
-        yield Judgement("truth", "True depth", trust, trust, found, _MEAN, _LOOK_AT_DEPTH, depth["abs_rel"])
+        yield Judgement(
+            "truth", "True depth", trust, trust, found, _MEAN, _LOOK_AT_DEPTH, depth["abs_rel"], DEPTH.words()
+        )
     yield judge_ruler(run, run.ruler) if run.ruler else _scale(run, (eye or {}).get("scale_ratio"), probes)
     yield from map(judge_width, run.width_checks)
     if record.provenance.focal_is_assumed and not record.provenance.focal_error:
@@ -43,7 +45,7 @@ def shape_findings(run: FittedRun, scores: Mapping[str, Any], probes: list[Probe
             "Lens",
             Trust.WITH_CARE,
             Trust.NO if record.depth_is_prior and not is_ruled else Trust.WITH_CARE,
-            "the focal length was assumed, which may stretch the shape",
+            f"the focal length was assumed to be {record.lens.fx:.0f} px, which may stretch the shape",
             "Depth and width are out of proportion by as much as it is off. Error bars allow for that.",
             "Fit again with `--calibration` or `--focal`.",
         )
@@ -74,9 +76,10 @@ def _one_eye(record: Record) -> Judgement:
         Trust.WITH_CARE if trust is Trust.NO else Trust.YES,
         trust,
         found,
-        f"One eye misses motion along its rays, so displacement and strain read low. No past {PARALLAX.no:.0%}.",
+        "One eye misses motion along its rays, so displacement and strain read low.",
         f"Quote lengths with `--errors`. For better, travel further while the tissue rests, or {_STEREO}.",
         record.depth_error,
+        f"The limit is a standard deviation of {PARALLAX.no:.0%}, and one eye always needs care.",
     )
 
 
@@ -91,10 +94,10 @@ def _right_eye(record: Record, eye: Mapping[str, float], held_out: bool) -> Judg
         max(trust, Trust.WITH_CARE if eye["p90_px"] > most else Trust.YES),
         f"the right eye is drawn {eye['median_px']:.2f} px from the recorded one, which is {eye['depth_share']:.1%} "
         f"of the depth, and a tenth of the tissue over {eye['p90_px']:.2f} px",
-        f"It is the one real second view, so it tests the shape, but not the calibration. {DEPTH.words()} "
-        f"Measure with care too if that tenth is past {most:.1f} px.",
+        "It is the one real second view, so it tests the shape, but not the calibration.",
         f"Check the calibration and the eyes' timing with `endo4d inspect`, and keep points away from glare.{between}",
         eye["depth_share"],
+        f"The limit is {DEPTH.no:.0%} of the depth; over {DEPTH.care:.0%}, or a tenth over {most:.1f} px, needs care.",
     )
 
 
@@ -110,7 +113,9 @@ def _given_depth(scores: Mapping[str, Any]) -> Judgement:
         remedy = "Look at both with `endo4d inspect`; remove the depth to have it matched between calibrated eyes."
     else:
         found += ", which nothing has checked"
-    return Judgement("shape", "Shape", trust, max(trust, Trust.WITH_CARE), found, _MEAN, remedy, depth["abs_rel"])
+    return Judgement(
+        "shape", "Shape", trust, max(trust, Trust.WITH_CARE), found, _MEAN, remedy, depth["abs_rel"], DEPTH.words()
+    )
 
 
 def _scale(run: FittedRun, ratio: float | None, probes: list[Probe]) -> Judgement:
@@ -129,8 +134,6 @@ def _scale(run: FittedRun, ratio: float | None, probes: list[Probe]) -> Judgemen
         trust, found = Trust.NO, f"the tissue would be {distance:.3g} mm away, so the unit is wrong"
     else:
         found += f", and the tissue is {distance:.0f} mm away"
-    meaning = (
-        "Millimetres are only as right as the calibration or the depth's unit. "
-        f"Endoscopes work at {NEAREST_MM} to {FARTHEST_MM} mm."
-    )
-    return Judgement("scale", "Scale", None, trust, found, meaning, remedy, distance)
+    meaning = "Millimetres are only as right as the calibration or the depth's unit."
+    limit = f"Endoscopes work at {NEAREST_MM} to {FARTHEST_MM} mm, and calibrated eyes must agree to {DEPTH.no:.0%}."
+    return Judgement("scale", "Scale", None, trust, found, meaning, remedy, distance, limit * run.has_scale)

@@ -21,17 +21,17 @@ def track_findings(run: FittedRun, probes: list[Probe], has_footage: bool) -> It
     if all(window.is_anchored for window in run.windows):
         yield _judged(
             "lost",
-            "Lost points",
+            "Tracking",
             TISSUE,
             _shares(probes, lambda probe: (probe.bars > most, probe.in_view)),
             "of the points are lost",
             f"A point is lost when its own 90% error bar is past {most:.1f} px, as under a tool or on smooth tissue.",
-            "Pick points where the picture of tracks is green, and measure with `--errors`.",
+            "Pick points where the report's picture of tracks is green, or fit fewer frames with `--frames`.",
         )
     else:
         yield Judgement(
             "lost",
-            "Lost points",
+            "Tracking",
             None,
             Trust.UNKNOWN,
             "the motion has no error bars, so it may drift unnoticed",
@@ -63,13 +63,13 @@ def _slips(probes: list[Probe], most: float, has_footage: bool) -> Judgement:
     meaning = "The footage itself is matched against the frame where the points were picked, wherever it has pattern."
     if not has_footage:
         found = "the tracks could not be compared with the footage"
-        return Judgement("slips", "Slipping points", None, Trust.UNKNOWN, found, meaning, GIVE_SOURCE)
+        return Judgement("slips", "Tracks against the footage", None, Trust.UNKNOWN, found, meaning, GIVE_SOURCE)
     matched = _shares(probes, lambda probe: (np.isfinite(probe.slips), probe.seen))
     shares = _shares(probes, lambda probe: (probe.slips > most, np.isfinite(probe.slips)))
     shares = {frame: share for frame, share in shares.items() if matched[frame] >= LEAST_MATCHED}
     return _judged(
         "slips",
-        "Slipping points",
+        "Tracks against the footage",
         SLIPPED,
         shares,
         f"of the points are over {most:.1f} px off their tissue",
@@ -99,9 +99,8 @@ def _judged(
     remedy: str,
     unchecked: int = 0,
 ) -> Judgement:
-    meaning = f"{meaning} {limit.words()}"
     if not shares:
-        return Judgement(key, title, None, Trust.UNKNOWN, f"{title.lower()}: {_NOTHING}", meaning, remedy)
+        return Judgement(key, title, None, Trust.UNKNOWN, f"{_NOTHING} what share {are}", meaning, remedy)
     frame = max(shares, key=shares.__getitem__)
     trust, found = limit.trust(shares[frame]), f"up to {shares[frame]:.0%} {are}"
     if trust is not Trust.YES:
@@ -110,4 +109,4 @@ def _judged(
     if unchecked:
         trust = max(trust, Trust.UNKNOWN if unchecked > len(shares) else Trust.WITH_CARE)
         found += f"; {unchecked} of {unchecked + len(shares)} frames have changed too much to check"
-    return Judgement(key, title, None, trust, found, meaning, remedy, shares[frame])
+    return Judgement(key, title, None, trust, found, meaning, remedy, shares[frame], limit.words())

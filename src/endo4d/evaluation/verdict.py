@@ -33,11 +33,21 @@ class Verdict:
         """The worst first."""
         return sorted((each for each in self.findings if each.trust(use)), key=lambda each: -(each.trust(use) or 0))
 
-    def line(self, use: Use) -> str:
-        """The answer, and its weightiest reason."""
-        doubts = self.doubts(use)
-        more = f"; and {len(doubts) - 1} more" if len(doubts) > 1 else ""
-        return self.trust(use).words + (f" ({doubts[0].found}{more})" if doubts else "")
+    @property
+    def reasons(self) -> list[Judgement]:
+        """The doubts for either use, the worst first."""
+        return sorted((each for each in self.findings if each.worst), key=lambda each: -each.worst)
+
+    @property
+    def caveat(self) -> str:
+        """The sentence that must stand beside any reading; empty if the run can be trusted for measuring."""
+        trust = self.trust(Use.MEASURING)
+        leads = {
+            Trust.WITH_CARE: "Use this with care",
+            Trust.UNKNOWN: "This is unchecked",
+            Trust.NO: "Do not rely on this",
+        }
+        return f"{leads[trust]}: {self.doubts(Use.MEASURING)[0].found}." if trust else ""
 
     def as_json(self) -> dict[str, Any]:
         """`eval`'s key `verdict`."""
@@ -74,28 +84,27 @@ def _picture(run: FittedRun, probes: list[Probe], has_footage: bool) -> Iterator
     apart = max((float(each) for probe in probes for each in probe.misplaced if np.isfinite(each)), default=None)
     found = "the model could not be compared with the footage"
     if apart is not None:
-        found = f"nine tenths of the tissue is drawn within {apart:.1f} px of its place"
-    meaning = f"From the endoscope, against the footage, in the worst frame checked. {limit.words('{:.1f} px')}"
+        found = f"a tenth of the tissue is drawn over {apart:.1f} px from where the footage shows it"
+    meaning = "The model is compared with the footage from the endoscope, and the worst frame checked counts."
     trust, remedy = limit.trust(apart), _FIT_LONGER if has_footage else GIVE_SOURCE
-    yield Judgement("placement", "Picture", trust, trust, found, meaning, remedy, apart)
+    yield Judgement(
+        "placement", "Position in the picture", trust, trust, found, meaning, remedy, apart, limit.words("{:.1f} px")
+    )
 
     holes = max((float(probe.holes.max()) for probe in probes), default=None)
     found = "no frame could be drawn" if holes is None else f"{holes:.1%} of the tissue is not drawn"
-    meaning, trust = f"Holes in the model, in the worst frame checked. {TISSUE.words()}", TISSUE.trust(holes)
-    yield Judgement("holes", "Holes", trust, trust, found, meaning, _FIT_LONGER, holes)
+    meaning, trust = "These are holes in the model, in the worst frame checked.", TISSUE.trust(holes)
+    yield Judgement("holes", "Coverage", trust, trust, found, meaning, _FIT_LONGER, holes, TISSUE.words())
 
 
 def _side_view(run: FittedRun) -> Judgement:
     detail, found = mean_side_detail(run), "the model shows no pattern to check from the side"
     if detail is not None:
-        found = f"from the side, the tissue keeps {max(detail, 0):.0%} of its pattern"
-    meaning = (
-        "A surface keeps its pattern from any side, and a fog is right only from the front. "
-        f"Care under {1 - PATTERN_LOST.care:.0%}, no under {1 - PATTERN_LOST.no:.0%}."
-    )
+        found = f"from the side, the tissue loses {1 - max(detail, 0):.0%} of its pattern"
+    meaning = "A surface keeps its pattern from any side, and a fog is right only from the front."
     remedy = "Keep near the endoscope's own view, or fit a shorter and clearer stretch with `--frames`."
     trust = PATTERN_LOST.trust(None if detail is None else 1 - detail)
-    return Judgement("side", "Side view", trust, None, found, meaning, remedy, detail)
+    return Judgement("side", "Side view", trust, None, found, meaning, remedy, detail, PATTERN_LOST.words())
 
 
 def _tools(run: FittedRun) -> Iterator[Judgement]:
@@ -122,9 +131,9 @@ def _fit(run: FittedRun) -> Judgement:
             "fit", "Fit", Trust.UNKNOWN, Trust.UNKNOWN, "the fit's length is unknown", meaning, _FIT_LONGER
         )
     share = min(filter(None, shares))
-    meaning += f" Care under {1 - STEPS_SHORT.care:.0%}, no under {1 - STEPS_SHORT.no:.0%}."
+    limit = f"It needs {1 - STEPS_SHORT.no:.0%} of them, and under {1 - STEPS_SHORT.care:.0%} needs care."
     trust, found = STEPS_SHORT.trust(1 - share), f"the fit took {share:.0%} of the steps that `fast` takes"
-    return Judgement("fit", "Fit", trust, trust, found, meaning, _FIT_LONGER, share)
+    return Judgement("fit", "Fit", trust, trust, found, meaning, _FIT_LONGER, share, limit)
 
 
 def _share_of_steps(record: Record) -> float | None:
@@ -144,9 +153,10 @@ def _extent(run: FittedRun, probes: list[Probe]) -> Iterator[Judgement]:
         trust,
         trust,
         f"{unfitted} of {len(frames)} frames are not fitted" if unfitted else f"all {len(frames)} frames are fitted",
-        f"Frames that cannot be used, as under smoke, are grey. Care with any, no past {UNFITTED.no:.0%}.",
+        "Frames that cannot be used, as under smoke, are grey.",
         "Keep to the other frames, fit a clear stretch with `--frames`, or overrule a gap with `--keep`.",
         share,
+        f"The limit is {UNFITTED.no:.0%} of them, and any needs care.",
     )
     if len(probes) < len(run.windows):
         yield Judgement(

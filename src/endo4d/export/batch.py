@@ -21,9 +21,9 @@ from endo4d.pipeline.planning import Request
 from endo4d.pipeline.running import fit_all
 from endo4d.pipeline.workers import workers_at
 from endo4d.progress import Progress, Warn
+from endo4d.runs.companions import REPORT_FILES
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.folder import check_flags
-from endo4d.runs.record import REPORT
 from endo4d.train.presets import make_config
 
 RESULTS = "results.csv"
@@ -95,7 +95,9 @@ def fit_and_score(
 ) -> list[Any]:
     """Fit each request, and return what `scoring` makes of its job, or else the first thing that went wrong."""
     for each in requests:
-        check_run_folder(each.out, inputs, [REPORT] * with_reports, warn, overwrite=each.overwrite, resume=each.resume)
+        check_run_folder(
+            each.out, inputs, REPORT_FILES * with_reports, warn, overwrite=each.overwrite, resume=each.resume
+        )
     with workers_at(ray) as workers:
         results: list[Any] = fit_all(requests, workers, progress, [_naming(each.out.name, warn) for each in requests])
         fitted = [index for index, error in enumerate(results) if not error]

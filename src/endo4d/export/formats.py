@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Literal, get_args
 
 import numpy as np
-from jaxtyping import Float
 
 from endo4d.data.source import Named
 from endo4d.errors import Endo4dError
 from endo4d.evaluation.original import original_source
+from endo4d.evaluation.scoring import judge_run
 from endo4d.export.coverage import FILES as COVERAGE_FILES
 from endo4d.export.coverage import write_coverage
 from endo4d.export.drawn_meshes import DrawnMeshes
@@ -24,7 +24,7 @@ from endo4d.export.solid import REGISTRATION_FILE, name_files, write_registratio
 from endo4d.export.splats import write_splats
 from endo4d.export.tools import DrawnTools, tool_lines
 from endo4d.export.trajectory import write_trajectory
-from endo4d.export.video import write_video
+from endo4d.export.video import USUAL_FPS, seconds_of, write_video
 from endo4d.export.views import VideoView, view_images
 from endo4d.export.vtk_series import write_collection, write_polydata
 from endo4d.export.web.page import PageChoices, write_page
@@ -42,7 +42,6 @@ from endo4d.runs.fitted import FittedRun
 
 Format = Literal["web", "ply", "spz", "mesh", "video", "overlay", "tum", "coverage", "tools", "solid"]
 
-USUAL_FPS = 25.0
 MAX_MESH_FRAMES, MAX_SLOW = 3000, 100
 _OF_MESHES = "mesh", "landmarks", "thickness"
 _TAKES = {
@@ -203,13 +202,6 @@ def _write(
         )
 
 
-def seconds_of(run: FittedRun, frames: list[float], fps: float | None = None) -> Float[np.ndarray, " frame"]:
-    """By `fps`, or the run's timestamps, or else `USUAL_FPS`."""
-    if fps or run.seconds is None:
-        return np.array(frames) / (fps or USUAL_FPS)
-    return np.interp(frames, run.frames, run.seconds)
-
-
 def _web(
     run: FittedRun,
     frames: list[float],
@@ -231,6 +223,7 @@ def _web(
         frames,
         seconds.round(5).tolist(),
         is_timed,
+        judge_run(run, options.source),
         options.reference,
         points,
         footage,

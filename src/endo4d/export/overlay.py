@@ -1,16 +1,20 @@
 """The source's frames, with points, outlines and strain drawn on the tissue, and meshes beneath it."""
 
+from dataclasses import replace
+
 import cv2
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from endo4d.data.lens import map_to_pinhole
 from endo4d.data.pixels import resize_tissue
 from endo4d.export.drawn_meshes import DrawnMeshes
-from endo4d.imaging.legends import RgbImage, labelled, with_color_bar, with_legend
+from endo4d.geometry.timeline import evenly
+from endo4d.imaging.legends import RgbImage, labelled, with_legend
+from endo4d.imaging.lettering import write_name
 from endo4d.imaging.sampling import lands_on, nearest
 from endo4d.measurement.lines import TissueLine, trace_lines
-from endo4d.measurement.maps import Maps
+from endo4d.measurement.maps import Maps, strain_span
 from endo4d.measurement.points import Points
 from endo4d.measurement.quantities import shape_caveats
 from endo4d.measurement.tracking import TrackedPoints, Tracks
@@ -46,8 +50,9 @@ class Overlay:
         eye = run.record.stored_eye
         self._to_pinhole = map_to_pinhole(eye, run.camera(run.frames[0])) if eye and (strain or meshes) else None
         if self._maps:
-            some = np.unique(np.percentile(run.frames, np.linspace(0, 100, _SPAN_FRAMES), method="nearest"))
-            self._span = self._maps.span("strain", [(frame, None) for frame in some])
+            some = evenly(np.arange(len(run.frames)), _SPAN_FRAMES)
+            shown = (self._to_stored(self._maps.seen_strains(run.frames[k]))[self._find_strained(k)] for k in some)
+            self._span = strain_span(np.concatenate([each[::16] for each in shown]))
             self.warnings += shape_caveats(run)
 
     def drawn_on(self, color: RgbImage, index: int) -> RgbImage:
@@ -88,47 +93,56 @@ class Overlay:
             return labelled(image, label)
         if self._maps.uncertainty.is_known:
             label += "; grey: within its error"
-        title = f"largest strain since frame {self._maps.reference(frame):g}"
-        return with_color_bar(labelled(image, label), *self._span, title)
+        return with_legend(labelled(image, label), replace(self._maps.legend("strain", self._span, frame), grey=""))
 
     def _project(self, line: TissueLine, index: int) -> Float[np.ndarray, "sample 2"]:
         pixels = self._run.camera(self._run.frames[index]).project(line.paths[index])[0]
         return self._run.to_stored(np.nan_to_num(pixels).clip(-1e6, 1e6))
 
-    def _with_meshes(self, meshes: DrawnMeshes, image: RgbImage, frame: float) -> RgbImage:
-        """Behind the tools."""
-        window, size = self._run.window_at(frame), (image.shape[1], image.shape[0])
-        clear = resize_tissue(window.masks.tissue(window.model_time(frame)), size)
-        if self._to_pinhole is not None:
-            clear = lands_on(clear, self._to_pinhole.reshape(-1, 2)).reshape(clear.shape)
-        return np.where(
-            clear[..., None], meshes.draw_on(image, frame, self._run.camera(frame), self._run.to_stored), image
+    def _to_stored(self, image: np.ndarray) -> np.ndarray:
+        """Return an image of the pinhole camera in the video's own pixels."""
+        if self._to_pinhole is None:
+            return image
+        return nearest(image, self._to_pinhole.reshape(-1, 2)).reshape(image.shape)
+
+    def _find_tissue(self, frame: float) -> Bool[np.ndarray, "row col"]:
+        """Return the video's pixels that no tool covers."""
+        window, lens = self._run.window_at(frame), self._run.record.lens
+        clear = resize_tissue(window.masks.tissue(window.model_time(frame)), (lens.width, lens.height))
+        return (
+            clear if self._to_pinhole is None else lands_on(clear, self._to_pinhole.reshape(-1, 2)).reshape(clear.shape)
         )
 
+    def _find_strained(self, index: int) -> Bool[np.ndarray, "row col"]:
+        """Return where strain is drawn: inside the regions, or without any on all tissue; never on a tool."""
+        tissue = self._find_tissue(self._run.frames[index])
+        if not (closed := [outline for outline in self._outlines if outline.is_closed]):
+            return tissue
+        inside = np.zeros(tissue.shape, np.uint8)
+        for outline in closed:
+            cv2.fillPoly(inside, [_fixed_point(self._project(outline, index))], (1,), shift=_BITS)
+        return tissue & (inside > 0)
+
+    def _with_meshes(self, meshes: DrawnMeshes, image: RgbImage, frame: float) -> RgbImage:
+        """Return the image with the meshes drawn behind the tools."""
+        drawn = meshes.draw_on(image, frame, self._run.camera(frame), self._run.to_stored)
+        return np.where(self._find_tissue(frame)[..., None], drawn, image)
+
     def _with_strain(self, maps: Maps, image: RgbImage, index: int) -> RgbImage:
-        """Inside the regions, or without any on all tissue; never on a tool."""
         frame = float(self._run.frames[index])
-        window, size = self._run.window_at(frame), (image.shape[1], image.shape[0])
         values = maps.values("strain", frame)
-        where = np.isfinite(values[..., 0]) & resize_tissue(window.masks.tissue(window.model_time(frame)), size)
         colors = maps.colors("strain", values, self._span, frame, self._run.camera(frame))
-        if self._to_pinhole is not None:
-            places = self._to_pinhole.reshape(-1, 2)
-            where = lands_on(where, places).reshape(where.shape)
-            values, colors = (nearest(each, places).reshape(each.shape) for each in (values, colors))
-        if closed := [outline for outline in self._outlines if outline.is_closed]:
-            inside = np.zeros(where.shape, np.uint8)
-            for outline in closed:
-                cv2.fillPoly(inside, [_fixed_point(self._project(outline, index))], (1,), shift=_BITS)
-            where &= inside > 0
+        values, colors = self._to_stored(values), self._to_stored(colors)
+        where = self._find_strained(index) & np.isfinite(values[..., 0])
         self.warnings += maps.warnings("strain", values[where], frame) if where.any() else []
         return np.where(
             where[..., None], cv2.addWeighted(colors, _STRAIN_OPACITY, image, 1 - _STRAIN_OPACITY, 0), image
         )
 
     def _write(self, image: RgbImage, text: str, pixel: np.ndarray, hue: tuple[int, int, int]) -> None:
-        corner, scale = (_fixed_point(pixel) >> _BITS) + np.array([7, -7]), max(self._side / 1400, 0.4)
-        cv2.putText(image, text[:30], corner.tolist(), cv2.FONT_HERSHEY_SIMPLEX, scale, hue, 1, cv2.LINE_AA)
+        x, y = (_fixed_point(pixel) >> _BITS).tolist()
+        if 0 <= x < image.shape[1] and 0 <= y < len(image):
+            write_name(image, text[:30], (x + 7, y - 4), max(round(self._side / 48), 12), hue)
 
 
 def _fixed_point(pixels: Float[np.ndarray, "*n 2"]) -> np.ndarray:

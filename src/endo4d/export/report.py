@@ -1,6 +1,7 @@
-"""A run's report: one page that needs nothing else."""
+"""A run's report: one page that needs nothing else, and the replay that it opens with."""
 
 import shlex
+from base64 import b64encode
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
@@ -23,9 +24,11 @@ from endo4d.evaluation.scoring import gaussian_count, source_scores
 from endo4d.evaluation.verdict import Verdict, verdict_of
 from endo4d.export.guard import claim_companion, inputs_of
 from endo4d.export.privacy import without_names
+from endo4d.export.replay import write_replay
 from endo4d.export.report_charts import Chart, chart
-from endo4d.export.report_pictures import TRACK_COLORS, coverage_of, extremes_of, sides_of, tracks_of, turning_of
+from endo4d.export.report_pictures import TRACK_COLORS, coverage_of, extremes_of, sides_of, tracks_of, turning_of, webp
 from endo4d.files import atomically
+from endo4d.runs.companions import REPLAY
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.record import REPORT, Record
 from endo4d.train.config import Config
@@ -33,6 +36,14 @@ from endo4d.train.presets import make_config, settings_of
 
 _PLACEHOLDERS = {"calibration": "CALIBRATION", "tool_points": "POINTS"}
 _PLACEHOLDERS |= dict.fromkeys(["depth_model", "sam_model", "tool_model"], "MODEL")
+_PICTURES = {
+    **dict.fromkeys(["shape", "truth", "scale", "focal", "side"], "sides"),
+    **dict.fromkeys(["lost", "slips", "torn", "seams", "shots", "sampled"], "tracks"),
+    **dict.fromkeys(["placement", "holes"], "worst"),
+    "gaps": "gaps",
+    "fit": "curves",
+}
+"""By a finding's key, the part of the page that shows it. The replay stands for the rest."""
 _SETTLED = "skips_other_sizes", "rig_check", "framing"  # options that a run keeps, but that are no flags
 _NAMING_PARTS = "pictures", "start"  # their words hold bare names, which cannot be told from other words
 
@@ -47,7 +58,8 @@ def write_report(
 
     The page is meant to be passed on, so it names neither the source nor the run: such names are often a patient's.
     """
-    claim = claim_companion(run.folder, REPORT, inputs_of(run.record, source=source))
+    inputs = inputs_of(run.record, source=source)
+    claim_companion(run.folder, REPORT, inputs)  # so that a refusal comes before the work
     notes: list[str] = list(scores["notes"]) if scores else []
     opened, record = (
         Original(recording, notes, is_just_fitted=True) if recording else original_source(run, source, notes),
@@ -64,6 +76,8 @@ def write_report(
         verdict = verdict_of(run, opened, scores)
     probes, most = verdict.probes, pixel_limit(max(record.lens.width, record.lens.height)).no
     worst = max(probes, key=lambda probe: probe.in_doubt(most).sum() / max(probe.in_view.sum(), 1), default=None)
+    with claim_companion(run.folder, REPLAY, inputs):
+        still = write_replay(run.folder / REPLAY, run, opened)
     unit = "relative units" if run.unit == "relative" else run.unit
     paths = [source, record.source, run.folder, *(getattr(record.read_options, name) for name in _PLACEHOLDERS)]
     shown = partial(without_names, paths=paths)
@@ -89,11 +103,14 @@ def write_report(
             track_colors=TRACK_COLORS,
             extremes=extremes_of(run, opened, scores) if opened and scores else [],
             middle=middle,
+            replay=b64encode((run.folder / REPLAY).read_bytes()).decode(),
+            still=webp([still], 80),
+            picture_of=_PICTURES,
             **pictures.result(),
             command=shlex.join(command_of(record)),
         )
     )
-    with claim, atomically(run.folder / REPORT) as written:
+    with claim_companion(run.folder, REPORT, inputs), atomically(run.folder / REPORT) as written:
         written.write_text(page, "utf-8", errors="replace")
     return verdict
 

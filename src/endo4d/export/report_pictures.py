@@ -14,6 +14,7 @@ from endo4d.evaluation.limits import pixel_limit
 from endo4d.evaluation.original import Original
 from endo4d.evaluation.probe import Probe
 from endo4d.export.coverage import MEANING, coverage_image
+from endo4d.export.replay import ASIDE_DEGREES
 from endo4d.export.side_view import SideView
 from endo4d.export.views import orbit, tissue_distance
 from endo4d.imaging.legends import RgbImage, colored, with_color_bar
@@ -25,7 +26,6 @@ from endo4d.runs.fitted import FittedRun
 TRACK_COLORS = {"followed": (0, 200, 140), "hidden or out of view": (240, 228, 66), "lost or slipping": (30, 30, 30)}
 
 _SIDE, _TURN_SIDE, _TURN_IMAGES = 640, 400, 30
-_ASIDE_DEGREES = 25
 _WORST_ERROR = 25  # grey levels, at the top of the colour bar
 _TRAILS_EVERY = 5
 
@@ -50,9 +50,9 @@ def sides_of(run: FittedRun, frame: float) -> list[dict[str, str]]:
     maps, lens = Maps(run), run.record.lens
     size = size_within((lens.height, lens.width), _TURN_SIDE)
     turns = {
-        f"{_ASIDE_DEGREES}° to the left": -_ASIDE_DEGREES,
+        f"{ASIDE_DEGREES}° to the left": -ASIDE_DEGREES,
         "The endoscope": 0,
-        f"{_ASIDE_DEGREES}° to the right": _ASIDE_DEGREES,
+        f"{ASIDE_DEGREES}° to the right": ASIDE_DEGREES,
     }
     cameras = {title: SideView(run, degrees).camera(frame).resized(*size) for title, degrees in turns.items()}
     span = maps.span("depth", [(frame, camera) for camera in cameras.values()])

@@ -45,9 +45,7 @@ def track_lines(tracks: Tracks) -> Iterator[str]:
 
 def measurement_lines(found: Measurement) -> Iterator[str]:
     """The CSV file, header first. Errors come last, so that no other column moves."""
-    errors, unit = found.errors or {}, found.unit
-    if len(set(found.units.values())) > 1:
-        unit = " / ".join(f"{column}: {words}" for column, words in found.units.items() if words != "ratio")
+    errors, unit = found.errors or {}, found.unit_cell
     header = ["name", "frame", "seconds", *found.columns, "unit", "evidence", *(f"{name}_error" for name in errors)]
     yield ",".join(header) + "\n"
     seconds = [""] * len(found.frames) if found.seconds is None else [f"{each:.4f}" for each in found.seconds]

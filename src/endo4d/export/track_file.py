@@ -3,6 +3,7 @@
 import csv
 import json
 from collections.abc import Mapping, Sequence
+from functools import cache
 from io import StringIO
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -49,20 +50,22 @@ class GrowingTracks:
         """`names` are the paths of the inputs, which are kept out of the warnings that are saved."""
         self._path, self._errors, (header, self._template) = path, errors, track_columns(errors)
         self._file, self._names = path.open("xb", buffering=0), names
-        self._cells, self._ever_seen = list[str](), np.empty(0, bool)
+        self._cell = cache(name_cell)
+        self._points, self._never_seen = set[str](), dict[str, None]()
         self._about: Mapping[str, object] = {}
         self._write(header + "\n")
 
     def add(self, answer: "LiveFrame", warnings: list[str]) -> None:
-        self._cells += map(name_cell, answer.names[len(self._cells) :])
         columns = [*answer.pixels.T.tolist(), *answer.positions.T.tolist(), answer.state.tolist()]
         if self._errors:
             columns += [*answer.pixel_errors.T.tolist(), *answer.position_errors.T.tolist()]
         row = "%s" + self._template.replace("%d", str(answer.frame)) + "\n"
-        self._write("".join([row % values for values in zip(self._cells, *columns, strict=True)]))
-        seen = answer.state == STATES[SEEN]
-        seen[: len(self._ever_seen)] |= self._ever_seen
-        self._ever_seen, never = seen, [answer.names[index] for index in np.flatnonzero(~seen)]
+        self._write("".join([row % values for values in zip(map(self._cell, answer.names), *columns, strict=True)]))
+        self._never_seen |= dict.fromkeys(name for name in answer.names if name not in self._points)
+        self._points.update(answer.names)
+        for index in np.flatnonzero(answer.state == STATES[SEEN]) if self._never_seen else ():
+            self._never_seen.pop(answer.names[index], None)
+        never = list(self._never_seen)
         if self._about != (about := {"unit": answer.unit, "never_seen": never, "warnings": warnings[:]}):
             self._about = about
             with atomically(about_path(self._path), sync=False) as partial:

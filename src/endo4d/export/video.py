@@ -6,11 +6,20 @@ from pathlib import Path
 
 import av
 import numpy as np
-from jaxtyping import UInt8
+from jaxtyping import Float, UInt8
 
 from endo4d.files import atomically
+from endo4d.runs.fitted import FittedRun
 
+USUAL_FPS = 25.0
 _BT601 = 6
+
+
+def seconds_of(run: FittedRun, frames: list[float], fps: float | None = None) -> Float[np.ndarray, " frame"]:
+    """Return the frames' times by `fps`, or the run's timestamps, or else `USUAL_FPS`."""
+    if fps or run.seconds is None:
+        return np.array(frames) / (fps or USUAL_FPS)
+    return np.interp(frames, run.frames, run.seconds)
 
 
 def write_video(path: Path, images: Iterable[UInt8[np.ndarray, "row col 3"]], fps: float) -> None:

@@ -41,9 +41,10 @@ def colored(values: Float[np.ndarray, "row col"], low: float, high: float) -> Rg
 
 
 def hatched(image: RgbImage, where: Bool[np.ndarray, "row col"]) -> RgbImage:
-    """With grey stripes in `where`."""
-    stripes = np.add.outer(*map(np.arange, where.shape)) % 8 == 0
-    return np.where((where & stripes)[..., None], np.uint8(190), image)
+    """Return the image with stripes in `where`, which are light on dark colours and dark on light ones."""
+    stripes, image = where & (np.add.outer(*map(np.arange, where.shape)) % 8 == 0), image.copy()
+    image[stripes] = np.where(image[stripes].mean(1, keepdims=True) < 128, 190, 30)
+    return image
 
 
 def with_legend(image: RgbImage, legend: Legend) -> RgbImage:

@@ -9,7 +9,6 @@ from jaxtyping import Bool, Float, UInt8
 from endo4d.errors import Endo4dError
 from endo4d.estimate.tracks.spread import Paths
 from endo4d.estimate.tracks.states import LOST
-from endo4d.measurement.evidence import NEVER
 from endo4d.measurement.material import Material
 from endo4d.measurement.points import Points
 from endo4d.measurement.tracking import TrackedPoints
@@ -39,6 +38,8 @@ class Readings:
     """In the run's unit, each as (frame, item)."""
 
     names: list[str]
+    members: list[list[int]]
+    """Each item's points."""
     columns: Columns
     errors: Columns
     """Empty unless they were asked for."""
@@ -142,9 +143,11 @@ def weakest_evidence(
     return tracked.visibility.evidence(tracked.visibility.states(paths)).max(-1)
 
 
-def lost_evidence(tracked: TrackedPoints, members: "list[int] | np.ndarray") -> UInt8[np.ndarray, " frame"]:
-    """`NEVER` in the frames where any of these points lies in another shot."""
-    return NEVER * (tracked.states[:, members] == LOST).any(1).astype(np.uint8)
+def evidence_with_points(
+    tracked: TrackedPoints, paths: Float[np.ndarray, "frame part 3"], members: list[int]
+) -> UInt8[np.ndarray, " frame"]:
+    """Return the weakest evidence of a line or net, and of its points, which tracking may have lost."""
+    return np.maximum(weakest_evidence(tracked, paths), tracked.evidence[:, members].max(1))
 
 
 def evidence_since(

@@ -1,5 +1,6 @@
 """Distances, geodesics, motion and strain of points."""
 
+from functools import partial
 from itertools import combinations
 from math import comb
 
@@ -17,9 +18,9 @@ from endo4d.measurement.gauge import (
     Readings,
     beyond_tissue,
     evidence_since,
+    evidence_with_points,
     first_names,
     is_beyond_tissue,
-    lost_evidence,
     picked_together,
     refuse_past,
     side_by_side_columns,
@@ -30,30 +31,28 @@ from endo4d.measurement.points import Points
 from endo4d.measurement.uncertainty import Columns
 from endo4d.measurement.visible_surface import VisibleSurface, principal_strains, tangents
 
-MAX_PAIRS, MAX_NETS, MAX_STRAINS = 20_000, 300, 10_000
+MAX_PAIRS, MAX_NETS, MAX_STRAINS, MAX_CORNERS = 20_000, 300, 10_000, 2000
 
 
 def distances(gauge: Gauge) -> Readings:
     """Straight, between every two points of a group."""
     tracked = gauge.tracked
-    names, (one, other) = _pairs(tracked.points, MAX_PAIRS)
+    names, pairs = _pairs(tracked.points, MAX_PAIRS)
+    one, other = pairs
 
     def compute(paths: Paths) -> Columns:
         return with_change("distance", np.stack([np.linalg.norm(now[one] - now[other], axis=1) for now in paths]))
 
     _, columns, errors = gauge.read(tracked.material, compute)
     evidence = np.maximum(tracked.evidence[:, one], tracked.evidence[:, other])
-    return Readings(names, columns, errors, dict.fromkeys(columns, LENGTH), evidence)
+    return Readings(names, pairs.T.tolist(), columns, errors, dict.fromkeys(columns, LENGTH), evidence)
 
 
 def geodesics(gauge: Gauge) -> Readings:
     """Along the surface. The error is that of the line which runs straight through the image."""
     tracked = gauge.tracked
     names, pairs = _pairs(tracked.points, MAX_NETS)
-
-    def along_the_line(paths: Paths) -> Columns:
-        return with_change("geodesic", np.linalg.norm(np.diff(paths, axis=1), axis=2).sum(1))
-
+    along_the_line = partial(_sum_steps, "geodesic")
     items, errors, evidence = [], [], []
     for pair in pairs.T:
         visible, ends = picked_together(tracked, pair.tolist())
@@ -61,9 +60,28 @@ def geodesics(gauge: Gauge) -> Readings:
         items.append(with_change("geodesic", surface.shortest_path(visible.material(pixels).at(gauge.times))))
         line, _, error = gauge.read(visible.material(pixels[:, pixels.shape[1] // 2]), along_the_line)
         errors.append(error)
-        evidence.append(np.maximum(weakest_evidence(tracked, line[:-1]), lost_evidence(tracked, pair)))
-    units = dict.fromkeys(items[0], LENGTH)
-    return Readings(names, side_by_side_columns(items), side_by_side_columns(errors), units, np.column_stack(evidence))
+        evidence.append(evidence_with_points(tracked, line[:-1], pair.tolist()))
+    columns, bars, units = side_by_side_columns(items), side_by_side_columns(errors), dict.fromkeys(items[0], LENGTH)
+    return Readings(names, pairs.T.tolist(), columns, bars, units, np.column_stack(evidence))
+
+
+def line_lengths(gauge: Gauge) -> Readings:
+    """Return the length of the line that runs over the tissue through each group's points, in their order."""
+    tracked, groups = gauge.tracked, gauge.tracked.points.grouped()
+    _refuse_lone_points(tracked.points)
+    refuse_past(tracked.points, len(groups), MAX_NETS, "lines")
+    items, errors, evidence = [], [], []
+    for members in groups.values():
+        refuse_past(tracked.points, len(members), MAX_CORNERS, "points in a line")
+        visible, corners = picked_together(tracked, members)
+        material = visible.material(surface.sample_line(corners, visible.camera))
+        line, lengths, error = gauge.read(material, partial(_sum_steps, "length"))
+        items.append(lengths)
+        errors.append(error)
+        evidence.append(evidence_with_points(tracked, line[:-1], members))
+    columns, bars, units = side_by_side_columns(items), side_by_side_columns(errors), dict.fromkeys(items[0], LENGTH)
+    names = [name or "line" for name in groups]
+    return Readings(names, list(groups.values()), columns, bars, units, np.column_stack(evidence))
 
 
 def displacements(gauge: Gauge) -> Readings:
@@ -73,7 +91,7 @@ def displacements(gauge: Gauge) -> Readings:
         tracked.material, lambda paths: _with_parts("displacement", "d", paths[:-1] - paths[-1]), in_world=True
     )
     evidence = evidence_since(tracked.run, gauge.reference, tracked.evidence)
-    return Readings(tracked.points.names, columns, errors, dict.fromkeys(columns, LENGTH), evidence)
+    return Readings(*_each_point(tracked.points), columns, errors, dict.fromkeys(columns, LENGTH), evidence)
 
 
 def velocities(gauge: Gauge) -> Readings:
@@ -84,7 +102,7 @@ def velocities(gauge: Gauge) -> Readings:
     )
     padded = np.pad(tracked.evidence, [(1, 1), (0, 0)], "edge")
     evidence = np.maximum.reduce([padded[:-2], padded[1:-1], padded[2:]])
-    return Readings(tracked.points.names, columns, errors, dict.fromkeys(columns, SPEED), evidence)
+    return Readings(*_each_point(tracked.points), columns, errors, dict.fromkeys(columns, SPEED), evidence)
 
 
 def strains(gauge: Gauge) -> Readings:
@@ -96,7 +114,7 @@ def strains(gauge: Gauge) -> Readings:
     beyond = np.asarray(is_beyond_tissue(np.stack(list(columns.values()), -1)).any(0))
     warnings = [beyond_tissue(f"at {first_names(names, beyond)}")] if beyond.any() else []
     evidence = evidence_since(tracked.run, gauge.reference, evidence)
-    return Readings(names, columns, errors, dict.fromkeys(columns, RATIO), evidence, warnings)
+    return Readings(*_each_point(tracked.points), columns, errors, dict.fromkeys(columns, RATIO), evidence, warnings)
 
 
 def strain_columns(rings: Float[np.ndarray, "time *n ring 3"]) -> Columns:
@@ -105,12 +123,24 @@ def strain_columns(rings: Float[np.ndarray, "time *n ring 3"]) -> Columns:
     return {"strain_max": found[..., 0], "strain_min": found[..., 1]}
 
 
+def _sum_steps(name: str, line: Paths) -> Columns:
+    return with_change(name, np.linalg.norm(np.diff(line, axis=1), axis=2).sum(1))
+
+
+def _each_point(points: Points) -> tuple[list[str], list[list[int]]]:
+    return points.names, [[index] for index in range(len(points.names))]
+
+
+def _refuse_lone_points(points: Points) -> None:
+    if alone := [members[0] for members in points.grouped().values() if len(members) < 2]:
+        cause = f"point {points.names[alone[0]]} has no other to be measured to"
+        raise Endo4dError(points.subject, cause, "give at least two points, in each group if there are groups")
+
+
 def _pairs(points: Points, most: int) -> tuple[list[str], Int[np.ndarray, "2 pair"]]:
     """Every two points of a group."""
     groups = points.grouped()
-    if alone := [members[0] for members in groups.values() if len(members) < 2]:
-        cause = f"point {points.names[alone[0]]} has no other to be measured to"
-        raise Endo4dError(points.subject, cause, "give at least two points, in each group if there are groups")
+    _refuse_lone_points(points)
     refuse_past(points, sum(comb(len(members), 2) for members in groups.values()), most, "pairs")
     pairs = [pair for members in groups.values() for pair in combinations(members, 2)]
     return [f"{points.names[one]} to {points.names[other]}" for one, other in pairs], np.array(pairs).T

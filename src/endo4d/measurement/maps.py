@@ -14,7 +14,7 @@ from endo4d.estimate.tracks.states import SEEN
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.legends import GREY, Legend, RgbImage, colored, hatched, with_legend
 from endo4d.measurement.evidence import ANOTHER_TIME, EVIDENCE, NEVER, NOW, Visibility
-from endo4d.measurement.gauge import beyond_tissue, is_beyond_tissue
+from endo4d.measurement.gauge import MOST_STRETCH, beyond_tissue, is_beyond_tissue
 from endo4d.measurement.lengths import strain_columns
 from endo4d.measurement.quantities import reference_frame
 from endo4d.measurement.uncertainty import UNCHECKED, Uncertainty
@@ -26,7 +26,6 @@ Values = Float32[np.ndarray, "row col *channel"]
 
 EVIDENCE_COLORS = np.array([[0, 158, 115], [240, 228, 66], [213, 94, 0]], np.uint8)  # apart for colour-blind eyes too
 _NORMAL_KEY = {"right": (255, 128, 128), "up": (128, 255, 128), "towards you": (128, 128, 255)}
-_MOST_STRAIN = 1.0  # on the colour bar; tissue that a fold uncovers reads far higher
 _ERROR_SIDE, _MUCH = 24, 0.05
 _SIDES = {"normal": 256, "displacement": 128, "strain": 64}  # samples along the longer side
 
@@ -76,12 +75,19 @@ class Maps:
         """One colour scale for several views."""
         if kind in ("evidence", "normal"):
             return 0, 1
+        if kind == "strain":
+            return strain_span(np.concatenate([self.seen_strains(*view)[::4, ::4].ravel() for view in views]))
         found = np.concatenate([_first(self.values(kind, *view))[::4, ::4].ravel() for view in views])
         if kind == "depth":
             return _depth_span(found[np.isfinite(found)])
         low, high = np.percentile(np.append(found[np.isfinite(found)], 0), [1, 99])
-        least, most = (0.01, _MOST_STRAIN) if kind == "strain" else (1e-3 * self.run.windows[0].extent, np.inf)
-        return min(float(low), 0), float(np.clip(high, least, most))
+        return min(float(low), 0), max(float(high), 1e-3 * self.run.windows[0].extent)
+
+    def seen_strains(self, time: float, camera: Camera | None = None) -> Float32[np.ndarray, "row col"]:
+        """Return the larger principal strain, and NaN where the tissue is filled in or it is within its error."""
+        strains, camera = self.values("strain", time, camera)[..., 0], camera or self.run.camera(time)
+        is_unsure = self.uncertainty.is_known and np.abs(strains) <= self.strain_errors(time, camera)
+        return np.where(self._filled_in("strain", time, camera) | is_unsure, np.float32(np.nan), strains)
 
     @cached_property
     def uncertainty(self) -> Uncertainty:
@@ -152,7 +158,8 @@ class Maps:
         since = f"since frame {self.reference(time):g}"
         titles = {"depth": f"depth, {self.run.unit}", "displacement": f"displacement, {self.run.unit}, {since}"}
         grey = "within its error" if kind == "strain" and self.uncertainty.is_known else ""
-        return Legend(titles.get(kind, f"largest strain {since}"), span, grey=grey, is_hatched=True)
+        span = (100 * span[0], 100 * span[1]) if kind == "strain" else span
+        return Legend(titles.get(kind, f"largest strain {since}, %"), span, grey=grey, is_hatched=True)
 
     def _evidence(self, visible: VisibleSurface, pixels: np.ndarray, time: float) -> UInt8[np.ndarray, "row col"]:
         ever = visible.paint(self.visibility.ever_seen(visible.window).astype(np.float32), pixels) > 0.5
@@ -172,6 +179,12 @@ class Maps:
     def _strain(self, visible: VisibleSurface, pixels: np.ndarray) -> Values:
         now, before = visible.material(visible.ring(pixels)).at([visible.frame, self.reference(visible.frame)])
         return principal_strains(tangents(before), tangents(now))
+
+
+def strain_span(strains: Float32[np.ndarray, " n"]) -> tuple[float, float]:
+    """Return a colour scale, in whole percent, for the bulk of these. Folds and lost tracks read far higher."""
+    low, high = np.percentile(np.append(strains[np.abs(strains) < MOST_STRETCH - 1], 0), [5, 95])
+    return min(float(np.round(low, 2)), 0) + 0.0, max(float(np.ceil(100 * high - 0.01) / 100), 0.01)
 
 
 def _depth_span(depths: Float32[np.ndarray, " n"]) -> tuple[float, float]:

@@ -3,24 +3,29 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from math import isfinite
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int, Shaped
 
 from endo4d.data.numbers import parse_lone_number
 from endo4d.errors import Endo4dError, check_choice
-from endo4d.estimate.tracks.states import INTERVAL, OUTSIDE
+from endo4d.estimate.tracks.states import INTERVAL, LOST, OUTSIDE
 from endo4d.measurement.evidence import ANOTHER_TIME, EVIDENCE, NEVER
 from endo4d.measurement.gauge import Gauge, Readings
-from endo4d.measurement.lengths import displacements, distances, geodesics, strains, velocities
+from endo4d.measurement.lengths import displacements, distances, geodesics, line_lengths, strains, velocities
 from endo4d.measurement.material import Material
 from endo4d.measurement.regions import areas, regions
+from endo4d.measurement.summary import summarise
+from endo4d.measurement.tables import build_dataframe, format_html
 from endo4d.measurement.tracking import TrackedPoints
 from endo4d.measurement.uncertainty import Columns
 from endo4d.runs.fitted import FittedRun
 
-Quantity = Literal["distance", "geodesic", "area", "displacement", "velocity", "strain", "region"]
+if TYPE_CHECKING:
+    import pandas
+
+Quantity = Literal["distance", "geodesic", "length", "area", "displacement", "velocity", "strain", "region"]
 
 
 KnownLength = tuple[str, str, float | str]
@@ -39,8 +44,10 @@ _RULED = "away from the tool's tip the shape is a guess, and one eye misses moti
 _ONE_EYE = "one eye misses motion along its rays, so displacements and strains may read low"
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Measurement:
+    """One quantity over time. It is NaN in frames that are not fitted, or that lie in another shot."""
+
     what: Quantity
     names: list[str]
     """Of each point, pair or region."""
@@ -62,10 +69,35 @@ class Measurement:
     """By column."""
     shape_evidence: str = ""
     """In words: what the shape rests on."""
+    picked_in: list[float] = field(default_factory=list)
+    """For each item, the frame in which the last of its points was picked."""
 
     @property
     def values(self) -> Float[np.ndarray, "frame item"]:
         return next(iter(self.columns.values()))
+
+    @property
+    def unit_cell(self) -> str:
+        """The `unit` column of its table, which names each column's if they differ."""
+        if len(set(self.units.values())) < 2:
+            return self.unit
+        return " / ".join(f"{column}: {words}" for column, words in self.units.items() if words != "ratio")
+
+    def to_dataframe(self) -> "pandas.DataFrame":
+        """Return the rows and columns of `measure`'s CSV file. It needs pandas."""
+        seconds = np.nan if self.seconds is None else self.seconds[:, None]
+        columns = {"seconds": seconds, **self.columns, "unit": self.unit_cell, "evidence": self.evidence}
+        errors = {f"{name}_error": values for name, values in (self.errors or {}).items()}
+        return build_dataframe("name", self.names, self.frames, columns | errors)
+
+    def __repr__(self) -> str:
+        return "\n".join([f"Measurement of {self.what}", *summarise(self), *map("Warning: {}".format, self.warnings)])
+
+    def _repr_html_(self) -> str:
+        from endo4d.measurement.plot import small_plot  # only a plot waits for Matplotlib
+
+        plot = small_plot(self, 10, width=6.5)
+        return format_html(f"Measurement of {self.what}", summarise(self), self.warnings, plot)
 
 
 class _KnownScale(NamedTuple):
@@ -80,6 +112,7 @@ _ON_A_TOOL_STD = 0.12  # as a share: jaws that rest on tissue lie a little above
 _QUANTITIES: dict[str, Callable[[Gauge], Readings]] = {
     "distance": distances,
     "geodesic": geodesics,
+    "length": line_lengths,
     "area": areas,
     "displacement": displacements,
     "velocity": velocities,
@@ -124,8 +157,14 @@ def measure_tracked(
     if "change" in found.columns and (found.evidence[run.nearest(reference)] == ANOTHER_TIME).any():
         warnings.append(f"`change` is against frame {reference:g}, where some of this is filled in; see --reference")
 
+    is_unknown = np.column_stack([(tracked.states[:, members] == LOST).any(1) for members in found.members])
+    is_unknown |= np.array([[run.gap_at(frame) is not None] for frame in run.frames])
+
     def scaled(columns: Columns) -> Columns:
-        return {name: values.astype(np.float64) * scale ** found.units[name].power for name, values in columns.items()}
+        return {
+            name: np.where(is_unknown, np.nan, values.astype(np.float64) * scale ** found.units[name].power)
+            for name, values in columns.items()
+        }
 
     time = "frame" if seconds is None else "s"
     units = {name: unit.words.format(length=length, time=time) for name, unit in found.units.items()}
@@ -143,6 +182,7 @@ def measure_tracked(
         errors=scaled(found.errors) if errors else None,
         units=units,
         shape_evidence=run.shape_evidence,
+        picked_in=[float(tracked.points.frames[members[-1]]) for members in found.members],
     )
 
 

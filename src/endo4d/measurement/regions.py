@@ -19,22 +19,20 @@ from endo4d.measurement.gauge import (
     Readings,
     beyond_tissue,
     evidence_since,
+    evidence_with_points,
     first_names,
     is_beyond_tissue,
-    lost_evidence,
     picked_together,
     refuse_past,
     side_by_side_columns,
-    weakest_evidence,
     with_change,
 )
-from endo4d.measurement.lengths import MAX_NETS, strain_columns
+from endo4d.measurement.lengths import MAX_CORNERS, MAX_NETS, strain_columns
 from endo4d.measurement.rhythm import amplitude, cycle_rate, rate_unsteadiness
 from endo4d.measurement.tracking import TrackedPoints
 from endo4d.measurement.uncertainty import Columns
 from endo4d.measurement.visible_surface import VisibleSurface
 
-MAX_CORNERS = 2000
 _STRAIN_SAMPLES = 64
 _UNITS = {
     "strain_mean": RATIO,
@@ -72,7 +70,8 @@ def areas(gauge: Gauge) -> Readings:
     """Of the surface inside each group's points."""
     names, items, errors, evidence = zip(*(_area(gauge, region) for region in _regions(gauge.tracked)), strict=True)
     columns, error_columns = side_by_side_columns(list(items)), side_by_side_columns(list(errors))
-    return Readings(list(names), columns, error_columns, dict.fromkeys(columns, SQUARE), np.column_stack(evidence))
+    members, units = list(gauge.tracked.points.grouped().values()), dict.fromkeys(columns, SQUARE)
+    return Readings(list(names), members, columns, error_columns, units, np.column_stack(evidence))
 
 
 def regions(gauge: Gauge) -> Readings:
@@ -92,7 +91,8 @@ def regions(gauge: Gauge) -> Readings:
         beyond.append(is_beyond_tissue(np.stack(list(strain_columns(rings).values()), -1)).any())
     warnings = [beyond_tissue(f"in part of {first_names(names, np.array(beyond))}")] if any(beyond) else []
     columns, error_columns = side_by_side_columns(items), side_by_side_columns(errors)
-    return Readings(names, columns, error_columns, _UNITS, np.column_stack(evidence), warnings)
+    members = list(gauge.tracked.points.grouped().values())
+    return Readings(names, members, columns, error_columns, _UNITS, np.column_stack(evidence), warnings)
 
 
 def _regions(tracked: TrackedPoints) -> Iterator[_Region]:
@@ -110,8 +110,7 @@ def _regions(tracked: TrackedPoints) -> Iterator[_Region]:
 
 def _area(gauge: Gauge, region: _Region) -> tuple[str, Columns, Columns, UInt8[np.ndarray, " frame"]]:
     net, columns, errors = gauge.read(region.visible.material(region.pixels), region.area)
-    evidence = np.maximum(weakest_evidence(gauge.tracked, net[:-1]), lost_evidence(gauge.tracked, region.members))
-    return region.name, columns, errors, evidence
+    return region.name, columns, errors, evidence_with_points(gauge.tracked, net[:-1], region.members)
 
 
 def _strain_and_rhythm(gauge: Gauge, rings: Paths) -> Columns:

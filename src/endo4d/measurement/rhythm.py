@@ -7,7 +7,7 @@ from jaxtyping import Float
 Signal = Float[np.ndarray, " time"]
 Courses = Float[np.ndarray, "time *mode"]
 
-_LEAST_CYCLES, _LEAST_SAMPLES = 2.5, 3  # in the signal, and in one cycle
+_LEAST_CYCLES, _LEAST_SAMPLES = 1.8, 3  # in the signal, and in one cycle
 _REPEATS, _CERTAINTY = 0.35, 4.1  # its correlation with itself one cycle later; that in standard errors
 _AS_GOOD = 0.75  # of the best correlation: a shorter cycle that has this much is the true one
 _SMOOTHINGS = 0.7, 2, 6, 18  # samples; a slow cycle shows only once the noise is smoothed away

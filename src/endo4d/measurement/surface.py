@@ -1,5 +1,7 @@
 """Lengths and areas along the tissue. Each lays a net on one frame's surface, and follows it from there."""
 
+from itertools import pairwise
+
 import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy.spatial import Delaunay
@@ -16,6 +18,15 @@ def path_net(ends: Float[np.ndarray, "2 2"], camera: Camera) -> Float[np.ndarray
     along = np.linspace(0, 1, max(round(np.hypot(*line) / _spacing(camera)), 2) + 1)[:, None, None]
     aside = np.linspace(-_DETOUR, _DETOUR, _LANES)[:, None] * (-line[1], line[0])
     return (ends[0] + along * line + aside).clip(-0.5, (camera.width - 0.5, camera.height - 0.5))
+
+
+def sample_line(corners: Float[np.ndarray, "corner 2"], camera: Camera) -> Float[np.ndarray, "sample 2"]:
+    """Return pixels along straight steps from each corner to the next, the corners among them."""
+    steps = (
+        np.linspace(start, end, max(round(np.hypot(*(end - start)) / _spacing(camera)), 1), endpoint=False)
+        for start, end in pairwise(corners)
+    )
+    return np.vstack([*steps, corners[-1]])
 
 
 def shortest_path(net: Float[np.ndarray, "time station lane 3"]) -> Float[np.ndarray, " time"]:

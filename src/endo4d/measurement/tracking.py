@@ -1,8 +1,10 @@
 """Following a user's points through a run, by the model's motion alone."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped, UInt8
@@ -16,16 +18,23 @@ from endo4d.measurement.evidence import ANOTHER_TIME, EVIDENCE, NEVER, Visibilit
 from endo4d.measurement.material import Material
 from endo4d.measurement.points import Points
 from endo4d.measurement.solid.buried import ESTIMATE, BuriedMaterial
+from endo4d.measurement.tables import build_dataframe, format_html
 from endo4d.measurement.uncertainty import UNCHECKED, Uncertainty
 from endo4d.measurement.visible_surface import VisibleSurface
 from endo4d.runs.fitted import FittedRun
 
+if TYPE_CHECKING:
+    import pandas
+
 _KEPT_SURFACES = 2
+_LISTED = 10  # points in a notebook
 _NAMED = 5  # points in one warning
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Tracks:
+    """Points through all the frames of a run."""
+
     names: list[str]
     frames: Int[np.ndarray, " frame"]
     pixels: Float[np.ndarray, "frame point 2"]
@@ -43,6 +52,31 @@ class Tracks:
     position_errors: Float[np.ndarray, "frame point 3"] | None = None
     depth: Float[np.ndarray, "frame point"] | None = None
     """If any point lies beneath the surface: how far, in `unit`."""
+
+    def to_dataframe(self) -> "pandas.DataFrame":
+        """Return the rows and columns of `track`'s CSV file, with the unit in `attrs`. It needs pandas."""
+        columns = dict(zip("xyXYZ", np.dstack([self.pixels, self.positions]).transpose(2, 0, 1), strict=True))
+        columns["state"] = self.state
+        if self.pixel_errors is not None and self.position_errors is not None:
+            errors = np.dstack([self.pixel_errors, self.position_errors])
+            columns |= {f"{axis}_error": errors[..., index] for index, axis in enumerate("xyXYZ")}
+        columns |= {} if self.depth is None else {"depth": self.depth}
+        table = build_dataframe("point", self.names, self.frames, columns)
+        table.attrs["unit"] = self.unit
+        return table
+
+    def __repr__(self) -> str:
+        return "\n".join([*self._describe(), *map("Warning: {}".format, self.warnings)])
+
+    def _repr_html_(self) -> str:
+        title, *lines = self._describe()
+        return format_html(title, lines, self.warnings)
+
+    def _describe(self) -> list[str]:
+        lines = [f"Tracks of {len(self.names):,} points in {len(self.frames):,} frames; the unit is {self.unit}"]
+        for name, states in zip(self.names[:_LISTED], self.state.T, strict=False):
+            lines.append(f"{name}: " + ", ".join(f"{kind} in {count}" for kind, count in Counter(states).most_common()))
+        return lines + [f"and {len(self.names) - _LISTED:,} more"] * (len(self.names) > _LISTED)
 
 
 class TrackedPoints:

@@ -9,14 +9,17 @@ from endo4d.data.source import PHANTOM
 from endo4d.files import Manifest
 from endo4d.runs.record import LIVE, RECORD, REPORT
 
-DEMO_VIDEO, TRACKS = "demo.mp4", "tracks.csv"
+DEMO_VIDEO, REPLAY, TRACKS = "demo.mp4", "replay.mp4", "tracks.csv"
+REPORT_FILES = REPLAY, REPORT
 LIVE_FILES = TRACKS, "tracks.about.json"
 _FIRST_REPORTS_TITLE = " · endo4d</title>".encode()
 
 
 def companion_paths(folder: Path) -> list[Path]:
     """Return where a run of this kind has its companions. Beside a fit, a tracks.csv is the user's."""
-    return [folder / name for name in (*(LIVE_FILES if _field(folder, "preset") == LIVE else ()), DEMO_VIDEO, REPORT)]
+    return [
+        folder / name for name in (*(LIVE_FILES if _field(folder, "preset") == LIVE else ()), DEMO_VIDEO, *REPORT_FILES)
+    ]
 
 
 def own_companions(folder: Path) -> list[Path]:

@@ -35,6 +35,11 @@ class Masks:
         both = self.packed[int(np.floor(place))] & self.packed[int(np.ceil(place))]
         return np.unpackbits(both, axis=1, count=self.aperture.shape[1]).view(bool)
 
+    @property
+    def hides_any(self) -> bool:
+        """Whether a tool is masked inside the field of view, in any frame."""
+        return bool((np.packbits(self.aperture, axis=1) & ~self.packed).any())
+
     def tissue_share(self) -> float:
         return float(np.bitwise_count(self.packed).sum() / (len(self.packed) * self.aperture.size))
 

@@ -1,32 +1,95 @@
-"""Who may reach the viewer."""
+"""Listening for browsers, and who may reach the viewer."""
 
+import logging
 import re
+import socket
 from collections.abc import Callable
+from errno import EADDRINUSE
 from http import HTTPStatus
-from secrets import compare_digest
-from typing import Any
+from importlib.resources import files
+from ipaddress import ip_address
+from secrets import compare_digest, token_urlsafe
+from threading import Thread
 
-from websockets.asyncio.server import ServerConnection, serve
 from websockets.http11 import Request, Response
+from websockets.sync.server import ServerConnection, serve
 
+from endo4d.errors import Endo4dError
+from endo4d.export.web.page import read_assets
+
+MAX_UPLOAD_MB = 50
 _LOCAL_PAGES = re.compile(r"https?://(127(\.\d+){3}|localhost|\[::1\])(:\d+)?")
-_Answer = Callable[[ServerConnection, Request], Response | None]
+_TRIED_PORTS = 100
+_POLICY = (
+    "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:; "
+    "connect-src 'self' ws: wss:"  # some browsers do not count a page's own websocket as 'self'
+)
 
 
-def serve_locally(*args: Any, **options: Any) -> serve:
-    """Serve only this machine's pages. viser takes any origin, so any page in the browser could ask for the footage."""
-    return serve(*args, origins=[_LOCAL_PAGES], **options)
+class Listener:
+    """Serves the page from a background thread, and calls `handle` with each tab's websocket on a thread of its own.
+
+    On loopback it takes only this machine's pages, or any site in the browser could ask for the footage. On any other
+    address it answers only requests whose path starts with a random token.
+    """
+
+    def __init__(self, host: str, port: int, handle: Callable[[ServerConnection], None]) -> None:
+        listening = _bind(host, port)
+        address, port = listening.getsockname()[:2]
+        self.is_local = ip_address(address).is_loopback
+        self._token = "" if self.is_local else token_urlsafe(24)
+        self.url = f"http://{f'[{host}]' if ':' in host else host}:{port}" + (self._token and f"/{self._token}/")
+        self._server = serve(
+            handle,
+            sock=listening,
+            origins=[_LOCAL_PAGES] if self.is_local else None,
+            process_request=self._answer,
+            compression=None,  # the pictures are compressed already
+            max_size=2 * MAX_UPLOAD_MB * 10**6,
+            ping_timeout=None,  # a phone that sleeps answers no ping
+            close_timeout=2,
+            logger=logging.Logger("endo4d.viewer", logging.CRITICAL),  # it logs each request for the page as a failure
+        )
+        self._thread = Thread(target=self._server.serve_forever, daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        """Take no more tabs."""
+        self._server.shutdown()
+        self._thread.join()
+
+    def _answer(self, connection: ServerConnection, request: Request) -> Response | None:
+        given = request.path.partition("?")[0].removeprefix("/").partition("/")[0]
+        if self._token and not compare_digest(given.encode(errors="replace"), self._token.encode()):
+            refusal = "Open the whole address that endo4d printed, with its token.\n"
+            return connection.respond(HTTPStatus.FORBIDDEN, refusal)
+        if "Upgrade" in request.headers:
+            return None
+        response = connection.respond(HTTPStatus.OK, _build_page())
+        del response.headers["Content-Type"]
+        response.headers.update({"Content-Type": "text/html; charset=utf-8", "Content-Security-Policy": _POLICY})
+        return response
 
 
-def serve_with_token(token: str, *args: Any, process_request: _Answer, **options: Any) -> serve:
-    """Serve only requests whose path starts with the token. viser's page opens its websocket at its own path."""
+def _bind(host: str, port: int) -> socket.socket:
+    """Return a socket that listens at this port or, if that is busy, at the next one that is free."""
+    if not 0 <= port <= 65535:
+        raise Endo4dError("--port", f"{port} is out of range", "give 1 to 65535, or 0 for any free one")
+    for tried in range(port, min(port + _TRIED_PORTS, 65536)):
+        try:
+            return socket.create_server((host, tried), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        except (OSError, TypeError, ValueError) as error:  # the last two: a name that is no host name
+            if getattr(error, "errno", None) != EADDRINUSE:
+                cause = f"{host!r} cannot be listened on at port {tried}"
+                raise Endo4dError("--host", cause, "give an address of this machine, or another --port") from error
+    raise Endo4dError("--port", f"{port} is busy, and so are those after it", "give another, or 0 for any free one")
 
-    def answer(connection: ServerConnection, request: Request) -> Response | None:
-        given, _, rest = request.path.partition("?")[0].removeprefix("/").partition("/")
-        is_allowed = compare_digest(given.encode(errors="replace"), token.encode())
-        request.path = f"/{rest}" if is_allowed else "/"
-        response = process_request(connection, request)  # also if refused: it quiets the log of failed handshakes
-        refusal = "Open the whole address that endo4d printed, with its token.\n"
-        return response if is_allowed else connection.respond(HTTPStatus.FORBIDDEN, refusal)
 
-    return serve(*args, process_request=answer, **options)
+def _build_page() -> str:
+    def read(name: str) -> str:
+        return (files(__package__) / "client" / name).read_text("utf-8")
+
+    style = read_assets("player/common.css") + read("viewer.css")
+    scripts = [read_assets("vendor/vendor.js", "player/common.js"), *map(read, ["panes.js", "clock.js", "viewer.js"])]
+    script = "\n".join([f"const MAX_UPLOAD_MB = {MAX_UPLOAD_MB};", *scripts])
+    return read("viewer.html").replace("/* style */", style).replace("/* script */", script)

@@ -1,11 +1,9 @@
-"""What the viewer shows of a live run, apart from any browser."""
+"""What the viewer shows of a live run, and the points that its tabs ask for, apart from any browser."""
 
 from collections import deque
-from dataclasses import dataclass
+from collections.abc import Callable
 from itertools import count
-from typing import Literal
 
-import cv2
 import numpy as np
 import torch
 from jaxtyping import Float
@@ -15,119 +13,145 @@ from endo4d.backends.gaussians import COLOR, COVERAGE, DEPTH, Rows
 from endo4d.backends.threads import one_torch_thread
 from endo4d.data.lens import to_stored
 from endo4d.data.provenance import UNIT_WORDS
+from endo4d.errors import Endo4dError
 from endo4d.geometry.camera import Camera
-from endo4d.imaging.legends import RgbImage, labelled
-from endo4d.imaging.sampling import resize, size_within
+from endo4d.imaging.sampling import size_within
 from endo4d.model.splats import LIVE_COVERAGE_FLOOR, round_rows
 from endo4d.pipeline.live.answer import LiveFrame, measure_distance
-from endo4d.pipeline.live.engine import MAX_LIVE_POINTS, LiveEngine, Shown
-from endo4d.viewer.trails import POINT_COLORS, SUBPIXEL_BITS, fixed_point
+from endo4d.pipeline.live.engine import LiveEngine, Shown
+from endo4d.viewer.marks import MAX_MARKS, Mark
+from endo4d.viewer.messages import Gesture, Pane, ViewState
+from endo4d.viewer.panes import fit_camera, is_turned, pad_frame
+from endo4d.viewer.tab import Marker, PaneImage, Picture
+from endo4d.viewer.trails import POINT_COLORS, WHITE, draw_line, to_shares
 
-LiveLayer = Literal["video", "model"]
 _SIDE = 640
-_OTHER_POINTS = 255, 255, 255
-
-
-@dataclass(frozen=True)
-class LiveView:
-    layer: LiveLayer
-    canvas: tuple[int, int]
-    pose: tuple[float, ...]
-    """See `ViewState`."""
-
-    @property
-    def is_turned(self) -> bool:
-        return not np.allclose(np.reshape(self.pose, (4, 4)), np.eye(4), atol=1e-3)
+_MOST_MARKERS = 1000  # of the points that no tab clicked; a browser is slow with more
 
 
 class LiveStage:
-    """The live loop hands it each answer and takes its clicks; tabs draw the newest answer."""
+    """The live loop hands it each answer and takes its requests; tabs draw the newest answer."""
 
     def __init__(self) -> None:
         self.newest: Shown | None = None
         self.status = "Waiting for the first frame."
-        self._clicks: deque[tuple[Float[np.ndarray, "2"], list[str]]] = deque()
+        self._requests: deque[Callable[[LiveEngine], None]] = deque()
+        self._starts: dict[str, Mark] = {}
         self._numbers = count(1)
 
     def show(self, shown: Shown, rate: float, dropped: int) -> None:
         answer, self.newest = shown.answer, shown
         self.status = f"Live: frame {answer.frame}, {rate:.0f} FPS" + f", {dropped} dropped" * bool(dropped)
         self.status += f". Lengths are {UNIT_WORDS[answer.unit]}."
+        for index in range(len(self._starts), len(answer.names)):
+            (x, y), name = answer.pixels[index].round(2).tolist(), answer.names[index]
+            self._starts[name] = Mark(name, answer.frame, x, y, name)
 
-    def hand_clicks_to(self, engine: LiveEngine) -> None:
-        while self._clicks and engine.position is not None and len(engine.names) < MAX_LIVE_POINTS:
-            pixel, picks = self._clicks.popleft()
+    def hand_requests_to(self, engine: LiveEngine) -> None:
+        """Start and stop the points that tabs have asked for. Only the live loop's thread may change the engine."""
+        while self._requests:
+            self._requests.popleft()(engine)
+
+    def add_point(
+        self, frame: int, pixel: Float[np.ndarray, "2"], picks: list[str], refuse: Callable[[str], None]
+    ) -> None:
+        """Follow the tissue at this pixel of a frame that has passed. Its name joins `picks` once it has started."""
+
+        def start(engine: LiveEngine) -> None:
             name = next(name for number in self._numbers if (name := f"click {number}") not in engine.names)
-            engine.add_points([name], pixel[None], np.array([engine.position]))
-            picks[:] = [*picks, name] if len(picks) < 2 else [name]
+            try:
+                engine.add_late_point(name, pixel, frame)
+                picks.append(name)
+            except Endo4dError as error:
+                refuse(str(error))
 
-    def click(self, view: LiveView, at: tuple[float, float], picks: list[str]) -> None:
-        """`at` is in shares of the canvas. The point's name joins `picks` once it has started."""
-        if (shown := self.newest) is None or shown.answer.fault:
-            return
-        camera, endoscope = _camera(shown, view), shown.answer.camera
-        pixel, depth = np.multiply(at, (camera.width, camera.height)) - 0.5, 1.0
-        if view.is_turned:
-            x, y = np.rint(pixel).astype(int).clip(0, (camera.width - 1, camera.height - 1))
-            with torch.no_grad(), one_torch_thread():
-                drawn = CPU.render(*_gaussians(shown), camera, coverage_floor=LIVE_COVERAGE_FLOOR)[:, y, x]
-            if drawn[COVERAGE] < 0.1:
-                return
-            depth = float(drawn[DEPTH])
-        else:
-            camera = camera.moved_to(endoscope.world_from_camera)
-        pixel, distance = endoscope.project(camera.unproject(pixel, np.array(depth)))
-        x, y = np.rint(pixel).astype(int).clip(0, (endoscope.width - 1, endoscope.height - 1))
-        in_sight = not view.is_turned or distance < 1.05 * (shown.answer.depth[y, x] or np.inf)
-        if endoscope.contains(pixel, distance) and in_sight:
-            self._clicks.append((to_stored(shown.eye, endoscope, pixel), picks))
+        self._requests.append(start)
 
-    def image(self, shown: Shown, view: LiveView, picks: list[str]) -> RgbImage:
-        answer, camera = shown.answer, _camera(shown, view)
-        if view.layer == "model" or view.is_turned:
+    def remove_points(self, picks: list[str], names: Callable[[], list[str]]) -> None:
+        """Stop following the points of `picks` that `names` gives, once all earlier clicks have started."""
+
+        def stop(engine: LiveEngine) -> None:
+            engine.remove_points(gone := set(names()) & set(picks))
+            picks[:] = [name for name in picks if name not in gone]
+            self._starts = {name: mark for name, mark in self._starts.items() if name not in gone}
+
+        self._requests.append(stop)
+
+    def list_marks(self, picks: list[str]) -> list[Mark]:
+        """Return the points where they started, for the saved run's viewer. Each two of `picks` are a group."""
+        mine = [self._starts[name] for name in picks if name in self._starts]
+        mine = [mark._replace(group=f"group {index // 2 + 1}") for index, mark in enumerate(mine)]
+        return [*(mark for name, mark in self._starts.items() if name not in picks), *mine][-MAX_MARKS:]
+
+
+def find_clicked_pixel(shown: Shown, view: ViewState, gesture: Gesture) -> Float[np.ndarray, "2"]:
+    """Return the stored frame's pixel of the tissue that was clicked, in the frame that was on the screen."""
+    if shown.answer.fault:
+        raise Endo4dError("That frame", f"cannot be used ({shown.answer.fault})", "click in another")
+    camera, endoscope, depth = _find_camera(shown, view, gesture.pane), shown.answer.camera, 1.0
+    pixel = np.multiply(gesture.places[-1], (camera.width, camera.height)) - 0.5
+    if from_aside := gesture.pane == "model" and is_turned(view):
+        x, y = np.rint(pixel).astype(int).clip(0, (camera.width - 1, camera.height - 1))
+        with torch.no_grad(), one_torch_thread():
+            drawn = CPU.render(*_gaussians(shown), camera, coverage_floor=LIVE_COVERAGE_FLOOR)[:, y, x]
+        depth = float(drawn[DEPTH]) if drawn[COVERAGE] > 0.1 else -1.0
+    pixel, distance = endoscope.project(camera.unproject(pixel, np.array(depth)))
+    x, y = np.rint(pixel).astype(int).clip(0, (endoscope.width - 1, endoscope.height - 1))
+    is_covered = from_aside and distance > 1.05 * (shown.answer.depth[y, x] or np.inf)
+    if depth < 0 or is_covered or not endoscope.contains(pixel, distance):
+        raise Endo4dError("That place", "shows no tissue that the endoscope faces", "click on such tissue")
+    return to_stored(shown.eye, endoscope, pixel)
+
+
+def draw_live(shown: Shown, view: ViewState, picks: list[str]) -> Picture:
+    """Return the panes that are asked for, with every point, and a line between each two of `picks`."""
+    answer, panes, mine = shown.answer, {}, _indices(shown.answer, picks)
+    inside = answer.state != "outside"
+    marked = [*mine, *np.setdiff1d(np.arange(len(inside)), mine)[:_MOST_MARKERS].tolist()]
+    for pane in view.panes:
+        camera = _find_camera(shown, view, pane)
+        if pane == "model":
             with torch.no_grad():
                 image = CPU.draw(*_gaussians(shown), camera, coverage_floor=LIVE_COVERAGE_FLOOR).copy()
         else:
-            image, lens = np.zeros((camera.height, camera.width, 3), np.uint8), _lens(answer)
-            left, top = (camera.width - lens.width) // 2, (camera.height - lens.height) // 2
-            image[top : top + lens.height, left : left + lens.width] = resize(shown.color, lens.width, lens.height)
-        places, mine = fixed_point(camera, answer.positions), _indices(answer, picks)
-        for index in np.flatnonzero(answer.state != "outside").tolist():
-            color = POINT_COLORS[mine.index(index)] if index in mine else _OTHER_POINTS
-            radius, thickness = (5 if index in mine else 2) << SUBPIXEL_BITS, -1 if answer.state[index] == "seen" else 1
-            cv2.circle(image, places[index].tolist(), radius, color, thickness, cv2.LINE_AA, SUBPIXEL_BITS)
-        if len(mine) == 2 and (answer.state[mine] != "outside").all():
-            cv2.polylines(image, [places[mine]], False, _OTHER_POINTS, 1, cv2.LINE_AA, SUBPIXEL_BITS)
-        return labelled(image // 2, f"not seen: {answer.fault}") if answer.fault else image
+            image = pad_frame(shown.color, answer.camera, camera)
+        for pair in _pairs(mine):
+            if inside[pair].all():
+                draw_line(image, camera, answer.positions[pair], WHITE, is_closed=False)
+        markers = [
+            Marker(answer.names[index], place, color, bool(answer.state[index] == "seen"), "fixed", order < len(mine))
+            for order, (index, place) in enumerate(
+                zip(marked, to_shares(camera, answer.positions[marked]), strict=True)
+            )
+            if inside[index]
+            for color in [POINT_COLORS[order % len(POINT_COLORS)] if order < len(mine) else WHITE]
+        ]
+        panes[pane] = PaneImage(image // 2 if answer.fault else image, "Model" if pane == "model" else "Video", markers)
+    return Picture(answer.frame, panes, alert=answer.fault and f"Not seen: {answer.fault}")
 
 
-def reading(answer: LiveFrame, picks: list[str]) -> list[str]:
-    """The picked points' states, and the distance between two."""
-    mine = _indices(answer, picks)
-    lines = [f"{answer.names[index]}: {answer.state[index]}" for index in mine]
-    if len(mine) == 2:
-        length, error = measure_distance(answer, *mine)
-        caveat = "" if (answer.state[mine] == "seen").all() else " (a guess: not both are seen)"
-        lines.append(f"Distance: {length:.4g} ± {error:.2g} {answer.unit}{caveat}")
-    return lines
+def read_live(answer: LiveFrame, picks: list[str]) -> list[str]:
+    """Return the distance between each two picked points, and their states."""
+    mine, lines = _indices(answer, picks), []
+    for pair in _pairs(mine)[::-1]:
+        (length, error), names = measure_distance(answer, *pair), " to ".join(answer.names[index] for index in pair)
+        caveat = "" if (answer.state[pair] == "seen").all() else " (a guess: not both are seen)"
+        lines.append(f"Distance, {names}: {length:.4g} ± {error:.2g} {answer.unit}{caveat}")
+    return lines + ["; ".join(f"{answer.names[index]}: {answer.state[index]}" for index in mine)] * bool(mine)
 
 
 def _indices(answer: LiveFrame, picks: list[str]) -> list[int]:
-    return [answer.names.index(name) for name in picks[:] if name in answer.names]
+    return [answer.names.index(name) for name in picks if name in answer.names]
 
 
-def _lens(answer: LiveFrame) -> Camera:
-    return answer.camera.resized(*size_within((answer.camera.height, answer.camera.width), _SIDE))
+def _pairs(indices: list[int]) -> list[list[int]]:
+    return [indices[first : first + 2] for first in range(0, len(indices) - 1, 2)]
 
 
-def _camera(shown: Shown, view: LiveView) -> Camera:
-    """In the canvas's shape, with the endoscope's whole image in its middle."""
-    lens, pose = _lens(shown.answer), np.reshape(view.pose, (4, 4)).copy()
-    shape = float(np.clip(view.canvas[0] / view.canvas[1], 0.2, 5))
-    width, height = max(round(lens.height * shape), lens.width), max(round(lens.width / shape), lens.height)
-    pose[:3, 3] *= shown.distance
-    centre = lens.cx + (width - lens.width) // 2, lens.cy + (height - lens.height) // 2
-    return Camera(width, height, lens.fx, lens.fy, *centre, lens.world_from_camera @ pose)
+def _find_camera(shown: Shown, view: ViewState, pane: Pane) -> Camera:
+    camera = shown.answer.camera
+    lens = camera.resized(*size_within((camera.height, camera.width), _SIDE))
+    return fit_camera(lens, view, shown.distance if pane == "model" else None)
 
 
 def _gaussians(shown: Shown) -> tuple[Rows, torch.Tensor]:

@@ -1,53 +1,38 @@
 """One browser tab on a live run."""
 
 from time import monotonic
-from typing import get_args
 
-import viser
-
-from endo4d.viewer.live import LiveLayer, LiveStage, LiveView, reading
-from endo4d.viewer.tab import DRAWING, Tab, say
+from endo4d.pipeline.live.engine import Shown
+from endo4d.viewer.live import LiveStage, draw_live, find_clicked_pixel, read_live
+from endo4d.viewer.messages import Command, Gesture, ViewState
+from endo4d.viewer.tab import Tab, TabSession
 
 _MOST_FPS, _MOST_SHARE = 25, 0.3  # of one core's time, so that the tracking comes first
-_HINT = "Click the tissue to follow a point, and a second one for their distance. Drag to turn the model."
+_HINT = "Click the tissue to follow a point, and a second one for their distance."
 
 
-class LiveSession(Tab):
-    def __init__(self, client: viser.ClientHandle, stage: LiveStage) -> None:
-        self._stage, self._picks, self._clicks = stage, list[str](), list[tuple[float, float]]()
+class LiveSession(TabSession):
+    def __init__(self, tab: Tab, stage: LiveStage) -> None:
+        self._stage, self.picks = stage, list[str]()
         self._drawn: object = None
-        super().__init__(client)
+        super().__init__(tab, [self._refresh])
 
-    def close(self) -> None:
-        super().close()
-        self._client.gui.reset()
-        self._client.scene.remove_click_callback()
+    def apply(self, gesture: Gesture, origin: tuple[Shown, ViewState]) -> None:
+        pixel = find_clicked_pixel(*origin, gesture)
+        self._stage.add_point(origin[0].answer.frame, pixel, self.picks, lambda words: self._tab.send(refusal=words))
 
-    def _add_controls(self) -> None:
-        gui = self._client.gui
-        self._about = gui.add_html("")
-        self._layer = gui.add_dropdown("Show", get_args(LiveLayer))
-        gui.add_button("Endoscope's view").on_click(lambda _: self._go_home())
-        self._reading = gui.add_html("")
-        gui.add_button("Clear points").on_click(lambda _: self._picks.clear())
-        self._client.scene.on_click()(lambda event: self._clicks.append(event.screen_pos))
+    def obey(self, command: Command) -> None:
+        if command.type in ("undo", "clear"):
+            self._stage.remove_points(self.picks, lambda: self.picks[-1:] if command.type == "undo" else self.picks)
 
-    def _keep_drawing(self) -> None:
-        pause = 0.0
-        while not self._closed.wait(pause):
-            started = monotonic()
-            self._refresh()
-            took = monotonic() - started
-            pause = min(max(1 / _MOST_FPS, took / _MOST_SHARE) - took, 0.5) if took < 0.5 else 0.1
-
-    def _refresh(self) -> None:
-        stage, view = self._stage, LiveView(self._layer.value, *self._canvas_and_pose())
-        if shown := stage.newest:
-            with DRAWING:
-                while self._clicks:
-                    stage.click(view, self._clicks.pop(0), self._picks)
-                if self._drawn != (now := (shown, view, self._picks[:])):
-                    self._drawn = now
-                    self._show(stage.image(shown, view, self._picks))
-        say(self._about, [stage.status])
-        say(self._reading, (shown and reading(shown.answer, self._picks)) or [_HINT])
+    def _refresh(self) -> float:
+        started, tab, picks = monotonic(), self._tab, self.picks[:]
+        shown, view = self._stage.newest, tab.view
+        has = {"rows": bool(picks), "clicks": False, "history": bool(picks)}
+        lines = (shown and read_live(shown.answer, picks)) or [_HINT]
+        tab.update(kind="live", about=[self._stage.status], has=has, reading=lines)
+        if shown and view and tab.takes_picture and self._drawn != (now := (shown, view, picks)):
+            self._drawn = now
+            tab.show(draw_live(shown, view, picks), view, (shown, view))
+        took = monotonic() - started
+        return min(max(1 / _MOST_FPS, took / _MOST_SHARE) - took, 0.5) if took < 0.5 else 0.1

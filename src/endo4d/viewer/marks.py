@@ -1,14 +1,15 @@
-"""A tab's points and what they measure, apart from any browser.
+"""A tab's points, and its clicks on wrong masks, apart from any browser.
 
-They are kept as a point file has them, so the page, `track` and `measure` agree, and a new model takes them over.
+They are kept as their files have them, so the page and the commands agree, and a new model takes them over.
 """
 
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from itertools import chain, count
 from pathlib import Path
 from string import ascii_uppercase
 from tempfile import TemporaryDirectory
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -16,91 +17,161 @@ from jaxtyping import Float
 from endo4d.errors import Endo4dError
 from endo4d.export.track_file import name_cell
 from endo4d.measurement.points import Points
-from endo4d.measurement.quantities import Measurement, measure_tracked
-from endo4d.measurement.tracking import TrackedPoints
 from endo4d.runs.fitted import FittedRun
+from endo4d.viewer.messages import Measure
 
-Measure = Literal["distance", "region"]
 MAX_MARKS = 200
-_LEAST = {"distance": 2, "region": 3}  # points in a group
+LEAST_POINTS = {"distance": 2, "length": 2, "region": 3}
+"""In a group, by what is measured."""
+_GROUP_STEMS = {"distance": "group", "length": "line", "region": "region"}
 
 
 class Mark(NamedTuple):
+    """A row of a point file. A further row with the same name is a correction."""
+
     name: str
     frame: float
     x: float
     y: float
     group: str
+    is_seen: bool = True
+
+
+class MaskClick(NamedTuple):
+    """A row of a file for `--tool-points`."""
+
+    name: str
+    frame: int
+    x: float
+    y: float
+    is_tool: bool
+
+
+@dataclass(frozen=True)
+class MarkState:
+    rows: tuple[Mark, ...] = ()
+    clicks: tuple[MaskClick, ...] = ()
+    starts_a_group: bool = False
 
 
 class Marks:
-    def __init__(self) -> None:
-        self.rows: tuple[Mark, ...] = ()
-        self._starts_a_group = False
+    """Every change can be undone."""
 
-    def add(self, frame: float, pixel: Float[np.ndarray, "2"], what: Measure) -> None:
-        """To the last group."""
-        _refuse_past_limit("The page", len(self.rows) + 1)
-        names, groups = {row.name for row in self.rows}, {row.group for row in self.rows}
-        name = next(each for each in chain(ascii_uppercase, map("P{}".format, count(27))) if each not in names)
-        if self.rows and not self._starts_a_group:
-            group = self.rows[-1].group
-        elif self.rows or what == "region":
-            stem = "region" if what == "region" else "group"
-            group = next(each for number in count(len(groups) + 1) if (each := f"{stem} {number}") not in groups)
+    def __init__(self, rows: Sequence[Mark] = ()) -> None:
+        self._history = [MarkState(tuple(rows), starts_a_group=True)]
+
+    @property
+    def now(self) -> MarkState:
+        return self._history[-1]
+
+    @property
+    def can_undo(self) -> bool:
+        return len(self._history) > 1
+
+    def add(self, frame: float, pixels: Float[np.ndarray, "n 2"], what: Measure, *, is_whole: bool = False) -> None:
+        """Add points to the last group or, if they are a `is_whole` line or region, as a group of their own."""
+        rows = self.now.rows
+        names, groups = {row.name for row in rows}, {row.group for row in rows}
+        if len(names) + len(pixels) > MAX_MARKS:
+            cause = f"would show {len(names) + len(pixels):,} points, and the viewer's limit is {MAX_MARKS}"
+            raise Endo4dError("The page", cause, "use `endo4d track` or `endo4d measure` for more")
+        if rows and not (self.now.starts_a_group or is_whole):
+            group = list({row.name: row.group for row in rows}.values())[-1]
+        elif rows or what != "distance":
+            group = next(each for k in count(len(groups) + 1) if (each := f"{_GROUP_STEMS[what]} {k}") not in groups)
         else:
             group = ""
-        x, y = pixel.round(2).tolist()
-        self.rows, self._starts_a_group = (*self.rows, Mark(name, float(frame), x, y, group)), False
+        usual = (f"{group}.{k}" for k in count(1)) if is_whole else chain(ascii_uppercase, map("P{}".format, count(27)))
+        free = (name for name in usual if name not in names)
+        new = [Mark(next(free), float(frame), x, y, group) for x, y in pixels.round(2).tolist()]
+        self._change(rows=(*rows, *new), starts_a_group=is_whole)
+
+    def move(self, name: str, frame: float, pixel: Float[np.ndarray, "2"]) -> None:
+        """Put a point here in this frame. With a row in the next frame too it is a track, whose rest goes."""
+        rows, (x, y) = self.now.rows, pixel.round(2).tolist()
+        if not (own := {row.frame: row for row in rows if row.name == name}):
+            return
+        moved, is_track = Mark(name, float(frame), x, y, next(iter(own.values())).group), {frame, frame + 1} <= set(own)
+        kept = [row for row in rows if not (is_track and row.name == name and row.frame > frame)]
+        self._change(
+            rows=tuple(moved if row is own[frame] else row for row in kept) if frame in own else (*kept, moved)
+        )
+
+    def remove(self, name: str) -> None:
+        self._change(rows=tuple(row for row in self.now.rows if row.name != name))
+
+    def add_click(self, frame: int, pixel: Float[np.ndarray, "2"], *, is_tool: bool) -> None:
+        clicks, (x, y) = self.now.clicks, pixel.round(2).tolist()
+        names = (f"{'tool' if is_tool else 'tissue'} {number}" for number in count(1))
+        name = next(name for name in names if all(name != click.name for click in clicks))
+        self._change(clicks=(*clicks, MaskClick(name, frame, x, y, is_tool)))
+
+    def remove_click(self, name: str) -> None:
+        self._change(clicks=tuple(click for click in self.now.clicks if click.name != name))
 
     def start_group(self) -> None:
-        self._starts_a_group = True
+        self._history[-1] = replace(self.now, starts_a_group=True)
 
     def undo(self) -> None:
-        self.rows, self._starts_a_group = self.rows[:-1], False
+        self._history = self._history[:-1] or self._history
 
     def clear(self) -> None:
-        self.rows = ()
+        self._change(rows=(), clicks=())
 
     def load(self, name: str, content: bytes, run: FittedRun) -> None:
-        """A point file, in the place of the present points. Those stay if it is refused."""
-        with TemporaryDirectory() as folder:
-            (path := Path(folder, "points.csv")).write_bytes(content)
-            try:
-                points = replace(Points.read(path), subject=name)
-            except Endo4dError as error:
-                raise Endo4dError(name, *error.args[1:]) from error
-        _refuse_past_limit(name, len(points.names))
+        """Take a file of points or of tracks, in the place of the present points. Those stay if it is refused."""
+        points = _read_points(name, content)
+        if points.places is not None:
+            raise Endo4dError(name, "has points beneath the surface", "give those to `track`, `measure` or an overlay")
         points.check(run)
         columns = points.names, points.frames.tolist(), *points.pixels.T.tolist(), points.groups
-        self.rows, self._starts_a_group = tuple(Mark(*row) for row in zip(*columns, strict=True)), True
+        rows = [Mark(*row) for row in zip(*columns, strict=True)]
+        if later := points.later_rows:
+            parts = later.points.tolist(), later.frames.tolist(), later.pixels.tolist(), later.seen.tolist()
+            rows += [
+                Mark(points.names[index], frame, x, y, points.groups[index], is_seen)
+                for index, frame, (x, y), is_seen in zip(*parts, strict=True)
+            ]
+        self._change(rows=tuple(rows), starts_a_group=True)
 
-    def file(self) -> str:
-        """For `--points`. A number starts each row, since a name such as "# 1" would make it a comment."""
-        lines = [
-            f"{frame:.10g},{x},{y},{name_cell(name)},{group and name_cell(group)}"
-            for name, frame, x, y, group in self.rows
-        ]
-        return "\n".join(["frame,x,y,point,group", *lines, ""])
-
-    def points(self) -> Points:
-        names, frames, xs, ys, groups = zip(*self.rows, strict=True)
-        return replace(Points.of(np.column_stack([xs, ys]), frames, names, groups), subject="Points")
-
-
-def are_regions(points: Points) -> bool:
-    """Whether each is in a named group with enough corners."""
-    return all(name and len(members) >= _LEAST["region"] for name, members in points.grouped().items())
+    def _change(self, **changes: object) -> None:
+        if (state := replace(self.now, **changes)) != self.now:  # type: ignore[arg-type]
+            self._history.append(state)
 
 
-def measured(tracked: TrackedPoints, what: Measure, reference: float | None) -> Measurement | None:
-    """None while the last group is still being clicked."""
-    if len(tracked.points.grouped()[tracked.points.groups[-1]]) < _LEAST[what]:
-        return None
-    return measure_tracked(tracked, what, reference, errors=tracked.uncertainty.is_known)
+def format_points(rows: Sequence[Mark]) -> str:
+    """Return a file for `--points`. A number starts each row, since a name such as "# 1" would make it a comment."""
+    has_states = not all(row.is_seen for row in rows)
+    lines = [
+        f"{frame:.10g},{x},{y},{name_cell(name)},{group and name_cell(group)}"
+        + has_states * (",seen" if is_seen else ",hidden")
+        for name, frame, x, y, group, is_seen in rows
+    ]
+    return "\n".join(["frame,x,y,point,group" + has_states * ",state", *lines, ""])
 
 
-def _refuse_past_limit(subject: str, points: int) -> None:
-    if points > MAX_MARKS:
-        cause = f"would show {points:,} points, and the viewer's limit is {MAX_MARKS}"
-        raise Endo4dError(subject, cause, "use `endo4d track` or `endo4d measure` for more")
+def format_clicks(clicks: Iterable[MaskClick]) -> str:
+    """Return a file for `--tool-points`."""
+    return "".join(["frame,x,y,on\n", *(f"{frame},{x},{y},{is_tool:d}\n" for _, frame, x, y, is_tool in clicks)])
+
+
+def to_points(rows: Sequence[Mark]) -> Points:
+    """Return the points as the commands read them from the saved file."""
+    return _read_points("Points", format_points(rows).encode())
+
+
+def guess_measure(rows: Sequence[Mark]) -> Measure:
+    """Return what a file's groups are most likely for."""
+    groups = to_points(rows).grouped()
+    if all(name.startswith(_GROUP_STEMS["length"]) for name in groups):
+        return "length"
+    return "region" if all(name and len(members) > 2 for name, members in groups.items()) else "distance"
+
+
+def _read_points(name: str, content: bytes) -> Points:
+    with TemporaryDirectory() as folder:
+        (path := Path(folder, "points.csv")).write_bytes(content)
+        try:
+            return replace(Points.read(path, MAX_MARKS, with_corrections=True), subject=name)
+        except Endo4dError as error:
+            raise Endo4dError(name, *error.args[1:]) from error

@@ -1,125 +1,107 @@
-"""The controls for points, regions and their numbers."""
+"""Following and measuring a tab's points, away from the thread that draws for it."""
 
-from collections import deque
-from collections.abc import Callable, Iterable
-from time import monotonic
-from typing import get_args
-
-import viser
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 from endo4d.errors import Endo4dError
-from endo4d.export.plot import small_plot
 from endo4d.export.sheets import measurement_lines, track_lines
-from endo4d.measurement.quantities import Measurement
+from endo4d.measurement.plot import small_plot
+from endo4d.measurement.quantities import Measurement, measure_tracked
 from endo4d.measurement.tracking import TrackedPoints
-from endo4d.viewer.marks import Marks, Measure, are_regions, measured
-from endo4d.viewer.readings import LISTED, PLOTTED, in_page_words, reading
-from endo4d.viewer.stage import Stage, ViewState
-from endo4d.viewer.tab import say, set_html
-from endo4d.viewer.trails import Trails
+from endo4d.viewer.marks import LEAST_POINTS, Mark, to_points
+from endo4d.viewer.messages import Measure, ViewState
+from endo4d.viewer.readings import LISTED, in_page_words, reading
+from endo4d.viewer.stage import Stage
 
-_NEXT_CORNER_SECONDS = 1.5
 _HINTS = {
     "distance": "Click the tissue to see its trail, and a second point for their distance.",
+    "length": "Click two or more points along the line.",
     "region": "Click three or more corners, in order round the region.",
 }
 
 
+@dataclass(frozen=True, eq=False)
+class _Followed:
+    stage: Stage | None = None
+    rows: tuple[Mark, ...] = ()
+    tracked: TrackedPoints | None = None
+    fault: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class _Measured:
+    asked: object = None
+    found: Measurement | None = None
+    warnings: list[str] = field(default_factory=list)
+    plot: str = ""
+
+
 class MeasurePanel:
-    """The page's events only queue their work. The tab's thread does it, in order, through these methods."""
+    """`follow` and `measure` may run on two threads. Each replaces its result whole."""
 
-    def __init__(self, client: viser.ClientHandle) -> None:
-        self._client, self._marks = client, Marks()
-        self._asked: deque[Callable[[Stage], object]] = deque()
-        self._tracked: TrackedPoints | None = None
-        self._found: Measurement | None = None
-        self._tracked_for: object = None
-        self._measured_for: object = None
-        self._reference: float | None = None
-        self._clicked_at = 0.0
-        gui, marks = client.gui, self._marks
-        edits = {"Undo": marks.undo, "New group": marks.start_group, "Clear": marks.clear}
-        self._what = gui.add_dropdown("Measure", get_args(Measure))
-        gui.add_button_group("Points", list(edits)).on_click(
-            lambda event: self._asked.append(lambda _, edit=edits[event.target.value]: edit())  # type: ignore[misc]
-        )
-        self._refusal, self._reading, self._caveats, self._plot = (gui.add_html("") for _ in range(4))
-        self._upload = gui.add_upload_button("Load points")
-        self._upload.on_upload(lambda _: self._asked.append(self._load))
-        self._save, self._download = (gui.add_button(name, disabled=True) for name in ("Save points", "Download CSV"))
-        self._save.on_click(lambda _: self._asked.append(lambda _: self._send("points.csv", [marks.file()])))
-        self._download.on_click(lambda _: self._asked.append(self._send_numbers))
+    def __init__(self) -> None:
+        self._followed, self._measured = _Followed(), _Measured()
 
-    def click(self, view_state: ViewState, at: tuple[float, float]) -> None:
-        """On the picture that was drawn for `view_state`."""
+    @property
+    def tracked(self) -> TrackedPoints | None:
+        return self._followed.tracked
 
-        def add(stage: Stage) -> None:
-            if pick := stage.pick(view_state, at):
-                self._marks.add(*pick, self._what.value)
-
-        self._asked.append(add)
-        self._clicked_at = monotonic()
-
-    def trails(self, stage: Stage) -> Trails | None:
-        """Do what was asked, and follow the points through the stage's model."""
-        try:
-            while self._asked:
-                say(self._refusal, [])
-                self._asked.popleft()(stage)
-            self._track(stage)
-        except Endo4dError as error:
-            say(self._refusal, [str(error)], "warning")
-        return Trails(self._tracked, self._what.value == "region") if self._tracked else None
-
-    def measure(self, reference: float | None) -> None:
-        """It can take seconds, so it comes after the picture, and waits while more clicks are likely."""
-        self._reference = reference
-        is_drawing = self._what.value == "region" and monotonic() - self._clicked_at < _NEXT_CORNER_SECONDS
-        if not (self._asked or is_drawing):
-            self._measure()
-
-    def read_out(self, frame: float) -> None:
-        lines = reading(self._tracked, self._found, frame) if self._tracked else []
-        say(self._reading, lines if self._found else [*lines, _HINTS[self._what.value]])
-
-    def _track(self, stage: Stage) -> None:
-        rows = self._marks.rows
-        if self._tracked_for != (stage, rows):
-            self._tracked_for, self._tracked, self._found = (stage, rows), None, None
-            self._save.disabled = self._download.disabled = not rows
-            if rows:
-                self._tracked = TrackedPoints(stage.run, self._marks.points(), stage.maps.visibility)
-
-    def _measure(self) -> None:
-        tracked, what = self._tracked, self._what.value
-        if self._measured_for == (wanted := (tracked, what, self._reference)):
-            return
-        self._measured_for, self._found, warnings = wanted, None, []
-        if tracked:
-            say(self._reading, ["Measuring…"])
+    def follow(self, stage: Stage, rows: tuple[Mark, ...]) -> None:
+        """Track the points through the stage's model, unless that is done."""
+        if (self._followed.stage, self._followed.rows) != (stage, rows):
             try:
-                self._found = measured(tracked, what, self._reference)
-            except Endo4dError as error:
-                warnings = [str(error)]
-            warnings += self._found.warnings if self._found else tracked.warnings()
-        plot = ""
-        if found := self._found:
-            band = '<div class="endo4d-text">± and the band are 90% intervals.</div>' if found.errors else ""
-            plot = f'<div class="endo4d-plot">{small_plot(found, PLOTTED[what], LISTED)}</div>{band}'
-        set_html(self._plot, plot)
-        say(self._caveats, in_page_words(warnings), "warning")
+                self._followed = _Followed(stage, rows, _track(stage, rows) if rows else None)
+            except (Endo4dError, OSError) as error:
+                self._followed = _Followed(stage, rows, None, str(error))
 
-    def _load(self, stage: Stage) -> None:
-        self._marks.load(self._upload.value.name, self._upload.value.content, stage.run)
-        self._what.value = "region" if are_regions(self._marks.points()) else "distance"  # type: ignore[misc]
+    def measure(self, view: ViewState) -> None:
+        """Measure the points that were last followed, unless that is done. It can take seconds."""
+        followed = self._followed
+        if self._measured.asked == (asked := (followed, view.what, view.reference)):
+            return
+        try:
+            found = _measure_whole_groups(followed, view.what, view.reference)
+            warnings = found.warnings if found else followed.tracked.warnings() if followed.tracked else []
+            self._measured = _Measured(asked, found, warnings, small_plot(found, LISTED) if found else "")
+        except (Endo4dError, OSError) as error:
+            self._measured = _Measured(asked, None, [str(error)])
 
-    def _send_numbers(self, stage: Stage) -> None:
-        self._track(stage)
-        self._measure()
-        if tracked := self._tracked:
-            self._send(f"tracks-{tracked.run.unit}.csv", track_lines(tracked.tracks(tracked.uncertainty.is_known)))
-        if found := self._found:
-            self._send(f"{found.what}.csv", measurement_lines(found))
+    def describe(self, view: ViewState, frame: float, rows: tuple[Mark, ...]) -> dict[str, object]:
+        """Return the page's parts for this frame. Figures for earlier points or settings are left out."""
+        followed, measured = self._followed, self._measured
+        is_ready = followed.rows == rows and measured.asked == (followed, view.what, view.reference)
+        found, plot, warnings = (measured.found, measured.plot, measured.warnings) if is_ready else (None, "", [])
+        lines = reading(followed.tracked, found, frame) if followed.tracked else []
+        if not found:
+            lines.append("Measuring…" if rows and not is_ready else _HINTS[view.what])
+        verdict = followed.stage and followed.stage.verdict
+        return {
+            "reading": lines,
+            "caveat": verdict.caveat if found and verdict else "",
+            "warnings": in_page_words([followed.fault] if followed.fault else warnings),
+            "plot": plot,
+            "hasBars": bool(found and found.errors),
+            "hasNumbers": bool(is_ready and followed.tracked),
+        }
 
-    def _send(self, name: str, lines: Iterable[str]) -> None:
-        self._client.send_file_download(name, "".join(lines).encode(), save_immediately=True)
+    def list_files(self) -> Iterator[tuple[str, str]]:
+        """Yield the names and texts of the files that `track` and `measure` would write."""
+        if tracked := self.tracked:
+            yield f"tracks-{tracked.run.unit}.csv", "".join(track_lines(tracked.tracks(tracked.uncertainty.is_known)))
+        if found := self._measured.found:
+            yield f"{found.what}.csv", "".join(measurement_lines(found))
+
+
+def _track(stage: Stage, rows: tuple[Mark, ...]) -> TrackedPoints:
+    return TrackedPoints(stage.run, to_points(rows), stage.maps.visibility)
+
+
+def _measure_whole_groups(followed: _Followed, what: Measure, reference: float | None) -> Measurement | None:
+    """A group that is still being clicked is left out."""
+    if not ((tracked := followed.tracked) and followed.stage):
+        return None
+    groups = tracked.points.grouped()
+    if not (rows := tuple(row for row in followed.rows if len(groups[row.group]) >= LEAST_POINTS[what])):
+        return None
+    tracked = tracked if rows == followed.rows else _track(followed.stage, rows)
+    return measure_tracked(tracked, what, reference, errors=tracked.uncertainty.is_known)

@@ -1,13 +1,16 @@
 """A tab's measurements, in words."""
 
+from collections import Counter
+
 import numpy as np
 
-from endo4d.measurement.evidence import EVIDENCE, NOW
+from endo4d.estimate.tracks.states import STATES
+from endo4d.measurement.evidence import EVIDENCE, NEVER
 from endo4d.measurement.quantities import Measurement
+from endo4d.measurement.summary import describe_evidence, format_figure, list_main_columns
 from endo4d.measurement.tracking import TrackedPoints
 
 LISTED = 6  # points or items
-PLOTTED = {"distance": ["distance"], "region": ["area", "strain_mean"]}
 _IN_THE_PAGE = {"see --reference": "choose another Reference", "see --errors": "see the plot's band"}
 
 
@@ -16,11 +19,15 @@ def reading(tracked: TrackedPoints, found: Measurement | None, frame: float) -> 
     index, names = tracked.run.nearest(frame), tracked.points.names
     if tracked.run.gap_at(frame):
         return [f"Frame {tracked.run.frames[index]} is not fitted, so nothing is measured in it."]
-    states = [f"{name}: {EVIDENCE[kind]}" for name, kind in zip(names, tracked.evidence[index], strict=True)]
-    lines = [f"In frame {tracked.run.frames[index]}, " + "; ".join(_first(states))]
-    if found:
-        lines += _first([_item(found, index, item) for item in range(min(len(found.names), LISTED))], len(found.names))
-    return lines
+    is_never_seen = tracked.evidence[index] == NEVER
+    kinds = np.where(is_never_seen, EVIDENCE[NEVER], STATES[tracked.states[index]]).tolist()
+    states = [f"{name}: {kind}" for name, kind in zip(names, kinds, strict=True)]
+    if len(states) > LISTED:
+        states = [f"{count} of the points: {kind}" for kind, count in Counter(kinds).most_common()]
+    lines = [_item(found, index, item) for item in range(min(len(found.names), LISTED))] if found else []
+    if found and (more := len(found.names) - LISTED) > 0:
+        lines.append(f"and {more:,} more in the CSV file")
+    return [*lines, f"In frame {tracked.run.frames[index]}, " + "; ".join(states)]
 
 
 def in_page_words(warnings: list[str]) -> list[str]:
@@ -30,25 +37,14 @@ def in_page_words(warnings: list[str]) -> list[str]:
     return list(dict.fromkeys(warnings))
 
 
-def _first(lines: list[str], total: int = 0) -> list[str]:
-    more = max(total, len(lines)) - LISTED
-    return lines[:LISTED] + [f"and {more:,} more in the CSV files"] * (more > 0)
-
-
-def _rounded(value: float, digits: int, *, sign: bool = False) -> str:
-    """Never with an exponent."""
-    return np.format_float_positional(round(value, 6) + 0.0, digits, fractional=False, trim="-", sign=sign)
-
-
 def _item(found: Measurement, index: int, item: int) -> str:
-    def figure(column: str, digits: int = 4, *, sign: bool = False) -> str:
-        error = f" ± {_rounded(found.errors[column][index, item], 2)}" if found.errors else ""
-        unit = "" if column == "strain_mean" else " " + found.units[column].replace("^2", "²")
-        return f"{_rounded(found.columns[column][index, item], digits, sign=sign)}{error}{unit}"
-
-    since = f"since frame {found.reference:g}, {figure('change', 3, sign=True)}"
+    if np.isnan(found.values[index, item]):
+        return f"{found.names[item]}: nothing is measured in another shot"
+    figure, evidence = (
+        format_figure(found, list_main_columns(found)[0], index, item),
+        describe_evidence(found, index, item),
+    )
+    since = f"since frame {found.reference:g}, {format_figure(found, 'change', index, item, sign=True)}"
     if found.what == "region":
-        since += f" and a mean strain of {figure('strain_mean', 3)}"
-    evidence = found.evidence[index, item]
-    caveat = "" if evidence == EVIDENCE[NOW] else f" (filled in: {evidence})"
-    return f"{found.names[item]}: {figure(PLOTTED[found.what][0])}{caveat}; {since}"
+        since += f" and a mean strain of {format_figure(found, 'strain_mean', index, item)}"
+    return f"{found.names[item]}: {figure}{evidence}" + f"; {since}" * bool(found.frames[index] != found.reference)

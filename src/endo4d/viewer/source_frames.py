@@ -1,5 +1,7 @@
 """The source's frames beside the model, for as long as they can be read."""
 
+from threading import Lock
+
 from endo4d.data.source import Named
 from endo4d.errors import Endo4dError
 from endo4d.evaluation.original import Original, original_source
@@ -10,6 +12,7 @@ from endo4d.runs.fitted import FittedRun
 class SourceFrames:
     def __init__(self, run: FittedRun, source: Named | None, *, check: bool) -> None:
         """`check` compares the content with what was fitted, if the run is short."""
+        self.moved_to, self._reading = source, Lock()
         self.notes: list[str] = []
         """What the user should know."""
         self._original: Original | None = None
@@ -30,7 +33,8 @@ class SourceFrames:
     def small(self, index: int) -> RgbImage | None:
         """At the working size, by index into the run's frames."""
         try:
-            return self._original.small(index) if self._original else None
+            with self._reading:
+                return self._original.small(index) if self._original else None
         except (Endo4dError, OSError) as error:
             self._give_up(error)
             return None

@@ -1,65 +1,49 @@
-"""What the viewer shows, apart from any browser."""
+"""What the viewer shows of a run, apart from any browser."""
 
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import Literal
+from threading import Lock
 
 import numpy as np
-from jaxtyping import Float
 
 from endo4d.errors import Endo4dError
-from endo4d.estimate.tracks.states import SEEN
+from endo4d.evaluation.scoring import judge_run
+from endo4d.evaluation.verdict import Verdict
 from endo4d.export.drawn_meshes import DrawnMeshes
+from endo4d.export.replay import MASK_COLOR, tint_masks
 from endo4d.export.tools import DrawnTools
 from endo4d.export.views import tissue_distance
 from endo4d.geometry.camera import Camera
+from endo4d.geometry.timeline import evenly
 from endo4d.imaging.legends import Legend, RgbImage, hatched
-from endo4d.imaging.sampling import resize
 from endo4d.measurement.evidence import MARK_WORDS
 from endo4d.measurement.maps import MapKind, Maps
-from endo4d.measurement.material import Material
 from endo4d.measurement.quantities import shape_caveats
-from endo4d.measurement.visible_surface import VisibleSurface
 from endo4d.runs.fitted import FittedRun
+from endo4d.viewer.messages import Pane, ViewState
+from endo4d.viewer.panes import fit_camera, pad_frame
 from endo4d.viewer.source_frames import SourceFrames
+from endo4d.viewer.tab import PaneImage, Picture
 from endo4d.viewer.trails import Trails
 
-Layer = Literal["colour", "depth", "normal", "displacement", "strain", "evidence"]
-
 _OF_MOTION = "displacement", "strain"
-_SPAN_FRAMES, _TRIED_FRAMES = 5, 4
+_SPAN_FRAMES = 5
 _MARK_SWATCH = 154, 132, 130
-_SAME_PLACE = 0.01  # of the tissue's distance
-
-
-@dataclass(frozen=True)
-class ViewState:
-    """All that an image depends on, besides the picked points."""
-
-    frame: float
-    layer: Layer
-    canvas: tuple[int, int]
-    beside: bool
-    pose: tuple[float, ...]
-    """The eye in the endoscope's axes, as 16 numbers, in units of the tissue's distance."""
-    reference: float | None = None
-    is_marked: bool = False
-    """Whether tissue that was never seen is greyed."""
-    shows_tools: bool = False
-    shows_meshes: bool = False
+_GPU = Lock()
 
 
 @dataclass(frozen=True, eq=False)
-class Picture:
+class _Layer:
     image: RgbImage
     legend: Legend | None = None
     alert: str = ""
-    """Why the layer shows nothing."""
     warnings: list[str] = field(default_factory=list)
-    source_frame: int | None = None
 
 
 class Stage:
+    """A model, and what is drawn with it. Tabs share it, and draw at the same time."""
+
     def __init__(
         self,
         run: FittedRun,
@@ -71,108 +55,96 @@ class Stage:
         self.tools, self.meshes = tools, meshes
         self.run, self.source, self.status, self.maps = run, source, status, Maps(run)
         self.distance = tissue_distance(run, run.frames[0])
-        self._span = lru_cache(self._find_span)
+        self.verdict: Verdict | None = None
+        """Once `judge` has found it."""
+        self._span, self._judging, self._is_judged = lru_cache(self._find_span), Lock(), False
+        self._drawing = nullcontext() if run.backend.name == "cpu" else _GPU  # whose buffers serve one image at a time
 
-    def layout(self, view_state: ViewState) -> tuple[tuple[int, int], Camera]:
-        """The size of the whole image, in the canvas's shape, and the camera of its first pane."""
-        lens, panes = self.run.camera(view_state.frame).resized(*self.run.record.working_size), 1 + view_state.beside
-        zoom = min(view_state.canvas[0] / panes / lens.width, view_state.canvas[1] / lens.height)
-        # At the fit's size, which the browser scales, unless the canvas is far smaller.
-        width, height = (max(round(side / max(zoom, 0.5)), panes) for side in view_state.canvas)
-        lens = lens.resized(*(max(round(side * min(2 * zoom, 1)), 1) for side in (lens.width, lens.height)))
-        pose = np.array(view_state.pose).reshape(4, 4)
-        pose[:3, 3] *= self.distance
-        centre = lens.cx + (width // panes - lens.width) // 2, lens.cy + (height - lens.height) // 2
-        camera = Camera(width // panes, height, lens.fx, lens.fy, *centre, lens.world_from_camera @ pose)
-        return (width, height), camera
+    def judge(self) -> None:
+        """Find a finished run's verdict, once. That takes seconds."""
+        with self._judging, suppress(Endo4dError, OSError):  # a picture will say what is wrong
+            if self.run.finished and not self._is_judged:
+                self._is_judged = True
+                with self._drawing:
+                    self.verdict = judge_run(self.run, self.source.moved_to)
 
-    def picture(self, view_state: ViewState, trails: Trails | None) -> Picture:
-        size, camera = self.layout(view_state)
-        whole, pane = np.zeros((size[1], size[0], 3), np.uint8), self._layer(view_state, camera)
-        if self.meshes and view_state.shows_meshes and view_state.layer == "colour" and not pane.alert:
-            image = self.meshes.draw_on(pane.image, view_state.frame, camera)
-            legend = replace(self.meshes.legend, colors=pane.legend.colors if pane.legend else {})
-            pane = Picture(image, legend, warnings=self.meshes.warnings)
-        if self.tools and view_state.shows_tools:
-            pane.image[:] = self.tools.draw_on(pane.image, view_state.frame, camera)
-        if trails:
-            trails.draw(pane.image, view_state.frame, camera)
-        whole[:, : camera.width], index = pane.image, self.run.nearest(view_state.frame)
-        if not view_state.beside or (color := self.source.small(index)) is None:
-            return replace(pane, image=whole)
-        lens = self.run.record.lens
-        scale = camera.fx / (lens.fx * color.shape[1] / lens.width)
-        width, height = min(round(color.shape[1] * scale), camera.width), min(round(len(color) * scale), size[1])
-        left, top = camera.width + (camera.width - width) // 2, (size[1] - height) // 2
-        whole[top : top + height, left : left + width] = resize(color, max(width, 1), max(height, 1))[:height, :width]
-        return replace(pane, image=whole, source_frame=int(self.run.frames[index]))
+    def camera(self, view: ViewState, pane: Pane) -> Camera:
+        """Return a pane's camera. The source's is that of the nearest whole frame."""
+        frame = view.frame if pane == "model" else self.run.frames[self.run.nearest(view.frame)]
+        lens = self.run.camera(frame).resized(*self.run.record.working_size)
+        return fit_camera(lens, view, self.distance if pane == "model" else None)
 
-    def pick(self, view_state: ViewState, at: tuple[float, float]) -> tuple[float, Float[np.ndarray, "2"]] | None:
-        """The frame and the source's pixel that name the tissue `at` these shares of the canvas, as a point file does.
+    def picture(self, view: ViewState, trails: Trails) -> Picture:
+        """Return the panes that are asked for. The model stands in for a source that cannot be read."""
+        run, index = self.run, self.run.nearest(view.frame)
+        color, panes = self.source.small(index) if "source" in view.panes else None, dict[Pane, PaneImage]()
 
-        A click on the source picks the tissue that the endoscope faces there.
-        """
-        size, camera = self.layout(view_state)
-        pixel, frame = np.array([at]) * size - 0.5, view_state.frame
-        if gap := self.run.gap_at(frame):
-            raise Endo4dError(f"Frame {frame:g}", f"is not fitted ({gap.reason})", "pick in another")
-        if view_state.beside and pixel[0, 0] >= camera.width:
-            pixel[0, 0] -= camera.width
-            frame = float(self.run.frames[self.run.nearest(frame)])
-            camera = replace(camera, world_from_camera=self.run.camera(frame).world_from_camera)
-        visible = VisibleSurface(self.run, frame, camera)
-        x, y = np.rint(pixel[0]).astype(int).clip(0, (camera.width - 1, camera.height - 1))
-        if not visible.drawn()[y, x]:
-            return None
-        material = visible.material(pixel)
-        if (found := self._faced(material, frame)) is not None:
-            return frame, found
-        frames = self.run.frames
-        seen = (self.maps.visibility.states(material.at(frames)) == SEEN) & ~material.lost(frames)
-        for other in sorted(frames[seen[:, 0]].tolist(), key=lambda each: abs(each - frame))[:_TRIED_FRAMES]:
-            if (found := self._faced(material, other)) is not None:
-                return other, found
-        raise Endo4dError("That tissue", "is not in the endoscope's view in any frame", "pick tissue that it faces")
+        def add(pane: Pane, image: RgbImage, frame: float, label: str) -> None:
+            trails.draw(image, frame, camera := self.camera(view, pane))
+            panes[pane] = PaneImage(image, label, trails.list_markers(run, frame, camera))
 
-    def _faced(self, material: Material, frame: float) -> Float[np.ndarray, "2"] | None:
-        """The stored frame's pixel of a point, unless it lies off the image or behind other tissue."""
-        visible, place = VisibleSurface(self.run, frame), material.at([frame])[0]
-        pixel, depth = visible.camera.project(place)
-        stored = self.run.to_stored(pixel)
-        if not (visible.camera.contains(pixel, depth) & visible.camera.contains(stored, depth))[0]:
-            return None
-        return stored[0] if np.linalg.norm(visible.surface(pixel) - place) < _SAME_PLACE * depth[0] else None
+        layer = None
+        if "model" in view.panes or color is None:
+            with self._drawing:
+                layer = self._draw_model(view)
+            add("model", layer.image, view.frame, f"Model, {view.layer}")
+        legend = (layer and layer.legend) or Legend()
+        if color is not None:
+            frame = int(run.frames[index])
+            if view.shows_masks:
+                color, legend = (
+                    tint_masks(color, run, frame),
+                    replace(legend, colors={**legend.colors, "masked": MASK_COLOR}),
+                )
+            add(
+                "source",
+                pad_frame(color, run.camera(frame), self.camera(view, "source")),
+                frame,
+                f"Video, frame {frame}",
+            )
+        return Picture(view.frame, panes, legend, *((layer.alert, layer.warnings) if layer else ("", [])))
 
-    def _layer(self, view_state: ViewState, camera: Camera) -> Picture:
-        run, layer, frame = self.run, view_state.layer, view_state.frame
+    def blank_picture(self, view: ViewState, alert: str) -> Picture:
+        """Return a picture that only says why there is none."""
+        return Picture(view.frame, {"model": PaneImage(np.zeros((2, 2, 3), np.uint8), "Model", [])}, alert=alert)
+
+    def _draw_model(self, view: ViewState) -> _Layer:
+        layer = self._draw_layer(view, camera := self.camera(view, "model"))
+        if self.meshes and view.shows_meshes and view.layer == "colour" and not layer.alert:
+            legend = replace(self.meshes.legend, colors=layer.legend.colors if layer.legend else {})
+            layer = _Layer(self.meshes.draw_on(layer.image, view.frame, camera), legend, "", self.meshes.warnings)
+        if self.tools and view.shows_tools:
+            layer = replace(layer, image=self.tools.draw_on(layer.image, view.frame, camera))
+        return layer
+
+    def _draw_layer(self, view: ViewState, camera: Camera) -> _Layer:
+        run, layer, frame = self.run, view.layer, view.frame
         if gap := run.gap_at(frame):
-            return _blank(camera, f"Not fitted: {gap.reason}")
-        if layer == "colour" and view_state.is_marked and run.finished:  # a fit's Gaussians change all the time
+            return _hatch(camera, f"Not fitted: {gap.reason}")
+        if layer == "colour" and view.is_marked and run.finished:  # a fit's Gaussians change all the time
             image = run.draw(frame, camera, self.maps.visibility.never_seen).copy()
             has_marks = self.maps.visibility.never_seen(run.window_at(frame)) is not None
-            return Picture(image, Legend(colors={MARK_WORDS: _MARK_SWATCH}) if has_marks else None)
+            return _Layer(image, Legend(colors={MARK_WORDS: _MARK_SWATCH}) if has_marks else None)
         if layer == "colour":
-            return Picture(run.draw(frame, camera).copy())
-        maps = self.maps.since(view_state.reference)
+            return _Layer(run.draw(frame, camera).copy())
+        maps = self.maps.since(view.reference)
         reference = maps.reference(frame)
         if layer in _OF_MOTION and run.window_at(reference).stretch != run.window_at(frame).stretch:
-            return _blank(camera, f"The reference, frame {reference:g}, lies in another shot")
+            return _hatch(camera, f"The reference, frame {reference:g}, lies in another shot")
         if layer in _OF_MOTION and run.gap_at(reference):
-            return _blank(camera, f"The reference, frame {reference:g}, is not fitted")
+            return _hatch(camera, f"The reference, frame {reference:g}, is not fitted")
         # Depth is measured from the eye, so its scale follows the view; that of motion does not.
-        view = replace(view_state, frame=0, reference=None) if layer == "depth" else None
-        span, values = self._span(layer, run.window_index(frame), reference, view), maps.values(layer, frame, camera)
+        eye = view.model_copy(update={"frame": 0, "reference": None}) if layer == "depth" else None
+        span, values = self._span(layer, run.window_index(frame), reference, eye), maps.values(layer, frame, camera)
         warnings = maps.warnings(layer, values, frame) + ([] if layer == "evidence" else shape_caveats(run))
-        image = maps.picture(layer, values, span, frame, camera)
-        return Picture(image, maps.legend(layer, span, frame), warnings=warnings)
+        return _Layer(maps.picture(layer, values, span, frame, camera), maps.legend(layer, span, frame), "", warnings)
 
     def _find_span(self, layer: MapKind, window: int, reference: float, view: ViewState | None) -> tuple[float, float]:
-        shares = np.linspace(0, 100, _SPAN_FRAMES)
-        frames = np.percentile(self.run.windows[window].frames, shares, method="nearest").tolist()
-        views = [(frame, self.layout(replace(view, frame=frame))[1] if view else None) for frame in frames]
-        return self.maps.since(reference).span(layer, views)
+        frames = evenly(self.run.windows[window].frames, _SPAN_FRAMES).tolist()
+        cameras = [self.camera(view.model_copy(update={"frame": frame}), "model") if view else None for frame in frames]
+        return self.maps.since(reference).span(layer, zip(frames, cameras, strict=True))
 
 
-def _blank(camera: Camera, alert: str) -> Picture:
+def _hatch(camera: Camera, alert: str) -> _Layer:
     everywhere = np.ones((camera.height, camera.width), bool)
-    return Picture(hatched(np.full((*everywhere.shape, 3), 40, np.uint8), everywhere), alert=alert)
+    return _Layer(hatched(np.full((*everywhere.shape, 3), 40, np.uint8), everywhere), alert=alert)

@@ -1,93 +1,176 @@
-"""What every kind of browser tab has: a camera, a thread that draws for it, and lines of text."""
+"""One browser tab's websocket, and the session that draws for it."""
 
 import json
 from abc import ABC, abstractmethod
-from html import escape
-from importlib.resources import files
-from threading import Event, Lock, Thread
-from time import monotonic, sleep
+from base64 import b64encode
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from threading import Event, RLock, Thread
+from typing import Any
 
+import cv2
 import numpy as np
-import viser
-from scipy.spatial.transform import Rotation
-from viser._messages import RunJavascriptMessage
+from websockets.exceptions import ConnectionClosed
+from websockets.sync.server import ServerConnection
 
-from endo4d.imaging.legends import RgbImage
+from endo4d.errors import Endo4dError
+from endo4d.imaging.legends import GREY, Legend, RgbImage, colored
+from endo4d.viewer.messages import MESSAGES, Command, Gesture, Pane, Receipt, Shares, ViewState
 
-HOME = {"position": (0.0, 0.0, 0.0), "look_at": (0.0, 0.0, 1.0), "up": (0.0, -1.0, 0.0)}
-"""The browser's world is the endoscope's own axes, with the tissue one unit ahead."""
-DRAWING = Lock()
-"""Tabs take turns, rather than fight for the cores."""
-_SENDING_SECONDS = 3.0
+_KEPT_PICTURES = 32  # a click on an older one is refused
+_MOST_UNSHOWN = 2  # pictures; over a slow link, more would queue up and lag
+_PALETTE = colored(np.linspace(0, 1, 17)[None], 0, 1)[0].tolist()
 
 
-class Tab(ABC):
-    def __init__(self, client: viser.ClientHandle) -> None:
-        self._client, self._closed = client, Event()
-        self._run_script(_asset("screen.js"))
-        self._run_script(f"endo4d.style({json.dumps(_asset('page.css'))})")
-        self._add_controls()
-        self._thread = Thread(target=self._keep_drawing, daemon=True)
-        self._thread.start()
+@dataclass(frozen=True)
+class Marker:
+    """A point that the page draws over a pane."""
 
-    def close(self) -> None:
-        self._closed.set()
-        self._thread.join()
+    name: str
+    place: Shares
+    color: tuple[int, int, int]
+    is_seen: bool = True
+    kind: str = "point"
+    """A "point" can be dragged, a "click" mends the masks, and what is "fixed" takes no pointer."""
+    is_named: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class PaneImage:
+    image: RgbImage
+    label: str
+    markers: list[Marker]
+
+
+@dataclass(frozen=True, eq=False)
+class Picture:
+    frame: float
+    panes: dict[Pane, PaneImage]
+    legend: Legend | None = None
+    alert: str = ""
+    """Why the layer shows nothing."""
+    warnings: list[str] = field(default_factory=list)
+
+
+class Tab:
+    def __init__(self, connection: ServerConnection) -> None:
+        self._connection, self._lock = connection, RLock()
+        self.view: ViewState | None = None
+        """The newest that the page has asked for."""
+        self.session: TabSession | None = None
+        self._sent: dict[str, object] = {}
+        self._origins: dict[int, Any] = {}
+        self._count = self._shown = 0
+
+    def listen(self) -> None:
+        """Pass on what the page sends, until it closes or sends what no page of ours does."""
+        with suppress(ConnectionClosed):
+            for message in map(MESSAGES.validate_json, self._connection):
+                if isinstance(message, ViewState):
+                    self.view = message
+                elif isinstance(message, Receipt):
+                    self._shown = message.picture
+                else:
+                    self._act(message)
+
+    def begin(self, make: "Callable[[Tab], TabSession] | None") -> None:
+        """End the present session, and start the one that `make` gives, if any."""
+        with self._lock:
+            if self.session:
+                self.session.stop()
+            self._sent.clear()
+            self._origins.clear()
+            self.session = make and make(self)
 
     def end(self, words: str) -> None:
-        """Leave the newest state in the page, under these last words."""
-        Tab.close(self)
-        self._refresh()
-        self._run_script(f"endo4d.end({json.dumps(words)})")
-        self._client.flush()
-        # viser drops whatever is unsent when it stops.
-        unsent, limit = self._client._websock_connection.get_message_buffer(), monotonic() + _SENDING_SECONDS
-        while unsent.message_from_id and not unsent.done and monotonic() < limit:
-            sleep(0.02)
-        sleep(0.2)  # the last ones have left the buffer, but are still being written
+        """Leave the newest state in the page under these last words, and close."""
+        with self._lock:
+            if session := self.session:
+                self.begin(None)
+                self._shown = self._count
+                session.finish()
+        self.send(ended=words)
+        self._connection.close()
+
+    def send(self, **parts: object) -> None:
+        """Send each part to the handler of that name in `client/viewer.js`."""
+        with suppress(ConnectionClosed):
+            self._connection.send(json.dumps(parts))
+
+    def update(self, **parts: object) -> None:
+        """Send those parts that have changed."""
+        if changed := {name: part for name, part in parts.items() if self._sent.get(name, self) != part}:
+            self._sent.update(changed)
+            self.send(**changed)
+
+    @property
+    def takes_picture(self) -> bool:
+        return self._count - self._shown < _MOST_UNSHOWN
+
+    def show(self, picture: Picture, view: ViewState, origin: object) -> None:
+        """Send a picture. A gesture on it comes back with `origin`, however far the tissue has moved since."""
+        self._count += 1
+        self._origins[self._count] = origin
+        self._origins.pop(self._count - _KEPT_PICTURES, None)
+        panes = {
+            name: {"image": _encode(pane.image), "label": pane.label, "markers": list(map(asdict, pane.markers))}
+            for name, pane in picture.panes.items()
+        }
+        about = {"number": self._count, "frame": picture.frame, "alert": picture.alert, "view": view.model_dump()}
+        self.send(picture=about | {"panes": panes, "legend": picture.legend and _describe(picture.legend)})
+
+    def _act(self, message: Gesture | Command) -> None:
+        with self._lock:
+            try:
+                if self.session and isinstance(message, Command):
+                    self.session.obey(message)
+                elif self.session and isinstance(message, Gesture):
+                    if not (origin := self._origins.get(message.picture)):
+                        raise Endo4dError("That picture", "is no longer at hand", "try again")
+                    self.session.apply(message, origin)
+            except (Endo4dError, OSError) as error:
+                self.send(refusal=str(error))
+
+
+class TabSession(ABC):
+    """What a tab shows. Each of its steps repeats on a thread of its own, so slow work holds up nothing else."""
+
+    def __init__(self, tab: Tab, steps: list[Callable[[], float]]) -> None:
+        """A step returns the seconds to wait before it runs again."""
+        self._tab, self._steps, self._stopped = tab, steps, Event()
+        self._threads = [Thread(target=self._repeat, args=[step], daemon=True) for step in steps]
+        for thread in self._threads:
+            thread.start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        for thread in self._threads:
+            thread.join()
+
+    def finish(self) -> None:
+        """Bring the page up to date once more, after `stop`."""
+        for step in self._steps * 2:  # each may need what a later one finds
+            step()
 
     @abstractmethod
-    def _refresh(self) -> None:
-        """Bring the page up to date."""
+    def apply(self, gesture: Gesture, origin: Any) -> None:
+        """Carry out a gesture on the picture that was drawn from `origin`."""
 
     @abstractmethod
-    def _add_controls(self) -> None: ...
+    def obey(self, command: Command) -> None:
+        """Carry out what a button asks."""
 
-    @abstractmethod
-    def _keep_drawing(self) -> None: ...
-
-    def _go_home(self) -> None:
-        camera = self._client.camera
-        with self._client.atomic():
-            camera.position, camera.look_at, camera.up_direction = map(np.array, HOME.values())
-
-    def _canvas_and_pose(self) -> tuple[tuple[int, int], tuple[float, ...]]:
-        camera, pose = self._client.camera, np.eye(4)
-        pose[:3, :3], pose[:3, 3] = Rotation.from_quat(camera.wxyz, scalar_first=True).as_matrix(), camera.position
-        return (max(camera.image_width, 16), max(camera.image_height, 16)), tuple(pose.round(5).flat)
-
-    def _show(self, image: RgbImage, captions: str = "") -> None:
-        """`captions` is HTML, which appears over the picture in the same instant."""
-        with self._client.atomic():
-            self._run_script(f"endo4d.captions = {json.dumps(captions)}")
-            self._client.scene.set_background_image(image, "jpeg", jpeg_quality=90)
-        self._client.flush()
-
-    def _run_script(self, script: str) -> None:
-        self._client._websock_connection.queue_message(RunJavascriptMessage(script))
+    def _repeat(self, step: Callable[[], float]) -> None:
+        while not self._stopped.wait(step()):
+            pass
 
 
-def say(handle: viser.GuiHtmlHandle, lines: list[str], kind: str = "") -> None:
-    """Lines of plain text. `kind` is a class of page.css."""
-    paragraphs = "".join(f"<p>{escape(line)}</p>" for line in lines)
-    set_html(handle, f'<div class="endo4d-text {kind}">{paragraphs}</div>' if lines else "")
+def _encode(image: RgbImage) -> str:
+    jpeg = cv2.imencode(".jpg", cv2.cvtColor(image, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, 90])[1]
+    return b64encode(jpeg.tobytes()).decode()
 
 
-def set_html(handle: viser.GuiHtmlHandle, content: str) -> None:
-    """Nothing is sent unless it has changed."""
-    if handle.content != content:
-        handle.content = content
-
-
-def _asset(name: str) -> str:
-    return files(__package__).joinpath(name).read_text("utf-8")
+def _describe(legend: Legend) -> dict[str, object]:
+    colors = {**legend.colors, **({legend.grey: GREY} if legend.grey else {})}
+    return asdict(legend) | {"colors": colors, "palette": _PALETTE}

@@ -1,5 +1,6 @@
-"""Picked points, drawn on a picture."""
+"""A tab's points on a picture: trails and outlines are drawn into it, and markers are left to the page."""
 
+from collections import Counter
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -7,49 +8,85 @@ import cv2
 import numpy as np
 from jaxtyping import Float
 
-from endo4d.estimate.tracks.states import SEEN
+from endo4d.estimate.tracks.states import LOST, SEEN
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.legends import RgbImage
 from endo4d.measurement.lines import trace_closed_lines
 from endo4d.measurement.tracking import TrackedPoints
+from endo4d.runs.fitted import FittedRun
+from endo4d.viewer.marks import MaskClick
+from endo4d.viewer.messages import Measure, Shares
+from endo4d.viewer.tab import Marker
 
 POINT_COLORS = [(0, 255, 255), (120, 255, 0), (255, 255, 0), (120, 170, 255)]
-SUBPIXEL_BITS = 4
-_MOST_NAMED = 26
+WHITE = 255, 255, 255
+_CLICK_COLORS = {True: (0, 120, 255), False: (255, 120, 200)}
+_BITS = 4  # below a pixel
+_MOST_NAMED, _MOST_NAMED_IN_A_GROUP = 26, 7
 _closed_lines = lru_cache(4)(trace_closed_lines)
 
 
 @dataclass(frozen=True)
 class Trails:
-    tracked: TrackedPoints
-    as_regions: bool
+    tracked: TrackedPoints | None
+    clicks: tuple[MaskClick, ...]
+    what: Measure
 
-    def draw(self, pane: RgbImage, frame: float, camera: Camera) -> None:
-        """A trail is thick where its point is seen and thin where it is filled in; the marker is solid or hollow."""
-        tracked, now = self.tracked, fixed_point(camera, self.tracked.at(frame))
+    def draw(self, image: RgbImage, frame: float, camera: Camera) -> None:
+        """Draw the outlines and, for distances, each point's trail. That is thick where the point is seen."""
+        if not (tracked := self.tracked) or tracked.run.gap_at(frame):
+            return
+        now, index = tracked.at(frame), tracked.run.nearest(frame)
         for members in tracked.points.grouped().values():
-            if self.as_regions or len(members) == 2:
-                cv2.polylines(pane, [now[members]], self.as_regions, (255, 255, 255), 1, cv2.LINE_AA, SUBPIXEL_BITS)
-        index = tracked.run.nearest(frame)
-        for line in _closed_lines(tracked):
-            ends = fixed_point(camera, line.paths[index])
-            pieces = list(np.stack([ends[:-1], ends[1:]], 1)[line.pieces(index)])
-            cv2.polylines(pane, pieces, False, POINT_COLORS[0], 1, cv2.LINE_AA, SUBPIXEL_BITS)
-        for point, name in enumerate(tracked.points.names):
+            if (self.what != "distance" or len(members) == 2) and (tracked.states[index, members] != LOST).all():
+                draw_line(image, camera, now[members], WHITE, is_closed=self.what == "region")
+        for line in _closed_lines(tracked) if self.what == "distance" else ():
+            _draw_steps(image, camera, line.paths[index], line.pieces(index), POINT_COLORS[0], 1)
+        for point in range(len(now)) if self.what == "distance" else ():
             color, seen = POINT_COLORS[point % len(POINT_COLORS)], tracked.states[:, point] == SEEN
-            if not self.as_regions:
-                trail = fixed_point(camera, tracked.paths[:, point])
-                steps = np.stack([trail[:-1], trail[1:]], 1)
-                for which, thickness in (seen[:-1] & seen[1:], 2), (~(seen[:-1] & seen[1:]), 1):
-                    cv2.polylines(pane, list(steps[which]), False, color, thickness, cv2.LINE_AA, SUBPIXEL_BITS)
-            fill = -1 if seen[index] else 1
-            cv2.circle(pane, now[point].tolist(), 5 << SUBPIXEL_BITS, color, fill, cv2.LINE_AA, SUBPIXEL_BITS)
-            if len(now) <= _MOST_NAMED:
-                corner = (now[point] >> SUBPIXEL_BITS) + np.array([8, -8])
-                cv2.putText(pane, name[:20], corner.tolist(), cv2.FONT_HERSHEY_SIMPLEX, 0.6, color, 2, cv2.LINE_AA)
+            for which, thickness in (seen[:-1] & seen[1:], 2), (~(seen[:-1] & seen[1:]), 1):
+                _draw_steps(image, camera, tracked.paths[:, point], which, color, thickness)
+
+    def list_markers(self, run: FittedRun, frame: float, camera: Camera) -> list[Marker]:
+        """Return the points, and the clicks on masks that were made in this frame."""
+        markers, index = [], run.nearest(frame)
+        for click in (click for click in self.clicks if click.frame == run.frames[index]):
+            pixel, own = run.to_pinhole(np.array([[click.x, click.y]])), run.camera(click.frame)
+            if np.allclose(camera.position, own.position, atol=1e-3 * run.windows[0].extent):
+                (place,) = to_shares(camera, own.unproject(pixel, np.full(1, run.windows[0].extent)))
+                markers.append(Marker(click.name, place, _CLICK_COLORS[click.is_tool], kind="click"))
+        if (tracked := self.tracked) and not run.gap_at(frame):
+            points, states = tracked.points, tracked.states[tracked.run.nearest(frame)]
+            sizes = Counter(points.groups)
+            has_name = [sizes[group] <= _MOST_NAMED_IN_A_GROUP or not group for group in points.groups]
+            for point, place in enumerate(to_shares(camera, tracked.at(frame))):
+                is_named = has_name[point] and sum(has_name) <= _MOST_NAMED
+                color = POINT_COLORS[point * is_named % len(POINT_COLORS)]
+                marker = Marker(points.names[point], place, color, bool(states[point] == SEEN), is_named=is_named)
+                markers += [marker] if states[point] != LOST else []
+        return markers
 
 
-def fixed_point(camera: Camera, points: Float[np.ndarray, "n 3"]) -> np.ndarray:
-    """Their pixels, as OpenCV draws them with `SUBPIXEL_BITS`."""
-    pixels, depth = camera.project(points)
-    return (np.where(depth[:, None] > 0, pixels, -1e4).clip(-1e4, 1e4) * (1 << SUBPIXEL_BITS)).astype(np.int32)
+def to_shares(camera: Camera, places: Float[np.ndarray, "n 3"]) -> list[Shares]:
+    """Return where the camera shows them, as shares of its image. What lies behind it is far outside."""
+    return [(x, y) for x, y in ((_project(camera, places) + 0.5) / (camera.width, camera.height)).round(5).tolist()]
+
+
+def draw_line(
+    image: RgbImage, camera: Camera, places: Float[np.ndarray, "n 3"], color: tuple[int, int, int], *, is_closed: bool
+) -> None:
+    """Join the places by straight steps, in place."""
+    corners = np.vstack([places, places[:1]]) if is_closed else places
+    _draw_steps(image, camera, corners, np.ones(len(corners) - 1, bool), color, 1)
+
+
+def _draw_steps(
+    image: RgbImage, camera: Camera, places: np.ndarray, which: np.ndarray, color: tuple[int, int, int], thickness: int
+) -> None:
+    ends = (_project(camera, places) * (1 << _BITS)).astype(np.int32)
+    cv2.polylines(image, list(np.stack([ends[:-1], ends[1:]], 1)[which]), False, color, thickness, cv2.LINE_AA, _BITS)
+
+
+def _project(camera: Camera, places: Float[np.ndarray, "n 3"]) -> Float[np.ndarray, "n 2"]:
+    pixels, depth = camera.project(places)
+    return np.nan_to_num(np.where(depth[:, None] > 0, pixels, -1e4), nan=-1e4).clip(-1e4, 1e4).astype(float)

@@ -38,7 +38,9 @@ class LivePoints:
         return len(self.ties.pixels)
 
     def add(self, now: KeyNodes, camera: Camera, pixels: Pixels, *, at_once: bool = True) -> None:
-        more = LivePoints(now, camera, pixels, at_once=at_once)
+        self.join(LivePoints(now, camera, pixels, at_once=at_once))
+
+    def join(self, more: "LivePoints") -> None:
         self.ties, self.placed = self.ties.joined(more.ties), self.placed.joined(more.placed)
 
     def keep(self, which: np.ndarray) -> None:

@@ -12,7 +12,6 @@ from jaxtyping import Bool, Float, Int
 from endo4d.data.clip import DecodedClip
 from endo4d.data.pixel_table import read_pixel_table
 from endo4d.data.table import Row
-from endo4d.errors import Endo4dError
 from endo4d.estimate.masks.shapes import Mask
 
 _ON, _OFF, _TOP_LEFT, _BOTTOM_RIGHT = 1, 0, 2, 3  # SAM's labels for points
@@ -54,17 +53,17 @@ class HandedPrompt:
     labels: tuple[int, ...]
 
 
-def prompts_for(clip: DecodedClip, path: Path, handed: Sequence[HandedPrompt]) -> dict[int, list[Prompt]]:
-    """The user's and the neighbours', by index in `clip`."""
-    prompts = read_clicks(path, clip)
-    for each in handed:
-        index = int(np.abs(clip.frames - each.frame).argmin())
-        prompts.setdefault(index, []).append(Prompt(np.array(each.points), list(each.labels)))
-    return prompts
+@dataclass(frozen=True, eq=False)
+class Clicks:
+    """A user's points in one clip, by index of the frame and in its pixels."""
+
+    prompts: dict[int, list[Prompt]]
+    """One for each tool."""
+    on_tissue: dict[int, list[Float[np.ndarray, "2"]]]
 
 
-def read_clicks(path: Path, clip: DecodedClip) -> dict[int, list[Prompt]]:
-    """Prompts by index in `clip`. A point in a frame that does not train goes to the nearest that does."""
+def read_clicks(path: Path, clip: DecodedClip, handed: Sequence[HandedPrompt] = ()) -> Clicks:
+    """Return the file's points, with the neighbours' prompts. Each goes to the nearest frame that trains."""
     lens = clip.source_lens or clip.lens
     size, first, last = np.array([lens.width, lens.height]), clip.frames[0], clip.frames[-1]
     tools, beside = defaultdict[tuple[int, str | int], list](list), defaultdict[int, list](list)
@@ -78,13 +77,13 @@ def read_clicks(path: Path, clip: DecodedClip) -> dict[int, list[Prompt]]:
             raise row.error(f"({point[0]:g}, {point[1]:g}) is off the {lens.width}x{lens.height} image")
         index, point = int(np.abs(clip.frames - frame).argmin()), clip.from_stored(point)
         (tools[index, row.cells.get("tool") or row.line] if row.flag("on") else beside[index]).append(point)
-    if not (tools or clip.is_part):
-        raise Endo4dError(path, "has no point on a tool", "add one, or give --tools none")
     prompts = defaultdict(list)
     for (index, _), points in tools.items():
-        every = np.array(points + beside[index])
+        every = np.array(points + beside.get(index, []))
         prompts[index].append(Prompt.of_points(every, np.arange(len(every)) < len(points)))
-    return dict(prompts)
+    for each in handed:
+        prompts[int(np.abs(clip.frames - each.frame).argmin())].append(Prompt(np.array(each.points), list(each.labels)))
+    return Clicks(dict(prompts), dict(beside))
 
 
 def clicked_frames(path: Path, frames: Int[np.ndarray, " frame"]) -> Int[np.ndarray, " point"]:
@@ -93,9 +92,7 @@ def clicked_frames(path: Path, frames: Int[np.ndarray, " frame"]) -> Int[np.ndar
     for row in rows:
         if not frames[0] - 1 <= (frame := row.whole("frame")) <= frames[-1] + 1:
             raise row.error(f"frame {frame} is not among the frames {frames[0]} to {frames[-1]}")
-    if not (clicked := [row.whole("frame") for row in rows if row.flag("on")]):
-        raise Endo4dError(path, "has no point on a tool", "add one, or give --tools none")
-    return np.array(clicked)
+    return np.array([row.whole("frame") for row in rows if row.flag("on")], int)
 
 
 def _rows(path: Path) -> list[Row]:

@@ -11,9 +11,10 @@ from endo4d.data.clip import DecodedClip
 from endo4d.errors import Endo4dError, Unavailable
 from endo4d.estimate.context import Context
 from endo4d.estimate.masks.carrying import ToolCarrier
+from endo4d.estimate.masks.clearing import clear_tissue
 from endo4d.estimate.masks.options import TOOLS
 from endo4d.estimate.masks.overlays import find_overlays
-from endo4d.estimate.masks.prompts import HandedPrompt, Prompt, prompts_for
+from endo4d.estimate.masks.prompts import Clicks, HandedPrompt, Prompt, read_clicks
 from endo4d.estimate.masks.protocol import FoundTools
 from endo4d.estimate.masks.refiner import MAP_SIZE, SIZE, Chances, explain_fallback
 from endo4d.estimate.masks.sam import MODEL, Sam
@@ -27,8 +28,9 @@ _ROUGH = "model-labelled by the small network alone"
 def find_tools(clip: DecodedClip, context: Context, done: Done) -> FoundTools:
     """A `MaskEstimator`: the detector in key frames, and the refiner in all. SAM adds what the user points at."""
     options, carrier = context.options, ToolCarrier(clip.color)
-    uses_sam = options.tools == "sam" or options.tool_points or options.sam_model
-    clicks = prompts_for(clip, Path(options.tool_points), context.tool_prompts) if options.tool_points else {}
+    given = read_clicks(Path(path), clip, context.tool_prompts) if (path := options.tool_points) else Clicks({}, {})
+    clicks = given.prompts
+    uses_sam = options.tools == "sam" or clicks or options.sam_model
     try:
         sam = Sam(context.networks, options.sam_model or MODEL) if uses_sam else None
     except Unavailable as error:
@@ -42,6 +44,10 @@ def find_tools(clip: DecodedClip, context: Context, done: Done) -> FoundTools:
             raise Endo4dError(f"--tool-model {options.tool_model}", error.cause, error.remedy) from error
         chances, about = _refine_alone(carrier, len(clip), done), _ROUGH
         warning = explain_fallback(error)
+    if given.on_tissue:
+        size = clip.color.shape[2], clip.color.shape[1]
+        points = {index: list(rescaled(np.array(some), size, MAP_SIZE)) for index, some in given.on_tissue.items()}
+        chances = clear_tissue(chances, clip.color, carrier, points)
     if sam and clicks:
         chances = list(map(np.maximum, chances, carrier.fill_between(_follow_clicks(sam, clip, carrier, clicks))))
     about += (

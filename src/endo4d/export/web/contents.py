@@ -9,6 +9,7 @@ from jaxtyping import Float
 from endo4d.backends.gaussians import MEAN
 from endo4d.estimate.tracks.states import LOST, SEEN
 from endo4d.export.side_view import SideView
+from endo4d.export.track_file import name_cell
 from endo4d.export.web.anchors import coded_deviations, coded_handover
 from endo4d.export.web.coding import Coded, coded_bits
 from endo4d.export.web.gaussians import PageGaussians, Trial
@@ -116,7 +117,10 @@ class PageContents:
         return [
             {
                 "name": name,
+                "cell": name_cell(name),
                 "group": group,
+                "frame": tracked.points.frames[k],
+                "pixel": tracked.points.pixels[k].tolist(),
                 "path": paths[:, k].round(digits).tolist(),
                 "evidence": evidence[:, k].tolist(),
                 "lost": lost[:, k].astype(int).tolist(),

@@ -16,7 +16,9 @@ from endo4d.backends import gaussians as spec
 from endo4d.backends.threads import one_torch_thread
 from endo4d.data.phantom.tool import Capsule
 from endo4d.errors import Endo4dError
+from endo4d.evaluation.limits import Trust, Use
 from endo4d.evaluation.original import Original
+from endo4d.evaluation.verdict import Verdict
 from endo4d.export.drawn_meshes import DrawnMeshes
 from endo4d.export.tools import DrawnTools
 from endo4d.export.web.coding import Coded
@@ -29,7 +31,7 @@ from endo4d.imaging.legends import RgbImage, colored
 from endo4d.measurement.evidence import EVIDENCE, MARK_WORDS
 from endo4d.measurement.gauge import refuse_past
 from endo4d.measurement.lines import TissueLine, trace_closed_lines
-from endo4d.measurement.maps import EVIDENCE_COLORS
+from endo4d.measurement.maps import EVIDENCE_COLORS, strain_span
 from endo4d.measurement.material import SETTLING
 from endo4d.measurement.points import Points
 from endo4d.measurement.quantities import reference_frame, shape_caveats
@@ -46,6 +48,7 @@ from endo4d.runs.window import Window
 MAX_FRAMES, MAX_POINTS, MAX_MODEL_MB, MAX_GAUSSIANS = 3000, 200, 400, 2_000_000
 _MAIL_MB, _ABOVE_MODEL_MB, _LEAST_PSNR = 25, 1.0, 35.0
 _SCRIPTS = (
+    "common",
     "decoding",
     "model",
     "projection",
@@ -53,12 +56,14 @@ _SCRIPTS = (
     "carrier",
     "tracking",
     "distance",
+    "pairs",
     "chart",
     "shafts",
     "figures",
     "stage",
     "app",
 )
+_LENS_GRID = 33  # samples a side, of the shift from the pinhole's pixels to the stored video's
 _COMPACT = {"separators": (",", ":")}
 
 
@@ -69,6 +74,7 @@ class PageChoices:
     """By which the frames are played."""
     is_timed: bool
     """The seconds are the recording's, and not those of an assumed rate."""
+    verdict: Verdict
     reference: float | None = None
     points: Points | None = None
     footage: Original | None = None
@@ -82,7 +88,7 @@ class PageChoices:
 @one_torch_thread()
 def write_page(path: Path, run: FittedRun, choices: PageChoices, progress: Progress, warn: Warn) -> None:
     """Nothing in it names the source or the run."""
-    frames = choices.frames
+    frames, verdict = choices.frames, choices.verdict
     meshes = choices.anatomy and DrawnMeshes(choices.anatomy, MOST_TRIANGLES)
     if run.record.corrections:  # the page shows only pictures and lengths, and moves its nodes by the field alone
         run = run.without_easing()
@@ -100,6 +106,7 @@ def write_page(path: Path, run: FittedRun, choices: PageChoices, progress: Progr
         "rules": contents.uncertainty.rules() | {"settling": SETTLING},
         "hasErrors": contents.uncertainty.is_known,
         "points": points,
+        "trust": verdict.trust(Use.MEASURING).words,
         "meshes": meshes and coded_meshes(run, meshes, frames),
         "lines": coded_lines(run, lines, frames) if lines else None,
         "ruler": run.ruler and _coded_ruler(run, run.ruler, contents.windows, frames),
@@ -110,19 +117,27 @@ def write_page(path: Path, run: FittedRun, choices: PageChoices, progress: Progr
             "words": MARK_WORDS,
         },
     }
-    player = len(_page(run, data | {"points": [], "meshes": None, "lines": None}, [], [], caveats, 0).encode()) + 1000
+    player = (
+        len(_page(run, verdict, data | {"points": [], "meshes": None, "lines": None}, [], [], caveats, 0).encode())
+        + 1000
+    )
     windows: list[CodedWindow] = []
     for window in contents.windows:
         progress("Exporting", len(windows), len(contents.windows), None)
         room = window.model_file.stat().st_size + (_ABOVE_MODEL_MB * 1e6 - player) / len(contents.windows)
         windows.append(contents.window(window, room))
     progress("Exporting", len(windows), len(windows), None)
-    low, high = np.percentile(np.concatenate([[0], *(window.strains for window in windows)]), [1, 99])
-    psnr, data["strainSpan"] = min(window.psnr for window in windows), [min(low, 0), max(high, 0.01)]
+    data["strainSpan"] = strain_span(np.concatenate([window.strains for window in windows]))
+    psnr = min(window.psnr for window in windows)
     footage = [_webp(color) for color in choices.footage.colors([*map(run.nearest, frames)])] if choices.footage else []
     with atomically(path) as partial:
-        partial.write_text(_page(run, data, [window.data for window in windows], footage, caveats, psnr), "utf-8")
+        partial.write_text(
+            _page(run, verdict, data, [window.data for window in windows], footage, caveats, psnr), "utf-8"
+        )
     list(map(warn, caveats))
+    for use in Use:
+        if (trust := verdict.trust(use)) > Trust.WITH_CARE:
+            warn(f'the verdict for {use} is "{trust.words}", and the page says so: {verdict.doubts(use)[0].found}')
     if psnr < _LEAST_PSNR:
         warn(f"the page's images are only within {psnr:.0f} dB of the run's")
     if (megabytes := path.stat().st_size / 1e6) > _MAIL_MB:
@@ -164,8 +179,11 @@ def _caveats(run: FittedRun) -> list[str]:
 
 def _constants(run: FittedRun) -> Coded:
     camera = run.camera(run.frames[0])
+    grid = np.dstack(np.meshgrid(*(np.linspace(0, side - 1, _LENS_GRID) for side in (camera.width, camera.height))))
+    shifts = run.to_stored(grid.reshape(-1, 2)).reshape(grid.shape) - grid
     return {
         "unit": run.unit,
+        "toStored": np.nan_to_num(shifts).round(2).tolist() if run.record.stored_eye else None,
         "lens": Intrinsics.of(camera).model_dump(),
         "grid": Intrinsics.of(fitted := run.as_fitted(camera)).model_dump(),
         "tangentLimits": spec.tangent_limits(fitted),
@@ -210,26 +228,38 @@ def _webp(color: RgbImage) -> str:
     return "data:image/webp;base64," + b64encode(file.getvalue()).decode()
 
 
-def _page(
-    run: FittedRun, data: Coded, windows: list[Coded], footage: list[str], caveats: list[str], psnr: float
-) -> str:
-    def text(name: str) -> str:
-        return (files(__package__) / name).read_text("utf-8")
+def read_assets(*names: str) -> str:
+    """Return the text of these files of the player, one after another. The viewer uses some of them too."""
+    return "\n".join((files(__package__) / name).read_text("utf-8") for name in names)
 
+
+def _page(
+    run: FittedRun,
+    verdict: Verdict,
+    data: Coded,
+    windows: list[Coded],
+    footage: list[str],
+    caveats: list[str],
+    psnr: float,
+) -> str:
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     environment.policies["json.dumps_kwargs"] = _COMPACT
-    return environment.from_string(text("player/page.html")).render(
+    return environment.from_string(read_assets("player/page.html")).render(
         data=data,
         windows=windows,
         footage=footage,
         caveats=caveats,
+        verdict=verdict,
+        uses=list(Use),
+        is_imported=run.record.is_imported,
+        has_masks=not run.record.is_imported and any(window.masks.hides_any for window in run.windows),
         unit_words=run.unit_words,
         shape_evidence=run.shape_evidence,
         psnr=psnr,
         side_degrees=SIDE_DEGREES,
         version=version("endo4d"),
-        style=text("vendor/vendor.css") + text("player/page.css"),
-        vendor=text("vendor/vendor.js"),
-        licences=text("vendor/LICENSES.txt"),
-        script="\n".join(text(f"player/{name}.js") for name in _SCRIPTS),
+        style=read_assets("vendor/vendor.css", "player/common.css", "player/page.css"),
+        vendor=read_assets("vendor/vendor.js"),
+        licences=read_assets("vendor/LICENSES.txt"),
+        script=read_assets(*(f"player/{name}.js" for name in _SCRIPTS)),
     )

@@ -27,9 +27,10 @@ def coded_strains(
     gaussians: PageGaussians,
     visibility: Visibility,
     uncertainty: Uncertainty,
-) -> tuple[Coded, Float[np.ndarray, "time node"]]:
-    """The larger principal strain, its error, and whether the reference frame shows the tissue; and the first again.
+) -> tuple[Coded, Float[np.ndarray, " some"]]:
+    """The larger principal strain, its error, and whether the reference frame shows the tissue.
 
+    The second result is that tissue's strain, where it is above its error.
     `times` are the frames, and last the reference.
     """
     middle, window = (len(times) - 1) // 2, keys[0].window
@@ -49,7 +50,8 @@ def coded_strains(
         rings = (few := _rings(keys, _ERROR_SIDE)).at(times)
         errors = at_nodes(rings, uncertainty.errors(few, times, rings, strain_columns, draws=16)["strain_max"])
     values = PageSeries(np.stack([strain, errors], -1), [_STRAIN_STEP, _ERROR_STEP]).coded()
-    return {"values": values, "seenAtReference": PageSeries(shown[..., None], _SHARE_STEP).coded()}, strain
+    coded = {"values": values, "seenAtReference": PageSeries(shown[..., None], _SHARE_STEP).coded()}
+    return coded, strain[(shown > 0.5) & (np.abs(strain) > errors)]
 
 
 def _rings(keys: list[VisibleSurface], side: int) -> Material:

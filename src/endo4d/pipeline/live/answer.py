@@ -1,10 +1,11 @@
 """What live tracking says of one frame, and the points that it says it of."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
-from jaxtyping import Float, Float32, Shaped
+from jaxtyping import Bool, Float, Float32, Shaped
 
 from endo4d.data.pixels import resize_depth, resize_tissue
 from endo4d.data.provenance import LengthUnit
@@ -77,9 +78,17 @@ class UserPoints:
         """In sight by the masks, but with too large an error to count as seen."""
 
     def start(
-        self, names: list[str], pixels: Float[np.ndarray, "n 2"], followed: Followed | None, guess: np.ndarray
+        self,
+        names: list[str],
+        pixels: Float[np.ndarray, "n 2"],
+        followed: Followed | None,
+        guess: np.ndarray,
+        since: Sequence[tuple[Followed, int]] = (),
     ) -> None:
-        """Without a frame to tie them to, they stay at the `guess` for good."""
+        """Without a frame to tie them to, they stay at the `guess` for good.
+
+        They catch up through `since`, which are the frames after `followed`, each with its count.
+        """
         count, more = len(self.names), len(names)
         self.names = self.names + names
         self.pixels, self.positions = np.concatenate([self.pixels, pixels]), np.concatenate([self.positions, guess])
@@ -89,13 +98,26 @@ class UserPoints:
         )
         self._deviations = np.concatenate([self._deviations, np.full((more, 2), _UNKNOWN)])
         if followed:
-            small = rescaled(pixels, self._size, followed.nodes.size)
+            new = LivePoints(followed.nodes, followed.camera, rescaled(pixels, self._size, followed.nodes.size))
+            for later, later_count in since:
+                new.advance(later.nodes, later.camera, later_count)
             if self._points is None:
-                self._points = LivePoints(followed.nodes, followed.camera, small)
+                self._points = new
             else:
-                self._points.add(followed.nodes, followed.camera, small)
+                self._points.join(new)
             self._followed = np.append(self._followed, count + np.arange(more))
-            self._read(followed)
+            self._read(since[-1][0] if since else followed)
+
+    def keep(self, which: Bool[np.ndarray, " point"]) -> None:
+        """Forget the other points."""
+        self.names = [name for name, is_kept in zip(self.names, which, strict=True) if is_kept]
+        self.pixels, self.positions, self.states = self.pixels[which], self.positions[which], self.states[which]
+        self.lost, self._deviations, kept = self.lost[which], self._deviations[which], which[self._followed]
+        self._followed = (which.cumsum() - 1)[self._followed[kept]]
+        if self._points is not None and kept.any():
+            self._points.keep(kept)
+        else:
+            self._points = None
 
     def advance(self, followed: Followed, count: int) -> None:
         if self._points is not None:

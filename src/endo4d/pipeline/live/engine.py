@@ -1,5 +1,6 @@
 """One frame in, one answer out. The model catches up on another thread."""
 
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
@@ -13,6 +14,7 @@ from jaxtyping import Float
 from endo4d.data.feed import FedFrame, Feed
 from endo4d.data.lens import StoredEye, stored_errors, to_pinhole, to_stored
 from endo4d.data.provenance import EyeOffsets, LengthUnit
+from endo4d.errors import Endo4dError
 from endo4d.estimate.flow.step import FrameStep
 from endo4d.estimate.live.follower import Followed, Follower, Rig
 from endo4d.estimate.live.shared_motion import OpenMotion
@@ -43,6 +45,7 @@ MAX_LIVE_POINTS = 20_000
 
 _PATIENCE, _SETTLED = 8, 4  # frames in which the view may come back, for a stretch of at least so many
 _NAMED = 5
+_LATE_FRAMES = 64  # by which a click may lag behind the tracking
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +71,14 @@ class _Stretch:
 
 class LiveEngine:
     def __init__(
-        self, feed: Feed, out: Path | None, warn: Warn, *, overwrite: bool = False, models: bool = True
+        self,
+        feed: Feed,
+        out: Path | None,
+        warn: Warn,
+        *,
+        overwrite: bool = False,
+        models: bool = True,
+        takes_late_points: bool = False,
     ) -> None:
         """With `out` it saves a run. Without one, it builds a model only if it `models`."""
         lens = feed.view.camera
@@ -98,6 +108,8 @@ class LiveEngine:
         self._eye, self._left_open = feed.view.stored_eye, OpenMotion()
         self._frame: FedFrame | None = None
         self._followed: Followed | None = None
+        self._recent: deque[tuple[int, Followed, int]] = deque(maxlen=_LATE_FRAMES * takes_late_points)
+        """The stretch's last usable frames, each with its position and its count."""
         self._said: set[str] = set()
         self.names: set[str] = set()
         """Of all points, started or not."""
@@ -120,6 +132,21 @@ class LiveEngine:
         self._waiting.sort(key=lambda batch: batch[0])
         self._start_points()
 
+    def add_late_point(self, name: str, pixel: Float[np.ndarray, "2"], frame: int) -> None:
+        """Start a point in a frame that has passed, and follow it from there to the last one."""
+        since = [(followed, count) for position, followed, count in self._recent if position >= frame]
+        if all(position != frame for position, _, _ in self._recent):
+            raise Endo4dError(f"Frame {frame}", "is too long ago, or of another view", "click again")
+        if len(self.names) >= MAX_LIVE_POINTS:
+            raise Endo4dError("The run", f"has its limit of {MAX_LIVE_POINTS:,} points", "clear some")
+        self.names.add(name)
+        pixels = to_pinhole(self._eye, self._feed.view.camera, pixel[None])
+        self._points.start([name], pixels, since[0][0], np.zeros((1, 3)), since[1:])
+
+    def remove_points(self, names: set[str]) -> None:
+        """Stop following these points. Their names are not used again."""
+        self._points.keep(np.array([name not in names for name in self._points.names], bool))
+
     @one_blas_thread()
     def step(self, frame: FedFrame) -> None:
         if self._record is None:
@@ -130,6 +157,9 @@ class LiveEngine:
             self._pose, self._left_open = followed.camera.world_from_camera, followed.left_open
             self._distance = float(followed.nodes.relief.depth[::8, ::8].mean())
             self._points.advance(followed, self._stretch.count)
+            if is_new:
+                self._recent.clear()
+            self._recent.append((frame.position, followed, self._stretch.count))
         else:
             self._points.hold()
             self._note(f"some frames cannot be used, and points are not seen in them: {self._fault}")

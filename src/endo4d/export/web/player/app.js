@@ -1,39 +1,28 @@
 // The page's controls.
 
-const CLICK_SLOP = 6; // CSS pixels that a finger may slide in a tap
-const SNAP = 12; // CSS pixels within which a click takes a point of the file
-const $ = (id) => document.getElementById(id);
-const rgb = (color) => `rgb(${color.join()})`;
+const SNAP = 12; // CSS pixels within which a click takes a point that is there already
 
-function element(tag, properties, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
-}
-
+/** The notice stays, since only reloading mends what it tells of. */
 function fail(error) {
-  $("status").textContent =
-    `The model cannot be shown: ${error.message}. Try a recent Chrome, Edge, Firefox or Safari.`;
+  fail.notice ??= `The model cannot be shown: ${error.message}. Try a recent Chrome, Edge, Firefox or Safari.`;
+  $("status").textContent = fail.notice;
   console.error(error);
-}
-
-/** To the digits that its error leaves room for. */
-function figure(value, error) {
-  const digits = clamp(1 - Math.floor(Math.log10(error || value / 100 || 1)), 0, 8);
-  return value.toFixed(digits) + (error === undefined ? "" : ` ± ${error.toFixed(digits)}`);
 }
 
 class Player {
   index = 0;
-  pair = [];
-  named = RUN.points.map((point) => ({ name: point.name, group: point.group, track: trackOf(point) }));
+  notice = "";
+  /** Points in the order of their clicks. Each two are a pair. */
+  chosen = [];
+  pairs = [];
+  named = RUN.points.map((point) => ({ ...point, track: trackOf(point) }));
   footage = readJson("footage");
 
   constructor() {
     this.stage = new Stage($("canvas"), $("picture"), () => this.redraw());
     this.chart = new Chart($("chart"), (index) => this.goTo(index));
     this.listen();
-    this.markGaps();
+    $("gaps").style.background = gapStripes(RUN.frames.map(({ gap }) => !!gap));
     const [first] = this.named;
     const partner = this.named.find((point) => point !== first && point.group === first.group);
     this.choose(partner ? [first, partner] : []);
@@ -44,44 +33,46 @@ class Player {
     $("play").onclick = () => this.play(!this.clock);
     $("frame").oninput = () => this.goTo($("frame").valueAsNumber);
     $("speed").onchange = () => this.play(!!this.clock);
-    $("home").onclick = () => this.stage.turnTo(0);
-    $("layers").onchange = () => this.redraw();
-    $("mark").onchange = () => this.redraw();
-    if (RUN.tools) $("tools").onchange = () => this.redraw();
-    if (RUN.meshes) $("meshes").onchange = () => this.redraw();
+    $("home").onclick = () => this.stage.viewpoint.turnTo(0);
+    $("layers").onchange = () => this.tell("");
+    for (const id of ["mark", "tools", "meshes"]) $(id)?.addEventListener("change", () => this.redraw());
+    $("undo").onclick = () => this.choose(this.chosen.slice(0, -1));
     $("clear").onclick = () => this.choose([]);
-    $("picture").onpointerdown = (event) => (this.pressed = event.isPrimary && !event.button ? event : null);
-    $("picture").onpointerup = (event) => {
-      const slid =
-        this.pressed && Math.hypot(event.clientX - this.pressed.clientX, event.clientY - this.pressed.clientY);
-      if (this.pressed && slid < CLICK_SLOP) this.pick(event).catch(fail);
-    };
+    onTap($("picture"), (event) => this.pick(event).catch(fail));
+    if (this.footage.length) onTap($("video"), () => this.tell("Points are picked on the model, not on the video."));
+    onArrowKeys((step) => this.goTo(clamp(this.index + step, 0, RUN.frames.length - 1)));
     $("canvas").addEventListener("webglcontextlost", () =>
       fail(new Error("the graphics were reset, so reload the page")),
     );
     addEventListener("hashchange", () => this.followAddress());
-    addEventListener("keydown", (event) => {
-      const step = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
-      if (event.target.matches("input, select") || event.altKey) return;
-      if (step) this.goTo(clamp(this.index + step, 0, RUN.frames.length - 1));
-    });
   }
 
-  /** Such as #frame=12&orbit=20&layer=depth. */
+  /** Such as #frame=12&orbit=20&layer=depth. What cannot be followed is named. */
   followAddress() {
-    const asked = new URLSearchParams(location.hash.slice(1));
-    $("layers").elements.layer.value = asked.get("layer") ?? "colour";
-    this.stage.turnTo(Number(asked.get("orbit")) || 0);
-    const wanted = ({ number, gap }) => (asked.has("frame") ? number >= Number(asked.get("frame")) : !gap);
-    this.goTo(Math.max(RUN.frames.findIndex(wanted), 0));
+    const [first, last] = [RUN.frames[0].number, RUN.frames.at(-1).number];
+    const within = (low, high) => (text) => text !== "" && Number(text) >= low && Number(text) <= high;
+    const rules = new Map([
+      ["frame", [within(first, last), `a frame from ${first} to ${last}`]],
+      ["orbit", [within(-180, 180), "degrees from -180 to 180"]],
+      ["layer", [(text) => LAYERS.includes(text), `one of ${LAYERS.join(", ")}`]],
+    ]);
+    const [asked, faults] = [{}, []];
+    for (const [key, text] of new URLSearchParams(location.hash.slice(1).toLowerCase().replace("=color", "=colour"))) {
+      const [isValid, wanted] = rules.get(key) ?? [() => false, "frame, orbit or layer"];
+      if (isValid(text)) asked[key] = text;
+      else faults.push(`The address's "${key}=${text}" is left out; give ${wanted}.`);
+    }
+    $("layers").elements.layer.value = asked.layer ?? "colour";
+    this.stage.viewpoint.turnTo(Number(asked.orbit ?? 0));
+    const isWanted = ({ number, gap }) => (asked.frame ? number >= Number(asked.frame) : !gap);
+    this.goTo(Math.max(RUN.frames.findIndex(isWanted), 0));
+    this.tell(faults.join(" "));
   }
 
-  markGaps() {
-    const share = (index) => `${(100 * index) / RUN.frames.length}%`;
-    const stops = RUN.frames.map(
-      ({ gap }, index) => `${gap ? "var(--warning)" : "transparent"} ${share(index)} ${share(index + 1)}`,
-    );
-    if (RUN.frames.some(({ gap }) => gap)) $("gaps").style.background = `linear-gradient(to right, ${stops.join()})`;
+  /** Shows a notice on the picture, until the next step. */
+  tell(notice) {
+    this.notice = notice;
+    this.redraw();
   }
 
   goTo(index) {
@@ -93,7 +84,7 @@ class Player {
   play(on) {
     this.clock = on && { started: performance.now(), from: RUN.seconds[this.index] - RUN.seconds[0] };
     $("play").textContent = on ? "Pause" : "Play";
-    this.redraw();
+    this.tell("");
   }
 
   tick() {
@@ -111,7 +102,8 @@ class Player {
   async redraw() {
     this.isStale = true;
     if (this.isDrawing) return;
-    this.isDrawing = $("picture").ariaBusy = true;
+    this.isDrawing = true;
+    $("picture").setAttribute("aria-busy", true);
     try {
       while (this.isStale || this.clock) {
         await new Promise(requestAnimationFrame);
@@ -121,7 +113,8 @@ class Player {
     } catch (error) {
       fail(error);
     }
-    this.isDrawing = $("picture").ariaBusy = false;
+    this.isDrawing = false;
+    $("picture").setAttribute("aria-busy", false);
   }
 
   /** Everything that names a frame changes with the image, never ahead of it. */
@@ -133,7 +126,8 @@ class Player {
     this.shown = index;
     $("frame").value = this.index;
     $("number").textContent = `frame ${number}${RUN.isTimed ? `, ${RUN.seconds[index].toFixed(2)} s` : ""}`;
-    $("status").textContent = gap ? `Not fitted, never seen: ${gap}` : "";
+    $("status").textContent =
+      fail.notice ?? [gap && `Not fitted, never seen: ${gap}.`, this.notice].filter(Boolean).join(" ");
     if (this.footage.length) $("source").src = this.footage[index];
     $("shafts").replaceChildren(
       ...($("tools")?.checked
@@ -152,12 +146,17 @@ class Player {
     const scale = (title, [low, high]) => {
       const colors = Array.from({ length: 16 }, (_, k) => rgb(RUN.palette.slice(51 * k, 51 * k + 3)));
       const bar = element("i", { className: "bar", style: `background: linear-gradient(to right, ${colors.join()})` });
-      return element("span", {}, `${title} ${low.toPrecision(3)} `, bar, high.toPrecision(3));
+      return element("span", {}, `${title} ${+low.toPrecision(3)} `, bar, `${+high.toPrecision(3)}`);
     };
     if ($("meshes")?.checked) keys.push(scale(`${RUN.meshes.title}:`, RUN.meshes.span));
     if (span) {
-      const title = layer === "depth" ? `depth, ${RUN.unit}:` : `largest strain since frame ${reference}:`;
-      keys.push(scale(title, span));
+      const title = layer === "depth" ? `depth, ${RUN.unit}:` : `largest strain since frame ${reference}, %:`;
+      keys.push(
+        scale(
+          title,
+          span.map((end) => (layer === "strain" ? 100 * end : end)),
+        ),
+      );
       keys.push(swatch("filled in, not seen", "var(--hatching)"));
       if (layer === "strain")
         keys.push(RUN.hasErrors ? swatch("within its error", rgb(WITHIN_ERROR)) : "its error is not known");
@@ -168,64 +167,75 @@ class Player {
     $("legend").replaceChildren(...keys);
   }
 
-  async pick({ clientX, clientY }) {
-    const { left, top, width, height } = $("canvas").getBoundingClientRect();
-    const [index, across, down] = [this.shown, (clientX - left) / width, (clientY - top) / height];
+  async pick(event) {
+    const [index, [across, down]] = [this.shown, sharesIn($("canvas"), event)];
+    if (index === undefined) return;
     const away = ({ track }) => {
       const shares = !track[index].isLost && this.stage.sharesOf(track[index].place, index);
-      return shares ? Math.hypot((shares[0] - across) * width, (shares[1] - down) * height) : Infinity;
+      const { clientWidth, clientHeight } = $("canvas");
+      return shares ? Math.hypot((shares[0] - across) * clientWidth, (shares[1] - down) * clientHeight) : Infinity;
     };
-    if (index === undefined) return;
-    let [point] = this.named.filter((each) => away(each) < SNAP).sort((one, other) => away(one) - away(other));
-    const tissue = !point && !RUN.frames[index].gap && (await this.stage.tissueAt(index, across, down));
-    const track = tissue && (await follow(tissue, index));
-    const kept = this.pair.length === 1 ? this.pair : [];
-    if (track) point = { name: "AB"[kept.length], track };
-    if (point && !kept.includes(point)) this.choose([...kept, point]);
+    const known = [...this.named, ...this.chosen];
+    let [point] = known.filter((each) => away(each) < SNAP).sort((one, other) => away(one) - away(other));
+    if (point && point === this.chosen.at(-1) && this.chosen.length % 2)
+      return this.tell("Click another place for the second point.");
+    if (!point) {
+      if (RUN.frames[index].gap) return this.tell("Pick points in another frame.");
+      const tissue = await this.stage.tissueAt(index, across, down);
+      if (!tissue) return this.tell("The model has no tissue there.");
+      const track = await follow(tissue, index);
+      const name = this.freeName();
+      point = { name, cell: name, frame: RUN.frames[index].number, pixel: videoPixel(tissue, index), track };
+    }
+    this.choose([...this.chosen, point]);
   }
 
-  choose(pair) {
-    this.pair = pair;
-    this.readings = pair.length === 2 && distances(pair[0].track, pair[1].track);
-    $("measured").hidden = !this.readings;
-    $("clear").hidden = !pair.length;
-    if (this.readings) {
-      this.chart.show(this.readings);
-      $("save").href = `data:text/csv,${encodeURIComponent(distanceTable(this.readings))}`;
+  freeName() {
+    const taken = new Set([...this.named, ...this.chosen].map(({ name }) => name));
+    for (let k = 0; ; k++) {
+      const name = k < 26 ? String.fromCharCode(65 + k) : `P${k + 1}`;
+      if (!taken.has(name)) return name;
     }
-    this.redraw();
+  }
+
+  choose(chosen) {
+    this.chosen = chosen;
+    this.pairs = Array.from({ length: chosen.length >> 1 }, (_, k) => {
+      const ends = chosen.slice(2 * k, 2 * k + 2);
+      return { ends, readings: distances(ends[0].track, ends[1].track) };
+    });
+    $("measured").hidden = $("caveat").hidden = !this.pairs.length;
+    $("editing").hidden = !chosen.length;
+    if (this.pairs.length) {
+      this.chart.show(this.pairs.at(-1).readings);
+      $("plotted").textContent = this.pairs
+        .at(-1)
+        .ends.map(({ name }) => name)
+        .join(" to ");
+      $("save").href = `data:text/csv;charset=utf-8,${encodeURIComponent(distanceTable(this.pairs))}`;
+    }
+    this.tell("");
   }
 
   showPoints(index) {
-    const at = ({ track }) =>
-      !track[index].isLost && this.stage.sharesOf(track[index].place, index)?.map((share) => `${100 * share}%`);
-    const marks = [...new Set([...this.named, ...this.pair])].filter(at).map((point) => {
-      const [left, top] = at(point);
-      const className = `${this.pair.includes(point) ? "chosen" : ""} ${point.track[index].evidence === SEEN_NOW ? "" : "unseen"}`;
-      return element("span", { className, style: `left: ${left}; top: ${top}` }, point.name);
-    });
-    $("marks").replaceChildren(...marks);
-    const ends = this.pair.map(at).filter(Boolean).flat();
-    $("line").style.visibility = ends.length === 4 ? "visible" : "hidden";
-    ends.forEach((end, k) => $("line").setAttribute(["x1", "y1", "x2", "y2"][k], end));
+    const at = ({ track }, pose) => !track[index].isLost && this.stage.sharesOf(track[index].place, index, pose);
+    const markers = (pose) =>
+      [...new Set([...this.named, ...this.chosen])].flatMap((point) => {
+        const className = `${this.chosen.includes(point) ? "chosen" : ""} ${point.track[index].evidence === SEEN_NOW ? "" : "unseen"}`;
+        return isInside(at(point, pose) || null) ? [markerAt(at(point, pose), point.name, className)] : [];
+      });
+    $("marks").replaceChildren(...markers());
+    $("video-marks")?.replaceChildren(...markers(poseOf(index)));
+    const lines = this.pairs.map(({ ends }) => ends.map((point) => at(point))).filter((ends) => ends.every(Boolean));
+    $("lines").setAttribute("d", lines.map(([from, to]) => `M${from}L${to}`).join(""));
   }
 
   showReading(index) {
-    const reading = this.readings?.[index];
-    const names = this.pair.map(({ name }) => name).join(" to ");
-    let words = ["Click two points on the tissue for their distance over time.", "Click a second point."][
-      this.pair.length
-    ];
-    if (this.readings) {
-      this.chart.placeMark(index);
-      words = `${names}: no distance in this frame, which ${RUN.frames[index].gap ? "is not fitted" : "lies in another shot"}`;
-    }
-    if (reading) {
-      const unit = RUN.unit === "relative" ? "in relative units, not mm" : RUN.unit;
-      const error = reading.error === undefined ? ", error not known" : "";
-      words = `${names}: ${figure(reading.distance, reading.error)} ${unit}${error} (${evidenceWords(reading)})`;
-    }
-    $("reading").textContent = words;
+    const lines = this.pairs.map((pair) => describePair(pair, index)).reverse();
+    if (this.chosen.length % 2) lines.push(`Click a second point, to measure from ${this.chosen.at(-1).name}.`);
+    if (!lines.length) lines.push("Click two points on the tissue for their distance over time.");
+    if (this.pairs.length) this.chart.placeMark(index);
+    $("reading").replaceChildren(...lines.map((line) => element("p", {}, line)));
   }
 }
 

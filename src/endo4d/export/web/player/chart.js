@@ -19,7 +19,7 @@ class Chart {
       height: 200,
       legend: { show: false },
       cursor: { y: false, points: { show: false }, drag: { x: false } },
-      scales: { x: { time: false } },
+      scales: { x: { time: false }, y: { range: () => this.range ?? [0, 1] } },
       axes: [
         { ...axis, size: 26, label: RUN.isTimed ? "seconds" : "frame" },
         { ...axis, label: `distance, ${RUN.unit}` },
@@ -42,6 +42,13 @@ class Chart {
   /** Solid where both points are seen and followed, dashed elsewhere, and missing where there is no reading. */
   show(readings) {
     const curve = (value) => readings.map((reading) => (reading ? value(reading) : null));
+    const known = readings.filter(Boolean);
+    const seen = known.filter(({ evidence, isAstray }) => evidence === SEEN_NOW && !isAstray);
+    // A lost point's band would flatten the line, so the scale holds only the usual ones.
+    const errors = (seen.length ? seen : known).map(({ error }) => error ?? 0).sort((one, other) => one - other);
+    const values = known.map(({ distance }) => distance);
+    const margin = Math.max(1.1 * errors[Math.floor((seen.length ? 0.9 : 0.5) * errors.length)], 0.01 * values[0]);
+    this.range = margin ? [Math.max(Math.min(...values) - margin, 0), Math.max(...values) + margin] : null;
     this.plot.setData([
       this.times,
       curve(({ distance }) => distance),

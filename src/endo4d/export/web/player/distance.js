@@ -69,17 +69,3 @@ function rulerErrors(track) {
     return errors.map((error) => growth * error);
   };
 }
-
-function evidenceWords({ evidence, isAstray }) {
-  return RUN.evidence[evidence].name + (isAstray ? "; tracking was lost" : "");
-}
-
-function distanceTable(readings) {
-  const rows = RUN.frames.map(({ number, gap }, index) => {
-    const reading = readings[index];
-    const figures = [reading?.distance, reading?.error].map((value) => value?.toPrecision(6) ?? "");
-    const evidence = reading ? evidenceWords(reading) : gap ? "not fitted" : "another shot";
-    return [number, RUN.isTimed ? RUN.seconds[index] : "", ...figures, RUN.unit, evidence];
-  });
-  return [["frame", "seconds", "distance", "distance_error", "unit", "evidence"], ...rows].join("\n") + "\n";
-}

@@ -4,7 +4,6 @@ const [OPACITY, COLOR, MEAN, LOG_SCALE, ROTATION, COLUMNS] = [0, 1, 4, 7, 10, 14
 const FORM = [OPACITY, ...Array.from({ length: COLUMNS - LOG_SCALE }, (_, k) => LOG_SCALE + k)];
 const KEPT_MODELS = 3;
 const { Matrix4, Vector3 } = vendor;
-const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 
 const models = new Map();
 

@@ -63,7 +63,7 @@ void main() {
     hatched = false;
   }
   if (isGap && layer != ${LAYERS.indexOf("evidence")}) shown = vec3(dot(shown, vec3(0.299, 0.587, 0.114)) / 2.0);
-  if ((hatched || isGap) && (pixel.x + pixel.y) % 8 == 0) shown = vec3(190.0 / 255.0);
+  if ((hatched || isGap) && (pixel.x + pixel.y) % 8 == 0) shown = vec3(dot(shown, vec3(85)) < 128.0 ? 190 : 30) / 255.0;
   color = vec4(shown, 1) * share;
 }`;
 

@@ -1,35 +1,20 @@
 // The picture: a viewpoint that travels with the endoscope, the layers drawn from it, and what lies under a click.
 
-const OPENGL_AXES = new Matrix4().makeScale(1, -1, -1);
 const SPAN_SLACK = 0.25; // of its width; the depth scale holds still until the tissue has moved this far
 
 class Stage {
   /** `element` takes the mouse and fingers, and `changed` is called when they move the viewpoint. */
   constructor(canvas, element, changed) {
     this.painter = new Painter(canvas);
-    // In the endoscope's frame, with OpenGL's axes, and with the tissue ahead at a distance of 1.
-    this.camera = new vendor.PerspectiveCamera((2 * Math.atan(RUN.grid.height / 2 / RUN.grid.fy) * 180) / Math.PI);
-    this.controls = Object.assign(new vendor.OrbitControls(this.camera, element), {
-      rotateSpeed: 0.3,
-      minDistance: 0.05,
-      maxDistance: 10,
-    });
-    this.controls.addEventListener("change", changed);
-    this.turnTo(0);
-  }
-
-  /** As `endo4d render --orbit`. */
-  turnTo(degrees) {
-    const angle = (degrees * Math.PI) / 180;
-    this.camera.position.set(Math.sin(angle), 0, Math.cos(angle) - 1);
-    this.controls.target.set(0, 0, -1);
-    this.controls.update();
+    this.viewpoint = new Viewpoint(
+      element,
+      (2 * Math.atan(RUN.grid.height / 2 / RUN.grid.fy) * 180) / Math.PI,
+      changed,
+    );
   }
 
   pose(frame, part = frame.parts[0]) {
-    const place = this.camera.position.clone().multiplyScalar(frame.pivot);
-    const step = new Matrix4().compose(place, this.camera.quaternion, new Vector3(1, 1, 1));
-    return new Matrix4().fromArray(part.pose).multiply(OPENGL_AXES).multiply(step).multiply(OPENGL_AXES);
+    return new Matrix4().fromArray(part.pose).multiply(this.viewpoint.pose(frame.pivot));
   }
 
   project(model, slot, pose) {
@@ -89,9 +74,9 @@ class Stage {
   }
 
   /** A place as shares of the picture, or null behind the viewpoint. */
-  sharesOf(place, index) {
+  sharesOf(place, index, pose = this.pose(RUN.frames[index])) {
     const { width, height, fx, fy, cx, cy } = RUN.grid;
-    const { x, y, z } = inCamera(place, this.pose(RUN.frames[index]));
+    const { x, y, z } = inCamera(place, pose);
     return z > 0 ? [((fx * x) / z + cx + 0.5) / width, ((fy * y) / z + cy + 0.5) / height] : null;
   }
 }

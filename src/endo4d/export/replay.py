@@ -1,0 +1,61 @@
+"""The short video that a fit ends with: the source with its masks, the model, and the model from the side."""
+
+from pathlib import Path
+
+import cv2
+import numpy as np
+from jaxtyping import Bool
+
+from endo4d.backends.threads import side_by_side
+from endo4d.data.pixels import resize_tissue
+from endo4d.evaluation.original import Original
+from endo4d.export.side_view import SideView
+from endo4d.export.video import seconds_of, write_video
+from endo4d.geometry.timeline import evenly
+from endo4d.imaging.legends import RgbImage, labelled
+from endo4d.imaging.sampling import reduced, size_within
+from endo4d.measurement.evidence import Visibility
+from endo4d.runs.fitted import FittedRun
+
+ASIDE_DEGREES = 25
+MASK_COLOR = 0, 200, 255
+_PANE_SIDE = 400
+_SPANNED_FRAMES, _IMAGES = 80, 40
+_FEWEST_FPS, _MOST_FPS = 4, 15  # a clip of a second or two is slowed down, so that it can be followed
+
+
+def write_replay(path: Path, run: FittedRun, original: Original | None) -> RgbImage:
+    """Write the start of the run's middle window as an MP4 file, and return the image halfway through it."""
+    window, lens = run.windows[len(run.windows) // 2], run.record.lens
+    frames, size = evenly(window.frames[:_SPANNED_FRAMES], _IMAGES), size_within((lens.height, lens.width), _PANE_SIDE)
+    side, never_seen = SideView(run, ASIDE_DEGREES), Visibility(run).never_seen
+
+    def draw(job: tuple[int, RgbImage | None]) -> RgbImage:
+        frame, color = job
+        cameras = {"model; grey: never seen": run.camera(frame), f"{ASIDE_DEGREES} degrees aside": side.camera(frame)}
+        panes = {label: run.draw(frame, camera.resized(*size), never_seen) for label, camera in cameras.items()}
+        if color is not None:
+            panes = {f"frame {frame}; blue: masked": tint_masks(reduced(color, *size), run, frame)} | panes
+        return np.hstack([labelled(image, label) for label, image in panes.items()])
+
+    colors = original.colors(run.frames.searchsorted(frames)) if original else [None] * len(frames)
+    images = list(side_by_side(draw, zip(frames.tolist(), colors, strict=True)))
+    rate = (len(frames) - 1) / max(np.ptp(seconds_of(run, frames.tolist())), 1e-9)
+    write_video(path, images, float(np.clip(rate, _FEWEST_FPS, _MOST_FPS)))
+    return images[len(images) // 2]
+
+
+def tint_masks(color: RgbImage, run: FittedRun, frame: float) -> RgbImage:
+    """Return a copy of the source's frame, at any size, in which the masked tools are tinted and outlined."""
+    image = color.copy()
+    if not run.gap_at(frame):
+        tools = _find_tools(run, frame, (image.shape[1], image.shape[0]))
+        image[tools] = 0.7 * image[tools] + 0.3 * np.array(MASK_COLOR)
+        outlines = cv2.findContours(tools.view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0]
+        cv2.drawContours(image, outlines, -1, MASK_COLOR, 1)
+    return image
+
+
+def _find_tools(run: FittedRun, frame: float, size: tuple[int, int]) -> Bool[np.ndarray, "row col"]:
+    window = run.window_at(frame)
+    return ~resize_tissue(window.masks.tissue(window.model_time(frame)) | ~window.masks.aperture, size)
