@@ -21,6 +21,8 @@ from endo4d.estimate.depth.alignment import aligned
 from endo4d.estimate.depth.stage import with_depth
 from endo4d.estimate.depth.stereo import matched_depth
 from endo4d.estimate.flow.dis import DisFlow
+from endo4d.estimate.masks.carrying import ToolCarrier
+from endo4d.estimate.masks.refiner import MAP_SIZE
 from endo4d.estimate.masks.sam import MODEL, Sam
 from endo4d.estimate.masks.stage import with_tools_masked
 from endo4d.estimate.networks import Networks, network_input
@@ -76,6 +78,20 @@ def test_classical_masks_find_the_tool_and_nothing_else():
     assert overlap(tools_in(pulled()), ~pulled().tissue) > 0.85
     bare = np.stack([Phantom(frames=12, seed=5).view(frame, tool=False).color for frame in range(12)])
     assert not tools_in(replace(pulled(), color=bare)).any()
+
+
+def test_a_point_on_tissue_takes_it_out_of_the_masks_and_leaves_the_tool(monkeypatch, tmp_path):
+    """The finder is made to take a patch for a tool, which touches the real one."""
+    clip, (rows, columns) = pulled(), np.indices((256, 320))
+    y, x = np.argwhere(~clip.tissue[4] & (columns < 200)).mean(0).round()
+    patch = np.hypot(rows - y, columns - x + 40) < 36
+    found = [cv2.resize((~tissue | patch).astype(np.float32), MAP_SIZE) for tissue in clip.tissue]
+    monkeypatch.setattr(ToolCarrier, "fill_between", lambda *_: found)
+    monkeypatch.setattr("endo4d.estimate.masks.tools._detect_in_keys", lambda *_: {})
+    (tmp_path / "points.csv").write_text(f"frame,x,y,on\n4,{x - 60},{y},0\n")
+    wrong = patch & np.array([cv2.erode(each.view(np.uint8), np.ones((17, 17))) > 0 for each in clip.tissue])
+    before, after = tools_in(clip), tools_in(clip, tool_points=str(tmp_path / "points.csv"))
+    assert before[wrong].mean() > 0.99 and after[wrong].mean() < 0.5 and after[~clip.tissue].mean() > 0.97
 
 
 def test_sam_is_refused_without_its_extra_only_if_asked_for():

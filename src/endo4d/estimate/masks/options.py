@@ -21,7 +21,7 @@ class ToolOptions:
     """SAM follows a tool that the user pointed at in steps of this many frames."""
     min_sam_overlap: float = 0.3
     """An outline of SAM's that shares less with the expected tool is of something else."""
-    tissue_tolerance: float = 14.0
+    tissue_tolerance: float = 11.0
     """In CIELAB. Round a point that a user calls tissue, what is this near its colour is unmasked. Steel is further."""
     live_key_gap: int = 48
     """A live run starts the detector once in this many frames, and takes its answer half as many later."""
