@@ -30,12 +30,12 @@ def browser_rate(run: Path) -> float:
     command = [sys.executable, "-m", "endo4d", "view", str(run), "--port", "0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server, chromium() as browser:
         try:
-            page = browser.new_page(viewport={"width": 964, "height": 512})
+            page = browser.new_page(viewport={"width": 980, "height": 584})
             page.goto(server.stdout.readline().split()[-1])
-            page.get_by_label("Source beside").uncheck()
-            page.get_by_label("Play").check()
+            page.get_by_label("Show").select_option("model")
+            page.get_by_role("button", name="Play").click()
             page.wait_for_timeout(3000)
-            clock = "[endo4d.shown, performance.now() / 1000]"
+            clock = "[viewer.shown, performance.now() / 1000]"
             before, _, after = page.evaluate(clock), page.wait_for_timeout(1000 * _SECONDS), page.evaluate(clock)
             return (after[0] - before[0]) / (after[1] - before[1])
         finally:
@@ -95,6 +95,8 @@ def web(data: Path) -> str:
                     scores[abs(degrees)].append(psnr(shown, whole.draw(frame, SideView(whole, degrees).camera(frame))))
                 seen = np.argwhere(endo4d.render_map(run, "evidence", frame) == 0)[:, ::-1]
                 for ends in random.choice(seen, (_PAIRS, 2)):
+                    tab.evaluate("player.choose([])")
+                    page.drawn()
                     pixels += [page.click(end, size) for end in ends]
                     picked += [frame, frame]
                     tables.append(page.table())

@@ -53,6 +53,19 @@ def layered_views(run):
     return {"layered.color": side.color, "layered.track": endo4d.track(run, [[5, 13]], 0).positions}
 
 
+def lifted_run(folder):
+    """With shreds behind a block that stands before the tissue."""
+    clip = PHANTOM.clip()
+    clip.depth[:, 5:13, 6:14] *= 0.6
+    write_endonerf(clip, "lifted")
+    fit_tiny("lifted", folder, settings=SETTINGS | {"start.floor": 1, "density.budget": 1})
+    return endo4d.Run(folder)
+
+
+def lifted_views(run):
+    return {"lifted.color": run.render(2.5, SideView(fitted_of(run), 25).camera(2.5)).color}
+
+
 def live_run(folder):
     """Two windows, and a gap in the second."""
     clip = recording()
@@ -107,7 +120,7 @@ def write_runs(folder):
         "windows.track": endo4d.track(run, [[10, 8]], 0).positions,
     }
     expected |= layered_views(layered_run(folder / "layered")) | live_views(live_run(folder / "live"))
-    expected |= lens_views(lens_run(folder / "lens"))
+    expected |= lens_views(lens_run(folder / "lens")) | lifted_views(lifted_run(folder / "lifted"))
     for record in folder.rglob(runs.RECORD):
         record.write_text(record.read_text().replace(f"{Path.cwd()}/", ""))
     for stray in [*folder.rglob(".lock"), *folder.rglob(".endo4d-written")]:

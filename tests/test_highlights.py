@@ -1,5 +1,7 @@
 """Highlights stay in the endoscope's view, and leave the tissue in a side view."""
 
+from dataclasses import replace
+
 import cv2
 import numpy as np
 import pytest
@@ -8,9 +10,11 @@ from fits import fit_tiny
 import endo4d
 from endo4d.api.run import fitted_of
 from endo4d.data.phantom import Phantom
+from endo4d.export.marked import draw_marked
 from endo4d.export.side_view import SideView
 from endo4d.geometry.similarity import Similarity
 from endo4d.imaging.glare import glare_mask
+from endo4d.measurement.evidence import Visibility
 from endo4d.model.placing import placed
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -72,3 +76,37 @@ def test_a_vessel_among_highlights_shows_from_the_side(tmp_path):
     assert glare_mask(clip.color[1])[47:49, 40:90].mean() > 0.4
     green = run.render(1, SideView(fitted_of(run), 25).camera(1)).color[:, 50:78, 1].mean(1)
     assert green[47:49].mean() < 60 and green[40:56].max() < 125
+
+
+@pytest.fixture(scope="module")
+def lifted(tmp_path_factory):
+    """A disc of tissue stands 25 mm before the rest. Its depth ramps down at the rim, as matching leaves it."""
+    clip, (rows, columns) = (
+        Phantom(128, 96, frames=4, seed=7, wetness=0, motion="breathe").clip(),
+        np.indices((96, 128)),
+    )
+    height = (24 - np.hypot(rows - 48, columns - 64)).clip(0, 5) / 5
+    clip.color[:], clip.depth[:] = (
+        clip.color[0] * (1 + 0.4 * (height[..., None] > 0.5)).clip(max=255 / (clip.color[0] + 1.0)),
+        75 - 25 * height,
+    )
+    source = endo4d.Clip(
+        clip.color, camera=clip.lens, tissue=np.ones_like(clip.tissue), depth=clip.depth, mm_per_unit=1
+    )
+    return fit_tiny(source, tmp_path_factory.mktemp("lifted") / "run", holdout=None, depth_scale=None, pose_axes=None)
+
+
+def test_shreds_between_layers_go_from_the_side_and_the_gap_is_grey(lifted):
+    run, camera = fitted_of(lifted), SideView(fitted_of(lifted), 30).camera(1)
+    plain = run.showing(run.folder, replace(run.windows[0].scene, shreds=None))
+    assert (run.render(1).color == plain.render(1).color).all()
+    depths = [
+        run.camera(1).project(camera.unproject(camera.pixel_grid(), each.render(1, camera).depth))[1]
+        for each in (plain, run)
+    ]
+    before, after = (((depth > 58) & (depth < 66)).sum() for depth in depths)
+    assert before > 100 and after < before / 2
+    gap = (run.render(1, camera).coverage == 0) & (cv2.blur(plain.render(1, camera).coverage, (15, 15)) > 0.5)
+    marked = draw_marked(run, Visibility(run), 1, camera)
+    assert gap.sum() > 100 and np.percentile(marked[gap].max(1), 10) > 40
+    assert np.ptp(marked[gap], axis=1).mean() < 0.6 * np.ptp(run.render(1).color, axis=2).mean()

@@ -147,7 +147,7 @@ def test_millimetres_need_a_measured_scale_or_a_known_length(tiny_run):
         ([[1, 1], [5, 3]], {"frame": [0, 11]}, "point 1 is in frame 11"),
         ([[1, 1], [5, 3]], {"reference": -1}, "--reference"),
         ([[1, 1], [5, 3]], {"names": "aa"}, "different names"),
-        ([[1, 1], [5, 3], [9, 9]], {"groups": "aab"}, "point 2 has no other"),
+        ([[9, 9], [20, 20]], {"what": "distance", "groups": "ab"}, "point 0 has no other"),
         ([[1, 1], [5, 3]], {"what": "area"}, "fewer than three"),
         ([[1, 1], [50, 1], [1, 40], [70, 60]], {"what": "area"}, "crosses itself"),
         ([[1, 1], [2, 2], [3, 3]], {"what": "area"}, "encloses nothing"),

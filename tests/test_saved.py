@@ -9,7 +9,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from make_fixtures import PHANTOM, layered_views, lens_views, live_views
+from make_fixtures import PHANTOM, layered_views, lens_views, lifted_views, live_views
 from safetensors.numpy import load_file
 
 import endo4d
@@ -31,8 +31,10 @@ FIXTURES = Path(__file__).parent / "fixtures"
 
 
 @pytest.fixture
-def canonical_ties(monkeypatch):
-    """Tie points in canonical space, as when the fixtures' tracks were recorded, so that only what is read differs."""
+def canonical_ties(monkeypatch, version):
+    """Tie points as when the fixtures' tracks were recorded, so that only what is read differs."""
+    if version >= 10:
+        return
     tie = MotionTable.tie
 
     def tie_canonically(table, places, time=None, taps=None):
@@ -96,6 +98,16 @@ def test_every_version_of_a_run_with_a_lens_opens_whole(version, canonical_ties)
     assert np.abs(run.to_camera_pixels([3, 4]) - (3, 4)).max() > 0.1
     for name, values in lens_views(run).items():
         np.testing.assert_allclose(values, expected[name], atol=1e-3)
+
+
+@pytest.mark.parametrize("version", range(10, FORMAT_VERSION + 1))
+def test_every_version_of_shreds_opens_whole(version):
+    run = endo4d.Run(FIXTURES / f"run-v{version}" / "lifted")
+    expected = load_file(run.folder.parent / "expected.safetensors")["lifted.color"]
+    assert (
+        fitted_of(run).windows[0].scene.shreds
+        and np.abs(lifted_views(run)["lifted.color"] - np.float32(expected)).mean() < 0.02
+    )
 
 
 def test_a_rectified_run_without_its_lens_says_so(tmp_path):

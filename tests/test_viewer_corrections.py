@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import viewer_page
 from browser import CHROMIUM, canvas, until
+from fits import fit_tiny
 from flat_run import sliding
 from playwright.sync_api import expect
 from viewer_page import (
@@ -25,6 +26,7 @@ from viewer_page import (
     press,
     settle,
 )
+from writers import save
 
 import endo4d
 from endo4d.estimate.masks.prompts import clicked_frames
@@ -124,8 +126,34 @@ def test_lines_and_regions_are_drawn_by_hand(visit, page, sheet):
 
 
 @pytest.mark.slow
-def test_wrong_masks_are_clicked_and_saved_as_tool_points(visit, page, tiny_run):
+def test_a_mended_pair_a_line_and_a_region_are_measured_together_and_outlast_a_reload(visit, page, sheet):
+    visit(run := sheet(sliding))
+    click(page, 30, 10, "A"), click(page, 90, 10, "B")
+    go_to(page, 5)
+    until(lambda: is_at(page, "A", (40, 10)))
+    drag(page, [on_screen(page, (x, 10)) for x in (40, 45, 50)])
+    box = [(40, 40), (80, 40), (80, 80), (40, 80), (40, 42)]
+    for kind, stroke in ("line", [(20, 25), (60, 25)]), ("region", box):
+        choose(page, "Pointer", kind)
+        drag(page, [on_screen(page, pixel) for pixel in stroke])
+        expect(page.locator("#reading")).to_contain_text(kind)
+    page.reload()
+    go_to(page, 5)
+    for name, what, wanted in ("A to B", "distance", 25), ("line 2", "length", 20), ("region 3", "area", 400):
+        shown = figure(page, rf"{name}: ([\d.]+) mm")
+        found = endo4d.measure(run, download(page, "Save points", "points.csv"), what=what)
+        assert shown == pytest.approx(found.values[5, found.names.index(name)], rel=1e-3)
+        assert shown == pytest.approx(wanted, rel=0.05)
+    assert "the unnamed group, line 2: left out" in found.warnings[0]
+
+
+@pytest.mark.slow
+def test_wrong_masks_are_clicked_and_saved_as_tool_points(visit, page, tiny_run, tiny_clip, tmp_path):
     visit(tiny_run)
+    expect(page.get_by_role("option", name="missed tool (not with given masks)")).to_be_disabled()
+    save(tmp_path / "clip", "{}.png", tiny_clip.color)
+    flags = {"depth_model": "shading", "tools": "classical", "poses": "still", "depth_scale": None, "pose_axes": None}
+    visit(fit_tiny(tmp_path / "clip", tmp_path / "run", **flags))
     plain = canvas(page, "#source")
     go_to(page, 3)
     for kind, pixel in ("tool", (10, 12)), ("tissue", (40, 30)), ("tissue", (25, 20)):

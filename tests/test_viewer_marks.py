@@ -40,6 +40,13 @@ def test_a_loaded_track_gives_the_command_s_numbers_and_a_drag_mends_its_rest(ti
     assert np.linalg.norm(pixels[6] - pixels[5]) < 2
 
 
+def test_a_drag_keeps_the_corrections_of_other_frames():
+    (marks := Marks()).add(0, np.array([[5.0, 5.0]]), "distance")
+    for frame in 20, 21, 40, 20:
+        marks.move("A", frame, np.array([frame + len(marks.now.rows), 5.0]))
+    assert [(row.frame, row.x) for row in marks.now.rows] == [(0, 5), (20, 24), (21, 23), (40, 43)]
+
+
 def test_too_many_points_are_refused(tiny_run):
     text = "point,frame,x,y\n" + "".join(f"{name},0,5,5\n" for name in range(MAX_MARKS + 1))
     with pytest.raises(Endo4dError, match=r"many\.csv: has more than 200 points"):

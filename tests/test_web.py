@@ -7,6 +7,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
+import test_highlights
 import test_live
 import test_recordings
 from browser import CHROMIUM, chromium, until
@@ -17,12 +18,14 @@ from web_page import WebPage, psnr
 
 import endo4d
 from endo4d.api.run import fitted_of
+from endo4d.export.marked import draw_marked
 from endo4d.export.side_view import SideView
 from endo4d.measurement.maps import EVIDENCE_COLORS, Maps
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 PHONE = {"viewport": {"width": 360, "height": 740}, "has_touch": True, "is_mobile": True, "device_scale_factor": 3}
 windowed, broken, followed = test_recordings.run, test_recordings.broken, test_live.followed
+lifted = test_highlights.lifted
 FIXTURES = Path(__file__).parent / "fixtures"
 
 
@@ -78,6 +81,17 @@ def test_it_opens_with_what_was_never_seen_greyed_as_in_a_video(opened, blocked_
     assert psnr(page.image(), marked) > 35 > psnr(page.image(), plain) and "never seen" in page.text("legend")
     page.page.uncheck("#mark")
     assert psnr(page.go("frame=0"), plain) > 35
+
+
+@pytest.mark.slow
+def test_it_puts_out_shreds_and_greys_the_gap_as_a_video_does(opened, lifted):
+    page, run = opened(lifted, no_mark=False), fitted_of(lifted)
+    assert worst_psnr(page, lifted, [1]) > 35
+    page.go("frame=1&orbit=30")
+    marked = draw_marked(run, Maps(run).visibility, 1, camera := SideView(run, 30).camera(1))
+    gap = cv2.erode(((run.draw(1, camera).max(2) == 0) & (marked.max(2) > 60)).astype(np.uint8), None) > 0
+    backdrop = cv2.resize(page.image("backdrop"), size_of(lifted))
+    assert gap.sum() > 30 and np.median(np.abs(backdrop[gap] - marked[gap].astype(int))) < 15
 
 
 def test_it_plays_and_measures_on_a_phone(browser, opened, tiny_run):

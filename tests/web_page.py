@@ -28,8 +28,8 @@ class WebPage:
         self.drawn()
         return self.image()
 
-    def image(self):
-        url = self.page.evaluate("document.getElementById('canvas').toDataURL()")
+    def image(self, canvas="canvas"):
+        url = self.page.evaluate("id => document.getElementById(id).toDataURL()", canvas)
         return np.asarray(Image.open(BytesIO(b64decode(url.partition(",")[2]))).convert("RGB"))
 
     def text(self, name):

@@ -68,7 +68,9 @@ def run_live(
         if viewer:
             from endo4d.api.viewing import server_of
 
-            stage = server_of(viewer).go_live(out)
+            stage = server_of(viewer).go_live(
+                out, dict(zip(wanted.names, wanted.groups, strict=True)) if wanted else {}
+            )
         stack.enter_context(one_opencv_thread())
         if is_stream(source):
             load_kernels()  # first, or frames would pile up meanwhile

@@ -29,6 +29,10 @@ class Original:
         self.differs = False
         """Whether a part that was read is not what was fitted."""
 
+    @property
+    def has_masks(self) -> bool:
+        return self._recording.has_masks
+
     def part(self, window: Window, needed: Int[np.ndarray, " frame"] | None = None) -> Source:
         """Return a window's frames, decoded, or at least the `needed` ones. The last whole window is kept."""
         if self._is_just_fitted and needed is not None:

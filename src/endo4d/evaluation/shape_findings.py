@@ -1,6 +1,7 @@
 """Whether a run's shape and scale rest on measurements, and agree with them."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from endo4d.evaluation.probe import Probe
 from endo4d.evaluation.ruler_findings import judge_ruler, judge_width
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.record import Record
+from endo4d.runs.shape_evidence import shape_evidence
 
 GIVE_SOURCE = (
     "Run `endo4d eval RUN --source SOURCE` with the footage that was fitted. If it now reads otherwise, fit again."
@@ -48,6 +50,7 @@ def shape_findings(run: FittedRun, scores: Mapping[str, Any], probes: list[Probe
             f"the focal length was assumed to be {record.lens.fx:.0f} px, which may stretch the shape",
             "Depth and width are out of proportion by as much as it is off. Error bars allow for that.",
             "Fit again with `--calibration` or `--focal`.",
+            limit="With one eye and no tool's width, that rules out measuring.",
         )
     if run.camera_moves and not all(window.record.poses_were_given for window in run.windows):
         yield Judgement(
@@ -62,7 +65,8 @@ def shape_findings(run: FittedRun, scores: Mapping[str, Any], probes: list[Probe
 
 
 def _one_eye(record: Record) -> Judgement:
-    found = f"the shape rests on {record.shape_evidence}"
+    without_lens = replace(record.provenance, focal_is_assumed=False)  # which has a finding of its own
+    found = f"the shape rests on {shape_evidence(without_lens, record.depth_is_prior)}"
     if not record.provenance.parallax:
         remedy = (
             "If a tool's shaft is in view, `--tool-width MM` gives lengths near where it touches the tissue. Else look "

@@ -2,6 +2,7 @@
 
 from endo4d.evaluation.limits import Use
 from endo4d.evaluation.scoring import judge_run
+from endo4d.export.marked import draw_marked
 from endo4d.export.replay import ASIDE_DEGREES
 from endo4d.export.report_pictures import webp
 from endo4d.export.side_view import SideView
@@ -17,8 +18,9 @@ def show_run(run: FittedRun) -> str:
     """Return HTML with the verdict and two views. Notebooks are passed on, so it names no file."""
     lens, frames, verdict = run.record.lens, run.windows[len(run.windows) // 2].frames, judge_run(run)
     frame, size = int(frames[len(frames) // 2]), size_within((lens.height, lens.width), _SIDE)
-    cameras, never_seen = [run.camera(frame), SideView(run, ASIDE_DEGREES).camera(frame)], Visibility(run).never_seen
-    images = "".join(f'<img src="{webp([run.draw(frame, each.resized(*size), never_seen)])}"> ' for each in cameras)
+    cameras, visibility = [run.camera(frame), SideView(run, ASIDE_DEGREES).camera(frame)], Visibility(run)
+    views = [draw_marked(run, visibility, frame, camera.resized(*size)) for camera in cameras]
+    images = "".join(f'<img src="{webp([view])}"> ' for view in views)
     lines = [f"Lengths are {run.unit_words}.", *(f"Trust it for {use}? {verdict.trust(use).words}" for use in Use)]
     lines += [f"{reason.bearing}: {reason.found}." for reason in verdict.reasons]
     caption = f"<p>Frame {frame}, from the endoscope and from {ASIDE_DEGREES}° aside; {MARK_WORDS}.</p>"

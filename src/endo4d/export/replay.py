@@ -9,11 +9,12 @@ from jaxtyping import Bool
 from endo4d.backends.threads import side_by_side
 from endo4d.data.pixels import resize_tissue
 from endo4d.evaluation.original import Original
+from endo4d.export.marked import draw_marked
 from endo4d.export.side_view import SideView
 from endo4d.export.video import seconds_of, write_video
 from endo4d.geometry.timeline import evenly
 from endo4d.imaging.legends import RgbImage, labelled
-from endo4d.imaging.sampling import reduced, size_within
+from endo4d.imaging.sampling import reduced, shrink_mask, size_within
 from endo4d.measurement.evidence import Visibility
 from endo4d.runs.fitted import FittedRun
 
@@ -28,12 +29,12 @@ def write_replay(path: Path, run: FittedRun, original: Original | None) -> RgbIm
     """Write the start of the run's middle window as an MP4 file, and return the image halfway through it."""
     window, lens = run.windows[len(run.windows) // 2], run.record.lens
     frames, size = evenly(window.frames[:_SPANNED_FRAMES], _IMAGES), size_within((lens.height, lens.width), _PANE_SIDE)
-    side, never_seen = SideView(run, ASIDE_DEGREES), Visibility(run).never_seen
+    side, visibility = SideView(run, ASIDE_DEGREES), Visibility(run)
 
     def draw(job: tuple[int, RgbImage | None]) -> RgbImage:
         frame, color = job
         cameras = {"model; grey: never seen": run.camera(frame), f"{ASIDE_DEGREES} degrees aside": side.camera(frame)}
-        panes = {label: run.draw(frame, camera.resized(*size), never_seen) for label, camera in cameras.items()}
+        panes = {label: draw_marked(run, visibility, frame, camera.resized(*size)) for label, camera in cameras.items()}
         if color is not None:
             panes = {f"frame {frame}; blue: masked": tint_masks(reduced(color, *size), run, frame)} | panes
         return np.hstack([labelled(image, label) for label, image in panes.items()])
@@ -58,4 +59,5 @@ def tint_masks(color: RgbImage, run: FittedRun, frame: float) -> RgbImage:
 
 def _find_tools(run: FittedRun, frame: float, size: tuple[int, int]) -> Bool[np.ndarray, "row col"]:
     window = run.window_at(frame)
-    return ~resize_tissue(window.masks.tissue(window.model_time(frame)) | ~window.masks.aperture, size)
+    inside = shrink_mask(resize_tissue(window.masks.aperture, size), 1 + max(size) / 200)  # its rim is masked too
+    return inside & ~resize_tissue(window.masks.tissue(window.model_time(frame)), size)

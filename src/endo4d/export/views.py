@@ -11,6 +11,7 @@ from endo4d.backends.threads import side_by_side
 from endo4d.data.source import Named
 from endo4d.errors import Endo4dError
 from endo4d.evaluation.original import original_source
+from endo4d.export.marked import draw_marked, has_marks
 from endo4d.export.tools import DrawnTools
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.legends import RgbImage, labelled
@@ -38,10 +39,10 @@ def view_images(
     distance, visibility = tissue_distance(run, times[0]), Visibility(run)
 
     def draw(time: float, camera: Camera) -> RgbImage:
-        has_marks = is_marked and not run.gap_at(time) and visibility.never_seen(run.window_at(time)) is not None
-        image = run.draw(time, camera, visibility.never_seen) if has_marks else run.draw(time, camera)
+        is_greyed = is_marked and has_marks(run, visibility, time)
+        image = draw_marked(run, visibility, time, camera) if is_greyed else run.draw(time, camera)
         image = tools.draw_on(image, time, camera) if tools else image
-        return labelled(image, MARK_WORDS) if has_marks and camera.width >= _LEAST_LABELLED else image
+        return labelled(image, MARK_WORDS) if is_greyed and camera.width >= _LEAST_LABELLED else image
 
     if view == "orbit":
         cameras = [orbit(run.camera(time), distance, 2 * np.pi * k / len(times)) for k, time in enumerate(times)]

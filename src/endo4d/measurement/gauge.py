@@ -1,7 +1,8 @@
 """What every quantity shares: reading a piece of tissue through time, with its error and its evidence."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import numpy as np
 from jaxtyping import Bool, Float, UInt8
@@ -16,6 +17,7 @@ from endo4d.measurement.uncertainty import Columns
 from endo4d.measurement.visible_surface import VisibleSurface
 from endo4d.runs.fitted import FittedRun
 
+Prepared = TypeVar("Prepared")
 MOST_STRETCH = 1.5
 """Tissue is not believed to stretch by more than this factor, or to shrink by it."""
 _OFF_SURFACE = 0.03  # of the depth
@@ -56,6 +58,30 @@ class Gauge:
     with_errors: bool
     ruler: Material | None = None
     """The two ends of a known length."""
+    groups: Collection[str] | None = None
+    """Those to measure, if not all."""
+    left_out: list[str] = field(default_factory=list)
+    """Gets a warning for each group that cannot be measured."""
+
+    def prepare_groups(self, prepare: Callable[[str, list[int]], Prepared]) -> list[Prepared]:
+        """Return what `prepare` makes of each group's name and points. One that it refuses is left out, unless all are.
+
+        So one file can hold pairs, lines and regions, as the viewer saves it.
+        """
+        prepared, refusals = [], list[tuple[str, Endo4dError]]()
+        for name, members in self.tracked.points.grouped().items():
+            try:
+                prepared += [prepare(name, members)] if self.groups is None or name in self.groups else []
+            except Endo4dError as error:
+                refusals.append((name, error))
+        if not prepared:
+            raise refusals[0][1]
+        names = [name or "the unnamed group" for name, _ in refusals]
+        if refusals:
+            self.left_out.append(
+                f"{first_names(names, np.ones(len(names), bool))}: left out, since {refusals[0][1].cause}"
+            )
+        return prepared
 
     @property
     def times(self) -> list[float]:

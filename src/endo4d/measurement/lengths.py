@@ -37,7 +37,7 @@ MAX_PAIRS, MAX_NETS, MAX_STRAINS, MAX_CORNERS = 20_000, 300, 10_000, 2000
 def distances(gauge: Gauge) -> Readings:
     """Straight, between every two points of a group."""
     tracked = gauge.tracked
-    names, pairs = _pairs(tracked.points, MAX_PAIRS)
+    names, pairs = _pairs(gauge, MAX_PAIRS)
     one, other = pairs
 
     def compute(paths: Paths) -> Columns:
@@ -51,7 +51,7 @@ def distances(gauge: Gauge) -> Readings:
 def geodesics(gauge: Gauge) -> Readings:
     """Along the surface. The error is that of the line which runs straight through the image."""
     tracked = gauge.tracked
-    names, pairs = _pairs(tracked.points, MAX_NETS)
+    names, pairs = _pairs(gauge, MAX_NETS)
     along_the_line = partial(_sum_steps, "geodesic")
     items, errors, evidence = [], [], []
     for pair in pairs.T:
@@ -67,21 +67,24 @@ def geodesics(gauge: Gauge) -> Readings:
 
 def line_lengths(gauge: Gauge) -> Readings:
     """Return the length of the line that runs over the tissue through each group's points, in their order."""
-    tracked, groups = gauge.tracked, gauge.tracked.points.grouped()
-    _refuse_lone_points(tracked.points)
-    refuse_past(tracked.points, len(groups), MAX_NETS, "lines")
-    items, errors, evidence = [], [], []
-    for members in groups.values():
-        refuse_past(tracked.points, len(members), MAX_CORNERS, "points in a line")
-        visible, corners = picked_together(tracked, members)
+    tracked = gauge.tracked
+
+    def prepare(name: str, members: list[int]) -> tuple[str, list[int], VisibleSurface, np.ndarray]:
+        return name or "line", _refuse_lone_point(tracked.points, members), *picked_together(tracked, members)
+
+    refuse_past(tracked.points, len(groups := tracked.points.grouped()), MAX_NETS, "lines")
+    refuse_past(tracked.points, max(map(len, groups.values())), MAX_CORNERS, "points in a line")
+    lines, items, errors, evidence = gauge.prepare_groups(prepare), [], [], []
+    for _, members, visible, corners in lines:
         material = visible.material(surface.sample_line(corners, visible.camera))
         line, lengths, error = gauge.read(material, partial(_sum_steps, "length"))
         items.append(lengths)
         errors.append(error)
         evidence.append(evidence_with_points(tracked, line[:-1], members))
     columns, bars, units = side_by_side_columns(items), side_by_side_columns(errors), dict.fromkeys(items[0], LENGTH)
-    names = [name or "line" for name in groups]
-    return Readings(names, list(groups.values()), columns, bars, units, np.column_stack(evidence))
+    return Readings(
+        [line[0] for line in lines], [line[1] for line in lines], columns, bars, units, np.column_stack(evidence)
+    )
 
 
 def displacements(gauge: Gauge) -> Readings:
@@ -131,18 +134,19 @@ def _each_point(points: Points) -> tuple[list[str], list[list[int]]]:
     return points.names, [[index] for index in range(len(points.names))]
 
 
-def _refuse_lone_points(points: Points) -> None:
-    if alone := [members[0] for members in points.grouped().values() if len(members) < 2]:
-        cause = f"point {points.names[alone[0]]} has no other to be measured to"
+def _refuse_lone_point(points: Points, members: list[int]) -> list[int]:
+    if len(members) < 2:
+        cause = f"point {points.names[members[0]]} has no other to be measured to"
         raise Endo4dError(points.subject, cause, "give at least two points, in each group if there are groups")
+    return members
 
 
-def _pairs(points: Points, most: int) -> tuple[list[str], Int[np.ndarray, "2 pair"]]:
-    """Every two points of a group."""
-    groups = points.grouped()
-    _refuse_lone_points(points)
-    refuse_past(points, sum(comb(len(members), 2) for members in groups.values()), most, "pairs")
-    pairs = [pair for members in groups.values() for pair in combinations(members, 2)]
+def _pairs(gauge: Gauge, most: int) -> tuple[list[str], Int[np.ndarray, "2 pair"]]:
+    """Return every two points of a group, and their names."""
+    points = gauge.tracked.points
+    groups = gauge.prepare_groups(lambda name, members: _refuse_lone_point(points, members))
+    refuse_past(points, sum(comb(len(members), 2) for members in groups), most, "pairs")
+    pairs = [pair for members in groups for pair in combinations(members, 2)]
     return [f"{points.names[one]} to {points.names[other]}" for one, other in pairs], np.array(pairs).T
 
 

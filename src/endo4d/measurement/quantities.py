@@ -1,6 +1,6 @@
 """Lengths, areas, motion and strain of tissue, over time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from math import isfinite
 from typing import TYPE_CHECKING, Literal, NamedTuple
@@ -129,8 +129,9 @@ def measure_tracked(
     *,
     errors: bool = False,
     fps: float | None = None,
+    groups: Collection[str] | None = None,
 ) -> Measurement:
-    """One quantity over all frames, with its unit, evidence and warnings."""
+    """Return one quantity over all frames, with its unit, evidence and warnings, for all `groups` or only these."""
     run = tracked.run
     check_choice("--what", what or "", _QUANTITIES)
     if fps is not None and not 0.01 <= fps <= 1000:
@@ -143,8 +144,8 @@ def measure_tracked(
     scale, ruler, is_on_tool = _scale(tracked, *known_length) if known_length else (1.0, None, False)
     length = "approximate mm" if known_length else run.unit
     seconds = run.frames / fps if fps else run.seconds
-    found = _QUANTITIES[what](Gauge(tracked, reference, seconds, errors, ruler))
-    warnings = tracked.warnings() + found.warnings
+    found = _QUANTITIES[what](gauge := Gauge(tracked, reference, seconds, errors, ruler, groups))
+    warnings = gauge.left_out + tracked.warnings() + found.warnings
     warnings += shape_caveats(run) + [_ON_A_TOOL] * is_on_tool
     for name, error in found.errors.items() if is_on_tool else ():
         found.errors[name] = np.hypot(error, INTERVAL * _ON_A_TOOL_STD * found.units[name].power * found.columns[name])

@@ -1,6 +1,5 @@
 """The area, strain and rhythm of the tissue inside a polygon."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,7 +28,6 @@ from endo4d.measurement.gauge import (
 )
 from endo4d.measurement.lengths import MAX_CORNERS, MAX_NETS, strain_columns
 from endo4d.measurement.rhythm import amplitude, cycle_rate, rate_unsteadiness
-from endo4d.measurement.tracking import TrackedPoints
 from endo4d.measurement.uncertainty import Columns
 from endo4d.measurement.visible_surface import VisibleSurface
 
@@ -68,16 +66,17 @@ class _Region:
 
 def areas(gauge: Gauge) -> Readings:
     """Of the surface inside each group's points."""
-    names, items, errors, evidence = zip(*(_area(gauge, region) for region in _regions(gauge.tracked)), strict=True)
+    outlines = _regions(gauge)
+    names, items, errors, evidence = zip(*(_area(gauge, region) for region in outlines), strict=True)
     columns, error_columns = side_by_side_columns(list(items)), side_by_side_columns(list(errors))
-    members, units = list(gauge.tracked.points.grouped().values()), dict.fromkeys(columns, SQUARE)
+    members, units = [region.members for region in outlines], dict.fromkeys(columns, SQUARE)
     return Readings(list(names), members, columns, error_columns, units, np.column_stack(evidence))
 
 
 def regions(gauge: Gauge) -> Readings:
     """The larger principal strain over each region, its area, and the rate and amplitude of what repeats."""
     names, items, errors, evidence, beyond = [], [], [], [], []
-    for region in _regions(gauge.tracked):
+    for region in (outlines := _regions(gauge)):
         name, area, area_errors, seen = _area(gauge, region)
         material = region.visible.material(region.visible.ring(region.samples()))
         rings, found, found_errors = gauge.read(material, lambda rings: _strain_and_rhythm(gauge, rings), in_world=True)
@@ -91,21 +90,24 @@ def regions(gauge: Gauge) -> Readings:
         beyond.append(is_beyond_tissue(np.stack(list(strain_columns(rings).values()), -1)).any())
     warnings = [beyond_tissue(f"in part of {first_names(names, np.array(beyond))}")] if any(beyond) else []
     columns, error_columns = side_by_side_columns(items), side_by_side_columns(errors)
-    members = list(gauge.tracked.points.grouped().values())
+    members = [region.members for region in outlines]
     return Readings(names, members, columns, error_columns, _UNITS, np.column_stack(evidence), warnings)
 
 
-def _regions(tracked: TrackedPoints) -> Iterator[_Region]:
-    points = tracked.points
-    refuse_past(points, len(groups := points.grouped()), MAX_NETS, "regions")
-    for name, members in groups.items():
-        refuse_past(points, len(members), MAX_CORNERS, "corners in a region")
-        visible, corners = picked_together(tracked, members)
+def _regions(gauge: Gauge) -> list[_Region]:
+    points = gauge.tracked.points
+
+    def prepare(name: str, members: list[int]) -> _Region:
+        visible, corners = picked_together(gauge.tracked, members)
         if not surface.is_simple(corners):
             cause = "encloses nothing or crosses itself" if len(members) > 2 else "has fewer than three points"
             remedy = "list a region's corners in order round it; a `group` column sets regions apart"
             raise Endo4dError(points.subject, f"{f'group {name}' if name else 'its outline'} {cause}", remedy)
-        yield _Region(name or "region", members, visible, *surface.region_net(corners, visible.camera))
+        return _Region(name or "region", members, visible, *surface.region_net(corners, visible.camera))
+
+    refuse_past(points, len(groups := points.grouped()), MAX_NETS, "regions")
+    refuse_past(points, max(map(len, groups.values())), MAX_CORNERS, "corners in a region")
+    return gauge.prepare_groups(prepare)
 
 
 def _area(gauge: Gauge, region: _Region) -> tuple[str, Columns, Columns, UInt8[np.ndarray, " frame"]]:

@@ -65,9 +65,13 @@ def _describe_column(found: "Measurement", column: str, item: int) -> str:
     answer = f"is {at(picked)}" if is_known[picked] else f"is not known in frame {found.frames[picked]}"
     if column in _SINCE_REFERENCE:
         words += f" since frame {found.reference:g}"
-        reach = f"reaches {at(most)}, {scope}"
+        reach = f"{scope}, it reaches {at(most)}"
         is_reference = found.frames[picked] == found.reference  # where it is 0 by definition
-        return f"{words} {reach}" if is_reference else f"{words} {answer}\n    It {reach}"
+        return (
+            f"{words} reaches {at(most)}, {scope}"
+            if is_reference
+            else f"{words} {answer}\n    {reach[0].upper()}{reach[1:]}"
+        )
     if len(counted) < 2 or not is_seen.any():
         return f"{words} {answer}"
     return f"{words} {answer}\n    It runs from {at(least)} to {at(most)}, {scope}"

@@ -26,9 +26,8 @@ def placed(scene: Scene, by: Similarity) -> Scene:
     field, light = scene.field and _field(scene.field, by, turn), scene.light and _light(scene.light, by)
     moved = Scene(rows, harmonics, field, scene.curves, scene.extent * by.scale, scene.coverage_floor, light)
     moved.motion, moved.skin = scene.motion and scene.motion.placed(by), scene.skin and _skin(scene.skin, by, turn)
-    if scene.highlights:
-        sights = torch.tensor(by.of_points(scene.highlights.sights.numpy())).float()
-        moved.highlights = replace(scene.highlights, sights=sights)
+    for name, look in scene.side_looks.items():
+        setattr(moved, name, replace(look, sights=torch.tensor(by.of_points(look.sights.numpy())).float()))
     return moved
 
 

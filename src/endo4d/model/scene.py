@@ -26,10 +26,10 @@ from endo4d.geometry.camera import Camera
 from endo4d.geometry.similarity import Easing
 from endo4d.geometry.timeline import Timeline
 from endo4d.model.field import Field
-from endo4d.model.highlights import Highlights
 from endo4d.model.lattice import unbound
 from endo4d.model.light import Light
 from endo4d.model.motion import MotionTable
+from endo4d.model.side_look import SideLook
 from endo4d.model.skin import Skin
 
 MARK_GREYNESS = 0.6
@@ -59,7 +59,7 @@ class Scene:
     coverage_floor: float
     """See `Backend.render`."""
     light: Light | None = None
-    highlights: Highlights | None = None
+    highlights: SideLook | None = None
     motion: MotionTable | None = None
     """What is measured. A field that goes on learning has none until its fit ends."""
     skin: Skin | None = None
@@ -67,6 +67,7 @@ class Scene:
     easing: Easing | None = None
     """It moves the whole scene slowly, so that the correction of a loop leaves no step between two windows."""
     backend: Backend = CPU
+    shreds: SideLook | None = None
     _binding: Binding | None = None
 
     def __len__(self) -> int:
@@ -81,6 +82,11 @@ class Scene:
             self._binding = (self.field.bind if self.field else unbound)(self.rows[:, MEAN])
         return self._binding
 
+    @property
+    def side_looks(self) -> dict[str, SideLook]:
+        """Those that it has, by the names of their attributes."""
+        return {name: look for name in ("highlights", "shreds") if (look := getattr(self, name))}
+
     def rebind(self) -> None:
         """Call after canonical Gaussians have moved, come or gone."""
         self._binding = None
@@ -90,7 +96,9 @@ class Scene:
         tensors = {"rows": self.rows, "harmonics": self.harmonics}
         tensors |= {"curves": self.curves.knots} if self.curves else {}
         tensors |= {"skin.corners": self.binding.corners, "skin.weights": self.binding.weights} if self.skin else {}
-        tensors |= self.highlights.tensors() if self.highlights else {}
+        tensors |= {
+            f"{name}.{part}": each for name, look in self.side_looks.items() for part, each in vars(look).items()
+        }
         return tensors | (self.field.tensors if self.field else {})
 
     def on(self, backend: Backend, *, copy: bool = False) -> "Scene":
@@ -106,6 +114,7 @@ class Scene:
             field=self.field and self.field.on(backend, copy=copy),
             curves=self.curves and Curves(self.curves.timeline, moved(self.curves.knots)),
             highlights=self.highlights and self.highlights.to(backend.device),
+            shreds=self.shreds and self.shreds.to(backend.device),
             skin=self.skin and self.skin.to(backend.device),
             backend=backend,
             _binding=None,
@@ -128,8 +137,8 @@ class Scene:
 
     def view_inputs(self, time: float, camera: Camera, marked: Marked = None) -> dict[str, np.ndarray]:
         """The same, for drawing from a camera that need not be the endoscope."""
-        shares = self.highlights.shares(time, camera.position) if self.highlights else None
-        inputs = self.time_inputs(time) | ({} if shares is None else {"matte_shares": shares})
+        shares = {name: look.shares(time, camera.position) for name, look in self.side_looks.items()}
+        inputs = self.time_inputs(time) | {name: each for name, each in shares.items() if each is not None}
         return inputs | ({} if marked is None else {"greyness": np.float32(MARK_GREYNESS) * marked[:, None]})
 
     def changes_of(self, feed: Feed) -> Float[Tensor, "node 16"]:
@@ -147,8 +156,8 @@ class Scene:
             # Unseen by autograd, so colour's gradient stays the knots' too. Adam does not mind the missing factor.
             gains = self.light.gains(rows, feed["light"]).sub_(1)
             rows.detach()[:, COLOR].T.addcmul_(self.rows.detach()[:, COLOR].T, gains)
-        if self.highlights and "matte_shares" in feed:
-            self.highlights.remove(rows, feed["matte_shares"])
+        for name in self.side_looks.keys() & feed.keys():
+            self.side_looks[name].apply(rows, feed[name])
         if "greyness" in feed:
             rows[:, COLOR] = rows[:, COLOR].lerp(rows[:, COLOR].mean(1, keepdim=True), feed["greyness"])
         if self.easing:  # it is too slight to turn or scale a Gaussian visibly
@@ -156,7 +165,7 @@ class Scene:
         return rows
 
     def rows_at(self, time: float, camera: Camera | None = None, marked: Marked = None) -> Rows:
-        """With the highlights that the camera sees; by default, the endoscope's."""
+        """Return the rows as the camera sees them; by default, the endoscope's."""
         inputs = self.view_inputs(time, camera, marked) if camera else self.time_inputs(time)
         return self.rows_of(fed(inputs, self.backend.device))
 

@@ -54,6 +54,7 @@ from endo4d.train.init.following import follow_tissue
 from endo4d.train.init.start import start_state
 from endo4d.train.losses.supplied import StepLoss
 from endo4d.train.presets import settings_of
+from endo4d.train.shreds import find_shreds
 from endo4d.train.state import State
 from endo4d.train.steady_depth import SteadySurfaces
 from endo4d.train.tabulating import tabulate
@@ -330,6 +331,7 @@ def _finish(
         paint_hidden_tissue(scene, training)
     if config.matte_aside:
         scene.highlights = find_highlights(scene, training, surfaces)
+        scene.shreds = find_shreds(scene, training)
     if state.guide and not config.field.bake and (learnt := scene.field or scene.motion):
         scene.motion = tabulate(learnt, state.guide, training, scene.extent)
         scene.skin = scene.skin and Skin.over(scene.motion, scene.rows.detach()[:, MEAN].numpy())

@@ -36,16 +36,16 @@ def compact_arrays(arrays: Arrays, color_step: float, opacity_step: float, coars
     if "curves" in arrays:  # apart, since measuring needs no colour, and would wait for it
         arrays["fading"], arrays["colors"] = np.split(arrays.pop("curves"), [spec.COLOR.start], 2)
     series: dict[str, ArrayLike] = {"rows": steps, "fading": opacity_step, "colors": color_step}
-    series |= {"motion.places": length, "motion.offsets": length, "highlights.matte": _MATTE_STEP}
+    series |= {"motion.places": length, "motion.offsets": length, "highlights.matte": _MATTE_STEP, "shreds.matte": 1.0}
     for name in series.keys() & arrays.keys():
         values = arrays.pop(name)
         arrays |= _packed(name, values if values.ndim == 3 else values[None], series[name])
     for name in _WHOLE_NUMBERS.keys() & arrays.keys():
         numbers = _WHOLE_NUMBERS[name][0](arrays.pop(name))
         arrays |= {name + _PLANES: _planes(np.diff(numbers, prepend=0), True), name + _SHAPE: np.array(numbers.shape)}
-    if "highlights.lit" in arrays:
-        arrays["highlights.lit_planes"] = _planes(arrays.pop("highlights.lit"), False)
-        arrays["highlights.gaussian_planes"] = _planes(np.diff(arrays.pop("highlights.gaussians"), prepend=0), True)
+    for look in [name.removesuffix(".lit") for name in arrays if name.endswith(".lit")]:
+        arrays[f"{look}.lit_planes"] = _planes(arrays.pop(f"{look}.lit"), False)
+        arrays[f"{look}.gaussian_planes"] = _planes(np.diff(arrays.pop(f"{look}.gaussians"), prepend=0), True)
     halved = arrays.keys() & {"harmonics", "space_planes", "time_planes"}
     return arrays | {name: arrays[name].astype(np.float16) for name in halved}
 
@@ -59,11 +59,12 @@ def whole_array(stored: Mapping[str, np.ndarray], name: str, channels: slice = n
             raise ValueError(f"its {name} are too many")
         changes = from_byte_planes(stored[name + _PLANES], int(count), True).reshape(shape)
         return _WHOLE_NUMBERS[name][1](changes.cumsum(-1, np.int32))
-    if name in ("highlights.lit", "highlights.gaussians") and "highlights.lit_planes" in stored:
-        count, frames = int(stored["highlights.matte.items"]), len(stored["highlights.times"])
-        if name == "highlights.gaussians":
-            return from_byte_planes(stored["highlights.gaussian_planes"], count, True).cumsum()
-        return from_byte_planes(stored["highlights.lit_planes"], frames * -(-count // 8), False).reshape(frames, -1)
+    look, _, part = name.partition(".")
+    if part in ("lit", "gaussians") and f"{look}.lit_planes" in stored:
+        count, frames = int(stored[f"{look}.matte.items"]), len(stored[f"{look}.times"])
+        if part == "gaussians":
+            return from_byte_planes(stored[f"{look}.gaussian_planes"], count, True).cumsum()
+        return from_byte_planes(stored[f"{look}.lit_planes"], frames * -(-count // 8), False).reshape(frames, -1)
     if (
         (values := _unpacked(stored, name, channels)) is None
         or name in ("curves", "fading", "colors")

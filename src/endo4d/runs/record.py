@@ -19,7 +19,7 @@ from endo4d.geometry.camera import Intrinsics, PoseRows
 from endo4d.geometry.similarity import Similarity
 from endo4d.runs.shape_evidence import depth_error, focal_std, shape_evidence
 
-FORMAT_VERSION = 9
+FORMAT_VERSION = 10
 """Older ones lack what has a default here, and what `Record._upgrade` adds."""
 RECORD, MODEL, CHECKPOINT = "run.json", "model.safetensors", "checkpoint.safetensors"
 INPUTS, REPORT, WINDOWS = "inputs.npz", "report.html", "windows"

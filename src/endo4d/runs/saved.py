@@ -7,10 +7,10 @@ from pydantic import TypeAdapter
 
 from endo4d.geometry.timeline import Timeline
 from endo4d.model.field import Field, FieldShape
-from endo4d.model.highlights import Highlights
 from endo4d.model.light import Light
 from endo4d.model.motion import MotionTable
 from endo4d.model.scene import Curves, Scene
+from endo4d.model.side_look import SideLook
 from endo4d.model.skin import Skin
 from endo4d.runs.compact import Arrays
 from endo4d.runs.record import ANCHORING
@@ -61,7 +61,8 @@ def _assemble(model: StoredModel, *, with_curves: bool) -> Scene:
 
     shape, count = _SHAPE.validate_python(model.shape), len(rows := torch.tensor(model.rows()))
     scene = Scene(rows, tensor("harmonics", count, 3, None), None, None, shape.extent, shape.coverage_floor)
-    scene.light, scene.highlights = shape.light, _highlights(model, count)
+    scene.light = shape.light
+    scene.highlights, scene.shreds = _read_look(model, "highlights", count, 3), _read_look(model, "shreds", count, 1)
     if shape.field:
         sizes = shape.field.tensor_shapes()
         scene.field = Field(shape.field, {name: tensor(name, *size) for name, size in sizes.items()})
@@ -73,15 +74,13 @@ def _assemble(model: StoredModel, *, with_curves: bool) -> Scene:
     return scene
 
 
-def _highlights(model: StoredModel, count: int) -> Highlights | None:
-    if (gaussians := model.get("highlights.gaussians", None)) is None:
+def _read_look(model: StoredModel, name: str, count: int, columns: int) -> SideLook | None:
+    if (gaussians := model.get(f"{name}.gaussians", None)) is None:
         return None
-    times = model.stored["highlights.times"]
-    lit = model.get("highlights.lit", len(times), -(-len(gaussians) // 8))
+    times = model.stored[f"{name}.times"]
+    lit = model.get(f"{name}.lit", len(times), -(-len(gaussians) // 8))
     if lit is None or not 0 <= gaussians.min() <= gaussians.max() < count:
-        raise ValueError("its highlights do not fit its Gaussians")
-    matte, sights = (
-        model.floats("highlights.matte", len(gaussians), 3),
-        model.floats("highlights.sights", len(times), 2, 3),
-    )
-    return Highlights(*map(torch.tensor, (gaussians.astype("i8"), matte, lit.astype("u1"), times, sights)))
+        raise ValueError(f"its {name} do not fit its Gaussians")
+    matte = model.floats(f"{name}.matte", len(gaussians), columns)
+    sights = model.floats(f"{name}.sights", len(times), 2, 3)
+    return SideLook(*map(torch.tensor, (gaussians.astype("i8"), matte, lit.astype("u1"), times, sights)))

@@ -12,8 +12,8 @@ from endo4d.data.clip import DecodedClip
 from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.imaging.glare import find_glare
 from endo4d.imaging.sampling import fill, grow_mask, lands_on, reduced, rescaled, sample
-from endo4d.model.highlights import Highlights
 from endo4d.model.scene import Scene
+from endo4d.model.side_look import SideLook
 from endo4d.train.appearance import covered
 
 
@@ -35,7 +35,7 @@ HIGHLIGHTS = HighlightOptions()
 
 
 @torch.no_grad()
-def find_highlights(scene: Scene, clip: DecodedClip, surfaces: Surfaces | None) -> Highlights | None:
+def find_highlights(scene: Scene, clip: DecodedClip, surfaces: Surfaces | None) -> SideLook | None:
     """A Gaussian's matte colour comes from the frames in which a highlight only grazes it, or else from beside that."""
     size = clip.lens.width, clip.lens.height
     half = max(size[0] // 2, 1), max(size[1] // 2, 1)
@@ -64,9 +64,4 @@ def find_highlights(scene: Scene, clip: DecodedClip, surfaces: Surfaces | None) 
     colors, lit = total / weights, np.zeros((len(clip), len(scene)), bool)
     for now, (mine, takes_part, matte, _) in zip(lit, looks, strict=True):
         now[mine] = takes_part & (np.abs(colors[mine] - matte).max(1) < HIGHLIGHTS.same_levels)
-    eyes, axes = clip.world_from_camera[:, :3, 3], clip.world_from_camera[:, :3, 2]
-    sights = np.stack([eyes, eyes + axes * clip.distances[:, None]], 1).astype(np.float32)
-    if not (glossy := np.flatnonzero(lit.any(0))).size:
-        return None
-    parts = glossy, colors[glossy] / np.float32(255), np.packbits(lit[:, glossy], axis=1), clip.times, sights
-    return Highlights(*map(torch.tensor, parts))
+    return SideLook.of(clip, lit, colors / np.float32(255))

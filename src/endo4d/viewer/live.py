@@ -32,7 +32,9 @@ _MOST_MARKERS = 1000  # of the points that no tab clicked; a browser is slow wit
 class LiveStage:
     """The live loop hands it each answer and takes its requests; tabs draw the newest answer."""
 
-    def __init__(self) -> None:
+    def __init__(self, groups: dict[str, str]) -> None:
+        """`groups` has those of the points that were given, by name."""
+        self._groups = groups
         self.newest: Shown | None = None
         self.status = "Waiting for the first frame."
         self._requests: deque[Callable[[LiveEngine], None]] = deque()
@@ -45,7 +47,7 @@ class LiveStage:
         self.status += f". Lengths are {UNIT_WORDS[answer.unit]}."
         for index in range(len(self._starts), len(answer.names)):
             (x, y), name = answer.pixels[index].round(2).tolist(), answer.names[index]
-            self._starts[name] = Mark(name, answer.frame, x, y, name)
+            self._starts[name] = Mark(name, answer.frame, x, y, self._groups.get(name, name))
 
     def hand_requests_to(self, engine: LiveEngine) -> None:
         """Start and stop the points that tabs have asked for. Only the live loop's thread may change the engine."""
@@ -80,7 +82,7 @@ class LiveStage:
     def list_marks(self, picks: list[str]) -> list[Mark]:
         """Return the points where they started, for the saved run's viewer. Each two of `picks` are a group."""
         mine = [self._starts[name] for name in picks if name in self._starts]
-        mine = [mark._replace(group=f"group {index // 2 + 1}") for index, mark in enumerate(mine)]
+        mine = [mark._replace(group=f"clicks {index // 2 + 1}") for index, mark in enumerate(mine)]
         return [*(mark for name, mark in self._starts.items() if name not in picks), *mine][-MAX_MARKS:]
 
 

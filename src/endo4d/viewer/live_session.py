@@ -12,8 +12,9 @@ _HINT = "Click the tissue to follow a point, and a second one for their distance
 
 
 class LiveSession(TabSession):
-    def __init__(self, tab: Tab, stage: LiveStage) -> None:
-        self._stage, self.picks = stage, list[str]()
+    def __init__(self, tab: Tab, stage: LiveStage, picks: list[str]) -> None:
+        """`picks` names the points that this tab has clicked."""
+        self._stage, self.picks = stage, picks
         self._drawn: object = None
         super().__init__(tab, [self._refresh])
 

@@ -3,7 +3,10 @@
 They are kept as their files have them, so the page and the commands agree, and a new model takes them over.
 """
 
+import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain, count
 from pathlib import Path
@@ -15,15 +18,16 @@ import numpy as np
 from jaxtyping import Float
 
 from endo4d.errors import Endo4dError
+from endo4d.estimate.masks.prompts import read_click_rows
 from endo4d.export.track_file import name_cell
 from endo4d.measurement.points import Points
 from endo4d.runs.fitted import FittedRun
 from endo4d.viewer.messages import Measure
 
 MAX_MARKS = 200
-LEAST_POINTS = {"distance": 2, "length": 2, "region": 3}
-"""In a group, by what is measured."""
-_GROUP_STEMS = {"distance": "group", "length": "line", "region": "region"}
+_MOST_BY_HAND = 20  # rows of one point; with more, it is a track
+_LEAST_POINTS = {"distance": 2, "length": 2, "region": 3}  # in a group
+_GROUP_STEMS: dict[Measure, str] = {"distance": "group", "length": "line", "region": "region"}
 
 
 class Mark(NamedTuple):
@@ -52,13 +56,15 @@ class MarkState:
     rows: tuple[Mark, ...] = ()
     clicks: tuple[MaskClick, ...] = ()
     starts_a_group: bool = False
+    tracks: frozenset[str] = frozenset()
+    """The points that were loaded as tracks, and have not been moved since."""
 
 
 class Marks:
     """Every change can be undone."""
 
-    def __init__(self, rows: Sequence[Mark] = ()) -> None:
-        self._history = [MarkState(tuple(rows), starts_a_group=True)]
+    def __init__(self, rows: Sequence[Mark] = (), clicks: Sequence[MaskClick] = ()) -> None:
+        self._history = [MarkState(tuple(rows), tuple(clicks), starts_a_group=True)]
 
     @property
     def now(self) -> MarkState:
@@ -87,15 +93,14 @@ class Marks:
         self._change(rows=(*rows, *new), starts_a_group=is_whole)
 
     def move(self, name: str, frame: float, pixel: Float[np.ndarray, "2"]) -> None:
-        """Put a point here in this frame. With a row in the next frame too it is a track, whose rest goes."""
+        """Put a point here in this frame. If it was loaded as a track, the later rows have slipped too, and go."""
         rows, (x, y) = self.now.rows, pixel.round(2).tolist()
         if not (own := {row.frame: row for row in rows if row.name == name}):
             return
-        moved, is_track = Mark(name, float(frame), x, y, next(iter(own.values())).group), {frame, frame + 1} <= set(own)
-        kept = [row for row in rows if not (is_track and row.name == name and row.frame > frame)]
-        self._change(
-            rows=tuple(moved if row is own[frame] else row for row in kept) if frame in own else (*kept, moved)
-        )
+        moved = Mark(name, float(frame), x, y, next(iter(own.values())).group)
+        kept = [row for row in rows if not (row.name == name and name in self.now.tracks and row.frame > frame)]
+        rows = tuple(moved if row is own[frame] else row for row in kept) if frame in own else (*kept, moved)
+        self._change(rows=rows, tracks=self.now.tracks - {name})
 
     def remove(self, name: str) -> None:
         self._change(rows=tuple(row for row in self.now.rows if row.name != name))
@@ -132,7 +137,9 @@ class Marks:
                 Mark(points.names[index], frame, x, y, points.groups[index], is_seen)
                 for index, frame, (x, y), is_seen in zip(*parts, strict=True)
             ]
-        self._change(rows=tuple(rows), starts_a_group=True)
+        counts = Counter(row.name for row in rows)
+        tracks = frozenset(name for name, count in counts.items() if count > min(_MOST_BY_HAND, len(run.frames) - 1))
+        self._change(rows=tuple(rows), starts_a_group=True, tracks=tracks)
 
     def _change(self, **changes: object) -> None:
         if (state := replace(self.now, **changes)) != self.now:  # type: ignore[arg-type]
@@ -152,7 +159,35 @@ def format_points(rows: Sequence[Mark]) -> str:
 
 def format_clicks(clicks: Iterable[MaskClick]) -> str:
     """Return a file for `--tool-points`."""
-    return "".join(["frame,x,y,on\n", *(f"{frame},{x},{y},{is_tool:d}\n" for _, frame, x, y, is_tool in clicks)])
+    lines = (f"{frame},{x},{y},{is_tool:d},{name_cell(name)}\n" for name, frame, x, y, is_tool in clicks)
+    return "".join(["frame,x,y,on,tool\n", *lines])
+
+
+def read_earlier_clicks(run: FittedRun) -> list[MaskClick]:
+    """Return those that the run was fitted with, if their file is still there, so that a new file keeps them."""
+    with suppress(Endo4dError, OSError):
+        path = run.record.read_options.tool_points
+        return [
+            MaskClick(
+                row.text("tool") or f"line {row.line}",
+                row.whole("frame"),
+                row.number("x"),
+                row.number("y"),
+                row.flag("on"),
+            )
+            for row in (read_click_rows(Path(path)) if path else ())
+        ]
+    return []
+
+
+def choose_measures(points: Points, what: Measure) -> dict[str, Measure]:
+    """Return what is measured of each group that has enough points. A line or a region stays one, whatever is asked."""
+    chosen: dict[str, Measure] = {}
+    for name, members in points.grouped().items():
+        own = [kind for kind, stem in _GROUP_STEMS.items() if kind != "distance" and re.fullmatch(rf"{stem} \d+", name)]
+        kind = own[0] if own else what if len(members) >= _LEAST_POINTS[what] else "distance"
+        chosen |= {name: kind} if len(members) >= _LEAST_POINTS[kind] else {}
+    return chosen
 
 
 def to_points(rows: Sequence[Mark]) -> Points:
@@ -163,8 +198,6 @@ def to_points(rows: Sequence[Mark]) -> Points:
 def guess_measure(rows: Sequence[Mark]) -> Measure:
     """Return what a file's groups are most likely for."""
     groups = to_points(rows).grouped()
-    if all(name.startswith(_GROUP_STEMS["length"]) for name in groups):
-        return "length"
     return "region" if all(name and len(members) > 2 for name, members in groups.items()) else "distance"
 
 

@@ -8,8 +8,8 @@ from endo4d.export.sheets import measurement_lines, track_lines
 from endo4d.measurement.plot import small_plot
 from endo4d.measurement.quantities import Measurement, measure_tracked
 from endo4d.measurement.tracking import TrackedPoints
-from endo4d.viewer.marks import LEAST_POINTS, Mark, to_points
-from endo4d.viewer.messages import Measure, ViewState
+from endo4d.viewer.marks import Mark, choose_measures, to_points
+from endo4d.viewer.messages import ViewState
 from endo4d.viewer.readings import LISTED, in_page_words, reading
 from endo4d.viewer.stage import Stage
 
@@ -31,7 +31,8 @@ class _Followed:
 @dataclass(frozen=True, eq=False)
 class _Measured:
     asked: object = None
-    found: Measurement | None = None
+    found: list[Measurement] = field(default_factory=list)
+    """One for each kind of group. That of the newest group is first, and is plotted."""
     warnings: list[str] = field(default_factory=list)
     plot: str = ""
 
@@ -50,7 +51,8 @@ class MeasurePanel:
         """Track the points through the stage's model, unless that is done."""
         if (self._followed.stage, self._followed.rows) != (stage, rows):
             try:
-                self._followed = _Followed(stage, rows, _track(stage, rows) if rows else None)
+                tracked = TrackedPoints(stage.run, to_points(rows), stage.maps.visibility) if rows else None
+                self._followed = _Followed(stage, rows, tracked)
             except (Endo4dError, OSError) as error:
                 self._followed = _Followed(stage, rows, None, str(error))
 
@@ -59,28 +61,40 @@ class MeasurePanel:
         followed = self._followed
         if self._measured.asked == (asked := (followed, view.what, view.reference)):
             return
-        try:
-            found = _measure_whole_groups(followed, view.what, view.reference)
-            warnings = found.warnings if found else followed.tracked.warnings() if followed.tracked else []
-            self._measured = _Measured(asked, found, warnings, small_plot(found, LISTED) if found else "")
-        except (Endo4dError, OSError) as error:
-            self._measured = _Measured(asked, None, [str(error)])
+        if not (tracked := followed.tracked):
+            self._measured = _Measured(asked, warnings=[followed.fault] * bool(followed.fault))
+            return
+        kinds, found, warnings = choose_measures(tracked.points, view.what), [], []
+        for kind in dict.fromkeys(reversed(kinds.values())):
+            groups = [name for name in kinds if kinds[name] == kind]
+            try:
+                found.append(
+                    measure_tracked(tracked, kind, view.reference, errors=tracked.uncertainty.is_known, groups=groups)
+                )
+                warnings += found[-1].warnings
+            except (Endo4dError, OSError) as error:
+                warnings.append(str(error))
+        plot = small_plot(found[0], LISTED) if found else ""
+        self._measured = _Measured(asked, found, warnings if kinds else tracked.warnings(), plot)
 
     def describe(self, view: ViewState, frame: float, rows: tuple[Mark, ...]) -> dict[str, object]:
         """Return the page's parts for this frame. Figures for earlier points or settings are left out."""
         followed, measured = self._followed, self._measured
-        is_ready = followed.rows == rows and measured.asked == (followed, view.what, view.reference)
-        found, plot, warnings = (measured.found, measured.plot, measured.warnings) if is_ready else (None, "", [])
-        lines = reading(followed.tracked, found, frame) if followed.tracked else []
-        if not found:
-            lines.append("Measuring…" if rows and not is_ready else _HINTS[view.what])
-        verdict = followed.stage and followed.stage.verdict
+        is_followed = followed.rows == rows
+        is_ready = is_followed and measured.asked == (followed, view.what, view.reference)
+        measured, verdict = measured if is_ready else _Measured(), followed.stage and followed.stage.verdict
+        lines = reading(followed.tracked, measured.found, frame) if followed.tracked and is_followed else []
+        if rows and not is_ready:
+            lines.append("Measuring…" if is_followed else "Following the points…")
+        elif not measured.found:
+            has_groups = followed.tracked and is_followed and choose_measures(followed.tracked.points, view.what)
+            lines.append("Nothing can be measured; the reason is below." if has_groups else _HINTS[view.what])
         return {
             "reading": lines,
-            "caveat": verdict.caveat if found and verdict else "",
-            "warnings": in_page_words([followed.fault] if followed.fault else warnings),
-            "plot": plot,
-            "hasBars": bool(found and found.errors),
+            "caveat": verdict.caveat if measured.found and verdict else "",
+            "warnings": in_page_words(measured.warnings),
+            "plot": measured.plot,
+            "hasBars": any(found.errors for found in measured.found),
             "hasNumbers": bool(is_ready and followed.tracked),
         }
 
@@ -88,20 +102,5 @@ class MeasurePanel:
         """Yield the names and texts of the files that `track` and `measure` would write."""
         if tracked := self.tracked:
             yield f"tracks-{tracked.run.unit}.csv", "".join(track_lines(tracked.tracks(tracked.uncertainty.is_known)))
-        if found := self._measured.found:
+        for found in self._measured.found:
             yield f"{found.what}.csv", "".join(measurement_lines(found))
-
-
-def _track(stage: Stage, rows: tuple[Mark, ...]) -> TrackedPoints:
-    return TrackedPoints(stage.run, to_points(rows), stage.maps.visibility)
-
-
-def _measure_whole_groups(followed: _Followed, what: Measure, reference: float | None) -> Measurement | None:
-    """A group that is still being clicked is left out."""
-    if not ((tracked := followed.tracked) and followed.stage):
-        return None
-    groups = tracked.points.grouped()
-    if not (rows := tuple(row for row in followed.rows if len(groups[row.group]) >= LEAST_POINTS[what])):
-        return None
-    tracked = tracked if rows == followed.rows else _track(followed.stage, rows)
-    return measure_tracked(tracked, what, reference, errors=tracked.uncertainty.is_known)

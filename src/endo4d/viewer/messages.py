@@ -57,7 +57,7 @@ class Gesture(_Message):
 class Command(_Message):
     """A button was pressed."""
 
-    type: Literal["undo", "clear", "group", "remove", "remove click", "load", "save", "save clicks", "download"]
+    type: Literal["undo", "clear", "group", "remove", "remove click", "load", "download"]
     name: str = ""
     """Of the point that is removed, or the file that is loaded."""
     content: str = ""

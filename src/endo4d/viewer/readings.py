@@ -14,7 +14,7 @@ LISTED = 6  # points or items
 _IN_THE_PAGE = {"see --reference": "choose another Reference", "see --errors": "see the plot's band"}
 
 
-def reading(tracked: TrackedPoints, found: Measurement | None, frame: float) -> list[str]:
+def reading(tracked: TrackedPoints, found: list[Measurement], frame: float) -> list[str]:
     """In the whole frame nearest to this one."""
     index, names = tracked.run.nearest(frame), tracked.points.names
     if tracked.run.gap_at(frame):
@@ -24,9 +24,9 @@ def reading(tracked: TrackedPoints, found: Measurement | None, frame: float) -> 
     states = [f"{name}: {kind}" for name, kind in zip(names, kinds, strict=True)]
     if len(states) > LISTED:
         states = [f"{count} of the points: {kind}" for kind, count in Counter(kinds).most_common()]
-    lines = [_item(found, index, item) for item in range(min(len(found.names), LISTED))] if found else []
-    if found and (more := len(found.names) - LISTED) > 0:
-        lines.append(f"and {more:,} more in the CSV file")
+    lines = [_item(each, index, item) for each in found for item in range(min(len(each.names), LISTED))]
+    if more := sum(len(each.names) for each in found) - len(lines):
+        lines.append(f"and {more:,} more in the CSV files")
     return [*lines, f"In frame {tracked.run.frames[index]}, " + "; ".join(states)]
 
 

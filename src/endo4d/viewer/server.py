@@ -24,6 +24,7 @@ from endo4d.runs.replacing import REPLACEMENT, newest
 from endo4d.viewer.access import Listener
 from endo4d.viewer.live import LiveStage
 from endo4d.viewer.live_session import LiveSession
+from endo4d.viewer.marks import Marks, read_earlier_clicks
 from endo4d.viewer.session import Session
 from endo4d.viewer.source_frames import SourceFrames
 from endo4d.viewer.stage import Stage
@@ -41,6 +42,9 @@ class ViewerServer:
         self._live: LiveStage | None = None
         self._live_folder: Path | None = None
         self._tabs: set[Tab] = set()
+        self._marks: dict[str, Marks] = {}
+        self._picks: dict[str, list[str]] = {}
+        """Both are by a tab's key, so that reloading it, or a phone's sleep, loses no point."""
         self._updated = 0.0
         self._followed: tuple[Path, Named | None, Backend] | None = None
         self._on_disk: object = None
@@ -72,12 +76,15 @@ class ViewerServer:
                 list(map(self._begin, self._tabs))
         return frames.notes[:] if is_new else []
 
-    def go_live(self, folder: Path) -> LiveStage:
-        """From now on, show what the stage is handed, until a run is shown. `folder` is where that is being saved."""
+    def go_live(self, folder: Path, groups: dict[str, str]) -> LiveStage:
+        """From now on, show what the stage is handed, until a run is shown.
+
+        `folder` is where that is being saved, and `groups` has those of the points that were given, by name.
+        """
         with self._changing:
             if self._stage:
                 raise Endo4dError("viewer", "already shows a run", "give a new Viewer")
-            self._live, self._live_folder = LiveStage(), folder
+            self._live, self._live_folder = LiveStage(groups), folder
             list(map(self._begin, self._tabs))
             return self._live
 
@@ -144,15 +151,16 @@ class ViewerServer:
 
     def _begin(self, tab: Tab) -> None:
         """Give a tab the session for what is shown now. The points of a live run carry over to the saved one."""
+        picks = self._picks.setdefault(tab.key, [])
         if self._stage:
-            picks = tab.session.picks if isinstance(tab.session, LiveSession) else []
-            is_same = (
-                self._live and self._live_folder and self._live_folder.resolve() == self._stage.run.folder.resolve()
-            )
-            rows = self._live.list_marks(picks) if self._live and is_same else []
-            tab.begin(partial(Session, stage=self._current, rows=rows))
+            run = self._stage.run
+            is_same = self._live_folder and self._live_folder.resolve() == run.folder.resolve()
+            if tab.key not in self._marks:
+                rows = self._live.list_marks(picks) if self._live and is_same else []
+                self._marks[tab.key] = Marks(rows, read_earlier_clicks(run))
+            tab.begin(partial(Session, stage=self._current, marks=self._marks[tab.key]))
         elif self._live:
-            tab.begin(partial(LiveSession, stage=self._live))
+            tab.begin(partial(LiveSession, stage=self._live, picks=picks))
 
     def _current(self) -> Stage:
         assert self._stage

@@ -1,7 +1,7 @@
 """One browser tab on a run: what its gestures and buttons do, and the steps that keep it up to date."""
 
 from base64 import b64decode
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from time import monotonic
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from endo4d.errors import Endo4dError
 from endo4d.evaluation.limits import Use
 from endo4d.export.video import seconds_of
-from endo4d.viewer.marks import Mark, Marks, format_clicks, format_points, guess_measure
+from endo4d.viewer.marks import Marks, format_clicks, format_points, guess_measure
 from endo4d.viewer.measure_panel import MeasurePanel
 from endo4d.viewer.messages import Command, Gesture, Measure, ViewState
 from endo4d.viewer.picking import pick_pixel, pick_stroke, pick_tissue
@@ -22,14 +22,15 @@ _MOST_FPS, _IDLE_SECONDS, _PANEL_SECONDS = 45, 0.01, 0.05
 
 
 class Session(TabSession):
-    def __init__(self, tab: Tab, stage: Callable[[], Stage], rows: Sequence[Mark] = ()) -> None:
-        """`stage` gives the newest model, and `rows` are points that it takes over from a live run."""
-        self._newest, self._marks, self._panel = stage, Marks(rows), MeasurePanel()
+    def __init__(self, tab: Tab, stage: Callable[[], Stage], marks: Marks) -> None:
+        """`stage` gives the newest model."""
+        self._newest, self._marks, self._panel = stage, marks, MeasurePanel()
+        self._saved: object = None
         self._described: Stage | None = None
         self._drawn: object = None
         self._frame: float | None = None
         self._warnings: list[str] = []
-        super().__init__(tab, [self._update_panel, self._draw, self._measure])
+        super().__init__(tab, [self._update_panel, self._follow, self._draw, self._measure])
 
     def apply(self, gesture: Gesture, origin: tuple[Stage, ViewState]) -> None:
         (stage, view), marks, kind = origin, self._marks, gesture.type
@@ -43,7 +44,6 @@ class Session(TabSession):
         else:
             what: Measure = "region" if kind == "region" else "length"
             marks.add(*pick_stroke(stage, view, gesture), what, is_whole=True)
-            self._tab.send(what=what)
 
     def obey(self, command: Command) -> None:
         marks = self._marks
@@ -61,10 +61,6 @@ class Session(TabSession):
             case "load":
                 marks.load(command.name, b64decode(command.content), self._newest().run)
                 self._tab.send(what=guess_measure(marks.now.rows))
-            case "save":
-                self._tab.send(download=["points.csv", format_points(marks.now.rows)])
-            case "save clicks":
-                self._tab.send(download=["tool-points.csv", format_clicks(marks.now.clicks)])
             case "download":
                 for file in self._panel.list_files():
                     self._tab.send(download=file)
@@ -94,6 +90,10 @@ class Session(TabSession):
         self._tab.show(picture, asked, (stage, view))
         return max(started + 1 / _MOST_FPS - monotonic(), 0)
 
+    def _follow(self) -> float:
+        self._panel.follow(self._newest(), self._marks.now.rows)
+        return _IDLE_SECONDS
+
     def _measure(self) -> float:
         (stage := self._newest()).judge()
         if view := self._view_on(stage):
@@ -111,10 +111,17 @@ class Session(TabSession):
         tab.update(
             kind="run",
             about=[stage.status, " ".join(trusts)],
-            offers={"source": stage.source.is_readable, "tools": bool(stage.tools), "meshes": bool(stage.meshes)},
+            offers={
+                "source": stage.source.is_readable,
+                "mending": stage.source.takes_tool_points,
+                "tools": bool(stage.tools),
+                "meshes": bool(stage.meshes),
+            },
             has={"rows": bool(marks.rows), "clicks": bool(marks.clicks), "history": self._marks.can_undo},
         )
-        self._panel.follow(stage, marks.rows)
+        if marks is not self._saved:  # the page holds the files, so that they can be saved after the viewer has ended
+            self._saved = marks
+            tab.update(files={"points.csv": format_points(marks.rows), "tool-points.csv": format_clicks(marks.clicks)})
         asked = tab.view
         if (view := self._view_on(stage)) and asked:
             frame = float(np.clip(view.frame if self._frame is None else self._frame, *run.frames[[0, -1]]))

@@ -30,6 +30,11 @@ class SourceFrames:
     def is_readable(self) -> bool:
         return self._original is not None
 
+    @property
+    def takes_tool_points(self) -> bool:
+        """Whether a fit finds its tools, which it does not if the source has masks of its own."""
+        return self._original is not None and not self._original.has_masks
+
     def small(self, index: int) -> RgbImage | None:
         """At the working size, by index into the run's frames."""
         try:

@@ -1,6 +1,6 @@
 """What the viewer shows of a run, apart from any browser."""
 
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from threading import Lock
@@ -11,6 +11,7 @@ from endo4d.errors import Endo4dError
 from endo4d.evaluation.scoring import judge_run
 from endo4d.evaluation.verdict import Verdict
 from endo4d.export.drawn_meshes import DrawnMeshes
+from endo4d.export.marked import draw_marked, has_marks
 from endo4d.export.replay import MASK_COLOR, tint_masks
 from endo4d.export.tools import DrawnTools
 from endo4d.export.views import tissue_distance
@@ -30,7 +31,6 @@ from endo4d.viewer.trails import Trails
 _OF_MOTION = "displacement", "strain"
 _SPAN_FRAMES = 5
 _MARK_SWATCH = 154, 132, 130
-_GPU = Lock()
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,15 +58,13 @@ class Stage:
         self.verdict: Verdict | None = None
         """Once `judge` has found it."""
         self._span, self._judging, self._is_judged = lru_cache(self._find_span), Lock(), False
-        self._drawing = nullcontext() if run.backend.name == "cpu" else _GPU  # whose buffers serve one image at a time
 
     def judge(self) -> None:
         """Find a finished run's verdict, once. That takes seconds."""
         with self._judging, suppress(Endo4dError, OSError):  # a picture will say what is wrong
             if self.run.finished and not self._is_judged:
                 self._is_judged = True
-                with self._drawing:
-                    self.verdict = judge_run(self.run, self.source.moved_to)
+                self.verdict = judge_run(self.run, self.source.moved_to)
 
     def camera(self, view: ViewState, pane: Pane) -> Camera:
         """Return a pane's camera. The source's is that of the nearest whole frame."""
@@ -85,8 +83,7 @@ class Stage:
 
         layer = None
         if "model" in view.panes or color is None:
-            with self._drawing:
-                layer = self._draw_model(view)
+            layer = self._draw_model(view)
             add("model", layer.image, view.frame, f"Model, {view.layer}")
         legend = (layer and layer.legend) or Legend()
         if color is not None:
@@ -122,9 +119,8 @@ class Stage:
         if gap := run.gap_at(frame):
             return _hatch(camera, f"Not fitted: {gap.reason}")
         if layer == "colour" and view.is_marked and run.finished:  # a fit's Gaussians change all the time
-            image = run.draw(frame, camera, self.maps.visibility.never_seen).copy()
-            has_marks = self.maps.visibility.never_seen(run.window_at(frame)) is not None
-            return _Layer(image, Legend(colors={MARK_WORDS: _MARK_SWATCH}) if has_marks else None)
+            legend = Legend(colors={MARK_WORDS: _MARK_SWATCH}) if has_marks(run, self.maps.visibility, frame) else None
+            return _Layer(draw_marked(run, self.maps.visibility, frame, camera).copy(), legend)
         if layer == "colour":
             return _Layer(run.draw(frame, camera).copy())
         maps = self.maps.since(view.reference)

@@ -1,12 +1,14 @@
 """One browser tab's websocket, and the session that draws for it."""
 
 import json
+import logging
 from abc import ABC, abstractmethod
 from base64 import b64encode
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from threading import Event, RLock, Thread
+from time import monotonic
 from typing import Any
 
 import cv2
@@ -20,6 +22,7 @@ from endo4d.viewer.messages import MESSAGES, Command, Gesture, Pane, Receipt, Sh
 
 _KEPT_PICTURES = 32  # a click on an older one is refused
 _MOST_UNSHOWN = 2  # pictures; over a slow link, more would queue up and lag
+_STOPPING_SECONDS, _FINISHING_SECONDS, _RETRY_SECONDS = 3.0, 10.0, 5.0
 _PALETTE = colored(np.linspace(0, 1, 17)[None], 0, 1)[0].tolist()
 
 
@@ -56,6 +59,8 @@ class Picture:
 class Tab:
     def __init__(self, connection: ServerConnection) -> None:
         self._connection, self._lock = connection, RLock()
+        self.key = connection.request.path.partition("?")[2][:40] if connection.request else ""
+        """It stays the same when the page is reloaded."""
         self.view: ViewState | None = None
         """The newest that the page has asked for."""
         self.session: TabSession | None = None
@@ -86,11 +91,10 @@ class Tab:
     def end(self, words: str) -> None:
         """Leave the newest state in the page under these last words, and close."""
         with self._lock:
-            if session := self.session:
-                self.begin(None)
-                self._shown = self._count
+            self.send(ended=words)
+            session, self.session, self._shown = self.session, None, self._count
+            if session and session.stop():
                 session.finish()
-        self.send(ended=words)
         self._connection.close()
 
     def send(self, **parts: object) -> None:
@@ -143,15 +147,18 @@ class TabSession(ABC):
         for thread in self._threads:
             thread.start()
 
-    def stop(self) -> None:
+    def stop(self) -> bool:
+        """Return whether its work has ended. Long work is not waited for, since the user may have pressed Ctrl-C."""
         self._stopped.set()
+        deadline = monotonic() + _STOPPING_SECONDS
         for thread in self._threads:
-            thread.join()
+            thread.join(max(deadline - monotonic(), 0))
+        return not any(thread.is_alive() for thread in self._threads)
 
     def finish(self) -> None:
-        """Bring the page up to date once more, after `stop`."""
-        for step in self._steps * 2:  # each may need what a later one finds
-            step()
+        """Bring the page up to date once more, after `stop`. Steps run twice, as one may need a later one's work."""
+        (thread := Thread(target=lambda: list(map(self._take, self._steps * 2)), daemon=True)).start()
+        thread.join(_FINISHING_SECONDS)
 
     @abstractmethod
     def apply(self, gesture: Gesture, origin: Any) -> None:
@@ -162,8 +169,18 @@ class TabSession(ABC):
         """Carry out what a button asks."""
 
     def _repeat(self, step: Callable[[], float]) -> None:
-        while not self._stopped.wait(step()):
+        while not self._stopped.wait(self._take(step)):
             pass
+
+    def _take(self, step: Callable[[], float]) -> float:
+        """Run a step. A fault is told to the page, which would otherwise wait for ever."""
+        try:
+            return step()
+        except Exception as error:
+            if not self._stopped.is_set():
+                logging.getLogger("endo4d").exception("The viewer failed")
+                self._tab.send(refusal=f"The viewer failed ({error!r}), and will try again.")
+            return _RETRY_SECONDS
 
 
 def _encode(image: RgbImage) -> str:

@@ -14,7 +14,7 @@ from endo4d.imaging.legends import RgbImage
 from endo4d.measurement.lines import trace_closed_lines
 from endo4d.measurement.tracking import TrackedPoints
 from endo4d.runs.fitted import FittedRun
-from endo4d.viewer.marks import MaskClick
+from endo4d.viewer.marks import MaskClick, choose_measures
 from endo4d.viewer.messages import Measure, Shares
 from endo4d.viewer.tab import Marker
 
@@ -37,12 +37,15 @@ class Trails:
         if not (tracked := self.tracked) or tracked.run.gap_at(frame):
             return
         now, index = tracked.at(frame), tracked.run.nearest(frame)
-        for members in tracked.points.grouped().values():
-            if (self.what != "distance" or len(members) == 2) and (tracked.states[index, members] != LOST).all():
-                draw_line(image, camera, now[members], WHITE, is_closed=self.what == "region")
-        for line in _closed_lines(tracked) if self.what == "distance" else ():
+        kinds, trailed = choose_measures(tracked.points, self.what), []
+        for name, members in tracked.points.grouped().items():
+            kind = kinds.get(name, "distance")
+            trailed += members if kind == "distance" else []
+            if (kind != "distance" or len(members) == 2) and (tracked.states[index, members] != LOST).all():
+                draw_line(image, camera, now[members], WHITE, is_closed=kind == "region")
+        for line in (line for line in _closed_lines(tracked) if kinds.get(line.name) == "distance") if trailed else ():
             _draw_steps(image, camera, line.paths[index], line.pieces(index), POINT_COLORS[0], 1)
-        for point in range(len(now)) if self.what == "distance" else ():
+        for point in trailed:
             color, seen = POINT_COLORS[point % len(POINT_COLORS)], tracked.states[:, point] == SEEN
             for which, thickness in (seen[:-1] & seen[1:], 2), (~(seen[:-1] & seen[1:]), 1):
                 _draw_steps(image, camera, tracked.paths[:, point], which, color, thickness)

@@ -67,7 +67,7 @@ def read_clicks(path: Path, clip: DecodedClip, handed: Sequence[HandedPrompt] = 
     lens = clip.source_lens or clip.lens
     size, first, last = np.array([lens.width, lens.height]), clip.frames[0], clip.frames[-1]
     tools, beside = defaultdict[tuple[int, str | int], list](list), defaultdict[int, list](list)
-    for row in _rows(path):
+    for row in read_click_rows(path):
         frame, point = row.whole("frame"), np.array([row.number("x"), row.number("y")])
         if not first - 1 <= frame <= last + 1:
             if clip.is_part:
@@ -88,12 +88,13 @@ def read_clicks(path: Path, clip: DecodedClip, handed: Sequence[HandedPrompt] = 
 
 def clicked_frames(path: Path, frames: Int[np.ndarray, " frame"]) -> Int[np.ndarray, " point"]:
     """Of the points on tools, checked against a whole recording's `frames`, which no window can do."""
-    rows = _rows(path)
+    rows = read_click_rows(path)
     for row in rows:
         if not frames[0] - 1 <= (frame := row.whole("frame")) <= frames[-1] + 1:
             raise row.error(f"frame {frame} is not among the frames {frames[0]} to {frames[-1]}")
     return np.array([row.whole("frame") for row in rows if row.flag("on")], int)
 
 
-def _rows(path: Path) -> list[Row]:
+def read_click_rows(path: Path) -> list[Row]:
+    """Return the rows of a file for `--tool-points`."""
     return read_pixel_table(path, ["frame", "x", "y"], ["tool", "on"], {"label": "on", "point": "tool"})

@@ -15,10 +15,10 @@ from endo4d.export.web.coding import Coded, PageSeries, coded_bits, coded_intege
 from endo4d.export.web.nodes import PageNodes
 from endo4d.geometry.camera import Camera
 from endo4d.geometry.harmonics import DEGREE_0
-from endo4d.model.highlights import GONE_DEGREES, KEPT_DEGREES, Highlights
 from endo4d.model.light import MOST_GAIN, Light
 from endo4d.model.motion import in_neighbourly_order
 from endo4d.model.scene import Scene
+from endo4d.model.side_look import GONE_DEGREES, KEPT_DEGREES, SideLook
 
 _WEIGHT_STEPS = 128
 _PLACE_STEP = 0.12  # pixels; it does not coarsen, since a click's depth rests on it
@@ -142,9 +142,11 @@ class PageGaussians:
                 now[:, spec.COLOR] += (
                     colors * (scene.light.gains(torch.from_numpy(now), feed["light"]).numpy() - 1)[:, None]
                 )
-            if scene.highlights and "matte_shares" in feed:
-                reordered = replace(scene.highlights, gaussians=torch.from_numpy(self._glossy))
-                reordered.remove(torch.from_numpy(now), feed["matte_shares"])
+            for name in scene.side_looks.keys() & feed.keys():
+                reordered = replace(
+                    look := scene.side_looks[name], gaussians=torch.from_numpy(self._find_changed(look))
+                )
+                reordered.apply(torch.from_numpy(now), feed[name])
         return rows
 
     def coded(self, coarseness: float) -> Coded:
@@ -163,27 +165,26 @@ class PageGaussians:
             "shapes": self._shapes.coded(coarseness),
             "curves": [part.coded(coarseness) for part in self._curves],
             "light": scene.light and self._coded_light(scene.light),
-            "highlights": scene.highlights and self._coded_highlights(scene.highlights),
+            "sideLooks": {name: self._coded_look(look) for name, look in scene.side_looks.items()},
         }
 
     def _coded_light(self, light: Light) -> Coded:
         states = [light.state_at(time).tolist() for time in self._times]
         return {"states": states, "falloff": light.falloff, "beam": light.beam, "mostGain": MOST_GAIN}
 
-    def _coded_highlights(self, highlights: Highlights) -> Coded:
-        order = self._glossy.argsort()
+    def _coded_look(self, look: SideLook) -> Coded:
+        order = (changed := self._find_changed(look)).argsort()
         return {
-            "gaussians": coded_integers(np.diff(self._glossy[order], prepend=0)),
-            "matte": PageSeries(highlights.matte.numpy()[None, order], _FIRST_STEP).coded(),
-            "lit": coded_bits(np.stack([highlights.lit_at(time)[order] for time in self._times])),
-            "sights": [highlights.sight_at(time).tolist() for time in self._times],
+            "gaussians": coded_integers(np.diff(changed[order], prepend=0)),
+            "matte": PageSeries(look.matte.numpy()[None, order], _FIRST_STEP).coded(),
+            "lit": coded_bits(np.stack([look.lit_at(time)[order] for time in self._times])),
+            "sights": [look.sight_at(time).tolist() for time in self._times],
             "degrees": [KEPT_DEGREES, GONE_DEGREES],
         }
 
-    @cached_property
-    def _glossy(self) -> Int[np.ndarray, " glossy"]:
-        assert self._scene.highlights
-        return self.order.argsort()[self._scene.highlights.gaussians.numpy()]
+    def _find_changed(self, look: SideLook) -> Int[np.ndarray, " changed"]:
+        """Return a look's Gaussians, as indices into the page's."""
+        return self.order.argsort()[look.gaussians.numpy()]
 
     @cached_property
     def _true_harmonics(self) -> spec.Harmonics:

@@ -20,6 +20,7 @@ from endo4d.evaluation.limits import Trust, Use
 from endo4d.evaluation.original import Original
 from endo4d.evaluation.verdict import Verdict
 from endo4d.export.drawn_meshes import DrawnMeshes
+from endo4d.export.marked import BACK_SHARE, BACKDROP_SIDE
 from endo4d.export.tools import DrawnTools
 from endo4d.export.web.coding import Coded
 from endo4d.export.web.contents import SIDE_DEGREES, CodedWindow, PageContents
@@ -60,6 +61,7 @@ _SCRIPTS = (
     "chart",
     "shafts",
     "figures",
+    "backdrop",
     "stage",
     "app",
 )
@@ -115,6 +117,8 @@ def write_page(path: Path, run: FittedRun, choices: PageChoices, progress: Progr
             "isOn": choices.is_marked and not run.record.is_imported,
             "greyness": MARK_GREYNESS,
             "words": MARK_WORDS,
+            "backdropSide": BACKDROP_SIDE,
+            "backShare": BACK_SHARE,
         },
     }
     player = (

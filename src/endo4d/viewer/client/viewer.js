@@ -17,7 +17,8 @@ class Viewer {
   shown = 0;
 
   constructor() {
-    this.socket = new WebSocket(location.href.replace(/^http/, "ws").split("#")[0]);
+    const key = (sessionStorage.tab ??= crypto.getRandomValues(new Uint32Array(3)).join("-"));
+    this.socket = new WebSocket(`${location.origin.replace(/^http/, "ws")}${location.pathname}?${key}`);
     this.clock = new Clock(() => this.changed());
     this.panes = new Panes(this);
     $("show").value = innerWidth > 640 ? "model source" : "model";
@@ -25,7 +26,12 @@ class Viewer {
     const inTurn = (work) => (received = received.then(work).catch(reportError));
     this.socket.onopen = () => this.changed();
     this.socket.onmessage = ({ data }) => inTurn(() => this.receive(JSON.parse(data)));
-    this.socket.onclose = () => inTurn(() => this.end("The viewer has stopped. Reload this page once it runs again."));
+    this.socket.onclose = () =>
+      inTurn(() =>
+        this.end(
+          "The connection to the viewer is lost. Reload this page to go on; your points are kept while it runs.",
+        ),
+      );
     this.listen();
     setInterval(() => this.showWork(), 100);
   }
@@ -37,8 +43,9 @@ class Viewer {
   listen() {
     for (const id of ["show", "layer", "what", "mark", "masks", "tools", "meshes"])
       $(id).onchange = () => this.changed();
-    for (const type of ["undo", "clear", "group", "save", "download"]) $(type).onclick = () => this.command(type);
-    $("save-clicks").onclick = () => this.command("save clicks");
+    for (const type of ["undo", "clear", "group", "download"]) $(type).onclick = () => this.command(type);
+    $("save").onclick = () => this.handlers.download(["points.csv", this.files["points.csv"]]);
+    $("save-clicks").onclick = () => this.handlers.download(["tool-points.csv", this.files["tool-points.csv"]]);
     $("remove").onclick = () =>
       this.command(this.panes.chosen.kind === "click" ? "remove click" : "remove", this.panes.chosen.name);
     $("home").onclick = () => this.panes.viewpoint.turnTo(0);
@@ -169,8 +176,12 @@ class Viewer {
       say("unfitted", [...run.gaps.slice(0, LISTED_GAPS).map(([, , words]) => words), more > 0 && `and ${more} more`]);
       this.clock.use(run);
     },
-    offers: ({ source, tools, meshes }) => {
+    offers: ({ source, mending, tools, meshes }) => {
       for (const option of document.querySelectorAll("option.source")) option.disabled = !source;
+      for (const option of document.querySelectorAll("option.mending")) {
+        option.disabled = !mending;
+        option.textContent = option.textContent.split(" (")[0] + (source && !mending ? " (not with given masks)" : "");
+      }
       document.body.classList.toggle("sourceless", !source);
       if (!source) $("show").value = "model";
       [$("tools").parentElement.hidden, $("meshes").parentElement.hidden] = [!tools, !meshes];
@@ -180,6 +191,7 @@ class Viewer {
       $("save").disabled = $("group").disabled = !rows;
       [$("clear").disabled, $("undo").disabled, $("mending").hidden] = [!rows && !clicks, !history, !clicks];
     },
+    files: (files) => (this.files = files),
     hasNumbers: (has) => ($("download").disabled = !has),
     hasBars: (has) => ($("bars").hidden = !has),
     plot: (svg) => ($("plot").innerHTML = svg),
@@ -225,7 +237,8 @@ class Viewer {
     if (!$("ended").hidden) return;
     Object.assign($("ended"), { hidden: false, textContent: words });
     this.clock.play(false);
-    $("transport").inert = $("panes").inert = $("controls").disabled = true;
+    $("transport").inert = $("panes").inert = $("load").inert = $("download").inert = true;
+    for (const controls of document.querySelectorAll("fieldset")) controls.disabled = true;
   }
 }
 

@@ -40,10 +40,10 @@ class Model {
     }
     model.addBlend(rest, COLUMNS, [MEAN, MEAN + 1, MEAN + 2], nodes);
     [model.seen, model.ever] = await Promise.all([coded.seen, coded.ever].map(bits));
-    if (coded.highlights) {
-      const { gaussians, matte, lit } = coded.highlights;
-      model.glossy = summedUp(await integers(gaussians));
-      [model.matte, model.lit] = [(await Series.read(matte)).at(0), await bits(lit)];
+    model.sideLooks = {};
+    for (const [name, look] of Object.entries(coded.sideLooks)) {
+      const [gaussians, matte] = [summedUp(await integers(look.gaussians)), (await Series.read(look.matte)).at(0)];
+      model.sideLooks[name] = { ...look, gaussians, matte, lit: await bits(look.lit) };
     }
     return model;
   }
@@ -118,7 +118,7 @@ class Model {
     const rows = this.rowsAt(slot);
     const colors = this.blank();
     for (let i = 0; i < this.count; i++) for (let c = 0; c < 3; c++) colors[3 * i + c] = rows[i * COLUMNS + COLOR + c];
-    if (this.glossy) this.removeHighlights(colors, slot, eye);
+    this.applySideLook("highlights", colors, 3, slot, eye);
     if (this.harmonics.length) this.addHarmonics(colors, eye);
     return colors;
   }
@@ -131,19 +131,37 @@ class Model {
     }
   }
 
-  removeHighlights(colors, slot, eye) {
+  /** How far a side look applies from `eye`, from 0 to 1. */
+  sideShare(name, slot, eye) {
+    if (!this.sideLooks[name]) return 0;
     const {
       sights,
       degrees: [kept, gone],
-    } = this.coded.highlights;
+    } = this.sideLooks[name];
     const [endoscope, tissue] = sights[slot].map((place) => new Vector3(...place));
     const degrees = (endoscope.sub(tissue).angleTo(eye.clone().sub(tissue)) * 180) / Math.PI;
-    const share = clamp((degrees - kept) / (gone - kept), 0, 1);
-    for (let k = 0; share && k < this.glossy.length; k++) {
-      const at = 3 * this.glossy[k];
-      if (this.lit(slot, k))
-        for (let c = 0; c < 3; c++) colors[at + c] += share * (this.matte[3 * k + c] - colors[at + c]);
+    return clamp((degrees - kept) / (gone - kept), 0, 1);
+  }
+
+  /** Blends a side look into the first columns of `values`, in which each Gaussian has `stride` numbers. */
+  applySideLook(name, values, stride, slot, eye) {
+    const share = this.sideShare(name, slot, eye);
+    if (!share) return;
+    const { gaussians, matte, lit } = this.sideLooks[name];
+    const columns = matte.length / gaussians.length;
+    for (let k = 0; k < gaussians.length; k++) {
+      const at = stride * gaussians[k];
+      if (lit(slot, k))
+        for (let c = 0; c < columns; c++) values[at + c] += share * (matte[columns * k + c] - values[at + c]);
     }
+  }
+
+  /** The rows as they are seen from `eye`, without the shreds. */
+  rowsFrom(slot, eye) {
+    if (!this.sideShare("shreds", slot, eye)) return this.rowsAt(slot);
+    (this.sideRows ??= this.rows.slice()).set(this.rowsAt(slot));
+    this.applySideLook("shreds", this.sideRows, COLUMNS, slot, eye);
+    return this.sideRows;
   }
 
   addHarmonics(colors, eye) {

@@ -44,7 +44,7 @@ uniform vec2 size, span;
 uniform vec3 evidenceColors[3], withinError;
 uniform float coverageFloor, share;
 uniform int layer;
-uniform bool isGap, hasErrors;
+uniform bool isGap, hasErrors, hasBackdrop;
 out vec4 color;
 void main() {
   ivec2 pixel = ivec2(gl_FragCoord.x, size.y - gl_FragCoord.y);
@@ -64,7 +64,7 @@ void main() {
   }
   if (isGap && layer != ${LAYERS.indexOf("evidence")}) shown = vec3(dot(shown, vec3(0.299, 0.587, 0.114)) / 2.0);
   if ((hatched || isGap) && (pixel.x + pixel.y) % 8 == 0) shown = vec3(dot(shown, vec3(85)) < 128.0 ? 190 : 30) / 255.0;
-  color = vec4(shown, 1) * share;
+  color = vec4(shown, hasBackdrop ? min(sum.a / coverageFloor, 1.0) : 1.0) * share;
 }`;
 
 class Painter {

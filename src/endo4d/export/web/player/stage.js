@@ -19,7 +19,7 @@ class Stage {
 
   project(model, slot, pose) {
     if (!(this.splats?.capacity >= model.count)) this.splats = new Splats(model.count);
-    return this.splats.project(model.rowsAt(slot), pose);
+    return this.splats.project(model.rowsFrom(slot, new Vector3().setFromMatrixPosition(pose)), pose);
   }
 
   /** Returns the layer's scale, and for strain its reference frame; a shot without that frame has neither. */
@@ -30,12 +30,22 @@ class Stage {
     const { strain } = drawn[0].coded;
     const strains = layer === "strain" && strain && (await drawn[0].strains(parts[0].slot));
     this.painter.clear();
+    $("backdrop").hidden = true;
     if (layer === "strain" && !strain) return {};
     parts.forEach((part, k) => {
       const [model, pose] = [drawn[k], this.pose(frame, part)];
       const splats = this.project(model, part.slot, pose);
       const eye = new Vector3().setFromMatrixPosition(pose);
       const features = strains || (layer === "colour" ? model.colors(part.slot, eye) : model.evidence(part.slot));
+      if (k === 0) {
+        $("backdrop").hidden = !(
+          layer === "colour" &&
+          isMarked &&
+          !frame.gap &&
+          model.sideShare("shreds", part.slot, eye)
+        );
+        if (!$("backdrop").hidden) drawBackdrop($("backdrop"), splats, features, pose, index);
+      }
       if (layer === "colour" && isMarked) model.greyNeverSeen(features);
       if (layer === "depth") this.addDepths(features, splats);
       const span = strains ? RUN.strainSpan : [0, 1];
@@ -45,6 +55,7 @@ class Stage {
         span,
         coverageFloor,
         share: part.share,
+        hasBackdrop: !$("backdrop").hidden,
         isGap: !!frame.gap,
         hasErrors: RUN.hasErrors,
       });
