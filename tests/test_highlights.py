@@ -78,35 +78,51 @@ def test_a_vessel_among_highlights_shows_from_the_side(tmp_path):
     assert green[47:49].mean() < 60 and green[40:56].max() < 125
 
 
+def fit_lifted(folder, ramp):
+    """A disc of tissue stands 25 mm before the rest. Its depth ramps down over some pixels, as matching leaves it."""
+    clip = Phantom(128, 96, frames=4, seed=7, wetness=0, motion="breathe").clip()
+    rows, columns = np.indices((96, 128))
+    height = (22 + ramp / 2 - np.hypot(rows - 48, columns - 64)).clip(0, ramp) / ramp
+    clip.color[:] = clip.color[0] * (1 + 0.4 * (height[..., None] > 0.5)).clip(max=255 / (clip.color[0] + 1.0))
+    clip.depth[:], clip.tissue[:] = 75 - 25 * height, True
+    source = endo4d.Clip(clip.color, camera=clip.lens, tissue=clip.tissue, depth=clip.depth, mm_per_unit=1)
+    return fit_tiny(source, folder / "run", holdout=None, depth_scale=None, pose_axes=None)
+
+
 @pytest.fixture(scope="module")
 def lifted(tmp_path_factory):
-    """A disc of tissue stands 25 mm before the rest. Its depth ramps down at the rim, as matching leaves it."""
-    clip, (rows, columns) = (
-        Phantom(128, 96, frames=4, seed=7, wetness=0, motion="breathe").clip(),
-        np.indices((96, 128)),
-    )
-    height = (24 - np.hypot(rows - 48, columns - 64)).clip(0, 5) / 5
-    clip.color[:], clip.depth[:] = (
-        clip.color[0] * (1 + 0.4 * (height[..., None] > 0.5)).clip(max=255 / (clip.color[0] + 1.0)),
-        75 - 25 * height,
-    )
-    source = endo4d.Clip(
-        clip.color, camera=clip.lens, tissue=np.ones_like(clip.tissue), depth=clip.depth, mm_per_unit=1
-    )
-    return fit_tiny(source, tmp_path_factory.mktemp("lifted") / "run", holdout=None, depth_scale=None, pose_axes=None)
+    return fit_lifted(tmp_path_factory.mktemp("lifted"), 7)
 
 
-def test_shreds_between_layers_go_from_the_side_and_the_gap_is_grey(lifted):
+@pytest.fixture(scope="module")
+def cleanly_lifted(tmp_path_factory):
+    return fit_lifted(tmp_path_factory.mktemp("lifted"), 2)
+
+
+def count_between_layers(lifted):
+    """The pixels of a side view that lie between the layers, with the shreds and without them."""
     run, camera = fitted_of(lifted), SideView(fitted_of(lifted), 30).camera(1)
     plain = run.showing(run.folder, replace(run.windows[0].scene, shreds=None))
     assert (run.render(1).color == plain.render(1).color).all()
-    depths = [
-        run.camera(1).project(camera.unproject(camera.pixel_grid(), each.render(1, camera).depth))[1]
-        for each in (plain, run)
-    ]
-    before, after = (((depth > 58) & (depth < 66)).sum() for depth in depths)
+    places = [camera.unproject(camera.pixel_grid(), each.render(1, camera).depth) for each in (plain, run)]
+    return [(np.abs(run.camera(1).project(each)[1] - 63) < 5).sum() for each in places]
+
+
+def test_shreds_between_layers_go_from_the_side(lifted):
+    before, after = count_between_layers(lifted)
     assert before > 100 and after < before / 2
-    gap = (run.render(1, camera).coverage == 0) & (cv2.blur(plain.render(1, camera).coverage, (15, 15)) > 0.5)
+
+
+def test_the_slope_of_a_mound_stays(tmp_path):
+    before, after = count_between_layers(fit_lifted(tmp_path, 16))
+    assert before > 500 and after > 0.98 * before
+
+
+@pytest.mark.parametrize("name", ["lifted", "cleanly_lifted"])
+def test_the_gap_behind_a_lifted_organ_is_grey(request, name):
+    run = fitted_of(request.getfixturevalue(name))
+    gap = run.render(1, camera := SideView(run, 30).camera(1)).coverage == 0
+    gap[:24], gap[72:], gap[:, :32], gap[:, 96:] = False, False, False, False
     marked = draw_marked(run, Visibility(run), 1, camera)
     assert gap.sum() > 100 and np.percentile(marked[gap].max(1), 10) > 40
     assert np.ptp(marked[gap], axis=1).mean() < 0.6 * np.ptp(run.render(1).color, axis=2).mean()

@@ -25,7 +25,7 @@ from endo4d.measurement.maps import EVIDENCE_COLORS, Maps
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 PHONE = {"viewport": {"width": 360, "height": 740}, "has_touch": True, "is_mobile": True, "device_scale_factor": 3}
 windowed, broken, followed = test_recordings.run, test_recordings.broken, test_live.followed
-lifted = test_highlights.lifted
+lifted, cleanly_lifted = test_highlights.lifted, test_highlights.cleanly_lifted
 FIXTURES = Path(__file__).parent / "fixtures"
 
 
@@ -84,9 +84,12 @@ def test_it_opens_with_what_was_never_seen_greyed_as_in_a_video(opened, blocked_
 
 
 @pytest.mark.slow
-def test_it_puts_out_shreds_and_greys_the_gap_as_a_video_does(opened, lifted):
-    page, run = opened(lifted, no_mark=False), fitted_of(lifted)
+@pytest.mark.parametrize("name", ["lifted", "cleanly_lifted"])
+def test_it_puts_out_shreds_and_greys_the_gap_as_a_video_does(opened, request, name):
+    lifted = request.getfixturevalue(name)
+    page, run = opened(lifted), fitted_of(lifted)
     assert worst_psnr(page, lifted, [1]) > 35
+    page.page.click("#mark")
     page.go("frame=1&orbit=30")
     marked = draw_marked(run, Maps(run).visibility, 1, camera := SideView(run, 30).camera(1))
     gap = cv2.erode(((run.draw(1, camera).max(2) == 0) & (marked.max(2) > 60)).astype(np.uint8), None) > 0

@@ -4,6 +4,7 @@ Highlights belong to that view, and not to the tissue. So do the shreds that han
 """
 
 from dataclasses import dataclass, replace
+from math import acos, ceil, pi, sqrt
 
 import numpy as np
 import torch
@@ -31,10 +32,9 @@ class SideLook:
     @classmethod
     def of(
         cls, clip: DecodedClip, lit: Bool[np.ndarray, "frame gaussian"], values: Float[np.ndarray, "gaussian column"]
-    ) -> "SideLook | None":
-        """Return the look in which Gaussians take `values` in the frames where they are `lit`; None if none is."""
-        if not (changed := np.flatnonzero(lit.any(0))).size:
-            return None
+    ) -> "SideLook":
+        """Return the look in which Gaussians take `values` in the frames where they are `lit`."""
+        changed = np.flatnonzero(lit.any(0))
         eyes, axes = clip.world_from_camera[:, :3, 3], clip.world_from_camera[:, :3, 2]
         sights = np.stack([eyes, eyes + axes * clip.distances[:, None]], 1).astype(np.float32)
         parts = changed, values[changed].astype(np.float32), np.packbits(lit[:, changed], axis=1), clip.times, sights
@@ -48,7 +48,8 @@ class SideLook:
         """Return how far each takes its look from the side; None if none does."""
         eye, tissue = self.sight_at(time)
         own, other = eye - tissue, viewpoint - tissue
-        degrees = np.degrees(np.arctan2(np.linalg.norm(np.cross(own, other)), own @ other))
+        cosine = float(own @ other) / (sqrt(float(own @ own) * float(other @ other)) or 1)
+        degrees = acos(min(max(cosine, -1), 1)) * 180 / pi
         if not degrees > KEPT_DEGREES:
             return None
         return self.lit_at(time) * np.float32(min((degrees - KEPT_DEGREES) / (GONE_DEGREES - KEPT_DEGREES), 1))
@@ -64,8 +65,8 @@ class SideLook:
         return np.unpackbits(self.lit.numpy()[before] | self.lit.numpy()[after], count=len(self.gaussians)).view(bool)
 
     def _around(self, time: float) -> tuple[int, int, float]:
-        place = float(np.interp(time, self.times.numpy(), range(len(self.times))))
-        return int(np.floor(place)), int(np.ceil(place)), place % 1
+        place = float(np.interp(time, self.times.numpy(), np.arange(self.times.shape[0])))
+        return int(place), ceil(place), place % 1
 
     def apply(self, rows: Rows, shares: Float[Tensor, " changed"]) -> None:
         """Change the rows, in place."""

@@ -79,7 +79,7 @@ def _read_look(model: StoredModel, name: str, count: int, columns: int) -> SideL
         return None
     times = model.stored[f"{name}.times"]
     lit = model.get(f"{name}.lit", len(times), -(-len(gaussians) // 8))
-    if lit is None or not 0 <= gaussians.min() <= gaussians.max() < count:
+    if lit is None or ((gaussians < 0) | (gaussians >= count)).any():
         raise ValueError(f"its {name} do not fit its Gaussians")
     matte = model.floats(f"{name}.matte", len(gaussians), columns)
     sights = model.floats(f"{name}.sights", len(times), 2, 3)

@@ -64,4 +64,4 @@ def find_highlights(scene: Scene, clip: DecodedClip, surfaces: Surfaces | None) 
     colors, lit = total / weights, np.zeros((len(clip), len(scene)), bool)
     for now, (mine, takes_part, matte, _) in zip(lit, looks, strict=True):
         now[mine] = takes_part & (np.abs(colors[mine] - matte).max(1) < HIGHLIGHTS.same_levels)
-    return SideLook.of(clip, lit, colors / np.float32(255))
+    return SideLook.of(clip, lit, colors / np.float32(255)) if lit.any() else None

@@ -40,6 +40,8 @@ class ShredOptions:
     """Those colours are taken from this many frames."""
     least_share: float = 0.005
     """Of the discs. If fewer are shreds in those frames, the others are not searched."""
+    least_organ: float = 0.01
+    """Of the image. If less is lifted in those frames, there is no gap worth filling."""
 
 
 SHREDS = ShredOptions()
@@ -57,11 +59,13 @@ class _Placed:
     is_covered: Bool[np.ndarray, " gaussian"]
     is_in_back: Bool[np.ndarray, " gaussian"]
     """Whether it lies in the layer that goes on behind the organs."""
+    lifted_share: float
+    """Of the image."""
 
 
 @torch.no_grad()
 def find_shreds(scene: Scene, clip: DecodedClip) -> SideLook | None:
-    """Return None if there are hardly any, or if depth was not measured, since its steps then mean nothing."""
+    """Return None if nothing is lifted, or if depth was not measured, since its steps then mean nothing."""
     if clip.depth_is_prior:
         return None
 
@@ -86,9 +90,13 @@ def find_shreds(scene: Scene, clip: DecodedClip) -> SideLook | None:
         is_shred[covered] |= lands_on(among_shreds, now.pixels[covered])
         return is_shred
 
-    if np.mean(list(map(judge, some))) < SHREDS.least_share:
+    if np.mean(list(map(judge, some))) >= SHREDS.least_share:
+        are_shreds = np.stack(list(side_by_side(judge, range(len(clip)))))
+    elif np.mean([each.lifted_share for each in sampled.values()]) >= SHREDS.least_organ:
+        are_shreds = np.zeros((len(clip), len(scene)), bool)  # the look then only says when the gap shows
+    else:
         return None
-    return SideLook.of(clip, np.stack(list(side_by_side(judge, range(len(clip))))), np.full((len(scene), 1), _OUT))
+    return SideLook.of(clip, are_shreds, np.full((len(scene), 1), _OUT))
 
 
 def _place(rows: RowArray, lens: Camera, size: tuple[int, int]) -> _Placed:
@@ -106,4 +114,5 @@ def _place(rows: RowArray, lens: Camera, size: tuple[int, int]) -> _Placed:
     is_covered = is_drawn & (behind > near + SHREDS.least_lift) & (logs > np.minimum(far, near + tolerance) + tolerance)
     is_covered &= (logs < behind - tolerance) | (far < behind - tolerance)
     is_shown = is_drawn & ~is_covered & (rows[:, OPACITY] > 0)
-    return _Placed(pixels, rows[:, COLOR].copy(), is_shown, is_covered, logs > behind - 2 * tolerance)
+    lifted_share = float(np.mean(drawn & (back > surface + SHREDS.least_lift)))
+    return _Placed(pixels, rows[:, COLOR].copy(), is_shown, is_covered, logs > behind - 2 * tolerance, lifted_share)
