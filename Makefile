@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # The version that the tests and figures were made with. The package itself takes any torch from 2.11.
 TORCH ?= torch==2.13.0
 
-.PHONY: install demo lint test test-all test-newest gpu bench benchmark results animation
+.PHONY: install demo lint docs test test-all test-newest gpu bench benchmark results animation
 
 install: $(VENV)/installed
 
@@ -32,17 +32,21 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# Any broken link or anchor fails it.
+docs: install
+	$(BIN)/mkdocs build --strict
+
 # Installing writes no bytecode. If Python may not either, every command that a test starts compiles PyTorch again.
 unexport PYTHONDONTWRITEBYTECODE
 
 # Two processes share the cores, and OpenMP's idle threads would spin on them.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-test: lint $(READERS)
+test: lint docs $(READERS)
 	$(PYTEST) -m "not slow"
 
 # Without its dependencies: a torchvision built for another PyTorch would stop transformers from loading.
-test-all: lint $(READERS)
+test-all: lint docs $(READERS)
 	$(BIN)/pip install --quiet --no-compile --no-deps lpips
 	$(PYTEST)
 	$(MAKE) test-newest

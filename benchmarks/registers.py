@@ -20,7 +20,7 @@ from unittest.mock import patch
 
 import torch
 import triton
-from tables import markdown, publish
+from tables import markdown
 from triton.backends.compiler import GPUTarget
 
 import endo4d
@@ -103,7 +103,6 @@ def main() -> None:
     parser.add_argument("--sm", type=int, nargs="+", default=[80, 90], help="compute capabilities")
     parser.add_argument("--presets-only", action="store_true", help="skip the variants that only --set reaches")
     parser.add_argument("--json", action="store_true")
-    parser.add_argument("--write", action="store_true", help="put the table in docs/results.md")
     args = parser.parse_args()
     if launching.INTERPRETED:
         sys.exit("unset TRITON_INTERPRET")
@@ -116,7 +115,7 @@ def main() -> None:
         + [str(max(one[key] for one in found.values())) for key in ("spilled", "shared")]
         for name, found in table.items()
     ]
-    publish("registers", f"With Triton {triton.__version__}:\n\n{markdown(head, rows)}", args.write)
+    print(f"With Triton {triton.__version__}:\n\n{markdown(head, rows)}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Fit and score what docs/results.md reports beyond the scoreboard, and put the tables there.
+"""Run the studies beyond the scoreboard and print their tables. Those that docs/results.md shows are put there.
 
 Run it on an idle machine. DATA holds the real clips that `footage.py` names; without it
 only the phantom's tables are made. Times and memory are those of the whole `endo4d fit` process.

@@ -18,7 +18,7 @@ from unittest.mock import patch
 
 import numpy as np
 import torch
-from tables import markdown, publish
+from tables import markdown
 from tiled_baseline import make_renderer, to_splats
 
 from endo4d.backends import gaussians as spec
@@ -139,7 +139,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--spike", type=Path, help="the folder of the prototype kernel, rasterize.py, if you have it")
     parser.add_argument("--no-baselines", action="store_true", help="skip PyTorch, which takes most of the time")
-    parser.add_argument("--write", action="store_true", help="put the tables in docs/results.md")
     args = parser.parse_args()
     tables, spike = [], None
     if args.spike:
@@ -162,7 +161,7 @@ def main() -> None:
     for preset in "default", "paper":
         columns = {name: step_column(preset, count, phantom_clip(*size)) for name, (count, *size) in cases.items()}
         tables.append(by_column(f"`{preset}`, ms", columns))
-    publish("speed", "\n\n".join(tables), args.write)
+    print("\n\n".join(tables))
 
 
 def by_column(title: str, columns: dict[str, dict[str, float]]) -> str:

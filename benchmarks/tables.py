@@ -11,11 +11,8 @@ def markdown(header: list[str], rows: list[list[str]]) -> str:
 
 
 def publish(name: str, text: str, write: bool) -> None:
-    """Print `text`, and with `write` put it between the page's markers of that name."""
+    """Print `text`, and with `write` put it between the page's markers of that name, if the page has them."""
     print(text, end="\n\n", flush=True)
     if write:
         between = re.compile(rf"(?<=<!-- {name} -->\n).*?(?=<!-- /{name} -->)", re.DOTALL)
-        page, found = between.subn(lambda _: text + "\n", PAGE.read_text("utf-8"))
-        if found != 1:
-            raise SystemExit(f"{PAGE} has no markers for {name}")
-        PAGE.write_text(page, "utf-8")
+        PAGE.write_text(between.sub(lambda _: text + "\n", PAGE.read_text("utf-8")), "utf-8")

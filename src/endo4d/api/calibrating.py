@@ -1,4 +1,4 @@
-"""From a recording of a board to a calibration file."""
+"""The public function that makes a calibration file from a recording of a board."""
 
 import math
 from dataclasses import replace
@@ -12,7 +12,7 @@ from endo4d.data.calibration.writing import WRITTEN_SUFFIXES, calibration_text
 from endo4d.data.footage import WithoutLens
 from endo4d.data.footprint import Footprint
 from endo4d.data.optics import LEAST_BASELINE_MM, MOST_BASELINE_MM, Calibration
-from endo4d.data.options import Stacking, checked_reading
+from endo4d.data.options import checked_reading
 from endo4d.data.source import named_failures
 from endo4d.errors import Endo4dError, check_choice
 from endo4d.estimate.lens.board import Board
@@ -21,6 +21,7 @@ from endo4d.estimate.lens.views import find_views
 from endo4d.export.guard import claim_files
 from endo4d.files import atomically
 from endo4d.progress import stage
+from endo4d.source_flags import Stacking
 
 
 def calibrate(
@@ -33,7 +34,7 @@ def calibrate(
     stereo: Stacking | None = None,
     frames: tuple[int | None, int | None] | None = None,
 ) -> dict[str, Any]:
-    """`endo4d calibrate`. Writes the new file `out`, for `calibration=`, from a recording of a board.
+    """Find a lens or a stereo rig from a recording of a board, and write it to the new file `out`.
 
     `board` is like "chessboard:9x6", in inner corners, or "charuco:11x8", in squares. `square` is one's side in mm.
     Returns `reprojection_error` in pixels, `views`, `coverage` from 0 to 1, `tilt` in degrees, and `baseline_mm`,
@@ -55,7 +56,7 @@ def calibrate(
     rig = replace(
         solved.calibration, translation=solved.calibration.translation * (square or 1), is_relative=not square
     )
-    baseline = _baseline(rig, warnings)
+    baseline = _check_baseline(rig, warnings)
     result = {
         "reprojection_error": solved.error,
         "views": solved.views,
@@ -81,8 +82,8 @@ def calibrate(
     return result | {"baseline_mm": baseline if square else None}
 
 
-def _baseline(rig: Calibration, warnings: list[str]) -> float | None:
-    """In the rig's unit. A rig that `fit` would refuse is refused here."""
+def _check_baseline(rig: Calibration, warnings: list[str]) -> float | None:
+    """Return the baseline in the rig's unit, or None for one eye. A rig that `fit` would refuse is refused here."""
     if rig.right is None:
         if not rig.is_relative:
             warnings.append("--square: one eye gives no scale, so lengths from this calibration are still relative")

@@ -1,4 +1,4 @@
-"""A run as files for people and other tools, and a PLY file as a run."""
+"""The public functions that write a run as images and other files, and that make a run of a PLY file."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -38,9 +38,10 @@ def render_frames(
     reference: float | None = None,
     overwrite: bool = False,
 ) -> None:
-    """`endo4d render`. `frames` is as for `export_as`, and `camera` is a JSON file.
+    """Write a run's colour, depth and maps as image files, as `endo4d render` does.
 
-    `orbit` moves the endoscope that many degrees to its right round the tissue, or to its left if negative.
+    `frames` is as for `export_as`, and `camera` is a JSON file. `orbit` moves the endoscope that many degrees to its
+    right around the tissue, or to its left if negative.
     """
     fitted = fitted_of(run)
     warn_if_unfinished(run)
@@ -90,8 +91,9 @@ def export_as(
     thickness: float | None = None,
     stiffness: float | None = None,
 ) -> list[Path]:
-    """`endo4d export`. Returns the files written. `frames` is a word, a tuple (A, B) for A:B, or a list.
+    """Write a run in another format, as `endo4d export` does, and return the files.
 
+    `frames` is "all", "held-out", a tuple (A, B) for A:B, or a list.
     `mesh` and `landmarks` are each a file or several. `thickness` is in millimetres, and `stiffness` in kilopascals.
     """
     flags = strain or None, no_mark or None, draw_tools or None
@@ -115,7 +117,7 @@ def export_as(
 def import_ply(
     file: str | Path, out: str | Path, *, camera: Camera | str | Path | None = None, overwrite: bool = False
 ) -> Run:
-    """`endo4d import`. `camera` may be a JSON file."""
+    """Make a run of one frame from a 3DGS PLY file, as `endo4d import` does. `camera` may be a JSON file."""
     check_run_folder(Path(out), Footprint.of([], None, file, camera), [], warn, overwrite=overwrite)
     viewpoint = None
     if isinstance(camera, Camera):

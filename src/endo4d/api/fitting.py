@@ -1,9 +1,12 @@
-"""From a source to a prepared clip or a run."""
+"""The public functions that inspect, prepare and fit a source.
+
+Each takes the source's flags as further keywords, `**reading`, which `endo4d.source_flags` declares.
+"""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike
 
@@ -12,8 +15,8 @@ from endo4d.api.run import Run, fitted_of
 from endo4d.backends.choice import check_names
 from endo4d.backends.interface import Device
 from endo4d.data.footprint import Footprint
-from endo4d.data.options import MaskWhite, ReadOptions, RigReading, Stacking, checked_reading
-from endo4d.data.provenance import UNIT_WORDS, PoseAxes
+from endo4d.data.options import ReadOptions, checked_reading
+from endo4d.data.provenance import UNIT_WORDS
 from endo4d.data.recording import Recording
 from endo4d.data.source import PHANTOM, Named, phantom_of
 from endo4d.errors import Endo4dError
@@ -38,35 +41,8 @@ if TYPE_CHECKING:
     from endo4d.api.viewing import Viewer
 
 
-class Reading(TypedDict, total=False):
-    """How a source is read and completed. Each is the flag of the same name."""
-
-    frames: Sequence[int | None] | slice | None
-    keep: Sequence[Sequence[int | None] | slice] | None
-    skip: Sequence[Sequence[int | None] | slice] | None
-    holdout: int | None
-    size: int | None
-    fps: float | None
-    calibration: str | Path | None
-    focal: float | None
-    stereo: Stacking | None
-    rig: RigReading | None
-    topics: str | None
-    depth_scale: float | None
-    mask_white: MaskWhite | None
-    pose_axes: PoseAxes | None
-    right_lead: float | None
-    pose_lag: float | None
-    tools: str | None
-    tool_points: str | Path | None
-    sam_model: str | Path | None
-    tool_model: str | Path | None
-    depth_model: str | Path | None
-    poses: str | None
-
-
-def inspect_source(source: Named, out: str | Path, **reading: Unpack[Reading]) -> dict[str, str]:
-    """`endo4d inspect`. Writes a contact sheet to the PNG file `out`, and returns what was read, in words."""
+def inspect_source(source: Named, out: str | Path, **reading: Any) -> dict[str, str]:
+    """Write a contact sheet to the PNG file `out`, and return what was read, as `endo4d inspect` does."""
     out, options = Path(out), ReadOptions(**checked_reading("inspect_source", reading))
     if out.suffix.lower() != ".png":
         raise Endo4dError(out, "is not a PNG's name", "give --out a new FILE.png")
@@ -90,9 +66,12 @@ def prepare_clip(
     depth: DepthFunction | None = None,
     depth_in_mm: bool = False,
     masks: MaskFunction | None = None,
-    **reading: Unpack[Reading],
+    **reading: Any,
 ) -> Path:
-    """`endo4d prepare`. Returns the clip's folder. `flow` to `masks` are as for `fit_clip`."""
+    """Estimate a source's masks, depth and poses, save them as a clip, and return its folder.
+
+    This is `endo4d prepare`. The keywords from `flow` to `masks` are those of `fit_clip`.
+    """
     check_names(device, None)
     options = ReadOptions(**checked_reading("prepare_clip", reading))
     check_clip_folder(Path(out), Footprint.of([source], options, tracks))
@@ -131,11 +110,12 @@ def fit_clip(
     depth: DepthFunction | None = None,
     depth_in_mm: bool = False,
     masks: MaskFunction | None = None,
-    **reading: Unpack[Reading],
+    **reading: Any,
 ) -> Run:
-    """`endo4d fit`: each flag is the keyword of the same name, and `settings` is `--set`. `source` may be a `Clip`.
+    """Fit a model to a source, which may be a `Clip`, and return the run.
 
-    `viewer` shows the fit live. The rest puts your own code in the place of a stage, and sees training frames only:
+    This is `endo4d fit`: each flag is the keyword of the same name, and `settings` is `--set`. `viewer` shows the fit
+    as it goes. These keywords put your own code in the place of a stage, where it sees training frames only:
 
     - `losses`: functions from a `Step` to a scalar tensor, which is added to the loss.
     - `flow(first, second)`: for two `Frame`s, how far each pixel of the first moves, as (rows, columns, 2).
@@ -149,9 +129,9 @@ def fit_clip(
         source,
         out,
         preset,
-        _settings(settings, steps, seed),
+        _merge_settings(settings, steps, seed),
         checked_reading("fit_clip", reading),
-        *_placed(device, backend, ray),
+        *_choose_backend(device, backend, ray),
         resume=resume,
         overwrite=overwrite,
         supplied=Supplied(flow, tracker, tracks, depth, depth_in_mm, masks),
@@ -200,21 +180,26 @@ def fit_batch(
     resume: bool = False,
     overwrite: bool = False,
     report: bool = True,
-    **reading: Unpack[Reading],
+    **reading: Any,
 ) -> list[dict[str, Any]]:
-    """`endo4d batch`. Returns the rows of its table; a clip that failed has its `error`, and raises nothing."""
-    like = Request(
+    """Fit and score many sources, as `endo4d batch` does, and return a row for each.
+
+    A source that fails raises nothing, and has its message in the row's `error`.
+    """
+    template = Request(
         "",
         Path(out),
         preset,
-        _settings(settings, steps, seed),
+        _merge_settings(settings, steps, seed),
         checked_reading("fit_batch", reading),
-        *_placed(device, backend, ray),
+        *_choose_backend(device, backend, ray),
         resume=resume,
         overwrite=overwrite,
     )
-    rows = batch.fit_batch([sources] if isinstance(sources, str | Path) else sources, like, ray, report, progress, warn)
-    note(f"Table: {like.out / batch.RESULTS}")
+    rows = batch.fit_batch(
+        [sources] if isinstance(sources, str | Path) else sources, template, ray, report, progress, warn
+    )
+    note(f"Table: {template.out / batch.RESULTS}")
     return rows
 
 
@@ -233,31 +218,34 @@ def run_bench(
     resume: bool = False,
     overwrite: bool = False,
     report: bool = True,
-    **reading: Unpack[Reading],
+    **reading: Any,
 ) -> list[dict[str, Any]]:
-    """`endo4d bench`. Returns the rows of its table, the pooled one last; a clip that failed has its `error`."""
+    """Score a folder of clips against their truth, as `endo4d bench` does.
+
+    Return a row for each clip, and the pooled one last. A clip that fails has its message in the row's `error`.
+    """
     from endo4d.export import bench  # a fit need not wait for its imports
 
-    like = Request(
+    template = Request(
         Path(folder),
         Path(out),
         preset,
-        _settings(settings, steps, seed),
+        _merge_settings(settings, steps, seed),
         checked_reading("run_bench", reading),
-        *_placed(device, backend, ray),
+        *_choose_backend(device, backend, ray),
         resume=resume,
         overwrite=overwrite,
     )
-    rows = bench.run_bench(like, None if predictions is None else Path(predictions), ray, report, progress, warn)
-    note(f"Table: {like.out / batch.RESULTS}")
-    note(f"Page: {like.out / bench.PAGE} (it contains footage)")
+    rows = bench.run_bench(template, None if predictions is None else Path(predictions), ray, report, progress, warn)
+    note(f"Table: {template.out / batch.RESULTS}")
+    note(f"Page: {template.out / bench.PAGE} (it contains footage)")
     return rows
 
 
 def run_demo(
     out: str | Path, *, overwrite: bool = False, device: Device | None = None, backend: str | None = None
 ) -> dict[str, Any]:
-    """`endo4d demo`. Returns the scores, as `evaluate` does."""
+    """Fit the built-in phantom, as `endo4d demo` does, and return the scores that `evaluate` would."""
     from endo4d.export.demo import write_demo_video  # only the demo waits for the video library
 
     inputs = Footprint.of([PHANTOM])
@@ -283,12 +271,12 @@ def _write_report(
     note("\n".join(["", *lines, "", f"Replay: {replay}", f"Report: {report}", suggest_next(verdict, run.folder)]))
 
 
-def _settings(settings: Mapping[str, Any] | None, steps: int | None, seed: int | None) -> dict[str, Any]:
+def _merge_settings(settings: Mapping[str, Any] | None, steps: int | None, seed: int | None) -> dict[str, Any]:
     shorthands = {"steps": steps, "seed": seed}
     return dict(settings or {}) | {name: value for name, value in shorthands.items() if value is not None}
 
 
-def _placed(device: Device | None, backend: str | None, ray: str | None) -> tuple[Device | None, str | None]:
-    """The device and back end for the jobs. A cluster's workers choose their own."""
+def _choose_backend(device: Device | None, backend: str | None, ray: str | None) -> tuple[Device | None, str | None]:
+    """Return the device and back end for the jobs. A cluster's workers choose their own."""
     check_names(device, backend)
     return (device, backend) if ray else (None, trusted_backend(device, backend, warn).name)

@@ -1,4 +1,4 @@
-"""Tracking and modelling while the frames arrive. Nothing here waits for PyTorch."""
+"""The public `Live`, which tracks and models frames that a program hands it. Nothing here imports PyTorch."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -30,11 +30,11 @@ from endo4d.runs.companions import seal_live
 from endo4d.runs.folder import check_free
 
 Image = UInt8[np.ndarray, "row col 3"]
-_LONGEST_LEAP = 1_000_000  # frames
+_MAX_FRAME_STEP = 1_000_000
 
 
 class Live:
-    """Takes one frame, or one stereo pair, at a time, and answers before the next. See docs/live.md.
+    """A tracker that takes one frame or stereo pair at a time, and answers before it sees the next.
 
     The lens is a `calibration` file; or a pinhole `camera`, with the `baseline` in mm of a rectified pair; or `focal`.
     With `out`, it also keeps a model and saves it there as a run; then `close` it, or use a `with` block.
@@ -80,7 +80,10 @@ class Live:
         load_kernels()
 
     def add_points(self, pixels: ArrayLike, names: Sequence[str] | None = None) -> LiveFrame | None:
-        """Follow these (x, y) of the last frame, and return its answer anew. Before any frame, they are the first's."""
+        """Follow these (x, y) pixels of the last frame, and return that frame's answer with them.
+
+        Points that are added before any frame belong to the first one.
+        """
         self._check_open()
         count = len(self._names)
         points = Points.of(pixels, 0, names or [str(count + k) for k in range(len(np.atleast_2d(np.asarray(pixels))))])
@@ -106,20 +109,21 @@ class Live:
         frame: int | None = None,
         seconds: float | None = None,
     ) -> LiveFrame:
-        """Images are RGB, as recorded. What is left out is estimated; give `right` or `depth` from the first frame on.
+        """Track one frame and return its answer.
 
+        Images are RGB, as recorded. What is left out is estimated; give `right` or `depth` from the first frame on.
         `tissue` is False on tools, and `depth` is along z, 0 or NaN where unknown; both lie on `left`'s pixels.
         `frame` is its position in the source, by default one after the last: give it if you drop frames.
         """
         self._check_open()
-        eyes = (_image("left", left), *([] if right is None else [_image("right", right)]))
+        eyes = (_copy_image("left", left), *([] if right is None else [_copy_image("right", right)]))
         last = self._begun[1].position if self._begun else None
         position = (0 if last is None else last + 1) if frame is None else int(frame)
         if position < 0 or (last is not None and position <= last):
             raise Endo4dError("frame", f"{position} is not after the last one", "give rising positions, from 0")
-        if last is not None and position - last > _LONGEST_LEAP:
+        if last is not None and position - last > _MAX_FRAME_STEP:
             raise Endo4dError("frame", f"{position} is far past the last one", "give its position, not a timestamp")
-        given = _maps(eyes[0].shape[:2], tissue, depth, world_from_camera, self._options.depth_scale or 1)
+        given = _check_maps(eyes[0].shape[:2], tissue, depth, world_from_camera, self._options.depth_scale or 1)
         feed, engine = self._begun or self._begin(eyes, depth is not None)
         seconds = position / self._options.fps if self._options.fps else seconds
         if eyes[0].shape[1::-1] == (feed.view.camera.width, feed.view.camera.height):
@@ -176,15 +180,15 @@ class Live:
         return feed, LiveEngine(feed, self._out, warn, overwrite=self._overwrite, models=False)
 
 
-def _image(name: str, given: ArrayLike) -> Image:
-    """A copy, since a driver may fill the same buffer again while the model still reads it."""
+def _copy_image(name: str, given: ArrayLike) -> Image:
+    """Return a checked copy, since a driver may fill the same buffer again while the model still reads it."""
     image = np.array(given, order="C")
     if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3 or not image.size:
         raise Endo4dError(name, f"is {image.dtype} {image.shape}", "give RGB as uint8, of shape (rows, columns, 3)")
     return image
 
 
-def _maps(
+def _check_maps(
     shape: tuple[int, ...], tissue: np.ndarray | None, depth: np.ndarray | None, pose: np.ndarray | None, scale: float
 ) -> dict[str, Any]:
     for name, values, wanted in ("tissue", tissue, shape), ("depth", depth, shape), ("world_from_camera", pose, (4, 4)):

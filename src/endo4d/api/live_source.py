@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from threading import Event, current_thread, main_thread
 from time import perf_counter
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -33,7 +33,6 @@ from endo4d.runs.companions import LIVE_FILES, TRACKS, seal_live
 from endo4d.runs.folder import check_free
 
 if TYPE_CHECKING:
-    from endo4d.api.fitting import Reading
     from endo4d.api.viewing import Viewer
     from endo4d.viewer.live import LiveStage
 
@@ -48,10 +47,11 @@ def run_live(
     send_depth: bool = False,
     viewer: "Viewer | None" = None,
     overwrite: bool = False,
-    **reading: "Unpack[Reading]",
+    **reading: Any,
 ) -> LiveSummary:
-    """`endo4d live`: each flag is the keyword of the same name. `points` may also be (x, y) in the first frame.
+    """Follow points and keep a model while a source's frames arrive.
 
+    This is `endo4d live`: each flag is the keyword of the same name. `points` may also be (x, y) in the first frame.
     Ctrl-C, SIGTERM or SIGHUP ends it after the frame in hand, and it then returns as usual.
     Open the result with `Run(out)`.
     """

@@ -1,4 +1,4 @@
-"""Numbers from a run: scores, tracks, measurements and maps."""
+"""The public functions that take numbers from a run: scores, tracks, measurements and maps."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -27,7 +27,7 @@ from endo4d.measurement.tracking import TrackedPoints, Tracks
 if TYPE_CHECKING:
     from endo4d.measurement.tools.choices import PerTool
 
-_MOST_WITH_PRINTED_BARS = 200  # points; the bars of more take long, so they wait for `errors`
+_MAX_POINTS_WITH_PRINTED_BARS = 200  # the bars of more take long, so they wait for `errors`
 
 
 def evaluate(
@@ -40,7 +40,7 @@ def evaluate(
     tool_width: "PerTool | None" = None,
     contact: "PerTool | None" = None,
 ) -> dict[str, Any]:
-    """What `endo4d eval --json` prints. It warns if pixels that never trained weigh on the scores."""
+    """Return the scores and the verdict that `endo4d eval --json` prints."""
     from endo4d.evaluation.scoring import evaluate_run  # tracks need not wait for the readers of footage
     from endo4d.evaluation.untrained import untrained_warning
 
@@ -49,8 +49,8 @@ def evaluate(
         fitted_of(run), source, masks, truth_depth, truth_tracks, with_vgg=True, scaled=scaled, progress=progress
     )
     untrained = scores["untrained"]
-    if untrained and (doubt := untrained_warning(untrained, scores["psnr_tissue"], other_masks=masks is not None)):
-        warn(f"{run.folder}: {doubt}")
+    if untrained and (message := untrained_warning(untrained, scores["psnr_tissue"], other_masks=masks is not None)):
+        warn(f"{run.folder}: {message}")
     return scores
 
 
@@ -67,14 +67,16 @@ def track(
     out: str | Path | None = None,
     overwrite: bool = False,
 ) -> Tracks:
-    """`endo4d track`. `points` is a CSV file, or (x, y) pixels with the `frame` of all or of each.
+    """Follow points through a run, as `endo4d track` does.
 
-    Rows of (X, Y, Z) are places in the run's world, beneath the surface.
-    `tool_width` is a shaft's in millimetres, or one for each side, such as `{"left": 8, "right": 5}`. `contact` is
-    likewise a frame in which a tip touches the tissue. Both need the footage, and `source` says where it has moved.
+    `points` is a CSV file, or rows of (x, y) pixels with one `frame` for all or one for each. Rows of (X, Y, Z) are
+    positions beneath the surface, in the run's world.
+
+    `tool_width` is a shaft's diameter in millimetres, or one for each side, such as `{"left": 8, "right": 5}`.
+    `contact` is likewise a frame in which a tip touches the tissue. Both read the footage; give `source` if it moved.
     """
-    claim = None if out is None else _claim(run, Path(out), ".about.json", points, overwrite)
-    picked, scaled = _points(points, frame, names, None), scale_run(run, tool_width, contact, source)
+    claim = None if out is None else _claim_outputs(run, Path(out), ".about.json", points, overwrite)
+    picked, scaled = _read_points(points, frame, names, None), scale_run(run, tool_width, contact, source)
     tracks = TrackedPoints(scaled, picked).tracks(errors)
     for message in tracks.warnings:
         warn(message)
@@ -104,13 +106,18 @@ def measure(
     out: str | Path | None = None,
     overwrite: bool = False,
 ) -> Measurement:
-    """`endo4d measure`, with points and tools as for `track`. `known_length` is (name, name, millimetres)."""
-    claim = None if out is None else _claim(run, Path(out), ".png", points, overwrite)
+    """Measure the quantity `what` in every frame, as `endo4d measure` does.
+
+    The points and tools are given as for `track`. `known_length` is (name, name, millimetres).
+    """
+    claim = None if out is None else _claim_outputs(run, Path(out), ".png", points, overwrite)
     if known_length and tool_width is not None:
         raise Endo4dError("--known-length", "and --tool-width would each set the scale", "give one of them")
-    picked = _points(points, frame, names, groups)
+    picked = _read_points(points, frame, names, groups)
     tracked = TrackedPoints(scale_run(run, tool_width, contact, source), picked)
-    prints_bars = out is not None and tracked.uncertainty.is_known and len(picked.names) <= _MOST_WITH_PRINTED_BARS
+    prints_bars = (
+        out is not None and tracked.uncertainty.is_known and len(picked.names) <= _MAX_POINTS_WITH_PRINTED_BARS
+    )
     printed = measure_tracked(tracked, what, reference, known_length, errors=errors or prints_bars, fps=fps)
     found = printed if errors else replace(printed, errors=None)
     for message in found.warnings:
@@ -128,11 +135,13 @@ def measure(
 def render_map(
     run: Run, kind: MapKind, time: float, camera: Camera | None = None, *, reference: float | None = None
 ) -> Float32[np.ndarray, "row col *channel"]:
-    """What `endo4d render --maps` writes as TIFF; NaN where nothing is drawn.
+    """Return the values that `endo4d render --maps` writes as a TIFF, with NaN where nothing is drawn.
 
-    `depth`: along the camera's z, in `run.unit`; only its TIFF has 0 in place of NaN.
-    `evidence`: 0 seen, 1 seen at another time, 2 never seen. `normal`: unit vectors in the camera's axes.
-    `displacement`: in `run.unit`, since `reference`. `strain`: the two principal ones since then, larger first.
+    - `depth` is along the camera's z, in `run.unit`.
+    - `evidence` is 0 for seen, 1 for seen at another time and 2 for never seen.
+    - `normal` has unit vectors in the camera's axes.
+    - `displacement` is the distance moved since `reference`, in `run.unit`.
+    - `strain` has the two principal strains since then, the larger first.
     """
     maps = Maps(fitted_of(run), reference)
     values = maps.values(kind, time, camera)
@@ -141,7 +150,7 @@ def render_map(
     return values
 
 
-def _points(
+def _read_points(
     points: str | Path | ArrayLike, frame: ArrayLike | None, names: Sequence[str] | None, groups: Sequence[str] | None
 ) -> Points:
     if isinstance(points, str | Path):
@@ -153,7 +162,7 @@ def _points(
     return Points.of(points, frame, names, groups, or_world=True)
 
 
-def _claim(run: Run, out: Path, suffix_beside: str, points: object, overwrite: bool) -> Claim:
+def _claim_outputs(run: Run, out: Path, suffix_beside: str, points: object, overwrite: bool) -> Claim:
     if out.is_dir() or out.suffix.lower() not in (".csv", ".txt", ""):
         raise Endo4dError(out, "is not a CSV file's name", "give --out FILE.csv")
     inputs = inputs_of(fitted_of(run).record, points)

@@ -12,8 +12,8 @@ from traceback import walk_stack
 from endo4d.progress import Progress, Warn, silently
 
 
-def _as_python_warning(message: str) -> None:
-    """As from the caller's own line."""
+def _warn_in_python(message: str) -> None:
+    """Issue a Python warning that points at the caller's own line."""
     ours = takewhile(
         lambda found: found[0].f_globals.get("__name__", "").startswith(("endo4d.", "contextlib")),
         walk_stack(currentframe()),
@@ -24,7 +24,7 @@ def _as_python_warning(message: str) -> None:
 @dataclass(frozen=True)
 class _Monitor:
     progress: Progress = silently
-    warn: Warn = _as_python_warning
+    warn: Warn = _warn_in_python
     note: Callable[[str], None] = lambda message: None
 
 
@@ -35,7 +35,7 @@ _current = ContextVar("monitor", default=_Monitor())  # noqa: B039 (frozen)
 def monitored(
     *, progress: Progress | None = None, warn: Warn | None = None, note: Callable[[str], None] | None = None
 ) -> Iterator[None]:
-    """Hear from the calls in this block, as the command line does.
+    """Receive the progress, warnings and notes of the calls in this block, as the command line does.
 
     `progress(stage, done, total, loss)` follows long work. `warn(message)` takes the place of Python's warnings.
     `note(message)` gets what was done, in words.
@@ -56,7 +56,7 @@ def progress(stage: str, done: int, total: int, loss: float | None) -> None:
 
 
 def warn(message: str) -> None:
-    """Tell the caller what they should know."""
+    """Pass a warning on to the caller."""
     _current.get().warn(message)
 
 

@@ -27,7 +27,7 @@ def render_gaussians(
     harmonics: Float[Tensor, "n harmonic 3"] | None = None,
     backend: str | None = None,
 ) -> RenderedTensors:
-    """3D Gaussian splatting over black, differentiable once in every tensor. It runs on their device, in float32.
+    """Draw 3D Gaussians over black, with first derivatives for every tensor, on their device and in float32.
 
     `Gaussians` describes the first five. `harmonics` are the 3, 8 or 15 coefficients above degree 0, in 3DGS's order.
     A Gaussian that is behind the camera or not finite is left out, and gets no gradient.

@@ -1,4 +1,4 @@
-"""A fitted model, as programs see it."""
+"""The public `Run`, which wraps the `FittedRun` that the layers beneath work with."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -25,7 +25,7 @@ class Run:
     def __init__(
         self, folder: str | Path, *, device: "Device | Literal['auto'] | None" = None, backend: str | None = None
     ) -> None:
-        """`device` or `backend` says what draws its images; with neither, the CPU does. "auto" takes any GPU."""
+        """Open a run. The CPU draws it, unless `device` or `backend` is given; the device "auto" takes any GPU."""
         chosen = None
         if device or backend:
             from endo4d.pipeline.doctor import trusted_backend  # it imports all of training
@@ -39,27 +39,30 @@ class Run:
 
     @property
     def unit(self) -> LengthUnit:
-        """Of every length: "mm", "approximate mm" if depth was measured but the focal length assumed, or "relative"."""
+        """The unit of every length.
+
+        It is "mm", "approximate mm" if depth was measured but the focal length assumed, or "relative".
+        """
         return self._fitted.unit
 
     @property
     def frames(self) -> Int[np.ndarray, " frame"]:
-        """Positions in the source of the frames that the run spans, held-out ones included."""
+        """The positions in the source of the frames that the run spans, held-out ones included."""
         return self._fitted.frames
 
     @property
     def held_out(self) -> Int[np.ndarray, " frame"]:
-        """Those of `frames` that nothing was learnt from."""
+        """The positions of the frames that nothing was learnt from."""
         return self._fitted.held_out
 
     @property
     def seconds(self) -> Float[np.ndarray, " frame"] | None:
-        """Of each frame, from the video's timestamps or `fps`; None if neither was there."""
+        """Each frame's time, from the video's timestamps or `fps`; None if there were neither."""
         return self._fitted.seconds
 
     @property
     def gaps(self) -> list[tuple[int, int, str]]:
-        """Frames that are not fitted, such as under smoke: the first, the one past the last, and why."""
+        """The stretches that are not fitted, each as its first frame, the frame past its last, and the reason."""
         return [(gap.start, gap.stop, gap.reason) for gap in self._fitted.record.gaps]
 
     def has_same_footage(self, other: "Run") -> bool:
@@ -67,7 +70,7 @@ class Run:
         return is_same_footage(self._fitted.record, fitted_of(other).record)
 
     def camera(self, time: float, eye: Literal["left", "right"] = "left") -> Camera:
-        """The endoscope as a pinhole, at the source's size. Only a run from calibrated stereo has a right eye."""
+        """Return the endoscope as a pinhole camera at the source's size. Only calibrated stereo has a right eye."""
         return self._fitted.camera(time, eye)
 
     def to_camera_pixels(self, pixels: ArrayLike) -> Float[np.ndarray, "*n 2"]:
@@ -79,11 +82,11 @@ class Run:
         return self._fitted.to_stored(np.array(pixels, float))
 
     def render(self, time: float, camera: Camera | None = None) -> Rendering:
-        """The tissue, without tools, from `camera` or else the endoscope. In a gap it is grey, and has no depth."""
+        """Draw the tissue without tools, from `camera` or else the endoscope. A gap is grey, and has no depth."""
         return self._fitted.render(time, camera)
 
     def play(self, times: Iterable[float]) -> Iterator[UInt8[np.ndarray, "row col 3"]]:
-        """The endoscope's colour at each time. Quicker than `render`: it skips depth and draws a few frames ahead."""
+        """Yield the endoscope's colour image at each time. This skips depth, and so is quicker than `render`."""
         return self._fitted.play(times)
 
     def __repr__(self) -> str:
@@ -96,13 +99,13 @@ class Run:
 
 
 def fitted_of(run: Run) -> FittedRun:
-    """What the layers beneath work with."""
+    """Return the `FittedRun` inside a public `Run`."""
     if not isinstance(run, Run):
         raise TypeError(f"run must be an endo4d.Run, not {type(run).__name__}; open a folder with endo4d.Run(folder)")
     return run._fitted
 
 
 def warn_if_unfinished(run: Run) -> None:
-    """For whatever shows or writes its images."""
+    """Warn that the images of an unfinished run are those of its last checkpoint."""
     if not run.finished:
         warn(f"{run.folder} is unfinished, so this is its last checkpoint")

@@ -1,4 +1,4 @@
-"""`--tool-width`, which every command that gives lengths takes alike."""
+"""Applying `--tool-width` to a run, for every public function that gives lengths."""
 
 from typing import TYPE_CHECKING
 
@@ -26,7 +26,7 @@ def open_instruments(
 
 
 def scale_run(run: Run, width: "PerTool | None", contact: "PerTool | None", source: Named | None) -> FittedRun:
-    """Return the run in the millimetres that its tools give, or as it is if nothing is said of them."""
+    """Return the run in the millimetres that its tools give, or as it is if neither a width nor a contact is given."""
     if width is None and contact is None:
         return fitted_of(run)
     return open_instruments(run, width, contact, source).scaled_run

@@ -1,4 +1,4 @@
-"""What can be set, and what this machine can run."""
+"""The public functions that list the settings and check the back ends."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ def list_settings(preset: str | None = None) -> list[tuple[str, Any, str]]:
 
 
 def check_backends() -> dict[str, str]:
-    """`endo4d doctor`. Returns what it found of each back end, and raises if one disagrees with the reference."""
+    """Return what `endo4d doctor` finds of each back end, and raise if one disagrees with the reference."""
     findings = {}
     for name in BACKENDS:
         findings[name] = examine(name)

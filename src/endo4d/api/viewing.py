@@ -1,4 +1,4 @@
-"""The browser viewer."""
+"""The public `Viewer`, which wraps the server in `endo4d.viewer`."""
 
 from typing import Self
 
@@ -14,7 +14,7 @@ from endo4d.viewer.server import LOOPBACK, PORT, ViewerServer
 
 
 class Viewer:
-    """`endo4d view`. It serves at `url` from a background thread, until it is closed or its `with` block ends.
+    """The server of `endo4d view`. It serves at `url` from a background thread until it is closed.
 
     On any address but loopback, `url` holds a random token, without which nothing is served.
     """
@@ -36,7 +36,7 @@ class Viewer:
         mesh: Files | None = None,
         landmarks: Files | None = None,
     ) -> None:
-        """An unfinished run is shown anew as each of its windows ends. `source` is for a clip that has moved.
+        """Show a run, and keep up with it if it is still being fitted. Give `source` if the clip has moved.
 
         If the source cannot be read, it warns and shows the model alone. `tool_width` and `contact` are as for `track`,
         and `mesh` and `landmarks` as for `export_as`.
@@ -65,5 +65,5 @@ class Viewer:
 
 
 def server_of(viewer: Viewer) -> ViewerServer:
-    """For a fit to show itself on."""
+    """Return the server inside a public `Viewer`, on which a fit shows itself."""
     return viewer._server

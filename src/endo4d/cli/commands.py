@@ -15,13 +15,13 @@ from endo4d.cli import show
 
 def demo(out: Path | None, **flags: Any) -> None:
     with show.progress():
-        scores = endo4d.run_demo(out or _first_free("runs/demo"), **flags)
+        scores = endo4d.run_demo(out or _find_free_path("runs/demo"), **flags)
         show.scores([scores])
 
 
 def inspect(out: Path | None, **flags: Any) -> None:
     if out is None or out.is_dir() or not out.suffix:
-        out = _first_free(str((out or Path()) / "contact-sheet"), ".png")
+        out = _find_free_path(str((out or Path()) / "contact-sheet"), ".png")
     with show.progress():
         facts = endo4d.inspect_source(out=out, **flags)
     show.facts(facts)
@@ -47,7 +47,7 @@ def fit(view: bool, host: str, port: int, **flags: Any) -> None:
         if viewer:
             viewer.show(run, flags["source"])
         if viewer and sys.stdin.isatty():  # a script must not be left waiting
-            _serve()
+            _serve_until_interrupted()
 
 
 def live(view: bool, host: str, port: int, **flags: Any) -> None:
@@ -58,26 +58,26 @@ def live(view: bool, host: str, port: int, **flags: Any) -> None:
             summary = endo4d.run_live(viewer=viewer, **flags)
         if viewer and sys.stdin.isatty() and not summary.interrupted and summary.frames > summary.unusable:
             viewer.show(endo4d.Run(flags["out"]))
-            _serve()
+            _serve_until_interrupted()
 
 
 def batch(**flags: Any) -> None:
     with show.progress():
         rows = endo4d.fit_batch(**flags)
         show.batch(rows)
-    _fail_for(rows, flags["out"])
+    _raise_for_failed_rows(rows, flags["out"])
 
 
 def bench(**flags: Any) -> None:
     with show.progress():
         rows = endo4d.run_bench(**flags)
         show.bench(rows)
-    _fail_for(rows[:-1], flags["out"])
+    _raise_for_failed_rows(rows[:-1], flags["out"])
 
 
 def render(run: Path, device: Any, backend: str | None, **flags: Any) -> None:
     with show.progress():
-        endo4d.render_frames(_opened(run, device, backend), **flags)
+        endo4d.render_frames(_open_run(run, device, backend), **flags)
 
 
 def track(run: Path, **flags: Any) -> None:
@@ -96,7 +96,7 @@ def evaluate(runs: list[Path], as_json: bool, device: Any, backend: str | None, 
         warned.append(message)
 
     with show.progress(), endo4d.monitored(warn=warn):
-        opened = [_opened(run, device, backend) for run in runs]
+        opened = [_open_run(run, device, backend) for run in runs]
         _refuse_shared_truth(opened, flags)
         results = [endo4d.evaluate(opened.pop(0), **flags) for _ in runs]  # so that only one model is in memory
     if as_json:
@@ -106,20 +106,20 @@ def evaluate(runs: list[Path], as_json: bool, device: Any, backend: str | None, 
 
 
 def view(run: Path, host: str, port: int, device: Any, backend: str | None, **flags: Any) -> None:
-    opened = _opened(run, device, backend)
+    opened = _open_run(run, device, backend)
     with endo4d.Viewer(host, port) as viewer:
         viewer.show(opened, **flags)
         print(f"Viewer: {viewer.url}", flush=True)
-        _serve()
+        _serve_until_interrupted()
 
 
 def export(run: Path, device: Any, backend: str | None, **flags: Any) -> None:
     with show.progress():
-        endo4d.export_as(_opened(run, device, backend), **flags)
+        endo4d.export_as(_open_run(run, device, backend), **flags)
 
 
-def settings(preset: str | None) -> None:
-    for key, value, meaning in endo4d.list_settings(preset):
+def settings(preset: str | None, stages: bool) -> None:
+    for key, value, meaning in endo4d.list_settings(preset, stages=stages):
         print(f"{key}={json.dumps(value, separators=(',', ':')).strip('[]' + chr(34))}\n    {meaning}")
 
 
@@ -144,30 +144,30 @@ COMMANDS: dict[str, Callable[..., object]] = {
 }
 
 
-def _opened(folder: Path, device: Any, backend: str | None) -> "endo4d.Run":
+def _open_run(folder: Path, device: Any, backend: str | None) -> "endo4d.Run":
     return endo4d.Run(folder, device=device or "auto", backend=backend)
 
 
-def _fail_for(rows: list[dict[str, Any]], out: Path) -> None:
+def _raise_for_failed_rows(rows: list[dict[str, Any]], out: Path) -> None:
     if failed := [row["name"] for row in rows if row["error"]]:
         cause = f"{len(failed)} of {len(rows)} failed: {', '.join(failed)}"
         raise endo4d.Endo4dError(out, cause, "mend them, then --resume")
 
 
 def _refuse_shared_truth(runs: list["endo4d.Run"], flags: dict[str, Any]) -> None:
-    """Each of these flags describes one recording, and would score the runs of another without complaint."""
+    """Refuse one file of truth for runs of different footage, which it would score wrongly without complaint."""
     given = [name for name in ("truth_tracks", "truth_depth", "masks", "source") if flags[name] is not None]
     if given and (other := next((run for run in runs[1:] if not run.has_same_footage(runs[0])), None)):
         cause = f"is for one recording, but {runs[0].folder} and {other.folder} were fitted to different footage"
         raise endo4d.Endo4dError("--" + given[0].replace("_", "-"), cause, "run eval once for each")
 
 
-def _first_free(stem: str, suffix: str = "") -> Path:
+def _find_free_path(stem: str, suffix: str = "") -> Path:
     paths = (Path(f"{stem}-{number}{suffix}" if number > 1 else stem + suffix) for number in count(1))
     return next(path for path in paths if not path.exists())
 
 
-def _serve() -> None:
+def _serve_until_interrupted() -> None:
     print("Ctrl-C stops it.", flush=True)
     with suppress(KeyboardInterrupt):
         Event().wait()

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from io import TextIOWrapper
 
 from endo4d import Endo4dError, monitored
-from endo4d.cli.arguments import parser
+from endo4d.cli.arguments import build_parser
 from endo4d.cli.process import tune_process
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Returns the exit status."""
-    args = parser().parse_args(arguments)
+    """Run the command that `arguments` or else the process's own name, and return the exit status."""
+    args = build_parser().parse_args(arguments)
     if arguments is None:  # the process is the command's own
         tune_process()
     if isinstance(sys.stdout, TextIOWrapper):  # a caller may have redirected it

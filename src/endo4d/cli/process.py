@@ -11,7 +11,10 @@ _YOUNG_OBJECTS, _YOUNG_ROUNDS = 50_000, 100
 
 
 def tune_process() -> None:
-    """Imports make a million lasting objects, and each frame frees arrays that the next one needs again."""
+    """Tune the garbage collector and the allocator for speed.
+
+    Imports make a million objects that never need collecting, and each frame frees arrays that the next needs again.
+    """
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # PyTorch's idle threads would spin on a core that others need
     gc.set_threshold(_YOUNG_OBJECTS, _YOUNG_ROUNDS)
     atexit.register(gc.freeze)  # Python would search them all for garbage on its way out
