@@ -1,1 +1,1 @@
-"""The kernels, behind one interface."""
+"""The compute kernels of rendering and training, behind one `Backend` interface, with a subpackage per back end."""

@@ -1,4 +1,4 @@
-"""Which back end runs."""
+"""Choose and start the back end that the user's `--device` and `--backend` ask for."""
 
 from typing import get_args
 
@@ -15,11 +15,12 @@ BACKENDS: dict[str, type[Backend]] = {
     "triton": TritonBackend,
     "gsplat": GsplatBackend,
 }
+"""The back ends by the names that `--backend` takes."""
 
 
-def choose(device: Device | None, name: str | None, warn: Warn = lambda message: None) -> Backend:
-    """With neither given: Triton where it can use a GPU, and else the CPU."""
-    check_names(device, name)
+def choose_backend(device: Device | None, name: str | None, warn: Warn = lambda message: None) -> Backend:
+    """Return the requested back end, started. The default is Triton where it can use a GPU, and else the CPU."""
+    check_backend_names(device, name)
     if not name and device != "cuda" and (device == "cpu" or not cuda.gpu_is_there()):
         return CPU
     if device and name and device != BACKENDS[name].runs_on:
@@ -37,7 +38,11 @@ def choose(device: Device | None, name: str | None, warn: Warn = lambda message:
     return backend
 
 
-def check_names(device: Device | None, name: str | None) -> None:
-    """Refuse a device or back end that no machine has."""
+def check_backend_names(device: Device | None, name: str | None) -> None:
+    """Raise `Endo4dError` for an unknown name of a device or back end, without starting either."""
     check_choice("--device", device, get_args(Device))
     check_choice("--backend", name, BACKENDS)
+
+
+choose = choose_backend  # ALIAS
+check_names = check_backend_names  # ALIAS

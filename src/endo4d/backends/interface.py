@@ -1,4 +1,7 @@
-"""What a back end supplies. `reference` defines each kernel, and `choice` lists the back ends that users can name."""
+"""The abstract `Backend`: the operations that training and playback need from a set of kernels.
+
+The `reference` package defines each operation in plain PyTorch, and `choice` lists the back ends that users can name.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,14 +17,14 @@ from endo4d.backends.binding import Binding
 from endo4d.backends.gaussians import Harmonics, ImagePlanes, PackedCamera, Rows, Usage
 from endo4d.backends.pair_buffer import PairBuffer
 from endo4d.backends.reference.field import LevelTable, Plane, plane_variation_reference
-from endo4d.backends.rows import srgb8_on_device
+from endo4d.backends.rows import to_srgb8_on_device
 from endo4d.backends.targets import LossWeights, Target
 from endo4d.geometry.camera import Camera
 
 Device = Literal["cpu", "cuda"]
 HOST = torch.device("cpu")
 ImageLoss = Callable[[ImagePlanes, Int[Tensor, " 1"]], tuple[Float[Tensor, ""], ImagePlanes]]
-"""From a rendering and the index of its target, to the loss and its gradient by the rendering."""
+"""A function from a rendering and its target's index to the loss and its gradient with respect to the rendering."""
 Work = TypeVar("Work")
 Result = TypeVar("Result")
 
@@ -31,36 +34,37 @@ class Backend(ABC):
     """A set of kernels, and the device that they run on."""
 
     name: ClassVar[str]
+    """The name that `--backend` takes."""
     runs_on: ClassVar[Device] = "cpu"
     needs_check: ClassVar[bool] = True
-    """It must agree with the reference on this machine before its first use."""
+    """Whether the back end must be checked against the reference on this machine before its first use."""
     device: torch.device = HOST
 
     @classmethod
     def start(cls) -> Self:
-        """Ready to run on this machine. Raises `Unavailable`."""
+        """Return the back end, ready to run on this machine, or raise `Unavailable`."""
         return cls()
 
     def __str__(self) -> str:
         return self.name
 
     def versions(self) -> list[str]:
-        """Of the libraries whose change calls for a new check, besides PyTorch."""
+        """Return the versions of the libraries, besides PyTorch, whose change calls for a new check."""
         return []
 
     @property
     def runs_ahead(self) -> bool:
-        """Its device works while the host goes on, so reading a result means waiting."""
+        """Whether the device works asynchronously, so that reading a result makes the host wait."""
         return self.device != HOST
 
     @property
     def graphed(self) -> bool:
-        """A CUDA graph can hold its work."""
+        """Whether the kernels can be captured in a CUDA graph."""
         return False
 
     @property
     def is_emulated(self) -> bool:
-        """It is fit only for tiny inputs."""
+        """Whether the kernels are a slow emulation, which is fit only for tiny inputs."""
         return False
 
     @abstractmethod
@@ -73,25 +77,25 @@ class Backend(ABC):
         coverage_floor: float = 1.0,
         usage: Usage | None = None,
     ) -> ImagePlanes:
-        """Differentiable in `rows` and `harmonics`.
+        """Render the Gaussians to planes of RGB, depth and coverage, differentiably in `rows` and `harmonics`.
 
-        Depth is camera z divided by coverage, and 0 where nothing is drawn. Colour is divided by
-        max(coverage, coverage_floor), so 1 is plain compositing over black. Gaussians that are behind the camera or
-        not finite are left out, and get no gradient. The backward pass fills `usage`.
+        Depth is camera z divided by coverage, and 0 where nothing is drawn. Colour is divided by max(coverage,
+        coverage_floor), so 1 is plain compositing over black. Gaussians that are behind the camera or not finite are
+        left out, and get no gradient. The backward pass fills `usage`.
         """
 
     def replayable_renderer(self, packed_camera: PackedCamera, buffer: PairBuffer) -> Callable[..., ImagePlanes]:
-        """`render` as a graph can hold it: with the camera on the device, and a buffer of a fixed size."""
+        """Return a `render` that a CUDA graph can capture: its camera is on the device, and its buffer is fixed."""
         return self.render
 
     def draw(
         self, rows: Rows, harmonics: Harmonics, camera: Camera, *, coverage_floor: float
     ) -> UInt8[np.ndarray, "row col 3"]:
-        """The colour of `render` in 8 bits."""
-        return srgb8_on_device(self.render(rows, harmonics, camera, coverage_floor=coverage_floor)).cpu().numpy()
+        """Render colour alone, and return it as an 8-bit image on the host."""
+        return to_srgb8_on_device(self.render(rows, harmonics, camera, coverage_floor=coverage_floor)).cpu().numpy()
 
     def map(self, work: Callable[[Work], Result], jobs: Iterable[Work]) -> Iterator[Result]:
-        """`work(job)` in order, with as many at once as its kernels allow."""
+        """Yield `work(job)` for each job in order, running as many at once as the kernels allow."""
         return map(work, jobs)
 
     @abstractmethod
@@ -105,7 +109,13 @@ class Backend(ABC):
         table: LevelTable,
         multiply: bool,
     ) -> Float[Tensor, "n 16"]:
-        """Points lie in the unit cube. A level's six samples are multiplied, or else all are summed and rectified."""
+        """Return the deformation field's change to a Gaussian's row at each point, which lies in the unit cube.
+
+        The field is a HexPlane. Each level of resolution in `table` has three spatial planes in `space`, and three
+        space-time planes, which `lines` holds sliced at a few times; `instant` picks each point's slice. With
+        `multiply`, each level's six samples are multiplied and the levels concatenated; otherwise all samples are
+        summed and rectified. The MLP of `layers`, each with its bias as the last row, decodes the result.
+        """
 
     @abstractmethod
     def deform(
@@ -115,18 +125,23 @@ class Backend(ABC):
         binding: Binding,
         knots: Float[Tensor, "knot gaussian 4"],
         first: Int[Tensor, " 1"],
-        weights: Float[Tensor, " live"],
+        weights: Float[Tensor, " active"],
     ) -> Rows:
-        """`rows` plus the nodes' changes and the knots from `first` on. Differentiable in `rows` and `changes`."""
+        """Return the Gaussians at one instant, differentiably in `rows` and `changes`.
+
+        The canonical `rows` get the nodes' `changes`, interpolated by `binding`, and the appearance curves' value.
+        Those curves are splines of opacity and colour over time: `weights` blends their active knots, which start at
+        index `first`.
+        """
 
     @abstractmethod
     def image_loss(self, targets: Sequence[Target], weights: LossWeights) -> ImageLoss:
-        """The loss against any of these frames, which it may keep on its device."""
+        """Return a function that scores a rendering against any of `targets`, which it may keep on the device."""
 
     def add_plane_variation(
         self, values: Tensor, planes: list[Plane], weight: float, gradient: Tensor
     ) -> Float[Tensor, ""]:
-        """Returns `weight` times the mean variation of these planes, and adds its gradient to `gradient`."""
+        """Return `weight` times the planes' mean total variation, and add its gradient to `gradient`."""
         variation = weight * plane_variation_reference(values, planes)
         gradient += torch.autograd.grad(variation, values)[0]
         return variation.detach()
@@ -140,19 +155,19 @@ class Backend(ABC):
         rates: Float[Tensor, "tensor 16"],
         steps_before: Float[Tensor, " tensor"],
     ) -> None:
-        """`torch.optim.Adam` in place, with a rate for each column of a tensor of rows."""
+        """Take a step of `torch.optim.Adam` in place. A tensor of Gaussians' rows has a rate for each column."""
 
     @abstractmethod
     def step_knots(
         self,
         knots: Float[Tensor, "knot gaussian 4"],
         first: Int[Tensor, " 1"],
-        weights: Float[Tensor, " live"],
+        weights: Float[Tensor, " active"],
         gradient: Rows,
         areas: Float[Tensor, " gaussian"],
         rates: Float[Tensor, " 4"],
     ) -> None:
-        """Move the live knots, in place, by rate * weight * gradient / area.
+        """Move the appearance curves' active knots, in place, by -rate * weight * gradient / area.
 
         The image is linear in colour, so this is the simultaneous iterative step of tomography. Unlike Adam it takes
         large steps for large errors, which matters when a knot is visited a few dozen times, and it keeps no state.

@@ -1,4 +1,4 @@
-"""Repeating device work as one CUDA graph, with the few numbers that change sent in one copy."""
+"""Replay repeated GPU work, such as a training step, as one CUDA graph whose few changing inputs go in one copy."""
 
 import gc
 from collections.abc import Callable, Hashable, Iterator, Mapping
@@ -12,34 +12,36 @@ import numpy as np
 import torch
 from torch import Tensor
 
-Feed = dict[str, Tensor]
-"""What the host worked out for one call, on the device."""
+from endo4d.backends.options import BACKEND
+
+DeviceInputs = dict[str, Tensor]
+"""The small arrays that the host computed for one call, by name, as tensors on the device."""
 Result = TypeVar("Result")
-SETTLE_EVERY = 10
-"""Steps that a GPU may run ahead before the host waits for it."""
-_ONE_CAPTURE = Lock()  # emptying PyTorch's cache waits for the whole device, which would break a capture
+_CAPTURE_LOCK = Lock()  # emptying PyTorch's cache waits for the whole device, which would break a capture
 _ALIGNMENT = 16  # bytes; Triton would compile again for a pointer with less
 
 
-def fed(arrays: Mapping[str, np.ndarray], device: torch.device) -> Feed:
-    """The host's arrays as tensors on `device`."""
+def upload_inputs(arrays: Mapping[str, np.ndarray], device: torch.device) -> DeviceInputs:
+    """Return the host's arrays as tensors on `device`."""
     return {name: torch.from_numpy(array).to(device) for name, array in arrays.items()}
 
 
 @cache
-def constant(values: tuple, device: torch.device, dtype: torch.dtype = torch.float32) -> Tensor:
-    """Sent once and kept for good, since a graph can hold no copy from the host. Don't change it."""
+def get_device_constant(values: tuple, device: torch.device, dtype: torch.dtype = torch.float32) -> Tensor:
+    """Return a cached tensor of `values`, since a graph cannot capture a copy from the host. Do not modify it."""
     return torch.tensor(values, dtype=dtype).to(device)
 
 
-def moved(holder: Any, device: torch.device) -> Any:
-    """A dataclass of tensors, on `device`."""
-    return replace(holder, **{name: tensor.to(device) for name, tensor in vars(holder).items() if tensor is not None})
+def move_to_device(instance: Any, device: torch.device) -> Any:
+    """Return a copy of a dataclass of tensors, with each tensor on `device`."""
+    return replace(
+        instance, **{name: tensor.to(device) for name, tensor in vars(instance).items() if tensor is not None}
+    )
 
 
 @contextmanager
-def _uncollected() -> Iterator[None]:
-    """A collection could free an older graph, which CUDA refuses during a capture."""
+def _pause_garbage_collection() -> Iterator[None]:
+    """Disable the collector, which could free an older graph; CUDA refuses that during a capture."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -50,13 +52,14 @@ def _uncollected() -> Iterator[None]:
 
 
 class Graphs:
-    """The calls that need CUDA itself. As PyTorch asks, work is rehearsed on the stream that will capture it."""
+    """The calls that need CUDA itself: warming up, capturing and copying inputs."""
 
     def __init__(self, device: torch.device) -> None:
         self._stream = torch.cuda.Stream(device)
         self._latest: torch.cuda.CUDAGraph | None = None  # keeps the pool of memory alive
 
     def rehearse(self, work: Callable[[], Result]) -> Result:
+        """Run `work` as a warm-up on the stream that will capture it, as PyTorch asks."""
         self._stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self._stream):
             result = work()
@@ -64,7 +67,7 @@ class Graphs:
         return result
 
     def capture(self, work: Callable[[], Result]) -> tuple[Callable[[], None], Result]:
-        """What runs the work, which has not run yet, and the tensors that it will fill.
+        """Capture `work` without running it. Return a function that replays it, and the tensors that a replay fills.
 
         The graphs take turns, so they share their memory. `torch.cuda.graph` would hand all of it back to the driver
         each time, and ask for it again.
@@ -82,60 +85,72 @@ class Graphs:
         return graph.replay, result
 
     def send(self, packed: Tensor, to: Tensor) -> None:
+        """Copy the host's `packed` bytes into the device tensor `to`, without waiting."""
         to.copy_(packed.pin_memory(), non_blocking=True)
 
 
 @dataclass
 class _Slot(Generic[Result]):
-    """What belongs to one key."""
+    """The input buffer and the captured graph of one key."""
 
     packed: Tensor
-    feed: Feed
-    """Views of `packed`."""
-    rehearsed_by: set[int] = field(default_factory=set)
+    inputs: DeviceInputs
+    """The named inputs, as views of the bytes in `packed`."""
+    warmed_up_threads: set[int] = field(default_factory=set)
     captured: tuple[Callable[[], None], Result] | None = None
 
 
-class Replay(Generic[Result]):
-    """The first call with a key runs plainly, the second is captured, and later ones replay it.
+class GraphReplay(Generic[Result]):
+    """A cache of CUDA graphs. The first call with a key warms up, the second is captured, and later ones replay.
 
-    So under one key the work must not wait for the device or change anything on the host, every number that
-    changes must come through its feed, and the tensors that it uses must stay the same objects. The next call may
-    overwrite its result. It keeps the graphs of the `kept` latest keys.
+    So under one key the work must not wait for the device or change anything on the host, every number that changes
+    must come through its inputs, and the tensors that it uses must stay the same objects. The next call may overwrite
+    its result. The graphs of the `kept` latest keys are kept. Unless `graphed`, the work is simply called.
     """
 
     def __init__(self, device: torch.device, *, graphed: bool, kept: int = 1) -> None:
-        self._device, self._graphs, self._kept = device, Graphs(device) if graphed else None, kept
+        self._device, self._graphs, self._max_graphs = device, Graphs(device) if graphed else None, kept
         self._slots: dict[Hashable, _Slot[Result]] = {}
 
     def forget(self) -> None:
-        """Call when a tensor that the work uses has been replaced."""
+        """Drop all graphs. Call this when a tensor that the work uses has been replaced."""
         self._slots.clear()
 
-    def __call__(self, key: Hashable, arrays: Mapping[str, np.ndarray], work: Callable[[Feed], Result]) -> Result:
+    def __call__(
+        self, key: Hashable, arrays: Mapping[str, np.ndarray], work: Callable[[DeviceInputs], Result]
+    ) -> Result:
+        """Send `arrays` to the device and return the result of `work` on them, replayed if `key` has a graph."""
         if not self._graphs:
-            return work(fed(arrays, self._device))
+            return work(upload_inputs(arrays, self._device))
         key = key, tuple((name, array.shape, array.dtype) for name, array in arrays.items())
         parts = [array.tobytes() + bytes(-array.nbytes % _ALIGNMENT) for array in arrays.values()]
         slot = self._slots.pop(key) if key in self._slots else self._new_slot(arrays, [*map(len, parts)])
         self._slots[key] = slot  # the latest comes last
-        if len(self._slots) > self._kept:
+        if len(self._slots) > self._max_graphs:
             del self._slots[next(iter(self._slots))]
         self._graphs.send(torch.frombuffer(bytearray().join(parts), dtype=torch.uint8), slot.packed)
         if not slot.captured:
-            # Only a thread that has rehearsed may capture, since each sets up cuBLAS for itself. Any may replay.
-            if get_ident() not in slot.rehearsed_by:
-                slot.rehearsed_by.add(get_ident())
-                return self._graphs.rehearse(lambda: work(slot.feed))
-            with _ONE_CAPTURE, _uncollected():
-                slot.captured = self._graphs.capture(lambda: work(slot.feed))
+            # Only a thread that has warmed up may capture, since each sets up cuBLAS for itself. Any may replay.
+            if get_ident() not in slot.warmed_up_threads:
+                slot.warmed_up_threads.add(get_ident())
+                return self._graphs.rehearse(lambda: work(slot.inputs))
+            with _CAPTURE_LOCK, _pause_garbage_collection():
+                slot.captured = self._graphs.capture(lambda: work(slot.inputs))
         slot.captured[0]()
         return slot.captured[1]
 
     def _new_slot(self, arrays: Mapping[str, np.ndarray], sizes: list[int]) -> _Slot[Result]:
         packed = torch.empty(sum(sizes), dtype=torch.uint8, device=self._device)
-        feed = {
+        inputs = {
             name: part[: array.nbytes].view(torch.from_numpy(array).dtype).view(array.shape)
             for (name, array), part in zip(arrays.items(), packed.split(sizes), strict=True)
         }
-        return _Slot(packed, feed)
+        return _Slot(packed, inputs)
+
+
+Feed = DeviceInputs  # ALIAS
+fed = upload_inputs  # ALIAS
+constant = get_device_constant  # ALIAS
+moved = move_to_device  # ALIAS
+Replay = GraphReplay  # ALIAS
+SETTLE_EVERY = BACKEND.sync_every_steps  # ALIAS

@@ -10,32 +10,33 @@ from endo4d.backends import gaussians as spec
 
 
 class Gaussians(NamedTuple):
-    """In the order of `render_gaussians`."""
+    """A set of 3D Gaussians as five tensors, in the order of the arguments of `render_gaussians`."""
 
     means: Float[Tensor, "n 3"]
-    """In the world."""
+    """The centres, in world coordinates."""
     quaternions: Float[Tensor, "n 4"]
-    """w, x, y, z, of any length."""
+    """The rotations as w, x, y, z, of any length."""
     log_scales: Float[Tensor, "n 3"]
-    """Natural logarithms of the standard deviations along its axes."""
+    """The natural logarithms of the standard deviations along each Gaussian's own axes."""
     opacity_logits: Float[Tensor, " n"]
+    """The opacities before the sigmoid."""
     colors: Float[Tensor, "n 3"]
     """RGB, from 0 to 1."""
 
 
 class RenderedTensors(NamedTuple):
-    """An image that autograd can see through."""
+    """A rendered image as tensors that carry gradients."""
 
     color: Float[Tensor, "row col 3"]
     """RGB, from 0 to 1."""
     depth: Float[Tensor, "row col"]
-    """Along the camera's z; 0 where nothing is drawn."""
+    """Depth along the camera's z; 0 where nothing is drawn."""
     coverage: Float[Tensor, "row col"]
-    """From 0, nothing drawn, to 1, opaque."""
+    """Accumulated alpha, from 0 where nothing is drawn to 1 where the image is opaque."""
 
 
-def gaussians_of(rows: spec.Rows) -> Gaussians:
-    """Views of the rows."""
+def unpack_gaussians(rows: spec.Rows) -> Gaussians:
+    """Return named views of the columns of the kernels' rows."""
     return Gaussians(
         means=rows[:, spec.MEAN],
         quaternions=rows[:, spec.ROTATION],
@@ -45,8 +46,8 @@ def gaussians_of(rows: spec.Rows) -> Gaussians:
     )
 
 
-def rows_from(gaussians: Gaussians) -> spec.Rows:
-    """The inverse of `gaussians_of`, in float32."""
+def pack_gaussians(gaussians: Gaussians) -> spec.Rows:
+    """Return the kernels' float32 rows for these Gaussians; the inverse of `unpack_gaussians`."""
     spare = gaussians.means.new_zeros(len(gaussians.means), spec.COLUMNS - spec.USED_COLUMNS)
     columns = (
         gaussians.opacity_logits[:, None],
@@ -59,6 +60,11 @@ def rows_from(gaussians: Gaussians) -> spec.Rows:
     return torch.cat(columns, 1).float()
 
 
-def tensors_of(planes: spec.ImagePlanes) -> RenderedTensors:
-    """Views of the planes."""
+def unpack_image(planes: spec.ImagePlanes) -> RenderedTensors:
+    """Return named views of a rendered image's five planes."""
     return RenderedTensors(planes[: spec.DEPTH].permute(1, 2, 0), planes[spec.DEPTH], planes[spec.COVERAGE])
+
+
+gaussians_of = unpack_gaussians  # ALIAS
+rows_from = pack_gaussians  # ALIAS
+tensors_of = unpack_image  # ALIAS

@@ -1,4 +1,4 @@
-"""The CPU back end."""
+"""The CPU back end, which gathers this package's kernels behind the `Backend` interface."""
 
 from collections.abc import Sequence
 
@@ -15,16 +15,18 @@ from endo4d.backends.gaussians import ImagePlanes
 from endo4d.backends.interface import Backend, ImageLoss
 from endo4d.backends.reference.field import Plane
 from endo4d.backends.targets import LossWeights, Target
-from endo4d.backends.threads import side_by_side
+from endo4d.backends.threads import map_in_parallel
 
 
 class CpuBackend(Backend):
+    """The back end that runs Numba kernels on every core. It works on any machine."""
+
     name = "cpu"
     needs_check = False
 
     render = staticmethod(render)
     draw = staticmethod(draw)
-    map = staticmethod(side_by_side)
+    map = staticmethod(map_in_parallel)
     evaluate_field = staticmethod(evaluate)
     deform = staticmethod(deform)
     adam = staticmethod(adam)

@@ -1,7 +1,7 @@
-"""Which splats touch which tile, in depth order.
+"""The CPU renderer's second stage: list the splats that touch each tile, in depth order.
 
-A pair is a splat in one tile. Pairs are numbered by splat, so that the backward pass can write one row per pair
-without locks and sum them in a fixed order.
+A pair is a splat in one tile. Pairs are numbered by splat, so that the backward pass can write one row per pair without
+locks and sum them in a fixed order.
 """
 
 from typing import NamedTuple
@@ -9,107 +9,122 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float32, Int32, Int64, UInt64
 
-from endo4d.backends import splat_layout as at
+from endo4d.backends import splat_layout as layout
 from endo4d.backends.cpu.simd.compiling import inline, kernel
-from endo4d.backends.cpu.simd.launch import launch, share
+from endo4d.backends.cpu.simd.launch import launch, split_range
 from endo4d.backends.cpu.simd.memory import item
 from endo4d.backends.splat_layout import check_pairs
 from endo4d.backends.threads import THREADS
 
 
 class Bins(NamedTuple):
+    """The (splat, tile) pairs of one image, sorted by tile and then by depth."""
+
     starts: Int64[np.ndarray, " tile+1"]
-    """Each tile's stretch of `pairs` and `members`."""
+    """Where each tile's entries start in `pairs` and `members`."""
     pairs: Int32[np.ndarray, " pair"]
+    """The number of each entry's pair."""
     members: Int32[np.ndarray, " pair"]
-    """The splat of each entry of `pairs`."""
+    """The index of each entry's splat."""
     first_pair: Int32[np.ndarray, " splat+1"]
+    """The number of each splat's first pair. Its other pairs follow consecutively."""
 
 
-def tile_grid(width: int, height: int) -> tuple[int, int]:
-    return -(-width // at.TILE), -(-height // at.TILE)
+def count_tiles(width: int, height: int) -> tuple[int, int]:
+    """Return the number of tiles across and down an image."""
+    return -(-width // layout.TILE), -(-height // layout.TILE)
 
 
 def bin_splats(boxes: Float32[np.ndarray, "5 n"], width: int, height: int) -> Bins:
-    """Each tile's splats, nearest first."""
-    across, down = tile_grid(width, height)
+    """Return each tile's splats, nearest first, given the splats' bounding boxes and depths."""
+    across, down = count_tiles(width, height)
     corners = np.zeros((THREADS, down + 1, across + 1), np.int64)
-    launch(_count, boxes, across + 1, corners.reshape(THREADS, -1))
+    launch(_mark_corners, boxes, across + 1, corners.reshape(THREADS, -1))
     counts = corners.cumsum(1).cumsum(2)[:, :-1, :-1].reshape(THREADS, -1)
     starts = np.concatenate([[0], counts.sum(0).cumsum()])
     total = check_pairs(int(starts[-1]))
     cursors = starts[:-1] + counts.cumsum(0) - counts
-    part_firsts = np.concatenate([[0], counts.sum(1).cumsum()])
-    keys, owners = np.empty(total, np.uint64), np.empty(total, np.int32)
+    part_first_pairs = np.concatenate([[0], counts.sum(1).cumsum()])
+    keys, pair_splats = np.empty(total, np.uint64), np.empty(total, np.int32)
     bins = Bins(starts, np.empty(total, np.int32), np.empty(total, np.int32), np.empty(boxes.shape[1] + 1, np.int32))
     bins.first_pair[-1] = total
-    launch(_fill, boxes, boxes[at.ORDER].view(np.uint32), across, cursors, part_firsts, keys, owners, bins.first_pair)
-    launch(_sort, starts, keys, owners, bins.pairs, bins.members)
+    launch(
+        _emit_pairs,
+        boxes,
+        boxes[layout.ORDER].view(np.uint32),
+        across,
+        cursors,
+        part_first_pairs,
+        keys,
+        pair_splats,
+        bins.first_pair,
+    )
+    launch(_sort_tiles, starts, keys, pair_splats, bins.pairs, bins.members)
     return bins
 
 
 @inline
-def _box(boxes: np.ndarray, i: int) -> tuple[int, int, int, int]:
+def _read_box(boxes: np.ndarray, i: int) -> tuple[int, int, int, int]:
     n = boxes.shape[1]
     return (
-        int(item(boxes, at.LEFT * n + i)),
-        int(item(boxes, at.RIGHT * n + i)),
-        int(item(boxes, at.TOP * n + i)),
-        int(item(boxes, at.BOTTOM * n + i)),
+        int(item(boxes, layout.LEFT * n + i)),
+        int(item(boxes, layout.RIGHT * n + i)),
+        int(item(boxes, layout.TOP * n + i)),
+        int(item(boxes, layout.BOTTOM * n + i)),
     )
 
 
 @kernel
-def _count(part: int, parts: int, boxes: np.ndarray, stride: int, corners: np.ndarray) -> None:
-    """Marks each box's corners, whose running sums are the counts. A loop over its tiles would be mispredicted."""
-    mine = corners[part]
-    for i in range(*share(part, parts, boxes.shape[1], 1)):
-        left, right, top, bottom = _box(boxes, i)
+def _mark_corners(part: int, parts: int, boxes: np.ndarray, stride: int, corners: np.ndarray) -> None:
+    """Mark each box's corners, so that 2D prefix sums count the splats per tile. A loop over tiles would mispredict."""
+    own_corners = corners[part]
+    for i in range(*split_range(part, parts, boxes.shape[1], 1)):
+        left, right, top, bottom = _read_box(boxes, i)
         if left < right and top < bottom:
-            mine[np.uint64(top * stride + left)] += 1
-            mine[np.uint64(top * stride + right)] -= 1
-            mine[np.uint64(bottom * stride + left)] -= 1
-            mine[np.uint64(bottom * stride + right)] += 1
+            own_corners[np.uint64(top * stride + left)] += 1
+            own_corners[np.uint64(top * stride + right)] -= 1
+            own_corners[np.uint64(bottom * stride + left)] -= 1
+            own_corners[np.uint64(bottom * stride + right)] += 1
 
 
 @kernel
-def _fill(
+def _emit_pairs(
     part: int,
     parts: int,
     boxes: np.ndarray,
     depth_bits: np.ndarray,
     across: int,
     cursors: np.ndarray,
-    part_firsts: np.ndarray,
+    part_first_pairs: np.ndarray,
     keys: UInt64[np.ndarray, " pair"],
-    owners: np.ndarray,
+    pair_splats: np.ndarray,
     first_pair: np.ndarray,
 ) -> None:
-    """A key is the depth's bits, which order as positive floats do, above the pair's number."""
-    cursor, pair = cursors[part], part_firsts[part]
-    for i in range(*share(part, parts, boxes.shape[1], 1)):
+    """Write each pair's sort key into its tile: the depth's bits, which order as floats do, above the pair's number."""
+    cursor, pair = cursors[part], part_first_pairs[part]
+    for i in range(*split_range(part, parts, boxes.shape[1], 1)):
         first_pair[i] = pair
-        left, right, top, bottom = _box(boxes, i)
+        left, right, top, bottom = _read_box(boxes, i)
         for y in range(top, bottom):
             for x in range(left, right):
                 tile = np.uint64(y * across + x)
                 keys[np.uint64(cursor[tile])] = np.int64(item(depth_bits, i)) << 32 | pair
-                owners[np.uint64(pair)] = i
+                pair_splats[np.uint64(pair)] = i
                 cursor[tile] += 1
                 pair += 1
 
 
 @kernel
-def _sort(
+def _sort_tiles(
     part: int,
     parts: int,
     starts: np.ndarray,
     keys: np.ndarray,
-    owners: np.ndarray,
+    pair_splats: np.ndarray,
     pairs: np.ndarray,
     members: np.ndarray,
 ) -> None:
-    """A stable radix sort per tile, over only the bytes in which its depths differ."""
+    """Sort each tile's pairs by depth, with a stable radix sort over only the bytes in which its depths differ."""
     longest = 0
     for tile in range(part, len(starts) - 1, parts):
         longest = max(longest, starts[tile + 1] - starts[tile])
@@ -135,4 +150,4 @@ def _sort(
             source, target, shift = target, source, shift + 8
         for k in range(count):
             pair = source[k] & 0xFFFFFFFF
-            pairs[np.uint64(start + k)], members[np.uint64(start + k)] = pair, item(owners, pair)
+            pairs[np.uint64(start + k)], members[np.uint64(start + k)] = pair, item(pair_splats, pair)

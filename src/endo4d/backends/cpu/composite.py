@@ -1,40 +1,44 @@
-"""Front-to-back compositing of one tile at a time, forward and backward.
+"""The CPU renderer's last stage: alpha-composite each tile's splats front to back, and differentiate that.
 
-A splat visits only the 4x4 blocks that its outline reaches and that are not yet opaque. The forward pass records
-those blocks. The backward pass walks front to back too, so it needs nothing else but the image.
+A splat visits only the 4x4 blocks that its outline touches and that are not yet opaque. The forward pass records those
+blocks in `visited`. The backward pass walks front to back too, so it needs nothing else but the image. `splat_layout`
+defines a splat's columns and its whitened coordinates u and v.
 """
 
 import numpy as np
 from jaxtyping import Float32, UInt32, UInt64
 
 from endo4d.backends import gaussians as spec
-from endo4d.backends import splat_layout as at
+from endo4d.backends import splat_layout as layout
 from endo4d.backends.cpu.simd.compiling import inline, kernel
 from endo4d.backends.cpu.simd.functions import add_to, clamp, exp2, get, put
-from endo4d.backends.cpu.simd.launch import scratch
+from endo4d.backends.cpu.simd.launch import aligned_zeros
 from endo4d.backends.cpu.simd.memory import copy_quad, item, load, prefetch, store
 from endo4d.backends.cpu.simd.vector import (
     LANES,
     Vec,
     absolute,
     any_less,
+    broadcast,
     floor,
     if_less,
     lowest_bit,
     maximum,
     minimum,
     span_bits,
-    spread,
     sqrt,
-    totals,
+    sum_each_vector,
 )
 
-_OPAQUE_CHECK_EVERY = 64
-_BLOCKS = 64
-_LIGHT = spec.COVERAGE  # while compositing, this plane holds the light left: 1 - coverage
-_BEHIND, _LIGHT_BACKWARD, _GAIN = 5, 6, 7
+_OPAQUE_CHECK_EVERY = 64  # splats
+_BLOCKS = 64  # per tile
+_TRANSMITTANCE = spec.COVERAGE  # while compositing, this plane holds the transmittance, 1 - coverage
+# The backward pass keeps three more planes per block: the sum of weight * dL/dweight over the splats still to come,
+# the transmittance, and the factor by which colour was normalised.
+_BEHIND, _TRANSMITTANCE_BACKWARD, _GAIN = 5, 6, 7
 _FORWARD_STRIDE, _BACKWARD_STRIDE = 5 * LANES, 8 * LANES
 
+# Each lane's pixel position in a tile, by column or row of blocks; then the tables of `_find_touched_blocks`.
 _lane = np.arange(LANES)
 _COLUMN_X = (np.arange(8)[:, None] * 4 + _lane % 4).astype(np.float32)
 _ROW_Y = (np.arange(8)[:, None] * 4 + _lane // 4).astype(np.float32)
@@ -44,64 +48,79 @@ _SIDE_ROUNDING = np.where(_lane < 8, 4, 0.999).astype(np.float32)
 
 
 @inline
-def _blocks_reached(splats: np.ndarray, row: int, left: np.float32, top: np.float32) -> int:
-    """Lanes 0-7 find the outline's right end in each strip of four pixel rows, and lanes 8-15 its left end."""
-    side, strip_top = load(_SIDE, 0), load(_STRIP_TOP, 0) + (top - item(splats, row + at.Y))
-    dy = clamp(side * item(splats, row + at.WIDEST_AT), strip_top, strip_top + 3.0)
-    v = dy * item(splats, row + at.KV)
-    spare = item(splats, row + at.REACH) - v * v
-    half_width = sqrt(maximum(spare, 0.0)) * item(splats, row + at.U_TO_PIXELS) + 0.002  # against rounding
-    end = dy * item(splats, row + at.SLOPE) + (item(splats, row + at.X) - left) + side * half_width
-    block = clamp(floor((end + load(_SIDE_ROUNDING, 0)) * 0.25), spread(0.0), spread(8.0))
-    return span_bits(if_less(spare, -1e-4, 0.0, block))
+def _find_touched_blocks(splats: np.ndarray, row: int, left: np.float32, top: np.float32) -> int:
+    """Return a bit for each of the tile's 64 blocks that the splat's outline touches.
+
+    Lanes 0-7 find the outline's right end in each strip of four pixel rows, and lanes 8-15 its left end.
+    """
+    side, strip_top = load(_SIDE, 0), load(_STRIP_TOP, 0) + (top - item(splats, row + layout.Y))
+    dy = clamp(side * item(splats, row + layout.RIGHTMOST_DY), strip_top, strip_top + 3.0)
+    v = dy * item(splats, row + layout.KV)
+    u_squared = item(splats, row + layout.RADIUS_SQ) - v * v
+    half_width = sqrt(maximum(u_squared, 0.0)) * item(splats, row + layout.U_TO_PIXELS) + 0.002  # against rounding
+    end = dy * item(splats, row + layout.SHEAR) + (item(splats, row + layout.X) - left) + side * half_width
+    block = clamp(floor((end + load(_SIDE_ROUNDING, 0)) * 0.25), broadcast(0.0), broadcast(8.0))
+    return span_bits(if_less(u_squared, -1e-4, 0.0, block))
 
 
 @inline
-def _whitening(splats: np.ndarray, row: int, left: np.float32, top: np.float32) -> tuple:
-    """u and v as affine functions of the position in the tile."""
-    ku, kv = item(splats, row + at.KU), item(splats, row + at.KV)
-    x, y, lean = item(splats, row + at.X) - left, item(splats, row + at.Y) - top, -ku * item(splats, row + at.SLOPE)
-    return spread(ku), spread(lean), spread(-ku * x - lean * y), spread(kv), spread(-kv * y)
+def _load_whitening(splats: np.ndarray, row: int, left: np.float32, top: np.float32) -> tuple:
+    """Return the coefficients of u and v as affine functions of the position in the tile."""
+    ku, kv = item(splats, row + layout.KU), item(splats, row + layout.KV)
+    x, y, u_per_y = (
+        item(splats, row + layout.X) - left,
+        item(splats, row + layout.Y) - top,
+        -ku * item(splats, row + layout.SHEAR),
+    )
+    return broadcast(ku), broadcast(u_per_y), broadcast(-ku * x - u_per_y * y), broadcast(kv), broadcast(-kv * y)
 
 
 @inline
-def _alpha(whitening: tuple, peak: Vec, block: int) -> tuple[Vec, Vec, Vec, Vec]:
-    """Alpha, its uncapped logarithm, u and v."""
-    ku, lean, u0, kv, v0 = whitening
+def _compute_alpha(whitening: tuple, peak: Vec, block: int) -> tuple[Vec, Vec, Vec, Vec]:
+    """Return a splat's alpha on a block's pixels, its uncapped base-2 logarithm, u and v."""
+    ku, u_per_y, u0, kv, v0 = whitening
     y = get(_ROW_Y, block >> 3)
-    u, v = get(_COLUMN_X, block & 7) * ku + (y * lean + u0), y * kv + v0
-    power = peak - v * v - u * u
-    return if_less(at.LOG2_MIN_ALPHA, power, exp2(minimum(power, at.LOG2_MAX_ALPHA)), 0.0), power, u, v
-
-
-@inline
-def _features(splats: np.ndarray, row: int) -> tuple[Vec, Vec, Vec, Vec]:
+    u, v = get(_COLUMN_X, block & 7) * ku + (y * u_per_y + u0), y * kv + v0
+    log2_alpha = peak - v * v - u * u
     return (
-        spread(item(splats, row + at.RED)),
-        spread(item(splats, row + at.GREEN)),
-        spread(item(splats, row + at.BLUE)),
-        spread(item(splats, row + at.Z)),
+        if_less(layout.LOG2_MIN_ALPHA, log2_alpha, exp2(minimum(log2_alpha, layout.LOG2_MAX_ALPHA)), 0.0),
+        log2_alpha,
+        u,
+        v,
     )
 
 
 @inline
-def _exchange(image: np.ndarray, pixels: np.ndarray, stride: int, left: int, top: int, to_image: bool) -> None:
+def _load_features(splats: np.ndarray, row: int) -> tuple[Vec, Vec, Vec, Vec]:
+    return (
+        broadcast(item(splats, row + layout.RED)),
+        broadcast(item(splats, row + layout.GREEN)),
+        broadcast(item(splats, row + layout.BLUE)),
+        broadcast(item(splats, row + layout.Z)),
+    )
+
+
+@inline
+def _copy_tile(image: np.ndarray, pixels: np.ndarray, stride: int, left: int, top: int, to_image: bool) -> None:
     """Copy five planes between an image and a tile, which keeps each block's planes together."""
     _, height, width = image.shape
-    flat, columns = image.reshape(-1), min(at.TILE, width - left)
+    flat, columns = image.reshape(-1), min(layout.TILE, width - left)
     for plane in range(spec.PLANES):
-        for y in range(min(at.TILE, height - top)):
-            there, here = (plane * height + top + y) * width + left, (y >> 2) * 8 * stride + plane * LANES + (y & 3) * 4
+        for y in range(min(layout.TILE, height - top)):
+            image_index, tile_index = (
+                (plane * height + top + y) * width + left,
+                (y >> 2) * 8 * stride + plane * LANES + (y & 3) * 4,
+            )
             for quad in range(columns >> 2):
                 if to_image:
-                    copy_quad(flat, there + quad * 4, pixels, here + quad * stride)
+                    copy_quad(flat, image_index + quad * 4, pixels, tile_index + quad * stride)
                 else:
-                    copy_quad(pixels, here + quad * stride, flat, there + quad * 4)
+                    copy_quad(pixels, tile_index + quad * stride, flat, image_index + quad * 4)
             for x in range(columns & ~3, columns):
                 if to_image:
-                    flat[there + x] = pixels[here + (x >> 2) * stride + (x & 3)]
+                    flat[image_index + x] = pixels[tile_index + (x >> 2) * stride + (x & 3)]
                 else:
-                    pixels[here + (x >> 2) * stride + (x & 3)] = flat[there + x]
+                    pixels[tile_index + (x >> 2) * stride + (x & 3)] = flat[image_index + x]
 
 
 @inline
@@ -116,38 +135,40 @@ def _blend_tile(
     visited: np.ndarray,
     pixels: np.ndarray,
 ) -> None:
-    """Fill `pixels` with the tile's weighted sums and the light left."""
+    """Fill `pixels` with the tile's weighted sums of colour and depth, and its remaining transmittance."""
     for block in range(_BLOCKS):
         for plane in range(spec.PLANES):
-            put(pixels, block * spec.PLANES + plane, spread(plane == _LIGHT))
-    clear = ~np.uint64(0)
+            put(pixels, block * spec.PLANES + plane, broadcast(plane == _TRANSMITTANCE))
+    open_blocks = ~np.uint64(0)
     for batch in range(starts[tile], starts[tile + 1], _OPAQUE_CHECK_EVERY):
         stop = min(batch + _OPAQUE_CHECK_EVERY, starts[tile + 1])
-        if not clear:
+        if not open_blocks:
             visited[batch : starts[tile + 1]] = 0
             break
         for k in range(batch, stop):  # a loop of its own, so that its cache misses and square roots overlap
-            visited[np.uint64(k)] = _blocks_reached(splats, item(members, k) * LANES, left, top) & clear
+            visited[np.uint64(k)] = _find_touched_blocks(splats, item(members, k) * LANES, left, top) & open_blocks
         for k in range(batch, stop):
             prefetch(splats, item(members, min(k + _OPAQUE_CHECK_EVERY, len(members) - 1)) * LANES)
             row, blocks = item(members, k) * LANES, item(visited, k)
-            whitening, peak = _whitening(splats, row, left, top), spread(item(splats, row + at.PEAK))
-            red, green, blue, z = _features(splats, row)
+            whitening, peak = _load_whitening(splats, row, left, top), broadcast(item(splats, row + layout.PEAK))
+            red, green, blue, z = _load_features(splats, row)
             while blocks:
                 block = lowest_bit(blocks)
                 blocks &= blocks - np.uint64(1)
                 here = block * _FORWARD_STRIDE
-                light = load(pixels, here + _LIGHT * LANES)
-                weight = _alpha(whitening, peak, block)[0] * light
-                store(pixels, here + _LIGHT * LANES, light - weight)
+                transmittance = load(pixels, here + _TRANSMITTANCE * LANES)
+                weight = _compute_alpha(whitening, peak, block)[0] * transmittance
+                store(pixels, here + _TRANSMITTANCE * LANES, transmittance - weight)
                 add_to(pixels, here, weight * red)
                 add_to(pixels, here + LANES, weight * green)
                 add_to(pixels, here + 2 * LANES, weight * blue)
                 if with_depth:
                     add_to(pixels, here + 3 * LANES, weight * z)
-        clear = np.uint64(0)
+        open_blocks = np.uint64(0)
         for block in range(_BLOCKS):
-            clear |= np.uint64(any_less(at.OPAQUE, get(pixels, block * spec.PLANES + _LIGHT))) << np.uint64(block)
+            open_blocks |= np.uint64(
+                any_less(layout.MIN_TRANSMITTANCE, get(pixels, block * spec.PLANES + _TRANSMITTANCE))
+            ) << np.uint64(block)
 
 
 @kernel
@@ -161,20 +182,20 @@ def composite_srgb8(
     visited: UInt64[np.ndarray, " pair"],
     image: UInt32[np.ndarray, "row col"],
 ) -> None:
-    """For playback: colour alone, as whole numbers red + 256 green + 65536 blue, which a float32 holds exactly."""
+    """Composite colour alone, for playback, as red + 256 green + 65536 blue, which a float32 holds exactly."""
     height, width = image.shape
-    across, pixels = (width + at.TILE - 1) // at.TILE, scratch(_BLOCKS * _FORWARD_STRIDE)
+    across, pixels = (width + layout.TILE - 1) // layout.TILE, aligned_zeros(_BLOCKS * _FORWARD_STRIDE)
     for tile in range(part, len(starts) - 1, parts):
-        left, top = tile % across * at.TILE, tile // across * at.TILE
+        left, top = tile % across * layout.TILE, tile // across * layout.TILE
         _blend_tile(splats, starts, members, tile, np.float32(left), np.float32(top), False, visited, pixels)
         for here in range(0, _BLOCKS * spec.PLANES, spec.PLANES):
-            gain, packed = 255.0 / maximum(1.0 - get(pixels, here + _LIGHT), coverage_floor), spread(0.0)
+            gain, packed = 255.0 / maximum(1.0 - get(pixels, here + _TRANSMITTANCE), coverage_floor), broadcast(0.0)
             for plane in range(spec.DEPTH - 1, -1, -1):
                 packed = packed * 256.0 + floor(minimum(get(pixels, here + plane) * gain + 0.5, 255.0))
             put(pixels, here, packed)
-        for y in range(min(at.TILE, height - top)):
+        for y in range(min(layout.TILE, height - top)):
             row, first = image[top + y, left:], (y >> 2) * 8 * _FORWARD_STRIDE + (y & 3) * 4
-            for x in range(min(at.TILE, width - left)):
+            for x in range(min(layout.TILE, width - left)):
                 row[np.uint64(x)] = np.int32(item(pixels, first + (x >> 2) * _FORWARD_STRIDE + (x & 3)))
 
 
@@ -189,37 +210,37 @@ def composite(
     visited: UInt64[np.ndarray, " pair"],
     image: Float32[np.ndarray, "5 row col"],
 ) -> None:
-    """Front to back, tile by tile, into the five planes."""
-    across = (image.shape[2] + at.TILE - 1) // at.TILE
-    pixels = scratch(_BLOCKS * _FORWARD_STRIDE)
+    """Composite each tile front to back into the image's planes of RGB, depth and coverage."""
+    across = (image.shape[2] + layout.TILE - 1) // layout.TILE
+    pixels = aligned_zeros(_BLOCKS * _FORWARD_STRIDE)
     for tile in range(part, len(starts) - 1, parts):
-        left, top = np.float32(tile % across * at.TILE), np.float32(tile // across * at.TILE)
+        left, top = np.float32(tile % across * layout.TILE), np.float32(tile // across * layout.TILE)
         _blend_tile(splats, starts, members, tile, left, top, True, visited, pixels)
         for here in range(0, _BLOCKS * spec.PLANES, spec.PLANES):
-            coverage = 1.0 - get(pixels, here + _LIGHT)
+            coverage = 1.0 - get(pixels, here + _TRANSMITTANCE)
             gain = 1.0 / maximum(coverage, coverage_floor)
             for plane in range(spec.DEPTH):
                 put(pixels, here + plane, get(pixels, here + plane) * gain)
             put(pixels, here + spec.DEPTH, get(pixels, here + spec.DEPTH) / maximum(coverage, spec.MIN_COVERAGE))
             put(pixels, here + spec.COVERAGE, coverage)
-        _exchange(image, pixels, _FORWARD_STRIDE, int(left), int(top), True)
+        _copy_tile(image, pixels, _FORWARD_STRIDE, int(left), int(top), True)
 
 
 @inline
-def _undo_division(pixels: np.ndarray, here: int, drawn: np.ndarray, there: int, coverage_floor: float) -> None:
-    """Turn a block's gradient by the image into one by the sums before they were divided by coverage."""
-    coverage = get(drawn, there + spec.COVERAGE)
-    d_coverage, behind = get(pixels, here + spec.COVERAGE), spread(0.0)
+def _undo_division(pixels: np.ndarray, here: int, rendered: np.ndarray, there: int, coverage_floor: float) -> None:
+    """Convert a block's gradient from the final image to the weighted sums before their division by coverage."""
+    coverage = get(rendered, there + spec.COVERAGE)
+    d_coverage, behind = get(pixels, here + spec.COVERAGE), broadcast(0.0)
     for plane in range(spec.COVERAGE):
-        least = spec.MIN_COVERAGE if plane == spec.DEPTH else coverage_floor
-        upstream, value = get(pixels, here + plane), get(drawn, there + plane)
-        d_sum = upstream / maximum(coverage, least)
+        min_divisor = spec.MIN_COVERAGE if plane == spec.DEPTH else coverage_floor
+        upstream, value = get(pixels, here + plane), get(rendered, there + plane)
+        d_sum = upstream / maximum(coverage, min_divisor)
         put(pixels, here + plane, d_sum)
-        d_coverage -= if_less(least, coverage, d_sum * value, 0.0)
+        d_coverage -= if_less(min_divisor, coverage, d_sum * value, 0.0)
         behind += upstream * value
     put(pixels, here + spec.COVERAGE, d_coverage)
     put(pixels, here + _BEHIND, behind + d_coverage * coverage)
-    put(pixels, here + _LIGHT_BACKWARD, spread(1.0))
+    put(pixels, here + _TRANSMITTANCE_BACKWARD, broadcast(1.0))
     put(pixels, here + _GAIN, if_less(0.0, coverage, 1.0 / maximum(coverage, coverage_floor), 0.0))
 
 
@@ -237,49 +258,49 @@ def composite_backward(
     upstream: Float32[np.ndarray, "5 row col"],
     pair_moments: Float32[np.ndarray, "pair 16"],
 ) -> None:
-    """Each pair's share of the gradient, as moments that `project_backward` sums."""
-    across = (image.shape[2] + at.TILE - 1) // at.TILE
-    pixels, drawn = scratch(_BLOCKS * _BACKWARD_STRIDE), scratch(_BLOCKS * _FORWARD_STRIDE)
+    """Write each (splat, tile) pair's part of the gradient, as moments that `project_backward` sums."""
+    across = (image.shape[2] + layout.TILE - 1) // layout.TILE
+    pixels, rendered = aligned_zeros(_BLOCKS * _BACKWARD_STRIDE), aligned_zeros(_BLOCKS * _FORWARD_STRIDE)
     for tile in range(part, len(starts) - 1, parts):
-        left, top = np.float32(tile % across * at.TILE), np.float32(tile // across * at.TILE)
-        if left + at.TILE > image.shape[2] or top + at.TILE > image.shape[1]:
-            pixels[:], drawn[:] = 0, 0  # pixels outside the image pass nothing back
-        _exchange(upstream, pixels, _BACKWARD_STRIDE, int(left), int(top), False)
-        _exchange(image, drawn, _FORWARD_STRIDE, int(left), int(top), False)
+        left, top = np.float32(tile % across * layout.TILE), np.float32(tile // across * layout.TILE)
+        if left + layout.TILE > image.shape[2] or top + layout.TILE > image.shape[1]:
+            pixels[:], rendered[:] = 0, 0  # pixels outside the image pass nothing back
+        _copy_tile(upstream, pixels, _BACKWARD_STRIDE, int(left), int(top), False)
+        _copy_tile(image, rendered, _FORWARD_STRIDE, int(left), int(top), False)
         for block in range(_BLOCKS):
-            _undo_division(pixels, block * (_BACKWARD_STRIDE // LANES), drawn, block * spec.PLANES, coverage_floor)
+            _undo_division(pixels, block * (_BACKWARD_STRIDE // LANES), rendered, block * spec.PLANES, coverage_floor)
 
         for k in range(starts[tile], starts[tile + 1]):
-            soon = min(k + 4, len(members) - 1)
-            prefetch(splats, item(members, soon) * LANES)
-            prefetch(pair_moments, item(pairs, soon) * LANES)
+            upcoming = min(k + 4, len(members) - 1)
+            prefetch(splats, item(members, upcoming) * LANES)
+            prefetch(pair_moments, item(pairs, upcoming) * LANES)
             row, blocks = item(members, k) * LANES, item(visited, k)
-            whitening, peak = _whitening(splats, row, left, top), spread(item(splats, row + at.PEAK))
-            red, green, blue, z = _features(splats, row)
-            slope = spread(item(splats, row + at.SLOPE))
-            aspect = spread(item(splats, row + at.KV) * item(splats, row + at.U_TO_PIXELS))
-            s = su = sv = suu = suv = svv = d_red = d_green = d_blue = d_z = abs_x = abs_y = area = spread(0.0)
+            whitening, peak = _load_whitening(splats, row, left, top), broadcast(item(splats, row + layout.PEAK))
+            red, green, blue, z = _load_features(splats, row)
+            shear = broadcast(item(splats, row + layout.SHEAR))
+            aspect = broadcast(item(splats, row + layout.KV) * item(splats, row + layout.U_TO_PIXELS))
+            s = su = sv = suu = suv = svv = d_red = d_green = d_blue = d_z = abs_x = abs_y = area = broadcast(0.0)
             while blocks:
                 block = lowest_bit(blocks)
                 blocks &= blocks - np.uint64(1)
                 here = block * _BACKWARD_STRIDE
-                alpha, power, u, v = _alpha(whitening, peak, block)
+                alpha, log2_alpha, u, v = _compute_alpha(whitening, peak, block)
                 odds = alpha / (1.0 - alpha)
                 up_red, up_green = load(pixels, here), load(pixels, here + LANES)
                 up_blue, up_z = load(pixels, here + 2 * LANES), load(pixels, here + 3 * LANES)
-                light = load(pixels, here + _LIGHT_BACKWARD * LANES)
-                weight = alpha * light
-                worth = load(pixels, here + 4 * LANES) + up_red * red + up_green * green + up_blue * blue + up_z * z
-                own = weight * worth
-                behind = load(pixels, here + _BEHIND * LANES) - own
+                transmittance = load(pixels, here + _TRANSMITTANCE_BACKWARD * LANES)
+                weight = alpha * transmittance
+                d_weight = load(pixels, here + 4 * LANES) + up_red * red + up_green * green + up_blue * blue + up_z * z
+                contribution = weight * d_weight
+                behind = load(pixels, here + _BEHIND * LANES) - contribution
                 store(pixels, here + _BEHIND * LANES, behind)
-                store(pixels, here + _LIGHT_BACKWARD * LANES, light - weight)
+                store(pixels, here + _TRANSMITTANCE_BACKWARD * LANES, transmittance - weight)
                 d_red, d_green = d_red + weight * up_red, d_green + weight * up_green
                 d_blue, d_z = d_blue + weight * up_blue, d_z + weight * up_z
                 area += weight * load(pixels, here + _GAIN * LANES)
-                d = if_less(power, at.LOG2_MAX_ALPHA, own - behind * odds, 0.0)
-                du, dv = d * u, d * v
-                s, su, sv, suu, suv, svv = s + d, su + du, sv + dv, suu + du * u, suv + du * v, svv + dv * v
-                abs_x, abs_y = abs_x + absolute(du), abs_y + absolute(dv * aspect - du * slope)
-            moments = totals((s, su, sv, suu, suv, svv, d_red, d_green, d_blue, d_z, abs_x, abs_y, area))
+                d_log_alpha = if_less(log2_alpha, layout.LOG2_MAX_ALPHA, contribution - behind * odds, 0.0)
+                du, dv = d_log_alpha * u, d_log_alpha * v
+                s, su, sv, suu, suv, svv = s + d_log_alpha, su + du, sv + dv, suu + du * u, suv + du * v, svv + dv * v
+                abs_x, abs_y = abs_x + absolute(du), abs_y + absolute(dv * aspect - du * shear)
+            moments = sum_each_vector((s, su, sv, suu, suv, svv, d_red, d_green, d_blue, d_z, abs_x, abs_y, area))
             put(pair_moments, item(pairs, k), moments)

@@ -1,4 +1,4 @@
-"""Canonical rows to the rows of one instant, in one pass: add the field's nodes and the live appearance knots."""
+"""`Backend.deform` on the CPU: add the nodes' motion and the appearance curves to the Gaussians in one pass."""
 
 from typing import Any
 
@@ -7,12 +7,12 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from endo4d.backends.binding import Binding, checked_for_deform
+from endo4d.backends.binding import Binding, require_deform_inputs
 from endo4d.backends.cpu.simd.compiling import kernel
 from endo4d.backends.cpu.simd.functions import get, put
-from endo4d.backends.cpu.simd.launch import launch, share
+from endo4d.backends.cpu.simd.launch import launch, split_range
 from endo4d.backends.cpu.simd.memory import item, load, load_quad
-from endo4d.backends.cpu.simd.vector import spread
+from endo4d.backends.cpu.simd.vector import broadcast
 from endo4d.backends.gaussians import APPEARANCE, COLUMNS, Rows
 
 _APPEARANCE_LANES = (np.arange(COLUMNS) < APPEARANCE).astype(np.float32)
@@ -24,10 +24,13 @@ def deform(
     binding: Binding,
     knots: Float[Tensor, "knot gaussian 4"],
     first: Int[Tensor, " 1"],
-    weights: Float[Tensor, " live"],
+    weights: Float[Tensor, " active"],
 ) -> Rows:
-    """Differentiable in `rows` and `changes`. A knot's gradient is that of `rows` times its weight."""
-    rows, changes, knots = checked_for_deform(rows, changes, binding, knots)
+    """Return the Gaussians at one instant, differentiably in `rows` and `changes`.
+
+    The knots get no gradient here: a knot's is that of `rows` times its weight.
+    """
+    rows, changes, knots = require_deform_inputs(rows, changes, binding, knots)
     return _Deform.apply(rows, changes, binding, knots.narrow(0, int(first), len(weights)), weights)
 
 
@@ -60,14 +63,14 @@ def _forward(
     knot_weights: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    count, taps = corners.shape
-    for i in range(*share(part, parts, count, 1)):
-        row, tint = get(rows, i), spread(0.0)
-        for k in range(i * taps, (i + 1) * taps):
+    count, nodes_per_point = corners.shape
+    for i in range(*split_range(part, parts, count, 1)):
+        row, appearance = get(rows, i), broadcast(0.0)
+        for k in range(i * nodes_per_point, (i + 1) * nodes_per_point):
             row += get(changes, item(corners, k)) * item(weights, k)
         for k in range(len(knot_weights)):
-            tint += load_quad(knots, (k * count + i) * APPEARANCE) * item(knot_weights, k)
-        put(out, i, row + tint * load(_APPEARANCE_LANES, 0))
+            appearance += load_quad(knots, (k * count + i) * APPEARANCE) * item(knot_weights, k)
+        put(out, i, row + appearance * load(_APPEARANCE_LANES, 0))
 
 
 @kernel
@@ -80,8 +83,9 @@ def _backward(
     weights: np.ndarray,
     d_changes: np.ndarray,
 ) -> None:
-    for node in range(*share(part, parts, len(d_changes), 1)):
-        summed = spread(0.0)
+    """Sum the gradient of each node's Gaussians, from the transposed binding in CSR form, so no two threads collide."""
+    for node in range(*split_range(part, parts, len(d_changes), 1)):
+        summed = broadcast(0.0)
         for k in range(starts[node], starts[node + 1]):
             summed += get(upstream, item(points, k)) * item(weights, k)
         put(d_changes, node, summed)

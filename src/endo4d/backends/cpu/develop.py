@@ -1,4 +1,4 @@
-"""An image's colour as 8-bit pixels."""
+"""Convert a rendered image on the host to 8-bit RGB."""
 
 import cv2
 import numpy as np
@@ -8,5 +8,5 @@ from endo4d.backends.gaussians import DEPTH, ImagePlanes
 
 
 def to_srgb8(image: ImagePlanes) -> UInt8[np.ndarray, "row col 3"]:
-    """Rounded and saturated. Rendered colour is never negative."""
+    """Return the colour planes as an 8-bit image, rounded and saturated. Rendered colour is never negative."""
     return cv2.merge([cv2.convertScaleAbs(plane, alpha=255) for plane in image[:DEPTH].numpy()])

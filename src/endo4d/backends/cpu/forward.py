@@ -1,4 +1,4 @@
-"""The renderer's forward stages on plain arrays. They need no PyTorch."""
+"""The CPU renderer's forward pass (project, bin, composite) on NumPy arrays, for callers without PyTorch too."""
 
 import numpy as np
 from jaxtyping import Float32, UInt64
@@ -19,7 +19,7 @@ def render_planes(rows: RowArray, camera: Camera) -> Float32[np.ndarray, "5 row 
 
 
 def to_splats(rows: RowArray, camera: Camera) -> tuple[RowArray, Bins]:
-    """Return the splats, and the tiles that they touch."""
+    """Project the Gaussians, and return their splats and the tiles that these touch."""
     splats, boxes = aligned_empty(*rows.shape), np.empty((5, len(rows)), np.float32)
     launch(project, rows, pack_view(camera), splats, boxes)
     return splats, bin_splats(boxes, camera.width, camera.height)
@@ -28,7 +28,7 @@ def to_splats(rows: RowArray, camera: Camera) -> tuple[RowArray, Bins]:
 def blend_splats(
     splats: RowArray, bins: Bins, camera: Camera, coverage_floor: float
 ) -> tuple[Float32[np.ndarray, "5 row col"], UInt64[np.ndarray, " pair"]]:
-    """Return the image, and what the backward pass needs to know of each pair."""
+    """Composite the splats. Return the image, and for the backward pass the blocks that each pair visited."""
     visited, image = np.empty(len(bins.pairs), np.uint64), aligned_empty(PLANES, camera.height, camera.width)
     launch(composite, splats, bins.starts, bins.members, coverage_floor, visited, image)
     return image, visited

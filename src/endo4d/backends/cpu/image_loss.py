@@ -1,35 +1,45 @@
-"""The image loss and its gradient, in one pass."""
+"""`Backend.image_loss` on the CPU, which computes the loss and its gradient together, without autograd."""
 
 import numpy as np
 import torch
 
 from endo4d.backends.cpu.simd.compiling import inline, kernel
 from endo4d.backends.cpu.simd.functions import LN2, clamp, log2
-from endo4d.backends.cpu.simd.launch import launch, share
-from endo4d.backends.cpu.simd.memory import load_some, store_some
-from endo4d.backends.cpu.simd.vector import LANES, Vec, absolute, if_less, maximum, spread, total
+from endo4d.backends.cpu.simd.launch import launch, split_range
+from endo4d.backends.cpu.simd.memory import load_partial, store_partial
+from endo4d.backends.cpu.simd.vector import LANES, Vec, absolute, broadcast, if_less, maximum, sum_lanes
 from endo4d.backends.cpu.ssim import add_ssim_gradient
 from endo4d.backends.gaussians import COVERAGE, DEPTH, PLANES, ImagePlanes
-from endo4d.backends.reference.image_loss import LEAST_KNEE, SOLID, disparity_alignment
+from endo4d.backends.reference.image_loss import MIN_DEPTH_COVERAGE, MIN_KNEE, fit_disparity_alignment
 from endo4d.backends.shapes import require
 from endo4d.backends.targets import LossWeights, Target
 
-_RUN = 1024  # pixels summed in float32 before they join a float64 total
+_CHUNK = 1024  # pixels summed in float32 before they join a float64 total
 
 
 def image_loss(image: ImagePlanes, target: Target, weights: LossWeights) -> tuple[float, ImagePlanes]:
-    """The loss and its gradient by the image."""
+    """Return the loss that `image_loss_reference` defines, and its gradient with respect to the image."""
     image = require(image.detach(), PLANES, *target.depth.shape)
     gradient, pixels = torch.empty_like(image), max(target.tissue_pixels, 1)
-    depth_terms = np.array([*disparity_alignment(image, target), weights.depth_knee], np.float32)
-    per_value, per_pixel = (1 - weights.ssim) / (3 * pixels), weights.coverage / pixels
-    terms = np.array([max(weights.color_knee, LEAST_KNEE), per_value, per_pixel], np.float32)
-    sums = np.sum(launch(_compare, image, target.planes, target.depth, terms, depth_terms, gradient), 0)
-    color_error, uncovered, known, held, squares = sums
-    known = max(known, 1)
-    launch(_finish_depth, image, target.planes, depth_terms, held / known, weights.depth / known, gradient)
+    depth_terms = np.array([*fit_disparity_alignment(image, target), weights.depth_knee], np.float32)
+    color_weight, coverage_weight = (1 - weights.ssim) / (3 * pixels), weights.coverage / pixels
+    color_terms = np.array([max(weights.color_knee, MIN_KNEE), color_weight, coverage_weight], np.float32)
+    sums = np.sum(launch(_compare, image, target.planes, target.depth, color_terms, depth_terms, gradient), 0)
+    color_error, uncovered, confidence_sum, clamped_sum, squares = sums
+    confidence_sum = max(confidence_sum, 1)
+    launch(
+        _finish_depth,
+        image,
+        target.planes,
+        depth_terms,
+        clamped_sum / confidence_sum,
+        weights.depth / confidence_sum,
+        gradient,
+    )
     loss = (
-        per_value * color_error + per_pixel * uncovered + weights.depth * (squares / known - 0.5 * (held / known) ** 2)
+        color_weight * color_error
+        + coverage_weight * uncovered
+        + weights.depth * (squares / confidence_sum - 0.5 * (clamped_sum / confidence_sum) ** 2)
     )
     if weights.ssim:
         scale = -weights.ssim / (6 * pixels)
@@ -38,8 +48,8 @@ def image_loss(image: ImagePlanes, target: Target, weights: LossWeights) -> tupl
 
 
 @inline
-def _hold(error: Vec, knee: float) -> Vec:
-    return clamp(error, spread(-knee), spread(knee))
+def _clamp_error(error: Vec, knee: float) -> Vec:
+    return clamp(error, broadcast(-knee), broadcast(knee))
 
 
 @kernel
@@ -49,39 +59,62 @@ def _compare(
     image: np.ndarray,
     planes: np.ndarray,
     depth: np.ndarray,
-    terms: np.ndarray,
+    color_terms: np.ndarray,
     depth_terms: np.ndarray,
     gradient: np.ndarray,
 ) -> np.ndarray:
-    """Sums for the loss, and all of its gradient but depth's: that plane gets the log error, or NaN where unknown."""
-    knee, per_value, per_pixel, gain, offset = terms[0], terms[1], terms[2], depth_terms[0], depth_terms[1]
-    size, sums, steepness = depth.size, np.zeros(5), np.float32(1) / knee
-    start, stop = share(part, parts, size, _RUN)
-    for run in range(start, stop, _RUN):
-        color_error = uncovered = known = held_sum = squares = spread(0.0)
-        for at in range(run, min(run + _RUN, stop), LANES):
-            left = size - at
-            tissue = load_some(planes, 3 * size + at, left)
+    """Return the loss's partial sums, and write the gradient of colour and coverage.
+
+    Depth's gradient needs the mean error, so its plane gets the log error for now, or NaN where depth is unknown.
+    """
+    knee, color_weight, coverage_weight, gain, offset = (
+        color_terms[0],
+        color_terms[1],
+        color_terms[2],
+        depth_terms[0],
+        depth_terms[1],
+    )
+    size, sums, inverse_knee = depth.size, np.zeros(5), np.float32(1) / knee
+    start, stop = split_range(part, parts, size, _CHUNK)
+    for chunk in range(start, stop, _CHUNK):
+        color_error = uncovered = confidence_sum = clamped_sum = squares = broadcast(0.0)
+        for pixel in range(chunk, min(chunk + _CHUNK, stop), LANES):
+            remaining = size - pixel
+            tissue = load_partial(planes, 3 * size + pixel, remaining)
             for channel in range(DEPTH):
-                here = channel * size + at
-                error = (load_some(image, here, left) - load_some(planes, here, left) * (1 / 255)) * tissue
-                held = _hold(error, knee)
-                color_error += held * steepness * (error - held * 0.5)
-                store_some(gradient, here, left, held * steepness * per_value)
-            coverage = load_some(image, COVERAGE * size + at, left)
+                here = channel * size + pixel
+                error = (
+                    load_partial(image, here, remaining) - load_partial(planes, here, remaining) * (1 / 255)
+                ) * tissue
+                clamped = _clamp_error(error, knee)
+                color_error += clamped * inverse_knee * (error - clamped * 0.5)
+                store_partial(gradient, here, remaining, clamped * inverse_knee * color_weight)
+            coverage = load_partial(image, COVERAGE * size + pixel, remaining)
             gap = (1.0 - coverage) * tissue
             uncovered += gap * gap
-            store_some(gradient, COVERAGE * size + at, left, gap * (-2 * per_pixel))
+            store_partial(gradient, COVERAGE * size + pixel, remaining, gap * (-2 * coverage_weight))
 
-            drawn, wanted = load_some(image, DEPTH * size + at, left), load_some(depth, at, left) * tissue
-            ratio = if_less(SOLID, coverage, maximum(drawn * offset + gain, 0.0) * wanted / drawn, 0.0)
-            d = if_less(0.0, ratio, log2(ratio) * -LN2, 0.0)
-            held = _hold(d, depth_terms[2])
-            trust = if_less(0.0, ratio, load_some(planes, 4 * size + at, left) * (1 / 255), 0.0)
-            known, held_sum, squares = known + trust, held_sum + trust * held, squares + trust * held * (d + d - held)
-            store_some(gradient, DEPTH * size + at, left, if_less(0.0, ratio, d, np.nan))
-        for k, summed in enumerate((color_error, uncovered, known, held_sum, squares)):
-            sums[k] += total(summed)
+            rendered_depth, target_depth = (
+                load_partial(image, DEPTH * size + pixel, remaining),
+                load_partial(depth, pixel, remaining) * tissue,
+            )
+            ratio = if_less(
+                MIN_DEPTH_COVERAGE,
+                coverage,
+                maximum(rendered_depth * offset + gain, 0.0) * target_depth / rendered_depth,
+                0.0,
+            )
+            log_error = if_less(0.0, ratio, log2(ratio) * -LN2, 0.0)
+            clamped = _clamp_error(log_error, depth_terms[2])
+            confidence = if_less(0.0, ratio, load_partial(planes, 4 * size + pixel, remaining) * (1 / 255), 0.0)
+            confidence_sum, clamped_sum, squares = (
+                confidence_sum + confidence,
+                clamped_sum + confidence * clamped,
+                squares + confidence * clamped * (log_error + log_error - clamped),
+            )
+            store_partial(gradient, DEPTH * size + pixel, remaining, if_less(0.0, ratio, log_error, np.nan))
+        for k, summed in enumerate((color_error, uncovered, confidence_sum, clamped_sum, squares)):
+            sums[k] += sum_lanes(summed)
     return sums
 
 
@@ -96,12 +129,16 @@ def _finish_depth(
     weight: float,
     gradient: np.ndarray,
 ) -> None:
+    """Replace the log errors in the gradient's depth plane with the gradient, given their clamped `mean`."""
     gain, offset, knee = depth_terms[0], depth_terms[1], depth_terms[2]
     size = image.shape[1] * image.shape[2]
-    start, stop = share(part, parts, size, LANES)
-    for at in range(start, stop, LANES):
-        d, drawn = load_some(gradient, DEPTH * size + at, size - at), load_some(image, DEPTH * size + at, size - at)
-        slope = _hold(d, knee) * 2.0 - if_less(absolute(d), knee, mean, 0.0)
-        trust = load_some(planes, 4 * size + at, size - at) * (1 / 255)
-        by_depth = slope * trust * (weight * gain) / (drawn * (drawn * offset + gain))
-        store_some(gradient, DEPTH * size + at, size - at, if_less(d, np.inf, by_depth, 0.0))
+    start, stop = split_range(part, parts, size, LANES)
+    for pixel in range(start, stop, LANES):
+        log_error, rendered_depth = (
+            load_partial(gradient, DEPTH * size + pixel, size - pixel),
+            load_partial(image, DEPTH * size + pixel, size - pixel),
+        )
+        d_error = _clamp_error(log_error, knee) * 2.0 - if_less(absolute(log_error), knee, mean, 0.0)
+        confidence = load_partial(planes, 4 * size + pixel, size - pixel) * (1 / 255)
+        d_depth = d_error * confidence * (weight * gain) / (rendered_depth * (rendered_depth * offset + gain))
+        store_partial(gradient, DEPTH * size + pixel, size - pixel, if_less(log_error, np.inf, d_depth, 0.0))

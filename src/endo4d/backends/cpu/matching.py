@@ -1,4 +1,4 @@
-"""The tracker's work on pixels: the means over each cell that compare a key frame with a frame warped onto it."""
+"""The tracker's per-pixel work: means over square cells that compare a keyframe with a frame warped onto it."""
 
 import numpy as np
 from jaxtyping import Float32
@@ -9,85 +9,104 @@ Pixels = Float32[np.ndarray, "row col"]
 _ONE, _TWO, _FOUR = np.float32(1), np.float32(2), np.float32(4)
 
 
-def likeness_means(ours: Pixels, theirs: Pixels, both: Pixels, cell: int) -> Float32[np.ndarray, "down across 4"]:
-    """With each weighted by `both`: their product, their two squares, and `both` itself."""
-    return _likeness(*_checked(ours, theirs, both), cell)
+def compute_correlation_means(
+    template: Pixels, warped: Pixels, overlap_weight: Pixels, cell_px: int
+) -> Float32[np.ndarray, "down across 4"]:
+    """Return each cell's means of a * b, a * a, b * b and `overlap_weight`, for a normalised cross-correlation.
+
+    a and b are the two images, each multiplied by `overlap_weight`.
+    """
+    return _average_correlation_terms(*_require_planes(template, warped, overlap_weight), cell_px)
 
 
-def step_means(ours: Pixels, theirs: Pixels, usable: Pixels, cell: int) -> Float32[np.ndarray, "down across 7"]:
-    """Lucas and Kanade's xx, xy, yy, x and y, robustly weighted; then the squared miss, and `usable` itself."""
-    return _step(*_checked(ours, theirs, usable), cell)
+def compute_lucas_kanade_means(
+    template: Pixels, warped: Pixels, usable: Pixels, cell_px: int
+) -> Float32[np.ndarray, "down across 7"]:
+    """Return each cell's means of the terms of a Lucas-Kanade step.
+
+    With the image gradient (x, y) and the residual r, these are xx, xy, yy, xr and yr, with Cauchy weights on r; then r
+    squared, and `usable` itself. `usable` weights every term.
+    """
+    return _average_lucas_kanade_terms(*_require_planes(template, warped, usable), cell_px)
 
 
-def _checked(*planes: Pixels) -> list[Pixels]:
+def _require_planes(*planes: Pixels) -> list[Pixels]:
     if len({plane.shape for plane in planes}) > 1 or min(planes[0].shape) < 2:
         raise ValueError(f"expected planes of one shape, got {[plane.shape for plane in planes]}")
     return [np.ascontiguousarray(plane, np.float32) for plane in planes]
 
 
 @inline
-def _gather(means: np.ndarray, sums: np.ndarray, cell: int) -> None:
-    """One row of cells, from the sums down its columns, which it clears."""
-    for kind in range(len(sums)):
+def _average_cells(means: np.ndarray, sums: np.ndarray, cell_px: int) -> None:
+    """Fill one row of cells with the means of `sums`, which holds the sums down its pixel columns, and clear `sums`."""
+    for term in range(len(sums)):
         for j in range(len(means)):
             total = np.float32(0)
-            for k in range(cell):
-                total += sums[kind, np.uint64(j * cell + k)]
-            means[j, kind] = total / np.float32(cell * cell)
+            for k in range(cell_px):
+                total += sums[term, np.uint64(j * cell_px + k)]
+            means[j, term] = total / np.float32(cell_px * cell_px)
     sums[:] = 0
 
 
 @kernel
-def _likeness(ours: np.ndarray, theirs: np.ndarray, both: np.ndarray, cell: int) -> np.ndarray:
-    rows, columns = ours.shape
-    means, sums = np.empty((rows // cell, columns // cell, 4), np.float32), np.zeros((4, columns), np.float32)
-    product, first, second, overlap = sums[0], sums[1], sums[2], sums[3]
-    for i in range(len(means) * cell):
-        mine, other, weight = ours[i], theirs[i], both[i]
+def _average_correlation_terms(
+    template: np.ndarray, warped: np.ndarray, overlap_weight: np.ndarray, cell_px: int
+) -> np.ndarray:
+    rows, columns = template.shape
+    means, sums = np.empty((rows // cell_px, columns // cell_px, 4), np.float32), np.zeros((4, columns), np.float32)
+    product, template_squares, warped_squares, overlap = sums[0], sums[1], sums[2], sums[3]
+    for i in range(len(means) * cell_px):
+        template_row, warped_row, weight = template[i], warped[i], overlap_weight[i]
         for j in range(columns):
-            a, b = mine[j] * weight[j], other[j] * weight[j]
+            a, b = template_row[j] * weight[j], warped_row[j] * weight[j]
             product[j] += a * b
-            first[j] += a * a
-            second[j] += b * b
+            template_squares[j] += a * a
+            warped_squares[j] += b * b
             overlap[j] += weight[j]
-        if i % cell == cell - 1:
-            _gather(means[i // cell], sums, cell)
+        if i % cell_px == cell_px - 1:
+            _average_cells(means[i // cell_px], sums, cell_px)
     return means
 
 
 @kernel
-def _step(ours: np.ndarray, theirs: np.ndarray, usable: np.ndarray, cell: int) -> np.ndarray:
-    rows, columns = ours.shape
-    means, sums = np.empty((rows // cell, columns // cell, 7), np.float32), np.zeros((7, columns), np.float32)
-    middle, work = ours + theirs, np.empty((6, columns + 2), np.float32)
-    smooth, rise, along_x, along_y, miss, weight = work[0], work[1], work[2], work[3], work[4], work[5]
-    for i in range(len(means) * cell):
-        # Sobel's slopes of the mean of both, mirrored at the edges.
-        above, here, below = middle[abs(i - 1)], middle[i], middle[rows - 1 - abs(rows - 2 - i)]
+def _average_lucas_kanade_terms(
+    template: np.ndarray, warped: np.ndarray, usable: np.ndarray, cell_px: int
+) -> np.ndarray:
+    rows, columns = template.shape
+    means, sums = np.empty((rows // cell_px, columns // cell_px, 7), np.float32), np.zeros((7, columns), np.float32)
+    summed, work = template + warped, np.empty((6, columns + 2), np.float32)
+    smooth, diff_y, gradient_x, gradient_y, residual, weight = work[0], work[1], work[2], work[3], work[4], work[5]
+    for i in range(len(means) * cell_px):
+        # The Sobel gradient of the two images' mean, mirrored at the edges.
+        above, here, below = summed[abs(i - 1)], summed[i], summed[rows - 1 - abs(rows - 2 - i)]
         for j in range(columns):
-            smooth[j + 1], rise[j + 1] = above[j] + _TWO * here[j] + below[j], below[j] - above[j]
-        for each in smooth, rise:
+            smooth[j + 1], diff_y[j + 1] = above[j] + _TWO * here[j] + below[j], below[j] - above[j]
+        for each in smooth, diff_y:
             each[0], each[columns + 1] = each[2], each[columns - 1]
         for j in range(columns):
-            along_x[j] = (smooth[j + 2] - smooth[j]) / np.float32(16)
-            along_y[j] = (rise[j] + _TWO * rise[j + 1] + rise[j + 2]) / np.float32(16)
+            gradient_x[j] = (smooth[j + 2] - smooth[j]) / np.float32(16)
+            gradient_y[j] = (diff_y[j] + _TWO * diff_y[j + 1] + diff_y[j + 2]) / np.float32(16)
         for j in range(columns):
-            miss[j] = ours[i, j] - theirs[i, j]
-            weight[j] = usable[i, j] / (_ONE + _FOUR * miss[j] * miss[j])
-        _add(sums[0], weight, along_x, along_x)
-        _add(sums[1], weight, along_x, along_y)
-        _add(sums[2], weight, along_y, along_y)
-        _add(sums[3], weight, along_x, miss)
-        _add(sums[4], weight, along_y, miss)
-        _add(sums[5], usable[i], miss, miss)
+            residual[j] = template[i, j] - warped[i, j]
+            weight[j] = usable[i, j] / (_ONE + _FOUR * residual[j] * residual[j])
+        _add_weighted_product(sums[0], weight, gradient_x, gradient_x)
+        _add_weighted_product(sums[1], weight, gradient_x, gradient_y)
+        _add_weighted_product(sums[2], weight, gradient_y, gradient_y)
+        _add_weighted_product(sums[3], weight, gradient_x, residual)
+        _add_weighted_product(sums[4], weight, gradient_y, residual)
+        _add_weighted_product(sums[5], usable[i], residual, residual)
         for j in range(columns):
             sums[6, j] += usable[i, j]
-        if i % cell == cell - 1:
-            _gather(means[i // cell], sums, cell)
+        if i % cell_px == cell_px - 1:
+            _average_cells(means[i // cell_px], sums, cell_px)
     return means
 
 
 @inline
-def _add(sums: np.ndarray, weight: np.ndarray, first: np.ndarray, second: np.ndarray) -> None:
+def _add_weighted_product(sums: np.ndarray, weight: np.ndarray, first: np.ndarray, second: np.ndarray) -> None:
     for j in range(len(sums)):
         sums[j] += weight[j] * first[j] * second[j]
+
+
+likeness_means = compute_correlation_means  # ALIAS
+step_means = compute_lucas_kanade_means  # ALIAS

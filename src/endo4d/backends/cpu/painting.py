@@ -1,98 +1,106 @@
-"""The live model's work on each Gaussian: where a frame has it, and the colour that it takes there."""
+"""The live model's per-frame kernel: move each Gaussian, test whether the frame shows it, and take its colour there."""
 
 import numpy as np
 from jaxtyping import Float, Float32, Int32, UInt8
 
 from endo4d.backends.cpu.simd.compiling import kernel
 
-UNSEEN, BEHIND_A_TOOL, IN_SIGHT, ADRIFT = range(4)
-"""What `painted` finds of a Gaussian. One that is behind a tool may also be just outside the image."""
+UNSEEN, BEHIND_A_TOOL, IN_SIGHT, DETACHED = range(4)
+"""The states that `classify_and_paint` gives. `BEHIND_A_TOOL` includes Gaussians just outside the image."""
 
 
-def painted(
+def classify_and_paint(
     means: Float32[np.ndarray, "n 3"],
     corners: Int32[np.ndarray, "n 4"],
     weights: Float32[np.ndarray, "n 4"],
-    slack: Float32[np.ndarray, " n"],
-    nearest: float,
+    max_drift: Float32[np.ndarray, " n"],
+    min_depth_per_drift: float,
     offsets: Float32[np.ndarray, "node 3"],
     projection: Float[np.ndarray, "3 4"],
-    bounds: Float32[np.ndarray, "r c 2"],
+    depth_bounds: Float32[np.ndarray, "r c 2"],
     tissue: UInt8[np.ndarray, "r2 c2"],
     image: UInt8[np.ndarray, "row col 3"],
     colors: UInt8[np.ndarray, "n 3"],
 ) -> tuple[UInt8[np.ndarray, " n"], Float32[np.ndarray, "n 2"]]:
-    """Each one's kind, and its place as shares of the image, which `projection` gives. Those in sight get `colors`.
+    """Return each Gaussian's state and image position, and write the image's colour into `colors` for those in sight.
 
-    It is adrift if it moves `slack` further than its first node, or lies nearer than the first of the `bounds` or than
-    `nearest` times its slack; and unseen if it lies beyond the second, or has no slack.
+    A Gaussian moves by the `offsets` of its nodes `corners`, blended by `weights`. `projection` then gives its
+    position, in fractions of the image's width and height. `depth_bounds` is a map of the nearest and furthest depths
+    that count as on the surface.
+
+    A Gaussian is `DETACHED` if its motion differs from its first node's by more than `max_drift`, or if it is nearer
+    than the first bound or than `min_depth_per_drift` times its `max_drift`. It is `UNSEEN` if it lies beyond the
+    second bound, or if its `max_drift` is 0.
     """
     count = len(means)
-    shapes = [each.shape for each in (means, corners, weights, slack, colors, projection)]
-    fits = shapes == [(count, 3), (count, 4), (count, 4), (count,), (count, 3), (3, 4)]
-    fits &= (offsets.shape[1], bounds.shape[2], image.shape[2]) == (3, 2, 3)
-    if not fits or (count and not 0 <= corners.min() <= corners.max() < len(offsets)):
+    shapes = [each.shape for each in (means, corners, weights, max_drift, colors, projection)]
+    is_valid = shapes == [(count, 3), (count, 4), (count, 4), (count,), (count, 3), (3, 4)]
+    is_valid &= (offsets.shape[1], depth_bounds.shape[2], image.shape[2]) == (3, 2, 3)
+    if not is_valid or (count and not 0 <= corners.min() <= corners.max() < len(offsets)):
         raise ValueError(f"Gaussians of {shapes} do not fit {len(offsets)} nodes and an image of {image.shape}")
-    kinds, places = np.zeros(count, np.uint8), np.zeros((count, 2), np.float32)
-    floats = (np.ascontiguousarray(each, np.float32) for each in (means, weights, slack, offsets, projection, bounds))
+    states, positions = np.zeros(count, np.uint8), np.zeros((count, 2), np.float32)
+    floats = (
+        np.ascontiguousarray(each, np.float32)
+        for each in (means, weights, max_drift, offsets, projection, depth_bounds)
+    )
     _paint(
-        float(nearest),
+        float(min_depth_per_drift),
         *floats,
         np.ascontiguousarray(corners, np.int32),
         tissue,
         np.ascontiguousarray(image),
         colors,
-        kinds,
-        places,
+        states,
+        positions,
     )
-    return kinds, places
+    return states, positions
 
 
 @kernel
 def _paint(
-    nearest: float,
+    min_depth_per_drift: float,
     means: np.ndarray,
     weights: np.ndarray,
-    slack: np.ndarray,
+    max_drift: np.ndarray,
     offsets: np.ndarray,
-    view: np.ndarray,
-    bounds: np.ndarray,
+    camera_matrix: np.ndarray,
+    depth_bounds: np.ndarray,
     corners: np.ndarray,
     tissue: np.ndarray,
     image: np.ndarray,
     colors: np.ndarray,
-    kinds: np.ndarray,
-    places: np.ndarray,
+    states: np.ndarray,
+    positions: np.ndarray,
 ) -> None:
-    height, width, inside = len(image), image.shape[1], np.float32(0.9999)
+    height, width, below_one = len(image), image.shape[1], np.float32(0.9999)
     for n in range(len(means)):
-        if not slack[n] > 0:
+        if not max_drift[n] > 0:
             continue
         dx = dy = dz = np.float32(0)
         for k in range(4):
             node, weight = np.uint32(corners[n, k]), weights[n, k]
             dx, dy, dz = dx + weight * offsets[node, 0], dy + weight * offsets[node, 1], dz + weight * offsets[node, 2]
         own, x, y, z = np.uint32(corners[n, 0]), means[n, 0] + dx, means[n, 1] + dy, means[n, 2] + dz
-        if (dx - offsets[own, 0]) ** 2 + (dy - offsets[own, 1]) ** 2 + (dz - offsets[own, 2]) ** 2 > slack[n] ** 2:
-            kinds[n] = ADRIFT
+        if (dx - offsets[own, 0]) ** 2 + (dy - offsets[own, 1]) ** 2 + (dz - offsets[own, 2]) ** 2 > max_drift[n] ** 2:
+            states[n] = DETACHED
             continue
-        depth = view[2, 0] * x + view[2, 1] * y + view[2, 2] * z + view[2, 3]
-        u = (view[0, 0] * x + view[0, 1] * y + view[0, 2] * z + view[0, 3]) / depth
-        v = (view[1, 0] * x + view[1, 1] * y + view[1, 2] * z + view[1, 3]) / depth
+        depth = camera_matrix[2, 0] * x + camera_matrix[2, 1] * y + camera_matrix[2, 2] * z + camera_matrix[2, 3]
+        u = (camera_matrix[0, 0] * x + camera_matrix[0, 1] * y + camera_matrix[0, 2] * z + camera_matrix[0, 3]) / depth
+        v = (camera_matrix[1, 0] * x + camera_matrix[1, 1] * y + camera_matrix[1, 2] * z + camera_matrix[1, 3]) / depth
         if not (depth > 0 and -1 < u < 2 and -1 < v < 2):
             continue
-        places[n, 0], places[n, 1] = u, v
-        across, down = min(max(u, np.float32(0)), inside), min(max(v, np.float32(0)), inside)
-        row, column = np.uint32(down * len(bounds)), np.uint32(across * bounds.shape[1])
+        positions[n, 0], positions[n, 1] = u, v
+        across, down = min(max(u, np.float32(0)), below_one), min(max(v, np.float32(0)), below_one)
+        row, column = np.uint32(down * len(depth_bounds)), np.uint32(across * depth_bounds.shape[1])
         is_inside = across == u and down == v
-        if depth > bounds[row, column, 1]:
+        if depth > depth_bounds[row, column, 1]:
             continue
-        if (is_inside and depth < bounds[row, column, 0]) or depth < nearest * slack[n]:
-            kinds[n] = ADRIFT
+        if (is_inside and depth < depth_bounds[row, column, 0]) or depth < min_depth_per_drift * max_drift[n]:
+            states[n] = DETACHED
         elif not (is_inside and tissue[np.uint32(down * len(tissue)), np.uint32(across * tissue.shape[1])]):
-            kinds[n] = BEHIND_A_TOOL
+            states[n] = BEHIND_A_TOOL
         else:
-            kinds[n] = IN_SIGHT
+            states[n] = IN_SIGHT
             px, py = max(u * width - 0.5, 0.0), max(v * height - 0.5, 0.0)
             left, top = np.uint32(px), np.uint32(py)
             right, bottom = np.uint32(min(px + 1, width - 1)), np.uint32(min(py + 1, height - 1))
@@ -101,3 +109,7 @@ def _paint(
                 upper = (1 - a) * image[top, left, channel] + a * image[top, right, channel]
                 lower = (1 - a) * image[bottom, left, channel] + a * image[bottom, right, channel]
                 colors[n, channel] = np.uint8((1 - b) * upper + b * lower + 0.5)
+
+
+painted = classify_and_paint  # ALIAS
+ADRIFT = DETACHED  # ALIAS

@@ -1,4 +1,4 @@
-"""The stages in order, as one differentiable function."""
+"""`Backend.render` on the CPU: shade, project, bin and composite, as one differentiable function."""
 
 from typing import Any
 
@@ -24,7 +24,7 @@ from endo4d.backends.gaussians import (
     Usage,
     pack_view,
 )
-from endo4d.backends.rows import checked
+from endo4d.backends.rows import require_render_inputs
 from endo4d.backends.shapes import require
 from endo4d.geometry.camera import Camera
 
@@ -37,14 +37,16 @@ def render(
     coverage_floor: float = 1.0,
     usage: Usage | None = None,
 ) -> ImagePlanes:
-    """See `Backend.render`."""
+    """Render planes of RGB, depth and coverage, and fill `usage` in the backward pass, as `Backend.render` says."""
     usage = torch.empty(2, len(rows)) if usage is None else require(usage, 2, len(rows))
-    return _Render.apply(*checked(rows, harmonics), camera, max(float(coverage_floor), MIN_COVERAGE), usage)
+    return _Render.apply(
+        *require_render_inputs(rows, harmonics), camera, max(float(coverage_floor), MIN_COVERAGE), usage
+    )
 
 
 def draw(rows: Rows, harmonics: Harmonics, camera: Camera, *, coverage_floor: float) -> UInt8[np.ndarray, "row col 3"]:
-    """The colour of `render` in 8 bits, with no depth and nothing kept for a backward pass."""
-    _, splats, bins = _to_splats(*checked(rows, harmonics), camera)
+    """Render colour alone as an 8-bit image, with no depth and nothing kept for a backward pass."""
+    _, splats, bins = _to_splats(*require_render_inputs(rows, harmonics), camera)
     visited, packed = np.empty(len(bins.pairs), np.uint64), np.empty((camera.height, camera.width), "<u4")
     launch(
         composite_srgb8, splats, bins.starts, bins.members, max(float(coverage_floor), MIN_COVERAGE), visited, packed
@@ -53,7 +55,7 @@ def draw(rows: Rows, harmonics: Harmonics, camera: Camera, *, coverage_floor: fl
 
 
 def _to_splats(rows: Rows, harmonics: Harmonics, camera: Camera) -> tuple[Rows, RowArray, Bins]:
-    """The rows with their colour from this side, the splats, and the tiles that these touch."""
+    """Return the rows with their view-dependent colour, their splats, and the tiles that these touch."""
     shaded = rows
     if harmonics.numel():
         shaded = torch.empty_like(rows)
@@ -63,23 +65,25 @@ def _to_splats(rows: Rows, harmonics: Harmonics, camera: Camera) -> tuple[Rows, 
 
 class _Render(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, rows: Rows, harmonics: Harmonics, camera: Camera, floor: float, usage: Tensor) -> ImagePlanes:
+    def forward(
+        ctx: Any, rows: Rows, harmonics: Harmonics, camera: Camera, coverage_floor: float, usage: Tensor
+    ) -> ImagePlanes:
         shaded, splats, bins = _to_splats(rows, harmonics, camera)
-        planes, visited = blend_splats(splats, bins, camera, floor)
+        planes, visited = blend_splats(splats, bins, camera, coverage_floor)
         image = torch.from_numpy(planes)
         ctx.save_for_backward(shaded, harmonics, image)
-        ctx.stages = pack_view(camera), camera.position.astype(np.float32), splats, bins, floor, visited, usage
+        ctx.stages = pack_view(camera), camera.position.astype(np.float32), splats, bins, coverage_floor, visited, usage
         return image
 
     @staticmethod
     def backward(ctx: Any, upstream: ImagePlanes) -> tuple[Tensor | None, ...]:
         shaded, harmonics, image = ctx.saved_tensors
-        view, eye, splats, bins, floor, visited, usage = ctx.stages
+        view, camera_position, splats, bins, coverage_floor, visited, usage = ctx.stages
         moments = shaded.new_empty(len(bins.pairs), COLUMNS)
         tiles = bins.starts, bins.members, bins.pairs
-        launch(composite_backward, splats, *tiles, floor, visited, image, upstream.contiguous(), moments)
+        launch(composite_backward, splats, *tiles, coverage_floor, visited, image, upstream.contiguous(), moments)
         gradient, d_harmonics = torch.empty_like(shaded), torch.empty_like(harmonics)
         launch(project_backward, shaded, view, bins.first_pair, moments, gradient, usage)
         if harmonics.numel():
-            launch(shade_backward, shaded, harmonics, eye, gradient, d_harmonics)
+            launch(shade_backward, shaded, harmonics, camera_position, gradient, d_harmonics)
         return gradient, d_harmonics, None, None, None

@@ -1,1 +1,1 @@
-"""gsplat's renderer. Only `backend` can be imported without gsplat."""
+"""The back end that renders with the gsplat library. Only `backend` can be imported without gsplat."""

@@ -13,18 +13,20 @@ import torch
 from endo4d.backends import cuda
 from endo4d.backends.gaussians import Harmonics, ImagePlanes, Rows
 from endo4d.backends.triton.backend import TritonBackend
-from endo4d.errors import Unavailable, first_line
+from endo4d.errors import Unavailable, summarise_error
 from endo4d.geometry.camera import Camera
-from endo4d.overrides import environment
+from endo4d.overrides import override_environment
 
 
 class GsplatBackend(TritonBackend):
+    """The Triton back end with gsplat's rasteriser in place of its own."""
+
     name = "gsplat"
-    graphed = False  # gsplat waits for the device to count its pairs
+    graphed = False  # gsplat waits for the device to count its (splat, tile) pairs
 
     @classmethod
     def start(cls) -> Self:
-        device = cuda.gpu_for_triton()
+        device = cuda.require_triton_gpu()
         if not find_spec("gsplat"):
             raise Unavailable("gsplat is not installed", "install endo4d's `gsplat` extra")
         if _gsplat_kernels() is None:
@@ -41,10 +43,13 @@ class GsplatBackend(TritonBackend):
 
 
 def _gsplat_kernels() -> object:
-    """The first call builds them, which takes minutes, with the ninja that pip put beside Python."""
+    """Return gsplat's CUDA extension, or None without a CUDA toolkit.
+
+    The first call builds it, which takes minutes, with the ninja that pip put beside Python.
+    """
     try:
-        with environment(PATH=os.pathsep.join([*os.get_exec_path(), sysconfig.get_path("scripts")])):
+        with override_environment(PATH=os.pathsep.join([*os.get_exec_path(), sysconfig.get_path("scripts")])):
             return import_module("gsplat.cuda._backend")._C
     except (ImportError, OSError, RuntimeError, subprocess.SubprocessError) as error:
         remedy = f"it needs nvcc for CUDA {torch.version.cuda}, as PyTorch was built with; --backend triton needs none"
-        raise Unavailable(f"gsplat does not build ({first_line(error)})", remedy) from error
+        raise Unavailable(f"gsplat does not build ({summarise_error(error)})", remedy) from error

@@ -1,1 +1,1 @@
-"""Plain PyTorch twins, which define what the fast kernels compute."""
+"""Plain PyTorch implementations, which define what the fast kernels must compute."""

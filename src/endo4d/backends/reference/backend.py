@@ -1,4 +1,4 @@
-"""The twins as a back end, on which a whole fit runs if it is tiny."""
+"""The reference implementations as a back end, on which a whole fit can run if it is tiny."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -18,6 +18,8 @@ from endo4d.geometry.camera import Camera
 
 
 class ReferenceBackend(Backend):
+    """The slow back end that the others are checked against. A new back end can subclass it."""
+
     name = "reference"
     is_emulated = True
 

@@ -1,4 +1,4 @@
-"""Canonical rows to the rows of one instant."""
+"""The reference for `Backend.deform`, which turns the canonical Gaussians into those of one instant."""
 
 import torch
 from jaxtyping import Float, Int
@@ -14,9 +14,9 @@ def deform_reference(
     binding: Binding,
     knots: Float[Tensor, "knot gaussian 4"],
     first: Int[Tensor, " 1"],
-    weights: Float[Tensor, " live"],
+    weights: Float[Tensor, " active"],
 ) -> Rows:
-    """`weights` are those of the knots from `first` on."""
-    moved = (changes[binding.corners.long()] * binding.weights[..., None]).sum(1)
-    tinted = torch.tensordot(weights.to(knots.dtype), knots.narrow(0, int(first), len(weights)), 1)
-    return rows + moved + torch.nn.functional.pad(tinted, (0, COLUMNS - APPEARANCE))
+    """Return `rows` plus the nodes' interpolated changes and the appearance knots from `first` on, weighted."""
+    motion = (changes[binding.corners.long()] * binding.weights[..., None]).sum(1)
+    appearance = torch.tensordot(weights.to(knots.dtype), knots.narrow(0, int(first), len(weights)), 1)
+    return rows + motion + torch.nn.functional.pad(appearance, (0, COLUMNS - APPEARANCE))

@@ -1,14 +1,16 @@
-"""Sampling the field's planes, its MLP, and the planes' total variation."""
+"""The references for the HexPlane deformation field: sampling its planes, its MLP, and its total variation."""
 
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
 Plane = tuple[int, int, int, int]
-"""Within a tensor of cells with features last: its first cell, rows, columns, and the cells between rows."""
+"""A plane within a tensor of cells whose last axis is features: its first cell, rows, columns and row stride."""
 LevelTable = tuple[tuple[int, ...], ...]
-"""Per level: its three sizes, where its three planes start, and where its three lines start."""
+"""For each level of resolution: its sizes in x, y and z, where its three planes start, and where its three lines
+start."""
 SPACE_PAIRS = (0, 1), (0, 2), (1, 2)
+"""The axes of the spatial planes: xy, xz and yz."""
 
 
 def field_reference(
@@ -20,21 +22,21 @@ def field_reference(
     table: LevelTable,
     multiply: bool,
 ) -> Float[Tensor, "n 16"]:
-    """See `Backend.evaluate_field`."""
+    """Sample the planes and lines at each point and decode them with the MLP, as `Backend.evaluate_field` says."""
     levels = []
     for level in table:
         sizes = points.new_tensor(level[:3])
         position = torch.where(points > 0, points.clamp(max=1), 0) * (sizes - 1)
         cell = position.floor().minimum(sizes - 2).long()
-        share = (position - cell)[..., None]
+        fraction = (position - cell)[..., None]
         samples = []
         for axis, (a, b) in enumerate(SPACE_PAIRS):
             corner = level[3 + axis] + cell[:, a] * level[b] + cell[:, b]
-            low, high = (space[at].lerp(space[at + 1], share[:, b]) for at in (corner, corner + level[b]))
+            low, high = (space[index].lerp(space[index + 1], fraction[:, b]) for index in (corner, corner + level[b]))
             entry = level[6 + axis] + cell[:, axis]
             samples += [
-                low.lerp(high, share[:, a]),
-                lines[instant, entry].lerp(lines[instant, entry + 1], share[:, axis]),
+                low.lerp(high, fraction[:, a]),
+                lines[instant, entry].lerp(lines[instant, entry + 1], fraction[:, axis]),
             ]
         levels.append(torch.stack(samples))
     hidden = torch.cat([level.prod(0) for level in levels], 1) if multiply else torch.cat(levels).sum(0).relu()
@@ -45,7 +47,7 @@ def field_reference(
 
 
 def plane_variation_reference(values: Float[Tensor, "*cell feature"], planes: list[Plane]) -> Float[Tensor, ""]:
-    """The mean over planes of their mean absolute steps along both axes."""
+    """Return the total variation: the mean over planes of the mean absolute differences along both axes."""
     features = values.shape[-1]
     grids = [
         values.as_strided((rows, columns, features), (stride * features, features, 1), first * features)

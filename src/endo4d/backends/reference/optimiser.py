@@ -1,4 +1,4 @@
-"""Adam, and the step of the live appearance knots."""
+"""The references for the optimisers: Adam, and the step of the appearance curves' active knots."""
 
 import torch
 from jaxtyping import Float, Int
@@ -7,8 +7,8 @@ from torch import Tensor
 from endo4d.backends.gaussians import APPEARANCE, COLUMNS, Rows
 
 BETAS, EPSILON = (0.9, 0.999), 1e-15
-LEAST_AREA = 0.3
-"""Pixels, added to each area so that a Gaussian that barely shows barely moves."""
+AREA_DAMPING = 0.3
+"""An area in pixels, added to each Gaussian's own so that one that barely shows barely moves."""
 
 
 @torch.no_grad()
@@ -19,7 +19,7 @@ def adam_reference(
     rates: Float[Tensor, "tensor 16"],
     steps_before: Float[Tensor, " tensor"],
 ) -> None:
-    """See `Backend.adam`."""
+    """Take one Adam step in place, as `Backend.adam` does. Each of `moments` stacks the first and second moment."""
     for index, (value, gradient, (mean, square)) in enumerate(zip(values, gradients, moments, strict=True)):
         step = float(steps_before[index]) + 1
         mean.lerp_(gradient, 1 - BETAS[0])
@@ -31,11 +31,14 @@ def adam_reference(
 def step_knots_reference(
     knots: Float[Tensor, "knot gaussian 4"],
     first: Int[Tensor, " 1"],
-    weights: Float[Tensor, " live"],
+    weights: Float[Tensor, " active"],
     gradient: Rows,
     areas: Float[Tensor, " gaussian"],
     rates: Float[Tensor, " 4"],
 ) -> None:
-    """See `Backend.step_knots`."""
-    step = rates * gradient[:, :APPEARANCE] / (areas[:, None] + LEAST_AREA)
+    """Move the active knots against the gradient per unit of area, in place, as `Backend.step_knots` does."""
+    step = rates * gradient[:, :APPEARANCE] / (areas[:, None] + AREA_DAMPING)
     knots.narrow(0, int(first), len(weights)).sub_(weights[:, None, None] * step)
+
+
+LEAST_AREA = AREA_DAMPING  # ALIAS

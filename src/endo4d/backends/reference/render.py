@@ -1,4 +1,4 @@
-"""The renderer's definition: plain PyTorch, float64, every Gaussian against every pixel."""
+"""The reference for `Backend.render`: plain PyTorch in float64, with every Gaussian against every pixel."""
 
 from typing import NamedTuple
 
@@ -9,12 +9,12 @@ from torch import Tensor
 from endo4d.backends import gaussians as spec
 from endo4d.backends.gaussians import Harmonics, ImagePlanes, Rows, Usage
 from endo4d.geometry.camera import Camera
-from endo4d.geometry.harmonics import harmonic_basis
-from endo4d.geometry.quaternions import rotation_matrices
+from endo4d.geometry.harmonics import evaluate_harmonics
+from endo4d.geometry.quaternions import to_rotation_matrices
 
 
 class Splats(NamedTuple):
-    """Gaussians on the screen."""
+    """Gaussians projected onto the image, in pixels."""
 
     centres: Float[Tensor, "n 2"]
     covariances: Float[Tensor, "n 2 2"]
@@ -24,11 +24,11 @@ class Splats(NamedTuple):
 
 
 def project(rows: Rows, harmonics: Harmonics, camera: Camera) -> Splats:
-    """EWA projection, in the precision of `rows`."""
+    """Project the Gaussians onto the image (EWA splatting), in the precision of `rows`."""
     to_world = rows.new_tensor(camera.rotation)
     offsets = rows[:, spec.MEAN] - rows.new_tensor(camera.position)
     x, y, z = (offsets @ to_world).unbind(1)
-    left, right, top, bottom = spec.tangent_limits(camera)
+    left, right, top, bottom = spec.compute_tangent_limits(camera)
     zero = torch.zeros_like(z)
     jacobian = torch.stack(
         [
@@ -37,8 +37,8 @@ def project(rows: Rows, harmonics: Harmonics, camera: Camera) -> Splats:
         ],
         1,
     ).reshape(-1, 2, 3)
-    axes = jacobian @ to_world.T @ (rotation_matrices(rows[:, spec.ROTATION]) * rows[:, None, spec.LOG_SCALE].exp())
-    basis = harmonic_basis(offsets / offsets.norm(dim=1, keepdim=True))[:, None, : harmonics.shape[2]]
+    axes = jacobian @ to_world.T @ (to_rotation_matrices(rows[:, spec.ROTATION]) * rows[:, None, spec.LOG_SCALE].exp())
+    basis = evaluate_harmonics(offsets / offsets.norm(dim=1, keepdim=True))[:, None, : harmonics.shape[2]]
     colors = (rows[:, spec.COLOR] + (harmonics * basis).sum(2)).clamp(min=0)
     return Splats(
         centres=torch.stack([camera.fx * x / z + camera.cx, camera.fy * y / z + camera.cy], 1),
@@ -56,7 +56,7 @@ def render(
     coverage_floor: float = 1.0,
     usage: Usage | None = None,
 ) -> ImagePlanes:
-    """See `Backend.render`."""
+    """Alpha-composite the Gaussians front to back into planes of RGB, depth and coverage, as `Backend.render` says."""
     rows, harmonics = rows.double(), harmonics.double()
     with torch.no_grad():
         splats = project(rows, harmonics, camera)

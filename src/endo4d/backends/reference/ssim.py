@@ -1,4 +1,4 @@
-"""The structural similarity that the image loss uses."""
+"""The reference for the structural similarity (SSIM) in the image loss, and the constants that the kernels share."""
 
 import numpy as np
 import torch
@@ -6,13 +6,13 @@ from jaxtyping import Float
 from torch import Tensor
 
 RADIUS = 5
-_bell = np.exp(-((np.arange(2 * RADIUS + 1) - RADIUS) ** 2) / (2 * 1.5**2))
-WINDOW = (_bell / _bell.sum()).astype(np.float32)
+_gaussian = np.exp(-((np.arange(2 * RADIUS + 1) - RADIUS) ** 2) / (2 * 1.5**2))
+WINDOW = (_gaussian / _gaussian.sum()).astype(np.float32)
 C1, C2 = 0.01**2, 0.03**2
 
 
 def ssim_map_reference(x: Float[Tensor, "3 row col"], y: Float[Tensor, "3 row col"]) -> Float[Tensor, "3 row col"]:
-    """An 11x11 Gaussian window of sigma 1.5, with zeros outside the image."""
+    """Return SSIM at each pixel and channel, with an 11x11 Gaussian window of sigma 1.5 and zeros outside the image."""
     window = x.new_tensor(WINDOW)
 
     def blur(image: Tensor) -> Tensor:

@@ -1,1 +1,1 @@
-"""Triton kernels. Only `backend` can be imported without Triton."""
+"""The GPU's kernels, written in Triton. Only `backend` can be imported without Triton."""

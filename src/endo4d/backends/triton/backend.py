@@ -15,7 +15,9 @@ from endo4d.backends.pair_buffer import PairBuffer
 from endo4d.backends.targets import LossWeights, Target
 
 
-def _on_first_use(module: str, name: str) -> Any:
+def _import_on_call(module: str, name: str) -> Any:
+    """Return a static method that imports the function `name` from this package's `module` when it is called."""
+
     def call(*args: Any, **options: Any) -> Any:
         return getattr(import_module(f"{__package__}.{module}"), name)(*args, **options)
 
@@ -23,20 +25,22 @@ def _on_first_use(module: str, name: str) -> Any:
 
 
 class TritonBackend(Backend):
+    """The back end that runs Triton kernels on a CUDA GPU or, without one, in Triton's interpreter if that is on."""
+
     name = "triton"
     runs_on = "cuda"
 
-    render = _on_first_use("render", "render")
-    evaluate_field = _on_first_use("field", "evaluate")
-    deform = _on_first_use("deform", "deform")
-    adam = _on_first_use("optimiser", "adam")
-    step_knots = _on_first_use("optimiser", "step_knots")
+    render = _import_on_call("render", "render")
+    evaluate_field = _import_on_call("field", "evaluate")
+    deform = _import_on_call("deform", "deform")
+    adam = _import_on_call("optimiser", "adam")
+    step_knots = _import_on_call("optimiser", "step_knots")
 
     @classmethod
     def start(cls) -> Self:
         if not cuda.gpu_is_there() and find_spec("triton") and import_module(f"{__package__}.launch").INTERPRETED:
             return cls(HOST)
-        return cls(cuda.gpu_for_triton())
+        return cls(cuda.require_triton_gpu())
 
     def __str__(self) -> str:
         if self.device.type == "cuda":

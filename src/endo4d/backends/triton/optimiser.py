@@ -1,4 +1,4 @@
-"""The optimisers on PyTorch's fused Adam and a Triton kernel."""
+"""The optimisers on a GPU: PyTorch's fused Adam, and a Triton kernel for the appearance curves' active knots."""
 
 import torch
 import triton.language as tl
@@ -7,11 +7,11 @@ from torch import Tensor
 from torch.optim.adam import adam as torch_adam
 
 from endo4d.backends.gaussians import APPEARANCE, COLUMNS, Rows
-from endo4d.backends.reference.optimiser import BETAS, EPSILON, LEAST_AREA
+from endo4d.backends.reference.optimiser import AREA_DAMPING, BETAS, EPSILON
 from endo4d.backends.shapes import require
-from endo4d.backends.triton.launch import block, kernel, launch
+from endo4d.backends.triton.launch import kernel, launch, pick_block_size
 
-_ROW, _APPEARANCE, _LEAST_AREA = map(tl.constexpr, (COLUMNS, APPEARANCE, LEAST_AREA))
+_ROW_LENGTH, _APPEARANCE, _AREA_DAMPING = map(tl.constexpr, (COLUMNS, APPEARANCE, AREA_DAMPING))
 
 
 @torch.no_grad()
@@ -22,11 +22,11 @@ def adam(
     rates: Float[Tensor, "tensor 16"],
     steps_before: Float[Tensor, " tensor"],
 ) -> None:
-    """Fused Adam takes one rate, so it moves zeros at a rate of 1, and each column then takes its share."""
+    """Take one Adam step in place. Fused Adam has one rate, so it steps zeros at rate 1, and each column is scaled."""
     used = [index for index, tensor in enumerate(values) if tensor.numel()]
-    moves = [torch.zeros_like(values[index]) for index in used]
+    updates = [torch.zeros_like(values[index]) for index in used]
     torch_adam(
-        moves,
+        updates,
         [gradients[index].contiguous() for index in used],
         [moments[index][0] for index in used],
         [moments[index][1] for index in used],
@@ -42,21 +42,22 @@ def adam(
         eps=EPSILON,
         maximize=False,
     )
-    for index, move in zip(used, moves, strict=True):
-        values[index].addcmul_(move, rates[index] if move.shape[-1] == COLUMNS else rates[index, 0])
+    for index, update in zip(used, updates, strict=True):
+        values[index].addcmul_(update, rates[index] if update.shape[-1] == COLUMNS else rates[index, 0])
 
 
 def step_knots(
     knots: Float[Tensor, "knot gaussian 4"],
     first: Int[Tensor, " 1"],
-    weights: Float[Tensor, " live"],
+    weights: Float[Tensor, " active"],
     gradient: Rows,
     areas: Float[Tensor, " gaussian"],
     rates: Float[Tensor, " 4"],
 ) -> None:
+    """Move the active knots against the gradient per unit of area, in place, as `Backend.step_knots` does."""
     count = knots.shape[1]
     tensors = knots.view(-1), first, weights, require(gradient, count, COLUMNS), require(areas, count), rates
-    launch(_step_knots, count, block(256, 4096), *tensors, count, LIVE=len(weights))
+    launch(_step_knots, count, pick_block_size(256, 4096), *tensors, count, ACTIVE_KNOTS=len(weights))
 
 
 @kernel
@@ -69,12 +70,12 @@ def _step_knots(
     rates: tl.tensor,
     count: int,
     BLOCK: tl.constexpr,
-    LIVE: tl.constexpr,
+    ACTIVE_KNOTS: tl.constexpr,
 ) -> None:
     index, column = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)[:, None], tl.arange(0, _APPEARANCE)[None, :]
-    real = index < count
-    step = tl.load(gradient + index * _ROW + column, real, 0.0) * tl.load(rates + column)
-    step /= tl.load(areas + index, real, 0.0) + _LEAST_AREA
-    for k in tl.static_range(LIVE):
-        at = knots + ((tl.load(first) + k) * count + index) * _APPEARANCE + column
-        tl.store(at, tl.load(at, real, 0.0) - step * tl.load(weights + k), real)
+    valid = index < count
+    step = tl.load(gradient + index * _ROW_LENGTH + column, valid, 0.0) * tl.load(rates + column)
+    step /= tl.load(areas + index, valid, 0.0) + _AREA_DAMPING
+    for k in tl.static_range(ACTIVE_KNOTS):
+        address = knots + ((tl.load(first) + k) * count + index) * _APPEARANCE + column
+        tl.store(address, tl.load(address, valid, 0.0) - step * tl.load(weights + k), valid)

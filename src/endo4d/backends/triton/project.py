@@ -1,6 +1,8 @@
-"""EWA projection with harmonics, forward and backward. `cpu.project` has the same algebra.
+"""The Triton renderer's first stage: EWA projection with view-dependent colour, forward and backward.
 
-Lanes past the last Gaussian repeat it, and write the same values to the same place.
+`gaussians` defines the layout of a row and of `view`, the packed camera; `splat_layout` defines that of a splat.
+`cpu.project` has the same algebra. Lanes past the last Gaussian repeat it, and write the same values to the same
+address.
 """
 
 import triton
@@ -16,69 +18,73 @@ from endo4d.backends.triton.columns import (
     FIRST_ROW,
     KU,
     KV,
-    LENS,
-    LIMITS,
     LN2,
     LOG2_MIN_ALPHA,
     MEAN,
     NEAR,
     OPACITY,
     PEAK,
-    POSITION,
-    REACH,
+    RADIUS_SQ,
     RED,
+    RIGHTMOST_DY,
     ROTATION,
-    ROW,
+    ROW_LENGTH,
     SCALE,
-    SIZE,
-    SLOPE,
+    SHEAR,
     SUM,
     TILE,
     U_TO_PIXELS,
-    USED,
+    USED_COLUMNS,
+    VIEW_LENS,
+    VIEW_LIMITS,
+    VIEW_POSITION,
+    VIEW_SIZE,
     WHITEN,
-    WIDEST_AT,
     X,
     Y,
     Z,
 )
 from endo4d.backends.triton.launch import kernel
 from endo4d.backends.triton.shade import shade, shade_backward
-from endo4d.backends.triton.triples import cross, dot, load3, mix, rotate, times
+from endo4d.backends.triton.triples import combine, cross, dot, load3, multiply, rotate
 
 
 @triton.jit
-def _footprint(row: tl.tensor, view: tl.tensor) -> tuple:
-    """Everything that both passes need. The 2D covariance is BLUR plus the Gram matrix of `a` and `b`."""
-    right, down, ahead = load3(view), load3(view + 3), load3(view + 6)
-    offset = mix(load3(row + MEAN), 1.0, load3(view + POSITION), -1.0)
-    z = dot(offset, ahead)
-    near = 1.0 / z
-    tx, ty = dot(offset, right) * near, dot(offset, down) * near
-    held_x = tl.minimum(tl.maximum(tx, tl.load(view + LIMITS)), tl.load(view + LIMITS + 1))
-    held_y = tl.minimum(tl.maximum(ty, tl.load(view + LIMITS + 2)), tl.load(view + LIMITS + 3))
-    zoom_x, zoom_y = near * tl.load(view + LENS), near * tl.load(view + LENS + 1)
+def _compute_footprint(row: tl.tensor, view: tl.tensor) -> tuple:
+    """Return the terms of the projection that both passes need.
+
+    The 2D covariance is BLUR plus the Gram matrix of `a` and `b`. It is returned in factored form: the regression of x
+    on y (`shear`), the variance of x given y (`var_u`), and the variance of y. (tx, ty) is (x / z, y / z).
+    """
+    right, down, forward = load3(view), load3(view + 3), load3(view + 6)
+    offset = combine(load3(row + MEAN), 1.0, load3(view + VIEW_POSITION), -1.0)
+    z = dot(offset, forward)
+    inverse_z = 1.0 / z
+    tx, ty = dot(offset, right) * inverse_z, dot(offset, down) * inverse_z
+    clamped_x = tl.minimum(tl.maximum(tx, tl.load(view + VIEW_LIMITS)), tl.load(view + VIEW_LIMITS + 1))
+    clamped_y = tl.minimum(tl.maximum(ty, tl.load(view + VIEW_LIMITS + 2)), tl.load(view + VIEW_LIMITS + 3))
+    fx_over_z, fy_over_z = inverse_z * tl.load(view + VIEW_LENS), inverse_z * tl.load(view + VIEW_LENS + 1)
 
     w, axis = tl.load(row + ROTATION), load3(row + ROTATION + 1)
-    shrink = tl.rsqrt(w * w + dot(axis, axis))
-    w, axis = w * shrink, times(axis, (shrink, shrink, shrink))
-    logs = load3(row + SCALE)
-    scale = tl.exp(logs[0]), tl.exp(logs[1]), tl.exp(logs[2])
-    local_x = rotate(-w, axis, mix(right, zoom_x, ahead, -zoom_x * held_x))
-    local_y = rotate(-w, axis, mix(down, zoom_y, ahead, -zoom_y * held_y))
-    a, b = times(local_x, scale), times(local_y, scale)
+    inverse_norm = tl.rsqrt(w * w + dot(axis, axis))
+    w, axis = w * inverse_norm, multiply(axis, (inverse_norm, inverse_norm, inverse_norm))
+    log_scale = load3(row + SCALE)
+    scale = tl.exp(log_scale[0]), tl.exp(log_scale[1]), tl.exp(log_scale[2])
+    local_x = rotate(-w, axis, combine(right, fx_over_z, forward, -fx_over_z * clamped_x))
+    local_y = rotate(-w, axis, combine(down, fy_over_z, forward, -fy_over_z * clamped_y))
+    a, b = multiply(local_x, scale), multiply(local_y, scale)
 
     var_y = dot(b, b) + BLUR
-    slope = dot(a, b) / var_y
-    rest = mix(a, 1.0, b, -slope)
-    var_u = dot(rest, rest) + (slope * slope + 1.0) * BLUR
-    place, turn = (offset, z, near, tx, ty, held_x, held_y), (w, axis, shrink, scale)
-    return place, turn, (local_x, local_y, a, b, rest), (slope, var_u, var_y)
+    shear = dot(a, b) / var_y
+    sheared_a = combine(a, 1.0, b, -shear)
+    var_u = dot(sheared_a, sheared_a) + (shear * shear + 1.0) * BLUR
+    position, rotation = (offset, z, inverse_z, tx, ty, clamped_x, clamped_y), (w, axis, inverse_norm, scale)
+    return position, rotation, (local_x, local_y, a, b, sheared_a), (shear, var_u, var_y)
 
 
 @triton.jit
-def _tiles_along(centre: tl.tensor, radius: tl.tensor, size: tl.tensor) -> tuple:
-    """The first tile and the count of tiles."""
+def _find_tile_range(centre: tl.tensor, radius: tl.tensor, size: tl.tensor) -> tuple:
+    """Return the first tile that a splat covers along one axis, and the number of tiles that it covers."""
     low, high = tl.maximum(tl.ceil(centre - radius), 0.0), tl.minimum(tl.floor(centre + radius), size - 1.0)
     first = tl.floor(low * (1 / TILE))
     return first, tl.where(low <= high, tl.floor(high * (1 / TILE)) + 1.0 - first, 0.0)
@@ -97,41 +103,41 @@ def project(
     BLOCK: tl.constexpr,
     HARMONICS: tl.constexpr,
 ) -> None:
-    """A Gaussian that is not drawn touches no tile."""
+    """Write each Gaussian's splat, its depth and its number of tiles, which is 0 if it is not drawn."""
     index = tl.minimum(tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), count - 1)
-    row, splat = rows + index * ROW, splats + index * ROW
-    place, _, _, spread = _footprint(row, view)
-    offset, z, _, tx, ty, _, _ = place
-    slope, var_u, var_y = spread
+    row, splat = rows + index * ROW_LENGTH, splats + index * ROW_LENGTH
+    position, _, _, covariance = _compute_footprint(row, view)
+    offset, z, _, tx, ty, _, _ = position
+    shear, var_u, var_y = covariance
     color = load3(row + COLOR)
     if HARMONICS > 0:
         color = shade(color, offset, harmonics, forms, index, HARMONICS)
-    x = tx * tl.load(view + LENS) + tl.load(view + LENS + 2)
-    y = ty * tl.load(view + LENS + 1) + tl.load(view + LENS + 3)
+    x = tx * tl.load(view + VIEW_LENS) + tl.load(view + VIEW_LENS + 2)
+    y = ty * tl.load(view + VIEW_LENS + 1) + tl.load(view + VIEW_LENS + 3)
     peak = -tl.log2(tl.exp(-tl.load(row + OPACITY)) + 1.0)
-    reach = peak - LOG2_MIN_ALPHA
-    sigmas = tl.sqrt(tl.maximum(reach, 0.0)) * (1 / WHITEN)
-    sigma_x, sigma_y, sigma_u = tl.sqrt(var_u + slope * slope * var_y), tl.sqrt(var_y), tl.sqrt(var_u)
-    first_column, column_count = _tiles_along(x, sigmas * sigma_x, tl.load(view + SIZE))
-    first_row, row_count = _tiles_along(y, sigmas * sigma_y, tl.load(view + SIZE + 1))
+    radius_sq = peak - LOG2_MIN_ALPHA
+    sigmas = tl.sqrt(tl.maximum(radius_sq, 0.0)) * (1 / WHITEN)
+    sigma_x, sigma_y, sigma_u = tl.sqrt(var_u + shear * shear * var_y), tl.sqrt(var_y), tl.sqrt(var_u)
+    first_column, column_count = _find_tile_range(x, sigmas * sigma_x, tl.load(view + VIEW_SIZE))
+    first_row, row_count = _find_tile_range(y, sigmas * sigma_y, tl.load(view + VIEW_SIZE + 1))
 
-    poison = (x + y + z + sigma_x + sigma_y + color[0] + color[1] + color[2]) * 0.0  # NaN if any is not finite
-    for column in tl.static_range(USED):
-        poison += tl.load(row + column) * 0.0
-    drawn = (poison == 0.0) & (z > NEAR) & (reach > 0.0)
+    nan_probe = (x + y + z + sigma_x + sigma_y + color[0] + color[1] + color[2]) * 0.0  # NaN if any is not finite
+    for column in tl.static_range(USED_COLUMNS):
+        nan_probe += tl.load(row + column) * 0.0
+    drawn = (nan_probe == 0.0) & (z > NEAR) & (radius_sq > 0.0)
     tl.store(tile_counts + index, tl.where(drawn, column_count * row_count, 0.0).to(tl.int32))
     tl.store(depths + index, tl.where(drawn, z, 0.0))
     tl.store(splat + X, x)
     tl.store(splat + Y, y)
-    tl.store(splat + SLOPE, slope)
+    tl.store(splat + SHEAR, shear)
     tl.store(splat + KU, 1.0 / sigma_u * WHITEN)
     tl.store(splat + KV, 1.0 / sigma_y * WHITEN)
     tl.store(splat + PEAK, peak)
     for channel in tl.static_range(3):
         tl.store(splat + RED + channel, color[channel])
     tl.store(splat + Z, z)
-    tl.store(splat + REACH, reach)
-    tl.store(splat + WIDEST_AT, sigmas * slope * var_y / sigma_x)
+    tl.store(splat + RADIUS_SQ, radius_sq)
+    tl.store(splat + RIGHTMOST_DY, sigmas * shear * var_y / sigma_x)
     tl.store(splat + U_TO_PIXELS, sigma_u * (1 / WHITEN))
     tl.store(splat + FIRST_COLUMN, first_column)
     tl.store(splat + FIRST_ROW, first_row)
@@ -156,55 +162,60 @@ def project_backward(
     BLOCK: tl.constexpr,
     HARMONICS: tl.constexpr,
 ) -> None:
-    """An image that `needed` more pairs than it had `capacity` for lacks splats, so nothing is learnt from it."""
+    """Backpropagate each splat's `moments` to its Gaussian's row and harmonics, and fill `usage`.
+
+    An image that `needed` more (splat, tile) pairs than its `capacity` lacks splats, so all its gradients are zero.
+    """
     index = tl.minimum(tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), count - 1)
-    row, sums, out = rows + index * ROW, moments + index * ROW, gradient + index * ROW
+    row, sums, out = rows + index * ROW_LENGTH, moments + index * ROW_LENGTH, gradient + index * ROW_LENGTH
     drawn = (tl.load(tile_counts + index) > 0) & (tl.load(needed) <= capacity)
-    place, turn, axes, spread = _footprint(row, view)
-    offset, _, near, tx, ty, held_x, held_y = place
-    w, axis, shrink, scale = turn
-    local_x, local_y, a, b, rest = axes
-    slope, var_u, var_y = spread
+    position, rotation, axes, covariance = _compute_footprint(row, view)
+    offset, _, inverse_z, tx, ty, clamped_x, clamped_y = position
+    w, axis, inverse_norm, scale = rotation
+    local_x, local_y, a, b, sheared_a = axes
+    shear, var_u, var_y = covariance
     sum_1, sum_u, sum_v = load3(sums + SUM)
     sum_uu, sum_uv, sum_vv = load3(sums + SUM + 3)
 
     ku, kv = tl.rsqrt(var_u) * WHITEN, tl.rsqrt(var_y) * WHITEN
     d_x = sum_u * ku * (2 * LN2)
-    d_y = sum_v * kv * (2 * LN2) - slope * d_x
+    d_y = sum_v * kv * (2 * LN2) - shear * d_x
     d_var_u, d_var_y = sum_uu * LN2 / var_u, sum_vv * LN2 / var_y
     d_cross = sum_uv * (2 * LN2) * ku / (kv * var_y)
-    d_a = mix(rest, d_var_u * 2.0, b, d_cross)
-    d_b = mix(rest, d_cross - d_var_u * slope * 2.0, b, d_var_y * 2.0 - d_cross * slope)
-    d_scale = mix(times(d_a, a), 1.0, times(d_b, b), 1.0)
+    d_a = combine(sheared_a, d_var_u * 2.0, b, d_cross)
+    d_b = combine(sheared_a, d_cross - d_var_u * shear * 2.0, b, d_var_y * 2.0 - d_cross * shear)
+    d_scale = combine(multiply(d_a, a), 1.0, multiply(d_b, b), 1.0)
 
-    d_local_x, d_local_y = times(d_a, scale), times(d_b, scale)
-    torque = mix(cross(d_local_x, local_x), shrink * 2.0, cross(d_local_y, local_y), shrink * 2.0)
-    d_axis = mix(torque, w, cross(axis, torque), 1.0)
+    d_local_x, d_local_y = multiply(d_a, scale), multiply(d_b, scale)
+    torque = combine(cross(d_local_x, local_x), inverse_norm * 2.0, cross(d_local_y, local_y), inverse_norm * 2.0)
+    d_axis = combine(torque, w, cross(axis, torque), 1.0)
 
-    right, down, ahead = load3(view), load3(view + 3), load3(view + 6)
-    local_ahead = rotate(-w, axis, ahead)
-    d_tx = (d_x - tl.where(tx == held_x, dot(d_local_x, local_ahead) * near, 0.0)) * tl.load(view + LENS)
-    d_ty = (d_y - tl.where(ty == held_y, dot(d_local_y, local_ahead) * near, 0.0)) * tl.load(view + LENS + 1)
-    d_z = tl.load(sums + D_RED + 3) - (d_tx * tx + d_ty * ty + d_scale[0] + d_scale[1] + d_scale[2]) * near
-    d_mean = mix(mix(right, d_tx, down, d_ty), near, ahead, d_z)
+    right, down, forward = load3(view), load3(view + 3), load3(view + 6)
+    local_forward = rotate(-w, axis, forward)
+    d_tx = (d_x - tl.where(tx == clamped_x, dot(d_local_x, local_forward) * inverse_z, 0.0)) * tl.load(view + VIEW_LENS)
+    d_ty = (d_y - tl.where(ty == clamped_y, dot(d_local_y, local_forward) * inverse_z, 0.0)) * tl.load(
+        view + VIEW_LENS + 1
+    )
+    d_z = tl.load(sums + D_RED + 3) - (d_tx * tx + d_ty * ty + d_scale[0] + d_scale[1] + d_scale[2]) * inverse_z
+    d_mean = combine(combine(right, d_tx, down, d_ty), inverse_z, forward, d_z)
 
     tl.store(out + OPACITY, tl.where(drawn, sum_1 / (tl.exp(tl.load(row + OPACITY)) + 1.0), 0.0))
     tl.store(out + ROTATION, tl.where(drawn, -dot(axis, torque), 0.0))
     for k in tl.static_range(3):
         tl.store(out + SCALE + k, tl.where(drawn, d_scale[k], 0.0))
         tl.store(out + ROTATION + 1 + k, tl.where(drawn, d_axis[k], 0.0))
-    for spare in tl.static_range(USED, ROW):
+    for spare in tl.static_range(USED_COLUMNS, ROW_LENGTH):
         tl.store(out + spare, 0.0)
     abs_x, abs_y, area = load3(sums + ABS_X)
-    widest = tl.maximum(abs_x * tl.load(view + SIZE), abs_y * tl.load(view + SIZE + 1))
-    tl.store(usage + index, tl.where(drawn, widest * ku * LN2, 0.0))
+    absgrad = tl.maximum(abs_x * tl.load(view + VIEW_SIZE), abs_y * tl.load(view + VIEW_SIZE + 1))
+    tl.store(usage + index, tl.where(drawn, absgrad * ku * LN2, 0.0))
     tl.store(usage + count + index, tl.where(drawn, area, 0.0))
 
-    color, up = load3(splats + index * ROW + RED), load3(sums + D_RED)
-    d_color = times(up, (color[0] >= 0.0, color[1] >= 0.0, color[2] >= 0.0))
+    color, d_clamped_color = load3(splats + index * ROW_LENGTH + RED), load3(sums + D_RED)
+    d_color = multiply(d_clamped_color, (color[0] >= 0.0, color[1] >= 0.0, color[2] >= 0.0))
     if HARMONICS > 0:
-        by_way = shade_backward(d_color, offset, harmonics, forms, d_harmonics, index, drawn, HARMONICS)
-        d_mean = mix(d_mean, 1.0, by_way, 1.0)
+        d_offset = shade_backward(d_color, offset, harmonics, forms, d_harmonics, index, drawn, HARMONICS)
+        d_mean = combine(d_mean, 1.0, d_offset, 1.0)
     for k in tl.static_range(3):
         tl.store(out + COLOR + k, tl.where(drawn, d_color[k], 0.0))
         tl.store(out + MEAN + k, tl.where(drawn, d_mean[k], 0.0))

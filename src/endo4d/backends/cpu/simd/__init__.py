@@ -1,1 +1,1 @@
-"""What the CPU kernels are written with: a 16-lane vector type, its maths, and a thread pool."""
+"""The building blocks of the CPU kernels: a 16-lane vector type, its maths, and a thread pool."""

@@ -1,4 +1,4 @@
-"""Compiling kernels. They release the GIL."""
+"""The decorators that compile CPU kernels and their helpers with Numba. Kernels release the GIL."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +11,7 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}, "no
 
 
 def kernel(function: Callable[..., Any]) -> Any:
-    """Compile on first use. Numba caches beside the source or, where that is read-only, in the user's cache."""
+    """Compile a kernel on first use, cached beside the source or, if that is read-only, in the user's cache."""
     try:
         return numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:  # no folder is writable
@@ -19,13 +19,15 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 
 class _HelperLibrary(JITCodeLibrary):
-    """Code that is only linked into kernels. Numba would make machine code of it too, in vain."""
+    """A library that is only linked into kernels, and so skips the machine code that Numba would generate for it."""
 
     def _finalize_final_module(self) -> None:
         self._finalized = True
 
 
 class _HelperCompiler(Compiler):
+    """A Numba pipeline that compiles a helper into a `_HelperLibrary`."""
+
     def define_pipelines(self) -> list[Any]:
         state = self.state
         state.library = _HelperLibrary(state.targetctx.codegen(), state.func_id.func_qualname)
@@ -33,12 +35,12 @@ class _HelperCompiler(Compiler):
         return super().define_pipelines()
 
     def compile_extra(self, func: Callable[..., Any]) -> Any:
-        found = super().compile_extra(func)
-        found = found._replace(entry_point=object().__dir__)  # Numba files each helper under a built-in of its own
-        self.state.targetctx.insert_user_function(found.entry_point, found.fndesc, [found.library])
-        return found
+        result = super().compile_extra(func)
+        result = result._replace(entry_point=object().__dir__)  # Numba files each helper under a built-in of its own
+        self.state.targetctx.insert_user_function(result.entry_point, result.fndesc, [result.library])
+        return result
 
 
 def inline(function: Callable[..., Any]) -> Any:
-    """A helper that only kernels call."""
+    """Compile a helper that is always inlined. Only kernels and other helpers can call it, not Python."""
     return numba.njit(forceinline=True, no_cpython_wrapper=True, pipeline_class=_HelperCompiler, **_OPTIONS)(function)

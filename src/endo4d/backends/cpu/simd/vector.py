@@ -42,23 +42,23 @@ def call_llvm(builder: Any, name: str, result: Any, *args: Any) -> Any:
 
 
 def shuffle(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
-    """Pick lanes from two vectors laid end to end."""
+    """Emit a shuffle that picks lanes from two vectors laid end to end."""
     picks = list(lanes)
     return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(I32, len(picks)), picks))
 
 
-def repeat(builder: Any, scalar: Any) -> Any:
-    """A scalar in every lane."""
+def emit_broadcast(builder: Any, scalar: Any) -> Any:
+    """Emit a vector with the scalar in every lane."""
     first = builder.insert_element(ir.Constant(ir.VectorType(scalar.type, LANES), ir.Undefined), scalar, I32(0))
     return shuffle(builder, first, first, [0] * LANES)
 
 
-def _on_vectors(emit: Callable[..., Any]) -> Callable[..., Any]:
-    """A `build` that calls `emit(builder, *vectors)`, with scalars in every lane."""
+def _make_vector_build(emit: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a `build` that calls `emit(builder, *vectors)`, after broadcasting any scalar arguments."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vectors = [
-            value if kind == vec else repeat(builder, context.cast(builder, value, kind, types.float32))
+            value if kind == vec else emit_broadcast(builder, context.cast(builder, value, kind, types.float32))
             for value, kind in zip(args, signature.args, strict=True)
         ]
         return emit(builder, *vectors)
@@ -66,9 +66,9 @@ def _on_vectors(emit: Callable[..., Any]) -> Callable[..., Any]:
     return build
 
 
-def _lanewise(arity: int, emit: Callable[..., Any], result: Any = vec) -> Any:
-    """An intrinsic of `arity` vectors or scalars."""
-    build = _on_vectors(emit)
+def _define_intrinsic(arity: int, emit: Callable[..., Any], result: Any = vec) -> Any:
+    """Return an intrinsic that takes `arity` vectors or scalars, and whose code `emit` writes."""
+    build = _make_vector_build(emit)
     # Numba reads the number of arguments off the function.
     typers = {
         1: lambda _, a: (result(a), build),
@@ -79,8 +79,8 @@ def _lanewise(arity: int, emit: Callable[..., Any], result: Any = vec) -> Any:
 
 
 def _define_arithmetic(operators: tuple[Any, Any], instruction: str) -> None:
-    """As instructions. An `overload` would compile a function for each pair of types."""
-    build = _on_vectors(lambda builder, x, y: getattr(builder, instruction)(x, y, flags=("contract",)))
+    """Lower operators straight to an LLVM instruction. An `overload` would compile a function per pair of types."""
+    build = _make_vector_build(lambda builder, x, y: getattr(builder, instruction)(x, y, flags=("contract",)))
     for each in operators:
         type_callable(each)(lambda _: lambda x, y: vec if vec in (x, y) else None)
         for pair in (_VecType, _VecType), (_VecType, types.Number), (types.Number, _VecType):
@@ -92,7 +92,7 @@ _define_arithmetic((operator.sub, operator.isub), "fsub")
 _define_arithmetic((operator.mul, operator.imul), "fmul")
 _define_arithmetic((operator.truediv, operator.itruediv), "fdiv")
 type_callable(operator.neg)(lambda _: lambda x: vec if x == vec else None)
-lower_builtin(operator.neg, _VecType)(_on_vectors(lambda builder, x: builder.fneg(x)))
+lower_builtin(operator.neg, _VecType)(_make_vector_build(lambda builder, x: builder.fneg(x)))
 
 
 def _select_less(builder: Any, x: Any, y: Any, then: Any, otherwise: Any) -> Any:
@@ -122,8 +122,8 @@ def _span_bits(builder: Any, bounds: Any) -> Any:
     return builder.bitcast(rows, ir.IntType(64))
 
 
-def _fold(builder: Any, vectors: list[Any]) -> Any:
-    """Lane i of the result is the sum of vector i; each round halves the lanes that a vector still takes."""
+def _emit_sums(builder: Any, vectors: list[Any]) -> Any:
+    """Emit a vector whose lane i is the sum of vector i. Each iteration halves the lanes that a vector occupies."""
     width = LANES
     while width > 1:
         vectors += [ir.Constant(FLOATS, 0.0)] * (len(vectors) % 2)
@@ -136,38 +136,49 @@ def _fold(builder: Any, vectors: list[Any]) -> Any:
     return vectors[0]
 
 
-spread = _lanewise(1, lambda builder, x: x)
-"""A scalar in every lane."""
-absolute = _lanewise(1, lambda builder, x: call_llvm(builder, "llvm.fabs.v16f32", FLOATS, x))
-sqrt = _lanewise(1, lambda builder, x: call_llvm(builder, "llvm.sqrt.v16f32", FLOATS, x))
-floor = _lanewise(1, lambda builder, x: call_llvm(builder, "llvm.floor.v16f32", FLOATS, x))
-if_less = _lanewise(4, _select_less)
-"""(x, y, then, otherwise): `then` where x < y. NaN takes `otherwise`."""
-minimum = _lanewise(2, lambda builder, x, bound: _select_less(builder, x, bound, x, bound))
-"""(x, bound): NaN in x gives the bound."""
-maximum = _lanewise(2, lambda builder, x, bound: _select_less(builder, bound, x, x, bound))
-"""(x, bound): NaN in x gives the bound."""
-any_less = _lanewise(2, _any_less, types.boolean)
-total = _lanewise(1, lambda builder, x: builder.extract_element(_fold(builder, [x]), I32(0)), types.float32)
-add_exponent = _lanewise(2, _add_exponent)
-"""(x, n + 1.5 * 2**23): x * 2**n."""
-exponent = _lanewise(1, _exponent)
-"""floor(log2(x)) for x > 0."""
-span_bits = _lanewise(1, _span_bits, types.uint64)
-"""An 8x8 bit grid whose row r is set from lane 8 + r up to lane r. Lanes must lie in [0, 8]."""
+broadcast = _define_intrinsic(1, lambda builder, x: x)
+"""`broadcast(x)` is a vector with the scalar x in every lane."""
+absolute = _define_intrinsic(1, lambda builder, x: call_llvm(builder, "llvm.fabs.v16f32", FLOATS, x))
+sqrt = _define_intrinsic(1, lambda builder, x: call_llvm(builder, "llvm.sqrt.v16f32", FLOATS, x))
+floor = _define_intrinsic(1, lambda builder, x: call_llvm(builder, "llvm.floor.v16f32", FLOATS, x))
+if_less = _define_intrinsic(4, _select_less)
+"""`if_less(x, y, then, otherwise)` is `then` where x < y, and `otherwise` elsewhere, including at NaN."""
+minimum = _define_intrinsic(2, lambda builder, x, bound: _select_less(builder, x, bound, x, bound))
+"""`minimum(x, bound)` is the smaller in each lane. NaN in x gives the bound."""
+maximum = _define_intrinsic(2, lambda builder, x, bound: _select_less(builder, bound, x, x, bound))
+"""`maximum(x, bound)` is the larger in each lane. NaN in x gives the bound."""
+any_less = _define_intrinsic(2, _any_less, types.boolean)
+"""`any_less(x, y)` is whether x < y in any lane."""
+sum_lanes = _define_intrinsic(
+    1, lambda builder, x: builder.extract_element(_emit_sums(builder, [x]), I32(0)), types.float32
+)
+"""`sum_lanes(x)` is the sum of the 16 lanes, as a scalar."""
+add_exponent = _define_intrinsic(2, _add_exponent)
+"""`add_exponent(x, n + 1.5 * 2**23)` is x * 2**n, for a whole n."""
+exponent = _define_intrinsic(1, _exponent)
+"""`exponent(x)` is floor(log2(x)), for x > 0."""
+span_bits = _define_intrinsic(1, _span_bits, types.uint64)
+"""`span_bits(x)` is an 8x8 grid of bits, whose row r is set from column x[8 + r] up to but not including column x[r].
+Lanes must lie in [0, 8]."""
 
 
 @intrinsic
-def totals(_: Any, vectors: Any) -> Any:
-    """The sums of a tuple of up to 16 vectors, as one vector."""
-    return vec(vectors), lambda context, builder, signature, args: _fold(builder, cgutils.unpack_tuple(builder, *args))
+def sum_each_vector(_: Any, vectors: Any) -> Any:
+    """Return a vector whose lane i is the sum of the lanes of `vectors[i]`, for a tuple of up to 16 vectors."""
+    return vec(vectors), lambda context, builder, signature, args: _emit_sums(
+        builder, cgutils.unpack_tuple(builder, *args)
+    )
 
 
 @intrinsic
 def lowest_bit(_: Any, bits: Any) -> Any:
-    """The position of the lowest set bit of a non-zero integer."""
+    """Return the position of the lowest set bit of a non-zero integer."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.cttz(args[0], cgutils.true_bit)
 
     return types.int64(types.uint64), build
+
+
+spread = broadcast  # ALIAS
+total = sum_lanes  # ALIAS
