@@ -1,1 +1,1 @@
-"""Cameras, rotations and spherical harmonics."""
+"""Cameras, rigid and similarity transforms, spherical harmonics, and bases for interpolation in time."""

@@ -13,7 +13,7 @@ PoseRows = tuple[Row, Row, Row, Row]
 
 @dataclass(frozen=True, eq=False)
 class Camera:
-    """Size and intrinsics in pixels, and a pose in the clip's unit of length."""
+    """A pinhole camera: its size and intrinsics in pixels, and its pose in the clip's unit of length."""
 
     width: int
     height: int
@@ -25,52 +25,55 @@ class Camera:
 
     @property
     def rotation(self) -> Float[np.ndarray, "3 3"]:
-        """Columns are the camera's axes in the world."""
+        """The camera-to-world rotation, whose columns are the camera's axes in the world."""
         return self.world_from_camera[:3, :3]
 
     @property
     def position(self) -> Float[np.ndarray, "3"]:
+        """The camera's centre in the world."""
         return self.world_from_camera[:3, 3]
 
     def moved_to(self, world_from_camera: Float[np.ndarray, "4 4"]) -> "Camera":
+        """Return the same camera at another pose."""
         return replace(self, world_from_camera=world_from_camera)
 
     def beside(self, baseline: float) -> "Camera":
-        """The right eye of a rectified pair."""
+        """Return the right eye of a rectified pair: this camera, moved by `baseline` along its own x."""
         pose = self.world_from_camera.copy()
         pose[:3, 3] += pose[:3, 0] * baseline
         return self.moved_to(pose)
 
     def zoomed(self, factor: float) -> "Camera":
+        """Return the same camera with its focal lengths multiplied by `factor`."""
         return replace(self, fx=self.fx * factor, fy=self.fy * factor)
 
     def resized(self, width: int, height: int) -> "Camera":
-        """The same view on another pixel grid."""
+        """Return a camera with the same view on a pixel grid of another size."""
         sx, sy = width / self.width, height / self.height
         cx, cy = (self.cx + 0.5) * sx - 0.5, (self.cy + 0.5) * sy - 0.5
         return Camera(width, height, self.fx * sx, self.fy * sy, cx, cy, self.world_from_camera)
 
     def project(self, points: Float[np.ndarray, "*n 3"]) -> tuple[Float[np.ndarray, "*n 2"], Float[np.ndarray, "*n"]]:
-        """World points to pixels (x, y) and depth along z."""
+        """Return the pixels (x, y) and the depths along z of world points."""
         # With the coordinates first, since NumPy is slow along a short last axis.
         local = self.rotation.T @ (np.reshape(points, (-1, 3)).T - self.position[:, None])
-        with np.errstate(divide="ignore", invalid="ignore"):  # level with the lens, a pixel is not finite
+        with np.errstate(divide="ignore", invalid="ignore"):  # at zero depth, a pixel is not finite
             pixels = local[:2] / local[2] * [[self.fx], [self.fy]] + [[self.cx], [self.cy]]
         shape = np.shape(points)[:-1]
         return pixels.T.reshape(*shape, 2), local[2].reshape(shape)
 
     def contains(self, pixels: Float[np.ndarray, "*n 2"], depth: Float[np.ndarray, "*n"]) -> Bool[np.ndarray, "*n"]:
-        """Whether what `project` gave is ahead and within the image, its edge included."""
+        """Return whether each result of `project` is in front of the camera and in the image, its edge included."""
         size = np.array([self.width, self.height])
         return (depth > 0) & (np.abs(pixels - (size - 1) / 2) <= size / 2 + 1e-3).all(-1)
 
     def unproject(self, pixels: Float[np.ndarray, "*n 2"], depth: Float[np.ndarray, "*n"]) -> Float[np.ndarray, "*n 3"]:
-        """Pixels (x, y) and depth along z to world points."""
+        """Return the world points at these pixels (x, y) and depths along z."""
         lateral = (pixels - np.array([self.cx, self.cy])) / (self.fx, self.fy) * depth[..., None]
         return np.concatenate([lateral, depth[..., None]], axis=-1) @ self.rotation.T + self.position
 
     def pixel_grid(self) -> Float[np.ndarray, "row col 2"]:
-        """Every pixel's (x, y)."""
+        """Return every pixel's (x, y)."""
         return np.stack(np.meshgrid(np.arange(self.width), np.arange(self.height)), axis=-1).astype(np.float32)
 
 
@@ -86,4 +89,5 @@ class Intrinsics(BaseModel):
 
     @classmethod
     def of(cls, camera: Camera) -> "Intrinsics":
+        """Return the size and intrinsics of a camera."""
         return cls.model_validate(camera, from_attributes=True)

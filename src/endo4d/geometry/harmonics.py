@@ -1,4 +1,4 @@
-"""Real spherical harmonics, with the order and signs of 3DGS files."""
+"""Real spherical harmonics for view-dependent colour, with the order and signs of 3DGS files."""
 
 from math import pi, sqrt
 
@@ -8,15 +8,16 @@ from jaxtyping import Float, Float32
 from torch import Tensor
 
 DEGREE_0 = sqrt(1 / (4 * pi))
+"""The value of the constant harmonic."""
 
 
-def harmonic_count(degree: int) -> int:
-    """How many harmonics lie above degree 0."""
+def count_harmonics(degree: int) -> int:
+    """Return the number of harmonics from degree 1 up to `degree`."""
     return (degree + 1) ** 2 - 1
 
 
-def harmonic_basis(directions: Float[Tensor, "n 3"]) -> Float[Tensor, "n 15"]:
-    """Degrees 1 to 3 at unit directions."""
+def evaluate_harmonics(directions: Float[Tensor, "n 3"]) -> Float[Tensor, "n 15"]:
+    """Return the 15 harmonics of degrees 1 to 3 at each unit direction."""
     x, y, z = directions.unbind(1)
     xx, yy, zz = x * x, y * y, z * z
     terms = [
@@ -39,7 +40,7 @@ def harmonic_basis(directions: Float[Tensor, "n 3"]) -> Float[Tensor, "n 15"]:
     return DEGREE_0 * torch.stack(terms, 1)
 
 
-def _linear_forms() -> Float32[np.ndarray, "form=3 term=4 lane=16"]:
+def _build_linear_forms() -> Float32[np.ndarray, "form=3 term=4 lane=16"]:
     x, y, z, one = np.eye(4)
     r3, r5 = sqrt(3), sqrt(5)
     harmonics = [
@@ -64,12 +65,19 @@ def _linear_forms() -> Float32[np.ndarray, "form=3 term=4 lane=16"]:
     return np.ascontiguousarray(forms, np.float32)
 
 
-LINEAR_FORMS = _linear_forms()
+LINEAR_FORMS = _build_linear_forms()
 """On the unit sphere each harmonic up to degree 3 is a product of three linear forms in (x, y, z, 1). So the whole
 basis costs a kernel a dozen vector operations, and its derivative follows by the product rule."""
 
 
-def harmonic_rotation(rotation: Float[np.ndarray, "3 3"]) -> Float[np.ndarray, "15 15"]:
-    """What takes the coefficients of a pattern to those of the same pattern, turned."""
-    ways = torch.nn.functional.normalize(torch.from_numpy(np.random.default_rng(0).normal(size=(40, 3))))
-    return np.linalg.lstsq(harmonic_basis(ways @ torch.tensor(rotation).T).numpy(), harmonic_basis(ways).numpy())[0]
+def compute_harmonic_rotation(rotation: Float[np.ndarray, "3 3"]) -> Float[np.ndarray, "15 15"]:
+    """Return the matrix that maps the coefficients of a function on the sphere to those of the rotated function."""
+    directions = torch.nn.functional.normalize(torch.from_numpy(np.random.default_rng(0).normal(size=(40, 3))))
+    return np.linalg.lstsq(
+        evaluate_harmonics(directions @ torch.tensor(rotation).T).numpy(), evaluate_harmonics(directions).numpy()
+    )[0]
+
+
+harmonic_count = count_harmonics  # ALIAS
+harmonic_basis = evaluate_harmonics  # ALIAS
+harmonic_rotation = compute_harmonic_rotation  # ALIAS

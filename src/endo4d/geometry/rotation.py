@@ -1,28 +1,36 @@
-"""Rigid motions as 4x4 matrices."""
+"""Build, interpolate and linearise rigid motions, as 4x4 matrices."""
 
 import numpy as np
 from jaxtyping import Float
 from scipy.spatial.transform import Rotation, Slerp
 
 
-def small_motions(twists: Float[np.ndarray, "*n 6"]) -> Float[np.ndarray, "*n 4 4"]:
-    """From a rotation vector and a shift."""
+def twists_to_matrices(twists: Float[np.ndarray, "*n 6"]) -> Float[np.ndarray, "*n 4 4"]:
+    """Return the rigid motion of each rotation vector and translation. The translation is taken as it is."""
     motions = np.tile(np.eye(4), (*twists.shape[:-1], 1, 1))
     motions[..., :3, :3], motions[..., :3, 3] = Rotation.from_rotvec(twists[..., :3]).as_matrix(), twists[..., 3:]
     return motions
 
 
-def pose_between(
-    before: Float[np.ndarray, "4 4"], after: Float[np.ndarray, "4 4"], share: float
+def interpolate_pose(
+    before: Float[np.ndarray, "4 4"], after: Float[np.ndarray, "4 4"], fraction: float
 ) -> Float[np.ndarray, "4 4"]:
-    """Along the straight line and the shortest turn."""
-    pose = before + share * (after - before)
-    if share and (before[:3, :3] != after[:3, :3]).any():
-        pose[:3, :3] = Slerp([0, 1], Rotation.from_matrix([before[:3, :3], after[:3, :3]]))(share).as_matrix()
+    """Return the pose at `fraction` between two, with a linear translation and a spherical (slerp) rotation."""
+    pose = before + fraction * (after - before)
+    if fraction and (before[:3, :3] != after[:3, :3]).any():
+        pose[:3, :3] = Slerp([0, 1], Rotation.from_matrix([before[:3, :3], after[:3, :3]]))(fraction).as_matrix()
     return pose
 
 
-def adjoint(motion: Float[np.ndarray, "4 4"]) -> Float[np.ndarray, "6 6"]:
-    """Takes a small turn and shift before `motion` to the one after it that does the same."""
-    turn, shift = motion[:3, :3], motion[:3, 3]
-    return np.block([[turn, np.zeros((3, 3))], [np.cross(shift, turn.T).T, turn]])
+def compute_adjoint(motion: Float[np.ndarray, "4 4"]) -> Float[np.ndarray, "6 6"]:
+    """Return the SE(3) adjoint, which maps a twist applied before `motion` to the equivalent twist after it.
+
+    A twist is a small rotation vector followed by a translation.
+    """
+    rotation, translation = motion[:3, :3], motion[:3, 3]
+    return np.block([[rotation, np.zeros((3, 3))], [np.cross(translation, rotation.T).T, rotation]])
+
+
+small_motions = twists_to_matrices  # ALIAS
+pose_between = interpolate_pose  # ALIAS
+adjoint = compute_adjoint  # ALIAS

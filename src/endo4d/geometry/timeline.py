@@ -1,4 +1,4 @@
-"""Bases in time. Time is a frame's position in the source."""
+"""Bases for interpolating values over time. Time is a frame's position in the source."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,19 +12,20 @@ from pydantic import Field
 
 @dataclass(frozen=True)
 class Timeline:
-    """A uniform B-spline with `knots` control values, whose ends hold. Degree 1 is linear interpolation."""
+    """A uniform B-spline basis with `knots` control values, constant beyond its ends. Degree 1 is linear."""
 
     anchors: tuple[float, ...]
-    """Rising times that lie evenly along the spline, from its start to its end."""
+    """Increasing times that map to evenly spaced positions along the spline, from its start to its end."""
     knots: int
     degree: int
 
     @classmethod
-    def spaced(cls, anchors: Sequence[float], anchors_per_knot: float, degree: int) -> "Timeline":
-        return cls(tuple(anchors), max(ceil((len(anchors) - 1) / anchors_per_knot), 1) + degree, degree)
+    def spaced(cls, times: Sequence[float], times_per_knot: float, degree: int) -> "Timeline":
+        """Return a spline over `times`, with a knot for about every `times_per_knot` of them."""
+        return cls(tuple(times), max(ceil((len(times) - 1) / times_per_knot), 1) + degree, degree)
 
     def live(self, time: float) -> tuple[int, Float32[np.ndarray, " degree+1"]]:
-        """The first knot that counts at `time`, and the weights of it and those after it."""
+        """Return the index of the first knot that is active at `time`, and the weights of all active knots."""
         spans = self.knots - self.degree
         position = float(np.interp(time, self.anchors, np.linspace(0, spans, len(self.anchors))))
         first = min(int(position), spans - 1)
@@ -37,6 +38,7 @@ class Timeline:
         return first, np.array(weights[self.degree], np.float32)
 
     def matrix(self, times: "np.ndarray | list[float]") -> Float32[np.ndarray, "time knot"]:
+        """Return the weight of every knot at each of the times."""
         matrix = np.zeros((len(times), self.knots), np.float32)
         for row, time in zip(matrix, times, strict=True):
             first, weights = self.live(float(time))
@@ -46,7 +48,7 @@ class Timeline:
 
 @dataclass(frozen=True)
 class KeyTimes:
-    """One value at each of `times`, interpolated between them; the ends hold."""
+    """A basis with one value at each of `times`, interpolated between them and constant beyond the ends."""
 
     times: tuple[float, ...]
     cubic_share: Annotated[float, Field(alias="bend")] = 0.0
@@ -54,26 +56,33 @@ class KeyTimes:
 
     @property
     def knots(self) -> int:
+        """The number of values."""
         return len(self.times)
 
     def matrix(self, times: "np.ndarray | Sequence[float]") -> Float32[np.ndarray, "time knot"]:
+        """Return the weight of every value at each of the times."""
         matrix = np.zeros((len(times), self.knots), np.float32)
         for row, time in zip(matrix, times, strict=True):
             position = float(np.interp(time, self.times, range(self.knots)))
-            key, f = int(position), position % 1
-            row[key] = 1 - f
+            index, f = int(position), position % 1
+            row[index] = 1 - f
             if f:
-                row[key + 1] = f
+                row[index + 1] = f
             if f and self.cubic_share:
-                near = slice(max(key - 1, 0), key + 3)
-                keys, own = np.array(self.times[near]), key - near.start
-                each = np.eye(len(keys))
-                slopes = np.gradient(each, keys, axis=0)[own : own + 2] * (keys[own + 1] - keys[own])
-                before, after = slopes - (each[own + 1] - each[own])
+                near = slice(max(index - 1, 0), index + 3)
+                near_times, own = np.array(self.times[near]), index - near.start
+                basis = np.eye(len(near_times))
+                tangents = np.gradient(basis, near_times, axis=0)[own : own + 2] * (
+                    near_times[own + 1] - near_times[own]
+                )
+                before, after = tangents - (basis[own + 1] - basis[own])
                 row[near] += self.cubic_share * f * (1 - f) * ((1 - f) * before - f * after)
         return matrix
 
 
-def evenly(values: Int[np.ndarray, " n"], most: int) -> Int[np.ndarray, " chosen"]:
-    """Return up to this many of the values, spread from the first to the last."""
-    return values[np.linspace(0, len(values) - 1, min(most, len(values))).round().astype(int)]
+def pick_evenly(values: Int[np.ndarray, " n"], max_count: int) -> Int[np.ndarray, " chosen"]:
+    """Return up to `max_count` of the values, evenly spaced from the first to the last."""
+    return values[np.linspace(0, len(values) - 1, min(max_count, len(values))).round().astype(int)]
+
+
+evenly = pick_evenly  # ALIAS

@@ -1,1 +1,1 @@
-"""Small image helpers."""
+"""Small image operations that many stages share: sampling, hole filling, optical flow, glare and legends."""

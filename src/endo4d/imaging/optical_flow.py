@@ -1,4 +1,4 @@
-"""OpenCV's DIS optical flow between two images. Nothing else calls it."""
+"""Dense optical flow between two images, by OpenCV's DIS (dense inverse search). No other module calls DIS itself."""
 
 from typing import Literal
 
@@ -7,21 +7,22 @@ import numpy as np
 from jaxtyping import Float32, UInt8
 
 Flow = Float32[np.ndarray, "row col 2"]
-"""How far each pixel moves, as (dx, dy)."""
+"""The displacement of each pixel, as (dx, dy)."""
 Effort = Literal["rough", "brisk", "quick", "full", "broad"]
-"""From the quickest to the most exact. The last has larger patches, for the tiny images of `broad.py`."""
+"""The presets of DIS, from the fastest to the most accurate. The last has larger patches, for the tiny images of
+`broad.py`."""
 
-_LEAST_SIDE = 32  # DIS needs space for a patch on its coarsest level
+_MIN_SIDE_PX = 32  # DIS needs space for a patch on its coarsest level
 
 
-def optical_flow(
+def compute_optical_flow(
     source: UInt8[np.ndarray, "row col *channel"],
     target: UInt8[np.ndarray, "row col *channel"],
     effort: Effort = "full",
 ) -> Flow:
-    """From `source` to `target`, which are RGB or grey."""
+    """Return the flow from `source` to `target`, which are RGB or grey."""
     height, width = source.shape[:2]
-    below, right = max(_LEAST_SIDE - height, 0), max(_LEAST_SIDE - width, 0)
+    below, right = max(_MIN_SIDE_PX - height, 0), max(_MIN_SIDE_PX - width, 0)
     greys = (image if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) for image in (source, target))
     first, second = (cv2.copyMakeBorder(grey, 0, below, 0, right, cv2.BORDER_REPLICATE) for grey in greys)
     preset = cv2.DISOPTICAL_FLOW_PRESET_FAST if effort == "rough" else cv2.DISOPTICAL_FLOW_PRESET_MEDIUM
@@ -39,5 +40,8 @@ def optical_flow(
 
 
 def resize_flow(flow: Flow, width: int, height: int) -> Flow:
-    """Return the same motion on another grid, in that grid's samples."""
+    """Return the flow resized to another grid, with its vectors in that grid's pixels."""
     return cv2.multiply(cv2.resize(flow, (width, height)), (width / flow.shape[1], height / len(flow), 0, 0))
+
+
+optical_flow = compute_optical_flow  # ALIAS

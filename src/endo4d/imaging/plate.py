@@ -1,4 +1,4 @@
-"""Filling holes with a thin plate, which carries slopes into a hole where a blend would flatten its peak."""
+"""Fill holes with a thin-plate spline, which carries gradients into a hole where a blend would flatten its peak."""
 
 from functools import cache
 
@@ -8,42 +8,43 @@ from jaxtyping import Bool, Float, Float32
 from scipy import sparse
 from scipy.linalg import solveh_banded
 
-from endo4d.imaging.sampling import fill, resize
-
-_CELLS = 40  # along the longer side
-_STIFFNESS = 1.0
-_TENSION = 0.02  # levels the plate off about seven cells from any data, so that it does not run away at a border
+from endo4d.imaging.options import IMAGING
+from endo4d.imaging.sampling import inpaint_smoothly, resize
 
 
 def fill_as_plate(
     image: Float32[np.ndarray, "row col channel"], known: Bool[np.ndarray, "row col"]
 ) -> Float32[np.ndarray, "row col channel"]:
-    """Known pixels as they are; zeros if none is known."""
+    """Return the image with its unknown pixels filled by a thin plate on a coarse grid; zeros if none is known."""
     height, width = known.shape
-    across, down = (max(round(side * min(_CELLS / max(height, width), 1)), 1) for side in (width, height))
+    across, down = (
+        max(round(side * min(IMAGING.plate.grid_cells / max(height, width), 1)), 1) for side in (width, height)
+    )
     if known.all() or not known.any() or min(across, down) < 3:
-        return fill(image, known)
+        return inpaint_smoothly(image, known)
     weight = resize(known.astype(np.float32), across, down).ravel()
-    data = resize(fill(image, known), across, down).reshape(across * down, -1)
+    data = resize(inpaint_smoothly(image, known), across, down).reshape(across * down, -1)
     weight = weight**4 + 1e-9  # a partly known cell's mean lies off its centre
-    system = _bending(across, down).copy()
+    system = _build_bending_matrix(across, down).copy()
     system[0] += weight
     plate = solveh_banded(system, data * weight[:, None], lower=True, overwrite_ab=True, check_finite=False)
     smooth = cv2.resize(
         plate.reshape(down, across, -1).astype(np.float32), (width, height), None, 0, 0, cv2.INTER_CUBIC
     )
     smooth = smooth.reshape(image.shape)
-    return smooth + fill(image - smooth, known)
+    return smooth + inpaint_smoothly(image - smooth, known)
 
 
 @cache
-def _bending(across: int, down: int) -> Float[np.ndarray, "band cell"]:
-    """The plate's energy as a matrix in LAPACK's lower banded form."""
+def _build_bending_matrix(across: int, down: int) -> Float[np.ndarray, "band cell"]:
+    """Return the quadratic form of the plate's bending and tension energy, in LAPACK's lower banded form."""
 
-    def energy(along_y: int, along_x: int) -> sparse.csr_array:
-        by_rows = sparse.coo_array(np.diff(np.eye(down), along_y, axis=0))
-        steps = sparse.kron(by_rows, np.diff(np.eye(across), along_x, axis=0))
-        return steps.T @ steps
+    def energy(order_y: int, order_x: int) -> sparse.csr_array:
+        by_rows = sparse.coo_array(np.diff(np.eye(down), order_y, axis=0))
+        differences = sparse.kron(by_rows, np.diff(np.eye(across), order_x, axis=0))
+        return differences.T @ differences
 
-    total = energy(2, 0) + energy(0, 2) + 2 * energy(1, 1) + _TENSION * (energy(1, 0) + energy(0, 1))
-    return _STIFFNESS * np.stack([np.pad(total.diagonal(-band), (0, band)) for band in range(2 * across + 1)])
+    total = energy(2, 0) + energy(0, 2) + 2 * energy(1, 1) + IMAGING.plate.tension * (energy(1, 0) + energy(0, 1))
+    return IMAGING.plate.stiffness * np.stack(
+        [np.pad(total.diagonal(-band), (0, band)) for band in range(2 * across + 1)]
+    )
