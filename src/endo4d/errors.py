@@ -1,4 +1,4 @@
-"""The one error that users are meant to see."""
+"""The package's exceptions, and helpers that word their messages. Users are meant to see only `Endo4dError`."""
 
 from collections.abc import Collection
 from pathlib import Path
@@ -20,11 +20,11 @@ class Endo4dError(Exception):
 
 
 class NothingToFit(Endo4dError):
-    """No frame can train. A window then becomes a gap, with the cause as its reason."""
+    """No frame is usable for training. A window of a long recording then becomes a gap, with `cause` as the reason."""
 
 
 class Unavailable(Exception):
-    """A back end or a network cannot be had on this machine."""
+    """A back end or a neural network cannot run on this machine. The caller falls back, or raises `Endo4dError`."""
 
     def __init__(self, cause: str, remedy: str) -> None:
         super().__init__(cause, remedy)
@@ -33,19 +33,23 @@ class Unavailable(Exception):
 
 
 def check_choice(flag: str, given: object, choices: Collection[object]) -> None:
-    """Refuse a value that is neither None nor one of `choices`."""
+    """Raise `Endo4dError`, naming `flag`, for a value that is neither None nor one of `choices`."""
     if given is not None and given not in list(choices):
         raise Endo4dError(flag, f"{given!r} is not known", f"give one of {', '.join(map(str, choices))}")
 
 
-def first_line(error: BaseException) -> str:
-    """Of another library's error, short enough for a message."""
+def summarise_error(error: BaseException) -> str:
+    """Return the first line of another library's error, cut short enough for a message."""
     return next(iter(str(error).strip().splitlines()), type(error).__name__)[:200]
 
 
-def first_problem(error: "ValidationError") -> str:
-    """Pydantic's first complaint, with where it lies."""
+def summarise_validation_error(error: "ValidationError") -> str:
+    """Return pydantic's first complaint, after the path of the field that it concerns."""
     first = error.errors()[0]
     is_shape = first["type"] in ("model_type", "dataclass_type")  # pydantic would name the class
     cause = "input should be an object with named values" if is_shape else first["msg"].lower()
     return ": ".join(filter(None, [".".join(map(str, first["loc"])), cause]))
+
+
+first_line = summarise_error  # ALIAS
+first_problem = summarise_validation_error  # ALIAS

@@ -1,4 +1,4 @@
-"""Writing files so that nothing is half written, and so that only endo4d's own files are ever replaced."""
+"""Write files atomically, and keep a manifest of them so that only endo4d's own files are ever replaced."""
 
 import hashlib
 import json
@@ -11,8 +11,8 @@ from typing import Self
 
 from endo4d.errors import Endo4dError
 
-PARTIAL = ".partial"
-MANIFEST = ".endo4d-written"
+PARTIAL_SUFFIX = ".partial"
+MANIFEST_NAME = ".endo4d-written"
 
 
 class Manifest:
@@ -25,7 +25,7 @@ class Manifest:
     def __init__(self, folder: Path) -> None:
         self._folder, self._digests = folder, dict[str, set[str]]()
         with suppress(OSError):  # without a list, no file counts as ours
-            for line in (folder / MANIFEST).read_text("ascii", "replace").splitlines():
+            for line in (folder / MANIFEST_NAME).read_text("ascii", "replace").splitlines():
                 digest, _, name = line.partition(" ")
                 self._digests.setdefault(name, set()).add(digest)
 
@@ -39,11 +39,11 @@ class Manifest:
         return is_plain and self.lists(path) and _sha256(path) in self._digests[self._name(path)]
 
     def add(self, path: Path, content: Path | None = None) -> None:
-        """List the file. `content` is where its bytes are, if they are not yet in their place."""
+        """Record the file's hash. `content` is the file that holds its bytes, if they are not yet at `path`."""
         name, digest = self._name(path), _sha256(content or path)
         if digest not in (known := self._digests.setdefault(name, set())):
             # In a shared folder the list may be another user's. The file is then written, but never replaced.
-            with suppress(PermissionError), (self._folder / MANIFEST).open("a", encoding="ascii") as file:
+            with suppress(PermissionError), (self._folder / MANIFEST_NAME).open("a", encoding="ascii") as file:
                 file.write(f"\n{digest} {name}")
             known.add(digest)
 
@@ -52,17 +52,19 @@ class Manifest:
 
 
 class Claim:
-    """The right to write some files in a folder. Making one refuses any that would be lost; see `export/guard.py`.
+    """Permission to write certain files in an output folder. `export/guard.py` makes one before any work is done.
 
-    Inside its `with` block, `atomically` writes only those files, makes their folders and lists them in the manifest.
+    Inside its `with` block, `write_atomically` writes only those files, makes their folders and lists them in the
+    manifest.
     """
 
     def __init__(
         self, folder: Path, paths: Iterable[Path], *, overwrite: bool | None, known: Collection[Path] = ()
     ) -> None:
-        """`overwrite` is None for a command that never replaces a file, and so needs no manifest.
+        """Claim `paths`, or raise `Endo4dError` if writing one would destroy a file that must be kept.
 
-        The `known` files count as endo4d's own without being listed.
+        `overwrite` is None for a command that never replaces a file, and so needs no manifest. The `known` files count
+        as endo4d's own without being listed.
         """
         self._paths, self._overwrite, self._known = dict.fromkeys(paths), overwrite, known
         self._manifest = Manifest(folder)
@@ -77,7 +79,7 @@ class Claim:
         _claim.reset(self._token)
 
     def check(self, path: Path) -> None:
-        """Refuse to write here if something would be lost."""
+        """Raise if `path` was not claimed, or if a file is there that may not be replaced."""
         if path not in self._paths:
             raise RuntimeError(f"{path} is being written, but was not claimed")
         if not os.path.lexists(path):
@@ -92,7 +94,7 @@ class Claim:
             raise Endo4dError(path, "already exists", "choose another --out, or replace it with --overwrite")
 
     def admit(self, path: Path, content: Path) -> None:
-        """Let `content` take the place of `path`, which may have appeared or changed while the work was done."""
+        """Check `path` again, since it may have appeared or changed meanwhile, and list `content` under its name."""
         self.check(path)
         if self._overwrite is not None:
             self._manifest.add(path, content)
@@ -101,15 +103,15 @@ class Claim:
 _claim: ContextVar[Claim | None] = ContextVar("claim", default=None)
 
 
-def partial_path(path: Path) -> Path:
+def to_partial_path(path: Path) -> Path:
     """Return where a file is written until it is whole. The name is hidden, so no reader takes it for a frame."""
-    return path.with_name(f".{path.name}{PARTIAL}")
+    return path.with_name(f".{path.name}{PARTIAL_SUFFIX}")
 
 
 @contextmanager
-def atomically(path: Path, *, sync: bool = True) -> Iterator[Path]:
+def write_atomically(path: Path, *, sync: bool = True) -> Iterator[Path]:
     """Yield a path to write to, which takes the place of `path` once it is whole and, with `sync`, on disk."""
-    partial = partial_path(path)
+    partial = to_partial_path(path)
     if claim := _claim.get():
         path.parent.mkdir(parents=True, exist_ok=True)
     try:
@@ -128,3 +130,9 @@ def atomically(path: Path, *, sync: bool = True) -> Iterator[Path]:
 def _sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+PARTIAL = PARTIAL_SUFFIX  # ALIAS
+MANIFEST = MANIFEST_NAME  # ALIAS
+partial_path = to_partial_path  # ALIAS
+atomically = write_atomically  # ALIAS

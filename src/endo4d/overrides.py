@@ -1,4 +1,4 @@
-"""Changing a setting of the whole process for the length of a block, safely when blocks overlap in several threads."""
+"""Change a process-wide setting for the length of a `with` block, safely when blocks overlap in several threads."""
 
 import ctypes
 import os
@@ -13,14 +13,14 @@ from pathlib import Path
 from typing import Any
 
 _FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC, among Linux's flags of a process
-_IMPORTED_IN = os.getpid()
+_IMPORTING_PID = os.getpid()
 _lock = threading.RLock()
-_held: dict[Hashable, dict[object, Any]] = {}
-"""For each setting that is changed: its first value, and then the value of each block that is still open."""
+_overridden: dict[Hashable, dict[object, Any]] = {}
+"""For each setting that is overridden: its original value, and then the value of each block that is still open."""
 
 
 def _renew_lock() -> None:
-    """A forked child has none of the parent's other threads, one of which may have held the lock."""
+    """Replace the lock in a forked child, since a thread of the parent, which the child lacks, may have held it."""
     global _lock
     _lock = threading.RLock()
 
@@ -32,58 +32,64 @@ if hasattr(os, "register_at_fork"):
 def is_forked() -> bool:
     """Return whether this is a forked child, where libraries still count on their parent's threads.
 
-    Only Linux tells of a fork from before this module was imported.
+    Only Linux can reveal a fork from before this module was imported.
     """
     with suppress(OSError):
         if int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6]) & _FORKED_WITHOUT_EXEC:
             return True
-    return os.getpid() != _IMPORTED_IN
+    return os.getpid() != _IMPORTING_PID
 
 
 @contextmanager
-def setting(key: Hashable, read: Callable[[], Any], write: Callable[[Any], object], value: object) -> Iterator[None]:
-    """Change the setting that `key` names meanwhile.
+def override_setting(
+    key: Hashable, read: Callable[[], Any], write: Callable[[Any], object], value: object
+) -> Iterator[None]:
+    """Set the setting that `key` names to `value` within a block, through its getter `read` and setter `write`.
 
-    Blocks may end in any order, and the last puts the first value back. If each restored what it had found, one
+    Blocks may end in any order, and the last restores the original value. If each restored what it had found, one
     thread's change would outlive them all.
     """
     block = object()
     with _lock:
-        values = _held.get(key) or {None: read()}
+        values = _overridden.get(key) or {None: read()}
         write(value)
-        values[block], _held[key] = value, values
+        values[block], _overridden[key] = value, values
     try:
         yield
     finally:
         with _lock:
             del values[block]
             if len(values) == 1:
-                del _held[key]
+                del _overridden[key]
             write(next(reversed(values.values())))
 
 
 @contextmanager
-def environment(**values: str) -> Iterator[None]:
-    """Set these environment variables meanwhile."""
+def override_environment(**values: str) -> Iterator[None]:
+    """Set these environment variables within a block."""
     with ExitStack() as stack:
         for name, value in values.items():
             stack.enter_context(
-                setting(("environ", name), partial(os.getenv, name), partial(_set_variable, name), value)
+                override_setting(
+                    ("environ", name), partial(os.getenv, name), partial(_set_environment_variable, name), value
+                )
             )
         yield
 
 
 @contextmanager
-def one_blas_thread() -> Iterator[None]:
-    """Keep NumPy's and SciPy's algebra to one thread meanwhile, since their sums depend on the number of threads."""
+def limit_blas_threads() -> Iterator[None]:
+    """Keep NumPy's and SciPy's BLAS to one thread within a block, since its sums depend on the number of threads."""
     with ExitStack() as stack:
-        for blas in _blas_libraries():
-            stack.enter_context(setting(("blas", blas.filepath), blas.get_num_threads, blas.set_num_threads, 1))
+        for blas in _find_blas_libraries():
+            stack.enter_context(
+                override_setting(("blas", blas.filepath), blas.get_num_threads, blas.set_num_threads, 1)
+            )
         yield
 
 
 @cache
-def _blas_libraries() -> list[Any]:
+def _find_blas_libraries() -> list[Any]:
     import scipy.linalg  # noqa: F401 (it loads a library of its own)
     from threadpoolctl import ThreadpoolController
 
@@ -96,14 +102,14 @@ def return_free_memory() -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
-def attribute(owner: object, name: str, value: object) -> AbstractContextManager[None]:
-    """Replace an attribute that must exist. Each use needs an upper bound on that library's version, and a test."""
-    return setting((id(owner), name), partial(getattr, owner, name), partial(setattr, owner, name), value)
+def override_attribute(owner: object, name: str, value: object) -> AbstractContextManager[None]:
+    """Replace an existing attribute within a block. Each use needs a bound on that library's version, and a test."""
+    return override_setting((id(owner), name), partial(getattr, owner, name), partial(setattr, owner, name), value)
 
 
 @contextmanager
-def ignoring_warnings(module: str, message: str = "") -> Iterator[None]:
-    """Ignore the warnings of these modules meanwhile. Both arguments are patterns, as for `warnings.filterwarnings`.
+def ignore_warnings(module: str, message: str = "") -> Iterator[None]:
+    """Ignore these modules' warnings within a block. Both arguments are patterns, as for `warnings.filterwarnings`.
 
     It adds one filter and removes it again. `warnings.catch_warnings` swaps the whole list, which threads share.
     """
@@ -117,8 +123,15 @@ def ignoring_warnings(module: str, message: str = "") -> Iterator[None]:
             filters.remove(entry)
 
 
-def _set_variable(name: str, value: str | None) -> None:
+def _set_environment_variable(name: str, value: str | None) -> None:
     if value is None:
         os.environ.pop(name, None)
     else:
         os.environ[name] = value
+
+
+setting = override_setting  # ALIAS
+environment = override_environment  # ALIAS
+one_blas_thread = limit_blas_threads  # ALIAS
+attribute = override_attribute  # ALIAS
+ignoring_warnings = ignore_warnings  # ALIAS

@@ -1,23 +1,29 @@
-"""How long work tells of its progress."""
+"""The callbacks by which long work reports its progress and warnings to the caller."""
 
 from collections.abc import Callable
 
 Progress = Callable[[str, int, int, float | None], None]
-"""Called with a stage's name, its steps done, its steps in all, and the loss if it has one."""
-Done = Callable[[int, int], None]
-"""Called with one stage's steps done and its steps in all."""
+"""A callback that takes a stage's name, its steps done, its total steps, and its loss if it has one."""
+StageProgress = Callable[[int, int], None]
+"""A callback for one stage, which takes its steps done and its total steps."""
 Warn = Callable[[str], None]
-"""Called with each thing that the user should know."""
+"""A callback that takes each warning for the user."""
 
 
-def silently(stage: str, done: int, total: int, loss: float | None) -> None:
-    """A `Progress` that shows nothing."""
+def ignore_progress(bind_stage: str, done: int, total: int, loss: float | None) -> None:
+    """Do nothing. This is the `Progress` of a caller that shows none."""
 
 
-def stage(progress: Progress, name: str) -> Done:
-    """`progress`, for one named stage."""
+def bind_stage(progress: Progress, name: str) -> StageProgress:
+    """Return a callback that reports to `progress` under this stage's name."""
     return lambda done, total: progress(name, done, total, None)
 
 
-def quietly(done: int, total: int) -> None:
-    """A `Done` that shows nothing."""
+def ignore_stage_progress(done: int, total: int) -> None:
+    """Do nothing. This is the `StageProgress` of a caller that shows none."""
+
+
+Done = StageProgress  # ALIAS
+silently = ignore_progress  # ALIAS
+stage = bind_stage  # ALIAS
+quietly = ignore_stage_progress  # ALIAS
