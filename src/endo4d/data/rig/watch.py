@@ -1,56 +1,57 @@
-"""The check of a stereo rig, kept up while frames arrive."""
+"""Keeps checking a stereo calibration against the frames of a live run. `Feed` passes them in."""
 
 from endo4d.data.images import Eyes
 from endo4d.data.optics import Pinhole
 from endo4d.data.options import ReadOptions
-from endo4d.data.rig.check import check_rig, find_growth
-from endo4d.data.rig.evidence import Evidence
+from endo4d.data.rig.check import check_rig, find_zoom
+from endo4d.data.rig.evidence import RigEvidence
 from endo4d.data.rig.matching import EyeMatcher
 from endo4d.data.rig.options import RigCheckOptions
-from endo4d.data.rig.readings import WORDS
+from endo4d.data.rig.readings import READING_DESCRIPTIONS
 from endo4d.errors import Endo4dError
 
 CONTRADICTED = "the frames contradict the stereo calibration"
+"""The fault of a frame that arrives while the calibration does not hold."""
 
 
 class RigWatch:
-    """Looks at a frame now and then, and says when the rig that a live run began with no longer holds."""
+    """Samples a frame now and then, and reports when the calibration that a live run began with no longer holds."""
 
-    def __init__(self, view: Pinhole, reading: ReadOptions, is_stated: bool, options: RigCheckOptions) -> None:
-        """`reading` is settled. If the user's `--rig` `is_stated`, growth is taken to be the tissue's own."""
+    def __init__(self, view: Pinhole, read_options: ReadOptions, is_stated: bool, options: RigCheckOptions) -> None:
+        """`read_options` has the first check's outcome. If `--rig` `is_stated`, growth is the tissue's and no zoom."""
         self._view, self._is_stated, self._options = view, is_stated, options
-        self._is_open = reading.rig_check == "untested" and not is_stated
-        self._matcher, self._due, self._is_final = EyeMatcher(options), 0, False
+        self._is_unchecked = read_options.rig_check == "untested" and not is_stated
+        self._matcher, self._next_frame, self._is_final = EyeMatcher(options), 0, False
         self.problem = ""
-        """What the frames show, and what to do about it. It is empty while the rig holds."""
+        """How the frames contradict the calibration, and what to do about it; empty while the calibration holds."""
 
-    def look(self, frame: int, eyes: Eyes) -> None:
-        """Update `problem`, if a look is due. A zoom or a wrong reading holds for the rest of the run."""
-        if self._is_final or frame < self._due:
+    def check_frame(self, frame: int, eyes: Eyes) -> None:
+        """Update `problem`, if a sample is due. A zoom or a wrong reading is reported for the rest of the run."""
+        if self._is_final or frame < self._next_frame:
             return
         matcher, options = self._matcher, self._options
         matcher.add(frame, eyes)
-        if not matcher.moments and self._is_open:
+        if not matcher.samples and self._is_unchecked:
             return
-        self._due = frame + options.max_gap_frames
-        if not matcher.moments or matcher.moments[-1].frame != frame:
+        self._next_frame = frame + options.matching.max_gap_frames
+        if not matcher.samples or matcher.samples[-1].frame != frame:
             return
-        matcher.keep_last(options.watched_moments)
-        if self._is_open:
-            self._is_open, self.problem = False, self._check_readings()
+        matcher.keep_last(options.limits.live_samples)
+        if self._is_unchecked:
+            self._is_unchecked, self.problem = False, self._check_readings()
             self._is_final = bool(self.problem)
             return
-        evidence = Evidence(self._view, matcher.moments, matcher.motions, options)
-        if not self._is_stated and (growth := find_growth(evidence, options)):
+        evidence = RigEvidence(self._view, matcher.samples, matcher.tracked, options)
+        if not self._is_stated and (growth := find_zoom(evidence, options)):
             self.problem = f"{growth[0]}, as under a zoom; if the tissue did that, start again with --rig as-given"
             self._is_final = True
         else:
             self.problem = evidence.find_contradiction() or ""
 
     def _check_readings(self) -> str:
-        """Do the check that the first frames did not allow, since they showed nothing."""
+        """Run the full check, which the first frames had too few matches for. Return the problem, or ""."""
         try:
-            reading = check_rig(self._view, self._matcher.moments, [], self._options).reading
+            reading = check_rig(self._view, self._matcher.samples, [], self._options).reading
         except Endo4dError as error:
             return f"{error.cause}; {error.remedy}"
-        return f"{WORDS[reading]}; start again with --rig {reading}" if reading else ""
+        return f"{READING_DESCRIPTIONS[reading]}; start again with --rig {reading}" if reading else ""
