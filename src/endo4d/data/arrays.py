@@ -1,4 +1,4 @@
-"""Footage that a program already holds in memory."""
+"""The public `Clip`, for frames that a program already holds in memory, and its conversion to `Footage`."""
 
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
@@ -6,16 +6,16 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Bool, Float, UInt8
 
-from endo4d.data.footage import Footage, Layer, StoredPoses, view_of
-from endo4d.data.images import Images, check_length
+from endo4d.data.footage import Footage, MapSeries, StoredPoses, choose_pinhole
+from endo4d.data.images import Images, check_frame_count
 from endo4d.data.optics import Calibration, Lens
 from endo4d.data.options import ReadOptions
-from endo4d.data.rigid import rigid_poses
+from endo4d.data.rigid import make_rigid_poses
 from endo4d.errors import Endo4dError
 from endo4d.geometry.camera import Camera
 
 ARRAYS = "<arrays>"
-"""What a run records as its source."""
+"""The name that a run records as its source when it was given arrays."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,19 +23,20 @@ class Clip:
     """Frames from a pinhole camera. What is left out is estimated, as for a video."""
 
     color: UInt8[np.ndarray, "frame row col 3"]
-    """sRGB."""
+    """The frames, in sRGB."""
     _: KW_ONLY
     camera: Camera | None = None
-    """Its size and intrinsics; its pose is unused."""
+    """The image size and intrinsics; its pose is unused."""
     tissue: Bool[np.ndarray, "frame row col"] | None = None
-    """False on tools."""
+    """True on tissue, and False on tools."""
     depth: Float[np.ndarray, "frame row col"] | None = None
-    """Along z; 0 or NaN where unknown."""
+    """Depth along z; 0 or NaN where unknown."""
     mm_per_unit: float | None = None
-    """Of `depth` and the poses. Without it, lengths are relative."""
+    """Millimetres per unit of `depth` and of the poses. Without it, lengths are relative."""
     world_from_camera: Float[np.ndarray, "frame 4 4"] | None = None
-    """In OpenCV's axes."""
+    """The camera poses, in OpenCV's axes."""
     seconds: Float[np.ndarray, " frame"] | None = None
+    """Each frame's timestamp; they must increase."""
 
     def __post_init__(self) -> None:
         shape = np.shape(self.color)
@@ -61,10 +62,11 @@ class Clip:
         return ARRAYS
 
 
-def read(arrays: Clip, options: ReadOptions, warnings: list[str]) -> Footage:
+def read_arrays(arrays: Clip, options: ReadOptions, warnings: list[str]) -> Footage:
+    """Wrap the arrays as `Footage`, as a layout's reader does for files."""
     subject, (count, height, width, _) = Path(ARRAYS), np.shape(arrays.color)
     positions = options.positions(count)
-    check_length(subject, len(positions))
+    check_frame_count(subject, len(positions))
     images = Images(
         subject,
         range(count),
@@ -75,21 +77,23 @@ def read(arrays: Clip, options: ReadOptions, warnings: list[str]) -> Footage:
         seconds=None if arrays.seconds is None else np.asarray(arrays.seconds, float)[positions],
     )
 
-    def layer(maps: np.ndarray | None, kind: type) -> Layer | None:
+    def wrap_maps(maps: np.ndarray | None, dtype: type) -> MapSeries | None:
         if maps is None:
             return None
-        return Layer(
-            subject, lambda indices: (np.nan_to_num(np.array(maps[positions[i]], kind)) for i in indices), "given"
+        return MapSeries(
+            subject, lambda indices: (np.nan_to_num(np.array(maps[positions[i]], dtype)) for i in indices), "given"
         )
 
-    def calibration() -> Calibration:
+    def make_calibration() -> Calibration:
         lens = arrays.camera
         assert lens
         return Calibration(subject, Lens(lens.fx, lens.fy, lens.cx, lens.cy), size=(lens.width, lens.height))
 
     poses = None
     if arrays.world_from_camera is not None:
-        poses = StoredPoses(subject, rigid_poses(np.asarray(arrays.world_from_camera)[positions], positions, subject))
-    view = view_of(images, calibration if arrays.camera else None, options, warnings)
-    masks, depth = layer(arrays.tissue, bool), layer(arrays.depth, np.float32)
+        poses = StoredPoses(
+            subject, make_rigid_poses(np.asarray(arrays.world_from_camera)[positions], positions, subject)
+        )
+    view = choose_pinhole(images, make_calibration if arrays.camera else None, options, warnings)
+    masks, depth = wrap_maps(arrays.tissue, bool), wrap_maps(arrays.depth, np.float32)
     return Footage("arrays", images, view, poses, masks, depth, arrays.mm_per_unit)

@@ -1,7 +1,7 @@
-"""DICOM video, through `pydicom`: frames stored one by one, or one MPEG-2, H.264 or HEVC stream.
+"""Opens DICOM video as `Images`, with `pydicom`: frames stored one by one, or one MPEG-2, H.264 or HEVC stream.
 
-Only the elements that describe the pixels and their timing are read. A library's message could quote others, so none
-is passed on.
+To keep patient data out, only the elements that describe the pixels and their timing are read. A library's error
+message could quote other elements, so none is passed on.
 """
 
 import io
@@ -22,44 +22,52 @@ from pydicom.pixels import apply_color_lut, get_decoder, iter_pixels
 from pydicom.pixels.utils import get_expected_length
 from pydicom.uid import UID, ImplicitVRLittleEndian, MPEGTransferSyntaxes
 
-from endo4d.data.decode import MAX_FRAME_PIXELS, too_large
-from endo4d.data.images import Eyes, Images, Indices, check_length
+from endo4d.data.decode import MAX_FRAME_PIXELS, make_too_large_error
+from endo4d.data.decoding_options import DECODING
+from endo4d.data.images import Eyes, Images, Indices, check_frame_count
 from endo4d.data.options import ReadOptions
 from endo4d.data.video import read_video
 from endo4d.data.video_pairs import StampedVideo
 from endo4d.errors import Endo4dError
 from endo4d.overrides import ignoring_warnings
 
-_PALETTE = [
+_PALETTE_TAGS = [
     f"{color}PaletteColorLookupTable{part}" for color in ("Red", "Green", "Blue") for part in ("Descriptor", "Data")
 ]
-_PIXELS = "Rows", "Columns", "NumberOfFrames", "SamplesPerPixel", "BitsAllocated", "BitsStored", "PixelRepresentation"
-_TIMING = "FrameTime", "FrameTimeVector", "CineRate", "RecommendedDisplayFrameRate"
-_LOOK = "PhotometricInterpretation", "PixelAspectRatio", "BurnedInAnnotation", "StereoPairsPresent"
-_ELEMENTS: list[Any] = [*_PIXELS, *_TIMING, *_LOOK, *_PALETTE]
-_PIXEL_DATA = b"\xe0\x7f\x10\x00", b"\x7f\xe0\x00\x10"
-_ITEM_HEAD = 8
-_SAME_RATE = 0.02
-_EXPORT = "export it again, uncompressed or as JPEG or H.264"
+_PIXEL_TAGS = (
+    "Rows",
+    "Columns",
+    "NumberOfFrames",
+    "SamplesPerPixel",
+    "BitsAllocated",
+    "BitsStored",
+    "PixelRepresentation",
+)
+_TIMING_TAGS = "FrameTime", "FrameTimeVector", "CineRate", "RecommendedDisplayFrameRate"
+_DISPLAY_TAGS = "PhotometricInterpretation", "PixelAspectRatio", "BurnedInAnnotation", "StereoPairsPresent"
+_TAGS_TO_READ: list[Any] = [*_PIXEL_TAGS, *_TIMING_TAGS, *_DISPLAY_TAGS, *_PALETTE_TAGS]
+_PIXEL_DATA_MARKERS = b"\xe0\x7f\x10\x00", b"\x7f\xe0\x00\x10"
+_ITEM_HEADER_BYTES = 8
+_EXPORT_REMEDY = "export it again, uncompressed or as JPEG or H.264"
 Fragment = tuple[int, int]
-"""The offset of its bytes in the file, and how many it should have."""
+"""A piece of encapsulated pixel data: its offset in the file, and its stated length in bytes."""
 
 
 def read_dicom(path: Path, options: ReadOptions, warnings: list[str]) -> Images:
-    """Its frames, with their times, to be decoded on demand."""
-    with _named_failures(path), ignoring_warnings("pydicom"), path.open("rb") as file:
-        header = pydicom.dcmread(file, stop_before_pixels=True, force=True, specific_tags=_ELEMENTS)
+    """Return the file's frames with their times, to be decoded on demand."""
+    with _explain_dicom_errors(path), ignoring_warnings("pydicom"), path.open("rb") as file:
+        header = pydicom.dcmread(file, stop_before_pixels=True, force=True, specific_tags=_TAGS_TO_READ)
         syntax = UID(header.file_meta.get("TransferSyntaxUID") or ImplicitVRLittleEndian)
         if not syntax.is_transfer_syntax or syntax.is_deflated:
-            raise Endo4dError(path, "is DICOM in a private or deflated encoding", _EXPORT)
-        if file.read(8 if syntax.is_implicit_VR else 12)[:4] not in _PIXEL_DATA:
+            raise Endo4dError(path, "is DICOM in a private or deflated encoding", _EXPORT_REMEDY)
+        if file.read(8 if syntax.is_implicit_VR else 12)[:4] not in _PIXEL_DATA_MARKERS:
             raise Endo4dError(path, "is a DICOM file without pictures", "give the file that holds the video")
-        start, fragments = file.tell(), _fragments(file) if syntax.is_encapsulated else []
+        start, fragments = file.tell(), _list_fragments(file) if syntax.is_encapsulated else []
         stated = int(header.get("NumberOfFrames") or 1)
         if syntax in MPEGTransferSyntaxes:
-            images = read_video(path, options, warnings, lambda: io.BufferedReader(_Joined(path, fragments)))
+            images = read_video(path, options, warnings, lambda: io.BufferedReader(_FragmentStream(path, fragments)))
         else:
-            images = _frames(path, header, syntax, start, fragments, options)
+            images = _open_frames(path, header, syntax, start, fragments, options)
         if len(images.numbers) < stated:
             warnings.append(f"{path}: it is truncated; it holds {len(images.numbers)} of the {stated} frames it states")
         if header.get("BurnedInAnnotation") == "YES":
@@ -71,61 +79,69 @@ def read_dicom(path: Path, options: ReadOptions, warnings: list[str]) -> Images:
             )
         if (shape := header.get("PixelAspectRatio")) and min(shape) > 0 and images.pixel_aspect == 1:
             images = replace(images, pixel_aspect=int(shape[1]) / int(shape[0]))
-        return _timed(images, _seconds(header, len(images.numbers)), warnings)
+        return _apply_frame_times(images, _read_frame_times(header, len(images.numbers)), warnings)
 
 
 @contextmanager
-def _named_failures(path: Path) -> Iterator[None]:
+def _explain_dicom_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except (Endo4dError, MemoryError, PermissionError):
         raise
     except Exception:
-        raise Endo4dError(path, "is a DICOM file that is truncated or damaged", _EXPORT) from None
+        raise Endo4dError(path, "is a DICOM file that is truncated or damaged", _EXPORT_REMEDY) from None
 
 
-def _fragments(file: BinaryIO) -> list[Fragment]:
+def _list_fragments(file: BinaryIO) -> list[Fragment]:
     parse_basic_offsets(file)
     fragments = []
     for offset in parse_fragments(file)[1]:
         file.seek(offset + 4)
-        fragments.append((offset + _ITEM_HEAD, int.from_bytes(file.read(4), "little")))
+        fragments.append((offset + _ITEM_HEADER_BYTES, int.from_bytes(file.read(4), "little")))
     return fragments
 
 
-def _frames(
+def _open_frames(
     path: Path, header: pydicom.Dataset, syntax: UID, start: int, fragments: list[Fragment], options: ReadOptions
 ) -> Images:
+    """Open frames that are stored one by one. The pixel data begins at the byte offset `start`."""
     width, height, stated = int(header.Columns), int(header.Rows), int(header.get("NumberOfFrames") or 1)
     if width * height > MAX_FRAME_PIXELS:
-        raise too_large(path, f"{width}x{height}")
+        raise make_too_large_error(path, f"{width}x{height}")
     _check_decoder(path, syntax)
-    size, known = path.stat().st_size, dict[str, Any](transfer_syntax_uid=syntax)
+    size, decoder_options = path.stat().st_size, dict[str, Any](transfer_syntax_uid=syntax)
     if not syntax.is_encapsulated:
         count = min(stated, (size - start) // (get_expected_length(header) // stated))
-    elif len(whole := [(offset, length) for offset, length in fragments if offset + length <= size]) <= stated:
+    elif len(complete := [(offset, length) for offset, length in fragments if offset + length <= size]) <= stated:
         # One fragment a frame. Without this table, pydicom walks through all of them for each.
-        offsets, lengths = [offset - whole[0][0] for offset, _ in whole], [length for _, length in whole]
-        count, known = len(whole), known | {"extended_offsets": (offsets, lengths), "number_of_frames": len(whole)}
+        offsets, lengths = [offset - complete[0][0] for offset, _ in complete], [length for _, length in complete]
+        count, decoder_options = (
+            len(complete),
+            decoder_options | {"extended_offsets": (offsets, lengths), "number_of_frames": len(complete)},
+        )
     else:
         count = stated
     if count < 1:
         raise Endo4dError(path, "is truncated before its first frame", "copy or export it again")
     if options.frames is None:
-        check_length(path, count)
+        check_frame_count(path, count)
     positions = options.positions(count)
-    check_length(path, len(positions))
+    check_frame_count(path, len(positions))
 
     def read_at(chosen: Int[np.ndarray, " n"]) -> Iterator[Eyes]:
-        if wanted := chosen.tolist():  # to pydicom, none means all
-            with _named_failures(path):
-                for values in iter_pixels(path, indices=wanted, **known):
-                    yield (_rgb(values, header),)
+        if wanted := chosen.tolist():  # pydicom reads every frame if given no indices
+            with _explain_dicom_errors(path):
+                for values in iter_pixels(path, indices=wanted, **decoder_options):
+                    yield (_convert_to_rgb(values, header),)
 
     def read(indices: Indices) -> Iterator[Eyes]:
         return read_at(positions[list(indices)])
 
-    stamped = None if (seconds := _seconds(header, count)) is None else StampedVideo(seconds, read_at, options.holdout)
+    stamped = (
+        None
+        if (seconds := _read_frame_times(header, count)) is None
+        else StampedVideo(seconds, read_at, options.holdout)
+    )
     return Images(path, range(count), positions, (width, height), read, f"{path.name}, {syntax.name}", stamped=stamped)
 
 
@@ -133,27 +149,30 @@ def _check_decoder(path: Path, syntax: UID) -> None:
     try:
         is_available = get_decoder(syntax).is_available
     except NotImplementedError:
-        raise Endo4dError(path, f"is DICOM in an encoding that cannot be read ({syntax.name})", _EXPORT) from None
+        raise Endo4dError(
+            path, f"is DICOM in an encoding that cannot be read ({syntax.name})", _EXPORT_REMEDY
+        ) from None
     if not is_available:
-        remedy = f"install one with `pip install python-gdcm`, or {_EXPORT}"
+        remedy = f"install one with `pip install python-gdcm`, or {_EXPORT_REMEDY}"
         raise Endo4dError(path, f"is DICOM in an encoding that needs a further decoder ({syntax.name})", remedy)
 
 
-def _rgb(values: np.ndarray, header: pydicom.Dataset) -> UInt8[np.ndarray, "row col 3"]:
-    """By the range of the stored bits, never by a frame's own. pydicom has turned YCbCr to RGB."""
-    bits, meaning = int(header.BitsStored), header.PhotometricInterpretation
-    if meaning == "PALETTE COLOR":
+def _convert_to_rgb(values: np.ndarray, header: pydicom.Dataset) -> UInt8[np.ndarray, "row col 3"]:
+    """Convert to 8-bit RGB by the range of the stored bits, never the frame's own. pydicom has converted YCbCr."""
+    bits, interpretation = int(header.BitsStored), header.PhotometricInterpretation
+    if interpretation == "PALETTE COLOR":
         values, bits = apply_color_lut(values, header), int(header.RedPaletteColorLookupTableDescriptor[2])
     if bits != 8 or values.dtype != np.uint8:
         black = -(2 ** (bits - 1)) if values.dtype.kind == "i" else 0
         values = np.rint((values.astype(np.float32) - black) * (255 / (2**bits - 1))).clip(0, 255).astype(np.uint8)
     if values.ndim == 2:
-        values = np.dstack([255 - values if meaning == "MONOCHROME1" else values] * 3)
+        values = np.dstack([255 - values if interpretation == "MONOCHROME1" else values] * 3)
     return np.ascontiguousarray(values)
 
 
-def _seconds(header: pydicom.Dataset, count: int) -> Float[np.ndarray, " frame"] | None:
-    """Of every frame. The vector has the milliseconds since the frame before, and starts with 0."""
+def _read_frame_times(header: pydicom.Dataset, count: int) -> Float[np.ndarray, " frame"] | None:
+    """Return every frame's time in seconds, or None if the header does not state the timing."""
+    # The vector holds the milliseconds since the frame before, and starts with 0.
     steps = np.atleast_1d(np.array(header.get("FrameTimeVector") or [], float))[1:count]
     if count > 1 and len(steps) == count - 1 and np.isfinite(steps).all() and (steps > 0).all():
         return np.r_[0, steps.cumsum()] / 1000
@@ -163,24 +182,24 @@ def _seconds(header: pydicom.Dataset, count: int) -> Float[np.ndarray, " frame"]
     return np.arange(count) / rate if rate > 0 else None
 
 
-def _timed(images: Images, seconds: Float[np.ndarray, " frame"] | None, warnings: list[str]) -> Images:
-    """A stream's own stamps are kept where they agree with the header, since they show dropped frames."""
+def _apply_frame_times(images: Images, seconds: Float[np.ndarray, " frame"] | None, warnings: list[str]) -> Images:
+    """Apply the header's times. A stream's own timestamps are kept if they agree, since they show dropped frames."""
     if seconds is None:
         return images
     stated = seconds[images.positions]
     if images.seconds is not None and len(stated) > 1:
-        own, step = np.median(np.diff(images.seconds)), np.median(np.diff(stated))
-        if abs(own / step - 1) < _SAME_RATE:
+        stream_period, header_period = np.median(np.diff(images.seconds)), np.median(np.diff(stated))
+        if abs(stream_period / header_period - 1) < DECODING.timestamps.dicom_rate_tolerance_fraction:
             return images
         warnings.append(
-            f"{images.subject}: its header says {1 / step:.4g} frames a second and its video {1 / own:.4g}; "
-            "the header is followed, and --fps overrides it"
+            f"{images.subject}: its header says {1 / header_period:.4g} frames a second "
+            f"and its video {1 / stream_period:.4g}; the header is followed, and --fps overrides it"
         )
     return replace(images, seconds=stated, stamped=images.stamped and replace(images.stamped, seconds=seconds))
 
 
-class _Joined(io.RawIOBase):
-    """The fragments of a stream as one file, read in place."""
+class _FragmentStream(io.RawIOBase):
+    """A read-only file that joins the fragments of an embedded video, without copying them."""
 
     def __init__(self, path: Path, fragments: list[Fragment]) -> None:
         self._file, self._fragments, self._position = path.open("rb"), fragments, 0

@@ -1,4 +1,7 @@
-"""What reading a source depends on: the files that are read, and those that would be if they existed."""
+"""Protects a command's inputs from its outputs, for `export/guard.py`.
+
+An output may neither overwrite a file that is read, nor take a name that a reader would pick up if it existed.
+"""
 
 import os
 import re
@@ -13,14 +16,14 @@ from pathlib import Path
 from endo4d.data.calibration import find_calibration, siblings
 from endo4d.data.footage import WithoutLens
 from endo4d.data.layouts import nerfstudio, plain, reader_for, stir
-from endo4d.data.numbering import SUFFIXES, child, image_paths
+from endo4d.data.numbering import FRAME_SUFFIXES, find_child, list_image_files
 from endo4d.data.options import ReadOptions
-from endo4d.data.recorders import recorded_in
+from endo4d.data.recorders import list_bags_and_dicoms
 from endo4d.errors import Endo4dError
 
 # What any reader looks for in a source's folder. tests/test_guard.py fails if a reader asks for another name.
 _FRAME_FOLDERS = "images", "frames", "color", "rgb", "left", "image01", "video_frames"
-_PARTS = [
+_INPUT_PATTERNS = [
     *_FRAME_FOLDERS,
     *("right", "images_right", "image02", "left.*", "right.*", "*_color.png", "left_image.png", "right_image.png"),
     *("mask", "masks", "gt_masks", "depth", "depths", "depth01", "gt_depth", "monodepth", "left_depth_map.tif*"),
@@ -28,122 +31,148 @@ _PARTS = [
     *("sparse", "colmap", "cameras.*", "images.*", "points3d.*", "transforms*.json", "clip.json", "*.npy"),
     *("disparity", "reprojection_data*", "pose.txt", "groundtruth.txt", "info.yaml"),
 ]
-_LENS_STEMS = "*calib*", "rectify", "*intrinsic*", "*extrinsic*", "*distortion*", "*camchain*", "*omnidirectional*"
-_LENSES = [
-    stem + suffix for stem in (*_LENS_STEMS, "camera?matrix", "ost", "left", "right") for suffix in siblings.SUFFIXES
+_CALIBRATION_STEMS = (
+    "*calib*",
+    "rectify",
+    "*intrinsic*",
+    "*extrinsic*",
+    "*distortion*",
+    "*camchain*",
+    "*omnidirectional*",
+)
+_CALIBRATION_PATTERNS = [
+    stem + suffix
+    for stem in (*_CALIBRATION_STEMS, "camera?matrix", "ost", "left", "right")
+    for suffix in siblings.SUFFIXES
 ]
-_IS_PART, _IS_LENS = (re.compile("|".join(map(translate, names)), re.IGNORECASE).match for names in (_PARTS, _LENSES))
-_ELSEWHERE = "choose another --out, such as a new folder"
+_is_input_name, _is_calibration_name = (
+    re.compile("|".join(map(translate, names)), re.IGNORECASE).match
+    for names in (_INPUT_PATTERNS, _CALIBRATION_PATTERNS)
+)
+_OTHER_OUTPUT_REMEDY = "choose another --out, such as a new folder"
 
 
 @dataclass(frozen=True)
 class Footprint:
-    """What a command reads, and so must not write."""
+    """The files and folders that a command reads, and so must not write."""
 
     sources: tuple[Path, ...]
-    """Footage, as a file or a folder."""
+    """The footage, each as a file or a folder."""
     files: tuple[Path, ...]
     """The other inputs, such as a calibration or points."""
     options: ReadOptions
 
     @classmethod
     def of(cls, sources: Iterable[object], options: ReadOptions | None = None, *files: object) -> "Footprint":
-        """Keep what is on disk. The rest, such as arrays, streams and a source that has gone, cannot be harmed."""
+        """Return the footprint of the inputs that are on disk. Arrays, streams and deleted sources cannot be harmed."""
         options = options or ReadOptions()
-        found = tuple(path for path in _on_disk(sources) if _is_footage(path))
-        return cls(found, tuple(_on_disk([options.calibration, options.tool_points, *files])), options)
+        found = tuple(path for path in _keep_existing_paths(sources) if _is_footage(path))
+        return cls(found, tuple(_keep_existing_paths([options.calibration, options.tool_points, *files])), options)
 
     def refuse(self, paths: Iterable[Path]) -> None:
-        """Refuse the first of these files that is an input, or that would change how a source is read."""
+        """Raise for the first of these output files that is an input, or that would change how a source is read."""
         paths = list(paths)
-        if existing := {_identity(path): path for path in paths if path.exists()}:
-            for read in self._read_files():
-                if path := existing.get(_identity(read)):
-                    raise Endo4dError(path, f"is the input {read}, which would be lost", _ELSEWHERE)
+        if existing := {_identify_file(path): path for path in paths if path.exists()}:
+            for read in self._list_input_files():
+                if path := existing.get(_identify_file(read)):
+                    raise Endo4dError(path, f"is the input {read}, which would be lost", _OTHER_OUTPUT_REMEDY)
         self._refuse_calibration_parts(paths)
         by_folder: dict[Path, list[Path]] = {}
         for path in paths:
             by_folder.setdefault(path.parent, []).append(path)
         for folder, inside in by_folder.items():
             for source in self.sources:
-                self._refuse_in(source, Path(os.path.realpath(folder)), inside)
+                self._refuse_in_source(source, Path(os.path.realpath(folder)), inside)
 
     def _refuse_calibration_parts(self, paths: list[Path]) -> None:
-        """A calibration may be split over files, such as dist.txt, which are found beside it by their names."""
-        homes = [source if source.is_dir() else source.parent for source in self.sources]
-        lenses = _on_disk([self.options.calibration] if self.options.calibration else map(find_calibration, homes))
-        for path, lens in product(paths, () if self._is_calibrating else lenses):
-            is_beside = path.suffix.lower() in siblings.SUFFIXES and _identity(path.parent) == _identity(lens.parent)
-            if is_beside and siblings.Part.at(path).family == siblings.Part.at(lens).family:
-                raise Endo4dError(path, f"could be taken for a part of the input {lens}", _ELSEWHERE)
-
-    def _refuse_in(self, source: Path, folder: Path, paths: list[Path]) -> None:
-        """`folder` is where the `paths` really are, past any links."""
-        if source.is_file() and _identity(source.parent) == _identity(folder):
-            self._refuse_beside(source, paths)
-        for root in _roots(source, folder):
-            parts = [Path(os.path.realpath(entry)) for entry in self._parts(root)]
-            is_inside = any(map(folder.is_relative_to, parts)) or any(
-                _identity(each.parent) == _identity(root) and _IS_PART(each.name) for each in (folder, *folder.parents)
+        """Refuse a name such as dist.txt beside a calibration, which may be split over files that are found by name."""
+        folders = [source if source.is_dir() else source.parent for source in self.sources]
+        calibrations = _keep_existing_paths(
+            [self.options.calibration] if self.options.calibration else map(find_calibration, folders)
+        )
+        for path, calibration in product(paths, () if self._is_calibrating else calibrations):
+            is_beside = path.suffix.lower() in siblings.SUFFIXES and _identify_file(path.parent) == _identify_file(
+                calibration.parent
             )
-            is_root, reads_images = _identity(folder) == _identity(root), _reads_loose_images(root)
-            is_inside |= is_root and reads_images and bool(image_paths(root)) and not self._is_calibrating
+            if is_beside and siblings.Part.at(path).family == siblings.Part.at(calibration).family:
+                raise Endo4dError(path, f"could be taken for a part of the input {calibration}", _OTHER_OUTPUT_REMEDY)
+
+    def _refuse_in_source(self, source: Path, folder: Path, paths: list[Path]) -> None:
+        """Refuse outputs that could be read as part of `source`. `folder` is their parent, with links resolved."""
+        if source.is_file() and _identify_file(source.parent) == _identify_file(folder):
+            self._refuse_beside_video(source, paths)
+        for root in _find_searched_folders(source, folder):
+            input_folders = [Path(os.path.realpath(entry)) for entry in self._list_input_folders(root)]
+            is_inside = any(map(folder.is_relative_to, input_folders)) or any(
+                _identify_file(each.parent) == _identify_file(root) and _is_input_name(each.name)
+                for each in (folder, *folder.parents)
+            )
+            is_root, reads_images = _identify_file(folder) == _identify_file(root), _reads_loose_images(root)
+            is_inside |= is_root and reads_images and bool(list_image_files(root)) and not self._is_calibrating
             for path in paths:
-                if is_inside or (is_root and self._is_read(path.name, reads_images)):
+                if is_inside or (is_root and self._could_be_read(path.name, reads_images)):
                     raise Endo4dError(
-                        path, f"is inside the source {source}, and could be read as part of it", _ELSEWHERE
+                        path, f"is inside the source {source}, and could be read as part of it", _OTHER_OUTPUT_REMEDY
                     )
 
-    def _refuse_beside(self, video: Path, paths: list[Path]) -> None:
-        """A calibration beside a video is taken as its own, as long as no other video is there."""
+    def _refuse_beside_video(self, video: Path, paths: list[Path]) -> None:
+        """Refuse outputs that would change a video's calibration.
+
+        The only video in a folder takes the one beside it.
+        """
         if self._is_calibrating or self.options.calibration:
             return
-        lens = find_calibration(video.parent)
-        is_alone = {*plain.videos_in(video.parent), *recorded_in(video.parent)} == {video}
+        calibration = find_calibration(video.parent)
+        is_alone = {*plain.videos_in(video.parent), *list_bags_and_dicoms(video.parent)} == {video}
         for path in paths if is_alone else ():
-            if _IS_LENS(path.name):
-                raise Endo4dError(path, f"would be taken for the calibration of the source {video}", _ELSEWHERE)
-            if lens and path.suffix.lower() in plain.VIDEO_SUFFIXES:
-                cause = (
-                    f"would be a second video beside the source {video}, which would then be read without {lens.name}"
+            if _is_calibration_name(path.name):
+                raise Endo4dError(
+                    path, f"would be taken for the calibration of the source {video}", _OTHER_OUTPUT_REMEDY
                 )
-                raise Endo4dError(path, cause, _ELSEWHERE)
+            if calibration and path.suffix.lower() in plain.VIDEO_SUFFIXES:
+                cause = (
+                    f"would be a second video beside the source {video}, "
+                    f"which would then be read without {calibration.name}"
+                )
+                raise Endo4dError(path, cause, _OTHER_OUTPUT_REMEDY)
 
     @property
     def _is_calibrating(self) -> bool:
         """Whether the output is a calibration, which is meant to be found beside its footage."""
         return isinstance(self.options, WithoutLens)
 
-    def _is_read(self, name: str, reads_images: bool) -> bool:
+    def _could_be_read(self, name: str, reads_images: bool) -> bool:
         """Return whether a reader could take up an entry of this name in a source's own folder."""
-        if _IS_LENS(name):
+        if _is_calibration_name(name):
             return not self._is_calibrating
-        return bool(_IS_PART(name)) or name.lower().endswith(plain.VIDEO_SUFFIXES + (SUFFIXES if reads_images else ()))
+        return bool(_is_input_name(name)) or name.lower().endswith(
+            plain.VIDEO_SUFFIXES + (FRAME_SUFFIXES if reads_images else ())
+        )
 
-    def _parts(self, root: Path) -> list[Path]:
-        return [root / name for name in os.listdir(root) if _IS_PART(name) and "." not in name]  # noqa: PTH208 (quicker)
+    def _list_input_folders(self, root: Path) -> list[Path]:
+        return [root / name for name in os.listdir(root) if _is_input_name(name) and "." not in name]  # noqa: PTH208 (quicker)
 
-    def _read_files(self) -> Iterator[Path]:
+    def _list_input_files(self) -> Iterator[Path]:
         yield from self.files
         for source in self.sources:
             yield source
-            for root in _roots(source, source):
+            for root in _find_searched_folders(source, source):
                 reads_images = _reads_loose_images(root)
-                yield from (entry for entry in root.iterdir() if self._is_read(entry.name, reads_images))
-                for part in self._parts(root):
+                yield from (entry for entry in root.iterdir() if self._could_be_read(entry.name, reads_images))
+                for part in self._list_input_folders(root):
                     yield from (Path(folder, name) for folder, _, names in os.walk(part) for name in names)
 
 
-def holds_frames(folder: Path) -> bool:
-    """Return whether the folder looks like footage that would take a new depth/ for its own, whoever's source it is."""
-    if reader_for(folder) not in (None, plain.read) or child(folder, "rgb"):
+def has_frames(folder: Path) -> bool:
+    """Return whether the folder looks like any footage, which would read a new depth/ inside it as its own."""
+    if reader_for(folder) not in (None, plain.read) or find_child(folder, "rgb"):
         return True
-    series = Counter(re.sub(r"\d+", "0", path.name) for path in image_paths(folder))
+    series = Counter(re.sub(r"\d+", "0", path.name) for path in list_image_files(folder))
     return _reads_loose_images(folder) and max(series.values(), default=0) > 1
 
 
-def _roots(source: Path, folder: Path) -> list[Path]:
-    """Return the folders that the source's reader looks through, as far as they bear on a file in `folder`."""
+def _find_searched_folders(source: Path, folder: Path) -> list[Path]:
+    """Return the folders that the source's reader searches, as far as they matter for a file in `folder`."""
     if source.is_file():
         return [source.parent] if nerfstudio.matches(source) else []
     # STIR's reader also goes to the other eye's folder, which is outside the source.
@@ -151,8 +180,8 @@ def _roots(source: Path, folder: Path) -> list[Path]:
 
 
 def _reads_loose_images(root: Path) -> bool:
-    """Videos and a folder of frames come first, and images beside them are then passed over."""
-    return not (plain.videos_in(root) or child(root, *_FRAME_FOLDERS))
+    """Return whether images directly in `root` are frames. A video or a folder of frames there takes precedence."""
+    return not (plain.videos_in(root) or find_child(root, *_FRAME_FOLDERS))
 
 
 def _is_footage(path: Path) -> bool:
@@ -161,15 +190,18 @@ def _is_footage(path: Path) -> bool:
     return False
 
 
-def _on_disk(given: Iterable[object]) -> list[Path]:
+def _keep_existing_paths(given: Iterable[object]) -> list[Path]:
     named = (each for each in given if isinstance(each, str | Path))
     return [Path(each).resolve() for each in named if os.path.exists(each)]  # noqa: PTH110 (a URL may be too long for Path)
 
 
-def _identity(path: Path) -> object:
-    """Return what is the same for every name of one file, through symbolic and hard links."""
+def _identify_file(path: Path) -> object:
+    """Return a key that is equal for every name of one file, through symbolic and hard links."""
     try:
         status = path.stat()
     except OSError:
         return path
     return status.st_dev, status.st_ino
+
+
+holds_frames = has_frames  # ALIAS

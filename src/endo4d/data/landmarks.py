@@ -1,4 +1,7 @@
-"""Landmarks that pair points of a mesh with pixels: one table, or 3D Slicer's markups beside a table of pixels."""
+"""Reads the landmarks that register a mesh to the video, each of which pairs a 3D point with a pixel.
+
+They come as one table, or as 3D Slicer's markups beside a table of pixels.
+"""
 
 import csv
 import re
@@ -13,26 +16,28 @@ from pydantic import BaseModel, FiniteFloat, ValidationError
 
 from endo4d.data.meshes import Space
 from endo4d.data.pixel_table import POINT_ALIASES, read_pixel_table
-from endo4d.data.table import Row, points_at_most
+from endo4d.data.table import Row, make_point_limit_check
 from endo4d.data.text import read_text
 from endo4d.errors import Endo4dError, first_problem
 
 MAX_LANDMARKS = 1000
-_MARKUPS = ".json", ".fcsv"
-_FORMS = "give one table of point,frame,x,y,X,Y,Z, or 3D Slicer's markups and then a table of point,frame,x,y"
+_MARKUP_SUFFIXES = ".json", ".fcsv"
+_FORMATS_REMEDY = "give one table of point,frame,x,y,X,Y,Z, or 3D Slicer's markups and then a table of point,frame,x,y"
 
 
 @dataclass(frozen=True, eq=False)
 class Landmarks:
+    """Named correspondences between 3D points of a mesh and pixels in given frames."""
+
     path: Path
-    """Of the table with the pixels."""
+    """The table that holds the pixels."""
     names: list[str]
     frames: Float[np.ndarray, " landmark"]
     pixels: Float[np.ndarray, "landmark 2"]
     places: Float[np.ndarray, "landmark 3"]
-    """In millimetres."""
+    """The 3D positions, in millimetres."""
     space: Space | None
-    """None if `places` are in the mesh's own axes."""
+    """The anatomical axes of the 3D positions; None if they are in the mesh's own axes."""
 
 
 class _ControlPoint(BaseModel):
@@ -52,37 +57,47 @@ class _MarkupsFile(BaseModel):
 
 
 def read_landmarks(paths: Sequence[Path]) -> Landmarks:
-    """Markups are paired with the table's rows by name, in any letter case. Those without a row are not used."""
-    markups = [path for path in paths if path.suffix.lower() in _MARKUPS]
+    """Read one table and any markups, which are paired with its rows by name, in any letter case.
+
+    Markups without a row are not used.
+    """
+    markups = [path for path in paths if path.suffix.lower() in _MARKUP_SUFFIXES]
     if len(tables := [path for path in paths if path not in markups]) != 1:
-        raise Endo4dError("--landmarks", "has several tables" if tables else "has no pixels", _FORMS)
-    rows = read_pixel_table(tables[0], ["point", "frame", "x", "y"], [], POINT_ALIASES, points_at_most(MAX_LANDMARKS))
+        raise Endo4dError("--landmarks", "has several tables" if tables else "has no pixels", _FORMATS_REMEDY)
+    rows = read_pixel_table(
+        tables[0], ["point", "frame", "x", "y"], [], POINT_ALIASES, make_point_limit_check(MAX_LANDMARKS)
+    )
     names = [row.text("point") for row in rows]
     for index, row in enumerate(rows):
         if names[index].casefold() in map(str.casefold, names[:index]):
             raise row.error(f"landmark {names[index]} has an earlier row", "give each one row")
     if markups:
-        known = [
+        markup_points = [
             each for path in markups for each in (_read_fcsv if path.suffix.lower() == ".fcsv" else _read_json)(path)
         ]
-        places = [_look_up(row, known) for row in rows]
+        positions = [_find_markup_position(row, markup_points) for row in rows]
     elif {"X", "Y", "z"} <= set(rows[0].cells):
-        places = [[row.number(axis) for axis in "XYz"] for row in rows]
+        positions = [[row.number(axis) for axis in "XYz"] for row in rows]
     else:
-        raise Endo4dError(tables[0], "has no columns X, Y and Z", _FORMS)
+        raise Endo4dError(tables[0], "has no columns X, Y and Z", _FORMATS_REMEDY)
     numbers = np.array([[row.number(column) for column in ("frame", "x", "y")] for row in rows])
-    return Landmarks(tables[0], names, numbers[:, 0], numbers[:, 1:], np.array(places), "LPS" if markups else None)
+    return Landmarks(tables[0], names, numbers[:, 0], numbers[:, 1:], np.array(positions), "LPS" if markups else None)
 
 
-def to_space(places: Float[np.ndarray, "*n 3"], given: Space, wanted: Space) -> Float[np.ndarray, "*n 3"]:
-    """Return the same places in other axes."""
-    return places * ((1, 1, 1) if given == wanted else (-1, -1, 1))
+def convert_anatomical_axes(
+    positions: Float[np.ndarray, "*n 3"], given: Space, wanted: Space
+) -> Float[np.ndarray, "*n 3"]:
+    """Convert 3D positions between the anatomical conventions LPS and RAS, which differ in the signs of x and y."""
+    return positions * ((1, 1, 1) if given == wanted else (-1, -1, 1))
 
 
-def _look_up(row: Row, known: list[tuple[str, np.ndarray]]) -> list[float]:
+def _find_markup_position(row: Row, markup_points: list[tuple[str, np.ndarray]]) -> list[float]:
     name = row.text("point")
-    if len(found := [place for label, place in known if label.strip().casefold() == name.casefold()]) != 1:
-        labels = ", ".join(label for label, _ in known[:8])
+    if (
+        len(found := [position for label, position in markup_points if label.strip().casefold() == name.casefold()])
+        != 1
+    ):
+        labels = ", ".join(label for label, _ in markup_points[:8])
         raise row.error(f"the markups have {len(found) or 'no'} points named {name}", f"use their labels ({labels})")
     return found[0].tolist()
 
@@ -94,7 +109,7 @@ def _read_json(path: Path) -> list[tuple[str, np.ndarray]]:
     except ValidationError as error:
         raise Endo4dError(path, f"is not markups in mm ({first_problem(error)})", "save it from 3D Slicer") from None
     return [
-        (point.label, to_space(np.array(point.position), markup.coordinateSystem, "LPS"))
+        (point.label, convert_anatomical_axes(np.array(point.position), markup.coordinateSystem, "LPS"))
         for markup in markups
         for point in markup.controlPoints
         if point.position and point.positionStatus == "defined"
@@ -113,4 +128,11 @@ def _read_fcsv(path: Path) -> list[tuple[str, np.ndarray]]:
         points = [(row[11], np.array(row[1:4], float)) for row in rows]
     except (IndexError, ValueError, csv.Error):
         raise Endo4dError(path, "has a row that is no point", "save it from 3D Slicer") from None
-    return [(label, to_space(place, space, "LPS")) for label, place in points if np.isfinite(place).all()]
+    return [
+        (label, convert_anatomical_axes(position, space, "LPS"))
+        for label, position in points
+        if np.isfinite(position).all()
+    ]
+
+
+to_space = convert_anatomical_axes  # ALIAS

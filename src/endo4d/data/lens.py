@@ -1,4 +1,8 @@
-"""A real lens: where a ray lands in the stored frame, and which ray a stored pixel shows."""
+"""Lens distortion models, and conversion between a source's stored pixels and those of the pinhole camera.
+
+Users give and get points in the stored frames, while everything inside works in an undistorted, rectified pinhole
+camera. These functions convert at that boundary.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,6 +12,7 @@ import cv2
 import numpy as np
 from jaxtyping import Float, Float32
 
+from endo4d.data.decoding_options import DECODING
 from endo4d.geometry.camera import Camera
 
 Size = tuple[int, int]
@@ -19,9 +24,7 @@ Pixels = Float[np.ndarray, "*n 2"]
 Rays = Float[np.ndarray, "*n 2"]
 """Normalised image coordinates: (X / Z, Y / Z) in the camera's axes."""
 
-_NORMALISED_FOCAL_BELOW = 10
-_TANGENTS = np.tan(np.radians(np.linspace(0, 85, 1701)))  # the rays on which a lens model is tried
-_NEWTON_STEPS = 6
+_PROFILE_TANGENTS = np.tan(np.radians(np.linspace(0, 85, 1701)))  # the rays at which the radial profile is sampled
 
 
 @dataclass(frozen=True)
@@ -33,13 +36,14 @@ class Lens:
     cx: float
     cy: float
     distortion: tuple[float, ...] = ()
-    """In OpenCV's order. For the omnidirectional model: a0, a2, a3, a4, c, d, e, with fx = fy = a0."""
+    """The coefficients in OpenCV's order. The omnidirectional model has a0, a2, a3, a4, c, d, e, and fx = fy = a0."""
     model: Literal["opencv", "fisheye", "omnidirectional"] = "opencv"
     skew: float = 0.0
     """The camera matrix's entry above fy, in pixels."""
 
     @classmethod
     def of_matrix(cls, matrix: Float[np.ndarray, "3 _"], distortion: "np.ndarray | list[float]" = []) -> "Lens":  # noqa: B006
+        """Return the lens of a camera matrix, or of the left 3x3 of a projection matrix."""
         (fx, skew, cx), (_, fy, cy) = np.asarray(matrix, np.float64)[:2, :3].tolist()
         return cls(fx, fy, cx, cy, tuple(np.ravel(distortion).tolist()), skew=skew)
 
@@ -50,19 +54,22 @@ class Lens:
 
     @property
     def coefficients(self) -> Float[np.ndarray, " term"]:
+        """The distortion terms, padded with zeros to the number that OpenCV's model takes."""
         count = 4 if self.model == "fisheye" else 14
         return np.array([*self.distortion, *[0.0] * count][:count])
 
     @property
     def is_pinhole(self) -> bool:
+        """Whether the lens has neither distortion nor skew."""
         return self.model == "opencv" and not any(self.distortion) and not self.skew
 
     @property
     def is_normalised(self) -> bool:
-        """Whether it is given in shares of the image's width and height, not in pixels."""
-        return 0 < self.cx < 1 and 0 < self.cy < 1 and max(self.fx, self.fy) < _NORMALISED_FOCAL_BELOW
+        """Whether the intrinsics are in fractions of the image's width and height, not in pixels."""
+        return 0 < self.cx < 1 and 0 < self.cy < 1 and max(self.fx, self.fy) < DECODING.lens.max_normalised_focal
 
     def camera(self, size: Size) -> Camera:
+        """Return the pinhole camera with these intrinsics, without distortion or skew."""
         return Camera(*size, self.fx, self.fy, self.cx, self.cy)
 
     def resized(self, size: Size, to: Size) -> "Lens":
@@ -71,60 +78,62 @@ class Lens:
         return replace(self, fx=camera.fx, fy=camera.fy, cx=camera.cx, cy=camera.cy, skew=self.skew * to[0] / size[0])
 
     def project(self, rays: Rays) -> Pixels:
-        """Return where the rays land. Past `reach` the lens goes on as a pinhole, so none folds back into view."""
-        beyond = np.maximum(np.linalg.norm(rays, axis=-1, keepdims=True) / self.reach, 1)
-        x, y = np.moveaxis(self._distort(rays / beyond) * beyond, -1, 0)
+        """Return the rays' pixels. Past `max_tangent` the lens extends linearly, so no ray folds back into view."""
+        overshoot = np.maximum(np.linalg.norm(rays, axis=-1, keepdims=True) / self.max_tangent, 1)
+        x, y = np.moveaxis(self._distort(rays / overshoot) * overshoot, -1, 0)
         return np.stack([self.fx * x + self.skew * y + self.cx, self.fy * y + self.cy], -1)
 
     def unproject(self, pixels: Pixels) -> Rays:
-        """Invert `project`, by Newton's method from the radial profile."""
+        """Return the pixels' rays, by Newton's method on `project`, starting from the inverse radial profile."""
         pixels = np.asarray(pixels, np.float64)
         y = (pixels[..., 1] - self.cy) / self.fy
         rays = np.stack([(pixels[..., 0] - self.cx - self.skew * y) / self.fx, y], -1)
         if self.model == "opencv" and not any(self.distortion):
             return rays
-        tangents, radii = self._profile
+        tangents, radii = self._radial_profile
         radius = np.linalg.norm(rays, axis=-1, keepdims=True).clip(1e-12, radii[-1])
         rays = rays * np.interp(radius, radii, tangents) / radius
-        for _ in range(_NEWTON_STEPS):
-            here = self.project(rays)
-            (a, c), (b, d) = (np.moveaxis(self.project(rays + step) - here, -1, 0) / 1e-6 for step in 1e-6 * np.eye(2))
-            u, v = np.moveaxis(pixels - here, -1, 0)
-            change = np.stack([d * u - b * v, a * v - c * u], -1) / np.maximum(a * d - b * c, 1e-9)[..., None]
-            rays = rays + change.clip(-0.1, 0.1)
+        for _ in range(DECODING.lens.undistortion_iterations):
+            projected = self.project(rays)
+            (a, c), (b, d) = (
+                np.moveaxis(self.project(rays + step) - projected, -1, 0) / 1e-6 for step in 1e-6 * np.eye(2)
+            )
+            u, v = np.moveaxis(pixels - projected, -1, 0)
+            update = np.stack([d * u - b * v, a * v - c * u], -1) / np.maximum(a * d - b * c, 1e-9)[..., None]
+            rays = rays + update.clip(-0.1, 0.1)
         return rays
 
     @property
-    def reach(self) -> float:
+    def max_tangent(self) -> float:
         """The tangent of the widest ray for which the model holds. A fitted polynomial folds over beyond its data."""
-        return float(self._profile[0][-1])
+        return float(self._radial_profile[0][-1])
 
-    def map_from(self, camera: Camera, turn: Float[np.ndarray, "3 3"]) -> PixelMap:
-        """Return the stored pixel of each pixel of `camera`, whose axes are this lens's turned by `turn`."""
+    def map_from(self, camera: Camera, rotation: Float[np.ndarray, "3 3"]) -> PixelMap:
+        """Return the stored pixel of each pixel of `camera`. `rotation` takes this lens's axes to that camera's."""
         if self.model == "omnidirectional":
-            return self.project(_rays_of(camera, turn)).astype(np.float32)
+            return self.project(_compute_lens_rays(camera, rotation)).astype(np.float32)
         target, size = Lens(camera.fx, camera.fy, camera.cx, camera.cy).matrix, (camera.width, camera.height)
-        make = cv2.fisheye.initUndistortRectifyMap if self.model == "fisheye" else cv2.initUndistortRectifyMap
-        places = np.dstack(make(self.matrix, self.coefficients, turn, target, size, cv2.CV_32FC1))
-        places[..., 0] += np.float32(self.skew / self.fy) * (places[..., 1] - np.float32(self.cy))
+        init_map = cv2.fisheye.initUndistortRectifyMap if self.model == "fisheye" else cv2.initUndistortRectifyMap
+        pixel_map = np.dstack(init_map(self.matrix, self.coefficients, rotation, target, size, cv2.CV_32FC1))
+        pixel_map[..., 0] += np.float32(self.skew / self.fy) * (pixel_map[..., 1] - np.float32(self.cy))
         corners = np.array([[0, 0], [0, size[1]], [size[0], 0], size], float)
-        if np.linalg.norm(_rays_of(camera, turn, corners), axis=-1).max() > self.reach:
-            rays = _rays_of(camera, turn)
-            beyond = np.linalg.norm(rays, axis=-1) > self.reach
-            places[beyond] = self.project(rays[beyond])
-        return places
+        if np.linalg.norm(_compute_lens_rays(camera, rotation, corners), axis=-1).max() > self.max_tangent:
+            rays = _compute_lens_rays(camera, rotation)
+            beyond = np.linalg.norm(rays, axis=-1) > self.max_tangent
+            pixel_map[beyond] = self.project(rays[beyond])
+        return pixel_map
 
     @cached_property
-    def _profile(self) -> tuple[Float[np.ndarray, " n"], Float[np.ndarray, " n"]]:
-        """Tangents, and the distorted radii at which they land, for as long as those rise steadily."""
+    def _radial_profile(self) -> tuple[Float[np.ndarray, " n"], Float[np.ndarray, " n"]]:
+        """The tangents of ray angles and their distorted radii, for as long as the radii increase smoothly."""
         with np.errstate(all="ignore"):
-            sides = [self._distort(np.outer(_TANGENTS, (sign, 0)))[:, 0] for sign in (1, -1)]
+            sides = [self._distort(np.outer(_PROFILE_TANGENTS, (sign, 0)))[:, 0] for sign in (1, -1)]
         radii = (sides[0] - sides[1]) / 2
         steps = np.diff(radii)
-        # A pole of the rational model shows as a leap, and a fold as steps that shrink to nothing.
-        sound = (steps > 0.2 * steps[0]) & (np.abs(np.diff(steps, prepend=steps[0])) < 0.05 * steps)
-        count = max(len(sound) if sound.all() else int(sound.argmin()), 1) + 1
-        return _TANGENTS[:count], radii[:count]
+        # A pole of the rational model shows as a jump, and a fold as steps that shrink to nothing.
+        is_smooth = (steps > 0.2 * steps[0]) & (np.abs(np.diff(steps, prepend=steps[0])) < 0.05 * steps)
+        count = max(len(is_smooth) if is_smooth.all() else int(is_smooth.argmin()), 1) + 1
+        return _PROFILE_TANGENTS[:count], radii[:count]
 
     def _distort(self, rays: Rays) -> Rays:
         x, y = rays[..., 0], rays[..., 1]
@@ -132,10 +141,10 @@ class Lens:
         if self.model == "opencv":
             k1, k2, p1, p2, k3, k4, k5, k6, s1, s2, s3, s4, tilt_x, tilt_y = self.coefficients
             radial = (1 + r2 * (k1 + r2 * (k2 + r2 * k3))) / (1 + r2 * (k4 + r2 * (k5 + r2 * k6)))
-            across = x * radial + 2 * p1 * x * y + p2 * (r2 + 2 * x * x) + r2 * (s1 + r2 * s2)
-            down = y * radial + 2 * p2 * x * y + p1 * (r2 + 2 * y * y) + r2 * (s3 + r2 * s4)
-            distorted = np.stack([across, down], -1)
-            return turn_rays(distorted, _sensor_tilt(tilt_x, tilt_y)) if tilt_x or tilt_y else distorted
+            distorted_x = x * radial + 2 * p1 * x * y + p2 * (r2 + 2 * x * x) + r2 * (s1 + r2 * s2)
+            distorted_y = y * radial + 2 * p2 * x * y + p1 * (r2 + 2 * y * y) + r2 * (s3 + r2 * s4)
+            distorted = np.stack([distorted_x, distorted_y], -1)
+            return rotate_rays(distorted, _make_tilt_homography(tilt_x, tilt_y)) if tilt_x or tilt_y else distorted
         tangent = np.sqrt(r2)[..., None].clip(1e-12)
         angle = np.arctan(tangent)
         if self.model == "fisheye":
@@ -151,65 +160,73 @@ class StoredEye:
     """How an eye's stored frames relate to the pinhole camera that the model is fitted in. A run saves it."""
 
     lens: Lens
-    """At the stored size."""
+    """The eye's lens, at the size of the stored frames."""
     turn: tuple[Triple, Triple, Triple] = (1, 0, 0), (0, 1, 0), (0, 0, 1)
-    """The rotation that rectifies it: from its own axes to the pinhole's."""
+    """The rectifying rotation, from the eye's own axes to the pinhole's."""
 
     @classmethod
-    def of(cls, lens: Lens, turn: Float[np.ndarray, "3 3"]) -> "StoredEye":
-        first, second, third = map(tuple, turn.tolist())
+    def of(cls, lens: Lens, rotation: Float[np.ndarray, "3 3"]) -> "StoredEye":
+        """Return the eye for a rotation that is given as an array."""
+        first, second, third = map(tuple, rotation.tolist())
         return cls(lens, (first, second, third))
 
     def rays(self, pixels: Pixels) -> Rays:
         """Return the rays of stored pixels, in the pinhole's axes."""
-        return turn_rays(self.lens.unproject(pixels), np.array(self.turn))
+        return rotate_rays(self.lens.unproject(pixels), np.array(self.turn))
 
     def pixels(self, rays: Rays) -> Pixels:
-        """Invert `rays`."""
-        return self.lens.project(turn_rays(rays, np.array(self.turn).T))
+        """Return the stored pixels of rays that are in the pinhole's axes."""
+        return self.lens.project(rotate_rays(rays, np.array(self.turn).T))
 
 
-def to_pinhole(eye: StoredEye | None, camera: Camera, pixels: Pixels) -> Pixels:
-    """Return `camera`'s pixels for those of the stored frame. Without an `eye`, they are the same."""
+def stored_to_pinhole(eye: StoredEye | None, camera: Camera, pixels: Pixels) -> Pixels:
+    """Convert stored pixels to those of the pinhole `camera`. Without an `eye`, they are the same."""
     return pixels if eye is None else eye.rays(pixels) * (camera.fx, camera.fy) + (camera.cx, camera.cy)
 
 
-def to_stored(eye: StoredEye | None, camera: Camera, pixels: Pixels) -> Pixels:
-    """Invert `to_pinhole`."""
+def pinhole_to_stored(eye: StoredEye | None, camera: Camera, pixels: Pixels) -> Pixels:
+    """Convert pixels of the pinhole `camera` to stored pixels. Without an `eye`, they are the same."""
     return pixels if eye is None else eye.pixels((pixels - np.array([camera.cx, camera.cy])) / (camera.fx, camera.fy))
 
 
-def map_to_pinhole(eye: StoredEye, camera: Camera) -> PixelMap:
-    """Return `camera`'s pixel for each pixel of the stored frame, which has the same size."""
+def make_map_to_pinhole(eye: StoredEye, camera: Camera) -> PixelMap:
+    """Return the pinhole `camera`'s pixel for each pixel of the stored frame, which has the same size."""
     # A lens is smooth, so it is inverted on a coarse grid with a margin, whose samples fall between the pixels.
     step = 4
     x, y = (np.arange(-step, side + 2 * step, step) + (step - 1) / 2 for side in (camera.width, camera.height))
-    coarse = to_pinhole(eye, camera, np.dstack(np.meshgrid(x, y))).astype(np.float32)
-    places = cv2.resize(coarse, (step * len(x), step * len(y)))
-    return np.asarray(places[step : step + camera.height, step : step + camera.width], np.float32).copy()
+    coarse = stored_to_pinhole(eye, camera, np.dstack(np.meshgrid(x, y))).astype(np.float32)
+    pixel_map = cv2.resize(coarse, (step * len(x), step * len(y)))
+    return np.asarray(pixel_map[step : step + camera.height, step : step + camera.width], np.float32).copy()
 
 
-def stored_errors(eye: StoredEye | None, camera: Camera, pixels: Pixels, errors: Pixels) -> Pixels:
-    """Return the errors of x and y in the stored frame, for independent `errors` of `camera`'s `pixels`."""
+def propagate_std_to_stored(eye: StoredEye | None, camera: Camera, pixels: Pixels, std: Pixels) -> Pixels:
+    """Propagate independent standard deviations of x and y, at the pinhole's `pixels`, to the stored frame."""
     if eye is None:
-        return errors
-    here = to_stored(eye, camera, pixels)
-    by_x, by_y = (to_stored(eye, camera, pixels + step) - here for step in np.eye(2))
-    return np.hypot(by_x * errors[..., :1], by_y * errors[..., 1:])
+        return std
+    stored = pinhole_to_stored(eye, camera, pixels)
+    jacobian_x, jacobian_y = (pinhole_to_stored(eye, camera, pixels + step) - stored for step in np.eye(2))
+    return np.hypot(jacobian_x * std[..., :1], jacobian_y * std[..., 1:])
 
 
-def turn_rays(rays: Rays, turn: Float[np.ndarray, "3 3"]) -> Rays:
-    """Return the rays in other axes, where `turn` takes points into those."""
-    turned = rays @ turn[:, :2].T + turn[:, 2]
-    return turned[..., :2] / np.maximum(turned[..., 2:], 1e-9)
+def rotate_rays(rays: Rays, rotation: Float[np.ndarray, "3 3"]) -> Rays:
+    """Apply a rotation, or any homography, to rays in normalised image coordinates."""
+    rotated = rays @ rotation[:, :2].T + rotation[:, 2]
+    return rotated[..., :2] / np.maximum(rotated[..., 2:], 1e-9)
 
 
-def _rays_of(camera: Camera, turn: Float[np.ndarray, "3 3"], pixels: Pixels | None = None) -> Rays:
+def _compute_lens_rays(camera: Camera, rotation: Float[np.ndarray, "3 3"], pixels: Pixels | None = None) -> Rays:
+    """Return the rays of the pinhole `camera`'s pixels, by default all of them, in the lens's own axes."""
     pixels = camera.pixel_grid() if pixels is None else pixels
-    return turn_rays((pixels - (camera.cx, camera.cy)) / (camera.fx, camera.fy), turn.T)
+    return rotate_rays((pixels - (camera.cx, camera.cy)) / (camera.fx, camera.fy), rotation.T)
 
 
-def _sensor_tilt(about_x: float, about_y: float) -> Float[np.ndarray, "3 3"]:
+def _make_tilt_homography(about_x: float, about_y: float) -> Float[np.ndarray, "3 3"]:
     """Return the homography of OpenCV's last two terms, which tilt the sensor."""
-    turn = cv2.Rodrigues(np.array([0, -about_y, 0.0]))[0] @ cv2.Rodrigues(np.array([-about_x, 0, 0.0]))[0]
-    return np.array([[turn[2, 2], 0, -turn[0, 2]], [0, turn[2, 2], -turn[1, 2]], [0, 0, 1]]) @ turn
+    rotation = cv2.Rodrigues(np.array([0, -about_y, 0.0]))[0] @ cv2.Rodrigues(np.array([-about_x, 0, 0.0]))[0]
+    return np.array([[rotation[2, 2], 0, -rotation[0, 2]], [0, rotation[2, 2], -rotation[1, 2]], [0, 0, 1]]) @ rotation
+
+
+to_pinhole = stored_to_pinhole  # ALIAS
+to_stored = pinhole_to_stored  # ALIAS
+map_to_pinhole = make_map_to_pinhole  # ALIAS
+stored_errors = propagate_std_to_stored  # ALIAS

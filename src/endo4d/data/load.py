@@ -1,4 +1,7 @@
-"""Decoding footage into a `DecodedClip`: one pinhole camera, the working size, one unit, OpenCV's axes."""
+"""Decodes `Footage` into a `DecodedClip`: one pinhole camera, the working size, one unit, and OpenCV's axes.
+
+`Recording` calls this for each part of a source that is needed.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -12,78 +15,92 @@ from endo4d.backends.threads import side_by_side
 from endo4d.data import pixels
 from endo4d.data.axes import TO_OPENCV, check_axes
 from endo4d.data.clip import DecodedClip, is_held_out
-from endo4d.data.footage import Footage, Layer
-from endo4d.data.images import Indices, check_size
-from endo4d.data.optics import LEAST_BASELINE_MM, MOST_BASELINE_MM, Pinhole, Size
+from endo4d.data.decoding_options import DECODING
+from endo4d.data.footage import Footage, MapSeries
+from endo4d.data.images import Indices, check_clip_size
+from endo4d.data.optics import Pinhole, Size
 from endo4d.data.options import ReadOptions
-from endo4d.data.pose_flow import flow_pairs
-from endo4d.data.pose_lag import find_lag, in_step
+from endo4d.data.pose_flow import match_frame_pairs
+from endo4d.data.pose_lag import compensate_pose_lag, find_lag
 from endo4d.data.provenance import Provenance
 from endo4d.errors import Endo4dError, NothingToFit
 from endo4d.imaging.sampling import rescaled
 
-Look = Callable[[int, UInt8[np.ndarray, "row col 3"]], None]
-
-_LEAST_DEPTHS, _ENOUGH_SHARE = 100, 0.05  # pixels of one frame; or, where frames are tiny, of its tissue
-_EVEN = 0.1  # timestamps within this share of a frame of even spacing were only rounded
+FrameCallback = Callable[[int, UInt8[np.ndarray, "row col 3"]], None]
+"""Receives a frame's index and its left image in the pinhole camera, at the source's size."""
 
 
 def load(
-    footage: Footage, options: ReadOptions, warnings: list[str], *, is_part: bool = False, look: Look | None = None
+    footage: Footage,
+    options: ReadOptions,
+    warnings: list[str],
+    *,
+    is_part: bool = False,
+    on_frame: FrameCallback | None = None,
 ) -> DecodedClip:
-    """`look` is shown each index and pinhole left image, at the source's size, so that nothing need decode it again."""
-    images, view = footage.images, footage.view
-    check_size(images, options)
-    size, every = options.working_size(*images.size), np.arange(len(images.positions))
-    training, shape = every[~is_held_out(images.positions, options.holdout)], (len(every), *size[::-1])
-    tissue = np.stack(list(tissue_maps(footage.masks, view, every, size)))
-    depth = _depth(footage.depth, view, tissue, training, warnings)
-    measured = depth is not None
-    if not measured:
-        depth = _depth(footage.prior, view, tissue, training, warnings)
+    """Decode all the frames of `footage`, with their masks, depth and poses.
 
-    wants_right = depth is None or measured
+    `on_frame` receives each index and full-size left image, so that nothing needs to decode the frame again.
+    """
+    images, view = footage.images, footage.view
+    check_clip_size(images, options)
+    size, all_indices = options.working_size(*images.size), np.arange(len(images.positions))
+    training, shape = all_indices[~is_held_out(images.positions, options.holdout)], (len(all_indices), *size[::-1])
+    tissue = np.stack(list(read_tissue_masks(footage.masks, view, all_indices, size)))
+    depth = _read_usable_depth(footage.depth, view, tissue, training, warnings)
+    is_measured = depth is not None
+    if not is_measured:
+        depth = _read_usable_depth(footage.prior, view, tissue, training, warnings)
+
+    wants_right = depth is None or is_measured
     both_eyes = images.stereo and wants_right
     color = [np.empty((*shape, 3), np.uint8) for _ in range(1 + both_eyes)]
 
     def store(index: int, eyes: Sequence[np.ndarray]) -> None:
         for eye, frames in enumerate(color):
-            frames[index] = _resized(image := view.color(eyes[eye], eye), size)
-            if look and eye == 0:
-                look(index, image)
+            frames[index] = _resize(image := view.color(eyes[eye], eye), size)
+            if on_frame and eye == 0:
+                on_frame(index, image)
 
-    list(side_by_side(lambda job: store(*job), enumerate(images.read(every))))
-    right = color[1] if both_eyes else _maps(footage.right, every, size) if wants_right else None
-    stereo = right is not None and not measured
+    list(side_by_side(lambda job: store(*job), enumerate(images.read(all_indices))))
+    right = color[1] if both_eyes else _read_resized_maps(footage.right, all_indices, size) if wants_right else None
+    needs_stereo_depth = right is not None and not is_measured
     if footage.masks:
         _check_masks(footage.masks, color[0], tissue, training, warnings)
 
-    scale = (options.depth_scale or footage.mm_per_depth) if measured else None
-    baseline = baseline_of(footage, None if footage.depth else options.depth_scale) if stereo or measured else None
-    if options.depth_scale and not (measured or baseline or footage.depth):
+    scale = (options.depth_scale or footage.mm_per_depth) if is_measured else None
+    baseline = (
+        get_checked_baseline(footage, None if footage.depth else options.depth_scale)
+        if needs_stereo_depth or is_measured
+        else None
+    )
+    if options.depth_scale and not (is_measured or baseline or footage.depth):
         raise Endo4dError("--depth-scale", f"{images.subject} has no depth to scale", "add depth, or drop the flag")
     if depth is not None and scale:
         depth *= np.float32(scale)
-    elif measured and footage.depth and not footage.prepared:
+    elif is_measured and footage.depth and not footage.prepared:
         cause = "depth has no stated unit (give it with --depth-scale)"
         warnings.append(f"{footage.depth.subject}: {cause}, so lengths are relative, not mm")
 
     seconds = footage.seconds(options.fps)
-    layers = {"masks": footage.masks, "depth": None if depth is None else footage.depth if measured else footage.prior}
+    maps_by_name = {
+        "masks": footage.masks,
+        "depth": None if depth is None else footage.depth if is_measured else footage.prior,
+    }
     clip = DecodedClip(
         color=color[0],
         tissue=tissue,
         depth=depth,
-        unit="mm" if scale or (baseline and not measured) else "relative",
+        unit="mm" if scale or (baseline and not is_measured) else "relative",
         lens=view.camera.resized(*size) if size != images.size else view.camera,
-        world_from_camera=np.tile(np.eye(4), (len(every), 1, 1)),
+        world_from_camera=np.tile(np.eye(4), (len(all_indices), 1, 1)),
         frames=images.positions,
-        depth_is_prior=depth is not None and not measured,
-        confidence=_maps(footage.confidence, every, size) if depth is not None else None,
+        depth_is_prior=depth is not None and not is_measured,
+        confidence=_read_resized_maps(footage.confidence, all_indices, size) if depth is not None else None,
         right=right,
         baseline=baseline,
         seconds=seconds,
-        clock=_clock(images.positions, seconds),
+        clock=_compute_uneven_times(images.positions, seconds),
         source_lens=view.camera if size != images.size else None,
         points=None if footage.points is None else footage.points * (scale or 1),
         has_masks=footage.masks is not None,
@@ -99,80 +116,88 @@ def load(
             shared_motion_is_open=bool(footage.poses and footage.poses.leave_motion_open),
         ),
         stored_eye=view.stored_eye,
-        deformation=np.stack(list(footage.deformation.read(every))) if footage.deformation else None,
+        deformation=np.stack(list(footage.deformation.read(all_indices))) if footage.deformation else None,
         tracks=None if footage.tracks is None else rescaled(footage.tracks, images.size, size),
         about={"format": footage.layout, "pictures": images.about, "camera": view.about}
-        | {name: layer.about for name, layer in layers.items() if layer}
+        | {name: series.about for name, series in maps_by_name.items() if series}
         | footage.about,
     )
-    return replace(_with_poses(clip, footage, scale, training, options, warnings), warnings=tuple(warnings))
+    return replace(_attach_poses(clip, footage, scale, training, options, warnings), warnings=tuple(warnings))
 
 
 def full_colors(footage: Footage, indices: Indices) -> Iterator[UInt8[np.ndarray, "row col 3"]]:
-    """The pinhole left eye at the source's size."""
+    """Yield the left eye's images in the pinhole camera, at the source's size."""
     return (footage.view.color(eyes[0]) for eyes in footage.images.read(indices))
 
 
-def tissue_maps(
-    masks: Layer | None, view: Pinhole, indices: Indices, size: Size
+def read_tissue_masks(
+    masks: MapSeries | None, view: Pinhole, indices: Indices, size: Size
 ) -> Iterator[Bool[np.ndarray, "row col"]]:
-    """On the pinhole's grid at `size`. Without masks, all that the lens reaches is tissue."""
-    full = view.camera.width, view.camera.height
-    reached = pixels.resize_tissue(view.tissue(np.ones(full[::-1], bool)), size)
+    """Yield tissue masks on the pinhole's grid at `size`. Without `masks`, all that the recording covers is tissue."""
+    full_size = view.camera.width, view.camera.height
+    covered = pixels.resize_tissue(view.tissue(np.ones(full_size[::-1], bool)), size)
     if masks is None:
-        yield from (reached for _ in indices)
+        yield from (covered for _ in indices)
         return
     for tissue in masks.read(indices):
         if masks.recorded and view.maps:
-            tissue = view.tissue(pixels.resize_tissue(tissue, full))
-        yield pixels.resize_tissue(tissue, size) & reached
+            tissue = view.tissue(pixels.resize_tissue(tissue, full_size))
+        yield pixels.resize_tissue(tissue, size) & covered
 
 
-def depth_maps(
-    layer: Layer, view: Pinhole, tissue: Bool[np.ndarray, "frame row col"]
+def read_depth_maps(
+    series: MapSeries, view: Pinhole, tissue: Bool[np.ndarray, "frame row col"]
 ) -> Float32[np.ndarray, "frame row col"]:
-    """On the grid of `tissue`; 0 = unknown."""
+    """Return depth on the pinhole's grid at the size of `tissue`, without outliers; 0 = unknown."""
     maps = np.empty(tissue.shape, np.float32)
-    for index, depth in enumerate(layer.read(range(len(tissue)))):
-        if layer.recorded and view.maps:
+    for index, depth in enumerate(series.read(range(len(tissue)))):
+        if series.recorded and view.maps:
             depth = view.depth(pixels.resize_depth(depth, view.camera.width, view.camera.height))
-        maps[index] = pixels.without_absurd(pixels.resize_depth(depth, *tissue.shape[:0:-1]), tissue[index])
+        maps[index] = pixels.drop_depth_outliers(pixels.resize_depth(depth, *tissue.shape[:0:-1]), tissue[index])
     return maps
 
 
-def _resized(image: np.ndarray, size: Size) -> np.ndarray:
+def _resize(image: np.ndarray, size: Size) -> np.ndarray:
     return image if image.shape[1::-1] == size else cv2.resize(image, size, interpolation=cv2.INTER_AREA)
 
 
-def _depth(
-    layer: Layer | None, view: Pinhole, tissue: np.ndarray, training: Int[np.ndarray, " n"], warnings: list[str]
+def _read_usable_depth(
+    series: MapSeries | None, view: Pinhole, tissue: np.ndarray, training: Int[np.ndarray, " n"], warnings: list[str]
 ) -> Float32[np.ndarray, "frame row col"] | None:
-    if layer is None:
+    """Return the depth maps, or None with a warning if the training frames know too little depth on tissue."""
+    if series is None:
         return None
-    depth = depth_maps(layer, view, tissue)
+    depth = read_depth_maps(series, view, tissue)
     known = np.array([np.count_nonzero(depth[index][tissue[index]]) for index in training])
     if not known.any():
         cause = "no training frame has a known depth on tissue"
-    elif known.max() < min(_LEAST_DEPTHS, _ENOUGH_SHARE * tissue[training].sum((1, 2)).max()):
+    elif known.max() < min(
+        DECODING.maps.min_known_depth_pixels,
+        DECODING.maps.min_known_depth_fraction * tissue[training].sum((1, 2)).max(),
+    ):
         cause = f"too little depth to set a scale, with at most {known.max()} known on a frame's tissue"
     else:
         return depth
-    warnings.append(f"{layer.subject}: {cause}, so the folder is ignored")
+    warnings.append(f"{series.subject}: {cause}, so the folder is ignored")
     return None
 
 
-def _maps(layer: Layer | None, every: Indices, size: Size) -> UInt8[np.ndarray, "frame row col *channel"] | None:
-    if layer is None:
+def _read_resized_maps(
+    series: MapSeries | None, all_indices: Indices, size: Size
+) -> UInt8[np.ndarray, "frame row col *channel"] | None:
+    if series is None:
         return None
-    first = next(maps := (_resized(values, size) for values in layer.read(every)))
-    return np.fromiter(chain([first], maps), (first.dtype, first.shape), len(every))  # stacking would hold them twice
+    first = next(maps := (_resize(values, size) for values in series.read(all_indices)))
+    return np.fromiter(
+        chain([first], maps), (first.dtype, first.shape), len(all_indices)
+    )  # stacking would hold them twice
 
 
-def baseline_of(footage: Footage, mm_per_unit: float | None) -> float | None:
-    """In mm. One that no endoscope has is refused, unless the source has depth."""
+def get_checked_baseline(footage: Footage, mm_per_unit: float | None) -> float | None:
+    """Return the stereo baseline in mm, if known. An implausible one is refused, or ignored if the source has depth."""
     if (baseline := footage.view.baseline_mm(mm_per_unit)) is None:
         return None
-    if LEAST_BASELINE_MM <= abs(baseline) <= MOST_BASELINE_MM:
+    if DECODING.lens.min_baseline_mm <= abs(baseline) <= DECODING.lens.max_baseline_mm:
         return baseline
     if footage.depth:
         return None
@@ -180,29 +205,39 @@ def baseline_of(footage: Footage, mm_per_unit: float | None) -> float | None:
     raise Endo4dError(footage.images.subject, cause, "give T's unit with --depth-scale, such as 1000 for metres")
 
 
-def _clock(positions: np.ndarray, seconds: Float[np.ndarray, " frame"] | None) -> Float[np.ndarray, " frame"] | None:
+def _compute_uneven_times(
+    positions: np.ndarray, seconds: Float[np.ndarray, " frame"] | None
+) -> Float[np.ndarray, " frame"] | None:
+    """Return each frame's time in typical frame periods, or None if the timestamps are evenly spaced."""
     if seconds is None or len(seconds) < 3:
         return None
-    lengths = np.diff(seconds) / np.diff(positions)
-    usual = np.median(lengths)
-    return None if np.abs(lengths / usual - 1).max() < _EVEN else positions[0] + (seconds - seconds[0]) / usual
+    periods = np.diff(seconds) / np.diff(positions)
+    median_period = np.median(periods)
+    return (
+        None
+        if np.abs(periods / median_period - 1).max() < DECODING.timestamps.tolerance_frames
+        else positions[0] + (seconds - seconds[0]) / median_period
+    )
 
 
 def _check_masks(
-    masks: Layer, color: np.ndarray, tissue: np.ndarray, training: np.ndarray, warnings: list[str]
+    masks: MapSeries, color: np.ndarray, tissue: np.ndarray, training: np.ndarray, warnings: list[str]
 ) -> None:
+    """Refuse masks that leave no tissue, and warn of masks that look inverted."""
     other = "tool" if masks.white == "tissue" else "tissue"
     remedy = f"if white means {other} in these masks, give --mask-white {other}"
     with_tissue = [index for index in training if tissue[index].any()]
     if not with_tissue:
         raise NothingToFit(masks.subject, "every training frame is fully masked, so no tissue is left to fit", remedy)
     sample = with_tissue[:: 1 + len(with_tissue) // 16], slice(None, None, 4), slice(None, None, 4)
-    if pixels.looks_inverted(color[sample], tissue[sample]):
-        share = 1 - tissue[sample].mean()
-        warnings.append(f"{masks.subject}: the masks look inverted, and hide {share:.0%} of the view; {remedy}")
+    if pixels.is_mask_inverted(color[sample], tissue[sample]):
+        masked_fraction = 1 - tissue[sample].mean()
+        warnings.append(
+            f"{masks.subject}: the masks look inverted, and hide {masked_fraction:.0%} of the view; {remedy}"
+        )
 
 
-def _with_poses(
+def _attach_poses(
     clip: DecodedClip,
     footage: Footage,
     scale: float | None,
@@ -210,20 +245,24 @@ def _with_poses(
     options: ReadOptions,
     warnings: list[str],
 ) -> DecodedClip:
+    """Return the clip with the source's poses converted to the pinhole camera, OpenCV's axes and the clip's unit.
+
+    Poses that move are checked against optical flow for their axes and their lag. The lag is recorded, not applied.
+    """
     if (poses := footage.poses) is None:
         if options.pose_lag:
             raise Endo4dError("--pose-lag", f"{footage.images.subject} has no poses", "drop the flag")
         return clip
     stored = poses.world_from_camera.copy()
     stored[:, :3, 3] *= poses.mm_per_unit or scale or 1
-    unturn = np.eye(4) if footage.prepared else footage.view.left_from_pinhole(clip.baseline)
+    left_from_pinhole = np.eye(4) if footage.prepared else footage.view.left_from_pinhole(clip.baseline)
     stated, lag, note = options.pose_axes or poses.axes, options.pose_lag or 0.0, None
     axes = stated or "opencv"
     if not np.allclose(stored[training], stored[training[0]], rtol=0, atol=1e-9):
-        pairs = flow_pairs(as_stored := replace(clip, world_from_camera=stored), training)
+        pairs = match_frame_pairs(as_stored := replace(clip, world_from_camera=stored), training)
         if options.pose_lag is None and not footage.prepared:
             lag = find_lag(as_stored, pairs, [TO_OPENCV[stated]] if stated else list(TO_OPENCV.values()))
-        axes, note = check_axes(in_step(stored, clip.frames, lag), pairs, stated)
+        axes, note = check_axes(compensate_pose_lag(stored, clip.frames, lag), pairs, stated)
     if lag and options.pose_lag is None:
         cause = f"the poses are {abs(lag):.1f} frames {'behind' if lag > 0 else 'ahead of'} the images"
         warnings.append(f"{poses.subject}: {cause}; that is allowed for, and --pose-lag overrides the lag")
@@ -231,4 +270,9 @@ def _with_poses(
         warnings.append(f"{poses.subject}: {note}")
     about = {"poses": f"from {poses.subject.name}, in {axes} axes", **clip.about}
     provenance = replace(clip.provenance, pose_axes=axes, pose_lag=lag)
-    return replace(clip, world_from_camera=stored @ TO_OPENCV[axes] @ unturn, about=about, provenance=provenance)
+    return replace(
+        clip, world_from_camera=stored @ TO_OPENCV[axes] @ left_from_pinhole, about=about, provenance=provenance
+    )
+
+
+baseline_of = get_checked_baseline  # ALIAS

@@ -1,4 +1,4 @@
-"""Meshes of organs and tumours, as segmentation programs save them."""
+"""Reads triangle meshes of organs and tumours, as segmentation programs save them, to register them to a run."""
 
 import re
 from dataclasses import dataclass, replace
@@ -9,26 +9,29 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 from jaxtyping import Float, Int
 
+from endo4d.data.decoding_options import DECODING
 from endo4d.errors import Endo4dError
 
 if TYPE_CHECKING:
     from trimesh import Trimesh
 
 Space = Literal["LPS", "RAS"]
+"""The anatomical directions of x, y and z: left, posterior, superior; or right, anterior, superior."""
 
 SUFFIXES = ".stl", ".obj", ".ply", ".glb", ".vtp"
 MAX_BYTES, MAX_MESHES = 300_000_000, 16
-_LEAST_MM, _MOST_MM, _MOST_POINTS = 1.0, 1000.0, 400_000
 
 
 @dataclass(frozen=True, eq=False)
 class TriangleMesh:
+    """A surface mesh, and the file that it was read from."""
+
     path: Path
     vertices: Float[np.ndarray, "vertex 3"]
-    """In millimetres."""
+    """The vertex positions, in millimetres."""
     triangles: Int[np.ndarray, "triangle 3"]
     space: Space | None = None
-    """What its file says of its axes."""
+    """The anatomical axes that the file states, if any."""
 
     @cached_property
     def _trimesh(self) -> "Trimesh":
@@ -38,31 +41,31 @@ class TriangleMesh:
 
     @property
     def is_closed(self) -> bool:
-        """Whether no edge belongs to a single triangle."""
+        """Whether every edge belongs to at least two triangles."""
         return bool(np.bincount(self._trimesh.edges_unique_inverse).min() > 1)
 
     @property
     def volume(self) -> float:
-        """In cubic millimetres, if it is closed."""
+        """The enclosed volume in cubic millimetres. It is meaningful only if the mesh is closed."""
         return abs(float(self._trimesh.volume))
 
     @property
     def centre(self) -> Float[np.ndarray, "3"]:
-        """Of its surface."""
+        """The centroid of the surface."""
         return self._trimesh.centroid
 
     def cover(self, spacing: float) -> tuple[Float[np.ndarray, "n 3"], Float[np.ndarray, "n 3"]]:
-        """Return points all over it, with hardly a gap of this many millimetres, and their normals."""
+        """Sample points on the surface, with hardly a gap of `spacing` millimetres, and return them with normals."""
         from trimesh.sample import sample_surface
 
-        count = min(round(4 * self._trimesh.area / spacing**2) + 100, _MOST_POINTS)
+        count = min(round(4 * self._trimesh.area / spacing**2) + 100, DECODING.meshes.max_surface_samples)
         points, faces = sample_surface(self._trimesh, count, seed=0)[:2]
         return np.asarray(points), self._trimesh.face_normals[faces]
 
-    def simplify(self, most: int) -> "TriangleMesh":
-        """Return it with at most so many triangles, by merging the vertices in each cube of a grid."""
-        mesh, side = self, np.sqrt(2 * self._trimesh.area / most)
-        while len(mesh.triangles) > most:
+    def simplify(self, max_triangles: int) -> "TriangleMesh":
+        """Return the mesh with at most `max_triangles`, by vertex clustering on an ever coarser grid."""
+        mesh, side = self, np.sqrt(2 * self._trimesh.area / max_triangles)
+        while len(mesh.triangles) > max_triangles:
             cubes = np.unique((self.vertices // side).astype(int) @ (1 << 40, 1 << 20, 1), return_inverse=True)[1]
             vertices = np.column_stack([np.bincount(cubes, axis) / np.bincount(cubes) for axis in self.vertices.T])
             triangles = cubes[self.triangles]
@@ -83,9 +86,9 @@ def read_mesh(path: Path) -> TriangleMesh:
     vertices, triangles, header = _read_vtp(path) if suffix == ".vtp" else _read_with_trimesh(path)
     if not (len(triangles) and np.isfinite(vertices).all() and 0 <= triangles.min() <= triangles.max() < len(vertices)):
         raise Endo4dError(path, "holds no triangles, or is damaged", "save its surface again")
-    if (size := np.ptp(vertices[triangles.ravel()], axis=0).max()) < _LEAST_MM and suffix == ".glb":
+    if (size := np.ptp(vertices[triangles.ravel()], axis=0).max()) < DECODING.meshes.min_extent_mm and suffix == ".glb":
         vertices, size = 1000 * vertices, 1000 * size
-    if not _LEAST_MM <= size <= _MOST_MM:
+    if not DECODING.meshes.min_extent_mm <= size <= DECODING.meshes.max_extent_mm:
         raise Endo4dError(path, f"is {size:.3g} across, so it is in another unit than millimetres", "save it in mm")
     merged, space = Trimesh(vertices, triangles), re.search(r"SPACE=(LPS|RAS)", header)
     if not merged.area > 0:
@@ -94,7 +97,7 @@ def read_mesh(path: Path) -> TriangleMesh:
 
 
 def _read_with_trimesh(path: Path) -> tuple[np.ndarray, np.ndarray, str]:
-    """Return the vertices, the triangles and the file's start. No file that it names is opened."""
+    """Return the vertices, the triangles and the start of the file. No other file that it refers to is opened."""
     from io import BytesIO
 
     import trimesh
@@ -108,19 +111,20 @@ def _read_with_trimesh(path: Path) -> tuple[np.ndarray, np.ndarray, str]:
 
 
 def _read_vtp(path: Path) -> tuple[np.ndarray, np.ndarray, str]:
+    """Return the vertices, the triangles, and the stated axes as the text `SPACE=...`."""
     try:
         from vtkmodules.util.numpy_support import vtk_to_numpy
         from vtkmodules.vtkFiltersCore import vtkTriangleFilter
         from vtkmodules.vtkIOXML import vtkXMLPolyDataReader
     except ImportError:
         raise Endo4dError(path, "needs VTK", "pip install 'endo4d[vtk]', or save it as STL") from None
-    reader, cutter = vtkXMLPolyDataReader(), vtkTriangleFilter()
+    reader, triangulator = vtkXMLPolyDataReader(), vtkTriangleFilter()
     for part in reader, reader.GetExecutive():
-        part.AddObserver("ErrorEvent", lambda *_: None)  # damage leaves no triangles, which is refused in our words
+        part.AddObserver("ErrorEvent", lambda *_: None)  # damage leaves no triangles, which the caller reports
     reader.SetFileName(str(path))
-    cutter.SetInputConnection(reader.GetOutputPort())
-    cutter.Update()
-    if not (data := cutter.GetOutput()).GetNumberOfPolys():
+    triangulator.SetInputConnection(reader.GetOutputPort())
+    triangulator.Update()
+    if not (data := triangulator.GetOutput()).GetNumberOfPolys():
         return np.empty((0, 3)), np.empty((0, 3), int), ""
     space = reader.GetOutput().GetFieldData().GetAbstractArray("SPACE")
     triangles = vtk_to_numpy(data.GetPolys().GetConnectivityArray()).reshape(-1, 3).astype(int)

@@ -1,4 +1,4 @@
-"""Find each file's frame number, and pair folders by it."""
+"""Lists a folder's files, finds the frame number in each name, and pairs folders by it, for the layouts' readers."""
 
 import os
 import re
@@ -9,14 +9,14 @@ from pathlib import Path
 
 from endo4d.errors import Endo4dError
 
-SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".npy")
+FRAME_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".npy")
 SYSTEM_FILES = ("thumbs.db", "desktop.ini")
 
 
-def visible_files(folder: Path, suffixes: tuple[str, ...] = ("",), pattern: str = "*") -> list[Path]:
-    """Without what operating systems leave behind. A folder that is absent has none.
+def list_visible_files(folder: Path, suffixes: tuple[str, ...] = ("",), pattern: str = "*") -> list[Path]:
+    """Return the folder's files, sorted, without hidden and system files. A folder that is absent has none.
 
-    In lower case, each name ends in one of `suffixes`, and its stem matches `pattern`.
+    In lower case, each name must end in one of `suffixes`, and its stem must match the glob `pattern`.
     """
     try:
         if not folder.is_dir():
@@ -30,8 +30,8 @@ def visible_files(folder: Path, suffixes: tuple[str, ...] = ("",), pattern: str 
         raise Endo4dError(folder, f"cannot be listed ({error.strerror})", "check its permissions") from error
 
 
-def child(folder: Path | None, *patterns: str) -> Path | None:
-    """The file or folder whose name, in any letter case, matches the earliest of these lower-case patterns."""
+def find_child(folder: Path | None, *patterns: str) -> Path | None:
+    """Return the folder's entry whose name, in any letter case, matches the earliest of these lower-case globs."""
     if not (folder and folder.is_dir()):
         return None
     names = os.listdir(folder)  # noqa: PTH208 (every layout asks, and a Path for each of a million frames is slow)
@@ -42,22 +42,22 @@ def child(folder: Path | None, *patterns: str) -> Path | None:
     return None
 
 
-def image_paths(folder: Path, pattern: str = "*") -> list[Path]:
-    """The files of a known kind whose lower-case stem matches `pattern`."""
-    return visible_files(folder, SUFFIXES, pattern)
+def list_image_files(folder: Path, pattern: str = "*") -> list[Path]:
+    """Return the folder's image files whose lower-case stem matches the glob `pattern`."""
+    return list_visible_files(folder, FRAME_SUFFIXES, pattern)
 
 
-def by_frame_number(folder: Path, warnings: list[str], pattern: str = "*") -> dict[int, Path]:
-    """The folder's images whose stems match `pattern`, in rising order of the number in their names."""
-    return numbered(image_paths(folder, pattern), folder, warnings)
+def find_numbered_images(folder: Path, warnings: list[str], pattern: str = "*") -> dict[int, Path]:
+    """Return the folder's images whose stems match `pattern`, keyed and sorted by the frame number in their names."""
+    return index_by_frame_number(list_image_files(folder, pattern), folder, warnings)
 
 
-def numbered(images: Sequence[Path], folder: Path, warnings: list[str]) -> dict[int, Path]:
-    """By the number in each file's name."""
+def index_by_frame_number(images: Sequence[Path], folder: Path, warnings: list[str]) -> dict[int, Path]:
+    """Return `images` keyed and sorted by the frame number in their names. `folder` is only named in errors."""
     digits: dict[Path, list[str]] = {path: runs for path in images if (runs := re.findall(r"\d+", path.stem))}
     if not digits:
         cause = "holds no numbered image" if folder.is_dir() else "is not a folder"
-        raise Endo4dError(folder, cause, f"give one file a frame, named like 000000.png ({', '.join(SUFFIXES)})")
+        raise Endo4dError(folder, cause, f"give one file a frame, named like 000000.png ({', '.join(FRAME_SUFFIXES)})")
     if unnumbered := [path for path in images if path not in digits]:
         warnings.append(f"{unnumbered[0]}: no frame number in the name; {len(unnumbered)} such file(s) left out")
 
@@ -71,12 +71,12 @@ def numbered(images: Sequence[Path], folder: Path, warnings: list[str]) -> dict[
     return dict(sorted(files.items()))
 
 
-def paired_files(
+def pair_files_with_frames(
     folder: Path, numbers: Sequence[int], positions: Iterable[int], warnings: list[str], pattern: str = "*"
 ) -> list[Path]:
-    """The folder's file for each of `positions`, in a source whose images carry `numbers`."""
-    files = by_frame_number(folder, warnings, pattern)
-    if len(files) == len(numbers) and not _same_numbering(numbers, list(files)):
+    """Return the folder's file for each of `positions`, in a source whose images have the frame numbers `numbers`."""
+    files = find_numbered_images(folder, warnings, pattern)
+    if len(files) == len(numbers) and not _is_same_numbering(numbers, list(files)):
         warnings.append(
             f"{folder}: numbered {min(files)} to {max(files)}, but the images {numbers[0]} to {numbers[-1]}; "
             "paired in numeric order"
@@ -84,27 +84,27 @@ def paired_files(
         files = dict(zip(numbers, files.values(), strict=True))
     elif len(files) < len(numbers) and not files.keys() <= set(numbers) and min(files) != numbers[0]:
         cause = f"has {len(files)} files for {len(numbers)} images, and is numbered differently"
-        raise Endo4dError(folder, cause + _gap_note(list(files)), "give one file for each image")
+        raise Endo4dError(folder, cause + _describe_gap(list(files)), "give one file for each image")
     for position in (positions := list(positions)):
         if numbers[position] not in files:
-            cause = f"has no file for frame {numbers[position]} ({name_for(numbers[position], files)})"
+            cause = f"has no file for frame {numbers[position]} ({guess_file_name(numbers[position], files)})"
             raise Endo4dError(folder, cause, f"add that file, or leave out position {position} with --frames")
     return [files[numbers[position]] for position in positions]
 
 
-def first_gap(numbers: Sequence[int]) -> int | None:
-    """The first number that an otherwise even numbering skips."""
+def find_first_gap(numbers: Sequence[int]) -> int | None:
+    """Return the first number that an otherwise evenly spaced numbering skips, or None."""
     steps = [after - before for before, after in pairwise(numbers)]
-    usual = min(steps, default=1)
-    return next((number + usual for number, step in zip(numbers, steps, strict=False) if step != usual), None)
+    min_step = min(steps, default=1)
+    return next((number + min_step for number, step in zip(numbers, steps, strict=False) if step != min_step), None)
 
 
-def _gap_note(numbers: Sequence[int]) -> str:
-    return "" if (gap := first_gap(numbers)) is None else f" (its own numbering skips {gap})"
+def _describe_gap(numbers: Sequence[int]) -> str:
+    return "" if (gap := find_first_gap(numbers)) is None else f" (its own numbering skips {gap})"
 
 
-def name_for(number: int, files: dict[int, Path]) -> str:
-    """What the file of frame `number` would be called, after the nearest one that is there."""
+def guess_file_name(number: int, files: dict[int, Path]) -> str:
+    """Return what the file of frame `number` would be called, following the nearest file that exists."""
     nearest = min(files, key=lambda other: abs(other - number))
     path = files[nearest]
     run = [run for run in re.finditer(r"\d+", path.stem) if int(run[0]) == nearest][-1]
@@ -112,9 +112,22 @@ def name_for(number: int, files: dict[int, Path]) -> str:
     return f"{path.name[: run.start()]}{number:0{width}}{path.name[run.end() :]}"
 
 
-def _same_numbering(images: Sequence[int], others: Sequence[int]) -> bool:
-    """For equal counts. A stray file can make up for a missing one, and pairing in order would then shift frames."""
+def _is_same_numbering(images: Sequence[int], others: Sequence[int]) -> bool:
+    """Return whether two equally long folders share one numbering, and so should be paired by number.
+
+    A stray file can make up for a missing one, and pairing in order would then offset the frames.
+    """
     missing = len(set(images) - set(others))
     if missing and len({image - other for image, other in zip(images, others, strict=True)}) == 1:
         return False
     return missing <= 1 or (images[0] == others[0] and missing <= len(images) / 4)
+
+
+SUFFIXES = FRAME_SUFFIXES  # ALIAS
+visible_files = list_visible_files  # ALIAS
+child = find_child  # ALIAS
+image_paths = list_image_files  # ALIAS
+by_frame_number = find_numbered_images  # ALIAS
+numbered = index_by_frame_number  # ALIAS
+paired_files = pair_files_with_frames  # ALIAS
+name_for = guess_file_name  # ALIAS

@@ -1,6 +1,7 @@
-"""Tables of pixels that users give: points, true tracks, points on tools and their own tracks.
+"""Reads the tables of pixels that users give: points to track, true tracks, points on tools and their own tracks.
 
-Each has x and y in pixels and frames that count from 0. Tables that look the same but mean otherwise are refused here.
+Each has x and y in pixels, and frames that count from 0. Tables that look similar but mean something else, such as
+Fiji's or those with normalised coordinates, are refused.
 """
 
 import math
@@ -11,6 +12,7 @@ from endo4d.data.table import Row, read_table
 from endo4d.errors import Endo4dError
 
 POINT_ALIASES = dict.fromkeys(["name", "id", "label", "pin", "point_id", "point id", "points"], "point")
+"""Other names that are accepted for the column `point`."""
 _IMAGEJ_MEASURES = {"Area", "Mean", "StdDev", "Min", "Max", "XM", "YM", "IntDen", "RawIntDen", "Counter", "Count"}
 
 
@@ -25,22 +27,22 @@ def read_pixel_table(
 ) -> list[Row]:
     """Read a table as `read_table` does. With `or_world`, it may give X, Y and Z in place of pixels.
 
-    A row has world coordinates under "X", "Y" and "z" or, if it `is_in_world`, under "x", "y" and "z".
+    A row has its world coordinates under "X", "Y" and "z" or, if `is_in_world(row)`, under "x", "y" and "z".
     """
     optional, aliases = [*optional, "X", "Y", "z"], {**aliases, "Z": "z"}
-    doubtful: list[list[str]] = []
+    ambiguous_headers: list[list[str]] = []
 
     def check_header(header: list[str]) -> None:
-        # People type this too, and only they have a frame 0.
+        # Both Fiji and people write this header. Fiji counts from 1, so a frame 0 shows that a person did.
         if set(header) == {"Label", "X", "Y", "Frame"} and ("label" in aliases or "point" not in required):
-            doubtful.append(header)
+            ambiguous_headers.append(header)
         else:
             _refuse_fiji(path, required, header)
 
     rows = read_table(path, required, optional, aliases, check, check_header)
-    if doubtful and all(row.number("frame") for row in rows):
-        _refuse_fiji(path, required, doubtful[0])
-    if len(rows) > 2 and _is_total(rows[-1], rows[:-1]):
+    if ambiguous_headers and all(row.number("frame") for row in rows):
+        _refuse_fiji(path, required, ambiguous_headers[0])
+    if len(rows) > 2 and _is_sum_row(rows[-1], rows[:-1]):
         rows.pop()
     if not is_in_world(rows[0]):
         _refuse_normalised(rows)
@@ -51,12 +53,12 @@ def read_pixel_table(
 
 
 def is_in_world(row: Row) -> bool:
-    """Return whether the row's table has a third coordinate, and no second pair of x and y."""
+    """Return whether the row's table gives only 3D positions: a third coordinate, and no second pair of x and y."""
     return "z" in row.cells and "X" not in row.cells
 
 
-def _is_total(last: Row, others: list[Row]) -> bool:
-    """Return whether it is a spreadsheet's row of sums."""
+def _is_sum_row(last: Row, others: list[Row]) -> bool:
+    """Return whether the last row is a spreadsheet's row of sums."""
     return last.text("point").casefold().rstrip(":") in ("total", "sum") and all(
         math.isclose(last.number(axis), sum(row.number(axis) for row in others if row.text(axis)), rel_tol=1e-3)
         for axis in "xy"
@@ -64,7 +66,7 @@ def _is_total(last: Row, others: list[Row]) -> bool:
 
 
 def _refuse_normalised(rows: list[Row]) -> None:
-    """Hidden points are left out, since trackers put them anywhere."""
+    """Refuse coordinates that all lie within 0 to 1. Hidden points are ignored, since trackers put them anywhere."""
     seen = (row for row in rows if row.text("state").lower() in ("", "seen") and row.flag("visible"))
     coordinates = (row.number(axis) for row in seen for axis in "xy" if row.text(axis).lower() not in ("", "nan", "na"))
     if (first := next(coordinates, None)) is not None and 0 <= first <= 1 and all(0 <= c <= 1 for c in coordinates):
@@ -73,14 +75,14 @@ def _refuse_normalised(rows: list[Row]) -> None:
 
 
 def _refuse_fiji(path: Path, required: Sequence[str], header: list[str]) -> None:
-    """Its tables cannot be converted here: most do not say whether their unit is the pixel."""
-    if found := _fiji_table(header):
-        name, trouble, conversion = found
+    """Refuse a table from Fiji. It cannot be converted here, since most do not say whether their unit is the pixel."""
+    if found := _identify_fiji_table(header):
+        name, difference, conversion = found
         remedy = f"make a table of only {','.join(required)}, with x and y in pixels and {conversion}"
-        raise Endo4dError(path, f"looks like a table from {name}, {trouble}", remedy)
+        raise Endo4dError(path, f"looks like a table from {name}, {difference}", remedy)
 
 
-def _fiji_table(header: list[str]) -> tuple[str, str, str] | None:
+def _identify_fiji_table(header: list[str]) -> tuple[str, str, str] | None:
     """Return which of Fiji's tools writes this header, how its table differs, and how to get frames from it."""
     columns = set(header)
     if columns >= {"POSITION_X", "POSITION_Y"} or columns >= {"Spot ID", "Track ID"}:

@@ -1,4 +1,7 @@
-"""Poses that are out of step with their images, as a robot's or a tracker's often are."""
+"""Finds and compensates a time offset between a source's poses and its images, as a robot's or tracker's often have.
+
+`load.py` estimates the lag and records it in the clip's provenance; the poses are resampled later.
+"""
 
 from dataclasses import replace
 
@@ -7,77 +10,90 @@ import scipy  # `interpolate` is slow to load, and seldom needed
 from jaxtyping import Float, Int
 
 from endo4d.data.clip import DecodedClip
-from endo4d.data.pose_flow import FlowPair, small_grey
+from endo4d.data.decoding_options import DECODING
+from endo4d.data.pose_flow import FlowPair, shrink_to_grey
 from endo4d.imaging.optical_flow import optical_flow
 from endo4d.imaging.sampling import sample
 
 Poses = Float[np.ndarray, "frame 4 4"]
 
-_MOST_LAG, _FINE = 12, 0.125  # frames
-_LEAST_LAG, _LEAST_FRAMES, _POINTS = 0.375, 6, 200
-_CLEARLY, _LEAST_GAIN = 0.65, 0.1  # a lag counts if it leaves this share of the error, and gains this many pixels
-_EXPLAINED = 0.4  # and if it leaves at most this share of the motion
-_FLOOR = 0.05  # pixels; flow is no better
 
+def compensate_pose_lag(poses: Poses, frames: Int[np.ndarray, " frame"], lag: float) -> Poses:
+    """Give each frame the pose that is listed `lag` frames later, interpolated by a cubic spline.
 
-def in_step(poses: Poses, frames: Int[np.ndarray, " frame"], lag: float) -> Poses:
-    """Each frame takes the pose that is listed `lag` frames later. Past the last, the camera keeps its speed."""
+    Beyond the listed poses, the camera keeps its velocity. Rotations are made orthonormal again by SVD.
+    """
     if not lag or len(frames) < 2:
         return poses
-    curve, wanted = scipy.interpolate.CubicSpline(frames, poses), frames + lag
+    spline, wanted = scipy.interpolate.CubicSpline(frames, poses), frames + lag
     listed = wanted.clip(frames[0], frames[-1])
-    speed = np.gradient(poses, frames, axis=0)[-1 if lag > 0 else 0]
-    found = curve(listed) + (wanted - listed)[:, None, None] * speed
-    left, _, right = np.linalg.svd(found[:, :3, :3])
-    found[:, :3, :3] = left @ right
-    return found
+    velocity = np.gradient(poses, frames, axis=0)[-1 if lag > 0 else 0]
+    resampled = spline(listed) + (wanted - listed)[:, None, None] * velocity
+    left, _, right = np.linalg.svd(resampled[:, :3, :3])
+    resampled[:, :3, :3] = left @ right
+    return resampled
 
 
-def find_lag(clip: DecodedClip, pairs: list[FlowPair], turns: list[Float[np.ndarray, "4 4"]]) -> float:
-    """Of the clip's stored poses, which one of `turns` takes to OpenCV's axes. 0 unless the images clearly show one.
+def find_lag(clip: DecodedClip, pairs: list[FlowPair], axis_conversions: list[Float[np.ndarray, "4 4"]]) -> float:
+    """Return by how many frames the clip's stored poses are late, or 0 unless the images clearly show a lag.
 
-    Only a change of the camera's speed shows it. At a steady speed a lag only moves the whole world, and does no harm.
+    One of `axis_conversions` takes the poses to OpenCV's axes. Only a change of the camera's speed reveals a lag. At a
+    steady speed, a lag only moves the whole world, and does no harm.
     """
-    if len(clip) < _LEAST_FRAMES or not pairs:
+    if len(clip) < DECODING.pose_lag.min_clip_frames or not pairs:
         return 0.0
-    pairs = [_thinned(_with_stereo_depth(clip, pair)) for pair in pairs]
+    pairs = [_subsample_matches(_add_stereo_depth(clip, pair)) for pair in pairs]
     for use_depth in [True, False][any(pair.depth is None for pair in pairs) :]:  # depth may be in another unit
-        if (lag := _best_lag(clip, pairs, turns, use_depth)) is not None:
+        if (lag := _search_lag(clip, pairs, axis_conversions, use_depth)) is not None:
             return lag
     return 0.0
 
 
-def _best_lag(clip: DecodedClip, pairs: list[FlowPair], turns: list[np.ndarray], use_depth: bool) -> float | None:
-    """None if no lag explains the motion."""
+def _search_lag(
+    clip: DecodedClip, pairs: list[FlowPair], axis_conversions: list[np.ndarray], use_depth: bool
+) -> float | None:
+    """Search whole lags, then fractions. Return 0 if none clearly helps, and None if none explains the motion."""
 
-    def typical(pixels: list[float]) -> float:
-        return float(np.exp(np.log(np.add(pixels, _FLOOR)).mean()))
+    def compute_geometric_mean(pixels: list[float]) -> float:
+        return float(np.exp(np.log(np.add(pixels, DECODING.pose_lag.flow_noise_px)).mean()))
 
-    def error(lag: float) -> float:
-        poses = in_step(clip.world_from_camera, clip.frames, lag)
-        return min(typical([pair.error(poses @ turn, use_depth) for pair in pairs]) for turn in turns)
+    def compute_lag_error(lag: float) -> float:
+        poses = compensate_pose_lag(clip.world_from_camera, clip.frames, lag)
+        return min(
+            compute_geometric_mean([pair.compute_error(poses @ to_opencv, use_depth) for pair in pairs])
+            for to_opencv in axis_conversions
+        )
 
-    most = min(_MOST_LAG, len(clip) // 3)
-    errors = {float(lag): error(lag) for lag in sorted(range(-most, most + 1), key=abs)}
-    whole = min(errors, key=errors.__getitem__)
-    errors |= {lag: error(lag) for lag in (whole + _FINE * np.arange(-6, 7)).tolist()}
+    max_lag = min(DECODING.pose_lag.max_lag_frames, len(clip) // 3)
+    errors = {float(lag): compute_lag_error(lag) for lag in sorted(range(-max_lag, max_lag + 1), key=abs)}
+    best_whole = min(errors, key=errors.__getitem__)
+    errors |= {
+        lag: compute_lag_error(lag) for lag in (best_whole + DECODING.pose_lag.step_frames * np.arange(-6, 7)).tolist()
+    }
     best = min(errors, key=errors.__getitem__)
-    if errors[best] > _EXPLAINED * typical([pair.motion for pair in pairs]):
+    if errors[best] > DECODING.pose_lag.max_unexplained_fraction * compute_geometric_mean(
+        [pair.motion for pair in pairs]
+    ):
         return None
-    is_clear = errors[best] < min(_CLEARLY * errors[0], errors[0] - _LEAST_GAIN)
-    return best if is_clear and abs(best) >= _LEAST_LAG else 0.0
+    is_clear = errors[best] < min(
+        DECODING.pose_lag.max_error_ratio * errors[0], errors[0] - DECODING.pose_lag.min_gain_px
+    )
+    return best if is_clear and abs(best) >= DECODING.pose_lag.min_lag_frames else 0.0
 
 
-def _with_stereo_depth(clip: DecodedClip, pair: FlowPair) -> FlowPair:
-    """Rough, but without depth only the camera's turning and direction could show a lag, and not its speed."""
+def _add_stereo_depth(clip: DecodedClip, pair: FlowPair) -> FlowPair:
+    """Add rough stereo depth. Without any, only the camera's rotation and direction reveal a lag, not its speed."""
     if pair.depth is not None or clip.right is None or not clip.baseline:
         return pair
-    flow = optical_flow(small_grey(clip.color[pair.frames[0]]), small_grey(clip.right[pair.frames[0]]), "rough")
+    flow = optical_flow(shrink_to_grey(clip.color[pair.frames[0]]), shrink_to_grey(clip.right[pair.frames[0]]), "rough")
     disparity = -np.sign(clip.baseline) * sample(np.ascontiguousarray(flow[..., 0]), pair.first)
     return replace(pair, depth=pair.lens.fx * abs(clip.baseline) / np.maximum(disparity, 0.1))
 
 
-def _thinned(pair: FlowPair) -> FlowPair:
-    some = np.linspace(0, len(pair.first) - 1, _POINTS).astype(int)
-    depth = None if pair.depth is None else pair.depth[some]
-    return replace(pair, first=pair.first[some], second=pair.second[some], depth=depth)
+def _subsample_matches(pair: FlowPair) -> FlowPair:
+    kept = np.linspace(0, len(pair.first) - 1, DECODING.pose_lag.points_per_pair).astype(int)
+    depth = None if pair.depth is None else pair.depth[kept]
+    return replace(pair, first=pair.first[kept], second=pair.second[kept], depth=depth)
+
+
+in_step = compensate_pose_lag  # ALIAS

@@ -1,4 +1,7 @@
-"""A source of any length: opened, but decoded only a part at a time."""
+"""`Recording`, a source of any length that is opened once and decoded a part at a time.
+
+Fitting, screening and evaluation all read their frames through it.
+"""
 
 import hashlib
 from collections.abc import Callable, Iterator
@@ -9,99 +12,118 @@ import numpy as np
 from jaxtyping import Bool, Float32, Int, UInt8
 
 from endo4d.data.clip import DecodedClip
-from endo4d.data.footage import Footage, depth_layer, mask_layer
+from endo4d.data.footage import Footage, open_depth_maps, open_masks
 from endo4d.data.images import Indices
 from endo4d.data.layouts.prepared import as_one_window
 from endo4d.data.lens import StoredEye
-from endo4d.data.load import Look, depth_maps, full_colors, load, tissue_maps
-from endo4d.data.numbering import by_frame_number, paired_files
+from endo4d.data.load import FrameCallback, full_colors, load, read_depth_maps, read_tissue_masks
+from endo4d.data.numbering import find_numbered_images, pair_files_with_frames
 from endo4d.data.options import FrameRange, ReadOptions
-from endo4d.data.settling import settle_camera
-from endo4d.data.source import Named, Source, find_footage, named_failures, phantom_of, read_phantom, rounded_cameras
+from endo4d.data.settling import finalise_camera
+from endo4d.data.source import (
+    Source,
+    SourceSpec,
+    explain_read_errors,
+    find_footage,
+    find_phantom,
+    read_phantom,
+    round_camera_parameters,
+)
 from endo4d.errors import Endo4dError
 from endo4d.imaging.legends import RgbImage
 from endo4d.progress import Done, quietly
 
 
 @dataclass(frozen=True, eq=False)
-class Contents:
+class RecordingContents:
+    """What one pass through a recording's masks and depth finds."""
+
     digest: str
+    """The SHA-256 of the images' digest, the cameras, the masks and the depth."""
     has_tissue: Bool[np.ndarray, " frame"]
-    """By the source's masks, if it has any."""
+    """Whether the source's masks leave any tissue in each frame; all true if it has no masks."""
 
 
 class Recording:
-    """Any layout of docs/formats.md, a program's arrays, or the built-in phantom."""
+    """An open source: any layout of docs/formats.md, a program's arrays, or the built-in phantom."""
 
-    def __init__(self, source: Named, options: ReadOptions, checking: Done = quietly) -> None:
-        """`checking` hears how far the check of a stereo rig has come. `options` gains what that settles."""
+    def __init__(self, source: SourceSpec, options: ReadOptions, on_rig_progress: Done = quietly) -> None:
+        """Find the source's files and fix its camera.
+
+        `on_rig_progress` receives the progress of the check of a stereo calibration. `self.options` also holds the
+        outcome of that check, and the pinhole's framing.
+        """
         self.name, self.options, self.warnings = str(source), options, list[str]()
         self.source = source
         self._footage: Footage | None = None
         self.stored_eye: StoredEye | None = None
         self._decoded: Source | None = None
-        self._contents: dict[str, Contents] = {}
-        if phantom := phantom_of(source):
+        self._contents: dict[str, RecordingContents] = {}
+        if phantom := find_phantom(source):
             self._phantom = clip = read_phantom(phantom, options)
             self.frames, self.seconds = clip.frames, clip.seconds
             self.lens, self.poses = clip.lens, clip.world_from_camera
             self.working_size = clip.lens.width, clip.lens.height
             return
-        with named_failures(source):
+        with explain_read_errors(source):
             footage = find_footage(source, options, self.warnings)
-            footage, self.options = settle_camera(footage, options, self.warnings, checking)
+            footage, self.options = finalise_camera(footage, options, self.warnings, on_rig_progress)
         self._footage, self.stored_eye = footage, footage.view.stored_eye
         self.frames, self.seconds = footage.images.positions, footage.seconds(options.fps)
         self.lens = footage.view.camera
         self.poses = footage.poses.world_from_camera if footage.poses else np.eye(4)[None]
-        """As stored; one identity if there are none."""
+        """The poses as they are stored, or one identity if the source has none."""
         self.working_size = options.working_size(*footage.images.size)
 
     @property
     def pose_axes_are_open(self) -> bool:
-        """Whether only the images can tell them."""
+        """Whether the source has poses whose camera axes nobody stated, so that only the images can show them."""
         return bool(self._footage and self._footage.poses and not (self._footage.poses.axes or self.options.pose_axes))
 
     @property
     def poses_tie_views(self) -> bool:
-        """Whether they move, and were not found from the images: then they hold across a shot change too."""
+        """Whether the poses move and were not estimated from the images, so that they also hold across shots."""
         are_estimated = self._footage and self._footage.poses and self._footage.poses.are_estimated
         return bool(np.ptp(self.poses, axis=0).any() and not are_estimated)
 
     @property
     def keep(self) -> tuple[FrameRange, ...]:
-        """Of `--keep`: given now, or when the clip was prepared."""
+        """The frame ranges of `--keep`, given now or when the clip was prepared."""
         return self.options.keep + (self._footage.keep if self._footage else ())
 
     @property
     def skip(self) -> tuple[FrameRange, ...]:
-        """The same of `--skip`."""
+        """The frame ranges of `--skip`, given now or when the clip was prepared."""
         return self.options.skip + (self._footage.skip if self._footage else ())
 
     @property
     def has_masks(self) -> bool:
+        """Whether the source comes with masks of its tools, as the phantom does."""
         return not self._footage or self._footage.masks is not None
 
     def fault_at(self, frame: int) -> str:
-        """Why the reader holds this position to be unusable; empty if it does not. Damage shows once it is read."""
+        """Return why the frame at this position is unusable, or "". Damage is known only once the frame was read."""
         return (self._footage and self._footage.images.fault_at(frame)) or ""
 
-    def part(self, frames: Int[np.ndarray, " frame"], look: Look | None = None) -> Source:
-        """Decoded. `frames` are rising positions in the source."""
+    def part(self, frames: Int[np.ndarray, " frame"], on_frame: FrameCallback | None = None) -> Source:
+        """Decode the frames at these increasing positions in the source, unless a held part already has them.
+
+        `on_frame` receives the index and the full-size left image of each frame that is decoded.
+        """
         decoded, self._decoded = self._decoded, None
         if decoded and np.isin(frames, decoded.clip.frames).all():
             kept = np.isin(decoded.clip.frames, frames)
             return Source(decoded.clip.select(kept), decoded.footage and decoded.footage.only(np.flatnonzero(kept)))
         if not self._footage:
             return Source(self._phantom.select(np.isin(self.frames, frames)), None)
-        with named_failures(self.name):
+        with explain_read_errors(self.name):
             footage = self._footage.only(self.frames.searchsorted(frames))
             is_part = len(frames) < len(self.frames)
-            clip = load(footage, self.options, self.warnings[:], is_part=is_part, look=look)
+            clip = load(footage, self.options, self.warnings[:], is_part=is_part, on_frame=on_frame)
             return Source(as_one_window(clip) if footage.prepared else clip, footage)
 
     def decode_ahead(self, reduce: Callable[[RgbImage], RgbImage]) -> list[RgbImage]:
-        """Each image, reduced. The decoded clip waits for the next call of `part`, so a short one is read once."""
+        """Return `reduce` of every image. The decoded clip is held for `part`, so a short source is read only once."""
         if not self._footage:
             return [reduce(color) for color in self._phantom.color]
         reduced: dict[int, RgbImage] = {}
@@ -114,8 +136,8 @@ class Recording:
         self._decoded = source
 
     def colors(self, indices: Indices, *, as_stored: bool = False) -> Iterator[UInt8[np.ndarray, "row col 3"]]:
-        """The left eye at the source's size: the pinhole's image, or else `as_stored`."""
-        with named_failures(self.name):
+        """Yield the left eye at the source's size: in the pinhole camera or, with `as_stored`, as it was recorded."""
+        with explain_read_errors(self.name):
             if not self._footage:
                 yield from self._phantom.color[list(indices)]
             elif as_stored:
@@ -126,58 +148,59 @@ class Recording:
     def sparse_masks(self, folder: Path, warnings: list[str]) -> Iterator[tuple[int, Bool[np.ndarray, "row col"]]]:
         """Yield each frame that has a mask in `folder`, and its tissue in the pinhole's image. White is a tool."""
         assert self._footage
-        (frames, files), size = self._files_in(folder, warnings), self._footage.images.size
-        maps = tissue_maps(mask_layer(files, size, "tool"), self._footage.view, range(len(files)), size)
+        (frames, files), size = self._pair_files(folder, warnings), self._footage.images.size
+        maps = read_tissue_masks(open_masks(files, size, "tool"), self._footage.view, range(len(files)), size)
         return zip(frames, maps, strict=True)
 
     def sparse_depths(self, folder: Path, warnings: list[str]) -> Iterator[tuple[int, Float32[np.ndarray, "row col"]]]:
         """Yield each frame that has a depth map in `folder`, and that map in the pinhole's image; 0 = unknown."""
         assert self._footage
         size, view = self._footage.images.size, self._footage.view
-        for frame, file in zip(*self._files_in(folder, warnings), strict=True):
-            layer = depth_layer([file], size)
-            assert layer
-            yield frame, depth_maps(layer, view, np.ones((1, *size[::-1]), bool))[0]
+        for frame, file in zip(*self._pair_files(folder, warnings), strict=True):
+            series = open_depth_maps([file], size)
+            assert series
+            yield frame, read_depth_maps(series, view, np.ones((1, *size[::-1]), bool))[0]
 
-    def _files_in(self, folder: Path, warnings: list[str]) -> tuple[list[int], list[Path]]:
+    def _pair_files(self, folder: Path, warnings: list[str]) -> tuple[list[int], list[Path]]:
+        """Return the frames that have a file in `folder`, and those files."""
         assert self._footage
-        numbers, files = self._footage.images.numbers, by_frame_number(folder, warnings)
+        numbers, files = self._footage.images.numbers, find_numbered_images(folder, warnings)
         if len(files) != len(numbers) and (stray := files.keys() - set(numbers)):
             raise Endo4dError(files[min(stray)], "is numbered for a frame that the clip lacks", "rename or remove it")
         frames = [frame for frame in self.frames.tolist() if len(files) == len(numbers) or numbers[frame] in files]
-        return frames, paired_files(folder, numbers, frames, warnings)
+        return frames, pair_files_with_frames(folder, numbers, frames, warnings)
 
-    def contents(self, images_digest: str) -> Contents:
-        """One pass through the masks and depth, which the digest covers with the lens and poses."""
+    def contents(self, images_digest: str) -> RecordingContents:
+        """Read all masks and depth once, and return their digest and which frames have tissue. The result is cached."""
         if images_digest not in self._contents:
-            with named_failures(self.name):
-                self._contents[images_digest] = self._read_through(images_digest)
+            with explain_read_errors(self.name):
+                self._contents[images_digest] = self._scan_contents(images_digest)
         return self._contents[images_digest]
 
-    def _read_through(self, images_digest: str) -> Contents:
-        digest = hashlib.sha256(images_digest.encode() + rounded_cameras(self.poses, self.lens).tobytes())
-        footage, every, has_tissue = self._footage, range(len(self.frames)), np.ones(len(self.frames), bool)
+    def _scan_contents(self, images_digest: str) -> RecordingContents:
+        digest = hashlib.sha256(images_digest.encode() + round_camera_parameters(self.poses, self.lens).tobytes())
+        footage, all_indices, has_tissue = self._footage, range(len(self.frames)), np.ones(len(self.frames), bool)
         if footage and (masks := footage.masks):
 
-            def hashed(indices: Indices) -> Iterator[np.ndarray]:
+            def read_and_hash(indices: Indices) -> Iterator[np.ndarray]:
                 for values in masks.read(indices):
                     digest.update(values.tobytes())
                     yield values
 
-            maps = tissue_maps(replace(masks, read=hashed), footage.view, every, self.working_size)
+            maps = read_tissue_masks(replace(masks, read=read_and_hash), footage.view, all_indices, self.working_size)
             has_tissue = np.array([tissue.any() for tissue in maps])
-        for layer in filter(None, (footage.depth, footage.prior) if footage else ()):
-            for values in layer.read(every):
+        for series in filter(None, (footage.depth, footage.prior) if footage else ()):
+            for values in series.read(all_indices):
                 digest.update(values.tobytes())
-        return Contents(digest.hexdigest(), has_tissue)
+        return RecordingContents(digest.hexdigest(), has_tissue)
 
 
-def open_source(source: Named, options: ReadOptions = ReadOptions()) -> Source:  # noqa: B008 (frozen)
-    """All of its frames, decoded."""
+def open_source(source: SourceSpec, options: ReadOptions = ReadOptions()) -> Source:  # noqa: B008 (frozen)
+    """Open a source and decode all its chosen frames."""
     recording = Recording(source, options)
     return recording.part(recording.frames)
 
 
-def read_clip(source: Named, options: ReadOptions = ReadOptions()) -> DecodedClip:  # noqa: B008 (frozen)
-    """All of its frames, without the way back to the source."""
+def read_clip(source: SourceSpec, options: ReadOptions = ReadOptions()) -> DecodedClip:  # noqa: B008 (frozen)
+    """Open a source and return only its decoded clip, without access to the full-size frames."""
     return open_source(source, options).clip

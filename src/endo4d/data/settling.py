@@ -1,6 +1,7 @@
-"""Settling a source's camera by its own frames, once: the check of a stereo rig, and the pinhole's framing.
+"""Finalises a source's camera from its own frames: checks a stereo calibration, and frames the pinhole camera.
 
-What is settled goes into the `ReadOptions` that a run saves, so the source reads the same, and at once, ever after.
+`Recording` and the live feeds call this when they open a source. The outcome goes into the `ReadOptions` that a run
+saves, so that the source later reads the same without another check.
 """
 
 from collections.abc import Iterator
@@ -13,38 +14,37 @@ from endo4d.data.clip import is_held_out
 from endo4d.data.footage import Footage
 from endo4d.data.framing import LitArea
 from endo4d.data.images import Eyes, Images
-from endo4d.data.optics import Pinhole, rectified_view
+from endo4d.data.optics import Pinhole, make_rectified_pinhole
 from endo4d.data.options import ReadOptions, in_ranges
 from endo4d.data.rig.check import check_rig
 from endo4d.data.rig.matching import match_eyes
-from endo4d.data.rig.options import RigCheckOptions
-from endo4d.data.rig.readings import WORDS, apply_reading, crop_rig
+from endo4d.data.rig.options import RIG_CHECK
+from endo4d.data.rig.readings import READING_DESCRIPTIONS, apply_reading, crop_rig
 from endo4d.errors import Endo4dError
 from endo4d.progress import Done, quietly
 
-RIG_CHECK = RigCheckOptions()
 
-
-def settle_camera(
+def finalise_camera(
     footage: Footage,
     options: ReadOptions,
     warnings: list[str],
-    done: Done = quietly,
+    on_progress: Done = quietly,
     *,
     first_frames: int | None = None,
 ) -> tuple[Footage, ReadOptions]:
-    """Return the footage with its final view, and the options that give that view again without reading a frame.
+    """Return the footage with its final camera, and options that reproduce that camera without reading a frame.
 
-    With `first_frames`, only so many check the rig and the first alone sets the framing, as a live run needs.
+    With `first_frames`, as a live run needs, only that many frames check the rig, and the first alone sets the framing.
+    `on_progress` receives how many of the sampled frames were read.
     """
     view, lit = footage.view, LitArea()
     if options.rig and not view.rig:
         raise Endo4dError(
             "--rig", f"{footage.images.subject} has no two eyes with a stereo calibration", "drop the flag"
         )
-    checks = bool(view.rig and not options.rig_check)
-    frames_it = bool(view.eyes and not (options.framing or options.focal or footage.is_issued))
-    chosen = _choose_moments(footage.images, options, first_frames, every_part=checks)
+    needs_rig_check = bool(view.rig and not options.rig_check)
+    needs_framing = bool(view.eyes and not (options.framing or options.focal or footage.has_standard_layout))
+    chosen = _choose_sample_frames(footage.images, options, first_frames, sample_densely=needs_rig_check)
 
     def read_frames() -> Iterator[tuple[int, Eyes]]:
         for count, (index, eyes) in enumerate(zip(chosen, footage.images.read(chosen), strict=True), 1):
@@ -53,51 +53,66 @@ def settle_camera(
                 if count == 1 or not first_frames:
                     lit.add(eyes)
                 yield position, eyes
-            done(count, len(chosen))
+            on_progress(count, len(chosen))
 
-    if checks:
-        stated, found = _read_rig(view, options), match_eyes(read_frames(), RIG_CHECK)
-        is_issued = footage.is_issued and not options.calibration
-        verdict = check_rig(stated, found.moments, found.motions, RIG_CHECK, stated=options.rig, is_issued=is_issued)
+    if needs_rig_check:
+        stated, matcher = _apply_rig_reading(view, options), match_eyes(read_frames(), RIG_CHECK)
+        has_standard_layout = footage.has_standard_layout and not options.calibration
+        verdict = check_rig(
+            stated,
+            matcher.samples,
+            matcher.tracked,
+            RIG_CHECK,
+            stated=options.rig,
+            has_standard_layout=has_standard_layout,
+        )
         warnings += filter(None, [verdict.warning])
-        outcome = "failed" if verdict.is_contradicted else "passed" if found.moments else "untested"
+        outcome = "failed" if verdict.is_contradicted else "passed" if matcher.samples else "untested"
         options = replace(options, rig=options.rig or verdict.reading, rig_check=outcome)  # type: ignore[arg-type]
-    elif frames_it:
+    elif needs_framing:
         list(read_frames())
-    if view.rig and not checks and options.rig_check == "failed":
+    if view.rig and not needs_rig_check and options.rig_check == "failed":
         warnings.append(f"{view.rig.subject}: the footage contradicts it, so lengths are relative, not mm")
 
     if view.rig:
-        subject, view = view.rig.subject, _read_rig(view, options)
+        subject, view = view.rig.subject, _apply_rig_reading(view, options)
         if options.rig not in (None, "as-given", "resized"):
             warnings[:] = [text for text in warnings if options.rig != "cropped" or "and scaled to" not in text]
-            warnings.append(f"{subject}: {WORDS[options.rig]}; that is allowed for, and --rig overrides it")
+            warnings.append(
+                f"{subject}: {READING_DESCRIPTIONS[options.rig]}; that is allowed for, and --rig overrides it"
+            )
     if options.rig_check == "failed":
         view = replace(view, baseline=None)
-    if frames_it and view.eyes:
+    if needs_framing and view.eyes:
         camera = lit.frame(view)
         options = replace(options, framing=(camera.fx, camera.fy, camera.cx, camera.cy))
     if options.framing and view.eyes:
         fx, fy, cx, cy = options.framing
         view = replace(view, camera=replace(view.camera, fx=fx, fy=fy, cx=cx, cy=cy))
-    guessed_focal = options.rig == "rectified" and view.focal_is_assumed
-    focal_error = RIG_CHECK.rectified_focal_std if guessed_focal else footage.focal_error
+    is_focal_guessed = options.rig == "rectified" and view.focal_is_assumed
+    focal_error = RIG_CHECK.rectified_focal_std_fraction if is_focal_guessed else footage.focal_error
     return replace(footage, view=view, focal_error=focal_error), options
 
 
-def _read_rig(view: Pinhole, options: ReadOptions) -> Pinhole:
+def _apply_rig_reading(view: Pinhole, options: ReadOptions) -> Pinhole:
+    """Return the camera under `options.rig`, which says how the frames relate to the stereo calibration."""
     assert view.rig
     if options.rig != "cropped":
         return apply_reading(view, options.rig)
     size = view.camera.width, view.camera.height
-    return replace(rectified_view(crop_rig(view.rig, size), size), about=f"{view.about}, cropped", rig=view.rig)
+    return replace(make_rectified_pinhole(crop_rig(view.rig, size), size), about=f"{view.about}, cropped", rig=view.rig)
 
 
-def _choose_moments(
-    images: Images, options: ReadOptions, first_frames: int | None, *, every_part: bool
-) -> Int[np.ndarray, " moment"]:
-    """Return indices of frames that lie evenly through those that may be learnt from."""
+def _choose_sample_frames(
+    images: Images, options: ReadOptions, first_frames: int | None, *, sample_densely: bool
+) -> Int[np.ndarray, " sample"]:
+    """Return evenly spaced indices among the frames that are neither held out nor skipped.
+
+    With `sample_densely`, they are close enough for tissue to be followed from each to the next.
+    """
     usable = ~is_held_out(images.positions, options.holdout) & ~in_ranges(images.positions, options.skip)
     indices = np.flatnonzero(usable)[:first_frames]
-    count = max(RIG_CHECK.min_moments, every_part * (len(indices) // RIG_CHECK.max_gap_frames + 2))
+    count = max(
+        RIG_CHECK.matching.min_samples, sample_densely * (len(indices) // RIG_CHECK.matching.max_gap_frames + 2)
+    )
     return np.unique(indices[np.linspace(0, len(indices) - 1, count).round().astype(int)]) if len(indices) else indices

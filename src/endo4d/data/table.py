@@ -1,4 +1,7 @@
-"""Tables with a header, as spreadsheets and people save them."""
+"""Reads CSV-like tables with a header, tolerating the ways in which spreadsheets and people save them.
+
+The readers of users' points, tracks and landmarks build on this.
+"""
 
 import csv
 import math
@@ -8,43 +11,47 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from unicodedata import normalize
 
-from endo4d.data.numbers import AmbiguousNumber, decimal_mark_of, parse_number
+from endo4d.data.numbers import AmbiguousNumber, detect_decimal_mark, parse_number
 from endo4d.data.text import read_text
 from endo4d.errors import Endo4dError
 
 _SEPARATORS = ",;\t| "
-_HEADER_WITHIN = 50  # lines
-_NAMES = "point", "group"  # columns whose 1.2 is no number
+_MAX_LINES_TO_HEADER = 50
+_NAME_COLUMNS = "point", "group"  # these hold names, even if one looks like a number
 _NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?[\d.,]+([eE][-+]?\d+)?")
 _FORMULA = re.compile(r"(?![-+]?\d+(\.\d+)?\Z)'*\s*[-+=@]")
 _SPACES = 0xA0, *range(0x2000, 0x200B), 0x202F, 0x205F, 0x3000  # no-break, and of other widths
 _INVISIBLE = 0xAD, 0x200B, 0x200E, 0x200F, 0x2060, 0xFEFF  # a soft hyphen, marks of direction, spaces of no width
-_AS_SEEN = dict.fromkeys(_SPACES, " ") | dict.fromkeys(_INVISIBLE, "")
+_CANONICAL_CHARACTERS = dict.fromkeys(_SPACES, " ") | dict.fromkeys(_INVISIBLE, "")
 
 
-def as_text(cell: str) -> str:
-    """With an apostrophe before what a spreadsheet would run as a formula. `Row.text` takes it off again."""
+def escape_formula(cell: str) -> str:
+    """Prefix an apostrophe to a cell that a spreadsheet would run as a formula. `Row.text` removes it again."""
     return "'" + cell if _FORMULA.match(cell) else cell
 
 
 @dataclass(frozen=True)
 class Row:
+    """One row of a table, which knows its file and line so that errors can name them."""
+
     path: Path
     line: int
     cells: Mapping[str, str]
-    """By lower-case column name; only the columns that were asked for and are there."""
+    """The cells by lower-case column name, for those columns that were asked for and are present."""
     decimal_mark: str | None = None
-    """The one that the table's other numbers use, if they agree."""
+    """The decimal mark that the table's numbers use, if they agree on one."""
 
     def error(self, cause: str, remedy: str = "correct that line") -> Endo4dError:
+        """Return an error that names this row's file and line."""
         return Endo4dError(self.path, f"line {self.line}: {cause}", remedy)
 
     def text(self, column: str) -> str:
-        """Empty if the column is absent."""
+        """Return a cell's text, or "" if the column is absent."""
         cell = self.cells.get(column, "")
-        return cell[1:] if as_text(cell[1:]) == cell != cell[1:] else cell
+        return cell[1:] if escape_formula(cell[1:]) == cell != cell[1:] else cell
 
     def number(self, column: str) -> float:
+        """Return a cell as a finite number, and refuse anything else."""
         text = self.cells[column]
         try:
             value = parse_number(text, self.decimal_mark)
@@ -58,12 +65,13 @@ class Row:
         return value
 
     def whole(self, column: str) -> int:
+        """Return a cell as an integer, and refuse anything else."""
         if not (value := self.number(column)).is_integer():
             raise self.error(f"{column} is {self.cells[column]}, not a whole number")
         return int(value)
 
     def flag(self, column: str) -> bool:
-        """True if the column is absent or the cell empty."""
+        """Return a cell as a boolean: True if it is true, yes, positive, empty or absent."""
         text = self.cells.get(column, "").lower()
         return text in ("", "true", "yes") or (text not in ("false", "no") and self.number(column) > 0)
 
@@ -76,15 +84,18 @@ def read_table(
     check: Callable[[Row], None] = lambda row: None,
     check_header: Callable[[list[str]], None] = lambda cells: None,
 ) -> list[Row]:
-    """Columns may come in any order and letter case. Lines above the header, blank rows and comments are skipped.
+    """Return a table's rows. Its separator is detected, and its columns may come in any order and letter case.
 
-    Where a header has both `x` and `X`, the capital one keeps its case. `check` sees each row as it is read, so that
-    it can refuse a long file early. `check_header` sees the cells, as typed, of each line that may be the header.
+    Lines above the header, blank rows and comments are skipped. Where a header has both `x` and `X`, the capital one
+    keeps its case. `check` sees each row as it is read, so that it can refuse a long file early. `check_header` sees
+    the cells, as typed, of each line that may be the header.
     """
     lines = read_text(path).split("\n")
-    for start, line in enumerate(lines[:_HEADER_WITHIN]):
+    for start, line in enumerate(lines[:_MAX_LINES_TO_HEADER]):
         for separator in _SEPARATORS:
-            typed = [_as_seen(cell).lstrip("#").strip() for cell in next(_cells(path, [line], separator))[1]]
+            typed = [
+                _normalise_cell(cell).lstrip("#").strip() for cell in next(_split_cells(path, [line], separator))[1]
+            ]
             check_header(typed)
             names = [name if name.split("_")[0].isupper() and name.lower() in typed else name.lower() for name in typed]
             names = [name if (aliases or {}).get(name) in names else (aliases or {}).get(name, name) for name in names]
@@ -93,18 +104,18 @@ def read_table(
                 if twice := [name for name in wanted if names.count(name) > 1]:
                     raise Endo4dError(path, f"has two columns named {twice[0]}", "keep one")
                 header = _Header(path, start + 1, separator, names, required, wanted)
-                return _rows(header, lines[start + 1 :], check)
+                return _read_rows(header, lines[start + 1 :], check)
     raise Endo4dError(path, f"has no header with the columns {', '.join(required)}", "add that as its first line")
 
 
-def points_at_most(most: int) -> Callable[[Row], None]:
-    """A `check` that refuses a table as soon as it has named more points than that."""
+def make_point_limit_check(max_points: int) -> Callable[[Row], None]:
+    """Return a `check` for `read_table` that refuses a table as soon as it has named more than `max_points`."""
     names: set[str] = set()
 
     def check(row: Row) -> None:
         names.add(row.cells["point"])
-        if len(names) > most:
-            raise Endo4dError(row.path, f"has more than {most:,} points, which is the limit", "split it")
+        if len(names) > max_points:
+            raise Endo4dError(row.path, f"has more than {max_points:,} points, which is the limit", "split it")
 
     return check
 
@@ -118,23 +129,24 @@ class _Header:
     required: Sequence[str]
     wanted: list[str]
 
-    def fits(self, cells: list[str]) -> bool:
-        """Whether they have a name first and numbers where a row has them, which the words of a comment do not."""
+    def is_data_row(self, cells: list[str]) -> bool:
+        """Return whether a line that starts with # is data: a name first, and numbers where a row has them."""
         by_name = dict(zip(self.names, cells, strict=False))
-        values = [by_name.get(name) for name in self.required if name not in _NAMES]
+        values = [by_name.get(name) for name in self.required if name not in _NAME_COLUMNS]
         are_numbers = [bool(value and _NUMBER.fullmatch(value)) for value in values]
-        is_named = self.names[0] in _NAMES or self.names[0] not in self.wanted
-        is_whole = None not in values and not any(cells[len(self.names) :])
+        is_named = self.names[0] in _NAME_COLUMNS or self.names[0] not in self.wanted
+        is_complete = None not in values and not any(cells[len(self.names) :])
         # One number is enough, so that a row with a typing error is reported; but spaces split any comment into cells.
-        return is_named and is_whole and (all if self.separator == " " else any)(are_numbers)
+        return is_named and is_complete and (all if self.separator == " " else any)(are_numbers)
 
 
-def _as_seen(cell: str) -> str:
-    """Spell alike what looks alike, since a name must match itself from row to row: spaces, and accents."""
-    return cell.strip() if cell.isascii() else normalize("NFC", cell.translate(_AS_SEEN)).strip()
+def _normalise_cell(cell: str) -> str:
+    """Normalise spaces and accents that look alike, since a name must match itself from row to row."""
+    return cell.strip() if cell.isascii() else normalize("NFC", cell.translate(_CANONICAL_CHARACTERS)).strip()
 
 
-def _cells(path: Path, lines: list[str], separator: str) -> Iterator[tuple[int, list[str]]]:
+def _split_cells(path: Path, lines: list[str], separator: str) -> Iterator[tuple[int, list[str]]]:
+    """Yield each record's line number and cells."""
     reader = csv.reader((line + "\n" for line in lines), delimiter=separator, skipinitialspace=True)
     try:
         yield from ((reader.line_num, cells) for cells in reader)
@@ -142,14 +154,14 @@ def _cells(path: Path, lines: list[str], separator: str) -> Iterator[tuple[int, 
         raise Endo4dError(path, f"is not a table ({error})", "save it as CSV") from error
 
 
-def _rows(header: _Header, lines: list[str], check: Callable[[Row], None]) -> list[Row]:
+def _read_rows(header: _Header, lines: list[str], check: Callable[[Row], None]) -> list[Row]:
     path, names = header.path, header.names
-    rows, hashed, plain = [], list[tuple[Row, str]](), set[str]()
-    for number, typed in _cells(path, lines, header.separator):
-        if not any(cells := [_as_seen(cell) for cell in typed]):
+    rows, hash_rows, plain_names = [], list[tuple[Row, str]](), set[str]()
+    for number, typed in _split_cells(path, lines, header.separator):
+        if not any(cells := [_normalise_cell(cell) for cell in typed]):
             continue
         has_hash = cells[0].startswith("#") and (cells[0][1:2] in ("", " ") or not any(cells[1:]))
-        if has_hash and not header.fits(cells):
+        if has_hash and not header.is_data_row(cells):
             continue
         cells += [""] * (len(names) - len(cells))
         row = Row(path, header.line + number, {name: cells[names.index(name)] for name in header.wanted})
@@ -158,22 +170,31 @@ def _rows(header: _Header, lines: list[str], check: Callable[[Row], None]) -> li
         if "\N{REPLACEMENT CHARACTER}" in "".join(row.cells.values()):
             raise row.error("is not UTF-8 text", "save the file as CSV UTF-8")
         if not has_hash:
-            plain.add(cells[0])
+            plain_names.add(cells[0])
         elif not lines[number - 1].lstrip().startswith('"'):
-            hashed.append((row, cells[0]))
+            hash_rows.append((row, cells[0]))
         check(row)
         rows.append(row)
     if not rows:
         raise Endo4dError(path, "has a header but no rows", "add at least one")
-    _refuse_doubtful(hashed, plain, header.separator)
-    mark = decimal_mark_of(cell for row in rows for column, cell in row.cells.items() if column not in _NAMES)
+    _refuse_ambiguous_comments(hash_rows, plain_names, header.separator)
+    mark = detect_decimal_mark(
+        cell for row in rows for column, cell in row.cells.items() if column not in _NAME_COLUMNS
+    )
     return [replace(row, decimal_mark=mark) for row in rows] if mark else rows
 
 
-def _refuse_doubtful(hashed: list[tuple[Row, str]], plain: set[str], separator: str) -> None:
-    """`# 1` is a name, unless others are named like `2`. `# tip` beside `base` may as well be commented out."""
-    are_numbered = any(map(str.isdecimal, plain))
-    for row, name in hashed if plain else ():
+def _refuse_ambiguous_comments(hash_rows: list[tuple[Row, str]], plain_names: set[str], separator: str) -> None:
+    """Refuse a row that starts with #, if it could be either a name or a row that was commented out.
+
+    `# 1` is a name, unless other rows are named like `2`. `# tip` beside `base` could be either.
+    """
+    are_numbered = any(map(str.isdecimal, plain_names))
+    for row, name in hash_rows if plain_names else ():
         if not ((name == "#" and separator != " ") or (name[1:].strip().isdecimal() and not are_numbered)):
             cause = f"{name!r} may be a name, or start a row that is commented out"
             raise row.error(cause, "put the name in double quotes, or delete the line")
+
+
+as_text = escape_formula  # ALIAS
+points_at_most = make_point_limit_check  # ALIAS

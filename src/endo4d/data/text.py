@@ -1,4 +1,4 @@
-"""Small text files that people write and edit: calibration, poses."""
+"""Reads the small text files that people write and edit, such as calibrations and poses, with clear errors."""
 
 import json
 import re
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from endo4d.data.numbers import parse_lone_number
+from endo4d.data.numbers import parse_ungrouped_number
 from endo4d.errors import Endo4dError
 
 MAX_BYTES = 200_000_000
@@ -17,7 +17,7 @@ _COMMENT = re.compile(r"#|%|//|^\s*;")
 
 
 def read_text(path: Path, limit: int = MAX_BYTES) -> str:
-    """UTF-8, of at most `limit` bytes."""
+    """Return the text of a UTF-8 file, and refuse one of more than `limit` bytes."""
     if path.stat().st_size > limit:
         raise Endo4dError(path, f"is larger than {limit / 1e6:g} MB", "check that it is the right file")
     text = path.read_text("utf-8-sig", errors="replace")
@@ -27,19 +27,19 @@ def read_text(path: Path, limit: int = MAX_BYTES) -> str:
 
 
 def parse_json(text: str | bytes, subject: str | Path) -> Any:
-    """With a message that names `subject` if it is none."""
+    """Parse JSON, and raise an error that names `subject` if the text is not valid."""
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
         raise Endo4dError(subject, f"is not JSON ({error})", "correct it, or copy it again") from error
 
 
-def number_rows(path: Path) -> list[list[float]]:
-    """Each line's numbers, without comments, blank lines, or titles above the first numbers."""
+def read_number_rows(path: Path) -> list[list[float]]:
+    """Return each line's numbers, skipping comments, blank lines, and titles above the first numbers."""
     rows: list[list[float]] = []
     for number, line in enumerate(read_text(path).splitlines(), 1):
         try:
-            if row := numbers_in(without_comment(line)):
+            if row := parse_numbers(strip_comment(line)):
                 rows.append(row)
         except ValueError as error:
             if rows or re.match(r"[\s\[\"]*[-+\N{MINUS SIGN}]?[\d.]+([eE][-+]?\d+)?([\s,;]|$)", line):
@@ -47,24 +47,33 @@ def number_rows(path: Path) -> list[list[float]]:
     return rows
 
 
-def without_comment(line: str) -> str:
-    """Up to a #, % or //. A line that starts with a semicolon is all comment."""
+def strip_comment(line: str) -> str:
+    """Return the line up to a #, % or //. A line that starts with a semicolon is all comment."""
     return _COMMENT.split(line)[0]
 
 
-def numbers_in(text: str) -> list[float]:
-    """Spaces or semicolons set them apart. Commas do too, unless that leaves several numbers without them."""
+def parse_numbers(text: str) -> list[float]:
+    """Parse numbers that are separated by spaces, semicolons or commas.
+
+    If spaces or semicolons alone separate several numbers, a comma inside one is its decimal mark.
+    """
     words = re.sub(r"[\[\]\";]", " ", text).split()
     if len(words) > 1:
         with suppress(ValueError):
-            return [parse_lone_number(word.strip(",")) for word in words]
-    return [parse_lone_number(word) for word in " ".join(words).replace(",", " ").split()]
+            return [parse_ungrouped_number(word.strip(",")) for word in words]
+    return [parse_ungrouped_number(word) for word in " ".join(words).replace(",", " ").split()]
 
 
-def number_table(path: Path, columns: int, meaning: str) -> Float[np.ndarray, "row column"]:
-    """`number_rows` of one length. `meaning` says what a row holds, for the message."""
-    rows = number_rows(path)
+def read_number_table(path: Path, columns: int, meaning: str) -> Float[np.ndarray, "row column"]:
+    """Read rows of exactly `columns` numbers. `meaning` says what a row holds, for the error message."""
+    rows = read_number_rows(path)
     for index, row in enumerate(rows or [[]]):
         if len(row) != columns:
             raise Endo4dError(path, f"row {index} has {len(row)} numbers, not {columns}", f"write {meaning} a line")
     return np.array(rows)
+
+
+number_rows = read_number_rows  # ALIAS
+without_comment = strip_comment  # ALIAS
+numbers_in = parse_numbers  # ALIAS
+number_table = read_number_table  # ALIAS

@@ -1,4 +1,4 @@
-"""Video files, through PyAV. A frame's position is its place in the order of display."""
+"""Opens video files as `Images`, through PyAV. A frame's position is its index in display order."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -11,46 +11,45 @@ import numpy as np
 from jaxtyping import Int
 
 from endo4d.data.clip import is_held_out
-from endo4d.data.decode import MAX_FRAME_PIXELS, too_large
-from endo4d.data.fields import COMBED, combing, one_field
-from endo4d.data.images import DAMAGED, Eyes, Images, Indices, check_length
+from endo4d.data.decode import MAX_FRAME_PIXELS, make_too_large_error
+from endo4d.data.decoding_options import DECODING
+from endo4d.data.fields import interpolate_field, measure_combing
+from endo4d.data.images import DAMAGED, Eyes, Images, Indices, check_frame_count
 from endo4d.data.options import ReadOptions
-from endo4d.data.video_color import ColorConverter, color_notes
-from endo4d.data.video_container import COPY_AGAIN, VideoFile, open_file
+from endo4d.data.video_color import ColorConverter, describe_color_conversion
+from endo4d.data.video_container import COPY_AGAIN_REMEDY, VideoFile, open_video_file
 from endo4d.data.video_damage import DecodedPicture, decode_pictures
-from endo4d.data.video_indices import index_of
+from endo4d.data.video_indices import get_or_build_index
 from endo4d.data.video_orientation import Orientation
 from endo4d.data.video_packets import FrameIndex, Stamps, index_frames
 from endo4d.data.video_pairs import StampedVideo
 from endo4d.errors import Endo4dError
 
-_SEEKS = 3  # key frames to try, before decoding from the start
-
 
 def read_video(
     path: Path, options: ReadOptions, warnings: list[str], embedded: Callable[[], BinaryIO] | None = None
 ) -> Images:
-    """Its frames, as players show them and with their timestamps, to be decoded on demand.
+    """Return a video's frames, as players show them and with their timestamps, to be decoded on demand.
 
-    `embedded` opens the video's bytes, where they are only a part of the file.
+    `embedded` opens the video's bytes, where they are only a part of the file, as in DICOM.
     """
     file = VideoFile(path, embedded)
-    with open_file(file) as (container, stream):
+    with open_video_file(file) as (container, stream):
         width, height = stream.codec_context.width, stream.codec_context.height
         if width * height > MAX_FRAME_PIXELS:
-            raise too_large(path, f"{width}x{height}")
+            raise make_too_large_error(path, f"{width}x{height}")
         if options.frames is None and stream.frames:
-            check_length(path, stream.frames)
-        index = index_of(path, partial(index_frames, file, container, stream), warnings)
+            check_frame_count(path, stream.frames)
+        index = get_or_build_index(path, partial(index_frames, file, container, stream), warnings)
         tick, aspect = float(stream.time_base or 0), float(stream.sample_aspect_ratio or 1)
         about = f"{path.name}, {stream.codec_context.name}"
     positions = options.positions(index.count)
-    check_length(path, len(positions))
+    check_frame_count(path, len(positions))
 
     probed = positions[~is_held_out(positions, options.holdout)][:24:4]
     probes = [picture.frame for picture in _decode(file, index, probed)]
-    orientation, width, height = Orientation.of(probes[0]), probes[0].width, probes[0].height
-    about += color_notes(path, probes[0], warnings)
+    orientation, width, height = Orientation.from_frame(probes[0]), probes[0].width, probes[0].height
+    about += describe_color_conversion(path, probes[0], warnings)
     if options.stereo == "interleaved":
         _check_interleaved(path, probes[0], orientation, warnings)
     interlaced = options.stereo != "interleaved" and _is_interlaced(probes)
@@ -67,7 +66,7 @@ def read_video(
             if is_damaged:
                 faults[position] = DAMAGED
             image = to_rgb(frame)
-            yield (orientation.apply(one_field(image) if interlaced else image),)
+            yield (orientation.apply(interpolate_field(image) if interlaced else image),)
 
     def read(indices: Indices) -> Iterator[Eyes]:
         return read_at(positions[list(indices)])
@@ -95,10 +94,14 @@ def read_video(
 
 def _is_interlaced(probes: list[av.VideoFrame]) -> bool:
     to_rgb = ColorConverter()
-    return bool(probes[0].interlaced_frame or np.median([combing(to_rgb(frame)) for frame in probes]) > COMBED)
+    return bool(
+        probes[0].interlaced_frame
+        or np.median([measure_combing(to_rgb(frame)) for frame in probes]) > DECODING.interlacing.min_combing_ratio
+    )
 
 
 def _check_interleaved(path: Path, frame: av.VideoFrame, orientation: Orientation, warnings: list[str]) -> None:
+    """Refuse row-interleaved stereo that is tagged as rotated or mirrored, and warn if the eyes share chroma."""
     if change := orientation.describe():
         cause = f"is tagged to be {change}, which leaves open which rows are which eye"
         raise Endo4dError(path, cause, "remove the tag, or drop --stereo interleaved")
@@ -107,45 +110,54 @@ def _check_interleaved(path: Path, frame: av.VideoFrame, orientation: Orientatio
 
 
 def _decode(file: VideoFile, index: FrameIndex, positions: Int[np.ndarray, " n"]) -> Iterator[DecodedPicture]:
+    """Yield the pictures at increasing positions. Where seeking is exact, start from a keyframe before the first."""
     if not len(positions):
         return
     stamps, starts = None, list[int | None]([None])
-    if index.corrupt_packets:  # the decoder may drop frames then, so counting them would go wrong
+    if index.corrupt_packets:  # the decoder may drop frames, so select by timestamp and not by count
         stamps = index.stamps
-    if index.keys is not None and (stamps := index.stamps) is not None and positions[0]:
-        starts[:0] = index.keys[index.keys <= stamps[positions[0]]][::-1][:_SEEKS].tolist()
+    if index.keyframe_stamps is not None and (stamps := index.stamps) is not None and positions[0]:
+        starts[:0] = index.keyframe_stamps[index.keyframe_stamps <= stamps[positions[0]]][::-1][
+            : DECODING.video.max_seek_attempts
+        ].tolist()
     for start in starts:
-        with open_file(file) as (container, stream):
+        with open_video_file(file) as (container, stream):
             stream.codec_context.thread_type = "AUTO"
             if start is not None:
                 container.seek(start, stream=stream)
-            packets = index.whole_packets(container, stream)
+            packets = index.read_complete_packets(container, stream)
             if start is not None and stamps is not None:
-                # In an open GOP, frames shown before a key frame are stored after it, and need the GOP before.
+                # In an open GOP, frames shown before a keyframe are stored after it, and need the GOP before.
                 landed = next(packets, None)
                 if landed is None or landed.pts is None or landed.pts > stamps[positions[0]]:
                     continue
                 packets = chain([landed], packets)
             pictures = decode_pictures(stream, packets)
-            chosen = _by_count(pictures, positions) if stamps is None else _by_stamp(pictures, stamps[positions])
+            chosen = (
+                _select_by_count(pictures, positions)
+                if stamps is None
+                else _select_by_timestamp(pictures, stamps[positions])
+            )
             for position, picture in zip(positions, chosen, strict=True):
                 if picture is None and position == positions[0] and start is not None:
-                    break  # a key frame may only begin a gradual refresh
+                    break  # a keyframe may only begin a gradual refresh
                 if picture is None:
-                    raise Endo4dError(file.path, f"is truncated or damaged at frame {position}", COPY_AGAIN)
+                    raise Endo4dError(file.path, f"is truncated or damaged at frame {position}", COPY_AGAIN_REMEDY)
                 yield picture
             else:
                 return
 
 
-def _by_count(pictures: Iterator[DecodedPicture], positions: Int[np.ndarray, " n"]) -> Iterator[DecodedPicture | None]:
+def _select_by_count(
+    pictures: Iterator[DecodedPicture], positions: Int[np.ndarray, " n"]
+) -> Iterator[DecodedPicture | None]:
     """Yield the picture at each position, or None past the last."""
     for step in np.diff(positions, prepend=-1):
         yield next(islice(pictures, step - 1, None), None)
 
 
-def _by_stamp(pictures: Iterator[DecodedPicture], stamps: Stamps) -> Iterator[DecodedPicture | None]:
-    """Yield the picture with each stamp. For one that is missing, yield a damaged neighbour or else None."""
+def _select_by_timestamp(pictures: Iterator[DecodedPicture], stamps: Stamps) -> Iterator[DecodedPicture | None]:
+    """Yield the picture with each timestamp. For one that is missing, yield a damaged neighbour or else None."""
     before, after = None, next(pictures, None)
     for stamp in stamps:
         while after and (after.frame.pts or 0) < stamp:

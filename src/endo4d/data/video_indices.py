@@ -1,4 +1,4 @@
-"""The indices of a fit's videos. Making one reads the whole file, so the plan hands them to its jobs."""
+"""A cache of videos' frame indices. Building one reads the whole file, so a fit's plan hands them to its jobs."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -8,24 +8,27 @@ from typing import Any, TypeVar
 
 Index = TypeVar("Index")
 VideoIndices = dict[Path, tuple[Any, list[str]]]
-"""Each video's index, with the warnings that making it gave."""
+"""Each video's `FrameIndex`, with the warnings that building it gave."""
 
-_known: ContextVar[VideoIndices] = ContextVar("video indices")
+_shared_indices: ContextVar[VideoIndices] = ContextVar("video indices")
 
 
 @contextmanager
-def sharing(indices: VideoIndices) -> Iterator[None]:
-    """Meanwhile, videos take their index from this, and add it if it is not there."""
-    before = _known.set(indices)
+def share_video_indices(indices: VideoIndices) -> Iterator[None]:
+    """Within the block, videos take their frame index from `indices`, and add it there if it is missing."""
+    token = _shared_indices.set(indices)
     try:
         yield
     finally:
-        _known.reset(before)
+        _shared_indices.reset(token)
 
 
-def index_of(path: Path, make: Callable[[list[str]], Index], warnings: list[str]) -> Index:
-    """`make` takes a list for its warnings."""
-    if path not in (known := _known.get({})):
-        known[path] = make(said := list[str]()), said
-    warnings += known[path][1]
-    return known[path][0]
+def get_or_build_index(path: Path, build: Callable[[list[str]], Index], warnings: list[str]) -> Index:
+    """Return the video's shared index, or else `build` it. `build` is given a list to put its warnings in."""
+    if path not in (cache := _shared_indices.get({})):
+        cache[path] = build(new_warnings := list[str]()), new_warnings
+    warnings += cache[path][1]
+    return cache[path][0]
+
+
+sharing = share_video_indices  # ALIAS

@@ -1,4 +1,4 @@
-"""How a video's display matrix turns and mirrors its stored frames."""
+"""The rotation and mirroring that a video's display matrix asks for, so that frames are read as players show them."""
 
 from dataclasses import dataclass
 
@@ -9,14 +9,14 @@ from jaxtyping import UInt8
 
 @dataclass(frozen=True)
 class Orientation:
-    """One of the eight ways to lay a frame down. Rows and columns are exchanged first."""
+    """One of the eight combinations of quarter turns and mirroring. The transposition is applied before the flips."""
 
     transposes: bool = False
     flips_columns: bool = False
     flips_rows: bool = False
 
     @classmethod
-    def of(cls, frame: av.VideoFrame) -> "Orientation":
+    def from_frame(cls, frame: av.VideoFrame) -> "Orientation":
         """Read the frame's display matrix, to the nearest quarter turn."""
         if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
             return cls()
@@ -30,7 +30,7 @@ class Orientation:
         return np.ascontiguousarray(image[:: -1 if self.flips_rows else 1, :: -1 if self.flips_columns else 1])
 
     def describe(self) -> str:
-        """Say what `apply` does, as a counter-clockwise turn and then a mirroring. Empty if it does nothing."""
+        """Describe `apply` as a counter-clockwise rotation and then a mirroring; "" if it does nothing."""
         is_mirrored = self.transposes ^ self.flips_columns ^ self.flips_rows
         degrees = (90 if self.flips_rows else 270) if self.transposes else 180 * self.flips_rows
         return " and ".join([f"turned by {degrees} degrees"] * bool(degrees) + ["mirrored"] * is_mirrored)
