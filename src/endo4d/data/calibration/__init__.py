@@ -1,8 +1,12 @@
-"""Calibration files. `reading.py` has the table of formats, and each format has a module."""
+"""Read and write camera calibration files, for the layout readers and `--calibration`.
+
+`reading.py` is the entry point and holds the table of formats. Each format has a module of its own.
+"""
 
 from endo4d.data.calibration.reading import from_mapping, read_calibration
-from endo4d.data.calibration.ros import ros_calibration
+from endo4d.data.calibration.ros import read_camera_info
 from endo4d.data.calibration.siblings import find_calibration
 from endo4d.data.calibration.syntax import parse_yaml
 
-__all__ = ["find_calibration", "from_mapping", "parse_yaml", "read_calibration", "ros_calibration"]
+__all__ = ["find_calibration", "from_mapping", "parse_yaml", "read_calibration", "read_camera_info"]
+ros_calibration = read_camera_info  # ALIAS

@@ -1,40 +1,40 @@
-"""Kalibr's camchain: cam0 and cam1, in metres."""
+"""Read Kalibr's camchain file, which describes `cam0` and optionally `cam1`, with lengths in metres."""
 
 from dataclasses import replace
 from pathlib import Path
 
 from endo4d.data.calibration.parts import (
-    ANY_TERMS,
     MM_PER_METRE,
-    in_stated_unit,
+    TERM_COUNTS,
+    apply_length_unit,
     is_fisheye,
-    lens_of,
-    pinhole_matrix,
-    rig_of,
-    size_of,
+    make_camera_matrix,
+    make_lens,
+    make_rig,
+    read_image_size,
 )
 from endo4d.data.calibration.values import NamedValues
 from endo4d.data.optics import Calibration, Lens
 
 
 def matches(values: NamedValues) -> bool:
-    """By its first camera."""
+    """Return whether the values hold the intrinsics of `cam0`."""
     return values.has("cam0intrinsics")
 
 
 def read(path: Path, values: NamedValues) -> Calibration:
-    """cam0 is the left eye."""
-    left, size = _lens(values, "cam0"), size_of(values, "cam0")
+    """Read one camera, or a stereo rig in which `cam0` is the left eye."""
+    left, size = _read_lens(values, "cam0"), read_image_size(values, "cam0")
     if not values.has("cam1intrinsics"):
         return Calibration(path, left, size=size)
-    if size_of(values, "cam1") != size:
+    if read_image_size(values, "cam1") != size:
         raise ValueError("its eyes have different image sizes")
-    pose = values.needed((16,), "cam1tcncnm1").reshape(4, 4)
-    rig = rig_of(path, (left, _lens(values, "cam1")), pose[:3, :3], pose[:3, 3], size)
-    return replace(in_stated_unit(rig, values, MM_PER_METRE), keeps_left=True)
+    pose = values.require_numbers((16,), "cam1tcncnm1").reshape(4, 4)
+    rig = make_rig(path, (left, _read_lens(values, "cam1")), pose[:3, :3], pose[:3, 3], size)
+    return replace(apply_length_unit(rig, values, MM_PER_METRE), keeps_left=True)
 
 
-def _lens(values: NamedValues, camera: str) -> Lens:
+def _read_lens(values: NamedValues, camera: str) -> Lens:
     fisheye = is_fisheye(values, camera)
-    matrix = pinhole_matrix(*values.needed((4,), camera + "intrinsics"))
-    return lens_of(matrix, values.numbers(ANY_TERMS, camera + "distortioncoeffs"), fisheye)
+    matrix = make_camera_matrix(*values.require_numbers((4,), camera + "intrinsics"))
+    return make_lens(matrix, values.get_numbers(TERM_COUNTS, camera + "distortioncoeffs"), fisheye)

@@ -1,66 +1,87 @@
-"""MATLAB's camera, fisheye and stereo parameters, as jsonencode writes them. Pixels count from 1."""
+"""Read MATLAB's camera, fisheye and stereo parameters, as `jsonencode` writes them. MATLAB counts pixels from 1."""
 
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from endo4d.data.calibration.opencv import distortion
+from endo4d.data.calibration.opencv import read_distortion
 from endo4d.data.calibration.parts import (
-    checked_size,
-    in_stated_unit,
+    apply_length_unit,
     is_fisheye,
-    lens_of,
-    pinhole_matrix,
-    rig_of,
-    size_of,
+    make_camera_matrix,
+    make_image_size,
+    make_lens,
+    make_rig,
+    read_image_size,
 )
 from endo4d.data.calibration.values import NamedValues
 from endo4d.data.optics import Calibration, Lens, Size
 
-_EYES = "cameraparameters1", "cameraparameters2"
-_REPEATS = "k", "intrinsicmatrix", "focallength", "principalpoint", "skew"
-_SETTINGS = "estimateskew", "numradialdistortioncoefficients", "estimatetangentialdistortion"
+_EYE_PREFIXES = "cameraparameters1", "cameraparameters2"
+_INTRINSICS_KEYS = "k", "intrinsicmatrix", "focallength", "principalpoint", "skew"
+"""MATLAB stores the same intrinsics under several of these keys."""
+_CALIBRATOR_SETTING_KEYS = "estimateskew", "numradialdistortioncoefficients", "estimatetangentialdistortion"
 
 
 def matches(values: NamedValues) -> bool:
-    """Others also write an `intrinsic_matrix` by columns, or a `radial_distortion`, but count pixels from 0."""
+    """Return whether the values are MATLAB's.
+
+    Other tools also write a transposed `intrinsic_matrix` or a `radial_distortion`, but count pixels from 0. So only
+    MATLAB's own spelling, without underscores, counts.
+    """
     names = "intrinsicmatrix", "radialdistortion", "mappingcoefficients"
-    own = {name for name in names if values.has(name) and values.spelling(name).lower() == name}
-    if values.has(*(_EYES[1] + name for name in _REPEATS)):
+    matlab_keys = {name for name in names if values.has(name) and values.get_spelling(name).lower() == name}
+    if values.has(*(_EYE_PREFIXES[1] + name for name in _INTRINSICS_KEYS)):
         return True
-    is_transposed = "intrinsicmatrix" in own and values.peek("intrinsicmatrix")[6:8].any()
-    return bool(is_transposed or "mappingcoefficients" in own or ("radialdistortion" in own and values.has(*_REPEATS)))
+    is_transposed = "intrinsicmatrix" in matlab_keys and values.peek_numbers("intrinsicmatrix")[6:8].any()
+    return bool(
+        is_transposed
+        or "mappingcoefficients" in matlab_keys
+        or ("radialdistortion" in matlab_keys and values.has(*_INTRINSICS_KEYS))
+    )
 
 
 def read(path: Path, values: NamedValues) -> Calibration:
-    """Older releases multiply rows by matrices, so theirs are the transposes of OpenCV's."""
-    if not values.has(*(_EYES[1] + name for name in _REPEATS)):
-        return Calibration(path, _lens(values, ""), size=_size(values, ""))
-    if (rotation := values.numbers((9,), "rotationofcamera2")) is not None:
-        rotation, translation = rotation.reshape(3, 3).T, values.needed((3,), "translationofcamera2")
-    elif (pose := values.numbers((16,), "posecamera2a")) is not None:
+    """Read one camera or a stereo rig. Older releases use row vectors, so their matrices are OpenCV's transposed."""
+    if not values.has(*(_EYE_PREFIXES[1] + name for name in _INTRINSICS_KEYS)):
+        return Calibration(path, _read_lens(values, ""), size=_read_size(values, ""))
+    if (rotation := values.get_numbers((9,), "rotationofcamera2")) is not None:
+        rotation, translation = rotation.reshape(3, 3).T, values.require_numbers((3,), "translationofcamera2")
+    elif (pose := values.get_numbers((16,), "posecamera2a")) is not None:
         rotation, translation = pose.reshape(4, 4)[:3, :3], pose.reshape(4, 4)[:3, 3]
     else:
-        rotation, translation = values.needed((9,), "posecamera2r"), values.needed((3,), "posecamera2translation")
-    lenses = _lens(values, _EYES[0]), _lens(values, _EYES[1])
-    return in_stated_unit(rig_of(path, lenses, rotation, translation, _size(values, _EYES[0])), values)
+        rotation, translation = (
+            values.require_numbers((9,), "posecamera2r"),
+            values.require_numbers((3,), "posecamera2translation"),
+        )
+    lenses = _read_lens(values, _EYE_PREFIXES[0]), _read_lens(values, _EYE_PREFIXES[1])
+    return apply_length_unit(
+        make_rig(path, lenses, rotation, translation, _read_size(values, _EYE_PREFIXES[0])), values
+    )
 
 
-def _lens(values: NamedValues, eye: str) -> Lens:
-    if (terms := values.numbers((4,), eye + "mappingcoefficients")) is not None:
-        (c, e, d, _), centre = values.needed((4,), "stretchmatrix"), values.needed((2,), "distortioncenter")
+def _read_lens(values: NamedValues, eye: str) -> Lens:
+    """Read the lens whose keys start with `eye`, and shift its principal point to count from 0."""
+    if (terms := values.get_numbers((4,), eye + "mappingcoefficients")) is not None:
+        (c, e, d, _), centre = (
+            values.require_numbers((4,), "stretchmatrix"),
+            values.require_numbers((2,), "distortioncenter"),
+        )
         return Lens(terms[0], terms[0], centre[0] - 1, centre[1] - 1, (*terms, c, d, e), "omnidirectional")
-    if (matrix := values.numbers((9,), eye + "k", eye + "intrinsicmatrix")) is None:
-        matrix = pinhole_matrix(*values.needed((2,), eye + "focallength"), *values.needed((2,), eye + "principalpoint"))
-        matrix[0, 1] = values.number(eye + "skew") or 0
+    if (matrix := values.get_numbers((9,), eye + "k", eye + "intrinsicmatrix")) is None:
+        matrix = make_camera_matrix(
+            *values.require_numbers((2,), eye + "focallength"), *values.require_numbers((2,), eye + "principalpoint")
+        )
+        matrix[0, 1] = values.get_number(eye + "skew") or 0
     matrix, fisheye = matrix.reshape(3, 3), is_fisheye(values)
-    lens = lens_of(matrix.T if np.any(matrix[2, :2]) else matrix, distortion(values, fisheye, (eye,)), fisheye)
-    values.skip(*(eye + name for name in (*_REPEATS, *_SETTINGS)))
-    values.skip_group(eye + "intrinsics")
+    lens = make_lens(matrix.T if np.any(matrix[2, :2]) else matrix, read_distortion(values, fisheye, (eye,)), fisheye)
+    values.mark_used(*(eye + name for name in (*_INTRINSICS_KEYS, *_CALIBRATOR_SETTING_KEYS)))
+    values.mark_group_used(eye + "intrinsics")
     return lens if lens.is_normalised else replace(lens, cx=lens.cx - 1, cy=lens.cy - 1)
 
 
-def _size(values: NamedValues, eye: str) -> Size | None:
-    size = values.numbers((2,), eye + "imagesize")
-    return size_of(values) if size is None else checked_size(size[1], size[0])
+def _read_size(values: NamedValues, eye: str) -> Size | None:
+    """Return (width, height). MATLAB's ImageSize lists the height first."""
+    size = values.get_numbers((2,), eye + "imagesize")
+    return read_image_size(values) if size is None else make_image_size(size[1], size[0])

@@ -1,4 +1,4 @@
-"""ORB-SLAM's settings: flat keys such as Camera.fx, in metres."""
+"""Read ORB-SLAM's settings file, which has flat keys such as Camera.fx, and lengths in metres."""
 
 from pathlib import Path
 
@@ -7,44 +7,47 @@ import numpy as np
 from endo4d.data.calibration import ros
 from endo4d.data.calibration.parts import (
     MM_PER_METRE,
-    in_stated_unit,
+    apply_length_unit,
     is_fisheye,
-    lens_of,
-    listed_terms,
-    pinhole_matrix,
-    rig_of,
-    size_of,
+    make_camera_matrix,
+    make_lens,
+    make_rig,
+    read_image_size,
+    read_named_terms,
 )
 from endo4d.data.calibration.values import NamedValues
 from endo4d.data.optics import Calibration, Lens
 
-_INTRINSICS = "fx", "fy", "cx", "cy"
+_INTRINSICS_KEYS = "fx", "fy", "cx", "cy"
 
 
 def matches(values: NamedValues) -> bool:
-    """By the dot in its keys."""
-    return any(values.has(name) and "." in values.spelling(name) for name in ("camerafx", "camera1fx"))
+    """Return whether a focal length is spelt with ORB-SLAM's dot, as Camera.fx or Camera1.fx."""
+    return any(values.has(name) and "." in values.get_spelling(name) for name in ("camerafx", "camera1fx"))
 
 
 def read(path: Path, values: NamedValues) -> Calibration:
-    """One camera; two, with the pose between them; or a rectified pair, with its baseline."""
-    if values.has("leftk"):  # Camera.* are then of the images after rectification
-        values.skip(*("camera" + name for name in _INTRINSICS))
-        is_fisheye(values)
+    """Read one camera, two cameras with their relative pose, or a rectified pair with its baseline."""
+    if values.has("leftk"):  # Camera.* then describe the rectified images
+        values.mark_used(*("camera" + name for name in _INTRINSICS_KEYS))
+        is_fisheye(values)  # marks Camera.type as used, and refuses an unknown model
         return ros.read_pair(path, values, values, ("left", "right"))
-    left, size = _lens(values, "camera1" if values.has("camera1fx") else "camera"), size_of(values, "camera")
-    if (pose := values.numbers((12, 16), "stereotc1c2", "tlr")) is not None:
+    left, size = (
+        _read_lens(values, "camera1" if values.has("camera1fx") else "camera"),
+        read_image_size(values, "camera"),
+    )
+    if (pose := values.get_numbers((12, 16), "stereotc1c2", "tlr")) is not None:
         rotation, position = pose.reshape(-1, 4)[:3, :3].T, pose.reshape(-1, 4)[:3, 3]
-        rig = rig_of(path, (left, _lens(values, "camera2")), rotation, -rotation @ position, size)
-    elif baseline := values.number("stereob") or (values.number("camerabf") or 0) / (left.fx or 1):
-        right = _lens(values, "camera2") if values.has("camera2fx") else left
-        rig = rig_of(path, (left, right), np.eye(3), np.array([-baseline, 0, 0]), size)
+        rig = make_rig(path, (left, _read_lens(values, "camera2")), rotation, -rotation @ position, size)
+    elif baseline := values.get_number("stereob") or (values.get_number("camerabf") or 0) / (left.fx or 1):
+        right = _read_lens(values, "camera2") if values.has("camera2fx") else left
+        rig = make_rig(path, (left, right), np.eye(3), np.array([-baseline, 0, 0]), size)
     else:
         return Calibration(path, left, size=size)
-    return in_stated_unit(rig, values, MM_PER_METRE)
+    return apply_length_unit(rig, values, MM_PER_METRE)
 
 
-def _lens(values: NamedValues, camera: str) -> Lens:
+def _read_lens(values: NamedValues, camera: str) -> Lens:
     fisheye = is_fisheye(values)
-    matrix = pinhole_matrix(*(values.needed((1,), camera + name)[0] for name in _INTRINSICS))
-    return lens_of(matrix, listed_terms(values, (camera,), fisheye), fisheye)
+    matrix = make_camera_matrix(*(values.require_numbers((1,), camera + name)[0] for name in _INTRINSICS_KEYS))
+    return make_lens(matrix, read_named_terms(values, (camera,), fisheye), fisheye)

@@ -1,4 +1,7 @@
-"""ROS's camera_info: one record an eye, with the baseline in the right eye's projection, in metres."""
+"""Read ROS's camera_info, from a file or a bag's message.
+
+There is one record for each eye. The baseline is in the right eye's projection matrix, in metres.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -8,7 +11,15 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from endo4d.data.calibration.parts import ANY_TERMS, MM_PER_METRE, in_stated_unit, is_fisheye, lens_of, rig_of, size_of
+from endo4d.data.calibration.parts import (
+    MM_PER_METRE,
+    TERM_COUNTS,
+    apply_length_unit,
+    is_fisheye,
+    make_lens,
+    make_rig,
+    read_image_size,
+)
 from endo4d.data.calibration.values import NamedValues
 from endo4d.data.optics import Calibration
 from endo4d.errors import Endo4dError
@@ -17,9 +28,9 @@ _EYES = "left", "right"
 
 
 def matches(values: NamedValues) -> bool:
-    """The keys of the YAML file, or of the message."""
-    of_file = values.has("cameramatrix") and values.has("projectionmatrix") and values.has("rectificationmatrix")
-    return of_file or has_both_eyes(values) or all(map(values.has, ("k", "p", "r", "distortionmodel")))
+    """Return whether the values have the keys of ROS's YAML file or of its CameraInfo message."""
+    has_file_keys = values.has("cameramatrix") and values.has("projectionmatrix") and values.has("rectificationmatrix")
+    return has_file_keys or has_both_eyes(values) or all(map(values.has, ("k", "p", "r", "distortionmodel")))
 
 
 def has_both_eyes(values: NamedValues) -> bool:
@@ -28,10 +39,13 @@ def has_both_eyes(values: NamedValues) -> bool:
     return all(values.has(eye + name) for eye in _EYES for name in names)
 
 
-def ros_calibration(
+def read_camera_info(
     subject: Path, left: Mapping[str, Any], right: Mapping[str, Any] | None, *, rectified: bool = False
 ) -> Calibration:
-    """From each eye's camera_info, in the YAML file's keys. `rectified` is for images that ROS has rectified."""
+    """Read a calibration from each eye's camera_info, given under the keys of ROS's YAML file.
+
+    `rectified` is for images that ROS has already rectified. `subject` is the path that errors name.
+    """
     try:
         first = NamedValues(left)
         if right is None:
@@ -42,17 +56,17 @@ def ros_calibration(
 
 
 def read(path: Path, values: NamedValues, prefix: str = "", *, rectified: bool = False) -> Calibration:
-    """Read the eye whose keys start with `prefix` or, without one, all that the file holds."""
+    """Read the eye whose keys start with `prefix` or, without a prefix, every eye that the file holds."""
     if not prefix and has_both_eyes(values):
         return read_pair(path, values, values, _EYES)
-    matrix = values.needed((9,), prefix + "cameramatrix", prefix + "k")
-    terms = values.numbers(ANY_TERMS, prefix + "distortioncoefficients", prefix + "d")
+    matrix = values.require_numbers((9,), prefix + "cameramatrix", prefix + "k")
+    terms = values.get_numbers(TERM_COUNTS, prefix + "distortioncoefficients", prefix + "d")
     if not matrix[0]:
         raise ValueError("its camera matrix is zero, as that of a camera that was never calibrated")
-    lens, size = lens_of(matrix, terms, is_fisheye(values, prefix)), size_of(values, prefix)
+    lens, size = make_lens(matrix, terms, is_fisheye(values, prefix)), read_image_size(values, prefix)
     if rectified:
-        lens = lens_of(_projection(values, prefix), None, False)
-    x, y, width, height = (values.number("roi" + key) or 0 for key in ("xoffset", "yoffset", "width", "height"))
+        lens = make_lens(_read_projection(values, prefix), None, False)
+    x, y, width, height = (values.get_number("roi" + key) or 0 for key in ("xoffset", "yoffset", "width", "height"))
     if width and height and (width, height) != size:
         if rectified:
             raise ValueError("its images are both cropped and rectified")
@@ -63,30 +77,37 @@ def read(path: Path, values: NamedValues, prefix: str = "", *, rectified: bool =
 def read_pair(
     path: Path, left: NamedValues, right: NamedValues, prefixes: tuple[str, str] = ("", ""), *, rectified: bool = False
 ) -> Calibration:
-    """Each eye's rectification turns it parallel to the other, which gives the rig."""
+    """Read a stereo rig from two records.
+
+    Each eye's rectification matrix rotates it parallel to the other, so the two matrices give the relative rotation.
+    """
     eyes = list(zip((left, right), prefixes, strict=True))
     first, second = (read(path, *eye, rectified=rectified) for eye in eyes)
     if first.size != second.size:
         raise ValueError("its eyes have different image sizes")
-    shift = offset(*eyes[1]) - offset(*eyes[0])
-    if not shift.any():
+    translation = read_rectified_translation(*eyes[1]) - read_rectified_translation(*eyes[0])
+    if not translation.any():
         note = "the eyes were not calibrated as a pair (P has no baseline), so the left lens is used for both"
         return replace(first, notes=(note,))
-    to_left, to_right = (
-        np.eye(3) if rectified else values.needed((9,), prefix + "rectificationmatrix", prefix + "r").reshape(3, 3)
+    rectify_left, rectify_right = (
+        np.eye(3)
+        if rectified
+        else values.require_numbers((9,), prefix + "rectificationmatrix", prefix + "r").reshape(3, 3)
         for values, prefix in eyes
     )
-    rig = rig_of(path, (first.left, second.left), to_right.T @ to_left, to_right.T @ shift, first.size)
-    return replace(in_stated_unit(rig, right, MM_PER_METRE), keeps_left=True)
+    rig = make_rig(
+        path, (first.left, second.left), rectify_right.T @ rectify_left, rectify_right.T @ translation, first.size
+    )
+    return replace(apply_length_unit(rig, right, MM_PER_METRE), keeps_left=True)
 
 
-def offset(values: NamedValues, prefix: str = "") -> Float[np.ndarray, "3"]:
-    """From the first rectified camera into this one: zero for a left or only eye."""
-    projection = _projection(values, prefix)
+def read_rectified_translation(values: NamedValues, prefix: str = "") -> Float[np.ndarray, "3"]:
+    """Return the translation from the first rectified camera into this one, which is zero for a left or only eye."""
+    projection = _read_projection(values, prefix)
     if not (projection[0, 0] and projection[1, 1]):
         return np.zeros(3)
     return np.array([projection[0, 3] / projection[0, 0], projection[1, 3] / projection[1, 1], 0])
 
 
-def _projection(values: NamedValues, prefix: str) -> Float[np.ndarray, "3 4"]:
-    return values.needed((12,), prefix + "projectionmatrix", prefix + "p").reshape(3, 4)
+def _read_projection(values: NamedValues, prefix: str) -> Float[np.ndarray, "3 4"]:
+    return values.require_numbers((12,), prefix + "projectionmatrix", prefix + "p").reshape(3, 4)

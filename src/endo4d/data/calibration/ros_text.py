@@ -1,4 +1,7 @@
-"""The text form of ROS's camera_info, as in ost.txt and gscam's .ini: each name has its numbers beneath it."""
+"""Parse the text form of ROS's camera_info (ost.txt, gscam's .ini), in which each name has its numbers beneath it.
+
+`syntax.py` calls this, and `ros.py` reads the result.
+"""
 
 import re
 from typing import Any
@@ -12,7 +15,7 @@ _YAML_KEYS |= {"distortion": "distortion_coefficients"}
 
 
 def matches(text: str) -> bool:
-    """Recognise it by its first section, and by a name that no equals sign follows."""
+    """Return whether the text has an [image] section, and a "camera matrix" that no equals sign or colon follows."""
     return bool(_IMAGE_SECTION.search(text) and re.search(r"(?im)^\s*camera\s+matrix(?!\s*[=:])", text))
 
 
@@ -25,15 +28,16 @@ def parse(text: str) -> dict[str, Any]:
 
 
 def _parse_camera(text: str) -> dict[str, list[float]]:
+    """Collect the numbers that follow each name in one camera's section."""
     camera: dict[str, list[float]] = {}
     name = ""
     for line in text.splitlines():
         line = " ".join(without_comment(line).split())
-        if line.startswith("[") or not (found := _NAME_THEN_NUMBERS.fullmatch(line)):
+        if line.startswith("[") or not (match := _NAME_THEN_NUMBERS.fullmatch(line)):
             continue
-        name = (found[1] or name).strip().lower()
+        name = (match[1] or name).strip().lower()
         try:
-            camera.setdefault(_YAML_KEYS.get(name, name), []).extend(numbers_in(found[2] or ""))
+            camera.setdefault(_YAML_KEYS.get(name, name), []).extend(numbers_in(match[2] or ""))
         except ValueError:
             raise ValueError(f"{line!r} is not all numbers") from None
     # ROS's calibrator writes five or eight terms for its usual models and four for a fisheye, but not the model.

@@ -1,4 +1,4 @@
-"""Give names to the bare numbers of a text file, by their shape and by what the file's name says."""
+"""Name the unlabelled numbers of a text file for `syntax.py`, by their shape and by the role in the file's name."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ def name_rows(rows: Rows, role: Role) -> dict[str, Any]:
     numbers = [number for row in rows for number in row]
     is_list = len(rows) in (1, len(numbers))
     if is_list and len(numbers) == 11:
-        return {omnidirectional.ROW: numbers}
+        return {omnidirectional.ROW_KEY: numbers}
     if role == "lens" or _starts_with_camera_matrix(rows):
         return _name_lens(rows)
     if role == "pose":
@@ -28,7 +28,7 @@ def name_rows(rows: Rows, role: Role) -> dict[str, Any]:
 
 
 def split_pose(rows: Rows) -> tuple[Float[np.ndarray, "3 3"], Float[np.ndarray, "3"]]:
-    """Return R, and the T that stands beneath it or beside it."""
+    """Return R and T, where T follows the three rows of R or is their fourth column."""
     lengths = [len(row) for row in rows]
     if lengths in ([3, 3, 3, 3], [3, 3, 3, 1, 1, 1]):
         return np.array(rows[:3]), np.concatenate(rows[3:])
@@ -38,7 +38,7 @@ def split_pose(rows: Rows) -> tuple[Float[np.ndarray, "3 3"], Float[np.ndarray, 
 
 
 def _starts_with_camera_matrix(rows: Rows) -> bool:
-    """No entry of a rotation is above 1, and every focal length in pixels is."""
+    """Tell a camera matrix from a rotation: no entry of a rotation exceeds 1, and every focal length in pixels does."""
     return len(rows) > 2 and rows[2][:3] == [0, 0, 1] and rows[0][0] > 2
 
 

@@ -1,4 +1,7 @@
-"""Find the files that hold the parts of one calibration, by their names."""
+"""Find the files that hold the parts of one calibration, such as intrinsics.yml and extrinsics.yml, by their names.
+
+No file is opened here; `reading.py` opens those that it needs.
+"""
 
 import re
 from dataclasses import dataclass
@@ -10,7 +13,7 @@ from endo4d.errors import Endo4dError
 
 SUFFIXES = (".yaml", ".yml", ".xml", ".ini", ".json", ".txt")
 Role = Literal["lens", "distortion", "pose", "rotation", "translation"]
-"""What a file's name says that it holds. The last three are of the right eye against the left."""
+"""What a file holds, judging by its name. The last three describe the right eye relative to the left."""
 
 _ROLE_WORDS: dict[Role, set[str]] = {
     "lens": {"intrinsic", "intrinsics", "cameramatrix", "mtx", "k", "m"},
@@ -36,14 +39,15 @@ def find_calibration(folder: Path) -> Path | None:
 
 
 @dataclass(frozen=True)
-class Part:
-    """A calibration file, with what its name says."""
+class CalibrationFile:
+    """One file of a calibration, with what its name says about it."""
 
     path: Path
     role: Role
     is_role_named: bool
-    """False for a name such as left.yaml or stereo.yaml, whose role is only the likeliest."""
+    """False for a name such as left.yaml or stereo.yaml, whose role is only a guess."""
     eye: str | None
+    """Either "left" or "right", or None if the name has neither."""
     family: tuple[str, ...]
     """The other words of the name, which all parts of one calibration share: ("scope", "2") of scope2_dist.txt."""
 
@@ -56,35 +60,38 @@ class Part:
         eyes = re.findall("left|right", stem)
         words = re.findall(r"[^\W\d_]+|\d+", re.sub("left|right", " ", stem))
         roles = [role for role, names in _ROLE_WORDS.items() if names.intersection(words)]
-        likeliest: Role = "pose" if "stereo" in words and not eyes else "lens"
+        default_role: Role = "pose" if "stereo" in words and not eyes else "lens"
         known = _FILLER_WORDS.union(*_ROLE_WORDS.values())
         family = tuple(word for word in words if word not in known)
-        return cls(path, roles[0] if roles else likeliest, bool(roles), eyes[-1] if eyes else None, family)
+        return cls(path, roles[0] if roles else default_role, bool(roles), eyes[-1] if eyes else None, family)
 
 
 class Siblings:
-    """The file that was named, and those beside it that its name is related to."""
+    """The file that the user named, and the files in its folder whose names are of the same family."""
 
     def __init__(self, path: Path) -> None:
-        self.named = Part.at(path)
-        beside = map(Part.at, visible_files(path.parent, (*SUFFIXES, path.suffix.lower())))
-        self.others = [part for part in beside if part.family == self.named.family and part.path.name != path.name]
+        self.named = CalibrationFile.at(path)
+        neighbours = map(CalibrationFile.at, visible_files(path.parent, (*SUFFIXES, path.suffix.lower())))
+        self.others = [part for part in neighbours if part.family == self.named.family and part.path.name != path.name]
 
-    def find(self, role: Role, eye: str | None = None) -> Part | None:
-        """Return the part with this role and eye. Two that fit equally well are refused."""
+    def find(self, role: Role, eye: str | None = None) -> CalibrationFile | None:
+        """Return the file with this role and eye, if any. Two files that fit equally well are refused."""
         if (self.named.role, self.named.eye) == (role, eye):
             return self.named
 
-        def rank(part: Part) -> tuple[bool, bool]:
+        def rank(part: CalibrationFile) -> tuple[bool, bool]:
             return part.is_role_named, part.path.suffix.lower() == self.named.path.suffix.lower()
 
-        fitting = sorted((part for part in self.others if (part.role, part.eye) == (role, eye)), key=rank, reverse=True)
-        if len(fitting) > 1 and rank(fitting[0]) == rank(fitting[1]):
-            cause = f"is part of a calibration whose {role} may be in {fitting[0].path.name} or {fitting[1].path.name}"
+        ranked = sorted((part for part in self.others if (part.role, part.eye) == (role, eye)), key=rank, reverse=True)
+        if len(ranked) > 1 and rank(ranked[0]) == rank(ranked[1]):
+            cause = f"is part of a calibration whose {role} may be in {ranked[0].path.name} or {ranked[1].path.name}"
             raise Endo4dError(self.named.path, cause, "move the wrong one to another folder")
-        return fitting[0] if fitting else None
+        return ranked[0] if ranked else None
 
-    def other_eye(self, part: Part) -> Part | None:
-        """Return the file that is named as `part` is, but for left and right."""
+    def find_other_eye(self, part: CalibrationFile) -> CalibrationFile | None:
+        """Return the file whose name is that of `part` with left and right swapped, if any."""
         name = re.sub("left|right", lambda side: _OTHER_EYE[side[0]], part.path.name.lower())
         return next((other for other in self.others if other.path.name.lower() == name and other != part), None)
+
+
+Part = CalibrationFile  # ALIAS

@@ -1,4 +1,4 @@
-"""STIR's calib.json: OpenCV's values under names of its own, in metres."""
+"""Read STIR's calib.json, which holds OpenCV's values under names of its own, with lengths in metres."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -10,10 +10,10 @@ from endo4d.data.optics import Calibration
 
 
 def matches(values: NamedValues) -> bool:
-    """The keys of 2024, or of 2026."""
+    """Return whether the values have the keys of STIR's 2024 or 2026 release."""
     return values.has("leftcameramat", "tlefttoright")
 
 
 def read(path: Path, values: NamedValues) -> Calibration:
-    """Its labels are in the left eye's pixels, so those must not move."""
+    """Read the rig, and keep the left image's pixels where they are, since STIR's labels refer to them."""
     return replace(opencv.read(path, values, MM_PER_METRE), keeps_left=True)

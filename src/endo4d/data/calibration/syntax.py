@@ -1,4 +1,4 @@
-"""From a calibration file's bytes to named values, by its suffix."""
+"""Parse a calibration file (YAML, JSON, XML, INI or text, by its suffix) into nested values for `reading.py`."""
 
 import configparser
 import json
@@ -16,7 +16,7 @@ import yaml
 from endo4d.data.calibration import ros_text
 from endo4d.data.calibration.rows import name_rows
 from endo4d.data.calibration.siblings import Role
-from endo4d.data.calibration.values import LONGEST_LIST, plain
+from endo4d.data.calibration.values import MAX_LIST_LENGTH, normalise_key
 from endo4d.data.text import number_rows, numbers_in, parse_json, read_text, without_comment
 from endo4d.errors import Endo4dError
 
@@ -27,8 +27,8 @@ _OPENCV_HEADER = re.compile(r"^%YAML(?! 1\.\d\s+---)|^%YAML(?=.*!!opencv-)", re.
 _NAMED_LINE = re.compile(r"\s*([A-Za-z][\w. ]*?)\s*[=:]\s*(.+)|\s*([A-Za-z][\w.]*)[\s,;]+(.+)")
 
 
-def content_of(path: Path, role: Role) -> Any:
-    """Return the file's values by name. `role` says what a text file's bare numbers are."""
+def parse_file(path: Path, role: Role) -> Any:
+    """Return the file's values by name. `role` says what the unlabelled numbers of a text file are."""
     if (suffix := path.suffix.lower()) == ".mat":
         cause = "is a MATLAB workspace, whose objects only MATLAB can open"
         raise Endo4dError(
@@ -39,14 +39,14 @@ def content_of(path: Path, role: Role) -> Any:
         return ros_text.parse(text)
     if suffix == ".txt":
         rows = number_rows(path)
-        return _once_each([*_named_lines(text), *(name_rows(rows, role).items() if rows else ())])
+        return _collect_unique([*_parse_named_lines(text), *(name_rows(rows, role).items() if rows else ())])
     if suffix == ".ini":
-        return _ini(text)
+        return _parse_ini(text)
     if suffix == ".xml":
-        return _xml(ElementTree.fromstring(text))
+        return _convert_xml_node(ElementTree.fromstring(text))
     if suffix == ".json":
         parse_json(text, path)
-        return json.loads(text, object_pairs_hook=_once_each)
+        return json.loads(text, object_pairs_hook=_collect_unique)
     return parse_yaml(text)
 
 
@@ -54,11 +54,11 @@ def parse_yaml(text: str) -> Any:
     """Return the values of standard YAML, all as text, or those of OpenCV's dialect. No objects are built."""
     text = text.expandtabs(4)
     if header := _OPENCV_HEADER.search(text):
-        return _opencv_yaml(text[header.start() :])
-    return yaml.load(re.sub(r"(?m)^---\s*\Z", "", text), _Loader)  # `rostopic echo` ends each message so
+        return _parse_opencv_yaml(text[header.start() :])
+    return yaml.load(re.sub(r"(?m)^---\s*\Z", "", text), _UniqueKeyLoader)  # `rostopic echo` ends each message with ---
 
 
-def _opencv_yaml(text: str) -> dict[str, Any]:
+def _parse_opencv_yaml(text: str) -> dict[str, Any]:
     storage = cv2.FileStorage()
     try:
         storage.open(text + "\n", cv2.FILE_STORAGE_READ | cv2.FILE_STORAGE_MEMORY)
@@ -67,29 +67,33 @@ def _opencv_yaml(text: str) -> dict[str, Any]:
         cause = f"OpenCV stops at line {where[1]}: {where[2]}" if where else "OpenCV cannot open it"
         raise ValueError(cause) from error
     documents = takewhile(cv2.FileNode.isMap, map(storage.root, count()))  # each append starts another
-    return _once_each(pair for document in documents for pair in _opencv_value(document).items())
+    return _collect_unique(pair for document in documents for pair in _convert_opencv_node(document).items())
 
 
-def _opencv_value(node: cv2.FileNode) -> Any:
+def _convert_opencv_node(node: cv2.FileNode) -> Any:
+    """Convert a FileStorage node to dictionaries, lists and text."""
     if node.isMap():
         keys = Counter(node.keys())
-        if twice := [key for key, times in keys.items() if times > 1]:
-            raise ValueError(f"it gives {twice[0]} twice")
-        return {key: _opencv_value(node.getNode(key)) for key in keys}
-    if node.isSeq():  # reaching an item takes as long as all before it, and a stored image has very many
-        return [_opencv_value(node.at(index)) for index in range(min(node.size(), LONGEST_LIST + 1))]
+        if repeated := [key for key, times in keys.items() if times > 1]:
+            raise ValueError(f"it gives {repeated[0]} twice")
+        return {key: _convert_opencv_node(node.getNode(key)) for key in keys}
+    if node.isSeq():  # access takes time linear in the index, and a stored image has very many items
+        return [_convert_opencv_node(node.at(index)) for index in range(min(node.size(), MAX_LIST_LENGTH + 1))]
     if node.isString():
         return node.string().partition(" #")[0]  # OpenCV keeps a comment after a word as part of it
     return None if node.isNone() else f"{node.real():.17g}"
 
 
-class _Loader(yaml.BaseLoader):
+class _UniqueKeyLoader(yaml.BaseLoader):
+    """A YAML loader that keeps scalars as text, and refuses a key that is repeated with another value."""
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        _once_each((key.value, value.value) for key, value in node.value if isinstance(value, yaml.ScalarNode))
+        _collect_unique((key.value, value.value) for key, value in node.value if isinstance(value, yaml.ScalarNode))
         return super().construct_mapping(node, deep)
 
 
-def _once_each(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+def _collect_unique(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """Return the pairs as a dictionary, refusing a key that is repeated with another value."""
     content: dict[str, Any] = {}
     for key, value in pairs:
         if content.setdefault(key, value) != value:
@@ -97,25 +101,26 @@ def _once_each(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     return content
 
 
-def _named_lines(text: str) -> Iterable[tuple[str, str]]:
+def _parse_named_lines(text: str) -> Iterable[tuple[str, str]]:
+    """Yield the name and the value of each line such as `fx = 500`, skipping titles."""
     for line in text.splitlines():
-        if len(line) < 1000 and (found := _NAMED_LINE.fullmatch(without_comment(line).strip())):
-            name, value = filter(None, found.groups())
+        if len(line) < 1000 and (match := _NAMED_LINE.fullmatch(without_comment(line).strip())):
+            name, value = filter(None, match.groups())
             try:
                 numbers_in(value)
             except ValueError:
-                if not (re.search("(model|type|fisheye|units?)$", plain(name)) or re.match(r"[-+.]?\d", value)):
+                if not (re.search("(model|type|fisheye|units?)$", normalise_key(name)) or re.match(r"[-+.]?\d", value)):
                     continue  # a title
             yield name, value
 
 
-def _ini(text: str) -> dict[str, Any]:
+def _parse_ini(text: str) -> dict[str, Any]:
     parser = configparser.ConfigParser(interpolation=None, inline_comment_prefixes=("#", ";"))
     parser.read_string("\n".join(["[top]", *map(str.strip, text.splitlines())]))
     return {f"camera [{name}]": dict(parser[name]) for name in parser.sections()}
 
 
-def _xml(node: ElementTree.Element) -> Any:
+def _convert_xml_node(node: ElementTree.Element) -> Any:
     """Return a leaf's text, or the attributes and children. Repeated leaves are joined, and groups numbered from 2."""
     if not len(node):
         return node.text or ""
@@ -123,7 +128,7 @@ def _xml(node: ElementTree.Element) -> Any:
     for child in node:
         if len(child):
             seen[child.tag] += 1
-            groups[child.tag if seen[child.tag] == 1 else f"{child.tag} {seen[child.tag]}"] = _xml(child)
+            groups[child.tag if seen[child.tag] == 1 else f"{child.tag} {seen[child.tag]}"] = _convert_xml_node(child)
         else:
-            leaves[child.tag] = f"{leaves.get(child.tag, '')} {_xml(child)}".strip()
+            leaves[child.tag] = f"{leaves.get(child.tag, '')} {_convert_xml_node(child)}".strip()
     return leaves | groups

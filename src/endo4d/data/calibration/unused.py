@@ -1,4 +1,7 @@
-"""Judge the values of a calibration that no reader took, in the same way for every format."""
+"""Check the keys of a calibration that no reader used, so that a misspelt distortion term is not silently dropped.
+
+`reading.py` runs this last, in the same way for every format.
+"""
 
 import re
 from collections.abc import Iterable
@@ -6,76 +9,95 @@ from dataclasses import replace
 
 import numpy as np
 
-from endo4d.data.calibration.values import Entry, NamedValues, plain
+from endo4d.data.calibration.options import CALIBRATION_FILES
+from endo4d.data.calibration.values import Entry, NamedValues, normalise_key
 from endo4d.data.optics import Calibration
 from endo4d.errors import Endo4dError
 
-_EYE = r"(camera[12]?|left|right|l|r)?"
+_EYE_TAG = r"(camera[12]?|left|right|l|r)?"
 _SHORT_TERM = r"kc?\d+|kc|p[1-4]|s[1-4]|tau[xy]|d\d*|a\d|b[12]|xi|kappa|lambda|omega|alpha[12c]"
 _DISTORTION_TERM = re.compile(
-    rf"distortion|radial|tangential|prism|skew|stretch|polynom|^{_EYE}(dist(?!ance|orted)|coef|k\d)"
-    rf"|^{_EYE}({_SHORT_TERM}){_EYE}$"
+    rf"distortion|radial|tangential|prism|skew|stretch|polynom|^{_EYE_TAG}(dist(?!ance|orted)|coef|k\d)"
+    rf"|^{_EYE_TAG}({_SHORT_TERM}){_EYE_TAG}$"
 )
-_OF_A_LENS = re.compile(
+"""Matches the keys that are almost certainly distortion terms."""
+_LENS_KEY = re.compile(
     r"dist(?!ance)|coef|poly|fisheye|focal|principal|intrinsic|cameramat|model$|(camera|lens)type$"
-    rf"|^{_EYE}(k|[fc]c?[xy]){_EYE}$"
+    rf"|^{_EYE_TAG}(k|[fc]c?[xy]){_EYE_TAG}$"
 )
-_NO_PART_OF_THE_LENS = re.compile(
+"""Matches the keys that may be other parameters of a lens."""
+_NON_LENS_KEY = re.compile(
     r"err|std|sigma|varian|uncertain|^(num|fix|use|is|has|enable|estimate)|flag|guess|initial|inverse|undist|rectified"
     r"|^new|optimal|^cam[2-9]|^camera[3-9]"
 )
-"""These are settings of the calibrator, figures that it derived, or further cameras."""
-_OF_THE_RIGHT_EYE = re.compile(r"right|^camera2")
+"""Matches the calibrator's settings, the figures that it derived, and further cameras."""
+_RIGHT_EYE_KEY = re.compile(r"right|^camera2")
 _OPENCV_TERM_COUNTS = 4, 5, 8, 14
-_MOST_NAMED = 8
 
 
-def check_unused(found: Calibration, files: Iterable[NamedValues]) -> Calibration:
-    """Refuse unread distortion terms, and return `found` with a note of other unread keys that may be a lens's."""
-    lenses = [lens for lens in (found.left, found.right) if lens]
-    read = np.array([0, 1, *(n for lens in lenses for n in (*lens.matrix.flat, lens.skew, *lens.distortion))])
-    terms, doubtful = [], []
-    for entry in (entry for values in files for entry in values.untaken()):
-        numbers = entry.numbers()
-        # A lone 1 is no repeat, though a camera matrix has one.
-        if numbers and numbers != [1] and np.isclose(np.array(numbers)[:, None], read, rtol=1e-4, atol=0).any(1).all():
+def check_unused(calibration: Calibration, files: Iterable[NamedValues]) -> Calibration:
+    """Refuse unread distortion terms, and return the calibration with a note on other unread lens-like keys."""
+    lenses = [lens for lens in (calibration.left, calibration.right) if lens]
+    known_numbers = np.array([0, 1, *(n for lens in lenses for n in (*lens.matrix.flat, lens.skew, *lens.distortion))])
+    term_keys, suspect_keys = [], []
+    for entry in (entry for values in files for entry in values.list_unused()):
+        numbers = entry.as_list()
+        # Skip what only repeats numbers that were read. A lone 1 does not count, though a camera matrix has one.
+        if (
+            numbers
+            and numbers != [1]
+            and np.isclose(
+                np.array(numbers)[:, None], known_numbers, rtol=CALIBRATION_FILES.repeat_tolerance_fraction, atol=0
+            )
+            .any(1)
+            .all()
+        ):
             continue
-        if _is_distortion_term(entry, is_stereo=found.right is not None):
-            terms.append(entry.label)
-        elif may_describe_lens(entry) or (found.left.is_pinhole and _looks_like_terms(numbers)):
-            doubtful.append(entry.label)
-    if terms:
-        cause = f"has lens terms that the lens model does not use, so the lens would be wrong: {_listed(terms)}"
+        if _is_distortion_term(entry, is_stereo=calibration.right is not None):
+            term_keys.append(entry.label)
+        elif may_describe_lens(entry) or (calibration.left.is_pinhole and _is_like_distortion_list(numbers)):
+            suspect_keys.append(entry.label)
+    if term_keys:
+        cause = (
+            f"has lens terms that the lens model does not use, so the lens would be wrong: {_format_keys(term_keys)}"
+        )
         remedy = "name them as docs/calibration.md does, or delete them if they are not this lens's"
-        raise Endo4dError(found.subject, cause, remedy)
-    notes = list(found.notes)
-    if doubtful:
-        keys = _listed(doubtful)
+        raise Endo4dError(calibration.subject, cause, remedy)
+    notes = list(calibration.notes)
+    if suspect_keys:
+        keys = _format_keys(suspect_keys)
         notes.append(
             f"not used, though it may describe the lens: {keys}; docs/calibration.md has the keys that are read"
         )
-    if found.right and found.left.is_pinhole != found.right.is_pinhole:
-        notes.append(f"only its {'right' if found.left.is_pinhole else 'left'} eye has any distortion")
-    return replace(found, notes=tuple(notes))
+    if calibration.right and calibration.left.is_pinhole != calibration.right.is_pinhole:
+        notes.append(f"only its {'right' if calibration.left.is_pinhole else 'left'} eye has any distortion")
+    return replace(calibration, notes=tuple(notes))
 
 
 def may_describe_lens(entry: Entry) -> bool:
-    """Return whether its key, or that of its group, is like one that calibrations give to a lens's parameter."""
-    return any(pattern.search(plain(key)) for pattern in (_DISTORTION_TERM, _OF_A_LENS) for key in entry.keys[-2:])
+    """Return whether the entry's key, or its group's key, resembles the name of a lens parameter."""
+    return any(
+        pattern.search(normalise_key(key)) for pattern in (_DISTORTION_TERM, _LENS_KEY) for key in entry.keys[-2:]
+    )
 
 
 def _is_distortion_term(entry: Entry, *, is_stereo: bool) -> bool:
-    keys = [plain(key) for key in entry.keys]
-    if any(map(_NO_PART_OF_THE_LENS.search, keys)) or (not is_stereo and any(map(_OF_THE_RIGHT_EYE.search, keys))):
+    keys = [normalise_key(key) for key in entry.keys]
+    if any(map(_NON_LENS_KEY.search, keys)) or (not is_stereo and any(map(_RIGHT_EYE_KEY.search, keys))):
         return False
-    is_projection = len(entry.numbers()) == 12 and re.fullmatch(r"p\d", keys[-1])
-    return bool(entry.numbers()) and not is_projection and any(map(_DISTORTION_TERM.search, keys[-2:]))
+    is_projection = len(entry.as_list()) == 12 and re.fullmatch(r"p\d", keys[-1])
+    return bool(entry.as_list()) and not is_projection and any(map(_DISTORTION_TERM.search, keys[-2:]))
 
 
-def _looks_like_terms(numbers: list[float]) -> bool:
-    """Under any name. Sizes, regions and lists of errors have no negative number, and nearly every lens has one."""
+def _is_like_distortion_list(numbers: list[float]) -> bool:
+    """Return whether the numbers resemble a list of distortion terms, whatever their key.
+
+    Sizes, regions and lists of errors have no negative number, and nearly every lens has one.
+    """
     return len(numbers) in _OPENCV_TERM_COUNTS and min(numbers) < 0 and abs(numbers[0]) < 1
 
 
-def _listed(keys: list[str]) -> str:
-    return ", ".join(key[:60] for key in keys[:_MOST_NAMED]) + (", ..." if len(keys) > _MOST_NAMED else "")
+def _format_keys(keys: list[str]) -> str:
+    return ", ".join(key[:60] for key in keys[: CALIBRATION_FILES.max_listed_keys]) + (
+        ", ..." if len(keys) > CALIBRATION_FILES.max_listed_keys else ""
+    )

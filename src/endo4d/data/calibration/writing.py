@@ -1,4 +1,4 @@
-"""A calibration as a file that both OpenCV and `read_calibration` read."""
+"""Format a calibration, such as one from `endo4d calibrate`, so that both OpenCV and `read_calibration` read it."""
 
 from collections.abc import Mapping
 
@@ -10,8 +10,8 @@ from endo4d.data.optics import Calibration
 WRITTEN_SUFFIXES = (".yaml", ".yml", ".json", ".xml")
 
 
-def calibration_text(rig: Calibration, suffix: str, about: Mapping[str, float | str]) -> str:
-    """`about` is added as it is."""
+def format_calibration(rig: Calibration, suffix: str, about: Mapping[str, float | str]) -> str:
+    """Return the text of a calibration file in the syntax of `suffix`. The entries of `about` are added unchanged."""
     assert rig.size
     values: dict[str, np.ndarray | float | str] = {"image_width": rig.size[0], "image_height": rig.size[1]}
     values["distortion_model"] = "equidistant" if rig.left.model == "fisheye" else "plumb_bob"
@@ -25,3 +25,6 @@ def calibration_text(rig: Calibration, suffix: str, about: Mapping[str, float | 
     for key, value in (values | dict(about)).items():
         storage.write(key, value)
     return storage.releaseAndGetString()
+
+
+calibration_text = format_calibration  # ALIAS
