@@ -1,4 +1,8 @@
-"""One reader per layout, each recognising its own from what a folder holds. See docs/formats.md."""
+"""One reader for each layout of input files, chosen by what the source holds. docs/formats.md describes the layouts.
+
+Each module has `matches(path)`, and `read(path, options, warnings)`, which finds the files and returns `Footage` for
+`data/load.py` to decode.
+"""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -21,10 +25,13 @@ from endo4d.data.options import ReadOptions
 
 Reader = Callable[[Path, ReadOptions, list[str]], Footage]
 
-# The most particular first: a plain folder is what is left.
+# The most specific layouts come first, since `plain` accepts nearly anything.
 _LAYOUTS = prepared, endonerf, nerfstudio, colmap, scared, c3vd, stereomis, hamlyn, surgt, stir, plain
 
 
-def reader_for(source: Path) -> Reader | None:
-    """That of the first layout to recognise it."""
+def find_reader(source: Path) -> Reader | None:
+    """Return the `read` function of the first layout that recognises the source, or None."""
     return next((layout.read for layout in _LAYOUTS if layout.matches(source)), None)
+
+
+reader_for = find_reader  # ALIAS

@@ -1,4 +1,4 @@
-"""EndoNeRF: images/, images_right/, masks/, depth/ and poses_bounds.npy."""
+"""Read and write the EndoNeRF layout: images/, images_right/, masks/, depth/ and poses_bounds.npy."""
 
 from functools import partial
 from pathlib import Path
@@ -11,7 +11,7 @@ from endo4d.data import pixels
 from endo4d.data.clip import DecodedClip, is_held_out
 from endo4d.data.footage import Footage, StoredPoses, depth_layer, files_for, mask_layer, right_eye_layer, view_of
 from endo4d.data.images import image_files
-from endo4d.data.layouts.plain import with_right_eye
+from endo4d.data.layouts.plain import add_right_eye
 from endo4d.data.llff import pose_table, read_lens, read_pose_table
 from endo4d.data.numbering import by_frame_number, child, visible_files
 from endo4d.data.optics import Pinhole, check_focal
@@ -23,17 +23,19 @@ POSE_FILES = ("poses_bounds.npy", "pose_bounds.npy")  # the data set's README ha
 
 
 def matches(root: Path) -> bool:
+    """Return whether the folder has images/ and an LLFF pose table."""
     return bool(child(root, *POSE_FILES) and child(root, "images"))
 
 
 def read(root: Path, options: ReadOptions, warnings: list[str]) -> Footage:
+    """Read the clip. The right eye is used only with `--calibration`, or beside given depth."""
     files, path = by_frame_number(child(root, "images") or root, warnings), child(root, *POSE_FILES) or root
     table, images = read_pose_table(path, files), image_files(files, options)
     right = None
     if options.stereo != "none" and (folder := child(root, "images_right")) and visible_files(folder):
         try:
             if options.calibration:
-                images = with_right_eye(images, folder, "*", options, warnings)
+                images = add_right_eye(images, folder, "*", options, warnings)
             elif child(root, "depth"):
                 right = right_eye_layer(files_for(folder, images, warnings), images.size)
         except Endo4dError as error:
@@ -47,34 +49,39 @@ def read(root: Path, options: ReadOptions, warnings: list[str]) -> Footage:
         check_focal("--focal" if options.focal else path, lens.fx, images.size)
         view = Pinhole(lens, "from --focal" if options.focal else f"from {path.name}")
 
-    def files_in(name: str) -> list[Path]:
+    def find_files(name: str) -> list[Path]:
         return files_for(child(root, name), images, warnings)
 
-    masks = mask_layer(files_in("masks") or files_in("gt_masks"), images.size, options.mask_white or "tool")
-    depth = depth_layer(files_in("depth"), images.size)
-    prior = None if depth else depth_layer(files_in("monodepth"), images.size, partial(pixels.read_depth, inverse=True))
+    masks = mask_layer(find_files("masks") or find_files("gt_masks"), images.size, options.mask_white or "tool")
+    depth = depth_layer(find_files("depth"), images.size)
+    prior = (
+        None if depth else depth_layer(find_files("monodepth"), images.size, partial(pixels.read_depth, inverse=True))
+    )
     return Footage("EndoNeRF", images, view, poses, masks, depth, prior=prior, right=right)
 
 
 def write_endonerf(clip: DecodedClip, folder: str | Path) -> None:
-    """Poses are in OpenCV axes and white masks tools. The layout records no unit: read mm with `depth_scale=1`."""
+    """Write a clip into a new or empty folder, with poses in OpenCV's axes and masks that are white on tools.
+
+    The layout records no unit, so read millimetres back with `depth_scale=1`.
+    """
     folder = Path(folder)
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise Endo4dError(folder, "is not an empty folder", "name a new one")
     if not np.isclose(clip.lens.fx, clip.lens.fy, rtol=1e-3):
         raise Endo4dError(folder, "the EndoNeRF layout has one focal length, but fx and fy differ", "resample the clip")
 
-    def path(name: str, frame: int, suffix: str) -> Path:
+    def make_path(name: str, frame: int, suffix: str) -> Path:
         (folder / name).mkdir(parents=True, exist_ok=True)
         return folder / name / f"{frame:06}{suffix}"
 
     for index, frame in enumerate(clip.frames):
-        Image.fromarray(clip.color[index]).save(path("images", frame, ".png"), compress_level=1)
-        Image.fromarray(~clip.tissue[index] * np.uint8(255)).save(path("masks", frame, ".png"))
+        Image.fromarray(clip.color[index]).save(make_path("images", frame, ".png"), compress_level=1)
+        Image.fromarray(~clip.tissue[index] * np.uint8(255)).save(make_path("masks", frame, ".png"))
         if clip.depth is not None:
             depth = clip.depth[index]
             if clip.depth_is_prior:
                 depth = np.divide(pixels.INVERSE_DEPTH_SCALE, depth, out=np.zeros_like(depth), where=depth > 0)
-            tifffile.imwrite(path("monodepth" if clip.depth_is_prior else "depth", frame, ".tiff"), depth)
+            tifffile.imwrite(make_path("monodepth" if clip.depth_is_prior else "depth", frame, ".tiff"), depth)
     far = np.ones(len(clip)) if clip.depth is None else clip.depth.max(axis=(1, 2))
     np.save(folder / POSE_FILES[0], pose_table(clip.lens, clip.world_from_camera, far))

@@ -1,4 +1,4 @@
-"""Hamlyn: the raw videos with three text files, or the rectified frames with intrinsics.txt."""
+"""Read the Hamlyn data set: raw videos with three calibration text files, or rectified frames with intrinsics.txt."""
 
 import re
 from dataclasses import replace
@@ -13,7 +13,8 @@ from endo4d.data.calibration import read_calibration
 from endo4d.data.calibration.rows import split_pose
 from endo4d.data.footage import Footage, depth_layer, files_for, mask_layer, view_of
 from endo4d.data.images import image_files
-from endo4d.data.layouts.plain import only_video, open_video, videos_in, with_right_eye
+from endo4d.data.layouts.options import LAYOUT_READING
+from endo4d.data.layouts.plain import add_right_eye, find_single_video, find_videos, open_video
 from endo4d.data.numbering import by_frame_number, child
 from endo4d.data.optics import Calibration
 from endo4d.data.options import ReadOptions
@@ -21,90 +22,95 @@ from endo4d.data.stacking import with_eyes_apart
 from endo4d.data.text import number_rows
 from endo4d.errors import Endo4dError
 
-_FARTHEST_MM = 300  # beyond it, the release's own authors take the matcher's depth for noise
-
 
 def matches(root: Path) -> bool:
-    return _is_rectified(root) or bool(child(root, "left*intrinsic*.txt") and videos_in(root))
+    """Return whether the folder holds a raw or a rectified Hamlyn sequence."""
+    return _is_rectified(root) or bool(child(root, "left*intrinsic*.txt") and find_videos(root))
 
 
 def _is_rectified(root: Path) -> bool:
-    if child(root := _unwrapped(root), "image01") and child(root, "image02", "depth01"):
+    if child(root := _enter_nested_folder(root), "image01") and child(root, "image02", "depth01"):
         return True
     has_frames = child(root, "image01", "gt_depth") or (child(root, "color") and child(root, "depth"))
-    return bool(has_frames and _beside(root, "intrinsics.txt"))
+    return bool(has_frames and _find_calibration_file(root, "intrinsics.txt"))
 
 
-def _unwrapped(root: Path) -> Path:
-    """Unpacking rectified01.zip into a folder of its own gives rectified01/rectified01/."""
-    return root / root.name if _sequence_number(root) is not None and (root / root.name).is_dir() else root
+def _enter_nested_folder(root: Path) -> Path:
+    """Return the inner folder of rectified01/rectified01/, which unpacking the zip file can give; else `root`."""
+    return root / root.name if _parse_sequence_number(root) is not None and (root / root.name).is_dir() else root
 
 
-def _sequence_number(root: Path) -> str | None:
-    found = re.fullmatch(r"rectified(\d+)", root.absolute().name.lower())
-    return found[1] if found else None
+def _parse_sequence_number(root: Path) -> str | None:
+    match = re.fullmatch(r"rectified(\d+)", root.absolute().name.lower())
+    return match[1] if match else None
 
 
-def _beside(root: Path, name: str) -> Path | None:
-    """In the sequence's folder, or in calibration/NN/ beside rectifiedNN/."""
-    if (own := child(root, name)) or (number := _sequence_number(root)) is None:
-        return own
-    above = root.absolute().parent
-    folder = child(above.parent if _sequence_number(above) == number else above, "calibration")
+def _find_calibration_file(root: Path, name: str) -> Path | None:
+    """Find a calibration file in the sequence's folder, or in calibration/NN/ beside rectifiedNN/."""
+    if (in_root := child(root, name)) or (number := _parse_sequence_number(root)) is None:
+        return in_root
+    parent = root.absolute().parent
+    folder = child(parent.parent if _parse_sequence_number(parent) == number else parent, "calibration")
     return child(child(child(folder, "calibration") or folder, number), name)
 
 
 def read(root: Path, options: ReadOptions, warnings: list[str]) -> Footage:
+    """Read a raw sequence as a stereo video, or a rectified one with its depth or else its right eye."""
     if not _is_rectified(root):
         if (left := child(root, "left.*")) and (right := child(root, "right.*")):
             images = open_video(left, options, warnings).beside(open_video(right, options, warnings), warnings)
         else:
-            images = with_eyes_apart(open_video(only_video(root), options, warnings), options)
-        return Footage("Hamlyn", images, view_of(images, partial(_raw_rig, root), options, warnings))
+            images = with_eyes_apart(open_video(find_single_video(root), options, warnings), options)
+        return Footage("Hamlyn", images, view_of(images, partial(_read_raw_rig, root), options, warnings))
 
-    root = _unwrapped(root)
+    root = _enter_nested_folder(root)
     images = image_files(by_frame_number(child(root, "image01", "color", "images") or root, warnings), options)
     paths = files_for(child(root, "depth01", "gt_depth", "depth"), images, warnings)
-    depth = depth_layer(paths, images.size, lambda path: _near(pixels.read_depth(path), options))
+    depth = depth_layer(paths, images.size, lambda path: _drop_far_depth(pixels.read_depth(path), options))
     if not depth and options.stereo != "none" and (right := child(root, "image02")):
-        images = with_right_eye(images, right, "*", options, warnings)
-    intrinsics, extrinsics = _beside(root, "intrinsics.txt"), _beside(root, "extrinsics.txt") if images.stereo else None
-    view = view_of(images, partial(_rectified_rig, intrinsics, extrinsics) if intrinsics else None, options, warnings)
+        images = add_right_eye(images, right, "*", options, warnings)
+    intrinsics, extrinsics = (
+        _find_calibration_file(root, "intrinsics.txt"),
+        _find_calibration_file(root, "extrinsics.txt") if images.stereo else None,
+    )
+    view = view_of(
+        images, partial(_read_rectified_rig, intrinsics, extrinsics) if intrinsics else None, options, warnings
+    )
     masks = files_for(child(root, "gt_masks", "masks"), images, warnings)
     tissue = mask_layer(masks, images.size, options.mask_white or "tool")
     return Footage("Hamlyn, rectified", images, view, None, tissue, depth, mm_per_depth=1)
 
 
-def _near(depth: np.ndarray, options: ReadOptions) -> np.ndarray:
-    return pixels.known_depth(depth, _FARTHEST_MM / (options.depth_scale or 1))
+def _drop_far_depth(depth: np.ndarray, options: ReadOptions) -> np.ndarray:
+    return pixels.known_depth(depth, LAYOUT_READING.max_hamlyn_depth_mm / (options.depth_scale or 1))
 
 
-def _rectified_rig(intrinsics: Path, extrinsics: Path | None) -> Calibration:
-    """The frames are rectified, so both eyes have one lens, and only the length of T counts."""
+def _read_rectified_rig(intrinsics: Path, extrinsics: Path | None) -> Calibration:
+    """Read the rig of rectified frames, in which both eyes have the same lens and only the length of T matters."""
     camera = read_calibration(intrinsics, stereo=False)
     if extrinsics is None:
         return camera
-    baseline = float(np.linalg.norm(_extrinsics(extrinsics)[1]))
+    baseline = float(np.linalg.norm(_read_extrinsics(extrinsics)[1]))
     note = (
         f"the baseline is {baseline:.4g} by {extrinsics.name}, which states no unit; mm unless --depth-scale is given"
     )
     return replace(camera, right=camera.left, translation=np.array([-baseline, 0, 0]), notes=(*camera.notes, note))
 
 
-def _extrinsics(path: Path) -> tuple[Float[np.ndarray, "3 3"], Float[np.ndarray, "3"]]:
-    """R, and T beneath it or beside it."""
+def _read_extrinsics(path: Path) -> tuple[Float[np.ndarray, "3 3"], Float[np.ndarray, "3"]]:
+    """Return R and T from a text file in which T follows the rows of R or is their fourth column."""
     try:
         return split_pose(number_rows(path))
     except ValueError as error:
         raise Endo4dError(path, f"cannot be read ({error})", "correct it, or give --calibration") from None
 
 
-def _raw_rig(root: Path) -> Calibration:
+def _read_raw_rig(root: Path) -> Calibration:
     def find(pattern: str) -> Path:
         if (path := child(root, pattern)) is None:
             raise Endo4dError(root, f"has no file named like {pattern}", "add it, or give --calibration")
         return path
 
-    rotation, translation = _extrinsics(find("*extrinsic*.txt"))
+    rotation, translation = _read_extrinsics(find("*extrinsic*.txt"))
     left, right = (read_calibration(find(f"{side}*intrinsic*.txt"), stereo=False) for side in ("left", "right"))
     return replace(left, right=right.left, rotation=rotation, translation=translation, notes=left.notes + right.notes)

@@ -1,4 +1,4 @@
-"""nerfstudio's transforms.json, and its D-NeRF variant."""
+"""Read nerfstudio's transforms.json, and its D-NeRF variant, in which each frame has a time."""
 
 import re
 from pathlib import Path
@@ -9,8 +9,8 @@ from pydantic import Field, ValidationError
 
 from endo4d.data.footage import Footage, StoredPoses, depth_layer, mask_layer, view_of
 from endo4d.data.images import chosen_files
-from endo4d.data.layouts.nerfstudio_lens import LensKeys, frames_camera, unused_keys
-from endo4d.data.layouts.one_camera import shared_camera
+from endo4d.data.layouts.nerfstudio_lens import LensKeys, find_unused_keys, read_frame_camera
+from endo4d.data.layouts.one_camera import choose_shared_camera
 from endo4d.data.numbering import child
 from endo4d.data.optics import Calibration
 from endo4d.data.options import ReadOptions
@@ -22,6 +22,8 @@ _MM_PER_METRE = 1000
 
 
 class _Frame(LensKeys):
+    """One entry of `frames`."""
+
     file_path: str
     transform_matrix: list[tuple[float, float, float, float]] = Field(min_length=3, max_length=4)
     depth_file_path: str | None = None
@@ -31,74 +33,85 @@ class _Frame(LensKeys):
 
 
 class _Transforms(LensKeys):
+    """The top level of the file."""
+
     applied_transform: Any = None
     applied_scale: float = Field(1, gt=0, allow_inf_nan=False)
-    """By which the positions were multiplied, and the depth was not."""
+    """The factor by which the camera positions were multiplied. The depth was not."""
     frames: list[_Frame] = Field(min_length=1)
 
 
 def matches(source: Path) -> bool:
-    return _file(source) is not None
+    """Return whether the source is a transforms file, or a folder that holds one."""
+    return _find_transforms_file(source) is not None
 
 
-def _file(source: Path) -> Path | None:
+def _find_transforms_file(source: Path) -> Path | None:
     if source.is_file():
         return source if source.name.lower().startswith("transforms") and source.suffix.lower() == ".json" else None
     return child(source, "transforms.json", "transforms_train.json")
 
 
 def read(source: Path, options: ReadOptions, warnings: list[str]) -> Footage:
-    path = _file(source) or source
+    """Read the frames in order of time, or else of the numbers in their names. Poses are in OpenGL's axes."""
+    path = _find_transforms_file(source) or source
     try:
-        top = _Transforms.model_validate(parse_json(read_text(path), path))
+        transforms = _Transforms.model_validate(parse_json(read_text(path), path))
     except ValidationError as error:
         raise Endo4dError(path, first_problem(error), "correct that value") from error
-    timed = all(frame.time is not None for frame in top.frames)
-    every = sorted(top.frames, key=lambda frame: (frame.time if timed else 0, _numbers(frame.file_path)))
-    positions = options.positions(len(every))
-    frames = [every[position] for position in positions]
+    has_times = all(frame.time is not None for frame in transforms.frames)
+    all_frames = sorted(
+        transforms.frames, key=lambda frame: (frame.time if has_times else 0, _parse_name_numbers(frame.file_path))
+    )
+    positions = options.positions(len(all_frames))
+    frames = [all_frames[position] for position in positions]
 
-    def files(key: str) -> list[Path]:
+    def list_paths(key: str) -> list[Path]:
         names = [getattr(frame, key) for frame in frames]
         if any(names) and not all(names):
             raise Endo4dError(path, f"only some frames have a {key}", "give one for every frame, or for none")
         paths = [path.parent / name.replace("\\", "/") for name in names if name]
         return [each if each.is_file() or each.suffix else each.with_suffix(".png") for each in paths]
 
-    numbers = [(_numbers(frame.file_path) or [0])[-1] for frame in every]
+    numbers = [(_parse_name_numbers(frame.file_path) or [0])[-1] for frame in all_frames]
     images = chosen_files(
-        files("file_path"), numbers if numbers == sorted(set(numbers)) else range(len(every)), positions, options
+        list_paths("file_path"),
+        numbers if numbers == sorted(set(numbers)) else range(len(all_frames)),
+        positions,
+        options,
     )
 
-    def camera() -> Calibration:
-        cameras = [frames_camera(path, top, frame, images.size, options.focal) for frame in frames]
-        return shared_camera(cameras, path, "give one camera with --calibration", warnings)
+    def read_camera() -> Calibration:
+        cameras = [read_frame_camera(path, transforms, frame, images.size, options.focal) for frame in frames]
+        return choose_shared_camera(cameras, path, "give one camera with --calibration", warnings)
 
-    if unused := unused_keys([top, *frames]):
+    if unused := find_unused_keys([transforms, *frames]):
         warnings.append(f"{path}: {', '.join(unused[:8])} may describe the lens or the depth, but is not read")
-    depth = depth_layer(files("depth_file_path"), images.size)
-    is_metric = not _is_from_colmap(path, top)
+    depth = depth_layer(list_paths("depth_file_path"), images.size)
+    is_metric = not _is_from_colmap(path, transforms)
     if depth and not is_metric and not options.depth_scale:
         warnings.append(f"{path}: it was made from a COLMAP model, whose scale is arbitrary")
     matrices = np.array([frame.transform_matrix[:3] for frame in frames])
-    # The parser puts depth in the poses' unit by multiplying by 0.001, whatever that unit is.
-    unit = _MM_PER_METRE * (options.depth_scale or 1) / top.applied_scale if depth else None
+    # nerfstudio's parser converts depth to the poses' unit by multiplying by 0.001, whatever that unit is.
+    mm_per_pose_unit = _MM_PER_METRE * (options.depth_scale or 1) / transforms.applied_scale if depth else None
     return Footage(
         "nerfstudio",
         images,
-        view_of(images, camera, options, warnings),
-        StoredPoses(path, rigid_poses(matrices, positions, path), "opengl", unit),
-        mask_layer(files("mask_path"), images.size, options.mask_white or "tissue"),
+        view_of(images, read_camera, options, warnings),
+        StoredPoses(path, rigid_poses(matrices, positions, path), "opengl", mm_per_pose_unit),
+        mask_layer(list_paths("mask_path"), images.size, options.mask_white or "tissue"),
         depth,
         mm_per_depth=1 if is_metric else None,
     )
 
 
-def _is_from_colmap(path: Path, top: _Transforms) -> bool:
-    """By what `ns-process-data` leaves in and beside the file."""
-    has_ids = any(frame.colmap_im_id is not None for frame in top.frames)
-    return has_ids or top.applied_transform is not None or child(child(path.parent, "colmap"), "sparse") is not None
+def _is_from_colmap(path: Path, transforms: _Transforms) -> bool:
+    """Return whether the poses came from COLMAP, by the traces that `ns-process-data` leaves in and beside the file."""
+    has_ids = any(frame.colmap_im_id is not None for frame in transforms.frames)
+    return (
+        has_ids or transforms.applied_transform is not None or child(child(path.parent, "colmap"), "sparse") is not None
+    )
 
 
-def _numbers(name: str) -> list[int]:
+def _parse_name_numbers(name: str) -> list[int]:
     return [int(digits) for digits in re.findall(r"\d{1,18}", Path(name).stem)]

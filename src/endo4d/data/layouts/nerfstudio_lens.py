@@ -1,4 +1,4 @@
-"""The lens of a transforms.json, as nerfstudio and Instant NGP spell it."""
+"""Read the lens of a transforms.json, in the keys of nerfstudio and Instant NGP, for `nerfstudio.py`."""
 
 import math
 import re
@@ -8,18 +8,18 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict, Field
 
 from endo4d.data.calibration.unused import may_describe_lens
-from endo4d.data.calibration.values import NamedValues, plain
+from endo4d.data.calibration.values import NamedValues, normalise_key
 from endo4d.data.optics import Calibration, Lens
 from endo4d.errors import Endo4dError
 
-_PERSPECTIVE = "OPENCV", "PINHOLE", "SIMPLE_PINHOLE", "SIMPLE_RADIAL", "RADIAL"
-_FISHEYE = "OPENCV_FISHEYE"
-_TERMS = "k1", "k2", "k3", "k4", "p1", "p2"  # the order of distortion_params, which is not OpenCV's
-_OF_A_CAMERA = re.compile(r"^fl[xy]?$|fov|camera(angle|type)|projection|latlong|equirect|ftheta|orthographic|depth")
+_PERSPECTIVE_MODELS = "OPENCV", "PINHOLE", "SIMPLE_PINHOLE", "SIMPLE_RADIAL", "RADIAL"
+_FISHEYE_MODEL = "OPENCV_FISHEYE"
+_TERM_NAMES = "k1", "k2", "k3", "k4", "p1", "p2"  # the order of distortion_params, which is not OpenCV's
+_CAMERA_KEY = re.compile(r"^fl[xy]?$|fov|camera(angle|type)|projection|latlong|equirect|ftheta|orthographic|depth")
 
 
 class LensKeys(BaseModel):
-    """They stand at the top of the file, or in each frame."""
+    """The keys that describe a lens, which may stand at the top of the file or in each frame."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -44,20 +44,26 @@ class LensKeys(BaseModel):
     p2: float = 0.0
 
 
-def frames_camera(
+def read_frame_camera(
     path: Path, top: LensKeys, frame: LensKeys, size: tuple[int, int], focal: float | None
 ) -> Calibration:
-    """A frame's own keys come before those at the top."""
-    own = top.model_copy(update=frame.model_dump(include=set(LensKeys.model_fields), exclude_unset=True))
-    width, height = round(own.w or size[0]), round(own.h or size[1])
-    fx = own.fl_x or _focal(width, own.x_fov, own.camera_angle_x)
-    fy = own.fl_y or (None if own.fl_x else _focal(height, own.y_fov, own.camera_angle_y))
+    """Return one frame's calibration. The frame's own keys override those at the top of the file.
+
+    `size` and `focal` are used only if the file gives none.
+    """
+    keys = top.model_copy(update=frame.model_dump(include=set(LensKeys.model_fields), exclude_unset=True))
+    width, height = round(keys.w or size[0]), round(keys.h or size[1])
+    fx = keys.fl_x or _convert_fov_to_focal(width, keys.x_fov, keys.camera_angle_x)
+    fy = keys.fl_y or (None if keys.fl_x else _convert_fov_to_focal(height, keys.y_fov, keys.camera_angle_y))
     if (fx := fx or fy or focal) is None:
         raise Endo4dError(path, "has no fl_x or camera_angle_x", "add one, or give --focal")
     # As in COLMAP, the first pixel is centred on (0.5, 0.5).
-    cx, cy = (side / 2 - 0.5 if given is None else given - 0.5 for side, given in ((width, own.cx), (height, own.cy)))
-    is_fisheye = _is_fisheye(path, own)
-    terms, used = _terms(path, own, is_fisheye), _TERMS[:4] if is_fisheye else ("k1", "k2", "p1", "p2", "k3")
+    cx, cy = (side / 2 - 0.5 if given is None else given - 0.5 for side, given in ((width, keys.cx), (height, keys.cy)))
+    is_fisheye = _is_fisheye(path, keys)
+    terms, used = (
+        _read_distortion(path, keys, is_fisheye),
+        _TERM_NAMES[:4] if is_fisheye else ("k1", "k2", "p1", "p2", "k3"),
+    )
     lens = Lens(fx, fy or fx, cx, cy, tuple(terms[name] for name in used), "fisheye" if is_fisheye else "opencv")
     notes = tuple(
         f"{name} = {value:g} is not used, since OpenCV's {'fisheye' if is_fisheye else 'usual'} model has no such term"
@@ -67,20 +73,21 @@ def frames_camera(
     return Calibration(path, lens, size=(width, height), notes=notes)
 
 
-def unused_keys(parts: Iterable[LensKeys]) -> list[str]:
-    """Those that look like a lens's or the depth's, hold something, and are not read."""
-    others = {key: value for part in parts for key, value in (part.model_extra or {}).items() if value}
-    unused = [key for key in others if _OF_A_CAMERA.search(plain(key))]
-    for key, value in others.items():
+def find_unused_keys(parts: Iterable[LensKeys]) -> list[str]:
+    """Return the non-empty keys that are not read, but whose names suggest that they describe the lens or the depth."""
+    extras = {key: value for part in parts for key, value in (part.model_extra or {}).items() if value}
+    unused = [key for key in extras if _CAMERA_KEY.search(normalise_key(key))]
+    for key, value in extras.items():
         try:
-            entries = [] if key in unused else NamedValues({key: value}).untaken()
+            entries = [] if key in unused else NamedValues({key: value}).list_unused()
         except ValueError:  # too many values for a lens
             continue
         unused += [entry.label for entry in entries if may_describe_lens(entry)]
     return unused
 
 
-def _focal(side: int, degrees: float | None, radians: float | None) -> float | None:
+def _convert_fov_to_focal(side: int, degrees: float | None, radians: float | None) -> float | None:
+    """Return the focal length in pixels for a field of view across `side` pixels, or None if no angle is given."""
     angle = math.radians(degrees) if degrees else radians
     return side / 2 / math.tan(angle / 2) if angle else None
 
@@ -88,22 +95,23 @@ def _focal(side: int, degrees: float | None, radians: float | None) -> float | N
 def _is_fisheye(path: Path, keys: LensKeys) -> bool:
     if keys.camera_model is None:
         return bool(keys.is_fisheye)
-    if (model := keys.camera_model.upper()) not in (*_PERSPECTIVE, _FISHEYE):
-        raise Endo4dError(path, f"has the camera model {keys.camera_model}", f"use OPENCV or {_FISHEYE}")
-    if keys.is_fisheye not in (None, model == _FISHEYE):
+    if (model := keys.camera_model.upper()) not in (*_PERSPECTIVE_MODELS, _FISHEYE_MODEL):
+        raise Endo4dError(path, f"has the camera model {keys.camera_model}", f"use OPENCV or {_FISHEYE_MODEL}")
+    if keys.is_fisheye not in (None, model == _FISHEYE_MODEL):
         raise Endo4dError(path, f"its is_fisheye contradicts its camera_model, {model}", "delete the wrong one")
-    return model == _FISHEYE
+    return model == _FISHEYE_MODEL
 
 
-def _terms(path: Path, keys: LensKeys, is_fisheye: bool) -> dict[str, float]:
-    named = {name: getattr(keys, name) for name in _TERMS}
+def _read_distortion(path: Path, keys: LensKeys, is_fisheye: bool) -> dict[str, float]:
+    """Return the distortion terms by name, refusing single keys that contradict `distortion_params`."""
+    named = {name: getattr(keys, name) for name in _TERM_NAMES}
     if not (listed := keys.distortion_params):
         return named
-    if len(listed) != len(_TERMS) and not (is_fisheye and len(listed) == 4):
-        raise Endo4dError(path, f"its distortion_params has {len(listed)} numbers", f"give {', '.join(_TERMS)}")
-    terms = dict(zip(_TERMS, [*listed, 0.0, 0.0], strict=False))
+    if len(listed) != len(_TERM_NAMES) and not (is_fisheye and len(listed) == 4):
+        raise Endo4dError(path, f"its distortion_params has {len(listed)} numbers", f"give {', '.join(_TERM_NAMES)}")
+    terms = dict(zip(_TERM_NAMES, [*listed, 0.0, 0.0], strict=False))
     for name, value in named.items():
         if value and not math.isclose(value, terms[name], rel_tol=1e-3):
             cause = f"its {name} is {value:g}, but {terms[name]:g} in distortion_params"
-            raise Endo4dError(path, cause, f"keep one; the list's order is {', '.join(_TERMS)}")
+            raise Endo4dError(path, cause, f"keep one; the list's order is {', '.join(_TERM_NAMES)}")
     return terms

@@ -1,4 +1,4 @@
-"""The clip folder that `endo4d prepare` writes, and that users may edit."""
+"""Read the clip folder that `endo4d prepare` writes, and that users may edit. `prepared_writing.py` writes it."""
 
 import math
 from dataclasses import replace
@@ -23,14 +23,19 @@ from endo4d.errors import Endo4dError, first_problem
 from endo4d.geometry.camera import Intrinsics, PoseRows
 
 FORMAT_VERSION = 4
-"""`_read_record` brings older ones up to date."""
-RECORD, POINTS, TRACKS = "clip.json", "points.npy", "tracks.npy"
+"""The version of clip.json. `_read_record` upgrades older ones."""
+RECORD_FILE = "clip.json"
+POINTS_FILE = "points.npy"
+TRACKS_FILE = "tracks.npy"
 
 
 class FrameLine(BaseModel):
+    """One frame's line in clip.json."""
+
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     position: int = Field(ge=0, lt=10**8)
+    """The frame's index in the source, which also numbers its files."""
     seconds: float | None = None
     world_from_camera: PoseRows | None = None
 
@@ -43,16 +48,19 @@ class ClipRecord(BaseModel):
     clip_format_version: int = FORMAT_VERSION
     unit: Unit
     depth_is_prior: bool
+    """Whether depth/ holds an estimate with no scale, instead of measured depth."""
     lens: Intrinsics
     focal_is_assumed: bool = False
     focal_error: float | None = Field(None, gt=0)
+    """The focal length's relative standard deviation, if parallax or the rig has refined an assumed one."""
     parallax: Parallax | None = None
-    """It holds for the frames that have a deformation map, as long as the clip keeps its depth, poses and lens."""
+    """The evidence from parallax. It holds for frames with a deformation map, while depth, poses and lens are kept."""
     baseline: float | None = None
-    """Negative if the eye in right/ lies to the left."""
+    """The distance between the eyes; negative if the eye in right/ lies to the left."""
     shared_motion_is_open: bool = False
-    """The poses were estimated, and may have taken the tissue's motion for the camera's, or the reverse."""
+    """Whether the poses were estimated, and may have taken the tissue's motion for the camera's, or the reverse."""
     tools_are_rough: bool = False
+    """Whether the tool masks came from the small network alone, without DINOv2."""
     rigid: bool = False
     holdout: int = 0
     keep: tuple[FrameRange, ...] = ()
@@ -65,51 +73,56 @@ class ClipRecord(BaseModel):
 
     @property
     def length_unit(self) -> LengthUnit:
+        """The unit in which lengths are reported, allowing for an assumed focal length."""
         return Provenance(focal_is_assumed=self.focal_is_assumed).length_unit(self.unit)
 
 
 def matches(root: Path) -> bool:
-    return (root / RECORD).is_file() and b'"clip_format_version"' in (root / RECORD).read_bytes()
+    """Return whether the folder has a clip.json that endo4d wrote."""
+    return (root / RECORD_FILE).is_file() and b'"clip_format_version"' in (root / RECORD_FILE).read_bytes()
 
 
 def read(root: Path, options: ReadOptions, warnings: list[str]) -> Footage:
-    record = _read_record(root / RECORD)
+    """Read the clip. The record's focal error and parallax are dropped if a flag or an edit has made them invalid."""
+    record = _read_record(root / RECORD_FILE)
     listed = {frame.position: frame for frame in record.frames}
-    asked = options.positions(max(listed) + 1)
-    positions = asked[np.isin(asked, list(listed))]
+    requested = options.positions(max(listed) + 1)
+    positions = requested[np.isin(requested, list(listed))]
     if is_held_out(positions, options.holdout).all():
         raise Endo4dError(
             root, "has no such frames to train on", f"give --frames within {min(listed)}:{max(listed) + 1}"
         )
     frames = [listed[position] for position in positions]
 
-    def files_in(name: str) -> list[Path]:
+    def find_files(name: str) -> list[Path]:
         if name != "images" and not image_paths(root / name):
             return []
         files = by_frame_number(root / name, warnings)
         if missing := [position for position in positions if position not in files]:
             cause = f"has no file for frame {missing[0]} ({name_for(missing[0], files)})"
-            raise Endo4dError(root / name, cause, f"add that file, or take the frame out of {RECORD}")
+            raise Endo4dError(root / name, cause, f"add that file, or take the frame out of {RECORD_FILE}")
         return [files[position] for position in positions]
 
-    images = chosen_files(files_in("images"), range(max(listed) + 1), positions, options)
+    images = chosen_files(find_files("images"), range(max(listed) + 1), positions, options)
     if all(frame.seconds is not None for frame in frames):
         images = replace(images, seconds=np.array([frame.seconds for frame in frames]))
         if (np.diff(np.array(images.seconds)) <= 0).any():
-            raise Endo4dError(root / RECORD, "its seconds do not rise", "correct them, or remove them all")
+            raise Endo4dError(root / RECORD_FILE, "its seconds do not rise", "correct them, or remove them all")
     lens = record.lens
-    own = Calibration(root / RECORD, Lens(lens.fx, lens.fy, lens.cx, lens.cy), size=(lens.width, lens.height))
-    view = view_of(images, lambda: own, options, warnings)
+    calibration = Calibration(
+        root / RECORD_FILE, Lens(lens.fx, lens.fy, lens.cx, lens.cy), size=(lens.width, lens.height)
+    )
+    view = view_of(images, lambda: calibration, options, warnings)
     # A flag or an edit may have replaced the assumed focal length.
     same_lens = math.isclose(view.camera.fx / view.camera.width, lens.fx / lens.width, rel_tol=1e-6)
-    unchanged = math.isclose(view.camera.fx, usual_focal(*images.size, lens.fy / lens.fx), rel_tol=1e-6)
-    unchanged |= bool(same_lens and record.focal_error and not record.depth_is_prior)
-    view = replace(view, baseline=record.baseline, focal_is_assumed=record.focal_is_assumed and unchanged)
+    is_focal_unchanged = math.isclose(view.camera.fx, usual_focal(*images.size, lens.fy / lens.fx), rel_tol=1e-6)
+    is_focal_unchanged |= bool(same_lens and record.focal_error and not record.depth_is_prior)
+    view = replace(view, baseline=record.baseline, focal_is_assumed=record.focal_is_assumed and is_focal_unchanged)
     poses = None
     if all(frame.world_from_camera for frame in frames):
         matrices = np.array([frame.world_from_camera for frame in frames])
-        matrices = rigid_poses(matrices, positions, root / RECORD)
-        poses = StoredPoses(root / RECORD, matrices, are_estimated="poses" in record.estimated)
+        matrices = rigid_poses(matrices, positions, root / RECORD_FILE)
+        poses = StoredPoses(root / RECORD_FILE, matrices, are_estimated="poses" in record.estimated)
         poses = replace(poses, leave_motion_open=record.shared_motion_is_open)
 
     warnings += record.warnings
@@ -118,26 +131,26 @@ def read(root: Path, options: ReadOptions, warnings: list[str]) -> Footage:
             f"{root}: its {' and '.join(record.estimated)} were estimated with frames that are now held out, "
             f"so scores may be a little too good; prepare it with --holdout {options.holdout}"
         )
-    depth, confidence = depth_layer(files_in("depth"), images.size), files_in("confidence")
+    depth, confidence = depth_layer(find_files("depth"), images.size), find_files("confidence")
     parallax = record.parallax if depth and poses and same_lens and record.depth_is_prior else None
     return Footage(
         "prepared clip",
         images,
         view,
         poses,
-        mask_layer(files_in("masks"), images.size, options.mask_white or "tool"),
+        mask_layer(find_files("masks"), images.size, options.mask_white or "tool"),
         None if record.depth_is_prior else depth,
         mm_per_depth=1 if record.unit == "mm" else None,
         prior=depth if record.depth_is_prior else None,
         confidence=Layer.of_files(confidence, lambda path: pixels.read_color(path)[..., 0].copy())
         if confidence
         else None,
-        right=None if options.stereo == "none" else right_eye_layer(files_in("right"), images.size),
-        points=_points(root / POINTS),
-        tracks=_tracks(root / TRACKS, positions),
+        right=None if options.stereo == "none" else right_eye_layer(find_files("right"), images.size),
+        points=_read_points(root / POINTS_FILE),
+        tracks=_read_tracks(root / TRACKS_FILE, positions),
         focal_error=record.focal_error if same_lens else None,
         parallax=parallax,
-        deformation=_deformation(root / "deformation", positions, warnings) if parallax else None,
+        deformation=_read_deformation(root / "deformation", positions, warnings) if parallax else None,
         tools_are_rough=record.tools_are_rough,
         rigid=record.rigid,
         keep=record.keep,
@@ -147,25 +160,29 @@ def read(root: Path, options: ReadOptions, warnings: list[str]) -> Footage:
     )
 
 
-def as_one_window(clip: DecodedClip) -> DecodedClip:
-    """Of a long clip's frames: parallax holds only if all have it, and each column of tracks is one point's."""
+def merge_into_one_window(clip: DecodedClip) -> DecodedClip:
+    """Make frames of a long prepared clip, which may span several of its windows, consistent as one window.
+
+    Parallax is kept only if every frame with tissue has a deformation map. A column of tracks that several points share
+    in turn, with infinity between them, is split into one column for each point.
+    """
     if (maps := clip.deformation) is not None and (lacking := np.isnan(maps).any((1, 2))).any():
         if clip.tissue[lacking].any():
             clip = replace(clip, deformation=None, provenance=replace(clip.provenance, parallax=None))
         else:
             clip = replace(clip, deformation=np.nan_to_num(maps))
     if clip.tracks is not None and (is_free := np.isposinf(clip.tracks[..., 0])).any():
-        holder = np.diff(is_free.astype(np.int8), axis=0, prepend=0).clip(0).cumsum(0)
-        owned = ((holder == each) & ~is_free for each in range(holder.max() + 1))
-        apart = [np.where(own[..., None], clip.tracks, np.float32(np.nan))[:, own.any(0)] for own in owned]
-        tracks = np.concatenate(apart, 1)
+        occupant = np.diff(is_free.astype(np.int8), axis=0, prepend=0).clip(0).cumsum(0)
+        occupied = ((occupant == each) & ~is_free for each in range(occupant.max() + 1))
+        separated = [np.where(rows[..., None], clip.tracks, np.float32(np.nan))[:, rows.any(0)] for rows in occupied]
+        tracks = np.concatenate(separated, 1)
         tracks = tracks[:, np.isfinite(tracks[..., 0]).any(0)]
         clip = replace(clip, tracks=tracks if tracks.size else None)
     return clip
 
 
-def _deformation(folder: Path, positions: Int[np.ndarray, " frame"], warnings: list[str]) -> Layer | None:
-    """NaN in a frame without a map."""
+def _read_deformation(folder: Path, positions: Int[np.ndarray, " frame"], warnings: list[str]) -> Layer | None:
+    """Return the deformation maps, with NaN for a frame that has none."""
     if not image_paths(folder):
         return None
     files = by_frame_number(folder, warnings)
@@ -175,6 +192,7 @@ def _deformation(folder: Path, positions: Int[np.ndarray, " frame"], warnings: l
 
 
 def _read_record(path: Path) -> ClipRecord:
+    """Read and validate clip.json, filling in the fields that older versions lack."""
     content = parse_json(read_text(path), path)
     if isinstance(content, dict) and (version := content.get("clip_format_version")) not in range(
         1, FORMAT_VERSION + 1
@@ -194,7 +212,8 @@ def _read_record(path: Path) -> ClipRecord:
     return record
 
 
-def _tracks(path: Path, positions: Int[np.ndarray, " frame"]) -> Float32[np.ndarray, "frame track 2"] | None:
+def _read_tracks(path: Path, positions: Int[np.ndarray, " frame"]) -> Float32[np.ndarray, "frame track 2"] | None:
+    """Return the tracks' rows for these frames, or None if the clip has no tracks."""
     if not path.exists():
         return None
     try:
@@ -207,8 +226,14 @@ def _tracks(path: Path, positions: Int[np.ndarray, " frame"]) -> Float32[np.ndar
         raise Endo4dError(path, cause, "write it again, or delete it") from error
 
 
-def _points(path: Path) -> np.ndarray | None:
+def _read_points(path: Path) -> np.ndarray | None:
     try:
         return np.load(path, allow_pickle=False).astype(np.float64).reshape(-1, 3) if path.exists() else None
     except (ValueError, EOFError) as error:
         raise Endo4dError(path, f"is not an N x 3 array ({error})", "write it again, or delete it") from error
+
+
+RECORD = RECORD_FILE  # ALIAS
+POINTS = POINTS_FILE  # ALIAS
+TRACKS = TRACKS_FILE  # ALIAS
+as_one_window = merge_into_one_window  # ALIAS

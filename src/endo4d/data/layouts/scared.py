@@ -1,4 +1,4 @@
-"""SCARED: a key frame's folder, with its sequence in data/, as issued or as EndoGaussian preprocesses it."""
+"""Read a SCARED keyframe's folder, with its sequence in data/, as issued or as EndoGaussian preprocesses it."""
 
 import io
 from collections.abc import Callable, Iterator
@@ -27,83 +27,100 @@ from endo4d.data.text import parse_json
 from endo4d.errors import Endo4dError
 from endo4d.geometry.camera import Camera
 
-_CALIBRATION = "endoscope_calibration.yaml"
+_CALIBRATION_FILE = "endoscope_calibration.yaml"
 
 
 def matches(root: Path) -> bool:
-    sequence = child(_data(root), "frame_data*") and child(_data(root), "rgb.mp4", "left_finalpass")
-    return bool(sequence or (child(root, _CALIBRATION) and child(root, "left_image.png")))
+    """Return whether the folder holds a SCARED sequence, or a keyframe with its calibration."""
+    sequence = child(_find_data_folder(root), "frame_data*") and child(
+        _find_data_folder(root), "rgb.mp4", "left_finalpass"
+    )
+    return bool(sequence or (child(root, _CALIBRATION_FILE) and child(root, "left_image.png")))
 
 
 def read(root: Path, options: ReadOptions, warnings: list[str]) -> Footage:
-    data = _data(root)
+    """Read the preprocessed frames, or else the video, or else the keyframe alone."""
+    data = _find_data_folder(root)
     if folder := child(data, "left_finalpass"):
-        return _preprocessed(data, image_files(by_frame_number(folder, warnings), options), options, warnings)
+        return _read_preprocessed(data, image_files(by_frame_number(folder, warnings), options), options, warnings)
     if video := child(data, "rgb.mp4"):
         images = with_eyes_apart(open_video(video, options, warnings), options, "top-bottom")
-        poses, calibration = _frame_data(data, images)
-        view, depth = view_of(images, calibration, options, warnings), _scene_points(data, images)
+        poses, calibration = _read_frame_data(data, images)
+        view, depth = view_of(images, calibration, options, warnings), _read_scene_depth(data, images)
         return Footage("SCARED", images, view, poses, depth=depth, mm_per_depth=1, rigid=True)
 
     images = image_files({0: child(root, "left_image.png") or root}, options)
     if right := child(root, "right_image.png"):
         images = images.beside(image_files({0: right}, options))
-    view = view_of(images, partial(read_calibration, child(root, _CALIBRATION) or root), options, warnings)
+    view = view_of(images, partial(read_calibration, child(root, _CALIBRATION_FILE) or root), options, warnings)
     points = child(root, "left_depth_map.tif*")
     depth = depth_layer([points] if points else [], images.size, lambda path: pixels.known_depth(decode(path)[..., -1]))
     return Footage("SCARED key frame", images, view, depth=depth, mm_per_depth=1, rigid=True)
 
 
-def _data(root: Path) -> Path:
+def _find_data_folder(root: Path) -> Path:
     return child(root, "data") or root
 
 
-def _preprocessed(data: Path, images: Images, options: ReadOptions, warnings: list[str]) -> Footage:
-    poses, calibration = _frame_data(data, images)
-    name, content = next(NumberedFiles(_part(data, "reprojection_data")).read(images.numbers[images.positions[0]]))
-    q = _matrix(parse_json(content, name), "reprojection-matrix", name)
+def _read_preprocessed(data: Path, images: Images, options: ReadOptions, warnings: list[str]) -> Footage:
+    """Read rectified frames. The reprojection matrix Q gives their lens, and converts their disparity to depth."""
+    poses, calibration = _read_frame_data(data, images)
+    name, content = next(
+        NumberedFiles(_find_folder_or_archive(data, "reprojection_data")).read(images.numbers[images.positions[0]])
+    )
+    q = _read_matrix(parse_json(content, name), "reprojection-matrix", name)
     focal = options.focal or q[2, 3]
-    # The images are rectified, but the poses are those of the camera before it was turned.
-    turn = calibrated_view(calibration(), images.size, True, None, warnings).turn
-    view = Pinhole(Camera(*images.size, focal, focal, -q[0, 3], -q[1, 3]), "from reprojection_data", turn=turn)
+    # The images are rectified, but the poses are those of the camera before the rectifying rotation.
+    rectification = calibrated_view(calibration(), images.size, True, None, warnings).turn
+    view = Pinhole(Camera(*images.size, focal, focal, -q[0, 3], -q[1, 3]), "from reprojection_data", turn=rectification)
 
-    def depth(path: Path) -> Float32[np.ndarray, "row col"]:
+    def read_depth(path: Path) -> Float32[np.ndarray, "row col"]:
         disparity = pixels.read_depth(path)
         with np.errstate(all="ignore"):
             return pixels.known_depth(np.where(disparity > 0, q[2, 3] / (q[3, 2] * disparity + q[3, 3]), 0))
 
-    layer = depth_layer(files_for(_part(data, "disparity"), images, warnings), images.size, depth)
+    layer = depth_layer(
+        files_for(_find_folder_or_archive(data, "disparity"), images, warnings), images.size, read_depth
+    )
     return Footage("SCARED, preprocessed", images, view, poses, depth=layer, mm_per_depth=1, rigid=True)
 
 
-def _part(data: Path, name: str) -> Path:
+def _find_folder_or_archive(data: Path, name: str) -> Path:
+    """Return the folder or tar archive with this name."""
     if (path := child(data, name, f"{name}.tar*")) is None:
         raise Endo4dError(data / name, "is missing", "add it, as a folder or the .tar.gz that SCARED issues")
     return path
 
 
-def _matrix(content: Any, key: str, name: str) -> np.ndarray:
+def _read_matrix(content: Any, key: str, name: str) -> np.ndarray:
     try:
         return np.array(content[key], np.float64).reshape(4, 4)
     except (KeyError, TypeError, ValueError) as error:
         raise Endo4dError(name, f"has no 4x4 {key}", "copy it again") from error
 
 
-def _frame_data(data: Path, images: Images) -> tuple[StoredPoses, Callable[[], Calibration]]:
-    path, numbers = _part(data, "frame_data"), [images.numbers[position] for position in images.positions]
+def _read_frame_data(data: Path, images: Images) -> tuple[StoredPoses, Callable[[], Calibration]]:
+    """Return the frames' poses, and a function that reads the calibration in the first frame's JSON file."""
+    path, numbers = (
+        _find_folder_or_archive(data, "frame_data"),
+        [images.numbers[position] for position in images.positions],
+    )
     frames = [(name, parse_json(content, name)) for name, content in NumberedFiles(path).read(*numbers)]
-    to_camera = np.stack([_matrix(content, "camera-pose", name) for name, content in frames])
+    to_camera = np.stack([_read_matrix(content, "camera-pose", name) for name, content in frames])
 
-    def calibration() -> Calibration:
+    def read_first_calibration() -> Calibration:
         try:
             return replace(from_mapping(Path(frames[0][0]), frames[0][1]), size=None)
         except (ValueError, TypeError) as error:
             raise Endo4dError(frames[0][0], f"has no calibration ({error})", "give --calibration") from error
 
-    return StoredPoses(path, np.linalg.inv(rigid_poses(to_camera, images.positions, path)), mm_per_unit=1), calibration
+    return StoredPoses(
+        path, np.linalg.inv(rigid_poses(to_camera, images.positions, path)), mm_per_unit=1
+    ), read_first_calibration
 
 
-def _scene_points(data: Path, images: Images) -> Layer | None:
+def _read_scene_depth(data: Path, images: Images) -> Layer | None:
+    """Return the left eye's depth in mm, which is the Z channel of each frame's point map."""
     if (path := child(data, "scene_points", "scene_points.tar*")) is None:
         return None
     (width, height), files = images.size, NumberedFiles(path)

@@ -1,4 +1,4 @@
-"""StereoMIS: a top-and-bottom video or its rectified frames, StereoCalibration.ini, groundtruth.txt and masks/."""
+"""Read StereoMIS: a top-and-bottom video or its rectified frames, StereoCalibration.ini, groundtruth.txt and masks/."""
 
 from dataclasses import replace
 from functools import partial
@@ -10,7 +10,7 @@ from endo4d.data.calibration import read_calibration
 from endo4d.data.clip import is_held_out
 from endo4d.data.footage import Footage, Layer, StoredPoses, mask_layer, view_of
 from endo4d.data.images import Images, image_files
-from endo4d.data.layouts.plain import only_video, open_video, videos_in, with_right_eye
+from endo4d.data.layouts.plain import add_right_eye, find_single_video, find_videos, open_video
 from endo4d.data.numbering import by_frame_number, child, image_paths
 from endo4d.data.options import ReadOptions
 from endo4d.data.rigid import quaternion_poses
@@ -18,24 +18,26 @@ from endo4d.data.stacking import with_eyes_apart
 from endo4d.data.text import number_table
 from endo4d.errors import Endo4dError
 
-_CALIBRATION = "stereocalibration.ini"
+_CALIBRATION_FILE = "stereocalibration.ini"
 
 
 def matches(root: Path) -> bool:
-    return bool(child(root, _CALIBRATION) and (videos_in(root) or child(root, "video_frames")))
+    """Return whether the folder has StereoMIS's calibration, and a video or its frames."""
+    return bool(child(root, _CALIBRATION_FILE) and (find_videos(root) or child(root, "video_frames")))
 
 
 def read(root: Path, options: ReadOptions, warnings: list[str]) -> Footage:
-    frames = None if videos_in(root) else child(root, "video_frames")
+    """Read the sequence, whose frames are numbered from 1. Frames after the last pose are left out."""
+    frames = None if find_videos(root) else child(root, "video_frames")
     if frames:
         left = image_files(by_frame_number(frames, warnings, "*l"), options)
-        images = with_right_eye(left, frames, "*r", options, warnings)
+        images = add_right_eye(left, frames, "*r", options, warnings)
     else:
-        images = with_eyes_apart(open_video(only_video(root), options, warnings), options, "top-bottom")
+        images = with_eyes_apart(open_video(find_single_video(root), options, warnings), options, "top-bottom")
         images = replace(images, numbers=range(1, len(images.numbers) + 1))
-    view = view_of(images, partial(read_calibration, child(root, _CALIBRATION) or root), options, warnings)
+    view = view_of(images, partial(read_calibration, child(root, _CALIBRATION_FILE) or root), options, warnings)
     if frames:
-        view = replace(view, eyes=(), rig=None)
+        view = replace(view, eyes=(), rig=None)  # the extracted frames are already rectified
 
     poses = None
     if path := child(root, "groundtruth.txt"):
@@ -48,20 +50,20 @@ def read(root: Path, options: ReadOptions, warnings: list[str]) -> Footage:
             warnings.append(f"{path}: the poses end before the video, so its last {(~known).sum()} frames are left out")
             images, rows = images.only(np.flatnonzero(known)), rows[known]
         poses = StoredPoses(path, quaternion_poses(table[rows, 4:], table[rows, 1:4], rows, path), mm_per_unit=1000)
-    return Footage("StereoMIS", images, view, poses, _masks(child(root, "masks"), images, options, warnings))
+    return Footage("StereoMIS", images, view, poses, _read_masks(child(root, "masks"), images, options, warnings))
 
 
-def _masks(folder: Path | None, images: Images, options: ReadOptions, warnings: list[str]) -> Layer | None:
-    """The data set leaves some out. Such a frame takes the nearest mask that is not a held-out frame's."""
+def _read_masks(folder: Path | None, images: Images, options: ReadOptions, warnings: list[str]) -> Layer | None:
+    """Return the masks. The data set omits some, so such a frame takes the nearest mask that is not held out."""
     if not (folder and image_paths(folder)):
         return None
     files, numbers = by_frame_number(folder, warnings), np.array(images.numbers)
-    spare = np.setdiff1d(list(files), numbers[is_held_out(np.arange(len(numbers)), options.holdout)])
+    usable = np.setdiff1d(list(files), numbers[is_held_out(np.arange(len(numbers)), options.holdout)])
     wanted = numbers[images.positions].tolist()
     if missing := [number for number in wanted if number not in files]:
-        if not len(spare):
+        if not len(usable):
             return None
         warnings.append(f"{folder}: {len(missing)} frames have no mask, such as {missing[0]}, and take the nearest")
-    paths = [files.get(number) or files[spare[np.abs(spare - number).argmin()]] for number in wanted]
+    paths = [files.get(number) or files[usable[np.abs(usable - number).argmin()]] for number in wanted]
     layer = mask_layer(paths, images.size, options.mask_white or "tissue")
     return layer and replace(layer, recorded=False)

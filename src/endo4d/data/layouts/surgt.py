@@ -1,4 +1,4 @@
-"""SurgT: a stacked stereo video, calibration.yaml and info.yaml."""
+"""Read the SurgT layout: a stacked stereo video, calibration.yaml and info.yaml."""
 
 from functools import partial
 from pathlib import Path
@@ -7,29 +7,33 @@ import yaml
 
 from endo4d.data.calibration import parse_yaml, read_calibration
 from endo4d.data.footage import Footage, view_of
-from endo4d.data.layouts.plain import only_video, open_video, videos_in
+from endo4d.data.layouts.plain import find_single_video, find_videos, open_video
 from endo4d.data.numbering import child
 from endo4d.data.options import ReadOptions, Stacking
 from endo4d.data.stacking import with_eyes_apart
 from endo4d.data.text import read_text
 from endo4d.errors import Endo4dError
 
-_STACKS: dict[str, Stacking] = {"vertical": "top-bottom", "horizontal": "side-by-side"}
+_STACKINGS: dict[str, Stacking] = {"vertical": "top-bottom", "horizontal": "side-by-side"}
 
 
 def matches(root: Path) -> bool:
-    return bool(child(root, "info.yaml") and child(root, "calibration.yaml") and videos_in(root))
+    """Return whether the folder has a video and both YAML files."""
+    return bool(child(root, "info.yaml") and child(root, "calibration.yaml") and find_videos(root))
 
 
 def read(root: Path, options: ReadOptions, warnings: list[str]) -> Footage:
+    """Read the video, splitting the eyes as info.yaml says unless `--stereo` overrides it."""
     path = child(root, "info.yaml") or root
     try:
         info = {key.lower(): value for key, value in parse_yaml(read_text(path, 1_000_000)).items()}
-        stacking = options.stereo or _STACKS[info["video_stack"].lower()]
+        stacking = options.stereo or _STACKINGS[info["video_stack"].lower()]
     except (yaml.YAMLError, ValueError, KeyError, AttributeError, RecursionError) as error:
         remedy = "write `video_stack: vertical` or `horizontal` in it"
         raise Endo4dError(path, "does not say how the eyes are stacked", remedy) from error
-    video = next((each for each in videos_in(root) if each.name == info.get("name_video")), None) or only_video(root)
+    video = next(
+        (each for each in find_videos(root) if each.name == info.get("name_video")), None
+    ) or find_single_video(root)
     images = with_eyes_apart(open_video(video, options, warnings), options, stacking)
     calibration = partial(read_calibration, child(root, "calibration.yaml") or root)
     return Footage("SurgT", images, view_of(images, calibration, options, warnings))
