@@ -1,4 +1,7 @@
-"""A synthetic clip with exact depth, masks, tracks and strain. It shares no code with the splat renderer."""
+"""Synthetic clips with exact depth, masks, tracks and strain, for the demo, tests and benchmarks.
+
+They share no code with the splat renderer, so they are independent ground truth for it.
+"""
 
 from endo4d.data.phantom.phantom import Phantom, PhantomFrame
 

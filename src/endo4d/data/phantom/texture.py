@@ -1,4 +1,4 @@
-"""The tissue's colour and fine relief, painted once on a tile that repeats in material coordinates."""
+"""The phantom tissue's colour and fine relief, painted once on a tile that repeats in material coordinates."""
 
 import math
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Float, Float32
 
 TEXELS = 1024
+"""The side of the square tile."""
 TEXEL_MM = 0.125
 
 Plane = Float32[np.ndarray, "v u"]
@@ -16,13 +17,15 @@ Plane = Float32[np.ndarray, "v u"]
 
 @dataclass(frozen=True, eq=False)
 class Texture:
+    """One tile of the tissue's appearance."""
+
     albedo: Float32[np.ndarray, "v u 3"]
-    """sRGB, 0 to 255."""
+    """The colour, in sRGB from 0 to 255."""
     slope: Float32[np.ndarray, "v u 2"]
-    """Of relief that is too fine to count as geometry; it only turns the light."""
+    """The slope of relief that is too fine to count as geometry. Like a bump map, it only affects shading."""
 
     def sample(self, material: Float32[np.ndarray, "row col 2"]) -> tuple[np.ndarray, np.ndarray]:
-        """Albedo and slope at each pixel."""
+        """Return the albedo and the slope at these material coordinates, interpolated bilinearly."""
         texels = material / TEXEL_MM + TEXELS // 2
         return (
             cv2.remap(self.albedo, texels, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_WRAP),
@@ -31,26 +34,30 @@ class Texture:
 
 
 @lru_cache(maxsize=2)
-def band_limited_texture(seed: int, pixel_mm: float) -> Texture:
-    """The same tissue at every image size, without the detail that pixels of this size would alias."""
+def make_band_limited_texture(seed: int, pixel_mm: float) -> Texture:
+    """Return the seed's texture without the detail that pixels of this size would alias.
+
+    Every image size thus shows the same tissue.
+    """
     sharp, sigma_mm = _paint(seed), 0.7 * max(pixel_mm, TEXEL_MM)
     return Texture(_blur(sharp.albedo, sigma_mm), _blur(sharp.slope, sigma_mm))
 
 
 @lru_cache(maxsize=2)
 def _paint(seed: int) -> Texture:
+    """Paint the tile at full resolution, with mottling, fat and three sizes of vessel."""
     random = np.random.default_rng(seed)
-    patches, flush, mottle, lobules, grain = (_noise(random, size_mm) for size_mm in (6, 2.5, 0.7, 0.9, 0.2))
-    veins = _blur(_vessels(random, trees=9, width_mm=1.1), 0.35)
-    arteries = _blur(_vessels(random, trees=25, width_mm=0.6), 0.1)
-    capillaries = _vessels(random, trees=196, width_mm=0.3)
-    fat = _ramp(patches + 0.15 * flush + 0.12 * np.abs(lobules), 0.85, 1.4)
+    patches, flush, mottle, lobules, grain = (_make_noise(random, size_mm) for size_mm in (6, 2.5, 0.7, 0.9, 0.2))
+    veins = _blur(_draw_vessels(random, trees=9, width_mm=1.1), 0.35)
+    arteries = _blur(_draw_vessels(random, trees=25, width_mm=0.6), 0.1)
+    capillaries = _draw_vessels(random, trees=196, width_mm=0.3)
+    fat = _smoothstep(patches + 0.15 * flush + 0.12 * np.abs(lobules), 0.85, 1.4)
     septa = np.exp(-7 * lobules**2)
 
     albedo: np.ndarray = np.full((TEXELS, TEXELS, 3), (222, 138, 130), np.float32)
     for color, opacity in [
-        ((180, 74, 76), _ramp(0.45 * flush + 0.16 * mottle - 0.7 * patches, -1.1, 1.7)),
-        ((240, 192, 180), 0.35 * _ramp(mottle - 0.6 * flush, 0.3, 2.6)),
+        ((180, 74, 76), _smoothstep(0.45 * flush + 0.16 * mottle - 0.7 * patches, -1.1, 1.7)),
+        ((240, 192, 180), 0.35 * _smoothstep(mottle - 0.6 * flush, 0.3, 2.6)),
         ((108, 52, 92), 0.6 * veins),
         ((238, 190, 116), 0.9 * fat),
         ((208, 122, 74), 0.42 * fat * septa),
@@ -68,8 +75,8 @@ def _paint(seed: int) -> Texture:
     return Texture(albedo, cv2.merge(slope))
 
 
-def _noise(random: np.random.Generator, size_mm: float) -> Plane:
-    """Periodic, of unit variance, like white noise blurred by `size_mm`."""
+def _make_noise(random: np.random.Generator, size_mm: float) -> Plane:
+    """Return periodic noise of unit variance, like white noise blurred by a Gaussian of `size_mm`."""
     across, down = np.fft.rfftfreq(TEXELS, TEXEL_MM), np.fft.fftfreq(TEXELS, TEXEL_MM)
     across_gain, down_gain = (np.exp(-0.5 * (math.tau * size_mm * f) ** 2) for f in (across, down))
     gain = np.outer(np.where(down_gain > 1e-6, down_gain, 0), across_gain[across_gain > 1e-6]).astype(np.float32)
@@ -78,8 +85,8 @@ def _noise(random: np.random.Generator, size_mm: float) -> Plane:
     return (field - field.mean()) / field.std()
 
 
-def _vessels(random: np.random.Generator, *, trees: int, width_mm: float) -> Plane:
-    """Coverage by meandering trees that thin at each fork."""
+def _draw_vessels(random: np.random.Generator, *, trees: int, width_mm: float) -> Plane:
+    """Return the coverage, from 0 to 1, of meandering trees of vessels that thin at each fork."""
     canvas = np.zeros((TEXELS, TEXELS), np.uint8)
     # One tree to each cell of a grid, so that no part is left bare.
     cells = math.isqrt(trees)
@@ -101,12 +108,13 @@ def _vessels(random: np.random.Generator, *, trees: int, width_mm: float) -> Pla
     # A trunk rises from below the surface; it does not begin with a stump.
     buried = np.zeros((TEXELS, TEXELS), np.float32)
     buried[roots[:, 1], roots[:, 0]] = 1
-    reach_mm = 2.5 * width_mm
-    buried = _blur(buried, reach_mm) * (math.tau * (reach_mm / TEXEL_MM) ** 2)
+    fade_mm = 2.5 * width_mm
+    buried = _blur(buried, fade_mm) * (math.tau * (fade_mm / TEXEL_MM) ** 2)
     return canvas * np.maximum(1 - buried, 0) / 255
 
 
 def _draw_wrapped(canvas: np.ndarray, paths: Float[np.ndarray, "path point 2"], width: float) -> None:
+    """Draw anti-aliased polylines that wrap round the tile's edges."""
     fraction_bits = 4
     paths = paths - paths[:, :1] // TEXELS * TEXELS
     layer = np.zeros_like(canvas)
@@ -120,11 +128,14 @@ def _draw_wrapped(canvas: np.ndarray, paths: Float[np.ndarray, "path point 2"], 
 
 def _blur(image: Float32[np.ndarray, "v u *channel"], sigma_mm: float) -> Float32[np.ndarray, "v u *channel"]:
     sigma = sigma_mm / TEXEL_MM
-    reach = math.ceil(3 * sigma)
-    padded = cv2.copyMakeBorder(image, reach, reach, reach, reach, cv2.BORDER_WRAP)
-    return cv2.GaussianBlur(padded, (2 * reach + 1, 2 * reach + 1), sigma)[reach:-reach, reach:-reach].copy()
+    radius = math.ceil(3 * sigma)
+    padded = cv2.copyMakeBorder(image, radius, radius, radius, radius, cv2.BORDER_WRAP)
+    return cv2.GaussianBlur(padded, (2 * radius + 1, 2 * radius + 1), sigma)[radius:-radius, radius:-radius].copy()
 
 
-def _ramp(value: Plane, low: float, high: float) -> Plane:
-    share = np.clip((value - low) / (high - low), 0, 1)
-    return share * share * (3 - 2 * share)
+def _smoothstep(value: Plane, low: float, high: float) -> Plane:
+    fraction = np.clip((value - low) / (high - low), 0, 1)
+    return fraction * fraction * (3 - 2 * fraction)
+
+
+band_limited_texture = make_band_limited_texture  # ALIAS
