@@ -1,4 +1,4 @@
-"""What a held-out frame scores with no model at all, from the training frames on either side of it."""
+"""Baselines for the image scores: a frame interpolated from the training frames on either side, with no model."""
 
 import cv2
 import numpy as np
@@ -8,15 +8,19 @@ from endo4d.imaging.optical_flow import Effort, optical_flow
 from endo4d.imaging.sampling import warp
 
 
-def neighbour_blend(before: Color, after: Color) -> Color:
-    """Their plain mean."""
+def blend_neighbours(before: Color, after: Color) -> Color:
+    """Return the mean of the two frames."""
     return np.rint((before.astype(np.float32) + after) / 2).astype(np.uint8)
 
 
-def flow_blend(before: Color, after: Color, effort: Effort = "quick") -> Color:
-    """Both frames, warped half-way by optical flow."""
+def blend_by_flow(before: Color, after: Color, effort: Effort = "quick") -> Color:
+    """Return the mean of the two frames, each warped half-way to the other by optical flow."""
     first, second = (
         warp(one.astype(np.float32), optical_flow(one, other, effort) * np.float32(-0.5))
         for one, other in ((before, after), (after, before))
     )
     return cv2.addWeighted(first, 0.5, second, 0.5, 0, dtype=cv2.CV_8U)
+
+
+neighbour_blend = blend_neighbours  # ALIAS
+flow_blend = blend_by_flow  # ALIAS

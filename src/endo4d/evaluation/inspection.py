@@ -1,4 +1,4 @@
-"""`endo4d inspect`: what was read from a source, in words and as a contact sheet."""
+"""`endo4d inspect`: describe what was read from a source, in words and as a contact sheet, without fitting it."""
 
 from dataclasses import dataclass, replace
 
@@ -20,97 +20,111 @@ from endo4d.estimate.screening.checks import pose_warnings
 from endo4d.estimate.screening.survey import survey
 from endo4d.estimate.shape.stage import camera_plainly_moves
 from endo4d.estimate.stages import screened
+from endo4d.evaluation.options import EVALUATION
 from endo4d.evaluation.timeline import FitTimeline
-from endo4d.evaluation.timeline_sheet import timeline_sheet
+from endo4d.evaluation.timeline_sheet import draw_timeline_sheet
 from endo4d.imaging.legends import colored, labelled, with_color_bar
 from endo4d.imaging.sampling import resize, size_within
 from endo4d.progress import Progress, silently, stage
 from endo4d.runs.shape_evidence import shape_evidence
 from endo4d.train.config import WindowConfig
 
-_SHOWN, _SIDE, _APART = 6, 320, 16
+_TILE_SIDE_PX = 320
+_SECTION_GAP_PX = 16
 _MASK_TINT = np.array([0, 255, 120])
 
 
 @dataclass(frozen=True, eq=False)
 class Inspection:
+    """What `endo4d inspect` shows about a source."""
+
     facts: dict[str, str]
+    """A line of text under each heading, such as "Frames" or "Camera"."""
     warnings: tuple[str, ...]
     sheet: UInt8[np.ndarray, "row col 3"]
     """The timeline, and under it a column for each of a few frames: the image, its mask in green, and its depth."""
 
 
 def inspect_recording(source: Named, options: ReadOptions, progress: Progress = silently) -> Inspection:
-    """Of a recording with several windows, only the longest is decoded whole."""
+    """Survey a source and describe how it would be fitted. Of several windows, only the longest is decoded whole."""
     recording, config = Recording(source, options, stage(progress, "Checking the calibration")), WindowConfig()
     is_long = len(recording.frames) > config.frames
     done = stage(progress if is_long else silently, "Looking through the recording")
-    found = survey(recording, done, screen=True, by_masks=is_long, is_short=not is_long)
-    timeline = FitTimeline(recording.frames, recording.seconds, found, config)
+    surveyed = survey(recording, done, screen=True, by_masks=is_long, is_short=not is_long)
+    timeline = FitTimeline(recording.frames, recording.seconds, surveyed, config)
     longest = int(np.argmax([len(window) for window in timeline.windows]))
     inputs = screened(recording.name, recording.part(timeline.windows[longest]).clip, options.holdout)
     clip, facts = inputs.training, timeline.facts()
     if clip.right is not None:
         clip = with_eye_offsets(clip, Context(options))
-    few = clip.select(np.isin(range(len(clip)), clip.spread(_SHOWN)))
-    # A few frames clear most clips quickly, but between them a heartbeat can pass for the camera's motion.
-    if pose_warnings(few, Context()):
+    sampled = clip.select(np.isin(range(len(clip)), clip.spread(EVALUATION.inspection.sample_frames)))
+    # Checking a few frames is quick. But between them a heartbeat can pass for camera motion, so a warning is
+    # confirmed on all the frames.
+    if pose_warnings(sampled, Context()):
         clip = clip.noting(*pose_warnings(clip, Context()))
-    facts["Fit time"] = timeline.fit_time(clip.lens.width * clip.lens.height, _tool_finder(clip, options))
+    facts["Fit time"] = timeline.fit_time(clip.lens.width * clip.lens.height, _choose_tool_finder(clip, options))
     if len(timeline.windows) > 1:
         facts["Looked into"] = f"window {longest + 1}, the longest; depth and lengths are of frames from all over"
-        few = _from_all_over(recording, timeline)
+        sampled = _sample_all_windows(recording, timeline)
     if clip.provenance.right_eye and clip.provenance.right_eye.lead:  # matching then needs the frames around
-        few, shown = clip, clip.spread(_SHOWN)
+        sampled, shown = clip, clip.spread(EVALUATION.inspection.sample_frames)
     else:
-        shown = np.arange(len(few))
-    depth = None if few.depth is None else few.depth[shown]
-    if depth is None and few.right is not None and few.baseline:
-        depth = np.stack([matched_depth(few, index)[0] for index in shown])
-    few = few.select(np.isin(range(len(few)), shown))
-    known = np.empty(0) if depth is None else depth[(depth > 0) & few.tissue]
-    span = (np.percentile(known, 1), np.percentile(known, 99)) if len(known) else None
-    share = len(known) / few.tissue.sum()
-    is_measured = clip.has_measured_depth and share > 0
-    is_measured |= clip.depth is None and bool(clip.baseline) and share >= LEAST_MATCHED
-    facts |= _facts(inputs.whole, clip)
-    facts |= {"Shape": _shape(clip, is_measured), "Lengths": _lengths(clip, is_measured, options)}
-    if span:
+        shown = np.arange(len(sampled))
+    depth = None if sampled.depth is None else sampled.depth[shown]
+    if depth is None and sampled.right is not None and sampled.baseline:
+        depth = np.stack([matched_depth(sampled, index)[0] for index in shown])
+    sampled = sampled.select(np.isin(range(len(sampled)), shown))
+    known = np.empty(0) if depth is None else depth[(depth > 0) & sampled.tissue]
+    depth_range = (np.percentile(known, 1), np.percentile(known, 99)) if len(known) else None
+    known_fraction = len(known) / sampled.tissue.sum()
+    is_measured = clip.has_measured_depth and known_fraction > 0
+    is_measured |= clip.depth is None and bool(clip.baseline) and known_fraction >= LEAST_MATCHED
+    facts |= _describe_source(inputs.whole, clip)
+    facts |= {"Shape": _describe_shape(clip, is_measured), "Lengths": _describe_lengths(clip, is_measured, options)}
+    if depth_range:
         unit = clip.length_unit if clip.unit == "mm" else "in a relative unit"
-        facts["Depth"] = f"{span[0]:.4g} to {span[1]:.4g} {unit}, known on {share:.0%} of the tissue; {facts['Depth']}"
-    size = size_within((_SIDE * clip.lens.height, _SIDE * clip.lens.width), _SIDE)
+        facts["Depth"] = (
+            f"{depth_range[0]:.4g} to {depth_range[1]:.4g} {unit}, "
+            f"known on {known_fraction:.0%} of the tissue; {facts['Depth']}"
+        )
+    size = size_within((_TILE_SIDE_PX * clip.lens.height, _TILE_SIDE_PX * clip.lens.width), _TILE_SIDE_PX)
     columns = [
-        _column(
-            few.color[i],
-            few.tissue[i],
+        _draw_column(
+            sampled.color[i],
+            sampled.tissue[i],
             None if depth is None else depth[i],
-            span,
+            depth_range,
             size,
             f"frame {frame}",
             clip.length_unit,
         )
-        for i, frame in enumerate(few.frames)
+        for i, frame in enumerate(sampled.frames)
     ]
-    close_up, width = np.hstack(columns), _SHOWN * _SIDE
-    close_up = np.pad(close_up, ((_APART, 0), (0, width - close_up.shape[1]), (0, 0)))
-    sheet = np.vstack([timeline_sheet(recording, timeline, width, facts["Fit time"]), close_up])
+    close_up, width = np.hstack(columns), EVALUATION.inspection.sample_frames * _TILE_SIDE_PX
+    close_up = np.pad(close_up, ((_SECTION_GAP_PX, 0), (0, width - close_up.shape[1]), (0, 0)))
+    sheet = np.vstack([draw_timeline_sheet(recording, timeline, width, facts["Fit time"]), close_up])
     return Inspection(facts, clip.warnings, sheet)
 
 
-def _from_all_over(recording: Recording, timeline: FitTimeline) -> DecodedClip:
+def _sample_all_windows(recording: Recording, timeline: FitTimeline) -> DecodedClip:
+    """Decode a few training frames, spread evenly over all the windows."""
     fitted = np.unique(np.concatenate(timeline.windows))
     training = fitted[~is_held_out(fitted, recording.options.holdout)]
-    frames = training[np.unique(np.linspace(0, len(training) - 1, _SHOWN).round().astype(int))]
+    frames = training[
+        np.unique(np.linspace(0, len(training) - 1, EVALUATION.inspection.sample_frames).round().astype(int))
+    ]
     return screened(recording.name, recording.part(frames).clip, 0).training
 
 
-def _tool_finder(clip: DecodedClip, options: ReadOptions) -> str:
+def _choose_tool_finder(clip: DecodedClip, options: ReadOptions) -> str:
+    """Return the name of the tool finder that a fit would use."""
     if clip.has_masks or not looks_for_tools(clip, options):
         return NO_TOOLS
     return options.tools or "learned"
 
 
-def _facts(whole: DecodedClip, clip: DecodedClip) -> dict[str, str]:
+def _describe_source(whole: DecodedClip, clip: DecodedClip) -> dict[str, str]:
+    """Describe the source. `whole` has all the window's frames, and `clip` only those that would train."""
     lens, about, seconds = clip.source_lens or clip.lens, clip.about, whole.seconds
     frames = f"{len(whole)}, at positions {whole.frames[0]} to {whole.frames[-1]}; {len(clip)} would train"
     if seconds is not None and len(seconds) > 1:
@@ -143,10 +157,10 @@ def _facts(whole: DecodedClip, clip: DecodedClip) -> dict[str, str]:
     return {name: text for name, text in facts.items() if text}
 
 
-def _shape(clip: DecodedClip, is_measured: bool) -> str:
-    """Tools that have no masks are not looked for, so the fit may judge otherwise."""
+def _describe_shape(clip: DecodedClip, is_measured: bool) -> str:
+    """Say what evidence the fit's shape would rest on. Unmasked tools are not looked for, so the fit may differ."""
     provenance = replace(clip.provenance, right_eye=None if clip.right is None else EyeOffsets())
-    if clip.depth is None:  # it was deleted from a prepared clip, and its parallax went with it
+    if clip.depth is None:  # a prepared clip whose depth was deleted has lost its parallax too
         provenance = replace(provenance, parallax=None)
     words = f"rests on {shape_evidence(provenance, not is_measured)}"
     if is_measured or provenance.parallax or (clip.is_prepared and clip.depth is not None):
@@ -160,15 +174,15 @@ def _shape(clip: DecodedClip, is_measured: bool) -> str:
     return f"{words}: the camera is still, or the tissue's motion hides its parallax"
 
 
-def _lengths(clip: DecodedClip, is_measured: bool, options: ReadOptions) -> str:
-    """The unit that the fit will have, and why."""
+def _describe_lengths(clip: DecodedClip, is_measured: bool, options: ReadOptions) -> str:
+    """Say which unit the fit's lengths would have, and why."""
     if is_measured and clip.unit == "mm":
         if clip.depth is None:
             why = f"the calibration puts the eyes {abs(clip.baseline or 0):.4g} mm apart"
         else:
             why = f"{'--depth-scale' if options.depth_scale else 'the source'} gives the depth's unit"
-        doubt = "" if clip.length_unit == "mm" else ", but the focal length is assumed; give --calibration or --focal"
-        return f"{clip.length_unit}, since {why}{doubt}"
+        caveat = "" if clip.length_unit == "mm" else ", but the focal length is assumed; give --calibration or --focal"
+        return f"{clip.length_unit}, since {why}{caveat}"
     if is_measured:
         why = "the depth has no stated unit, or there is too little of it; --depth-scale gives a unit"
     elif clip.right is None or clip.depth is not None:
@@ -180,20 +194,24 @@ def _lengths(clip: DecodedClip, is_measured: bool, options: ReadOptions) -> str:
     return f"relative, since {why}"
 
 
-def _column(
+def _draw_column(
     color: UInt8[np.ndarray, "r c 3"],
     tissue: Bool[np.ndarray, "r c"],
     depth: Float32[np.ndarray, "r c"] | None,
-    span: tuple[float, float] | None,
+    depth_range: tuple[float, float] | None,
     size: tuple[int, int],
     label: str,
     unit: str,
 ) -> UInt8[np.ndarray, "row col 3"]:
+    """Draw one frame's column of the contact sheet: the image, its mask and, if known, its depth."""
     color = resize(color, *size)
     masked = np.where(resize_tissue(tissue, size)[..., None], color, (color + _MASK_TINT) // 2).astype(np.uint8)
     rows = [labelled(color, label), labelled(masked, "green: masked")]
-    if depth is not None and span:
+    if depth is not None and depth_range:
         depth = resize_depth(depth, *size)
-        tinted = cv2.addWeighted(colored(depth, *span), 0.75, color, 0.25, 0) * (depth > 0)[..., None]
-        rows.append(with_color_bar(labelled(tinted, "black: unknown"), *span, f"depth, {unit}"))
+        tinted = cv2.addWeighted(colored(depth, *depth_range), 0.75, color, 0.25, 0) * (depth > 0)[..., None]
+        rows.append(with_color_bar(labelled(tinted, "black: unknown"), *depth_range, f"depth, {unit}"))
     return np.vstack(rows)
+
+
+_shape = _describe_shape  # ALIAS

@@ -1,13 +1,17 @@
-"""What one check of the verdict finds, and the limits that it is held to. docs/report.md gives their reasons."""
+"""The result of one check of the verdict (`Judgement`), and the limits that the checks hold their figures to.
+
+The limits' numbers are in `options.py`, and docs/report.md gives their reasons.
+"""
 
 from dataclasses import dataclass
 from enum import IntEnum, StrEnum
 
 from endo4d.estimate.tracks.states import most_error
+from endo4d.evaluation.options import EVALUATION
 
 
 class Trust(IntEnum):
-    """From best to worst. Evidence that is missing ranks below any caveat."""
+    """How far a run can be trusted, from best to worst. Missing evidence ranks below any caveat."""
 
     YES = 0
     WITH_CARE = 1
@@ -16,42 +20,49 @@ class Trust(IntEnum):
 
     @property
     def words(self) -> str:
+        """The answer as it is shown, such as "with care"."""
         return self.name.lower().replace("_", " ")
 
 
 class Use(StrEnum):
+    """The two purposes for which the verdict is given."""
+
     LOOKING = "looking"
     MEASURING = "measuring"
 
 
 @dataclass(frozen=True)
 class Judgement:
-    """The words are only shown."""
+    """The finding of one check. Its text is only shown; code decides by `key` and the two ratings."""
 
     key: str
+    """The check's identifier, such as "scale"."""
     title: str
     looking: Trust | None
-    """None if it does not bear on that use."""
+    """The rating for looking, or None if the check does not bear on that use. The same goes for `measuring`."""
     measuring: Trust | None
     found: str
-    """The figure or fact, as a clause that stands alone."""
+    """The figure or fact that the check found, as a clause that stands alone."""
     meaning: str
+    """An explanation of the check and of why it matters."""
     remedy: str = ""
     value: float | None = None
-    """What was held to a limit."""
+    """The figure that was compared with a limit."""
     limit: str = ""
-    """That limit, as a sentence."""
+    """The limit, as a sentence."""
 
     def trust(self, use: Use) -> Trust | None:
+        """Return the rating for this use, or None if the check does not bear on it."""
         return self.looking if use is Use.LOOKING else self.measuring
 
     @property
     def worst(self) -> Trust:
+        """The worse of the two ratings."""
         return max(self.looking or Trust.YES, self.measuring or Trust.YES)
 
     @property
     def bearing(self) -> str:
-        """What it does to the verdict, such as "No for measuring, with care for looking"."""
+        """The finding's effect on the verdict, such as "No for measuring, with care for looking"."""
         if self.looking == self.measuring:
             return f"{self.worst.words} for both".capitalize()
         trusts = sorted(((trust, use) for use in Use if (trust := self.trust(use))), reverse=True)
@@ -60,39 +71,35 @@ class Judgement:
 
 @dataclass(frozen=True)
 class Limit:
+    """Two thresholds on a figure: above `care` it is rated "with care", and above `no` it fails."""
+
     care: float
     no: float
 
     def trust(self, value: float | None) -> Trust:
+        """Rate a figure. None and NaN are rated unknown."""
         if value is not None and value <= self.no:
             return Trust.YES if value <= self.care else Trust.WITH_CARE
         return Trust.NO if value is not None and value > self.no else Trust.UNKNOWN  # NaN is neither
 
     def words(self, style: str = "{:.0%}") -> str:
+        """Return the limit as a sentence, with its numbers in the format `style`."""
         return f"The limit is {style.format(self.no)}, and over {style.format(self.care)} needs care."
 
 
-UNFITTED = Limit(0, 1 / 2)
-"""Of the frames."""
-STEPS_SHORT = Limit(1 / 2, 9 / 10)
-"""Of `fast`'s steps, the shortest fit whose accuracy has been measured."""
-TISSUE = Limit(0.05, 1 / 3)
-"""Of the tissue: undrawn, lost, or stretched beyond belief."""
-SLIPPED = Limit(1 / 6, 1 / 3)
-"""Of the points. The flow that checks them is itself off on up to an eighth."""
-PATTERN_LOST = Limit(0.2, 0.4)
-"""Of the pattern, from the side. A thin surface loses a tenth, and a fog a half."""
-DEPTH = Limit(0.03, 0.1)
-"""Of the depth, and so of any length."""
-PARALLAX = Limit(0, 0.1)
-"""Its standard deviation. One eye never passes outright."""
-RULER_BAR = 0.2
-"""The 90% interval of a scale from a tool's width, as a share, within which lengths can be used."""
-LEAST_MATCHED, FEWEST_POINTS = 0.2, 10
-"""A frame with fewer of its points says nothing."""
-NEAREST_MM, FARTHEST_MM = 3, 400
+UNFITTED_LIMIT = Limit(*EVALUATION.limits.unfitted_frames_fraction)
+MISSING_STEPS_LIMIT = Limit(*EVALUATION.limits.missing_steps_fraction)
+BAD_TISSUE_LIMIT = Limit(*EVALUATION.limits.bad_tissue_fraction)
+SLIP_LIMIT = Limit(*EVALUATION.limits.slipped_points_fraction)
+LOST_PATTERN_LIMIT = Limit(*EVALUATION.limits.lost_pattern_fraction)
+DEPTH_ERROR_LIMIT = Limit(*EVALUATION.limits.depth_error_fraction)
+PARALLAX_LIMIT = Limit(*EVALUATION.limits.parallax_std_fraction)
 
 
-def pixel_limit(side: int) -> Limit:
-    """For an image with this longer side: `track` calls a point lost at the second."""
+def make_pixel_limit(side: int) -> Limit:
+    """Return the limit on an error in pixels, for an image with this longer side. It fails where a track is lost."""
     return Limit(most_error(side) / 2, most_error(side))
+
+
+DEPTH = DEPTH_ERROR_LIMIT  # ALIAS
+pixel_limit = make_pixel_limit  # ALIAS

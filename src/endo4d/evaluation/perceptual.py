@@ -21,21 +21,22 @@ from endo4d.evaluation.scores import Color, Tissue
 
 Variant = Literal["alex", "vgg"]
 
-LEAST_SIDE = 32  # pixels; less does not survive the pooling
+MIN_LPIPS_SIDE_PX = 32
+"""A smaller image does not survive the networks' pooling."""
 VGG_MODEL = "timm/vgg16.tv_in1k"
-"""torchvision's weights, which the heads were trained on."""
+"""The Hugging Face copy of torchvision's weights, on which the heads were trained."""
 _ALEXNET_FILE = "alexnet-owt-7be5be79.pth"
-_INSTALL = "install the extra with `pip install 'endo4d[lpips]'`"
-_MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's
+_INSTALL_REMEDY = "install the extra with `pip install 'endo4d[lpips]'`"
+_MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's
 
 
 class _Stage(NamedTuple):
-    """What lies between two heads."""
+    """The layers of the backbone between two of LPIPS's heads."""
 
     pool: int
-    """The side of the max-pooling that it begins with, in pixels; 0 for none."""
+    """The kernel size of the max-pooling that the stage begins with; 0 for none."""
     layers: tuple[int, ...]
-    """Its convolutions, by their places in torchvision's `features`."""
+    """The indices of the stage's convolutions in torchvision's `features`."""
     stride: int = 1
     padding: int = 1
 
@@ -48,22 +49,24 @@ _STAGES: dict[Variant, list[_Stage]] = {
 
 @dataclass(frozen=True, eq=False)
 class Lpips:
+    """The LPIPS distance between two images, with its weights loaded."""
+
     variant: Variant
     weights: dict[str, Tensor]
-    """Of the convolutions and the heads, by the names in their files."""
+    """The weights of the convolutions and of the heads, by their names in the files."""
 
     @torch.no_grad()
     def __call__(self, image: Color, truth: Color, tissue: Tissue) -> float:
-        """Masked pixels are zeroed in both images, as the papers do."""
-        pair, distance = [_normalised(each * tissue[..., None]) for each in (image, truth)], 0.0
+        """Return the distance. Pixels outside `tissue` are zeroed in both images, as the papers do."""
+        pair, distance = [_standardise(each * tissue[..., None]) for each in (image, truth)], 0.0
         for index, stage in enumerate(_STAGES[self.variant]):
-            pair = [self._features(each, stage) for each in pair]
-            ours, theirs = (each / (each.norm(dim=1, keepdim=True) + 1e-10) for each in pair)
+            pair = [self._run_stage(each, stage) for each in pair]
+            features, true_features = (each / (each.norm(dim=1, keepdim=True) + 1e-10) for each in pair)
             head = self.weights[f"lin{index}.model.1.weight"].flatten()
-            distance += float(ours.sub_(theirs).square_().mean((0, 2, 3)) @ head)
+            distance += float(features.sub_(true_features).square_().mean((0, 2, 3)) @ head)
         return distance
 
-    def _features(self, planes: Float[Tensor, "1 before r c"], stage: _Stage) -> Float[Tensor, "1 channel row col"]:
+    def _run_stage(self, planes: Float[Tensor, "1 before r c"], stage: _Stage) -> Float[Tensor, "1 channel row col"]:
         planes = max_pool2d(planes, stage.pool, 2) if stage.pool else planes
         for layer in stage.layers:
             weight, bias = (self.weights[f"features.{layer}.{part}"] for part in ("weight", "bias"))
@@ -72,23 +75,30 @@ class Lpips:
 
 
 def load_lpips(*, with_vgg: bool = True) -> Lpips:
-    """AlexNet's, as in the papers, if its weights are in PyTorch's cache; else VGG's. Raises `Unavailable`."""
+    """Load LPIPS with AlexNet, as in the papers, if its weights are in PyTorch's cache, and else with VGG.
+
+    Raises `Unavailable` if a package or the weights are missing, or if only VGG is left and `with_vgg` is false.
+    """
     if not ((package := find_spec("lpips")) and package.origin):
-        raise Unavailable("it needs the `lpips` package", _INSTALL)
+        raise Unavailable("it needs the `lpips` package", _INSTALL_REMEDY)
     alexnet = Path(torch.hub.get_dir(), "checkpoints", _ALEXNET_FILE)
     variant: Variant = "alex" if alexnet.exists() else "vgg"
     if variant == "vgg" and not with_vgg:
         raise Unavailable("VGG is too slow to run here", "`endo4d eval` scores it")
     heads = [f"lin{index}.model.1.weight" for index in range(len(_STAGES[variant]))]
     layers = [f"features.{k}.{part}" for stage in _STAGES[variant] for k in stage.layers for part in ("weight", "bias")]
-    weights = _read(Path(package.origin).parent / "weights" / "v0.1" / f"{variant}.pth", heads, "install `lpips` again")
-    return Lpips(variant, weights | _read(alexnet if variant == "alex" else _vgg_file(), layers, "delete it"))
+    weights = _load_tensors(
+        Path(package.origin).parent / "weights" / "v0.1" / f"{variant}.pth", heads, "install `lpips` again"
+    )
+    return Lpips(
+        variant, weights | _load_tensors(alexnet if variant == "alex" else _fetch_vgg_weights(), layers, "delete it")
+    )
 
 
-def _vgg_file() -> Path:
-    """From the hub's cache, or else downloaded into it."""
+def _fetch_vgg_weights() -> Path:
+    """Return the path of VGG's weights in the Hugging Face cache, downloading them if necessary."""
     if not find_spec("huggingface_hub"):
-        raise Unavailable("it needs the `huggingface_hub` package", _INSTALL)
+        raise Unavailable("it needs the `huggingface_hub` package", _INSTALL_REMEDY)
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     if isinstance(cached := try_to_load_from_cache(VGG_MODEL, "model.safetensors"), str):
@@ -101,8 +111,8 @@ def _vgg_file() -> Path:
         raise Unavailable(cause, "score once with access to the Hugging Face hub") from error
 
 
-def _read(path: Path, names: list[str], remedy: str) -> dict[str, Tensor]:
-    """Only tensors, so that no file can run code."""
+def _load_tensors(path: Path, names: list[str], remedy: str) -> dict[str, Tensor]:
+    """Load the named tensors and nothing else, so that no file can run code."""
     try:
         if path.suffix == ".pth":
             stored = torch.load(path, "cpu", weights_only=True)
@@ -113,6 +123,6 @@ def _read(path: Path, names: list[str], remedy: str) -> dict[str, Tensor]:
         raise Unavailable(f"{path} is damaged, or is not just the weights", remedy) from error
 
 
-def _normalised(color: Color) -> Float[Tensor, "1 3 row col"]:
-    """The channels stay last in memory, where the CPU's convolutions are quickest."""
-    return ((torch.from_numpy(color) / 255 - torch.tensor(_MEAN)) / torch.tensor(_DEVIATION))[None].permute(0, 3, 1, 2)
+def _standardise(color: Color) -> Float[Tensor, "1 3 row col"]:
+    """Standardise an image for the backbone. It stays channels-last in memory, which is quickest on a CPU."""
+    return ((torch.from_numpy(color) / 255 - torch.tensor(_MEAN)) / torch.tensor(_STD))[None].permute(0, 3, 1, 2)

@@ -1,4 +1,7 @@
-"""A grid of points followed through some of a run's windows, and checked against the footage."""
+"""Follow a grid of points through some of a run's windows, and compare the points and renders with the footage.
+
+The verdict's checks and the report's charts are computed from the resulting probes.
+"""
 
 from dataclasses import dataclass
 
@@ -10,6 +13,7 @@ from endo4d.backends.threads import one_torch_thread
 from endo4d.data.pixels import resize_tissue
 from endo4d.estimate.depth.matcher import unmatchable
 from endo4d.estimate.tracks.states import HIDDEN, INTERVAL, OUTSIDE, SEEN
+from endo4d.evaluation.options import EVALUATION
 from endo4d.evaluation.original import Original
 from endo4d.geometry.timeline import evenly
 from endo4d.imaging.legends import RgbImage
@@ -22,58 +26,66 @@ from endo4d.measurement.visible_surface import VisibleSurface, principal_strains
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.window import Window
 
-_WINDOWS, _FRAMES, _GRID_SIDE, _IMAGE_SIDE = 6, 8, 32, 320
-_DRAWN = 0.3  # coverage
-_SHADING_PIXELS, _CONTRAST = 4.0, 0.1
-_PATCH, _ALIKE, _FAINT = 15, 0.6, 1e-3  # a match counts where patches of this side correlate so well
-
 
 @dataclass(frozen=True, eq=False)
 class Probe:
-    """Of one window. The points are picked on tissue in the first of `frames`. Pixels are the source's."""
+    """Measurements of one window, on points picked on tissue in the first of `frames`. Pixels are the source's."""
 
     frames: Int[np.ndarray, " frame"]
-    """They all trained."""
+    """The frames that were checked, all of which are training frames."""
     images: list[RgbImage]
-    """Small: the footage or, without it, renders."""
+    """Downscaled footage of those frames or, without footage, renders."""
     depths: Float[np.ndarray, "frame 3"]
-    """The 10th, 50th and 90th percentile on tissue; NaN if none is drawn."""
-    holes: Float[np.ndarray, " frame"]
-    """The share of the tissue on which nothing is drawn."""
-    misplaced: Float[np.ndarray, " frame"]
-    """How far the render lies from the footage: the 90th percentile on tissue. NaN without footage."""
+    """The 10th, 50th and 90th percentile of the rendered depth on tissue; NaN if none is drawn."""
+    hole_fractions: Float[np.ndarray, " frame"]
+    """The fraction of the tissue on which nothing is drawn."""
+    render_offsets_px: Float[np.ndarray, " frame"]
+    """The 90th percentile, on tissue, of the optical flow from the render to the footage. NaN without footage."""
     pixels: Float[np.ndarray, "frame point 2"]
+    """Where the model puts each point."""
     seen: Bool[np.ndarray, "frame point"]
+    """Whether the point is inside the image and not occluded."""
     in_view: Bool[np.ndarray, "frame point"]
-    """Seen, or hidden."""
-    torn: Bool[np.ndarray, "frame point"]
-    """Stretched beyond what tissue does."""
+    """Whether the point is inside the image, either seen or hidden."""
+    overstretched: Bool[np.ndarray, "frame point"]
+    """Whether the surface around the point is stretched or squeezed more than tissue can be."""
     slips: Float[np.ndarray, "frame point"]
-    """How far a point is from where the footage shows its tissue. NaN where the two frames cannot be matched."""
+    """The distance in pixels from a point to where the footage shows its tissue. NaN where that cannot be matched."""
     bars: Float[np.ndarray, "frame point"]
-    """The half-width of the 90% interval of x and y. NaN if the run has none, and out of view."""
+    """The half-width in pixels of the 90% interval of x and y. NaN out of view, or if the run has no error bars."""
     depth_bars: Float[np.ndarray, "frame point"]
-    """The same along the ray, in the run's unit."""
+    """The half-width of the 90% interval along the ray, in the run's unit."""
 
-    def in_doubt(self, most_pixels: float) -> Bool[np.ndarray, "frame point"]:
-        """Lost, or slipping."""
-        return (self.bars > most_pixels) | (self.slips > most_pixels)
+    def in_doubt(self, max_error_px: float) -> Bool[np.ndarray, "frame point"]:
+        """Return which points have an error bar (they are lost) or a slip above `max_error_px`."""
+        return (self.bars > max_error_px) | (self.slips > max_error_px)
 
 
-def probes_of(run: FittedRun, original: Original | None) -> list[Probe]:
-    """Of a few windows, from the first to the last."""
+def probe_run(run: FittedRun, original: Original | None) -> list[Probe]:
+    """Probe a few of the run's windows, evenly spread from the first to the last. An imported run has none."""
     if run.record.is_imported:
         return []
     visibility, uncertainty, probes = Visibility(run), Uncertainty(run), []
-    for window in (run.windows[index] for index in evenly(np.arange(len(run.windows)), _WINDOWS)):
-        own = [frame for frame in window.record.trained if run.window_at(frame) is window and not run.gap_at(frame)]
-        if own:
-            probes.append(_probe(run, window, evenly(np.array(own), _FRAMES), original, visibility, uncertainty))
+    for window in (run.windows[index] for index in evenly(np.arange(len(run.windows)), EVALUATION.probe.max_windows)):
+        own_frames = [
+            frame for frame in window.record.trained if run.window_at(frame) is window and not run.gap_at(frame)
+        ]
+        if own_frames:
+            probes.append(
+                _probe_window(
+                    run,
+                    window,
+                    evenly(np.array(own_frames), EVALUATION.probe.max_frames),
+                    original,
+                    visibility,
+                    uncertainty,
+                )
+            )
     return probes
 
 
 @one_torch_thread()
-def _probe(
+def _probe_window(
     run: FittedRun,
     window: Window,
     frames: Int[np.ndarray, " frame"],
@@ -81,96 +93,116 @@ def _probe(
     visibility: Visibility,
     uncertainty: Uncertainty,
 ) -> Probe:
+    """Pick a grid of points in the first of `frames`, and measure it and the render in each of them."""
     lens = run.record.lens
-    full, small = (lens.width, lens.height), size_within((lens.height, lens.width), _IMAGE_SIDE)
+    full_size, small_size = (
+        (lens.width, lens.height),
+        size_within((lens.height, lens.width), EVALUATION.probe.image_side_px),
+    )
     visible = VisibleSurface(run, frames[0])
-    grid = visible.grid(_GRID_SIDE)
+    grid = visible.grid(EVALUATION.probe.grid_side_points)
     paths = visible.material(grid).at(frames)
     picked = visibility.state(paths[0], frames[0]) == SEEN
     pixels = np.stack([run.camera(frame).project(now)[0] for frame, now in zip(frames, paths, strict=True)])
-    pixels = np.nan_to_num(pixels).clip(-max(full), 2 * max(full))
+    pixels = np.nan_to_num(pixels).clip(-max(full_size), 2 * max(full_size))
     footage = (
-        [resize(color, *small) for color in original.colors(run.frames.searchsorted(frames))] if original else None
+        [resize(color, *small_size) for color in original.colors(run.frames.searchsorted(frames))] if original else None
     )
 
-    def look(index: int) -> tuple[RgbImage, np.ndarray, float, float, np.ndarray, np.ndarray]:
+    def measure_frame(index: int) -> tuple[RgbImage, np.ndarray, float, float, np.ndarray, np.ndarray]:
         frame = frames[index]
         view = run.render(frame, run.camera(frame).resized(*window.record.working_size))
-        tissue, color = window.masks.tissue(window.model_time(frame)), resize(view.color, *small)
-        depth = view.depth[tissue & (view.coverage > _DRAWN)]
+        tissue, color = window.masks.tissue(window.model_time(frame)), resize(view.color, *small_size)
+        depth = view.depth[tissue & (view.coverage > EVALUATION.probe.min_coverage)]
         depths = np.percentile(depth[:: 1 + len(depth) // 5000], [10, 50, 90]) if len(depth) else np.full(3, np.nan)
         holes, states = 1 - len(depth) / max(tissue.sum(), 1), visibility.state(paths[index], frame)
         if not footage:
             return color, depths, holes, np.nan, states, np.full(states.shape, np.nan)
-        real, tissue, scale = footage[index], resize_tissue(tissue, small), full[0] / small[0]
-        apart = np.hypot(*optical_flow(np.where(tissue[..., None], color, real), real, "quick")[tissue].T)
-        misplaced = scale * np.percentile(apart, 90) if len(apart) else np.nan
-        slips = _slips(
+        recorded, tissue, scale = footage[index], resize_tissue(tissue, small_size), full_size[0] / small_size[0]
+        offsets = np.hypot(*optical_flow(np.where(tissue[..., None], color, recorded), recorded, "quick")[tissue].T)
+        render_offset = scale * np.percentile(offsets, 90) if len(offsets) else np.nan
+        slips = _measure_slips(
             footage[0],
-            real,
-            rescaled(grid, full, small),
-            rescaled(pixels[index], full, small),
+            recorded,
+            rescaled(grid, full_size, small_size),
+            rescaled(pixels[index], full_size, small_size),
             picked & (states == SEEN),
         )
-        return real, depths, holes, misplaced, states, scale * slips
+        return recorded, depths, holes, render_offset, states, scale * slips
 
-    images, *found = zip(*run.backend.map(look, range(len(frames))), strict=True)
-    depths, holes, misplaced, states, slips = map(np.array, found)
+    images, *measured = zip(*run.backend.map(measure_frame, range(len(frames))), strict=True)
+    depths, holes, render_offset, states, slips = map(np.array, measured)
     states, paths = states[:, picked], paths[:, picked]
     bars = depth_bars = np.full(states.shape, np.nan)
-    torn = np.zeros(states.shape, bool)
+    overstretched = np.zeros(states.shape, bool)
     if picked.any():
         rings = tangents(visible.material(visible.ring(grid[picked])).at(frames))
-        torn = is_beyond_tissue(principal_strains(rings[0], rings))
+        overstretched = is_beyond_tissue(principal_strains(rings[0], rings))
     if picked.any() and uncertainty.is_known:
-        spread = uncertainty.spread(visible.material(grid[picked]), frames, paths)
+        stds = uncertainty.spread(visible.material(grid[picked]), frames, paths)
         bars, depth_bars = (
             np.where(states == OUTSIDE, np.nan, each)
-            for each in (spread.pixel_errors()[..., 0], INTERVAL * np.hypot(spread.along, spread.guessed))
+            for each in (stds.pixel_errors()[..., 0], INTERVAL * np.hypot(stds.along, stds.guessed))
         )
     seen = states == SEEN
     return Probe(
         frames=frames,
         images=list(images),
         depths=depths,
-        holes=holes,
-        misplaced=misplaced,
+        hole_fractions=holes,
+        render_offsets_px=render_offset,
         pixels=pixels[:, picked],
         seen=seen,
         in_view=seen | (states == HIDDEN),
-        torn=torn,
+        overstretched=overstretched,
         slips=np.where(seen, slips[:, picked], np.nan),
         bars=bars,
         depth_bars=depth_bars,
     )
 
 
-def _slips(
+def _measure_slips(
     first: RgbImage,
     later: RgbImage,
     start: Float32[np.ndarray, "row col 2"],
     end: Float32[np.ndarray, "row col 2"],
     in_both: Bool[np.ndarray, "row col"],
 ) -> Float32[np.ndarray, "row col"]:
-    """The later frame is carried back by the grid's motion. What flow still finds, the model has missed.
+    """Return each grid point's tracking error in pixels, given its `start` in `first` and its `end` in `later`.
 
-    NaN where flow has no pattern to go by, since it then finds errors that are not there.
+    The later frame is warped back by the grid's motion, so any optical flow that remains is the model's error. The
+    result is NaN where the patches do not correlate, since without pattern flow finds errors that are not there.
     """
     height, width = first.shape[:2]
     ends = pixel_grid(width, height) + cv2.resize(end - start, (width, height))
-    back = cv2.remap(later, ends[..., 0], ends[..., 1], cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
-    shared = (cv2.resize(in_both.astype(np.float32), (width, height)) > 0.5) & ~unmatchable(first) & ~unmatchable(back)
-    before, after = (np.where(shared, _pattern(image), np.float32(0)) for image in (first, back))
+    warped = cv2.remap(later, ends[..., 0], ends[..., 1], cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
+    shared = (
+        (cv2.resize(in_both.astype(np.float32), (width, height)) > 0.5) & ~unmatchable(first) & ~unmatchable(warped)
+    )
+    before, after = (np.where(shared, _extract_pattern(image), np.float32(0)) for image in (first, warped))
     flow = optical_flow((128 + 127 * before).astype(np.uint8), (128 + 127 * after).astype(np.uint8), "quick")
     after = warp(after, flow)
-    both, one, other = (cv2.blur(each, (_PATCH, _PATCH)) for each in (before * after, before**2, after**2))
-    matches = shared & (both > _ALIKE * np.sqrt(one.clip(0) * other.clip(0)) + _FAINT)
-    places = start.reshape(-1, 2)
-    return np.where(lands_on(matches, places), np.hypot(*sample(flow, places).T), np.nan).reshape(start.shape[:2])
+    covariance, variance_before, variance_after = (
+        cv2.blur(each, (EVALUATION.probe.patch_side_px, EVALUATION.probe.patch_side_px))
+        for each in (before * after, before**2, after**2)
+    )
+    matches = shared & (
+        covariance
+        > EVALUATION.probe.min_correlation * np.sqrt(variance_before.clip(0) * variance_after.clip(0))
+        + EVALUATION.probe.covariance_margin
+    )
+    points = start.reshape(-1, 2)
+    return np.where(lands_on(matches, points), np.hypot(*sample(flow, points).T), np.nan).reshape(start.shape[:2])
 
 
-def _pattern(image: RgbImage) -> Float32[np.ndarray, "row col"]:
-    """Without shading, which changes as tissue turns, and with highlights cut down to the contrast of vessels."""
+def _extract_pattern(image: RgbImage) -> Float32[np.ndarray, "row col"]:
+    """Return the image's fine pattern: high-passed log intensity, with highlights limited to the contrast of vessels.
+
+    This removes the shading, which changes as tissue turns.
+    """
     level = np.log(image[..., 1] + np.float32(8))
-    detail = level - cv2.GaussianBlur(level, (0, 0), _SHADING_PIXELS)
-    return np.tanh(detail / _CONTRAST)
+    detail = level - cv2.GaussianBlur(level, (0, 0), EVALUATION.probe.shading_sigma_px)
+    return np.tanh(detail / EVALUATION.probe.pattern_contrast)
+
+
+_WINDOWS = EVALUATION.probe.max_windows  # ALIAS

@@ -1,4 +1,4 @@
-"""The one real second view that exists: the rendered right eye against the recorded one. It tests shape."""
+"""Test a run's shape by rendering the right eye and comparing it with the recorded one, the only real second view."""
 
 import numpy as np
 
@@ -11,10 +11,11 @@ from endo4d.runs.fitted import FittedRun
 from endo4d.runs.window import Window
 
 
-def right_eye_errors(run: FittedRun, window: Window, clip: DecodedClip, index: int) -> Scores | None:
-    """How far the two lie apart on tissue that both eyes see, by optical flow, in pixels of the working size.
+def score_right_eye(run: FittedRun, window: Window, clip: DecodedClip, index: int) -> Scores | None:
+    """Measure the optical flow from the rendered right eye to the recorded one, on tissue that both eyes see.
 
-    `depth_share` is the median as a share of the disparity. `scale_ratio` is the run's scale over the calibration's.
+    Pixels are those of the working size. `depth_share` is the median as a fraction of the disparity, and `scale_ratio`
+    is the run's scale over the calibration's. Returns None if the frame has no right eye that can be compared.
     """
     offsets = window.record.provenance.right_eye or EyeOffsets()
     frame = float(clip.frames[index] + offsets.lead)
@@ -26,12 +27,12 @@ def right_eye_errors(run: FittedRun, window: Window, clip: DecodedClip, index: i
     left, baseline = run.camera(frame).resized(*window.record.working_size), window.record.baseline
     baseline *= window.placement.scale
     disparity = disparity_of(run.render(frame, left).depth, baseline * left.fx)
-    real = in_line(clip.right[index], offsets)
-    scored = shared_tissue(window.masks.tissue(window.model_time(frame)), disparity)[0] & within_frame(real)
+    recorded = in_line(clip.right[index], offsets)
+    scored = shared_tissue(window.masks.tissue(window.model_time(frame)), disparity)[0] & within_frame(recorded)
     if not scored.any():
         return None
-    drawn = run.draw(frame, left.beside(baseline))
-    apart = optical_flow(np.where(scored[..., None], drawn, real), real)[scored]
-    median, worst = np.percentile(np.linalg.norm(apart, axis=1), [50, 90]).tolist()
-    found = {"median_px": median, "p90_px": worst, "depth_share": median / max(abs(float(np.median(disparity))), 1e-9)}
-    return found | ({"scale_ratio": window.record.baseline / clip.baseline} if clip.baseline and is_in_mm else {})
+    rendered = run.draw(frame, left.beside(baseline))
+    flow = optical_flow(np.where(scored[..., None], rendered, recorded), recorded)[scored]
+    median, p90 = np.percentile(np.linalg.norm(flow, axis=1), [50, 90]).tolist()
+    errors = {"median_px": median, "p90_px": p90, "depth_share": median / max(abs(float(np.median(disparity))), 1e-9)}
+    return errors | ({"scale_ratio": window.record.baseline / clip.baseline} if clip.baseline and is_in_mm else {})

@@ -1,21 +1,23 @@
-"""What a tool's known width says of a run: where one eye can measure, or whether two are calibrated rightly."""
+"""The verdict's checks from a tool's known width: where one eye can measure, and whether stereo has the right scale."""
 
 import numpy as np
 
 from endo4d.estimate.tracks.states import INTERVAL
-from endo4d.evaluation.limits import RULER_BAR, Judgement, Trust
+from endo4d.evaluation.limits import Judgement, Trust
+from endo4d.evaluation.options import EVALUATION
 from endo4d.measurement.visible_surface import VisibleSurface
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.ruler import Contact, Ruler, WidthCheck
 
 _MEANING = (
     "A shaft of known width gives the depth of its tip, and so of the tissue that the tip touches. Further from there "
-    f"the shape is a guess. Lengths are trusted where their scale is known to {RULER_BAR:.0%}."
+    "the shape is a guess. Lengths are trusted where their scale is known to "
+    f"{EVALUATION.limits.max_scale_error_fraction:.0%}."
 )
 
 
 def judge_ruler(run: FittedRun, ruler: Ruler) -> Judgement:
-    """Return the part of the image in which lengths can be trusted."""
+    """Rate the scale that a tool's width gave, and name the part of the image in which lengths can be trusted."""
     if not ruler.contacts:
         found, remedy = (
             "no tool was seen to touch the tissue, so lengths are only lower bounds",
@@ -27,7 +29,7 @@ def judge_ruler(run: FittedRun, ruler: Ruler) -> Judgement:
     where = f"({x:.0f}, {y:.0f}) in frame {contact.frame}, where the {contact.tool} tool touches the tissue"
     if not radius:
         found, remedy = (
-            f"the scale is not known to {RULER_BAR:.0%} even at {where}",
+            f"the scale is not known to {EVALUATION.limits.max_scale_error_fraction:.0%} even at {where}",
             "Fit frames that show more of the shaft.",
         )
         return Judgement("scale", "Scale", Trust.WITH_CARE, Trust.NO, found, _MEANING, remedy, 0)
@@ -36,7 +38,7 @@ def judge_ruler(run: FittedRun, ruler: Ruler) -> Judgement:
 
 
 def judge_width(check: WidthCheck) -> Judgement:
-    """Return whether calibrated stereo measures the width that was given."""
+    """Rate whether calibrated stereo measures the tool's width that the user gave."""
     meaning = "Every length is off by the same factor as a shaft's width."
     remedy = "Check that width, and the calibration's baseline and its unit."
     trust = Trust.NO if check.fails else Trust.YES
@@ -46,11 +48,13 @@ def judge_width(check: WidthCheck) -> Judgement:
 
 
 def _find_radius(run: FittedRun, ruler: Ruler, contact: Contact) -> float:
-    """Return the pixels from a contact within which nine tenths of the tissue has a sure enough scale."""
+    """Return the radius in pixels around a contact within which 90% of the tissue has a precise enough scale."""
     visible = VisibleSurface(run, contact.frame)
     pixels = visible.grid(48).reshape(-1, 2)
-    bars = INTERVAL * ruler.stds(visible.surface(pixels), np.array([run.window_index(contact.frame)]))[0]
+    scale_errors = INTERVAL * ruler.stds(visible.surface(pixels), np.array([run.window_index(contact.frame)]))[0]
     distances = np.linalg.norm(pixels - contact.pixel, axis=1)
     order = distances.argsort()
-    is_sure = np.cumsum(bars[order] <= RULER_BAR) >= 0.9 * np.arange(1, len(order) + 1)
-    return float(distances[order][is_sure].max(initial=0))
+    is_precise = np.cumsum(scale_errors[order] <= EVALUATION.limits.max_scale_error_fraction) >= 0.9 * np.arange(
+        1, len(order) + 1
+    )
+    return float(distances[order][is_precise].max(initial=0))

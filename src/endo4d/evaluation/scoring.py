@@ -1,4 +1,4 @@
-"""Scoring a run against its source."""
+"""Score a run against its source: images, depth, the right eye and tracks, for `endo4d eval` and the report."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -17,16 +17,23 @@ from endo4d.data.provenance import UNIT_WORDS
 from endo4d.data.source import PHANTOM, Named, Source, phantom_of
 from endo4d.errors import Endo4dError, Unavailable
 from endo4d.estimate.screening.round_view import round_view
-from endo4d.evaluation.blends import flow_blend, neighbour_blend
-from endo4d.evaluation.depth_scores import depth_scores
-from endo4d.evaluation.original import Original, original_source
-from endo4d.evaluation.perceptual import LEAST_SIDE, Lpips, load_lpips
-from endo4d.evaluation.right_eye import right_eye_errors
-from endo4d.evaluation.scores import Color, Scores, Tissue, image_scores, mean_scores
-from endo4d.evaluation.truth import phantom_errors
-from endo4d.evaluation.truth_tracks import track_scores
-from endo4d.evaluation.untrained import FrameSplit, ever_trained, split_frame, untrained_of, untrained_warning
-from endo4d.evaluation.verdict import Verdict, verdict_of
+from endo4d.evaluation.blends import blend_by_flow, blend_neighbours
+from endo4d.evaluation.depth_scores import score_window_depth
+from endo4d.evaluation.options import EVALUATION
+from endo4d.evaluation.original import Original, open_original
+from endo4d.evaluation.perceptual import MIN_LPIPS_SIDE_PX, Lpips, load_lpips
+from endo4d.evaluation.right_eye import score_right_eye
+from endo4d.evaluation.scores import Color, Scores, Tissue, average_scores, score_image
+from endo4d.evaluation.truth import score_against_phantom
+from endo4d.evaluation.truth_tracks import score_true_tracks
+from endo4d.evaluation.untrained import (
+    FrameSplit,
+    average_untrained,
+    describe_untrained,
+    find_trained_pixels,
+    split_frame_error,
+)
+from endo4d.evaluation.verdict import Verdict, compute_verdict
 from endo4d.geometry.timeline import evenly
 from endo4d.progress import Progress, silently
 from endo4d.runs.fitted import FittedRun
@@ -34,20 +41,15 @@ from endo4d.runs.stored import count_gaussians
 from endo4d.runs.window import Window
 
 _Images = tuple[Color, Color, Tissue]
-"""A render, the source's frame, and what is scored of them."""
-
-_PLAYBACK_FRAMES = 60
-_MOST_VGG_FRAMES = 32  # each takes seconds; the benchmarks hold out up to 20
-_REPORTED_PIXELS = 100_000_000  # 305 frames of 640x512; past this, the report scores a sample
-_FEWEST_SAMPLED, _MOST_SAMPLED, _SAMPLED_PIXELS = 4, 20, 12_000_000
-_TRAINING_SHARES = 0.03, 0.17  # of those two counts of pixels; scores of training frames are no test, and get less time
-_SHAPE_FRAMES = 8
+"""A render, the source's frame, and the mask of the pixels to score."""
 
 
 class _ScoredFrame(NamedTuple):
+    """One frame's image scores, beside those of the two baselines."""
+
     frame: int
-    tissue_share: float
-    ours: Scores
+    tissue_fraction: float
+    model: Scores
     neighbour_blend: Scores
     flow_blend: Scores
     untrained: FrameSplit
@@ -64,23 +66,23 @@ def evaluate_run(
     scaled: FittedRun | None = None,
     progress: Progress = silently,
 ) -> dict[str, Any]:
-    """A score that cannot be had is None, and `notes` says why. docs/commands.md lists the keys.
+    """Return all of a run's scores and its verdict, under the keys that docs/commands.md lists.
 
-    `with_vgg` lets LPIPS fall back on VGG, which is a large download and slow. The verdict is on `scaled`, if a tool's
-    width has given that.
+    A score that cannot be computed is None, and `notes` says why. `with_vgg` lets LPIPS fall back on VGG, which is a
+    large download and slow. `scaled` is the run with the scale from a tool's width; if given, the verdict is on it.
     """
     record, notes = run.record, list[str]()
     result: dict[str, Any] = {
         "run": str(run.folder),
         "preset": record.preset,
         "unit": run.unit,
-        "gaussians": gaussian_count(run),
+        "gaussians": count_run_gaussians(run),
         "windows": len(run.windows),
         "gaps": [gap.model_dump() for gap in record.gaps],
         "size_mb": run.megabytes,
         "fit_seconds": record.fit_seconds if run.finished else None,
-        "tracks": track_scores(run, Path(truth_tracks), notes) if truth_tracks else None,
-        "playback_fps": playback_rate(run),
+        "tracks": score_true_tracks(run, Path(truth_tracks), notes) if truth_tracks else None,
+        "playback_fps": measure_playback_fps(run),
     }
     result |= dict.fromkeys(["scored_on", "frames", "tissue_share", "psnr", "ssim", "psnr_tissue", "ssim_tissue"])
     result |= dict.fromkeys(["lpips", "lpips_variant"])
@@ -94,30 +96,31 @@ def evaluate_run(
         notes.append("the scale is unknown: lengths are relative, not millimetres")
     elif run.unit != "mm":
         notes.append(f"lengths are {UNIT_WORDS[run.unit]}")
-    if opened := original_source(run, source, notes):
-        lpips = _lpips_for(run, with_vgg, notes)
-        result |= source_scores(run, opened, notes, masks, truth_depth, lpips=lpips, progress=progress)
+    if opened := open_original(run, source, notes):
+        lpips = _try_load_lpips(run, with_vgg, notes)
+        result |= score_against_source(run, opened, notes, masks, truth_depth, lpips=lpips, progress=progress)
     else:
         gone = "is a PLY file, with no frames" if record.is_imported else "is gone"
         notes.append(f"the source {record.source} {gone}, so image and depth scores are left out; give --source")
     return result | {
-        "verdict": verdict_of(scaled or run, opened, result).as_json(),
+        "verdict": compute_verdict(scaled or run, opened, result).as_json(),
         "notes": list(dict.fromkeys(notes)),
     }
 
 
 def judge_run(run: FittedRun, source: Named | None = None) -> Verdict:
-    """Return the verdict as the report gives it. What needs the source is unknown if that cannot be read."""
+    """Return the verdict as the report gives it. Checks that need the source are unknown if it cannot be read."""
     with suppress(Endo4dError, OSError):
-        if opened := original_source(run, source, []):
+        if opened := open_original(run, source, []):
             as_fitted = FittedRun(run.folder, run.backend) if run.ruler else run
-            return verdict_of(run, opened, source_scores(as_fitted, opened, [], for_report=True))
-    return verdict_of(run)
+            return compute_verdict(run, opened, score_against_source(as_fitted, opened, [], for_report=True))
+    return compute_verdict(run)
 
 
-def _lpips_for(run: FittedRun, with_vgg: bool, notes: list[str]) -> Lpips | None:
-    if min(run.record.lens.width, run.record.lens.height) < LEAST_SIDE:
-        notes.append(f"LPIPS is left out: it needs frames of at least {LEAST_SIDE} pixels a side")
+def _try_load_lpips(run: FittedRun, with_vgg: bool, notes: list[str]) -> Lpips | None:
+    """Load LPIPS, or return None with a note that says why it is left out."""
+    if min(run.record.lens.width, run.record.lens.height) < MIN_LPIPS_SIDE_PX:
+        notes.append(f"LPIPS is left out: it needs frames of at least {MIN_LPIPS_SIDE_PX} pixels a side")
         return None
     try:
         lpips = load_lpips(with_vgg=with_vgg)
@@ -129,20 +132,20 @@ def _lpips_for(run: FittedRun, with_vgg: bool, notes: list[str]) -> Lpips | None
     return lpips
 
 
-def gaussian_count(run: FittedRun) -> int:
-    """Summed over its windows."""
+def count_run_gaussians(run: FittedRun) -> int:
+    """Return the number of Gaussians, summed over the run's windows."""
     return sum(count_gaussians(window.model_file) for window in run.windows)
 
 
-def playback_rate(run: FittedRun) -> float:
-    """Frames per second, from a time to 8-bit pixels: field, curves and renderer."""
-    times = np.linspace(run.windows[0].frames[0], run.windows[0].frames[-1], _PLAYBACK_FRAMES)
+def measure_playback_fps(run: FittedRun) -> float:
+    """Time playback, from a time to 8-bit pixels (field, curves and renderer), and return frames per second."""
+    times = np.linspace(run.windows[0].frames[0], run.windows[0].frames[-1], EVALUATION.scoring.playback_frames)
     list(run.play([times[-2], times[0]]))  # loads the kernels and the windows
     started = perf_counter()
     return sum(1 for _ in run.play(times)) / (perf_counter() - started)
 
 
-def source_scores(
+def score_against_source(
     run: FittedRun,
     original: Original,
     notes: list[str],
@@ -153,38 +156,45 @@ def source_scores(
     lpips: Lpips | None = None,
     progress: Progress = silently,
 ) -> dict[str, Any]:
-    """`for_report` gives the same scores of images and shape, but of a long recording only its `report_sample`."""
+    """Score the images and the shape against the footage, on the held-out frames or else on the training frames.
+
+    With `for_report`, a long recording is scored only on its `report_sample`, and the slow depth scores are left out.
+    """
     record, depths, right_eye = run.record, list[Scores](), list[Scores]()
     for frames in run.held_out, np.array(record.trained, int):
         frames = np.array([frame for frame in frames if not run.gap_at(frame)], int)
-        sample, scorable = _report_frames(run, frames), len(frames)
-        frames, few = sample if for_report else frames, evenly(sample, _SHAPE_FRAMES)
-        for_eyes = sample if np.isin(sample, run.held_out).all() else few
-        perceived = evenly(frames, _MOST_VGG_FRAMES) if lpips and lpips.variant == "vgg" else frames
+        sample, scorable = _choose_report_frames(run, frames), len(frames)
+        frames, shape_frames = sample if for_report else frames, evenly(sample, EVALUATION.scoring.max_shape_frames)
+        right_eye_frames = sample if np.isin(sample, run.held_out).all() else shape_frames
+        lpips_frames = evenly(frames, EVALUATION.scoring.max_vgg_frames) if lpips and lpips.variant == "vgg" else frames
         scores = list[_ScoredFrame]()
-        for window, own in groupby(frames, run.window_at):
-            sides = {frame: _neighbours(frame, window) for frame in own}
-            source = original.part(window, np.unique([each for frame in sides for each in (frame, *sides[frame])]))
-            found, read = [], source.clip.frames
-            for row, images in _frame_scores(run, window, source, sides, masks, notes):
-                if lpips and row.frame in perceived:  # one at a time, since a frame's features can take gigabytes
-                    row = row._replace(ours=row.ours | {"lpips": lpips(*images)})
-                    progress("LPIPS", int(perceived.searchsorted(row.frame)) + 1, len(perceived), None)
-                found.append(row)
+        for window, window_frames in groupby(frames, run.window_at):
+            neighbours = {frame: _find_neighbours(frame, window) for frame in window_frames}
+            source = original.part(
+                window, np.unique([each for frame in neighbours for each in (frame, *neighbours[frame])])
+            )
+            window_scores, decoded = [], source.clip.frames
+            for row, images in _score_frames(run, window, source, neighbours, masks, notes):
+                if lpips and row.frame in lpips_frames:  # one at a time, since a frame's features can take gigabytes
+                    row = row._replace(model=row.model | {"lpips": lpips(*images)})
+                    progress("LPIPS", int(lpips_frames.searchsorted(row.frame)) + 1, len(lpips_frames), None)
+                window_scores.append(row)
             if masks is None and not source.clip.has_masks and window.masks.tissue_share() < 1:
                 notes.append(
                     "the source has no masks, so the run's own model-labelled ones are used; give --masks for others"
                 )
-            has_tissue, is_phantom = np.isin(read, [row.frame for row in found]), source.footage is None
-            indices = np.flatnonzero(has_tissue & np.isin(read, for_eyes)).tolist()
-            right_eye += filter(None, side_by_side(partial(right_eye_errors, run, window, source.clip), indices))
+            has_tissue, is_phantom = np.isin(decoded, [row.frame for row in window_scores]), source.footage is None
+            indices = np.flatnonzero(has_tissue & np.isin(decoded, right_eye_frames)).tolist()
+            right_eye += filter(None, side_by_side(partial(score_right_eye, run, window, source.clip), indices))
             if truth_depth or not source.clip.has_measured_depth:
                 has_tissue &= not for_report  # matching two eyes anew would outlast the rest of the report
             else:
-                has_tissue &= np.isin(read, few)
+                has_tissue &= np.isin(decoded, shape_frames)
             if has_tissue.any():
-                depths += depth_scores(run, window, source, np.flatnonzero(has_tissue).tolist(), truth_depth, notes)
-            scores += found
+                depths += score_window_depth(
+                    run, window, source, np.flatnonzero(has_tissue).tolist(), truth_depth, notes
+                )
+            scores += window_scores
             is_stereo = source.clip.right is not None
             del source  # before the next is read
         if scores:
@@ -198,17 +208,17 @@ def source_scores(
         notes.append(f"{unfitted} of {len(record.frames)} frames are not fitted, and are not scored")
     against = "truth" if truth_depth or is_phantom else "input"
     result: dict[str, Any] = {
-        **_means(scores),
+        **_average_frames(scores),
         "scored_on": "held-out" if held_out else "training",
-        "untrained": untrained_of([row.untrained for row in scores]),
+        "untrained": average_untrained([row.untrained for row in scores]),
         "per_frame": [
             {"frame": row.frame}
-            | row.ours
+            | row.model
             | {"flow_blend_psnr": row.flow_blend.get("psnr"), "neighbour_blend_psnr": row.neighbour_blend.get("psnr")}
             for row in scores
         ],
-        "right_eye": mean_scores(right_eye) | {"frames": len(right_eye)} if right_eye else None,
-        "depth": mean_scores(depths) | {"frames": len(depths), "against": against, "unit": run.unit}
+        "right_eye": average_scores(right_eye) | {"frames": len(right_eye)} if right_eye else None,
+        "depth": average_scores(depths) | {"frames": len(depths), "against": against, "unit": run.unit}
         if depths
         else None,
         "report_sample": None,
@@ -216,38 +226,47 @@ def source_scores(
         "source_is_stereo": is_stereo,
     }
     if len(sample) < scorable and (sampled := [row for row in scores if row.frame in sample]):
-        result["report_sample"] = _means(sampled) | {"out_of": scorable}
-    if doubt := untrained_warning(result["untrained"], result["psnr_tissue"], other_masks=masks is not None):
-        notes.append(doubt)
+        result["report_sample"] = _average_frames(sampled) | {"out_of": scorable}
+    if warning := describe_untrained(result["untrained"], result["psnr_tissue"], other_masks=masks is not None):
+        notes.append(warning)
     if lpips and "lpips" in result:
         result["lpips_variant"] = lpips.variant
-        if (with_lpips := sum("lpips" in row.ours for row in scores)) < len(scores):
+        if (with_lpips := sum("lpips" in row.model for row in scores)) < len(scores):
             notes.append(f"LPIPS is of {with_lpips} of the {len(scores)} scored frames, evenly spread")
     if is_phantom and not for_report and (phantom := phantom_of(PHANTOM)):
-        result["phantom"] = phantom_errors(run, phantom, np.array(result["frames"]), run.frames)
+        result["phantom"] = score_against_phantom(run, phantom, np.array(result["frames"]), run.frames)
     return result
 
 
-def _means(scores: Sequence[_ScoredFrame]) -> dict[str, Any]:
-    scored, shares, ours, neighbours, flows, _ = zip(*scores, strict=True)
+def _average_frames(scores: Sequence[_ScoredFrame]) -> dict[str, Any]:
+    scored, fractions, model, neighbours, flows, _ = zip(*scores, strict=True)
     return {
-        **mean_scores(ours),
+        **average_scores(model),
         "frames": list(scored),
-        "tissue_share": float(np.mean(shares)),
-        "neighbour_blend": mean_scores(neighbours) or None,
-        "flow_blend": mean_scores(flows) or None,
+        "tissue_share": float(np.mean(fractions)),
+        "neighbour_blend": average_scores(neighbours) or None,
+        "flow_blend": average_scores(flows) or None,
     }
 
 
-def _report_frames(run: FittedRun, frames: Int[np.ndarray, " frame"]) -> Int[np.ndarray, " chosen"]:
+def _choose_report_frames(run: FittedRun, frames: Int[np.ndarray, " frame"]) -> Int[np.ndarray, " chosen"]:
+    """Return the frames that the report scores: all of them, or an even sample if they have too many pixels."""
     pixels = run.record.lens.width * run.record.lens.height
-    whole, sampled = (1, 1) if np.isin(frames, run.held_out).all() else _TRAINING_SHARES
-    if len(frames) * pixels <= whole * _REPORTED_PIXELS:
+    limit_factor, sample_factor = (
+        (1, 1) if np.isin(frames, run.held_out).all() else EVALUATION.scoring.training_pixel_fractions
+    )
+    if len(frames) * pixels <= limit_factor * EVALUATION.scoring.max_report_pixels:
         return frames
-    return evenly(frames, min(max(int(sampled * _SAMPLED_PIXELS) // pixels, _FEWEST_SAMPLED), _MOST_SAMPLED))
+    return evenly(
+        frames,
+        min(
+            max(int(sample_factor * EVALUATION.scoring.sample_pixels) // pixels, EVALUATION.scoring.min_sample_frames),
+            EVALUATION.scoring.max_sample_frames,
+        ),
+    )
 
 
-def _frame_scores(
+def _score_frames(
     run: FittedRun,
     window: Window,
     source: Source,
@@ -255,34 +274,40 @@ def _frame_scores(
     masks: str | Path | None,
     notes: list[str],
 ) -> Iterator[tuple[_ScoredFrame, _Images]]:
-    """Score each frame of `neighbours` that has tissue, at the source's size."""
-    trained, read = ever_trained(window), source.clip.frames
-    scored, learnt = read.searchsorted(list(neighbours)), np.isin(read, window.record.trained)
+    """Score each frame that has tissue, at the source's size. `neighbours` maps each to its baseline's frames."""
+    trained, decoded = find_trained_pixels(window), source.clip.frames
+    scored, is_training = decoded.searchsorted(list(neighbours)), np.isin(decoded, window.record.trained)
 
     def score(job: tuple[np.integer, tuple[Color, list[Color]], Tissue]) -> tuple[_ScoredFrame, _Images]:
-        index, (truth, sides), tissue = job
-        frame = int(read[index])
+        index, (truth, neighbour_images), tissue = job
+        frame = int(decoded[index])
         color = run.draw(frame, run.camera(frame))
-        ours = image_scores(color, truth, tissue)
-        split = split_frame(color, truth, tissue, trained, ours)
-        plain: Scores = {}
-        flow: Scores = {}
-        if sides:  # training frames are many and are no test, so a rougher flow does; it scores within 0.4 dB
-            plain = image_scores(neighbour_blend(*sides), truth, tissue)
-            flow = image_scores(flow_blend(sides[0], sides[1], "rough" if learnt[index] else "quick"), truth, tissue)
-        return _ScoredFrame(frame, tissue.mean(), ours, plain, flow, split), (color, truth, tissue)
+        model = score_image(color, truth, tissue)
+        split = split_frame_error(color, truth, tissue, trained, model)
+        mean_baseline: Scores = {}
+        flow_baseline: Scores = {}
+        if (
+            neighbour_images
+        ):  # training frames are many and are no test, so a rougher flow does; it scores within 0.4 dB
+            mean_baseline = score_image(blend_neighbours(*neighbour_images), truth, tissue)
+            flow_baseline = score_image(
+                blend_by_flow(neighbour_images[0], neighbour_images[1], "rough" if is_training[index] else "quick"),
+                truth,
+                tissue,
+            )
+        return _ScoredFrame(frame, tissue.mean(), model, mean_baseline, flow_baseline, split), (color, truth, tissue)
 
     images, tissues = (
-        _with_neighbours(source, scored, [read.searchsorted(each) for each in neighbours.values()]),
-        tissue_for(window, source, scored, masks, notes),
+        _read_with_neighbours(source, scored, [decoded.searchsorted(each) for each in neighbours.values()]),
+        _read_tissue_masks(window, source, scored, masks, notes),
     )
     return side_by_side(score, (job for job in zip(scored, images, tissues, strict=True) if job[2].any()))
 
 
-def tissue_for(
+def _read_tissue_masks(
     window: Window, source: Source, indices: Int[np.ndarray, " n"], masks: str | Path | None, notes: list[str]
 ) -> Iterator[Tissue]:
-    """At the source's size: by `masks`, or else the source's own, or else the run's."""
+    """Yield each frame's tissue at the source's size: from `masks`, or else the source's masks, or else the run's."""
     record = window.record
     size = record.lens.width, record.lens.height
     if masks is not None:
@@ -295,20 +320,28 @@ def tissue_for(
     return (resize_tissue(window.masks.tissue(window.model_time(source.clip.frames[index])), size) for index in indices)
 
 
-def _neighbours(frame: int, window: Window) -> list[int]:
-    """Return the nearest other training frames on either side; at an end of the window, the one twice."""
+def _find_neighbours(frame: int, window: Window) -> list[int]:
+    """Return the nearest other training frame on each side; at an end of the window, the same one twice."""
     others = np.setdiff1d(window.record.trained, frame)
     return others.take(others.searchsorted(frame) + np.array([-1, 0]), mode="clip").tolist() if len(others) else []
 
 
-def _with_neighbours(
-    source: Source, scored: Int[np.ndarray, " n"], sides: list[Int[np.ndarray, " side"]]
+def _read_with_neighbours(
+    source: Source, scored: Int[np.ndarray, " n"], neighbours: list[Int[np.ndarray, " side"]]
 ) -> Iterator[tuple[Color, list[Color]]]:
-    """Yield each frame's image, and those of its `sides`."""
-    needed = np.unique(np.concatenate([scored, *sides]))
-    coming, held = zip(needed, source.colors(needed), strict=True), dict[int, Color]()
-    for index, beside in zip(scored, sides, strict=True):
-        while max([index, *beside]) not in held:
-            held.update([next(coming)])
-        held = {key: color for key, color in held.items() if key >= min([index, *beside])}
-        yield held[index], [held[other] for other in beside]
+    """Yield each scored frame's image with those of its neighbours, decoding every frame only once."""
+    needed = np.unique(np.concatenate([scored, *neighbours]))
+    stream, cache = zip(needed, source.colors(needed), strict=True), dict[int, Color]()
+    for index, adjacent in zip(scored, neighbours, strict=True):
+        while max([index, *adjacent]) not in cache:
+            cache.update([next(stream)])
+        cache = {key: color for key, color in cache.items() if key >= min([index, *adjacent])}
+        yield cache[index], [cache[other] for other in adjacent]
+
+
+_MOST_VGG_FRAMES = EVALUATION.scoring.max_vgg_frames  # ALIAS
+_REPORTED_PIXELS = EVALUATION.scoring.max_report_pixels  # ALIAS
+_MOST_SAMPLED = EVALUATION.scoring.max_sample_frames  # ALIAS
+gaussian_count = count_run_gaussians  # ALIAS
+playback_rate = measure_playback_fps  # ALIAS
+source_scores = score_against_source  # ALIAS

@@ -1,4 +1,4 @@
-"""The verdict in words, with all its reasons and the fit's assumptions in one block."""
+"""The summary that is printed after a fit: the verdict, its reasons, the fit's assumptions and the next command."""
 
 import shlex
 from pathlib import Path
@@ -6,17 +6,17 @@ from pathlib import Path
 from endo4d.evaluation.limits import Trust, Use
 from endo4d.evaluation.verdict import Verdict
 
-_SAID_BY = {
+_REDUNDANT_WARNINGS = {
     "focal": ["degrees is assumed"],
     "scale": ["the scale is unknown: lengths are relative", "depth has no stated unit"],
 }
-"""Words of the warnings that only repeat a finding, by that finding's key."""
+"""For a finding's key, phrases that identify the warnings which would only repeat that finding."""
 
 
 def summarise_verdict(verdict: Verdict, warnings: list[str], folder: Path) -> list[str]:
-    """Return the two answers, and then each reason and each of the fit's warnings once."""
+    """Return the summary's lines: the answers for looking and measuring, then each reason and each warning once."""
     lines, reasons = [f"Trust it for {use}? {verdict.trust(use).words}" for use in Use], verdict.reasons
-    repeats = [words for reason in reasons for words in _SAID_BY.get(reason.key, [])]
+    repeats = [words for reason in reasons for words in _REDUNDANT_WARNINGS.get(reason.key, [])]
     notes = [each for each in dict.fromkeys(warnings) if not any(words in each for words in repeats)]
     lines += ["", "Why, and what was assumed:"] if reasons or notes else []
     for reason in reasons:

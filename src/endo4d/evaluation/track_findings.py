@@ -1,31 +1,40 @@
-"""Whether a run's points stay on their tissue."""
+"""The verdict's checks of tracking: whether the probes' points are lost, slip off their tissue or overstretch it."""
 
 from collections.abc import Callable, Iterator
 
 import numpy as np
 from jaxtyping import Bool
 
-from endo4d.evaluation.limits import FEWEST_POINTS, LEAST_MATCHED, SLIPPED, TISSUE, Judgement, Limit, Trust, pixel_limit
+from endo4d.evaluation.limits import (
+    BAD_TISSUE_LIMIT,
+    SLIP_LIMIT,
+    Judgement,
+    Limit,
+    Trust,
+    make_pixel_limit,
+)
+from endo4d.evaluation.options import EVALUATION
 from endo4d.evaluation.probe import Probe
-from endo4d.evaluation.shape_findings import GIVE_SOURCE
+from endo4d.evaluation.shape_findings import MISSING_SOURCE_REMEDY
 from endo4d.measurement.gauge import MOST_STRETCH
 from endo4d.runs.fitted import FittedRun
 
-_Marks = Bool[np.ndarray, "frame point"]
-_NOTHING = "too little tissue could be followed to tell"
+_PointMask = Bool[np.ndarray, "frame point"]
+_TOO_LITTLE_TISSUE = "too little tissue could be followed to tell"
 
 
-def track_findings(run: FittedRun, probes: list[Probe], has_footage: bool) -> Iterator[Judgement]:
-    """Each is of its worst frame."""
-    most = pixel_limit(max(run.record.lens.width, run.record.lens.height)).no
+def judge_tracks(run: FittedRun, probes: list[Probe], has_footage: bool) -> Iterator[Judgement]:
+    """Yield the findings on lost points, slip, strain, seams and shots. The first three rate their worst frame."""
+    max_error_px = make_pixel_limit(max(run.record.lens.width, run.record.lens.height)).no
     if all(window.is_anchored for window in run.windows):
-        yield _judged(
+        yield _judge_worst_frame(
             "lost",
             "Tracking",
-            TISSUE,
-            _shares(probes, lambda probe: (probe.bars > most, probe.in_view)),
+            BAD_TISSUE_LIMIT,
+            _compute_fractions(probes, lambda probe: (probe.bars > max_error_px, probe.in_view)),
             "of the points are lost",
-            f"A point is lost when its own 90% error bar is past {most:.1f} px, as under a tool or on smooth tissue.",
+            f"A point is lost when its own 90% error bar is past {max_error_px:.1f} px, "
+            "as under a tool or on smooth tissue.",
             "Pick points where the report's picture of tracks is green, or fit fewer frames with `--frames`.",
         )
     else:
@@ -38,12 +47,12 @@ def track_findings(run: FittedRun, probes: list[Probe], has_footage: bool) -> It
             "Only a finished fit that was held to anchored tracks knows where they are unsure.",
             "Fit it anew with `--preset default` or `fast`." if run.finished else "Finish it with `--resume`.",
         )
-    yield _slips(probes, most, has_footage)
-    yield _judged(
+    yield _judge_slips(probes, max_error_px, has_footage)
+    yield _judge_worst_frame(
         "torn",
         "Strain",
-        TISSUE,
-        _shares(probes, lambda probe: (probe.torn, probe.in_view)),
+        BAD_TISSUE_LIMIT,
+        _compute_fractions(probes, lambda probe: (probe.overstretched, probe.in_view)),
         f"of the tissue is stretched or squeezed over {MOST_STRETCH:g} times",
         "That is likelier a fold, a cut or a lost track than tissue.",
         "See where with `endo4d render RUN --out DIR --maps strain`, and use no strain from there.",
@@ -59,54 +68,70 @@ def track_findings(run: FittedRun, probes: list[Probe], has_footage: bool) -> It
         yield Judgement("shots", "Shots", None, Trust.WITH_CARE, found, meaning, "Measure within one part.", shots + 1)
 
 
-def _slips(probes: list[Probe], most: float, has_footage: bool) -> Judgement:
+def _judge_slips(probes: list[Probe], max_error_px: float, has_footage: bool) -> Judgement:
+    """Rate the fraction of points that are off their tissue, in the frames where enough of them can be matched."""
     meaning = "The footage itself is matched against the frame where the points were picked, wherever it has pattern."
     if not has_footage:
         found = "the tracks could not be compared with the footage"
-        return Judgement("slips", "Tracks against the footage", None, Trust.UNKNOWN, found, meaning, GIVE_SOURCE)
-    matched = _shares(probes, lambda probe: (np.isfinite(probe.slips), probe.seen))
-    shares = _shares(probes, lambda probe: (probe.slips > most, np.isfinite(probe.slips)))
-    shares = {frame: share for frame, share in shares.items() if matched[frame] >= LEAST_MATCHED}
-    return _judged(
+        return Judgement(
+            "slips", "Tracks against the footage", None, Trust.UNKNOWN, found, meaning, MISSING_SOURCE_REMEDY
+        )
+    matched = _compute_fractions(probes, lambda probe: (np.isfinite(probe.slips), probe.seen))
+    fractions = _compute_fractions(probes, lambda probe: (probe.slips > max_error_px, np.isfinite(probe.slips)))
+    fractions = {
+        frame: fraction
+        for frame, fraction in fractions.items()
+        if matched[frame] >= EVALUATION.limits.min_matched_fraction
+    }
+    return _judge_worst_frame(
         "slips",
         "Tracks against the footage",
-        SLIPPED,
-        shares,
-        f"of the points are over {most:.1f} px off their tissue",
+        SLIP_LIMIT,
+        fractions,
+        f"of the points are over {max_error_px:.1f} px off their tissue",
         meaning,
         "Watch your points with `endo4d export RUN --format overlay`, and measure over fewer frames.",
-        unchecked=len(matched) - len(shares),
+        unchecked=len(matched) - len(fractions),
     )
 
 
-def _shares(probes: list[Probe], marked_among: Callable[[Probe], tuple[_Marks, _Marks]]) -> dict[int, float]:
-    """By frame. Where the points were picked, nothing can have gone wrong yet."""
+def _compute_fractions(
+    probes: list[Probe], select: Callable[[Probe], tuple[_PointMask, _PointMask]]
+) -> dict[int, float]:
+    """Return, by frame, the fraction of the eligible points that are marked. `select` gives (marked, eligible).
+
+    A probe's first frame is left out, since nothing can have gone wrong where the points were picked.
+    """
     return {
-        int(frame): float(marked[among].mean())
+        int(frame): float(marked[eligible].mean())
         for probe in probes
-        for frame, marked, among in list(zip(probe.frames, *marked_among(probe), strict=True))[1:]
-        if among.sum() >= FEWEST_POINTS
+        for frame, marked, eligible in list(zip(probe.frames, *select(probe), strict=True))[1:]
+        if eligible.sum() >= EVALUATION.limits.min_frame_points
     }
 
 
-def _judged(
+def _judge_worst_frame(
     key: str,
     title: str,
     limit: Limit,
-    shares: dict[int, float],
-    are: str,
+    fractions: dict[int, float],
+    clause: str,
     meaning: str,
     remedy: str,
     unchecked: int = 0,
 ) -> Judgement:
-    if not shares:
-        return Judgement(key, title, None, Trust.UNKNOWN, f"{_NOTHING} what share {are}", meaning, remedy)
-    frame = max(shares, key=shares.__getitem__)
-    trust, found = limit.trust(shares[frame]), f"up to {shares[frame]:.0%} {are}"
+    """Rate the largest of the per-frame fractions.
+
+    `clause` follows the percentage in the message, and `unchecked` counts the frames that could not be judged.
+    """
+    if not fractions:
+        return Judgement(key, title, None, Trust.UNKNOWN, f"{_TOO_LITTLE_TISSUE} what share {clause}", meaning, remedy)
+    frame = max(fractions, key=fractions.__getitem__)
+    trust, found = limit.trust(fractions[frame]), f"up to {fractions[frame]:.0%} {clause}"
     if trust is not Trust.YES:
-        first = min(each for each, share in shares.items() if share > limit.care)
+        first = min(each for each, fraction in fractions.items() if fraction > limit.care)
         found += f", from about frame {first}"
     if unchecked:
-        trust = max(trust, Trust.UNKNOWN if unchecked > len(shares) else Trust.WITH_CARE)
-        found += f"; {unchecked} of {unchecked + len(shares)} frames have changed too much to check"
-    return Judgement(key, title, None, trust, found, meaning, remedy, shares[frame], limit.words())
+        trust = max(trust, Trust.UNKNOWN if unchecked > len(fractions) else Trust.WITH_CARE)
+        found += f"; {unchecked} of {unchecked + len(fractions)} frames have changed too much to check"
+    return Judgement(key, title, None, trust, found, meaning, remedy, fractions[frame], limit.words())

@@ -1,28 +1,25 @@
-"""A model's geometry against the phantom's exact answers."""
+"""Score a run of the synthetic phantom against its exact tracks, lengths, strain and second view."""
 
 import numpy as np
 from jaxtyping import Int
 
 from endo4d.backends.gaussians import DEPTH
 from endo4d.data.phantom import Phantom
+from endo4d.evaluation.options import EVALUATION
 from endo4d.measurement.visible_surface import VisibleSurface, principal_strains, tangents
 from endo4d.runs.fitted import FittedRun
 
-_TRACKS_ACROSS = 24
-_SHORTEST_MM, _LONGEST_MM = 5, 30
 
-
-def phantom_errors(
+def score_against_phantom(
     run: FittedRun, phantom: Phantom, frames: Int[np.ndarray, " scored"], times: Int[np.ndarray, " frame"]
 ) -> dict[str, float]:
-    """Tracks start on a grid in the first of `frames` and run over `times`; views are scored on `frames`."""
-    return _motion_errors(run, phantom, float(frames[0]), times) | _view_errors(run, phantom, frames)
+    """Score tracks that start in the first of `frames` and run over `times`, and second views of `frames`."""
+    return _score_motion(run, phantom, float(frames[0]), times) | _score_second_view(run, phantom, frames)
 
 
-def _motion_errors(
-    run: FittedRun, phantom: Phantom, first: float, times: Int[np.ndarray, " frame"]
-) -> dict[str, float]:
-    visible, step = VisibleSurface(run, first), max(phantom.width // _TRACKS_ACROSS, 1)
+def _score_motion(run: FittedRun, phantom: Phantom, first: float, times: Int[np.ndarray, " frame"]) -> dict[str, float]:
+    """Return the mean errors of a grid's 3D tracks, of distances between its points, and of its principal strains."""
+    visible, step = VisibleSurface(run, first), max(phantom.width // EVALUATION.truth.phantom_grid_columns, 1)
     grid, view = np.s_[step // 2 :: step, step // 2 :: step], phantom.view(first)
     pixels = visible.camera.pixel_grid()[grid][(view.tissue & np.isfinite(view.material[..., 0]))[grid]]
     material = phantom.material_at(pixels, first)
@@ -31,30 +28,39 @@ def _motion_errors(
     hidden = ~seen & np.stack([phantom.in_view(points, time) for points, time in zip(truth, times, strict=True)])
     distance = np.linalg.norm(paths - truth, axis=2)
 
-    apart = np.linalg.norm(truth[0, :, None] - truth[0], axis=2)
-    one, other = (ends[::17] for ends in np.triu((apart > _SHORTEST_MM) & (apart < _LONGEST_MM)).nonzero())
-    ours, theirs = (np.linalg.norm(points[:, one] - points[:, other], axis=2) for points in (paths, truth))
+    separations = np.linalg.norm(truth[0, :, None] - truth[0], axis=2)
+    one, other = (
+        ends[::17]
+        for ends in np.triu(
+            (separations > EVALUATION.truth.min_length_mm) & (separations < EVALUATION.truth.max_length_mm)
+        ).nonzero()
+    )
+    lengths, true_lengths = (np.linalg.norm(points[:, one] - points[:, other], axis=2) for points in (paths, truth))
     rings = visible.material(visible.ring(pixels))
     strains = principal_strains(tangents(rings.at([first])), tangents(rings.at(times)))
     true_strains = np.stack([phantom.strain(material, time, first) for time in times])
     return {
         "track_error_seen_mm": float(distance[seen].mean()),
         **({"track_error_hidden_mm": float(distance[hidden].mean())} if hidden.any() else {}),
-        "distance_error": float(np.abs(ours / theirs - 1)[seen[:, one] & seen[:, other]].mean()),
+        "distance_error": float(np.abs(lengths / true_lengths - 1)[seen[:, one] & seen[:, other]].mean()),
         "strain_error": float(np.abs(strains - true_strains)[seen].mean()),
     }
 
 
-def _view_errors(run: FittedRun, phantom: Phantom, frames: Int[np.ndarray, " scored"]) -> dict[str, float]:
+def _score_second_view(run: FittedRun, phantom: Phantom, frames: Int[np.ndarray, " scored"]) -> dict[str, float]:
+    """Return the depth error and the PSNR from the phantom's second camera, which the fit never saw."""
     depth_errors, psnrs = [], []
     for time in map(float, frames):
         side = phantom.second_camera(time)
         view, window = phantom.view(time, side, tool=False), run.window_at(time)
         image = window.scene.render(window.model_time(time), side).numpy()
-        # Only tissue that the endoscope sees now can be asked for.
+        # Only tissue that the endoscope sees in this frame is scored.
         points = side.unproject(side.pixel_grid(), view.depth)
         known = phantom.seen(points.reshape(-1, 3), time).reshape(view.depth.shape)
         depth_errors.append(np.sqrt(np.mean((image[DEPTH] - view.depth)[known] ** 2)))
         error = image[:DEPTH].transpose(1, 2, 0).clip(0, 1) - view.color / 255
         psnrs.append(-10 * np.log10(np.mean(error[known] ** 2)))
     return {"second_view_depth_rmse_mm": float(np.mean(depth_errors)), "second_view_psnr": float(np.mean(psnrs))}
+
+
+phantom_errors = score_against_phantom  # ALIAS

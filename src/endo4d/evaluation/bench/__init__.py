@@ -1,1 +1,1 @@
-"""The scoreboard: a folder of clips and their truth, and each score beside its baseline."""
+"""The scores of `endo4d bench`: find clips and their ground truth, and compute each score beside its baseline."""

@@ -1,4 +1,4 @@
-"""True tracks as STIR and VL-SurgPT issue them."""
+"""Read a benchmark clip's true tracks, from a table or as STIR and VL-SurgPT issue them."""
 
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from endo4d.evaluation.truth_tracks import TrueTracks
 from endo4d.runs.fitted import FittedRun
 
 _Frames = Int[np.ndarray, " frame"]
-_SURGPT = TypeAdapter(dict[NonNegativeInt, list[tuple[FiniteFloat | None, FiniteFloat | None] | None]])
+_SURGPT_SCHEMA = TypeAdapter(dict[NonNegativeInt, list[tuple[FiniteFloat | None, FiniteFloat | None] | None]])
 
 
 def read_labels(path: Path, frames: _Frames, last: int, run: FittedRun | None, notes: list[str]) -> TrueTracks:
@@ -30,9 +30,9 @@ def read_labels(path: Path, frames: _Frames, last: int, run: FittedRun | None, n
 
 
 def _read_surgpt(path: Path, frames: _Frames, notes: list[str]) -> TrueTracks:
-    """Each labelled frame lists every point in the same order, with null where it is hidden."""
+    """Read labels.json, in which each labelled frame lists every point in the same order, with null where hidden."""
     try:
-        labels = _SURGPT.validate_python(parse_json(read_text(path), path))
+        labels = _SURGPT_SCHEMA.validate_python(parse_json(read_text(path), path))
     except ValidationError as error:
         where = " at " + ", ".join(map(str, error.errors()[0]["loc"])) if error.errors()[0]["loc"] else ""
         raise Endo4dError(
@@ -48,18 +48,20 @@ def _read_surgpt(path: Path, frames: _Frames, notes: list[str]) -> TrueTracks:
         listed[index, : len(points)] = True
         values[index, : len(points), :2] = np.array([point or (None, None) for point in points], float).reshape(-1, 2)
     visible = np.isfinite(values[..., :2]).all(2)
-    return TrueTracks.of(path, list(map(str, range(count))), frames, values, listed, visible, ~listed, notes)
+    return TrueTracks.from_arrays(path, list(map(str, range(count))), frames, values, listed, visible, ~listed, notes)
 
 
 def _read_stir(folder: Path, frames: _Frames, last: int) -> TrueTracks:
-    """Spots of dye are outlined in the first frame and the last. Which became which is not known."""
+    """Read the spots of dye that are outlined in the first frame and the last. Their correspondence is not known."""
     if frames[0] != 0 or frames[-1] != last:
         raise Endo4dError(folder, "labels the first frame and the last, which --frames leaves out", "drop the flag")
     starts, end = _find_spots(folder / (child(folder, "icgstartseg.png") or "")), child(folder, "icgendseg.png")
     values, listed = np.full((len(frames), len(starts), 5), np.nan), np.zeros((len(frames), len(starts)), bool)
     values[0, :, :2], listed[0] = starts, True
     names = list(map(str, range(len(starts))))
-    return TrueTracks.of(folder, names, frames, values, listed, listed, ~listed, [], _find_spots(end) if end else None)
+    return TrueTracks.from_arrays(
+        folder, names, frames, values, listed, listed, ~listed, [], _find_spots(end) if end else None
+    )
 
 
 def _find_spots(path: Path) -> Float[np.ndarray, "spot 2"]:

@@ -1,4 +1,4 @@
-"""The scoreboard's columns of lengths from one lens, with a tool's width as the ruler."""
+"""The scoreboard's columns on lengths from one lens, with a tool's known width as the scale."""
 
 import re
 from pathlib import Path
@@ -8,6 +8,7 @@ from jaxtyping import Float
 
 from endo4d.data.text import read_text
 from endo4d.errors import Endo4dError
+from endo4d.evaluation.options import EVALUATION
 from endo4d.evaluation.truth_tracks import TrueTracks
 from endo4d.geometry.timeline import evenly
 from endo4d.measurement.points import Points
@@ -16,9 +17,6 @@ from endo4d.measurement.tools.choices import ToolChoices
 from endo4d.measurement.tools.instruments import Instruments
 from endo4d.measurement.tracking import TrackedPoints
 from endo4d.runs.fitted import FittedRun
-
-SHORTEST_MM, LONGEST_MM = 5.0, 30.0
-_MOST_PAIRS, _MOST_POINTS = 200, 500
 
 
 def score_lengths(run: FittedRun, truth: TrueTracks, width_file: Path, notes: list[str]) -> dict[str, float]:
@@ -42,32 +40,46 @@ def score_lengths(run: FittedRun, truth: TrueTracks, width_file: Path, notes: li
         notes.append("lengths are not scored: no tool was seen to touch the tissue")
         return {}
     index = int(np.flatnonzero(known.sum(1) > 1)[-1])
-    points = evenly(np.flatnonzero(known[index]), _MOST_POINTS)
+    points = evenly(np.flatnonzero(known[index]), EVALUATION.bench.max_length_points)
     pairs = points[np.column_stack(np.triu_indices(len(points), 1))]
-    true = np.linalg.norm(np.diff(truth.positions[index, pairs], axis=1)[:, 0], axis=1)
-    if not len(chosen := evenly(np.flatnonzero((true >= SHORTEST_MM) & (true <= LONGEST_MM)), _MOST_PAIRS)):
+    true_lengths = np.linalg.norm(np.diff(truth.positions[index, pairs], axis=1)[:, 0], axis=1)
+    if not len(
+        chosen := evenly(
+            np.flatnonzero(
+                (true_lengths >= EVALUATION.truth.min_length_mm) & (true_lengths <= EVALUATION.truth.max_length_mm)
+            ),
+            EVALUATION.bench.max_length_pairs,
+        )
+    ):
         return {}
-    pixels, true = truth.pixels[index, pairs[chosen]], true[chosen]
-    found, bars = measure_pairs(scaled, pixels, run.frames[index])
+    pixels, true_lengths = truth.pixels[index, pairs[chosen]], true_lengths[chosen]
+    measured, half_widths = measure_pairs(scaled, pixels, run.frames[index])
     return {
-        "length_error": float(np.median(np.abs(found / true - 1))),
-        "shaft_length_error": float(np.median(np.abs(read_off_shaft(instruments, pixels) / true - 1))),
-        "lengths_inside_bars": float((np.abs(found - true) <= bars).mean()),
+        "length_error": float(np.median(np.abs(measured / true_lengths - 1))),
+        "shaft_length_error": float(np.median(np.abs(measure_against_shaft(instruments, pixels) / true_lengths - 1))),
+        "lengths_inside_bars": float((np.abs(measured - true_lengths) <= half_widths).mean()),
     }
 
 
 def measure_pairs(
     run: FittedRun, pixels: Float[np.ndarray, "pair 2 2"], frame: int
 ) -> tuple[Float[np.ndarray, " pair"], Float[np.ndarray, " pair"]]:
-    """Return each pair's distance in the frame where it was picked, and its error bar."""
+    """Return each pair's distance in the frame where it was picked, and the half-width of its error bar."""
     points = Points.of(pixels.reshape(-1, 2), frame, None, [str(index // 2) for index in range(2 * len(pixels))])
-    found = measure_tracked(TrackedPoints(run, points), "distance", errors=True)
-    assert found.errors
-    return found.values[run.nearest(frame)], found.errors["distance"][run.nearest(frame)]
+    measurement = measure_tracked(TrackedPoints(run, points), "distance", errors=True)
+    assert measurement.errors
+    return measurement.values[run.nearest(frame)], measurement.errors["distance"][run.nearest(frame)]
 
 
-def read_off_shaft(instruments: Instruments, pixels: Float[np.ndarray, "pair 2 2"]) -> Float[np.ndarray, " pair"]:
-    """Return the baseline: pixels counted against the width of the shaft's far end, as by eye on a screen."""
+def measure_against_shaft(
+    instruments: Instruments, pixels: Float[np.ndarray, "pair 2 2"]
+) -> Float[np.ndarray, " pair"]:
+    """Return the baseline's lengths in mm: pixels counted against the width of the shaft's far end, as by eye."""
     record, widths = instruments.run.record, instruments.widths_of(instruments.sampled_tools)
     scale = np.median([width / each.widths[1] for tool, (width, _) in widths.items() for each in tool.outlines])
     return np.linalg.norm(pixels[:, 0] - pixels[:, 1], axis=1) * scale * record.working_size[0] / record.lens.width
+
+
+SHORTEST_MM = EVALUATION.truth.min_length_mm  # ALIAS
+LONGEST_MM = EVALUATION.truth.max_length_mm  # ALIAS
+read_off_shaft = measure_against_shaft  # ALIAS

@@ -1,4 +1,4 @@
-"""The scoreboard's columns of tool masks and depth. Truth may be there for only some frames."""
+"""The scoreboard's columns on tool masks and depth. The truth may cover only some of the frames."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,12 +11,12 @@ from endo4d.data.recording import Recording
 from endo4d.errors import Endo4dError
 from endo4d.estimate.masks.shapes import margin_px
 from endo4d.estimate.screening.round_view import round_view
-from endo4d.evaluation.scores import mean_scores
+from endo4d.evaluation.scores import average_scores
 from endo4d.imaging.sampling import grow_mask, resize
 from endo4d.runs.fitted import FittedRun
 
 
-def tools_in(run: FittedRun, frame: int) -> Bool[np.ndarray, "row col"]:
+def get_tool_mask(run: FittedRun, frame: int) -> Bool[np.ndarray, "row col"]:
     """Return the tools that were found in a frame, at the working size, without the margin that a fit adds."""
     window = run.window_at(frame)
     tissue = window.masks.tissue(window.model_time(frame))
@@ -24,19 +24,24 @@ def tools_in(run: FittedRun, frame: int) -> Bool[np.ndarray, "row col"]:
 
 
 def score_masks(run: FittedRun, recording: Recording, truth: Path | None, notes: list[str]) -> dict[str, float]:
-    """Score the frames that trained, since others only take their neighbours' masks."""
+    """Score the tool masks by IoU, on training frames only, since held-out frames take their neighbours' masks."""
     if recording.has_masks:
         notes += ["the source has masks, so none were found that could be scored"] * bool(truth)
         return {}
     rows, views = [], dict(_find_views(run, recording))
-    columns = {"masked_share": float(np.mean([tools_in(run, k)[view].mean() for k, view in views.items()]))}
+    columns = {"masked_share": float(np.mean([get_tool_mask(run, k)[view].mean() for k, view in views.items()]))}
     for frame, tissue in recording.sparse_masks(truth, notes) if truth else ():
         if frame in views:
             view = resize_tissue(views[frame], tissue.shape[::-1])
-            found, wanted = ~resize_tissue(~tools_in(run, frame), tissue.shape[::-1]) & view, ~tissue & view
-            if (either := (found | wanted).sum()) > 0:
-                rows.append({"mask_iou": (found & wanted).sum() / either, "all_tool_mask_iou": wanted[view].mean()})
-    return columns | mean_scores(rows) | ({"mask_frames": len(rows)} if truth else {})
+            predicted, true_tools = (
+                ~resize_tissue(~get_tool_mask(run, frame), tissue.shape[::-1]) & view,
+                ~tissue & view,
+            )
+            if (union := (predicted | true_tools).sum()) > 0:
+                rows.append(
+                    {"mask_iou": (predicted & true_tools).sum() / union, "all_tool_mask_iou": true_tools[view].mean()}
+                )
+    return columns | average_scores(rows) | ({"mask_frames": len(rows)} if truth else {})
 
 
 def _find_views(run: FittedRun, recording: Recording) -> Iterator[tuple[int, Bool[np.ndarray, "row col"]]]:
@@ -51,16 +56,22 @@ def _find_views(run: FittedRun, recording: Recording) -> Iterator[tuple[int, Boo
 
 
 def score_depth(run: FittedRun, recording: Recording, truth: Path, notes: list[str]) -> dict[str, float]:
-    """Return the mean relative error. A run without a scale gets the truth's median in each frame, as the wall does."""
+    """Return the mean relative error of the depth, and of a baseline: a flat wall at the truth's median depth.
+
+    A run without a scale is scaled to the truth's median in each frame.
+    """
     rows = []
-    for frame, wanted in recording.sparse_depths(truth, notes):
+    for frame, true_depth in recording.sparse_depths(truth, notes):
         window = run.window_at(frame)
-        known = (wanted > 0) & resize_tissue(window.masks.tissue(window.model_time(frame)), wanted.shape[::-1])
+        known = (true_depth > 0) & resize_tissue(window.masks.tissue(window.model_time(frame)), true_depth.shape[::-1])
         if known.any() and not run.gap_at(frame):
-            drawn, wanted = run.render(frame).depth[known], wanted[known].astype(np.float64)
-            drawn = drawn * (1 if run.has_scale else np.median(wanted) / max(np.median(drawn), 1e-12))
-            guesses = {"depth_error": drawn, "wall_depth_error": np.median(wanted)}
-            rows.append({name: float(np.abs(guess / wanted - 1).mean()) for name, guess in guesses.items()})
+            rendered, true_depth = run.render(frame).depth[known], true_depth[known].astype(np.float64)
+            rendered = rendered * (1 if run.has_scale else np.median(true_depth) / max(np.median(rendered), 1e-12))
+            estimates = {"depth_error": rendered, "wall_depth_error": np.median(true_depth)}
+            rows.append({name: float(np.abs(estimate / true_depth - 1).mean()) for name, estimate in estimates.items()})
     if not rows:
         raise Endo4dError(truth, "has no known depth on tissue in a fitted frame", "name each file by its frame")
-    return mean_scores(rows)
+    return average_scores(rows)
+
+
+tools_in = get_tool_mask  # ALIAS

@@ -1,4 +1,4 @@
-"""The scoreboard's columns of tracks. A run, another method and the baselines are all scored by one function."""
+"""The scoreboard's columns on tracks. A run, another method and the baselines are all scored by one function."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,57 +13,57 @@ from endo4d.data.table import points_at_most
 from endo4d.data.text import parse_json, read_text
 from endo4d.errors import Endo4dError
 from endo4d.evaluation.bench.clips import BenchClip
-from endo4d.evaluation.truth_tracks import TrueTracks, coordinates_in, is_visible
+from endo4d.evaluation.options import EVALUATION
+from endo4d.evaluation.truth_tracks import TrueTracks, is_visible, read_coordinates
 from endo4d.imaging.legends import RgbImage
 from endo4d.imaging.optical_flow import optical_flow
 from endo4d.imaging.sampling import reduced, rescaled, sample, size_within
 from endo4d.measurement.points import ALIASES, MAX_POINTS
 
-LABEL_NOISE_PX = 5.0
-"""People's labels on real tissue are good to about this."""
-_FLOW_SIDE = 640
-
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
-    """What a method says of the truth's points, in the stored frames' pixels."""
+    """A method's tracks of the labelled points, in the stored frames' pixels."""
 
     pixels: Float[np.ndarray, "frame point 2"]
     seen: Bool[np.ndarray, "frame point"]
     errors: Float[np.ndarray, "frame point 2"] | None = None
-    """Half-widths of 90% intervals."""
+    """The half-widths of the 90% intervals, if the method gives them."""
 
 
-def score_tracks(truth: TrueTracks, found: Prediction, colors: Iterable[RgbImage]) -> dict[str, float | None]:
-    """Return the columns of `found`, and those of standing still and of flow chained through `colors`."""
+def score_tracks(truth: TrueTracks, prediction: Prediction, colors: Iterable[RgbImage]) -> dict[str, float | None]:
+    """Return the prediction's columns, and those of two baselines: standing still, and chained optical flow."""
     still = np.broadcast_to(truth.starts.pixels, truth.pixels.shape)
-    columns = _score(truth, found)
+    columns = _score_prediction(truth, prediction)
     for name, pixels in {"still": still, "flow": chain_flow(truth, colors)}.items() if columns else ():
-        baseline = _score(truth, Prediction(pixels, np.ones(truth.visible.shape, bool)))
+        baseline = _score_prediction(truth, Prediction(pixels, np.ones(truth.visible.shape, bool)))
         columns |= {
             f"{name}_{key}": baseline[key] for key in ("track_px", "track_median_px", "accuracy", "average_jaccard")
         }
     return columns
 
 
-def _score(truth: TrueTracks, found: Prediction) -> dict[str, float | None]:
-    truth = truth.matched_to(found.pixels)
+def _score_prediction(truth: TrueTracks, prediction: Prediction) -> dict[str, float | None]:
+    """Return one prediction's columns, or none if no label but the starts is visible."""
+    truth = truth.matched_to(prediction.pixels)
     if not (scored := truth.visible & ~truth.is_start).any():
         return {}
-    residuals = np.abs(found.pixels - truth.pixels)
+    residuals = np.abs(prediction.pixels - truth.pixels)
     errors = np.linalg.norm(residuals, axis=2)
-    accuracy, jaccard = truth.field_scores(errors, found.seen)
+    accuracy, jaccard = truth.score_tap_vid(errors, prediction.seen)
     columns: dict[str, float | None] = {
         "labels": int(scored.sum()),
         "track_px": float(errors[scored].mean()),
         "track_median_px": float(np.median(errors[scored])),
         "accuracy": accuracy,
         "average_jaccard": jaccard,
-        "seen_share": float(found.seen[scored].mean()),
-        "worst_seen_px": float(errors[scored & found.seen].max()) if (scored & found.seen).any() else None,
+        "seen_share": float(prediction.seen[scored].mean()),
+        "worst_seen_px": float(errors[scored & prediction.seen].max()) if (scored & prediction.seen).any() else None,
     }
-    for name, noise in {"inside_bars": 0, "inside_bars_with_noise": LABEL_NOISE_PX}.items():
-        columns[name] = None if found.errors is None else float((residuals <= found.errors + noise)[scored].mean())
+    for name, noise in {"inside_bars": 0, "inside_bars_with_noise": EVALUATION.bench.label_noise_px}.items():
+        columns[name] = (
+            None if prediction.errors is None else float((residuals <= prediction.errors + noise)[scored].mean())
+        )
     return columns
 
 
@@ -75,7 +75,7 @@ def chain_flow(truth: TrueTracks, colors: Iterable[RgbImage]) -> Float[np.ndarra
         None,
     )
     for index, color in enumerate(colors):
-        size, small = (color.shape[1], color.shape[0]), size_within(color.shape, _FLOW_SIDE)
+        size, small = (color.shape[1], color.shape[0]), size_within(color.shape, EVALUATION.bench.baseline_flow_side_px)
         image, moving = reduced(color, *small), started[index - 1]
         if before is not None and moving.any():
             pixels = rescaled(paths[index - 1, moving], size, small)
@@ -99,7 +99,7 @@ def read_prediction(
                 if (at := (indices[row.whole("frame")], names[row.text("point")])) in listed:
                     raise row.error(f"point {row.text('point')} is in frame {row.whole('frame')} twice", "keep one row")
                 listed.add(at)
-                pixels[at], seen[at] = coordinates_in(row)[:2], is_visible(row)
+                pixels[at], seen[at] = read_coordinates(row)[:2], is_visible(row)
                 errors[at] = [row.number(name) if row.text(name) else np.nan for name in ("x_error", "y_error")]
         if not listed:
             raise Endo4dError(path, "has none of the truth's points", f"name them as {truth.starts.subject} does")
@@ -121,7 +121,7 @@ def _find_table(folder: Path, name: str) -> Path | None:
 
 
 def _find_stir_ends(folder: Path, clip: BenchClip) -> Float[np.ndarray, "point 2"] | None:
-    """STIR's result file gives the last frame's points under each sequence's path, which ends in three folders."""
+    """Return the last frame's points from STIR's result file, whose keys end in a sequence's three folders."""
     for path in visible_files(folder, (".json",), "positions_*"):
         listed = parse_json(read_text(path), path)
         for key, ends in listed.items() if isinstance(listed, dict) else ():
@@ -131,3 +131,6 @@ def _find_stir_ends(folder: Path, clip: BenchClip) -> Float[np.ndarray, "point 2
                 except (TypeError, ValueError):
                     raise Endo4dError(path, f"{key} is not a list of [x, y]", "correct it") from None
     return None
+
+
+LABEL_NOISE_PX = EVALUATION.bench.label_noise_px  # ALIAS
