@@ -1,1 +1,1 @@
-"""What a clip lacks, estimated from its training frames."""
+"""Estimation of what a clip lacks (tool masks, depth, tracks, camera poses), from its training frames alone."""

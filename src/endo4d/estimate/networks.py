@@ -1,4 +1,4 @@
-"""Loading pretrained networks. Only weights are fetched; no footage is sent anywhere."""
+"""Loads and caches the pretrained networks for tool masks and depth. Only weights are fetched; no footage is sent."""
 
 import logging
 from collections.abc import Callable
@@ -21,37 +21,37 @@ if TYPE_CHECKING:
 
 INSTALL = "install the extra with `pip install 'endo4d[models]'`"
 SAM_NETWORK = "Sam2VideoModel"
-_MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's, which both networks were trained with
+_IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # both networks were trained with these
 
 
-def network_device(device: Device | None, backend: str | None) -> torch.device:
-    """The GPU, unless there is none or the user asks for the CPU."""
+def choose_network_device(device: Device | None, backend: str | None) -> torch.device:
+    """Return the GPU, unless there is none or the user asks for the CPU."""
     on_cpu = device == "cpu" or (backend and BACKENDS[backend].runs_on == "cpu") or not gpu_is_there()
     return HOST if on_cpu else torch.device("cuda")
 
 
 class Networks:
-    """Each is loaded once, on one device. So is a failure, which may have waited for the hub."""
+    """A cache of networks on one device. Failures are cached too, since each may have waited for the hub."""
 
     def __init__(self, device: torch.device = HOST) -> None:
         self.device = device
         self._loaded: dict[tuple[str, str], Any] = {}
 
     def get(self, kind: str, name: str) -> Any:
-        """`kind` is a class of `transformers`, and `name` a folder or a name on the hub. Raises `Unavailable`."""
-        return self._once((kind, name), lambda: _load(kind, name).to(self.device))
+        """Return a network of the `transformers` class `kind`, from a folder or hub `name`. Raises `Unavailable`."""
+        return self._load_once((kind, name), lambda: _load(kind, name).to(self.device))
 
     def detector(self, folder: str | None) -> "Detector":
-        """Return the detector of tools, with its backbone from `folder` or else the hub. Raises `Unavailable`."""
+        """Return the tool detector, with its backbone from `folder` or else the hub. Raises `Unavailable`."""
         from endo4d.estimate.masks.detector import Detector
 
-        return self._once(("detector", folder or ""), lambda: Detector(folder, self.device))
+        return self._load_once(("detector", folder or ""), lambda: Detector(folder, self.device))
 
     def release(self) -> None:
-        """Free all that was loaded."""
+        """Free every loaded network."""
         self._loaded.clear()
 
-    def _once(self, key: tuple[str, str], load: Callable[[], Any]) -> Any:
+    def _load_once(self, key: tuple[str, str], load: Callable[[], Any]) -> Any:
         if key not in self._loaded:
             try:
                 self._loaded[key] = load()
@@ -72,14 +72,14 @@ def _load(kind: str, name: str) -> Any:
     except Exception as error:  # the hub client, safetensors and the config each raise their own kinds
         flag = "--sam-model" if kind == SAM_NETWORK else "--depth-model"
         remedy = f"give {flag} a folder with its config.json and model.safetensors"
-        is_out_of_reach = type(error).__name__ == "LocalEntryNotFoundError"  # whose own words fill three lines
-        reason = "it could not be downloaded" if is_out_of_reach else first_line(error)
+        is_offline = type(error).__name__ == "LocalEntryNotFoundError"  # its own message fills three lines
+        reason = "it could not be downloaded" if is_offline else first_line(error)
         raise Unavailable(f"cannot be loaded ({reason})", remedy) from error
 
 
 def _from_pretrained(kind: str, name: str) -> Any:
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
-    if not Path(name).is_dir():  # asked first, since `transformers` takes seconds to load
+    if not Path(name).is_dir():  # try the hub first, since `transformers` takes seconds to import
         from huggingface_hub import hf_hub_download
 
         hf_hub_download(name, "config.json")
@@ -95,8 +95,14 @@ def _from_pretrained(kind: str, name: str) -> Any:
     return network.eval()
 
 
-def network_input(color: UInt8[np.ndarray, "row col 3"], width: int, height: int) -> Float[torch.Tensor, "1 3 r c"]:
-    """Resized and normalised, as a batch of one."""
+def to_network_input(color: UInt8[np.ndarray, "row col 3"], width: int, height: int) -> Float[torch.Tensor, "1 3 r c"]:
+    """Resize and normalise an RGB image, and return it as a batch of one."""
     shrinks = width < color.shape[1]
     resized = cv2.resize(color, (width, height), interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_CUBIC)
-    return ((torch.from_numpy(resized) / 255 - torch.tensor(_MEAN)) / torch.tensor(_DEVIATION)).permute(2, 0, 1)[None]
+    return ((torch.from_numpy(resized) / 255 - torch.tensor(_IMAGENET_MEAN)) / torch.tensor(_IMAGENET_STD)).permute(
+        2, 0, 1
+    )[None]
+
+
+network_device = choose_network_device  # ALIAS
+network_input = to_network_input  # ALIAS

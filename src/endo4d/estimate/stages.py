@@ -1,4 +1,8 @@
-"""From a clip as read to one that can be fitted. Every estimate is made from training frames alone."""
+"""Runs the estimation stages in order, from a clip as read to one that can be fitted.
+
+`fit` and `prepare` call `screen_source` and then `estimate_missing_inputs`. Held-out frames are dropped first, so every
+estimate is made from training frames alone.
+"""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,7 +15,7 @@ from endo4d.data.options import ReadOptions
 from endo4d.data.pose_lag import in_step
 from endo4d.data.source import Source
 from endo4d.errors import Endo4dError, NothingToFit, check_choice
-from endo4d.estimate.clip_pass import follow_clip
+from endo4d.estimate.clip_pass import track_clip
 from endo4d.estimate.context import Context
 from endo4d.estimate.depth.stage import with_depth
 from endo4d.estimate.masks.stage import (
@@ -23,13 +27,13 @@ from endo4d.estimate.masks.stage import (
 )
 from endo4d.estimate.poses.between import PoseInterpolation
 from endo4d.estimate.poses.bundle import Poses
-from endo4d.estimate.poses.stage import POSE_ESTIMATORS, with_poses
+from endo4d.estimate.poses.stage import POSE_ESTIMATORS, estimate_poses
 from endo4d.estimate.screening.aperture import field_of_view
 from endo4d.estimate.screening.checks import depth_warnings
 from endo4d.estimate.screening.repeats import without_repeats
 from endo4d.estimate.screening.round_view import RoundView, round_view
-from endo4d.estimate.supplied import Supplied
-from endo4d.estimate.tracks.supplied import with_supplied_tracks
+from endo4d.estimate.supplied import SuppliedStages
+from endo4d.estimate.tracks.supplied import attach_supplied_tracks
 from endo4d.overrides import return_free_memory
 from endo4d.progress import Progress, stage
 
@@ -38,34 +42,43 @@ _PARALLAX_WARNING = "the camera's motion gives the shape, but the scale is unkno
 
 
 @dataclass(frozen=True, eq=False)
-class Prepared:
+class PreparedInputs:
+    """A clip as read, together with its training frames and all that has been estimated for them so far."""
+
     whole: DecodedClip
-    """Every frame, as read, with each repeat at its original's time."""
+    """Every frame, as read. A repeated frame has the time of the frame that it repeats."""
     training: DecodedClip
-    """The frames that train, with every part."""
+    """The training frames, to which the stages add masks, depth and poses."""
     circle: RoundView | None = None
     """The training frames' field of view, if it is round."""
 
     @property
     def trains(self) -> Bool[np.ndarray, " frame"]:
+        """Which frames of `whole` are training frames."""
         return np.isin(self.whole.frames, self.training.frames)
 
     @property
     def world_from_camera(self) -> Poses:
+        """The pose of every frame, interpolated for those that do not train."""
         return self.all_poses(self.training.world_from_camera)
 
     @property
     def all_poses(self) -> PoseInterpolation:
+        """The function that extends the training frames' poses to every frame."""
         whole, training = self.whole, self.training
         trusted = whole.has_poses and not training.provenance.poses_are_steadied
         given = whole.world_from_camera if trusted else None
         return PoseInterpolation(whole.times, self.trains, given, float(np.median(training.distances)))
 
     def completed(self) -> DecodedClip:
-        """Every frame. One that does not train takes its neighbours' masks, and has no estimated depth."""
-        whole, training, (before, after, _) = self.whole, self.training, self._places()
+        """Return every frame, with the estimates.
 
-        def of_own_time(maps: np.ndarray | None) -> np.ndarray | None:
+        A frame that does not train has no estimated depth or tracks. Unless the source has masks, it is masked wherever
+        the training frame before or after it is.
+        """
+        whole, training, (before, after, _) = self.whole, self.training, self._bracket_frames()
+
+        def only_training_frames(maps: np.ndarray | None) -> np.ndarray | None:
             return None if maps is None else maps[before] * (before == after)[:, None, None]
 
         tracks = None
@@ -87,18 +100,23 @@ class Prepared:
             deformation=None if training.deformation is None else training.deformation[before],
             world_from_camera=self.world_from_camera,
             tissue=whole.tissue & view if whole.has_masks else training.tissue[before] & training.tissue[after],
-            depth=whole.depth if as_given else of_own_time(training.depth),
-            confidence=whole.confidence if as_given else of_own_time(training.confidence),
+            depth=whole.depth if as_given else only_training_frames(training.depth),
+            confidence=whole.confidence if as_given else only_training_frames(training.confidence),
         )
 
-    def _places(self) -> tuple[Int[np.ndarray, " frame"], Int[np.ndarray, " frame"], Float[np.ndarray, " frame"]]:
-        """For every frame, the training frames on either side, and how far it lies from one to the other."""
-        place = np.interp(self.whole.times, self.training.times, range(len(self.training)))
-        return np.floor(place).astype(int), np.ceil(place).astype(int), place % 1
+    def _bracket_frames(
+        self,
+    ) -> tuple[Int[np.ndarray, " frame"], Int[np.ndarray, " frame"], Float[np.ndarray, " frame"]]:
+        """Return, for every frame, the training frames before and after it, and its fraction of the way between."""
+        position = np.interp(self.whole.times, self.training.times, range(len(self.training)))
+        return np.floor(position).astype(int), np.ceil(position).astype(int), position % 1
 
 
-def screened(source: str | Path, clip: DecodedClip, holdout: int) -> Prepared:
-    """The quick stages, which `inspect` runs too: repeats, the field of view, and checks of what was given."""
+def screen_clip(source: str | Path, clip: DecodedClip, holdout: int) -> PreparedInputs:
+    """Run the quick stages: drop repeated and held-out frames, find the field of view, and check the given depth.
+
+    `inspect` runs these too.
+    """
     clip = replace(clip, world_from_camera=in_step(clip.world_from_camera, clip.frames, clip.provenance.pose_lag))
     whole, trains = without_repeats(clip, is_held_out(clip.frames, holdout))
     if not trains.any():
@@ -108,7 +126,7 @@ def screened(source: str | Path, clip: DecodedClip, holdout: int) -> Prepared:
     training = whole.select(trains)
     view = field_of_view(training.color)
     circle = round_view(training.color, training.times)
-    is_corrected = training.is_prepared and training.has_masks  # perhaps, by hand
+    is_corrected = training.is_prepared and training.has_masks  # the user may have edited those masks
     if circle is not None:
         circles = np.stack([circle.at(time) for time in training.times])
         view &= circles.any(0)
@@ -119,12 +137,12 @@ def screened(source: str | Path, clip: DecodedClip, holdout: int) -> Prepared:
     if not view.all():
         training = replace(training, tissue=training.tissue & view, aperture=view)
         training = training.noting(view=f"{view.mean():.0%} of the image; the rest is border or status bar")
-    training = _with_tissue(source, training)
-    return Prepared(whole, training.noting(*depth_warnings(training)), circle)
+    training = _drop_fully_masked_frames(source, training)
+    return PreparedInputs(whole, training.noting(*depth_warnings(training)), circle)
 
 
-def check_estimators(options: ReadOptions, supplied: Supplied | None = None) -> None:
-    """Refuse a name that no estimator has, and a flag for a stage that the caller replaces."""
+def check_estimators(options: ReadOptions, supplied: SuppliedStages | None = None) -> None:
+    """Raise `Endo4dError` for an unknown estimator, or an option of a stage that the caller's function replaces."""
     check_choice("--tools", options.tools, [*MASK_ESTIMATORS, NO_TOOLS])
     check_model_folders(options)
     check_choice("--poses", options.poses, POSE_ESTIMATORS)
@@ -134,67 +152,74 @@ def check_estimators(options: ReadOptions, supplied: Supplied | None = None) -> 
         raise Endo4dError("depth", "contradicts depth_model", "give one of them")
 
 
-def screened_for(name: str, source: Source, context: Context) -> Prepared:
-    """`screened`, without the parts of the source that the caller's functions replace."""
+def screen_source(name: str, source: Source, context: Context) -> PreparedInputs:
+    """Run `screen_clip` on a source, leaving out the masks or depth that the caller's functions replace."""
     supplied = context.supplied
     clip = source.without(masks=supplied.masks is not None, depth=supplied.depth is not None)
-    return screened(name, clip, context.options.holdout)
+    return screen_clip(name, clip, context.options.holdout)
 
 
-def prepared(
-    source: str | Path, start: Prepared, context: Context, progress: Progress, *, masks_covers: bool = False
-) -> Prepared:
-    """Run the slow stages, each only if the source lacks its part.
+def estimate_missing_inputs(
+    source: str | Path, start: PreparedInputs, context: Context, progress: Progress, *, masks_covers: bool = False
+) -> PreparedInputs:
+    """Run the slow stages (tool masks, depth, tracks, poses), each only if the source lacks its result.
 
-    With `masks_covers`, what the tracker sees pass over the tissue is masked too, before it can drag the camera.
+    With `masks_covers`, unmasked occluders that the tracker detects are masked too, before they can bias the poses.
     """
-    training = with_tools(source, start, context, progress).training
+    training = mask_tools(source, start, context, progress).training
     if not training.is_part:  # no other window will need them
         context.networks.release()
     return_free_memory()
-    training = with_depth(with_supplied_tracks(training, context), context, stage(progress, "Estimating depth"))
+    training = with_depth(attach_supplied_tracks(training, context), context, stage(progress, "Estimating depth"))
     return_free_memory()
-    seeks, done = masks_covers and training.tracks is None, stage(progress, "Following the tissue")
-    if seeks and (covers := follow_clip(training, context, done).covers) is not None:
-        training = _with_covers(training, covers)
+    finds_occluders, done = masks_covers and training.tracks is None, stage(progress, "Following the tissue")
+    if finds_occluders and (occluders := track_clip(training, context, done).occluders) is not None:
+        training = _mask_occluders(training, occluders)
     return_free_memory()
-    return replace(start, training=_with_path(source, start.whole, training, context, progress))
+    return replace(start, training=_estimate_camera_path(source, start.whole, training, context, progress))
 
 
-def with_tools(source: str | Path, start: Prepared, context: Context, progress: Progress) -> Prepared:
-    """Mask the tools, unless the source has masks."""
+def mask_tools(source: str | Path, start: PreparedInputs, context: Context, progress: Progress) -> PreparedInputs:
+    """Mask the tools in the training frames, unless the source has masks."""
     training, options = start.training, context.options
     if not training.has_masks:
-        training = _with_tissue(source, with_tools_masked(training, context, stage(progress, "Finding tools")))
+        training = _drop_fully_masked_frames(
+            source, with_tools_masked(training, context, stage(progress, "Finding tools"))
+        )
     elif options.tools != NO_TOOLS and asks_for_tools(options):
         training = training.noting(f"{source} has masks, so tools are not looked for; remove them to have that done")
     return replace(start, training=training)
 
 
-def _with_covers(training: DecodedClip, covers: Bool[np.ndarray, "frame row col"]) -> DecodedClip:
-    first, last = training.frames[covers.any((1, 2))][[0, -1]]
+def _mask_occluders(training: DecodedClip, occluders: Bool[np.ndarray, "frame row col"]) -> DecodedClip:
+    first, last = training.frames[occluders.any((1, 2))][[0, -1]]
     note = f"something without a mask passes over the tissue between frames {first} and {last}, and is now masked"
-    return replace(training, tissue=training.tissue & ~covers).noting(note)
+    return replace(training, tissue=training.tissue & ~occluders).noting(note)
 
 
-def _with_path(
+def _estimate_camera_path(
     source: str | Path, whole: DecodedClip, training: DecodedClip, context: Context, progress: Progress
 ) -> DecodedClip:
-    """Estimate the poses that a clip with depth lacks. They may put a guessed depth right, and leave a measured one."""
+    """Estimate the poses that a clip with depth lacks. This may correct a depth prior, but never measured depth."""
     keeps_depth = whole.is_prepared and whole.depth is not None and context.supplied.depth is None
     done = stage(progress, "Following the camera")
-    training = with_poses(source, training, context, done, keeps_depth=keeps_depth)
+    training = estimate_poses(source, training, context, done, keeps_depth=keeps_depth)
     if training.depth_is_prior:
-        said = tuple(
-            text for text in training.warnings if text not in (_PRIOR_WARNING, _PARALLAX_WARNING)
-        )  # by `prepare`
-        training = replace(training, warnings=said).noting(
+        # A prepared clip may already carry either warning.
+        other_warnings = tuple(text for text in training.warnings if text not in (_PRIOR_WARNING, _PARALLAX_WARNING))
+        training = replace(training, warnings=other_warnings).noting(
             _PRIOR_WARNING if training.depth_is_guess else _PARALLAX_WARNING
         )
     return training
 
 
-def _with_tissue(source: str | Path, clip: DecodedClip) -> DecodedClip:
+def _drop_fully_masked_frames(source: str | Path, clip: DecodedClip) -> DecodedClip:
     if not (keep := clip.tissue.any((1, 2))).any():
         raise NothingToFit(source, "every training frame is fully masked", "check the masks and --mask-white")
     return clip.select(np.asarray(keep))
+
+
+Prepared = PreparedInputs  # ALIAS
+prepared = estimate_missing_inputs  # ALIAS
+screened = screen_clip  # ALIAS
+screened_for = screen_source  # ALIAS

@@ -1,4 +1,4 @@
-"""What a caller can put in the place of a stage."""
+"""The functions and tracks that a caller of `fit_clip` or `prepare_clip` can supply in place of a built-in stage."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,15 +20,15 @@ class Frame:
     """A training frame, as your own functions get it: undistorted, rectified, and at the working size."""
 
     position: int
-    """In the source, from 0."""
+    """The frame's index in the source, from 0."""
     color: UInt8[np.ndarray, "row col 3"]
-    """sRGB."""
+    """The image, in sRGB."""
     camera: Camera
-    """Its size and intrinsics; its pose is unused."""
+    """The image's size and intrinsics. The pose is unused."""
     right: UInt8[np.ndarray, "row col 3"] | None = None
-    """The right eye of stereo, for a depth function."""
+    """The right eye's image, for a depth function on stereo footage."""
     baseline: float | None = None
-    """Of calibrated stereo, in mm. It is negative if the eyes were swapped, so that `right` lies to the left."""
+    """The baseline of calibrated stereo, in mm. It is negative if the eyes were swapped, so `right` is on the left."""
 
 
 FlowFunction = Callable[[Frame, Frame], ArrayLike]
@@ -36,12 +36,12 @@ TrackerFunction = Callable[[list[Frame]], ArrayLike]
 DepthFunction = Callable[[Frame], ArrayLike]
 MaskFunction = Callable[[Frame], ArrayLike]
 
-_FUNCTIONS = "flow", "tracker", "depth", "masks"
+_FUNCTION_KEYWORDS = "flow", "tracker", "depth", "masks"
 
 
 @dataclass(frozen=True, eq=False)
-class Supplied:
-    """The keywords of `fit_clip`, which describes them."""
+class SuppliedStages:
+    """The caller's replacements for built-in stages. Each is a keyword of `fit_clip`, which describes it."""
 
     flow: FlowFunction | None = None
     tracker: TrackerFunction | None = None
@@ -51,7 +51,7 @@ class Supplied:
     masks: MaskFunction | None = None
 
     def __post_init__(self) -> None:
-        for name in _FUNCTIONS:
+        for name in _FUNCTION_KEYWORDS:
             if (given := getattr(self, name)) is not None and not callable(given):
                 raise Endo4dError(name, "is not a function", "give one; ready-made depth and masks go in a `Clip`")
         if self.tracker is not None and self.tracks is not None:
@@ -61,27 +61,35 @@ class Supplied:
 
     @property
     def names(self) -> list[str]:
-        """Of the keywords that were given."""
-        given = [name for name in (*_FUNCTIONS, "tracks") if getattr(self, name) is not None]
+        """The names of the keywords that were given."""
+        given = [name for name in (*_FUNCTION_KEYWORDS, "tracks") if getattr(self, name) is not None]
         return [*given, "depth_in_mm"] if self.depth_in_mm else given
 
 
-def frame_of(clip: DecodedClip, index: int) -> Frame:
-    """With copies, which the caller may change."""
+def make_frame(clip: DecodedClip, index: int) -> Frame:
+    """Return one frame of the clip for a caller's function. The images are copies, which the function may change."""
     right = None if clip.right is None else clip.right[index].copy()
     return Frame(int(clip.frames[index]), clip.color[index].copy(), clip.lens, right, clip.baseline)
 
 
-def checked_array(name: str, given: Any, shape: tuple[int | str, ...]) -> np.ndarray:
-    """An array or tensor from the caller's `name`. A word in `shape` stands for any length."""
-    wanted = f"give an array of shape ({', '.join(map(str, shape))})"
+def to_checked_array(name: str, given: Any, shape: tuple[int | str, ...]) -> np.ndarray:
+    """Convert an array or tensor from the caller to a numeric array of `shape`, or raise `Endo4dError`.
+
+    `name` is the keyword that it came from. A string in `shape` stands for any length.
+    """
+    remedy = f"give an array of shape ({', '.join(map(str, shape))})"
     try:
         values = np.asarray(given.detach().cpu() if torch.is_tensor(given) else given)
     except (ValueError, TypeError) as error:
-        raise Endo4dError(name, f"gave no array ({first_line(error)})", wanted) from error
+        raise Endo4dError(name, f"gave no array ({first_line(error)})", remedy) from error
     if values.dtype.kind not in "biuf":
-        raise Endo4dError(name, f"gave {type(given).__name__}, not an array of numbers", wanted)
-    fits = (isinstance(length, str) or length == found for length, found in zip(shape, values.shape, strict=False))
+        raise Endo4dError(name, f"gave {type(given).__name__}, not an array of numbers", remedy)
+    fits = (isinstance(length, str) or length == actual for length, actual in zip(shape, values.shape, strict=False))
     if values.ndim != len(shape) or not all(fits):
-        raise Endo4dError(name, f"gave shape {values.shape}", wanted)
+        raise Endo4dError(name, f"gave shape {values.shape}", remedy)
     return values
+
+
+Supplied = SuppliedStages  # ALIAS
+checked_array = to_checked_array  # ALIAS
+frame_of = make_frame  # ALIAS

@@ -1,22 +1,26 @@
-"""What the other stages ask of optical flow."""
+"""The interface through which every stage gets optical flow. `Context.flow` holds the implementation."""
 
 from typing import Protocol
 
 from endo4d.data.clip import DecodedClip
+from endo4d.estimate.flow.options import FLOW
 from endo4d.imaging.optical_flow import Flow
-
-SHARED_SIDE = 320
-"""Flow with at most this many pixels along its longer side is kept, since several stages ask for it."""
 
 
 class FlowEstimator(Protocol):
-    """One serves all the stages of a window, and works nothing out twice."""
+    """A source of optical flow. One instance serves all the stages of a window, and caches what they share."""
 
     def between(self, clip: DecodedClip, first: int, second: int, size: tuple[int, int] | None = None) -> Flow:
-        """From one index of `clip` to another, in pixels of `size`; by default, of the clip's own."""
+        """Return the flow from one index of `clip` to another, at `size` (by default the clip's) and in its pixels."""
 
     def on_grid(self, clip: DecodedClip, first: int, second: int, expected: Flow) -> Flow:
-        """At its best, for the tissue's tracks: on the grid of `expected`, the flow of the camera's motion alone."""
+        """Return the most accurate flow available, for tracking, on the grid of `expected`.
+
+        `expected` is the flow that the camera's motion alone would cause.
+        """
 
     def forget(self) -> None:
-        """Free what was kept."""
+        """Free the cache."""
+
+
+SHARED_SIDE = FLOW.cached_side_px  # ALIAS

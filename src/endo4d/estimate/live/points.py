@@ -1,83 +1,112 @@
-"""Attached points in 3D: on the surface while they are seen, beneath what covers them, and still once out of view."""
+"""Gives live tracked points their 3D positions and errors, for the user's points and the model's nodes.
+
+A point lies on the surface while it is seen, keeps its own depth under other tissue, and stays still in the world once
+it is far out of view.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 from jaxtyping import Bool, Float, Float32, UInt8
 
-from endo4d.estimate.live.attachments import LOOSE, Attachments, Each, KeyNodes, PerPoint, Pixels
+from endo4d.estimate.live.attachments import UNBOUND, NodeBindings, PerPoint, Pixels, PointValues, TrackerNodes
+from endo4d.estimate.live.options import LIVE_ESTIMATION
 from endo4d.estimate.masks.shapes import Mask
 from endo4d.estimate.tracks.states import HIDDEN, OUTSIDE, SEEN
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.sampling import lands_on, sample
 
-_BEYOND = 0.08  # of the image; tissue this far outside it still moves as its edge does
-_FOUND_AGAIN = 0.03  # of the longer side: how near a key frame must put returning tissue to where it was left
-_TRACKER_SHARE = 0.4  # of the tracker's own deviation; set on the clips of docs/live.md
-_UNSEEN = 0.02  # of the depth, under other tissue or out of view
-
 
 @dataclass(eq=False)
-class Placed(PerPoint):
+class LivePositions(PerPoint):
+    """The 3D state of live points."""
+
     world: Float32[np.ndarray, "n 3"]
-    depth: Each
-    along: Each
-    """The standard deviation along the ray, as a share of the depth."""
+    depth: PointValues
+    along: PointValues
+    """The standard deviation along the ray, as a fraction of the depth."""
     left_behind: Bool[np.ndarray, " n"]
-    """Far out of view, where it stays in the world."""
+    """Whether the point is far out of view, where it stays still in the world."""
 
 
 class LivePoints:
-    """Cameras are at the size of the tracker's images."""
+    """Points that are bound to the tracker's nodes (`ties`) and lifted to 3D (`placed`).
 
-    def __init__(self, now: KeyNodes, camera: Camera, pixels: Pixels, *, at_once: bool = True) -> None:
-        self.ties = Attachments.at(pixels, now, at_once=at_once)
-        self.placed = _on_surface(self.ties, now, camera)
+    Every camera is at the size of the tracker's images.
+    """
+
+    def __init__(self, nodes: TrackerNodes, camera: Camera, pixels: Pixels, *, at_once: bool = True) -> None:
+        self.ties = NodeBindings.at(pixels, nodes, at_once=at_once)
+        self.placed = _place_on_surface(self.ties, nodes, camera)
 
     def __len__(self) -> int:
         return len(self.ties.pixels)
 
-    def add(self, now: KeyNodes, camera: Camera, pixels: Pixels, *, at_once: bool = True) -> None:
-        self.join(LivePoints(now, camera, pixels, at_once=at_once))
+    def add(self, nodes: TrackerNodes, camera: Camera, pixels: Pixels, *, at_once: bool = True) -> None:
+        """Append new points at these pixels. Unless `at_once`, they are bound to nodes only a few frames later."""
+        self.join(LivePoints(nodes, camera, pixels, at_once=at_once))
 
     def join(self, more: "LivePoints") -> None:
+        """Append the points of `more`."""
         self.ties, self.placed = self.ties.joined(more.ties), self.placed.joined(more.placed)
 
     def keep(self, which: np.ndarray) -> None:
+        """Keep only the points that a mask or an array of indices selects."""
         self.ties, self.placed = self.ties.taken(which), self.placed.taken(which)
 
-    def advance(self, now: KeyNodes, camera: Camera, frame: int) -> None:
-        ties, before, side = self.ties, self.placed, max(now.size)
-        ties.advance(now, frame)
-        away = (np.abs(ties.pixels / np.array(now.size, np.float32) - 0.5) > 0.5 + _BEYOND).any(1)
-        if len(gone := np.flatnonzero(before.left_behind)):
-            pixels, depth = camera.project(before.world[gone])
+    def advance(self, nodes: TrackerNodes, camera: Camera, frame: int) -> None:
+        """Move the points into the next frame."""
+        bindings, before, side = self.ties, self.placed, max(nodes.size)
+        bindings.advance(nodes, frame)
+        is_outside = (
+            np.abs(bindings.pixels / np.array(nodes.size, np.float32) - 0.5)
+            > 0.5 + LIVE_ESTIMATION.points.outside_margin_fraction
+        ).any(1)
+        if len(outside := np.flatnonzero(before.left_behind)):
+            pixels, depth = camera.project(before.world[outside])
             pixels = np.where(depth[:, None] > 0, pixels, -side).clip(-10 * side, 10 * side)
-            back = camera.contains(pixels, depth) & ~now.relief.hides(now.on_grid(pixels), depth / 1.2)
+            returned = camera.contains(pixels, depth) & ~nodes.relief.hides(nodes.on_grid(pixels), depth / 1.2)
             found = (
-                back & (ties.node[gone] != LOOSE) & (np.hypot(*(pixels - ties.pixels[gone]).T) < _FOUND_AGAIN * side)
+                returned
+                & (bindings.node[outside] != UNBOUND)
+                & (
+                    np.hypot(*(pixels - bindings.pixels[outside]).T)
+                    < LIVE_ESTIMATION.points.max_return_error_fraction * side
+                )
             )
-            astray = gone[back & ~found]
-            ties.node[astray], ties.variance[astray] = LOOSE, (_FOUND_AGAIN * side / _TRACKER_SHARE) ** 2
-            ties.pixels[gone[~found]], ties.covered[gone[~found]], away[gone] = pixels[~found], False, ~back
-        self.placed = placed = _on_surface(ties, now, camera)
-        placed.world[away], placed.left_behind = before.world[away], away
-        placed.depth[away] = camera.project(before.world[away])[1]
-        placed.along[away] = np.maximum(before.along[away], _UNSEEN)
+            displaced = outside[returned & ~found]
+            bindings.node[displaced], bindings.variance[displaced] = (
+                UNBOUND,
+                (LIVE_ESTIMATION.points.max_return_error_fraction * side / LIVE_ESTIMATION.points.tracker_std_fraction)
+                ** 2,
+            )
+            bindings.pixels[outside[~found]], bindings.covered[outside[~found]], is_outside[outside] = (
+                pixels[~found],
+                False,
+                ~returned,
+            )
+        self.placed = placed = _place_on_surface(bindings, nodes, camera)
+        placed.world[is_outside], placed.left_behind = before.world[is_outside], is_outside
+        placed.depth[is_outside] = camera.project(before.world[is_outside])[1]
+        placed.along[is_outside] = np.maximum(before.along[is_outside], LIVE_ESTIMATION.points.unseen_std_fraction)
 
     def states(self, tissue: Mask, aperture: Mask) -> UInt8[np.ndarray, " n"]:
-        """Indices into `STATES`."""
+        """Return whether each point is seen, hidden or outside, as an index into `STATES`."""
         inside = lands_on(aperture, self.ties.pixels) & ~self.placed.left_behind
         clear = lands_on(tissue, self.ties.pixels) & ~self.ties.covered
         return np.where(inside, np.where(clear, SEEN, HIDDEN), OUTSIDE).astype(np.uint8)
 
     def across(self) -> Float[np.ndarray, " n"]:
-        """The standard deviation in each direction of the image, in its pixels."""
-        return np.sqrt(_TRACKER_SHARE**2 * self.ties.variance + self.ties.doubt**2)
+        """Return each point's standard deviation along each axis of the image, in its pixels."""
+        return np.sqrt(LIVE_ESTIMATION.points.tracker_std_fraction**2 * self.ties.variance + self.ties.drift**2)
 
 
-def _on_surface(ties: Attachments, now: KeyNodes, camera: Camera) -> Placed:
-    on_grid = now.on_grid(ties.pixels)
-    depth = np.where(ties.covered, np.exp(ties.log_depth), now.relief.depth_at(on_grid))
-    along = np.hypot(sample(now.deviation, on_grid), np.float32(_UNSEEN) * ties.covered)
-    return Placed(camera.unproject(ties.pixels, depth).astype(np.float32), depth, along, np.zeros(len(depth), bool))
+def _place_on_surface(bindings: NodeBindings, nodes: TrackerNodes, camera: Camera) -> LivePositions:
+    on_grid = nodes.on_grid(bindings.pixels)
+    depth = np.where(bindings.covered, np.exp(bindings.log_depth), nodes.relief.depth_at(on_grid))
+    along = np.hypot(
+        sample(nodes.deviation, on_grid), np.float32(LIVE_ESTIMATION.points.unseen_std_fraction) * bindings.covered
+    )
+    return LivePositions(
+        camera.unproject(bindings.pixels, depth).astype(np.float32), depth, along, np.zeros(len(depth), bool)
+    )

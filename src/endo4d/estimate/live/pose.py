@@ -1,96 +1,112 @@
-"""The camera's pose, from the rigid part of the tracks' motion since a key frame."""
+"""Estimates the camera's pose in a live run, from the rigid part of the tracks' motion since a keyframe."""
 
 from functools import partial
 
 import numpy as np
 from jaxtyping import Bool
 
-from endo4d.estimate.live.attachments import Attachments, KeyNodes
+from endo4d.estimate.live.attachments import NodeBindings, TrackerNodes
+from endo4d.estimate.live.options import LIVE_ESTIMATION
+from endo4d.estimate.poses.options import POSES
 from endo4d.estimate.poses.rigid_motion import (
-    AT_REST,
-    FARTHEST,
-    LEAST_KEPT,
-    LEAST_POINTS,
-    PLAINLY,
     Pose,
-    is_the_cameras,
-    robust_pose,
+    fit_robust_pose,
+    is_camera_motion,
 )
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.robust import median, percentile
 from endo4d.imaging.sampling import lands_on, nearest, size_within
 
-_POINTS_ACROSS, _ROUNDS = 18, 3
-_SURE = 1.0  # a track's variance
-_CONFIRMED = 6  # frames in a row that must look like the camera's motion; one that does beyond doubt counts thrice
-# Shares of the motion that may go unexplained. A beating heart comes down to 0.1 for moments, so starting asks more
-# than a fit does of a whole clip. Going on asks less, and so does a guessed depth.
-_TO_START, _TO_GO_ON, _UNCLEAR = 0.115, 0.3, 0.45
-_LOOK_EVERY = 2  # frames, while the camera is still
-_REVIEW = 32  # frames, after which a key frame is renewed
-_FAR_ENOUGH = 0.02  # of the longer side: unclear motion of less is not worth a warning
-
 
 class LivePose:
-    """The camera is taken to be still until the whole view moves rigidly, and again once that stops."""
+    """The running pose estimate. The camera is still until the whole view moves rigidly, and again once that stops."""
 
-    def __init__(self, lens: Camera, now: KeyNodes, pose: Pose) -> None:
-        """`lens` is at the origin, and of the tracker's images."""
+    def __init__(self, lens: Camera, nodes: TrackerNodes, pose: Pose) -> None:
+        """Start at `pose`. `lens` is at the origin, and at the size of the tracker's images."""
         self._lens, self.world_from_camera, self.is_moving = lens, pose, False
         self.furthest = pose
-        """The pose if all such motion were the camera's, also where that is unclear."""
+        """The pose if all roughly rigid motion were the camera's, even where that is unclear."""
         self.was_unclear = False
-        """The whole view has moved, perhaps with the camera, and that was taken for the tissue's motion."""
-        self._from_key: Pose | None = None
-        self._signs = 0
-        self._new_key(now)
+        """Whether the whole view has moved, perhaps with the camera, and that was taken for the tissue's motion."""
+        self._from_keyframe: Pose | None = None
+        self._evidence = 0
+        self._start_keyframe(nodes)
 
-    def advance(self, now: KeyNodes, frame: int) -> None:
+    def advance(self, nodes: TrackerNodes, frame: int) -> None:
+        """Update the pose, and the decision whether the camera moves, from the next frame."""
         self._age += 1
-        self._ties.advance(now, frame)
-        ties = self._ties
-        seen = lands_on(now.tissue, ties.pixels) & ~ties.covered
-        usable = seen & (ties.variance + ties.doubt**2 < _SURE)
-        usable = usable if usable.sum() >= max(LEAST_POINTS, seen.sum() / 4) else seen
-        if usable.sum() < LEAST_POINTS:
-            self._new_key(now)
+        self._bindings.advance(nodes, frame)
+        bindings = self._bindings
+        seen = lands_on(nodes.tissue, bindings.pixels) & ~bindings.covered
+        usable = seen & (bindings.variance + bindings.drift**2 < LIVE_ESTIMATION.pose.max_variance)
+        usable = usable if usable.sum() >= max(POSES.rigid.min_points, seen.sum() / 4) else seen
+        if usable.sum() < POSES.rigid.min_points:
+            self._start_keyframe(nodes)
             return
-        moves = np.hypot(*(ties.pixels - self._starts)[usable].T)
-        motion = median(moves), percentile(moves, AT_REST)
-        is_spent = motion[0] > FARTHEST * max(now.size) or seen.mean() < LEAST_KEPT
-        if not (self.is_moving or self._signs or is_spent or self._age % _LOOK_EVERY == 0):
+        distances = np.hypot(*(bindings.pixels - self._starts)[usable].T)
+        motion = median(distances), percentile(distances, POSES.rigid.stillest_percentile)
+        needs_keyframe = (
+            motion[0] > POSES.rigid.max_motion_fraction * max(nodes.size) or seen.mean() < POSES.rigid.min_kept_fraction
+        )
+        if not (
+            self.is_moving
+            or self._evidence
+            or needs_keyframe
+            or self._age % LIVE_ESTIMATION.pose.still_interval_frames == 0
+        ):
             return
-        unexplained = self._solve(now, usable) if self.is_moving or is_the_cameras(*motion, 0) else np.inf
-        looks_within = partial(is_the_cameras, *motion, unexplained)
-        self._signs = self._signs + 1 + 2 * looks_within(_TO_START / 1.6) if looks_within(_TO_START) else 0
-        has_travelled = is_spent and looks_within(PLAINLY if np.isfinite(now.relief.step) else _TO_GO_ON)
-        self.is_moving |= self._signs >= _CONFIRMED or has_travelled
-        if self.is_moving and self._from_key is not None:
-            self.world_from_camera = self._key_pose @ np.linalg.inv(self._from_key)
-        may_be_starting = not self.is_moving and looks_within(_UNCLEAR)
-        self.furthest = self._key_furthest
-        if (self.is_moving or may_be_starting) and self._from_key is not None:
-            self.furthest = self._key_furthest @ np.linalg.inv(self._from_key)
-        self.was_unclear |= may_be_starting and motion[0] > _FAR_ENOUGH * max(now.size)
-        if is_spent or (self._age >= _REVIEW and not may_be_starting):
-            self.is_moving &= looks_within(_UNCLEAR if is_spent else _TO_GO_ON)
-            self._new_key(now)
+        median_error = self._fit_motion(nodes, usable) if self.is_moving or is_camera_motion(*motion, 0) else np.inf
+        is_rigid_within = partial(is_camera_motion, *motion, median_error)
+        self._evidence = (
+            self._evidence + 1 + 2 * is_rigid_within(LIVE_ESTIMATION.pose.start_unexplained_fraction / 1.6)
+            if is_rigid_within(LIVE_ESTIMATION.pose.start_unexplained_fraction)
+            else 0
+        )
+        has_travelled = needs_keyframe and is_rigid_within(
+            POSES.rigid.max_unexplained_fraction
+            if np.isfinite(nodes.relief.step)
+            else LIVE_ESTIMATION.pose.continue_unexplained_fraction
+        )
+        self.is_moving |= self._evidence >= LIVE_ESTIMATION.pose.confirmation_frames or has_travelled
+        if self.is_moving and self._from_keyframe is not None:
+            self.world_from_camera = self._keyframe_pose @ np.linalg.inv(self._from_keyframe)
+        may_be_starting = not self.is_moving and is_rigid_within(LIVE_ESTIMATION.pose.unclear_unexplained_fraction)
+        self.furthest = self._keyframe_furthest
+        if (self.is_moving or may_be_starting) and self._from_keyframe is not None:
+            self.furthest = self._keyframe_furthest @ np.linalg.inv(self._from_keyframe)
+        self.was_unclear |= may_be_starting and motion[0] > LIVE_ESTIMATION.pose.min_warning_motion_fraction * max(
+            nodes.size
+        )
+        if needs_keyframe or (self._age >= LIVE_ESTIMATION.pose.keyframe_interval_frames and not may_be_starting):
+            self.is_moving &= is_rigid_within(
+                LIVE_ESTIMATION.pose.unclear_unexplained_fraction
+                if needs_keyframe
+                else LIVE_ESTIMATION.pose.continue_unexplained_fraction
+            )
+            self._start_keyframe(nodes)
 
-    def _solve(self, now: KeyNodes, usable: Bool[np.ndarray, " point"]) -> float:
-        """The motion since the key frame. Returns the median miss, in pixels."""
-        pixels, depth = self._ties.pixels[usable], None
-        if np.isfinite(now.relief.step):
-            on_grid = now.on_grid(pixels)
-            depth = np.where(nearest(now.relief.known, on_grid), now.relief.depth_at(on_grid), np.nan)
-        start, rounds = (np.eye(4), 2 * _ROUNDS) if self._from_key is None else (self._from_key, _ROUNDS)
-        self._from_key, misses = robust_pose(self._lens, self._points[usable], pixels, depth, start, rounds)
-        return median(misses)
+    def _fit_motion(self, nodes: TrackerNodes, usable: Bool[np.ndarray, " point"]) -> float:
+        """Fit the rigid motion since the keyframe, and return the median reprojection error in pixels."""
+        pixels, depth = self._bindings.pixels[usable], None
+        if np.isfinite(nodes.relief.step):
+            on_grid = nodes.on_grid(pixels)
+            depth = np.where(nearest(nodes.relief.known, on_grid), nodes.relief.depth_at(on_grid), np.nan)
+        start, iterations = (
+            (np.eye(4), 2 * LIVE_ESTIMATION.pose.iterations)
+            if self._from_keyframe is None
+            else (self._from_keyframe, LIVE_ESTIMATION.pose.iterations)
+        )
+        self._from_keyframe, errors = fit_robust_pose(
+            self._lens, self._points[usable], pixels, depth, start, iterations
+        )
+        return median(errors)
 
-    def _new_key(self, now: KeyNodes) -> None:
-        size = size_within(now.tissue.shape, _POINTS_ACROSS)
-        pixels = (np.indices(size).reshape(2, -1).T + 0.5) * now.size / size - 0.5
-        pixels = pixels[lands_on(now.tissue, pixels) & nearest(now.relief.known, now.on_grid(pixels))]
-        self._ties, self._starts = Attachments.at(pixels, now), pixels
-        self._points = self._lens.unproject(pixels, now.relief.depth_at(now.on_grid(pixels)))
-        self._key_pose, self._age, self._signs = self.world_from_camera, 0, 0
-        self._key_furthest, self._from_key = self.furthest, None
+    def _start_keyframe(self, nodes: TrackerNodes) -> None:
+        """Make this frame the keyframe, with a new grid of points on the tissue that has known depth."""
+        size = size_within(nodes.tissue.shape, LIVE_ESTIMATION.pose.points_across)
+        pixels = (np.indices(size).reshape(2, -1).T + 0.5) * nodes.size / size - 0.5
+        pixels = pixels[lands_on(nodes.tissue, pixels) & nearest(nodes.relief.known, nodes.on_grid(pixels))]
+        self._bindings, self._starts = NodeBindings.at(pixels, nodes), pixels
+        self._points = self._lens.unproject(pixels, nodes.relief.depth_at(nodes.on_grid(pixels)))
+        self._keyframe_pose, self._age, self._evidence = self.world_from_camera, 0, 0
+        self._keyframe_furthest, self._from_keyframe = self.furthest, None

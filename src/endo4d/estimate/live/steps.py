@@ -1,4 +1,4 @@
-"""How a frame follows the last usable one, if it does."""
+"""Screens each live frame, and finds its flow from the last usable one or a shot change. The live engine calls it."""
 
 from collections import deque
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 
 from endo4d.estimate.flow.step import FrameStep
+from endo4d.estimate.live.options import LIVE_ESTIMATION
 from endo4d.estimate.screening.lights import Lights, chroma_of
 from endo4d.estimate.screening.looks import (
     COVERED,
@@ -25,80 +26,94 @@ from endo4d.imaging.legends import RgbImage
 from endo4d.imaging.optical_flow import Flow, optical_flow, resize_flow
 from endo4d.imaging.sampling import pixel_grid, reduced, size_within, warp
 
-_LOOKS, _LOOK_EVERY = 64, 4
-_BLACK, _BLANK = 12, 0.05  # grey levels of brightness and of detail, for when no good frame is known yet
-_PLAINLY_ALIKE = 0.65  # a correlation; below it, better flow is worth its time
-
 
 @dataclass(frozen=True, eq=False)
-class Glimpse:
+class LiveImage:
+    """A live frame at the two sizes that screening and flow need."""
+
     color: RgbImage
-    """At the tracking size."""
+    """The image, at the tracking size."""
     thumbnail: Thumbnail
 
     @classmethod
-    def of(cls, color: RgbImage) -> "Glimpse":
+    def of(cls, color: RgbImage) -> "LiveImage":
+        """Make the thumbnail of an image that is at the tracking size."""
         return cls(color, thumbnail(reduced(color, *size_within(color.shape, THUMBNAIL_SIDE))))
 
 
-class Screen:
-    """Judges each frame against the last good ones, as a fit judges it against the whole recording's."""
+class LiveScreener:
+    """Judges each frame against the last good ones, as a fit judges it against those of the whole recording."""
 
     def __init__(self) -> None:
-        self._good: deque[tuple[float, ...]] = deque(maxlen=_LOOKS)
+        self._references: deque[tuple[float, ...]] = deque(maxlen=LIVE_ESTIMATION.screening.reference_frames)
         self._count, self._lights, self._last_was_white = 0, Lights(), False
-        self._white: Thumbnail | None = None
+        self._last_white: Thumbnail | None = None
         """The last good frame that plainly showed tissue under white light."""
 
-    def fault(self, glimpse: Glimpse) -> str:
-        """Why it cannot be used; empty if it can."""
-        look = brightness, detail, *_ = look_of(glimpse.thumbnail)
-        if brightness < _BLACK or detail < _BLANK:
+    def fault(self, image: LiveImage) -> str:
+        """Return why the frame cannot be used, or an empty string if it can."""
+        appearance = brightness, detail, *_ = look_of(image.thumbnail)
+        if (
+            brightness < LIVE_ESTIMATION.screening.min_brightness_levels
+            or detail < LIVE_ESTIMATION.screening.min_detail_levels
+        ):
             return COVERED
-        fault = faults_of(np.array([*self._good, look]))[-1]
+        fault = faults_of(np.array([*self._references, appearance]))[-1]
         if fault in ("", NO_TISSUE):
-            fault = self._allow_for_light(glimpse.thumbnail, look.red, fault)
+            fault = self._allow_for_light(image.thumbnail, appearance.red, fault)
         if not fault:
-            if self._count < _LOOK_EVERY or self._count % _LOOK_EVERY == 0:
-                self._good.append(look)
+            if (
+                self._count < LIVE_ESTIMATION.screening.reference_interval_frames
+                or self._count % LIVE_ESTIMATION.screening.reference_interval_frames == 0
+            ):
+                self._references.append(appearance)
             self._count += 1
         return str(fault)
 
     def _allow_for_light(self, image: Thumbnail, red: float, fault: str) -> str:
-        """Return `fault`, unless the frame shows tissue under another light."""
+        """Return `fault`, or an empty string if the frame shows tissue under a light other than white."""
         follows_white, self._last_was_white = (
             self._last_was_white,
             not fault and red > self._lights.options.min_red_share,
         )
         if self._last_was_white:
-            self._white = image
+            self._last_white = image
             return fault
         # The first frame under the other light may be just red enough to pass, and later ones not.
         if (
             not self._lights.explains(chroma := chroma_of(image))
-            and self._white is not None
+            and self._last_white is not None
             and (fault or follows_white)
         ):
-            self._lights.learn(self._white, image)
+            self._lights.learn(self._last_white, image)
         return "" if self._lights.explains(chroma) else fault
 
 
-def step_to(first: Glimpse, second: Glimpse) -> FrameStep | None:
-    """None if the two show different things."""
-    before, after, ends = first.color, second.color, (first.thumbnail, second.thumbnail)
+def estimate_step(first: LiveImage, second: LiveImage) -> FrameStep | None:
+    """Return the flow between two frames, or None if they show different things.
 
-    def likeness(flow: Flow) -> float:
-        return likeness_along(*ends, thumbnail(resize_flow(flow, *size_within(flow.shape, THUMBNAIL_SIDE))))
+    It tries quick DIS flow, then better DIS flow, then the flow of broad shapes, and last a transform from matched
+    features.
+    """
+    before, after, thumbnails = first.color, second.color, (first.thumbnail, second.thumbnail)
 
-    if likeness(flow := optical_flow(before, after, "rough")) > _PLAINLY_ALIKE:
+    def correlation(flow: Flow) -> float:
+        return likeness_along(*thumbnails, thumbnail(resize_flow(flow, *size_within(flow.shape, THUMBNAIL_SIDE))))
+
+    if correlation(flow := optical_flow(before, after, "rough")) > LIVE_ESTIMATION.screening.min_rough_correlation:
         return FrameStep(flow)
-    if likeness(flow := optical_flow(before, after, "quick")) > UNLIKE:
+    if correlation(flow := optical_flow(before, after, "quick")) > UNLIKE:
         return FrameStep(flow)
     pixels = pixel_grid(*flow.shape[1::-1])
-    if share_shapes(*map(to_broad, ends)):
+    if share_shapes(*map(to_broad, thumbnails)):
         return FrameStep(resize_flow(optical_flow(to_broad(before), to_broad(after), "broad"), *flow.shape[1::-1]))
     if (motion := motion_of_features(before, after)) is None:
         return None
-    leap = cv2.transform(pixels, motion) - pixels
-    rest = optical_flow(before, warp(after, leap), "quick")
-    return FrameStep(rest + warp(leap, rest))
+    jump = cv2.transform(pixels, motion) - pixels
+    residual = optical_flow(before, warp(after, jump), "quick")
+    return FrameStep(residual + warp(jump, residual))
+
+
+Glimpse = LiveImage  # ALIAS
+Screen = LiveScreener  # ALIAS
+step_to = estimate_step  # ALIAS

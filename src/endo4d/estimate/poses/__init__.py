@@ -1,1 +1,1 @@
-"""The camera's path."""
+"""Estimation of the camera's path from tracks and depth, and correction of given poses."""

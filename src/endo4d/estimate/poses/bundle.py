@@ -1,4 +1,7 @@
-"""Bundle adjustment of all poses and points at once, in which the stillest tissue counts most."""
+"""Bundle adjustment of all poses and points on pixels and log depth, in which the stillest tissue counts most.
+
+`camera_path.py` calls it to refine the chained poses, and to check given ones.
+"""
 
 from dataclasses import dataclass
 from itertools import pairwise
@@ -7,29 +10,31 @@ import numpy as np
 from jaxtyping import Float
 
 from endo4d.estimate.poses.observations import Observations
+from endo4d.estimate.poses.options import POSES
 from endo4d.geometry.rotation import small_motions
 
 Poses = Float[np.ndarray, "frame 4 4"]
+"""The world-from-camera matrix of each frame."""
 
-NOISE = 0.15
-"""Of flow, in pixels."""
-DEPTH_WEIGHT = 0.6
-"""Measured depth errs more than flow does."""
-_PRIOR_WEIGHT = 0.03  # a guess that is a fifth off counts as about a pixel
-_ROUNDS = 8
-_UNKNOWNS = 7  # per frame: a turn, a shift, and the scale of its depth
+_UNKNOWNS_PER_FRAME = 7  # rotation, translation, and the scale of the frame's depth
 
 
 @dataclass(frozen=True, eq=False)
 class Bundle:
+    """The result of bundle adjustment, with the observations that it was fitted to."""
+
     observations: Observations
     world_from_camera: Poses
     points: Float[np.ndarray, "point 3"]
     depth_scales: Float[np.ndarray, " frame"]
+    """The factor that takes each frame's depth to the world's unit. It is fitted only for a depth prior."""
 
 
-def slopes_by_pose(x: np.ndarray, y: np.ndarray, z: np.ndarray) -> Float[np.ndarray, "n 3 6"]:
-    """Of x / z, y / z and log z, by a small turn and shift of the points in the camera's axes."""
+def compute_pose_jacobian(x: np.ndarray, y: np.ndarray, z: np.ndarray) -> Float[np.ndarray, "n 3 6"]:
+    """Return the Jacobian of (X / Z, Y / Z, log Z) by a small rotation and translation in the camera's axes.
+
+    `x` and `y` are normalised image coordinates, and `z` is the depth.
+    """
     zero = np.zeros_like(z)
     rows = [
         [-x * y, 1 + x * x, -y, 1 / z, zero, -x / z],
@@ -39,82 +44,103 @@ def slopes_by_pose(x: np.ndarray, y: np.ndarray, z: np.ndarray) -> Float[np.ndar
     return np.array(rows).transpose(2, 0, 1)
 
 
-def lifted(
+def unproject_observations(
     observations: Observations, poses: Poses, scales: Float[np.ndarray, " frame"]
 ) -> Float[np.ndarray, "frame point 3"]:
-    """Each observation in the world; NaN without depth."""
+    """Return each observation's position in the world, or NaN where it has no depth."""
     local = observations.lens.unproject(observations.pixels, observations.depth * scales[:, None])
     return local @ poses[:, :3, :3].mT + poses[:, None, :3, 3]
 
 
-def adjust(
+def adjust_bundle(
     observations: Observations, poses: Poses, scales: Float[np.ndarray, " frame"], depth_is_prior: bool
 ) -> Bundle:
-    """Gauss-Newton from these poses and scales, with the points eliminated. The first frame's stay as they are."""
+    """Refine poses, depth scales and points by Gauss-Newton with IRLS weights. The first frame stays fixed."""
     lens, (frame, point) = observations.lens, observations.seen.nonzero()
     frames, count = observations.depth.shape
-    size = float(np.nanmedian(observations.depth * scales[:, None]))
-    points, views = (np.nanmedian(lifted(observations, poses, scales), 0) - poses[0, :3, 3]) / size, poses.copy()
-    views[:, :3, 3] = (views[:, :3, 3] - poses[0, :3, 3]) / size
-    views, log_scales = np.linalg.inv(views), np.log(scales / size)
-    wanted = (observations.pixels[frame, point] - (lens.cx, lens.cy)) / (lens.fx, lens.fy)
+    scene_scale = float(np.nanmedian(observations.depth * scales[:, None]))
+    points, views = (
+        (np.nanmedian(unproject_observations(observations, poses, scales), 0) - poses[0, :3, 3]) / scene_scale,
+        poses.copy(),
+    )
+    views[:, :3, 3] = (views[:, :3, 3] - poses[0, :3, 3]) / scene_scale
+    views, log_scales = np.linalg.inv(views), np.log(scales / scene_scale)
+    observed = (observations.pixels[frame, point] - (lens.cx, lens.cy)) / (lens.fx, lens.fy)
     log_depth = np.log(observations.depth[frame, point])
-    depth_weights = (_PRIOR_WEIGHT if depth_is_prior else DEPTH_WEIGHT) * np.isfinite(log_depth)
-    bounds, visits = np.searchsorted(frame, np.arange(frames + 1)), np.bincount(point, minlength=count)
-    for _ in range(_ROUNDS):
-        turns = views[frame, :3, :3]
-        local = np.einsum("nij,nj->ni", turns, points[point]) + views[frame, :3, 3]
+    depth_weights = (POSES.bundle.prior_depth_weight if depth_is_prior else POSES.bundle.depth_weight) * np.isfinite(
+        log_depth
+    )
+    bounds, view_counts = np.searchsorted(frame, np.arange(frames + 1)), np.bincount(point, minlength=count)
+    for _ in range(POSES.bundle.iterations):
+        rotations = views[frame, :3, :3]
+        local = np.einsum("nij,nj->ni", rotations, points[point]) + views[frame, :3, 3]
         z = np.maximum(local[:, 2], 0.02)
         x, y = local[:, 0] / z, local[:, 1] / z
-        deeper = np.nan_to_num(log_depth + log_scales[frame] - np.log(z))
-        misses = np.column_stack([wanted[:, 0] - x, wanted[:, 1] - y, depth_weights * deeper])
-        squares = (misses**2).sum(1) * lens.fx**2
+        depth_residuals = np.nan_to_num(log_depth + log_scales[frame] - np.log(z))
+        residuals = np.column_stack([observed[:, 0] - x, observed[:, 1] - y, depth_weights * depth_residuals])
+        squares = (residuals**2).sum(1) * lens.fx**2
         # A point that has been seen only briefly has had no chance to show that it moves.
-        usual = np.median(squares) + NOISE**2
-        restless = (np.bincount(point, squares, count) + 4 * usual) / (visits + 4) + NOISE**2
-        weights = np.sqrt(usual / (restless[point] + squares / 4))[:, None]
+        typical_square = np.median(squares) + POSES.bundle.noise_px**2
+        point_variance = (np.bincount(point, squares, count) + 4 * typical_square) / (
+            view_counts + 4
+        ) + POSES.bundle.noise_px**2
+        weights = np.sqrt(typical_square / (point_variance[point] + squares / 4))[:, None]
 
-        by_pose = np.zeros((len(z), 3, _UNKNOWNS))
-        by_pose[..., :6], by_pose[:, 2, 6] = slopes_by_pose(x, y, z), -float(depth_is_prior)
-        by_pose[:, 2] *= depth_weights[:, None]
-        by_pose, misses = by_pose * weights[..., None], misses * weights
-        moves, shifts = _solve(by_pose, by_pose[..., 3:6] @ turns, misses, frame, point, bounds, count)
-        views, log_scales, points = small_motions(moves[:, :6]) @ views, log_scales + moves[:, 6], points + shifts
-    found = np.linalg.inv(views)
-    found[:, :3, 3] = found[:, :3, 3] * size + poses[0, :3, 3]
-    found[0] = poses[0]
-    return Bundle(observations, found, points * size + poses[0, :3, 3], np.exp(log_scales) * size)
+        pose_jacobian = np.zeros((len(z), 3, _UNKNOWNS_PER_FRAME))
+        pose_jacobian[..., :6], pose_jacobian[:, 2, 6] = compute_pose_jacobian(x, y, z), -float(depth_is_prior)
+        pose_jacobian[:, 2] *= depth_weights[:, None]
+        pose_jacobian, residuals = pose_jacobian * weights[..., None], residuals * weights
+        pose_updates, point_updates = _solve_normal_equations(
+            pose_jacobian, pose_jacobian[..., 3:6] @ rotations, residuals, frame, point, bounds, count
+        )
+        views, log_scales, points = (
+            small_motions(pose_updates[:, :6]) @ views,
+            log_scales + pose_updates[:, 6],
+            points + point_updates,
+        )
+    adjusted = np.linalg.inv(views)
+    adjusted[:, :3, 3] = adjusted[:, :3, 3] * scene_scale + poses[0, :3, 3]
+    adjusted[0] = poses[0]
+    return Bundle(observations, adjusted, points * scene_scale + poses[0, :3, 3], np.exp(log_scales) * scene_scale)
 
 
-def _solve(
-    by_pose: Float[np.ndarray, "n 3 7"],
-    by_point: Float[np.ndarray, "n 3 3"],
-    misses: Float[np.ndarray, "n 3"],
+def _solve_normal_equations(
+    pose_jacobian: Float[np.ndarray, "n 3 7"],
+    point_jacobian: Float[np.ndarray, "n 3 3"],
+    residuals: Float[np.ndarray, "n 3"],
     frame: np.ndarray,
     point: np.ndarray,
     bounds: np.ndarray,
     count: int,
 ) -> tuple[Float[np.ndarray, "frame 7"], Float[np.ndarray, "point 3"]]:
-    """The normal equations, by the Schur complement. Observations are in order of frame, which `bounds` delimits."""
+    """Return the pose and point updates, by the Schur complement.
+
+    Observations are sorted by frame, `bounds` delimits each frame's, and `count` is the number of points.
+    """
     frames = len(bounds) - 1
 
-    def per_point(values: np.ndarray) -> np.ndarray:
+    def sum_per_point(values: np.ndarray) -> np.ndarray:
         return np.stack([np.bincount(point, each, count) for each in values.reshape(len(point), -1).T], 1)
 
-    blocks = per_point(by_point.mT @ by_point).reshape(count, 3, 3)
+    blocks = sum_per_point(point_jacobian.mT @ point_jacobian).reshape(count, 3, 3)
     blocks += (1e-6 * np.trace(blocks, axis1=1, axis2=2)[:, None, None] + 1e-9) * np.eye(3)
     whiten = np.linalg.inv(np.linalg.cholesky(blocks))
-    pulls = (whiten @ per_point(by_point.mT @ misses[..., None])[..., None]).ravel()
-    coupling = np.zeros((frames, _UNKNOWNS, count, 3))
-    coupling[frame, :, point] = by_pose.mT @ (by_point @ whiten[point].mT)
-    flat = coupling.reshape(frames * _UNKNOWNS, -1)
-    normal, wanted = -(flat @ flat.T), -(flat @ pulls)
+    point_rhs = (whiten @ sum_per_point(point_jacobian.mT @ residuals[..., None])[..., None]).ravel()
+    coupling = np.zeros((frames, _UNKNOWNS_PER_FRAME, count, 3))
+    coupling[frame, :, point] = pose_jacobian.mT @ (point_jacobian @ whiten[point].mT)
+    flat = coupling.reshape(frames * _UNKNOWNS_PER_FRAME, -1)
+    normal, rhs = -(flat @ flat.T), -(flat @ point_rhs)
     for index, (start, stop) in enumerate(pairwise(bounds)):
-        rows, own = by_pose[start:stop].reshape(-1, _UNKNOWNS), slice(index * _UNKNOWNS, (index + 1) * _UNKNOWNS)
-        normal[own, own] += rows.T @ rows
-        wanted[own] += rows.T @ misses[start:stop].ravel()
+        rows, block = (
+            pose_jacobian[start:stop].reshape(-1, _UNKNOWNS_PER_FRAME),
+            slice(index * _UNKNOWNS_PER_FRAME, (index + 1) * _UNKNOWNS_PER_FRAME),
+        )
+        normal[block, block] += rows.T @ rows
+        rhs[block] += rows.T @ residuals[start:stop].ravel()
     # The damping holds frames that share no point with the first where they are.
-    free, moves = slice(_UNKNOWNS, None), np.zeros(len(wanted))
-    moves[free] = np.linalg.solve(normal[free, free] + 1e-4 * np.eye(len(moves) - _UNKNOWNS), wanted[free])
-    shifts = whiten.mT @ (pulls - moves @ flat).reshape(count, 3, 1)
-    return moves.reshape(frames, _UNKNOWNS), shifts[..., 0].clip(-0.2, 0.2)
+    free, pose_updates = slice(_UNKNOWNS_PER_FRAME, None), np.zeros(len(rhs))
+    pose_updates[free] = np.linalg.solve(
+        normal[free, free] + 1e-4 * np.eye(len(pose_updates) - _UNKNOWNS_PER_FRAME), rhs[free]
+    )
+    point_updates = whiten.mT @ (point_rhs - pose_updates @ flat).reshape(count, 3, 1)
+    return pose_updates.reshape(frames, _UNKNOWNS_PER_FRAME), point_updates[..., 0].clip(-0.2, 0.2)

@@ -1,4 +1,4 @@
-"""Poses and sparse points by COLMAP's structure from motion, for scenes in which nothing moves."""
+"""The estimator for `--poses colmap`: poses and sparse points by structure from motion, for rigid scenes."""
 
 from dataclasses import replace
 from importlib.util import find_spec
@@ -13,42 +13,47 @@ from endo4d.data.clip import DecodedClip
 from endo4d.errors import Endo4dError
 from endo4d.estimate.context import Context
 from endo4d.estimate.depth.alignment import in_the_poses_unit
-from endo4d.estimate.poses.between import poses_at
+from endo4d.estimate.poses.between import interpolate_poses
+from endo4d.estimate.poses.options import POSES
 from endo4d.imaging.sampling import lands_on, sample
 from endo4d.progress import Done
 
-_FLAG, _LEAST_PLACED = "--poses colmap", 0.7
+_FLAG = "--poses colmap"
 
 
 def require_colmap() -> None:
-    """Refuse `--poses colmap` without its extra."""
+    """Raise `Endo4dError` unless pycolmap is installed."""
     if not find_spec("pycolmap"):
         raise Endo4dError(_FLAG, "pycolmap is not installed", "install endo4d's `colmap` extra")
 
 
-def with_colmaps_poses(clip: DecodedClip, context: Context, done: Done) -> DecodedClip:
-    """A `PoseEstimator`. Measured depth gives the scale; a prior is bent to the points."""
+def estimate_colmap_poses(clip: DecodedClip, context: Context, done: Done) -> DecodedClip:
+    """Estimate poses with COLMAP, as a `PoseEstimator`.
+
+    Measured depth sets the scale. A depth prior is fitted to the sparse points.
+    """
     require_colmap()
     done(0, 1)
     model = _reconstruct(clip)
-    placed = sorted(
+    registered = sorted(
         (int(Path(image.name).stem), image) for image in (model.images.values() if model else ()) if image.has_pose
     )
-    if len(placed) < max(_LEAST_PLACED * len(clip), 2):
-        cause = f"COLMAP placed only {len(placed)} of {len(clip)} frames"
+    if len(registered) < max(POSES.min_colmap_registered_fraction * len(clip), 2):
+        cause = f"COLMAP placed only {len(registered)} of {len(clip)} frames"
         raise Endo4dError(_FLAG, cause, "it needs a rigid, textured scene and a camera that travels; drop the flag")
-    known = np.linalg.inv([np.vstack([image.cam_from_world().matrix(), (0, 0, 0, 1)]) for _, image in placed])
+    known = np.linalg.inv([np.vstack([image.cam_from_world().matrix(), (0, 0, 0, 1)]) for _, image in registered])
     points = np.array([point.xyz for point in model.points3D.values()])
     distance = float(np.median(np.linalg.norm(points - known[0, :3, 3], axis=1)))
-    poses = poses_at(clip.times, clip.times[[index for index, _ in placed]], known, distance)
+    poses = interpolate_poses(clip.times, clip.times[[index for index, _ in registered]], known, distance)
     points = (points - poses[0, :3, 3]) @ poses[0, :3, :3]
     clip = replace(clip, world_from_camera=np.linalg.inv(poses[0]) @ poses, points=points)
-    clip = clip.noting(poses=f"estimated by COLMAP, which placed {len(placed)} of {len(clip)} frames")
+    clip = clip.noting(poses=f"estimated by COLMAP, which placed {len(registered)} of {len(clip)} frames")
     done(1, 1)
-    return in_the_poses_unit(clip, context.flow) if clip.depth_is_prior else _in_the_depths_unit(clip)
+    return in_the_poses_unit(clip, context.flow) if clip.depth_is_prior else _scale_to_depth(clip)
 
 
 def _reconstruct(clip: DecodedClip) -> Any:
+    """Run COLMAP's incremental mapping with fixed intrinsics, and return its largest model, or None."""
     import pycolmap
 
     pycolmap.logging.minloglevel = int(pycolmap.logging.FATAL)
@@ -60,7 +65,8 @@ def _reconstruct(clip: DecodedClip) -> Any:
         for index, (color, tissue) in enumerate(zip(clip.color, clip.tissue, strict=True)):
             Image.fromarray(color).save(images / f"{index:06d}.png", compress_level=1)
             Image.fromarray(tissue.astype(np.uint8) * 255).save(masks / f"{index:06d}.png.png")
-        lens = f"{clip.lens.fx},{clip.lens.fy},{clip.lens.cx + 0.5},{clip.lens.cy + 0.5}"  # its centres lie at halves
+        # COLMAP's pixel centres are at 0.5.
+        lens = f"{clip.lens.fx},{clip.lens.fy},{clip.lens.cx + 0.5},{clip.lens.cy + 0.5}"
         reading = pycolmap.ImageReaderOptions(camera_model="PINHOLE", camera_params=lens, mask_path=masks)
         features = pycolmap.FeatureExtractionOptions()
         features.sift.peak_threshold, features.sift.max_num_features = 0.002, 2000  # tissue has little contrast
@@ -75,15 +81,19 @@ def _reconstruct(clip: DecodedClip) -> Any:
     return max(models.values(), key=lambda model: model.num_reg_images(), default=None)
 
 
-def _in_the_depths_unit(clip: DecodedClip) -> DecodedClip:
+def _scale_to_depth(clip: DecodedClip) -> DecodedClip:
+    """Scale the poses and points by the median ratio of the measured depth to COLMAP's."""
     assert clip.depth is not None and clip.points is not None
     ratios = []
     for index in clip.spread(16):
         pixels, depth = clip.camera(index).project(clip.points)
         usable = lands_on(clip.tissue[index] & (clip.depth[index] > 0), pixels) & (depth > 0)
         ratios.append(sample(clip.depth[index], pixels[usable]) / depth[usable])
-    if not len(found := np.concatenate(ratios)):
+    if not len(all_ratios := np.concatenate(ratios)):
         raise Endo4dError(_FLAG, "none of COLMAP's points lies on known depth", "drop the flag")
-    poses, scale = clip.world_from_camera.copy(), float(np.median(found))
+    poses, scale = clip.world_from_camera.copy(), float(np.median(all_ratios))
     poses[:, :3, 3] *= scale
     return replace(clip, world_from_camera=poses, points=clip.points * scale)
+
+
+with_colmaps_poses = estimate_colmap_poses  # ALIAS

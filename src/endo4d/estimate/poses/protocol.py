@@ -1,4 +1,4 @@
-"""What finds the camera's path."""
+"""The interface of a camera pose estimator. `stage.py` lists those that users can choose."""
 
 from typing import Protocol
 
@@ -8,5 +8,10 @@ from endo4d.progress import Done
 
 
 class PoseEstimator(Protocol):
+    """A function that gives a clip its camera poses."""
+
     def __call__(self, clip: DecodedClip, context: Context, done: Done) -> DecodedClip:
-        """`clip` holds training frames only, with depth. The result has poses in its unit; a prior may be adjusted."""
+        """Return `clip` with poses in the unit of its depth. It holds training frames only, with depth.
+
+        A depth prior may be adjusted to agree with the poses.
+        """

@@ -1,1 +1,1 @@
-"""3D paths of tissue points, which guide the field."""
+"""Tissue tracking: dense 2D tracks matched against keyframes, and their lifting to 3D paths that guide the field."""

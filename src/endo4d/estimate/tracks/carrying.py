@@ -1,4 +1,4 @@
-"""What every tracker needs for tissue that is not seen: carrying it with the tissue around it."""
+"""Moves unseen 3D tracks with the tissue around them, and regularises tracks on a depth prior. Both trackers use it."""
 
 from itertools import pairwise
 from typing import Protocol
@@ -9,35 +9,35 @@ from jaxtyping import Bool, Float32
 from scipy.ndimage import gaussian_filter1d
 
 from endo4d.backends.threads import side_by_side
+from endo4d.estimate.tracks.options import TRACKING
 from endo4d.estimate.tracks.protocol import TissueTracks
 from endo4d.estimate.tracks.surfaces import Surfaces
-from endo4d.estimate.tracks.texture import blurred
+from endo4d.estimate.tracks.texture import gaussian_blur
 from endo4d.estimate.tracks.track_graph import TrackGraph
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.optical_flow import Flow
 from endo4d.imaging.sampling import fill, lands_on, sample, size_within, splat
 
-BEHIND = 1.25
-"""A point this many times deeper than the surface is hidden by it, or was not on it."""
-_BEYOND = 0.1  # of the image; tissue this far outside it still moves as its edge does
-_SHEET_SIDE, _SHEET_BLUR = 48, 1.2  # samples
-_PRIOR_FRAMES = 6.0  # a prior's changes quicker than this are lighting, not motion
-
 
 class Carry(Protocol):
+    """A function that moves 3D points with the tissue from one frame to an adjacent one."""
+
     def __call__(
         self, points: Float32[np.ndarray, "n 3"], frame: int, to: int, which: Bool[np.ndarray, " track"] | None = None
     ) -> Float32[np.ndarray, "n 3"]:
-        """Takes points from a frame to its neighbour. If they are tracks, `which` says which."""
+        """Return `points` moved from `frame` to `to`. If they are tracks, `which` selects them among all tracks."""
 
 
-def carrier(surfaces: Surfaces, motions: list[Float32[np.ndarray, "row col 3"]]) -> Carry:
-    """By where points fall in the image. `motions` are to each next frame, on a grid of any size."""
+def make_carrier(surfaces: Surfaces, motions: list[Float32[np.ndarray, "row col 3"]]) -> Carry:
+    """Return a `Carry` that looks up each point's motion where it projects into the image.
+
+    `motions` holds the world displacement from each frame to the next, on a grid of any size.
+    """
 
     def motion_at(points: np.ndarray, frame: int) -> np.ndarray:
         camera = surfaces.cameras[frame].resized(*motions[frame].shape[1::-1])
         pixels, depth = camera.project(points)
-        return sample(motions[frame], pixels) * _nearness(camera, pixels, depth)[:, None]
+        return sample(motions[frame], pixels) * _view_weight(camera, pixels, depth)[:, None]
 
     def carry(points: np.ndarray, frame: int, to: int, which: np.ndarray | None = None) -> np.ndarray:
         if to > frame:
@@ -47,111 +47,128 @@ def carrier(surfaces: Surfaces, motions: list[Float32[np.ndarray, "row col 3"]])
     return carry
 
 
-def layered_carrier(
-    plain: Carry,
+def make_layered_carrier(
+    image_carry: Carry,
     graph: TrackGraph,
     points: Float32[np.ndarray, "frame track 3"],
-    held: Bool[np.ndarray, "frame track"],
+    observed: Bool[np.ndarray, "frame track"],
     layered: Bool[np.ndarray, "frame track"],
     cameras: list[Camera],
 ) -> Carry:
-    """Tracks that are `layered` move with those that they are joined to. `points` are as `plain` carried them."""
-    steps, chosen = np.diff(points, axis=0), np.zeros_like(held[1:])
+    """Return a `Carry` that moves unobserved `layered` tracks with their neighbours in `graph`.
+
+    Other tracks are moved by `image_carry`, which has also filled in `points`.
+    """
+    steps, chosen = np.diff(points, axis=0), np.zeros_like(observed[1:])
 
     def fill_step(first: int) -> None:
-        known, camera = held[first] & held[first + 1], cameras[first]
-        wanted = ~known & (_nearness(camera, *camera.project(points[first])) > 0)
+        known, camera = observed[first] & observed[first + 1], cameras[first]
+        wanted = ~known & (_view_weight(camera, *camera.project(points[first])) > 0)
         chosen[first] = wanted & (layered[first] | layered[first + 1])
         if chosen[first].any():
-            steps[first] = graph.filled(steps[first], known, wanted)
+            steps[first] = graph.inpaint(steps[first], known, wanted)
 
     list(side_by_side(fill_step, range(len(steps))))
 
     def carry(points: np.ndarray, frame: int, to: int, which: np.ndarray | None = None) -> np.ndarray:
         first = min(frame, to)
         return np.where(
-            chosen[first, which, None], points + (to - frame) * steps[first, which], plain(points, frame, to)
+            chosen[first, which, None], points + (to - frame) * steps[first, which], image_carry(points, frame, to)
         )
 
     return carry
 
 
-def uncover(surfaces: Surfaces, tracks: TissueTracks) -> None:
-    """Behind tools, replace the filled-in depth by that of tissue which another frame saw, in place."""
-    ever = tracks.seen.any(0)
+def fill_depth_behind_tools(surfaces: Surfaces, tracks: TissueTracks) -> None:
+    """Replace the inpainted depth behind tools by that of tracks which another frame saw, in place."""
+    ever_seen = tracks.seen.any(0)
     for camera, depth, known, tissue, points in zip(
         surfaces.cameras, surfaces.depth, surfaces.known, surfaces.tissue, tracks.points, strict=True
     ):
-        pixels, distance = camera.project(points[ever])
-        behind = lands_on(~known & ~tissue, pixels) & near_in_depth(distance, sample(depth, pixels))
+        pixels, distance = camera.project(points[ever_seen])
+        behind = lands_on(~known & ~tissue, pixels) & is_near_in_depth(distance, sample(depth, pixels))
         x, y = np.rint(pixels[behind]).astype(int).clip(0, (camera.width - 1, camera.height - 1)).T
-        sure = known.copy()
-        depth[y, x], sure[y, x] = distance[behind], True
-        if len(x):  # the tracks of several key frames differ a little
-            depth[:] = np.where(known, depth, cv2.medianBlur(fill(depth, sure), 5))
+        filled = known.copy()
+        depth[y, x], filled[y, x] = distance[behind], True
+        if len(x):  # the median evens out small differences between the tracks of several keyframes
+            depth[:] = np.where(known, depth, cv2.medianBlur(fill(depth, filled), 5))
 
 
-def camera_flow(surfaces: Surfaces, a: int, b: int) -> Flow:
-    """On the grid, if only the camera moved."""
+def compute_camera_flow(surfaces: Surfaces, a: int, b: int) -> Flow:
+    """Return the flow from frame `a` to frame `b`, on the grid of `surfaces`, if only the camera moved."""
     grid = surfaces.cameras[a]
     pixels = grid.pixel_grid()
     landed, depth = surfaces.cameras[b].project(grid.unproject(pixels, surfaces.depth[a]))
     return np.where(depth[..., None] > 0, landed - pixels, 0).clip(-grid.width, grid.width).astype(np.float32)
 
 
-def join_observations(
+def interpolate_hidden_spans(
     points: Float32[np.ndarray, "frame track 3"],
     seen: Bool[np.ndarray, "frame track"],
     carry: Carry,
 ) -> None:
-    """Redo hidden stretches in place, from the observations at both ends, so that no path jumps as it reappears."""
-    paths, trust = [points.copy(), points.copy()], np.zeros((2, *seen.shape), np.float32)
-    for path, weight, order in zip(paths, trust, (range(len(seen)), range(len(seen))[::-1]), strict=True):
-        since = np.where(seen[order[0]], 0, np.inf)
+    """Recompute each track's hidden spans in place, so that no path jumps as it reappears.
+
+    The track is carried forwards from its last observation and backwards from its next, and the two are blended.
+    """
+    paths, weights = [points.copy(), points.copy()], np.zeros((2, *seen.shape), np.float32)
+    for path, weight, order in zip(paths, weights, (range(len(seen)), range(len(seen))[::-1]), strict=True):
+        frames_hidden = np.where(seen[order[0]], 0, np.inf)
         for before, frame in pairwise(order):
-            since = np.where(seen[frame], 0, since + 1)
-            lost = (since > 0) & np.isfinite(since)
-            path[frame, lost], weight[frame, lost] = carry(path[before, lost], before, frame, lost), 1 / since[lost]
-    redone = trust.any(0)
-    share = (trust[1, redone] / trust[:, redone].sum(0))[:, None]
-    points[redone] = paths[0][redone] * (1 - share) + paths[1][redone] * share
+            frames_hidden = np.where(seen[frame], 0, frames_hidden + 1)
+            lost = (frames_hidden > 0) & np.isfinite(frames_hidden)
+            path[frame, lost], weight[frame, lost] = (
+                carry(path[before, lost], before, frame, lost),
+                1 / frames_hidden[lost],
+            )
+    redone = weights.any(0)
+    backward_fraction = (weights[1, redone] / weights[:, redone].sum(0))[:, None]
+    points[redone] = paths[0][redone] * (1 - backward_fraction) + paths[1][redone] * backward_fraction
 
 
-def steady_prior_depth(points: Float32[np.ndarray, "frame track 3"], cameras: list[Camera]) -> None:
+def smooth_prior_depth(points: Float32[np.ndarray, "frame track 3"], cameras: list[Camera]) -> None:
     """Smooth each path's depth in time, in place, keeping its pixels."""
-    smooth = gaussian_filter1d(points, _PRIOR_FRAMES, axis=0, mode="nearest")
-    for now, steady, camera in zip(points, smooth, cameras, strict=True):
-        (pixels, depth), steady_depth = camera.project(now), camera.project(steady)[1]
-        ahead = (_nearness(camera, pixels, depth) > 0) & (steady_depth > depth / 2) & (steady_depth < 2 * depth)
-        now[ahead] = camera.unproject(pixels[ahead], steady_depth[ahead])
+    smooth = gaussian_filter1d(points, TRACKING.monocular.depth_sigma_frames, axis=0, mode="nearest")
+    for now, smoothed, camera in zip(points, smooth, cameras, strict=True):
+        (pixels, depth), smoothed_depth = camera.project(now), camera.project(smoothed)[1]
+        usable = (_view_weight(camera, pixels, depth) > 0) & (smoothed_depth > depth / 2) & (smoothed_depth < 2 * depth)
+        now[usable] = camera.unproject(pixels[usable], smoothed_depth[usable])
 
 
-def lay_on_one_sheet(
+def project_onto_smooth_surface(
     points: Float32[np.ndarray, "frame track 3"], seen: Bool[np.ndarray, "frame track"], cameras: list[Camera]
 ) -> None:
-    """Slide each frame's points along their rays to one smooth surface, in place.
+    """Slide each frame's points along their rays onto one smooth surface, in place.
 
-    A guess shows no layers. Tracks that cross would each keep a depth of their own, and make a fog.
+    A guessed depth shows no layers. Tracks that cross would otherwise each keep a depth of their own, and render as
+    fog.
     """
-    for now, shown, camera in zip(points, seen, cameras, strict=True):
-        camera = camera.resized(*size_within((camera.height, camera.width), _SHEET_SIDE))
+    for now, visible, camera in zip(points, seen, cameras, strict=True):
+        camera = camera.resized(*size_within((camera.height, camera.width), TRACKING.monocular.sheet_side_px))
         pixels, depth = camera.project(now)
-        nearness = _nearness(camera, pixels, depth)
+        view_weight = _view_weight(camera, pixels, depth)
         total, weight = splat(
-            np.log(depth.clip(1e-9))[:, None], nearness * (shown + 0.05), pixels, (camera.width, camera.height)
+            np.log(depth.clip(1e-9))[:, None], view_weight * (visible + 0.05), pixels, (camera.width, camera.height)
         )
-        total, weight = blurred(total[..., 0], _SHEET_BLUR), blurred(weight, _SHEET_BLUR)
-        if (near := nearness > 0).any() and weight.any():
+        total, weight = (
+            gaussian_blur(total[..., 0], TRACKING.monocular.sheet_sigma_px),
+            gaussian_blur(weight, TRACKING.monocular.sheet_sigma_px),
+        )
+        if (near := view_weight > 0).any() and weight.any():
             sheet = np.exp(sample(fill(total / (weight + 1e-9), weight > 0.1 * weight.mean()), pixels[near]))
-            now[near] = camera.unproject(pixels[near], depth[near] + nearness[near] * (sheet - depth[near]))
+            now[near] = camera.unproject(pixels[near], depth[near] + view_weight[near] * (sheet - depth[near]))
 
 
-def _nearness(camera: Camera, pixels: np.ndarray, depth: np.ndarray) -> Float32[np.ndarray, " n"]:
-    """1 in and near the image, falling to 0 where its edge says nothing of how tissue moves."""
+def _view_weight(camera: Camera, pixels: np.ndarray, depth: np.ndarray) -> Float32[np.ndarray, " n"]:
+    """Return 1 in and near the image, falling to 0 where the image's edge says nothing of how the tissue moves."""
     outside = np.abs(pixels / (camera.width, camera.height) - 0.5).max(1) - 0.5
-    return np.where(depth > 0, (2 - outside / _BEYOND).clip(0, 1), 0).astype(np.float32)
+    return np.where(depth > 0, (2 - outside / TRACKING.hidden.outside_margin_fraction).clip(0, 1), 0).astype(np.float32)
 
 
-def near_in_depth(depth: np.ndarray, surface: np.ndarray) -> Bool[np.ndarray, " n"]:
-    """Whether each depth could be that of the surface."""
-    return (depth < BEHIND * surface) & (surface < BEHIND * depth)
+def is_near_in_depth(depth: np.ndarray, surface: np.ndarray) -> Bool[np.ndarray, " n"]:
+    """Return whether each depth is close enough to the surface's to lie on it."""
+    return (depth < TRACKING.hidden.max_depth_ratio * surface) & (surface < TRACKING.hidden.max_depth_ratio * depth)
+
+
+lay_on_one_sheet = project_onto_smooth_surface  # ALIAS
+uncover = fill_depth_behind_tools  # ALIAS

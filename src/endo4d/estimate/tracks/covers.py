@@ -1,72 +1,101 @@
-"""What passed over the tissue without a mask, known by hindsight: tissue was lost there, and later found again."""
+"""Finds, with hindsight, occluders that had no mask: tissue was lost beneath them and later redetected.
+
+`paths.py` calls it after the forward pass. `fit` and `prepare` can then mask the occluders and track the clip again.
+"""
 
 import cv2
 import numpy as np
 from jaxtyping import Bool
 
 from endo4d.estimate.tracks.anchor import FrameTracks
-from endo4d.estimate.tracks.redetection import REDETECTION
-from endo4d.estimate.tracks.texture import blurred
+from endo4d.estimate.tracks.options import TRACKING
+from endo4d.estimate.tracks.texture import gaussian_blur
 from endo4d.imaging.sampling import grow_mask, lands_on, rescaled, size_within, splat
 
-_SIDE = 80
-_LOST, _FOUND = 0.25, 0.75  # trust
-_NEAR = 12  # frames
 
-
-def find_covers(
+def find_occluders(
     frames: list[FrameTracks], tissue: Bool[np.ndarray, "frame row col"]
 ) -> Bool[np.ndarray, "frame row col"] | None:
-    """Return the parts of the `tissue` that were covered, or None if nothing kept dragging tracks away."""
-    if sum(now.refound.any() for now in frames) < REDETECTION.min_dragging_frames:
+    """Return a mask of the `tissue` that was occluded in each frame, or None if nothing kept dragging tracks away."""
+    if sum(tracks.redetected.any() for tracks in frames) < TRACKING.occluders.min_dragging_frames:
         return None
-    size, grid = tissue.shape[:0:-1], size_within(tissue.shape[1:], _SIDE)
-    trust = np.zeros((len(frames), len(frames[-1].pixels)), np.float16)
-    for index, now in enumerate(frames):
-        trust[index, : len(now.trust)] = now.trust
-    if not (dragged := _find_dragging(frames, trust > _FOUND)):
+    size, grid = tissue.shape[:0:-1], size_within(tissue.shape[1:], TRACKING.occluders.grid_side_px)
+    confidence = np.zeros((len(frames), len(frames[-1].pixels)), np.float16)
+    for index, tracks in enumerate(frames):
+        confidence[index, : len(tracks.trust)] = tracks.trust
+    if not (dragged := _find_dragging(frames, confidence > TRACKING.occluders.matched_confidence)):
         return None
     times = np.arange(len(frames), dtype=np.int32)[:, None]
-    last = np.maximum.accumulate(np.where(trust > _FOUND, times, -len(frames) - REDETECTION.max_cover_frames))
-    following = np.minimum.accumulate(
-        np.where(trust > _FOUND, times, 2 * len(frames) + REDETECTION.max_cover_frames)[::-1]
+    last_match = np.maximum.accumulate(
+        np.where(
+            confidence > TRACKING.occluders.matched_confidence,
+            times,
+            -len(frames) - TRACKING.occluders.max_occlusion_frames,
+        )
+    )
+    next_match = np.minimum.accumulate(
+        np.where(
+            confidence > TRACKING.occluders.matched_confidence,
+            times,
+            2 * len(frames) + TRACKING.occluders.max_occlusion_frames,
+        )[::-1]
     )[::-1]
-    was_covered, covers = (trust < _LOST) & (following - last <= REDETECTION.max_cover_frames), np.zeros_like(tissue)
-    masks, on_covers = {}, np.zeros(trust.shape[1])
-    for index, now in enumerate(frames):
-        if min(abs(index - other) for other in dragged) <= _NEAR // 2:
-            mine = was_covered[index, : len(now.trust)]
-            masks[index] = _where_dense(rescaled(now.undragged[mine], size, grid), grid, len(frames[0].pixels))
-            on_covers[: len(mine)] += lands_on(masks[index], rescaled(now.pixels, size, grid)) & (now.trust > _FOUND)
-    # The cover gets key frames of its own, whose tracks outline it where the tissue's cannot.
-    rides = on_covers > REDETECTION.min_riding_share * np.maximum((trust > _FOUND).sum(0), _NEAR / 2)
+    was_occluded, occluders = (
+        (confidence < TRACKING.occluders.lost_confidence)
+        & (next_match - last_match <= TRACKING.occluders.max_occlusion_frames),
+        np.zeros_like(tissue),
+    )
+    masks, matches_on_occluder = {}, np.zeros(confidence.shape[1])
+    for index, tracks in enumerate(frames):
+        if min(abs(index - other) for other in dragged) <= TRACKING.occluders.window_frames // 2:
+            occluded_now = was_occluded[index, : len(tracks.trust)]
+            masks[index] = _find_dense_region(
+                rescaled(tracks.undragged[occluded_now], size, grid), grid, len(frames[0].pixels)
+            )
+            matches_on_occluder[: len(occluded_now)] += lands_on(masks[index], rescaled(tracks.pixels, size, grid)) & (
+                tracks.trust > TRACKING.occluders.matched_confidence
+            )
+    # The occluder gets keyframes of its own, whose tracks outline it where the tissue's cannot.
+    is_on_occluder = matches_on_occluder > TRACKING.occluders.min_riding_fraction * np.maximum(
+        (confidence > TRACKING.occluders.matched_confidence).sum(0), TRACKING.occluders.window_frames / 2
+    )
     for index, mask in masks.items():
-        now = frames[index]
-        riders = now.pixels[rides[: len(now.trust)] & (now.trust > _LOST)]
-        mask = mask | _where_dense(rescaled(riders, size, grid), grid, len(frames[0].pixels))
+        tracks = frames[index]
+        occluder_pixels = tracks.pixels[
+            is_on_occluder[: len(tracks.trust)] & (tracks.trust > TRACKING.occluders.lost_confidence)
+        ]
+        mask = mask | _find_dense_region(rescaled(occluder_pixels, size, grid), grid, len(frames[0].pixels))
         mask = (
-            grow_mask(cv2.resize(mask.astype(np.float32), size) > 0.5, REDETECTION.cover_margin * max(size))
+            grow_mask(cv2.resize(mask.astype(np.float32), size) > 0.5, TRACKING.occluders.margin_fraction * max(size))
             & tissue[index]
         )
-        covers[index] = mask & (mask.sum() < REDETECTION.max_masked_share * tissue[index].sum())
-    return covers if covers.any() else None
+        occluders[index] = mask & (mask.sum() < TRACKING.occluders.max_masked_fraction * tissue[index].sum())
+    return occluders if occluders.any() else None
 
 
 def _find_dragging(frames: list[FrameTracks], matched: Bool[np.ndarray, "frame track"]) -> list[int]:
-    """Return the frames of each spell in which many tracks are put back that match well before and after.
+    """Return the frames of each episode in which many tracks are redetected that match well before and after.
 
-    Quick motion does that in a single frame, and on a blank wall tracks leap about without ever matching for long.
+    An episode needs several frames, since quick motion has that effect in one. Tracks must match well, since on a blank
+    wall they jump about without ever matching for long.
     """
-    shares = np.zeros(len(frames))
-    for index, now in enumerate(frames[1:], 1):
-        own = matched[:, np.flatnonzero(now.refound)]
-        was_sound = (own[max(index - _NEAR, 0) : index].sum(0) >= 3) & (own[index : index + _NEAR].mean(0) >= 0.5)
-        shares[index] = (was_sound & ~own[index - 1]).sum() / len(frames[0].pixels)
-    many = np.flatnonzero(shares > REDETECTION.min_dragged_share)
-    return [k for k in many.tolist() if (np.abs(many - k) <= _NEAR // 2).sum() >= REDETECTION.min_dragging_frames]
+    fractions = np.zeros(len(frames))
+    for index, tracks in enumerate(frames[1:], 1):
+        history = matched[:, np.flatnonzero(tracks.redetected)]
+        is_reliable = (history[max(index - TRACKING.occluders.window_frames, 0) : index].sum(0) >= 3) & (
+            history[index : index + TRACKING.occluders.window_frames].mean(0) >= 0.5
+        )
+        fractions[index] = (is_reliable & ~history[index - 1]).sum() / len(frames[0].pixels)
+    candidates = np.flatnonzero(fractions > TRACKING.occluders.min_dragged_fraction)
+    return [
+        k
+        for k in candidates.tolist()
+        if (np.abs(candidates - k) <= TRACKING.occluders.window_frames // 2).sum()
+        >= TRACKING.occluders.min_dragging_frames
+    ]
 
 
-def _where_dense(pixels: np.ndarray, grid: tuple[int, int], count: int) -> Bool[np.ndarray, "row col"]:
-    """Return where these tracks lie half as densely as `count` of them would over the whole grid."""
-    density = blurred(splat(np.ones((len(pixels), 1)), np.ones(len(pixels)), pixels, grid)[1], 1.2)
+def _find_dense_region(pixels: np.ndarray, grid: tuple[int, int], count: int) -> Bool[np.ndarray, "row col"]:
+    """Return where these tracks lie at least half as densely as `count` tracks would over the whole grid."""
+    density = gaussian_blur(splat(np.ones((len(pixels), 1)), np.ones(len(pixels)), pixels, grid)[1], 1.2)
     return density > 0.5 * count / (grid[0] * grid[1])

@@ -1,4 +1,7 @@
-"""Steps in depth, where one layer of tissue lies in front of another. They are measured in log depth."""
+"""Finds depth discontinuities, where one layer of tissue lies in front of another. Steps are measured in log depth.
+
+The tracker and the model use the resulting `Relief` to avoid blending across layers.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,91 +10,100 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, Float, Float32
 
-from endo4d.estimate.tracks.cuts import Cuts, long_cuts
+from endo4d.estimate.tracks.cuts import Cuts, keep_long_cuts
+from endo4d.estimate.tracks.options import TRACKING
 from endo4d.estimate.tracks.texture import Plane
 from endo4d.imaging.sampling import fill, grow_mask, nearest, sample
 
-_LEAST_STEP = 0.025
-_OVER_SLOPES, _OVER_CHANGES = 5, 3  # times the upper quartile between neighbours, and between frames
-_LEAST_LENGTH, _CROWDED, _MEASURED = 14, 0.45, 0.6  # samples, and shares of those around
-_WIDEST_LAYER = 0.5  # of the longer side
-_STEPLIKE = 0.7  # of the rise over 11 samples, within 5; an even slope has 0.4
+
+def estimate_min_step(depth: Float32[np.ndarray, "frame row col"], known: Bool[np.ndarray, "frame row col"]) -> float:
+    """Return the smallest step in log depth that stands clear of a clip's own gradients, noise and motion."""
+    logs, stride = np.log(depth.clip(1e-30)), max(len(depth) // 16, 1)
+    gradients = np.abs(np.diff(logs[::stride], axis=2))[(known[..., 1:] & known[..., :-1])[::stride]]
+    changes = logs[1::stride] - logs[:-1:stride]
+    median_changes = np.reshape([np.median(each) for each in changes], (-1, 1, 1))
+    changes = np.abs(changes - median_changes)[known[1::stride] & known[:-1:stride]]
+    gradient, change = (float(np.percentile(np.append(each, 0), 75)) for each in (gradients, changes))
+    return max(
+        TRACKING.edges.min_step, TRACKING.edges.gradient_factor * gradient, TRACKING.edges.change_factor * change
+    )
 
 
-def least_step(depth: Float32[np.ndarray, "frame row col"], known: Bool[np.ndarray, "frame row col"]) -> float:
-    """What stands clear of a clip's slopes, noise and motion."""
-    logs, every = np.log(depth.clip(1e-30)), max(len(depth) // 16, 1)
-    slopes = np.abs(np.diff(logs[::every], axis=2))[(known[..., 1:] & known[..., :-1])[::every]]
-    changes = logs[1::every] - logs[:-1:every]
-    usual = np.reshape([np.median(each) for each in changes], (-1, 1, 1))
-    changes = np.abs(changes - usual)[known[1::every] & known[:-1:every]]
-    slope, change = (float(np.percentile(np.append(each, 0), 75)) for each in (slopes, changes))
-    return max(_LEAST_STEP, _OVER_SLOPES * slope, _OVER_CHANGES * change)
-
-
-def sharpened(depth: Plane, step: float) -> Plane:
-    """Matching, resampling and filling turn a step into a slope that no tissue has. Its samples go to either side."""
+def sharpen_depth_edges(depth: Plane, step: float) -> Plane:
+    """Restore edges that matching, resampling or inpainting blurred into ramps, by snapping samples to either side."""
     logs = np.log(depth.clip(1e-30))
     (low, high), (far_low, far_high) = (
         (cv2.erode(logs, kernel), cv2.dilate(logs, kernel)) for kernel in (np.ones((5, 5)), np.ones((11, 11)))
     )
-    on_slope = (high - low > np.maximum(1.2 * step, _STEPLIKE * (far_high - far_low))) & (
+    on_ramp = (high - low > np.maximum(1.2 * step, TRACKING.edges.min_sharpness_fraction * (far_high - far_low))) & (
         np.minimum(logs - low, high - logs) > step / 5
     )
-    return np.where(on_slope, np.exp(np.where(logs - low < high - logs, low, high)), depth)
+    return np.where(on_ramp, np.exp(np.where(logs - low < high - logs, low, high)), depth)
 
 
 @dataclass(frozen=True, eq=False)
 class Relief:
-    """One frame's depth on a coarse grid, with its edges."""
+    """One frame's depth map on a coarse grid, with the edges between its layers."""
 
     depth: Plane
     known: Bool[np.ndarray, "row col"]
+    """Where the depth was measured, and not inpainted."""
     step: float
-    """Infinite where depth is a guess, and its steps mean nothing."""
+    """The smallest step in log depth that is an edge. It is infinite for a depth prior, whose steps mean nothing."""
 
     @cached_property
     def logs(self) -> Plane:
+        """The log depth."""
         return np.log(self.depth.clip(1e-30))
 
     @cached_property
     def cuts(self) -> Cuts:
-        """Long, clean ones, with measured depth around."""
+        """The links between samples that cross an edge. Only long, clean edges amid measured depth count."""
         cuts = Cuts.at_steps(self.logs, self.step)
         if not cuts.exist:
             return cuts
-        crowd, measured = (cv2.blur(each.astype(np.float32), (11, 11)) for each in (cuts.beside(), self.known))
-        return long_cuts(cuts, _LEAST_LENGTH, (crowd < _CROWDED) & (measured > _MEASURED))
+        edge_fraction, known_fraction = (
+            cv2.blur(each.astype(np.float32), (11, 11)) for each in (cuts.beside(), self.known)
+        )
+        return keep_long_cuts(
+            cuts,
+            TRACKING.edges.min_length_samples,
+            (edge_fraction < TRACKING.edges.max_edge_fraction) & (known_fraction > TRACKING.edges.min_known_fraction),
+        )
 
     @cached_property
     def edges(self) -> Bool[np.ndarray, "row col"]:
-        """The samples on either side of a step."""
+        """A mask of the samples on either side of an edge."""
         return self.cuts.beside()
 
     @cached_property
     def behind(self) -> Plane:
-        """The log depth of the layer that goes on behind those in front, by what lies around them."""
+        """The log depth of the background layer, inpainted behind the foreground layers from what surrounds them."""
         if not self.cuts.exist:
             return self.logs
-        side = round(_WIDEST_LAYER * max(self.depth.shape)) | 1
+        side = round(TRACKING.edges.max_layer_width_fraction * max(self.depth.shape)) | 1
         in_front = cv2.morphologyEx(self.logs, cv2.MORPH_BLACKHAT, np.ones((side, side), np.uint8)) > self.step
         return np.maximum(fill(self.logs, ~grow_mask(in_front, 2)), self.logs)
 
     def depth_at(self, pixels: Float[np.ndarray, "n 2"]) -> Float32[np.ndarray, " n"]:
-        """Never between two layers."""
-        between = sample(self.depth, pixels)
-        return np.where(nearest(self.edges, pixels), nearest(self.depth, pixels), between)
+        """Sample the depth at grid pixels: bilinearly, but by nearest neighbour at edges, so never between layers."""
+        bilinear = sample(self.depth, pixels)
+        return np.where(nearest(self.edges, pixels), nearest(self.depth, pixels), bilinear)
 
     def joins(self, depth: Float[np.ndarray, " n"], other: Float[np.ndarray, " n"]) -> Bool[np.ndarray, " n"]:
-        """Whether there is less than a step between these depths."""
+        """Return whether the two depths differ by less than an edge's step."""
         return np.abs(np.log(depth / other)) < self.step
 
     def crosses_edge(
         self, pixels: Float[np.ndarray, "n 2"], other: Float[np.ndarray, " n"], depth: Float[np.ndarray, " n"]
     ) -> Bool[np.ndarray, " n"]:
-        """Whether a neighbour of these pixels at the `other` depth lies on another layer, and not on a steep slope."""
+        """Return whether a neighbour of these pixels at the `other` depth is on another layer, not a steep slope."""
         return ~self.joins(other, depth) & nearest(grow_mask(self.edges, 1), pixels)
 
     def hides(self, pixels: Float[np.ndarray, "n 2"], depth: Float[np.ndarray, " n"]) -> Bool[np.ndarray, " n"]:
-        """Whether points lie a step or more behind what the frame shows."""
+        """Return whether points at these grid pixels and depths lie more than a step behind the measured surface."""
         return (depth * np.exp(-self.step) > nearest(self.depth, pixels)) & nearest(self.known, pixels)
+
+
+least_step = estimate_min_step  # ALIAS
+sharpened = sharpen_depth_edges  # ALIAS

@@ -1,86 +1,97 @@
-"""Which nodes of a key frame are joined to each other, and which have gone behind other tissue."""
+"""Uses measured depth to tell which of a keyframe's nodes are connected, and which have gone behind other tissue.
+
+Each anchor (`anchor.py`) holds one `Layering`, and neither matches covered nodes nor smooths across its cuts.
+"""
 
 import cv2
 import numpy as np
 from jaxtyping import Bool
 
-from endo4d.estimate.tracks.cuts import Cuts, long_cuts
+from endo4d.estimate.tracks.cuts import Cuts, keep_long_cuts
 from endo4d.estimate.tracks.depth_edges import Relief
+from endo4d.estimate.tracks.options import TRACKING
 from endo4d.estimate.tracks.texture import Plane
 from endo4d.imaging.optical_flow import Flow
 from endo4d.imaging.robust import median
 from endo4d.imaging.sampling import disc, grow_mask, nearest, rescaled
 
-_TEAR_REACH = 10.0  # pixels
-_LEAST_LENGTH = 10  # nodes
-_EDGE_REACH = 3  # samples of depth: only this near an edge can tissue pass behind a layer
-_BESIDE = 2  # nodes: over which covered tissue takes its neighbours' change in depth
-
 
 class Layering:
-    """Each node has a depth of its own. Where the frame shows another, the node is covered."""
+    """The depth of each node of a keyframe. A node is covered where the frame shows another layer in its place."""
 
     def __init__(self, shape: tuple[int, int], size: tuple[int, int], cell: int, tears: Cuts) -> None:
-        """`shape` is that of the nodes, and `size` the frames'."""
-        self._size, self._cell, self._step = size, cell, np.inf
-        self._own: Plane | None = None
+        """`shape` is that of the grid of nodes, `size` the frame's width and height, and `cell` the nodes' spacing."""
+        self._size, self._cell, self._min_step = size, cell, np.inf
+        self._node_log_depth: Plane | None = None
         self.covered = np.zeros(shape, bool)
         self.at_edge = np.zeros(shape, bool)
-        """Near a step in depth, where flow is a blend of both sides'."""
-        self.at_tear = grow_mask(tears.beside(), _TEAR_REACH / cell)
-        self._steps, self.tears = Cuts.none(shape), tears
+        """The nodes near a depth edge, where flow blends the motion of both sides."""
+        self.at_tear = grow_mask(tears.beside(), TRACKING.layers.tear_radius_px / cell)
+        self._layer_cuts, self.tears = Cuts.none(shape), tears
 
     @property
     def log_depth(self) -> Plane:
-        """Of each node, covered or not; NaN without measured depth."""
-        return np.full(self.covered.shape, np.nan, np.float32) if self._own is None else self._own
+        """Each node's log depth, covered or not. It is NaN without measured depth."""
+        return np.full(self.covered.shape, np.nan, np.float32) if self._node_log_depth is None else self._node_log_depth
 
-    def look(self, places: Flow, relief: Relief | None, cuts: Cuts) -> None:
-        """At a new frame's depth, with the nodes at these places."""
+    def update_from_depth(self, positions: Flow, relief: Relief | None, cuts: Cuts) -> None:
+        """Update the nodes' depths, and which are covered, from a new frame's depth at their `positions`."""
         if relief is None or not np.isfinite(relief.step):
             return
-        on_grid = rescaled(places.reshape(-1, 2), self._size, relief.depth.shape[::-1])
-        self._shown, known, self.at_edge = (
+        on_grid = rescaled(positions.reshape(-1, 2), self._size, relief.depth.shape[::-1])
+        self._visible_log_depth, known, self.at_edge = (
             nearest(each, on_grid).reshape(self.covered.shape)
-            for each in (relief.logs, relief.known, grow_mask(relief.edges, _EDGE_REACH))
+            for each in (relief.logs, relief.known, grow_mask(relief.edges, TRACKING.layers.edge_radius_samples))
         )
-        self._step = relief.step
-        if self._own is None:
-            self._own = self._shown
+        self._min_step = relief.step
+        if self._node_log_depth is None:
+            self._node_log_depth = self._visible_log_depth
         if not (self.at_edge.any() or self.covered.any()):
-            self._own = self._shown
+            self._node_log_depth = self._visible_log_depth
             return
-        change = self._shown - self._own
-        plain = known & ~self.covered
-        usual = np.float32(median(change[plain]) if plain.any() else 0)
-        steady = (plain & ~self.at_edge) + 0.05 * (plain & (np.abs(change - usual) < self._step))
-        expected = usual + cuts.spread((change - usual)[..., None], steady.astype(np.float32), _BESIDE)[..., 0]
-        may_be = self.at_edge | grow_mask(self.covered, 1)
-        # A node in front of what is shown has only slipped over an edge; away from one, its depth was wrong.
-        apart = (expected - change > self._step) | (self.at_edge & (change - expected > self._step))
-        covered = np.where(known, may_be & apart, self.covered)
+        change = self._visible_log_depth - self._node_log_depth
+        exposed = known & ~self.covered
+        median_change = np.float32(median(change[exposed]) if exposed.any() else 0)
+        weights = (exposed & ~self.at_edge) + 0.05 * (exposed & (np.abs(change - median_change) < self._min_step))
+        expected = (
+            median_change
+            + cuts.weighted_blur(
+                (change - median_change)[..., None], weights.astype(np.float32), TRACKING.layers.inpainting_sigma_nodes
+            )[..., 0]
+        )
+        candidates = self.at_edge | grow_mask(self.covered, 1)
+        # A node in front of the visible surface has only slipped over an edge; away from one, its depth was wrong.
+        off_surface = (expected - change > self._min_step) | (self.at_edge & (change - expected > self._min_step))
+        covered = np.where(known, candidates & off_surface, self.covered)
         broad = cv2.morphologyEx(covered.view(np.uint8), cv2.MORPH_OPEN, np.ones((3, 3))) > 0
         self.covered = covered & (self.at_edge | grow_mask(broad, 1))
-        self._own = np.where(self.covered | (~known & may_be), self._own + expected, self._shown)
+        self._node_log_depth = np.where(
+            self.covered | (~known & candidates), self._node_log_depth + expected, self._visible_log_depth
+        )
 
     def uncover(self, which: Bool[np.ndarray, "row col"]) -> None:
-        """These show their own pattern after all, so it was their depth that was wrong."""
-        assert self._own is not None
-        self._own = np.where(which & self.covered, self._shown, self._own)
+        """Mark nodes as visible that match their own pattern after all, and reset their depth to the frame's."""
+        assert self._node_log_depth is not None
+        self._node_log_depth = np.where(which & self.covered, self._visible_log_depth, self._node_log_depth)
         self.covered = self.covered & ~which
 
     def cuts(self) -> Cuts:
-        """Between layers, and at tears."""
-        if self._own is not None:
-            may_be = self.at_edge | self.covered | self._steps.beside()
+        """Update and return the cuts between nodes: those between layers, and the tears."""
+        if self._node_log_depth is not None:
+            candidates = self.at_edge | self.covered | self._layer_cuts.beside()
             # Beside a tear, a node that slips into the wound still belongs to its lip.
-            steps = Cuts.at_steps(self._own, self._step).among(~self.at_tear)
-            self._steps = long_cuts(steps, _LEAST_LENGTH, may_be)
-        return self._steps | self.tears
+            steps = Cuts.at_steps(self._node_log_depth, self._min_step).touching(~self.at_tear)
+            self._layer_cuts = keep_long_cuts(steps, TRACKING.layers.min_cut_length_nodes, candidates)
+        return self._layer_cuts | self.tears
 
-    def near_layers(self) -> Bool[np.ndarray, "row col"]:
-        """Near a step between two broad surfaces, which depth has already cut. A wound is too narrow to count."""
-        if self._own is None or not self._steps.exist:
+    def find_layer_boundaries(self) -> Bool[np.ndarray, "row col"]:
+        """Return the nodes near an edge between two broad surfaces, which depth has already cut.
+
+        A wound is too narrow to count.
+        """
+        if self._node_log_depth is None or not self._layer_cuts.exist:
             return np.zeros(self.covered.shape, bool)
-        broad = cv2.morphologyEx(self._own, cv2.MORPH_OPEN, disc(_TEAR_REACH / self._cell))
-        return grow_mask(Cuts.at_steps(broad, self._step).beside(), 3 * _TEAR_REACH / self._cell)
+        broad = cv2.morphologyEx(
+            self._node_log_depth, cv2.MORPH_OPEN, disc(TRACKING.layers.tear_radius_px / self._cell)
+        )
+        return grow_mask(Cuts.at_steps(broad, self._min_step).beside(), 3 * TRACKING.layers.tear_radius_px / self._cell)

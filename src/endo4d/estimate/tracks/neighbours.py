@@ -1,30 +1,30 @@
-"""Smoothing over tracks, which lie on no grid."""
+"""Smoothing over tracks, which lie on no grid, by repeated averaging over their nearest neighbours."""
 
 import numpy as np
 from jaxtyping import Float
 from scipy.sparse import csr_array
 
+from endo4d.estimate.tracks.options import TRACKING
 from endo4d.geometry.nearest import build_tree
-
-_NEIGHBOURS = 12
 
 
 class Neighbours:
-    """Of each track, in 3D, so that nothing is blended across a step in depth."""
+    """A Gaussian-weighted k-nearest-neighbour graph of tracks. It is built in 3D, so it does not cross depth edges."""
 
-    def __init__(self, places: Float[np.ndarray, "track axis"]) -> None:
-        count = min(_NEIGHBOURS, len(places))
-        distance, index = build_tree(places).query(places, list(range(1, count + 1)))
-        near = np.exp(-0.5 * (distance / (np.median(distance[:, -1]) + 1e-30)) ** 2).astype(np.float32)
-        near /= near.sum(1, keepdims=True)
-        self._blend = csr_array((near.ravel(), index.ravel(), np.arange(0, near.size + 1, count)))
+    def __init__(self, positions: Float[np.ndarray, "track axis"]) -> None:
+        count = min(TRACKING.smoothing_neighbours, len(positions))
+        distance, index = build_tree(positions).query(positions, list(range(1, count + 1)))
+        weights = np.exp(-0.5 * (distance / (np.median(distance[:, -1]) + 1e-30)) ** 2).astype(np.float32)
+        weights /= weights.sum(1, keepdims=True)
+        self._blend = csr_array((weights.ravel(), index.ravel(), np.arange(0, weights.size + 1, count)))
 
-    def blurred(self, values: Float[np.ndarray, "track n"], rounds: int) -> Float[np.ndarray, "track n"]:
-        for _ in range(rounds):
+    def blurred(self, values: Float[np.ndarray, "track n"], iterations: int) -> Float[np.ndarray, "track n"]:
+        """Replace each track's values by the weighted mean of its neighbours', `iterations` times."""
+        for _ in range(iterations):
             values = self._blend @ values
         return values
 
-    def detail(self, values: Float[np.ndarray, "track n"], rounds: int) -> Float[np.ndarray, "track n"]:
-        """What is left without the broad shape, curvature included."""
-        rest = values - self.blurred(values, rounds)
-        return rest - self.blurred(rest, rounds)
+    def detail(self, values: Float[np.ndarray, "track n"], iterations: int) -> Float[np.ndarray, "track n"]:
+        """Return the values without their broad shape. The high-pass is applied twice, to remove curvature too."""
+        residual = values - self.blurred(values, iterations)
+        return residual - self.blurred(residual, iterations)

@@ -1,59 +1,66 @@
-"""From standard deviations across and along the ray to error bars."""
+"""Converts standard deviations across and along the viewing ray to the error bars of measurements and live answers."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from jaxtyping import Float
 
-from endo4d.estimate.tracks.states import INTERVAL
+from endo4d.estimate.tracks.states import STDS_PER_INTERVAL
 from endo4d.geometry.camera import Camera
 
-Paths = Float[np.ndarray, "time *n 3"]
+PointPaths = Float[np.ndarray, "time *n 3"]
+"""The 3D positions of points over time."""
 
 
 @dataclass(frozen=True, eq=False)
-class Spread:
-    """Standard deviations of paths, in the run's unit."""
+class PathUncertainty:
+    """The standard deviations of 3D paths, in the run's unit of length."""
 
     across: Float[np.ndarray, "time *n"]
-    """In each direction across the endoscope's ray. It is 0 where a point was picked."""
+    """The standard deviation in each direction across the endoscope's ray. It is 0 where a point was picked."""
     along: Float[np.ndarray, "time *n"]
+    """The standard deviation along the ray."""
     guessed: Float[np.ndarray, "time *n"]
-    """Along the ray too, because the depth is a prior."""
-    rays: Paths
-    """Unit vectors."""
+    """A further standard deviation along the ray, where the depth is a prior."""
+    rays: PointPaths
+    """The unit direction of the ray to each point."""
     pixel: Float[np.ndarray, "time *n"]
-    """The length of one pixel of the source there."""
+    """The length that one pixel of the source spans at each point."""
 
-    def flattened(self) -> "Spread":
-        """Return the same with one axis of points."""
+    def flattened(self) -> "PathUncertainty":
+        """Return a copy with a single axis of points."""
         shape = len(self.across), -1
         parts = (each.reshape(shape) for each in (self.across, self.along, self.guessed))
-        return Spread(*parts, self.rays.reshape(*shape, 3), self.pixel.reshape(shape))  # type: ignore[call-arg]
+        return PathUncertainty(*parts, self.rays.reshape(*shape, 3), self.pixel.reshape(shape))  # type: ignore[call-arg]
 
-    def beside(self, other: "Spread") -> "Spread":
-        """Return these points and then the other's. Both have one axis of points."""
-        return Spread(
+    def beside(self, other: "PathUncertainty") -> "PathUncertainty":
+        """Concatenate these points and those of `other`. Both must have a single axis of points."""
+        return PathUncertainty(
             *(np.concatenate(pair, 1) for pair in zip(vars(self).values(), vars(other).values(), strict=True))
         )
 
     def pixel_errors(self) -> Float[np.ndarray, "time *n 2"]:
-        """Of x and y."""
-        return np.stack([INTERVAL * self.across / self.pixel] * 2, -1)
+        """Return the half-widths of the 90% intervals of x and y, in pixels."""
+        return np.stack([STDS_PER_INTERVAL * self.across / self.pixel] * 2, -1)
 
-    def position_errors(self) -> Paths:
-        """Of X, Y and Z."""
-        along, share = (self.along**2 + self.guessed**2)[..., None], self.rays**2
-        return INTERVAL * np.sqrt(self.across[..., None] ** 2 * (1 - share) + along * share)
+    def position_errors(self) -> PointPaths:
+        """Return the half-widths of the 90% intervals of X, Y and Z."""
+        along, ray_squares = (self.along**2 + self.guessed**2)[..., None], self.rays**2
+        return STDS_PER_INTERVAL * np.sqrt(self.across[..., None] ** 2 * (1 - ray_squares) + along * ray_squares)
 
 
-def with_other_focal(
+def perturb_by_focal_error(
     camera: Camera, points: Float[np.ndarray, "*n 3"], focal_std: tuple[float, float]
 ) -> Float[np.ndarray, "*n 3"]:
-    """Return the points as they would be with a focal length that is one standard deviation away.
+    """Return the points as they would be if the focal length were off by one standard deviation.
 
-    `focal_std` is the share by which that stretches lengths across the view, and along it.
+    `focal_std` holds the fractions by which that stretches lengths across the view and along it.
     """
     across, along = focal_std
     stretch = 1 + np.array([across, across, along])
     return ((points - camera.position) @ camera.rotation * stretch) @ camera.rotation.T + camera.position
+
+
+Paths = PointPaths  # ALIAS
+Spread = PathUncertainty  # ALIAS
+with_other_focal = perturb_by_focal_error  # ALIAS

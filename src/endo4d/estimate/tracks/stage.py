@@ -1,4 +1,4 @@
-"""The trackers that a fit can name."""
+"""The trackers that a fit can choose by name."""
 
 from endo4d.estimate.tracks.chained import track_chained
 from endo4d.estimate.tracks.lifting import track_anchored
@@ -8,4 +8,4 @@ TRACKERS: dict[str, Tracker] = {
     "anchored": track_anchored,
     "chained": track_chained,
 }
-"""By the value of the setting `flow.tracker`."""
+"""The tracker for each value of the setting `flow.tracker`."""

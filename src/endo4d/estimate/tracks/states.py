@@ -1,18 +1,25 @@
-"""What a tracked point can be in a frame, and how its error is given."""
+"""The states that a tracked point can have in a frame, and the conventions of its error bars."""
 
 import numpy as np
 
+from endo4d.estimate.tracks.options import TRACKING
+
 SEEN, HIDDEN, OUTSIDE, LOST, UNMATCHED, BENEATH = range(6)
 STATES = np.array(["seen", "hidden", "outside", "outside", "lost", "beneath"])
-"""The words for users. `LOST` lies across a shot change, and `UNMATCHED` is in sight but has too wide an error."""
+"""The word that users see for each state.
 
-INTERVAL = 1.645
+`LOST` is a point beyond a shot change, and `UNMATCHED` one that is in sight but has too wide an error.
+"""
+
+STDS_PER_INTERVAL = 1.645
 """The half-width of a 90% interval, in standard deviations."""
-GUESSED_DEPTH = 0.35
-"""The standard deviation of a prior, as a share of the depth."""
-_LOST = 0.008  # of the image's longer side
 
 
-def most_error(side: int) -> float:
-    """The 90% interval past which a track is lost, in pixels of an image with this longer side."""
-    return max(_LOST * side, 2)
+def max_error_px(side: int) -> float:
+    """Return the 90% interval beyond which a track is lost, in pixels of an image with this longer side."""
+    return max(TRACKING.max_error_fraction * side, 2)
+
+
+GUESSED_DEPTH = TRACKING.monocular.prior_std_fraction  # ALIAS
+INTERVAL = STDS_PER_INTERVAL  # ALIAS
+most_error = max_error_px  # ALIAS

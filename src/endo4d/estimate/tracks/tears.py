@@ -1,98 +1,117 @@
-"""Finding where a key frame's tissue has been cut or has slid apart, from its motion alone.
+"""Finds where a keyframe's tissue has been cut or has slid apart, from its motion alone.
 
 Matching smooths a gap into a ridge of strain. A tear is a long ridge on which the pattern no longer matches, though it
-does on either side. Strain that is real leaves the pattern matching.
+does on either side; real strain leaves the pattern matching. The forward pass gathers the evidence, and `torn.py` acts
+on it.
 """
 
 import cv2
 import numpy as np
 from jaxtyping import Bool
 
-from endo4d.estimate.tracks.cuts import Cuts, long_cuts
-from endo4d.estimate.tracks.texture import Plane, blurred, squared_length
+from endo4d.estimate.tracks.cuts import Cuts, keep_long_cuts
+from endo4d.estimate.tracks.options import TRACKING
+from endo4d.estimate.tracks.texture import Plane, gaussian_blur, squared_length
 from endo4d.imaging.optical_flow import Flow
 
-_SHARP, _BROAD = 7.0, 32.0  # pixels: sigmas of the ridge, and of the strain around it
-_OPENS, _RUNS_ON = 0.08, 0.05  # strain above that around it
-_SIDE, _LEAST_LENGTH = 22.0, 20.0  # pixels
-_MATCHED, _DIP = 0.8, 0.07  # correlations: on both sides, and how much less on the ridge
-_OFTEN = 0.3
-_LEAST_SHOWN = 0.05  # of a ridge; the crests of a fold form a wide web, of which less shows any sign
-_SQUEEZED = 0.3  # of the strain; tissue that is pressed together more than this is no tear
-_BETTER = 0.9  # a tear is kept if it lowers the mismatch beside it to this share
 
-
-class TearSigns:
-    """Gathered over the frames, each weighted by how much of a tear it shows."""
+class TearEvidence:
+    """The evidence for tears in one keyframe, summed over frames that are weighted by how much of it they show."""
 
     def __init__(self, shape: tuple[int, int], cell: int) -> None:
         self._cell, self._weight = cell, 0.0
-        self._likeness, self._judged = np.zeros((2, *shape), np.float32)
-        self._shifts, self._signs = np.zeros((*shape, 2), np.float32), np.zeros(shape, np.float32)
+        self._correlation_sum, self._correlation_count = np.zeros((2, *shape), np.float32)
+        self._offset_sum, self._evidence_sum = np.zeros((*shape, 2), np.float32), np.zeros(shape, np.float32)
 
-    def add(self, shifts: Flow, likeness: Plane, eligible: Bool[np.ndarray, "row col"]) -> None:
-        """`likeness` is NaN where it cannot be judged."""
-        local = blurred(shifts, _SHARP / self._cell) / np.float32(self._cell)
-        local -= blurred(local, _BROAD / self._cell)
-        reach = max(round(_SIDE / self._cell), 1)
-        signs = eligible & (_strain(local) > _OPENS) & (_dips(likeness, reach) | _dips(likeness.T, reach).T)
-        weight = float(signs.sum())
-        self._shifts += weight * local
-        self._signs += weight * signs
+    def add(self, offsets: Flow, correlation: Plane, eligible: Bool[np.ndarray, "row col"]) -> None:
+        """Add one frame's node displacements and correlation, which is NaN where it cannot be judged."""
+        local = gaussian_blur(offsets, TRACKING.tears.ridge_sigma_px / self._cell) / np.float32(self._cell)
+        local -= gaussian_blur(local, TRACKING.tears.background_sigma_px / self._cell)
+        side_offset = max(round(TRACKING.tears.side_offset_px / self._cell), 1)
+        evidence = (
+            eligible
+            & (_compute_strain(local) > TRACKING.tears.min_opening_strain)
+            & (_find_correlation_dips(correlation, side_offset) | _find_correlation_dips(correlation.T, side_offset).T)
+        )
+        weight = float(evidence.sum())
+        self._offset_sum += weight * local
+        self._evidence_sum += weight * evidence
         self._weight += weight
-        self._likeness += np.nan_to_num(likeness)
-        self._judged += np.isfinite(likeness)
+        self._correlation_sum += np.nan_to_num(correlation)
+        self._correlation_count += np.isfinite(correlation)
 
     def mismatch(self, where: Bool[np.ndarray, "row col"]) -> float:
-        """What the correlation lacked at these nodes, over all frames."""
-        return 1 - float(self._likeness[where].sum() / max(self._judged[where].sum(), 1))
+        """Return 1 minus the mean correlation at these nodes, over all frames."""
+        return 1 - float(self._correlation_sum[where].sum() / max(self._correlation_count[where].sum(), 1))
 
-    def cut_in_vain(self, uncut: "TearSigns", bands: Bool[np.ndarray, "row col"]) -> Bool[np.ndarray, "row col"]:
-        """The bands around tears that match no better for the cut. Each is judged alone: one tear proves no other."""
+    def find_unhelpful_cuts(
+        self, uncut: "TearEvidence", bands: Bool[np.ndarray, "row col"]
+    ) -> Bool[np.ndarray, "row col"]:
+        """Return the `bands` around tears that match no better than they did `uncut`. Each is judged on its own."""
         count, labels = cv2.connectedComponents(bands.view(np.uint8))
-        helps = [self.mismatch(labels == band) < _BETTER * uncut.mismatch(labels == band) for band in range(count)]
+        helps = [
+            self.mismatch(labels == band) < TRACKING.tears.max_mismatch_ratio * uncut.mismatch(labels == band)
+            for band in range(count)
+        ]
         return bands & ~np.array(helps)[labels.astype(int)]
 
     def tears(self) -> Cuts:
-        local = self._shifts / np.float32(max(self._weight, 1))
-        by_x, by_y = _slopes(local)
+        """Return the cuts along the ridges of strain that look like tears."""
+        local = self._offset_sum / np.float32(max(self._weight, 1))
+        by_x, by_y = _compute_gradients(local)
         angle = np.arctan2(2 * (by_x.prod(2) + by_y.prod(2)), -np.diff(by_x**2 + by_y**2, axis=2)[..., 0]) / 2
-        gap = np.dstack([np.cos(angle), np.sin(angle)])  # the way the sides part, up to its sign
-        bend = cv2.Laplacian(local, cv2.CV_32F, ksize=3, borderType=cv2.BORDER_REPLICATE)
-        bend = gap * (bend * gap).sum(2, keepdims=True)
-        # It changes sign on the ridge's crest, which gives a line without holes.
-        crest = Cuts((bend[:, 1:] * bend[:, :-1]).sum(2) < 0, (bend[1:] * bend[:-1]).sum(2) < 0)
-        shown = self._signs > _OFTEN * self._weight
-        strain = _strain(local)
-        parting = (strain > _RUNS_ON) & (by_x[..., 0] + by_y[..., 1] > -_SQUEEZED * strain)
-        ridges = long_cuts(crest.among(parting), _LEAST_LENGTH / self._cell, shown, _LEAST_SHOWN)
-        # A ridge that matches as well as the rest does is a fold, and following it again would be in vain.
+        gap = np.dstack([np.cos(angle), np.sin(angle)])  # the direction in which the sides part, up to its sign
+        laplacian = cv2.Laplacian(local, cv2.CV_32F, ksize=3, borderType=cv2.BORDER_REPLICATE)
+        laplacian = gap * (laplacian * gap).sum(2, keepdims=True)
+        # The Laplacian changes sign on the ridge's crest, which gives a line without holes.
+        crest = Cuts((laplacian[:, 1:] * laplacian[:, :-1]).sum(2) < 0, (laplacian[1:] * laplacian[:-1]).sum(2) < 0)
+        has_evidence = self._evidence_sum > TRACKING.tears.min_frame_fraction * self._weight
+        strain = _compute_strain(local)
+        parting = (strain > TRACKING.tears.min_ridge_strain) & (
+            by_x[..., 0] + by_y[..., 1] > -TRACKING.tears.max_compression_fraction * strain
+        )
+        ridges = keep_long_cuts(
+            crest.touching(parting),
+            TRACKING.tears.min_length_px / self._cell,
+            has_evidence,
+            TRACKING.tears.min_evidence_fraction,
+        )
+        # A ridge that matches as well as the rest does is a fold, and tracking it again would gain nothing.
         count, labels = cv2.connectedComponents(ridges.beside().view(np.uint8))
-        usual = self.mismatch(labels == 0)
-        torn = [band > 0 and _BETTER * self.mismatch(labels == band) > usual for band in range(count)]
-        return ridges.among(np.array(torn)[labels.astype(int)])
+        background_mismatch = self.mismatch(labels == 0)
+        torn = [
+            band > 0 and TRACKING.tears.max_mismatch_ratio * self.mismatch(labels == band) > background_mismatch
+            for band in range(count)
+        ]
+        return ridges.touching(np.array(torn)[labels.astype(int)])
 
 
-def _slopes(shifts: Flow) -> list[Flow]:
-    return [cv2.Sobel(shifts, cv2.CV_32F, dx, 1 - dx, scale=1 / 8) for dx in (1, 0)]
+def _compute_gradients(offsets: Flow) -> list[Flow]:
+    return [cv2.Sobel(offsets, cv2.CV_32F, dx, 1 - dx, scale=1 / 8) for dx in (1, 0)]
 
 
-def _strain(shifts: Flow) -> Plane:
-    by_x, by_y = _slopes(shifts)
+def _compute_strain(offsets: Flow) -> Plane:
+    by_x, by_y = _compute_gradients(offsets)
     return np.sqrt(squared_length(by_x) + squared_length(by_y))
 
 
-def wound(places: Flow, tears: Cuts, shape: tuple[int, ...], thickness: int) -> Bool[np.ndarray, "row col"]:
-    """The pixels of a frame that lie between the lips, with nodes at these places."""
+def draw_wound_mask(
+    positions: Flow, tears: Cuts, shape: tuple[int, ...], thickness: int
+) -> Bool[np.ndarray, "row col"]:
+    """Return a mask of the frame's pixels between the lips of the tears, with the nodes at these `positions`."""
     pairs = [
-        np.stack([places[:, :-1][tears.across], places[:, 1:][tears.across]], 1),
-        np.stack([places[:-1][tears.down], places[1:][tears.down]], 1),
+        np.stack([positions[:, :-1][tears.across], positions[:, 1:][tears.across]], 1),
+        np.stack([positions[:-1][tears.down], positions[1:][tears.down]], 1),
     ]
     lines = list(np.rint(np.concatenate(pairs)).astype(np.int32))
     return cv2.polylines(np.zeros(shape, np.uint8), lines, False, (1,), thickness) > 0
 
 
-def _dips(likeness: Plane, reach: int) -> Bool[np.ndarray, "row col"]:
-    padded = np.pad(likeness, [(reach, reach), (0, 0)], constant_values=np.nan)
-    sides = np.minimum(padded[: -2 * reach], padded[2 * reach :])
-    return (sides > _MATCHED) & ~(likeness >= sides - _DIP)
+def _find_correlation_dips(correlation: Plane, side_offset: int) -> Bool[np.ndarray, "row col"]:
+    """Return where the correlation is high `side_offset` rows above and below, and lower or unknown in between."""
+    padded = np.pad(correlation, [(side_offset, side_offset), (0, 0)], constant_values=np.nan)
+    sides = np.minimum(padded[: -2 * side_offset], padded[2 * side_offset :])
+    return (sides > TRACKING.tears.min_side_correlation) & ~(correlation >= sides - TRACKING.tears.min_correlation_dip)
+
+
+TearSigns = TearEvidence  # ALIAS

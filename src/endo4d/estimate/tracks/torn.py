@@ -1,4 +1,4 @@
-"""Following a key frame a second time, if the first pass shows that its tissue has been cut."""
+"""Tracks a keyframe a second time, cut along its tears, if the forward pass found any. `clip_pass.py` calls it."""
 
 from collections.abc import Callable, Generator
 from dataclasses import fields
@@ -7,37 +7,43 @@ import numpy as np
 
 from endo4d.backends.threads import ahead
 from endo4d.estimate.tracks.anchor import FrameTracks
-from endo4d.estimate.tracks.anchored import LOST_PIXELS, AnchoredTracker
+from endo4d.estimate.tracks.anchored import AnchoredTracker
 from endo4d.estimate.tracks.depth_edges import Relief
+from endo4d.estimate.tracks.options import TRACKING
 from endo4d.estimate.tracks.steps import TissueStep
 from endo4d.estimate.tracks.texture import FrameTexture
 
 Replay = Callable[[int], Generator[tuple[FrameTexture, TissueStep | None, Relief | None], None, None]]
-"""Gives what the tracker was given, from a frame on."""
+"""A function that yields the tracker's inputs again, from a given frame on."""
 
 
-def follow_torn_keys(tracker: AnchoredTracker, births: list[int], found: list[FrameTracks], replay: Replay) -> None:
-    """Mend the tracks that it `found`, in place. `births` are the frames of its key frames."""
+def retrack_torn_keyframes(
+    tracker: AnchoredTracker, births: list[int], frames: list[FrameTracks], replay: Replay
+) -> None:
+    """Replace, in `frames`, the tracks of each torn keyframe, if they match better with its tears cut.
+
+    `births` holds the frame index of each of the tracker's keyframes.
+    """
     ends = np.cumsum([anchor.is_track.sum() for anchor in tracker.anchors])
     for anchor, birth, end in zip(tracker.anchors, births, ends, strict=True):
-        tears, own = anchor.signs.tears(), slice(end - anchor.is_track.sum(), end)
+        tears, track_range = anchor.tear_evidence.tears(), slice(end - anchor.is_track.sum(), end)
         while tears.exist:
-            again = tracker.for_torn(anchor, tears)
-            redone, torn = [again.advance(*frame) for frame in ahead(replay(birth))], again.anchors[0]
-            if (in_vain := torn.signs.cut_in_vain(anchor.signs, torn.layering.at_tear)).any():
-                tears = tears.among(~in_vain)
+            retracker = tracker.make_torn_tracker(anchor, tears)
+            redone, torn = [retracker.advance(*frame) for frame in ahead(replay(birth))], retracker.anchors[0]
+            if (unhelpful := torn.tear_evidence.find_unhelpful_cuts(anchor.tear_evidence, torn.layering.at_tear)).any():
+                tears = tears.touching(~unhelpful)
                 continue
-            if _matches_better(redone, found[birth:], own):
-                for old, new in zip(found[birth:], redone, strict=True):
+            if _is_better_matched(redone, frames[birth:], track_range):
+                for old, new in zip(frames[birth:], redone, strict=True):
                     for part in fields(FrameTracks):
-                        getattr(old, part.name)[own] = getattr(new, part.name)
+                        getattr(old, part.name)[track_range] = getattr(new, part.name)
             break
 
 
-def _matches_better(torn: list[FrameTracks], whole: list[FrameTracks], own: slice) -> bool:
-    """Return whether tracks gain trust where the tears have moved them. A cut along a fold lets them slide instead."""
+def _is_better_matched(torn: list[FrameTracks], uncut: list[FrameTracks], track_range: slice) -> bool:
+    """Return whether tracks gain confidence where the cuts have moved them. A cut along a fold only lets them slide."""
     gain = 0.0
-    for new, old in zip(torn, whole, strict=True):
-        moved = np.linalg.norm(new.pixels - old.pixels[own], axis=1) > LOST_PIXELS
-        gain += float((new.trust - old.trust[own])[moved & new.visible & old.visible[own]].sum())
+    for new, old in zip(torn, uncut, strict=True):
+        moved = np.linalg.norm(new.pixels - old.pixels[track_range], axis=1) > TRACKING.nodes.max_std_px
+        gain += float((new.trust - old.trust[track_range])[moved & new.visible & old.visible[track_range]].sum())
     return gain >= 0

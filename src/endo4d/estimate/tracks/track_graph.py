@@ -1,4 +1,7 @@
-"""Which tracks lie on one piece of tissue, so that a hidden one moves with its own layer and not with its cover."""
+"""Links tracks on the same piece of tissue, so that a hidden track moves with its own layer and not its occluder.
+
+`lifting.py` builds the graph for clips that have layers or tears.
+"""
 
 import numpy as np
 from jaxtyping import Bool, Float32, Int
@@ -6,17 +9,12 @@ from scipy import sparse
 from scipy.sparse.csgraph import dijkstra, laplacian
 from scipy.sparse.linalg import splu
 
+from endo4d.estimate.tracks.options import TRACKING
 from endo4d.geometry.nearest import build_tree
-
-_NEIGHBOURS = 8
-_JUDGED_FRAMES = 24
-_PARTED, _PARTED_PIXELS = 2.5, 3.0  # a pair has parted if it moves apart this many times as far as is usual there
-_STEPPED = 0.25  # or if a step in depth lies between them in this share of the frames that show both
-_LOOSE = 1e-5
 
 
 class TrackGraph:
-    """Each track is joined to its neighbours in the frame of its birth, unless they ever part."""
+    """A graph that links each track to its nearest neighbours in its first frame, unless they ever separate."""
 
     def __init__(
         self,
@@ -26,49 +24,63 @@ class TrackGraph:
         seen: Bool[np.ndarray, "frame track"],
         covered: Bool[np.ndarray, "frame track"],
         births: Int[np.ndarray, " track"],
-        step: float,
+        min_step: float,
     ) -> None:
-        """`step` is the least one between layers, in log depth."""
+        """`births` is each track's first frame, and `min_step` the smallest step in log depth between layers."""
         pairs = []
         for birth in np.unique(births):
-            new, there = np.flatnonzero(births == birth), np.flatnonzero((births <= birth) & ~covered[birth])
-            if len(there) < 2:
+            new, existing = np.flatnonzero(births == birth), np.flatnonzero((births <= birth) & ~covered[birth])
+            if len(existing) < 2:
                 continue
-            ranks = list(range(2, min(_NEIGHBOURS + 1, len(there)) + 1))
-            near = there[build_tree(points[birth, there]).query(points[birth, new], ranks)[1]]
-            frames = np.unique(np.linspace(birth, len(points) - 1, _JUDGED_FRAMES).round().astype(int))
+            ranks = list(range(2, min(TRACKING.graph.neighbours + 1, len(existing)) + 1))
+            near = existing[build_tree(points[birth, existing]).query(points[birth, new], ranks)[1]]
+            frames = np.unique(np.linspace(birth, len(points) - 1, TRACKING.graph.sampled_frames).round().astype(int))
             apart = pixels[frames][:, near] - pixels[frames][:, new, None]
             moved = np.linalg.norm(apart - apart[0], axis=3).max(0)
-            parted = moved > _PARTED * np.median(moved, 1, keepdims=True) + _PARTED_PIXELS
+            separated = (
+                moved
+                > TRACKING.graph.separation_factor * np.median(moved, 1, keepdims=True)
+                + TRACKING.graph.separation_margin_px
+            )
             both = seen[frames][:, near] & seen[frames][:, new, None]
-            stepped = np.abs(np.log(depth[frames][:, near] / depth[frames][:, new, None])) > 1.5 * step
-            joined = ~parted & ~(stepped[0] & both[0]) & ((stepped & both).sum(0) <= _STEPPED * both.sum(0))
-            pairs.append(np.stack([np.broadcast_to(new[:, None], near.shape)[joined], near[joined]]))
+            across_edge = np.abs(np.log(depth[frames][:, near] / depth[frames][:, new, None])) > 1.5 * min_step
+            linked = (
+                ~separated
+                & ~(across_edge[0] & both[0])
+                & ((across_edge & both).sum(0) <= TRACKING.graph.max_edge_fraction * both.sum(0))
+            )
+            pairs.append(np.stack([np.broadcast_to(new[:, None], near.shape)[linked], near[linked]]))
         one, other = np.concatenate([np.empty((2, 0), np.int32), *pairs], 1).astype(np.int32)
         links = sparse.csr_array((np.ones(len(one)), (one, other)), (len(births), len(births)))
         self._links = links.maximum(links.T)
 
     @property
     def degrees(self) -> Int[np.ndarray, " track"]:
+        """The number of links of each track."""
         return np.diff(self._links.indptr)
 
-    def near(self, tracks: Bool[np.ndarray, " track"], links: int) -> Bool[np.ndarray, " track"]:
-        """Those within this many links of these."""
+    def find_within(self, tracks: Bool[np.ndarray, " track"], max_links: int) -> Bool[np.ndarray, " track"]:
+        """Return the tracks within `max_links` links of the given ones."""
         if not tracks.any():
             return tracks
-        return np.isfinite(dijkstra(self._links, indices=np.flatnonzero(tracks), min_only=True, limit=links))
+        return np.isfinite(dijkstra(self._links, indices=np.flatnonzero(tracks), min_only=True, limit=max_links))
 
-    def filled(
+    def inpaint(
         self,
         values: Float32[np.ndarray, "track 3"],
         known: Bool[np.ndarray, " track"],
         wanted: Bool[np.ndarray, " track"],
     ) -> Float32[np.ndarray, "track 3"]:
-        """Each wanted value as the mean of its neighbours'. One that is joined to nothing known keeps its own."""
+        """Return `values` with each `wanted` one set to the mean of its neighbours' (harmonic interpolation).
+
+        A track that is linked to nothing known keeps its own value.
+        """
         values, rows = values.copy(), self._links[np.flatnonzero(wanted)]
         if wanted.any():
             to_known = rows[:, np.flatnonzero(known)]
-            system = laplacian(rows[:, np.flatnonzero(wanted)]) + sparse.diags_array(to_known.sum(1) + _LOOSE)
+            system = laplacian(rows[:, np.flatnonzero(wanted)]) + sparse.diags_array(
+                to_known.sum(1) + TRACKING.graph.regularisation
+            )
             solver = splu(system.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
-            values[wanted] = solver.solve(to_known @ values[known] + _LOOSE * values[wanted])
+            values[wanted] = solver.solve(to_known @ values[known] + TRACKING.graph.regularisation * values[wanted])
         return values
