@@ -110,7 +110,7 @@ class SharedMotionOptions:
 
 
 @dataclass(frozen=True)
-class GivenPoseOptions:
+class GivenPoseCorrectionOptions:
     """The correction of poses that came with the source."""
 
     smoothing_frames: int = 11
@@ -151,7 +151,7 @@ class PoseEstimationOptions:
     """The test that tells tilting tissue from a scope that swings about its trocar."""
     shared_motion: SharedMotionOptions = field(default_factory=SharedMotionOptions)
     """Whether motion that all the tissue shares is the camera's, and the error bars for the other case."""
-    given: GivenPoseOptions = field(default_factory=GivenPoseOptions)
+    given: GivenPoseCorrectionOptions = field(default_factory=GivenPoseCorrectionOptions)
     """The correction of poses that came with the source."""
     interpolation: PoseInterpolationOptions = field(default_factory=PoseInterpolationOptions)
     """The poses of frames that do not train."""

@@ -114,9 +114,10 @@ class KeyframeTracks:
             else steps
         )
         local_confidence = gaussian_blur(self.confidence, TRACKING.drift.neighbourhood_sigma_nodes)
-        own_weight = np.minimum(2 * self.confidence + (self._correction_weight < 1), ~blended)[..., None]
+        # How far each node follows its own flow, and not the inpainted one.
+        own = np.minimum(2 * self.confidence + (self._correction_weight < 1), ~blended)[..., None]
         unverified = self.visible * (1 - flow_confidence) * (1 - 2 * self.confidence - 3 * local_confidence).clip(0)
-        self.drift.move(moved := own_weight * steps + (1 - own_weight) * inpainted, confirmed, unverified, self.visible)
+        self.drift.move(moved := own * steps + (1 - own) * inpainted, confirmed, unverified, self.visible)
         # Where the keyframe cannot pull the map back, smoothing would wear a sharp deformation away.
         relaxation = np.where(self.visible & ~blended, np.sqrt(self.confidence), np.float32(1))
         self.keyframe.move(moved, relaxation if smooths else None)
@@ -130,9 +131,7 @@ class KeyframeTracks:
             + TRACKING.nodes.hidden_step_std_px
             + TRACKING.nodes.hidden_step_std_fraction * length
         ) ** 2
-        self.variance = self.predicted_variance = seen + (1 - own_weight[..., 0] * self.visible) * (hidden - seen).clip(
-            0
-        )
+        self.variance = self.predicted_variance = seen + (1 - own[..., 0] * self.visible) * (hidden - seen).clip(0)
         self.frames_unmatched, self.redetected = self.frames_unmatched + 1, np.zeros_like(self.owned)
         self.predicted = self.keyframe.positions.copy()
 

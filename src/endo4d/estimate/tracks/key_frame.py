@@ -117,16 +117,16 @@ class KeyframeTemplate:
         pattern, clear = self._warp_to_keyframe(texture, self.positions)
         correlation, overlap = self._correlate(pattern, clear)
         precision = self._refine(pattern, clear, correlation_to_confidence(correlation))
-        is_undisturbed = self._upsample_mask(
+        undisturbed_weight = self._upsample_mask(
             sample(texture.undisturbed, self.positions.reshape(-1, 2)).reshape(covered.shape) > 0.9
         )
-        undisturbed = is_undisturbed * clear > 0.9
+        undisturbed = undisturbed_weight * clear > 0.9
         if self._covered is not None:
             undisturbed &= self._covered == 0
         self._fill_template(pattern, undisturbed)
         self._move_undragged(correlation, overlap, agreement := self._compute_agreement(correlation, overlap))
-        is_undisturbed = resize(undisturbed.astype(np.float32), *self._cells)
-        return KeyframeMatch(correlation, overlap, agreement, precision, is_undisturbed, redetected)
+        undisturbed_weight = resize(undisturbed.astype(np.float32), *self._cells)
+        return KeyframeMatch(correlation, overlap, agreement, precision, undisturbed_weight, redetected)
 
     def denoise_positions(self, variance: Plane) -> NodePositions:
         """Return `positions` with their fine detail Wiener-filtered, given the `variance` of its noise."""
