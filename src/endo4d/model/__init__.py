@@ -1,1 +1,1 @@
-"""Gaussians, their motion and their appearance."""
+"""The 4D model: Gaussians, their motion and their appearance."""

@@ -1,6 +1,7 @@
 """The table of motion: where some thousand nodes of tissue are at each key time, and how well that is known.
 
-Any other point follows the nearest few nodes on its own side of a cut, so layers can slide and incisions can open.
+Any other point is bound to the nearest few nodes on its own side of a cut, so layers can slide and incisions can open.
+Playback, measurements and exports all read this table.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,79 +17,65 @@ from scipy.spatial import KDTree
 from endo4d.geometry.nearest import build_tree
 from endo4d.geometry.similarity import Similarity
 from endo4d.geometry.timeline import KeyTimes
+from endo4d.model.options import MODEL
 
 Points = Float[np.ndarray, "n 3"]
 Times = np.ndarray | Sequence[float]
-Carry = Callable[[Points, Times], Float32[np.ndarray, "time n 3"]]
-"""Takes canonical points to where they are at some times."""
+MotionFunction = Callable[[Points, Times], Float32[np.ndarray, "time n 3"]]
+"""A function that returns the positions of canonical points at the given times."""
 
-GAUSSIAN_TAPS = 4
+NODES_PER_GAUSSIAN = 4
 WEIGHT_STEPS = 128
-"""A Gaussian's weights are whole multiples of 1 over this, which is how they are stored."""
-
-
-@dataclass(frozen=True)
-class BindingOptions:
-    asked: int = 8
-    """The nearest nodes that a point may follow. Fewer would pass their noise on to strain."""
-    parted: float = 0.7
-    """Nodes whose motions differ by more than this share of their distance lie on two sides of a cut."""
-    levelling: float = 0.05
-    """In spacings squared. It keeps a blend of nodes that lie in a row or a plane from running away."""
-    lever: float = 1.5
-    """In spacings. Further from its nodes than this, a point no longer carries their slope on."""
-    doubtful_px: float = 0.25
-    """A node with this deviation counts half. One that is carried unseen may pass through other tissue."""
-    course_keys: int = 8
-    """The key times at which two nodes' motions are compared."""
-
-
-BINDING = BindingOptions()
+"""A Gaussian's weights are stored as whole multiples of 1 / `WEIGHT_STEPS`."""
 
 
 @dataclass(frozen=True, eq=False)
 class Deviations:
-    """The standard deviations of some of the nodes, in pixels of the working size."""
+    """The standard deviations of a subset of the nodes, in pixels of the working size."""
 
     nodes: Int[np.ndarray, " few"]
+    """The indices of those nodes in the table."""
     values: Float32[np.ndarray, "key few 3"]
-    """Across the ray, along it, and the drift across it that has gathered since a key frame confirmed the tissue."""
+    """Three per key time and node: across the ray, along it, and the drift across it since a keyframe confirmed it."""
     pixel: float
-    """The length of a pixel at the tissue's median depth."""
+    """The length of a pixel at the tissue's median depth, in the clip's unit."""
 
 
-class Ties(NamedTuple):
-    """How some points follow a table's nodes."""
+class PointBinding(NamedTuple):
+    """The nodes of a table that some points follow, with their weights."""
 
     canonical: Points
+    """The points' canonical positions."""
     corners: Int32[np.ndarray, "n tap"]
-    """The nodes. The first has the greatest say, and its deviations are the point's."""
+    """The indices of each point's nodes. The first has the most influence, and gives the point its deviations."""
     weights: Float32[np.ndarray, "n tap"]
+    """The weight of each of those nodes. A point's weights add up to 1, and may be negative."""
     gaps: Float32[np.ndarray, " n"]
-    """The distance from the nearest node."""
+    """Each point's distance from the nearest node."""
 
     def blend(self, nodes: int) -> csr_array:
-        """Return the matrix that takes the values of a table with this many nodes to the points."""
-        return blend_matrix(self.corners, self.weights, nodes)
+        """Return the sparse matrix that interpolates values from a table with this many nodes to the points."""
+        return build_blend_matrix(self.corners, self.weights, nodes)
 
     def as_stored(self) -> tuple[Int32[np.ndarray, "n tap"], Float32[np.ndarray, "n tap"]]:
-        """Return the corners in rising order, and their weights rounded."""
+        """Return the nodes' indices in rising order, and their rounded weights, as a run stores them."""
         rising = np.arange(len(self.corners))[:, None], self.corners.argsort(1)
         return self.corners[rising], round_weights(self.weights[rising])
 
 
 @dataclass(frozen=True, eq=False)
 class MotionTable:
-    """Lengths are in the clip's unit, and times are the model's."""
+    """The nodes' displacements at each key time. Lengths are in the clip's unit, and times are the model's."""
 
     timeline: KeyTimes
     places: Float32[np.ndarray, "node 3"]
-    """In canonical space."""
+    """The nodes' canonical positions."""
     offsets: Float32[np.ndarray, "key node 3"]
+    """The nodes' displacements from those positions."""
     deviations: Deviations | None = None
-    """None if the motion was not held to anchored tracks."""
-    taps: int = BINDING.asked
-    """The nodes that a measured point follows."""
+    """The nodes' uncertainty; None unless the motion was fitted to the anchored tracker's tracks."""
+    taps: int = MODEL.binding.asked
+    """The number of nodes that a measured point follows."""
 
     @classmethod
     def still(cls) -> "MotionTable":
@@ -99,75 +86,88 @@ class MotionTable:
         """Return the same motion in another frame of reference."""
         if by.changes_nothing:
             return self
-        places = by.of_points(self.places).astype(np.float32)
+        positions = by.of_points(self.places).astype(np.float32)
         offsets = self.offsets @ (by.scale * by.rotation.T).astype(np.float32)
         deviations = self.deviations and replace(self.deviations, pixel=self.deviations.pixel * by.scale)
-        return replace(self, places=places, offsets=offsets, deviations=deviations)
+        return replace(self, places=positions, offsets=offsets, deviations=deviations)
 
     def offsets_at(self, time: float) -> Float32[np.ndarray, "node 3"]:
+        """Return the nodes' displacements at any time, interpolated between key times."""
         weights = self.timeline.matrix([time])[0]
-        live = weights.nonzero()[0]
-        return self.offsets[live[0]] if len(live) == 1 else np.tensordot(weights[live], self.offsets[live], 1)
+        active = weights.nonzero()[0]
+        return self.offsets[active[0]] if len(active) == 1 else np.tensordot(weights[active], self.offsets[active], 1)
 
     def deviations_at(self, time: float) -> Float32[np.ndarray, "few 3"]:
+        """Return `deviations.values` at any time, linearly interpolated."""
         assert self.deviations
-        before, share = divmod(float(np.interp(time, self.timeline.times, range(self.timeline.knots))), 1)
-        first, second = self.deviations.values[[int(before), int(before) + bool(share)]]
-        return first + np.float32(share) * (second - first)
+        before, fraction = divmod(float(np.interp(time, self.timeline.times, range(self.timeline.knots))), 1)
+        first, second = self.deviations.values[[int(before), int(before) + bool(fraction)]]
+        return first + np.float32(fraction) * (second - first)
 
     @cached_property
     def gauges(self) -> tuple[Float[np.ndarray, " node"], Int[np.ndarray, " node"]]:
-        """For each node: its distance from the node with `deviations` that stays nearest it, and the index there."""
+        """For each node, the distance to the node that lends it a deviation, and that one's index in `deviations`.
+
+        The lender is the nearest in both position and motion.
+        """
         assert self.deviations
-        gauged, ways = self.deviations.nodes, np.nan_to_num(np.hstack([self.places, self.courses]))
-        nearest = build_tree(ways[gauged]).query(ways)[1]
-        return np.linalg.norm(self.places - self.places[gauged[nearest]], axis=1), nearest
+        with_deviations, descriptors = self.deviations.nodes, np.nan_to_num(np.hstack([self.places, self.courses]))
+        nearest = build_tree(descriptors[with_deviations]).query(descriptors)[1]
+        return np.linalg.norm(self.places - self.places[with_deviations[nearest]], axis=1), nearest
 
     def carry(self, canonical: Points, times: Times, blend: csr_array | None = None) -> Float32[np.ndarray, "time n 3"]:
-        """Return where canonical points are at these times. Without a `blend`, they follow the nodes round them."""
+        """Return the positions of canonical points at these times.
+
+        Without a `blend`, they are bound to nearby nodes.
+        """
         blend = self.tie(canonical).blend(len(self.places)) if blend is None else blend
         paths = np.repeat(canonical[None].astype(np.float32), len(times), 0)
         for path, time in zip(paths, times, strict=True):
             path += blend @ self.offsets_at(time)
         return paths
 
-    def tie(self, places: Points, time: float | None = None, taps: int | None = None) -> Ties:
-        """Tie points to the nodes that lie beside them at this time, or without one in canonical space.
+    def tie(self, positions: Points, time: float | None = None, taps: int | None = None) -> PointBinding:
+        """Bind points to the nodes that lie beside them at this time, or in canonical space if no time is given.
 
-        Nodes of different tissue can share a canonical place, but not a place in a frame that shows them.
-        The weights are those of moving least squares, which carries a turn or a stretch.
+        Nodes of different tissue can share a canonical position, but not a position in a frame that shows them. The
+        weights are those of moving least squares, which reproduces rotation and stretch.
         """
         offsets = None if time is None else self.offsets_at(time)
         nodes = self.places if offsets is None else np.nan_to_num(self.places + offsets)
-        points, spacing = np.nan_to_num(places).astype(np.float32), np.float32(self.spacing)
+        points, spacing = np.nan_to_num(positions).astype(np.float32), np.float32(self.spacing)
         tree = self._tree if offsets is None else build_tree(nodes)
-        distance, near = tree.query(points, range(1, min(BINDING.asked, len(nodes)) + 1))
-        distance, arms = distance.astype(np.float32) / spacing, (nodes[near] - points[:, None]) / spacing
-        shares = np.exp(-(distance**2 - distance[:, :1] ** 2) / (1 + distance[:, :1]) ** 2)
+        distance, near = tree.query(points, range(1, min(MODEL.binding.asked, len(nodes)) + 1))
+        distance, node_offsets = distance.astype(np.float32) / spacing, (nodes[near] - points[:, None]) / spacing
+        affinities = np.exp(-(distance**2 - distance[:, :1] ** 2) / (1 + distance[:, :1]) ** 2)
         if time is not None and self.deviations:
             across, _, drift = self.deviations_at(time).T
-            shares /= (1 + (across**2 + drift**2) / np.float32(BINDING.doubtful_px**2))[self.gauges[1][near]]
-        lead = np.arange(len(near))[:, None], shares.argmax(1)[:, None]
-        apart = np.sqrt(_squared(arms - arms[lead])) + np.float32(0.5)
-        parted = _squared(self.courses[near] - self.courses[near[lead]]) / (BINDING.parted * spacing * apart) ** 2
-        shares *= np.exp(-(parted.clip(max=8) ** 2))
-        best = lead[0], np.argsort(-shares, axis=1)[:, : taps or self.taps]
-        corners, weights = near[best].astype(np.int32), _weigh_by_least_squares(shares[best], arms[best])
-        canonical = places if offsets is None else places - blend_matrix(corners, weights, len(nodes)) @ offsets
-        return Ties(canonical, corners, weights, distance[:, 0] * spacing)
+            affinities /= (1 + (across**2 + drift**2) / np.float32(MODEL.binding.doubtful_px**2))[self.gauges[1][near]]
+        leader = np.arange(len(near))[:, None], affinities.argmax(1)[:, None]
+        separation = np.sqrt(_squared_norm(node_offsets - node_offsets[leader])) + np.float32(0.5)
+        motion_mismatch = (
+            _squared_norm(self.courses[near] - self.courses[near[leader]])
+            / (MODEL.binding.parted * spacing * separation) ** 2
+        )
+        affinities *= np.exp(-(motion_mismatch.clip(max=8) ** 2))
+        best = leader[0], np.argsort(-affinities, axis=1)[:, : taps or self.taps]
+        corners, weights = near[best].astype(np.int32), _weigh_by_least_squares(affinities[best], node_offsets[best])
+        canonical = (
+            positions if offsets is None else positions - build_blend_matrix(corners, weights, len(nodes)) @ offsets
+        )
+        return PointBinding(canonical, corners, weights, distance[:, 0] * spacing)
 
     @cached_property
     def spacing(self) -> float:
-        """The usual distance between neighbouring nodes."""
+        """The typical distance between neighbouring nodes."""
         distances = self._tree.query(self.places[::8], [3])[0]
         usable = distances[np.isfinite(distances) & (distances > 0)]
         return float(np.median(usable)) if len(usable) else 1.0
 
     @cached_property
     def courses(self) -> Float32[np.ndarray, "node course"]:
-        """Each node's motion as one short vector."""
-        offsets = self.offsets[np.linspace(0, len(self.offsets) - 1, BINDING.course_keys).round().astype(int)]
-        return offsets.swapaxes(0, 1).reshape(len(self.places), -1) / np.float32(BINDING.course_keys**0.5)
+        """Each node's displacements at a few key times as one vector, scaled so that distances are RMS differences."""
+        offsets = self.offsets[np.linspace(0, len(self.offsets) - 1, MODEL.binding.course_keys).round().astype(int)]
+        return offsets.swapaxes(0, 1).reshape(len(self.places), -1) / np.float32(MODEL.binding.course_keys**0.5)
 
     @cached_property
     def _tree(self) -> KDTree:
@@ -175,34 +175,51 @@ class MotionTable:
 
 
 def _weigh_by_least_squares(
-    shares: Float32[np.ndarray, "n tap"], arms: Float32[np.ndarray, "n tap 3"]
+    affinities: Float32[np.ndarray, "n tap"], node_offsets: Float32[np.ndarray, "n tap 3"]
 ) -> Float32[np.ndarray, "n tap"]:
-    """Return the weights that read a linear fit to the nodes at each point. `arms` lead from it, in spacings."""
-    shares = shares / shares.sum(1, keepdims=True)
-    centre = np.einsum("nk,nki->ni", shares, arms)
-    arms = arms - centre[:, None]
-    lever = -centre / np.maximum(np.sqrt(_squared(centre)) / np.float32(BINDING.lever), 1)[:, None]
-    moments = (arms * shares[..., None]).mT @ arms + np.float32(BINDING.levelling) * np.eye(3, dtype=np.float32)
-    return shares * (1 + np.einsum("nki,ni->nk", arms, np.linalg.solve(moments, lever[..., None])[..., 0]))
+    """Return the weights that evaluate a weighted linear fit to the nodes at each point (moving least squares).
+
+    `node_offsets` lead from the point to its nodes, in node spacings.
+    """
+    affinities = affinities / affinities.sum(1, keepdims=True)
+    centre = np.einsum("nk,nki->ni", affinities, node_offsets)
+    node_offsets = node_offsets - centre[:, None]
+    to_point = -centre / np.maximum(np.sqrt(_squared_norm(centre)) / np.float32(MODEL.binding.lever), 1)[:, None]
+    moments = (node_offsets * affinities[..., None]).mT @ node_offsets + np.float32(MODEL.binding.levelling) * np.eye(
+        3, dtype=np.float32
+    )
+    return affinities * (
+        1 + np.einsum("nki,ni->nk", node_offsets, np.linalg.solve(moments, to_point[..., None])[..., 0])
+    )
 
 
-def blend_matrix(corners: Int[np.ndarray, "n tap"], weights: Float[np.ndarray, "n tap"], nodes: int) -> csr_array:
-    """Return the matrix from nodes to points that these taps describe."""
+def build_blend_matrix(corners: Int[np.ndarray, "n tap"], weights: Float[np.ndarray, "n tap"], nodes: int) -> csr_array:
+    """Return the sparse (point, node) matrix that has each point's `weights` in the columns that `corners` names."""
     starts = np.arange(len(corners) + 1, dtype=np.int32) * corners.shape[1]
     return csr_array((weights.ravel(), corners.ravel(), starts), (len(corners), nodes))
 
 
 def round_weights(weights: Float[np.ndarray, "n tap"]) -> Float32[np.ndarray, "n tap"]:
-    """Return multiples of 1 / `WEIGHT_STEPS` that add up to 1 exactly."""
+    """Round each point's weights to multiples of 1 / `WEIGHT_STEPS` that add up to exactly 1."""
     ends = np.rint(weights.cumsum(1) * WEIGHT_STEPS)
     ends[:, -1] = WEIGHT_STEPS
     return (np.diff(ends, axis=1, prepend=0) / WEIGHT_STEPS).astype(np.float32)
 
 
-def in_neighbourly_order(points: Points) -> Int[np.ndarray, " n"]:
-    """Return the order of the leaves of a k-d tree, in which neighbours' values are stored in the fewest bytes."""
+def order_by_locality(points: Points) -> Int[np.ndarray, " n"]:
+    """Return the order of a k-d tree's leaves. It keeps neighbours together, so that their values compress well."""
     return build_tree(np.nan_to_num(points), leaf_size=1).indices if len(points) else np.empty(0, int)
 
 
-def _squared(vectors: Float32[np.ndarray, "*n axis"]) -> Float32[np.ndarray, "*n"]:
+def _squared_norm(vectors: Float32[np.ndarray, "*n axis"]) -> Float32[np.ndarray, "*n"]:
     return np.einsum("...i,...i", vectors, vectors)
+
+
+BINDING = MODEL.binding  # ALIAS
+
+
+Carry = MotionFunction  # ALIAS
+GAUSSIAN_TAPS = NODES_PER_GAUSSIAN  # ALIAS
+Ties = PointBinding  # ALIAS
+blend_matrix = build_blend_matrix  # ALIAS
+in_neighbourly_order = order_by_locality  # ALIAS

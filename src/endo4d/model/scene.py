@@ -1,4 +1,8 @@
-"""The 4D model."""
+"""The 4D model of one window: canonical Gaussians with their motion, appearance curves and light.
+
+Training optimises a `Scene`, a run stores it, and playback draws it. Each Gaussian is a row of 16 floats, laid out as
+in `backends/gaussians.py`.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -26,21 +30,20 @@ from endo4d.geometry.camera import Camera
 from endo4d.geometry.similarity import Easing
 from endo4d.geometry.timeline import Timeline
 from endo4d.model.field import Field
-from endo4d.model.lattice import unbound
+from endo4d.model.lattice import make_empty_binding
 from endo4d.model.light import Light
 from endo4d.model.motion import MotionTable
-from endo4d.model.side_look import SideLook
+from endo4d.model.options import MODEL
+from endo4d.model.side_look import SideAppearance
 from endo4d.model.skin import Skin
 
-MARK_GREYNESS = 0.6
-"""Tissue that no frame showed is drawn this far towards grey. Its pattern stays, and it cannot pass for seen."""
-Marked = Bool[np.ndarray, " gaussian"] | None
-"""The Gaussians to draw so, if any."""
+GreyedMask = Bool[np.ndarray, " gaussian"] | None
+"""The mask of Gaussians to draw greyed, as tissue that no frame showed; or None."""
 
 
 @dataclass(eq=False)
 class Curves:
-    """What changes at a piece of tissue without being motion: offsets to its opacity logit and colour."""
+    """Splines of what changes at a piece of tissue without being motion: offsets to its opacity logit and colour."""
 
     timeline: Timeline
     knots: Float[Tensor, "knot gaussian 4"]
@@ -51,23 +54,27 @@ class Scene:
     """Canonical Gaussians, the skin or the field that moves them, and the curves that tint them."""
 
     rows: Rows
+    """The canonical Gaussians."""
     harmonics: Harmonics
+    """Their spherical harmonics above degree 0."""
     field: Field | None
     curves: Curves | None
     extent: float
     """Half the diagonal of the start points' box, in the clip's unit."""
     coverage_floor: float
-    """See `Backend.render`."""
+    """The lower limit of the coverage by which rendered colour is divided. See `Backend.render`."""
     light: Light | None = None
-    highlights: SideLook | None = None
+    highlights: SideAppearance | None = None
+    """The diffuse colours that replace specular highlights in views from the side."""
     motion: MotionTable | None = None
-    """What is measured. A field that goes on learning has none until its fit ends."""
+    """The table that measurements read. A scene whose field goes on learning has none until its fit ends."""
     skin: Skin | None = None
-    """Only without a field."""
+    """The binding of the Gaussians to the table's nodes. Only a scene without a field has one."""
     easing: Easing | None = None
-    """It moves the whole scene slowly, so that the correction of a loop leaves no step between two windows."""
+    """A slow motion of the whole scene, so that the correction of a loop leaves no step between two windows."""
     backend: Backend = CPU
-    shreds: SideLook | None = None
+    shreds: SideAppearance | None = None
+    """The opacities that hide stray Gaussians behind a lifted organ in views from the side."""
     _binding: Binding | None = None
 
     def __len__(self) -> int:
@@ -75,34 +82,36 @@ class Scene:
 
     @property
     def binding(self) -> Binding:
-        """The nodes that each Gaussian follows. A field's are as of the last `rebind`."""
+        """The nodes that each Gaussian follows. With a field, they are cached until `rebind` is called."""
         if self.skin:
             return self.skin.binding
         if self._binding is None:
-            self._binding = (self.field.bind if self.field else unbound)(self.rows[:, MEAN])
+            self._binding = (self.field.bind if self.field else make_empty_binding)(self.rows[:, MEAN])
         return self._binding
 
     @property
-    def side_looks(self) -> dict[str, SideLook]:
-        """Those that it has, by the names of their attributes."""
-        return {name: look for name in ("highlights", "shreds") if (look := getattr(self, name))}
+    def side_looks(self) -> dict[str, SideAppearance]:
+        """The scene's `highlights` and `shreds`, where present, by the names of those attributes."""
+        return {name: appearance for name in ("highlights", "shreds") if (appearance := getattr(self, name))}
 
     def rebind(self) -> None:
-        """Call after canonical Gaussians have moved, come or gone."""
+        """Discard the cached binding. Call this after canonical Gaussians have been moved, added or removed."""
         self._binding = None
 
     def tensors(self) -> dict[str, Tensor]:
-        """Return what is stored of it beside its `motion`, by name."""
+        """Return the tensors that a run stores in addition to `motion`, by name."""
         tensors = {"rows": self.rows, "harmonics": self.harmonics}
         tensors |= {"curves": self.curves.knots} if self.curves else {}
         tensors |= {"skin.corners": self.binding.corners, "skin.weights": self.binding.weights} if self.skin else {}
         tensors |= {
-            f"{name}.{part}": each for name, look in self.side_looks.items() for part, each in vars(look).items()
+            f"{name}.{part}": each
+            for name, appearance in self.side_looks.items()
+            for part, each in vars(appearance).items()
         }
         return tensors | (self.field.tensors if self.field else {})
 
     def on(self, backend: Backend, *, copy: bool = False) -> "Scene":
-        """Without `copy`, tensors that are already on its device are shared."""
+        """Return the scene on this back end. Without `copy`, tensors that are already on its device are shared."""
 
         def moved(tensor: Tensor) -> Tensor:
             return tensor.detach().to(backend.device, copy=copy)
@@ -121,63 +130,70 @@ class Scene:
         )
 
     def snapshot(self) -> "Scene":
-        """A copy on the CPU that further training leaves alone."""
+        """Return a copy on the CPU that further training does not change."""
         return self.on(CPU, copy=True)
 
     def time_inputs(self, time: float) -> dict[str, np.ndarray]:
-        """An instant, as the arrays that `rows_of` is fed."""
+        """Return the small arrays that describe this time to `rows_of`, such as spline weights and the light's state."""
         first, weights = self.curves.timeline.live(time) if self.curves else (0, np.empty(0, np.float32))
         inputs = {"first_knot": np.array([first]), "knot_weights": weights}
         inputs |= {"light": self.light.state_at(time)} if self.light else {}
         if self.easing:
-            by = self.easing.at(time)
-            inputs["easing"] = np.vstack([by.scale * by.rotation.T, by.motion[:3, 3]]).astype(np.float32)
+            transform = self.easing.at(time)
+            inputs["easing"] = np.vstack([transform.scale * transform.rotation.T, transform.motion[:3, 3]]).astype(
+                np.float32
+            )
         timeline = self.field.shape.timeline if self.field else self.skin and self.skin.timeline
         return inputs | ({"time_weights": timeline.matrix([time])} if timeline else {})
 
-    def view_inputs(self, time: float, camera: Camera, marked: Marked = None) -> dict[str, np.ndarray]:
-        """The same, for drawing from a camera that need not be the endoscope."""
-        shares = {name: look.shares(time, camera.position) for name, look in self.side_looks.items()}
-        inputs = self.time_inputs(time) | {name: each for name, each in shares.items() if each is not None}
-        return inputs | ({} if marked is None else {"greyness": np.float32(MARK_GREYNESS) * marked[:, None]})
+    def view_inputs(self, time: float, camera: Camera, marked: GreyedMask = None) -> dict[str, np.ndarray]:
+        """Return `time_inputs`, with the arrays for greying and for a camera that need not be the endoscope."""
+        weights = {name: appearance.shares(time, camera.position) for name, appearance in self.side_looks.items()}
+        inputs = self.time_inputs(time) | {name: each for name, each in weights.items() if each is not None}
+        return inputs | ({} if marked is None else {"greyness": np.float32(MODEL.unseen_greyness) * marked[:, None]})
 
     def changes_of(self, feed: Feed) -> Float[Tensor, "node 16"]:
-        """Return the changes of a row at the binding's nodes."""
+        """Return the deformation of a Gaussian's row at each node of the binding, at the time that `feed` describes."""
         if self.field:
             return self.field.blended(self.binding.nodes, feed["time_weights"])
         return self.skin.changes_at(feed["time_weights"][0]) if self.skin else self.rows.new_empty(0, COLUMNS)
 
     def rows_of(self, feed: Feed, changes: Float[Tensor, "node 16"] | None = None) -> Rows:
-        """A caller that has the `changes_of` this instant can pass them."""
+        """Return the deformed, tinted and lit Gaussians, for a `feed` of `time_inputs` or `view_inputs` on the device.
+
+        A caller that already has the result of `changes_of` for this feed can pass it as `changes`.
+        """
         changes = self.changes_of(feed) if changes is None else changes
         knots = self.curves.knots if self.curves else self.rows.new_empty(0, len(self), APPEARANCE)
         rows = self.backend.deform(self.rows, changes, self.binding, knots, feed["first_knot"], feed["knot_weights"])
         if self.light:
-            # Unseen by autograd, so colour's gradient stays the knots' too. Adam does not mind the missing factor.
+            # Hidden from autograd, so that colour and knots keep the same gradient. Adam ignores the missing factor.
             gains = self.light.gains(rows, feed["light"]).sub_(1)
             rows.detach()[:, COLOR].T.addcmul_(self.rows.detach()[:, COLOR].T, gains)
         for name in self.side_looks.keys() & feed.keys():
             self.side_looks[name].apply(rows, feed[name])
         if "greyness" in feed:
             rows[:, COLOR] = rows[:, COLOR].lerp(rows[:, COLOR].mean(1, keepdim=True), feed["greyness"])
-        if self.easing:  # it is too slight to turn or scale a Gaussian visibly
+        if self.easing:  # easing is too slight to rotate or scale a Gaussian visibly
             rows[:, MEAN] = rows[:, MEAN] @ feed["easing"][:3] + feed["easing"][3]
         return rows
 
-    def rows_at(self, time: float, camera: Camera | None = None, marked: Marked = None) -> Rows:
-        """Return the rows as the camera sees them; by default, the endoscope's."""
+    def rows_at(self, time: float, camera: Camera | None = None, marked: GreyedMask = None) -> Rows:
+        """Return the Gaussians at this time, as `camera` sees them; by default, as the endoscope does."""
         inputs = self.view_inputs(time, camera, marked) if camera else self.time_inputs(time)
         return self.rows_of(fed(inputs, self.backend.device))
 
     @torch.no_grad()
     @one_torch_thread()
     def render(self, time: float, camera: Camera) -> ImagePlanes:
+        """Return the image planes (colour, depth and coverage) at this time, without gradients."""
         return self.backend.render(
             self.rows_at(time, camera), self.harmonics, camera, coverage_floor=self.coverage_floor
         )
 
     @torch.no_grad()
-    def draw(self, time: float, camera: Camera, marked: Marked = None) -> UInt8[np.ndarray, "row col 3"]:
+    def draw(self, time: float, camera: Camera, marked: GreyedMask = None) -> UInt8[np.ndarray, "row col 3"]:
+        """Return an 8-bit image at this time, with the `marked` Gaussians greyed."""
         return self.backend.draw(
             self.rows_at(time, camera, marked), self.harmonics, camera, coverage_floor=self.coverage_floor
         )
@@ -185,5 +201,9 @@ class Scene:
     @torch.no_grad()
     @one_torch_thread()
     def shape_at(self, time: float) -> RowArray:
-        """Return `rows_at` as an array."""
+        """Return the Gaussians at this time as a NumPy array."""
         return self.rows_at(time).numpy()
+
+
+MARK_GREYNESS = MODEL.unseen_greyness  # ALIAS
+Marked = GreyedMask  # ALIAS

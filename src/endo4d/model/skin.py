@@ -1,4 +1,7 @@
-"""Gaussians that the nodes of a table move, as bones move a skin."""
+"""Linear blend skinning: Gaussians that are moved by the nodes of a table of motion, as bones move a skin.
+
+A `Scene` uses this in place of a deformation field, once the field has been baked into a table.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -10,16 +13,18 @@ from torch import Tensor
 from endo4d.backends.binding import Binding
 from endo4d.backends.gaussians import COLUMNS, MEAN
 from endo4d.geometry.timeline import KeyTimes
-from endo4d.model.motion import GAUSSIAN_TAPS, MotionTable
+from endo4d.model.motion import NODES_PER_GAUSSIAN, MotionTable
 
 
 @dataclass(frozen=True, eq=False)
 class Skin:
+    """The nodes' motion as tensors, and each Gaussian's binding to those nodes."""
+
     timeline: KeyTimes
     changes: Float[Tensor, "key node column"]
-    """Of the means alone, or of whole rows."""
+    """Each node's change at each key time: of the mean alone (3 columns), or of a Gaussian's whole row."""
     binding: Binding
-    """A Gaussian keeps the nodes that it started with, and hands them on when it splits."""
+    """Each Gaussian's nodes and weights. It keeps those that it started with, and passes them on when it splits."""
 
     @classmethod
     def of(
@@ -28,20 +33,21 @@ class Skin:
         corners: Int32[np.ndarray, "gaussian tap"],
         weights: Float32[np.ndarray, "gaussian tap"],
     ) -> "Skin":
+        """Build a skin from a table, and from each Gaussian's node indices and weights."""
         binding = Binding(*(torch.tensor(np.ascontiguousarray(each)) for each in (table.places, corners, weights)))
         return cls(table.timeline, torch.from_numpy(table.offsets), binding)
 
     @classmethod
     def over(cls, table: MotionTable, means: Float[np.ndarray, "gaussian 3"]) -> "Skin":
-        """Bind Gaussians at these canonical places."""
-        return cls.of(table, *table.tie(means, taps=GAUSSIAN_TAPS).as_stored())
+        """Build a skin by binding Gaussians at these canonical positions to the table's nearest nodes."""
+        return cls.of(table, *table.tie(means, taps=NODES_PER_GAUSSIAN).as_stored())
 
     def changes_at(self, weights: Float[Tensor, " key"]) -> Float[Tensor, "node 16"]:
-        """Return the nodes' changes of a row, for a row of the timeline's matrix."""
+        """Return each node's change of a whole row, at the time that these weights of the key times describe."""
         changes = self.changes
-        if weights.device.type == "cpu":  # a GPU would have to report which keys count
-            live = weights.nonzero()[:, 0]
-            weights, changes = weights[live], changes.index_select(0, live)
+        if weights.device.type == "cpu":  # on a GPU, finding the active key times would make the host wait
+            active = weights.nonzero()[:, 0]
+            weights, changes = weights[active], changes.index_select(0, active)
         now = torch.tensordot(weights, changes, 1)
         return now if now.shape[1] == COLUMNS else torch.nn.functional.pad(now, (MEAN.start, COLUMNS - MEAN.stop))
 
@@ -51,6 +57,7 @@ class Skin:
         return replace(self, binding=Binding(binding.nodes, binding.corners[sources], binding.weights[sources]))
 
     def to(self, device: torch.device) -> "Skin":
+        """Return the skin on this device."""
         binding = Binding(
             *(each.to(device) for each in (self.binding.nodes, self.binding.corners, self.binding.weights))
         )

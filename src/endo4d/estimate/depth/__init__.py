@@ -1,1 +1,1 @@
-"""Depth from stereo, or a prior for monocular video."""
+"""Depth for clips that lack it: measured by stereo, or guessed as a prior for monocular video."""

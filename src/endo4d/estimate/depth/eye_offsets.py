@@ -1,7 +1,8 @@
-"""Finding how far the right eye lies from the left's rows and instants.
+"""Estimate how the right eye differs from that of an ideal rectified pair: in its rows, and in time.
 
-Depth moves a point along its row only. So a step up or down between the eyes is the rig's error, or the tissue's
-motion in the time by which one eye leads. Sideways motion in that time would read as depth.
+Depth moves a point along its row only. So vertical disparity is either an error of the rig, or the tissue's motion
+during the time by which one eye leads. Horizontal motion during that time would be mistaken for depth. The depth stage
+estimates the offsets once for a clip, and `right_eye.py` undoes them.
 """
 
 from collections.abc import Sequence
@@ -16,141 +17,188 @@ from scipy.interpolate import CubicSpline
 from endo4d.backends.threads import side_by_side
 from endo4d.data.clip import DecodedClip
 from endo4d.data.provenance import EyeOffsets
-from endo4d.estimate.depth.matcher import Grey, from_the_left, search
-from endo4d.estimate.depth.right_eye import in_line, row_steps
+from endo4d.estimate.depth.matcher import Grey, search_disparity, warp_right_to_left
+from endo4d.estimate.depth.options import DEPTH
+from endo4d.estimate.depth.right_eye import align_right_rows, compute_row_offsets
 from endo4d.imaging.optical_flow import optical_flow
 from endo4d.imaging.robust import robust_fit
 from endo4d.imaging.sampling import fill, reduced, resize, shrink_mask, size_within
 
-_SIDE, _FRAMES, _EVERY = 320, 8, 4
-_MOST_LEAD = 4  # frames; the best must lie within
-_LEAST_LEAD = 0.25
-_CLEARLY = 0.85  # a lead counts if it leaves this share of the rows' mismatch
-_LEAST_SPEED = 0.03  # pixels a frame; less is the flow's noise
-_MUCH, _MOST_SIDEWAYS_FRAMES = 0.02, 60
-_LEAST_RISE = 0.01  # of the mismatch, a frame to either side; less shows nothing
-_ROUGH_SIDE, _LEAST_FEATURES = 160, 12
-_SCALE = 0.25  # pixels at `_SIDE`: larger mismatches count less and less
-
 
 class FoundOffsets(NamedTuple):
+    """The right eye's offsets, and the error that an undetected lead could cause."""
+
     offsets: EyeOffsets
-    doubt: float = 0.0
-    """Where the motion cannot show a lead: the share by which each frame of one would change depth."""
+    lead_uncertainty: float = 0.0
+    """The fraction by which each frame of lead would change depth, if the motion cannot show a lead; else 0."""
 
 
-def find_offsets(clip: DecodedClip, lead: float | None = None) -> EyeOffsets:
-    """All but `x`, which only a known depth can show. A given `lead` is kept."""
-    return offsets_with_doubt(clip, lead).offsets
+def estimate_eye_offsets(clip: DecodedClip, lead: float | None = None) -> EyeOffsets:
+    """Estimate the right eye's offsets, except `x`, which only known depth can show. A given `lead` is kept."""
+    return estimate_eye_offsets_with_uncertainty(clip, lead).offsets
 
 
-def offsets_with_doubt(clip: DecodedClip, lead: float | None = None) -> FoundOffsets:
-    """`find_offsets`, and what an unseen lead would cost."""
+def estimate_eye_offsets_with_uncertainty(clip: DecodedClip, lead: float | None = None) -> FoundOffsets:
+    """Estimate the offsets as `estimate_eye_offsets` does, with the depth error that an undetected lead would cause.
+
+    For each whole number of frames of lead, a plane is fitted robustly to the vertical disparity. The best lead is then
+    refined below a frame by regression on the vertical speed.
+    """
     assert clip.right is not None
-    size, times = size_within(clip.tissue.shape[1:], _SIDE), clip.times
+    size, times = size_within(clip.tissue.shape[1:], DEPTH.eye_offsets.side_px), clip.times
     left, right = ([reduced(cv2.extractChannel(image, 1), *size) for image in eye] for eye in (clip.color, clip.right))
     changes = [cv2.norm(left[max(k - 1, 0)], left[min(k + 1, len(clip) - 1)], cv2.NORM_L1) for k in range(len(clip))]
-    most = min(_MOST_LEAD, len(clip) // 3)
-    inner = np.arange(len(clip))[most:-most]
-    parts = np.array_split(inner if len(inner) else np.arange(len(clip)), _FRAMES)
+    max_lead = min(DEPTH.eye_offsets.max_lead_frames, len(clip) // 3)
+    inner = np.arange(len(clip))[max_lead:-max_lead]
+    parts = np.array_split(inner if len(inner) else np.arange(len(clip)), DEPTH.eye_offsets.sample_frames)
     chosen = [int(part[np.take(changes, part).argmax()]) for part in parts if len(part)]
-    rows, columns = (np.indices(size[::-1]) - (np.array(size[::-1])[:, None, None] - 1) / 2)[:, ::_EVERY, ::_EVERY]
+    rows, columns = (np.indices(size[::-1]) - (np.array(size[::-1])[:, None, None] - 1) / 2)[
+        :, :: DEPTH.eye_offsets.sample_stride_px, :: DEPTH.eye_offsets.sample_stride_px
+    ]
 
-    steps: Sequence[float] = range(-most, most + 1) if lead is None and most > 1 else [lead or 0]
-    start = match_rows(left[chosen[0]], right[chosen[0]])
-    begun = row_steps(start, *size)[::_EVERY, ::_EVERY]
+    candidate_leads: Sequence[float] = range(-max_lead, max_lead + 1) if lead is None and max_lead > 1 else [lead or 0]
+    row_offsets = estimate_row_offsets(left[chosen[0]], right[chosen[0]])
+    initial_offsets = compute_row_offsets(row_offsets, *size)[
+        :: DEPTH.eye_offsets.sample_stride_px, :: DEPTH.eye_offsets.sample_stride_px
+    ]
 
-    def samples(index: int) -> dict[float, Float[np.ndarray, "n 6"]]:
-        """For each lead: 1, x, y, the speed down the image, the step down between the eyes that is left, and the
-        speed across as a share of the disparity."""
-        used = textured_tissue(left[index], resize(clip.tissue[index].astype(np.float32), *size))[::_EVERY, ::_EVERY]
+    def sample_frame(index: int) -> dict[float, Float[np.ndarray, "n 6"]]:
+        """Return a table of pixels for each candidate lead.
 
-        disparity = _rough_disparity(left[index], in_line(right[index], start))
+        Its columns are 1, x, y, the vertical speed, the remaining vertical disparity, and the horizontal speed as a
+        fraction of the disparity.
+        """
+        used = select_textured_tissue(left[index], resize(clip.tissue[index].astype(np.float32), *size))[
+            :: DEPTH.eye_offsets.sample_stride_px, :: DEPTH.eye_offsets.sample_stride_px
+        ]
+
+        disparity = _estimate_rough_disparity(left[index], align_right_rows(right[index], row_offsets))
 
         def flow(to: np.ndarray) -> np.ndarray:
-            return optical_flow(left[index], to, "brisk")[::_EVERY, ::_EVERY][used].T
+            return optical_flow(left[index], to, "brisk")[
+                :: DEPTH.eye_offsets.sample_stride_px, :: DEPTH.eye_offsets.sample_stride_px
+            ][used].T
 
         ends = max(index - 1, 0), min(index + 1, len(clip) - 1)
-        across, speed = (flow(left[ends[1]]) - flow(left[ends[0]])) / max(times[ends[1]] - times[ends[0]], 1e-9)
-        share, found = np.abs(across) / np.maximum(np.abs(disparity[::_EVERY, ::_EVERY][used]), 1), {}
-        for step in steps:
-            other = int(np.abs(times - (times[index] - step)).argmin())
-            down = flow(from_the_left(in_line(right[other], start), disparity))[1] + begun[used]
-            rest = down - speed * (times[other] + step - times[index])
-            found[step] = np.column_stack([np.ones_like(speed), columns[used], rows[used], speed, rest, share])
+        speed_x, speed_y = (flow(left[ends[1]]) - flow(left[ends[0]])) / max(times[ends[1]] - times[ends[0]], 1e-9)
+        relative_speed, found = (
+            np.abs(speed_x)
+            / np.maximum(
+                np.abs(disparity[:: DEPTH.eye_offsets.sample_stride_px, :: DEPTH.eye_offsets.sample_stride_px][used]), 1
+            ),
+            {},
+        )
+        for candidate in candidate_leads:
+            other = int(np.abs(times - (times[index] - candidate)).argmin())
+            vertical_disparity = (
+                flow(warp_right_to_left(align_right_rows(right[other], row_offsets), disparity))[1]
+                + initial_offsets[used]
+            )
+            residual = vertical_disparity - speed_y * (times[other] + candidate - times[index])
+            found[candidate] = np.column_stack(
+                [np.ones_like(speed_y), columns[used], rows[used], speed_y, residual, relative_speed]
+            )
         return found
 
-    frames = list(side_by_side(samples, chosen))
-    tables = {step: np.concatenate([each[step] for each in frames]) for step in steps}
+    frames = list(side_by_side(sample_frame, chosen))
+    tables = {candidate: np.concatenate([each[candidate] for each in frames]) for candidate in candidate_leads}
     is_given, lead = lead is not None, lead or 0.0
     if not len(tables[lead]):
         return FoundOffsets(EyeOffsets(lead))
-    fits = {step: robust_fit(table[:, :3], table[:, 4], _SCALE) for step, table in tables.items()}
-    best, (plane, mismatch), is_seen = min(fits, key=lambda step: fits[step][1]), fits[lead], is_given
+    fits = {
+        candidate: robust_fit(table[:, :3], table[:, 4], DEPTH.eye_offsets.robust_scale_px)
+        for candidate, table in tables.items()
+    }
+    best, (plane, mismatch), is_observable = min(fits, key=lambda candidate: fits[candidate][1]), fits[lead], is_given
     if best - 1 in fits and best + 1 in fits:
-        refined, left_over = robust_fit(tables[best][:, :4], tables[best][:, 4], _SCALE)
-        beside = min(fits[best - 1][1], fits[best + 1][1])
-        is_seen = left_over < beside - _LEAST_RISE and abs(refined[3]) < 0.75
-        is_seen &= np.median(np.abs(tables[best][:, 3])) > _LEAST_SPEED
-        is_sharp = is_seen and left_over < _CLEARLY * min(mismatch, beside)
-        is_seen = is_sharp or (is_seen and best == 0)
-        if is_sharp and abs(best + refined[3]) >= _LEAST_LEAD:
+        refined, refined_error = robust_fit(tables[best][:, :4], tables[best][:, 4], DEPTH.eye_offsets.robust_scale_px)
+        neighbour_error = min(fits[best - 1][1], fits[best + 1][1])
+        is_observable = refined_error < neighbour_error - DEPTH.eye_offsets.min_error_rise and abs(refined[3]) < 0.75
+        is_observable &= np.median(np.abs(tables[best][:, 3])) > DEPTH.eye_offsets.min_speed_px_per_frame
+        is_distinct = is_observable and refined_error < DEPTH.eye_offsets.max_error_ratio * min(
+            mismatch, neighbour_error
+        )
+        is_observable = is_distinct or (is_observable and best == 0)
+        if is_distinct and abs(best + refined[3]) >= DEPTH.eye_offsets.min_lead_frames:
             plane, lead = refined, best + float(refined[3])
-    doubt = 0.0 if is_seen else float(np.median(tables[0][:, 5]))
-    if doubt > _MUCH and (sideways := _sideways_lead(left, right, times, most)) is not None:
-        plane, lead, doubt = fits.get(round(sideways), fits[0])[0], sideways, 0.0
+    lead_uncertainty = 0.0 if is_observable else float(np.median(tables[0][:, 5]))
+    if (
+        lead_uncertainty > DEPTH.eye_offsets.max_lead_uncertainty
+        and (horizontal_lead := _estimate_lead_from_horizontal_motion(left, right, times, max_lead)) is not None
+    ):
+        plane, lead, lead_uncertainty = fits.get(round(horizontal_lead), fits[0])[0], horizontal_lead, 0.0
     offsets = EyeOffsets(round(lead, 2), 0.0, float(plane[0] / size[0]), (float(plane[1]), float(plane[2])))
-    return FoundOffsets(offsets, doubt if doubt > _MUCH else 0.0)
+    return FoundOffsets(offsets, lead_uncertainty if lead_uncertainty > DEPTH.eye_offsets.max_lead_uncertainty else 0.0)
 
 
-def _sideways_lead(
-    left: list[np.ndarray], right: list[np.ndarray], times: Float[np.ndarray, " frame"], most: int
+def _estimate_lead_from_horizontal_motion(
+    left: list[np.ndarray], right: list[np.ndarray], times: Float[np.ndarray, " frame"], max_lead: int
 ) -> float | None:
-    """Where nothing moves up or down, so depth does not change: both eyes speed up and slow down at the same instants.
+    """Return the lead at which both eyes speed up and slow down horizontally at the same instants.
 
-    None if the speed is steady. A lead then looks exactly like a wider rig.
+    This is for clips without vertical motion, whose depth is taken not to change. The result is None if the speed is
+    steady, since a lead then looks exactly like a wider baseline.
     """
-    if most < 2:
+    if max_lead < 2:
         return None
-    times = times[:_MOST_SIDEWAYS_FRAMES]
-    ours, theirs = (
+    times = times[: DEPTH.eye_offsets.max_horizontal_frames]
+    left_path, right_path = (
         np.cumsum([0, *(np.median(optical_flow(*pair, "brisk")[..., 0]) for pair in pairwise(eye[: len(times)]))])
         for eye in (left, right)
     )
-    path, inner = CubicSpline(times, ours), slice(most, len(times) - most)
-    leads = np.arange(1 - most, most - 0.99, 0.1).round(1)
-    errors = np.array([np.std(np.diff(theirs[inner] - path(times[inner] + lead))) for lead in leads])
+    path, inner = CubicSpline(times, left_path), slice(max_lead, len(times) - max_lead)
+    leads = np.arange(1 - max_lead, max_lead - 0.99, 0.1).round(1)
+    errors = np.array([np.std(np.diff(right_path[inner] - path(times[inner] + lead))) for lead in leads])
     best = errors.argmin()
-    if len(times[inner]) < 5 or errors[np.abs(leads - leads[best]) > 0.95].min() < 2 * errors[best] + _LEAST_SPEED:
+    if (
+        len(times[inner]) < 5
+        or errors[np.abs(leads - leads[best]) > 0.95].min()
+        < 2 * errors[best] + DEPTH.eye_offsets.min_speed_px_per_frame
+    ):
         return None
-    return float(leads[best]) if abs(leads[best]) >= _LEAST_LEAD else 0.0
+    return float(leads[best]) if abs(leads[best]) >= DEPTH.eye_offsets.min_lead_frames else 0.0
 
 
-def match_rows(left: Grey, right: Grey) -> EyeOffsets:
-    """Return how far down the right eye's features lie, by one pair. Calibrations age, and some pairs never had one."""
-    finder, size = cv2.SIFT.create(600, contrastThreshold=0.01), size_within(left.shape, _SIDE)
-    (here, ours), (there, theirs) = (finder.detectAndCompute(resize(eye, *size), None) for eye in (left, right))
-    if min(len(here), len(there)) < _LEAST_FEATURES:
+def estimate_row_offsets(left: Grey, right: Grey) -> EyeOffsets:
+    """Fit a plane to the vertical disparity of one pair's SIFT matches. Calibrations age, and some pairs have none."""
+    sift, size = cv2.SIFT.create(600, contrastThreshold=0.01), size_within(left.shape, DEPTH.eye_offsets.side_px)
+    (left_points, left_descriptors), (right_points, right_descriptors) = (
+        sift.detectAndCompute(resize(eye, *size), None) for eye in (left, right)
+    )
+    if min(len(left_points), len(right_points)) < DEPTH.eye_offsets.min_features:
         return EyeOffsets()
-    pairs = [a for a, b in cv2.BFMatcher().knnMatch(ours, theirs, 2) if a.distance < 0.75 * b.distance]
-    if len(pairs) < _LEAST_FEATURES:
+    pairs = [
+        a for a, b in cv2.BFMatcher().knnMatch(left_descriptors, right_descriptors, 2) if a.distance < 0.75 * b.distance
+    ]
+    if len(pairs) < DEPTH.eye_offsets.min_features:
         return EyeOffsets()
-    (_, y), (x, lower) = np.transpose([(here[pair.queryIdx].pt, there[pair.trainIdx].pt) for pair in pairs], (1, 2, 0))
-    places, usual = np.column_stack([np.ones_like(x), x - size[0] / 2, y - size[1] / 2]), np.median(lower - y)
-    plane = robust_fit(places, (lower - y - usual).clip(-_SIDE / 20, _SIDE / 20), _SCALE)[0]
-    return EyeOffsets(0.0, 0.0, float((plane[0] + usual) / size[0]), (float(plane[1]), float(plane[2])))
+    (_, y), (x, right_y) = np.transpose(
+        [(left_points[pair.queryIdx].pt, right_points[pair.trainIdx].pt) for pair in pairs], (1, 2, 0)
+    )
+    design, median_offset = np.column_stack([np.ones_like(x), x - size[0] / 2, y - size[1] / 2]), np.median(right_y - y)
+    plane = robust_fit(
+        design,
+        (right_y - y - median_offset).clip(-DEPTH.eye_offsets.side_px / 20, DEPTH.eye_offsets.side_px / 20),
+        DEPTH.eye_offsets.robust_scale_px,
+    )[0]
+    return EyeOffsets(0.0, 0.0, float((plane[0] + median_offset) / size[0]), (float(plane[1]), float(plane[2])))
 
 
-def _rough_disparity(left: Grey, right: Grey) -> Float32[np.ndarray, "row col"]:
-    """Return one that is smooth, and known everywhere."""
-    size = size_within(left.shape, _ROUGH_SIDE)
-    coarse = search(resize(left, *size), resize(right, *size))
+def _estimate_rough_disparity(left: Grey, right: Grey) -> Float32[np.ndarray, "row col"]:
+    """Return a smooth disparity map without gaps, in pixels."""
+    size = size_within(left.shape, DEPTH.eye_offsets.rough_side_px)
+    coarse = search_disparity(resize(left, *size), resize(right, *size))
     coarse = cv2.medianBlur(fill(np.nan_to_num(coarse), np.isfinite(coarse)), 5)
     return resize(cv2.GaussianBlur(coarse, (0, 0), 2), *left.shape[::-1]) * np.float32(left.shape[1] / size[0])
 
 
-def textured_tissue(grey: Grey, tissue: Float32[np.ndarray, "row col"]) -> Bool[np.ndarray, "row col"]:
-    """The half of the tissue that shows a step up or down most plainly."""
+def select_textured_tissue(grey: Grey, tissue: Float32[np.ndarray, "row col"]) -> Bool[np.ndarray, "row col"]:
+    """Return the half of the tissue with the strongest vertical gradients, which shows vertical offsets best."""
     texture = cv2.blur(np.abs(cv2.Sobel(grey, cv2.CV_32F, 0, 1)).clip(0, 40), (9, 9))
     used = shrink_mask(tissue > 0.99, 4)
     return used & (texture >= np.median(texture[used])) if used.any() else used
+
+
+find_offsets = estimate_eye_offsets  # ALIAS
+match_rows = estimate_row_offsets  # ALIAS
+textured_tissue = select_textured_tissue  # ALIAS

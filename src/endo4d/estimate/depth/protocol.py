@@ -1,4 +1,4 @@
-"""What gives a clip depth."""
+"""The interface of a depth estimator, as the depth stage calls it."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
@@ -15,14 +15,20 @@ if TYPE_CHECKING:  # live tracking starts without waiting for PyTorch
 
 @dataclass(frozen=True, eq=False)
 class FoundDepth:
+    """The depth maps that an estimator gives for a clip."""
+
     depth: Float32[np.ndarray, "frame row col"]
-    """Along z; 0 = unknown. A prior's frames must agree with each other, as `aligned` makes them."""
+    """Depth along z; 0 = unknown. A prior's frames must agree with each other, as `align_disparities` makes them."""
     in_mm: bool
-    """If not, it is a prior."""
+    """Whether the depth is in millimetres. If not, it is a prior without scale."""
     about: str
+    """Where the depth came from, in words for the user."""
     confidence: UInt8[np.ndarray, "frame row col"] | None = None
+    """The confidence in each pixel's depth, from 0 to 255, if the estimator gives one."""
 
 
 class DepthEstimator(Protocol):
+    """A function that estimates the depth of every frame of a clip."""
+
     def __call__(self, clip: DecodedClip, context: "Context", done: Done) -> FoundDepth:
-        """`clip` holds training frames only, with their masks. May raise `Unavailable`."""
+        """Estimate depth for `clip`, which holds training frames only, with their masks. May raise `Unavailable`."""

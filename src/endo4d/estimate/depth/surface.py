@@ -1,8 +1,12 @@
-"""The tissue's depth on a coarse grid, steadied over time and remembered behind tools."""
+"""A causal temporal filter of the tissue's depth on a coarse grid, which also remembers depth behind tools.
+
+The causal pass feeds it each frame's measured or guessed depth, and hands the result to the tracker.
+"""
 
 import cv2
 import numpy as np
 
+from endo4d.estimate.depth.options import DEPTH
 from endo4d.estimate.flow.step import FrameStep
 from endo4d.estimate.masks.shapes import Mask
 from endo4d.estimate.tracks.depth_edges import Relief, least_step, sharpened
@@ -11,92 +15,117 @@ from endo4d.estimate.tracks.texture import Plane, blurred
 from endo4d.imaging.robust import median
 from endo4d.imaging.sampling import fill, resize, shrink_mask
 
-_KNOWN = 0.1  # a confidence
-_MEMORY = 1.5  # frames' worth of sure measurements that relief rests on; broad motion is taken as it is measured
-_BROAD = 5.0  # samples
-_FORGETS, _PRIOR_SHARE = 0.03, 0.1  # of the way to a blend of its surroundings, or to a new guess, in a frame
-_LEAST_STEP, _STEP_EVERY = 0.025, 16
-_TOOL_BAND, _GHOST = 2, 0.95  # samples; a share of the depth around
-_UNSEEN_DRIFT = 0.003  # of the depth, in a frame
-
 
 class SurfaceFilter:
-    """It takes the frames of one stretch in order."""
+    """A recursive filter of log depth that follows the optical flow. It must be given consecutive frames in order."""
 
     def __init__(self) -> None:
-        self._step, self._count = np.inf, 0
-        self._logs: Plane | None = None
-        self._weight = self._unseen = np.zeros((1, 1), np.float32)
-        self._measured: Plane | None = None
+        self._edge_step, self._count = np.inf, 0
+        self._log_depth: Plane | None = None
+        self._weight = self._unseen_frames = np.zeros((1, 1), np.float32)
+        self._last_depth: Plane | None = None
         self.deviation: Plane = self._weight
-        """Of the depth, as a share of it."""
+        """The standard deviation of the latest depth, as a fraction of that depth."""
 
     def guessed(self, prior: Plane | None, tissue: Mask, step: FrameStep | None, approach: float) -> Relief:
-        """A `prior` has no scale, and need not come with every frame. The camera has come nearer by `approach`."""
-        if self._logs is None or step is None:
+        """Advance by one frame without measured depth, and return the surface.
+
+        `prior` has no scale, and is needed only in the first frame. `step` is the flow from the previous frame, and
+        `approach` is the distance by which the camera has come nearer since then.
+        """
+        if self._log_depth is None or step is None:
             assert prior is not None
-            logs = np.log(fill(prior, prior > 0).clip(1e-6))
-            logs -= median(logs)
+            log_depth = np.log(fill(prior, prior > 0).clip(1e-6))
+            log_depth -= median(log_depth)
         else:
-            depth = np.exp(step.carried(self._logs))
-            logs = np.log(np.maximum(depth - np.float32(approach), depth / 2))
+            depth = np.exp(step.carried(self._log_depth))
+            log_depth = np.log(np.maximum(depth - np.float32(approach), depth / 2))
             if prior is not None and (known := tissue & (prior > 0)).any():
-                change = np.log(prior.clip(1e-6)) - logs
-                logs += _PRIOR_SHARE * fill(change - median(change[known]), known)
-        self._logs, self.deviation = logs, np.full_like(logs, GUESSED_DEPTH)
-        return Relief(np.exp(logs), tissue, np.inf)
+                change = np.log(prior.clip(1e-6)) - log_depth
+                log_depth += DEPTH.surface.prior_update_rate * fill(change - median(change[known]), known)
+        self._log_depth, self.deviation = log_depth, np.full_like(log_depth, GUESSED_DEPTH)
+        return Relief(np.exp(log_depth), tissue, np.inf)
 
     def measured(self, depth: Plane, confidence: Plane, noise: float, step: FrameStep | None) -> Relief:
-        """`noise` is that of one sure measurement, as a share of the depth. At first, some depth must be known."""
-        known = (confidence > _KNOWN) & (depth > 0)
-        weight, found = confidence * known, np.log(np.where(known, depth, 1))
-        if self._logs is None or step is None:
-            logs, memory, unseen = fill(found, known), np.zeros_like(weight), np.full_like(weight, 10)
+        """Advance by one frame with measured depth, and return the surface. The first frame must have some depth.
+
+        `noise` is the standard deviation of one confident measurement, as a fraction of the depth. `step` is the flow
+        from the previous frame.
+        """
+        known = (confidence > DEPTH.surface.min_confidence) & (depth > 0)
+        weight, observed = confidence * known, np.log(np.where(known, depth, 1))
+        if self._log_depth is None or step is None:
+            log_depth, memory, unseen = fill(observed, known), np.zeros_like(weight), np.full_like(weight, 10)
         else:
-            logs, memory, unseen = cv2.split(step.carried(cv2.merge([self._logs, self._weight, self._unseen])))
-            change = found - logs
-            # A leap is another layer, or a false match, and says nothing of how the tissue around it moves.
-            usual = np.float32(median(change[::4, ::4][known[::4, ::4]]) if known[::4, ::4].any() else 0)
-            leaps = np.abs(change - usual) > self._step
-            logs += _broadly(change, weight * ~leaps)
+            log_depth, memory, unseen = cv2.split(
+                step.carried(cv2.merge([self._log_depth, self._weight, self._unseen_frames]))
+            )
+            change = observed - log_depth
+            # A jump is another layer, or a false match, and says nothing of how the tissue around it moves.
+            median_change = np.float32(median(change[::4, ::4][known[::4, ::4]]) if known[::4, ::4].any() else 0)
+            jumps = np.abs(change - median_change) > self._edge_step
+            log_depth += _smooth_broadly(change, weight * ~jumps)
             gain = weight / (weight + memory + 1e-6)
-            logs += np.where(leaps, weight > memory / 3, gain) * (found - logs)
-            memory *= np.where(leaps, np.float32(0.5), 1)
+            log_depth += np.where(jumps, weight > memory / 3, gain) * (observed - log_depth)
+            memory *= np.where(jumps, np.float32(0.5), 1)
             # What is not measured loses its detail, and slowly its shape.
-            remembered = cv2.blur(logs, (3, 3))
-            remembered += _FORGETS * known.any() * (_broadly(logs, weight) - remembered)
-            logs = np.where(known, logs, remembered)
-        self._learn_step(depth := np.exp(logs), known)
-        self._logs, self._weight = logs, np.minimum(memory + weight, _MEMORY) * np.float32(0.9)
-        around = blurred(weight, 2)
-        self._unseen = (unseen + 1) * (1 - 4 * around).clip(0)
-        self.deviation = np.minimum(noise / np.sqrt(around + 0.05) + _UNSEEN_DRIFT * self._unseen, GUESSED_DEPTH)
-        return Relief(np.where(known, sharpened(depth, self._step), depth), known, self._step)
+            remembered = cv2.blur(log_depth, (3, 3))
+            remembered += (
+                DEPTH.surface.forgetting_rate * known.any() * (_smooth_broadly(log_depth, weight) - remembered)
+            )
+            log_depth = np.where(known, log_depth, remembered)
+        self._update_edge_step(depth := np.exp(log_depth), known)
+        self._log_depth, self._weight = (
+            log_depth,
+            np.minimum(memory + weight, DEPTH.surface.memory_frames) * np.float32(0.9),
+        )
+        local_weight = blurred(weight, 2)
+        self._unseen_frames = (unseen + 1) * (1 - 4 * local_weight).clip(0)
+        self.deviation = np.minimum(
+            noise / np.sqrt(local_weight + 0.05) + DEPTH.surface.unseen_std_per_frame * self._unseen_frames,
+            GUESSED_DEPTH,
+        )
+        return Relief(np.where(known, sharpened(depth, self._edge_step), depth), known, self._edge_step)
 
-    def _learn_step(self, depth: Plane, known: Mask) -> None:
-        if self._count % _STEP_EVERY <= 1:
-            before = depth if self._measured is None else self._measured
-            found = max(least_step(np.stack([before, depth]), np.stack([known, known])), _LEAST_STEP)
-            self._step = found if self._count <= 1 else 0.7 * self._step + 0.3 * found
-        self._measured, self._count = depth, self._count + 1
+    def _update_edge_step(self, depth: Plane, known: Mask) -> None:
+        """Update the running estimate of the smallest step in log depth that is an edge between layers."""
+        if self._count % DEPTH.surface.edge_step_interval_frames <= 1:
+            before = depth if self._last_depth is None else self._last_depth
+            found = max(least_step(np.stack([before, depth]), np.stack([known, known])), DEPTH.surface.min_edge_step)
+            self._edge_step = found if self._count <= 1 else 0.7 * self._edge_step + 0.3 * found
+        self._last_depth, self._count = depth, self._count + 1
 
 
-def without_ghosts(depth: Plane, confidence: Plane, tissue: Mask) -> Plane:
-    """Return the confidence, less where depth is a tool's. In the right eye, a tool lies further to the left."""
-    confidence, reach = confidence * shrink_mask(tissue, _TOOL_BAND), tissue.shape[1] // 20
+def suppress_tool_depth(depth: Plane, confidence: Plane, tissue: Mask) -> Plane:
+    """Return the confidence, set to 0 where the depth beside a tool is the tool's and not the tissue's.
+
+    The band that is checked is wider on the left, since a tool lies further to the left in the right eye.
+    """
+    confidence, search_width = (
+        confidence * shrink_mask(tissue, DEPTH.surface.tool_margin_samples),
+        tissue.shape[1] // 20,
+    )
     beside = (
         cv2.erode(
-            tissue.view(np.uint8), np.ones((4 * _TOOL_BAND + 1, reach + 4 * _TOOL_BAND)), anchor=(2 * _TOOL_BAND,) * 2
+            tissue.view(np.uint8),
+            np.ones((4 * DEPTH.surface.tool_margin_samples + 1, search_width + 4 * DEPTH.surface.tool_margin_samples)),
+            anchor=(2 * DEPTH.surface.tool_margin_samples,) * 2,
         )
         == 0
     )
-    if not (beside & tissue).any() or not (sure := confidence * ~beside).any():
+    if not (beside & tissue).any() or not (far_confidence := confidence * ~beside).any():
         return confidence
-    return confidence * ~(beside & (depth < _GHOST * _broadly(depth, sure)))
+    return confidence * ~(beside & (depth < DEPTH.surface.tool_depth_ratio * _smooth_broadly(depth, far_confidence)))
 
 
-def _broadly(values: Plane, weight: Plane) -> Plane:
-    """A weighted mean over `_BROAD`, and a smooth blend of that where there is no weight."""
+def _smooth_broadly(values: Plane, weight: Plane) -> Plane:
+    """Return a broad Gaussian-weighted mean of the values, filled in smoothly where there is no weight."""
     size = max(values.shape[1] // 4, 1), max(len(values) // 4, 1)
-    total, share = (cv2.GaussianBlur(resize(each, *size), (0, 0), _BROAD / 4) for each in (values * weight, weight))
-    return cv2.resize(fill(total / (share + 1e-9), share > 0.03), values.shape[::-1])
+    total, total_weight = (
+        cv2.GaussianBlur(resize(each, *size), (0, 0), DEPTH.surface.broad_sigma_samples / 4)
+        for each in (values * weight, weight)
+    )
+    return cv2.resize(fill(total / (total_weight + 1e-9), total_weight > 0.03), values.shape[::-1])
+
+
+without_ghosts = suppress_tool_depth  # ALIAS

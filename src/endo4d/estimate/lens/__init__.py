@@ -1,1 +1,1 @@
-"""A lens or a stereo rig, from a recording of a calibration board."""
+"""Calibration of a lens or a stereo rig from a recording of a board, for `endo4d calibrate`."""

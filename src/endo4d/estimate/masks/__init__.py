@@ -1,1 +1,1 @@
-"""Where tools hide the tissue."""
+"""Tool segmentation: masks of the instruments and overlays that hide the tissue."""

@@ -1,4 +1,4 @@
-"""DINOv2-small (Oquab et al. 2023), whose frozen features the tool finder reads.
+"""DINOv2-small (Oquab et al. 2023), whose frozen features the tool detector reads.
 
 It is a plain vision transformer, so it is run here from its weights alone, and `transformers` is not needed.
 """
@@ -17,22 +17,29 @@ from torch.nn import functional
 from endo4d.errors import Unavailable, first_line
 from endo4d.estimate.networks import network_input
 
-PATCH, WIDTH, _HEADS = 14, 384, 6
-GRID = 23, 18
-"""The patches across and down that a frame is resized to."""
+PATCH_SIDE_PX, TOKEN_CHANNELS, _ATTENTION_HEADS = 14, 384, 6
+PATCH_GRID = 23, 18
+"""The number of patches across and down, to which every frame is resized."""
 
 
 class Backbone:
+    """The DINOv2-small encoder, for inference on one image at a time."""
+
     def __init__(self, path: Path, device: torch.device) -> None:
         """Load the weights in the safetensors file at `path`. Raises `Unavailable` if they are not DINOv2-small's."""
         self._device = device
         try:
             self._weights = {name: values.float().to(device) for name, values in load_file(path).items()}
-            places = self._weights["embeddings.position_embeddings"][0]
-            side = round((len(places) - 1) ** 0.5)
-            grid = functional.interpolate(places[1:].T.reshape(1, WIDTH, side, side), GRID[::-1], mode="bicubic")
+            position_embeddings = self._weights["embeddings.position_embeddings"][0]
+            side = round((len(position_embeddings) - 1) ** 0.5)
+            grid = functional.interpolate(
+                position_embeddings[1:].T.reshape(1, TOKEN_CHANNELS, side, side), PATCH_GRID[::-1], mode="bicubic"
+            )
             self.class_token = self._weights["embeddings.cls_token"][0]
-            self._places, self._first = grid[0].flatten(1).T, self.class_token + places[:1]
+            self._position_embeddings, self._class_input = (
+                grid[0].flatten(1).T,
+                self.class_token + position_embeddings[:1],
+            )
         except (OSError, SafetensorError, KeyError, RuntimeError) as error:
             cause = f"cannot be read from {path} ({first_line(error)})"
             raise Unavailable(
@@ -42,29 +49,37 @@ class Backbone:
     @torch.inference_mode()
     def features(self, color: UInt8[np.ndarray, "r c 3"], layers: Sequence[int]) -> Float[Tensor, "channel row col"]:
         """Return the normalised patch tokens after each of `layers`, counted from 1. Later layers are not run."""
-        image = network_input(color, PATCH * GRID[0], PATCH * GRID[1]).to(self._device)
-        patches = functional.conv2d(image, *self._pair("embeddings.patch_embeddings.projection"), stride=PATCH)
-        tokens, kept = torch.cat([self._first, patches[0].flatten(1).T + self._places]), []
+        image = network_input(color, PATCH_SIDE_PX * PATCH_GRID[0], PATCH_SIDE_PX * PATCH_GRID[1]).to(self._device)
+        patches = functional.conv2d(
+            image, *self._get_weight_and_bias("embeddings.patch_embeddings.projection"), stride=PATCH_SIDE_PX
+        )
+        tokens, kept = torch.cat([self._class_input, patches[0].flatten(1).T + self._position_embeddings]), []
         for layer in range(max(layers)):
             tokens = self._run_block(tokens, f"encoder.layer.{layer}.")
             if layer + 1 in layers:
-                kept.append(functional.layer_norm(tokens[1:], [WIDTH]))
-        return torch.cat(kept, 1).T.reshape(-1, *GRID[::-1])
+                kept.append(functional.layer_norm(tokens[1:], [TOKEN_CHANNELS]))
+        return torch.cat(kept, 1).T.reshape(-1, *PATCH_GRID[::-1])
 
     def _run_block(self, tokens: Float[Tensor, "token width"], block: str) -> Float[Tensor, "token width"]:
-        def linear(values: Tensor, name: str) -> Tensor:
-            return functional.linear(values, *self._pair(block + name))
+        """Apply the transformer block whose weights' names start with `block`."""
 
-        normed = functional.layer_norm(tokens, [WIDTH], *self._pair(block + "norm1"), eps=1e-6)
+        def linear(values: Tensor, name: str) -> Tensor:
+            return functional.linear(values, *self._get_weight_and_bias(block + name))
+
+        normed = functional.layer_norm(tokens, [TOKEN_CHANNELS], *self._get_weight_and_bias(block + "norm1"), eps=1e-6)
         query, key, value = (
-            linear(normed, f"attention.attention.{part}").view(1, len(tokens), _HEADS, -1).transpose(1, 2)
+            linear(normed, f"attention.attention.{part}").view(1, len(tokens), _ATTENTION_HEADS, -1).transpose(1, 2)
             for part in ("query", "key", "value")
         )
         attended = functional.scaled_dot_product_attention(query, key, value).transpose(1, 2).reshape(tokens.shape)
         tokens = tokens + linear(attended, "attention.output.dense") * self._weights[block + "layer_scale1.lambda1"]
-        normed = functional.layer_norm(tokens, [WIDTH], *self._pair(block + "norm2"), eps=1e-6)
+        normed = functional.layer_norm(tokens, [TOKEN_CHANNELS], *self._get_weight_and_bias(block + "norm2"), eps=1e-6)
         hidden = functional.gelu(linear(normed, "mlp.fc1"))
         return tokens + linear(hidden, "mlp.fc2") * self._weights[block + "layer_scale2.lambda1"]
 
-    def _pair(self, name: str) -> tuple[Tensor, Tensor]:
+    def _get_weight_and_bias(self, name: str) -> tuple[Tensor, Tensor]:
         return self._weights[f"{name}.weight"], self._weights[f"{name}.bias"]
+
+
+PATCH = PATCH_SIDE_PX  # ALIAS
+GRID = PATCH_GRID  # ALIAS

@@ -1,4 +1,7 @@
-"""Carrying tools from key frames through the frames between. Flow moves each outline, and the refiner mends it."""
+"""Propagate tool masks from keyframes through the frames between them, for the estimators in `tools.py`.
+
+Optical flow warps a frame's tool probabilities to its neighbour, and the refiner network corrects them there.
+"""
 
 import threading
 from collections.abc import Mapping
@@ -9,65 +12,71 @@ import numpy as np
 
 from endo4d.backends.threads import side_by_side
 from endo4d.estimate.masks.options import TOOLS
-from endo4d.estimate.masks.refiner import MAP_SIZE, SIZE, Chances, Refiner
+from endo4d.estimate.masks.refiner import PROBABILITY_MAP_SIZE, REFINER_INPUT_SIZE, Refiner, ToolProbabilities
 from endo4d.imaging.optical_flow import Flow, optical_flow
 from endo4d.imaging.sampling import reduced, resize, warp
 
 
-class ToolCarrier:
-    """Holds small copies of a clip's frames, and the flow between neighbours."""
+class ToolPropagator:
+    """Small copies of a clip's frames and the flow between neighbours, along which tool masks are propagated."""
 
     def __init__(self, colors: np.ndarray) -> None:
-        self._colors, self._own = [reduced(color, *SIZE) for color in colors], threading.local()
-        self._small = [resize(color, *MAP_SIZE) for color in self._colors]
-        self._back: list[Flow] = list(
+        self._colors, self._thread_state = [reduced(color, *REFINER_INPUT_SIZE) for color in colors], threading.local()
+        self._small = [resize(color, *PROBABILITY_MAP_SIZE) for color in self._colors]
+        self._backward_flows: list[Flow] = list(
             side_by_side(lambda pair: optical_flow(pair[1], pair[0], "quick"), pairwise(self._small))
         )
 
-    def choose_keys(self, max_gap: int) -> list[int]:
-        """Return the first frame, the last, and enough between them that none is far from a key in time or in looks."""
-        loads = []
-        for before, now, flow in zip(self._small, self._small[1:], self._back, strict=False):
+    def choose_keyframes(self, max_gap: int) -> list[int]:
+        """Return the first frame, the last, and enough between that no frame is far from one in time or appearance."""
+        costs = []
+        for before, now, flow in zip(self._small, self._small[1:], self._backward_flows, strict=False):
             unexplained = cv2.absdiff(cv2.blur(warp(before, flow), (3, 3)), cv2.blur(now, (3, 3))).max(2)
-            loads.append(
-                min(max((unexplained > TOOLS.changed_levels).mean() / TOOLS.max_changed_share, 1 / max_gap), 1)
+            costs.append(
+                min(max((unexplained > TOOLS.changed_levels).mean() / TOOLS.max_changed_fraction, 1 / max_gap), 1)
             )
-        total = np.cumsum([0, *loads])
+        total = np.cumsum([0, *costs])
         steps = np.linspace(0, total[-1], int(np.ceil(total[-1] - 1e-6)) + 1)
         return np.unique(np.interp(steps, total, np.arange(len(total))).round().astype(int)).tolist()
 
-    def outline(self, index: int, prior: Chances | None) -> Chances:
-        """Run this thread's refiner on a frame."""
-        if not hasattr(self._own, "refiner"):
-            self._own.refiner = Refiner()
-        return self._own.refiner.outline(self._colors[index], prior)
+    def outline(self, index: int, prior: ToolProbabilities | None) -> ToolProbabilities:
+        """Return a frame's tool probabilities, refined from `prior`. Each thread uses its own refiner."""
+        if not hasattr(self._thread_state, "refiner"):
+            self._thread_state.refiner = Refiner()
+        return self._thread_state.refiner.outline(self._colors[index], prior)
 
-    def move(self, chances: Chances, index: int, to: int) -> Chances:
-        """Return a map of frame `index` in the frame just before or after it."""
+    def warp_to_neighbour(self, probabilities: ToolProbabilities, index: int, to: int) -> ToolProbabilities:
+        """Warp a map of frame `index` to frame `to`, which is just before or after it."""
         if to > index:
-            return warp(chances, self._back[index])
-        return warp(chances, -warp(self._back[to], -self._back[to]))
+            return warp(probabilities, self._backward_flows[index])
+        return warp(probabilities, -warp(self._backward_flows[to], -self._backward_flows[to]))
 
-    def follow(self, chances: Chances, start: int, stop: int) -> dict[int, Chances]:
-        """Return the tools of frame `start` in each frame from there to `stop`, in either direction."""
-        found, step = {start: chances}, 1 if stop > start else -1
+    def propagate(self, probabilities: ToolProbabilities, start: int, stop: int) -> dict[int, ToolProbabilities]:
+        """Propagate the tools of frame `start` to each frame up to and including `stop`, in either direction."""
+        found, step = {start: probabilities}, 1 if stop > start else -1
         for index in range(start + step, stop + step, step):
-            found[index] = self.outline(index, self.move(found[index - step], index - step, index))
+            found[index] = self.outline(index, self.warp_to_neighbour(found[index - step], index - step, index))
         return found
 
-    def fill_between(self, keys: Mapping[int, Chances]) -> list[Chances]:
-        """Return every frame's tools. Each is outlined from the frame before it and, by flow alone, the next key."""
+    def fill_between(self, keyframes: Mapping[int, ToolProbabilities]) -> list[ToolProbabilities]:
+        """Return every frame's tool probabilities, given those of the keyframes.
 
-        def between(first: int, last: int) -> dict[int, Chances]:
-            ahead, found = {last: keys[last]}, {first: keys[first]}
+        The refiner's prior is a blend of the previous frame's result and the next keyframe's, both warped by flow.
+        """
+
+        def fill_interval(first: int, last: int) -> dict[int, ToolProbabilities]:
+            from_next, found = {last: keyframes[last]}, {first: keyframes[first]}
             for index in range(last - 1, first, -1):
-                ahead[index] = self.move(ahead[index + 1], index + 1, index)
+                from_next[index] = self.warp_to_neighbour(from_next[index + 1], index + 1, index)
             for index in range(first + 1, last):
-                share, moved = 1 / (last - index + 1), self.move(found[index - 1], index - 1, index)
-                found[index] = self.outline(index, moved + np.float32(share) * (ahead[index] - moved))
+                weight, moved = 1 / (last - index + 1), self.warp_to_neighbour(found[index - 1], index - 1, index)
+                found[index] = self.outline(index, moved + np.float32(weight) * (from_next[index] - moved))
             return found
 
-        found = dict(keys)
-        for part in side_by_side(lambda pair: between(*pair), pairwise(sorted(keys))):
+        found = dict(keyframes)
+        for part in side_by_side(lambda pair: fill_interval(*pair), pairwise(sorted(keyframes))):
             found |= part
         return [found[index] for index in range(len(self._colors))]
+
+
+ToolCarrier = ToolPropagator  # ALIAS

@@ -1,37 +1,54 @@
-"""What is left to choose in finding tools."""
+"""The thresholds and weights of tool segmentation."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class ToolOptions:
+    """All options of tool segmentation."""
+
     min_side_px: int = 64
     """Smaller frames hold no shape that tells a tool from a shadow, so tools are looked for only on request."""
-    max_key_gap: int = 14
-    """The detector runs at least once in this many frames. It takes as long as the refiner does for forty."""
-    changed_levels: float = 30.0
-    """A pixel has changed if flow leaves this many grey levels of it unexplained."""
-    max_changed_share: float = 0.5
-    """The detector also runs once the shares of changed pixels add up to this, as with large steps between frames."""
-    min_part_share: float = 0.001
-    """Of the image. Smaller finds are highlights or clips, not tools."""
-    margin: float = 0.008
-    """Tools are grown by this share of the longer side, which covers their blur and the fringe of their shadow."""
-    sam_key_gap: int = 6
-    """SAM follows a tool that the user pointed at in steps of this many frames."""
-    min_sam_overlap: float = 0.3
-    """An outline of SAM's that shares less with the expected tool is of something else."""
-    tissue_tolerance: float = 11.0
-    """In CIELAB. Round a point that a user calls tissue, what is this near its colour is unmasked. Steel is further."""
+    max_keyframe_gap_frames: int = 14
+    """The detector runs at least once in this many frames. One run takes as long as the refiner does for forty."""
+    sam_keyframe_gap_frames: int = 6
+    """SAM outlines a tool that the user pointed at once in at most this many frames."""
+    min_sam_iou: float = 0.3
+    """An outline from SAM with less intersection over union with the expected tool is of something else."""
     live_key_gap: int = 48
-    """A live run starts the detector once in this many frames, and takes its answer half as many later."""
+    """A live run starts the detector once in this many frames, and takes its answer half as many frames later."""
+    changed_levels: float = 30.0
+    """A pixel has changed if it differs by this many grey levels from the previous frame, warped by flow."""
+    max_changed_fraction: float = 0.5
+    """The detector also runs once the fractions of changed pixels add up to this, as with large steps between frames.
+    """
+    tissue_tolerance_lab: float = 11.0
+    """Round a point that the user marks as tissue, colours within this CIELAB distance are unmasked.
 
+    Steel is further.
+    """
+    lab_weights: tuple[float, float, float] = (0.6, 1.0, 1.0)
+    """The weights of L, a and b in that distance. Lightness counts less, since shading changes it across one organ."""
+    tissue_seed_radius_px: float = 2.5
+    """The radius round such a point from which the unmasked region grows, in pixels of the probability maps."""
     overlay_samples: int = 9
-    """Fixed text is looked for in this many frames."""
+    """Overlays, such as fixed text, are looked for in this many frames."""
+    overlay_min_frames: int = 4
+    """With fewer frames, overlays are not looked for."""
     overlay_edge_levels: float = 25.0
-    """Its edges rise by this many grey levels a pixel, in the same direction in nearly all of them."""
+    """An overlay's edges rise by this many grey levels a pixel, in the same direction in nearly all frames."""
     overlay_tissue_levels: float = 1.5
-    """The pattern round it must change by this many grey levels, or nothing tells it from tissue that lies still."""
+    """The texture round an overlay must change by this many grey levels, or nothing tells it from tissue at rest."""
+    overlay_radius_fraction: float = 0.03
+    """The radius within which that change is looked for, as a fraction of the longer side."""
+    overlay_letter_gap_fraction: float = 0.012
+    """The radius of the closing that joins the letters of a word, as a fraction of the longer side."""
+    sam_input_side_px: int = 512
+    """The side of SAM's input. Half of what it was trained at takes a quarter of the time, and tools are large."""
+    min_component_fraction: float = 0.001
+    """Connected components below this fraction of the image are highlights or clips, not tools."""
+    margin_fraction: float = 0.008
+    """Tools are grown by this fraction of the longer side, which covers their blur and the fringe of their shadow."""
 
 
 TOOLS = ToolOptions()

@@ -1,4 +1,7 @@
-"""Text, logos and icons: sharp edges that stay fixed on the screen while the tissue round them moves."""
+"""Find text, logos and icons: sharp edges that stay fixed on the screen while the tissue round them moves.
+
+They are masked together with the tools.
+"""
 
 from collections.abc import Sequence
 
@@ -6,36 +9,41 @@ import cv2
 import numpy as np
 
 from endo4d.estimate.masks.options import TOOLS
-from endo4d.estimate.masks.shapes import Mask, closed, filled
+from endo4d.estimate.masks.shapes import Mask, close_gaps, fill_holes
 from endo4d.imaging.legends import RgbImage
 from endo4d.imaging.sampling import grow_mask
 
-_LEAST_FRAMES = 4
-_AROUND, _LETTER = 0.03, 0.012  # of the longer side: the tissue that is asked, and the gaps within a word
-
 
 def find_overlays(colors: Sequence[RgbImage], view: Mask) -> Mask:
-    """Return what is drawn over nearly all of these frames, which should lie well apart.
+    """Return the mask of what is drawn over nearly all of these frames, which should lie well apart in time.
 
-    `view` must leave out their tools, whose motion would pass for the tissue's.
+    `view` must exclude the frames' tools, whose motion would pass for the tissue's.
     """
-    if len(colors) < _LEAST_FRAMES:
+    if len(colors) < TOOLS.overlay_min_frames:
         return np.zeros_like(view)
     greys, side = [color[..., 1].astype(np.float32) for color in colors], max(view.shape)
     gradients = np.stack([[cv2.Sobel(grey, -1, x, 1 - x, scale=1 / 8) for x in (0, 1)] for grey in greys])
-    usual = gradients.mean(0)
-    strong = view & (np.hypot(*usual) > TOOLS.overlay_edge_levels)
-    departures = np.linalg.norm(gradients[..., strong] - usual[:, strong], axis=1)
+    mean_gradient = gradients.mean(0)
+    strong = view & (np.hypot(*mean_gradient) > TOOLS.overlay_edge_levels)
+    deviations = np.linalg.norm(gradients[..., strong] - mean_gradient[:, strong], axis=1)
     fixed = np.zeros_like(view)
-    fixed[strong] = np.percentile(departures, 75, axis=0) < 0.2 * np.hypot(*usual[:, strong])
+    fixed[strong] = np.percentile(deviations, 75, axis=0) < 0.2 * np.hypot(*mean_gradient[:, strong])
     if not fixed.any():
         return fixed
-    box, tissue = (2 * round(_AROUND * side) + 1,) * 2, (view & ~grow_mask(strong, 3)).astype(np.float32)
-    patterns = np.stack([cv2.GaussianBlur(grey, (0, 0), 1) - cv2.blur(grey, (7, 7)) for grey in greys])
-    change, size = (cv2.blur(each, (7, 7)) for each in (patterns.var(0), np.square(patterns).mean(0)))
-    changes = (change > TOOLS.overlay_tissue_levels**2) & (change > 0.4 * size)
+    box, tissue = (
+        (2 * round(TOOLS.overlay_radius_fraction * side) + 1,) * 2,
+        (view & ~grow_mask(strong, 3)).astype(np.float32),
+    )
+    textures = np.stack([cv2.GaussianBlur(grey, (0, 0), 1) - cv2.blur(grey, (7, 7)) for grey in greys])
+    variance, energy = (cv2.blur(each, (7, 7)) for each in (textures.var(0), np.square(textures).mean(0)))
+    changes = (variance > TOOLS.overlay_tissue_levels**2) & (variance > 0.4 * energy)
     moves = cv2.blur(changes * tissue, box) > 0.5 * np.maximum(cv2.blur(tissue, box), 0.2)
     # Where some letters lie over moving tissue, the rest of their line is text too.
-    count, labels = cv2.connectedComponents(closed(fixed, _LETTER * side).astype(np.uint8))
-    moving, every = (np.bincount(labels[where], minlength=count) for where in (fixed & moves, fixed))
-    return filled(((moving > 0.25 * every) & (every > _AROUND * side))[labels] & (labels > 0)) & view
+    count, labels = cv2.connectedComponents(
+        close_gaps(fixed, TOOLS.overlay_letter_gap_fraction * side).astype(np.uint8)
+    )
+    moving, total = (np.bincount(labels[where], minlength=count) for where in (fixed & moves, fixed))
+    return (
+        fill_holes(((moving > 0.25 * total) & (total > TOOLS.overlay_radius_fraction * side))[labels] & (labels > 0))
+        & view
+    )

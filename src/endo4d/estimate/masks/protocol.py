@@ -1,4 +1,4 @@
-"""What finds tools."""
+"""The interface of a tool mask estimator, as the mask stage calls it."""
 
 from dataclasses import dataclass
 from typing import Protocol
@@ -13,14 +13,19 @@ from endo4d.progress import Done
 
 @dataclass(frozen=True, eq=False)
 class FoundTools:
+    """The tool masks that an estimator gives for a clip."""
+
     tools: Bool[np.ndarray, "frame row col"]
+    """True on tools."""
     about: str
-    """Who labelled them, in words."""
+    """What labelled the tools, in words for the user."""
     is_rough: bool = False
-    """Whether the small network found them alone, which misses more."""
+    """Whether the small refiner network found them alone, without the detector, which misses more."""
     warning: str | None = None
 
 
 class MaskEstimator(Protocol):
+    """A function that segments the tools in every frame of a clip."""
+
     def __call__(self, clip: DecodedClip, context: Context, done: Done) -> FoundTools:
-        """`clip` holds training frames only, and its masks only the field of view. May raise `Unavailable`."""
+        """Find the tools in `clip`: training frames only, masked to the field of view. May raise `Unavailable`."""

@@ -1,4 +1,7 @@
-"""Choosing what finds a clip's tools."""
+"""The mask stage: choose a tool estimator, run it, and remove the tools from a clip's tissue masks.
+
+`estimate/stages.py` calls it with the training frames of a clip that came without masks.
+"""
 
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +14,7 @@ from endo4d.errors import Endo4dError, Unavailable
 from endo4d.estimate.context import Context
 from endo4d.estimate.masks.options import TOOLS
 from endo4d.estimate.masks.protocol import FoundTools, MaskEstimator
-from endo4d.estimate.masks.sam import MODEL
+from endo4d.estimate.masks.sam import DEFAULT_SAM_MODEL
 from endo4d.estimate.masks.tools import find_tools, find_tools_roughly
 from endo4d.estimate.supplied import checked_array, frame_of
 from endo4d.progress import Done
@@ -21,45 +24,54 @@ MASK_ESTIMATORS: dict[str, MaskEstimator] = {
     "sam": find_tools,
     "classical": find_tools_roughly,
 }
-"""By the value of `--tools`."""
+"""The estimators that `--tools` can name."""
 NO_TOOLS = "none"
+"""The value of `--tools` that turns tool segmentation off."""
 
 
 def check_model_folders(options: ReadOptions) -> None:
-    """Refuse a folder without the weights. A name that is no folder would be looked for on the hub."""
+    """Raise if `--tool-model` or `--sam-model` is not a folder with a model. Other names would be sought on the hub."""
     options.check_tool_model()
     if (folder := options.sam_model) and not (Path(folder) / "config.json").is_file():
         cause = "has no config.json" if Path(folder).is_dir() else "is not a folder"
-        raise Endo4dError(f"--sam-model {folder}", cause, f"give a copy of {MODEL}: config.json and model.safetensors")
+        raise Endo4dError(
+            f"--sam-model {folder}", cause, f"give a copy of {DEFAULT_SAM_MODEL}: config.json and model.safetensors"
+        )
 
 
-def looks_for_tools(clip: DecodedClip, options: ReadOptions) -> bool:
-    """In a clip that has no masks."""
-    is_usual = not clip.rigid and min(clip.tissue.shape[1:]) >= TOOLS.min_side_px
-    return options.tools != NO_TOOLS and (is_usual or asks_for_tools(options))
+def should_find_tools(clip: DecodedClip, options: ReadOptions) -> bool:
+    """Return whether tools are to be segmented in a clip that has no masks."""
+    is_default = not clip.rigid and min(clip.tissue.shape[1:]) >= TOOLS.min_side_px
+    return options.tools != NO_TOOLS and (is_default or has_tool_flags(options))
 
 
-def asks_for_tools(options: ReadOptions) -> bool:
-    """Return whether any flag says how to find them."""
+def has_tool_flags(options: ReadOptions) -> bool:
+    """Return whether the user gave any flag that says how to find tools."""
     return bool(options.tools or options.tool_points or options.sam_model or options.tool_model)
 
 
-def with_tools_masked(clip: DecodedClip, context: Context, done: Done) -> DecodedClip:
-    """`clip` holds training frames only, and its masks only the field of view."""
+def mask_tools(clip: DecodedClip, context: Context, done: Done) -> DecodedClip:
+    """Return the clip with tools removed from its tissue masks.
+
+    `clip` must hold training frames only, and its masks must so far exclude only what is outside the field of view.
+    """
     options, is_supplied = context.options, context.supplied.masks is not None
-    if not (is_supplied or looks_for_tools(clip, options)):
+    if not (is_supplied or should_find_tools(clip, options)):
         return clip.noting(masks="none: tools are not looked for")
     try:
-        found = (_supplied_tools if is_supplied else MASK_ESTIMATORS[options.tools or "learned"])(clip, context, done)
+        found = (_collect_supplied_tools if is_supplied else MASK_ESTIMATORS[options.tools or "learned"])(
+            clip, context, done
+        )
     except Unavailable as error:
         raise Endo4dError(f"--tools {options.tools}", error.cause, error.remedy) from error
     clip = replace(clip, provenance=replace(clip.provenance, tools_are_rough=found.is_rough))
-    share = (found.tools & clip.tissue).sum() / clip.tissue.sum()
-    about = f"{found.about}; tools cover {share:.1%} of the view"
+    fraction = (found.tools & clip.tissue).sum() / clip.tissue.sum()
+    about = f"{found.about}; tools cover {fraction:.1%} of the view"
     return replace(clip, tissue=clip.tissue & ~found.tools).noting(*filter(None, [found.warning]), masks=about)
 
 
-def _supplied_tools(clip: DecodedClip, context: Context, done: Done) -> FoundTools:
+def _collect_supplied_tools(clip: DecodedClip, context: Context, done: Done) -> FoundTools:
+    """Return the tools according to the caller's `masks=` function."""
     assert context.supplied.masks is not None
     tools = np.empty(clip.tissue.shape, bool)
     for index in range(len(clip)):
@@ -69,3 +81,8 @@ def _supplied_tools(clip: DecodedClip, context: Context, done: Done) -> FoundToo
         tools[index] = ~tissue
         done(index + 1, len(clip))
     return FoundTools(tools, "from the caller's function")
+
+
+looks_for_tools = should_find_tools  # ALIAS
+asks_for_tools = has_tool_flags  # ALIAS
+with_tools_masked = mask_tools  # ALIAS

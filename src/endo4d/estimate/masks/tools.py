@@ -1,4 +1,8 @@
-"""Tool masks for a whole clip: found in key frames, and carried through the rest."""
+"""The built-in mask estimators: detect tools in keyframes, and propagate them through the other frames.
+
+The detector gives a rough map of a keyframe, the refiner outlines the tools in every frame, and SAM outlines those that
+the user points at. The mask stage chooses among the estimators.
+"""
 
 from collections.abc import Mapping
 from itertools import pairwise
@@ -10,144 +14,192 @@ from endo4d.backends.threads import side_by_side
 from endo4d.data.clip import DecodedClip
 from endo4d.errors import Endo4dError, Unavailable
 from endo4d.estimate.context import Context
-from endo4d.estimate.masks.carrying import ToolCarrier
+from endo4d.estimate.masks.carrying import ToolPropagator
 from endo4d.estimate.masks.clearing import clear_tissue
 from endo4d.estimate.masks.options import TOOLS
 from endo4d.estimate.masks.overlays import find_overlays
 from endo4d.estimate.masks.prompts import Clicks, HandedPrompt, Prompt, read_clicks
 from endo4d.estimate.masks.protocol import FoundTools
-from endo4d.estimate.masks.refiner import MAP_SIZE, SIZE, Chances, explain_fallback
-from endo4d.estimate.masks.sam import MODEL, Sam
-from endo4d.estimate.masks.shapes import Mask, closed, filled, margin_px, parts, to_mask
+from endo4d.estimate.masks.refiner import PROBABILITY_MAP_SIZE, REFINER_INPUT_SIZE, ToolProbabilities, explain_fallback
+from endo4d.estimate.masks.sam import DEFAULT_SAM_MODEL, Sam
+from endo4d.estimate.masks.shapes import (
+    Mask,
+    close_gaps,
+    compute_margin_px,
+    fill_holes,
+    probabilities_to_mask,
+    split_components,
+)
 from endo4d.imaging.sampling import grow_mask, rescaled, resize
 from endo4d.progress import Done
 
-_ROUGH = "model-labelled by the small network alone"
+_REFINER_ONLY_DESCRIPTION = "model-labelled by the small network alone"
 
 
 def find_tools(clip: DecodedClip, context: Context, done: Done) -> FoundTools:
-    """A `MaskEstimator`: the detector in key frames, and the refiner in all. SAM adds what the user points at."""
-    options, carrier = context.options, ToolCarrier(clip.color)
+    """Find tools with the detector in keyframes and the refiner in all frames. A `MaskEstimator`.
+
+    SAM adds the tools that the user points at. If the detector is unavailable, the refiner works alone.
+    """
+    options, propagator = context.options, ToolPropagator(clip.color)
     given = read_clicks(Path(path), clip, context.tool_prompts) if (path := options.tool_points) else Clicks({}, {})
     clicks = given.prompts
     uses_sam = options.tools == "sam" or clicks or options.sam_model
     try:
-        sam = Sam(context.networks, options.sam_model or MODEL) if uses_sam else None
+        sam = Sam(context.networks, options.sam_model or DEFAULT_SAM_MODEL) if uses_sam else None
     except Unavailable as error:
-        raise Endo4dError(f"SAM ({options.sam_model or MODEL})", error.cause, error.remedy) from error
+        raise Endo4dError(f"SAM ({options.sam_model or DEFAULT_SAM_MODEL})", error.cause, error.remedy) from error
     about, warning = "model-labelled by the tool finder on DINOv2", None
     try:
-        keys = _detect_in_keys(clip, carrier, context, done)
-        chances = carrier.fill_between(_outline_by_sam(sam, clip, keys) if sam and not clicks else keys)
+        keyframes = _detect_in_keys(clip, propagator, context, done)
+        probabilities = propagator.fill_between(
+            _outline_by_sam(sam, clip, keyframes) if sam and not clicks else keyframes
+        )
     except Unavailable as error:
         if options.tool_model:
             raise Endo4dError(f"--tool-model {options.tool_model}", error.cause, error.remedy) from error
-        chances, about = _refine_alone(carrier, len(clip), done), _ROUGH
+        probabilities, about = _refine_alone(propagator, len(clip), done), _REFINER_ONLY_DESCRIPTION
         warning = explain_fallback(error)
     if given.on_tissue:
         size = clip.color.shape[2], clip.color.shape[1]
-        points = {index: list(rescaled(np.array(some), size, MAP_SIZE)) for index, some in given.on_tissue.items()}
-        chances = clear_tissue(chances, clip.color, carrier, points)
+        points = {
+            index: list(rescaled(np.array(frame_points), size, PROBABILITY_MAP_SIZE))
+            for index, frame_points in given.on_tissue.items()
+        }
+        probabilities = clear_tissue(probabilities, clip.color, propagator, points)
     if sam and clicks:
-        chances = list(map(np.maximum, chances, carrier.fill_between(_follow_clicks(sam, clip, carrier, clicks))))
+        probabilities = list(
+            map(np.maximum, probabilities, propagator.fill_between(_follow_clicks(sam, clip, propagator, clicks)))
+        )
     about += (
         ", and by SAM 2.1 from the given points" if clicks else ", and outlined by SAM 2.1" * bool(sam and not warning)
     )
-    return FoundTools(_finish(clip, chances), about, bool(warning), warning)
+    return FoundTools(_make_final_masks(clip, probabilities), about, bool(warning), warning)
 
 
 def find_tools_roughly(clip: DecodedClip, context: Context, done: Done) -> FoundTools:
-    """A `MaskEstimator` that needs no download: the refiner alone, in each frame."""
-    return FoundTools(_finish(clip, _refine_alone(ToolCarrier(clip.color), len(clip), done)), _ROUGH, is_rough=True)
+    """Find tools with the refiner alone, in each frame by itself. A `MaskEstimator` that needs no download."""
+    return FoundTools(
+        _make_final_masks(clip, _refine_alone(ToolPropagator(clip.color), len(clip), done)),
+        _REFINER_ONLY_DESCRIPTION,
+        is_rough=True,
+    )
 
 
-def handed_prompts(tools: Mask, frame: int) -> list[HandedPrompt]:
-    """Return what prompts another window to find these tools of a frame."""
-    prompts = (Prompt.within(part, 3).boxed(part) for part in parts(tools))
+def make_handover_prompts(tools: Mask, frame: int) -> list[HandedPrompt]:
+    """Return the SAM prompts with which a neighbouring window can find these tools in a shared frame."""
+    prompts = (Prompt.from_region(part, 3).add_box(part) for part in split_components(tools))
     return [HandedPrompt(frame, tuple(map(tuple, each.points.tolist())), tuple(each.labels)) for each in prompts]
 
 
-def _detect_in_keys(clip: DecodedClip, carrier: ToolCarrier, context: Context, done: Done) -> dict[int, Chances]:
-    detector, keys, found = (
+def _detect_in_keys(
+    clip: DecodedClip, propagator: ToolPropagator, context: Context, done: Done
+) -> dict[int, ToolProbabilities]:
+    """Return the refined tool probabilities of each keyframe, by its index."""
+    detector, keyframes, found = (
         context.networks.detector(context.options.tool_model),
-        carrier.choose_keys(TOOLS.max_key_gap),
+        propagator.choose_keyframes(TOOLS.max_keyframe_gap_frames),
         {},
     )
-    outlines = side_by_side(lambda key: carrier.outline(key, detector.detect(clip.color[key])), keys)
-    for key, chances in zip(keys, outlines, strict=True):
-        found[key] = chances
-        done(len(found), len(keys))
+    outlines = side_by_side(
+        lambda keyframe: propagator.outline(keyframe, detector.detect(clip.color[keyframe])), keyframes
+    )
+    for keyframe, probabilities in zip(keyframes, outlines, strict=True):
+        found[keyframe] = probabilities
+        done(len(found), len(keyframes))
     return found
 
 
-def _refine_alone(carrier: ToolCarrier, count: int, done: Done) -> list[Chances]:
+def _refine_alone(propagator: ToolPropagator, count: int, done: Done) -> list[ToolProbabilities]:
+    """Return each frame's tool probabilities from the refiner, without a prior."""
     found = []
-    for chances in side_by_side(lambda index: carrier.outline(index, None), range(count)):
-        found.append(chances)
+    for probabilities in side_by_side(lambda index: propagator.outline(index, None), range(count)):
+        found.append(probabilities)
         done(len(found), count)
     return found
 
 
-def _finish(clip: DecodedClip, chances: list[Chances]) -> np.ndarray:
-    """Return masks at the frames' own size, with their margin, and with any text that is fixed on the screen."""
+def _make_final_masks(clip: DecodedClip, probabilities: list[ToolProbabilities]) -> np.ndarray:
+    """Return masks at the frames' own size, grown by the margin, and including any text that is fixed on the screen."""
     size = clip.color.shape[2], clip.color.shape[1]
-    tools, some = (
-        np.stack(list(side_by_side(lambda each: to_mask(each, *size), chances))),
+    tools, sampled = (
+        np.stack(list(side_by_side(lambda each: probabilities_to_mask(each, *size), probabilities))),
         clip.spread(TOOLS.overlay_samples),
     )
-    overlays = find_overlays(list(clip.color[some]), (clip.tissue[some] & ~tools[some]).all(0))
-    return tools | grow_mask(overlays, margin_px(*size))
+    overlays = find_overlays(list(clip.color[sampled]), (clip.tissue[sampled] & ~tools[sampled]).all(0))
+    return tools | grow_mask(overlays, compute_margin_px(*size))
 
 
-def _outline_by_sam(sam: Sam, clip: DecodedClip, keys: Mapping[int, Chances]) -> dict[int, Chances]:
+def _outline_by_sam(
+    sam: Sam, clip: DecodedClip, keyframes: Mapping[int, ToolProbabilities]
+) -> dict[int, ToolProbabilities]:
+    """Replace each detected tool by SAM's outline of it, where SAM finds the same object."""
     outlined = {}
-    for key, chances in keys.items():
-        found = _parts_of(chances)
-        outlines = _ask_sam(sam, clip, key, [], found)
-        outlined[key] = _to_chances([part if new is None else new for part, new in zip(found, outlines, strict=True)])
+    for keyframe, probabilities in keyframes.items():
+        found = _split_into_tools(probabilities)
+        outlines = _ask_sam(sam, clip, keyframe, [], found)
+        outlined[keyframe] = _merge_outlines(
+            [part if new is None else new for part, new in zip(found, outlines, strict=True)]
+        )
     return outlined
 
 
 def _follow_clicks(
-    sam: Sam, clip: DecodedClip, carrier: ToolCarrier, clicks: Mapping[int, list[Prompt]]
-) -> dict[int, Chances]:
-    """Prompt each key frame by the user's points, and by the tools that come from the key next to it."""
-    keys, size = sorted({*carrier.choose_keys(TOOLS.sam_key_gap), *clicks}), (clip.color.shape[2], clip.color.shape[1])
-    first, found = keys.index(min(clicks)), dict[int, Chances]()
-    for before, key in [(None, keys[first]), *pairwise(keys[first:]), *pairwise(keys[first::-1])]:
+    sam: Sam, clip: DecodedClip, propagator: ToolPropagator, clicks: Mapping[int, list[Prompt]]
+) -> dict[int, ToolProbabilities]:
+    """Return SAM's tools in keyframes, working forwards and backwards from the first frame with a click.
+
+    Each keyframe is prompted by the user's points, and by the tools propagated from the keyframe next to it.
+    """
+    keyframes, size = (
+        sorted({*propagator.choose_keyframes(TOOLS.sam_keyframe_gap_frames), *clicks}),
+        (clip.color.shape[2], clip.color.shape[1]),
+    )
+    first, found = keyframes.index(min(clicks)), dict[int, ToolProbabilities]()
+    for before, keyframe in [(None, keyframes[first]), *pairwise(keyframes[first:]), *pairwise(keyframes[first::-1])]:
         expected = (
             []
             if before is None or not found[before].any()
-            else _parts_of(carrier.follow(found[before], before, key)[key])
+            else _split_into_tools(propagator.propagate(found[before], before, keyframe)[keyframe])
         )
-        given = [Prompt(rescaled(each.points, size, SIZE), each.labels) for each in clicks.get(key, [])]
-        found[key] = _to_chances([each for each in _ask_sam(sam, clip, key, given, expected) if each is not None])
+        given = [
+            Prompt(rescaled(each.points, size, REFINER_INPUT_SIZE), each.labels) for each in clicks.get(keyframe, [])
+        ]
+        found[keyframe] = _merge_outlines(
+            [each for each in _ask_sam(sam, clip, keyframe, given, expected) if each is not None]
+        )
     return found
 
 
 def _ask_sam(sam: Sam, clip: DecodedClip, index: int, given: list[Prompt], expected: list[Mask]) -> list[Mask | None]:
-    """Return an outline at `SIZE` for each prompt, and for each expected tool that SAM finds."""
-    prompts = given + [Prompt.within(part, 3).boxed(part) for part in expected]
-    answers = sam.outlines(clip.color[index], prompts, SIZE) if prompts else []
-    found: list[Mask | None] = [max(readings, key=lambda each: each[0])[1] for readings in answers[: len(given)]]
-    for part, readings in zip(expected, answers[len(given) :], strict=True):
-        best = max(readings, key=lambda each: each[0] * _overlap(each[1], part))[1]
-        found.append(best if _overlap(best, part) > TOOLS.min_sam_overlap else None)
+    """Return an outline at `REFINER_INPUT_SIZE` for each given prompt, then for each expected tool (None if missed)."""
+    prompts = given + [Prompt.from_region(part, 3).add_box(part) for part in expected]
+    answers = sam.segment(clip.color[index], prompts, REFINER_INPUT_SIZE) if prompts else []
+    found: list[Mask | None] = [max(candidates, key=lambda each: each[0])[1] for candidates in answers[: len(given)]]
+    for part, candidates in zip(expected, answers[len(given) :], strict=True):
+        best = max(candidates, key=lambda each: each[0] * _compute_iou(each[1], part))[1]
+        found.append(best if _compute_iou(best, part) > TOOLS.min_sam_iou else None)
     return found
 
 
-def _parts_of(chances: Chances) -> list[Mask]:
-    return parts(resize(chances, *SIZE) > 0.5)
+def _split_into_tools(probabilities: ToolProbabilities) -> list[Mask]:
+    return split_components(resize(probabilities, *REFINER_INPUT_SIZE) > 0.5)
 
 
-def _to_chances(outlines: list[Mask]) -> Chances:
-    """SAM leaves specks and holes, so only the main part of each outline is kept, filled."""
-    union = np.zeros(SIZE[::-1], np.float32)
+def _merge_outlines(outlines: list[Mask]) -> ToolProbabilities:
+    """Merge outlines into one probability map.
+
+    SAM leaves specks and holes, so each keeps only its main part, filled.
+    """
+    union = np.zeros(REFINER_INPUT_SIZE[::-1], np.float32)
     for outline in outlines:
-        for main in parts(closed(outline, 2))[:1]:
-            union[filled(main)] = 1
-    return resize(union, *MAP_SIZE)
+        for main in split_components(close_gaps(outline, 2))[:1]:
+            union[fill_holes(main)] = 1
+    return resize(union, *PROBABILITY_MAP_SIZE)
 
 
-def _overlap(one: Mask, other: Mask) -> float:
+def _compute_iou(one: Mask, other: Mask) -> float:
     return float((one & other).sum() / max((one | other).sum(), 1))
+
+
+handed_prompts = make_handover_prompts  # ALIAS

@@ -1,1 +1,1 @@
-"""Which frames and pixels can be used."""
+"""Screening: which frames of a recording, and which pixels of a frame, can be used."""

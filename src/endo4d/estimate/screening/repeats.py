@@ -1,7 +1,10 @@
-"""Frames that show one image twice, as a recorder faster than its camera makes them."""
+"""Detect frames that repeat the image before, as a recorder that is faster than its camera makes them.
+
+This runs before the estimators, so that each image trains only once and a held-out image never does.
+"""
 
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise
 
 import cv2
@@ -10,60 +13,38 @@ from jaxtyping import Bool, Float, UInt8
 from scipy.ndimage import convolve1d, rank_filter
 
 from endo4d.data.clip import DecodedClip
+from endo4d.estimate.screening.options import SCREENING, RepeatOptions
 from endo4d.estimate.screening.padding import estimate_exposure_times
 from endo4d.imaging.sampling import resize, size_within
 
 StepFlags = Bool[np.ndarray, " step"]
+"""A flag for each step, which is the change from one frame to the next."""
 StepSizes = Float[np.ndarray, " step"]
-"""Both have one value for each frame but the first, of the step to it from the frame before."""
+"""A size for each step, in grey levels."""
 
 
-@dataclass(frozen=True)
-class RepeatOptions:
-    side_blocks: int = 80
-    """Along the longer side. Blocks average away a codec's noise."""
-    shading_blocks: float = 3.0
-    """Changes that are broader than this, as a standard deviation, are the light's and not motion."""
-    min_flicker: float = 0.01
-    min_flicker_over_motion: float = 2.0
-    """The light has changed if the broad change is above this share of the brightness, and so many times the fine."""
-    motion_share_in_flicker: float = 0.3
-    """Of the fine change in such a step. Clipped highlights and the codec cause the rest."""
-    max_lone_change: float = 1.0
-    max_series_change: float = 8.0
-    """In grey levels, for a repeat by itself and for one among many. A codec's noise can be large."""
-    max_share_of_usual: float = 0.12
-    """A step below this share of a real one nearby is tiny."""
-    max_share_of_adjacent: float = 0.55
-    """A step below this share of those on both sides is a dip."""
-    max_cycle_frames: int = 15
-    """Dips that come round regularly, up to so far apart, are padding even if they are few."""
-    min_abruptness: float = 0.75
-    """The motion beside padding, over that a step further off. Where a beat turns round, it is 0.5 to 0.7."""
-
-
-_DARK = 10  # grey levels, added before a ratio is taken so that noise in the dark does not count most
-
-
-def without_repeats(
-    clip: DecodedClip, held_out: Bool[np.ndarray, " frame"], options: RepeatOptions = RepeatOptions()
+def exclude_repeats(
+    clip: DecodedClip, held_out: Bool[np.ndarray, " frame"], options: RepeatOptions = SCREENING.repeats
 ) -> tuple[DecodedClip, Bool[np.ndarray, " frame"]]:
-    """The clip with each repeat at its original's time, and the frames that may train: no repeat, no held-out twin."""
+    """Return the clip with each repeat at its original's time, and the mask of frames that may train.
+
+    A frame may not train if it is a repeat, is held out, or shows the same image as a held-out frame.
+    """
     steps, is_padded = _find_repeats(clip.color, held_out, options)
     repeats = np.append(False, steps)
     original = np.flatnonzero(~repeats)[np.cumsum(~repeats) - 1]
     digests = np.array([hashlib.sha1(np.ascontiguousarray(frame).data).hexdigest() for frame in clip.color])
-    twins = (np.isin(original, original[held_out]) | np.isin(digests, digests[held_out])) & ~held_out
-    if repeats.any() or twins.any():
-        note = f"{(repeats | twins).sum()} frames repeat another, such as {clip.frames[repeats | twins][0]}"
+    held_out_copies = (np.isin(original, original[held_out]) | np.isin(digests, digests[held_out])) & ~held_out
+    if repeats.any() or held_out_copies.any():
+        note = f"{(repeats | held_out_copies).sum()} frames repeat another, such as {clip.frames[repeats | held_out_copies][0]}"
         clip = clip.noting(f"{note}; each image trains once, and not at all if it is held out")
     if repeats.any():
         clip = _retime(clip, repeats) if is_padded else replace(clip, clock=clip.times[original])
-    return clip, ~(repeats | twins | held_out)
+    return clip, ~(repeats | held_out_copies | held_out)
 
 
 def _retime(clip: DecodedClip, repeats: Bool[np.ndarray, " frame"]) -> DecodedClip:
-    """Put each image at the time of its exposure. Seconds keep rising, so a repeat's lie between its neighbours'."""
+    """Move each image to the time of its exposure. `seconds` must keep rising, so a repeat's are interpolated."""
     stored = clip.times[~repeats]
     exposed, seconds = estimate_exposure_times(stored), clip.seconds
     if not clip.is_part:  # windows must agree where they overlap, so only a whole clip keeps its first time
@@ -81,34 +62,34 @@ def _find_repeats(
     exact = np.array([np.array_equal(before, after) for before, after in pairwise(color)], bool)
     if len(color) < 3:
         return exact, False
-    # A held-out frame that is no twin must not sway the verdict on its neighbours.
+    # A held-out frame must not sway the verdict on its neighbours, unless it is a copy of one.
     (changes, motions), trusted = _measure_steps(color, options), ~(held_out[1:] | held_out[:-1])
-    tiny = changes < options.max_share_of_usual * rank_filter(motions * trusted, -2, 9, mode="constant")
+    tiny = changes < options.max_tiny_step_ratio * rank_filter(motions * trusted, -2, 9, mode="constant")
     others = np.pad(np.where(trusted, motions, np.nan), 3, constant_values=np.nan)
     adjacent, further = np.fmin(others[2:-4], others[4:-2]), np.fmin(others[:-6], others[6:])
-    dips = changes < options.max_share_of_adjacent * np.where(np.isnan(adjacent), further, adjacent)
-    is_faint = changes < options.max_series_change
+    dips = changes < options.max_dip_ratio * np.where(np.isnan(adjacent), further, adjacent)
+    is_faint = changes < options.max_series_change_levels
 
-    def among(steps: StepFlags) -> np.ndarray:
+    def count_nearby(steps: StepFlags) -> np.ndarray:
         return convolve1d(steps.astype(int), np.ones(31, int), mode="constant")
 
-    def series(steps: StepFlags, least: float) -> StepFlags:
-        return steps & (among(steps & trusted) >= np.maximum(least * among(trusted), 2)) & is_faint
+    def find_series(steps: StepFlags, min_fraction: float) -> StepFlags:
+        return steps & (count_nearby(steps & trusted) >= np.maximum(min_fraction * count_nearby(trusted), 2)) & is_faint
 
-    # Where tissue slows down to turn round, steps are tiny too, but hardly less than the ones next to them.
+    # Where tissue slows down to reverse, steps are tiny too, but hardly smaller than the ones next to them.
     real, after = np.pad(motions[~tiny], 1), np.cumsum(~tiny) + 1
-    is_sudden = changes < options.max_share_of_usual * np.maximum(real[after - 1], real[after])
-    lone = tiny & (is_sudden | dips) & (changes < options.max_lone_change)
-    repeats = exact | lone | series(tiny, 0.1) | series(dips | tiny, 0.3)
+    is_sudden = changes < options.max_tiny_step_ratio * np.maximum(real[after - 1], real[after])
+    lone = tiny & (is_sudden | dips) & (changes < options.max_lone_change_levels)
+    repeats = exact | lone | find_series(tiny, 0.1) | find_series(dips | tiny, 0.3)
     padding = repeats | _find_regular((repeats | dips) & is_faint, changes, options.max_cycle_frames)
-    is_padded = _abruptness(others[3:-3], padding) > options.min_abruptness
+    is_padded = _measure_abruptness(others[3:-3], padding) > options.min_abruptness
     return padding if is_padded else repeats, is_padded
 
 
 def _find_regular(steps: StepFlags, changes: StepSizes, max_cycle: int) -> StepFlags:
-    """Find four steps at equal distances, of which three are among `steps` and the fourth changes no more.
+    """Flag each four evenly spaced steps of which three are among `steps`, and the fourth changes no more than they.
 
-    That one is hidden because the tissue stands nearly still around it.
+    The fourth is a repeat that went unnoticed because the tissue stands nearly still around it.
     """
     regular = np.zeros(len(steps), bool)
     for cycle in range(3, max_cycle + 1):
@@ -118,8 +99,8 @@ def _find_regular(steps: StepFlags, changes: StepSizes, max_cycle: int) -> StepF
     return regular
 
 
-def _abruptness(motions: StepSizes, repeats: StepFlags) -> float:
-    """Compare the motion on both sides of the repeats with that a step further off. Unknown motion is NaN."""
+def _measure_abruptness(motions: StepSizes, repeats: StepFlags) -> float:
+    """Return the median ratio of the motion beside a repeat to that a step further off. NaN marks unknown motion."""
     real, after = np.pad(motions[~repeats], 2, constant_values=np.nan), np.cumsum(~repeats)[repeats] + 2
     ratios = (real[after - 1] + real[after]) / (real[after - 2] + real[after + 1] + 1e-9)
     return float(np.nanmedian(ratios)) if np.isfinite(ratios).any() else 0.0
@@ -135,9 +116,14 @@ def _measure_steps(color: UInt8[np.ndarray, "frame row col 3"], options: RepeatO
     changes, motions = np.empty((2, len(color) - 1))
     for step, (before, after) in enumerate(pairwise(small)):
         changes[step] = motions[step] = cv2.blur(np.abs(after - before), (4, 4)).max()
-        gain = np.log((after + _DARK) / (before + _DARK))
-        broad = cv2.GaussianBlur(gain, (0, 0), options.shading_blocks)
+        gain = np.log((after + options.dark_offset_levels) / (before + options.dark_offset_levels))
+        broad = cv2.GaussianBlur(gain, (0, 0), options.shading_sigma_blocks)
         fine = np.abs(gain - broad)
-        if np.abs(broad).mean() > max(options.min_flicker, options.min_flicker_over_motion * fine.mean()):
-            motions[step] = options.motion_share_in_flicker * cv2.blur(fine * np.minimum(before, after), (4, 4)).max()
+        if np.abs(broad).mean() > max(options.min_flicker_fraction, options.min_flicker_over_motion * fine.mean()):
+            motions[step] = (
+                options.motion_fraction_in_flicker * cv2.blur(fine * np.minimum(before, after), (4, 4)).max()
+            )
     return changes, motions
+
+
+without_repeats = exclude_repeats  # ALIAS

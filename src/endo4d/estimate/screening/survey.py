@@ -1,6 +1,7 @@
-"""One pass over a recording's training frames, as thumbnails: which can be used, and how each follows the last.
+"""Survey a recording in one pass over thumbnails: which training frames can be used, and where shots change.
 
-Frames are judged against the recording's own good ones, so footage that is dark or grey throughout is kept whole.
+The pipeline plans its windows from the result. Frames are judged against the recording's own good ones, so footage that
+is dark or grey throughout is kept whole.
 """
 
 import hashlib
@@ -16,99 +17,120 @@ from endo4d.data.images import DAMAGED
 from endo4d.data.options import in_ranges, range_text
 from endo4d.data.recording import Recording
 from endo4d.errors import Endo4dError
-from endo4d.estimate.screening.continuity import Faults, Flags, Steps, too_brief, without_clearings
-from endo4d.estimate.screening.lights import Lights, chroma_of
+from endo4d.estimate.screening.continuity import (
+    Faults,
+    FrameFlags,
+    FrameTransitions,
+    find_short_shots,
+    merge_close_gaps,
+)
+from endo4d.estimate.screening.lights import KnownLights, compute_chromaticity
 from endo4d.estimate.screening.looks import (
     BLOOD,
     CONTACT,
     COVERED,
     NO_TISSUE,
     SMOKE,
-    FrameLook,
+    FrameAppearance,
     Thumbnail,
-    faults_of,
-    look_of,
-    step_between,
-    thumbnail,
+    classify_faults,
+    compare_thumbnails,
+    make_thumbnail,
+    measure_appearance,
 )
 from endo4d.progress import Done
 
 MASKED, BRIEF, SKIPPED = "fully masked", "too brief or blurred to follow", "left out by --skip"
-BY_LOOKS = BLOOD, BRIEF, CONTACT, COVERED, DAMAGED, NO_TISSUE, SMOKE
+OVERRIDABLE_FAULTS = BLOOD, BRIEF, CONTACT, COVERED, DAMAGED, NO_TISSUE, SMOKE
 """The faults that `--keep` overrules."""
 
 
 @dataclass(frozen=True, eq=False)
 class Survey:
-    """Of the frames that are not held out."""
+    """The result of screening a recording. Its arrays have an entry for each frame that is not held out."""
 
     indices: Int[np.ndarray, " frame"]
-    """Into the recording's frames."""
+    """The index of each frame among the recording's frames."""
     faults: Shaped[np.ndarray, " frame"]
-    """Why each cannot be used; empty if it can."""
+    """The reason why each frame cannot be used, or an empty string if it can."""
     shot_changes: Bool[np.ndarray, " frame"]
-    """Whether it shows something else than the last usable frame."""
+    """Whether each frame shows another view than the previous usable frame."""
     motions: Float[np.ndarray, "frame 3 3"]
-    """Of the image since that frame, on a square from -1 to 1."""
+    """The image's 2D motion since the previous usable frame, in coordinates from -1 to 1."""
     digest: str
+    """A SHA-256 hash of the frames' positions and thumbnails."""
     overruled: Shaped[np.ndarray, " frame"] | None = None
     """The fault of each frame that only `--keep` made usable; empty for the rest."""
     skipped: Int[np.ndarray, " skipped"] = field(default_factory=lambda: np.empty(0, int))
-    """Those of `--skip` among the recording's frames, held out or not."""
+    """The indices of the recording's frames that `--skip` names, held out or not."""
 
 
 def survey(recording: Recording, done: Done, *, screen: bool, by_masks: bool, is_short: bool = False) -> Survey:
-    """`by_masks` leaves out fully masked frames. A clip that `is_short` is decoded whole, for its fit to use too."""
-    kept, skipped = _chosen(recording)
+    """Find the fault of each training frame, if any, and the shot changes.
+
+    `screen` judges frames by their appearance, and `by_masks` leaves out fully masked frames. A clip that `is_short` is
+    decoded whole, so that its fit can use the frames too.
+    """
+    kept, skipped = _resolve_keep_and_skip(recording)
     indices = np.flatnonzero(~is_held_out(recording.frames, recording.options.holdout))
-    looks, likeness, motions = (
-        np.empty((len(indices), len(FrameLook._fields))),
+    appearances, correlations, motions = (
+        np.empty((len(indices), len(FrameAppearance._fields))),
         np.ones(len(indices)),
         np.tile(np.eye(3), (len(indices), 1, 1)),
     )
     chromas = np.empty((len(indices), 3))
     digest, before = hashlib.sha256(recording.frames.astype(np.int64).data), None
-    thumbnails: Iterable[Thumbnail] = map(thumbnail, recording.colors(indices))
+    thumbnails: Iterable[Thumbnail] = map(make_thumbnail, recording.colors(indices))
     if is_short:
-        every = recording.decode_ahead(thumbnail)
-        thumbnails = [every[index] for index in indices]
-    for place, now in enumerate(thumbnails):
+        all_thumbnails = recording.decode_ahead(make_thumbnail)
+        thumbnails = [all_thumbnails[index] for index in indices]
+    for position, now in enumerate(thumbnails):
         digest.update(now.tobytes())
         if before is not None:
-            likeness[place], motions[place] = step_between(before, now)
-        looks[place], chromas[place], before = look_of(now), chroma_of(now), now
-        done(place + 1, len(indices))
-    steps = Steps(lambda places: recording.colors(indices[places]), likeness, motions)
-    seen, is_left_out = np.full(len(indices), "", object), skipped[indices]
-    of_source = _source_faults(recording, indices, kept, is_left_out)
+            correlations[position], motions[position] = compare_thumbnails(before, now)
+        appearances[position], chromas[position], before = measure_appearance(now), compute_chromaticity(now), now
+        done(position + 1, len(indices))
+    transitions = FrameTransitions(lambda positions: recording.colors(indices[positions]), correlations, motions)
+    image_faults, is_left_out = np.full(len(indices), "", object), skipped[indices]
+    source_faults = _collect_source_faults(recording, indices, kept, is_left_out)
     if screen:
-        judged = ~is_left_out & (of_source == "")
-        seen[judged] = faults_of(looks[judged])
-        seen[_relit(recording, indices, np.where(judged, seen, SKIPPED), looks, chromas)] = ""
-    ruled_out = np.full(len(indices), "", object)
+        judged = ~is_left_out & (source_faults == "")
+        image_faults[judged] = classify_faults(appearances[judged])
+        image_faults[
+            _find_relit_frames(recording, indices, np.where(judged, image_faults, SKIPPED), appearances, chromas)
+        ] = ""
+    fixed_faults = np.full(len(indices), "", object)
     if by_masks:
-        ruled_out[~recording.contents(digest.hexdigest()).has_tissue[indices]] = MASKED
-    if ((seen != "") | (ruled_out != "") | (of_source != ""))[~is_left_out].all():
-        seen[:] = ruled_out[:] = ""
-    ruled_out = np.where(of_source == "", ruled_out, of_source)
-    ruled_out[is_left_out] = SKIPPED
+        fixed_faults[~recording.contents(digest.hexdigest()).has_tissue[indices]] = MASKED
+    if ((image_faults != "") | (fixed_faults != "") | (source_faults != ""))[~is_left_out].all():
+        image_faults[:] = fixed_faults[:] = ""
+    fixed_faults = np.where(source_faults == "", fixed_faults, source_faults)
+    fixed_faults[is_left_out] = SKIPPED
     seeks_changes = screen and not recording.poses_tie_views
 
-    def shot_changes() -> Flags:
-        return steps.shot_changes((seen == "") & (ruled_out == "") & seeks_changes)
+    def find_shot_changes() -> FrameFlags:
+        return transitions.find_shot_changes((image_faults == "") & (fixed_faults == "") & seeks_changes)
 
-    seen = without_clearings(seen)
-    seen = steps.with_edges(seen, shot_changes())
-    seen[too_brief((seen == "") & (ruled_out == ""), shot_changes())] = BRIEF
-    overruled = np.where(kept[indices] & (ruled_out == ""), seen, "")
-    faults = np.where(ruled_out == "", np.where(kept[indices], "", seen), ruled_out)
-    changes = steps.unless_bridged(shot_changes(), overruled != "")
+    image_faults = merge_close_gaps(image_faults)
+    image_faults = transitions.widen_gaps(image_faults, find_shot_changes())
+    image_faults[find_short_shots((image_faults == "") & (fixed_faults == ""), find_shot_changes())] = BRIEF
+    overruled = np.where(kept[indices] & (fixed_faults == ""), image_faults, "")
+    faults = np.where(fixed_faults == "", np.where(kept[indices], "", image_faults), fixed_faults)
+    changes = transitions.drop_bridged_changes(find_shot_changes(), overruled != "")
     return Survey(
-        indices, faults, changes, steps.motions(faults == ""), digest.hexdigest(), overruled, np.flatnonzero(skipped)
+        indices,
+        faults,
+        changes,
+        transitions.compute_motions(faults == ""),
+        digest.hexdigest(),
+        overruled,
+        np.flatnonzero(skipped),
     )
 
 
-def _source_faults(recording: Recording, indices: Int[np.ndarray, " frame"], kept: Flags, skipped: Flags) -> Faults:
+def _collect_source_faults(
+    recording: Recording, indices: Int[np.ndarray, " frame"], kept: FrameFlags, skipped: FrameFlags
+) -> Faults:
     """Collect what the reader found wrong with the frames, which must have been read. `--keep` overrules damage."""
     faults = np.array([recording.fault_at(frame) for frame in recording.frames[indices].tolist()], object)
     faults[kept[indices] & (faults == DAMAGED)] = ""
@@ -118,33 +140,37 @@ def _source_faults(recording: Recording, indices: Int[np.ndarray, " frame"], kep
     return faults
 
 
-def _relit(
+def _find_relit_frames(
     recording: Recording,
     indices: Int[np.ndarray, " frame"],
     faults: Faults,
-    looks: Float[np.ndarray, "frame look"],
+    appearances: Float[np.ndarray, "frame look"],
     chromas: Float[np.ndarray, "frame 3"],
-) -> Flags:
+) -> FrameFlags:
     """Find the frames that seem to show no tissue, but only show it under another light."""
-    lights, is_foreign = Lights(), faults == NO_TISSUE
-    is_white = (faults == "") & (looks[:, FrameLook._fields.index("red")] > lights.options.min_red_share)
+    lights, lacks_tissue = KnownLights(), faults == NO_TISSUE
+    is_white = (faults == "") & (appearances[:, FrameAppearance._fields.index("red")] > lights.options.min_red_share)
     # Under the other light, some frames may be just red enough to pass. Any of them can be the one at the switch.
-    places = np.flatnonzero((faults == "") | is_foreign)
-    for (run,) in find_objects(label(~is_white[places])[0]):
-        if not len(foreign := places[run][is_foreign[places[run]]]):
+    positions = np.flatnonzero((faults == "") | lacks_tissue)
+    for (run,) in find_objects(label(~is_white[positions])[0]):
+        if not len(without_tissue := positions[run][lacks_tissue[positions[run]]]):
             continue
-        edges = [(places[run.start - 1], each) for each in (foreign[0], places[run.start]) if run.start]
-        edges += [(places[run.stop], each) for each in (foreign[-1], places[run.stop - 1]) if run.stop < len(places)]
+        edges = [(positions[run.start - 1], each) for each in (without_tissue[0], positions[run.start]) if run.start]
+        edges += [
+            (positions[run.stop], each)
+            for each in (without_tissue[-1], positions[run.stop - 1])
+            if run.stop < len(positions)
+        ]
         for white, other in dict.fromkeys(edges):
             if not lights.explains(chromas[other]):
-                pair = [thumbnail(color) for color in recording.colors(indices[sorted((white, other))])]
+                pair = [make_thumbnail(color) for color in recording.colors(indices[sorted((white, other))])]
                 lights.learn(*(pair if white < other else pair[::-1]))
-    is_foreign[is_foreign] = [lights.explains(chroma) for chroma in chromas[is_foreign]]
-    return is_foreign
+    lacks_tissue[lacks_tissue] = [lights.explains(chroma) for chroma in chromas[lacks_tissue]]
+    return lacks_tissue
 
 
-def _chosen(recording: Recording) -> tuple[Flags, Flags]:
-    """The frames to keep and to skip. Where a prepared clip's ranges and the flags meet, skipping wins."""
+def _resolve_keep_and_skip(recording: Recording) -> tuple[FrameFlags, FrameFlags]:
+    """Return the masks of frames to keep and to skip. Where a prepared clip's ranges and flags meet, skipping wins."""
     frames, options = recording.frames, recording.options
     for flag, spans in ("--keep", options.keep), ("--skip", options.skip):
         for span in spans:
@@ -155,3 +181,6 @@ def _chosen(recording: Recording) -> tuple[Flags, Flags]:
     if (skipped | is_held_out(frames, options.holdout)).all():
         raise Endo4dError("--skip", "leaves no frame to train on", "skip fewer frames")
     return in_ranges(frames, recording.keep), skipped
+
+
+BY_LOOKS = OVERRIDABLE_FAULTS  # ALIAS

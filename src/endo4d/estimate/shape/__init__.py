@@ -1,1 +1,1 @@
-"""Shape and camera path from monocular video."""
+"""Shape and camera path from monocular video, by dense bundle adjustment of parallax and the light's fall-off."""

@@ -1,4 +1,8 @@
-"""Bundle adjustment of key frames' poses, their dense depth, the light and the focal length."""
+"""Dense bundle adjustment of the keyframes' poses, exposures and depth maps, the light and the focal length.
+
+Each Gauss-Newton step eliminates depth by the Schur complement, solves for the other unknowns, and substitutes back.
+`reconstruction.py` calls it between rounds of matching.
+"""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,135 +13,171 @@ from scipy.linalg import cho_solve_banded, cholesky_banded
 
 from endo4d.backends.threads import side_by_side
 from endo4d.estimate.shape.links import Link
-from endo4d.estimate.shape.smoothness import smoothness
-from endo4d.estimate.shape.structure import FOCAL, USUAL, Structure
-from endo4d.estimate.shape.terms import DEPTH, EXPOSURE, MISS, terms_of
+from endo4d.estimate.shape.options import SHAPE
+from endo4d.estimate.shape.smoothness import build_smoothness_system
+from endo4d.estimate.shape.structure import FOCAL, SHARED_PRIOR_MEAN, Structure
+from endo4d.estimate.shape.terms import DEPTH, EXPOSURE, RESIDUAL, linearise_link
 from endo4d.estimate.tracks.texture import Plane
 from endo4d.geometry.rotation import adjoint, small_motions
 from endo4d.imaging.robust import median
 
 Links = dict[tuple[int, int], Link]
-"""From one key frame to another."""
+"""Links by the indices of the keyframes that they lead from and to."""
 
-_PER_KEY = 7  # a turn, a shift and the exposure
-# About `USUAL`. They are a tenth of what is thought likely, since links share errors and count as if they did not.
-_SPREAD = np.array([0.02, 0.05, 0.02, 0.025])
-_POSE_DAMPING, _DEPTH_DAMPING = 10.0, 30.0  # they hold what nothing measures, such as the scale
-_LONGEST_STEP, _DEEPEST = 0.5, 4.0  # in log depth
+_SHARED_PRIOR_STD = np.array(SHAPE.adjustment.shared_prior_std)
+_UNKNOWNS_PER_KEYFRAME = 7  # rotation, translation and exposure
 
 
 @dataclass(frozen=True)
-class Freedom:
+class FreeParameters:
+    """Which optional unknowns the adjustment may change. Depth, exposure and the light are always free."""
+
     poses: bool = True
     focal: bool = False
 
 
 @dataclass(frozen=True, eq=False)
-class Adjusted:
+class AdjustmentResult:
+    """The adjusted scene, with its links, residuals and uncertainties."""
+
     structure: Structure
     links: Links
     unexplained: dict[tuple[int, int], Plane]
-    """Of each link's flow, in pixels."""
+    """For each link, the local RMS of the flow that the rigid scene does not explain, in pixels."""
     precision: Float32[np.ndarray, "key row col"]
-    """Of each node's log depth, from its own links alone."""
-    wobble: float
-    """The standard deviation of log relief that the poses leave open. Like the next, it is far too small."""
-    focal_deviation: float
+    """The inverse variance of each node's log depth, from its keyframe's links alone."""
+    relief_std: float
+    """The standard deviation of log depth about its mean that the poses' uncertainty causes. It is far too small."""
+    focal_std: float
+    """The standard deviation of the log focal length. It too is far too small, since links share errors."""
 
 
 @dataclass(frozen=True, eq=False)
-class _Eliminated:
-    """A key frame's links, without its depth."""
+class _ReducedSystem:
+    """The normal equations of one keyframe's links, with its depth eliminated by the Schur complement."""
 
     unknowns: Int[np.ndarray, " unknown"]
+    """The indices, in the whole system, of the unknowns that these equations involve."""
     normal: Float[np.ndarray, "unknown unknown"]
-    wanted: Float[np.ndarray, " unknown"]
+    rhs: Float[np.ndarray, " unknown"]
     step: Float32[np.ndarray, " node"]
-    """Of depth, if nothing else moved."""
-    follows: Float32[np.ndarray, "node unknown"]
+    """The step of log depth if no other unknown changed."""
+    depth_response: Float32[np.ndarray, "node unknown"]
+    """The derivative of that step by each of the other unknowns."""
     precision: Float32[np.ndarray, " node"]
     unexplained: dict[tuple[int, int], Plane]
 
 
-def adjusted(structure: Structure, links: Links, steps: int, freedom: Freedom) -> Adjusted:
-    """By Gauss-Newton. The first key frame stays where it is."""
-    found = _step(structure, links, freedom)
-    return found if steps == 1 else adjusted(found.structure, links, steps - 1, freedom)
+def bundle_adjust(
+    structure: Structure, links: Links, iterations: int, free_parameters: FreeParameters
+) -> AdjustmentResult:
+    """Run this many Gauss-Newton iterations. The first keyframe's pose and exposure stay fixed."""
+    result = _take_gauss_newton_step(structure, links, free_parameters)
+    return result if iterations == 1 else bundle_adjust(result.structure, links, iterations - 1, free_parameters)
 
 
-def _step(structure: Structure, links: Links, freedom: Freedom) -> Adjusted:
-    count, total = len(structure), _PER_KEY * len(structure) + len(USUAL)
-    parts = list(side_by_side(partial(_eliminated, structure, links), range(count)))
-    middle = median(structure.logs[:, ::4, ::4])
-    damping = _POSE_DAMPING * np.array([1, 1, 1, *[np.exp(-2 * middle)] * 3, 1])
-    normal = np.diag(np.append(np.tile(damping, count), _SPREAD**-2.0))
-    wanted = np.append(np.zeros(total - len(USUAL)), (USUAL - structure.shared) / _SPREAD**2)
+def _take_gauss_newton_step(structure: Structure, links: Links, free_parameters: FreeParameters) -> AdjustmentResult:
+    count, total = len(structure), _UNKNOWNS_PER_KEYFRAME * len(structure) + len(SHARED_PRIOR_MEAN)
+    parts = list(side_by_side(partial(_eliminate_depth, structure, links), range(count)))
+    median_log_depth = median(structure.logs[:, ::4, ::4])
+    damping = SHAPE.adjustment.pose_damping * np.array([1, 1, 1, *[np.exp(-2 * median_log_depth)] * 3, 1])
+    normal = np.diag(np.append(np.tile(damping, count), _SHARED_PRIOR_STD**-2.0))
+    rhs = np.append(
+        np.zeros(total - len(SHARED_PRIOR_MEAN)), (SHARED_PRIOR_MEAN - structure.shared) / _SHARED_PRIOR_STD**2
+    )
     for part in parts:
         normal[np.ix_(part.unknowns, part.unknowns)] += part.normal
-        wanted[part.unknowns] += part.wanted
-    is_free = np.append(np.tile([freedom.poses] * 6 + [True], count), [True, True, True, freedom.focal])
-    is_free[:_PER_KEY] = False
+        rhs[part.unknowns] += part.rhs
+    is_free = np.append(np.tile([free_parameters.poses] * 6 + [True], count), [True, True, True, free_parameters.focal])
+    is_free[:_UNKNOWNS_PER_KEYFRAME] = False
     covariance, free = np.zeros_like(normal), np.ix_(is_free, is_free)
     covariance[free] = np.linalg.inv(normal[free])
-    moves = covariance @ wanted
-    own, shared = moves[: -len(USUAL)].reshape(count, _PER_KEY), moves[-len(USUAL) :].clip(-0.2, 0.2)
+    update = covariance @ rhs
+    per_keyframe, shared = (
+        update[: -len(SHARED_PRIOR_MEAN)].reshape(count, _UNKNOWNS_PER_KEYFRAME),
+        update[-len(SHARED_PRIOR_MEAN) :].clip(-0.2, 0.2),
+    )
 
-    steps = np.array([part.step + part.follows @ moves[part.unknowns] for part in parts], np.float32)
-    logs = structure.logs + steps.reshape(structure.logs.shape).clip(-_LONGEST_STEP, _LONGEST_STEP)
+    depth_steps = np.array([part.step + part.depth_response @ update[part.unknowns] for part in parts], np.float32)
+    log_depths = structure.logs + depth_steps.reshape(structure.logs.shape).clip(
+        -SHAPE.adjustment.max_log_depth_step, SHAPE.adjustment.max_log_depth_step
+    )
     moved = replace(
         structure,
         lens=structure.lens.zoomed(float(np.exp(shared[FOCAL]))),
-        views=small_motions(own[:, :EXPOSURE]) @ structure.views,
-        logs=logs.clip(middle - _DEEPEST, middle + _DEEPEST),
-        exposures=structure.exposures + own[:, EXPOSURE],
+        views=small_motions(per_keyframe[:, :EXPOSURE]) @ structure.views,
+        logs=log_depths.clip(
+            median_log_depth - SHAPE.adjustment.max_log_depth_range,
+            median_log_depth + SHAPE.adjustment.max_log_depth_range,
+        ),
+        exposures=structure.exposures + per_keyframe[:, EXPOSURE],
         shared=structure.shared + shared,
     )
-    wobble = np.mean(
-        [(np.cov(part.follows[::3].T) * covariance[np.ix_(part.unknowns, part.unknowns)]).sum() for part in parts]
+    relief_std = np.mean(
+        [
+            (np.cov(part.depth_response[::3].T) * covariance[np.ix_(part.unknowns, part.unknowns)]).sum()
+            for part in parts
+        ]
     )
-    return Adjusted(
+    return AdjustmentResult(
         moved,
         links,
-        {pair: miss for part in parts for pair, miss in part.unexplained.items()},
-        np.array([part.precision for part in parts]).reshape(logs.shape),
-        max(float(wobble), 0) ** 0.5,
+        {pair: residual for part in parts for pair, residual in part.unexplained.items()},
+        np.array([part.precision for part in parts]).reshape(log_depths.shape),
+        max(float(relief_std), 0) ** 0.5,
         float(covariance[-1, -1]) ** 0.5,
     )
 
 
-def _eliminated(structure: Structure, links: Links, key: int) -> _Eliminated:
-    others = [second for first, second in links if first == key]
-    unknowns = (_PER_KEY * np.array([key, *others])[:, None] + np.arange(_PER_KEY)).ravel()
-    unknowns = np.append(unknowns, _PER_KEY * len(structure) + np.arange(len(USUAL)))
-    (bands, pull), normals = (
-        smoothness(structure.logs[key] - structure.priors[key], structure.shades[key]),
-        structure.normals(key),
+def _eliminate_depth(structure: Structure, links: Links, keyframe: int) -> _ReducedSystem:
+    """Build the normal equations of the links from one keyframe, and eliminate its depth by a banded Cholesky solve."""
+    others = [second for first, second in links if first == keyframe]
+    unknowns = (
+        _UNKNOWNS_PER_KEYFRAME * np.array([keyframe, *others])[:, None] + np.arange(_UNKNOWNS_PER_KEYFRAME)
+    ).ravel()
+    unknowns = np.append(unknowns, _UNKNOWNS_PER_KEYFRAME * len(structure) + np.arange(len(SHARED_PRIOR_MEAN)))
+    (bands, depth_rhs), normals = (
+        build_smoothness_system(
+            structure.logs[keyframe] - structure.priors[keyframe], structure.log_brightness[keyframe]
+        ),
+        structure.compute_normals(keyframe),
     )
-    normal, wanted = np.zeros((len(unknowns),) * 2), np.zeros(len(unknowns))
-    coupling, precision, unexplained = np.zeros((len(unknowns), len(pull))), np.zeros(len(pull), np.float32), {}
-    for place, other in enumerate(others, 1):
-        motion, exposure = structure.motion(key, structure.views[other]), np.diff(structure.exposures[[key, other]])
-        terms = terms_of(structure, key, motion, links[key, other], exposure.item(), normals)
-        unexplained[key, other] = terms.unexplained
-        # The link's own unknowns, by those of its two key frames and the shared ones.
-        own = np.r_[:_PER_KEY, _PER_KEY * place : _PER_KEY * (place + 1), -len(USUAL) : 0]
-        spread = np.hstack([-np.eye(DEPTH, _PER_KEY), np.eye(DEPTH)])
-        spread[:EXPOSURE, :EXPOSURE] = -adjoint(motion)
+    normal, rhs = np.zeros((len(unknowns),) * 2), np.zeros(len(unknowns))
+    coupling, precision, unexplained = (
+        np.zeros((len(unknowns), len(depth_rhs))),
+        np.zeros(len(depth_rhs), np.float32),
+        {},
+    )
+    for slot, other in enumerate(others, 1):
+        motion, exposure = (
+            structure.compute_relative_pose(keyframe, structure.views[other]),
+            np.diff(structure.exposures[[keyframe, other]]),
+        )
+        terms = linearise_link(structure, keyframe, motion, links[keyframe, other], exposure.item(), normals)
+        unexplained[keyframe, other] = terms.unexplained
+        # The chain rule from the link's unknowns (relative pose and exposure) to its two keyframes' and the shared ones.
+        own = np.r_[
+            :_UNKNOWNS_PER_KEYFRAME,
+            _UNKNOWNS_PER_KEYFRAME * slot : _UNKNOWNS_PER_KEYFRAME * (slot + 1),
+            -len(SHARED_PRIOR_MEAN) : 0,
+        ]
+        chain = np.hstack([-np.eye(DEPTH, _UNKNOWNS_PER_KEYFRAME), np.eye(DEPTH)])
+        chain[:EXPOSURE, :EXPOSURE] = -adjoint(motion)
         flat = terms.rows.reshape(len(terms.rows), -1).astype(np.float64)
         products, by_depth = flat @ flat.T, (terms.rows * terms.rows[DEPTH]).sum(1)
-        normal[np.ix_(own, own)] += spread.T @ products[:DEPTH, :DEPTH] @ spread
-        wanted[own] += spread.T @ products[:DEPTH, MISS]
-        coupling[own] += spread.T @ by_depth[:DEPTH]
+        normal[np.ix_(own, own)] += chain.T @ products[:DEPTH, :DEPTH] @ chain
+        rhs[own] += chain.T @ products[:DEPTH, RESIDUAL]
+        coupling[own] += chain.T @ by_depth[:DEPTH]
         precision += by_depth[DEPTH]
-        pull += by_depth[MISS]
-    bands[0] += precision + _DEPTH_DAMPING / len(pull)
+        depth_rhs += by_depth[RESIDUAL]
+    bands[0] += precision + SHAPE.adjustment.depth_damping / len(depth_rhs)
     factor = cholesky_banded(bands, lower=True, check_finite=False), True
-    solved = cho_solve_banded(factor, np.vstack([coupling, pull]).T, check_finite=False)
-    reduced, solved = coupling @ solved, solved.astype(np.float32)
-    return _Eliminated(
+    solved = cho_solve_banded(factor, np.vstack([coupling, depth_rhs]).T, check_finite=False)
+    schur_term, solved = coupling @ solved, solved.astype(np.float32)
+    return _ReducedSystem(
         unknowns,
-        normal - reduced[:, :-1],
-        wanted - reduced[:, -1],
+        normal - schur_term[:, :-1],
+        rhs - schur_term[:, -1],
         solved[:, -1],
         -solved[:, :-1],
         precision,

@@ -1,48 +1,68 @@
-"""How well parallax has shown the shape, and how much the tissue deformed meanwhile."""
+"""Estimate how well parallax has measured the shape, and how much the tissue deformed meanwhile.
+
+The shape stage stores both with the clip, for the error bars and to limit the motion of tracks.
+"""
 
 import numpy as np
 from jaxtyping import Float32
 
 from endo4d.data.clip import DecodedClip
 from endo4d.data.provenance import Parallax
-from endo4d.estimate.shape.adjustment import Adjusted
-from endo4d.estimate.shape.fusion import KeySurfaces
-from endo4d.estimate.shape.keys import KeyFrames
-from endo4d.estimate.shape.reconstruction import unexplained_share
-from endo4d.estimate.shape.terms import match_noise
+from endo4d.estimate.shape.adjustment import AdjustmentResult
+from endo4d.estimate.shape.fusion import KeyframeSurfaces
+from endo4d.estimate.shape.keys import Keyframes
+from endo4d.estimate.shape.options import SHAPE
+from endo4d.estimate.shape.reconstruction import measure_unexplained_motion
+from endo4d.estimate.shape.terms import estimate_match_variance
 from endo4d.estimate.tracks.states import GUESSED_DEPTH
 from endo4d.estimate.tracks.texture import blurred
 from endo4d.imaging.sampling import resize
 
-_MEASURED = 2.0  # the precision around a node
-_RIGID = 0.6  # of the match's nominal noise; rigid scenes leave 0.3 to 0.5
-# Each kind of evidence times these is a standard deviation. They were set on the clips of docs/results.md.
-_BY_SCATTER, _BY_WOBBLE, _BY_UNEXPLAINED, _LEAST_ERROR = 2.3, 6.0, 0.7, 0.02
 
+def estimate_deformation_maps(adjusted: AdjustmentResult, keyframes: Keyframes) -> Float32[np.ndarray, "frame r c"]:
+    """Return how far tissue moves beyond the rigid scene's flow and the matching noise, for `DecodedClip.deformation`.
 
-def deformation_maps(found: Adjusted, keys: KeyFrames) -> Float32[np.ndarray, "frame r c"]:
-    """See `DecodedClip.deformation`. Each frame takes the nearest key frame's."""
-    maps, lens = [], found.structure.lens
-    for key in range(len(found.structure)):
-        own = [pair for pair in found.links if pair[0] == key]
-        weights = np.stack([blurred(found.links[pair].trust, 2) + 0.01 for pair in own])
-        excess = [found.unexplained[pair] ** 2 - _RIGID**2 * match_noise(found.links[pair]) for pair in own]
+    The values are fractions of the longer side. Each frame takes the nearest keyframe's map.
+    """
+    maps, lens = [], adjusted.structure.lens
+    for keyframe in range(len(adjusted.structure)):
+        own = [pair for pair in adjusted.links if pair[0] == keyframe]
+        weights = np.stack([blurred(adjusted.links[pair].trust, 2) + 0.01 for pair in own])
+        excess = [
+            adjusted.unexplained[pair] ** 2
+            - SHAPE.evidence.rigid_noise_ratio**2 * estimate_match_variance(adjusted.links[pair])
+            for pair in own
+        ]
         maps.append(np.sqrt(np.average(excess, 0, weights).clip(0)))
-    nearest = np.interp(range(keys.indices[-1] + 1), keys.indices, range(len(maps))).round().astype(int)
+    nearest = np.interp(range(keyframes.indices[-1] + 1), keyframes.indices, range(len(maps))).round().astype(int)
     return np.stack(maps)[nearest] / np.float32(max(lens.width, lens.height))
 
 
-def parallax_evidence(
-    clip: DecodedClip, keys: KeyFrames, found: Adjusted, surfaces: KeySurfaces, scatter: Float32[np.ndarray, "key r c"]
+def assess_parallax(
+    clip: DecodedClip,
+    keyframes: Keyframes,
+    adjusted: AdjustmentResult,
+    surfaces: KeyframeSurfaces,
+    scatter: Float32[np.ndarray, "key r c"],
 ) -> Parallax:
-    """`surfaces` are fused, and `scatter` is that of their key frames."""
+    """Return the fraction of the tissue that parallax measured, and the depth's relative standard deviation.
+
+    `surfaces` and `scatter` are the results of `KeyframeSurfaces.fuse`.
+    """
     grid = scatter.shape[2], scatter.shape[1]
-    tissue = np.stack([resize(clip.tissue[index].astype(np.float32), *grid) > 0 for index in keys.indices])
-    share = float((np.stack([blurred(each, 4) for each in surfaces.precision]) > _MEASURED)[tissue].mean())
-    parts = (
-        _BY_SCATTER * scatter[tissue].mean(),
-        _BY_WOBBLE * found.wobble,
-        _BY_UNEXPLAINED * unexplained_share(found)[0],
+    tissue = np.stack([resize(clip.tissue[index].astype(np.float32), *grid) > 0 for index in keyframes.indices])
+    measured_fraction = float(
+        (np.stack([blurred(each, 4) for each in surfaces.precision]) > SHAPE.evidence.min_measured_precision)[
+            tissue
+        ].mean()
     )
-    error = np.sqrt(np.square([*parts, _LEAST_ERROR]).sum() + ((1 - share) * GUESSED_DEPTH) ** 2)
-    return Parallax(round(share, 3), round(float(min(error, GUESSED_DEPTH)), 3))
+    parts = (
+        SHAPE.evidence.scatter_factor * scatter[tissue].mean(),
+        SHAPE.evidence.relief_std_factor * adjusted.relief_std,
+        SHAPE.evidence.unexplained_factor * measure_unexplained_motion(adjusted)[0],
+    )
+    error = np.sqrt(
+        np.square([*parts, SHAPE.evidence.base_depth_std_fraction]).sum()
+        + ((1 - measured_fraction) * GUESSED_DEPTH) ** 2
+    )
+    return Parallax(round(measured_fraction, 3), round(float(min(error, GUESSED_DEPTH)), 3))

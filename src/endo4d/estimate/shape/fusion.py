@@ -1,71 +1,94 @@
-"""One surface: a view's depth, from the key frames that show its tissue."""
+"""Fuse the keyframes' depth maps into one consistent surface, and render its depth for any nearby view.
+
+The shape stage calls this after bundle adjustment, in which each keyframe has a depth map of its own.
+"""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 from jaxtyping import Float32
 
-from endo4d.estimate.shape.keys import inverted
-from endo4d.estimate.shape.links import CELL
-from endo4d.estimate.shape.structure import Motion, Structure, rigid_flow
+from endo4d.estimate.shape.keys import invert_flow
+from endo4d.estimate.shape.links import CELL_PX
+from endo4d.estimate.shape.options import SHAPE
+from endo4d.estimate.shape.structure import RigidMotion, Structure, compute_rigid_flow
 from endo4d.estimate.tracks.texture import Plane, blurred
 from endo4d.imaging.sampling import warp
 
-_SAME_SURFACE = 0.08  # in log depth; a key frame that differs by much more sees a fold in front
-_UNMEASURED = 0.02  # the weight of depth that is only the prior's, against that of the usual node
-_MOST_KEYS = 16
-
 
 @dataclass(frozen=True, eq=False)
-class Fused:
-    logs: Plane
-    """Of depth."""
+class FusedDepth:
+    """The fused depth of one view, on the grid of nodes."""
+
+    log_depth: Plane
+    """The natural logarithm of depth."""
     scatter: Plane
-    """The mean distance of the key frames' own from it."""
+    """The weighted mean absolute deviation of the keyframes' log depths from the fused one."""
     precision: Plane
-    """The best that any key frame has of this tissue."""
+    """The highest precision that any agreeing keyframe has for this tissue."""
 
 
 @dataclass(frozen=True, eq=False)
-class KeySurfaces:
+class KeyframeSurfaces:
+    """The keyframes' depth maps, with the precision (inverse variance) of each node's log depth."""
+
     structure: Structure
     precision: Float32[np.ndarray, "key row col"]
 
-    def fused(self) -> tuple["KeySurfaces", Float32[np.ndarray, "key row col"]]:
-        """Each key frame with what the nearest views say of its tissue, early or late; and their scatter."""
+    def fuse(self) -> tuple["KeyframeSurfaces", Float32[np.ndarray, "key row col"]]:
+        """Fuse each keyframe's depth with that of the nearest views, earlier or later. Also return their scatter."""
         structure = self.structure
-        each = replace(self, precision=np.stack([blurred(plane, 1.5) for plane in self.precision]))
-        nearest = [np.argsort(structure.apart(key), kind="stable")[:_MOST_KEYS] for key in range(len(structure))]
-        found = [
-            each.seen_from(view, dict.fromkeys(keys, 1.0)) for view, keys in zip(structure.views, nearest, strict=True)
+        smoothed = replace(self, precision=np.stack([blurred(plane, 1.5) for plane in self.precision]))
+        nearest = [
+            np.argsort(structure.measure_view_distances(keyframe), kind="stable")[: SHAPE.fusion.max_keyframes]
+            for keyframe in range(len(structure))
         ]
-        logs, scatter, precision = (
-            np.stack([getattr(one, name) for one in found]) for name in ("logs", "scatter", "precision")
+        found = [
+            smoothed.fuse_into_view(view, dict.fromkeys(keyframes, 1.0))
+            for view, keyframes in zip(structure.views, nearest, strict=True)
+        ]
+        log_depth, scatter, precision = (
+            np.stack([getattr(one, name) for one in found]) for name in ("log_depth", "scatter", "precision")
         )
-        return KeySurfaces(replace(structure, logs=logs), precision), scatter
+        return KeyframeSurfaces(replace(structure, logs=log_depth), precision), scatter
 
-    def seen_from(self, view: Motion, shares: dict[int, float]) -> Fused:
-        """`view` is camera from world, and near the first of these key frames."""
-        structure, key = self.structure, next(iter(shares))
-        flow, depth = rigid_flow(structure.lens, structure.logs[key], structure.motion(key, view))
-        logs = warp(np.log(depth), inverted(flow) / CELL)
-        changes, weights, precision = np.stack([self._says(other, view, logs) for other in shares], 1)
-        weights *= np.sqrt(precision / (self.precision[key].mean() + 1e-9)) + _UNMEASURED
-        weights *= np.array([*shares.values()], np.float32)[:, None, None]
-        change = np.zeros_like(logs)
-        for wider in 3, 1, 1:
-            kept = weights / (1 + ((changes - change) / (wider * _SAME_SURFACE)) ** 2) ** 2 + 1e-12
-            change = (kept * changes).sum(0) / kept.sum(0)
-        off = np.abs(changes - change)
-        scatter = (weights * np.minimum(off, 5 * _SAME_SURFACE)).sum(0) / (weights.sum(0) + 1e-9)
-        return Fused(logs + change, scatter, (precision * (off < 2 * _SAME_SURFACE)).max(0))
+    def fuse_into_view(self, view: RigidMotion, keyframe_weights: dict[int, float]) -> FusedDepth:
+        """Return a view's depth as a robust mean (IRLS) over the given keyframes.
 
-    def _says(self, key: int, view: Motion, logs: Plane) -> Float32[np.ndarray, "3 row col"]:
-        """How much deeper a key frame has each node's tissue, how well it is placed to say so, and its precision."""
+        `view` is camera from world, and must be near the first keyframe in `keyframe_weights`.
+        """
+        structure, keyframe = self.structure, next(iter(keyframe_weights))
+        flow, depth = compute_rigid_flow(
+            structure.lens, structure.logs[keyframe], structure.compute_relative_pose(keyframe, view)
+        )
+        log_depth = warp(np.log(depth), invert_flow(flow) / CELL_PX)
+        changes, weights, precision = np.stack(
+            [self._compare_with_keyframe(other, view, log_depth) for other in keyframe_weights], 1
+        )
+        weights *= np.sqrt(precision / (self.precision[keyframe].mean() + 1e-9)) + SHAPE.fusion.unmeasured_weight
+        weights *= np.array([*keyframe_weights.values()], np.float32)[:, None, None]
+        change = np.zeros_like(log_depth)
+        for scale_factor in 3, 1, 1:
+            robust_weights = (
+                weights / (1 + ((changes - change) / (scale_factor * SHAPE.fusion.robust_scale)) ** 2) ** 2 + 1e-12
+            )
+            change = (robust_weights * changes).sum(0) / robust_weights.sum(0)
+        deviations = np.abs(changes - change)
+        scatter = (weights * np.minimum(deviations, 5 * SHAPE.fusion.robust_scale)).sum(0) / (weights.sum(0) + 1e-9)
+        return FusedDepth(
+            log_depth + change, scatter, (precision * (deviations < 2 * SHAPE.fusion.robust_scale)).max(0)
+        )
+
+    def _compare_with_keyframe(
+        self, keyframe: int, view: RigidMotion, log_depth: Plane
+    ) -> Float32[np.ndarray, "3 row col"]:
+        """Return three maps: how much deeper in log depth a keyframe sees each node, its weight, and its precision."""
         structure = self.structure
-        flow, depth = rigid_flow(structure.lens, logs, np.linalg.inv(structure.motion(key, view)))
-        theirs = np.dstack([structure.logs[key], self.precision[key], np.ones_like(logs)])
-        found, precision, inside = warp(theirs, flow / CELL, border=0).transpose(2, 0, 1)
-        nearer, inside = depth / np.exp(logs), inside > 0.999
-        change = np.where(inside, (found - np.log(depth)) * np.minimum(nearer, 1), 0)
-        return np.array([change, inside / np.maximum(nearer, 0.7) ** 2, precision * inside], np.float32)
+        flow, depth = compute_rigid_flow(
+            structure.lens, log_depth, np.linalg.inv(structure.compute_relative_pose(keyframe, view))
+        )
+        keyframe_maps = np.dstack([structure.logs[keyframe], self.precision[keyframe], np.ones_like(log_depth)])
+        found, precision, inside = warp(keyframe_maps, flow / CELL_PX, border=0).transpose(2, 0, 1)
+        depth_ratio, inside = depth / np.exp(log_depth), inside > 0.999
+        change = np.where(inside, (found - np.log(depth)) * np.minimum(depth_ratio, 1), 0)
+        return np.array([change, inside / np.maximum(depth_ratio, 0.7) ** 2, precision * inside], np.float32)

@@ -1,4 +1,4 @@
-"""The pose of a frame between two key frames."""
+"""Localise a frame that lies between two keyframes, once bundle adjustment has fixed those. Called by the stage."""
 
 from bisect import bisect_right
 
@@ -6,42 +6,57 @@ import cv2
 import numpy as np
 
 from endo4d.data.clip import DecodedClip
-from endo4d.estimate.shape.keys import KeyFrames
-from endo4d.estimate.shape.links import Look, linked
-from endo4d.estimate.shape.reconstruction import rigid_part
-from endo4d.estimate.shape.structure import Motion, Structure, rigid_flow
-from endo4d.estimate.shape.terms import EXPOSURE, MISS, terms_of
+from endo4d.estimate.shape.keys import Keyframes
+from endo4d.estimate.shape.links import MatchImage, match_frames
+from endo4d.estimate.shape.reconstruction import fit_rigid_motion
+from endo4d.estimate.shape.structure import RigidMotion, Structure, compute_rigid_flow
+from endo4d.estimate.shape.terms import EXPOSURE, RESIDUAL, linearise_link
 from endo4d.geometry.rotation import small_motions
 from endo4d.imaging.sampling import resize
 
 
-def placed_frame(
-    clip: DecodedClip, index: int, keys: KeyFrames, structure: Structure, looks: list[Look]
-) -> tuple[Motion, dict[int, float]]:
-    """A frame's camera from world, and the shares of the key frames on either side, the larger first."""
-    before = bisect_right(keys.indices, index) - 1
-    if keys.indices[before] == index:
+def localise_frame(
+    clip: DecodedClip, index: int, keyframes: Keyframes, structure: Structure, images: list[MatchImage]
+) -> tuple[RigidMotion, dict[int, float]]:
+    """Return a frame's camera from world, and the weights of the keyframes on either side, the larger first.
+
+    Unless the clip has poses, the frame is matched to both keyframes, and its pose is refined by Gauss-Newton.
+    """
+    before = bisect_right(keyframes.indices, index) - 1
+    if keyframes.indices[before] == index:
         return structure.views[before], {before: 1.0}
-    later = (index - keys.indices[before]) / (keys.indices[before + 1] - keys.indices[before])
-    shares = dict(sorted({before: 1 - later, before + 1: later}.items(), key=lambda pair: -pair[1]))
+    fraction = (index - keyframes.indices[before]) / (keyframes.indices[before + 1] - keyframes.indices[before])
+    weights = dict(sorted({before: 1 - fraction, before + 1: fraction}.items(), key=lambda pair: -pair[1]))
     if clip.has_poses:
-        return np.linalg.inv(clip.world_from_camera[index]), shares
-    lens, look, logs = structure.lens, Look.of(clip.color[index], clip.tissue[index], looks[0].size), structure.logs
-    chained = cv2.resize(keys.chained[index], look.grid) * np.float32(look.grid[0] / keys.chained[index].shape[1])
+        return np.linalg.inv(clip.world_from_camera[index]), weights
+    lens, image, log_depths = (
+        structure.lens,
+        MatchImage.of(clip.color[index], clip.tissue[index], images[0].size),
+        structure.logs,
+    )
+    chained = cv2.resize(keyframes.chained_flows[index], image.grid) * np.float32(
+        image.grid[0] / keyframes.chained_flows[index].shape[1]
+    )
     view = (
-        rigid_part(lens, logs[before], chained, resize(looks[before].planes[..., 2], *look.grid))
+        fit_rigid_motion(lens, log_depths[before], chained, resize(images[before].planes[..., 2], *image.grid))
         @ structure.views[before]
     )
     links = {
-        key: linked(looks[key], look, rigid_flow(lens, logs[key], structure.motion(key, view))[0]) for key in shares
+        keyframe: match_frames(
+            images[keyframe],
+            image,
+            compute_rigid_flow(lens, log_depths[keyframe], structure.compute_relative_pose(keyframe, view))[0],
+        )
+        for keyframe in weights
     }
-    damping = np.diag([1, 1, 1, *[np.exp(-2 * logs[before].mean())] * 3])
+    damping = np.diag([1, 1, 1, *[np.exp(-2 * log_depths[before].mean())] * 3])
     for _ in range(3):
         terms = [
-            np.sqrt(shares[key]) * terms_of(structure, key, structure.motion(key, view), links[key]).rows
-            for key in shares
+            np.sqrt(weights[keyframe])
+            * linearise_link(structure, keyframe, structure.compute_relative_pose(keyframe, view), links[keyframe]).rows
+            for keyframe in weights
         ]
         rows = np.concatenate(terms, 2)[:, :2].reshape(len(terms[0]), -1)
-        slopes = rows[:EXPOSURE]
-        view = small_motions(np.linalg.solve(slopes @ slopes.T + damping, slopes @ rows[MISS])) @ view
-    return view, shares
+        jacobian = rows[:EXPOSURE]
+        view = small_motions(np.linalg.solve(jacobian @ jacobian.T + damping, jacobian @ rows[RESIDUAL])) @ view
+    return view, weights

@@ -1,4 +1,8 @@
-"""Giving a monocular clip the shape, the camera path and the focal length that its parallax and light show."""
+"""The shape stage: recover a monocular clip's depth, poses and focal length from parallax and the light's fall-off.
+
+It chooses keyframes (`keys.py`), matches and adjusts them (`reconstruction.py`), fuses their depth (`fusion.py`),
+localises the other frames (`placing.py`), and estimates the error (`evidence.py`).
+"""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -9,52 +13,50 @@ from jaxtyping import Float32
 
 from endo4d.backends.threads import side_by_side
 from endo4d.data.clip import DecodedClip
-from endo4d.estimate.depth.shading import shading_depth
+from endo4d.estimate.depth.shading import guess_depth_from_shading
 from endo4d.estimate.flow.protocol import FlowEstimator
-from endo4d.estimate.shape.adjustment import Adjusted
-from endo4d.estimate.shape.evidence import deformation_maps, parallax_evidence
-from endo4d.estimate.shape.fusion import KeySurfaces
-from endo4d.estimate.shape.keys import KeyFrames, key_frames
-from endo4d.estimate.shape.placing import placed_frame
+from endo4d.estimate.shape.adjustment import AdjustmentResult
+from endo4d.estimate.shape.evidence import assess_parallax, estimate_deformation_maps
+from endo4d.estimate.shape.fusion import KeyframeSurfaces
+from endo4d.estimate.shape.keys import Keyframes, select_keyframes
+from endo4d.estimate.shape.options import SHAPE
+from endo4d.estimate.shape.placing import localise_frame
 from endo4d.estimate.shape.reconstruction import Reconstruction
-from endo4d.estimate.shape.structure import FOCAL, Motion
+from endo4d.estimate.shape.structure import FOCAL, RigidMotion
 from endo4d.estimate.tracks.texture import Plane
 from endo4d.progress import Done
 
-_LEAST_SIDE, _LEAST_FRAMES = 64, 3
-_LOST = 0.02  # a link's mean trust
-_LEAST_MEASURED, _MOST_ERROR = (
-    0.5,
-    0.2,
-)  # of the tissue, and of the depth: past these, parallax is no better than a guess
-_BY_FOCAL_DEVIATION = 12.0  # set on the clips of docs/results.md
-_LEAST_FOCAL_ERROR, _MOST_FOCAL_ERROR = 0.02, 0.08
-
 
 class FoundFocal(NamedTuple):
+    """A focal length estimated from parallax."""
+
     zoom: float
-    """Times the assumed focal length."""
+    """The estimate, as a multiple of the assumed focal length."""
     error: float
-    """A standard deviation, as a share."""
+    """The standard deviation, as a fraction of the estimate."""
 
 
-def with_parallax(
+def reconstruct_from_parallax(
     clip: DecodedClip, flow: FlowEstimator, done: Done, *, find_focal: bool = False
 ) -> DecodedClip | None:
-    """`clip` holds training frames only, with a prior. None if its motion is not plainly a camera's."""
-    if not (begun := _begun(clip, flow)):
+    """Return the clip with depth and poses from parallax, or None if its motion is not clearly a camera's.
+
+    `clip` must hold training frames only, with a depth prior. Poses that it has are kept. If parallax shows the shape
+    too poorly, the clip gets the poses but keeps its prior, rescaled to them.
+    """
+    if not (started := _start_reconstruction(clip, flow)):
         return None
-    reconstruction, keys = begun
-    focal = _focal(reconstruction) if find_focal else None
-    found = focal or reconstruction.fine()
-    surfaces, scatter = KeySurfaces(found.structure, found.precision).fused()
+    reconstruction, keyframes = started
+    with_free_focal = _adjust_with_free_focal(reconstruction) if find_focal else None
+    adjusted = with_free_focal or reconstruction.refine()
+    surfaces, scatter = KeyframeSurfaces(adjusted.structure, adjusted.precision).fuse()
     size, depth, views = (clip.lens.width, clip.lens.height), np.empty(clip.tissue.shape, np.float32), []
 
-    def place(index: int) -> tuple[Motion, Plane]:
-        view, shares = placed_frame(clip, index, keys, found.structure, reconstruction.fine_looks)
-        return view, cv2.resize(np.exp(surfaces.seen_from(view, shares).logs), size)
+    def localise(index: int) -> tuple[RigidMotion, Plane]:
+        view, weights = localise_frame(clip, index, keyframes, adjusted.structure, reconstruction.fine_images)
+        return view, cv2.resize(np.exp(surfaces.fuse_into_view(view, weights).log_depth), size)
 
-    for index, (view, depth[index]) in enumerate(side_by_side(place, range(len(clip)))):
+    for index, (view, depth[index]) in enumerate(side_by_side(localise, range(len(clip)))):
         views.append(view)
         done(index + 1, len(clip))
     if not clip.has_poses:
@@ -63,36 +65,44 @@ def with_parallax(
         depth /= scale
         clip = replace(clip, world_from_camera=poses).noting(poses="estimated from parallax")
         lost = [
-            second for (first, second), link in found.links.items() if second == first + 1 and link.trust.mean() < _LOST
+            second
+            for (first, second), link in adjusted.links.items()
+            if second == first + 1 and link.trust.mean() < SHAPE.lost_confidence
         ]
         if lost:
-            frame = clip.frames[keys.indices[lost[0]]]
+            frame = clip.frames[keyframes.indices[lost[0]]]
             clip = clip.noting(f"the camera is lost before frame {frame}, so its path and scale may leap there")
-    if focal:
-        clip = with_focal(clip, _zoom(focal))
-    evidence = parallax_evidence(clip, keys, found, surfaces, scatter)
-    if evidence.share < _LEAST_MEASURED:
-        return _still_guessed(clip, depth, "the camera only turns, or moves too little")
-    if evidence.depth_error > _MOST_ERROR:
-        return _still_guessed(clip, depth, "the tissue deforms too much")
-    provenance, deformation = replace(clip.provenance, parallax=evidence), deformation_maps(found, keys)
+    if with_free_focal:
+        clip = apply_focal(clip, _extract_focal(with_free_focal))
+    evidence = assess_parallax(clip, keyframes, adjusted, surfaces, scatter)
+    if evidence.share < SHAPE.evidence.min_measured_fraction:
+        return _fall_back_to_prior(clip, depth, "the camera only turns, or moves too little")
+    if evidence.depth_error > SHAPE.evidence.max_depth_std_fraction:
+        return _fall_back_to_prior(clip, depth, "the tissue deforms too much")
+    provenance, deformation = (
+        replace(clip.provenance, parallax=evidence),
+        estimate_deformation_maps(adjusted, keyframes),
+    )
     clip = replace(clip, depth=depth, confidence=None, deformation=deformation, provenance=provenance)
     return clip.noting(depth="from parallax and the light's fall-off")
 
 
-def focal_by_parallax(clip: DecodedClip, flow: FlowEstimator) -> FoundFocal | None:
-    """If the camera turns enough to show it."""
-    found = _focal(begun[0]) if (begun := _begun(clip, flow)) else None
-    return _zoom(found) if found else None
+def estimate_focal_by_parallax(clip: DecodedClip, flow: FlowEstimator) -> FoundFocal | None:
+    """Estimate the focal length, or return None if the camera does not move and rotate enough to show it."""
+    found = _adjust_with_free_focal(started[0]) if (started := _start_reconstruction(clip, flow)) else None
+    return _extract_focal(found) if found else None
 
 
-def camera_plainly_moves(clip: DecodedClip, flow: FlowEstimator) -> bool:
-    """What `with_parallax` decides first, for a clip that has no prior yet."""
-    return _begun(clip, flow, shade_keys=True) is not None
+def has_clear_camera_motion(clip: DecodedClip, flow: FlowEstimator) -> bool:
+    """Return whether a moving camera explains the clip's motion. The clip needs no depth prior.
+
+    This is the test with which `reconstruct_from_parallax` begins.
+    """
+    return _start_reconstruction(clip, flow, guess_keyframe_depth=True) is not None
 
 
-def with_focal(clip: DecodedClip, found: FoundFocal) -> DecodedClip:
-    """In the place of the one that was assumed."""
+def apply_focal(clip: DecodedClip, found: FoundFocal) -> DecodedClip:
+    """Return the clip with the estimated focal length in place of the assumed one, and a note that says so."""
     zoom, error = found
     lens, source = clip.lens.zoomed(zoom), clip.source_lens and clip.source_lens.zoomed(zoom)
     clip = replace(clip, lens=lens, source_lens=source, provenance=replace(clip.provenance, focal_error=error))
@@ -103,32 +113,48 @@ def with_focal(clip: DecodedClip, found: FoundFocal) -> DecodedClip:
     )
 
 
-def _still_guessed(clip: DecodedClip, found: Float32[np.ndarray, "frame row col"], why: str) -> DecodedClip:
-    """The prior, at the distances that go with the poses."""
+def _fall_back_to_prior(
+    clip: DecodedClip, parallax_depth: Float32[np.ndarray, "frame row col"], reason: str
+) -> DecodedClip:
+    """Return the clip with its prior scaled in each frame to the distance that fits the poses, and a warning."""
     assert clip.depth is not None
-    scales = (replace(clip, depth=found).distances / clip.distances).astype(np.float32)
-    return replace(clip, depth=clip.depth * scales[:, None, None]).noting(f"{why} for parallax to give the shape")
+    scales = (replace(clip, depth=parallax_depth).distances / clip.distances).astype(np.float32)
+    return replace(clip, depth=clip.depth * scales[:, None, None]).noting(f"{reason} for parallax to give the shape")
 
 
-def _begun(
-    clip: DecodedClip, flow: FlowEstimator, *, shade_keys: bool = False
-) -> tuple[Reconstruction, KeyFrames] | None:
-    if len(clip) < _LEAST_FRAMES or min(clip.tissue.shape[1:]) < _LEAST_SIDE:
+def _start_reconstruction(
+    clip: DecodedClip, flow: FlowEstimator, *, guess_keyframe_depth: bool = False
+) -> tuple[Reconstruction, Keyframes] | None:
+    """Choose keyframes and run the coarse adjustment.
+
+    Return None if the clip is too small, or shows no camera motion.
+    """
+    if len(clip) < SHAPE.min_frames or min(clip.tissue.shape[1:]) < SHAPE.min_side_px:
         return None
-    keys = key_frames(clip, flow)
-    if shade_keys:
+    keyframes = select_keyframes(clip, flow)
+    if guess_keyframe_depth:
         depth = np.zeros(clip.tissue.shape, np.float32)
-        depth[keys.indices] = [shading_depth(clip.color[key], clip.tissue[key], clip.lens) for key in keys.indices]
+        depth[keyframes.indices] = [
+            guess_depth_from_shading(clip.color[keyframe], clip.tissue[keyframe], clip.lens)
+            for keyframe in keyframes.indices
+        ]
         clip = replace(clip, depth=depth)
-    reconstruction = Reconstruction(clip, keys)
-    return (reconstruction, keys) if reconstruction.coarse else None
+    reconstruction = Reconstruction(clip, keyframes)
+    return (reconstruction, keyframes) if reconstruction.coarse else None
 
 
-def _focal(reconstruction: Reconstruction) -> Adjusted | None:
-    found = reconstruction.fine(free_focal=True)
-    return found if _zoom(found).error < _MOST_FOCAL_ERROR else None
+def _adjust_with_free_focal(reconstruction: Reconstruction) -> AdjustmentResult | None:
+    """Run the fine adjustment with the focal length free. Return None if that stays too uncertain."""
+    found = reconstruction.refine(free_focal=True)
+    return found if _extract_focal(found).error < SHAPE.evidence.max_focal_std_fraction else None
 
 
-def _zoom(found: Adjusted) -> FoundFocal:
-    error = max(_BY_FOCAL_DEVIATION * found.focal_deviation, _LEAST_FOCAL_ERROR)
+def _extract_focal(found: AdjustmentResult) -> FoundFocal:
+    error = max(SHAPE.evidence.focal_std_factor * found.focal_std, SHAPE.evidence.min_focal_std_fraction)
     return FoundFocal(float(np.exp(found.structure.shared[FOCAL])), round(error, 3))
+
+
+with_parallax = reconstruct_from_parallax  # ALIAS
+focal_by_parallax = estimate_focal_by_parallax  # ALIAS
+camera_plainly_moves = has_clear_camera_motion  # ALIAS
+with_focal = apply_focal  # ALIAS

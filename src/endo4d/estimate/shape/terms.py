@@ -1,7 +1,8 @@
-"""One link as weighted linear equations.
+"""Linearise one link (a dense match of two frames) into whitened equations for the bundle adjustment.
 
-Each node says where its tissue went, and how much brighter it became: the light is at the lens, so that is how much
-nearer it came. What a rigid scene cannot explain is taken for deformation, and counts as noise there.
+Each node gives three residuals: two for where its tissue went, and one for how much brighter it became. The light is at
+the lens, so brightness tells how much nearer the tissue came. What a rigid scene cannot explain is taken for
+deformation, and counts as noise there.
 """
 
 from dataclasses import dataclass
@@ -10,116 +11,154 @@ import numpy as np
 from jaxtyping import Float32
 
 from endo4d.estimate.shape.links import Link
-from endo4d.estimate.shape.structure import FACING, FALLOFF, FOCAL, VIGNETTE, Motion, Structure, Vectors
+from endo4d.estimate.shape.options import SHAPE
+from endo4d.estimate.shape.structure import FACING, FALLOFF, FOCAL, VIGNETTE, RigidMotion, Structure, Vectors
 from endo4d.estimate.tracks.texture import Plane, blurred
 from endo4d.imaging.robust import median
 
 PerNode = Float32[np.ndarray, " node"]
 Rows = Float32[np.ndarray, "13 3 node"]
 
-EXPOSURE, SHARED, DEPTH, MISS = 6, 7, 11, 12
-"""Along the first axis of `Terms.rows`, after the motion's turn and shift."""
-
-_ALIKE = 20.0  # nodes that one deformation, or one error of the light, moves alike
-_LEAST_MISS, _LEAST_LIGHT = 0.03, 0.01  # pixels; log brightness
-_LIGHT_ERROR = 0.05  # of the change of log distance
-_SCATTERED = 0.2  # light that reaches a flank from around
-_AROUND = 3.0  # nodes
+EXPOSURE, SHARED, DEPTH, RESIDUAL = 6, 7, 11, 12
+"""Indices along the first axis of `LinkEquations.rows`. 0 to 2 are the rotation, and 3 to 5 the translation."""
 
 
 @dataclass(frozen=True, eq=False)
-class Terms:
+class LinkEquations:
+    """The linearised equations of one link."""
+
     rows: Rows
-    """The slopes and the misses of x, y and brightness, in standard deviations."""
+    """The Jacobian by 12 unknowns and then the residual, for each node's x, y and brightness, in standard deviations.
+    """
     unexplained: Plane
-    """In pixels."""
+    """The local RMS of the flow that the rigid scene does not explain, in pixels."""
 
 
-def terms_of(
-    structure: Structure, key: int, motion: Motion, link: Link, exposure: float = 0, normals: Vectors | None = None
-) -> Terms:
-    """For a link from this key frame. Without its `normals`, brightness is left out."""
+def linearise_link(
+    structure: Structure,
+    keyframe: int,
+    motion: RigidMotion,
+    link: Link,
+    exposure: float = 0,
+    normals: Vectors | None = None,
+) -> LinkEquations:
+    """Return the whitened Jacobian and residuals of a link from this keyframe.
+
+    `motion` and `exposure` are the other frame's pose and log exposure relative to the keyframe. Without the keyframe's
+    `normals`, brightness is left out.
+    """
     lens, rays, motion, shape = structure.lens, structure.rays, motion.astype(np.float32), structure.logs.shape[1:]
-    depth = np.exp(structure.logs[key].ravel())
+    depth = np.exp(structure.logs[keyframe].ravel())
     local = motion[:3, :3] @ (rays * depth) + motion[:3, 3:]
-    near = 1 / np.maximum(local[2], 0.1 * depth)
-    x, y = local[:2] * near
-    rows = np.zeros((13, 3, len(x)), np.float32)  # at first of x / z, y / z and log z, as in `slopes_by_pose`
+    inverse_depth = 1 / np.maximum(local[2], 0.1 * depth)
+    x, y = local[:2] * inverse_depth
+    rows = np.zeros((13, 3, len(x)), np.float32)  # at first, derivatives of x / z, y / z and log z
     rows[0], rows[1] = (-x * y, -1 - y * y, y), (1 + x * x, x * y, -x)
-    rows[2, :2], rows[3, 0], rows[4, 1], rows[5] = (-y, x), near, near, (-x * near, -y * near, near)
+    rows[2, :2], rows[3, 0], rows[4, 1], rows[5] = (
+        (-y, x),
+        inverse_depth,
+        inverse_depth,
+        (-x * inverse_depth, -y * inverse_depth, inverse_depth),
+    )
     rows[DEPTH] = -np.tensordot(motion[:3, 3], rows[3:6], 1)
     if normals is None:
         rows[:, 2] = 0
     else:
-        _light(
-            rows, structure, link, np.array([x, y, np.ones_like(x)]), -np.log(near * depth), exposure, normals, motion
+        _fill_brightness_rows(
+            rows,
+            structure,
+            link,
+            np.array([x, y, np.ones_like(x)]),
+            -np.log(inverse_depth * depth),
+            exposure,
+            normals,
+            motion,
         )
     # A lens's own shading can mimic any focal length, so brightness says nothing of it.
     rows[SHARED + FOCAL, :2] = (x, y) - (rows[3:6, :2] * (motion[:3, :2] @ (rays[:2] * depth))[:, None]).sum(0)
-    rows[MISS, :2] = rays[:2] - (x, y)
+    rows[RESIDUAL, :2] = rays[:2] - (x, y)
     rows[:, :2] *= np.array([[lens.fx], [lens.fy]], np.float32)
-    rows[MISS, :2] += link.flow.reshape(-1, 2).T
-    return Terms(rows, np.sqrt(_weigh_flow(rows, link)).reshape(shape))
+    rows[RESIDUAL, :2] += link.flow.reshape(-1, 2).T
+    return LinkEquations(rows, np.sqrt(_whiten_flow_rows(rows, link)).reshape(shape))
 
 
-def _light(
+def _fill_brightness_rows(
     rows: Rows,
     structure: Structure,
     link: Link,
-    landed: Vectors,
-    deeper: PerNode,
+    target_rays: Vectors,
+    log_depth_change: PerNode,
     exposure: float,
     normals: Vectors,
-    motion: Motion,
+    motion: RigidMotion,
 ) -> None:
-    """Turns the equations of log z into those of brightness, in place."""
+    """Convert the equations of log z into whitened equations of log brightness, in place."""
     (falloff, vignette, facing, _), rays = structure.shared.astype(np.float32), structure.rays
-    here, there = np.linalg.norm(rays, axis=0), np.linalg.norm(landed, axis=0)
-    aside = np.log(there / here)
-    further = deeper + aside
-    before, after = np.abs((normals * rays).sum(0)) / here, np.abs((motion[:3, :3] @ normals * landed).sum(0)) / there
-    turned = np.log((after + _SCATTERED) / (before + _SCATTERED))
-    rows[:, 2] = -falloff * rows[:, 2] - (falloff + vignette) / there**2 * (rows[:, :2] * landed[:2]).sum(1)
-    rows[EXPOSURE, 2], rows[SHARED + FALLOFF, 2] = 1, -further
-    rows[SHARED + VIGNETTE, 2], rows[SHARED + FACING, 2] = -aside, turned
-    miss = link.brighter.ravel() - (exposure - falloff * further - vignette * aside + facing * turned)
-    is_known, miss = np.isfinite(miss), np.nan_to_num(miss)
-    noise = _around(miss**2, is_known.astype(np.float32), link.trust.shape) + _LEAST_LIGHT**2
-    rows[MISS, 2] = miss
-    rows[:, 2] *= is_known / np.sqrt(_ALIKE * (noise + (_LIGHT_ERROR * further) ** 2) + 4 * miss**2)
+    source_norm, target_norm = np.linalg.norm(rays, axis=0), np.linalg.norm(target_rays, axis=0)
+    off_axis_change = np.log(target_norm / source_norm)
+    log_distance_change = log_depth_change + off_axis_change
+    before, after = (
+        np.abs((normals * rays).sum(0)) / source_norm,
+        np.abs((motion[:3, :3] @ normals * target_rays).sum(0)) / target_norm,
+    )
+    incidence_change = np.log((after + SHAPE.noise.ambient_light) / (before + SHAPE.noise.ambient_light))
+    rows[:, 2] = -falloff * rows[:, 2] - (falloff + vignette) / target_norm**2 * (rows[:, :2] * target_rays[:2]).sum(1)
+    rows[EXPOSURE, 2], rows[SHARED + FALLOFF, 2] = 1, -log_distance_change
+    rows[SHARED + VIGNETTE, 2], rows[SHARED + FACING, 2] = -off_axis_change, incidence_change
+    residual = link.log_brightness_ratio.ravel() - (
+        exposure - falloff * log_distance_change - vignette * off_axis_change + facing * incidence_change
+    )
+    is_known, residual = np.isfinite(residual), np.nan_to_num(residual)
+    noise = (
+        _average_locally(residual**2, is_known.astype(np.float32), link.trust.shape)
+        + SHAPE.noise.min_log_brightness_std**2
+    )
+    rows[RESIDUAL, 2] = residual
+    rows[:, 2] *= is_known / np.sqrt(
+        SHAPE.noise.correlated_nodes * (noise + (SHAPE.noise.light_error_fraction * log_distance_change) ** 2)
+        + 4 * residual**2
+    )
 
 
-def _weigh_flow(rows: Rows, link: Link) -> PerNode:
-    """By the match's covariance plus the deformation's, in place. Returns the latter, in pixels squared."""
-    (dx, dy), (xx, xy, yy) = rows[MISS, :2], link.precision.reshape(-1, 3).T
-    trace, area = xx + yy, (xx * yy - xy * xy).clip(0)
+def _whiten_flow_rows(rows: Rows, link: Link) -> PerNode:
+    """Whiten the flow's equations in place, by the covariance of the match plus that of the deformation.
+
+    Return the deformation's local variance, in pixels squared.
+    """
+    (dx, dy), (xx, xy, yy) = rows[RESIDUAL, :2], link.precision.reshape(-1, 3).T
+    trace, determinant = xx + yy, (xx * yy - xy * xy).clip(0)
     squares = (xx * dx * dx + 2 * xy * dx * dy + yy * dy * dy).clip(0) / (trace + 1e-9)
-    deformation = _around(squares, _strength(trace), link.trust.shape)
-    noise = _ALIKE * (deformation + _LEAST_MISS**2) + squares
-    share = 1 / (1 + noise * trace + noise**2 * area)
-    xx, xy, yy = (xx + noise * area).clip(0) * share, xy * share, (yy + noise * area) * share
+    deformation = _average_locally(squares, _saturate_precision(trace), link.trust.shape)
+    noise = SHAPE.noise.correlated_nodes * (deformation + SHAPE.noise.min_flow_std_px**2) + squares
+    scale = 1 / (1 + noise * trace + noise**2 * determinant)
+    xx, xy, yy = (xx + noise * determinant).clip(0) * scale, xy * scale, (yy + noise * determinant) * scale
     first = np.sqrt(xx + 1e-9)
     rows[:, 0] = first * rows[:, 0] + xy / first * rows[:, 1]
     rows[:, 1] *= np.sqrt((yy - (xy / first) ** 2).clip(0))
     return deformation
 
 
-def match_noise(link: Link) -> Plane:
-    """What the match's own noise would give `Terms.unexplained` squared, by its precision."""
+def estimate_match_variance(link: Link) -> Plane:
+    """Return the square of `LinkEquations.unexplained` that the match's own noise would cause, by its precision."""
     trace = (link.precision[..., 0] + link.precision[..., 2]).ravel()
-    return _around(1 / (trace + 1e-3), _strength(trace), link.trust.shape).reshape(link.trust.shape)
+    return _average_locally(1 / (trace + 1e-3), _saturate_precision(trace), link.trust.shape).reshape(link.trust.shape)
 
 
-def _strength(trace: PerNode) -> PerNode:
+def _saturate_precision(trace: PerNode) -> PerNode:
     return trace / (1 + 0.1 * trace)
 
 
-def _around(squares: PerNode, weights: PerNode, shape: tuple[int, ...]) -> PerNode:
-    """A robust local mean, which falls back on that of the whole link."""
+def _average_locally(squares: PerNode, weights: PerNode, shape: tuple[int, ...]) -> PerNode:
+    """Return a robust local mean of squared residuals, which falls back on the whole link's where weights are low."""
     if not (known := weights > 0.05).any():
         return np.ones_like(squares)
-    usual, fallback = median(squares[known][::3]) + 1e-6, 0.3 * weights.mean()
-    total, share = (
-        blurred(each.reshape(shape), _AROUND).ravel() for each in (np.minimum(squares, 100 * usual) * weights, weights)
+    typical, fallback = median(squares[known][::3]) + 1e-6, 0.3 * weights.mean()
+    total, total_weight = (
+        blurred(each.reshape(shape), SHAPE.noise.local_sigma_nodes).ravel()
+        for each in (np.minimum(squares, 100 * typical) * weights, weights)
     )
-    return (total + 2 * usual * fallback) / (share + fallback)
+    return (total + 2 * typical * fallback) / (total_weight + fallback)
+
+
+MISS = RESIDUAL  # ALIAS
+terms_of = linearise_link  # ALIAS
