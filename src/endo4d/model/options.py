@@ -19,8 +19,7 @@ class BindingOptions:
     lever: float = 1.5
     """The furthest that the nodes' linear fit is extrapolated from their centroid, in node spacings."""
     doubtful_px: float = 0.25
-    """A node with this standard deviation counts half, since one that is carried unseen may pass through other tissue.
-    """
+    """A node with this standard deviation counts half, since one carried unseen may pass through other tissue."""
     course_keys: int = 8
     """The number of key times at which two nodes' motions are compared."""
 

@@ -134,7 +134,7 @@ class Scene:
         return self.on(CPU, copy=True)
 
     def time_inputs(self, time: float) -> dict[str, np.ndarray]:
-        """Return the small arrays that describe this time to `rows_of`, such as spline weights and the light's state."""
+        """Return the small arrays that describe this time to `rows_of`, such as the splines' weights."""
         first, weights = self.curves.timeline.live(time) if self.curves else (0, np.empty(0, np.float32))
         inputs = {"first_knot": np.array([first]), "knot_weights": weights}
         inputs |= {"light": self.light.state_at(time)} if self.light else {}

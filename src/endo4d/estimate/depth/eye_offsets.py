@@ -24,6 +24,8 @@ from endo4d.imaging.optical_flow import optical_flow
 from endo4d.imaging.robust import robust_fit
 from endo4d.imaging.sampling import fill, reduced, resize, shrink_mask, size_within
 
+_STRIDE = DEPTH.eye_offsets.sample_stride_px
+
 
 class FoundOffsets(NamedTuple):
     """The right eye's offsets, and the error that an undetected lead could cause."""
@@ -52,15 +54,11 @@ def estimate_eye_offsets_with_uncertainty(clip: DecodedClip, lead: float | None 
     inner = np.arange(len(clip))[max_lead:-max_lead]
     parts = np.array_split(inner if len(inner) else np.arange(len(clip)), DEPTH.eye_offsets.sample_frames)
     chosen = [int(part[np.take(changes, part).argmax()]) for part in parts if len(part)]
-    rows, columns = (np.indices(size[::-1]) - (np.array(size[::-1])[:, None, None] - 1) / 2)[
-        :, :: DEPTH.eye_offsets.sample_stride_px, :: DEPTH.eye_offsets.sample_stride_px
-    ]
+    rows, columns = (np.indices(size[::-1]) - (np.array(size[::-1])[:, None, None] - 1) / 2)[:, ::_STRIDE, ::_STRIDE]
 
     candidate_leads: Sequence[float] = range(-max_lead, max_lead + 1) if lead is None and max_lead > 1 else [lead or 0]
     row_offsets = estimate_row_offsets(left[chosen[0]], right[chosen[0]])
-    initial_offsets = compute_row_offsets(row_offsets, *size)[
-        :: DEPTH.eye_offsets.sample_stride_px, :: DEPTH.eye_offsets.sample_stride_px
-    ]
+    initial_offsets = compute_row_offsets(row_offsets, *size)[::_STRIDE, ::_STRIDE]
 
     def sample_frame(index: int) -> dict[float, Float[np.ndarray, "n 6"]]:
         """Return a table of pixels for each candidate lead.
@@ -69,25 +67,17 @@ def estimate_eye_offsets_with_uncertainty(clip: DecodedClip, lead: float | None 
         fraction of the disparity.
         """
         used = select_textured_tissue(left[index], resize(clip.tissue[index].astype(np.float32), *size))[
-            :: DEPTH.eye_offsets.sample_stride_px, :: DEPTH.eye_offsets.sample_stride_px
+            ::_STRIDE, ::_STRIDE
         ]
 
         disparity = _estimate_rough_disparity(left[index], align_right_rows(right[index], row_offsets))
 
         def flow(to: np.ndarray) -> np.ndarray:
-            return optical_flow(left[index], to, "brisk")[
-                :: DEPTH.eye_offsets.sample_stride_px, :: DEPTH.eye_offsets.sample_stride_px
-            ][used].T
+            return optical_flow(left[index], to, "brisk")[::_STRIDE, ::_STRIDE][used].T
 
         ends = max(index - 1, 0), min(index + 1, len(clip) - 1)
         speed_x, speed_y = (flow(left[ends[1]]) - flow(left[ends[0]])) / max(times[ends[1]] - times[ends[0]], 1e-9)
-        relative_speed, found = (
-            np.abs(speed_x)
-            / np.maximum(
-                np.abs(disparity[:: DEPTH.eye_offsets.sample_stride_px, :: DEPTH.eye_offsets.sample_stride_px][used]), 1
-            ),
-            {},
-        )
+        relative_speed, found = np.abs(speed_x) / np.maximum(np.abs(disparity[::_STRIDE, ::_STRIDE][used]), 1), {}
         for candidate in candidate_leads:
             other = int(np.abs(times - (times[index] - candidate)).argmin())
             vertical_disparity = (

@@ -21,6 +21,7 @@ from endo4d.imaging.robust import median
 from endo4d.imaging.sampling import fill, grow_mask, reduced, resize, size_within, warp
 
 Grey = UInt8[np.ndarray, "row col"]
+_BLOCK_SIZE = DEPTH.matcher.block_size_samples
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,17 +148,14 @@ def _run_sgm(left: Grey, right: Grey, min_disparity: int, max_disparity: int) ->
     """Return the disparity from OpenCV's semi-global block matcher, with NaN where it finds none."""
     count, width = 16 * ((max_disparity - min_disparity) // 16 + 1), left.shape[1]
     # OpenCV leaves out every column in which some disparity would fall off the image.
-    before, after = (
-        max(min_disparity + count, 0) + DEPTH.matcher.block_size_samples,
-        max(-min_disparity, 0) + DEPTH.matcher.block_size_samples,
-    )
+    before, after = max(min_disparity + count, 0) + _BLOCK_SIZE, max(-min_disparity, 0) + _BLOCK_SIZE
     padded = [cv2.copyMakeBorder(eye, 0, 0, before, after, cv2.BORDER_REPLICATE) for eye in (left, right)]
     matcher = cv2.StereoSGBM.create(
         min_disparity,
         count,
-        DEPTH.matcher.block_size_samples,
-        P1=24 * DEPTH.matcher.block_size_samples**2,
-        P2=192 * DEPTH.matcher.block_size_samples**2,
+        _BLOCK_SIZE,
+        P1=24 * _BLOCK_SIZE**2,
+        P2=192 * _BLOCK_SIZE**2,
         disp12MaxDiff=count,
         preFilterCap=31,
         uniquenessRatio=3,
@@ -226,10 +224,7 @@ def find_unmatchable(image: RgbImage) -> Bool[np.ndarray, "row col"]:
     red, green, blue = cv2.split(image)
     glare = grow_mask(cv2.min(cv2.min(red, green), blue) > DEPTH.matcher.glare_levels, max(image.shape) / 400)
     return glare | (
-        cv2.blur(
-            cv2.max(cv2.max(red, green), blue), (DEPTH.matcher.block_size_samples, DEPTH.matcher.block_size_samples)
-        )
-        < DEPTH.matcher.black_levels
+        cv2.blur(cv2.max(cv2.max(red, green), blue), (_BLOCK_SIZE, _BLOCK_SIZE)) < DEPTH.matcher.black_levels
     )
 
 

@@ -184,8 +184,7 @@ class PriorAlignmentOptions:
     side_px: int = 160
     """The longer side of the reduced maps on which consecutive frames are compared."""
     nominal_disparity_range: float = 0.5
-    """Each frame is first normalised so that its disparity's 5th to 95th percentile span this fraction of the median.
-    """
+    """Each frame's disparity is first scaled so that its 5th to 95th percentile span this fraction of the median."""
     previous_frame_weight: float = 0.9
     """How far a frame is aligned to the one before. The rest stays with the nominal range, which stops drift."""
     correction_grid_cells: int = 12

@@ -15,7 +15,7 @@ from endo4d.estimate.lens.options import LENS
 from endo4d.estimate.lens.views import BoardViews
 
 LensModel = Literal["opencv", "fisheye"]
-_MORE_VIEWS_REMEDY = "film the board tilted to each side, near and far, and in every part of the picture"
+_VIEWS_REMEDY = "film the board tilted to each side, near and far, and in every part of the picture"
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +51,7 @@ def solve_calibration(found: BoardViews, model: LensModel, warnings: list[str]) 
     subject, size, views = found.images.subject, found.images.size, found.views
     if len(views) < LENS.min_views:
         cause = f"shows the board in only {len(views)} distinct view(s), and a lens needs {LENS.min_views} or more"
-        raise Endo4dError(subject, cause, _MORE_VIEWS_REMEDY)
+        raise Endo4dError(subject, cause, _VIEWS_REMEDY)
     try:
         eyes = [_calibrate_eye(detections, size, model) for detections in zip(*views, strict=True)]
         errors = np.max([eye.errors for eye in eyes], 0)
@@ -67,7 +67,7 @@ def solve_calibration(found: BoardViews, model: LensModel, warnings: list[str]) 
                     f"{subject}: {cause}, so the eyes may be out of step; hold the board still in each view"
                 )
     except cv2.error as failure:
-        raise Endo4dError(subject, f"no lens fits these views ({first_line(failure)})", _MORE_VIEWS_REMEDY) from failure
+        raise Endo4dError(subject, f"no lens fits these views ({first_line(failure)})", _VIEWS_REMEDY) from failure
     coverage = min(map(_measure_coverage, zip(*views, strict=True), found.lit))
     tilt = float(np.degrees(np.arccos(min(np.abs(eyes[0].normals @ eyes[0].normals.T).min(), 1))))
     result = CalibrationResult(rig, error, len(views), coverage, tilt)
@@ -79,7 +79,7 @@ def _list_problems(result: CalibrationResult, model: LensModel) -> list[str]:
     problems = []
     if result.views < LENS.warn_below_views:
         problems.append(
-            f"only {result.views} distinct views, where {LENS.warn_below_views} or more are wanted; {_MORE_VIEWS_REMEDY}"
+            f"only {result.views} distinct views, where {LENS.warn_below_views} or more are wanted; {_VIEWS_REMEDY}"
         )
     if result.coverage < LENS.warn_below_coverage_fraction:
         cause = f"the corners cover only {result.coverage:.0%} of the picture, so distortion beyond them is a guess"

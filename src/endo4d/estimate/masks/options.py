@@ -12,7 +12,7 @@ class ToolOptions:
     max_keyframe_gap_frames: int = 14
     """The detector runs at least once in this many frames. One run takes as long as the refiner does for forty."""
     sam_keyframe_gap_frames: int = 6
-    """SAM outlines a tool that the user pointed at once in at most this many frames."""
+    """SAM follows a tool that the user pointed at in steps of at most this many frames."""
     min_sam_iou: float = 0.3
     """An outline from SAM with less intersection over union with the expected tool is of something else."""
     live_key_gap: int = 48
@@ -20,12 +20,11 @@ class ToolOptions:
     changed_levels: float = 30.0
     """A pixel has changed if it differs by this many grey levels from the previous frame, warped by flow."""
     max_changed_fraction: float = 0.5
-    """The detector also runs once the fractions of changed pixels add up to this, as with large steps between frames.
-    """
+    """The detector also runs once the fractions of changed pixels add up to this, as under fast motion."""
     tissue_tolerance_lab: float = 11.0
     """Round a point that the user marks as tissue, colours within this CIELAB distance are unmasked.
 
-    Steel is further.
+    The colour of a steel tool lies further from that of tissue.
     """
     lab_weights: tuple[float, float, float] = (0.6, 1.0, 1.0)
     """The weights of L, a and b in that distance. Lightness counts less, since shading changes it across one organ."""

@@ -152,6 +152,8 @@ class RoundViewOptions:
     """The view is shrunk by this, in addition to its rim."""
     min_rim_gradient: float = 0.015
     """A rim darkens by more than this in log brightness per pixel, and the light's own fall-off by less."""
+    ray_count: int = 240
+    """The number of rays from the image's centre along which the edge is searched."""
 
 
 @dataclass(frozen=True)

@@ -34,13 +34,13 @@ def exclude_repeats(
     repeats = np.append(False, steps)
     original = np.flatnonzero(~repeats)[np.cumsum(~repeats) - 1]
     digests = np.array([hashlib.sha1(np.ascontiguousarray(frame).data).hexdigest() for frame in clip.color])
-    held_out_copies = (np.isin(original, original[held_out]) | np.isin(digests, digests[held_out])) & ~held_out
-    if repeats.any() or held_out_copies.any():
-        note = f"{(repeats | held_out_copies).sum()} frames repeat another, such as {clip.frames[repeats | held_out_copies][0]}"
+    copies = (np.isin(original, original[held_out]) | np.isin(digests, digests[held_out])) & ~held_out
+    if repeats.any() or copies.any():
+        note = f"{(repeats | copies).sum()} frames repeat another, such as {clip.frames[repeats | copies][0]}"
         clip = clip.noting(f"{note}; each image trains once, and not at all if it is held out")
     if repeats.any():
         clip = _retime(clip, repeats) if is_padded else replace(clip, clock=clip.times[original])
-    return clip, ~(repeats | held_out_copies | held_out)
+    return clip, ~(repeats | copies | held_out)
 
 
 def _retime(clip: DecodedClip, repeats: Bool[np.ndarray, " frame"]) -> DecodedClip:

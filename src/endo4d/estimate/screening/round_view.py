@@ -20,7 +20,7 @@ Ellipse = Float[np.ndarray, " 4"]
 Brightness = Float32[np.ndarray, "row col"]
 """The brightest channel, in grey levels above the frame's black."""
 
-_ANGLES = np.linspace(0, 2 * np.pi, 240, endpoint=False)
+_ANGLES = np.linspace(0, 2 * np.pi, SCREENING.round_view.ray_count, endpoint=False)
 _RAYS = np.stack([np.cos(_ANGLES), np.sin(_ANGLES)], 1)
 """The unit directions along which the edge is searched."""
 

@@ -113,7 +113,7 @@ def _take_gauss_newton_step(structure: Structure, links: Links, free_parameters:
         exposures=structure.exposures + per_keyframe[:, EXPOSURE],
         shared=structure.shared + shared,
     )
-    relief_std = np.mean(
+    relief_variance = np.mean(
         [
             (np.cov(part.depth_response[::3].T) * covariance[np.ix_(part.unknowns, part.unknowns)]).sum()
             for part in parts
@@ -124,7 +124,7 @@ def _take_gauss_newton_step(structure: Structure, links: Links, free_parameters:
         links,
         {pair: residual for part in parts for pair, residual in part.unexplained.items()},
         np.array([part.precision for part in parts]).reshape(log_depths.shape),
-        max(float(relief_std), 0) ** 0.5,
+        max(float(relief_variance), 0) ** 0.5,
         float(covariance[-1, -1]) ** 0.5,
     )
 
@@ -155,7 +155,7 @@ def _eliminate_depth(structure: Structure, links: Links, keyframe: int) -> _Redu
         )
         terms = linearise_link(structure, keyframe, motion, links[keyframe, other], exposure.item(), normals)
         unexplained[keyframe, other] = terms.unexplained
-        # The chain rule from the link's unknowns (relative pose and exposure) to its two keyframes' and the shared ones.
+        # The chain rule from the link's relative pose and exposure to the unknowns of its two keyframes.
         own = np.r_[
             :_UNKNOWNS_PER_KEYFRAME,
             _UNKNOWNS_PER_KEYFRAME * slot : _UNKNOWNS_PER_KEYFRAME * (slot + 1),

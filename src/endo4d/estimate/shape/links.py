@@ -124,8 +124,8 @@ def match_frames(
     )
     xx, xy, yy = _clip_negative_eigenvalues(xx, xy / 2, yy)
     damping = 0.05 * (xx + yy) + 0.05
-    determinant = 2 * ((xx + damping) * (yy + damping) - xy * xy)
-    step = cv2.merge([((yy + damping) * x - xy * y) / determinant, ((xx + damping) * y - xy * x) / determinant]).clip(
+    denominator = 2 * ((xx + damping) * (yy + damping) - xy * xy)
+    step = cv2.merge([((yy + damping) * x - xy * y) / denominator, ((xx + damping) * y - xy * x) / denominator]).clip(
         -2, 2
     )
     zoom = _estimate_local_zoom(flow)

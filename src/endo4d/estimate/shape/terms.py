@@ -28,8 +28,7 @@ class LinkEquations:
     """The linearised equations of one link."""
 
     rows: Rows
-    """The Jacobian by 12 unknowns and then the residual, for each node's x, y and brightness, in standard deviations.
-    """
+    """The whitened Jacobian by 12 unknowns and then the residual, for each node's x, y and brightness."""
     unexplained: Plane
     """The local RMS of the flow that the rigid scene does not explain, in pixels."""
 
