@@ -1,1 +1,1 @@
-"""The training loop and its settings."""
+"""The training loop, its settings, and the steps that prepare a scene for it and finish the scene afterwards."""

@@ -1,4 +1,7 @@
-"""Starting the colour curves from the frames."""
+"""Initialise each Gaussian's colour and opacity curves in time, and tell which Gaussians a frame hides.
+
+`init/start.py` calls this once the Gaussians and their motion exist. The trainer then refines the curves' knots.
+"""
 
 import cv2
 import numpy as np
@@ -16,67 +19,71 @@ from endo4d.geometry.timeline import Timeline
 from endo4d.imaging.bridging import bridge
 from endo4d.imaging.sampling import grow_mask, lands_on, sample, shrink_mask
 from endo4d.model.scene import Curves, Scene
-
-_BEHIND = 1.06
-_RESTING = 10.0  # takes the logit of a nearly opaque Gaussian to where nothing is drawn
-_AT_ONCE = 4096  # Gaussians; all at once would take a second copy of the curves
-_STIFFNESS = 0.02  # keeps knots between frames from ringing
+from endo4d.train.options import TRAINING
 
 
-def covered(rows: Rows, surfaces: Surfaces | None, index: int, reach: int) -> Bool[np.ndarray, " gaussian"]:
-    """Behind another layer, by `reach` samples or more inside its outline; a negative one reaches outside it."""
+def find_occluded(rows: Rows, surfaces: Surfaces | None, index: int, margin: int) -> Bool[np.ndarray, " gaussian"]:
+    """Return which Gaussians lie behind another layer of tissue in frame `index`.
+
+    They must be `margin` samples of the depth grid inside that layer's outline. A negative margin extends outside it.
+    """
     if not (surfaces and np.isfinite(surfaces.step)):
         return np.zeros(len(rows), bool)
-    relief, kernel = surfaces.relief(index), np.ones((2 * abs(reach) + 1,) * 2)
-    depth = cv2.dilate(relief.depth, kernel) if reach > 0 else cv2.erode(relief.depth, kernel)
+    relief, kernel = surfaces.relief(index), np.ones((2 * abs(margin) + 1,) * 2)
+    depth = cv2.dilate(relief.depth, kernel) if margin > 0 else cv2.erode(relief.depth, kernel)
     relief = Relief(
-        np.where(grow_mask(relief.edges, abs(reach)), depth, relief.depth), surfaces.tissue[index], relief.step
+        np.where(grow_mask(relief.edges, abs(margin)), depth, relief.depth), surfaces.tissue[index], relief.step
     )
     return relief.hides(*surfaces.cameras[index].project(rows[:, MEAN].numpy()))
 
 
 @torch.no_grad()
-def start_curves(
+def initialise_curves(
     scene: Scene,
     clip: DecodedClip,
     surfaces: Surfaces | None,
     timeline: Timeline,
-    resting: Bool[np.ndarray, "frame gaussian"] | None,
+    faded: Bool[np.ndarray, "frame gaussian"] | None,
 ) -> Curves:
-    """Fit each Gaussian's curve to the colours along its path. Its mean colour goes to its row.
+    """Fit each Gaussian's curve to the colours along its path, by regularised least squares.
 
-    It fades out in the frames where it is `resting`.
+    The mean colour is written to `scene.rows`, and the curve holds the change from it. Colours are interpolated in time
+    where the Gaussian is hidden. Its opacity fades out in the frames where `faded` is set.
     """
     colors, seen = torch.empty(len(clip), len(scene), 3), np.empty((len(clip), len(scene)), bool)
     gains = torch.ones(len(clip), len(scene) if scene.light else 1, 1)
 
-    def look(index: int) -> None:
+    def sample_frame(index: int) -> None:
         pixels = centres(rows := scene.rows_at(time := float(clip.times[index])), clip.camera(index))
-        seen[index] = lands_on(shrink_mask(clip.tissue[index], 1), pixels) & ~covered(rows, surfaces, index, -1)
+        seen[index] = lands_on(shrink_mask(clip.tissue[index], 1), pixels) & ~find_occluded(rows, surfaces, index, -1)
         colors[index] = torch.from_numpy(sample(clip.color[index].astype(np.float32), pixels)) / 255
         if scene.light:
             gains[index, :, 0] = scene.light.gains(rows, torch.from_numpy(scene.light.state_at(time)))
 
-    list(side_by_side(look, range(len(clip))))
+    list(side_by_side(sample_frame, range(len(clip))))
     bridge(colors.div_(gains).numpy(), seen, ~seen)
-    never = torch.from_numpy(~seen.any(0))
-    colors[:, never] = scene.rows[never, COLOR]
+    never_seen = torch.from_numpy(~seen.any(0))
+    colors[:, never_seen] = scene.rows[never_seen, COLOR]
     scene.rows[:, COLOR] = colors.mean(0)
     colors.sub_(scene.rows[:, COLOR]).mul_(gains)
 
-    basis, steps = timeline.matrix(clip.times).astype(np.float64), np.diff(np.eye(timeline.knots), axis=0)
-    knots_from_frames = torch.tensor(np.linalg.solve(basis.T @ basis + _STIFFNESS * steps.T @ steps, basis.T)).float()
-    shares = torch.tensor((basis / basis.sum(0).clip(1e-9)).T).float()
+    basis, differences = timeline.matrix(clip.times).astype(np.float64), np.diff(np.eye(timeline.knots), axis=0)
+    knots_from_frames = torch.tensor(
+        np.linalg.solve(basis.T @ basis + TRAINING.curves.smoothness_weight * differences.T @ differences, basis.T)
+    ).float()
+    frame_weights = torch.tensor((basis / basis.sum(0).clip(1e-9)).T).float()
     knots = torch.zeros(timeline.knots, len(scene), APPEARANCE)
-    for first in range(0, len(scene), _AT_ONCE):
-        some = slice(first, first + _AT_ONCE)
-        knots[:, some, COLOR] = torch.tensordot(knots_from_frames, colors[:, some], 1)
-        if resting is not None:
-            knots[:, some, OPACITY] = -_RESTING * (shares @ torch.from_numpy(resting[:, some]).float())
+    for first in range(0, len(scene), TRAINING.curves.batch_gaussians):
+        batch = slice(first, first + TRAINING.curves.batch_gaussians)
+        knots[:, batch, COLOR] = torch.tensordot(knots_from_frames, colors[:, batch], 1)
+        if faded is not None:
+            knots[:, batch, OPACITY] = -TRAINING.curves.fade_logits * (
+                frame_weights @ torch.from_numpy(faded[:, batch]).float()
+            )
     return Curves(timeline, knots)
 
 
-def is_behind(rows: Rows, view: PackedCamera, image: ImagePlanes) -> Bool[Tensor, " gaussian"]:
-    """Well behind the surface that was drawn. What little shows of these must not teach their curves."""
+def is_behind_surface(rows: Rows, view: PackedCamera, image: ImagePlanes) -> Bool[Tensor, " gaussian"]:
+    """Return which Gaussians lie well behind the rendered depth. The little that shows must not train their curves."""
     index, depth, _ = centre_pixels(rows, view, image.shape[1:])
-    return depth > _BEHIND * image.detach()[DEPTH].view(-1)[index]
+    return depth > TRAINING.curves.hidden_depth_ratio * image.detach()[DEPTH].view(-1)[index]

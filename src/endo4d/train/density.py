@@ -1,4 +1,7 @@
-"""Adaptive density control: absgrad statistics, then split, clone and prune."""
+"""Adaptive density control: gather absgrad statistics, then split, clone and prune Gaussians.
+
+Absgrad is the sum over pixels of a Gaussian's absolute screen-space gradient. The trainer calls both parts.
+"""
 
 from math import log
 
@@ -13,57 +16,56 @@ from endo4d.geometry.quaternions import rotation_matrices
 from endo4d.model.scene import Scene
 from endo4d.train.config import DensityConfig
 from endo4d.train.optimiser import Optimiser
-
-SPLIT_SHRINK = 1.6
+from endo4d.train.options import TRAINING
 
 Statistics = Float[Tensor, "2 gaussian"]
-"""The sum of absgrad, and the number of steps that added to it."""
+"""For each Gaussian: the sum of its absgrad, and the number of steps that added to the sum."""
 
 
-def observed(
+def gather_statistics(
     absgrad: Float[Tensor, " gaussian"], rows: Rows, view: PackedCamera, clear: Bool[Tensor, "row col"]
 ) -> Statistics:
-    """Of one step, for the Gaussians that were drawn and are centred on a `clear` pixel."""
+    """Return one step's statistics. Only Gaussians that were drawn and are centred on a `clear` pixel count."""
     index, _, inside = centre_pixels(rows, view, clear.shape)
     counted = inside & (absgrad > 0) & clear.view(-1)[index]
     return torch.stack([absgrad * counted, counted])
 
 
 @torch.no_grad()
-def adapt(
+def adapt_density(
     scene: Scene,
     optimiser: Optimiser,
     statistics: Statistics,
     config: DensityConfig,
-    most: int,
+    max_count: int,
     random: np.random.Generator,
 ) -> None:
-    """One round, which ends with at most `most` Gaussians unless there already were more."""
+    """Split, clone and prune once, in place. At most `max_count` Gaussians remain, unless more survive pruning."""
     size = scene.rows[:, LOG_SCALE].amax(1).exp() / scene.extent
-    strongest = scene.rows[:, OPACITY] + (scene.curves.knots[..., OPACITY].amax(0) if scene.curves else 0)
-    kept = (strongest.sigmoid() >= config.prune_opacity) & (size <= config.prune_size)
+    peak_opacity = scene.rows[:, OPACITY] + (scene.curves.knots[..., OPACITY].amax(0) if scene.curves else 0)
+    kept = (peak_opacity.sigmoid() >= config.prune_opacity) & (size <= config.prune_size)
     if kept.sum() < len(kept) / 2:  # in a tiny or sparse scene the size rule would take everything
-        kept = strongest.sigmoid() >= min(config.prune_opacity, float(strongest.sigmoid().max()))
-    need = statistics[0] / statistics[1].clamp(min=1) * kept
-    growth = max(min(most - int(kept.sum()), int((need > config.absgrad).sum())), 0)
+        kept = peak_opacity.sigmoid() >= min(config.prune_opacity, float(peak_opacity.sigmoid().max()))
+    mean_absgrad = statistics[0] / statistics[1].clamp(min=1) * kept
+    growth = max(min(max_count - int(kept.sum()), int((mean_absgrad > config.absgrad).sum())), 0)
     grown = torch.zeros_like(kept)
-    grown[need.topk(growth).indices] = True
+    grown[mean_absgrad.topk(growth).indices] = True
 
     copies = kept.long() + grown.long()
     split = grown & (size > config.split_size)
     first_child = (copies.cumsum(0) - copies)[split]
     parents = scene.rows[split]
-    draws = torch.from_numpy(random.standard_normal((len(parents), 3), np.float32)).to(parents.device)
-    draws *= parents[:, LOG_SCALE].exp()
-    shift = (rotation_matrices(parents[:, ROTATION]) @ draws[..., None])[..., 0]
+    samples = torch.from_numpy(random.standard_normal((len(parents), 3), np.float32)).to(parents.device)
+    samples *= parents[:, LOG_SCALE].exp()
+    offset = (rotation_matrices(parents[:, ROTATION]) @ samples[..., None])[..., 0]
 
-    select(scene, optimiser, torch.repeat_interleave(copies))
-    for child, side in (first_child, 1), (first_child + 1, -1):
-        scene.rows[child, MEAN] += side * shift
-        scene.rows[child, LOG_SCALE] -= log(SPLIT_SHRINK)
+    select_gaussians(scene, optimiser, torch.repeat_interleave(copies))
+    for child, sign in (first_child, 1), (first_child + 1, -1):
+        scene.rows[child, MEAN] += sign * offset
+        scene.rows[child, LOG_SCALE] -= log(TRAINING.split_shrink_factor)
 
 
-def select(scene: Scene, optimiser: Optimiser, sources: Int[Tensor, " gaussian"]) -> None:
+def select_gaussians(scene: Scene, optimiser: Optimiser, sources: Int[Tensor, " gaussian"]) -> None:
     """Make Gaussian i a copy of `sources[i]`, optimiser state included."""
     scene.rows, scene.harmonics = scene.rows.detach()[sources], scene.harmonics.detach()[sources]
     if scene.curves:
@@ -72,3 +74,7 @@ def select(scene: Scene, optimiser: Optimiser, sources: Int[Tensor, " gaussian"]
     for name in optimiser.moments.keys() & {"rows", "harmonics"}:
         optimiser.moments[name] = optimiser.moments[name].index_select(1, sources)
     scene.rebind()
+
+
+observed = gather_statistics  # ALIAS
+adapt = adapt_density  # ALIAS

@@ -1,4 +1,8 @@
-"""Holding the field to the tracks that optical flow and depth give."""
+"""Supervise the deformation field with 3D tracks of the tissue, which come from optical flow and depth.
+
+`init/start.py` pretrains the field on the tracks before any image is rendered. If the field then goes on learning from
+the images, the same error is one of the training losses.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,39 +21,41 @@ from endo4d.estimate.tracks.protocol import TissueTracks
 from endo4d.geometry.timeline import KeyTimes
 from endo4d.model.field import Field
 from endo4d.train.config import Config, FlowConfig
-from endo4d.train.losses.tissue_priors import Shell, prior_loss
+from endo4d.train.losses.tissue_priors import Shell, compute_prior_loss
 from endo4d.train.optimiser import Optimiser
-
-_KNEE_PIXELS = 0.5
-_DOUBTFUL_PIXELS = 2.0
-_JUDGED_FRAMES, _JUDGED_EVERY = 48, 3  # for the best cubic share: the most frames, and one track in so many
-_BATCH, _STENCILS, _INSTANTS = 4096, 256, 16
+from endo4d.train.options import TRAINING
 
 
 @dataclass(frozen=True, eq=False)
 class Guide:
-    """Tracks at the training frames."""
+    """The 3D tracks at the training frames, as tensors. Checkpoints store the fields under these names."""
 
     times: Float[Tensor, " time"]
     eyes: Float[Tensor, "time 3"]
+    """The camera's position in each frame."""
     canonical: Float[Tensor, "track 3"]
-    """Each track's mean position, which keeps displacements small and tissue that slides apart."""
+    """Each track's mean position. This keeps displacements small, and separates layers that slide over each other."""
     offsets: Float[Tensor, "time track 3"]
+    """Each track's displacement from its canonical position."""
     weights: Float[Tensor, "time track"]
-    """Per unit of length, so that errors come out in pixels."""
+    """Each observation's confidence divided by the size of a pixel, so that weighted errors are in pixels."""
     deviations: Float[Tensor, "time track 2"] | None = None
-    """See `TissueTracks`, but in the unit of length."""
+    """The standard deviations across the viewing ray and along it, in the clip's unit of length."""
     doubts: Float[Tensor, "time track"] | None = None
+    """A further standard deviation across the ray, in that unit, from motion that was removed as tracking error."""
     drifts: Float[Tensor, "time track"] | None = None
-    """See `TissueTracks`. They stay in pixels."""
+    """The standard deviation across the ray, in pixels, gathered since a keyframe last confirmed the track."""
     breaks: Bool[Tensor, " track"] | None = None
+    """Which tracks lie beside a tear or the edge of a layer, or beneath a layer."""
     strays: Bool[Tensor, " track"] | None = None
+    """Which tracks are outliers, moving with none of their neighbours."""
 
     @classmethod
-    def of(cls, clip: DecodedClip, tracks: TissueTracks, pixel_size: float, config: FlowConfig) -> "Guide":
+    def from_tracks(cls, clip: DecodedClip, tracks: TissueTracks, pixel_size: float, config: FlowConfig) -> "Guide":
+        """Build the guide from a tracker's result. `pixel_size` is the length of a pixel at the median depth."""
         canonical, confidence, deviations = tracks.points.mean(0), np.ones(tracks.seen.shape), None
         if tracks.deviations is not None:
-            confidence = np.maximum((1 + (tracks.deviations[..., 0] / _DOUBTFUL_PIXELS) ** 2) ** -0.5, 0.2)
+            confidence = np.maximum((1 + (tracks.deviations[..., 0] / TRAINING.guide.std_scale_px) ** 2) ** -0.5, 0.2)
             deviations = torch.from_numpy(tracks.deviations * pixel_size).float()
         return cls(
             times=torch.tensor(clip.times).float(),
@@ -65,34 +71,43 @@ class Guide:
         )
 
     def best_cubic_share(self) -> float:
-        """The `KeyTimes.cubic_share` that best predicts each frame's tracks from the two frames on either side."""
-        cubic_shares = torch.linspace(0, 1, 11)
-        scores, some = torch.zeros(len(cubic_shares)), self.offsets[:, ::_JUDGED_EVERY]
-        for frame in range(2, len(self.times) - 2, len(self.times) // _JUDGED_FRAMES + 1):
-            others, now = [frame - 2, frame - 1, frame + 1, frame + 2], [float(self.times[frame])]
+        """Return the blend of linear (0) and cubic (1) interpolation that best predicts the tracks.
+
+        Each tested frame is left out, and predicted from the two frames on either side.
+        """
+        candidates = torch.linspace(0, 1, 11)
+        scores, subset = torch.zeros(len(candidates)), self.offsets[:, :: TRAINING.guide.cubic_test_track_stride]
+        for frame in range(2, len(self.times) - 2, len(self.times) // TRAINING.guide.cubic_test_frames + 1):
+            neighbours, now = [frame - 2, frame - 1, frame + 1, frame + 2], [float(self.times[frame])]
             weights = np.concatenate(
                 [
-                    KeyTimes(tuple(self.times[others].tolist()), cubic_share).matrix(now)
-                    for cubic_share in cubic_shares.tolist()
+                    KeyTimes(tuple(self.times[neighbours].tolist()), candidate).matrix(now)
+                    for candidate in candidates.tolist()
                 ]
             )
-            error = torch.tensordot(torch.from_numpy(weights), some[others], 1) - some[frame]
-            scores += (
-                (error.norm(dim=2) * self.weights[frame, ::_JUDGED_EVERY]).mean(1) + 1e-3
-            ).log()  # as PSNR weighs frames
-        return float(cubic_shares[scores.argmin()])
+            error = torch.tensordot(torch.from_numpy(weights), subset[neighbours], 1) - subset[frame]
+            mean_errors = (error.norm(dim=2) * self.weights[frame, :: TRAINING.guide.cubic_test_track_stride]).mean(1)
+            scores += (mean_errors + 1e-3).log()  # the logarithm weighs frames as PSNR does
+        return float(candidates[scores.argmin()])
 
-    def draw(self, count: int, random: np.random.Generator) -> Int[np.ndarray, " count"]:
+    def sample_tracks(self, count: int, random: np.random.Generator) -> Int[np.ndarray, " count"]:
+        """Return the sorted indices of `count` tracks, sampled with replacement."""
         return np.sort(random.integers(len(self.canonical), size=count))
 
-    def error(self, changes: Float[Tensor, "n 16"], when: Int[Tensor, " n"], which: Int[Tensor, " n"]) -> Tensor:
-        """A robust mean in pixels. Depth errs apart from flow, so errors along the ray and across it count apart."""
-        wanted = self.offsets[when, which]
-        rays = torch.nn.functional.normalize(self.canonical[which] + wanted - self.eyes[when], dim=1)
-        error = (changes[:, MEAN] - wanted) * self.weights[when, which, None]
+    def compute_loss(
+        self, changes: Float[Tensor, "n 16"], frames: Int[Tensor, " n"], tracks: Int[Tensor, " n"]
+    ) -> Tensor:
+        """Return the Charbonnier loss, in pixels, between the field's output and the given tracks at the given frames.
+
+        Depth and flow err independently, so errors along the viewing ray and across it count separately.
+        """
+        target = self.offsets[frames, tracks]
+        rays = torch.nn.functional.normalize(self.canonical[tracks] + target - self.eyes[frames], dim=1)
+        error = (changes[:, MEAN] - target) * self.weights[frames, tracks, None]
         along = (error * rays).sum(1).square()
         across = (error.square().sum(1) - along).clamp(min=0)
-        return ((across + _KNEE_PIXELS**2).sqrt() + 0.5 * (along + _KNEE_PIXELS**2).sqrt()).mean() - 1.5 * _KNEE_PIXELS
+        knee = TRAINING.guide.knee_px
+        return ((across + knee**2).sqrt() + 0.5 * (along + knee**2).sqrt()).mean() - 1.5 * knee
 
     def pretrain(
         self,
@@ -103,39 +118,56 @@ class Guide:
         random: np.random.Generator,
         report: Callable[[int, float], None],
     ) -> None:
-        """Fit the field to the tracks and the priors alone, on the field's back end."""
+        """Fit the field in place to the tracks and the tissue priors alone, on the field's back end.
+
+        `report` is called with the number of steps done and the loss.
+        """
         backend, tensors, optimiser, times = field.backend, field.tensors, Optimiser(), self.times.numpy()
         guide, shell = moved(self, backend.device), shell and moved(shell, backend.device)
-        counts = _BATCH, 7 * _STENCILS * bool(shell)
-        instant = torch.cat([torch.arange(_INSTANTS).repeat_interleave(n // _INSTANTS) for n in counts]).to(
-            backend.device
-        )
+        counts = TRAINING.guide.batch_tracks, 7 * TRAINING.guide.batch_stencils * bool(shell)
+        time_index = torch.cat(
+            [
+                torch.arange(TRAINING.guide.batch_times).repeat_interleave(n // TRAINING.guide.batch_times)
+                for n in counts
+            ]
+        ).to(backend.device)
 
-        def learn(feed: Feed) -> Tensor:
+        def take_step(feed: Feed) -> Tensor:
             points = [guide.canonical[feed["tracks"]]]
             if shell:
-                points.append((rest := shell.stencils(feed["shell"], feed["turns"])).flatten(0, 1))
-            changes = field.blended(torch.cat(points), feed["time_weights"], instant)
-            loss = guide.error(changes[:_BATCH], feed["when"], feed["tracks"])
+                points.append((rest := shell.stencils(feed["shell"], feed["rotations"])).flatten(0, 1))
+            changes = field.blended(torch.cat(points), feed["time_weights"], time_index)
+            loss = guide.compute_loss(changes[: TRAINING.guide.batch_tracks], feed["track_frames"], feed["tracks"])
             if shell:
-                loss = loss + prior_loss(rest, changes[_BATCH:, MEAN].view(-1, 7, 3), config.priors)
-            found = torch.autograd.grad(loss, list(tensors.values()))
-            optimiser.update(backend, tensors, dict(zip(tensors, found, strict=True)), feed)
+                loss = loss + compute_prior_loss(
+                    rest, changes[TRAINING.guide.batch_tracks :, MEAN].view(-1, 7, 3), config.priors
+                )
+            gradients = torch.autograd.grad(loss, list(tensors.values()))
+            optimiser.update(backend, tensors, dict(zip(tensors, gradients, strict=True)), feed)
             return loss.detach()
 
         for tensor in tensors.values():
             tensor.requires_grad_()
         replay: Replay[Tensor] = Replay(backend.device, graphed=backend.graphed)
         for step in range(steps):
-            # One instant from each stretch of the clip, so that every knot is visited often.
-            when = ((np.arange(_INSTANTS) + random.random(_INSTANTS)) / _INSTANTS * len(times)).astype(int)
-            arrays = {"when": when.repeat(_BATCH // _INSTANTS), "tracks": _dealt(self.draw(_BATCH, random))}
-            arrays["time_weights"] = field.shape.timeline.matrix(times[when])
+            # Stratified sampling in time, so that every knot of the field is visited often.
+            frames = (
+                (np.arange(TRAINING.guide.batch_times) + random.random(TRAINING.guide.batch_times))
+                / TRAINING.guide.batch_times
+                * len(times)
+            ).astype(int)
+            arrays = {
+                "track_frames": frames.repeat(TRAINING.guide.batch_tracks // TRAINING.guide.batch_times),
+                "tracks": _interleave(self.sample_tracks(TRAINING.guide.batch_tracks, random)),
+            }
+            arrays["time_weights"] = field.shape.timeline.matrix(times[frames])
             if shell:
-                arrays["shell"], arrays["turns"] = map(_dealt, shell.draw(_STENCILS, random))
-            now = config.flow.start_rate * min((step + 1) / 20, 1, 2 * (1 - step / steps))
-            arrays |= optimiser.plan(tensors, [now if name.endswith("planes") else now / 5 for name in tensors])
-            loss = replay(None, arrays, learn)
+                arrays["shell"], arrays["rotations"] = map(
+                    _interleave, shell.draw(TRAINING.guide.batch_stencils, random)
+                )
+            rate = config.flow.start_rate * min((step + 1) / 20, 1, 2 * (1 - step / steps))
+            arrays |= optimiser.plan(tensors, [rate if name.endswith("planes") else rate / 5 for name in tensors])
+            loss = replay(None, arrays, take_step)
             if backend.runs_ahead and (step + 1) % SETTLE_EVERY and step + 1 < steps:
                 continue
             if not isfinite(value := loss.item()):
@@ -145,6 +177,6 @@ class Guide:
             report(step + 1, value)
 
 
-def _dealt(ordered: np.ndarray) -> np.ndarray:
-    """Dealt out to the instants in turn, so that each gets some from everywhere."""
-    return ordered.reshape(-1, _INSTANTS, *ordered.shape[1:]).swapaxes(0, 1).reshape(ordered.shape)
+def _interleave(ordered: np.ndarray) -> np.ndarray:
+    """Reorder sorted samples round-robin among the batch's times, so that each time gets some from everywhere."""
+    return ordered.reshape(-1, TRAINING.guide.batch_times, *ordered.shape[1:]).swapaxes(0, 1).reshape(ordered.shape)

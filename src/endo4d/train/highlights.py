@@ -1,6 +1,7 @@
-"""Setting apart the highlights that the colour curves have painted."""
+"""Separate the specular highlights that the colour curves have learnt from the tissue's diffuse colour.
 
-from dataclasses import dataclass
+This runs once, when a fit ends. Views from the side then fade the highlights out.
+"""
 
 import numpy as np
 import torch
@@ -14,54 +15,52 @@ from endo4d.imaging.glare import find_glare
 from endo4d.imaging.sampling import fill, grow_mask, lands_on, reduced, rescaled, sample
 from endo4d.model.scene import Scene
 from endo4d.model.side_look import SideLook
-from endo4d.train.appearance import covered
-
-
-@dataclass(frozen=True)
-class HighlightOptions:
-    masked_core: float = 0.012
-    """Of the longer side. Data sets mask the cores of highlights, where their stereo failed, and those still count."""
-    clean_levels: int = 30
-    """A pixel with less white than this added shows the tissue, whose own pattern has as much."""
-    ringed_levels: int = 100
-    """Cameras and codecs draw a dark or coloured ring round a highlight that adds this much."""
-    rim_levels: int = 30
-    """On a highlight's rim, a Gaussian that is this near its matte colour has no part in it."""
-    same_levels: int = 25
-    """Where a frame's matte colour departs further from the usual one, as under smoke, that would be a blot."""
-
-
-HIGHLIGHTS = HighlightOptions()
+from endo4d.train.appearance import find_occluded
+from endo4d.train.options import TRAINING
 
 
 @torch.no_grad()
 def find_highlights(scene: Scene, clip: DecodedClip, surfaces: Surfaces | None) -> SideLook | None:
-    """A Gaussian's matte colour comes from the frames in which a highlight only grazes it, or else from beside that."""
+    """Return which Gaussians lie in a highlight in each frame, and their diffuse colours; None if none ever does.
+
+    A Gaussian's diffuse colour comes from the frames in which a highlight only grazes it, or else from the clean pixels
+    beside the highlight.
+    """
     size = clip.lens.width, clip.lens.height
-    half = max(size[0] // 2, 1), max(size[1] // 2, 1)
+    half_size = max(size[0] // 2, 1), max(size[1] // 2, 1)
 
-    def look(index: int) -> tuple[np.ndarray, ...]:
-        (glare, added), tissue = find_glare(image := clip.color[index]), clip.tissue[index]
+    def examine_frame(index: int) -> tuple[np.ndarray, ...]:
+        """Return the Gaussians under glare, which of them are part of it, and their diffuse colours with weights."""
+        (glare, added_white), tissue = find_glare(image := clip.color[index]), clip.tissue[index]
         pixels = centres(rows := scene.rows_at(float(clip.times[index])), clip.camera(index))
-        mine = np.flatnonzero(lands_on(glare & grow_mask(tissue, HIGHLIGHTS.masked_core * max(size)), pixels))
-        mine = mine[~covered(rows[mine], surfaces, index, 1)]
-        ringed = grow_mask(added > HIGHLIGHTS.ringed_levels, max(size) / 320)
-        clean, at = tissue & ~(glare & ((added > HIGHLIGHTS.clean_levels) | ringed)), pixels[mine]
-        known = reduced(clean * np.uint8(255), *half) == 255
-        around = sample(fill(reduced(image, *half).astype(np.float32), known), rescaled(at, size, half))
-        share = sample(clean * np.uint8(255), at)[:, None] / np.float32(255)
-        matte = around + share**2 * (sample(image, at) - around)
-        takes_part = (share[:, 0] < 1) | (
-            np.abs(255 * rows[mine, COLOR].numpy() - matte).max(1) > HIGHLIGHTS.rim_levels
+        in_glare = np.flatnonzero(
+            lands_on(glare & grow_mask(tissue, TRAINING.highlights.masked_core_fraction * max(size)), pixels)
         )
-        return mine, takes_part, matte, share + np.float32(0.02)
+        in_glare = in_glare[~find_occluded(rows[in_glare], surfaces, index, 1)]
+        ringing = grow_mask(added_white > TRAINING.highlights.min_ringing_levels, max(size) / 320)
+        clean, glare_pixels = (
+            tissue & ~(glare & ((added_white > TRAINING.highlights.max_clean_levels) | ringing)),
+            pixels[in_glare],
+        )
+        known = reduced(clean * np.uint8(255), *half_size) == 255
+        inpainted = sample(
+            fill(reduced(image, *half_size).astype(np.float32), known), rescaled(glare_pixels, size, half_size)
+        )
+        clean_fraction = sample(clean * np.uint8(255), glare_pixels)[:, None] / np.float32(255)
+        diffuse = inpainted + clean_fraction**2 * (sample(image, glare_pixels) - inpainted)
+        is_specular = (clean_fraction[:, 0] < 1) | (
+            np.abs(255 * rows[in_glare, COLOR].numpy() - diffuse).max(1) > TRAINING.highlights.rim_tolerance_levels
+        )
+        return in_glare, is_specular, diffuse, clean_fraction + np.float32(0.02)
 
-    looks = list(side_by_side(look, range(len(clip))))
+    per_frame = list(side_by_side(examine_frame, range(len(clip))))
     total, weights = np.zeros((len(scene), 3), np.float32), np.full((len(scene), 1), 1e-9, np.float32)
-    for mine, _, matte, weight in looks:
-        total[mine] += weight * matte
-        weights[mine] += weight
+    for in_glare, _, diffuse, weight in per_frame:
+        total[in_glare] += weight * diffuse
+        weights[in_glare] += weight
     colors, lit = total / weights, np.zeros((len(clip), len(scene)), bool)
-    for now, (mine, takes_part, matte, _) in zip(lit, looks, strict=True):
-        now[mine] = takes_part & (np.abs(colors[mine] - matte).max(1) < HIGHLIGHTS.same_levels)
+    for frame_lit, (in_glare, is_specular, diffuse, _) in zip(lit, per_frame, strict=True):
+        frame_lit[in_glare] = is_specular & (
+            np.abs(colors[in_glare] - diffuse).max(1) < TRAINING.highlights.max_diffuse_change_levels
+        )
     return SideLook.of(clip, lit, colors / np.float32(255)) if lit.any() else None

@@ -1,4 +1,7 @@
-"""Adam's state, and the host's part of its step."""
+"""The Adam optimiser, split into a part on the host (`plan`) and a part on the device (`update`).
+
+The split lets a GPU replay `update` as part of a CUDA graph.
+"""
 
 from dataclasses import dataclass, field
 
@@ -15,12 +18,18 @@ from endo4d.backends.shapes import require
 
 @dataclass(eq=False)
 class Optimiser:
+    """Adam's state for a set of named tensors."""
+
     moments: dict[str, Tensor] = field(default_factory=dict)
-    """By the name of the tensor they follow, with one more axis in front."""
+    """The first and second moments of each tensor, stacked on a new first axis."""
     steps: dict[str, int] = field(default_factory=dict)
+    """The number of steps that each tensor has taken, for bias correction."""
 
     def plan(self, tensors: dict[str, Tensor], rates: "list[float | np.ndarray]") -> dict[str, np.ndarray]:
-        """The host's part of a step: what `update` is fed. Each tensor has one rate, or one per column of a row."""
+        """Count a step, and return the arrays that `update` needs in its feed.
+
+        Each tensor has one learning rate, or one for each column of a Gaussian's row.
+        """
         before = np.array([self.steps.get(name, 0) for name in tensors], np.float32)
         for name, tensor in tensors.items():
             if name not in self.moments:
@@ -29,12 +38,12 @@ class Optimiser:
         return {"rates": np.stack([np.full(COLUMNS, rate, np.float32) for rate in rates]), "steps_before": before}
 
     def update(self, backend: Backend, tensors: dict[str, Tensor], gradients: dict[str, Tensor], feed: Feed) -> None:
-        """`torch.optim.Adam`, in place."""
+        """Update the tensors in place, as `torch.optim.Adam` does."""
         values = list(tensors.values())
-        slopes = [require(gradients[name], *tensor.shape) for name, tensor in tensors.items()]
+        checked_gradients = [require(gradients[name], *tensor.shape) for name, tensor in tensors.items()]
         moments = [require(self.moments[name], 2, *tensor.shape) for name, tensor in tensors.items()]
-        backend.adam(values, slopes, moments, feed["rates"], feed["steps_before"])
+        backend.adam(values, checked_gradients, moments, feed["rates"], feed["steps_before"])
 
     def adam(self, name: str, values: Tensor, gradient: Tensor, rate: float | Float[np.ndarray, "16"]) -> None:
-        """A whole step of one tensor, on the CPU."""
+        """Plan and take one step for a single tensor, on the CPU."""
         self.update(CPU, {name: values}, {name: gradient}, fed(self.plan({name: values}, [rate]), CPU.device))

@@ -1,4 +1,4 @@
-"""Presets, and settings given as KEY=VALUE."""
+"""The named presets, and the conversion of a preset and KEY=VALUE settings into a validated `Config`."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -90,35 +90,38 @@ PRESETS: dict[str, dict[str, Any]] = {
     "paper": {},
     "static": {"field.enabled": False, "warm_up": 0.0, "camera.light": True, "camera.pose_rate": 0.05},
 }
+"""For each preset, the settings in which it differs from the defaults of `Config`."""
 
 
-def settings_of(section: BaseModel, prefix: str = "") -> Iterator[tuple[str, Any, str]]:
-    """Each setting's key, value and meaning."""
-    for name, about in type(section).model_fields.items():
+def iter_settings(section: BaseModel, prefix: str = "") -> Iterator[tuple[str, Any, str]]:
+    """Yield each setting's dotted key, its value and its description."""
+    for name, field in type(section).model_fields.items():
         value = getattr(section, name)
         if isinstance(value, BaseModel):
-            yield from settings_of(value, f"{prefix}{name}.")
+            yield from iter_settings(value, f"{prefix}{name}.")
         else:
-            yield prefix + name, value, about.description or ""
+            yield prefix + name, value, field.description or ""
 
 
 def make_config(preset: str, settings: Mapping[str, Any] | None = None) -> Config:
-    """A preset, with `settings` on top."""
+    """Return a preset's configuration, with `settings` applied on top."""
     if preset not in PRESETS:
         raise Endo4dError("--preset", f"{preset!r} is not known", f"give one of {', '.join(PRESETS)}")
-    return with_settings(Config(), PRESETS[preset] | dict(settings or {}))
+    return apply_settings(Config(), PRESETS[preset] | dict(settings or {}))
 
 
-def with_settings(config: Config, settings: Mapping[str, Any]) -> Config:
-    """Values may be text, as typed on a command line."""
-    tree, current = config.model_dump(), {key: value for key, value, _ in settings_of(config)}
+def apply_settings(config: Config, settings: Mapping[str, Any]) -> Config:
+    """Return a copy of `config` with these settings changed. Values may be text, as typed on a command line."""
+    tree, current = config.model_dump(), {key: value for key, value, _ in iter_settings(config)}
     for key, value in settings.items():
         if key not in current:
-            near = get_close_matches(key.lower(), current, n=3)
-            remedy = f"did you mean {' or '.join(near)}?" if near else "`endo4d settings` lists them"
+            similar_keys = get_close_matches(key.lower(), current, n=3)
+            remedy = f"did you mean {' or '.join(similar_keys)}?" if similar_keys else "`endo4d settings` lists them"
             raise Endo4dError(f"--set {key}", "there is no such setting", remedy)
         section, _, name = key.rpartition(".")
-        (tree[section] if section else tree)[name] = _parsed(value, current[key]) if isinstance(value, str) else value
+        (tree[section] if section else tree)[name] = (
+            _parse_value(value, current[key]) if isinstance(value, str) else value
+        )
     try:
         return Config.model_validate(tree)
     except ValidationError as error:
@@ -129,10 +132,14 @@ def with_settings(config: Config, settings: Mapping[str, Any]) -> Config:
         ) from None
 
 
-def _parsed(text: str, current: Any) -> Any:
+def _parse_value(text: str, current: Any) -> Any:
     text = text.strip().lower()
     if isinstance(current, tuple):
         return text.strip("[]()").replace(",", " ").split()
     with suppress(ValueError):
         return json.loads("null" if text == "none" else text)
     return text
+
+
+settings_of = iter_settings  # ALIAS
+with_settings = apply_settings  # ALIAS

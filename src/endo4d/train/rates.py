@@ -1,4 +1,4 @@
-"""Learning rates as a fit goes on. `progress` runs from 0 to 1."""
+"""The learning-rate schedules, which the trainer evaluates at each step. `progress` runs from 0 to 1."""
 
 from collections.abc import Iterable
 
@@ -8,12 +8,13 @@ from jaxtyping import Float, Float32
 from endo4d.backends import gaussians as spec
 from endo4d.geometry.harmonics import DEGREE_0
 from endo4d.train.config import Config
+from endo4d.train.options import TRAINING
 
-_TYPICAL_ERROR = 0.01  # stands in for the size of a colour error, which the gradient of L1 does not tell
 
-
-def adam_rates(names: Iterable[str], config: Config, extent: float, progress: float) -> list["float | np.ndarray"]:
-    """For each tensor; the rows have one per column."""
+def schedule_adam_rates(
+    names: Iterable[str], config: Config, extent: float, progress: float
+) -> list["float | np.ndarray"]:
+    """Return Adam's learning rate for each named tensor. The Gaussians' rows get one rate per column."""
     rates, columns = config.rates, np.zeros(spec.COLUMNS)
     decay, field_decay = rates.other_decay**progress, rates.decay ** max(progress - config.warm_up, 0)
     columns[spec.OPACITY], columns[spec.COLOR] = rates.opacity, rates.color * DEGREE_0
@@ -24,11 +25,15 @@ def adam_rates(names: Iterable[str], config: Config, extent: float, progress: fl
     return [by_name.get(name, (rates.planes if name.endswith("planes") else rates.mlp) * field_decay) for name in names]
 
 
-def knot_rates(
+def schedule_knot_rates(
     config: Config, tissue_pixels: int, weights: Float[np.ndarray, " live"], progress: float
 ) -> Float32[np.ndarray, "4"]:
-    """For `Backend.step_knots`: of opacity, and of the three colours."""
+    """Return the rates of gradient descent on the curves' knots: one for opacity, and three for colour.
+
+    `weights` are the B-spline weights of the knots that are active at the step's time.
+    """
     # This undoes the loss's own factors, so that gradient / area is the mean colour error under a Gaussian.
-    rates, to_error = config.rates, 3 * tissue_pixels * (config.loss.color_knee or _TYPICAL_ERROR)
+    rates = config.rates
+    to_error = 3 * tissue_pixels * (config.loss.color_knee or TRAINING.curves.typical_color_error)
     start = np.array([rates.opacity_curves, *[rates.color_curves] * 3]) * to_error
     return (start * rates.curve_decay**progress / float(weights @ weights)).astype(np.float32)

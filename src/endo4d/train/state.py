@@ -1,4 +1,4 @@
-"""What a fit has learnt so far."""
+"""The mutable state of a fit, which `init/start.py` creates, the trainer advances and a checkpoint stores."""
 
 from dataclasses import dataclass, field, replace
 
@@ -9,27 +9,30 @@ from endo4d.train.density import Statistics
 from endo4d.train.guide import Guide
 from endo4d.train.losses.tissue_priors import Shell
 from endo4d.train.optimiser import Optimiser
-from endo4d.train.refinement import Refinement
+from endo4d.train.refinement import PoseRefinement
 
 
 @dataclass(eq=False)
 class State:
-    """All that a checkpoint holds."""
+    """Everything that is needed to resume training."""
 
     scene: Scene
     guide: Guide | None
+    """The 3D tracks that supervise the field, if there are any."""
     shell: Shell | None
+    """The surface points at which the tissue priors are evaluated, if those are on."""
     optimiser: Optimiser
     statistics: Statistics
+    """The gradient statistics gathered for the next round of density control."""
     budget: int
-    """The most Gaussians."""
+    """The most Gaussians that density control may grow the scene to."""
     step: int = 0
     losses: list[tuple[float, float]] = field(default_factory=list)
-    """Of the latest steps: the image's, and the rest."""
-    refinement: Refinement | None = None
+    """For each of the latest steps: the image loss, and the sum of the other losses."""
+    refinement: PoseRefinement | None = None
 
     def on(self, backend: Backend) -> "State":
-        """Tensors that are already on its device are shared."""
+        """Return the state on this back end. Tensors that are already on its device are shared, not copied."""
         device = backend.device
         moments = {name: tensor.to(device) for name, tensor in self.optimiser.moments.items()}
         return replace(

@@ -1,4 +1,7 @@
-"""Matched or guessed depth, made steady in time by the tracks, since each frame's has errors of its own."""
+"""Remove frame-to-frame noise from stereo or guessed depth, by replacing it with the surface through the 3D tracks.
+
+The result is used to place the first Gaussians, and as the target of the depth loss.
+"""
 
 from dataclasses import dataclass
 
@@ -12,58 +15,63 @@ from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.estimate.tracks.texture import Plane
 from endo4d.imaging.sampling import fill, nearest, shrink_mask, splat
 from endo4d.train.guide import Guide
-
-_SAME_SURFACE = 0.05  # of the depth
-_TOOL_BAND = 0.02  # of the longer side: the matcher spreads a tool's depth this far
+from endo4d.train.options import TRAINING
 
 
 @dataclass(frozen=True, eq=False)
 class SteadySurfaces:
-    """The surface that the tracks lie on in each frame, on a coarse grid."""
+    """The depth of the surface through the tracks in each frame, on a coarse grid."""
 
     depth: list[Plane]
-    holds: list[Bool[np.ndarray, "row col"]]
-    """Where tracks lie near, and no step in depth does."""
-    reach: float
-    """As a share of the depth. A measurement that lies further away is of another surface."""
+    valid: list[Bool[np.ndarray, "row col"]]
+    """Where that depth is valid: near tracks, and away from depth discontinuities."""
+    tolerance: float
+    """A measurement that differs by more than this fraction of the depth belongs to another surface."""
 
     @classmethod
     def of(cls, clip: DecodedClip, surfaces: Surfaces | None, guide: Guide | None) -> "SteadySurfaces | None":
-        """Return None unless depth was matched or guessed, and there are tracks that are steadier."""
-        is_matched = clip.confidence is not None and not clip.depth_is_prior
-        if not (surfaces and guide and guide.deviations is not None and (is_matched or clip.depth_is_guess)):
+        """Splat the tracks' depths into each frame.
+
+        Return None unless the clip's depth is from stereo or a guess, and the tracks have standard deviations.
+        """
+        is_stereo = clip.confidence is not None and not clip.depth_is_prior
+        if not (surfaces and guide and guide.deviations is not None and (is_stereo or clip.depth_is_guess)):
             return None
 
-        def surface_of(index: int) -> tuple[Plane, np.ndarray]:
+        def splat_frame(index: int) -> tuple[Plane, np.ndarray]:
             relief, size = surfaces.relief(index), surfaces.depth.shape[:0:-1]
             pixels, depth = surfaces.cameras[index].project((guide.canonical + guide.offsets[index]).numpy())
             weights = 1.0 * (depth > 0)
-            if is_matched:
-                shown, known = relief.depth_at(pixels), relief.known & _is_clear(surfaces.tissue[index])
-                apart = (shown / depth.clip(1e-9) - 1) / _SAME_SURFACE
-                weights *= np.where(nearest(known, pixels), 1 / (1 + apart**2) ** 2, 0.3)
-                weights *= relief.joins(shown, depth.clip(1e-9)) | ~nearest(known | relief.edges, pixels)
+            if is_stereo:
+                frame_depth, known = relief.depth_at(pixels), relief.known & _is_away_from_tools(surfaces.tissue[index])
+                residual = (frame_depth / depth.clip(1e-9) - 1) / TRAINING.steady_depth.same_surface_fraction
+                weights *= np.where(nearest(known, pixels), 1 / (1 + residual**2) ** 2, 0.3)
+                weights *= relief.joins(frame_depth, depth.clip(1e-9)) | ~nearest(known | relief.edges, pixels)
             total, weight = cv2.split(relief.cuts.blurred(np.dstack(splat(depth[:, None], weights, pixels, size)), 1.2))
-            surface, holds = total / (weight + np.float32(1e-9)), (weight > 0.02) & ~relief.edges
-            return (surface, holds) if is_matched else (fill(surface, holds), holds | holds.any())
+            surface, valid = total / (weight + np.float32(1e-9)), (weight > 0.02) & ~relief.edges
+            return (surface, valid) if is_stereo else (fill(surface, valid), valid | valid.any())
 
-        depth, holds = zip(*side_by_side(surface_of, range(len(clip))), strict=True)
-        return cls(list(depth), list(holds), _SAME_SURFACE if is_matched else np.inf)
+        depth, valid = zip(*side_by_side(splat_frame, range(len(clip))), strict=True)
+        return cls(list(depth), list(valid), TRAINING.steady_depth.same_surface_fraction if is_stereo else np.inf)
 
     def steady(self, depth: Float32[np.ndarray, "frame r c"], tissue: Bool[np.ndarray, "frame r c"]) -> None:
-        """Put them in the place of measured maps of any size, where those lie near. What is unknown stays so."""
+        """Replace depth maps of any size, in place, by these surfaces where the two agree. Unknown depth stays 0."""
 
         def steady_frame(index: int) -> None:
             measured, size = depth[index], depth.shape[:0:-1]
             surface = cv2.resize(self.depth[index], size)
-            holds = (cv2.resize(self.holds[index] * np.uint8(255), size) == 255) & (measured > 0)
-            apart = np.square((measured - surface) / (np.float32(self.reach) * (surface + np.float32(1e-9)))).clip(
-                max=1e6
+            valid = (cv2.resize(self.valid[index] * np.uint8(255), size) == 255) & (measured > 0)
+            squared_residual = np.square(
+                (measured - surface) / (np.float32(self.tolerance) * (surface + np.float32(1e-9)))
+            ).clip(max=1e6)
+            measured += (
+                (surface - measured)
+                * valid
+                / (1 + squared_residual * squared_residual * _is_away_from_tools(tissue[index]))
             )
-            measured += (surface - measured) * holds / (1 + apart * apart * _is_clear(tissue[index]))
 
         list(side_by_side(steady_frame, range(len(depth))))
 
 
-def _is_clear(tissue: Bool[np.ndarray, "row col"]) -> Bool[np.ndarray, "row col"]:
-    return shrink_mask(tissue, _TOOL_BAND * max(tissue.shape))
+def _is_away_from_tools(tissue: Bool[np.ndarray, "row col"]) -> Bool[np.ndarray, "row col"]:
+    return shrink_mask(tissue, TRAINING.steady_depth.tool_band_fraction * max(tissue.shape))

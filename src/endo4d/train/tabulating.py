@@ -1,10 +1,9 @@
-"""Baking a field into a table of motion.
+"""Bake a deformation field into a table of motion: the positions of some thousand nodes in each training frame.
 
-The field is smooth, so it follows the tracks only to about half a pixel, and not at all where tissue breaks. The table
-adds the rest, and keeps how far the tracks can be trusted.
+The field is smooth, so it follows the tracks only to about half a pixel, and not at all at a break (a tear, or the edge
+of a sliding layer). The table adds the tracks' residuals, and stores standard deviations for error bars. A fit calls
+this once the field is trained, and a run that has no table calls it when it is read.
 """
-
-from dataclasses import dataclass
 
 import numpy as np
 from jaxtyping import Bool, Float, Float32, Int
@@ -20,90 +19,52 @@ from endo4d.model.field import Field
 from endo4d.model.motion import BINDING, Carry, Deviations, MotionTable, blend_matrix, in_neighbourly_order
 from endo4d.model.scene import Scene
 from endo4d.train.guide import Guide
+from endo4d.train.options import TRAINING
 
 
-@dataclass(frozen=True)
-class TableOptions:
-    spacing: float = 0.012
-    """Between nodes, as a share of the image's longer side. That is about as far apart as the tracks lie."""
-    least_spacing_px: float = 3.0
-    most_nodes: int = 8000
-    """A camera that travels shows more tissue, and the nodes then lie further apart."""
-    sampled_nodes: int = 16_000
-    """Of a field that no tracks guided, or of a run from before the table. So many follow it to a tenth of a pixel."""
-    gauged_every: int = 4
-    """Deviations change slowly from node to node, so away from breaks one in this many keeps them."""
-    course_frames: int = 6
-    """Tracks are neighbours if they lie together in this many frames, spread over the clip."""
-    reach: float = 0.45
-    """The sigma, in spacings, over which tracks correct a node."""
-    broad_rounds: int = 4
-    """Of blending with neighbours, after which what the field misses of the tracks is added whole."""
-    doubtful_px: float = 4.0
-    """A track with this deviation corrects half as much."""
-    most_correction_px: float = 8.0
-    """A track that lies further from the field is more likely lost than right."""
-    jitter_frames: int = 7
-    """Motion counts as quick if a parabola through this many frames misses it."""
-    depth_over_across: float = 3.0
-    """Quick motion in depth is believed up to this many times the power of that across the ray."""
-    follows_px: float = 0.75
-    """Near a break, the tracks take over whole where the field misses them by twice this."""
-    over_usual: float = 4.0
-    """Or by twice this many times its median miss. Less is the tracks' noise, which the field does well to ignore."""
-    along_ray: float = 0.3
-    """The weight of a miss in depth, which errs more."""
-    break_reach: float = 0.35
-    """How far from a break the field can be led astray, in extents."""
-    across_share: float = 0.25
-    """This and the next four turn evidence into a standard deviation. They were set on the clips of docs/results.md."""
-    roughness_share: float = 0.88
-    along_share: float = 0.32
-    misfit_share: float = 0.6
-    least_along_px: float = 0.14
-
-
-TABLE = TableOptions()
-_ROUGHNESS_ROUNDS, _JUDGED_FRAMES, _MARGIN_ROUNDS = 6, 24, 3
-
-
-def tabulate(motion: Field | MotionTable, guide: Guide, clip: DecodedClip, extent: float) -> MotionTable:
-    """Return the table at the times of the training frames."""
-    pixel, side = float(np.median(clip.distances)) / clip.lens.fx, max(clip.lens.width, clip.lens.height)
-    cubic_share = (motion.shape if isinstance(motion, Field) else motion).timeline.cubic_share
+def bake_motion_table(motion: Field | MotionTable, guide: Guide, clip: DecodedClip, extent: float) -> MotionTable:
+    """Return the table at the times of the training frames: `motion` at a subset of the tracks, corrected by them."""
+    pixel_size, side = float(np.median(clip.distances)) / clip.lens.fx, max(clip.lens.width, clip.lens.height)
+    cubic_fraction = (motion.shape if isinstance(motion, Field) else motion).timeline.cubic_share
     canonical, times = guide.canonical.numpy(), guide.times.numpy().astype(float)
-    wanted, carried = canonical + guide.offsets.numpy(), motion.carry(canonical, times)
+    tracked, predicted = canonical + guide.offsets.numpy(), motion.carry(canonical, times)
     usable = np.ones(len(canonical), bool) if guide.strays is None or guide.strays.all() else ~guide.strays.numpy()
-    # Tracks of two key frames can have one mean place and yet lie apart, so neighbours are those that stay together.
-    some = clip.spread(TABLE.course_frames)
-    courses = np.hstack(list(wanted[some])) / np.float32(len(some) ** 0.5)
-    shares, neighbours = np.zeros(len(canonical), np.float32), Neighbours(courses)
+    # Tracks from two keyframes can share a mean position yet lie apart, so neighbours are those that stay together.
+    frames = clip.spread(TRAINING.table.path_frames)
+    path_features = np.hstack(list(tracked[frames])) / np.float32(len(frames) ** 0.5)
+    track_weights, neighbours = np.zeros(len(canonical), np.float32), Neighbours(path_features)
     if guide.breaks is not None and guide.breaks.numpy()[usable].any():
-        shares[usable] = _break_shares(guide, carried, usable, pixel, extent)
-        carried += shares[:, None] * (wanted - carried)
-    carried += _broad_misfit(guide, wanted - carried, neighbours, pixel)
-    even, spacing = _evenly(canonical[usable], pixel * max(TABLE.spacing * side, TABLE.least_spacing_px))
-    nodes = np.union1d(np.flatnonzero(usable)[even], np.flatnonzero(shares))
+        track_weights[usable] = _weigh_breaks(guide, predicted, usable, pixel_size, extent)
+        predicted += track_weights[:, None] * (tracked - predicted)
+    predicted += _smooth_residuals(guide, tracked - predicted, neighbours, pixel_size)
+    subsampled, spacing = _subsample_voxels(
+        canonical[usable], pixel_size * max(TRAINING.table.spacing_fraction * side, TRAINING.table.min_spacing_px)
+    )
+    nodes = np.union1d(np.flatnonzero(usable)[subsampled], np.flatnonzero(track_weights))
     nodes = nodes[in_neighbourly_order(canonical[nodes])]
-    places, offsets, deviations = canonical[nodes], carried[:, nodes] - canonical[nodes], None
+    positions, offsets, deviations = canonical[nodes], predicted[:, nodes] - canonical[nodes], None
     if guide.deviations is not None:
-        misfits = np.divide(np.subtract(wanted, carried, out=carried), np.float32(pixel), out=carried)
-        misfits -= np.median(misfits, axis=0)  # an offset that never changes is no error of motion
-        gauged = np.flatnonzero((np.arange(len(nodes)) % TABLE.gauged_every == 0) | (shares[nodes] > 0))
-        corrections, values = _weigh_tracks(guide, wanted, misfits, neighbours, courses, nodes, gauged, spacing, pixel)
-        deviations = Deviations(gauged, values, pixel)
+        residuals = np.divide(np.subtract(tracked, predicted, out=predicted), np.float32(pixel_size), out=predicted)
+        residuals -= np.median(residuals, axis=0)  # an offset that never changes is no error of motion
+        std_nodes = np.flatnonzero(
+            (np.arange(len(nodes)) % TRAINING.table.std_node_stride == 0) | (track_weights[nodes] > 0)
+        )
+        corrections, values = _correct_nodes(
+            guide, tracked, residuals, neighbours, path_features, nodes, std_nodes, spacing, pixel_size
+        )
+        deviations = Deviations(std_nodes, values, pixel_size)
         offsets += corrections
-        if len(times) >= 2 * TABLE.jitter_frames:  # in fewer, all motion is quick
-            offsets -= _depth_jitter(places + offsets, guide.eyes.numpy(), times)
+        if len(times) >= 2 * TRAINING.table.jitter_frames:  # a shorter clip cannot tell jitter from motion
+            offsets -= _find_depth_jitter(positions + offsets, guide.eyes.numpy(), times)
     if clip.depth_is_guess:
-        paths, cameras = places + offsets, [clip.camera(index) for index in range(len(clip))]
+        paths, cameras = positions + offsets, [clip.camera(index) for index in range(len(clip))]
         lay_on_one_sheet(paths, np.ones(paths.shape[:2], bool), cameras)
-        offsets = paths - places
-    return MotionTable(KeyTimes(tuple(times.tolist()), cubic_share), places, offsets, deviations)
+        offsets = paths - positions
+    return MotionTable(KeyTimes(tuple(times.tolist()), cubic_fraction), positions, offsets, deviations)
 
 
-def table_of(scene: Scene, times: list[float]) -> MotionTable:
-    """Return the scene's own table, or else its field's at these times."""
+def get_motion_table(scene: Scene, times: list[float]) -> MotionTable:
+    """Return the scene's own table of motion, or else one sampled from its field at these times."""
     if scene.motion or not scene.field:
         return scene.motion or MotionTable.still()
     timeline = KeyTimes(tuple(sorted(set(times))), scene.field.shape.timeline.cubic_share)
@@ -111,123 +72,183 @@ def table_of(scene: Scene, times: list[float]) -> MotionTable:
 
 
 def sample_field(carry: Carry, timeline: KeyTimes, rows: RowArray) -> MotionTable:
-    """Return the table of a motion that no tracks guided. Its nodes are drawn from the Gaussians' own density."""
+    """Return a table of a motion that no tracks guided. The nodes are sampled from the Gaussians' own density."""
     random, rows = np.random.default_rng(0), rows[np.isfinite(rows).all(1)]
     if not len(rows):
         return MotionTable.still()
-    drawn = rows[np.linspace(0, len(rows) - 1, TABLE.sampled_nodes).round().astype(int)]
-    scatter = np.exp(drawn[:, LOG_SCALE].max(1, keepdims=True)) * random.standard_normal((len(drawn), 3), np.float32)
-    places = drawn[:, MEAN] + scatter
-    return MotionTable(timeline, places, carry(places, timeline.times) - places)
+    sampled = rows[np.linspace(0, len(rows) - 1, TRAINING.table.sampled_nodes).round().astype(int)]
+    noise = np.exp(sampled[:, LOG_SCALE].max(1, keepdims=True)) * random.standard_normal((len(sampled), 3), np.float32)
+    positions = sampled[:, MEAN] + noise
+    return MotionTable(timeline, positions, carry(positions, timeline.times) - positions)
 
 
-def _break_shares(
+def _weigh_breaks(
     guide: Guide,
-    carried: Float32[np.ndarray, "time track 3"],
+    predicted: Float32[np.ndarray, "time track 3"],
     usable: Bool[np.ndarray, " track"],
-    pixel: float,
+    pixel_size: float,
     extent: float,
 ) -> Float[np.ndarray, " usable"]:
-    """Return how far each track takes over from the field, from 0 to 1."""
+    """Return the weight, from 0 to 1, with which each usable track replaces the field. It is 0 away from breaks."""
     assert guide.breaks is not None
-    frames = np.unique(np.linspace(0, len(carried) - 1, _JUDGED_FRAMES).round().astype(int))
-    places = guide.canonical.numpy()[usable]
-    wanted = places + guide.offsets.numpy()[frames][:, usable]
-    misses, rays = (carried[frames][:, usable] - wanted) / pixel, _unit(wanted - guide.eyes.numpy()[frames, None])
-    squares = _dot(misses, misses) - (1 - TABLE.along_ray**2) * _dot(misses, rays) ** 2
-    miss, to_break = np.sqrt(squares.mean(0).clip(0)), build_tree(places[guide.breaks.numpy()[usable]]).query(places)[0]
-    unsure = 0 if guide.deviations is None else guide.deviations.numpy()[:, usable, 0].mean(0) / pixel
-    failing = miss / np.maximum(max(TABLE.follows_px, TABLE.over_usual * np.median(miss)), unsure) - 1
-    failing = failing.clip(0, 1) * (to_break < TABLE.break_reach * extent)
-    return (4 * Neighbours(places).blurred(failing[:, None], _MARGIN_ROUNDS)[:, 0] - 0.5).clip(0, 1)
+    frames = np.unique(np.linspace(0, len(predicted) - 1, TRAINING.breaks.residual_frames).round().astype(int))
+    positions = guide.canonical.numpy()[usable]
+    tracked = positions + guide.offsets.numpy()[frames][:, usable]
+    errors, rays = (
+        (predicted[frames][:, usable] - tracked) / pixel_size,
+        _normalise(tracked - guide.eyes.numpy()[frames, None]),
+    )
+    squares = _dot(errors, errors) - (1 - TRAINING.breaks.depth_residual_weight**2) * _dot(errors, rays) ** 2
+    rms_error, break_distance = (
+        np.sqrt(squares.mean(0).clip(0)),
+        build_tree(positions[guide.breaks.numpy()[usable]]).query(positions)[0],
+    )
+    track_std = 0 if guide.deviations is None else guide.deviations.numpy()[:, usable, 0].mean(0) / pixel_size
+    failing = (
+        rms_error
+        / np.maximum(
+            max(TRAINING.breaks.min_residual_px, TRAINING.breaks.min_residual_over_median * np.median(rms_error)),
+            track_std,
+        )
+        - 1
+    )
+    failing = failing.clip(0, 1) * (break_distance < TRAINING.breaks.radius_extents * extent)
+    return (4 * Neighbours(positions).blurred(failing[:, None], TRAINING.breaks.margin_iterations)[:, 0] - 0.5).clip(
+        0, 1
+    )
 
 
-def _broad_misfit(
-    guide: Guide, misfits: Float32[np.ndarray, "time track 3"], neighbours: Neighbours, pixel: float
+def _smooth_residuals(
+    guide: Guide, residuals: Float32[np.ndarray, "time track 3"], neighbours: Neighbours, pixel_size: float
 ) -> Float32[np.ndarray, "time track 3"]:
-    """Return what the field misses over many tracks alike. That is no noise, in depth either, but a lack of steps."""
-    weights = 1 / (1 + _dot(misfits, misfits) / np.float32(TABLE.most_correction_px * pixel) ** 2)
+    """Return the part of the field's residual that many neighbouring tracks share.
+
+    That part comes from too few training steps and not from noise, so it can be trusted along the ray too.
+    """
+    weights = 1 / (1 + _dot(residuals, residuals) / np.float32(TRAINING.table.max_correction_px * pixel_size) ** 2)
     if guide.deviations is not None:
-        weights /= 1 + (guide.deviations.numpy()[..., 0] / np.float32(TABLE.doubtful_px * pixel)) ** 2
-    both = np.concatenate([misfits * weights[..., None], weights[..., None]], 2).swapaxes(0, 1)
-    both = neighbours.blurred(both.reshape(len(both), -1), TABLE.broad_rounds).reshape(both.shape).swapaxes(0, 1)
-    return both[..., :3] / (both[..., 3:] + np.float32(0.02))
+        weights /= (
+            1 + (guide.deviations.numpy()[..., 0] / np.float32(TRAINING.table.half_weight_std_px * pixel_size)) ** 2
+        )
+    weighted = np.concatenate([residuals * weights[..., None], weights[..., None]], 2).swapaxes(0, 1)
+    weighted = (
+        neighbours.blurred(weighted.reshape(len(weighted), -1), TRAINING.table.smoothing_iterations)
+        .reshape(weighted.shape)
+        .swapaxes(0, 1)
+    )
+    return weighted[..., :3] / (weighted[..., 3:] + np.float32(0.02))
 
 
-def _depth_jitter(
-    paths: Float32[np.ndarray, "time node 3"], eyes: Float32[np.ndarray, "time 3"], times: Float[np.ndarray, " time"]
+def _find_depth_jitter(
+    paths: Float32[np.ndarray, "time node 3"],
+    camera_positions: Float32[np.ndarray, "time 3"],
+    times: Float[np.ndarray, " time"],
 ) -> Float32[np.ndarray, "time node 3"]:
-    """Return the quick motion along the rays that has no match across them, where motion is known far better."""
-    count, smoother = TABLE.jitter_frames, np.zeros((len(times),) * 2, np.float32)
-    for index, row in enumerate(smoother):  # a parabola through the frames around each
+    """Return the high-frequency motion along the rays that has no counterpart across them.
+
+    Motion across the rays is measured far more accurately, so the excess is taken to be depth noise.
+    """
+    count, smoother = TRAINING.table.jitter_frames, np.zeros((len(times),) * 2, np.float32)
+    for index, row in enumerate(smoother):  # Savitzky-Golay: a parabola through the nearby frames
         first = min(max(index - count // 2, 0), len(times) - count)
         row[first : first + count] = np.linalg.pinv(np.vander(times[first : first + count] - times[index], 3))[-1]
-    moved, rays = paths - paths[0], _unit(paths - eyes[:, None])
-    along = _dot(quick := moved - np.tensordot(smoother, moved, 1), rays)
-    powers = np.stack([(along**2).mean(0), (_dot(quick, quick) - along**2).mean(0)], 1)
-    deep, across = Neighbours(paths.mean(0)).blurred(powers, TABLE.broad_rounds).T
-    return rays * (along * (1 - TABLE.depth_over_across * across / (deep + 1e-30)).clip(0, 1))[..., None]
+    displacement, rays = paths - paths[0], _normalise(paths - camera_positions[:, None])
+    along = _dot(high_pass := displacement - np.tensordot(smoother, displacement, 1), rays)
+    powers = np.stack([(along**2).mean(0), (_dot(high_pass, high_pass) - along**2).mean(0)], 1)
+    along_power, across_power = Neighbours(paths.mean(0)).blurred(powers, TRAINING.table.smoothing_iterations).T
+    return (
+        rays
+        * (along * (1 - TRAINING.table.max_depth_power_ratio * across_power / (along_power + 1e-30)).clip(0, 1))[
+            ..., None
+        ]
+    )
 
 
-def _weigh_tracks(
+def _correct_nodes(
     guide: Guide,
-    wanted: Float32[np.ndarray, "time track 3"],
-    misfits: Float32[np.ndarray, "time track 3"],
+    tracked: Float32[np.ndarray, "time track 3"],
+    residuals: Float32[np.ndarray, "time track 3"],
     neighbours: Neighbours,
-    courses: Float32[np.ndarray, "track course"],
+    path_features: Float32[np.ndarray, "track feature"],
     nodes: Int[np.ndarray, " node"],
-    gauged: Int[np.ndarray, " few"],
+    std_nodes: Int[np.ndarray, " std_node"],
     spacing: float,
-    pixel: float,
-) -> tuple[Float32[np.ndarray, "time node 3"], Float32[np.ndarray, "time few 3"]]:
-    """Return what the tracks add to the nodes' motion across the ray, and their deviations. `misfits` are in pixels."""
+    pixel_size: float,
+) -> tuple[Float32[np.ndarray, "time node 3"], Float32[np.ndarray, "time std_node 3"]]:
+    """Return the tracks' corrections to the nodes' motion across the ray, and the standard deviations of `std_nodes`.
+
+    `residuals` and the standard deviations are in pixels, and the corrections in the clip's unit of length.
+    """
     assert guide.deviations is not None
-    to_nodes = blend_nearest(courses, courses[nodes], TABLE.reach * spacing)
-    to_few = blend_nearest(courses, courses[nodes[gauged]], 2 * TABLE.reach * spacing)
-    moved = ((wanted - wanted[0]) / np.float32(pixel)).swapaxes(0, 1)
-    details = neighbours.detail(moved.reshape(len(moved), -1), _ROUGHNESS_ROUNDS).reshape(moved.shape)
-    corrections = np.empty((len(wanted), len(nodes), 3), np.float32)
-    evidence = np.zeros((len(wanted), len(gauged), 5), np.float32)
-    for index, (misfit, now, eye) in enumerate(zip(misfits, wanted, guide.eyes.numpy(), strict=True)):
-        rays, own, detail = _unit(now - eye), guide.deviations[index].numpy() / np.float32(pixel), details[:, index]
-        along = _dot(misfit, rays)
-        # Where two key frames' tracks lie together, the surer ones count.
-        weight, belief = 1 / (own[:, :1] ** 2 + 0.1), 1 / (1 + (own[:, :1] / TABLE.doubtful_px) ** 2)
-        corrections[index] = to_nodes @ ((misfit - along[:, None] * rays) * (belief * weight)) / (to_nodes @ weight)
+    to_nodes = weigh_nearest(path_features, path_features[nodes], TRAINING.table.correction_sigma_spacings * spacing)
+    to_std_nodes = weigh_nearest(
+        path_features, path_features[nodes[std_nodes]], 2 * TRAINING.table.correction_sigma_spacings * spacing
+    )
+    displacement = ((tracked - tracked[0]) / np.float32(pixel_size)).swapaxes(0, 1)
+    details = neighbours.detail(
+        displacement.reshape(len(displacement), -1), TRAINING.node_std.roughness_iterations
+    ).reshape(displacement.shape)
+    corrections = np.empty((len(tracked), len(nodes), 3), np.float32)
+    evidence = np.zeros((len(tracked), len(std_nodes), 5), np.float32)
+    for index, (residual, points, camera_position) in enumerate(
+        zip(residuals, tracked, guide.eyes.numpy(), strict=True)
+    ):
+        rays, track_std, detail = (
+            _normalise(points - camera_position),
+            guide.deviations[index].numpy() / np.float32(pixel_size),
+            details[:, index],
+        )
+        along = _dot(residual, rays)
+        # Inverse-variance weights: where two keyframes' tracks lie together, the more certain ones count.
+        weight, confidence = (
+            1 / (track_std[:, :1] ** 2 + 0.1),
+            1 / (1 + (track_std[:, :1] / TRAINING.table.half_weight_std_px) ** 2),
+        )
+        corrections[index] = (
+            to_nodes @ ((residual - along[:, None] * rays) * (confidence * weight)) / (to_nodes @ weight)
+        )
         roughness = np.sqrt((_dot(detail, detail) - _dot(detail, rays) ** 2).clip(0))
         evidence[index, :, :4] = (
-            to_few @ (np.column_stack([own, roughness, np.abs(along)]) * weight) / (to_few @ weight)
+            to_std_nodes @ (np.column_stack([track_std, roughness, np.abs(along)]) * weight) / (to_std_nodes @ weight)
         )
-    # These two are unweighted: a sure new key frame does not say where a lost one's tissue went.
+    # These two are unweighted: a confident new keyframe does not say where a lost keyframe's tissue went.
     if guide.doubts is not None:
-        evidence[..., 0] = np.hypot(evidence[..., 0], (to_few @ guide.doubts.numpy().T).T / to_few.sum(1) / pixel)
+        evidence[..., 0] = np.hypot(
+            evidence[..., 0], (to_std_nodes @ guide.doubts.numpy().T).T / to_std_nodes.sum(1) / pixel_size
+        )
     if guide.drifts is not None:
-        evidence[..., 4] = np.sqrt((to_few @ guide.drifts.numpy().T ** 2).T / to_few.sum(1))
-    corrections = np.nan_to_num(corrections).clip(-TABLE.most_correction_px, TABLE.most_correction_px)
-    return corrections * np.float32(pixel), deviations_from(evidence)
+        evidence[..., 4] = np.sqrt((to_std_nodes @ guide.drifts.numpy().T ** 2).T / to_std_nodes.sum(1))
+    corrections = np.nan_to_num(corrections).clip(-TRAINING.table.max_correction_px, TRAINING.table.max_correction_px)
+    return corrections * np.float32(pixel_size), compute_deviations(evidence)
 
 
-def deviations_from(evidence: Float32[np.ndarray, "*n 5"]) -> Float32[np.ndarray, "*n 3"]:
-    """Return `Deviations.values`. All is in pixels.
+def compute_deviations(evidence: Float32[np.ndarray, "*n 5"]) -> Float32[np.ndarray, "*n 3"]:
+    """Return the standard deviations across the ray and along it, and the drift. Everything is in pixels.
 
-    The evidence is the tracker's own deviation across the ray and along it, how far motion departs from that of the
-    tissue around, how far the field is from the tracks along the ray, and the drift.
+    The evidence is the tracker's own standard deviation across the ray and along it, the roughness (how far motion
+    departs from that of the tissue around), the field's residual along the ray, and the drift.
     """
-    across, along, roughness, misfit, drift = np.moveaxis(np.nan_to_num(evidence, nan=1e9), -1, 0)
-    sideways = (TABLE.across_share * across) ** 2 + TABLE.roughness_share**2 * across * roughness
-    deeper = (TABLE.along_share * along) ** 2 + (TABLE.misfit_share * misfit) ** 2 + TABLE.least_along_px**2
-    return np.stack([np.sqrt(sideways), np.sqrt(deeper), drift], -1)
+    across, along, roughness, residual, drift = np.moveaxis(np.nan_to_num(evidence, nan=1e9), -1, 0)
+    across_variance = (
+        TRAINING.node_std.across_factor * across
+    ) ** 2 + TRAINING.node_std.roughness_factor**2 * across * roughness
+    along_variance = (
+        (TRAINING.node_std.along_factor * along) ** 2
+        + (TRAINING.node_std.residual_factor * residual) ** 2
+        + TRAINING.node_std.min_along_px**2
+    )
+    return np.stack([np.sqrt(across_variance), np.sqrt(along_variance), drift], -1)
 
 
-def blend_nearest(known: Float[np.ndarray, "known k"], wanted: Float[np.ndarray, "n k"], sigma: float) -> csr_array:
-    """Return Gaussian weights of the nearest known points, for each wanted one."""
-    distance, index = build_tree(known).query(np.nan_to_num(wanted), range(1, min(BINDING.asked, len(known)) + 1))
+def weigh_nearest(known: Float[np.ndarray, "known k"], queries: Float[np.ndarray, "n k"], sigma: float) -> csr_array:
+    """Return a sparse matrix with, for each query, unnormalised Gaussian weights of its nearest known points."""
+    distance, index = build_tree(known).query(np.nan_to_num(queries), range(1, min(BINDING.asked, len(known)) + 1))
     return blend_matrix(index, np.exp(-0.5 * (distance / sigma) ** 2).astype(np.float32), len(known))
 
 
-def _evenly(points: Float32[np.ndarray, "n 3"], spacing: float) -> tuple[Int[np.ndarray, " kept"], float]:
-    """Return one point from each cell of a grid, and the cells' side."""
-    while len(kept := np.unique(np.floor(points / spacing), axis=0, return_index=True)[1]) > TABLE.most_nodes:
+def _subsample_voxels(points: Float32[np.ndarray, "n 3"], spacing: float) -> tuple[Int[np.ndarray, " kept"], float]:
+    """Return the index of one point in each voxel, and the voxels' side, which grows until few enough are left."""
+    while len(kept := np.unique(np.floor(points / spacing), axis=0, return_index=True)[1]) > TRAINING.table.max_nodes:
         spacing *= 1.2
     return kept, spacing
 
@@ -236,5 +257,8 @@ def _dot(first: Float[np.ndarray, "*n 3"], second: Float[np.ndarray, "*n 3"]) ->
     return np.einsum("...i,...i", first, second)
 
 
-def _unit(vectors: Float[np.ndarray, "*n 3"]) -> Float[np.ndarray, "*n 3"]:
+def _normalise(vectors: Float[np.ndarray, "*n 3"]) -> Float[np.ndarray, "*n 3"]:
     return vectors / (np.sqrt(_dot(vectors, vectors))[..., None] + np.float32(1e-30))
+
+
+tabulate = bake_motion_table  # ALIAS

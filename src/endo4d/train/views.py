@@ -1,4 +1,4 @@
-"""The images that a fit trains on."""
+"""The target images of a fit, from both eyes, in the form that the trainer's image loss reads."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,31 +12,31 @@ from endo4d.backends.threads import side_by_side
 from endo4d.data.clip import DecodedClip
 from endo4d.imaging.sampling import shrink_mask
 from endo4d.train.config import Config
-from endo4d.train.losses.image import target_of
-from endo4d.train.losses.right_eye import right_target
-
-_MOST_RIGHT_FRAMES = 40
+from endo4d.train.losses.image import make_target
+from endo4d.train.losses.right_eye import make_right_target
+from endo4d.train.options import TRAINING
 
 
 @dataclass(frozen=True, eq=False)
 class TrainingViews(Sequence[Target]):
-    """The left eye's targets, and then the right's. The left's are made on demand, since they copy the clip."""
+    """The left eye's targets, followed by the right's. The left's are made on demand, since each copies a frame."""
 
     clip: DecodedClip
-    """Training frames only, with depth, and without the right eye."""
+    """The training frames only, with depth, and without the right eye."""
     right_frames: list[int]
-    """The indices of those whose right eye trains too."""
+    """The indices of the frames whose right eye trains too."""
     right_targets: list[Target]
     clear: Bool[np.ndarray, "target row col"]
-    """Where density control gathers statistics: away from tools, and in the left eye alone."""
+    """The pixels where density control gathers statistics: away from tools, and in the left eye only."""
 
     @classmethod
     def of(cls, clip: DecodedClip, config: Config, *, left_only: bool = False) -> "TrainingViews":
+        """Build the views of a clip of training frames. The right eye is used if it is calibrated and switched on."""
         right_frames: list[int] = []
         if config.right_eye_every and clip.provenance.right_eye and clip.baseline and not left_only:
             visits = config.step_count(len(clip)) // (config.right_eye_every + 1) + 1
-            right_frames = clip.spread(min(_MOST_RIGHT_FRAMES, visits)).tolist()
-        targets = list(side_by_side(partial(right_target, clip), right_frames))
+            right_frames = clip.spread(min(TRAINING.max_right_eye_frames, visits)).tolist()
+        targets = list(side_by_side(partial(make_right_target, clip), right_frames))
         clear = np.zeros((len(clip) + len(targets), *clip.tissue.shape[1:]), bool)
         for index, tissue in enumerate(clip.tissue):
             clear[index] = shrink_mask(tissue, config.density.tool_band)
@@ -46,4 +46,4 @@ class TrainingViews(Sequence[Target]):
         return len(self.clear)
 
     def __getitem__(self, index: int) -> Target:  # type: ignore[override]
-        return target_of(self.clip, index) if index < len(self.clip) else self.right_targets[index - len(self.clip)]
+        return make_target(self.clip, index) if index < len(self.clip) else self.right_targets[index - len(self.clip)]

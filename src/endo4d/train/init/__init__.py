@@ -1,1 +1,1 @@
-"""The state that training starts from."""
+"""Build the state that training starts from: tracks, motion, the first Gaussians and the light."""

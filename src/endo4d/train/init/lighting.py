@@ -1,4 +1,7 @@
-"""Finding the light from how the same tissue's brightness changes as the camera moves."""
+"""Fit a model of the endoscope's light to how the brightness of the same tissue changes as the camera moves.
+
+`start.py` calls this before the colour curves are initialised, so that they need not explain the lighting.
+"""
 
 import numpy as np
 from jaxtyping import Float
@@ -7,42 +10,49 @@ from endo4d.data.clip import DecodedClip
 from endo4d.imaging.sampling import lands_on, sample, shrink_mask
 from endo4d.model.light import Light
 from endo4d.model.motion import Carry
-
-_POINTS, _ROUNDS = 2000, 30
-_DARKEST, _BRIGHTEST = 12, 235  # grey levels that still follow the light
-_MOST_FALLOFF, _MOST_BEAM = 1.2, 6.0
-_DOUBT = 1e-4  # of an observation; where the camera hardly moves, it keeps both powers near 0
+from endo4d.train.init.options import SCENE_INIT
 
 
-def find_light(canonical: Float[np.ndarray, "gaussian 3"], carry: Carry, clip: DecodedClip) -> Light | None:
-    """By least squares on log brightness = the point's own + exposure - falloff log distance + beam log cosine."""
-    some, found = canonical[:: -(-len(canonical) // _POINTS)], []
-    for index, points in enumerate(carry(some, clip.times)):
+def fit_light(canonical: Float[np.ndarray, "gaussian 3"], carry: Carry, clip: DecodedClip) -> Light | None:
+    """Return the light, or None if too little tissue is seen. `carry` moves canonical points to given times.
+
+    It is a weighted least-squares fit of: log brightness = albedo + exposure - falloff * log distance + beam * log
+    cosine off the optical axis.
+    """
+    sampled, observations = canonical[:: -(-len(canonical) // SCENE_INIT.light.max_points)], []
+    for index, points in enumerate(carry(sampled, clip.times)):
         camera = clip.camera(index)
         (pixels, depth), distance = camera.project(points), np.linalg.norm(points - camera.position, axis=1)
         color = sample(clip.color[index], pixels)
         seen = lands_on(shrink_mask(clip.tissue[index], 2), pixels) & (depth > 0)
-        seen &= (color.mean(1) > _DARKEST) & (color.max(1) < _BRIGHTEST)
+        seen &= (color.mean(1) > SCENE_INIT.light.min_levels) & (color.max(1) < SCENE_INIT.light.max_levels)
         point = np.flatnonzero(seen)
         logs = np.log([color[seen].mean(1), 1 / distance[seen], depth[seen] / distance[seen]])
-        found.append((np.full(len(point), index), point, logs))
-    frame, point, logs = (np.concatenate(parts, -1) for parts in zip(*found, strict=True))
+        observations.append((np.full(len(point), index), point, logs))
+    frame, point, logs = (np.concatenate(parts, -1) for parts in zip(*observations, strict=True))
     if len(frame) < 10 * len(clip):
         return None
 
-    def means(values: np.ndarray, by: np.ndarray, count: int) -> np.ndarray:
-        return np.stack([np.bincount(by, each, count) for each in values]) / np.bincount(by, None, count).clip(1)
+    def group_means(values: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
+        return np.stack([np.bincount(groups, each, count) for each in values]) / np.bincount(groups, None, count).clip(
+            1
+        )
 
-    rest, per_frame = logs.copy(), np.zeros((3, len(clip)))
-    for _ in range(_ROUNDS):  # takes away what goes with the point alone, and with the frame alone
-        rest -= means(rest, point, len(some))[:, point]
-        per_frame += (step := means(rest, frame, len(clip)))
-        rest -= step[:, frame]
-    weighted = rest[1:] / (1 + (rest[0] / 0.2) ** 2)
-    powers = np.linalg.solve(weighted @ rest[1:].T + _DOUBT * len(frame) * np.eye(2), weighted @ rest[0])
-    powers = powers.clip(0, (_MOST_FALLOFF, _MOST_BEAM))
-    lit = np.unique(frame)
-    exposures = np.interp(range(len(clip)), lit, (per_frame[0] - powers @ per_frame[1:])[lit])
-    exposures -= np.mean(exposures[frame] + powers @ logs[1:])  # so that the usual gain is 1
-    places, axes = (tuple(map(tuple, clip.world_from_camera[:, :3, column].tolist())) for column in (3, 2))
-    return Light(tuple(clip.times.tolist()), places, axes, tuple(exposures.tolist()), *powers.tolist())
+    residuals, per_frame = logs.copy(), np.zeros((3, len(clip)))
+    # Alternate demeaning removes each point's albedo and each frame's exposure (two-way fixed effects).
+    for _ in range(SCENE_INIT.light.demeaning_iterations):
+        residuals -= group_means(residuals, point, len(sampled))[:, point]
+        per_frame += (step := group_means(residuals, frame, len(clip)))
+        residuals -= step[:, frame]
+    weighted = residuals[1:] / (1 + (residuals[0] / 0.2) ** 2)
+    exponents = np.linalg.solve(
+        weighted @ residuals[1:].T + SCENE_INIT.light.ridge_weight * len(frame) * np.eye(2), weighted @ residuals[0]
+    )
+    exponents = exponents.clip(0, (SCENE_INIT.light.max_falloff_exponent, SCENE_INIT.light.max_beam_exponent))
+    observed_frames = np.unique(frame)
+    exposures = np.interp(
+        range(len(clip)), observed_frames, (per_frame[0] - exponents @ per_frame[1:])[observed_frames]
+    )
+    exposures -= np.mean(exposures[frame] + exponents @ logs[1:])  # so that the mean log gain is 0
+    positions, axes = (tuple(map(tuple, clip.world_from_camera[:, :3, column].tolist())) for column in (3, 2))
+    return Light(tuple(clip.times.tolist()), positions, axes, tuple(exposures.tolist()), *exponents.tolist())

@@ -1,4 +1,7 @@
-"""The published method's start: round Gaussians at pixels that are lifted by their depth, or at sparse points."""
+"""The published method's initialisation: isotropic Gaussians at unprojected pixels, or at sparse COLMAP points.
+
+`start.py` uses these unless the settings ask for discs. The pixel size and the Hilbert order serve both kinds.
+"""
 
 from dataclasses import dataclass, fields
 
@@ -15,20 +18,22 @@ from endo4d.train.config import StartConfig
 
 @dataclass(eq=False)
 class StartPoints:
+    """Coloured points in the world, with colours from 0 to 1."""
+
     positions: Float[np.ndarray, "n 3"]
     colors: Float[np.ndarray, "n 3"]
     frames: Int[np.ndarray, " n"]
-    """Index in the clip of the frame that each came from."""
+    """The index in the clip of the frame that each point came from."""
 
     def take(self, chosen: Int[np.ndarray, " m"]) -> "StartPoints":
         return StartPoints(*(getattr(self, part.name)[chosen] for part in fields(self)))
 
     @classmethod
-    def joined(cls, parts: "list[StartPoints]") -> "StartPoints":
+    def concatenate(cls, parts: "list[StartPoints]") -> "StartPoints":
         return cls(*(np.concatenate([getattr(each, part.name) for each in parts]) for part in fields(cls)))
 
 
-def pixel_length(clip: DecodedClip) -> float:
+def measure_pixel_size(clip: DecodedClip) -> float:
     """Return the length of a pixel at the tissue's median depth."""
     assert clip.depth is not None
     known = [
@@ -38,22 +43,24 @@ def pixel_length(clip: DecodedClip) -> float:
     return float(np.median(found) if len(found := np.concatenate(known)) else np.median(clip.distances)) / clip.lens.fx
 
 
-def holistic_points(clip: DecodedClip, count: int, random: np.random.Generator) -> StartPoints:
-    """An even draw from the union of all frames' tissue pixels that have depth."""
+def sample_holistic_points(clip: DecodedClip, count: int, random: np.random.Generator) -> StartPoints:
+    """Return about `count` points, sampled uniformly from all frames' tissue pixels that have depth."""
     assert clip.depth is not None
     usable = clip.tissue & (clip.depth > 0)
     per_frame = usable.sum((1, 2))
     parts = []
-    for index, drawn in enumerate(np.ceil(per_frame * min(count / per_frame.sum(), 1)).astype(int)):
-        rows, columns = np.divmod(random.choice(np.flatnonzero(usable[index]), drawn, replace=False), clip.lens.width)
+    for index, frame_count in enumerate(np.ceil(per_frame * min(count / per_frame.sum(), 1)).astype(int)):
+        rows, columns = np.divmod(
+            random.choice(np.flatnonzero(usable[index]), frame_count, replace=False), clip.lens.width
+        )
         positions = clip.camera(index).unproject(np.stack([columns, rows], 1), clip.depth[index, rows, columns])
         colors = clip.color[index, rows, columns] / 255
-        parts.append(StartPoints(positions, colors, np.full(drawn, index)))
-    return StartPoints.joined(parts)
+        parts.append(StartPoints(positions, colors, np.full(frame_count, index)))
+    return StartPoints.concatenate(parts)
 
 
-def sparse_points(clip: DecodedClip) -> StartPoints:
-    """The clip's sparse points, each coloured by the nearest training frame that has it on tissue."""
+def color_sparse_points(clip: DecodedClip) -> StartPoints:
+    """Return the clip's sparse points, each coloured by the nearest camera that sees it on tissue."""
     positions = np.empty((0, 3)) if clip.points is None else clip.points
     colors, frames, nearest = np.zeros_like(positions), np.zeros(len(positions), int), np.full(len(positions), np.inf)
     for index in range(len(clip)):
@@ -66,8 +73,8 @@ def sparse_points(clip: DecodedClip) -> StartPoints:
     return StartPoints(positions, colors, frames).take(seen)
 
 
-def curve_order(positions: Float[np.ndarray, "n 2"]) -> Int[np.ndarray, " n"]:
-    """The order of points along a Hilbert curve over their bounding square."""
+def argsort_hilbert(positions: Float[np.ndarray, "n 2"]) -> Int[np.ndarray, " n"]:
+    """Return the indices that sort 2D points along a Hilbert curve over their bounding square."""
     low, bits = positions.min(0), 14
     x, y = ((positions - low) / max(np.ptp(positions), 1e-30) * ((1 << bits) - 1)).astype(np.int32).T
     distance = np.zeros(len(positions), np.int32)
@@ -80,12 +87,16 @@ def curve_order(positions: Float[np.ndarray, "n 2"]) -> Int[np.ndarray, " n"]:
     return distance.argsort(kind="stable")
 
 
-def balls_at(points: StartPoints, config: StartConfig, least_size: float) -> spec.RowArray:
+def make_isotropic_gaussians(points: StartPoints, config: StartConfig, min_spacing: float) -> spec.RowArray:
     """Return round Gaussians, sized by the mean distance to their three nearest neighbours."""
     distances = build_tree(points.positions).query(points.positions, k=[2, 3, 4])[0]
-    spacing = np.maximum(np.where(np.isfinite(distances), distances, 0).mean(1), least_size)
+    spacing = np.maximum(np.where(np.isfinite(distances), distances, 0).mean(1), min_spacing)
     rows = np.zeros((len(spacing), spec.COLUMNS), np.float32)
     rows[:, spec.OPACITY], rows[:, spec.ROTATION.start] = np.log(config.opacity / (1 - config.opacity)), 1
     rows[:, spec.COLOR], rows[:, spec.MEAN] = points.colors, points.positions
     rows[:, spec.LOG_SCALE] = np.log(config.size * spacing[:, None])
     return rows
+
+
+holistic_points = sample_holistic_points  # ALIAS
+curve_order = argsort_hilbert  # ALIAS

@@ -1,1 +1,1 @@
-"""The losses that are not kernels."""
+"""The training losses, apart from the image loss itself, which is a kernel of each back end."""

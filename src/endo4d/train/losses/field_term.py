@@ -1,4 +1,7 @@
-"""What a loss on the field supplies. All are answered by the one call that moves the Gaussians."""
+"""The protocol of a loss on the deformation field.
+
+`motion.py` gathers all such losses' points, and evaluates the field for them in the call that moves the Gaussians.
+"""
 
 from typing import Protocol
 
@@ -8,25 +11,23 @@ from torch import Tensor
 
 from endo4d.backends.replay import Feed
 
-SAMPLES = 1024
-"""Of tracks or Gaussians, in one step."""
-
 
 class FieldTerm(Protocol):
-    """It is made from the `State` and the `Config`. Only `draw` runs on the host."""
+    """A loss on the field, constructed from the `State` and the `Config`. Only `sample` runs on the host."""
 
     @property
-    def is_on(self) -> bool: ...
+    def is_on(self) -> bool:
+        """Whether the settings and the state call for this loss."""
 
-    def draw(
+    def sample(
         self, time: float, times: Float[np.ndarray, " frame"], random: np.random.Generator
     ) -> tuple[dict[str, np.ndarray], list[float]]:
-        """For a step at `time`: the arrays that it wants in the feed, and a time for each of its `points`."""
+        """Return the arrays to add to the feed of a step at `time`, and a time for each tensor of `points`."""
 
     def points(self, feed: Feed) -> list[Float[Tensor, "n 3"]]:
-        """Where the field is asked, in canonical space."""
+        """Return the canonical points at which to evaluate the field."""
 
     def loss(
         self, feed: Feed, points: list[Float[Tensor, "n 3"]], changes: list[Float[Tensor, "n 16"]]
     ) -> Float[Tensor, ""]:
-        """Weighted."""
+        """Return the weighted loss, given the field's output (`changes`) at each tensor of `points`."""

@@ -1,4 +1,4 @@
-"""The field's distance from the tissue's tracks."""
+"""The loss that holds the deformation field to the tissue's 3D tracks while the images train it."""
 
 from dataclasses import dataclass
 
@@ -8,13 +8,13 @@ from torch import Tensor
 
 from endo4d.backends.replay import Feed
 from endo4d.train.config import Config
-from endo4d.train.losses.field_term import SAMPLES
+from endo4d.train.losses.options import LOSSES
 from endo4d.train.state import State
 
 
 @dataclass(frozen=True, eq=False)
 class GuidanceTerm:
-    """A `FieldTerm`."""
+    """A `FieldTerm`: the field's error on a random sample of tracks, in one random frame."""
 
     state: State
     config: Config
@@ -23,12 +23,15 @@ class GuidanceTerm:
     def is_on(self) -> bool:
         return bool(self.state.guide and self.config.flow.weight)
 
-    def draw(
+    def sample(
         self, time: float, times: Float[np.ndarray, " frame"], random: np.random.Generator
     ) -> tuple[dict[str, np.ndarray], list[float]]:
         assert self.state.guide
-        when = int(random.integers(len(times)))
-        return {"when": np.full(SAMPLES, when), "tracks": self.state.guide.draw(SAMPLES, random)}, [float(times[when])]
+        frame = int(random.integers(len(times)))
+        return {
+            "track_frames": np.full(LOSSES.field_samples, frame),
+            "tracks": self.state.guide.sample_tracks(LOSSES.field_samples, random),
+        }, [float(times[frame])]
 
     def points(self, feed: Feed) -> list[Tensor]:
         assert self.state.guide
@@ -36,4 +39,4 @@ class GuidanceTerm:
 
     def loss(self, feed: Feed, points: list[Tensor], changes: list[Tensor]) -> Float[Tensor, ""]:
         assert self.state.guide
-        return self.config.flow.weight * self.state.guide.error(changes[0], feed["when"], feed["tracks"])
+        return self.config.flow.weight * self.state.guide.compute_loss(changes[0], feed["track_frames"], feed["tracks"])

@@ -1,4 +1,4 @@
-"""What the back end's image loss is given."""
+"""Prepare the targets and the weights of the image loss, which a back end's kernel computes."""
 
 import cv2
 import numpy as np
@@ -8,8 +8,8 @@ from endo4d.data.clip import DecodedClip
 from endo4d.train.config import LossConfig
 
 
-def target_of(clip: DecodedClip, index: int) -> Target:
-    """Return a frame as the kernels read it."""
+def make_target(clip: DecodedClip, index: int) -> Target:
+    """Return a frame in the kernels' layout: planes of red, green, blue, tissue and depth confidence, and the depth."""
     planes = np.empty((5, *clip.tissue.shape[1:]), np.uint8)
     cv2.split(clip.color[index], list(planes[:3]))
     planes[3], planes[4] = clip.tissue[index], 255 if clip.confidence is None else clip.confidence[index]
@@ -17,8 +17,8 @@ def target_of(clip: DecodedClip, index: int) -> Target:
     return Target(planes, depth, clip.depth_is_guess, int(np.count_nonzero(planes[3])))
 
 
-def loss_weights(clip: DecodedClip, config: LossConfig) -> LossWeights:
-    """Depth counts by how it was come by."""
+def choose_loss_weights(clip: DecodedClip, config: LossConfig) -> LossWeights:
+    """Return the weights of the image loss. That of depth depends on whether it is metric, relative or a guess."""
     measured = config.metric_depth if clip.unit == "mm" else config.depth
     return LossWeights(
         ssim=config.ssim,

@@ -1,4 +1,7 @@
-"""The field's own losses, in the call that moves the Gaussians: each call costs a gradient as big as the planes."""
+"""Evaluate the deformation field once per training step, both to move the Gaussians and for all its own losses.
+
+One call serves them all, because each call costs a gradient as large as the field's planes.
+"""
 
 from collections.abc import Callable
 
@@ -22,32 +25,32 @@ FIELD_TERMS: list[Callable[[State, Config], FieldTerm]] = [
 ]
 
 
-def draw_samples(
+def sample_field_inputs(
     state: State, config: Config, time: float, all_times: Float[np.ndarray, " frame"], random: np.random.Generator
 ) -> dict[str, np.ndarray]:
-    """The host's part: where and when the field is asked, in the order of `evaluate_field`."""
+    """Choose, on the host, the points and times for all losses on the field, in the order `evaluate_field` expects."""
     assert state.scene.field
     arrays, times = dict[str, np.ndarray](), [time]
-    for term in _terms(state, config):
-        own_arrays, own_times = term.draw(time, all_times, random)
-        arrays |= own_arrays
-        times += own_times
+    for term in _active_terms(state, config):
+        term_arrays, term_times = term.sample(time, all_times, random)
+        arrays |= term_arrays
+        times += term_times
     return arrays | {"time_weights": state.scene.field.shape.timeline.matrix(times)}
 
 
 def evaluate_field(state: State, config: Config, feed: Feed) -> tuple[Float[Tensor, "node 16"], Float[Tensor, ""]]:
-    """The field at the nodes, and its losses."""
+    """Return the field's output at the nodes that move the Gaussians, and the sum of the losses on the field."""
     assert state.scene.field
-    asked = [(term, term.points(feed)) for term in _terms(state, config)]
-    points = [state.scene.binding.nodes, *(part for _, parts in asked for part in parts)]
-    instant = torch.cat([part.new_full((len(part),), k, dtype=torch.int64) for k, part in enumerate(points)])
-    changes = state.scene.field.blended(torch.cat(points), feed["time_weights"], instant)
-    answers = iter(changes.split([len(part) for part in points]))
-    at_nodes, loss = next(answers), changes.new_zeros(())
-    for term, parts in asked:
-        loss = loss + term.loss(feed, parts, [next(answers) for _ in parts])
+    queries = [(term, term.points(feed)) for term in _active_terms(state, config)]
+    points = [state.scene.binding.nodes, *(part for _, parts in queries for part in parts)]
+    time_index = torch.cat([part.new_full((len(part),), k, dtype=torch.int64) for k, part in enumerate(points)])
+    changes = state.scene.field.blended(torch.cat(points), feed["time_weights"], time_index)
+    outputs = iter(changes.split([len(part) for part in points]))
+    at_nodes, loss = next(outputs), changes.new_zeros(())
+    for term, parts in queries:
+        loss = loss + term.loss(feed, parts, [next(outputs) for _ in parts])
     return at_nodes, loss
 
 
-def _terms(state: State, config: Config) -> list[FieldTerm]:
+def _active_terms(state: State, config: Config) -> list[FieldTerm]:
     return [term for make in FIELD_TERMS if (term := make(state, config)).is_on]

@@ -1,4 +1,4 @@
-"""Total variation of the field's planes."""
+"""The total-variation loss on the field's feature planes, whose gradient the trainer adds without autograd."""
 
 from jaxtyping import Float
 from torch import Tensor
@@ -7,9 +7,9 @@ from endo4d.model.field import Field
 
 
 def add_plane_variation(field: Field, weight: float, gradients: dict[str, Tensor]) -> Float[Tensor, ""]:
-    """Returns `weight` times the mean over all planes, and adds its gradient to `gradients`."""
+    """Return `weight` times the mean total variation of all planes, and add its gradient to `gradients`."""
     losses = []
-    for name, planes in field.shape.planes.items():  # each tensor holds half of them
+    for name, planes in field.shape.planes.items():  # two tensors, each with half of the planes
         gradients[name] = gradients[name].contiguous()
         losses.append(field.backend.add_plane_variation(field.tensors[name], planes, weight / 2, gradients[name]))
     return losses[0] + losses[1]

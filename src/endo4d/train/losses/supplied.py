@@ -1,4 +1,4 @@
-"""The caller's own losses, on the rendering or the Gaussians."""
+"""Run the losses that a caller passes to `fit_clip`, on the rendering or the Gaussians of each training step."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -19,35 +19,36 @@ class Step:
     """One training step, as your own loss gets it. Tensors are on the fit's device, at the working size."""
 
     rendering: RenderedTensors
+    """The rendered colour, depth and coverage, with gradients."""
     gaussians: Gaussians
-    """As they are in this frame. Their count changes during the fit."""
+    """The Gaussians as they are in this frame. Their count changes during the fit."""
     canonical: Gaussians
-    """The same before the field moves them and the curves tint them."""
+    """The same Gaussians before the field moves them and the curves change their colour."""
     color: Float[Tensor, "row col 3"]
     """The frame, from 0 to 1."""
     tissue: Bool[Tensor, "row col"]
-    """False on tools."""
+    """The frame's mask: True on tissue, and False on tools."""
     depth: Float[Tensor, "row col"]
-    """The frame's own, measured or guessed; 0 where unknown."""
+    """The frame's depth, measured or guessed; 0 where unknown."""
     camera: Camera
     frame: int
-    """Its position in the source."""
+    """The frame's position in the source."""
     progress: float
-    """The share of the window's steps that is done."""
+    """The fraction of the window's steps that is done."""
 
 
 StepLoss = Callable[[Step], Tensor]
 
 
-def checked_losses(losses: Sequence[StepLoss] | StepLoss) -> tuple[StepLoss, ...]:
-    """One function alone counts as a list of one."""
+def check_losses(losses: Sequence[StepLoss] | StepLoss) -> tuple[StepLoss, ...]:
+    """Return the losses as a tuple, and refuse any that is not callable. A single function is accepted too."""
     listed = tuple(losses) if isinstance(losses, Sequence) else (losses,)
     if not all(map(callable, listed)):
         raise Endo4dError("losses", "holds something that is not a function", "give functions of an endo4d.Step")
     return listed
 
 
-def supplied_loss(
+def sum_supplied_losses(
     losses: Sequence[StepLoss],
     image: spec.ImagePlanes,
     rows: spec.Rows,
@@ -57,7 +58,7 @@ def supplied_loss(
     camera: Camera,
     progress: float,
 ) -> Float[Tensor, ""]:
-    """Their sum, for the frame at `index`."""
+    """Return the sum of the losses for the frame at `index`. Each must give one finite, differentiable number."""
     assert clip.depth is not None
     step = Step(
         rendering=tensors_of(image),
@@ -71,14 +72,17 @@ def supplied_loss(
         progress=progress,
     )
     total = image.new_zeros(())
-    for place, loss in enumerate(losses):
-        name, value = f"losses[{place}]", loss(step)
+    for number, loss in enumerate(losses):
+        name, value = f"losses[{number}]", loss(step)
         if not torch.is_tensor(value) or value.numel() != 1:
-            gave = f"shape {tuple(value.shape)}" if torch.is_tensor(value) else type(value).__name__
-            raise Endo4dError(name, f"gave {gave}", "return a tensor of one number, such as a mean")
+            description = f"shape {tuple(value.shape)}" if torch.is_tensor(value) else type(value).__name__
+            raise Endo4dError(name, f"gave {description}", "return a tensor of one number, such as a mean")
         if not value.requires_grad and value.item() != 0:
             raise Endo4dError(name, "has no gradient", "compute it in PyTorch from the rendering or the Gaussians")
         if not value.isfinite():
             raise Endo4dError(name, f"is {value.item()} on frame {step.frame}", "guard its logarithms and divisions")
         total = total + value.reshape(()).to(total)
     return total
+
+
+checked_losses = check_losses  # ALIAS

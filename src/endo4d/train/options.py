@@ -1,0 +1,219 @@
+"""The fixed thresholds of training, and of the steps just before and after it.
+
+The settings that users can change are in `config.py`.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class ColorCurveOptions:
+    """How each Gaussian's colour and opacity curves are initialised and trained."""
+
+    hidden_depth_ratio: float = 1.06
+    """A Gaussian at more than this many times the rendered depth is hidden, so the frame does not train its curve."""
+    fade_logits: float = 10.0
+    """Fading lowers the opacity logit by this much, which makes even a nearly opaque Gaussian invisible."""
+    batch_gaussians: int = 4096
+    """Curves are fitted for this many Gaussians at a time. Fitting all at once would take a second copy of them."""
+    smoothness_weight: float = 0.02
+    """The penalty on differences between neighbouring knots, which keeps knots between frames from ringing."""
+    typical_color_error: float = 0.01
+    """Stands in for the size of a colour error (0 to 1) under an L1 loss, whose gradient does not depend on it."""
+
+
+@dataclass(frozen=True)
+class TrackGuideOptions:
+    """How the deformation field is fitted to the 3D tracks."""
+
+    knee_px: float = 0.5
+    """The Charbonnier loss on track errors is quadratic below this, and linear above."""
+    std_scale_px: float = 2.0
+    """A track's weight is 1 / sqrt(1 + (std / this)²), so less certain tracks count less."""
+    cubic_test_frames: int = 48
+    """Linear and cubic interpolation in time are compared on at most this many frames."""
+    cubic_test_track_stride: int = 3
+    """That comparison uses one track in this many."""
+    batch_tracks: int = 4096
+    """The number of tracks sampled in each pretraining step."""
+    batch_stencils: int = 256
+    """The number of finite-difference stencils, for the tissue priors, in each pretraining step."""
+    batch_times: int = 16
+    """The number of frames that a pretraining step's samples are divided among. It must divide both counts above."""
+
+
+@dataclass(frozen=True)
+class SteadyDepthOptions:
+    """How per-frame depth is replaced by the surface through the tracks."""
+
+    same_surface_fraction: float = 0.05
+    """A stereo depth within this fraction of the tracks' depth belongs to the same surface."""
+    tool_band_fraction: float = 0.02
+    """Stereo matching spreads a tool's depth this far past its mask, as a fraction of the image's longer side."""
+
+
+@dataclass(frozen=True)
+class TableBakingOptions:
+    """How the nodes of the table of motion are chosen, and how the tracks correct their motion."""
+
+    spacing_fraction: float = 0.012
+    """The distance between nodes, as a fraction of the image's longer side. Tracks lie about as far apart."""
+    min_spacing_px: float = 3.0
+    """The smallest distance between nodes."""
+    max_nodes: int = 8000
+    """A travelling camera shows more tissue, and the spacing then grows until no more nodes than this are left."""
+    sampled_nodes: int = 16_000
+    """The number of nodes for a field that no tracks guided, or one from a run that was saved without a table.
+
+    This many follow the field to a tenth of a pixel.
+    """
+    std_node_stride: int = 4
+    """Away from breaks, one node in this many stores standard deviations, since they vary slowly between nodes."""
+    path_frames: int = 6
+    """Tracks are neighbours if they lie close together in this many frames, spread over the clip."""
+    correction_sigma_spacings: float = 0.45
+    """The sigma of the Gaussian weights with which nearby tracks correct a node, in node spacings."""
+    smoothing_iterations: int = 4
+    """How often values are averaged with neighbours, to find the field's large-scale residual and the depth jitter."""
+    half_weight_std_px: float = 4.0
+    """A track with this standard deviation corrects half as much as an exact one."""
+    max_correction_px: float = 8.0
+    """A track that lies further than this from the field is more likely lost than right."""
+    jitter_frames: int = 7
+    """Motion counts as high-frequency where a parabola through this many frames does not fit it."""
+    max_depth_power_ratio: float = 3.0
+    """High-frequency motion along the ray is kept up to this many times the power of that across the ray."""
+
+
+@dataclass(frozen=True)
+class TableBreakOptions:
+    """Where raw tracks replace the smooth field: near a break, which is a tear or the edge of a sliding layer."""
+
+    min_residual_px: float = 0.75
+    """Tracks start to replace the field where its residual exceeds this, and replace it fully at twice this."""
+    min_residual_over_median: float = 4.0
+    """That threshold is at least this many times the median residual. Less is noise, which the field should ignore."""
+    depth_residual_weight: float = 0.3
+    """The weight of a residual along the ray, where tracks are less accurate."""
+    radius_extents: float = 0.35
+    """How far from a break the field can be wrong because of it, in units of the scene's extent."""
+    residual_frames: int = 24
+    """Residuals are averaged over this many frames."""
+    margin_iterations: int = 3
+    """How often the failing region is averaged with neighbouring tracks, which gives it a margin."""
+
+
+@dataclass(frozen=True)
+class NodeStdOptions:
+    """How evidence becomes the nodes' standard deviations. The factors were set on the clips of docs/results.md."""
+
+    across_factor: float = 0.25
+    """Multiplies the tracker's own standard deviation across the ray."""
+    roughness_factor: float = 0.88
+    """Multiplies the geometric mean of that standard deviation and the roughness of the motion."""
+    along_factor: float = 0.32
+    """Multiplies the tracker's own standard deviation along the ray."""
+    residual_factor: float = 0.6
+    """Multiplies the distance between the field and the tracks along the ray."""
+    min_along_px: float = 0.14
+    """The floor of the standard deviation along the ray."""
+    roughness_iterations: int = 6
+    """Roughness is a track's departure from the motion that has been averaged with neighbours this many times."""
+
+
+@dataclass(frozen=True)
+class HiddenTissueOptions:
+    """How tissue is coloured while a tool hides it."""
+
+    visible_margin_px: int = 6
+    """A Gaussian centred up to this far inside a tool's mask still shows beside the tool."""
+    halo_fraction: float = 0.04
+    """A tool's blur and shadow extend this far past its mask, as a fraction of the image's longer side."""
+    light_grid_side: int = 24
+    """The longer side, in samples, of the grid on which illumination is matched between frames."""
+    dark_offset: float = 0.02
+    """This is added to two colours (0 to 1) before their ratio is taken as a change of illumination."""
+    color_grid_side: int = 64
+    """The longer side, in samples, of the grid on which low-frequency colour is inpainted."""
+    max_sampled_gaussians: int = 6000
+    """This many Gaussians are enough to fill both grids."""
+    detail_knots: int = 16
+    """Tissue that only ever shows beside a tool takes its fine texture from at most this many knots in time."""
+    max_detail: float = 0.06
+    """Texture with a higher contrast (0 to 1) is more likely a highlight, or the edge of the tool."""
+    donor_distance_fractions: tuple[float, ...] = (0.08, 0.16, 0.28, 0.45)
+    """Texture is copied from the first of these distances that shows tissue, as fractions of the longer side."""
+
+
+@dataclass(frozen=True)
+class HighlightOptions:
+    """How specular highlights are separated from diffuse colour. Levels run from 0 to 255."""
+
+    masked_core_fraction: float = 0.012
+    """A highlight still counts this far inside a mask, as a fraction of the image's longer side.
+
+    Data sets mask the cores of highlights, where their stereo failed.
+    """
+    max_clean_levels: int = 30
+    """A pixel with no more added white than this shows the tissue, whose own texture varies as much."""
+    min_ringing_levels: int = 100
+    """Cameras and codecs draw a dark or coloured ring round a highlight that adds this much white."""
+    rim_tolerance_levels: int = 30
+    """On a highlight's rim, a Gaussian this close to its diffuse colour is not part of the highlight."""
+    max_diffuse_change_levels: int = 25
+    """A frame's highlight is kept if its diffuse colour is further than this from the mean, as under smoke.
+
+    Fading to the mean colour would leave a blot there.
+    """
+
+
+@dataclass(frozen=True)
+class ShredOptions:
+    """How shreds are found: floaters behind a lifted organ, which are hidden in views from the side."""
+
+    grid_side: int = 128
+    """The longer side, in samples, of the grid on which each frame's layers are told apart."""
+    same_layer_log_depth: float = 0.05
+    """A disc that lies this close to a layer belongs to it."""
+    min_lift_log_depth: float = 0.1
+    """An organ is lifted if it is this far in front of the tissue behind. Under less, hiding discs only opens holes."""
+    max_organ_width_fraction: float = 0.6
+    """The back layer is assumed to continue under organs up to this wide, as a fraction of the longer side."""
+    color_tolerance: float = 0.07
+    """An occluded disc whose colour (0 to 1) is further than this from its visible colour has taken the organ's."""
+    island_sigma_samples: float = 2.5
+    """An occluded disc is also hidden if most of those within this sigma are, since it would float alone."""
+    sampled_frames: int = 10
+    """The discs' visible colours are taken from this many frames."""
+    min_shred_fraction: float = 0.005
+    """If a smaller fraction of the discs are shreds in the sampled frames, the other frames are not searched."""
+    min_lifted_fraction: float = 0.01
+    """If a smaller fraction of the image is lifted in the sampled frames, there is no gap worth filling."""
+    hidden_opacity_logit: float = -12.0
+    """The opacity that a shred takes in views from the side. Nothing is drawn at this value."""
+    min_visible_opacity_logit: float = -5.0
+    """A Gaussian with a lower opacity draws hardly anything, and is ignored."""
+
+
+@dataclass(frozen=True)
+class TrainingOptions:
+    split_shrink_factor: float = 1.6
+    """The two children of a split Gaussian are this many times smaller than their parent."""
+    min_statistics_steps: int = 60
+    """Absgrad is gathered for this many steps before each round of density control, or one epoch if that is longer."""
+    pose_adam_betas: tuple[float, float] = (0.5, 0.9)
+    """Adam's decay rates for pose refinement. They are low since each frame is visited only a few dozen times."""
+    max_right_eye_frames: int = 40
+    """The right eye trains in at most this many frames."""
+    curves: ColorCurveOptions = ColorCurveOptions()
+    guide: TrackGuideOptions = TrackGuideOptions()
+    steady_depth: SteadyDepthOptions = SteadyDepthOptions()
+    table: TableBakingOptions = TableBakingOptions()
+    breaks: TableBreakOptions = TableBreakOptions()
+    node_std: NodeStdOptions = NodeStdOptions()
+    hidden_tissue: HiddenTissueOptions = HiddenTissueOptions()
+    highlights: HighlightOptions = HighlightOptions()
+    shreds: ShredOptions = ShredOptions()
+
+
+TRAINING = TrainingOptions()
