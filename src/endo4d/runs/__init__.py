@@ -1,1 +1,1 @@
-"""A run on disk, its format versions, and its windows joined."""
+"""A run on disk: its files, their earlier formats, and its separately fitted windows joined into one world."""

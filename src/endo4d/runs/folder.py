@@ -1,4 +1,4 @@
-"""Taking hold of the folder that a fit writes to."""
+"""Check, lock and clear the folder that a run is written to."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -8,27 +8,28 @@ from filelock import FileLock, Timeout
 
 from endo4d.errors import Endo4dError
 from endo4d.files import MANIFEST, partial_path
-from endo4d.runs.companions import own_companions
+from endo4d.runs.companions import list_own_companions
 from endo4d.runs.masks import MASKS
-from endo4d.runs.record import ANCHORING, BY_FIT, RECORD, REPORT, WINDOWS
+from endo4d.runs.record import ANCHORING, FIT_OUTPUTS, RECORD, REPORT, WINDOWS
 
 LOCK = ".lock"
 _LEFTOVERS = LOCK, MANIFEST, partial_path(Path(RECORD)).name
+"""A folder that holds nothing but these files counts as empty."""
 
 
 def check_flags(*, resume: bool, overwrite: bool) -> None:
-    """Refuse the two together."""
+    """Refuse `--resume` together with `--overwrite`."""
     if resume and overwrite:
         raise Endo4dError("--resume", "contradicts --overwrite", "to go on with a stopped fit, drop --overwrite")
 
 
 def holds_run(folder: Path) -> bool:
-    """Whole or not. Another tool's run.json does not count."""
+    """Return whether the folder holds a run, finished or not. Another program's run.json does not count."""
     return (folder / RECORD).is_file() and b'"source_sha256"' in (folder / RECORD).read_bytes()
 
 
 def check_free(folder: Path, *, resume: bool, overwrite: bool, resumable: bool = True) -> None:
-    """Refuse a folder in which a fit would lose something."""
+    """Refuse a folder in which a fit would overwrite or mix with something that the flags do not allow."""
     check_flags(resume=resume, overwrite=overwrite)
     if folder.exists() and not folder.is_dir():
         raise Endo4dError(folder, "is a file", "give --out a new folder")
@@ -40,11 +41,11 @@ def check_free(folder: Path, *, resume: bool, overwrite: bool, resumable: bool =
         raise Endo4dError(folder, "is not empty, and is not a run", "give --out a new or empty folder")
 
 
-def clear(folder: Path) -> None:
-    """Remove what an earlier run here wrote, but for its run.json. Other files stay."""
+def clear_run(folder: Path) -> None:
+    """Delete what an earlier run in this folder wrote, except its run.json. Other files stay."""
     windows = [path for path in folder.glob(f"{WINDOWS}/{'[0-9]' * 6}") if path.is_dir()]
-    written = [name for name in (*BY_FIT, MASKS, ANCHORING) if name != REPORT]
-    for path in own_companions(folder):
+    written = [name for name in (*FIT_OUTPUTS, MASKS, ANCHORING) if name != REPORT]
+    for path in list_own_companions(folder):
         path.unlink(missing_ok=True)
     for each in folder, *windows:
         for name in written if each == folder else (*written, LOCK, RECORD):
@@ -56,14 +57,21 @@ def clear(folder: Path) -> None:
 
 
 @contextmanager
-def locked(folder: Path, patience: float = 0) -> Iterator[None]:
-    """The system drops the lock when its process dies, however that happens."""
+def lock_folder(folder: Path, timeout_s: float = 0) -> Iterator[None]:
+    """Create the folder and lock it against other writers, waiting up to `timeout_s`.
+
+    The system releases the lock when the process dies, however that happens.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        held = FileLock(folder / LOCK).acquire(timeout=patience)
+        held = FileLock(folder / LOCK).acquire(timeout=timeout_s)
     except Timeout:
         raise Endo4dError(
             folder, "is being written by another fit", "wait for that one, or choose another --out"
         ) from None
     with held:
         yield
+
+
+clear = clear_run  # ALIAS
+locked = lock_folder  # ALIAS

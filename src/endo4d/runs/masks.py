@@ -1,4 +1,4 @@
-"""A run's record of where its training frames showed tissue."""
+"""Store where each training frame of a window showed tissue, so that a run knows it without the source video."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,12 +17,14 @@ MASKS = "masks.npz"
 
 @dataclass(frozen=True, eq=False)
 class Masks:
-    """At the working size."""
+    """The tissue masks of a window's training frames, at the working size. The file uses these fields' names."""
 
     times: Float[np.ndarray, " frame"]
-    """The model's."""
+    """Each frame's time in the model."""
     packed: UInt8[np.ndarray, "frame row byte"]
+    """The masks, with eight pixels to a byte. A set bit is tissue."""
     aperture: Bool[np.ndarray, "row col"]
+    """The endoscope's field of view."""
 
     @classmethod
     def of(cls, training: DecodedClip) -> "Masks":
@@ -30,9 +32,9 @@ class Masks:
         return cls(training.times, np.packbits(training.tissue, axis=2), aperture)
 
     def tissue(self, time: float) -> Bool[np.ndarray, "row col"]:
-        """Between training frames, what both show as tissue."""
-        place = np.interp(time, self.times, range(len(self.times)))
-        both = self.packed[int(np.floor(place))] & self.packed[int(np.ceil(place))]
+        """Return the tissue mask at a model time. Between two training frames, it is what both show as tissue."""
+        index = np.interp(time, self.times, range(len(self.times)))
+        both = self.packed[int(np.floor(index))] & self.packed[int(np.ceil(index))]
         return np.unpackbits(both, axis=1, count=self.aperture.shape[1]).view(bool)
 
     @property
@@ -41,6 +43,7 @@ class Masks:
         return bool((np.packbits(self.aperture, axis=1) & ~self.packed).any())
 
     def tissue_share(self) -> float:
+        """Return the fraction of all frames' pixels that are tissue."""
         return float(np.bitwise_count(self.packed).sum() / (len(self.packed) * self.aperture.size))
 
     def write(self, folder: Path) -> None:

@@ -1,4 +1,4 @@
-"""What a run's folder holds, and run.json."""
+"""The names of a run's files, and `Record`, which reads, validates and writes its run.json."""
 
 import json
 from dataclasses import replace
@@ -17,30 +17,30 @@ from endo4d.estimate.masks.prompts import HandedPrompt
 from endo4d.files import atomically
 from endo4d.geometry.camera import Intrinsics, PoseRows
 from endo4d.geometry.similarity import Similarity
-from endo4d.runs.shape_evidence import depth_error, focal_std, shape_evidence
+from endo4d.runs.shape_evidence import compute_depth_std, compute_focal_std, describe_shape_evidence
 
 FORMAT_VERSION = 10
-"""Older ones lack what has a default here, and what `Record._upgrade` adds."""
+"""Older records lack the fields that have a default in `Record`, and those that `Record._upgrade` fills in."""
 RECORD, MODEL, CHECKPOINT = "run.json", "model.safetensors", "checkpoint.safetensors"
 INPUTS, REPORT, WINDOWS = "inputs.npz", "report.html", "windows"
 ANCHORING = "anchoring.npz"
-"""Before format 8: corrections to the field, and the evidence for error bars."""
+"""The file in which runs before format 8 kept corrections to the field, and the evidence for error bars."""
 SKIPPED = "skipped.txt"
-"""In a window's folder in place of a run: why none of its frames can train."""
-BY_FIT = MODEL, CHECKPOINT, INPUTS, REPORT, SKIPPED
-"""What a new run in the same folder must not inherit."""
+"""The file that stands in a window's folder in place of a model, and says why none of its frames can train."""
+FIT_OUTPUTS = MODEL, CHECKPOINT, INPUTS, REPORT, SKIPPED
+"""The files that a new run in the same folder must not inherit."""
 IMPORTED = "imported"
 """The preset of a run that came from a PLY file."""
 LIVE = "live"
-"""And of one that `live` made."""
+"""The preset of a run that `endo4d live` made."""
 
 
 Spans = list[tuple[int, int]]
-"""Runs of frames, each from its first position in the source to past its last."""
+"""Ranges of frames as (start, stop), in positions in the source. The stop is excluded."""
 
 
 class Gap(BaseModel):
-    """Frames that are not fitted."""
+    """A range of frames that is not fitted, and why. `stop` is excluded."""
 
     start: int
     stop: int
@@ -52,7 +52,7 @@ class Gap(BaseModel):
 
 
 class Correction(BaseModel):
-    """Of a window's place in the run's world, from closing loops."""
+    """The similarity transform by which loop closure moves a window in the run's world."""
 
     motion: PoseRows = (1, 0, 0, 0), (0, 1, 0, 0), (0, 0, 1, 0), (0, 0, 0, 1)
     scale: float = Field(default=1.0, gt=0)
@@ -63,7 +63,10 @@ class Correction(BaseModel):
 
 
 class Record(BaseModel):
-    """The content of run.json. That of a run with `windows` is only their plan; each is a run of its own."""
+    """The content of run.json.
+
+    In a run with `windows` it is only their plan, and each window's folder has a record of its own.
+    """
 
     format_version: int = FORMAT_VERSION
     versions: dict[str, str]
@@ -72,53 +75,58 @@ class Record(BaseModel):
     read_options: ReadOptions
     preset: str
     settings: dict[str, Any]
-    """As plain data, so that a run opens whatever settings a later version has."""
+    """Every setting, as plain data, so that the run still opens when a later version has other settings."""
     unit: Unit
     depth_is_prior: bool
+    """Whether depth is only an estimate up to scale, as from monocular video, rather than a measurement."""
     about: dict[str, str]
-    """Where each input came from, in words. Nothing is decided by them."""
+    """Where each input came from, in words for people. Code reads `provenance` instead."""
     provenance: Provenance = Provenance()
     supplied: list[str] = []
-    """The keywords by which the caller gave functions or tracks of their own."""
+    """The keywords of `fit_clip` through which the caller gave functions or tracks of their own."""
     started_from: str | None = None
-    """The live run that it refines."""
+    """The live run that this fit refines."""
     warnings: list[str]
     fit_seconds: float = 0.0
     losses: dict[str, list[float]] = {}
-    """Means over stretches of the fit, with each stretch's middle under `step`."""
+    """The loss curves, averaged over ranges of steps. The key `step` holds the middle of each range."""
     lens: Intrinsics
     """The pinhole camera, at the source's size."""
     stored_eye: StoredEye | None = None
-    """How the source's stored pixels relate to `lens`'s, unless they are the same."""
+    """The mapping between the source's stored pixels and those of `lens`; None if they are the same."""
     lacks_stored_eye: bool = False
-    """They are not the same, but the run is older than `stored_eye`, so its points are in `lens`'s pixels."""
+    """Whether the two differ but the run is older than `stored_eye`, so that its points are in `lens`'s pixels."""
     working_size: tuple[int, int]
+    """The width and height, in pixels, at which the frames were fitted."""
     baseline: float | None
-    """Between the eyes, in `unit`."""
+    """The distance between the eyes, in `unit`."""
     frames: list[int] = Field(min_length=1)
-    """The plan of a live run, which is written again and again, holds only the first and the last."""
+    """Each frame's position in the source. A live run's plan, which is often rewritten, holds only the two ends."""
     trained: list[int]
+    """The frames that the model was trained on."""
     times: list[float]
     """Each frame's time in the model."""
     seconds: list[float] | None
+    """Each frame's timestamp, if the source has any."""
     world_from_camera: list[PoseRows]
     poses_were_given: bool = False
     scale_is_known: bool = True
-    """As the source's own, from its depth or from the parallax of its poses."""
+    """Whether the model has the source's own scale, from its depth or from the parallax of its poses."""
     distances: list[float] = []
     """The tissue's median depth in each trained frame, which relates the scales of two windows."""
     windows: list[Spans] = []
+    """The frames of each planned window. It is empty if the run was fitted in one piece."""
     gaps: list[Gap] = []
     seeks_loops: bool = False
-    """Until that has been done, once all the windows are fitted."""
+    """Whether loop closure is still to run, once all the windows are fitted."""
     corrections: list[Correction] = []
-    """For each window that was fitted, if loops were closed."""
+    """A correction for each fitted window, if loops were closed."""
     tool_prompts: list[list[HandedPrompt]] = []
-    """For each window: where the tools of `--tool-points` are as it takes over from a neighbour."""
+    """For each window: where the tools of `--tool-points` are when it takes over from a neighbour."""
 
     @property
     def is_imported(self) -> bool:
-        """It came from a PLY file, and so has no footage."""
+        """Whether the run came from a PLY file, and so has no footage."""
         return self.preset == IMPORTED
 
     @property
@@ -127,20 +135,20 @@ class Record(BaseModel):
 
     @property
     def depth_error(self) -> float:
-        """What a prior adds to the standard deviation of depth, as a share of it."""
-        return depth_error(self.provenance, self.depth_is_prior)
+        """The standard deviation that monocular depth adds, as a fraction of the depth."""
+        return compute_depth_std(self.provenance, self.depth_is_prior)
 
     @property
     def focal_std(self) -> tuple[float, float]:
-        """What the focal length adds to the standard deviation of lengths across the view and along it, as shares."""
-        return focal_std(self.provenance, self.depth_is_prior)
+        """The relative standard deviations that the focal length adds to lengths across the view and along it."""
+        return compute_focal_std(self.provenance, self.depth_is_prior)
 
     @property
     def shape_evidence(self) -> str:
-        """To follow "the shape rests on"."""
+        """The source of the shape, as a phrase that completes "the shape rests on ..."."""
         if self.is_imported:
             return "an imported file"
-        return shape_evidence(self.provenance, self.depth_is_prior)
+        return describe_shape_evidence(self.provenance, self.depth_is_prior)
 
     @model_validator(mode="after")
     def _one_pose_per_frame(self) -> "Record":
@@ -158,6 +166,7 @@ class Record(BaseModel):
 
     @classmethod
     def read(cls, folder: Path) -> "Record":
+        """Read a folder's run.json, and upgrade it to the present format."""
         path = folder / RECORD
         if not path.is_file():
             raise Endo4dError(folder, f"is not a run: it has no {RECORD}", "give a folder that `endo4d fit` wrote")
@@ -174,6 +183,7 @@ class Record(BaseModel):
             raise Endo4dError(path, f"is damaged ({cause})", "copy the run again, or fit it anew") from error
 
     def _upgrade(self) -> None:
+        """Fill in, in place, what a record of an earlier format lacks."""
         if self.format_version < 3:
             self.provenance = provenance_from_words(self.about, self.lens)
             if self.settings:
@@ -196,5 +206,5 @@ class Record(BaseModel):
 
 
 def window_folder(run: Path, index: int) -> Path:
-    """Where a run keeps one of its windows."""
+    """Return the folder in which a run keeps one of its windows."""
     return run / WINDOWS / f"{index:06d}"

@@ -1,4 +1,4 @@
-"""Opening the source that a run was fitted to."""
+"""Open the source that a run was fitted to again, for scores and exports that need its frames."""
 
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from endo4d.runs.fitted import FittedRun
 
 
 def reopen_source(run: FittedRun, moved_to: Named | None) -> Recording | None:
-    """Return the source, read as the fit read it; None if it is gone."""
+    """Return the source, read as the fit read it, or None if it is gone. `moved_to` overrides its recorded path."""
     record = run.record
     if moved_to is None:
         if record.is_imported or record.source == ARRAYS:

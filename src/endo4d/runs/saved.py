@@ -1,4 +1,7 @@
-"""A scene as the arrays of a `StoredModel`, and back."""
+"""Convert a PyTorch `Scene` to the arrays and metadata of a model file, and back.
+
+`stored.py` handles the file itself, without PyTorch.
+"""
 
 from dataclasses import dataclass
 
@@ -14,13 +17,15 @@ from endo4d.model.side_look import SideLook
 from endo4d.model.skin import Skin
 from endo4d.runs.compact import Arrays
 from endo4d.runs.record import ANCHORING
-from endo4d.runs.stored import StoredModel, reporting_damage, stored_motion
-from endo4d.runs.upgrades.field_motion import anchored_table, without_breaks
-from endo4d.train.tabulating import table_of
+from endo4d.runs.stored import StoredModel, encode_motion, report_damage
+from endo4d.runs.upgrades.field_motion import convert_breaks, read_anchored_table
+from endo4d.train.tabulating import get_motion_table
 
 
 @dataclass(frozen=True)
 class SceneShape:
+    """The parts of a scene that are not arrays, stored as JSON in the model file's metadata."""
+
     extent: float
     coverage_floor: float
     field: FieldShape | None
@@ -31,28 +36,28 @@ class SceneShape:
 _SHAPE = TypeAdapter(SceneShape)
 
 
-def stored_scene(scene: Scene) -> tuple[Arrays, dict[str, str]]:
+def encode_scene(scene: Scene) -> tuple[Arrays, dict[str, str]]:
     """Return the arrays and the metadata that hold a scene."""
     field, curves = scene.field.shape if scene.field else None, scene.curves.timeline if scene.curves else None
     shape = SceneShape(scene.extent, scene.coverage_floor, field, curves, scene.light)
-    arrays, metadata = stored_motion(scene.motion) if scene.motion else ({}, {})
+    arrays, metadata = encode_motion(scene.motion) if scene.motion else ({}, {})
     arrays |= {name: tensor.detach().cpu().numpy() for name, tensor in scene.tensors().items()}
     return arrays, metadata | {"scene": _SHAPE.dump_json(shape, by_alias=True).decode()}
 
 
 def read_scene(model: StoredModel) -> Scene:
-    """Return the scene, on the CPU."""
-    with reporting_damage(model.path):
-        return without_breaks(_assemble(model, with_curves=True), model)
+    """Return the scene that a model file holds, on the CPU."""
+    with report_damage(model.path):
+        return convert_breaks(_assemble(model, with_curves=True), model)
 
 
 def tabulate_field(model: StoredModel, times: list[float]) -> MotionTable:
-    """Return the table of a model that has a field and stores no table, with a key at each of `times`."""
-    with reporting_damage(model.path):
+    """Return a table of motion, at these `times`, for a model that has a field and stores no table."""
+    with report_damage(model.path):
         scene = _assemble(model, with_curves=False)
         if (model.path.parent / ANCHORING).exists():
-            return anchored_table(scene, model, times)
-        return table_of(without_breaks(scene, model), times)
+            return read_anchored_table(scene, model, times)
+        return get_motion_table(convert_breaks(scene, model), times)
 
 
 def _assemble(model: StoredModel, *, with_curves: bool) -> Scene:
@@ -62,7 +67,10 @@ def _assemble(model: StoredModel, *, with_curves: bool) -> Scene:
     shape, count = _SHAPE.validate_python(model.shape), len(rows := torch.tensor(model.rows()))
     scene = Scene(rows, tensor("harmonics", count, 3, None), None, None, shape.extent, shape.coverage_floor)
     scene.light = shape.light
-    scene.highlights, scene.shreds = _read_look(model, "highlights", count, 3), _read_look(model, "shreds", count, 1)
+    scene.highlights, scene.shreds = (
+        _read_side_appearance(model, "highlights", count, 3),
+        _read_side_appearance(model, "shreds", count, 1),
+    )
     if shape.field:
         sizes = shape.field.tensor_shapes()
         scene.field = Field(shape.field, {name: tensor(name, *size) for name, size in sizes.items()})
@@ -74,13 +82,17 @@ def _assemble(model: StoredModel, *, with_curves: bool) -> Scene:
     return scene
 
 
-def _read_look(model: StoredModel, name: str, count: int, columns: int) -> SideLook | None:
+def _read_side_appearance(model: StoredModel, name: str, count: int, columns: int) -> SideLook | None:
+    """Return how the highlights or the shreds appear from the side; None if the model has none."""
     if (gaussians := model.get(f"{name}.gaussians", None)) is None:
         return None
     times = model.stored[f"{name}.times"]
     lit = model.get(f"{name}.lit", len(times), -(-len(gaussians) // 8))
     if lit is None or ((gaussians < 0) | (gaussians >= count)).any():
         raise ValueError(f"its {name} do not fit its Gaussians")
-    matte = model.floats(f"{name}.matte", len(gaussians), columns)
+    values = model.floats(f"{name}.matte", len(gaussians), columns)
     sights = model.floats(f"{name}.sights", len(times), 2, 3)
-    return SideLook(*map(torch.tensor, (gaussians.astype("i8"), matte, lit.astype("u1"), times, sights)))
+    return SideLook(*map(torch.tensor, (gaussians.astype("i8"), values, lit.astype("u1"), times, sights)))
+
+
+stored_scene = encode_scene  # ALIAS

@@ -1,4 +1,7 @@
-"""Lossy coding of values that are alike in time and among neighbours: saved models, and the web page's."""
+"""Lossy transform coding of values that are correlated in time and between neighbouring items.
+
+Saved models and the web page both use it, for the Gaussians' parameters, their curves and the nodes' motion.
+"""
 
 import zlib
 from typing import NamedTuple
@@ -7,25 +10,30 @@ import numpy as np
 from jaxtyping import Float, Float32, Int, Int32, UInt8
 from numpy.typing import ArrayLike
 
+from endo4d.runs.options import RUNS
+
 BASIS_STEPS = 4096
-_ROUNDS_UP_FROM = 0.62  # of a step; zeros are far cheaper than ones
-_GRAM_SAMPLES = 60_000
-_HALF = np.float32(0.5**0.5)
+"""The basis in time is stored as integers, in units of 1 over this."""
+_SQRT_HALF = np.float32(0.5**0.5)
 
 
 class SparseSeries(NamedTuple):
-    """The coefficients of a `Series` that are not 0."""
+    """The non-zero quantised coefficients of a `Series`, run-length coded. Files use these fields' names."""
 
     items: int
     unmix: Float[np.ndarray, "channel channel"]
+    """The matrix that takes quantised principal components back to channels."""
     basis: Int32[np.ndarray, "time component"]
+    """The principal axes in time that have any non-zero coefficient."""
     counts: Int[np.ndarray, " component"]
+    """The number of non-zero coefficients on each of those axes."""
     skips: Int32[np.ndarray, " coefficient"]
-    """The zeros before each, within its component."""
+    """The number of zeros before each coefficient, within its component."""
     levels: Int32[np.ndarray, " coefficient"]
+    """The coefficients, in quantisation steps."""
 
     def values(self) -> Float32[np.ndarray, "time item channel"]:
-        """Of a series without `fineness`."""
+        """Decode the series. If it was coded with a `fineness`, the values are still multiplied by that."""
         channels, ends = len(self.unmix), np.cumsum(self.counts)
         components = np.empty((len(ends), self.items, self.unmix.shape[1]), np.float32)
         for component, start, end in zip(components, ends - self.counts, ends, strict=True):
@@ -37,10 +45,10 @@ class SparseSeries(NamedTuple):
 
 
 class Series:
-    """Values over time, of items that are listed with their neighbours.
+    """The transform coefficients of values over time, for items that are listed next to their neighbours.
 
-    It is turned onto the principal axes of its times and of its channels, and onto Haar wavelets along its items.
-    Most coefficients then round to zero. All three turns keep lengths, so a step means the same before and after.
+    The transforms are PCA over time, PCA over the channels, and Haar wavelets along the items. Most coefficients then
+    round to zero. All three are orthonormal, so a quantisation step means the same before and after.
     """
 
     def __init__(
@@ -49,14 +57,17 @@ class Series:
         steps: ArrayLike,
         fineness: Float32[np.ndarray, " item"] | None = None,
     ) -> None:
-        """`steps` are each channel's. `fineness` divides them for each item; it has a few values, and rises."""
+        """Transform the values. `steps` are each channel's quantisation steps.
+
+        `fineness` divides the steps for each item. It should take only a few values, in rising order.
+        """
         times, self._items, channels = values.shape
         self.fineness = np.ones(self._items, np.float32) if fineness is None else fineness
         values = values if fineness is None else values * fineness[:, None]
         steps = np.broadcast_to(np.asarray(steps, np.float32), channels)
-        some = values[:, :: self._items * channels // _GRAM_SAMPLES + 1] / steps.astype(float)
-        mix = _axes(some.reshape(times * some.shape[1], channels).T)
-        self._basis = np.rint(_axes(some.reshape(times, -1)) * BASIS_STEPS).astype(np.int32)
+        sampled = values[:, :: self._items * channels // RUNS.quantisation.pca_samples + 1] / steps.astype(float)
+        mix = _principal_axes(sampled.reshape(times * sampled.shape[1], channels).T)
+        self._basis = np.rint(_principal_axes(sampled.reshape(times, -1)) * BASIS_STEPS).astype(np.int32)
         self._unmix = mix.T * steps
         mixed = (mix.T / steps).astype(np.float32) @ values.astype(np.float32, copy=False).mT
         over_time = np.linalg.inv(self._basis / BASIS_STEPS).astype(np.float32) @ mixed.reshape(times, -1)
@@ -65,18 +76,19 @@ class Series:
             _to_wavelets(component)
 
     def decoded(self, times: list[int], coarseness: float = 1.0) -> Float32[np.ndarray, "time item channel"]:
-        """What a reader gets at these indices, with every step made `coarseness` times as large."""
+        """Return what a reader would decode at these time indices, with every step `coarseness` times as large."""
         weights = (self._basis[times] * coarseness / BASIS_STEPS).astype(np.float32)
-        values = np.tensordot(weights, np.stack([_rounded(each, coarseness) for each in self._coefficients]), 1)
+        values = np.tensordot(weights, np.stack([_quantise(each, coarseness) for each in self._coefficients]), 1)
         _from_wavelets(values)
         return (values / self.fineness).mT @ self._unmix.astype(np.float32)
 
     def sparse(self, coarseness: float = 1.0) -> SparseSeries:
+        """Quantise the coefficients, with every step `coarseness` times as large, and return those that are not 0."""
         skips, levels, used = [np.empty(0, np.int32)], [np.empty(0, np.int32)], []
         for index, component in enumerate(self._coefficients.reshape(len(self._basis), -1)):
-            if len(places := np.flatnonzero(np.abs(component) >= _ROUNDS_UP_FROM * coarseness)):
-                skips.append((np.diff(places, prepend=-1) - 1).astype(np.int32))
-                levels.append(_rounded(component[places], coarseness).astype(np.int32))
+            if len(nonzero := np.flatnonzero(np.abs(component) >= RUNS.quantisation.dead_zone_steps * coarseness)):
+                skips.append((np.diff(nonzero, prepend=-1) - 1).astype(np.int32))
+                levels.append(_quantise(component[nonzero], coarseness).astype(np.int32))
                 used.append(index)
         counts, unmix = np.array([len(each) for each in skips[1:]], int), self._unmix * coarseness / BASIS_STEPS
         return SparseSeries(
@@ -84,54 +96,59 @@ class Series:
         )
 
 
-def _rounded(coefficients: Float32[np.ndarray, "*n"], coarseness: float) -> Float32[np.ndarray, "*n"]:
-    return np.copysign(np.floor(np.abs(coefficients) / float(coarseness) + (1 - _ROUNDS_UP_FROM)), coefficients)
+def _quantise(coefficients: Float32[np.ndarray, "*n"], coarseness: float) -> Float32[np.ndarray, "*n"]:
+    return np.copysign(
+        np.floor(np.abs(coefficients) / float(coarseness) + (1 - RUNS.quantisation.dead_zone_steps)), coefficients
+    )
 
 
-def _axes(values: Float[np.ndarray, "variable sample"]) -> Float[np.ndarray, "variable axis"]:
+def _principal_axes(values: Float[np.ndarray, "variable sample"]) -> Float[np.ndarray, "variable axis"]:
     return np.linalg.eigh(values @ values.T)[1][:, ::-1]
 
 
-def _halvings(count: int) -> list[int]:
-    return [count, *_halvings(-(-count // 2))] if count > 1 else []
+def _level_lengths(count: int) -> list[int]:
+    return [count, *_level_lengths(-(-count // 2))] if count > 1 else []
 
 
 def _to_wavelets(values: Float32[np.ndarray, "*n item"]) -> None:
-    """In place: the sums of pairs go first, then an odd one out, then the pairs' differences."""
-    for count in _halvings(values.shape[-1]):
+    """Apply the Haar transform in place. Each level puts the pairs' sums first, then any odd item, then differences."""
+    for count in _level_lengths(values.shape[-1]):
         pairs = count // 2
         one, other, odd = values[..., 0 : 2 * pairs : 2], values[..., 1:count:2], values[..., 2 * pairs : count]
-        values[..., :count] = np.concatenate([(one + other) * _HALF, odd, (one - other) * _HALF], -1)
+        values[..., :count] = np.concatenate([(one + other) * _SQRT_HALF, odd, (one - other) * _SQRT_HALF], -1)
 
 
 def _from_wavelets(values: Float32[np.ndarray, "*n item"]) -> None:
-    for count in reversed(_halvings(values.shape[-1])):
+    for count in reversed(_level_lengths(values.shape[-1])):
         pairs = count // 2
         sums, odd, differences = np.split(values[..., :count].copy(), [pairs, count - pairs], -1)
         values[..., 0 : 2 * pairs : 2], values[..., 1:count:2] = (
-            (sums + differences) * _HALF,
-            (sums - differences) * _HALF,
+            (sums + differences) * _SQRT_HALF,
+            (sums - differences) * _SQRT_HALF,
         )
         values[..., 2 * pairs : count] = odd
 
 
-def byte_planes(values: Int[np.ndarray, " n"], signed: bool) -> list[bytes]:
-    """Each byte of the numbers, deflated apart, since the high ones are mostly zero. A sign goes in the lowest bit."""
+def to_byte_planes(values: Int[np.ndarray, " n"], signed: bool) -> list[bytes]:
+    """Deflate each byte of the integers separately, since high bytes are mostly 0. Signed ones are zigzag-coded."""
     flat = values.astype(np.int32, copy=False)
-    folded = ((flat << 1) ^ (flat >> 31) if signed else flat).view(np.uint32)
+    zigzag = ((flat << 1) ^ (flat >> 31) if signed else flat).view(np.uint32)
     planes = []
-    for shift in range(0, int(folded.max(initial=0)).bit_length(), 8):
+    for shift in range(0, int(zigzag.max(initial=0)).bit_length(), 8):
         deflate = zlib.compressobj(strategy=zlib.Z_RLE)  # longer matches in noise cost more than they save
-        planes.append(deflate.compress((folded >> shift).astype(np.uint8).data) + deflate.flush())
+        planes.append(deflate.compress((zigzag >> shift).astype(np.uint8).data) + deflate.flush())
     return planes
 
 
 def from_byte_planes(joined: UInt8[np.ndarray, " byte"], count: int, signed: bool) -> Int32[np.ndarray, " n"]:
-    """The reverse, from the planes laid end to end."""
-    folded, left = np.zeros(count, np.uint32), joined.tobytes()
+    """Decode `count` integers from the concatenated output of `to_byte_planes`."""
+    zigzag, remaining = np.zeros(count, np.uint32), joined.tobytes()
     for shift in range(0, 32, 8):
-        if left:
-            plane = (inflate := zlib.decompressobj()).decompress(left, count + 1)
-            folded |= np.frombuffer(plane, np.uint8).reshape(count).astype(np.uint32) << shift
-            left = inflate.unused_data
-    return ((folded >> 1) ^ -(folded & 1) if signed else folded).view(np.int32)
+        if remaining:
+            plane = (inflate := zlib.decompressobj()).decompress(remaining, count + 1)
+            zigzag |= np.frombuffer(plane, np.uint8).reshape(count).astype(np.uint32) << shift
+            remaining = inflate.unused_data
+    return ((zigzag >> 1) ^ -(zigzag & 1) if signed else zigzag).view(np.int32)
+
+
+byte_planes = to_byte_planes  # ALIAS

@@ -1,4 +1,7 @@
-"""A small copy of what the model shows from the endoscope in one frame."""
+"""Render a small image and depth map of what the model shows from the endoscope.
+
+Loop closure matches these between windows, and the coverage measurement finds from them what tissue a run has seen.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -11,36 +14,42 @@ from endo4d.geometry.camera import Camera
 from endo4d.imaging.legends import RgbImage
 from endo4d.imaging.sampling import resize, shrink_mask, size_within
 from endo4d.runs.fitted import FittedRun
-
-_SIDE = 160
+from endo4d.runs.options import RUNS
 
 
 @dataclass(frozen=True, eq=False)
-class Sight:
+class ViewThumbnail:
+    """The model as the endoscope sees it in one frame, at a low resolution."""
+
     camera: Camera
     color: RgbImage
     depth: Float32[np.ndarray, "row col"]
-    """0 where nothing is drawn, and outside the field of view."""
+    """The rendered depth; 0 where nothing is drawn, and outside the field of view."""
     tissue: Bool[np.ndarray, "row col"]
 
     def spans(self) -> tuple[Any, Any, Any, Any]:
-        """Each pixel's point, its two sides and its normal, whose length is its area."""
+        """Return each pixel's 3D point, its tangents across and down, and its normal, whose length is its area."""
         points = self.camera.unproject(self.camera.pixel_grid(), self.depth).astype(np.float32)
         down, across = np.gradient(points, axis=(0, 1))
         return points, across, down, np.cross(down, across) * shrink_mask(self.depth > 0, 1)[..., None]
 
     def shown(self, edge_on: float) -> Bool[np.ndarray, "row col"]:
+        """Return the tissue pixels whose normal is within `edge_on` degrees of the direction to the camera."""
         points, _, _, normals = self.spans()
         rays = self.camera.position - points
-        least = np.cos(np.radians(edge_on)) * np.linalg.norm(rays, axis=2) * np.linalg.norm(normals, axis=2)
-        return self.tissue & ((rays * normals).sum(2) > least)
+        threshold = np.cos(np.radians(edge_on)) * np.linalg.norm(rays, axis=2) * np.linalg.norm(normals, axis=2)
+        return self.tissue & ((rays * normals).sum(2) > threshold)
 
 
-def sight_of(run: FittedRun, frame: float) -> Sight:
-    """With the run's own masks."""
+def render_view_thumbnail(run: FittedRun, frame: float) -> ViewThumbnail:
+    """Render a frame's thumbnail, with the tissue mask that the run stored for it."""
     window, camera = run.window_at(frame), run.camera(frame)
-    size = size_within((camera.height, camera.width), _SIDE)
+    size = size_within((camera.height, camera.width), RUNS.thumbnail_side_px)
     view = run.render(frame, camera.resized(*run.record.working_size))
     depth = resize_depth(view.depth * (view.coverage > 0.3), *size) * resize_tissue(window.masks.aperture, size)
     tissue = resize_tissue(window.masks.tissue(window.model_time(frame)), size)
-    return Sight(camera.resized(*size), resize(view.color, *size), depth, tissue)
+    return ViewThumbnail(camera.resized(*size), resize(view.color, *size), depth, tissue)
+
+
+Sight = ViewThumbnail  # ALIAS
+sight_of = render_view_thumbnail  # ALIAS

@@ -1,6 +1,7 @@
-"""One scene of a run, with its frames and cameras, in the run's world. What is large is read on demand.
+"""One window of a run: a scene with its frames and cameras, placed in the run's world.
 
-Only drawing in colour needs PyTorch, which takes seconds to load, so that is imported where it is first used.
+`FittedRun` holds one for each fitted folder. Large parts are read on demand, and cached. Only drawing in colour needs
+PyTorch, which takes seconds to load, so that is imported where it is first used.
 """
 
 from collections import OrderedDict
@@ -23,6 +24,7 @@ from endo4d.geometry.similarity import Easing, Similarity
 from endo4d.model.motion import MotionTable
 from endo4d.model.splats import MovingSplats
 from endo4d.runs.masks import Masks
+from endo4d.runs.options import RUNS
 from endo4d.runs.record import ANCHORING, CHECKPOINT, MODEL, Record
 from endo4d.runs.stored import StoredModel, holds_deviations
 
@@ -32,79 +34,87 @@ if TYPE_CHECKING:
     from endo4d.model.scene import Scene
 
 Part = TypeVar("Part")
-_KEPT = {"stored": 3, "scene": 2, "player": 2, "splats": 3, "masks": 3, "motion": 8}  # a seam draws two scenes
+_CACHE_SIZES = dict(RUNS.cached_windows)
 
 
 class PartCache:
-    """The parts of a run's windows that were used last."""
+    """A thread-safe LRU cache of the large parts of a run's windows, with a limit for each kind of part."""
 
     def __init__(self) -> None:
-        self._kept: dict[str, OrderedDict[Path, Any]] = {kind: OrderedDict() for kind in _KEPT}
+        self._parts: dict[str, OrderedDict[Path, Any]] = {kind: OrderedDict() for kind in _CACHE_SIZES}
         self._lock = RLock()
 
     def get(self, kind: str, folder: Path, make: Callable[[], Part]) -> Part:
+        """Return this part of the window in `folder`, calling `make` if it is not cached."""
         with self._lock:
-            if folder not in (kept := self._kept[kind]):
-                if len(kept) == _KEPT[kind]:
-                    kept.popitem(last=False)
-                kept[folder] = make()
-            kept.move_to_end(folder)
-            return kept[folder]
+            if folder not in (parts := self._parts[kind]):
+                if len(parts) == _CACHE_SIZES[kind]:
+                    parts.popitem(last=False)
+                parts[folder] = make()
+            parts.move_to_end(folder)
+            return parts[folder]
 
 
 class Window:
+    """A range of frames that was fitted as one scene.
+
+    A `frame` is a position in the source, and may be fractional. `model_time` converts it to the scene's own time.
+    """
+
     placement: Similarity
-    """From the frame that it was fitted in to the run's."""
+    """The transform from the coordinates that the window was fitted in to the run's world."""
     stretch: int
-    """Windows of one stretch share frames. Between stretches, nothing is known of how the camera moved."""
+    """The number of its chain of overlapping windows. Between two chains, the camera's motion is unknown."""
 
     def __init__(self, folder: Path, record: Record, cache: PartCache) -> None:
         self.folder, self.record, self._cache = folder, record, cache
         self.frames, self.finished = np.array(record.frames), (folder / MODEL).exists()
         self.placement, self.stretch = Similarity(), 0
         self.easing: Easing | None = None
-        """See `Scene.easing`. It moves the cameras too."""
-        self._held: Scene | None = None
+        """The part of a loop correction that varies in time. It moves the cameras as well as the tissue."""
+        self._scene_override: Scene | None = None
         self._log_ratios: Callable[[np.ndarray], np.ndarray] | None = None
 
     def rescaled(self, scale: float, log_ratios: Callable[[np.ndarray], np.ndarray], cache: PartCache) -> "Window":
-        """Return a copy in another unit, whose tissue has slid along the endoscope's rays.
+        """Return a copy whose lengths are multiplied by `scale`, and whose tissue is moved along the endoscope's rays.
 
-        `log_ratios` gives the logarithm of the change of depth at canonical places. The window must have a table.
+        `log_ratios` gives the logarithm of the change of depth at canonical positions. The window must have a table.
         """
-        window, by = copy(self), Similarity(scale=scale)
-        window.placement, window._log_ratios, window._cache = by.after(self.placement), log_ratios, cache
+        window, scaling = copy(self), Similarity(scale=scale)
+        window.placement, window._log_ratios, window._cache = scaling.after(self.placement), log_ratios, cache
         if self.easing:
-            first, last = (by.after(end).after(by.inverse()) for end in self.easing.ends)
+            first, last = (scaling.after(end).after(scaling.inverse()) for end in self.easing.ends)
             window.easing = replace(self.easing, ends=(first, last))
         return window
 
     @property
     def has_table(self) -> bool:
-        """Whether it is finished, and its table of motion is all that moves it."""
+        """Whether the window is finished, has error bars, and is moved by its table of motion alone."""
         return self.finished and self.is_anchored and not self.stored.has_field
 
     @cached_property
     def is_anchored(self) -> bool:
-        """Whether its motion has deviations, and so error bars."""
+        """Whether the window's motion has standard deviations, from the anchored tracker, and so error bars."""
         return self.finished and ((self.folder / ANCHORING).exists() or holds_deviations(self.model_file))
 
     @property
     def model_file(self) -> Path:
-        """The fit may have ended since this was opened."""
+        """The path of the model, or else of the checkpoint. It is looked up each time, since the fit may have ended."""
         return self.folder / (MODEL if (self.folder / MODEL).exists() else CHECKPOINT)
 
     @property
     def stored(self) -> StoredModel:
+        """The model file's arrays, in the coordinates that the window was fitted in."""
         return self._cache.get("stored", self.folder, lambda: StoredModel(self.model_file))
 
     @property
     def scene(self) -> "Scene":
+        """The PyTorch scene, placed in the run's world."""
         return self._cache.get("scene", self.folder, self._read_scene)
 
     @property
     def motion(self) -> MotionTable:
-        """It is placed in the run's world, but not eased."""
+        """The table of motion, placed in the run's world, but without the `easing`."""
         return self._cache.get("motion", self.folder, self._read_motion)
 
     @property
@@ -113,15 +123,15 @@ class Window:
 
     @property
     def extent(self) -> float:
-        """See `Scene.extent`."""
-        return (self._held or self.stored).extent * self.placement.scale
+        """Half the diagonal of the scene's bounding box, in the run's unit."""
+        return (self._scene_override or self.stored).extent * self.placement.scale
 
     @property
     def canonical_means(self) -> Float32[np.ndarray, "gaussian 3"]:
         return (self._splats.rest if self._splats else self.scene.rows.detach().numpy())[:, MEAN]
 
     def shape_at(self, frame: float) -> RowArray:
-        """Return the Gaussians' rows in a frame, for the caller to keep. Their colours mean nothing."""
+        """Return a fresh copy of the Gaussians' rows in a frame. Their colours are not valid."""
         time = self.model_time(frame)
         if not (splats := self._splats):
             return self.scene.shape_at(time)
@@ -138,7 +148,7 @@ class Window:
     def carry(
         self, canonical: Float[np.ndarray, "n 3"], frames: ArrayLike, blend: csr_array | None = None
     ) -> Float32[np.ndarray, "time n 3"]:
-        """See `MotionTable.carry`."""
+        """Return where canonical points are in these frames. Without a `blend`, they follow the nearest nodes."""
         times = [self.model_time(frame) for frame in np.asarray(frames)]
         paths = self.motion.carry(canonical, times, blend)
         if easing := self.easing:
@@ -147,13 +157,13 @@ class Window:
         return paths
 
     def holding(self, scene: "Scene") -> "Window":
-        """A copy with a scene that is in the frame it is fitted in."""
+        """Return a copy that shows this scene, given in the fit's coordinates, in place of the stored one."""
         window = copy(self)
-        window._held, window._cache = scene, PartCache()
+        window._scene_override, window._cache = scene, PartCache()
         return window
 
     def renderer(self, backend: "Backend") -> "Scene | Player":
-        """What draws this window on `backend`."""
+        """Return the object that draws this window on `backend`."""
         from endo4d.model.player import Player
 
         if backend == self.scene.backend:
@@ -161,10 +171,11 @@ class Window:
         return self._cache.get("player", self.folder, lambda: Player(self.scene, backend))
 
     def model_time(self, frame: float) -> float:
-        """Past the window's ends, those hold."""
+        """Return the scene's own time for a frame, clamped to the window's ends."""
         return float(np.interp(frame, self.frames, self.record.times))
 
     def pose(self, frame: float) -> Float[np.ndarray, "4 4"]:
+        """Return the camera-to-world matrix in the run's world, interpolated between frames."""
         poses, index = self.record.world_from_camera, float(np.interp(frame, self.frames, range(len(self.frames))))
         before, after = np.array(poses[int(index)]), np.array(poses[min(int(index) + 1, len(poses) - 1)])
         pose = self.placement.of_poses(pose_between(before, after, index % 1))
@@ -172,27 +183,30 @@ class Window:
 
     @property
     def _splats(self) -> MovingSplats | None:
-        """None if only the scene can say where its Gaussians are."""
+        """The moving Gaussians without PyTorch; None if only the `scene` can say where they are."""
 
         def read() -> MovingSplats | None:
-            if self._held or self.stored.has_field:
+            if self._scene_override or self.stored.has_field:
                 return None
             splats = self.stored.splats(self.motion, self.placement)
-            return replace(splats, rest=self._resized(splats.rest))
+            return replace(splats, rest=self._correct_sizes(splats.rest))
 
         return self._cache.get("splats", self.folder, read)
 
-    def _slid(self, table: MotionTable) -> MotionTable:
+    def _correct_depth(self, table: MotionTable) -> MotionTable:
+        """Return the table with its nodes moved along the endoscope's rays, if the window was `rescaled`."""
         if not self._log_ratios:
             return table
-        stretches = np.expm1(self._log_ratios(table.places)).astype(np.float32)[:, None]
-        eyes = self.placement.of_poses(np.array(self.record.world_from_camera))[:, :3, 3]
-        eyes = np.column_stack([np.interp(table.timeline.times, self.record.times, axis) for axis in eyes.T])
-        rays = table.places + table.offsets - eyes[:, None].astype(np.float32)
-        return replace(table, offsets=table.offsets + stretches * rays)
+        relative_changes = np.expm1(self._log_ratios(table.places)).astype(np.float32)[:, None]
+        camera_positions = self.placement.of_poses(np.array(self.record.world_from_camera))[:, :3, 3]
+        camera_positions = np.column_stack(
+            [np.interp(table.timeline.times, self.record.times, axis) for axis in camera_positions.T]
+        )
+        rays = table.places + table.offsets - camera_positions[:, None].astype(np.float32)
+        return replace(table, offsets=table.offsets + relative_changes * rays)
 
-    def _resized(self, rows: RowArray) -> RowArray:
-        """Gaussians that slide away grow, and so cover the same pixels."""
+    def _correct_sizes(self, rows: RowArray) -> RowArray:
+        """Scale the Gaussians with the correction of their depth, so that they cover the same pixels."""
         if self._log_ratios:
             rows = rows.copy()
             rows[:, LOG_SCALE] += self._log_ratios(rows[:, MEAN])[:, None]
@@ -202,21 +216,23 @@ class Window:
         from endo4d.model.placing import placed
         from endo4d.runs.saved import read_scene
 
-        scene = placed(self._held or read_scene(self.stored), self.placement)
+        scene = placed(self._scene_override or read_scene(self.stored), self.placement)
         if self._log_ratios and scene.skin:
-            rows, offsets = self._resized(scene.rows.numpy()), scene.rows.new_tensor(self.motion.offsets)
+            rows, offsets = self._correct_sizes(scene.rows.numpy()), scene.rows.new_tensor(self.motion.offsets)
             scene = replace(
                 scene, rows=scene.rows.new_tensor(rows), motion=self.motion, skin=replace(scene.skin, changes=offsets)
             )
         return replace(scene, easing=self.easing) if self.easing else scene
 
     def _read_motion(self) -> MotionTable:
-        if not self._held and (table := self.stored.motion()):
-            return self._slid(table.placed(self.placement))
+        if not self._scene_override and (table := self.stored.motion()):
+            return self._correct_depth(table.placed(self.placement))
         from endo4d.runs.saved import tabulate_field
-        from endo4d.train.tabulating import table_of
+        from endo4d.train.tabulating import get_motion_table
 
         times = self.record.times
-        return (table_of(self._held, times) if self._held else tabulate_field(self.stored, times)).placed(
-            self.placement
-        )
+        return (
+            get_motion_table(self._scene_override, times)
+            if self._scene_override
+            else tabulate_field(self.stored, times)
+        ).placed(self.placement)

@@ -1,1 +1,1 @@
-"""Models of earlier formats, turned into the present one as they are read."""
+"""Convert models of earlier formats to the present one as they are read."""
