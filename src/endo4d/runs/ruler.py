@@ -63,17 +63,16 @@ class DepthBasis:
     @classmethod
     def of(cls, view_width: float, depth_std: float, shots: list[int]) -> "DepthBasis":
         """Return the basis for a run. `depth_std` is a fraction of the depth; `shots` numbers each window's shot."""
-        random, lengths = (
-            np.random.default_rng(0),
-            np.repeat(RUNS.ruler.length_scales_views, RUNS.ruler.frequencies_per_scale),
-        )
+        options = RUNS.ruler
+        random = np.random.default_rng(0)
+        lengths = np.repeat(options.length_scales_views, options.frequencies_per_scale)
         amplitudes = (
             depth_std
-            * np.repeat(RUNS.ruler.std_fractions, RUNS.ruler.frequencies_per_scale)
-            / RUNS.ruler.frequencies_per_scale**0.5
+            * np.repeat(options.std_fractions, options.frequencies_per_scale)
+            / options.frequencies_per_scale**0.5
         )
         is_cut = np.diff(shots) > 0
-        steps = np.tri(len(shots), len(is_cut), -1) * np.where(is_cut, RUNS.ruler.unknown_std, RUNS.ruler.seam_std)
+        steps = np.tri(len(shots), len(is_cut), -1) * np.where(is_cut, options.unknown_std, options.seam_std)
         return cls(random.standard_normal((3, len(lengths))) / (lengths * view_width), amplitudes, steps)
 
     def of_places(self, positions: Float[np.ndarray, "*n 3"]) -> Float[np.ndarray, "*n weight"]:
@@ -132,10 +131,8 @@ class Ruler:
         self, positions: Float[np.ndarray, "n 3"], windows: Int[np.ndarray, " time"]
     ) -> Float[np.ndarray, "time n"]:
         """Return the standard deviation of depth, as a fraction of it, for each of these windows and positions."""
-        per_position, per_window = (
-            self.basis.of_places(positions) @ self.spread,
-            self.basis.of_windows(windows) @ self.spread,
-        )
+        per_position = self.basis.of_places(positions) @ self.spread
+        per_window = self.basis.of_windows(windows) @ self.spread
         return np.sqrt(
             ((per_position**2).sum(1) + 2 * per_window @ per_position.T + (per_window**2).sum(1, keepdims=True)).clip(0)
         )

@@ -50,6 +50,7 @@ def initialise_curves(
     The mean colour is written to `scene.rows`, and the curve holds the change from it. Colours are interpolated in time
     where the Gaussian is hidden. Its opacity fades out in the frames where `faded` is set.
     """
+    options = TRAINING.curves
     colors, seen = torch.empty(len(clip), len(scene), 3), np.empty((len(clip), len(scene)), bool)
     gains = torch.ones(len(clip), len(scene) if scene.light else 1, 1)
 
@@ -69,15 +70,15 @@ def initialise_curves(
 
     basis, differences = timeline.matrix(clip.times).astype(np.float64), np.diff(np.eye(timeline.knots), axis=0)
     knots_from_frames = torch.tensor(
-        np.linalg.solve(basis.T @ basis + TRAINING.curves.smoothness_weight * differences.T @ differences, basis.T)
+        np.linalg.solve(basis.T @ basis + options.smoothness_weight * differences.T @ differences, basis.T)
     ).float()
     frame_weights = torch.tensor((basis / basis.sum(0).clip(1e-9)).T).float()
     knots = torch.zeros(timeline.knots, len(scene), APPEARANCE)
-    for first in range(0, len(scene), TRAINING.curves.batch_gaussians):
-        batch = slice(first, first + TRAINING.curves.batch_gaussians)
+    for first in range(0, len(scene), options.batch_gaussians):
+        batch = slice(first, first + options.batch_gaussians)
         knots[:, batch, COLOR] = torch.tensordot(knots_from_frames, colors[:, batch], 1)
         if faded is not None:
-            knots[:, batch, OPACITY] = -TRAINING.curves.fade_logits * (
+            knots[:, batch, OPACITY] = -options.fade_logits * (
                 frame_weights @ torch.from_numpy(faded[:, batch]).float()
             )
     return Curves(timeline, knots)

@@ -75,9 +75,10 @@ class Guide:
 
         Each tested frame is left out, and predicted from the two frames on either side.
         """
+        options = TRAINING.guide
         candidates = torch.linspace(0, 1, 11)
-        scores, subset = torch.zeros(len(candidates)), self.offsets[:, :: TRAINING.guide.cubic_test_track_stride]
-        for frame in range(2, len(self.times) - 2, len(self.times) // TRAINING.guide.cubic_test_frames + 1):
+        scores, subset = torch.zeros(len(candidates)), self.offsets[:, :: options.cubic_test_track_stride]
+        for frame in range(2, len(self.times) - 2, len(self.times) // options.cubic_test_frames + 1):
             neighbours, now = [frame - 2, frame - 1, frame + 1, frame + 2], [float(self.times[frame])]
             weights = np.concatenate(
                 [
@@ -86,7 +87,7 @@ class Guide:
                 ]
             )
             error = torch.tensordot(torch.from_numpy(weights), subset[neighbours], 1) - subset[frame]
-            mean_errors = (error.norm(dim=2) * self.weights[frame, :: TRAINING.guide.cubic_test_track_stride]).mean(1)
+            mean_errors = (error.norm(dim=2) * self.weights[frame, :: options.cubic_test_track_stride]).mean(1)
             scores += (mean_errors + 1e-3).log()  # the logarithm weighs frames as PSNR does
         return float(candidates[scores.argmin()])
 
@@ -122,14 +123,12 @@ class Guide:
 
         `report` is called with the number of steps done and the loss.
         """
+        options = TRAINING.guide
         backend, tensors, optimiser, times = field.backend, field.tensors, Optimiser(), self.times.numpy()
         guide, shell = moved(self, backend.device), shell and moved(shell, backend.device)
-        counts = TRAINING.guide.batch_tracks, 7 * TRAINING.guide.batch_stencils * bool(shell)
+        counts = options.batch_tracks, 7 * options.batch_stencils * bool(shell)
         time_index = torch.cat(
-            [
-                torch.arange(TRAINING.guide.batch_times).repeat_interleave(n // TRAINING.guide.batch_times)
-                for n in counts
-            ]
+            [torch.arange(options.batch_times).repeat_interleave(n // options.batch_times) for n in counts]
         ).to(backend.device)
 
         def take_step(feed: Feed) -> Tensor:
@@ -137,10 +136,10 @@ class Guide:
             if shell:
                 points.append((rest := shell.stencils(feed["shell"], feed["rotations"])).flatten(0, 1))
             changes = field.blended(torch.cat(points), feed["time_weights"], time_index)
-            loss = guide.compute_loss(changes[: TRAINING.guide.batch_tracks], feed["track_frames"], feed["tracks"])
+            loss = guide.compute_loss(changes[: options.batch_tracks], feed["track_frames"], feed["tracks"])
             if shell:
                 loss = loss + compute_prior_loss(
-                    rest, changes[TRAINING.guide.batch_tracks :, MEAN].view(-1, 7, 3), config.priors
+                    rest, changes[options.batch_tracks :, MEAN].view(-1, 7, 3), config.priors
                 )
             gradients = torch.autograd.grad(loss, list(tensors.values()))
             optimiser.update(backend, tensors, dict(zip(tensors, gradients, strict=True)), feed)
@@ -152,19 +151,15 @@ class Guide:
         for step in range(steps):
             # Stratified sampling in time, so that every knot of the field is visited often.
             frames = (
-                (np.arange(TRAINING.guide.batch_times) + random.random(TRAINING.guide.batch_times))
-                / TRAINING.guide.batch_times
-                * len(times)
+                (np.arange(options.batch_times) + random.random(options.batch_times)) / options.batch_times * len(times)
             ).astype(int)
             arrays = {
-                "track_frames": frames.repeat(TRAINING.guide.batch_tracks // TRAINING.guide.batch_times),
-                "tracks": _interleave(self.sample_tracks(TRAINING.guide.batch_tracks, random)),
+                "track_frames": frames.repeat(options.batch_tracks // options.batch_times),
+                "tracks": _interleave(self.sample_tracks(options.batch_tracks, random)),
             }
             arrays["time_weights"] = field.shape.timeline.matrix(times[frames])
             if shell:
-                arrays["shell"], arrays["rotations"] = map(
-                    _interleave, shell.draw(TRAINING.guide.batch_stencils, random)
-                )
+                arrays["shell"], arrays["rotations"] = map(_interleave, shell.draw(options.batch_stencils, random))
             rate = config.flow.start_rate * min((step + 1) / 20, 1, 2 * (1 - step / steps))
             arrays |= optimiser.plan(tensors, [rate if name.endswith("planes") else rate / 5 for name in tensors])
             loss = replay(None, arrays, take_step)

@@ -47,10 +47,8 @@ def paint_hidden_tissue(scene: Scene, clip: DecodedClip) -> None:
     if not len(ever_hidden := np.flatnonzero(hidden.any(0))):
         return
     frames, offsets = basis.argmax(0), scene.curves.knots.numpy()[..., COLOR]
-    base_colors, sampled = (
-        scene.rows.detach().numpy()[:, COLOR],
-        np.s_[:: len(scene) // options.max_sampled_gaussians + 1],
-    )
+    base_colors = scene.rows.detach().numpy()[:, COLOR]
+    sampled = np.s_[:: len(scene) // options.max_sampled_gaussians + 1]
 
     def interpolate(knot: int, values: Colors, known: np.ndarray, targets: np.ndarray, side: int) -> Colors:
         """Interpolate the `known` values of the sampled Gaussians to the pixels of the Gaussians `targets`."""
@@ -112,12 +110,11 @@ def paint_hidden_tissue(scene: Scene, clip: DecodedClip) -> None:
 
 def _normalised_mean_colors(colors: Float32[np.ndarray, "knot n 3"], clean: Bool[np.ndarray, "knot n"]) -> Colors:
     """Return each Gaussian's mean colour at a common exposure. A plain mean would depend on when a tool covered it."""
+    options = TRAINING.hidden_tissue
     means, total = _mean_where(colors, clean), np.einsum("kn,knc->kc", clean.astype(np.float32), colors)
     for _ in range(3):
-        exposures = (total + TRAINING.hidden_tissue.dark_offset) / (
-            clean.astype(np.float32) @ means + TRAINING.hidden_tissue.dark_offset
-        )
-        means = _mean_where(colors / exposures.clip(TRAINING.hidden_tissue.dark_offset)[:, None], clean)
+        exposures = (total + options.dark_offset) / (clean.astype(np.float32) @ means + options.dark_offset)
+        means = _mean_where(colors / exposures.clip(options.dark_offset)[:, None], clean)
     return means
 
 
@@ -130,14 +127,13 @@ def _copy_nearby_texture(clip: DecodedClip, index: int, pixels: Float[np.ndarray
 
     Neighbouring pixels copy from the same offset, so vessels stay continuous.
     """
+    options = TRAINING.hidden_tissue
     image, side = clip.color[index], max(clip.tissue.shape[1:])
-    usable = shrink_mask(clip.tissue[index], TRAINING.hidden_tissue.halo_fraction * side) & shrink_mask(
-        ~glare_mask(image), side / 64
-    )
+    usable = shrink_mask(clip.tissue[index], options.halo_fraction * side) & shrink_mask(~glare_mask(image), side / 64)
     values = cv2.blur(image, (2, 2)) * np.float32(1 / 255)
-    texture = values - blurred(values, side / TRAINING.hidden_tissue.color_grid_side)
+    texture = values - blurred(values, side / options.color_grid_side)
     copied, is_missing = np.zeros((len(pixels), 3), np.float32), np.ones(len(pixels), bool)
-    for distance, angle in product(TRAINING.hidden_tissue.donor_distance_fractions, np.arange(8) * 3 * np.pi / 4):
+    for distance, angle in product(options.donor_distance_fractions, np.arange(8) * 3 * np.pi / 4):
         donors = pixels + distance * side * np.array([np.cos(angle), np.sin(angle)])
         taken = is_missing & lands_on(usable, donors)
         copied[taken], is_missing = sample(texture, donors[taken]), is_missing & ~taken

@@ -26,6 +26,7 @@ def find_highlights(scene: Scene, clip: DecodedClip, surfaces: Surfaces | None) 
     A Gaussian's diffuse colour comes from the frames in which a highlight only grazes it, or else from the clean pixels
     beside the highlight.
     """
+    options = TRAINING.highlights
     size = clip.lens.width, clip.lens.height
     half_size = max(size[0] // 2, 1), max(size[1] // 2, 1)
 
@@ -33,15 +34,11 @@ def find_highlights(scene: Scene, clip: DecodedClip, surfaces: Surfaces | None) 
         """Return the Gaussians under glare, which of them are part of it, and their diffuse colours with weights."""
         (glare, added_white), tissue = find_glare(image := clip.color[index]), clip.tissue[index]
         pixels = centres(rows := scene.rows_at(float(clip.times[index])), clip.camera(index))
-        in_glare = np.flatnonzero(
-            lands_on(glare & grow_mask(tissue, TRAINING.highlights.masked_core_fraction * max(size)), pixels)
-        )
+        in_glare = np.flatnonzero(lands_on(glare & grow_mask(tissue, options.masked_core_fraction * max(size)), pixels))
         in_glare = in_glare[~find_occluded(rows[in_glare], surfaces, index, 1)]
-        ringing = grow_mask(added_white > TRAINING.highlights.min_ringing_levels, max(size) / 320)
-        clean, glare_pixels = (
-            tissue & ~(glare & ((added_white > TRAINING.highlights.max_clean_levels) | ringing)),
-            pixels[in_glare],
-        )
+        ringing = grow_mask(added_white > options.min_ringing_levels, max(size) / 320)
+        clean = tissue & ~(glare & ((added_white > options.max_clean_levels) | ringing))
+        glare_pixels = pixels[in_glare]
         known = reduced(clean * np.uint8(255), *half_size) == 255
         inpainted = sample(
             fill(reduced(image, *half_size).astype(np.float32), known), rescaled(glare_pixels, size, half_size)
@@ -49,7 +46,7 @@ def find_highlights(scene: Scene, clip: DecodedClip, surfaces: Surfaces | None) 
         clean_fraction = sample(clean * np.uint8(255), glare_pixels)[:, None] / np.float32(255)
         diffuse = inpainted + clean_fraction**2 * (sample(image, glare_pixels) - inpainted)
         is_specular = (clean_fraction[:, 0] < 1) | (
-            np.abs(255 * rows[in_glare, COLOR].numpy() - diffuse).max(1) > TRAINING.highlights.rim_tolerance_levels
+            np.abs(255 * rows[in_glare, COLOR].numpy() - diffuse).max(1) > options.rim_tolerance_levels
         )
         return in_glare, is_specular, diffuse, clean_fraction + np.float32(0.02)
 
@@ -61,6 +58,6 @@ def find_highlights(scene: Scene, clip: DecodedClip, surfaces: Surfaces | None) 
     colors, lit = total / weights, np.zeros((len(clip), len(scene)), bool)
     for frame_lit, (in_glare, is_specular, diffuse, _) in zip(lit, per_frame, strict=True):
         frame_lit[in_glare] = is_specular & (
-            np.abs(colors[in_glare] - diffuse).max(1) < TRAINING.highlights.max_diffuse_change_levels
+            np.abs(colors[in_glare] - diffuse).max(1) < options.max_diffuse_change_levels
         )
     return SideLook.of(clip, lit, colors / np.float32(255)) if lit.any() else None

@@ -45,15 +45,16 @@ def find_shreds(scene: Scene, clip: DecodedClip) -> SideLook | None:
 
     Return None if no organ is lifted, or if depth was not measured, since its discontinuities then mean nothing.
     """
+    options = TRAINING.shreds
     if clip.depth_is_prior:
         return None
 
-    size = size_within((clip.lens.height, clip.lens.width), TRAINING.shreds.grid_side)
+    size = size_within((clip.lens.height, clip.lens.width), options.grid_side)
 
     def classify(index: int) -> _Visibility:
         return _classify_gaussians(scene.rows_at(float(clip.times[index])).numpy(), clip.camera(index), size)
 
-    sampled_frames = clip.spread(TRAINING.shreds.sampled_frames).tolist()
+    sampled_frames = clip.spread(options.sampled_frames).tolist()
     sampled = dict(zip(sampled_frames, side_by_side(classify, sampled_frames), strict=True))
     counts = np.sum([each.is_visible for each in sampled.values()], 0)[:, None]
     totals = np.sum([each.colors * each.is_visible[:, None] for each in sampled.values()], 0)
@@ -61,60 +62,54 @@ def find_shreds(scene: Scene, clip: DecodedClip) -> SideLook | None:
 
     def find_in_frame(index: int) -> Bool[np.ndarray, " gaussian"]:
         visibility = sampled.get(index) or classify(index)
-        is_shred, in_back = (
-            visibility.is_occluded.copy(),
-            np.flatnonzero(visibility.is_occluded & visibility.is_in_back_layer),
-        )
+        is_shred = visibility.is_occluded.copy()
+        in_back = np.flatnonzero(visibility.is_occluded & visibility.is_in_back_layer)
         is_shred[in_back] = ~(
-            np.abs(visibility.colors[in_back] - visible_colors[in_back]).max(1) < TRAINING.shreds.color_tolerance
+            np.abs(visibility.colors[in_back] - visible_colors[in_back]).max(1) < options.color_tolerance
         )
         occluded = np.flatnonzero(visibility.is_occluded)
         shreds, count = splat(is_shred[occluded, None], np.ones(len(occluded)), visibility.pixels[occluded], size)
         among_shreds = (
-            blurred(shreds[..., 0], TRAINING.shreds.island_sigma_samples)
-            > blurred(count, TRAINING.shreds.island_sigma_samples) / 2
+            blurred(shreds[..., 0], options.island_sigma_samples) > blurred(count, options.island_sigma_samples) / 2
         )
         is_shred[occluded] |= lands_on(among_shreds, visibility.pixels[occluded])
         return is_shred
 
-    if np.mean(list(map(find_in_frame, sampled_frames))) >= TRAINING.shreds.min_shred_fraction:
+    if np.mean(list(map(find_in_frame, sampled_frames))) >= options.min_shred_fraction:
         are_shreds = np.stack(list(side_by_side(find_in_frame, range(len(clip)))))
-    elif np.mean([each.lifted_fraction for each in sampled.values()]) >= TRAINING.shreds.min_lifted_fraction:
+    elif np.mean([each.lifted_fraction for each in sampled.values()]) >= options.min_lifted_fraction:
         are_shreds = np.zeros((len(clip), len(scene)), bool)  # hides nothing, but marks that there is a gap to fill
     else:
         return None
-    return SideLook.of(clip, are_shreds, np.full((len(scene), 1), TRAINING.shreds.hidden_opacity_logit))
+    return SideLook.of(clip, are_shreds, np.full((len(scene), 1), options.hidden_opacity_logit))
 
 
 def _classify_gaussians(rows: RowArray, camera: Camera, size: tuple[int, int]) -> _Visibility:
     """Render the Gaussians' depth on a grid of this `size`, and classify each Gaussian against it."""
-    tolerance = TRAINING.shreds.same_layer_log_depth
+    options = TRAINING.shreds
+    tolerance = options.same_layer_log_depth
     image = render_planes(rows, camera.resized(2 * size[0], 2 * size[1]))[:, ::2, ::2]
     drawn = image[COVERAGE] > 0.2
     surface = cv2.medianBlur(fill(np.log(image[DEPTH].clip(1e-9)), drawn), 3)
-    organ_kernel, local_kernel = (
-        np.ones((round(TRAINING.shreds.max_organ_width_fraction * max(size)) | 1,) * 2, np.uint8),
-        np.ones((5, 5), np.uint8),
-    )
+    organ_kernel = np.ones((round(options.max_organ_width_fraction * max(size)) | 1,) * 2, np.uint8)
+    local_kernel = np.ones((5, 5), np.uint8)
     is_raised = cv2.morphologyEx(surface, cv2.MORPH_BLACKHAT, organ_kernel) > tolerance
     back = np.maximum(fill(surface, ~grow_mask(is_raised, 1)), surface)
     pixels, depth = camera.resized(*size).project(rows[:, MEAN])
-    log_depth, is_drawn = (
-        np.log(depth.clip(1e-9)),
-        lands_on(drawn, pixels) & (depth > 0) & (rows[:, OPACITY] > TRAINING.shreds.min_visible_opacity_logit),
-    )
+    log_depth = np.log(depth.clip(1e-9))
+    is_drawn = lands_on(drawn, pixels) & (depth > 0) & (rows[:, OPACITY] > options.min_visible_opacity_logit)
     near, far, behind = nearest(
         cv2.merge([cv2.erode(surface, local_kernel), cv2.dilate(surface, local_kernel), back]), pixels
     ).T
     # On a slope the surface spans from near to far, but at a rim only its near side is the organ.
     is_occluded = (
         is_drawn
-        & (behind > near + TRAINING.shreds.min_lift_log_depth)
+        & (behind > near + options.min_lift_log_depth)
         & (log_depth > np.minimum(far, near + tolerance) + tolerance)
     )
     is_occluded &= (log_depth < behind - tolerance) | (far < behind - tolerance)
     is_visible = is_drawn & ~is_occluded & (rows[:, OPACITY] > 0)
-    lifted_fraction = float(np.mean(drawn & (back > surface + TRAINING.shreds.min_lift_log_depth)))
+    lifted_fraction = float(np.mean(drawn & (back > surface + options.min_lift_log_depth)))
     return _Visibility(
         pixels, rows[:, COLOR].copy(), is_visible, is_occluded, log_depth > behind - 2 * tolerance, lifted_fraction
     )

@@ -24,13 +24,14 @@ from endo4d.train.options import TRAINING
 
 def bake_motion_table(motion: Field | MotionTable, guide: Guide, clip: DecodedClip, extent: float) -> MotionTable:
     """Return the table at the times of the training frames: `motion` at a subset of the tracks, corrected by them."""
+    options = TRAINING.table
     pixel_size, side = float(np.median(clip.distances)) / clip.lens.fx, max(clip.lens.width, clip.lens.height)
     cubic_fraction = (motion.shape if isinstance(motion, Field) else motion).timeline.cubic_share
     canonical, times = guide.canonical.numpy(), guide.times.numpy().astype(float)
     tracked, predicted = canonical + guide.offsets.numpy(), motion.carry(canonical, times)
     usable = np.ones(len(canonical), bool) if guide.strays is None or guide.strays.all() else ~guide.strays.numpy()
     # Tracks from two keyframes can share a mean position yet lie apart, so neighbours are those that stay together.
-    frames = clip.spread(TRAINING.table.path_frames)
+    frames = clip.spread(options.path_frames)
     path_features = np.hstack(list(tracked[frames])) / np.float32(len(frames) ** 0.5)
     track_weights, neighbours = np.zeros(len(canonical), np.float32), Neighbours(path_features)
     if guide.breaks is not None and guide.breaks.numpy()[usable].any():
@@ -38,7 +39,7 @@ def bake_motion_table(motion: Field | MotionTable, guide: Guide, clip: DecodedCl
         predicted += track_weights[:, None] * (tracked - predicted)
     predicted += _smooth_residuals(guide, tracked - predicted, neighbours, pixel_size)
     subsampled, spacing = _subsample_voxels(
-        canonical[usable], pixel_size * max(TRAINING.table.spacing_fraction * side, TRAINING.table.min_spacing_px)
+        canonical[usable], pixel_size * max(options.spacing_fraction * side, options.min_spacing_px)
     )
     nodes = np.union1d(np.flatnonzero(usable)[subsampled], np.flatnonzero(track_weights))
     nodes = nodes[in_neighbourly_order(canonical[nodes])]
@@ -46,15 +47,13 @@ def bake_motion_table(motion: Field | MotionTable, guide: Guide, clip: DecodedCl
     if guide.deviations is not None:
         residuals = np.divide(np.subtract(tracked, predicted, out=predicted), np.float32(pixel_size), out=predicted)
         residuals -= np.median(residuals, axis=0)  # an offset that never changes is no error of motion
-        std_nodes = np.flatnonzero(
-            (np.arange(len(nodes)) % TRAINING.table.std_node_stride == 0) | (track_weights[nodes] > 0)
-        )
+        std_nodes = np.flatnonzero((np.arange(len(nodes)) % options.std_node_stride == 0) | (track_weights[nodes] > 0))
         corrections, values = _correct_nodes(
             guide, tracked, residuals, neighbours, path_features, nodes, std_nodes, spacing, pixel_size
         )
         deviations = Deviations(std_nodes, values, pixel_size)
         offsets += corrections
-        if len(times) >= 2 * TRAINING.table.jitter_frames:  # a shorter clip cannot tell jitter from motion
+        if len(times) >= 2 * options.jitter_frames:  # a shorter clip cannot tell jitter from motion
             offsets -= _find_depth_jitter(positions + offsets, guide.eyes.numpy(), times)
     if clip.depth_is_guess:
         paths, cameras = positions + offsets, [clip.camera(index) for index in range(len(clip))]
@@ -91,31 +90,21 @@ def _weigh_breaks(
 ) -> Float[np.ndarray, " usable"]:
     """Return the weight, from 0 to 1, with which each usable track replaces the field. It is 0 away from breaks."""
     assert guide.breaks is not None
-    frames = np.unique(np.linspace(0, len(predicted) - 1, TRAINING.breaks.residual_frames).round().astype(int))
+    options = TRAINING.breaks
+    frames = np.unique(np.linspace(0, len(predicted) - 1, options.residual_frames).round().astype(int))
     positions = guide.canonical.numpy()[usable]
     tracked = positions + guide.offsets.numpy()[frames][:, usable]
-    errors, rays = (
-        (predicted[frames][:, usable] - tracked) / pixel_size,
-        _normalise(tracked - guide.eyes.numpy()[frames, None]),
-    )
-    squares = _dot(errors, errors) - (1 - TRAINING.breaks.depth_residual_weight**2) * _dot(errors, rays) ** 2
-    rms_error, break_distance = (
-        np.sqrt(squares.mean(0).clip(0)),
-        build_tree(positions[guide.breaks.numpy()[usable]]).query(positions)[0],
-    )
+    errors = (predicted[frames][:, usable] - tracked) / pixel_size
+    rays = _normalise(tracked - guide.eyes.numpy()[frames, None])
+    squares = _dot(errors, errors) - (1 - options.depth_residual_weight**2) * _dot(errors, rays) ** 2
+    rms_error = np.sqrt(squares.mean(0).clip(0))
+    break_distance = build_tree(positions[guide.breaks.numpy()[usable]]).query(positions)[0]
     track_std = 0 if guide.deviations is None else guide.deviations.numpy()[:, usable, 0].mean(0) / pixel_size
-    failing = (
-        rms_error
-        / np.maximum(
-            max(TRAINING.breaks.min_residual_px, TRAINING.breaks.min_residual_over_median * np.median(rms_error)),
-            track_std,
-        )
-        - 1
+    min_residual = max(options.min_residual_px, options.min_residual_over_median * np.median(rms_error))
+    failing = (rms_error / np.maximum(min_residual, track_std) - 1).clip(0, 1) * (
+        break_distance < options.radius_extents * extent
     )
-    failing = failing.clip(0, 1) * (break_distance < TRAINING.breaks.radius_extents * extent)
-    return (4 * Neighbours(positions).blurred(failing[:, None], TRAINING.breaks.margin_iterations)[:, 0] - 0.5).clip(
-        0, 1
-    )
+    return (4 * Neighbours(positions).blurred(failing[:, None], options.margin_iterations)[:, 0] - 0.5).clip(0, 1)
 
 
 def _smooth_residuals(
@@ -125,14 +114,13 @@ def _smooth_residuals(
 
     That part comes from too few training steps and not from noise, so it can be trusted along the ray too.
     """
-    weights = 1 / (1 + _dot(residuals, residuals) / np.float32(TRAINING.table.max_correction_px * pixel_size) ** 2)
+    options = TRAINING.table
+    weights = 1 / (1 + _dot(residuals, residuals) / np.float32(options.max_correction_px * pixel_size) ** 2)
     if guide.deviations is not None:
-        weights /= (
-            1 + (guide.deviations.numpy()[..., 0] / np.float32(TRAINING.table.half_weight_std_px * pixel_size)) ** 2
-        )
+        weights /= 1 + (guide.deviations.numpy()[..., 0] / np.float32(options.half_weight_std_px * pixel_size)) ** 2
     weighted = np.concatenate([residuals * weights[..., None], weights[..., None]], 2).swapaxes(0, 1)
     weighted = (
-        neighbours.blurred(weighted.reshape(len(weighted), -1), TRAINING.table.smoothing_iterations)
+        neighbours.blurred(weighted.reshape(len(weighted), -1), options.smoothing_iterations)
         .reshape(weighted.shape)
         .swapaxes(0, 1)
     )
@@ -148,20 +136,17 @@ def _find_depth_jitter(
 
     Motion across the rays is measured far more accurately, so the excess is taken to be depth noise.
     """
-    count, smoother = TRAINING.table.jitter_frames, np.zeros((len(times),) * 2, np.float32)
+    options = TRAINING.table
+    count, smoother = options.jitter_frames, np.zeros((len(times),) * 2, np.float32)
     for index, row in enumerate(smoother):  # Savitzky-Golay: a parabola through the nearby frames
         first = min(max(index - count // 2, 0), len(times) - count)
         row[first : first + count] = np.linalg.pinv(np.vander(times[first : first + count] - times[index], 3))[-1]
     displacement, rays = paths - paths[0], _normalise(paths - camera_positions[:, None])
     along = _dot(high_pass := displacement - np.tensordot(smoother, displacement, 1), rays)
     powers = np.stack([(along**2).mean(0), (_dot(high_pass, high_pass) - along**2).mean(0)], 1)
-    along_power, across_power = Neighbours(paths.mean(0)).blurred(powers, TRAINING.table.smoothing_iterations).T
-    return (
-        rays
-        * (along * (1 - TRAINING.table.max_depth_power_ratio * across_power / (along_power + 1e-30)).clip(0, 1))[
-            ..., None
-        ]
-    )
+    along_power, across_power = Neighbours(paths.mean(0)).blurred(powers, options.smoothing_iterations).T
+    noise_fraction = (1 - options.max_depth_power_ratio * across_power / (along_power + 1e-30)).clip(0, 1)
+    return rays * (along * noise_fraction)[..., None]
 
 
 def _correct_nodes(
@@ -180,9 +165,10 @@ def _correct_nodes(
     `residuals` and the standard deviations are in pixels, and the corrections in the clip's unit of length.
     """
     assert guide.deviations is not None
-    to_nodes = weigh_nearest(path_features, path_features[nodes], TRAINING.table.correction_sigma_spacings * spacing)
+    options = TRAINING.table
+    to_nodes = weigh_nearest(path_features, path_features[nodes], options.correction_sigma_spacings * spacing)
     to_std_nodes = weigh_nearest(
-        path_features, path_features[nodes[std_nodes]], 2 * TRAINING.table.correction_sigma_spacings * spacing
+        path_features, path_features[nodes[std_nodes]], 2 * options.correction_sigma_spacings * spacing
     )
     displacement = ((tracked - tracked[0]) / np.float32(pixel_size)).swapaxes(0, 1)
     details = neighbours.detail(
@@ -193,17 +179,13 @@ def _correct_nodes(
     for index, (residual, points, camera_position) in enumerate(
         zip(residuals, tracked, guide.eyes.numpy(), strict=True)
     ):
-        rays, track_std, detail = (
-            _normalise(points - camera_position),
-            guide.deviations[index].numpy() / np.float32(pixel_size),
-            details[:, index],
-        )
+        rays = _normalise(points - camera_position)
+        track_std = guide.deviations[index].numpy() / np.float32(pixel_size)
+        detail = details[:, index]
         along = _dot(residual, rays)
         # Inverse-variance weights: where two keyframes' tracks lie together, the more certain ones count.
-        weight, confidence = (
-            1 / (track_std[:, :1] ** 2 + 0.1),
-            1 / (1 + (track_std[:, :1] / TRAINING.table.half_weight_std_px) ** 2),
-        )
+        weight = 1 / (track_std[:, :1] ** 2 + 0.1)
+        confidence = 1 / (1 + (track_std[:, :1] / options.half_weight_std_px) ** 2)
         corrections[index] = (
             to_nodes @ ((residual - along[:, None] * rays) * (confidence * weight)) / (to_nodes @ weight)
         )
@@ -218,7 +200,7 @@ def _correct_nodes(
         )
     if guide.drifts is not None:
         evidence[..., 4] = np.sqrt((to_std_nodes @ guide.drifts.numpy().T ** 2).T / to_std_nodes.sum(1))
-    corrections = np.nan_to_num(corrections).clip(-TRAINING.table.max_correction_px, TRAINING.table.max_correction_px)
+    corrections = np.nan_to_num(corrections).clip(-options.max_correction_px, options.max_correction_px)
     return corrections * np.float32(pixel_size), compute_deviations(evidence)
 
 
@@ -228,14 +210,11 @@ def compute_deviations(evidence: Float32[np.ndarray, "*n 5"]) -> Float32[np.ndar
     The evidence is the tracker's own standard deviation across the ray and along it, the roughness (how far motion
     departs from that of the tissue around), the field's residual along the ray, and the drift.
     """
+    options = TRAINING.node_std
     across, along, roughness, residual, drift = np.moveaxis(np.nan_to_num(evidence, nan=1e9), -1, 0)
-    across_variance = (
-        TRAINING.node_std.across_factor * across
-    ) ** 2 + TRAINING.node_std.roughness_factor**2 * across * roughness
+    across_variance = (options.across_factor * across) ** 2 + options.roughness_factor**2 * across * roughness
     along_variance = (
-        (TRAINING.node_std.along_factor * along) ** 2
-        + (TRAINING.node_std.residual_factor * residual) ** 2
-        + TRAINING.node_std.min_along_px**2
+        (options.along_factor * along) ** 2 + (options.residual_factor * residual) ** 2 + options.min_along_px**2
     )
     return np.stack([np.sqrt(across_variance), np.sqrt(along_variance), drift], -1)
 

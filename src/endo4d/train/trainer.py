@@ -193,11 +193,9 @@ class Trainer:
         state, scene, config = self.state, self.state.scene, self.config
         random, warming_up = np.random.default_rng([config.seed, 1, step]), step < round(config.warm_up * self.steps)
         target = len(self.clip) // 2 if warming_up else self._choose_target(step)
-        index, is_right, density_step = (
-            self._frame_index(target),
-            target >= len(self.clip),
-            self._next_density_step(step),
-        )
+        index = self._frame_index(target)
+        is_right = target >= len(self.clip)
+        density_step = self._next_density_step(step)
         gathers_statistics = bool(
             density_step and density_step - step <= max(TRAINING.min_statistics_steps, len(self.clip))
         )

@@ -64,10 +64,8 @@ def _upgrade_live(stored: Arrays, times: list[float], anchoring: Arrays) -> tupl
     Its colours are their six high bits, as differences in time and from green. One node in three has deviations.
     """
     positions, weights, (first, _) = stored["live.places"], stored["live.weights"].astype("f4"), stored["live.lives"]
-    rows, offsets = (
-        round_rows(stored["live.means"], stored["live.sizes"]),
-        np.zeros((len(times), len(positions), 3), "f4"),
-    )
+    rows = round_rows(stored["live.means"], stored["live.sizes"])
+    offsets = np.zeros((len(times), len(positions), 3), "f4")
     if len(times) > 255:
         raise ValueError("too many frames")
     offsets[:, stored["live.moving"]] = stored["live.offsets"]

@@ -129,10 +129,8 @@ def read_anchored_table(scene: Scene, model: StoredModel, times: Sequence[float]
     assert scene.field
     stored = read_anchoring(model.path.parent)
     of_field = _FieldWithBreaks(scene.field, model).carry if "breaks.shares" in model.stored else scene.field.carry
-    timeline, evidence = (
-        KeyTimes(tuple(sorted(set(times))), scene.field.shape.timeline.cubic_share),
-        stored["deviations"],
-    )
+    timeline = KeyTimes(tuple(sorted(set(times))), scene.field.shape.timeline.cubic_share)
+    evidence = stored["deviations"]
     positions = np.concatenate(
         [stored["places"][: evidence.shape[1]], sample_field(of_field, KeyTimes((0,)), scene.rows.numpy()).places]
     )

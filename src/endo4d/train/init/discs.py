@@ -43,17 +43,18 @@ class FrameDetail:
         The fraction `bias` of the density follows the frame's detail and `mean_detail`, which is that of the same
         tissue over the clip. The rest is uniform.
         """
+        options = SCENE_INIT.discs
         tissue = reduced(tissue * np.uint8(255), *size) == 255
         color = fill(reduced(image, *size) * np.float32(1 / 255), tissue)
         grey = cv2.cvtColor(color, cv2.COLOR_RGB2GRAY)
         dx, dy = cv2.Sobel(grey, cv2.CV_32F, 1, 0), cv2.Sobel(grey, cv2.CV_32F, 0, 1)
         structure = cv2.GaussianBlur(cv2.merge([dx * dx, dy * dy, dx * dy]), (0, 0), 1.2)
         detail = cv2.pow(
-            SCENE_INIT.discs.frame_detail_weight * measure_detail(grey) + cv2.resize(mean_detail, size) + 1e-12,
-            SCENE_INIT.discs.detail_exponent,
+            options.frame_detail_weight * measure_detail(grey) + cv2.resize(mean_detail, size) + 1e-12,
+            options.detail_exponent,
         )
         density = 1 - bias + bias * detail / detail[tissue | ~tissue.any()].mean()
-        return cls(color, structure, density.clip(max=SCENE_INIT.discs.max_relative_density))
+        return cls(color, structure, density.clip(max=options.max_relative_density))
 
 
 def measure_detail(grey: Plane) -> Plane:
@@ -82,12 +83,13 @@ def lay_discs(
     config: StartConfig,
 ) -> spec.RowArray:
     """Return discs in the world that are tangent to the surface at these pixels, and sized to their pixel `spacing`."""
+    options = SCENE_INIT.discs
     size = camera.width, camera.height
     on_maps, grid = rescaled(pixels, size, detail.density.shape[::-1]), camera.resized(*relief.depth.shape[::-1])
     depth = relief.depth_at(on_grid := rescaled(pixels, size, (grid.width, grid.height)))
     xx, yy, xy = sample(detail.structure, on_maps).T
     gradient_angle = np.arctan2(2 * xy, xx - yy) / 2
-    elongation = SCENE_INIT.discs.max_elongation ** (np.hypot(xx - yy, 2 * xy) / (xx + yy + 1e-4) / 2)
+    elongation = options.max_elongation ** (np.hypot(xx - yy, 2 * xy) / (xx + yy + 1e-4) / 2)
 
     def tangent(angle: np.ndarray) -> Float[np.ndarray, "n 3"]:
         """Return how far the surface moves for one pixel in this direction, on the point's own layer."""
@@ -100,25 +102,21 @@ def lay_discs(
         return (ahead - behind) * (grid.width / camera.width / 2)
 
     width = config.size * spacing
-    along, across = (
-        tangent(gradient_angle + np.pi / 2) * elongation[:, None],
-        tangent(gradient_angle) / elongation[:, None],
-    )
+    along = tangent(gradient_angle + np.pi / 2) * elongation[:, None]
+    across = tangent(gradient_angle) / elongation[:, None]
     # On a slope the two are no longer at right angles, so rotate them to their ellipse's principal axes.
     rotation = np.arctan2(2 * (along * across).sum(1), (along**2 - across**2).sum(1))[:, None] / 2
-    major, minor = (
-        np.cos(rotation) * along + np.sin(rotation) * across,
-        np.cos(rotation) * across - np.sin(rotation) * along,
-    )
+    major = np.cos(rotation) * along + np.sin(rotation) * across
+    minor = np.cos(rotation) * across - np.sin(rotation) * along
     lengths = np.linalg.norm([major, minor], axis=2)
     major, minor = major / lengths[0, :, None], minor / lengths[1, :, None]
-    lengths[0] = lengths[0].clip(max=SCENE_INIT.discs.max_slope_stretch * depth / camera.fx)
+    lengths[0] = lengths[0].clip(max=options.max_slope_stretch * depth / camera.fx)
 
     rows = np.zeros((len(pixels), spec.COLUMNS), np.float32)
     rows[:, spec.OPACITY] = np.log(config.opacity / (1 - config.opacity))
     rows[:, spec.COLOR], rows[:, spec.MEAN] = sample(detail.color, on_maps), camera.unproject(pixels, depth)
     rows[:, spec.LOG_SCALE] = np.log(
-        width[:, None] * np.column_stack([*lengths, SCENE_INIT.discs.thickness_fraction * lengths.prod(0) ** 0.5])
+        width[:, None] * np.column_stack([*lengths, options.thickness_fraction * lengths.prod(0) ** 0.5])
     )
     axes = Rotation.from_matrix(np.stack([major, minor, np.cross(major, minor)], 2))
     rows[:, spec.ROTATION] = axes.as_quat(scalar_first=True)

@@ -19,13 +19,14 @@ def fit_light(canonical: Float[np.ndarray, "gaussian 3"], carry: Carry, clip: De
     It is a weighted least-squares fit of: log brightness = albedo + exposure - falloff * log distance + beam * log
     cosine off the optical axis.
     """
-    sampled, observations = canonical[:: -(-len(canonical) // SCENE_INIT.light.max_points)], []
+    options = SCENE_INIT.light
+    sampled, observations = canonical[:: -(-len(canonical) // options.max_points)], []
     for index, points in enumerate(carry(sampled, clip.times)):
         camera = clip.camera(index)
         (pixels, depth), distance = camera.project(points), np.linalg.norm(points - camera.position, axis=1)
         color = sample(clip.color[index], pixels)
         seen = lands_on(shrink_mask(clip.tissue[index], 2), pixels) & (depth > 0)
-        seen &= (color.mean(1) > SCENE_INIT.light.min_levels) & (color.max(1) < SCENE_INIT.light.max_levels)
+        seen &= (color.mean(1) > options.min_levels) & (color.max(1) < options.max_levels)
         point = np.flatnonzero(seen)
         logs = np.log([color[seen].mean(1), 1 / distance[seen], depth[seen] / distance[seen]])
         observations.append((np.full(len(point), index), point, logs))
@@ -34,21 +35,20 @@ def fit_light(canonical: Float[np.ndarray, "gaussian 3"], carry: Carry, clip: De
         return None
 
     def group_means(values: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
-        return np.stack([np.bincount(groups, each, count) for each in values]) / np.bincount(groups, None, count).clip(
-            1
-        )
+        sums = np.stack([np.bincount(groups, each, count) for each in values])
+        return sums / np.bincount(groups, None, count).clip(1)
 
     residuals, per_frame = logs.copy(), np.zeros((3, len(clip)))
     # Alternate demeaning removes each point's albedo and each frame's exposure (two-way fixed effects).
-    for _ in range(SCENE_INIT.light.demeaning_iterations):
+    for _ in range(options.demeaning_iterations):
         residuals -= group_means(residuals, point, len(sampled))[:, point]
         per_frame += (step := group_means(residuals, frame, len(clip)))
         residuals -= step[:, frame]
     weighted = residuals[1:] / (1 + (residuals[0] / 0.2) ** 2)
     exponents = np.linalg.solve(
-        weighted @ residuals[1:].T + SCENE_INIT.light.ridge_weight * len(frame) * np.eye(2), weighted @ residuals[0]
+        weighted @ residuals[1:].T + options.ridge_weight * len(frame) * np.eye(2), weighted @ residuals[0]
     )
-    exponents = exponents.clip(0, (SCENE_INIT.light.max_falloff_exponent, SCENE_INIT.light.max_beam_exponent))
+    exponents = exponents.clip(0, (options.max_falloff_exponent, options.max_beam_exponent))
     observed_frames = np.unique(frame)
     exposures = np.interp(
         range(len(clip)), observed_frames, (per_frame[0] - exponents @ per_frame[1:])[observed_frames]

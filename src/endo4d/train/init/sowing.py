@@ -84,6 +84,7 @@ class DiscSeeder:
 
     def sow(self, density: float, max_frames: int | None = None) -> Discs:
         """Seed and return discs at about `density` per pixel, from the middle frame outwards."""
+        options = SCENE_INIT.seeding
         clip, lens, taps = self._clip, self._clip.lens, min(GAUSSIAN_TAPS, len(self._table.places))
         scale = min(1.5 * density**0.5, 1)  # the maps have a sample or two between neighbouring discs
         size = max(round(lens.width * scale), 1), max(round(lens.height * scale), 1)
@@ -102,7 +103,7 @@ class DiscSeeder:
         def prepare_frame(job: tuple[int, bool]) -> tuple[int, Bool[np.ndarray, "row col"], FrameDetail]:
             """Return the frame's index, the pixels where it may seed, and its map of detail."""
             index, under_tools = job
-            grid = size_within(size[::-1], SCENE_INIT.seeding.pooled_grid_side)
+            grid = size_within(size[::-1], options.pooled_grid_side)
             pixels, depth = clip.camera(index).resized(*grid).project(self._node_positions(index))
             total, weight = (
                 blurred(each, 0.6) for each in splat(node_detail[:, :1], node_detail[:, 1] * (depth > 0), pixels, grid)
@@ -117,19 +118,17 @@ class DiscSeeder:
                 detail,
             )
 
-        frames = max_frames or (
-            SCENE_INIT.seeding.moving_camera_frames if clip.camera_moves else SCENE_INIT.seeding.still_camera_frames
-        )
+        frames = max_frames or (options.moving_camera_frames if clip.camera_moves else options.still_camera_frames)
         for index, allowed, detail in ahead((prepare_frame(job) for job in self._order_frames(frames)), 2):
             drawn, camera = self._render_on_surface(discs, index, size), clip.camera(index)
-            bare = grow_mask((drawn[COVERAGE] < SCENE_INIT.seeding.min_coverage) & allowed, 1)
+            bare = grow_mask((drawn[COVERAGE] < options.min_coverage) & allowed, 1)
             phase = (self._phase + index * _INVERSE_GOLDEN_RATIO) % 1
             pixels, spacing = scatter_pixels(bare, density * detail.density, (lens.width, lens.height), phase)
             if len(pixels):
                 relief = self._surfaces.relief(index)
                 on_grid = rescaled(pixels, (lens.width, lens.height), relief.depth.shape[::-1])
-                spacing[nearest(relief.behind - relief.logs, on_grid) > SCENE_INIT.seeding.min_front_log_depth] *= (
-                    SCENE_INIT.seeding.front_widening
+                spacing[nearest(relief.behind - relief.logs, on_grid) > options.min_front_log_depth] *= (
+                    options.front_widening
                 )
                 relief = _align_surface(drawn, relief)
                 rows = lay_discs(pixels, spacing, camera, detail, relief, self._config)
@@ -141,8 +140,9 @@ class DiscSeeder:
 
     def follow(self, discs: Discs) -> tuple[Bool[np.ndarray, "frame n"], Float32[np.ndarray, "n 3"]]:
         """Return the frames in which each disc is faded out, and the offset that puts it on the surface on average."""
+        options = SCENE_INIT.seeding
         clip, areas = self._clip, 2 * np.pi * np.exp(2 * discs.rows[:, LOG_SCALE.start + 1])
-        offset_frames = set(clip.spread(SCENE_INIT.seeding.still_camera_frames).tolist())
+        offset_frames = set(clip.spread(options.still_camera_frames).tolist())
 
         def examine_frame(index: int) -> tuple[Bool[np.ndarray, " n"], Float32[np.ndarray, "n 4"] | None]:
             """Return which discs fade out in this frame and, in the `offset_frames`, their offsets with a count."""
@@ -157,19 +157,16 @@ class DiscSeeder:
                 total = splat(
                     np.empty((len(projected_areas), 0)), projected_areas, pixels[which], (camera.width, camera.height)
                 )[1]
-                return sample(blurred(total, SCENE_INIT.seeding.area_sigma_samples), pixels[at])
+                return sample(blurred(total, options.area_sigma_samples), pixels[at])
 
             # A disc behind the surface is occluded tissue, and stays, unless it hangs between layers or is isolated.
             fades = is_off_surface.copy()
             has_layers = clip.provenance.parallax is not None or relief.cuts.exist
             backmost = nearest(relief.behind, pixels[is_hidden]) - self._tolerance
             fades[is_hidden] |= (not has_layers) | (np.log(depth[is_hidden]) < backmost)
-            fades[is_hidden] |= (
-                area_fraction(is_hidden & ~fades, is_hidden) < SCENE_INIT.seeding.min_solid_area_fraction
-            )
-            fades[fades] = (
-                area_fraction(~fades & (behind < 1), fades) > SCENE_INIT.seeding.min_solid_area_fraction
-            )  # fading must not leave a hole
+            fades[is_hidden] |= area_fraction(is_hidden & ~fades, is_hidden) < options.min_solid_area_fraction
+            # A disc fades only where others cover for it, or it would leave a hole.
+            fades[fades] = area_fraction(~fades & (behind < 1), fades) > options.min_solid_area_fraction
             if index not in offset_frames:
                 return fades, None
             relative_error = relief.depth_at(pixels) / depth - 1
@@ -217,9 +214,8 @@ class DiscSeeder:
         )
         rows = discs.rows.copy()
         rows[:, MEAN] = means
-        rows[np.maximum.reduce(self._measure_departures(discs, index, pixels, depth)) > 1, MEAN.start] = (
-            np.nan
-        )  # the renderer skips NaN
+        is_off_surface = np.maximum.reduce(self._measure_departures(discs, index, pixels, depth)) > 1
+        rows[is_off_surface, MEAN.start] = np.nan  # the renderer skips NaN
         return render_planes(rows, self._clip.camera(index).resized(*size))
 
     def _measure_departures(
