@@ -1,6 +1,7 @@
-"""What an estimated camera path leaves open about the world: whose motion it was, and how far the path has drifted.
+"""The uncertainty that an estimated camera path adds: drift, and motion that may be the camera's or the tissue's.
 
-Both move all the tissue alike. They bear on positions, displacements and velocities, and not on lengths or strain.
+Both move all tissue rigidly, so `Uncertainty` adds them to positions, displacements and velocities, and not to lengths
+or strain.
 """
 
 from dataclasses import dataclass
@@ -11,58 +12,64 @@ from scipy.spatial.transform import Rotation
 
 from endo4d.estimate.poses.shared_motion import SHARED_MOTION, Poses, drift_variances, hold_camera_steady
 from endo4d.estimate.tracks.spread import Paths
+from endo4d.measurement.options import MEASUREMENT
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.window import Window
 
-_POINTS, _ROUNDS = 200, 3  # of a robust rigid fit
-
 
 @dataclass(frozen=True, eq=False)
-class CameraDoubt:
+class CameraUncertainty:
+    """The drift of a run's camera path, and two other ways to split rigid motion between camera and tissue."""
+
     frames: Float[np.ndarray, " frame"]
-    motions: Float[np.ndarray, "reading frame 4 4"]
-    """From the run's world to that of each other reading: all shared motion is the camera's, or the least is."""
+    motions: Float[np.ndarray, "alternative frame 4 4"]
+    """Transforms from the run's world to each alternative's: with the tissue held still, and the camera held steady."""
     drift: Float[np.ndarray, " frame"]
-    """The path's own variance in each axis, which grows from the first frame on."""
+    """The variance of the camera's position along each axis, which grows from the first frame on."""
 
     @classmethod
-    def of(cls, run: FittedRun) -> "CameraDoubt":
+    def from_run(cls, run: FittedRun) -> "CameraUncertainty":
+        """Chain the alternatives and accumulate the drift through all of a run's windows."""
         frames = run.frames
         motions, drift = np.tile(np.eye(4), (2, len(frames), 1, 1)), np.zeros(len(frames))
         starts = frames.searchsorted([frames[0], *(seam.frame for seam in run.seams)])
         for window, start, stop in zip(run.windows, starts, [*starts[1:] + 1, len(frames)], strict=True):
-            own = slice(start, stop)
-            motions[:, own], drift[own] = motions[:, start, None].copy(), drift[start]
+            span = slice(start, stop)
+            motions[:, span], drift[span] = motions[:, start, None].copy(), drift[start]
             if window.record.provenance.shared_motion_is_open:
-                seconds = frames[own] / SHARED_MOTION.usual_fps if run.seconds is None else run.seconds[own]
-                poses, distance = np.stack([window.pose(frame) for frame in frames[own]]), _distance(window)
-                ways = np.stack([_hold_tissue_still(window, frames[own]), hold_camera_steady(poses, seconds, distance)])
-                motions[:, own] = motions[:, own] @ np.linalg.inv(ways[:, :1]) @ ways
+                seconds = frames[span] / SHARED_MOTION.usual_fps if run.seconds is None else run.seconds[span]
+                poses, distance = (
+                    np.stack([window.pose(frame) for frame in frames[span]]),
+                    _estimate_tissue_distance(window),
+                )
+                alternatives = np.stack(
+                    [_fit_rigid_tissue_motion(window, frames[span]), hold_camera_steady(poses, seconds, distance)]
+                )
+                motions[:, span] = motions[:, span] @ np.linalg.inv(alternatives[:, :1]) @ alternatives
                 if start == 0 and np.ptp(poses, axis=0).any():
-                    drift[own] = (SHARED_MOTION.first_pose_std * distance) ** 2
+                    drift[span] = (SHARED_MOTION.first_pose_std * distance) ** 2
                 drift[start + 1 : stop] += drift_variances(poses, distance).cumsum()
         return cls(frames.astype(float), motions, drift)
 
-    def other_paths(self, frames: Float[np.ndarray, " time"], paths: Paths) -> list[Paths]:
-        """Return the `paths` at `frames` as each of the other readings has them."""
-        place = np.interp(frames, self.frames, np.arange(len(self.frames)))
-        before, after = self.motions[:, np.floor(place).astype(int)], self.motions[:, np.ceil(place).astype(int)]
-        flat, motions = paths.reshape(len(paths), -1, 3), before + (place % 1)[:, None, None] * (after - before)
+    def alternative_paths(self, frames: Float[np.ndarray, " time"], paths: Paths) -> list[Paths]:
+        """Return `paths`, which are given at `frames`, as they would be under each alternative."""
+        index = np.interp(frames, self.frames, np.arange(len(self.frames)))
+        before, after = self.motions[:, np.floor(index).astype(int)], self.motions[:, np.ceil(index).astype(int)]
+        flat, motions = paths.reshape(len(paths), -1, 3), before + (index % 1)[:, None, None] * (after - before)
         return [(flat @ each[:, :3, :3].mT + each[:, None, :3, 3]).reshape(paths.shape) for each in motions]
 
     def variances(self, frames: Float[np.ndarray, " time"]) -> Float[np.ndarray, " time"]:
+        """Return the drift's variance at these frames."""
         return np.interp(frames, self.frames, self.drift)
 
-    def draw_drift(
-        self, frames: Float[np.ndarray, " time"], random: np.random.Generator
-    ) -> Float[np.ndarray, "time 3"]:
-        """Return one random walk with the path's variances."""
-        walk = (np.sqrt(np.diff(self.drift, prepend=0)) * random.standard_normal((3, len(self.drift)))).cumsum(1)
+    def sample_drift(self, frames: Float[np.ndarray, " time"], rng: np.random.Generator) -> Float[np.ndarray, "time 3"]:
+        """Return one random walk that has the drift's variances."""
+        walk = (np.sqrt(np.diff(self.drift, prepend=0)) * rng.standard_normal((3, len(self.drift)))).cumsum(1)
         return np.stack([np.interp(frames, self.frames, axis) for axis in walk], 1)
 
 
-def _distance(window: Window) -> float:
-    """A few old runs kept no distances."""
+def _estimate_tissue_distance(window: Window) -> float:
+    """Return the median distance from camera to tissue, or the window's extent for a run that stored no distances."""
     return (
         float(np.median(distances)) * window.placement.scale
         if (distances := window.record.distances)
@@ -70,18 +77,18 @@ def _distance(window: Window) -> float:
     )
 
 
-def _hold_tissue_still(window: Window, frames: Float[np.ndarray, " time"]) -> Poses:
-    """Return the rigid motions that best take the tissue of each frame back to the first's."""
+def _fit_rigid_tissue_motion(window: Window, frames: Float[np.ndarray, " time"]) -> Poses:
+    """Return the rigid transform that best maps each frame's tissue onto the first frame's, by IRLS Procrustes."""
     means = window.canonical_means
-    means = means[np.isfinite(means).all(1)][:: len(means) // _POINTS + 1]
+    means = means[np.isfinite(means).all(1)][:: len(means) // MEASUREMENT.uncertainty.rigid_fit_points + 1]
     paths = window.carry(means, frames).astype(np.float64)
     motions = np.tile(np.eye(4), (len(frames), 1, 1))
-    for motion, now in zip(motions, paths, strict=True) if len(means) >= 3 else ():
+    for motion, points in zip(motions, paths, strict=True) if len(means) >= 3 else ():
         weights = np.ones(len(means))
-        for _ in range(_ROUNDS):
-            wanted, found = (np.average(each, 0, weights) for each in (paths[0], now))
-            turn = Rotation.align_vectors(paths[0] - wanted, now - found, weights)[0].as_matrix()
-            motion[:3, :3], motion[:3, 3] = turn, wanted - turn @ found
-            residuals = np.linalg.norm(now @ turn.T + motion[:3, 3] - paths[0], axis=1)
+        for _ in range(MEASUREMENT.uncertainty.rigid_fit_iterations):
+            target_centre, centre = (np.average(each, 0, weights) for each in (paths[0], points))
+            rotation = Rotation.align_vectors(paths[0] - target_centre, points - centre, weights)[0].as_matrix()
+            motion[:3, :3], motion[:3, 3] = rotation, target_centre - rotation @ centre
+            residuals = np.linalg.norm(points @ rotation.T + motion[:3, 3] - paths[0], axis=1)
             weights = 1 / (1 + (residuals / (np.median(residuals) + 1e-9)) ** 2) ** 2
     return motions

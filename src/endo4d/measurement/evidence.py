@@ -1,4 +1,7 @@
-"""What the footage shows of a piece of tissue, as against what the model fills in."""
+"""Decide whether the footage shows a piece of tissue, or the model fills it in.
+
+Tracks, measurements, maps and exports all label their values with the states and evidence found here.
+"""
 
 from functools import lru_cache
 from threading import Lock
@@ -13,85 +16,96 @@ from endo4d.backends.threads import side_by_side
 from endo4d.estimate.tracks.states import HIDDEN, LOST, OUTSIDE, SEEN
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.sampling import lands_on, sample, size_within
+from endo4d.measurement.options import MEASUREMENT
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.window import Window
 
-NOW, ANOTHER_TIME, NEVER = range(3)
+SEEN_NOW, SEEN_ANOTHER_TIME, NEVER_SEEN = range(3)
 EVIDENCE = np.array(["seen", "seen at another time", "never seen"])
-MARK_WORDS = "greyed: never seen"
-
-_COARSE_SIDE, _DRAWN_SIDE = 160, 320
-_KEPT_WINDOWS = 64
-_BEHIND = 1.03  # times the surface's depth: past this, other tissue covers a point
+"""The users' words for each level of evidence, from strongest to weakest."""
+NEVER_SEEN_LABEL = "greyed: never seen"
+"""The legend's label for tissue that is greyed out."""
 
 
 class Visibility:
-    """Judges by the run's tool masks and by its own surface. Frames are the source's."""
+    """Tests points against a run's tool masks and rendered depth. Frame numbers are the source's."""
 
     def __init__(self, run: FittedRun) -> None:
         self._run, record = run, run.record
-        self._furthest = lru_cache(1024)(self._draw_furthest)
-        self.ever_seen = lru_cache(_KEPT_WINDOWS)(self._ever_seen)
-        """For each Gaussian of a window."""
-        self._finding = Lock()
+        self._max_depth = lru_cache(1024)(self._render_max_depth)
+        self.ever_seen = lru_cache(MEASUREMENT.visibility.cached_windows)(self._find_ever_seen)
+        """Given a window, it returns whether any training frame shows each of its Gaussians."""
+        self._ever_seen_lock = Lock()
         self._trained = np.isin(record.frames, record.trained)
         self._times = np.array(record.times)
         self._fully_masked = set(self._times) - set(self._times[self._trained | np.isin(record.frames, run.held_out)])
 
     def state(self, points: Float[np.ndarray, "*n 3"], frame: float) -> UInt8[np.ndarray, "*n"]:
-        """An index into `STATES`."""
+        """Return `SEEN`, `HIDDEN` or `OUTSIDE` for each world point in one frame."""
         run, window = self._run, self._run.window_at(frame)
         masks, time, index = window.masks, window.model_time(frame), run.nearest(frame)
-        blind = run.gap_at(frame) is not None or (
+        shows_nothing = run.gap_at(frame) is not None or (
             frame == run.record.frames[index] and self._times[index] in self._fully_masked
         )
-        camera, coarse, furthest = self._furthest(float(frame))
+        camera, coarse, max_depth = self._max_depth(float(frame))
         pixels, depth = camera.project(points.reshape(-1, 3))
         size = np.array([camera.width, camera.height])
         inside = camera.contains(pixels, depth)
         pixels = pixels.clip(0, size - 1)
-        clear = lands_on(masks.tissue(time), pixels) & (not blind)
-        clear &= depth < _BEHIND * sample(furthest, (pixels + 0.5) * (coarse.width, coarse.height) / size - 0.5)
-        states = np.where(inside & lands_on(masks.aperture, pixels), np.where(clear, SEEN, HIDDEN), OUTSIDE)
+        is_visible = lands_on(masks.tissue(time), pixels) & (not shows_nothing)
+        is_visible &= depth < MEASUREMENT.visibility.max_depth_ratio * sample(
+            max_depth, (pixels + 0.5) * (coarse.width, coarse.height) / size - 0.5
+        )
+        states = np.where(inside & lands_on(masks.aperture, pixels), np.where(is_visible, SEEN, HIDDEN), OUTSIDE)
         return states.astype(np.uint8).reshape(points.shape[:-1])
 
     def states(self, paths: Float[np.ndarray, "frame *n 3"]) -> UInt8[np.ndarray, "frame *n"]:
-        """Over all the run's frames."""
+        """Return the state of each path in every frame of the run."""
         return np.stack(list(side_by_side(lambda now: self.state(*now), zip(paths, self._run.frames, strict=True))))
 
     def evidence(self, states: UInt8[np.ndarray, "frame *n"]) -> UInt8[np.ndarray, "frame *n"]:
-        """An index into `EVIDENCE`. Only frames that trained can vouch for tissue."""
+        """Return an index into `EVIDENCE` for each state. Only training frames count as having shown tissue."""
         return self.evidence_given(states, (states[self._trained] == SEEN).any(0))
 
     @staticmethod
     def evidence_given(states: UInt8[np.ndarray, "*n"], ever: Bool[np.ndarray, "..."]) -> UInt8[np.ndarray, "*n"]:
-        return np.where(ever & (states != LOST), np.where(states == SEEN, NOW, ANOTHER_TIME), NEVER).astype(np.uint8)
+        """Return an index into `EVIDENCE` for each state, given which points were `ever` seen."""
+        return np.where(
+            ever & (states != LOST), np.where(states == SEEN, SEEN_NOW, SEEN_ANOTHER_TIME), NEVER_SEEN
+        ).astype(np.uint8)
 
     def never_seen(self, window: Window) -> Bool[np.ndarray, " gaussian"] | None:
-        """Return a window's Gaussians that no frame showed; None if there are none, or if nothing is known of that."""
+        """Return a mask of a window's Gaussians that no frame shows; None if there are none, or the run is imported."""
         if self._run.record.is_imported:
             return None
-        with self._finding:  # frames are drawn side by side, and each would work it out
+        with self._ever_seen_lock:  # frames are drawn in parallel, and each would otherwise compute it
             never = ~self.ever_seen(window)
         return never if never.any() else None
 
-    def _ever_seen(self, window: Window) -> Bool[np.ndarray, " gaussian"]:
-        ever = np.zeros(len(window.canonical_means), bool)
+    def _find_ever_seen(self, window: Window) -> Bool[np.ndarray, " gaussian"]:
+        ever_seen = np.zeros(len(window.canonical_means), bool)
         for frame in window.record.trained:
             means = window.shape_at(frame)[:, MEAN]
-            ever[~ever] = self.state(means[~ever], frame) == SEEN
-        return ever
+            ever_seen[~ever_seen] = self.state(means[~ever_seen], frame) == SEEN
+        return ever_seen
 
-    def _draw_furthest(self, frame: float) -> tuple[Camera, Camera, Float32[np.ndarray, "row col"]]:
-        """The endoscope at the masks' size and a coarse one, and the latter's greatest depth round each pixel."""
+    def _render_max_depth(self, frame: float) -> tuple[Camera, Camera, Float32[np.ndarray, "row col"]]:
+        """Return the camera at the masks' size, a coarse copy, and the maximum depth round each coarse pixel."""
         camera = self._run.camera(frame).resized(*self._run.record.working_size)
-        coarse = camera.resized(*size_within((camera.height, camera.width), _COARSE_SIDE))
-        # On the coarse grid itself every splat would grow, and a stray one in front would cover its neighbours.
-        drawn = camera.resized(
-            *size_within((camera.height, camera.width), max(_DRAWN_SIDE, max(camera.width, camera.height) // 2))
+        coarse = camera.resized(*size_within((camera.height, camera.width), MEASUREMENT.visibility.coarse_side_px))
+        # On the coarse grid itself every splat would grow, and a stray one in front would occlude its neighbours.
+        render_camera = camera.resized(
+            *size_within(
+                (camera.height, camera.width),
+                max(MEASUREMENT.visibility.min_render_side_px, max(camera.width, camera.height) // 2),
+            )
         )
-        image = render_planes(self._run.window_at(frame).shape_at(frame), drawn)
+        image = render_planes(self._run.window_at(frame).shape_at(frame), render_camera)
         depth = np.where(image[COVERAGE] > 0.1, image[DEPTH], np.float32(1e30))
-        reach = np.ones((2 * -(-drawn.width // coarse.width) + 1,) * 2, np.uint8)
+        kernel = np.ones((2 * -(-render_camera.width // coarse.width) + 1,) * 2, np.uint8)
         size = coarse.width, coarse.height
-        return camera, coarse, cv2.resize(cv2.dilate(depth, reach), size, interpolation=cv2.INTER_NEAREST_EXACT)
+        return camera, coarse, cv2.resize(cv2.dilate(depth, kernel), size, interpolation=cv2.INTER_NEAREST_EXACT)
+
+
+NEVER = NEVER_SEEN  # ALIAS
+MARK_WORDS = NEVER_SEEN_LABEL  # ALIAS

@@ -1,4 +1,4 @@
-"""Points that a user picked in the footage."""
+"""The points that a user picked, read from a table or an array and checked against the run."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,18 +14,19 @@ from endo4d.data.pixel_table import POINT_ALIASES, is_in_world, read_pixel_table
 from endo4d.data.table import Row, points_at_most
 from endo4d.errors import Endo4dError
 
-if TYPE_CHECKING:  # live tracking starts without waiting for PyTorch
+if TYPE_CHECKING:  # so that live tracking starts without importing PyTorch
     from endo4d.runs.fitted import FittedRun
 
 MAX_POINTS, MAX_SAMPLES = 100_000, 20_000_000
-ALIASES = POINT_ALIASES | {"region": "group"}
+COLUMN_ALIASES = POINT_ALIASES | {"region": "group"}
 
 
 @dataclass(frozen=True, eq=False)
-class LaterRows:
-    """The rows of a file beyond each point's first. Its track must pass through them."""
+class CorrectionRows:
+    """The rows of a point file after each point's first. The point's track must pass through them."""
 
     points: Int[np.ndarray, " row"]
+    """The index of each row's point."""
     frames: Int[np.ndarray, " row"]
     pixels: Float[np.ndarray, "row 2"]
     seen: Bool[np.ndarray, " row"]
@@ -33,24 +34,28 @@ class LaterRows:
 
 @dataclass(frozen=True, eq=False)
 class Points:
+    """Named points, each picked at a pixel of the stored video in one frame."""
+
     subject: str | Path
-    """Where they came from, for messages."""
+    """The file or argument that the points came from, for messages."""
     names: list[str]
     frames: Float[np.ndarray, " point"]
     pixels: Float[np.ndarray, "point 2"]
     groups: list[str]
-    later_rows: LaterRows | None = None
+    """The name of each point's group, which may be empty."""
+    later_rows: CorrectionRows | None = None
     places: Float[np.ndarray, "point 3"] | None = None
-    """In the run's world, of those that lie beneath the surface, whose `pixels` mean nothing; NaN for the others."""
+    """World positions of points beneath the surface, whose `pixels` mean nothing, and NaN for the other points."""
 
     @property
     def are_beneath(self) -> Bool[np.ndarray, " point"]:
+        """Whether each point was given as a position beneath the surface."""
         return np.zeros(len(self.names), bool) if self.places is None else np.isfinite(self.places[:, 0])
 
     @classmethod
-    def read(cls, path: Path, most: int = MAX_POINTS, *, with_corrections: bool = False) -> "Points":
-        """Read a file of points. `with_corrections`, a point may have a row in several frames, or X, Y and Z."""
-        lines, count = dict[str, int](), points_at_most(most)
+    def read(cls, path: Path, max_points: int = MAX_POINTS, *, with_corrections: bool = False) -> "Points":
+        """Read a point file. With `with_corrections`, a point may have rows in several frames, or give X, Y and Z."""
+        lines, count = dict[str, int](), points_at_most(max_points)
 
         def check(row: Row) -> None:
             count(row)
@@ -61,16 +66,16 @@ class Points:
                 raise row.error(f"point {name} is also on line {first}", remedy)
 
         table = read_pixel_table(
-            path, ["point", "frame", "x", "y"], ["group", "state"], ALIASES, check, or_world=with_corrections
+            path, ["point", "frame", "x", "y"], ["group", "state"], COLUMN_ALIASES, check, or_world=with_corrections
         )
-        own: dict[str, list[Row]] = {}
+        rows_by_name: dict[str, list[Row]] = {}
         for row in table:
-            own.setdefault(row.text("point"), []).append(row)
+            rows_by_name.setdefault(row.text("point"), []).append(row)
         if with_corrections:
-            _refuse_near_names(own)
-        picks = [_choose_picks(rows) for rows in own.values()]
-        places = np.array([_read_place(rows) for rows in picks])
-        are_beneath = np.isfinite(places[:, 0])
+            _refuse_near_names(rows_by_name)
+        picks = [_choose_picks(rows) for rows in rows_by_name.values()]
+        positions = np.array([_read_world_position(rows) for rows in picks])
+        are_beneath = np.isfinite(positions[:, 0])
         if are_beneath.any() and not with_corrections:
             row = picks[are_beneath.argmax()][0]
             raise row.error("the point lies beneath the surface", "only `track`, `measure` and overlays take those")
@@ -86,9 +91,17 @@ class Points:
             values = np.array(
                 [[k, row.whole("frame"), row.number("x"), row.number("y"), _is_seen(row)] for k, row in others]
             )
-            later = LaterRows(values[:, 0].astype(int), values[:, 1].astype(int), values[:, 2:4], values[:, 4] > 0)
-        groups = [next((row.text("group") for row in rows if row.text("group")), "") for rows in own.values()]
-        return cls(path, list(own), numbers[:, 0], numbers[:, 1:], groups, later, places if are_beneath.any() else None)
+            later = CorrectionRows(values[:, 0].astype(int), values[:, 1].astype(int), values[:, 2:4], values[:, 4] > 0)
+        groups = [next((row.text("group") for row in rows if row.text("group")), "") for rows in rows_by_name.values()]
+        return cls(
+            path,
+            list(rows_by_name),
+            numbers[:, 0],
+            numbers[:, 1:],
+            groups,
+            later,
+            positions if are_beneath.any() else None,
+        )
 
     @classmethod
     def of(
@@ -100,28 +113,30 @@ class Points:
         *,
         or_world: bool = False,
     ) -> "Points":
-        places, frames = np.atleast_2d(np.asarray(pixels, np.float64)), np.asarray(frame, np.float64)
-        if places.ndim != 2 or places.shape[1] not in (2, 2 + or_world) or not len(places):
+        """Return points from rows of (x, y) pixels or, with `or_world`, rows of (X, Y, Z) beneath the surface."""
+        coordinates, frames = np.atleast_2d(np.asarray(pixels, np.float64)), np.asarray(frame, np.float64)
+        if coordinates.ndim != 2 or coordinates.shape[1] not in (2, 2 + or_world) or not len(coordinates):
             raise Endo4dError(
-                "points", f"has shape {places.shape}", f"give one (x, y){or_world * ' or (X, Y, Z)'} per row"
+                "points", f"has shape {coordinates.shape}", f"give one (x, y){or_world * ' or (X, Y, Z)'} per row"
             )
-        if (count := len(places)) > MAX_POINTS:
+        if (count := len(coordinates)) > MAX_POINTS:
             raise Endo4dError("points", f"has {count:,} points, and the limit is {MAX_POINTS:,}", "split it")
         names = [str(name) for name in (range(count) if names is None else names)]
         groups = [""] * count if groups is None else [str(group) for group in groups]
         if not len(names) == len(set(names)) == len(groups) == count or frames.shape not in ((), (count,)):
             cause = f"there are {count}, but not as many frames, groups or different names"
             raise Endo4dError("points", cause, "give one of each per point")
-        if places.shape[1] == 3:
-            if not np.isfinite(places).all():
+        if coordinates.shape[1] == 3:
+            if not np.isfinite(coordinates).all():
                 raise Endo4dError("points", "has an X, Y or Z that is not a number", "leave that point out")
-            return cls("points", names, np.broadcast_to(frames, count), np.zeros((count, 2)), groups, None, places)
-        return cls("points", names, np.broadcast_to(frames, count), places, groups)
+            return cls("points", names, np.broadcast_to(frames, count), np.zeros((count, 2)), groups, None, coordinates)
+        return cls("points", names, np.broadcast_to(frames, count), coordinates, groups)
 
     def check(self, run: "FittedRun") -> None:
+        """Refuse too many points for the run, and picks outside its frames or its image."""
         frames, count = run.frames, len(self.names)
-        if count > (most := min(MAX_POINTS, MAX_SAMPLES // len(frames))):
-            cause = f"has {count:,} points, and the limit for {len(frames)} frames is {most:,}"
+        if count > (max_points := min(MAX_POINTS, MAX_SAMPLES // len(frames))):
+            cause = f"has {count:,} points, and the limit for {len(frames)} frames is {max_points:,}"
             raise Endo4dError(self.subject, cause, "split it")
         self._check_picks(run)
         if rows := self.later_rows:
@@ -130,31 +145,36 @@ class Points:
 
     def _check_picks(self, run: "FittedRun") -> None:
         frames, lens = run.frames, run.record.lens
-        if not (fine := (self.frames >= frames[0]) & (self.frames <= frames[-1])).all():
-            cause = f"point {self.names[fine.argmin()]} is in frame {self.frames[fine.argmin()]:g}, which the run lacks"
+        if not (in_run := (self.frames >= frames[0]) & (self.frames <= frames[-1])).all():
+            cause = (
+                f"point {self.names[in_run.argmin()]} is in frame {self.frames[in_run.argmin()]:g}, which the run lacks"
+            )
             raise Endo4dError(self.subject, cause, f"give a frame from {frames[0]} to {frames[-1]}")
         self.check_within(lens.width, lens.height)
 
     def check_within(self, width: int, height: int) -> None:
-        if not (fine := ((self.pixels >= -0.5) & (self.pixels <= (width - 0.5, height - 0.5))).all(1)).all():
-            x, y = self.pixels[fine.argmin()]
-            cause = f"point {self.names[fine.argmin()]} at ({x:g}, {y:g}) is off the {width}x{height} image"
+        """Refuse a point that is off an image of this size."""
+        if not (is_valid := ((self.pixels >= -0.5) & (self.pixels <= (width - 0.5, height - 0.5))).all(1)).all():
+            x, y = self.pixels[is_valid.argmin()]
+            cause = f"point {self.names[is_valid.argmin()]} at ({x:g}, {y:g}) is off the {width}x{height} image"
             raise Endo4dError(self.subject, cause, "give the source's pixels, with (0, 0) at the top left")
 
-    def grouped(self) -> dict[str, list[int]]:
-        """Each group's points, in the order given."""
+    def members_by_group(self) -> dict[str, list[int]]:
+        """Return the indices of each group's points, in the order given."""
         members: dict[str, list[int]] = {}
         for index, group in enumerate(self.groups):
             members.setdefault(group, []).append(index)
         return members
 
 
-def _refuse_near_names(own: dict[str, list[Row]]) -> None:
-    """Names that differ only in case are two points if they share a frame. Otherwise one may correct the other."""
+def _refuse_near_names(rows_by_name: dict[str, list[Row]]) -> None:
+    """Refuse names that differ only in case and share no frame, since one may be meant to correct the other."""
     first: dict[str, str] = {}
-    for name, rows in own.items():
+    for name, rows in rows_by_name.items():
         other = first.setdefault(name.casefold(), name)
-        if other != name and {row.number("frame") for row in rows}.isdisjoint(r.number("frame") for r in own[other]):
+        if other != name and {row.number("frame") for row in rows}.isdisjoint(
+            r.number("frame") for r in rows_by_name[other]
+        ):
             remedy = "spell them alike if it is a correction, or else rename one"
             raise rows[0].error(f"point {name} differs from {other} only in letter case", remedy)
 
@@ -163,8 +183,8 @@ def _is_seen(row: Row) -> bool:
     return row.text("state").lower() in ("", "seen", "beneath")
 
 
-def _read_place(rows: list[Row]) -> list[float]:
-    """Return a point's X, Y and Z if they are what its first row gives, and else NaN."""
+def _read_world_position(rows: list[Row]) -> list[float]:
+    """Return a point's X, Y and Z if its first row places it beneath the surface, and else NaN."""
     row = rows[0]
     is_tracked = row.text("state").lower() == "beneath"  # the rest of its rows are a track, and no corrections
     if not (is_in_world(row) or is_tracked or (row.text("z") and not (row.text("x") or row.text("y")))):
@@ -177,7 +197,7 @@ def _read_place(rows: list[Row]) -> list[float]:
 
 
 def _choose_picks(rows: list[Row]) -> list[Row]:
-    """Return a point's rows in the order of their frames, from the first that is seen. One `outside` says nothing."""
+    """Return a point's rows in frame order from the first that is seen, without those whose state is `outside`."""
     if len(rows) == 1:
         return rows
     rows = sorted(rows, key=lambda row: row.whole("frame"))
@@ -187,3 +207,6 @@ def _choose_picks(rows: list[Row]) -> list[Row]:
             raise row.error(cause, "keep one row, or give each point its own name")
     inside = [row for row in rows if row.text("state").lower() != "outside"] or rows[:1]
     return inside[next((index for index, row in enumerate(inside) if _is_seen(row)), 0) :]
+
+
+ALIASES = COLUMN_ALIASES  # ALIAS

@@ -1,4 +1,4 @@
-"""The area, strain and rhythm of the tissue inside a polygon."""
+"""The area, strain and rhythm of the tissue inside a polygon, for `measure --what area` and `--what region`."""
 
 from dataclasses import dataclass
 
@@ -14,24 +14,24 @@ from endo4d.measurement.gauge import (
     RATE,
     RATIO,
     SQUARE,
-    Gauge,
+    MeasurementContext,
     Readings,
-    beyond_tissue,
-    evidence_since,
-    evidence_with_points,
-    first_names,
-    is_beyond_tissue,
-    picked_together,
-    refuse_past,
-    side_by_side_columns,
-    with_change,
+    build_change_columns,
+    check_limit,
+    describe_implausible_strain,
+    find_item_evidence,
+    format_names,
+    is_implausible_strain,
+    limit_evidence_to_reference,
+    locate_in_pick_frame,
+    stack_columns,
 )
-from endo4d.measurement.lengths import MAX_CORNERS, MAX_NETS, strain_columns
-from endo4d.measurement.rhythm import amplitude, cycle_rate, rate_unsteadiness
+from endo4d.measurement.lengths import MAX_CORNERS, MAX_SURFACE_ITEMS, compute_strain_columns
+from endo4d.measurement.options import MEASUREMENT
+from endo4d.measurement.rhythm import estimate_amplitude, estimate_cycle_rate, estimate_rate_variation
 from endo4d.measurement.uncertainty import Columns
 from endo4d.measurement.visible_surface import VisibleSurface
 
-_STRAIN_SAMPLES = 64
 _UNITS = {
     "strain_mean": RATIO,
     "strain_spread": RATIO,
@@ -47,92 +47,113 @@ _UNITS = {
 
 @dataclass(frozen=True, eq=False)
 class _Region:
+    """A polygon that is triangulated in the pixels of the frame where it was picked."""
+
     name: str
     members: list[int]
     visible: VisibleSurface
     pixels: Float[np.ndarray, "node 2"]
     triangles: Int[np.ndarray, "triangle 3"]
 
-    def area(self, net: Paths) -> Columns:
-        return with_change("area", np.array([surface.area(nodes, self.triangles) for nodes in net]))
+    def compute_area_columns(self, nodes_over_time: Paths) -> Columns:
+        """Return the area at each time, and its change since the reference frame."""
+        return build_change_columns(
+            "area", np.array([surface.measure_mesh_area(nodes, self.triangles) for nodes in nodes_over_time])
+        )
 
-    def samples(self) -> Float[np.ndarray, "sample 2"]:
-        """Pixels that lie evenly over it."""
+    def sample_pixels(self) -> Float[np.ndarray, "sample 2"]:
+        """Return pixels that are spread evenly over the region's area."""
         corners = self.pixels[self.triangles]
         corners = corners[np.lexsort(corners.mean(1).T)]
-        sizes = np.abs(np.linalg.det(corners[:, 1:] - corners[:, :1])).cumsum()
-        return corners[sizes.searchsorted((np.arange(_STRAIN_SAMPLES) + 0.5) / _STRAIN_SAMPLES * sizes[-1])].mean(1)
+        cumulative_areas = np.abs(np.linalg.det(corners[:, 1:] - corners[:, :1])).cumsum()
+        return corners[
+            cumulative_areas.searchsorted(
+                (np.arange(MEASUREMENT.strain.region_samples) + 0.5)
+                / MEASUREMENT.strain.region_samples
+                * cumulative_areas[-1]
+            )
+        ].mean(1)
 
 
-def areas(gauge: Gauge) -> Readings:
-    """Of the surface inside each group's points."""
-    outlines = _regions(gauge)
-    names, items, errors, evidence = zip(*(_area(gauge, region) for region in outlines), strict=True)
-    columns, error_columns = side_by_side_columns(list(items)), side_by_side_columns(list(errors))
+def measure_areas(context: MeasurementContext) -> Readings:
+    """Measure the surface area inside each group's points."""
+    outlines = _triangulate_regions(context)
+    names, items, errors, evidence = zip(*(_measure_region_area(context, region) for region in outlines), strict=True)
+    columns, error_columns = stack_columns(list(items)), stack_columns(list(errors))
     members, units = [region.members for region in outlines], dict.fromkeys(columns, SQUARE)
     return Readings(list(names), members, columns, error_columns, units, np.column_stack(evidence))
 
 
-def regions(gauge: Gauge) -> Readings:
-    """The larger principal strain over each region, its area, and the rate and amplitude of what repeats."""
-    names, items, errors, evidence, beyond = [], [], [], [], []
-    for region in (outlines := _regions(gauge)):
-        name, area, area_errors, seen = _area(gauge, region)
-        material = region.visible.material(region.visible.ring(region.samples()))
-        rings, found, found_errors = gauge.read(material, lambda rings: _strain_and_rhythm(gauge, rings), in_world=True)
-        if found_errors:
-            unsteady = rate_unsteadiness(_main_motion(rings[:-1]), gauge.clock)
-            found_errors["rate"] = np.hypot(found_errors["rate"], INTERVAL * unsteady)
+def measure_regions(context: MeasurementContext) -> Readings:
+    """Measure each region's larger principal strain, its area, and the rate and amplitude of its periodic motion."""
+    names, items, errors, evidence, is_implausible = [], [], [], [], []
+    for region in (outlines := _triangulate_regions(context)):
+        name, area, area_errors, area_evidence = _measure_region_area(context, region)
+        material = region.visible.material(region.visible.ring(region.sample_pixels()))
+        rings, strain, strain_errors = context.evaluate(
+            material, lambda rings: _compute_strain_and_rhythm(context, rings), in_world=True
+        )
+        if strain_errors:
+            rate_std = estimate_rate_variation(_find_motion_modes(rings[:-1]), context.clock)
+            strain_errors["rate"] = np.hypot(strain_errors["rate"], INTERVAL * rate_std)
         names.append(name)
-        items.append({column: (found | area)[column] for column in _UNITS})
-        errors.append({column: (found_errors | area_errors)[column] for column in _UNITS if gauge.with_errors})
-        evidence.append(evidence_since(gauge.tracked.run, gauge.reference, seen))
-        beyond.append(is_beyond_tissue(np.stack(list(strain_columns(rings).values()), -1)).any())
-    warnings = [beyond_tissue(f"in part of {first_names(names, np.array(beyond))}")] if any(beyond) else []
-    columns, error_columns = side_by_side_columns(items), side_by_side_columns(errors)
+        items.append({column: (strain | area)[column] for column in _UNITS})
+        errors.append({column: (strain_errors | area_errors)[column] for column in _UNITS if context.with_errors})
+        evidence.append(limit_evidence_to_reference(context.tracked.run, context.reference, area_evidence))
+        is_implausible.append(is_implausible_strain(np.stack(list(compute_strain_columns(rings).values()), -1)).any())
+    warnings = (
+        [describe_implausible_strain(f"in part of {format_names(names, np.array(is_implausible))}")]
+        if any(is_implausible)
+        else []
+    )
+    columns, error_columns = stack_columns(items), stack_columns(errors)
     members = [region.members for region in outlines]
     return Readings(names, members, columns, error_columns, _UNITS, np.column_stack(evidence), warnings)
 
 
-def _regions(gauge: Gauge) -> list[_Region]:
-    points = gauge.tracked.points
+def _triangulate_regions(context: MeasurementContext) -> list[_Region]:
+    points = context.tracked.points
 
     def prepare(name: str, members: list[int]) -> _Region:
-        visible, corners = picked_together(gauge.tracked, members)
-        if not surface.is_simple(corners):
+        visible, corners = locate_in_pick_frame(context.tracked, members)
+        if not surface.is_simple_polygon(corners):
             cause = "encloses nothing or crosses itself" if len(members) > 2 else "has fewer than three points"
             remedy = "list a region's corners in order round it; a `group` column sets regions apart"
             raise Endo4dError(points.subject, f"{f'group {name}' if name else 'its outline'} {cause}", remedy)
-        return _Region(name or "region", members, visible, *surface.region_net(corners, visible.camera))
+        return _Region(name or "region", members, visible, *surface.triangulate_polygon(corners, visible.camera))
 
-    refuse_past(points, len(groups := points.grouped()), MAX_NETS, "regions")
-    refuse_past(points, max(map(len, groups.values())), MAX_CORNERS, "corners in a region")
-    return gauge.prepare_groups(prepare)
-
-
-def _area(gauge: Gauge, region: _Region) -> tuple[str, Columns, Columns, UInt8[np.ndarray, " frame"]]:
-    net, columns, errors = gauge.read(region.visible.material(region.pixels), region.area)
-    return region.name, columns, errors, evidence_with_points(gauge.tracked, net[:-1], region.members)
+    check_limit(points, len(groups := points.members_by_group()), MAX_SURFACE_ITEMS, "regions")
+    check_limit(points, max(map(len, groups.values())), MAX_CORNERS, "corners in a region")
+    return context.prepare_groups(prepare)
 
 
-def _strain_and_rhythm(gauge: Gauge, rings: Paths) -> Columns:
-    strains, motion = strain_columns(rings)["strain_max"], _main_motion(rings[:-1])
-    mean, rate = strains.mean(1), cycle_rate(motion, gauge.clock)
+def _measure_region_area(
+    context: MeasurementContext, region: _Region
+) -> tuple[str, Columns, Columns, UInt8[np.ndarray, " frame"]]:
+    nodes_over_time, columns, errors = context.evaluate(
+        region.visible.material(region.pixels), region.compute_area_columns
+    )
+    return region.name, columns, errors, find_item_evidence(context.tracked, nodes_over_time[:-1], region.members)
+
+
+def _compute_strain_and_rhythm(context: MeasurementContext, rings: Paths) -> Columns:
+    strains, motion = compute_strain_columns(rings)["strain_max"], _find_motion_modes(rings[:-1])
+    mean, rate = strains.mean(1), estimate_cycle_rate(motion, context.clock)
     constant = {
         "rate": rate,
-        "amplitude": amplitude(motion[:, 0], gauge.clock, rate),
-        "strain_amplitude": amplitude(mean, gauge.clock, rate),
+        "amplitude": estimate_amplitude(motion[:, 0], context.clock, rate),
+        "strain_amplitude": estimate_amplitude(mean, context.clock, rate),
     }
     return {
         "strain_mean": mean,
         "strain_spread": strains.std(1),
         "strain_peak": strains.max(1),
-        "strain_rate": gauge.rate_of(mean),
+        "strain_rate": context.differentiate(mean),
     } | {name: np.full(len(mean), value) for name, value in constant.items()}
 
 
-def _main_motion(rings: Paths) -> Float[np.ndarray, "frame mode"]:
-    """The largest modes of motion, each as the root mean square of the points' displacement along it."""
+def _find_motion_modes(rings: Paths) -> Float[np.ndarray, "frame mode"]:
+    """Return the time courses of the four largest PCA modes of motion, scaled to the points' RMS displacement."""
     paths = rings.mean(2).reshape(len(rings), -1)
-    courses, sizes, _ = np.linalg.svd(paths - paths.mean(0), full_matrices=False)
-    return (courses * sizes)[:, :4] / rings.shape[1] ** 0.5
+    time_courses, singular_values, _ = np.linalg.svd(paths - paths.mean(0), full_matrices=False)
+    return (time_courses * singular_values)[:, :4] / rings.shape[1] ** 0.5

@@ -1,4 +1,8 @@
-"""Lengths and areas along the tissue. Each lays a net on one frame's surface, and follows it from there."""
+"""Geometry for lengths and areas along the tissue.
+
+Each measurement lays a grid of pixels on one frame's image. The caller follows those pixels' tissue in 3D, and the
+functions here measure the moved grid.
+"""
 
 from itertools import pairwise
 
@@ -7,48 +11,52 @@ from jaxtyping import Bool, Float, Int
 from scipy.spatial import Delaunay
 
 from endo4d.geometry.camera import Camera
-
-_SPACING = 1 / 64  # of the image's longer side; a finer net would add the depth's grain to every length
-_LANES, _WIDEST_TURN, _DETOUR = 65, 8, 0.35
+from endo4d.measurement.options import MEASUREMENT
 
 
-def path_net(ends: Float[np.ndarray, "2 2"], camera: Camera) -> Float[np.ndarray, "station lane 2"]:
-    """Pixels on lanes beside the line between two others. The middle lane is that line."""
+def build_path_grid(ends: Float[np.ndarray, "2 2"], camera: Camera) -> Float[np.ndarray, "station lane 2"]:
+    """Return a grid of pixels on lanes parallel to the line between two pixels. The middle lane is that line."""
     line = ends[1] - ends[0]
-    along = np.linspace(0, 1, max(round(np.hypot(*line) / _spacing(camera)), 2) + 1)[:, None, None]
-    aside = np.linspace(-_DETOUR, _DETOUR, _LANES)[:, None] * (-line[1], line[0])
-    return (ends[0] + along * line + aside).clip(-0.5, (camera.width - 0.5, camera.height - 0.5))
+    along = np.linspace(0, 1, max(round(np.hypot(*line) / _choose_spacing_px(camera)), 2) + 1)[:, None, None]
+    sideways = np.linspace(
+        -MEASUREMENT.surface.max_detour_fraction,
+        MEASUREMENT.surface.max_detour_fraction,
+        MEASUREMENT.surface.geodesic_lanes,
+    )[:, None] * (-line[1], line[0])
+    return (ends[0] + along * line + sideways).clip(-0.5, (camera.width - 0.5, camera.height - 0.5))
 
 
 def sample_line(corners: Float[np.ndarray, "corner 2"], camera: Camera) -> Float[np.ndarray, "sample 2"]:
-    """Return pixels along straight steps from each corner to the next, the corners among them."""
+    """Return evenly spaced pixels along a polyline, including its corners."""
     steps = (
-        np.linspace(start, end, max(round(np.hypot(*(end - start)) / _spacing(camera)), 1), endpoint=False)
+        np.linspace(start, end, max(round(np.hypot(*(end - start)) / _choose_spacing_px(camera)), 1), endpoint=False)
         for start, end in pairwise(corners)
     )
     return np.vstack([*steps, corners[-1]])
 
 
-def shortest_path(net: Float[np.ndarray, "time station lane 3"]) -> Float[np.ndarray, " time"]:
-    """The length from the middle lane's first station to its last, changing lanes as is shortest at each time."""
-    reach = max(_WIDEST_TURN, _LANES // net.shape[1])
-    sources = (np.arange(_LANES)[:, None] + np.arange(-reach, reach + 1)).clip(0, _LANES - 1)
-    best = np.full((len(net), _LANES), np.inf)
-    best[:, _LANES // 2] = 0
-    for before, after in zip(net.swapaxes(0, 1), net.swapaxes(0, 1)[1:], strict=False):
+def measure_shortest_path(grid: Float[np.ndarray, "time station lane 3"]) -> Float[np.ndarray, " time"]:
+    """Return the length of the shortest path between the middle lane's ends at each time, by dynamic programming."""
+    max_lane_change = max(MEASUREMENT.surface.max_lane_change, MEASUREMENT.surface.geodesic_lanes // grid.shape[1])
+    sources = (
+        np.arange(MEASUREMENT.surface.geodesic_lanes)[:, None] + np.arange(-max_lane_change, max_lane_change + 1)
+    ).clip(0, MEASUREMENT.surface.geodesic_lanes - 1)
+    best = np.full((len(grid), MEASUREMENT.surface.geodesic_lanes), np.inf)
+    best[:, MEASUREMENT.surface.geodesic_lanes // 2] = 0
+    for before, after in zip(grid.swapaxes(0, 1), grid.swapaxes(0, 1)[1:], strict=False):
         best = (best[:, sources] + np.linalg.norm(after[:, :, None] - before[:, sources], axis=3)).min(2)
-    return best[:, _LANES // 2]
+    return best[:, MEASUREMENT.surface.geodesic_lanes // 2]
 
 
-def region_net(
+def triangulate_polygon(
     corners: Float[np.ndarray, "corner 2"], camera: Camera
 ) -> tuple[Float[np.ndarray, "node 2"], Int[np.ndarray, "triangle 3"]]:
-    """Triangles that fill a polygon, convex or not."""
+    """Return the pixels and Delaunay triangles that fill a polygon, which need not be convex."""
     from matplotlib.path import Path  # only areas wait for this import
 
     low, high, outline = corners.min(0), corners.max(0), Path(corners)
-    step = min(_spacing(camera), float((high - low).max()) / 4)
-    # Closer along the outline than inside it, so that no triangle reaches across.
+    step = min(_choose_spacing_px(camera), float((high - low).max()) / 4)
+    # The outline is sampled more densely than the inside, so that no triangle crosses it.
     rim = [
         np.linspace(start, end, int(4 * np.hypot(*(end - start)) / step) + 1, endpoint=False)
         for start, end in zip(corners, np.roll(corners, -1, 0), strict=True)
@@ -59,13 +67,14 @@ def region_net(
     return nodes, triangles[outline.contains_points(nodes[triangles].mean(1))]
 
 
-def area(nodes: Float[np.ndarray, "node 3"], triangles: Int[np.ndarray, "triangle 3"]) -> float:
+def measure_mesh_area(nodes: Float[np.ndarray, "node 3"], triangles: Int[np.ndarray, "triangle 3"]) -> float:
+    """Return the total area of the triangles."""
     first, second, third = nodes[triangles.T].astype(np.float64)
     return float(np.linalg.norm(np.cross(second - first, third - first), axis=1).sum() / 2)
 
 
-def is_simple(corners: Float[np.ndarray, "corner 2"]) -> bool:
-    """Whether a polygon encloses something, and its outline never crosses itself."""
+def is_simple_polygon(corners: Float[np.ndarray, "corner 2"]) -> bool:
+    """Return whether a polygon encloses some area, and its outline never crosses itself."""
     starts = corners - corners.mean(0)
     ends = np.roll(starts, -1, 0)
 
@@ -78,5 +87,10 @@ def is_simple(corners: Float[np.ndarray, "corner 2"]) -> bool:
     return bool(enclosed >= 0.5 and not (straddles & straddles.T).any())
 
 
-def _spacing(camera: Camera) -> float:
-    return max(_SPACING * max(camera.width, camera.height), 2)
+def _choose_spacing_px(camera: Camera) -> float:
+    return max(MEASUREMENT.surface.spacing_fraction * max(camera.width, camera.height), 2)
+
+
+region_net = triangulate_polygon  # ALIAS
+area = measure_mesh_area  # ALIAS
+is_simple = is_simple_polygon  # ALIAS

@@ -1,4 +1,4 @@
-"""Results as data frames, and as HTML for notebooks."""
+"""Turn tracks and measurements into pandas data frames, and into HTML for notebooks."""
 
 from collections.abc import Iterable, Mapping
 from html import escape
@@ -29,7 +29,7 @@ def build_dataframe(
 
 
 def format_html(title: str, lines: Iterable[str], warnings: Iterable[str] = (), markup: str = "") -> str:
-    """Return a title, lines and warnings as plain text, followed by `markup`, which is HTML already."""
+    """Return HTML for a title, lines and warnings, which are escaped, followed by `markup`, which is not."""
     items = "".join(f"<li>{escape(line)}</li>" for line in [*lines, *(f"Warning: {each}" for each in warnings)])
     # The class keeps Jupyter from reading a name with $ in it as mathematics.
     return f'<div class="tex2jax_ignore mathjax_ignore"><b>{escape(title)}</b><ul>{items}</ul>{markup}</div>'
