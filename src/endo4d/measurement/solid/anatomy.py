@@ -1,4 +1,7 @@
-"""A user's meshes in the run's world, and the solid that carries them."""
+"""Read a user's meshes, register them to the run's world, and build the solid that carries them.
+
+Exports and the viewer use the result for `--mesh` and `--format solid`.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,40 +15,45 @@ from endo4d.errors import Endo4dError
 from endo4d.estimate.tracks.states import SEEN
 from endo4d.geometry.nearest import build_tree
 from endo4d.measurement.points import Points
-from endo4d.measurement.quantities import reference_frame, shape_caveats
+from endo4d.measurement.quantities import list_shape_caveats, resolve_reference_frame
 from endo4d.measurement.solid.body import Solid, require_scale
-from endo4d.measurement.solid.buried import ESTIMATE
+from endo4d.measurement.solid.buried import SUBSURFACE_WARNING
 from endo4d.measurement.solid.burying import measure_heights
 from endo4d.measurement.solid.meshing import SurfaceLayers, fill_organ
 from endo4d.measurement.solid.options import SOLID
-from endo4d.measurement.solid.registration import COVER_MM, REGISTRATION, Registration, align_spaces, register
+from endo4d.measurement.solid.registration import Registration, align_spaces, register_meshes
 from endo4d.measurement.tracking import TrackedPoints
-from endo4d.measurement.uncertainty import UNCHECKED, Uncertainty
+from endo4d.measurement.uncertainty import UNANCHORED_WARNING, Uncertainty
 from endo4d.measurement.visible_surface import VisibleSurface
 from endo4d.runs.fitted import FittedRun
 
 Files = str | Path | Sequence[str | Path]
 
-_LEAST_SHOWN = 0.1  # of the view: a closed mesh on which less of it lies is carried, and not filled
-
 
 def list_files(files: Files | None) -> list[Path]:
-    """Return none, one or several as a list."""
+    """Return an argument that may be None, one file or several as a list of paths."""
     return [Path(files)] if isinstance(files, str | Path) else [*map(Path, files or ())]
 
 
 @dataclass(frozen=True, eq=False)
 class Anatomy:
+    """A solid, and the user's meshes that move with it."""
+
     solid: Solid
     meshes: list[TriangleMesh]
-    """In the run's world, in the solid's frame of rest."""
+    """The meshes in the run's world, in the frame where the solid is at rest."""
     organ: TriangleMesh | None
-    """The one that the solid fills. Without one, it lies under a layer of the surface."""
+    """The mesh that the solid fills. If there is none, the solid lies under one layer of the surface."""
     registration: Registration | None
 
     @property
     def warnings(self) -> list[str]:
-        return [ESTIMATE, *shape_caveats(run := self.solid.run), *[UNCHECKED] * (not Uncertainty(run).is_known)]
+        """The warnings that go with any output of the solid."""
+        return [
+            SUBSURFACE_WARNING,
+            *list_shape_caveats(run := self.solid.run),
+            *[UNANCHORED_WARNING] * (not Uncertainty(run).is_known),
+        ]
 
     @classmethod
     def read(
@@ -56,7 +64,10 @@ class Anatomy:
         reference: float | None = None,
         thickness: float | None = None,
     ) -> "Anatomy":
-        """The solid is at rest in the `reference`, which is by default the first landmark's frame, or the run's."""
+        """Read and register the meshes, and build a solid that is at rest in the `reference` frame.
+
+        That frame is by default the first landmark's, or else the run's first.
+        """
         paths, tables = list_files(mesh), list_files(landmarks)
         if tables and not paths:
             raise Endo4dError("--landmarks", "place a mesh, and there is none", "give --mesh FILE")
@@ -65,7 +76,7 @@ class Anatomy:
         require_scale(run, "--mesh" if paths else "a solid")
         meshes, pairs = [*map(read_mesh, paths)], read_landmarks(tables) if tables else None
         tracked = pairs and TrackedPoints(run, Points(pairs.path, pairs.names, pairs.frames, pairs.pixels, []))
-        frame = reference_frame(run, pairs.frames[0] if pairs and reference is None else reference)
+        frame = resolve_reference_frame(run, pairs.frames[0] if pairs and reference is None else reference)
         if gap := run.gap_at(frame):
             raise Endo4dError(f"frame {frame:g}", f"is not fitted ({gap.reason})", "give another --reference")
         layers, registration = SurfaceLayers.of(VisibleSurface(run, frame), SOLID), None
@@ -75,29 +86,34 @@ class Anatomy:
             if tracked.on_tools.any():
                 cause = f"landmark {pairs.names[tracked.on_tools.argmax()]} lies on a tool or its mask"
                 raise Endo4dError(pairs.path, cause, "pick it in a frame that shows its tissue")
-            meshes, places = align_spaces(meshes, pairs)
+            meshes, mesh_landmarks = align_spaces(meshes, pairs)
             seen = layers.places[(tracked.visibility.state(layers.places, frame) == SEEN) & (layers.labels >= 0)]
-            registration = register(meshes, pairs, places, tracked.at(frame), seen)
+            registration = register_meshes(meshes, pairs, mesh_landmarks, tracked.at(frame), seen)
             meshes = [replace(each, vertices=registration.world_from_mesh.of_points(each.vertices)) for each in meshes]
         for each in meshes:
             _refuse_misplaced(each, layers.visible, is_registered=bool(pairs))
         for organ in sorted((each for each in meshes if each.is_closed), key=lambda each: -each.volume):
-            distances = build_tree(organ.cover(COVER_MM)[0]).query(layers.places)[0]
-            if (drives := (distances < REGISTRATION.on_surface) & (layers.labels >= 0)).mean() > _LEAST_SHOWN:
+            distances = build_tree(organ.cover(SOLID.registration.sample_spacing_mm)[0]).query(layers.places)[0]
+            if (
+                is_driver := (distances < SOLID.registration.on_surface_mm) & (layers.labels >= 0)
+            ).mean() > SOLID.meshing.min_organ_visible_fraction:
                 if thickness is not None:
                     raise Endo4dError("--thickness", f"does not apply, since {organ.path.name} is filled", "drop it")
-                return cls(Solid(layers, fill_organ(organ, SOLID), drives), meshes, organ, registration)
+                return cls(Solid(layers, fill_organ(organ, SOLID), is_driver), meshes, organ, registration)
         label = layers.label(meshes[0].centre[None])[0] if meshes else 0
         return cls(Solid.under(layers, label, thickness), meshes, None, registration)
 
 
 def _refuse_misplaced(mesh: TriangleMesh, visible: VisibleSurface, *, is_registered: bool) -> None:
-    """Three landmarks fit a mirrored mesh exactly, but turn it over, so that it lies in front of the tissue."""
-    heights = measure_heights(visible, mesh.cover(4 * COVER_MM)[0])
+    """Refuse a mesh that does not lie under the visible tissue.
+
+    Three landmarks fit a mirrored mesh exactly, but flip it over, so that it lies in front of the tissue.
+    """
+    heights = measure_heights(visible, mesh.cover(4 * SOLID.registration.sample_spacing_mm)[0])
     remedy = "check the landmarks' pairs, and whether it is mirrored, or in LPS or RAS"
     remedy = remedy if is_registered else "give --landmarks, or the mesh in the run's world, in mm"
-    if np.isnan(heights).all() or np.nanmax(heights) < -SOLID.deepest:
+    if np.isnan(heights).all() or np.nanmax(heights) < -SOLID.embedding.max_depth_mm:
         raise Endo4dError(mesh.path, f"lies nowhere under the tissue that frame {visible.frame:g} shows", remedy)
-    if np.nanmean(heights) > SOLID.above:
+    if np.nanmean(heights) > SOLID.embedding.max_height_mm:
         cause = f"lies {np.nanmean(heights):.0f} mm in front of the tissue in frame {visible.frame:g}"
         raise Endo4dError(mesh.path, cause, remedy)

@@ -1,4 +1,7 @@
-"""Points beneath the surface, which solids carry. What comes of them is a model's estimate."""
+"""Tracked points of which some lie beneath the surface, where an elastic solid carries them.
+
+This module does not import the solver, so that tracking on the surface alone need not load it.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,49 +15,57 @@ from endo4d.estimate.tracks.spread import Paths, Spread
 from endo4d.measurement.material import Material
 
 if TYPE_CHECKING:
-    from endo4d.measurement.solid.body import Carried
+    from endo4d.measurement.solid.body import EmbeddedPoints
 
-ESTIMATE = (
+SUBSURFACE_WARNING = (
     "what lies beneath the surface is a model's estimate, for uniform tissue that keeps its volume; "
     "it has not been checked on real tissue"
 )
 
 
-class BuriedMaterial(Material):
-    """Points of which some lie beneath the surface."""
+class SubsurfaceMaterial(Material):
+    """Points on the surface and beneath it. The paths of those beneath are a model's estimate."""
 
-    def __init__(self, surface: Material, parts: "list[tuple[Int[np.ndarray, ' few'], Carried]]") -> None:
-        """`surface` has every point, or the tissue in front of it. A part has indices, and what replaces them."""
+    def __init__(self, surface: Material, parts: "list[tuple[Int[np.ndarray, ' few'], EmbeddedPoints]]") -> None:
+        """`surface` holds every point, or the tissue in front of it.
+
+        Each part gives indices, and their replacements.
+        """
         self.surface, self.parts, self.picked_in = surface, parts, surface.picked_in
 
     def at(self, frames: ArrayLike) -> Paths:
+        """Return the points' world positions at these frames."""
         paths = self.surface.at(frames)
-        for which, carried in self.parts:
-            paths[:, which] = carried.paths(frames)
+        for which, embedded in self.parts:
+            paths[:, which] = embedded.paths(frames)
         return paths
 
     def lost(self, frames: ArrayLike) -> np.ndarray:
+        """Return where a frame lies in another shot than the one in which the point was given."""
         return self.surface.lost(frames)
 
     def depths(self, frames: ArrayLike) -> Float[np.ndarray, "time point"]:
         """Return how far each point lies under the surface, in millimetres; 0 for one on it."""
-        return self._read(lambda carried, frame: carried.depths(frame), frames)
+        return self._read(lambda embedded, frame: embedded.depths(frame), frames)
 
     def lost_shares(self, frames: ArrayLike) -> Float[np.ndarray, "time point"]:
-        """Return the share of the surface above each point that tracking has lost; 0 for one on it."""
-        return self._read(lambda carried, frame: carried.lost_shares(frame), frames)
+        """Return the fraction of the surface above each point that tracking has lost; 0 for a point on the surface."""
+        return self._read(lambda embedded, frame: embedded.lost_shares(frame), frames)
 
-    def _read(self, read: "Callable[[Carried, float], np.ndarray]", frames: ArrayLike) -> np.ndarray:
+    def _read(self, read: "Callable[[EmbeddedPoints, float], np.ndarray]", frames: ArrayLike) -> np.ndarray:
         values = np.zeros((np.size(frames), len(self.picked_in)))
-        for which, carried in self.parts:
-            values[:, which] = [read(carried, frame) for frame in np.asarray(frames, float)]
+        for which, embedded in self.parts:
+            values[:, which] = [read(embedded, frame) for frame in np.asarray(frames, float)]
         return values
 
-    def replace_spread(self, spread: Spread, frames: ArrayLike) -> Spread:
-        """Return the points' spread from that of the `surface`."""
-        across, along = spread.across.copy(), spread.along.copy()
-        for which, carried in self.parts:
-            carried.solid.prepare(frames)
-            stds = np.array([carried.stds(frame) for frame in np.asarray(frames, float)])
+    def replace_stds(self, surface_stds: Spread, frames: ArrayLike) -> Spread:
+        """Return the standard deviations of `surface`, with the solid's own for the points beneath it."""
+        across, along = surface_stds.across.copy(), surface_stds.along.copy()
+        for which, embedded in self.parts:
+            embedded.solid.prepare(frames)
+            stds = np.array([embedded.stds(frame) for frame in np.asarray(frames, float)])
             across[:, which], along[:, which] = stds[..., 0], stds[..., 1]
-        return replace(spread, across=across, along=along)
+        return replace(surface_stds, across=across, along=along)
+
+
+ESTIMATE = SUBSURFACE_WARNING  # ALIAS

@@ -1,4 +1,7 @@
-"""Meshes from CT, put in the run's world by landmarks and then by the surface. Lengths are in millimetres."""
+"""Rigidly register CT meshes to the run's world, by landmarks and then by ICP against the visible surface.
+
+`Anatomy.read` calls this when the user gives `--landmarks`. Lengths are in millimetres.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -11,40 +14,21 @@ from endo4d.errors import Endo4dError
 from endo4d.geometry.nearest import build_tree
 from endo4d.geometry.rotation import small_motions
 from endo4d.geometry.similarity import Similarity, fit_rigid
-from endo4d.measurement.solid.tetrahedra import Places
-
-
-@dataclass(frozen=True)
-class RegistrationOptions:
-    most_residual: float = 5.0
-    """The root mean square at the landmarks past which a registration is poor, as for an organ's surface."""
-    most_share: float = 0.2
-    """Likewise, as a share of their spread, since any few points that lie close together nearly fit."""
-    most_stretch: float = 1.3
-    """Landmarks that lie this many times further apart on one side are in another unit."""
-    least_breadth: float = 2.0
-    """The spread across their longest axis, below which the mesh could turn about it."""
-    landmark_std: float = 1.0
-    """Of each coordinate of a landmark, for a click in the video and one in CT."""
-    on_surface: float = 3.0
-    """A landmark or some tissue this near a mesh lies on it."""
-    surface_weight: float = 30.0
-    """The surface counts as this many landmarks, since the errors of its points are alike."""
-
-
-REGISTRATION = RegistrationOptions()
-COVER_MM, _ROUNDS = 0.5, 30
+from endo4d.measurement.solid.options import SOLID
+from endo4d.measurement.solid.tetrahedra import Positions
 
 
 @dataclass(frozen=True, eq=False)
 class Registration:
+    """A rigid registration and its accuracy."""
+
     world_from_mesh: Similarity
     residuals: dict[str, float]
-    """At each landmark."""
+    """The distance that is left at each landmark, by name."""
     surface_residual: float | None
-    """The median distance of the tissue round the landmarks from the mesh, if that includes the surface."""
+    """The median distance from the tissue round the landmarks to the meshes; None unless the landmarks lie on one."""
     errors: list[float]
-    """What the landmarks' errors lead one to expect at each mesh's centre, as a root mean square."""
+    """The RMS error to expect at each mesh's centre, propagated from the landmarks' errors."""
 
     def __str__(self) -> str:
         words = f"{_rms(np.array([*self.residuals.values()])):.1f} mm is left at the {len(self.residuals)} landmarks"
@@ -53,100 +37,117 @@ class Registration:
         return f"{words}; expect about {max(self.errors):.1f} mm at a mesh's centre, more if the organ has deformed"
 
 
-def align_spaces(meshes: list[TriangleMesh], landmarks: Landmarks) -> tuple[list[TriangleMesh], Places]:
-    """Return the meshes and the landmarks' places in the first mesh's axes.
+def align_spaces(meshes: list[TriangleMesh], landmarks: Landmarks) -> tuple[list[TriangleMesh], Positions]:
+    """Return the meshes and the landmarks' positions in one convention, LPS or RAS: the first that a mesh names.
 
-    3D Slicer takes a mesh that names none for LPS. So does this, unless the landmarks lie on it only in RAS.
+    A mesh that names none is taken as LPS, as 3D Slicer takes it, unless the landmarks lie on it only in RAS.
     """
-    first = next((mesh.space for mesh in meshes if mesh.space), None)
-    if landmarks.space and not first:
-        lps, ras = (_lie_on(meshes, to_space(landmarks.places, "LPS", space)) for space in ("LPS", "RAS"))
-        first = "RAS" if ras and not lps else "LPS"
-    if not first:
+    common_space = next((mesh.space for mesh in meshes if mesh.space), None)
+    if landmarks.space and not common_space:
+        lps, ras = (_are_on_meshes(meshes, to_space(landmarks.places, "LPS", space)) for space in ("LPS", "RAS"))
+        common_space = "RAS" if ras and not lps else "LPS"
+    if not common_space:
         return meshes, landmarks.places
-    meshes = [replace(mesh, vertices=to_space(mesh.vertices, mesh.space or first, first)) for mesh in meshes]
-    return meshes, to_space(landmarks.places, landmarks.space or first, first)
+    meshes = [
+        replace(mesh, vertices=to_space(mesh.vertices, mesh.space or common_space, common_space)) for mesh in meshes
+    ]
+    return meshes, to_space(landmarks.places, landmarks.space or common_space, common_space)
 
 
-def register(
-    meshes: list[TriangleMesh], landmarks: Landmarks, places: Places, targets: Places, surface: Places
+def register_meshes(
+    meshes: list[TriangleMesh], landmarks: Landmarks, positions: Positions, targets: Positions, surface: Positions
 ) -> Registration:
-    """Fit the landmarks' `places` to their `targets` in the world, and then the meshes to the `surface` there."""
-    options, motion = REGISTRATION, _fit_landmarks(landmarks, places, targets)
-    std, surface_residual = max(_estimate_std(motion, places, targets), options.landmark_std), None
-    if _lie_on(meshes, places):
-        motion, surface_residual = _refine(motion, meshes, places, targets, surface)
-    residuals = np.linalg.norm(motion.of_points(places) - targets, axis=1)
-    if max(_rms(residuals), surface_residual or 0) > options.most_residual:
+    """Fit the landmarks' `positions` to their `targets` in the world, and then the meshes to the tissue's `surface`."""
+    options, transform = SOLID.registration, _fit_landmarks(landmarks, positions, targets)
+    std, surface_residual = max(_estimate_std(transform, positions, targets), options.landmark_std_mm), None
+    if _are_on_meshes(meshes, positions):
+        transform, surface_residual = _refine_by_icp(transform, meshes, positions, targets, surface)
+    residuals = np.linalg.norm(transform.of_points(positions) - targets, axis=1)
+    if max(_rms(residuals), surface_residual or 0) > options.max_residual_mm:
         cause = f"fit, but the mesh's surface then lies {max(_rms(residuals), surface_residual or 0):.1f} mm off"
         raise Endo4dError(landmarks.path, cause, "check that the mesh is of this organ, and is not mirrored")
-    rows = _jacobians(places - places.mean(0)).reshape(-1, 6)
-    centres = _jacobians(np.array([mesh.centre for mesh in meshes]) - places.mean(0))
-    errors = std * np.sqrt(np.einsum("mij,jk,mik->m", centres, np.linalg.inv(rows.T @ rows), centres))
+    jacobian = _compute_rigid_jacobians(positions - positions.mean(0)).reshape(-1, 6)
+    centres = _compute_rigid_jacobians(np.array([mesh.centre for mesh in meshes]) - positions.mean(0))
+    errors = std * np.sqrt(np.einsum("mij,jk,mik->m", centres, np.linalg.inv(jacobian.T @ jacobian), centres))
     return Registration(
-        motion, dict(zip(landmarks.names, residuals.tolist(), strict=True)), surface_residual, errors.tolist()
+        transform, dict(zip(landmarks.names, residuals.tolist(), strict=True)), surface_residual, errors.tolist()
     )
 
 
-def _fit_landmarks(landmarks: Landmarks, places: Places, targets: Places) -> Similarity:
-    """Return the rigid fit, unless it is mirrored, in another unit, poor or loose."""
-    options, path = REGISTRATION, landmarks.path
-    if len(places) < 3:
-        raise Endo4dError(path, f"has {len(places)} landmarks", "give three or more")
-    theirs, ours = (
-        np.linalg.svd(each - each.mean(0), compute_uv=False) / len(each) ** 0.5 for each in (places, targets)
+def _fit_landmarks(landmarks: Landmarks, positions: Positions, targets: Positions) -> Similarity:
+    """Return the rigid fit to the landmarks. Refuse one that is collinear, in another unit, mirrored or poor."""
+    options, path = SOLID.registration, landmarks.path
+    if len(positions) < 3:
+        raise Endo4dError(path, f"has {len(positions)} landmarks", "give three or more")
+    mesh_extents, video_extents = (
+        np.linalg.svd(each - each.mean(0), compute_uv=False) / len(each) ** 0.5 for each in (positions, targets)
     )
-    if ours[1] < options.least_breadth:
+    if video_extents[1] < options.min_breadth_mm:
         raise Endo4dError(path, "its landmarks lie nearly on one line", "add one well to the side")
-    if not 1 / options.most_stretch < (stretch := np.linalg.norm(theirs) / np.linalg.norm(ours)) < options.most_stretch:
-        cause = f"its landmarks lie {stretch:.3g} times as far apart on the mesh as in the video, as in another unit"
+    if (
+        not 1 / options.max_scale_ratio
+        < (scale_ratio := np.linalg.norm(mesh_extents) / np.linalg.norm(video_extents))
+        < options.max_scale_ratio
+    ):
+        cause = (
+            f"its landmarks lie {scale_ratio:.3g} times as far apart on the mesh as in the video, as in another unit"
+        )
         raise Endo4dError(path, cause, "give the mesh and its landmarks in mm, and check the pairs and the run's scale")
-    motion, mirrored = fit_rigid(places, targets), places * (-1, 1, 1)
-    misses = np.linalg.norm(motion.of_points(places) - targets, axis=1)
-    if _rms(misses) > max(2 * _rms(fit_rigid(mirrored, targets).of_points(mirrored) - targets), options.landmark_std):
+    transform, mirrored = fit_rigid(positions, targets), positions * (-1, 1, 1)
+    residuals = np.linalg.norm(transform.of_points(positions) - targets, axis=1)
+    if _rms(residuals) > max(
+        2 * _rms(fit_rigid(mirrored, targets).of_points(mirrored) - targets), options.landmark_std_mm
+    ):
         raise Endo4dError(path, "its landmarks fit only when mirrored", "check the mesh's axes, and left and right")
-    if _rms(misses) > (most := min(options.most_residual, options.most_share * float(np.linalg.norm(ours)))):
-        cause = f"the registration is poor: {_rms(misses):.1f} mm is left, and the limit is {most:.1f}"
-        raise Endo4dError(path, cause, f"check the pairs; {landmarks.names[misses.argmax()]} is the furthest off")
-    return motion
+    if _rms(residuals) > (
+        limit := min(options.max_residual_mm, options.max_residual_fraction * float(np.linalg.norm(video_extents)))
+    ):
+        cause = f"the registration is poor: {_rms(residuals):.1f} mm is left, and the limit is {limit:.1f}"
+        raise Endo4dError(path, cause, f"check the pairs; {landmarks.names[residuals.argmax()]} is the furthest off")
+    return transform
 
 
-def _refine(
-    motion: Similarity, meshes: list[TriangleMesh], places: Places, targets: Places, surface: Places
+def _refine_by_icp(
+    transform: Similarity, meshes: list[TriangleMesh], positions: Positions, targets: Positions, surface: Positions
 ) -> tuple[Similarity, float]:
     """Return the fit after point-to-plane ICP with the landmarks kept in, and the median distance that is left."""
-    options = REGISTRATION
-    points, normals = map(np.concatenate, zip(*(mesh.cover(COVER_MM) for mesh in meshes), strict=True))
+    options = SOLID.registration
+    points, normals = map(
+        np.concatenate, zip(*(mesh.cover(SOLID.registration.sample_spacing_mm) for mesh in meshes), strict=True)
+    )
     # Beyond the landmarks, the video may show other organs.
-    reach = np.linalg.norm(targets - targets.mean(0), axis=1).max()
-    surface = np.vstack([surface[np.linalg.norm(surface - targets.mean(0), axis=1) < reach], targets])
-    tree, back, centre = build_tree(points), motion.inverse(), places.mean(0)
-    for _ in range(_ROUNDS):
-        moved, ends = back.of_points(surface), back.of_points(targets)
+    radius = np.linalg.norm(targets - targets.mean(0), axis=1).max()
+    surface = np.vstack([surface[np.linalg.norm(surface - targets.mean(0), axis=1) < radius], targets])
+    tree, mesh_from_world, centre = build_tree(points), transform.inverse(), positions.mean(0)
+    for _ in range(SOLID.registration.icp_iterations):
+        moved, ends = mesh_from_world.of_points(surface), mesh_from_world.of_points(targets)
         distances, near = tree.query(moved)
-        weights = np.sqrt(options.surface_weight / len(moved)) / (1 + (distances / options.on_surface) ** 2)
-        rows = np.einsum("ni,nij->nj", normals[near], _jacobians(moved - centre)) * weights[:, None]
-        gaps = np.einsum("ni,ni->n", normals[near], points[near] - moved) * weights
-        rows, gaps = np.vstack([rows, *_jacobians(ends - centre)]), np.append(gaps, places - ends)
-        step = small_motions(np.linalg.lstsq(rows, gaps)[0])
+        weights = np.sqrt(options.surface_weight / len(moved)) / (1 + (distances / options.on_surface_mm) ** 2)
+        jacobian = np.einsum("ni,nij->nj", normals[near], _compute_rigid_jacobians(moved - centre)) * weights[:, None]
+        residuals = np.einsum("ni,ni->n", normals[near], points[near] - moved) * weights
+        jacobian, residuals = (
+            np.vstack([jacobian, *_compute_rigid_jacobians(ends - centre)]),
+            np.append(residuals, positions - ends),
+        )
+        step = small_motions(np.linalg.lstsq(jacobian, residuals)[0])
         step[:3, 3] += centre - step[:3, :3] @ centre
-        back = Similarity(step).after(back)
-    return back.inverse(), float(np.median(tree.query(back.of_points(surface))[0]))
+        mesh_from_world = Similarity(step).after(mesh_from_world)
+    return mesh_from_world.inverse(), float(np.median(tree.query(mesh_from_world.of_points(surface))[0]))
 
 
-def _lie_on(meshes: list[TriangleMesh], places: Places) -> bool:
-    tree = build_tree(np.concatenate([mesh.cover(COVER_MM)[0] for mesh in meshes]))
-    return bool(np.median(tree.query(places)[0]) < REGISTRATION.on_surface)
+def _are_on_meshes(meshes: list[TriangleMesh], positions: Positions) -> bool:
+    tree = build_tree(np.concatenate([mesh.cover(SOLID.registration.sample_spacing_mm)[0] for mesh in meshes]))
+    return bool(np.median(tree.query(positions)[0]) < SOLID.registration.on_surface_mm)
 
 
-def _estimate_std(motion: Similarity, places: Places, targets: Places) -> float:
-    return float(np.sqrt(((motion.of_points(places) - targets) ** 2).sum() / (places.size - 6)))
+def _estimate_std(transform: Similarity, positions: Positions, targets: Positions) -> float:
+    return float(np.sqrt(((transform.of_points(positions) - targets) ** 2).sum() / (positions.size - 6)))
 
 
-def _jacobians(arms: Places) -> Float[np.ndarray, "n 3 6"]:
-    """Return how points move with a small turn about the origin, and a shift."""
-    return np.concatenate([np.cross(np.eye(3), arms[:, None]).mT, np.broadcast_to(np.eye(3), (len(arms), 3, 3))], 2)
+def _compute_rigid_jacobians(points: Positions) -> Float[np.ndarray, "n 3 6"]:
+    """Return the Jacobian of each point with respect to a small rotation about the origin, and a translation."""
+    return np.concatenate([np.cross(np.eye(3), points[:, None]).mT, np.broadcast_to(np.eye(3), (len(points), 3, 3))], 2)
 
 
-def _rms(misses: np.ndarray) -> float:
-    return float(np.sqrt((misses**2).sum() / len(misses)))
+def _rms(residuals: np.ndarray) -> float:
+    return float(np.sqrt((residuals**2).sum() / len(residuals)))
