@@ -1,4 +1,4 @@
-"""What users say of the tools: their widths, and frames in which they touch the tissue."""
+"""Parse `--tool-width` and `--contact`: the tools' widths, and frames in which they touch the tissue."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -10,65 +10,71 @@ import numpy as np
 from endo4d.data.numbers import parse_lone_number
 from endo4d.errors import Endo4dError
 from endo4d.measurement.tools.cylinders import SIDES, Tool
+from endo4d.measurement.tools.options import INSTRUMENTS
 
 PerTool = float | str | Mapping[str, float] | Sequence[float | str]
 """A number for every tool, or numbers by the side where a tool enters: {"left": 8}, or as typed, ["left=8", "5"]."""
 
-LEAST_WIDTH_MM, MOST_WIDTH_MM = 1.0, 20.0
-_MOST_DEGREES = 70  # between a named side and where its tool enters
+MIN_WIDTH_MM, MAX_WIDTH_MM = 1.0, 20.0
 
 
 class SideValue(NamedTuple):
+    """A number for the tool that enters at this side of the image or, if `side` is None, for any tool."""
+
     side: str | None
     value: float
 
 
 @dataclass(frozen=True)
 class ToolChoices:
+    """What the user says about the tools."""
+
     widths: list[SideValue]
-    """In millimetres."""
+    """The shafts' diameters, in millimetres."""
     contacts: list[SideValue]
-    """Frames."""
+    """Frames in which a tip touches the tissue."""
 
     @classmethod
     def parse(cls, widths: PerTool | None, contacts: PerTool | None) -> "ToolChoices":
-        """Refuse what no instrument or frame could be."""
-        choices = cls(_parse("--tool-width", widths, "mm"), _parse("--contact", contacts, ""))
+        """Parse both flags, and refuse contradictions and widths that no instrument has."""
+        choices = cls(_parse_side_values("--tool-width", widths, "mm"), _parse_side_values("--contact", contacts, ""))
         if choices.contacts and not choices.widths:
             raise Endo4dError("--contact", "needs the tool's width", "give --tool-width MM too")
         if len({side for side, _ in choices.widths}) < len(choices.widths):
             raise Endo4dError("--tool-width", "gives one tool two widths", "name the sides, such as left=8 right=5")
         for _, width in choices.widths:
-            if not LEAST_WIDTH_MM <= width <= MOST_WIDTH_MM:
-                cause = (
-                    f"{width:g} mm cannot be true of a shaft, which is {LEAST_WIDTH_MM:g} to {MOST_WIDTH_MM:g} mm wide"
-                )
+            if not MIN_WIDTH_MM <= width <= MAX_WIDTH_MM:
+                cause = f"{width:g} mm cannot be true of a shaft, which is {MIN_WIDTH_MM:g} to {MAX_WIDTH_MM:g} mm wide"
                 raise Endo4dError("--tool-width", cause, "give its diameter in millimetres, usually 5, 8 or 10")
         return choices
 
     def widths_of(self, tools: list[Tool]) -> dict[Tool, float]:
         """Return the width of each tool that has been given one."""
         widths = {tool: width for side, width in self.widths if side is None for tool in tools}
-        named = [(tool_at(side, tools, "--tool-width"), width) for side, width in self.widths if side]
+        named = [(find_tool_at_side(side, tools, "--tool-width"), width) for side, width in self.widths if side]
         if len(dict(named)) < len(named):
-            raise Endo4dError("--tool-width", f"two of its sides are one tool; {list_tools(tools)}", "name each once")
+            raise Endo4dError(
+                "--tool-width", f"two of its sides are one tool; {describe_found_tools(tools)}", "name each once"
+            )
         return widths | dict(named)
 
 
-def tool_at(side: str, tools: list[Tool], flag: str) -> Tool:
+def find_tool_at_side(side: str, tools: list[Tool], flag: str) -> Tool:
     """Return the tool that enters the view nearest this side."""
-    apart = [abs((tool.entry_degrees - 45 * SIDES.index(side) + 180) % 360 - 180) for tool in tools]
-    if min(apart, default=180) > _MOST_DEGREES:
-        raise Endo4dError(flag, f"no straight shaft enters from the {side}; {list_tools(tools)}", "name one of those")
-    return tools[int(np.argmin(apart))]
+    angles = [abs((tool.entry_degrees - 45 * SIDES.index(side) + 180) % 360 - 180) for tool in tools]
+    if min(angles, default=180) > INSTRUMENTS.max_side_angle_deg:
+        raise Endo4dError(
+            flag, f"no straight shaft enters from the {side}; {describe_found_tools(tools)}", "name one of those"
+        )
+    return tools[int(np.argmin(angles))]
 
 
-def list_tools(tools: list[Tool]) -> str:
-    """Return a clause that names them."""
+def describe_found_tools(tools: list[Tool]) -> str:
+    """Return a clause that names these tools, for an error message."""
     return f"shafts were found at the {', '.join(tool.name for tool in tools)}"
 
 
-def _parse(flag: str, given: PerTool | None, unit: str) -> list[SideValue]:
+def _parse_side_values(flag: str, given: PerTool | None, unit: str) -> list[SideValue]:
     if isinstance(given, Mapping):
         given = [f"{side}={value}" for side, value in given.items()]
     values = []

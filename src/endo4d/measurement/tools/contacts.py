@@ -1,4 +1,7 @@
-"""The tissue at each tool's tip, and whether it moves with the tip, which shows that they touch."""
+"""Find the tissue at each tool's tip, and whether it moves with the tip, which shows that they touch.
+
+`fit_ruler` uses each contact to give the tissue the tip's depth. Nodes are the points whose motion the run stores.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -13,121 +16,122 @@ from endo4d.estimate.masks.shapes import margin_px
 from endo4d.imaging.optical_flow import optical_flow
 from endo4d.imaging.sampling import lands_on, rescaled, sample, shrink_mask
 from endo4d.measurement.tools.cylinders import Tool
+from endo4d.measurement.tools.options import INSTRUMENTS
 from endo4d.measurement.tools.outlines import Outline, Pixel
 from endo4d.runs.fitted import FittedRun
 
 
-@dataclass(frozen=True)
-class ContactOptions:
-    clear_share: float = 0.015
-    """Of the longer side. Tissue this near a tool's mask may have been tracked with the tool's shadow."""
-    near_nodes: int = 10
-    """The tissue at a tip is judged by so many of the nodes that lie nearest it in the image."""
-    layer_share: float = 0.12
-    """Of the depth. Nodes that lie further behind the nearest of those are another organ's."""
-    min_step_share: float = 0.012
-    """Of the longer side. The tip must move this far against the view as a whole, or its own noise would decide."""
-    max_slip: float = 0.6
-    """Tissue touches the tip if it follows all but this share of that step. Tissue beside a grasp lags a little."""
-    head_widths: float = 1.0
-    """The tip's step is the optical flow of the tool within this many widths of it. A mask's end is too unsteady."""
-    max_hops: int = 6
-    """It is followed over up to this many of the sampled frames."""
-    min_frames: int = 3
-    """In fewer, breathing may follow a tip by chance."""
-
-
-CONTACTS = ContactOptions()
-
-
 @dataclass(frozen=True, eq=False)
 class TipTissue:
-    """The tissue beside a tool's tip in each of the tool's frames. It is NaN where either is not seen."""
+    """The tissue beside a tool's tip in each of the tool's frames, with NaN where either is not seen."""
 
     depths: Float[np.ndarray, " n"]
-    """Along the camera's z, in the run's unit."""
-    places: Float[np.ndarray, "n 3"]
-    """In canonical space."""
+    """The tissue's depth along the camera's z, in the run's unit."""
+    positions: Float[np.ndarray, "n 3"]
+    """The tissue's position in its window's canonical space."""
     windows: Int[np.ndarray, " n"]
-    follows: Bool[np.ndarray, " n"]
-    """Whether it moves with the tip."""
+    """The index of each frame's window."""
+    moves_with_tip: Bool[np.ndarray, " n"]
+    """Whether the tissue moves with the tip."""
 
 
-class SampledSteps:
-    """The optical flow between neighbours among some frames, which carries a tool's head."""
+class SampledFlow:
+    """Optical flow between consecutive sampled frames, computed on demand, to follow a tool's head."""
 
     def __init__(self, run: FittedRun, greys: dict[int, UInt8[np.ndarray, "row col"]]) -> None:
-        """`greys` are those frames, at any one size."""
+        """`greys` maps those frames' numbers to grey images, all of one size."""
         self._run, self._frames = run, sorted(greys)
         self._flow = cache(lambda first, second: optical_flow(greys[first], greys[second], "rough"))
 
-    def carry_head(self, frame: int, outline: Outline, way: int) -> Iterator[tuple[int, Pixel]]:
-        """Yield the next frames, or with a `way` of -1 the earlier ones, each with how far the head has moved."""
+    def track_head(self, frame: int, outline: Outline, direction: int) -> Iterator[tuple[int, Pixel]]:
+        """Yield the later frames, or with a `direction` of -1 the earlier ones, with the head's offset in pixels."""
         assert outline.tip is not None
         size, window = self._run.record.working_size, self._run.window_at(frame)
-        head = outline.tip + CONTACTS.head_widths * outline.widths[1] * np.mgrid[-1:1:15j, -1:1:15j].reshape(2, -1).T
+        head = (
+            outline.tip
+            + INSTRUMENTS.contacts.flow_radius_widths
+            * outline.widths[1]
+            * np.mgrid[-1:1:15j, -1:1:15j].reshape(2, -1).T
+        )
         head = head[lands_on(shrink_mask(~window.masks.tissue(window.model_time(frame)), margin_px(*size)), head)]
-        frames, shift = self._frames[self._frames.index(frame) :: way][: CONTACTS.max_hops + 1], np.zeros(2)
+        frames, offset = (
+            self._frames[self._frames.index(frame) :: direction][: INSTRUMENTS.contacts.max_flow_frames + 1],
+            np.zeros(2),
+        )
         for first, second in pairwise(frames if len(head) else ()):
             grid = (flow := self._flow(first, second)).shape[1], flow.shape[0]
-            shift = shift + np.median(sample(flow, rescaled(head + shift, size, grid)), 0) * size / grid
-            yield second, shift
+            offset = offset + np.median(sample(flow, rescaled(head + offset, size, grid)), 0) * size / grid
+            yield second, offset
 
 
 @dataclass(frozen=True, eq=False)
-class _Nodes:
-    """A window's nodes in one frame."""
+class _ProjectedNodes:
+    """A window's nodes, projected into one frame."""
 
     pixels: Float[np.ndarray, "node 2"]
     depths: Float[np.ndarray, " node"]
-    shown: Bool[np.ndarray, " node"]
+    is_visible: Bool[np.ndarray, " node"]
 
 
-def find_tip_tissue(run: FittedRun, tool: Tool, steps: "SampledSteps") -> TipTissue:
+def find_tip_tissue(run: FittedRun, tool: Tool, flow: "SampledFlow") -> TipTissue:
     """Return the tissue at the tool's tip. The tool's outlines are at the run's working size."""
     count, windows = len(tool.frames), np.array([run.window_index(frame) for frame in tool.frames])
-    depths, places, follows = np.full(count, np.nan), np.full((count, 3), np.nan), np.zeros(count, bool)
+    depths, positions, follows = np.full(count, np.nan), np.full((count, 3), np.nan), np.zeros(count, bool)
     nodes_in = cache(partial(_project_nodes, run))
     for index in np.flatnonzero(tool.has_tip):
         frame, outline = int(tool.frames[index]), tool.outlines[index]
-        if len(near := _nearest(nodes := nodes_in(frame), outline.tip)):
-            near = near[nodes.depths[near] < (1 + CONTACTS.layer_share) * nodes.depths[near].min()]
+        if len(near := _find_nearest_nodes(nodes := nodes_in(frame), outline.tip)):
+            near = near[nodes.depths[near] < (1 + INSTRUMENTS.contacts.layer_depth_fraction) * nodes.depths[near].min()]
             depths[index] = np.median(nodes.depths[near])
-            places[index] = np.median(run.window_at(frame).motion.places[near], 0)
+            positions[index] = np.median(run.window_at(frame).motion.places[near], 0)
             slips = [
-                _find_slip(run, nodes_in, frame, outline, steps.carry_head(frame, outline, way)) for way in (1, -1)
+                _measure_slip(run, nodes_in, frame, outline, flow.track_head(frame, outline, direction))
+                for direction in (1, -1)
             ]
-            follows[index] = max((slip for slip in slips if slip is not None), default=1) < CONTACTS.max_slip
-    return TipTissue(depths, places, windows, follows & (follows.sum() >= CONTACTS.min_frames))
+            follows[index] = (
+                max((slip for slip in slips if slip is not None), default=1) < INSTRUMENTS.contacts.max_slip_fraction
+            )
+    return TipTissue(depths, positions, windows, follows & (follows.sum() >= INSTRUMENTS.contacts.min_frames))
 
 
-def _project_nodes(run: FittedRun, frame: int) -> _Nodes:
+def _project_nodes(run: FittedRun, frame: int) -> _ProjectedNodes:
     window, size = run.window_at(frame), run.record.working_size
     pixels, depths = run.camera(frame).resized(*size).project(window.nodes_at(frame))
-    clear = shrink_mask(window.masks.tissue(window.model_time(frame)), CONTACTS.clear_share * max(size))
-    return _Nodes(pixels, depths, lands_on(clear, pixels) & (depths > 0))
+    clear = shrink_mask(
+        window.masks.tissue(window.model_time(frame)), INSTRUMENTS.contacts.mask_margin_fraction * max(size)
+    )
+    return _ProjectedNodes(pixels, depths, lands_on(clear, pixels) & (depths > 0))
 
 
-def _nearest(nodes: _Nodes, tip: np.ndarray | None, also: "np.ndarray | bool" = True) -> Int[np.ndarray, " near"]:
-    shown = np.flatnonzero(nodes.shown & also)
-    return shown[np.argsort(((nodes.pixels[shown] - tip) ** 2).sum(1))[: CONTACTS.near_nodes]]
+def _find_nearest_nodes(
+    nodes: _ProjectedNodes, tip: np.ndarray | None, allowed: "np.ndarray | bool" = True
+) -> Int[np.ndarray, " near"]:
+    shown = np.flatnonzero(nodes.is_visible & allowed)
+    return shown[np.argsort(((nodes.pixels[shown] - tip) ** 2).sum(1))[: INSTRUMENTS.contacts.nearest_nodes]]
 
 
-def _find_slip(
-    run: FittedRun, nodes_in: Callable[[int], _Nodes], frame: int, outline: Outline, shifts: Iterable[tuple[int, Pixel]]
+def _measure_slip(
+    run: FittedRun,
+    nodes_in: Callable[[int], _ProjectedNodes],
+    frame: int,
+    outline: Outline,
+    offsets: Iterable[tuple[int, Pixel]],
 ) -> float | None:
-    """Return the share of the tip's first clear step that the tissue does not follow; None if it takes none."""
+    """Return the fraction of the tip's first clear motion that the tissue does not follow; None if it hardly moves."""
     assert outline.tip is not None
-    least, now = CONTACTS.min_step_share * max(run.record.working_size), nodes_in(frame)
-    for other, shift in shifts:
+    min_motion, now = INSTRUMENTS.contacts.min_tip_motion_fraction * max(run.record.working_size), nodes_in(frame)
+    for other, offset in offsets:
         if run.window_at(other) is not run.window_at(frame):
             break
         then = nodes_in(other)
-        if len(both := np.flatnonzero(now.shown & then.shown)) < 4 * CONTACTS.near_nodes:
+        if len(both := np.flatnonzero(now.is_visible & then.is_visible)) < 4 * INSTRUMENTS.contacts.nearest_nodes:
             break
-        some = both[:: len(both) // 100 + 1]
-        whole = cv2.estimateAffinePartial2D(now.pixels[some], then.pixels[some], method=cv2.LMEDS)[0]
-        if whole is not None and (step := np.linalg.norm(outline.tip + shift - whole @ (*outline.tip, 1))) >= least:
-            near = _nearest(now, outline.tip, then.shown)
-            return float(np.linalg.norm(shift - np.median(then.pixels[near] - now.pixels[near], 0)) / step)
+        subset = both[:: len(both) // 100 + 1]
+        view_motion = cv2.estimateAffinePartial2D(now.pixels[subset], then.pixels[subset], method=cv2.LMEDS)[0]
+        if (
+            view_motion is not None
+            and (step := np.linalg.norm(outline.tip + offset - view_motion @ (*outline.tip, 1))) >= min_motion
+        ):
+            near = _find_nearest_nodes(now, outline.tip, then.is_visible)
+            return float(np.linalg.norm(offset - np.median(then.pixels[near] - now.pixels[near], 0)) / step)
     return None

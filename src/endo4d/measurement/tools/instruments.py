@@ -1,4 +1,7 @@
-"""The instruments of a run, found in its source when a command asks for them. A fit does none of this."""
+"""Find a run's instruments in its source video, and derive their poses and the run's scale.
+
+This runs on demand, for `--tool-width` and the tools export, and never during a fit.
+"""
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -16,23 +19,20 @@ from endo4d.geometry.timeline import evenly
 from endo4d.imaging.legends import RgbImage
 from endo4d.imaging.sampling import reduced, size_within
 from endo4d.measurement.tools.choices import ToolChoices
-from endo4d.measurement.tools.contacts import SampledSteps
-from endo4d.measurement.tools.cylinders import Tool, follow_tools
+from endo4d.measurement.tools.contacts import SampledFlow
+from endo4d.measurement.tools.cylinders import Tool, link_outlines
+from endo4d.measurement.tools.options import INSTRUMENTS
 from endo4d.measurement.tools.outlines import Outline, find_outlines
-from endo4d.measurement.tools.poses import ToolPose, place_tools
+from endo4d.measurement.tools.poses import ToolPose, compute_tool_poses
 from endo4d.measurement.tools.scaling import fit_ruler
-from endo4d.measurement.tools.stereo_width import STEREO_WIDTH, measure_width
+from endo4d.measurement.tools.stereo_width import measure_width
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.reopening import reopen_source
 from endo4d.runs.ruler import WidthCheck
 
-_SAMPLED_FRAMES, _LEAST_FRAMES, _SAMPLED_WINDOWS = 56, 20, 6  # for the scale: in all, in one window, and windows
-_FLOW_SIDE = 320
-_LEAST_TOOL_SHARE = 0.002  # of the view; smaller masks are specks
-
 
 class Instruments:
-    """`run` is as it was fitted. Outlines are in pixels of its working size."""
+    """The instruments of a run that has not been rescaled. Outlines are in pixels of the run's working size."""
 
     def __init__(self, run: FittedRun, choices: ToolChoices, source: Named | None) -> None:
         self.run, self._choices, self._source = run, choices, source
@@ -50,7 +50,7 @@ class Instruments:
 
     @cached_property
     def scaled_run(self) -> FittedRun:
-        """The run in millimetres. If it has those already, the widths that were given only check them."""
+        """The run in millimetres. If it has a scale already, the given widths only check that scale."""
         run, choices = self.run, self._choices
         if not choices.widths or (run.has_scale and not self.is_stereo):
             return run
@@ -59,26 +59,28 @@ class Instruments:
             raise Endo4dError("--tool-width", cause, "fit it anew with --preset default or fast")
         given = choices.widths_of(self.sampled_tools)
         if not run.has_scale:
-            return run.with_ruler(fit_ruler(run, given, choices.contacts, SampledSteps(run, self._greys)))
+            return run.with_ruler(fit_ruler(run, given, choices.contacts, SampledFlow(run, self._greys)))
         if not (measured := {tool: found for tool in given if (found := self._measure_width(tool))}):
             raise Endo4dError("--tool-width", "the two eyes show no shaft clearly enough to check it", "drop it")
         return run.with_width_checks([WidthCheck(tool.name, given[tool], *found) for tool, found in measured.items()])
 
     @cached_property
     def sampled_tools(self) -> list[Tool]:
-        """The tools in the frames that give the scale."""
+        """The tools in the frames that are sampled for the scale."""
         return self.follow(self._sampled_frames)
 
     @property
     def is_stereo(self) -> bool:
-        """Whether calibrated eyes can measure a width."""
+        """Whether the run is calibrated stereo, which can measure a shaft's width."""
         return self.run.has_scale and bool(self.run.record.baseline)
 
     def follow(self, frames: Iterable[float]) -> list[Tool]:
-        """Return the tools in those of these frames that trained, since others have no masks of their own."""
+        """Return the tools in these frames. Only training frames are used, since others have no masks of their own."""
         run = self.run
         trained = np.intersect1d(list(frames), run.record.trained).astype(int).tolist()
-        masked = [frame for frame in trained if self._mask(frame).mean() > _LEAST_TOOL_SHARE]
+        masked = [
+            frame for frame in trained if self._get_tool_mask(frame).mean() > INSTRUMENTS.sampling.min_mask_fraction
+        ]
         if not masked:
             remedy = "fit frames that show one; `endo4d inspect` and the report show the masks"
             raise Endo4dError(self._subject, "no tool is in view, or none was masked", remedy)
@@ -87,19 +89,19 @@ class Instruments:
             self._find_outlines, zip(new, self._recording.colors(run.frames.searchsorted(new)), strict=True)
         )
         self._outlines.update(zip(new, found, strict=True))
-        if not (tools := follow_tools({frame: self._outlines[frame] for frame in masked}, self._lens)):
+        if not (tools := link_outlines({frame: self._outlines[frame] for frame in masked}, self._lens)):
             cause = "no tool shows a straight shaft: it is bent or hidden, or only its jaws are in view"
             remedy = "fit frames that show both its edges for the length of its width, or use --known-length"
             raise Endo4dError(self._subject, cause, remedy)
         return tools
 
     def place(self, frames: Iterable[float]) -> list[ToolPose]:
-        """Return the tools in these frames, in the world of `scaled_run`."""
+        """Return the tools' poses in these frames, in the world of `scaled_run`."""
         if not (self.is_stereo or self._choices.widths):
             raise Endo4dError(self.run.folder, "has no two calibrated eyes to measure a tool", "give --tool-width MM")
         frames = set(frames)
-        tools = self.follow([*frames, *self._sampled_frames])  # which name the tools, and steady them
-        return [pose for pose in place_tools(self.scaled_run, self.widths_of(tools)) if pose.frame in frames]
+        tools = self.follow([*frames, *self._sampled_frames])  # the sampled frames fix the tools' names and ports
+        return [pose for pose in compute_tool_poses(self.scaled_run, self.widths_of(tools)) if pose.frame in frames]
 
     def widths_of(self, tools: list[Tool]) -> dict[Tool, tuple[float, float]]:
         """Return each tool's width in millimetres and its standard deviation: as stereo measures it, or as given."""
@@ -115,11 +117,14 @@ class Instruments:
     @cached_property
     def _sampled_frames(self) -> list[float]:
         run, named = self.run, [self.run.checked_time(frame) for _, frame in self._choices.contacts]
-        windows = {*evenly(np.arange(len(run.windows)), _SAMPLED_WINDOWS), *map(run.window_index, named)}
-        count = max(_SAMPLED_FRAMES // len(windows), _LEAST_FRAMES)
+        windows = {
+            *evenly(np.arange(len(run.windows)), INSTRUMENTS.sampling.max_windows),
+            *map(run.window_index, named),
+        }
+        count = max(INSTRUMENTS.sampling.total_frames // len(windows), INSTRUMENTS.sampling.min_frames_per_window)
         return [*named, *np.hstack([evenly(np.array(run.windows[index].record.trained), count) for index in windows])]
 
-    def _mask(self, frame: int) -> np.ndarray:
+    def _get_tool_mask(self, frame: int) -> np.ndarray:
         window = self.run.window_at(frame)
         return ~window.masks.tissue(window.model_time(frame)) & window.masks.aperture
 
@@ -127,17 +132,20 @@ class Instruments:
         frame, color = job
         image = reduced(color, *self.run.record.working_size)
         if frame in self._sampled_frames:
-            self._greys[frame] = reduced(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), *size_within(image.shape, _FLOW_SIDE))
-        return find_outlines(image, self._mask(frame), self.run.window_at(frame).masks.aperture)
+            self._greys[frame] = reduced(
+                cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), *size_within(image.shape, INSTRUMENTS.contacts.flow_side_px)
+            )
+        return find_outlines(image, self._get_tool_mask(frame), self.run.window_at(frame).masks.aperture)
 
     def _measure_width(self, tool: Tool) -> tuple[float, float] | None:
-        return measure_width(tool, self._read_eyes(tool), self._lens, self.run.record.baseline or 0)
+        return measure_width(tool, self._read_stereo_pairs(tool), self._lens, self.run.record.baseline or 0)
 
-    def _read_eyes(self, tool: Tool) -> Iterator[tuple[int, RgbImage, RgbImage]]:
-        from endo4d.estimate.depth.right_eye import in_line  # one eye need not wait for these imports
+    def _read_stereo_pairs(self, tool: Tool) -> Iterator[tuple[int, RgbImage, RgbImage]]:
+        """Yield indices into a sample of the tool's frames, each with the rectified left and right images."""
+        from endo4d.estimate.depth.right_eye import in_line  # a monocular run need not import this
 
         run, pairs = self.run, {}
-        for index in evenly(np.arange(len(tool.frames)), STEREO_WIDTH.frames).tolist():
+        for index in evenly(np.arange(len(tool.frames)), INSTRUMENTS.stereo.max_frames).tolist():
             frame = int(tool.frames[index])
             if (offsets := run.window_at(frame).record.provenance.right_eye) and frame - round(
                 offsets.lead

@@ -1,4 +1,4 @@
-"""Each tool's place in the run's world, in millimetres, with its distance from the tissue."""
+"""Each tool's pose in the run's world, in millimetres, with its distance from the tissue, for the tools export."""
 
 from dataclasses import dataclass
 
@@ -8,10 +8,8 @@ from jaxtyping import Float
 from endo4d.estimate.tracks.spread import with_other_focal
 from endo4d.estimate.tracks.states import INTERVAL
 from endo4d.measurement.tools.cylinders import Tool
+from endo4d.measurement.tools.options import INSTRUMENTS
 from endo4d.runs.fitted import FittedRun
-
-_TIP_STD_SHARE = 0.012  # of the longer side: the end of a mask is known no better
-_PLANE_NODES = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +19,7 @@ class ToolPose:
     name: str
     frame: int
     tip: Float[np.ndarray, "3"]
-    """NaN where it is not seen."""
+    """The tip's position, or NaN where it is not seen."""
     tip_errors: Float[np.ndarray, "3"]
     shaft: Float[np.ndarray, "3"]
     """A point on the axis."""
@@ -31,24 +29,29 @@ class ToolPose:
     width: float
     width_error: float
     distance: float
-    """From the tip to the tissue, and negative beneath its surface. It is NaN if the tissue has no scale."""
+    """The distance from the tip to the tissue: negative beneath its surface, and NaN if the tissue has no scale."""
     distance_error: float
 
 
-def place_tools(run: FittedRun, widths: dict[Tool, tuple[float, float]]) -> list[ToolPose]:
-    """Return the tools in `run`'s world. `widths` has each one's width and its standard deviation, in millimetres."""
+def compute_tool_poses(run: FittedRun, widths: dict[Tool, tuple[float, float]]) -> list[ToolPose]:
+    """Return each tool's pose in each of its frames.
+
+    `widths` gives its width and standard deviation, in millimetres.
+    """
     return [
-        _place_tool(run, tool, index, *width) for tool, width in widths.items() for index in range(len(tool.frames))
+        _compute_tool_pose(run, tool, index, *width)
+        for tool, width in widths.items()
+        for index in range(len(tool.frames))
     ]
 
 
-def _place_tool(run: FittedRun, tool: Tool, index: int, width: float, width_std: float) -> ToolPose:
+def _compute_tool_pose(run: FittedRun, tool: Tool, index: int, width: float, width_std: float) -> ToolPose:
     frame, record = int(tool.frames[index]), run.record
     camera, local = run.camera(frame), width * tool.tips[index]
     tip, shaft = np.array([local, width * tool.middles[index]]) @ camera.rotation.T + camera.position
     axis, ray = camera.rotation @ tool.axes[index], tip - camera.position
     along = ray * np.hypot(tool.tip_stds[index], width_std / width)
-    across = local[2] * _TIP_STD_SHARE * max(camera.width, camera.height) / camera.fx
+    across = local[2] * INSTRUMENTS.tip_std_fraction * max(camera.width, camera.height) / camera.fx
     # A width fixes lengths across the view, so an assumed focal length stretches depth alone.
     focal_std = 0.0, max(record.focal_std)
     stretched = with_other_focal(camera, np.array([tip, tip + axis]), focal_std)
@@ -73,13 +76,16 @@ def _place_tool(run: FittedRun, tool: Tool, index: int, width: float, width_std:
 def _measure_distance(
     run: FittedRun, frame: int, tip: Float[np.ndarray, "3"], along: Float[np.ndarray, "3"], across: float
 ) -> tuple[float, float]:
-    """Return the distance from the nearest tissue, and its standard deviation. `along` and `across` are the tip's."""
+    """Return the tip's distance from a plane through the nearest tissue, and its standard deviation.
+
+    `along` and `across` are the tip's own standard deviations, along and across its ray.
+    """
     if run.unit == "minimum mm" or not np.isfinite(tip).all():
         return np.nan, np.nan
-    nodes, eye = run.window_at(frame).nodes_at(frame), run.camera(frame).position
-    near = nodes[np.argsort(((nodes - tip) ** 2).sum(1))[:_PLANE_NODES]]
+    nodes, camera_position = run.window_at(frame).nodes_at(frame), run.camera(frame).position
+    near = nodes[np.argsort(((nodes - tip) ** 2).sum(1))[: INSTRUMENTS.tissue_plane_nodes]]
     normal = np.linalg.svd(near - (centre := near.mean(0)))[2][-1]
-    normal *= np.sign(normal @ (eye - centre))
-    guessed = run.ruler.stds(centre[None], np.array([run.window_index(frame)]))[0, 0] if run.ruler else 0
-    stds = along @ normal, across, guessed * (centre - eye) @ normal, ((near - centre) @ normal).std()
+    normal *= np.sign(normal @ (camera_position - centre))
+    prior_std = run.ruler.stds(centre[None], np.array([run.window_index(frame)]))[0, 0] if run.ruler else 0
+    stds = along @ normal, across, prior_std * (centre - camera_position) @ normal, ((near - centre) @ normal).std()
     return float((tip - centre) @ normal), float(np.linalg.norm(stds))
