@@ -1,4 +1,4 @@
-"""Listening for browsers, and who may reach the viewer."""
+"""The viewer's socket: it serves the page, accepts websockets, and decides who may connect."""
 
 import logging
 import re
@@ -16,21 +16,21 @@ from websockets.sync.server import ServerConnection, serve
 
 from endo4d.errors import Endo4dError
 from endo4d.export.web.page import read_assets
+from endo4d.viewer.options import VIEWER
 
 MAX_UPLOAD_MB = 50
-_LOCAL_PAGES = re.compile(r"https?://(127(\.\d+){3}|localhost|\[::1\])(:\d+)?")
-_TRIED_PORTS = 100
-_POLICY = (
+_LOCAL_ORIGINS = re.compile(r"https?://(127(\.\d+){3}|localhost|\[::1\])(:\d+)?")
+_CONTENT_SECURITY_POLICY = (
     "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:; "
     "connect-src 'self' ws: wss:"  # some browsers do not count a page's own websocket as 'self'
 )
 
 
 class Listener:
-    """Serves the page from a background thread, and calls `handle` with each tab's websocket on a thread of its own.
+    """Serves the page from a background thread, and calls `handle` with each tab's websocket on its own thread.
 
-    On loopback it takes only this machine's pages, or any site in the browser could ask for the footage. On any other
-    address it answers only requests whose path starts with a random token.
+    On loopback it accepts only local origins, since otherwise any site open in the browser could ask for the footage.
+    On any other address it answers only requests whose path starts with a random token.
     """
 
     def __init__(self, host: str, port: int, handle: Callable[[ServerConnection], None]) -> None:
@@ -42,8 +42,8 @@ class Listener:
         self._server = serve(
             handle,
             sock=listening,
-            origins=[_LOCAL_PAGES] if self.is_local else None,
-            process_request=self._answer,
+            origins=[_LOCAL_ORIGINS] if self.is_local else None,
+            process_request=self._process_request,
             compression=None,  # the pictures are compressed already
             max_size=2 * MAX_UPLOAD_MB * 10**6,
             ping_timeout=None,  # a phone that sleeps answers no ping
@@ -54,11 +54,12 @@ class Listener:
         self._thread.start()
 
     def close(self) -> None:
-        """Take no more tabs."""
+        """Stop accepting connections."""
         self._server.shutdown()
         self._thread.join()
 
-    def _answer(self, connection: ServerConnection, request: Request) -> Response | None:
+    def _process_request(self, connection: ServerConnection, request: Request) -> Response | None:
+        """Refuse a request without the token, let a websocket upgrade through, and answer any other with the page."""
         given = request.path.partition("?")[0].removeprefix("/").partition("/")[0]
         if self._token and not compare_digest(given.encode(errors="replace"), self._token.encode()):
             refusal = "Open the whole address that endo4d printed, with its token.\n"
@@ -67,7 +68,9 @@ class Listener:
             return None
         response = connection.respond(HTTPStatus.OK, _build_page())
         del response.headers["Content-Type"]
-        response.headers.update({"Content-Type": "text/html; charset=utf-8", "Content-Security-Policy": _POLICY})
+        response.headers.update(
+            {"Content-Type": "text/html; charset=utf-8", "Content-Security-Policy": _CONTENT_SECURITY_POLICY}
+        )
         return response
 
 
@@ -75,7 +78,7 @@ def _bind(host: str, port: int) -> socket.socket:
     """Return a socket that listens at this port or, if that is busy, at the next one that is free."""
     if not 0 <= port <= 65535:
         raise Endo4dError("--port", f"{port} is out of range", "give 1 to 65535, or 0 for any free one")
-    for tried in range(port, min(port + _TRIED_PORTS, 65536)):
+    for tried in range(port, min(port + VIEWER.server.ports_to_try, 65536)):
         try:
             return socket.create_server((host, tried), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
         except (OSError, TypeError, ValueError) as error:  # the last two: a name that is no host name
@@ -86,6 +89,8 @@ def _bind(host: str, port: int) -> socket.socket:
 
 
 def _build_page() -> str:
+    """Return the viewer's page as one HTML file, with its styles and scripts inlined."""
+
     def read(name: str) -> str:
         return (files(__package__) / "client" / name).read_text("utf-8")
 

@@ -1,6 +1,7 @@
-"""A tab's points, and its clicks on wrong masks, apart from any browser.
+"""The points that a user marked in one tab, and their clicks on wrong tool masks, with undo.
 
-They are kept as their files have them, so the page and the commands agree, and a new model takes them over.
+Both are kept as the rows of their CSV files, so that the page and the commands agree, and so that they stay valid when
+a new model is shown. Nothing here talks to a browser; `Session` does.
 """
 
 import re
@@ -23,11 +24,11 @@ from endo4d.export.track_file import name_cell
 from endo4d.measurement.points import Points
 from endo4d.runs.fitted import FittedRun
 from endo4d.viewer.messages import Measure
+from endo4d.viewer.options import VIEWER
 
 MAX_MARKS = 200
-_MOST_BY_HAND = 20  # rows of one point; with more, it is a track
-_LEAST_POINTS = {"distance": 2, "length": 2, "region": 3}  # in a group
-_GROUP_STEMS: dict[Measure, str] = {"distance": "group", "length": "line", "region": "region"}
+_MIN_GROUP_POINTS = {"distance": 2, "length": 2, "region": 3}
+_GROUP_PREFIXES: dict[Measure, str] = {"distance": "group", "length": "line", "region": "region"}
 
 
 class Mark(NamedTuple):
@@ -42,7 +43,7 @@ class Mark(NamedTuple):
 
 
 class MaskClick(NamedTuple):
-    """A row of a file for `--tool-points`."""
+    """A click that marks a pixel as tool or as tissue. It is a row of a file for `--tool-points`."""
 
     name: str
     frame: int
@@ -53,29 +54,34 @@ class MaskClick(NamedTuple):
 
 @dataclass(frozen=True)
 class MarkState:
+    """One step of a tab's undo history."""
+
     rows: tuple[Mark, ...] = ()
     clicks: tuple[MaskClick, ...] = ()
     starts_a_group: bool = False
+    """Whether the next point starts a new group."""
     tracks: frozenset[str] = frozenset()
-    """The points that were loaded as tracks, and have not been moved since."""
+    """The names of points that were loaded as whole tracks, and have not been moved since."""
 
 
 class Marks:
-    """Every change can be undone."""
+    """A tab's points and mask clicks. Every change can be undone."""
 
     def __init__(self, rows: Sequence[Mark] = (), clicks: Sequence[MaskClick] = ()) -> None:
         self._history = [MarkState(tuple(rows), tuple(clicks), starts_a_group=True)]
 
     @property
     def now(self) -> MarkState:
+        """The current state."""
         return self._history[-1]
 
     @property
     def can_undo(self) -> bool:
+        """Whether there is a change to undo."""
         return len(self._history) > 1
 
     def add(self, frame: float, pixels: Float[np.ndarray, "n 2"], what: Measure, *, is_whole: bool = False) -> None:
-        """Add points to the last group or, if they are a `is_whole` line or region, as a group of their own."""
+        """Add points to the last group or, if `is_whole` says that they are a whole line or region, as a new group."""
         rows = self.now.rows
         names, groups = {row.name for row in rows}, {row.group for row in rows}
         if len(names) + len(pixels) > MAX_MARKS:
@@ -84,47 +90,59 @@ class Marks:
         if rows and not (self.now.starts_a_group or is_whole):
             group = list({row.name: row.group for row in rows}.values())[-1]
         elif rows or what != "distance":
-            group = next(each for k in count(len(groups) + 1) if (each := f"{_GROUP_STEMS[what]} {k}") not in groups)
+            group = next(each for k in count(len(groups) + 1) if (each := f"{_GROUP_PREFIXES[what]} {k}") not in groups)
         else:
             group = ""
-        usual = (f"{group}.{k}" for k in count(1)) if is_whole else chain(ascii_uppercase, map("P{}".format, count(27)))
-        free = (name for name in usual if name not in names)
+        candidates = (
+            (f"{group}.{k}" for k in count(1)) if is_whole else chain(ascii_uppercase, map("P{}".format, count(27)))
+        )
+        free = (name for name in candidates if name not in names)
         new = [Mark(next(free), float(frame), x, y, group) for x, y in pixels.round(2).tolist()]
         self._change(rows=(*rows, *new), starts_a_group=is_whole)
 
     def move(self, name: str, frame: float, pixel: Float[np.ndarray, "2"]) -> None:
-        """Put a point here in this frame. If it was loaded as a track, the later rows have slipped too, and go."""
+        """Put a point at this pixel in this frame. A loaded track loses its later rows, which have slipped too."""
         rows, (x, y) = self.now.rows, pixel.round(2).tolist()
-        if not (own := {row.frame: row for row in rows if row.name == name}):
+        if not (rows_by_frame := {row.frame: row for row in rows if row.name == name}):
             return
-        moved = Mark(name, float(frame), x, y, next(iter(own.values())).group)
+        moved = Mark(name, float(frame), x, y, next(iter(rows_by_frame.values())).group)
         kept = [row for row in rows if not (row.name == name and name in self.now.tracks and row.frame > frame)]
-        rows = tuple(moved if row is own[frame] else row for row in kept) if frame in own else (*kept, moved)
+        rows = (
+            tuple(moved if row is rows_by_frame[frame] else row for row in kept)
+            if frame in rows_by_frame
+            else (*kept, moved)
+        )
         self._change(rows=rows, tracks=self.now.tracks - {name})
 
     def remove(self, name: str) -> None:
+        """Remove a point, with all its corrections."""
         self._change(rows=tuple(row for row in self.now.rows if row.name != name))
 
     def add_click(self, frame: int, pixel: Float[np.ndarray, "2"], *, is_tool: bool) -> None:
+        """Add a click that marks this pixel as tool or as tissue."""
         clicks, (x, y) = self.now.clicks, pixel.round(2).tolist()
         names = (f"{'tool' if is_tool else 'tissue'} {number}" for number in count(1))
         name = next(name for name in names if all(name != click.name for click in clicks))
         self._change(clicks=(*clicks, MaskClick(name, frame, x, y, is_tool)))
 
     def remove_click(self, name: str) -> None:
+        """Remove the mask click with this name."""
         self._change(clicks=tuple(click for click in self.now.clicks if click.name != name))
 
     def start_group(self) -> None:
+        """Make the next point start a new group. This is not a step of the undo history."""
         self._history[-1] = replace(self.now, starts_a_group=True)
 
     def undo(self) -> None:
+        """Go back one change, if there is any."""
         self._history = self._history[:-1] or self._history
 
     def clear(self) -> None:
+        """Remove all points and mask clicks."""
         self._change(rows=(), clicks=())
 
     def load(self, name: str, content: bytes, run: FittedRun) -> None:
-        """Take a file of points or of tracks, in the place of the present points. Those stay if it is refused."""
+        """Replace the points with those of an uploaded file of points or tracks. If it is refused, they stay."""
         points = _read_points(name, content)
         if points.places is not None:
             raise Endo4dError(name, "has points beneath the surface", "give those to `track`, `measure` or an overlay")
@@ -138,7 +156,9 @@ class Marks:
                 for index, frame, (x, y), is_seen in zip(*parts, strict=True)
             ]
         counts = Counter(row.name for row in rows)
-        tracks = frozenset(name for name, count in counts.items() if count > min(_MOST_BY_HAND, len(run.frames) - 1))
+        tracks = frozenset(
+            name for name, count in counts.items() if count > min(VIEWER.picking.max_manual_rows, len(run.frames) - 1)
+        )
         self._change(rows=tuple(rows), starts_a_group=True, tracks=tracks)
 
     def _change(self, **changes: object) -> None:
@@ -147,7 +167,10 @@ class Marks:
 
 
 def format_points(rows: Sequence[Mark]) -> str:
-    """Return a file for `--points`. A number starts each row, since a name such as "# 1" would make it a comment."""
+    """Return the text of a file for `--points`.
+
+    The frame comes first, since a name like "# 1" would start a comment.
+    """
     has_states = not all(row.is_seen for row in rows)
     lines = [
         f"{frame:.10g},{x},{y},{name_cell(name)},{group and name_cell(group)}"
@@ -158,13 +181,13 @@ def format_points(rows: Sequence[Mark]) -> str:
 
 
 def format_clicks(clicks: Iterable[MaskClick]) -> str:
-    """Return a file for `--tool-points`."""
+    """Return the text of a file for `--tool-points`."""
     lines = (f"{frame},{x},{y},{is_tool:d},{name_cell(name)}\n" for name, frame, x, y, is_tool in clicks)
     return "".join(["frame,x,y,on,tool\n", *lines])
 
 
 def read_earlier_clicks(run: FittedRun) -> list[MaskClick]:
-    """Return those that the run was fitted with, if their file is still there, so that a new file keeps them."""
+    """Return the mask clicks that the run was fitted with, if their file still exists, for a new file to keep."""
     with suppress(Endo4dError, OSError):
         path = run.record.read_options.tool_points
         return [
@@ -181,12 +204,16 @@ def read_earlier_clicks(run: FittedRun) -> list[MaskClick]:
 
 
 def choose_measures(points: Points, what: Measure) -> dict[str, Measure]:
-    """Return what is measured of each group that has enough points. A line or a region stays one, whatever is asked."""
+    """Return what to measure for each group that has enough points. A group named as a line or region stays one."""
     chosen: dict[str, Measure] = {}
-    for name, members in points.grouped().items():
-        own = [kind for kind, stem in _GROUP_STEMS.items() if kind != "distance" and re.fullmatch(rf"{stem} \d+", name)]
-        kind = own[0] if own else what if len(members) >= _LEAST_POINTS[what] else "distance"
-        chosen |= {name: kind} if len(members) >= _LEAST_POINTS[kind] else {}
+    for name, members in points.members_by_group().items():
+        named_kinds = [
+            kind
+            for kind, prefix in _GROUP_PREFIXES.items()
+            if kind != "distance" and re.fullmatch(rf"{prefix} \d+", name)
+        ]
+        kind = named_kinds[0] if named_kinds else what if len(members) >= _MIN_GROUP_POINTS[what] else "distance"
+        chosen |= {name: kind} if len(members) >= _MIN_GROUP_POINTS[kind] else {}
     return chosen
 
 
@@ -196,8 +223,8 @@ def to_points(rows: Sequence[Mark]) -> Points:
 
 
 def guess_measure(rows: Sequence[Mark]) -> Measure:
-    """Return what a file's groups are most likely for."""
-    groups = to_points(rows).grouped()
+    """Return "region" if all of a file's groups are named and have three points or more, and else "distance"."""
+    groups = to_points(rows).members_by_group()
     return "region" if all(name and len(members) > 2 for name, members in groups.items()) else "distance"
 
 

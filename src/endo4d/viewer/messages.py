@@ -1,4 +1,4 @@
-"""What a tab's page sends to the viewer. `client/viewer.js` writes these."""
+"""The websocket messages that a page sends to the viewer. `client/viewer.js` writes them, and `Tab` reads them."""
 
 from typing import Annotated, Literal
 
@@ -7,17 +7,19 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 Layer = Literal["colour", "depth", "normal", "displacement", "strain", "evidence"]
 Pane = Literal["model", "source"]
 Measure = Literal["distance", "length", "region"]
-Shares = tuple[float, float]
-"""A place in a pane, as shares of its width and height."""
+PanePosition = tuple[float, float]
+"""A position in a pane, as fractions of its width and height."""
 _Side = Annotated[int, Field(ge=1, le=20_000)]
 
 
 class _Message(BaseModel):
+    """The base of all messages, which are immutable and hold only finite numbers."""
+
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
 
 class ViewState(_Message):
-    """All that a picture and its readings depend on, besides the picked points."""
+    """Everything that a picture and its readings depend on, apart from the picked points."""
 
     type: Literal["view"]
     frame: float
@@ -26,9 +28,10 @@ class ViewState(_Message):
     canvas: tuple[_Side, _Side]
     """The size of one pane, in CSS pixels."""
     pose: Annotated[tuple[float, ...], Field(min_length=16, max_length=16)]
-    """The eye in the endoscope's axes, row by row, in units of the tissue's distance."""
+    """The viewpoint's 4x4 pose in the endoscope's axes, row by row, in units of the distance to the tissue."""
     reference: float | None
     what: Measure
+    """The quantity to measure."""
     is_marked: bool
     """Whether tissue that was never seen is greyed."""
     shows_tools: bool
@@ -37,7 +40,7 @@ class ViewState(_Message):
 
 
 class Receipt(_Message):
-    """The page has shown the picture with this number."""
+    """An acknowledgement that the page has shown the picture with this number."""
 
     type: Literal["shown"]
     picture: int
@@ -49,19 +52,20 @@ class Gesture(_Message):
     type: Literal["point", "tool", "tissue", "move", "line", "region"]
     picture: int
     pane: Pane
-    places: Annotated[list[Shares], Field(min_length=1, max_length=10_000)]
+    places: Annotated[list[PanePosition], Field(min_length=1, max_length=10_000)]
+    """The pointer's path. The last position is where the gesture ended."""
     name: str = ""
-    """Of the point that is moved."""
+    """The name of the point that is dragged."""
 
 
 class Command(_Message):
-    """A button was pressed."""
+    """A press of a button."""
 
     type: Literal["undo", "clear", "group", "remove", "remove click", "load", "download"]
     name: str = ""
-    """Of the point that is removed, or the file that is loaded."""
+    """The name of the point or click to remove, or of the file to load."""
     content: str = ""
-    """That file's bytes, in base64."""
+    """The bytes of the file to load, in base64."""
 
 
 MESSAGES: TypeAdapter[ViewState | Receipt | Gesture | Command] = TypeAdapter(

@@ -1,4 +1,4 @@
-"""Serving a run to browsers."""
+"""The viewer's server, behind `endo4d.Viewer`. It holds the run on show, and gives each browser tab a session."""
 
 import shlex
 from contextlib import suppress
@@ -22,36 +22,36 @@ from endo4d.runs.fitted import FittedRun
 from endo4d.runs.record import MODEL, RECORD, WINDOWS
 from endo4d.runs.replacing import REPLACEMENT, newest
 from endo4d.viewer.access import Listener
-from endo4d.viewer.live import LiveStage
+from endo4d.viewer.live import LiveDisplay
 from endo4d.viewer.live_session import LiveSession
 from endo4d.viewer.marks import Marks, read_earlier_clicks
+from endo4d.viewer.options import VIEWER
 from endo4d.viewer.session import Session
 from endo4d.viewer.source_frames import SourceFrames
-from endo4d.viewer.stage import Stage
+from endo4d.viewer.stage import RunDisplay
 from endo4d.viewer.tab import Tab
 
-LOOPBACK, PORT = "127.0.0.1", 8080
-_LIVE_SECONDS, _LOOK_SECONDS = 1.5, 2.0
+LOOPBACK, DEFAULT_PORT = "127.0.0.1", 8080
 
 
 class ViewerServer:
-    """Serves from a background thread, until `close`."""
+    """Serves a fitted run, a fit in progress or a live run from a background thread, until `close`."""
 
-    def __init__(self, host: str = LOOPBACK, port: int = PORT) -> None:
-        self._stage: Stage | None = None
-        self._live: LiveStage | None = None
+    def __init__(self, host: str = LOOPBACK, port: int = DEFAULT_PORT) -> None:
+        self._stage: RunDisplay | None = None
+        self._live: LiveDisplay | None = None
         self._live_folder: Path | None = None
         self._tabs: set[Tab] = set()
         self._marks: dict[str, Marks] = {}
         self._picks: dict[str, list[str]] = {}
-        """Both are by a tab's key, so that reloading it, or a phone's sleep, loses no point."""
+        """The marks and picks are stored by a tab's key, so that a reload, or a phone's sleep, loses no point."""
         self._updated = 0.0
         self._followed: tuple[Path, Named | None, Backend] | None = None
         self._on_disk: object = None
-        self._closed, self._changing = Event(), RLock()
+        self._closed, self._lock = Event(), RLock()
         self._listener = Listener(host, port, self._serve)
         self.url, self.is_local = self._listener.url, self._listener.is_local
-        Thread(target=self._keep_looking, daemon=True).start()
+        Thread(target=self._poll_disk, daemon=True).start()
 
     def show(
         self,
@@ -62,43 +62,47 @@ class ViewerServer:
         tools: DrawnTools | None = None,
         meshes: DrawnMeshes | None = None,
     ) -> list[str]:
-        """Returns what the user should know. A fit in this process has just read the source, so it is not checked."""
-        with self._changing:
+        """Show a run, and return notes for the user.
+
+        With `is_fitting`, the source was just read, and is not checked.
+        """
+        with self._lock:
             if self._followed and (run.finished or self._followed[0] != run.folder):
                 self._followed = None
             before = self._stage
             is_new = before is None or before.run.folder != run.folder
             frames = SourceFrames(run, source, check=not is_fitting) if is_new or not before else before.source
-            self._stage = Stage(
-                run, frames, _status(run, "" if run.finished else "The fit is unfinished."), tools, meshes
+            self._stage = RunDisplay(
+                run, frames, _format_status(run, "" if run.finished else "The fit is unfinished."), tools, meshes
             )
             if before is None:
-                list(map(self._begin, self._tabs))
+                list(map(self._start_session, self._tabs))
         return frames.notes[:] if is_new else []
 
-    def go_live(self, folder: Path, groups: dict[str, str]) -> LiveStage:
-        """From now on, show what the stage is handed, until a run is shown.
+    def go_live(self, folder: Path, groups: dict[str, str]) -> LiveDisplay:
+        """Show a live run until a fitted one is shown, and return the display that the live loop should update.
 
-        `folder` is where that is being saved, and `groups` has those of the points that were given, by name.
+        `folder` is where the run is being saved, and `groups` maps the name of each given point to its group.
         """
-        with self._changing:
+        with self._lock:
             if self._stage:
                 raise Endo4dError("viewer", "already shows a run", "give a new Viewer")
-            self._live, self._live_folder = LiveStage(groups), folder
-            list(map(self._begin, self._tabs))
+            self._live, self._live_folder = LiveDisplay(groups), folder
+            list(map(self._start_session, self._tabs))
             return self._live
 
     def follow(self, folder: Path, source: Named | None, backend: Backend = CPU) -> None:
-        """From now on, show each window of the run in `folder` as it is finished, by whatever process."""
-        with self._changing:
+        """From now on, show each window of the run in `folder` as soon as any process finishes it."""
+        with self._lock:
             self._followed, self._on_disk = (folder, source, backend), None
 
-    def _keep_looking(self) -> None:
-        while not self._closed.wait(_LOOK_SECONDS):
+    def _poll_disk(self) -> None:
+        while not self._closed.wait(VIEWER.server.disk_poll_s):
             self._look()
 
     def _look(self) -> None:
-        with self._changing, suppress(Endo4dError, OSError):  # a new fit may be replacing it
+        """Reload the followed run if it has changed on disk."""
+        with self._lock, suppress(Endo4dError, OSError):  # a new fit may be replacing it
             if followed := self._followed:
                 folder, (source, backend) = newest(followed[0]), followed[1:]
                 finished = len([*folder.glob(MODEL), *folder.glob(f"{WINDOWS}/*/{MODEL}")])
@@ -107,23 +111,25 @@ class ViewerServer:
                     self._followed, self._on_disk = followed, on_disk  # closing loops may still move its windows
 
     def watch(self, run_folder: Path, source: Named, folder: Path, scene: Scene, step: int, steps: int) -> None:
-        """Called after each step of a fit in this process. It costs nothing while nobody looks."""
+        """Show a snapshot of a fit in this process. It is called after each step, and is free while no tab is open."""
         # While an old run is being replaced, the new one is in a folder of its own inside it.
         fitted = run_folder / REPLACEMENT if folder.is_relative_to(run_folder / REPLACEMENT) else run_folder
-        with self._changing:
+        with self._lock:
             if self._stage is None or self._stage.run.folder != fitted:
                 self.show(FittedRun(fitted), source, is_fitting=True)
             if not self._followed:  # nothing calls this once the fit has ended
                 self.follow(run_folder, source)
-            if self._stage and self._tabs and monotonic() - self._updated > _LIVE_SECONDS:
+            if self._stage and self._tabs and monotonic() - self._updated > VIEWER.server.fit_refresh_s:
                 known = any(window.folder == folder for window in self._stage.run.windows)
                 run = (self._stage.run if known else FittedRun(fitted)).showing(folder, scene.snapshot())
                 doing = "Fitting" if folder == fitted else f"Fitting window {folder.name}"
-                self._stage = Stage(run, self._stage.source, _status(run, f"{doing}: step {step} of {steps}."))
+                self._stage = RunDisplay(
+                    run, self._stage.source, _format_status(run, f"{doing}: step {step} of {steps}.")
+                )
                 self._updated = monotonic()
 
     def close(self) -> None:
-        """Open tabs are left with the newest state, and with word that it has ended."""
+        """Stop serving. Open tabs keep the newest state, with a message that the viewer has closed."""
         if self._closed.is_set():
             return
         self._closed.set()
@@ -138,18 +144,18 @@ class ViewerServer:
             tab.end(words)
 
     def _serve(self, connection: ServerConnection) -> None:
-        with self._changing:
+        with self._lock:
             self._tabs.add(tab := Tab(connection))
-            self._begin(tab)
+            self._start_session(tab)
         try:
             with suppress(ValidationError):
                 tab.listen()
         finally:
-            with self._changing:
+            with self._lock:
                 self._tabs.discard(tab)
-            tab.begin(None)
+            tab.start_session(None)
 
-    def _begin(self, tab: Tab) -> None:
+    def _start_session(self, tab: Tab) -> None:
         """Give a tab the session for what is shown now. The points of a live run carry over to the saved one."""
         picks = self._picks.setdefault(tab.key, [])
         if self._stage:
@@ -158,14 +164,17 @@ class ViewerServer:
             if tab.key not in self._marks:
                 rows = self._live.list_marks(picks) if self._live and is_same else []
                 self._marks[tab.key] = Marks(rows, read_earlier_clicks(run))
-            tab.begin(partial(Session, stage=self._current, marks=self._marks[tab.key]))
+            tab.start_session(partial(Session, display=self._get_display, marks=self._marks[tab.key]))
         elif self._live:
-            tab.begin(partial(LiveSession, stage=self._live, picks=picks))
+            tab.start_session(partial(LiveSession, display=self._live, picks=picks))
 
-    def _current(self) -> Stage:
+    def _get_display(self) -> RunDisplay:
         assert self._stage
         return self._stage
 
 
-def _status(run: FittedRun, progress: str) -> str:
+def _format_status(run: FittedRun, progress: str) -> str:
     return f"{run.folder.resolve().name}. Lengths are {run.unit_words}. {progress}".strip()
+
+
+PORT = DEFAULT_PORT  # ALIAS

@@ -1,4 +1,4 @@
-"""The source's frames beside the model, for as long as they can be read."""
+"""The source video's frames, which the viewer shows beside the model for as long as they can be read."""
 
 from threading import Lock
 
@@ -10,11 +10,13 @@ from endo4d.runs.fitted import FittedRun
 
 
 class SourceFrames:
+    """Reads a run's source. If that fails, it adds a note and the viewer goes on with the model alone."""
+
     def __init__(self, run: FittedRun, source: Named | None, *, check: bool) -> None:
-        """`check` compares the content with what was fitted, if the run is short."""
-        self.moved_to, self._reading = source, Lock()
+        """With `check`, the source of a run of one window is compared with what was fitted."""
+        self.moved_to, self._lock = source, Lock()
         self.notes: list[str] = []
-        """What the user should know."""
+        """Warnings for the user."""
         self._original: Original | None = None
         try:
             self._original = original_source(run, source, self.notes)
@@ -24,26 +26,27 @@ class SourceFrames:
             elif check and not run.record.windows:
                 self._original.checked(run.windows[0])
         except (Endo4dError, OSError) as error:
-            self._give_up(error)
+            self._disable(error)
 
     @property
     def is_readable(self) -> bool:
+        """Whether the source can still be read."""
         return self._original is not None
 
     @property
     def takes_tool_points(self) -> bool:
-        """Whether a fit finds its tools, which it does not if the source has masks of its own."""
+        """Whether clicks can correct the tool masks, which they cannot if the source has masks of its own."""
         return self._original is not None and not self._original.has_masks
 
-    def small(self, index: int) -> RgbImage | None:
-        """At the working size, by index into the run's frames."""
+    def read_frame(self, index: int) -> RgbImage | None:
+        """Return the frame at this index of the run's frames, at the working size; None if it cannot be read."""
         try:
-            with self._reading:
+            with self._lock:
                 return self._original.small(index) if self._original else None
         except (Endo4dError, OSError) as error:
-            self._give_up(error)
+            self._disable(error)
             return None
 
-    def _give_up(self, error: Exception) -> None:
+    def _disable(self, error: Exception) -> None:
         self._original = None
         self.notes.append(f"the source cannot be used, so the model is shown alone: {error}")

@@ -1,4 +1,4 @@
-"""What the viewer shows of a run, apart from any browser."""
+"""Render the viewer's pictures of a fitted run. Nothing here talks to a browser; `Session` does."""
 
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -18,31 +18,33 @@ from endo4d.export.views import tissue_distance
 from endo4d.geometry.camera import Camera
 from endo4d.geometry.timeline import evenly
 from endo4d.imaging.legends import Legend, RgbImage, hatched
-from endo4d.measurement.evidence import MARK_WORDS
+from endo4d.measurement.evidence import NEVER_SEEN_LABEL
 from endo4d.measurement.maps import MapKind, Maps
-from endo4d.measurement.quantities import shape_caveats
+from endo4d.measurement.quantities import list_shape_caveats
 from endo4d.runs.fitted import FittedRun
 from endo4d.viewer.messages import Pane, ViewState
-from endo4d.viewer.panes import fit_camera, pad_frame
+from endo4d.viewer.options import VIEWER
+from endo4d.viewer.panes import build_pane_camera, pad_frame
 from endo4d.viewer.source_frames import SourceFrames
 from endo4d.viewer.tab import PaneImage, Picture
 from endo4d.viewer.trails import Trails
 
-_OF_MOTION = "displacement", "strain"
-_SPAN_FRAMES = 5
-_MARK_SWATCH = 154, 132, 130
+_MOTION_LAYERS = "displacement", "strain"
+_NEVER_SEEN_COLOR = 154, 132, 130
 
 
 @dataclass(frozen=True, eq=False)
-class _Layer:
+class _RenderedLayer:
+    """The model as one of the page's layers shows it, such as colour, depth or strain."""
+
     image: RgbImage
     legend: Legend | None = None
     alert: str = ""
     warnings: list[str] = field(default_factory=list)
 
 
-class Stage:
-    """A model, and what is drawn with it. Tabs share it, and draw at the same time."""
+class RunDisplay:
+    """A fitted run, with its source, tools and meshes. All tabs share one, and draw from it at the same time."""
 
     def __init__(
         self,
@@ -56,26 +58,26 @@ class Stage:
         self.run, self.source, self.status, self.maps = run, source, status, Maps(run)
         self.distance = tissue_distance(run, run.frames[0])
         self.verdict: Verdict | None = None
-        """Once `judge` has found it."""
-        self._span, self._judging, self._is_judged = lru_cache(self._find_span), Lock(), False
+        """How far the run can be trusted; None until `find_verdict` has run."""
+        self._colour_range, self._judging, self._is_judged = lru_cache(self._find_colour_range), Lock(), False
 
-    def judge(self) -> None:
-        """Find a finished run's verdict, once. That takes seconds."""
+    def find_verdict(self) -> None:
+        """Compute a finished run's verdict, once. It takes seconds."""
         with self._judging, suppress(Endo4dError, OSError):  # a picture will say what is wrong
             if self.run.finished and not self._is_judged:
                 self._is_judged = True
                 self.verdict = judge_run(self.run, self.source.moved_to)
 
     def camera(self, view: ViewState, pane: Pane) -> Camera:
-        """Return a pane's camera. The source's is that of the nearest whole frame."""
+        """Return a pane's camera. The source pane uses the nearest whole frame."""
         frame = view.frame if pane == "model" else self.run.frames[self.run.nearest(view.frame)]
         lens = self.run.camera(frame).resized(*self.run.record.working_size)
-        return fit_camera(lens, view, self.distance if pane == "model" else None)
+        return build_pane_camera(lens, view, self.distance if pane == "model" else None)
 
     def picture(self, view: ViewState, trails: Trails) -> Picture:
-        """Return the panes that are asked for. The model stands in for a source that cannot be read."""
+        """Draw the requested panes. The model stands in for a source that cannot be read."""
         run, index = self.run, self.run.nearest(view.frame)
-        color, panes = self.source.small(index) if "source" in view.panes else None, dict[Pane, PaneImage]()
+        color, panes = self.source.read_frame(index) if "source" in view.panes else None, dict[Pane, PaneImage]()
 
         def add(pane: Pane, image: RgbImage, frame: float, label: str) -> None:
             trails.draw(image, frame, camera := self.camera(view, pane))
@@ -102,45 +104,61 @@ class Stage:
         return Picture(view.frame, panes, legend, *((layer.alert, layer.warnings) if layer else ("", [])))
 
     def blank_picture(self, view: ViewState, alert: str) -> Picture:
-        """Return a picture that only says why there is none."""
+        """Return an empty picture whose `alert` says why nothing could be drawn."""
         return Picture(view.frame, {"model": PaneImage(np.zeros((2, 2, 3), np.uint8), "Model", [])}, alert=alert)
 
-    def _draw_model(self, view: ViewState) -> _Layer:
+    def _draw_model(self, view: ViewState) -> _RenderedLayer:
         layer = self._draw_layer(view, camera := self.camera(view, "model"))
         if self.meshes and view.shows_meshes and view.layer == "colour" and not layer.alert:
             legend = replace(self.meshes.legend, colors=layer.legend.colors if layer.legend else {})
-            layer = _Layer(self.meshes.draw_on(layer.image, view.frame, camera), legend, "", self.meshes.warnings)
+            layer = _RenderedLayer(
+                self.meshes.draw_on(layer.image, view.frame, camera), legend, "", self.meshes.warnings
+            )
         if self.tools and view.shows_tools:
             layer = replace(layer, image=self.tools.draw_on(layer.image, view.frame, camera))
         return layer
 
-    def _draw_layer(self, view: ViewState, camera: Camera) -> _Layer:
+    def _draw_layer(self, view: ViewState, camera: Camera) -> _RenderedLayer:
         run, layer, frame = self.run, view.layer, view.frame
         if gap := run.gap_at(frame):
-            return _hatch(camera, f"Not fitted: {gap.reason}")
+            return _draw_hatched_alert(camera, f"Not fitted: {gap.reason}")
         if layer == "colour" and view.is_marked and run.finished:  # a fit's Gaussians change all the time
-            legend = Legend(colors={MARK_WORDS: _MARK_SWATCH}) if has_marks(run, self.maps.visibility, frame) else None
-            return _Layer(draw_marked(run, self.maps.visibility, frame, camera).copy(), legend)
+            legend = (
+                Legend(colors={NEVER_SEEN_LABEL: _NEVER_SEEN_COLOR})
+                if has_marks(run, self.maps.visibility, frame)
+                else None
+            )
+            return _RenderedLayer(draw_marked(run, self.maps.visibility, frame, camera).copy(), legend)
         if layer == "colour":
-            return _Layer(run.draw(frame, camera).copy())
-        maps = self.maps.since(view.reference)
+            return _RenderedLayer(run.draw(frame, camera).copy())
+        maps = self.maps.with_reference(view.reference)
         reference = maps.reference(frame)
-        if layer in _OF_MOTION and run.window_at(reference).stretch != run.window_at(frame).stretch:
-            return _hatch(camera, f"The reference, frame {reference:g}, lies in another shot")
-        if layer in _OF_MOTION and run.gap_at(reference):
-            return _hatch(camera, f"The reference, frame {reference:g}, is not fitted")
-        # Depth is measured from the eye, so its scale follows the view; that of motion does not.
-        eye = view.model_copy(update={"frame": 0, "reference": None}) if layer == "depth" else None
-        span, values = self._span(layer, run.window_index(frame), reference, eye), maps.values(layer, frame, camera)
-        warnings = maps.warnings(layer, values, frame) + ([] if layer == "evidence" else shape_caveats(run))
-        return _Layer(maps.picture(layer, values, span, frame, camera), maps.legend(layer, span, frame), "", warnings)
+        if layer in _MOTION_LAYERS and run.window_at(reference).stretch != run.window_at(frame).stretch:
+            return _draw_hatched_alert(camera, f"The reference, frame {reference:g}, lies in another shot")
+        if layer in _MOTION_LAYERS and run.gap_at(reference):
+            return _draw_hatched_alert(camera, f"The reference, frame {reference:g}, is not fitted")
+        # Depth is measured from the viewpoint, so its colour range depends on the view; that of motion does not.
+        depth_view = view.model_copy(update={"frame": 0, "reference": None}) if layer == "depth" else None
+        span, values = (
+            self._colour_range(layer, run.window_index(frame), reference, depth_view),
+            maps.values(layer, frame, camera),
+        )
+        warnings = maps.warnings(layer, values, frame) + ([] if layer == "evidence" else list_shape_caveats(run))
+        return _RenderedLayer(
+            maps.picture(layer, values, span, frame, camera), maps.legend(layer, span, frame), "", warnings
+        )
 
-    def _find_span(self, layer: MapKind, window: int, reference: float, view: ViewState | None) -> tuple[float, float]:
-        frames = evenly(self.run.windows[window].frames, _SPAN_FRAMES).tolist()
+    def _find_colour_range(
+        self, layer: MapKind, window: int, reference: float, view: ViewState | None
+    ) -> tuple[float, float]:
+        frames = evenly(self.run.windows[window].frames, VIEWER.drawing.colour_range_frames).tolist()
         cameras = [self.camera(view.model_copy(update={"frame": frame}), "model") if view else None for frame in frames]
-        return self.maps.since(reference).span(layer, zip(frames, cameras, strict=True))
+        return self.maps.with_reference(reference).span(layer, zip(frames, cameras, strict=True))
 
 
-def _hatch(camera: Camera, alert: str) -> _Layer:
+def _draw_hatched_alert(camera: Camera, alert: str) -> _RenderedLayer:
     everywhere = np.ones((camera.height, camera.width), bool)
-    return _Layer(hatched(np.full((*everywhere.shape, 3), 40, np.uint8), everywhere), alert=alert)
+    return _RenderedLayer(hatched(np.full((*everywhere.shape, 3), 40, np.uint8), everywhere), alert=alert)
+
+
+Stage = RunDisplay  # ALIAS
