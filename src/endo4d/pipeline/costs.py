@@ -1,24 +1,32 @@
-"""A rough figure for the time of a fit. The costs are read off the fits in docs/results.md."""
+"""A rough estimate of how long a fit takes, for `endo4d inspect`. The costs are read off docs/results.md."""
 
 from collections.abc import Iterable
 
 from endo4d.data.options import WORKING_PIXELS
 
 HARDWARE = "two CPU cores"
+"""The machine that the costs hold for."""
 FRAME_SECONDS = {"fast": 0.4, "default": 1.0}
-"""By preset, for a frame of 640x512 from a still camera."""
+"""The seconds to fit one 640x512 frame from a still camera, by preset."""
 TOOL_SECONDS = {"learned": 0.03, "sam": 0.15, "classical": 0.01, "none": 0.0}
-"""For a frame, by what finds its tools."""
+"""The seconds to find the tools in one frame, by tool finder."""
 START_SECONDS = 10
-MOVING_FACTOR = 1.6
-"""A camera that moves needs poses, and more Gaussians."""
-FIXED_SHARE = 0.35
-"""Of a frame's cost, which does not follow its pixels."""
+MOVING_CAMERA_FACTOR = 1.6
+"""A moving camera costs this many times as much, since it needs poses and more Gaussians."""
+FIXED_COST_FRACTION = 0.35
+"""The fraction of a frame's cost that does not grow with its number of pixels."""
 
 
-def fit_seconds(preset: str, windows: Iterable[tuple[int, bool]], pixels: int, tools: str) -> float:
-    """Each window is its number of frames, and whether its camera moves. `pixels` are a frame's, as fitted."""
-    frame = FRAME_SECONDS[preset] * (FIXED_SHARE + (1 - FIXED_SHARE) * pixels / WORKING_PIXELS)
+def estimate_fit_seconds(preset: str, windows: Iterable[tuple[int, bool]], pixels: int, tools: str) -> float:
+    """Return the expected duration of a fit.
+
+    Each of `windows` is its number of frames and whether its camera moves. `pixels` counts those of a frame as fitted.
+    """
+    frame_seconds = FRAME_SECONDS[preset] * (FIXED_COST_FRACTION + (1 - FIXED_COST_FRACTION) * pixels / WORKING_PIXELS)
     return START_SECONDS + sum(
-        count * (frame * (MOVING_FACTOR if moves else 1) + TOOL_SECONDS[tools]) for count, moves in windows
+        count * (frame_seconds * (MOVING_CAMERA_FACTOR if moves else 1) + TOOL_SECONDS[tools])
+        for count, moves in windows
     )
+
+
+fit_seconds = estimate_fit_seconds  # ALIAS

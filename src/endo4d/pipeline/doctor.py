@@ -1,4 +1,4 @@
-"""Saying whether a back end works here, and remembering that it does."""
+"""Checks that a back end works on this machine, for `endo4d doctor` and before a GPU back end's first use."""
 
 import platform
 from contextlib import suppress
@@ -17,57 +17,66 @@ from endo4d.backends.interface import Backend, Device
 from endo4d.backends.threads import one_torch_thread
 from endo4d.errors import Endo4dError, Unavailable, first_line
 from endo4d.pipeline import conformance, random_inputs
+from endo4d.pipeline.options import PIPELINE
 from endo4d.progress import Warn
-
-_TIMED, _TIMED_INTERPRETED = (30_000, 640, 512), (100, 32, 24)
 
 
 @dataclass(frozen=True)
 class Finding:
+    """The outcome of checking a back end, with the line that is shown to the user."""
+
     text: str
     failed: bool = False
 
 
-def examine(name: str) -> Finding:
+def examine_backend(name: str) -> Finding:
     """Start the back end of this name, check it against the reference, and time it."""
     try:
         backend = BACKENDS[name].start()
     except Unavailable as error:
         return Finding(f"unavailable: {error.cause}; {error.remedy}")
-    verdict = _check(backend)
-    if verdict.failed:
-        return Finding(f"{backend}; FAILED: {verdict.text}", True)
-    count, width, height = _TIMED_INTERPRETED if backend.is_emulated else _TIMED
-    timing = f"{_milliseconds(backend, count, width, height):.3g} ms for {count:,} Gaussians at {width}x{height}"
-    return Finding(f"{backend}; {verdict.text}; {timing}, with backward")
+    finding = _check_backend(backend)
+    if finding.failed:
+        return Finding(f"{backend}; FAILED: {finding.text}", True)
+    count, width, height = (
+        PIPELINE.backend_check.emulated_timed_scene if backend.is_emulated else PIPELINE.backend_check.timed_scene
+    )
+    timing = f"{_time_render_ms(backend, count, width, height):.3g} ms for {count:,} Gaussians at {width}x{height}"
+    return Finding(f"{backend}; {finding.text}; {timing}, with backward")
 
 
-def trusted_backend(device: Device | None, name: str | None, warn: Warn) -> Backend:
-    """`choose`, and the check if a GPU back end has not passed it on this machine with these versions."""
+def choose_checked_backend(device: Device | None, name: str | None, warn: Warn) -> Backend:
+    """Choose a back end, and check it first if it is a GPU one that has not yet passed here with these versions."""
     backend = choose(device, name, warn)
-    if backend.needs_check and not _stamp(backend).exists() and (verdict := _check(backend)).failed:
+    if backend.needs_check and not _get_pass_marker(backend).exists() and (finding := _check_backend(backend)).failed:
         other = "gsplat" if backend.name == "triton" else "triton"
         remedy = f"use --device cpu or --backend {other}; `endo4d doctor` checks each"
-        raise Endo4dError(str(backend), f"failed its check ({verdict.text})", remedy)
+        raise Endo4dError(str(backend), f"failed its check ({finding.text})", remedy)
     return backend
 
 
-def _check(backend: Backend) -> Finding:
+def _check_backend(backend: Backend) -> Finding:
+    """Compare the back end with the reference, and record in the user's cache whether it passed."""
     try:
-        errors = conformance.errors(backend)
-        wrong = [f"the {part}: {error:.1e} off" for part, error in errors.items() if not error <= conformance.TOLERANCE]
+        errors = conformance.compare_with_reference(backend)
+        failures = [
+            f"the {part}: {error:.1e} off"
+            for part, error in errors.items()
+            if not error <= PIPELINE.backend_check.max_relative_error
+        ]
     except Exception as error:  # a compiler or a driver can raise anything
-        wrong = [f"{type(error).__name__}: {first_line(error)}"]
+        failures = [f"{type(error).__name__}: {first_line(error)}"]
     if backend.needs_check:
         with suppress(OSError):  # without a cache, the check runs each time
-            _stamp(backend).parent.mkdir(parents=True, exist_ok=True)
-            _stamp(backend).unlink(missing_ok=True) if wrong else _stamp(backend).touch()
-    if wrong:
-        return Finding(", ".join(wrong), True)
+            _get_pass_marker(backend).parent.mkdir(parents=True, exist_ok=True)
+            _get_pass_marker(backend).unlink(missing_ok=True) if failures else _get_pass_marker(backend).touch()
+    if failures:
+        return Finding(", ".join(failures), True)
     return Finding(f"values and gradients agree with the reference to {max(errors.values()):.0e}")
 
 
-def _stamp(backend: Backend) -> Path:
+def _get_pass_marker(backend: Backend) -> Path:
+    """Return the file whose existence says that this back end has passed on this machine with these versions."""
     packages = [version("endo4d"), torch.__version__, *backend.versions()]
     machine = " ".join([platform.node(), str(backend), *packages])
     return user_cache_path("endo4d") / "checked" / sha256(machine.encode()).hexdigest()[:32]
@@ -75,13 +84,21 @@ def _stamp(backend: Backend) -> Path:
 
 @one_torch_thread()
 @torch.enable_grad()
-def _milliseconds(backend: Backend, count: int, width: int, height: int) -> float:
-    camera, render, times = random_inputs.tilted_camera(width, height), backend.render, []
+def _time_render_ms(backend: Backend, count: int, width: int, height: int) -> float:
+    """Return the median time of one forward and backward render of `count` random Gaussians."""
+    camera, render, times = random_inputs.make_tilted_camera(width, height), backend.render, []
     inputs = [
-        part.to(backend.device).requires_grad_() for part in random_inputs.random_gaussians(count, camera, size=0.15)
+        part.to(backend.device).requires_grad_()
+        for part in random_inputs.make_random_gaussians(count, camera, size=0.15)
     ]
     for _ in range(3):
         started = perf_counter()
         torch.autograd.grad(render(inputs[0], inputs[1], camera).sum(), inputs)[0][0, 0].item()  # waits for the device
         times.append(1e3 * (perf_counter() - started))
     return median(times)
+
+
+examine = examine_backend  # ALIAS
+trusted_backend = choose_checked_backend  # ALIAS
+_check = _check_backend  # ALIAS
+_milliseconds = _time_render_ms  # ALIAS

@@ -1,4 +1,8 @@
-"""Fitting one scene: a whole short clip, or one window of a recording."""
+"""Fits one scene, which is a whole short clip or one window of a recording.
+
+`planning.py` makes the jobs, and `running.py` calls `fit_scene` on each, here or on a Ray worker. A job decodes its
+frames, estimates the inputs that they lack, trains the Gaussians and saves the model.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -35,10 +39,11 @@ from endo4d.geometry.camera import Intrinsics
 from endo4d.model.scene import Scene
 from endo4d.model.skin import Skin
 from endo4d.overrides import one_blas_thread, return_free_memory
-from endo4d.pipeline.doctor import trusted_backend
-from endo4d.pipeline.from_live import started_from
-from endo4d.pipeline.inputs import read_inputs, with_lens, write_inputs
-from endo4d.pipeline.windows import frames_in
+from endo4d.pipeline.doctor import choose_checked_backend
+from endo4d.pipeline.from_live import reuse_live_estimates
+from endo4d.pipeline.inputs import read_inputs, replace_lens, write_inputs
+from endo4d.pipeline.options import PIPELINE
+from endo4d.pipeline.windows import spans_to_frames
 from endo4d.progress import Done, Progress, Warn, quietly, silently
 from endo4d.runs.checkpoint import read_checkpoint, write_checkpoint
 from endo4d.runs.compact import compact_arrays
@@ -62,14 +67,15 @@ from endo4d.train.trainer import REBIND_EVERY, Diverged, Trainer
 from endo4d.train.views import TrainingViews
 
 Watch = Callable[[Path, Scene, int, int], None]
-"""Gets the folder being fitted, its live scene, the step and the count of steps."""
-_LOSS_POINTS = 100
-_PATIENCE = 60  # seconds that a window waits for a worker that is being stopped
+"""A callback for each training step. It gets the run's folder, the scene, the step and the total of steps."""
 
 
 @dataclass(frozen=True)
 class Job:
-    """All that a worker needs. Doing it again changes nothing, and goes on from the checkpoint if it was stopped."""
+    """All that a worker needs to fit one scene.
+
+    A job is idempotent: run again, it changes nothing if it had finished, and goes on from its checkpoint if not.
+    """
 
     source: Named
     out: Path
@@ -81,70 +87,77 @@ class Job:
     resume: bool
     overwrite: bool
     token: str
-    """The same for the jobs of one fit, which then open the source once per process."""
+    """An identifier shared by the jobs of one fit, so that each process opens the source only once."""
     spans: Spans | None = None
-    """A window's frames; None for the whole source."""
+    """The window's frames, as half-open ranges; None for the whole source."""
     supplied: Supplied = field(default_factory=Supplied)
+    """The estimators and tracks that the caller gave in place of the built-in ones."""
     losses: tuple[StepLoss, ...] = ()
     tool_prompts: Sequence[HandedPrompt] = ()
+    """The prompts for the user's `--tool-points`, as carried over from a neighbouring window."""
     start_from: Path | None = None
+    """The live run whose masks and depth are reused."""
     focal: FoundFocal | None = None
-    """Of the whole recording."""
+    """The focal length that was estimated for the whole recording, if any."""
     video_indices: VideoIndices = field(default_factory=dict)
 
     def recording(self, checking: Done = quietly) -> Recording:
-        """The same for all the jobs of a fit in this process. Ray starts a new process for each job on a GPU."""
+        """Return the opened source, which all jobs of a fit in this process share.
+
+        Ray starts a new process for each job on a GPU, so those jobs share nothing.
+        """
         key = self.token, self.options.settled_as(ReadOptions())
-        if not (recording := _opened.get(key)):
+        if not (recording := _open_recordings.get(key)):
             with sharing(self.video_indices):
                 recording = Recording(self.source, self.options, checking)
-            _opened.clear()
-            _opened[key] = recording
+            _open_recordings.clear()
+            _open_recordings[key] = recording
         return recording
 
     def context(self) -> Context:
-        """A new one, with the networks of this fit."""
-        networks = _networks(self.token, network_device(self.device, self.backend))
+        """Return a new context for the estimators, with the networks that this fit's jobs share."""
+        networks = _get_networks(self.token, network_device(self.device, self.backend))
         return Context(self.options, self.supplied, networks, self.tool_prompts, self.config.right_eye_every > 0)
 
     @property
     def supplied_names(self) -> list[str]:
-        """As `Record.supplied` holds them."""
+        """The names of what the caller supplied, as `Record.supplied` stores them."""
         return [*self.supplied.names, "losses"] if self.losses else self.supplied.names
 
     @property
     def is_done(self) -> bool:
-        """Of a window."""
+        """Whether this job is a window that has already been fitted or skipped."""
         return bool(self.spans) and any((self.out / name).exists() for name in (MODEL, SKIPPED))
 
 
-_opened: dict[tuple[str, ReadOptions], Recording] = {}
+_open_recordings: dict[tuple[str, ReadOptions], Recording] = {}
 
 
 @lru_cache(1)
-def _networks(token: str, device: torch.device) -> Networks:
+def _get_networks(token: str, device: torch.device) -> Networks:
+    """Return the networks of one fit. `token` serves only as the cache's key."""
     return Networks(device)
 
 
 def release_shared() -> None:
     """Free the source and the networks that a fit's jobs shared."""
-    _opened.clear()
-    _networks.cache_clear()
+    _open_recordings.clear()
+    _get_networks.cache_clear()
 
 
-def unwatched(folder: Path, scene: Scene, step: int, steps: int) -> None:
-    """A `Watch` that looks away."""
+def ignore_step(folder: Path, scene: Scene, step: int, steps: int) -> None:
+    """Do nothing. This is the default `Watch`."""
 
 
 def check_same_source(job: Job, earlier: Record, digest: str) -> None:
-    """Refuse to resume on other footage."""
+    """Raise an error if `digest` is not that of the footage on which the earlier run was started."""
     if earlier.source_sha256 != digest:
         remedy = f"give {earlier.source}; if this is it, it has changed or is now read differently, so use --overwrite"
         raise Endo4dError(str(job.source), f"is not the clip that {job.out} was started on", remedy)
 
 
-def new_record(job: Job, recording: Recording, **found: object) -> Record:
-    """What the job and its source say, with the fields in `found`."""
+def make_record(job: Job, recording: Recording, **fields: object) -> Record:
+    """Return a run's record, filled in from the job and its source, and from the further `fields`."""
     known = {
         "versions": {package: version(package) for package in ("endo4d", "torch", "numba")},
         "source": str(job.source),
@@ -157,16 +170,16 @@ def new_record(job: Job, recording: Recording, **found: object) -> Record:
         "stored_eye": recording.stored_eye,
         "working_size": recording.working_size,
     }
-    return Record.model_validate(known | found)
+    return Record.model_validate(known | fields)
 
 
 def fit_scene(
     job: Job,
     progress: Progress = silently,
     warn: Warn = lambda message: None,
-    watch: Watch = unwatched,
+    watch: Watch = ignore_step,
 ) -> None:
-    """Do a job. A window in which nothing can train is marked as skipped."""
+    """Run one job. A window in which no frame can be trained on is marked as skipped."""
     try:
         if not job.is_done:
             with one_opencv_thread(most_cores=2):
@@ -182,27 +195,28 @@ def fit_scene(
 
 @one_blas_thread()
 def _fit(job: Job, progress: Progress, warn: Warn, watch: Watch) -> None:
+    """Decode the job's frames, estimate or reload their inputs, train, and save the model."""
     started, out, config = perf_counter(), job.out, job.config
-    backend = trusted_backend(job.device, job.backend, warn)
+    backend = choose_checked_backend(job.device, job.backend, warn)
     recording, context = job.recording(), job.context()
     earlier = Record.read(out) if job.resume and (out / RECORD).exists() else None
-    source = recording.part(frames_in(job.spans, recording.frames) if job.spans else recording.frames)
+    source = recording.part(spans_to_frames(job.spans, recording.frames) if job.spans else recording.frames)
     digest = clip_digest(source.clip)
     if earlier:
         check_same_source(job, earlier, digest)
     if earlier and (out / MODEL).exists():
         warn(f"{out} is already finished")
         return
-    start = screened_for(recording.name, source, context)
-    if not (inputs := read_inputs(out, start, earlier) if earlier else None):
-        inputs = _estimate(job, recording.name, start, context, progress)
+    screened = screened_for(recording.name, source, context)
+    if not (inputs := read_inputs(out, screened, earlier) if earlier else None):
+        inputs = _estimate_inputs(job, recording.name, screened, context, progress)
     clip, training, all_poses = inputs.whole, inputs.training, inputs.all_poses
     if training.tracks is not None and not config.is_guided:
         training = training.noting("with flow.enabled off, the given tracks do not guide the field")
     lens = Intrinsics.of(recording.lens)
     if training.provenance.focal_error:
         lens = Intrinsics.of(training.source_lens or training.lens)
-    record = new_record(
+    record = make_record(
         job,
         recording,
         source_sha256=digest,
@@ -223,65 +237,72 @@ def _fit(job: Job, progress: Progress, warn: Warn, watch: Watch) -> None:
         distances=training.distances.tolist(),
     )
     depth_was_given = clip.has_measured_depth and training.right is None
-    if not job.spans and clip.depth is None and clip.right is None:  # the fit holds little else anyway
-        recording.hold(source)  # for the report
-    del source, clip, start, inputs  # frees the frames that do not train
+    if not job.spans and clip.depth is None and clip.right is None:  # such a fit holds little else in memory
+        recording.hold(source)  # the report reuses the decoded frames
+    del source, clip, screened, inputs  # frees the frames that do not train
     for message in record.warnings:
         warn(message)
 
-    with locked(out, _PATIENCE if job.spans else 0), one_torch_thread(), torch.enable_grad(), _within_memory(out):
-        check_free(out, resume=job.resume, overwrite=job.overwrite)  # another fit may have got on meanwhile
+    with (
+        locked(out, PIPELINE.lock_timeout_s if job.spans else 0),
+        one_torch_thread(),
+        torch.enable_grad(),
+        _explain_out_of_memory(out),
+    ):
+        check_free(out, resume=job.resume, overwrite=job.overwrite)  # another fit may have written here meanwhile
         if job.resume and (out / MODEL).exists():
             return
         is_resumed = earlier and (out / CHECKPOINT).exists()
-        with ThreadPoolExecutor(1) as beside:  # starting keeps only one core busy
-            seeing = beside.submit(TrainingViews.of, training, config, left_only=bool(job.losses))
-            training = replace(training, right=None)  # which is freed once its views are made
+        with ThreadPoolExecutor(1) as background:  # initialising the scene keeps only one core busy
+            pending_views = background.submit(TrainingViews.of, training, config, left_only=bool(job.losses))
+            training = replace(training, right=None)  # frees the right eye once the views are made
             if is_resumed:
                 state, seconds = read_checkpoint(out / CHECKPOINT)
                 started, surfaces = started - seconds, Surfaces.of(training) if state.guide else None
                 steady = SteadySurfaces.of(training, surfaces, state.guide)
             else:
                 followed = follow_tissue(training, config, context)
-                beginning = beside.submit(_begin, out, record, training, depth_was_given)
+                pending_files = background.submit(_write_initial_files, out, record, training, depth_was_given)
                 surfaces, steady = followed.surfaces if followed.guide else None, followed.steady
                 state = start_state(training, config, progress, backend, followed)
                 del followed
-                beginning.result()
+                pending_files.result()
                 write_checkpoint(out / CHECKPOINT, state, perf_counter() - started)
         if steady and training.depth is not None:  # in place, which saves a copy; the views that read it are done
             steady.steady(training.depth, training.tissue)
         state = state.on(backend)
-        trainer = Trainer(seeing.result(), config, state, job.losses)
-        del seeing, steady
+        trainer = Trainer(pending_views.result(), config, state, job.losses)
+        del pending_views, steady
         return_free_memory()
         with lone_workers() as pool:
-            # More cores are better spent within a step, and other people's code may not be safe on two threads.
+            # More cores are better spent within a step, and the caller's losses may not be safe on two threads.
             trainer.each = pool.map if THREADS == 2 and backend == CPU and not job.losses else map
             _train(trainer, out, started, progress, watch)
         del trainer
         return_free_memory()
         state = state.on(CPU)
-        scene, record = _finish(state, training, surfaces, all_poses, config, record)
-        del state, training, surfaces  # coding the curves takes two more copies of them
+        scene, record = _finish_scene(state, training, surfaces, all_poses, config, record)
+        del state, training, surfaces  # compressing the curves takes two more copies of them
         _save(scene, config, out, record, started)
 
 
-def _estimate(job: Job, name: str, start: Prepared, context: Context, progress: Progress) -> Prepared:
+def _estimate_inputs(job: Job, name: str, screened: Prepared, context: Context, progress: Progress) -> Prepared:
+    """Return the screened clip with the masks, depth, poses and tracks that it lacked."""
     if job.focal:
-        start = replace(start, training=with_focal(start.training, job.focal))
+        screened = replace(screened, training=with_focal(screened.training, job.focal))
     if job.start_from:
-        start = started_from(start, job.start_from, job.options, job.supplied)
+        screened = reuse_live_estimates(screened, job.start_from, job.options, job.supplied)
     is_anchored = job.config.is_guided and job.config.flow.tracker == "anchored"
-    inputs = prepared(name, start, context, progress, masks_covers=is_anchored)
-    if not (found := inputs.training).provenance.focal_error:
+    inputs = prepared(name, screened, context, progress, masks_covers=is_anchored)
+    if not (training := inputs.training).provenance.focal_error:
         return inputs
     # A resumed fit must have the same lens to the last digit, and `read_inputs` gives it this one.
-    return replace(inputs, training=with_lens(found, Intrinsics.of(found.source_lens or found.lens)))
+    return replace(inputs, training=replace_lens(training, Intrinsics.of(training.source_lens or training.lens)))
 
 
 @contextmanager
-def _within_memory(out: Path) -> Iterator[None]:
+def _explain_out_of_memory(out: Path) -> Iterator[None]:
+    """Turn the GPU's running out of memory into an error that says how to go on."""
     try:
         yield
     except RuntimeError as error:
@@ -292,7 +313,8 @@ def _within_memory(out: Path) -> Iterator[None]:
         raise Endo4dError(out, f"the GPU ran out of memory{kept}", remedy) from error
 
 
-def _begin(out: Path, record: Record, training: DecodedClip, depth_was_given: bool) -> None:
+def _write_initial_files(out: Path, record: Record, training: DecodedClip, depth_was_given: bool) -> None:
+    """Clear the run's folder, and write all that is known before training: the record, the masks and the inputs."""
     clear(out)
     record.write(out)
     Masks.of(training).write(out)
@@ -300,6 +322,7 @@ def _begin(out: Path, record: Record, training: DecodedClip, depth_was_given: bo
 
 
 def _train(trainer: Trainer, out: Path, started: float, progress: Progress, watch: Watch) -> None:
+    """Run the remaining training steps, with a checkpoint from time to time."""
     state, saved_at, saved_step = trainer.state, perf_counter(), trainer.state.step
     while state.step < trainer.steps:
         try:
@@ -314,7 +337,7 @@ def _train(trainer: Trainer, out: Path, started: float, progress: Progress, watc
             saved_at, saved_step = perf_counter(), state.step
 
 
-def _finish(
+def _finish_scene(
     state: State,
     training: DecodedClip,
     surfaces: Surfaces | None,
@@ -337,12 +360,13 @@ def _finish(
         scene.skin = scene.skin and Skin.over(scene.motion, scene.rows.detach()[:, MEAN].numpy())
     if state.losses:
         table = np.column_stack([np.arange(-len(state.losses), 0) + state.step + 1, state.losses])
-        means = np.array([part.mean(0) for part in np.array_split(table, min(_LOSS_POINTS, len(table)))])
+        means = np.array([part.mean(0) for part in np.array_split(table, min(PIPELINE.loss_curve_points, len(table)))])
         record.losses = dict(zip(["step", "picture", "motion"], means.T.tolist(), strict=True))
     return scene, record
 
 
 def _save(scene: Scene, config: Config, out: Path, record: Record, started: float) -> None:
+    """Write the record and the model, and delete the files that only a resumed fit needs."""
     arrays, metadata = stored_scene(scene)
     if config.compact:
         arrays = compact_arrays(arrays, config.curves.color_step, config.curves.opacity_step)
@@ -351,3 +375,7 @@ def _save(scene: Scene, config: Config, out: Path, record: Record, started: floa
     write_arrays(out / MODEL, arrays, metadata)
     for name in CHECKPOINT, INPUTS:
         (out / name).unlink(missing_ok=True)
+
+
+unwatched = ignore_step  # ALIAS
+_estimate = _estimate_inputs  # ALIAS

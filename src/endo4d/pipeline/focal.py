@@ -1,4 +1,4 @@
-"""One focal length for all the windows of a monocular recording that has no calibration."""
+"""Estimates one focal length for all windows of an uncalibrated monocular recording, before they are fitted apart."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -12,19 +12,25 @@ from endo4d.estimate.depth.shading import shading_estimate
 from endo4d.estimate.masks.stage import NO_TOOLS, with_tools_masked
 from endo4d.estimate.shape.stage import FoundFocal, focal_by_parallax
 from endo4d.estimate.stages import screened
+from endo4d.pipeline.options import PIPELINE
 from endo4d.pipeline.windows import Frames
 from endo4d.progress import Done, quietly
 
-_PROBED, _MOST_FRAMES = 4, 320
 
+def estimate_recording_focal(
+    recording: Recording, windows: list[Frames], context: Context, done: Done
+) -> FoundFocal | None:
+    """Return the focal length by parallax, or None if it is not needed or cannot be found.
 
-def recordings_focal(recording: Recording, windows: list[Frames], context: Context, done: Done) -> FoundFocal | None:
-    """From the part in which the view changes fastest, with quick masks. One window alone seldom turns enough."""
-    options, found = context.options, None
+    The camera seldom rotates enough within one window, so this uses the part of the recording in which the view changes
+    fastest. Tools are masked there by the quick classical finder.
+    """
+    options, focal = context.options, None
     if context.supplied.depth is not None or options.poses in ("colmap", "still"):
         return None
     with suppress(NothingToFit):
-        for frames in windows[0][:_PROBED], _busiest(windows):  # most sources show at once that they need none
+        # For most sources, the first few frames show that no estimate is needed.
+        for frames in windows[0][: PIPELINE.focal_probe_frames], _select_fastest_frames(windows):
             clip = recording.part(frames).clip
             if (
                 clip.has_measured_depth
@@ -36,19 +42,24 @@ def recordings_focal(recording: Recording, windows: list[Frames], context: Conte
         done(0, 1)
         clip = screened(recording.name, clip, options.holdout).training
         tools = NO_TOOLS if options.tools == NO_TOOLS else "classical"
-        quick = Context(replace(options, tools=tools, tool_points=None, sam_model=None, tool_model=None))
-        clip = clip if clip.has_masks else with_tools_masked(clip, quick, quietly)
-        found = focal_by_parallax(replace(clip, depth=shading_estimate(clip, quick, quietly).depth), quick.flow)
+        quick_context = Context(replace(options, tools=tools, tool_points=None, sam_model=None, tool_model=None))
+        clip = clip if clip.has_masks else with_tools_masked(clip, quick_context, quietly)
+        focal = focal_by_parallax(
+            replace(clip, depth=shading_estimate(clip, quick_context, quietly).depth), quick_context.flow
+        )
         done(1, 1)
-    return found
+    return focal
 
 
-def _busiest(windows: list[Frames]) -> Frames:
-    """The frames of the most windows in a row that overlap and are within the limit."""
-    best = 0, windows[0][:_MOST_FRAMES]
+def _select_fastest_frames(windows: list[Frames]) -> Frames:
+    """Return the frames of the longest chain of overlapping windows that stays within the limit on frames.
+
+    Windows end where the view has changed, so the view changes fastest where they are densest.
+    """
+    best = 0, windows[0][: PIPELINE.max_focal_frames]
     for first, frames in enumerate(windows):
-        for count, window in enumerate(windows[first + 1 : first + _MOST_FRAMES // 8], 1):
-            if window[0] > frames[-1] or len(frames := np.union1d(frames, window)) > _MOST_FRAMES:
+        for count, window in enumerate(windows[first + 1 : first + PIPELINE.max_focal_frames // 8], 1):
+            if window[0] > frames[-1] or len(frames := np.union1d(frames, window)) > PIPELINE.max_focal_frames:
                 break
             best = max(best, (count, frames), key=lambda each: each[0])
     return best[1]

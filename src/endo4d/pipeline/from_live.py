@@ -1,4 +1,4 @@
-"""Starting a fit from a live run: its masks and its surface take the place of the slowest estimates."""
+"""`fit --start-from`: reuses a live run's tool masks and depth in place of the slowest estimates of a fit."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, replace
@@ -21,11 +21,12 @@ from endo4d.runs.fitted import FittedRun
 from endo4d.runs.record import Record
 
 _MUST_AGREE = "calibration", "focal", "stereo", "depth_scale", "rig"
+"""The read options that decide lengths, and so cannot differ from the live run's."""
 _NOT_INHERITED = "skips_other_sizes", "rig_check", "tools", "tool_model", "depth_model", "poses"
 
 
-def options_from_live(live: Path, out: Path, reading: Mapping[str, Any]) -> ReadOptions:
-    """The live run's, with those of `reading` that leave its lengths as they are."""
+def inherit_read_options(live: Path, out: Path, reading: Mapping[str, Any]) -> ReadOptions:
+    """Return the live run's read options, updated by the user's `reading`. Refuse any change that alters lengths."""
     if not (record := Record.read(live)).is_live:
         raise Endo4dError(live, "was not made by `endo4d live`", "drop --start-from; to go on with a fit, use --resume")
     if out.resolve() == live.resolve():
@@ -40,7 +41,7 @@ def options_from_live(live: Path, out: Path, reading: Mapping[str, Any]) -> Read
 
 
 def check_against_live(live: Path, recording: Recording) -> None:
-    """Refuse other footage, frames that the live run lacks, and a test on frames that it has seen."""
+    """Refuse other footage than the live run's, frames that it lacks, and held-out frames that it has seen."""
     run = FittedRun(live)
     (first, last), frames = run.frames[[0, -1]], recording.frames
     if frames[0] < first or frames[-1] > last:
@@ -49,22 +50,28 @@ def check_against_live(live: Path, recording: Recording) -> None:
         remedy = f"run `endo4d live` with --holdout {holdout} too, or drop the flag"
         raise Endo4dError(live, "has seen frames that --holdout would keep from the fit", remedy)
     window = run.windows[0]
-    whole = Recording(
+    from_first_frame = Recording(
         recording.source, replace(recording.options, frames=(window.frames[0], window.frames[0] + 1 + len(frames)))
     )
-    if image_digest(resize(next(whole.colors([0])), *run.record.working_size)) != window.record.source_sha256:
+    if (
+        image_digest(resize(next(from_first_frame.colors([0])), *run.record.working_size))
+        != window.record.source_sha256
+    ):
         raise Endo4dError(recording.name, f"is not the footage that {live} was made of", f"give {run.record.source}")
 
 
-def started_from(start: Prepared, live: Path, options: ReadOptions, supplied: Supplied) -> Prepared:
-    """What the source has, or a flag asks to have estimated, is not taken."""
-    run, clip = FittedRun(live), start.training
+def reuse_live_estimates(screened: Prepared, live: Path, options: ReadOptions, supplied: Supplied) -> Prepared:
+    """Return the screened clip with the live run's masks and depth.
+
+    Each is taken only if the source lacks it and no flag asks for it to be estimated.
+    """
+    run, clip = FittedRun(live), screened.training
     size = clip.lens.width, clip.lens.height
     takes_masks = not (clip.has_masks or asks_for_tools(options) or supplied.masks)
     has_shape = not run.record.depth_is_prior or (clip.right is None and not options.depth_model)
     takes_depth = clip.depth is None and has_shape and not supplied.depth
     if not (takes_masks or takes_depth):
-        return replace(start, training=clip.noting(start=f"only the flags of {live.name}: the source has the rest"))
+        return replace(screened, training=clip.noting(start=f"only the flags of {live.name}: the source has the rest"))
     if not (was_seen := np.isin(clip.frames, run.record.trained)).any():
         raise NothingToFit(live, "could use none of these frames", "drop --start-from")
     clip = clip.select(was_seen)
@@ -77,4 +84,4 @@ def started_from(start: Prepared, live: Path, options: ReadOptions, supplied: Su
         depth = np.stack([resize_depth(run.render(frame).depth, *size) for frame in clip.frames]) * clip.tissue
         clip = replace(clip, depth=depth, depth_is_prior=run.record.depth_is_prior, unit=run.record.unit)
         clip = clip.noting(depth=f"the live model's: {run.record.about['depth']}")
-    return replace(start, training=clip.noting(start=f"from the live run {live.name}"))
+    return replace(screened, training=clip.noting(start=f"from the live run {live.name}"))

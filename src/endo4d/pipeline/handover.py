@@ -1,4 +1,4 @@
-"""Carrying the tools of `--tool-points` from window to window, before the windows are fitted apart."""
+"""Carries the tools that the user marked with `--tool-points` from window to window, before the windows are fitted."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -21,26 +21,30 @@ from endo4d.progress import Progress, quietly, stage
 def hand_over_tools(
     recording: Recording, windows: list[Frames], context: Context, progress: Progress
 ) -> list[list[HandedPrompt]]:
-    """Each window's prompts from its neighbour. As within one, tools go on from each point, and back from the first."""
+    """Return, for each window, the prompts that a neighbour's masks give it; nothing if the user marked no tools.
+
+    As within one window, tools are followed forwards from each marked frame, and backwards from the first. They are not
+    followed between windows that share no frame.
+    """
     if not context.options.tool_points or recording.has_masks:
         return []
     frames = clicked_frames(Path(context.options.tool_points), recording.frames)
-    handed: list[list[HandedPrompt]] = [[] for _ in windows]
-    clicked = [bool(((frames >= window[0] - 1) & (frames <= window[-1] + 1)).any()) for window in windows]
-    starts = [index for index, (a, b) in enumerate(pairwise(windows), 1) if not np.intersect1d(a, b).size]
+    prompts: list[list[HandedPrompt]] = [[] for _ in windows]
+    has_click = [bool(((frames >= window[0] - 1) & (frames <= window[-1] + 1)).any()) for window in windows]
+    shot_starts = [index for index, (a, b) in enumerate(pairwise(windows), 1) if not np.intersect1d(a, b).size]
     steps: list[tuple[int, int]] = []
-    for stretch in np.split(np.arange(len(windows)), starts):
-        members = stretch.tolist()
-        if first := [place for place, index in enumerate(members) if clicked[index]][:1]:
+    for shot in np.split(np.arange(len(windows)), shot_starts):
+        members = shot.tolist()
+        if first := [position for position, index in enumerate(members) if has_click[index]][:1]:
             steps += [*pairwise(members[first[0] :]), *pairwise(members[first[0] :: -1])]
     done = stage(progress, "Following the given tools")
-    for count, (giver, taker) in enumerate(steps, 1):
-        if clicked[giver] or handed[giver]:
+    for count, (source, target) in enumerate(steps, 1):
+        if has_click[source] or prompts[source]:
             with suppress(NothingToFit):
-                clip = screened(recording.name, recording.part(windows[giver]).clip, context.options.holdout).training
-                masked = with_tools_masked(clip, replace(context, tool_prompts=handed[giver]), quietly)
-                shared = np.flatnonzero(np.isin(clip.frames, windows[taker]))
-                index = shared[len(shared) // 2] if len(shared) else (-1 if taker > giver else 0)
-                handed[taker] = handed_prompts(clip.tissue[index] & ~masked.tissue[index], int(clip.frames[index]))
+                clip = screened(recording.name, recording.part(windows[source]).clip, context.options.holdout).training
+                masked = with_tools_masked(clip, replace(context, tool_prompts=prompts[source]), quietly)
+                shared = np.flatnonzero(np.isin(clip.frames, windows[target]))
+                index = shared[len(shared) // 2] if len(shared) else (-1 if target > source else 0)
+                prompts[target] = handed_prompts(clip.tissue[index] & ~masked.tissue[index], int(clip.frames[index]))
         done(count, len(steps))
-    return handed
+    return prompts

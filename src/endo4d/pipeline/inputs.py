@@ -1,4 +1,4 @@
-"""What a fit estimated before it began, kept until it ends so that `--resume` need not estimate it again."""
+"""Stores what a fit estimated before training, until the fit ends, so that `--resume` need not estimate it again."""
 
 import json
 from dataclasses import replace
@@ -13,46 +13,47 @@ from endo4d.files import atomically
 from endo4d.geometry.camera import Camera, Intrinsics
 from endo4d.runs.record import INPUTS, Record
 
-_WORDS = "unit", "depth_is_prior", "warnings", "about"
+_JSON_FIELDS = "unit", "depth_is_prior", "warnings", "about"
+"""The clip's fields that are stored as JSON, beside the arrays."""
 
 
 def write_inputs(folder: Path, clip: DecodedClip, *, with_depth: bool) -> None:
-    """`with_depth` if it was estimated."""
+    """Write the clip's estimated inputs in the run's folder. Pass `with_depth` if depth was estimated, not given."""
     names = ["frames", "tissue", "world_from_camera", "tracks", "deformation"]
     if with_depth:
         names += ["depth", "confidence"]
     arrays = {name: values for name in names if (values := getattr(clip, name)) is not None}
     with atomically(folder / INPUTS) as partial, partial.open("wb") as file:
-        np.savez(file, words=json.dumps({name: getattr(clip, name) for name in _WORDS}), **arrays)
+        np.savez(file, words=json.dumps({name: getattr(clip, name) for name in _JSON_FIELDS}), **arrays)
 
 
-def with_lens(clip: DecodedClip, lens: Intrinsics) -> DecodedClip:
-    """`lens` is at the source's size, as a run keeps it."""
+def replace_lens(clip: DecodedClip, lens: Intrinsics) -> DecodedClip:
+    """Return the clip with these intrinsics, which are at the source's size, as a run's record keeps them."""
     camera = Camera(**lens.model_dump())
     if clip.source_lens is None:
         return replace(clip, lens=camera)
     return replace(clip, lens=camera.resized(clip.lens.width, clip.lens.height), source_lens=camera)
 
 
-def read_inputs(folder: Path, start: Prepared, record: Record) -> Prepared | None:
-    """`start`, with the stored estimates; None if they are gone or damaged."""
+def read_inputs(folder: Path, screened: Prepared, record: Record) -> Prepared | None:
+    """Return the screened clip with the stored estimates, or None if their file is missing or damaged."""
     try:
         with np.load(folder / INPUTS, allow_pickle=False) as stored:
-            parts = dict(stored)
+            arrays = dict(stored)
     except (OSError, ValueError, EOFError, BadZipFile):
         return None
-    words = json.loads(str(parts.pop("words")))
-    training = start.training.select(np.isin(start.training.frames, parts["frames"]))
+    metadata = json.loads(str(arrays.pop("words")))
+    training = screened.training.select(np.isin(screened.training.frames, arrays["frames"]))
     if record.provenance.focal_error:
-        training = with_lens(training, record.lens)
+        training = replace_lens(training, record.lens)
     return replace(
-        start,
+        screened,
         training=replace(
             training,
             right=training.right if record.provenance.right_eye else None,
             baseline=record.baseline,
             provenance=record.provenance,
-            **parts,
-            **words | {"warnings": tuple(words["warnings"])},
+            **arrays,
+            **metadata | {"warnings": tuple(metadata["warnings"])},
         ),
     )

@@ -1,4 +1,7 @@
-"""From what the user asks for to the jobs that fit it."""
+"""Turns a user's request for a fit into jobs: one for a short clip, or one for each window of a long recording.
+
+`running.py` calls `plan_fit`, and hands the jobs to `fitting.py`.
+"""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -25,11 +28,12 @@ from endo4d.estimate.shape.stage import FoundFocal
 from endo4d.estimate.stages import check_estimators, prepared, screened_for
 from endo4d.estimate.supplied import Supplied
 from endo4d.geometry.camera import Intrinsics
-from endo4d.pipeline.fitting import Job, check_same_source, new_record
-from endo4d.pipeline.focal import recordings_focal
-from endo4d.pipeline.from_live import check_against_live, options_from_live
+from endo4d.pipeline.fitting import Job, check_same_source, make_record
+from endo4d.pipeline.focal import estimate_recording_focal
+from endo4d.pipeline.from_live import check_against_live, inherit_read_options
 from endo4d.pipeline.handover import hand_over_tools
-from endo4d.pipeline.windows import Frames, spans_of, split, with_remedy
+from endo4d.pipeline.options import PIPELINE
+from endo4d.pipeline.windows import Frames, describe_gap, frames_to_spans, split_into_windows
 from endo4d.progress import Progress, silently, stage
 from endo4d.runs.folder import check_free
 from endo4d.runs.record import RECORD, Record, window_folder
@@ -37,17 +41,16 @@ from endo4d.train.config import Config
 from endo4d.train.losses.supplied import StepLoss
 from endo4d.train.presets import make_config, settings_of, with_settings
 
-_LISTED = 8  # gaps or shot changes in one warning
-
 
 @dataclass(frozen=True)
 class Request:
-    """When resuming, what is not given is the run's."""
+    """What the user asked of one fit. When resuming, whatever is not given is taken from the earlier run."""
 
     source: Named
     out: Path
     preset: str | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
+    """The overrides of the preset, by their `--set` keys."""
     reading: Mapping[str, Any] = field(default_factory=dict)
     """The fields of `ReadOptions` that the user gave."""
     device: Device | None = None
@@ -61,13 +64,15 @@ class Request:
 
 @dataclass(frozen=True)
 class Plan:
+    """The jobs of one fit."""
+
     jobs: list[Job]
     record: Record | None = None
-    """Of the windows, if the run has any and this is not on disk yet."""
+    """The record that lists the run's windows; None if it has no windows, or if the record is on disk already."""
 
 
 def plan_fit(request: Request, progress: Progress = silently) -> Plan:
-    """It writes nothing."""
+    """Check the request, survey the recording and return the jobs. Nothing is written."""
     source, out = request.source, request.out
     check_free(out, resume=request.resume, overwrite=request.overwrite)
     earlier = Record.read(out) if request.resume and (out / RECORD).exists() else None
@@ -82,16 +87,16 @@ def plan_fit(request: Request, progress: Progress = silently) -> Plan:
                 out, f"was not started from {live}", "resume it without --start-from, or choose another --out"
             )
         live = Path(earlier.started_from) if earlier.started_from else None
-        preset, options, config = _as_before(request, earlier)
+        preset, options, config = _restore_settings(request, earlier)
     else:
         preset = request.preset or "default"
-        options = options_from_live(live, out, request.reading) if live else ReadOptions(**request.reading)
+        options = inherit_read_options(live, out, request.reading) if live else ReadOptions(**request.reading)
         # The caller's losses may be meant for the motion, which they reach only while the field learns.
         config = make_config(preset, ({"field.bake": False} if request.losses else {}) | dict(request.settings))
     check_estimators(options, request.supplied)
     if not (isinstance(source, Clip) or phantom_of(source)) and Path(source).exists():
         source = Path(source).resolve()
-    whole = Job(
+    job = Job(
         source,
         out,
         preset,
@@ -106,22 +111,22 @@ def plan_fit(request: Request, progress: Progress = silently) -> Plan:
         losses=request.losses,
         start_from=live,
     )
-    if earlier and earlier.supplied != whole.supplied_names:
-        before, now = (", ".join(names) or "nothing" for names in (earlier.supplied, whole.supplied_names))
+    if earlier and earlier.supplied != job.supplied_names:
+        before, now = (", ".join(names) or "nothing" for names in (earlier.supplied, job.supplied_names))
         remedy = "resume it through `fit_clip` with the same keywords, or choose another --out"
         raise Endo4dError(out, f"was started with {before} of the caller's own, not {now}", remedy)
     if earlier and not earlier.windows:
-        return Plan([whole])
+        return Plan([job])
 
-    recording = whole.recording(stage(progress, "Checking the calibration"))
-    whole = replace(whole, options=(options := options.settled_as(recording.options)))
+    recording = job.recording(stage(progress, "Checking the calibration"))
+    job = replace(job, options=(options := options.settled_as(recording.options)))
     if not earlier:
         check_window(recording.name, min(len(recording.frames), config.windows.frames), recording.working_size)
     if live and not earlier:
         check_against_live(live, recording)
     is_long = len(recording.frames) > config.windows.frames
     done = stage(progress if is_long else silently, "Looking through the recording")
-    found = survey(
+    surveyed = survey(
         recording,
         done,
         screen=config.windows.screen,
@@ -129,54 +134,62 @@ def plan_fit(request: Request, progress: Progress = silently) -> Plan:
         is_short=not is_long,
     )
     if earlier:
-        check_same_source(whole, earlier, recording.contents(found.digest).digest)
+        check_same_source(job, earlier, recording.contents(surveyed.digest).digest)
     record = earlier
     if not record:
-        windows, gaps = split(recording.frames, found, config.windows)
+        windows, gaps = split_into_windows(recording.frames, surveyed, config.windows)
         if len(windows) == 1 and not gaps:
-            return Plan([whole])
+            return Plan([job])
         if recording.pose_axes_are_open:
-            whole = replace(whole, options=replace(options, pose_axes=one_pose_axes(recording, windows)))
-        _rehearse(recording, windows[0], whole.context())
-        shot_changes = recording.frames[found.indices[found.shot_changes]].tolist()
-        warnings = listed("not fitted, and marked as never seen", list(map(with_remedy, gaps)))
-        warnings += listed("tracks and the camera's path do not carry across a shot change, before frame", shot_changes)
+            job = replace(job, options=replace(options, pose_axes=detect_pose_axes(recording, windows)))
+        _dry_run(recording, windows[0], job.context())
+        shot_changes = recording.frames[surveyed.indices[surveyed.shot_changes]].tolist()
+        warnings = make_list_warning("not fitted, and marked as never seen", list(map(describe_gap, gaps)))
+        warnings += make_list_warning(
+            "tracks and the camera's path do not carry across a shot change, before frame", shot_changes
+        )
         lens, provenance = recording.lens, Provenance()
-        if focal := recordings_focal(recording, windows, whole.context(), stage(progress, "Finding the focal length")):
+        if focal := estimate_recording_focal(
+            recording, windows, job.context(), stage(progress, "Finding the focal length")
+        ):
             lens, provenance = lens.zoomed(focal.zoom), Provenance(focal_is_assumed=True, focal_error=focal.error)
-        nothing_yet = {"unit": "relative", "depth_is_prior": False, "baseline": None, "about": {}}
-        record = new_record(
-            whole,
+        placeholders = {"unit": "relative", "depth_is_prior": False, "baseline": None, "about": {}}
+        record = make_record(
+            job,
             recording,
-            **nothing_yet | {name: [] for name in ("trained", "times", "world_from_camera")},
-            source_sha256=recording.contents(found.digest).digest,
+            **placeholders | {name: [] for name in ("trained", "times", "world_from_camera")},
+            source_sha256=recording.contents(surveyed.digest).digest,
             warnings=warnings,
             lens=Intrinsics.of(lens),
             provenance=provenance,
             frames=recording.frames.tolist(),
             seconds=None if recording.seconds is None else recording.seconds.tolist(),
-            windows=[spans_of(window, recording.frames) for window in windows],
+            windows=[frames_to_spans(window, recording.frames) for window in windows],
             gaps=gaps,
             seeks_loops=len(windows) > 2,
-            tool_prompts=hand_over_tools(recording, windows, whole.context(), progress),
+            tool_prompts=hand_over_tools(recording, windows, job.context(), progress),
         )
     if error := record.provenance.focal_error:
-        whole = replace(whole, focal=FoundFocal(record.lens.fx / recording.lens.fx, error))
-    handed = record.tool_prompts or [[] for _ in record.windows]
+        job = replace(job, focal=FoundFocal(record.lens.fx / recording.lens.fx, error))
+    tool_prompts = record.tool_prompts or [[] for _ in record.windows]
     jobs = [
-        replace(whole, out=window_folder(out, index), spans=spans, tool_prompts=prompts, resume=True, overwrite=False)
-        for index, (spans, prompts) in enumerate(zip(record.windows, handed, strict=True))
+        replace(job, out=window_folder(out, index), spans=spans, tool_prompts=prompts, resume=True, overwrite=False)
+        for index, (spans, prompts) in enumerate(zip(record.windows, tool_prompts, strict=True))
     ]
     return Plan(jobs, None if earlier else record)
 
 
-def listed(title: str, things: list) -> list[str]:
-    """One warning that names the first few, or none."""
-    more = f"; and {len(things) - _LISTED} more" if len(things) > _LISTED else ""
-    return [f"{title}: {'; '.join(map(str, things[:_LISTED]))}{more}"] if things else []
+def make_list_warning(title: str, items: list) -> list[str]:
+    """Return one warning that names the first few items, or no warning if there are none."""
+    more = (
+        f"; and {len(items) - PIPELINE.max_listed_in_warning} more"
+        if len(items) > PIPELINE.max_listed_in_warning
+        else ""
+    )
+    return [f"{title}: {'; '.join(map(str, items[: PIPELINE.max_listed_in_warning]))}{more}"] if items else []
 
 
-def _rehearse(recording: Recording, window: Frames, context: Context) -> None:
+def _dry_run(recording: Recording, window: Frames, context: Context) -> None:
     """Prepare two frames, so that a wrong flag shows now: before an earlier run is replaced, and only once."""
     options = context.options
     if options.poses == "colmap":
@@ -187,15 +200,16 @@ def _rehearse(recording: Recording, window: Frames, context: Context) -> None:
         prepared(recording.name, start, replace(context, options=replace(options, poses=None)), silently)
 
 
-def one_pose_axes(recording: Recording, windows: list[Frames]) -> PoseAxes | None:
-    """One answer for all windows, from the one in which the camera travels furthest."""
+def detect_pose_axes(recording: Recording, windows: list[Frames]) -> PoseAxes | None:
+    """Return the given poses' convention of axes for all windows, from the window whose camera travels furthest."""
     widest = max(
         windows, key=lambda frames: np.ptp(recording.poses[recording.frames.searchsorted(frames), :3, 3], axis=0).sum()
     )
     return recording.part(widest).clip.provenance.pose_axes
 
 
-def _as_before(request: Request, record: Record) -> tuple[str, ReadOptions, Config]:
+def _restore_settings(request: Request, record: Record) -> tuple[str, ReadOptions, Config]:
+    """Return the earlier run's preset, read options and settings. Refuse a request that would change any of them."""
     known, reading = {key for key, _, _ in settings_of(Config())}, request.reading
     config = with_settings(Config(), {key: value for key, value in record.settings.items() if key in known})
     before = (

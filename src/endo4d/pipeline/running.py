@@ -1,4 +1,7 @@
-"""Whole fits: plan each, run all their jobs, and let one that fails stop no other."""
+"""Runs whole fits, for `fit` and `batch`: plans each, runs all their jobs, and closes loops.
+
+A fit that fails stops no other.
+"""
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -12,16 +15,16 @@ from endo4d.data.recording import Recording
 from endo4d.data.source import phantom_of
 from endo4d.errors import Endo4dError
 from endo4d.overrides import one_blas_thread
-from endo4d.pipeline.fitting import Job, Watch, fit_scene, release_shared, unwatched
+from endo4d.pipeline.fitting import Job, Watch, fit_scene, ignore_step, release_shared
 from endo4d.pipeline.loops import close_loops
 from endo4d.pipeline.planning import Plan, Request, plan_fit
-from endo4d.pipeline.workers import Workers, workers_at
+from endo4d.pipeline.workers import Workers, open_workers
 from endo4d.progress import Progress, Warn, silently, stage
 from endo4d.runs.folder import check_free, clear, locked
 from endo4d.runs.record import SKIPPED, Record
 from endo4d.runs.replacing import destination, take_over, unreplaced
 
-_STAGES_IN_A_BAR = 100  # each job's part of the progress of many
+_TICKS_PER_JOB = 100  # in a progress bar that several jobs share
 
 
 @one_blas_thread()
@@ -30,11 +33,11 @@ def fit_run(
     ray: str | None = None,
     progress: Progress = silently,
     warn: Warn = lambda message: None,
-    watch: Watch = unwatched,
+    watch: Watch = ignore_step,
 ) -> Recording | None:
-    """Run one fit, here or on the cluster that `ray` names. Returns its source, if this process has opened that."""
+    """Run one fit, here or on the cluster that `ray` names. Return its source, if this process has opened it."""
     opened: list[Recording] = []
-    with workers_at(ray) as workers:
+    with open_workers(ray) as workers:
         (error,) = fit_all([request], workers, progress, [warn], watch, opened.append)
     if error:
         raise error
@@ -46,24 +49,28 @@ def fit_all(
     workers: Workers,
     progress: Progress,
     warners: Sequence[Warn],
-    watch: Watch = unwatched,
-    keep: Callable[[Recording], None] | None = None,
+    watch: Watch = ignore_step,
+    on_recording: Callable[[Recording], None] | None = None,
 ) -> list[Exception | None]:
-    """For each request, the first thing that went wrong. Each has its own of `warners`, which hears nothing twice."""
+    """Run the fits, and return each one's first error, or None.
+
+    Each request has its own callback in `warners`, which gets no message twice. If all fits succeed in this process,
+    `on_recording` gets the first one's opened source. A run that is overwritten stays until its replacement is whole.
+    """
     errors: list[Exception | None] = [None] * len(requests)
     warners = [lru_cache(None)(warn) for warn in warners]
-    requests = [_for_other_machines(request) for request in requests] if workers.remote else requests
-    placed: dict[int, Request] = {}
+    requests = [_resolve_paths(request) for request in requests] if workers.remote else requests
+    redirected: dict[int, Request] = {}
     for index, request in enumerate(requests):
         try:
-            placed[index] = _beside_the_old_run(request)
+            redirected[index] = _redirect_output(request)
         except Exception as error:
             errors[index] = error
     try:
         failures = _fit_each(
-            list(placed.values()), workers, progress, [warners[index] for index in placed], watch, keep
+            list(redirected.values()), workers, progress, [warners[index] for index in redirected], watch, on_recording
         )
-        for (index, request), failure in zip(placed.items(), failures, strict=True):
+        for (index, request), failure in zip(redirected.items(), failures, strict=True):
             try:
                 if not failure:
                     take_over(requests[index].out, request.out)
@@ -71,14 +78,15 @@ def fit_all(
             except Exception as error:
                 errors[index] = error
     finally:
-        for index in placed:
+        for index in redirected:
             list(map(warners[index], unreplaced(requests[index].out)))
     return errors
 
 
-def _beside_the_old_run(request: Request) -> Request:
+def _redirect_output(request: Request) -> Request:
+    """Return the request with the folder to write in, which is a temporary one if it replaces an earlier run."""
     if request.start_from and request.start_from.resolve() == request.out.resolve():
-        return request  # which planning refuses
+        return request  # `plan_fit` refuses this
     return replace(request, out=destination(request.out, resume=request.resume, overwrite=request.overwrite))
 
 
@@ -88,8 +96,9 @@ def _fit_each(
     progress: Progress,
     warners: Sequence[Warn],
     watch: Watch,
-    keep: Callable[[Recording], None] | None,
+    on_recording: Callable[[Recording], None] | None,
 ) -> list[Exception | None]:
+    """Plan the requests, run all their jobs together, and return each request's first error, or None."""
     errors: list[Exception | None] = [None] * len(requests)
     jobs: list[tuple[int, Job]] = []
     with ExitStack() as stack:
@@ -99,36 +108,37 @@ def _fit_each(
             try:
                 if isinstance(plan, Exception):
                     raise plan
-                jobs += [(index, job) for job in _begin(requests[index], plan, stack, warners[index])]
+                jobs += [(index, job) for job in _start_plan(requests[index], plan, stack, warners[index])]
             except Exception as error:
                 errors[index] = error
 
-        ended, one_by_one = 0, len(jobs) == 1 and not workers.remote
+        ended, is_single_job = 0, len(jobs) == 1 and not workers.remote
 
-        def overall(stage: str, done: int, total: int, loss: float | None) -> None:
-            share = _STAGES_IN_A_BAR * done // total if stage == "Fitting" and done < total else 0
-            if share or not stage:
+        def report_overall(stage: str, done: int, total: int, loss: float | None) -> None:
+            """Report one job's progress as part of that of all jobs. An empty `stage` only refreshes the bar."""
+            ticks = _TICKS_PER_JOB * done // total if stage == "Fitting" and done < total else 0
+            if ticks or not stage:
                 progress(
-                    f"Fitting {len(jobs)} windows", _STAGES_IN_A_BAR * ended + share, _STAGES_IN_A_BAR * len(jobs), None
+                    f"Fitting {len(jobs)} windows", _TICKS_PER_JOB * ended + ticks, _TICKS_PER_JOB * len(jobs), None
                 )
 
         gpu = not any("cpu" in (request.device, request.backend) for request in requests)
         local = [
-            {"progress": progress if one_by_one else overall, "warn": warners[index], "watch": watch}
+            {"progress": progress if is_single_job else report_overall, "warn": warners[index], "watch": watch}
             for index, _ in jobs
         ]
-        for place, failure in workers.each(fit_scene, [job for _, job in jobs], gpu=gpu, local=local):
-            index, job = jobs[place]
+        for job_index, failure in workers.each(fit_scene, [job for _, job in jobs], gpu=gpu, local=local):
+            index, job = jobs[job_index]
             warn, ended = warners[index], ended + 1
             errors[index] = errors[index] or failure
             if not failure and job.spans and (skipped := job.out / SKIPPED).exists():
                 warn(f"frames {job.spans[0][0]} to {job.spans[-1][1] - 1} are not fitted: {skipped.read_text('utf-8')}")
             elif workers.remote and not failure:
                 list(map(warn, Record.read(job.out).warnings))
-            if not one_by_one:
-                overall("", 0, 1, None)
-        if keep and jobs and not workers.remote and not any(errors):
-            keep(jobs[0][1].recording())
+            if not is_single_job:
+                report_overall("", 0, 1, None)
+        if on_recording and jobs and not workers.remote and not any(errors):
+            on_recording(jobs[0][1].recording())
         for index in range(len(requests)):
             try:
                 if not errors[index]:
@@ -138,8 +148,11 @@ def _fit_each(
     return errors
 
 
-def _begin(request: Request, plan: Plan, stack: ExitStack, warn: Warn) -> list[Job]:
-    """The jobs still to do. A run with windows is held until all have ended."""
+def _start_plan(request: Request, plan: Plan, stack: ExitStack, warn: Warn) -> list[Job]:
+    """Return the jobs that are still to do.
+
+    A run with windows gets its record, and stays locked until `stack` closes.
+    """
     if not plan.jobs[0].spans:
         return plan.jobs
     stack.enter_context(locked(request.out))
@@ -148,18 +161,19 @@ def _begin(request: Request, plan: Plan, stack: ExitStack, warn: Warn) -> list[J
         clear(request.out)
         plan.record.write(request.out)
         list(map(warn, plan.record.warnings))
-    if not (left := [job for job in plan.jobs if not job.is_done]):
+    if not (remaining := [job for job in plan.jobs if not job.is_done]):
         warn(f"{request.out} is already finished")
-    return left
+    return remaining
 
 
-def _for_other_machines(request: Request) -> Request:
+def _resolve_paths(request: Request) -> Request:
+    """Return the request with absolute paths, for workers on other machines. Refuse a clip that is only in memory."""
     if isinstance(source := request.source, Clip):
         raise Endo4dError("ray", "workers cannot read this program's arrays", "save them with `prepare_clip` first")
     if isinstance(tracks := request.supplied.tracks, str | Path):
         request = replace(request, supplied=replace(request.supplied, tracks=Path(tracks).resolve()))
-    full = ReadOptions(**request.reading).resolved()
-    reading = {name: getattr(full, name) for name in request.reading}
+    resolved = ReadOptions(**request.reading).resolved()
+    reading = {name: getattr(resolved, name) for name in request.reading}
     return replace(
         request,
         source=source if phantom_of(source) else Path(source).resolve(),

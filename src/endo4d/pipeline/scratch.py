@@ -1,4 +1,7 @@
-"""Filling a new folder all at once, and leaving nothing behind if that is stopped."""
+"""Fills a new folder all at once, for `endo4d prepare`, and leaves nothing behind if that is interrupted.
+
+Files are written in a hidden, locked scratch folder inside the output folder, and moved out at the end.
+"""
 
 import shutil
 import signal
@@ -14,42 +17,42 @@ from endo4d.errors import Endo4dError
 from endo4d.files import PARTIAL
 from endo4d.runs.folder import LOCK
 
-_SCRATCH = f".{'[a-z0-9_]' * 8}{PARTIAL}"  # as `mkdtemp` names them
-_GROWING, _WHOLE = "growing", "whole"
-_POLITE_KILLS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+_SCRATCH_GLOB = f".{'[a-z0-9_]' * 8}{PARTIAL}"  # as `mkdtemp` names them
+_INCOMPLETE, _COMPLETE = "growing", "whole"  # the content's folder while it is written, and once it is complete
+_TERMINATION_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
-def check_empty(out: Path, last: str) -> None:
-    """Refuse a folder that holds anything, after clearing away what a killed `filling` has left."""
-    for scratch in out.glob(_SCRATCH) if out.is_dir() else ():
-        if scratch.is_dir() and {path.name for path in scratch.iterdir()} <= {LOCK, _GROWING, _WHOLE}:
+def check_empty(out: Path, last_name: str) -> None:
+    """Refuse a folder that holds anything, after cleaning up what a killed `fill_atomically` has left in it."""
+    for scratch in out.glob(_SCRATCH_GLOB) if out.is_dir() else ():
+        if scratch.is_dir() and {path.name for path in scratch.iterdir()} <= {LOCK, _INCOMPLETE, _COMPLETE}:
             try:
                 with FileLock(scratch / LOCK, timeout=0):
-                    pass  # the system has dropped it, so its process is dead
+                    pass  # the lock is free, so its process is dead
             except Timeout:
                 remedy = "wait for that one, or choose another --out"
                 raise Endo4dError(out, "is being written by another `prepare`", remedy) from None
-            _clear(scratch, last)
+            _clear(scratch, last_name)
     _refuse_content(out)
 
 
 @contextmanager
-def filling(out: Path, last: str) -> Iterator[Path]:
-    """A hidden folder, whose content moves into `out` if the block ends well. The file named `last` does so last."""
+def fill_atomically(out: Path, last_name: str) -> Iterator[Path]:
+    """Yield a hidden folder, whose content moves into `out` if the block succeeds. The file `last_name` moves last."""
     with ExitStack() as stack:
-        stack.enter_context(_unwinding_when_killed())
+        stack.enter_context(_unwind_on_termination())
         for folder in reversed([out, *out.parents]):
             if not folder.exists():
                 folder.mkdir(exist_ok=True)
                 stack.callback(_remove_if_empty, folder)
         scratch = Path(mkdtemp(PARTIAL, ".", out))
-        stack.callback(_clear, scratch, last)
+        stack.callback(_clear, scratch, last_name)
         stack.enter_context(FileLock(scratch / LOCK))
-        (scratch / _GROWING).mkdir()
-        yield scratch / _GROWING
+        (scratch / _INCOMPLETE).mkdir()
+        yield scratch / _INCOMPLETE
         _refuse_content(out)
-        (scratch / _GROWING).rename(scratch / _WHOLE)
-        _move_out(scratch, last)
+        (scratch / _INCOMPLETE).rename(scratch / _COMPLETE)
+        _move_out(scratch, last_name)
 
 
 def _refuse_content(out: Path) -> None:
@@ -57,15 +60,16 @@ def _refuse_content(out: Path) -> None:
         raise Endo4dError(out, "already exists, and is not an empty folder", "give --out a new folder")
 
 
-def _move_out(scratch: Path, last: str) -> None:
-    for path in sorted(scratch.glob(f"{_WHOLE}/*"), key=lambda path: path.name == last):
+def _move_out(scratch: Path, last_name: str) -> None:
+    """Move complete content from the scratch folder into its parent, with the file `last_name` last."""
+    for path in sorted(scratch.glob(f"{_COMPLETE}/*"), key=lambda path: path.name == last_name):
         if not (scratch.parent / path.name).exists():
             path.rename(scratch.parent / path.name)
 
 
-def _clear(scratch: Path, last: str) -> None:
-    """What was whole, and stopped while it was moved, is moved to the end."""
-    _move_out(scratch, last)
+def _clear(scratch: Path, last_name: str) -> None:
+    """Delete a scratch folder. If its content was complete and only the move was interrupted, finish the move first."""
+    _move_out(scratch, last_name)
     shutil.rmtree(scratch)
 
 
@@ -75,10 +79,10 @@ def _remove_if_empty(folder: Path) -> None:
 
 
 @contextmanager
-def _unwinding_when_killed() -> Iterator[None]:
-    """A polite kill ends the process as ever, but after the clean-up. A program's own handlers stay."""
+def _unwind_on_termination() -> Iterator[None]:
+    """Let the clean-up run before SIGTERM or SIGHUP ends the process. A program's own handlers are left in place."""
     is_main, received = current_thread() is main_thread(), list[int]()
-    numbers = [number for number in _POLITE_KILLS if is_main and signal.getsignal(number) == signal.SIG_DFL]
+    numbers = [number for number in _TERMINATION_SIGNALS if is_main and signal.getsignal(number) == signal.SIG_DFL]
 
     def unwind(number: int, frame: object) -> None:
         received.append(number)
@@ -94,3 +98,6 @@ def _unwinding_when_killed() -> Iterator[None]:
             signal.signal(number, signal.SIG_DFL)
         if received:
             signal.raise_signal(received[0])
+
+
+filling = fill_atomically  # ALIAS

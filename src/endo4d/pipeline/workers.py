@@ -1,6 +1,6 @@
-"""Where jobs run: in this process, or as tasks on a Ray cluster.
+"""Runs the jobs of `running.py`, either in this process or as tasks on a Ray cluster.
 
-A worker imports this file before it knows its share of the cores, so nothing here imports the kernels.
+A worker imports this file before it knows how many cores it has, so nothing here imports the kernels.
 """
 
 import logging
@@ -18,25 +18,23 @@ from urllib.parse import urlsplit
 
 from endo4d.errors import Endo4dError
 from endo4d.overrides import attribute, environment
+from endo4d.pipeline.options import PIPELINE
 
 LOCAL = "local"
-_MOST_CORES = 8  # of a job; more windows at once gain more than more threads
-_MEMORY = 2 << 30  # bytes set aside for a job
-_CONNECT_SECONDS = 10
-_RETRIES = 3  # of a job whose worker died
+"""The address that asks for a private Ray instance on this machine."""
 
 
 class Workers:
-    """In this process, one job after another."""
+    """Runs jobs in this process, one after another."""
 
     remote = False
 
     def each(
         self, work: Callable[..., Any], jobs: Sequence[Any], *, gpu: bool = False, local: Sequence[dict[str, Any]] = ()
     ) -> Iterator[tuple[int, Any]]:
-        """Each job's index, with its result or what it raised, as they end.
+        """Call `work` on each job, and yield the job's index with its result or its exception, as each ends.
 
-        `local` holds further keywords for each job, which only this process can use.
+        `local` holds further keyword arguments for each job, such as callbacks, which remote workers do not get.
         """
         for index, job in enumerate(jobs):
             try:
@@ -46,6 +44,8 @@ class Workers:
 
 
 class _Cluster(Workers):
+    """Runs jobs as Ray tasks, with one GPU each if GPUs are asked for and there are any."""
+
     remote = True
 
     def each(
@@ -56,19 +56,26 @@ class _Cluster(Workers):
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
         if on_gpus := gpu and any("GPU" in node for node in nodes):
             nodes = [node for node in nodes if "GPU" in node]
-        at_once = min(len(jobs), sum(node["GPU" if on_gpus else "CPU"] for node in nodes))
-        fair = min([sum(node["CPU"] for node in nodes) // max(at_once, 1), *(node["CPU"] for node in nodes)])
-        cores, memory = int(min(max(fair, 1), _MOST_CORES)), min([_MEMORY, *(node.get("memory", 0) for node in nodes)])
-        task = ray.remote(num_cpus=cores, num_gpus=int(on_gpus), memory=memory, max_retries=_RETRIES)(_as_task)
+        concurrent_jobs = min(len(jobs), sum(node["GPU" if on_gpus else "CPU"] for node in nodes))
+        fair_cores = min(
+            [sum(node["CPU"] for node in nodes) // max(concurrent_jobs, 1), *(node["CPU"] for node in nodes)]
+        )
+        cores, memory = (
+            int(min(max(fair_cores, 1), PIPELINE.cluster.max_cores_per_job)),
+            min([PIPELINE.cluster.job_memory_bytes, *(node.get("memory", 0) for node in nodes)]),
+        )
+        task = ray.remote(
+            num_cpus=cores, num_gpus=int(on_gpus), memory=memory, max_retries=PIPELINE.cluster.max_retries
+        )(_run_task)
         name = work.__module__, work.__name__
-        coming, waiting = enumerate(jobs), dict[Any, int]()
+        unsubmitted, submitted = enumerate(jobs), dict[Any, int]()
         while True:
             # Only a few wait in Ray's queue, which keeps no order; so windows end roughly from the first to the last.
-            for index, job in islice(coming, 2 * max(int(at_once), 1) - len(waiting)):
-                waiting[task.remote(name, version("endo4d"), cores, [ray.put(job)])] = index
-            if not waiting:
+            for index, job in islice(unsubmitted, 2 * max(int(concurrent_jobs), 1) - len(submitted)):
+                submitted[task.remote(name, version("endo4d"), cores, [ray.put(job)])] = index
+            if not submitted:
                 return
-            (ended,), _ = ray.wait(list(waiting))
+            (ended,), _ = ray.wait(list(submitted))
             try:
                 result = ray.get(ended)
             except ray.exceptions.RayError as error:
@@ -76,15 +83,21 @@ class _Cluster(Workers):
                 result = Endo4dError(
                     "--ray", cause, "check the workers' memory and that each has endo4d, then --resume"
                 )
-            yield waiting.pop(ended), result
+            yield submitted.pop(ended), result
 
 
-def _as_task(name: tuple[str, str], wanted: str, cores: int, boxed: list[Any]) -> Any:
-    """The job comes boxed, since unpacking it imports the kernels, which read their count of threads."""
+def _run_task(name: tuple[str, str], driver_version: str, cores: int, boxed: list[Any]) -> Any:
+    """Run one job on a Ray worker. `name` is the module and the name of the function to call.
+
+    The job is a reference inside a list, which Ray does not fetch by itself. Unpickling it imports the kernels, which
+    read their number of threads, so that number must be set first.
+    """
     import ray
 
-    if (found := version("endo4d")) != wanted:
-        return Endo4dError("--ray", f"a worker has endo4d {found}, not {wanted}", "install one version everywhere")
+    if (worker_version := version("endo4d")) != driver_version:
+        return Endo4dError(
+            "--ray", f"a worker has endo4d {worker_version}, not {driver_version}", "install one version everywhere"
+        )
     if "numba" not in sys.modules:
         os.environ["NUMBA_NUM_THREADS"] = str(cores)
     import_module("cv2").setNumThreads(cores)
@@ -95,8 +108,8 @@ def _as_task(name: tuple[str, str], wanted: str, cores: int, boxed: list[Any]) -
 
 
 @contextmanager
-def workers_at(address: str | None) -> Iterator[Workers]:
-    """None is this process, and `LOCAL` a Ray instance of its own, on loopback."""
+def open_workers(address: str | None) -> Iterator[Workers]:
+    """Yield the workers at a Ray address. None is this process, and `LOCAL` a private Ray instance on loopback."""
     if address is None:
         yield Workers()
         return
@@ -124,9 +137,9 @@ def _connect(address: str) -> None:
     options = {"log_to_driver": False, "logging_level": logging.ERROR}
     try:
         if address != LOCAL:
-            named = urlsplit(address if "://" in address else f"//{address}")
-            if named.port:  # Ray itself would try a dead address for minutes
-                socket.create_connection((named.hostname, named.port), _CONNECT_SECONDS).close()
+            url = urlsplit(address if "://" in address else f"//{address}")
+            if url.port:  # Ray itself would try a dead address for minutes
+                socket.create_connection((url.hostname, url.port), PIPELINE.cluster.connect_timeout_s).close()
             ray.init(address, **options)
             return
         # Ray's dashboard process asks cloud metadata addresses where it runs, even with reporting off.

@@ -1,1 +1,1 @@
-"""Tracking and modelling while the frames arrive."""
+"""The loop of `endo4d live`, which tracks points and builds a model while the frames arrive."""

@@ -1,4 +1,4 @@
-"""What live tracking says of one frame, and the points that it says it of."""
+"""The result of live tracking for one frame, and the state of the user's points from which `engine.py` makes it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -15,27 +15,28 @@ from endo4d.estimate.tracks.spread import Spread, with_other_focal
 from endo4d.estimate.tracks.states import HIDDEN, INTERVAL, LOST, SEEN, UNMATCHED, most_error
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.sampling import rescaled
-
-_UNKNOWN = 0.25  # of the distance: the standard deviation of a point that cannot be followed
+from endo4d.pipeline.live.options import LIVE_PIPELINE
 
 
 @dataclass(frozen=True, eq=False)
 class LiveFrame:
-    """It has every point that has started, in the order in which they started."""
+    """The result for one frame. It has every point that has started, in the order in which they started."""
 
     frame: int
-    """Its position in the source."""
+    """The frame's position in the source."""
     seconds: float | None
+    """The frame's timestamp, if the source has any."""
     names: list[str]
     pixels: Float[np.ndarray, "point 2"]
-    """(x, y) in the frame as it is stored."""
+    """Each point's (x, y) in the frame as it is stored."""
     positions: Float[np.ndarray, "point 3"]
-    """In the world, in `unit`."""
+    """Each point's position in the world, in `unit`."""
     state: Shaped[np.ndarray, " point"]
-    """ "seen"; "hidden", by a tool or tissue or because the frame cannot be used; "outside"; or "lost"."""
+    """Each point's state: "seen", "hidden" (by a tool or tissue, or in an unusable frame), "outside" or "lost"."""
     pixel_errors: Float[np.ndarray, "point 2"]
-    """Half-widths of 90% intervals."""
+    """The half-widths of the 90% intervals of `pixels`."""
     position_errors: Float[np.ndarray, "point 3"]
+    """The half-widths of the 90% intervals of `positions`."""
     camera: Camera
     """The endoscope, with its pose, as a pinhole: undistorted and, for stereo, rectified."""
     unit: LengthUnit
@@ -58,24 +59,28 @@ class LiveFrame:
 def measure_distance(answer: LiveFrame, first: int, second: int) -> tuple[float, float]:
     """Return the distance between two points and its error, on which the camera's path has no bearing."""
     ends = answer.positions[[first, second]]
-    length = float(np.linalg.norm(between := ends[0] - ends[1]))
-    own = np.linalg.norm(answer._spread.position_errors()[[first, second]] * between / max(length, 1e-30))
-    other = np.linalg.norm(np.subtract(*with_other_focal(answer.camera, ends, answer._focal_std)))
-    return length, float(np.hypot(own, INTERVAL * (other - length)))
+    length = float(np.linalg.norm(difference := ends[0] - ends[1]))
+    point_error = np.linalg.norm(answer._spread.position_errors()[[first, second]] * difference / max(length, 1e-30))
+    other_focal_length = np.linalg.norm(np.subtract(*with_other_focal(answer.camera, ends, answer._focal_std)))
+    return length, float(np.hypot(point_error, INTERVAL * (other_focal_length - length)))
 
 
 class UserPoints:
-    """Each keeps its last place while it cannot be followed."""
+    """The points that the user asked to track. Each keeps its last position while it cannot be tracked.
+
+    `size` is the width and height of the pinhole image that `pixels` are in.
+    """
 
     def __init__(self, size: tuple[int, int]) -> None:
         self._size, self.names = size, list[str]()
         self._points: LivePoints | None = None
-        self._followed = np.empty(0, int)
-        """Which of the names those are."""
+        self._tracked_indices = np.empty(0, int)
+        """The indices, into `names`, of the points that `_points` tracks."""
         self.pixels, self.positions = np.empty((0, 2)), np.empty((0, 3))
-        self.states, self._deviations = np.empty(0, np.uint8), np.empty((0, 2))
+        self.states, self._stds = np.empty(0, np.uint8), np.empty((0, 2))
+        """The standard deviations, across and along the viewing ray, are fractions of the point's distance."""
         self.lost = np.empty(0, bool)
-        """In sight by the masks, but with too large an error to count as seen."""
+        """Whether each point is visible by the masks, but has too large an error to count as seen."""
 
     def start(
         self,
@@ -85,18 +90,19 @@ class UserPoints:
         guess: np.ndarray,
         since: Sequence[tuple[Followed, int]] = (),
     ) -> None:
-        """Without a frame to tie them to, they stay at the `guess` for good.
+        """Start tracking points at these pixels of the frame `followed`.
 
-        They catch up through `since`, which are the frames after `followed`, each with its count.
+        If that frame is unusable (None), they stay at the 3D positions in `guess` for good. If it has passed, they
+        catch up through `since`, which lists the later frames, each with the shot's number of frames by then.
         """
-        count, more = len(self.names), len(names)
+        count, added = len(self.names), len(names)
         self.names = self.names + names
         self.pixels, self.positions = np.concatenate([self.pixels, pixels]), np.concatenate([self.positions, guess])
         self.states, self.lost = (
-            np.append(self.states, np.full(more, HIDDEN, np.uint8)),
-            np.append(self.lost, [False] * more),
+            np.append(self.states, np.full(added, HIDDEN, np.uint8)),
+            np.append(self.lost, [False] * added),
         )
-        self._deviations = np.concatenate([self._deviations, np.full((more, 2), _UNKNOWN)])
+        self._stds = np.concatenate([self._stds, np.full((added, 2), LIVE_PIPELINE.untracked_std_fraction)])
         if followed:
             new = LivePoints(followed.nodes, followed.camera, rescaled(pixels, self._size, followed.nodes.size))
             for later, later_count in since:
@@ -105,49 +111,54 @@ class UserPoints:
                 self._points = new
             else:
                 self._points.join(new)
-            self._followed = np.append(self._followed, count + np.arange(more))
-            self._read(since[-1][0] if since else followed)
+            self._tracked_indices = np.append(self._tracked_indices, count + np.arange(added))
+            self._read_tracker(since[-1][0] if since else followed)
 
     def keep(self, which: Bool[np.ndarray, " point"]) -> None:
-        """Forget the other points."""
+        """Forget all points but those for which `which` is true."""
         self.names = [name for name, is_kept in zip(self.names, which, strict=True) if is_kept]
         self.pixels, self.positions, self.states = self.pixels[which], self.positions[which], self.states[which]
-        self.lost, self._deviations, kept = self.lost[which], self._deviations[which], which[self._followed]
-        self._followed = (which.cumsum() - 1)[self._followed[kept]]
+        self.lost, self._stds, kept = self.lost[which], self._stds[which], which[self._tracked_indices]
+        self._tracked_indices = (which.cumsum() - 1)[self._tracked_indices[kept]]
         if self._points is not None and kept.any():
             self._points.keep(kept)
         else:
             self._points = None
 
     def advance(self, followed: Followed, count: int) -> None:
+        """Track the points into the next usable frame, which is number `count` of its shot."""
         if self._points is not None:
             self._points.advance(followed.nodes, followed.camera, count)
-            self._read(followed)
+            self._read_tracker(followed)
 
     def hold(self) -> None:
-        """For a frame that cannot be used."""
+        """Keep all points where they are, unseen and with large errors, for a frame that cannot be used."""
         self.states = np.where(self.states == SEEN, HIDDEN, self.states).astype(np.uint8)
-        self._deviations[:] = _UNKNOWN
+        self._stds[:] = LIVE_PIPELINE.untracked_std_fraction
 
     def lose(self) -> None:
-        """For good, at a shot change."""
+        """Mark all tracked points as lost for good, at a shot change."""
         self.hold()
-        self.states[self._followed], self._points, self._followed = LOST, None, np.empty(0, int)
+        self.states[self._tracked_indices], self._points, self._tracked_indices = LOST, None, np.empty(0, int)
 
     def spread(self, camera: Camera) -> Spread:
         """Return each point's own standard deviations."""
         rays = self.positions - camera.position
         distance, depth = np.linalg.norm(rays, axis=1) + 1e-30, np.abs(rays @ camera.rotation[:, 2]) + 1e-30
-        across, along = self._deviations.T
+        across, along = self._stds.T
         return Spread(
             across * depth, along * distance, np.zeros_like(depth), rays / distance[:, None], depth / camera.fx
         )
 
-    def _read(self, followed: Followed) -> None:
+    def _read_tracker(self, followed: Followed) -> None:
+        """Copy the tracker's positions, states and standard deviations for this frame."""
         assert self._points is not None
-        points, which, small = self._points, self._followed, followed.nodes.size
-        self.pixels[which], self.positions[which] = rescaled(points.ties.pixels, small, self._size), points.placed.world
+        points, indices, tracking_size = self._points, self._tracked_indices, followed.nodes.size
+        self.pixels[indices], self.positions[indices] = (
+            rescaled(points.ties.pixels, tracking_size, self._size),
+            points.placed.world,
+        )
         states, across = points.states(followed.nodes.tissue, followed.aperture), points.across()
-        self.lost[which] = (states == SEEN) & (INTERVAL * across > most_error(max(small)))
-        self.states[which] = np.where(self.lost[which], UNMATCHED, states)
-        self._deviations[which] = np.column_stack([across / followed.camera.fx, points.placed.along])
+        self.lost[indices] = (states == SEEN) & (INTERVAL * across > most_error(max(tracking_size)))
+        self.states[indices] = np.where(self.lost[indices], UNMATCHED, states)
+        self._stds[indices] = np.column_stack([across / followed.camera.fx, points.placed.along])

@@ -1,4 +1,7 @@
-"""One frame in, one answer out. The model catches up on another thread."""
+"""The live loop, which `Live` and `run_live` drive a frame at a time.
+
+Each frame is screened and tracked on the caller's thread. The model is brought up to date on a helper thread.
+"""
 
 from collections import deque
 from collections.abc import Callable
@@ -28,8 +31,9 @@ from endo4d.imaging.sampling import reduced
 from endo4d.model.growing import ModelState
 from endo4d.overrides import one_blas_thread
 from endo4d.pipeline.live.answer import LiveFrame, UserPoints
-from endo4d.pipeline.live.keeper import Keeper
-from endo4d.pipeline.live.setting import first_record, rig_of, tracking_lens
+from endo4d.pipeline.live.keeper import LiveRecorder
+from endo4d.pipeline.live.options import LIVE_PIPELINE
+from endo4d.pipeline.live.setting import choose_rig, make_first_record, reduce_for_tracking
 from endo4d.progress import Warn
 from endo4d.runs.folder import check_free, clear, locked
 from endo4d.runs.record import Record
@@ -43,33 +47,33 @@ OTHER_SIZE, NOT_FOLLOWED, NO_DEPTH = (
 
 MAX_LIVE_POINTS = 20_000
 
-_PATIENCE, _SETTLED = 8, 4  # frames in which the view may come back, for a stretch of at least so many
-_NAMED = 5
-_LATE_FRAMES = 64  # by which a click may lag behind the tracking
-
 
 @dataclass(frozen=True, eq=False)
-class Shown:
-    """For a viewer."""
+class LiveDisplay:
+    """What the viewer needs to display one live frame."""
 
     answer: LiveFrame
     color: RgbImage
     model: ModelState | None
-    """It may be a frame behind."""
+    """The model's latest state, which may be a frame behind."""
     distance: float
-    """Of the tissue."""
+    """The tissue's mean depth, in the run's unit."""
     eye: StoredEye | None
-    """`color` is the pinhole's image, and this leads back to the stored one."""
+    """The mapping from the pinhole image, which `color` is, back to the frame as it is stored."""
 
 
 @dataclass(frozen=True, eq=False)
-class _Stretch:
+class _Shot:
+    """The unbroken view being tracked, with its tracker, its last usable frame and its count of usable frames."""
+
     follower: Follower
     last: Glimpse
     count: int
 
 
 class LiveEngine:
+    """Tracks the user's points through the frames of a feed. Call `step` and then `answer` for each frame."""
+
     def __init__(
         self,
         feed: Feed,
@@ -80,39 +84,44 @@ class LiveEngine:
         models: bool = True,
         takes_late_points: bool = False,
     ) -> None:
-        """With `out` it saves a run. Without one, it builds a model only if it `models`."""
+        """With `out`, a run is saved there. Without it, a model is built only if `models` is true.
+
+        `takes_late_points` keeps the most recent frames, which `add_late_point` needs.
+        """
         lens = feed.view.camera
         self._feed, self._out, self._warn, self._overwrite = feed, out, warn, overwrite
         self.folder = out and destination(out, resume=False, overwrite=overwrite, resumable=False)
-        """Where it writes. An old run in `out` stays until this one has ended well."""
-        self._size, self._lens = (lens.width, lens.height), tracking_lens(lens)
+        """The folder that is written. An old run in `out` stays until this one has ended well."""
+        self._size, self._lens = (lens.width, lens.height), reduce_for_tracking(lens)
         self._working_size = feed.options.working_size(*self._size)
-        self._held = ExitStack()
+        self._resources = ExitStack()
         by_clock = feed.positions is None
-        self._keeper = Keeper(self.folder, self._working_size, by_clock=by_clock) if models or out else None
+        self._recorder = LiveRecorder(self.folder, self._working_size, by_clock=by_clock) if models or out else None
         self._detector: BackgroundDetector | None = None
         if feed.options.tools != "classical":
             self._detector = BackgroundDetector(feed.options.tool_model, is_awaited=not by_clock)
-            self._held.callback(self._detector.close)
-        self._helper, self._keeping = ThreadPoolExecutor(1), Future[None]()
-        self._keeping.set_result(None)
-        self._to_keep: Callable[[], None] | None = None
+            self._resources.callback(self._detector.close)
+        self._helper, self._model_update = ThreadPoolExecutor(1), Future[None]()
+        self._model_update.set_result(None)
+        self._deferred_update: Callable[[], None] | None = None
         self._screen, self._points = Screen(), UserPoints(self._size)
-        self._waiting: list[tuple[float, list[str], Float[np.ndarray, "n 2"]]] = []
+        self._waiting_points: list[tuple[float, list[str], Float[np.ndarray, "n 2"]]] = []
         self._rig: Rig | None = None
         self._record: Record | None = None
-        self._stretch: _Stretch | None = None
-        self._misses, self._fault, self._pose, self._distance = 0, "", np.eye(4), 1.0
+        self._shot: _Shot | None = None
+        self._unmatched_frames, self._fault, self._pose, self._distance = 0, "", np.eye(4), 1.0
         if (feed.baseline or 0) < 0:  # with swapped eyes too, the world is the true left camera's
             self._pose[0, 3] = -(feed.baseline or 0)
         self._eye, self._left_open = feed.view.stored_eye, OpenMotion()
         self._frame: FedFrame | None = None
         self._followed: Followed | None = None
-        self._recent: deque[tuple[int, Followed, int]] = deque(maxlen=_LATE_FRAMES * takes_late_points)
-        """The stretch's last usable frames, each with its position and its count."""
-        self._said: set[str] = set()
+        self._recent: deque[tuple[int, Followed, int]] = deque(
+            maxlen=LIVE_PIPELINE.max_click_lag_frames * takes_late_points
+        )
+        """The shot's last usable frames, each with its position in the source and its number in the shot."""
+        self._warned: set[str] = set()
         self.names: set[str] = set()
-        """Of all points, started or not."""
+        """The names of all points, whether or not they have started."""
 
     @property
     def unit(self) -> LengthUnit:
@@ -120,16 +129,21 @@ class LiveEngine:
 
     @property
     def position(self) -> int | None:
-        """Of the last frame."""
+        """The last frame's position in the source."""
         return self._frame.position if self._frame else None
 
     def add_points(self, names: list[str], pixels: Float[np.ndarray, "n 2"], frames: Float[np.ndarray, " n"]) -> None:
-        """Start each in its frame: at once if that is the last one, or else when it comes. Pixels are as stored."""
+        """Start each point in its frame: at once if that is the last frame, or else when it comes.
+
+        The pixels are those of the frame as it is stored.
+        """
         self.names.update(names)
         pixels = to_pinhole(self._eye, self._feed.view.camera, pixels)
         for frame in np.unique(frames):
-            self._waiting.append((frame, [names[k] for k in np.flatnonzero(frames == frame)], pixels[frames == frame]))
-        self._waiting.sort(key=lambda batch: batch[0])
+            self._waiting_points.append(
+                (frame, [names[k] for k in np.flatnonzero(frames == frame)], pixels[frames == frame])
+            )
+        self._waiting_points.sort(key=lambda batch: batch[0])
         self._start_points()
 
     def add_late_point(self, name: str, pixel: Float[np.ndarray, "2"], frame: int) -> None:
@@ -149,39 +163,42 @@ class LiveEngine:
 
     @one_blas_thread()
     def step(self, frame: FedFrame) -> None:
+        """Track the next frame, and queue it for the model."""
         if self._record is None:
             self._begin(frame)
-        followed, is_new = self._follow(frame)
+        followed, is_new_shot = self._follow(frame)
         self._frame, self._followed = frame, followed
-        if followed and self._stretch:
+        if followed and self._shot:
             self._pose, self._left_open = followed.camera.world_from_camera, followed.left_open
             self._distance = float(followed.nodes.relief.depth[::8, ::8].mean())
-            self._points.advance(followed, self._stretch.count)
-            if is_new:
+            self._points.advance(followed, self._shot.count)
+            if is_new_shot:
                 self._recent.clear()
-            self._recent.append((frame.position, followed, self._stretch.count))
+            self._recent.append((frame.position, followed, self._shot.count))
         else:
             self._points.hold()
-            self._note(f"some frames cannot be used, and points are not seen in them: {self._fault}")
+            self._warn_once(f"some frames cannot be used, and points are not seen in them: {self._fault}")
         self._start_points()
         if self._points.lost.any():
-            self._note("some points are lost at times; see their states and errors")
+            self._warn_once("some points are lost at times; see their states and errors")
         for message in self._feed.warnings:
-            self._note(message)
-        if (keeper := self._keeper) and (record := self._record):
+            self._warn_once(message)
+        if (recorder := self._recorder) and (record := self._record):
             fault = self._fault
             if followed:
-                self._keep_later(lambda: keeper.keep(frame, followed, is_new, record))
+                self._defer_update(lambda: recorder.add_frame(frame, followed, is_new_shot, record))
             else:
-                self._keep_later(lambda: keeper.skip(frame, fault, record))
+                self._defer_update(lambda: recorder.skip_frame(frame, fault, record))
 
     def answer(self) -> LiveFrame:
-        """For the last frame."""
+        """Return the result for the last frame. Its errors include those of the focal length and the camera's path."""
         assert self._frame and self._record
         points, camera, eye = self._points, self._feed.view.camera.moved_to(self._pose.copy()), self._eye
         spread, focal_std, left_open = points.spread(camera), self._record.focal_std, self._left_open
-        shared = (with_other_focal(camera, points.positions, focal_std) - points.positions) ** 2 + left_open.drift
-        position_errors = np.sqrt(spread.position_errors() ** 2 + INTERVAL**2 * shared)
+        shared_variance = (
+            with_other_focal(camera, points.positions, focal_std) - points.positions
+        ) ** 2 + left_open.drift
+        position_errors = np.sqrt(spread.position_errors() ** 2 + INTERVAL**2 * shared_variance)
         return LiveFrame(
             self._frame.position,
             self._frame.seconds,
@@ -199,9 +216,12 @@ class LiveEngine:
             focal_std,
         )
 
-    def shown(self, answer: LiveFrame) -> Shown:
+    def shown(self, answer: LiveFrame) -> LiveDisplay:
+        """Return the last frame's result, with what the viewer needs to display it."""
         assert self._frame
-        return Shown(answer, self._frame.color, self._keeper.state if self._keeper else None, self._distance, self._eye)
+        return LiveDisplay(
+            answer, self._frame.color, self._recorder.state if self._recorder else None, self._distance, self._eye
+        )
 
     @property
     def warnings(self) -> list[str]:
@@ -214,96 +234,116 @@ class LiveEngine:
         self.close(failed=kind is not None)
 
     def close(self, *, failed: bool = False) -> None:
-        """Saves what is not yet saved. A run that `failed` replaces no other."""
+        """Save what is not yet saved. A run that has `failed` does not replace an earlier one."""
         try:
-            self._save_the_rest()
+            self._flush()
             if self._out and self.folder and self._record and not failed:
                 take_over(self._out, self.folder)
         finally:
             list(map(self._warn, unreplaced(self._out) if self._out else ()))
 
-    def _save_the_rest(self) -> None:
-        with self._held:
-            if not self._keeping.exception():
-                self._catch_up()
+    def _flush(self) -> None:
+        """Finish the model's last update, save the last window, and release the folder and the detector."""
+        with self._resources:
+            if not self._model_update.exception():
+                self._submit_update()
             self._helper.shutdown()
             for message in self._feed.warnings:
-                self._note(message)
-            if self._frame and (late := [name for _, names, _ in self._waiting for name in names]):
-                self._warn(f"{_named(late)}: never started, since the run ended first")
-            if self._keeper:
-                self._keeper.close(None if self._keeping.exception() else self._record)
-            self._keeping.result()
+                self._warn_once(message)
+            if self._frame and (late := [name for _, names, _ in self._waiting_points for name in names]):
+                self._warn(f"{_list_points(late)}: never started, since the run ended first")
+            if self._recorder:
+                self._recorder.close(None if self._model_update.exception() else self._record)
+            self._model_update.result()
 
     def _begin(self, frame: FedFrame) -> None:
-        record = first_record(self._feed, frame, self._working_size)
+        """Make the run's first record, and lock and clear its folder."""
+        record = make_first_record(self._feed, frame, self._working_size)
         if self.folder:
-            self._held.enter_context(locked(self.folder))
+            self._resources.enter_context(locked(self.folder))
             check_free(self.folder, resume=False, overwrite=self._overwrite, resumable=False)
             clear(self.folder)
             record.write(self.folder)
         self._record = record
 
     def _follow(self, frame: FedFrame) -> tuple[Followed | None, bool]:
-        """Also whether the frame starts a stretch. It sets the fault."""
+        """Return the tracked frame and whether it starts a new shot.
+
+        If it is unusable, return None and set the fault.
+        """
         if frame.fault or frame.color.shape[1::-1] != self._size:
             self._fault = frame.fault or OTHER_SIZE
             return None, False
-        glimpse, stretch = Glimpse.of(reduced(frame.color, self._lens.width, self._lens.height)), self._stretch
+        glimpse, shot = Glimpse.of(reduced(frame.color, self._lens.width, self._lens.height)), self._shot
         if fault := self._screen.fault(glimpse) or self._feed.check_rig(frame):
             self._fault = fault
             return None, False
-        step = step_to(stretch.last, glimpse) if stretch else None
-        if stretch and not step and stretch.count >= _SETTLED and self._misses < _PATIENCE:
-            self._fault, self._misses = NOT_FOLLOWED, self._misses + 1
+        step = step_to(shot.last, glimpse) if shot else None
+        if (
+            shot
+            and not step
+            and shot.count >= LIVE_PIPELINE.settled_shot_frames
+            and self._unmatched_frames < LIVE_PIPELINE.max_unmatched_frames
+        ):
+            self._fault, self._unmatched_frames = NOT_FOLLOWED, self._unmatched_frames + 1
             return None, False
-        follower, followed = self._advanced(frame, glimpse.color, step)
+        follower, followed = self._advance_tracker(frame, glimpse.color, step)
         if not followed:
             self._fault = NO_DEPTH
             return None, False
-        if stretch and not step:
+        if shot and not step:
             self._points.lose()
-            self._note("the view changed to another; points, and the camera's path, do not carry across that")
-        self._stretch = _Stretch(follower, glimpse, stretch.count + 1 if stretch and step else 1)
-        self._fault, self._misses = "", 0
+            self._warn_once("the view changed to another; points, and the camera's path, do not carry across that")
+        self._shot = _Shot(follower, glimpse, shot.count + 1 if shot and step else 1)
+        self._fault, self._unmatched_frames = "", 0
         if follower.camera_is_moving:
-            self._note(
+            self._warn_once(
                 "the camera moves, and motion that all tissue in view shares is taken for the camera's; the errors of "
                 "X, Y, Z allow for the other reading, and --poses still says that the scope is fixed"
             )
         if follower.shared_motion.is_held:
-            self._note("all the tissue in view moves a little and comes back, which is from now on taken for breath")
+            self._warn_once(
+                "all the tissue in view moves a little and comes back, which is from now on taken for breath"
+            )
         if follower.shared_motion.is_open and self._record and not self._record.provenance.shared_motion_is_open:
             self._update_provenance(shared_motion_is_open=True)
         if follower.pose_was_unclear:
-            self._note(
+            self._warn_once(
                 "at times the whole view moved, but not plainly with the camera; that is taken for the tissue's "
                 "motion, and the errors of X, Y, Z allow for the other reading"
             )
         if self._record and follower.tools_are_rough != self._record.provenance.tools_are_rough:
             self._update_provenance(tools_are_rough=follower.tools_are_rough)
         if self._detector and self._detector.failure:
-            self._note(explain_fallback(self._detector.failure))
-        if follower.has_right_eye and self._stretch.count % _SETTLED == 1:
+            self._warn_once(explain_fallback(self._detector.failure))
+        if follower.has_right_eye and self._shot.count % LIVE_PIPELINE.settled_shot_frames == 1:
             self._record_right_eye(follower.right_eye())
         return followed, not step
 
-    def _advanced(self, frame: FedFrame, color: RgbImage, step: FrameStep | None) -> tuple[Follower, Followed | None]:
-        if self._stretch and step:
-            return self._stretch.follower, self._stretch.follower.advance(frame, color, step, self._catch_up)
-        rig = self._rig or rig_of(self._feed, frame)
+    def _advance_tracker(
+        self, frame: FedFrame, color: RgbImage, step: FrameStep | None
+    ) -> tuple[Follower, Followed | None]:
+        """Advance the shot's tracker or, if there is no `step` from the last frame, start a new tracker.
+
+        The first frame that succeeds decides the source of depth. If its eyes do not match, depth is guessed instead.
+        """
+        if self._shot and step:
+            return self._shot.follower, self._shot.follower.advance(frame, color, step, self._submit_update)
+        rig = self._rig or choose_rig(self._feed, frame)
         followed = (follower := Follower(rig, self._helper, self._pose, self._detector)).advance(frame, color, None)
         if not (followed or self._rig) and "stereo" in rig.depth_from:
             rig = replace(rig, depth_from="guess", baseline=None)
             if followed := (follower := Follower(rig, self._helper, self._pose, self._detector)).advance(
                 frame, color, None
             ):
-                self._note("the eyes do not match, so the right one is not used; check the calibration and their order")
+                self._warn_once(
+                    "the eyes do not match, so the right one is not used; check the calibration and their order"
+                )
         if followed and not self._rig:
-            self._rig, said = rig, self.warnings
-            self._record = first_record(self._feed, frame, self._working_size, rig)
-            own, self._record.warnings = self._record.warnings, said
-            list(map(self._note, own))
+            self._rig, earlier_warnings = rig, self.warnings
+            self._record = make_first_record(self._feed, frame, self._working_size, rig)
+            rig_warnings, self._record.warnings = self._record.warnings, earlier_warnings
+            list(map(self._warn_once, rig_warnings))
         return follower, followed
 
     def _update_provenance(self, **changes: Any) -> None:
@@ -313,43 +353,55 @@ class LiveEngine:
     def _record_right_eye(self, offsets: EyeOffsets) -> None:
         self._update_provenance(right_eye=offsets)
         if offsets.lead and self._feed.options.right_lead is None:
-            self._note(
+            self._warn_once(
                 f"the right eye is {'ahead of' if offsets.lead > 0 else 'behind'} the left, which put depth wrong "
                 "where tissue moved; that is allowed for from now on, and --right-lead sets the lead from the start"
             )
 
     def _start_points(self) -> None:
-        while self._waiting and self._frame and self._waiting[0][0] <= self._frame.position:
-            (frame, names, pixels), count = self._waiting.pop(0), len(self._points.names)
+        """Start the waiting points whose frame has come."""
+        while self._waiting_points and self._frame and self._waiting_points[0][0] <= self._frame.position:
+            (frame, names, pixels), count = self._waiting_points.pop(0), len(self._points.names)
             guess = self._feed.view.camera.moved_to(self._pose).unproject(pixels, np.full(len(pixels), self._distance))
             self._points.start(names, pixels, self._followed, guess)
             if not self._followed:
-                self._warn(f"{_named(names)}: picked in a frame that cannot be used, so never followed")
+                self._warn(f"{_list_points(names)}: picked in a frame that cannot be used, so never followed")
             elif frame != self._frame.position:
                 self._warn(
-                    f"{_named(names)}: frame {frame:g} was not seen, so frame {self._frame.position} is the start"
+                    f"{_list_points(names)}: frame {frame:g} was not seen, so frame {self._frame.position} is the start"
                 )
             elif on_tools := [names[k] for k in np.flatnonzero(self._points.states[count:] == HIDDEN)]:
-                self._warn(f"{_named(on_tools)}: on a tool where picked, so the tissue beneath is followed")
+                self._warn(f"{_list_points(on_tools)}: on a tool where picked, so the tissue beneath is followed")
 
-    def _note(self, message: str) -> None:
-        """Once, and for the run's record too."""
-        if message not in self._said and self._record:
-            self._said.add(message)
+    def _warn_once(self, message: str) -> None:
+        """Give a warning once, and add it to the run's record."""
+        if message not in self._warned and self._record:
+            self._warned.add(message)
             self._record = self._record.model_copy(update={"warnings": [*self._record.warnings, message]})
             self._warn(message)
 
-    def _keep_later(self, work: Callable[[], None]) -> None:
-        self._catch_up()
-        self._to_keep = work
+    def _defer_update(self, work: Callable[[], None]) -> None:
+        """Hold back this frame's update of the model, after submitting any that is still held back."""
+        self._submit_update()
+        self._deferred_update = work
 
-    def _catch_up(self) -> None:
-        """Hands the last frame to the model. It waits for the next, whose tools must be found first."""
-        if work := self._to_keep:
-            self._keeping.result()
-            self._to_keep, self._keeping = None, self._helper.submit(work)
+    def _submit_update(self) -> None:
+        """Submit the held-back update of the model to the helper thread.
+
+        An update is held until the next frame, because that frame's tools must be found on the same thread first.
+        """
+        if work := self._deferred_update:
+            self._model_update.result()
+            self._deferred_update, self._model_update = None, self._helper.submit(work)
 
 
-def _named(names: list[str]) -> str:
-    more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
-    return f"point{'s' * (len(names) > 1)} {', '.join(names[:_NAMED])}{more}"
+def _list_points(names: list[str]) -> str:
+    more = (
+        f" and {len(names) - LIVE_PIPELINE.max_names_in_warning} more"
+        if len(names) > LIVE_PIPELINE.max_names_in_warning
+        else ""
+    )
+    return f"point{'s' * (len(names) > 1)} {', '.join(names[: LIVE_PIPELINE.max_names_in_warning])}{more}"
+
+
+Shown = LiveDisplay  # ALIAS
