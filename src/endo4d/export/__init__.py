@@ -1,1 +1,1 @@
-"""Files from a run: images, video, tables, the report, splats and meshes."""
+"""Writes a run as files for people and other tools: images, video, tables, the report, splats, meshes, a web page."""

@@ -1,4 +1,4 @@
-"""Many clips, fitted and scored into one table."""
+"""`endo4d batch`: fits many sources, scores each, and writes one table. `bench.py` reuses the parts."""
 
 import csv
 import re
@@ -19,7 +19,7 @@ from endo4d.files import atomically
 from endo4d.overrides import one_blas_thread
 from endo4d.pipeline.planning import Request
 from endo4d.pipeline.running import fit_all
-from endo4d.pipeline.workers import workers_at
+from endo4d.pipeline.workers import open_workers
 from endo4d.progress import Progress, Warn
 from endo4d.runs.companions import REPORT_FILES
 from endo4d.runs.fitted import FittedRun
@@ -29,6 +29,7 @@ from endo4d.train.presets import make_config
 RESULTS = "results.csv"
 _SCORES = "scored_on", "psnr", "ssim", "psnr_tissue", "ssim_tissue", "tissue_share", "unit", "fit_seconds", "size_mb"
 _BLENDS = "flow_blend", "neighbour_blend"
+"""The baselines that predict a held-out frame by blending its neighbours."""
 COLUMNS = (
     "name",
     "source",
@@ -45,41 +46,44 @@ COLUMNS = (
 @one_blas_thread()
 def fit_batch(
     sources: Sequence[str | Path],
-    like: Request,
+    template: Request,
     ray: str | None,
     with_reports: bool,
     progress: Progress,
     warn: Warn,
 ) -> list[dict[str, Any]]:
-    """Each source gets a run in `like.out`, as `like` says. Returns the table's rows."""
+    """Fit each source as `template` says, into a folder of its own in `template.out`. Return the table's rows."""
     if not sources:
         raise Endo4dError("sources", "there are none", "give at least one")
-    inputs = Footprint.of(sources, check_request(like))
-    table = claim_files(like.out, [like.out / RESULTS], inputs, overwrite=like.resume or like.overwrite)
+    inputs = Footprint.of(sources, check_request(template))
+    claim = claim_files(template.out, [template.out / RESULTS], inputs, overwrite=template.resume or template.overwrite)
     requests = [
-        replace(like, source=source, out=like.out.resolve() / name)
-        for source, name in zip(sources, _names(sources), strict=True)
+        replace(template, source=source, out=template.out.resolve() / name)
+        for source, name in zip(sources, _name_runs(sources), strict=True)
     ]
-    jobs = [_Scoring(each.out, with_reports) for each in requests]
-    results = fit_and_score(requests, inputs, ray, with_reports, score, jobs, progress, warn)
+    jobs = [_ScoringJob(each.out, with_reports) for each in requests]
+    results = fit_and_score(requests, inputs, ray, with_reports, score_run, jobs, progress, warn)
     rows: list[dict[str, Any]] = [
         dict.fromkeys(COLUMNS) | {"name": each.out.name, "source": str(each.source)} for each in requests
     ]
     for row, result in zip(rows, results, strict=True):
         failed = isinstance(result, Exception)
         row |= {"status": "failed", "error": str(result) or repr(result)} if failed else {"status": "fitted"} | result
-    with table:
-        write_table(like.out / RESULTS, COLUMNS, rows, keep=like.resume)
+    with claim:
+        write_table(template.out / RESULTS, COLUMNS, rows, keep=template.resume)
     return rows
 
 
-def check_request(like: Request) -> ReadOptions:
-    """Refuse what is wrong for every source, so that it is said once and replaces no table. Return its options."""
-    if like.out.exists() and not like.out.is_dir():
-        raise Endo4dError(like.out, "is a file", "give --out a folder")
-    check_flags(resume=like.resume, overwrite=like.overwrite)
-    make_config(like.preset or "default", like.settings)
-    check_estimators(options := ReadOptions(**like.reading))
+def check_request(template: Request) -> ReadOptions:
+    """Return the request's read options, after refusing whatever would be wrong for every source.
+
+    Such an error is then reported once, and replaces no table.
+    """
+    if template.out.exists() and not template.out.is_dir():
+        raise Endo4dError(template.out, "is a file", "give --out a folder")
+    check_flags(resume=template.resume, overwrite=template.overwrite)
+    make_config(template.preset or "default", template.settings)
+    check_estimators(options := ReadOptions(**template.reading))
     return options
 
 
@@ -98,22 +102,25 @@ def fit_and_score(
         check_run_folder(
             each.out, inputs, REPORT_FILES * with_reports, warn, overwrite=each.overwrite, resume=each.resume
         )
-    with workers_at(ray) as workers:
-        results: list[Any] = fit_all(requests, workers, progress, [_naming(each.out.name, warn) for each in requests])
+    with open_workers(ray) as workers:
+        results: list[Any] = fit_all(
+            requests, workers, progress, [_prefix_warnings(each.out.name, warn) for each in requests]
+        )
         fitted = [index for index, error in enumerate(results) if not error]
-        for done, (place, result) in enumerate(workers.each(scoring, [jobs[index] for index in fitted]), 1):
-            results[fitted[place]] = result
+        for done, (job_index, result) in enumerate(workers.each(scoring, [jobs[index] for index in fitted]), 1):
+            results[fitted[job_index]] = result
             progress("Scoring", done, len(fitted), None)
     return results
 
 
-def _naming(name: str, warn: Warn) -> Warn:
+def _prefix_warnings(name: str, warn: Warn) -> Warn:
+    """Return a callback that starts each warning with the run's name."""
     return lambda message: warn(f"{name}: {message}")
 
 
 def write_table(path: Path, columns: Sequence[str], rows: list[dict[str, Any]], *, keep: bool) -> None:
     """Write the rows, safe for a spreadsheet. With `keep`, rows of runs that were not named this time stay."""
-    lines = {_cell(row["name"]): [*map(_cell, row.values())] for row in rows}
+    lines = {_format_cell(row["name"]): [*map(_format_cell, row.values())] for row in rows}
     if keep and path.exists():
         earlier = csv.DictReader(path.read_text("utf-8-sig", "replace").splitlines(keepends=True))
         lines = {row["name"]: [row[column] for column in columns] for row in earlier} | lines
@@ -122,7 +129,7 @@ def write_table(path: Path, columns: Sequence[str], rows: list[dict[str, Any]], 
 
 
 @dataclass(frozen=True)
-class _Scoring:
+class _ScoringJob:
     folder: Path
     with_report: bool
 
@@ -137,8 +144,8 @@ def evaluate_and_report(run: FittedRun, with_report: bool) -> dict[str, Any]:
     return scores
 
 
-def score(job: _Scoring) -> dict[str, Any]:
-    """A fitted run's columns of the table."""
+def score_run(job: _ScoringJob) -> dict[str, Any]:
+    """Score a fitted run, and return its columns of the table."""
     run = FittedRun(job.folder)
     scores = evaluate_and_report(run, job.with_report)
     unfitted = sum(run.gap_at(frame) is not None for frame in run.frames)
@@ -149,8 +156,8 @@ def score(job: _Scoring) -> dict[str, Any]:
     )
 
 
-def _names(sources: Sequence[str | Path]) -> list[str]:
-    """By the last part of each path, and by more of it where two are alike."""
+def _name_runs(sources: Sequence[str | Path]) -> list[str]:
+    """Return a unique folder name for each source: the last part of its path, or more of it where two are alike."""
     paths = [Path(source).resolve() for source in sources]
     if twice := [path for path, count in Counter(paths).items() if count > 1]:
         raise Endo4dError(twice[0], "is given twice", "give each source once")
@@ -164,8 +171,11 @@ def _names(sources: Sequence[str | Path]) -> list[str]:
     return names
 
 
-def _cell(value: Any) -> Any:
-    """Spreadsheets also split at semicolons and tabs, after which a formula could start."""
+def _format_cell(value: Any) -> Any:
+    """Return a value as a CSV cell that no spreadsheet takes for a formula.
+
+    Semicolons and tabs are replaced, since spreadsheets also split at those, and a formula could start after one.
+    """
     return (
         as_text(re.sub(r"[;\t]", ",", value))
         if isinstance(value, str)

@@ -1,4 +1,4 @@
-"""The scoreboard: a folder of clips, fitted and scored against their truth, into a table and a page."""
+"""`endo4d bench`: fits a folder of clips, scores them against their ground truth, and writes a table and a page."""
 
 import json
 from collections import Counter
@@ -17,8 +17,8 @@ from endo4d.evaluation.bench.tracks import LABEL_NOISE_PX
 from endo4d.export.batch import RESULTS, check_request, fit_and_score, write_table
 from endo4d.export.bench_scoring import ClipJob, ClipResult, score_clip
 from endo4d.export.guard import claim_files
-from endo4d.export.privacy import without_names
-from endo4d.export.sheets import track_lines
+from endo4d.export.privacy import redact_names
+from endo4d.export.sheets import format_tracks
 from endo4d.files import atomically
 from endo4d.overrides import one_blas_thread
 from endo4d.pipeline.planning import Request
@@ -49,27 +49,32 @@ SCORES: dict[str, tuple[str, str, dict[str, str]]] = {
 }
 """Each score's title, its format, and its baselines' titles by the prefixes of their columns."""
 _COUNTS, _VERDICTS = ("frames", "unfitted_frames", "labels", "mask_frames"), ("verdict_looking", "verdict_measuring")
-_NUMBERS = [column for key, (_, _, others) in SCORES.items() for column in (key, *(f"{each}_{key}" for each in others))]
-COLUMNS = "name", "status", *_NUMBERS, *_VERDICTS, "scored_on", *_COUNTS, "error"
+_SCORE_COLUMNS = [
+    column for key, (_, _, others) in SCORES.items() for column in (key, *(f"{each}_{key}" for each in others))
+]
+COLUMNS = "name", "status", *_SCORE_COLUMNS, *_VERDICTS, "scored_on", *_COUNTS, "error"
 
 
 @one_blas_thread()
 def run_bench(
-    like: Request, predictions: Path | None, ray: str | None, with_reports: bool, progress: Progress, warn: Warn
+    template: Request, predictions: Path | None, ray: str | None, with_reports: bool, progress: Progress, warn: Warn
 ) -> list[dict[str, Any]]:
-    """Score the clips in `like.source`, fitted as `like` says or tracked in `predictions`, and return the rows."""
-    out, options = like.out, check_request(like)
+    """Score the clips in `template.source`, and return the table's rows.
+
+    Each is fitted as `template` says, unless the folder `predictions` holds another method's tracks to score instead.
+    """
+    out, options = template.out, check_request(template)
     if predictions and not predictions.is_dir():
         raise Endo4dError(predictions, "is not a folder", "give --predictions a folder with NAME.csv for each clip")
-    clips = find_clips(Path(str(like.source)), out, [RESULTS, PAGE, TRACKS, POOLED, *_STIR_FILES.values()])
+    clips = find_clips(Path(str(template.source)), out, [RESULTS, PAGE, TRACKS, POOLED, *_STIR_FILES.values()])
     if predictions and not (clips := [clip for clip in clips if clip.tracks]):
-        raise Endo4dError(str(like.source), "has no clip with true tracks", "put truth_tracks.csv beside each clip")
+        raise Endo4dError(str(template.source), "has no clip with true tracks", "put truth_tracks.csv beside each clip")
     given = [*(path for clip in clips for path in clip.truth), *(predictions.glob("*.*") if predictions else ())]
     inputs = Footprint.of([clip.source for clip in clips], options, *given)
     tables = {} if predictions else {clip: out / TRACKS / f"{clip.name}.csv" for clip in clips if clip.tracks}
-    of_stir = [clip for clip in tables if clip.tracks and clip.tracks.is_dir()]
-    paths = [out / RESULTS, out / PAGE, *tables.values(), *(out / name for name in _STIR_FILES.values() if of_stir)]
-    claim = claim_files(out, paths, inputs, overwrite=like.resume or like.overwrite)
+    stir_clips = [clip for clip in tables if clip.tracks and clip.tracks.is_dir()]
+    paths = [out / RESULTS, out / PAGE, *tables.values(), *(out / name for name in _STIR_FILES.values() if stir_clips)]
+    claim = claim_files(out, paths, inputs, overwrite=template.resume or template.overwrite)
 
     results: list[ClipResult | Exception] = []
     if predictions:
@@ -77,8 +82,8 @@ def run_bench(
             results.append(result)
             progress("Scoring", len(results), len(clips), None)
     else:
-        requests = [replace(like, source=clip.source, out=out.resolve() / clip.name) for clip in clips]
-        jobs = [ClipJob(_resolved(clip), options, out.resolve() / clip.name, None, with_reports) for clip in clips]
+        requests = [replace(template, source=clip.source, out=out.resolve() / clip.name) for clip in clips]
+        jobs = [ClipJob(_resolve_paths(clip), options, out.resolve() / clip.name, None, with_reports) for clip in clips]
         results = fit_and_score(requests, inputs, ray, with_reports, score_clip, jobs, progress, warn)
 
     scored = {clip: result for clip, result in zip(clips, results, strict=True) if isinstance(result, ClipResult)}
@@ -86,7 +91,7 @@ def run_bench(
         _make_row(clip, result, "scored" if predictions else "fitted")
         for clip, result in zip(clips, results, strict=True)
     ]
-    rows.append(_pool(rows))
+    rows.append(_pool_rows(rows))
     for clip, result in scored.items():
         for message in dict.fromkeys(result.notes):
             warn(f"{clip.name}: {message}")
@@ -95,15 +100,17 @@ def run_bench(
         _write_text(out / PAGE, _render_page(rows, {clip.name: result for clip, result in scored.items()}))
         for clip, path in tables.items():
             if clip in scored and (tracks := scored[clip].tracks):
-                _write_text(path, "".join(track_lines(tracks)))
+                _write_text(path, "".join(format_tracks(tracks)))
         for key, name in _STIR_FILES.items():
-            if ends := {str(c.source): scored[c].ends[key] for c in of_stir if c in scored and key in scored[c].ends}:
+            if ends := {
+                str(c.source): scored[c].ends[key] for c in stir_clips if c in scored and key in scored[c].ends
+            }:
                 _write_text(out / name, json.dumps(ends, indent=1))
     return rows
 
 
-def _resolved(clip: BenchClip) -> BenchClip:
-    """A worker on another machine has another working folder."""
+def _resolve_paths(clip: BenchClip) -> BenchClip:
+    """Return the clip with absolute paths, since a worker on another machine has another working folder."""
     return replace(clip, **{name: path.absolute() for name, path in vars(clip).items() if isinstance(path, Path)})  # type: ignore[arg-type]
 
 
@@ -114,14 +121,17 @@ def _make_row(clip: BenchClip, result: ClipResult | Exception, status: str) -> d
     return row | {"status": status} | result.columns
 
 
-def _pool(rows: list[dict[str, Any]]) -> dict[str, Any]:
-    """Each clip counts once, or one with thousands of labels would hide all the others."""
+def _pool_rows(rows: list[dict[str, Any]]) -> dict[str, Any]:
+    """Return the row that sums up all clips.
+
+    Each clip counts once, or one with thousands of labels would hide all the others.
+    """
     failed = sum(bool(row["error"]) for row in rows)
     pooled = dict.fromkeys(COLUMNS) | {
         "name": POOLED,
         "status": f"{failed} of {len(rows)} failed" if failed else POOLED,
     }
-    for column in *_NUMBERS, *_COUNTS, *_VERDICTS, "scored_on":
+    for column in *_SCORE_COLUMNS, *_COUNTS, *_VERDICTS, "scored_on":
         if not (values := [row[column] for row in rows if row[column] is not None]):
             continue
         if isinstance(values[0], str):
@@ -135,7 +145,7 @@ def _pool(rows: list[dict[str, Any]]) -> dict[str, Any]:
 def _render_page(rows: list[dict[str, Any]], results: dict[str, ClipResult]) -> str:
     template = files(__package__).joinpath("bench.html").read_text("utf-8")
     page = Environment(autoescape=True, undefined=StrictUndefined).from_string(template)
-    return page.render(rows=rows, scores=SCORES, results=results, shown=without_names)
+    return page.render(rows=rows, scores=SCORES, results=results, shown=redact_names)
 
 
 def _write_text(path: Path, text: str) -> None:

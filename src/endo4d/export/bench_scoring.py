@@ -1,4 +1,4 @@
-"""One clip's row of the scoreboard, and its pictures."""
+"""Scores one clip against its ground truth, and draws its pictures, for the scoreboard of `bench.py`."""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -19,15 +19,16 @@ from endo4d.evaluation.camera_path import score_path
 from endo4d.evaluation.limits import Use
 from endo4d.evaluation.truth_tracks import TrueTracks
 from endo4d.export.batch import evaluate_and_report
-from endo4d.export.report_pictures import webp
+from endo4d.export.options import EXPORT
+from endo4d.export.report_pictures import encode_webp
 from endo4d.export.side_view import SideView
 from endo4d.imaging.legends import RgbImage, colored, with_color_bar
 from endo4d.imaging.sampling import rescaled, resize, size_within
 from endo4d.measurement.tracking import TrackedPoints, Tracks
 from endo4d.runs.fitted import FittedRun
 
-_SIDE, _ASIDE_DEGREES = 400, 25
-_TOOL, _TRUTH, _SEEN, _UNSEEN = (0, 110, 255), (255, 255, 255), (0, 230, 120), (255, 210, 0)
+_PICTURE_SIDE_PX = 400
+_TOOL_COLOR, _TRUTH_COLOR, _SEEN_COLOR, _UNSEEN_COLOR = (0, 110, 255), (255, 255, 255), (0, 230, 120), (255, 210, 0)
 
 
 @dataclass(frozen=True)
@@ -43,15 +44,15 @@ class ClipJob:
 
 @dataclass(eq=False)
 class ClipResult:
-    """What is known of a scored clip."""
+    """One clip's row of the scoreboard, with its warnings, pictures and tracks."""
 
     columns: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     pictures: dict[str, str] = field(default_factory=dict)
-    """Data URIs, by their captions."""
+    """The pictures as data URIs, by caption."""
     tracks: Tracks | None = None
     ends: dict[str, list[list[float]]] = field(default_factory=dict)
-    """For STIR: the last frame's points as pixels and, with a scale, in the camera's axes, by their file's name."""
+    """The last frame's points for the STIR benchmark, by file: as pixels and, with a scale, in the camera's axes."""
 
 
 def score_clip(job: ClipJob) -> ClipResult:
@@ -59,38 +60,42 @@ def score_clip(job: ClipJob) -> ClipResult:
     clip, run, result = job.clip, FittedRun(job.run) if job.run else None, ClipResult()
     options = run.record.read_options if run else job.options
     recording, notes = Recording(clip.source, options), result.notes
-    frames, truth, found = recording.frames, None, None
+    frames, truth, predicted = recording.frames, None, None
     result.columns["frames"] = len(frames)
     if clip.tracks:
-        whole = Recording(clip.source, replace(options, frames=None)) if clip.tracks.is_dir() else recording
-        truth = read_labels(clip.tracks, frames, int(whole.frames[-1]), run, notes)
+        full_recording = Recording(clip.source, replace(options, frames=None)) if clip.tracks.is_dir() else recording
+        truth = read_labels(clip.tracks, frames, int(full_recording.frames[-1]), run, notes)
         if run:
-            found = _track(run, truth, result)
+            predicted = _track_labels(run, truth, result)
         elif job.predictions:
-            found = read_prediction(job.predictions, clip, truth, frames, notes)
-        assert found
-        result.columns |= score_tracks(truth, found, recording.colors(range(len(frames)), as_stored=True))
+            predicted = read_prediction(job.predictions, clip, truth, frames, notes)
+        assert predicted
+        result.columns |= score_tracks(truth, predicted, recording.colors(range(len(frames)), as_stored=True))
     if run:
         result.columns |= _score_run(run, job.with_report) | score_masks(run, recording, clip.masks, notes)
         result.columns |= score_depth(run, recording, clip.depth, notes) if clip.depth else {}
         result.columns |= score_path(run, clip.poses) if clip.poses else {}
         result.columns |= score_lengths(run, truth, clip.tool_width, notes) if clip.tool_width and truth else {}
     if run or truth:
-        result.pictures = _draw(run, recording, truth.matched_to(found.pixels) if truth and found else None, found)
+        result.pictures = _draw_pictures(
+            run, recording, truth.matched_to(predicted.pixels) if truth and predicted else None, predicted
+        )
     return result
 
 
-def _track(run: FittedRun, truth: TrueTracks, result: ClipResult) -> Prediction:
+def _track_labels(run: FittedRun, truth: TrueTracks, result: ClipResult) -> Prediction:
+    """Track the labelled points through the run. The tracks and their last positions also go in `result`."""
     tracked = TrackedPoints(run, truth.starts)
-    ours = result.tracks = tracked.tracks(errors=tracked.uncertainty.is_known)
+    tracks = result.tracks = tracked.tracks(errors=tracked.uncertainty.is_known)
     camera = run.camera(run.frames[-1])
-    result.ends = {"positions": ours.pixels[-1].tolist()}
+    result.ends = {"positions": tracks.pixels[-1].tolist()}
     if run.has_scale:
-        result.ends["positions3d"] = ((ours.positions[-1] - camera.position) @ camera.rotation).tolist()
-    return Prediction(ours.pixels, ours.state == "seen", ours.pixel_errors)
+        result.ends["positions3d"] = ((tracks.positions[-1] - camera.position) @ camera.rotation).tolist()
+    return Prediction(tracks.pixels, tracks.state == "seen", tracks.pixel_errors)
 
 
 def _score_run(run: FittedRun, with_report: bool) -> dict[str, Any]:
+    """Return the columns that need no ground truth: image scores, the verdict and the fit's time."""
     scores = evaluate_and_report(run, with_report)
     return {
         "side_detail": next(each["value"] for each in scores["verdict"]["findings"] if each["key"] == "side"),
@@ -102,35 +107,38 @@ def _score_run(run: FittedRun, with_report: bool) -> dict[str, Any]:
     } | {f"verdict_{use.value}": scores["verdict"][use.value] for use in Use}
 
 
-def _draw(
-    run: FittedRun | None, recording: Recording, truth: TrueTracks | None, found: Prediction | None
+def _draw_pictures(
+    run: FittedRun | None, recording: Recording, truth: TrueTracks | None, predicted: Prediction | None
 ) -> dict[str, str]:
     """Draw the last labelled frame, or else one in the middle."""
     trained = recording.frames.searchsorted(run.record.trained) if run else [0]
     index = int(np.flatnonzero(truth.visible.any(1))[-1] if truth else trained[len(trained) // 2])
     frame, color = int(recording.frames[index]), next(recording.colors([index], as_stored=not run))
-    size, small = (color.shape[1], color.shape[0]), size_within(color.shape, _SIDE)
+    size, small = (color.shape[1], color.shape[0]), size_within(color.shape, _PICTURE_SIDE_PX)
     source = resize(color, *small).copy()
     if run:
         tools = ~resize_tissue(~tools_in(run, frame), small)
-        source[tools] = source[tools] // 2 + np.array(_TOOL, np.uint8) // 2
-    if truth and found:
-        pairs = np.stack([truth.pixels[index], found.pixels[index]], 1)[truth.visible[index]]
+        source[tools] = source[tools] // 2 + np.array(_TOOL_COLOR, np.uint8) // 2
+    if truth and predicted:
+        pairs = np.stack([truth.pixels[index], predicted.pixels[index]], 1)[truth.visible[index]]
         pairs = rescaled(run.to_pinhole(pairs) if run else pairs, size, small)
-        _draw_points(source, pairs, found.seen[index, truth.visible[index]])
+        _draw_points(source, pairs, predicted.seen[index, truth.visible[index]])
     pictures = {f"Frame {frame}": source}
     if run:
         camera = run.camera(frame).resized(*small)
-        view, side = run.render(frame, camera), SideView(run, _ASIDE_DEGREES).camera(frame).resized(*small)
+        view, side = run.render(frame, camera), SideView(run, EXPORT.side_view_deg).camera(frame).resized(*small)
         near, far = np.percentile(view.depth[view.depth > 0], [2, 98]) if view.depth.any() else (0, 1)
         depth = colored(view.depth, near, far) * (view.depth > 0)[..., None]
-        pictures |= {"Render": view.color, f"{_ASIDE_DEGREES}° aside": run.draw(frame, side)}
+        pictures |= {"Render": view.color, f"{EXPORT.side_view_deg}° aside": run.draw(frame, side)}
         pictures["Depth"] = with_color_bar(depth, near, far, run.unit)
-    return {caption: webp([image], 80) for caption, image in pictures.items()}
+    return {caption: encode_webp([image], 80) for caption, image in pictures.items()}
 
 
 def _draw_points(image: RgbImage, pairs: np.ndarray, seen: np.ndarray) -> None:
-    for (wanted, found), is_seen in zip(np.rint(pairs).clip(-9999, 9999).astype(int).tolist(), seen, strict=True):
-        cv2.line(image, wanted, found, _TRUTH, 1, cv2.LINE_AA)
-        cv2.circle(image, wanted, 4, _TRUTH, 1, cv2.LINE_AA)
-        cv2.circle(image, found, 2, _SEEN if is_seen else _UNSEEN, -1, cv2.LINE_AA)
+    """Draw each true point as a ring, joined to a dot at its predicted position."""
+    for (true_pixel, predicted_pixel), is_seen in zip(
+        np.rint(pairs).clip(-9999, 9999).astype(int).tolist(), seen, strict=True
+    ):
+        cv2.line(image, true_pixel, predicted_pixel, _TRUTH_COLOR, 1, cv2.LINE_AA)
+        cv2.circle(image, true_pixel, 4, _TRUTH_COLOR, 1, cv2.LINE_AA)
+        cv2.circle(image, predicted_pixel, 2, _SEEN_COLOR if is_seen else _UNSEEN_COLOR, -1, cv2.LINE_AA)

@@ -1,4 +1,4 @@
-"""Cameras that a user wrote down as JSON."""
+"""Reads the JSON file of cameras that a user gives for rendering a run or importing a PLY file."""
 
 import json
 from dataclasses import replace
@@ -18,7 +18,7 @@ Focal = Annotated[float, Field(gt=0)]
 
 
 class Viewpoint(BaseModel):
-    """What is left out is the endoscope's."""
+    """One camera of such a file. A field that is left out takes the endoscope's value."""
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
@@ -33,22 +33,23 @@ class Viewpoint(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _any_letter_case(cls, given: Any) -> Any:
+    def _normalise_keys(cls, given: Any) -> Any:
         return {key.strip().lower(): value for key, value in given.items()} if isinstance(given, dict) else given
 
     @model_validator(mode="after")
-    def _rigid(self) -> "Viewpoint":
+    def _check_rigid(self) -> "Viewpoint":
         pose = np.array(self.world_from_camera or np.eye(4))
-        turn = pose[:3, :3]
+        rotation = pose[:3, :3]
         if not (
-            np.allclose(turn @ turn.T, np.eye(3), atol=0.02)
-            and np.linalg.det(turn) > 0
+            np.allclose(rotation @ rotation.T, np.eye(3), atol=0.02)
+            and np.linalg.det(rotation) > 0
             and np.allclose(pose[3], (0, 0, 0, 1))
         ):
             raise ValueError("world_from_camera must be a rotation beside a position, above the row 0 0 0 1")
         return self
 
     def camera(self, endoscope: Camera) -> Camera:
+        """Return the endoscope's camera with the given fields replaced. One side alone keeps the aspect ratio."""
         scale = self.width / endoscope.width if self.width else (self.height or endoscope.height) / endoscope.height
         width, height = (max(round(side * scale), 1) for side in (endoscope.width, endoscope.height))
         lens = self.model_dump(include={"fx", "fy", "cx", "cy"}, exclude_none=True)
@@ -57,7 +58,7 @@ class Viewpoint(BaseModel):
 
 
 def read_viewpoints(path: Path) -> list[Viewpoint]:
-    """A JSON file with one camera, or a list of them."""
+    """Return the cameras of a JSON file that holds one camera or a list of them."""
     if path.stat().st_size > MAX_BYTES:
         raise Endo4dError(path, f"is larger than {MAX_BYTES // 1_000_000} MB", "split the path into several files")
     try:

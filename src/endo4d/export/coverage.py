@@ -1,4 +1,4 @@
-"""The holes in what the camera saw, as an image, as points and as a figure."""
+"""Shows which of the surface the camera never saw, as an image and as JSON, for `--format coverage` and the report."""
 
 import json
 from pathlib import Path
@@ -19,9 +19,10 @@ MEANING = (
     "This is a rough figure: hidden tissue is taken to be as flat as it can be, and small folds are smoothed over, so "
     "more may have been missed."
 )
+"""The explanation of "never seen" that goes with the figure."""
 
-_HOLE, _SIDE = (0, 230, 255), 360
-# The image's right and down, in the camera's axes. From a side, the camera looks to the right.
+_NEVER_SEEN_COLOR, _PANEL_SIDE_PX = (0, 230, 255), 360
+# Each panel's right and down directions, in the camera's axes. In a side panel, the camera points to the right.
 _VIEWS = {
     "from behind the camera": ((1, 0, 0), (0, 1, 0)),
     "its left wall": ((0, 0, 1), (0, 1, 0)),
@@ -31,11 +32,11 @@ _VIEWS = {
 }
 
 
-def coverage_image(coverage: Coverage) -> RgbImage:
-    """The surface from five sides, each without what faces away, so that a tube is cut open."""
-    panels = [labelled(_view(coverage, np.array(axes)), title) for title, axes in _VIEWS.items()]
+def draw_coverage(coverage: Coverage) -> RgbImage:
+    """Draw the surface from five sides. Back faces are culled, so that a tube is seen cut open."""
+    panels = [labelled(_draw_panel(coverage, np.array(axes)), title) for title, axes in _VIEWS.items()]
     rows = np.hstack(panels[:3]), np.hstack([np.zeros_like(panels[0]), *panels[3:]])
-    return with_key(np.vstack(rows), {f"never seen: {coverage.never_seen_share:.0%} of the surface": _HOLE})
+    return with_key(np.vstack(rows), {f"never seen: {coverage.never_seen_share:.0%} of the surface": _NEVER_SEEN_COLOR})
 
 
 def write_coverage(
@@ -44,7 +45,7 @@ def write_coverage(
     """Write the two `FILES` in the folder `out`."""
     image, figures = (out / name for name in FILES)
     with atomically(image) as partial:
-        Image.fromarray(coverage_image(coverage)).save(partial, "PNG")
+        Image.fromarray(draw_coverage(coverage)).save(partial, "PNG")
     about = {
         "never_seen_share": round(coverage.never_seen_share, 4),
         "meaning": MEANING,
@@ -59,19 +60,25 @@ def write_coverage(
         partial.write_text(json.dumps(about) + "\n", "utf-8")
 
 
-def _view(coverage: Coverage, plane: Float[np.ndarray, "2 3"]) -> RgbImage:
-    axes, image = coverage.axes @ np.vstack([plane, np.cross(*plane)]).T, np.zeros((_SIDE, _SIDE, 3), np.uint8)
-    if not len(places := coverage.places @ axes):
+def _draw_panel(coverage: Coverage, plane: Float[np.ndarray, "2 3"]) -> RgbImage:
+    """Draw the patches in orthographic projection along the normal of `plane`, from far to near."""
+    axes, image = (
+        coverage.axes @ np.vstack([plane, np.cross(*plane)]).T,
+        np.zeros((_PANEL_SIDE_PX, _PANEL_SIDE_PX, 3), np.uint8),
+    )
+    if not len(positions := coverage.places @ axes):
         return image
     low, high = np.percentile(coverage.places @ coverage.axes, [0.1, 99.9], axis=0)
-    scale = 0.9 * _SIDE / ((high - low).max() + coverage.size)
-    pixels = np.rint(scale * (places - (low + high) / 2 @ coverage.axes.T @ axes) + _SIDE / 2).astype(int)[:, :2]
-    colors, reach = (
-        np.where(coverage.is_seen[:, None], coverage.colors, _HOLE),
+    scale = 0.9 * _PANEL_SIDE_PX / ((high - low).max() + coverage.size)
+    pixels = np.rint(scale * (positions - (low + high) / 2 @ coverage.axes.T @ axes) + _PANEL_SIDE_PX / 2).astype(int)[
+        :, :2
+    ]
+    colors, radius = (
+        np.where(coverage.is_seen[:, None], coverage.colors, _NEVER_SEEN_COLOR),
         int(np.ceil(0.7 * scale * coverage.size)),
     )
-    order = np.argsort(-places[:, 2])
+    order = np.argsort(-positions[:, 2])
     order = order[coverage.normals[order] @ axes[:, 2] < 0]
     for centre, color in zip(pixels[order].tolist(), colors[order].tolist(), strict=True):
-        cv2.circle(image, centre, reach, color, -1)
+        cv2.circle(image, centre, radius, color, -1)
     return image

@@ -1,4 +1,4 @@
-"""`export`: a run, in the files of other tools."""
+"""`endo4d export`: checks a format's flags, claims its files from the guard, and calls the module that writes them."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
@@ -14,18 +14,18 @@ from endo4d.evaluation.scoring import judge_run
 from endo4d.export.coverage import FILES as COVERAGE_FILES
 from endo4d.export.coverage import write_coverage
 from endo4d.export.drawn_meshes import DrawnMeshes
-from endo4d.export.frames import name_at
+from endo4d.export.frames import format_frame_name
 from endo4d.export.glb import write_glb
-from endo4d.export.guard import claim_export, inputs_of
-from endo4d.export.mujoco_scene import STIFFNESS_KPA
+from endo4d.export.guard import claim_export, collect_inputs
+from endo4d.export.options import EXPORT
 from endo4d.export.overlay import Overlay
 from endo4d.export.sheets import write_lines
 from endo4d.export.solid import REGISTRATION_FILE, name_files, write_registration, write_solid
 from endo4d.export.splats import write_splats
-from endo4d.export.tools import DrawnTools, tool_lines
+from endo4d.export.tools import DrawnTools, format_tool_poses
 from endo4d.export.trajectory import write_trajectory
-from endo4d.export.video import USUAL_FPS, seconds_of, write_video
-from endo4d.export.views import VideoView, view_images
+from endo4d.export.video import frames_to_seconds, write_video
+from endo4d.export.views import VideoView, draw_video_images
 from endo4d.export.vtk_series import write_collection, write_polydata
 from endo4d.export.web.page import PageChoices, write_page
 from endo4d.imaging.legends import RgbImage
@@ -43,24 +43,25 @@ from endo4d.runs.fitted import FittedRun
 Format = Literal["web", "ply", "spz", "mesh", "video", "overlay", "tum", "coverage", "tools", "solid"]
 
 MAX_MESH_FRAMES, MAX_SLOW = 3000, 100
-_OF_MESHES = "mesh", "landmarks", "thickness"
-_TAKES = {
-    "web": ["points", "reference", "view", "fps", "source", "no_mark", "draw_tools", *_OF_MESHES],
+_MESH_FLAGS = "mesh", "landmarks", "thickness"
+_FLAGS_BY_FORMAT = {
+    "web": ["points", "reference", "view", "fps", "source", "no_mark", "draw_tools", *_MESH_FLAGS],
     "ply": ["degree", "no_mark"],
     "spz": ["degree"],
     "mesh": ["reference", "fps"],
     "video": ["view", "slow", "fps", "source", "no_mark", "draw_tools"],
-    "overlay": ["points", "strain", "reference", "fps", "source", *_OF_MESHES],
+    "overlay": ["points", "strain", "reference", "fps", "source", *_MESH_FLAGS],
     "tum": ["fps"],
     "coverage": [],
     "tools": ["source"],
-    "solid": ["reference", "fps", "stiffness", *_OF_MESHES],
+    "solid": ["reference", "fps", "stiffness", *_MESH_FLAGS],
 }
+"""The flags that each format takes."""
 
 
 @dataclass(frozen=True)
-class ExportOptions:
-    """Each is the flag of the same name."""
+class ExportFlags:
+    """The flags of `endo4d export`, each under its own name. None means that it was not given."""
 
     degree: int | None = None
     reference: float | None = None
@@ -78,7 +79,10 @@ class ExportOptions:
     stiffness: float | None = None
 
     def check(self, kind: str, *, reads_source: bool) -> None:
-        """Refuse flags that this format does not take. Any takes `source` if something else `reads_source`."""
+        """Refuse flags that are out of range, or that this format does not take.
+
+        Every format takes `source` if `reads_source` says that another part of the command needs the footage.
+        """
         choices = {
             "format": (kind, get_args(Format)),
             "view": (self.view, get_args(VideoView)),
@@ -87,13 +91,16 @@ class ExportOptions:
         for flag, (given, known) in choices.items():
             if given is not None and given not in known:
                 raise Endo4dError(f"--{flag}", f"{given!r} is not known", f"give one of {', '.join(map(str, known))}")
-        for part in fields(self):
-            if getattr(self, part.name) is not None and part.name not in _TAKES[kind] + ["source"] * reads_source:
-                raise Endo4dError(f"--{part.name.replace('_', '-')}", f"does not apply to --format {kind}", "drop it")
+        for field in fields(self):
+            if (
+                getattr(self, field.name) is not None
+                and field.name not in _FLAGS_BY_FORMAT[kind] + ["source"] * reads_source
+            ):
+                raise Endo4dError(f"--{field.name.replace('_', '-')}", f"does not apply to --format {kind}", "drop it")
         ranges = {"slow": (1, MAX_SLOW), "fps": (0.1, 240), "thickness": (5, 150), "stiffness": (0.1, 1000)}
-        for flag, (least, most) in ranges.items():
-            if (value := getattr(self, flag)) is not None and not least <= value <= most:
-                raise Endo4dError(f"--{flag}", f"{value:g} is out of range", f"give {least} to {most}")
+        for flag, (low, high) in ranges.items():
+            if (value := getattr(self, flag)) is not None and not low <= value <= high:
+                raise Endo4dError(f"--{flag}", f"{value:g} is out of range", f"give {low} to {high}")
 
 
 def export_run(
@@ -101,53 +108,54 @@ def export_run(
     kind: Format,
     frames: list[float],
     out: Path,
-    options: ExportOptions,
+    flags: ExportFlags,
     overwrite: bool,
     progress: Progress,
     warn: Warn,
     note: Callable[[str], None],
 ) -> list[Path]:
-    """Return the files written."""
+    """Export these frames in the format `kind` to the folder `out`, and return the files written."""
     if kind in ("mesh", "solid") and len(frames) > MAX_MESH_FRAMES:
         raise Endo4dError("--frames", f"gives {len(frames)}, and a mesh holds {MAX_MESH_FRAMES}", "choose fewer")
-    run, paths = instruments.run, [out / name for name in _file_names(kind, frames, options)]
-    paths += [out / REGISTRATION_FILE] * bool(options.landmarks and kind != "web")
-    given = options.points, *list_files(options.mesh), *list_files(options.landmarks)
-    with claim_export(out, paths, inputs_of(run.record, *given, source=options.source), overwrite=overwrite):
-        anatomy = _read_anatomy(instruments.scaled_run, kind, frames, options)
+    run, paths = instruments.run, [out / name for name in _list_file_names(kind, frames, flags)]
+    paths += [out / REGISTRATION_FILE] * bool(flags.landmarks and kind != "web")
+    given = flags.points, *list_files(flags.mesh), *list_files(flags.landmarks)
+    with claim_export(out, paths, collect_inputs(run.record, *given, source=flags.source), overwrite=overwrite):
+        anatomy = _read_anatomy(instruments.scaled_run, kind, frames, flags)
         if anatomy and anatomy.registration:
             note(f"Registered: {anatomy.registration}")
-        _write(instruments, anatomy, kind, frames, paths, options, progress, warn)
+        _write_format(instruments, anatomy, kind, frames, paths, flags, progress, warn)
         if anatomy and paths[-1].name == REGISTRATION_FILE:
             write_registration(paths[-1], anatomy)
     return paths
 
 
-def _read_anatomy(run: FittedRun, kind: Format, frames: list[float], options: ExportOptions) -> Anatomy | None:
-    if not (kind == "solid" or options.mesh or options.landmarks):
-        if options.thickness:
+def _read_anatomy(run: FittedRun, kind: Format, frames: list[float], flags: ExportFlags) -> Anatomy | None:
+    """Return the solid with the user's meshes, or None if the format and the flags need neither."""
+    if not (kind == "solid" or flags.mesh or flags.landmarks):
+        if flags.thickness:
             raise Endo4dError("--thickness", "is of the solid that carries a mesh", "give --mesh, or drop it")
         return None
-    reference = options.reference
-    if reference is None and not options.mesh:  # a mesh must lie alike whichever frames are chosen
-        reference = _first_fitted(run, frames)
-    return Anatomy.read(run, options.mesh, options.landmarks, reference, options.thickness)
+    reference = flags.reference
+    if reference is None and not flags.mesh:  # a mesh's placement must not depend on --frames
+        reference = _find_first_fitted(run, frames)
+    return Anatomy.read(run, flags.mesh, flags.landmarks, reference, flags.thickness)
 
 
-def _first_fitted(run: FittedRun, frames: list[float]) -> float:
+def _find_first_fitted(run: FittedRun, frames: list[float]) -> float:
     return next((frame for frame in frames if not run.gap_at(frame)), frames[0])
 
 
-def _file_names(kind: Format, frames: list[float], options: ExportOptions) -> list[str]:
+def _list_file_names(kind: Format, frames: list[float], flags: ExportFlags) -> list[str]:
     if kind in ("ply", "spz"):
-        return [f"{name_at(frame)}.{kind}" for frame in frames]
+        return [f"{format_frame_name(frame)}.{kind}" for frame in frames]
     if kind == "mesh":
-        return [*(f"{name_at(frame)}.vtp" for frame in frames), "tissue.pvd", "tissue.glb"]
+        return [*(f"{format_frame_name(frame)}.vtp" for frame in frames), "tissue.pvd", "tissue.glb"]
     if kind == "solid":
-        return name_files(frames, len(list_files(options.mesh)))
+        return name_files(frames, len(list_files(flags.mesh)))
     return {
         "web": ["index.html"],
-        "video": [f"{options.view or 'endoscope'}.mp4"],
+        "video": [f"{flags.view or 'endoscope'}.mp4"],
         "overlay": ["overlay.mp4"],
         "tum": ["path.txt"],
         "tools": ["tools.csv"],
@@ -155,20 +163,21 @@ def _file_names(kind: Format, frames: list[float], options: ExportOptions) -> li
     }[kind]
 
 
-def _write(
+def _write_format(
     instruments: Instruments,
     anatomy: Anatomy | None,
     kind: Format,
     frames: list[float],
     paths: list[Path],
-    options: ExportOptions,
+    flags: ExportFlags,
     progress: Progress,
     warn: Warn,
 ) -> None:
+    """Warn of what holds for every format, and call this format's writer."""
     run = instruments.scaled_run
-    if kind not in ("web", "overlay") and (run.ruler or run.width_checks):  # those two say it themselves
+    if kind not in ("web", "overlay") and (run.ruler or run.width_checks):  # those two give their own
         list(map(warn, run.scale_caveats))
-    tools = DrawnTools.of(instruments, frames) if options.draw_tools else None
+    tools = DrawnTools.of(instruments, frames) if flags.draw_tools else None
     if gaps := [gap for frame in frames if (gap := run.gap_at(frame))]:
         if kind in ("tum", "coverage") and len(gaps) == len(frames):
             lacks = "path" if kind == "tum" else "surface"
@@ -180,54 +189,54 @@ def _write(
         progress("Exporting", count, len(frames), None)
 
     if kind == "web":
-        _web(run, frames, paths[0], options, tools, anatomy, progress, warn)
+        _export_web(run, frames, paths[0], flags, tools, anatomy, progress, warn)
     elif kind == "video":
-        _video(run, frames, paths[0], options, tools, progress, warn)
+        _export_video(run, frames, paths[0], flags, tools, progress, warn)
     elif kind == "tools":
-        write_lines(paths[0], tool_lines(run, instruments.place(frames)))
+        write_lines(paths[0], format_tool_poses(run, instruments.place(frames)))
     elif kind == "overlay":
-        _overlay(run, frames, paths[0], options, anatomy, progress, warn)
+        _export_overlay(run, frames, paths[0], flags, anatomy, progress, warn)
     elif kind == "tum":
-        _trajectory(run, frames, paths[0], options)
+        _export_trajectory(run, frames, paths[0], flags)
     elif kind == "coverage":
-        _coverage(run, frames, paths[0].parent, warn)
+        _export_coverage(run, frames, paths[0].parent, warn)
     elif kind == "solid":
         assert anatomy
-        _solid(anatomy, frames, paths[0].parent, options, done, warn)
+        _export_solid(anatomy, frames, paths[0].parent, flags, done, warn)
     elif kind == "mesh":
-        _mesh(run, frames, paths, options, done, warn)
+        _export_mesh(run, frames, paths, flags, done, warn)
     else:
         write_splats(
-            run, frames, paths, kind=kind, degree=options.degree, is_marked=not options.no_mark, done=done, warn=warn
+            run, frames, paths, kind=kind, degree=flags.degree, is_marked=not flags.no_mark, done=done, warn=warn
         )
 
 
-def _web(
+def _export_web(
     run: FittedRun,
     frames: list[float],
     path: Path,
-    options: ExportOptions,
+    flags: ExportFlags,
     tools: DrawnTools | None,
     anatomy: Anatomy | None,
     progress: Progress,
     warn: Warn,
 ) -> None:
-    if options.view not in (None, "endoscope", "beside"):
-        raise Endo4dError("--view", f"{options.view} does not apply to --format web", "give beside, or drop it")
+    if flags.view not in (None, "endoscope", "beside"):
+        raise Endo4dError("--view", f"{flags.view} does not apply to --format web", "give beside, or drop it")
     footage, notes = None, list[str]()
-    if options.view == "beside" and not (footage := original_source(run, options.source, notes)):
+    if flags.view == "beside" and not (footage := original_source(run, flags.source, notes)):
         raise Endo4dError(run.record.source, "is gone or has no frames, and this view shows them", "give --source")
-    points = None if options.points is None else Points.read(Path(options.points))
-    seconds, is_timed = seconds_of(run, frames, options.fps), bool(options.fps) or run.seconds is not None
+    points = None if flags.points is None else Points.read(Path(flags.points))
+    seconds, is_timed = frames_to_seconds(run, frames, flags.fps), bool(flags.fps) or run.seconds is not None
     choices = PageChoices(
         frames,
         seconds.round(5).tolist(),
         is_timed,
-        judge_run(run, options.source),
-        options.reference,
+        judge_run(run, flags.source),
+        flags.reference,
         points,
         footage,
-        not options.no_mark,
+        not flags.no_mark,
         tools,
         anatomy,
     )
@@ -235,14 +244,14 @@ def _web(
     list(map(warn, notes))
 
 
-def _trajectory(run: FittedRun, frames: list[float], path: Path, options: ExportOptions) -> None:
-    if options.fps or run.seconds is not None:
-        write_trajectory(path, run, frames, seconds_of(run, frames, options.fps).tolist(), "seconds")
+def _export_trajectory(run: FittedRun, frames: list[float], path: Path, flags: ExportFlags) -> None:
+    if flags.fps or run.seconds is not None:
+        write_trajectory(path, run, frames, frames_to_seconds(run, frames, flags.fps).tolist(), "seconds")
     else:
         write_trajectory(path, run, frames, frames, "frames")
 
 
-def _coverage(run: FittedRun, frames: list[float], out: Path, warn: Warn) -> None:
+def _export_coverage(run: FittedRun, frames: list[float], out: Path, warn: Warn) -> None:
     if run.record.is_imported:
         raise Endo4dError(run.folder, "was imported, so nothing says what a camera saw", "give a run that was fitted")
     fitted = np.array([frame for frame in frames if not run.gap_at(frame)])
@@ -255,34 +264,36 @@ def _coverage(run: FittedRun, frames: list[float], out: Path, warn: Warn) -> Non
     write_coverage(run, coverage, used, warnings, out)
 
 
-def _time_series(run: FittedRun, frames: list[float], fps: float | None) -> tuple[list[float], list[float]]:
-    """Return the seconds, and the times to state. Those are frames if the rate is only assumed."""
-    seconds = seconds_of(run, frames, fps).tolist()
+def _get_times(run: FittedRun, frames: list[float], fps: float | None) -> tuple[list[float], list[float]]:
+    """Return the frames' seconds, and the times to write in files, which are frame numbers if the rate is assumed."""
+    seconds = frames_to_seconds(run, frames, fps).tolist()
     return seconds, seconds if fps or run.seconds is not None else frames
 
 
-def _solid(
-    anatomy: Anatomy, frames: list[float], out: Path, options: ExportOptions, done: Callable[[int], None], warn: Warn
+def _export_solid(
+    anatomy: Anatomy, frames: list[float], out: Path, flags: ExportFlags, done: Callable[[int], None], warn: Warn
 ) -> None:
-    seconds, times = _time_series(anatomy.solid.run, frames, options.fps)
-    write_solid(anatomy, frames, seconds, times, out, options.stiffness or STIFFNESS_KPA, done)
+    seconds, times = _get_times(anatomy.solid.run, frames, flags.fps)
+    write_solid(anatomy, frames, seconds, times, out, flags.stiffness or EXPORT.solid.stiffness_kpa, done)
     list(map(warn, anatomy.warnings))
-    if not options.stiffness:
-        warn(f"video cannot measure stiffness, so the scene assumes {STIFFNESS_KPA:g} kPa; see --stiffness")
+    if not flags.stiffness:
+        warn(
+            f"video cannot measure stiffness, so the scene assumes {EXPORT.solid.stiffness_kpa:g} kPa; see --stiffness"
+        )
 
 
-def _mesh(
+def _export_mesh(
     run: FittedRun,
     frames: list[float],
     paths: list[Path],
-    options: ExportOptions,
+    flags: ExportFlags,
     done: Callable[[int], None],
     warn: Warn,
 ) -> None:
     list(map(warn, shape_caveats(run)))
     *series, collection, glb = paths
-    mesh = Mesh(run, _first_fitted(run, frames) if options.reference is None else options.reference)
-    seconds, times = _time_series(run, frames, options.fps)
+    mesh = Mesh(run, _find_first_fitted(run, frames) if flags.reference is None else flags.reference)
+    seconds, times = _get_times(run, frames, flags.fps)
     for count, (path, frame, time) in enumerate(zip(series, frames, times, strict=True), 1):
         write_polydata(path, mesh, frame, time)
         done(count)
@@ -296,57 +307,62 @@ def _mesh(
         warn(UNCHECKED)
 
 
-def _video(
+def _export_video(
     run: FittedRun,
     frames: list[float],
     path: Path,
-    options: ExportOptions,
+    flags: ExportFlags,
     tools: DrawnTools | None,
     progress: Progress,
     warn: Warn,
 ) -> None:
-    view, seconds = options.view or "endoscope", seconds_of(run, frames, options.fps)
-    count = round((len(frames) - 1) * (options.slow or 1)) + 1
+    view, seconds = flags.view or "endoscope", frames_to_seconds(run, frames, flags.fps)
+    count = round((len(frames) - 1) * (flags.slow or 1)) + 1
     times = np.interp(np.linspace(seconds[0], seconds[-1], count), seconds, frames).round(6)
-    images = view_images(
-        run, view, times, options.source, notes := list[str](), is_marked=not options.no_mark, tools=tools
+    images = draw_video_images(
+        run, view, times, flags.source, notes := list[str](), is_marked=not flags.no_mark, tools=tools
     )
     for note in notes:
         warn(note)
-    _encoded(path, images, count, seconds, progress)
+    _encode_video(path, images, count, seconds, progress)
 
 
-def _overlay(
+def _export_overlay(
     run: FittedRun,
     frames: list[float],
     path: Path,
-    options: ExportOptions,
+    flags: ExportFlags,
     anatomy: Anatomy | None,
     progress: Progress,
     warn: Warn,
 ) -> None:
-    if options.points is None and not (options.strain or anatomy):
+    if flags.points is None and not (flags.strain or anatomy):
         raise Endo4dError("--format overlay", "has nothing to draw", "give --points FILE.csv, --strain or --mesh FILE")
     indices, notes = sorted({run.nearest(frame) for frame in frames}), list[str]()
-    if not (original := original_source(run, options.source, notes)):
+    if not (original := original_source(run, flags.source, notes)):
         raise Endo4dError(
             run.record.source, "is gone or has no frames, and an overlay is drawn on them", "give --source"
         )
-    points = None if options.points is None else Points.read(Path(options.points), with_corrections=True)
-    overlay = Overlay(run, points, bool(options.strain), options.reference, DrawnMeshes(anatomy) if anatomy else None)
+    points = None if flags.points is None else Points.read(Path(flags.points), with_corrections=True)
+    overlay = Overlay(run, points, bool(flags.strain), flags.reference, DrawnMeshes(anatomy) if anatomy else None)
     colors = original.colors if run.record.lacks_stored_eye else original.stored_colors
     images = map(overlay.drawn_on, colors(indices), indices)
-    _encoded(path, images, len(indices), seconds_of(run, run.frames[indices].tolist(), options.fps), progress)
+    _encode_video(path, images, len(indices), frames_to_seconds(run, run.frames[indices].tolist(), flags.fps), progress)
     for message in dict.fromkeys([*notes, *overlay.warnings, *(anatomy.warnings if anatomy else ())]):
         warn(message)
 
 
-def _encoded(path: Path, images: Iterator[RgbImage], count: int, seconds: np.ndarray, progress: Progress) -> None:
-    """At the rate of the frames that are at `seconds`."""
+def _encode_video(path: Path, images: Iterator[RgbImage], count: int, seconds: np.ndarray, progress: Progress) -> None:
+    """Write `count` images as a video, at the mean rate of frames whose times are `seconds`."""
 
-    def counted() -> Iterator[RgbImage]:
+    def report_progress() -> Iterator[RgbImage]:
         for done, image in enumerate(images, 1):
             yield image
             progress("Exporting", done, count, None)
 
-    write_video(path, counted(), (len(seconds) - 1) / np.ptp(seconds) if len(seconds) > 1 else USUAL_FPS)
+    write_video(
+        path, report_progress(), (len(seconds) - 1) / np.ptp(seconds) if len(seconds) > 1 else EXPORT.video.default_fps
+    )
+
+
+ExportOptions = ExportFlags  # ALIAS

@@ -1,4 +1,4 @@
-"""Renders as numbered files: colour, depth and maps."""
+"""`endo4d render`: chooses times and cameras, and writes their colour, depth and maps as numbered files."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -13,6 +13,7 @@ from PIL import Image
 
 from endo4d.errors import Endo4dError
 from endo4d.export.camera_path import Viewpoint, read_viewpoints
+from endo4d.export.options import EXPORT
 from endo4d.export.side_view import SideView
 from endo4d.files import atomically
 from endo4d.geometry.camera import Camera
@@ -20,29 +21,30 @@ from endo4d.measurement.maps import MapKind, Maps
 from endo4d.runs.fitted import FittedRun
 
 FrameChoice = str | tuple[int | None, int | None] | list[float] | range | np.ndarray
-_SPAN_SHOTS = 12  # that set the colour scale of all
 
 
-class Shot(NamedTuple):
+class PlannedView(NamedTuple):
+    """One view to render, with the stem of its files' names."""
+
     name: str
     time: float
     camera: Camera
 
 
-def name_at(time: float) -> str:
-    """000012 for frame 12, and 000012.5 half-way to the next."""
+def format_frame_name(time: float) -> str:
+    """Return the file stem for a time: 000012 for frame 12, and 000012.5 half-way to the next."""
     whole, _, fraction = np.format_float_positional(float(time) + 0.0, trim="-").partition(".")
     return whole.zfill(6) + (f".{fraction}" if fraction else "")
 
 
 def write_png(path: Path, image: UInt8[np.ndarray, "row col *channel"]) -> None:
-    """Lightly compressed, for speed."""
+    """Write a PNG file, lightly compressed for speed."""
     with atomically(path) as partial:
         Image.fromarray(image).save(partial, "PNG", compress_level=1)
 
 
-def chosen_frames(run: FittedRun, choice: FrameChoice | None) -> list[float]:
-    """As `--frames` gives them. A pair is a range A:B; any other sequence lists frames."""
+def choose_frames(run: FittedRun, choice: FrameChoice | None) -> list[float]:
+    """Return the frames that `--frames` selects. A tuple of two is a range A:B, and any other sequence lists frames."""
     if choice is None or isinstance(choice, str):
         if choice == "held-out" and not len(run.held_out):
             raise Endo4dError(run.folder, "has no held-out frames", "fit with --holdout 8, or give --frames all")
@@ -62,33 +64,36 @@ def chosen_frames(run: FittedRun, choice: FrameChoice | None) -> list[float]:
     return list(range(start, stop))
 
 
-def frame_paths(shots: list[Shot], out: Path, kinds: Sequence[MapKind]) -> list[Path]:
+def list_render_paths(views: list[PlannedView], out: Path, kinds: Sequence[MapKind]) -> list[Path]:
     """Return the files that `write_frames` writes."""
     files = [("color", "png"), ("depth", "tiff"), *product(kinds, ["png", "tiff"])]
-    return [out / folder / f"{shot.name}.{suffix}" for shot in shots for folder, suffix in files]
+    return [out / folder / f"{view.name}.{suffix}" for view in views for folder, suffix in files]
 
 
 def write_frames(
     run: FittedRun,
-    shots: list[Shot],
+    views: list[PlannedView],
     out: Path,
     *,
     kinds: Sequence[MapKind] = (),
     reference: float | None = None,
     done: Callable[[int], None],
 ) -> list[str]:
-    """Returns what the user should know. Each TIFF's description holds its unit."""
+    """Render the views into `out`, and return the warnings. Each TIFF's description holds its unit."""
     warnings: list[str] = []
-    maps, some = Maps(run, reference), [(shot.time, shot.camera) for shot in shots[:: -(-len(shots) // _SPAN_SHOTS)]]
-    spans = {kind: maps.span(kind, some) for kind in kinds}
-    for count, (name, time, camera) in enumerate(shots, 1):
-        view, unseen = run.render(time, camera), {"never_seen": gap.reason} if (gap := run.gap_at(time)) else {}
-        write_png(out / "color" / f"{name}.png", view.color)
-        _write_tiff(out / "depth" / f"{name}.tiff", view.depth, unit=run.unit, time=time, **unseen)
+    maps, sampled = (
+        Maps(run, reference),
+        [(each.time, each.camera) for each in views[:: -(-len(views) // EXPORT.render_scale_views)]],
+    )
+    spans = {kind: maps.span(kind, sampled) for kind in kinds}
+    for count, (name, time, camera) in enumerate(views, 1):
+        rendering, unseen = run.render(time, camera), {"never_seen": gap.reason} if (gap := run.gap_at(time)) else {}
+        write_png(out / "color" / f"{name}.png", rendering.color)
+        _write_tiff(out / "depth" / f"{name}.tiff", rendering.depth, unit=run.unit, time=time, **unseen)
         for kind in kinds:
             values, unit = maps.values(kind, time, camera), run.unit if kind == "displacement" else None
             write_png(out / kind / f"{name}.png", maps.image(kind, values, spans[kind], time, camera))
-            if kind != "depth":  # whose TIFF is always written, with 0 in place of NaN
+            if kind != "depth":  # depth's TIFF was written above, with 0 in place of NaN
                 _write_tiff(out / kind / f"{name}.tiff", values, unit=unit, time=time, reference=maps.reference(time))
             warnings += maps.warnings(kind, values, time)
         done(count)
@@ -103,33 +108,38 @@ def _write_tiff(path: Path, values: Float32[np.ndarray, "row col *channel"], **a
         )
 
 
-def plan_shots(
+def plan_views(
     run: FittedRun,
     frames: FrameChoice | None,
     times: Sequence[float],
     cameras: Path | None,
     eye: Literal["left", "right"],
     orbit: float | None = None,
-) -> list[Shot]:
-    """What `render` draws, from its flags."""
+) -> list[PlannedView]:
+    """Return the views that the flags of `render` ask for."""
     viewpoints = read_viewpoints(cameras) if cameras else [Viewpoint()]
     if orbit is not None and any(viewpoint.world_from_camera for viewpoint in viewpoints):
         raise Endo4dError(str(cameras), "places the camera, and so does --orbit", "drop that or world_from_camera")
     camera_at = run.camera if orbit is None else SideView(run, orbit).camera
-    if own_times := [viewpoint.time for viewpoint in viewpoints if viewpoint.time is not None]:
-        if frames is not None or len(times) or len(own_times) < len(viewpoints):
+    if camera_times := [viewpoint.time for viewpoint in viewpoints if viewpoint.time is not None]:
+        if frames is not None or len(times) or len(camera_times) < len(viewpoints):
             remedy = "give every camera a time, and drop --frames and --time"
             raise Endo4dError(str(cameras), "sets times of its own", remedy)
-        times, names = own_times, [name_at(index) for index in range(len(own_times))]
+        times, names = camera_times, [format_frame_name(index) for index in range(len(camera_times))]
     else:
-        chosen = chosen_frames(run, "all" if frames is None and not len(times) else frames)
+        chosen = choose_frames(run, "all" if frames is None and not len(times) else frames)
         times = list(dict.fromkeys([*chosen, *times]))
-        names = [name_at(time) for time in times]
+        names = [format_frame_name(time) for time in times]
         if len(viewpoints) not in (1, len(times)):
             cause = f"has {len(viewpoints)} cameras for {len(times)} frames"
             raise Endo4dError(str(cameras), cause, "give one camera, one per frame, or a time in each")
         viewpoints *= len(times) // len(viewpoints)
     return [
-        Shot(name, time, view.camera(camera_at(time, eye)))
+        PlannedView(name, time, view.camera(camera_at(time, eye)))
         for name, time, view in zip(names, times, viewpoints, strict=True)
     ]
+
+
+chosen_frames = choose_frames  # ALIAS
+frame_paths = list_render_paths  # ALIAS
+plan_shots = plan_views  # ALIAS

@@ -1,7 +1,7 @@
-"""The one guard under every writer. Each command asks it before doing any work.
+"""Protects the user's files from being overwritten. Every command that writes asks here before it does any work.
 
-It refuses to write over an input, or where a source's reader would find the file (`data/footprint.py`), and it lets
-`--overwrite` replace only files that are still as endo4d wrote them (`files.py`).
+The guard refuses to write over an input, or where a source's reader would find the file (`data/footprint.py`), and it
+lets `--overwrite` replace only files that are still as endo4d wrote them (`files.py`).
 """
 
 from collections.abc import Sequence
@@ -19,8 +19,8 @@ from endo4d.runs.record import RECORD, Record
 from endo4d.runs.replacing import REPLACEMENT, settle
 
 
-def inputs_of(record: Record, *files: object, source: object = None) -> Footprint:
-    """Return all that a run was made from, with a command's own `files` and where its `source` has moved to."""
+def collect_inputs(record: Record, *files: object, source: object = None) -> Footprint:
+    """Return the paths that a run was made from, with a command's own input `files` and any new `source` path."""
     return Footprint.of([record.source, source], record.read_options, record.source, *files)
 
 
@@ -57,16 +57,16 @@ def claim_companion(folder: Path, name: str, inputs: Footprint) -> Claim:
 
 
 def check_clip_folder(out: Path, inputs: Footprint) -> None:
-    """Refuse a place for a prepared clip. `pipeline/scratch.py` sees to it that the folder is empty."""
+    """Refuse `out` for a prepared clip if it lies among the inputs. `pipeline/scratch.py` checks that it is empty."""
     inputs.refuse([out / prepared.RECORD])
 
 
 def check_run_folder(
     out: Path, inputs: Footprint, companions: Sequence[str], warn: Warn, *, overwrite: bool, resume: bool = False
 ) -> None:
-    """Refuse a place for a run and the `companions` that will be written with it.
+    """Refuse `out` for a run if writing it, or its `companions` such as the report, would harm a user's file.
 
-    `runs/folder.py` sees to it that the folder is empty, or holds a run that may be replaced or resumed.
+    `runs/folder.py` checks that the folder is empty, or holds a run that may be replaced or resumed.
     """
     settle(out)
     if not (holds_run(out) and (overwrite or resume)):
@@ -85,3 +85,6 @@ def check_run_folder(
             f"{folder} holds a live recording that is not known to have ended well, so it is not deleted: "
             f"it moves to {kept_folder(out, folder)}"
         )
+
+
+inputs_of = collect_inputs  # ALIAS

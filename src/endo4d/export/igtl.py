@@ -1,6 +1,7 @@
-"""Sending live answers by OpenIGTLink. pyigtl packs the messages.
+"""`live --send`: sends each frame's camera, points and depth over OpenIGTLink, as 3D Slicer reads them.
 
-Its own client gives up on a write after 10 ms, in the middle of a message, and queues for a slow receiver.
+pyigtl only packs the messages. Its own client gives up on a write after 10 ms, in the middle of a message, and queues
+for a slow receiver.
 """
 
 import json
@@ -14,6 +15,7 @@ from urllib.parse import urlsplit
 import numpy as np
 
 from endo4d.errors import Endo4dError
+from endo4d.export.options import EXPORT
 from endo4d.pipeline.live.answer import LiveFrame
 
 PORT = 18944
@@ -26,12 +28,11 @@ _COLORS = {
 }
 """3D Slicer draws a list in two colours: that of the first point in the group "Unselected" for all of that group, and
 that of the first other point for the rest. It leaves out a point whose alpha is 0."""
-_CONNECTING, _WRITING = 2.0, 2.0  # seconds
-_NAME_BYTES, _DEPTH_STEP = 63, 2
+_MAX_NAME_BYTES = 63
 
 
 class IgtlSender:
-    """It sends the newest answer whenever the receiver is ready, and connects again if the receiver goes away."""
+    """Sends the newest result whenever the receiver is ready, and connects again if the receiver goes away."""
 
     def __init__(self, url: str, *, depth: bool) -> None:
         try:
@@ -49,7 +50,7 @@ class IgtlSender:
             raise Endo4dError("--send", "needs pyigtl", "pip install 'endo4d[igtl]'") from None
         self._igtl, self._address, self._with_depth = pyigtl, (host, PORT if port is None else port), depth
         try:
-            self._socket: socket.socket | None = self._connected()
+            self._socket: socket.socket | None = self._connect()
         except (OSError, UnicodeError) as error:
             remedy = (
                 "start the receiver first, as a server; in 3D Slicer, an active OpenIGTLinkIF connector of type Server"
@@ -64,23 +65,24 @@ class IgtlSender:
         self._thread.start()
 
     def send(self, answer: LiveFrame) -> None:
+        """Queue a result without waiting. One that was still queued is dropped, and counted in `unsent`."""
         with self._changed:
             self.unsent += self._newest is not None
             self._newest = answer, time()
             self._changed.notify()
 
     def close(self) -> None:
-        """After the last answer has gone."""
+        """Wait for the last result to be sent, and close the connection."""
         with self._changed:
             self._closed = True
             self._changed.notify()
-        self._thread.join(_CONNECTING + _WRITING)
+        self._thread.join(EXPORT.igtl_connect_timeout_s + EXPORT.igtl_write_timeout_s)
         if self._socket:
             self._socket.close()
 
-    def _connected(self) -> socket.socket:
-        connection = socket.create_connection(self._address, _CONNECTING)
-        connection.settimeout(_WRITING)
+    def _connect(self) -> socket.socket:
+        connection = socket.create_connection(self._address, EXPORT.igtl_connect_timeout_s)
+        connection.settimeout(EXPORT.igtl_write_timeout_s)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return connection
 
@@ -92,24 +94,32 @@ class IgtlSender:
             if newest is None:
                 return
             try:
-                self._socket = self._socket or self._connected()
-                self._socket.sendall(b"".join(message.pack() for message in self._messages(*newest)))
+                self._socket = self._socket or self._connect()
+                self._socket.sendall(b"".join(message.pack() for message in self._make_messages(*newest)))
             except OSError:
                 if self._socket:
                     self._socket.close()
                 with self._changed:
                     self._socket, self.unsent = None, self.unsent + 1
 
-    def _messages(self, answer: LiveFrame, stamp: float) -> Iterator[Any]:
+    def _make_messages(self, answer: LiveFrame, stamp: float) -> Iterator[Any]:
         igtl, camera, states = self._igtl, answer.camera, answer.state.tolist()
         status = {"frame": answer.frame, "unit": answer.unit, "fault": answer.fault}
         yield igtl.StringMessage(json.dumps(status), stamp, "endo4d_status")
         yield igtl.TransformMessage(camera.world_from_camera, stamp, "endo4d_camera")
         if answer.names:
-            names = [name.encode()[:_NAME_BYTES].decode(errors="ignore") for name in answer.names]
+            names = [name.encode()[:_MAX_NAME_BYTES].decode(errors="ignore") for name in answer.names]
             colors, sizes = [_COLORS[state] for state in states], (2 * answer.position_errors.max(1)).tolist()
             groups = [_GROUPS[state] for state in states]
             yield igtl.PointMessage(answer.positions, names, colors, sizes, groups, states, stamp, "endo4d_points")
         if self._with_depth:
-            depth = np.ascontiguousarray(answer.depth[None, ::_DEPTH_STEP, ::_DEPTH_STEP])
-            yield igtl.ImageMessage(depth, np.diag([_DEPTH_STEP, _DEPTH_STEP, 1, 1]), "ras", stamp, "endo4d_depth")
+            depth = np.ascontiguousarray(
+                answer.depth[None, :: EXPORT.igtl_depth_stride_px, :: EXPORT.igtl_depth_stride_px]
+            )
+            yield igtl.ImageMessage(
+                depth,
+                np.diag([EXPORT.igtl_depth_stride_px, EXPORT.igtl_depth_stride_px, 1, 1]),
+                "ras",
+                stamp,
+                "endo4d_depth",
+            )

@@ -1,19 +1,18 @@
-"""The model as videos and the viewer show it. Tissue that no frame showed is grey, like the gap behind an organ."""
+"""Draws the model for videos and the viewer, with a grey mark on whatever no frame showed.
+
+That is tissue that was never seen, and the gap that a side view opens behind a lifted organ.
+"""
 
 import cv2
 import numpy as np
 
+from endo4d.export.options import EXPORT
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.legends import RgbImage
 from endo4d.imaging.sampling import fill, grow_mask, lands_on, size_within
 from endo4d.measurement.evidence import Visibility
 from endo4d.model.scene import MARK_GREYNESS
 from endo4d.runs.fitted import FittedRun
-
-BACKDROP_SIDE = 64
-"""The longer side of the grid on which the gap is filled."""
-BACK_SHARE = 0.85
-"""Of the greatest depth nearby. What lies further is the tissue behind, whose colour the gap takes."""
 
 
 def has_marks(run: FittedRun, visibility: Visibility, time: float) -> bool:
@@ -23,22 +22,26 @@ def has_marks(run: FittedRun, visibility: Visibility, time: float) -> bool:
 
 
 def draw_marked(run: FittedRun, visibility: Visibility, time: float, camera: Camera) -> RgbImage:
-    """Return the colour image with the marks. `web/player/backdrop.js` fills the gap in the same way."""
+    """Return the colour image with the grey marks. `web/player/backdrop.js` fills the gap in the same way."""
     image, window = run.draw(time, camera, visibility.never_seen), run.window_at(time)
     shreds = window.scene.shreds
     if run.gap_at(time) or not (shreds and shreds.shares(window.model_time(time), camera.position) is not None):
         return image
-    grid = camera.resized(*size_within((camera.height, camera.width), BACKDROP_SIDE))
+    grid = camera.resized(*size_within((camera.height, camera.width), EXPORT.backdrop_side_px))
     fine = run.render(time, camera.resized(3 * grid.width, 3 * grid.height))
     color, depth = fine.color[1::3, 1::3], fine.depth[1::3, 1::3] * (fine.coverage[1::3, 1::3] > 0.5)
-    is_back = depth > BACK_SHARE * cv2.dilate(depth, np.ones((BACKDROP_SIDE // 3,) * 2, np.uint8))
-    color, depth = np.dsplit(fill(np.dstack([color, depth]), is_back), [3])
-    pixels, ahead = (
+    is_background = depth > EXPORT.backdrop_depth_fraction * cv2.dilate(
+        depth, np.ones((EXPORT.backdrop_side_px // 3,) * 2, np.uint8)
+    )
+    color, depth = np.dsplit(fill(np.dstack([color, depth]), is_background), [3])
+    pixels, endoscope_depth = (
         run.camera(time).resized(*run.record.working_size).project(grid.unproject(grid.pixel_grid(), depth[..., 0]))
     )
-    is_hidden = lands_on(window.masks.aperture, pixels.reshape(-1, 2)).reshape(ahead.shape) & (ahead > 0)
+    is_hidden = lands_on(window.masks.aperture, pixels.reshape(-1, 2)).reshape(endoscope_depth.shape) & (
+        endoscope_depth > 0
+    )
     grey = color + MARK_GREYNESS * (color.mean(2, keepdims=True) - color)
     backdrop = cv2.resize((grey * is_hidden[..., None]).astype(np.uint8), (camera.width, camera.height))
     is_empty = cv2.inRange(image, (0, 0, 0), (0, 0, 0)) > 0
-    shares = cv2.blur(grow_mask(is_empty, 2).astype(np.float32), (3, 3))
-    return cv2.blendLinear(image, backdrop, 1 - shares, shares)
+    backdrop_alpha = cv2.blur(grow_mask(is_empty, 2).astype(np.float32), (3, 3))
+    return cv2.blendLinear(image, backdrop, 1 - backdrop_alpha, backdrop_alpha)

@@ -1,4 +1,4 @@
-"""Taking the names of files and folders out of text that is passed on. They often identify a patient."""
+"""Removes the names of files and folders from text that is passed on, since they often identify a patient."""
 
 import re
 from collections.abc import Iterable
@@ -6,12 +6,12 @@ from pathlib import Path
 
 WITHHELD = "[name withheld]"
 _CLAUSE_END = re.compile(r"([:;] )")
-_SEPARATOR = r"\\|(?<!\d)/(?!s\b|frame\b)|/(?!\d|s\b|frame\b)"  # but for that of 1/2 or mm/s
-_SUFFIX = r"\.(?:[a-z][a-z\d]{1,4}|3gp)(?![\w=])"  # but for a number's decimals, or a setting such as flow.enabled
+_SEPARATOR = r"\\|(?<!\d)/(?!s\b|frame\b)|/(?!\d|s\b|frame\b)"  # except the slash of 1/2 or mm/s
+_SUFFIX = r"\.(?:[a-z][a-z\d]{1,4}|3gp)(?![\w=])"  # except a number's decimals, or a setting such as flow.enabled
 _NAMES_A_FILE = re.compile(f"{_SEPARATOR}|{_SUFFIX}", re.IGNORECASE)
 
 
-def without_names(text: str, paths: Iterable[object] = ()) -> str:
+def redact_names(text: str, paths: Iterable[object] = ()) -> str:
     """Return a warning, or other words about a source, with no path or file name in it.
 
     The given `paths` are cut out exactly. Any other name may have spaces and commas in it, so nothing says where it
@@ -24,3 +24,6 @@ def without_names(text: str, paths: Iterable[object] = ()) -> str:
         whole = rf"(^|[:;] |\b(?:from|to|source) ){re.escape(name)}(?=$|[:;/\\]| (?:has|is|and) | \()"
         text = re.sub(whole, rf"\1{WITHHELD}", text)
     return "".join(WITHHELD if _NAMES_A_FILE.search(clause) else clause for clause in _CLAUSE_END.split(text))
+
+
+without_names = redact_names  # ALIAS

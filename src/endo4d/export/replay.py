@@ -1,4 +1,4 @@
-"""The short video that a fit ends with: the source with its masks, the model, and the model from the side."""
+"""The short video that opens a run's report: the source with its masks, the model, and the model from the side."""
 
 from pathlib import Path
 
@@ -10,30 +10,34 @@ from endo4d.backends.threads import side_by_side
 from endo4d.data.pixels import resize_tissue
 from endo4d.evaluation.original import Original
 from endo4d.export.marked import draw_marked
+from endo4d.export.options import EXPORT
 from endo4d.export.side_view import SideView
-from endo4d.export.video import seconds_of, write_video
+from endo4d.export.video import frames_to_seconds, write_video
 from endo4d.geometry.timeline import evenly
 from endo4d.imaging.legends import RgbImage, labelled
 from endo4d.imaging.sampling import reduced, shrink_mask, size_within
 from endo4d.measurement.evidence import Visibility
 from endo4d.runs.fitted import FittedRun
 
-ASIDE_DEGREES = 25
 MASK_COLOR = 0, 200, 255
-_PANE_SIDE = 400
-_SPANNED_FRAMES, _IMAGES = 80, 40
-_FEWEST_FPS, _MOST_FPS = 4, 15  # a clip of a second or two is slowed down, so that it can be followed
+_PANE_SIDE_PX = 400
 
 
 def write_replay(path: Path, run: FittedRun, original: Original | None) -> RgbImage:
     """Write the start of the run's middle window as an MP4 file, and return the image halfway through it."""
     window, lens = run.windows[len(run.windows) // 2], run.record.lens
-    frames, size = evenly(window.frames[:_SPANNED_FRAMES], _IMAGES), size_within((lens.height, lens.width), _PANE_SIDE)
-    side, visibility = SideView(run, ASIDE_DEGREES), Visibility(run)
+    frames, size = (
+        evenly(window.frames[: EXPORT.video.replay_span_frames], EXPORT.video.replay_images),
+        size_within((lens.height, lens.width), _PANE_SIDE_PX),
+    )
+    side, visibility = SideView(run, EXPORT.side_view_deg), Visibility(run)
 
     def draw(job: tuple[int, RgbImage | None]) -> RgbImage:
         frame, color = job
-        cameras = {"model; grey: never seen": run.camera(frame), f"{ASIDE_DEGREES} degrees aside": side.camera(frame)}
+        cameras = {
+            "model; grey: never seen": run.camera(frame),
+            f"{EXPORT.side_view_deg} degrees aside": side.camera(frame),
+        }
         panes = {label: draw_marked(run, visibility, frame, camera.resized(*size)) for label, camera in cameras.items()}
         if color is not None:
             panes = {f"frame {frame}; blue: masked": tint_masks(reduced(color, *size), run, frame)} | panes
@@ -41,8 +45,8 @@ def write_replay(path: Path, run: FittedRun, original: Original | None) -> RgbIm
 
     colors = original.colors(run.frames.searchsorted(frames)) if original else [None] * len(frames)
     images = list(side_by_side(draw, zip(frames.tolist(), colors, strict=True)))
-    rate = (len(frames) - 1) / max(np.ptp(seconds_of(run, frames.tolist())), 1e-9)
-    write_video(path, images, float(np.clip(rate, _FEWEST_FPS, _MOST_FPS)))
+    rate = (len(frames) - 1) / max(np.ptp(frames_to_seconds(run, frames.tolist())), 1e-9)
+    write_video(path, images, float(np.clip(rate, EXPORT.video.replay_min_fps, EXPORT.video.replay_max_fps)))
     return images[len(images) // 2]
 
 
@@ -58,6 +62,8 @@ def tint_masks(color: RgbImage, run: FittedRun, frame: float) -> RgbImage:
 
 
 def _find_tools(run: FittedRun, frame: float, size: tuple[int, int]) -> Bool[np.ndarray, "row col"]:
+    """Return the mask of the tools in this frame, at this size."""
     window = run.window_at(frame)
-    inside = shrink_mask(resize_tissue(window.masks.aperture, size), 1 + max(size) / 200)  # its rim is masked too
+    # The rim of the endoscope's aperture is masked too, but is no tool.
+    inside = shrink_mask(resize_tissue(window.masks.aperture, size), 1 + max(size) / 200)
     return inside & ~resize_tissue(window.masks.tissue(window.model_time(frame)), size)

@@ -1,4 +1,4 @@
-"""A run's report: one page that needs nothing else, and the replay that it opens with."""
+"""Writes a run's report: one self-contained HTML page with the verdict and its evidence, and the replay video."""
 
 import shlex
 from base64 import b64encode
@@ -22,11 +22,19 @@ from endo4d.evaluation.original import Original, original_source
 from endo4d.evaluation.probe import Probe
 from endo4d.evaluation.scoring import gaussian_count, source_scores
 from endo4d.evaluation.verdict import Verdict, verdict_of
-from endo4d.export.guard import claim_companion, inputs_of
-from endo4d.export.privacy import without_names
+from endo4d.export.guard import claim_companion, collect_inputs
+from endo4d.export.privacy import redact_names
 from endo4d.export.replay import write_replay
-from endo4d.export.report_charts import Chart, chart
-from endo4d.export.report_pictures import TRACK_COLORS, coverage_of, extremes_of, sides_of, tracks_of, turning_of, webp
+from endo4d.export.report_charts import Chart, make_chart
+from endo4d.export.report_pictures import (
+    TRACK_COLORS,
+    describe_coverage,
+    draw_best_and_worst,
+    draw_orbit,
+    draw_side_views,
+    draw_tracks,
+    encode_webp,
+)
 from endo4d.files import atomically
 from endo4d.runs.companions import REPLAY
 from endo4d.runs.fitted import FittedRun
@@ -36,16 +44,16 @@ from endo4d.train.presets import make_config, settings_of
 
 _PLACEHOLDERS = {"calibration": "CALIBRATION", "tool_points": "POINTS"}
 _PLACEHOLDERS |= dict.fromkeys(["depth_model", "sam_model", "tool_model"], "MODEL")
-_PICTURES = {
+_SECTION_BY_FINDING = {
     **dict.fromkeys(["shape", "truth", "scale", "focal", "side"], "sides"),
     **dict.fromkeys(["lost", "slips", "torn", "seams", "shots", "sampled"], "tracks"),
     **dict.fromkeys(["placement", "holes"], "worst"),
     "gaps": "gaps",
     "fit": "curves",
 }
-"""By a finding's key, the part of the page that shows it. The replay stands for the rest."""
-_SETTLED = "skips_other_sizes", "rig_check", "framing"  # options that a run keeps, but that are no flags
-_NAMING_PARTS = "pictures", "start"  # their words hold bare names, which cannot be told from other words
+"""The section of the page that illustrates each finding, by the finding's key. Any other links to the replay."""
+_OPTIONS_WITHOUT_FLAG = "skips_other_sizes", "rig_check", "framing"  # read options that a run stores, but no flag sets
+_WITHHELD_ABOUT = "pictures", "start"  # `about` texts with bare file names, which cannot be redacted
 
 
 def write_report(
@@ -54,11 +62,12 @@ def write_report(
     scores: dict[str, Any] | None = None,
     recording: Recording | None = None,
 ) -> Verdict:
-    """`scores` are `evaluate_run`'s and `recording` is the opened source, if the caller has them.
+    """Write the report and the replay in the run's folder, and return the verdict.
 
-    The page is meant to be passed on, so it names neither the source nor the run: such names are often a patient's.
+    `scores` are `evaluate_run`'s and `recording` is the opened source, if the caller has them. The page is meant to be
+    passed on, so it names neither the source nor the run: such names are often a patient's.
     """
-    inputs = inputs_of(run.record, source=source)
+    inputs = collect_inputs(run.record, source=source)
     claim_companion(run.folder, REPORT, inputs)  # so that a refusal comes before the work
     notes: list[str] = list(scores["notes"]) if scores else []
     opened, record = (
@@ -67,20 +76,23 @@ def write_report(
     )
     frames = run.windows[len(run.windows) // 2].frames
     middle = int(frames[len(frames) // 2])
-    with one_opencv_thread(most_cores=2), ThreadPoolExecutor(1) as beside:
-        pictures = beside.submit(_pictures, run, middle)  # they need no footage, and are drawn while it is read
+    with one_opencv_thread(most_cores=2), ThreadPoolExecutor(1) as background:
+        # These pictures need no footage, so they are drawn while it is read.
+        pictures = background.submit(_draw_pictures, run, middle)
         if not opened:
             scores = None
         elif not scores:
             scores = source_scores(run, opened, notes, for_report=True)
         verdict = verdict_of(run, opened, scores)
-    probes, most = verdict.probes, pixel_limit(max(record.lens.width, record.lens.height)).no
-    worst = max(probes, key=lambda probe: probe.in_doubt(most).sum() / max(probe.in_view.sum(), 1), default=None)
+    probes, max_error_px = verdict.probes, pixel_limit(max(record.lens.width, record.lens.height)).no
+    worst = max(
+        probes, key=lambda probe: probe.in_doubt(max_error_px).sum() / max(probe.in_view.sum(), 1), default=None
+    )
     with claim_companion(run.folder, REPLAY, inputs):
         still = write_replay(run.folder / REPLAY, run, opened)
     unit = "relative units" if run.unit == "relative" else run.unit
     paths = [source, record.source, run.folder, *(getattr(record.read_options, name) for name in _PLACEHOLDERS)]
-    shown = partial(without_names, paths=paths)
+    redact = partial(redact_names, paths=paths)
     template = files(__package__).joinpath("report.html").read_text("utf-8")
     page = (
         Environment(autoescape=True, undefined=StrictUndefined)
@@ -94,20 +106,20 @@ def write_report(
             verdict=verdict,
             uses=list(Use),
             scores=scores,
-            notes=list(dict.fromkeys(map(shown, [*record.warnings, *notes]))),
-            gaps=[shown(str(gap)) for gap in record.gaps],
-            about={part: shown(text) for part, text in record.about.items() if part not in _NAMING_PARTS},
-            charts=_geometry_charts(probes, unit) | _fit_charts(record, scores),
-            medians={name: _median(probes, name) for name in ("bars", "depth_bars", "slips")},
-            tracks=tracks_of(worst, run) if worst else {},
+            notes=list(dict.fromkeys(map(redact, [*record.warnings, *notes]))),
+            gaps=[redact(str(gap)) for gap in record.gaps],
+            about={part: redact(text) for part, text in record.about.items() if part not in _WITHHELD_ABOUT},
+            charts=_make_geometry_charts(probes, unit) | _make_fit_charts(record, scores),
+            medians={name: _pool_median(probes, name) for name in ("bars", "depth_bars", "slips")},
+            tracks=draw_tracks(worst, run) if worst else {},
             track_colors=TRACK_COLORS,
-            extremes=extremes_of(run, opened, scores) if opened and scores else [],
+            extremes=draw_best_and_worst(run, opened, scores) if opened and scores else [],
             middle=middle,
             replay=b64encode((run.folder / REPLAY).read_bytes()).decode(),
-            still=webp([still], 80),
-            picture_of=_PICTURES,
+            still=encode_webp([still], 80),
+            picture_of=_SECTION_BY_FINDING,
             **pictures.result(),
-            command=shlex.join(command_of(record)),
+            command=shlex.join(reconstruct_command(record)),
         )
     )
     with claim_companion(run.folder, REPORT, inputs), atomically(run.folder / REPORT) as written:
@@ -115,17 +127,17 @@ def write_report(
     return verdict
 
 
-def _pictures(run: FittedRun, frame: int) -> dict[str, Any]:
-    coverage = coverage_of(run) if run.camera_moves else None
-    return {"sides": sides_of(run, frame), "turning": turning_of(run, frame), "coverage": coverage}
+def _draw_pictures(run: FittedRun, frame: int) -> dict[str, Any]:
+    coverage = describe_coverage(run) if run.camera_moves else None
+    return {"sides": draw_side_views(run, frame), "turning": draw_orbit(run, frame), "coverage": coverage}
 
 
-def command_of(record: Record) -> list[str]:
-    """Return the `fit` that gives this run again, with a word in capitals in the place of each path."""
+def reconstruct_command(record: Record) -> list[str]:
+    """Return the `fit` command that reproduces this run, with a placeholder in capitals for each path."""
     source = PHANTOM if record.source == PHANTOM else "SOURCE"
-    words, usual = ["endo4d", "fit", source, "--out", "RUN", "--preset", record.preset], asdict(ReadOptions())
+    words, defaults = ["endo4d", "fit", source, "--out", "RUN", "--preset", record.preset], asdict(ReadOptions())
     for name, value in asdict(record.read_options).items():
-        if value != usual[name] and name not in _SETTLED:
+        if value != defaults[name] and name not in _OPTIONS_WITHOUT_FLAG:
             spans = [value] if name == "frames" else value if name in ("keep", "skip") else None
             value = value if value == "shading" else _PLACEHOLDERS.get(name, value)
             words += [f"--{name.replace('_', '-')}", *(map(range_text, spans) if spans else [str(value)])]
@@ -136,15 +148,15 @@ def command_of(record: Record) -> list[str]:
     return [*words, "--set", *changed] if changed else words
 
 
-def _geometry_charts(probes: list[Probe], unit: str) -> dict[str, Chart | None]:
-    def joined(of: Callable[[Probe], Any]) -> list[float]:
-        """With a break between windows."""
-        return [value for probe in probes for value in (*of(probe), np.nan)]
+def _make_geometry_charts(probes: list[Probe], unit: str) -> dict[str, Chart | None]:
+    def concatenate(values_of: Callable[[Probe], Any]) -> list[float]:
+        """Concatenate the values of all windows' probes, with a NaN after each to break the line."""
+        return [value for probe in probes for value in (*values_of(probe), np.nan)]
 
     def percentile(name: str, rank: int) -> list[float]:
-        return joined(lambda probe: [_percentile(row, rank) for row in getattr(probe, name)])
+        return concatenate(lambda probe: [_finite_percentile(row, rank) for row in getattr(probe, name)])
 
-    frames = joined(lambda probe: probe.frames)
+    frames = concatenate(lambda probe: probe.frames)
     depths = {"nearest tenth": 0, "median": 1, "farthest tenth": 2}
     errors = {
         "median slip": percentile("slips", 50),
@@ -152,28 +164,28 @@ def _geometry_charts(probes: list[Probe], unit: str) -> dict[str, Chart | None]:
         "widest tenth of bars": percentile("bars", 90),
     }
     return {
-        "depth": chart(
+        "depth": make_chart(
             f"The tissue's depth, {unit}",
             "A jump that the footage does not show is an error.",
             frames,
-            {name: joined(lambda probe, k=k: probe.depths[:, k]) for name, k in depths.items()},  # type: ignore[misc]
+            {name: concatenate(lambda probe, k=k: probe.depths[:, k]) for name, k in depths.items()},  # type: ignore[misc]
         ),
-        "tracks": chart("Track error, px", "A line that keeps rising is drift.", frames, errors),
+        "tracks": make_chart("Track error, px", "A line that keeps rising is drift.", frames, errors),
     }
 
 
-def _fit_charts(record: Record, scores: dict[str, Any] | None) -> dict[str, Chart | None]:
+def _make_fit_charts(record: Record, scores: dict[str, Any] | None) -> dict[str, Chart | None]:
     rows = scores["per_frame"] if scores else []
     keys = {"model": "psnr", "flow blend": "flow_blend_psnr", "neighbour blend": "neighbour_blend_psnr"}
     losses = {"image" if name == "picture" else name: values for name, values in record.losses.items()}
     return {
-        "psnr": chart(
+        "psnr": make_chart(
             "PSNR per frame, dB",
             "Masked pixels zeroed. A dip marks a frame to look at.",
             [row["frame"] for row in rows],
             {name: [row[key] for row in rows] for name, key in keys.items()},
         ),
-        "loss": chart(
+        "loss": make_chart(
             "Loss",
             "What the fit lowers. If it still falls steeply at the end, more steps would help.",
             losses.pop("step", []),
@@ -184,12 +196,12 @@ def _fit_charts(record: Record, scores: dict[str, Any] | None) -> dict[str, Char
     }
 
 
-def _median(probes: list[Probe], name: str) -> float | None:
-    """Over the frames after those where the points were picked."""
-    median = _percentile(np.concatenate([[], *(getattr(probe, name)[1:].ravel() for probe in probes)]), 50)
+def _pool_median(probes: list[Probe], name: str) -> float | None:
+    """Return the median of the probes' array of this name, without the frames in which the points were picked."""
+    median = _finite_percentile(np.concatenate([[], *(getattr(probe, name)[1:].ravel() for probe in probes)]), 50)
     return None if np.isnan(median) else median
 
 
-def _percentile(values: np.ndarray, rank: int) -> float:
+def _finite_percentile(values: np.ndarray, rank: int) -> float:
     known = values[np.isfinite(values)]
     return float(np.percentile(known, rank)) if len(known) else np.nan

@@ -1,4 +1,4 @@
-"""The report's pictures, as data URIs."""
+"""Draws the pictures of `report.py`, as WebP data URIs."""
 
 from base64 import b64encode
 from io import BytesIO
@@ -13,10 +13,10 @@ from endo4d.data.pixels import resize_tissue
 from endo4d.evaluation.limits import pixel_limit
 from endo4d.evaluation.original import Original
 from endo4d.evaluation.probe import Probe
-from endo4d.export.coverage import MEANING, coverage_image
-from endo4d.export.replay import ASIDE_DEGREES
+from endo4d.export.coverage import MEANING, draw_coverage
+from endo4d.export.options import EXPORT
 from endo4d.export.side_view import SideView
-from endo4d.export.views import orbit, tissue_distance
+from endo4d.export.views import measure_tissue_distance, orbit_camera
 from endo4d.imaging.legends import RgbImage, colored, with_color_bar
 from endo4d.imaging.sampling import rescaled, resize, size_within
 from endo4d.measurement.coverage import run_coverage
@@ -25,92 +25,101 @@ from endo4d.runs.fitted import FittedRun
 
 TRACK_COLORS = {"followed": (0, 200, 140), "hidden or out of view": (240, 228, 66), "lost or slipping": (30, 30, 30)}
 
-_SIDE, _TURN_SIDE, _TURN_IMAGES = 640, 400, 30
-_WORST_ERROR = 25  # grey levels, at the top of the colour bar
-_TRAILS_EVERY = 5
+_LARGE_SIDE_PX, _SMALL_SIDE_PX, _ORBIT_IMAGES = 640, 400, 30
+_ERROR_BAR_TOP = 25  # in grey levels
+_POINTS_PER_TRAIL = 5
 
 
-def extremes_of(run: FittedRun, original: Original, scores: dict[str, Any]) -> list[dict[str, Any]]:
-    """The best and the worst of the scored frames, beside the source."""
-    found, ranked = [], sorted(scores["per_frame"], key=lambda row: row["psnr_tissue"])
+def draw_best_and_worst(run: FittedRun, original: Original, scores: dict[str, Any]) -> list[dict[str, Any]]:
+    """Return the best and the worst scored frame, each with its render, its source and its error map."""
+    extremes, ranked = [], sorted(scores["per_frame"], key=lambda row: row["psnr_tissue"])
     for title, row in {"Best": ranked[-1], "Worst": ranked[0]}.items():
         window = run.window_at(row["frame"])
-        ours, truth = run.render(row["frame"]).color, next(original.colors(run.frames.searchsorted([row["frame"]])))
-        tissue = resize_tissue(window.masks.tissue(window.model_time(row["frame"])), truth.shape[1::-1])
-        error = cv2.transform(cv2.absdiff(ours, truth), np.full((1, 3), 1 / 3))
-        heat = colored(error, 0, _WORST_ERROR) * tissue[..., None]
-        heat = with_color_bar(resize(heat, *size_within(heat.shape, _TURN_SIDE)), 0, _WORST_ERROR, "grey levels")
-        images = {"Render": _small(ours), "Source": _small(truth), "Error, on tissue": heat}
-        found.append(row | {"title": title, "images": {name: webp([each]) for name, each in images.items()}})
-    return found
+        render, source = run.render(row["frame"]).color, next(original.colors(run.frames.searchsorted([row["frame"]])))
+        tissue = resize_tissue(window.masks.tissue(window.model_time(row["frame"])), source.shape[1::-1])
+        error = cv2.transform(cv2.absdiff(render, source), np.full((1, 3), 1 / 3))
+        heat = colored(error, 0, _ERROR_BAR_TOP) * tissue[..., None]
+        heat = with_color_bar(resize(heat, *size_within(heat.shape, _SMALL_SIDE_PX)), 0, _ERROR_BAR_TOP, "grey levels")
+        images = {"Render": _shrink(render), "Source": _shrink(source), "Error, on tissue": heat}
+        extremes.append(row | {"title": title, "images": {name: encode_webp([each]) for name, each in images.items()}})
+    return extremes
 
 
-def sides_of(run: FittedRun, frame: float) -> list[dict[str, str]]:
-    """Colour and depth from the left, the endoscope and the right, with one colour scale."""
+def draw_side_views(run: FittedRun, frame: float) -> list[dict[str, str]]:
+    """Return colour and depth from the left, the endoscope and the right, with one colour scale."""
     maps, lens = Maps(run), run.record.lens
-    size = size_within((lens.height, lens.width), _TURN_SIDE)
-    turns = {
-        f"{ASIDE_DEGREES}° to the left": -ASIDE_DEGREES,
+    size = size_within((lens.height, lens.width), _SMALL_SIDE_PX)
+    angles = {
+        f"{EXPORT.side_view_deg}° to the left": -EXPORT.side_view_deg,
         "The endoscope": 0,
-        f"{ASIDE_DEGREES}° to the right": ASIDE_DEGREES,
+        f"{EXPORT.side_view_deg}° to the right": EXPORT.side_view_deg,
     }
-    cameras = {title: SideView(run, degrees).camera(frame).resized(*size) for title, degrees in turns.items()}
+    cameras = {title: SideView(run, degrees).camera(frame).resized(*size) for title, degrees in angles.items()}
     span = maps.span("depth", [(frame, camera) for camera in cameras.values()])
     return [
         {
             "title": title,
-            "color": webp([run.draw(frame, camera)]),
-            "depth": webp([maps.image("depth", maps.values("depth", frame, camera), span, frame, camera)]),
+            "color": encode_webp([run.draw(frame, camera)]),
+            "depth": encode_webp([maps.image("depth", maps.values("depth", frame, camera), span, frame, camera)]),
         }
         for title, camera in cameras.items()
     ]
 
 
-def coverage_of(run: FittedRun) -> dict[str, Any]:
-    """What a moving camera never saw."""
+def describe_coverage(run: FittedRun) -> dict[str, Any]:
+    """Return the picture and the fraction of the surface that a moving camera never saw."""
     coverage, frames = run_coverage(run, run.frames)
     return {
         "share": coverage.never_seen_share,
         "frames": frames,
         "meaning": MEANING,
-        "image": webp([coverage_image(coverage)]),
+        "image": encode_webp([draw_coverage(coverage)]),
     }
 
 
-def turning_of(run: FittedRun, frame: float) -> str:
-    """An animation."""
-    camera, distance = run.camera(frame), tissue_distance(run, frame)
-    camera = camera.resized(*size_within((camera.height, camera.width), _TURN_SIDE))
-    phases = np.linspace(0, 2 * np.pi, _TURN_IMAGES, endpoint=False)
-    return webp(list(side_by_side(lambda phase: run.draw(frame, orbit(camera, distance, phase)), phases)), 70)
+def draw_orbit(run: FittedRun, frame: float) -> str:
+    """Return an animation that orbits the model at this frame."""
+    camera, distance = run.camera(frame), measure_tissue_distance(run, frame)
+    camera = camera.resized(*size_within((camera.height, camera.width), _SMALL_SIDE_PX))
+    phases = np.linspace(0, 2 * np.pi, _ORBIT_IMAGES, endpoint=False)
+    return encode_webp(
+        list(side_by_side(lambda phase: run.draw(frame, orbit_camera(camera, distance, phase)), phases)), 70
+    )
 
 
-def tracks_of(probe: Probe, run: FittedRun) -> dict[int, str]:
-    """By frame: the points where they were picked, and where the most are in doubt, with the way that they came."""
+def draw_tracks(probe: Probe, run: FittedRun) -> dict[int, str]:
+    """Return two pictures of the probe's points with their trails, by frame.
+
+    One is of the frame in which they were picked, and one of that in which the most are lost or slipping.
+    """
     lens = run.record.lens
-    most = pixel_limit(max(lens.width, lens.height)).no
-    kinds = np.select([probe.in_doubt(most), probe.seen], [2, 0], 1)
-    enough = probe.in_view.sum(1) >= probe.in_view[0].sum() / 3
-    later = int(np.lexsort([probe.frames, (probe.in_doubt(most) & probe.in_view).sum(1), enough])[-1])
+    max_error_px = pixel_limit(max(lens.width, lens.height)).no
+    kinds = np.select([probe.in_doubt(max_error_px), probe.seen], [2, 0], 1)
+    has_enough_in_view = probe.in_view.sum(1) >= probe.in_view[0].sum() / 3
+    worst = int(
+        np.lexsort([probe.frames, (probe.in_doubt(max_error_px) & probe.in_view).sum(1), has_enough_in_view])[-1]
+    )
     colors, pictures = list(TRACK_COLORS.values()), {}
-    for index in sorted({0, later}):
-        image = cv2.resize(probe.images[index], None, fx=(zoom := _SIDE / max(probe.images[index].shape)), fy=zoom)
-        places = rescaled(probe.pixels, (lens.width, lens.height), image.shape[1::-1]).round().astype(np.int32)
+    for index in sorted({0, worst}):
+        image = cv2.resize(
+            probe.images[index], None, fx=(zoom := _LARGE_SIDE_PX / max(probe.images[index].shape)), fy=zoom
+        )
+        pixels = rescaled(probe.pixels, (lens.width, lens.height), image.shape[1::-1]).round().astype(np.int32)
         shown = probe.in_view[index]
-        for point in np.flatnonzero(shown)[::_TRAILS_EVERY]:
-            cv2.polylines(image, [places[: index + 1, point].copy()], False, (255, 255, 255), 1, cv2.LINE_AA)
-        for place, kind in zip(places[index, shown].tolist(), kinds[later, shown], strict=True):
+        for point in np.flatnonzero(shown)[::_POINTS_PER_TRAIL]:
+            cv2.polylines(image, [pixels[: index + 1, point].copy()], False, (255, 255, 255), 1, cv2.LINE_AA)
+        for pixel, kind in zip(pixels[index, shown].tolist(), kinds[worst, shown], strict=True):
             for radius, color in (5, (255, 255, 255)), (4, colors[kind]):
-                cv2.circle(image, place, radius, color, -1, cv2.LINE_AA)
-        pictures[int(probe.frames[index])] = webp([image], 80)
+                cv2.circle(image, pixel, radius, color, -1, cv2.LINE_AA)
+        pictures[int(probe.frames[index])] = encode_webp([image], 80)
     return pictures
 
 
-def _small(image: RgbImage) -> RgbImage:
-    return resize(image, *size_within(image.shape, _SIDE))
+def _shrink(image: RgbImage) -> RgbImage:
+    return resize(image, *size_within(image.shape, _LARGE_SIDE_PX))
 
 
-def webp(images: list[RgbImage], quality: int = 92) -> str:
+def encode_webp(images: list[RgbImage], quality: int = 92) -> str:
     """Return the data URI of one image, or of an animation."""
     first, *others = map(Image.fromarray, images)
     first.save(data := BytesIO(), "WEBP", save_all=True, append_images=others, duration=100, quality=quality, method=0)

@@ -1,4 +1,4 @@
-"""Tracks and measurements as CSV."""
+"""Writes the results of `track` and `measure` as CSV files."""
 
 import json
 from collections.abc import Iterator
@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from endo4d.export.privacy import without_names
-from endo4d.export.track_file import about_path, name_cell, track_columns
+from endo4d.export.privacy import redact_names
+from endo4d.export.track_file import format_name_cell, get_sidecar_path, get_track_columns
 from endo4d.files import atomically
 from endo4d.measurement.evidence import EVIDENCE, NEVER
 from endo4d.measurement.quantities import Measurement
@@ -16,49 +16,61 @@ from endo4d.measurement.tracking import Tracks
 
 
 def write_tracks(tracks: Tracks, path: Path, run: Path) -> None:
-    """Write the CSV file, and the one at its `about_path`, which does not name the `run`."""
-    write_lines(path, track_lines(tracks))
+    """Write the CSV file, and beside it a JSON file with the unit and the warnings, which do not name the `run`."""
+    write_lines(path, format_tracks(tracks))
     never = [name for name, first in zip(tracks.names, tracks.evidence[0], strict=True) if first == EVIDENCE[NEVER]]
-    warnings = [without_names(each, [run]) for each in tracks.warnings]
+    warnings = [redact_names(each, [run]) for each in tracks.warnings]
     about = {"unit": tracks.unit, "never_seen": never, "warnings": warnings}
-    write_lines(about_path(path), iter([json.dumps(about, indent=1), "\n"]))
+    write_lines(get_sidecar_path(path), iter([json.dumps(about, indent=1), "\n"]))
 
 
-def write_measurement(found: Measurement, path: Path) -> None:
-    """As a CSV file."""
-    write_lines(path, measurement_lines(found))
+def write_measurement(measurement: Measurement, path: Path) -> None:
+    """Write a measurement as a CSV file."""
+    write_lines(path, format_measurement(measurement))
 
 
-def track_lines(tracks: Tracks) -> Iterator[str]:
-    """The CSV file, header first."""
+def format_tracks(tracks: Tracks) -> Iterator[str]:
+    """Yield the lines of the tracks' CSV file, header first."""
     errors = [each for each in (tracks.pixel_errors, tracks.position_errors) if each is not None]
-    header, template = track_columns(bool(errors))
+    header, template = get_track_columns(bool(errors))
     if tracks.depth is not None:
         header, template, errors = header + ",depth", template + ",%.3f", [*errors, tracks.depth[..., None]]
     yield header + "\n"
-    for index, name in enumerate(map(name_cell, tracks.names)):
+    for index, name in enumerate(map(format_name_cell, tracks.names)):
         numbers = np.column_stack([tracks.frames, tracks.pixels[:, index], tracks.positions[:, index]]).T.tolist()
         bars = [column for each in errors for column in each[:, index].T.tolist()]
         for row in zip(*numbers, tracks.state[:, index], *bars, strict=True):
             yield name + template % row + "\n"
 
 
-def measurement_lines(found: Measurement) -> Iterator[str]:
-    """The CSV file, header first. Errors come last, so that no other column moves."""
-    errors, unit = found.errors or {}, found.unit_cell
-    header = ["name", "frame", "seconds", *found.columns, "unit", "evidence", *(f"{name}_error" for name in errors)]
+def format_measurement(measurement: Measurement) -> Iterator[str]:
+    """Yield the lines of the CSV file, header first. Errors come last, so that no other column moves."""
+    errors, unit = measurement.errors or {}, measurement.unit_cell
+    header = [
+        "name",
+        "frame",
+        "seconds",
+        *measurement.columns,
+        "unit",
+        "evidence",
+        *(f"{name}_error" for name in errors),
+    ]
     yield ",".join(header) + "\n"
-    seconds = [""] * len(found.frames) if found.seconds is None else [f"{each:.4f}" for each in found.seconds]
-    for index, name in enumerate(map(name_cell, found.names)):
-        values = [number_cells(column[:, index], 6) for column in found.columns.values()]
-        bars = [number_cells(column[:, index], 3) for column in errors.values()]
-        units, frames = [unit] * len(seconds), map(str, found.frames)
-        for row in zip(frames, seconds, *values, units, found.evidence[:, index], *bars, strict=True):
+    seconds = (
+        [""] * len(measurement.frames)
+        if measurement.seconds is None
+        else [f"{each:.4f}" for each in measurement.seconds]
+    )
+    for index, name in enumerate(map(format_name_cell, measurement.names)):
+        values = [format_numbers(column[:, index], 6) for column in measurement.columns.values()]
+        bars = [format_numbers(column[:, index], 3) for column in errors.values()]
+        units, frames = [unit] * len(seconds), map(str, measurement.frames)
+        for row in zip(frames, seconds, *values, units, measurement.evidence[:, index], *bars, strict=True):
             yield ",".join([name, *row]) + "\n"
 
 
-def number_cells(values: np.ndarray, digits: int) -> list[str]:
-    """Return the cells of these values. NaN is an empty one."""
+def format_numbers(values: np.ndarray, digits: int) -> list[str]:
+    """Return the values as cells with this many significant digits. NaN gives an empty cell."""
     return ["" if isnan(value) else f"{value:.{digits}g}" for value in values.tolist()]
 
 
@@ -66,3 +78,7 @@ def write_lines(path: Path, lines: Iterator[str]) -> None:
     """Write a text file whole, or not at all."""
     with atomically(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
         file.writelines(lines)
+
+
+track_lines = format_tracks  # ALIAS
+measurement_lines = format_measurement  # ALIAS

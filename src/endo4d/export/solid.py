@@ -8,9 +8,10 @@ import numpy as np
 from jaxtyping import Float
 from PIL import Image
 
-from endo4d.export.frames import name_at
+from endo4d.export.frames import format_frame_name
 from endo4d.export.glb import write_glb
 from endo4d.export.mujoco_scene import write_scene
+from endo4d.export.options import EXPORT
 from endo4d.export.sheets import write_lines
 from endo4d.export.vtk_series import write_collection, write_grid
 from endo4d.files import atomically
@@ -20,13 +21,12 @@ from endo4d.measurement.solid.body import Carried, Solid
 
 REGISTRATION_FILE = "registration.json"
 _FILES = "solid.pvd", "solid.glb", "texture.png", "scene.xml", "camera.json"
-_MOST_TRIANGLES = 20_000
-_ON_TOP_MM, _UNSEEN_SHADE, _PINNED_SHARE = 1.5, 0.08, 0.15
+_UNSEEN_SHADE = 0.08
 
 
 def name_files(frames: list[float], meshes: int) -> list[str]:
     """Return the names of what `write_solid` writes. The tetrahedra are one series, and each mesh is another."""
-    return [*_FILES, *(f"{stem}_{name_at(frame)}.vtu" for stem in _name_series(meshes) for frame in frames)]
+    return [*_FILES, *(f"{stem}_{format_frame_name(frame)}.vtu" for stem in _name_series(meshes) for frame in frames)]
 
 
 class _ClosedSurface:
@@ -51,29 +51,40 @@ def write_solid(
     stiffness_kpa: float,
     done: Callable[[int], None],
 ) -> None:
-    """`times` are the `seconds` if those are known, and else the frames."""
+    """Write the solid and the user's meshes as VTK series, with a glTF surface, a MuJoCo scene and the camera.
+
+    `times` are written in the VTK files. They are the `seconds` if those are known, and else the frames.
+    """
     solid, (collection, glb, texture, scene, camera) = anatomy.solid, (out / name for name in _FILES)
-    meshes = [mesh.simplify(_MOST_TRIANGLES) for mesh in anatomy.meshes]
-    parts = [Carried(solid, places) for places in (solid.mesh.vertices, *(mesh.vertices for mesh in meshes))]
+    meshes = [mesh.simplify(EXPORT.solid.max_triangles) for mesh in anatomy.meshes]
+    parts = [Carried(solid, positions) for positions in (solid.mesh.vertices, *(mesh.vertices for mesh in meshes))]
     cells, stems = [solid.mesh.corners, *(mesh.triangles for mesh in meshes)], _name_series(len(meshes))
     unit = solid.run.unit.replace("mm", "m")
     for count, (frame, time) in enumerate(zip(frames, times, strict=True), 1):
-        for stem, part, own in zip(stems, parts, cells, strict=True):
-            places = solid.at(frame).vertices if part is parts[0] else part.at(frame)
-            arrays = {"displacement": (places - part.places) / 1000, "depth": part.depths(frame) / 1000}
-            write_grid(out / f"{stem}_{name_at(frame)}.vtu", places / 1000, own, arrays, time, unit)
+        for stem, part, part_cells in zip(stems, parts, cells, strict=True):
+            positions = solid.at(frame).vertices if part is parts[0] else part.at(frame)
+            arrays = {"displacement": (positions - part.places) / 1000, "depth": part.depths(frame) / 1000}
+            write_grid(out / f"{stem}_{format_frame_name(frame)}.vtu", positions / 1000, part_cells, arrays, time, unit)
         done(count)
     write_collection(
-        collection, *({f"{stem}_{name_at(f)}.vtu": t for f, t in zip(frames, times, strict=True)} for stem in stems)
+        collection,
+        *({f"{stem}_{format_frame_name(f)}.vtu": t for f, t in zip(frames, times, strict=True)} for stem in stems),
     )
     surface, depths = _ClosedSurface(solid), parts[0].rest_depths
-    shades = np.where(depths[np.unique(solid.mesh.boundary)] < _ON_TOP_MM, 1, _UNSEEN_SHADE)
+    shades = np.where(depths[np.unique(solid.mesh.boundary)] < EXPORT.solid.max_textured_depth_mm, 1, _UNSEEN_SHADE)
     write_glb(glb, surface, frames, seconds, shades)
     with atomically(texture) as partial:
         Image.fromarray(surface.texture).save(partial, "PNG")
     lens = surface.camera
-    in_texture = ((np.nan_to_num(lens.project(solid.mesh.vertices)[0]) + 0.5) / (lens.width, lens.height)).clip(0, 1)
-    write_scene(scene, solid, depths > np.quantile(depths, 1 - _PINNED_SHARE), in_texture, texture.name, stiffness_kpa)
+    texcoords = ((np.nan_to_num(lens.project(solid.mesh.vertices)[0]) + 0.5) / (lens.width, lens.height)).clip(0, 1)
+    write_scene(
+        scene,
+        solid,
+        depths > np.quantile(depths, 1 - EXPORT.solid.pinned_fraction),
+        texcoords,
+        texture.name,
+        stiffness_kpa,
+    )
     poses = np.array([solid.run.camera(frame).world_from_camera for frame in frames])
     poses[:, :3, 3] /= 1000
     path = {"unit": unit, "frames": frames, "world_from_camera": poses.tolist()}
@@ -82,16 +93,16 @@ def write_solid(
 
 def write_registration(path: Path, anatomy: Anatomy) -> None:
     """Write where the meshes were put, in the run's millimetres. It names no file, since that may name a patient."""
-    found = anatomy.registration
-    assert found
+    registration = anatomy.registration
+    assert registration
     about = {
         "unit": anatomy.solid.run.unit,
         "frame": anatomy.solid.visible.frame,
-        "world_from_mesh": found.world_from_mesh.motion.tolist(),
-        "landmark_residuals": found.residuals,
-        "surface_residual": found.surface_residual,
+        "world_from_mesh": registration.world_from_mesh.motion.tolist(),
+        "landmark_residuals": registration.residuals,
+        "surface_residual": registration.surface_residual,
         "centres": [mesh.centre.tolist() for mesh in anatomy.meshes],
-        "centre_errors": found.errors,
+        "centre_errors": registration.errors,
     }
     write_lines(path, iter([json.dumps(about, indent=1), "\n"]))
 

@@ -1,4 +1,4 @@
-"""A run as one standard PLY or SPZ file per frame, and a PLY file as a run."""
+"""Exports a run as one standard PLY or SPZ file for each frame, and imports a PLY file as a run."""
 
 import hashlib
 import json
@@ -19,6 +19,7 @@ from endo4d.backends.threads import one_torch_thread
 from endo4d.data.options import ReadOptions
 from endo4d.data.provenance import Provenance, Unit
 from endo4d.export.camera_path import Viewpoint
+from endo4d.export.options import EXPORT
 from endo4d.export.ply import read_ply, write_ply
 from endo4d.export.spz import write_spz
 from endo4d.geometry.camera import Camera, Intrinsics
@@ -36,12 +37,8 @@ from endo4d.runs.saved import stored_scene
 from endo4d.runs.stored import write_arrays
 from endo4d.train.optimiser import Optimiser
 
-_BACKING_EVERY, _BACKING_SIZE, _BACKING_GAP = 6, 1.3, 4.0  # Gaussians; then times their spacing, and times its own size
-_MOST_PUSH, _LARGEST_SIDE = 3.0, 1920
-_COLOR_RATE, _SIZE_RATE, _OPACITY_RATE = 0.7, 0.02, 0.15
-_MOST_ROUNDS, _CLOSE_ENOUGH = 40, 10 ** (-47 / 10)
-_NEVER_SEEN = "endo4d never seen: this frame is not fitted"
-_UNIT, _CAMERA, _GUESSED = "endo4d unit ", "endo4d camera ", "endo4d depth is a guess"
+_NEVER_SEEN_COMMENT = "endo4d never seen: this frame is not fitted"
+_UNIT_PREFIX, _CAMERA_PREFIX, _GUESSED_DEPTH_COMMENT = "endo4d unit ", "endo4d camera ", "endo4d depth is a guess"
 
 
 def write_splats(
@@ -56,45 +53,47 @@ def write_splats(
     warn: Warn,
 ) -> None:
     """Write each frame to its path. The files' comments hold the unit and the endoscope's camera."""
-    altered, visibility = 0.0, Visibility(run)
+    clipped_fraction, visibility = 0.0, Visibility(run)
     for count, (frame, path) in enumerate(zip(frames, paths, strict=True), 1):
-        camera, (rows, harmonics, sources) = run.camera(frame), plain_gaussians(run, frame)
+        camera, (rows, harmonics, sources) = run.camera(frame), make_standard_gaussians(run, frame)
         if degree is not None:
             harmonics = torch.nn.functional.pad(harmonics, (0, harmonic_count(degree) - harmonics.shape[2]))
         view = Intrinsics.of(camera).model_dump() | {"world_from_camera": camera.world_from_camera.tolist()}
-        comments = [_UNIT + run.unit, _CAMERA + json.dumps(view)]
+        comments = [_UNIT_PREFIX + run.unit, _CAMERA_PREFIX + json.dumps(view)]
         if run.record.depth_is_prior:
-            comments.append(_GUESSED)
+            comments.append(_GUESSED_DEPTH_COMMENT)
         if run.gap_at(frame):
-            comments.append(_NEVER_SEEN)
+            comments.append(_NEVER_SEEN_COMMENT)
         if kind == "ply":
             never_seen = None
             if is_marked and not run.record.is_imported:
                 never_seen = ~visibility.ever_seen(run.window_at(frame))[sources] | bool(run.gap_at(frame))
             write_ply(path, rows, harmonics, comments, never_seen)
         else:
-            altered = max(altered, write_spz(path, rows, harmonics, comments))
+            clipped_fraction = max(clipped_fraction, write_spz(path, rows, harmonics, comments))
         done(count)
-    if altered:
+    if clipped_fraction:
         warn(
-            f"up to {max(altered, 0.001):.1%} of a frame's Gaussians have a place, size or colour "
+            f"up to {max(clipped_fraction, 0.001):.1%} of a frame's Gaussians have a place, size or colour "
             "beyond what SPZ holds, and were changed to fit; --format ply keeps them"
         )
 
 
 @one_torch_thread()
-def plain_gaussians(run: FittedRun, frame: float) -> tuple[spec.Rows, spec.Harmonics, Int[np.ndarray, " gaussian"]]:
-    """Gaussians that look like the run's to a renderer that does not divide colour by coverage.
+def make_standard_gaussians(
+    run: FittedRun, frame: float
+) -> tuple[spec.Rows, spec.Harmonics, Int[np.ndarray, " gaussian"]]:
+    """Return Gaussians that look like the run's in a standard renderer, which does not divide colour by coverage.
 
-    Opaque ones behind the surface stop the light that it lets through, and then all are corrected for a few rounds.
-    The last array says which of the window's Gaussians each comes from.
+    Opaque backing Gaussians behind the surface stop the light that it lets through, and all are then refined against
+    the run's own render. The last array gives the index of the window's Gaussian that each comes from.
     """
     window, camera = run.window_at(frame), run.camera(frame)
     scene = window.scene
     with torch.no_grad():
         rows = scene.rows_at(window.model_time(frame))
     sources = np.arange(len(rows))
-    camera = camera.resized(*size_within((camera.height, camera.width), _LARGEST_SIDE))
+    camera = camera.resized(*size_within((camera.height, camera.width), EXPORT.splats.max_side_px))
     enlarged = camera.width / run.as_fitted(camera).width
     if run.gap_at(frame):
         rows[:, spec.COLOR] = rows[:, spec.COLOR].mean(1, keepdim=True) / 2
@@ -102,58 +101,77 @@ def plain_gaussians(run: FittedRun, frame: float) -> tuple[spec.Rows, spec.Harmo
     if scene.coverage_floor == 1 and enlarged == 1:
         return rows, scene.harmonics, sources
     view, depth = run.render(frame, camera), torch.tensor(camera.project(rows[:, spec.MEAN].numpy())[1]).float()
-    # The renderer widens each splat by a share of a pixel, and the fit's pixels were larger.
+    # The renderer widens each splat by a fraction of a pixel, and the fit's pixels were larger.
     widening = spec.BLUR * (enlarged**2 - 1) * (depth[:, None] / camera.fx) ** 2
     rows[:, spec.LOG_SCALE] = ((2 * rows[:, spec.LOG_SCALE]).exp() + widening).log() / 2
     if scene.coverage_floor < 1:
-        rows = torch.cat([rows, _backing(rows, camera, view.depth)])
-        sources = np.concatenate([sources, sources[::_BACKING_EVERY]])
+        rows = torch.cat([rows, _make_backing(rows, camera, view.depth)])
+        sources = np.concatenate([sources, sources[:: EXPORT.splats.gaussians_per_backing]])
     harmonics = scene.harmonics[sources]
-    return _corrected(rows, harmonics, camera, torch.tensor(view.color).permute(2, 0, 1) / 255), harmonics, sources
+    return (
+        _refine_to_image(rows, harmonics, camera, torch.tensor(view.color).permute(2, 0, 1) / 255),
+        harmonics,
+        sources,
+    )
 
 
-def _backing(rows: spec.Rows, camera: Camera, surface: Float32[np.ndarray, "row col"]) -> spec.Rows:
-    """Rows lie along a space-filling curve, so a run of them is a patch of surface."""
-    backing = rows[::_BACKING_EVERY].clone()
-    patches = torch.cat([rows, rows[-1:].expand(-len(rows) % _BACKING_EVERY, -1)]).unflatten(0, (-1, _BACKING_EVERY))
-    size = _BACKING_SIZE * _BACKING_EVERY**0.5 * patches[..., spec.LOG_SCALE].amax(2).exp().median(1).values.numpy()
+def _make_backing(rows: spec.Rows, camera: Camera, surface: Float32[np.ndarray, "row col"]) -> spec.Rows:
+    """Return one large, opaque Gaussian behind each patch of surface, whose depth map is `surface`.
+
+    Rows are sorted along a space-filling curve, so consecutive rows form a patch.
+    """
+    backing = rows[:: EXPORT.splats.gaussians_per_backing].clone()
+    patches = torch.cat([rows, rows[-1:].expand(-len(rows) % EXPORT.splats.gaussians_per_backing, -1)]).unflatten(
+        0, (-1, EXPORT.splats.gaussians_per_backing)
+    )
+    size = (
+        EXPORT.splats.backing_size_factor
+        * EXPORT.splats.gaussians_per_backing**0.5
+        * patches[..., spec.LOG_SCALE].amax(2).exp().median(1).values.numpy()
+    )
     pixels, depth = camera.project(backing[:, spec.MEAN].numpy())
-    ahead = depth > spec.NEAR
-    # Behind all that it overlaps, or it would blur far tissue beside a near edge.
-    furthest, reach = np.maximum(depth, spec.NEAR), 2.5 * size * camera.fx / np.maximum(depth, spec.NEAR)
+    is_in_front = depth > spec.NEAR
+    # Each must lie behind all that it overlaps, or it would blur far tissue beside a near edge.
+    furthest, extent_px = np.maximum(depth, spec.NEAR), 2.5 * size * camera.fx / np.maximum(depth, spec.NEAR)
     for radius in 2 ** np.arange(7):
         surface = cv2.dilate(surface, np.ones((radius + 1 | 1,) * 2, np.uint8))
-        furthest = np.where(reach > radius / 2, np.maximum(furthest, sample(surface, pixels)), furthest)
-    push = np.where(ahead, (furthest + _BACKING_GAP * size) / np.maximum(depth, spec.NEAR), 1).clip(1, _MOST_PUSH)[
-        :, None
-    ]
-    backing[:, spec.MEAN] = torch.tensor(camera.position + (backing[:, spec.MEAN].numpy() - camera.position) * push)
-    backing[:, spec.LOG_SCALE] = torch.tensor(size[:, None] * push).log()
-    backing[backing[:, spec.OPACITY].sigmoid() > spec.MIN_ALPHA, spec.OPACITY] = 4  # what is not drawn needs none
+        furthest = np.where(extent_px > radius / 2, np.maximum(furthest, sample(surface, pixels)), furthest)
+    depth_factor = np.where(
+        is_in_front, (furthest + EXPORT.splats.backing_gap_factor * size) / np.maximum(depth, spec.NEAR), 1
+    ).clip(1, EXPORT.splats.max_backing_depth_factor)[:, None]
+    backing[:, spec.MEAN] = torch.tensor(
+        camera.position + (backing[:, spec.MEAN].numpy() - camera.position) * depth_factor
+    )
+    backing[:, spec.LOG_SCALE] = torch.tensor(size[:, None] * depth_factor).log()
+    backing[backing[:, spec.OPACITY].sigmoid() > spec.MIN_ALPHA, spec.OPACITY] = 4  # unless too faint to be drawn
     backing[:, spec.COLOR] = patches[..., spec.COLOR].mean(1)
     return backing
 
 
 @torch.enable_grad()
-def _corrected(rows: spec.Rows, harmonics: spec.Harmonics, camera: Camera, wanted: torch.Tensor) -> spec.Rows:
-    """Each round takes away the mean error under each Gaussian, with momentum, and nudges its size and opacity."""
+def _refine_to_image(rows: spec.Rows, harmonics: spec.Harmonics, camera: Camera, target: torch.Tensor) -> spec.Rows:
+    """Return the Gaussians, optimised so that their standard render matches `target`.
+
+    Each iteration subtracts the mean error under a Gaussian from its colour, with momentum, and takes an Adam step on
+    its scale and opacity.
+    """
     optimiser, rates = Optimiser(), np.zeros(spec.COLUMNS)
-    rates[spec.LOG_SCALE], rates[spec.OPACITY] = _SIZE_RATE, _OPACITY_RATE
+    rates[spec.LOG_SCALE], rates[spec.OPACITY] = EXPORT.splats.log_scale_rate, EXPORT.splats.opacity_rate
     usage, step = torch.empty(2, len(rows)), torch.zeros(len(rows), 3)
-    for _ in range(_MOST_ROUNDS):
+    for _ in range(EXPORT.splats.max_iterations):
         color = CPU.render(rows.requires_grad_(), harmonics, camera, usage=usage)[: spec.DEPTH]
-        error = color.detach().clamp(max=1) - wanted
-        if error.square().mean() < _CLOSE_ENOUGH:
+        error = color.detach().clamp(max=1) - target
+        if error.square().mean() < EXPORT.splats.target_mse:
             break
         gradient, rows = torch.autograd.grad(color, rows, error)[0], rows.detach()
         optimiser.adam("rows", rows, gradient, rates)
-        step = 0.7 * step + _COLOR_RATE * gradient[:, spec.COLOR] / (usage[spec.AREA, :, None] + 0.02)
+        step = 0.7 * step + EXPORT.splats.color_rate * gradient[:, spec.COLOR] / (usage[spec.AREA, :, None] + 0.02)
         rows[:, spec.COLOR] = (rows[:, spec.COLOR] - step).clamp(min=1e-3)  # at 0 a colour has no gradient
     return rows.detach()
 
 
 def import_splats(path: Path, out: Path, viewpoint: Viewpoint | None, *, overwrite: bool) -> None:
-    """A run of one frame. The file's camera and unit are used if endo4d wrote it."""
+    """Save a PLY file as a run of one frame. If endo4d wrote the file, its camera and unit are read from it."""
     folder = destination(out, resume=False, overwrite=overwrite)
     rows, harmonics, comments = read_ply(path)
     low, high = np.percentile(rows[:, spec.MEAN].numpy(), [2, 98], axis=0)
@@ -162,10 +180,10 @@ def import_splats(path: Path, out: Path, viewpoint: Viewpoint | None, *, overwri
     camera = Camera(640, 512, 550, 550, 319.5, 255.5, pose)
     for comment in comments:
         with suppress(ValueError):
-            camera = Viewpoint.model_validate_json(comment.removeprefix(_CAMERA)).camera(camera)
+            camera = Viewpoint.model_validate_json(comment.removeprefix(_CAMERA_PREFIX)).camera(camera)
     camera = viewpoint.camera(camera) if viewpoint else camera
-    focal_is_assumed = _UNIT + "approximate mm" in comments
-    unit: Unit = "mm" if focal_is_assumed or _UNIT + "mm" in comments else "relative"
+    focal_is_assumed = _UNIT_PREFIX + "approximate mm" in comments
+    unit: Unit = "mm" if focal_is_assumed or _UNIT_PREFIX + "mm" in comments else "relative"
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
     record = Record(
@@ -176,7 +194,7 @@ def import_splats(path: Path, out: Path, viewpoint: Viewpoint | None, *, overwri
         preset=IMPORTED,
         settings={},
         unit=unit,
-        depth_is_prior=_GUESSED in comments,
+        depth_is_prior=_GUESSED_DEPTH_COMMENT in comments,
         about={"format": "3DGS PLY"},
         provenance=Provenance(focal_is_assumed=focal_is_assumed),
         warnings=[
@@ -191,10 +209,10 @@ def import_splats(path: Path, out: Path, viewpoint: Viewpoint | None, *, overwri
         seconds=None,
         world_from_camera=[camera.world_from_camera.tolist()],
     )
-    scene, nowhere = Scene(rows, harmonics, None, None, extent, 1.0), np.zeros((camera.height, camera.width), bool)
+    scene, no_tissue = Scene(rows, harmonics, None, None, extent, 1.0), np.zeros((camera.height, camera.width), bool)
     with locked(folder):
         clear(folder)
         record.write(folder)
-        Masks(np.zeros(1), np.packbits(nowhere[None], axis=2), ~nowhere).write(folder)
+        Masks(np.zeros(1), np.packbits(no_tissue[None], axis=2), ~no_tissue).write(folder)
         write_arrays(folder / MODEL, *stored_scene(scene))
     take_over(out, folder)

@@ -1,4 +1,4 @@
-"""Tools as a CSV file, and drawn back into the model's images as plain cylinders."""
+"""Exports the tools' 3D poses as a CSV file, and draws the tools into the model's images as plain cylinders."""
 
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
@@ -8,7 +8,8 @@ import numpy as np
 
 from endo4d.data.phantom.tool import Capsule, draw
 from endo4d.errors import Endo4dError
-from endo4d.export.sheets import number_cells
+from endo4d.export.options import EXPORT
+from endo4d.export.sheets import format_numbers
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.legends import RgbImage
 from endo4d.measurement.tools.instruments import Instruments
@@ -19,28 +20,27 @@ _HEADER = (
     "tool,frame,x,y,X,Y,Z,axis_X,axis_Y,axis_Z,width,distance,unit,"
     "X_error,Y_error,Z_error,axis_error,width_error,distance_error"
 )
-_HELD_FRAMES = 3  # a tool whose shaft was not found stays where it was for so long
-_SHAFT_MM, _REFLECTANCE = 100.0, 0.6
+_SHAFT_LENGTH_MM, _REFLECTANCE = 100.0, 0.6
 
 
-def tool_lines(run: FittedRun, poses: list[ToolPose]) -> Iterator[str]:
-    """Yield the CSV file, header first. x and y are the tip's pixel in the stored video."""
+def format_tool_poses(run: FittedRun, poses: list[ToolPose]) -> Iterator[str]:
+    """Yield the lines of the CSV file, header first. x and y are the tip's pixel in the stored video."""
     yield _HEADER + "\n"
     unit = "mm" if run.unit == "mm" else "approximate mm"
     for pose in poses:
         pixel = run.to_stored(run.camera(pose.frame).project(pose.tip[None])[0])[0]
-        values = number_cells(np.array([*pixel, *pose.tip, *pose.axis, pose.width, pose.distance]), 6)
+        values = format_numbers(np.array([*pixel, *pose.tip, *pose.axis, pose.width, pose.distance]), 6)
         errors = np.array([*pose.tip_errors, pose.axis_error_degrees, pose.width_error, pose.distance_error])
-        yield ",".join([pose.name, str(pose.frame), *values, unit, *number_cells(errors, 3)]) + "\n"
+        yield ",".join([pose.name, str(pose.frame), *values, unit, *format_numbers(errors, 3)]) + "\n"
 
 
 class DrawnTools:
     """The cylinders that stand for the tools at any time."""
 
     def __init__(self, poses: list[ToolPose]) -> None:
-        """`poses` are by tool, and then by frame."""
+        """`poses` must be sorted by tool, and then by frame."""
         with_tips = [pose for pose in poses if np.isfinite(pose.tip).all()]
-        self._tools = [list(own) for _, own in groupby(with_tips, lambda pose: pose.name)]
+        self._tools = [list(tool_poses) for _, tool_poses in groupby(with_tips, lambda pose: pose.name)]
 
     @classmethod
     def of(cls, instruments: Instruments, frames: Iterable[float]) -> "DrawnTools":
@@ -51,14 +51,14 @@ class DrawnTools:
         return cls(instruments.place(frames))
 
     def at(self, time: float) -> list[Capsule]:
-        """Return each tool as the nearest frame shows it. A cylinder starts at the tip's end."""
+        """Return each tool's cylinder, from the tip backwards, in the nearest frame that has its pose."""
         capsules = []
         for poses in self._tools:
             later = bisect_left(poses, time, key=lambda pose: pose.frame)
             pose = min(poses[max(later - 1, 0) : later + 1], key=lambda pose: abs(pose.frame - time))
-            if abs(pose.frame - time) <= _HELD_FRAMES:
+            if abs(pose.frame - time) <= EXPORT.tool_hold_frames:
                 end = pose.shaft + pose.axis * ((pose.tip - pose.shaft) @ pose.axis - pose.width / 2)
-                capsules.append(Capsule(end, -pose.axis, _SHAFT_MM, pose.width / 2, _REFLECTANCE))
+                capsules.append(Capsule(end, -pose.axis, _SHAFT_LENGTH_MM, pose.width / 2, _REFLECTANCE))
         return capsules
 
     def draw_on(self, image: RgbImage, time: float, camera: Camera) -> RgbImage:

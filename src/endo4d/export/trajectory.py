@@ -1,4 +1,4 @@
-"""The camera's path, in the text format of the TUM RGB-D benchmark."""
+"""`export --format tum`: writes the camera's path in the text format of the TUM RGB-D benchmark."""
 
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from endo4d.runs.fitted import FittedRun
 
 
 def write_trajectory(path: Path, run: FittedRun, frames: list[float], times: list[float], time_unit: str) -> None:
-    """Frames in a gap have no pose, and are left out."""
+    """Write one line for each frame. Frames in a gap have no pose, and are left out."""
     lines = [
         "# timestamp tx ty tz qx qy qz qw",
         f"# camera to world, with x right, y down and z forward; time in {time_unit}; lengths: {run.unit}",

@@ -1,4 +1,4 @@
-"""H.264 that browsers play."""
+"""Encodes images as H.264 video that browsers play, and gives frames their times in seconds."""
 
 from collections.abc import Iterable
 from fractions import Fraction
@@ -8,22 +8,22 @@ import av
 import numpy as np
 from jaxtyping import Float, UInt8
 
+from endo4d.export.options import EXPORT
 from endo4d.files import atomically
 from endo4d.runs.fitted import FittedRun
 
-USUAL_FPS = 25.0
-_BT601 = 6
+_BT601 = 6  # FFmpeg's code for the colour space
 
 
-def seconds_of(run: FittedRun, frames: list[float], fps: float | None = None) -> Float[np.ndarray, " frame"]:
-    """Return the frames' times by `fps`, or the run's timestamps, or else `USUAL_FPS`."""
+def frames_to_seconds(run: FittedRun, frames: list[float], fps: float | None = None) -> Float[np.ndarray, " frame"]:
+    """Return the frames' times: by `fps` if given, or else by the run's timestamps, or else at the default rate."""
     if fps or run.seconds is None:
-        return np.array(frames) / (fps or USUAL_FPS)
+        return np.array(frames) / (fps or EXPORT.video.default_fps)
     return np.interp(frames, run.frames, run.seconds)
 
 
 def write_video(path: Path, images: Iterable[UInt8[np.ndarray, "row col 3"]], fps: float) -> None:
-    """An MP4 file. Odd sides are padded by a pixel."""
+    """Write an MP4 file. Odd sides are padded by a pixel."""
     with atomically(path) as partial, av.open(str(partial), "w", "mp4", options={"movflags": "faststart"}) as container:
         stream = container.add_stream(
             "h264", Fraction(fps).limit_denominator(1001), {"crf": "18", "preset": "veryfast"}
@@ -34,6 +34,9 @@ def write_video(path: Path, images: Iterable[UInt8[np.ndarray, "row col 3"]], fp
                 encoder = stream.codec_context
                 encoder.height, encoder.width = even.shape[:2]
                 encoder.pix_fmt = "yuv420p"
-                encoder.colorspace = _BT601  # what converts below; untagged, players guess by size
+                encoder.colorspace = _BT601  # as the conversion from RGB uses; untagged, players guess by size
             container.mux(stream.encode(av.VideoFrame.from_ndarray(even, "rgb24")))
         container.mux(stream.encode())
+
+
+seconds_of = frames_to_seconds  # ALIAS

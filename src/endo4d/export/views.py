@@ -1,4 +1,4 @@
-"""The images of a video: from the endoscope, an orbit, two eyes, or beside the source."""
+"""Draws the images of `export --format video`: from the endoscope, in an orbit, as two eyes, or beside the source."""
 
 from collections.abc import Iterator
 from typing import Literal
@@ -12,6 +12,7 @@ from endo4d.data.source import Named
 from endo4d.errors import Endo4dError
 from endo4d.evaluation.original import original_source
 from endo4d.export.marked import draw_marked, has_marks
+from endo4d.export.options import EXPORT
 from endo4d.export.tools import DrawnTools
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.legends import RgbImage, labelled
@@ -20,12 +21,10 @@ from endo4d.runs.fitted import FittedRun
 
 VideoView = Literal["endoscope", "orbit", "stereo", "beside"]
 
-_ORBIT_DEGREES = 22
-_LEAST_LABELLED = 300  # pixels across; in a smaller image the words would hide the tissue
-_EYES_APART = 0.05  # of the tissue's distance, where no baseline was measured; about a stereo endoscope's
+_MIN_LABELLED_WIDTH_PX = 300  # in a narrower image the label would hide the tissue
 
 
-def view_images(
+def draw_video_images(
     run: FittedRun,
     view: VideoView,
     times: Float[np.ndarray, " image"],
@@ -35,23 +34,23 @@ def view_images(
     is_marked: bool = True,
     tools: DrawnTools | None = None,
 ) -> Iterator[RgbImage]:
-    """Return one image for each of `times`. What the user should know goes in `notes`."""
-    distance, visibility = tissue_distance(run, times[0]), Visibility(run)
+    """Return one image for each of `times`. Warnings are appended to `notes`."""
+    distance, visibility = measure_tissue_distance(run, times[0]), Visibility(run)
 
     def draw(time: float, camera: Camera) -> RgbImage:
         is_greyed = is_marked and has_marks(run, visibility, time)
         image = draw_marked(run, visibility, time, camera) if is_greyed else run.draw(time, camera)
         image = tools.draw_on(image, time, camera) if tools else image
-        return labelled(image, MARK_WORDS) if is_greyed and camera.width >= _LEAST_LABELLED else image
+        return labelled(image, MARK_WORDS) if is_greyed and camera.width >= _MIN_LABELLED_WIDTH_PX else image
 
     if view == "orbit":
-        cameras = [orbit(run.camera(time), distance, 2 * np.pi * k / len(times)) for k, time in enumerate(times)]
+        cameras = [orbit_camera(run.camera(time), distance, 2 * np.pi * k / len(times)) for k, time in enumerate(times)]
         return side_by_side(lambda k: draw(times[k], cameras[k]), range(len(times)))
     if view == "stereo":
         if not run.record.baseline:
             notes.append("the run has no measured baseline, so the eyes are a twentieth of the tissue's distance apart")
-        apart = abs(run.record.baseline or 0) or _EYES_APART * distance
-        return side_by_side(lambda t: np.hstack([draw(t, run.camera(t).beside(x)) for x in (0, apart)]), times)
+        baseline = abs(run.record.baseline or 0) or EXPORT.video.assumed_baseline_fraction * distance
+        return side_by_side(lambda t: np.hstack([draw(t, run.camera(t).beside(x)) for x in (0, baseline)]), times)
     images = run.backend.map(lambda time: draw(time, run.camera(time)), times)
     if view == "beside":
         if not (opened := original_source(run, source, notes)):
@@ -62,16 +61,24 @@ def view_images(
     return images
 
 
-def tissue_distance(run: FittedRun, frame: float) -> float:
-    """The median depth that the endoscope sees; in a gap, in the nearest fitted frame."""
+def measure_tissue_distance(run: FittedRun, frame: float) -> float:
+    """Return the median depth that the endoscope sees in this frame or, in a gap, in the nearest fitted frame."""
     window = run.window_at(frame)
     depth = run.render(window.frames[np.abs(window.frames - frame).argmin()] if run.gap_at(frame) else frame).depth
     return float(np.median(depth[depth > 0])) if depth.any() else window.extent
 
 
-def orbit(camera: Camera, distance: float, phase: float) -> Camera:
-    """Circling the point `distance` ahead of the camera, a little further back."""
-    turn = Rotation.from_rotvec(_ORBIT_DEGREES * np.array([0.5 * np.cos(phase), np.sin(phase), 0]), degrees=True)
+def orbit_camera(camera: Camera, distance: float, phase: float) -> Camera:
+    """Return the camera at `phase` radians of a loop round the point `distance` ahead, from a little further back."""
+    rotation = Rotation.from_rotvec(
+        EXPORT.video.orbit_deg * np.array([0.5 * np.cos(phase), np.sin(phase), 0]), degrees=True
+    )
     step = np.eye(4)
-    step[:3, :3], step[:3, 3] = turn.as_matrix(), np.array([0, 0, distance]) - turn.apply([0, 0, 1.15 * distance])
+    step[:3, :3], step[:3, 3] = (
+        rotation.as_matrix(),
+        np.array([0, 0, distance]) - rotation.apply([0, 0, 1.15 * distance]),
+    )
     return camera.moved_to(camera.world_from_camera @ step)
+
+
+tissue_distance = measure_tissue_distance  # ALIAS

@@ -1,4 +1,4 @@
-"""Arrays as short text, which `player/decoding.js` reads with what every browser has."""
+"""Encodes arrays as compact JSON, which `player/decoding.js` reads with only what every browser has."""
 
 from base64 import b64encode
 from typing import Any
@@ -12,25 +12,28 @@ Coded = dict[str, Any]
 """Plain data, for JSON."""
 
 
-def coded_integers(values: Int[np.ndarray, "*n"]) -> Coded:
-    """See `byte_planes`."""
+def encode_integers(values: Int[np.ndarray, "*n"]) -> Coded:
+    """Return the integers as deflated byte planes, in base64."""
     signed = bool(values.min(initial=0) < 0)
     planes = [b64encode(plane).decode() for plane in byte_planes(values.ravel(), signed)]
     return {"length": values.size, "signed": signed, "planes": planes}
 
 
-def coded_bits(bits: Bool[np.ndarray, "time item"]) -> Coded:
-    """As their changes from one time to the next."""
+def encode_bits(bits: Bool[np.ndarray, "time item"]) -> Coded:
+    """Return the bits as their changes from one time to the next, packed into bytes."""
     changes = np.packbits(np.diff(bits, axis=0, prepend=False), axis=1)
-    return {"stride": changes.shape[1], "changes": coded_integers(changes)}
+    return {"stride": changes.shape[1], "changes": encode_integers(changes)}
 
 
 class PageSeries(Series):
-    def coded(self, coarseness: float = 1.0) -> Coded:
+    """Lossily coded values over time (PCA and Haar wavelets, as in `Series`) that can be written into the page."""
+
+    def encode(self, coarseness: float = 1.0) -> Coded:
+        """Return the non-zero coefficients, with all quantisation steps multiplied by `coarseness`."""
         sparse, (factors, starts) = self.sparse(coarseness), np.unique(self.fineness, return_index=True)
         return {
             "items": sparse.items,
             "finer": list(zip(starts.tolist(), factors.tolist(), strict=True)),
             "unmix": sparse.unmix.tolist(),
             "counts": sparse.counts.tolist(),
-        } | {name: coded_integers(getattr(sparse, name)) for name in ("basis", "skips", "levels")}
+        } | {name: encode_integers(getattr(sparse, name)) for name in ("basis", "skips", "levels")}

@@ -1,4 +1,4 @@
-"""Meshes and closed lines, frame by frame, for `player/figures.js`."""
+"""Encodes the user's meshes and closed lines, frame by frame, for `player/figures.js` to draw over the picture."""
 
 import numpy as np
 
@@ -8,13 +8,11 @@ from endo4d.geometry.similarity import Similarity
 from endo4d.measurement.lines import TissueLine
 from endo4d.runs.fitted import FittedRun
 
-MOST_TRIANGLES = 600
 
-
-def coded_meshes(run: FittedRun, meshes: DrawnMeshes, frames: list[float]) -> Coded:
-    """Return the meshes. Their places are in tenths of a millimetre."""
+def encode_meshes(run: FittedRun, meshes: DrawnMeshes, frames: list[float]) -> Coded:
+    """Return the meshes in each frame, with their vertices in tenths of a millimetre."""
     instants = [meshes.at(frame) for frame in frames]
-    # The page's run does not ease closed loops, so its world differs by what its camera does.
+    # The page's run applies loop corrections as steps, unlike the meshes' run. The cameras relate the two worlds.
     steps = [
         Similarity(run.camera(frame).world_from_camera @ np.linalg.inv(meshes.run.camera(frame).world_from_camera))
         for frame in frames
@@ -37,8 +35,8 @@ def coded_meshes(run: FittedRun, meshes: DrawnMeshes, frames: list[float]) -> Co
     }
 
 
-def coded_lines(run: FittedRun, lines: list[TissueLine], frames: list[float]) -> Coded:
-    """Return the lines. Their places are in steps of about a fifth of a pixel."""
+def encode_lines(run: FittedRun, lines: list[TissueLine], frames: list[float]) -> Coded:
+    """Return the lines in each frame, with their points rounded to about a fifth of a pixel."""
     step = run.windows[0].extent / 3000
     return {
         "step": step,

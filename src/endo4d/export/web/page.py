@@ -1,4 +1,4 @@
-"""`export --format web`: one file that holds a run and its player."""
+"""`export --format web`: writes one HTML file that holds a compressed run and the scripts that play it."""
 
 from base64 import b64encode
 from dataclasses import dataclass
@@ -20,11 +20,12 @@ from endo4d.evaluation.limits import Trust, Use
 from endo4d.evaluation.original import Original
 from endo4d.evaluation.verdict import Verdict
 from endo4d.export.drawn_meshes import DrawnMeshes
-from endo4d.export.marked import BACK_SHARE, BACKDROP_SIDE
+from endo4d.export.options import EXPORT
 from endo4d.export.tools import DrawnTools
 from endo4d.export.web.coding import Coded
-from endo4d.export.web.contents import SIDE_DEGREES, CodedWindow, PageContents
-from endo4d.export.web.figures import MOST_TRIANGLES, coded_lines, coded_meshes
+from endo4d.export.web.contents import CodedWindow, PageContents
+from endo4d.export.web.figures import encode_lines, encode_meshes
+from endo4d.export.web.options import WEB_PAGE
 from endo4d.files import atomically
 from endo4d.geometry.camera import Intrinsics
 from endo4d.geometry.harmonics import LINEAR_FORMS
@@ -47,7 +48,6 @@ from endo4d.runs.ruler import RULER, Ruler
 from endo4d.runs.window import Window
 
 MAX_FRAMES, MAX_POINTS, MAX_MODEL_MB, MAX_GAUSSIANS = 3000, 200, 400, 2_000_000
-_MAIL_MB, _ABOVE_MODEL_MB, _LEAST_PSNR = 25, 1.0, 35.0
 _SCRIPTS = (
     "common",
     "decoding",
@@ -65,21 +65,24 @@ _SCRIPTS = (
     "stage",
     "app",
 )
-_LENS_GRID = 33  # samples a side, of the shift from the pinhole's pixels to the stored video's
-_COMPACT = {"separators": (",", ":")}
+_COMPACT_JSON = {"separators": (",", ":")}
 
 
 @dataclass(frozen=True, eq=False)
 class PageChoices:
+    """What the page is to show."""
+
     frames: list[float]
     seconds: list[float]
-    """By which the frames are played."""
+    """The times at which the frames are played."""
     is_timed: bool
-    """The seconds are the recording's, and not those of an assumed rate."""
+    """Whether the seconds are the recording's, and not those of an assumed rate."""
     verdict: Verdict
     reference: float | None = None
+    """The frame against which strain is measured."""
     points: Points | None = None
     footage: Original | None = None
+    """The source's frames, if they are to be shown beside the model."""
     is_marked: bool = True
     """Whether the page opens with tissue that was never seen greyed."""
     tools: DrawnTools | None = None
@@ -89,68 +92,83 @@ class PageChoices:
 @torch.no_grad()
 @one_torch_thread()
 def write_page(path: Path, run: FittedRun, choices: PageChoices, progress: Progress, warn: Warn) -> None:
-    """Nothing in it names the source or the run."""
+    """Write the page, and warn of its limits. Nothing in it names the source or the run."""
     frames, verdict = choices.frames, choices.verdict
-    meshes = choices.anatomy and DrawnMeshes(choices.anatomy, MOST_TRIANGLES)
+    meshes = choices.anatomy and DrawnMeshes(choices.anatomy, WEB_PAGE.max_mesh_triangles)
     if run.record.corrections:  # the page shows only pictures and lengths, and moves its nodes by the field alone
         run = run.without_easing()
     _refuse_too_large(run, frames)
     reference = None if choices.reference is None else reference_frame(run, choices.reference)
-    contents, caveats, points = PageContents(run, frames, reference), _caveats(run), []
+    contents, caveats, points = PageContents(run, frames, reference), _list_caveats(run), []
     lines, caveats = list[TissueLine](), caveats + [ESTIMATE] * bool(meshes)
     if choices.points:
         refuse_past(choices.points, len(choices.points.names), MAX_POINTS, "points")
         tracked = TrackedPoints(run, choices.points, contents.visibility)
-        points, lines = contents.points(tracked), trace_closed_lines(tracked)
+        points, lines = contents.encode_points(tracked), trace_closed_lines(tracked)
         list(map(warn, (message for message in tracked.warnings() if message not in caveats)))
-    data = _constants(run) | {"frames": contents.frames(), "seconds": choices.seconds, "isTimed": choices.is_timed}
+    data = _encode_constants(run) | {
+        "frames": contents.encode_frames(),
+        "seconds": choices.seconds,
+        "isTimed": choices.is_timed,
+    }
     data |= {
         "rules": contents.uncertainty.rules() | {"settling": SETTLING},
         "hasErrors": contents.uncertainty.is_known,
         "points": points,
         "trust": verdict.trust(Use.MEASURING).words,
-        "meshes": meshes and coded_meshes(run, meshes, frames),
-        "lines": coded_lines(run, lines, frames) if lines else None,
-        "ruler": run.ruler and _coded_ruler(run, run.ruler, contents.windows, frames),
-        "tools": choices.tools and [list(map(_coded_tool, choices.tools.at(frame))) for frame in frames],
+        "meshes": meshes and encode_meshes(run, meshes, frames),
+        "lines": encode_lines(run, lines, frames) if lines else None,
+        "ruler": run.ruler and _encode_ruler(run, run.ruler, contents.windows, frames),
+        "tools": choices.tools and [list(map(_encode_tool, choices.tools.at(frame))) for frame in frames],
         "mark": {
             "isOn": choices.is_marked and not run.record.is_imported,
             "greyness": MARK_GREYNESS,
             "words": MARK_WORDS,
-            "backdropSide": BACKDROP_SIDE,
-            "backShare": BACK_SHARE,
+            "backdropSide": EXPORT.backdrop_side_px,
+            "backShare": EXPORT.backdrop_depth_fraction,
         },
     }
-    player = (
-        len(_page(run, verdict, data | {"points": [], "meshes": None, "lines": None}, [], [], caveats, 0).encode())
+    player_bytes = (
+        len(
+            _render_page(
+                run, verdict, data | {"points": [], "meshes": None, "lines": None}, [], [], caveats, 0
+            ).encode()
+        )
         + 1000
     )
     windows: list[CodedWindow] = []
     for window in contents.windows:
         progress("Exporting", len(windows), len(contents.windows), None)
-        room = window.model_file.stat().st_size + (_ABOVE_MODEL_MB * 1e6 - player) / len(contents.windows)
-        windows.append(contents.window(window, room))
+        max_bytes = window.model_file.stat().st_size + (WEB_PAGE.quality.size_allowance_mb * 1e6 - player_bytes) / len(
+            contents.windows
+        )
+        windows.append(contents.encode_window(window, max_bytes))
     progress("Exporting", len(windows), len(windows), None)
     data["strainSpan"] = strain_span(np.concatenate([window.strains for window in windows]))
     psnr = min(window.psnr for window in windows)
-    footage = [_webp(color) for color in choices.footage.colors([*map(run.nearest, frames)])] if choices.footage else []
+    footage = (
+        [_encode_webp(color) for color in choices.footage.colors([*map(run.nearest, frames)])]
+        if choices.footage
+        else []
+    )
     with atomically(path) as partial:
         partial.write_text(
-            _page(run, verdict, data, [window.data for window in windows], footage, caveats, psnr), "utf-8"
+            _render_page(run, verdict, data, [window.data for window in windows], footage, caveats, psnr), "utf-8"
         )
     list(map(warn, caveats))
     for use in Use:
         if (trust := verdict.trust(use)) > Trust.WITH_CARE:
             warn(f'the verdict for {use} is "{trust.words}", and the page says so: {verdict.doubts(use)[0].found}')
-    if psnr < _LEAST_PSNR:
+    if psnr < WEB_PAGE.quality.warn_below_psnr_db:
         warn(f"the page's images are only within {psnr:.0f} dB of the run's")
-    if (megabytes := path.stat().st_size / 1e6) > _MAIL_MB:
+    if (megabytes := path.stat().st_size / 1e6) > WEB_PAGE.quality.warn_above_mb:
         warn(f"the page has {megabytes:.0f} MB, too large for most mail and slow on a phone; --frames A:B takes a part")
     if footage:
         warn("the page contains the source's frames")
 
 
 def _refuse_too_large(run: FittedRun, frames: list[float]) -> None:
+    """Refuse more frames, megabytes of models or Gaussians than one page can hold."""
     megabytes, counted = 0.0, set()
     for count, frame in enumerate(frames):
         if (window := run.window_at(frame)) not in counted:
@@ -165,8 +183,8 @@ def _refuse_too_large(run: FittedRun, frames: list[float]) -> None:
         )
 
 
-def _caveats(run: FittedRun) -> list[str]:
-    """Not the run's warnings, which name its files."""
+def _list_caveats(run: FittedRun) -> list[str]:
+    """Return the limits that the page states. The run's own warnings are left out, since they name its files."""
     if run.record.is_imported:
         return ["this is an imported file, which does not say which tissue was seen; its depth may be no surface"]
     caveats = shape_caveats(run)
@@ -181,13 +199,16 @@ def _caveats(run: FittedRun) -> list[str]:
     return caveats
 
 
-def _constants(run: FittedRun) -> Coded:
+def _encode_constants(run: FittedRun) -> Coded:
+    """Return the data that hold for all frames: the lenses, the renderer's constants and the colour scales."""
     camera = run.camera(run.frames[0])
-    grid = np.dstack(np.meshgrid(*(np.linspace(0, side - 1, _LENS_GRID) for side in (camera.width, camera.height))))
-    shifts = run.to_stored(grid.reshape(-1, 2)).reshape(grid.shape) - grid
+    grid = np.dstack(
+        np.meshgrid(*(np.linspace(0, side - 1, WEB_PAGE.lens_grid_samples) for side in (camera.width, camera.height)))
+    )
+    offsets = run.to_stored(grid.reshape(-1, 2)).reshape(grid.shape) - grid
     return {
         "unit": run.unit,
-        "toStored": np.nan_to_num(shifts).round(2).tolist() if run.record.stored_eye else None,
+        "toStored": np.nan_to_num(offsets).round(2).tolist() if run.record.stored_eye else None,
         "lens": Intrinsics.of(camera).model_dump(),
         "grid": Intrinsics.of(fitted := run.as_fitted(camera)).model_dump(),
         "tangentLimits": spec.tangent_limits(fitted),
@@ -200,7 +221,7 @@ def _constants(run: FittedRun) -> Coded:
     }
 
 
-def _coded_ruler(run: FittedRun, ruler: Ruler, windows: list[Window], frames: list[float]) -> Coded:
+def _encode_ruler(run: FittedRun, ruler: Ruler, windows: list[Window], frames: list[float]) -> Coded:
     """Return what `distance.js` needs to find the error of depth anywhere in these windows."""
     basis, waves = ruler.basis, 2 * len(ruler.basis.amplitudes)
     rows = np.vstack(
@@ -219,7 +240,7 @@ def _coded_ruler(run: FittedRun, ruler: Ruler, windows: list[Window], frames: li
     }
 
 
-def _coded_tool(capsule: Capsule) -> Coded:
+def _encode_tool(capsule: Capsule) -> Coded:
     return {
         "start": capsule.start.round(2).tolist(),
         "axis": capsule.axis.round(4).tolist(),
@@ -227,7 +248,7 @@ def _coded_tool(capsule: Capsule) -> Coded:
     }
 
 
-def _webp(color: RgbImage) -> str:
+def _encode_webp(color: RgbImage) -> str:
     Image.fromarray(color).save(file := BytesIO(), "WEBP", quality=80)
     return "data:image/webp;base64," + b64encode(file.getvalue()).decode()
 
@@ -237,7 +258,7 @@ def read_assets(*names: str) -> str:
     return "\n".join((files(__package__) / name).read_text("utf-8") for name in names)
 
 
-def _page(
+def _render_page(
     run: FittedRun,
     verdict: Verdict,
     data: Coded,
@@ -247,7 +268,7 @@ def _page(
     psnr: float,
 ) -> str:
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-    environment.policies["json.dumps_kwargs"] = _COMPACT
+    environment.policies["json.dumps_kwargs"] = _COMPACT_JSON
     return environment.from_string(read_assets("player/page.html")).render(
         data=data,
         windows=windows,
@@ -260,7 +281,7 @@ def _page(
         unit_words=run.unit_words,
         shape_evidence=run.shape_evidence,
         psnr=psnr,
-        side_degrees=SIDE_DEGREES,
+        side_degrees=WEB_PAGE.quality.side_view_deg,
         version=version("endo4d"),
         style=read_assets("vendor/vendor.css", "player/common.css", "player/page.css"),
         vendor=read_assets("vendor/vendor.js"),

@@ -2,7 +2,7 @@
 
 const SNAP = 12; // CSS pixels within which a click takes a point that is there already
 
-/** The notice stays, since only reloading mends what it tells of. */
+/** Shows that the model cannot be drawn. The notice stays, since only reloading can mend that. */
 function fail(error) {
   fail.notice ??= `The model cannot be shown: ${error.message}. Try a recent Chrome, Edge, Firefox or Safari.`;
   $("status").textContent = fail.notice;
@@ -12,7 +12,7 @@ function fail(error) {
 class Player {
   index = 0;
   notice = "";
-  /** Points in the order of their clicks. Each two are a pair. */
+  /** Points in the order of their clicks. Each consecutive two form a measured pair. */
   chosen = [];
   pairs = [];
   named = RUN.points.map((point) => ({ ...point, track: trackOf(point) }));
@@ -47,7 +47,7 @@ class Player {
     addEventListener("hashchange", () => this.followAddress());
   }
 
-  /** Such as #frame=12&orbit=20&layer=depth. What cannot be followed is named. */
+  /** Applies the URL's fragment, such as #frame=12&orbit=20&layer=depth, and names any part that is not valid. */
   followAddress() {
     const [first, last] = [RUN.frames[0].number, RUN.frames.at(-1).number];
     const within = (low, high) => (text) => text !== "" && Number(text) >= low && Number(text) <= high;
@@ -80,7 +80,7 @@ class Player {
     this.play(false);
   }
 
-  /** By the clock, so that a slow machine drops frames and does not fall behind. */
+  /** Starts or stops playback. It follows the clock, so that a slow machine drops frames and does not fall behind. */
   play(on) {
     this.clock = on && { started: performance.now(), from: RUN.seconds[this.index] - RUN.seconds[0] };
     $("play").textContent = on ? "Pause" : "Play";
@@ -117,7 +117,7 @@ class Player {
     $("picture").setAttribute("aria-busy", false);
   }
 
-  /** Everything that names a frame changes with the image, never ahead of it. */
+  /** Draws the current frame. Its labels change with the image, never ahead of it. */
   async draw() {
     const [index, layer] = [this.index, $("layers").elements.layer.value];
     const { number, gap } = RUN.frames[index];

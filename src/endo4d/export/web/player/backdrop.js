@@ -14,7 +14,7 @@ function fillCells(cells) {
   }
 }
 
-/** `pose` is the viewpoint's, and `colors` has three numbers for each Gaussian. */
+/** Draws the backdrop. `pose` is the viewpoint's, and `colors` has three numbers for each Gaussian. */
 function drawBackdrop(canvas, splats, colors, pose, index) {
   const { width, height, fx, fy, cx, cy } = RUN.grid;
   const { backdropSide, backShare, greyness } = RUN.mark;

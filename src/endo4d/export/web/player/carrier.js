@@ -1,4 +1,4 @@
-// Where a window takes any point: model/motion.py, for one point.
+// Binds a point to a window's nodes and moves it with them, as model/motion.py does.
 
 const vectorAt = (values, item) => new Vector3().fromArray(values, 3 * item);
 const sumOf = (items, value) => items.reduce((sum, item) => sum + value(item), 0);
@@ -18,12 +18,12 @@ function nearest(points, place, count, start = 0, stride = 3) {
   return found.map(({ item, square }) => ({ item, distance: Math.sqrt(square) }));
 }
 
-/** `weights` lists [item, weight]. */
+/** The weighted sum of some of the vectors in `values`. `weights` lists [item, weight]. */
 function blend(weights, values) {
   return weights.reduce((sum, [item, weight]) => sum.addScaledVector(vectorAt(values, item), weight), new Vector3());
 }
 
-/** The same description, with these of its series read. */
+/** A copy of `coded` in which the series of these names are decoded. */
 async function withSeries(coded, ...names) {
   const series = coded ? await Promise.all(names.map((name) => Series.read(coded[name]))) : [];
   return coded && { ...coded, ...Object.fromEntries(names.map((name, k) => [name, series[k]])) };
@@ -41,7 +41,7 @@ class Carrier {
     }));
   }
 
-  /** Functions of a slot, for the tissue that is at `place` in this one: where it is, and its two variances. */
+  /** Binds the tissue at `place` in `slot`. Returns functions that give its position and two variances in any slot. */
   tie(place, slot) {
     const { weights, gap } = this.bind(place, slot);
     const moved = (now) => blend(weights, this.model.motion.at(now));

@@ -44,7 +44,7 @@ class Chart {
     const curve = (value) => readings.map((reading) => (reading ? value(reading) : null));
     const known = readings.filter(Boolean);
     const seen = known.filter(({ evidence, isAstray }) => evidence === SEEN_NOW && !isAstray);
-    // A lost point's band would flatten the line, so the scale holds only the usual ones.
+    // A lost point's band would flatten the line, so the scale covers only bands of the usual width.
     const errors = (seen.length ? seen : known).map(({ error }) => error ?? 0).sort((one, other) => one - other);
     const values = known.map(({ distance }) => distance);
     const margin = Math.max(1.1 * errors[Math.floor((seen.length ? 0.9 : 0.5) * errors.length)], 0.01 * values[0]);

@@ -11,7 +11,7 @@ function element(tag, properties, ...children) {
   return made;
 }
 
-/** A marker at shares of its picture. The name slides from its right to its left, so no edge cuts it off. */
+/** A marker at fractions of the picture's size. Its name moves from its right to its left, so no edge cuts it off. */
 function markerAt([across, down], name, className) {
   const label = element(
     "span",
@@ -27,13 +27,13 @@ function markerAt([across, down], name, className) {
 
 const isInside = (shares) => !!shares?.every((share) => share >= 0 && share <= 1);
 
-/** Where a pointer's event lies, as shares of an element's width and height. */
+/** Where a pointer's event lies, as fractions of an element's width and height. */
 function sharesIn(target, { clientX, clientY }) {
   const { left, top, width, height } = target.getBoundingClientRect();
   return [(clientX - left) / width, (clientY - top) / height];
 }
 
-/** Calls `tap` for a click or a tap. A drag is none, and nor is the second half of a double click. */
+/** Calls `tap` for a click or a tap. A drag does not count, nor does the second half of a double click. */
 function onTap(target, tap) {
   const isNear = (one, other) =>
     other && Math.hypot(one.clientX - other.clientX, one.clientY - other.clientY) < CLICK_SLOP;
@@ -82,7 +82,7 @@ class Viewpoint {
     this.controls.addEventListener("change", changed);
   }
 
-  /** As `endo4d render --orbit`. */
+  /** Moves round the tissue by this angle, as `endo4d render --orbit` does. */
   turnTo(degrees) {
     const angle = (degrees * Math.PI) / 180;
     this.camera.position.set(Math.sin(angle), 0, Math.cos(angle) - 1);

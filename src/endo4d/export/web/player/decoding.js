@@ -39,7 +39,7 @@ class Series {
     return Object.assign(new Series(), { items, counts, unmix, finer, basis, skips, levels, channels: unmix.length });
   }
 
-  /** Item by item, with channels last. The next call writes over it. */
+  /** The values at one time, item by item, with channels last. The next call overwrites the array. */
   at(time) {
     const { items, channels, counts, basis, skips, levels } = this;
     if (time === this.time) return this.values;

@@ -42,7 +42,7 @@ function distances(one, other) {
     let guessed = depthError ** 2 * apart(a.reach, b.reach, likeness(guessLength));
     if (byRuler) {
       const [ours, theirs] = [byRuler[0](index, window, a.range), byRuler[1](index, window, b.range)];
-      // Relief that the guess misses also lengthens a line that lies across the view, which first order does not show.
+      // Relief that guessed depth misses also lengthens a line across the view, which is a second-order effect.
       const relief =
         (a.range * b.range * sumOf([...ours.keys()], (k) => (ours[k] - theirs[k]) ** 2)) / (2 * reading.distance || 1);
       guessed =
@@ -55,7 +55,7 @@ function distances(one, other) {
   });
 }
 
-/** A function that gives what each independent error of runs/ruler.py adds to a track's depth, as a share of it. */
+/** A function that gives what each independent error of runs/ruler.py adds to a track's depth, as a fraction of it. */
 function rulerErrors(track) {
   const { frequencies, waves, windows, touches, unseenMotion } = RUN.ruler;
   const middle = track.reduce((sum, { place }) => sum.add(place), new Vector3()).divideScalar(track.length);

@@ -1,6 +1,6 @@
 // Meshes under the surface and closed lines on it, drawn over the picture.
 
-/** Coded places as pixels of the picture, with their depth. */
+/** Projects quantised 3D positions to pixels of the picture, with their depth. */
 function pixelsOf(places, step, pose) {
   const { fx, fy, cx, cy } = RUN.grid;
   return Array.from({ length: places.length / 3 }, (_, k) => {
@@ -9,7 +9,7 @@ function pixelsOf(places, step, pose) {
   });
 }
 
-/** Opaque, and from far to near, so that the mesh can then be made faint as a whole. */
+/** Paints a mesh opaque, from far to near, so that it can then be made faint as a whole. */
 function paintMesh({ places, shades }, triangles, pose) {
   const layer = new OffscreenCanvas(RUN.grid.width, RUN.grid.height);
   const [pen, pixels] = [layer.getContext("2d"), pixelsOf(places, 0.1, pose)];

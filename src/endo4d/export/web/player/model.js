@@ -7,7 +7,7 @@ const { Matrix4, Vector3 } = vendor;
 
 const models = new Map();
 
-/** The few that were used last stay decoded. */
+/** A window's decoded model. The few that were used last are cached. */
 function modelOf(window) {
   const model = models.get(window) ?? Model.read(readJson(`window-${window}`));
   models.delete(window);
@@ -131,7 +131,7 @@ class Model {
     }
   }
 
-  /** How far a side look applies from `eye`, from 0 to 1. */
+  /** How strongly the Gaussians' side-view appearance of this name applies from `eye`, from 0 to 1. */
   sideShare(name, slot, eye) {
     if (!this.sideLooks[name]) return 0;
     const {
@@ -143,7 +143,7 @@ class Model {
     return clamp((degrees - kept) / (gone - kept), 0, 1);
   }
 
-  /** Blends a side look into the first columns of `values`, in which each Gaussian has `stride` numbers. */
+  /** Blends a side-view appearance into the first columns of `values`, which has `stride` numbers a Gaussian. */
   applySideLook(name, values, stride, slot, eye) {
     const share = this.sideShare(name, slot, eye);
     if (!share) return;
@@ -156,7 +156,7 @@ class Model {
     }
   }
 
-  /** The rows as they are seen from `eye`, without the shreds. */
+  /** The rows as they are seen from `eye`, without the stray Gaussians ("shreds") behind a lifted organ. */
   rowsFrom(slot, eye) {
     if (!this.sideShare("shreds", slot, eye)) return this.rowsAt(slot);
     (this.sideRows ??= this.rows.slice()).set(this.rowsAt(slot));
@@ -182,7 +182,7 @@ class Model {
     }
   }
 
-  /** Whether it is seen now, and whether it ever is. */
+  /** For each Gaussian: whether it is seen in this slot, and whether it ever is. */
   evidence(slot) {
     const values = this.blank();
     for (let i = 0; i < this.count; i++) {
@@ -192,7 +192,7 @@ class Model {
     return values;
   }
 
-  /** Whether it is seen both now and in the reference frame, its strain, and the error of that. */
+  /** For each Gaussian: whether it is seen both now and in the reference frame, its strain, and the strain's error. */
   async strains(slot) {
     const { values, seenAtReference, firstSlot } = this.coded.strain;
     this.strain ??= await Promise.all([values, seenAtReference].map(Series.read));

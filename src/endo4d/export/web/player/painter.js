@@ -96,7 +96,7 @@ class Painter {
     this.gl.clear(this.gl.COLOR_BUFFER_BIT);
   }
 
-  /** Adds a window's share to the canvas. `features` holds three numbers for each Gaussian. */
+  /** Adds one window's weighted image to the canvas. `features` holds three numbers for each Gaussian. */
   add(splats, features, settings) {
     const { gl } = this;
     const uniforms = { ...this.uniforms, ...settings, layer: LAYERS.indexOf(settings.layer) };
@@ -109,7 +109,7 @@ class Painter {
     this.draw(this.layerProgram, uniforms, 1);
   }
 
-  /** From back to front. */
+  /** Uploads the splats to the GPU, in order from back to front. */
   upload({ values, order, count }, features, least) {
     const { gl } = this;
     const rows = Math.floor(count / SPLATS_A_ROW) + 1;

@@ -1,6 +1,6 @@
 // The pairs of points that have been measured, in words and as a CSV file.
 
-/** To the digits that its error leaves room for. */
+/** Formats a value and its error, with as many digits as the error justifies. */
 function figure(value, error) {
   const digits = clamp(1 - Math.floor(Math.log10(error || value / 100 || 1)), 0, 8);
   return value.toFixed(digits) + (error === undefined ? "" : ` ± ${error.toFixed(digits)}`);
@@ -19,7 +19,7 @@ function describePair({ ends, readings }, index) {
   return `${names}: ${figure(reading.distance, reading.error)} ${unit}${error} (${evidenceWords(reading)})`;
 }
 
-/** The pixel of the video as it is stored, which is what a point file holds, that shows a place in a frame. */
+/** Projects a 3D position to the stored video's pixel in a frame. Point files hold such pixels. */
 function videoPixel(place, index) {
   const { width, height, fx, fy, cx, cy } = RUN.lens;
   const { x, y, z } = inCamera(place, poseOf(index));

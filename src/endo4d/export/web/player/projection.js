@@ -11,7 +11,7 @@ class Splats {
     [this.order, this.keys, this.spareOrder, this.spareKeys] = [0, 1, 2, 3].map(() => new Uint32Array(capacity));
   }
 
-  /** `pose` takes the camera to the world. Splats keep their Gaussians' places, and `order` lists the drawn ones. */
+  /** `pose` takes the camera to the world. Splats keep their Gaussians' indices, and `order` lists the drawn ones. */
   project(rows, pose) {
     const { values, order, keys } = this;
     const depthBits = new Uint32Array(values.buffer);
@@ -136,7 +136,7 @@ class Splats {
   }
 }
 
-/** The column, row and weight of the four pixels round (x, y). Outside the image its edge holds. */
+/** The column, row and weight of the four pixels round (x, y). Outside the image they are clamped to its edge. */
 function bilinear(x, y, { width, height }) {
   const [columns, rows] = [
     [x, width],

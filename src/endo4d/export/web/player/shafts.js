@@ -4,7 +4,7 @@ const SHAFT_BANDS = [
   [1, "#5c6066"],
   [0.7, "#8d9299"],
   [0.3, "#c3c8ce"],
-]; // shares of the radius, and their shades
+]; // fractions of the radius, and their shades
 const SHAFT_LENGTH = 25; // in radii
 
 /** The SVG shapes of a tool, seen from `pose`. */

@@ -63,7 +63,7 @@ class Stage {
     return { span: { depth: this.depthSpan, strain: RUN.strainSpan }[layer], reference: strain?.reference };
   }
 
-  /** As shares of the scale, since the sums have only 16 bits. */
+  /** Writes depths into `features` as fractions of the colour scale, since the GPU's sums have only 16 bits. */
   addDepths(features, splats) {
     const now = splats.depthSpan();
     const holds = this.depthSpan?.every((end, k) => Math.abs(end - now[k]) < SPAN_SLACK * (now[1] - now[0]));
@@ -73,7 +73,7 @@ class Stage {
     }
   }
 
-  /** The tissue at shares of the picture's width and height, or null. */
+  /** The tissue at fractions of the picture's width and height, or null. */
   async tissueAt(index, across, down) {
     const { width, height, fx, fy, cx, cy } = RUN.grid;
     const frame = RUN.frames[index];
@@ -84,7 +84,7 @@ class Stage {
     return depth && new Vector3((x - cx) / fx, (y - cy) / fy, 1).multiplyScalar(depth).applyMatrix4(pose);
   }
 
-  /** A place as shares of the picture, or null behind the viewpoint. */
+  /** Projects a 3D position to fractions of the picture's size, or null behind the viewpoint. */
   sharesOf(place, index, pose = this.pose(RUN.frames[index])) {
     const { width, height, fx, fy, cx, cy } = RUN.grid;
     const { x, y, z } = inCamera(place, pose);

@@ -22,7 +22,7 @@ async function anchorIn(window, slot, place, isPicked = false) {
   return { window, at, coded: model.coded, ever: isNear && !!model.ever(0, item), seams: [0, 0] };
 }
 
-/** The same point in the next or previous window; null at the end of its shot. */
+/** Hands a point over to the next or previous window. Returns null at the end of its shot. */
 async function handedOn(giver, way) {
   const handover = giver.coded.handovers[way > 0 ? "next" : "previous"];
   if (!handover) return null;
@@ -81,7 +81,7 @@ async function follow(place, picked) {
   });
 }
 
-/** The same for a point of the --points file, which has been followed already. */
+/** The track of a point of the --points file, which the export has followed already, in the form `follow` gives. */
 function trackOf({ path, evidence, lost, deviations }) {
   return path.map((place, k) => ({
     place: new Vector3(...place),
