@@ -20,8 +20,8 @@ from endo4d.data.recording import Recording
 from endo4d.estimate.masks import backbone
 from endo4d.estimate.masks.detector import fetch_backbone
 from endo4d.imaging import broad
-from endo4d.imaging.optical_flow import optical_flow
-from endo4d.imaging.sampling import rescaled, sample
+from endo4d.imaging.optical_flow import compute_optical_flow
+from endo4d.imaging.sampling import rescale_pixels, sample_bilinear
 
 _PATCHES, _CELLS, _LAYER = 32, 60, 8  # the best of ten choices, by these labels
 
@@ -63,15 +63,15 @@ def chain_shapes(clip: Path, starts: np.ndarray, ends: np.ndarray) -> np.ndarray
     for side, shading in product((56, 64, 80, 96, 120), (0.05, 0.08, 0.12, 0.2)):
         with patch.object(broad, "BROAD", broad.BroadOptions(side, shading * side)):
             images = [broad.to_broad(color) for color in colors]
-        pixels = rescaled(starts, colors[0].shape[1::-1], (side, side))
+        pixels = rescale_pixels(starts, colors[0].shape[1::-1], (side, side))
         for pair in pairwise(images):
-            pixels += sample(optical_flow(*pair, "broad"), pixels)
-        tried.append(rescaled(pixels, (side, side), colors[0].shape[1::-1]))
+            pixels += sample_bilinear(compute_optical_flow(*pair, "broad"), pixels)
+        tried.append(rescale_pixels(pixels, (side, side), colors[0].shape[1::-1]))
     return min(tried, key=lambda found: np.median(np.linalg.norm(found - ends, axis=1)))
 
 
 def main(clips: str) -> None:
-    backbone.GRID = _PATCHES, _PATCHES  # type: ignore[misc]
+    backbone.PATCH_GRID = _PATCHES, _PATCHES  # type: ignore[misc]
     network, errors = backbone.Backbone(fetch_backbone(), HOST), []
     for clip in sorted(Path(clips).glob("airway_*_[0-9]")):
         starts, ends = read_pairs(clip)

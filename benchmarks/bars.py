@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 from tables import markdown
 
-from endo4d.evaluation.bench.tracks import LABEL_NOISE_PX
+from endo4d.evaluation.options import EVALUATION
 from endo4d.evaluation.truth_tracks import TrueTracks
 from endo4d.measurement.tracking import TrackedPoints
 from endo4d.model.motion import MotionTable
-from endo4d.overrides import attribute
+from endo4d.overrides import override_attribute
 from endo4d.runs.fitted import FittedRun
 
 FACTORS = 0, 0.25, 0.5, 0.7, 1, 1.4, 2, 3
@@ -24,9 +24,9 @@ def share_inside(clip: Path, folder: Path, factor: float) -> float:
     """Return the share of coordinates inside their bars, with the run's drift multiplied by `factor`."""
     run, stored = FittedRun(folder), MotionTable.deviations_at
     truth = TrueTracks.read(clip / "truth_tracks.csv", run, [])
-    with attribute(MotionTable, "deviations_at", lambda self, time: stored(self, time) * (1, 1, factor)):
+    with override_attribute(MotionTable, "deviations_at", lambda self, time: stored(self, time) * (1, 1, factor)):
         ours = TrackedPoints(run, truth.starts).tracks(errors=True)
-    inside = np.abs(ours.pixels - truth.pixels) - LABEL_NOISE_PX <= ours.pixel_errors
+    inside = np.abs(ours.pixels - truth.pixels) - EVALUATION.bench.label_noise_px <= ours.pixel_errors
     return float(inside[truth.visible & ~truth.is_start].mean())
 
 

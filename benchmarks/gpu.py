@@ -42,14 +42,14 @@ def gsplats_own(device: torch.device, count: int, camera: Camera, packed: bool) 
     """The same Gaussians, harmonics, depth and absgrad, with its inputs already activated."""
     from gsplat import rasterization
 
-    from endo4d.backends.gsplat.render import camera_matrices
+    from endo4d.backends.gsplat.render import make_camera_matrices
 
     rows, harmonics = (part.detach() for part in random_gaussians(count, camera))
     colors = torch.cat([(rows[:, None, spec.COLOR] - 0.5) / DEGREE_0, harmonics.mT], 1)
     parts = rows[:, spec.MEAN], rows[:, spec.ROTATION], rows[:, spec.LOG_SCALE].exp(), rows[:, spec.OPACITY].sigmoid()
     inputs = [part.contiguous().to(device).requires_grad_() for part in (*parts, colors)]
     upstream = [torch.randn(1, camera.height, camera.width, channels).to(device) for channels in (4, 1)]
-    view = *camera_matrices(camera, device), camera.width, camera.height
+    view = *make_camera_matrices(camera, device), camera.width, camera.height
     options = {"sh_degree": 3, "render_mode": "RGB+ED", "absgrad": True, "packed": packed}
     return lambda: torch.autograd.grad(rasterization(*inputs, *view, **options)[:2], inputs, upstream)[0]
 

@@ -15,11 +15,14 @@ from tables import markdown
 import endo4d
 from endo4d.api.run import fitted_of
 from endo4d.data.phantom import Phantom
-from endo4d.data.phantom.recording import hard_phantom, write_recording
+from endo4d.data.phantom.recording import make_hard_phantom, write_recording
 from endo4d.evaluation.truth_tracks import TrueTracks
 
 STEREO_CLIPS = "heart", "pulling", "bowel"
-HARD = hard_phantom(seed=21), hard_phantom(640, 512, 80, seed=22)  # the tracker and its bars were set on seed 0
+HARD = (
+    make_hard_phantom(seed=21),
+    make_hard_phantom(640, 512, 80, seed=22),
+)  # the tracker and its bars were set on seed 0
 _SAME_PHASE = 288  # as frame 0 of `heart`
 
 

@@ -14,9 +14,9 @@ import endo4d
 from endo4d.data.clip import DecodedClip
 from endo4d.data.phantom import Phantom, PhantomFrame
 from endo4d.data.phantom.organ import Organ
-from endo4d.data.phantom.texture import band_limited_texture
+from endo4d.data.phantom.texture import make_band_limited_texture
 from endo4d.geometry.camera import Camera
-from endo4d.imaging.sampling import lands_on, sample, shrink_mask
+from endo4d.imaging.sampling import is_on_mask, sample_bilinear, shrink_mask
 
 _EDGE_PIXELS, _OFF_MM, _FROM_LIP_MM = 2, 2.0, 2.0
 
@@ -48,7 +48,7 @@ class FlatLift:
         behind, front = (camera.position[:2] + rays[..., :2] * depth[..., None] for depth in depths)
         on = (((front - (x, 0)) / (12, 16)) ** 2).sum(2) < 1
         material = np.where(on[..., None], front + np.array([192 - x, 0]), behind).astype(np.float32)
-        color = band_limited_texture(self.seed, 80 / camera.fx).sample(material)[0]
+        color = make_band_limited_texture(self.seed, 80 / camera.fx).sample(material)[0]
         color[on] *= Organ.tint
         depth = np.where(on, depths[1], depths[0]).astype(np.float32)
         return PhantomFrame(color.clip(0, 255).round().astype(np.uint8), depth, np.ones_like(on), material)
@@ -62,7 +62,7 @@ class FlatLift:
         )
 
     def material_at(self, pixels: Float[np.ndarray, "n 2"], time: float) -> Float[np.ndarray, "n 2"]:
-        return sample(self.view(time).material, pixels)
+        return sample_bilinear(self.view(time).material, pixels)
 
     def positions(self, material: Float[np.ndarray, "n 2"], time: float) -> Float[np.ndarray, "n 3"]:
         (x, z), on = self._centre(time), Organ.owns(material)
@@ -70,7 +70,7 @@ class FlatLift:
 
     def seen(self, points: Float[np.ndarray, "n 3"], time: float) -> Bool[np.ndarray, " n"]:
         pixels, depth = self.camera(time).project(points)
-        return self.camera(time).contains(pixels, depth) & (depth < sample(self.view(time).depth, pixels) + 1)
+        return self.camera(time).contains(pixels, depth) & (depth < sample_bilinear(self.view(time).depth, pixels) + 1)
 
     def _centre(self, time: float) -> tuple[float, float]:
         share = time / (self.frames - 1)
@@ -102,7 +102,7 @@ def covered_tracks(run: endo4d.Run, truth: Phantom | FlatLift) -> tuple[np.ndarr
     material = truth.material_at(pixels, 0)
     places = np.stack([truth.positions(material, time) for time in (0, last)])
     on_organ, landed = Organ.owns(material), truth.camera(last).project(places[1])[0]
-    covered = ~on_organ & lands_on(shrink_mask(Organ.owns(truth.view(last).material), _EDGE_PIXELS), landed)
+    covered = ~on_organ & is_on_mask(shrink_mask(Organ.owns(truth.view(last).material), _EDGE_PIXELS), landed)
     ours = endo4d.track(run, pixels, 0)
     errors = np.linalg.norm(ours.positions[-1] - ours.positions[0] - (places[1] - places[0]), axis=1)
     return errors[covered], errors[on_organ], float((ours.state[-1, covered] == "hidden").mean())

@@ -17,7 +17,7 @@ from endo4d.api.run import fitted_of
 from endo4d.data.clip import DecodedClip
 from endo4d.data.phantom import Phantom
 from endo4d.data.recording import read_clip
-from endo4d.evaluation.truth import phantom_errors
+from endo4d.evaluation.truth import score_against_phantom
 
 PHANTOMS = [Phantom(motion="pull", seed=11), Phantom(motion="breathe", seed=12), Phantom(motion="incision", seed=13)]
 NO_PRIORS = "priors.smoothness=0 priors.volume=0 priors.strain=0"
@@ -39,7 +39,7 @@ _ERRORS = {
 @cache
 def errors(phantom: Phantom, settings: str = "seed=0", noisy: bool = False) -> dict[str, float]:
     run = endo4d.Run(fitted_clip(_with_noise(phantom.clip()) if noisy else phantom.clip(), "default", settings)["run"])
-    return phantom_errors(fitted_of(run), phantom, run.held_out, run.frames)
+    return score_against_phantom(fitted_of(run), phantom, run.held_out, run.frames)
 
 
 def _with_noise(clip: DecodedClip) -> DecodedClip:

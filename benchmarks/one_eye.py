@@ -17,9 +17,10 @@ from endo4d.data.options import ReadOptions
 from endo4d.data.phantom.tube import Tube
 from endo4d.data.pixels import resize_depth
 from endo4d.data.recording import read_clip
-from endo4d.estimate.depth.stereo import matched_depth
-from endo4d.imaging.sampling import resize, size_within
-from endo4d.measurement.coverage import EDGE_ON_DEGREES, run_coverage
+from endo4d.estimate.depth.stereo import match_single_frame
+from endo4d.imaging.sampling import limit_size, resize
+from endo4d.measurement.coverage import measure_run_coverage
+from endo4d.measurement.options import MEASUREMENT
 
 Depths = dict[int, np.ndarray]
 _FOCAL = 270
@@ -83,7 +84,7 @@ def bare_video(data: Path) -> str:
         distances, inside, strains = map(np.concatenate, found)
         cells = [*_shape_cells(run, truth), _path(run, poses), f"{np.median(distances):.1%}", f"{inside.mean():.0%}"]
         cells += [f"{np.median(strains):.3f}", f"{run.camera(0).fx:.0f}"]
-        cells += [f"{run_coverage(fitted_of(run), run.frames)[0].never_seen_share:.0%}"]
+        cells += [f"{measure_run_coverage(fitted_of(run), run.frames)[0].never_seen_share:.0%}"]
         blends = " / ".join(
             f"{each['psnr_tissue']:.1f}" for each in (scores, scores["flow_blend"], scores["neighbour_blend"])
         )
@@ -103,7 +104,7 @@ def bare_video(data: Path) -> str:
 
 
 def _from_one_eye(clip: DecodedClip, *, masks: bool = True) -> endo4d.Run:
-    size = size_within(clip.tissue.shape[1:], 320)
+    size = limit_size(clip.tissue.shape[1:], 320)
     color = np.stack([resize(each, *size) for each in clip.color])
     tissue = np.stack([resize(each.astype(np.float32), *size) > 0.99 for each in clip.tissue]) if masks else None
     source = endo4d.Clip(color, tissue=tissue, camera=clip.lens.moved_to(np.eye(4)).resized(*size))
@@ -117,7 +118,7 @@ def left_eyes(data: Path) -> str:
     for name in "bowel", "pulling_full", "heart", "surgt_stereo":
         clip = read_clip(data / name, ReadOptions(frames=(0, 100) if name == "heart" else None))
         truth = {
-            int(k): (matched_depth(clip, k)[0] if clip.depth is None else clip.depth[k]) * clip.tissue[k]
+            int(k): (match_single_frame(clip, k)[0] if clip.depth is None else clip.depth[k]) * clip.tissue[k]
             for k in clip.spread(8)
         }
         run, wall = _from_one_eye(clip, masks=clip.has_masks), {k: np.ones_like(each) for k, each in truth.items()}
@@ -136,7 +137,10 @@ def tubes() -> str:
         clip = tube.clip()
         run, middle = _from_one_eye(clip), tube.frames // 2
         distances, inside, _ = _measured(run, clip.lens.moved_to(np.eye(4)), middle, clip.depth[middle])
-        shares = run_coverage(fitted_of(run), run.frames)[0].never_seen_share, tube.never_seen_share(EDGE_ON_DEGREES)
+        shares = (
+            measure_run_coverage(fitted_of(run), run.frames)[0].never_seen_share,
+            tube.never_seen_share(MEASUREMENT.coverage.max_view_angle_deg),
+        )
         cells = [
             *_shape_cells(run, {int(k): clip.depth[k] for k in clip.spread(8)}),
             _path(run, clip.world_from_camera),

@@ -29,8 +29,8 @@ from endo4d.backends.pair_buffer import PairBuffer
 from endo4d.backends.triton import launch as launching
 from endo4d.backends.triton.backend import TritonBackend
 from endo4d.data.phantom import Phantom
-from endo4d.progress import silently
-from endo4d.train.init.start import start_state
+from endo4d.progress import ignore_progress
+from endo4d.train.init.start import initialise_state
 from endo4d.train.presets import make_config
 from endo4d.train.trainer import Trainer
 from endo4d.train.views import TrainingViews
@@ -64,7 +64,7 @@ def launches(cases: list[tuple[str, dict[str, Any]]]) -> list[tuple[str, Callabl
         stack.enter_context(patch.object(PairBuffer, "adjust"))
         for preset, settings in cases:
             config = make_config(preset, settings | {"flow.start_steps": 0})
-            state = start_state(clip, config, silently).on(TritonBackend(HOST))
+            state = initialise_state(clip, config, ignore_progress).on(TritonBackend(HOST))
             Trainer(TrainingViews.of(clip, config), config, state).step()
     kernels = {value for module in modules for value in vars(module).values() if getattr(value, "do_not_specialize", 0)}
     assert kernels == {call.func.__self__ for _, call in noted}, "a kernel was never launched"

@@ -13,8 +13,9 @@ from tables import markdown
 
 import endo4d
 from endo4d.api.run import fitted_of
-from endo4d.evaluation.bench.lengths import LONGEST_MM, SHORTEST_MM, measure_pairs, read_off_shaft
-from endo4d.imaging.sampling import lands_on, rescaled
+from endo4d.evaluation.bench.lengths import measure_against_shaft, measure_pairs
+from endo4d.evaluation.options import EVALUATION
+from endo4d.imaging.sampling import is_on_mask, rescale_pixels
 from endo4d.measurement.tools.choices import ToolChoices
 from endo4d.measurement.tools.instruments import Instruments
 from endo4d.measurement.visible_surface import VisibleSurface
@@ -48,13 +49,13 @@ def score_pairs(
         np.linalg.norm(places[:, 0] - places[:, 1], axis=1),
         np.linalg.norm(places - contact, axis=2) < NEAR_MM,
     )
-    usable = usable & (true > SHORTEST_MM) & (true < LONGEST_MM)
+    usable = usable & (true > EVALUATION.truth.min_length_mm) & (true < EVALUATION.truth.max_length_mm)
     return [
         np.array(
             [
                 true[some],
                 *measure_pairs(instruments.scaled_run, pixels[some], frame),
-                read_off_shaft(instruments, pixels[some]),
+                measure_against_shaft(instruments, pixels[some]),
             ]
         )
         for some in (np.flatnonzero(usable & side)[:_PAIRS] for side in (is_near.all(1), ~is_near.all(1)))
@@ -103,8 +104,8 @@ def _score_against_stereo(
 ) -> list[np.ndarray]:
     lens, visible, window = stereo.record.lens, VisibleSurface(stereo, frame), stereo.window_at(frame)
     pixels = draw_pairs(size := (lens.width, lens.height))
-    on_grid = rescaled(pixels.reshape(-1, 2), size, stereo.record.working_size)
-    seen = lands_on(window.masks.tissue(window.model_time(frame)), on_grid).reshape(-1, 2).all(1)
+    on_grid = rescale_pixels(pixels.reshape(-1, 2), size, stereo.record.working_size)
+    seen = is_on_mask(window.masks.tissue(window.model_time(frame)), on_grid).reshape(-1, 2).all(1)
     return score_pairs(instruments, frame, pixels, visible.surface(pixels), seen, contact)
 
 

@@ -19,7 +19,7 @@ from endo4d.data.phantom.recording import write_recording
 from endo4d.estimate.tracks.states import SEEN
 from endo4d.geometry.nearest import build_tree
 from endo4d.measurement.evidence import Visibility
-from endo4d.measurement.solid.body import Carried, Solid
+from endo4d.measurement.solid.body import EmbeddedPoints, Solid
 from endo4d.measurement.solid.meshing import SurfaceLayers
 from endo4d.measurement.solid.options import SOLID
 from endo4d.measurement.visible_surface import VisibleSurface
@@ -82,7 +82,7 @@ def _score_withheld(run: FittedRun) -> list[str]:
     solid.prepare(run.frames)
     milliseconds = 1000 * (perf_counter() - started) / len(run.frames)
     nearest = solid.material.at(run.frames)[:, build_tree(solid.samples).query(places)[1]]
-    guesses = Carried(solid, places).paths(run.frames), nearest - nearest[0] + places, places
+    guesses = EmbeddedPoints(solid, places).paths(run.frames), nearest - nearest[0] + places, places
     errors = [np.linalg.norm(each - true, axis=2)[1:][visibility.states(true)[1:] == SEEN] for each in guesses]
     least = min((solid.mesh.volumes(solid.at(k).vertices) / solid.mesh.volumes()).min() for k in run.frames)
     figures = [f"{np.median(each):.2f} ({np.percentile(each, 90):.2f})" for each in errors]

@@ -24,11 +24,11 @@ from tiled_baseline import make_renderer, to_splats
 from endo4d.backends import gaussians as spec
 from endo4d.backends.cpu.backend import CPU
 from endo4d.backends.cpu.simd import launch as launching
-from endo4d.backends.threads import one_torch_thread, side_by_side
+from endo4d.backends.threads import limit_torch_threads, map_in_parallel
 from endo4d.data.clip import DecodedClip
 from endo4d.data.phantom import Phantom
 from endo4d.geometry.camera import Camera
-from endo4d.train.init.start import start_state
+from endo4d.train.init.start import initialise_state
 from endo4d.train.presets import make_config
 from endo4d.train.trainer import Trainer
 from endo4d.train.views import TrainingViews
@@ -94,7 +94,7 @@ def renderer_column(
     def both_ways(render: Callable[..., Any]) -> Callable[[], object]:
         return lambda: torch.autograd.grad(render(*inputs, camera), inputs, upstream)
 
-    with one_torch_thread():
+    with limit_torch_threads():
         column = {"Ours, forward": milliseconds(lambda: CPU.render(*inputs, camera), 9)}
         column["Ours, with backward"] = ours = milliseconds(both_ways(CPU.render), 15)
         with stage_times(10) as stages:
@@ -117,17 +117,17 @@ def phantom_clip(width: int, height: int) -> DecodedClip:
     return Phantom(width, height, frames=5).clip()
 
 
-@one_torch_thread()
+@limit_torch_threads()
 def step_column(preset: str, count: int, clip: DecodedClip) -> dict[str, float]:
     """On the preset's own start, so that splats shrink as their number grows."""
     share = count / (clip.lens.width * clip.lens.height)
     config = make_config(preset, {"start.floor": share, "density.budget": share, "warm_up": 0, "flow.start_steps": 0})
-    trainer = Trainer(TrainingViews.of(clip, config), config, start_state(clip, config, lambda *progress: None))
+    trainer = Trainer(TrainingViews.of(clip, config), config, initialise_state(clip, config, lambda *progress: None))
     scene = trainer.state.scene
     step = milliseconds(trainer.step, 7)
     with stage_times(6) as stages:
         milliseconds(trainer.step, 5)
-    playback = milliseconds(lambda: list(side_by_side(partial(scene.draw, 1.5), [clip.camera(1)] * 8)), 3) / 8
+    playback = milliseconds(lambda: list(map_in_parallel(partial(scene.draw, 1.5), [clip.camera(1)] * 8)), 3) / 8
     return (
         {"Whole step": step}
         | {f"- {stage}": time for stage, time in stages.items()}

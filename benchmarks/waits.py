@@ -22,8 +22,8 @@ from endo4d.backends.cpu.composite import composite_srgb8
 from endo4d.backends.cpu.render import _to_splats
 from endo4d.backends.cpu.simd.compiling import kernel
 from endo4d.backends.cpu.simd.launch import launch
-from endo4d.backends.cpu.simd.vector import LANES, spread, total
-from endo4d.evaluation.scoring import playback_rate
+from endo4d.backends.cpu.simd.vector import LANES, broadcast, sum_lanes
+from endo4d.evaluation.scoring import measure_playback_fps
 from endo4d.runs.fitted import FittedRun
 
 _OPERATIONS = 21  # for a pixel and a splat: 5 for the exponent, 11 for alpha, 5 to blend
@@ -33,12 +33,12 @@ _CHAINS, _TURNS, _REPEATS = 8, 20_000_000, 7
 
 @kernel
 def _multiply_add(part: int, parts: int, x: float) -> float:
-    a, b, c, d = spread(1.0), spread(2.0), spread(3.0), spread(4.0)
-    e, f, g, h = spread(5.0), spread(6.0), spread(7.0), spread(8.0)
+    a, b, c, d = broadcast(1.0), broadcast(2.0), broadcast(3.0), broadcast(4.0)
+    e, f, g, h = broadcast(5.0), broadcast(6.0), broadcast(7.0), broadcast(8.0)
     for _ in range(_TURNS):
         a, b, c, d = a * x + x, b * x + x, c * x + x, d * x + x
         e, f, g, h = e * x + x, f * x + x, g * x + x, h * x + x
-    return total(a + b + c + d + e + f + g + h)
+    return sum_lanes(a + b + c + d + e + f + g + h)
 
 
 def _peak_rate() -> float:
@@ -58,7 +58,7 @@ def _blended(run: FittedRun) -> tuple[float, int]:
     visited, image = np.empty(len(bins.pairs), np.uint64), np.empty((camera.height, camera.width), np.uint32)
     launch(composite_srgb8, splats, bins.starts, bins.members, scene.coverage_floor, visited, image)
     drawn = splats[np.unique(bins.members)]
-    areas = np.pi * drawn[:, at.REACH] / (drawn[:, at.KU] * drawn[:, at.KV])
+    areas = np.pi * drawn[:, at.RADIUS_SQ] / (drawn[:, at.KU] * drawn[:, at.KV])
     return float(areas.sum()), LANES * int(np.bitwise_count(visited).sum())
 
 
@@ -66,7 +66,7 @@ def playback(data: Path) -> str:
     rows, peak = [], _peak_rate()
     for preset in "default", "fast":
         run = fitted_of(endo4d.Run(fitted(data / BENCHMARK, preset)["run"]))
-        rate, counts = median(playback_rate(run) for _ in range(_REPEATS)), _blended(run)
+        rate, counts = median(measure_playback_fps(run) for _ in range(_REPEATS)), _blended(run)
         bounds = [f"{peak / _OPERATIONS / count:.0f}" for count in counts]
         rows.append([f"`{preset}`", f"{rate:.0f}", f"{counts[0] / 1e6:.1f}", *bounds])
     header = ["", "Playback, FPS", "Pixel-splat pairs, millions", "Bound, FPS", "Bound in whole 4x4 blocks"]

@@ -20,7 +20,7 @@ from endo4d.api.run import fitted_of
 from endo4d.cli.main import main as run_command
 from endo4d.data.phantom import Phantom
 from endo4d.data.phantom.recording import write_recording
-from endo4d.export.demo import demo_images
+from endo4d.export.demo import draw_demo_images
 
 DOCS = Path(__file__).resolve().parent
 SAMPLE = Phantom(seed=41)
@@ -66,7 +66,7 @@ def draw_tutorial() -> None:
 def draw_demo() -> None:
     """Write the README's animation."""
     run = endo4d.fit_clip("phantom", "run", holdout=8, report=False)
-    first, *others = map(Image.fromarray, islice(demo_images(fitted_of(run), Phantom()), 0, None, 2))
+    first, *others = map(Image.fromarray, islice(draw_demo_images(fitted_of(run), Phantom()), 0, None, 2))
     first.save(DOCS / "demo.webp", save_all=True, append_images=others, duration=90, quality=55)
 
 

@@ -12,13 +12,13 @@ from fits import fit_tiny
 from endo4d import Run
 from endo4d.api.run import fitted_of
 from endo4d.backends.gsplat.backend import GsplatBackend
-from endo4d.backends.replay import Replay
+from endo4d.backends.replay import GraphReplay
 from endo4d.backends.triton.backend import TritonBackend
 from endo4d.data.layouts.endonerf import write_endonerf
 from endo4d.data.phantom import Phantom
 from endo4d.pipeline import fitting
-from endo4d.progress import silently
-from endo4d.train.init.start import start_state
+from endo4d.progress import ignore_progress
+from endo4d.train.init.start import initialise_state
 from endo4d.train.presets import make_config
 from endo4d.train.trainer import Trainer
 from endo4d.train.views import TrainingViews
@@ -30,7 +30,7 @@ ONE_ROUND = {"density.start": 0.5, "density.stop": 0.5, "density.absgrad": 0}
 
 @pytest.fixture
 def gpu(monkeypatch):
-    monkeypatch.setattr("endo4d.pipeline.doctor._check", lambda backend: type("Passed", (), {"failed": False}))
+    monkeypatch.setattr("endo4d.pipeline.doctor._check_backend", lambda backend: type("Passed", (), {"failed": False}))
     monkeypatch.setattr("endo4d.backends.gsplat.backend._gsplat_kernels", object)
     standin.counts.clear()
     with standin.pretending() as counts, gsplat_twin.without_cuda():
@@ -44,7 +44,7 @@ def source(tmp_path_factory):
 
 
 def test_the_stand_in_catches_mix_ups_waits_and_frozen_numbers(gpu):
-    there, replay = torch.ones(3).to(standin.DEVICE), Replay(standin.DEVICE, graphed=True)
+    there, replay = torch.ones(3).to(standin.DEVICE), GraphReplay(standin.DEVICE, graphed=True)
     with pytest.raises(AssertionError, match="mixes"):
         there + torch.ones(3)
     results = [float(replay(0, {"x": np.float32([n])}, lambda feed, n=n: feed["x"] + 10 * n)) for n in range(4)]
@@ -84,7 +84,9 @@ def test_a_step_is_three_launches_and_no_wait(gpu, depth_is_prior, bake):
     settings = {"flow.start_steps": 0, "density.start": 0.5, "field.bake": bake}
     clip, config = replace(CLIP, depth_is_prior=depth_is_prior), make_config("default", settings)
     trainer = Trainer(
-        TrainingViews.of(clip, config), config, start_state(clip, config, silently).on(TritonBackend(standin.DEVICE))
+        TrainingViews.of(clip, config),
+        config,
+        initialise_state(clip, config, ignore_progress).on(TritonBackend(standin.DEVICE)),
     )
     for _ in range(8):  # steps with the field, and without
         trainer.step()
@@ -136,7 +138,7 @@ def test_out_of_memory_keeps_a_checkpoint_that_the_cpu_finishes(gpu, source, tmp
 def test_the_gpu_benchmark_fills_its_table(gpu, monkeypatch):
     import gpu as benchmark
 
-    monkeypatch.setattr("endo4d.evaluation.scoring.side_by_side", map)  # the stand-in lives in one thread
+    monkeypatch.setattr("endo4d.evaluation.scoring.map_in_parallel", map)  # the stand-in lives in one thread
     monkeypatch.setattr(benchmark, "BACKENDS", {"gsplat": GsplatBackend})
     monkeypatch.setattr(benchmark, "milliseconds", lambda action, repeats: [action(), 2.0][1])
     monkeypatch.setattr(benchmark, "gsplats_own", lambda *args, own=benchmark.gsplats_own: own(*args[:3], False))

@@ -15,8 +15,8 @@ import endo4d
 from endo4d.api.run import fitted_of
 from endo4d.data import recording
 from endo4d.data.load import full_colors
-from endo4d.data.numbers import decimal_mark_of, parse_lone_number, parse_number
-from endo4d.data.text import numbers_in
+from endo4d.data.numbers import detect_decimal_mark, parse_number, parse_ungrouped_number
+from endo4d.data.text import parse_numbers
 from endo4d.estimate import networks
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -138,5 +138,5 @@ def test_a_fit_loads_a_network_once_and_decodes_a_short_clip_once(tiny_clip, tmp
 def test_every_reader_of_numbers_agrees(values, mark, between):
     texts = [f"{value:.4f}".replace(".", mark) for value in values]
     wanted = [float(f"{value:.4f}") for value in values]
-    assert numbers_in(between.join(texts)) == wanted == [parse_lone_number(text) for text in texts]
-    assert [parse_number(text, decimal_mark_of(texts)) for text in texts] == wanted
+    assert parse_numbers(between.join(texts)) == wanted == [parse_ungrouped_number(text) for text in texts]
+    assert [parse_number(text, detect_decimal_mark(texts)) for text in texts] == wanted

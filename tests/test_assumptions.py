@@ -14,7 +14,7 @@ from endo4d.api.run import fitted_of
 from endo4d.data.layouts.endonerf import write_endonerf
 from endo4d.data.phantom import Phantom
 from endo4d.estimate.poses.shared_motion import hold_camera_steady, is_breathing
-from endo4d.geometry.rotation import small_motions
+from endo4d.geometry.rotation import twists_to_matrices
 from endo4d.pipeline.live.answer import measure_distance
 from endo4d.runs.record import Correction, Record
 
@@ -31,7 +31,7 @@ def fit_quickly(source, out, **flags):
 
 
 def shifts(places):
-    return small_motions(np.column_stack([np.zeros_like(places), places]))
+    return twists_to_matrices(np.column_stack([np.zeros_like(places), places]))
 
 
 @cache
@@ -122,7 +122,7 @@ def test_the_correction_of_a_loop_puts_no_false_velocity_at_a_seam(tmp_path):
     before, colors = endo4d.track(plain, [[20, 20], [30, 12]], 0), np.int16(list(plain.play(plain.frames)))
     plan = Record.read(plain.folder)
     twists = np.outer(range(len(plan.windows)), [0, 0.01, 0.01, 1, 0, 0.5])
-    plan.corrections = [Correction(motion=motion.tolist()) for motion in small_motions(twists)]
+    plan.corrections = [Correction(motion=motion.tolist()) for motion in twists_to_matrices(twists)]
     plan.write(plain.folder)
     run = endo4d.Run(plain.folder)
     after = endo4d.track(run, [[20, 20], [30, 12]], 0)

@@ -23,9 +23,9 @@ from endo4d.backends.reference.backend import ReferenceBackend
 from endo4d.backends.triton.backend import TritonBackend
 from endo4d.data.phantom.phantom import Phantom
 from endo4d.pipeline import conformance, doctor
-from endo4d.pipeline.random_inputs import random_gaussians, tilted_camera
-from endo4d.progress import silently
-from endo4d.train.init.start import start_state
+from endo4d.pipeline.random_inputs import make_random_gaussians, make_tilted_camera
+from endo4d.progress import ignore_progress
+from endo4d.train.init.start import initialise_state
 from endo4d.train.presets import make_config
 from endo4d.train.trainer import Trainer
 from endo4d.train.views import TrainingViews
@@ -53,8 +53,8 @@ def test_every_kernel_compiles_for_ampere_and_hopper_without_spills():
 @without_gpu
 def test_the_gpus_own_block_sizes_give_the_same_image(monkeypatch):
     monkeypatch.setattr("endo4d.backends.triton.launch.INTERPRETED", False)
-    camera = tilted_camera(13, 9)
-    inputs = *random_gaussians(70, camera, size=0.1), camera
+    camera = make_tilted_camera(13, 9)
+    inputs = *make_random_gaussians(70, camera, size=0.1), camera
     got = conformance.render_outputs(TritonBackend(HOST).render, *inputs)
     for one, other in zip(got, conformance.render_outputs(reference.render, *inputs), strict=True):
         assert_near(one, other, 5e-4)
@@ -63,8 +63,8 @@ def test_the_gpus_own_block_sizes_give_the_same_image(monkeypatch):
 def test_a_image_without_room_teaches_nothing_and_asks_for_more():
     from endo4d.backends.triton.render import render
 
-    device, camera = TritonBackend.start().device, tilted_camera(24, 16)
-    rows, harmonics = (part.to(device).requires_grad_() for part in random_gaussians(50, camera))
+    device, camera = TritonBackend.start().device, make_tilted_camera(24, 16)
+    rows, harmonics = (part.to(device).requires_grad_() for part in make_random_gaussians(50, camera))
     buffer, learnt = PairBuffer(device), []
     buffer.size = 20
     for _ in range(2):
@@ -82,8 +82,8 @@ def test_no_count_of_splats_makes_the_renderer_compile_again(monkeypatch, count)
     for module in "render", "binning":
         monkeypatch.setattr(f"endo4d.backends.triton.{module}.launch", lambda *args, **options: passed.extend(args))
     monkeypatch.setattr(torch.Tensor, "new_empty", torch.Tensor.new_zeros)
-    camera = tilted_camera(24, 16)
-    rows, harmonics = random_gaussians(count, camera)
+    camera = make_tilted_camera(24, 16)
+    rows, harmonics = make_random_gaussians(count, camera)
     render(rows.requires_grad_(), harmonics, camera).sum().backward()
     assert {each.data_ptr() % 16 for each in passed if torch.is_tensor(each) and each.dtype == torch.int64} == {0}
 
@@ -112,8 +112,8 @@ def test_doctor_checks_what_runs_and_says_why_the_rest_does_not(endo4d):
 def test_a_wrong_kernel_fails_doctor_and_stops_a_fit(endo4d, monkeypatch, tmp_path):
     monkeypatch.setattr(doctor, "user_cache_path", lambda name: tmp_path / name)
     monkeypatch.setattr("endo4d.backends.triton.render.MIN_COVERAGE", 0.5)
-    monkeypatch.setattr(conformance, "_steps", lambda backend: 0.0)
-    monkeypatch.setattr(doctor, "_milliseconds", lambda *args: 1.0)
+    monkeypatch.setattr(conformance, "_compare_training_steps", lambda backend: 0.0)
+    monkeypatch.setattr(doctor, "_time_render_ms", lambda *args: 1.0)
     assert "FAILED: the renderer" in endo4d("doctor", fails="triton: failed the check")
     endo4d("fit", "--out", tmp_path / "run", "--backend", "triton", fails="use --device cpu or --backend gsplat")
     assert not (tmp_path / "run").exists()
@@ -122,12 +122,12 @@ def test_a_wrong_kernel_fails_doctor_and_stops_a_fit(endo4d, monkeypatch, tmp_pa
 def test_the_check_runs_once_per_version_and_a_failure_is_not_remembered(monkeypatch, tmp_path):
     results = [{"x": 0.0}, {"x": 0.0}, {"x": np.nan}]
     monkeypatch.setattr(doctor, "user_cache_path", lambda name: tmp_path / name)
-    monkeypatch.setattr(conformance, "errors", lambda backend: results.pop())
+    monkeypatch.setattr(conformance, "compare_with_reference", lambda backend: results.pop())
     with pytest.raises(Endo4dError, match="failed its check"):
-        doctor.trusted_backend(None, "triton", print)
+        doctor.choose_checked_backend(None, "triton", print)
     for version, left in ("1", 1), ("1", 1), ("2", 0):
         monkeypatch.setattr(doctor, "version", lambda name, version=version: version)
-        doctor.trusted_backend(None, "triton", print)
+        doctor.choose_checked_backend(None, "triton", print)
         assert len(results) == left
 
 
@@ -148,7 +148,7 @@ def test_a_gpu_without_triton_falls_back_with_a_warning(monkeypatch):
     monkeypatch.setattr(cuda, "gpu_is_there", lambda: True)
     monkeypatch.setattr(cuda, "find_spec", lambda name: None)
     said = []
-    assert backends.choose(None, None, said.append) is backends.CPU
+    assert backends.choose_backend(None, None, said.append) is backends.CPU
     assert "Triton is not installed" in said[0]
 
 
@@ -160,7 +160,9 @@ def test_a_whole_fit_on_the_plain_twins_follows_the_cpu_kernels(settings):
     config = make_config("default", SMALL_FIELD | settings | {"steps": 12, "flow.start_steps": 0})
     losses = []
     for backend in ReferenceBackend(), CPU:
-        trainer = Trainer(TrainingViews.of(clip, config), config, start_state(clip, config, silently).on(backend))
+        trainer = Trainer(
+            TrainingViews.of(clip, config), config, initialise_state(clip, config, ignore_progress).on(backend)
+        )
         losses.append([trainer.step() for _ in range(12)])
     np.testing.assert_allclose(*losses, rtol=0.01)
 

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from writers import BASELINE, matrix, right_eye, truth
 
-from endo4d.data.feed import file_feed
+from endo4d.data.feed import open_file_feed
 from endo4d.data.options import ReadOptions
 from endo4d.data.recording import Recording, read_clip
 from endo4d.errors import Endo4dError
@@ -19,7 +19,7 @@ pytest.importorskip("rosbags")
 from rosbags import rosbag1, rosbag2
 from rosbags.typesys import Stores, get_typestore
 
-from endo4d.data.bags.topics import eye_topics
+from endo4d.data.bags.topics import choose_eye_topics
 
 START, PERIOD = 1_700_000_000 * 10**9, 40_000_000
 store_of = cache(get_typestore)
@@ -90,7 +90,7 @@ def test_a_stereo_bag_has_its_eyes_times_and_millimetres(tmp_path, name):
         assert_allclose(clip.seconds, np.arange(6) * 0.04)
         assert clip.unit == "mm" and not clip.warnings
     assert_array_equal(read_clip(path, ReadOptions(frames=(3, 5))).right, right_eye()[3:5])
-    assert_array_equal([frame.right for frame in file_feed(path, ReadOptions()).frames], right_eye())
+    assert_array_equal([frame.right for frame in open_file_feed(path, ReadOptions()).frames], right_eye())
 
 
 def test_eyes_pair_by_their_stamps_when_frames_are_dropped(tmp_path):
@@ -165,10 +165,10 @@ def test_encodings(tmp_path):
 )
 def test_which_topics_are_the_eyes(tmp_path, topics, expected):
     if expected:
-        assert eye_topics(tmp_path, topics, None) == [list(topics)[n] for n in expected]
+        assert choose_eye_topics(tmp_path, topics, None) == [list(topics)[n] for n in expected]
     else:
         with pytest.raises(Endo4dError, match="--topics"):
-            eye_topics(tmp_path, topics, None)
+            choose_eye_topics(tmp_path, topics, None)
 
 
 @pytest.mark.slow

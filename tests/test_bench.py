@@ -15,7 +15,7 @@ from writers import save, write_video
 import endo4d
 from endo4d.data.phantom import Phantom
 from endo4d.evaluation.bench.clips import find_clips
-from endo4d.evaluation.camera_path import path_error, read_positions
+from endo4d.evaluation.camera_path import compute_path_error, read_positions
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 PHANTOM = Phantom(96, 80, frames=8, seed=3, camera_travel=3)
@@ -161,4 +161,4 @@ def test_a_path_in_any_form_world_and_scale_has_no_error(tmp_path_factory, seed,
         np.array(list(read_positions(path).values())),
         scale * Rotation.random(random_state=seed).apply(places) + 5,
     )
-    assert path_error(ours, truth, rescaled=True) < 1e-9 < path_error(ours[::-1], truth, rescaled=True)
+    assert compute_path_error(ours, truth, rescaled=True) < 1e-9 < compute_path_error(ours[::-1], truth, rescaled=True)

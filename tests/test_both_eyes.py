@@ -18,12 +18,12 @@ from endo4d.data.options import ReadOptions
 from endo4d.data.phantom import Phantom
 from endo4d.data.provenance import EyeOffsets, Provenance
 from endo4d.data.recording import read_clip
-from endo4d.data.source import clip_digest
+from endo4d.data.source import hash_clip
 from endo4d.estimate.context import Context
-from endo4d.estimate.depth.eye_offsets import find_offsets
-from endo4d.estimate.depth.stage import with_depth
+from endo4d.estimate.depth.eye_offsets import estimate_eye_offsets
+from endo4d.estimate.depth.stage import ensure_depth
 from endo4d.pipeline import fitting
-from endo4d.train.losses.right_eye import right_target
+from endo4d.train.losses.right_eye import make_right_target
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -51,7 +51,7 @@ def pair(lead=0.0, cx=0.0, cy=0.0, **changes):
 
 
 def depth_stage(clip, **options):
-    return with_depth(clip, Context(ReadOptions(**options)), lambda done, total: None)
+    return ensure_depth(clip, Context(ReadOptions(**options)), lambda done, total: None)
 
 
 def depth_error(clip):
@@ -75,7 +75,7 @@ def write(clip, folder):
 @pytest.mark.parametrize(("lead", "cy"), [(0, 0), (1, 1.5), (-2, 0), (0.5, 0)])
 def test_the_lead_and_the_rows_are_found(lead, cy):
     clip = pair(lead, cy=cy)
-    offsets = find_offsets(clip.select(clip.frames % 8 != 1))
+    offsets = estimate_eye_offsets(clip.select(clip.frames % 8 != 1))
     assert offsets.lead == pytest.approx(lead, abs=0.15 if lead else 0)
     assert offsets.y * PHANTOM.width == pytest.approx(cy, abs=0.2)
 
@@ -98,7 +98,7 @@ def test_the_rig_is_inferred_from_given_depth(unit, cx):
 def test_given_depth_is_corrected_by_the_right_eye():
     clip = pair(depth=bulging(eye()[1]), baseline=BASELINE)
     assert depth_error(depth_stage(clip)) < 0.6 * depth_error(clip)
-    assert (with_depth(clip, Context(corrects_depth=False), lambda done, total: None).depth == clip.depth).all()
+    assert (ensure_depth(clip, Context(corrects_depth=False), lambda done, total: None).depth == clip.depth).all()
 
 
 def test_depth_that_contradicts_the_calibration_is_reported():
@@ -118,7 +118,7 @@ def test_the_right_target_has_the_left_eyes_exposure_and_no_tool():
     dimmed = (clip.right * np.linspace([0.6, 0.8, 0.7], [0.9, 0.7, 0.9], PHANTOM.width)).astype(np.uint8)
     clip.tissue[:, 50:70, 100:120] = False
     dimmed[:, 50:70, 80:100] = 0  # nearer than the tissue, so further to the left
-    target = right_target(replace(clip, right=dimmed), 3)
+    target = make_right_target(replace(clip, right=dimmed), 3)
     tissue = target.planes[3] > 0
     assert tissue.mean() > 0.6 and not tissue[50:70, 80:100].any()
     assert np.abs(target.planes[:3].transpose(1, 2, 0) - clip.right[3].astype(int))[tissue].mean() < 2
@@ -132,7 +132,7 @@ def source(tmp_path_factory):
 def test_the_right_eye_changes_no_digest_and_a_broken_one_stops_nothing(source, tmp_path):
     both, left = read_clip(source), read_clip(source, ReadOptions(stereo="none"))
     assert left.right is None and (both.right == eye(1, BASELINE, 0, 1.5)[0]).all()
-    assert clip_digest(both) == clip_digest(left)
+    assert hash_clip(both) == hash_clip(left)
     (shutil.copytree(source, tmp_path / "clip") / "images_right" / "000005.png").unlink()
     broken = read_clip(tmp_path / "clip")
     assert broken.right is None and "images_right: it is not used" in " ".join(broken.warnings)
@@ -169,8 +169,8 @@ def test_a_stopped_fit_of_both_eyes_ends_as_an_unbroken_one(source, tmp_path, mo
 
 @pytest.mark.slow
 def test_endonerfs_right_eye_is_a_frame_ahead(real_data):
-    assert find_offsets(read_clip(real_data / "pulling_full")).lead == pytest.approx(1, abs=0.1)
-    assert find_offsets(read_clip(real_data / "bowel", ReadOptions(frames=(60, 100)))).lead == 0
+    assert estimate_eye_offsets(read_clip(real_data / "pulling_full")).lead == pytest.approx(1, abs=0.1)
+    assert estimate_eye_offsets(read_clip(real_data / "bowel", ReadOptions(frames=(60, 100)))).lead == 0
 
 
 def test_a_prepared_clips_depth_is_matched_again_once_deleted(source, tmp_path):

@@ -11,18 +11,18 @@ from layers import FlatLift, covered_tracks, opening_shares, side_view
 
 import endo4d
 from endo4d.api.run import fitted_of
-from endo4d.backends.cpu.diffusion import ROUNDS, diffused
+from endo4d.backends.cpu.diffusion import DIFFUSION_ITERATIONS, diffuse_on_grid
 from endo4d.data.layouts.endonerf import write_endonerf
 from endo4d.data.phantom import Phantom
-from endo4d.estimate.clip_pass import follow_clip
+from endo4d.estimate.clip_pass import track_clip
 from endo4d.estimate.context import Context
 from endo4d.estimate.tracks.cuts import Cuts
-from endo4d.estimate.tracks.depth_edges import Relief, sharpened
-from endo4d.estimate.tracks.tears import TearSigns
+from endo4d.estimate.tracks.depth_edges import Relief, sharpen_depth_edges
+from endo4d.estimate.tracks.tears import TearEvidence
 from endo4d.geometry.timeline import KeyTimes
 from endo4d.model.motion import MotionTable
 from endo4d.model.skin import Skin
-from endo4d.progress import quietly
+from endo4d.progress import ignore_stage_progress
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -31,7 +31,7 @@ def diffused_plainly(values, across, down):
     for weights in down, across.T:
         steps = torch.eye(values.shape[1], dtype=torch.float64).diff(dim=0)
         systems = torch.eye(values.shape[1]) + steps.T @ (weights.T[:, :, None] * steps)
-        for _ in range(ROUNDS):
+        for _ in range(DIFFUSION_ITERATIONS):
             values = torch.linalg.solve(systems, values.permute(2, 1, 0)).permute(2, 1, 0)
         values = values.mT
     return values
@@ -42,7 +42,7 @@ def test_diffusion_solves_its_system(rows, columns, seed):
     random = np.random.default_rng(seed)
     shapes = (2, rows, columns), (rows, columns - 1), (rows - 1, columns)
     parts = [random.integers(0, 3, shape) * random.random(shape) for shape in shapes]
-    np.testing.assert_allclose(diffused(*parts), diffused_plainly(*map(torch.tensor, parts)), atol=1e-5)
+    np.testing.assert_allclose(diffuse_on_grid(*parts), diffused_plainly(*map(torch.tensor, parts)), atol=1e-5)
 
 
 def test_nothing_is_blurred_across_a_cut():
@@ -54,9 +54,9 @@ def test_nothing_is_blurred_across_a_cut():
 def test_a_smeared_step_becomes_an_edge_and_a_slope_stays():
     step = np.tile(np.interp(np.arange(40), [18, 21], [50, 70]).astype(np.float32), (40, 1))
     slope = np.tile(np.geomspace(50, 70, 40, dtype=np.float32), (40, 1))
-    assert set(np.rint(sharpened(step, 0.03)).ravel()) == {50, 70}
-    assert (sharpened(slope, 0.03) == slope).all()
-    relief = Relief(sharpened(step, 0.03), np.ones((40, 40), bool), 0.03)
+    assert set(np.rint(sharpen_depth_edges(step, 0.03)).ravel()) == {50, 70}
+    assert (sharpen_depth_edges(slope, 0.03) == slope).all()
+    relief = Relief(sharpen_depth_edges(step, 0.03), np.ones((40, 40), bool), 0.03)
     assert set(np.rint(relief.depth_at(np.linspace((15, 20), (25, 20), 41)))) == {50, 70}
 
 
@@ -93,7 +93,7 @@ def test_an_incision_opens(motion, tmp_path):
 
 
 def test_an_incision_does_not_vouch_for_a_false_tear_elsewhere(monkeypatch):
-    clip, found = Phantom(seed=7, motion="incision", frames=17).clip(), TearSigns.tears
+    clip, found = Phantom(seed=7, motion="incision", frames=17).clip(), TearEvidence.tears
 
     def with_a_false_one(signs):
         tears = found(signs)
@@ -101,10 +101,10 @@ def test_an_incision_does_not_vouch_for_a_false_tear_elsewhere(monkeypatch):
         return tears
 
     def at_breaks():
-        return follow_clip(clip, Context(), quietly).at_break[-1]
+        return track_clip(clip, Context(), ignore_stage_progress).at_break[-1]
 
     true = at_breaks()
-    monkeypatch.setattr(TearSigns, "tears", with_a_false_one)
+    monkeypatch.setattr(TearEvidence, "tears", with_a_false_one)
     assert true.any() and np.array_equal(at_breaks(), true)
 
 

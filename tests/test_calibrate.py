@@ -15,7 +15,7 @@ from endo4d.data.load import load
 from endo4d.data.optics import Lens
 from endo4d.data.options import ReadOptions
 from endo4d.data.source import find_footage
-from endo4d.estimate.lens.board import Board, finder_of
+from endo4d.estimate.lens.board import Board, make_board_detector
 
 SIZE, SQUARE, SHEET_PIXELS = (400, 320), 2.5, 60
 LEFT = Lens(330, 332, 203, 157, (-0.25, 0.08, 0.001, -0.001))
@@ -88,7 +88,7 @@ def test_corners_are_found_where_the_lens_puts_them(board):
     """A whole calibration could not show half a pixel's bias: its centre is less sure than that."""
     turn, shift = np.array([0.3, -0.2, 0.1]), np.array([3.0, -2, 34])
     image = picture(sheet(board), LEFT, cv2.Rodrigues(turn)[0], shift)[..., 0].copy()
-    found = finder_of(Board.named(board), [image])(image).pixels
+    found = make_board_detector(Board.named(board), [image])(image).pixels
     places = np.array([(x, y, 0) for x in range(-3, 4) for y in range(-2, 3)]) * SQUARE
     true = cv2.projectPoints(places, turn, shift, LEFT.matrix, LEFT.coefficients)[0].reshape(-1, 2)
     misses = found - true[np.linalg.norm(found[:, None] - true, axis=2).argmin(1)]

@@ -12,10 +12,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from endo4d.data.calibration import from_mapping, read_calibration, ros_calibration
+from endo4d.data.calibration import from_mapping, read_calibration
+from endo4d.data.calibration.ros import read_camera_info
 from endo4d.data.layouts import c3vd
-from endo4d.data.load import baseline_of
-from endo4d.data.optics import calibrated_view
+from endo4d.data.load import get_checked_baseline
+from endo4d.data.optics import make_calibrated_pinhole
 from endo4d.data.options import ReadOptions
 from endo4d.data.source import find_footage
 from endo4d.errors import Endo4dError
@@ -162,7 +163,7 @@ def ros_clip(tmp_path):
 def test_either_ros_file_brings_the_other(ros_clip):
     for name in "left.yaml", "right.yaml", "":
         assert_rig(read_calibration(ros_clip / name))
-    assert_rig(ros_calibration(ros_clip, *camera_infos()))
+    assert_rig(read_camera_info(ros_clip, *camera_infos()))
     assert_lens(read_calibration(ros_clip / "right.yaml", stereo=False).left, K2, D2)
     (ros_clip / "right.yaml").rename(ros_clip / "second.yaml")
     assert "for one eye" in read_calibration(ros_clip / "left.yaml").notes[0]
@@ -179,17 +180,19 @@ def test_two_files_that_make_no_rig_say_so(tmp_path):
 def test_a_stated_unit_needs_no_flag_and_is_never_multiplied(ros_clip):
     footage = find_footage(ros_clip, ReadOptions(), warnings := [])
     assert warnings == []
-    assert baseline_of(footage, None) == baseline_of(footage, 1000) == pytest.approx(np.linalg.norm(T))
+    assert (
+        get_checked_baseline(footage, None) == get_checked_baseline(footage, 1000) == pytest.approx(np.linalg.norm(T))
+    )
     with pytest.raises(Endo4dError, match="contradicts"):
-        baseline_of(footage, 2000)
+        get_checked_baseline(footage, 2000)
 
 
 def test_the_flag_replaces_a_stated_unit_that_cannot_be(ros_clip):
     path = saved(ros_clip / "mm.json", RIGS["STIR 2026"] | {"t_left_to_right": T})
     footage = find_footage(ros_clip, ReadOptions(calibration=str(path)), [])
-    assert baseline_of(footage, 1) == pytest.approx(np.linalg.norm(T))
+    assert get_checked_baseline(footage, 1) == pytest.approx(np.linalg.norm(T))
     with pytest.raises(Endo4dError, match="no endoscope"):
-        baseline_of(footage, None)
+        get_checked_baseline(footage, None)
 
 
 @pytest.mark.parametrize("kind", ["fisheye", "shifted"])
@@ -198,7 +201,7 @@ def test_rectified_eyes_see_a_point_at_its_depth(kind):
     turn, shift = (R, T) if kind == "fisheye" else (np.eye(3), T * (1, 0, 0))
     model, pose = "equidistant" if kind == "fisheye" else "radtan", np.c_[turn, shift / 1000]
     content = {"cam0": kalibr(K, terms, model), "cam1": kalibr(K2, terms, model) | {"T_cn_cnm1": np.r_[pose, POSE[3:]]}}
-    view = calibrated_view(from_mapping(Path("a"), content), SIZE, True, None, [])
+    view = make_calibrated_pinhole(from_mapping(Path("a"), content), SIZE, True, None, [])
     camera, project = view.camera, cv2.fisheye.projectPoints if kind == "fisheye" else cv2.projectPoints
     for eye, (matrix, seen) in enumerate([(K, point), (K2, turn @ point + shift)]):
         x, y, z = view.turn @ point - (eye * view.baseline, 0, 0)
@@ -228,7 +231,7 @@ def test_an_unused_distortion_term_is_refused_by_name_in_every_format(key, value
 )
 def test_another_key_like_a_lens_parameter_is_named_if_unused(key, value, name):
     found = from_mapping(Path("a"), LENSES[name] | {key: value, "working_distance": 50, "rms": 0.3})
-    calibrated_view(found, SIZE, False, None, warnings := [])
+    make_calibrated_pinhole(found, SIZE, False, None, warnings := [])
     assert len(warnings) == 1 and f"lens: {key};" in warnings[0]
 
 
@@ -262,7 +265,7 @@ def test_skew_is_read_in_pixels(content):
     ],
 )
 def test_what_is_left_out_is_said(content, warning):
-    calibrated_view(from_mapping(Path("a"), content), SIZE, True, None, warnings := [])
+    make_calibrated_pinhole(from_mapping(Path("a"), content), SIZE, True, None, warnings := [])
     assert warning in warnings[0]
 
 
@@ -296,7 +299,7 @@ def test_what_could_be_misread_is_refused(tmp_path, name, text, cause):
 def test_normalised_intrinsics_are_scaled_or_refused_by_name(ros_clip):
     def view(fx, fy, cx=0.5, cy=0.5, **more):
         found = from_mapping(Path("a"), {"fx": fx, "fy": fy, "cx": cx, "cy": cy} | more)
-        return calibrated_view(found, SIZE, False, None, warnings).camera
+        return make_calibrated_pinhole(found, SIZE, False, None, warnings).camera
 
     warnings = []
     for camera in view(1.05, 1.3), view(1.05, 1.3, width=640, height=512):
@@ -311,7 +314,7 @@ def test_normalised_intrinsics_are_scaled_or_refused_by_name(ros_clip):
 
 @pytest.mark.parametrize("between", [" = ", ": ", "\t"])
 def test_c3vd_counts_its_centre_from_0(tmp_path, between):
-    first = c3vd.FIRST_RELEASE.left
+    first = c3vd.FIRST_RELEASE_CALIBRATION.left
     assert_allclose([first.cx, first.cy], [678.545, 542.976], atol=1e-3)
     writers.save(tmp_path / "clip/rgb", "{}.png", np.zeros((1, 108, 135, 3), np.uint8))
     np.savetxt(tmp_path / "clip/pose.txt", np.eye(4).reshape(1, 16), delimiter=",")
@@ -326,7 +329,7 @@ def test_c3vd_counts_its_centre_from_0(tmp_path, between):
 
 
 def test_matlab_s_fisheye_is_c3vd_s_model():
-    a0, a2, a3, a4, c, d, e = (first := c3vd.FIRST_RELEASE.left).distortion
+    a0, a2, a3, a4, c, d, e = (first := c3vd.FIRST_RELEASE_CALIBRATION.left).distortion
     content = {"MappingCoefficients": [a0, a2, a3, a4], "StretchMatrix": [[c, e], [d, 1]]}
     found = from_mapping(Path("a"), content | {"DistortionCenter": [first.cx + 1, first.cy + 1]})
     assert vars(found.left) == vars(first) and found.notes == ()

@@ -6,7 +6,7 @@ from endo4d.backends.gaussians import COLOR, LOG_SCALE, MEAN, OPACITY, ROTATION,
 from endo4d.geometry.camera import Camera
 from endo4d.geometry.timeline import Timeline
 from endo4d.model.scene import Curves, Scene
-from endo4d.pipeline.random_inputs import noise
+from endo4d.pipeline.random_inputs import make_noise
 from endo4d.train import density
 from endo4d.train.config import DensityConfig
 from endo4d.train.optimiser import Optimiser
@@ -17,7 +17,7 @@ def adapted(most=100, curves=None):
     rows = torch.zeros(5, 16)
     rows[:, COLOR], rows[:, MEAN], rows[:, ROTATION] = (
         torch.arange(5.0)[:, None],
-        noise(5, 3),
+        make_noise(5, 3),
         torch.tensor([1.0, 0, 0, 1]),
     )
     rows[:, LOG_SCALE] = torch.tensor([[0.2, 0.05, 0.5, 0.2, 1.5], [1e-6] * 5, [1e-6] * 5]).T.log()
@@ -25,7 +25,7 @@ def adapted(most=100, curves=None):
     scene = Scene(rows.clone(), rows[:, COLOR, None].clone(), None, curves, 10.0, 1.0)
     optimiser = Optimiser({"rows": torch.stack([rows, rows])})
     statistics = torch.tensor([[2e-3, 7e-4, 9e-4, 1, 1], [4, 1, 1, 1, 1]])
-    density.adapt(scene, optimiser, statistics, DensityConfig(absgrad=6e-4), most, np.random.default_rng(0))
+    density.adapt_density(scene, optimiser, statistics, DensityConfig(absgrad=6e-4), most, np.random.default_rng(0))
     return rows, scene, optimiser
 
 
@@ -58,5 +58,5 @@ def test_gaussians_on_tools_or_not_drawn_gather_nothing():
     rows, clear, statistics = torch.zeros(4, 16), np.ones((4, 8), bool), torch.zeros(2, 4)
     rows[:, MEAN], clear[:, 4:] = torch.tensor([[1.0, 1, 1], [6, 1, 1], [2, 2, 1], [-3, 1, 1]]), False
     view = torch.tensor(pack_view(Camera(8, 4, 1, 1, 0, 0)))
-    statistics += density.observed(torch.tensor([0.5, 0.5, 0, 0.5]), rows, view, torch.tensor(clear))
+    statistics += density.gather_statistics(torch.tensor([0.5, 0.5, 0, 0.5]), rows, view, torch.tensor(clear))
     assert statistics.numpy() == pytest.approx(np.array([[0.5, 0, 0, 0], [1, 0, 0, 0]]))

@@ -5,9 +5,9 @@ import writers
 from hypothesis import given
 from hypothesis import strategies as st
 
-from endo4d.data.table import points_at_most, read_table
+from endo4d.data.table import make_point_limit_check, read_table
 from endo4d.errors import Endo4dError
-from endo4d.export.track_file import name_cell
+from endo4d.export.track_file import format_name_cell
 from endo4d.measurement.points import Points
 from endo4d.pipeline import planning
 
@@ -50,7 +50,10 @@ def test_a_hash_before_a_number_s_column_starts_a_comment(tmp_path):
     st.lists(st.text("# 1a,", min_size=1, max_size=4).map(str.strip).filter(bool), min_size=1, max_size=4, unique=True)
 )
 def test_written_names_come_back(tmp_path_factory, names):
-    assert names_in(tmp_path_factory.getbasetemp(), "\n".join(f"{name_cell(name)},0,5,6" for name in names)) == names
+    assert (
+        names_in(tmp_path_factory.getbasetemp(), "\n".join(f"{format_name_cell(name)},0,5,6" for name in names))
+        == names
+    )
 
 
 def test_a_table_is_refused_at_its_first_point_past_the_limit(tmp_path):
@@ -58,7 +61,7 @@ def test_a_table_is_refused_at_its_first_point_past_the_limit(tmp_path):
     with pytest.raises(Endo4dError, match="more than 2 points"):
         Points.read(path, 2)
     path.write_text("point,frame\na,0\na,1\nb,0\nb,1\n")
-    assert len(read_table(path, ["point", "frame"], check=points_at_most(2))) == 4
+    assert len(read_table(path, ["point", "frame"], check=make_point_limit_check(2))) == 4
 
 
 def test_a_window_past_the_limit_is_refused_before_the_recording_is_looked_through(tmp_path, monkeypatch):

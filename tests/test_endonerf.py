@@ -23,7 +23,7 @@ from endo4d.data.clip import DecodedClip
 from endo4d.data.layouts.endonerf import write_endonerf
 from endo4d.data.options import ReadOptions
 from endo4d.data.recording import open_source, read_clip
-from endo4d.data.source import clip_digest, phantom_of
+from endo4d.data.source import find_phantom, hash_clip
 from endo4d.errors import Endo4dError
 from endo4d.geometry.camera import Camera
 
@@ -111,7 +111,7 @@ def edit_poses(root, where, value):
 
 def test_round_trip(root):
     clip = read(root, depth_scale=1)
-    assert clip_digest(clip) == clip_digest(slope())
+    assert hash_clip(clip) == hash_clip(slope())
     assert (clip.color.dtype, clip.tissue.dtype, clip.depth.dtype) == (np.uint8, bool, np.float32)
     assert clip.warnings == ()
 
@@ -127,7 +127,7 @@ def test_digest_follows_every_part_of_the_content():
         "world_from_camera": clip.world_from_camera * 2,
         "frames": clip.frames + 1,
     }
-    assert all(clip_digest(replace(clip, **{name: value})) != clip_digest(clip) for name, value in changes.items())
+    assert all(hash_clip(replace(clip, **{name: value})) != hash_clip(clip) for name, value in changes.items())
 
 
 def test_writing_never_overwrites(root):
@@ -437,7 +437,7 @@ def test_held_out_frames_sway_nothing(tmp_path):
         opencv(tmp_path / f"depth/{frame:06}.tiff", slope().depth[0] * 1e5)
         edit_poses(tmp_path, (frame, [3, 14]), 1000)
     after, training = read(tmp_path, holdout=2), np.arange(FRAMES) % 2 == 0
-    assert clip_digest(after.select(training)) == clip_digest(before.select(training))
+    assert hash_clip(after.select(training)) == hash_clip(before.select(training))
     assert after.warnings == before.warnings
 
 
@@ -480,7 +480,7 @@ def test_phantom_by_name(root, monkeypatch):
     write_endonerf(read("phantom"), "copy")
     assert_array_equal(open_source("phantom").depths("copy/depth")[2:5], clip.depth)
     root.rename("phantom")
-    assert phantom_of("phantom") is None and len(read("phantom")) == FRAMES
+    assert find_phantom("phantom") is None and len(read("phantom")) == FRAMES
 
 
 def test_reading_does_not_import_torch():

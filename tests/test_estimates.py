@@ -17,20 +17,20 @@ from endo4d.data.phantom import Phantom
 from endo4d.data.recording import read_clip
 from endo4d.errors import Endo4dError, Unavailable
 from endo4d.estimate.context import Context
-from endo4d.estimate.depth.alignment import aligned
-from endo4d.estimate.depth.stage import with_depth
-from endo4d.estimate.depth.stereo import matched_depth
+from endo4d.estimate.depth.alignment import align_disparities
+from endo4d.estimate.depth.stage import ensure_depth
+from endo4d.estimate.depth.stereo import match_single_frame
 from endo4d.estimate.flow.dis import DisFlow
-from endo4d.estimate.masks.carrying import ToolCarrier
-from endo4d.estimate.masks.refiner import MAP_SIZE
-from endo4d.estimate.masks.sam import MODEL, Sam
-from endo4d.estimate.masks.stage import with_tools_masked
-from endo4d.estimate.networks import Networks, network_input
+from endo4d.estimate.masks.carrying import ToolPropagator
+from endo4d.estimate.masks.refiner import PROBABILITY_MAP_SIZE
+from endo4d.estimate.masks.sam import DEFAULT_SAM_MODEL, Sam
+from endo4d.estimate.masks.stage import mask_tools
+from endo4d.estimate.networks import Networks, to_network_input
 from endo4d.estimate.poses.camera_path import estimate_path
-from endo4d.estimate.poses.stage import with_poses
-from endo4d.estimate.screening.aperture import field_of_view
-from endo4d.estimate.screening.checks import depth_warnings, pose_warnings
-from endo4d.estimate.stages import screened
+from endo4d.estimate.poses.stage import estimate_poses
+from endo4d.estimate.screening.aperture import find_field_of_view
+from endo4d.estimate.screening.checks import collect_depth_warnings, collect_pose_warnings
+from endo4d.estimate.stages import screen_clip
 
 
 def quietly(done, total):
@@ -44,7 +44,7 @@ def pulled():
 
 def tools_in(clip, **options):
     bare = replace(clip, tissue=np.ones_like(clip.tissue))
-    return ~with_tools_masked(bare, Context(ReadOptions(**options)), quietly).tissue
+    return ~mask_tools(bare, Context(ReadOptions(**options)), quietly).tissue
 
 
 def overlap(one, other):
@@ -70,7 +70,7 @@ def test_the_field_of_view(kind):
     color[:, ~inside] = (50, 55, 70) if kind == "bar" else np.random.default_rng(0).integers(14, 19, (12, 1, 1))
     for frame in color if kind in ("bar", "circle and text") else ():
         cv2.putText(frame, "REC", (3, 251), cv2.FONT_HERSHEY_SIMPLEX, 0.4, (255, 255, 255))
-    view = field_of_view(color)
+    view = find_field_of_view(color)
     assert not (view & ~inside).any() and view.sum() >= (1 if kind == "none" else 0.94) * inside.sum()
 
 
@@ -85,8 +85,8 @@ def test_a_point_on_tissue_takes_it_out_of_the_masks_and_leaves_the_tool(monkeyp
     clip, (rows, columns) = pulled(), np.indices((256, 320))
     y, x = np.argwhere(~clip.tissue[4] & (columns < 200)).mean(0).round()
     patch = np.hypot(rows - y, columns - x + 40) < 36
-    found = [cv2.resize((~tissue | patch).astype(np.float32), MAP_SIZE) for tissue in clip.tissue]
-    monkeypatch.setattr(ToolCarrier, "fill_between", lambda *_: found)
+    found = [cv2.resize((~tissue | patch).astype(np.float32), PROBABILITY_MAP_SIZE) for tissue in clip.tissue]
+    monkeypatch.setattr(ToolPropagator, "fill_between", lambda *_: found)
     monkeypatch.setattr("endo4d.estimate.masks.tools._detect_in_keys", lambda *_: {})
     (tmp_path / "points.csv").write_text(f"frame,x,y,on\n4,{x - 60},{y},0\n")
     wrong = patch & np.array([cv2.erode(each.view(np.uint8), np.ones((17, 17))) > 0 for each in clip.tissue])
@@ -140,7 +140,7 @@ def test_stereo_gives_millimetres_and_drops_highlights(rows_off):
     left, right = phantom.view(0), phantom.view(0, writers.right_camera(phantom.camera(0))).color
     left.color[100:110, 60:70] = 255
     eyes = {"color": left.color[None], "right": np.roll(right, rows_off, 0)[None], "tissue": left.tissue[None]}
-    depth, confidence = matched_depth(
+    depth, confidence = match_single_frame(
         replace(writers.truth(), lens=phantom.camera(0), baseline=writers.BASELINE, **eyes), 0
     )
     known, error = (depth > 0) & left.tissue, np.abs(depth - left.depth)
@@ -150,7 +150,7 @@ def test_stereo_gives_millimetres_and_drops_highlights(rows_off):
 
 def test_swapped_eyes_are_not_taken_for_millimetres():
     clip = replace(writers.truth(), color=writers.right_eye(), right=writers.truth().color, depth=None, baseline=5.0)
-    clip = with_depth(clip, Context(), quietly)
+    clip = ensure_depth(clip, Context(), quietly)
     assert clip.unit == "relative" and "left eye comes first" in clip.warnings[0]
 
 
@@ -158,9 +158,11 @@ def test_a_networks_frames_are_aligned():
     clip, random = pulled(), np.random.default_rng(0)
     gains, offsets = random.uniform(0.2, 5, (2, 12, 1, 1)).astype(np.float32)
     np.testing.assert_allclose(
-        aligned(clip, gains * 60 / clip.depth + offsets, DisFlow()), aligned(clip, 1 / clip.depth, DisFlow()), atol=2e-3
+        align_disparities(clip, gains * 60 / clip.depth + offsets, DisFlow()),
+        align_disparities(clip, 1 / clip.depth, DisFlow()),
+        atol=2e-3,
     )
-    depth = aligned(clip, 1 / clip.depth, DisFlow())
+    depth = align_disparities(clip, 1 / clip.depth, DisFlow())
     assert np.corrcoef(depth[clip.tissue], clip.depth[clip.tissue])[0, 1] > 0.93
 
 
@@ -188,16 +190,16 @@ def test_depth_anything_loads_from_a_folder_and_its_output_is_the_prior(tmp_path
     network.head.conv3.bias.data.fill_(1)
     network.save_pretrained(tmp_path)
     bare = replace(pulled().select(np.arange(12) < 2), depth=None)
-    clip = with_depth(bare, Context(ReadOptions(depth_model=str(tmp_path))), quietly)
+    clip = ensure_depth(bare, Context(ReadOptions(depth_model=str(tmp_path))), quietly)
     output = cv2.resize(
-        network(network_input(bare.color[0], 448, 364)).predicted_depth[0].detach().numpy(),
+        network(to_network_input(bare.color[0], 448, 364)).predicted_depth[0].detach().numpy(),
         (320, 256),
         interpolation=cv2.INTER_AREA,
     )
     assert clip.depth_is_prior and np.corrcoef(1 / clip.depth[0][clip.tissue[0]], output[clip.tissue[0]])[0, 1] > 0.99
     (tmp_path / "model.safetensors").write_bytes(b"")
     with pytest.raises(Endo4dError, match="cannot be loaded"):
-        with_depth(bare, Context(ReadOptions(depth_model=str(tmp_path))), quietly)
+        ensure_depth(bare, Context(ReadOptions(depth_model=str(tmp_path))), quietly)
 
 
 @pytest.mark.slow
@@ -229,7 +231,7 @@ def test_a_moving_camera_is_found_although_a_tool_sweeps_the_view():
     ("name", "still"), [("pulling", True), ("super_trial3/left.mp4", True), ("endo3r_mono/rgb4.mp4", False)]
 )
 def test_real_cameras(real_data, name, still):
-    clip = with_depth(read_clip(real_data / name, ReadOptions(frames=(0, 70))), Context(), quietly)
+    clip = ensure_depth(read_clip(real_data / name, ReadOptions(frames=(0, 70))), Context(), quietly)
     assert estimate_path(clip, Context(), quietly).is_still == still
 
 
@@ -237,10 +239,10 @@ def test_real_cameras(real_data, name, still):
 @pytest.mark.parametrize("tools", ["classical", "none"])
 def test_a_heartbeat_is_not_the_cameras_motion(real_data, tools):
     context = Context(ReadOptions(frames=(0, 155), tools=tools))
-    clip = screened("heart", read_clip(real_data / "heart", context.options), 0).training
-    clip = with_depth(with_tools_masked(clip, context, quietly), context, quietly)
+    clip = screen_clip("heart", read_clip(real_data / "heart", context.options), 0).training
+    clip = ensure_depth(mask_tools(clip, context, quietly), context, quietly)
     assert estimate_path(clip, context, quietly).is_still
-    assert pose_warnings(replace(clip, has_poses=True), context) == []
+    assert collect_pose_warnings(replace(clip, has_poses=True), context) == []
 
 
 @pytest.mark.parametrize(
@@ -256,7 +258,7 @@ def test_a_heartbeat_is_not_the_cameras_motion(real_data, tools):
 def test_a_close_call_on_the_camera_is_warned_of(travel, moves, warning):
     clip = replace(Phantom(frames=12, camera_travel=travel).clip(), has_poses=False)
     clip = replace(clip, world_from_camera=np.tile(np.eye(4), (len(clip), 1, 1)))
-    found = with_poses("phantom", clip, Context(), quietly)
+    found = estimate_poses("phantom", clip, Context(), quietly)
     assert found.camera_moves == moves
     assert [warning in each for each in found.warnings] == [True] * bool(warning)
 
@@ -265,22 +267,25 @@ def test_a_close_call_on_the_camera_is_warned_of(travel, moves, warning):
 def test_a_scope_stated_to_be_still_stays_so(travel):
     clip = replace(Phantom(frames=12, camera_travel=travel).clip(), has_poses=False)
     clip = replace(clip, world_from_camera=np.tile(np.eye(4), (len(clip), 1, 1)))
-    found = with_poses("phantom", clip, Context(ReadOptions(poses="still")), quietly)
+    found = estimate_poses("phantom", clip, Context(ReadOptions(poses="still")), quietly)
     assert not found.camera_moves
     assert any("as if the camera did" in each for each in found.warnings) == bool(travel)
 
 
 def test_doubtful_depth_and_poses_are_named():
     clip, moving = pulled(), Phantom(frames=12, camera_travel=30).clip()
-    assert depth_warnings(clip) + pose_warnings(clip, Context()) + pose_warnings(moving, Context()) == []
-    assert "disparity" in depth_warnings(replace(clip, depth=3000 / clip.depth))[0]
-    assert "another unit" in depth_warnings(replace(clip, depth=clip.depth / 1000))[0]
-    assert "disagree" in pose_warnings(replace(moving, world_from_camera=clip.world_from_camera), Context())[0]
+    assert (
+        collect_depth_warnings(clip) + collect_pose_warnings(clip, Context()) + collect_pose_warnings(moving, Context())
+        == []
+    )
+    assert "disparity" in collect_depth_warnings(replace(clip, depth=3000 / clip.depth))[0]
+    assert "another unit" in collect_depth_warnings(replace(clip, depth=clip.depth / 1000))[0]
+    assert "disagree" in collect_pose_warnings(replace(moving, world_from_camera=clip.world_from_camera), Context())[0]
 
 
 @pytest.mark.models
 def test_sam_still_has_what_its_input_size_is_set_through(sam):
-    network = Networks().get("Sam2VideoModel", MODEL)
+    network = Networks().get("Sam2VideoModel", DEFAULT_SAM_MODEL)
     assert network.backbone_feature_sizes == [[256, 256], [128, 128], [64, 64]]
     assert (network.prompt_encoder.input_image_size, tuple(network.prompt_encoder.image_embedding_size)) == (
         1024,

@@ -19,12 +19,12 @@ from endo4d.api.run import fitted_of
 from endo4d.data.phantom import Phantom
 from endo4d.evaluation.scoring import judge_run
 from endo4d.export.overlay import Overlay
-from endo4d.imaging.legends import hatched
+from endo4d.imaging.legends import add_hatching
 from endo4d.imaging.lettering import write_name
-from endo4d.measurement.maps import strain_span
-from endo4d.measurement.plot import _figure
+from endo4d.measurement.maps import choose_strain_range
+from endo4d.measurement.plot import _build_figure
 from endo4d.measurement.points import Points
-from endo4d.measurement.rhythm import cycle_rate
+from endo4d.measurement.rhythm import estimate_cycle_rate
 from endo4d.measurement.summary import summarise
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -99,9 +99,9 @@ def test_a_frame_that_is_not_fitted_has_no_figure(what, tmp_path):
 
 def test_a_lost_point_s_band_does_not_flatten_the_plot(tiny_run):
     found = endo4d.measure(tiny_run, [[10, 12], [24, 32]], 4, what="distance", errors=True)
-    usual = np.ptp(_figure(found).axes[0].get_ylim())
+    usual = np.ptp(_build_figure(found).axes[0].get_ylim())
     found.errors["distance"][8:], found.evidence[8:] = 1000, "seen at another time"
-    low, high = _figure(found).axes[0].get_ylim()
+    low, high = _build_figure(found).axes[0].get_ylim()
     assert low < found.values.min() < found.values.max() < high and high - low < 1.5 * usual
 
 
@@ -143,17 +143,17 @@ def test_no_edge_cuts_off_a_name(x, y):
 @given(st.tuples(*[st.integers(0, 255)] * 3))
 def test_hatching_shows_on_any_colour(color):
     image = np.full((16, 16, 3), color, np.uint8)
-    assert np.ptp(hatched(image, np.ones((16, 16), bool)).mean(2)) > 60
+    assert np.ptp(add_hatching(image, np.ones((16, 16), bool)).mean(2)) > 60
 
 
 def test_the_strain_scale_suits_the_bulk_of_the_tissue():
     strains = np.append(np.random.default_rng(0).uniform(0, 0.06, 900), np.full(100, 3.0))
-    assert strain_span(strains) == (0, 0.06) and strain_span(np.full(3, np.nan)) == (0, 0.01)
+    assert choose_strain_range(strains) == (0, 0.06) and choose_strain_range(np.full(3, np.nan)) == (0, 0.01)
 
 
 @given(st.floats(12, 40), st.floats(0, 3), st.sampled_from([2, 6]))
 def test_two_clear_beats_have_a_rate(period, phase, sharpness):
     frames = np.arange(round(2.1 * period), dtype=float)
-    assert cycle_rate(np.sin(np.pi * frames / period + phase) ** sharpness, frames) == pytest.approx(
+    assert estimate_cycle_rate(np.sin(np.pi * frames / period + phase) ** sharpness, frames) == pytest.approx(
         1 / period, rel=0.08
     )

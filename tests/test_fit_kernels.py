@@ -11,10 +11,10 @@ from endo4d.backends.cpu.image_loss import image_loss
 from endo4d.backends.gaussians import COVERAGE, DEPTH
 from endo4d.backends.reference.field import plane_variation_reference
 from endo4d.backends.reference.image_loss import image_loss_reference
-from endo4d.backends.reference.optimiser import BETAS, EPSILON, LEAST_AREA
-from endo4d.backends.replay import fed
+from endo4d.backends.reference.optimiser import AREA_DAMPING, BETAS, EPSILON
+from endo4d.backends.replay import upload_inputs
 from endo4d.backends.targets import LossWeights
-from endo4d.pipeline.random_inputs import image_and_target, noise, random_field
+from endo4d.pipeline.random_inputs import make_image_and_target, make_noise, make_random_field
 from endo4d.train.losses.plane_variation import add_plane_variation
 from endo4d.train.optimiser import Optimiser
 
@@ -25,7 +25,7 @@ ROBUST = LossWeights(ssim=0.5, color_knee=0.1, depth=2, depth_knee=0.05, coverag
 @pytest.mark.parametrize("size", [(1, 1), (5, 17), (32, 48), (45, 70)])
 @pytest.mark.parametrize(("weights", "prior"), [(PAPER, False), (ROBUST, False), (ROBUST, True)])
 def test_image_loss_matches_reference(backend, size, weights, prior):
-    image, target = image_and_target(*size, prior)
+    image, target = make_image_and_target(*size, prior)
     exact = image.double().requires_grad_()
     want = image_loss_reference(exact, target, weights)
     other = replace(target, planes=np.zeros_like(target.planes), tissue_pixels=0)
@@ -37,7 +37,7 @@ def test_image_loss_matches_reference(backend, size, weights, prior):
 
 
 def test_tools_reach_no_loss():
-    image, target = image_and_target(30, 40)
+    image, target = make_image_and_target(30, 40)
     tool = target.planes[3] == 0
     loss, gradient = image_loss(image, target, ROBUST)
     image[:, tool], target.planes[:3, tool], target.depth[tool] = 0.77, 9, 5
@@ -46,7 +46,7 @@ def test_tools_reach_no_loss():
 
 
 def perfect(prior):
-    image, target = image_and_target(30, 40, prior)
+    image, target = make_image_and_target(30, 40, prior)
     image[:DEPTH], image[COVERAGE] = torch.tensor(target.planes[:3]) / 255, 1
     image[DEPTH] = torch.tensor(target.depth).clamp(min=1)
     return image, target
@@ -67,7 +67,7 @@ def test_a_prior_is_met_by_any_affine_map_of_disparity_but_not_by_a_flat_render(
 
 
 def test_plane_variation_matches_reference(backend):
-    field, names = random_field(), ("space_planes", "time_planes")
+    field, names = make_random_field(), ("space_planes", "time_planes")
     there = field.on(backend)
     tensors = [field.tensors[name].requires_grad_() for name in names]
     gradients = {name: torch.ones_like(there.tensors[name].requires_grad_()) for name in names}
@@ -79,19 +79,19 @@ def test_plane_variation_matches_reference(backend):
 
 def adam_step(backend, optimiser, tensors, gradients, rates):
     gradients = {name: gradient.to(backend.device) for name, gradient in zip(tensors, gradients, strict=True)}
-    optimiser.update(backend, tensors, gradients, fed(optimiser.plan(tensors, rates), backend.device))
+    optimiser.update(backend, tensors, gradients, upload_inputs(optimiser.plan(tensors, rates), backend.device))
 
 
 def test_adam_matches_pytorch(backend):
     shapes, optimiser = [(0, 16), (1,), (7, 3, 15), (33, 16)], Optimiser()
-    ours = {str(shape): noise(*shape).to(backend.device) for shape in shapes}
-    theirs, rates = [noise(*shape).requires_grad_() for shape in shapes], [0.01, 0.02, 0.03, 0.04]
+    ours = {str(shape): make_noise(*shape).to(backend.device) for shape in shapes}
+    theirs, rates = [make_noise(*shape).requires_grad_() for shape in shapes], [0.01, 0.02, 0.03, 0.04]
     adam = torch.optim.Adam(
         [{"params": p, "lr": rate} for p, rate in zip(theirs, rates, strict=True)], 1, BETAS, EPSILON
     )
     for step in range(6):
         for tensor in theirs:
-            tensor.grad = 1e-6 * noise(*tensor.shape, seed=step + 1)
+            tensor.grad = 1e-6 * make_noise(*tensor.shape, seed=step + 1)
         adam_step(backend, optimiser, ours, [tensor.grad for tensor in theirs], rates)
         adam.step()
     for one, other in zip(ours.values(), theirs, strict=True):
@@ -106,10 +106,10 @@ def test_adam_takes_a_rate_per_column(backend):
 
 @pytest.mark.parametrize("count", [0, 3, 131])
 def test_only_live_knots_move_and_by_gradient_over_area(backend, count):
-    knots, gradient, areas = noise(7, count, 4), noise(count, 16, seed=1), noise(count, seed=2).abs()
+    knots, gradient, areas = make_noise(7, count, 4), make_noise(count, 16, seed=1), make_noise(count, seed=2).abs()
     want, weights, rates = knots.double(), np.float32([0.2, 0.7, 0.1]), np.float32([0.4, 0.1, 0.2, 0.3])
-    want[2:5] -= torch.tensor(weights[:, None, None] * rates) * gradient[:, :4] / (areas[:, None] + LEAST_AREA)
-    feed = fed({"first_knot": np.array([2]), "knot_weights": weights, "knot_rates": rates}, backend.device)
+    want[2:5] -= torch.tensor(weights[:, None, None] * rates) * gradient[:, :4] / (areas[:, None] + AREA_DAMPING)
+    feed = upload_inputs({"first_knot": np.array([2]), "knot_weights": weights, "knot_rates": rates}, backend.device)
     knots, gradient, areas = (tensor.to(backend.device) for tensor in (knots, gradient, areas))
     backend.step_knots(knots, feed["first_knot"], feed["knot_weights"], gradient, areas, feed["knot_rates"])
     assert_near(knots, want, 1e-5)

@@ -19,7 +19,7 @@ from endo4d.data.clip import DecodedClip
 from endo4d.data.layouts.endonerf import write_endonerf
 from endo4d.geometry.camera import Camera
 from endo4d.runs.checkpoint import read_checkpoint
-from endo4d.runs.folder import locked
+from endo4d.runs.folder import lock_folder
 from endo4d.train import trainer
 from endo4d.train.presets import PRESETS
 
@@ -201,7 +201,7 @@ def test_nothing_is_overwritten_unasked(tiny_source, tiny_run, tmp_path):
         fit_tiny("phantom", out, steps=200, resume=True)
     with pytest.raises(endo4d.Endo4dError, match="does not exist"):
         fit_tiny(tmp_path / "missing", out, overwrite=True)
-    with locked(out), pytest.raises(endo4d.Endo4dError, match="another fit"):
+    with lock_folder(out), pytest.raises(endo4d.Endo4dError, match="another fit"):
         fit_tiny(tiny_source, out, overwrite=True)
     with pytest.raises(endo4d.Endo4dError, match="is not a run"):
         fit_tiny(tiny_source, tmp_path, overwrite=True)

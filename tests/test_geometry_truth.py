@@ -7,7 +7,7 @@ from fits import fit_tiny
 
 import endo4d
 from endo4d.api.run import fitted_of
-from endo4d.evaluation.truth import phantom_errors
+from endo4d.evaluation.truth import score_against_phantom
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +26,7 @@ def test_default_pays_nothing_in_geometry(runs):
     depth = {name: endo4d.evaluate(run)["depth"]["rmse"] for name, run in runs.items()}
     assert depth["paper"] <= 0.5
     assert depth["default"] <= min(0.3, depth["paper"])
-    default, paper = (phantom_errors(fitted_of(run), PHANTOM, run.held_out, run.frames) for run in runs.values())
+    default, paper = (score_against_phantom(fitted_of(run), PHANTOM, run.held_out, run.frames) for run in runs.values())
     for key in "track_error_seen_mm", "track_error_hidden_mm", "second_view_depth_rmse_mm":
         assert default[key] <= paper[key], key
     assert default["second_view_psnr"] >= paper["second_view_psnr"]

@@ -9,7 +9,7 @@ from scenes import assert_near
 from endo4d.backends import gaussians as spec
 from endo4d.backends.reference import render as reference
 from endo4d.pipeline.conformance import render_outputs
-from endo4d.pipeline.random_inputs import random_gaussians, tilted_camera
+from endo4d.pipeline.random_inputs import make_random_gaussians, make_tilted_camera
 
 gsplat = pytest.importorskip("gsplat")
 twin = pytest.importorskip("gsplat_twin")
@@ -25,13 +25,13 @@ def test_the_call_binds_to_gsplats_signature(monkeypatch):
 
     monkeypatch.setattr(adapter, "rasterization", bound)
     with twin.without_cuda():
-        render_outputs(adapter.render, *random_gaussians(9, tilted_camera()), tilted_camera())
+        render_outputs(adapter.render, *make_random_gaussians(9, make_tilted_camera()), make_tilted_camera())
     assert [(call["packed"], call["absgrad"], call["colors"].shape) for call in calls] == [(False, True, (9, 4))]
 
 
 def test_our_projection_is_gsplats():
-    camera = tilted_camera()
-    rows, harmonics = random_gaussians(400, camera)  # some lie where the Jacobian is frozen
+    camera = make_tilted_camera()
+    rows, harmonics = make_random_gaussians(400, camera)  # some lie where the Jacobian is frozen
     ours, parts = reference.project(rows.double(), harmonics.double(), camera), (spec.ROTATION, spec.LOG_SCALE)
     options = {"packed": False, "calc_compensations": False, "camera_model": "pinhole", "far_plane": 1e10}
     _, centres, depths, conics, _ = twin.project(
@@ -48,8 +48,8 @@ def test_our_projection_is_gsplats():
 
 @pytest.mark.parametrize(("count", "degree", "floor"), [(0, 3, 1.0), (120, 15, 1.0), (120, 0, 0.3)])
 def test_values_gradients_and_usage_match_the_reference(count, degree, floor):
-    camera = tilted_camera()
-    rows, harmonics = random_gaussians(count, camera, harmonics=degree)
+    camera = make_tilted_camera()
+    rows, harmonics = make_random_gaussians(count, camera, harmonics=degree)
     rows[:, spec.OPACITY].clamp_(max=4)
     rows[:3, spec.MEAN.start], rows[3:5, spec.ROTATION], rows[5:7, spec.LOG_SCALE] = torch.nan, 0, 200
     with twin.without_cuda():

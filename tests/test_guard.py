@@ -18,7 +18,7 @@ from endo4d.data.footprint import Footprint
 from endo4d.data.options import ReadOptions
 from endo4d.data.source import find_footage
 from endo4d.export.formats import Format
-from endo4d.files import MANIFEST, Claim, atomically
+from endo4d.files import MANIFEST_NAME, Claim, write_atomically
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 POINTS = "point,frame,x,y\na,0,20,20\nb,0,30,20\n"
@@ -128,14 +128,14 @@ def test_overwrite_replaces_only_what_is_still_ours(name, tiny_run, points, tmp_
     out = shutil.copytree(tmp_path / "first", tmp_path / "copy", copy_function=shutil.copyfile)
     refused(out, "replace it with --overwrite", write, out)
     write(out, overwrite=True)
-    written = [path for path in out.rglob("*") if path.is_file() and path != out / MANIFEST]
+    written = [path for path in out.rglob("*") if path.is_file() and path != out / MANIFEST_NAME]
     assert written
     for path in written:  # so a file that is written past the guard fails here
         ours = path.read_bytes()
         path.write_bytes(ours + b"\n")
         refused(out, f"{path.name}: already exists and was changed", write, out, overwrite=True)
         path.write_bytes(ours)
-    (out / MANIFEST).unlink()
+    (out / MANIFEST_NAME).unlink()
     refused(out, "not listed as endo4d's own.*delete", write, out, overwrite=True)
 
 
@@ -202,7 +202,7 @@ def test_working_beside_a_video_stays_easy(is_folder, run_of, video, points, mon
         endo4d.export_as(run, "tum", ".", overwrite=overwrite)
         endo4d.export_as(run, "video", "videos" if is_folder else ".", overwrite=overwrite)
         endo4d.render_frames(run, "renders" if is_folder else ".", time=[1], overwrite=overwrite)
-    assert [path.name for path in Path().glob(".*")] == [MANIFEST]
+    assert [path.name for path in Path().glob(".*")] == [MANIFEST_NAME]
     assert len(find_footage(source, ReadOptions(), []).images.positions) == 11
 
 
@@ -260,10 +260,10 @@ def test_a_demo_from_before_the_manifest_is_replaced_whole(run_of, tiny_source):
 
 def test_a_file_that_appears_during_the_work_is_kept(tmp_path):
     with Claim(tmp_path, [path := tmp_path / "a.csv"], overwrite=True):
-        with pytest.raises(endo4d.Endo4dError, match="already exists"), atomically(path) as partial:
+        with pytest.raises(endo4d.Endo4dError, match="already exists"), write_atomically(path) as partial:
             partial.write_text("ours")
             path.write_text("mine")
-        with pytest.raises(RuntimeError, match="not claimed"), atomically(tmp_path / "b.csv") as partial:
+        with pytest.raises(RuntimeError, match="not claimed"), write_atomically(tmp_path / "b.csv") as partial:
             partial.write_text("ours")
     assert files_of(tmp_path) == {path: b"mine"}
 
@@ -274,7 +274,7 @@ def test_whatever_happened_before_only_our_own_file_is_replaced(tmp_path_factory
     for number, (name, step) in enumerate(steps):
         path = folder / name
         if step == "write" and is_ours.get(name, True):
-            with Claim(folder, [path], overwrite=True), atomically(path, sync=False) as partial:
+            with Claim(folder, [path], overwrite=True), write_atomically(path, sync=False) as partial:
                 partial.write_text(f"ours {number}")
             is_ours[name] = True
         elif step == "write":
@@ -286,5 +286,5 @@ def test_whatever_happened_before_only_our_own_file_is_replaced(tmp_path_factory
             path.unlink(missing_ok=True)
             is_ours.pop(name, None)
         else:  # as a kill leaves the manifest
-            with (folder / MANIFEST).open("a") as manifest:
+            with (folder / MANIFEST_NAME).open("a") as manifest:
                 manifest.write("\n0123")

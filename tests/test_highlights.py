@@ -13,9 +13,9 @@ from endo4d.data.phantom import Phantom
 from endo4d.export.marked import draw_marked
 from endo4d.export.side_view import SideView
 from endo4d.geometry.similarity import Similarity
-from endo4d.imaging.glare import glare_mask
+from endo4d.imaging.glare import find_glare_mask
 from endo4d.measurement.evidence import Visibility
-from endo4d.model.placing import placed
+from endo4d.model.placing import transform_scene
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -55,14 +55,16 @@ def test_other_back_ends_and_frames_of_reference_draw_the_same_side_view(run, ba
     motion = np.eye(4)
     motion[:3, 3] = 30, 0, 5
     by = Similarity(motion, 2.0)
-    moved = placed(fitted_of(run).windows[0].scene, by).draw(3, camera.moved_to(by.of_poses(camera.world_from_camera)))
+    moved = transform_scene(fitted_of(run).windows[0].scene, by).draw(
+        3, camera.moved_to(by.of_poses(camera.world_from_camera))
+    )
     assert np.abs(moved - expected).max() <= 2
 
 
 def test_broad_pale_tissue_and_plain_texture_are_no_highlights():
     image = Phantom(160, 128, frames=2, seed=7, wetness=0).view(0, tool=False).color
     image[30:90, 30:100] = 240, 230, 220
-    assert glare_mask(image).mean() < 0.005
+    assert find_glare_mask(image).mean() < 0.005
 
 
 def test_a_vessel_among_highlights_shows_from_the_side(tmp_path):
@@ -73,7 +75,7 @@ def test_a_vessel_among_highlights_shows_from_the_side(tmp_path):
         clip.color[:, [45, 46, 49, 50], x : x + 2] = 250, 180, 170
     source = endo4d.Clip(clip.color, camera=clip.lens, tissue=clip.tissue, depth=clip.depth, mm_per_unit=1)
     run = fit_tiny(source, tmp_path / "run", steps=120, holdout=None, depth_scale=None, pose_axes=None)
-    assert glare_mask(clip.color[1])[47:49, 40:90].mean() > 0.4
+    assert find_glare_mask(clip.color[1])[47:49, 40:90].mean() > 0.4
     green = run.render(1, SideView(fitted_of(run), 25).camera(1)).color[:, 50:78, 1].mean(1)
     assert green[47:49].mean() < 60 and green[40:56].max() < 125
 

@@ -15,11 +15,12 @@ from writers import matrix, save, truth
 
 from endo4d.data.layouts import colmap_model
 from endo4d.data.layouts.archive import NumberedFiles
+from endo4d.data.layouts.options import LAYOUT_READING
 from endo4d.data.options import ReadOptions
 from endo4d.data.recording import read_clip
 from endo4d.data.source import find_footage
 from endo4d.errors import Endo4dError
-from endo4d.estimate.depth.stereo import matched_depth
+from endo4d.estimate.depth.stereo import match_single_frame
 
 
 def depth_error(clip, depth):
@@ -175,7 +176,7 @@ def test_stir_gives_millimetres_in_the_left_eye_s_own_pixels(tmp_path):
         clip = read_clip(tmp_path / source)
         np.testing.assert_array_equal(clip.color, truth().color[:2])
         assert (clip.unit, clip.baseline) == ("mm", pytest.approx(writers.BASELINE))
-    assert depth_error(clip, matched_depth(clip, 0)[0]) < 0.015
+    assert depth_error(clip, match_single_frame(clip, 0)[0]) < 0.015
 
     shutil.copytree(tmp_path / "left/seq00", tmp_path / "left/seq01")
     with pytest.raises(Endo4dError, match=r"holds 2 .* such as .*seq00"):
@@ -195,7 +196,7 @@ def test_hamlyn_keeps_its_calibrations_beside_its_sequences(tmp_path, inner):
     np.savetxt(calibration / "intrinsics.txt", np.column_stack([matrix(), np.zeros(3)]))
     np.savetxt(calibration / "extrinsics.txt", np.column_stack([np.eye(3), [-writers.BASELINE, 0, 0]]))
     clip = read_clip(root)
-    assert clip.unit == "mm" and depth_error(clip, matched_depth(clip, 0)[0]) < 0.015
+    assert clip.unit == "mm" and depth_error(clip, match_single_frame(clip, 0)[0]) < 0.015
     save(root / inner / "depth01", "{:010}.png", np.rint(truth().depth[:2]).astype(np.uint16))
     clip = read_clip(root / inner)
     assert clip.unit == "mm" and clip.lens.cx == truth().lens.cx and depth_error(clip, clip.depth[0]) < 0.01
@@ -210,7 +211,7 @@ def packed(path, contents, mode="w:gz"):
 
 
 def test_an_archive_is_not_decompressed_from_its_start_again(tmp_path, monkeypatch):
-    monkeypatch.setattr("endo4d.data.layouts.archive._SPACING", 2**17)
+    monkeypatch.setitem(vars(LAYOUT_READING), "gzip_seek_spacing_bytes", 2**17)
     contents = {number: np.random.default_rng(number).bytes(2**19) for number in range(16)}
     files = NumberedFiles(path := packed(tmp_path / "a.tar.gz", contents))
     assert next(files.read(15))[1] == contents[15]

@@ -14,9 +14,9 @@ from endo4d.data.options import ReadOptions
 from endo4d.data.recording import open_source, read_clip
 from endo4d.errors import Endo4dError
 from endo4d.estimate.context import Context
-from endo4d.estimate.depth.stage import with_depth
-from endo4d.estimate.depth.stereo import matched_depth
-from endo4d.imaging.sampling import sample, shrink_mask
+from endo4d.estimate.depth.stage import ensure_depth
+from endo4d.estimate.depth.stereo import match_single_frame
+from endo4d.imaging.sampling import sample_bilinear, shrink_mask
 
 
 def written(write, tmp_path):
@@ -32,7 +32,7 @@ def test_every_layout_gives_the_same_points(write, tmp_path):
         np.testing.assert_array_equal(clip.tissue, wanted.tissue)
     limit = 0.3 if clip.depth is None or write is writers.hamlyn_rectified else 0.02
     for frame in 0, len(clip) - 1:
-        depth = matched_depth(clip, frame)[0] if clip.depth is None else clip.depth[frame]
+        depth = match_single_frame(clip, frame)[0] if clip.depth is None else clip.depth[frame]
         camera = clip.camera(frame) if clip.has_poses else clip.lens.moved_to(wanted.world_from_camera[frame])
         known, pixels = shrink_mask(wanted.tissue[frame], 3) & (depth > 0), clip.lens.pixel_grid()
         points = camera.unproject(pixels, depth) - wanted.camera(frame).unproject(pixels, wanted.depth[frame])
@@ -47,7 +47,7 @@ def test_every_layout_gives_the_same_points(write, tmp_path):
 def test_sparse_points_scale_the_prior_and_can_be_the_start(tmp_path):
     writers.colmap_binary(tmp_path / "clip")
     shutil.rmtree(tmp_path / "clip" / "depth")
-    clip = with_depth(read_clip(tmp_path / "clip"), Context(), lambda done, total: None)
+    clip = ensure_depth(read_clip(tmp_path / "clip"), Context(), lambda done, total: None)
     assert np.median(np.abs(clip.depth / truth().depth - 1)[0][truth().tissue[0]]) < 0.015
     settings = {"start.method": "sparse", "density.start": 1}
     run = fit_tiny(tmp_path / "clip", tmp_path / "run", settings=settings, steps=2, depth_scale=None)
@@ -73,7 +73,7 @@ def test_real_rectification_matches_the_published_one(real_data):
 def test_real_stereo_depth_is_within_a_millimetre(real_data):
     folder = real_data / "scared_pairs" / "d1k1_rectified"
     disparity = cv2.imread(str(folder / "left_disp_rect.png"), cv2.IMREAD_GRAYSCALE)
-    depth = cv2.resize(matched_depth(read_clip(folder), 0)[0], (1280, 1024), interpolation=cv2.INTER_NEAREST_EXACT)
+    depth = cv2.resize(match_single_frame(read_clip(folder), 0)[0], (1280, 1024), interpolation=cv2.INTER_NEAREST_EXACT)
     both = (disparity > 0) & (depth > 0)
     assert both.sum() >= 0.8 * (disparity > 0).sum()
     assert np.median(np.abs(depth[both] - 4641.61 / disparity[both])) <= 1
@@ -83,7 +83,7 @@ def test_real_c3vd_frames_agree_in_3d(real_data):
     clip = read_clip(real_data / "c3vd" / "cecum_t1_a", ReadOptions(frames=(2, 4)))
     points = clip.camera(1).unproject(clip.lens.pixel_grid(), clip.depth[1])[100:400:5, 100:500:5].reshape(-1, 3)
     pixels, depth = clip.camera(0).project(points)
-    assert clip.unit == "mm" and np.median(np.abs(sample(clip.depth[0], pixels) - depth)) < 0.05
+    assert clip.unit == "mm" and np.median(np.abs(sample_bilinear(clip.depth[0], pixels) - depth)) < 0.05
 
 
 @pytest.mark.parametrize(

@@ -11,9 +11,9 @@ from rigs import BARREL, SIZE
 
 from endo4d.data.calibration import read_calibration
 from endo4d.data.framing import LitArea
-from endo4d.data.lens import Lens, StoredEye, stored_errors, to_pinhole, to_stored
-from endo4d.data.optics import Calibration, calibrated_view
-from endo4d.imaging.sampling import lands_on
+from endo4d.data.lens import Lens, StoredEye, pinhole_to_stored, propagate_std_to_stored, stored_to_pinhole
+from endo4d.data.optics import Calibration, make_calibrated_pinhole
+from endo4d.imaging.sampling import is_on_mask
 
 RAYS = np.mgrid[-0.6:0.61:0.15, -0.45:0.46:0.15].reshape(2, -1).T
 small = st.floats(-0.01, 0.01)
@@ -45,10 +45,10 @@ def test_points_go_where_the_images_do(lens):
         lens.camera((100, 80)).zoomed(0.6),
     )
     grid = camera.pixel_grid().astype(float)
-    stored = to_stored(eye, camera, grid)
+    stored = pinhole_to_stored(eye, camera, grid)
     np.testing.assert_allclose(lens.map_from(camera, np.array(eye.turn)), stored, atol=2e-3)
     near = np.linalg.norm(grid - (50, 40), axis=2) < 25
-    np.testing.assert_allclose(to_pinhole(eye, camera, stored)[near], grid[near], atol=1e-3)
+    np.testing.assert_allclose(stored_to_pinhole(eye, camera, stored)[near], grid[near], atol=1e-3)
 
 
 def test_rays_past_the_fold_of_a_polynomial_do_not_come_back_into_view():
@@ -59,16 +59,18 @@ def test_rays_past_the_fold_of_a_polynomial_do_not_come_back_into_view():
 
 def test_error_bars_shrink_where_the_lens_squeezes_the_image():
     lens = Lens(100, 100, 50, 40, (-0.3,))
-    errors = stored_errors(StoredEye(lens), lens.camera((100, 80)), np.array([[50.0, 40], [100, 40]]), np.ones((2, 2)))
+    errors = propagate_std_to_stored(
+        StoredEye(lens), lens.camera((100, 80)), np.array([[50.0, 40], [100, 40]]), np.ones((2, 2))
+    )
     np.testing.assert_allclose(errors, [[1, 1], [1 - 0.9 * 0.25, 1 - 0.3 * 0.25]], atol=0.01)
 
 
 def kept_shares(rig, size, picture):
-    view, lit = calibrated_view(rig, size, True, None, []), LitArea()
+    view, lit = make_calibrated_pinhole(rig, size, True, None, []), LitArea()
     lit.add((np.dstack([picture * np.uint8(200)] * 3),) * 2)
     camera, pixels = lit.frame(view), np.argwhere(picture)[::7, ::-1].astype(float)
     whole = np.ones(size[::-1], bool)
-    return camera, [lands_on(whole, to_pinhole(eye, camera, pixels)).mean() for eye in view.eyes]
+    return camera, [is_on_mask(whole, stored_to_pinhole(eye, camera, pixels)).mean() for eye in view.eyes]
 
 
 def test_rectifying_keeps_the_whole_picture_of_both_eyes():

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn.functional import avg_pool2d, conv2d, grid_sample, pad
 
-from endo4d.backends.cpu.matching import likeness_means, step_means
-from endo4d.backends.cpu.painting import ADRIFT, BEHIND_A_TOOL, IN_SIGHT, UNSEEN, painted
+from endo4d.backends.cpu.matching import compute_correlation_means, compute_lucas_kanade_means
+from endo4d.backends.cpu.painting import BEHIND_A_TOOL, DETACHED, IN_SIGHT, UNSEEN, classify_and_paint
 
 SHAPES = st.integers(1, 6), st.integers(1, 6), st.integers(2, 5), st.integers(0, 99)
 
@@ -27,7 +27,7 @@ def test_the_means_that_compare_two_patterns(down, across, cell, seed):
     ours, theirs, weight = torch.tensor(planes)
     a, b = ours * weight, theirs * weight
     np.testing.assert_allclose(
-        likeness_means(*planes, cell), cell_means([a * b, a * a, b * b, weight], cell), atol=1e-5
+        compute_correlation_means(*planes, cell), cell_means([a * b, a * a, b * b, weight], cell), atol=1e-5
     )
 
     sobel = torch.outer(*torch.tensor([[1, 2, 1], [-1, 0, 1]], dtype=torch.float64)) / 8
@@ -35,7 +35,7 @@ def test_the_means_that_compare_two_patterns(down, across, cell, seed):
     miss = ours - theirs
     robust = [weight / (1 + 4 * miss**2) * each for each in (x * x, x * y, y * y, x * miss, y * miss)]
     plainly = cell_means([*robust, weight * miss**2, weight], cell)
-    np.testing.assert_allclose(step_means(*planes, cell), plainly, atol=1e-5)
+    np.testing.assert_allclose(compute_lucas_kanade_means(*planes, cell), plainly, atol=1e-5)
 
 
 def painted_plainly(means, corners, weights, slack, nearest, offsets, projection, bounds, tissue, image, colors):
@@ -49,9 +49,9 @@ def painted_plainly(means, corners, weights, slack, nearest, offsets, projection
 
     inside, (free, shown) = ((shares >= 0) & (shares <= 0.9999)).all(1), at(bounds).T
     kinds = torch.where(inside & (at(tissue) > 0), IN_SIGHT, BEHIND_A_TOOL)
-    kinds[inside & (depth < free) | (depth < nearest * slack)] = ADRIFT
+    kinds[inside & (depth < free) | (depth < nearest * slack)] = DETACHED
     kinds[(depth <= 0) | ((shares - 0.5).abs() >= 1.5).any(1) | (depth > shown)] = UNSEEN
-    kinds[(moves - offsets[corners[:, 0]]).norm(dim=1) > slack] = ADRIFT
+    kinds[(moves - offsets[corners[:, 0]]).norm(dim=1) > slack] = DETACHED
     kinds[slack <= 0] = UNSEEN
     found = bilinear(image.float(), shares[None], "border")[:, 0].T
     return kinds, shares, torch.where((kinds == IN_SIGHT)[:, None], found, colors)
@@ -81,7 +81,7 @@ def gaussians(seed, count=400):
 def test_painting(seed):
     parts = gaussians(seed)
     kinds, shares, colors = painted_plainly(*map(torch.tensor, parts))
-    found, places = painted(*parts)
+    found, places = classify_and_paint(*parts)
     assert (found == kinds.numpy()).all() and len(set(found)) == 4
     np.testing.assert_allclose(places[found == IN_SIGHT], shares[kinds == IN_SIGHT], atol=1e-5)
     np.testing.assert_allclose(parts[-1], colors, atol=0.51)
@@ -90,9 +90,9 @@ def test_painting(seed):
 def test_they_stay_inside_their_arrays():
     parts = gaussians(0)
     parts[0][:3], parts[5][0] = [[np.nan], [np.inf], [1e30]], np.nan
-    assert IN_SIGHT not in painted(*parts)[0][:3]
+    assert IN_SIGHT not in classify_and_paint(*parts)[0][:3]
     parts[1][0, 0] = 9
     with pytest.raises(ValueError, match="do not fit"):
-        painted(*parts)
+        classify_and_paint(*parts)
     with pytest.raises(ValueError, match="one shape"):
-        step_means(np.ones((4, 4)), np.ones((4, 5)), np.ones((4, 4)), 2)
+        compute_lucas_kanade_means(np.ones((4, 4)), np.ones((4, 5)), np.ones((4, 4)), 2)

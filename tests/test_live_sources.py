@@ -36,7 +36,7 @@ from endo4d.api.run import fitted_of
 from endo4d.data import streams
 from endo4d.data.options import ReadOptions
 from endo4d.export.igtl import IgtlSender
-from endo4d.imaging.sampling import lands_on
+from endo4d.imaging.sampling import is_on_mask
 from endo4d.measurement.tracking import TrackedPoints
 from endo4d.viewer.marks import Marks, to_points
 
@@ -164,7 +164,7 @@ def test_a_device_opens_at_the_calibrations_size_or_else_its_own(calibrated, ste
     path = calibrated and str(
         storage(tmp_path / "rig.yaml", **rig(), image_width=calibrated[0], image_height=calibrated[1])
     )
-    with closing(streams._from_device("7", ReadOptions(calibration=path, stereo=stereo))) as arrivals:
+    with closing(streams._read_capture_device("7", ReadOptions(calibration=path, stereo=stereo))) as arrivals:
         assert next(arrivals)[1].shape[1::-1] == opened
 
 
@@ -217,7 +217,7 @@ def test_no_secret_in_a_url_is_printed_or_logged(endo4d_command, url, tmp_path, 
     *[st.text("aZ9/?#@:&=;%[ ", max_size=5)] * 2, st.sampled_from(["rtsp://user:{}@host:554/a", "rtsp://host:554/{}"])
 )
 def test_a_secret_may_hold_any_character(before, after, url):
-    assert streams.without_secrets(url.format(f"{before}SECRET{after}")) in ("rtsp://host:554", "rtsp://...")
+    assert streams.redact_url(url.format(f"{before}SECRET{after}")) in ("rtsp://host:554", "rtsp://...")
 
 
 def test_a_protocol_that_pyav_lacks_is_named(endo4d_command, tmp_path, monkeypatch):
@@ -351,11 +351,11 @@ def test_a_live_click_lands_on_the_tissue_that_was_on_the_screen(page, source, t
         allowed = frame
         expect(caption(page)).to_have_text(f"frame {frame}")
 
-    allowed, opened, ends = -1, live_source.file_feed, PHANTOM.tracks(ON_TISSUE, 2)
-    monkeypatch.setattr(live_source, "file_feed", lambda *args: replace(feed := opened(*args), frames=paced(feed)))
+    allowed, opened, ends = -1, live_source.open_file_feed, PHANTOM.tracks(ON_TISSUE, 2)
+    monkeypatch.setattr(live_source, "open_file_feed", lambda *args: replace(feed := opened(*args), frames=paced(feed)))
     paths = np.array([PHANTOM.camera(frame).project(now)[0] for frame, now in enumerate(ends)])
     travel = np.linalg.norm(paths[11] - paths[2], axis=1) * (
-        lands_on(frames()[11][0].tissue, paths[11]) & lands_on(frames()[2][0].tissue, paths[2])
+        is_on_mask(frames()[11][0].tissue, paths[11]) & is_on_mask(frames()[2][0].tissue, paths[2])
     )
     path = paths[:, travel.argmax()]
     with endo4d.Viewer(port=0) as viewer, ThreadPoolExecutor(1) as pool:

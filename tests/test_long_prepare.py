@@ -63,7 +63,7 @@ def estimate_with(monkeypatch, changes=lambda clip: clip):
         clip = replace(clip, depth=depth, depth_is_prior=True, world_from_camera=poses)
         return replace(start, training=changes(clip))
 
-    monkeypatch.setattr(preparing, "prepared", estimated)
+    monkeypatch.setattr(preparing, "estimate_missing_inputs", estimated)
 
 
 def windows_of(folder, **reading):

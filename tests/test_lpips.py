@@ -16,6 +16,7 @@ from endo4d import evaluate
 from endo4d.api.run import fitted_of
 from endo4d.data.phantom import Phantom
 from endo4d.evaluation import perceptual, scoring
+from endo4d.evaluation.options import EVALUATION
 
 ALEXNET = "hub/checkpoints/alexnet-owt-7be5be79.pth"
 
@@ -90,7 +91,7 @@ def test_demo_and_batch_do_not_wait_for_vgg(tiny_run, downloads):
 
 
 def test_vgg_scores_only_some_of_many_frames(tiny_run, downloads, monkeypatch):
-    monkeypatch.setattr(scoring, "_MOST_VGG_FRAMES", 1)
+    monkeypatch.setitem(vars(EVALUATION.scoring), "max_vgg_frames", 1)
     scores = evaluate(tiny_run)
     assert [row.get("lpips") for row in scores["per_frame"]] == [scores["lpips"], None]
     assert any("1 of the 2 scored frames" in note for note in scores["notes"])

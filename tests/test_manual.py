@@ -15,7 +15,12 @@ TEXTS = {page: page.read_text("utf-8") for page in PAGES}
 
 
 def test_every_command_in_the_manual_parses():
-    lines = [line for text in TEXTS.values() for block in re.findall(r"```sh\n(.*?)```", text, re.DOTALL) for line in block.splitlines()]
+    lines = [
+        line
+        for text in TEXTS.values()
+        for block in re.findall(r"```sh\n(.*?)```", text, re.DOTALL)
+        for line in block.splitlines()
+    ]
     commands = [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("endo4d ")]
     assert len(commands) > 30
     for command in commands:
@@ -32,7 +37,11 @@ def test_links_outside_the_site_lead_to_a_file_and_a_heading():
 
 
 def test_the_source_files_that_the_manual_names_exist():
-    files = [path.as_posix() for folder in ("src", "tests", "benchmarks", "examples") for path in (ROOT / folder).rglob("*.py")]
+    files = [
+        path.as_posix()
+        for folder in ("src", "tests", "benchmarks", "examples")
+        for path in (ROOT / folder).rglob("*.py")
+    ]
     named = {name for text in TEXTS.values() for name in re.findall(r"`([\w/]+\.py)`", text)}
     assert named and not [name for name in named if not any(file.endswith("/" + name) for file in files)]
 

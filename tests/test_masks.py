@@ -12,9 +12,9 @@ from endo4d.data.phantom import Phantom
 from endo4d.data.recording import read_clip
 from endo4d.estimate.context import Context
 from endo4d.estimate.masks.overlays import find_overlays
-from endo4d.estimate.masks.stage import with_tools_masked
-from endo4d.estimate.screening.round_view import round_view
-from endo4d.estimate.stages import screened
+from endo4d.estimate.masks.stage import mask_tools
+from endo4d.estimate.screening.round_view import find_round_view
+from endo4d.estimate.stages import screen_clip
 
 FRAMES = 6
 ROWS, COLUMNS = np.indices((256, 320))
@@ -37,7 +37,7 @@ def with_backbone(test):
 
 def found(clip):
     context = Context(ReadOptions())
-    return clip.tissue & ~with_tools_masked(clip, context, lambda done, total: None).tissue
+    return clip.tissue & ~mask_tools(clip, context, lambda done, total: None).tissue
 
 
 def tools_in(color):
@@ -150,7 +150,7 @@ def test_a_round_view_is_masked_in_each_frame_with_its_rim(scope):
     color, light = through_a_scope(pulled().color, **scope)
     for frame in color:
         cv2.putText(frame, "REC", (3, 251), cv2.FONT_HERSHEY_SIMPLEX, 0.4, (255, 255, 255))
-    training = screened("clip", replace(pulled(), color=color, tissue=np.ones(light.shape, bool)), 0).training
+    training = screen_clip("clip", replace(pulled(), color=color, tissue=np.ones(light.shape, bool)), 0).training
     assert light[training.tissue].min() > 0.85 and training.tissue[light > 0.97].mean() > 0.9
     assert np.array_equal(training.aperture, training.tissue.any(0))
 
@@ -158,7 +158,7 @@ def test_a_round_view_is_masked_in_each_frame_with_its_rim(scope):
 def test_a_round_view_is_found_past_a_status_bar_and_through_a_dark_frame():
     color, light = through_a_scope(bare(), radius=135, shake=2)
     color[3], color[:, 236:] = 16, (50, 55, 70)
-    view = round_view(color, np.arange(FRAMES))
+    view = find_round_view(color, np.arange(FRAMES))
     for frame in range(FRAMES):
         assert light[frame][view.at(frame)].min() > 0.8 and view.at(frame)[light[frame] > 0.97].mean() > 0.88
 
@@ -173,28 +173,28 @@ def test_other_darkness_is_no_round_view(kind):
         "borders": (x < 120) & (y < 110),
         "black": 0 * x,
     }[kind]
-    assert round_view((bare() * light[..., None]).astype(np.uint8), np.arange(FRAMES)) is None
+    assert find_round_view((bare() * light[..., None]).astype(np.uint8), np.arange(FRAMES)) is None
 
 
 def test_tools_are_found_inside_a_round_view_that_moves():
     color, light = through_a_scope(pulled().color, radius=135)
-    training = screened("clip", replace(pulled(), color=color, tissue=np.ones(light.shape, bool)), 0).training
+    training = screen_clip("clip", replace(pulled(), color=color, tissue=np.ones(light.shape, bool)), 0).training
     tools = found(training)
     assert tools[training.tissue & ~pulled().tissue].mean() > 0.97 and tools[pulled().tissue].mean() < 0.02
 
 
 def test_a_held_out_frame_takes_its_neighbours_round_view_and_changes_none():
     color, light = through_a_scope(pulled().color)
-    masks = screened("clip", replace(pulled(), color=color), 8).completed().tissue
+    masks = screen_clip("clip", replace(pulled(), color=color), 8).completed().tissue
     assert light[masks & (np.arange(FRAMES) != 1)[:, None, None]].min() > 0.85
     assert light[[0, 2]][:, masks[1]].min() > 0.85 and not (masks & ~pulled().tissue).any()
     color[1] = through_a_scope(pulled().color, radius=90, blur=5)[0][1]
-    assert np.array_equal(screened("clip", replace(pulled(), color=color), 8).completed().tissue, masks)
+    assert np.array_equal(screen_clip("clip", replace(pulled(), color=color), 8).completed().tissue, masks)
 
 
 def test_the_masks_of_a_prepared_clip_are_kept_and_made_again_if_deleted():
     color, light = through_a_scope(pulled().color)
     clip = replace(pulled(), color=color, is_prepared=True)
-    assert np.array_equal(screened("clip", clip, 0).completed().tissue, clip.tissue)
+    assert np.array_equal(screen_clip("clip", clip, 0).completed().tissue, clip.tissue)
     without = replace(clip, has_masks=False, tissue=np.ones_like(clip.tissue))
-    assert light[screened("clip", without, 0).training.tissue].min() > 0.85
+    assert light[screen_clip("clip", without, 0).training.tissue].min() > 0.85

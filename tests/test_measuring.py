@@ -57,10 +57,10 @@ def test_the_shortest_path_goes_round_a_hill(tiny_run):
 def test_a_net_fills_any_star_shaped_region(radii, turn):
     angles = turn + np.linspace(0, 2 * np.pi, len(radii), endpoint=False)
     corners = np.array(radii)[:, None] * np.column_stack([np.cos(angles), np.sin(angles)])
-    nodes, triangles = surface.region_net(corners, endo4d.Camera(WIDTH, HEIGHT, 1, 1, 0, 0))
+    nodes, triangles = surface.triangulate_polygon(corners, endo4d.Camera(WIDTH, HEIGHT, 1, 1, 0, 0))
     wanted = np.dot(radii, np.roll(radii, 1)) * np.sin(2 * np.pi / len(radii)) / 2
-    assert surface.is_simple(corners)
-    assert surface.area(np.pad(nodes, [(0, 0), (0, 1)]), triangles) == pytest.approx(wanted, rel=5e-3)
+    assert surface.is_simple_polygon(corners)
+    assert surface.measure_mesh_area(np.pad(nodes, [(0, 0), (0, 1)]), triangles) == pytest.approx(wanted, rel=5e-3)
 
 
 @pytest.fixture

@@ -20,16 +20,16 @@ from endo4d.data.layouts.endonerf import write_endonerf
 from endo4d.data.phantom import Phantom
 from endo4d.data.phantom.tube import Tube
 from endo4d.estimate.context import Context
-from endo4d.estimate.depth.shading import shading_estimate
-from endo4d.estimate.poses.stage import with_poses
+from endo4d.estimate.depth.shading import estimate_depth_by_shading
+from endo4d.estimate.poses.stage import estimate_poses
 from endo4d.estimate.shape.links import Link
-from endo4d.estimate.shape.smoothness import smoothness
+from endo4d.estimate.shape.smoothness import build_smoothness_system
 from endo4d.estimate.shape.structure import FOCAL, Structure
-from endo4d.estimate.shape.terms import DEPTH, MISS, SHARED, terms_of
-from endo4d.geometry.rotation import adjoint, small_motions
-from endo4d.measurement.coverage import coverage_of
-from endo4d.progress import quietly
-from endo4d.runs.sight import Sight
+from endo4d.estimate.shape.terms import DEPTH, RESIDUAL, SHARED, linearise_link
+from endo4d.geometry.rotation import compute_adjoint, twists_to_matrices
+from endo4d.measurement.coverage import compute_coverage
+from endo4d.progress import ignore_stage_progress
+from endo4d.runs.sight import ViewThumbnail
 from endo4d.train.config import WindowConfig
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -41,8 +41,8 @@ def estimated(truth, **changes):
     """The stages, on the images alone."""
     bare = replace(truth, depth=None, unit="relative", has_poses=False)
     bare = replace(bare, world_from_camera=np.tile(np.eye(4), (len(bare), 1, 1)))
-    bare = replace(bare, depth=shading_estimate(bare, None, quietly).depth, depth_is_prior=True)
-    return with_poses("clip", replace(bare, **changes), Context(), quietly)
+    bare = replace(bare, depth=estimate_depth_by_shading(bare, None, ignore_stage_progress).depth, depth_is_prior=True)
+    return estimate_poses("clip", replace(bare, **changes), Context(), ignore_stage_progress)
 
 
 def depth_error(found, truth):
@@ -86,7 +86,7 @@ def test_a_camera_that_turns_shows_its_focal_length():
 @pytest.mark.slow
 def test_given_poses_are_kept_and_give_depth_their_unit():
     truth = clip_of(RIGID)
-    prior = 30 * shading_estimate(truth, None, quietly).depth
+    prior = 30 * estimate_depth_by_shading(truth, None, ignore_stage_progress).depth
     found = estimated(truth, has_poses=True, world_from_camera=truth.world_from_camera, depth=prior)
     assert np.abs(found.depth / truth.depth - 1).mean() < 0.07
     assert (found.world_from_camera == truth.world_from_camera).all()
@@ -111,7 +111,7 @@ def test_a_view_that_moves_far_but_not_rigidly_is_warned_of():
 def test_a_camera_that_only_turns_gives_no_shape():
     whole = Phantom(256, 208, frames=1, motion="slide").clip()
     lens = replace(whole.lens, width=160, height=128, cx=79.5, cy=63.5)
-    poses = small_motions(np.outer(np.linspace(0, 1, 12), [0.06, 0.14, 0.1, 0, 0, 0]))
+    poses = twists_to_matrices(np.outer(np.linspace(0, 1, 12), [0.06, 0.14, 0.1, 0, 0, 0]))
     maps = [
         whole.lens.project(lens.moved_to(pose).unproject(lens.pixel_grid(), np.ones((128, 160))))[0] for pose in poses
     ]
@@ -137,26 +137,26 @@ def test_frames_that_show_nothing_give_no_shape(kind):
 @given(st.integers(0, 1000))
 def test_the_slopes_of_a_link_are_those_of_its_misses(seed):
     random, lens = np.random.default_rng(seed), RIGID.camera(0).moved_to(np.eye(4)).resized(32, 24)
-    logs, motion = np.float32(random.normal(0, 0.1, (1, 6, 8))), small_motions(random.normal(0, 0.05, 6))
+    logs, motion = np.float32(random.normal(0, 0.1, (1, 6, 8))), twists_to_matrices(random.normal(0, 0.05, 6))
     structure = Structure(lens, np.eye(4)[None], logs, logs, logs, np.zeros(1))
     # So imprecise that the weights do not depend on the misses.
     link = Link(np.zeros((6, 8, 2), "f4"), np.tile(np.float32([1e-6, 0, 1e-6]), (6, 8, 1)), logs[0], logs[0])
-    rows, step = terms_of(structure, 0, motion, link).rows, 1e-3
-    changed = {axis: (structure, small_motions(step * np.eye(6)[axis]) @ motion) for axis in range(6)}
+    rows, step = linearise_link(structure, 0, motion, link).rows, 1e-3
+    changed = {axis: (structure, twists_to_matrices(step * np.eye(6)[axis]) @ motion) for axis in range(6)}
     changed[DEPTH] = replace(structure, logs=logs + np.float32(step)), motion
     changed[SHARED + FOCAL] = replace(structure, lens=lens.zoomed(np.exp(step))), motion
     for axis, (other, moved) in changed.items():
-        slope = (rows[MISS] - terms_of(other, 0, moved, link).rows[MISS]) / step
+        slope = (rows[RESIDUAL] - linearise_link(other, 0, moved, link).rows[RESIDUAL]) / step
         np.testing.assert_allclose(slope, rows[axis], atol=0.03 * np.abs(rows[axis]).max() + 1e-5)
     twist = random.normal(0, 1e-5, 6)
     np.testing.assert_allclose(
-        small_motions(adjoint(motion) @ twist) @ motion, motion @ small_motions(twist), atol=1e-8
+        twists_to_matrices(compute_adjoint(motion) @ twist) @ motion, motion @ twists_to_matrices(twist), atol=1e-8
     )
 
 
 def test_smoothness_pulls_as_its_bands_say():
     relief, shade = np.random.default_rng(0).normal(0, 0.1, (2, 5, 7))
-    bands, pull = smoothness(relief, shade)
+    bands, pull = build_smoothness_system(relief, shade)
     lower = sum(np.diag(band[: 35 - offset], -offset) for offset, band in enumerate(bands))
     normal = lower + np.tril(lower, -1).T
     np.testing.assert_allclose(normal @ relief.ravel(), -pull, atol=1e-9)
@@ -166,13 +166,15 @@ def test_smoothness_pulls_as_its_bands_say():
 def sights(tube, frames, hidden=lambda camera, depth: False):
     clip = clip_of(tube)
     depths = [clip.depth[k] * ~np.broadcast_to(hidden(clip.camera(k), clip.depth[k]), (128, 160)) for k in frames]
-    return [Sight(clip.camera(k), clip.color[k], depth, depth > 0) for k, depth in zip(frames, depths, strict=True)]
+    return [
+        ViewThumbnail(clip.camera(k), clip.color[k], depth, depth > 0) for k, depth in zip(frames, depths, strict=True)
+    ]
 
 
 def test_the_share_that_was_never_seen_is_near_the_truth_and_lies_behind_folds():
-    coverage = coverage_of(sights(RIGID, range(20)))
+    coverage = compute_coverage(sights(RIGID, range(20)))
     assert coverage.never_seen_share == pytest.approx(RIGID.never_seen_share(75), rel=0.3)
-    assert coverage_of(sights(RIGID, [0])).never_seen_share > 1.3 * coverage.never_seen_share
+    assert compute_coverage(sights(RIGID, [0])).never_seen_share > 1.3 * coverage.never_seen_share
 
 
 @pytest.mark.slow
@@ -181,7 +183,7 @@ def test_a_wall_that_the_camera_never_turned_to_is_a_hole():
         x, y, z = np.moveaxis(camera.unproject(camera.pixel_grid(), depth), -1, 0)
         return (y > 0) & (np.abs(x) < 12) & (z < 60)
 
-    whole, without = (coverage_of(sights(RIGID, range(0, 20, 2), *how)) for how in ((), (floor,)))
+    whole, without = (compute_coverage(sights(RIGID, range(0, 20, 2), *how)) for how in ((), (floor,)))
     holes = [each.places[~each.is_seen] for each in (whole, without)]
     low = [((each[:, 1] > 0) & (np.abs(each[:, 0]) < 8) & (each[:, 2] < 55)).sum() for each in holes]
     assert low[1] > 2 * low[0] and without.never_seen_share > whole.never_seen_share + 0.03
@@ -245,7 +247,7 @@ def test_windows_share_one_focal_length_and_one_scale_and_close_their_loop(tmp_p
     tube = Tube(160, 128, frames=64, seed=7, travel=30, squeeze=0, returns=True)
     source, windows = write_video(tmp_path / "v.mkv", clip_of(tube).color), {"windows.frames": 20, "windows.overlap": 4}
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):  # stopped after its last window
-        patch.setattr("endo4d.pipeline.loops._loops", lambda *_: 1 / 0)
+        patch.setattr("endo4d.pipeline.loops._find_loops", lambda *_: 1 / 0)
         endo4d.fit_clip(source, tmp_path / "run", steps=40, settings=windows, report=False, **BARE)
     with warnings.catch_warnings(record=True) as said:
         warnings.simplefilter("always")

@@ -15,14 +15,14 @@ from scipy.spatial.transform import Rotation
 import endo4d
 from endo4d.api.run import fitted_of
 from endo4d.backends.gaussians import COLOR, MEAN
-from endo4d.backends.threads import one_torch_thread
+from endo4d.backends.threads import limit_torch_threads
 from endo4d.geometry.nearest import build_tree
 from endo4d.geometry.similarity import Similarity
 from endo4d.geometry.timeline import KeyTimes
 from endo4d.model.motion import Deviations, MotionTable, round_weights
-from endo4d.model.placing import placed
+from endo4d.model.placing import transform_scene
 from endo4d.runs.compact import compact_arrays
-from endo4d.runs.stored import StoredModel, stored_motion, write_arrays
+from endo4d.runs.stored import StoredModel, encode_motion, write_arrays
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 SHEET = np.column_stack([*np.mgrid[-15:16, -15:16].reshape(2, -1), np.full(31 * 31, 50)]).astype(np.float32)
@@ -75,7 +75,7 @@ def test_a_stored_table_comes_back_to_within_its_steps(tmp_path, step):
     values[0, :, 2] = 0
     offsets = random.normal(0, 2, (3, *SHEET.shape)).astype(np.float32)
     table = MotionTable(KeyTimes((0, 1.5, 4), 0.3), SHEET, offsets, Deviations(np.arange(0, 961, 4), values, 0.1))
-    arrays, metadata = stored_motion(table, step)
+    arrays, metadata = encode_motion(table, step)
     arrays = compact_arrays(arrays | {"rows": np.full((1, 16), np.log(0.3), np.float32)}, 1, 1)
     write_arrays(tmp_path / "model", arrays, metadata | {"scene": '{"extent": 1, "field": null}'})
     read = StoredModel(tmp_path / "model").motion()
@@ -94,7 +94,7 @@ def test_what_is_measured_is_what_is_drawn(request, kind):
     np.testing.assert_allclose(np.delete(window.shape_at(frame), COLOR, 1), np.delete(drawn, COLOR, 1), atol=1e-3)
     misses = np.linalg.norm(window.carry(window.canonical_means, [frame])[0] - drawn[:, MEAN], axis=1)
     assert np.median(misses) < 0.2 * window.motion.deviations.pixel
-    elsewhere = placed(window.scene, by).shape_at(window.model_time(frame))
+    elsewhere = transform_scene(window.scene, by).shape_at(window.model_time(frame))
     np.testing.assert_allclose(elsewhere[:, MEAN], by.of_points(drawn[:, MEAN]), atol=1e-3)
 
 
@@ -141,5 +141,5 @@ def test_gaussians_that_name_no_node_are_refused(tiny_run, tmp_path):
 def test_a_tree_of_points_at_zero_is_built_while_subnormals_count_as_zero():
     points = np.zeros((100, 3))
     points[:20] = np.random.default_rng(0).random((20, 3))
-    with one_torch_thread():
+    with limit_torch_threads():
         assert build_tree(points).query(points[:20])[1].tolist() == list(range(20))

@@ -4,7 +4,7 @@ import csv
 
 import pytest
 
-from endo4d.data.phantom.recording import hard_phantom, write_recording
+from endo4d.data.phantom.recording import make_hard_phantom, write_recording
 
 # Libraries often blame the wrong caller, so every deprecation is an error.
 pytestmark = [
@@ -14,7 +14,7 @@ pytestmark = [
 
 
 def test_a_video_is_fitted_tracked_and_exported_with_nothing_deprecated(endo4d, tmp_path):
-    write_recording(hard_phantom(128, 96, frames=10), source := tmp_path / "source")
+    write_recording(make_hard_phantom(128, 96, frames=10), source := tmp_path / "source")
     (points := tmp_path / "points.csv").write_text("point,frame,x,y\na,0,40,30\nb,0,60,70\n")
     endo4d("inspect", source, "--out", tmp_path / "sheet.png")
     endo4d("fit", source, "--out", run := tmp_path / "run", "--preset", "fast", "--steps", 60, "--holdout", 8)

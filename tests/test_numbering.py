@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from endo4d.data.numbering import paired_files
+from endo4d.data.numbering import pair_files_with_frames
 from endo4d.errors import Endo4dError
 
 
@@ -15,7 +15,9 @@ def pair(images, others, name="{}.png".format):
         for number in others:
             (Path(folder) / name(number)).touch()
         warnings = []
-        return [path.name for path in paired_files(Path(folder), images, range(len(images)), warnings)], warnings
+        return [
+            path.name for path in pair_files_with_frames(Path(folder), images, range(len(images)), warnings)
+        ], warnings
 
 
 @given(

@@ -12,14 +12,14 @@ from hypothesis import strategies as st
 from endo4d.data.layouts.endonerf import write_endonerf
 from endo4d.data.options import ReadOptions
 from endo4d.data.phantom import Phantom
-from endo4d.data.pose_flow import flow_pairs
-from endo4d.data.pose_lag import find_lag, in_step
+from endo4d.data.pose_flow import match_frame_pairs
+from endo4d.data.pose_lag import compensate_pose_lag, find_lag
 from endo4d.data.recording import open_source, read_clip
 from endo4d.estimate.context import Context
-from endo4d.estimate.depth.stage import with_eye_offsets
-from endo4d.estimate.stages import prepared, screened
-from endo4d.geometry.rotation import small_motions
-from endo4d.progress import silently
+from endo4d.estimate.depth.stage import attach_eye_offsets
+from endo4d.estimate.stages import estimate_missing_inputs, screen_clip
+from endo4d.geometry.rotation import twists_to_matrices
+from endo4d.progress import ignore_progress
 
 PHANTOM, BASELINE = Phantom(128, 102, frames=18, seed=7), 5.0
 FRAMES = np.arange(PHANTOM.frames)
@@ -31,7 +31,9 @@ PATHS = {
 
 
 def poses(path, late=0.0):
-    return PHANTOM.camera(0).world_from_camera @ small_motions(np.array([PATHS[path](t - late) for t in FRAMES], float))
+    return PHANTOM.camera(0).world_from_camera @ twists_to_matrices(
+        np.array([PATHS[path](t - late) for t in FRAMES], float)
+    )
 
 
 @cache
@@ -50,7 +52,9 @@ def filmed(path, late=0.0, **changes):
 
 @given(st.floats(-3, 3))
 def test_a_shift_in_time_is_undone(lag):
-    assert np.allclose(in_step(poses("wandering", lag), FRAMES, lag)[3:-3], poses("wandering")[3:-3], atol=0.02)
+    assert np.allclose(
+        compensate_pose_lag(poses("wandering", lag), FRAMES, lag)[3:-3], poses("wandering")[3:-3], atol=0.02
+    )
 
 
 @pytest.mark.parametrize("late", [3, -2, 1.5, 0])
@@ -59,7 +63,9 @@ def test_late_poses_are_found_corrected_and_reported(late, tmp_path):
     source = open_source(tmp_path, options := ReadOptions(depth_scale=1, holdout=8))
     assert source.clip.provenance.pose_lag == pytest.approx(late, abs=0.2 if late else 0)
     assert any("--pose-lag" in warning for warning in source.clip.warnings) == bool(late)
-    found = prepared(tmp_path, screened(tmp_path, source.clip, 8), Context(options), silently).world_from_camera
+    found = estimate_missing_inputs(
+        tmp_path, screen_clip(tmp_path, source.clip, 8), Context(options), ignore_progress
+    ).world_from_camera
     off = np.abs((found - poses("wandering")) @ (0, 0, 60, 1)).max(1)  # of the tissue ahead, in mm
     assert np.median(off) < 0.1 and off[:-1].max() < 0.3  # in the end frames too, which have no pose
 
@@ -67,7 +73,7 @@ def test_late_poses_are_found_corrected_and_reported(late, tmp_path):
 @pytest.mark.parametrize("path", ["wandering", "to and fro"])
 def test_stereo_shows_a_lag_without_depth(path):
     clip = filmed(path, 4, depth=None, right=eye(path, 0, BASELINE)[0], baseline=BASELINE)
-    assert find_lag(clip, flow_pairs(clip, FRAMES), [np.eye(4)]) == pytest.approx(4, abs=0.3)
+    assert find_lag(clip, match_frame_pairs(clip, FRAMES), [np.eye(4)]) == pytest.approx(4, abs=0.3)
 
 
 def test_the_flag_sets_the_lag(tmp_path):
@@ -82,7 +88,7 @@ def test_the_flag_sets_the_lag(tmp_path):
 def test_sideways_motion_shows_a_lead_unless_it_is_steady(lead):
     def found(path, **options):
         clip = filmed(path, depth=None, right=eye(path, lead, BASELINE)[0], baseline=BASELINE)
-        return with_eye_offsets(clip, Context(ReadOptions(**options)))
+        return attach_eye_offsets(clip, Context(ReadOptions(**options)))
 
     swaying = found("to and fro")
     assert swaying.provenance.right_eye.lead == pytest.approx(lead, abs=0.15) and len(swaying.warnings) == bool(lead)

@@ -88,7 +88,7 @@ def test_resuming_estimates_nothing_again(endo4d, video, tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(TypeError):
         patch.setattr(fitting, "_train", None)
         endo4d("fit", video, "--out", tmp_path / "run", *QUICK)
-    monkeypatch.setattr(fitting, "_estimate", None)
+    monkeypatch.setattr(fitting, "_estimate_inputs", None)
     endo4d("fit", video, "--out", tmp_path / "run", "--resume")
     assert model_of(tmp_path / "run") == model_of(tmp_path / "whole")
     assert not (tmp_path / "run" / "inputs.npz").exists()

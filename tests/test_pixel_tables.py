@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from endo4d.errors import Endo4dError
-from endo4d.estimate.masks.prompts import clicked_frames
+from endo4d.estimate.masks.prompts import read_clicked_frames
 from endo4d.estimate.tracks import supplied
 from endo4d.evaluation.truth_tracks import TrueTracks
 from endo4d.measurement.points import Points
@@ -17,8 +17,8 @@ RUN = SimpleNamespace(frames=np.arange(5), has_scale=False)
 READERS = {
     "points": Points.read,
     "truth": lambda path: TrueTracks.read(path, RUN, []),
-    "tool points": lambda path: clicked_frames(path, RUN.frames),
-    "tracks": lambda path: supplied._read(path, 5),
+    "tool points": lambda path: read_clicked_frames(path, RUN.frames),
+    "tracks": lambda path: supplied._read_track_table(path, 5),
 }
 MISREAD = [
     ("point,frame,x,y\na,0,0.25,1\nb,1,0,0.5", "within 0 to 1"),

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from endo4d import measure, render_map, track
-from endo4d.export.sheets import track_lines
+from endo4d.export.sheets import format_tracks
 from endo4d.measurement.points import Points
 
 CLEAN = "point,frame,x,y\nleft,0,5.5,6\nrand é,4,20,8.25\n"
@@ -97,7 +97,7 @@ def test_a_bad_point_is_named(endo4d, tiny_run, points, tmp_path, text, cause):
 @given(st.text("=+-@'\",; a1é", min_size=1, max_size=6).filter(lambda name: name == name.strip()))
 def test_names_stay_text_and_come_back(tiny_run, tmp_path_factory, name):
     lines, path = (
-        list(track_lines(track(tiny_run, [[5, 6]], 0, names=[name]))),
+        list(format_tracks(track(tiny_run, [[5, 6]], 0, names=[name]))),
         tmp_path_factory.getbasetemp() / "names",
     )
     cell = next(csv.reader(lines[1:]))[0]

@@ -9,19 +9,21 @@ from hypothesis import strategies as st
 from endo4d.data.options import ReadOptions
 from endo4d.data.phantom import Phantom
 from endo4d.estimate.context import Context
-from endo4d.estimate.depth.shading import shading_depth
-from endo4d.estimate.depth.stage import with_depth
+from endo4d.estimate.depth.shading import guess_depth_from_shading
+from endo4d.estimate.depth.stage import ensure_depth
 from endo4d.estimate.tracks.chained import track_chained
 from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.geometry.camera import Camera
-from endo4d.imaging.bridging import bridge
-from endo4d.imaging.sampling import fill, sample
+from endo4d.imaging.bridging import interpolate_gaps
+from endo4d.imaging.sampling import inpaint_smoothly, sample_bilinear
 from endo4d.train.guide import Guide
-from endo4d.train.init.start_points import curve_order, holistic_points
+from endo4d.train.init.start_points import argsort_hilbert, sample_holistic_points
 
 
 def guess_depth(clip):
-    return with_depth(replace(clip, depth=None), Context(ReadOptions(depth_model="shading")), lambda done, total: None)
+    return ensure_depth(
+        replace(clip, depth=None), Context(ReadOptions(depth_model="shading")), lambda done, total: None
+    )
 
 
 def test_the_shading_prior_inverts_the_fall_off_of_light():
@@ -30,11 +32,11 @@ def test_the_shading_prior_inverts_the_fall_off_of_light():
     tissue = np.ones(depth.shape, bool)
     color[50:70, 70:90], tissue[50:70, 70:90], color[10:14, 30:34] = 20, False, 255  # a tool and a highlight
     lens = Camera(160, 120, 1e4, 1e4, 79.5, 59.5)
-    np.testing.assert_allclose(shading_depth(color, tissue, lens), depth / 65, rtol=0.06)
+    np.testing.assert_allclose(guess_depth_from_shading(color, tissue, lens), depth / 65, rtol=0.06)
     # The rim of a wide lens is dim for its angle, and pigment is no shape.
-    assert shading_depth(color, tissue, lens.zoomed(0.01))[0, 0] < 0.8 * depth[0, 0] / 65
+    assert guess_depth_from_shading(color, tissue, lens.zoomed(0.01))[0, 0] < 0.8 * depth[0, 0] / 65
     spots = np.kron(np.random.default_rng(0).uniform(0.4, 1, (12, 16, 1)), np.ones((10, 10, 1)))
-    assert np.ptp(shading_depth((color * spots).astype(np.uint8), tissue, lens)) < 0.3
+    assert np.ptp(guess_depth_from_shading((color * spots).astype(np.uint8), tissue, lens)) < 0.3
 
 
 def test_a_prior_takes_its_scale_from_a_moving_camera():
@@ -56,7 +58,7 @@ def test_flow_tracks_follow_the_phantom(travel):
 
 
 def test_start_points_come_from_tissue_in_every_frame(tiny_clip):
-    points = holistic_points(tiny_clip, 3000, np.random.default_rng(0))
+    points = sample_holistic_points(tiny_clip, 3000, np.random.default_rng(0))
     assert len(points.frames) == pytest.approx(3000, abs=len(tiny_clip))
     for index in range(len(tiny_clip)):
         pixels, depth = tiny_clip.camera(index).project(points.positions[points.frames == index])
@@ -70,25 +72,25 @@ def test_fill_keeps_known_pixels_and_stays_within_their_range(height, width, sha
     rng = np.random.default_rng(0)
     image, known = rng.uniform(3, 4, (height, width)).astype(np.float32), rng.random((height, width)) < share
     known[0, 0] = True
-    filled = fill(np.where(known, image, np.nan), known)
+    filled = inpaint_smoothly(np.where(known, image, np.nan), known)
     np.testing.assert_array_equal(filled[known], image[known])
     assert 2.999 < filled.min() <= filled.max() < 4.001
 
 
 def test_sample_is_bilinear_and_holds_the_edge():
     ramp = np.arange(12, dtype=np.float32).reshape(3, 4)
-    np.testing.assert_allclose(sample(ramp, np.array([[1.5, 0.25], [-9, 1], [1e9, 1e9]])), [2.5, 4, 11])
+    np.testing.assert_allclose(sample_bilinear(ramp, np.array([[1.5, 0.25], [-9, 1], [1e9, 1e9]])), [2.5, 4, 11])
 
 
 def test_curve_order_steps_between_neighbours():
     grid = np.indices((16, 16)).reshape(2, -1).T.astype(float)
-    assert (np.abs(np.diff(grid[curve_order(grid)], axis=0)).sum(1) == 1).all()
+    assert (np.abs(np.diff(grid[argsort_hilbert(grid)], axis=0)).sum(1) == 1).all()
 
 
 def test_hidden_times_blend_the_last_and_next_observations():
     values = torch.tensor([[9.0, 1, 9, 9, 4, 9], [5, 6, 7, 8, 9, 3]]).T[..., None].contiguous()
     known = np.array([[0, 1, 0, 0, 1, 0], [0] * 6], bool).T
-    bridge(values.numpy(), known, ~known)
+    interpolate_gaps(values.numpy(), known, ~known)
     assert values[..., 0].T.tolist() == [[1, 1, 2, 3, 4, 4], [5, 6, 7, 8, 9, 3]]
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 from endo4d.train.config import PriorConfig
-from endo4d.train.losses.tissue_priors import Shell, prior_loss
+from endo4d.train.losses.tissue_priors import Shell, compute_prior_loss
 
 REACH = 0.5
 PLANE = np.column_stack([np.random.default_rng(0).uniform(-10, 10, (4000, 2)), np.zeros(4000)])
@@ -19,7 +19,7 @@ REST = SHELL.stencils(*map(torch.tensor, SHELL.draw(4000, np.random.default_rng(
 
 
 def cost(move, **weights):
-    return float(prior_loss(REST, move(REST) - REST, PriorConfig(**weights)))
+    return float(compute_prior_loss(REST, move(REST) - REST, PriorConfig(**weights)))
 
 
 def linear(matrix, shift=0.0):
@@ -71,6 +71,8 @@ def test_a_wider_tear_is_pulled_back_less(direction):
     def pull(width):
         width = torch.tensor(width, requires_grad=True)
         torn = width * (REST[..., :1] > 0) * torch.tensor(direction)
-        return torch.autograd.grad(prior_loss(REST, torn, PriorConfig(smoothness=30, volume=3, strain=3)), width)[0]
+        return torch.autograd.grad(
+            compute_prior_loss(REST, torn, PriorConfig(smoothness=30, volume=3, strain=3)), width
+        )[0]
 
     assert 0 < pull(5.0) < pull(0.5) / 4

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import endo4d
 from endo4d.export.formats import Format
-from endo4d.export.privacy import WITHHELD, without_names
+from endo4d.export.privacy import WITHHELD, redact_names
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 PATIENT = "Zyxwv, Qponm 19620314"
@@ -83,10 +83,10 @@ def test_live_s_tracks_name_no_patient(case):
 )
 def test_no_part_of_a_name_is_left(name, path, sentence, is_known):
     path = path.format(name)
-    assert "Z" not in without_names(sentence.format(path), [path] if is_known else ["/data", "01.PNG", "cases"])
+    assert "Z" not in redact_names(sentence.format(path), [path] if is_known else ["/data", "01.PNG", "cases"])
 
 
 def test_the_rest_of_a_warning_stays():
     plain = "with flow.enabled off, 1/2 of it moves at 1.5 mm/s; see --set windows.frames=12: that is all."
-    assert without_names(plain, ["it"]) == plain
-    assert without_names("/a: b/c.mp4 has masks, so", ["/a: b/c.mp4"]) == f"{WITHHELD} has masks, so"
+    assert redact_names(plain, ["it"]) == plain
+    assert redact_names("/a: b/c.mp4 has masks, so", ["/a: b/c.mp4"]) == f"{WITHHELD} has masks, so"

@@ -17,19 +17,19 @@ from hypothesis import strategies as st
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import endo4d
-from endo4d.backends.threads import one_opencv_thread
-from endo4d.data.decode import _quiet
+from endo4d.backends.threads import limit_opencv_threads
+from endo4d.data.decode import _silence_decoders
 from endo4d.data.phantom import Phantom
-from endo4d.measurement.plot import _styled
-from endo4d.overrides import attribute, environment
+from endo4d.measurement.plot import _override_style
+from endo4d.overrides import override_attribute, override_environment
 
 OWNER = SimpleNamespace(value="first")
 BLOCKS = [
-    _quiet,
-    one_opencv_thread,
-    lambda: _styled({"font.size": 8}),
-    lambda: attribute(OWNER, "value", "changed"),
-    lambda: environment(ENDO4D_TEST="changed"),
+    _silence_decoders,
+    limit_opencv_threads,
+    lambda: _override_style({"font.size": 8}),
+    lambda: override_attribute(OWNER, "value", "changed"),
+    lambda: override_environment(ENDO4D_TEST="changed"),
 ]
 START = """
 import faulthandler, os, sys, warnings
@@ -60,7 +60,7 @@ def test_blocks_may_end_in_any_order_as_in_two_threads(order):
 
 
 def test_decoding_does_not_silence_other_warnings():
-    with pytest.warns(UserWarning, match="mine"), _quiet():
+    with pytest.warns(UserWarning, match="mine"), _silence_decoders():
         warnings.warn("mine", stacklevel=1)
 
 

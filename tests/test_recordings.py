@@ -23,13 +23,13 @@ from endo4d.data.phantom import Phantom
 from endo4d.data.recording import Recording
 from endo4d.estimate.screening import looks
 from endo4d.estimate.screening import survey as surveys
-from endo4d.geometry.rotation import small_motions
+from endo4d.geometry.rotation import twists_to_matrices
 from endo4d.geometry.similarity import Similarity
 from endo4d.model.light import Light
-from endo4d.model.placing import placed
+from endo4d.model.placing import transform_scene
 from endo4d.model.scene import Scene
-from endo4d.pipeline.random_inputs import noise, random_field, random_gaussians, tilted_camera
-from endo4d.pipeline.windows import frames_in, spans_of, split
+from endo4d.pipeline.random_inputs import make_noise, make_random_field, make_random_gaussians, make_tilted_camera
+from endo4d.pipeline.windows import frames_to_spans, spans_to_frames, split_into_windows
 from endo4d.train.config import WindowConfig
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "error:Pydantic")
@@ -59,7 +59,7 @@ def spoilt(color, kind):
 def planned(color, **options):
     recording = Recording(endo4d.Clip(color), ReadOptions(**options))
     found = surveys.survey(recording, lambda done, total: None, screen=True, by_masks=False)
-    return split(recording.frames, found, WindowConfig())
+    return split_into_windows(recording.frames, found, WindowConfig())
 
 
 @pytest.mark.parametrize("kind", [looks.COVERED, looks.SMOKE, looks.NO_TISSUE])
@@ -105,24 +105,24 @@ def test_every_frame_is_in_a_window_or_a_gap(marks, most, overlap):
     marks, frames = np.array([".", *marks]), 5 + np.arange(len(marks) + 1)
     faults, still = np.where(marks == "x", "smoke", "").astype(object), np.tile(np.eye(3), (len(marks), 1, 1))
     found = surveys.Survey(np.arange(len(marks)), faults, marks == "c", still, "")
-    windows, gaps = split(frames, found, WindowConfig(frames=most, overlap=overlap))
+    windows, gaps = split_into_windows(frames, found, WindowConfig(frames=most, overlap=overlap))
     assert set(np.concatenate(windows)) == set(frames[marks != "x"])
     assert [frame for gap in gaps for frame in range(gap.start, gap.stop)] == frames[marks == "x"].tolist()
     assert max(map(len, windows)) <= max(most, 3 * overlap)
     for window, after in zip(windows, [*windows[1:], None], strict=True):
-        assert (frames_in(spans_of(window, frames), frames) == window).all()
+        assert (spans_to_frames(frames_to_spans(window, frames), frames) == window).all()
         assert not (marks[window[1:] - 5] == "c").any()
         assert after is None or len(np.intersect1d(window, after)) == overlap * (marks[after[0] - 5] != "c")
 
 
 def test_a_placed_scene_draws_the_same_from_a_placed_camera():
-    camera, field = tilted_camera(), random_field()
+    camera, field = make_tilted_camera(), make_random_field()
     gains = (0.3, 0, 0, 0, *[0.1] * 3, *[0.2] * 7, 0, 0)
     field.shape = replace(field.shape, gains=gains, lattice_steps=((0.7, 0, 0), (0, 0.7, 0), (0, 0, 2.0)))
     light = Light((0, 9), (tuple(camera.position),) * 2, (tuple(camera.rotation[:, 2]),) * 2, (1.5, 1.7), 0.9, 1.0)
-    scene = Scene(*random_gaussians(150, camera), field, None, 5.0, 0.3, light)
-    by = Similarity(small_motions(noise(6).double().numpy()), 1.7)
-    got = placed(scene, by).render(4.2, camera.moved_to(by.of_poses(camera.world_from_camera)))
+    scene = Scene(*make_random_gaussians(150, camera), field, None, 5.0, 0.3, light)
+    by = Similarity(twists_to_matrices(make_noise(6).double().numpy()), 1.7)
+    got = transform_scene(scene, by).render(4.2, camera.moved_to(by.of_poses(camera.world_from_camera)))
     assert_near(got / torch.tensor([1, 1, 1, 1.7, 1])[:, None, None], scene.render(4.2, camera), 2e-3)
 
 

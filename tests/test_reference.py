@@ -10,10 +10,10 @@ from torch.testing import assert_close
 from endo4d.backends import gaussians as spec
 from endo4d.backends.reference import render as reference
 from endo4d.geometry.camera import Camera
-from endo4d.geometry.harmonics import harmonic_basis
-from endo4d.geometry.quaternions import rotation_matrices
-from endo4d.geometry.rotation import pose_between
-from endo4d.pipeline.random_inputs import random_gaussians, tilted_camera
+from endo4d.geometry.harmonics import evaluate_harmonics
+from endo4d.geometry.quaternions import to_rotation_matrices
+from endo4d.geometry.rotation import interpolate_pose
+from endo4d.pipeline.random_inputs import make_random_gaussians, make_tilted_camera
 
 CAMERA = Camera(21, 15, 40.0, 30.0, 8.0, 6.0)
 
@@ -42,8 +42,8 @@ def test_the_nearer_gaussian_comes_first():
 
 
 def test_projected_covariance_is_that_of_projected_samples():
-    camera = tilted_camera()
-    rows, harmonics = random_gaussians(1, camera, size=0.02)
+    camera = make_tilted_camera()
+    rows, harmonics = make_random_gaussians(1, camera, size=0.02)
     rows[0, spec.MEAN] = torch.tensor(camera.unproject(np.array([60.0, 8.0]), np.array(5.0)))
     draws = np.random.default_rng(0).normal(size=(200_000, 3)) * rows[0, spec.LOG_SCALE].exp().numpy()
     points = (
@@ -56,8 +56,8 @@ def test_projected_covariance_is_that_of_projected_samples():
 
 @pytest.mark.parametrize("floor", [1.0, 0.2])
 def test_gradients_match_finite_differences(floor):
-    camera = tilted_camera(9, 7)
-    inputs = [part.double().requires_grad_() for part in random_gaussians(4, camera, seed=3)]
+    camera = make_tilted_camera(9, 7)
+    inputs = [part.double().requires_grad_() for part in make_random_gaussians(4, camera, seed=3)]
     assert reference.render(*inputs, camera)[spec.COVERAGE].mean() > 0.1
     assert torch.autograd.gradcheck(
         lambda *parts: reference.render(*parts, camera, coverage_floor=floor), inputs, fast_mode=True
@@ -81,18 +81,20 @@ def test_harmonics_are_the_real_spherical_harmonics():
         for order in range(-degree, degree + 1):
             value = sph_harm_y(degree, abs(order), polar, azimuth)
             want.append((value.imag if order < 0 else value.real) * (2**0.5 if order else 1))
-    assert_close(harmonic_basis(torch.tensor(directions)), torch.tensor(np.array(want).T))
+    assert_close(evaluate_harmonics(torch.tensor(directions)), torch.tensor(np.array(want).T))
 
 
 def test_rotations_agree_with_scipy():
     turns = Rotation.random(5, 1)
-    assert_close(rotation_matrices(3 * torch.tensor(turns.as_quat(scalar_first=True))), torch.tensor(turns.as_matrix()))
+    assert_close(
+        to_rotation_matrices(3 * torch.tensor(turns.as_quat(scalar_first=True))), torch.tensor(turns.as_matrix())
+    )
 
 
 def test_a_pose_between_two_turns_and_moves_part_of_the_way():
     end = np.eye(4)
     end[:3, :3], end[:3, 3] = Rotation.from_rotvec([0, 1.2, 0]).as_matrix(), [4, 0, 8]
-    pose = pose_between(np.eye(4), end, 0.25)
+    pose = interpolate_pose(np.eye(4), end, 0.25)
     np.testing.assert_allclose(
         [*Rotation.from_matrix(pose[:3, :3]).as_rotvec(), *pose[:3, 3]], [0, 0.3, 0, 1, 0, 2], atol=1e-12
     )

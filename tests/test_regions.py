@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy.ndimage import gaussian_filter1d
 
 import endo4d
-from endo4d.measurement.rhythm import amplitude, cycle_rate
+from endo4d.measurement.rhythm import estimate_amplitude, estimate_cycle_rate
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 BOX = [[30, 20], [90, 20], [90, 70], [30, 70]]
@@ -41,9 +41,9 @@ def test_spread_and_peak_under_an_uneven_stretch(tiny_run):
 def test_a_beat_s_rate_and_amplitude(period, phase, sharpness, slope):
     frames = np.arange(200)
     signal = 3 * np.sin(np.pi * frames / period + phase) ** sharpness + slope * frames
-    rate = cycle_rate(signal, frames / 25)
+    rate = estimate_cycle_rate(signal, frames / 25)
     assert rate == pytest.approx(25 / period, rel=0.01)
-    assert amplitude(signal, frames / 25, rate) == pytest.approx(1.5, rel=0.1)
+    assert estimate_amplitude(signal, frames / 25, rate) == pytest.approx(1.5, rel=0.1)
 
 
 @given(st.integers(0, 1000))
@@ -51,15 +51,15 @@ def test_an_uneven_beat_on_larger_breathing(seed):
     random, seconds = np.random.default_rng(seed), np.arange(300) / 25
     phase = 0.9 * seconds + 0.04 * np.sin(seconds + seed)
     signal = 2 * np.sin(np.pi * phase) ** 6 + 3 * np.sin(seconds + random.uniform(0, 7)) + random.normal(0, 0.05, 300)
-    assert cycle_rate(signal, seconds) == pytest.approx(0.9, rel=0.04)
-    assert amplitude(signal, seconds, 0.9) == pytest.approx(1, rel=0.15)
+    assert estimate_cycle_rate(signal, seconds) == pytest.approx(0.9, rel=0.04)
+    assert estimate_amplitude(signal, seconds, 0.9) == pytest.approx(1, rel=0.15)
 
 
 @pytest.mark.parametrize("count", [2, 10, 60, 300])
 @pytest.mark.parametrize("smoothness", [0.1, 3])
 def test_wandering_hardly_ever_has_a_rate(count, smoothness):
     walks = gaussian_filter1d(np.random.default_rng(0).standard_normal((200, count)).cumsum(1), smoothness)
-    assert sum(np.isfinite(cycle_rate(walk, np.arange(count, dtype=float))) for walk in walks) <= 2
+    assert sum(np.isfinite(estimate_cycle_rate(walk, np.arange(count, dtype=float))) for walk in walks) <= 2
 
 
 def frames_of(path):

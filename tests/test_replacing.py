@@ -13,12 +13,12 @@ import endo4d
 from endo4d.api.run import fitted_of
 from endo4d.data.options import ReadOptions
 from endo4d.data.recording import read_clip
-from endo4d.estimate.shape.stage import FoundFocal, with_focal
-from endo4d.estimate.stages import screened
+from endo4d.estimate.shape.stage import FoundFocal, apply_focal
+from endo4d.estimate.stages import screen_clip
 from endo4d.geometry.camera import Intrinsics
 from endo4d.pipeline import fitting
 from endo4d.pipeline.inputs import read_inputs, write_inputs
-from endo4d.runs.replacing import REPLACEMENT, take_over
+from endo4d.runs.replacing import REPLACEMENT, commit_replacement
 
 WINDOWS = {"windows.frames": 8, "windows.overlap": 4}
 KEPT = "is still the earlier run"
@@ -95,7 +95,7 @@ def test_an_exchange_cut_short_anywhere_opens_as_one_whole_run(old, tmp_path, mo
             for name in "rename", "replace", "unlink", "rmdir":
                 patch.setattr(Path, name, dying(getattr(os, name) if name == "rmdir" else getattr(Path, name)))
             try:
-                take_over(folder, folder / REPLACEMENT)
+                commit_replacement(folder, folder / REPLACEMENT)
                 break
             except KeyboardInterrupt:
                 pass
@@ -149,8 +149,8 @@ def test_the_viewer_shows_the_new_run_while_it_is_fitted(old, tiny_source):
 
 @pytest.mark.parametrize("size", [None, 32])
 def test_a_resumed_fit_has_the_lens_that_was_estimated(tiny_source, tiny_run, tmp_path, size):
-    start = screened("clip", read_clip(tiny_source, ReadOptions(size=size, pose_axes="opencv")), 0)
-    found = with_focal(start.training, FoundFocal(1.2, 0.03))
+    start = screen_clip("clip", read_clip(tiny_source, ReadOptions(size=size, pose_axes="opencv")), 0)
+    found = apply_focal(start.training, FoundFocal(1.2, 0.03))
     write_inputs(tmp_path, found, with_depth=False)
     stored = {"lens": Intrinsics.of(found.source_lens or found.lens), "provenance": found.provenance}
     again = read_inputs(tmp_path, start, fitted_of(tiny_run).record.model_copy(update=stored)).training

@@ -9,7 +9,7 @@ import torch
 
 from endo4d import Run
 from endo4d.backends.interface import HOST
-from endo4d.backends.replay import Replay
+from endo4d.backends.replay import GraphReplay
 
 ARRAYS = {"x": np.float32([1])}
 
@@ -46,7 +46,7 @@ def graphed(backend):
 
 
 def test_keys_that_take_turns_keep_their_graphs_and_the_stalest_goes(calls):
-    replay = Replay(HOST, graphed=True, kept=2)
+    replay = GraphReplay(HOST, graphed=True, kept=2)
     for key in "abab":
         replay(key, ARRAYS, len)
     calls.clear()
@@ -56,7 +56,7 @@ def test_keys_that_take_turns_keep_their_graphs_and_the_stalest_goes(calls):
 
 
 def test_a_thread_rehearses_before_it_captures_and_replays_anothers_graph(calls):
-    replay = Replay(HOST, graphed=True)
+    replay = GraphReplay(HOST, graphed=True)
     with ThreadPoolExecutor(1) as second, ThreadPoolExecutor(1) as third:
         replay(0, ARRAYS, len)
         for thread in second, second, third:
@@ -65,13 +65,13 @@ def test_a_thread_rehearses_before_it_captures_and_replays_anothers_graph(calls)
 
 
 def test_garbage_is_not_collected_during_a_capture(calls):
-    replay = Replay(HOST, graphed=True)
+    replay = GraphReplay(HOST, graphed=True)
     assert [replay(0, ARRAYS, lambda feed: gc.isenabled()) for _ in range(2)] == [True, False]
     assert gc.isenabled()
 
 
 def test_a_capture_outlives_an_older_graph_that_becomes_garbage(graphed):
-    older, replay = [Replay(graphed.device, graphed=True)], Replay(graphed.device, graphed=True)
+    older, replay = [GraphReplay(graphed.device, graphed=True)], GraphReplay(graphed.device, graphed=True)
     for _ in range(2):
         older[0](0, ARRAYS, lambda feed: feed["x"] + 1)
 

@@ -12,9 +12,9 @@ from playwright.sync_api import expect
 
 from endo4d.data.layouts.endonerf import write_endonerf
 from endo4d.data.phantom import Phantom
-from endo4d.evaluation import scoring
+from endo4d.evaluation.options import EVALUATION
 from endo4d.export.report import write_report
-from endo4d.export.report_charts import chart
+from endo4d.export.report_charts import make_chart
 from endo4d.runs.fitted import FittedRun
 
 SMALL = ["--steps", 30, "--set", *(f"{key}={value}" for key, value in SMALL_FIELD.items())]
@@ -93,9 +93,9 @@ def test_the_scores_are_those_of_eval(endo4d, tiny_run, tmp_path, monkeypatch, i
     record = json.loads((folder / "run.json").read_text())
     record["read_options"]["holdout"] = 0  # so that its nine training frames are scored
     (folder / "run.json").write_text(json.dumps(record))
-    monkeypatch.setattr(scoring, "_MOST_SAMPLED", 4)
+    monkeypatch.setitem(vars(EVALUATION.scoring), "max_sample_frames", 4)
     if is_long:
-        monkeypatch.setattr(scoring, "_REPORTED_PIXELS", 10_000)
+        monkeypatch.setitem(vars(EVALUATION.scoring), "max_report_pixels", 10_000)
     write_report(FittedRun(folder))
     scores, text = json.loads(endo4d("eval", folder, "--json")), (folder / "report.html").read_text("utf-8")
     shown = scores["report_sample"] if is_long else scores
@@ -110,7 +110,7 @@ def test_the_scores_are_those_of_eval(endo4d, tiny_run, tmp_path, monkeypatch, i
 
 @given(st.lists(st.none() | st.floats(-1e6, 1e6, width=32), max_size=9), st.booleans())
 def test_a_chart_holds_any_values(values, log):
-    drawn = chart("", "", range(len(values)), {"line": values}, log=log)
+    drawn = make_chart("", "", range(len(values)), {"line": values}, log=log)
     known = [value for value in values if value is not None and (value > 0 or not log)]
     assert (drawn is None) == (not known)
     if drawn:

@@ -15,7 +15,7 @@ from endo4d.data.footage import WithoutLens
 from endo4d.data.options import ReadOptions
 from endo4d.data.recording import Recording, read_clip
 from endo4d.data.source import find_footage
-from endo4d.estimate.depth.stereo import matched_depth
+from endo4d.estimate.depth.stereo import match_single_frame
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 LARGER = 240, 200
@@ -25,7 +25,7 @@ STILL = replace(PHANTOM, camera_travel=0)
 def depth_ratio(clip, eye=0):
     """Of the depth that the eyes give over the truth."""
     camera = clip.lens.moved_to(eye_camera(0, eye).world_from_camera)
-    depth, truth = matched_depth(clip, 0)[0], PHANTOM.view(0, camera, tool=False).depth
+    depth, truth = match_single_frame(clip, 0)[0], PHANTOM.view(0, camera, tool=False).depth
     return np.median((depth / truth)[(depth > 0) & clip.tissue[0]])
 
 

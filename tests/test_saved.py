@@ -20,11 +20,11 @@ from endo4d.data.recording import read_clip
 from endo4d.geometry.timeline import Timeline
 from endo4d.model.motion import MotionTable
 from endo4d.model.scene import Curves, Scene
-from endo4d.pipeline.random_inputs import noise
+from endo4d.pipeline.random_inputs import make_noise
 from endo4d.runs.compact import compact_arrays
 from endo4d.runs.record import FORMAT_VERSION
-from endo4d.runs.saved import read_scene, stored_scene
-from endo4d.runs.series import Series, byte_planes, from_byte_planes
+from endo4d.runs.saved import encode_scene, read_scene
+from endo4d.runs.series import Series, from_byte_planes, to_byte_planes
 from endo4d.runs.stored import StoredModel, write_arrays
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -139,14 +139,14 @@ def test_every_version_of_a_prepared_clip_opens_whole(version):
 
 
 def saved_compactly(scene, path):
-    arrays, metadata = stored_scene(scene)
+    arrays, metadata = encode_scene(scene)
     write_arrays(path, compact_arrays(arrays, 0.01, 0.1), metadata)
     return read_scene(StoredModel(path))
 
 
 @given(st.integers(1, 40), st.integers(2, 9), st.sampled_from([0, 1e-3, 0.1, 5]))
 def test_a_compact_scene_stays_within_its_steps(tmp_path_factory, count, knots, size):
-    rows, values = noise(count, 16), size * noise(knots, count, 4, seed=1)
+    rows, values = make_noise(count, 16), size * make_noise(knots, count, 4, seed=1)
     rows[:, 14:], rows[:, 7:10] = 0, -3 - rows[:, 7:10].abs()
     scene = Scene(rows, torch.zeros(count, 3, 0), None, Curves(Timeline((0, 9), knots, 1), values), 1.0, 1.0)
     path = tmp_path_factory.getbasetemp() / "compact"
@@ -159,7 +159,7 @@ def test_a_compact_scene_stays_within_its_steps(tmp_path_factory, count, knots, 
 
 @pytest.mark.parametrize(("distance", "tint"), [(80, 0), (500, 0), (25_000, 0), (1e8, 0), (80, float("nan"))])
 def test_far_tissue_and_a_stray_value_spoil_nothing_else(tmp_path, distance, tint):
-    rows, values = noise(20_000, 16), 0.1 * noise(3, 20_000, 4, seed=1)
+    rows, values = make_noise(20_000, 16), 0.1 * make_noise(3, 20_000, 4, seed=1)
     rows[:, 14:], rows[:, 7:10], values[1, 7, 2] = 0, -3, tint
     rows[:, 6] += distance
     scene = Scene(rows, torch.zeros(len(rows), 3, 0), None, Curves(Timeline((0, 9), 3, 1), values), 1.0, 1.0)
@@ -199,5 +199,5 @@ def test_a_series_comes_back_to_within_its_steps(times, items, channels, coarsen
 
 @given(st.lists(st.integers(-(2**31), 2**31 - 1)))
 def test_whole_numbers_come_back_from_their_planes(numbers):
-    joined = np.frombuffer(b"".join(byte_planes(np.array(numbers, int), True)), np.uint8)
+    joined = np.frombuffer(b"".join(to_byte_planes(np.array(numbers, int), True)), np.uint8)
     assert from_byte_planes(joined, len(numbers), True).tolist() == numbers

@@ -9,10 +9,10 @@ from scenes import assert_near
 from scipy.interpolate import BSpline
 
 from endo4d.backends.reference.deform import deform_reference
-from endo4d.backends.replay import moved
+from endo4d.backends.replay import move_to_device
 from endo4d.geometry.timeline import KeyTimes, Timeline
-from endo4d.model.lattice import bind
-from endo4d.pipeline.random_inputs import noise, random_field
+from endo4d.model.lattice import bind_to_lattice
+from endo4d.pipeline.random_inputs import make_noise, make_random_field
 
 
 def edges(spacing):
@@ -21,7 +21,7 @@ def edges(spacing):
 
 def assert_twins(got, want, inputs, inputs_there):
     assert_near(got, want)
-    upstream = noise(*got.shape, seed=9)
+    upstream = make_noise(*got.shape, seed=9)
     gradients = (torch.autograd.grad(out, by, upstream.to(out)) for out, by in [(got, inputs_there), (want, inputs)])
     for one, other in zip(*gradients, strict=True):
         assert_near(one, other)
@@ -30,25 +30,25 @@ def assert_twins(got, want, inputs, inputs_there):
 @pytest.mark.parametrize("combine", ["concatenate", "multiply"])
 @pytest.mark.parametrize(("count", "hidden_layers", "cubic_share"), [(1, 1, 0), (17, 2, 0.5), (1300, 3, 1)])
 def test_field_matches_reference(backend, combine, count, hidden_layers, cubic_share):
-    field = random_field(combine, hidden_layers, cubic_share, features=48 if count == 17 else 32)
+    field = make_random_field(combine, hidden_layers, cubic_share, features=48 if count == 17 else 32)
     there = field.on(backend)
     tensors = [[tensor.requires_grad_() for tensor in each.tensors.values()] for each in (field, there)]
-    points, times, instant = 1.5 * noise(count, 3), [4.3, 1.0, 9.0], torch.arange(count) % 3  # some lie outside
+    points, times, instant = 1.5 * make_noise(count, 3), [4.3, 1.0, 9.0], torch.arange(count) % 3  # some lie outside
     want = torch.stack([field.reference(points, time) for time in times])[instant, torch.arange(count)]
     assert_twins(there(points.to(backend.device), times, instant.to(backend.device)), want, *tensors)
 
 
 @pytest.mark.parametrize("combine", ["concatenate", "multiply"])
 def test_a_new_field_moves_nothing_but_can_learn(combine):
-    field = random_field(combine, at_rest=True)
+    field = make_random_field(combine, at_rest=True)
     mlp = field.tensors["mlp"].requires_grad_()
-    changes = field(noise(50, 3), [5.0])
+    changes = field(make_noise(50, 3), [5.0])
     assert not changes.any()
     assert torch.autograd.grad(changes.sum(), mlp)[0].any()
 
 
 def test_field_takes_no_points_and_broken_ones(backend):
-    field = random_field().on(backend)
+    field = make_random_field().on(backend)
     planes = field.tensors["space_planes"].requires_grad_()
     assert not torch.autograd.grad(field(planes.new_empty(0, 3), [3.0]).sum(), planes)[0].any()
     changes = field(planes.new_tensor([[torch.nan, 0, 0], [torch.inf, -torch.inf, 1e30]]), [3.0])
@@ -58,23 +58,23 @@ def test_field_takes_no_points_and_broken_ones(backend):
 
 def test_an_instant_that_was_not_given_never_reaches_the_cpu_kernel():
     with pytest.raises(ValueError, match="instant"):
-        random_field()(noise(2, 3), [3.0], torch.tensor([0, 1]))
+        make_random_field()(make_noise(2, 3), [3.0], torch.tensor([0, 1]))
 
 
 @pytest.mark.parametrize(("count", "spacing", "live"), [(0, 0.5, 4), (1, 0.0, 0), (17, 0.5, 2), (500, 0.3, 4)])
 def test_deform_matches_reference(backend, count, spacing, live):
-    binding = bind(noise(count, 3), edges(spacing))
-    learnt = [noise(count, 16, seed=1), noise(len(binding.nodes), 16, seed=2)]
+    binding = bind_to_lattice(make_noise(count, 3), edges(spacing))
+    learnt = [make_noise(count, 16, seed=1), make_noise(len(binding.nodes), 16, seed=2)]
     there = [tensor.to(backend.device, copy=True).requires_grad_() for tensor in learnt]
-    curves = noise(6, count, 4, seed=3), torch.tensor([2]), torch.linspace(0.1, 0.4, live)
+    curves = make_noise(6, count, 4, seed=3), torch.tensor([2]), torch.linspace(0.1, 0.4, live)
     want = deform_reference(*(tensor.requires_grad_().double() for tensor in learnt), binding, *curves)
-    got = backend.deform(*there, moved(binding, backend.device), *(part.to(backend.device) for part in curves))
+    got = backend.deform(*there, move_to_device(binding, backend.device), *(part.to(backend.device) for part in curves))
     assert_twins(got, want, learnt, there)
 
 
 @given(st.lists(st.tuples(*[st.floats(-50, 50, width=32)] * 3), min_size=1, max_size=20), st.floats(0.05, 9))
 def test_the_lattice_reproduces_any_linear_field(points, spacing):
-    binding = bind(torch.tensor(points), edges(spacing))
+    binding = bind_to_lattice(torch.tensor(points), edges(spacing))
     assert binding.weights.min() > -1e-6
     np.testing.assert_allclose(binding.weights.sum(1).numpy(), 1, atol=1e-6)
     np.testing.assert_allclose(binding.matrix @ binding.nodes.numpy(), points, atol=1e-4)
@@ -82,8 +82,8 @@ def test_the_lattice_reproduces_any_linear_field(points, spacing):
 
 def test_the_lattice_is_continuous():
     line = torch.linspace(0, 1, 20_000)[:, None] * torch.tensor([3.1, -2.3, 1.7]) + 0.13
-    binding = bind(line, edges(0.5))
-    values = binding.matrix @ noise(len(binding.nodes)).numpy()
+    binding = bind_to_lattice(line, edges(0.5))
+    values = binding.matrix @ make_noise(len(binding.nodes)).numpy()
     assert np.abs(np.diff(values)).max() < 0.005 * np.ptp(values)
 
 

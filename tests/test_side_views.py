@@ -13,7 +13,7 @@ from endo4d import Run, render_frames, render_map
 from endo4d.api.run import fitted_of
 from endo4d.export import side_view
 from endo4d.export.side_view import SideView
-from endo4d.imaging.legends import colored, with_color_bar
+from endo4d.imaging.legends import add_color_bar, apply_colormap
 
 
 def receding(points, share):
@@ -39,7 +39,7 @@ def test_the_view_holds_still_while_the_tissue_recedes_and_the_eyes_stay_a_pair(
 
 def test_the_view_does_not_jump_between_windows(monkeypatch):
     run = fitted_of(Run(Path(__file__).parent / "fixtures/run-v3/windows"))
-    monkeypatch.setattr(side_view, "tissue_distance", lambda run, frame: 50 + 30 * run.window_index(frame))
+    monkeypatch.setattr(side_view, "measure_tissue_distance", lambda run, frame: 50 + 30 * run.window_index(frame))
     side, times = SideView(run, 90), np.linspace(run.frames[0], run.frames[-1], 200)
     aside = [(side.camera(t).position - run.camera(t).position) @ run.camera(t).rotation[:, 0] for t in times]
     assert (aside[0], aside[-1]) == pytest.approx((50, 80)) and np.abs(np.diff(aside)).max() < 1
@@ -63,10 +63,10 @@ def test_the_command_orbits_a_moving_endoscope(endo4d, tiny_run, tmp_path):
 
 def test_depth_maps_share_one_scale_and_name_their_unit(tiny_run, tmp_path):
     render_frames(flat_run(tiny_run, receding), tmp_path, time=[0, 5, 10], maps=["depth"])
-    legend = with_color_bar(np.zeros((0, WIDTH, 3), np.uint8), 50, 70, "depth, mm")
+    legend = add_color_bar(np.zeros((0, WIDTH, 3), np.uint8), 50, 70, "depth, mm")
     for frame, depth in (0, 50), (5, 60), (10, 70):
         image = np.array(Image.open(tmp_path / f"depth/{frame:06}.png"))
-        assert np.abs(image[40:50, 60:70] - colored(np.full((1, 1), depth), 50, 70).astype(int)).max() <= 3
+        assert np.abs(image[40:50, 60:70] - apply_colormap(np.full((1, 1), depth), 50, 70).astype(int)).max() <= 3
         np.testing.assert_array_equal(image[HEIGHT:], legend)
 
 

@@ -32,7 +32,7 @@ from endo4d.measurement.solid.options import SOLID, SolidOptions
 from endo4d.measurement.solid.tetrahedra import Tetrahedra
 from endo4d.measurement.tracking import TrackedPoints
 from endo4d.viewer.source_frames import SourceFrames
-from endo4d.viewer.stage import Stage
+from endo4d.viewer.stage import RunDisplay
 from endo4d.viewer.trails import Trails
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -266,7 +266,7 @@ def test_a_mesh_is_drawn_behind_the_tools_and_fades_where_tissue_is_lost(blocked
     change = np.abs(images[0] - images[1]).mean(2)
     assert change[35:45, 42:47].mean() > 15 > 3 * change[35:45, 54:59].mean()
     meshes = DrawnMeshes(anatomy := Anatomy.read(run, mesh, None))
-    stage = Stage(run, SourceFrames(run, None, check=True), "", meshes=meshes)
+    stage = RunDisplay(run, SourceFrames(run, None, check=True), "", meshes=meshes)
     pictures = [stage.picture(view_of((96, 80), shows_meshes=on), Trails(None, (), "distance")) for on in (0, 1)]
     plain, shown = (picture.panes["model"] for picture in pictures)
     assert np.abs(plain.image.astype(int) - shown.image)[35:45, 42:47].mean() > 15

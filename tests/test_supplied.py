@@ -12,13 +12,13 @@ from fits import fit_tiny, model_of
 import endo4d
 from endo4d.api.run import fitted_of
 from endo4d.backends.reference.backend import ReferenceBackend
-from endo4d.backends.tensors import gaussians_of, tensors_of
+from endo4d.backends.tensors import unpack_gaussians, unpack_image
 from endo4d.data.phantom import Phantom
 from endo4d.estimate.flow import dis
 from endo4d.estimate.masks.protocol import FoundTools
 from endo4d.estimate.masks.stage import MASK_ESTIMATORS
 from endo4d.pipeline import fitting
-from endo4d.pipeline.random_inputs import random_gaussians, tilted_camera
+from endo4d.pipeline.random_inputs import make_random_gaussians, make_tilted_camera
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 PHANTOM = Phantom(64, 48, frames=11)
@@ -51,23 +51,23 @@ def sliding(frames):
 
 
 def test_the_renderer_agrees_with_the_reference_in_values_and_gradients():
-    camera = tilted_camera(40, 30)
-    rows, harmonics = random_gaussians(200, camera)
-    plain = [part.clone().double().requires_grad_() for part in (*gaussians_of(rows), harmonics.mT)]
+    camera = make_tilted_camera(40, 30)
+    rows, harmonics = make_random_gaussians(200, camera)
+    plain = [part.clone().double().requires_grad_() for part in (*unpack_gaussians(rows), harmonics.mT)]
     ours = endo4d.render_gaussians(*plain[:5], camera, harmonics=plain[5])
-    theirs = tensors_of(ReferenceBackend().render(rows.requires_grad_(), harmonics.requires_grad_(), camera))
+    theirs = unpack_image(ReferenceBackend().render(rows.requires_grad_(), harmonics.requires_grad_(), camera))
     assert ours.coverage.mean() > 0.1
     for image in ours, theirs:
         (image.color.square().sum() + (image.depth * image.coverage).sum()).backward()
     found = [*ours, *(part.grad.float() for part in plain)]
-    for one, other in zip(found, [*theirs, *gaussians_of(rows.grad), harmonics.grad.mT], strict=True):
+    for one, other in zip(found, [*theirs, *unpack_gaussians(rows.grad), harmonics.grad.mT], strict=True):
         assert (one - other).norm() <= 2e-3 * other.norm()
 
 
 def test_the_renderer_takes_no_gaussians_and_names_wrong_tensors():
-    camera, none = tilted_camera(9, 7), gaussians_of(torch.zeros(0, 16))
+    camera, none = make_tilted_camera(9, 7), unpack_gaussians(torch.zeros(0, 16))
     assert not endo4d.render_gaussians(*none, camera).color.any()
-    some = gaussians_of(torch.zeros(3, 16))
+    some = unpack_gaussians(torch.zeros(3, 16))
     for change, cause in [({"colors": torch.zeros(2, 3)}, "colors: has shape"), ({"means": np.zeros((3, 3))}, "means")]:
         with pytest.raises(endo4d.Endo4dError, match=cause):
             endo4d.render_gaussians(*some._replace(**change), camera)
@@ -196,13 +196,13 @@ def test_a_fit_resumes_only_with_the_same_keywords(clip, tmp_path, monkeypatch):
 
 
 def test_no_flow_is_worked_out_twice(tmp_path, monkeypatch):
-    found, calls, flow = Phantom(96, 72, frames=8).clip(), Counter(), dis.optical_flow
+    found, calls, flow = Phantom(96, 72, frames=8).clip(), Counter(), dis.compute_optical_flow
 
     def counted(first, second, *effort):
         calls[first.tobytes(), second.tobytes(), effort] += 1
         return flow(first, second, *effort)
 
-    monkeypatch.setattr(dis, "optical_flow", counted)
+    monkeypatch.setattr(dis, "compute_optical_flow", counted)
     fit_tiny(endo4d.Clip(found.color), tmp_path, steps=2, depth_scale=None)
     assert set(calls.values()) == {1}
 

@@ -18,12 +18,12 @@ from endo4d.backends.gaussians import COVERAGE, DEPTH, LOG_SCALE, MEAN
 from endo4d.data.phantom import Phantom
 from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.evaluation.limits import Trust, Use
-from endo4d.evaluation.verdict import verdict_of
+from endo4d.evaluation.verdict import compute_verdict
 from endo4d.geometry.timeline import KeyTimes
 from endo4d.imaging.sampling import shrink_mask
-from endo4d.model.motion import MotionTable, blend_matrix
-from endo4d.train.init.discs import scatter
-from endo4d.train.init.sowing import Sower
+from endo4d.model.motion import MotionTable, build_blend_matrix
+from endo4d.train.init.discs import scatter_pixels
+from endo4d.train.init.sowing import DiscSeeder
 from endo4d.train.presets import make_config
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -34,12 +34,12 @@ def sower_of(depths, table=None):
     """Of a clip without tools whose frames have these depths."""
     clip = Phantom(96, 80, frames=len(depths)).clip()
     clip = replace(clip, depth=np.float32(depths), tissue=np.ones_like(clip.tissue))
-    return clip, Sower(clip, Surfaces.of(clip), table or MotionTable.still(), make_config("fast").start, 0)
+    return clip, DiscSeeder(clip, Surfaces.of(clip), table or MotionTable.still(), make_config("fast").start, 0)
 
 
 @given(st.floats(0.02, 0.4), st.floats(0, 1))
 def test_points_are_scattered_evenly_at_any_density(density, phase):
-    pixels, spacing = scatter(np.ones((9, 9), bool), np.full((9, 9), density, np.float32), (120, 120), phase)
+    pixels, spacing = scatter_pixels(np.ones((9, 9), bool), np.full((9, 9), density, np.float32), (120, 120), phase)
     counts = np.histogram2d(*pixels.T, 3, [(0, 120)] * 2)[0] / (40 * 40 * density)
     assert np.abs(counts - 1).max() < 0.2 and np.allclose(spacing, density**-0.5)
 
@@ -75,7 +75,7 @@ def test_a_gaussian_follows_the_nodes_beside_it_and_not_others_with_the_same_mea
     offsets[..., 0] = np.outer([-20, 20], np.repeat([1, -1], 64))
     table = MotionTable(KeyTimes((0.0, 1.0)), np.vstack([grid, grid + 0.1]), offsets)
     canonical, corners, weights, _ = table.tie(grid + np.float32([-19.9, 0.1, 0.1]), 0)
-    moved = canonical + blend_matrix(corners, weights, 128) @ offsets[1]
+    moved = canonical + build_blend_matrix(corners, weights, 128) @ offsets[1]
     np.testing.assert_allclose(moved, grid + np.float32([20.1, 0.1, 0.1]), atol=1e-4)
 
 
@@ -91,12 +91,12 @@ def test_tissue_under_a_tool_comes_from_other_frames_in_the_present_light(tmp_pa
 
 def test_a_fog_is_not_trusted_for_looking(truth_run):
     run = fitted_of(endo4d.Run(truth_run.folder))
-    assert next(each for each in verdict_of(run).findings if each.key == "side").looking is Trust.YES
+    assert next(each for each in compute_verdict(run).findings if each.key == "side").looking is Trust.YES
     rows = run.windows[0].scene.rows
     nearer = 1 + 0.12 * torch.randn(len(rows), 1, generator=torch.Generator().manual_seed(0))
     rows[:, MEAN] *= nearer
     rows[:, LOG_SCALE] += nearer.log()
-    assert next(each for each in verdict_of(run).doubts(Use.LOOKING) if each.key == "side").value < 0.75
+    assert next(each for each in compute_verdict(run).doubts(Use.LOOKING) if each.key == "side").value < 0.75
 
 
 def saturation(color):

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from endo4d.data.calibration import read_calibration
-from endo4d.data.optics import calibrated_view
+from endo4d.data.optics import make_calibrated_pinhole
 from endo4d.data.table import read_table
-from endo4d.data.text import number_rows
+from endo4d.data.text import read_number_rows
 from endo4d.errors import Endo4dError
 
 MATRIX, DISTORTION = np.array([[500.5, 0, 310], [0, 501, 250.25], [0, 0, 1]]), np.array([[-0.2, 0.05, 1e-3, 0, 0]])
@@ -53,10 +53,10 @@ def test_any_other_text_is_refused_by_name(tmp_path_factory, text, suffix):
 
 def test_a_calibration_for_another_size_is_scaled_or_refused(tmp_path):
     path = writers.storage(tmp_path / "a.yml", K=MATRIX, image_width=640, image_height=480)
-    camera = calibrated_view(read_calibration(path), (320, 240), False, None, warnings := []).camera
+    camera = make_calibrated_pinhole(read_calibration(path), (320, 240), False, None, warnings := []).camera
     assert (camera.fx, camera.cx) == (250.25, 154.75) and "scaled" in warnings[0]
     with pytest.raises(Endo4dError, match="another shape"):
-        calibrated_view(read_calibration(path), (640, 640), False, None, [])
+        make_calibrated_pinhole(read_calibration(path), (640, 640), False, None, [])
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_a_calibration_for_another_size_is_scaled_or_refused(tmp_path):
 )
 def test_rows_of_numbers(tmp_path, text):
     (tmp_path / "a").write_text(text)
-    assert number_rows(tmp_path / "a") == [[1.5, 2, -3]]
+    assert read_number_rows(tmp_path / "a") == [[1.5, 2, -3]]
 
 
 @given(

@@ -18,12 +18,12 @@ from endo4d.data.phantom import Phantom
 from endo4d.data.provenance import Parallax
 from endo4d.data.recording import Recording
 from endo4d.estimate.screening import looks
-from endo4d.estimate.screening.continuity import without_clearings
+from endo4d.estimate.screening.continuity import merge_close_gaps
 from endo4d.estimate.screening.survey import SKIPPED, Survey, survey
 from endo4d.evaluation import inspection
 from endo4d.evaluation.timeline import FitTimeline
 from endo4d.pipeline import costs
-from endo4d.pipeline.windows import split
+from endo4d.pipeline.windows import split_into_windows
 from endo4d.train.config import WindowConfig
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -56,7 +56,9 @@ def spoilt(color, kind):
 
 
 def judged(color):
-    return looks.faults_of(np.array([looks.look_of(looks.thumbnail(frame)) for frame in color])).tolist()
+    return looks.classify_faults(
+        np.array([looks.measure_appearance(looks.make_thumbnail(frame)) for frame in color])
+    ).tolist()
 
 
 def smoky():
@@ -68,7 +70,7 @@ def smoky():
 def planned(color, **options):
     recording = Recording(endo4d.Clip(color), ReadOptions(**options))
     found = survey(recording, lambda done, total: None, screen=True, by_masks=False)
-    windows, gaps = split(recording.frames, found, WindowConfig())
+    windows, gaps = split_into_windows(recording.frames, found, WindowConfig())
     return [(each[0], each[-1]) for each in windows], [(gap.start, gap.stop, gap.reason) for gap in gaps]
 
 
@@ -89,7 +91,7 @@ def test_pale_tissue_is_not_outside_the_body_once_it_bleeds():
 
 def test_smoke_that_thins_for_a_moment_is_one_gap_and_two_flashes_are_two():
     def closed(marks):
-        return "".join(each or "." for each in without_clearings(np.array([each.strip(".") for each in marks], object)))
+        return "".join(each or "." for each in merge_close_gaps(np.array([each.strip(".") for each in marks], object)))
 
     assert closed("..sss....ss.s..") == "..sssssssssss.."
     assert closed(".s.....s.") == ".s.....s."
@@ -100,7 +102,7 @@ def test_a_slowly_changing_view_makes_no_more_windows_than_it_needs():
     """The view changes every 170 frames, which once made two windows of 85 each time."""
     motions = np.tile([[1, 0, 1.1 / 170], [0, 1, 0], [0, 0, 1]], (750, 1, 1))
     found = Survey(np.arange(750), np.full(750, "", object), np.zeros(750, bool), motions, "")
-    windows, _ = split(np.arange(750), found, WindowConfig())
+    windows, _ = split_into_windows(np.arange(750), found, WindowConfig())
     assert len(windows) == 5 and max(map(len, windows)) <= 160
 
 
@@ -155,8 +157,8 @@ def test_inspect_lists_and_draws_the_whole_recording(endo4d, tmp_path):
 
 
 def test_the_fit_time_is_near_the_measured_ones_and_follows_the_camera():
-    assert costs.fit_seconds("fast", [(63, False)], 640 * 512, "none") == pytest.approx(32, rel=0.2)
-    assert costs.fit_seconds("default", [(63, False)], 640 * 512, "none") == pytest.approx(70, rel=0.2)
+    assert costs.estimate_fit_seconds("fast", [(63, False)], 640 * 512, "none") == pytest.approx(32, rel=0.2)
+    assert costs.estimate_fit_seconds("default", [(63, False)], 640 * 512, "none") == pytest.approx(70, rel=0.2)
     times = []
     for step in 0, 0.006:
         motions = np.tile([[1, 0, step], [0, 1, 0], [0, 0, 1]], (150, 1, 1))
@@ -179,7 +181,7 @@ def test_inspect_says_the_unit_and_why(tmp_path):
 def test_a_prepared_clips_parallax_is_reported_as_recorded():
     provenance = replace(clip().provenance, parallax=Parallax(0.83, 0.07))
     prepared = replace(clip(), depth_is_prior=True, is_prepared=True, provenance=provenance)
-    assert "on 83% of the tissue, with a standard deviation of about 7%" in inspection._shape(prepared, False)
+    assert "on 83% of the tissue, with a standard deviation of about 7%" in inspection._describe_shape(prepared, False)
 
 
 def test_sams_folder_reaches_the_network_and_a_wrong_one_is_refused(tmp_path, monkeypatch):

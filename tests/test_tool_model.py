@@ -12,8 +12,8 @@ from safetensors.torch import load_file, save_file
 import endo4d
 from endo4d.data.phantom import Phantom
 from endo4d.estimate.masks import detector
-from endo4d.estimate.masks.backbone import GRID, PATCH, Backbone
-from endo4d.estimate.networks import network_input
+from endo4d.estimate.masks.backbone import PATCH_GRID, PATCH_SIDE_PX, Backbone
+from endo4d.estimate.networks import to_network_input
 
 PHANTOM = Phantom(160, 128, frames=6, seed=5)
 ROUGH = "tools may be in the model"
@@ -71,12 +71,15 @@ def test_only_a_download_is_announced(tmp_path, monkeypatch, caplog, is_cached):
 @pytest.mark.slow
 @pytest.mark.models
 def test_the_backbone_gives_what_transformers_does(backbone):
-    network = pytest.importorskip("transformers").AutoModel.from_pretrained(detector.BACKBONE).eval()
+    network = pytest.importorskip("transformers").AutoModel.from_pretrained(detector.BACKBONE_MODEL).eval()
     color = PHANTOM.view(0).color
     with torch.no_grad():
-        states = network(network_input(color, PATCH * GRID[0], PATCH * GRID[1]), output_hidden_states=True)
-    wanted = torch.cat([torch.layer_norm(states.hidden_states[k][0, 1:], [384]) for k in detector.LAYERS], 1)
-    ours = Backbone(backbone / "model.safetensors", torch.device("cpu")).features(color, detector.LAYERS)
+        states = network(
+            to_network_input(color, PATCH_SIDE_PX * PATCH_GRID[0], PATCH_SIDE_PX * PATCH_GRID[1]),
+            output_hidden_states=True,
+        )
+    wanted = torch.cat([torch.layer_norm(states.hidden_states[k][0, 1:], [384]) for k in detector.FEATURE_LAYERS], 1)
+    ours = Backbone(backbone / "model.safetensors", torch.device("cpu")).features(color, detector.FEATURE_LAYERS)
     np.testing.assert_allclose(ours.flatten(1).T, wanted, atol=2e-3)
 
 

@@ -20,11 +20,11 @@ from web_page import WebPage
 import endo4d
 from endo4d.api.run import fitted_of
 from endo4d.data.phantom.recording import write_recording
-from endo4d.data.phantom.tool import Capsule, draw
+from endo4d.data.phantom.tool import Capsule, draw_tool
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.sampling import grow_mask
 from endo4d.measurement.tools.choices import ToolChoices
-from endo4d.measurement.tools.cylinders import follow_tools
+from endo4d.measurement.tools.cylinders import link_outlines
 from endo4d.measurement.tools.instruments import Instruments
 from endo4d.measurement.tools.outlines import find_outlines
 from endo4d.runs.ruler import DepthBasis
@@ -62,7 +62,7 @@ def pair():
 
 def outlines_of(parts, seed=0):
     color = np.random.default_rng(seed).normal((170, 70, 70), 6, (256, 320, 3)).astype(np.float32)
-    touched = draw(parts, LENS, LENS, color, np.full((256, 320), 200, np.float32))
+    touched = draw_tool(parts, LENS, LENS, color, np.full((256, 320), 200, np.float32))
     return find_outlines(color.clip(0, 255).astype(np.uint8), grow_mask(touched, 4), np.ones_like(touched))
 
 
@@ -77,7 +77,7 @@ def rows_of(path):
 @given(st.floats(0, 6.28), st.floats(0.1, 0.7), st.floats(45, 80), st.sampled_from([5, 8, 10]))
 def test_a_shaft_gives_its_axis_and_the_depth_of_its_tip(heading, rise, depth, width):
     end, axis = np.array([2, -3, depth]), towards(heading, rise)
-    (tool,) = follow_tools({0: outlines_of([Capsule(end, axis, 45, width / 2, 0.2)])}, LENS)
+    (tool,) = link_outlines({0: outlines_of([Capsule(end, axis, 45, width / 2, 0.2)])}, LENS)
     assert np.degrees(np.arccos(-tool.axes[0] @ axis)) < 6
     assert np.linalg.norm(np.cross(width * tool.middles[0] - end, axis)) < 0.05 * depth
     assert width * tool.tips[0, 2] == pytest.approx((end - axis * width / 2)[2], rel=0.08)
@@ -88,7 +88,7 @@ def test_a_bent_tool_and_bare_jaws_are_no_shaft():
     for turn in turns:
         bent.append(Capsule(place := place + 2 * towards(turn - 0.6, 0), towards(turn - 0.6, 0), 2, 4, 0.2))
     links = [Capsule(np.array([4.0 * k, 0, 60]), towards(0, 0), 4, 4, (0.05, 0.9)[k % 2]) for k in range(12)]
-    assert [follow_tools({0: outlines_of(parts)}, LENS) for parts in (bent, links)] == [[], []]
+    assert [link_outlines({0: outlines_of(parts)}, LENS) for parts in (bent, links)] == [[], []]
 
 
 def test_the_port_steadies_a_noisy_shaft():
@@ -98,8 +98,8 @@ def test_the_port_steadies_a_noisy_shaft():
         true.append((end - port) / np.linalg.norm(end - port))
         (outline,) = outlines_of([Capsule(end, -true[-1], 50, 4, 0.2)], frame)
         outlines[frame] = [replace(outline, edges=outline.edges + random.normal(0, 1, (2, 2, 2)), width_std=1.4)]
-    alone = np.array([follow_tools({0: each}, LENS)[0].axes[0] for each in outlines.values()])
-    (together,) = follow_tools(outlines, LENS)
+    alone = np.array([link_outlines({0: each}, LENS)[0].axes[0] for each in outlines.values()])
+    (together,) = link_outlines(outlines, LENS)
     assert len(together.frames) >= 13
     assert np.linalg.norm(together.axes - np.array(true)[together.frames]) < 0.6 * np.linalg.norm(alone - true)
 

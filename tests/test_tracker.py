@@ -7,11 +7,11 @@ from occluders import paste_rod
 
 import endo4d
 from endo4d.data.phantom import Phantom
-from endo4d.data.phantom.recording import hard_phantom, write_recording
+from endo4d.data.phantom.recording import make_hard_phantom, write_recording
 from endo4d.estimate.tracks.anchored import AnchoredTracker
 from endo4d.estimate.tracks.steps import find_tissue_step
 from endo4d.estimate.tracks.texture import FrameTexture
-from endo4d.imaging.broad import share_shapes, to_broad
+from endo4d.imaging.broad import has_same_broad_shapes, to_broad
 
 WIDTH, HEIGHT = 128, 96
 PATTERN = cv2.GaussianBlur(np.random.default_rng(0).standard_normal((200, 500, 1), np.float32), (0, 0), 1.5)
@@ -88,7 +88,7 @@ def test_later_frames_change_nothing_that_was_answered():
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_the_hard_phantom_from_its_two_eyes(tmp_path):
-    phantom = hard_phantom(frames=60, seed=7)
+    phantom = make_hard_phantom(frames=60, seed=7)
     write_recording(phantom, tmp_path / "source")
     endo4d.prepare_clip(tmp_path / "source", tmp_path / "clip")
     starts = phantom.camera(0).pixel_grid()[14:-14:24, 14:-14:24][phantom.view(0).tissue[14:-14:24, 14:-14:24]]
@@ -149,7 +149,7 @@ def test_broad_shapes_give_the_step_where_flow_carries_no_pattern():
 
 def test_broad_shapes_tell_a_large_step_from_another_place():
     first, second, elsewhere = (to_broad(blank_wall(frame)) for frame in (0, 3, 29))
-    assert share_shapes(first, second) and not share_shapes(first, elsewhere)
+    assert has_same_broad_shapes(first, second) and not has_same_broad_shapes(first, elsewhere)
 
 
 def test_large_steps_in_an_airway_are_no_shot_change(real_data, tmp_path):

@@ -10,7 +10,7 @@ from skimage.metrics import peak_signal_noise_ratio
 
 from endo4d import evaluate
 from endo4d.data.layouts.endonerf import write_endonerf
-from endo4d.evaluation.untrained import untrained_warning
+from endo4d.evaluation.untrained import describe_untrained
 
 BAR, HELD_OUT = (np.arange(41) >= 33)[:, None] & (np.arange(53) < 22), (1, 9)  # too short to be found as a border
 
@@ -62,4 +62,4 @@ def test_masks_that_score_nothing_that_trained(endo4d, barred):
 @pytest.mark.parametrize(("share", "gain", "warns"), [(0.001, 0.01, False), (0.001, 0.5, True), (0.05, 0, True)])
 def test_a_few_harmless_pixels_get_no_warning(share, gain, warns):
     untrained = {"share": share, "error_share": 0.1, "without": {"psnr_tissue": 30 + gain}}
-    assert bool(untrained_warning(untrained, 30, other_masks=True)) == warns
+    assert bool(describe_untrained(untrained, 30, other_masks=True)) == warns

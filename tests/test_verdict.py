@@ -12,10 +12,11 @@ from hypothesis import strategies as st
 from endo4d.data.layouts.endonerf import write_endonerf
 from endo4d.data.phantom import Phantom
 from endo4d.data.provenance import Parallax, Provenance
-from endo4d.evaluation.limits import DEPTH, Trust, Use
-from endo4d.evaluation.original import original_source
-from endo4d.evaluation.scoring import evaluate_run, source_scores
-from endo4d.evaluation.verdict import verdict_of
+from endo4d.evaluation.limits import DEPTH_ERROR_LIMIT, Trust, Use
+from endo4d.evaluation.options import EVALUATION
+from endo4d.evaluation.original import open_original
+from endo4d.evaluation.scoring import evaluate_run, score_against_source
+from endo4d.evaluation.verdict import compute_verdict
 from endo4d.measurement.material import Material
 from endo4d.model.motion import MotionTable
 from endo4d.runs.fitted import FittedRun
@@ -29,7 +30,7 @@ EYE = {"median_px": 0.1, "p90_px": 0.3, "depth_share": 0.01, "scale_ratio": 1.0}
 @cache
 def scores_of(folder):
     run = FittedRun(folder)
-    return source_scores(run, original_source(run, None, []), [], for_report=True)
+    return score_against_source(run, open_original(run, None, []), [], for_report=True)
 
 
 @pytest.fixture
@@ -40,7 +41,7 @@ def judged(truth_run):
         run = FittedRun(truth_run.folder)
         run.record = run.windows[0].record = run.record.model_copy(update=record)
         scores = scores_of(truth_run.folder) | {"right_eye": EYE} | (scores or {})
-        return verdict_of(run, original_source(run, None, []), scores)
+        return compute_verdict(run, open_original(run, None, []), scores)
 
     return judge
 
@@ -108,19 +109,19 @@ def test_points_with_wide_error_bars_are_lost(judged, monkeypatch):
 
 
 def test_without_the_source_nothing_passes(truth_run):
-    verdict = verdict_of(FittedRun(truth_run.folder))
+    verdict = compute_verdict(FittedRun(truth_run.folder))
     assert answers(verdict) == (UNKNOWN, UNKNOWN) and doubts(verdict) == ["shape", "placement", "slips"]
 
 
 @pytest.mark.parametrize("name", ["v1/default", "v2/windows", "v3/paper", "v4/unfinished", "v5/live"])
 def test_stored_runs_get_a_verdict_and_no_pass(name):
-    assert min(answers(verdict_of(FittedRun(FIXTURES / f"run-{name}")))) >= UNKNOWN
+    assert min(answers(compute_verdict(FittedRun(FIXTURES / f"run-{name}")))) >= UNKNOWN
 
 
 @given(st.none() | st.floats())
 def test_only_a_number_within_its_limit_passes(value):
-    assert (DEPTH.trust(value) is YES) == (value is not None and value <= DEPTH.care)
-    assert (DEPTH.trust(value) is UNKNOWN) == (value is None or np.isnan(value))
+    assert (DEPTH_ERROR_LIMIT.trust(value) is YES) == (value is not None and value <= DEPTH_ERROR_LIMIT.care)
+    assert (DEPTH_ERROR_LIMIT.trust(value) is UNKNOWN) == (value is None or np.isnan(value))
 
 
 @pytest.mark.slow
@@ -134,6 +135,6 @@ def test_real_fits_with_no_motion_or_the_wrong_unit_fail(tmp_path):
 
 def test_what_a_long_run_leaves_unchecked_is_said(monkeypatch):
     run = FittedRun(FIXTURES / "run-v5" / "windows")
-    assert "seams" in doubts(verdict_of(run)) and "sampled" not in doubts(verdict_of(run))
-    monkeypatch.setattr("endo4d.evaluation.probe._WINDOWS", 1)
-    assert "only 1 of 2 windows were checked" in [each.found for each in verdict_of(run).doubts(Use.LOOKING)]
+    assert "seams" in doubts(compute_verdict(run)) and "sampled" not in doubts(compute_verdict(run))
+    monkeypatch.setitem(vars(EVALUATION.probe), "max_windows", 1)
+    assert "only 1 of 2 windows were checked" in [each.found for each in compute_verdict(run).doubts(Use.LOOKING)]

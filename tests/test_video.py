@@ -11,7 +11,7 @@ from endo4d.data.clip import is_held_out
 from endo4d.data.options import ReadOptions
 from endo4d.data.recording import read_clip
 from endo4d.errors import Endo4dError
-from endo4d.estimate.screening.repeats import without_repeats
+from endo4d.estimate.screening.repeats import exclude_repeats
 
 LOSSY = {"codec": "libx264", "options": {"crf": "20", "bf": "2", "g": "4"}}
 
@@ -97,11 +97,11 @@ def test_limits_come_before_decoding(tmp_path, monkeypatch):
 @pytest.mark.parametrize("encoding", [{}, LOSSY])
 def test_a_held_out_frames_twin_does_not_train(tmp_path, encoding):
     clip = read(write_video(tmp_path / "a.mp4", truth().color.repeat(2, 0), **encoding))
-    clip, trains = without_repeats(clip, is_held_out(clip.frames, 8))
+    clip, trains = exclude_repeats(clip, is_held_out(clip.frames, 8))
     assert clip.frames[trains].tolist() == [2, 4, 6, 10]
     assert clip.times.tolist() == [0, 0, 2, 2, 4, 4, 6, 6, 8, 8, 10, 10]
 
 
 def test_a_twin_far_away_does_not_train_either(tmp_path):
     clip = read(write_video(tmp_path / "a.mp4", truth().color[[0, 1, 2, 3, 2, 1, 0]]))
-    assert without_repeats(clip, is_held_out(clip.frames, 8))[1].tolist() == [1, 0, 1, 1, 1, 0, 1]
+    assert exclude_repeats(clip, is_held_out(clip.frames, 8))[1].tolist() == [1, 0, 1, 1, 1, 0, 1]

@@ -33,7 +33,7 @@ def test_all_eight_display_matrices(tmp_path, turns, mirrored):
     shown = np.rot90(stored, turns, (1, 2))[:, :, :: -1 if mirrored else 1]
     images = read_video(path, ReadOptions(), [])
     assert_array_equal(frames_of(images), shown)
-    assert_array_equal(next(streams._from_network(str(path), []))[1], shown[0])
+    assert_array_equal(next(streams._read_network_stream(str(path), []))[1], shown[0])
     words = " and ".join([f"turned by {90 * turns} degrees"] * bool(turns) + ["mirrored"] * mirrored)
     assert images.size == shown.shape[2:0:-1] and images.about.split(", ")[2:] == [words] * bool(words)
 
@@ -43,7 +43,11 @@ def test_tags_in_another_encoding_do_not_matter(tmp_path):
     content = path.read_bytes()
     assert b"Lavf" in content
     path.write_bytes(content.replace(b"Lavf", "Säle".encode("latin-1")))
-    assert len(frames_of(read_video(path, ReadOptions(), []))) == len(list(streams._from_network(str(path), []))) == 2
+    assert (
+        len(frames_of(read_video(path, ReadOptions(), [])))
+        == len(list(streams._read_network_stream(str(path), [])))
+        == 2
+    )
 
 
 def flat_h264(as_fields):
@@ -130,7 +134,9 @@ def test_a_frame_is_either_damaged_or_exactly_right(tmp_path, coding, monkeypatc
     monkeypatch.setattr(streams, "sleep", lambda seconds: None)
     whole = lose_packets(tmp_path / "whole.ts", coding, 0, count=0)
     right = {
-        round(25 * time): image for time, image, is_damaged in streams._from_network(str(whole), []) if not is_damaged
+        round(25 * time): image
+        for time, image, is_damaged in streams._read_network_stream(str(whole), [])
+        if not is_damaged
     }
     assert len(right) == 40
     for frame, offset, count in (7, 2, 3), (10, 2, 3), (12, 0, 3), (9, 0, 7), (10, 0, 23), (13, 1, 1):
@@ -138,7 +144,7 @@ def test_a_frame_is_either_damaged_or_exactly_right(tmp_path, coding, monkeypatc
         images = read_video(path, ReadOptions(), warnings := [])
         ticks, frames = min(right) + np.rint(25 * images.seconds), frames_of(images)
         of_file = zip(ticks, frames, map(images.fault_at, images.positions), strict=True)
-        of_stream = [(round(25 * time), *rest) for time, *rest in streams._from_network(str(path), []) if time]
+        of_stream = [(round(25 * time), *rest) for time, *rest in streams._read_network_stream(str(path), []) if time]
         for read in of_file, of_stream:
             sound = {tick: image for tick, image, is_damaged in read if not is_damaged}
             assert 12 <= len(sound) < 40 and max(sound) == max(right) and not warnings

@@ -130,7 +130,7 @@ RED = np.array([200, 60, 50])
 def test_colour_follows_the_tag_or_else_the_size(tmp_path, size, luma, how):
     path = flat_video(tmp_path / "a.mp4", RED / 255, size, luma, **how)
     assert_allclose(frames_of(path)[0][0, 9, 9], RED, atol=3)
-    assert_allclose(next(streams._from_network(str(path), []))[1][9, 9], RED, atol=3)
+    assert_allclose(next(streams._read_network_stream(str(path), []))[1][9, 9], RED, atol=3)
 
 
 @pytest.mark.parametrize(("curve", "tag"), [("PQ", 16), ("HLG", 18)])
@@ -146,7 +146,7 @@ def test_hdr_is_converted_and_says_so(tmp_path, curve, tag):
     tags = {"colorspace": 9, "color_primaries": 9, "color_trc": tag}
     frames, (warning,) = frames_of(path := flat_video(tmp_path / "a.mp4", signal, (64, 64), BT2020, bits=10, **tags))
     assert_allclose(frames[0, 9, 9], RED, atol=3)
-    assert_array_equal(next(streams._from_network(str(path), live := []))[1], frames[0])
+    assert_array_equal(next(streams._read_network_stream(str(path), live := []))[1], frames[0])
     assert f"HDR ({curve})" in warning and live == [warning]
 
 

@@ -13,17 +13,17 @@ from test_timeline import judged, planned
 from writers import write_video
 
 import endo4d
-from endo4d.data.feed import file_feed
+from endo4d.data.feed import open_file_feed
 from endo4d.data.images import UNPAIRED
 from endo4d.data.options import ReadOptions
 from endo4d.data.pairing import pair_by_time
 from endo4d.data.phantom import Phantom
 from endo4d.data.recording import Recording, read_clip
 from endo4d.data.video import read_video
-from endo4d.estimate.live.steps import Glimpse, Screen
+from endo4d.estimate.live.steps import LiveImage, LiveScreener
 from endo4d.estimate.screening.looks import NO_TISSUE
 from endo4d.estimate.screening.padding import estimate_exposure_times
-from endo4d.estimate.screening.repeats import without_repeats
+from endo4d.estimate.screening.repeats import exclude_repeats
 from endo4d.estimate.screening.survey import survey
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -74,7 +74,7 @@ def test_frames_that_either_eye_dropped_shift_no_others(tmp_path, suffix):
     assert_array_equal(np.delete(clip.right, [9, 10], 0), np.delete(clip.color, [9, 10], 0))
     late = read_clip(tmp_path, ReadOptions(frames=(12, 15)))
     assert_array_equal(late.right, clip.color[12:15])
-    assert [frame.position for frame in file_feed(tmp_path, ReadOptions()).frames if frame.fault] == [9, 10]
+    assert [frame.position for frame in open_file_feed(tmp_path, ReadOptions()).frames if frame.fault] == [9, 10]
 
 
 @pytest.mark.parametrize(
@@ -154,7 +154,7 @@ def test_a_pattern_holds_only_where_it_is_seen_and_across_a_lost_frame():
 
 def screened(path, frames, stamps=None):
     clip = read_clip(write_video(path, np.uint8(np.clip(frames, 0, 255)), stamps, **LOSSY))
-    return without_repeats(clip, np.zeros(len(clip), bool))
+    return exclude_repeats(clip, np.zeros(len(clip), bool))
 
 
 @pytest.mark.parametrize(("camera", "stored"), RATES[:5])
@@ -200,8 +200,8 @@ def narrow_band(color):
 
 
 def live_faults(color):
-    screen = Screen()
-    return [screen.fault(Glimpse.of(frame)) for frame in color]
+    screen = LiveScreener()
+    return [screen.fault(LiveImage.of(frame)) for frame in color]
 
 
 @pytest.mark.parametrize("lit", [slice(8, 16), slice(8, None), slice(None, 12)])

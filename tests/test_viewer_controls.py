@@ -31,7 +31,7 @@ from endo4d.pipeline.planning import Request
 from endo4d.pipeline.running import fit_run
 from endo4d.viewer.messages import Layer
 from endo4d.viewer.server import ViewerServer
-from endo4d.viewer.stage import Stage
+from endo4d.viewer.stage import RunDisplay
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="there is no Chromium")]
 WITH_A_GAP = Path(__file__).parent / "fixtures/run-v5/windows"  # in frame 13 of 16
@@ -67,7 +67,7 @@ def plotted(page, style):
 
 
 def test_the_frame_number_is_the_picture_s(visit, page, sheet, monkeypatch):
-    drawn, picture = [], Stage.picture
+    drawn, picture = [], RunDisplay.picture
 
     def slowly(stage, view_state, trails):
         time.sleep(0.05)
@@ -78,7 +78,7 @@ def test_the_frame_number_is_the_picture_s(visit, page, sheet, monkeypatch):
         time.sleep(0.5)
         return float(number(page).input_value()) == drawn[-1] == float(caption(page).inner_text().split()[1])
 
-    monkeypatch.setattr(Stage, "picture", slowly)
+    monkeypatch.setattr(RunDisplay, "picture", slowly)
     visit(sheet())
     for stop in partial(press, page, "Pause"), page.get_by_role("slider").click:
         for _ in range(2):

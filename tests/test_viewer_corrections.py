@@ -29,7 +29,7 @@ from viewer_page import (
 from writers import save
 
 import endo4d
-from endo4d.estimate.masks.prompts import clicked_frames
+from endo4d.estimate.masks.prompts import read_clicked_frames
 from endo4d.measurement.maps import Maps
 from endo4d.viewer import measure_panel
 
@@ -170,7 +170,7 @@ def test_wrong_masks_are_clicked_and_saved_as_tool_points(visit, page, tiny_run,
     saved = download(page, "Save tool points", "tool-points.csv")
     rows = np.array([[float(row[key]) for key in ("frame", "x", "y", "on")] for row in rows_of(saved)])
     assert rows == pytest.approx(np.array([[3, 10, 12, 1], [3, 40, 30, 0]]), abs=0.6)
-    assert clicked_frames(saved, tiny_run.frames).tolist() == [3]
+    assert read_clicked_frames(saved, tiny_run.frames).tolist() == [3]
     go_to(page, 4)
     expect(page.locator(".marker")).to_have_count(0)
 

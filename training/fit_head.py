@@ -15,8 +15,8 @@ from frames import read_frames
 from safetensors.torch import save_file
 from torch import Tensor
 
-from endo4d.estimate.masks.backbone import GRID, PATCH, Backbone
-from endo4d.estimate.masks.detector import CELLS, LAYERS, Head, fetch_backbone
+from endo4d.estimate.masks.backbone import PATCH_GRID, PATCH_SIDE_PX, Backbone
+from endo4d.estimate.masks.detector import CELLS_PER_PATCH, FEATURE_LAYERS, Head, fetch_backbone
 
 FOLDS = (
     ("operation_1", "robot_tools_1", "airway_lung_1", "airway_lung_2", "no_tools"),
@@ -33,7 +33,10 @@ def fit_head(examples: list[Example], left_out: Collection[str], passes: int = _
     torch.manual_seed(0)
     examples = [each for each in examples if each[2].isdisjoint(left_out)]
     head = Head().to(memory_format=torch.channels_last)
-    wanted = [targets(labels[None], (CELLS * GRID[0], CELLS * GRID[1])) for _, labels, _ in examples]
+    wanted = [
+        targets(labels[None], (CELLS_PER_PATCH * PATCH_GRID[0], CELLS_PER_PATCH * PATCH_GRID[1]))
+        for _, labels, _ in examples
+    ]
     batches = [batch for _ in range(passes) for batch in torch.randperm(len(examples)).split(_BATCH)]
     optimiser = torch.optim.AdamW(head.parameters(), weight_decay=0.2)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 2e-3, total_steps=len(batches), pct_start=0.1)
@@ -61,9 +64,9 @@ def write_heads(examples: list[Example], backbone: Backbone, out: Path) -> None:
 
 def main(clips: str, out: str) -> None:
     backbone = Backbone(fetch_backbone(), torch.device("cpu"))
-    augmenter = Augmenter(read_frames(Path(clips)), (PATCH * GRID[0], PATCH * GRID[1]), 2)
+    augmenter = Augmenter(read_frames(Path(clips)), (PATCH_SIDE_PX * PATCH_GRID[0], PATCH_SIDE_PX * PATCH_GRID[1]), 2)
     drawn = (augmenter.draw() for _ in range(_PICTURES))
-    examples = [(backbone.features(color, LAYERS).half(), labels, used) for color, labels, used in drawn]
+    examples = [(backbone.features(color, FEATURE_LAYERS).half(), labels, used) for color, labels, used in drawn]
     write_heads(examples, backbone, Path(out))
 
 

@@ -14,7 +14,7 @@ from frames import TOOL, UNCLEAR, WITH_TRUTH, read_frames
 from torch import Tensor, nn
 from torch.nn import functional
 
-from endo4d.estimate.masks.refiner import SIZE
+from endo4d.estimate.masks.refiner import REFINER_INPUT_SIZE
 from endo4d.imaging.sampling import warp
 
 LEFT_OUT = *WITH_TRUTH, "airway_lung_1", "airway_lung_2", "airway_phantom_2", "colon_fisheye", "no_tools"
@@ -62,7 +62,7 @@ def spoil(tools: np.ndarray, random: Random) -> np.ndarray:
         )
     if random.random() < 0.3:
         small = np.maximum(small, (2 * (smooth_noise(size, 9, random) - 1.5)).clip(0, 1) * random.uniform(0.3, 0.9))
-    return cv2.resize(2 * small ** float(np.exp(random.normal(0, 0.35))) - 1, SIZE).astype(np.float32)
+    return cv2.resize(2 * small ** float(np.exp(random.normal(0, 0.35))) - 1, REFINER_INPUT_SIZE).astype(np.float32)
 
 
 def segmentation_loss(logits: Tensor, tools: Tensor, known: Tensor) -> Tensor:
@@ -85,7 +85,11 @@ def targets(labels: np.ndarray, size: tuple[int, int]) -> tuple[Tensor, Tensor]:
 def main(clips: str, out: str, pictures: str = "64000") -> None:
     torch.manual_seed(0)
     frames = [each for each in read_frames(Path(clips)) if each.recording not in LEFT_OUT]
-    augmenter, random, steps = Augmenter(frames, SIZE, 0), np.random.default_rng(1), int(pictures) // _BATCH
+    augmenter, random, steps = (
+        Augmenter(frames, REFINER_INPUT_SIZE, 0),
+        np.random.default_rng(1),
+        int(pictures) // _BATCH,
+    )
     network, losses = Network().to(memory_format=torch.channels_last), []
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.05)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 5e-3, total_steps=steps, pct_start=0.08)
@@ -102,7 +106,9 @@ def main(clips: str, out: str, pictures: str = "64000") -> None:
         losses.append(loss.item())
         if step % 250 == 0 or step == steps - 1:
             print(f"Step {step} of {steps}: loss {np.mean(losses[-250:]):.3f}", flush=True)
-            torch.onnx.export(network, (torch.zeros(1, 4, *SIZE[::-1]),), out, opset_version=13, dynamo=False)
+            torch.onnx.export(
+                network, (torch.zeros(1, 4, *REFINER_INPUT_SIZE[::-1]),), out, opset_version=13, dynamo=False
+            )
 
 
 if __name__ == "__main__":

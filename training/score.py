@@ -15,26 +15,26 @@ from safetensors.torch import load_file
 from endo4d.data.options import ReadOptions
 from endo4d.data.recording import Recording
 from endo4d.estimate.context import Context
-from endo4d.estimate.masks.shapes import margin_px
-from endo4d.estimate.masks.stage import with_tools_masked
+from endo4d.estimate.masks.shapes import compute_margin_px
+from endo4d.estimate.masks.stage import mask_tools
 from endo4d.estimate.networks import Networks
-from endo4d.estimate.stages import screened
+from endo4d.estimate.stages import screen_clip
 from endo4d.imaging.sampling import grow_mask
-from endo4d.progress import quietly
+from endo4d.progress import ignore_stage_progress
 
 
 def score(clip: Path, networks: Networks) -> list[str]:
     """Return the cells of a row: for the finder and for the small network alone, a score and the time."""
     recording, cells = Recording(clip, ReadOptions()), [f"`{clip.name}`"]
-    bare = screened(clip, recording.part(recording.frames).clip, 0).training
+    bare = screen_clip(clip, recording.part(recording.frames).clip, 0).training
     truth = dict(recording.sparse_masks(clip / "truth_masks", [])) if (clip / "truth_masks").exists() else {}
     for tools in "learned", "classical":
         started = perf_counter()
-        found = with_tools_masked(bare, Context(replace(ReadOptions(), tools=tools), networks=networks), quietly)
+        found = mask_tools(bare, Context(replace(ReadOptions(), tools=tools), networks=networks), ignore_stage_progress)
         seconds, masked, overlaps = perf_counter() - started, bare.tissue & ~found.tissue, []
         for frame, ours, view in zip(bare.frames, masked, bare.tissue, strict=True):
             if frame in truth:
-                ours, theirs = ~grow_mask(view & ~ours, margin_px(*ours.shape)) & view, ~truth[frame] & view
+                ours, theirs = ~grow_mask(view & ~ours, compute_margin_px(*ours.shape)) & view, ~truth[frame] & view
                 overlaps.append((ours & theirs).sum() / max((ours | theirs).sum(), 1))
         result = f"IoU {np.mean(overlaps):.2f}" if truth else f"{masked.sum() / bare.tissue.sum():.2%} masked"
         cells += [result, f"{1000 * seconds / len(bare):.0f}"]

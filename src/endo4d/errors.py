@@ -49,7 +49,3 @@ def summarise_validation_error(error: "ValidationError") -> str:
     is_shape = first["type"] in ("model_type", "dataclass_type")  # pydantic would name the class
     cause = "input should be an object with named values" if is_shape else first["msg"].lower()
     return ": ".join(filter(None, [".".join(map(str, first["loc"])), cause]))
-
-
-first_line = summarise_error  # ALIAS
-first_problem = summarise_validation_error  # ALIAS

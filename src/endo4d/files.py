@@ -130,9 +130,3 @@ def write_atomically(path: Path, *, sync: bool = True) -> Iterator[Path]:
 def _sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-PARTIAL = PARTIAL_SUFFIX  # ALIAS
-MANIFEST = MANIFEST_NAME  # ALIAS
-partial_path = to_partial_path  # ALIAS
-atomically = write_atomically  # ALIAS

@@ -128,10 +128,3 @@ def _set_environment_variable(name: str, value: str | None) -> None:
         os.environ.pop(name, None)
     else:
         os.environ[name] = value
-
-
-setting = override_setting  # ALIAS
-environment = override_environment  # ALIAS
-one_blas_thread = limit_blas_threads  # ALIAS
-attribute = override_attribute  # ALIAS
-ignoring_warnings = ignore_warnings  # ALIAS

@@ -21,9 +21,3 @@ def bind_stage(progress: Progress, name: str) -> StageProgress:
 
 def ignore_stage_progress(done: int, total: int) -> None:
     """Do nothing. This is the `StageProgress` of a caller that shows none."""
-
-
-Done = StageProgress  # ALIAS
-silently = ignore_progress  # ALIAS
-stage = bind_stage  # ALIAS
-quietly = ignore_stage_progress  # ALIAS

@@ -8,19 +8,20 @@ from typing import Any, get_args
 import numpy as np
 
 from endo4d.api.monitor import note, progress, warn
-from endo4d.data.calibration.writing import WRITTEN_SUFFIXES, calibration_text
+from endo4d.data.calibration.writing import WRITTEN_SUFFIXES, format_calibration
+from endo4d.data.decoding_options import DECODING
 from endo4d.data.footage import WithoutLens
 from endo4d.data.footprint import Footprint
-from endo4d.data.optics import LEAST_BASELINE_MM, MOST_BASELINE_MM, Calibration
+from endo4d.data.optics import Calibration
 from endo4d.data.options import checked_reading
-from endo4d.data.source import named_failures
+from endo4d.data.source import explain_read_errors
 from endo4d.errors import Endo4dError, check_choice
 from endo4d.estimate.lens.board import Board
-from endo4d.estimate.lens.solving import LensModel, solve
+from endo4d.estimate.lens.solving import LensModel, solve_calibration
 from endo4d.estimate.lens.views import find_views
 from endo4d.export.guard import claim_files
-from endo4d.files import atomically
-from endo4d.progress import stage
+from endo4d.files import write_atomically
+from endo4d.progress import bind_stage
 from endo4d.source_flags import Stacking
 
 
@@ -50,9 +51,9 @@ def calibrate(
     claim = claim_files(out.parent, [out], Footprint.of([source], options), overwrite=None)
 
     warnings: list[str] = []
-    with named_failures(source):
-        found = find_views(source, pattern, options, warnings, stage(progress, "Finding the board"))
-    solved = solve(found, model or "opencv", warnings)
+    with explain_read_errors(source):
+        found = find_views(source, pattern, options, warnings, bind_stage(progress, "Finding the board"))
+    solved = solve_calibration(found, model or "opencv", warnings)
     rig = replace(
         solved.calibration, translation=solved.calibration.translation * (square or 1), is_relative=not square
     )
@@ -63,8 +64,8 @@ def calibrate(
         "coverage": solved.coverage,
         "tilt": solved.tilt,
     }
-    with claim, atomically(out) as partial:
-        partial.write_text(calibration_text(rig, out.suffix, result | {"board": str(pattern)}), "utf-8")
+    with claim, write_atomically(out) as partial:
+        partial.write_text(format_calibration(rig, out.suffix, result | {"board": str(pattern)}), "utf-8")
 
     for message in warnings:
         warn(message)
@@ -94,6 +95,6 @@ def _check_baseline(rig: Calibration, warnings: list[str]) -> float | None:
         raise Endo4dError(rig.subject, cause, "put the left eye first, or give --stereo none if there is only one")
     if rig.is_relative:
         warnings.append("--square: it was not given, so lengths from this calibration are relative, not mm")
-    elif not LEAST_BASELINE_MM <= baseline <= MOST_BASELINE_MM:
+    elif not DECODING.lens.min_baseline_mm <= baseline <= DECODING.lens.max_baseline_mm:
         raise Endo4dError("--square", f"gives a baseline of {baseline:.3g} mm, which no endoscope has", "give it in mm")
     return baseline

@@ -11,16 +11,16 @@ from endo4d.api.run import Run, fitted_of, warn_if_unfinished
 from endo4d.api.scaling import open_instruments
 from endo4d.data.footprint import Footprint
 from endo4d.data.provenance import UNIT_WORDS
-from endo4d.data.source import Named
+from endo4d.data.source import SourceSpec
 from endo4d.export.camera_path import Viewpoint, read_viewpoints
-from endo4d.export.formats import ExportOptions, Format, export_run
-from endo4d.export.frames import FrameChoice, chosen_frames, frame_paths, plan_shots, write_frames
-from endo4d.export.guard import check_run_folder, claim_renders, inputs_of
+from endo4d.export.formats import ExportFlags, Format, export_run
+from endo4d.export.frames import FrameChoice, choose_frames, list_render_paths, plan_views, write_frames
+from endo4d.export.guard import check_run_folder, claim_renders, collect_inputs
 from endo4d.export.splats import import_splats
 from endo4d.export.views import VideoView
 from endo4d.geometry.camera import Camera, Intrinsics
 from endo4d.measurement.maps import MapKind
-from endo4d.measurement.quantities import shape_caveats
+from endo4d.measurement.quantities import list_shape_caveats
 from endo4d.measurement.solid.anatomy import Files
 from endo4d.measurement.tools.choices import PerTool
 
@@ -45,9 +45,9 @@ def render_frames(
     """
     fitted = fitted_of(run)
     warn_if_unfinished(run)
-    shots = plan_shots(fitted, frames, np.ravel(time).tolist(), None if camera is None else Path(camera), eye, orbit)
-    kinds, inputs = list(dict.fromkeys(maps)), inputs_of(fitted.record, camera)
-    with claim_renders(Path(out), frame_paths(shots, Path(out), kinds), inputs, overwrite=overwrite):
+    shots = plan_views(fitted, frames, np.ravel(time).tolist(), None if camera is None else Path(camera), eye, orbit)
+    kinds, inputs = list(dict.fromkeys(maps)), collect_inputs(fitted.record, camera)
+    with claim_renders(Path(out), list_render_paths(shots, Path(out), kinds), inputs, overwrite=overwrite):
         warnings = write_frames(
             fitted,
             shots,
@@ -62,7 +62,7 @@ def render_frames(
     if unseen := sum(fitted.gap_at(shot.time) is not None for shot in shots):
         warn(f"{unseen} of them are not fitted, and are marked as never seen")
     if set(maps) - {"evidence"}:
-        list(map(warn, shape_caveats(fitted)))
+        list(map(warn, list_shape_caveats(fitted)))
     if "evidence" not in maps and (camera or orbit or fitted.window_at(shots[0].time).masks.tissue_share() < 1):
         note("Tissue that the endoscope does not see is filled in; --maps evidence marks it")
 
@@ -79,7 +79,7 @@ def export_as(
     view: VideoView | None = None,
     slow: float | None = None,
     fps: float | None = None,
-    source: Named | None = None,
+    source: SourceSpec | None = None,
     points: str | Path | None = None,
     strain: bool = False,
     no_mark: bool = False,
@@ -97,12 +97,12 @@ def export_as(
     `mesh` and `landmarks` are each a file or several. `thickness` is in millimetres, and `stiffness` in kilopascals.
     """
     flags = strain or None, no_mark or None, draw_tools or None
-    options = ExportOptions(
+    options = ExportFlags(
         degree, reference, view, slow, fps, source, points, *flags, mesh, landmarks, thickness, stiffness
     )
     options.check(format, reads_source=tool_width is not None)
     warn_if_unfinished(run)
-    instruments, chosen = open_instruments(run, tool_width, contact, source), chosen_frames(fitted_of(run), frames)
+    instruments, chosen = open_instruments(run, tool_width, contact, source), choose_frames(fitted_of(run), frames)
     paths = export_run(instruments, format, chosen, Path(out), options, overwrite, progress, warn, note)
     written = f"Wrote {paths[0]}" if len(paths) == 1 else f"Wrote {len(paths)} files to {out}"
     lengths = (scaled := instruments.scaled_run).unit_words

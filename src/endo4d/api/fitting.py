@@ -12,36 +12,36 @@ from numpy.typing import ArrayLike
 
 from endo4d.api.monitor import note, progress, warn
 from endo4d.api.run import Run, fitted_of
-from endo4d.backends.choice import check_names
+from endo4d.backends.choice import check_backend_names
 from endo4d.backends.interface import Device
 from endo4d.data.footprint import Footprint
 from endo4d.data.options import ReadOptions, checked_reading
 from endo4d.data.provenance import UNIT_WORDS
 from endo4d.data.recording import Recording
-from endo4d.data.source import PHANTOM, Named, phantom_of
+from endo4d.data.source import PHANTOM, SourceSpec, find_phantom
 from endo4d.errors import Endo4dError
 from endo4d.estimate.context import Context
-from endo4d.estimate.networks import Networks, network_device
-from endo4d.estimate.supplied import DepthFunction, FlowFunction, MaskFunction, Supplied, TrackerFunction
+from endo4d.estimate.networks import Networks, choose_network_device
+from endo4d.estimate.supplied import DepthFunction, FlowFunction, MaskFunction, SuppliedStages, TrackerFunction
 from endo4d.evaluation.inspection import inspect_recording
 from endo4d.evaluation.scoring import evaluate_run
 from endo4d.evaluation.summary import suggest_next, summarise_verdict
 from endo4d.export import batch
 from endo4d.export.frames import write_png
 from endo4d.export.guard import check_clip_folder, check_run_folder, claim_companion, claim_files
-from endo4d.pipeline.doctor import trusted_backend
-from endo4d.pipeline.fitting import Watch, unwatched
+from endo4d.pipeline.doctor import choose_checked_backend
+from endo4d.pipeline.fitting import Watch, ignore_step
 from endo4d.pipeline.planning import Request
 from endo4d.pipeline.preparing import prepare_folder
 from endo4d.pipeline.running import fit_run
 from endo4d.runs.companions import DEMO_VIDEO, REPORT_FILES
-from endo4d.train.losses.supplied import StepLoss, checked_losses
+from endo4d.train.losses.supplied import StepLoss, check_losses
 
 if TYPE_CHECKING:
     from endo4d.api.viewing import Viewer
 
 
-def inspect_source(source: Named, out: str | Path, **reading: Any) -> dict[str, str]:
+def inspect_source(source: SourceSpec, out: str | Path, **reading: Any) -> dict[str, str]:
     """Write a contact sheet to the PNG file `out`, and return what was read, as `endo4d inspect` does."""
     out, options = Path(out), ReadOptions(**checked_reading("inspect_source", reading))
     if out.suffix.lower() != ".png":
@@ -56,7 +56,7 @@ def inspect_source(source: Named, out: str | Path, **reading: Any) -> dict[str, 
 
 
 def prepare_clip(
-    source: Named,
+    source: SourceSpec,
     out: str | Path,
     *,
     device: Device | None = None,
@@ -72,12 +72,12 @@ def prepare_clip(
 
     This is `endo4d prepare`. The keywords from `flow` to `masks` are those of `fit_clip`.
     """
-    check_names(device, None)
+    check_backend_names(device, None)
     options = ReadOptions(**checked_reading("prepare_clip", reading))
     check_clip_folder(Path(out), Footprint.of([source], options, tracks))
-    supplied = Supplied(flow, tracker, tracks, depth, depth_in_mm, masks)
-    context = Context(options, supplied, Networks(network_device(device, None)))
-    if isinstance(source, str | Path) and not phantom_of(source) and Path(source).exists():
+    supplied = SuppliedStages(flow, tracker, tracks, depth, depth_in_mm, masks)
+    context = Context(options, supplied, Networks(choose_network_device(device, None)))
+    if isinstance(source, str | Path) and not find_phantom(source) and Path(source).exists():
         source = Path(source).absolute()  # the clip keeps its warnings, in which a report must tell paths from words
     clip = prepare_folder(source, Path(out), context, progress, warn)
     for part in "masks", "depth", "poses", "tracks":
@@ -88,7 +88,7 @@ def prepare_clip(
 
 
 def fit_clip(
-    source: Named,
+    source: SourceSpec,
     out: str | Path,
     *,
     preset: str | None = None,
@@ -134,8 +134,8 @@ def fit_clip(
         *_choose_backend(device, backend, ray),
         resume=resume,
         overwrite=overwrite,
-        supplied=Supplied(flow, tracker, tracks, depth, depth_in_mm, masks),
-        losses=checked_losses(losses),
+        supplied=SuppliedStages(flow, tracker, tracks, depth, depth_in_mm, masks),
+        losses=check_losses(losses),
         start_from=None if start_from is None else Path(start_from),
     )
     inputs = Footprint.of([source], ReadOptions(**request.reading), tracks, start_from)
@@ -146,7 +146,7 @@ def fit_clip(
         warn(message)
 
     check_run_folder(out, inputs, REPORT_FILES * report, warn_and_keep, overwrite=overwrite, resume=resume)
-    watch: Watch = unwatched
+    watch: Watch = ignore_step
     if viewer:
         from endo4d.api.viewing import server_of
 
@@ -261,7 +261,11 @@ def run_demo(
 
 
 def _write_report(
-    run: Run, source: Named, warnings: list[str], scores: dict[str, Any] | None = None, opened: Recording | None = None
+    run: Run,
+    source: SourceSpec,
+    warnings: list[str],
+    scores: dict[str, Any] | None = None,
+    opened: Recording | None = None,
 ) -> None:
     from endo4d.export.report import write_report  # a fit without one need not wait for its imports
 
@@ -278,5 +282,5 @@ def _merge_settings(settings: Mapping[str, Any] | None, steps: int | None, seed:
 
 def _choose_backend(device: Device | None, backend: str | None, ray: str | None) -> tuple[Device | None, str | None]:
     """Return the device and back end for the jobs. A cluster's workers choose their own."""
-    check_names(device, backend)
-    return (device, backend) if ray else (None, trusted_backend(device, backend, warn).name)
+    check_backend_names(device, backend)
+    return (device, backend) if ray else (None, choose_checked_backend(device, backend, warn).name)

@@ -11,14 +11,14 @@ from numpy.typing import ArrayLike
 
 from endo4d.api.monitor import warn
 from endo4d.data.arrays import ARRAYS
-from endo4d.data.feed import Feed, footage_feed
-from endo4d.data.footage import Footage, view_of
+from endo4d.data.feed import Feed, make_feed
+from endo4d.data.footage import Footage, choose_pinhole
 from endo4d.data.footprint import Footprint
 from endo4d.data.images import Images
 from endo4d.data.optics import Calibration, Lens
 from endo4d.data.options import ReadOptions, checked_reading
-from endo4d.data.pixels import known_depth
-from endo4d.data.rigid import rigid_poses
+from endo4d.data.pixels import zero_invalid_depth
+from endo4d.data.rigid import make_rigid_poses
 from endo4d.errors import Endo4dError
 from endo4d.export.guard import check_run_folder
 from endo4d.geometry.camera import Camera
@@ -173,9 +173,9 @@ class Live:
         images = Images(
             subject, [0], np.zeros(1, int), size, lambda _: iter([eyes]), "from a program", stereo=len(eyes) > 1
         )
-        footage = Footage("arrays", images, view_of(images, found, self._options, warnings))
+        footage = Footage("arrays", images, choose_pinhole(images, found, self._options, warnings))
         options = replace(self._options, depth_scale=None) if has_depth or camera else self._options
-        feed, _ = footage_feed(ARRAYS, footage, options, warnings)
+        feed, _ = make_feed(ARRAYS, footage, options, warnings)
         feed.depth_is_mm = bool(self._options.depth_scale)
         return feed, LiveEngine(feed, self._out, warn, overwrite=self._overwrite, models=False)
 
@@ -197,10 +197,10 @@ def _check_maps(
     if tissue is not None and np.asarray(tissue).dtype != bool:
         raise Endo4dError("tissue", "is not boolean", "give True on tissue and False on tools")
     if pose is not None:
-        pose = rigid_poses(np.array([pose], float), np.zeros(1, int), Path("world_from_camera"))[0]
+        pose = make_rigid_poses(np.array([pose], float), np.zeros(1, int), Path("world_from_camera"))[0]
         pose[:3, 3] *= scale
     return {
         "tissue": None if tissue is None else np.array(tissue, order="C"),
-        "depth": None if depth is None else known_depth(np.asarray(depth, np.float32)) * np.float32(scale),
+        "depth": None if depth is None else zero_invalid_depth(np.asarray(depth, np.float32)) * np.float32(scale),
         "pose": pose,
     }

@@ -12,33 +12,33 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from endo4d.api.monitor import note, progress, warn
-from endo4d.backends.threads import ahead, one_opencv_thread
+from endo4d.backends.threads import limit_opencv_threads, prefetch_items
 from endo4d.data.clip import is_held_out
-from endo4d.data.decode import decode_singly
-from endo4d.data.feed import Feed, file_feed
+from endo4d.data.decode import disable_batch_decoding
+from endo4d.data.feed import Feed, open_file_feed
 from endo4d.data.footprint import Footprint
 from endo4d.data.options import ReadOptions, checked_reading
 from endo4d.data.provenance import UNIT_WORDS
-from endo4d.data.source import Named
-from endo4d.data.streams import is_stream, stream_feed
+from endo4d.data.source import SourceSpec
+from endo4d.data.streams import is_stream, open_stream_feed
 from endo4d.errors import Endo4dError
 from endo4d.export.guard import check_run_folder
 from endo4d.export.igtl import IgtlSender
 from endo4d.export.track_file import GrowingTracks
 from endo4d.measurement.points import Points
 from endo4d.pipeline.live.engine import MAX_LIVE_POINTS, LiveEngine
-from endo4d.pipeline.live.pacing import LiveSummary, Pace
+from endo4d.pipeline.live.pacing import FrameTimer, LiveSummary
 from endo4d.pipeline.live.setting import check_live_options, load_kernels
 from endo4d.runs.companions import LIVE_FILES, TRACKS, seal_live
 from endo4d.runs.folder import check_free
 
 if TYPE_CHECKING:
     from endo4d.api.viewing import Viewer
-    from endo4d.viewer.live import LiveStage
+    from endo4d.viewer.live import LiveDisplay
 
 
 def run_live(
-    source: Named | int,
+    source: SourceSpec | int,
     out: str | Path,
     *,
     points: str | Path | ArrayLike | None = None,
@@ -71,12 +71,12 @@ def run_live(
             stage = server_of(viewer).go_live(
                 out, dict(zip(wanted.names, wanted.groups, strict=True)) if wanted else {}
             )
-        stack.enter_context(one_opencv_thread())
+        stack.enter_context(limit_opencv_threads())
         if is_stream(source):
             load_kernels()  # first, or frames would pile up meanwhile
-            feed = stream_feed(source, options)  # type: ignore[arg-type]
+            feed = open_stream_feed(source, options)  # type: ignore[arg-type]
         else:
-            feed = file_feed(str(source) if isinstance(source, int) else source, options)
+            feed = open_file_feed(str(source) if isinstance(source, int) else source, options)
         if wanted:
             _check_points(wanted, feed)
         load_kernels()
@@ -99,13 +99,13 @@ def _follow(
     path: Path,
     errors: bool,
     sender: IgtlSender | None,
-    stage: "LiveStage | None",
+    stage: "LiveDisplay | None",
     stop: Event,
 ) -> LiveSummary:
     assert feed.frames
-    pace, unusable, tracks, positions = Pace(), 0, None, feed.positions
+    pace, unusable, tracks, positions = FrameTimer(), 0, None, feed.positions
     with ExitStack() as stack:
-        frames = ahead(feed.frames, initializer=decode_singly) if positions else feed.frames
+        frames = prefetch_items(feed.frames, initializer=disable_batch_decoding) if positions else feed.frames
         for frame in stack.enter_context(closing(frames)):
             if stop.is_set():
                 break

@@ -12,9 +12,9 @@ from numpy.typing import ArrayLike
 from endo4d.api.monitor import note, progress, warn
 from endo4d.api.run import Run, fitted_of
 from endo4d.api.scaling import scale_run
-from endo4d.data.source import Named
+from endo4d.data.source import SourceSpec
 from endo4d.errors import Endo4dError
-from endo4d.export.guard import claim_files, inputs_of
+from endo4d.export.guard import claim_files, collect_inputs
 from endo4d.export.sheets import write_measurement, write_tracks
 from endo4d.files import Claim
 from endo4d.geometry.camera import Camera
@@ -33,7 +33,7 @@ _MAX_POINTS_WITH_PRINTED_BARS = 200  # the bars of more take long, so they wait 
 def evaluate(
     run: Run,
     *,
-    source: Named | None = None,
+    source: SourceSpec | None = None,
     masks: str | Path | None = None,
     truth_depth: str | Path | None = None,
     truth_tracks: str | Path | None = None,
@@ -42,14 +42,14 @@ def evaluate(
 ) -> dict[str, Any]:
     """Return the scores and the verdict that `endo4d eval --json` prints."""
     from endo4d.evaluation.scoring import evaluate_run  # tracks need not wait for the readers of footage
-    from endo4d.evaluation.untrained import untrained_warning
+    from endo4d.evaluation.untrained import describe_untrained
 
     scaled = scale_run(run, tool_width, contact, source)
     scores = evaluate_run(
         fitted_of(run), source, masks, truth_depth, truth_tracks, with_vgg=True, scaled=scaled, progress=progress
     )
     untrained = scores["untrained"]
-    if untrained and (message := untrained_warning(untrained, scores["psnr_tissue"], other_masks=masks is not None)):
+    if untrained and (message := describe_untrained(untrained, scores["psnr_tissue"], other_masks=masks is not None)):
         warn(f"{run.folder}: {message}")
     return scores
 
@@ -62,7 +62,7 @@ def track(
     names: Sequence[str] | None = None,
     tool_width: "PerTool | None" = None,
     contact: "PerTool | None" = None,
-    source: Named | None = None,
+    source: SourceSpec | None = None,
     errors: bool = False,
     out: str | Path | None = None,
     overwrite: bool = False,
@@ -100,7 +100,7 @@ def measure(
     known_length: KnownLength | None = None,
     tool_width: "PerTool | None" = None,
     contact: "PerTool | None" = None,
-    source: Named | None = None,
+    source: SourceSpec | None = None,
     errors: bool = False,
     fps: float | None = None,
     out: str | Path | None = None,
@@ -165,5 +165,5 @@ def _read_points(
 def _claim_outputs(run: Run, out: Path, suffix_beside: str, points: object, overwrite: bool) -> Claim:
     if out.is_dir() or out.suffix.lower() not in (".csv", ".txt", ""):
         raise Endo4dError(out, "is not a CSV file's name", "give --out FILE.csv")
-    inputs = inputs_of(fitted_of(run).record, points)
+    inputs = collect_inputs(fitted_of(run).record, points)
     return claim_files(out.parent, [out, out.with_suffix(suffix_beside)], inputs, overwrite=overwrite)

@@ -9,7 +9,7 @@ from inspect import currentframe
 from itertools import takewhile
 from traceback import walk_stack
 
-from endo4d.progress import Progress, Warn, silently
+from endo4d.progress import Progress, Warn, ignore_progress
 
 
 def _warn_in_python(message: str) -> None:
@@ -23,7 +23,7 @@ def _warn_in_python(message: str) -> None:
 
 @dataclass(frozen=True)
 class _Monitor:
-    progress: Progress = silently
+    progress: Progress = ignore_progress
     warn: Warn = _warn_in_python
     note: Callable[[str], None] = lambda message: None
 

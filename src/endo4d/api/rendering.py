@@ -6,10 +6,10 @@ from jaxtyping import Float
 from torch import Tensor
 
 from endo4d.api.monitor import warn
-from endo4d.backends.tensors import Gaussians, RenderedTensors, rows_from, tensors_of
+from endo4d.backends.tensors import Gaussians, RenderedTensors, pack_gaussians, unpack_image
 from endo4d.errors import Endo4dError
 from endo4d.geometry.camera import Camera
-from endo4d.pipeline.doctor import trusted_backend
+from endo4d.pipeline.doctor import choose_checked_backend
 
 _WIDTHS = {"means": (3,), "quaternions": (4,), "log_scales": (3,), "opacity_logits": (), "colors": (3,)}
 _HARMONIC_COUNTS = 0, 3, 8, 15
@@ -34,11 +34,11 @@ def render_gaussians(
     """
     gaussians = Gaussians(means, quaternions, log_scales, opacity_logits, colors)
     _check(gaussians, harmonics, camera)
-    rows = rows_from(gaussians)
+    rows = pack_gaussians(gaussians)
     coefficients = rows.new_empty(len(rows), 3, 0) if harmonics is None else harmonics.float().mT.contiguous()
-    chosen = trusted_backend(None if backend else "cuda" if rows.is_cuda else "cpu", backend, warn)
+    chosen = choose_checked_backend(None if backend else "cuda" if rows.is_cuda else "cpu", backend, warn)
     planes = chosen.render(rows.to(chosen.device), coefficients.to(chosen.device), camera)
-    return tensors_of(planes.to(rows.device))
+    return unpack_image(planes.to(rows.device))
 
 
 def _check(gaussians: Gaussians, harmonics: Tensor | None, camera: Camera) -> None:

@@ -13,7 +13,7 @@ from endo4d.data.provenance import LengthUnit
 from endo4d.geometry.camera import Camera
 from endo4d.runs.fitted import FittedRun, Rendering
 from endo4d.runs.footage import is_same_footage
-from endo4d.runs.replacing import unreplaced
+from endo4d.runs.replacing import list_replacement_warnings
 
 if TYPE_CHECKING:  # measuring does not wait for PyTorch
     from endo4d.backends.interface import Device
@@ -28,12 +28,12 @@ class Run:
         """Open a run. The CPU draws it, unless `device` or `backend` is given; the device "auto" takes any GPU."""
         chosen = None
         if device or backend:
-            from endo4d.pipeline.doctor import trusted_backend  # it imports all of training
+            from endo4d.pipeline.doctor import choose_checked_backend  # it imports all of training
 
-            chosen = trusted_backend(None if device == "auto" else device, backend, warn)
+            chosen = choose_checked_backend(None if device == "auto" else device, backend, warn)
         self.folder = Path(folder)
         self._fitted = FittedRun(self.folder, chosen)
-        list(map(warn, unreplaced(self.folder)))
+        list(map(warn, list_replacement_warnings(self.folder)))
         self.finished = self._fitted.finished
         """False for a fit that was stopped or goes on; the run then shows its last checkpoint."""
 
@@ -93,9 +93,9 @@ class Run:
         return f"Run({str(self.folder)!r})"
 
     def _repr_html_(self) -> str:
-        from endo4d.export.notebook import show_run
+        from endo4d.export.notebook import format_run_html
 
-        return show_run(self._fitted)
+        return format_run_html(self._fitted)
 
 
 def fitted_of(run: Run) -> FittedRun:

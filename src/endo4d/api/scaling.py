@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from endo4d.api.monitor import warn
 from endo4d.api.run import Run, fitted_of
-from endo4d.data.source import Named
+from endo4d.data.source import SourceSpec
 from endo4d.runs.fitted import FittedRun
 
 if TYPE_CHECKING:  # a command without that flag does not wait for the readers of footage
@@ -13,7 +13,7 @@ if TYPE_CHECKING:  # a command without that flag does not wait for the readers o
 
 
 def open_instruments(
-    run: Run, width: "PerTool | None", contact: "PerTool | None", source: Named | None
+    run: Run, width: "PerTool | None", contact: "PerTool | None", source: SourceSpec | None
 ) -> "Instruments":
     """Return the run's instruments. Nothing is read until they are asked for."""
     from endo4d.measurement.tools.choices import ToolChoices
@@ -25,7 +25,7 @@ def open_instruments(
     return instruments
 
 
-def scale_run(run: Run, width: "PerTool | None", contact: "PerTool | None", source: Named | None) -> FittedRun:
+def scale_run(run: Run, width: "PerTool | None", contact: "PerTool | None", source: SourceSpec | None) -> FittedRun:
     """Return the run in the millimetres that its tools give, or as it is if neither a width nor a contact is given."""
     if width is None and contact is None:
         return fitted_of(run)

@@ -3,24 +3,24 @@
 from typing import Any
 
 from endo4d.api.monitor import note
-from endo4d.backends.choice import BACKENDS, choose
+from endo4d.backends.choice import BACKENDS, choose_backend
 from endo4d.errors import Endo4dError
-from endo4d.pipeline.doctor import examine
-from endo4d.train.presets import make_config, settings_of
+from endo4d.pipeline.doctor import examine_backend
+from endo4d.train.presets import iter_settings, make_config
 
 
 def list_settings(preset: str | None = None) -> list[tuple[str, Any, str]]:
     """`endo4d settings`: each key of `settings`, with the preset's value and its meaning."""
-    return list(settings_of(make_config(preset or "default")))
+    return list(iter_settings(make_config(preset or "default")))
 
 
 def check_backends() -> dict[str, str]:
     """Return what `endo4d doctor` finds of each back end, and raise if one disagrees with the reference."""
     findings = {}
     for name in BACKENDS:
-        findings[name] = examine(name)
+        findings[name] = examine_backend(name)
         note(f"{name + ':':<15}{findings[name].text}")
-    note(f"`fit` uses {choose(None, None)}.")
+    note(f"`fit` uses {choose_backend(None, None)}.")
     if failed := [name for name, finding in findings.items() if finding.failed]:
         remedy = "choose another with --backend, and report what `endo4d doctor` prints"
         raise Endo4dError(" and ".join(failed), "failed the check against the reference", remedy)

@@ -5,12 +5,12 @@ from typing import Self
 from endo4d.api.monitor import note, warn
 from endo4d.api.run import Run, warn_if_unfinished
 from endo4d.api.scaling import open_instruments
-from endo4d.data.source import Named
+from endo4d.data.source import SourceSpec
 from endo4d.export.drawn_meshes import DrawnMeshes
 from endo4d.export.tools import DrawnTools
 from endo4d.measurement.solid.anatomy import Anatomy, Files
 from endo4d.measurement.tools.choices import PerTool
-from endo4d.viewer.server import LOOPBACK, PORT, ViewerServer
+from endo4d.viewer.server import DEFAULT_PORT, LOOPBACK, ViewerServer
 
 
 class Viewer:
@@ -19,7 +19,7 @@ class Viewer:
     On any address but loopback, `url` holds a random token, without which nothing is served.
     """
 
-    def __init__(self, host: str = LOOPBACK, port: int = PORT) -> None:
+    def __init__(self, host: str = LOOPBACK, port: int = DEFAULT_PORT) -> None:
         self._server = ViewerServer(host, port)
         self.url = self._server.url
         if not self._server.is_local:
@@ -28,7 +28,7 @@ class Viewer:
     def show(
         self,
         run: Run,
-        source: Named | None = None,
+        source: SourceSpec | None = None,
         *,
         tool_width: PerTool | None = None,
         contact: PerTool | None = None,

@@ -42,7 +42,3 @@ def check_backend_names(device: Device | None, name: str | None) -> None:
     """Raise `Endo4dError` for an unknown name of a device or back end, without starting either."""
     check_choice("--device", device, get_args(Device))
     check_choice("--backend", name, BACKENDS)
-
-
-choose = choose_backend  # ALIAS
-check_names = check_backend_names  # ALIAS

@@ -80,6 +80,3 @@ def compute_tangent_limits(camera: Camera) -> tuple[float, float, float, float]:
         (-0.5 - BACKEND.view_margin_fraction * camera.height - camera.cy) / camera.fy,
         (-0.5 + (1 + BACKEND.view_margin_fraction) * camera.height - camera.cy) / camera.fy,
     )
-
-
-tangent_limits = compute_tangent_limits  # ALIAS

@@ -48,7 +48,3 @@ def compute_pose_gradient(moments: Float[np.ndarray, " moment"], camera: Camera)
 def _sum_cross_products(products: Float[np.ndarray, "3 3"]) -> Float[np.ndarray, "3"]:
     """Return the sum of the cross products a x b, given the sum of the outer products of a and b."""
     return (products - products.T)[[1, 2, 0], [2, 0, 1]]
-
-
-pose_moments = sum_pose_moments  # ALIAS
-pose_gradient = compute_pose_gradient  # ALIAS

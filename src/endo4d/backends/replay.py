@@ -12,8 +12,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from endo4d.backends.options import BACKEND
-
 DeviceInputs = dict[str, Tensor]
 """The small arrays that the host computed for one call, by name, as tensors on the device."""
 Result = TypeVar("Result")
@@ -146,11 +144,3 @@ class GraphReplay(Generic[Result]):
             for (name, array), part in zip(arrays.items(), packed.split(sizes), strict=True)
         }
         return _Slot(packed, inputs)
-
-
-Feed = DeviceInputs  # ALIAS
-fed = upload_inputs  # ALIAS
-constant = get_device_constant  # ALIAS
-moved = move_to_device  # ALIAS
-Replay = GraphReplay  # ALIAS
-SETTLE_EVERY = BACKEND.sync_every_steps  # ALIAS

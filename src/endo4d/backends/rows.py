@@ -42,8 +42,3 @@ def find_centre_pixels(
 def to_srgb8_on_device(image: ImagePlanes) -> UInt8[Tensor, "row col 3"]:
     """Return the colour planes as an 8-bit image, rounded and saturated, on the same device."""
     return (image[:DEPTH] * 255).round_().clamp_(max=255).to(torch.uint8).permute(1, 2, 0).contiguous()
-
-
-centres = project_centres  # ALIAS
-centre_pixels = find_centre_pixels  # ALIAS
-srgb8_on_device = to_srgb8_on_device  # ALIAS

@@ -40,6 +40,3 @@ def check_pairs(count: int) -> int:
     if count > MAX_PAIRS:
         raise Endo4dError("the view", "too many Gaussians fill it", "move the camera back or use a smaller image")
     return count
-
-
-REACH = RADIUS_SQ  # ALIAS

@@ -63,8 +63,3 @@ def pack_gaussians(gaussians: Gaussians) -> spec.Rows:
 def unpack_image(planes: spec.ImagePlanes) -> RenderedTensors:
     """Return named views of a rendered image's five planes."""
     return RenderedTensors(planes[: spec.DEPTH].permute(1, 2, 0), planes[spec.DEPTH], planes[spec.COVERAGE])
-
-
-gaussians_of = unpack_gaussians  # ALIAS
-rows_from = pack_gaussians  # ALIAS
-tensors_of = unpack_image  # ALIAS

@@ -138,10 +138,3 @@ def _set_own_torch_threads(torch: ModuleType, count: int) -> int:
                 torch.set_num_threads(count)
                 helper.submit(torch.set_num_threads, default).result()
     return before
-
-
-lone_workers = start_single_core_workers  # ALIAS
-side_by_side = map_in_parallel  # ALIAS
-ahead = prefetch_items  # ALIAS
-one_opencv_thread = limit_opencv_threads  # ALIAS
-one_torch_thread = limit_torch_threads  # ALIAS

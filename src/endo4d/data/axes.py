@@ -10,7 +10,7 @@ from jaxtyping import Float
 
 from endo4d.data.decoding_options import DECODING
 from endo4d.data.pose_flow import FlowPair
-from endo4d.data.provenance import PoseAxes
+from endo4d.source_flags import PoseAxes
 
 TO_OPENCV: dict[PoseAxes, Float[np.ndarray, "4 4"]] = {
     "opencv": np.eye(4),  # right, down, forward

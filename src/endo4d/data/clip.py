@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float, Float32, Int, UInt8
 from endo4d.data.lens import StoredEye, stored_to_pinhole
 from endo4d.data.provenance import LengthUnit, Provenance, Unit
 from endo4d.geometry.camera import Camera
-from endo4d.imaging.sampling import rescaled
+from endo4d.imaging.sampling import rescale_pixels
 
 _PER_FRAME_FIELDS = (
     "color",
@@ -119,7 +119,7 @@ class DecodedClip:
         """Convert (x, y) in the source's frames as they are stored to this clip's pixels."""
         lens = self.source_lens or self.lens
         pinhole = stored_to_pinhole(self.stored_eye, lens, pixels)
-        return rescaled(pinhole, (lens.width, lens.height), (self.lens.width, self.lens.height))
+        return rescale_pixels(pinhole, (lens.width, lens.height), (self.lens.width, self.lens.height))
 
     def camera(self, index: int) -> Camera:
         """Return the posed camera of the frame at `index`."""

@@ -21,7 +21,7 @@ from jaxtyping import Shaped
 from PIL import Image, UnidentifiedImageError
 
 from endo4d.errors import Endo4dError
-from endo4d.overrides import ignoring_warnings, setting
+from endo4d.overrides import ignore_warnings, override_setting
 
 MAX_FRAME_PIXELS = 40_000_000
 TIFF_SUFFIXES = (".tif", ".tiff")
@@ -152,13 +152,7 @@ def _silence_decoders() -> Iterator[None]:
     """Silence the decoders' logs and warnings. Both settings are process-wide, so enter this outside worker threads."""
     log = cv2.utils.logging
     with (
-        setting("OpenCV's log level", log.getLogLevel, log.setLogLevel, log.LOG_LEVEL_SILENT),
-        ignoring_warnings(r"(PIL|tifffile|numpy|pydicom|endo4d\.data)\b"),
+        override_setting("OpenCV's log level", log.getLogLevel, log.setLogLevel, log.LOG_LEVEL_SILENT),
+        ignore_warnings(r"(PIL|tifffile|numpy|pydicom|endo4d\.data)\b"),
     ):
         yield
-
-
-decode = decode_image  # ALIAS
-decode_singly = disable_batch_decoding  # ALIAS
-named_failures = explain_decoding_errors  # ALIAS
-_quiet = _silence_decoders  # ALIAS

@@ -29,7 +29,7 @@ from endo4d.data.options import ReadOptions
 from endo4d.data.video import read_video
 from endo4d.data.video_pairs import StampedVideo
 from endo4d.errors import Endo4dError
-from endo4d.overrides import ignoring_warnings
+from endo4d.overrides import ignore_warnings
 
 _PALETTE_TAGS = [
     f"{color}PaletteColorLookupTable{part}" for color in ("Red", "Green", "Blue") for part in ("Descriptor", "Data")
@@ -55,7 +55,7 @@ Fragment = tuple[int, int]
 
 def read_dicom(path: Path, options: ReadOptions, warnings: list[str]) -> Images:
     """Return the file's frames with their times, to be decoded on demand."""
-    with _explain_dicom_errors(path), ignoring_warnings("pydicom"), path.open("rb") as file:
+    with _explain_dicom_errors(path), ignore_warnings("pydicom"), path.open("rb") as file:
         header = pydicom.dcmread(file, stop_before_pixels=True, force=True, specific_tags=_TAGS_TO_READ)
         syntax = UID(header.file_meta.get("TransferSyntaxUID") or ImplicitVRLittleEndian)
         if not syntax.is_transfer_syntax or syntax.is_deflated:

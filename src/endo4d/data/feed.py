@@ -177,7 +177,3 @@ def _read_poses(feed: Feed, footage: Footage, scale: float) -> Iterator[Float[np
             feed.warnings.append(f"{poses.subject}: {cause}, so the camera's path is estimated instead")
             yield from repeat(None)
         yield pose @ TO_OPENCV[axes or "opencv"] @ left_from_pinhole
-
-
-file_feed = open_file_feed  # ALIAS
-footage_feed = make_feed  # ALIAS

@@ -93,7 +93,3 @@ def scale_calibration_to_full_height(
 
     right = calibration.right and double_rows(calibration.right, 1)
     return replace(calibration, left=double_rows(calibration.left, 0), right=right, size=size)
-
-
-first_is_combed = is_first_frame_combed  # ALIAS
-fields_are_eyes = is_row_interleaved_stereo  # ALIAS

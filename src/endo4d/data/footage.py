@@ -17,10 +17,11 @@ from endo4d.data.fields import scale_calibration_to_full_height
 from endo4d.data.images import Images, Indices
 from endo4d.data.numbering import list_visible_files, pair_files_with_frames
 from endo4d.data.optics import Calibration, Pinhole, make_assumed_pinhole, make_calibrated_pinhole
-from endo4d.data.options import FrameRange, MaskWhite, ReadOptions
-from endo4d.data.provenance import Parallax, PoseAxes
+from endo4d.data.options import ReadOptions
+from endo4d.data.provenance import Parallax
 from endo4d.data.rig.readings import crop_rig
 from endo4d.errors import Endo4dError
+from endo4d.source_flags import FrameRange, MaskWhite, PoseAxes
 
 
 @dataclass(frozen=True, eq=False)
@@ -195,11 +196,3 @@ def open_right_images(paths: list[Path], size: tuple[int, int]) -> MapSeries | N
         return None
     _check_aspect_ratio(paths, size, "right images")
     return MapSeries.of_files(paths, pixels.read_color)
-
-
-Layer = MapSeries  # ALIAS
-view_of = choose_pinhole  # ALIAS
-files_for = find_frame_files  # ALIAS
-mask_layer = open_masks  # ALIAS
-depth_layer = open_depth_maps  # ALIAS
-right_eye_layer = open_right_images  # ALIAS

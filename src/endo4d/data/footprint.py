@@ -15,7 +15,7 @@ from pathlib import Path
 
 from endo4d.data.calibration import find_calibration, siblings
 from endo4d.data.footage import WithoutLens
-from endo4d.data.layouts import nerfstudio, plain, reader_for, stir
+from endo4d.data.layouts import find_reader, nerfstudio, plain, stir
 from endo4d.data.numbering import FRAME_SUFFIXES, find_child, list_image_files
 from endo4d.data.options import ReadOptions
 from endo4d.data.recorders import list_bags_and_dicoms
@@ -94,7 +94,10 @@ class Footprint:
             is_beside = path.suffix.lower() in siblings.SUFFIXES and _identify_file(path.parent) == _identify_file(
                 calibration.parent
             )
-            if is_beside and siblings.Part.at(path).family == siblings.Part.at(calibration).family:
+            if (
+                is_beside
+                and siblings.CalibrationFile.at(path).family == siblings.CalibrationFile.at(calibration).family
+            ):
                 raise Endo4dError(path, f"could be taken for a part of the input {calibration}", _OTHER_OUTPUT_REMEDY)
 
     def _refuse_in_source(self, source: Path, folder: Path, paths: list[Path]) -> None:
@@ -123,7 +126,7 @@ class Footprint:
         if self._is_calibrating or self.options.calibration:
             return
         calibration = find_calibration(video.parent)
-        is_alone = {*plain.videos_in(video.parent), *list_bags_and_dicoms(video.parent)} == {video}
+        is_alone = {*plain.find_videos(video.parent), *list_bags_and_dicoms(video.parent)} == {video}
         for path in paths if is_alone else ():
             if _is_calibration_name(path.name):
                 raise Endo4dError(
@@ -165,7 +168,7 @@ class Footprint:
 
 def has_frames(folder: Path) -> bool:
     """Return whether the folder looks like any footage, which would read a new depth/ inside it as its own."""
-    if reader_for(folder) not in (None, plain.read) or find_child(folder, "rgb"):
+    if find_reader(folder) not in (None, plain.read) or find_child(folder, "rgb"):
         return True
     series = Counter(re.sub(r"\d+", "0", path.name) for path in list_image_files(folder))
     return _reads_loose_images(folder) and max(series.values(), default=0) > 1
@@ -181,12 +184,12 @@ def _find_searched_folders(source: Path, folder: Path) -> list[Path]:
 
 def _reads_loose_images(root: Path) -> bool:
     """Return whether images directly in `root` are frames. A video or a folder of frames there takes precedence."""
-    return not (plain.videos_in(root) or find_child(root, *_FRAME_FOLDERS))
+    return not (plain.find_videos(root) or find_child(root, *_FRAME_FOLDERS))
 
 
 def _is_footage(path: Path) -> bool:
     with suppress(OSError, Endo4dError):  # what cannot be read is refused by whoever needs to read it
-        return reader_for(path) is not None
+        return find_reader(path) is not None
     return False
 
 
@@ -202,6 +205,3 @@ def _identify_file(path: Path) -> object:
     except OSError:
         return path
     return status.st_dev, status.st_ino
-
-
-holds_frames = has_frames  # ALIAS

@@ -14,7 +14,7 @@ from endo4d.data.images import Eyes
 from endo4d.data.lens import Pixels
 from endo4d.data.optics import Pinhole
 from endo4d.geometry.camera import Camera
-from endo4d.imaging.sampling import reduced, rescaled, size_within
+from endo4d.imaging.sampling import downsample, limit_size, rescale_pixels
 
 
 class LitArea:
@@ -26,7 +26,7 @@ class LitArea:
     def add(self, eyes: Eyes) -> None:
         """Add the lit pixels of one frame's recorded images."""
         for index, image in enumerate(eyes):
-            small = reduced(image, *size_within(image.shape, DECODING.framing.side_px))
+            small = downsample(image, *limit_size(image.shape, DECODING.framing.side_px))
             self._lit[index] = self._lit.get(index, np.False_) | (small.max(2) > DECODING.framing.black_level)
 
     def frame(self, view: Pinhole) -> Camera:
@@ -52,5 +52,5 @@ class LitArea:
         edge = np.argwhere(lit > cv2.erode(lit, np.ones((3, 3), np.uint8), borderValue=(0,)))[:, ::-1]
         # Points on the reduced image's border are placed exactly on the frame's border.
         last = np.array([lit.shape[1], lit.shape[0]]) - 1
-        pixels = np.where(edge == last, np.subtract(size, 1), rescaled(edge, (lit.shape[1], lit.shape[0]), size))
+        pixels = np.where(edge == last, np.subtract(size, 1), rescale_pixels(edge, (lit.shape[1], lit.shape[0]), size))
         return np.where(edge == 0, 0.0, pixels)

@@ -165,8 +165,3 @@ def check_clip_size(images: Images, options: ReadOptions) -> None:
             f"{count} frames of {width}x{height} are past the limit of {MAX_CLIP_PIXELS / 1e9:g} billion pixels a clip",
             f"choose at most {MAX_CLIP_PIXELS // (width * height)} with --frames, or lower --size",
         )
-
-
-image_files = open_numbered_images  # ALIAS
-chosen_files = open_image_files  # ALIAS
-check_window = check_window_size  # ALIAS

@@ -18,7 +18,7 @@ from endo4d.data.meshes import Space
 from endo4d.data.pixel_table import POINT_ALIASES, read_pixel_table
 from endo4d.data.table import Row, make_point_limit_check
 from endo4d.data.text import read_text
-from endo4d.errors import Endo4dError, first_problem
+from endo4d.errors import Endo4dError, summarise_validation_error
 
 MAX_LANDMARKS = 1000
 _MARKUP_SUFFIXES = ".json", ".fcsv"
@@ -107,7 +107,9 @@ def _read_json(path: Path) -> list[tuple[str, np.ndarray]]:
     try:
         markups = _MarkupsFile.model_validate_json(read_text(path)).markups
     except ValidationError as error:
-        raise Endo4dError(path, f"is not markups in mm ({first_problem(error)})", "save it from 3D Slicer") from None
+        raise Endo4dError(
+            path, f"is not markups in mm ({summarise_validation_error(error)})", "save it from 3D Slicer"
+        ) from None
     return [
         (point.label, convert_anatomical_axes(np.array(point.position), markup.coordinateSystem, "LPS"))
         for markup in markups
@@ -133,6 +135,3 @@ def _read_fcsv(path: Path) -> list[tuple[str, np.ndarray]]:
         for label, position in points
         if np.isfinite(position).all()
     ]
-
-
-to_space = convert_anatomical_axes  # ALIAS

@@ -18,6 +18,3 @@ def infer_legacy_provenance(about: Mapping[str, str], lens: Intrinsics) -> Prove
         and math.isclose(lens.fx, assumed_focal, rel_tol=1e-6),
         poses_are_steadied=about.get("poses", "").endswith("; their jitter is removed"),
     )
-
-
-provenance_from_words = infer_legacy_provenance  # ALIAS

@@ -224,9 +224,3 @@ def _make_tilt_homography(about_x: float, about_y: float) -> Float[np.ndarray, "
     """Return the homography of OpenCV's last two terms, which tilt the sensor."""
     rotation = cv2.Rodrigues(np.array([0, -about_y, 0.0]))[0] @ cv2.Rodrigues(np.array([-about_x, 0, 0.0]))[0]
     return np.array([[rotation[2, 2], 0, -rotation[0, 2]], [0, rotation[2, 2], -rotation[1, 2]], [0, 0, 1]]) @ rotation
-
-
-to_pinhole = stored_to_pinhole  # ALIAS
-to_stored = pinhole_to_stored  # ALIAS
-map_to_pinhole = make_map_to_pinhole  # ALIAS
-stored_errors = propagate_std_to_stored  # ALIAS

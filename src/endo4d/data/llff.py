@@ -87,7 +87,3 @@ def make_pose_table(
     matrices[..., :4] = world_from_camera[:, :3]
     matrices[..., 4] = (lens.height, lens.width, lens.fx) if centred else (lens.cy, lens.cx, lens.fx)
     return np.column_stack([matrices.reshape(-1, 15), np.zeros(len(far)), far])
-
-
-pose_table = make_pose_table  # ALIAS
-read_lens = read_llff_intrinsics  # ALIAS

@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, Float, Float32, Int, UInt8
 
-from endo4d.backends.threads import side_by_side
+from endo4d.backends.threads import map_in_parallel
 from endo4d.data import pixels
 from endo4d.data.axes import TO_OPENCV, check_axes
 from endo4d.data.clip import DecodedClip, is_held_out
@@ -24,7 +24,7 @@ from endo4d.data.pose_flow import match_frame_pairs
 from endo4d.data.pose_lag import compensate_pose_lag, find_lag
 from endo4d.data.provenance import Provenance
 from endo4d.errors import Endo4dError, NothingToFit
-from endo4d.imaging.sampling import rescaled
+from endo4d.imaging.sampling import rescale_pixels
 
 FrameCallback = Callable[[int, UInt8[np.ndarray, "row col 3"]], None]
 """Receives a frame's index and its left image in the pinhole camera, at the source's size."""
@@ -62,7 +62,7 @@ def load(
             if on_frame and eye == 0:
                 on_frame(index, image)
 
-    list(side_by_side(lambda job: store(*job), enumerate(images.read(all_indices))))
+    list(map_in_parallel(lambda job: store(*job), enumerate(images.read(all_indices))))
     right = color[1] if both_eyes else _read_resized_maps(footage.right, all_indices, size) if wants_right else None
     needs_stereo_depth = right is not None and not is_measured
     if footage.masks:
@@ -117,7 +117,7 @@ def load(
         ),
         stored_eye=view.stored_eye,
         deformation=np.stack(list(footage.deformation.read(all_indices))) if footage.deformation else None,
-        tracks=None if footage.tracks is None else rescaled(footage.tracks, images.size, size),
+        tracks=None if footage.tracks is None else rescale_pixels(footage.tracks, images.size, size),
         about={"format": footage.layout, "pictures": images.about, "camera": view.about}
         | {name: series.about for name, series in maps_by_name.items() if series}
         | footage.about,
@@ -273,6 +273,3 @@ def _attach_poses(
     return replace(
         clip, world_from_camera=stored @ TO_OPENCV[axes] @ left_from_pinhole, about=about, provenance=provenance
     )
-
-
-baseline_of = get_checked_baseline  # ALIAS

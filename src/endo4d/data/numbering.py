@@ -121,13 +121,3 @@ def _is_same_numbering(images: Sequence[int], others: Sequence[int]) -> bool:
     if missing and len({image - other for image, other in zip(images, others, strict=True)}) == 1:
         return False
     return missing <= 1 or (images[0] == others[0] and missing <= len(images) / 4)
-
-
-SUFFIXES = FRAME_SUFFIXES  # ALIAS
-visible_files = list_visible_files  # ALIAS
-child = find_child  # ALIAS
-image_paths = list_image_files  # ALIAS
-by_frame_number = find_numbered_images  # ALIAS
-numbered = index_by_frame_number  # ALIAS
-paired_files = pair_files_with_frames  # ALIAS
-name_for = guess_file_name  # ALIAS

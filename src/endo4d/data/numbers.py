@@ -52,7 +52,3 @@ def detect_decimal_mark(texts: Iterable[str]) -> str | None:
 
 def _normalise_characters(number: str) -> str:
     return normalize("NFKC", number).replace("\N{MINUS SIGN}", "-").strip()
-
-
-decimal_mark_of = detect_decimal_mark  # ALIAS
-parse_lone_number = parse_ungrouped_number  # ALIAS

@@ -250,9 +250,3 @@ def make_rectified_pinhole(rig: Calibration, size: Size, about: str = "") -> Pin
     return replace(
         view, camera=Lens.of_matrix(projection).camera(size), about=about + ", rectified", eyes=eyes, turn=rotation
     )
-
-
-usual_focal = compute_assumed_focal  # ALIAS
-calibrated_view = make_calibrated_pinhole  # ALIAS
-LEAST_BASELINE_MM = DECODING.lens.min_baseline_mm  # ALIAS
-MOST_BASELINE_MM = DECODING.lens.max_baseline_mm  # ALIAS

@@ -154,8 +154,3 @@ def drop_depth_outliers(
         depth,
         0,
     )
-
-
-read_white = read_binary_mask  # ALIAS
-known_depth = zero_invalid_depth  # ALIAS
-without_absurd = drop_depth_outliers  # ALIAS

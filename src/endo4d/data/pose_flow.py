@@ -12,7 +12,7 @@ from jaxtyping import Float, Int, UInt8
 from endo4d.data.clip import DecodedClip
 from endo4d.data.decoding_options import DECODING
 from endo4d.geometry.camera import Camera
-from endo4d.imaging.optical_flow import optical_flow
+from endo4d.imaging.optical_flow import compute_optical_flow
 
 
 @dataclass(frozen=True)
@@ -90,8 +90,11 @@ def _match_pair(clip: DecodedClip, lens: Camera, first: int, second: int) -> Flo
 
     before, after = shrink_to_grey(clip.color[first]), shrink_to_grey(clip.color[second])
     start = lens.pixel_grid()[:: DECODING.pose_flow.stride_px, :: DECODING.pose_flow.stride_px]
-    end = start + optical_flow(before, after, "rough")[:: DECODING.pose_flow.stride_px, :: DECODING.pose_flow.stride_px]
-    back = cv2.remap(optical_flow(after, before, "rough"), end[..., 0], end[..., 1], cv2.INTER_LINEAR)
+    end = (
+        start
+        + compute_optical_flow(before, after, "rough")[:: DECODING.pose_flow.stride_px, :: DECODING.pose_flow.stride_px]
+    )
+    back = cv2.remap(compute_optical_flow(after, before, "rough"), end[..., 0], end[..., 1], cv2.INTER_LINEAR)
     is_consistent = np.linalg.norm(end + back - start, axis=-1) < DECODING.pose_flow.max_round_trip_px
     lit = subsample(before) > 10  # a black border stays put whatever the camera does
     candidates = lit & (subsample(clip.tissue[first] & clip.tissue[second]) > 0)
@@ -103,6 +106,3 @@ def _match_pair(clip: DecodedClip, lens: Camera, first: int, second: int) -> Flo
     if usable.sum() < max(DECODING.pose_flow.min_matches, 0.25 * candidates.sum()):
         return None
     return FlowPair((first, second), lens, start[usable], end[usable], None if depth is None else depth[usable])
-
-
-flow_pairs = match_frame_pairs  # ALIAS

@@ -12,8 +12,8 @@ from jaxtyping import Float, Int
 from endo4d.data.clip import DecodedClip
 from endo4d.data.decoding_options import DECODING
 from endo4d.data.pose_flow import FlowPair, shrink_to_grey
-from endo4d.imaging.optical_flow import optical_flow
-from endo4d.imaging.sampling import sample
+from endo4d.imaging.optical_flow import compute_optical_flow
+from endo4d.imaging.sampling import sample_bilinear
 
 Poses = Float[np.ndarray, "frame 4 4"]
 
@@ -85,8 +85,10 @@ def _add_stereo_depth(clip: DecodedClip, pair: FlowPair) -> FlowPair:
     """Add rough stereo depth. Without any, only the camera's rotation and direction reveal a lag, not its speed."""
     if pair.depth is not None or clip.right is None or not clip.baseline:
         return pair
-    flow = optical_flow(shrink_to_grey(clip.color[pair.frames[0]]), shrink_to_grey(clip.right[pair.frames[0]]), "rough")
-    disparity = -np.sign(clip.baseline) * sample(np.ascontiguousarray(flow[..., 0]), pair.first)
+    flow = compute_optical_flow(
+        shrink_to_grey(clip.color[pair.frames[0]]), shrink_to_grey(clip.right[pair.frames[0]]), "rough"
+    )
+    disparity = -np.sign(clip.baseline) * sample_bilinear(np.ascontiguousarray(flow[..., 0]), pair.first)
     return replace(pair, depth=pair.lens.fx * abs(clip.baseline) / np.maximum(disparity, 0.1))
 
 
@@ -94,6 +96,3 @@ def _subsample_matches(pair: FlowPair) -> FlowPair:
     kept = np.linspace(0, len(pair.first) - 1, DECODING.pose_lag.points_per_pair).astype(int)
     depth = None if pair.depth is None else pair.depth[kept]
     return replace(pair, first=pair.first[kept], second=pair.second[kept], depth=depth)
-
-
-in_step = compensate_pose_lag  # ALIAS

@@ -6,7 +6,8 @@ Descriptions that are only shown to users stay as text, in the clip's `about`.
 from dataclasses import dataclass
 from typing import Literal
 
-PoseAxes = Literal["opencv", "llff", "opengl"]
+from endo4d.source_flags import PoseAxes
+
 Unit = Literal["mm", "relative"]
 """The unit of depth and poses; "mm" only when the scale was measured."""
 LengthUnit = Literal["mm", "approximate mm", "minimum mm", "relative"]

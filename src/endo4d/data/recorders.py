@@ -55,8 +55,3 @@ def check_extra_installed(path: Path, kind: Kind) -> None:
     if find_spec(library) is None:
         remedy = f"install the extra with `pip install 'endo4d[{extra}]'`"
         raise Endo4dError(path, f"is {name}, which needs {library}", remedy)
-
-
-kind_of = detect_recording_kind  # ALIAS
-recorded_in = list_bags_and_dicoms  # ALIAS
-check_extra = check_extra_installed  # ALIAS

@@ -14,11 +14,11 @@ from jaxtyping import Bool, Float32, Int, UInt8
 from endo4d.data.clip import DecodedClip
 from endo4d.data.footage import Footage, open_depth_maps, open_masks
 from endo4d.data.images import Indices
-from endo4d.data.layouts.prepared import as_one_window
+from endo4d.data.layouts.prepared import merge_into_one_window
 from endo4d.data.lens import StoredEye
 from endo4d.data.load import FrameCallback, full_colors, load, read_depth_maps, read_tissue_masks
 from endo4d.data.numbering import find_numbered_images, pair_files_with_frames
-from endo4d.data.options import FrameRange, ReadOptions
+from endo4d.data.options import ReadOptions
 from endo4d.data.settling import finalise_camera
 from endo4d.data.source import (
     Source,
@@ -31,7 +31,8 @@ from endo4d.data.source import (
 )
 from endo4d.errors import Endo4dError
 from endo4d.imaging.legends import RgbImage
-from endo4d.progress import Done, quietly
+from endo4d.progress import StageProgress, ignore_stage_progress
+from endo4d.source_flags import FrameRange
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +48,9 @@ class RecordingContents:
 class Recording:
     """An open source: any layout of docs/formats.md, a program's arrays, or the built-in phantom."""
 
-    def __init__(self, source: SourceSpec, options: ReadOptions, on_rig_progress: Done = quietly) -> None:
+    def __init__(
+        self, source: SourceSpec, options: ReadOptions, on_rig_progress: StageProgress = ignore_stage_progress
+    ) -> None:
         """Find the source's files and fix its camera.
 
         `on_rig_progress` receives the progress of the check of a stereo calibration. `self.options` also holds the
@@ -120,7 +123,7 @@ class Recording:
             footage = self._footage.only(self.frames.searchsorted(frames))
             is_part = len(frames) < len(self.frames)
             clip = load(footage, self.options, self.warnings[:], is_part=is_part, on_frame=on_frame)
-            return Source(as_one_window(clip) if footage.prepared else clip, footage)
+            return Source(merge_into_one_window(clip) if footage.prepared else clip, footage)
 
     def decode_ahead(self, reduce: Callable[[RgbImage], RgbImage]) -> list[RgbImage]:
         """Return `reduce` of every image. The decoded clip is held for `part`, so a short source is read only once."""

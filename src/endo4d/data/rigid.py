@@ -41,7 +41,3 @@ def make_poses_from_quaternions(
         cause = f"the quaternion in row {positions[is_unit.argmin()]} is not of length 1"
         raise Endo4dError(path, cause, "correct that row, or leave it out with --frames")
     return make_rigid_poses(np.dstack([Rotation.from_quat(xyzw).as_matrix(), translations]), positions, path)
-
-
-rigid_poses = make_rigid_poses  # ALIAS
-quaternion_poses = make_poses_from_quaternions  # ALIAS

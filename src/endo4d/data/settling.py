@@ -21,14 +21,14 @@ from endo4d.data.rig.matching import match_eyes
 from endo4d.data.rig.options import RIG_CHECK
 from endo4d.data.rig.readings import READING_DESCRIPTIONS, apply_reading, crop_rig
 from endo4d.errors import Endo4dError
-from endo4d.progress import Done, quietly
+from endo4d.progress import StageProgress, ignore_stage_progress
 
 
 def finalise_camera(
     footage: Footage,
     options: ReadOptions,
     warnings: list[str],
-    on_progress: Done = quietly,
+    on_progress: StageProgress = ignore_stage_progress,
     *,
     first_frames: int | None = None,
 ) -> tuple[Footage, ReadOptions]:

@@ -18,14 +18,15 @@ from endo4d.data import arrays
 from endo4d.data.clip import DecodedClip
 from endo4d.data.footage import Footage, open_depth_maps, open_masks
 from endo4d.data.images import Indices
-from endo4d.data.layouts import plain, reader_for
+from endo4d.data.layouts import find_reader, plain
 from endo4d.data.load import full_colors, read_depth_maps, read_tissue_masks
 from endo4d.data.numbering import pair_files_with_frames
 from endo4d.data.optics import Pinhole
-from endo4d.data.options import MaskWhite, ReadOptions
+from endo4d.data.options import ReadOptions
 from endo4d.errors import Endo4dError
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.sampling import resize
+from endo4d.source_flags import MaskWhite
 
 if TYPE_CHECKING:
     from endo4d.data.phantom import Phantom
@@ -108,14 +109,14 @@ def find_footage(source: SourceSpec, options: ReadOptions, warnings: list[str]) 
     """Open a source with the reader that recognises it. The frames are decoded later, on demand."""
     if isinstance(source, arrays.Clip):
         return arrays.read_arrays(source, options, warnings)
-    if (read := reader_for(root := Path(source))) is None:
+    if (read := find_reader(root := Path(source))) is None:
         raise _make_unknown_source_error(root)
     return replace(read(root, options, warnings), has_standard_layout=read is not plain.read)
 
 
 def find_phantom(source: SourceSpec) -> "Phantom | None":
     """Return the built-in synthetic scene if `source` names it. A real clip of that name takes precedence."""
-    if str(source) != PHANTOM or reader_for(Path(PHANTOM)):
+    if str(source) != PHANTOM or find_reader(Path(PHANTOM)):
         return None
     from endo4d.data.phantom import Phantom  # reading a folder need not wait for this import
 
@@ -173,16 +174,9 @@ def _make_unknown_source_error(root: Path) -> Endo4dError:
     if not root.exists():
         return Endo4dError(root, "does not exist", f"{_SOURCE_REMEDY}, or the word {PHANTOM}")
     inside = (
-        (path for path in sorted(root.iterdir()) if path.is_dir() and reader_for(path)) if root.is_dir() else iter(())
+        (path for path in sorted(root.iterdir()) if path.is_dir() and find_reader(path)) if root.is_dir() else iter(())
     )
     suggestion = next(inside, None)
     return Endo4dError(
         root, "holds no footage that endo4d knows", _SOURCE_REMEDY + (f", such as {suggestion}" if suggestion else "")
     )
-
-
-Named = SourceSpec  # ALIAS
-phantom_of = find_phantom  # ALIAS
-clip_digest = hash_clip  # ALIAS
-image_digest = hash_image  # ALIAS
-named_failures = explain_read_errors  # ALIAS

@@ -13,7 +13,8 @@ from endo4d.data.clip import is_held_out
 from endo4d.data.decoding_options import DECODING
 from endo4d.data.fields import interpolate_field
 from endo4d.data.images import Eyes, Images
-from endo4d.data.options import ReadOptions, Stacking
+from endo4d.data.options import ReadOptions
+from endo4d.source_flags import Stacking
 
 
 def split_stacked_stereo(images: Images, options: ReadOptions, stated: Stacking | None = None) -> Images:
@@ -82,6 +83,3 @@ def _band_pass(image: UInt8[np.ndarray, "row col 3"]) -> Float32[np.ndarray, "r 
     """Return a difference of Gaussians of the reduced green channel, with strong edges compressed."""
     grey = cv2.resize(image[..., 1], DECODING.stacking.size_px, interpolation=cv2.INTER_AREA).astype(np.float32)
     return np.tanh((cv2.GaussianBlur(grey, (0, 0), 0.8) - cv2.GaussianBlur(grey, (0, 0), 2.5)) / 3)
-
-
-with_eyes_apart = split_stacked_stereo  # ALIAS

@@ -269,9 +269,3 @@ def redact_url(name: str) -> str:
     # A password may hold a bare / ? or #, so with an @ after one of those, no part is surely the host.
     address = _ADDRESS.fullmatch(rest)
     return f"{scheme}://{address['host'] if address else '...'}"
-
-
-stream_feed = open_stream_feed  # ALIAS
-_from_network = _read_network_stream  # ALIAS
-_from_device = _read_capture_device  # ALIAS
-without_secrets = redact_url  # ALIAS

@@ -194,7 +194,3 @@ def _refuse_ambiguous_comments(hash_rows: list[tuple[Row, str]], plain_names: se
         if not ((name == "#" and separator != " ") or (name[1:].strip().isdecimal() and not are_numbered)):
             cause = f"{name!r} may be a name, or start a row that is commented out"
             raise row.error(cause, "put the name in double quotes, or delete the line")
-
-
-as_text = escape_formula  # ALIAS
-points_at_most = make_point_limit_check  # ALIAS

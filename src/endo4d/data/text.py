@@ -71,9 +71,3 @@ def read_number_table(path: Path, columns: int, meaning: str) -> Float[np.ndarra
         if len(row) != columns:
             raise Endo4dError(path, f"row {index} has {len(row)} numbers, not {columns}", f"write {meaning} a line")
     return np.array(rows)
-
-
-number_rows = read_number_rows  # ALIAS
-without_comment = strip_comment  # ALIAS
-numbers_in = parse_numbers  # ALIAS
-number_table = read_number_table  # ALIAS

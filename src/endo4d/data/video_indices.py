@@ -29,6 +29,3 @@ def get_or_build_index(path: Path, build: Callable[[list[str]], Index], warnings
         cache[path] = build(new_warnings := list[str]()), new_warnings
     warnings += cache[path][1]
     return cache[path][0]
-
-
-sharing = share_video_indices  # ALIAS

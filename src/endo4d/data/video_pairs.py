@@ -15,7 +15,7 @@ from endo4d.data.clip import is_held_out
 from endo4d.data.decoding_options import DECODING
 from endo4d.data.pairing import Times, estimate_frame_period, find_nearest, pair_by_time
 from endo4d.imaging.legends import RgbImage
-from endo4d.imaging.optical_flow import optical_flow
+from endo4d.imaging.optical_flow import compute_optical_flow
 from endo4d.imaging.sampling import resize, warp
 
 Positions = Int[np.ndarray, " n"]
@@ -60,7 +60,7 @@ class RightEyePairing:
             if near == far or cache[near].shape != cache[far].shape:
                 yield cache[near]
             else:
-                yield warp(cache[near], optical_flow(cache[near], cache[far], "quick") * np.float32(-fraction))
+                yield warp(cache[near], compute_optical_flow(cache[near], cache[far], "quick") * np.float32(-fraction))
 
 
 def pair_videos(left: StampedVideo, right: StampedVideo) -> tuple[RightEyePairing, str]:

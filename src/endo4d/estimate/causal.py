@@ -9,9 +9,10 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from endo4d.data.pixels import resize_tissue, without_absurd
-from endo4d.estimate.depth.matcher import STEREO, Grey, Matched, StereoMatcher
-from endo4d.estimate.depth.surface import SurfaceFilter, without_ghosts
+from endo4d.data.pixels import drop_depth_outliers, resize_tissue
+from endo4d.estimate.depth.matcher import Grey, StereoMatch, StereoMatcher
+from endo4d.estimate.depth.options import DEPTH
+from endo4d.estimate.depth.surface import SurfaceFilter, suppress_tool_depth
 from endo4d.estimate.flow.step import FrameStep
 from endo4d.estimate.masks.shapes import Mask
 from endo4d.estimate.options import CAUSAL_PASS
@@ -39,7 +40,7 @@ class DepthObservation:
     def is_enough_to_start(self) -> bool:
         """Whether enough of the tissue has depth to initialise the depth filter."""
         return bool(
-            (self.confidence > STEREO.min_confidence).sum() > CAUSAL_PASS.min_known_fraction * self.tissue.sum()
+            (self.confidence > DEPTH.matcher.min_confidence).sum() > CAUSAL_PASS.min_known_fraction * self.tissue.sum()
         )
 
 
@@ -55,11 +56,11 @@ class CausalPass:
         self.matcher, self.surface = StereoMatcher(is_swapped=(baseline or 0) < 0), SurfaceFilter()
         self.tracker = AnchoredTracker(lens.width, lens.height, profile)
 
-    def match_eyes(self, left: RgbImage, right: Grey, step: FrameStep | None) -> Matched:
+    def match_eyes(self, left: RgbImage, right: Grey, step: FrameStep | None) -> StereoMatch:
         """Match the stereo pair. `right` must already be aligned with `left` in its rows and in time."""
         return self.matcher.match(left, right, step.carried if step else None)
 
-    def measure_matched(self, matched: Matched, tissue: Mask) -> DepthObservation:
+    def measure_matched(self, matched: StereoMatch, tissue: Mask) -> DepthObservation:
         """Convert a stereo match to depth on the grid, discounting depth that bleeds from tools onto the tissue."""
         depth, confidence = matched.depth(self._lens, self._baseline), matched.confidence
         if depth.shape[::-1] != self.grid:
@@ -68,7 +69,7 @@ class CausalPass:
             resize_tissue(tissue, self.grid),
             CAUSAL_PASS.disparity_std_px / max(abs(matched.usual_disparity), 1),
         )
-        confidence = without_ghosts(depth, confidence**2 * (depth > 0), tissue)
+        confidence = suppress_tool_depth(depth, confidence**2 * (depth > 0), tissue)
         return DepthObservation(
             depth, confidence, float(np.hypot(noise, CAUSAL_PASS.given_depth_std_fraction / 2)), tissue
         )
@@ -77,7 +78,7 @@ class CausalPass:
         """Resample the source's own depth map, of any size, to the grid. None stands for a frame without one."""
         tissue = resize_tissue(tissue, self.grid)
         depth = np.zeros(tissue.shape, np.float32) if depth is None else resize_known(depth, *self.grid)
-        depth = without_absurd(depth, tissue)
+        depth = drop_depth_outliers(depth, tissue)
         return DepthObservation(
             depth, (tissue & (depth > 0)).astype(np.float32), CAUSAL_PASS.given_depth_std_fraction, tissue
         )

@@ -7,12 +7,12 @@ from collections.abc import Generator
 
 import numpy as np
 
-from endo4d.backends.threads import ahead
+from endo4d.backends.threads import prefetch_items
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.causal import CausalPass, extract_texture
 from endo4d.estimate.context import Context
 from endo4d.estimate.depth.protocol import FoundDepth
-from endo4d.estimate.depth.stereo import aligned_right, full_depth, known_share
+from endo4d.estimate.depth.stereo import align_right_eye, measure_known_fraction, upsample_depth
 from endo4d.estimate.flow.options import FLOW
 from endo4d.estimate.flow.step import FrameStep
 from endo4d.estimate.options import CAUSAL_PASS
@@ -22,33 +22,33 @@ from endo4d.estimate.tracks.paths import PixelTracks, smooth_tracks
 from endo4d.estimate.tracks.steps import TissueStep, find_tissue_step
 from endo4d.estimate.tracks.texture import FrameTexture
 from endo4d.estimate.tracks.torn import retrack_torn_keyframes
-from endo4d.imaging.sampling import resize, size_within
-from endo4d.progress import Done
+from endo4d.imaging.sampling import limit_size, resize
+from endo4d.progress import StageProgress
 
 
-def track_clip(clip: DecodedClip, context: Context, done: Done) -> PixelTracks:
+def track_clip(clip: DecodedClip, context: Context, done: StageProgress) -> PixelTracks:
     """Return the clip's 2D tracks. They need no poses, and are cached in `context` for the clip's masks."""
     if not (tracks := context.get_tracks(clip)):
         context.cache_tracks(clip, tracks := _run_pass(clip, context, None, done))
     return tracks
 
 
-def match_eyes_and_track(clip: DecodedClip, context: Context, done: Done) -> FoundDepth:
+def match_eyes_and_track(clip: DecodedClip, context: Context, done: StageProgress) -> FoundDepth:
     """Estimate stereo depth, as a `DepthEstimator`. The same pass finds the 2D tracks, and caches them in `context`."""
     depth, confidence = np.empty(clip.tissue.shape, np.float32), np.empty(clip.tissue.shape, np.uint8)
     context.cache_tracks(clip, _run_pass(clip, context, (depth, confidence), done))
-    about = f"matched between the eyes, on {known_share(clip, depth):.0%} of the tissue"
+    about = f"matched between the eyes, on {measure_known_fraction(clip, depth):.0%} of the tissue"
     return FoundDepth(depth, bool(clip.baseline), about, confidence)
 
 
 def _run_pass(
-    clip: DecodedClip, context: Context, stereo_out: tuple[np.ndarray, np.ndarray] | None, done: Done
+    clip: DecodedClip, context: Context, stereo_out: tuple[np.ndarray, np.ndarray] | None, done: StageProgress
 ) -> PixelTracks:
     """Track the clip. With `stereo_out`, also match the eyes and write depth and confidence into those arrays."""
     profile = TrackerProfile(trusts_flow=context.supplied.flow is not None or clip.tracks is not None)
     causal, size = (
         CausalPass(clip.lens, clip.baseline, profile),
-        size_within(clip.tissue.shape[1:], FLOW.cached_side_px),
+        limit_size(clip.tissue.shape[1:], FLOW.cached_side_px),
     )
     to_pixels = np.divide(clip.tissue.shape[:0:-1], size).astype(np.float32)
 
@@ -59,8 +59,8 @@ def _run_pass(
             step = FrameStep(context.flow.between(clip, index - 1, index, size)) if index else None
             measured = None
             if stereo_out:
-                match = causal.match_eyes(color, aligned_right(clip, index), step)
-                stereo_out[0][index], stereo_out[1][index] = full_depth(match, clip, index)
+                match = causal.match_eyes(color, align_right_eye(clip, index), step)
+                stereo_out[0][index], stereo_out[1][index] = upsample_depth(match, clip, index)
                 measured = causal.measure_matched(match, tissue) if clip.baseline else None
             elif clip.depth is not None and not clip.depth_is_prior:
                 measured = causal.measure_given(clip.depth[index], tissue)
@@ -74,7 +74,7 @@ def _run_pass(
             yield (previous := texture), tissue_step, relief
 
     frames, steps, reliefs, anchor_births = [], [], [], list[int]()
-    for index, (texture, step, relief) in enumerate(ahead(preprocess_frames(), CAUSAL_PASS.prefetch_frames)):
+    for index, (texture, step, relief) in enumerate(prefetch_items(preprocess_frames(), CAUSAL_PASS.prefetch_frames)):
         frames.append(causal.tracker.advance(texture, step, relief))
         steps.append(step)
         reliefs.append(relief)
@@ -87,7 +87,3 @@ def _run_pass(
 
     retrack_torn_keyframes(causal.tracker, anchor_births, frames, replay)
     return smooth_tracks(frames, clip.tissue)
-
-
-follow_clip = track_clip  # ALIAS
-match_and_follow = match_eyes_and_track  # ALIAS

@@ -14,7 +14,7 @@ from jaxtyping import Float, UInt8
 from endo4d.backends.choice import BACKENDS
 from endo4d.backends.cuda import gpu_is_there
 from endo4d.backends.interface import HOST, Device
-from endo4d.errors import Unavailable, first_line
+from endo4d.errors import Unavailable, summarise_error
 
 if TYPE_CHECKING:
     from endo4d.estimate.masks.detector import Detector
@@ -73,7 +73,7 @@ def _load(kind: str, name: str) -> Any:
         flag = "--sam-model" if kind == SAM_NETWORK else "--depth-model"
         remedy = f"give {flag} a folder with its config.json and model.safetensors"
         is_offline = type(error).__name__ == "LocalEntryNotFoundError"  # its own message fills three lines
-        reason = "it could not be downloaded" if is_offline else first_line(error)
+        reason = "it could not be downloaded" if is_offline else summarise_error(error)
         raise Unavailable(f"cannot be loaded ({reason})", remedy) from error
 
 
@@ -102,7 +102,3 @@ def to_network_input(color: UInt8[np.ndarray, "row col 3"], width: int, height: 
     return ((torch.from_numpy(resized) / 255 - torch.tensor(_IMAGENET_MEAN)) / torch.tensor(_IMAGENET_STD)).permute(
         2, 0, 1
     )[None]
-
-
-network_device = choose_network_device  # ALIAS
-network_input = to_network_input  # ALIAS

@@ -12,30 +12,24 @@ from jaxtyping import Bool, Float, Int
 
 from endo4d.data.clip import DecodedClip, is_held_out
 from endo4d.data.options import ReadOptions
-from endo4d.data.pose_lag import in_step
+from endo4d.data.pose_lag import compensate_pose_lag
 from endo4d.data.source import Source
 from endo4d.errors import Endo4dError, NothingToFit, check_choice
 from endo4d.estimate.clip_pass import track_clip
 from endo4d.estimate.context import Context
-from endo4d.estimate.depth.stage import with_depth
-from endo4d.estimate.masks.stage import (
-    MASK_ESTIMATORS,
-    NO_TOOLS,
-    asks_for_tools,
-    check_model_folders,
-    with_tools_masked,
-)
+from endo4d.estimate.depth.stage import ensure_depth
+from endo4d.estimate.masks.stage import MASK_ESTIMATORS, NO_TOOLS, check_model_folders, has_tool_flags, mask_tools
 from endo4d.estimate.poses.between import PoseInterpolation
 from endo4d.estimate.poses.bundle import Poses
 from endo4d.estimate.poses.stage import POSE_ESTIMATORS, estimate_poses
-from endo4d.estimate.screening.aperture import field_of_view
-from endo4d.estimate.screening.checks import depth_warnings
-from endo4d.estimate.screening.repeats import without_repeats
-from endo4d.estimate.screening.round_view import RoundView, round_view
+from endo4d.estimate.screening.aperture import find_field_of_view
+from endo4d.estimate.screening.checks import collect_depth_warnings
+from endo4d.estimate.screening.repeats import exclude_repeats
+from endo4d.estimate.screening.round_view import RoundView, find_round_view
 from endo4d.estimate.supplied import SuppliedStages
 from endo4d.estimate.tracks.supplied import attach_supplied_tracks
 from endo4d.overrides import return_free_memory
-from endo4d.progress import Progress, stage
+from endo4d.progress import Progress, bind_stage
 
 _PRIOR_WARNING = "there is no measured depth, so the shape is a guess and the scale is unknown: lengths are relative"
 _PARALLAX_WARNING = "the camera's motion gives the shape, but the scale is unknown: lengths are relative"
@@ -117,15 +111,17 @@ def screen_clip(source: str | Path, clip: DecodedClip, holdout: int) -> Prepared
 
     `inspect` runs these too.
     """
-    clip = replace(clip, world_from_camera=in_step(clip.world_from_camera, clip.frames, clip.provenance.pose_lag))
-    whole, trains = without_repeats(clip, is_held_out(clip.frames, holdout))
+    clip = replace(
+        clip, world_from_camera=compensate_pose_lag(clip.world_from_camera, clip.frames, clip.provenance.pose_lag)
+    )
+    whole, trains = exclude_repeats(clip, is_held_out(clip.frames, holdout))
     if not trains.any():
         raise NothingToFit(
             source, "every frame repeats one that is held out", "drop --holdout, or choose other --frames"
         )
     training = whole.select(trains)
-    view = field_of_view(training.color)
-    circle = round_view(training.color, training.times)
+    view = find_field_of_view(training.color)
+    circle = find_round_view(training.color, training.times)
     is_corrected = training.is_prepared and training.has_masks  # the user may have edited those masks
     if circle is not None:
         circles = np.stack([circle.at(time) for time in training.times])
@@ -138,7 +134,7 @@ def screen_clip(source: str | Path, clip: DecodedClip, holdout: int) -> Prepared
         training = replace(training, tissue=training.tissue & view, aperture=view)
         training = training.noting(view=f"{view.mean():.0%} of the image; the rest is border or status bar")
     training = _drop_fully_masked_frames(source, training)
-    return PreparedInputs(whole, training.noting(*depth_warnings(training)), circle)
+    return PreparedInputs(whole, training.noting(*collect_depth_warnings(training)), circle)
 
 
 def check_estimators(options: ReadOptions, supplied: SuppliedStages | None = None) -> None:
@@ -166,27 +162,29 @@ def estimate_missing_inputs(
 
     With `masks_covers`, unmasked occluders that the tracker detects are masked too, before they can bias the poses.
     """
-    training = mask_tools(source, start, context, progress).training
+    training = add_tool_masks(source, start, context, progress).training
     if not training.is_part:  # no other window will need them
         context.networks.release()
     return_free_memory()
-    training = with_depth(attach_supplied_tracks(training, context), context, stage(progress, "Estimating depth"))
+    training = ensure_depth(
+        attach_supplied_tracks(training, context), context, bind_stage(progress, "Estimating depth")
+    )
     return_free_memory()
-    finds_occluders, done = masks_covers and training.tracks is None, stage(progress, "Following the tissue")
+    finds_occluders, done = masks_covers and training.tracks is None, bind_stage(progress, "Following the tissue")
     if finds_occluders and (occluders := track_clip(training, context, done).occluders) is not None:
         training = _mask_occluders(training, occluders)
     return_free_memory()
     return replace(start, training=_estimate_camera_path(source, start.whole, training, context, progress))
 
 
-def mask_tools(source: str | Path, start: PreparedInputs, context: Context, progress: Progress) -> PreparedInputs:
+def add_tool_masks(source: str | Path, start: PreparedInputs, context: Context, progress: Progress) -> PreparedInputs:
     """Mask the tools in the training frames, unless the source has masks."""
     training, options = start.training, context.options
     if not training.has_masks:
         training = _drop_fully_masked_frames(
-            source, with_tools_masked(training, context, stage(progress, "Finding tools"))
+            source, mask_tools(training, context, bind_stage(progress, "Finding tools"))
         )
-    elif options.tools != NO_TOOLS and asks_for_tools(options):
+    elif options.tools != NO_TOOLS and has_tool_flags(options):
         training = training.noting(f"{source} has masks, so tools are not looked for; remove them to have that done")
     return replace(start, training=training)
 
@@ -202,7 +200,7 @@ def _estimate_camera_path(
 ) -> DecodedClip:
     """Estimate the poses that a clip with depth lacks. This may correct a depth prior, but never measured depth."""
     keeps_depth = whole.is_prepared and whole.depth is not None and context.supplied.depth is None
-    done = stage(progress, "Following the camera")
+    done = bind_stage(progress, "Following the camera")
     training = estimate_poses(source, training, context, done, keeps_depth=keeps_depth)
     if training.depth_is_prior:
         # A prepared clip may already carry either warning.
@@ -217,9 +215,3 @@ def _drop_fully_masked_frames(source: str | Path, clip: DecodedClip) -> DecodedC
     if not (keep := clip.tissue.any((1, 2))).any():
         raise NothingToFit(source, "every training frame is fully masked", "check the masks and --mask-white")
     return clip.select(np.asarray(keep))
-
-
-Prepared = PreparedInputs  # ALIAS
-prepared = estimate_missing_inputs  # ALIAS
-screened = screen_clip  # ALIAS
-screened_for = screen_source  # ALIAS

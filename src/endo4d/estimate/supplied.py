@@ -11,7 +11,7 @@ from jaxtyping import UInt8
 from numpy.typing import ArrayLike
 
 from endo4d.data.clip import DecodedClip
-from endo4d.errors import Endo4dError, first_line
+from endo4d.errors import Endo4dError, summarise_error
 from endo4d.geometry.camera import Camera
 
 
@@ -81,15 +81,10 @@ def to_checked_array(name: str, given: Any, shape: tuple[int | str, ...]) -> np.
     try:
         values = np.asarray(given.detach().cpu() if torch.is_tensor(given) else given)
     except (ValueError, TypeError) as error:
-        raise Endo4dError(name, f"gave no array ({first_line(error)})", remedy) from error
+        raise Endo4dError(name, f"gave no array ({summarise_error(error)})", remedy) from error
     if values.dtype.kind not in "biuf":
         raise Endo4dError(name, f"gave {type(given).__name__}, not an array of numbers", remedy)
     fits = (isinstance(length, str) or length == actual for length, actual in zip(shape, values.shape, strict=False))
     if values.ndim != len(shape) or not all(fits):
         raise Endo4dError(name, f"gave shape {values.shape}", remedy)
     return values
-
-
-Supplied = SuppliedStages  # ALIAS
-checked_array = to_checked_array  # ALIAS
-frame_of = make_frame  # ALIAS

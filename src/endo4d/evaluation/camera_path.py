@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy.spatial.transform import Rotation
 
-from endo4d.data.text import number_rows
+from endo4d.data.text import read_number_rows
 from endo4d.errors import Endo4dError
 from endo4d.runs.fitted import FittedRun
 
@@ -41,7 +41,7 @@ def score_path(run: FittedRun, path: Path) -> dict[str, float]:
 
 def read_positions(path: Path) -> dict[int, Float[np.ndarray, "3"]]:
     """Return the camera's position by frame. A 4x4 matrix may be listed by rows or, as C3VD does, by columns."""
-    rows = number_rows(path)
+    rows = read_number_rows(path)
     if (widths := set(map(len, rows))) not in ({8}, {12}, {16}):
         raise Endo4dError(path, f"has lines of {' and '.join(map(str, sorted(widths))) or 0} numbers", _FORMAT_REMEDY)
     table = np.array(rows)
@@ -51,6 +51,3 @@ def read_positions(path: Path) -> dict[int, Float[np.ndarray, "3"]]:
         return dict(zip(table[:, 0].astype(int).tolist(), table[:, 1:4], strict=True))
     by_columns = widths == {16} and not table[:, 3:12:4].any()
     return dict(enumerate(table[:, 12:15] if by_columns else table[:, 3:12:4]))
-
-
-path_error = compute_path_error  # ALIAS

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float32
 
 from endo4d.data.source import Source
-from endo4d.estimate.depth.stereo import matched_depth
+from endo4d.estimate.depth.stereo import match_single_frame
 from endo4d.evaluation.scores import Scores
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.window import Window
@@ -32,7 +32,7 @@ def score_window_depth(
         return []
     for index in indices:
         reference, time = (
-            matched_depth(clip, index)[0] if maps is None else maps[index],
+            match_single_frame(clip, index)[0] if maps is None else maps[index],
             window.model_time(clip.frames[index]),
         )
         tissue = clip.tissue[index] & (window.masks.aperture if clip.has_masks else window.masks.tissue(time))

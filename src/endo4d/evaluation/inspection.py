@@ -11,22 +11,23 @@ from endo4d.data.options import ReadOptions
 from endo4d.data.pixels import resize_depth, resize_tissue
 from endo4d.data.provenance import EyeOffsets
 from endo4d.data.recording import Recording
-from endo4d.data.source import Named
+from endo4d.data.source import SourceSpec
 from endo4d.estimate.context import Context
-from endo4d.estimate.depth.stage import LEAST_MATCHED, with_eye_offsets
-from endo4d.estimate.depth.stereo import matched_depth
-from endo4d.estimate.masks.stage import NO_TOOLS, looks_for_tools
-from endo4d.estimate.screening.checks import pose_warnings
+from endo4d.estimate.depth.options import DEPTH
+from endo4d.estimate.depth.stage import attach_eye_offsets
+from endo4d.estimate.depth.stereo import match_single_frame
+from endo4d.estimate.masks.stage import NO_TOOLS, should_find_tools
+from endo4d.estimate.screening.checks import collect_pose_warnings
 from endo4d.estimate.screening.survey import survey
-from endo4d.estimate.shape.stage import camera_plainly_moves
-from endo4d.estimate.stages import screened
+from endo4d.estimate.shape.stage import has_clear_camera_motion
+from endo4d.estimate.stages import screen_clip
 from endo4d.evaluation.options import EVALUATION
 from endo4d.evaluation.timeline import FitTimeline
 from endo4d.evaluation.timeline_sheet import draw_timeline_sheet
-from endo4d.imaging.legends import colored, labelled, with_color_bar
-from endo4d.imaging.sampling import resize, size_within
-from endo4d.progress import Progress, silently, stage
-from endo4d.runs.shape_evidence import shape_evidence
+from endo4d.imaging.legends import add_color_bar, add_label, apply_colormap
+from endo4d.imaging.sampling import limit_size, resize
+from endo4d.progress import Progress, bind_stage, ignore_progress
+from endo4d.runs.shape_evidence import describe_shape_evidence
 from endo4d.train.config import WindowConfig
 
 _TILE_SIDE_PX = 320
@@ -45,23 +46,23 @@ class Inspection:
     """The timeline, and under it a column for each of a few frames: the image, its mask in green, and its depth."""
 
 
-def inspect_recording(source: Named, options: ReadOptions, progress: Progress = silently) -> Inspection:
+def inspect_recording(source: SourceSpec, options: ReadOptions, progress: Progress = ignore_progress) -> Inspection:
     """Survey a source and describe how it would be fitted. Of several windows, only the longest is decoded whole."""
-    recording, config = Recording(source, options, stage(progress, "Checking the calibration")), WindowConfig()
+    recording, config = Recording(source, options, bind_stage(progress, "Checking the calibration")), WindowConfig()
     is_long = len(recording.frames) > config.frames
-    done = stage(progress if is_long else silently, "Looking through the recording")
+    done = bind_stage(progress if is_long else ignore_progress, "Looking through the recording")
     surveyed = survey(recording, done, screen=True, by_masks=is_long, is_short=not is_long)
     timeline = FitTimeline(recording.frames, recording.seconds, surveyed, config)
     longest = int(np.argmax([len(window) for window in timeline.windows]))
-    inputs = screened(recording.name, recording.part(timeline.windows[longest]).clip, options.holdout)
+    inputs = screen_clip(recording.name, recording.part(timeline.windows[longest]).clip, options.holdout)
     clip, facts = inputs.training, timeline.facts()
     if clip.right is not None:
-        clip = with_eye_offsets(clip, Context(options))
+        clip = attach_eye_offsets(clip, Context(options))
     sampled = clip.select(np.isin(range(len(clip)), clip.spread(EVALUATION.inspection.sample_frames)))
     # Checking a few frames is quick. But between them a heartbeat can pass for camera motion, so a warning is
     # confirmed on all the frames.
-    if pose_warnings(sampled, Context()):
-        clip = clip.noting(*pose_warnings(clip, Context()))
+    if collect_pose_warnings(sampled, Context()):
+        clip = clip.noting(*collect_pose_warnings(clip, Context()))
     facts["Fit time"] = timeline.fit_time(clip.lens.width * clip.lens.height, _choose_tool_finder(clip, options))
     if len(timeline.windows) > 1:
         facts["Looked into"] = f"window {longest + 1}, the longest; depth and lengths are of frames from all over"
@@ -72,13 +73,13 @@ def inspect_recording(source: Named, options: ReadOptions, progress: Progress = 
         shown = np.arange(len(sampled))
     depth = None if sampled.depth is None else sampled.depth[shown]
     if depth is None and sampled.right is not None and sampled.baseline:
-        depth = np.stack([matched_depth(sampled, index)[0] for index in shown])
+        depth = np.stack([match_single_frame(sampled, index)[0] for index in shown])
     sampled = sampled.select(np.isin(range(len(sampled)), shown))
     known = np.empty(0) if depth is None else depth[(depth > 0) & sampled.tissue]
     depth_range = (np.percentile(known, 1), np.percentile(known, 99)) if len(known) else None
     known_fraction = len(known) / sampled.tissue.sum()
     is_measured = clip.has_measured_depth and known_fraction > 0
-    is_measured |= clip.depth is None and bool(clip.baseline) and known_fraction >= LEAST_MATCHED
+    is_measured |= clip.depth is None and bool(clip.baseline) and known_fraction >= DEPTH.min_matched_fraction
     facts |= _describe_source(inputs.whole, clip)
     facts |= {"Shape": _describe_shape(clip, is_measured), "Lengths": _describe_lengths(clip, is_measured, options)}
     if depth_range:
@@ -87,7 +88,7 @@ def inspect_recording(source: Named, options: ReadOptions, progress: Progress = 
             f"{depth_range[0]:.4g} to {depth_range[1]:.4g} {unit}, "
             f"known on {known_fraction:.0%} of the tissue; {facts['Depth']}"
         )
-    size = size_within((_TILE_SIDE_PX * clip.lens.height, _TILE_SIDE_PX * clip.lens.width), _TILE_SIDE_PX)
+    size = limit_size((_TILE_SIDE_PX * clip.lens.height, _TILE_SIDE_PX * clip.lens.width), _TILE_SIDE_PX)
     columns = [
         _draw_column(
             sampled.color[i],
@@ -113,12 +114,12 @@ def _sample_all_windows(recording: Recording, timeline: FitTimeline) -> DecodedC
     frames = training[
         np.unique(np.linspace(0, len(training) - 1, EVALUATION.inspection.sample_frames).round().astype(int))
     ]
-    return screened(recording.name, recording.part(frames).clip, 0).training
+    return screen_clip(recording.name, recording.part(frames).clip, 0).training
 
 
 def _choose_tool_finder(clip: DecodedClip, options: ReadOptions) -> str:
     """Return the name of the tool finder that a fit would use."""
-    if clip.has_masks or not looks_for_tools(clip, options):
+    if clip.has_masks or not should_find_tools(clip, options):
         return NO_TOOLS
     return options.tools or "learned"
 
@@ -162,14 +163,14 @@ def _describe_shape(clip: DecodedClip, is_measured: bool) -> str:
     provenance = replace(clip.provenance, right_eye=None if clip.right is None else EyeOffsets())
     if clip.depth is None:  # a prepared clip whose depth was deleted has lost its parallax too
         provenance = replace(provenance, parallax=None)
-    words = f"rests on {shape_evidence(provenance, not is_measured)}"
+    words = f"rests on {describe_shape_evidence(provenance, not is_measured)}"
     if is_measured or provenance.parallax or (clip.is_prepared and clip.depth is not None):
         return words
     if clip.right is not None and not clip.baseline:
         return f"{words}: the two eyes have no calibration"
     if clip.camera_moves or not clip.has_poses:
         unposed = replace(clip, has_poses=False, world_from_camera=np.tile(np.eye(4), (len(clip), 1, 1)))
-        if camera_plainly_moves(unposed, Context().flow):
+        if has_clear_camera_motion(unposed, Context().flow):
             return "the camera moves, so it can rest on parallax and the light's fall-off; `fit` says how well"
     return f"{words}: the camera is still, or the tissue's motion hides its parallax"
 
@@ -206,12 +207,9 @@ def _draw_column(
     """Draw one frame's column of the contact sheet: the image, its mask and, if known, its depth."""
     color = resize(color, *size)
     masked = np.where(resize_tissue(tissue, size)[..., None], color, (color + _MASK_TINT) // 2).astype(np.uint8)
-    rows = [labelled(color, label), labelled(masked, "green: masked")]
+    rows = [add_label(color, label), add_label(masked, "green: masked")]
     if depth is not None and depth_range:
         depth = resize_depth(depth, *size)
-        tinted = cv2.addWeighted(colored(depth, *depth_range), 0.75, color, 0.25, 0) * (depth > 0)[..., None]
-        rows.append(with_color_bar(labelled(tinted, "black: unknown"), *depth_range, f"depth, {unit}"))
+        tinted = cv2.addWeighted(apply_colormap(depth, *depth_range), 0.75, color, 0.25, 0) * (depth > 0)[..., None]
+        rows.append(add_color_bar(add_label(tinted, "black: unknown"), *depth_range, f"depth, {unit}"))
     return np.vstack(rows)
-
-
-_shape = _describe_shape  # ALIAS

@@ -6,7 +6,7 @@ The limits' numbers are in `options.py`, and docs/report.md gives their reasons.
 from dataclasses import dataclass
 from enum import IntEnum, StrEnum
 
-from endo4d.estimate.tracks.states import most_error
+from endo4d.estimate.tracks.states import max_error_px
 from endo4d.evaluation.options import EVALUATION
 
 
@@ -98,8 +98,4 @@ PARALLAX_LIMIT = Limit(*EVALUATION.limits.parallax_std_fraction)
 
 def make_pixel_limit(side: int) -> Limit:
     """Return the limit on an error in pixels, for an image with this longer side. It fails where a track is lost."""
-    return Limit(most_error(side) / 2, most_error(side))
-
-
-DEPTH = DEPTH_ERROR_LIMIT  # ALIAS
-pixel_limit = make_pixel_limit  # ALIAS
+    return Limit(max_error_px(side) / 2, max_error_px(side))

@@ -9,7 +9,7 @@ from jaxtyping import Int, UInt8
 
 from endo4d.data.images import Indices
 from endo4d.data.recording import Recording
-from endo4d.data.source import Named, Source, clip_digest, image_digest
+from endo4d.data.source import Source, SourceSpec, hash_clip, hash_image
 from endo4d.evaluation.options import EVALUATION
 from endo4d.imaging.sampling import resize
 from endo4d.runs.fitted import FittedRun
@@ -47,7 +47,7 @@ class Original:
     def checked(self, window: Window) -> Source:
         """Decode a window anew, and add a note if its content has changed since the fit."""
         source = self._recording.part(window.frames)
-        digest = image_digest(source.clip.color[0]) if window.record.is_live else clip_digest(source.clip)
+        digest = hash_image(source.clip.color[0]) if window.record.is_live else hash_clip(source.clip)
         if digest != window.record.source_sha256:
             self.differs = True
             self._notes.append(f"{self._recording.name} is not exactly the clip that was fitted: its content differs")
@@ -78,9 +78,6 @@ class Original:
         return [resize(color, *self._recording.working_size) for color in self.colors(indices)]
 
 
-def open_original(run: FittedRun, moved_to: Named | None, notes: list[str]) -> Original | None:
+def open_original(run: FittedRun, moved_to: SourceSpec | None, notes: list[str]) -> Original | None:
     """Reopen the run's source, or its copy at `moved_to`. Return None if the source is gone."""
     return Original(recording, notes) if (recording := reopen_source(run, moved_to)) else None
-
-
-original_source = open_original  # ALIAS

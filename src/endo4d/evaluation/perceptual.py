@@ -16,7 +16,7 @@ from safetensors import safe_open
 from torch import Tensor
 from torch.nn.functional import conv2d, max_pool2d
 
-from endo4d.errors import Unavailable, first_line
+from endo4d.errors import Unavailable, summarise_error
 from endo4d.evaluation.scores import Color, Tissue
 
 Variant = Literal["alex", "vgg"]
@@ -107,7 +107,7 @@ def _fetch_vgg_weights() -> Path:
     try:
         return Path(hf_hub_download(VGG_MODEL, "model.safetensors"))
     except Exception as error:  # the hub's client and what it connects with each raise their own kinds
-        cause = f"{VGG_MODEL} cannot be downloaded ({first_line(error).split('. ')[0]})"
+        cause = f"{VGG_MODEL} cannot be downloaded ({summarise_error(error).split('. ')[0]})"
         raise Unavailable(cause, "score once with access to the Hugging Face hub") from error
 
 

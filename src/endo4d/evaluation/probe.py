@@ -9,20 +9,20 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, Float, Float32, Int
 
-from endo4d.backends.threads import one_torch_thread
+from endo4d.backends.threads import limit_torch_threads
 from endo4d.data.pixels import resize_tissue
-from endo4d.estimate.depth.matcher import unmatchable
-from endo4d.estimate.tracks.states import HIDDEN, INTERVAL, OUTSIDE, SEEN
+from endo4d.estimate.depth.matcher import find_unmatchable
+from endo4d.estimate.tracks.states import HIDDEN, OUTSIDE, SEEN, STDS_PER_INTERVAL
 from endo4d.evaluation.options import EVALUATION
 from endo4d.evaluation.original import Original
-from endo4d.geometry.timeline import evenly
+from endo4d.geometry.timeline import pick_evenly
 from endo4d.imaging.legends import RgbImage
-from endo4d.imaging.optical_flow import optical_flow
-from endo4d.imaging.sampling import lands_on, pixel_grid, rescaled, resize, sample, size_within, warp
+from endo4d.imaging.optical_flow import compute_optical_flow
+from endo4d.imaging.sampling import is_on_mask, limit_size, pixel_grid, rescale_pixels, resize, sample_bilinear, warp
 from endo4d.measurement.evidence import Visibility
-from endo4d.measurement.gauge import is_beyond_tissue
+from endo4d.measurement.gauge import is_implausible_strain
 from endo4d.measurement.uncertainty import Uncertainty
-from endo4d.measurement.visible_surface import VisibleSurface, principal_strains, tangents
+from endo4d.measurement.visible_surface import VisibleSurface, compute_principal_strains, fit_tangents
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.window import Window
 
@@ -66,7 +66,9 @@ def probe_run(run: FittedRun, original: Original | None) -> list[Probe]:
     if run.record.is_imported:
         return []
     visibility, uncertainty, probes = Visibility(run), Uncertainty(run), []
-    for window in (run.windows[index] for index in evenly(np.arange(len(run.windows)), EVALUATION.probe.max_windows)):
+    for window in (
+        run.windows[index] for index in pick_evenly(np.arange(len(run.windows)), EVALUATION.probe.max_windows)
+    ):
         own_frames = [
             frame for frame in window.record.trained if run.window_at(frame) is window and not run.gap_at(frame)
         ]
@@ -75,7 +77,7 @@ def probe_run(run: FittedRun, original: Original | None) -> list[Probe]:
                 _probe_window(
                     run,
                     window,
-                    evenly(np.array(own_frames), EVALUATION.probe.max_frames),
+                    pick_evenly(np.array(own_frames), EVALUATION.probe.max_frames),
                     original,
                     visibility,
                     uncertainty,
@@ -84,7 +86,7 @@ def probe_run(run: FittedRun, original: Original | None) -> list[Probe]:
     return probes
 
 
-@one_torch_thread()
+@limit_torch_threads()
 def _probe_window(
     run: FittedRun,
     window: Window,
@@ -97,7 +99,7 @@ def _probe_window(
     lens = run.record.lens
     full_size, small_size = (
         (lens.width, lens.height),
-        size_within((lens.height, lens.width), EVALUATION.probe.image_side_px),
+        limit_size((lens.height, lens.width), EVALUATION.probe.image_side_px),
     )
     visible = VisibleSurface(run, frames[0])
     grid = visible.grid(EVALUATION.probe.grid_side_points)
@@ -119,13 +121,15 @@ def _probe_window(
         if not footage:
             return color, depths, holes, np.nan, states, np.full(states.shape, np.nan)
         recorded, tissue, scale = footage[index], resize_tissue(tissue, small_size), full_size[0] / small_size[0]
-        offsets = np.hypot(*optical_flow(np.where(tissue[..., None], color, recorded), recorded, "quick")[tissue].T)
+        offsets = np.hypot(
+            *compute_optical_flow(np.where(tissue[..., None], color, recorded), recorded, "quick")[tissue].T
+        )
         render_offset = scale * np.percentile(offsets, 90) if len(offsets) else np.nan
         slips = _measure_slips(
             footage[0],
             recorded,
-            rescaled(grid, full_size, small_size),
-            rescaled(pixels[index], full_size, small_size),
+            rescale_pixels(grid, full_size, small_size),
+            rescale_pixels(pixels[index], full_size, small_size),
             picked & (states == SEEN),
         )
         return recorded, depths, holes, render_offset, states, scale * slips
@@ -136,13 +140,13 @@ def _probe_window(
     bars = depth_bars = np.full(states.shape, np.nan)
     overstretched = np.zeros(states.shape, bool)
     if picked.any():
-        rings = tangents(visible.material(visible.ring(grid[picked])).at(frames))
-        overstretched = is_beyond_tissue(principal_strains(rings[0], rings))
+        rings = fit_tangents(visible.material(visible.ring(grid[picked])).at(frames))
+        overstretched = is_implausible_strain(compute_principal_strains(rings[0], rings))
     if picked.any() and uncertainty.is_known:
         stds = uncertainty.spread(visible.material(grid[picked]), frames, paths)
         bars, depth_bars = (
             np.where(states == OUTSIDE, np.nan, each)
-            for each in (stds.pixel_errors()[..., 0], INTERVAL * np.hypot(stds.along, stds.guessed))
+            for each in (stds.pixel_errors()[..., 0], STDS_PER_INTERVAL * np.hypot(stds.along, stds.guessed))
         )
     seen = states == SEEN
     return Probe(
@@ -177,10 +181,12 @@ def _measure_slips(
     ends = pixel_grid(width, height) + cv2.resize(end - start, (width, height))
     warped = cv2.remap(later, ends[..., 0], ends[..., 1], cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
     shared = (
-        (cv2.resize(in_both.astype(np.float32), (width, height)) > 0.5) & ~unmatchable(first) & ~unmatchable(warped)
+        (cv2.resize(in_both.astype(np.float32), (width, height)) > 0.5)
+        & ~find_unmatchable(first)
+        & ~find_unmatchable(warped)
     )
     before, after = (np.where(shared, _extract_pattern(image), np.float32(0)) for image in (first, warped))
-    flow = optical_flow((128 + 127 * before).astype(np.uint8), (128 + 127 * after).astype(np.uint8), "quick")
+    flow = compute_optical_flow((128 + 127 * before).astype(np.uint8), (128 + 127 * after).astype(np.uint8), "quick")
     after = warp(after, flow)
     covariance, variance_before, variance_after = (
         cv2.blur(each, (EVALUATION.probe.patch_side_px, EVALUATION.probe.patch_side_px))
@@ -192,7 +198,9 @@ def _measure_slips(
         + EVALUATION.probe.covariance_margin
     )
     points = start.reshape(-1, 2)
-    return np.where(lands_on(matches, points), np.hypot(*sample(flow, points).T), np.nan).reshape(start.shape[:2])
+    return np.where(is_on_mask(matches, points), np.hypot(*sample_bilinear(flow, points).T), np.nan).reshape(
+        start.shape[:2]
+    )
 
 
 def _extract_pattern(image: RgbImage) -> Float32[np.ndarray, "row col"]:
@@ -203,6 +211,3 @@ def _extract_pattern(image: RgbImage) -> Float32[np.ndarray, "row col"]:
     level = np.log(image[..., 1] + np.float32(8))
     detail = level - cv2.GaussianBlur(level, (0, 0), EVALUATION.probe.shading_sigma_px)
     return np.tanh(detail / EVALUATION.probe.pattern_contrast)
-
-
-_WINDOWS = EVALUATION.probe.max_windows  # ALIAS

@@ -4,9 +4,9 @@ import numpy as np
 
 from endo4d.data.clip import DecodedClip
 from endo4d.data.provenance import EyeOffsets
-from endo4d.estimate.depth.right_eye import disparity_of, in_line, shared_tissue, within_frame
+from endo4d.estimate.depth.right_eye import align_right_rows, depth_to_disparity, find_shared_tissue, find_valid_pixels
 from endo4d.evaluation.scores import Scores
-from endo4d.imaging.optical_flow import optical_flow
+from endo4d.imaging.optical_flow import compute_optical_flow
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.window import Window
 
@@ -26,13 +26,15 @@ def score_right_eye(run: FittedRun, window: Window, clip: DecodedClip, index: in
     is_in_mm = clip.unit == window.record.unit == "mm"
     left, baseline = run.camera(frame).resized(*window.record.working_size), window.record.baseline
     baseline *= window.placement.scale
-    disparity = disparity_of(run.render(frame, left).depth, baseline * left.fx)
-    recorded = in_line(clip.right[index], offsets)
-    scored = shared_tissue(window.masks.tissue(window.model_time(frame)), disparity)[0] & within_frame(recorded)
+    disparity = depth_to_disparity(run.render(frame, left).depth, baseline * left.fx)
+    recorded = align_right_rows(clip.right[index], offsets)
+    scored = find_shared_tissue(window.masks.tissue(window.model_time(frame)), disparity)[0] & find_valid_pixels(
+        recorded
+    )
     if not scored.any():
         return None
     rendered = run.draw(frame, left.beside(baseline))
-    flow = optical_flow(np.where(scored[..., None], rendered, recorded), recorded)[scored]
+    flow = compute_optical_flow(np.where(scored[..., None], rendered, recorded), recorded)[scored]
     median, p90 = np.percentile(np.linalg.norm(flow, axis=1), [50, 90]).tolist()
     errors = {"median_px": median, "p90_px": p90, "depth_share": median / max(abs(float(np.median(disparity))), 1e-9)}
     return errors | ({"scale_ratio": window.record.baseline / clip.baseline} if clip.baseline and is_in_mm else {})

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from endo4d.estimate.tracks.states import INTERVAL
+from endo4d.estimate.tracks.states import STDS_PER_INTERVAL
 from endo4d.evaluation.limits import Judgement, Trust
 from endo4d.evaluation.options import EVALUATION
 from endo4d.measurement.visible_surface import VisibleSurface
@@ -51,7 +51,9 @@ def _find_radius(run: FittedRun, ruler: Ruler, contact: Contact) -> float:
     """Return the radius in pixels around a contact within which 90% of the tissue has a precise enough scale."""
     visible = VisibleSurface(run, contact.frame)
     pixels = visible.grid(48).reshape(-1, 2)
-    scale_errors = INTERVAL * ruler.stds(visible.surface(pixels), np.array([run.window_index(contact.frame)]))[0]
+    scale_errors = (
+        STDS_PER_INTERVAL * ruler.stds(visible.surface(pixels), np.array([run.window_index(contact.frame)]))[0]
+    )
     distances = np.linalg.norm(pixels - contact.pixel, axis=1)
     order = distances.argsort()
     is_precise = np.cumsum(scale_errors[order] <= EVALUATION.limits.max_scale_error_fraction) >= 0.9 * np.arange(

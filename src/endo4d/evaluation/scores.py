@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, UInt8
 
-from endo4d.backends.cpu.compare import compared
+from endo4d.backends.cpu.compare import sum_error_and_ssim
 
 Color = UInt8[np.ndarray, "row col 3"]
 Tissue = Bool[np.ndarray, "row col"]
@@ -29,7 +29,7 @@ def score_image(image: Color, truth: Color, tissue: Tissue) -> Scores:
     """
     counted = cv2.cvtColor(tissue.astype(np.uint8), cv2.COLOR_GRAY2RGB).view(bool)
     rows = (np.ascontiguousarray(each).reshape(len(tissue), -1) for each in (image, truth, counted))
-    (error, ssim, ssim_tissue), tissue_values = compared(*rows).sum(1), 3 * np.count_nonzero(tissue)
+    (error, ssim, ssim_tissue), tissue_values = sum_error_and_ssim(*rows).sum(1), 3 * np.count_nonzero(tissue)
     return {
         "psnr": compute_psnr(error / image.size),
         "ssim": float(ssim / image.size),
@@ -41,6 +41,3 @@ def score_image(image: Color, truth: Color, tissue: Tissue) -> Scores:
 def average_scores(rows: Sequence[Scores]) -> Scores:
     """Return the mean of each score in the fullest row, over the rows that have that score."""
     return {key: float(np.mean([row[key] for row in rows if key in row])) for key in max(rows, key=len, default=())}
-
-
-image_scores = score_image  # ALIAS

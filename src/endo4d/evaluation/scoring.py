@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Int
 
-from endo4d.backends.threads import side_by_side
+from endo4d.backends.threads import map_in_parallel
 from endo4d.data.pixels import resize_tissue
 from endo4d.data.provenance import UNIT_WORDS
-from endo4d.data.source import PHANTOM, Named, Source, phantom_of
+from endo4d.data.source import PHANTOM, Source, SourceSpec, find_phantom
 from endo4d.errors import Endo4dError, Unavailable
-from endo4d.estimate.screening.round_view import round_view
+from endo4d.estimate.screening.round_view import find_round_view
 from endo4d.evaluation.blends import blend_by_flow, blend_neighbours
 from endo4d.evaluation.depth_scores import score_window_depth
 from endo4d.evaluation.options import EVALUATION
@@ -34,8 +34,8 @@ from endo4d.evaluation.untrained import (
     split_frame_error,
 )
 from endo4d.evaluation.verdict import Verdict, compute_verdict
-from endo4d.geometry.timeline import evenly
-from endo4d.progress import Progress, silently
+from endo4d.geometry.timeline import pick_evenly
+from endo4d.progress import Progress, ignore_progress
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.stored import count_gaussians
 from endo4d.runs.window import Window
@@ -57,14 +57,14 @@ class _ScoredFrame(NamedTuple):
 
 def evaluate_run(
     run: FittedRun,
-    source: Named | None = None,
+    source: SourceSpec | None = None,
     masks: str | Path | None = None,
     truth_depth: str | Path | None = None,
     truth_tracks: str | Path | None = None,
     *,
     with_vgg: bool = False,
     scaled: FittedRun | None = None,
-    progress: Progress = silently,
+    progress: Progress = ignore_progress,
 ) -> dict[str, Any]:
     """Return all of a run's scores and its verdict, under the keys that docs/commands.md lists.
 
@@ -108,7 +108,7 @@ def evaluate_run(
     }
 
 
-def judge_run(run: FittedRun, source: Named | None = None) -> Verdict:
+def judge_run(run: FittedRun, source: SourceSpec | None = None) -> Verdict:
     """Return the verdict as the report gives it. Checks that need the source are unknown if it cannot be read."""
     with suppress(Endo4dError, OSError):
         if opened := open_original(run, source, []):
@@ -154,7 +154,7 @@ def score_against_source(
     *,
     for_report: bool = False,
     lpips: Lpips | None = None,
-    progress: Progress = silently,
+    progress: Progress = ignore_progress,
 ) -> dict[str, Any]:
     """Score the images and the shape against the footage, on the held-out frames or else on the training frames.
 
@@ -164,9 +164,14 @@ def score_against_source(
     for frames in run.held_out, np.array(record.trained, int):
         frames = np.array([frame for frame in frames if not run.gap_at(frame)], int)
         sample, scorable = _choose_report_frames(run, frames), len(frames)
-        frames, shape_frames = sample if for_report else frames, evenly(sample, EVALUATION.scoring.max_shape_frames)
+        frames, shape_frames = (
+            sample if for_report else frames,
+            pick_evenly(sample, EVALUATION.scoring.max_shape_frames),
+        )
         right_eye_frames = sample if np.isin(sample, run.held_out).all() else shape_frames
-        lpips_frames = evenly(frames, EVALUATION.scoring.max_vgg_frames) if lpips and lpips.variant == "vgg" else frames
+        lpips_frames = (
+            pick_evenly(frames, EVALUATION.scoring.max_vgg_frames) if lpips and lpips.variant == "vgg" else frames
+        )
         scores = list[_ScoredFrame]()
         for window, window_frames in groupby(frames, run.window_at):
             neighbours = {frame: _find_neighbours(frame, window) for frame in window_frames}
@@ -185,7 +190,7 @@ def score_against_source(
                 )
             has_tissue, is_phantom = np.isin(decoded, [row.frame for row in window_scores]), source.footage is None
             indices = np.flatnonzero(has_tissue & np.isin(decoded, right_eye_frames)).tolist()
-            right_eye += filter(None, side_by_side(partial(score_right_eye, run, window, source.clip), indices))
+            right_eye += filter(None, map_in_parallel(partial(score_right_eye, run, window, source.clip), indices))
             if truth_depth or not source.clip.has_measured_depth:
                 has_tissue &= not for_report  # matching two eyes anew would outlast the rest of the report
             else:
@@ -233,7 +238,7 @@ def score_against_source(
         result["lpips_variant"] = lpips.variant
         if (with_lpips := sum("lpips" in row.model for row in scores)) < len(scores):
             notes.append(f"LPIPS is of {with_lpips} of the {len(scores)} scored frames, evenly spread")
-    if is_phantom and not for_report and (phantom := phantom_of(PHANTOM)):
+    if is_phantom and not for_report and (phantom := find_phantom(PHANTOM)):
         result["phantom"] = score_against_phantom(run, phantom, np.array(result["frames"]), run.frames)
     return result
 
@@ -257,7 +262,7 @@ def _choose_report_frames(run: FittedRun, frames: Int[np.ndarray, " frame"]) -> 
     )
     if len(frames) * pixels <= limit_factor * EVALUATION.scoring.max_report_pixels:
         return frames
-    return evenly(
+    return pick_evenly(
         frames,
         min(
             max(int(sample_factor * EVALUATION.scoring.sample_pixels) // pixels, EVALUATION.scoring.min_sample_frames),
@@ -301,7 +306,7 @@ def _score_frames(
         _read_with_neighbours(source, scored, [decoded.searchsorted(each) for each in neighbours.values()]),
         _read_tissue_masks(window, source, scored, masks, notes),
     )
-    return side_by_side(score, (job for job in zip(scored, images, tissues, strict=True) if job[2].any()))
+    return map_in_parallel(score, (job for job in zip(scored, images, tissues, strict=True) if job[2].any()))
 
 
 def _read_tissue_masks(
@@ -314,7 +319,7 @@ def _read_tissue_masks(
         return source.tissue(indices, masks, record.read_options.mask_white, notes)
     if source.clip.has_masks:
         clip, aperture = source.clip, window.masks.aperture
-        circle = None if aperture.all() or clip.is_prepared else round_view(clip.color, clip.times)
+        circle = None if aperture.all() or clip.is_prepared else find_round_view(clip.color, clip.times)
         views = (aperture if circle is None else aperture & circle.at(clip.times[index]) for index in indices)
         return (tissue & resize_tissue(view, size) for tissue, view in zip(source.tissue(indices), views, strict=True))
     return (resize_tissue(window.masks.tissue(window.model_time(source.clip.frames[index])), size) for index in indices)
@@ -337,11 +342,3 @@ def _read_with_neighbours(
             cache.update([next(stream)])
         cache = {key: color for key, color in cache.items() if key >= min([index, *adjacent])}
         yield cache[index], [cache[other] for other in adjacent]
-
-
-_MOST_VGG_FRAMES = EVALUATION.scoring.max_vgg_frames  # ALIAS
-_REPORTED_PIXELS = EVALUATION.scoring.max_report_pixels  # ALIAS
-_MOST_SAMPLED = EVALUATION.scoring.max_sample_frames  # ALIAS
-gaussian_count = count_run_gaussians  # ALIAS
-playback_rate = measure_playback_fps  # ALIAS
-source_scores = score_against_source  # ALIAS

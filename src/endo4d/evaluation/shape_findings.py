@@ -18,7 +18,7 @@ from endo4d.evaluation.probe import Probe
 from endo4d.evaluation.ruler_findings import judge_ruler, judge_width
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.record import Record
-from endo4d.runs.shape_evidence import shape_evidence
+from endo4d.runs.shape_evidence import describe_shape_evidence
 
 MISSING_SOURCE_REMEDY = (
     "Run `endo4d eval RUN --source SOURCE` with the footage that was fitted. If it now reads otherwise, fit again."
@@ -85,7 +85,7 @@ def judge_shape(run: FittedRun, scores: Mapping[str, Any], probes: list[Probe]) 
 def _judge_one_eye(record: Record) -> Judgement:
     """Rate a shape that has no measured depth, and so rests on parallax or on a guess."""
     without_lens = replace(record.provenance, focal_is_assumed=False)  # the lens has a finding of its own
-    found = f"the shape rests on {shape_evidence(without_lens, record.depth_is_prior)}"
+    found = f"the shape rests on {describe_shape_evidence(without_lens, record.depth_is_prior)}"
     if not record.provenance.parallax:
         remedy = (
             "If a tool's shaft is in view, `--tool-width MM` gives lengths near where it touches the tissue. Else look "

@@ -8,8 +8,8 @@ import numpy as np
 from jaxtyping import Float32
 
 from endo4d.evaluation.options import EVALUATION
-from endo4d.geometry.timeline import evenly
-from endo4d.imaging.glare import glare_mask
+from endo4d.geometry.timeline import pick_evenly
+from endo4d.imaging.glare import find_glare_mask
 from endo4d.imaging.legends import RgbImage
 from endo4d.runs.fitted import FittedRun
 
@@ -17,7 +17,7 @@ from endo4d.runs.fitted import FittedRun
 def measure_mean_side_detail(run: FittedRun) -> float | None:
     """Return the mean side detail of the first, middle and last training frames; None if none can be judged."""
     details = run.backend.map(
-        partial(measure_side_detail, run), evenly(np.array(run.record.trained), EVALUATION.side_view.frames)
+        partial(measure_side_detail, run), pick_evenly(np.array(run.record.trained), EVALUATION.side_view.frames)
     )
     return float(np.mean(known)) if (known := [each for each in details if each is not None]) else None
 
@@ -29,7 +29,7 @@ def measure_side_detail(run: FittedRun, frame: int) -> float | None:
     """
     window, camera = run.window_at(frame), run.camera(frame).resized(*run.record.working_size)
     front = run.render(frame, camera)
-    diffuse = window.masks.tissue(window.model_time(frame)) & (front.depth > 0) & ~glare_mask(front.color)
+    diffuse = window.masks.tissue(window.model_time(frame)) & (front.depth > 0) & ~find_glare_mask(front.color)
     if diffuse.sum() < EVALUATION.side_view.min_pixels:
         return None
     side_camera = replace(
@@ -44,7 +44,7 @@ def measure_side_detail(run: FittedRun, frame: int) -> float | None:
     both = (cv2.remap(diffuse.view(np.uint8), pixels, None, cv2.INTER_NEAREST) > 0) & (side.depth > 0)
     warped = cv2.remap(front.color, pixels, None, cv2.INTER_LINEAR)
     side_pattern, front_pattern = (
-        _extract_pattern(image)[both & ~glare_mask(side.color)] for image in (side.color, warped)
+        _extract_pattern(image)[both & ~find_glare_mask(side.color)] for image in (side.color, warped)
     )
     return (
         float(np.corrcoef(side_pattern, front_pattern)[0, 1])

@@ -10,7 +10,7 @@ from jaxtyping import Float
 from endo4d.estimate.screening.survey import Survey
 from endo4d.evaluation.options import EVALUATION
 from endo4d.pipeline import costs
-from endo4d.pipeline.windows import Frames, motions_of, share_gone, split, with_remedy
+from endo4d.pipeline.windows import Frames, describe_gap, get_frame_motions, measure_view_change, split_into_windows
 from endo4d.runs.record import Gap
 from endo4d.train.config import WindowConfig
 
@@ -27,7 +27,7 @@ class FitTimeline:
 
     @cached_property
     def _split(self) -> tuple[list[Frames], list[Gap]]:
-        return split(self.frames, self.survey, self.config)
+        return split_into_windows(self.frames, self.survey, self.config)
 
     @property
     def windows(self) -> list[Frames]:
@@ -47,9 +47,12 @@ class FitTimeline:
     @cached_property
     def _view_changes(self) -> list[float]:
         """For each window, the largest fraction of its first view that is ever out of the image."""
-        motions = motions_of(self.frames, self.survey)
+        motions = get_frame_motions(self.frames, self.survey)
         steps = (motions[self.frames.searchsorted(window[1:])] for window in self.windows)
-        return [max(map(share_gone, accumulate(each, lambda since, step: step @ since)), default=0) for each in steps]
+        return [
+            max(map(measure_view_change, accumulate(each, lambda since, step: step @ since)), default=0)
+            for each in steps
+        ]
 
     def clock(self, frame: int) -> str:
         """Return the frame's time in the source as minutes and seconds, or "" without a frame rate."""
@@ -83,7 +86,7 @@ class FitTimeline:
             for each, gone in zip(self.windows, self._view_changes, strict=True)
         ]
         times = (
-            f"{_format_duration(costs.fit_seconds(preset, windows, pixels, tools))} with --preset {preset}"
+            f"{_format_duration(costs.estimate_fit_seconds(preset, windows, pixels, tools))} with --preset {preset}"
             for preset in costs.FRAME_SECONDS
         )
         return f"roughly {', or '.join(times)}, on {costs.HARDWARE}; it may be half or twice that"
@@ -94,7 +97,7 @@ class FitTimeline:
             (window[0], f"window {number}", f"frames {window[0]} to {window[-1]}{self._explain_window_end(number - 1)}")
             for number, window in enumerate(self.windows, 1)
         ]
-        rows += [(gap.start, "gap", with_remedy(gap)) for gap in self.gaps]
+        rows += [(gap.start, "gap", describe_gap(gap)) for gap in self.gaps]
         rows += [(gap.start, "kept", f"{gap}, but fitted by --keep") for gap in self._find_overruled_gaps()]
         width = max(len(name) for _, name, _ in rows)
         return "\n".join(

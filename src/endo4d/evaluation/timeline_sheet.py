@@ -4,7 +4,7 @@ import numpy as np
 
 from endo4d.data.recording import Recording
 from endo4d.evaluation.timeline import FitTimeline
-from endo4d.imaging.legends import RgbImage, labelled
+from endo4d.imaging.legends import RgbImage, add_label
 from endo4d.imaging.sampling import resize
 from endo4d.pipeline.windows import Frames
 
@@ -35,7 +35,7 @@ def draw_timeline_sheet(recording: Recording, timeline: FitTimeline, width: int,
     legend = "Blue and green: windows. Orange: gaps. White lines: shot changes. Ticks: the frames below."
     lines = [f"{timeline.facts()['Recording']}. Fit time: {fit_time}.", legend]
     return np.vstack(
-        [*(labelled(_make_blank_lane(width), line) for line in lines), _draw_bar(timeline, shown, width), *rows]
+        [*(add_label(_make_blank_lane(width), line) for line in lines), _draw_bar(timeline, shown, width), *rows]
     )
 
 
@@ -59,10 +59,10 @@ def _draw_tile(image: RgbImage, frame: int, timeline: FitTimeline) -> RgbImage:
     else:
         index = next(index for index, window in enumerate(timeline.windows) if frame <= window[-1])
         color, words = _WINDOW_COLORS[index % 2], f"window {index + 1}"
-    image = labelled(image, f"frame {frame}  {timeline.clock(frame)}".strip())
+    image = add_label(image, f"frame {frame}  {timeline.clock(frame)}".strip())
     tile = np.full((len(image) + 2 * _BORDER_PX + _LANE_HEIGHT_PX, image.shape[1] + 2 * _BORDER_PX, 3), color, np.uint8)
     tile[_BORDER_PX : _BORDER_PX + len(image), _BORDER_PX:-_BORDER_PX] = image
-    tile[-_LANE_HEIGHT_PX:, _BORDER_PX:-_BORDER_PX] = labelled(tile[-_LANE_HEIGHT_PX:, _BORDER_PX:-_BORDER_PX], words)
+    tile[-_LANE_HEIGHT_PX:, _BORDER_PX:-_BORDER_PX] = add_label(tile[-_LANE_HEIGHT_PX:, _BORDER_PX:-_BORDER_PX], words)
     return tile
 
 
@@ -77,7 +77,7 @@ def _draw_bar(timeline: FitTimeline, shown: Frames, width: int) -> RgbImage:
         block = lanes[lane][:-2, to_column(start) : max(to_column(stop), to_column(start) + 2)]
         block[:] = color
         if label := next((each for each in labels if _LETTER_WIDTH_PX * len(each) + 4 <= block.shape[1]), None):
-            block[:] = labelled(block, label)
+            block[:] = add_label(block, label)
 
     for index, window in enumerate(timeline.windows):
         labels = f"{index + 1}: frames {window[0]} to {window[-1]}", str(index + 1)

@@ -16,7 +16,7 @@ from endo4d.evaluation.limits import (
 from endo4d.evaluation.options import EVALUATION
 from endo4d.evaluation.probe import Probe
 from endo4d.evaluation.shape_findings import MISSING_SOURCE_REMEDY
-from endo4d.measurement.gauge import MOST_STRETCH
+from endo4d.measurement.options import MEASUREMENT
 from endo4d.runs.fitted import FittedRun
 
 _PointMask = Bool[np.ndarray, "frame point"]
@@ -53,7 +53,7 @@ def judge_tracks(run: FittedRun, probes: list[Probe], has_footage: bool) -> Iter
         "Strain",
         BAD_TISSUE_LIMIT,
         _compute_fractions(probes, lambda probe: (probe.overstretched, probe.in_view)),
-        f"of the tissue is stretched or squeezed over {MOST_STRETCH:g} times",
+        f"of the tissue is stretched or squeezed over {MEASUREMENT.strain.max_stretch:g} times",
         "That is likelier a fold, a cut or a lost track than tissue.",
         "See where with `endo4d render RUN --out DIR --maps strain`, and use no strain from there.",
     )

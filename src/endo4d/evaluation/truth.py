@@ -6,7 +6,7 @@ from jaxtyping import Int
 from endo4d.backends.gaussians import DEPTH
 from endo4d.data.phantom import Phantom
 from endo4d.evaluation.options import EVALUATION
-from endo4d.measurement.visible_surface import VisibleSurface, principal_strains, tangents
+from endo4d.measurement.visible_surface import VisibleSurface, compute_principal_strains, fit_tangents
 from endo4d.runs.fitted import FittedRun
 
 
@@ -37,7 +37,7 @@ def _score_motion(run: FittedRun, phantom: Phantom, first: float, times: Int[np.
     )
     lengths, true_lengths = (np.linalg.norm(points[:, one] - points[:, other], axis=2) for points in (paths, truth))
     rings = visible.material(visible.ring(pixels))
-    strains = principal_strains(tangents(rings.at([first])), tangents(rings.at(times)))
+    strains = compute_principal_strains(fit_tangents(rings.at([first])), fit_tangents(rings.at(times)))
     true_strains = np.stack([phantom.strain(material, time, first) for time in times])
     return {
         "track_error_seen_mm": float(distance[seen].mean()),
@@ -61,6 +61,3 @@ def _score_second_view(run: FittedRun, phantom: Phantom, frames: Int[np.ndarray,
         error = image[:DEPTH].transpose(1, 2, 0).clip(0, 1) - view.color / 255
         psnrs.append(-10 * np.log10(np.mean(error[known] ** 2)))
     return {"second_view_depth_rmse_mm": float(np.mean(depth_errors)), "second_view_psnr": float(np.mean(psnrs))}
-
-
-phantom_errors = score_against_phantom  # ALIAS

@@ -8,12 +8,12 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from endo4d.data.pixel_table import is_in_world, read_pixel_table
-from endo4d.data.table import Row, points_at_most
+from endo4d.data.table import Row, make_point_limit_check
 from endo4d.errors import Endo4dError
 from endo4d.estimate.tracks.states import STATES
 from endo4d.evaluation.options import EVALUATION
 from endo4d.geometry.nearest import build_tree
-from endo4d.measurement.points import ALIASES, MAX_POINTS, MAX_SAMPLES, Points
+from endo4d.measurement.points import COLUMN_ALIASES, MAX_POINTS, MAX_SAMPLES, Points
 from endo4d.measurement.tracking import TrackedPoints
 from endo4d.runs.fitted import FittedRun
 
@@ -42,8 +42,10 @@ class TrueTracks:
     def read(cls, path: Path, over: FittedRun | Int[np.ndarray, " frame"], notes: list[str]) -> "TrueTracks":
         """Read a table for a run, or for a list of frames. A table without pixels needs a run with a scale."""
         run, frames = (None, over) if isinstance(over, np.ndarray) else (over, over.frames)
-        limit = points_at_most(min(MAX_POINTS, MAX_SAMPLES // len(frames)))
-        rows = read_pixel_table(path, ["point", "frame", "x", "y"], ["visible", "state"], ALIASES, limit, or_world=True)
+        limit = make_point_limit_check(min(MAX_POINTS, MAX_SAMPLES // len(frames)))
+        rows = read_pixel_table(
+            path, ["point", "frame", "x", "y"], ["visible", "state"], COLUMN_ALIASES, limit, or_world=True
+        )
         names = {name: index for index, name in enumerate(dict.fromkeys(row.text("point") for row in rows))}
         frame_indices = {frame: index for index, frame in enumerate(frames.tolist())}
         values = np.full((len(frame_indices), len(names), 5), np.nan)

@@ -78,6 +78,3 @@ def describe_untrained(untrained: Untrained, psnr_tissue: float, *, other_masks:
             f"{psnr_tissue:.2f} dB with them and {without['psnr_tissue']:.2f} without"
         )
     return f"{message}; to compare like with like, fit and score with the same masks" if other_masks else message
-
-
-untrained_warning = describe_untrained  # ALIAS

@@ -212,6 +212,3 @@ def _judge_extent(run: FittedRun, probes: list[Probe]) -> Iterator[Judgement]:
             "Watch your own points with `endo4d export RUN --format overlay`, or fit that stretch with `--frames`.",
             len(probes) / len(run.windows),
         )
-
-
-verdict_of = compute_verdict  # ALIAS

@@ -10,13 +10,13 @@ from typing import Any
 
 from endo4d.data.footprint import Footprint
 from endo4d.data.options import ReadOptions
-from endo4d.data.table import as_text
+from endo4d.data.table import escape_formula
 from endo4d.errors import Endo4dError
 from endo4d.estimate.stages import check_estimators
 from endo4d.evaluation.scoring import evaluate_run
 from endo4d.export.guard import check_run_folder, claim_files
-from endo4d.files import atomically
-from endo4d.overrides import one_blas_thread
+from endo4d.files import write_atomically
+from endo4d.overrides import limit_blas_threads
 from endo4d.pipeline.planning import Request
 from endo4d.pipeline.running import fit_all
 from endo4d.pipeline.workers import open_workers
@@ -43,7 +43,7 @@ COLUMNS = (
 )
 
 
-@one_blas_thread()
+@limit_blas_threads()
 def fit_batch(
     sources: Sequence[str | Path],
     template: Request,
@@ -124,7 +124,7 @@ def write_table(path: Path, columns: Sequence[str], rows: list[dict[str, Any]], 
     if keep and path.exists():
         earlier = csv.DictReader(path.read_text("utf-8-sig", "replace").splitlines(keepends=True))
         lines = {row["name"]: [row[column] for column in columns] for row in earlier} | lines
-    with atomically(path) as partial, partial.open("w", encoding="utf-8", errors="replace", newline="") as file:
+    with write_atomically(path) as partial, partial.open("w", encoding="utf-8", errors="replace", newline="") as file:
         csv.writer(file).writerows([columns, *lines.values()])
 
 
@@ -177,7 +177,7 @@ def _format_cell(value: Any) -> Any:
     Semicolons and tabs are replaced, since spreadsheets also split at those, and a formula could start after one.
     """
     return (
-        as_text(re.sub(r"[;\t]", ",", value))
+        escape_formula(re.sub(r"[;\t]", ",", value))
         if isinstance(value, str)
         else round(value, 4)
         if isinstance(value, float)

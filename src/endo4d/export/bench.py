@@ -13,14 +13,14 @@ from jinja2 import Environment, StrictUndefined
 from endo4d.data.footprint import Footprint
 from endo4d.errors import Endo4dError
 from endo4d.evaluation.bench.clips import BenchClip, find_clips
-from endo4d.evaluation.bench.tracks import LABEL_NOISE_PX
+from endo4d.evaluation.options import EVALUATION
 from endo4d.export.batch import RESULTS, check_request, fit_and_score, write_table
 from endo4d.export.bench_scoring import ClipJob, ClipResult, score_clip
 from endo4d.export.guard import claim_files
 from endo4d.export.privacy import redact_names
 from endo4d.export.sheets import format_tracks
-from endo4d.files import atomically
-from endo4d.overrides import one_blas_thread
+from endo4d.files import write_atomically
+from endo4d.overrides import limit_blas_threads
 from endo4d.pipeline.planning import Request
 from endo4d.pipeline.workers import Workers
 from endo4d.progress import Progress, Warn
@@ -36,7 +36,7 @@ SCORES: dict[str, tuple[str, str, dict[str, str]]] = {
     "seen_share": ("Visible labels called seen", "{:.0%}", {}),
     "worst_seen_px": ("Worst point called seen, px", "{:.1f}", {}),
     "inside_bars": ("Inside the 90% bars", "{:.0%}", {}),
-    "inside_bars_with_noise": (f"Inside the bars plus {LABEL_NOISE_PX:g} px", "{:.0%}", {}),
+    "inside_bars_with_noise": (f"Inside the bars plus {EVALUATION.bench.label_noise_px:g} px", "{:.0%}", {}),
     "mask_iou": ("Tool masks, IoU", "{:.2f}", {"all_tool": "masking everything"}),
     "masked_share": ("View masked as tool", "{:.1%}", {}),
     "depth_error": ("Depth error", "{:.1%}", {"wall": "a flat wall"}),
@@ -55,7 +55,7 @@ _SCORE_COLUMNS = [
 COLUMNS = "name", "status", *_SCORE_COLUMNS, *_VERDICTS, "scored_on", *_COUNTS, "error"
 
 
-@one_blas_thread()
+@limit_blas_threads()
 def run_bench(
     template: Request, predictions: Path | None, ray: str | None, with_reports: bool, progress: Progress, warn: Warn
 ) -> list[dict[str, Any]]:
@@ -149,5 +149,5 @@ def _render_page(rows: list[dict[str, Any]], results: dict[str, ClipResult]) -> 
 
 
 def _write_text(path: Path, text: str) -> None:
-    with atomically(path) as partial:
+    with write_atomically(path) as partial:
         partial.write_text(text, "utf-8", "replace", newline="")

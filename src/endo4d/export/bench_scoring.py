@@ -13,7 +13,7 @@ from endo4d.data.recording import Recording
 from endo4d.evaluation.bench.clips import BenchClip
 from endo4d.evaluation.bench.labels import read_labels
 from endo4d.evaluation.bench.lengths import score_lengths
-from endo4d.evaluation.bench.maps import score_depth, score_masks, tools_in
+from endo4d.evaluation.bench.maps import get_tool_mask, score_depth, score_masks
 from endo4d.evaluation.bench.tracks import Prediction, read_prediction, score_tracks
 from endo4d.evaluation.camera_path import score_path
 from endo4d.evaluation.limits import Use
@@ -22,8 +22,8 @@ from endo4d.export.batch import evaluate_and_report
 from endo4d.export.options import EXPORT
 from endo4d.export.report_pictures import encode_webp
 from endo4d.export.side_view import SideView
-from endo4d.imaging.legends import RgbImage, colored, with_color_bar
-from endo4d.imaging.sampling import rescaled, resize, size_within
+from endo4d.imaging.legends import RgbImage, add_color_bar, apply_colormap
+from endo4d.imaging.sampling import limit_size, rescale_pixels, resize
 from endo4d.measurement.tracking import TrackedPoints, Tracks
 from endo4d.runs.fitted import FittedRun
 
@@ -114,23 +114,23 @@ def _draw_pictures(
     trained = recording.frames.searchsorted(run.record.trained) if run else [0]
     index = int(np.flatnonzero(truth.visible.any(1))[-1] if truth else trained[len(trained) // 2])
     frame, color = int(recording.frames[index]), next(recording.colors([index], as_stored=not run))
-    size, small = (color.shape[1], color.shape[0]), size_within(color.shape, _PICTURE_SIDE_PX)
+    size, small = (color.shape[1], color.shape[0]), limit_size(color.shape, _PICTURE_SIDE_PX)
     source = resize(color, *small).copy()
     if run:
-        tools = ~resize_tissue(~tools_in(run, frame), small)
+        tools = ~resize_tissue(~get_tool_mask(run, frame), small)
         source[tools] = source[tools] // 2 + np.array(_TOOL_COLOR, np.uint8) // 2
     if truth and predicted:
         pairs = np.stack([truth.pixels[index], predicted.pixels[index]], 1)[truth.visible[index]]
-        pairs = rescaled(run.to_pinhole(pairs) if run else pairs, size, small)
+        pairs = rescale_pixels(run.to_pinhole(pairs) if run else pairs, size, small)
         _draw_points(source, pairs, predicted.seen[index, truth.visible[index]])
     pictures = {f"Frame {frame}": source}
     if run:
         camera = run.camera(frame).resized(*small)
         view, side = run.render(frame, camera), SideView(run, EXPORT.side_view_deg).camera(frame).resized(*small)
         near, far = np.percentile(view.depth[view.depth > 0], [2, 98]) if view.depth.any() else (0, 1)
-        depth = colored(view.depth, near, far) * (view.depth > 0)[..., None]
+        depth = apply_colormap(view.depth, near, far) * (view.depth > 0)[..., None]
         pictures |= {"Render": view.color, f"{EXPORT.side_view_deg}° aside": run.draw(frame, side)}
-        pictures["Depth"] = with_color_bar(depth, near, far, run.unit)
+        pictures["Depth"] = add_color_bar(depth, near, far, run.unit)
     return {caption: encode_webp([image], 80) for caption, image in pictures.items()}
 
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, model_validator
 
-from endo4d.errors import Endo4dError, first_problem
+from endo4d.errors import Endo4dError, summarise_validation_error
 from endo4d.geometry.camera import Camera, PoseRows
 
 MAX_BYTES = 50_000_000
@@ -65,7 +65,7 @@ def read_viewpoints(path: Path) -> list[Viewpoint]:
         content = json.loads(path.read_bytes())
         viewpoints = TypeAdapter(list[Viewpoint]).validate_python(content if isinstance(content, list) else [content])
     except ValidationError as error:
-        raise Endo4dError(path, f"camera {first_problem(error)}", _REMEDY) from error
+        raise Endo4dError(path, f"camera {summarise_validation_error(error)}", _REMEDY) from error
     except (ValueError, RecursionError) as error:
         raise Endo4dError(path, f"is not JSON ({error})", _REMEDY) from error
     if not viewpoints:

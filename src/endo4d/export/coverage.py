@@ -8,8 +8,8 @@ import numpy as np
 from jaxtyping import Float
 from PIL import Image
 
-from endo4d.files import atomically
-from endo4d.imaging.legends import RgbImage, labelled, with_key
+from endo4d.files import write_atomically
+from endo4d.imaging.legends import RgbImage, add_color_key, add_label
 from endo4d.measurement.coverage import Coverage
 from endo4d.runs.fitted import FittedRun
 
@@ -34,9 +34,11 @@ _VIEWS = {
 
 def draw_coverage(coverage: Coverage) -> RgbImage:
     """Draw the surface from five sides. Back faces are culled, so that a tube is seen cut open."""
-    panels = [labelled(_draw_panel(coverage, np.array(axes)), title) for title, axes in _VIEWS.items()]
+    panels = [add_label(_draw_panel(coverage, np.array(axes)), title) for title, axes in _VIEWS.items()]
     rows = np.hstack(panels[:3]), np.hstack([np.zeros_like(panels[0]), *panels[3:]])
-    return with_key(np.vstack(rows), {f"never seen: {coverage.never_seen_share:.0%} of the surface": _NEVER_SEEN_COLOR})
+    return add_color_key(
+        np.vstack(rows), {f"never seen: {coverage.never_seen_share:.0%} of the surface": _NEVER_SEEN_COLOR}
+    )
 
 
 def write_coverage(
@@ -44,7 +46,7 @@ def write_coverage(
 ) -> None:
     """Write the two `FILES` in the folder `out`."""
     image, figures = (out / name for name in FILES)
-    with atomically(image) as partial:
+    with write_atomically(image) as partial:
         Image.fromarray(draw_coverage(coverage)).save(partial, "PNG")
     about = {
         "never_seen_share": round(coverage.never_seen_share, 4),
@@ -56,7 +58,7 @@ def write_coverage(
         "patch_size": coverage.size,
         "never_seen_patches": coverage.places[~coverage.is_seen].tolist(),
     }
-    with atomically(figures) as partial:
+    with write_atomically(figures) as partial:
         partial.write_text(json.dumps(about) + "\n", "utf-8")
 
 

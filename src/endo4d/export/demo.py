@@ -10,7 +10,7 @@ from endo4d.data.phantom import Phantom
 from endo4d.export.options import EXPORT
 from endo4d.export.video import write_video
 from endo4d.export.views import measure_tissue_distance, orbit_camera
-from endo4d.imaging.legends import labelled
+from endo4d.imaging.legends import add_label
 from endo4d.runs.fitted import FittedRun
 
 
@@ -21,12 +21,9 @@ def draw_demo_images(run: FittedRun, phantom: Phantom) -> Iterator[UInt8[np.ndar
     for index, time in enumerate(times):
         side = orbit_camera(run.camera(time), distance, 2 * np.pi * index / len(times))
         panels = {"source": source[round(time)], "model": run.render(time).color, "orbit": run.render(time, side).color}
-        yield np.hstack([labelled(image, label) for label, image in panels.items()])
+        yield np.hstack([add_label(image, label) for label, image in panels.items()])
 
 
 def write_demo_video(path: Path, run: FittedRun) -> None:
     """Write the video of a run that was fitted to the built-in phantom."""
     write_video(path, draw_demo_images(run, Phantom()), 8 * EXPORT.video.demo_slowdown)
-
-
-demo_images = draw_demo_images  # ALIAS

@@ -12,9 +12,9 @@ from jaxtyping import Float, Int
 
 from endo4d.export.options import EXPORT
 from endo4d.geometry.camera import Camera
-from endo4d.imaging.legends import Legend, RgbImage, colored
+from endo4d.imaging.legends import Legend, RgbImage, apply_colormap
 from endo4d.measurement.solid.anatomy import Anatomy
-from endo4d.measurement.solid.body import Carried
+from endo4d.measurement.solid.body import EmbeddedPoints
 from endo4d.measurement.solid.burying import measure_heights
 from endo4d.measurement.visible_surface import VisibleSurface
 
@@ -40,7 +40,7 @@ class DrawnMeshes:
         self.warnings, self.run, self._parts = anatomy.warnings, anatomy.solid.run, []
         for mesh in sorted(anatomy.meshes, key=lambda mesh: mesh is not anatomy.organ):
             simplified, opacity = mesh.simplify(max_triangles), _ORGAN_OPACITY if mesh is anatomy.organ else _OPACITY
-            self._parts.append((Carried(anatomy.solid, simplified.vertices), simplified.triangles, opacity))
+            self._parts.append((EmbeddedPoints(anatomy.solid, simplified.vertices), simplified.triangles, opacity))
         inner = self._parts[bool(anatomy.organ) :] or self._parts
         depths = np.concatenate([_measure_depths(carried, anatomy.solid.visible) for carried, *_ in inner])
         self._max_depth = 5 * float(np.percentile(depths, 90) // 5 + 1)
@@ -70,7 +70,7 @@ class DrawnMeshes:
         return image
 
 
-def _measure_depths(carried: Carried, visible: VisibleSurface) -> Float[np.ndarray, " vertex"]:
+def _measure_depths(carried: EmbeddedPoints, visible: VisibleSurface) -> Float[np.ndarray, " vertex"]:
     """Return each vertex's millimetres behind the visible surface, which may be another organ that has slid over."""
     depths = -measure_heights(visible, carried.at(visible.frame))
     return np.where(np.isnan(depths), carried.rest_depths, depths).clip(0)
@@ -88,7 +88,7 @@ def _paint(
     first, second, third = mesh.vertices[triangles.T]
     normals, rays = np.cross(second - first, third - first), first - camera.position
     facing = np.abs((normals * rays).sum(1)) / (np.linalg.norm(normals, axis=1) * np.linalg.norm(rays, axis=1) + 1e-12)
-    colors = colored(mesh.nearness[triangles].mean(1)[None], 0, 1)[0] * (0.7 + 0.3 * facing[:, None])
+    colors = apply_colormap(mesh.nearness[triangles].mean(1)[None], 0, 1)[0] * (0.7 + 0.3 * facing[:, None])
     colors = np.column_stack([colors, 255 * mesh.opacities[triangles].mean(1)])
     corners = np.rint(to_stored(np.nan_to_num(pixels).clip(-1e4, 1e4)).clip(-1e4, 1e4) * (1 << _SUBPIXEL_BITS)).astype(
         np.int32

@@ -7,9 +7,9 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from endo4d.data.source import Named
+from endo4d.data.source import SourceSpec
 from endo4d.errors import Endo4dError
-from endo4d.evaluation.original import original_source
+from endo4d.evaluation.original import open_original
 from endo4d.evaluation.scoring import judge_run
 from endo4d.export.coverage import FILES as COVERAGE_FILES
 from endo4d.export.coverage import write_coverage
@@ -29,14 +29,14 @@ from endo4d.export.views import VideoView, draw_video_images
 from endo4d.export.vtk_series import write_collection, write_polydata
 from endo4d.export.web.page import PageChoices, write_page
 from endo4d.imaging.legends import RgbImage
-from endo4d.measurement.coverage import run_coverage
-from endo4d.measurement.gauge import beyond_tissue
+from endo4d.measurement.coverage import measure_run_coverage
+from endo4d.measurement.gauge import describe_implausible_strain
 from endo4d.measurement.mesh import Mesh
 from endo4d.measurement.points import Points
-from endo4d.measurement.quantities import shape_caveats
+from endo4d.measurement.quantities import list_shape_caveats
 from endo4d.measurement.solid.anatomy import Anatomy, Files, list_files
 from endo4d.measurement.tools.instruments import Instruments
-from endo4d.measurement.uncertainty import UNCHECKED, Uncertainty
+from endo4d.measurement.uncertainty import UNANCHORED_WARNING, Uncertainty
 from endo4d.progress import Progress, Warn
 from endo4d.runs.fitted import FittedRun
 
@@ -68,7 +68,7 @@ class ExportFlags:
     view: VideoView | None = None
     slow: float | None = None
     fps: float | None = None
-    source: Named | None = None
+    source: SourceSpec | None = None
     points: str | Path | None = None
     strain: bool | None = None
     no_mark: bool | None = None
@@ -224,7 +224,7 @@ def _export_web(
     if flags.view not in (None, "endoscope", "beside"):
         raise Endo4dError("--view", f"{flags.view} does not apply to --format web", "give beside, or drop it")
     footage, notes = None, list[str]()
-    if flags.view == "beside" and not (footage := original_source(run, flags.source, notes)):
+    if flags.view == "beside" and not (footage := open_original(run, flags.source, notes)):
         raise Endo4dError(run.record.source, "is gone or has no frames, and this view shows them", "give --source")
     points = None if flags.points is None else Points.read(Path(flags.points))
     seconds, is_timed = frames_to_seconds(run, frames, flags.fps), bool(flags.fps) or run.seconds is not None
@@ -255,7 +255,7 @@ def _export_coverage(run: FittedRun, frames: list[float], out: Path, warn: Warn)
     if run.record.is_imported:
         raise Endo4dError(run.folder, "was imported, so nothing says what a camera saw", "give a run that was fitted")
     fitted = np.array([frame for frame in frames if not run.gap_at(frame)])
-    (coverage, used), warnings = run_coverage(run, fitted), []
+    (coverage, used), warnings = measure_run_coverage(run, fitted), []
     if run.window_at(fitted[0]).stretch != run.window_at(fitted[-1]).stretch:
         warnings.append(f"only the longest shot counts, frames {used[0]:g} to {used[-1]:g}; see --frames")
     if run.record.depth_is_prior and not run.record.provenance.parallax:
@@ -290,7 +290,7 @@ def _export_mesh(
     done: Callable[[int], None],
     warn: Warn,
 ) -> None:
-    list(map(warn, shape_caveats(run)))
+    list(map(warn, list_shape_caveats(run)))
     *series, collection, glb = paths
     mesh = Mesh(run, _find_first_fitted(run, frames) if flags.reference is None else flags.reference)
     seconds, times = _get_times(run, frames, flags.fps)
@@ -302,9 +302,9 @@ def _export_mesh(
     if run.unit == "relative":
         warn(f"glTF's lengths are metres, but the run has no scale, so {glb.name} is of no true size")
     if mesh.beyond_tissue > 0.05:
-        warn(beyond_tissue(f"in up to {mesh.beyond_tissue:.0%} of the mesh"))
+        warn(describe_implausible_strain(f"in up to {mesh.beyond_tissue:.0%} of the mesh"))
     if run.finished and not (run.record.is_imported or Uncertainty(run).is_known):
-        warn(UNCHECKED)
+        warn(UNANCHORED_WARNING)
 
 
 def _export_video(
@@ -339,7 +339,7 @@ def _export_overlay(
     if flags.points is None and not (flags.strain or anatomy):
         raise Endo4dError("--format overlay", "has nothing to draw", "give --points FILE.csv, --strain or --mesh FILE")
     indices, notes = sorted({run.nearest(frame) for frame in frames}), list[str]()
-    if not (original := original_source(run, flags.source, notes)):
+    if not (original := open_original(run, flags.source, notes)):
         raise Endo4dError(
             run.record.source, "is gone or has no frames, and an overlay is drawn on them", "give --source"
         )
@@ -363,6 +363,3 @@ def _encode_video(path: Path, images: Iterator[RgbImage], count: int, seconds: n
     write_video(
         path, report_progress(), (len(seconds) - 1) / np.ptp(seconds) if len(seconds) > 1 else EXPORT.video.default_fps
     )
-
-
-ExportOptions = ExportFlags  # ALIAS

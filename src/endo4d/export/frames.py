@@ -15,7 +15,7 @@ from endo4d.errors import Endo4dError
 from endo4d.export.camera_path import Viewpoint, read_viewpoints
 from endo4d.export.options import EXPORT
 from endo4d.export.side_view import SideView
-from endo4d.files import atomically
+from endo4d.files import write_atomically
 from endo4d.geometry.camera import Camera
 from endo4d.measurement.maps import MapKind, Maps
 from endo4d.runs.fitted import FittedRun
@@ -39,7 +39,7 @@ def format_frame_name(time: float) -> str:
 
 def write_png(path: Path, image: UInt8[np.ndarray, "row col *channel"]) -> None:
     """Write a PNG file, lightly compressed for speed."""
-    with atomically(path) as partial:
+    with write_atomically(path) as partial:
         Image.fromarray(image).save(partial, "PNG", compress_level=1)
 
 
@@ -101,7 +101,7 @@ def write_frames(
 
 
 def _write_tiff(path: Path, values: Float32[np.ndarray, "row col *channel"], **about: object) -> None:
-    with atomically(path) as partial:
+    with write_atomically(path) as partial:
         layout = "contig" if values.ndim == 3 else None
         tifffile.imwrite(
             partial, values, description=json.dumps(about), metadata=None, photometric="minisblack", planarconfig=layout
@@ -138,8 +138,3 @@ def plan_views(
         PlannedView(name, time, view.camera(camera_at(time, eye)))
         for name, time, view in zip(names, times, viewpoints, strict=True)
     ]
-
-
-chosen_frames = choose_frames  # ALIAS
-frame_paths = list_render_paths  # ALIAS
-plan_shots = plan_views  # ALIAS

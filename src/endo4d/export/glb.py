@@ -12,7 +12,7 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 
 from endo4d.export.frames import format_frame_name
-from endo4d.files import atomically
+from endo4d.files import write_atomically
 from endo4d.geometry.camera import Camera
 from endo4d.runs.fitted import FittedRun
 
@@ -145,6 +145,6 @@ def write_glb(
     }
     text = json.dumps(content).encode()
     text += b" " * (-len(text) % 4)
-    with atomically(path) as partial, partial.open("wb") as file:
+    with write_atomically(path) as partial, partial.open("wb") as file:
         file.write(struct.pack("<4sIII4s", b"glTF", 2, 28 + len(text) + len(buffer.data), len(text), b"JSON") + text)
         file.write(struct.pack("<I4s", len(buffer.data), b"BIN\0") + buffer.data)

@@ -9,9 +9,9 @@ import numpy as np
 from endo4d.export.options import EXPORT
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.legends import RgbImage
-from endo4d.imaging.sampling import fill, grow_mask, lands_on, size_within
+from endo4d.imaging.sampling import grow_mask, inpaint_smoothly, is_on_mask, limit_size
 from endo4d.measurement.evidence import Visibility
-from endo4d.model.scene import MARK_GREYNESS
+from endo4d.model.options import MODEL
 from endo4d.runs.fitted import FittedRun
 
 
@@ -27,20 +27,20 @@ def draw_marked(run: FittedRun, visibility: Visibility, time: float, camera: Cam
     shreds = window.scene.shreds
     if run.gap_at(time) or not (shreds and shreds.shares(window.model_time(time), camera.position) is not None):
         return image
-    grid = camera.resized(*size_within((camera.height, camera.width), EXPORT.backdrop_side_px))
+    grid = camera.resized(*limit_size((camera.height, camera.width), EXPORT.backdrop_side_px))
     fine = run.render(time, camera.resized(3 * grid.width, 3 * grid.height))
     color, depth = fine.color[1::3, 1::3], fine.depth[1::3, 1::3] * (fine.coverage[1::3, 1::3] > 0.5)
     is_background = depth > EXPORT.backdrop_depth_fraction * cv2.dilate(
         depth, np.ones((EXPORT.backdrop_side_px // 3,) * 2, np.uint8)
     )
-    color, depth = np.dsplit(fill(np.dstack([color, depth]), is_background), [3])
+    color, depth = np.dsplit(inpaint_smoothly(np.dstack([color, depth]), is_background), [3])
     pixels, endoscope_depth = (
         run.camera(time).resized(*run.record.working_size).project(grid.unproject(grid.pixel_grid(), depth[..., 0]))
     )
-    is_hidden = lands_on(window.masks.aperture, pixels.reshape(-1, 2)).reshape(endoscope_depth.shape) & (
+    is_hidden = is_on_mask(window.masks.aperture, pixels.reshape(-1, 2)).reshape(endoscope_depth.shape) & (
         endoscope_depth > 0
     )
-    grey = color + MARK_GREYNESS * (color.mean(2, keepdims=True) - color)
+    grey = color + MODEL.unseen_greyness * (color.mean(2, keepdims=True) - color)
     backdrop = cv2.resize((grey * is_hidden[..., None]).astype(np.uint8), (camera.width, camera.height))
     is_empty = cv2.inRange(image, (0, 0, 0), (0, 0, 0)) > 0
     backdrop_alpha = cv2.blur(grow_mask(is_empty, 2).astype(np.float32), (3, 3))

@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float
 from numpy.typing import ArrayLike
 
 from endo4d.export.options import EXPORT
-from endo4d.files import atomically
+from endo4d.files import write_atomically
 from endo4d.measurement.solid.body import Solid
 from endo4d.measurement.solid.tetrahedra import Tetrahedra
 
@@ -76,7 +76,7 @@ def write_scene(
     )
     SubElement(flex, "pin", id=_format_numbers(np.flatnonzero(pinned)))
     indent(root)
-    with atomically(path) as partial:
+    with write_atomically(path) as partial:
         ElementTree(root).write(partial, "utf-8")
 
 

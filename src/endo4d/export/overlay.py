@@ -6,18 +6,18 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, Float
 
-from endo4d.data.lens import map_to_pinhole
+from endo4d.data.lens import make_map_to_pinhole
 from endo4d.data.pixels import resize_tissue
 from endo4d.export.drawn_meshes import DrawnMeshes
 from endo4d.export.options import EXPORT
-from endo4d.geometry.timeline import evenly
-from endo4d.imaging.legends import RgbImage, labelled, with_legend
+from endo4d.geometry.timeline import pick_evenly
+from endo4d.imaging.legends import RgbImage, add_label, add_legend
 from endo4d.imaging.lettering import write_name
-from endo4d.imaging.sampling import lands_on, nearest
+from endo4d.imaging.sampling import is_on_mask, sample_nearest
 from endo4d.measurement.lines import TissueLine, trace_lines
-from endo4d.measurement.maps import Maps, strain_span
+from endo4d.measurement.maps import Maps, choose_strain_range
 from endo4d.measurement.points import Points
-from endo4d.measurement.quantities import shape_caveats
+from endo4d.measurement.quantities import list_shape_caveats
 from endo4d.measurement.tracking import TrackedPoints, Tracks
 from endo4d.runs.fitted import FittedRun
 
@@ -53,14 +53,14 @@ class Overlay:
             self.warnings += self._tracks.warnings
         self._maps = Maps(run, reference) if strain else None
         eye = run.record.stored_eye
-        self._to_pinhole = map_to_pinhole(eye, run.camera(run.frames[0])) if eye and (strain or meshes) else None
+        self._to_pinhole = make_map_to_pinhole(eye, run.camera(run.frames[0])) if eye and (strain or meshes) else None
         if self._maps:
-            sampled = evenly(np.arange(len(run.frames)), EXPORT.overlay_scale_frames)
+            sampled = pick_evenly(np.arange(len(run.frames)), EXPORT.overlay_scale_frames)
             shown = (
                 self._to_stored(self._maps.seen_strains(run.frames[k]))[self._find_strain_region(k)] for k in sampled
             )
-            self._span = strain_span(np.concatenate([each[::16] for each in shown]))
-            self.warnings += shape_caveats(run)
+            self._span = choose_strain_range(np.concatenate([each[::16] for each in shown]))
+            self.warnings += list_shape_caveats(run)
 
     def drawn_on(self, color: RgbImage, index: int) -> RgbImage:
         """Return a copy of the stored frame `color` with the overlay. `index` is its index among the run's frames."""
@@ -104,12 +104,12 @@ class Overlay:
         gap = self._run.gap_at(frame)
         label = f"frame {frame}, not fitted" if gap else f"frame {frame}; dashed: not seen"
         if self._meshes:
-            image, label = with_legend(image, self._meshes.legend), label if gap else f"{label}; faint: lost"
+            image, label = add_legend(image, self._meshes.legend), label if gap else f"{label}; faint: lost"
         if not self._maps:
-            return labelled(image, label)
+            return add_label(image, label)
         if self._maps.uncertainty.is_known:
             label += "; grey: within its error"
-        return with_legend(labelled(image, label), replace(self._maps.legend("strain", self._span, frame), grey=""))
+        return add_legend(add_label(image, label), replace(self._maps.legend("strain", self._span, frame), grey=""))
 
     def _project(self, line: TissueLine, index: int) -> Float[np.ndarray, "sample 2"]:
         pixels = self._run.camera(self._run.frames[index]).project(line.paths[index])[0]
@@ -119,14 +119,16 @@ class Overlay:
         """Return an image of the pinhole camera in the video's own pixels."""
         if self._to_pinhole is None:
             return image
-        return nearest(image, self._to_pinhole.reshape(-1, 2)).reshape(image.shape)
+        return sample_nearest(image, self._to_pinhole.reshape(-1, 2)).reshape(image.shape)
 
     def _find_tissue(self, frame: float) -> Bool[np.ndarray, "row col"]:
         """Return the video's pixels that no tool covers."""
         window, lens = self._run.window_at(frame), self._run.record.lens
         clear = resize_tissue(window.masks.tissue(window.model_time(frame)), (lens.width, lens.height))
         return (
-            clear if self._to_pinhole is None else lands_on(clear, self._to_pinhole.reshape(-1, 2)).reshape(clear.shape)
+            clear
+            if self._to_pinhole is None
+            else is_on_mask(clear, self._to_pinhole.reshape(-1, 2)).reshape(clear.shape)
         )
 
     def _find_strain_region(self, index: int) -> Bool[np.ndarray, "row col"]:

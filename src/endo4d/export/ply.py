@@ -13,8 +13,8 @@ from jaxtyping import Bool
 
 from endo4d.backends import gaussians as spec
 from endo4d.errors import Endo4dError
-from endo4d.files import atomically
-from endo4d.geometry.harmonics import DEGREE_0, harmonic_count
+from endo4d.files import write_atomically
+from endo4d.geometry.harmonics import DEGREE_0, count_harmonics
 
 MAX_GAUSSIANS, _MAX_HEADER_BYTES = 20_000_000, 1 << 16
 _REMEDY = "give an uncompressed binary PLY of 3D Gaussian splatting"
@@ -56,7 +56,7 @@ def write_ply(
     columns |= {} if never_seen is None else {"never_seen": never_seen}
     lines = ["ply", "format binary_little_endian 1.0", *(f"comment {comment}" for comment in comments)]
     lines += [f"element vertex {len(rows)}", *(f"property float {name}" for name in columns), "end_header\n"]
-    with atomically(path) as partial, partial.open("wb") as file:
+    with write_atomically(path) as partial, partial.open("wb") as file:
         file.write("\n".join(lines).encode())
         np.stack(list(columns.values()), 1, dtype="<f4").tofile(file)
 
@@ -73,7 +73,7 @@ def read_ply(path: Path) -> tuple[spec.Rows, spec.Harmonics, list[str]]:
     sh_names = [f"f_rest_{k}" for k in range(sum(name.startswith("f_rest_") for name in names))]
     if missing := [name for name in (*_COLUMNS, *sh_names) if name not in names]:
         raise Endo4dError(path, f"has no property {missing[0]}, so it holds no Gaussians", _REMEDY)
-    if len(sh_names) not in [3 * harmonic_count(degree) for degree in range(4)]:
+    if len(sh_names) not in [3 * count_harmonics(degree) for degree in range(4)]:
         raise Endo4dError(path, f"has {len(sh_names)} f_rest values", "give harmonics of degree 0 to 3")
     if not 0 < count <= MAX_GAUSSIANS:
         raise Endo4dError(path, f"has {count:,} Gaussians", f"give 1 to {MAX_GAUSSIANS:,}")

@@ -24,6 +24,3 @@ def redact_names(text: str, paths: Iterable[object] = ()) -> str:
         whole = rf"(^|[:;] |\b(?:from|to|source) ){re.escape(name)}(?=$|[:;/\\]| (?:has|is|and) | \()"
         text = re.sub(whole, rf"\1{WITHHELD}", text)
     return "".join(WITHHELD if _NAMES_A_FILE.search(clause) else clause for clause in _CLAUSE_END.split(text))
-
-
-without_names = redact_names  # ALIAS

@@ -6,16 +6,16 @@ import cv2
 import numpy as np
 from jaxtyping import Bool
 
-from endo4d.backends.threads import side_by_side
+from endo4d.backends.threads import map_in_parallel
 from endo4d.data.pixels import resize_tissue
 from endo4d.evaluation.original import Original
 from endo4d.export.marked import draw_marked
 from endo4d.export.options import EXPORT
 from endo4d.export.side_view import SideView
 from endo4d.export.video import frames_to_seconds, write_video
-from endo4d.geometry.timeline import evenly
-from endo4d.imaging.legends import RgbImage, labelled
-from endo4d.imaging.sampling import reduced, shrink_mask, size_within
+from endo4d.geometry.timeline import pick_evenly
+from endo4d.imaging.legends import RgbImage, add_label
+from endo4d.imaging.sampling import downsample, limit_size, shrink_mask
 from endo4d.measurement.evidence import Visibility
 from endo4d.runs.fitted import FittedRun
 
@@ -27,8 +27,8 @@ def write_replay(path: Path, run: FittedRun, original: Original | None) -> RgbIm
     """Write the start of the run's middle window as an MP4 file, and return the image halfway through it."""
     window, lens = run.windows[len(run.windows) // 2], run.record.lens
     frames, size = (
-        evenly(window.frames[: EXPORT.video.replay_span_frames], EXPORT.video.replay_images),
-        size_within((lens.height, lens.width), _PANE_SIDE_PX),
+        pick_evenly(window.frames[: EXPORT.video.replay_span_frames], EXPORT.video.replay_images),
+        limit_size((lens.height, lens.width), _PANE_SIDE_PX),
     )
     side, visibility = SideView(run, EXPORT.side_view_deg), Visibility(run)
 
@@ -40,11 +40,11 @@ def write_replay(path: Path, run: FittedRun, original: Original | None) -> RgbIm
         }
         panes = {label: draw_marked(run, visibility, frame, camera.resized(*size)) for label, camera in cameras.items()}
         if color is not None:
-            panes = {f"frame {frame}; blue: masked": tint_masks(reduced(color, *size), run, frame)} | panes
-        return np.hstack([labelled(image, label) for label, image in panes.items()])
+            panes = {f"frame {frame}; blue: masked": tint_masks(downsample(color, *size), run, frame)} | panes
+        return np.hstack([add_label(image, label) for label, image in panes.items()])
 
     colors = original.colors(run.frames.searchsorted(frames)) if original else [None] * len(frames)
-    images = list(side_by_side(draw, zip(frames.tolist(), colors, strict=True)))
+    images = list(map_in_parallel(draw, zip(frames.tolist(), colors, strict=True)))
     rate = (len(frames) - 1) / max(np.ptp(frames_to_seconds(run, frames.tolist())), 1e-9)
     write_video(path, images, float(np.clip(rate, EXPORT.video.replay_min_fps, EXPORT.video.replay_max_fps)))
     return images[len(images) // 2]

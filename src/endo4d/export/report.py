@@ -12,16 +12,16 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment, StrictUndefined
 
-from endo4d.backends.threads import one_opencv_thread
+from endo4d.backends.threads import limit_opencv_threads
 from endo4d.data.options import ReadOptions, range_text
 from endo4d.data.provenance import UNIT_WORDS
 from endo4d.data.recording import Recording
-from endo4d.data.source import PHANTOM, Named
-from endo4d.evaluation.limits import Use, pixel_limit
-from endo4d.evaluation.original import Original, original_source
+from endo4d.data.source import PHANTOM, SourceSpec
+from endo4d.evaluation.limits import Use, make_pixel_limit
+from endo4d.evaluation.original import Original, open_original
 from endo4d.evaluation.probe import Probe
-from endo4d.evaluation.scoring import gaussian_count, source_scores
-from endo4d.evaluation.verdict import Verdict, verdict_of
+from endo4d.evaluation.scoring import count_run_gaussians, score_against_source
+from endo4d.evaluation.verdict import Verdict, compute_verdict
 from endo4d.export.guard import claim_companion, collect_inputs
 from endo4d.export.privacy import redact_names
 from endo4d.export.replay import write_replay
@@ -35,12 +35,12 @@ from endo4d.export.report_pictures import (
     draw_tracks,
     encode_webp,
 )
-from endo4d.files import atomically
+from endo4d.files import write_atomically
 from endo4d.runs.companions import REPLAY
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.record import REPORT, Record
 from endo4d.train.config import Config
-from endo4d.train.presets import make_config, settings_of
+from endo4d.train.presets import iter_settings, make_config
 
 _PLACEHOLDERS = {"calibration": "CALIBRATION", "tool_points": "POINTS"}
 _PLACEHOLDERS |= dict.fromkeys(["depth_model", "sam_model", "tool_model"], "MODEL")
@@ -58,7 +58,7 @@ _WITHHELD_ABOUT = "pictures", "start"  # `about` texts with bare file names, whi
 
 def write_report(
     run: FittedRun,
-    source: Named | None = None,
+    source: SourceSpec | None = None,
     scores: dict[str, Any] | None = None,
     recording: Recording | None = None,
 ) -> Verdict:
@@ -71,20 +71,20 @@ def write_report(
     claim_companion(run.folder, REPORT, inputs)  # so that a refusal comes before the work
     notes: list[str] = list(scores["notes"]) if scores else []
     opened, record = (
-        Original(recording, notes, is_just_fitted=True) if recording else original_source(run, source, notes),
+        Original(recording, notes, is_just_fitted=True) if recording else open_original(run, source, notes),
         run.record,
     )
     frames = run.windows[len(run.windows) // 2].frames
     middle = int(frames[len(frames) // 2])
-    with one_opencv_thread(most_cores=2), ThreadPoolExecutor(1) as background:
+    with limit_opencv_threads(most_cores=2), ThreadPoolExecutor(1) as background:
         # These pictures need no footage, so they are drawn while it is read.
         pictures = background.submit(_draw_pictures, run, middle)
         if not opened:
             scores = None
         elif not scores:
-            scores = source_scores(run, opened, notes, for_report=True)
-        verdict = verdict_of(run, opened, scores)
-    probes, max_error_px = verdict.probes, pixel_limit(max(record.lens.width, record.lens.height)).no
+            scores = score_against_source(run, opened, notes, for_report=True)
+        verdict = compute_verdict(run, opened, scores)
+    probes, max_error_px = verdict.probes, make_pixel_limit(max(record.lens.width, record.lens.height)).no
     worst = max(
         probes, key=lambda probe: probe.in_doubt(max_error_px).sum() / max(probe.in_view.sum(), 1), default=None
     )
@@ -102,7 +102,7 @@ def write_report(
             unit=unit,
             lengths=UNIT_WORDS[run.unit],
             windows=len(run.windows),
-            gaussians=gaussian_count(run),
+            gaussians=count_run_gaussians(run),
             verdict=verdict,
             uses=list(Use),
             scores=scores,
@@ -122,7 +122,7 @@ def write_report(
             command=shlex.join(reconstruct_command(record)),
         )
     )
-    with claim_companion(run.folder, REPORT, inputs), atomically(run.folder / REPORT) as written:
+    with claim_companion(run.folder, REPORT, inputs), write_atomically(run.folder / REPORT) as written:
         written.write_text(page, "utf-8", errors="replace")
     return verdict
 
@@ -142,8 +142,8 @@ def reconstruct_command(record: Record) -> list[str]:
             value = value if value == "shading" else _PLACEHOLDERS.get(name, value)
             words += [f"--{name.replace('_', '-')}", *(map(range_text, spans) if spans else [str(value)])]
     words += ["--start-from", "LIVE_RUN"] if record.started_from else []
-    preset = {key: value for key, value, _ in settings_of(make_config(record.preset))}
-    used = {key: value for key, value, _ in settings_of(Config())} | record.settings  # older runs lack some
+    preset = {key: value for key, value, _ in iter_settings(make_config(record.preset))}
+    used = {key: value for key, value, _ in iter_settings(Config())} | record.settings  # older runs lack some
     changed = [f"{key}={value}" for key, value in used.items() if not np.array_equal(value, preset.get(key, []))]
     return [*words, "--set", *changed] if changed else words
 

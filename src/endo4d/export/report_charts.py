@@ -85,6 +85,3 @@ def _choose_ticks(values: np.ndarray, min_step: float) -> np.ndarray:
     step = steps[steps.searchsorted(rough_step * (1 - 1e-9))]
     first = np.floor(low / step)
     return step * np.arange(first, max(np.ceil(high / step), first + 1) + 1)
-
-
-chart = make_chart  # ALIAS

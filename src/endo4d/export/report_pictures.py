@@ -8,18 +8,18 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from endo4d.backends.threads import side_by_side
+from endo4d.backends.threads import map_in_parallel
 from endo4d.data.pixels import resize_tissue
-from endo4d.evaluation.limits import pixel_limit
+from endo4d.evaluation.limits import make_pixel_limit
 from endo4d.evaluation.original import Original
 from endo4d.evaluation.probe import Probe
 from endo4d.export.coverage import MEANING, draw_coverage
 from endo4d.export.options import EXPORT
 from endo4d.export.side_view import SideView
 from endo4d.export.views import measure_tissue_distance, orbit_camera
-from endo4d.imaging.legends import RgbImage, colored, with_color_bar
-from endo4d.imaging.sampling import rescaled, resize, size_within
-from endo4d.measurement.coverage import run_coverage
+from endo4d.imaging.legends import RgbImage, add_color_bar, apply_colormap
+from endo4d.imaging.sampling import limit_size, rescale_pixels, resize
+from endo4d.measurement.coverage import measure_run_coverage
 from endo4d.measurement.maps import Maps
 from endo4d.runs.fitted import FittedRun
 
@@ -38,8 +38,8 @@ def draw_best_and_worst(run: FittedRun, original: Original, scores: dict[str, An
         render, source = run.render(row["frame"]).color, next(original.colors(run.frames.searchsorted([row["frame"]])))
         tissue = resize_tissue(window.masks.tissue(window.model_time(row["frame"])), source.shape[1::-1])
         error = cv2.transform(cv2.absdiff(render, source), np.full((1, 3), 1 / 3))
-        heat = colored(error, 0, _ERROR_BAR_TOP) * tissue[..., None]
-        heat = with_color_bar(resize(heat, *size_within(heat.shape, _SMALL_SIDE_PX)), 0, _ERROR_BAR_TOP, "grey levels")
+        heat = apply_colormap(error, 0, _ERROR_BAR_TOP) * tissue[..., None]
+        heat = add_color_bar(resize(heat, *limit_size(heat.shape, _SMALL_SIDE_PX)), 0, _ERROR_BAR_TOP, "grey levels")
         images = {"Render": _shrink(render), "Source": _shrink(source), "Error, on tissue": heat}
         extremes.append(row | {"title": title, "images": {name: encode_webp([each]) for name, each in images.items()}})
     return extremes
@@ -48,7 +48,7 @@ def draw_best_and_worst(run: FittedRun, original: Original, scores: dict[str, An
 def draw_side_views(run: FittedRun, frame: float) -> list[dict[str, str]]:
     """Return colour and depth from the left, the endoscope and the right, with one colour scale."""
     maps, lens = Maps(run), run.record.lens
-    size = size_within((lens.height, lens.width), _SMALL_SIDE_PX)
+    size = limit_size((lens.height, lens.width), _SMALL_SIDE_PX)
     angles = {
         f"{EXPORT.side_view_deg}° to the left": -EXPORT.side_view_deg,
         "The endoscope": 0,
@@ -68,7 +68,7 @@ def draw_side_views(run: FittedRun, frame: float) -> list[dict[str, str]]:
 
 def describe_coverage(run: FittedRun) -> dict[str, Any]:
     """Return the picture and the fraction of the surface that a moving camera never saw."""
-    coverage, frames = run_coverage(run, run.frames)
+    coverage, frames = measure_run_coverage(run, run.frames)
     return {
         "share": coverage.never_seen_share,
         "frames": frames,
@@ -80,10 +80,10 @@ def describe_coverage(run: FittedRun) -> dict[str, Any]:
 def draw_orbit(run: FittedRun, frame: float) -> str:
     """Return an animation that orbits the model at this frame."""
     camera, distance = run.camera(frame), measure_tissue_distance(run, frame)
-    camera = camera.resized(*size_within((camera.height, camera.width), _SMALL_SIDE_PX))
+    camera = camera.resized(*limit_size((camera.height, camera.width), _SMALL_SIDE_PX))
     phases = np.linspace(0, 2 * np.pi, _ORBIT_IMAGES, endpoint=False)
     return encode_webp(
-        list(side_by_side(lambda phase: run.draw(frame, orbit_camera(camera, distance, phase)), phases)), 70
+        list(map_in_parallel(lambda phase: run.draw(frame, orbit_camera(camera, distance, phase)), phases)), 70
     )
 
 
@@ -93,7 +93,7 @@ def draw_tracks(probe: Probe, run: FittedRun) -> dict[int, str]:
     One is of the frame in which they were picked, and one of that in which the most are lost or slipping.
     """
     lens = run.record.lens
-    max_error_px = pixel_limit(max(lens.width, lens.height)).no
+    max_error_px = make_pixel_limit(max(lens.width, lens.height)).no
     kinds = np.select([probe.in_doubt(max_error_px), probe.seen], [2, 0], 1)
     has_enough_in_view = probe.in_view.sum(1) >= probe.in_view[0].sum() / 3
     worst = int(
@@ -104,7 +104,7 @@ def draw_tracks(probe: Probe, run: FittedRun) -> dict[int, str]:
         image = cv2.resize(
             probe.images[index], None, fx=(zoom := _LARGE_SIDE_PX / max(probe.images[index].shape)), fy=zoom
         )
-        pixels = rescaled(probe.pixels, (lens.width, lens.height), image.shape[1::-1]).round().astype(np.int32)
+        pixels = rescale_pixels(probe.pixels, (lens.width, lens.height), image.shape[1::-1]).round().astype(np.int32)
         shown = probe.in_view[index]
         for point in np.flatnonzero(shown)[::_POINTS_PER_TRAIL]:
             cv2.polylines(image, [pixels[: index + 1, point].copy()], False, (255, 255, 255), 1, cv2.LINE_AA)
@@ -116,7 +116,7 @@ def draw_tracks(probe: Probe, run: FittedRun) -> dict[int, str]:
 
 
 def _shrink(image: RgbImage) -> RgbImage:
-    return resize(image, *size_within(image.shape, _LARGE_SIDE_PX))
+    return resize(image, *limit_size(image.shape, _LARGE_SIDE_PX))
 
 
 def encode_webp(images: list[RgbImage], quality: int = 92) -> str:

@@ -9,8 +9,8 @@ import numpy as np
 
 from endo4d.export.privacy import redact_names
 from endo4d.export.track_file import format_name_cell, get_sidecar_path, get_track_columns
-from endo4d.files import atomically
-from endo4d.measurement.evidence import EVIDENCE, NEVER
+from endo4d.files import write_atomically
+from endo4d.measurement.evidence import EVIDENCE, NEVER_SEEN
 from endo4d.measurement.quantities import Measurement
 from endo4d.measurement.tracking import Tracks
 
@@ -18,7 +18,9 @@ from endo4d.measurement.tracking import Tracks
 def write_tracks(tracks: Tracks, path: Path, run: Path) -> None:
     """Write the CSV file, and beside it a JSON file with the unit and the warnings, which do not name the `run`."""
     write_lines(path, format_tracks(tracks))
-    never = [name for name, first in zip(tracks.names, tracks.evidence[0], strict=True) if first == EVIDENCE[NEVER]]
+    never = [
+        name for name, first in zip(tracks.names, tracks.evidence[0], strict=True) if first == EVIDENCE[NEVER_SEEN]
+    ]
     warnings = [redact_names(each, [run]) for each in tracks.warnings]
     about = {"unit": tracks.unit, "never_seen": never, "warnings": warnings}
     write_lines(get_sidecar_path(path), iter([json.dumps(about, indent=1), "\n"]))
@@ -76,9 +78,5 @@ def format_numbers(values: np.ndarray, digits: int) -> list[str]:
 
 def write_lines(path: Path, lines: Iterator[str]) -> None:
     """Write a text file whole, or not at all."""
-    with atomically(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+    with write_atomically(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
         file.writelines(lines)
-
-
-track_lines = format_tracks  # ALIAS
-measurement_lines = format_measurement  # ALIAS

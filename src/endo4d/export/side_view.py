@@ -40,6 +40,3 @@ class SideView:
             return self._distance_in(index)
         pair = sorted([index, other])
         return float(np.interp(time, [self._middles[k] for k in pair], [self._distance_in(k) for k in pair]))
-
-
-tissue_distance = measure_tissue_distance  # ALIAS

@@ -14,10 +14,10 @@ from endo4d.export.mujoco_scene import write_scene
 from endo4d.export.options import EXPORT
 from endo4d.export.sheets import write_lines
 from endo4d.export.vtk_series import write_collection, write_grid
-from endo4d.files import atomically
+from endo4d.files import write_atomically
 from endo4d.geometry.camera import Intrinsics
 from endo4d.measurement.solid.anatomy import Anatomy
-from endo4d.measurement.solid.body import Carried, Solid
+from endo4d.measurement.solid.body import EmbeddedPoints, Solid
 
 REGISTRATION_FILE = "registration.json"
 _FILES = "solid.pvd", "solid.glb", "texture.png", "scene.xml", "camera.json"
@@ -57,7 +57,9 @@ def write_solid(
     """
     solid, (collection, glb, texture, scene, camera) = anatomy.solid, (out / name for name in _FILES)
     meshes = [mesh.simplify(EXPORT.solid.max_triangles) for mesh in anatomy.meshes]
-    parts = [Carried(solid, positions) for positions in (solid.mesh.vertices, *(mesh.vertices for mesh in meshes))]
+    parts = [
+        EmbeddedPoints(solid, positions) for positions in (solid.mesh.vertices, *(mesh.vertices for mesh in meshes))
+    ]
     cells, stems = [solid.mesh.corners, *(mesh.triangles for mesh in meshes)], _name_series(len(meshes))
     unit = solid.run.unit.replace("mm", "m")
     for count, (frame, time) in enumerate(zip(frames, times, strict=True), 1):
@@ -73,7 +75,7 @@ def write_solid(
     surface, depths = _ClosedSurface(solid), parts[0].rest_depths
     shades = np.where(depths[np.unique(solid.mesh.boundary)] < EXPORT.solid.max_textured_depth_mm, 1, _UNSEEN_SHADE)
     write_glb(glb, surface, frames, seconds, shades)
-    with atomically(texture) as partial:
+    with write_atomically(texture) as partial:
         Image.fromarray(surface.texture).save(partial, "PNG")
     lens = surface.camera
     texcoords = ((np.nan_to_num(lens.project(solid.mesh.vertices)[0]) + 0.5) / (lens.width, lens.height)).clip(0, 1)

@@ -15,7 +15,7 @@ from jaxtyping import Float32, Int
 
 from endo4d.backends import gaussians as spec
 from endo4d.backends.cpu.backend import CPU
-from endo4d.backends.threads import one_torch_thread
+from endo4d.backends.threads import limit_torch_threads
 from endo4d.data.options import ReadOptions
 from endo4d.data.provenance import Provenance, Unit
 from endo4d.export.camera_path import Viewpoint
@@ -23,17 +23,17 @@ from endo4d.export.options import EXPORT
 from endo4d.export.ply import read_ply, write_ply
 from endo4d.export.spz import write_spz
 from endo4d.geometry.camera import Camera, Intrinsics
-from endo4d.geometry.harmonics import harmonic_count
-from endo4d.imaging.sampling import sample, size_within
+from endo4d.geometry.harmonics import count_harmonics
+from endo4d.imaging.sampling import limit_size, sample_bilinear
 from endo4d.measurement.evidence import Visibility
 from endo4d.model.scene import Scene
 from endo4d.progress import Warn
 from endo4d.runs.fitted import FittedRun
-from endo4d.runs.folder import clear, locked
+from endo4d.runs.folder import clear_run, lock_folder
 from endo4d.runs.masks import Masks
 from endo4d.runs.record import IMPORTED, MODEL, Record
-from endo4d.runs.replacing import destination, take_over
-from endo4d.runs.saved import stored_scene
+from endo4d.runs.replacing import choose_destination, commit_replacement
+from endo4d.runs.saved import encode_scene
 from endo4d.runs.stored import write_arrays
 from endo4d.train.optimiser import Optimiser
 
@@ -57,7 +57,7 @@ def write_splats(
     for count, (frame, path) in enumerate(zip(frames, paths, strict=True), 1):
         camera, (rows, harmonics, sources) = run.camera(frame), make_standard_gaussians(run, frame)
         if degree is not None:
-            harmonics = torch.nn.functional.pad(harmonics, (0, harmonic_count(degree) - harmonics.shape[2]))
+            harmonics = torch.nn.functional.pad(harmonics, (0, count_harmonics(degree) - harmonics.shape[2]))
         view = Intrinsics.of(camera).model_dump() | {"world_from_camera": camera.world_from_camera.tolist()}
         comments = [_UNIT_PREFIX + run.unit, _CAMERA_PREFIX + json.dumps(view)]
         if run.record.depth_is_prior:
@@ -79,7 +79,7 @@ def write_splats(
         )
 
 
-@one_torch_thread()
+@limit_torch_threads()
 def make_standard_gaussians(
     run: FittedRun, frame: float
 ) -> tuple[spec.Rows, spec.Harmonics, Int[np.ndarray, " gaussian"]]:
@@ -93,7 +93,7 @@ def make_standard_gaussians(
     with torch.no_grad():
         rows = scene.rows_at(window.model_time(frame))
     sources = np.arange(len(rows))
-    camera = camera.resized(*size_within((camera.height, camera.width), EXPORT.splats.max_side_px))
+    camera = camera.resized(*limit_size((camera.height, camera.width), EXPORT.splats.max_side_px))
     enlarged = camera.width / run.as_fitted(camera).width
     if run.gap_at(frame):
         rows[:, spec.COLOR] = rows[:, spec.COLOR].mean(1, keepdim=True) / 2
@@ -135,7 +135,7 @@ def _make_backing(rows: spec.Rows, camera: Camera, surface: Float32[np.ndarray, 
     furthest, extent_px = np.maximum(depth, spec.NEAR), 2.5 * size * camera.fx / np.maximum(depth, spec.NEAR)
     for radius in 2 ** np.arange(7):
         surface = cv2.dilate(surface, np.ones((radius + 1 | 1,) * 2, np.uint8))
-        furthest = np.where(extent_px > radius / 2, np.maximum(furthest, sample(surface, pixels)), furthest)
+        furthest = np.where(extent_px > radius / 2, np.maximum(furthest, sample_bilinear(surface, pixels)), furthest)
     depth_factor = np.where(
         is_in_front, (furthest + EXPORT.splats.backing_gap_factor * size) / np.maximum(depth, spec.NEAR), 1
     ).clip(1, EXPORT.splats.max_backing_depth_factor)[:, None]
@@ -172,7 +172,7 @@ def _refine_to_image(rows: spec.Rows, harmonics: spec.Harmonics, camera: Camera,
 
 def import_splats(path: Path, out: Path, viewpoint: Viewpoint | None, *, overwrite: bool) -> None:
     """Save a PLY file as a run of one frame. If endo4d wrote the file, its camera and unit are read from it."""
-    folder = destination(out, resume=False, overwrite=overwrite)
+    folder = choose_destination(out, resume=False, overwrite=overwrite)
     rows, harmonics, comments = read_ply(path)
     low, high = np.percentile(rows[:, spec.MEAN].numpy(), [2, 98], axis=0)
     extent, pose = max(float(np.linalg.norm(high - low)) / 2, 1e-6), np.eye(4)
@@ -210,9 +210,9 @@ def import_splats(path: Path, out: Path, viewpoint: Viewpoint | None, *, overwri
         world_from_camera=[camera.world_from_camera.tolist()],
     )
     scene, no_tissue = Scene(rows, harmonics, None, None, extent, 1.0), np.zeros((camera.height, camera.width), bool)
-    with locked(folder):
-        clear(folder)
+    with lock_folder(folder):
+        clear_run(folder)
         record.write(folder)
         Masks(np.zeros(1), np.packbits(no_tissue[None], axis=2), ~no_tissue).write(folder)
-        write_arrays(folder / MODEL, *stored_scene(scene))
-    take_over(out, folder)
+        write_arrays(folder / MODEL, *encode_scene(scene))
+    commit_replacement(out, folder)

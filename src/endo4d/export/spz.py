@@ -14,8 +14,8 @@ from scipy.special import expit
 
 from endo4d.backends import gaussians as spec
 from endo4d.export.options import EXPORT
-from endo4d.files import atomically
-from endo4d.geometry.harmonics import DEGREE_0, harmonic_count, harmonic_rotation
+from endo4d.files import write_atomically
+from endo4d.geometry.harmonics import DEGREE_0, compute_harmonic_rotation, count_harmonics
 
 _VERSION, _COLOR_SCALE = 2, 0.15
 _AXIS_SIGNS = np.array([1.0, -1.0, -1.0])  # from a PLY file's right, down, forward to right, up, back
@@ -33,9 +33,9 @@ def write_spz(path: Path, rows: spec.Rows, harmonics: spec.Harmonics, comments: 
     steps = np.rint(means * 2**bits).clip(-_MAX_INT24, _MAX_INT24)
     colors = 255 * (0.5 + _COLOR_SCALE * (values[:, spec.COLOR] - 0.5) / DEGREE_0)
     sizes = 16 * (log_sizes + 10)
-    flipped = harmonics.detach().numpy() * harmonic_rotation(np.diag(_AXIS_SIGNS)).diagonal()[:count].round()
+    flipped = harmonics.detach().numpy() * compute_harmonic_rotation(np.diag(_AXIS_SIGNS)).diagonal()[:count].round()
     harmonic_levels = 128 * (flipped.transpose(0, 2, 1).reshape(len(rows), 3 * count) + 1)
-    degree = [harmonic_count(degree) for degree in range(4)].index(count)
+    degree = [count_harmonics(degree) for degree in range(4)].index(count)
     parts = (
         steps.astype("<i4", order="C")[..., None].view(np.uint8)[..., :3],
         _to_bytes(255 * expit(values[:, spec.OPACITY])).clip(1, 254),  # readers make infinite logits of 0 and 255
@@ -45,7 +45,7 @@ def write_spz(path: Path, rows: spec.Rows, harmonics: spec.Harmonics, comments: 
         _to_bytes(harmonic_levels),
     )
     header = struct.pack("<4sIIBBxx", b"NGSP", _VERSION, len(rows), degree, bits)
-    with atomically(path) as partial:
+    with write_atomically(path) as partial:
         partial.write_bytes(
             _gzip_with_comment(header + b"".join(part.tobytes() for part in parts), "\n".join(comments))
         )

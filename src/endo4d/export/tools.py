@@ -6,7 +6,7 @@ from itertools import groupby
 
 import numpy as np
 
-from endo4d.data.phantom.tool import Capsule, draw
+from endo4d.data.phantom.tool import Capsule, draw_tool
 from endo4d.errors import Endo4dError
 from endo4d.export.options import EXPORT
 from endo4d.export.sheets import format_numbers
@@ -64,5 +64,5 @@ class DrawnTools:
     def draw_on(self, image: RgbImage, time: float, camera: Camera) -> RgbImage:
         """Return the image with the tools in front of it."""
         color = image.astype(np.float32)
-        draw(self.at(time), camera, camera, color, np.full(image.shape[:2], np.inf, np.float32))
+        draw_tool(self.at(time), camera, camera, color, np.full(image.shape[:2], np.inf, np.float32))
         return color.clip(0, 255).round().astype(np.uint8)

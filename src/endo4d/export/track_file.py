@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from endo4d.data.table import as_text
+from endo4d.data.table import escape_formula
 from endo4d.estimate.tracks.states import SEEN, STATES
 from endo4d.export.privacy import redact_names
-from endo4d.files import atomically
+from endo4d.files import write_atomically
 
 if TYPE_CHECKING:  # `track` does not wait for the live tracker
     from endo4d.pipeline.live.answer import LiveFrame
@@ -42,7 +42,7 @@ def format_name_cell(name: str) -> str:
     could be taken for a comment.
     """
     quoting = csv.QUOTE_ALL if set(name) & set(";\t|") or name.startswith("#") else csv.QUOTE_MINIMAL
-    csv.writer(line := StringIO(), quoting=quoting).writerow([as_text(name)])  # type: ignore[arg-type]
+    csv.writer(line := StringIO(), quoting=quoting).writerow([escape_formula(name)])  # type: ignore[arg-type]
     return line.getvalue().removesuffix("\r\n")
 
 
@@ -76,7 +76,7 @@ class GrowingTracks:
         never = list(self._never_seen)
         if self._about != (about := {"unit": answer.unit, "never_seen": never, "warnings": warnings[:]}):
             self._about = about
-            with atomically(get_sidecar_path(self._path), sync=False) as partial:
+            with write_atomically(get_sidecar_path(self._path), sync=False) as partial:
                 redacted = about | {"warnings": [redact_names(each, self._names) for each in warnings]}
                 partial.write_text(json.dumps(redacted, indent=1) + "\n", "utf-8")
 
@@ -91,6 +91,3 @@ class GrowingTracks:
         except BaseException:
             self._file.truncate(size_before)
             raise
-
-
-name_cell = format_name_cell  # ALIAS

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float, UInt8
 
 from endo4d.export.options import EXPORT
-from endo4d.files import atomically
+from endo4d.files import write_atomically
 from endo4d.runs.fitted import FittedRun
 
 _BT601 = 6  # FFmpeg's code for the colour space
@@ -24,7 +24,10 @@ def frames_to_seconds(run: FittedRun, frames: list[float], fps: float | None = N
 
 def write_video(path: Path, images: Iterable[UInt8[np.ndarray, "row col 3"]], fps: float) -> None:
     """Write an MP4 file. Odd sides are padded by a pixel."""
-    with atomically(path) as partial, av.open(str(partial), "w", "mp4", options={"movflags": "faststart"}) as container:
+    with (
+        write_atomically(path) as partial,
+        av.open(str(partial), "w", "mp4", options={"movflags": "faststart"}) as container,
+    ):
         stream = container.add_stream(
             "h264", Fraction(fps).limit_denominator(1001), {"crf": "18", "preset": "veryfast"}
         )
@@ -37,6 +40,3 @@ def write_video(path: Path, images: Iterable[UInt8[np.ndarray, "row col 3"]], fp
                 encoder.colorspace = _BT601  # as the conversion from RGB uses; untagged, players guess by size
             container.mux(stream.encode(av.VideoFrame.from_ndarray(even, "rgb24")))
         container.mux(stream.encode())
-
-
-seconds_of = frames_to_seconds  # ALIAS

@@ -7,16 +7,16 @@ import numpy as np
 from jaxtyping import Float
 from scipy.spatial.transform import Rotation
 
-from endo4d.backends.threads import side_by_side
-from endo4d.data.source import Named
+from endo4d.backends.threads import map_in_parallel
+from endo4d.data.source import SourceSpec
 from endo4d.errors import Endo4dError
-from endo4d.evaluation.original import original_source
+from endo4d.evaluation.original import open_original
 from endo4d.export.marked import draw_marked, has_marks
 from endo4d.export.options import EXPORT
 from endo4d.export.tools import DrawnTools
 from endo4d.geometry.camera import Camera
-from endo4d.imaging.legends import RgbImage, labelled
-from endo4d.measurement.evidence import MARK_WORDS, Visibility
+from endo4d.imaging.legends import RgbImage, add_label
+from endo4d.measurement.evidence import NEVER_SEEN_LABEL, Visibility
 from endo4d.runs.fitted import FittedRun
 
 VideoView = Literal["endoscope", "orbit", "stereo", "beside"]
@@ -28,7 +28,7 @@ def draw_video_images(
     run: FittedRun,
     view: VideoView,
     times: Float[np.ndarray, " image"],
-    source: Named | None,
+    source: SourceSpec | None,
     notes: list[str],
     *,
     is_marked: bool = True,
@@ -41,19 +41,19 @@ def draw_video_images(
         is_greyed = is_marked and has_marks(run, visibility, time)
         image = draw_marked(run, visibility, time, camera) if is_greyed else run.draw(time, camera)
         image = tools.draw_on(image, time, camera) if tools else image
-        return labelled(image, MARK_WORDS) if is_greyed and camera.width >= _MIN_LABELLED_WIDTH_PX else image
+        return add_label(image, NEVER_SEEN_LABEL) if is_greyed and camera.width >= _MIN_LABELLED_WIDTH_PX else image
 
     if view == "orbit":
         cameras = [orbit_camera(run.camera(time), distance, 2 * np.pi * k / len(times)) for k, time in enumerate(times)]
-        return side_by_side(lambda k: draw(times[k], cameras[k]), range(len(times)))
+        return map_in_parallel(lambda k: draw(times[k], cameras[k]), range(len(times)))
     if view == "stereo":
         if not run.record.baseline:
             notes.append("the run has no measured baseline, so the eyes are a twentieth of the tissue's distance apart")
         baseline = abs(run.record.baseline or 0) or EXPORT.video.assumed_baseline_fraction * distance
-        return side_by_side(lambda t: np.hstack([draw(t, run.camera(t).beside(x)) for x in (0, baseline)]), times)
+        return map_in_parallel(lambda t: np.hstack([draw(t, run.camera(t).beside(x)) for x in (0, baseline)]), times)
     images = run.backend.map(lambda time: draw(time, run.camera(time)), times)
     if view == "beside":
-        if not (opened := original_source(run, source, notes)):
+        if not (opened := open_original(run, source, notes)):
             raise Endo4dError(run.record.source, "is gone or has no frames, and this view shows them", "give --source")
         shown, repeats = np.unique([run.nearest(time) for time in times], return_counts=True)
         frames = (color for color, count in zip(opened.colors(shown), repeats, strict=True) for _ in range(count))
@@ -79,6 +79,3 @@ def orbit_camera(camera: Camera, distance: float, phase: float) -> Camera:
         np.array([0, 0, distance]) - rotation.apply([0, 0, 1.15 * distance]),
     )
     return camera.moved_to(camera.world_from_camera @ step)
-
-
-tissue_distance = measure_tissue_distance  # ALIAS

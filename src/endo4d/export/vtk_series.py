@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element, ElementTree, SubElement
 import numpy as np
 from jaxtyping import Float, Int
 
-from endo4d.files import atomically
+from endo4d.files import write_atomically
 from endo4d.measurement.mesh import Mesh
 
 _TYPES = {"float32": "Float32", "float64": "Float64", "int32": "Int32", "uint8": "UInt8"}
@@ -93,5 +93,5 @@ def _add_text(parent: Element, name: str, text: str) -> None:
 
 
 def _write_xml(path: Path, root: Element) -> None:
-    with atomically(path) as partial:
+    with write_atomically(path) as partial:
         ElementTree(root).write(partial, "utf-8", xml_declaration=True)

@@ -76,8 +76,3 @@ def compute_harmonic_rotation(rotation: Float[np.ndarray, "3 3"]) -> Float[np.nd
     return np.linalg.lstsq(
         evaluate_harmonics(directions @ torch.tensor(rotation).T).numpy(), evaluate_harmonics(directions).numpy()
     )[0]
-
-
-harmonic_count = count_harmonics  # ALIAS
-harmonic_basis = evaluate_harmonics  # ALIAS
-harmonic_rotation = compute_harmonic_rotation  # ALIAS

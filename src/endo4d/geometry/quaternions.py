@@ -14,6 +14,3 @@ def to_rotation_matrices(wxyz: Float[Tensor, "n 4"]) -> Float[Tensor, "n 3 3"]:
         *(2 * (x * z - w * y), 2 * (y * z + w * x), 1 - 2 * (x * x + y * y)),
     ]
     return torch.stack(entries, 1).reshape(-1, 3, 3)
-
-
-rotation_matrices = to_rotation_matrices  # ALIAS

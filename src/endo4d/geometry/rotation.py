@@ -29,8 +29,3 @@ def compute_adjoint(motion: Float[np.ndarray, "4 4"]) -> Float[np.ndarray, "6 6"
     """
     rotation, translation = motion[:3, :3], motion[:3, 3]
     return np.block([[rotation, np.zeros((3, 3))], [np.cross(translation, rotation.T).T, rotation]])
-
-
-small_motions = twists_to_matrices  # ALIAS
-pose_between = interpolate_pose  # ALIAS
-adjoint = compute_adjoint  # ALIAS

@@ -83,6 +83,3 @@ class KeyTimes:
 def pick_evenly(values: Int[np.ndarray, " n"], max_count: int) -> Int[np.ndarray, " chosen"]:
     """Return up to `max_count` of the values, evenly spaced from the first to the last."""
     return values[np.linspace(0, len(values) - 1, min(max_count, len(values))).round().astype(int)]
-
-
-evenly = pick_evenly  # ALIAS

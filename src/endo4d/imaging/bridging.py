@@ -21,6 +21,3 @@ def interpolate_gaps(
         before, after = np.where(before < 0, after, before), np.where(after == count, before, after)
         fraction = ((time - before) / np.maximum(after - before, 1))[:, None].astype(np.float32)
         values[time, columns] = values[before, columns] + fraction * (values[after, columns] - values[before, columns])
-
-
-bridge = interpolate_gaps  # ALIAS

@@ -51,6 +51,3 @@ def _band_pass(image: BroadImage) -> Float32[np.ndarray, "row col"]:
 
 def _blur(image: Float32[np.ndarray, "row col"], sigma: float) -> Float32[np.ndarray, "row col"]:
     return cv2.GaussianBlur(image, (0, 0), sigma, borderType=cv2.BORDER_REPLICATE)
-
-
-share_shapes = has_same_broad_shapes  # ALIAS

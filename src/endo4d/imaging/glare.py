@@ -34,6 +34,3 @@ def find_glare(image: RgbImage) -> tuple[Bool[np.ndarray, "row col"], UInt8[np.n
     return grow_mask(
         near_core & (excess > _GLARE.min_halo_excess_levels), max(_GLARE.rim_fraction * max(image.shape), 1)
     ), excess
-
-
-glare_mask = find_glare_mask  # ALIAS

@@ -79,11 +79,3 @@ def add_color_key(image: RgbImage, colors: Mapping[str, Sequence[int]]) -> RgbIm
 
 def _draw_text(image: RgbImage, text: str, x: int, y: int) -> RgbImage:
     return cv2.putText(image, text, (x, y), *_FONT, (255, 255, 255), 1, cv2.LINE_AA)
-
-
-labelled = add_label  # ALIAS
-colored = apply_colormap  # ALIAS
-hatched = add_hatching  # ALIAS
-with_legend = add_legend  # ALIAS
-with_color_bar = add_color_bar  # ALIAS
-with_key = add_color_key  # ALIAS

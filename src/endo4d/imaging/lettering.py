@@ -54,6 +54,3 @@ def _render_text(name: str, size: int) -> Float32[np.ndarray, "2 row col"]:
         for (font, text), start in zip(parts, starts, strict=False):
             ImageDraw.Draw(layer).text((start, size), text, 255, font, "ls", stroke_width=stroke)
     return np.array(layers, np.float32) / 255
-
-
-list_families = list_font_families  # ALIAS

@@ -42,6 +42,3 @@ def compute_optical_flow(
 def resize_flow(flow: Flow, width: int, height: int) -> Flow:
     """Return the flow resized to another grid, with its vectors in that grid's pixels."""
     return cv2.multiply(cv2.resize(flow, (width, height)), (width / flow.shape[1], height / len(flow), 0, 0))
-
-
-optical_flow = compute_optical_flow  # ALIAS

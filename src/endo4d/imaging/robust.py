@@ -30,6 +30,3 @@ def percentile(values: np.ndarray, percent: float) -> float:
 def median(values: np.ndarray) -> float:
     """Return the median of a non-empty array, as quickly as `percentile`."""
     return percentile(values, 50)
-
-
-robust_fit = fit_robust_linear  # ALIAS

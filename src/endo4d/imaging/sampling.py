@@ -153,14 +153,3 @@ def splat_points(
     sums = [np.bincount(index, each, width * height) for each in (*(values[inside].T * weights), weights)]
     planes = np.stack(sums, 1).reshape(height, width, -1).astype(np.float32)
     return planes[..., :-1].copy(), planes[..., -1].copy()
-
-
-sample = sample_bilinear  # ALIAS
-nearest = sample_nearest  # ALIAS
-lands_on = is_on_mask  # ALIAS
-fill = inpaint_smoothly  # ALIAS
-reduced = downsample  # ALIAS
-disc = make_disc  # ALIAS
-size_within = limit_size  # ALIAS
-rescaled = rescale_pixels  # ALIAS
-splat = splat_points  # ALIAS

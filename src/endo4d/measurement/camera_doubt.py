@@ -10,8 +10,9 @@ import numpy as np
 from jaxtyping import Float
 from scipy.spatial.transform import Rotation
 
-from endo4d.estimate.poses.shared_motion import SHARED_MOTION, Poses, drift_variances, hold_camera_steady
-from endo4d.estimate.tracks.spread import Paths
+from endo4d.estimate.poses.options import POSES
+from endo4d.estimate.poses.shared_motion import Poses, compute_drift_variances, hold_camera_steady
+from endo4d.estimate.tracks.spread import PointPaths
 from endo4d.measurement.options import MEASUREMENT
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.window import Window
@@ -37,7 +38,7 @@ class CameraUncertainty:
             span = slice(start, stop)
             motions[:, span], drift[span] = motions[:, start, None].copy(), drift[start]
             if window.record.provenance.shared_motion_is_open:
-                seconds = frames[span] / SHARED_MOTION.usual_fps if run.seconds is None else run.seconds[span]
+                seconds = frames[span] / POSES.shared_motion.usual_fps if run.seconds is None else run.seconds[span]
                 poses, distance = (
                     np.stack([window.pose(frame) for frame in frames[span]]),
                     _estimate_tissue_distance(window),
@@ -47,11 +48,11 @@ class CameraUncertainty:
                 )
                 motions[:, span] = motions[:, span] @ np.linalg.inv(alternatives[:, :1]) @ alternatives
                 if start == 0 and np.ptp(poses, axis=0).any():
-                    drift[span] = (SHARED_MOTION.first_pose_std * distance) ** 2
-                drift[start + 1 : stop] += drift_variances(poses, distance).cumsum()
+                    drift[span] = (POSES.shared_motion.first_pose_std * distance) ** 2
+                drift[start + 1 : stop] += compute_drift_variances(poses, distance).cumsum()
         return cls(frames.astype(float), motions, drift)
 
-    def alternative_paths(self, frames: Float[np.ndarray, " time"], paths: Paths) -> list[Paths]:
+    def alternative_paths(self, frames: Float[np.ndarray, " time"], paths: PointPaths) -> list[PointPaths]:
         """Return `paths`, which are given at `frames`, as they would be under each alternative."""
         index = np.interp(frames, self.frames, np.arange(len(self.frames)))
         before, after = self.motions[:, np.floor(index).astype(int)], self.motions[:, np.ceil(index).astype(int)]

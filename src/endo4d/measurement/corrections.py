@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float, Int
 from numpy.typing import ArrayLike
 
 from endo4d.errors import Endo4dError
-from endo4d.estimate.tracks.spread import Paths, Spread
+from endo4d.estimate.tracks.spread import PathUncertainty, PointPaths
 from endo4d.measurement.material import Material
 from endo4d.measurement.options import MEASUREMENT
 from endo4d.measurement.points import Points
@@ -33,7 +33,7 @@ class CorrectedMaterial(Material):
             first.picked_in,
         )
 
-    def at(self, frames: ArrayLike) -> Paths:
+    def at(self, frames: ArrayLike) -> PointPaths:
         """Return the points' blended world positions at these frames."""
         return self._blend(self.picks.at(frames), frames)
 
@@ -41,12 +41,12 @@ class CorrectedMaterial(Material):
         """Return where a frame lies in another shot than the point's first pick."""
         return self._first.lost(frames)
 
-    def blend_stds(self, stds: Spread, frames: ArrayLike) -> Spread:
+    def blend_stds(self, stds: PathUncertainty, frames: ArrayLike) -> PathUncertainty:
         """Blend the picks' standard deviations, and widen them between two picks to cover their disagreement."""
         before, after, fraction = self._get_adjacent_picks(self.picks.at(frames), frames)
         disagreement = np.linalg.norm(after - before, axis=2) * np.sqrt(fraction * (1 - fraction))[..., 0]
         across, along, guessed, rays, pixel = (self._blend(part, frames) for part in vars(stds).values())
-        return Spread(np.hypot(across, disagreement), along, guessed, rays, pixel)
+        return PathUncertainty(np.hypot(across, disagreement), along, guessed, rays, pixel)
 
     def _blend(self, values: np.ndarray, frames: ArrayLike) -> np.ndarray:
         before, after, fraction = self._get_adjacent_picks(values, frames)

@@ -13,10 +13,10 @@ from scipy.spatial import ConvexHull, QhullError
 
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.robust import median
-from endo4d.imaging.sampling import lands_on, sample
+from endo4d.imaging.sampling import is_on_mask, sample_bilinear
 from endo4d.measurement.options import MEASUREMENT
 from endo4d.runs.fitted import FittedRun
-from endo4d.runs.sight import Sight, sight_of
+from endo4d.runs.sight import ViewThumbnail, render_view_thumbnail
 
 Positions = Float32[np.ndarray, "n 3"]
 
@@ -58,11 +58,11 @@ def measure_run_coverage(
         if run.record.depth_is_prior
         else MEASUREMENT.coverage.max_view_angle_deg
     )
-    return compute_coverage([sight_of(run, frame) for frame in chosen], max_view_angle_deg), frames
+    return compute_coverage([render_view_thumbnail(run, frame) for frame in chosen], max_view_angle_deg), frames
 
 
 def compute_coverage(
-    views: list[Sight], max_view_angle_deg: float = MEASUREMENT.coverage.max_view_angle_deg
+    views: list[ViewThumbnail], max_view_angle_deg: float = MEASUREMENT.coverage.max_view_angle_deg
 ) -> Coverage:
     """Fuse depth maps into patches, and keep each unseen patch that no view shows or looks through.
 
@@ -79,15 +79,15 @@ def compute_coverage(
     unresolved, kept = np.flatnonzero(~is_seen), np.ones(len(positions), bool)
     for view, mask in zip(views, shown, strict=True):
         pixels, depth = view.camera.project(positions[unresolved])
-        behind = depth / np.maximum(sample(view.depth, pixels), 1e-9) - 1
-        resolved = lands_on(mask, pixels) & (depth > 0) & (behind < MEASUREMENT.coverage.same_surface_fraction)
+        behind = depth / np.maximum(sample_bilinear(view.depth, pixels), 1e-9) - 1
+        resolved = is_on_mask(mask, pixels) & (depth > 0) & (behind < MEASUREMENT.coverage.same_surface_fraction)
         kept[unresolved[resolved]], unresolved = False, unresolved[~resolved]
     axes = views[len(views) // 2].camera.rotation
     return Coverage(positions[kept], normals[kept], colors[kept], is_seen[kept], size, axes)
 
 
 def _sample_patches(
-    view: Sight, shown: Bool[np.ndarray, "row col"], size: float, rng: np.random.Generator
+    view: ViewThumbnail, shown: Bool[np.ndarray, "row col"], size: float, rng: np.random.Generator
 ) -> tuple[np.ndarray, ...]:
     """Sample a view's surface evenly by area, and return the patches' positions, normals, colours and seen flags."""
     points, across, down, normals = (each.reshape(-1, 3) for each in view.spans())
@@ -151,8 +151,3 @@ def _voxel_downsample(size: float, positions: Positions, *parts: np.ndarray) -> 
     order = np.argsort(~parts[-1], kind="stable")
     voxels = np.floor(positions[order] / size).astype(np.int64) @ (1, 1 << 21, 1 << 42)
     return tuple(each[order[np.unique(voxels, return_index=True)[1]]] for each in (positions, *parts))
-
-
-EDGE_ON_DEGREES = MEASUREMENT.coverage.max_view_angle_deg  # ALIAS
-run_coverage = measure_run_coverage  # ALIAS
-coverage_of = compute_coverage  # ALIAS

@@ -12,10 +12,10 @@ from jaxtyping import Bool, Float, Float32, UInt8
 
 from endo4d.backends.cpu.forward import render_planes
 from endo4d.backends.gaussians import COVERAGE, DEPTH, MEAN
-from endo4d.backends.threads import side_by_side
+from endo4d.backends.threads import map_in_parallel
 from endo4d.estimate.tracks.states import HIDDEN, LOST, OUTSIDE, SEEN
 from endo4d.geometry.camera import Camera
-from endo4d.imaging.sampling import lands_on, sample, size_within
+from endo4d.imaging.sampling import is_on_mask, limit_size, sample_bilinear
 from endo4d.measurement.options import MEASUREMENT
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.window import Window
@@ -52,16 +52,16 @@ class Visibility:
         size = np.array([camera.width, camera.height])
         inside = camera.contains(pixels, depth)
         pixels = pixels.clip(0, size - 1)
-        is_visible = lands_on(masks.tissue(time), pixels) & (not shows_nothing)
-        is_visible &= depth < MEASUREMENT.visibility.max_depth_ratio * sample(
+        is_visible = is_on_mask(masks.tissue(time), pixels) & (not shows_nothing)
+        is_visible &= depth < MEASUREMENT.visibility.max_depth_ratio * sample_bilinear(
             max_depth, (pixels + 0.5) * (coarse.width, coarse.height) / size - 0.5
         )
-        states = np.where(inside & lands_on(masks.aperture, pixels), np.where(is_visible, SEEN, HIDDEN), OUTSIDE)
+        states = np.where(inside & is_on_mask(masks.aperture, pixels), np.where(is_visible, SEEN, HIDDEN), OUTSIDE)
         return states.astype(np.uint8).reshape(points.shape[:-1])
 
     def states(self, paths: Float[np.ndarray, "frame *n 3"]) -> UInt8[np.ndarray, "frame *n"]:
         """Return the state of each path in every frame of the run."""
-        return np.stack(list(side_by_side(lambda now: self.state(*now), zip(paths, self._run.frames, strict=True))))
+        return np.stack(list(map_in_parallel(lambda now: self.state(*now), zip(paths, self._run.frames, strict=True))))
 
     def evidence(self, states: UInt8[np.ndarray, "frame *n"]) -> UInt8[np.ndarray, "frame *n"]:
         """Return an index into `EVIDENCE` for each state. Only training frames count as having shown tissue."""
@@ -92,10 +92,10 @@ class Visibility:
     def _render_max_depth(self, frame: float) -> tuple[Camera, Camera, Float32[np.ndarray, "row col"]]:
         """Return the camera at the masks' size, a coarse copy, and the maximum depth round each coarse pixel."""
         camera = self._run.camera(frame).resized(*self._run.record.working_size)
-        coarse = camera.resized(*size_within((camera.height, camera.width), MEASUREMENT.visibility.coarse_side_px))
+        coarse = camera.resized(*limit_size((camera.height, camera.width), MEASUREMENT.visibility.coarse_side_px))
         # On the coarse grid itself every splat would grow, and a stray one in front would occlude its neighbours.
         render_camera = camera.resized(
-            *size_within(
+            *limit_size(
                 (camera.height, camera.width),
                 max(MEASUREMENT.visibility.min_render_side_px, max(camera.width, camera.height) // 2),
             )
@@ -105,7 +105,3 @@ class Visibility:
         kernel = np.ones((2 * -(-render_camera.width // coarse.width) + 1,) * 2, np.uint8)
         size = coarse.width, coarse.height
         return camera, coarse, cv2.resize(cv2.dilate(depth, kernel), size, interpolation=cv2.INTER_NEAREST_EXACT)
-
-
-NEVER = NEVER_SEEN  # ALIAS
-MARK_WORDS = NEVER_SEEN_LABEL  # ALIAS

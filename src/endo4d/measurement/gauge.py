@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Bool, Float, UInt8
 
 from endo4d.errors import Endo4dError
-from endo4d.estimate.tracks.spread import Paths
+from endo4d.estimate.tracks.spread import PointPaths
 from endo4d.estimate.tracks.states import LOST
 from endo4d.measurement.material import Material
 from endo4d.measurement.options import MEASUREMENT
@@ -98,8 +98,8 @@ class MeasurementContext:
         return [*self.tracked.run.record.frames, self.reference]
 
     def evaluate(
-        self, material: Material, compute: Callable[[Paths], Columns], *, in_world: bool = False
-    ) -> tuple[Paths, Columns, Columns]:
+        self, material: Material, compute: Callable[[PointPaths], Columns], *, in_world: bool = False
+    ) -> tuple[PointPaths, Columns, Columns]:
         """Return the material's paths at `times`, the columns that `compute` makes of them, and their errors.
 
         Set `in_world` for columns that change when all tissue moves rigidly, such as displacements.
@@ -209,9 +209,3 @@ def limit_evidence_to_reference(
 def build_change_columns(name: str, values: Float[np.ndarray, "time item"]) -> dict[str, np.ndarray]:
     """Return a column and its `change` since the reference, from values whose last row is the reference frame's."""
     return {name: values[:-1], "change": values[:-1] - values[-1]}
-
-
-MOST_STRETCH = MEASUREMENT.strain.max_stretch  # ALIAS
-is_beyond_tissue = is_implausible_strain  # ALIAS
-beyond_tissue = describe_implausible_strain  # ALIAS
-refuse_past = check_limit  # ALIAS

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from endo4d.errors import Endo4dError
-from endo4d.estimate.tracks.spread import Paths
+from endo4d.estimate.tracks.spread import PointPaths
 from endo4d.measurement import surface
 from endo4d.measurement.gauge import (
     LENGTH,
@@ -43,7 +43,7 @@ def measure_distances(context: MeasurementContext) -> Readings:
     names, pairs = _list_pairs(context, MAX_PAIRS)
     one, other = pairs
 
-    def compute(paths: Paths) -> Columns:
+    def compute(paths: PointPaths) -> Columns:
         return build_change_columns(
             "distance", np.stack([np.linalg.norm(now[one] - now[other], axis=1) for now in paths])
         )
@@ -149,7 +149,7 @@ def compute_strain_columns(rings: Float[np.ndarray, "time *n ring 3"]) -> Column
     return {"strain_max": strains[..., 0], "strain_min": strains[..., 1]}
 
 
-def _measure_polyline(name: str, line: Paths) -> Columns:
+def _measure_polyline(name: str, line: PointPaths) -> Columns:
     return build_change_columns(name, np.linalg.norm(np.diff(line, axis=1), axis=2).sum(1))
 
 
@@ -175,6 +175,3 @@ def _list_pairs(context: MeasurementContext, limit: int) -> tuple[list[str], Int
 
 def _build_vector_columns(name: str, prefix: str, vectors: Float[np.ndarray, "frame item 3"]) -> dict[str, np.ndarray]:
     return {name: np.linalg.norm(vectors, axis=2)} | {prefix + axis: vectors[..., k] for k, axis in enumerate("XYZ")}
-
-
-strain_columns = compute_strain_columns  # ALIAS

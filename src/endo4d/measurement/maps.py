@@ -12,7 +12,7 @@ from jaxtyping import Bool, Float32, UInt8
 from endo4d.errors import Endo4dError
 from endo4d.estimate.tracks.states import SEEN
 from endo4d.geometry.camera import Camera
-from endo4d.imaging.legends import GREY, Legend, RgbImage, colored, hatched, with_legend
+from endo4d.imaging.legends import GREY, Legend, RgbImage, add_hatching, add_legend, apply_colormap
 from endo4d.measurement.evidence import EVIDENCE, NEVER_SEEN, SEEN_ANOTHER_TIME, SEEN_NOW, Visibility
 from endo4d.measurement.gauge import describe_implausible_strain, is_implausible_strain
 from endo4d.measurement.lengths import compute_strain_columns
@@ -135,7 +135,7 @@ class Maps:
     def colors(self, kind: MapKind, values: Values, span: tuple[float, float], time: float, camera: Camera) -> RgbImage:
         """Colour a map of depth, displacement or strain. Strain that is within its error is grey."""
         first = _get_first_channel(np.nan_to_num(values))
-        colors = colored(first, *span)
+        colors = apply_colormap(first, *span)
         if kind == "strain" and self.uncertainty.is_known:
             colors[np.abs(first) <= self.strain_errors(time, camera)] = GREY
         return colors
@@ -151,7 +151,7 @@ class Maps:
 
     def image(self, kind: MapKind, values: Values, span: tuple[float, float], time: float, camera: Camera) -> RgbImage:
         """Return the coloured map with its legend below."""
-        return with_legend(self.picture(kind, values, span, time, camera), self.legend(kind, span, time))
+        return add_legend(self.picture(kind, values, span, time, camera), self.legend(kind, span, time))
 
     def picture(
         self, kind: MapKind, values: Values, span: tuple[float, float], time: float, camera: Camera
@@ -164,7 +164,7 @@ class Maps:
             colors = np.rint(127.5 + 127.5 * known * (1, -1, -1)).astype(np.uint8)
         else:
             colors = self.colors(kind, values, span, time, camera)
-        return hatched(colors * drawn, self._find_filled_in(kind, time, camera) & drawn[..., 0])
+        return add_hatching(colors * drawn, self._find_filled_in(kind, time, camera) & drawn[..., 0])
 
     def legend(self, kind: MapKind, span: tuple[float, float], time: float) -> Legend:
         """Return the legend for a map with this colour range."""
@@ -213,6 +213,3 @@ def _choose_depth_range(depths: Float32[np.ndarray, " n"]) -> tuple[float, float
 
 def _get_first_channel(values: Values) -> Float32[np.ndarray, "row col"]:
     return np.atleast_3d(values)[..., 0]
-
-
-strain_span = choose_strain_range  # ALIAS

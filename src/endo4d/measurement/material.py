@@ -16,12 +16,12 @@ from numpy.typing import ArrayLike
 from endo4d.backends.cpu.forward import render_planes
 from endo4d.backends.gaussians import COVERAGE, DEPTH, MEAN
 from endo4d.errors import Endo4dError
-from endo4d.estimate.tracks.texture import spread
+from endo4d.estimate.tracks.texture import weighted_blur
 from endo4d.geometry.camera import Camera
 from endo4d.geometry.nearest import build_tree
-from endo4d.imaging.sampling import sample, size_within
+from endo4d.imaging.sampling import limit_size, sample_bilinear
 from endo4d.measurement.options import MEASUREMENT
-from endo4d.model.motion import Ties
+from endo4d.model.motion import PointBinding
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.window import Window
 
@@ -34,7 +34,7 @@ MAX_POSITIONS = 200_000_000
 class TableBinding:
     """The binding of some points to the nodes of one window's table of motion."""
 
-    ties: Ties
+    ties: PointBinding
     """Each point's nodes and their weights."""
     miss: Positions
     """The residual that the nodes leave. Adding it makes each path pass exactly through the position that was bound."""
@@ -100,7 +100,7 @@ class Material:
         chains = []
         for home in np.unique(home_windows).tolist():
             bindings = [binding for index, binding in homes if index == home]
-            ties = Ties(*map(np.concatenate, zip(*(binding.ties for binding in bindings), strict=True)))
+            ties = PointBinding(*map(np.concatenate, zip(*(binding.ties for binding in bindings), strict=True)))
             chains.append({home: TableBinding(ties, np.concatenate([binding.miss for binding in bindings]))})
         flat = home_windows.argsort(kind="stable").argsort()[indices].reshape(-1, *parts[0]._shape[1:])[order]
         return cls(parts[0]._run, chains, flat.ravel(), np.concatenate([part.picked_in for part in parts])[order])
@@ -199,7 +199,7 @@ class DepthRatios:
         if not target.record.depth_is_prior or target.record.is_live:
             return None
         camera = run.camera(frame).moved_to(target.pose(frame))
-        camera = camera.resized(*size_within((camera.height, camera.width), MEASUREMENT.binding.depth_ratio_side_px))
+        camera = camera.resized(*limit_size((camera.height, camera.width), MEASUREMENT.binding.depth_ratio_side_px))
         source_image, target_image = (
             render_planes(each.shape_at(frame), camera.moved_to(each.pose(frame))) for each in (source, target)
         )
@@ -210,18 +210,15 @@ class DepthRatios:
         # The surfaces' detail differs by noise, which would read as strain between neighbouring points.
         return cls(
             camera,
-            1 + spread(ratios[..., None] - 1, both.astype(np.float32), MEASUREMENT.binding.depth_ratio_blur_px)[..., 0],
+            1
+            + weighted_blur(ratios[..., None] - 1, both.astype(np.float32), MEASUREMENT.binding.depth_ratio_blur_px)[
+                ..., 0
+            ],
             True,
         )
 
     def move_onto_surface(self, positions: Positions) -> Positions:
         """Move positions along their rays from the source window's surface to the target window's."""
         camera, (pixels, depth) = self.camera, self.camera.project(positions)
-        ratios = np.where(camera.contains(pixels, depth) | self.holds_outside, sample(self.image, pixels), 1)
+        ratios = np.where(camera.contains(pixels, depth) | self.holds_outside, sample_bilinear(self.image, pixels), 1)
         return camera.position + (positions - camera.position) * ratios[:, None]
-
-
-REACH = MEASUREMENT.binding.max_distance_fraction  # ALIAS
-SETTLING = MEASUREMENT.binding.settling_frames  # ALIAS
-Anchor = TableBinding  # ALIAS
-seam_step = compute_seam_transform  # ALIAS

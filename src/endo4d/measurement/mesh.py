@@ -8,7 +8,7 @@ from jaxtyping import Float, Float32, Int, UInt8
 
 from endo4d.errors import Endo4dError
 from endo4d.estimate.tracks.states import LOST, SEEN
-from endo4d.imaging.sampling import lands_on, sample
+from endo4d.imaging.sampling import is_on_mask, sample_bilinear
 from endo4d.measurement.evidence import Visibility
 from endo4d.measurement.gauge import is_implausible_strain
 from endo4d.measurement.options import MEASUREMENT
@@ -41,7 +41,7 @@ class Mesh:
         self._rest = self._material.at([self.reference])[0]
         self._rest_tangents = _compute_grid_tangents(self._rest)
         aperture = cv2.resize(visible.window.masks.aperture.view(np.uint8), (self.camera.width, self.camera.height)) > 0
-        usable = lands_on(visible.drawn() & aperture, grid.reshape(-1, 2))
+        usable = is_on_mask(visible.drawn() & aperture, grid.reshape(-1, 2))
         index = np.arange(len(usable)).reshape(grid.shape[:2])
         a, b, c, d = index[:-1, :-1], index[1:, :-1], index[:-1, 1:], index[1:, 1:]
         triangles = np.stack([a, b, c, c, b, d], 2).reshape(-1, 3)
@@ -87,8 +87,10 @@ class Mesh:
     def colors(self, frame: float, positions: Float[np.ndarray, "vertex 3"]) -> UInt8[np.ndarray, "vertex 3"]:
         """Return the vertices' rendered colours in a frame. A vertex that is not in view keeps its reference colour."""
         view, (pixels, depth) = self.run.render(frame), self.run.camera(frame).project(positions)
-        faced = lands_on(view.coverage > 0.05, pixels) & (np.abs(sample(view.depth, pixels) - depth) < 0.05 * depth)
-        return np.where(faced[:, None], sample(view.color, pixels), sample(self.texture, self.pixels))
+        faced = is_on_mask(view.coverage > 0.05, pixels) & (
+            np.abs(sample_bilinear(view.depth, pixels) - depth) < 0.05 * depth
+        )
+        return np.where(faced[:, None], sample_bilinear(view.color, pixels), sample_bilinear(self.texture, self.pixels))
 
     def _get_grid(self, frame: float) -> Float[np.ndarray, "row col 3"]:
         return self._grids[frame] if frame in self._grids else self._material.at([frame])[0]

@@ -13,13 +13,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from endo4d.files import atomically
-from endo4d.imaging.lettering import list_families
+from endo4d.files import write_atomically
+from endo4d.imaging.lettering import list_font_families
 from endo4d.measurement.evidence import EVIDENCE, SEEN_NOW
 from endo4d.measurement.options import MEASUREMENT
 from endo4d.measurement.quantities import Measurement
 from endo4d.measurement.summary import list_main_columns
-from endo4d.overrides import ignoring_warnings, setting
+from endo4d.overrides import ignore_warnings, override_setting
 
 _STYLES = dict(zip(EVIDENCE.tolist(), ["solid", "dashed", "dotted"], strict=True))
 _PANELS = {"strain": ["strain_max", "strain_min"], "region": ["strain_mean", "strain_peak", "strain_rate", "area"]}
@@ -38,8 +38,10 @@ _TITLES = {
 def write_plot(measurement: Measurement, path: Path) -> None:
     """Write a PNG of the first few items, dashed or dotted where the tissue is not seen."""
     with (
-        _override_style({"font.family": list_families("".join(measurement.names[: MEASUREMENT.max_listed_items]))}),
-        atomically(path) as written,
+        _override_style(
+            {"font.family": list_font_families("".join(measurement.names[: MEASUREMENT.max_listed_items]))}
+        ),
+        write_atomically(path) as written,
     ):
         _build_figure(measurement).savefig(written, format="png", dpi=110)
 
@@ -48,7 +50,7 @@ def draw_svg_plot(measurement: Measurement, max_items: int, width: float = 3) ->
     """Return an `<svg>` element for a narrow panel, with the main columns of the first `max_items` items by frame."""
     names, columns = [name[:18] for name in measurement.names[:max_items]], list_main_columns(measurement)
     with _override_style(
-        {"svg.fonttype": "none", "font.size": 8, "font.family": [*list_families("".join(names)), "sans-serif"]}
+        {"svg.fonttype": "none", "font.size": 8, "font.family": [*list_font_families("".join(names)), "sans-serif"]}
     ):
         figure = Figure((width, 0.75 + 1.3 * len(columns) + 0.09 * len(names)), layout="constrained")
         _draw_panels(figure, measurement, columns, measurement.frames, len(names))[-1].set_xlabel("frame")
@@ -64,9 +66,9 @@ def _override_style(style: dict[Any, Any]) -> AbstractContextManager[object]:
     style = {"text.parse_math": False, **style}
     for key, value in style.items():
         stack.enter_context(
-            setting(("matplotlib", key), partial(rcParams.get, key), partial(rcParams.__setitem__, key), value)
+            override_setting(("matplotlib", key), partial(rcParams.get, key), partial(rcParams.__setitem__, key), value)
         )
-    stack.enter_context(ignoring_warnings(r"matplotlib|endo4d\.measurement\.plot"))
+    stack.enter_context(ignore_warnings(r"matplotlib|endo4d\.measurement\.plot"))
     return stack
 
 
@@ -138,7 +140,3 @@ def _add_legend(figure: Figure, names: list[str], location: str, columns: int) -
     handles = [Line2D([], [], color=f"C{index}") for index in range(len(names))]
     handles += [Line2D([], [], color="0.3", linestyle=style) for style in _STYLES.values()]  # type: ignore[arg-type]
     figure.legend(handles, [*names, *_STYLES], loc=location, ncols=columns)  # type: ignore[call-overload]
-
-
-_styled = _override_style  # ALIAS
-_figure = _build_figure  # ALIAS

@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float, Int
 from numpy.typing import ArrayLike
 
 from endo4d.data.pixel_table import POINT_ALIASES, is_in_world, read_pixel_table
-from endo4d.data.table import Row, points_at_most
+from endo4d.data.table import Row, make_point_limit_check
 from endo4d.errors import Endo4dError
 
 if TYPE_CHECKING:  # so that live tracking starts without importing PyTorch
@@ -55,7 +55,7 @@ class Points:
     @classmethod
     def read(cls, path: Path, max_points: int = MAX_POINTS, *, with_corrections: bool = False) -> "Points":
         """Read a point file. With `with_corrections`, a point may have rows in several frames, or give X, Y and Z."""
-        lines, count = dict[str, int](), points_at_most(max_points)
+        lines, count = dict[str, int](), make_point_limit_check(max_points)
 
         def check(row: Row) -> None:
             count(row)
@@ -207,6 +207,3 @@ def _choose_picks(rows: list[Row]) -> list[Row]:
             raise row.error(cause, "keep one row, or give each point its own name")
     inside = [row for row in rows if row.text("state").lower() != "outside"] or rows[:1]
     return inside[next((index for index, row in enumerate(inside) if _is_seen(row)), 0) :]
-
-
-ALIASES = COLUMN_ALIASES  # ALIAS

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 import numpy as np
 from jaxtyping import Float, Int, Shaped
 
-from endo4d.data.numbers import parse_lone_number
+from endo4d.data.numbers import parse_ungrouped_number
 from endo4d.errors import Endo4dError, check_choice
-from endo4d.estimate.tracks.states import INTERVAL, LOST, OUTSIDE
+from endo4d.estimate.tracks.states import LOST, OUTSIDE, STDS_PER_INTERVAL
 from endo4d.measurement.evidence import EVIDENCE, NEVER_SEEN, SEEN_ANOTHER_TIME
 from endo4d.measurement.gauge import MeasurementContext, Readings
 from endo4d.measurement.lengths import (
@@ -165,7 +165,7 @@ def measure_tracked(
     for name, error in readings.errors.items() if is_on_tool else ():
         readings.errors[name] = np.hypot(
             error,
-            INTERVAL
+            STDS_PER_INTERVAL
             * MEASUREMENT.known_length.on_tool_std_fraction
             * readings.units[name].length_power
             * readings.columns[name],
@@ -227,7 +227,7 @@ def _compute_known_scale(tracked: TrackedPoints, first: str, second: str, length
     """Check `--known-length`, and return the scale at which the two named points lie `length` millimetres apart."""
     run, points, flag = tracked.run, tracked.points, "--known-length"
     try:
-        millimetres = parse_lone_number(length.lower().removesuffix("mm")) if isinstance(length, str) else length
+        millimetres = parse_ungrouped_number(length.lower().removesuffix("mm")) if isinstance(length, str) else length
     except ValueError:
         raise Endo4dError(flag, f"{length!r} is not a number", "give POINT POINT MM") from None
     if run.unit == "mm":
@@ -251,7 +251,3 @@ def _compute_known_scale(tracked: TrackedPoints, first: str, second: str, length
         ends = run.camera(frame).unproject(pixels, np.full(2, depths.mean()))
     ruler = tracked.tie(lambda visible, pixels: pixels, pair)
     return _KnownScale(millimetres / float(np.linalg.norm(ends[1] - ends[0])), ruler, is_on_tool)
-
-
-shape_caveats = list_shape_caveats  # ALIAS
-reference_frame = resolve_reference_frame  # ALIAS

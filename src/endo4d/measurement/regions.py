@@ -6,8 +6,8 @@ import numpy as np
 from jaxtyping import Float, Int, UInt8
 
 from endo4d.errors import Endo4dError
-from endo4d.estimate.tracks.spread import Paths
-from endo4d.estimate.tracks.states import INTERVAL
+from endo4d.estimate.tracks.spread import PointPaths
+from endo4d.estimate.tracks.states import STDS_PER_INTERVAL
 from endo4d.measurement import surface
 from endo4d.measurement.gauge import (
     LENGTH,
@@ -55,7 +55,7 @@ class _Region:
     pixels: Float[np.ndarray, "node 2"]
     triangles: Int[np.ndarray, "triangle 3"]
 
-    def compute_area_columns(self, nodes_over_time: Paths) -> Columns:
+    def compute_area_columns(self, nodes_over_time: PointPaths) -> Columns:
         """Return the area at each time, and its change since the reference frame."""
         return build_change_columns(
             "area", np.array([surface.measure_mesh_area(nodes, self.triangles) for nodes in nodes_over_time])
@@ -95,7 +95,7 @@ def measure_regions(context: MeasurementContext) -> Readings:
         )
         if strain_errors:
             rate_std = estimate_rate_variation(_find_motion_modes(rings[:-1]), context.clock)
-            strain_errors["rate"] = np.hypot(strain_errors["rate"], INTERVAL * rate_std)
+            strain_errors["rate"] = np.hypot(strain_errors["rate"], STDS_PER_INTERVAL * rate_std)
         names.append(name)
         items.append({column: (strain | area)[column] for column in _UNITS})
         errors.append({column: (strain_errors | area_errors)[column] for column in _UNITS if context.with_errors})
@@ -136,7 +136,7 @@ def _measure_region_area(
     return region.name, columns, errors, find_item_evidence(context.tracked, nodes_over_time[:-1], region.members)
 
 
-def _compute_strain_and_rhythm(context: MeasurementContext, rings: Paths) -> Columns:
+def _compute_strain_and_rhythm(context: MeasurementContext, rings: PointPaths) -> Columns:
     strains, motion = compute_strain_columns(rings)["strain_max"], _find_motion_modes(rings[:-1])
     mean, rate = strains.mean(1), estimate_cycle_rate(motion, context.clock)
     constant = {
@@ -152,7 +152,7 @@ def _compute_strain_and_rhythm(context: MeasurementContext, rings: Paths) -> Col
     } | {name: np.full(len(mean), value) for name, value in constant.items()}
 
 
-def _find_motion_modes(rings: Paths) -> Float[np.ndarray, "frame mode"]:
+def _find_motion_modes(rings: PointPaths) -> Float[np.ndarray, "frame mode"]:
     """Return the time courses of the four largest PCA modes of motion, scaled to the points' RMS displacement."""
     paths = rings.mean(2).reshape(len(rings), -1)
     time_courses, singular_values, _ = np.linalg.svd(paths - paths.mean(0), full_matrices=False)

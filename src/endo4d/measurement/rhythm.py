@@ -70,7 +70,3 @@ def _find_period(differences: Float[np.ndarray, "time mode"], smoothing: float) 
     ).any():
         return None
     return int(lags[correlation[lags] >= MEASUREMENT.rhythm.min_peak_fraction * correlation[lags].max()][0])
-
-
-cycle_rate = estimate_cycle_rate  # ALIAS
-amplitude = estimate_amplitude  # ALIAS

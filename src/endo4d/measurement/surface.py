@@ -89,8 +89,3 @@ def is_simple_polygon(corners: Float[np.ndarray, "corner 2"]) -> bool:
 
 def _choose_spacing_px(camera: Camera) -> float:
     return max(MEASUREMENT.surface.spacing_fraction * max(camera.width, camera.height), 2)
-
-
-region_net = triangulate_polygon  # ALIAS
-area = measure_mesh_area  # ALIAS
-is_simple = is_simple_polygon  # ALIAS

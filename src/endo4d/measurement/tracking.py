@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped, UInt8
 
-from endo4d.data.lens import stored_errors
+from endo4d.data.lens import propagate_std_to_stored
 from endo4d.errors import Endo4dError
-from endo4d.estimate.tracks.spread import Spread
+from endo4d.estimate.tracks.spread import PathUncertainty
 from endo4d.estimate.tracks.states import BENEATH, HIDDEN, LOST, OUTSIDE, SEEN, STATES, UNMATCHED
 from endo4d.measurement.corrections import apply_corrections
 from endo4d.measurement.evidence import EVIDENCE, NEVER_SEEN, SEEN_ANOTHER_TIME, Visibility
@@ -143,7 +143,7 @@ class TrackedPoints:
         return np.sqrt(self.uncertainty.variances(picks, frames)[..., 0])
 
     @cached_property
-    def spread(self) -> Spread:
+    def spread(self) -> PathUncertainty:
         """The standard deviations of the paths. They exist only if `uncertainty.is_known`."""
         return self.uncertainty.spread(self.material, self.run.frames, self.paths)
 
@@ -170,7 +170,9 @@ class TrackedPoints:
         pixel_errors = position_errors = None
         if errors:
             lens = self.run.camera(self.run.frames[0])
-            pixel_errors = stored_errors(self.run.record.stored_eye, lens, pinhole, self.spread.pixel_errors())
+            pixel_errors = propagate_std_to_stored(
+                self.run.record.stored_eye, lens, pinhole, self.spread.pixel_errors()
+            )
             position_errors = self.uncertainty.position_errors(self.spread, self.run.frames, self.paths)
         return Tracks(
             names=self.points.names,

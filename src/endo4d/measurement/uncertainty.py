@@ -13,18 +13,18 @@ from jaxtyping import Bool, Float
 from numpy.typing import ArrayLike
 
 from endo4d.errors import Endo4dError
-from endo4d.estimate.poses.shared_motion import SHARED_MOTION
-from endo4d.estimate.tracks.drift import DRIFT
-from endo4d.estimate.tracks.spread import Paths, Spread, with_other_focal
-from endo4d.estimate.tracks.states import INTERVAL, most_error
-from endo4d.geometry.timeline import evenly
+from endo4d.estimate.poses.options import POSES
+from endo4d.estimate.tracks.options import TRACKING
+from endo4d.estimate.tracks.spread import PathUncertainty, PointPaths, perturb_by_focal_error
+from endo4d.estimate.tracks.states import STDS_PER_INTERVAL, max_error_px
+from endo4d.geometry.timeline import pick_evenly
 from endo4d.measurement.camera_doubt import CameraUncertainty
 from endo4d.measurement.corrections import CorrectedMaterial
 from endo4d.measurement.material import Material, TableBinding
 from endo4d.measurement.options import MEASUREMENT
 from endo4d.measurement.solid.buried import SubsurfaceMaterial
 from endo4d.runs.fitted import FittedRun
-from endo4d.runs.ruler import RULER
+from endo4d.runs.options import RUNS
 from endo4d.runs.window import Window
 
 Columns = dict[str, np.ndarray]
@@ -58,7 +58,7 @@ class Uncertainty:
             remedy = "fit it anew with --preset default or fast" if self._run.finished else "finish it with --resume"
             raise Endo4dError(self._run.folder, cause, remedy)
 
-    def spread(self, material: Material, frames: ArrayLike, paths: Paths) -> Spread:
+    def spread(self, material: Material, frames: ArrayLike, paths: PointPaths) -> PathUncertainty:
         """Return the standard deviations of a material's `paths`, which are its positions at `frames`."""
         run, frames = self._run, np.asarray(frames, float)
         if isinstance(material, SubsurfaceMaterial):
@@ -83,7 +83,9 @@ class Uncertainty:
         distance = np.linalg.norm(rays, axis=-1) + 1e-30
         depth = np.stack([np.abs(ray @ camera.rotation[:, 2]) for ray, camera in zip(rays, cameras, strict=True)])
         pixel_size, side = (depth + 1e-30) / cameras[0].fx, max(cameras[0].width, cameras[0].height)
-        drift = np.minimum(np.abs(drift) * self._to_source**2, (DRIFT.max_deviation * side) ** 2) * pixel_size**2
+        drift = (
+            np.minimum(np.abs(drift) * self._to_source**2, (TRACKING.drift.max_deviation * side) ** 2) * pixel_size**2
+        )
         across, along = np.sqrt(variances[..., 0] * (1 - np.exp(-np.abs(since))) + drift), np.sqrt(variances[..., 1])
         in_gap = np.reshape([run.gap_at(frame) is not None for frame in frames], (-1, *[1] * picked.ndim))
         min_std = (
@@ -103,14 +105,16 @@ class Uncertainty:
                 (
                     ((paths - at_contact) ** 2).sum(-1)
                     for at_contact in material.at(
-                        evenly(np.array(run.ruler.frames), MEASUREMENT.uncertainty.max_contact_frames)
+                        pick_evenly(np.array(run.ruler.frames), MEASUREMENT.uncertainty.max_contact_frames)
                     )
                 ),
             )
-            prior_std = np.sqrt(prior_std**2 + RULER.unseen_motion**2 * moved)
-        return Spread(across, along, prior_std, rays / distance[..., None], pixel_size)
+            prior_std = np.sqrt(prior_std**2 + RUNS.ruler.unseen_motion**2 * moved)
+        return PathUncertainty(across, along, prior_std, rays / distance[..., None], pixel_size)
 
-    def _compute_prior_stds(self, frames: Float[np.ndarray, " time"], paths: Paths) -> Float[np.ndarray, "time *n"]:
+    def _compute_prior_stds(
+        self, frames: Float[np.ndarray, " time"], paths: PointPaths
+    ) -> Float[np.ndarray, "time *n"]:
         """Return the relative standard deviation of depth that a monocular prior, or a scale from tools, adds."""
         run = self._run
         if run.ruler:
@@ -119,7 +123,7 @@ class Uncertainty:
         return np.reshape([run.window_at(frame).record.depth_error for frame in frames], (-1, *[1] * (paths.ndim - 2)))
 
     def _sample_prior_errors(
-        self, frames: Float[np.ndarray, " time"], paths: Paths, side: float, rng: np.random.Generator
+        self, frames: Float[np.ndarray, " time"], paths: PointPaths, side: float, rng: np.random.Generator
     ) -> Iterator[Float[np.ndarray, "time n"]]:
         """Yield random fields of that depth error, with unit variance. `side` is the view's width in the run's unit."""
         if not (ruler := self._run.ruler):
@@ -141,7 +145,7 @@ class Uncertainty:
         """Return each frame's own variances across and along the ray, which do not depend on the frame of the pick."""
         now, side = self._gather_variances(material, frames), max(self._run.record.working_size)
         pixel_sizes = [_get_pixel_size(self._run.window_at(frame)) for frame in frames]
-        drift = np.minimum(now[..., 2], (DRIFT.max_deviation * side) ** 2)
+        drift = np.minimum(now[..., 2], (TRACKING.drift.max_deviation * side) ** 2)
         now[..., 0] += (drift.T * np.square(pixel_sizes)).T
         return now[..., :2]
 
@@ -156,7 +160,7 @@ class Uncertainty:
         """Return the constants with which the web page's player turns `variances` into the error of a distance."""
         lens = self._run.record.lens
         return {
-            "interval": INTERVAL,
+            "interval": STDS_PER_INTERVAL,
             "atASeam": self._seam_variance_fraction,
             "beyondShare": MEASUREMENT.uncertainty.extrapolation_std_fraction,
             "beyondPixels": MEASUREMENT.uncertainty.extrapolation_margin_fraction * max(self._run.record.working_size),
@@ -164,15 +168,15 @@ class Uncertainty:
             "shares": MEASUREMENT.uncertainty.variance_fractions,
             "focalStd": self._run.record.focal_std,
             "guessLength": MEASUREMENT.uncertainty.prior_correlation_length_fraction,
-            "lostPixels": most_error(max(lens.width, lens.height)),
+            "lostPixels": max_error_px(max(lens.width, lens.height)),
         }
 
-    def is_lost(self, stds: Spread) -> Bool[np.ndarray, "time *n"]:
+    def is_lost(self, stds: PathUncertainty) -> Bool[np.ndarray, "time *n"]:
         """Return where a point's 90% interval in the image is too wide for it to count as tracked."""
         lens = self._run.record.lens
-        return INTERVAL * stds.across / stds.pixel > most_error(max(lens.width, lens.height))
+        return STDS_PER_INTERVAL * stds.across / stds.pixel > max_error_px(max(lens.width, lens.height))
 
-    def position_errors(self, stds: Spread, frames: ArrayLike, paths: Paths) -> Paths:
+    def position_errors(self, stds: PathUncertainty, frames: ArrayLike, paths: PointPaths) -> PointPaths:
         """Return the half-widths of the 90% intervals of X, Y and Z, including the camera's own uncertainty."""
         frames = np.asarray(frames, float)
         variances = (self._perturb_focal_length(frames, paths) - paths) ** 2
@@ -180,14 +184,17 @@ class Uncertainty:
         ambiguity = np.max(
             [np.abs(other - paths) for other in self._camera_uncertainty.alternative_paths(frames, paths)], 0
         )
-        return np.sqrt(stds.position_errors() ** 2 + INTERVAL**2 * variances) + SHARED_MOTION.reading_margin * ambiguity
+        return (
+            np.sqrt(stds.position_errors() ** 2 + STDS_PER_INTERVAL**2 * variances)
+            + POSES.shared_motion.reading_margin * ambiguity
+        )
 
     def errors(
         self,
         material: Material,
         frames: ArrayLike,
-        paths: Paths,
-        compute: Callable[[Paths], Columns],
+        paths: PointPaths,
+        compute: Callable[[PointPaths], Columns],
         draws: int = 32,
         *,
         in_world: bool = False,
@@ -205,7 +212,7 @@ class Uncertainty:
             ends, ruler_frame = ruler.at(frames), np.abs(frames - ruler.picked_in[0]).argmin()
             stds, all_paths = stds.beside(self.spread(ruler, frames, ends)), np.concatenate([all_paths, ends], 1)
 
-        def compute_changes(moved: Paths) -> Columns:
+        def compute_changes(moved: PointPaths) -> Columns:
             if ruler:
                 lengths = np.linalg.norm(
                     [each[ruler_frame, -1] - each[ruler_frame, -2] for each in (all_paths, moved)], axis=1
@@ -222,24 +229,28 @@ class Uncertainty:
             drift = self._camera_uncertainty.sample_drift(frames, rng)[:, None] if in_world else 0
             for name, change in compute_changes(perturbed + drift).items():
                 variances[name] += change**2 / draws
-        errors = {name: INTERVAL * np.sqrt(variance) for name, variance in variances.items()}
+        errors = {name: STDS_PER_INTERVAL * np.sqrt(variance) for name, variance in variances.items()}
         if in_world:
             one, other = map(compute_changes, self._camera_uncertainty.alternative_paths(frames, all_paths))
             for name in errors:
-                errors[name] += SHARED_MOTION.reading_margin * np.maximum(one[name], other[name])
+                errors[name] += POSES.shared_motion.reading_margin * np.maximum(one[name], other[name])
         return {name: np.where(np.isnan(values[name]), np.nan, errors[name]) for name in values}
 
     @cached_property
     def _camera_uncertainty(self) -> CameraUncertainty:
         return CameraUncertainty.from_run(self._run)
 
-    def _perturb_focal_length(self, frames: Float[np.ndarray, " time"], paths: Paths) -> Paths:
+    def _perturb_focal_length(self, frames: Float[np.ndarray, " time"], paths: PointPaths) -> PointPaths:
         """Return the paths as they would be with a focal length that is one standard deviation away."""
         if not any(std := self._run.record.focal_std):
             return paths
-        return np.stack([with_other_focal(self._run.camera(k), now, std) for k, now in zip(frames, paths, strict=True)])
+        return np.stack(
+            [perturb_by_focal_error(self._run.camera(k), now, std) for k, now in zip(frames, paths, strict=True)]
+        )
 
-    def _sample_perturbed_paths(self, stds: Spread, frames: np.ndarray, paths: Paths, draws: int) -> Iterator[Paths]:
+    def _sample_perturbed_paths(
+        self, stds: PathUncertainty, frames: np.ndarray, paths: PointPaths, draws: int
+    ) -> Iterator[PointPaths]:
         """Yield the paths plus Gaussian noise that is smooth in space and time, made from random Fourier features."""
         rng, lens = np.random.default_rng(0), self._run.record.lens
         side = float(np.median(stds.pixel[0])) * max(lens.width, lens.height)
@@ -305,6 +316,3 @@ def _sample_fourier_features(
         positions @ rng.standard_normal((positions.shape[1], MEASUREMENT.uncertainty.fourier_frequencies)) / length
     ).astype(np.float32)
     return np.hstack([np.cos(phases), np.sin(phases)]) / np.float32(MEASUREMENT.uncertainty.fourier_frequencies**0.5)
-
-
-UNCHECKED = UNANCHORED_WARNING  # ALIAS

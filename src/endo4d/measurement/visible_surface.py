@@ -10,7 +10,7 @@ from endo4d.backends.cpu.forward import render_planes
 from endo4d.backends.gaussians import COLOR, COVERAGE, DEPTH
 from endo4d.data.pixels import resize_tissue
 from endo4d.geometry.camera import Camera
-from endo4d.imaging.sampling import fill, sample, size_within
+from endo4d.imaging.sampling import inpaint_smoothly, limit_size, sample_bilinear
 from endo4d.measurement.material import Material, TableBinding
 from endo4d.measurement.options import MEASUREMENT
 from endo4d.runs.fitted import FittedRun
@@ -27,11 +27,11 @@ class VisibleSurface:
         self._render_camera, self._gaussians = run.as_fitted(self.camera), self.window.shape_at(frame)
         image = render_planes(self._gaussians, self._render_camera)
         self._drawn = image[COVERAGE] > 0
-        self._depth = fill(image[DEPTH], self._drawn)[..., None]
+        self._depth = inpaint_smoothly(image[DEPTH], self._drawn)[..., None]
 
     def grid(self, side: int) -> Float[np.ndarray, "row col 2"]:
         """Return an even grid of pixels over the image, with up to `side` samples along its longer side."""
-        size = size_within((self.camera.height, self.camera.width), side)
+        size = limit_size((self.camera.height, self.camera.width), side)
         return (self.camera.resized(*size).pixel_grid() + 0.5) * (self.camera.width, self.camera.height) / size - 0.5
 
     def drawn(self) -> Bool[np.ndarray, "row col"]:
@@ -65,7 +65,9 @@ class VisibleSurface:
 
     def _sample(self, image: np.ndarray, pixels: Float[np.ndarray, "*n 2"]) -> Float[np.ndarray, "*n channel"]:
         scale = self._render_camera.width / self.camera.width, self._render_camera.height / self.camera.height
-        return sample(image, (pixels.reshape(-1, 2) + 0.5) * scale - 0.5).reshape(*pixels.shape[:-1], image.shape[-1])
+        return sample_bilinear(image, (pixels.reshape(-1, 2) + 0.5) * scale - 0.5).reshape(
+            *pixels.shape[:-1], image.shape[-1]
+        )
 
 
 def fit_tangents(rings: Float[np.ndarray, "*n ring 3"]) -> Float[np.ndarray, "*n 3 2"]:
@@ -86,7 +88,3 @@ def compute_principal_strains(
     mean, product = (c * p - 2 * b * q + a * r) / (2 * determinant), (p * r - q * q) / determinant
     half_difference = np.sqrt(np.maximum(mean**2 - product, 0))
     return np.sqrt(np.maximum(np.stack([mean + half_difference, mean - half_difference], -1), 0)).round(7) - 1
-
-
-tangents = fit_tangents  # ALIAS
-principal_strains = compute_principal_strains  # ALIAS

@@ -20,8 +20,8 @@ from endo4d.backends.cpu.backend import CPU
 from endo4d.backends.gaussians import COLUMNS, MEAN
 from endo4d.backends.interface import Backend
 from endo4d.backends.reference.field import SPACE_PAIRS, LevelTable, Plane
-from endo4d.backends.replay import constant
-from endo4d.backends.threads import one_torch_thread
+from endo4d.backends.replay import get_device_constant
+from endo4d.backends.threads import limit_torch_threads
 from endo4d.geometry.timeline import KeyTimes
 from endo4d.model.lattice import LatticeSteps, bind_to_lattice
 
@@ -96,7 +96,7 @@ class FieldShape:
 
     def to_box(self, points: Float[Tensor, "n 3"]) -> Float[Tensor, "n 3"]:
         """Map world points into the planes' unit cube."""
-        affine = constant(self.box_from_world, points.device, points.dtype)
+        affine = get_device_constant(self.box_from_world, points.device, points.dtype)
         return torch.addmm(affine[:, 3], points, affine[:, :3].T)
 
 
@@ -167,7 +167,10 @@ class Field:
             lines = torch.cat([p @ w for p, w in zip(lines.split(shape.line_sizes(), 1), time_weights, strict=True)], 1)
             lines = lines + self.tensors["first_bias"] / len(time_weights)
         *hidden, heads = self.layers()
-        layers, multiply = [*hidden, heads * constant(shape.gains, heads.device)], shape.combine == "multiply"
+        layers, multiply = (
+            [*hidden, heads * get_device_constant(shape.gains, heads.device)],
+            shape.combine == "multiply",
+        )
         instant = points.new_zeros(len(points), dtype=torch.int64) if instant is None else instant
         in_box = shape.to_box(points.detach())
         return self.backend.evaluate_field(in_box, instant, space, lines, layers, shape.table, multiply)
@@ -177,7 +180,7 @@ class Field:
         return bind_to_lattice(points, self.shape.lattice_steps, self.shape.lattice_origin)
 
     @torch.no_grad()
-    @one_torch_thread()
+    @limit_torch_threads()
     def carry(
         self, canonical: Float[np.ndarray, "n 3"], times: "np.ndarray | Sequence[float]"
     ) -> Float32[np.ndarray, "time n 3"]:

@@ -12,14 +12,21 @@ import numpy as np
 from jaxtyping import Bool, Float, Float32, Int, Int32, UInt8
 from scipy.ndimage import distance_transform_edt
 
-from endo4d.backends.cpu.painting import ADRIFT, BEHIND_A_TOOL, IN_SIGHT, painted
+from endo4d.backends.cpu.painting import BEHIND_A_TOOL, DETACHED, IN_SIGHT, classify_and_paint
 from endo4d.estimate.live.attachments import PerPoint
-from endo4d.estimate.live.follower import Followed
+from endo4d.estimate.live.follower import FrameEstimates
 from endo4d.estimate.live.points import LivePoints
 from endo4d.estimate.tracks.depth_edges import Relief
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.legends import RgbImage
-from endo4d.imaging.sampling import fill, lands_on, nearest, reduced, rescaled, sample
+from endo4d.imaging.sampling import (
+    downsample,
+    inpaint_smoothly,
+    is_on_mask,
+    rescale_pixels,
+    sample_bilinear,
+    sample_nearest,
+)
 from endo4d.model.motion import build_blend_matrix
 from endo4d.model.options import MODEL
 
@@ -73,7 +80,7 @@ class ModelState:
 class GrowingModel:
     """The live model, which must be given each tracked frame in order."""
 
-    def __init__(self, followed: Followed) -> None:
+    def __init__(self, followed: FrameEstimates) -> None:
         size = followed.nodes.size
         spacing = max((size[0] * size[1] / MODEL.growing.gaussians_per_view) ** 0.5, 1)
         self._cell_counts = max(round(size[0] / spacing / _PER_CELL), 1), max(round(size[1] / spacing / _PER_CELL), 1)
@@ -87,14 +94,14 @@ class GrowingModel:
         """Whether so many Gaussians have built up that the model should be reseeded."""
         return len(self._gaussians.means) > (MODEL.growing.kept_views + 2) * self._fine_size[0] * self._fine_size[1]
 
-    def advance(self, followed: Followed) -> ModelState:
+    def advance(self, followed: FrameEstimates) -> ModelState:
         """Move the nodes to a new frame, update the Gaussians from it, and return the model's state."""
         self._count += 1
         if len(self._nodes):
             self._nodes.advance(followed.nodes, followed.camera, self._count)
         return self._update_from_frame(followed)
 
-    def sow_anew(self, followed: Followed) -> ModelState:
+    def sow_anew(self, followed: FrameEstimates) -> ModelState:
         """Reseed the model in the frame that it has just seen, whose positions become the canonical ones.
 
         Gaussians in sight are replaced by an even grid. Of the rest, the most recently seen are kept.
@@ -114,7 +121,7 @@ class GrowingModel:
         self._canonical_nodes = self._nodes.placed.world.copy()
         return self._update_from_frame(followed)
 
-    def _update_from_frame(self, followed: Followed) -> ModelState:
+    def _update_from_frame(self, followed: FrameEstimates) -> ModelState:
         """Recolour the visible Gaussians, drop those that have left the surface, and spawn new ones in the holes."""
         now, nodes, old = followed.nodes, self._nodes, self._gaussians
         camera, relief, color = followed.camera, now.relief, followed.color
@@ -142,8 +149,10 @@ class GrowingModel:
             (old.means, old.corners, old.weights, slack, too_near, nodes.placed.world - self._canonical_nodes),
             old.colors.copy(),
         )
-        kinds, projected = painted(*binding, _make_projection(camera), bounds, now.tissue.view(np.uint8), color, colors)
-        alive, last_seen = old.alive & (kinds != ADRIFT), np.where(kinds == IN_SIGHT, self._count, old.last_seen)
+        kinds, projected = classify_and_paint(
+            *binding, _make_projection(camera), bounds, now.tissue.view(np.uint8), color, colors
+        )
+        alive, last_seen = old.alive & (kinds != DETACHED), np.where(kinds == IN_SIGHT, self._count, old.last_seen)
         self._gaussians = LiveGaussians(old.means, old.sizes, old.corners, old.weights, colors, alive, last_seen)
         parents = self._spawn(followed, color, projected.compress((kinds == IN_SIGHT) | (kinds == BEHIND_A_TOOL), 0))
         placed = self._nodes.placed
@@ -153,7 +162,7 @@ class GrowingModel:
         )
 
     def _spawn(
-        self, followed: Followed, color: RgbImage, occupied: Float32[np.ndarray, "n 2"]
+        self, followed: FrameEstimates, color: RgbImage, occupied: Float32[np.ndarray, "n 2"]
     ) -> Int[np.ndarray, " new"]:
         """Spawn Gaussians and nodes in the holes of the fine grid, and return `ModelState.parents`.
 
@@ -162,7 +171,7 @@ class GrowingModel:
         now, camera, nodes, (across, down) = followed.nodes, followed.camera, self._nodes, self._cell_counts
         grid = np.zeros(((down + 2) * _PER_CELL, (across + 2) * _PER_CELL), np.uint8)
         holes = cv2.dilate(_mark_grid(grid, occupied, self._fine_size, _PER_CELL, 1), None) == 0  # type: ignore[call-overload]
-        view = np.pad(reduced(followed.aperture.view(np.uint8), *self._fine_size) > 0, _PER_CELL)
+        view = np.pad(downsample(followed.aperture.view(np.uint8), *self._fine_size) > 0, _PER_CELL)
         if np.count_nonzero(holes & view) <= MODEL.growing.urgent_hole_samples * (
             self._count % MODEL.growing.spawn_interval_frames != 2
         ):
@@ -180,12 +189,14 @@ class GrowingModel:
         cell_nodes = _mark_grid(np.full((down + 2, across + 2), -1), fractions, self._cell_counts, 1, front)
         parents = _fill_from_nearest(cell_nodes).ravel()[cells]
         centres = np.column_stack(np.divmod(cells, across + 2)[::-1]) - 1
-        nodes.add(now, camera, rescaled(centres, self._cell_counts, now.size), at_once=len(cells) > across * down / 4)
+        nodes.add(
+            now, camera, rescale_pixels(centres, self._cell_counts, now.size), at_once=len(cells) > across * down / 4
+        )
         inherited = np.concatenate([offsets, np.zeros((1, 3), np.float32)])[parents]
         self._canonical_nodes = np.concatenate([self._canonical_nodes, nodes.placed.world[count:] - inherited])
         cell_nodes.ravel()[cells] = count + np.arange(len(cells))
 
-        pixels = rescaled(np.column_stack([columns, rows]) - _PER_CELL, self._fine_size, now.size)
+        pixels = rescale_pixels(np.column_stack([columns, rows]) - _PER_CELL, self._fine_size, now.size)
         depth = now.relief.depth_at(now.on_grid(pixels))
         corners, weights = _bind_to_nodes(cell_nodes, rows, columns, depth, nodes.placed.depth, now.relief.step)
         # Prefer the nodes' depth: the Gaussian's own would keep one frame's noise for good.
@@ -195,12 +206,14 @@ class GrowingModel:
             corners, weights, nodes.placed.world - self._canonical_nodes
         )
         sizes = MODEL.growing.size_over_spacing * depth * np.float32(now.size[0] / self._fine_size[0] / camera.fx)
-        sizes *= sample(_compute_slope_widening(now.relief, camera.fx / 2), now.on_grid(pixels))
-        seen, colors = lands_on(now.tissue, pixels), sample(color, pixels)
-        if (hidden := ~nearest(now.tissue, pixels)).any():
-            known = reduced(now.tissue.astype(np.float32), *self._cell_counts) > 0.99
-            around = fill(reduced(color, *self._cell_counts).astype(np.float32), known)
-            colors[hidden] = sample(around, rescaled(pixels[hidden], now.size, self._cell_counts)).clip(0, 255)
+        sizes *= sample_bilinear(_compute_slope_widening(now.relief, camera.fx / 2), now.on_grid(pixels))
+        seen, colors = is_on_mask(now.tissue, pixels), sample_bilinear(color, pixels)
+        if (hidden := ~sample_nearest(now.tissue, pixels)).any():
+            known = downsample(now.tissue.astype(np.float32), *self._cell_counts) > 0.99
+            around = inpaint_smoothly(downsample(color, *self._cell_counts).astype(np.float32), known)
+            colors[hidden] = sample_bilinear(around, rescale_pixels(pixels[hidden], now.size, self._cell_counts)).clip(
+                0, 255
+            )
         alive, last_seen = np.ones(len(seen), bool), np.where(seen, self._count, _NEVER_SEEN)
         self._gaussians = self._gaussians.joined(
             LiveGaussians(means.astype(np.float32), sizes, corners, weights, colors, alive, last_seen)

@@ -11,7 +11,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from endo4d.backends.binding import Binding
-from endo4d.backends.replay import constant
+from endo4d.backends.replay import get_device_constant
 
 LatticeSteps = tuple[tuple[float, float, float], ...]
 """The three edges of a cell, as world vectors."""
@@ -31,9 +31,9 @@ def bind_to_lattice(
     if steps is None:
         own = torch.arange(count, dtype=torch.int32, device=device)[:, None]
         return Binding(points.clone(memory_format=torch.contiguous_format), own, points.new_ones(count, 1))
-    to_cells = constant(tuple(map(tuple, np.linalg.inv(steps).T.tolist())), device)
+    to_cells = get_device_constant(tuple(map(tuple, np.linalg.inv(steps).T.tolist())), device)
     scaled = (
-        (to_cells @ (points - constant(origin, device)).T)
+        (to_cells @ (points - get_device_constant(origin, device)).T)
         .nan_to_num()
         .clamp(1 - _AXIS_CELLS // 2, _AXIS_CELLS // 2 - 2)
     )
@@ -51,9 +51,9 @@ def bind_to_lattice(
     )
     nodes = (
         torch.stack([used // _X_STRIDE, used // _Y_STRIDE % _AXIS_CELLS, used % _AXIS_CELLS], 1) - _AXIS_CELLS // 2
-    ).float() @ constant(steps, device)
+    ).float() @ get_device_constant(steps, device)
     return Binding(
-        nodes + constant(origin, device),
+        nodes + get_device_constant(origin, device),
         corners.int(),
         torch.stack([1 - largest, largest - middle, middle - smallest, smallest], 1),
     )
@@ -63,6 +63,3 @@ def make_empty_binding(points: Float[Tensor, "point 3"]) -> Binding:
     """Return a binding without nodes, for points that nothing moves."""
     count = len(points)
     return Binding(points.new_empty(0, 3), points.new_empty(count, 0, dtype=torch.int32), points.new_empty(count, 0))
-
-
-bind = bind_to_lattice  # ALIAS

@@ -55,6 +55,3 @@ class Light:
             .clamp_(-MODEL.max_light_log_gain, MODEL.max_light_log_gain)
             .exp_()
         )
-
-
-MOST_GAIN = MODEL.max_light_log_gain  # ALIAS

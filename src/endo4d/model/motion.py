@@ -213,13 +213,3 @@ def order_by_locality(points: Points) -> Int[np.ndarray, " n"]:
 
 def _squared_norm(vectors: Float32[np.ndarray, "*n axis"]) -> Float32[np.ndarray, "*n"]:
     return np.einsum("...i,...i", vectors, vectors)
-
-
-BINDING = MODEL.binding  # ALIAS
-
-
-Carry = MotionFunction  # ALIAS
-GAUSSIAN_TAPS = NODES_PER_GAUSSIAN  # ALIAS
-Ties = PointBinding  # ALIAS
-blend_matrix = build_blend_matrix  # ALIAS
-in_neighbourly_order = order_by_locality  # ALIAS

@@ -10,7 +10,7 @@ import torch
 
 from endo4d.backends.binding import Binding
 from endo4d.backends.gaussians import COLUMNS, MEAN
-from endo4d.geometry.harmonics import harmonic_rotation
+from endo4d.geometry.harmonics import compute_harmonic_rotation
 from endo4d.geometry.similarity import Similarity
 from endo4d.model.field import Field
 from endo4d.model.light import Light
@@ -25,7 +25,9 @@ def transform_scene(scene: Scene, transform: Similarity) -> Scene:
         return scene
     row_rotation, count = make_row_rotation(transform), scene.harmonics.shape[2]
     rows = torch.tensor(transform_rows(scene.rows.detach().numpy(), transform))
-    harmonics = scene.harmonics.detach() @ torch.tensor(harmonic_rotation(transform.rotation)[:count, :count].T).float()
+    harmonics = (
+        scene.harmonics.detach() @ torch.tensor(compute_harmonic_rotation(transform.rotation)[:count, :count].T).float()
+    )
     field, light = (
         scene.field and _transform_field(scene.field, transform, row_rotation),
         scene.light and _transform_light(scene.light, transform),
@@ -78,6 +80,3 @@ def _transform_light(light: Light, transform: Similarity) -> Light:
 
 def _to_tuples(matrix: np.ndarray) -> tuple:
     return tuple(map(tuple, matrix.tolist()))
-
-
-placed = transform_scene  # ALIAS

@@ -11,8 +11,8 @@ from torch import Tensor
 from endo4d.backends.gaussians import ImagePlanes, pack_view
 from endo4d.backends.interface import Backend
 from endo4d.backends.pair_buffer import PairBuffer
-from endo4d.backends.replay import Feed, Replay
-from endo4d.backends.rows import srgb8_on_device
+from endo4d.backends.replay import DeviceInputs, GraphReplay
+from endo4d.backends.rows import to_srgb8_on_device
 from endo4d.geometry.camera import Camera
 from endo4d.model.options import MODEL
 from endo4d.model.scene import GreyedMask, Scene
@@ -25,7 +25,9 @@ class Player:
 
     def __init__(self, scene: Scene, backend: Backend) -> None:
         self._scene, self._buffer = scene.on(backend), PairBuffer(backend.device)
-        self._replay: Replay[Tensor] = Replay(backend.device, graphed=backend.graphed, kept=MODEL.max_cached_graphs)
+        self._replay: GraphReplay[Tensor] = GraphReplay(
+            backend.device, graphed=backend.graphed, kept=MODEL.max_cached_graphs
+        )
 
     def render(self, time: float, camera: Camera) -> ImagePlanes:
         """Return the image planes (colour, depth and coverage) at this time, on the CPU."""
@@ -33,7 +35,7 @@ class Player:
 
     def draw(self, time: float, camera: Camera, marked: GreyedMask = None) -> UInt8[np.ndarray, "row col 3"]:
         """Return an 8-bit image at this time, with the `marked` Gaussians greyed."""
-        return self._render_and_convert(time, camera, srgb8_on_device, marked).numpy()
+        return self._render_and_convert(time, camera, to_srgb8_on_device, marked).numpy()
 
     @torch.no_grad()
     def _render_and_convert(
@@ -42,7 +44,7 @@ class Player:
         """Render, apply `convert` on the device, and copy the result back. Repeat if the pair buffer had to change."""
         scene, buffer = self._scene, self._buffer
 
-        def work(feed: Feed) -> Tensor:
+        def work(feed: DeviceInputs) -> Tensor:
             render = scene.backend.replayable_renderer(feed["view"], buffer)
             return convert(render(scene.rows_of(feed), scene.harmonics, camera, coverage_floor=scene.coverage_floor))
 

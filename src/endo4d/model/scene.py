@@ -24,8 +24,8 @@ from endo4d.backends.gaussians import (
     Rows,
 )
 from endo4d.backends.interface import Backend
-from endo4d.backends.replay import Feed, fed
-from endo4d.backends.threads import one_torch_thread
+from endo4d.backends.replay import DeviceInputs, upload_inputs
+from endo4d.backends.threads import limit_torch_threads
 from endo4d.geometry.camera import Camera
 from endo4d.geometry.similarity import Easing
 from endo4d.geometry.timeline import Timeline
@@ -152,13 +152,13 @@ class Scene:
         inputs = self.time_inputs(time) | {name: each for name, each in weights.items() if each is not None}
         return inputs | ({} if marked is None else {"greyness": np.float32(MODEL.unseen_greyness) * marked[:, None]})
 
-    def changes_of(self, feed: Feed) -> Float[Tensor, "node 16"]:
+    def changes_of(self, feed: DeviceInputs) -> Float[Tensor, "node 16"]:
         """Return the deformation of a Gaussian's row at each node of the binding, at the time that `feed` describes."""
         if self.field:
             return self.field.blended(self.binding.nodes, feed["time_weights"])
         return self.skin.changes_at(feed["time_weights"][0]) if self.skin else self.rows.new_empty(0, COLUMNS)
 
-    def rows_of(self, feed: Feed, changes: Float[Tensor, "node 16"] | None = None) -> Rows:
+    def rows_of(self, feed: DeviceInputs, changes: Float[Tensor, "node 16"] | None = None) -> Rows:
         """Return the deformed, tinted and lit Gaussians, for a `feed` of `time_inputs` or `view_inputs` on the device.
 
         A caller that already has the result of `changes_of` for this feed can pass it as `changes`.
@@ -181,10 +181,10 @@ class Scene:
     def rows_at(self, time: float, camera: Camera | None = None, marked: GreyedMask = None) -> Rows:
         """Return the Gaussians at this time, as `camera` sees them; by default, as the endoscope does."""
         inputs = self.view_inputs(time, camera, marked) if camera else self.time_inputs(time)
-        return self.rows_of(fed(inputs, self.backend.device))
+        return self.rows_of(upload_inputs(inputs, self.backend.device))
 
     @torch.no_grad()
-    @one_torch_thread()
+    @limit_torch_threads()
     def render(self, time: float, camera: Camera) -> ImagePlanes:
         """Return the image planes (colour, depth and coverage) at this time, without gradients."""
         return self.backend.render(
@@ -199,11 +199,7 @@ class Scene:
         )
 
     @torch.no_grad()
-    @one_torch_thread()
+    @limit_torch_threads()
     def shape_at(self, time: float) -> RowArray:
         """Return the Gaussians at this time as a NumPy array."""
         return self.rows_at(time).numpy()
-
-
-MARK_GREYNESS = MODEL.unseen_greyness  # ALIAS
-Marked = GreyedMask  # ALIAS

@@ -77,8 +77,3 @@ class SideAppearance:
         """Blend the Gaussians' rows towards their side values by these weights, in place."""
         columns = COLOR if self.matte.shape[1] == 3 else slice(OPACITY, OPACITY + 1)
         rows[self.gaussians, columns] = rows[self.gaussians, columns].lerp(self.matte, weights[:, None])
-
-
-KEPT_DEGREES = MODEL.side_fade_start_deg  # ALIAS
-GONE_DEGREES = MODEL.side_fade_end_deg  # ALIAS
-SideLook = SideAppearance  # ALIAS

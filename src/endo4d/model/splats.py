@@ -76,9 +76,3 @@ def make_row_rotation(transform: Similarity) -> Float[np.ndarray, "16 16"]:
     matrix[MEAN, MEAN] = transform.rotation
     matrix[ROTATION, ROTATION] = [[w, -x, -y, -z], [x, w, -z, y], [y, z, w, -x], [z, -y, x, w]]
     return matrix
-
-
-LIVE_COVERAGE_FLOOR = MODEL.growing.coverage_floor  # ALIAS
-round_rows = make_isotropic_rows  # ALIAS
-live_shape = describe_live_scene  # ALIAS
-place_rows = transform_rows  # ALIAS

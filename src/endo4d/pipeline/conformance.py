@@ -14,22 +14,22 @@ from endo4d.backends.reference import render as reference
 from endo4d.backends.reference.deform import deform_reference
 from endo4d.backends.reference.image_loss import image_loss_reference
 from endo4d.backends.targets import LossWeights
-from endo4d.backends.threads import one_torch_thread
+from endo4d.backends.threads import limit_torch_threads
 from endo4d.data.phantom import Phantom
 from endo4d.geometry.camera import Camera
 from endo4d.geometry.timeline import Timeline
-from endo4d.model.lattice import bind
+from endo4d.model.lattice import bind_to_lattice
 from endo4d.model.scene import Curves, Scene
 from endo4d.pipeline import random_inputs
 from endo4d.pipeline.options import PIPELINE
-from endo4d.progress import silently
-from endo4d.train.init.start import start_state
+from endo4d.progress import ignore_progress
+from endo4d.train.init.start import initialise_state
 from endo4d.train.presets import make_config
 from endo4d.train.trainer import Trainer
 from endo4d.train.views import TrainingViews
 
 
-@one_torch_thread()
+@limit_torch_threads()
 @torch.enable_grad()
 def compare_with_reference(backend: Backend) -> dict[str, float]:
     """Return the largest relative error of each part of the back end, by the part's name."""
@@ -81,7 +81,7 @@ def _compare_deformation(backend: Backend) -> float:
     scene = Scene(rows, torch.empty(len(rows), 3, 0), field, curves, 1.0, 1.0)
     feed, binding = (
         {name: torch.from_numpy(part) for name, part in scene.time_inputs(time).items()},
-        bind(rows[:, spec.MEAN], None),
+        bind_to_lattice(rows[:, spec.MEAN], None),
     )
 
     def outputs(tested: Scene, deform: Callable[[], Tensor]) -> list[Tensor]:
@@ -124,12 +124,10 @@ def _compare_training_steps(backend: Backend) -> float:
     config = make_config("default", settings | {"paired_steps": False, "field.train_every": 1, "field.bake": False})
     losses = []
     for tested in backend, CPU:
-        trainer = Trainer(TrainingViews.of(clip, config), config, start_state(clip, config, silently).on(tested))
+        trainer = Trainer(
+            TrainingViews.of(clip, config), config, initialise_state(clip, config, ignore_progress).on(tested)
+        )
         for _ in range(PIPELINE.backend_check.training_steps):
             trainer.step()
         losses.append(torch.tensor(trainer.state.losses).T)
     return _max_relative_error(*losses)
-
-
-errors = compare_with_reference  # ALIAS
-_steps = _compare_training_steps  # ALIAS

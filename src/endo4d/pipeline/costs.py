@@ -27,6 +27,3 @@ def estimate_fit_seconds(preset: str, windows: Iterable[tuple[int, bool]], pixel
         count * (frame_seconds * (MOVING_CAMERA_FACTOR if moves else 1) + TOOL_SECONDS[tools])
         for count, moves in windows
     )
-
-
-fit_seconds = estimate_fit_seconds  # ALIAS

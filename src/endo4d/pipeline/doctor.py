@@ -12,10 +12,10 @@ from time import perf_counter
 import torch
 from platformdirs import user_cache_path
 
-from endo4d.backends.choice import BACKENDS, choose
+from endo4d.backends.choice import BACKENDS, choose_backend
 from endo4d.backends.interface import Backend, Device
-from endo4d.backends.threads import one_torch_thread
-from endo4d.errors import Endo4dError, Unavailable, first_line
+from endo4d.backends.threads import limit_torch_threads
+from endo4d.errors import Endo4dError, Unavailable, summarise_error
 from endo4d.pipeline import conformance, random_inputs
 from endo4d.pipeline.options import PIPELINE
 from endo4d.progress import Warn
@@ -47,7 +47,7 @@ def examine_backend(name: str) -> Finding:
 
 def choose_checked_backend(device: Device | None, name: str | None, warn: Warn) -> Backend:
     """Choose a back end, and check it first if it is a GPU one that has not yet passed here with these versions."""
-    backend = choose(device, name, warn)
+    backend = choose_backend(device, name, warn)
     if backend.needs_check and not _get_pass_marker(backend).exists() and (finding := _check_backend(backend)).failed:
         other = "gsplat" if backend.name == "triton" else "triton"
         remedy = f"use --device cpu or --backend {other}; `endo4d doctor` checks each"
@@ -65,7 +65,7 @@ def _check_backend(backend: Backend) -> Finding:
             if not error <= PIPELINE.backend_check.max_relative_error
         ]
     except Exception as error:  # a compiler or a driver can raise anything
-        failures = [f"{type(error).__name__}: {first_line(error)}"]
+        failures = [f"{type(error).__name__}: {summarise_error(error)}"]
     if backend.needs_check:
         with suppress(OSError):  # without a cache, the check runs each time
             _get_pass_marker(backend).parent.mkdir(parents=True, exist_ok=True)
@@ -82,7 +82,7 @@ def _get_pass_marker(backend: Backend) -> Path:
     return user_cache_path("endo4d") / "checked" / sha256(machine.encode()).hexdigest()[:32]
 
 
-@one_torch_thread()
+@limit_torch_threads()
 @torch.enable_grad()
 def _time_render_ms(backend: Backend, count: int, width: int, height: int) -> float:
     """Return the median time of one forward and backward render of `count` random Gaussians."""
@@ -96,9 +96,3 @@ def _time_render_ms(backend: Backend, count: int, width: int, height: int) -> fl
         torch.autograd.grad(render(inputs[0], inputs[1], camera).sum(), inputs)[0][0, 0].item()  # waits for the device
         times.append(1e3 * (perf_counter() - started))
     return median(times)
-
-
-examine = examine_backend  # ALIAS
-trusted_backend = choose_checked_backend  # ALIAS
-_check = _check_backend  # ALIAS
-_milliseconds = _time_render_ms  # ALIAS

@@ -19,50 +19,50 @@ import torch
 from endo4d.backends.cpu.backend import CPU
 from endo4d.backends.gaussians import MEAN
 from endo4d.backends.interface import Device
-from endo4d.backends.threads import THREADS, lone_workers, one_opencv_thread, one_torch_thread
+from endo4d.backends.threads import THREADS, limit_opencv_threads, limit_torch_threads, start_single_core_workers
 from endo4d.data.clip import DecodedClip
 from endo4d.data.options import ReadOptions
 from endo4d.data.recording import Recording
-from endo4d.data.source import Named, clip_digest
-from endo4d.data.video_indices import VideoIndices, sharing
+from endo4d.data.source import SourceSpec, hash_clip
+from endo4d.data.video_indices import VideoIndices, share_video_indices
 from endo4d.errors import Endo4dError, NothingToFit
 from endo4d.estimate.context import Context
 from endo4d.estimate.masks.prompts import HandedPrompt
-from endo4d.estimate.networks import Networks, network_device
+from endo4d.estimate.networks import Networks, choose_network_device
 from endo4d.estimate.poses.between import PoseInterpolation
-from endo4d.estimate.shape.stage import FoundFocal, with_focal
-from endo4d.estimate.stages import Prepared, prepared, screened_for
-from endo4d.estimate.supplied import Supplied
+from endo4d.estimate.shape.stage import FoundFocal, apply_focal
+from endo4d.estimate.stages import PreparedInputs, estimate_missing_inputs, screen_source
+from endo4d.estimate.supplied import SuppliedStages
 from endo4d.estimate.tracks.surfaces import Surfaces
-from endo4d.files import atomically
+from endo4d.files import write_atomically
 from endo4d.geometry.camera import Intrinsics
 from endo4d.model.scene import Scene
 from endo4d.model.skin import Skin
-from endo4d.overrides import one_blas_thread, return_free_memory
+from endo4d.overrides import limit_blas_threads, return_free_memory
 from endo4d.pipeline.doctor import choose_checked_backend
 from endo4d.pipeline.from_live import reuse_live_estimates
 from endo4d.pipeline.inputs import read_inputs, replace_lens, write_inputs
 from endo4d.pipeline.options import PIPELINE
 from endo4d.pipeline.windows import spans_to_frames
-from endo4d.progress import Done, Progress, Warn, quietly, silently
+from endo4d.progress import Progress, StageProgress, Warn, ignore_progress, ignore_stage_progress
 from endo4d.runs.checkpoint import read_checkpoint, write_checkpoint
 from endo4d.runs.compact import compact_arrays
-from endo4d.runs.folder import check_free, clear, locked
+from endo4d.runs.folder import check_free, clear_run, lock_folder
 from endo4d.runs.masks import Masks
 from endo4d.runs.record import CHECKPOINT, INPUTS, MODEL, RECORD, SKIPPED, Record, Spans
-from endo4d.runs.saved import stored_scene
+from endo4d.runs.saved import encode_scene
 from endo4d.runs.stored import write_arrays
 from endo4d.train.config import Config
 from endo4d.train.hidden_tissue import paint_hidden_tissue
 from endo4d.train.highlights import find_highlights
-from endo4d.train.init.following import follow_tissue
-from endo4d.train.init.start import start_state
+from endo4d.train.init.following import estimate_tissue_geometry
+from endo4d.train.init.start import initialise_state
 from endo4d.train.losses.supplied import StepLoss
-from endo4d.train.presets import settings_of
+from endo4d.train.presets import iter_settings
 from endo4d.train.shreds import find_shreds
 from endo4d.train.state import State
 from endo4d.train.steady_depth import SteadySurfaces
-from endo4d.train.tabulating import tabulate
+from endo4d.train.tabulating import bake_motion_table
 from endo4d.train.trainer import REBIND_EVERY, Diverged, Trainer
 from endo4d.train.views import TrainingViews
 
@@ -77,7 +77,7 @@ class Job:
     A job is idempotent: run again, it changes nothing if it had finished, and goes on from its checkpoint if not.
     """
 
-    source: Named
+    source: SourceSpec
     out: Path
     preset: str
     options: ReadOptions
@@ -90,7 +90,7 @@ class Job:
     """An identifier shared by the jobs of one fit, so that each process opens the source only once."""
     spans: Spans | None = None
     """The window's frames, as half-open ranges; None for the whole source."""
-    supplied: Supplied = field(default_factory=Supplied)
+    supplied: SuppliedStages = field(default_factory=SuppliedStages)
     """The estimators and tracks that the caller gave in place of the built-in ones."""
     losses: tuple[StepLoss, ...] = ()
     tool_prompts: Sequence[HandedPrompt] = ()
@@ -101,14 +101,14 @@ class Job:
     """The focal length that was estimated for the whole recording, if any."""
     video_indices: VideoIndices = field(default_factory=dict)
 
-    def recording(self, checking: Done = quietly) -> Recording:
+    def recording(self, checking: StageProgress = ignore_stage_progress) -> Recording:
         """Return the opened source, which all jobs of a fit in this process share.
 
         Ray starts a new process for each job on a GPU, so those jobs share nothing.
         """
         key = self.token, self.options.settled_as(ReadOptions())
         if not (recording := _open_recordings.get(key)):
-            with sharing(self.video_indices):
+            with share_video_indices(self.video_indices):
                 recording = Recording(self.source, self.options, checking)
             _open_recordings.clear()
             _open_recordings[key] = recording
@@ -116,7 +116,7 @@ class Job:
 
     def context(self) -> Context:
         """Return a new context for the estimators, with the networks that this fit's jobs share."""
-        networks = _get_networks(self.token, network_device(self.device, self.backend))
+        networks = _get_networks(self.token, choose_network_device(self.device, self.backend))
         return Context(self.options, self.supplied, networks, self.tool_prompts, self.config.right_eye_every > 0)
 
     @property
@@ -165,7 +165,7 @@ def make_record(job: Job, recording: Recording, **fields: object) -> Record:
         "preset": job.preset,
         "supplied": job.supplied_names,
         "started_from": job.start_from and str(job.start_from),
-        "settings": {key: value for key, value, _ in settings_of(job.config)},
+        "settings": {key: value for key, value, _ in iter_settings(job.config)},
         "lens": Intrinsics.of(recording.lens),
         "stored_eye": recording.stored_eye,
         "working_size": recording.working_size,
@@ -175,25 +175,25 @@ def make_record(job: Job, recording: Recording, **fields: object) -> Record:
 
 def fit_scene(
     job: Job,
-    progress: Progress = silently,
+    progress: Progress = ignore_progress,
     warn: Warn = lambda message: None,
     watch: Watch = ignore_step,
 ) -> None:
     """Run one job. A window in which no frame can be trained on is marked as skipped."""
     try:
         if not job.is_done:
-            with one_opencv_thread(most_cores=2):
+            with limit_opencv_threads(most_cores=2):
                 _fit(job, progress, warn, watch)
     except NothingToFit as error:
         if not job.spans:
             raise
         job.out.mkdir(parents=True, exist_ok=True)
-        with atomically(job.out / SKIPPED) as written:
+        with write_atomically(job.out / SKIPPED) as written:
             written.write_text(error.cause, "utf-8")
     return_free_memory()
 
 
-@one_blas_thread()
+@limit_blas_threads()
 def _fit(job: Job, progress: Progress, warn: Warn, watch: Watch) -> None:
     """Decode the job's frames, estimate or reload their inputs, train, and save the model."""
     started, out, config = perf_counter(), job.out, job.config
@@ -201,13 +201,13 @@ def _fit(job: Job, progress: Progress, warn: Warn, watch: Watch) -> None:
     recording, context = job.recording(), job.context()
     earlier = Record.read(out) if job.resume and (out / RECORD).exists() else None
     source = recording.part(spans_to_frames(job.spans, recording.frames) if job.spans else recording.frames)
-    digest = clip_digest(source.clip)
+    digest = hash_clip(source.clip)
     if earlier:
         check_same_source(job, earlier, digest)
     if earlier and (out / MODEL).exists():
         warn(f"{out} is already finished")
         return
-    screened = screened_for(recording.name, source, context)
+    screened = screen_source(recording.name, source, context)
     if not (inputs := read_inputs(out, screened, earlier) if earlier else None):
         inputs = _estimate_inputs(job, recording.name, screened, context, progress)
     clip, training, all_poses = inputs.whole, inputs.training, inputs.all_poses
@@ -244,8 +244,8 @@ def _fit(job: Job, progress: Progress, warn: Warn, watch: Watch) -> None:
         warn(message)
 
     with (
-        locked(out, PIPELINE.lock_timeout_s if job.spans else 0),
-        one_torch_thread(),
+        lock_folder(out, PIPELINE.lock_timeout_s if job.spans else 0),
+        limit_torch_threads(),
         torch.enable_grad(),
         _explain_out_of_memory(out),
     ):
@@ -261,10 +261,10 @@ def _fit(job: Job, progress: Progress, warn: Warn, watch: Watch) -> None:
                 started, surfaces = started - seconds, Surfaces.of(training) if state.guide else None
                 steady = SteadySurfaces.of(training, surfaces, state.guide)
             else:
-                followed = follow_tissue(training, config, context)
+                followed = estimate_tissue_geometry(training, config, context)
                 pending_files = background.submit(_write_initial_files, out, record, training, depth_was_given)
                 surfaces, steady = followed.surfaces if followed.guide else None, followed.steady
-                state = start_state(training, config, progress, backend, followed)
+                state = initialise_state(training, config, progress, backend, followed)
                 del followed
                 pending_files.result()
                 write_checkpoint(out / CHECKPOINT, state, perf_counter() - started)
@@ -274,7 +274,7 @@ def _fit(job: Job, progress: Progress, warn: Warn, watch: Watch) -> None:
         trainer = Trainer(pending_views.result(), config, state, job.losses)
         del pending_views, steady
         return_free_memory()
-        with lone_workers() as pool:
+        with start_single_core_workers() as pool:
             # More cores are better spent within a step, and the caller's losses may not be safe on two threads.
             trainer.each = pool.map if THREADS == 2 and backend == CPU and not job.losses else map
             _train(trainer, out, started, progress, watch)
@@ -286,14 +286,16 @@ def _fit(job: Job, progress: Progress, warn: Warn, watch: Watch) -> None:
         _save(scene, config, out, record, started)
 
 
-def _estimate_inputs(job: Job, name: str, screened: Prepared, context: Context, progress: Progress) -> Prepared:
+def _estimate_inputs(
+    job: Job, name: str, screened: PreparedInputs, context: Context, progress: Progress
+) -> PreparedInputs:
     """Return the screened clip with the masks, depth, poses and tracks that it lacked."""
     if job.focal:
-        screened = replace(screened, training=with_focal(screened.training, job.focal))
+        screened = replace(screened, training=apply_focal(screened.training, job.focal))
     if job.start_from:
         screened = reuse_live_estimates(screened, job.start_from, job.options, job.supplied)
     is_anchored = job.config.is_guided and job.config.flow.tracker == "anchored"
-    inputs = prepared(name, screened, context, progress, masks_covers=is_anchored)
+    inputs = estimate_missing_inputs(name, screened, context, progress, masks_covers=is_anchored)
     if not (training := inputs.training).provenance.focal_error:
         return inputs
     # A resumed fit must have the same lens to the last digit, and `read_inputs` gives it this one.
@@ -315,7 +317,7 @@ def _explain_out_of_memory(out: Path) -> Iterator[None]:
 
 def _write_initial_files(out: Path, record: Record, training: DecodedClip, depth_was_given: bool) -> None:
     """Clear the run's folder, and write all that is known before training: the record, the masks and the inputs."""
-    clear(out)
+    clear_run(out)
     record.write(out)
     Masks.of(training).write(out)
     write_inputs(out, training, with_depth=not depth_was_given)
@@ -356,7 +358,7 @@ def _finish_scene(
         scene.highlights = find_highlights(scene, training, surfaces)
         scene.shreds = find_shreds(scene, training)
     if state.guide and not config.field.bake and (learnt := scene.field or scene.motion):
-        scene.motion = tabulate(learnt, state.guide, training, scene.extent)
+        scene.motion = bake_motion_table(learnt, state.guide, training, scene.extent)
         scene.skin = scene.skin and Skin.over(scene.motion, scene.rows.detach()[:, MEAN].numpy())
     if state.losses:
         table = np.column_stack([np.arange(-len(state.losses), 0) + state.step + 1, state.losses])
@@ -367,7 +369,7 @@ def _finish_scene(
 
 def _save(scene: Scene, config: Config, out: Path, record: Record, started: float) -> None:
     """Write the record and the model, and delete the files that only a resumed fit needs."""
-    arrays, metadata = stored_scene(scene)
+    arrays, metadata = encode_scene(scene)
     if config.compact:
         arrays = compact_arrays(arrays, config.curves.color_step, config.curves.opacity_step)
     record.fit_seconds = round(perf_counter() - started, 1)
@@ -375,7 +377,3 @@ def _save(scene: Scene, config: Config, out: Path, record: Record, started: floa
     write_arrays(out / MODEL, arrays, metadata)
     for name in CHECKPOINT, INPUTS:
         (out / name).unlink(missing_ok=True)
-
-
-unwatched = ignore_step  # ALIAS
-_estimate = _estimate_inputs  # ALIAS

@@ -8,17 +8,17 @@ import numpy as np
 from endo4d.data.recording import Recording
 from endo4d.errors import NothingToFit
 from endo4d.estimate.context import Context
-from endo4d.estimate.depth.shading import shading_estimate
-from endo4d.estimate.masks.stage import NO_TOOLS, with_tools_masked
-from endo4d.estimate.shape.stage import FoundFocal, focal_by_parallax
-from endo4d.estimate.stages import screened
+from endo4d.estimate.depth.shading import estimate_depth_by_shading
+from endo4d.estimate.masks.stage import NO_TOOLS, mask_tools
+from endo4d.estimate.shape.stage import FoundFocal, estimate_focal_by_parallax
+from endo4d.estimate.stages import screen_clip
 from endo4d.pipeline.options import PIPELINE
 from endo4d.pipeline.windows import Frames
-from endo4d.progress import Done, quietly
+from endo4d.progress import StageProgress, ignore_stage_progress
 
 
 def estimate_recording_focal(
-    recording: Recording, windows: list[Frames], context: Context, done: Done
+    recording: Recording, windows: list[Frames], context: Context, done: StageProgress
 ) -> FoundFocal | None:
     """Return the focal length by parallax, or None if it is not needed or cannot be found.
 
@@ -40,12 +40,13 @@ def estimate_recording_focal(
             ):
                 return None
         done(0, 1)
-        clip = screened(recording.name, clip, options.holdout).training
+        clip = screen_clip(recording.name, clip, options.holdout).training
         tools = NO_TOOLS if options.tools == NO_TOOLS else "classical"
         quick_context = Context(replace(options, tools=tools, tool_points=None, sam_model=None, tool_model=None))
-        clip = clip if clip.has_masks else with_tools_masked(clip, quick_context, quietly)
-        focal = focal_by_parallax(
-            replace(clip, depth=shading_estimate(clip, quick_context, quietly).depth), quick_context.flow
+        clip = clip if clip.has_masks else mask_tools(clip, quick_context, ignore_stage_progress)
+        focal = estimate_focal_by_parallax(
+            replace(clip, depth=estimate_depth_by_shading(clip, quick_context, ignore_stage_progress).depth),
+            quick_context.flow,
         )
         done(1, 1)
     return focal

@@ -11,11 +11,11 @@ from endo4d.data.clip import is_held_out
 from endo4d.data.options import ReadOptions
 from endo4d.data.pixels import resize_depth, resize_tissue
 from endo4d.data.recording import Recording
-from endo4d.data.source import image_digest
+from endo4d.data.source import hash_image
 from endo4d.errors import Endo4dError, NothingToFit
-from endo4d.estimate.masks.stage import asks_for_tools
-from endo4d.estimate.stages import Prepared
-from endo4d.estimate.supplied import Supplied
+from endo4d.estimate.masks.stage import has_tool_flags
+from endo4d.estimate.stages import PreparedInputs
+from endo4d.estimate.supplied import SuppliedStages
 from endo4d.imaging.sampling import resize
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.record import Record
@@ -53,21 +53,20 @@ def check_against_live(live: Path, recording: Recording) -> None:
     from_first_frame = Recording(
         recording.source, replace(recording.options, frames=(window.frames[0], window.frames[0] + 1 + len(frames)))
     )
-    if (
-        image_digest(resize(next(from_first_frame.colors([0])), *run.record.working_size))
-        != window.record.source_sha256
-    ):
+    if hash_image(resize(next(from_first_frame.colors([0])), *run.record.working_size)) != window.record.source_sha256:
         raise Endo4dError(recording.name, f"is not the footage that {live} was made of", f"give {run.record.source}")
 
 
-def reuse_live_estimates(screened: Prepared, live: Path, options: ReadOptions, supplied: Supplied) -> Prepared:
+def reuse_live_estimates(
+    screened: PreparedInputs, live: Path, options: ReadOptions, supplied: SuppliedStages
+) -> PreparedInputs:
     """Return the screened clip with the live run's masks and depth.
 
     Each is taken only if the source lacks it and no flag asks for it to be estimated.
     """
     run, clip = FittedRun(live), screened.training
     size = clip.lens.width, clip.lens.height
-    takes_masks = not (clip.has_masks or asks_for_tools(options) or supplied.masks)
+    takes_masks = not (clip.has_masks or has_tool_flags(options) or supplied.masks)
     has_shape = not run.record.depth_is_prior or (clip.right is None and not options.depth_model)
     takes_depth = clip.depth is None and has_shape and not supplied.depth
     if not (takes_masks or takes_depth):

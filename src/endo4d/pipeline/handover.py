@@ -10,12 +10,12 @@ import numpy as np
 from endo4d.data.recording import Recording
 from endo4d.errors import NothingToFit
 from endo4d.estimate.context import Context
-from endo4d.estimate.masks.prompts import HandedPrompt, clicked_frames
-from endo4d.estimate.masks.stage import with_tools_masked
-from endo4d.estimate.masks.tools import handed_prompts
-from endo4d.estimate.stages import screened
+from endo4d.estimate.masks.prompts import HandedPrompt, read_clicked_frames
+from endo4d.estimate.masks.stage import mask_tools
+from endo4d.estimate.masks.tools import make_handover_prompts
+from endo4d.estimate.stages import screen_clip
 from endo4d.pipeline.windows import Frames
-from endo4d.progress import Progress, quietly, stage
+from endo4d.progress import Progress, bind_stage, ignore_stage_progress
 
 
 def hand_over_tools(
@@ -28,7 +28,7 @@ def hand_over_tools(
     """
     if not context.options.tool_points or recording.has_masks:
         return []
-    frames = clicked_frames(Path(context.options.tool_points), recording.frames)
+    frames = read_clicked_frames(Path(context.options.tool_points), recording.frames)
     prompts: list[list[HandedPrompt]] = [[] for _ in windows]
     has_click = [bool(((frames >= window[0] - 1) & (frames <= window[-1] + 1)).any()) for window in windows]
     shot_starts = [index for index, (a, b) in enumerate(pairwise(windows), 1) if not np.intersect1d(a, b).size]
@@ -37,14 +37,18 @@ def hand_over_tools(
         members = shot.tolist()
         if first := [position for position, index in enumerate(members) if has_click[index]][:1]:
             steps += [*pairwise(members[first[0] :]), *pairwise(members[first[0] :: -1])]
-    done = stage(progress, "Following the given tools")
+    done = bind_stage(progress, "Following the given tools")
     for count, (source, target) in enumerate(steps, 1):
         if has_click[source] or prompts[source]:
             with suppress(NothingToFit):
-                clip = screened(recording.name, recording.part(windows[source]).clip, context.options.holdout).training
-                masked = with_tools_masked(clip, replace(context, tool_prompts=prompts[source]), quietly)
+                clip = screen_clip(
+                    recording.name, recording.part(windows[source]).clip, context.options.holdout
+                ).training
+                masked = mask_tools(clip, replace(context, tool_prompts=prompts[source]), ignore_stage_progress)
                 shared = np.flatnonzero(np.isin(clip.frames, windows[target]))
                 index = shared[len(shared) // 2] if len(shared) else (-1 if target > source else 0)
-                prompts[target] = handed_prompts(clip.tissue[index] & ~masked.tissue[index], int(clip.frames[index]))
+                prompts[target] = make_handover_prompts(
+                    clip.tissue[index] & ~masked.tissue[index], int(clip.frames[index])
+                )
         done(count, len(steps))
     return prompts

@@ -8,8 +8,8 @@ from zipfile import BadZipFile
 import numpy as np
 
 from endo4d.data.clip import DecodedClip
-from endo4d.estimate.stages import Prepared
-from endo4d.files import atomically
+from endo4d.estimate.stages import PreparedInputs
+from endo4d.files import write_atomically
 from endo4d.geometry.camera import Camera, Intrinsics
 from endo4d.runs.record import INPUTS, Record
 
@@ -23,7 +23,7 @@ def write_inputs(folder: Path, clip: DecodedClip, *, with_depth: bool) -> None:
     if with_depth:
         names += ["depth", "confidence"]
     arrays = {name: values for name in names if (values := getattr(clip, name)) is not None}
-    with atomically(folder / INPUTS) as partial, partial.open("wb") as file:
+    with write_atomically(folder / INPUTS) as partial, partial.open("wb") as file:
         np.savez(file, words=json.dumps({name: getattr(clip, name) for name in _JSON_FIELDS}), **arrays)
 
 
@@ -35,7 +35,7 @@ def replace_lens(clip: DecodedClip, lens: Intrinsics) -> DecodedClip:
     return replace(clip, lens=camera.resized(clip.lens.width, clip.lens.height), source_lens=camera)
 
 
-def read_inputs(folder: Path, screened: Prepared, record: Record) -> Prepared | None:
+def read_inputs(folder: Path, screened: PreparedInputs, record: Record) -> PreparedInputs | None:
     """Return the screened clip with the stored estimates, or None if their file is missing or damaged."""
     try:
         with np.load(folder / INPUTS, allow_pickle=False) as stored:

@@ -11,13 +11,13 @@ import numpy as np
 from jaxtyping import Float, Float32
 
 from endo4d.data.layouts import prepared_writing as writing
-from endo4d.data.layouts.prepared import POINTS, ClipRecord
+from endo4d.data.layouts.prepared import POINTS_FILE, ClipRecord
 from endo4d.data.recording import Recording
 from endo4d.estimate.poses.bundle import Poses
 from endo4d.geometry.similarity import Similarity
 from endo4d.pipeline.windows import Frames
-from endo4d.progress import Done
-from endo4d.runs.seams import ScaleEvidence, in_words, matched_scales, weakest_of
+from endo4d.progress import StageProgress
+from endo4d.runs.seams import ScaleEvidence, match_scales, merge_abouts, merge_parallax
 
 
 @dataclass(eq=False)
@@ -43,7 +43,7 @@ class ClipPart:
         return frame in self.frames
 
 
-def join_parts(parts: list[ClipPart], recording: Recording, folder: Path, done: Done) -> ClipRecord:
+def join_parts(parts: list[ClipPart], recording: Recording, folder: Path, done: StageProgress) -> ClipRecord:
     """Move the parts' files into `folder`, and return the joined clip's record.
 
     A frame that no part holds is masked whole.
@@ -59,7 +59,7 @@ def join_parts(parts: list[ClipPart], recording: Recording, folder: Path, done: 
         _choose_seam(*pair, *pair_ranks)
         for pair, pair_ranks in zip(pairwise(parts), pairwise(depth_ranks), strict=True)
     ]
-    scales = matched_scales([part.evidence for part in parts], [_find_shared_frames(*pair) for pair in pairwise(parts)])
+    scales = match_scales([part.evidence for part in parts], [_find_shared_frames(*pair) for pair in pairwise(parts)])
     placements = _place_parts(parts, scales, [joint_frame for _, joint_frame in seams])
     owners = np.searchsorted([start for start, _ in seams], recording.frames, "right")
 
@@ -69,12 +69,12 @@ def join_parts(parts: list[ClipPart], recording: Recording, folder: Path, done: 
 
     def depth_at(frame: int, owner: int) -> Float32[np.ndarray, "row col"]:
         """Return a frame's scaled depth, cross-faded with a neighbour's of the same kind, as a run's windows are."""
-        depth = writing.stored_depth(parts[owner].folder, frame) * np.float32(scales[owner])
+        depth = writing.read_stored_depth(parts[owner].folder, frame) * np.float32(scales[owner])
         for other in owner - 1, owner + 1:
             if 0 <= other < len(parts) and depth_ranks[other] == depth_ranks[owner] and parts[other].holds(frame):
                 shared = np.intersect1d(parts[owner].frames, parts[other].frames)
                 progress = (shared.searchsorted(frame) + 0.5) / len(shared)
-                other_depth = writing.stored_depth(parts[other].folder, frame) * np.float32(scales[other])
+                other_depth = writing.read_stored_depth(parts[other].folder, frame) * np.float32(scales[other])
                 weight = np.float32(progress if other > owner else 1 - progress)
                 depth = np.where((depth > 0) & (other_depth > 0), depth + weight * (other_depth - depth), depth)
         return depth
@@ -99,7 +99,7 @@ def join_parts(parts: list[ClipPart], recording: Recording, folder: Path, done: 
         blanks.complete(int(recording.frames[index]))
     _join_points(parts, placements, folder)
     writing.join_tracks([(part.frames, part.folder) for part in parts], folder)
-    frames = writing.frame_lines(recording.frames, recording.seconds, np.array(poses))
+    frames = writing.make_frame_lines(recording.frames, recording.seconds, np.array(poses))
     return template.model_copy(update=_merge_records(parts, keeps_depth) | {"frames": frames})
 
 
@@ -145,9 +145,9 @@ def _place_parts(parts: list[ClipPart], scales: list[float], joint_frames: list[
 def _join_points(parts: list[ClipPart], placements: list[Similarity], folder: Path) -> None:
     """Write the parts' 3D points as one file. With given poses all parts hold the same points, so one is enough."""
     pairs = list(zip(parts, placements, strict=True))[: 1 if parts[0].poses_were_given else None]
-    paths = [(part.folder / POINTS, placement) for part, placement in pairs]
+    paths = [(part.folder / POINTS_FILE, placement) for part, placement in pairs]
     if points := [placement.of_points(np.load(path)) for path, placement in paths if path.exists()]:
-        np.save(folder / POINTS, np.concatenate(points))
+        np.save(folder / POINTS_FILE, np.concatenate(points))
 
 
 def _merge_records(parts: list[ClipPart], keeps_depth: list[bool]) -> dict[str, object]:
@@ -161,10 +161,10 @@ def _merge_records(parts: list[ClipPart], keeps_depth: list[bool]) -> dict[str, 
         )
     parallaxes = [record.parallax for record in records if record.parallax]
     return {
-        "parallax": weakest_of(parallaxes) if parallaxes else None,
+        "parallax": merge_parallax(parallaxes) if parallaxes else None,
         "shared_motion_is_open": any(part.record.shared_motion_is_open for part in parts),
         "tools_are_rough": any(part.record.tools_are_rough for part in parts),
         "estimated": list(dict.fromkeys(name for part in parts for name in part.record.estimated)),
-        "about": in_words([record.about for record in records]),
+        "about": merge_abouts([record.about for record in records]),
         "warnings": warnings,
     }

@@ -13,19 +13,19 @@ from jaxtyping import Float
 from scipy.sparse import coo_array, eye_array
 from scipy.sparse.linalg import spsolve
 
-from endo4d.backends.threads import side_by_side
-from endo4d.estimate.shape.links import CELL, Look, linked
-from endo4d.estimate.shape.structure import node_rays, rigid_flow
+from endo4d.backends.threads import map_in_parallel
+from endo4d.estimate.shape.links import CELL_PX, MatchImage, match_frames
+from endo4d.estimate.shape.structure import compute_node_rays, compute_rigid_flow
 from endo4d.estimate.tracks.texture import Plane
 from endo4d.geometry.camera import Camera
-from endo4d.geometry.rotation import small_motions
+from endo4d.geometry.rotation import twists_to_matrices
 from endo4d.imaging.robust import median
-from endo4d.imaging.sampling import fill, resize, warp
+from endo4d.imaging.sampling import inpaint_smoothly, resize, warp
 from endo4d.pipeline.options import PIPELINE
-from endo4d.progress import Done, Warn
+from endo4d.progress import StageProgress, Warn
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.record import Correction, Record
-from endo4d.runs.sight import sight_of
+from endo4d.runs.sight import render_view_thumbnail
 
 Points = Float[np.ndarray, "n 3"]
 
@@ -39,14 +39,14 @@ class _View:
     window: int
     camera: Camera
     """The frame's camera, at the size of `image`."""
-    image: Look
+    image: MatchImage
     log_depth: Plane
     """The log of the depth, on a grid of one node for each cell of `CELL` pixels."""
 
     def points(self) -> Points:
         """Return the grid's nodes in the world."""
         return (
-            node_rays(self.camera) * np.exp(self.log_depth.ravel())
+            compute_node_rays(self.camera) * np.exp(self.log_depth.ravel())
         ).T @ self.camera.rotation.T + self.camera.position
 
 
@@ -59,7 +59,7 @@ class _Match:
     weight: float = 1.0
 
 
-def close_loops(folder: Path, done: Done, warn: Warn) -> None:
+def close_loops(folder: Path, done: StageProgress, warn: Warn) -> None:
     """Store each window's correction in the run's record, if its plan asks for that and the poses were estimated."""
     if (plan := Record.read(folder)).seeks_loops:
         corrections, warnings = _find_corrections(FittedRun(folder), done) or ([], [])
@@ -68,7 +68,7 @@ def close_loops(folder: Path, done: Done, warn: Warn) -> None:
         list(map(warn, warnings))
 
 
-def _find_corrections(run: FittedRun, done: Done) -> tuple[list[Correction], list[str]] | None:
+def _find_corrections(run: FittedRun, done: StageProgress) -> tuple[list[Correction], list[str]] | None:
     """Return each window's correction and the warning that reports them, or None if no loop is closed."""
     records = [window.record for window in run.windows]
     if not run.camera_moves or any(
@@ -101,16 +101,19 @@ def _find_corrections(run: FittedRun, done: Done) -> tuple[list[Correction], lis
 
 def _render_view(run: FittedRun, frame: float) -> _View | None:
     """Return the frame's view, or None if it is too small or shows no tissue with depth."""
-    sight = sight_of(run, frame)
-    grid = sight.camera.width // CELL, sight.camera.height // CELL
+    sight = render_view_thumbnail(run, frame)
+    grid = sight.camera.width // CELL_PX, sight.camera.height // CELL_PX
     if min(grid) < 8 or not (known := resize((sight.depth > 0).astype(np.float32), *grid) > 0.99).any():
         return None
-    size, log_depth = (CELL * grid[0], CELL * grid[1]), fill(np.log(resize(sight.depth, *grid).clip(1e-9)), known)
-    image = Look.of(sight.color, sight.tissue & (sight.depth > 0), size)
+    size, log_depth = (
+        (CELL_PX * grid[0], CELL_PX * grid[1]),
+        inpaint_smoothly(np.log(resize(sight.depth, *grid).clip(1e-9)), known),
+    )
+    image = MatchImage.of(sight.color, sight.tissue & (sight.depth > 0), size)
     return _View(run.window_index(frame), sight.camera.resized(*size), image, log_depth)
 
 
-def _find_loops(run: FittedRun, members: list[int], done: Done) -> list[_Match]:
+def _find_loops(run: FittedRun, members: list[int], done: StageProgress) -> list[_Match]:
     """Return the matches between windows of one shot, whose indices are `members`."""
     views, matches = list[_View](), list[_Match]()
     for position, index in enumerate(members):
@@ -119,7 +122,7 @@ def _find_loops(run: FittedRun, members: list[int], done: Done) -> list[_Match]:
         frames = [own_frames[int((k + 0.5) * len(own_frames) / count)] for k in range(count)] if own_frames else []
         new_views = [view for frame in dict.fromkeys(frames) if (view := _render_view(run, frame))]
         pairs = [(view, other) for view in new_views for other in _find_candidates(view, views)]
-        matches += filter(None, side_by_side(lambda pair: _match_views(*pair), pairs))
+        matches += filter(None, map_in_parallel(lambda pair: _match_views(*pair), pairs))
         views += new_views
         done(position + 1, len(members))
     return matches
@@ -147,11 +150,11 @@ def _find_candidates(view: _View, views: list[_View]) -> list[_View]:
 def _match_views(view: _View, other: _View) -> _Match | None:
     """Match two views by optical flow, starting from the flow that their poses predict. Return None if that fails."""
     motion = np.linalg.inv(other.camera.world_from_camera) @ view.camera.world_from_camera
-    link = linked(view.image, other.image, rigid_flow(view.camera, view.log_depth, motion)[0])
+    link = match_frames(view.image, other.image, compute_rigid_flow(view.camera, view.log_depth, motion)[0])
     if (is_confident := link.trust > PIPELINE.loops.min_confidence).mean() < PIPELINE.loops.min_confident_fraction:
         return None
     nodes = np.flatnonzero(is_confident)[:: is_confident.sum() // PIPELINE.loops.max_points_per_match + 1]
-    points, depth = view.points()[nodes], np.exp(warp(other.log_depth, link.flow / CELL)).ravel()[nodes]
+    points, depth = view.points()[nodes], np.exp(warp(other.log_depth, link.flow / CELL_PX)).ravel()[nodes]
     other_points = other.camera.unproject(view.camera.project(points)[0] + link.flow.reshape(-1, 2)[nodes], depth)
     return _Match((view.window, other.window), (points, other_points))
 
@@ -200,7 +203,7 @@ def _solve_pose_graph(run: FittedRun, members: list[int], matches: list[_Match])
         solution = spsolve(normal.tocsc(), right_side)
     corrections = []
     for index, parameters in zip(members, solution.reshape(-1, _UNKNOWNS), strict=True):
-        motion, scale = small_motions(parameters[:6]), float(np.exp(parameters[6]))
+        motion, scale = twists_to_matrices(parameters[:6]), float(np.exp(parameters[6]))
         motion[:3, 3] = distance * parameters[3:6] + centres[index] - scale * motion[:3, :3] @ centres[index]
         corrections.append(Correction(motion=motion.tolist(), scale=scale))
     return corrections
@@ -212,6 +215,3 @@ def _compute_jacobian(points: Points) -> Float[np.ndarray, "3n 7"]:
     return np.concatenate([np.cross(identities, points[:, None]).mT, identities, points[..., None]], 2).reshape(
         -1, _UNKNOWNS
     )
-
-
-_loops = _find_loops  # ALIAS

@@ -15,18 +15,18 @@ import numpy as np
 from endo4d.backends.interface import Device
 from endo4d.data.arrays import Clip
 from endo4d.data.clip import is_held_out
-from endo4d.data.images import check_window
+from endo4d.data.images import check_window_size
 from endo4d.data.options import ReadOptions
-from endo4d.data.provenance import PoseAxes, Provenance
+from endo4d.data.provenance import Provenance
 from endo4d.data.recording import Recording
-from endo4d.data.source import Named, phantom_of
+from endo4d.data.source import SourceSpec, find_phantom
 from endo4d.errors import Endo4dError, NothingToFit
 from endo4d.estimate.context import Context
 from endo4d.estimate.poses.colmap import require_colmap
 from endo4d.estimate.screening.survey import survey
 from endo4d.estimate.shape.stage import FoundFocal
-from endo4d.estimate.stages import check_estimators, prepared, screened_for
-from endo4d.estimate.supplied import Supplied
+from endo4d.estimate.stages import check_estimators, estimate_missing_inputs, screen_source
+from endo4d.estimate.supplied import SuppliedStages
 from endo4d.geometry.camera import Intrinsics
 from endo4d.pipeline.fitting import Job, check_same_source, make_record
 from endo4d.pipeline.focal import estimate_recording_focal
@@ -34,19 +34,20 @@ from endo4d.pipeline.from_live import check_against_live, inherit_read_options
 from endo4d.pipeline.handover import hand_over_tools
 from endo4d.pipeline.options import PIPELINE
 from endo4d.pipeline.windows import Frames, describe_gap, frames_to_spans, split_into_windows
-from endo4d.progress import Progress, silently, stage
+from endo4d.progress import Progress, bind_stage, ignore_progress
 from endo4d.runs.folder import check_free
 from endo4d.runs.record import RECORD, Record, window_folder
+from endo4d.source_flags import PoseAxes
 from endo4d.train.config import Config
 from endo4d.train.losses.supplied import StepLoss
-from endo4d.train.presets import make_config, settings_of, with_settings
+from endo4d.train.presets import apply_settings, iter_settings, make_config
 
 
 @dataclass(frozen=True)
 class Request:
     """What the user asked of one fit. When resuming, whatever is not given is taken from the earlier run."""
 
-    source: Named
+    source: SourceSpec
     out: Path
     preset: str | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
@@ -57,7 +58,7 @@ class Request:
     backend: str | None = None
     resume: bool = False
     overwrite: bool = False
-    supplied: Supplied = field(default_factory=Supplied)
+    supplied: SuppliedStages = field(default_factory=SuppliedStages)
     losses: tuple[StepLoss, ...] = ()
     start_from: Path | None = None
 
@@ -71,7 +72,7 @@ class Plan:
     """The record that lists the run's windows; None if it has no windows, or if the record is on disk already."""
 
 
-def plan_fit(request: Request, progress: Progress = silently) -> Plan:
+def plan_fit(request: Request, progress: Progress = ignore_progress) -> Plan:
     """Check the request, survey the recording and return the jobs. Nothing is written."""
     source, out = request.source, request.out
     check_free(out, resume=request.resume, overwrite=request.overwrite)
@@ -94,7 +95,7 @@ def plan_fit(request: Request, progress: Progress = silently) -> Plan:
         # The caller's losses may be meant for the motion, which they reach only while the field learns.
         config = make_config(preset, ({"field.bake": False} if request.losses else {}) | dict(request.settings))
     check_estimators(options, request.supplied)
-    if not (isinstance(source, Clip) or phantom_of(source)) and Path(source).exists():
+    if not (isinstance(source, Clip) or find_phantom(source)) and Path(source).exists():
         source = Path(source).resolve()
     job = Job(
         source,
@@ -118,14 +119,14 @@ def plan_fit(request: Request, progress: Progress = silently) -> Plan:
     if earlier and not earlier.windows:
         return Plan([job])
 
-    recording = job.recording(stage(progress, "Checking the calibration"))
+    recording = job.recording(bind_stage(progress, "Checking the calibration"))
     job = replace(job, options=(options := options.settled_as(recording.options)))
     if not earlier:
-        check_window(recording.name, min(len(recording.frames), config.windows.frames), recording.working_size)
+        check_window_size(recording.name, min(len(recording.frames), config.windows.frames), recording.working_size)
     if live and not earlier:
         check_against_live(live, recording)
     is_long = len(recording.frames) > config.windows.frames
-    done = stage(progress if is_long else silently, "Looking through the recording")
+    done = bind_stage(progress if is_long else ignore_progress, "Looking through the recording")
     surveyed = survey(
         recording,
         done,
@@ -150,7 +151,7 @@ def plan_fit(request: Request, progress: Progress = silently) -> Plan:
         )
         lens, provenance = recording.lens, Provenance()
         if focal := estimate_recording_focal(
-            recording, windows, job.context(), stage(progress, "Finding the focal length")
+            recording, windows, job.context(), bind_stage(progress, "Finding the focal length")
         ):
             lens, provenance = lens.zoomed(focal.zoom), Provenance(focal_is_assumed=True, focal_error=focal.error)
         placeholders = {"unit": "relative", "depth_is_prior": False, "baseline": None, "about": {}}
@@ -196,8 +197,10 @@ def _dry_run(recording: Recording, window: Frames, context: Context) -> None:
         require_colmap()
     with suppress(NothingToFit):
         frames = window[~is_held_out(window, options.holdout)][:2]
-        start = screened_for(recording.name, recording.part(frames), context)
-        prepared(recording.name, start, replace(context, options=replace(options, poses=None)), silently)
+        start = screen_source(recording.name, recording.part(frames), context)
+        estimate_missing_inputs(
+            recording.name, start, replace(context, options=replace(options, poses=None)), ignore_progress
+        )
 
 
 def detect_pose_axes(recording: Recording, windows: list[Frames]) -> PoseAxes | None:
@@ -210,12 +213,14 @@ def detect_pose_axes(recording: Recording, windows: list[Frames]) -> PoseAxes | 
 
 def _restore_settings(request: Request, record: Record) -> tuple[str, ReadOptions, Config]:
     """Return the earlier run's preset, read options and settings. Refuse a request that would change any of them."""
-    known, reading = {key for key, _, _ in settings_of(Config())}, request.reading
-    config = with_settings(Config(), {key: value for key, value in record.settings.items() if key in known})
+    known, reading = {key for key, _, _ in iter_settings(Config())}, request.reading
+    config = apply_settings(Config(), {key: value for key, value in record.settings.items() if key in known})
     before = (
-        {"preset": record.preset} | asdict(record.read_options) | {key: value for key, value, _ in settings_of(config)}
+        {"preset": record.preset}
+        | asdict(record.read_options)
+        | {key: value for key, value, _ in iter_settings(config)}
     )
-    asked = {key: value for key, value, _ in settings_of(with_settings(config, request.settings))}
+    asked = {key: value for key, value, _ in iter_settings(apply_settings(config, request.settings))}
     given = {key: value for key, value in asdict(ReadOptions(**reading).resolved()).items() if key in reading}
     for key, value in ({"preset": request.preset or record.preset} | given | asked).items():
         if value != before[key]:

@@ -81,10 +81,3 @@ def make_image_and_target(height: int, width: int, prior: bool = False) -> tuple
     confidence = rng.integers(1, 256, tissue.shape, np.uint8)
     target = Target(np.stack([*color, tissue, confidence]), depth.astype(np.float32), prior, int(tissue.sum()))
     return torch.tensor(np.array(image)).float(), target
-
-
-tilted_camera = make_tilted_camera  # ALIAS
-random_gaussians = make_random_gaussians  # ALIAS
-noise = make_noise  # ALIAS
-random_field = make_random_field  # ALIAS
-image_and_target = make_image_and_target  # ALIAS

@@ -12,26 +12,26 @@ from pathlib import Path
 from endo4d.data.arrays import Clip
 from endo4d.data.options import ReadOptions
 from endo4d.data.recording import Recording
-from endo4d.data.source import phantom_of
+from endo4d.data.source import find_phantom
 from endo4d.errors import Endo4dError
-from endo4d.overrides import one_blas_thread
+from endo4d.overrides import limit_blas_threads
 from endo4d.pipeline.fitting import Job, Watch, fit_scene, ignore_step, release_shared
 from endo4d.pipeline.loops import close_loops
 from endo4d.pipeline.planning import Plan, Request, plan_fit
 from endo4d.pipeline.workers import Workers, open_workers
-from endo4d.progress import Progress, Warn, silently, stage
-from endo4d.runs.folder import check_free, clear, locked
+from endo4d.progress import Progress, Warn, bind_stage, ignore_progress
+from endo4d.runs.folder import check_free, clear_run, lock_folder
 from endo4d.runs.record import SKIPPED, Record
-from endo4d.runs.replacing import destination, take_over, unreplaced
+from endo4d.runs.replacing import choose_destination, commit_replacement, list_replacement_warnings
 
 _TICKS_PER_JOB = 100  # in a progress bar that several jobs share
 
 
-@one_blas_thread()
+@limit_blas_threads()
 def fit_run(
     request: Request,
     ray: str | None = None,
-    progress: Progress = silently,
+    progress: Progress = ignore_progress,
     warn: Warn = lambda message: None,
     watch: Watch = ignore_step,
 ) -> Recording | None:
@@ -73,13 +73,13 @@ def fit_all(
         for (index, request), failure in zip(redirected.items(), failures, strict=True):
             try:
                 if not failure:
-                    take_over(requests[index].out, request.out)
+                    commit_replacement(requests[index].out, request.out)
                 errors[index] = failure
             except Exception as error:
                 errors[index] = error
     finally:
         for index in redirected:
-            list(map(warners[index], unreplaced(requests[index].out)))
+            list(map(warners[index], list_replacement_warnings(requests[index].out)))
     return errors
 
 
@@ -87,7 +87,7 @@ def _redirect_output(request: Request) -> Request:
     """Return the request with the folder to write in, which is a temporary one if it replaces an earlier run."""
     if request.start_from and request.start_from.resolve() == request.out.resolve():
         return request  # `plan_fit` refuses this
-    return replace(request, out=destination(request.out, resume=request.resume, overwrite=request.overwrite))
+    return replace(request, out=choose_destination(request.out, resume=request.resume, overwrite=request.overwrite))
 
 
 def _fit_each(
@@ -142,7 +142,7 @@ def _fit_each(
         for index in range(len(requests)):
             try:
                 if not errors[index]:
-                    close_loops(requests[index].out, stage(progress, "Closing loops"), warners[index])
+                    close_loops(requests[index].out, bind_stage(progress, "Closing loops"), warners[index])
             except Exception as error:
                 errors[index] = error
     return errors
@@ -155,10 +155,10 @@ def _start_plan(request: Request, plan: Plan, stack: ExitStack, warn: Warn) -> l
     """
     if not plan.jobs[0].spans:
         return plan.jobs
-    stack.enter_context(locked(request.out))
+    stack.enter_context(lock_folder(request.out))
     if plan.record:
         check_free(request.out, resume=False, overwrite=request.overwrite)
-        clear(request.out)
+        clear_run(request.out)
         plan.record.write(request.out)
         list(map(warn, plan.record.warnings))
     if not (remaining := [job for job in plan.jobs if not job.is_done]):
@@ -176,7 +176,7 @@ def _resolve_paths(request: Request) -> Request:
     reading = {name: getattr(resolved, name) for name in request.reading}
     return replace(
         request,
-        source=source if phantom_of(source) else Path(source).resolve(),
+        source=source if find_phantom(source) else Path(source).resolve(),
         out=request.out.resolve(),
         reading=reading,
         start_from=request.start_from and request.start_from.resolve(),

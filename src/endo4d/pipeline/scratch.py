@@ -14,10 +14,10 @@ from threading import current_thread, main_thread
 from filelock import FileLock, Timeout
 
 from endo4d.errors import Endo4dError
-from endo4d.files import PARTIAL
+from endo4d.files import PARTIAL_SUFFIX
 from endo4d.runs.folder import LOCK
 
-_SCRATCH_GLOB = f".{'[a-z0-9_]' * 8}{PARTIAL}"  # as `mkdtemp` names them
+_SCRATCH_GLOB = f".{'[a-z0-9_]' * 8}{PARTIAL_SUFFIX}"  # as `mkdtemp` names them
 _INCOMPLETE, _COMPLETE = "growing", "whole"  # the content's folder while it is written, and once it is complete
 _TERMINATION_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
@@ -45,7 +45,7 @@ def fill_atomically(out: Path, last_name: str) -> Iterator[Path]:
             if not folder.exists():
                 folder.mkdir(exist_ok=True)
                 stack.callback(_remove_if_empty, folder)
-        scratch = Path(mkdtemp(PARTIAL, ".", out))
+        scratch = Path(mkdtemp(PARTIAL_SUFFIX, ".", out))
         stack.callback(_clear, scratch, last_name)
         stack.enter_context(FileLock(scratch / LOCK))
         (scratch / _INCOMPLETE).mkdir()
@@ -98,6 +98,3 @@ def _unwind_on_termination() -> Iterator[None]:
             signal.signal(number, signal.SIG_DFL)
         if received:
             signal.raise_signal(received[0])
-
-
-filling = fill_atomically  # ALIAS

@@ -9,7 +9,7 @@ from math import ceil
 import numpy as np
 from jaxtyping import Float, Int
 
-from endo4d.estimate.screening.survey import BY_LOOKS, SKIPPED, Survey
+from endo4d.estimate.screening.survey import OVERRIDABLE_FAULTS, SKIPPED, Survey
 from endo4d.pipeline.options import PIPELINE
 from endo4d.runs.record import Gap, Spans
 from endo4d.train.config import WindowConfig
@@ -57,7 +57,7 @@ def split_into_windows(frames: Frames, survey: Survey, config: WindowConfig) -> 
 
 def describe_gap(gap: Gap) -> str:
     """Return the gap in words, with the flag that overrules it, if one does."""
-    return f"{gap} (--keep {gap.start}:{gap.stop} overrules this)" if gap.reason in BY_LOOKS else str(gap)
+    return f"{gap} (--keep {gap.start}:{gap.stop} overrules this)" if gap.reason in OVERRIDABLE_FAULTS else str(gap)
 
 
 def get_frame_motions(frames: Frames, survey: Survey) -> Float[np.ndarray, "frame 3 3"]:
@@ -116,11 +116,3 @@ def frames_to_spans(window: Frames, all_frames: Frames) -> Spans:
 def spans_to_frames(spans: Spans, all_frames: Frames) -> Frames:
     """Return those of `all_frames` that lie in the spans. This is the inverse of `frames_to_spans`."""
     return np.concatenate([all_frames[slice(*all_frames.searchsorted(span))] for span in spans])
-
-
-split = split_into_windows  # ALIAS
-with_remedy = describe_gap  # ALIAS
-motions_of = get_frame_motions  # ALIAS
-share_gone = measure_view_change  # ALIAS
-spans_of = frames_to_spans  # ALIAS
-frames_in = spans_to_frames  # ALIAS

@@ -17,7 +17,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from endo4d.errors import Endo4dError
-from endo4d.overrides import attribute, environment
+from endo4d.overrides import override_attribute, override_environment
 from endo4d.pipeline.options import PIPELINE
 
 LOCAL = "local"
@@ -119,7 +119,7 @@ def open_workers(address: str | None) -> Iterator[Workers]:
         raise Endo4dError("--ray", "has no address", f"give {LOCAL}, or the cluster's HOST:PORT")
     quiet = {"RAY_USAGE_STATS_ENABLED": "0"} | ({"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"} if address == LOCAL else {})
     with ExitStack() as stack:
-        stack.enter_context(environment(**quiet))
+        stack.enter_context(override_environment(**quiet))
         import ray
 
         if ray.is_initialized():
@@ -145,8 +145,10 @@ def _connect(address: str) -> None:
         # Ray's dashboard process asks cloud metadata addresses where it runs, even with reporting off.
         # No option stops it, so pyproject.toml bounds Ray's version, and a test checks which processes start.
         with (
-            attribute(import_module("ray._private.node").Node, "start_api_server", lambda *args, **options: None),
-            attribute(import_module("ray._private.ray_constants"), "ENABLE_RAY_CLUSTER", False),
+            override_attribute(
+                import_module("ray._private.node").Node, "start_api_server", lambda *args, **options: None
+            ),
+            override_attribute(import_module("ray._private.ray_constants"), "ENABLE_RAY_CLUSTER", False),
         ):
             ray.init(LOCAL, include_dashboard=False, **options)
     except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:

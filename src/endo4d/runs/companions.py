@@ -64,8 +64,3 @@ def _read_record_field(folder: Path, name: str) -> object:
     with suppress(OSError, ValueError, KeyError, TypeError):
         return json.loads((folder / RECORD).read_bytes())[name]
     return None
-
-
-companion_paths = list_companion_paths  # ALIAS
-own_companions = list_own_companions  # ALIAS
-kept_folder = name_kept_folder  # ALIAS

@@ -20,12 +20,12 @@ from jaxtyping import Float, Float32, Int, UInt8
 from endo4d.backends.cpu.develop import to_srgb8
 from endo4d.backends.gaussians import COVERAGE, DEPTH
 from endo4d.data.clip import is_held_out
-from endo4d.data.lens import Pixels, to_pinhole, to_stored
+from endo4d.data.lens import Pixels, pinhole_to_stored, stored_to_pinhole
 from endo4d.data.pixels import resize_depth
 from endo4d.data.provenance import UNIT_WORDS, EyeOffsets, LengthUnit
 from endo4d.errors import Endo4dError
 from endo4d.geometry.camera import Camera
-from endo4d.imaging.legends import hatched, labelled
+from endo4d.imaging.legends import add_hatching, add_label
 from endo4d.runs.record import CHECKPOINT, MODEL, SKIPPED, Gap, Record, window_folder
 from endo4d.runs.replacing import finish_replacement
 from endo4d.runs.ruler import Ruler, WidthCheck
@@ -34,7 +34,7 @@ from endo4d.runs.window import PartCache, Window
 
 if TYPE_CHECKING:  # measuring does not wait for PyTorch
     from endo4d.backends.interface import Backend
-    from endo4d.model.scene import Marked, Scene
+    from endo4d.model.scene import GreyedMask, Scene
 
 
 @dataclass(frozen=True, eq=False)
@@ -203,11 +203,11 @@ class FittedRun:
 
     def to_pinhole(self, pixels: Pixels) -> Pixels:
         """Convert (x, y) in the source's stored frames to the undistorted pixels of `camera`."""
-        return to_pinhole(self.record.stored_eye, Camera(**self.record.lens.model_dump()), pixels)
+        return stored_to_pinhole(self.record.stored_eye, Camera(**self.record.lens.model_dump()), pixels)
 
     def to_stored(self, pixels: Pixels) -> Pixels:
         """Convert the undistorted pixels of `camera` to (x, y) in the source's stored frames."""
-        return to_stored(self.record.stored_eye, Camera(**self.record.lens.model_dump()), pixels)
+        return pinhole_to_stored(self.record.stored_eye, Camera(**self.record.lens.model_dump()), pixels)
 
     def render(self, time: float, camera: Camera | None = None) -> Rendering:
         """Render the tissue from `camera`, or else from the endoscope. In a gap it is grey, and has no depth."""
@@ -231,7 +231,7 @@ class FittedRun:
         return self.backend.map(lambda t: self.draw(t, self.camera(t)), times)
 
     def draw(
-        self, time: float, camera: Camera, mark: "Callable[[Window], Marked]" = lambda window: None
+        self, time: float, camera: Camera, mark: "Callable[[Window], GreyedMask]" = lambda window: None
     ) -> UInt8[np.ndarray, "row col 3"]:
         """Return the colour of `render`, without the cost of depth. `mark` gives each window's Gaussians to grey."""
         (color, _), *faded = (
@@ -243,7 +243,7 @@ class FittedRun:
         color = _upscale(color, camera)
         if gap := self.gap_at(time):
             grey = cv2.cvtColor(cv2.cvtColor(color, cv2.COLOR_RGB2GRAY) // 2, cv2.COLOR_GRAY2RGB)
-            return labelled(hatched(grey, np.ones(grey.shape[:2], bool)), f"never seen: {gap.reason}")
+            return add_label(add_hatching(grey, np.ones(grey.shape[:2], bool)), f"never seen: {gap.reason}")
         return color
 
     def shares(self, time: float, camera: Camera) -> list[tuple[Window, Camera, float]]:

@@ -7,13 +7,13 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from endo4d.errors import Endo4dError
-from endo4d.files import MANIFEST, partial_path
+from endo4d.files import MANIFEST_NAME, to_partial_path
 from endo4d.runs.companions import list_own_companions
 from endo4d.runs.masks import MASKS
 from endo4d.runs.record import ANCHORING, FIT_OUTPUTS, RECORD, REPORT, WINDOWS
 
 LOCK = ".lock"
-_LEFTOVERS = LOCK, MANIFEST, partial_path(Path(RECORD)).name
+_LEFTOVERS = LOCK, MANIFEST_NAME, to_partial_path(Path(RECORD)).name
 """A folder that holds nothing but these files counts as empty."""
 
 
@@ -50,7 +50,7 @@ def clear_run(folder: Path) -> None:
     for each in folder, *windows:
         for name in written if each == folder else (*written, LOCK, RECORD):
             (each / name).unlink(missing_ok=True)
-            partial_path(each / name).unlink(missing_ok=True)
+            to_partial_path(each / name).unlink(missing_ok=True)
     for each in [*windows, folder / WINDOWS] if windows else ():
         with suppress(OSError):  # it holds something else
             each.rmdir()
@@ -71,7 +71,3 @@ def lock_folder(folder: Path, timeout_s: float = 0) -> Iterator[None]:
         ) from None
     with held:
         yield
-
-
-clear = clear_run  # ALIAS
-locked = lock_folder  # ALIAS

@@ -11,11 +11,11 @@ from jaxtyping import Float, Float32, Int, UInt8
 
 from endo4d.backends.gaussians import COLOR
 from endo4d.estimate.masks.shapes import Mask
-from endo4d.geometry.rotation import pose_between
+from endo4d.geometry.rotation import interpolate_pose
 from endo4d.geometry.timeline import KeyTimes
 from endo4d.model.growing import ModelState
-from endo4d.model.motion import Deviations, MotionTable, in_neighbourly_order, round_weights
-from endo4d.model.splats import live_shape, round_rows
+from endo4d.model.motion import Deviations, MotionTable, order_by_locality, round_weights
+from endo4d.model.splats import describe_live_scene, make_isotropic_rows
 from endo4d.runs.compact import Arrays, compact_arrays
 from endo4d.runs.masks import Masks
 from endo4d.runs.options import RUNS, LiveStorageOptions
@@ -58,7 +58,7 @@ def write_live_window(folder: Path, plan: Record, frames: list[int], kept: list[
     """
     times = np.array([each.position for each in kept], float)
     indices = np.interp(frames, times, range(len(times)))
-    poses = [pose_between(kept[int(at)].pose, kept[int(np.ceil(at))].pose, at % 1).tolist() for at in indices]
+    poses = [interpolate_pose(kept[int(at)].pose, kept[int(np.ceil(at))].pose, at % 1).tolist() for at in indices]
     seconds = plan.seconds and np.interp(frames, times, [each.seconds or 0 for each in kept]).tolist()
     distances = [each.distance for each in kept]
     per_frame = {
@@ -78,7 +78,7 @@ def write_live_window(folder: Path, plan: Record, frames: list[int], kept: list[
     record.write(folder)
     aperture = np.logical_or.reduce(list({id(each.aperture): each.aperture for each in kept}.values()))
     Masks(times, np.stack([each.tissue for each in kept]), aperture).write(folder)
-    order = in_neighbourly_order(last.places)
+    order = order_by_locality(last.places)
     std_nodes = np.arange(0, len(order), LIVE_STORAGE.std_node_stride)
     values = np.pad(deviations[..., order[std_nodes]].mT / np.float32(pixel_size), [(0, 0), (0, 0), (0, 1)])
     timeline = KeyTimes(tuple(times.tolist()))
@@ -89,7 +89,9 @@ def write_live_window(folder: Path, plan: Record, frames: list[int], kept: list[
         arrays | _stack_gaussians(kept, last, order.argsort()), LIVE_STORAGE.color_step, 1, LIVE_STORAGE.coarseness
     )
     write_arrays(
-        folder / MODEL, arrays, metadata | {"scene": live_shape(times.tolist(), last.places, last.gaussians.sizes)}
+        folder / MODEL,
+        arrays,
+        metadata | {"scene": describe_live_scene(times.tolist(), last.places, last.gaussians.sizes)},
     )
 
 
@@ -123,7 +125,7 @@ def _stack_gaussians(kept: list[KeptFrame], last: ModelState, node_numbers: Int[
         lives[0, seeded:] += 1
         lives[1, :seeded] += each.alive
     order = node_numbers[gaussians.corners[:, 0]].argsort(kind="stable")
-    rows, colors = round_rows(gaussians.means, gaussians.sizes)[order], levels.take(order, 1) / np.float32(255)
+    rows, colors = make_isotropic_rows(gaussians.means, gaussians.sizes)[order], levels.take(order, 1) / np.float32(255)
     rows[:, COLOR] = colors.mean(0)
     colors -= rows[:, COLOR]
     return {

@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float, UInt8
 
 from endo4d.data.clip import DecodedClip
 from endo4d.errors import Endo4dError
-from endo4d.files import atomically
+from endo4d.files import write_atomically
 
 MASKS = "masks.npz"
 
@@ -47,7 +47,7 @@ class Masks:
         return float(np.bitwise_count(self.packed).sum() / (len(self.packed) * self.aperture.size))
 
     def write(self, folder: Path) -> None:
-        with atomically(folder / MASKS) as partial, partial.open("wb") as file:
+        with write_atomically(folder / MASKS) as partial, partial.open("wb") as file:
             np.savez_compressed(file, **vars(self))
 
     @classmethod

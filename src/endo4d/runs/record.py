@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
-from endo4d.data.legacy import provenance_from_words
+from endo4d.data.legacy import infer_legacy_provenance
 from endo4d.data.lens import StoredEye
 from endo4d.data.options import ReadOptions
 from endo4d.data.provenance import Provenance, Unit
-from endo4d.errors import Endo4dError, first_problem
+from endo4d.errors import Endo4dError, summarise_validation_error
 from endo4d.estimate.masks.prompts import HandedPrompt
-from endo4d.files import atomically
+from endo4d.files import write_atomically
 from endo4d.geometry.camera import Intrinsics, PoseRows
 from endo4d.geometry.similarity import Similarity
 from endo4d.runs.shape_evidence import compute_depth_std, compute_focal_std, describe_shape_evidence
@@ -161,7 +161,7 @@ class Record(BaseModel):
         return self
 
     def write(self, folder: Path) -> None:
-        with atomically(folder / RECORD) as partial:
+        with write_atomically(folder / RECORD) as partial:
             partial.write_text(json.dumps(self.model_dump(mode="json"), indent=1), "utf-8")
 
     @classmethod
@@ -179,13 +179,13 @@ class Record(BaseModel):
             record._upgrade()
             return record
         except (ValueError, KeyError, TypeError) as error:
-            cause = first_problem(error) if isinstance(error, ValidationError) else str(error)
+            cause = summarise_validation_error(error) if isinstance(error, ValidationError) else str(error)
             raise Endo4dError(path, f"is damaged ({cause})", "copy the run again, or fit it anew") from error
 
     def _upgrade(self) -> None:
         """Fill in, in place, what a record of an earlier format lacks."""
         if self.format_version < 3:
-            self.provenance = provenance_from_words(self.about, self.lens)
+            self.provenance = infer_legacy_provenance(self.about, self.lens)
             if self.settings:
                 self.settings["flow.tracker"] = "chained"
                 self.settings["flow.hidden_fill"] = "plate" if self.settings.get("priors.smoothness") else "blend"

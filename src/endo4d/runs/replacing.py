@@ -9,13 +9,13 @@ import shutil
 from pathlib import Path
 
 from endo4d.errors import Endo4dError
-from endo4d.files import PARTIAL
+from endo4d.files import PARTIAL_SUFFIX
 from endo4d.runs.companions import LIVE_FILES, is_unsealed_live, name_kept_folder
 from endo4d.runs.folder import LOCK, check_free, clear_run, holds_run, lock_folder
 from endo4d.runs.options import RUNS
 from endo4d.runs.record import MODEL, RECORD, SKIPPED, WINDOWS, Record, window_folder
 
-REPLACEMENT = "replacement" + PARTIAL
+REPLACEMENT = "replacement" + PARTIAL_SUFFIX
 _COMPLETE, _MOVING = ".replacement.whole", ".replacement.moving"
 """The names of the complete replacement's folder, before and after the old run's files are deleted."""
 
@@ -102,10 +102,3 @@ def _merge(new: Path, old: Path) -> None:
         else:
             path.replace(old / path.name)
     new.rmdir()
-
-
-destination = choose_destination  # ALIAS
-newest = find_newest_run  # ALIAS
-unreplaced = list_replacement_warnings  # ALIAS
-take_over = commit_replacement  # ALIAS
-settle = finish_replacement  # ALIAS

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Float, Int
 
-from endo4d.estimate.tracks.states import INTERVAL
+from endo4d.estimate.tracks.states import STDS_PER_INTERVAL
 from endo4d.runs.options import RUNS
 
 
@@ -39,7 +39,7 @@ class WidthCheck:
     def fails(self) -> bool:
         """Whether the two widths differ by more than the tolerance and stereo's error bar allow."""
         return abs(self.measured - self.given) > np.hypot(
-            RUNS.ruler.width_tolerance_fraction * self.given, INTERVAL * self.std
+            RUNS.ruler.width_tolerance_fraction * self.given, STDS_PER_INTERVAL * self.std
         )
 
     def __str__(self) -> str:
@@ -136,6 +136,3 @@ class Ruler:
         return np.sqrt(
             ((per_position**2).sum(1) + 2 * per_window @ per_position.T + (per_window**2).sum(1, keepdims=True)).clip(0)
         )
-
-
-RULER = RUNS.ruler  # ALIAS

@@ -13,7 +13,7 @@ from endo4d.model.field import Field, FieldShape
 from endo4d.model.light import Light
 from endo4d.model.motion import MotionTable
 from endo4d.model.scene import Curves, Scene
-from endo4d.model.side_look import SideLook
+from endo4d.model.side_look import SideAppearance
 from endo4d.model.skin import Skin
 from endo4d.runs.compact import Arrays
 from endo4d.runs.record import ANCHORING
@@ -82,7 +82,7 @@ def _assemble(model: StoredModel, *, with_curves: bool) -> Scene:
     return scene
 
 
-def _read_side_appearance(model: StoredModel, name: str, count: int, columns: int) -> SideLook | None:
+def _read_side_appearance(model: StoredModel, name: str, count: int, columns: int) -> SideAppearance | None:
     """Return how the highlights or the shreds appear from the side; None if the model has none."""
     if (gaussians := model.get(f"{name}.gaussians", None)) is None:
         return None
@@ -92,7 +92,4 @@ def _read_side_appearance(model: StoredModel, name: str, count: int, columns: in
         raise ValueError(f"its {name} do not fit its Gaussians")
     values = model.floats(f"{name}.matte", len(gaussians), columns)
     sights = model.floats(f"{name}.sights", len(times), 2, 3)
-    return SideLook(*map(torch.tensor, (gaussians.astype("i8"), values, lit.astype("u1"), times, sights)))
-
-
-stored_scene = encode_scene  # ALIAS
+    return SideAppearance(*map(torch.tensor, (gaussians.astype("i8"), values, lit.astype("u1"), times, sights)))

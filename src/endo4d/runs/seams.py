@@ -217,8 +217,3 @@ def _concatenate_losses(curves: list[dict[str, list[float]]]) -> dict[str, list[
         for name, values in curve.items():
             joined.setdefault(name, []).extend(value + before if name == "step" else value for value in values)
     return joined
-
-
-matched_scales = match_scales  # ALIAS
-weakest_of = merge_parallax  # ALIAS
-in_words = merge_abouts  # ALIAS

@@ -149,6 +149,3 @@ def from_byte_planes(joined: UInt8[np.ndarray, " byte"], count: int, signed: boo
             zigzag |= np.frombuffer(plane, np.uint8).reshape(count).astype(np.uint32) << shift
             remaining = inflate.unused_data
     return ((zigzag >> 1) ^ -(zigzag & 1) if signed else zigzag).view(np.int32)
-
-
-byte_planes = to_byte_planes  # ALIAS

@@ -3,7 +3,7 @@
 from math import hypot
 
 from endo4d.data.provenance import Provenance
-from endo4d.estimate.tracks.states import GUESSED_DEPTH
+from endo4d.estimate.tracks.options import TRACKING
 from endo4d.runs.options import RUNS
 
 
@@ -11,7 +11,7 @@ def compute_depth_std(provenance: Provenance, depth_is_prior: bool) -> float:
     """Return the standard deviation that monocular depth adds, as a fraction of the depth; 0 for measured depth."""
     if parallax := provenance.parallax:
         return hypot(parallax.depth_error, provenance.focal_error or 0)
-    return GUESSED_DEPTH * depth_is_prior
+    return TRACKING.monocular.prior_std_fraction * depth_is_prior
 
 
 def compute_focal_std(provenance: Provenance, depth_is_prior: bool) -> tuple[float, float]:
@@ -41,6 +41,3 @@ def describe_shape_evidence(provenance: Provenance, depth_is_prior: bool) -> str
         f"the moving camera's parallax and light, on {parallax.share:.0%} of the tissue, "
         f"with a standard deviation of about {compute_depth_std(provenance, depth_is_prior):.0%} in depth{focal}"
     )
-
-
-shape_evidence = describe_shape_evidence  # ALIAS

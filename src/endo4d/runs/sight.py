@@ -12,7 +12,7 @@ from jaxtyping import Bool, Float32
 from endo4d.data.pixels import resize_depth, resize_tissue
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.legends import RgbImage
-from endo4d.imaging.sampling import resize, shrink_mask, size_within
+from endo4d.imaging.sampling import limit_size, resize, shrink_mask
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.options import RUNS
 
@@ -44,12 +44,8 @@ class ViewThumbnail:
 def render_view_thumbnail(run: FittedRun, frame: float) -> ViewThumbnail:
     """Render a frame's thumbnail, with the tissue mask that the run stored for it."""
     window, camera = run.window_at(frame), run.camera(frame)
-    size = size_within((camera.height, camera.width), RUNS.thumbnail_side_px)
+    size = limit_size((camera.height, camera.width), RUNS.thumbnail_side_px)
     view = run.render(frame, camera.resized(*run.record.working_size))
     depth = resize_depth(view.depth * (view.coverage > 0.3), *size) * resize_tissue(window.masks.aperture, size)
     tissue = resize_tissue(window.masks.tissue(window.model_time(frame)), size)
     return ViewThumbnail(camera.resized(*size), resize(view.color, *size), depth, tissue)
-
-
-Sight = ViewThumbnail  # ALIAS
-sight_of = render_view_thumbnail  # ALIAS

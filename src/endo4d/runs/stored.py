@@ -19,11 +19,11 @@ from safetensors.numpy import save_file
 
 from endo4d.backends.gaussians import APPEARANCE, COLOR, COLUMNS, OPACITY, RowArray
 from endo4d.errors import Endo4dError
-from endo4d.files import atomically
+from endo4d.files import write_atomically
 from endo4d.geometry.similarity import Similarity
 from endo4d.geometry.timeline import KeyTimes, Timeline
-from endo4d.model.motion import Deviations, MotionTable, blend_matrix
-from endo4d.model.splats import MovingSplats, place_rows
+from endo4d.model.motion import Deviations, MotionTable, build_blend_matrix
+from endo4d.model.splats import MovingSplats, transform_rows
 from endo4d.runs.compact import Arrays, decode_array
 from endo4d.runs.upgrades.arrays import upgrade_arrays
 
@@ -42,7 +42,7 @@ def report_damage(path: Path) -> Iterator[None]:
 
 def write_arrays(path: Path, arrays: Arrays, metadata: dict[str, str]) -> None:
     """Write a model file atomically: beside its path first, and then renamed."""
-    with atomically(path) as partial:
+    with write_atomically(path) as partial:
         partial.touch()
         usual_mode = partial.stat().st_mode
         try:
@@ -168,7 +168,6 @@ class StoredModel:
             corners, weights = self.taps(len(rows), nodes) or (np.empty((len(rows), 0), kind) for kind in ("i4", "f4"))
             curves = self.curves(len(rows), colored=False)
             fading = curves and (curves[0], curves[1][..., 0])
-            return MovingSplats(place_rows(rows, placement), table, blend_matrix(corners, weights, nodes), fading)
-
-
-stored_motion = encode_motion  # ALIAS
+            return MovingSplats(
+                transform_rows(rows, placement), table, build_blend_matrix(corners, weights, nodes), fading
+            )

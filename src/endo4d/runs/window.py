@@ -19,7 +19,7 @@ from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 
 from endo4d.backends.gaussians import LOG_SCALE, MEAN, RowArray
-from endo4d.geometry.rotation import pose_between
+from endo4d.geometry.rotation import interpolate_pose
 from endo4d.geometry.similarity import Easing, Similarity
 from endo4d.model.motion import MotionTable
 from endo4d.model.splats import MovingSplats
@@ -178,7 +178,7 @@ class Window:
         """Return the camera-to-world matrix in the run's world, interpolated between frames."""
         poses, index = self.record.world_from_camera, float(np.interp(frame, self.frames, range(len(self.frames))))
         before, after = np.array(poses[int(index)]), np.array(poses[min(int(index) + 1, len(poses) - 1)])
-        pose = self.placement.of_poses(pose_between(before, after, index % 1))
+        pose = self.placement.of_poses(interpolate_pose(before, after, index % 1))
         return self.easing.at(self.model_time(frame)).of_poses(pose) if self.easing else pose
 
     @property
@@ -213,10 +213,10 @@ class Window:
         return rows
 
     def _read_scene(self) -> "Scene":
-        from endo4d.model.placing import placed
+        from endo4d.model.placing import transform_scene
         from endo4d.runs.saved import read_scene
 
-        scene = placed(self._scene_override or read_scene(self.stored), self.placement)
+        scene = transform_scene(self._scene_override or read_scene(self.stored), self.placement)
         if self._log_ratios and scene.skin:
             rows, offsets = self._correct_sizes(scene.rows.numpy()), scene.rows.new_tensor(self.motion.offsets)
             scene = replace(

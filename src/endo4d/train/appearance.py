@@ -10,14 +10,14 @@ from jaxtyping import Bool
 from torch import Tensor
 
 from endo4d.backends.gaussians import APPEARANCE, COLOR, DEPTH, MEAN, OPACITY, ImagePlanes, PackedCamera, Rows
-from endo4d.backends.rows import centre_pixels, centres
-from endo4d.backends.threads import side_by_side
+from endo4d.backends.rows import find_centre_pixels, project_centres
+from endo4d.backends.threads import map_in_parallel
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.tracks.depth_edges import Relief
 from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.geometry.timeline import Timeline
-from endo4d.imaging.bridging import bridge
-from endo4d.imaging.sampling import grow_mask, lands_on, sample, shrink_mask
+from endo4d.imaging.bridging import interpolate_gaps
+from endo4d.imaging.sampling import grow_mask, is_on_mask, sample_bilinear, shrink_mask
 from endo4d.model.scene import Curves, Scene
 from endo4d.train.options import TRAINING
 
@@ -55,14 +55,14 @@ def initialise_curves(
     gains = torch.ones(len(clip), len(scene) if scene.light else 1, 1)
 
     def sample_frame(index: int) -> None:
-        pixels = centres(rows := scene.rows_at(time := float(clip.times[index])), clip.camera(index))
-        seen[index] = lands_on(shrink_mask(clip.tissue[index], 1), pixels) & ~find_occluded(rows, surfaces, index, -1)
-        colors[index] = torch.from_numpy(sample(clip.color[index].astype(np.float32), pixels)) / 255
+        pixels = project_centres(rows := scene.rows_at(time := float(clip.times[index])), clip.camera(index))
+        seen[index] = is_on_mask(shrink_mask(clip.tissue[index], 1), pixels) & ~find_occluded(rows, surfaces, index, -1)
+        colors[index] = torch.from_numpy(sample_bilinear(clip.color[index].astype(np.float32), pixels)) / 255
         if scene.light:
             gains[index, :, 0] = scene.light.gains(rows, torch.from_numpy(scene.light.state_at(time)))
 
-    list(side_by_side(sample_frame, range(len(clip))))
-    bridge(colors.div_(gains).numpy(), seen, ~seen)
+    list(map_in_parallel(sample_frame, range(len(clip))))
+    interpolate_gaps(colors.div_(gains).numpy(), seen, ~seen)
     never_seen = torch.from_numpy(~seen.any(0))
     colors[:, never_seen] = scene.rows[never_seen, COLOR]
     scene.rows[:, COLOR] = colors.mean(0)
@@ -86,5 +86,5 @@ def initialise_curves(
 
 def is_behind_surface(rows: Rows, view: PackedCamera, image: ImagePlanes) -> Bool[Tensor, " gaussian"]:
     """Return which Gaussians lie well behind the rendered depth. The little that shows must not train their curves."""
-    index, depth, _ = centre_pixels(rows, view, image.shape[1:])
+    index, depth, _ = find_centre_pixels(rows, view, image.shape[1:])
     return depth > TRAINING.curves.hidden_depth_ratio * image.detach()[DEPTH].view(-1)[index]

@@ -11,8 +11,8 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from endo4d.backends.gaussians import LOG_SCALE, MEAN, OPACITY, ROTATION, PackedCamera, Rows
-from endo4d.backends.rows import centre_pixels
-from endo4d.geometry.quaternions import rotation_matrices
+from endo4d.backends.rows import find_centre_pixels
+from endo4d.geometry.quaternions import to_rotation_matrices
 from endo4d.model.scene import Scene
 from endo4d.train.config import DensityConfig
 from endo4d.train.optimiser import Optimiser
@@ -26,7 +26,7 @@ def gather_statistics(
     absgrad: Float[Tensor, " gaussian"], rows: Rows, view: PackedCamera, clear: Bool[Tensor, "row col"]
 ) -> Statistics:
     """Return one step's statistics. Only Gaussians that were drawn and are centred on a `clear` pixel count."""
-    index, _, inside = centre_pixels(rows, view, clear.shape)
+    index, _, inside = find_centre_pixels(rows, view, clear.shape)
     counted = inside & (absgrad > 0) & clear.view(-1)[index]
     return torch.stack([absgrad * counted, counted])
 
@@ -57,7 +57,7 @@ def adapt_density(
     parents = scene.rows[split]
     samples = torch.from_numpy(random.standard_normal((len(parents), 3), np.float32)).to(parents.device)
     samples *= parents[:, LOG_SCALE].exp()
-    offset = (rotation_matrices(parents[:, ROTATION]) @ samples[..., None])[..., 0]
+    offset = (to_rotation_matrices(parents[:, ROTATION]) @ samples[..., None])[..., 0]
 
     select_gaussians(scene, optimiser, torch.repeat_interleave(copies))
     for child, sign in (first_child, 1), (first_child + 1, -1):
@@ -74,7 +74,3 @@ def select_gaussians(scene: Scene, optimiser: Optimiser, sources: Int[Tensor, " 
     for name in optimiser.moments.keys() & {"rows", "harmonics"}:
         optimiser.moments[name] = optimiser.moments[name].index_select(1, sources)
     scene.rebind()
-
-
-observed = gather_statistics  # ALIAS
-adapt = adapt_density  # ALIAS

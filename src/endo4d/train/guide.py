@@ -14,7 +14,8 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from endo4d.backends.gaussians import MEAN
-from endo4d.backends.replay import SETTLE_EVERY, Feed, Replay, moved
+from endo4d.backends.options import BACKEND
+from endo4d.backends.replay import DeviceInputs, GraphReplay, move_to_device
 from endo4d.data.clip import DecodedClip
 from endo4d.errors import Endo4dError
 from endo4d.estimate.tracks.protocol import TissueTracks
@@ -125,13 +126,13 @@ class Guide:
         """
         options = TRAINING.guide
         backend, tensors, optimiser, times = field.backend, field.tensors, Optimiser(), self.times.numpy()
-        guide, shell = moved(self, backend.device), shell and moved(shell, backend.device)
+        guide, shell = move_to_device(self, backend.device), shell and move_to_device(shell, backend.device)
         counts = options.batch_tracks, 7 * options.batch_stencils * bool(shell)
         time_index = torch.cat(
             [torch.arange(options.batch_times).repeat_interleave(n // options.batch_times) for n in counts]
         ).to(backend.device)
 
-        def take_step(feed: Feed) -> Tensor:
+        def take_step(feed: DeviceInputs) -> Tensor:
             points = [guide.canonical[feed["tracks"]]]
             if shell:
                 points.append((rest := shell.stencils(feed["shell"], feed["rotations"])).flatten(0, 1))
@@ -147,7 +148,7 @@ class Guide:
 
         for tensor in tensors.values():
             tensor.requires_grad_()
-        replay: Replay[Tensor] = Replay(backend.device, graphed=backend.graphed)
+        replay: GraphReplay[Tensor] = GraphReplay(backend.device, graphed=backend.graphed)
         for step in range(steps):
             # Stratified sampling in time, so that every knot of the field is visited often.
             frames = (
@@ -163,7 +164,7 @@ class Guide:
             rate = config.flow.start_rate * min((step + 1) / 20, 1, 2 * (1 - step / steps))
             arrays |= optimiser.plan(tensors, [rate if name.endswith("planes") else rate / 5 for name in tensors])
             loss = replay(None, arrays, take_step)
-            if backend.runs_ahead and (step + 1) % SETTLE_EVERY and step + 1 < steps:
+            if backend.runs_ahead and (step + 1) % BACKEND.sync_every_steps and step + 1 < steps:
                 continue
             if not isfinite(value := loss.item()):
                 raise Endo4dError(

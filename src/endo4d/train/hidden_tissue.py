@@ -12,13 +12,21 @@ import torch
 from jaxtyping import Bool, Float, Float32
 
 from endo4d.backends.gaussians import COLOR
-from endo4d.backends.rows import centres
-from endo4d.backends.threads import side_by_side
+from endo4d.backends.rows import project_centres
+from endo4d.backends.threads import map_in_parallel
 from endo4d.data.clip import DecodedClip
-from endo4d.estimate.tracks.texture import blurred
-from endo4d.imaging.bridging import bridge
-from endo4d.imaging.glare import glare_mask
-from endo4d.imaging.sampling import fill, lands_on, rescaled, sample, shrink_mask, size_within, splat
+from endo4d.estimate.tracks.texture import gaussian_blur
+from endo4d.imaging.bridging import interpolate_gaps
+from endo4d.imaging.glare import find_glare_mask
+from endo4d.imaging.sampling import (
+    inpaint_smoothly,
+    is_on_mask,
+    limit_size,
+    rescale_pixels,
+    sample_bilinear,
+    shrink_mask,
+    splat_points,
+)
 from endo4d.model.scene import Scene
 from endo4d.train.options import TRAINING
 
@@ -32,15 +40,18 @@ def paint_hidden_tissue(scene: Scene, clip: DecodedClip) -> None:
     options, size = TRAINING.hidden_tissue, (clip.lens.width, clip.lens.height)
 
     def classify_frame(index: int) -> tuple[np.ndarray, ...]:
-        tissue, pixels = clip.tissue[index], centres(scene.rows_at(float(clip.times[index])), clip.camera(index))
+        tissue, pixels = (
+            clip.tissue[index],
+            project_centres(scene.rows_at(float(clip.times[index])), clip.camera(index)),
+        )
         masks = (
             shrink_mask(~tissue, options.visible_margin_px),
             tissue,
             shrink_mask(tissue, options.halo_fraction * max(size)),
         )
-        return np.nan_to_num(pixels, nan=-1).clip(-1, size).astype(np.float16), *(lands_on(m, pixels) for m in masks)
+        return np.nan_to_num(pixels, nan=-1).clip(-1, size).astype(np.float16), *(is_on_mask(m, pixels) for m in masks)
 
-    pixels, *states = map(np.stack, zip(*side_by_side(classify_frame, range(len(clip))), strict=True))
+    pixels, *states = map(np.stack, zip(*map_in_parallel(classify_frame, range(len(clip))), strict=True))
     basis = scene.curves.timeline.matrix(clip.times)
     # For each knot and Gaussian: well inside a tool, on tissue, and on tissue clear of the tool's blur and shadow.
     hidden, seen, clean = ((basis / basis.sum(0)).T @ each.astype(np.float32) > 0.9 for each in states)
@@ -52,12 +63,14 @@ def paint_hidden_tissue(scene: Scene, clip: DecodedClip) -> None:
 
     def interpolate(knot: int, values: Colors, known: np.ndarray, targets: np.ndarray, side: int) -> Colors:
         """Interpolate the `known` values of the sampled Gaussians to the pixels of the Gaussians `targets`."""
-        grid, knot_pixels = size_within(size[::-1], side), pixels[frames[knot]]
-        total, weight = splat(
-            values, known * np.float32(1), rescaled(knot_pixels[sampled].astype(np.float32), size, grid), grid
+        grid, knot_pixels = limit_size(size[::-1], side), pixels[frames[knot]]
+        total, weight = splat_points(
+            values, known * np.float32(1), rescale_pixels(knot_pixels[sampled].astype(np.float32), size, grid), grid
         )
-        image = fill(blurred(total, 0.8) / (blurred(weight, 0.8)[..., None] + np.float32(1e-9)), weight > 0)
-        return sample(image, rescaled(knot_pixels[targets].astype(np.float32), size, grid))
+        image = inpaint_smoothly(
+            gaussian_blur(total, 0.8) / (gaussian_blur(weight, 0.8)[..., None] + np.float32(1e-9)), weight > 0
+        )
+        return sample_bilinear(image, rescale_pixels(knot_pixels[targets].astype(np.float32), size, grid))
 
     knots, hidden_base = range(len(frames)), base_colors[ever_hidden]
     mean_colors = _normalised_mean_colors(base_colors[sampled] + offsets[:, sampled], clean[:, sampled])
@@ -71,11 +84,11 @@ def paint_hidden_tissue(scene: Scene, clip: DecodedClip) -> None:
         return (current + np.float32(options.dark_offset)) / (typical + np.float32(options.dark_offset))
 
     # Tissue that is clean at some time: interpolate its colour in time, with the illumination divided out.
-    gains, sources = np.stack(list(side_by_side(estimate_gain, knots))), clean[:, ever_hidden]
+    gains, sources = np.stack(list(map_in_parallel(estimate_gain, knots))), clean[:, ever_hidden]
     values = (hidden_base + offsets[:, ever_hidden]) / gains
     # A highlight would stand still under the tool, so it counts only if no diffuse colour is known.
     diffuse = sources & ((values - _mean_where(values, sources)).min(2) < options.max_detail)
-    bridge(values, np.where(diffuse.any(0), diffuse, sources), hidden[:, ever_hidden])
+    interpolate_gaps(values, np.where(diffuse.any(0), diffuse, sources), hidden[:, ever_hidden])
     offsets[:, ever_hidden] = np.where(
         (hidden[:, ever_hidden] & sources.any(0))[..., None], values * gains - hidden_base, offsets[:, ever_hidden]
     )
@@ -105,7 +118,7 @@ def paint_hidden_tissue(scene: Scene, clip: DecodedClip) -> None:
                 low_frequency + detail[is_hidden] - base_colors[never_clean[is_hidden]]
             )
 
-    list(side_by_side(inpaint_knot, knots))
+    list(map_in_parallel(inpaint_knot, knots))
 
 
 def _normalised_mean_colors(colors: Float32[np.ndarray, "knot n 3"], clean: Bool[np.ndarray, "knot n"]) -> Colors:
@@ -129,12 +142,14 @@ def _copy_nearby_texture(clip: DecodedClip, index: int, pixels: Float[np.ndarray
     """
     options = TRAINING.hidden_tissue
     image, side = clip.color[index], max(clip.tissue.shape[1:])
-    usable = shrink_mask(clip.tissue[index], options.halo_fraction * side) & shrink_mask(~glare_mask(image), side / 64)
+    usable = shrink_mask(clip.tissue[index], options.halo_fraction * side) & shrink_mask(
+        ~find_glare_mask(image), side / 64
+    )
     values = cv2.blur(image, (2, 2)) * np.float32(1 / 255)
-    texture = values - blurred(values, side / options.color_grid_side)
+    texture = values - gaussian_blur(values, side / options.color_grid_side)
     copied, is_missing = np.zeros((len(pixels), 3), np.float32), np.ones(len(pixels), bool)
     for distance, angle in product(options.donor_distance_fractions, np.arange(8) * 3 * np.pi / 4):
         donors = pixels + distance * side * np.array([np.cos(angle), np.sin(angle)])
-        taken = is_missing & lands_on(usable, donors)
-        copied[taken], is_missing = sample(texture, donors[taken]), is_missing & ~taken
+        taken = is_missing & is_on_mask(usable, donors)
+        copied[taken], is_missing = sample_bilinear(texture, donors[taken]), is_missing & ~taken
     return copied

@@ -12,7 +12,7 @@ from torch import Tensor
 from endo4d.backends.cpu.backend import CPU
 from endo4d.backends.gaussians import COLUMNS
 from endo4d.backends.interface import Backend
-from endo4d.backends.replay import Feed, fed
+from endo4d.backends.replay import DeviceInputs, upload_inputs
 from endo4d.backends.shapes import require
 
 
@@ -37,7 +37,9 @@ class Optimiser:
             self.steps[name] = self.steps.get(name, 0) + 1
         return {"rates": np.stack([np.full(COLUMNS, rate, np.float32) for rate in rates]), "steps_before": before}
 
-    def update(self, backend: Backend, tensors: dict[str, Tensor], gradients: dict[str, Tensor], feed: Feed) -> None:
+    def update(
+        self, backend: Backend, tensors: dict[str, Tensor], gradients: dict[str, Tensor], feed: DeviceInputs
+    ) -> None:
         """Update the tensors in place, as `torch.optim.Adam` does."""
         values = list(tensors.values())
         checked_gradients = [require(gradients[name], *tensor.shape) for name, tensor in tensors.items()]
@@ -46,4 +48,4 @@ class Optimiser:
 
     def adam(self, name: str, values: Tensor, gradient: Tensor, rate: float | Float[np.ndarray, "16"]) -> None:
         """Plan and take one step for a single tensor, on the CPU."""
-        self.update(CPU, {name: values}, {name: gradient}, fed(self.plan({name: values}, [rate]), CPU.device))
+        self.update(CPU, {name: values}, {name: gradient}, upload_inputs(self.plan({name: values}, [rate]), CPU.device))

@@ -139,7 +139,3 @@ def _parse_value(text: str, current: Any) -> Any:
     with suppress(ValueError):
         return json.loads("null" if text == "none" else text)
     return text
-
-
-settings_of = iter_settings  # ALIAS
-with_settings = apply_settings  # ALIAS

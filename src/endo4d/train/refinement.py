@@ -10,10 +10,10 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from endo4d.backends.pose_gradient import pose_gradient
+from endo4d.backends.pose_gradient import compute_pose_gradient
 from endo4d.data.clip import DecodedClip
 from endo4d.geometry.camera import Camera
-from endo4d.geometry.rotation import small_motions
+from endo4d.geometry.rotation import twists_to_matrices
 from endo4d.train.options import TRAINING
 
 
@@ -44,11 +44,11 @@ class PoseRefinement:
 
     def corrected(self, pose: Float[np.ndarray, "*n 4 4"], index: int | slice) -> Float[np.ndarray, "*n 4 4"]:
         """Return the poses of the frames at `index` with their corrections applied."""
-        return pose @ small_motions((self.values[index] @ self.twist_from_pixels.T).numpy())
+        return pose @ twists_to_matrices((self.values[index] @ self.twist_from_pixels.T).numpy())
 
     def step(self, index: int, camera: Camera, moments: Float[np.ndarray, " moment"], rate: float) -> None:
         """Take one Adam step on a frame's pose. `moments` are the Gaussians' gradients, summed by `pose_moments`."""
-        gradient = pose_gradient(moments, camera) @ self.twist_from_pixels.numpy()
+        gradient = compute_pose_gradient(moments, camera) @ self.twist_from_pixels.numpy()
         self.visits[index] += 1
         averages, betas = self.moments[index].numpy(), np.array(TRAINING.pose_adam_betas)[:, None]
         averages += (1 - betas) * ([gradient, gradient**2] - averages)

@@ -13,13 +13,13 @@ from jaxtyping import Bool, Float, Float32
 
 from endo4d.backends.cpu.forward import render_planes
 from endo4d.backends.gaussians import COLOR, COVERAGE, DEPTH, MEAN, OPACITY, RowArray
-from endo4d.backends.threads import side_by_side
+from endo4d.backends.threads import map_in_parallel
 from endo4d.data.clip import DecodedClip
-from endo4d.estimate.tracks.texture import blurred
+from endo4d.estimate.tracks.texture import gaussian_blur
 from endo4d.geometry.camera import Camera
-from endo4d.imaging.sampling import fill, grow_mask, lands_on, nearest, size_within, splat
+from endo4d.imaging.sampling import grow_mask, inpaint_smoothly, is_on_mask, limit_size, sample_nearest, splat_points
 from endo4d.model.scene import Scene
-from endo4d.model.side_look import SideLook
+from endo4d.model.side_look import SideAppearance
 from endo4d.train.options import TRAINING
 
 
@@ -40,7 +40,7 @@ class _Visibility:
 
 
 @torch.no_grad()
-def find_shreds(scene: Scene, clip: DecodedClip) -> SideLook | None:
+def find_shreds(scene: Scene, clip: DecodedClip) -> SideAppearance | None:
     """Return which Gaussians are shreds in each frame.
 
     Return None if no organ is lifted, or if depth was not measured, since its discontinuities then mean nothing.
@@ -49,13 +49,13 @@ def find_shreds(scene: Scene, clip: DecodedClip) -> SideLook | None:
     if clip.depth_is_prior:
         return None
 
-    size = size_within((clip.lens.height, clip.lens.width), options.grid_side)
+    size = limit_size((clip.lens.height, clip.lens.width), options.grid_side)
 
     def classify(index: int) -> _Visibility:
         return _classify_gaussians(scene.rows_at(float(clip.times[index])).numpy(), clip.camera(index), size)
 
     sampled_frames = clip.spread(options.sampled_frames).tolist()
-    sampled = dict(zip(sampled_frames, side_by_side(classify, sampled_frames), strict=True))
+    sampled = dict(zip(sampled_frames, map_in_parallel(classify, sampled_frames), strict=True))
     counts = np.sum([each.is_visible for each in sampled.values()], 0)[:, None]
     totals = np.sum([each.colors * each.is_visible[:, None] for each in sampled.values()], 0)
     visible_colors = totals / np.where(counts, counts, np.nan)
@@ -68,20 +68,23 @@ def find_shreds(scene: Scene, clip: DecodedClip) -> SideLook | None:
             np.abs(visibility.colors[in_back] - visible_colors[in_back]).max(1) < options.color_tolerance
         )
         occluded = np.flatnonzero(visibility.is_occluded)
-        shreds, count = splat(is_shred[occluded, None], np.ones(len(occluded)), visibility.pixels[occluded], size)
-        among_shreds = (
-            blurred(shreds[..., 0], options.island_sigma_samples) > blurred(count, options.island_sigma_samples) / 2
+        shreds, count = splat_points(
+            is_shred[occluded, None], np.ones(len(occluded)), visibility.pixels[occluded], size
         )
-        is_shred[occluded] |= lands_on(among_shreds, visibility.pixels[occluded])
+        among_shreds = (
+            gaussian_blur(shreds[..., 0], options.island_sigma_samples)
+            > gaussian_blur(count, options.island_sigma_samples) / 2
+        )
+        is_shred[occluded] |= is_on_mask(among_shreds, visibility.pixels[occluded])
         return is_shred
 
     if np.mean(list(map(find_in_frame, sampled_frames))) >= options.min_shred_fraction:
-        are_shreds = np.stack(list(side_by_side(find_in_frame, range(len(clip)))))
+        are_shreds = np.stack(list(map_in_parallel(find_in_frame, range(len(clip)))))
     elif np.mean([each.lifted_fraction for each in sampled.values()]) >= options.min_lifted_fraction:
         are_shreds = np.zeros((len(clip), len(scene)), bool)  # hides nothing, but marks that there is a gap to fill
     else:
         return None
-    return SideLook.of(clip, are_shreds, np.full((len(scene), 1), options.hidden_opacity_logit))
+    return SideAppearance.of(clip, are_shreds, np.full((len(scene), 1), options.hidden_opacity_logit))
 
 
 def _classify_gaussians(rows: RowArray, camera: Camera, size: tuple[int, int]) -> _Visibility:
@@ -90,15 +93,15 @@ def _classify_gaussians(rows: RowArray, camera: Camera, size: tuple[int, int]) -
     tolerance = options.same_layer_log_depth
     image = render_planes(rows, camera.resized(2 * size[0], 2 * size[1]))[:, ::2, ::2]
     drawn = image[COVERAGE] > 0.2
-    surface = cv2.medianBlur(fill(np.log(image[DEPTH].clip(1e-9)), drawn), 3)
+    surface = cv2.medianBlur(inpaint_smoothly(np.log(image[DEPTH].clip(1e-9)), drawn), 3)
     organ_kernel = np.ones((round(options.max_organ_width_fraction * max(size)) | 1,) * 2, np.uint8)
     local_kernel = np.ones((5, 5), np.uint8)
     is_raised = cv2.morphologyEx(surface, cv2.MORPH_BLACKHAT, organ_kernel) > tolerance
-    back = np.maximum(fill(surface, ~grow_mask(is_raised, 1)), surface)
+    back = np.maximum(inpaint_smoothly(surface, ~grow_mask(is_raised, 1)), surface)
     pixels, depth = camera.resized(*size).project(rows[:, MEAN])
     log_depth = np.log(depth.clip(1e-9))
-    is_drawn = lands_on(drawn, pixels) & (depth > 0) & (rows[:, OPACITY] > options.min_visible_opacity_logit)
-    near, far, behind = nearest(
+    is_drawn = is_on_mask(drawn, pixels) & (depth > 0) & (rows[:, OPACITY] > options.min_visible_opacity_logit)
+    near, far, behind = sample_nearest(
         cv2.merge([cv2.erode(surface, local_kernel), cv2.dilate(surface, local_kernel), back]), pixels
     ).T
     # On a slope the surface spans from near to far, but at a rim only its near side is the organ.

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from endo4d.backends.interface import Backend
-from endo4d.backends.replay import moved
+from endo4d.backends.replay import move_to_device
 from endo4d.model.scene import Scene
 from endo4d.train.density import Statistics
 from endo4d.train.guide import Guide
@@ -38,8 +38,8 @@ class State:
         return replace(
             self,
             scene=self.scene.on(backend),
-            guide=self.guide and moved(self.guide, device),
-            shell=self.shell and moved(self.shell, device),
+            guide=self.guide and move_to_device(self.guide, device),
+            shell=self.shell and move_to_device(self.shell, device),
             optimiser=replace(self.optimiser, moments=moments),
             statistics=self.statistics.to(device),
         )

@@ -9,11 +9,11 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, Float32
 
-from endo4d.backends.threads import side_by_side
+from endo4d.backends.threads import map_in_parallel
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.estimate.tracks.texture import Plane
-from endo4d.imaging.sampling import fill, nearest, shrink_mask, splat
+from endo4d.imaging.sampling import inpaint_smoothly, sample_nearest, shrink_mask, splat_points
 from endo4d.train.guide import Guide
 from endo4d.train.options import TRAINING
 
@@ -45,13 +45,15 @@ class SteadySurfaces:
             if is_stereo:
                 frame_depth, known = relief.depth_at(pixels), relief.known & _is_away_from_tools(surfaces.tissue[index])
                 residual = (frame_depth / depth.clip(1e-9) - 1) / TRAINING.steady_depth.same_surface_fraction
-                weights *= np.where(nearest(known, pixels), 1 / (1 + residual**2) ** 2, 0.3)
-                weights *= relief.joins(frame_depth, depth.clip(1e-9)) | ~nearest(known | relief.edges, pixels)
-            total, weight = cv2.split(relief.cuts.blurred(np.dstack(splat(depth[:, None], weights, pixels, size)), 1.2))
+                weights *= np.where(sample_nearest(known, pixels), 1 / (1 + residual**2) ** 2, 0.3)
+                weights *= relief.joins(frame_depth, depth.clip(1e-9)) | ~sample_nearest(known | relief.edges, pixels)
+            total, weight = cv2.split(
+                relief.cuts.blurred(np.dstack(splat_points(depth[:, None], weights, pixels, size)), 1.2)
+            )
             surface, valid = total / (weight + np.float32(1e-9)), (weight > 0.02) & ~relief.edges
-            return (surface, valid) if is_stereo else (fill(surface, valid), valid | valid.any())
+            return (surface, valid) if is_stereo else (inpaint_smoothly(surface, valid), valid | valid.any())
 
-        depth, valid = zip(*side_by_side(splat_frame, range(len(clip))), strict=True)
+        depth, valid = zip(*map_in_parallel(splat_frame, range(len(clip))), strict=True)
         return cls(list(depth), list(valid), TRAINING.steady_depth.same_surface_fraction if is_stereo else np.inf)
 
     def steady(self, depth: Float32[np.ndarray, "frame r c"], tissue: Bool[np.ndarray, "frame r c"]) -> None:
@@ -70,7 +72,7 @@ class SteadySurfaces:
                 / (1 + squared_residual * squared_residual * _is_away_from_tools(tissue[index]))
             )
 
-        list(side_by_side(steady_frame, range(len(depth))))
+        list(map_in_parallel(steady_frame, range(len(depth))))
 
 
 def _is_away_from_tools(tissue: Bool[np.ndarray, "row col"]) -> Bool[np.ndarray, "row col"]:

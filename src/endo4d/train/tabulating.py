@@ -11,12 +11,13 @@ from scipy.sparse import csr_array
 
 from endo4d.backends.gaussians import LOG_SCALE, MEAN, RowArray
 from endo4d.data.clip import DecodedClip
-from endo4d.estimate.tracks.carrying import lay_on_one_sheet
+from endo4d.estimate.tracks.carrying import project_onto_smooth_surface
 from endo4d.estimate.tracks.neighbours import Neighbours
 from endo4d.geometry.nearest import build_tree
 from endo4d.geometry.timeline import KeyTimes
 from endo4d.model.field import Field
-from endo4d.model.motion import BINDING, Carry, Deviations, MotionTable, blend_matrix, in_neighbourly_order
+from endo4d.model.motion import Deviations, MotionFunction, MotionTable, build_blend_matrix, order_by_locality
+from endo4d.model.options import MODEL
 from endo4d.model.scene import Scene
 from endo4d.train.guide import Guide
 from endo4d.train.options import TRAINING
@@ -42,7 +43,7 @@ def bake_motion_table(motion: Field | MotionTable, guide: Guide, clip: DecodedCl
         canonical[usable], pixel_size * max(options.spacing_fraction * side, options.min_spacing_px)
     )
     nodes = np.union1d(np.flatnonzero(usable)[subsampled], np.flatnonzero(track_weights))
-    nodes = nodes[in_neighbourly_order(canonical[nodes])]
+    nodes = nodes[order_by_locality(canonical[nodes])]
     positions, offsets, deviations = canonical[nodes], predicted[:, nodes] - canonical[nodes], None
     if guide.deviations is not None:
         residuals = np.divide(np.subtract(tracked, predicted, out=predicted), np.float32(pixel_size), out=predicted)
@@ -57,7 +58,7 @@ def bake_motion_table(motion: Field | MotionTable, guide: Guide, clip: DecodedCl
             offsets -= _find_depth_jitter(positions + offsets, guide.eyes.numpy(), times)
     if clip.depth_is_guess:
         paths, cameras = positions + offsets, [clip.camera(index) for index in range(len(clip))]
-        lay_on_one_sheet(paths, np.ones(paths.shape[:2], bool), cameras)
+        project_onto_smooth_surface(paths, np.ones(paths.shape[:2], bool), cameras)
         offsets = paths - positions
     return MotionTable(KeyTimes(tuple(times.tolist()), cubic_fraction), positions, offsets, deviations)
 
@@ -70,7 +71,7 @@ def get_motion_table(scene: Scene, times: list[float]) -> MotionTable:
     return sample_field(scene.field.carry, timeline, scene.rows.detach().numpy())
 
 
-def sample_field(carry: Carry, timeline: KeyTimes, rows: RowArray) -> MotionTable:
+def sample_field(carry: MotionFunction, timeline: KeyTimes, rows: RowArray) -> MotionTable:
     """Return a table of a motion that no tracks guided. The nodes are sampled from the Gaussians' own density."""
     random, rows = np.random.default_rng(0), rows[np.isfinite(rows).all(1)]
     if not len(rows):
@@ -221,8 +222,10 @@ def compute_deviations(evidence: Float32[np.ndarray, "*n 5"]) -> Float32[np.ndar
 
 def weigh_nearest(known: Float[np.ndarray, "known k"], queries: Float[np.ndarray, "n k"], sigma: float) -> csr_array:
     """Return a sparse matrix with, for each query, unnormalised Gaussian weights of its nearest known points."""
-    distance, index = build_tree(known).query(np.nan_to_num(queries), range(1, min(BINDING.asked, len(known)) + 1))
-    return blend_matrix(index, np.exp(-0.5 * (distance / sigma) ** 2).astype(np.float32), len(known))
+    distance, index = build_tree(known).query(
+        np.nan_to_num(queries), range(1, min(MODEL.binding.asked, len(known)) + 1)
+    )
+    return build_blend_matrix(index, np.exp(-0.5 * (distance / sigma) ** 2).astype(np.float32), len(known))
 
 
 def _subsample_voxels(points: Float32[np.ndarray, "n 3"], spacing: float) -> tuple[Int[np.ndarray, " kept"], float]:
@@ -238,6 +241,3 @@ def _dot(first: Float[np.ndarray, "*n 3"], second: Float[np.ndarray, "*n 3"]) ->
 
 def _normalise(vectors: Float[np.ndarray, "*n 3"]) -> Float[np.ndarray, "*n 3"]:
     return vectors / (np.sqrt(_dot(vectors, vectors))[..., None] + np.float32(1e-30))
-
-
-tabulate = bake_motion_table  # ALIAS

@@ -14,9 +14,10 @@ from jaxtyping import Float
 from torch import Tensor
 
 from endo4d.backends import gaussians as spec
+from endo4d.backends.options import BACKEND
 from endo4d.backends.pair_buffer import PairBuffer
-from endo4d.backends.pose_gradient import pose_moments
-from endo4d.backends.replay import SETTLE_EVERY, Feed, Replay, fed
+from endo4d.backends.pose_gradient import sum_pose_moments
+from endo4d.backends.replay import DeviceInputs, GraphReplay, upload_inputs
 from endo4d.geometry.camera import Camera
 from endo4d.train import density
 from endo4d.train.appearance import is_behind_surface
@@ -100,7 +101,7 @@ class Trainer:
         self._clear = torch.from_numpy(views.clear).to(backend.device)
         fractions = np.arange(schedule.start, schedule.stop + 1e-9, max(schedule.every, 1 / self.steps))
         self.density_steps = sorted({round(fraction * self.steps) for fraction in fractions} - {0, self.steps})
-        self._replay: Replay[Tensor] = Replay(backend.device, graphed=backend.graphed and not losses, kept=2)
+        self._replay: GraphReplay[Tensor] = GraphReplay(backend.device, graphed=backend.graphed and not losses, kept=2)
         self._buffer = PairBuffer(backend.device)
         self._pending: list[_PendingResult] = []
         self._pairs_steps = config.paired_steps and not backend.runs_ahead
@@ -117,7 +118,7 @@ class Trainer:
         elif (planned := self._plan(state.step)) and self._starts_a_pair(planned):
             pair = planned, self._plan(state.step + 1)
             update, second_update = self.each(
-                lambda each: self._compute_gradients(each, fed(each.arrays, scene.backend.device)), pair
+                lambda each: self._compute_gradients(each, upload_inputs(each.arrays, scene.backend.device)), pair
             )
             results, self._second_of_pair = update(), (pair[1], second_update)
         else:
@@ -127,7 +128,9 @@ class Trainer:
             _PendingResult(planned.frame_index, None if planned.is_right else planned.camera, results.clone())
         )
         state.step += 1
-        is_due = state.step % SETTLE_EVERY == 0 or state.step % REBIND_EVERY == 0  # a checkpoint holds every loss
+        is_due = (
+            state.step % BACKEND.sync_every_steps == 0 or state.step % REBIND_EVERY == 0
+        )  # a checkpoint holds every loss
         if not scene.backend.runs_ahead or is_due or state.step in (density_step, self.steps):
             self._read_results()
         if state.step == density_step:
@@ -224,7 +227,7 @@ class Trainer:
             arrays.get("knot_rates", np.empty(0)).fill(0)
         return _StepPlan(index, camera, is_right, warming_up, gathers_statistics, trainable, arrays, random, progress)
 
-    def _compute_gradients(self, planned: _StepPlan, feed: Feed) -> Update:
+    def _compute_gradients(self, planned: _StepPlan, feed: DeviceInputs) -> Update:
         """Run the forward and backward pass without changing the state. Return a function that applies the step."""
         state, scene, config = self.state, self.state.scene, self.config
         _, camera, _, warming_up, gathers_statistics, trainable, *_ = planned
@@ -254,7 +257,7 @@ class Trainer:
             variation = add_plane_variation(field, config.loss.plane_variation, gradients)
         results = [torch.stack([loss, motion_loss.detach(), variation])]
         if state.refinement and not warming_up:
-            results.append(pose_moments(rows, d_drawn_rows, scene.harmonics, gradients["harmonics"]))
+            results.append(sum_pose_moments(rows, d_drawn_rows, scene.harmonics, gradients["harmonics"]))
         area = usage[spec.AREA]
         if scene.curves and not warming_up and not self.clip.depth_is_prior:
             area = area.masked_fill(is_behind_surface(rows, feed["view"], image), _HUGE_AREA)

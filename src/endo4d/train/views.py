@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool
 
 from endo4d.backends.targets import Target
-from endo4d.backends.threads import side_by_side
+from endo4d.backends.threads import map_in_parallel
 from endo4d.data.clip import DecodedClip
 from endo4d.imaging.sampling import shrink_mask
 from endo4d.train.config import Config
@@ -36,7 +36,7 @@ class TrainingViews(Sequence[Target]):
         if config.right_eye_every and clip.provenance.right_eye and clip.baseline and not left_only:
             visits = config.step_count(len(clip)) // (config.right_eye_every + 1) + 1
             right_frames = clip.spread(min(TRAINING.max_right_eye_frames, visits)).tolist()
-        targets = list(side_by_side(partial(make_right_target, clip), right_frames))
+        targets = list(map_in_parallel(partial(make_right_target, clip), right_frames))
         clear = np.zeros((len(clip) + len(targets), *clip.tissue.shape[1:]), bool)
         for index, tissue in enumerate(clip.tissue):
             clear[index] = shrink_mask(tissue, config.density.tool_band)

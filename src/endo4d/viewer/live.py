@@ -13,15 +13,16 @@ from jaxtyping import Float
 
 from endo4d.backends.cpu.backend import CPU
 from endo4d.backends.gaussians import COLOR, COVERAGE, DEPTH, Rows
-from endo4d.backends.threads import one_torch_thread
-from endo4d.data.lens import to_stored
+from endo4d.backends.threads import limit_torch_threads
+from endo4d.data.lens import pinhole_to_stored
 from endo4d.data.provenance import UNIT_WORDS
 from endo4d.errors import Endo4dError
 from endo4d.geometry.camera import Camera
-from endo4d.imaging.sampling import size_within
-from endo4d.model.splats import LIVE_COVERAGE_FLOOR, round_rows
+from endo4d.imaging.sampling import limit_size
+from endo4d.model.options import MODEL
+from endo4d.model.splats import make_isotropic_rows
 from endo4d.pipeline.live.answer import LiveFrame, measure_distance
-from endo4d.pipeline.live.engine import LiveEngine, Shown
+from endo4d.pipeline.live.engine import LiveSnapshot, LiveEngine
 from endo4d.viewer.marks import MAX_MARKS, Mark
 from endo4d.viewer.messages import Gesture, Pane, ViewState
 from endo4d.viewer.options import VIEWER
@@ -36,13 +37,13 @@ class LiveDisplay:
     def __init__(self, groups: dict[str, str]) -> None:
         """`groups` maps the name of each point that was given at the start to its group."""
         self._groups = groups
-        self.newest: Shown | None = None
+        self.newest: LiveSnapshot | None = None
         self.status = "Waiting for the first frame."
         self._requests: deque[Callable[[LiveEngine], None]] = deque()
         self._starts: dict[str, Mark] = {}
         self._numbers = count(1)
 
-    def show(self, shown: Shown, rate: float, dropped: int) -> None:
+    def show(self, shown: LiveSnapshot, rate: float, dropped: int) -> None:
         """Publish the newest frame's result, with the frame rate and the count of dropped frames."""
         answer, self.newest = shown.answer, shown
         self.status = f"Live: frame {answer.frame}, {rate:.0f} FPS" + f", {dropped} dropped" * bool(dropped)
@@ -91,7 +92,7 @@ class LiveDisplay:
         return [*(mark for name, mark in self._starts.items() if name not in picks), *picked][-MAX_MARKS:]
 
 
-def find_clicked_pixel(shown: Shown, view: ViewState, gesture: Gesture) -> Float[np.ndarray, "2"]:
+def find_clicked_pixel(shown: LiveSnapshot, view: ViewState, gesture: Gesture) -> Float[np.ndarray, "2"]:
     """Return the pixel, in the stored frame that was on the screen, of the tissue that was clicked."""
     if shown.answer.fault:
         raise Endo4dError("That frame", f"cannot be used ({shown.answer.fault})", "click in another")
@@ -99,18 +100,18 @@ def find_clicked_pixel(shown: Shown, view: ViewState, gesture: Gesture) -> Float
     pixel = np.multiply(gesture.places[-1], (camera.width, camera.height)) - 0.5
     if is_off_axis := gesture.pane == "model" and is_viewpoint_moved(view):
         x, y = np.rint(pixel).astype(int).clip(0, (camera.width - 1, camera.height - 1))
-        with torch.no_grad(), one_torch_thread():
-            drawn = CPU.render(*_build_gaussians(shown), camera, coverage_floor=LIVE_COVERAGE_FLOOR)[:, y, x]
+        with torch.no_grad(), limit_torch_threads():
+            drawn = CPU.render(*_build_gaussians(shown), camera, coverage_floor=MODEL.growing.coverage_floor)[:, y, x]
         depth = float(drawn[DEPTH]) if drawn[COVERAGE] > 0.1 else -1.0
     pixel, distance = endoscope.project(camera.unproject(pixel, np.array(depth)))
     x, y = np.rint(pixel).astype(int).clip(0, (endoscope.width - 1, endoscope.height - 1))
     is_occluded = is_off_axis and distance > 1.05 * (shown.answer.depth[y, x] or np.inf)
     if depth < 0 or is_occluded or not endoscope.contains(pixel, distance):
         raise Endo4dError("That place", "shows no tissue that the endoscope faces", "click on such tissue")
-    return to_stored(shown.eye, endoscope, pixel)
+    return pinhole_to_stored(shown.eye, endoscope, pixel)
 
 
-def draw_live(shown: Shown, view: ViewState, picks: list[str]) -> Picture:
+def draw_live(shown: LiveSnapshot, view: ViewState, picks: list[str]) -> Picture:
     """Return the requested panes, with a marker for every point and a line between each pair of `picks`."""
     answer, panes, picked = shown.answer, {}, _find_indices(shown.answer, picks)
     inside = answer.state != "outside"
@@ -119,7 +120,7 @@ def draw_live(shown: Shown, view: ViewState, picks: list[str]) -> Picture:
         camera = _find_camera(shown, view, pane)
         if pane == "model":
             with torch.no_grad():
-                image = CPU.draw(*_build_gaussians(shown), camera, coverage_floor=LIVE_COVERAGE_FLOOR).copy()
+                image = CPU.draw(*_build_gaussians(shown), camera, coverage_floor=MODEL.growing.coverage_floor).copy()
         else:
             image = pad_frame(shown.color, answer.camera, camera)
         for pair in _pair_up(picked):
@@ -157,20 +158,17 @@ def _pair_up(indices: list[int]) -> list[list[int]]:
     return [indices[first : first + 2] for first in range(0, len(indices) - 1, 2)]
 
 
-def _find_camera(shown: Shown, view: ViewState, pane: Pane) -> Camera:
+def _find_camera(shown: LiveSnapshot, view: ViewState, pane: Pane) -> Camera:
     camera = shown.answer.camera
-    lens = camera.resized(*size_within((camera.height, camera.width), VIEWER.live.max_side_px))
+    lens = camera.resized(*limit_size((camera.height, camera.width), VIEWER.live.max_side_px))
     return build_pane_camera(lens, view, shown.distance if pane == "model" else None)
 
 
-def _build_gaussians(shown: Shown) -> tuple[Rows, torch.Tensor]:
-    rows = round_rows(np.empty((0, 3)), np.empty(0))
+def _build_gaussians(shown: LiveSnapshot) -> tuple[Rows, torch.Tensor]:
+    rows = make_isotropic_rows(np.empty((0, 3)), np.empty(0))
     if model := shown.model:
         parts = model.means(), model.gaussians.sizes, model.gaussians.colors / np.float32(255)
         means, sizes, colors = (each.compress(model.gaussians.alive, 0) for each in parts)
-        rows = round_rows(means, sizes)
+        rows = make_isotropic_rows(means, sizes)
         rows[:, COLOR] = colors
     return torch.from_numpy(rows), torch.empty(len(rows), 3, 0)
-
-
-LiveStage = LiveDisplay  # ALIAS

@@ -2,7 +2,7 @@
 
 from time import monotonic
 
-from endo4d.pipeline.live.engine import Shown
+from endo4d.pipeline.live.engine import LiveSnapshot
 from endo4d.viewer.live import LiveDisplay, describe_live_points, draw_live, find_clicked_pixel
 from endo4d.viewer.messages import Command, Gesture, ViewState
 from endo4d.viewer.options import VIEWER
@@ -20,7 +20,7 @@ class LiveSession(TabSession):
         self._drawn: object = None
         super().__init__(tab, [self._refresh])
 
-    def apply(self, gesture: Gesture, origin: tuple[Shown, ViewState]) -> None:
+    def apply(self, gesture: Gesture, origin: tuple[LiveSnapshot, ViewState]) -> None:
         """Start tracking the tissue that was clicked."""
         pixel = find_clicked_pixel(*origin, gesture)
         self._display.add_point(origin[0].answer.frame, pixel, self.picks, lambda words: self._tab.send(refusal=words))

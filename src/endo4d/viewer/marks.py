@@ -20,7 +20,7 @@ from jaxtyping import Float
 
 from endo4d.errors import Endo4dError
 from endo4d.estimate.masks.prompts import read_click_rows
-from endo4d.export.track_file import name_cell
+from endo4d.export.track_file import format_name_cell
 from endo4d.measurement.points import Points
 from endo4d.runs.fitted import FittedRun
 from endo4d.viewer.messages import Measure
@@ -173,7 +173,7 @@ def format_points(rows: Sequence[Mark]) -> str:
     """
     has_states = not all(row.is_seen for row in rows)
     lines = [
-        f"{frame:.10g},{x},{y},{name_cell(name)},{group and name_cell(group)}"
+        f"{frame:.10g},{x},{y},{format_name_cell(name)},{group and format_name_cell(group)}"
         + has_states * (",seen" if is_seen else ",hidden")
         for name, frame, x, y, group, is_seen in rows
     ]
@@ -182,7 +182,7 @@ def format_points(rows: Sequence[Mark]) -> str:
 
 def format_clicks(clicks: Iterable[MaskClick]) -> str:
     """Return the text of a file for `--tool-points`."""
-    lines = (f"{frame},{x},{y},{is_tool:d},{name_cell(name)}\n" for name, frame, x, y, is_tool in clicks)
+    lines = (f"{frame},{x},{y},{is_tool:d},{format_name_cell(name)}\n" for name, frame, x, y, is_tool in clicks)
     return "".join(["frame,x,y,on,tool\n", *lines])
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from endo4d.errors import Endo4dError
-from endo4d.export.sheets import measurement_lines, track_lines
+from endo4d.export.sheets import format_measurement, format_tracks
 from endo4d.measurement.plot import draw_svg_plot
 from endo4d.measurement.quantities import Measurement, measure_tracked
 from endo4d.measurement.tracking import TrackedPoints
@@ -109,6 +109,6 @@ class MeasurePanel:
     def list_files(self) -> Iterator[tuple[str, str]]:
         """Yield the names and texts of the files that `track` and `measure` would write."""
         if tracked := self.tracked:
-            yield f"tracks-{tracked.run.unit}.csv", "".join(track_lines(tracked.tracks(tracked.uncertainty.is_known)))
+            yield f"tracks-{tracked.run.unit}.csv", "".join(format_tracks(tracked.tracks(tracked.uncertainty.is_known)))
         for measurement in self._measured.measurements:
-            yield f"{measurement.what}.csv", "".join(measurement_lines(measurement))
+            yield f"{measurement.what}.csv", "".join(format_measurement(measurement))

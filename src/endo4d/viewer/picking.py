@@ -6,7 +6,7 @@ from jaxtyping import Bool, Float
 from endo4d.errors import Endo4dError
 from endo4d.estimate.tracks.states import SEEN
 from endo4d.geometry.camera import Camera
-from endo4d.imaging.sampling import lands_on
+from endo4d.imaging.sampling import is_on_mask
 from endo4d.measurement.material import Material
 from endo4d.measurement.surface import is_simple_polygon
 from endo4d.measurement.visible_surface import VisibleSurface
@@ -96,7 +96,7 @@ def _find_material(
 ) -> tuple[Material, Bool[np.ndarray, " n"]]:
     """Return the tissue at these positions of a pane, and whether any is drawn there."""
     visible, pixels = VisibleSurface(run, time, camera), pane_positions * (camera.width, camera.height) - 0.5
-    return visible.material(pixels), lands_on(visible.drawn(), pixels)
+    return visible.material(pixels), is_on_mask(visible.drawn(), pixels)
 
 
 def _project_to_source(

@@ -12,7 +12,7 @@ from websockets.sync.server import ServerConnection
 
 from endo4d.backends.cpu.backend import CPU
 from endo4d.backends.interface import Backend
-from endo4d.data.source import Named
+from endo4d.data.source import SourceSpec
 from endo4d.errors import Endo4dError
 from endo4d.export.drawn_meshes import DrawnMeshes
 from endo4d.export.tools import DrawnTools
@@ -20,7 +20,7 @@ from endo4d.model.scene import Scene
 from endo4d.runs.companions import TRACKS
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.record import MODEL, RECORD, WINDOWS
-from endo4d.runs.replacing import REPLACEMENT, newest
+from endo4d.runs.replacing import REPLACEMENT, find_newest_run
 from endo4d.viewer.access import Listener
 from endo4d.viewer.live import LiveDisplay
 from endo4d.viewer.live_session import LiveSession
@@ -46,7 +46,7 @@ class ViewerServer:
         self._picks: dict[str, list[str]] = {}
         """The marks and picks are stored by a tab's key, so that a reload, or a phone's sleep, loses no point."""
         self._updated = 0.0
-        self._followed: tuple[Path, Named | None, Backend] | None = None
+        self._followed: tuple[Path, SourceSpec | None, Backend] | None = None
         self._on_disk: object = None
         self._closed, self._lock = Event(), RLock()
         self._listener = Listener(host, port, self._serve)
@@ -56,7 +56,7 @@ class ViewerServer:
     def show(
         self,
         run: FittedRun,
-        source: Named | None = None,
+        source: SourceSpec | None = None,
         *,
         is_fitting: bool = False,
         tools: DrawnTools | None = None,
@@ -91,7 +91,7 @@ class ViewerServer:
             list(map(self._start_session, self._tabs))
             return self._live
 
-    def follow(self, folder: Path, source: Named | None, backend: Backend = CPU) -> None:
+    def follow(self, folder: Path, source: SourceSpec | None, backend: Backend = CPU) -> None:
         """From now on, show each window of the run in `folder` as soon as any process finishes it."""
         with self._lock:
             self._followed, self._on_disk = (folder, source, backend), None
@@ -104,13 +104,13 @@ class ViewerServer:
         """Reload the followed run if it has changed on disk."""
         with self._lock, suppress(Endo4dError, OSError):  # a new fit may be replacing it
             if followed := self._followed:
-                folder, (source, backend) = newest(followed[0]), followed[1:]
+                folder, (source, backend) = find_newest_run(followed[0]), followed[1:]
                 finished = len([*folder.glob(MODEL), *folder.glob(f"{WINDOWS}/*/{MODEL}")])
                 if finished and (on_disk := (folder, finished, (folder / RECORD).stat().st_mtime_ns)) != self._on_disk:
                     self.show(FittedRun(folder, backend), source)
                     self._followed, self._on_disk = followed, on_disk  # closing loops may still move its windows
 
-    def watch(self, run_folder: Path, source: Named, folder: Path, scene: Scene, step: int, steps: int) -> None:
+    def watch(self, run_folder: Path, source: SourceSpec, folder: Path, scene: Scene, step: int, steps: int) -> None:
         """Show a snapshot of a fit in this process. It is called after each step, and is free while no tab is open."""
         # While an old run is being replaced, the new one is in a folder of its own inside it.
         fitted = run_folder / REPLACEMENT if folder.is_relative_to(run_folder / REPLACEMENT) else run_folder
@@ -175,6 +175,3 @@ class ViewerServer:
 
 def _format_status(run: FittedRun, progress: str) -> str:
     return f"{run.folder.resolve().name}. Lengths are {run.unit_words}. {progress}".strip()
-
-
-PORT = DEFAULT_PORT  # ALIAS

@@ -8,7 +8,7 @@ import numpy as np
 
 from endo4d.errors import Endo4dError
 from endo4d.evaluation.limits import Use
-from endo4d.export.video import seconds_of
+from endo4d.export.video import frames_to_seconds
 from endo4d.viewer.marks import Marks, format_clicks, format_points, guess_measure
 from endo4d.viewer.measure_panel import MeasurePanel
 from endo4d.viewer.messages import Command, Gesture, Measure, ViewState
@@ -109,7 +109,9 @@ class Session(TabSession):
         if display is not self._described:
             self._described, frames = display, run.frames.tolist()
             gaps = [[gap.start, gap.stop, f"Not fitted: {gap}"] for gap in run.record.gaps]
-            tab.update(run={"frames": frames, "seconds": seconds_of(run, frames).round(5).tolist(), "gaps": gaps})
+            tab.update(
+                run={"frames": frames, "seconds": frames_to_seconds(run, frames).round(5).tolist(), "gaps": gaps}
+            )
         verdict_lines = (
             [f"Trust it for {use}? {verdict.trust(use).words.capitalize()}." for use in Use] if verdict else []
         )

@@ -2,9 +2,9 @@
 
 from threading import Lock
 
-from endo4d.data.source import Named
+from endo4d.data.source import SourceSpec
 from endo4d.errors import Endo4dError
-from endo4d.evaluation.original import Original, original_source
+from endo4d.evaluation.original import Original, open_original
 from endo4d.imaging.legends import RgbImage
 from endo4d.runs.fitted import FittedRun
 
@@ -12,14 +12,14 @@ from endo4d.runs.fitted import FittedRun
 class SourceFrames:
     """Reads a run's source. If that fails, it adds a note and the viewer goes on with the model alone."""
 
-    def __init__(self, run: FittedRun, source: Named | None, *, check: bool) -> None:
+    def __init__(self, run: FittedRun, source: SourceSpec | None, *, check: bool) -> None:
         """With `check`, the source of a run of one window is compared with what was fitted."""
         self.moved_to, self._lock = source, Lock()
         self.notes: list[str] = []
         """Warnings for the user."""
         self._original: Original | None = None
         try:
-            self._original = original_source(run, source, self.notes)
+            self._original = open_original(run, source, self.notes)
             if not self._original:
                 where = run.record.source
                 self.notes.append(f"the source {where} is not at hand, so its frames are left out; give --source")

@@ -14,10 +14,10 @@ from endo4d.export.drawn_meshes import DrawnMeshes
 from endo4d.export.marked import draw_marked, has_marks
 from endo4d.export.replay import MASK_COLOR, tint_masks
 from endo4d.export.tools import DrawnTools
-from endo4d.export.views import tissue_distance
+from endo4d.export.views import measure_tissue_distance
 from endo4d.geometry.camera import Camera
-from endo4d.geometry.timeline import evenly
-from endo4d.imaging.legends import Legend, RgbImage, hatched
+from endo4d.geometry.timeline import pick_evenly
+from endo4d.imaging.legends import Legend, RgbImage, add_hatching
 from endo4d.measurement.evidence import NEVER_SEEN_LABEL
 from endo4d.measurement.maps import MapKind, Maps
 from endo4d.measurement.quantities import list_shape_caveats
@@ -56,7 +56,7 @@ class RunDisplay:
     ) -> None:
         self.tools, self.meshes = tools, meshes
         self.run, self.source, self.status, self.maps = run, source, status, Maps(run)
-        self.distance = tissue_distance(run, run.frames[0])
+        self.distance = measure_tissue_distance(run, run.frames[0])
         self.verdict: Verdict | None = None
         """How far the run can be trusted; None until `find_verdict` has run."""
         self._colour_range, self._judging, self._is_judged = lru_cache(self._find_colour_range), Lock(), False
@@ -151,14 +151,11 @@ class RunDisplay:
     def _find_colour_range(
         self, layer: MapKind, window: int, reference: float, view: ViewState | None
     ) -> tuple[float, float]:
-        frames = evenly(self.run.windows[window].frames, VIEWER.drawing.colour_range_frames).tolist()
+        frames = pick_evenly(self.run.windows[window].frames, VIEWER.drawing.colour_range_frames).tolist()
         cameras = [self.camera(view.model_copy(update={"frame": frame}), "model") if view else None for frame in frames]
         return self.maps.with_reference(reference).span(layer, zip(frames, cameras, strict=True))
 
 
 def _draw_hatched_alert(camera: Camera, alert: str) -> _RenderedLayer:
     everywhere = np.ones((camera.height, camera.width), bool)
-    return _RenderedLayer(hatched(np.full((*everywhere.shape, 3), 40, np.uint8), everywhere), alert=alert)
-
-
-Stage = RunDisplay  # ALIAS
+    return _RenderedLayer(add_hatching(np.full((*everywhere.shape, 3), 40, np.uint8), everywhere), alert=alert)

@@ -17,11 +17,11 @@ from websockets.exceptions import ConnectionClosed
 from websockets.sync.server import ServerConnection
 
 from endo4d.errors import Endo4dError
-from endo4d.imaging.legends import GREY, Legend, RgbImage, colored
+from endo4d.imaging.legends import GREY, Legend, RgbImage, apply_colormap
 from endo4d.viewer.messages import MESSAGES, Command, Gesture, Pane, PanePosition, Receipt, ViewState
 from endo4d.viewer.options import VIEWER
 
-_PALETTE = colored(np.linspace(0, 1, 17)[None], 0, 1)[0].tolist()
+_PALETTE = apply_colormap(np.linspace(0, 1, 17)[None], 0, 1)[0].tolist()
 
 
 @dataclass(frozen=True)

@@ -71,6 +71,3 @@ def sum_error_and_ssim(
                 sums[1, column] += ssim
                 sums[2, column] += ssim * np.float32(tissue[newest_row - RADIUS, column])
     return sums
-
-
-compared = sum_error_and_ssim  # ALIAS

@@ -52,7 +52,3 @@ def _solve_columns(planes: np.ndarray, weights: np.ndarray) -> None:
             row, below, weight, inverse_pivot = plane[i], plane[i + 1], weights[i], inverse_pivots[i]
             for j in range(columns):
                 row[j] += weight[j] * inverse_pivot[j] * below[j]
-
-
-ROUNDS = DIFFUSION_ITERATIONS  # ALIAS
-diffused = diffuse_on_grid  # ALIAS

@@ -106,7 +106,3 @@ def _average_lucas_kanade_terms(
 def _add_weighted_product(sums: np.ndarray, weight: np.ndarray, first: np.ndarray, second: np.ndarray) -> None:
     for j in range(len(sums)):
         sums[j] += weight[j] * first[j] * second[j]
-
-
-likeness_means = compute_correlation_means  # ALIAS
-step_means = compute_lucas_kanade_means  # ALIAS

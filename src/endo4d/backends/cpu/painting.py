@@ -109,7 +109,3 @@ def _paint(
                 upper = (1 - a) * image[top, left, channel] + a * image[top, right, channel]
                 lower = (1 - a) * image[bottom, left, channel] + a * image[bottom, right, channel]
                 colors[n, channel] = np.uint8((1 - b) * upper + b * lower + 0.5)
-
-
-painted = classify_and_paint  # ALIAS
-ADRIFT = DETACHED  # ALIAS

@@ -84,6 +84,3 @@ def render(
         sums.register_hook(lambda gradient: torch.cat([gradient[:3], gain, gradient[4:]]))
         features.register_hook(record)
     return torch.cat([sums[:3] / divisor, sums[4:] / coverage.clamp(min=spec.MIN_COVERAGE), coverage])
-
-
-camera_matrices = make_camera_matrices  # ALIAS

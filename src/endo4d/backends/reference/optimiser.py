@@ -39,6 +39,3 @@ def step_knots_reference(
     """Move the active knots against the gradient per unit of area, in place, as `Backend.step_knots` does."""
     step = rates * gradient[:, :APPEARANCE] / (areas[:, None] + AREA_DAMPING)
     knots.narrow(0, int(first), len(weights)).sub_(weights[:, None, None] * step)
-
-
-LEAST_AREA = AREA_DAMPING  # ALIAS

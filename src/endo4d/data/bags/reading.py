@@ -19,12 +19,12 @@ from endo4d.data.bags.options import BAGS
 from endo4d.data.bags.pictures import decode_image_message, get_encoding
 from endo4d.data.bags.timing import Nanoseconds, assemble_frames
 from endo4d.data.bags.topics import choose_eye_topics, find_info_topic, is_rectified
-from endo4d.data.calibration import ros_calibration
+from endo4d.data.calibration.ros import read_camera_info
 from endo4d.data.images import Eyes, Images, Indices, check_frame_count
 from endo4d.data.optics import Calibration
 from endo4d.data.options import ReadOptions
 from endo4d.data.recorders import Kind
-from endo4d.errors import Endo4dError, first_line
+from endo4d.errors import Endo4dError, summarise_error
 
 _IMAGE_TYPES = "sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage"
 _CAMERA_INFO_TYPE = "sensor_msgs/msg/CameraInfo"
@@ -121,7 +121,7 @@ def _open_bag(path: Path, kind: Kind) -> Iterator[_Bag]:
         raise
     except Exception as error:  # on damaged bags, the storage and the decoders raise anything
         repair_command = {"ros1": "rosbag reindex", "mcap": "mcap recover"}.get(kind, "ros2 bag reindex")
-        cause = f"is a ROS bag that is unfinished or damaged ({first_line(error).rstrip('.')})"
+        cause = f"is a ROS bag that is unfinished or damaged ({summarise_error(error).rstrip('.')})"
         raise Endo4dError(path, cause, f"mend it with `{repair_command}`, or copy it again") from error
 
 
@@ -169,4 +169,4 @@ def _make_calibration_reader(
             "lengths after the change are wrong, so read that part with --frames and --calibration"
         )
     right = cameras[1][0] if len(cameras) == 2 and cameras[1] else None
-    return partial(ros_calibration, path, cameras[0][0], right, rectified=is_rectified(eyes[0]))
+    return partial(read_camera_info, path, cameras[0][0], right, rectified=is_rectified(eyes[0]))

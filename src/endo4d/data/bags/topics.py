@@ -79,6 +79,3 @@ def _split_words(topic: str) -> list[str]:
 def _find_side(topic: str) -> int | None:
     """Return 0 for left or 1 for right, by the last word that names a side: /left_arm/right/image is the right eye."""
     return next((_SIDES[word] for word in reversed(_split_words(topic)) if word in _SIDES), None)
-
-
-eye_topics = choose_eye_topics  # ALIAS

@@ -9,4 +9,3 @@ from endo4d.data.calibration.siblings import find_calibration
 from endo4d.data.calibration.syntax import parse_yaml
 
 __all__ = ["find_calibration", "from_mapping", "parse_yaml", "read_calibration", "read_camera_info"]
-ros_calibration = read_camera_info  # ALIAS

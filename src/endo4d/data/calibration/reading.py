@@ -15,7 +15,7 @@ from endo4d.data.calibration.siblings import CalibrationFile, Siblings, find_cal
 from endo4d.data.calibration.syntax import SYNTAX_ERRORS, parse_file
 from endo4d.data.calibration.unused import check_unused
 from endo4d.data.calibration.values import NamedValues
-from endo4d.data.numbering import child
+from endo4d.data.numbering import find_child
 from endo4d.data.optics import Calibration
 from endo4d.errors import Endo4dError
 
@@ -38,7 +38,7 @@ def read_calibration(path: Path, *, stereo: bool = True) -> Calibration:
     A file's suffix decides its syntax, and its keys decide its format. Missing parts are taken from the files beside it
     that have related names. Given one eye's file, the other eye's is read only for `stereo` footage.
     """
-    path = child(path, "left.yaml", "left.yml") or find_calibration(path) or path
+    path = find_child(path, "left.yaml", "left.yml") or find_calibration(path) or path
     with _report_errors_for(path):
         return _CalibrationAssembler(path).read(stereo)
 

@@ -6,7 +6,7 @@
 import re
 from typing import Any
 
-from endo4d.data.text import numbers_in, without_comment
+from endo4d.data.text import parse_numbers, strip_comment
 
 _IMAGE_SECTION = re.compile(r"^\s*\[image\]", re.IGNORECASE | re.MULTILINE)
 _NAME_THEN_NUMBERS = re.compile(r"([A-Za-z][A-Za-z ]*)?([^A-Za-z].*)?")
@@ -32,12 +32,12 @@ def _parse_camera(text: str) -> dict[str, list[float]]:
     camera: dict[str, list[float]] = {}
     name = ""
     for line in text.splitlines():
-        line = " ".join(without_comment(line).split())
+        line = " ".join(strip_comment(line).split())
         if line.startswith("[") or not (match := _NAME_THEN_NUMBERS.fullmatch(line)):
             continue
         name = (match[1] or name).strip().lower()
         try:
-            camera.setdefault(_YAML_KEYS.get(name, name), []).extend(numbers_in(match[2] or ""))
+            camera.setdefault(_YAML_KEYS.get(name, name), []).extend(parse_numbers(match[2] or ""))
         except ValueError:
             raise ValueError(f"{line!r} is not all numbers") from None
     # ROS's calibrator writes five or eight terms for its usual models and four for a fisheye, but not the model.

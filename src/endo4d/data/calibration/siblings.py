@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from endo4d.data.numbering import child, visible_files
+from endo4d.data.numbering import find_child, list_visible_files
 from endo4d.errors import Endo4dError
 
 SUFFIXES = (".yaml", ".yml", ".xml", ".ini", ".json", ".txt")
@@ -35,7 +35,7 @@ _USUAL_NAMES += [name + suffix for name in ("camera?intrinsics", "camera?matrix"
 
 def find_calibration(folder: Path) -> Path | None:
     """Return the folder's calibration file, or one of its parts, if any has a usual name."""
-    return child(folder, *_USUAL_NAMES)
+    return find_child(folder, *_USUAL_NAMES)
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class CalibrationFile:
     """The other words of the name, which all parts of one calibration share: ("scope", "2") of scope2_dist.txt."""
 
     @classmethod
-    def at(cls, path: Path) -> "Part":
+    def at(cls, path: Path) -> "CalibrationFile":
         """Read the role, the eye and the family from the file's name."""
         stem = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", path.stem).lower()
         stem = re.sub(r"l2r|left[\W_]?(to|2)[\W_]?right", " extrinsics ", stem)
@@ -71,7 +71,7 @@ class Siblings:
 
     def __init__(self, path: Path) -> None:
         self.named = CalibrationFile.at(path)
-        neighbours = map(CalibrationFile.at, visible_files(path.parent, (*SUFFIXES, path.suffix.lower())))
+        neighbours = map(CalibrationFile.at, list_visible_files(path.parent, (*SUFFIXES, path.suffix.lower())))
         self.others = [part for part in neighbours if part.family == self.named.family and part.path.name != path.name]
 
     def find(self, role: Role, eye: str | None = None) -> CalibrationFile | None:
@@ -92,6 +92,3 @@ class Siblings:
         """Return the file whose name is that of `part` with left and right swapped, if any."""
         name = re.sub("left|right", lambda side: _OTHER_EYE[side[0]], part.path.name.lower())
         return next((other for other in self.others if other.path.name.lower() == name and other != part), None)
-
-
-Part = CalibrationFile  # ALIAS

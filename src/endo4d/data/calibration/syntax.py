@@ -17,7 +17,7 @@ from endo4d.data.calibration import ros_text
 from endo4d.data.calibration.rows import name_rows
 from endo4d.data.calibration.siblings import Role
 from endo4d.data.calibration.values import MAX_LIST_LENGTH, normalise_key
-from endo4d.data.text import number_rows, numbers_in, parse_json, read_text, without_comment
+from endo4d.data.text import parse_json, parse_numbers, read_number_rows, read_text, strip_comment
 from endo4d.errors import Endo4dError
 
 SYNTAX_ERRORS = ValueError, TypeError, RecursionError, configparser.Error, yaml.YAMLError, ElementTree.ParseError
@@ -38,7 +38,7 @@ def parse_file(path: Path, role: Role) -> Any:
     if suffix in (".txt", ".ini") and ros_text.matches(text):
         return ros_text.parse(text)
     if suffix == ".txt":
-        rows = number_rows(path)
+        rows = read_number_rows(path)
         return _collect_unique([*_parse_named_lines(text), *(name_rows(rows, role).items() if rows else ())])
     if suffix == ".ini":
         return _parse_ini(text)
@@ -104,10 +104,10 @@ def _collect_unique(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
 def _parse_named_lines(text: str) -> Iterable[tuple[str, str]]:
     """Yield the name and the value of each line such as `fx = 500`, skipping titles."""
     for line in text.splitlines():
-        if len(line) < 1000 and (match := _NAMED_LINE.fullmatch(without_comment(line).strip())):
+        if len(line) < 1000 and (match := _NAMED_LINE.fullmatch(strip_comment(line).strip())):
             name, value = filter(None, match.groups())
             try:
-                numbers_in(value)
+                parse_numbers(value)
             except ValueError:
                 if not (re.search("(model|type|fisheye|units?)$", normalise_key(name)) or re.match(r"[-+.]?\d", value)):
                     continue  # a title

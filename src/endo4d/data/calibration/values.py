@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from endo4d.data.numbers import parse_lone_number
-from endo4d.data.text import numbers_in
+from endo4d.data.numbers import parse_ungrouped_number
+from endo4d.data.text import parse_numbers
 
 MAX_LIST_LENGTH = 16
 """A 4x4 pose is the longest list that any format needs."""
@@ -100,7 +100,7 @@ class NamedValues:
         """Return a value's numbers without marking it as used; an empty array if it is absent or empty."""
         value = self._look_up(name)
         if isinstance(value, str) and _DECIMAL_COMMA.fullmatch(value.strip()) and not name.endswith(_SIZE_KEY_ENDINGS):
-            return np.array([parse_lone_number(value)])
+            return np.array([parse_ungrouped_number(value)])
         try:
             return _parse_numbers(value)
         except ValueError as error:
@@ -175,7 +175,7 @@ def _parse_numbers(value: Any, levels: int = 2) -> Float[np.ndarray, " n"]:
     if isinstance(value, Mapping):
         raise ValueError("it is not numbers")
     if not isinstance(value, list | tuple):
-        return np.array([] if value is None else numbers_in(str(value)))
+        return np.array([] if value is None else parse_numbers(str(value)))
     if not levels or len(value) > MAX_LIST_LENGTH:
         raise ValueError("a matrix is too large")
     return np.concatenate([np.empty(0), *(_parse_numbers(item, levels - 1) for item in value)])

@@ -25,6 +25,3 @@ def format_calibration(rig: Calibration, suffix: str, about: Mapping[str, float 
     for key, value in (values | dict(about)).items():
         storage.write(key, value)
     return storage.releaseAndGetString()
-
-
-calibration_text = format_calibration  # ALIAS

@@ -32,6 +32,3 @@ _LAYOUTS = prepared, endonerf, nerfstudio, colmap, scared, c3vd, stereomis, haml
 def find_reader(source: Path) -> Reader | None:
     """Return the `read` function of the first layout that recognises the source, or None."""
     return next((layout.read for layout in _LAYOUTS if layout.matches(source)), None)
-
-
-reader_for = find_reader  # ALIAS

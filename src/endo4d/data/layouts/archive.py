@@ -11,7 +11,7 @@ from threading import Lock
 
 from endo4d.data.decode import MAX_FRAME_PIXELS
 from endo4d.data.layouts.options import LAYOUT_READING
-from endo4d.data.numbering import visible_files
+from endo4d.data.numbering import list_visible_files
 from endo4d.errors import Endo4dError
 
 _MAX_MEMBER_BYTES = 24 * MAX_FRAME_PIXELS  # two eyes of X, Y, Z in float32
@@ -26,7 +26,7 @@ class NumberedFiles:
 
     def __init__(self, path: Path) -> None:
         self.path, self._lock = path, Lock()
-        self._folder_files = {_parse_frame_number(each.name): each for each in visible_files(path)}
+        self._folder_files = {_parse_frame_number(each.name): each for each in list_visible_files(path)}
         self._archive: tarfile.TarFile | None = None
         self._members: dict[int | None, tarfile.TarInfo] = {}
 
@@ -76,6 +76,3 @@ class NumberedFiles:
 def _parse_frame_number(name: str) -> int | None:
     digits = re.findall(r"\d{1,18}", Path(name).stem)
     return int(digits[-1]) if digits else None
-
-
-_SPACING = LAYOUT_READING.gzip_seek_spacing_bytes  # ALIAS

@@ -8,37 +8,38 @@ from jaxtyping import Float
 
 from endo4d.data import pixels
 from endo4d.data.clip import is_held_out
-from endo4d.data.footage import Footage, StoredPoses, depth_layer, files_for, mask_layer, view_of
-from endo4d.data.images import chosen_files
+from endo4d.data.footage import Footage, StoredPoses, choose_pinhole, find_frame_files, open_depth_maps, open_masks
+from endo4d.data.images import open_image_files
 from endo4d.data.layouts.colmap_model import read_model
 from endo4d.data.layouts.one_camera import choose_shared_camera
 from endo4d.data.layouts.options import LAYOUT_READING
-from endo4d.data.numbering import child, image_paths, numbered
+from endo4d.data.numbering import find_child, index_by_frame_number, list_image_files
 from endo4d.data.optics import Pinhole
 from endo4d.data.options import ReadOptions
-from endo4d.data.rigid import quaternion_poses
+from endo4d.data.rigid import make_poses_from_quaternions
 from endo4d.errors import Endo4dError
 
 
 def matches(root: Path) -> bool:
     """Return whether the folder has images/ and a sparse model."""
-    return bool(_find_model_folder(root) and child(root, "images"))
+    return bool(_find_model_folder(root) and find_child(root, "images"))
 
 
 def _find_model_folder(root: Path) -> Path | None:
-    sparse = child(root, "sparse") or child(child(root, "colmap"), "sparse")
+    sparse = find_child(root, "sparse") or find_child(find_child(root, "colmap"), "sparse")
     return next(
-        (each for each in (child(sparse, "0"), sparse, root) if child(each, "cameras.bin", "cameras.txt")), None
+        (each for each in (find_child(sparse, "0"), sparse, root) if find_child(each, "cameras.bin", "cameras.txt")),
+        None,
     )
 
 
 def read(root: Path, options: ReadOptions, warnings: list[str]) -> Footage:
     """Read the registered frames with their poses. Depth maps that hold inverse depth become a prior with no scale."""
-    model, folder = read_model(_find_model_folder(root) or root), child(root, "images") or root
+    model, folder = read_model(_find_model_folder(root) or root), find_child(root, "images") or root
     registered = {folder / image.name.replace("\\", "/"): image for image in model.images}
     if absent := [path for path in registered if not path.is_file()]:
         raise Endo4dError(absent[0], f"is missing, though {model.images_file.name} lists it", "add it")
-    files = numbered(sorted({*registered, *image_paths(folder)}), folder, warnings)
+    files = index_by_frame_number(sorted({*registered, *list_image_files(folder)}), folder, warnings)
     all_paths, requested = list(files.values()), options.positions(len(files))
     positions = np.array([position for position in requested if all_paths[position] in registered])
     if not len(positions):
@@ -47,7 +48,7 @@ def read(root: Path, options: ReadOptions, warnings: list[str]) -> Footage:
         warnings.append(
             f"{model.images_file}: {len(requested) - len(positions)} frames are not registered, and are left out"
         )
-    images = chosen_files([all_paths[position] for position in positions], list(files), positions, options)
+    images = open_image_files([all_paths[position] for position in positions], list(files), positions, options)
     image_records = [registered[all_paths[position]] for position in positions]
 
     if unknown := [image for image in image_records if image.camera not in model.cameras]:
@@ -57,27 +58,27 @@ def read(root: Path, options: ReadOptions, warnings: list[str]) -> Footage:
         [model.cameras[image.camera] for image in image_records],
         "run COLMAP with --ImageReader.single_camera 1",
     )
-    view = view_of(
+    view = choose_pinhole(
         images, partial(choose_shared_camera, cameras, model.images_file, remedy, warnings), options, warnings
     )
     stored = np.array([image.pose for image in image_records])
-    to_camera = quaternion_poses(stored[:, [1, 2, 3, 0]], stored[:, 4:], positions, model.images_file)
-    masks = files_for(child(root, "masks"), images, warnings)
-    paths = files_for(child(root, "depth", "depths", "monodepth"), images, warnings)
-    depth, prior = depth_layer(paths, images.size), None
+    to_camera = make_poses_from_quaternions(stored[:, [1, 2, 3, 0]], stored[:, 4:], positions, model.images_file)
+    masks = find_frame_files(find_child(root, "masks"), images, warnings)
+    paths = find_frame_files(find_child(root, "depth", "depths", "monodepth"), images, warnings)
+    depth, prior = open_depth_maps(paths, images.size), None
     if depth:
         training = np.flatnonzero(~is_held_out(positions, options.holdout))
         checked = training[:: 1 + len(training) // LAYOUT_READING.depth_check_frames]
         correlations = [_correlate_with_points(paths[index], view, to_camera[index], model.points) for index in checked]
         if reason := _explain_inverse_depth(depth.subject, model.images_file.parent, correlations):
             warnings.append(f"{depth.subject}: it is taken as inverse depth, a prior with no scale, since {reason}")
-            depth, prior = None, depth_layer(paths, images.size, partial(pixels.read_depth, inverse=True))
+            depth, prior = None, open_depth_maps(paths, images.size, partial(pixels.read_depth, inverse=True))
     return Footage(
         "COLMAP",
         images,
         view,
         StoredPoses(model.images_file, np.linalg.inv(to_camera)),
-        mask_layer(masks, images.size, options.mask_white or "tissue"),
+        open_masks(masks, images.size, options.mask_white or "tissue"),
         depth,
         prior=prior,
         points=model.points if len(model.points) else None,
@@ -94,7 +95,7 @@ def _explain_inverse_depth(folder: Path, model: Path, correlations: list[float])
         return "its values fall as the model's points get farther"
     if name == "monodepth":
         return "its name says so"
-    if name == "depths" and child(model, "depth_params.json"):
+    if name == "depths" and find_child(model, "depth_params.json"):
         return "the model has 3DGS's depth_params.json"
     if name == "depths" and correlation < LAYOUT_READING.min_depth_rank_correlation:
         return "3DGS keeps that under this name; if it holds depth itself, name it depth"

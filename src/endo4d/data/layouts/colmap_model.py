@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from endo4d.data.numbering import child
+from endo4d.data.numbering import find_child
 from endo4d.data.optics import Calibration, Lens
 from endo4d.data.text import read_text
 from endo4d.errors import Endo4dError
@@ -55,7 +55,7 @@ def read_model(folder: Path) -> ColmapModel:
     """Read COLMAP's cameras, images and points from binary or text files. The points may be missing."""
 
     def read_records(name: str) -> tuple[Path, list[Any]]:
-        if (path := child(folder, f"{name}.bin", f"{name}.txt")) is None:
+        if (path := find_child(folder, f"{name}.bin", f"{name}.txt")) is None:
             if name == "points3d":
                 return folder, []
             raise Endo4dError(folder, f"has no {name}.bin or {name}.txt", "export the whole model again")
@@ -64,7 +64,7 @@ def read_model(folder: Path) -> ColmapModel:
         except (struct.error, ValueError, IndexError, OverflowError) as error:
             raise Endo4dError(path, f"is truncated or damaged ({error})", "export the model again") from error
 
-    if cloud := child(folder, "points3d.bin", "points3d.txt"):
+    if cloud := find_child(folder, "points3d.bin", "points3d.txt"):
         _check_point_count(cloud)
     path, images = read_records("images")
     points = np.array(read_records("points3d")[1], np.float64).reshape(-1, 3)

@@ -11,27 +11,27 @@ from jaxtyping import Float
 from endo4d.data import pixels
 from endo4d.data.calibration import read_calibration
 from endo4d.data.calibration.rows import split_pose
-from endo4d.data.footage import Footage, depth_layer, files_for, mask_layer, view_of
-from endo4d.data.images import image_files
+from endo4d.data.footage import Footage, choose_pinhole, find_frame_files, open_depth_maps, open_masks
+from endo4d.data.images import open_numbered_images
 from endo4d.data.layouts.options import LAYOUT_READING
 from endo4d.data.layouts.plain import add_right_eye, find_single_video, find_videos, open_video
-from endo4d.data.numbering import by_frame_number, child
+from endo4d.data.numbering import find_child, find_numbered_images
 from endo4d.data.optics import Calibration
 from endo4d.data.options import ReadOptions
-from endo4d.data.stacking import with_eyes_apart
-from endo4d.data.text import number_rows
+from endo4d.data.stacking import split_stacked_stereo
+from endo4d.data.text import read_number_rows
 from endo4d.errors import Endo4dError
 
 
 def matches(root: Path) -> bool:
     """Return whether the folder holds a raw or a rectified Hamlyn sequence."""
-    return _is_rectified(root) or bool(child(root, "left*intrinsic*.txt") and find_videos(root))
+    return _is_rectified(root) or bool(find_child(root, "left*intrinsic*.txt") and find_videos(root))
 
 
 def _is_rectified(root: Path) -> bool:
-    if child(root := _enter_nested_folder(root), "image01") and child(root, "image02", "depth01"):
+    if find_child(root := _enter_nested_folder(root), "image01") and find_child(root, "image02", "depth01"):
         return True
-    has_frames = child(root, "image01", "gt_depth") or (child(root, "color") and child(root, "depth"))
+    has_frames = find_child(root, "image01", "gt_depth") or (find_child(root, "color") and find_child(root, "depth"))
     return bool(has_frames and _find_calibration_file(root, "intrinsics.txt"))
 
 
@@ -47,42 +47,44 @@ def _parse_sequence_number(root: Path) -> str | None:
 
 def _find_calibration_file(root: Path, name: str) -> Path | None:
     """Find a calibration file in the sequence's folder, or in calibration/NN/ beside rectifiedNN/."""
-    if (in_root := child(root, name)) or (number := _parse_sequence_number(root)) is None:
+    if (in_root := find_child(root, name)) or (number := _parse_sequence_number(root)) is None:
         return in_root
     parent = root.absolute().parent
-    folder = child(parent.parent if _parse_sequence_number(parent) == number else parent, "calibration")
-    return child(child(child(folder, "calibration") or folder, number), name)
+    folder = find_child(parent.parent if _parse_sequence_number(parent) == number else parent, "calibration")
+    return find_child(find_child(find_child(folder, "calibration") or folder, number), name)
 
 
 def read(root: Path, options: ReadOptions, warnings: list[str]) -> Footage:
     """Read a raw sequence as a stereo video, or a rectified one with its depth or else its right eye."""
     if not _is_rectified(root):
-        if (left := child(root, "left.*")) and (right := child(root, "right.*")):
+        if (left := find_child(root, "left.*")) and (right := find_child(root, "right.*")):
             images = open_video(left, options, warnings).beside(open_video(right, options, warnings), warnings)
         else:
-            images = with_eyes_apart(open_video(find_single_video(root), options, warnings), options)
-        return Footage("Hamlyn", images, view_of(images, partial(_read_raw_rig, root), options, warnings))
+            images = split_stacked_stereo(open_video(find_single_video(root), options, warnings), options)
+        return Footage("Hamlyn", images, choose_pinhole(images, partial(_read_raw_rig, root), options, warnings))
 
     root = _enter_nested_folder(root)
-    images = image_files(by_frame_number(child(root, "image01", "color", "images") or root, warnings), options)
-    paths = files_for(child(root, "depth01", "gt_depth", "depth"), images, warnings)
-    depth = depth_layer(paths, images.size, lambda path: _drop_far_depth(pixels.read_depth(path), options))
-    if not depth and options.stereo != "none" and (right := child(root, "image02")):
+    images = open_numbered_images(
+        find_numbered_images(find_child(root, "image01", "color", "images") or root, warnings), options
+    )
+    paths = find_frame_files(find_child(root, "depth01", "gt_depth", "depth"), images, warnings)
+    depth = open_depth_maps(paths, images.size, lambda path: _drop_far_depth(pixels.read_depth(path), options))
+    if not depth and options.stereo != "none" and (right := find_child(root, "image02")):
         images = add_right_eye(images, right, "*", options, warnings)
     intrinsics, extrinsics = (
         _find_calibration_file(root, "intrinsics.txt"),
         _find_calibration_file(root, "extrinsics.txt") if images.stereo else None,
     )
-    view = view_of(
+    view = choose_pinhole(
         images, partial(_read_rectified_rig, intrinsics, extrinsics) if intrinsics else None, options, warnings
     )
-    masks = files_for(child(root, "gt_masks", "masks"), images, warnings)
-    tissue = mask_layer(masks, images.size, options.mask_white or "tool")
+    masks = find_frame_files(find_child(root, "gt_masks", "masks"), images, warnings)
+    tissue = open_masks(masks, images.size, options.mask_white or "tool")
     return Footage("Hamlyn, rectified", images, view, None, tissue, depth, mm_per_depth=1)
 
 
 def _drop_far_depth(depth: np.ndarray, options: ReadOptions) -> np.ndarray:
-    return pixels.known_depth(depth, LAYOUT_READING.max_hamlyn_depth_mm / (options.depth_scale or 1))
+    return pixels.zero_invalid_depth(depth, LAYOUT_READING.max_hamlyn_depth_mm / (options.depth_scale or 1))
 
 
 def _read_rectified_rig(intrinsics: Path, extrinsics: Path | None) -> Calibration:
@@ -100,14 +102,14 @@ def _read_rectified_rig(intrinsics: Path, extrinsics: Path | None) -> Calibratio
 def _read_extrinsics(path: Path) -> tuple[Float[np.ndarray, "3 3"], Float[np.ndarray, "3"]]:
     """Return R and T from a text file in which T follows the rows of R or is their fourth column."""
     try:
-        return split_pose(number_rows(path))
+        return split_pose(read_number_rows(path))
     except ValueError as error:
         raise Endo4dError(path, f"cannot be read ({error})", "correct it, or give --calibration") from None
 
 
 def _read_raw_rig(root: Path) -> Calibration:
     def find(pattern: str) -> Path:
-        if (path := child(root, pattern)) is None:
+        if (path := find_child(root, pattern)) is None:
             raise Endo4dError(root, f"has no file named like {pattern}", "add it, or give --calibration")
         return path
 

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 from pydantic import Field, ValidationError
 
-from endo4d.data.footage import Footage, StoredPoses, depth_layer, mask_layer, view_of
-from endo4d.data.images import chosen_files
+from endo4d.data.footage import Footage, StoredPoses, choose_pinhole, open_depth_maps, open_masks
+from endo4d.data.images import open_image_files
 from endo4d.data.layouts.nerfstudio_lens import LensKeys, find_unused_keys, read_frame_camera
 from endo4d.data.layouts.one_camera import choose_shared_camera
-from endo4d.data.numbering import child
+from endo4d.data.numbering import find_child
 from endo4d.data.optics import Calibration
 from endo4d.data.options import ReadOptions
-from endo4d.data.rigid import rigid_poses
+from endo4d.data.rigid import make_rigid_poses
 from endo4d.data.text import parse_json, read_text
-from endo4d.errors import Endo4dError, first_problem
+from endo4d.errors import Endo4dError, summarise_validation_error
 
 _MM_PER_METRE = 1000
 
@@ -49,7 +49,7 @@ def matches(source: Path) -> bool:
 def _find_transforms_file(source: Path) -> Path | None:
     if source.is_file():
         return source if source.name.lower().startswith("transforms") and source.suffix.lower() == ".json" else None
-    return child(source, "transforms.json", "transforms_train.json")
+    return find_child(source, "transforms.json", "transforms_train.json")
 
 
 def read(source: Path, options: ReadOptions, warnings: list[str]) -> Footage:
@@ -58,7 +58,7 @@ def read(source: Path, options: ReadOptions, warnings: list[str]) -> Footage:
     try:
         transforms = _Transforms.model_validate(parse_json(read_text(path), path))
     except ValidationError as error:
-        raise Endo4dError(path, first_problem(error), "correct that value") from error
+        raise Endo4dError(path, summarise_validation_error(error), "correct that value") from error
     has_times = all(frame.time is not None for frame in transforms.frames)
     all_frames = sorted(
         transforms.frames, key=lambda frame: (frame.time if has_times else 0, _parse_name_numbers(frame.file_path))
@@ -74,7 +74,7 @@ def read(source: Path, options: ReadOptions, warnings: list[str]) -> Footage:
         return [each if each.is_file() or each.suffix else each.with_suffix(".png") for each in paths]
 
     numbers = [(_parse_name_numbers(frame.file_path) or [0])[-1] for frame in all_frames]
-    images = chosen_files(
+    images = open_image_files(
         list_paths("file_path"),
         numbers if numbers == sorted(set(numbers)) else range(len(all_frames)),
         positions,
@@ -87,7 +87,7 @@ def read(source: Path, options: ReadOptions, warnings: list[str]) -> Footage:
 
     if unused := find_unused_keys([transforms, *frames]):
         warnings.append(f"{path}: {', '.join(unused[:8])} may describe the lens or the depth, but is not read")
-    depth = depth_layer(list_paths("depth_file_path"), images.size)
+    depth = open_depth_maps(list_paths("depth_file_path"), images.size)
     is_metric = not _is_from_colmap(path, transforms)
     if depth and not is_metric and not options.depth_scale:
         warnings.append(f"{path}: it was made from a COLMAP model, whose scale is arbitrary")
@@ -97,9 +97,9 @@ def read(source: Path, options: ReadOptions, warnings: list[str]) -> Footage:
     return Footage(
         "nerfstudio",
         images,
-        view_of(images, read_camera, options, warnings),
-        StoredPoses(path, rigid_poses(matrices, positions, path), "opengl", mm_per_pose_unit),
-        mask_layer(list_paths("mask_path"), images.size, options.mask_white or "tissue"),
+        choose_pinhole(images, read_camera, options, warnings),
+        StoredPoses(path, make_rigid_poses(matrices, positions, path), "opengl", mm_per_pose_unit),
+        open_masks(list_paths("mask_path"), images.size, options.mask_white or "tissue"),
         depth,
         mm_per_depth=1 if is_metric else None,
     )
@@ -109,7 +109,9 @@ def _is_from_colmap(path: Path, transforms: _Transforms) -> bool:
     """Return whether the poses came from COLMAP, by the traces that `ns-process-data` leaves in and beside the file."""
     has_ids = any(frame.colmap_im_id is not None for frame in transforms.frames)
     return (
-        has_ids or transforms.applied_transform is not None or child(child(path.parent, "colmap"), "sparse") is not None
+        has_ids
+        or transforms.applied_transform is not None
+        or find_child(find_child(path.parent, "colmap"), "sparse") is not None
     )
 
 

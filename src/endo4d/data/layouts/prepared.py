@@ -10,17 +10,26 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from endo4d.data import pixels
 from endo4d.data.clip import DecodedClip, is_held_out
-from endo4d.data.footage import Footage, Layer, StoredPoses, depth_layer, mask_layer, right_eye_layer, view_of
-from endo4d.data.images import chosen_files
-from endo4d.data.legacy import provenance_from_words
-from endo4d.data.numbering import by_frame_number, image_paths, name_for
-from endo4d.data.optics import Calibration, Lens, usual_focal
-from endo4d.data.options import FrameRange, ReadOptions
+from endo4d.data.footage import (
+    Footage,
+    MapSeries,
+    StoredPoses,
+    choose_pinhole,
+    open_depth_maps,
+    open_masks,
+    open_right_images,
+)
+from endo4d.data.images import open_image_files
+from endo4d.data.legacy import infer_legacy_provenance
+from endo4d.data.numbering import find_numbered_images, guess_file_name, list_image_files
+from endo4d.data.optics import Calibration, Lens, compute_assumed_focal
+from endo4d.data.options import ReadOptions
 from endo4d.data.provenance import LengthUnit, Parallax, Provenance, Unit
-from endo4d.data.rigid import rigid_poses
+from endo4d.data.rigid import make_rigid_poses
 from endo4d.data.text import parse_json, read_text
-from endo4d.errors import Endo4dError, first_problem
+from endo4d.errors import Endo4dError, summarise_validation_error
 from endo4d.geometry.camera import Intrinsics, PoseRows
+from endo4d.source_flags import FrameRange
 
 FORMAT_VERSION = 4
 """The version of clip.json. `_read_record` upgrades older ones."""
@@ -95,15 +104,15 @@ def read(root: Path, options: ReadOptions, warnings: list[str]) -> Footage:
     frames = [listed[position] for position in positions]
 
     def find_files(name: str) -> list[Path]:
-        if name != "images" and not image_paths(root / name):
+        if name != "images" and not list_image_files(root / name):
             return []
-        files = by_frame_number(root / name, warnings)
+        files = find_numbered_images(root / name, warnings)
         if missing := [position for position in positions if position not in files]:
-            cause = f"has no file for frame {missing[0]} ({name_for(missing[0], files)})"
+            cause = f"has no file for frame {missing[0]} ({guess_file_name(missing[0], files)})"
             raise Endo4dError(root / name, cause, f"add that file, or take the frame out of {RECORD_FILE}")
         return [files[position] for position in positions]
 
-    images = chosen_files(find_files("images"), range(max(listed) + 1), positions, options)
+    images = open_image_files(find_files("images"), range(max(listed) + 1), positions, options)
     if all(frame.seconds is not None for frame in frames):
         images = replace(images, seconds=np.array([frame.seconds for frame in frames]))
         if (np.diff(np.array(images.seconds)) <= 0).any():
@@ -112,16 +121,18 @@ def read(root: Path, options: ReadOptions, warnings: list[str]) -> Footage:
     calibration = Calibration(
         root / RECORD_FILE, Lens(lens.fx, lens.fy, lens.cx, lens.cy), size=(lens.width, lens.height)
     )
-    view = view_of(images, lambda: calibration, options, warnings)
+    view = choose_pinhole(images, lambda: calibration, options, warnings)
     # A flag or an edit may have replaced the assumed focal length.
     same_lens = math.isclose(view.camera.fx / view.camera.width, lens.fx / lens.width, rel_tol=1e-6)
-    is_focal_unchanged = math.isclose(view.camera.fx, usual_focal(*images.size, lens.fy / lens.fx), rel_tol=1e-6)
+    is_focal_unchanged = math.isclose(
+        view.camera.fx, compute_assumed_focal(*images.size, lens.fy / lens.fx), rel_tol=1e-6
+    )
     is_focal_unchanged |= bool(same_lens and record.focal_error and not record.depth_is_prior)
     view = replace(view, baseline=record.baseline, focal_is_assumed=record.focal_is_assumed and is_focal_unchanged)
     poses = None
     if all(frame.world_from_camera for frame in frames):
         matrices = np.array([frame.world_from_camera for frame in frames])
-        matrices = rigid_poses(matrices, positions, root / RECORD_FILE)
+        matrices = make_rigid_poses(matrices, positions, root / RECORD_FILE)
         poses = StoredPoses(root / RECORD_FILE, matrices, are_estimated="poses" in record.estimated)
         poses = replace(poses, leave_motion_open=record.shared_motion_is_open)
 
@@ -131,21 +142,21 @@ def read(root: Path, options: ReadOptions, warnings: list[str]) -> Footage:
             f"{root}: its {' and '.join(record.estimated)} were estimated with frames that are now held out, "
             f"so scores may be a little too good; prepare it with --holdout {options.holdout}"
         )
-    depth, confidence = depth_layer(find_files("depth"), images.size), find_files("confidence")
+    depth, confidence = open_depth_maps(find_files("depth"), images.size), find_files("confidence")
     parallax = record.parallax if depth and poses and same_lens and record.depth_is_prior else None
     return Footage(
         "prepared clip",
         images,
         view,
         poses,
-        mask_layer(find_files("masks"), images.size, options.mask_white or "tool"),
+        open_masks(find_files("masks"), images.size, options.mask_white or "tool"),
         None if record.depth_is_prior else depth,
         mm_per_depth=1 if record.unit == "mm" else None,
         prior=depth if record.depth_is_prior else None,
-        confidence=Layer.of_files(confidence, lambda path: pixels.read_color(path)[..., 0].copy())
+        confidence=MapSeries.of_files(confidence, lambda path: pixels.read_color(path)[..., 0].copy())
         if confidence
         else None,
-        right=None if options.stereo == "none" else right_eye_layer(find_files("right"), images.size),
+        right=None if options.stereo == "none" else open_right_images(find_files("right"), images.size),
         points=_read_points(root / POINTS_FILE),
         tracks=_read_tracks(root / TRACKS_FILE, positions),
         focal_error=record.focal_error if same_lens else None,
@@ -181,14 +192,14 @@ def merge_into_one_window(clip: DecodedClip) -> DecodedClip:
     return clip
 
 
-def _read_deformation(folder: Path, positions: Int[np.ndarray, " frame"], warnings: list[str]) -> Layer | None:
+def _read_deformation(folder: Path, positions: Int[np.ndarray, " frame"], warnings: list[str]) -> MapSeries | None:
     """Return the deformation maps, with NaN for a frame that has none."""
-    if not image_paths(folder):
+    if not list_image_files(folder):
         return None
-    files = by_frame_number(folder, warnings)
+    files = find_numbered_images(folder, warnings)
     unknown = np.full_like(pixels.read_depth(next(iter(files.values()))), np.nan)
     paths = [files.get(position, folder) for position in positions]
-    return Layer.of_files(paths, lambda path: unknown if path == folder else pixels.read_depth(path))
+    return MapSeries.of_files(paths, lambda path: unknown if path == folder else pixels.read_depth(path))
 
 
 def _read_record(path: Path) -> ClipRecord:
@@ -203,9 +214,9 @@ def _read_record(path: Path) -> ClipRecord:
     try:
         record = ClipRecord.model_validate(content)
     except ValidationError as error:
-        raise Endo4dError(path, first_problem(error), "correct that value") from error
+        raise Endo4dError(path, summarise_validation_error(error), "correct that value") from error
     if record.clip_format_version < 2:
-        record.focal_is_assumed = provenance_from_words(record.about, record.lens).focal_is_assumed
+        record.focal_is_assumed = infer_legacy_provenance(record.about, record.lens).focal_is_assumed
     if record.clip_format_version < 4:
         moves = len({frame.world_from_camera for frame in record.frames}) > 1
         record.shared_motion_is_open = moves and "poses" in record.estimated
@@ -231,9 +242,3 @@ def _read_points(path: Path) -> np.ndarray | None:
         return np.load(path, allow_pickle=False).astype(np.float64).reshape(-1, 3) if path.exists() else None
     except (ValueError, EOFError) as error:
         raise Endo4dError(path, f"is not an N x 3 array ({error})", "write it again, or delete it") from error
-
-
-RECORD = RECORD_FILE  # ALIAS
-POINTS = POINTS_FILE  # ALIAS
-TRACKS = TRACKS_FILE  # ALIAS
-as_one_window = merge_into_one_window  # ALIAS

@@ -12,9 +12,9 @@ from PIL import Image
 from endo4d.data import pixels
 from endo4d.data.clip import DecodedClip
 from endo4d.data.layouts.prepared import POINTS_FILE, RECORD_FILE, TRACKS_FILE, ClipRecord, FrameLine
-from endo4d.files import atomically
+from endo4d.files import write_atomically
 from endo4d.geometry.camera import Intrinsics
-from endo4d.imaging.sampling import rescaled
+from endo4d.imaging.sampling import rescale_pixels
 
 _SUFFIXES = dict.fromkeys(["images", "masks", "confidence", "right"], ".png") | dict.fromkeys(
     ["depth", "deformation"], ".tiff"
@@ -90,7 +90,7 @@ def rescale_tracks_to_source(clip: DecodedClip) -> Float32[np.ndarray, "frame tr
     """Return the clip's tracks in the source's pixels, in which they are stored."""
     assert clip.tracks is not None
     lens = clip.source_lens or clip.lens
-    return rescaled(clip.tracks, (clip.lens.width, clip.lens.height), (lens.width, lens.height))
+    return rescale_pixels(clip.tracks, (clip.lens.width, clip.lens.height), (lens.width, lens.height))
 
 
 def join_tracks(parts: list[tuple[Int[np.ndarray, " frame"], Path]], folder: Path) -> None:
@@ -160,7 +160,7 @@ def write_record(record: ClipRecord, folder: Path) -> None:
     It is written last, so a folder that has one is complete.
     """
     left_out = {"frames", *(name for name in ("keep", "skip") if not getattr(record, name))}
-    with atomically(folder / RECORD_FILE) as partial, partial.open("w", encoding="utf-8") as file:
+    with write_atomically(folder / RECORD_FILE) as partial, partial.open("w", encoding="utf-8") as file:
         file.write(json.dumps(record.model_dump(mode="json", exclude=left_out), indent=1)[:-2] + ',\n "frames": [')
         for index, frame in enumerate(record.frames):
             file.write(f"{',' * bool(index)}\n  {json.dumps(frame.model_dump(mode='json'))}")
@@ -169,9 +169,3 @@ def write_record(record: ClipRecord, folder: Path) -> None:
 
 def _build_path(folder: Path, kind: str, frame: int) -> Path:
     return folder / kind / f"{frame:06}{_SUFFIXES[kind]}"
-
-
-stored_depth = read_stored_depth  # ALIAS
-tracks_as_stored = rescale_tracks_to_source  # ALIAS
-record_of = make_clip_record  # ALIAS
-frame_lines = make_frame_lines  # ALIAS

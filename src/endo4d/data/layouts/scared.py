@@ -13,16 +13,16 @@ from jaxtyping import Float32
 
 from endo4d.data import pixels
 from endo4d.data.calibration import from_mapping, read_calibration
-from endo4d.data.decode import decode, named_failures
-from endo4d.data.footage import Footage, Layer, StoredPoses, depth_layer, files_for, view_of
-from endo4d.data.images import Images, Indices, image_files
+from endo4d.data.decode import decode_image, explain_decoding_errors
+from endo4d.data.footage import Footage, MapSeries, StoredPoses, choose_pinhole, find_frame_files, open_depth_maps
+from endo4d.data.images import Images, Indices, open_numbered_images
 from endo4d.data.layouts.archive import NumberedFiles
 from endo4d.data.layouts.plain import open_video
-from endo4d.data.numbering import by_frame_number, child
-from endo4d.data.optics import Calibration, Pinhole, calibrated_view
+from endo4d.data.numbering import find_child, find_numbered_images
+from endo4d.data.optics import Calibration, Pinhole, make_calibrated_pinhole
 from endo4d.data.options import ReadOptions
-from endo4d.data.rigid import rigid_poses
-from endo4d.data.stacking import with_eyes_apart
+from endo4d.data.rigid import make_rigid_poses
+from endo4d.data.stacking import split_stacked_stereo
 from endo4d.data.text import parse_json
 from endo4d.errors import Endo4dError
 from endo4d.geometry.camera import Camera
@@ -32,34 +32,40 @@ _CALIBRATION_FILE = "endoscope_calibration.yaml"
 
 def matches(root: Path) -> bool:
     """Return whether the folder holds a SCARED sequence, or a keyframe with its calibration."""
-    sequence = child(_find_data_folder(root), "frame_data*") and child(
+    sequence = find_child(_find_data_folder(root), "frame_data*") and find_child(
         _find_data_folder(root), "rgb.mp4", "left_finalpass"
     )
-    return bool(sequence or (child(root, _CALIBRATION_FILE) and child(root, "left_image.png")))
+    return bool(sequence or (find_child(root, _CALIBRATION_FILE) and find_child(root, "left_image.png")))
 
 
 def read(root: Path, options: ReadOptions, warnings: list[str]) -> Footage:
     """Read the preprocessed frames, or else the video, or else the keyframe alone."""
     data = _find_data_folder(root)
-    if folder := child(data, "left_finalpass"):
-        return _read_preprocessed(data, image_files(by_frame_number(folder, warnings), options), options, warnings)
-    if video := child(data, "rgb.mp4"):
-        images = with_eyes_apart(open_video(video, options, warnings), options, "top-bottom")
+    if folder := find_child(data, "left_finalpass"):
+        return _read_preprocessed(
+            data, open_numbered_images(find_numbered_images(folder, warnings), options), options, warnings
+        )
+    if video := find_child(data, "rgb.mp4"):
+        images = split_stacked_stereo(open_video(video, options, warnings), options, "top-bottom")
         poses, calibration = _read_frame_data(data, images)
-        view, depth = view_of(images, calibration, options, warnings), _read_scene_depth(data, images)
+        view, depth = choose_pinhole(images, calibration, options, warnings), _read_scene_depth(data, images)
         return Footage("SCARED", images, view, poses, depth=depth, mm_per_depth=1, rigid=True)
 
-    images = image_files({0: child(root, "left_image.png") or root}, options)
-    if right := child(root, "right_image.png"):
-        images = images.beside(image_files({0: right}, options))
-    view = view_of(images, partial(read_calibration, child(root, _CALIBRATION_FILE) or root), options, warnings)
-    points = child(root, "left_depth_map.tif*")
-    depth = depth_layer([points] if points else [], images.size, lambda path: pixels.known_depth(decode(path)[..., -1]))
+    images = open_numbered_images({0: find_child(root, "left_image.png") or root}, options)
+    if right := find_child(root, "right_image.png"):
+        images = images.beside(open_numbered_images({0: right}, options))
+    view = choose_pinhole(
+        images, partial(read_calibration, find_child(root, _CALIBRATION_FILE) or root), options, warnings
+    )
+    points = find_child(root, "left_depth_map.tif*")
+    depth = open_depth_maps(
+        [points] if points else [], images.size, lambda path: pixels.zero_invalid_depth(decode_image(path)[..., -1])
+    )
     return Footage("SCARED key frame", images, view, depth=depth, mm_per_depth=1, rigid=True)
 
 
 def _find_data_folder(root: Path) -> Path:
-    return child(root, "data") or root
+    return find_child(root, "data") or root
 
 
 def _read_preprocessed(data: Path, images: Images, options: ReadOptions, warnings: list[str]) -> Footage:
@@ -71,23 +77,23 @@ def _read_preprocessed(data: Path, images: Images, options: ReadOptions, warning
     q = _read_matrix(parse_json(content, name), "reprojection-matrix", name)
     focal = options.focal or q[2, 3]
     # The images are rectified, but the poses are those of the camera before the rectifying rotation.
-    rectification = calibrated_view(calibration(), images.size, True, None, warnings).turn
+    rectification = make_calibrated_pinhole(calibration(), images.size, True, None, warnings).turn
     view = Pinhole(Camera(*images.size, focal, focal, -q[0, 3], -q[1, 3]), "from reprojection_data", turn=rectification)
 
     def read_depth(path: Path) -> Float32[np.ndarray, "row col"]:
         disparity = pixels.read_depth(path)
         with np.errstate(all="ignore"):
-            return pixels.known_depth(np.where(disparity > 0, q[2, 3] / (q[3, 2] * disparity + q[3, 3]), 0))
+            return pixels.zero_invalid_depth(np.where(disparity > 0, q[2, 3] / (q[3, 2] * disparity + q[3, 3]), 0))
 
-    layer = depth_layer(
-        files_for(_find_folder_or_archive(data, "disparity"), images, warnings), images.size, read_depth
+    layer = open_depth_maps(
+        find_frame_files(_find_folder_or_archive(data, "disparity"), images, warnings), images.size, read_depth
     )
     return Footage("SCARED, preprocessed", images, view, poses, depth=layer, mm_per_depth=1, rigid=True)
 
 
 def _find_folder_or_archive(data: Path, name: str) -> Path:
     """Return the folder or tar archive with this name."""
-    if (path := child(data, name, f"{name}.tar*")) is None:
+    if (path := find_child(data, name, f"{name}.tar*")) is None:
         raise Endo4dError(data / name, "is missing", "add it, as a folder or the .tar.gz that SCARED issues")
     return path
 
@@ -115,22 +121,22 @@ def _read_frame_data(data: Path, images: Images) -> tuple[StoredPoses, Callable[
             raise Endo4dError(frames[0][0], f"has no calibration ({error})", "give --calibration") from error
 
     return StoredPoses(
-        path, np.linalg.inv(rigid_poses(to_camera, images.positions, path)), mm_per_unit=1
+        path, np.linalg.inv(make_rigid_poses(to_camera, images.positions, path)), mm_per_unit=1
     ), read_first_calibration
 
 
-def _read_scene_depth(data: Path, images: Images) -> Layer | None:
+def _read_scene_depth(data: Path, images: Images) -> MapSeries | None:
     """Return the left eye's depth in mm, which is the Z channel of each frame's point map."""
-    if (path := child(data, "scene_points", "scene_points.tar*")) is None:
+    if (path := find_child(data, "scene_points", "scene_points.tar*")) is None:
         return None
     (width, height), files = images.size, NumberedFiles(path)
 
     def read(indices: Indices) -> Iterator[Float32[np.ndarray, "row col"]]:
         for name, content in files.read(*images.positions[list(indices)].tolist()):
-            with named_failures(Path(name)), tifffile.TiffFile(io.BytesIO(content)) as tiff:
+            with explain_decoding_errors(Path(name)), tifffile.TiffFile(io.BytesIO(content)) as tiff:
                 if (shape := tiff.pages.first.shape) not in ((height, width, 3), (2 * height, width, 3)):
                     raise Endo4dError(name, f"has shape {shape}", f"store X, Y, Z for two eyes of {width}x{height}")
                 depth = tiff.pages.first.asarray()[:height, :, 2]
-            yield pixels.known_depth(depth)
+            yield pixels.zero_invalid_depth(depth)
 
-    return Layer(path, read, f"Z of {path.name}, by frame number")
+    return MapSeries(path, read, f"Z of {path.name}, by frame number")

@@ -4,9 +4,9 @@ from functools import partial
 from pathlib import Path
 
 from endo4d.data.calibration import read_calibration
-from endo4d.data.footage import Footage, view_of
+from endo4d.data.footage import Footage, choose_pinhole
 from endo4d.data.layouts.plain import find_single_video, find_videos, open_video
-from endo4d.data.numbering import child
+from endo4d.data.numbering import find_child
 from endo4d.data.options import ReadOptions
 from endo4d.errors import Endo4dError
 
@@ -33,7 +33,7 @@ def _parse_side(eye: Path) -> str | None:
 
 
 def _is_sequence(folder: Path) -> bool:
-    frames = child(folder, "frames") if _parse_side(folder.parent) else None
+    frames = find_child(folder, "frames") if _parse_side(folder.parent) else None
     return bool(frames and find_videos(frames))
 
 
@@ -45,8 +45,10 @@ def read(source: Path, options: ReadOptions, warnings: list[str]) -> Footage:
     images = open_video(_find_video(sequence, "left"), options, warnings)
     if options.stereo != "none":
         images = images.beside(open_video(_find_video(sequence, "right"), options, warnings), warnings)
-    calibration_file = child(sequence.parent.parent, "calib.json")
-    view = view_of(images, partial(read_calibration, calibration_file) if calibration_file else None, options, warnings)
+    calibration_file = find_child(sequence.parent.parent, "calib.json")
+    view = choose_pinhole(
+        images, partial(read_calibration, calibration_file) if calibration_file else None, options, warnings
+    )
     return Footage("STIR", images, view)
 
 
@@ -57,6 +59,6 @@ def _find_video(sequence: Path, side: str) -> Path:
     eye_sequence = (
         next((each for each in session.iterdir() if each.name.lower() == name.lower()), session / name) / sequence.name
     )
-    if (frames := child(eye_sequence, "frames")) is None:
+    if (frames := find_child(eye_sequence, "frames")) is None:
         raise Endo4dError(eye_sequence / "frames", "is missing", "add it, or give --stereo none for the left eye alone")
     return find_single_video(frames)

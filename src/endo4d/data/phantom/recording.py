@@ -66,6 +66,3 @@ def _render_degraded_frame(phantom: Phantom, frame: int, eye: int) -> tuple[RgbI
     color *= 1 + 0.15 * np.sin(frame / 7 + phantom.seed)
     color += _NOISE_GREY_LEVELS * np.random.default_rng([phantom.seed, frame, eye]).standard_normal(color.shape)
     return np.rint(color).clip(0, 255).astype(np.uint8), views[0].tissue & views[1].tissue
-
-
-hard_phantom = make_hard_phantom  # ALIAS

@@ -136,6 +136,3 @@ def _blur(image: Float32[np.ndarray, "v u *channel"], sigma_mm: float) -> Float3
 def _smoothstep(value: Plane, low: float, high: float) -> Plane:
     fraction = np.clip((value - low) / (high - low), 0, 1)
     return fraction * fraction * (3 - 2 * fraction)
-
-
-band_limited_texture = make_band_limited_texture  # ALIAS

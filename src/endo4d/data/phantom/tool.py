@@ -140,6 +140,3 @@ def draw_tool(
         depths[hits.index] = hits.depth
         touched[hits.index] = True
     return touched.reshape(depth.shape)
-
-
-draw = draw_tool  # ALIAS

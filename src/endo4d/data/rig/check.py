@@ -10,12 +10,12 @@ from math import exp
 import numpy as np
 
 from endo4d.data.optics import Pinhole
-from endo4d.data.options import RigReading
 from endo4d.data.rig.evidence import RigEvidence
 from endo4d.data.rig.matching import StereoSample, TrackedSample
 from endo4d.data.rig.options import RigCheckOptions
 from endo4d.data.rig.readings import READING_DESCRIPTIONS, infer_calibrated_size, list_likely_readings
 from endo4d.errors import Endo4dError
+from endo4d.source_flags import RigReading
 
 _CONTRADICTION_REMEDY = (
     "it may be another scope's, or the frames may have been zoomed, cropped off centre, mirrored or rectified; "

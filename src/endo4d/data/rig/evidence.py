@@ -14,7 +14,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from endo4d.data.optics import Pinhole
 from endo4d.data.rig.matching import StereoPixels, StereoSample, TrackedSample
 from endo4d.data.rig.options import RigCheckOptions
-from endo4d.imaging.robust import robust_fit
+from endo4d.imaging.robust import fit_robust_linear
 
 PerPatch = Float[np.ndarray, " patch"]
 
@@ -158,7 +158,7 @@ class RigEvidence:
         """
         options, (rays, errors) = self._options, self._median_row_errors(list(self._rectified))
         design = np.column_stack([np.ones(len(rays)), rays])
-        plane = design @ robust_fit(design, errors, options.likelihood.row_noise_rad)[0]
+        plane = design @ fit_robust_linear(design, errors, options.likelihood.row_noise_rad)[0]
         offset = np.median(np.abs(plane)) / options.likelihood.row_offset_std_rad
         residuals = np.abs(errors - plane) / options.likelihood.row_noise_rad
         return 3 * float(np.log1p(offset**2) + np.log1p(np.percentile(residuals, 75) ** 2))

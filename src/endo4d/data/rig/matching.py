@@ -12,8 +12,8 @@ from jaxtyping import Float, Float32, UInt8
 
 from endo4d.data.images import Eyes
 from endo4d.data.rig.options import RigCheckOptions
-from endo4d.imaging.optical_flow import Flow, optical_flow
-from endo4d.imaging.sampling import pixel_grid, reduced, rescaled, size_within, warp
+from endo4d.imaging.optical_flow import Flow, compute_optical_flow
+from endo4d.imaging.sampling import downsample, limit_size, pixel_grid, rescale_pixels, warp
 
 Grey = UInt8[np.ndarray, "row col"]
 StereoPixels = Float[np.ndarray, "eye row col 2"]
@@ -52,8 +52,8 @@ class EyeMatcher:
     def add(self, frame: int, eyes: Eyes) -> None:
         """Match a frame's eyes, and track the last two samples' points into it. Too few matches add nothing."""
         size, options = (eyes[0].shape[1], eyes[0].shape[0]), self._options
-        small = size_within(eyes[0].shape, options.matching.side_px)
-        colors = [reduced(eye, *small) for eye in eyes]
+        small = limit_size(eyes[0].shape, options.matching.side_px)
+        colors = [downsample(eye, *small) for eye in eyes]
         left, right = (_normalise_lighting(color) for color in colors)
         stereo_flow = _compute_verified_flow(left, right, options)
         on_grid = (slice(options.matching.grid_spacing_px // 2, None, options.matching.grid_spacing_px),) * 2
@@ -61,7 +61,7 @@ class EyeMatcher:
         def locate_in_both_eyes(flow: Flow | None) -> StereoPixels:
             first = pixel_grid(*small) + (0 if flow is None else flow)
             second = first + (stereo_flow if flow is None else warp(stereo_flow, np.nan_to_num(flow)))
-            return rescaled(np.stack([first[on_grid], second[on_grid]]), small, size).astype(np.float64)
+            return rescale_pixels(np.stack([first[on_grid], second[on_grid]]), small, size).astype(np.float64)
 
         light = cv2.blur(colors[0].max(2), (options.matching.grid_spacing_px,) * 2)[on_grid]
         sample = StereoSample(frame, locate_in_both_eyes(None), np.log(light + 1.0))
@@ -103,8 +103,8 @@ def _compute_verified_flow(source: Grey, target: Grey, options: RigCheckOptions)
     """Return the flow where it passes a forward-backward check and the patches correlate, and NaN elsewhere."""
     translation = _estimate_translation(source, target)
     target = cv2.warpAffine(target, np.column_stack([np.eye(2), -translation]), source.shape[::-1], borderValue=(128,))
-    forward = optical_flow(source, target, "quick")
-    round_trip = np.linalg.norm(forward + warp(optical_flow(target, source, "quick"), forward), axis=2)
+    forward = compute_optical_flow(source, target, "quick")
+    round_trip = np.linalg.norm(forward + warp(compute_optical_flow(target, source, "quick"), forward), axis=2)
     source_detail, target_detail = _band_pass(source), warp(_band_pass(target), forward, border=0)
     covariance, source_variance, target_variance = (
         cv2.blur(a * b, (13, 13))

@@ -9,9 +9,9 @@ import numpy as np
 
 from endo4d.data.lens import Lens, Size
 from endo4d.data.optics import Calibration, Pinhole, make_rectified_pinhole
-from endo4d.data.options import RigReading
 from endo4d.data.rig.options import RigCheckOptions
 from endo4d.errors import Endo4dError
+from endo4d.source_flags import RigReading
 
 READING_DESCRIPTIONS: dict[RigReading, str] = {
     "as-given": "the frames are as the calibration says",

@@ -14,7 +14,7 @@ from endo4d.estimate.depth.options import DEPTH
 from endo4d.estimate.flow.protocol import FlowEstimator
 from endo4d.estimate.poses.bundle import Bundle
 from endo4d.geometry.camera import Camera
-from endo4d.imaging.sampling import fill, lands_on, resize, sample, size_within, warp
+from endo4d.imaging.sampling import inpaint_smoothly, is_on_mask, limit_size, resize, sample_bilinear, warp
 
 DepthMaps = Float32[np.ndarray, "frame row col"]
 
@@ -24,7 +24,7 @@ def align_disparities(clip: DecodedClip, disparities: DepthMaps, flow: FlowEstim
 
     NaN marks unknown disparity. The depth has a median of about 1, and is 0 where it is unknown.
     """
-    size, depths = size_within(clip.tissue.shape[1:], DEPTH.alignment.side_px), np.zeros_like(disparities)
+    size, depths = limit_size(clip.tissue.shape[1:], DEPTH.alignment.side_px), np.zeros_like(disparities)
     last_index, last_map = 0, None
     for index, disparity in enumerate(disparities):
         known = clip.tissue[index] & np.isfinite(disparity)
@@ -80,10 +80,10 @@ def _fit_scale_to_points(clip: DecodedClip, index: int) -> Float32[np.ndarray, "
     assert clip.depth is not None and clip.points is not None
     with np.errstate(all="ignore"):
         pixels, depth = clip.camera(index).project(clip.points)
-    usable = lands_on(clip.tissue[index] & (clip.depth[index] > 0), pixels) & (depth > 0)
+    usable = is_on_mask(clip.tissue[index] & (clip.depth[index] > 0), pixels) & (depth > 0)
     if usable.sum() < DEPTH.alignment.min_points:
         return None
-    log_ratios = np.log(depth[usable] / np.maximum(sample(clip.depth[index], pixels[usable]), 1e-9))
+    log_ratios = np.log(depth[usable] / np.maximum(sample_bilinear(clip.depth[index], pixels[usable]), 1e-9))
     return _interpolate_scale_map(clip.lens, pixels[usable], log_ratios)
 
 
@@ -113,7 +113,7 @@ def _interpolate_scale_map(
     grid = np.full((DEPTH.alignment.correction_grid_cells, DEPTH.alignment.correction_grid_cells), np.nan, np.float32)
     for cell in np.unique(cells):  # a stray point, or one behind the surface, is outvoted or held near the rest
         grid.flat[cell] = np.clip(np.median(log_ratios[cells == cell]), *np.median(log_ratios) + np.array([-0.7, 0.7]))
-    return np.exp(fill(np.nan_to_num(grid), np.isfinite(grid)))
+    return np.exp(inpaint_smoothly(np.nan_to_num(grid), np.isfinite(grid)))
 
 
 def _estimate_scale_from_parallax(clip: DecodedClip, depth: DepthMaps, flow: FlowEstimator) -> float:
@@ -138,8 +138,3 @@ def _estimate_scale_from_parallax(clip: DecodedClip, depth: DepthMaps, flow: Flo
             errors[k] += np.median(np.linalg.norm(expected - flowed, axis=1))
     # The largest scale stands for no parallax at all, which is what a still camera's jittery poses show.
     return float(scales[errors.argmin()]) if errors.min() < 0.8 * errors[-1] else max(fallback_scale, float(scales[-1]))
-
-
-aligned = align_disparities  # ALIAS
-in_the_poses_unit = scale_prior_to_poses  # ALIAS
-through_the_bundle = fit_prior_to_bundle  # ALIAS

@@ -14,15 +14,15 @@ import numpy as np
 from jaxtyping import Bool, Float, Float32
 from scipy.interpolate import CubicSpline
 
-from endo4d.backends.threads import side_by_side
+from endo4d.backends.threads import map_in_parallel
 from endo4d.data.clip import DecodedClip
 from endo4d.data.provenance import EyeOffsets
 from endo4d.estimate.depth.matcher import Grey, search_disparity, warp_right_to_left
 from endo4d.estimate.depth.options import DEPTH
 from endo4d.estimate.depth.right_eye import align_right_rows, compute_row_offsets
-from endo4d.imaging.optical_flow import optical_flow
-from endo4d.imaging.robust import robust_fit
-from endo4d.imaging.sampling import fill, reduced, resize, shrink_mask, size_within
+from endo4d.imaging.optical_flow import compute_optical_flow
+from endo4d.imaging.robust import fit_robust_linear
+from endo4d.imaging.sampling import downsample, inpaint_smoothly, limit_size, resize, shrink_mask
 
 _STRIDE = DEPTH.eye_offsets.sample_stride_px
 
@@ -47,8 +47,10 @@ def estimate_eye_offsets_with_uncertainty(clip: DecodedClip, lead: float | None 
     refined below a frame by regression on the vertical speed.
     """
     assert clip.right is not None
-    size, times = size_within(clip.tissue.shape[1:], DEPTH.eye_offsets.side_px), clip.times
-    left, right = ([reduced(cv2.extractChannel(image, 1), *size) for image in eye] for eye in (clip.color, clip.right))
+    size, times = limit_size(clip.tissue.shape[1:], DEPTH.eye_offsets.side_px), clip.times
+    left, right = (
+        [downsample(cv2.extractChannel(image, 1), *size) for image in eye] for eye in (clip.color, clip.right)
+    )
     changes = [cv2.norm(left[max(k - 1, 0)], left[min(k + 1, len(clip) - 1)], cv2.NORM_L1) for k in range(len(clip))]
     max_lead = min(DEPTH.eye_offsets.max_lead_frames, len(clip) // 3)
     inner = np.arange(len(clip))[max_lead:-max_lead]
@@ -73,7 +75,7 @@ def estimate_eye_offsets_with_uncertainty(clip: DecodedClip, lead: float | None 
         disparity = _estimate_rough_disparity(left[index], align_right_rows(right[index], row_offsets))
 
         def flow(to: np.ndarray) -> np.ndarray:
-            return optical_flow(left[index], to, "brisk")[::_STRIDE, ::_STRIDE][used].T
+            return compute_optical_flow(left[index], to, "brisk")[::_STRIDE, ::_STRIDE][used].T
 
         ends = max(index - 1, 0), min(index + 1, len(clip) - 1)
         speed_x, speed_y = (flow(left[ends[1]]) - flow(left[ends[0]])) / max(times[ends[1]] - times[ends[0]], 1e-9)
@@ -90,18 +92,20 @@ def estimate_eye_offsets_with_uncertainty(clip: DecodedClip, lead: float | None 
             )
         return found
 
-    frames = list(side_by_side(sample_frame, chosen))
+    frames = list(map_in_parallel(sample_frame, chosen))
     tables = {candidate: np.concatenate([each[candidate] for each in frames]) for candidate in candidate_leads}
     is_given, lead = lead is not None, lead or 0.0
     if not len(tables[lead]):
         return FoundOffsets(EyeOffsets(lead))
     fits = {
-        candidate: robust_fit(table[:, :3], table[:, 4], DEPTH.eye_offsets.robust_scale_px)
+        candidate: fit_robust_linear(table[:, :3], table[:, 4], DEPTH.eye_offsets.robust_scale_px)
         for candidate, table in tables.items()
     }
     best, (plane, mismatch), is_observable = min(fits, key=lambda candidate: fits[candidate][1]), fits[lead], is_given
     if best - 1 in fits and best + 1 in fits:
-        refined, refined_error = robust_fit(tables[best][:, :4], tables[best][:, 4], DEPTH.eye_offsets.robust_scale_px)
+        refined, refined_error = fit_robust_linear(
+            tables[best][:, :4], tables[best][:, 4], DEPTH.eye_offsets.robust_scale_px
+        )
         neighbour_error = min(fits[best - 1][1], fits[best + 1][1])
         is_observable = refined_error < neighbour_error - DEPTH.eye_offsets.min_error_rise and abs(refined[3]) < 0.75
         is_observable &= np.median(np.abs(tables[best][:, 3])) > DEPTH.eye_offsets.min_speed_px_per_frame
@@ -133,7 +137,9 @@ def _estimate_lead_from_horizontal_motion(
         return None
     times = times[: DEPTH.eye_offsets.max_horizontal_frames]
     left_path, right_path = (
-        np.cumsum([0, *(np.median(optical_flow(*pair, "brisk")[..., 0]) for pair in pairwise(eye[: len(times)]))])
+        np.cumsum(
+            [0, *(np.median(compute_optical_flow(*pair, "brisk")[..., 0]) for pair in pairwise(eye[: len(times)]))]
+        )
         for eye in (left, right)
     )
     path, inner = CubicSpline(times, left_path), slice(max_lead, len(times) - max_lead)
@@ -151,7 +157,7 @@ def _estimate_lead_from_horizontal_motion(
 
 def estimate_row_offsets(left: Grey, right: Grey) -> EyeOffsets:
     """Fit a plane to the vertical disparity of one pair's SIFT matches. Calibrations age, and some pairs have none."""
-    sift, size = cv2.SIFT.create(600, contrastThreshold=0.01), size_within(left.shape, DEPTH.eye_offsets.side_px)
+    sift, size = cv2.SIFT.create(600, contrastThreshold=0.01), limit_size(left.shape, DEPTH.eye_offsets.side_px)
     (left_points, left_descriptors), (right_points, right_descriptors) = (
         sift.detectAndCompute(resize(eye, *size), None) for eye in (left, right)
     )
@@ -166,7 +172,7 @@ def estimate_row_offsets(left: Grey, right: Grey) -> EyeOffsets:
         [(left_points[pair.queryIdx].pt, right_points[pair.trainIdx].pt) for pair in pairs], (1, 2, 0)
     )
     design, median_offset = np.column_stack([np.ones_like(x), x - size[0] / 2, y - size[1] / 2]), np.median(right_y - y)
-    plane = robust_fit(
+    plane = fit_robust_linear(
         design,
         (right_y - y - median_offset).clip(-DEPTH.eye_offsets.side_px / 20, DEPTH.eye_offsets.side_px / 20),
         DEPTH.eye_offsets.robust_scale_px,
@@ -176,9 +182,9 @@ def estimate_row_offsets(left: Grey, right: Grey) -> EyeOffsets:
 
 def _estimate_rough_disparity(left: Grey, right: Grey) -> Float32[np.ndarray, "row col"]:
     """Return a smooth disparity map without gaps, in pixels."""
-    size = size_within(left.shape, DEPTH.eye_offsets.rough_side_px)
+    size = limit_size(left.shape, DEPTH.eye_offsets.rough_side_px)
     coarse = search_disparity(resize(left, *size), resize(right, *size))
-    coarse = cv2.medianBlur(fill(np.nan_to_num(coarse), np.isfinite(coarse)), 5)
+    coarse = cv2.medianBlur(inpaint_smoothly(np.nan_to_num(coarse), np.isfinite(coarse)), 5)
     return resize(cv2.GaussianBlur(coarse, (0, 0), 2), *left.shape[::-1]) * np.float32(left.shape[1] / size[0])
 
 
@@ -187,8 +193,3 @@ def select_textured_tissue(grey: Grey, tissue: Float32[np.ndarray, "row col"]) -
     texture = cv2.blur(np.abs(cv2.Sobel(grey, cv2.CV_32F, 0, 1)).clip(0, 40), (9, 9))
     used = shrink_mask(tissue > 0.99, 4)
     return used & (texture >= np.median(texture[used])) if used.any() else used
-
-
-find_offsets = estimate_eye_offsets  # ALIAS
-match_rows = estimate_row_offsets  # ALIAS
-textured_tissue = select_textured_tissue  # ALIAS

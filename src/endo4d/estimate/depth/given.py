@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from jaxtyping import Float32, UInt8
 
-from endo4d.backends.threads import side_by_side
+from endo4d.backends.threads import map_in_parallel
 from endo4d.data.clip import DecodedClip
 from endo4d.data.pixels import resize_depth, resize_tissue
 from endo4d.data.provenance import EyeOffsets
@@ -20,8 +20,8 @@ from endo4d.estimate.depth.matcher import (
 from endo4d.estimate.depth.options import DEPTH
 from endo4d.estimate.depth.right_eye import depth_to_disparity, find_shared_tissue
 from endo4d.estimate.depth.stereo import align_right_eye
-from endo4d.imaging.sampling import resize, size_within
-from endo4d.progress import Done
+from endo4d.imaging.sampling import limit_size, resize
+from endo4d.progress import StageProgress
 
 
 def infer_baseline(clip: DecodedClip) -> DecodedClip:
@@ -32,7 +32,9 @@ def infer_baseline(clip: DecodedClip) -> DecodedClip:
     assert clip.depth is not None
     offsets = clip.provenance.right_eye or EyeOffsets()
     chosen, pairs = clip.spread(DEPTH.given.sample_frames).tolist(), []
-    matches = side_by_side(lambda index: StereoMatcher().match(clip.color[index], align_right_eye(clip, index)), chosen)
+    matches = map_in_parallel(
+        lambda index: StereoMatcher().match(clip.color[index], align_right_eye(clip, index)), chosen
+    )
     for index, matched in zip(chosen, matches, strict=True):
         disparity, confidence = (
             resize(each, *clip.tissue.shape[:0:-1]) for each in (matched.disparity, matched.confidence)
@@ -76,11 +78,11 @@ def infer_baseline(clip: DecodedClip) -> DecodedClip:
     return replace(clip, baseline=baseline, provenance=replace(clip.provenance, right_eye=offsets))
 
 
-def correct_given_depth(clip: DecodedClip, done: Done) -> DecodedClip:
+def correct_given_depth(clip: DecodedClip, done: StageProgress) -> DecodedClip:
     """Return the clip with its depth moved to the stereo match where there is texture, and kept as given elsewhere."""
     assert clip.depth is not None
     depth, confidence = np.empty_like(clip.depth), np.empty(clip.depth.shape, np.uint8)
-    for index, found in enumerate(side_by_side(lambda index: _correct_frame(clip, index), range(len(clip)))):
+    for index, found in enumerate(map_in_parallel(lambda index: _correct_frame(clip, index), range(len(clip)))):
         depth[index], confidence[index] = found
         done(index + 1, len(clip))
     about = f"{clip.about.get('depth', 'given')}; corrected by the right eye (--stereo none keeps it as it is)"
@@ -103,7 +105,7 @@ def _correct_frame(
     scale, small = grid[0] / size[0], [resize(eye, *grid) for eye in eyes]
     given = depth_to_disparity(resize_depth(depth, *grid), clip.baseline * clip.lens.fx * scale)
     # Refine on the small images first, where a Lucas-Kanade step reaches twice as far.
-    coarse = resize(given, *size_within(given.shape, max(grid) // 2))
+    coarse = resize(given, *limit_size(given.shape, max(grid) // 2))
     matched = given + resize(refine_disparity(small[0], small[1], coarse, 3)[0] - coarse, *grid)
     matched, similarity = refine_disparity(*eyes, matched / scale, 1)
     tissue, matched = resize_tissue(clip.tissue[index], grid), matched * scale

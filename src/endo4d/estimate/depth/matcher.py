@@ -12,13 +12,13 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, UInt8
 
-from endo4d.backends.cpu.diffusion import diffused
+from endo4d.backends.cpu.diffusion import diffuse_on_grid
 from endo4d.estimate.depth.options import DEPTH
 from endo4d.estimate.tracks.texture import Plane
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.legends import RgbImage
 from endo4d.imaging.robust import median
-from endo4d.imaging.sampling import fill, grow_mask, reduced, resize, size_within, warp
+from endo4d.imaging.sampling import downsample, grow_mask, inpaint_smoothly, limit_size, resize, warp
 
 Grey = UInt8[np.ndarray, "row col"]
 _BLOCK_SIZE = DEPTH.matcher.block_size_samples
@@ -88,7 +88,7 @@ class StereoMatcher:
             )
             self._disparity_range = _find_disparity_range(-coarse if self._is_swapped else coarse, grid[0])
             matched = np.isfinite(coarse).astype(np.float32)
-            found = refine_disparity(left_green, right, fill(np.nan_to_num(coarse) * scale, matched > 0), 2)
+            found = refine_disparity(left_green, right, inpaint_smoothly(np.nan_to_num(coarse) * scale, matched > 0), 2)
             self._search_similarity = float(found[1].mean())
         disparity, similarity = found
         self._last = cv2.merge([disparity, matched])
@@ -99,7 +99,7 @@ class StereoMatcher:
 
 def choose_matching_size(shape: tuple[int, ...]) -> tuple[int, int]:
     """Return the width and height of the grid on which eyes of this shape are matched."""
-    return size_within(shape, max(DEPTH.matcher.matching_side_px, max(shape[:2]) // 2))
+    return limit_size(shape, max(DEPTH.matcher.matching_side_px, max(shape[:2]) // 2))
 
 
 def search_disparity(
@@ -112,8 +112,10 @@ def search_disparity(
     if is_swapped:
         return -search_disparity(cv2.flip(left, 1), cv2.flip(right, 1), disparity_range=disparity_range)[:, ::-1]
     if not disparity_range:
-        size, width = size_within(left.shape, DEPTH.matcher.range_side_px), left.shape[1]
-        coarse = _match_with_left_right_check(reduced(left, *size), reduced(right, *size), -size[0] // 4, size[0] // 3)
+        size, width = limit_size(left.shape, DEPTH.matcher.range_side_px), left.shape[1]
+        coarse = _match_with_left_right_check(
+            downsample(left, *size), downsample(right, *size), -size[0] // 4, size[0] // 3
+        )
         disparity_range = _find_disparity_range(coarse * width / size[0], width)
     return (
         _match_with_left_right_check(left, right, *disparity_range)
@@ -196,10 +198,10 @@ def refine_disparity(left: Grey, right: Grey, disparity: Plane, iterations: int)
             to_grid(gradient * residual).clip(-2 * gradient_energy, 2 * gradient_energy),
         )
         sums = np.stack([(gradient_energy * disparity + gradient_residual) * weight, gradient_energy * weight])
-        pooled = diffused(
+        pooled = diffuse_on_grid(
             sums, *(each * np.float32(DEPTH.matcher.pooling_sigma_samples**2 / 4) for each in edge_weights)
         )
-        total, total_weight = pooled + 0.15 * diffused(
+        total, total_weight = pooled + 0.15 * diffuse_on_grid(
             pooled, *(each * np.float32(DEPTH.matcher.wide_pooling_sigma_samples**2 / 4) for each in edge_weights)
         )
         disparity = (total + np.float32(1e-4) * disparity) / (total_weight + np.float32(1e-4))
@@ -226,12 +228,3 @@ def find_unmatchable(image: RgbImage) -> Bool[np.ndarray, "row col"]:
     return glare | (
         cv2.blur(cv2.max(cv2.max(red, green), blue), (_BLOCK_SIZE, _BLOCK_SIZE)) < DEPTH.matcher.black_levels
     )
-
-
-STEREO = DEPTH.matcher  # ALIAS
-
-
-Matched = StereoMatch  # ALIAS
-search = search_disparity  # ALIAS
-from_the_left = warp_right_to_left  # ALIAS
-unmatchable = find_unmatchable  # ALIAS

@@ -12,9 +12,9 @@ from endo4d.estimate.context import Context
 from endo4d.estimate.depth.alignment import align_disparities
 from endo4d.estimate.depth.options import DEPTH
 from endo4d.estimate.depth.protocol import FoundDepth
-from endo4d.estimate.networks import Networks, network_input
+from endo4d.estimate.networks import Networks, to_network_input
 from endo4d.imaging.sampling import resize
-from endo4d.progress import Done
+from endo4d.progress import StageProgress
 
 DEFAULT_DEPTH_MODEL = "depth-anything/Depth-Anything-V2-Small-hf"
 
@@ -31,12 +31,12 @@ class DepthNetwork:
         config, (height, width) = self._network.config, color.shape[:2]
         patches = DEPTH.network_short_side_px / min(height, width) / config.patch_size
         size = (config.patch_size * round(side * patches) for side in (width, height))
-        predicted = self._network(network_input(color, *size).to(self._device)).predicted_depth[0]
+        predicted = self._network(to_network_input(color, *size).to(self._device)).predicted_depth[0]
         output = resize(predicted.cpu().numpy(), width, height)
         return 1 / np.maximum(output, 1e-6) if config.depth_estimation_type == "metric" else output
 
 
-def estimate_depth_by_network(clip: DecodedClip, context: Context, done: Done) -> FoundDepth:
+def estimate_depth_by_network(clip: DecodedClip, context: Context, done: StageProgress) -> FoundDepth:
     """Estimate a prior with the model that `--depth-model` names, aligned between frames. A `DepthEstimator`."""
     name = context.options.depth_model or DEFAULT_DEPTH_MODEL
     network, disparities = DepthNetwork(context.networks, name), np.empty(clip.tissue.shape, np.float32)

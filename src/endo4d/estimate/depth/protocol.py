@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float32, UInt8
 
 from endo4d.data.clip import DecodedClip
-from endo4d.progress import Done
+from endo4d.progress import StageProgress
 
 if TYPE_CHECKING:  # live tracking starts without waiting for PyTorch
     from endo4d.estimate.context import Context
@@ -30,5 +30,5 @@ class FoundDepth:
 class DepthEstimator(Protocol):
     """A function that estimates the depth of every frame of a clip."""
 
-    def __call__(self, clip: DecodedClip, context: "Context", done: Done) -> FoundDepth:
+    def __call__(self, clip: DecodedClip, context: "Context", done: StageProgress) -> FoundDepth:
         """Estimate depth for `clip`, which holds training frames only, with their masks. May raise `Unavailable`."""

@@ -10,10 +10,10 @@ from jaxtyping import Bool, Float32
 from endo4d.data.clip import DecodedClip
 from endo4d.data.provenance import EyeOffsets
 from endo4d.estimate.depth.options import DEPTH
-from endo4d.estimate.flow.protocol import SHARED_SIDE
+from endo4d.estimate.flow.options import FLOW
 from endo4d.imaging.legends import RgbImage
-from endo4d.imaging.optical_flow import optical_flow, resize_flow
-from endo4d.imaging.sampling import fill, reduced, shrink_mask, size_within, warp
+from endo4d.imaging.optical_flow import compute_optical_flow, resize_flow
+from endo4d.imaging.sampling import downsample, inpaint_smoothly, limit_size, shrink_mask, warp
 
 
 def synchronise_right_eye(clip: DecodedClip, index: int) -> RgbImage:
@@ -32,8 +32,8 @@ def synchronise_right_eye(clip: DecodedClip, index: int) -> RgbImage:
     ):
         return clip.right[near]
     fraction = np.clip((time - right_times[near]) / (right_times[other] - right_times[near]), -1, 1)
-    size = size_within(clip.tissue.shape[1:], SHARED_SIDE)
-    flow = optical_flow(reduced(clip.right[near], *size), reduced(clip.right[other], *size), "brisk")
+    size = limit_size(clip.tissue.shape[1:], FLOW.cached_side_px)
+    flow = compute_optical_flow(downsample(clip.right[near], *size), downsample(clip.right[other], *size), "brisk")
     return warp(clip.right[near], resize_flow(flow * np.float32(-fraction), *clip.tissue.shape[:0:-1]))
 
 
@@ -61,7 +61,9 @@ def find_valid_pixels(right: RgbImage) -> Bool[np.ndarray, "row col"]:
 
 def depth_to_disparity(depth: Float32[np.ndarray, "row col"], focal_baseline: float) -> Float32[np.ndarray, "row col"]:
     """Convert depth to disparity in pixels, filled in where depth is 0. `focal_baseline` is focal length x baseline."""
-    return fill(np.divide(np.float32(focal_baseline), depth, out=np.zeros_like(depth), where=depth > 0), depth > 0)
+    return inpaint_smoothly(
+        np.divide(np.float32(focal_baseline), depth, out=np.zeros_like(depth), where=depth > 0), depth > 0
+    )
 
 
 def find_shared_tissue(
@@ -84,11 +86,3 @@ def find_shared_tissue(
     inside = np.arange(tissue.shape[1]) + back[..., 0] <= tissue.shape[1] - 1
     is_consistent = np.abs(warp(disparity, back) - back[..., 0]) < DEPTH.right_eye.max_round_trip_px
     return shrink_mask((warp(clear, back) > 0.99) & inside & is_consistent, 2), back
-
-
-in_step = synchronise_right_eye  # ALIAS
-in_line = align_right_rows  # ALIAS
-row_steps = compute_row_offsets  # ALIAS
-within_frame = find_valid_pixels  # ALIAS
-disparity_of = depth_to_disparity  # ALIAS
-shared_tissue = find_shared_tissue  # ALIAS

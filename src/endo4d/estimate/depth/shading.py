@@ -11,13 +11,13 @@ import numpy as np
 from jaxtyping import Bool, Float32, UInt8
 from scipy.ndimage import median_filter
 
-from endo4d.backends.threads import side_by_side
+from endo4d.backends.threads import map_in_parallel
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.depth.options import DEPTH
 from endo4d.estimate.depth.protocol import FoundDepth
 from endo4d.geometry.camera import Camera
-from endo4d.imaging.sampling import fill, resize, size_within
-from endo4d.progress import Done
+from endo4d.imaging.sampling import inpaint_smoothly, limit_size, resize
+from endo4d.progress import StageProgress
 
 if TYPE_CHECKING:  # live tracking starts without waiting for PyTorch
     from endo4d.estimate.context import Context
@@ -28,13 +28,13 @@ def guess_depth_from_shading(
 ) -> Float32[np.ndarray, "row col"]:
     """Guess one frame's depth from its brightness, with a median of about 1 on tissue. `lens` may be of any size."""
     height, width = tissue.shape
-    size = size_within(tissue.shape, DEPTH.shading.grid_side_samples)
+    size = limit_size(tissue.shape, DEPTH.shading.grid_side_samples)
     # The brightest channel varies least with the kind of tissue. Highlights are bright in every channel.
     small = resize(color, *size).astype(np.float32) / 255
     usable = (resize(tissue.astype(np.float32), *size) > 0.99) & (small.min(2) < 0.85)
     if not usable.any():
         return np.ones(tissue.shape, np.float32)
-    darkness = fill(-np.log(np.maximum(small.max(2), 0.1)), usable)
+    darkness = inpaint_smoothly(-np.log(np.maximum(small.max(2), 0.1)), usable)
     mottling = np.abs(_blur(darkness, 1) - _blur(darkness, 4))[usable].mean()
     without_spots = median_filter(darkness, DEPTH.shading.median_size_samples, mode="nearest")
     smooth = np.mean([_blur(without_spots, sigma) for sigma in DEPTH.shading.blur_sigmas_samples], 0)
@@ -54,17 +54,13 @@ def _blur(values: np.ndarray, sigma: float) -> np.ndarray:
     return cv2.GaussianBlur(values, (0, 0), sigma, borderType=cv2.BORDER_REPLICATE)
 
 
-def estimate_depth_by_shading(clip: DecodedClip, context: "Context", done: Done) -> FoundDepth:
+def estimate_depth_by_shading(clip: DecodedClip, context: "Context", done: StageProgress) -> FoundDepth:
     """Guess every frame's depth from its shading. A `DepthEstimator` that needs no network."""
     depth = np.empty(clip.tissue.shape, np.float32)
-    frames = side_by_side(
+    frames = map_in_parallel(
         lambda k: guess_depth_from_shading(clip.color[k], clip.tissue[k], clip.lens), range(len(clip))
     )
     for index, guessed in enumerate(frames):
         depth[index] = guessed
         done(index + 1, len(clip))
     return FoundDepth(depth, False, "guessed from shading")
-
-
-shading_depth = guess_depth_from_shading  # ALIAS
-shading_estimate = estimate_depth_by_shading  # ALIAS

@@ -8,10 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from endo4d.data.clip import DecodedClip
-from endo4d.data.pixels import without_absurd
+from endo4d.data.pixels import drop_depth_outliers
 from endo4d.data.provenance import Unit
 from endo4d.errors import Endo4dError, NothingToFit, Unavailable
-from endo4d.estimate.clip_pass import match_and_follow
+from endo4d.estimate.clip_pass import match_eyes_and_track
 from endo4d.estimate.context import Context
 from endo4d.estimate.depth.alignment import align_disparities, scale_prior_to_poses
 from endo4d.estimate.depth.eye_offsets import estimate_eye_offsets_with_uncertainty
@@ -22,8 +22,8 @@ from endo4d.estimate.depth.protocol import DepthEstimator, FoundDepth
 from endo4d.estimate.depth.shading import estimate_depth_by_shading
 from endo4d.estimate.depth.stereo import measure_known_fraction
 from endo4d.estimate.screening.checks import collect_depth_warnings
-from endo4d.estimate.supplied import checked_array, frame_of
-from endo4d.progress import Done
+from endo4d.estimate.supplied import make_frame, to_checked_array
+from endo4d.progress import StageProgress
 
 MONOCULAR_ESTIMATORS: dict[str, DepthEstimator] = {
     "shading": estimate_depth_by_shading,
@@ -31,7 +31,7 @@ MONOCULAR_ESTIMATORS: dict[str, DepthEstimator] = {
 """The estimators that `--depth-model` can name. Any other value is taken to name a network's weights."""
 
 
-def ensure_depth(clip: DecodedClip, context: Context, done: Done) -> DecodedClip:
+def ensure_depth(clip: DecodedClip, context: Context, done: StageProgress) -> DecodedClip:
     """Return the clip with depth on at least some tissue. `clip` must hold training frames only.
 
     The caller's function is preferred, then the source's depth, then stereo, and last a monocular prior.
@@ -84,7 +84,7 @@ def attach_eye_offsets(clip: DecodedClip, context: Context) -> DecodedClip:
     return replace(clip, provenance=replace(clip.provenance, right_eye=offsets))
 
 
-def _check_given_depth(clip: DecodedClip, context: Context, done: Done) -> DecodedClip:
+def _check_given_depth(clip: DecodedClip, context: Context, done: StageProgress) -> DecodedClip:
     """Infer the baseline from the source's depth, and correct that depth by stereo if the settings allow it."""
     if clip.confidence is not None:  # `prepare` matched it, and its owner may have corrected it since
         return clip if clip.baseline else replace(clip, right=None)
@@ -92,9 +92,9 @@ def _check_given_depth(clip: DecodedClip, context: Context, done: Done) -> Decod
     return clip if clip.right is None or not context.corrects_depth else correct_given_depth(clip, done)
 
 
-def _estimate_stereo_depth(clip: DecodedClip, context: Context, done: Done) -> DecodedClip:
+def _estimate_stereo_depth(clip: DecodedClip, context: Context, done: StageProgress) -> DecodedClip:
     """Return the clip with stereo depth, or without its right eye if too little of the tissue matches."""
-    found = match_and_follow(clip, context, done)
+    found = match_eyes_and_track(clip, context, done)
     if (matched_fraction := measure_known_fraction(clip, found.depth)) < DEPTH.min_matched_fraction:
         context.forget()  # the cached tracks were computed with the rejected depth
         cause = f"the eyes match on only {matched_fraction:.0%} of the tissue, so the right one is not used"
@@ -104,7 +104,7 @@ def _estimate_stereo_depth(clip: DecodedClip, context: Context, done: Done) -> D
     return _attach_depth(clip, found)
 
 
-def _estimate_monocular_depth(clip: DecodedClip, context: Context, done: Done) -> DecodedClip:
+def _estimate_monocular_depth(clip: DecodedClip, context: Context, done: StageProgress) -> DecodedClip:
     """Return the clip with a monocular prior. If the default network is unavailable, shading gives the prior."""
     name = context.options.depth_model
     try:
@@ -118,13 +118,13 @@ def _estimate_monocular_depth(clip: DecodedClip, context: Context, done: Done) -
     return _attach_depth(clip, estimate_depth_by_shading(clip, context, done))
 
 
-def _attach_supplied_depth(clip: DecodedClip, context: Context, done: Done) -> DecodedClip:
+def _attach_supplied_depth(clip: DecodedClip, context: Context, done: StageProgress) -> DecodedClip:
     """Return the clip with the depth that the caller's `depth=` function gives for each frame."""
     supplied, depth = context.supplied, np.empty(clip.tissue.shape, np.float32)
     assert supplied.depth is not None
     for index in range(len(clip)):
-        found = checked_array("depth", supplied.depth(frame_of(clip, index)), depth.shape[1:]).astype(np.float32)
-        depth[index] = without_absurd(np.where(np.isfinite(found) & (found > 0), found, 0), clip.tissue[index])
+        found = to_checked_array("depth", supplied.depth(make_frame(clip, index)), depth.shape[1:]).astype(np.float32)
+        depth[index] = drop_depth_outliers(np.where(np.isfinite(found) & (found > 0), found, 0), clip.tissue[index])
         done(index + 1, len(clip))
     if not measure_known_fraction(clip, depth):
         raise NothingToFit("depth", "gave no depth above 0 on any tissue", "give distances along z, and 0 for unknown")
@@ -134,8 +134,3 @@ def _attach_supplied_depth(clip: DecodedClip, context: Context, done: Done) -> D
         replace(clip, right=None), FoundDepth(depth, supplied.depth_in_mm, "from the caller's function")
     )
     return clip.noting(*collect_depth_warnings(clip))
-
-
-LEAST_MATCHED = DEPTH.min_matched_fraction  # ALIAS
-with_depth = ensure_depth  # ALIAS
-with_eye_offsets = attach_eye_offsets  # ALIAS

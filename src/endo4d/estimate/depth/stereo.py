@@ -5,7 +5,7 @@ import numpy as np
 from jaxtyping import Float32, UInt8
 
 from endo4d.data.clip import DecodedClip
-from endo4d.data.pixels import resize_tissue, without_absurd
+from endo4d.data.pixels import drop_depth_outliers, resize_tissue
 from endo4d.estimate.depth.eye_offsets import estimate_row_offsets
 from endo4d.estimate.depth.matcher import Grey, StereoMatch, StereoMatcher
 from endo4d.estimate.depth.options import DEPTH
@@ -38,7 +38,7 @@ def upsample_depth(matched: StereoMatch, clip: DecodedClip, index: int) -> Depth
     if grid != size:
         disparity_step = cv2.morphologyEx(matched.disparity, cv2.MORPH_GRADIENT, np.ones((3, 3)))
         depth *= disparity_step < DEPTH.matcher.max_step_px * size[0] / grid[0]
-    depth = resize_known(without_absurd(depth, resize_tissue(clip.tissue[index], grid)), size[0], size[1], 0.7)
+    depth = resize_known(drop_depth_outliers(depth, resize_tissue(clip.tissue[index], grid)), size[0], size[1], 0.7)
     return depth, cv2.convertScaleAbs(resize(matched.confidence, *size), alpha=255) * (depth > 0)
 
 
@@ -46,9 +46,3 @@ def measure_known_fraction(clip: DecodedClip, depth: Float32[np.ndarray, "frame 
     """Return the fraction of the clip's tissue pixels at which `depth` is known."""
     known = sum(np.count_nonzero(tissue & (frame > 0)) for tissue, frame in zip(clip.tissue, depth, strict=True))
     return int(known) / max(int(np.count_nonzero(clip.tissue)), 1)
-
-
-matched_depth = match_single_frame  # ALIAS
-aligned_right = align_right_eye  # ALIAS
-full_depth = upsample_depth  # ALIAS
-known_share = measure_known_fraction  # ALIAS

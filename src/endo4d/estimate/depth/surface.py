@@ -9,11 +9,11 @@ import numpy as np
 from endo4d.estimate.depth.options import DEPTH
 from endo4d.estimate.flow.step import FrameStep
 from endo4d.estimate.masks.shapes import Mask
-from endo4d.estimate.tracks.depth_edges import Relief, least_step, sharpened
-from endo4d.estimate.tracks.states import GUESSED_DEPTH
-from endo4d.estimate.tracks.texture import Plane, blurred
+from endo4d.estimate.tracks.depth_edges import Relief, estimate_min_step, sharpen_depth_edges
+from endo4d.estimate.tracks.options import TRACKING
+from endo4d.estimate.tracks.texture import Plane, gaussian_blur
 from endo4d.imaging.robust import median
-from endo4d.imaging.sampling import fill, resize, shrink_mask
+from endo4d.imaging.sampling import inpaint_smoothly, resize, shrink_mask
 
 
 class SurfaceFilter:
@@ -35,15 +35,15 @@ class SurfaceFilter:
         """
         if self._log_depth is None or step is None:
             assert prior is not None
-            log_depth = np.log(fill(prior, prior > 0).clip(1e-6))
+            log_depth = np.log(inpaint_smoothly(prior, prior > 0).clip(1e-6))
             log_depth -= median(log_depth)
         else:
             depth = np.exp(step.carried(self._log_depth))
             log_depth = np.log(np.maximum(depth - np.float32(approach), depth / 2))
             if prior is not None and (known := tissue & (prior > 0)).any():
                 change = np.log(prior.clip(1e-6)) - log_depth
-                log_depth += DEPTH.surface.prior_update_rate * fill(change - median(change[known]), known)
-        self._log_depth, self.deviation = log_depth, np.full_like(log_depth, GUESSED_DEPTH)
+                log_depth += DEPTH.surface.prior_update_rate * inpaint_smoothly(change - median(change[known]), known)
+        self._log_depth, self.deviation = log_depth, np.full_like(log_depth, TRACKING.monocular.prior_std_fraction)
         return Relief(np.exp(log_depth), tissue, np.inf)
 
     def measured(self, depth: Plane, confidence: Plane, noise: float, step: FrameStep | None) -> Relief:
@@ -55,7 +55,11 @@ class SurfaceFilter:
         known = (confidence > DEPTH.surface.min_confidence) & (depth > 0)
         weight, observed = confidence * known, np.log(np.where(known, depth, 1))
         if self._log_depth is None or step is None:
-            log_depth, memory, unseen = fill(observed, known), np.zeros_like(weight), np.full_like(weight, 10)
+            log_depth, memory, unseen = (
+                inpaint_smoothly(observed, known),
+                np.zeros_like(weight),
+                np.full_like(weight, 10),
+            )
         else:
             log_depth, memory, unseen = cv2.split(
                 step.carried(cv2.merge([self._log_depth, self._weight, self._unseen_frames]))
@@ -79,19 +83,21 @@ class SurfaceFilter:
             log_depth,
             np.minimum(memory + weight, DEPTH.surface.memory_frames) * np.float32(0.9),
         )
-        local_weight = blurred(weight, 2)
+        local_weight = gaussian_blur(weight, 2)
         self._unseen_frames = (unseen + 1) * (1 - 4 * local_weight).clip(0)
         self.deviation = np.minimum(
             noise / np.sqrt(local_weight + 0.05) + DEPTH.surface.unseen_std_per_frame * self._unseen_frames,
-            GUESSED_DEPTH,
+            TRACKING.monocular.prior_std_fraction,
         )
-        return Relief(np.where(known, sharpened(depth, self._edge_step), depth), known, self._edge_step)
+        return Relief(np.where(known, sharpen_depth_edges(depth, self._edge_step), depth), known, self._edge_step)
 
     def _update_edge_step(self, depth: Plane, known: Mask) -> None:
         """Update the running estimate of the smallest step in log depth that is an edge between layers."""
         if self._count % DEPTH.surface.edge_step_interval_frames <= 1:
             before = depth if self._last_depth is None else self._last_depth
-            found = max(least_step(np.stack([before, depth]), np.stack([known, known])), DEPTH.surface.min_edge_step)
+            found = max(
+                estimate_min_step(np.stack([before, depth]), np.stack([known, known])), DEPTH.surface.min_edge_step
+            )
             self._edge_step = found if self._count <= 1 else 0.7 * self._edge_step + 0.3 * found
         self._last_depth, self._count = depth, self._count + 1
 
@@ -125,7 +131,4 @@ def _smooth_broadly(values: Plane, weight: Plane) -> Plane:
         cv2.GaussianBlur(resize(each, *size), (0, 0), DEPTH.surface.broad_sigma_samples / 4)
         for each in (values * weight, weight)
     )
-    return cv2.resize(fill(total / (total_weight + 1e-9), total_weight > 0.03), values.shape[::-1])
-
-
-without_ghosts = suppress_tool_depth  # ALIAS
+    return cv2.resize(inpaint_smoothly(total / (total_weight + 1e-9), total_weight > 0.03), values.shape[::-1])

@@ -3,7 +3,6 @@
 from typing import Protocol
 
 from endo4d.data.clip import DecodedClip
-from endo4d.estimate.flow.options import FLOW
 from endo4d.imaging.optical_flow import Flow
 
 
@@ -21,6 +20,3 @@ class FlowEstimator(Protocol):
 
     def forget(self) -> None:
         """Free the cache."""
-
-
-SHARED_SIDE = FLOW.cached_side_px  # ALIAS

@@ -9,7 +9,7 @@ from jaxtyping import Bool
 
 from endo4d.estimate.flow.options import FLOW
 from endo4d.imaging.optical_flow import Flow, resize_flow
-from endo4d.imaging.sampling import fill, pixel_grid, reduced, shrink_mask, size_within, warp
+from endo4d.imaging.sampling import downsample, inpaint_smoothly, limit_size, pixel_grid, shrink_mask, warp
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,9 +25,9 @@ class FrameStep:
 
     def without_tools(self, tissue: Bool[np.ndarray, "r c"]) -> "FrameStep":
         """Return a coarser step in which the tools' flow is inpainted from the surrounding `tissue`."""
-        size = size_within(self.flow.shape, max(self.flow.shape) // 8 + 1)
-        clear = shrink_mask(reduced(tissue.astype(np.float32), *size) > 0.99, 1)
-        return self if clear.all() or not clear.any() else FrameStep(fill(self.on_grid(*size), clear))
+        size = limit_size(self.flow.shape, max(self.flow.shape) // 8 + 1)
+        clear = shrink_mask(downsample(tissue.astype(np.float32), *size) > 0.99, 1)
+        return self if clear.all() or not clear.any() else FrameStep(inpaint_smoothly(self.on_grid(*size), clear))
 
     def carried(self, values: np.ndarray, *, interpolate: bool = True) -> np.ndarray:
         """Warp a map of any size from the previous frame into the current one."""
@@ -43,5 +43,5 @@ class FrameStep:
 
     @cached_property
     def _backward_flow(self) -> Flow:
-        forward = self.on_grid(*size_within(self.flow.shape, FLOW.inverse_side_px))
+        forward = self.on_grid(*limit_size(self.flow.shape, FLOW.inverse_side_px))
         return -warp(forward, -forward)

@@ -12,7 +12,7 @@ from endo4d.estimate.flow.options import FLOW
 from endo4d.estimate.flow.protocol import FlowEstimator
 from endo4d.estimate.supplied import FlowFunction, make_frame, to_checked_array
 from endo4d.imaging.optical_flow import Flow, resize_flow
-from endo4d.imaging.sampling import fill, rescaled, size_within
+from endo4d.imaging.sampling import inpaint_smoothly, limit_size, rescale_pixels
 
 
 class SuppliedFlow:
@@ -31,7 +31,7 @@ class SuppliedFlow:
                 flow = to_checked_array("flow", found, (*shape, 2)).astype(np.float32)
                 known = np.isfinite(flow.sum(2))
                 self._cache[key] = resize_flow(
-                    fill(np.nan_to_num(flow), known), *size_within(shape, FLOW.cached_side_px)
+                    inpaint_smoothly(np.nan_to_num(flow), known), *limit_size(shape, FLOW.cached_side_px)
                 )
         return resize_flow(self._cache[key], *size or (shape[1], shape[0]))
 
@@ -56,7 +56,9 @@ class FlowOfTracks:
             return self._fallback.between(clip, first, second, size)
         assert clip.tracks is not None
         clip_size = clip.lens.width, clip.lens.height
-        starts, ends = (rescaled(clip.tracks[index, shared], clip_size, size or clip_size) for index in (first, second))
+        starts, ends = (
+            rescale_pixels(clip.tracks[index, shared], clip_size, size or clip_size) for index in (first, second)
+        )
         return _interpolate_steps(starts, ends - starts, clip.lens.resized(*size or clip_size).pixel_grid())
 
     def on_grid(self, clip: DecodedClip, first: int, second: int, expected: Flow) -> Flow:

@@ -184,6 +184,3 @@ def _measure_layout_error(
             np.inf if to_board is None else np.abs(cv2.perspectiveTransform(seen, to_board) - expected).mean()
         )
     return float(np.median(errors))
-
-
-finder_of = make_board_detector  # ALIAS

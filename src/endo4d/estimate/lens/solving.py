@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from endo4d.data.optics import Calibration, Lens, Size
-from endo4d.errors import Endo4dError, first_line
+from endo4d.errors import Endo4dError, summarise_error
 from endo4d.estimate.lens.board import BoardDetection
 from endo4d.estimate.lens.options import LENS
 from endo4d.estimate.lens.views import BoardViews
@@ -67,7 +67,7 @@ def solve_calibration(found: BoardViews, model: LensModel, warnings: list[str]) 
                     f"{subject}: {cause}, so the eyes may be out of step; hold the board still in each view"
                 )
     except cv2.error as failure:
-        raise Endo4dError(subject, f"no lens fits these views ({first_line(failure)})", _VIEWS_REMEDY) from failure
+        raise Endo4dError(subject, f"no lens fits these views ({summarise_error(failure)})", _VIEWS_REMEDY) from failure
     coverage = min(map(_measure_coverage, zip(*views, strict=True), found.lit))
     tilt = float(np.degrees(np.arccos(min(np.abs(eyes[0].normals @ eyes[0].normals.T).min(), 1))))
     result = CalibrationResult(rig, error, len(views), coverage, tilt)
@@ -160,6 +160,3 @@ def _measure_coverage(detections: Sequence[BoardDetection], lit: Bool[np.ndarray
     hull = cv2.convexHull(np.concatenate([detection.pixels for detection in detections]).round().astype(np.int32))
     inside = cv2.fillConvexPoly(np.zeros(lit.shape, np.uint8), hull, (1,)) > 0
     return float(inside.sum() / (inside | lit).sum())
-
-
-solve = solve_calibration  # ALIAS

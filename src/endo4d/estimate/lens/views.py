@@ -9,13 +9,13 @@ from jaxtyping import Bool
 
 from endo4d.data.footage import WithoutLens
 from endo4d.data.images import Images
-from endo4d.data.options import Stacking
-from endo4d.data.source import Named, find_footage
-from endo4d.data.stacking import with_eyes_apart
+from endo4d.data.source import SourceSpec, find_footage
+from endo4d.data.stacking import split_stacked_stereo
 from endo4d.errors import Endo4dError
 from endo4d.estimate.lens.board import Board, BoardDetection, BoardDetector, Grey, make_board_detector, pair_detections
 from endo4d.estimate.lens.options import LENS
-from endo4d.progress import Done
+from endo4d.progress import StageProgress
+from endo4d.source_flags import Stacking
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +33,9 @@ class BoardViews:
     """For each eye, the mask of the picture without its black border."""
 
 
-def find_views(source: Named, board: Board, options: WithoutLens, warnings: list[str], done: Done) -> BoardViews:
+def find_views(
+    source: SourceSpec, board: Board, options: WithoutLens, warnings: list[str], done: StageProgress
+) -> BoardViews:
     """Detect the board in frames spread evenly over the recording, and return the distinct views. Raises if none."""
     images = find_footage(source, replace(options, stereo=options.stereo or "none"), warnings).images
     if options.stereo is None and not images.stereo:
@@ -78,7 +80,7 @@ def _split_eyes_by_board(images: Images, options: WithoutLens, board: Board) -> 
     Matching the halves would not do, since any two parts of a chessboard look alike.
     """
     for stacking in (stacking for stacking in get_args(Stacking) if stacking != "none"):
-        split = with_eyes_apart(images, replace(options, stereo=stacking))
+        split = split_stacked_stereo(images, replace(options, stereo=stacking))
         probes = _read_greys(split, LENS.probe_frames)
         detect = make_board_detector(board, [eyes[0] for eyes in probes])
         views = filter(None, (_detect_view(board, detect, eyes) for eyes in probes))

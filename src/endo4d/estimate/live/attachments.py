@@ -21,7 +21,7 @@ from endo4d.estimate.tracks.options import TRACKING
 from endo4d.estimate.tracks.texture import Plane
 from endo4d.geometry.nearest import build_tree
 from endo4d.imaging.optical_flow import Flow
-from endo4d.imaging.sampling import lands_on, rescaled, sample
+from endo4d.imaging.sampling import is_on_mask, rescale_pixels, sample_bilinear
 
 Pixels = Float32[np.ndarray, "n 2"]
 """The (x, y) of each point, in the images that the tracker is given."""
@@ -68,7 +68,7 @@ class TrackerNodes:
 
     def on_grid(self, pixels: Pixels) -> Pixels:
         """Convert pixels of the tracker's images to the coarse depth grid."""
-        return rescaled(pixels, self.size, self.relief.depth.shape[::-1])
+        return rescale_pixels(pixels, self.size, self.relief.depth.shape[::-1])
 
     @cached_property
     def visible_tree(self) -> tuple[KDTree, Int[np.ndarray, " some"]]:
@@ -176,7 +176,7 @@ class NodeBindings(PerPoint):
         self.variance = np.where(bound, self.inherited_variance + nodes.variance[index], self.variance)
         self.drift = np.where(bound, nodes.drift[index], self.drift)
         if len(unbound := np.flatnonzero(~bound)) and nodes.step is not None:
-            steps = sample(nodes.step, rescaled(before[unbound], nodes.size, nodes.step.shape[1::-1]))
+            steps = sample_bilinear(nodes.step, rescale_pixels(before[unbound], nodes.size, nodes.step.shape[1::-1]))
             self.pixels[unbound] = before[unbound] + steps
             self.variance[unbound] += (
                 LIVE_ESTIMATION.binding.unbound_step_std_px
@@ -188,7 +188,7 @@ class NodeBindings(PerPoint):
                 & (nodes.variance[index] > LIVE_ESTIMATION.binding.max_variance)
                 & ~self.covered
             )
-            self._bind(np.flatnonzero((~bound | failing) & lands_on(nodes.tissue, self.pixels)), nodes)
+            self._bind(np.flatnonzero((~bound | failing) & is_on_mask(nodes.tissue, self.pixels)), nodes)
 
     def _bind(self, which: Int[np.ndarray, " some"], nodes: TrackerNodes) -> None:
         """Bind these points to the best nearby node: close, on the same layer, certain, and still matching."""

@@ -12,14 +12,14 @@ import numpy as np
 from jaxtyping import Float
 
 from endo4d.data.provenance import EyeOffsets
-from endo4d.estimate.depth.eye_offsets import match_rows, textured_tissue
-from endo4d.estimate.depth.matcher import Grey, Matched, from_the_left
-from endo4d.estimate.depth.right_eye import row_steps
+from endo4d.estimate.depth.eye_offsets import estimate_row_offsets, select_textured_tissue
+from endo4d.estimate.depth.matcher import Grey, StereoMatch, warp_right_to_left
+from endo4d.estimate.depth.right_eye import compute_row_offsets
 from endo4d.estimate.flow.step import FrameStep
 from endo4d.estimate.live.options import LIVE_ESTIMATION
 from endo4d.imaging.legends import RgbImage
-from endo4d.imaging.optical_flow import optical_flow
-from endo4d.imaging.robust import robust_fit
+from endo4d.imaging.optical_flow import compute_optical_flow
+from endo4d.imaging.robust import fit_robust_linear
 from endo4d.imaging.sampling import resize, warp
 
 
@@ -40,15 +40,15 @@ class LiveEyes:
             self._right_frames.clear()
         self._right_frames.append(green := cv2.extractChannel(right, 1))
         if step is None:
-            self.offsets = replace(match_rows(left[..., 1], green), lead=self.offsets.lead)
+            self.offsets = replace(estimate_row_offsets(left[..., 1], green), lead=self.offsets.lead)
         self._delay = int(np.clip(round(self.offsets.lead), 0, len(self._right_frames) - 1))
         self._velocity = step.flow / np.float32(frames) if step else np.zeros((*green.shape, 2), np.float32)
         self._warp_flow = self._velocity * np.float32(self.offsets.lead - self._delay)
-        self._warp_flow[..., 1] += row_steps(self.offsets, *green.shape[::-1])
+        self._warp_flow[..., 1] += compute_row_offsets(self.offsets, *green.shape[::-1])
         self._count += 1
         return warp(self._right_frames[-1 - self._delay], self._warp_flow)
 
-    def update_offsets(self, left: RgbImage, aligned: Grey, matched: Matched) -> None:
+    def update_offsets(self, left: RgbImage, aligned: Grey, matched: StereoMatch) -> None:
         """Every few frames, refit the row offset and the lead to the vertical disparity that the match leaves."""
         if (
             self._count
@@ -61,7 +61,7 @@ class LiveEyes:
         ):
             return
         left_green, (width, height), lead = cv2.extractChannel(left, 1), left.shape[1::-1], self.offsets.lead
-        used = textured_tissue(left_green, (resize(matched.confidence, width, height) > 0).astype(np.float32))
+        used = select_textured_tissue(left_green, (resize(matched.confidence, width, height) > 0).astype(np.float32))
         rows, columns = at = tuple(
             LIVE_ESTIMATION.eyes.sample_spacing_px * each
             for each in used[
@@ -70,20 +70,27 @@ class LiveEyes:
         )
         if len(rows) < 20:
             return
-        right_green, speeds = from_the_left(aligned, resize(matched.disparity, width, height)), self._velocity[at][:, 1]
+        right_green, speeds = (
+            warp_right_to_left(aligned, resize(matched.disparity, width, height)),
+            self._velocity[at][:, 1],
+        )
         vertical_disparity = (
-            optical_flow(left_green, right_green, "rough")[at][:, 1] + self._warp_flow[at][:, 1] + self._delay * speeds
+            compute_optical_flow(left_green, right_green, "rough")[at][:, 1]
+            + self._warp_flow[at][:, 1]
+            + self._delay * speeds
         )
         position_terms = np.ones(len(rows)), columns - (width - 1) / 2, rows - (height - 1) / 2
         self._measurements.append(np.column_stack([*position_terms, speeds, vertical_disparity]))
         table = np.concatenate(self._measurements)
-        plane, residual = robust_fit(table[:, :3], table[:, 4] - lead * table[:, 3], LIVE_ESTIMATION.eyes.row_noise_px)
+        plane, residual = fit_robust_linear(
+            table[:, :3], table[:, 4] - lead * table[:, 3], LIVE_ESTIMATION.eyes.row_noise_px
+        )
         if (
             self._finds_lead
             and len(self._measurements) > 1
             and table[:, 3].std() > LIVE_ESTIMATION.eyes.min_speed_std_px
         ):
-            fitted, residual_with_lead = robust_fit(table[:, :4], table[:, 4], LIVE_ESTIMATION.eyes.row_noise_px)
+            fitted, residual_with_lead = fit_robust_linear(table[:, :4], table[:, 4], LIVE_ESTIMATION.eyes.row_noise_px)
             if (
                 residual_with_lead < LIVE_ESTIMATION.eyes.max_residual_ratio * residual
                 and abs(fitted[3] - lead) > LIVE_ESTIMATION.eyes.min_lead_change_frames

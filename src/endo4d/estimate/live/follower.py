@@ -15,7 +15,7 @@ from endo4d.data.feed import FedFrame
 from endo4d.data.pixels import resize_depth, resize_tissue
 from endo4d.data.provenance import EyeOffsets
 from endo4d.estimate.causal import CausalPass, DepthObservation, extract_texture
-from endo4d.estimate.depth.shading import shading_depth
+from endo4d.estimate.depth.shading import guess_depth_from_shading
 from endo4d.estimate.flow.step import FrameStep
 from endo4d.estimate.live.attachments import TrackerNodeCollector, TrackerNodes
 from endo4d.estimate.live.eyes import LiveEyes
@@ -24,13 +24,13 @@ from endo4d.estimate.live.pose import LivePose
 from endo4d.estimate.live.shared_motion import LiveSharedMotion, MotionAmbiguity
 from endo4d.estimate.live.tools import BackgroundDetector, LiveTools
 from endo4d.estimate.masks.shapes import Mask
-from endo4d.estimate.screening.aperture import field_of_view
+from endo4d.estimate.screening.aperture import find_field_of_view
 from endo4d.estimate.tracks.anchored import TrackerProfile
 from endo4d.estimate.tracks.depth_edges import Relief
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.legends import RgbImage
 from endo4d.imaging.robust import median
-from endo4d.imaging.sampling import reduced, resize
+from endo4d.imaging.sampling import downsample, resize
 
 DepthFrom = Literal["given", "stereo", "uncalibrated stereo", "guess"]
 """The source of a live run's depth."""
@@ -127,7 +127,7 @@ class LiveEstimator:
         """
         self._brightest = np.maximum(self._brightest, color)
         if self._count % LIVE_ESTIMATION.aperture_interval_frames == 0:
-            self._aperture = field_of_view(self._brightest[None]) & resize_tissue(frame.reached, self._size)
+            self._aperture = find_field_of_view(self._brightest[None]) & resize_tissue(frame.reached, self._size)
             self._brightest = self._brightest // 2
         allowed = self._aperture if frame.tissue is None else self._aperture & resize_tissue(frame.tissue, self._size)
         if not allowed.any():
@@ -172,11 +172,11 @@ class LiveEstimator:
         elif frame.prior is not None and frame.prior.any():
             prior = resize_depth(frame.prior, *grid)
         elif self._count % LIVE_ESTIMATION.shading_interval_frames == 2 or not step:
-            prior = shading_depth(resize(color, *grid), measured.tissue, self._rig.lens)
+            prior = guess_depth_from_shading(resize(color, *grid), measured.tissue, self._rig.lens)
         return tissue, self._pass.surface.guessed(prior, measured.tissue, tissue_step, self._forward_motion)
 
     def _track(self, color: RgbImage, tissue: Mask, relief: Relief, step: FrameStep | None) -> None:
-        flow = reduced(step.flow, self._size[0] // 4, self._size[1] // 4) if step else None
+        flow = downsample(step.flow, self._size[0] // 4, self._size[1] // 4) if step else None
         self._pass.tracker.follow(extract_texture(color, tissue, relief), flow, relief)
 
     def _measure_depth(
@@ -185,7 +185,7 @@ class LiveEstimator:
         if "stereo" not in self._rig.depth_from or frame.right is None:
             return self._pass.measure_given(frame.depth if self._rig.depth_from == "given" else None, tissue)
         frames = frame.position - self._position
-        right = self._eyes.align(color, reduced(frame.right, *self._size), step, frames)
+        right = self._eyes.align(color, downsample(frame.right, *self._size), step, frames)
         matched = self._pass.match_eyes(color, right, step if frames == 1 else None)
         self._eyes.update_offsets(color, right, matched)
         return self._pass.measure_matched(matched, tissue)
@@ -204,8 +204,3 @@ class LiveEstimator:
         self._forward_motion = (
             float((self._world_from_camera[:3, 3] - before[:3, 3]) @ before[:3, 2]) if self._count else 0.0
         )
-
-
-Followed = FrameEstimates  # ALIAS
-Follower = LiveEstimator  # ALIAS
-Rig = LiveRig  # ALIAS

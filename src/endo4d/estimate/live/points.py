@@ -14,7 +14,7 @@ from endo4d.estimate.live.options import LIVE_ESTIMATION
 from endo4d.estimate.masks.shapes import Mask
 from endo4d.estimate.tracks.states import HIDDEN, OUTSIDE, SEEN
 from endo4d.geometry.camera import Camera
-from endo4d.imaging.sampling import lands_on, sample
+from endo4d.imaging.sampling import is_on_mask, sample_bilinear
 
 
 @dataclass(eq=False)
@@ -92,8 +92,8 @@ class LivePoints:
 
     def states(self, tissue: Mask, aperture: Mask) -> UInt8[np.ndarray, " n"]:
         """Return whether each point is seen, hidden or outside, as an index into `STATES`."""
-        inside = lands_on(aperture, self.ties.pixels) & ~self.placed.left_behind
-        clear = lands_on(tissue, self.ties.pixels) & ~self.ties.covered
+        inside = is_on_mask(aperture, self.ties.pixels) & ~self.placed.left_behind
+        clear = is_on_mask(tissue, self.ties.pixels) & ~self.ties.covered
         return np.where(inside, np.where(clear, SEEN, HIDDEN), OUTSIDE).astype(np.uint8)
 
     def across(self) -> Float[np.ndarray, " n"]:
@@ -105,7 +105,8 @@ def _place_on_surface(bindings: NodeBindings, nodes: TrackerNodes, camera: Camer
     on_grid = nodes.on_grid(bindings.pixels)
     depth = np.where(bindings.covered, np.exp(bindings.log_depth), nodes.relief.depth_at(on_grid))
     along = np.hypot(
-        sample(nodes.deviation, on_grid), np.float32(LIVE_ESTIMATION.points.unseen_std_fraction) * bindings.covered
+        sample_bilinear(nodes.deviation, on_grid),
+        np.float32(LIVE_ESTIMATION.points.unseen_std_fraction) * bindings.covered,
     )
     return LivePositions(
         camera.unproject(bindings.pixels, depth).astype(np.float32), depth, along, np.zeros(len(depth), bool)

@@ -15,7 +15,7 @@ from endo4d.estimate.poses.rigid_motion import (
 )
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.robust import median, percentile
-from endo4d.imaging.sampling import lands_on, nearest, size_within
+from endo4d.imaging.sampling import is_on_mask, limit_size, sample_nearest
 
 
 class LivePose:
@@ -37,7 +37,7 @@ class LivePose:
         self._age += 1
         self._bindings.advance(nodes, frame)
         bindings = self._bindings
-        seen = lands_on(nodes.tissue, bindings.pixels) & ~bindings.covered
+        seen = is_on_mask(nodes.tissue, bindings.pixels) & ~bindings.covered
         usable = seen & (bindings.variance + bindings.drift**2 < LIVE_ESTIMATION.pose.max_variance)
         usable = usable if usable.sum() >= max(POSES.rigid.min_points, seen.sum() / 4) else seen
         if usable.sum() < POSES.rigid.min_points:
@@ -90,7 +90,7 @@ class LivePose:
         pixels, depth = self._bindings.pixels[usable], None
         if np.isfinite(nodes.relief.step):
             on_grid = nodes.on_grid(pixels)
-            depth = np.where(nearest(nodes.relief.known, on_grid), nodes.relief.depth_at(on_grid), np.nan)
+            depth = np.where(sample_nearest(nodes.relief.known, on_grid), nodes.relief.depth_at(on_grid), np.nan)
         start, iterations = (
             (np.eye(4), 2 * LIVE_ESTIMATION.pose.iterations)
             if self._from_keyframe is None
@@ -103,9 +103,9 @@ class LivePose:
 
     def _start_keyframe(self, nodes: TrackerNodes) -> None:
         """Make this frame the keyframe, with a new grid of points on the tissue that has known depth."""
-        size = size_within(nodes.tissue.shape, LIVE_ESTIMATION.pose.points_across)
+        size = limit_size(nodes.tissue.shape, LIVE_ESTIMATION.pose.points_across)
         pixels = (np.indices(size).reshape(2, -1).T + 0.5) * nodes.size / size - 0.5
-        pixels = pixels[lands_on(nodes.tissue, pixels) & nearest(nodes.relief.known, nodes.on_grid(pixels))]
+        pixels = pixels[is_on_mask(nodes.tissue, pixels) & sample_nearest(nodes.relief.known, nodes.on_grid(pixels))]
         self._bindings, self._starts = NodeBindings.at(pixels, nodes), pixels
         self._points = self._lens.unproject(pixels, nodes.relief.depth_at(nodes.on_grid(pixels)))
         self._keyframe_pose, self._age, self._evidence = self.world_from_camera, 0, 0

@@ -19,7 +19,7 @@ from endo4d.estimate.poses.shared_motion import (
     is_breathing,
     is_small_motion,
 )
-from endo4d.geometry.rotation import pose_between
+from endo4d.geometry.rotation import interpolate_pose
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +67,7 @@ class LiveSharedMotion:
             self.is_held, self._held_at = True, path
         if not self.is_held:
             followed = self.world_from_camera @ np.linalg.inv(before) @ path
-            self.world_from_camera = pose_between(followed, path, LIVE_ESTIMATION.pose.catch_up_fraction)
+            self.world_from_camera = interpolate_pose(followed, path, LIVE_ESTIMATION.pose.catch_up_fraction)
             drift += float(compute_drift_variances(recent[-2:], distance)[0])
 
         self._has_travelled |= not is_small_motion(np.stack([self._first, path]), distance)
@@ -78,6 +78,3 @@ class LiveSharedMotion:
         self.left_open = MotionAmbiguity(
             np.stack([path, furthest, steady]) @ np.linalg.inv(self.world_from_camera), drift
         )
-
-
-OpenMotion = MotionAmbiguity  # ALIAS

@@ -8,23 +8,22 @@ import numpy as np
 
 from endo4d.estimate.flow.step import FrameStep
 from endo4d.estimate.live.options import LIVE_ESTIMATION
-from endo4d.estimate.screening.lights import Lights, chroma_of
+from endo4d.estimate.screening.lights import KnownLights, compute_chromaticity
 from endo4d.estimate.screening.looks import (
     COVERED,
     NO_TISSUE,
-    THUMBNAIL_SIDE,
-    UNLIKE,
     Thumbnail,
-    faults_of,
-    likeness_along,
-    look_of,
-    motion_of_features,
-    thumbnail,
+    classify_faults,
+    correlate_along_flow,
+    estimate_feature_motion,
+    make_thumbnail,
+    measure_appearance,
 )
-from endo4d.imaging.broad import share_shapes, to_broad
+from endo4d.estimate.screening.options import SCREENING
+from endo4d.imaging.broad import has_same_broad_shapes, to_broad
 from endo4d.imaging.legends import RgbImage
-from endo4d.imaging.optical_flow import Flow, optical_flow, resize_flow
-from endo4d.imaging.sampling import pixel_grid, reduced, size_within, warp
+from endo4d.imaging.optical_flow import Flow, compute_optical_flow, resize_flow
+from endo4d.imaging.sampling import downsample, limit_size, pixel_grid, warp
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +37,9 @@ class LiveImage:
     @classmethod
     def of(cls, color: RgbImage) -> "LiveImage":
         """Make the thumbnail of an image that is at the tracking size."""
-        return cls(color, thumbnail(reduced(color, *size_within(color.shape, THUMBNAIL_SIDE))))
+        return cls(
+            color, make_thumbnail(downsample(color, *limit_size(color.shape, SCREENING.appearance.thumbnail_side_px)))
+        )
 
 
 class LiveScreener:
@@ -46,19 +47,19 @@ class LiveScreener:
 
     def __init__(self) -> None:
         self._references: deque[tuple[float, ...]] = deque(maxlen=LIVE_ESTIMATION.screening.reference_frames)
-        self._count, self._lights, self._last_was_white = 0, Lights(), False
+        self._count, self._lights, self._last_was_white = 0, KnownLights(), False
         self._last_white: Thumbnail | None = None
         """The last good frame that plainly showed tissue under white light."""
 
     def fault(self, image: LiveImage) -> str:
         """Return why the frame cannot be used, or an empty string if it can."""
-        appearance = brightness, detail, *_ = look_of(image.thumbnail)
+        appearance = brightness, detail, *_ = measure_appearance(image.thumbnail)
         if (
             brightness < LIVE_ESTIMATION.screening.min_brightness_levels
             or detail < LIVE_ESTIMATION.screening.min_detail_levels
         ):
             return COVERED
-        fault = faults_of(np.array([*self._references, appearance]))[-1]
+        fault = classify_faults(np.array([*self._references, appearance]))[-1]
         if fault in ("", NO_TISSUE):
             fault = self._allow_for_light(image.thumbnail, appearance.red, fault)
         if not fault:
@@ -81,7 +82,7 @@ class LiveScreener:
             return fault
         # The first frame under the other light may be just red enough to pass, and later ones not.
         if (
-            not self._lights.explains(chroma := chroma_of(image))
+            not self._lights.explains(chroma := compute_chromaticity(image))
             and self._last_white is not None
             and (fault or follows_white)
         ):
@@ -98,22 +99,25 @@ def estimate_step(first: LiveImage, second: LiveImage) -> FrameStep | None:
     before, after, thumbnails = first.color, second.color, (first.thumbnail, second.thumbnail)
 
     def correlation(flow: Flow) -> float:
-        return likeness_along(*thumbnails, thumbnail(resize_flow(flow, *size_within(flow.shape, THUMBNAIL_SIDE))))
+        return correlate_along_flow(
+            *thumbnails,
+            make_thumbnail(resize_flow(flow, *limit_size(flow.shape, SCREENING.appearance.thumbnail_side_px))),
+        )
 
-    if correlation(flow := optical_flow(before, after, "rough")) > LIVE_ESTIMATION.screening.min_rough_correlation:
+    if (
+        correlation(flow := compute_optical_flow(before, after, "rough"))
+        > LIVE_ESTIMATION.screening.min_rough_correlation
+    ):
         return FrameStep(flow)
-    if correlation(flow := optical_flow(before, after, "quick")) > UNLIKE:
+    if correlation(flow := compute_optical_flow(before, after, "quick")) > SCREENING.appearance.min_step_correlation:
         return FrameStep(flow)
     pixels = pixel_grid(*flow.shape[1::-1])
-    if share_shapes(*map(to_broad, thumbnails)):
-        return FrameStep(resize_flow(optical_flow(to_broad(before), to_broad(after), "broad"), *flow.shape[1::-1]))
-    if (motion := motion_of_features(before, after)) is None:
+    if has_same_broad_shapes(*map(to_broad, thumbnails)):
+        return FrameStep(
+            resize_flow(compute_optical_flow(to_broad(before), to_broad(after), "broad"), *flow.shape[1::-1])
+        )
+    if (motion := estimate_feature_motion(before, after)) is None:
         return None
     jump = cv2.transform(pixels, motion) - pixels
-    residual = optical_flow(before, warp(after, jump), "quick")
+    residual = compute_optical_flow(before, warp(after, jump), "quick")
     return FrameStep(residual + warp(jump, residual))
-
-
-Glimpse = LiveImage  # ALIAS
-Screen = LiveScreener  # ALIAS
-step_to = estimate_step  # ALIAS

@@ -12,10 +12,10 @@ from endo4d.estimate.flow.step import FrameStep
 from endo4d.estimate.live.options import LIVE_ESTIMATION
 from endo4d.estimate.masks.options import TOOLS
 from endo4d.estimate.masks.overlays import find_overlays
-from endo4d.estimate.masks.refiner import SIZE, Chances, Refiner
-from endo4d.estimate.masks.shapes import Mask, margin_px, to_mask
+from endo4d.estimate.masks.refiner import REFINER_INPUT_SIZE, Refiner, ToolProbabilities
+from endo4d.estimate.masks.shapes import Mask, compute_margin_px, probabilities_to_mask
 from endo4d.imaging.legends import RgbImage
-from endo4d.imaging.sampling import grow_mask, reduced
+from endo4d.imaging.sampling import downsample, grow_mask
 
 if TYPE_CHECKING:
     from endo4d.estimate.masks.detector import Detector
@@ -30,7 +30,7 @@ class BackgroundDetector:
         self._detector: Detector | None = None
         self.failure: Unavailable | None = None
 
-    def submit(self, color: RgbImage) -> "Future[Chances | None]":
+    def submit(self, color: RgbImage) -> "Future[ToolProbabilities | None]":
         """Start detecting tools in a frame. The result is None if the detector cannot be loaded."""
         return self._thread.submit(self._detect, color)
 
@@ -38,12 +38,12 @@ class BackgroundDetector:
         """Cancel pending detections, and stop the thread without waiting for it."""
         self._thread.shutdown(wait=False, cancel_futures=True)
 
-    def _detect(self, color: RgbImage) -> Chances | None:
+    def _detect(self, color: RgbImage) -> ToolProbabilities | None:
         from endo4d.backends.interface import HOST
-        from endo4d.backends.threads import one_torch_thread
+        from endo4d.backends.threads import limit_torch_threads
         from endo4d.estimate.masks.detector import Detector
 
-        with one_torch_thread():
+        with limit_torch_threads():
             if not (self._detector or self.failure):
                 try:
                     self._detector = Detector(self._folder, HOST)
@@ -57,9 +57,9 @@ class LiveTools:
 
     def __init__(self, detector: BackgroundDetector | None) -> None:
         self._detector, self._refiner, self._count = detector, Refiner(), 0
-        self._probabilities: Chances | None = None
+        self._probabilities: ToolProbabilities | None = None
         self._is_detected = False
-        self._pending: Future[Chances | None] | None = None
+        self._pending: Future[ToolProbabilities | None] | None = None
         self._steps, self._frames_since_request = list[FrameStep](), list[tuple[RgbImage, list[FrameStep]]]()
         self._samples, self._overlays = deque[tuple[RgbImage, Mask]](maxlen=TOOLS.overlay_samples), np.False_
 
@@ -75,20 +75,22 @@ class LiveTools:
             self._update_outline(color)
         assert self._probabilities is not None
         # Flow lags behind a tool's edge, so the tool's previous position is masked too.
-        tools = to_mask(
+        tools = probabilities_to_mask(
             np.maximum(self._probabilities, _warp_through(self._probabilities, self._steps)), *view.shape[::-1]
         )
         if self._count % LIVE_ESTIMATION.overlay_interval_frames == 0:
             self._samples.append((color, view & ~tools))
             if self._count % (3 * LIVE_ESTIMATION.overlay_interval_frames) == 0:
                 colors, clear = zip(*self._samples, strict=True)
-                self._overlays = grow_mask(find_overlays(colors, np.logical_and.reduce(clear)), margin_px(*view.shape))  # type: ignore[assignment]
+                self._overlays = grow_mask(
+                    find_overlays(colors, np.logical_and.reduce(clear)), compute_margin_px(*view.shape)
+                )  # type: ignore[assignment]
         self._count += 1
         return tools | self._overlays
 
     def _update_outline(self, color: RgbImage) -> None:
         """Run the refiner, start a detection if one is due, and take over the result of one that is ready."""
-        small, steps, self._steps, detector = reduced(color, *SIZE), self._steps, [], self._detector
+        small, steps, self._steps, detector = downsample(color, *REFINER_INPUT_SIZE), self._steps, [], self._detector
         if detector and not (self._pending or detector.failure) and self._count % TOOLS.live_key_gap == 0:
             self._pending, self._frames_since_request = detector.submit(color), []
         if detector and self._pending:
@@ -110,12 +112,12 @@ class LiveTools:
         )
         self._probabilities = self._refiner.outline(small, prior)
 
-    def _catch_up(self, probabilities: Chances) -> Chances:
+    def _catch_up(self, probabilities: ToolProbabilities) -> ToolProbabilities:
         """Propagate the detector's result through the frames that have arrived since it was started."""
         for color, steps in self._frames_since_request:
             probabilities = self._refiner.outline(color, _warp_through(probabilities, steps))
         return probabilities
 
 
-def _warp_through(probabilities: Chances, steps: list[FrameStep]) -> Chances:
+def _warp_through(probabilities: ToolProbabilities, steps: list[FrameStep]) -> ToolProbabilities:
     return reduce(lambda values, step: step.carried(values), steps, probabilities)

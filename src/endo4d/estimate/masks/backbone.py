@@ -14,8 +14,8 @@ from safetensors.torch import load_file
 from torch import Tensor
 from torch.nn import functional
 
-from endo4d.errors import Unavailable, first_line
-from endo4d.estimate.networks import network_input
+from endo4d.errors import Unavailable, summarise_error
+from endo4d.estimate.networks import to_network_input
 
 PATCH_SIDE_PX, TOKEN_CHANNELS, _ATTENTION_HEADS = 14, 384, 6
 PATCH_GRID = 23, 18
@@ -41,7 +41,7 @@ class Backbone:
                 self.class_token + position_embeddings[:1],
             )
         except (OSError, SafetensorError, KeyError, RuntimeError) as error:
-            cause = f"cannot be read from {path} ({first_line(error)})"
+            cause = f"cannot be read from {path} ({summarise_error(error)})"
             raise Unavailable(
                 cause, "give --tool-model a folder with facebook/dinov2-small's model.safetensors"
             ) from error
@@ -49,7 +49,7 @@ class Backbone:
     @torch.inference_mode()
     def features(self, color: UInt8[np.ndarray, "r c 3"], layers: Sequence[int]) -> Float[Tensor, "channel row col"]:
         """Return the normalised patch tokens after each of `layers`, counted from 1. Later layers are not run."""
-        image = network_input(color, PATCH_SIDE_PX * PATCH_GRID[0], PATCH_SIDE_PX * PATCH_GRID[1]).to(self._device)
+        image = to_network_input(color, PATCH_SIDE_PX * PATCH_GRID[0], PATCH_SIDE_PX * PATCH_GRID[1]).to(self._device)
         patches = functional.conv2d(
             image, *self._get_weight_and_bias("embeddings.patch_embeddings.projection"), stride=PATCH_SIDE_PX
         )
@@ -79,7 +79,3 @@ class Backbone:
 
     def _get_weight_and_bias(self, name: str) -> tuple[Tensor, Tensor]:
         return self._weights[f"{name}.weight"], self._weights[f"{name}.bias"]
-
-
-PATCH = PATCH_SIDE_PX  # ALIAS
-GRID = PATCH_GRID  # ALIAS

@@ -10,21 +10,24 @@ from itertools import pairwise
 import cv2
 import numpy as np
 
-from endo4d.backends.threads import side_by_side
+from endo4d.backends.threads import map_in_parallel
 from endo4d.estimate.masks.options import TOOLS
 from endo4d.estimate.masks.refiner import PROBABILITY_MAP_SIZE, REFINER_INPUT_SIZE, Refiner, ToolProbabilities
-from endo4d.imaging.optical_flow import Flow, optical_flow
-from endo4d.imaging.sampling import reduced, resize, warp
+from endo4d.imaging.optical_flow import Flow, compute_optical_flow
+from endo4d.imaging.sampling import downsample, resize, warp
 
 
 class ToolPropagator:
     """Small copies of a clip's frames and the flow between neighbours, along which tool masks are propagated."""
 
     def __init__(self, colors: np.ndarray) -> None:
-        self._colors, self._thread_state = [reduced(color, *REFINER_INPUT_SIZE) for color in colors], threading.local()
+        self._colors, self._thread_state = (
+            [downsample(color, *REFINER_INPUT_SIZE) for color in colors],
+            threading.local(),
+        )
         self._small = [resize(color, *PROBABILITY_MAP_SIZE) for color in self._colors]
         self._backward_flows: list[Flow] = list(
-            side_by_side(lambda pair: optical_flow(pair[1], pair[0], "quick"), pairwise(self._small))
+            map_in_parallel(lambda pair: compute_optical_flow(pair[1], pair[0], "quick"), pairwise(self._small))
         )
 
     def choose_keyframes(self, max_gap: int) -> list[int]:
@@ -74,9 +77,6 @@ class ToolPropagator:
             return found
 
         found = dict(keyframes)
-        for part in side_by_side(lambda pair: fill_interval(*pair), pairwise(sorted(keyframes))):
+        for part in map_in_parallel(lambda pair: fill_interval(*pair), pairwise(sorted(keyframes))):
             found |= part
         return [found[index] for index in range(len(self._colors))]
-
-
-ToolCarrier = ToolPropagator  # ALIAS

@@ -8,7 +8,7 @@ from endo4d.estimate.masks.carrying import ToolPropagator
 from endo4d.estimate.masks.options import TOOLS
 from endo4d.estimate.masks.refiner import PROBABILITY_MAP_SIZE, ToolProbabilities
 from endo4d.estimate.masks.shapes import Mask, close_gaps, fill_holes
-from endo4d.imaging.sampling import grow_mask, nearest, pixel_grid, resize
+from endo4d.imaging.sampling import grow_mask, pixel_grid, resize, sample_nearest
 
 
 def clear_tissue(
@@ -29,7 +29,8 @@ def clear_tissue(
     cleared = np.zeros((len(probabilities), *PROBABILITY_MAP_SIZE[::-1]), bool)
     for start, point in ((start, point) for start, frame_points in points.items() for point in frame_points):
         is_similar = (
-            _compute_color_distances(labs[start], nearest(labs[start], point[None])[0]) < TOOLS.tissue_tolerance_lab
+            _compute_color_distances(labs[start], sample_nearest(labs[start], point[None])[0])
+            < TOOLS.tissue_tolerance_lab
         )
         seed = np.linalg.norm(pixel_grid(*PROBABILITY_MAP_SIZE) - point, axis=2) < TOOLS.tissue_seed_radius_px
         region = fill_holes(

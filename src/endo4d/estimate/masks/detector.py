@@ -13,7 +13,7 @@ from jaxtyping import Float
 from safetensors.torch import load
 from torch import Tensor, nn
 
-from endo4d.errors import Unavailable, first_line
+from endo4d.errors import Unavailable, summarise_error
 from endo4d.estimate.masks.backbone import TOKEN_CHANNELS, Backbone
 from endo4d.estimate.masks.refiner import PROBABILITY_MAP_SIZE, ToolProbabilities
 from endo4d.imaging.legends import RgbImage
@@ -79,9 +79,4 @@ def fetch_backbone() -> Path:
     try:
         return Path(hf_hub_download(BACKBONE_MODEL, WEIGHTS_FILE))
     except Exception as error:  # the hub's client and its transports each raise their own kinds
-        raise Unavailable(f"cannot be downloaded ({first_line(error)})", _REMEDY) from error
-
-
-BACKBONE = BACKBONE_MODEL  # ALIAS
-LAYERS = FEATURE_LAYERS  # ALIAS
-CELLS = CELLS_PER_PATCH  # ALIAS
+        raise Unavailable(f"cannot be downloaded ({summarise_error(error)})", _REMEDY) from error

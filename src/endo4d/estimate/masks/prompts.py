@@ -111,6 +111,3 @@ def read_clicked_frames(path: Path, frames: Int[np.ndarray, " frame"]) -> Int[np
 def read_click_rows(path: Path) -> list[Row]:
     """Return the rows of a file for `--tool-points`."""
     return read_pixel_table(path, ["frame", "x", "y"], ["tool", "on"], {"label": "on", "point": "tool"})
-
-
-clicked_frames = read_clicked_frames  # ALIAS

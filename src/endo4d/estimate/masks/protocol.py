@@ -8,7 +8,7 @@ from jaxtyping import Bool
 
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.context import Context
-from endo4d.progress import Done
+from endo4d.progress import StageProgress
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,5 +27,5 @@ class FoundTools:
 class MaskEstimator(Protocol):
     """A function that segments the tools in every frame of a clip."""
 
-    def __call__(self, clip: DecodedClip, context: Context, done: Done) -> FoundTools:
+    def __call__(self, clip: DecodedClip, context: Context, done: StageProgress) -> FoundTools:
         """Find the tools in `clip`: training frames only, masked to the field of view. May raise `Unavailable`."""

@@ -41,8 +41,3 @@ def explain_fallback(error: Unavailable) -> str:
     """Return the warning for when the refiner must find the tools alone."""
     outcome = "a small network finds the tools alone, and some may be in the model"
     return f"DINOv2 {error.cause}, so {outcome}; {error.remedy}"
-
-
-SIZE = REFINER_INPUT_SIZE  # ALIAS
-MAP_SIZE = PROBABILITY_MAP_SIZE  # ALIAS
-Chances = ToolProbabilities  # ALIAS

@@ -7,7 +7,7 @@ from jaxtyping import UInt8
 from endo4d.estimate.masks.options import TOOLS
 from endo4d.estimate.masks.prompts import Prompt
 from endo4d.estimate.masks.shapes import Mask
-from endo4d.estimate.networks import SAM_NETWORK, Networks, network_input
+from endo4d.estimate.networks import SAM_NETWORK, Networks, to_network_input
 from endo4d.imaging.sampling import resize
 
 DEFAULT_SAM_MODEL = "facebook/sam2.1-hiera-tiny"
@@ -31,7 +31,7 @@ class Sam:
         """Return SAM's three candidate masks at `size` for each prompt, each as (predicted IoU, mask)."""
         network, answers = self._network, []
         *fine, coarse = network.get_image_embeddings(
-            network_input(color, TOOLS.sam_input_side_px, TOOLS.sam_input_side_px).to(self._device)
+            to_network_input(color, TOOLS.sam_input_side_px, TOOLS.sam_input_side_px).to(self._device)
         )
         for prompt in prompts:
             points = torch.tensor((prompt.points + 0.5) / size * TOOLS.sam_input_side_px - 0.5).float()[None, None]
@@ -48,6 +48,3 @@ class Sam:
             masks = (resize(each, *size) > 0 for each in logits[0, 0].cpu().numpy())
             answers.append(list(zip(scores[0, 0].tolist(), masks, strict=True)))
         return answers
-
-
-MODEL = DEFAULT_SAM_MODEL  # ALIAS

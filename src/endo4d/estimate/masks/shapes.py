@@ -5,7 +5,7 @@ import numpy as np
 from jaxtyping import Bool, Float32
 
 from endo4d.estimate.masks.options import TOOLS
-from endo4d.imaging.sampling import disc, grow_mask
+from endo4d.imaging.sampling import grow_mask, make_disc
 
 Mask = Bool[np.ndarray, "row col"]
 
@@ -19,7 +19,7 @@ def fill_holes(mask: Mask) -> Mask:
 
 def close_gaps(mask: Mask, radius_px: float) -> Mask:
     """Return the morphological closing of the mask, which fills gaps up to twice the radius."""
-    return cv2.morphologyEx(mask.astype(np.uint8), cv2.MORPH_CLOSE, disc(radius_px)) > 0
+    return cv2.morphologyEx(mask.astype(np.uint8), cv2.MORPH_CLOSE, make_disc(radius_px)) > 0
 
 
 def split_components(mask: Mask) -> list[Mask]:
@@ -45,7 +45,3 @@ def probabilities_to_mask(probabilities: Float32[np.ndarray, "r c"], width: int,
     kept = probabilities * grow_mask(np.logical_or.reduce(found), 2)
     larger = cv2.resize(kept, (width, height), interpolation=cv2.INTER_CUBIC)  # a linear blend would blunt thin tips
     return grow_mask(larger > 0.5, compute_margin_px(width, height))
-
-
-margin_px = compute_margin_px  # ALIAS
-to_mask = probabilities_to_mask  # ALIAS

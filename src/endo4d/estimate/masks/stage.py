@@ -16,8 +16,8 @@ from endo4d.estimate.masks.options import TOOLS
 from endo4d.estimate.masks.protocol import FoundTools, MaskEstimator
 from endo4d.estimate.masks.sam import DEFAULT_SAM_MODEL
 from endo4d.estimate.masks.tools import find_tools, find_tools_roughly
-from endo4d.estimate.supplied import checked_array, frame_of
-from endo4d.progress import Done
+from endo4d.estimate.supplied import make_frame, to_checked_array
+from endo4d.progress import StageProgress
 
 MASK_ESTIMATORS: dict[str, MaskEstimator] = {
     "learned": find_tools,
@@ -50,7 +50,7 @@ def has_tool_flags(options: ReadOptions) -> bool:
     return bool(options.tools or options.tool_points or options.sam_model or options.tool_model)
 
 
-def mask_tools(clip: DecodedClip, context: Context, done: Done) -> DecodedClip:
+def mask_tools(clip: DecodedClip, context: Context, done: StageProgress) -> DecodedClip:
     """Return the clip with tools removed from its tissue masks.
 
     `clip` must hold training frames only, and its masks must so far exclude only what is outside the field of view.
@@ -70,19 +70,14 @@ def mask_tools(clip: DecodedClip, context: Context, done: Done) -> DecodedClip:
     return replace(clip, tissue=clip.tissue & ~found.tools).noting(*filter(None, [found.warning]), masks=about)
 
 
-def _collect_supplied_tools(clip: DecodedClip, context: Context, done: Done) -> FoundTools:
+def _collect_supplied_tools(clip: DecodedClip, context: Context, done: StageProgress) -> FoundTools:
     """Return the tools according to the caller's `masks=` function."""
     assert context.supplied.masks is not None
     tools = np.empty(clip.tissue.shape, bool)
     for index in range(len(clip)):
-        tissue = checked_array("masks", context.supplied.masks(frame_of(clip, index)), tools.shape[1:])
+        tissue = to_checked_array("masks", context.supplied.masks(make_frame(clip, index)), tools.shape[1:])
         if tissue.dtype != bool:
             raise Endo4dError("masks", f"gave {tissue.dtype} values", "give True on tissue and False on tools")
         tools[index] = ~tissue
         done(index + 1, len(clip))
     return FoundTools(tools, "from the caller's function")
-
-
-looks_for_tools = should_find_tools  # ALIAS
-asks_for_tools = has_tool_flags  # ALIAS
-with_tools_masked = mask_tools  # ALIAS

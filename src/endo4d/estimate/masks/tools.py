@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from endo4d.backends.threads import side_by_side
+from endo4d.backends.threads import map_in_parallel
 from endo4d.data.clip import DecodedClip
 from endo4d.errors import Endo4dError, Unavailable
 from endo4d.estimate.context import Context
@@ -30,13 +30,13 @@ from endo4d.estimate.masks.shapes import (
     probabilities_to_mask,
     split_components,
 )
-from endo4d.imaging.sampling import grow_mask, rescaled, resize
-from endo4d.progress import Done
+from endo4d.imaging.sampling import grow_mask, rescale_pixels, resize
+from endo4d.progress import StageProgress
 
 _REFINER_ONLY_DESCRIPTION = "model-labelled by the small network alone"
 
 
-def find_tools(clip: DecodedClip, context: Context, done: Done) -> FoundTools:
+def find_tools(clip: DecodedClip, context: Context, done: StageProgress) -> FoundTools:
     """Find tools with the detector in keyframes and the refiner in all frames. A `MaskEstimator`.
 
     SAM adds the tools that the user points at. If the detector is unavailable, the refiner works alone.
@@ -63,7 +63,7 @@ def find_tools(clip: DecodedClip, context: Context, done: Done) -> FoundTools:
     if given.on_tissue:
         size = clip.color.shape[2], clip.color.shape[1]
         points = {
-            index: list(rescaled(np.array(frame_points), size, PROBABILITY_MAP_SIZE))
+            index: list(rescale_pixels(np.array(frame_points), size, PROBABILITY_MAP_SIZE))
             for index, frame_points in given.on_tissue.items()
         }
         probabilities = clear_tissue(probabilities, clip.color, propagator, points)
@@ -77,7 +77,7 @@ def find_tools(clip: DecodedClip, context: Context, done: Done) -> FoundTools:
     return FoundTools(_make_final_masks(clip, probabilities), about, bool(warning), warning)
 
 
-def find_tools_roughly(clip: DecodedClip, context: Context, done: Done) -> FoundTools:
+def find_tools_roughly(clip: DecodedClip, context: Context, done: StageProgress) -> FoundTools:
     """Find tools with the refiner alone, in each frame by itself. A `MaskEstimator` that needs no download."""
     return FoundTools(
         _make_final_masks(clip, _refine_alone(ToolPropagator(clip.color), len(clip), done)),
@@ -93,7 +93,7 @@ def make_handover_prompts(tools: Mask, frame: int) -> list[HandedPrompt]:
 
 
 def _detect_in_keys(
-    clip: DecodedClip, propagator: ToolPropagator, context: Context, done: Done
+    clip: DecodedClip, propagator: ToolPropagator, context: Context, done: StageProgress
 ) -> dict[int, ToolProbabilities]:
     """Return the refined tool probabilities of each keyframe, by its index."""
     detector, keyframes, found = (
@@ -101,7 +101,7 @@ def _detect_in_keys(
         propagator.choose_keyframes(TOOLS.max_keyframe_gap_frames),
         {},
     )
-    outlines = side_by_side(
+    outlines = map_in_parallel(
         lambda keyframe: propagator.outline(keyframe, detector.detect(clip.color[keyframe])), keyframes
     )
     for keyframe, probabilities in zip(keyframes, outlines, strict=True):
@@ -110,10 +110,10 @@ def _detect_in_keys(
     return found
 
 
-def _refine_alone(propagator: ToolPropagator, count: int, done: Done) -> list[ToolProbabilities]:
+def _refine_alone(propagator: ToolPropagator, count: int, done: StageProgress) -> list[ToolProbabilities]:
     """Return each frame's tool probabilities from the refiner, without a prior."""
     found = []
-    for probabilities in side_by_side(lambda index: propagator.outline(index, None), range(count)):
+    for probabilities in map_in_parallel(lambda index: propagator.outline(index, None), range(count)):
         found.append(probabilities)
         done(len(found), count)
     return found
@@ -123,7 +123,7 @@ def _make_final_masks(clip: DecodedClip, probabilities: list[ToolProbabilities])
     """Return masks at the frames' own size, grown by the margin, and including any text that is fixed on the screen."""
     size = clip.color.shape[2], clip.color.shape[1]
     tools, sampled = (
-        np.stack(list(side_by_side(lambda each: probabilities_to_mask(each, *size), probabilities))),
+        np.stack(list(map_in_parallel(lambda each: probabilities_to_mask(each, *size), probabilities))),
         clip.spread(TOOLS.overlay_samples),
     )
     overlays = find_overlays(list(clip.color[sampled]), (clip.tissue[sampled] & ~tools[sampled]).all(0))
@@ -163,7 +163,8 @@ def _follow_clicks(
             else _split_into_tools(propagator.propagate(found[before], before, keyframe)[keyframe])
         )
         given = [
-            Prompt(rescaled(each.points, size, REFINER_INPUT_SIZE), each.labels) for each in clicks.get(keyframe, [])
+            Prompt(rescale_pixels(each.points, size, REFINER_INPUT_SIZE), each.labels)
+            for each in clicks.get(keyframe, [])
         ]
         found[keyframe] = _merge_outlines(
             [each for each in _ask_sam(sam, clip, keyframe, given, expected) if each is not None]
@@ -200,6 +201,3 @@ def _merge_outlines(outlines: list[Mask]) -> ToolProbabilities:
 
 def _compute_iou(one: Mask, other: Mask) -> float:
     return float((one & other).sum() / max((one | other).sum(), 1))
-
-
-handed_prompts = make_handover_prompts  # ALIAS

@@ -105,6 +105,3 @@ class PoseInterpolation:
         return self.given @ interpolate_poses(
             self.times, training_times, np.linalg.inv(self.given[self.trains]) @ trained, self.distance
         )
-
-
-poses_at = interpolate_poses  # ALIAS

@@ -11,7 +11,7 @@ from jaxtyping import Float
 
 from endo4d.estimate.poses.observations import Observations
 from endo4d.estimate.poses.options import POSES
-from endo4d.geometry.rotation import small_motions
+from endo4d.geometry.rotation import twists_to_matrices
 
 Poses = Float[np.ndarray, "frame 4 4"]
 """The world-from-camera matrix of each frame."""
@@ -94,7 +94,7 @@ def adjust_bundle(
             pose_jacobian, pose_jacobian[..., 3:6] @ rotations, residuals, frame, point, bounds, count
         )
         views, log_scales, points = (
-            small_motions(pose_updates[:, :6]) @ views,
+            twists_to_matrices(pose_updates[:, :6]) @ views,
             log_scales + pose_updates[:, 6],
             points + point_updates,
         )

@@ -25,9 +25,9 @@ from endo4d.estimate.poses.rigid_motion import (
     is_camera_motion,
 )
 from endo4d.estimate.poses.shared_motion import is_breathing
-from endo4d.geometry.rotation import small_motions
+from endo4d.geometry.rotation import twists_to_matrices
 from endo4d.imaging.robust import median, percentile
-from endo4d.progress import Done, quietly
+from endo4d.progress import StageProgress, ignore_stage_progress
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,12 +64,12 @@ class _RelativePose:
     """The area that the points cover, as a fraction of that in a frame with a clear view."""
 
 
-def collect_observations(clip: DecodedClip, context: Context, done: Done) -> Observations:
+def collect_observations(clip: DecodedClip, context: Context, done: StageProgress) -> Observations:
     """Track a clip that holds training frames only, with depth, and return the observations for pose estimation."""
     return Observations.of(clip, track_clip(clip, context, done))
 
 
-def estimate_path(clip: DecodedClip, context: Context, done: Done) -> CameraPath:
+def estimate_path(clip: DecodedClip, context: Context, done: StageProgress) -> CameraPath:
     """Decide whether the camera moves and, if so, estimate its poses. `clip` holds training frames only, with depth."""
     observations = collect_observations(clip, context, done)
     segments = _fit_segments(observations, clip.depth_is_prior)
@@ -91,7 +91,7 @@ def estimate_path(clip: DecodedClip, context: Context, done: Done) -> CameraPath
     return CameraPath(np.linalg.inv(poses[0]) @ poses, lost, bundle, is_ambiguous)
 
 
-def remove_pose_jitter(clip: DecodedClip, context: Context, done: Done) -> Poses | None:
+def remove_pose_jitter(clip: DecodedClip, context: Context, done: StageProgress) -> Poses | None:
     """Return the given poses without their jitter, or None unless the images show a far smoother path.
 
     The given poses still decide the path's slow course.
@@ -112,10 +112,10 @@ def remove_pose_jitter(clip: DecodedClip, context: Context, done: Done) -> Poses
         return None
     difference = np.linalg.inv(adjusted) @ poses
     twists = np.column_stack([Rotation.from_matrix(difference[:, :3, :3]).as_rotvec(), difference[:, :3, 3]])
-    return adjusted @ small_motions(scipy.signal.savgol_filter(twists, POSES.given.smoothing_frames, 1, axis=0))
+    return adjusted @ twists_to_matrices(scipy.signal.savgol_filter(twists, POSES.given.smoothing_frames, 1, axis=0))
 
 
-def estimate_unlisted_poses(clip: DecodedClip, context: Context, done: Done) -> DecodedClip:
+def estimate_unlisted_poses(clip: DecodedClip, context: Context, done: StageProgress) -> DecodedClip:
     """Estimate, from the images, the poses of the frames at one end of the clip that a lag leaves without any.
 
     Late poses end before the images do, and early ones begin after them.
@@ -142,7 +142,7 @@ def estimate_unlisted_poses(clip: DecodedClip, context: Context, done: Done) -> 
 
 def is_view_moving(clip: DecodedClip, context: Context) -> bool:
     """Return whether the view certainly moves as under a moving camera, by the evidence that `estimate_path` uses."""
-    observations = collect_observations(clip, context, quietly)
+    observations = collect_observations(clip, context, ignore_stage_progress)
     segments = _fit_segments(observations, clip.depth_is_prior)
     if not _has_camera_motion(segments, POSES.rigid.certain_unexplained_fraction):
         return False
@@ -231,9 +231,3 @@ def _fit_segment(
         ].median_motion > POSES.rigid.max_motion_fraction * max(lens.width, lens.height):
             break
     return steps
-
-
-_camera_moves = _has_camera_motion  # ALIAS
-_stretches = _fit_segments  # ALIAS
-view_moves = is_view_moving  # ALIAS
-without_jitter = remove_pose_jitter  # ALIAS

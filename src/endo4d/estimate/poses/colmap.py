@@ -12,11 +12,11 @@ from PIL import Image
 from endo4d.data.clip import DecodedClip
 from endo4d.errors import Endo4dError
 from endo4d.estimate.context import Context
-from endo4d.estimate.depth.alignment import in_the_poses_unit
+from endo4d.estimate.depth.alignment import scale_prior_to_poses
 from endo4d.estimate.poses.between import interpolate_poses
 from endo4d.estimate.poses.options import POSES
-from endo4d.imaging.sampling import lands_on, sample
-from endo4d.progress import Done
+from endo4d.imaging.sampling import is_on_mask, sample_bilinear
+from endo4d.progress import StageProgress
 
 _FLAG = "--poses colmap"
 
@@ -27,7 +27,7 @@ def require_colmap() -> None:
         raise Endo4dError(_FLAG, "pycolmap is not installed", "install endo4d's `colmap` extra")
 
 
-def estimate_colmap_poses(clip: DecodedClip, context: Context, done: Done) -> DecodedClip:
+def estimate_colmap_poses(clip: DecodedClip, context: Context, done: StageProgress) -> DecodedClip:
     """Estimate poses with COLMAP, as a `PoseEstimator`.
 
     Measured depth sets the scale. A depth prior is fitted to the sparse points.
@@ -49,7 +49,7 @@ def estimate_colmap_poses(clip: DecodedClip, context: Context, done: Done) -> De
     clip = replace(clip, world_from_camera=np.linalg.inv(poses[0]) @ poses, points=points)
     clip = clip.noting(poses=f"estimated by COLMAP, which placed {len(registered)} of {len(clip)} frames")
     done(1, 1)
-    return in_the_poses_unit(clip, context.flow) if clip.depth_is_prior else _scale_to_depth(clip)
+    return scale_prior_to_poses(clip, context.flow) if clip.depth_is_prior else _scale_to_depth(clip)
 
 
 def _reconstruct(clip: DecodedClip) -> Any:
@@ -87,13 +87,10 @@ def _scale_to_depth(clip: DecodedClip) -> DecodedClip:
     ratios = []
     for index in clip.spread(16):
         pixels, depth = clip.camera(index).project(clip.points)
-        usable = lands_on(clip.tissue[index] & (clip.depth[index] > 0), pixels) & (depth > 0)
-        ratios.append(sample(clip.depth[index], pixels[usable]) / depth[usable])
+        usable = is_on_mask(clip.tissue[index] & (clip.depth[index] > 0), pixels) & (depth > 0)
+        ratios.append(sample_bilinear(clip.depth[index], pixels[usable]) / depth[usable])
     if not len(all_ratios := np.concatenate(ratios)):
         raise Endo4dError(_FLAG, "none of COLMAP's points lies on known depth", "drop the flag")
     poses, scale = clip.world_from_camera.copy(), float(np.median(all_ratios))
     poses[:, :3, 3] *= scale
     return replace(clip, world_from_camera=poses, points=clip.points * scale)
-
-
-with_colmaps_poses = estimate_colmap_poses  # ALIAS

@@ -9,7 +9,7 @@ from endo4d.data.clip import DecodedClip
 from endo4d.estimate.poses.options import POSES
 from endo4d.estimate.tracks.paths import PixelTracks
 from endo4d.geometry.camera import Camera
-from endo4d.imaging.sampling import lands_on, nearest, reduced, rescaled, shrink_mask, size_within
+from endo4d.imaging.sampling import downsample, is_on_mask, limit_size, rescale_pixels, sample_nearest, shrink_mask
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,24 +27,25 @@ class Observations:
     def of(cls, clip: DecodedClip, tracks: PixelTracks) -> "Observations":
         """Take the tracks that are confident in each frame or, where few are, all that are seen. `clip` has depth."""
         assert clip.depth is not None
-        clip_size, size = clip.tissue.shape[:0:-1], size_within(clip.tissue.shape[1:], POSES.observations.side_px)
+        clip_size, size = clip.tissue.shape[:0:-1], limit_size(clip.tissue.shape[1:], POSES.observations.side_px)
         fraction = POSES.observations.tracks_per_frame / max(np.median(tracks.seen.sum(1)), 1)
         chosen = np.flatnonzero(np.random.default_rng(0).random(len(tracks.births)) < fraction)
         pixels, depth = (
-            rescaled(tracks.pixels[:, chosen], clip_size, size),
+            rescale_pixels(tracks.pixels[:, chosen], clip_size, size),
             np.empty((len(clip), len(chosen)), np.float32),
         )
         for index, now in enumerate(pixels):
             clear = shrink_mask(
-                reduced(clip.tissue[index].view(np.uint8), *size) > 0, POSES.observations.tool_margin_fraction * size[0]
+                downsample(clip.tissue[index].view(np.uint8), *size) > 0,
+                POSES.observations.tool_margin_fraction * size[0],
             )
-            seen = tracks.seen[index, chosen] & ~tracks.at_edge[index, chosen] & lands_on(clear, now)
+            seen = tracks.seen[index, chosen] & ~tracks.at_edge[index, chosen] & is_on_mask(clear, now)
             variance = (tracks.variance[index, chosen] + tracks.drift[index, chosen] ** 2) * (
                 size[0] / clip_size[0]
             ) ** 2
             confident = seen & (variance < POSES.observations.max_variance)
             seen = confident if confident.sum() >= seen.sum() / 4 else seen
-            depth[index], now[~seen] = nearest(clip.depth[index], tracks.pixels[index, chosen]) * seen, np.nan
+            depth[index], now[~seen] = sample_nearest(clip.depth[index], tracks.pixels[index, chosen]) * seen, np.nan
         lens = clip.lens.moved_to(np.eye(4)).resized(*size)
         return cls(lens, pixels, np.where(depth > 0, depth, np.float32(np.nan))).select_frames(np.s_[:])
 

@@ -10,7 +10,7 @@ from scipy.optimize import least_squares
 
 from endo4d.estimate.poses.bundle import Bundle, Poses, unproject_observations
 from endo4d.estimate.poses.options import POSES
-from endo4d.geometry.rotation import small_motions
+from endo4d.geometry.rotation import twists_to_matrices
 
 
 def remove_tissue_tilt(bundle: Bundle) -> Poses:
@@ -53,7 +53,7 @@ def remove_tissue_tilt(bundle: Bundle) -> Poses:
         or swing > POSES.pivot.max_swing_ratio * deformation
     ):
         return poses
-    corrections = small_motions(np.column_stack([np.cross(tilt, axes), np.zeros_like(tilt)]))
+    corrections = twists_to_matrices(np.column_stack([np.cross(tilt, axes), np.zeros_like(tilt)]))
     corrections[:, :3, 3] = look_at - np.einsum("nij,nj->ni", corrections[:, :3, :3], look_at)
     return corrections @ poses
 

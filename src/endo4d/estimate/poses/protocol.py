@@ -4,13 +4,13 @@ from typing import Protocol
 
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.context import Context
-from endo4d.progress import Done
+from endo4d.progress import StageProgress
 
 
 class PoseEstimator(Protocol):
     """A function that gives a clip its camera poses."""
 
-    def __call__(self, clip: DecodedClip, context: Context, done: Done) -> DecodedClip:
+    def __call__(self, clip: DecodedClip, context: Context, done: StageProgress) -> DecodedClip:
         """Return `clip` with poses in the unit of its depth. It holds training frames only, with depth.
 
         A depth prior may be adjusted to agree with the poses.

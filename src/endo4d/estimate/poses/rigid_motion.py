@@ -9,7 +9,7 @@ from jaxtyping import Float
 from endo4d.estimate.poses.bundle import compute_pose_jacobian
 from endo4d.estimate.poses.options import POSES
 from endo4d.geometry.camera import Camera
-from endo4d.geometry.rotation import small_motions
+from endo4d.geometry.rotation import twists_to_matrices
 from endo4d.imaging.robust import median, percentile
 
 Pose = Float[np.ndarray, "4 4"]
@@ -65,10 +65,5 @@ def fit_robust_pose(
         rows, targets = (jacobian * weights[..., None]).reshape(-1, 6), (residuals * weights).ravel()
         normal = rows.T @ rows
         update = np.linalg.solve(normal + 1e-6 * np.trace(normal) * np.eye(6), rows.T @ targets)
-        pose = small_motions(update * (1, 1, 1, scene_scale, scene_scale, scene_scale)) @ pose
+        pose = twists_to_matrices(update * (1, 1, 1, scene_scale, scene_scale, scene_scale)) @ pose
     return pose, errors
-
-
-AT_REST = POSES.rigid.stillest_percentile  # ALIAS
-LEAST_POINTS = POSES.rigid.min_points  # ALIAS
-robust_pose = fit_robust_pose  # ALIAS

@@ -75,7 +75,3 @@ def _measure_excursions(poses: Poses, distance: float) -> Float[np.ndarray, " fr
     positions = (probes @ poses[:, :3, :3].mT + poses[:, None, :3, 3]).reshape(len(poses), -1)
     positions = (positions - positions.mean(0)) / (distance * np.sqrt(len(probes)))
     return positions @ np.linalg.eigh(positions.T @ positions)[1][:, -1]
-
-
-SHARED_MOTION = POSES.shared_motion  # ALIAS
-drift_variances = compute_drift_variances  # ALIAS

@@ -7,24 +7,24 @@ import numpy as np
 
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.context import Context
-from endo4d.estimate.depth.alignment import through_the_bundle
+from endo4d.estimate.depth.alignment import fit_prior_to_bundle
 from endo4d.estimate.poses.camera_path import estimate_path, estimate_unlisted_poses, is_view_moving, remove_pose_jitter
 from endo4d.estimate.poses.colmap import estimate_colmap_poses
 from endo4d.estimate.poses.options import POSES
 from endo4d.estimate.poses.protocol import PoseEstimator
-from endo4d.estimate.screening.checks import pose_warnings
-from endo4d.estimate.shape.keys import furthest_shift
-from endo4d.estimate.shape.stage import with_parallax
-from endo4d.progress import Done
+from endo4d.estimate.screening.checks import collect_pose_warnings
+from endo4d.estimate.shape.keys import measure_max_displacement
+from endo4d.estimate.shape.stage import reconstruct_from_parallax
+from endo4d.progress import StageProgress
 
 
-def estimate_poses_from_tracks(clip: DecodedClip, context: Context, done: Done) -> DecodedClip:
+def estimate_poses_from_tracks(clip: DecodedClip, context: Context, done: StageProgress) -> DecodedClip:
     """Estimate poses from parallax, or from tracks and depth, with a warning for each close call.
 
     This is the default `PoseEstimator`.
     """
     find_focal = clip.provenance.focal_is_assumed and not (clip.is_part or clip.provenance.focal_error)
-    if clip.depth_is_prior and (found := with_parallax(clip, context.flow, done, find_focal=find_focal)):
+    if clip.depth_is_prior and (found := reconstruct_from_parallax(clip, context.flow, done, find_focal=find_focal)):
         return _mark_motion_ambiguous(found)
     path = estimate_path(clip, context, done)
     if path.lost:
@@ -38,7 +38,7 @@ def estimate_poses_from_tracks(clip: DecodedClip, context: Context, done: Done) 
         )
     if not path.bundle:
         if path.is_ambiguous or (
-            clip.depth_is_prior and furthest_shift(clip, context.flow) > POSES.max_still_shift_fraction
+            clip.depth_is_prior and measure_max_displacement(clip, context.flow) > POSES.max_still_shift_fraction
         ):
             clip = _mark_motion_ambiguous(clip).noting(
                 "the whole view moves, but not as a rigid scene would, so the camera is taken to be still; "
@@ -51,7 +51,7 @@ def estimate_poses_from_tracks(clip: DecodedClip, context: Context, done: Done) 
             "if the camera is still, displacements miss that motion: give --poses still"
         )
     if clip.depth_is_prior and clip.depth is not None:
-        clip = replace(clip, depth=through_the_bundle(clip.depth, path.bundle))
+        clip = replace(clip, depth=fit_prior_to_bundle(clip.depth, path.bundle))
     clip = _mark_motion_ambiguous(replace(clip, world_from_camera=path.world_from_camera))
     return clip.noting(poses="estimated from tracks and depth")
 
@@ -61,7 +61,7 @@ def _mark_motion_ambiguous(clip: DecodedClip) -> DecodedClip:
     return replace(clip, provenance=replace(clip.provenance, shared_motion_is_open=True))
 
 
-def assume_still_camera(clip: DecodedClip, context: Context, done: Done) -> DecodedClip:
+def assume_still_camera(clip: DecodedClip, context: Context, done: StageProgress) -> DecodedClip:
     """Take all motion for the tissue's, as the `PoseEstimator` for a scope that the user knows to be fixed."""
     if is_view_moving(clip, context):
         clip = clip.noting(
@@ -79,7 +79,7 @@ POSE_ESTIMATORS: dict[str, PoseEstimator] = {
 
 
 def estimate_poses(
-    source: str | Path, clip: DecodedClip, context: Context, done: Done, *, keeps_depth: bool = False
+    source: str | Path, clip: DecodedClip, context: Context, done: StageProgress, *, keeps_depth: bool = False
 ) -> DecodedClip:
     """Return `clip` with estimated or corrected poses. It holds training frames only, with depth.
 
@@ -87,7 +87,7 @@ def estimate_poses(
     estimator may change it.
     """
     if clip.has_poses:
-        clip = clip.noting(*pose_warnings(clip, context))
+        clip = clip.noting(*collect_pose_warnings(clip, context))
         clip = _correct_given_poses(source, estimate_unlisted_poses(clip, context, done), context, done)
     else:
         clip = POSE_ESTIMATORS[context.options.poses or "flow"](clip, context, done)
@@ -99,13 +99,13 @@ def estimate_poses(
         clip = _mark_motion_ambiguous(clip) if clip.camera_moves else clip
     if keeps_depth or not (clip.depth_is_guess and clip.camera_moves):
         return clip
-    found = with_parallax(replace(clip, has_poses=True), context.flow, done)
+    found = reconstruct_from_parallax(replace(clip, has_poses=True), context.flow, done)
     if found and found.provenance.parallax:
         return replace(found, has_poses=clip.has_poses)
     return clip.noting(*found.warnings) if found else clip
 
 
-def _correct_given_poses(source: str | Path, clip: DecodedClip, context: Context, done: Done) -> DecodedClip:
+def _correct_given_poses(source: str | Path, clip: DecodedClip, context: Context, done: StageProgress) -> DecodedClip:
     if context.options.poses:
         return clip.noting(f"{source} has poses, so --poses is ignored; remove them to have them estimated")
     if not clip.camera_moves or (steady := remove_pose_jitter(clip, context, done)) is None:
@@ -113,6 +113,3 @@ def _correct_given_poses(source: str | Path, clip: DecodedClip, context: Context
     clip = replace(clip, world_from_camera=steady, provenance=replace(clip.provenance, poses_are_steadied=True))
     about = f"{clip.about.get('poses', 'given')}; their jitter is removed"
     return clip.noting("the given poses jitter, and the images do not, so the path is corrected", poses=about)
-
-
-with_poses = estimate_poses  # ALIAS

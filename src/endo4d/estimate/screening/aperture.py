@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool, UInt8
 
 from endo4d.estimate.screening.options import SCREENING
-from endo4d.imaging.sampling import disc, grow_mask, shrink_mask
+from endo4d.imaging.sampling import grow_mask, make_disc, shrink_mask
 
 
 def find_field_of_view(color: UInt8[np.ndarray, "frame row col 3"]) -> Bool[np.ndarray, "row col"]:
@@ -46,7 +46,7 @@ def _find_lit_pixels(frames: UInt8[np.ndarray, "sample row col 3"]) -> Bool[np.n
 def _is_border(brightest: UInt8[np.ndarray, "row col 3"], view: Bool[np.ndarray, "row col"]) -> bool:
     """Return whether the image rises steeply from the dark area outside `view`. A shadow in a corner only fades."""
     band_px = max(0.02 * max(view.shape), 2)
-    inside = view & ~shrink_mask(view, band_px) & ~(cv2.dilate((~view).view(np.uint8), disc(band_px / 2)) > 0)
+    inside = view & ~shrink_mask(view, band_px) & ~(cv2.dilate((~view).view(np.uint8), make_disc(band_px / 2)) > 0)
     level = brightest.max(2)
     return bool(inside.any() and np.median(level[inside]) > np.median(level[~view]) + SCREENING.aperture.black_levels)
 
@@ -61,6 +61,3 @@ def _find_bar_rows(mean_image: np.ndarray, lit: Bool[np.ndarray, "row col"]) -> 
         edges = np.flatnonzero(sharp.sum(1) > SCREENING.aperture.min_bar_length_fraction * max(lit.any(0).sum(), 32))
         beyond[outer[: edges[-1] + 1] if len(edges) else []] = True
     return beyond
-
-
-field_of_view = find_field_of_view  # ALIAS

@@ -7,7 +7,7 @@ import numpy as np
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.context import Context
 from endo4d.estimate.depth.shading import guess_depth_from_shading
-from endo4d.estimate.poses.camera_path import view_moves
+from endo4d.estimate.poses.camera_path import is_view_moving
 from endo4d.estimate.screening.options import SCREENING
 
 
@@ -48,12 +48,8 @@ def collect_pose_warnings(clip: DecodedClip, context: Context) -> list[str]:
         return []
     if not clip.has_measured_depth:
         clip = replace(clip, depth=np.ones(clip.tissue.shape, np.float32), depth_is_prior=True)
-    if not view_moves(clip, context):
+    if not is_view_moving(clip, context):
         return []
     return [
         "the poses disagree with the images: they stand still, but the view moves; remove them to have them estimated"
     ]
-
-
-depth_warnings = collect_depth_warnings  # ALIAS
-pose_warnings = collect_pose_warnings  # ALIAS

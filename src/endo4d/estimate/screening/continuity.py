@@ -13,7 +13,7 @@ from scipy.ndimage import find_objects, label, median_filter
 
 from endo4d.estimate.screening.looks import compare_thumbnails, estimate_feature_motion, make_thumbnail
 from endo4d.estimate.screening.options import SCREENING
-from endo4d.imaging.broad import share_shapes, to_broad
+from endo4d.imaging.broad import has_same_broad_shapes, to_broad
 from endo4d.imaging.legends import RgbImage
 
 FrameFlags = Bool[np.ndarray, " frame"]
@@ -34,7 +34,7 @@ class FrameTransitions:
         self._correlations, self._motions = correlations, motions
         self._compare_across_gap = cache(lambda *pair: compare_thumbnails(*map(make_thumbnail, colors(list(pair)))))
         self._have_common_shapes = cache(
-            lambda *pair: share_shapes(*(to_broad(make_thumbnail(each)) for each in colors(list(pair))))
+            lambda *pair: has_same_broad_shapes(*(to_broad(make_thumbnail(each)) for each in colors(list(pair))))
         )
         self._have_common_features = cache(lambda *pair: estimate_feature_motion(*colors(list(pair))) is not None)
 
@@ -122,6 +122,3 @@ def find_short_shots(usable: FrameFlags, shot_changes: FrameFlags) -> FrameFlags
     """Flag the usable frames of shots that are too short to fit."""
     shot = shot_changes.cumsum()
     return usable & shot_changes.any() & (np.bincount(shot, usable)[shot] < SCREENING.continuity.min_shot_frames)
-
-
-without_clearings = merge_close_gaps  # ALIAS

@@ -9,7 +9,7 @@ from jaxtyping import Float
 
 from endo4d.estimate.screening.looks import Thumbnail, correlate_along_flow, is_red
 from endo4d.estimate.screening.options import SCREENING, LightChangeOptions
-from endo4d.imaging.optical_flow import optical_flow
+from endo4d.imaging.optical_flow import compute_optical_flow
 from endo4d.imaging.sampling import warp
 
 
@@ -27,7 +27,7 @@ class KnownLights:
         """Remember the light of `other`, if that frame shows the tissue that is red in the white-lit frame `white`."""
         if (chroma := compute_chromaticity(other))[2] > self.options.max_blue_fraction:
             return
-        flow = optical_flow(white, other, "quick")
+        flow = compute_optical_flow(white, other, "quick")
         recoloured = is_red(white) & ~is_red(warp(other, flow))
         if (
             recoloured.mean() >= self.options.min_recoloured_fraction
@@ -40,7 +40,3 @@ def compute_chromaticity(image: Thumbnail) -> Float[np.ndarray, " 3"]:
     """Return the image's fractions of red, green and blue, which do not depend on the exposure."""
     totals = image[::2, ::2].sum((0, 1)) + 1.0
     return totals / totals.sum()
-
-
-Lights = KnownLights  # ALIAS
-chroma_of = compute_chromaticity  # ALIAS

@@ -10,9 +10,9 @@ import numpy as np
 from jaxtyping import Bool, Float, Shaped, UInt8
 
 from endo4d.estimate.screening.options import SCREENING
-from endo4d.imaging.optical_flow import Flow, optical_flow
+from endo4d.imaging.optical_flow import Flow, compute_optical_flow
 from endo4d.imaging.robust import median, percentile
-from endo4d.imaging.sampling import resize, size_within, warp
+from endo4d.imaging.sampling import limit_size, resize, warp
 
 COVERED, SMOKE, NO_TISSUE = "the lens is covered", "smoke or fog", "no tissue in view, as outside the body"
 BLOOD, CONTACT = "blood on the lens, or filling the view", "the lens is against tissue"
@@ -23,7 +23,7 @@ Thumbnail = UInt8[np.ndarray, "row col 3"]
 
 def make_thumbnail(color: np.ndarray) -> np.ndarray:
     """Return a small copy of an image or a map, with its margin cropped."""
-    small = resize(color, *size_within(color.shape, SCREENING.appearance.thumbnail_side_px))
+    small = resize(color, *limit_size(color.shape, SCREENING.appearance.thumbnail_side_px))
     down, across = (int(SCREENING.appearance.margin_fraction * side) for side in small.shape[:2])
     return small[down : len(small) - down, across : small.shape[1] - across]
 
@@ -127,7 +127,7 @@ def estimate_feature_motion(*colors: UInt8[np.ndarray, "r c 3"]) -> Float[np.nda
     found, sift = [], cv2.SIFT.create(contrastThreshold=0.02)
     for color in colors:
         grey = cv2.cvtColor(
-            resize(color, *size_within(color.shape, SCREENING.appearance.feature_side_px)), cv2.COLOR_RGB2GRAY
+            resize(color, *limit_size(color.shape, SCREENING.appearance.feature_side_px)), cv2.COLOR_RGB2GRAY
         )
         down, across = (int(SCREENING.appearance.margin_fraction / 2 * side) for side in grey.shape)
         found.append(sift.detectAndCompute(grey[down : len(grey) - down, across : grey.shape[1] - across], None))
@@ -172,7 +172,7 @@ def compare_thumbnails(before: Thumbnail, after: Thumbnail) -> tuple[float, Floa
 
     The transform acts on coordinates that run from -1 to 1 over the uncropped image.
     """
-    flow, (height, width) = optical_flow(before, after, "quick"), before.shape[:2]
+    flow, (height, width) = compute_optical_flow(before, after, "quick"), before.shape[:2]
     grid = np.stack(np.meshgrid(np.arange(width), np.arange(height)), 2)[::6, ::6].reshape(-1, 2).astype(np.float32)
     found = (
         cv2.estimateAffinePartial2D(grid, grid + flow[::6, ::6].reshape(-1, 2), method=cv2.LMEDS)[0]
@@ -185,12 +185,3 @@ def compare_thumbnails(before: Thumbnail, after: Thumbnail) -> tuple[float, Floa
     )
     motion = np.eye(3) if found is None or np.linalg.det(found[:, :2]) < 0.1 else np.vstack([found, (0, 0, 1)])
     return correlate_along_flow(before, after, flow), np.linalg.inv(to_pixels) @ motion @ to_pixels
-
-
-UNLIKE = SCREENING.appearance.min_step_correlation  # ALIAS
-THUMBNAIL_SIDE = SCREENING.appearance.thumbnail_side_px  # ALIAS
-thumbnail = make_thumbnail  # ALIAS
-look_of = measure_appearance  # ALIAS
-faults_of = classify_faults  # ALIAS
-motion_of_features = estimate_feature_motion  # ALIAS
-likeness_along = correlate_along_flow  # ALIAS

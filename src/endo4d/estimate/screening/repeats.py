@@ -15,7 +15,7 @@ from scipy.ndimage import convolve1d, rank_filter
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.screening.options import SCREENING, RepeatOptions
 from endo4d.estimate.screening.padding import estimate_exposure_times
-from endo4d.imaging.sampling import resize, size_within
+from endo4d.imaging.sampling import limit_size, resize
 
 StepFlags = Bool[np.ndarray, " step"]
 """A flag for each step, which is the change from one frame to the next."""
@@ -111,7 +111,7 @@ def _measure_steps(color: UInt8[np.ndarray, "frame row col 3"], options: RepeatO
 
     Both are taken where they are largest, since a tool may move alone.
     """
-    size = size_within(color.shape[1:], options.side_blocks)
+    size = limit_size(color.shape[1:], options.side_blocks)
     small = [resize(cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY).astype(np.float32), *size) for frame in color]
     changes, motions = np.empty((2, len(color) - 1))
     for step, (before, after) in enumerate(pairwise(small)):
@@ -124,6 +124,3 @@ def _measure_steps(color: UInt8[np.ndarray, "frame row col 3"], options: RepeatO
                 options.motion_fraction_in_flicker * cv2.blur(fine * np.minimum(before, after), (4, 4)).max()
             )
     return changes, motions
-
-
-without_repeats = exclude_repeats  # ALIAS

@@ -10,10 +10,10 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, Float, Float32, UInt8
 
-from endo4d.backends.threads import side_by_side
+from endo4d.backends.threads import map_in_parallel
 from endo4d.estimate.screening.aperture import find_status_bars
 from endo4d.estimate.screening.options import SCREENING
-from endo4d.imaging.sampling import resize, sample, size_within
+from endo4d.imaging.sampling import limit_size, resize, sample_bilinear
 
 Ellipse = Float[np.ndarray, " 4"]
 """The centre's x and y, and the radii along x and y, in pixels. The radii differ if pixels are not square."""
@@ -49,7 +49,7 @@ def find_round_view(
     color: UInt8[np.ndarray, "frame row col 3"], times: Float[np.ndarray, " frame"]
 ) -> RoundView | None:
     """Fit the round field of view in each frame, or return None if the view is not round."""
-    shape, size = (color.shape[1], color.shape[2]), size_within(color.shape[1:], SCREENING.round_view.side_px)
+    shape, size = (color.shape[1], color.shape[2]), limit_size(color.shape[1:], SCREENING.round_view.side_px)
     if all(_measure_black_level(frame) > SCREENING.round_view.max_black_levels for frame in color):
         return None
     clear = resize(find_status_bars(color).astype(np.float32), *size) == 0
@@ -60,7 +60,7 @@ def find_round_view(
             brightness
         )
 
-    for index, (brightness, ellipse) in enumerate(side_by_side(fit_frame, color)):
+    for index, (brightness, ellipse) in enumerate(map_in_parallel(fit_frame, color)):
         if brightness is not None and ellipse is not None:
             ellipses[index] = ellipse
             if _measure_black_fraction(brightness, ellipse) > SCREENING.round_view.min_black_fraction and (
@@ -175,12 +175,9 @@ def _make_ring_points(ellipse: Ellipse, outwards: Float[np.ndarray, " step"]) ->
 
 
 def _sample_rays(brightness: Brightness, points: Float[np.ndarray, "ray step 2"]) -> Float32[np.ndarray, "ray step"]:
-    return sample(brightness, points.reshape(-1, 2)).reshape(points.shape[:2])
+    return sample_bilinear(brightness, points.reshape(-1, 2)).reshape(points.shape[:2])
 
 
 def _is_in_box(points: Float[np.ndarray, "*n 2"], first: np.ndarray | int, last: np.ndarray) -> Bool[np.ndarray, "*n"]:
     inside = (points >= first) & (points <= last)
     return inside[..., 0] & inside[..., 1]
-
-
-round_view = find_round_view  # ALIAS

@@ -38,7 +38,7 @@ from endo4d.estimate.screening.looks import (
     make_thumbnail,
     measure_appearance,
 )
-from endo4d.progress import Done
+from endo4d.progress import StageProgress
 
 MASKED, BRIEF, SKIPPED = "fully masked", "too brief or blurred to follow", "left out by --skip"
 OVERRIDABLE_FAULTS = BLOOD, BRIEF, CONTACT, COVERED, DAMAGED, NO_TISSUE, SMOKE
@@ -65,7 +65,9 @@ class Survey:
     """The indices of the recording's frames that `--skip` names, held out or not."""
 
 
-def survey(recording: Recording, done: Done, *, screen: bool, by_masks: bool, is_short: bool = False) -> Survey:
+def survey(
+    recording: Recording, done: StageProgress, *, screen: bool, by_masks: bool, is_short: bool = False
+) -> Survey:
     """Find the fault of each training frame, if any, and the shot changes.
 
     `screen` judges frames by their appearance, and `by_masks` leaves out fully masked frames. A clip that `is_short` is
@@ -181,6 +183,3 @@ def _resolve_keep_and_skip(recording: Recording) -> tuple[FrameFlags, FrameFlags
     if (skipped | is_held_out(frames, options.holdout)).all():
         raise Endo4dError("--skip", "leaves no frame to train on", "skip fewer frames")
     return in_ranges(frames, recording.keep), skipped
-
-
-BY_LOOKS = OVERRIDABLE_FAULTS  # ALIAS

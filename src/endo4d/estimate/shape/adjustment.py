@@ -11,14 +11,14 @@ import numpy as np
 from jaxtyping import Float, Float32, Int
 from scipy.linalg import cho_solve_banded, cholesky_banded
 
-from endo4d.backends.threads import side_by_side
+from endo4d.backends.threads import map_in_parallel
 from endo4d.estimate.shape.links import Link
 from endo4d.estimate.shape.options import SHAPE
 from endo4d.estimate.shape.smoothness import build_smoothness_system
 from endo4d.estimate.shape.structure import FOCAL, SHARED_PRIOR_MEAN, Structure
 from endo4d.estimate.shape.terms import DEPTH, EXPOSURE, RESIDUAL, linearise_link
 from endo4d.estimate.tracks.texture import Plane
-from endo4d.geometry.rotation import adjoint, small_motions
+from endo4d.geometry.rotation import compute_adjoint, twists_to_matrices
 from endo4d.imaging.robust import median
 
 Links = dict[tuple[int, int], Link]
@@ -78,7 +78,7 @@ def bundle_adjust(
 
 def _take_gauss_newton_step(structure: Structure, links: Links, free_parameters: FreeParameters) -> AdjustmentResult:
     count, total = len(structure), _UNKNOWNS_PER_KEYFRAME * len(structure) + len(SHARED_PRIOR_MEAN)
-    parts = list(side_by_side(partial(_eliminate_depth, structure, links), range(count)))
+    parts = list(map_in_parallel(partial(_eliminate_depth, structure, links), range(count)))
     median_log_depth = median(structure.logs[:, ::4, ::4])
     damping = SHAPE.adjustment.pose_damping * np.array([1, 1, 1, *[np.exp(-2 * median_log_depth)] * 3, 1])
     normal = np.diag(np.append(np.tile(damping, count), _SHARED_PRIOR_STD**-2.0))
@@ -105,7 +105,7 @@ def _take_gauss_newton_step(structure: Structure, links: Links, free_parameters:
     moved = replace(
         structure,
         lens=structure.lens.zoomed(float(np.exp(shared[FOCAL]))),
-        views=small_motions(per_keyframe[:, :EXPOSURE]) @ structure.views,
+        views=twists_to_matrices(per_keyframe[:, :EXPOSURE]) @ structure.views,
         logs=log_depths.clip(
             median_log_depth - SHAPE.adjustment.max_log_depth_range,
             median_log_depth + SHAPE.adjustment.max_log_depth_range,
@@ -162,7 +162,7 @@ def _eliminate_depth(structure: Structure, links: Links, keyframe: int) -> _Redu
             -len(SHARED_PRIOR_MEAN) : 0,
         ]
         chain = np.hstack([-np.eye(DEPTH, _UNKNOWNS_PER_KEYFRAME), np.eye(DEPTH)])
-        chain[:EXPOSURE, :EXPOSURE] = -adjoint(motion)
+        chain[:EXPOSURE, :EXPOSURE] = -compute_adjoint(motion)
         flat = terms.rows.reshape(len(terms.rows), -1).astype(np.float64)
         products, by_depth = flat @ flat.T, (terms.rows * terms.rows[DEPTH]).sum(1)
         normal[np.ix_(own, own)] += chain.T @ products[:DEPTH, :DEPTH] @ chain

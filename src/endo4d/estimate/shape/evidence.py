@@ -14,8 +14,8 @@ from endo4d.estimate.shape.keys import Keyframes
 from endo4d.estimate.shape.options import SHAPE
 from endo4d.estimate.shape.reconstruction import measure_unexplained_motion
 from endo4d.estimate.shape.terms import estimate_match_variance
-from endo4d.estimate.tracks.states import GUESSED_DEPTH
-from endo4d.estimate.tracks.texture import blurred
+from endo4d.estimate.tracks.options import TRACKING
+from endo4d.estimate.tracks.texture import gaussian_blur
 from endo4d.imaging.sampling import resize
 
 
@@ -27,7 +27,7 @@ def estimate_deformation_maps(adjusted: AdjustmentResult, keyframes: Keyframes) 
     maps, lens = [], adjusted.structure.lens
     for keyframe in range(len(adjusted.structure)):
         own = [pair for pair in adjusted.links if pair[0] == keyframe]
-        weights = np.stack([blurred(adjusted.links[pair].trust, 2) + 0.01 for pair in own])
+        weights = np.stack([gaussian_blur(adjusted.links[pair].trust, 2) + 0.01 for pair in own])
         excess = [
             adjusted.unexplained[pair] ** 2
             - SHAPE.evidence.rigid_noise_ratio**2 * estimate_match_variance(adjusted.links[pair])
@@ -52,7 +52,7 @@ def assess_parallax(
     grid = scatter.shape[2], scatter.shape[1]
     tissue = np.stack([resize(clip.tissue[index].astype(np.float32), *grid) > 0 for index in keyframes.indices])
     measured_fraction = float(
-        (np.stack([blurred(each, 4) for each in surfaces.precision]) > SHAPE.evidence.min_measured_precision)[
+        (np.stack([gaussian_blur(each, 4) for each in surfaces.precision]) > SHAPE.evidence.min_measured_precision)[
             tissue
         ].mean()
     )
@@ -63,6 +63,6 @@ def assess_parallax(
     )
     error = np.sqrt(
         np.square([*parts, SHAPE.evidence.base_depth_std_fraction]).sum()
-        + ((1 - measured_fraction) * GUESSED_DEPTH) ** 2
+        + ((1 - measured_fraction) * TRACKING.monocular.prior_std_fraction) ** 2
     )
-    return Parallax(round(measured_fraction, 3), round(float(min(error, GUESSED_DEPTH)), 3))
+    return Parallax(round(measured_fraction, 3), round(float(min(error, TRACKING.monocular.prior_std_fraction)), 3))

@@ -12,7 +12,7 @@ from endo4d.estimate.shape.keys import invert_flow
 from endo4d.estimate.shape.links import CELL_PX
 from endo4d.estimate.shape.options import SHAPE
 from endo4d.estimate.shape.structure import RigidMotion, Structure, compute_rigid_flow
-from endo4d.estimate.tracks.texture import Plane, blurred
+from endo4d.estimate.tracks.texture import Plane, gaussian_blur
 from endo4d.imaging.sampling import warp
 
 
@@ -38,7 +38,7 @@ class KeyframeSurfaces:
     def fuse(self) -> tuple["KeyframeSurfaces", Float32[np.ndarray, "key row col"]]:
         """Fuse each keyframe's depth with that of the nearest views, earlier or later. Also return their scatter."""
         structure = self.structure
-        smoothed = replace(self, precision=np.stack([blurred(plane, 1.5) for plane in self.precision]))
+        smoothed = replace(self, precision=np.stack([gaussian_blur(plane, 1.5) for plane in self.precision]))
         nearest = [
             np.argsort(structure.measure_view_distances(keyframe), kind="stable")[: SHAPE.fusion.max_keyframes]
             for keyframe in range(len(structure))

@@ -5,17 +5,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from endo4d.data.clip import DecodedClip
-from endo4d.estimate.flow.protocol import SHARED_SIDE, FlowEstimator
+from endo4d.estimate.flow.options import FLOW
+from endo4d.estimate.flow.protocol import FlowEstimator
 from endo4d.estimate.shape.links import CELL_PX
 from endo4d.estimate.shape.options import SHAPE
 from endo4d.imaging.optical_flow import Flow
 from endo4d.imaging.robust import percentile
-from endo4d.imaging.sampling import fill, resize, size_within, warp
+from endo4d.imaging.sampling import inpaint_smoothly, limit_size, resize, warp
 
 
 def choose_match_size(clip: DecodedClip, side: int) -> tuple[int, int]:
     """Return a width and height for matching, with the longer side about `side` at most, in whole cells."""
-    width, height = size_within(clip.tissue.shape[1:], side)
+    width, height = limit_size(clip.tissue.shape[1:], side)
     return CELL_PX * max(round(width / CELL_PX), 3), CELL_PX * max(round(height / CELL_PX), 3)
 
 
@@ -61,13 +62,13 @@ def measure_max_displacement(clip: DecodedClip, flow: FlowEstimator) -> float:
 def _compute_step_flows(clip: DecodedClip, flow: FlowEstimator) -> list[Flow]:
     """Return the flow from each frame to the next on the coarse nodes, filled in where there is no tissue."""
     flow_size, size = (
-        size_within(clip.tissue.shape[1:], SHARED_SIDE),
+        limit_size(clip.tissue.shape[1:], FLOW.cached_side_px),
         choose_match_size(clip, SHAPE.matching.coarse_side_px),
     )
     grid, steps = (size[0] // CELL_PX, size[1] // CELL_PX), []
     for index in range(1, len(clip)):
         tissue = resize((clip.tissue[index - 1] & clip.tissue[index]).astype(np.float32), *grid) > 0.99
-        step = fill(resize(flow.between(clip, index - 1, index, flow_size), *grid), tissue)
+        step = inpaint_smoothly(resize(flow.between(clip, index - 1, index, flow_size), *grid), tissue)
         steps.append(step * np.divide(size, flow_size, dtype=np.float32))
     return steps
 
@@ -88,6 +89,3 @@ def invert_flow(flow: Flow) -> Flow:
     for _ in range(4):
         back = -warp(flow, back / CELL_PX)
     return back
-
-
-furthest_shift = measure_max_displacement  # ALIAS

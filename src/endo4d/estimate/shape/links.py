@@ -11,9 +11,9 @@ import numpy as np
 from jaxtyping import Bool, Float32
 
 from endo4d.estimate.shape.options import SHAPE
-from endo4d.estimate.tracks.texture import Plane, blurred
+from endo4d.estimate.tracks.texture import Plane, gaussian_blur
 from endo4d.imaging.legends import RgbImage
-from endo4d.imaging.optical_flow import Flow, optical_flow
+from endo4d.imaging.optical_flow import Flow, compute_optical_flow
 from endo4d.imaging.sampling import resize, shrink_mask, warp
 
 CELL_PX = 4
@@ -83,7 +83,7 @@ def match_frames(
     """
     grid, textures = source.grid, _extract_textures(source, _warp_back(target, guess))
     first, second = (cv2.convertScaleAbs(each, None, 127, 128) for each in textures[:2])
-    residual_flow = resize(optical_flow(first, second, "quick"), *grid)
+    residual_flow = resize(compute_optical_flow(first, second, "quick"), *grid)
     flow = residual_flow + warp(guess, residual_flow / CELL_PX)
     warped = _warp_back(target, flow)
     first, second, valid = _extract_textures(source, warped)
@@ -162,8 +162,8 @@ def _high_pass(grey: Plane, valid: Plane) -> Plane:
     """Subtract the local mean of the valid pixels."""
     return (
         grey
-        - blurred(grey * valid, SHAPE.matching.coarse_sigma_px)
-        / (blurred(valid, SHAPE.matching.coarse_sigma_px) + 1e-6)
+        - gaussian_blur(grey * valid, SHAPE.matching.coarse_sigma_px)
+        / (gaussian_blur(valid, SHAPE.matching.coarse_sigma_px) + 1e-6)
     ) * valid
 
 
@@ -180,9 +180,4 @@ def _estimate_local_zoom(flow: Flow) -> Plane:
     half_divergence = np.add(
         *(cv2.Sobel(flow[..., axis], -1, 1 - axis, axis, scale=1 / 16 / CELL_PX) for axis in (0, 1))
     )
-    return (1 + blurred(half_divergence, 2)).clip(0.5, 2)
-
-
-CELL = CELL_PX  # ALIAS
-Look = MatchImage  # ALIAS
-linked = match_frames  # ALIAS
+    return (1 + gaussian_blur(half_divergence, 2)).clip(0.5, 2)

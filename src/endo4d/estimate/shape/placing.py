@@ -11,7 +11,7 @@ from endo4d.estimate.shape.links import MatchImage, match_frames
 from endo4d.estimate.shape.reconstruction import fit_rigid_motion
 from endo4d.estimate.shape.structure import RigidMotion, Structure, compute_rigid_flow
 from endo4d.estimate.shape.terms import EXPOSURE, RESIDUAL, linearise_link
-from endo4d.geometry.rotation import small_motions
+from endo4d.geometry.rotation import twists_to_matrices
 from endo4d.imaging.sampling import resize
 
 
@@ -58,5 +58,5 @@ def localise_frame(
         ]
         rows = np.concatenate(terms, 2)[:, :2].reshape(len(terms[0]), -1)
         jacobian = rows[:EXPOSURE]
-        view = small_motions(np.linalg.solve(jacobian @ jacobian.T + damping, jacobian @ rows[RESIDUAL])) @ view
+        view = twists_to_matrices(np.linalg.solve(jacobian @ jacobian.T + damping, jacobian @ rows[RESIDUAL])) @ view
     return view, weights

@@ -11,9 +11,10 @@ import cv2
 import numpy as np
 from jaxtyping import Float32
 
-from endo4d.backends.threads import side_by_side
+from endo4d.backends.threads import map_in_parallel
 from endo4d.data.clip import DecodedClip
-from endo4d.estimate.poses.rigid_motion import AT_REST, LEAST_POINTS, robust_pose
+from endo4d.estimate.poses.options import POSES
+from endo4d.estimate.poses.rigid_motion import fit_robust_pose
 from endo4d.estimate.shape.adjustment import AdjustmentResult, FreeParameters, Links, bundle_adjust
 from endo4d.estimate.shape.keys import Keyframes, choose_match_size, invert_flow
 from endo4d.estimate.shape.links import CELL_PX, Link, MatchImage, match_frames
@@ -23,7 +24,7 @@ from endo4d.estimate.tracks.texture import Plane
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.optical_flow import Flow
 from endo4d.imaging.robust import median
-from endo4d.imaging.sampling import fill, resize, warp
+from endo4d.imaging.sampling import inpaint_smoothly, resize, warp
 
 
 class Reconstruction:
@@ -82,7 +83,7 @@ class Reconstruction:
     def _prepare_images(self, side: int) -> list[MatchImage]:
         clip, size = self._clip, choose_match_size(self._clip, side)
         return list(
-            side_by_side(
+            map_in_parallel(
                 lambda index: MatchImage.of(clip.color[index], clip.tissue[index], size), self._keyframes.indices
             )
         )
@@ -95,7 +96,9 @@ class Reconstruction:
             known = resize((clip.tissue[index] & (clip.depth[index] > 0)).astype(np.float32), *grid) > 0.99
             log_depth = np.log(resize(clip.depth[index], *grid).clip(1e-9))
             maps.append(
-                fill(log_depth, known) if known.any() else np.full_like(log_depth, np.log(clip.distances[index]))
+                inpaint_smoothly(log_depth, known)
+                if known.any()
+                else np.full_like(log_depth, np.log(clip.distances[index]))
             )
         return np.stack(maps)
 
@@ -118,7 +121,7 @@ class Reconstruction:
             (keyframe, keyframe + 1): self._keyframes.chained_flows[index] for keyframe, index in enumerate(indices[1:])
         }
         guesses |= {(second, first): invert_flow(flow) for (first, second), flow in guesses.items()}
-        found = side_by_side(lambda pair: match_frames(images[pair[0]], images[pair[1]], guesses[pair]), guesses)
+        found = map_in_parallel(lambda pair: match_frames(images[pair[0]], images[pair[1]], guesses[pair]), guesses)
         links, log_depths = dict(zip(guesses, found, strict=True)), structure.logs
         for before, after in pairwise(range(len(indices))):
             link = links[before, after]
@@ -131,10 +134,10 @@ class Reconstruction:
 def fit_rigid_motion(lens: Camera, log_depth: Plane, flow: Flow, confidence: Plane) -> RigidMotion:
     """Fit a rigid motion robustly to the nodes' flow (PnP). Return the identity if too few matches are confident."""
     which = np.flatnonzero(confidence > SHAPE.reconstruction.min_confidence)
-    if len(which := which[:: len(which) // 400 + 1]) < LEAST_POINTS:
+    if len(which := which[:: len(which) // 400 + 1]) < POSES.rigid.min_points:
         return np.eye(4)
     points = (compute_node_rays(lens) * np.exp(log_depth.ravel())).T[which]
-    return robust_pose(lens, points, lens.project(points)[0] + flow.reshape(-1, 2)[which], None, np.eye(4), 8)[0]
+    return fit_robust_pose(lens, points, lens.project(points)[0] + flow.reshape(-1, 2)[which], None, np.eye(4), 8)[0]
 
 
 def measure_unexplained_motion(adjusted: AdjustmentResult) -> tuple[float, float]:
@@ -145,9 +148,11 @@ def measure_unexplained_motion(adjusted: AdjustmentResult) -> tuple[float, float
     """
     side, rows = max(adjusted.structure.lens.width, adjusted.structure.lens.height), []
     for pair, link in adjusted.links.items():
-        if (confident := link.trust > SHAPE.reconstruction.min_confidence).sum() >= LEAST_POINTS:
+        if (confident := link.trust > SHAPE.reconstruction.min_confidence).sum() >= POSES.rigid.min_points:
             moves = np.linalg.norm(link.flow[confident], axis=1)
-            rows.append([median(adjusted.unexplained[pair]), *np.percentile(moves, [AT_REST, 50])])
+            rows.append(
+                [median(adjusted.unexplained[pair]), *np.percentile(moves, [POSES.rigid.stillest_percentile, 50])]
+            )
     if not rows:
         return np.inf, 0
     table = np.array(rows) / side
@@ -161,7 +166,10 @@ def _compute_log_brightness(images: list[MatchImage]) -> Float32[np.ndarray, "ke
     """Return each keyframe's log brightness on the grid, filled in under tools and glare."""
     coarse = [resize(image.planes, *image.grid) for image in images]
     return np.stack(
-        [fill(np.nan_to_num(each[..., 1]), (each[..., 2] > 0.99) & np.isfinite(each[..., 1])) for each in coarse]
+        [
+            inpaint_smoothly(np.nan_to_num(each[..., 1]), (each[..., 2] > 0.99) & np.isfinite(each[..., 1]))
+            for each in coarse
+        ]
     )
 
 
@@ -199,4 +207,4 @@ def _match_keyframes(structure: Structure, images: list[MatchImage], max_gap: in
             return None
         return match_frames(images[pair[0]], images[pair[1]], flow, visible)
 
-    return {pair: found for pair, found in zip(pairs, side_by_side(link, pairs), strict=True) if found}
+    return {pair: found for pair, found in zip(pairs, map_in_parallel(link, pairs), strict=True) if found}

@@ -45,6 +45,3 @@ def build_smoothness_system(
             for other in stencil[first:]:
                 bands[(other[0] - tap[0]) * columns + other[1] - tap[1]][part] += tap[2] * other[2] * weight
     return bands.reshape(len(bands), -1), rhs.ravel()
-
-
-smoothness = build_smoothness_system  # ALIAS

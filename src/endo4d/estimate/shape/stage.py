@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 from jaxtyping import Float32
 
-from endo4d.backends.threads import side_by_side
+from endo4d.backends.threads import map_in_parallel
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.depth.shading import guess_depth_from_shading
 from endo4d.estimate.flow.protocol import FlowEstimator
@@ -24,7 +24,7 @@ from endo4d.estimate.shape.placing import localise_frame
 from endo4d.estimate.shape.reconstruction import Reconstruction
 from endo4d.estimate.shape.structure import FOCAL, RigidMotion
 from endo4d.estimate.tracks.texture import Plane
-from endo4d.progress import Done
+from endo4d.progress import StageProgress
 
 
 class FoundFocal(NamedTuple):
@@ -37,7 +37,7 @@ class FoundFocal(NamedTuple):
 
 
 def reconstruct_from_parallax(
-    clip: DecodedClip, flow: FlowEstimator, done: Done, *, find_focal: bool = False
+    clip: DecodedClip, flow: FlowEstimator, done: StageProgress, *, find_focal: bool = False
 ) -> DecodedClip | None:
     """Return the clip with depth and poses from parallax, or None if its motion is not clearly a camera's.
 
@@ -56,7 +56,7 @@ def reconstruct_from_parallax(
         view, weights = localise_frame(clip, index, keyframes, adjusted.structure, reconstruction.fine_images)
         return view, cv2.resize(np.exp(surfaces.fuse_into_view(view, weights).log_depth), size)
 
-    for index, (view, depth[index]) in enumerate(side_by_side(localise, range(len(clip)))):
+    for index, (view, depth[index]) in enumerate(map_in_parallel(localise, range(len(clip)))):
         views.append(view)
         done(index + 1, len(clip))
     if not clip.has_poses:
@@ -152,9 +152,3 @@ def _adjust_with_free_focal(reconstruction: Reconstruction) -> AdjustmentResult 
 def _extract_focal(found: AdjustmentResult) -> FoundFocal:
     error = max(SHAPE.evidence.focal_std_factor * found.focal_std, SHAPE.evidence.min_focal_std_fraction)
     return FoundFocal(float(np.exp(found.structure.shared[FOCAL])), round(error, 3))
-
-
-with_parallax = reconstruct_from_parallax  # ALIAS
-focal_by_parallax = estimate_focal_by_parallax  # ALIAS
-camera_plainly_moves = has_clear_camera_motion  # ALIAS
-with_focal = apply_focal  # ALIAS

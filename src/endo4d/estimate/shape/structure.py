@@ -13,7 +13,7 @@ from jaxtyping import Bool, Float, Float32
 from endo4d.estimate.poses.bundle import Poses
 from endo4d.estimate.shape.links import CELL_PX
 from endo4d.estimate.shape.options import SHAPE
-from endo4d.estimate.tracks.texture import Plane, blurred
+from endo4d.estimate.tracks.texture import Plane, gaussian_blur
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.optical_flow import Flow
 from endo4d.imaging.sampling import pixel_grid, warp
@@ -85,7 +85,7 @@ class Structure:
 
     def compute_normals(self, keyframe: int) -> Vectors:
         """Return the unit surface normal at each node of a keyframe, in its camera's axes."""
-        log_depth, (x, y, _), lens = blurred(self.logs[keyframe], 1.5), self.rays, self.lens
+        log_depth, (x, y, _), lens = gaussian_blur(self.logs[keyframe], 1.5), self.rays, self.lens
         by_x, by_y = (
             cv2.Sobel(log_depth, -1, dx, 1 - dx, scale=focal / 8 / CELL_PX).ravel()
             for dx, focal in ((1, lens.fx), (0, lens.fy))
@@ -107,7 +107,3 @@ def compute_rigid_flow(lens: Camera, log_depth: Plane, motion: RigidMotion) -> t
     z = np.maximum(local[2], 0.1 * depth)
     flow = (local[:2] / z - rays[:2]).T * np.array([lens.fx, lens.fy], np.float32)
     return np.ascontiguousarray(flow).reshape(*log_depth.shape, 2), z.reshape(log_depth.shape)
-
-
-node_rays = compute_node_rays  # ALIAS
-rigid_flow = compute_rigid_flow  # ALIAS

@@ -13,7 +13,7 @@ from jaxtyping import Float32
 from endo4d.estimate.shape.links import Link
 from endo4d.estimate.shape.options import SHAPE
 from endo4d.estimate.shape.structure import FACING, FALLOFF, FOCAL, VIGNETTE, RigidMotion, Structure, Vectors
-from endo4d.estimate.tracks.texture import Plane, blurred
+from endo4d.estimate.tracks.texture import Plane, gaussian_blur
 from endo4d.imaging.robust import median
 
 PerNode = Float32[np.ndarray, " node"]
@@ -153,11 +153,7 @@ def _average_locally(squares: PerNode, weights: PerNode, shape: tuple[int, ...])
         return np.ones_like(squares)
     typical, fallback = median(squares[known][::3]) + 1e-6, 0.3 * weights.mean()
     total, total_weight = (
-        blurred(each.reshape(shape), SHAPE.noise.local_sigma_nodes).ravel()
+        gaussian_blur(each.reshape(shape), SHAPE.noise.local_sigma_nodes).ravel()
         for each in (np.minimum(squares, 100 * typical) * weights, weights)
     )
     return (total + 2 * typical * fallback) / (total_weight + fallback)
-
-
-MISS = RESIDUAL  # ALIAS
-terms_of = linearise_link  # ALIAS

@@ -17,7 +17,7 @@ from endo4d.estimate.tracks.options import TRACKING
 from endo4d.estimate.tracks.tears import TearEvidence, draw_wound_mask
 from endo4d.estimate.tracks.texture import FrameTexture, Plane, gaussian_blur, squared_length
 from endo4d.imaging.optical_flow import Flow
-from endo4d.imaging.sampling import lands_on
+from endo4d.imaging.sampling import is_on_mask
 
 
 @dataclass(frozen=True, eq=False)
@@ -208,4 +208,4 @@ class KeyframeTracks:
 
 
 def _lands_on_mask(mask: Bool[np.ndarray, "r c"], positions: NodePositions) -> Bool[np.ndarray, "row col"]:
-    return lands_on(mask, positions.reshape(-1, 2)).reshape(positions.shape[:2])
+    return is_on_mask(mask, positions.reshape(-1, 2)).reshape(positions.shape[:2])

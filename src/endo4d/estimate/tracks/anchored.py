@@ -16,7 +16,7 @@ from endo4d.estimate.tracks.options import TRACKING
 from endo4d.estimate.tracks.steps import TissueStep, find_tissue_step
 from endo4d.estimate.tracks.texture import FrameTexture, Plane, gaussian_blur
 from endo4d.imaging.optical_flow import Flow
-from endo4d.imaging.sampling import rescaled, resize, sample, splat
+from endo4d.imaging.sampling import rescale_pixels, resize, sample_bilinear, splat_points
 
 
 @dataclass(frozen=True)
@@ -94,12 +94,12 @@ class AnchoredTracker:
         aligned, evidence = self._choose_due_anchors(), np.dstack([flow_confidence, np.zeros_like(flow_confidence)])
         for anchor in reversed(self.anchors):
             on_grid, shape = (
-                rescaled(anchor.keyframe.positions.reshape(-1, 2), self._size, grid),
+                rescale_pixels(anchor.keyframe.positions.reshape(-1, 2), self._size, grid),
                 anchor.keyframe.positions.shape,
             )
             steps, (node_flow_confidence, confirmed) = (
-                sample(step, on_grid).reshape(shape),
-                cv2.split(sample(evidence, on_grid).reshape(shape)),
+                sample_bilinear(step, on_grid).reshape(shape),
+                cv2.split(sample_bilinear(evidence, on_grid).reshape(shape)),
             )
             smooths = (
                 not self._profile.is_fast
@@ -113,7 +113,7 @@ class AnchoredTracker:
                 corrections = (anchor.keyframe.positions - anchor.predicted).clip(-1, 1)
                 values = np.dstack([corrections, anchor.drift.confirmed]).reshape(-1, 3)
                 total, weight = (
-                    gaussian_blur(each, 1) for each in splat(values, anchor.confidence.ravel(), on_grid, grid)
+                    gaussian_blur(each, 1) for each in splat_points(values, anchor.confidence.ravel(), on_grid, grid)
                 )
                 step = step + total[..., :2] / (weight[..., None] + 0.1)
                 evidence[..., 1] = np.maximum(evidence[..., 1], total[..., 2] / np.maximum(weight, 0.1))
@@ -151,8 +151,10 @@ class AnchoredTracker:
                 & (area_ratio < TRACKING.keyframes.max_area_ratio)
                 & (area_ratio > 1 / TRACKING.keyframes.max_area_ratio)
             )
-            positions = rescaled(anchor.keyframe.positions.reshape(-1, 2), self._size, grid)
-            counts = splat(np.dstack([tracked, healthy]).reshape(-1, 2), np.ones(len(positions)), positions, grid)[0]
+            positions = rescale_pixels(anchor.keyframe.positions.reshape(-1, 2), self._size, grid)
+            counts = splat_points(
+                np.dstack([tracked, healthy]).reshape(-1, 2), np.ones(len(positions)), positions, grid
+            )[0]
             tracked_count += counts[..., 0]
             healthy_count += counts[..., 1]
         if not self.anchors:

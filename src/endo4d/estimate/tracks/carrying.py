@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float32
 from scipy.ndimage import gaussian_filter1d
 
-from endo4d.backends.threads import side_by_side
+from endo4d.backends.threads import map_in_parallel
 from endo4d.estimate.tracks.options import TRACKING
 from endo4d.estimate.tracks.protocol import TissueTracks
 from endo4d.estimate.tracks.surfaces import Surfaces
@@ -16,7 +16,7 @@ from endo4d.estimate.tracks.texture import gaussian_blur
 from endo4d.estimate.tracks.track_graph import TrackGraph
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.optical_flow import Flow
-from endo4d.imaging.sampling import fill, lands_on, sample, size_within, splat
+from endo4d.imaging.sampling import inpaint_smoothly, is_on_mask, limit_size, sample_bilinear, splat_points
 
 
 class Carry(Protocol):
@@ -37,7 +37,7 @@ def make_carrier(surfaces: Surfaces, motions: list[Float32[np.ndarray, "row col 
     def motion_at(points: np.ndarray, frame: int) -> np.ndarray:
         camera = surfaces.cameras[frame].resized(*motions[frame].shape[1::-1])
         pixels, depth = camera.project(points)
-        return sample(motions[frame], pixels) * _view_weight(camera, pixels, depth)[:, None]
+        return sample_bilinear(motions[frame], pixels) * _view_weight(camera, pixels, depth)[:, None]
 
     def carry(points: np.ndarray, frame: int, to: int, which: np.ndarray | None = None) -> np.ndarray:
         if to > frame:
@@ -68,7 +68,7 @@ def make_layered_carrier(
         if chosen[first].any():
             steps[first] = graph.inpaint(steps[first], known, wanted)
 
-    list(side_by_side(fill_step, range(len(steps))))
+    list(map_in_parallel(fill_step, range(len(steps))))
 
     def carry(points: np.ndarray, frame: int, to: int, which: np.ndarray | None = None) -> np.ndarray:
         first = min(frame, to)
@@ -86,12 +86,12 @@ def fill_depth_behind_tools(surfaces: Surfaces, tracks: TissueTracks) -> None:
         surfaces.cameras, surfaces.depth, surfaces.known, surfaces.tissue, tracks.points, strict=True
     ):
         pixels, distance = camera.project(points[ever_seen])
-        behind = lands_on(~known & ~tissue, pixels) & is_near_in_depth(distance, sample(depth, pixels))
+        behind = is_on_mask(~known & ~tissue, pixels) & is_near_in_depth(distance, sample_bilinear(depth, pixels))
         x, y = np.rint(pixels[behind]).astype(int).clip(0, (camera.width - 1, camera.height - 1)).T
         filled = known.copy()
         depth[y, x], filled[y, x] = distance[behind], True
         if len(x):  # the median evens out small differences between the tracks of several keyframes
-            depth[:] = np.where(known, depth, cv2.medianBlur(fill(depth, filled), 5))
+            depth[:] = np.where(known, depth, cv2.medianBlur(inpaint_smoothly(depth, filled), 5))
 
 
 def compute_camera_flow(surfaces: Surfaces, a: int, b: int) -> Flow:
@@ -144,10 +144,10 @@ def project_onto_smooth_surface(
     fog.
     """
     for now, visible, camera in zip(points, seen, cameras, strict=True):
-        camera = camera.resized(*size_within((camera.height, camera.width), TRACKING.monocular.sheet_side_px))
+        camera = camera.resized(*limit_size((camera.height, camera.width), TRACKING.monocular.sheet_side_px))
         pixels, depth = camera.project(now)
         view_weight = _view_weight(camera, pixels, depth)
-        total, weight = splat(
+        total, weight = splat_points(
             np.log(depth.clip(1e-9))[:, None], view_weight * (visible + 0.05), pixels, (camera.width, camera.height)
         )
         total, weight = (
@@ -155,7 +155,9 @@ def project_onto_smooth_surface(
             gaussian_blur(weight, TRACKING.monocular.sheet_sigma_px),
         )
         if (near := view_weight > 0).any() and weight.any():
-            sheet = np.exp(sample(fill(total / (weight + 1e-9), weight > 0.1 * weight.mean()), pixels[near]))
+            sheet = np.exp(
+                sample_bilinear(inpaint_smoothly(total / (weight + 1e-9), weight > 0.1 * weight.mean()), pixels[near])
+            )
             now[near] = camera.unproject(pixels[near], depth[near] + view_weight[near] * (sheet - depth[near]))
 
 
@@ -168,7 +170,3 @@ def _view_weight(camera: Camera, pixels: np.ndarray, depth: np.ndarray) -> Float
 def is_near_in_depth(depth: np.ndarray, surface: np.ndarray) -> Bool[np.ndarray, " n"]:
     """Return whether each depth is close enough to the surface's to lie on it."""
     return (depth < TRACKING.hidden.max_depth_ratio * surface) & (surface < TRACKING.hidden.max_depth_ratio * depth)
-
-
-lay_on_one_sheet = project_onto_smooth_surface  # ALIAS
-uncover = fill_depth_behind_tools  # ALIAS

@@ -24,7 +24,7 @@ from endo4d.estimate.tracks.options import TRACKING
 from endo4d.estimate.tracks.protocol import HiddenFill, TissueTracks
 from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.imaging.plate import fill_as_plate
-from endo4d.imaging.sampling import fill, lands_on, sample, shrink_mask
+from endo4d.imaging.sampling import inpaint_smoothly, is_on_mask, sample_bilinear, shrink_mask
 
 
 def track_chained(clip: DecodedClip, surfaces: Surfaces, context: Context, hidden_fill: HiddenFill) -> TissueTracks:
@@ -85,30 +85,34 @@ def _estimate_scene_flow(
         shrink_mask(surfaces.tissue[first] & surfaces.tissue[second], margin),
         (pixels + flow).reshape(-1, 2),
     )
-    round_trip_error = np.linalg.norm(flow + sample(back, landed).reshape(flow.shape), axis=2)
+    round_trip_error = np.linalg.norm(flow + sample_bilinear(back, landed).reshape(flow.shape), axis=2)
     trusted = (
         clear
-        & lands_on(clear, landed).reshape(clear.shape)
+        & is_on_mask(clear, landed).reshape(clear.shape)
         & (round_trip_error < 0.25 + 0.25 * np.linalg.norm(flow, axis=2))
     )
-    end = surfaces.cameras[second].unproject(landed, sample(surfaces.depth[second], landed)).reshape(*clear.shape, 3)
+    end = (
+        surfaces.cameras[second]
+        .unproject(landed, sample_bilinear(surfaces.depth[second], landed))
+        .reshape(*clear.shape, 3)
+    )
     motion = end - camera.unproject(pixels, surfaces.depth[first])
     trusted &= np.abs(motion @ camera.rotation[:, 2]) < (TRACKING.hidden.max_depth_ratio - 1) * surfaces.depth[first]
-    return (fill_as_plate if hidden_fill == "plate" else fill)(motion.astype(np.float32), trusted)
+    return (fill_as_plate if hidden_fill == "plate" else inpaint_smoothly)(motion.astype(np.float32), trusted)
 
 
 def _snap_to_surface(points: np.ndarray, surfaces: Surfaces, frame: int) -> tuple[np.ndarray, Bool[np.ndarray, " n"]]:
     """Slide the points that the frame sees along their rays to its depth. Return all points, and which are seen."""
     camera = surfaces.cameras[frame]
     pixels, on_it = camera.project(points)[0], _is_near_surface(points, surfaces, frame)
-    surface = sample(surfaces.depth[frame], pixels)
-    seen, measured = (lands_on(where[frame], pixels) & on_it for where in (surfaces.tissue, surfaces.known))
+    surface = sample_bilinear(surfaces.depth[frame], pixels)
+    seen, measured = (is_on_mask(where[frame], pixels) & on_it for where in (surfaces.tissue, surfaces.known))
     return np.where(measured[:, None], camera.unproject(pixels, surface), points), seen
 
 
 def _is_near_surface(points: np.ndarray, surfaces: Surfaces, frame: int) -> Bool[np.ndarray, " n"]:
     pixels, depth = surfaces.cameras[frame].project(points)
-    return is_near_in_depth(depth, sample(surfaces.depth[frame], pixels))
+    return is_near_in_depth(depth, sample_bilinear(surfaces.depth[frame], pixels))
 
 
 def _seed_points(points: np.ndarray, surfaces: Surfaces, frame: int, spacing: int) -> Float32[np.ndarray, "n 3"]:
@@ -116,7 +120,7 @@ def _seed_points(points: np.ndarray, surfaces: Surfaces, frame: int, spacing: in
     camera = surfaces.cameras[frame]
     pixels, seen = camera.project(points)[0], _is_near_surface(points, surfaces, frame)
     taken = np.zeros((camera.height, camera.width), np.uint8)
-    x, y = np.rint(pixels[lands_on(taken == 0, pixels) & seen]).astype(int).T
+    x, y = np.rint(pixels[is_on_mask(taken == 0, pixels) & seen]).astype(int).T
     taken[y.clip(0, camera.height - 1), x.clip(0, camera.width - 1)] = 1  # an exact half may round outwards
     free = cv2.dilate(taken, np.ones((spacing + 1, spacing + 1), np.uint8)) == 0
     grid = np.s_[::spacing, ::spacing]

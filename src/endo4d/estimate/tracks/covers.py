@@ -10,7 +10,7 @@ from jaxtyping import Bool
 from endo4d.estimate.tracks.anchor import FrameTracks
 from endo4d.estimate.tracks.options import TRACKING
 from endo4d.estimate.tracks.texture import gaussian_blur
-from endo4d.imaging.sampling import grow_mask, lands_on, rescaled, size_within, splat
+from endo4d.imaging.sampling import grow_mask, is_on_mask, limit_size, rescale_pixels, splat_points
 
 
 def find_occluders(
@@ -19,7 +19,7 @@ def find_occluders(
     """Return a mask of the `tissue` that was occluded in each frame, or None if nothing kept dragging tracks away."""
     if sum(tracks.redetected.any() for tracks in frames) < TRACKING.occluders.min_dragging_frames:
         return None
-    size, grid = tissue.shape[:0:-1], size_within(tissue.shape[1:], TRACKING.occluders.grid_side_px)
+    size, grid = tissue.shape[:0:-1], limit_size(tissue.shape[1:], TRACKING.occluders.grid_side_px)
     confidence = np.zeros((len(frames), len(frames[-1].pixels)), np.float16)
     for index, tracks in enumerate(frames):
         confidence[index, : len(tracks.trust)] = tracks.trust
@@ -50,11 +50,11 @@ def find_occluders(
         if min(abs(index - other) for other in dragged) <= TRACKING.occluders.window_frames // 2:
             occluded_now = was_occluded[index, : len(tracks.trust)]
             masks[index] = _find_dense_region(
-                rescaled(tracks.undragged[occluded_now], size, grid), grid, len(frames[0].pixels)
+                rescale_pixels(tracks.undragged[occluded_now], size, grid), grid, len(frames[0].pixels)
             )
-            matches_on_occluder[: len(occluded_now)] += lands_on(masks[index], rescaled(tracks.pixels, size, grid)) & (
-                tracks.trust > TRACKING.occluders.matched_confidence
-            )
+            matches_on_occluder[: len(occluded_now)] += is_on_mask(
+                masks[index], rescale_pixels(tracks.pixels, size, grid)
+            ) & (tracks.trust > TRACKING.occluders.matched_confidence)
     # The occluder gets keyframes of its own, whose tracks outline it where the tissue's cannot.
     is_on_occluder = matches_on_occluder > TRACKING.occluders.min_riding_fraction * np.maximum(
         (confidence > TRACKING.occluders.matched_confidence).sum(0), TRACKING.occluders.window_frames / 2
@@ -64,7 +64,7 @@ def find_occluders(
         occluder_pixels = tracks.pixels[
             is_on_occluder[: len(tracks.trust)] & (tracks.trust > TRACKING.occluders.lost_confidence)
         ]
-        mask = mask | _find_dense_region(rescaled(occluder_pixels, size, grid), grid, len(frames[0].pixels))
+        mask = mask | _find_dense_region(rescale_pixels(occluder_pixels, size, grid), grid, len(frames[0].pixels))
         mask = (
             grow_mask(cv2.resize(mask.astype(np.float32), size) > 0.5, TRACKING.occluders.margin_fraction * max(size))
             & tissue[index]
@@ -97,5 +97,5 @@ def _find_dragging(frames: list[FrameTracks], matched: Bool[np.ndarray, "frame t
 
 def _find_dense_region(pixels: np.ndarray, grid: tuple[int, int], count: int) -> Bool[np.ndarray, "row col"]:
     """Return where these tracks lie at least half as densely as `count` tracks would over the whole grid."""
-    density = gaussian_blur(splat(np.ones((len(pixels), 1)), np.ones(len(pixels)), pixels, grid)[1], 1.2)
+    density = gaussian_blur(splat_points(np.ones((len(pixels), 1)), np.ones(len(pixels)), pixels, grid)[1], 1.2)
     return density > 0.5 * count / (grid[0] * grid[1])

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, Float32
 
-from endo4d.backends.cpu.diffusion import ROUNDS, diffused
+from endo4d.backends.cpu.diffusion import DIFFUSION_ITERATIONS, diffuse_on_grid
 from endo4d.estimate.tracks.options import TRACKING
 from endo4d.estimate.tracks.texture import Plane, gaussian_blur, weighted_blur
 
@@ -58,8 +58,10 @@ class Cuts:
         """Blur `values` over about `sigma` samples, by diffusion that does not cross the cuts."""
         if not self.exist:
             return gaussian_blur(values, sigma)
-        strength = np.float32(sigma**2 / (2 * ROUNDS))
-        planes = diffused(np.atleast_3d(values).transpose(2, 0, 1), strength * ~self.across, strength * ~self.down)
+        strength = np.float32(sigma**2 / (2 * DIFFUSION_ITERATIONS))
+        planes = diffuse_on_grid(
+            np.atleast_3d(values).transpose(2, 0, 1), strength * ~self.across, strength * ~self.down
+        )
         return cv2.transpose(cv2.merge(list(planes.mT))) if len(planes) <= 4 else cv2.merge(list(planes))
 
     def weighted_blur(self, values: Grid, weight: Plane, sigma: float) -> Grid:

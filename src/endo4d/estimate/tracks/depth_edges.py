@@ -13,7 +13,7 @@ from jaxtyping import Bool, Float, Float32
 from endo4d.estimate.tracks.cuts import Cuts, keep_long_cuts
 from endo4d.estimate.tracks.options import TRACKING
 from endo4d.estimate.tracks.texture import Plane
-from endo4d.imaging.sampling import fill, grow_mask, nearest, sample
+from endo4d.imaging.sampling import grow_mask, inpaint_smoothly, sample_bilinear, sample_nearest
 
 
 def estimate_min_step(depth: Float32[np.ndarray, "frame row col"], known: Bool[np.ndarray, "frame row col"]) -> float:
@@ -83,12 +83,12 @@ class Relief:
             return self.logs
         side = round(TRACKING.edges.max_layer_width_fraction * max(self.depth.shape)) | 1
         in_front = cv2.morphologyEx(self.logs, cv2.MORPH_BLACKHAT, np.ones((side, side), np.uint8)) > self.step
-        return np.maximum(fill(self.logs, ~grow_mask(in_front, 2)), self.logs)
+        return np.maximum(inpaint_smoothly(self.logs, ~grow_mask(in_front, 2)), self.logs)
 
     def depth_at(self, pixels: Float[np.ndarray, "n 2"]) -> Float32[np.ndarray, " n"]:
         """Sample the depth at grid pixels: bilinearly, but by nearest neighbour at edges, so never between layers."""
-        bilinear = sample(self.depth, pixels)
-        return np.where(nearest(self.edges, pixels), nearest(self.depth, pixels), bilinear)
+        bilinear = sample_bilinear(self.depth, pixels)
+        return np.where(sample_nearest(self.edges, pixels), sample_nearest(self.depth, pixels), bilinear)
 
     def joins(self, depth: Float[np.ndarray, " n"], other: Float[np.ndarray, " n"]) -> Bool[np.ndarray, " n"]:
         """Return whether the two depths differ by less than an edge's step."""
@@ -98,12 +98,8 @@ class Relief:
         self, pixels: Float[np.ndarray, "n 2"], other: Float[np.ndarray, " n"], depth: Float[np.ndarray, " n"]
     ) -> Bool[np.ndarray, " n"]:
         """Return whether a neighbour of these pixels at the `other` depth is on another layer, not a steep slope."""
-        return ~self.joins(other, depth) & nearest(grow_mask(self.edges, 1), pixels)
+        return ~self.joins(other, depth) & sample_nearest(grow_mask(self.edges, 1), pixels)
 
     def hides(self, pixels: Float[np.ndarray, "n 2"], depth: Float[np.ndarray, " n"]) -> Bool[np.ndarray, " n"]:
         """Return whether points at these grid pixels and depths lie more than a step behind the measured surface."""
-        return (depth * np.exp(-self.step) > nearest(self.depth, pixels)) & nearest(self.known, pixels)
-
-
-least_step = estimate_min_step  # ALIAS
-sharpened = sharpen_depth_edges  # ALIAS
+        return (depth * np.exp(-self.step) > sample_nearest(self.depth, pixels)) & sample_nearest(self.known, pixels)

@@ -68,6 +68,3 @@ class Drift:
         self._unconfirmed *= kept[..., None]
         self._max_unconfirmed *= kept
         self._unverified_std *= 1 - confidence
-
-
-DRIFT = TRACKING.drift  # ALIAS

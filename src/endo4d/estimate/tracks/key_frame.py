@@ -11,12 +11,12 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, Float32
 
-from endo4d.backends.cpu.matching import likeness_means, step_means
+from endo4d.backends.cpu.matching import compute_correlation_means, compute_lucas_kanade_means
 from endo4d.estimate.tracks.cuts import Cuts
 from endo4d.estimate.tracks.options import TRACKING
 from endo4d.estimate.tracks.texture import FrameTexture, Plane, gaussian_blur, squared_length, to_uint8, weighted_blur
-from endo4d.imaging.optical_flow import Flow, optical_flow
-from endo4d.imaging.sampling import pixel_grid, resize, sample, size_within
+from endo4d.imaging.optical_flow import Flow, compute_optical_flow
+from endo4d.imaging.sampling import limit_size, pixel_grid, resize, sample_bilinear
 
 NodePositions = Float32[np.ndarray, "row col 2"]
 """Each node's (x, y), in a frame's pixels."""
@@ -118,7 +118,7 @@ class KeyframeTemplate:
         correlation, overlap = self._correlate(pattern, clear)
         precision = self._refine(pattern, clear, correlation_to_confidence(correlation))
         undisturbed_weight = self._upsample_mask(
-            sample(texture.undisturbed, self.positions.reshape(-1, 2)).reshape(covered.shape) > 0.9
+            sample_bilinear(texture.undisturbed, self.positions.reshape(-1, 2)).reshape(covered.shape) > 0.9
         )
         undisturbed = undisturbed_weight * clear > 0.9
         if self._covered is not None:
@@ -159,7 +159,7 @@ class KeyframeTemplate:
 
     def _correlate(self, pattern: Plane, clear: Plane) -> tuple[Plane, Plane]:
         """Return, at each node, a warped pattern's local correlation with the keyframe and their valid overlap."""
-        means = likeness_means(self._pattern, pattern, clear * self._clear, self.cell)
+        means = compute_correlation_means(self._pattern, pattern, clear * self._clear, self.cell)
         product, first, second, overlap = cv2.split(
             gaussian_blur(means, TRACKING.matching.correlation_sigma_px / self.cell)
         )
@@ -167,7 +167,7 @@ class KeyframeTemplate:
 
     def _search(self, texture: FrameTexture, pattern: Plane, correlation: Plane) -> None:
         """Find tissue that is several pixels from its prediction, as after a tool passes, by coarse-to-fine flow."""
-        residual_flow = resize(optical_flow(to_uint8(self._pattern), to_uint8(pattern), "rough"), *self._cells)
+        residual_flow = resize(compute_optical_flow(to_uint8(self._pattern), to_uint8(pattern), "rough"), *self._cells)
         new_correlation = self._correlate(
             *self._warp_to_keyframe(texture, self.positions + self._to_frame_offset(residual_flow))
         )[0]
@@ -238,7 +238,9 @@ class KeyframeTemplate:
         self, start: NodePositions, texture: FrameTexture, correlation: Plane, overlap: Plane
     ) -> tuple[Plane, Plane]:
         """Search from `start`, move the nodes that match better there, and return the new correlation and overlap."""
-        flow = optical_flow(to_uint8(self._pattern), to_uint8(self._warp_to_keyframe(texture, start)[0]), "rough")
+        flow = compute_optical_flow(
+            to_uint8(self._pattern), to_uint8(self._warp_to_keyframe(texture, start)[0]), "rough"
+        )
         residual_flow = resize(flow, *self._cells)
         new_correlation, new_overlap = self._correlate(*self._warp_to_keyframe(texture, start + residual_flow))
         positions = start + weighted_blur(
@@ -266,7 +268,7 @@ class KeyframeTemplate:
 
         Where the local pattern says little, that of a wider window decides.
         """
-        means = step_means(self._pattern, pattern, cv2.erode(clear * self._clear, None), self.cell)  # type: ignore[call-overload]
+        means = compute_lucas_kanade_means(self._pattern, pattern, cv2.erode(clear * self._clear, None), self.cell)  # type: ignore[call-overload]
         squared_residuals, usable = cv2.split(
             gaussian_blur(means[..., 5:].copy(), TRACKING.matching.correlation_sigma_px / self.cell)
         )
@@ -318,7 +320,7 @@ def correlation_to_confidence(correlation: Plane) -> Plane:
 
 def _broad_median(offset: Flow) -> Flow:
     """Return the median motion within about a sixth of the image."""
-    small = cv2.medianBlur(resize(offset, *size_within(offset.shape, 16)), 5)
+    small = cv2.medianBlur(resize(offset, *limit_size(offset.shape, 16)), 5)
     return cv2.resize(cv2.medianBlur(small, 5), offset.shape[1::-1], interpolation=cv2.INTER_CUBIC)
 
 

@@ -13,7 +13,7 @@ from endo4d.estimate.tracks.options import TRACKING
 from endo4d.estimate.tracks.texture import Plane
 from endo4d.imaging.optical_flow import Flow
 from endo4d.imaging.robust import median
-from endo4d.imaging.sampling import disc, grow_mask, nearest, rescaled
+from endo4d.imaging.sampling import grow_mask, make_disc, rescale_pixels, sample_nearest
 
 
 class Layering:
@@ -38,9 +38,9 @@ class Layering:
         """Update the nodes' depths, and which are covered, from a new frame's depth at their `positions`."""
         if relief is None or not np.isfinite(relief.step):
             return
-        on_grid = rescaled(positions.reshape(-1, 2), self._size, relief.depth.shape[::-1])
+        on_grid = rescale_pixels(positions.reshape(-1, 2), self._size, relief.depth.shape[::-1])
         self._visible_log_depth, known, self.at_edge = (
-            nearest(each, on_grid).reshape(self.covered.shape)
+            sample_nearest(each, on_grid).reshape(self.covered.shape)
             for each in (relief.logs, relief.known, grow_mask(relief.edges, TRACKING.layers.edge_radius_samples))
         )
         self._min_step = relief.step
@@ -92,6 +92,6 @@ class Layering:
         if self._node_log_depth is None or not self._layer_cuts.exist:
             return np.zeros(self.covered.shape, bool)
         broad = cv2.morphologyEx(
-            self._node_log_depth, cv2.MORPH_OPEN, disc(TRACKING.layers.tear_radius_px / self._cell)
+            self._node_log_depth, cv2.MORPH_OPEN, make_disc(TRACKING.layers.tear_radius_px / self._cell)
         )
         return grow_mask(Cuts.at_steps(broad, self._min_step).beside(), 3 * TRACKING.layers.tear_radius_px / self._cell)

@@ -27,8 +27,8 @@ from endo4d.estimate.tracks.texture import gaussian_blur
 from endo4d.estimate.tracks.track_depths import estimate_track_depths, halve_size
 from endo4d.estimate.tracks.track_graph import TrackGraph
 from endo4d.imaging.plate import fill_as_plate
-from endo4d.imaging.sampling import fill, rescaled, resize, shrink_mask, splat
-from endo4d.progress import quietly
+from endo4d.imaging.sampling import inpaint_smoothly, rescale_pixels, resize, shrink_mask, splat_points
+from endo4d.progress import ignore_stage_progress
 
 _LASTING = TRACKING.hidden.min_break_fraction  # a module-level name, so that tests can patch it
 
@@ -37,9 +37,9 @@ def track_anchored(clip: DecodedClip, surfaces: Surfaces, context: Context, hidd
     """Track the clip against keyframes, which does not drift, and lift the tracks to 3D. This is a `Tracker`."""
     if clip.tracks is not None:  # the caller's own tracks replace the anchored ones
         return track_chained(clip, surfaces, context, hidden_fill)
-    tracks = track_clip(clip, context, quietly)
+    tracks = track_clip(clip, context, ignore_stage_progress)
     size, grid = (clip.lens.width, clip.lens.height), (surfaces.cameras[0].width, surfaces.cameras[0].height)
-    on_grid = rescaled(tracks.pixels, size, grid)
+    on_grid = rescale_pixels(tracks.pixels, size, grid)
     depth, depth_noise = estimate_track_depths(
         clip, surfaces, on_grid, tracks.confidence * ~tracks.at_edge, tracks.seen, tracks.covered
     )
@@ -100,12 +100,13 @@ def _splat_scene_flow(
     grid = surfaces.cameras[0].width, surfaces.cameras[0].height
     clear = shrink_mask(surfaces.tissue[first] & surfaces.tissue[first + 1], TRACKING.hidden.tool_margin_samples)
     weights = (tracks.seen[first] & tracks.seen[first + 1]) * (tracks.confidence[first] + 0.1)
-    at = rescaled(pixels[first], grid, halve_size(grid))
+    at = rescale_pixels(pixels[first], grid, halve_size(grid))
     total, weight = (
-        gaussian_blur(each, 0.7) for each in splat(points[first + 1] - points[first], weights, at, halve_size(grid))
+        gaussian_blur(each, 0.7)
+        for each in splat_points(points[first + 1] - points[first], weights, at, halve_size(grid))
     )
     known = (weight > 0.03) & (resize(clear.astype(np.float32), *halve_size(grid)) > 0.5)
-    return (fill_as_plate if hidden_fill == "plate" else fill)(total / (weight[..., None] + 1e-9), known)
+    return (fill_as_plate if hidden_fill == "plate" else inpaint_smoothly)(total / (weight[..., None] + 1e-9), known)
 
 
 def _estimate_inpainting_std(

@@ -59,8 +59,3 @@ def perturb_by_focal_error(
     across, along = focal_std
     stretch = 1 + np.array([across, across, along])
     return ((points - camera.position) @ camera.rotation * stretch) @ camera.rotation.T + camera.position
-
-
-Paths = PointPaths  # ALIAS
-Spread = PathUncertainty  # ALIAS
-with_other_focal = perturb_by_focal_error  # ALIAS

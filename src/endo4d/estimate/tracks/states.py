@@ -18,8 +18,3 @@ STDS_PER_INTERVAL = 1.645
 def max_error_px(side: int) -> float:
     """Return the 90% interval beyond which a track is lost, in pixels of an image with this longer side."""
     return max(TRACKING.max_error_fraction * side, 2)
-
-
-GUESSED_DEPTH = TRACKING.monocular.prior_std_fraction  # ALIAS
-INTERVAL = STDS_PER_INTERVAL  # ALIAS
-most_error = max_error_px  # ALIAS

@@ -8,7 +8,7 @@ import numpy as np
 from endo4d.estimate.tracks.key_frame import correlation_to_confidence
 from endo4d.estimate.tracks.options import TRACKING
 from endo4d.estimate.tracks.texture import FrameTexture, Plane, gaussian_blur, weighted_blur
-from endo4d.imaging.optical_flow import Flow, optical_flow
+from endo4d.imaging.optical_flow import Flow, compute_optical_flow
 from endo4d.imaging.sampling import resize, warp
 
 
@@ -34,7 +34,7 @@ def find_tissue_step(flow: Flow, before: FrameTexture, after: FrameTexture, trus
     )
     if not trusts_flow and ((1 - confidence) * clear).sum() > TRACKING.matching.max_flow_failure_fraction * clear.sum():
         to_pixels = np.divide(before.tissue.shape, before.broad.shape).astype(np.float32)[::-1]
-        broad = resize(optical_flow(before.broad, after.broad, "broad"), *size) * to_pixels
+        broad = resize(compute_optical_flow(before.broad, after.broad, "broad"), *size) * to_pixels
         flow = broad + confidence[..., None] * (flow - broad)
     return TissueStep(weighted_blur(flow, clear**2, 1) if clear.any() else flow, confidence)
 

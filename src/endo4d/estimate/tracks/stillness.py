@@ -11,7 +11,7 @@ from endo4d.data.clip import DecodedClip
 from endo4d.estimate.tracks.neighbours import Neighbours
 from endo4d.estimate.tracks.options import TRACKING
 from endo4d.estimate.tracks.paths import PerTrack
-from endo4d.imaging.sampling import rescaled, sample
+from endo4d.imaging.sampling import rescale_pixels, sample_bilinear
 
 
 def limit_deformation(
@@ -32,7 +32,9 @@ def limit_deformation(
         rays /= np.linalg.norm(rays, axis=1, keepdims=True) + 1e-20
         now -= rest
         now -= rays * np.einsum("ti,ti->t", now, rays)[:, None]  # one eye sees no motion along its ray
-        measured = sample(clip.deformation[index], rescaled(pixels, size, grid)) * max(size) * depth / camera.fx
+        measured = (
+            sample_bilinear(clip.deformation[index], rescale_pixels(pixels, size, grid)) * max(size) * depth / camera.fx
+        )
         squares += weights[index, :, None] * np.column_stack([(now * now).sum(1), measured**2])
     moved, measured = Neighbours(rest).blurred(np.sqrt(squares), TRACKING.monocular.deformation_iterations).T
     kept_fraction = np.minimum(TRACKING.monocular.max_deformation_ratio * measured / (moved + 1e-20), 1)

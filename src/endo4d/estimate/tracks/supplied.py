@@ -8,11 +8,11 @@ from jaxtyping import Float32
 
 from endo4d.data.clip import DecodedClip, is_held_out
 from endo4d.data.pixel_table import read_pixel_table
-from endo4d.data.table import points_at_most
+from endo4d.data.table import make_point_limit_check
 from endo4d.errors import Endo4dError
 from endo4d.estimate.context import Context
 from endo4d.estimate.supplied import make_frame, to_checked_array
-from endo4d.imaging.sampling import lands_on
+from endo4d.imaging.sampling import is_on_mask
 
 _MAX_TRACKS, _MAX_VALUES = 300_000, 100_000_000
 _COLUMN_SYNONYMS = dict.fromkeys(["name", "id", "track", "point_id", "point id"], "point")
@@ -47,7 +47,7 @@ def _attach_tracks(
     clip: DecodedClip, tracks: Float32[np.ndarray, "frame track 2"], keyword: str, about: str
 ) -> DecodedClip:
     """Store the tracks in the clip, without the points that lie on a tool or outside the image."""
-    on_tissue = np.stack([lands_on(tissue, pixels) for tissue, pixels in zip(clip.tissue, tracks, strict=True)])
+    on_tissue = np.stack([is_on_mask(tissue, pixels) for tissue, pixels in zip(clip.tissue, tracks, strict=True)])
     has_shared_track = (on_tissue[1:] & on_tissue[:-1]).any(1)
     if len(has_shared_track) and not has_shared_track.any() and not clip.is_part:
         cause = "has no point on tissue in two neighbouring training frames"
@@ -60,7 +60,7 @@ def _attach_tracks(
 
 def _read_track_table(path: Path, frames: int) -> Float32[np.ndarray, "frame track 2"]:
     """Read the first `frames` frames of a table such as `endo4d track` writes. Unseen points are NaN."""
-    limit = points_at_most(min(_MAX_TRACKS, _MAX_VALUES // frames))
+    limit = make_point_limit_check(min(_MAX_TRACKS, _MAX_VALUES // frames))
     rows = read_pixel_table(path, ["point", "frame", "x", "y"], ["visible", "state"], _COLUMN_SYNONYMS, limit)
     names = {name: index for index, name in enumerate(dict.fromkeys(row.text("point") for row in rows))}
     tracks, listed = np.full((frames, len(names), 2), np.nan, np.float32), set()
@@ -73,6 +73,3 @@ def _read_track_table(path: Path, frames: int) -> Float32[np.ndarray, "frame tra
         if 0 <= at[0] < frames and not is_blank and row.flag("visible") and row.text("state").lower() in ("", "seen"):
             tracks[at] = row.number("x"), row.number("y")
     return tracks
-
-
-_read = _read_track_table  # ALIAS

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 import numpy as np
 from jaxtyping import Bool, Float32
 
-from endo4d.backends.threads import side_by_side
+from endo4d.backends.threads import map_in_parallel
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.tracks.depth_edges import Relief, estimate_min_step, sharpen_depth_edges
 from endo4d.estimate.tracks.noise import denoise_depth, reject_depth_outliers
 from endo4d.estimate.tracks.options import TRACKING
 from endo4d.geometry.camera import Camera
-from endo4d.imaging.sampling import fill, resize, shrink_mask
+from endo4d.imaging.sampling import inpaint_smoothly, resize, shrink_mask
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,12 +48,12 @@ class Surfaces:
                 usable, noise = reject_depth_outliers(depth, usable)
             usable_fraction = resize(usable.astype(np.float32), *size)
             known = usable_fraction > min(0.5, usable_fraction.max() / 2)
-            coarse = fill(resize(depth * usable, *size) / np.maximum(usable_fraction, 1e-6), known)
+            coarse = inpaint_smoothly(resize(depth * usable, *size) / np.maximum(usable_fraction, 1e-6), known)
             if clip.confidence is not None and not clip.depth_is_prior:
                 coarse, known = _remove_tool_depth(coarse, known, clear)
             return denoise_depth(coarse, noise / pixels_per_sample, clip.lens.fx / pixels_per_sample), known, clear
 
-        depths, knowns, tissues = map(list, zip(*side_by_side(coarsen, range(len(clip))), strict=True))
+        depths, knowns, tissues = map(list, zip(*map_in_parallel(coarsen, range(len(clip))), strict=True))
         known = np.stack(knowns)
         with_depth = np.flatnonzero(known.any((1, 2)))
         for index in np.setdiff1d(range(len(clip)), with_depth):
@@ -84,5 +84,5 @@ def _remove_tool_depth(
     """Inpaint depth that stereo matching has spread from a tool onto the tissue. Return it with the new `known`."""
     if not (reliable := known & shrink_mask(tissue, TRACKING.surfaces.tool_margin_samples)).any():
         return depth, known
-    known = known & (depth >= TRACKING.surfaces.min_depth_ratio * fill(depth, reliable))
-    return fill(depth, known), known
+    known = known & (depth >= TRACKING.surfaces.min_depth_ratio * inpaint_smoothly(depth, reliable))
+    return inpaint_smoothly(depth, known), known

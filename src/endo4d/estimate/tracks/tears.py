@@ -112,6 +112,3 @@ def _find_correlation_dips(correlation: Plane, side_offset: int) -> Bool[np.ndar
     padded = np.pad(correlation, [(side_offset, side_offset), (0, 0)], constant_values=np.nan)
     sides = np.minimum(padded[: -2 * side_offset], padded[2 * side_offset :])
     return (sides > TRACKING.tears.min_side_correlation) & ~(correlation >= sides - TRACKING.tears.min_correlation_dip)
-
-
-TearSigns = TearEvidence  # ALIAS

@@ -110,7 +110,3 @@ def weighted_blur(
     weighted = np.dstack([values * weight[..., None], weight])
     near, wide = blur(weighted, sigma), blur(weighted, 6 * sigma)
     return (near[..., :-1] + 0.02 * wide[..., :-1] / (wide[..., -1:] + 1e-3)) / (near[..., -1:] + 0.02)
-
-
-blurred = gaussian_blur  # ALIAS
-spread = weighted_blur  # ALIAS

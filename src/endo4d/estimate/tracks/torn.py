@@ -5,7 +5,7 @@ from dataclasses import fields
 
 import numpy as np
 
-from endo4d.backends.threads import ahead
+from endo4d.backends.threads import prefetch_items
 from endo4d.estimate.tracks.anchor import FrameTracks
 from endo4d.estimate.tracks.anchored import AnchoredTracker
 from endo4d.estimate.tracks.depth_edges import Relief
@@ -29,7 +29,7 @@ def retrack_torn_keyframes(
         tears, track_range = anchor.tear_evidence.tears(), slice(end - anchor.is_track.sum(), end)
         while tears.exist:
             retracker = tracker.make_torn_tracker(anchor, tears)
-            redone, torn = [retracker.advance(*frame) for frame in ahead(replay(birth))], retracker.anchors[0]
+            redone, torn = [retracker.advance(*frame) for frame in prefetch_items(replay(birth))], retracker.anchors[0]
             if (unhelpful := torn.tear_evidence.find_unhelpful_cuts(anchor.tear_evidence, torn.layering.at_tear)).any():
                 tears = tears.touching(~unhelpful)
                 continue

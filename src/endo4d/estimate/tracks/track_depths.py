@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 from jaxtyping import Bool, Float, Float32
 
-from endo4d.backends.threads import side_by_side
+from endo4d.backends.threads import map_in_parallel
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.tracks.depth_edges import Relief
 from endo4d.estimate.tracks.neighbours import Neighbours
@@ -17,8 +17,8 @@ from endo4d.estimate.tracks.options import TRACKING
 from endo4d.estimate.tracks.paths import PerTrack
 from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.estimate.tracks.texture import weighted_blur
-from endo4d.imaging.bridging import bridge
-from endo4d.imaging.sampling import nearest, rescaled, resize, sample, shrink_mask, splat
+from endo4d.imaging.bridging import interpolate_gaps
+from endo4d.imaging.sampling import rescale_pixels, resize, sample_bilinear, sample_nearest, shrink_mask, splat_points
 
 _RESTING = TRACKING.depth.rest_sigmas_samples  # a module-level name, so that tests can patch it
 
@@ -46,7 +46,9 @@ def estimate_track_depths(
             reliability *= (resize(clip.confidence[index], *grid) / np.float32(255)) ** 2
         depth[index] = reliefs[index].depth_at(pixels[index])
         reliability *= ~reliefs[index].edges
-        weight[index] = (sample(reliability, pixels[index]) ** 2 * (confidence[index] + 1) / 2 + 1e-4) * seen[index]
+        weight[index] = (sample_bilinear(reliability, pixels[index]) ** 2 * (confidence[index] + 1) / 2 + 1e-4) * seen[
+            index
+        ]
         frame_weight = (weight[index] + 1e-7 * (pixels[index, :, 0] > -grid[0]) + 1e-20)[:, None]
         total += camera.unproject(pixels[index], depth[index]) * frame_weight
         sums += frame_weight
@@ -61,7 +63,7 @@ def estimate_track_depths(
     # Unbias the rest positions: a track that a tool hides while the tissue is pressed would rest too near.
     axes = np.array([camera.rotation[:, 2] for camera in surfaces.cameras])
     for sigma in _RESTING:
-        biases = np.stack(list(side_by_side(partial(measure_bias, sigma), range(len(clip)))))
+        biases = np.stack(list(map_in_parallel(partial(measure_bias, sigma), range(len(clip)))))
         rest_points += biases.T @ axes / (weight.sum(0)[:, None] + 1e-6)
 
     def measure_change(index: int) -> None:
@@ -85,10 +87,12 @@ def estimate_track_depths(
         local_variance = local_mean(residual**2, weights, TRACKING.depth.noise_sigma_samples) + (scale / 4) ** 2
         noise[index] = np.sqrt(local_variance / local_mean(robust_weights, seen[index], 1).clip(0.02, 1))
 
-    list(side_by_side(measure_change, range(len(clip))))
+    list(map_in_parallel(measure_change, range(len(clip))))
     # Interpolate in time where neighbours cannot help: under another layer, out of view, or in a frame without depth.
     has_depth = surfaces.known.reshape(len(clip), -1).any(axis=1, keepdims=True)
-    bridge(change[..., None], seen & has_depth, covered | ~has_depth | ~surfaces.cameras[0].contains(pixels, depth))
+    interpolate_gaps(
+        change[..., None], seen & has_depth, covered | ~has_depth | ~surfaces.cameras[0].contains(pixels, depth)
+    )
     if clip.confidence is not None:
         noise *= TRACKING.depth.stereo_noise_factor
     neighbours = Neighbours(rest_points)
@@ -139,8 +143,10 @@ def _local_mean(
     """Return, for each track, the weighted mean of nearby tracks on its layer. `sigma` is on the half-size grid."""
     grid = relief.depth.shape[1], relief.depth.shape[0]
     if relief.cuts.exist:
-        total, weight = splat(values[:, None], 4 * weights, pixels, grid)
-        return nearest(relief.cuts.weighted_blur(total / (weight[..., None] + 1e-9), weight, 2 * sigma)[..., 0], pixels)
-    pixels = rescaled(pixels, grid, halve_size(grid))
-    total, weight = splat(values[:, None], weights, pixels, halve_size(grid))
-    return sample(weighted_blur(total / (weight[..., None] + 1e-9), weight, sigma)[..., 0], pixels)
+        total, weight = splat_points(values[:, None], 4 * weights, pixels, grid)
+        return sample_nearest(
+            relief.cuts.weighted_blur(total / (weight[..., None] + 1e-9), weight, 2 * sigma)[..., 0], pixels
+        )
+    pixels = rescale_pixels(pixels, grid, halve_size(grid))
+    total, weight = splat_points(values[:, None], weights, pixels, halve_size(grid))
+    return sample_bilinear(weighted_blur(total / (weight[..., None] + 1e-9), weight, sigma)[..., 0], pixels)

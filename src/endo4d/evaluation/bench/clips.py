@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from endo4d.data.layouts import find_reader, plain, stir
-from endo4d.data.numbering import child
+from endo4d.data.numbering import find_child
 from endo4d.errors import Endo4dError
 from endo4d.evaluation.options import EVALUATION
 
@@ -53,7 +53,7 @@ def _walk(folder: Path, out: Path, depth: int) -> Iterator[Path]:
         yield from (folder / each.relative_to(folder.resolve()) for each in sequences)
         return
     read, videos = find_reader(folder), plain.find_videos(folder)
-    has_truth, has_eyes = child(folder, "truth_*"), child(folder, "left*") and child(folder, "right*")
+    has_truth, has_eyes = find_child(folder, "truth_*"), find_child(folder, "left*") and find_child(folder, "right*")
     children = [path for path in sorted(folder.glob("[!.]*/")) if path.resolve() != out] if depth else []
     inner = (
         []
@@ -73,14 +73,16 @@ def _walk_subfolder(folder: Path, out: Path, depth: int) -> Iterator[Path]:
 
 def _attach_truth(name: str, path: Path) -> BenchClip:
     """Return the clip at `path`, with the ground truth that lies in its folder."""
-    labels = child(child(path, "annotation"), "labels.json")
-    segmentation = child(path, "segmentation") if child(child(path, "segmentation"), "icgstartseg.png") else None
+    labels = find_child(find_child(path, "annotation"), "labels.json")
+    segmentation = (
+        find_child(path, "segmentation") if find_child(find_child(path, "segmentation"), "icgstartseg.png") else None
+    )
     # VL-SurgPT has STIR's folders, but only the left eye.
-    source = plain.find_single_video(frames) if labels and (frames := child(path, "frames")) else path
-    tracks = child(path, "truth_tracks.csv") or labels or segmentation
+    source = plain.find_single_video(frames) if labels and (frames := find_child(path, "frames")) else path
+    tracks = find_child(path, "truth_tracks.csv") or labels or segmentation
     return BenchClip(
         name,
         source,
         tracks,
-        *(child(path, each) for each in ("truth_masks", "truth_depth", "truth_pose.txt", "truth_tool_width.txt")),
+        *(find_child(path, each) for each in ("truth_masks", "truth_depth", "truth_pose.txt", "truth_tool_width.txt")),
     )

@@ -7,8 +7,8 @@ import numpy as np
 from jaxtyping import Float, Int
 from pydantic import FiniteFloat, NonNegativeInt, TypeAdapter, ValidationError
 
-from endo4d.data.numbering import child
-from endo4d.data.pixels import read_white
+from endo4d.data.numbering import find_child
+from endo4d.data.pixels import read_binary_mask
 from endo4d.data.text import parse_json, read_text
 from endo4d.errors import Endo4dError
 from endo4d.evaluation.truth_tracks import TrueTracks
@@ -55,7 +55,10 @@ def _read_stir(folder: Path, frames: _Frames, last: int) -> TrueTracks:
     """Read the spots of dye that are outlined in the first frame and the last. Their correspondence is not known."""
     if frames[0] != 0 or frames[-1] != last:
         raise Endo4dError(folder, "labels the first frame and the last, which --frames leaves out", "drop the flag")
-    starts, end = _find_spots(folder / (child(folder, "icgstartseg.png") or "")), child(folder, "icgendseg.png")
+    starts, end = (
+        _find_spots(folder / (find_child(folder, "icgstartseg.png") or "")),
+        find_child(folder, "icgendseg.png"),
+    )
     values, listed = np.full((len(frames), len(starts), 5), np.nan), np.zeros((len(frames), len(starts)), bool)
     values[0, :, :2], listed[0] = starts, True
     names = list(map(str, range(len(starts))))
@@ -66,6 +69,6 @@ def _read_stir(folder: Path, frames: _Frames, last: int) -> TrueTracks:
 
 def _find_spots(path: Path) -> Float[np.ndarray, "spot 2"]:
     """Return the middle of each outline's box, in the whole pixels and the order that STIR's own loader gives."""
-    outlines = cv2.findContours(read_white(path).astype(np.uint8), cv2.RETR_TREE, cv2.CHAIN_APPROX_SIMPLE)[0]
+    outlines = cv2.findContours(read_binary_mask(path).astype(np.uint8), cv2.RETR_TREE, cv2.CHAIN_APPROX_SIMPLE)[0]
     boxes = np.array([cv2.boundingRect(outline) for outline in outlines]).reshape(-1, 4)
     return (boxes[:, :2] + boxes[:, 2:] // 2).astype(float)

@@ -10,7 +10,7 @@ from endo4d.data.text import read_text
 from endo4d.errors import Endo4dError
 from endo4d.evaluation.options import EVALUATION
 from endo4d.evaluation.truth_tracks import TrueTracks
-from endo4d.geometry.timeline import evenly
+from endo4d.geometry.timeline import pick_evenly
 from endo4d.measurement.points import Points
 from endo4d.measurement.quantities import measure_tracked
 from endo4d.measurement.tools.choices import ToolChoices
@@ -40,11 +40,11 @@ def score_lengths(run: FittedRun, truth: TrueTracks, width_file: Path, notes: li
         notes.append("lengths are not scored: no tool was seen to touch the tissue")
         return {}
     index = int(np.flatnonzero(known.sum(1) > 1)[-1])
-    points = evenly(np.flatnonzero(known[index]), EVALUATION.bench.max_length_points)
+    points = pick_evenly(np.flatnonzero(known[index]), EVALUATION.bench.max_length_points)
     pairs = points[np.column_stack(np.triu_indices(len(points), 1))]
     true_lengths = np.linalg.norm(np.diff(truth.positions[index, pairs], axis=1)[:, 0], axis=1)
     if not len(
-        chosen := evenly(
+        chosen := pick_evenly(
             np.flatnonzero(
                 (true_lengths >= EVALUATION.truth.min_length_mm) & (true_lengths <= EVALUATION.truth.max_length_mm)
             ),
@@ -78,8 +78,3 @@ def measure_against_shaft(
     record, widths = instruments.run.record, instruments.widths_of(instruments.sampled_tools)
     scale = np.median([width / each.widths[1] for tool, (width, _) in widths.items() for each in tool.outlines])
     return np.linalg.norm(pixels[:, 0] - pixels[:, 1], axis=1) * scale * record.working_size[0] / record.lens.width
-
-
-SHORTEST_MM = EVALUATION.truth.min_length_mm  # ALIAS
-LONGEST_MM = EVALUATION.truth.max_length_mm  # ALIAS
-read_off_shaft = measure_against_shaft  # ALIAS

@@ -9,8 +9,8 @@ from jaxtyping import Bool
 from endo4d.data.pixels import resize_tissue
 from endo4d.data.recording import Recording
 from endo4d.errors import Endo4dError
-from endo4d.estimate.masks.shapes import margin_px
-from endo4d.estimate.screening.round_view import round_view
+from endo4d.estimate.masks.shapes import compute_margin_px
+from endo4d.estimate.screening.round_view import find_round_view
 from endo4d.evaluation.scores import average_scores
 from endo4d.imaging.sampling import grow_mask, resize
 from endo4d.runs.fitted import FittedRun
@@ -20,7 +20,7 @@ def get_tool_mask(run: FittedRun, frame: int) -> Bool[np.ndarray, "row col"]:
     """Return the tools that were found in a frame, at the working size, without the margin that a fit adds."""
     window = run.window_at(frame)
     tissue = window.masks.tissue(window.model_time(frame))
-    return ~grow_mask(tissue, margin_px(*tissue.shape)) & window.masks.aperture
+    return ~grow_mask(tissue, compute_margin_px(*tissue.shape)) & window.masks.aperture
 
 
 def score_masks(run: FittedRun, recording: Recording, truth: Path | None, notes: list[str]) -> dict[str, float]:
@@ -51,7 +51,7 @@ def _find_views(run: FittedRun, recording: Recording) -> Iterator[tuple[int, Boo
         circle = None
         if frames and not aperture.all():
             colors = [resize(each, *aperture.shape[::-1]) for each in recording.colors(run.frames.searchsorted(frames))]
-            circle = round_view(np.stack(colors), np.array(frames))
+            circle = find_round_view(np.stack(colors), np.array(frames))
         yield from ((k, aperture if circle is None else aperture & circle.at(k)) for k in frames)
 
 
@@ -72,6 +72,3 @@ def score_depth(run: FittedRun, recording: Recording, truth: Path, notes: list[s
     if not rows:
         raise Endo4dError(truth, "has no known depth on tissue in a fitted frame", "name each file by its frame")
     return average_scores(rows)
-
-
-tools_in = get_tool_mask  # ALIAS

@@ -7,18 +7,18 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from endo4d.data.numbering import child, visible_files
+from endo4d.data.numbering import find_child, list_visible_files
 from endo4d.data.pixel_table import read_pixel_table
-from endo4d.data.table import points_at_most
+from endo4d.data.table import make_point_limit_check
 from endo4d.data.text import parse_json, read_text
 from endo4d.errors import Endo4dError
 from endo4d.evaluation.bench.clips import BenchClip
 from endo4d.evaluation.options import EVALUATION
 from endo4d.evaluation.truth_tracks import TrueTracks, is_visible, read_coordinates
 from endo4d.imaging.legends import RgbImage
-from endo4d.imaging.optical_flow import optical_flow
-from endo4d.imaging.sampling import reduced, rescaled, sample, size_within
-from endo4d.measurement.points import ALIASES, MAX_POINTS
+from endo4d.imaging.optical_flow import compute_optical_flow
+from endo4d.imaging.sampling import downsample, limit_size, rescale_pixels, sample_bilinear
+from endo4d.measurement.points import COLUMN_ALIASES, MAX_POINTS
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,11 +75,13 @@ def chain_flow(truth: TrueTracks, colors: Iterable[RgbImage]) -> Float[np.ndarra
         None,
     )
     for index, color in enumerate(colors):
-        size, small = (color.shape[1], color.shape[0]), size_within(color.shape, EVALUATION.bench.baseline_flow_side_px)
-        image, moving = reduced(color, *small), started[index - 1]
+        size, small = (color.shape[1], color.shape[0]), limit_size(color.shape, EVALUATION.bench.baseline_flow_side_px)
+        image, moving = downsample(color, *small), started[index - 1]
         if before is not None and moving.any():
-            pixels = rescaled(paths[index - 1, moving], size, small)
-            paths[index, moving] = rescaled(pixels + sample(optical_flow(before, image), pixels), small, size)
+            pixels = rescale_pixels(paths[index - 1, moving], size, small)
+            paths[index, moving] = rescale_pixels(
+                pixels + sample_bilinear(compute_optical_flow(before, image), pixels), small, size
+            )
         before = image
     return paths
 
@@ -94,7 +96,9 @@ def read_prediction(
         names = {name: index for index, name in enumerate(truth.starts.names)}
         indices, listed = {frame: index for index, frame in enumerate(frames.tolist())}, set[tuple[int, int]]()
         optional = ["visible", "state", "x_error", "y_error"]
-        for row in read_pixel_table(path, ["point", "frame", "x", "y"], optional, ALIASES, points_at_most(MAX_POINTS)):
+        for row in read_pixel_table(
+            path, ["point", "frame", "x", "y"], optional, COLUMN_ALIASES, make_point_limit_check(MAX_POINTS)
+        ):
             if row.text("point") in names and row.whole("frame") in indices:
                 if (at := (indices[row.whole("frame")], names[row.text("point")])) in listed:
                     raise row.error(f"point {row.text('point')} is in frame {row.whole('frame')} twice", "keep one row")
@@ -116,13 +120,13 @@ def read_prediction(
 
 
 def _find_table(folder: Path, name: str) -> Path | None:
-    tables = (path for path in visible_files(folder, (".csv",)) if path.stem.casefold() == name.casefold())
-    return next(tables, None) or child(folder / name, "tracks.csv")
+    tables = (path for path in list_visible_files(folder, (".csv",)) if path.stem.casefold() == name.casefold())
+    return next(tables, None) or find_child(folder / name, "tracks.csv")
 
 
 def _find_stir_ends(folder: Path, clip: BenchClip) -> Float[np.ndarray, "point 2"] | None:
     """Return the last frame's points from STIR's result file, whose keys end in a sequence's three folders."""
-    for path in visible_files(folder, (".json",), "positions_*"):
+    for path in list_visible_files(folder, (".json",), "positions_*"):
         listed = parse_json(read_text(path), path)
         for key, ends in listed.items() if isinstance(listed, dict) else ():
             if Path(key).parts[-3:] == clip.source.resolve().parts[-3:]:
@@ -131,6 +135,3 @@ def _find_stir_ends(folder: Path, clip: BenchClip) -> Float[np.ndarray, "point 2
                 except (TypeError, ValueError):
                     raise Endo4dError(path, f"{key} is not a list of [x, y]", "correct it") from None
     return None
-
-
-LABEL_NOISE_PX = EVALUATION.bench.label_noise_px  # ALIAS

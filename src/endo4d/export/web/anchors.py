@@ -5,9 +5,9 @@ import numpy as np
 from endo4d.export.web.coding import Coded, PageSeries, encode_integers
 from endo4d.export.web.options import WEB_PAGE
 from endo4d.geometry.camera import Intrinsics
-from endo4d.measurement.material import Anchor, DepthRatios, Material, seam_step
+from endo4d.measurement.material import DepthRatios, Material, TableBinding, compute_seam_transform
 from endo4d.measurement.uncertainty import Uncertainty
-from endo4d.model.motion import Ties, in_neighbourly_order
+from endo4d.model.motion import PointBinding, order_by_locality
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.window import Window
 
@@ -21,11 +21,13 @@ def encode_track_stds(run: FittedRun, window: Window, frames: list[float], uncer
     if not (uncertainty.is_known and (deviations := window.motion.deviations)):
         return None
     table, pixel = window.motion, deviations.pixel
-    kept, gauges = np.unique(table.gauges[1][in_neighbourly_order(table.places)], return_inverse=True)
+    kept, gauges = np.unique(table.gauges[1][order_by_locality(table.places)], return_inverse=True)
     nodes, count = deviations.nodes[kept], len(kept)
-    ties = Ties(table.places[nodes], nodes[:, None], np.ones((count, 1), np.float32), np.zeros(count, np.float32))
+    ties = PointBinding(
+        table.places[nodes], nodes[:, None], np.ones((count, 1), np.float32), np.zeros(count, np.float32)
+    )
     own_frame = next(frame for frame in window.frames if run.window_at(frame) is window)
-    material = Material.picked(run, own_frame, Anchor(ties, np.zeros((count, 3))), (count,))
+    material = Material.picked(run, own_frame, TableBinding(ties, np.zeros((count, 3))), (count,))
     variances = uncertainty.variances(material, np.array(frames, float))
     return {
         "gauges": encode_integers(np.diff(gauges, prepend=0)),
@@ -41,7 +43,7 @@ def encode_handover(run: FittedRun, source: Window, target: Window, frame: float
 
     That is the rigid step between the two windows' worlds and, where there are any, the ratios of their depths.
     """
-    coded: Coded = {"frame": frame, "step": seam_step(run, source, target, frame).T.ravel().tolist()}
+    coded: Coded = {"frame": frame, "step": compute_seam_transform(run, source, target, frame).T.ravel().tolist()}
     if ratios := DepthRatios.between(run, source, target, frame):
         coded |= {
             "ratios": PageSeries(ratios.image.reshape(1, -1, 1), WEB_PAGE.quantisation.depth_ratio_step).encode(),

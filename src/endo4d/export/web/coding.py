@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Int
 
-from endo4d.runs.series import Series, byte_planes
+from endo4d.runs.series import Series, to_byte_planes
 
 Coded = dict[str, Any]
 """Plain data, for JSON."""
@@ -15,7 +15,7 @@ Coded = dict[str, Any]
 def encode_integers(values: Int[np.ndarray, "*n"]) -> Coded:
     """Return the integers as deflated byte planes, in base64."""
     signed = bool(values.min(initial=0) < 0)
-    planes = [b64encode(plane).decode() for plane in byte_planes(values.ravel(), signed)]
+    planes = [b64encode(plane).decode() for plane in to_byte_planes(values.ravel(), signed)]
     return {"length": values.size, "signed": signed, "planes": planes}
 
 

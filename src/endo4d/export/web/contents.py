@@ -16,8 +16,8 @@ from endo4d.export.web.gaussians import PageGaussians, PageTestView
 from endo4d.export.web.nodes import PageNodes
 from endo4d.export.web.options import WEB_PAGE
 from endo4d.export.web.strains import encode_strains
-from endo4d.measurement.evidence import NEVER, Visibility
-from endo4d.measurement.material import REACH
+from endo4d.measurement.evidence import NEVER_SEEN, Visibility
+from endo4d.measurement.options import MEASUREMENT
 from endo4d.measurement.tracking import TrackedPoints
 from endo4d.measurement.uncertainty import Uncertainty
 from endo4d.measurement.visible_surface import VisibleSurface
@@ -98,7 +98,7 @@ class PageContents:
             "nodes": nodes.encode(),
             "deviations": encode_track_stds(run, window, frames, self.uncertainty) if own_frames else None,
             "handovers": self._handovers.get(window, {}),
-            "reach": REACH * window.scene.extent,
+            "reach": MEASUREMENT.binding.max_distance_fraction * window.scene.extent,
         }
         strains, reference = np.empty(0), self._choose_reference(window)
         if own_frames and run.window_at(reference).stretch == window.stretch and not run.record.is_imported:
@@ -121,7 +121,7 @@ class PageContents:
         run, frames = self._run, np.array(self._frames, float)
         paths, lost = tracked.material.at(frames), tracked.material.lost(frames)
         states = np.stack([self.visibility.state(now, frame) for now, frame in zip(paths, frames, strict=True)])
-        evidence = Visibility.evidence_given(np.where(lost, LOST, states), (tracked.evidence != NEVER).any(0))
+        evidence = Visibility.evidence_given(np.where(lost, LOST, states), (tracked.evidence != NEVER_SEEN).any(0))
         spread = self.uncertainty.spread(tracked.material, frames, paths) if self.uncertainty.is_known else None
         digits = 3 - int(np.floor(np.log10(run.windows[0].extent / 100)))
         return [

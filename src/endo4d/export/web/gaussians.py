@@ -13,16 +13,17 @@ from scipy.sparse import csr_array
 
 from endo4d.backends import gaussians as spec
 from endo4d.backends.cpu.backend import CPU
-from endo4d.backends.replay import fed
+from endo4d.backends.replay import upload_inputs
 from endo4d.export.web.coding import Coded, PageSeries, encode_bits, encode_integers
 from endo4d.export.web.nodes import PageNodes
 from endo4d.export.web.options import WEB_PAGE
 from endo4d.geometry.camera import Camera
 from endo4d.geometry.harmonics import DEGREE_0
-from endo4d.model.light import MOST_GAIN, Light
-from endo4d.model.motion import in_neighbourly_order
+from endo4d.model.light import Light
+from endo4d.model.motion import order_by_locality
+from endo4d.model.options import MODEL
 from endo4d.model.scene import Scene
-from endo4d.model.side_look import GONE_DEGREES, KEPT_DEGREES, SideLook
+from endo4d.model.side_look import SideAppearance
 
 _OPACITY_AND_SHAPE = np.r_[spec.OPACITY, spec.LOG_SCALE, spec.ROTATION]
 _PROBE_NOISE = (
@@ -160,7 +161,7 @@ class PageGaussians:
         for k, (view, now) in enumerate(zip(self._test_views, rows, strict=True)):
             now[:, spec.MEAN] += self.blend @ positions[k]
             now[:, self._changing_columns] += self.blend @ shapes[k]
-            feed = fed(scene.view_inputs(self._times[view.slot], view.camera), CPU.device)
+            feed = upload_inputs(scene.view_inputs(self._times[view.slot], view.camera), CPU.device)
             if scene.light:
                 now[:, spec.COLOR] += (
                     colors * (scene.light.gains(torch.from_numpy(now), feed["light"]).numpy() - 1)[:, None]
@@ -196,19 +197,19 @@ class PageGaussians:
 
     def _encode_light(self, light: Light) -> Coded:
         states = [light.state_at(time).tolist() for time in self._times]
-        return {"states": states, "falloff": light.falloff, "beam": light.beam, "mostGain": MOST_GAIN}
+        return {"states": states, "falloff": light.falloff, "beam": light.beam, "mostGain": MODEL.max_light_log_gain}
 
-    def _encode_side_appearance(self, appearance: SideLook) -> Coded:
+    def _encode_side_appearance(self, appearance: SideAppearance) -> Coded:
         order = (changed := self._find_changed(appearance)).argsort()
         return {
             "gaussians": encode_integers(np.diff(changed[order], prepend=0)),
             "matte": PageSeries(appearance.matte.numpy()[None, order], WEB_PAGE.quantisation.color_step).encode(),
             "lit": encode_bits(np.stack([appearance.lit_at(time)[order] for time in self._times])),
             "sights": [appearance.sight_at(time).tolist() for time in self._times],
-            "degrees": [KEPT_DEGREES, GONE_DEGREES],
+            "degrees": [MODEL.side_fade_start_deg, MODEL.side_fade_end_deg],
         }
 
-    def _find_changed(self, appearance: SideLook) -> Int[np.ndarray, " changed"]:
+    def _find_changed(self, appearance: SideAppearance) -> Int[np.ndarray, " changed"]:
         """Return the Gaussians that look different from the side, as indices into the page's."""
         return self.order.argsort()[appearance.gaussians.numpy()]
 
@@ -239,7 +240,7 @@ def _order_by_cell(
     means: Float[np.ndarray, "n 3"], corners: Int[np.ndarray, "n tap"], fineness: np.ndarray
 ) -> np.ndarray:
     """Return an order in which Gaussians that share their first four nodes are adjacent, so those code cheaply."""
-    rank = in_neighbourly_order(means).argsort()
+    rank = order_by_locality(means).argsort()
     cell = np.unique(corners[:, :4], axis=0, return_inverse=True)[1].ravel() if corners.size else rank
     return np.lexsort([rank, cell, (np.bincount(cell, rank) / np.bincount(cell))[cell], fineness])
 

@@ -11,10 +11,11 @@ from jaxtyping import Float, Int
 
 from endo4d.backends.cpu.backend import CPU
 from endo4d.backends.gaussians import COLUMNS, MEAN
-from endo4d.backends.replay import fed
+from endo4d.backends.replay import upload_inputs
 from endo4d.export.web.coding import Coded, PageSeries
 from endo4d.export.web.options import WEB_PAGE
-from endo4d.model.motion import BINDING, in_neighbourly_order
+from endo4d.model.motion import order_by_locality
+from endo4d.model.options import MODEL
 from endo4d.runs.window import Window
 
 
@@ -30,17 +31,19 @@ class PageNodes:
         self._table, self._pixel, scene_nodes = table, pixel, scene.binding.nodes.numpy()
         positions, changes = table.places, np.zeros((len(times), len(table.places), COLUMNS), np.float32)
         changes[..., MEAN] = [table.offsets_at(time) for time in times]
-        self._first_table_node, self._table_order = 0, in_neighbourly_order(positions)
+        self._first_table_node, self._table_order = 0, order_by_locality(positions)
         order = self._table_order
         if not np.array_equal(scene_nodes, positions):
             with torch.no_grad():
-                scene_changes = [scene.changes_of(fed(scene.time_inputs(time), CPU.device)).numpy() for time in times]
+                scene_changes = [
+                    scene.changes_of(upload_inputs(scene.time_inputs(time), CPU.device)).numpy() for time in times
+                ]
             positions, changes, self._first_table_node = (
                 np.concatenate([scene_nodes, positions]),
                 np.concatenate([scene_changes, changes], 1),
                 len(scene_nodes),
             )
-            order = np.concatenate([in_neighbourly_order(scene_nodes), len(scene_nodes) + order])
+            order = np.concatenate([order_by_locality(scene_nodes), len(scene_nodes) + order])
         self.origin = np.median(np.nan_to_num(scene.rows[:, MEAN].numpy()), axis=0)
         self.changes = changes[:, order]
         """What each node adds to the rows of its Gaussians, as (time, node, column)."""
@@ -56,7 +59,7 @@ class PageNodes:
         courses = PageSeries(
             self._table.courses[None, self._table_order], WEB_PAGE.quantisation.node_motion_step_px * self._pixel
         ).encode()
-        table = asdict(BINDING) | {
+        table = asdict(MODEL.binding) | {
             "first": self._first_table_node,
             "taps": self._table.taps,
             "spacing": self._table.spacing,

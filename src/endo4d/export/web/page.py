@@ -13,7 +13,7 @@ import torch
 from PIL import Image
 
 from endo4d.backends import gaussians as spec
-from endo4d.backends.threads import one_torch_thread
+from endo4d.backends.threads import limit_torch_threads
 from endo4d.data.phantom.tool import Capsule
 from endo4d.errors import Endo4dError
 from endo4d.evaluation.limits import Trust, Use
@@ -26,25 +26,26 @@ from endo4d.export.web.coding import Coded
 from endo4d.export.web.contents import CodedWindow, PageContents
 from endo4d.export.web.figures import encode_lines, encode_meshes
 from endo4d.export.web.options import WEB_PAGE
-from endo4d.files import atomically
+from endo4d.files import write_atomically
 from endo4d.geometry.camera import Intrinsics
 from endo4d.geometry.harmonics import LINEAR_FORMS
-from endo4d.imaging.legends import RgbImage, colored
-from endo4d.measurement.evidence import EVIDENCE, MARK_WORDS
-from endo4d.measurement.gauge import refuse_past
+from endo4d.imaging.legends import RgbImage, apply_colormap
+from endo4d.measurement.evidence import EVIDENCE, NEVER_SEEN_LABEL
+from endo4d.measurement.gauge import check_limit
 from endo4d.measurement.lines import TissueLine, trace_closed_lines
-from endo4d.measurement.maps import EVIDENCE_COLORS, strain_span
-from endo4d.measurement.material import SETTLING
+from endo4d.measurement.maps import EVIDENCE_COLORS, choose_strain_range
+from endo4d.measurement.options import MEASUREMENT
 from endo4d.measurement.points import Points
-from endo4d.measurement.quantities import reference_frame, shape_caveats
+from endo4d.measurement.quantities import list_shape_caveats, resolve_reference_frame
 from endo4d.measurement.solid.anatomy import Anatomy
-from endo4d.measurement.solid.buried import ESTIMATE
+from endo4d.measurement.solid.buried import SUBSURFACE_WARNING
 from endo4d.measurement.tracking import TrackedPoints
-from endo4d.measurement.uncertainty import UNCHECKED
-from endo4d.model.scene import MARK_GREYNESS
+from endo4d.measurement.uncertainty import UNANCHORED_WARNING
+from endo4d.model.options import MODEL
 from endo4d.progress import Progress, Warn
 from endo4d.runs.fitted import FittedRun
-from endo4d.runs.ruler import RULER, Ruler
+from endo4d.runs.options import RUNS
+from endo4d.runs.ruler import Ruler
 from endo4d.runs.window import Window
 
 MAX_FRAMES, MAX_POINTS, MAX_MODEL_MB, MAX_GAUSSIANS = 3000, 200, 400, 2_000_000
@@ -90,7 +91,7 @@ class PageChoices:
 
 
 @torch.no_grad()
-@one_torch_thread()
+@limit_torch_threads()
 def write_page(path: Path, run: FittedRun, choices: PageChoices, progress: Progress, warn: Warn) -> None:
     """Write the page, and warn of its limits. Nothing in it names the source or the run."""
     frames, verdict = choices.frames, choices.verdict
@@ -98,11 +99,11 @@ def write_page(path: Path, run: FittedRun, choices: PageChoices, progress: Progr
     if run.record.corrections:  # the page shows only pictures and lengths, and moves its nodes by the field alone
         run = run.without_easing()
     _refuse_too_large(run, frames)
-    reference = None if choices.reference is None else reference_frame(run, choices.reference)
+    reference = None if choices.reference is None else resolve_reference_frame(run, choices.reference)
     contents, caveats, points = PageContents(run, frames, reference), _list_caveats(run), []
-    lines, caveats = list[TissueLine](), caveats + [ESTIMATE] * bool(meshes)
+    lines, caveats = list[TissueLine](), caveats + [SUBSURFACE_WARNING] * bool(meshes)
     if choices.points:
-        refuse_past(choices.points, len(choices.points.names), MAX_POINTS, "points")
+        check_limit(choices.points, len(choices.points.names), MAX_POINTS, "points")
         tracked = TrackedPoints(run, choices.points, contents.visibility)
         points, lines = contents.encode_points(tracked), trace_closed_lines(tracked)
         list(map(warn, (message for message in tracked.warnings() if message not in caveats)))
@@ -112,7 +113,7 @@ def write_page(path: Path, run: FittedRun, choices: PageChoices, progress: Progr
         "isTimed": choices.is_timed,
     }
     data |= {
-        "rules": contents.uncertainty.rules() | {"settling": SETTLING},
+        "rules": contents.uncertainty.rules() | {"settling": MEASUREMENT.binding.settling_frames},
         "hasErrors": contents.uncertainty.is_known,
         "points": points,
         "trust": verdict.trust(Use.MEASURING).words,
@@ -122,8 +123,8 @@ def write_page(path: Path, run: FittedRun, choices: PageChoices, progress: Progr
         "tools": choices.tools and [list(map(_encode_tool, choices.tools.at(frame))) for frame in frames],
         "mark": {
             "isOn": choices.is_marked and not run.record.is_imported,
-            "greyness": MARK_GREYNESS,
-            "words": MARK_WORDS,
+            "greyness": MODEL.unseen_greyness,
+            "words": NEVER_SEEN_LABEL,
             "backdropSide": EXPORT.backdrop_side_px,
             "backShare": EXPORT.backdrop_depth_fraction,
         },
@@ -144,14 +145,14 @@ def write_page(path: Path, run: FittedRun, choices: PageChoices, progress: Progr
         )
         windows.append(contents.encode_window(window, max_bytes))
     progress("Exporting", len(windows), len(windows), None)
-    data["strainSpan"] = strain_span(np.concatenate([window.strains for window in windows]))
+    data["strainSpan"] = choose_strain_range(np.concatenate([window.strains for window in windows]))
     psnr = min(window.psnr for window in windows)
     footage = (
         [_encode_webp(color) for color in choices.footage.colors([*map(run.nearest, frames)])]
         if choices.footage
         else []
     )
-    with atomically(path) as partial:
+    with write_atomically(path) as partial:
         partial.write_text(
             _render_page(run, verdict, data, [window.data for window in windows], footage, caveats, psnr), "utf-8"
         )
@@ -187,7 +188,7 @@ def _list_caveats(run: FittedRun) -> list[str]:
     """Return the limits that the page states. The run's own warnings are left out, since they name its files."""
     if run.record.is_imported:
         return ["this is an imported file, which does not say which tissue was seen; its depth may be no surface"]
-    caveats = shape_caveats(run)
+    caveats = list_shape_caveats(run)
     if run.ruler or run.width_checks:
         caveats += run.scale_caveats
     elif run.unit == "approximate mm":
@@ -195,7 +196,7 @@ def _list_caveats(run: FittedRun) -> list[str]:
     if not run.finished:
         caveats.append("the fit is unfinished, and its distances have no error bars")
     elif not all(window.is_anchored for window in run.windows):
-        caveats.append(UNCHECKED)
+        caveats.append(UNANCHORED_WARNING)
     return caveats
 
 
@@ -211,10 +212,10 @@ def _encode_constants(run: FittedRun) -> Coded:
         "toStored": np.nan_to_num(offsets).round(2).tolist() if run.record.stored_eye else None,
         "lens": Intrinsics.of(camera).model_dump(),
         "grid": Intrinsics.of(fitted := run.as_fitted(camera)).model_dump(),
-        "tangentLimits": spec.tangent_limits(fitted),
+        "tangentLimits": spec.compute_tangent_limits(fitted),
         "renderer": {"minAlpha": spec.MIN_ALPHA, "maxAlpha": spec.MAX_ALPHA, "blur": spec.BLUR, "near": spec.NEAR},
         "harmonicForms": LINEAR_FORMS.transpose(2, 0, 1).reshape(16, -1).tolist(),
-        "palette": colored(np.linspace(0, 1, 256)[None], 0, 1).ravel().tolist(),
+        "palette": apply_colormap(np.linspace(0, 1, 256)[None], 0, 1).ravel().tolist(),
         "evidence": [
             {"name": name, "color": color} for name, color in zip(EVIDENCE, EVIDENCE_COLORS.tolist(), strict=True)
         ],
@@ -234,7 +235,7 @@ def _encode_ruler(run: FittedRun, ruler: Ruler, windows: list[Window], frames: l
     return {
         "frequencies": basis.frequencies.T.round(6).tolist(),
         "touches": np.unique(np.interp(ruler.frames, frames, range(len(frames))).round()).astype(int).tolist(),
-        "unseenMotion": RULER.unseen_motion * run.record.depth_is_prior,
+        "unseenMotion": RUNS.ruler.unseen_motion * run.record.depth_is_prior,
         "waves": rows[:waves].tolist(),
         "windows": rows[waves:].tolist(),
     }

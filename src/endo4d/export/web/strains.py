@@ -13,9 +13,9 @@ from endo4d.export.web.coding import Coded, PageSeries
 from endo4d.export.web.gaussians import PageGaussians
 from endo4d.export.web.options import WEB_PAGE
 from endo4d.geometry.nearest import build_tree
-from endo4d.imaging.sampling import lands_on
+from endo4d.imaging.sampling import is_on_mask
 from endo4d.measurement.evidence import Visibility
-from endo4d.measurement.lengths import strain_columns
+from endo4d.measurement.lengths import compute_strain_columns
 from endo4d.measurement.material import Material
 from endo4d.measurement.uncertainty import Uncertainty
 from endo4d.measurement.visible_surface import VisibleSurface
@@ -49,13 +49,13 @@ def encode_strains(
     rings = _sample_rings(keyframes, WEB_PAGE.strain.samples_across).at(times)
     seen = visibility.state(rings[-1:].mean(2), times[-1]) == SEEN
     strain, seen_fraction = np.split(
-        average_at_nodes(rings, np.vstack([strain_columns(rings)["strain_max"], seen])), [-1]
+        average_at_nodes(rings, np.vstack([compute_strain_columns(rings)["strain_max"], seen])), [-1]
     )
     errors = np.zeros_like(strain)
     if uncertainty.is_known:
         rings = (coarse := _sample_rings(keyframes, WEB_PAGE.strain.error_samples_across)).at(times)
         errors = average_at_nodes(
-            rings, uncertainty.errors(coarse, times, rings, strain_columns, draws=16)["strain_max"]
+            rings, uncertainty.errors(coarse, times, rings, compute_strain_columns, draws=16)["strain_max"]
         )
     values = PageSeries(
         np.stack([strain, errors], -1), [WEB_PAGE.strain.strain_step, WEB_PAGE.strain.error_step]
@@ -73,7 +73,7 @@ def _sample_rings(keyframes: list[VisibleSurface], samples_across: int) -> Mater
     rings = []
     for visible in keyframes:
         camera, pixels = visible.camera, visible.grid(samples_across).reshape(-1, 2)
-        surface, is_uncovered = visible.surface(pixels), lands_on(visible.drawn(), pixels)
+        surface, is_uncovered = visible.surface(pixels), is_on_mask(visible.drawn(), pixels)
         if centres:
             spacing = camera.project(surface)[1] / camera.fx * max(camera.width, camera.height) / samples_across
             is_uncovered &= build_tree(Material.joined(centres).at([visible.frame])[0]).query(surface)[0] > spacing

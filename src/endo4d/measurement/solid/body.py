@@ -13,7 +13,7 @@ from scipy.spatial.distance import cdist
 from threadpoolctl import ThreadpoolController
 
 from endo4d.errors import Endo4dError
-from endo4d.estimate.tracks.spread import Paths
+from endo4d.estimate.tracks.spread import PointPaths
 from endo4d.geometry.nearest import build_tree
 from endo4d.geometry.similarity import fit_rigid
 from endo4d.measurement.solid.elasticity import ElasticSolver
@@ -165,7 +165,7 @@ class EmbeddedPoints:
         moved = self._blend @ state.vertices + self._offsets @ state.rotation.T
         return moved + self._detail_weights * state.residuals[self._nearest]
 
-    def paths(self, frames: ArrayLike) -> Paths:
+    def paths(self, frames: ArrayLike) -> PointPaths:
         """Return the points' world positions in several frames."""
         self.solid.prepare(frames)
         return np.stack([self.at(frame) for frame in np.asarray(frames, float)])
@@ -190,6 +190,3 @@ class EmbeddedPoints:
     def lost_shares(self, frame: float) -> Float[np.ndarray, " n"]:
         """Return the fraction of the surface above each point that tracking has lost."""
         return self._interior_weights @ self.solid.at(frame).above[:, 2]
-
-
-Carried = EmbeddedPoints  # ALIAS

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
-from endo4d.estimate.tracks.spread import Paths, Spread
+from endo4d.estimate.tracks.spread import PathUncertainty, PointPaths
 from endo4d.measurement.material import Material
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ class SubsurfaceMaterial(Material):
         """
         self.surface, self.parts, self.picked_in = surface, parts, surface.picked_in
 
-    def at(self, frames: ArrayLike) -> Paths:
+    def at(self, frames: ArrayLike) -> PointPaths:
         """Return the points' world positions at these frames."""
         paths = self.surface.at(frames)
         for which, embedded in self.parts:
@@ -58,7 +58,7 @@ class SubsurfaceMaterial(Material):
             values[:, which] = [read(embedded, frame) for frame in np.asarray(frames, float)]
         return values
 
-    def replace_stds(self, surface_stds: Spread, frames: ArrayLike) -> Spread:
+    def replace_stds(self, surface_stds: PathUncertainty, frames: ArrayLike) -> PathUncertainty:
         """Return the standard deviations of `surface`, with the solid's own for the points beneath it."""
         across, along = surface_stds.across.copy(), surface_stds.along.copy()
         for which, embedded in self.parts:
@@ -66,6 +66,3 @@ class SubsurfaceMaterial(Material):
             stds = np.array([embedded.stds(frame) for frame in np.asarray(frames, float)])
             across[:, which], along[:, which] = stds[..., 0], stds[..., 1]
         return replace(surface_stds, across=across, along=along)
-
-
-ESTIMATE = SUBSURFACE_WARNING  # ALIAS

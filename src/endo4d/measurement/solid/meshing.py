@@ -12,7 +12,7 @@ from scipy.sparse.csgraph import connected_components
 
 from endo4d.errors import Endo4dError
 from endo4d.geometry.nearest import build_tree
-from endo4d.imaging.sampling import fill, lands_on, nearest, rescaled, sample
+from endo4d.imaging.sampling import inpaint_smoothly, is_on_mask, rescale_pixels, sample_bilinear, sample_nearest
 from endo4d.measurement.solid.options import SolidOptions
 from endo4d.measurement.solid.tetrahedra import TETRAHEDRA_PER_CELL, Positions, Tetrahedra, keep_largest_component
 from endo4d.measurement.visible_surface import VisibleSurface
@@ -37,7 +37,7 @@ class SurfaceLayers:
         """Sample the surface, and label its connected components by decreasing size."""
         camera, pixels = visible.camera, visible.grid(options.meshing.surface_samples)
         aperture = cv2.resize(visible.window.masks.aperture.view(np.uint8), (camera.width, camera.height)) > 0
-        usable = lands_on(visible.drawn() & aperture, pixels.reshape(-1, 2))
+        usable = is_on_mask(visible.drawn() & aperture, pixels.reshape(-1, 2))
         positions, index = visible.surface(pixels), np.arange(len(usable)).reshape(pixels.shape[:2])
         depth = camera.project(positions)[1].ravel()
         pairs = np.hstack([np.reshape([each[:-1], each[1:]], (2, -1)) for each in (index, index.T)])
@@ -73,10 +73,12 @@ class SurfaceLayers:
         side = max(side, 1.5 * camera.width / in_layer.shape[1])
         axes = [np.linspace(*ends, max(round(np.ptp(ends) / side), 1) + 1) for ends in zip(low, high, strict=True)]
         pixels = np.stack(np.meshgrid(*axes), -1)
-        on_grid = rescaled(pixels, (camera.width, camera.height), in_layer.shape[::-1])
-        depth = sample(fill(camera.project(self.places)[1].astype(np.float32), in_layer), on_grid.reshape(-1, 2))
+        on_grid = rescale_pixels(pixels, (camera.width, camera.height), in_layer.shape[::-1])
+        depth = sample_bilinear(
+            inpaint_smoothly(camera.project(self.places)[1].astype(np.float32), in_layer), on_grid.reshape(-1, 2)
+        )
         centres = (on_grid[1:, 1:] + on_grid[:-1, :-1]) / 2
-        kept = keep_largest_component(nearest(in_layer, centres.reshape(-1, 2)).reshape(centres.shape[:2]))
+        kept = keep_largest_component(sample_nearest(in_layer, centres.reshape(-1, 2)).reshape(centres.shape[:2]))
         top = camera.unproject(pixels, depth.reshape(pixels.shape[:2]))
         rays = (top - camera.position) / np.linalg.norm(top - camera.position, axis=2, keepdims=True)
         normal = np.linalg.svd(self.places[in_layer] - self.places[in_layer].mean(0), full_matrices=False)[2][2]

@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from jaxtyping import Float
 
-from endo4d.data.landmarks import Landmarks, to_space
+from endo4d.data.landmarks import Landmarks, convert_anatomical_axes
 from endo4d.data.meshes import TriangleMesh
 from endo4d.errors import Endo4dError
 from endo4d.geometry.nearest import build_tree
-from endo4d.geometry.rotation import small_motions
+from endo4d.geometry.rotation import twists_to_matrices
 from endo4d.geometry.similarity import Similarity, fit_rigid
 from endo4d.measurement.solid.options import SOLID
 from endo4d.measurement.solid.tetrahedra import Positions
@@ -44,14 +44,17 @@ def align_spaces(meshes: list[TriangleMesh], landmarks: Landmarks) -> tuple[list
     """
     common_space = next((mesh.space for mesh in meshes if mesh.space), None)
     if landmarks.space and not common_space:
-        lps, ras = (_are_on_meshes(meshes, to_space(landmarks.places, "LPS", space)) for space in ("LPS", "RAS"))
+        lps, ras = (
+            _are_on_meshes(meshes, convert_anatomical_axes(landmarks.places, "LPS", space)) for space in ("LPS", "RAS")
+        )
         common_space = "RAS" if ras and not lps else "LPS"
     if not common_space:
         return meshes, landmarks.places
     meshes = [
-        replace(mesh, vertices=to_space(mesh.vertices, mesh.space or common_space, common_space)) for mesh in meshes
+        replace(mesh, vertices=convert_anatomical_axes(mesh.vertices, mesh.space or common_space, common_space))
+        for mesh in meshes
     ]
-    return meshes, to_space(landmarks.places, landmarks.space or common_space, common_space)
+    return meshes, convert_anatomical_axes(landmarks.places, landmarks.space or common_space, common_space)
 
 
 def register_meshes(
@@ -129,7 +132,7 @@ def _refine_by_icp(
             np.vstack([jacobian, *_compute_rigid_jacobians(ends - centre)]),
             np.append(residuals, positions - ends),
         )
-        step = small_motions(np.linalg.lstsq(jacobian, residuals)[0])
+        step = twists_to_matrices(np.linalg.lstsq(jacobian, residuals)[0])
         step[:3, 3] += centre - step[:3, :3] @ centre
         mesh_from_world = Similarity(step).after(mesh_from_world)
     return mesh_from_world.inverse(), float(np.median(tree.query(mesh_from_world.of_points(surface))[0]))

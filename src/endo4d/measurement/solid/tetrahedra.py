@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 
 from endo4d.geometry.nearest import build_tree
 from endo4d.measurement.solid.options import SOLID
-from endo4d.model.motion import blend_matrix
+from endo4d.model.motion import build_blend_matrix
 
 Positions = Float[np.ndarray, "n 3"]
 
@@ -83,7 +83,7 @@ class Tetrahedra:
             )
             corners.append(self.corners[near[best]])
             weights.append(0.25 + shrink * (barycentric[best] - 0.25))
-        blend = blend_matrix(np.concatenate(corners), np.concatenate(weights), len(self.vertices))
+        blend = build_blend_matrix(np.concatenate(corners), np.concatenate(weights), len(self.vertices))
         return blend, positions - blend @ self.vertices
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from endo4d.data.numbers import parse_lone_number
+from endo4d.data.numbers import parse_ungrouped_number
 from endo4d.errors import Endo4dError
 from endo4d.measurement.tools.cylinders import SIDES, Tool
 from endo4d.measurement.tools.options import INSTRUMENTS
@@ -84,7 +84,7 @@ def _parse_side_values(flag: str, given: PerTool | None, unit: str) -> list[Side
         if side and side not in SIDES:
             raise Endo4dError(flag, f"{side!r} is no side of the image", f"give one of {', '.join(SIDES)}")
         try:
-            values.append(SideValue(side or None, parse_lone_number(number.strip().removesuffix(unit))))
+            values.append(SideValue(side or None, parse_ungrouped_number(number.strip().removesuffix(unit))))
         except ValueError:
             raise Endo4dError(flag, f"{item!r} is not a number", "give NUMBER, or SIDE=NUMBER such as left=8") from None
     return values

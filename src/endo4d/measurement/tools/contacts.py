@@ -12,9 +12,9 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, Float, Int, UInt8
 
-from endo4d.estimate.masks.shapes import margin_px
-from endo4d.imaging.optical_flow import optical_flow
-from endo4d.imaging.sampling import lands_on, rescaled, sample, shrink_mask
+from endo4d.estimate.masks.shapes import compute_margin_px
+from endo4d.imaging.optical_flow import compute_optical_flow
+from endo4d.imaging.sampling import is_on_mask, rescale_pixels, sample_bilinear, shrink_mask
 from endo4d.measurement.tools.cylinders import Tool
 from endo4d.measurement.tools.options import INSTRUMENTS
 from endo4d.measurement.tools.outlines import Outline, Pixel
@@ -41,7 +41,7 @@ class SampledFlow:
     def __init__(self, run: FittedRun, greys: dict[int, UInt8[np.ndarray, "row col"]]) -> None:
         """`greys` maps those frames' numbers to grey images, all of one size."""
         self._run, self._frames = run, sorted(greys)
-        self._flow = cache(lambda first, second: optical_flow(greys[first], greys[second], "rough"))
+        self._flow = cache(lambda first, second: compute_optical_flow(greys[first], greys[second], "rough"))
 
     def track_head(self, frame: int, outline: Outline, direction: int) -> Iterator[tuple[int, Pixel]]:
         """Yield the later frames, or with a `direction` of -1 the earlier ones, with the head's offset in pixels."""
@@ -53,14 +53,18 @@ class SampledFlow:
             * outline.widths[1]
             * np.mgrid[-1:1:15j, -1:1:15j].reshape(2, -1).T
         )
-        head = head[lands_on(shrink_mask(~window.masks.tissue(window.model_time(frame)), margin_px(*size)), head)]
+        head = head[
+            is_on_mask(shrink_mask(~window.masks.tissue(window.model_time(frame)), compute_margin_px(*size)), head)
+        ]
         frames, offset = (
             self._frames[self._frames.index(frame) :: direction][: INSTRUMENTS.contacts.max_flow_frames + 1],
             np.zeros(2),
         )
         for first, second in pairwise(frames if len(head) else ()):
             grid = (flow := self._flow(first, second)).shape[1], flow.shape[0]
-            offset = offset + np.median(sample(flow, rescaled(head + offset, size, grid)), 0) * size / grid
+            offset = (
+                offset + np.median(sample_bilinear(flow, rescale_pixels(head + offset, size, grid)), 0) * size / grid
+            )
             yield second, offset
 
 
@@ -100,7 +104,7 @@ def _project_nodes(run: FittedRun, frame: int) -> _ProjectedNodes:
     clear = shrink_mask(
         window.masks.tissue(window.model_time(frame)), INSTRUMENTS.contacts.mask_margin_fraction * max(size)
     )
-    return _ProjectedNodes(pixels, depths, lands_on(clear, pixels) & (depths > 0))
+    return _ProjectedNodes(pixels, depths, is_on_mask(clear, pixels) & (depths > 0))
 
 
 def _find_nearest_nodes(

@@ -197,6 +197,3 @@ def _constrain_axes_by_port(
         np.sqrt(gains * port_variance).clip(np.percentile(stds, 10) / 2),
         np.abs(angles) < 3 * np.sqrt(stds**2 + port_variance),
     )
-
-
-follow_tools = link_outlines  # ALIAS

@@ -10,14 +10,14 @@ import cv2
 import numpy as np
 from jaxtyping import UInt8
 
-from endo4d.backends.threads import side_by_side
+from endo4d.backends.threads import map_in_parallel
 from endo4d.data.recording import Recording
-from endo4d.data.source import Named
+from endo4d.data.source import SourceSpec
 from endo4d.errors import Endo4dError
 from endo4d.geometry.camera import Camera
-from endo4d.geometry.timeline import evenly
+from endo4d.geometry.timeline import pick_evenly
 from endo4d.imaging.legends import RgbImage
-from endo4d.imaging.sampling import reduced, size_within
+from endo4d.imaging.sampling import downsample, limit_size
 from endo4d.measurement.tools.choices import ToolChoices
 from endo4d.measurement.tools.contacts import SampledFlow
 from endo4d.measurement.tools.cylinders import Tool, link_outlines
@@ -34,7 +34,7 @@ from endo4d.runs.ruler import WidthCheck
 class Instruments:
     """The instruments of a run that has not been rescaled. Outlines are in pixels of the run's working size."""
 
-    def __init__(self, run: FittedRun, choices: ToolChoices, source: Named | None) -> None:
+    def __init__(self, run: FittedRun, choices: ToolChoices, source: SourceSpec | None) -> None:
         self.run, self._choices, self._source = run, choices, source
         self._lens = Camera(**run.record.lens.model_dump()).resized(*run.record.working_size)
         self._outlines: dict[int, list[Outline]] = {}
@@ -85,7 +85,7 @@ class Instruments:
             remedy = "fit frames that show one; `endo4d inspect` and the report show the masks"
             raise Endo4dError(self._subject, "no tool is in view, or none was masked", remedy)
         new = [frame for frame in masked if frame not in self._outlines]
-        found = side_by_side(
+        found = map_in_parallel(
             self._find_outlines, zip(new, self._recording.colors(run.frames.searchsorted(new)), strict=True)
         )
         self._outlines.update(zip(new, found, strict=True))
@@ -118,11 +118,14 @@ class Instruments:
     def _sampled_frames(self) -> list[float]:
         run, named = self.run, [self.run.checked_time(frame) for _, frame in self._choices.contacts]
         windows = {
-            *evenly(np.arange(len(run.windows)), INSTRUMENTS.sampling.max_windows),
+            *pick_evenly(np.arange(len(run.windows)), INSTRUMENTS.sampling.max_windows),
             *map(run.window_index, named),
         }
         count = max(INSTRUMENTS.sampling.total_frames // len(windows), INSTRUMENTS.sampling.min_frames_per_window)
-        return [*named, *np.hstack([evenly(np.array(run.windows[index].record.trained), count) for index in windows])]
+        return [
+            *named,
+            *np.hstack([pick_evenly(np.array(run.windows[index].record.trained), count) for index in windows]),
+        ]
 
     def _get_tool_mask(self, frame: int) -> np.ndarray:
         window = self.run.window_at(frame)
@@ -130,10 +133,10 @@ class Instruments:
 
     def _find_outlines(self, job: tuple[int, RgbImage]) -> list[Outline]:
         frame, color = job
-        image = reduced(color, *self.run.record.working_size)
+        image = downsample(color, *self.run.record.working_size)
         if frame in self._sampled_frames:
-            self._greys[frame] = reduced(
-                cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), *size_within(image.shape, INSTRUMENTS.contacts.flow_side_px)
+            self._greys[frame] = downsample(
+                cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), *limit_size(image.shape, INSTRUMENTS.contacts.flow_side_px)
             )
         return find_outlines(image, self._get_tool_mask(frame), self.run.window_at(frame).masks.aperture)
 
@@ -142,10 +145,10 @@ class Instruments:
 
     def _read_stereo_pairs(self, tool: Tool) -> Iterator[tuple[int, RgbImage, RgbImage]]:
         """Yield indices into a sample of the tool's frames, each with the rectified left and right images."""
-        from endo4d.estimate.depth.right_eye import in_line  # a monocular run need not import this
+        from endo4d.estimate.depth.right_eye import align_right_rows  # a monocular run need not import this
 
         run, pairs = self.run, {}
-        for index in evenly(np.arange(len(tool.frames)), INSTRUMENTS.stereo.max_frames).tolist():
+        for index in pick_evenly(np.arange(len(tool.frames)), INSTRUMENTS.stereo.max_frames).tolist():
             frame = int(tool.frames[index])
             if (offsets := run.window_at(frame).record.provenance.right_eye) and frame - round(
                 offsets.lead
@@ -157,5 +160,5 @@ class Instruments:
                 yield (
                     index,
                     clip.color[needed.searchsorted(left)],
-                    in_line(clip.right[needed.searchsorted(right)], offsets),
+                    align_right_rows(clip.right[needed.searchsorted(right)], offsets),
                 )

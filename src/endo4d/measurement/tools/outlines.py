@@ -15,7 +15,7 @@ from jaxtyping import Bool, Float, Float32, UInt8
 from scipy.ndimage import uniform_filter1d
 
 from endo4d.imaging.legends import RgbImage
-from endo4d.imaging.sampling import lands_on, sample, shrink_mask
+from endo4d.imaging.sampling import is_on_mask, sample_bilinear, shrink_mask
 from endo4d.measurement.tools.options import INSTRUMENTS
 
 Pixel = Float[np.ndarray, "2"]
@@ -103,7 +103,7 @@ def _propose_strips(tool_mask: Mask, inner_view: Mask) -> Iterator[_Strip]:
         corners = cv2.approxPolyDP(contour, INSTRUMENTS.outlines.straightness_fraction * side, True)[:, 0].astype(float)
         pieces = np.stack([corners, np.roll(corners, -1, 0)], 1)
         is_long = np.linalg.norm(pieces[:, 1] - pieces[:, 0], axis=1) > INSTRUMENTS.outlines.min_edge_fraction * side
-        for one, other in combinations(pieces[is_long & lands_on(away_from_border, pieces.mean(1))], 2):
+        for one, other in combinations(pieces[is_long & is_on_mask(away_from_border, pieces.mean(1))], 2):
             if strip := _pair_edges(one, other[::-1], tool_mask, inner_view):
                 yield strip
 
@@ -130,7 +130,7 @@ def _pair_edges(
         for sign, extent in zip((1, -1), extents, strict=True)
     ]
     along, across = np.meshgrid(np.linspace(-0.8, 0.8, 5) * half_length, np.linspace(-0.7, 0.7, 5) * half_widths.min())
-    if half_widths.min() < 2 or lands_on(tool_mask, strips[0].to_pixels(along, across).reshape(-1, 2)).mean() < 0.9:
+    if half_widths.min() < 2 or is_on_mask(tool_mask, strips[0].to_pixels(along, across).reshape(-1, 2)).mean() < 0.9:
         return None
     along, entering = (
         -np.arange(half_length + 2 * INSTRUMENTS.outlines.max_entry_gap_widths * half_widths.max() + 3),
@@ -139,8 +139,8 @@ def _pair_edges(
     for strip in strips:
         pixels = strip.to_pixels(along, 0 * along)
         if (
-            not (covered := lands_on(tool_mask, pixels)).all()
-            and not lands_on(inner_view, pixels[covered.argmin() :][:3]).all()
+            not (covered := is_on_mask(tool_mask, pixels)).all()
+            and not is_on_mask(inner_view, pixels[covered.argmin() :][:3]).all()
         ):
             entering.append(replace(strip, start=along[covered.argmin()]))
     return min(entering, key=lambda strip: strip.taper, default=None)  # a shaft narrows away from the lens
@@ -158,7 +158,9 @@ def _find_tip(strip: _Strip, tool_mask: Mask, inner_view: Mask) -> Pixel | None:
     cv2.floodFill(covered, None, (0, radius), (2,))
     last = int((connected := covered == 2).any(0).nonzero()[0][-1])
     tip = to_image @ (last, connected[:, last].nonzero()[0].mean(), 1)
-    is_clear = lands_on(inner_view, (tip + 3 * strip.direction)[None])[0] and not connected[[0, -1], last // 2 :].any()
+    is_clear = (
+        is_on_mask(inner_view, (tip + 3 * strip.direction)[None])[0] and not connected[[0, -1], last // 2 :].any()
+    )
     return tip if is_clear else None
 
 
@@ -198,10 +200,10 @@ def _find_plain_part(color: RgbImage, inner_view: Mask, strip: _Strip) -> tuple[
     pixels = strip.to_pixels(
         along[:, None], np.outer(strip.half_width + strip.taper * along, np.linspace(-0.6, 0.6, 12))
     )
-    shown = lands_on(inner_view, pixels.reshape(-1, 2)).reshape(pixels.shape[:2]).all(1)
+    shown = is_on_mask(inner_view, pixels.reshape(-1, 2)).reshape(pixels.shape[:2]).all(1)
     if shown.sum() < 2 * INSTRUMENTS.outlines.roughness_lag_samples:
         return np.inf, strip.start
-    logs = np.log(sample(color, pixels[shown].reshape(-1, 2)).reshape(shown.sum(), -1) + 25.0)
+    logs = np.log(sample_bilinear(color, pixels[shown].reshape(-1, 2)).reshape(shown.sum(), -1) + 25.0)
     changes = uniform_filter1d(
         np.percentile(
             np.abs(
@@ -224,7 +226,7 @@ def _fit_edge(color: RgbImage, inner_view: Mask, strip: _Strip, sign: int) -> _E
     """
     width = 2 * strip.half_width
     along = np.arange(strip.start - width, strip.stop)
-    along = along[lands_on(inner_view, strip.to_pixels(along, sign * (strip.half_width + strip.taper * along)))]
+    along = along[is_on_mask(inner_view, strip.to_pixels(along, sign * (strip.half_width + strip.taper * along)))]
     if (
         count := min(
             int(len(along) / (INSTRUMENTS.outlines.piece_length_widths * width)), INSTRUMENTS.outlines.max_pieces
@@ -241,7 +243,8 @@ def _fit_edge(color: RgbImage, inner_view: Mask, strip: _Strip, sign: int) -> _E
     proposed = strip.half_width + strip.taper * along
     pixels = strip.to_pixels(along[:, None] + 0 * outward, sign * (proposed[:, None] + outward))
     steps = _compute_edge_strength(
-        sample(color, pixels.reshape(-1, 2)).reshape(*pixels.shape[:2], 3), blur / INSTRUMENTS.outlines.search_step_px
+        sample_bilinear(color, pixels.reshape(-1, 2)).reshape(*pixels.shape[:2], 3),
+        blur / INSTRUMENTS.outlines.search_step_px,
     )
 
     ends, fractions, rows = np.arange(1, len(outward) - 1, 2), np.linspace(0, 1, len(along)), np.arange(len(along))

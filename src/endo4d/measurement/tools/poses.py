@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Float
 
-from endo4d.estimate.tracks.spread import with_other_focal
-from endo4d.estimate.tracks.states import INTERVAL
+from endo4d.estimate.tracks.spread import perturb_by_focal_error
+from endo4d.estimate.tracks.states import STDS_PER_INTERVAL
 from endo4d.measurement.tools.cylinders import Tool
 from endo4d.measurement.tools.options import INSTRUMENTS
 from endo4d.runs.fitted import FittedRun
@@ -54,7 +54,7 @@ def _compute_tool_pose(run: FittedRun, tool: Tool, index: int, width: float, wid
     across = local[2] * INSTRUMENTS.tip_std_fraction * max(camera.width, camera.height) / camera.fx
     # A width fixes lengths across the view, so an assumed focal length stretches depth alone.
     focal_std = 0.0, max(record.focal_std)
-    stretched = with_other_focal(camera, np.array([tip, tip + axis]), focal_std)
+    stretched = perturb_by_focal_error(camera, np.array([tip, tip + axis]), focal_std)
     other_axis = (stretched[1] - stretched[0]) / np.linalg.norm(stretched[1] - stretched[0])
     axis_std = np.hypot(tool.axis_stds[index], np.nan_to_num(np.linalg.norm(other_axis - axis)))
     distance, distance_std = _measure_distance(run, frame, tip, along, across)
@@ -62,14 +62,14 @@ def _compute_tool_pose(run: FittedRun, tool: Tool, index: int, width: float, wid
         name=tool.name,
         frame=frame,
         tip=tip,
-        tip_errors=INTERVAL * np.sqrt(along**2 + across**2 + (stretched[0] - tip) ** 2),
+        tip_errors=STDS_PER_INTERVAL * np.sqrt(along**2 + across**2 + (stretched[0] - tip) ** 2),
         shaft=shaft,
         axis=axis,
-        axis_error_degrees=float(INTERVAL * np.degrees(axis_std)),
+        axis_error_degrees=float(STDS_PER_INTERVAL * np.degrees(axis_std)),
         width=width,
-        width_error=INTERVAL * width_std,
+        width_error=STDS_PER_INTERVAL * width_std,
         distance=distance,
-        distance_error=float(INTERVAL * np.hypot(distance_std, distance * focal_std[1])),
+        distance_error=float(STDS_PER_INTERVAL * np.hypot(distance_std, distance * focal_std[1])),
     )
 
 

@@ -11,13 +11,14 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from endo4d.errors import Endo4dError
-from endo4d.estimate.tracks.states import INTERVAL
+from endo4d.estimate.tracks.states import STDS_PER_INTERVAL
 from endo4d.measurement.tools.choices import SideValue, find_tool_at_side
 from endo4d.measurement.tools.contacts import SampledFlow, TipTissue, find_tip_tissue
 from endo4d.measurement.tools.cylinders import Tool
 from endo4d.measurement.tools.options import INSTRUMENTS
 from endo4d.runs.fitted import FittedRun
-from endo4d.runs.ruler import RULER, Contact, DepthBasis, Ruler
+from endo4d.runs.options import RUNS
+from endo4d.runs.ruler import Contact, DepthBasis, Ruler
 
 
 class _Site(NamedTuple):
@@ -158,8 +159,8 @@ def _refuse_conflict(site: _Site, others: list[_Site], log_ratio: float) -> None
 def _fit_lower_bound(basis: DepthBasis, occluded: list[_Site]) -> Ruler:
     """Return the smallest scale at which the tissue lies behind all tips, allowing for the errors of both."""
     shape_std = float(np.linalg.norm(basis.amplitudes))
-    min_log_scale = max(site.log_scale - INTERVAL * np.hypot(site.std, shape_std) for site in occluded)
+    min_log_scale = max(site.log_scale - STDS_PER_INTERVAL * np.hypot(site.std, shape_std) for site in occluded)
     count = _compute_features(basis, occluded).shape[1]
     return Ruler(
-        float(np.exp(min_log_scale)), [], basis, np.zeros(count), np.diag([*[1] * (count - 1), RULER.unknown_std])
+        float(np.exp(min_log_scale)), [], basis, np.zeros(count), np.diag([*[1] * (count - 1), RUNS.ruler.unknown_std])
     )

@@ -12,7 +12,7 @@ from jaxtyping import Float
 
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.legends import RgbImage
-from endo4d.imaging.sampling import sample
+from endo4d.imaging.sampling import sample_bilinear
 from endo4d.measurement.tools.choices import MAX_WIDTH_MM, MIN_WIDTH_MM
 from endo4d.measurement.tools.cylinders import Tool
 from endo4d.measurement.tools.options import INSTRUMENTS
@@ -73,4 +73,4 @@ def _sample_detail(image: RgbImage, pixels: Float[np.ndarray, "n 2"]) -> Float[n
     top = max(int(pixels[:, 1].min() - 12 * sigma), 0)  # only these rows are filtered
     values = image[top : int(pixels[:, 1].max() + 12 * sigma) + 1].astype(np.float32)
     detail = cv2.GaussianBlur(values, (0, 0), sigma) - cv2.GaussianBlur(values, (0, 0), 3 * sigma)
-    return sample(np.tanh(detail / 6), pixels - (0, top))
+    return sample_bilinear(np.tanh(detail / 6), pixels - (0, top))

@@ -9,12 +9,12 @@ from jaxtyping import Bool, Float, Float32, Shaped
 
 from endo4d.data.pixels import resize_depth, resize_tissue
 from endo4d.data.provenance import LengthUnit
-from endo4d.estimate.live.follower import Followed
+from endo4d.estimate.live.follower import FrameEstimates
 from endo4d.estimate.live.points import LivePoints
-from endo4d.estimate.tracks.spread import Spread, with_other_focal
-from endo4d.estimate.tracks.states import HIDDEN, INTERVAL, LOST, SEEN, UNMATCHED, most_error
+from endo4d.estimate.tracks.spread import PathUncertainty, perturb_by_focal_error
+from endo4d.estimate.tracks.states import HIDDEN, LOST, SEEN, STDS_PER_INTERVAL, UNMATCHED, max_error_px
 from endo4d.geometry.camera import Camera
-from endo4d.imaging.sampling import rescaled
+from endo4d.imaging.sampling import rescale_pixels
 from endo4d.pipeline.live.options import LIVE_PIPELINE
 
 
@@ -42,8 +42,8 @@ class LiveFrame:
     unit: LengthUnit
     fault: str
     """Why the frame could not be used, so that points and pose only hold their last values; empty if it could."""
-    _followed: Followed | None = field(repr=False)
-    _spread: Spread = field(repr=False)
+    _followed: FrameEstimates | None = field(repr=False)
+    _spread: PathUncertainty = field(repr=False)
     _focal_std: tuple[float, float] = field(repr=False)
 
     @cached_property
@@ -61,8 +61,8 @@ def measure_distance(answer: LiveFrame, first: int, second: int) -> tuple[float,
     ends = answer.positions[[first, second]]
     length = float(np.linalg.norm(difference := ends[0] - ends[1]))
     point_error = np.linalg.norm(answer._spread.position_errors()[[first, second]] * difference / max(length, 1e-30))
-    other_focal_length = np.linalg.norm(np.subtract(*with_other_focal(answer.camera, ends, answer._focal_std)))
-    return length, float(np.hypot(point_error, INTERVAL * (other_focal_length - length)))
+    other_focal_length = np.linalg.norm(np.subtract(*perturb_by_focal_error(answer.camera, ends, answer._focal_std)))
+    return length, float(np.hypot(point_error, STDS_PER_INTERVAL * (other_focal_length - length)))
 
 
 class UserPoints:
@@ -86,9 +86,9 @@ class UserPoints:
         self,
         names: list[str],
         pixels: Float[np.ndarray, "n 2"],
-        followed: Followed | None,
+        followed: FrameEstimates | None,
         guess: np.ndarray,
-        since: Sequence[tuple[Followed, int]] = (),
+        since: Sequence[tuple[FrameEstimates, int]] = (),
     ) -> None:
         """Start tracking points at these pixels of the frame `followed`.
 
@@ -104,7 +104,7 @@ class UserPoints:
         )
         self._stds = np.concatenate([self._stds, np.full((added, 2), LIVE_PIPELINE.untracked_std_fraction)])
         if followed:
-            new = LivePoints(followed.nodes, followed.camera, rescaled(pixels, self._size, followed.nodes.size))
+            new = LivePoints(followed.nodes, followed.camera, rescale_pixels(pixels, self._size, followed.nodes.size))
             for later, later_count in since:
                 new.advance(later.nodes, later.camera, later_count)
             if self._points is None:
@@ -125,7 +125,7 @@ class UserPoints:
         else:
             self._points = None
 
-    def advance(self, followed: Followed, count: int) -> None:
+    def advance(self, followed: FrameEstimates, count: int) -> None:
         """Track the points into the next usable frame, which is number `count` of its shot."""
         if self._points is not None:
             self._points.advance(followed.nodes, followed.camera, count)
@@ -141,24 +141,24 @@ class UserPoints:
         self.hold()
         self.states[self._tracked_indices], self._points, self._tracked_indices = LOST, None, np.empty(0, int)
 
-    def spread(self, camera: Camera) -> Spread:
+    def spread(self, camera: Camera) -> PathUncertainty:
         """Return each point's own standard deviations."""
         rays = self.positions - camera.position
         distance, depth = np.linalg.norm(rays, axis=1) + 1e-30, np.abs(rays @ camera.rotation[:, 2]) + 1e-30
         across, along = self._stds.T
-        return Spread(
+        return PathUncertainty(
             across * depth, along * distance, np.zeros_like(depth), rays / distance[:, None], depth / camera.fx
         )
 
-    def _read_tracker(self, followed: Followed) -> None:
+    def _read_tracker(self, followed: FrameEstimates) -> None:
         """Copy the tracker's positions, states and standard deviations for this frame."""
         assert self._points is not None
         points, indices, tracking_size = self._points, self._tracked_indices, followed.nodes.size
         self.pixels[indices], self.positions[indices] = (
-            rescaled(points.ties.pixels, tracking_size, self._size),
+            rescale_pixels(points.ties.pixels, tracking_size, self._size),
             points.placed.world,
         )
         states, across = points.states(followed.nodes.tissue, followed.aperture), points.across()
-        self.lost[indices] = (states == SEEN) & (INTERVAL * across > most_error(max(tracking_size)))
+        self.lost[indices] = (states == SEEN) & (STDS_PER_INTERVAL * across > max_error_px(max(tracking_size)))
         self.states[indices] = np.where(self.lost[indices], UNMATCHED, states)
         self._stds[indices] = np.column_stack([across / followed.camera.fx, points.placed.along])

@@ -15,29 +15,29 @@ import numpy as np
 from jaxtyping import Float
 
 from endo4d.data.feed import FedFrame, Feed
-from endo4d.data.lens import StoredEye, stored_errors, to_pinhole, to_stored
+from endo4d.data.lens import StoredEye, pinhole_to_stored, propagate_std_to_stored, stored_to_pinhole
 from endo4d.data.provenance import EyeOffsets, LengthUnit
 from endo4d.errors import Endo4dError
 from endo4d.estimate.flow.step import FrameStep
-from endo4d.estimate.live.follower import Followed, Follower, Rig
-from endo4d.estimate.live.shared_motion import OpenMotion
-from endo4d.estimate.live.steps import Glimpse, Screen, step_to
+from endo4d.estimate.live.follower import FrameEstimates, LiveEstimator, LiveRig
+from endo4d.estimate.live.shared_motion import MotionAmbiguity
+from endo4d.estimate.live.steps import LiveImage, LiveScreener, estimate_step
 from endo4d.estimate.live.tools import BackgroundDetector
 from endo4d.estimate.masks.refiner import explain_fallback
-from endo4d.estimate.tracks.spread import with_other_focal
-from endo4d.estimate.tracks.states import HIDDEN, INTERVAL, STATES
+from endo4d.estimate.tracks.spread import perturb_by_focal_error
+from endo4d.estimate.tracks.states import HIDDEN, STATES, STDS_PER_INTERVAL
 from endo4d.imaging.legends import RgbImage
-from endo4d.imaging.sampling import reduced
+from endo4d.imaging.sampling import downsample
 from endo4d.model.growing import ModelState
-from endo4d.overrides import one_blas_thread
+from endo4d.overrides import limit_blas_threads
 from endo4d.pipeline.live.answer import LiveFrame, UserPoints
 from endo4d.pipeline.live.keeper import LiveRecorder
 from endo4d.pipeline.live.options import LIVE_PIPELINE
 from endo4d.pipeline.live.setting import choose_rig, make_first_record, reduce_for_tracking
 from endo4d.progress import Warn
-from endo4d.runs.folder import check_free, clear, locked
+from endo4d.runs.folder import check_free, clear_run, lock_folder
 from endo4d.runs.record import Record
-from endo4d.runs.replacing import destination, take_over, unreplaced
+from endo4d.runs.replacing import choose_destination, commit_replacement, list_replacement_warnings
 
 OTHER_SIZE, NOT_FOLLOWED, NO_DEPTH = (
     "the frame has another size",
@@ -49,7 +49,7 @@ MAX_LIVE_POINTS = 20_000
 
 
 @dataclass(frozen=True, eq=False)
-class LiveDisplay:
+class LiveSnapshot:
     """What the viewer needs to display one live frame."""
 
     answer: LiveFrame
@@ -66,8 +66,8 @@ class LiveDisplay:
 class _Shot:
     """The unbroken view being tracked, with its tracker, its last usable frame and its count of usable frames."""
 
-    follower: Follower
-    last: Glimpse
+    follower: LiveEstimator
+    last: LiveImage
     count: int
 
 
@@ -90,7 +90,7 @@ class LiveEngine:
         """
         lens = feed.view.camera
         self._feed, self._out, self._warn, self._overwrite = feed, out, warn, overwrite
-        self.folder = out and destination(out, resume=False, overwrite=overwrite, resumable=False)
+        self.folder = out and choose_destination(out, resume=False, overwrite=overwrite, resumable=False)
         """The folder that is written. An old run in `out` stays until this one has ended well."""
         self._size, self._lens = (lens.width, lens.height), reduce_for_tracking(lens)
         self._working_size = feed.options.working_size(*self._size)
@@ -104,18 +104,18 @@ class LiveEngine:
         self._helper, self._model_update = ThreadPoolExecutor(1), Future[None]()
         self._model_update.set_result(None)
         self._deferred_update: Callable[[], None] | None = None
-        self._screen, self._points = Screen(), UserPoints(self._size)
+        self._screen, self._points = LiveScreener(), UserPoints(self._size)
         self._waiting_points: list[tuple[float, list[str], Float[np.ndarray, "n 2"]]] = []
-        self._rig: Rig | None = None
+        self._rig: LiveRig | None = None
         self._record: Record | None = None
         self._shot: _Shot | None = None
         self._unmatched_frames, self._fault, self._pose, self._distance = 0, "", np.eye(4), 1.0
         if (feed.baseline or 0) < 0:  # with swapped eyes too, the world is the true left camera's
             self._pose[0, 3] = -(feed.baseline or 0)
-        self._eye, self._left_open = feed.view.stored_eye, OpenMotion()
+        self._eye, self._left_open = feed.view.stored_eye, MotionAmbiguity()
         self._frame: FedFrame | None = None
-        self._followed: Followed | None = None
-        self._recent: deque[tuple[int, Followed, int]] = deque(
+        self._followed: FrameEstimates | None = None
+        self._recent: deque[tuple[int, FrameEstimates, int]] = deque(
             maxlen=LIVE_PIPELINE.max_click_lag_frames * takes_late_points
         )
         """The shot's last usable frames, each with its position in the source and its number in the shot."""
@@ -138,7 +138,7 @@ class LiveEngine:
         The pixels are those of the frame as it is stored.
         """
         self.names.update(names)
-        pixels = to_pinhole(self._eye, self._feed.view.camera, pixels)
+        pixels = stored_to_pinhole(self._eye, self._feed.view.camera, pixels)
         for frame in np.unique(frames):
             self._waiting_points.append(
                 (frame, [names[k] for k in np.flatnonzero(frames == frame)], pixels[frames == frame])
@@ -154,14 +154,14 @@ class LiveEngine:
         if len(self.names) >= MAX_LIVE_POINTS:
             raise Endo4dError("The run", f"has its limit of {MAX_LIVE_POINTS:,} points", "clear some")
         self.names.add(name)
-        pixels = to_pinhole(self._eye, self._feed.view.camera, pixel[None])
+        pixels = stored_to_pinhole(self._eye, self._feed.view.camera, pixel[None])
         self._points.start([name], pixels, since[0][0], np.zeros((1, 3)), since[1:])
 
     def remove_points(self, names: set[str]) -> None:
         """Stop following these points. Their names are not used again."""
         self._points.keep(np.array([name not in names for name in self._points.names], bool))
 
-    @one_blas_thread()
+    @limit_blas_threads()
     def step(self, frame: FedFrame) -> None:
         """Track the next frame, and queue it for the model."""
         if self._record is None:
@@ -196,17 +196,17 @@ class LiveEngine:
         points, camera, eye = self._points, self._feed.view.camera.moved_to(self._pose.copy()), self._eye
         spread, focal_std, left_open = points.spread(camera), self._record.focal_std, self._left_open
         shared_variance = (
-            with_other_focal(camera, points.positions, focal_std) - points.positions
+            perturb_by_focal_error(camera, points.positions, focal_std) - points.positions
         ) ** 2 + left_open.drift
-        position_errors = np.sqrt(spread.position_errors() ** 2 + INTERVAL**2 * shared_variance)
+        position_errors = np.sqrt(spread.position_errors() ** 2 + STDS_PER_INTERVAL**2 * shared_variance)
         return LiveFrame(
             self._frame.position,
             self._frame.seconds,
             points.names[:],
-            to_stored(eye, camera, points.pixels.copy()),
+            pinhole_to_stored(eye, camera, points.pixels.copy()),
             points.positions.copy(),
             STATES[points.states],
-            stored_errors(eye, camera, points.pixels, spread.pixel_errors()),
+            propagate_std_to_stored(eye, camera, points.pixels, spread.pixel_errors()),
             position_errors + left_open.furthest(points.positions),
             camera,
             self.unit,
@@ -216,10 +216,10 @@ class LiveEngine:
             focal_std,
         )
 
-    def shown(self, answer: LiveFrame) -> LiveDisplay:
+    def shown(self, answer: LiveFrame) -> LiveSnapshot:
         """Return the last frame's result, with what the viewer needs to display it."""
         assert self._frame
-        return LiveDisplay(
+        return LiveSnapshot(
             answer, self._frame.color, self._recorder.state if self._recorder else None, self._distance, self._eye
         )
 
@@ -238,9 +238,9 @@ class LiveEngine:
         try:
             self._flush()
             if self._out and self.folder and self._record and not failed:
-                take_over(self._out, self.folder)
+                commit_replacement(self._out, self.folder)
         finally:
-            list(map(self._warn, unreplaced(self._out) if self._out else ()))
+            list(map(self._warn, list_replacement_warnings(self._out) if self._out else ()))
 
     def _flush(self) -> None:
         """Finish the model's last update, save the last window, and release the folder and the detector."""
@@ -260,13 +260,13 @@ class LiveEngine:
         """Make the run's first record, and lock and clear its folder."""
         record = make_first_record(self._feed, frame, self._working_size)
         if self.folder:
-            self._resources.enter_context(locked(self.folder))
+            self._resources.enter_context(lock_folder(self.folder))
             check_free(self.folder, resume=False, overwrite=self._overwrite, resumable=False)
-            clear(self.folder)
+            clear_run(self.folder)
             record.write(self.folder)
         self._record = record
 
-    def _follow(self, frame: FedFrame) -> tuple[Followed | None, bool]:
+    def _follow(self, frame: FedFrame) -> tuple[FrameEstimates | None, bool]:
         """Return the tracked frame and whether it starts a new shot.
 
         If it is unusable, return None and set the fault.
@@ -274,11 +274,11 @@ class LiveEngine:
         if frame.fault or frame.color.shape[1::-1] != self._size:
             self._fault = frame.fault or OTHER_SIZE
             return None, False
-        glimpse, shot = Glimpse.of(reduced(frame.color, self._lens.width, self._lens.height)), self._shot
+        glimpse, shot = LiveImage.of(downsample(frame.color, self._lens.width, self._lens.height)), self._shot
         if fault := self._screen.fault(glimpse) or self._feed.check_rig(frame):
             self._fault = fault
             return None, False
-        step = step_to(shot.last, glimpse) if shot else None
+        step = estimate_step(shot.last, glimpse) if shot else None
         if (
             shot
             and not step
@@ -322,7 +322,7 @@ class LiveEngine:
 
     def _advance_tracker(
         self, frame: FedFrame, color: RgbImage, step: FrameStep | None
-    ) -> tuple[Follower, Followed | None]:
+    ) -> tuple[LiveEstimator, FrameEstimates | None]:
         """Advance the shot's tracker or, if there is no `step` from the last frame, start a new tracker.
 
         The first frame that succeeds decides the source of depth. If its eyes do not match, depth is guessed instead.
@@ -330,10 +330,12 @@ class LiveEngine:
         if self._shot and step:
             return self._shot.follower, self._shot.follower.advance(frame, color, step, self._submit_update)
         rig = self._rig or choose_rig(self._feed, frame)
-        followed = (follower := Follower(rig, self._helper, self._pose, self._detector)).advance(frame, color, None)
+        followed = (follower := LiveEstimator(rig, self._helper, self._pose, self._detector)).advance(
+            frame, color, None
+        )
         if not (followed or self._rig) and "stereo" in rig.depth_from:
             rig = replace(rig, depth_from="guess", baseline=None)
-            if followed := (follower := Follower(rig, self._helper, self._pose, self._detector)).advance(
+            if followed := (follower := LiveEstimator(rig, self._helper, self._pose, self._detector)).advance(
                 frame, color, None
             ):
                 self._warn_once(
@@ -402,6 +404,3 @@ def _list_points(names: list[str]) -> str:
         else ""
     )
     return f"point{'s' * (len(names) > 1)} {', '.join(names[: LIVE_PIPELINE.max_names_in_warning])}{more}"
-
-
-Shown = LiveDisplay  # ALIAS

@@ -9,8 +9,8 @@ import numpy as np
 
 from endo4d.data.feed import FedFrame
 from endo4d.data.pixels import resize_tissue
-from endo4d.data.source import image_digest
-from endo4d.estimate.live.follower import Followed
+from endo4d.data.source import hash_image
+from endo4d.estimate.live.follower import FrameEstimates
 from endo4d.estimate.masks.shapes import Mask
 from endo4d.imaging.sampling import resize
 from endo4d.model.growing import GrowingModel, ModelState
@@ -39,10 +39,10 @@ class LiveRecorder:
         self._saved_at: tuple[int, float | None] = (0, None)
         self._started, self._digest, self._in_gap = perf_counter(), "", False
         self._aperture: tuple[Mask, Mask] | None = None
-        self._last: tuple[FedFrame, Followed] | None = None
+        self._last: tuple[FedFrame, FrameEstimates] | None = None
         self.state: ModelState | None = None
 
-    def add_frame(self, frame: FedFrame, followed: Followed, is_new_shot: bool, plan: Record) -> None:
+    def add_frame(self, frame: FedFrame, followed: FrameEstimates, is_new_shot: bool, plan: Record) -> None:
         """Add a tracked frame to the model, and save a window if one is due."""
         if (
             not self._in_gap
@@ -84,7 +84,7 @@ class LiveRecorder:
         assert self._last
         (frame, followed), self.state = self._last, state
         if not self._window_frames:
-            self._digest = image_digest(resize(frame.color, *self._size))
+            self._digest = hash_image(resize(frame.color, *self._size))
         if not self._aperture or self._aperture[0] is not followed.aperture:
             self._aperture = followed.aperture, resize_tissue(followed.aperture, self._size)
         tissue = np.packbits(resize_tissue(followed.nodes.tissue, self._size), axis=1)

@@ -56,6 +56,3 @@ class FrameTimer:
             percentile: int(cumulative.searchsorted(self.frames * percentile / 100)) / _BINS_PER_MS
             for percentile in (50, 95, 99)
         }
-
-
-Pace = FrameTimer  # ALIAS

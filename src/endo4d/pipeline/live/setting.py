@@ -4,14 +4,14 @@ from importlib.metadata import version
 
 import numpy as np
 
-from endo4d.backends.cpu.diffusion import diffused
-from endo4d.backends.cpu.matching import likeness_means, step_means
-from endo4d.backends.cpu.painting import painted
+from endo4d.backends.cpu.diffusion import diffuse_on_grid
+from endo4d.backends.cpu.matching import compute_correlation_means, compute_lucas_kanade_means
+from endo4d.backends.cpu.painting import classify_and_paint
 from endo4d.data.feed import FedFrame, Feed
 from endo4d.data.options import ReadOptions
 from endo4d.data.provenance import Provenance
 from endo4d.errors import Endo4dError, check_choice
-from endo4d.estimate.live.follower import DepthFrom, Rig
+from endo4d.estimate.live.follower import DepthFrom, LiveRig
 from endo4d.estimate.masks.options import TOOLS
 from endo4d.geometry.camera import Camera, Intrinsics
 from endo4d.pipeline.live.options import LIVE_PIPELINE
@@ -54,7 +54,7 @@ def reduce_for_tracking(lens: Camera) -> Camera:
     return lens.resized(*(4 * max(round(side * scale / 4), 4) for side in (lens.width, lens.height)))
 
 
-def choose_rig(feed: Feed, frame: FedFrame) -> Rig:
+def choose_rig(feed: Feed, frame: FedFrame) -> LiveRig:
     """Return the tracker's set-up, with the best source of depth that the frame offers."""
     lens, options = reduce_for_tracking(feed.view.camera), feed.options
     stereo: DepthFrom = "stereo" if feed.baseline else "uncalibrated stereo"
@@ -62,10 +62,10 @@ def choose_rig(feed: Feed, frame: FedFrame) -> Rig:
     finds_tools_by_default = not feed.rigid and min(lens.width, lens.height) >= TOOLS.min_side_px
     finds_tools = options.tools != "none" if options.tools or options.tool_model else finds_tools_by_default
     baseline = feed.baseline if depth_from == "stereo" else None
-    return Rig(lens, depth_from, baseline, options.right_lead, finds_tools, is_still=options.poses == "still")
+    return LiveRig(lens, depth_from, baseline, options.right_lead, finds_tools, is_still=options.poses == "still")
 
 
-def make_first_record(feed: Feed, frame: FedFrame, working_size: tuple[int, int], rig: Rig | None = None) -> Record:
+def make_first_record(feed: Feed, frame: FedFrame, working_size: tuple[int, int], rig: LiveRig | None = None) -> Record:
     """Return the run's record before it has any window. `rig` is None until a frame has been usable."""
     depth_from = rig.depth_from if rig else None
     in_mm = depth_from == "stereo" or (depth_from == "given" and feed.depth_is_mm)
@@ -101,9 +101,11 @@ def make_first_record(feed: Feed, frame: FedFrame, working_size: tuple[int, int]
 def load_kernels() -> None:
     """Load the kernels now, so that no frame waits for them. The first time after installing, this compiles them."""
     plane = np.zeros((4, 4), np.float32)
-    diffused(plane[None], plane[:, 1:], plane[1:])
-    likeness_means(plane, plane, plane, 2)
-    step_means(plane, plane, plane, 2)
+    diffuse_on_grid(plane[None], plane[:, 1:], plane[1:])
+    compute_correlation_means(plane, plane, plane, 2)
+    compute_lucas_kanade_means(plane, plane, plane, 2)
     empty, image = np.empty((0, 4), np.float32), np.zeros((4, 4, 3), np.uint8)
     bound = empty[:, :3], empty.astype(np.int32), empty, empty[:, 0], 0, plane[:, :3]
-    painted(*bound, plane[:3], np.dstack([plane, plane]), plane.astype(np.uint8), image, np.empty((0, 3), np.uint8))
+    classify_and_paint(
+        *bound, plane[:3], np.dstack([plane, plane]), plane.astype(np.uint8), image, np.empty((0, 3), np.uint8)
+    )

@@ -13,7 +13,7 @@ from jaxtyping import Float32
 
 from endo4d.backends import gaussians as spec
 from endo4d.errors import Endo4dError
-from endo4d.model.splats import live_shape, round_rows
+from endo4d.model.splats import describe_live_scene, make_isotropic_rows
 from endo4d.runs.compact import MAX_VALUES, Arrays
 from endo4d.runs.record import ANCHORING
 
@@ -64,7 +64,7 @@ def _upgrade_live(stored: Arrays, times: list[float], anchoring: Arrays) -> tupl
     Its colours are their six high bits, as differences in time and from green. One node in three has deviations.
     """
     positions, weights, (first, _) = stored["live.places"], stored["live.weights"].astype("f4"), stored["live.lives"]
-    rows = round_rows(stored["live.means"], stored["live.sizes"])
+    rows = make_isotropic_rows(stored["live.means"], stored["live.sizes"])
     offsets = np.zeros((len(times), len(positions), 3), "f4")
     if len(times) > 255:
         raise ValueError("too many frames")
@@ -88,7 +88,7 @@ def _upgrade_live(stored: Arrays, times: list[float], anchoring: Arrays) -> tupl
         "motion.deviations": anchoring["deviations"][..., :3] * (1, 1, 0),
     }
     motion = {"times": times, "cubic_share": 0, "taps": 4, "step": None, "pixel": float(anchoring["pixel"])}
-    return arrays, {"scene": live_shape(times, positions, stored["live.sizes"]), "motion": json.dumps(motion)}
+    return arrays, {"scene": describe_live_scene(times, positions, stored["live.sizes"]), "motion": json.dumps(motion)}
 
 
 def _inflate(deflated: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

@@ -18,7 +18,7 @@ from endo4d.geometry.nearest import build_tree
 from endo4d.geometry.similarity import Similarity
 from endo4d.geometry.timeline import KeyTimes
 from endo4d.model.field import Field
-from endo4d.model.motion import GAUSSIAN_TAPS, Carry, Deviations, MotionTable, Points, Ties, Times
+from endo4d.model.motion import NODES_PER_GAUSSIAN, Deviations, MotionFunction, MotionTable, PointBinding, Points, Times
 from endo4d.model.scene import Scene
 from endo4d.model.skin import Skin
 from endo4d.runs.compact import Arrays
@@ -56,7 +56,7 @@ class _FieldWithBreaks:
         """Return a binding of the points to the field's lattice and the breaks' nodes, which reproduces the blend."""
         table, lattice = self._table, self._field.bind(torch.tensor(points, dtype=torch.float32))
         distance, nearest = self._tree.query(np.nan_to_num(points))
-        _, corners, weights, _ = table.tie(points, taps=GAUSSIAN_TAPS)
+        _, corners, weights, _ = table.tie(points, taps=NODES_PER_GAUSSIAN)
         table_weight = (weights * self._table_weights[corners]).sum(1).clip(0, 1) * (
             3 - 3 * distance / (_BREAK_RADIUS_SPACINGS * table.spacing)
         ).clip(0, 1)
@@ -82,7 +82,7 @@ class _ExactTable(MotionTable):
     Measured points follow the old motion itself, so that no earlier measurement changes.
     """
 
-    of_field: Carry
+    of_field: MotionFunction
     anchoring: Arrays
     placement: Similarity = field(default_factory=Similarity)
 
@@ -94,7 +94,7 @@ class _ExactTable(MotionTable):
         paths = self.of_field(local, times) + _interpolate_corrections(self.anchoring, local, times)
         return self.placement.of_points(paths).astype(np.float32)
 
-    def tie(self, places: Points, time: float | None = None, taps: int | None = None) -> Ties:
+    def tie(self, places: Points, time: float | None = None, taps: int | None = None) -> PointBinding:
         """Bind points, by inverting the field with fixed-point iteration from the nodes' guess.
 
         At a fold an iteration can do harm, so it is kept only where it lowers the residual.

@@ -16,7 +16,7 @@ from endo4d.estimate.tracks.depth_edges import Relief
 from endo4d.estimate.tracks.texture import Plane
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.legends import RgbImage
-from endo4d.imaging.sampling import fill, pixel_grid, reduced, rescaled, sample
+from endo4d.imaging.sampling import downsample, inpaint_smoothly, pixel_grid, rescale_pixels, sample_bilinear
 from endo4d.train.config import StartConfig
 from endo4d.train.init.options import SCENE_INIT
 
@@ -44,8 +44,8 @@ class FrameDetail:
         tissue over the clip. The rest is uniform.
         """
         options = SCENE_INIT.discs
-        tissue = reduced(tissue * np.uint8(255), *size) == 255
-        color = fill(reduced(image, *size) * np.float32(1 / 255), tissue)
+        tissue = downsample(tissue * np.uint8(255), *size) == 255
+        color = inpaint_smoothly(downsample(image, *size) * np.float32(1 / 255), tissue)
         grey = cv2.cvtColor(color, cv2.COLOR_RGB2GRAY)
         dx, dy = cv2.Sobel(grey, cv2.CV_32F, 1, 0), cv2.Sobel(grey, cv2.CV_32F, 0, 1)
         structure = cv2.GaussianBlur(cv2.merge([dx * dx, dy * dy, dx * dy]), (0, 0), 1.2)
@@ -85,9 +85,9 @@ def lay_discs(
     """Return discs in the world that are tangent to the surface at these pixels, and sized to their pixel `spacing`."""
     options = SCENE_INIT.discs
     size = camera.width, camera.height
-    on_maps, grid = rescaled(pixels, size, detail.density.shape[::-1]), camera.resized(*relief.depth.shape[::-1])
-    depth = relief.depth_at(on_grid := rescaled(pixels, size, (grid.width, grid.height)))
-    xx, yy, xy = sample(detail.structure, on_maps).T
+    on_maps, grid = rescale_pixels(pixels, size, detail.density.shape[::-1]), camera.resized(*relief.depth.shape[::-1])
+    depth = relief.depth_at(on_grid := rescale_pixels(pixels, size, (grid.width, grid.height)))
+    xx, yy, xy = sample_bilinear(detail.structure, on_maps).T
     gradient_angle = np.arctan2(2 * xy, xx - yy) / 2
     elongation = options.max_elongation ** (np.hypot(xx - yy, 2 * xy) / (xx + yy + 1e-4) / 2)
 
@@ -114,7 +114,7 @@ def lay_discs(
 
     rows = np.zeros((len(pixels), spec.COLUMNS), np.float32)
     rows[:, spec.OPACITY] = np.log(config.opacity / (1 - config.opacity))
-    rows[:, spec.COLOR], rows[:, spec.MEAN] = sample(detail.color, on_maps), camera.unproject(pixels, depth)
+    rows[:, spec.COLOR], rows[:, spec.MEAN] = sample_bilinear(detail.color, on_maps), camera.unproject(pixels, depth)
     rows[:, spec.LOG_SCALE] = np.log(
         width[:, None] * np.column_stack([*lengths, options.thickness_fraction * lengths.prod(0) ** 0.5])
     )
@@ -127,6 +127,3 @@ def lay_discs(
 def _make_dither_mask(width: int, height: int) -> Plane:
     """Return a dither mask: the pixels below any threshold are spread evenly."""
     return (pixel_grid(width, height) @ np.array([1 / _PLASTIC_RATIO, 1 / _PLASTIC_RATIO**2]) % 1).astype(np.float32)
-
-
-scatter = scatter_pixels  # ALIAS

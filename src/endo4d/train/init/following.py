@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.context import Context
-from endo4d.estimate.tracks.carrying import uncover
+from endo4d.estimate.tracks.carrying import fill_depth_behind_tools
 from endo4d.estimate.tracks.stage import TRACKERS
 from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.overrides import return_free_memory
@@ -41,11 +41,8 @@ def estimate_tissue_geometry(clip: DecodedClip, config: Config, context: Context
     context.forget()
     return_free_memory()
     tracked = replace(surfaces, depth=surfaces.depth.copy(), reliefs={})
-    uncover(tracked, tracks)
+    fill_depth_behind_tools(tracked, tracks)
     guide = Guide.from_tracks(clip, tracks, measure_pixel_size(clip), config.flow)
     if steady := SteadySurfaces.of(clip, surfaces, guide):
         steady.steady(tracked.depth, tracked.tissue)
     return TissueGeometry(surfaces, tracked, guide, steady)
-
-
-follow_tissue = estimate_tissue_geometry  # ALIAS

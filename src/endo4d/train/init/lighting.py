@@ -7,13 +7,13 @@ import numpy as np
 from jaxtyping import Float
 
 from endo4d.data.clip import DecodedClip
-from endo4d.imaging.sampling import lands_on, sample, shrink_mask
+from endo4d.imaging.sampling import is_on_mask, sample_bilinear, shrink_mask
 from endo4d.model.light import Light
-from endo4d.model.motion import Carry
+from endo4d.model.motion import MotionFunction
 from endo4d.train.init.options import SCENE_INIT
 
 
-def fit_light(canonical: Float[np.ndarray, "gaussian 3"], carry: Carry, clip: DecodedClip) -> Light | None:
+def fit_light(canonical: Float[np.ndarray, "gaussian 3"], carry: MotionFunction, clip: DecodedClip) -> Light | None:
     """Return the light, or None if too little tissue is seen. `carry` moves canonical points to given times.
 
     It is a weighted least-squares fit of: log brightness = albedo + exposure - falloff * log distance + beam * log
@@ -24,8 +24,8 @@ def fit_light(canonical: Float[np.ndarray, "gaussian 3"], carry: Carry, clip: De
     for index, points in enumerate(carry(sampled, clip.times)):
         camera = clip.camera(index)
         (pixels, depth), distance = camera.project(points), np.linalg.norm(points - camera.position, axis=1)
-        color = sample(clip.color[index], pixels)
-        seen = lands_on(shrink_mask(clip.tissue[index], 2), pixels) & (depth > 0)
+        color = sample_bilinear(clip.color[index], pixels)
+        seen = is_on_mask(shrink_mask(clip.tissue[index], 2), pixels) & (depth > 0)
         seen &= (color.mean(1) > options.min_levels) & (color.max(1) < options.max_levels)
         point = np.flatnonzero(seen)
         logs = np.log([color[seen].mean(1), 1 / distance[seen], depth[seen] / distance[seen]])

@@ -15,25 +15,25 @@ from scipy.ndimage import minimum_filter1d
 
 from endo4d.backends.cpu.forward import render_planes
 from endo4d.backends.gaussians import COLUMNS, COVERAGE, DEPTH, LOG_SCALE, MEAN, RowArray
-from endo4d.backends.threads import ahead, side_by_side
+from endo4d.backends.threads import map_in_parallel, prefetch_items
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.tracks.depth_edges import Relief
 from endo4d.estimate.tracks.surfaces import Surfaces
-from endo4d.estimate.tracks.texture import blurred
+from endo4d.estimate.tracks.texture import gaussian_blur
 from endo4d.imaging.sampling import (
-    fill,
+    downsample,
     grow_mask,
-    lands_on,
-    nearest,
-    reduced,
-    rescaled,
+    inpaint_smoothly,
+    is_on_mask,
+    limit_size,
+    rescale_pixels,
     resize,
-    sample,
+    sample_bilinear,
+    sample_nearest,
     shrink_mask,
-    size_within,
-    splat,
+    splat_points,
 )
-from endo4d.model.motion import GAUSSIAN_TAPS, MotionTable, blend_matrix
+from endo4d.model.motion import NODES_PER_GAUSSIAN, MotionTable, build_blend_matrix
 from endo4d.train.config import StartConfig
 from endo4d.train.init.discs import FrameDetail, lay_discs, measure_detail, scatter_pixels
 from endo4d.train.init.options import SCENE_INIT
@@ -54,7 +54,9 @@ class Discs:
     """Each disc's depth in the frame that seeded it."""
 
     def means_at(self, table: MotionTable, time: float) -> Float32[np.ndarray, "n 3"]:
-        return self.rows[:, MEAN] + blend_matrix(self.corners, self.weights, len(table.places)) @ table.offsets_at(time)
+        return self.rows[:, MEAN] + build_blend_matrix(
+            self.corners, self.weights, len(table.places)
+        ) @ table.offsets_at(time)
 
     def take(self, which: np.ndarray) -> "Discs":
         return Discs(*(part[which] for part in vars(self).values()))
@@ -85,7 +87,7 @@ class DiscSeeder:
     def sow(self, density: float, max_frames: int | None = None) -> Discs:
         """Seed and return discs at about `density` per pixel, from the middle frame outwards."""
         options = SCENE_INIT.seeding
-        clip, lens, taps = self._clip, self._clip.lens, min(GAUSSIAN_TAPS, len(self._table.places))
+        clip, lens, taps = self._clip, self._clip.lens, min(NODES_PER_GAUSSIAN, len(self._table.places))
         scale = min(1.5 * density**0.5, 1)  # the maps have a sample or two between neighbouring discs
         size = max(round(lens.width * scale), 1), max(round(lens.height * scale), 1)
         discs = Discs(
@@ -95,7 +97,7 @@ class DiscSeeder:
             )
         )
         in_aperture = (
-            np.ones(size[::-1], bool) if clip.aperture is None else reduced(clip.aperture * np.uint8(255), *size) > 0
+            np.ones(size[::-1], bool) if clip.aperture is None else downsample(clip.aperture * np.uint8(255), *size) > 0
         )
 
         node_detail = self._pool_detail(size)
@@ -103,37 +105,38 @@ class DiscSeeder:
         def prepare_frame(job: tuple[int, bool]) -> tuple[int, Bool[np.ndarray, "row col"], FrameDetail]:
             """Return the frame's index, the pixels where it may seed, and its map of detail."""
             index, under_tools = job
-            grid = size_within(size[::-1], options.pooled_grid_side)
+            grid = limit_size(size[::-1], options.pooled_grid_side)
             pixels, depth = clip.camera(index).resized(*grid).project(self._node_positions(index))
             total, weight = (
-                blurred(each, 0.6) for each in splat(node_detail[:, :1], node_detail[:, 1] * (depth > 0), pixels, grid)
+                gaussian_blur(each, 0.6)
+                for each in splat_points(node_detail[:, :1], node_detail[:, 1] * (depth > 0), pixels, grid)
             )
-            pooled = fill(total / (weight + np.float32(1e-9)), weight > 0.05)
+            pooled = inpaint_smoothly(total / (weight + np.float32(1e-9)), weight > 0.05)
             detail = FrameDetail.from_image(
                 clip.color[index], clip.tissue[index], pooled, size, self._config.texture_bias
             )
             return (
                 index,
-                in_aperture if under_tools else reduced(clip.tissue[index] * np.uint8(255), *size) == 255,
+                in_aperture if under_tools else downsample(clip.tissue[index] * np.uint8(255), *size) == 255,
                 detail,
             )
 
         frames = max_frames or (options.moving_camera_frames if clip.camera_moves else options.still_camera_frames)
-        for index, allowed, detail in ahead((prepare_frame(job) for job in self._order_frames(frames)), 2):
+        for index, allowed, detail in prefetch_items((prepare_frame(job) for job in self._order_frames(frames)), 2):
             drawn, camera = self._render_on_surface(discs, index, size), clip.camera(index)
             bare = grow_mask((drawn[COVERAGE] < options.min_coverage) & allowed, 1)
             phase = (self._phase + index * _INVERSE_GOLDEN_RATIO) % 1
             pixels, spacing = scatter_pixels(bare, density * detail.density, (lens.width, lens.height), phase)
             if len(pixels):
                 relief = self._surfaces.relief(index)
-                on_grid = rescaled(pixels, (lens.width, lens.height), relief.depth.shape[::-1])
-                spacing[nearest(relief.behind - relief.logs, on_grid) > options.min_front_log_depth] *= (
+                on_grid = rescale_pixels(pixels, (lens.width, lens.height), relief.depth.shape[::-1])
+                spacing[sample_nearest(relief.behind - relief.logs, on_grid) > options.min_front_log_depth] *= (
                     options.front_widening
                 )
                 relief = _align_surface(drawn, relief)
                 rows = lay_discs(pixels, spacing, camera, detail, relief, self._config)
                 depths = camera.project(rows[:, MEAN])[1].astype(np.float32)
-                binding = self._table.tie(rows[:, MEAN], clip.times[index], GAUSSIAN_TAPS)
+                binding = self._table.tie(rows[:, MEAN], clip.times[index], NODES_PER_GAUSSIAN)
                 rows[:, MEAN], (corners, weights) = binding.canonical, binding.as_stored()
                 discs = discs.join(Discs(rows, corners, weights, depths))
         return discs
@@ -154,15 +157,15 @@ class DiscSeeder:
             def area_fraction(which: np.ndarray, at: np.ndarray) -> np.ndarray:
                 """Return the fraction of the image that the discs `which` fill, around each of the discs `at`."""
                 projected_areas = areas[which] * (camera.fx / depth[which]) ** 2
-                total = splat(
+                total = splat_points(
                     np.empty((len(projected_areas), 0)), projected_areas, pixels[which], (camera.width, camera.height)
                 )[1]
-                return sample(blurred(total, options.area_sigma_samples), pixels[at])
+                return sample_bilinear(gaussian_blur(total, options.area_sigma_samples), pixels[at])
 
             # A disc behind the surface is occluded tissue, and stays, unless it hangs between layers or is isolated.
             fades = is_off_surface.copy()
             has_layers = clip.provenance.parallax is not None or relief.cuts.exist
-            backmost = nearest(relief.behind, pixels[is_hidden]) - self._tolerance
+            backmost = sample_nearest(relief.behind, pixels[is_hidden]) - self._tolerance
             fades[is_hidden] |= (not has_layers) | (np.log(depth[is_hidden]) < backmost)
             fades[is_hidden] |= area_fraction(is_hidden & ~fades, is_hidden) < options.min_solid_area_fraction
             # A disc fades only where others cover for it, or it would leave a hole.
@@ -170,14 +173,14 @@ class DiscSeeder:
             if index not in offset_frames:
                 return fades, None
             relative_error = relief.depth_at(pixels) / depth - 1
-            is_inlier = (np.abs(relative_error) < self._tolerance) & lands_on(relief.known & ~relief.edges, pixels)
+            is_inlier = (np.abs(relative_error) < self._tolerance) & is_on_mask(relief.known & ~relief.edges, pixels)
             rays = means - camera.position.astype(np.float32)
             return fades, np.column_stack(
                 [rays * np.where(is_inlier, relative_error, 0).astype(np.float32)[:, None], is_inlier]
             )
 
         faded, sums = [], np.zeros((len(areas), 4), np.float32)
-        for fades, offsets in side_by_side(examine_frame, range(len(clip))):
+        for fades, offsets in map_in_parallel(examine_frame, range(len(clip))):
             faded.append(fades)
             sums += 0 if offsets is None else offsets
         # Between two frames, both the old discs and the new must show.
@@ -188,16 +191,16 @@ class DiscSeeder:
 
     def _pool_detail(self, size: tuple[int, int]) -> Float32[np.ndarray, "node 2"]:
         """Return each node's mean detail in images of this size, and whether any frame shows it."""
-        clip, grid = self._clip, size_within(size[::-1], SCENE_INIT.seeding.pooled_grid_side)
+        clip, grid = self._clip, limit_size(size[::-1], SCENE_INIT.seeding.pooled_grid_side)
 
         def sample_frame(index: int) -> np.ndarray:
-            grey = reduced(cv2.cvtColor(clip.color[index], cv2.COLOR_RGB2GRAY), *size) * np.float32(1 / 255)
-            clear = shrink_mask(reduced(clip.tissue[index] * np.uint8(255), *size) == 255, 1).astype(np.float32)
-            weighted = resize(cv2.merge([measure_detail(fill(grey, clear > 0)) * clear, clear]), *grid)
+            grey = downsample(cv2.cvtColor(clip.color[index], cv2.COLOR_RGB2GRAY), *size) * np.float32(1 / 255)
+            clear = shrink_mask(downsample(clip.tissue[index] * np.uint8(255), *size) == 255, 1).astype(np.float32)
+            weighted = resize(cv2.merge([measure_detail(inpaint_smoothly(grey, clear > 0)) * clear, clear]), *grid)
             pixels, depth = clip.camera(index).resized(*grid).project(self._node_positions(index))
-            return sample(weighted, pixels) * (lands_on(weighted[..., 1] > 0, pixels) & (depth > 0))[:, None]
+            return sample_bilinear(weighted, pixels) * (is_on_mask(weighted[..., 1] > 0, pixels) & (depth > 0))[:, None]
 
-        total, weight = np.sum(list(side_by_side(sample_frame, clip.spread(SCENE_INIT.seeding.pooled_frames))), 0).T
+        total, weight = np.sum(list(map_in_parallel(sample_frame, clip.spread(SCENE_INIT.seeding.pooled_frames))), 0).T
         return np.column_stack([total / (weight + np.float32(1e-9)), weight > 0])
 
     def _order_frames(self, max_frames: int) -> Generator[tuple[int, bool], None, None]:
@@ -226,12 +229,14 @@ class DiscSeeder:
         Each is relative to its tolerance, so 1 is the limit.
         """
         relief, kernel = self._surfaces.relief(index), np.ones((3, 3), np.uint8)
-        log_depth, inside = np.log(depth.astype(np.float32).clip(1e-30)), lands_on(np.ones_like(relief.known), pixels)
-        inverse_tolerance = lands_on(relief.known, pixels) / np.float32(self._tolerance)
-        near, far = nearest(cv2.merge([cv2.erode(relief.logs, kernel), cv2.dilate(relief.logs, kernel)]), pixels).T
+        log_depth, inside = np.log(depth.astype(np.float32).clip(1e-30)), is_on_mask(np.ones_like(relief.known), pixels)
+        inverse_tolerance = is_on_mask(relief.known, pixels) / np.float32(self._tolerance)
+        near, far = sample_nearest(
+            cv2.merge([cv2.erode(relief.logs, kernel), cv2.dilate(relief.logs, kernel)]), pixels
+        ).T
         zoom = np.abs(log_depth - np.log(discs.depths)) / np.float32(np.log(SCENE_INIT.seeding.max_zoom))
         # At a depth edge a disc may lie on either layer, but not between them.
-        between = np.minimum(log_depth - near, far - log_depth) * lands_on(relief.edges, pixels)
+        between = np.minimum(log_depth - near, far - log_depth) * is_on_mask(relief.edges, pixels)
         return [
             np.maximum(near - log_depth, 2 * between) * inverse_tolerance * (depth > 0),
             (log_depth - far) * inverse_tolerance,
@@ -246,8 +251,5 @@ def _align_surface(drawn: Float32[np.ndarray, "5 row col"], relief: Relief) -> R
         for plane in (DEPTH, COVERAGE)
     )
     known = (coverage > SCENE_INIT.seeding.min_coverage / 4) & ~grow_mask(relief.edges, 1)
-    change = cv2.blur(fill(np.log(depth.clip(1e-30)) - relief.logs, known), (3, 3))
+    change = cv2.blur(inpaint_smoothly(np.log(depth.clip(1e-30)) - relief.logs, known), (3, 3))
     return replace(relief, depth=relief.depth * np.exp(change))
-
-
-Sower = DiscSeeder  # ALIAS

@@ -17,11 +17,11 @@ from endo4d.data.clip import DecodedClip
 from endo4d.estimate.context import Context
 from endo4d.estimate.poses.between import is_jerky
 from endo4d.estimate.tracks.surfaces import Surfaces
-from endo4d.geometry.harmonics import harmonic_count
+from endo4d.geometry.harmonics import count_harmonics
 from endo4d.geometry.timeline import KeyTimes, Timeline
-from endo4d.imaging.sampling import lands_on
+from endo4d.imaging.sampling import is_on_mask
 from endo4d.model.field import Field, FieldShape
-from endo4d.model.motion import GAUSSIAN_TAPS, MotionTable
+from endo4d.model.motion import NODES_PER_GAUSSIAN, MotionTable
 from endo4d.model.scene import Scene
 from endo4d.model.skin import Skin
 from endo4d.overrides import return_free_memory
@@ -96,7 +96,7 @@ def initialise_state(
         table = bake_motion_table(field, guide, clip, extent)
     initial = initial or _place_gaussians(clip, config, surfaces, table, random)
 
-    harmonics = torch.zeros(len(initial.rows), 3, harmonic_count(config.harmonic_degree))
+    harmonics = torch.zeros(len(initial.rows), 3, count_harmonics(config.harmonic_degree))
     scene = Scene(torch.tensor(initial.rows), harmonics, field, None, extent, config.coverage_floor)
     if guide and config.field.bake:
         scene.field, scene.motion, scene.skin = None, table, Skin.of(table, initial.corners, initial.weights)
@@ -170,7 +170,7 @@ def _place_gaussians(
     rows = make_isotropic_gaussians(
         points.take(subsample(points.positions, count)), start, measure_pixel_size(clip) / 4
     )
-    return _InitialGaussians(rows, *table.tie(rows[:, spec.MEAN], taps=GAUSSIAN_TAPS).as_stored(), None, budget)
+    return _InitialGaussians(rows, *table.tie(rows[:, spec.MEAN], taps=NODES_PER_GAUSSIAN).as_stored(), None, budget)
 
 
 def _count_views(clip: DecodedClip) -> float:
@@ -185,7 +185,7 @@ def _count_views(clip: DecodedClip) -> float:
         resolution = np.zeros(len(points))  # each point's best earlier resolution, relative to this frame's
         for earlier in chosen[:rank]:
             earlier_pixels, distance = clip.camera(earlier).project(points)
-            inside = lands_on(np.ones(clip.depth.shape[1:], bool), earlier_pixels) & (distance > 0)
+            inside = is_on_mask(np.ones(clip.depth.shape[1:], bool), earlier_pixels) & (distance > 0)
             resolution = np.maximum(resolution, np.where(inside, (depth[depth > 0] / distance) ** 2, 0))
         views += float((1 - resolution).clip(0).sum() / max(len(points), 1))
     return round(views, 3)
@@ -220,6 +220,3 @@ def _make_field_shape(
         gains=tuple(gains.tolist()),
         lattice_steps=tuple(map(tuple, steps.tolist())) if node_spacing else None,
     )
-
-
-start_state = initialise_state  # ALIAS

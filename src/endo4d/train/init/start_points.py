@@ -12,7 +12,7 @@ from endo4d.backends import gaussians as spec
 from endo4d.data.clip import DecodedClip
 from endo4d.errors import Endo4dError
 from endo4d.geometry.nearest import build_tree
-from endo4d.imaging.sampling import lands_on, sample
+from endo4d.imaging.sampling import is_on_mask, sample_bilinear
 from endo4d.train.config import StartConfig
 
 
@@ -65,8 +65,8 @@ def color_sparse_points(clip: DecodedClip) -> StartPoints:
     colors, frames, nearest = np.zeros_like(positions), np.zeros(len(positions), int), np.full(len(positions), np.inf)
     for index in range(len(clip)):
         pixels, depth = clip.camera(index).project(positions)
-        better = lands_on(clip.tissue[index], pixels) & (depth > 0) & (depth < nearest)
-        colors[better], frames[better] = sample(clip.color[index], pixels[better]) / 255, index
+        better = is_on_mask(clip.tissue[index], pixels) & (depth > 0) & (depth < nearest)
+        colors[better], frames[better] = sample_bilinear(clip.color[index], pixels[better]) / 255, index
         nearest[better] = depth[better]
     if not (seen := np.flatnonzero(np.isfinite(nearest))).size:
         raise Endo4dError("start.method", "is sparse, but the source has no points on tissue", "give a COLMAP model")
@@ -96,7 +96,3 @@ def make_isotropic_gaussians(points: StartPoints, config: StartConfig, min_spaci
     rows[:, spec.COLOR], rows[:, spec.MEAN] = points.colors, points.positions
     rows[:, spec.LOG_SCALE] = np.log(config.size * spacing[:, None])
     return rows
-
-
-holistic_points = sample_holistic_points  # ALIAS
-curve_order = argsort_hilbert  # ALIAS

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 from torch import Tensor
 
-from endo4d.backends.replay import Feed
+from endo4d.backends.replay import DeviceInputs
 
 
 class FieldTerm(Protocol):
@@ -24,10 +24,10 @@ class FieldTerm(Protocol):
     ) -> tuple[dict[str, np.ndarray], list[float]]:
         """Return the arrays to add to the feed of a step at `time`, and a time for each tensor of `points`."""
 
-    def points(self, feed: Feed) -> list[Float[Tensor, "n 3"]]:
+    def points(self, feed: DeviceInputs) -> list[Float[Tensor, "n 3"]]:
         """Return the canonical points at which to evaluate the field."""
 
     def loss(
-        self, feed: Feed, points: list[Float[Tensor, "n 3"]], changes: list[Float[Tensor, "n 16"]]
+        self, feed: DeviceInputs, points: list[Float[Tensor, "n 3"]], changes: list[Float[Tensor, "n 16"]]
     ) -> Float[Tensor, ""]:
         """Return the weighted loss, given the field's output (`changes`) at each tensor of `points`."""

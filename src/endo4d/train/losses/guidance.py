@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float
 from torch import Tensor
 
-from endo4d.backends.replay import Feed
+from endo4d.backends.replay import DeviceInputs
 from endo4d.train.config import Config
 from endo4d.train.losses.options import LOSSES
 from endo4d.train.state import State
@@ -33,10 +33,10 @@ class GuidanceTerm:
             "tracks": self.state.guide.sample_tracks(LOSSES.field_samples, random),
         }, [float(times[frame])]
 
-    def points(self, feed: Feed) -> list[Tensor]:
+    def points(self, feed: DeviceInputs) -> list[Tensor]:
         assert self.state.guide
         return [self.state.guide.canonical[feed["tracks"]]]
 
-    def loss(self, feed: Feed, points: list[Tensor], changes: list[Tensor]) -> Float[Tensor, ""]:
+    def loss(self, feed: DeviceInputs, points: list[Tensor], changes: list[Tensor]) -> Float[Tensor, ""]:
         assert self.state.guide
         return self.config.flow.weight * self.state.guide.compute_loss(changes[0], feed["track_frames"], feed["tracks"])

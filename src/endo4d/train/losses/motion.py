@@ -10,7 +10,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from endo4d.backends.replay import Feed
+from endo4d.backends.replay import DeviceInputs
 from endo4d.train.config import Config
 from endo4d.train.losses.field_term import FieldTerm
 from endo4d.train.losses.guidance import GuidanceTerm
@@ -38,7 +38,9 @@ def sample_field_inputs(
     return arrays | {"time_weights": state.scene.field.shape.timeline.matrix(times)}
 
 
-def evaluate_field(state: State, config: Config, feed: Feed) -> tuple[Float[Tensor, "node 16"], Float[Tensor, ""]]:
+def evaluate_field(
+    state: State, config: Config, feed: DeviceInputs
+) -> tuple[Float[Tensor, "node 16"], Float[Tensor, ""]]:
     """Return the field's output at the nodes that move the Gaussians, and the sum of the losses on the field."""
     assert state.scene.field
     queries = [(term, term.points(feed)) for term in _active_terms(state, config)]

@@ -5,9 +5,15 @@ import numpy as np
 
 from endo4d.backends.targets import Target
 from endo4d.data.clip import DecodedClip
-from endo4d.estimate.depth.right_eye import disparity_of, in_line, in_step, shared_tissue, within_frame
-from endo4d.imaging.glare import glare_mask
-from endo4d.imaging.sampling import resize, size_within, warp
+from endo4d.estimate.depth.right_eye import (
+    align_right_rows,
+    depth_to_disparity,
+    find_shared_tissue,
+    find_valid_pixels,
+    synchronise_right_eye,
+)
+from endo4d.imaging.glare import find_glare_mask
+from endo4d.imaging.sampling import limit_size, resize, warp
 from endo4d.train.losses.options import LOSSES
 
 
@@ -19,12 +25,12 @@ def make_right_target(clip: DecodedClip, index: int) -> Target:
     assert clip.depth is not None
     assert clip.baseline
     assert clip.provenance.right_eye
-    left, right = clip.color[index], in_line(in_step(clip, index), clip.provenance.right_eye)
-    disparity = disparity_of(clip.depth[index] * clip.tissue[index], clip.baseline * clip.lens.fx)
-    tissue, to_left = shared_tissue(clip.tissue[index], disparity)
+    left, right = clip.color[index], align_right_rows(synchronise_right_eye(clip, index), clip.provenance.right_eye)
+    disparity = depth_to_disparity(clip.depth[index] * clip.tissue[index], clip.baseline * clip.lens.fx)
+    tissue, to_left = find_shared_tissue(clip.tissue[index], disparity)
     left = warp(left, to_left)
-    tissue = tissue & within_frame(right) & ~glare_mask(left) & ~glare_mask(right)
-    size = size_within(tissue.shape, LOSSES.exposure_grid_side)
+    tissue = tissue & find_valid_pixels(right) & ~find_glare_mask(left) & ~find_glare_mask(right)
+    size = limit_size(tissue.shape, LOSSES.exposure_grid_side)
     left_mean, right_mean = (
         cv2.GaussianBlur(
             resize(eye * tissue[..., None].astype(np.float32), *size), (0, 0), LOSSES.exposure_sigma_samples
@@ -35,6 +41,3 @@ def make_right_target(clip: DecodedClip, index: int) -> Target:
     color = cv2.convertScaleAbs(right * resize(left_mean / right_mean, *tissue.shape[::-1]))
     planes = np.stack([*color.transpose(2, 0, 1), tissue, np.zeros_like(tissue)])
     return Target(planes, np.zeros(tissue.shape, np.float32), False, max(int(tissue.sum()), 1))
-
-
-right_target = make_right_target  # ALIAS

@@ -7,7 +7,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from endo4d.backends import gaussians as spec
-from endo4d.backends.replay import Feed
+from endo4d.backends.replay import DeviceInputs
 from endo4d.train.config import Config
 from endo4d.train.losses.options import LOSSES
 from endo4d.train.losses.tissue_priors import compute_prior_loss
@@ -32,10 +32,10 @@ class ShellTerm:
         indices, rotations = self.state.shell.draw(LOSSES.stencils_per_step, random)
         return {"shell": indices, "rotations": rotations}, [time]
 
-    def points(self, feed: Feed) -> list[Tensor]:
+    def points(self, feed: DeviceInputs) -> list[Tensor]:
         assert self.state.shell
         return [self.state.shell.stencils(feed["shell"], feed["rotations"]).flatten(0, 1)]
 
-    def loss(self, feed: Feed, points: list[Tensor], changes: list[Tensor]) -> Float[Tensor, ""]:
+    def loss(self, feed: DeviceInputs, points: list[Tensor], changes: list[Tensor]) -> Float[Tensor, ""]:
         displacement = changes[0][:, spec.MEAN].view(-1, 7, 3)
         return LOSSES.prior_weight * compute_prior_loss(points[0].view(-1, 7, 3), displacement, self.config.priors)

@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from endo4d.backends import gaussians as spec
-from endo4d.backends.tensors import Gaussians, RenderedTensors, gaussians_of, tensors_of
+from endo4d.backends.tensors import Gaussians, RenderedTensors, unpack_gaussians, unpack_image
 from endo4d.data.clip import DecodedClip
 from endo4d.errors import Endo4dError
 from endo4d.geometry.camera import Camera
@@ -61,9 +61,9 @@ def sum_supplied_losses(
     """Return the sum of the losses for the frame at `index`. Each must give one finite, differentiable number."""
     assert clip.depth is not None
     step = Step(
-        rendering=tensors_of(image),
-        gaussians=gaussians_of(rows),
-        canonical=gaussians_of(canonical),
+        rendering=unpack_image(image),
+        gaussians=unpack_gaussians(rows),
+        canonical=unpack_gaussians(canonical),
         color=torch.tensor(clip.color[index]).to(image.device) / 255,
         tissue=torch.tensor(clip.tissue[index]).to(image.device),
         depth=torch.tensor(clip.depth[index]).to(image.device),
@@ -83,6 +83,3 @@ def sum_supplied_losses(
             raise Endo4dError(name, f"is {value.item()} on frame {step.frame}", "guard its logarithms and divisions")
         total = total + value.reshape(()).to(total)
     return total
-
-
-checked_losses = check_losses  # ALIAS

@@ -93,6 +93,3 @@ def _excess_strain(tangents: Float[Tensor, "n 2 3"], area: Float[Tensor, " n"], 
 def _cauchy_loss(squares: Float[Tensor, " n"], scale: float) -> Tensor:
     """Return the mean Cauchy loss of squared residuals. It equals their mean while they are well below `scale`²."""
     return scale**2 * (squares / scale**2).log1p().mean()
-
-
-prior_loss = compute_prior_loss  # ALIAS

@@ -7,7 +7,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from endo4d.backends import gaussians as spec
-from endo4d.backends.replay import Feed, constant
+from endo4d.backends.replay import DeviceInputs, get_device_constant
 from endo4d.train.config import Config
 from endo4d.train.losses.options import LOSSES
 from endo4d.train.state import State
@@ -31,12 +31,14 @@ class VelocityTerm:
         now = random.uniform(times[0] - 1, times[-1])  # any time, not only those of training frames
         return {"gaussians": gaussians}, [now, now + 1]
 
-    def points(self, feed: Feed) -> list[Tensor]:
+    def points(self, feed: DeviceInputs) -> list[Tensor]:
         means = self.state.scene.rows.detach()[feed["gaussians"], spec.MEAN]
         return [means, means]
 
-    def loss(self, feed: Feed, points: list[Tensor], changes: list[Tensor]) -> Float[Tensor, ""]:
+    def loss(self, feed: DeviceInputs, points: list[Tensor], changes: list[Tensor]) -> Float[Tensor, ""]:
         now, later = changes
         length_columns, extent = range(spec.COLUMNS)[spec.MEAN], self.state.scene.extent
-        units = constant(tuple(extent if k in length_columns else 1.0 for k in range(spec.COLUMNS)), now.device)
+        units = get_device_constant(
+            tuple(extent if k in length_columns else 1.0 for k in range(spec.COLUMNS)), now.device
+        )
         return self.config.loss.smoothness * ((later - now) / units).square().sum(1).mean()

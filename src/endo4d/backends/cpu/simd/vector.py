@@ -178,7 +178,3 @@ def lowest_bit(_: Any, bits: Any) -> Any:
         return builder.cttz(args[0], cgutils.true_bit)
 
     return types.int64(types.uint64), build
-
-
-spread = broadcast  # ALIAS
-total = sum_lanes  # ALIAS
