@@ -62,14 +62,13 @@ else
 	micromamba create --yes --quiet --prefix "$(NEWEST)" --override-channels --channel conda-forge \
 		python pip "pytorch-cpu>=2.11"
 	"$(NEWEST)/bin/python" -m pip install --quiet --no-compile --editable . hypothesis pytest
-	OMP_NUM_THREADS=1 "$(NEWEST)/bin/python" -m pytest tests/test_newest.py tests/test_video*.py
+	OMP_NUM_THREADS=1 "$(NEWEST)/bin/python" -m pytest tests/test_newest.py tests/data/test_video*.py
 endif
 
 # It installs nothing: $(PYTHON) must have what docs/gpu.md lists.
 gpu:
 	$(PYTHON) -m endo4d doctor
-	$(PYTHON) -m pytest -k "on_triton or on_gsplat" tests/test_*_kernels.py tests/test_backends.py tests/test_replay.py \
-		tests/test_breaks.py tests/test_highlights.py
+	$(PYTHON) -m pytest -k "on_triton or on_gsplat" tests/backends tests/estimate/test_breaks.py tests/train/test_highlights.py
 	$(PYTHON) benchmarks/gpu.py --write
 
 # The scoreboard in a quick form, on all the footage in DATA. BENCH_FLAGS= gives the full one.

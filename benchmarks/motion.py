@@ -17,7 +17,7 @@ from endo4d.api.run import fitted_of
 from endo4d.data.clip import DecodedClip
 from endo4d.data.phantom import Phantom
 from endo4d.data.recording import read_clip
-from endo4d.evaluation.truth import score_against_phantom
+from endo4d.evaluation.phantom_scores import score_against_phantom
 
 PHANTOMS = [Phantom(motion="pull", seed=11), Phantom(motion="breathe", seed=12), Phantom(motion="incision", seed=13)]
 NO_PRIORS = "priors.smoothness=0 priors.volume=0 priors.strain=0"

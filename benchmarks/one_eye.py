@@ -84,7 +84,7 @@ def bare_video(data: Path) -> str:
         distances, inside, strains = map(np.concatenate, found)
         cells = [*_shape_cells(run, truth), _path(run, poses), f"{np.median(distances):.1%}", f"{inside.mean():.0%}"]
         cells += [f"{np.median(strains):.3f}", f"{run.camera(0).fx:.0f}"]
-        cells += [f"{measure_run_coverage(fitted_of(run), run.frames)[0].never_seen_share:.0%}"]
+        cells += [f"{measure_run_coverage(fitted_of(run), run.frames)[0].never_seen_fraction:.0%}"]
         blends = " / ".join(
             f"{each['psnr_tissue']:.1f}" for each in (scores, scores["flow_blend"], scores["neighbour_blend"])
         )
@@ -119,7 +119,7 @@ def left_eyes(data: Path) -> str:
         clip = read_clip(data / name, ReadOptions(frames=(0, 100) if name == "heart" else None))
         truth = {
             int(k): (match_single_frame(clip, k)[0] if clip.depth is None else clip.depth[k]) * clip.tissue[k]
-            for k in clip.spread(8)
+            for k in clip.sample_indices(8)
         }
         run, wall = _from_one_eye(clip, masks=clip.has_masks), {k: np.ones_like(each) for k, each in truth.items()}
         record = fitted_of(run).record
@@ -138,11 +138,11 @@ def tubes() -> str:
         run, middle = _from_one_eye(clip), tube.frames // 2
         distances, inside, _ = _measured(run, clip.lens.moved_to(np.eye(4)), middle, clip.depth[middle])
         shares = (
-            measure_run_coverage(fitted_of(run), run.frames)[0].never_seen_share,
+            measure_run_coverage(fitted_of(run), run.frames)[0].never_seen_fraction,
             tube.never_seen_share(MEASUREMENT.coverage.max_view_angle_deg),
         )
         cells = [
-            *_shape_cells(run, {int(k): clip.depth[k] for k in clip.spread(8)}),
+            *_shape_cells(run, {int(k): clip.depth[k] for k in clip.sample_indices(8)}),
             _path(run, clip.world_from_camera),
         ]
         rows.append(

@@ -68,16 +68,16 @@ def solid_block() -> str:
 
 
 def _score_withheld(run: FittedRun) -> list[str]:
-    layers = SurfaceLayers.of(VisibleSurface(run, run.frames[0]), SOLID)
+    layers = SurfaceLayers.from_surface(VisibleSurface(run, run.frames[0]), SOLID)
     visibility, own = Visibility(run), layers.labels == 0
-    candidates = np.flatnonzero(own & (visibility.state(layers.places, run.frames[0]) == SEEN))
+    candidates = np.flatnonzero(own & (visibility.state(layers.positions, run.frames[0]) == SEEN))
     chosen = np.random.default_rng(0).choice(candidates, _LANDMARKS, replace=False)
     places, material = (
-        layers.places.reshape(-1, 3)[chosen],
+        layers.positions.reshape(-1, 3)[chosen],
         layers.visible.material(layers.pixels.reshape(-1, 2)[chosen]),
     )
-    drives = own & (build_tree(places).query(layers.places)[0] > _WITHHELD_MM)
-    solid, true = Solid(layers, layers.extend(0, SOLID.thickness, SOLID), drives), material.at(run.frames)
+    drives = own & (build_tree(places).query(layers.positions)[0] > _WITHHELD_MM)
+    solid, true = Solid(layers, layers.extend(0, SOLID.thickness_mm, SOLID), drives), material.at(run.frames)
     started = perf_counter()
     solid.prepare(run.frames)
     milliseconds = 1000 * (perf_counter() - started) / len(run.frames)

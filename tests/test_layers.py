@@ -21,7 +21,7 @@ LAYERS = [
     {"data"},
     {"backends"},
     {"geometry", "imaging"},
-    {"files", "progress", "overrides"},
+    {"files", "progress", "overrides", "source_flags", "stage_options"},
     {"errors"},
 ]
 ROOT = Path(endo4d.__file__).parent
@@ -48,7 +48,7 @@ def test_imports_point_down():
 
 def test_the_command_line_uses_only_public_names():
     for path, (other, *_) in imports():
-        assert path.parts[0] != "cli" or other == "cli", f"{path} imports {other}"
+        assert path.parts[0] != "cli" or other in ("cli", "source_flags"), f"{path} imports {other}"
     used = {alias.name for path, node in nodes(ast.ImportFrom) if node.module == "endo4d" for alias in node.names}
     used |= {node.attr for _, node in nodes(ast.Attribute) if getattr(node.value, "id", "") == "endo4d"}
     assert {"fit_clip", "monitored"} <= used <= set(endo4d.__all__)

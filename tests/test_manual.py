@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from paths import ROOT
+from locations import ROOT
 
 from endo4d.cli.arguments import build_parser
 

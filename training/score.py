@@ -26,7 +26,7 @@ from endo4d.progress import ignore_stage_progress
 def score(clip: Path, networks: Networks) -> list[str]:
     """Return the cells of a row: for the finder and for the small network alone, a score and the time."""
     recording, cells = Recording(clip, ReadOptions()), [f"`{clip.name}`"]
-    bare = screen_clip(clip, recording.part(recording.frames).clip, 0).training
+    bare = screen_clip(clip, recording.decode_part(recording.frames).clip, 0).training
     truth = dict(recording.sparse_masks(clip / "truth_masks", [])) if (clip / "truth_masks").exists() else {}
     for tools in "learned", "classical":
         started = perf_counter()

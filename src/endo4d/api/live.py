@@ -25,7 +25,7 @@ from endo4d.geometry.camera import Camera
 from endo4d.measurement.points import Points
 from endo4d.pipeline.live.answer import LiveFrame
 from endo4d.pipeline.live.engine import MAX_LIVE_POINTS, LiveEngine
-from endo4d.pipeline.live.setting import check_live_options, load_kernels
+from endo4d.pipeline.live.startup import check_live_options, load_kernels
 from endo4d.runs.companions import seal_live
 from endo4d.runs.folder import check_free
 
@@ -86,7 +86,9 @@ class Live:
         """
         self._check_open()
         count = len(self._names)
-        points = Points.of(pixels, 0, names or [str(count + k) for k in range(len(np.atleast_2d(np.asarray(pixels))))])
+        points = Points.from_array(
+            pixels, 0, names or [str(count + k) for k in range(len(np.atleast_2d(np.asarray(pixels))))]
+        )
         if taken := self._names.intersection(points.names):
             raise Endo4dError("names", f"{min(taken)} is taken", "give each point its own name")
         if count + len(points.names) > MAX_LIVE_POINTS:
@@ -129,7 +131,7 @@ class Live:
         if eyes[0].shape[1::-1] == (feed.view.camera.width, feed.view.camera.height):
             remaps = {"tissue": feed.view.tissue, "depth": feed.view.depth}
             given |= {name: remap(given[name]) for name, remap in remaps.items() if given[name] is not None}
-        engine.step(replace(feed.fed(position, seconds, eyes), **given))
+        engine.step(replace(feed.make_frame(position, seconds, eyes), **given))
         self._begun = feed, engine
         while self._early:
             self._start(self._early.pop(0), feed, engine)

@@ -28,7 +28,7 @@ from endo4d.export.track_file import GrowingTracks
 from endo4d.measurement.points import Points
 from endo4d.pipeline.live.engine import MAX_LIVE_POINTS, LiveEngine
 from endo4d.pipeline.live.pacing import FrameTimer, LiveSummary
-from endo4d.pipeline.live.setting import check_live_options, load_kernels
+from endo4d.pipeline.live.startup import check_live_options, load_kernels
 from endo4d.runs.companions import LIVE_FILES, TRACKS, seal_live
 from endo4d.runs.folder import check_free
 
@@ -159,7 +159,7 @@ def _points(points: str | Path | ArrayLike | None, first: int) -> Points | None:
     if points is None:
         return None
     if not isinstance(points, str | Path):
-        return Points.of(points, first, None)
+        return Points.from_array(points, first, None)
     return Points.read(Path(points), MAX_LIVE_POINTS)
 
 

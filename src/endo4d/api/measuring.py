@@ -14,8 +14,8 @@ from endo4d.api.run import Run, fitted_of
 from endo4d.api.scaling import scale_run
 from endo4d.data.source import SourceSpec
 from endo4d.errors import Endo4dError
+from endo4d.export.csv_files import write_measurement, write_tracks
 from endo4d.export.guard import claim_files, collect_inputs
-from endo4d.export.sheets import write_measurement, write_tracks
 from endo4d.files import Claim
 from endo4d.geometry.camera import Camera
 from endo4d.measurement.maps import MapKind, Maps
@@ -159,7 +159,7 @@ def _read_points(
         return Points.read(Path(points), with_corrections=True)
     if frame is None:
         raise Endo4dError("frame", "is missing", "give the frame that the pixels were picked in")
-    return Points.of(points, frame, names, groups, or_world=True)
+    return Points.from_array(points, frame, names, groups, or_world=True)
 
 
 def _claim_outputs(run: Run, out: Path, suffix_beside: str, points: object, overwrite: bool) -> Claim:

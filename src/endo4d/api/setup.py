@@ -6,11 +6,17 @@ from endo4d.api.monitor import note
 from endo4d.backends.choice import BACKENDS, choose_backend
 from endo4d.errors import Endo4dError
 from endo4d.pipeline.doctor import examine_backend
+from endo4d.stage_options import describe_options, find_stage_options
 from endo4d.train.presets import iter_settings, make_config
 
 
-def list_settings(preset: str | None = None) -> list[tuple[str, Any, str]]:
-    """`endo4d settings`: each key of `settings`, with the preset's value and its meaning."""
+def list_settings(preset: str | None = None, *, stages: bool = False) -> list[tuple[str, Any, str]]:
+    """Return each key of `settings` with the preset's value and its meaning, as `endo4d settings` does.
+
+    With `stages`, return each stage's fixed thresholds instead. They are the same for every preset, and cannot be set.
+    """
+    if stages:
+        return [row for stage, options in find_stage_options().items() for row in describe_options(options, stage)]
     return list(iter_settings(make_config(preset or "default")))
 
 

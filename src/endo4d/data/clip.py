@@ -141,11 +141,11 @@ class DecodedClip:
             self, **{name: part[keep] for name in _PER_FRAME_FIELDS if (part := getattr(self, name)) is not None}
         )
 
-    def spread(self, max_count: int) -> Int[np.ndarray, " n"]:
+    def sample_indices(self, max_count: int) -> Int[np.ndarray, " n"]:
         """Return the indices of at most `max_count` frames, evenly spaced from the first to the last."""
         return np.unique(np.linspace(0, len(self) - 1, max_count).round().astype(int))
 
-    def noting(self, *warnings: str, **about: str) -> "DecodedClip":
+    def with_notes(self, *warnings: str, **about: str) -> "DecodedClip":
         """Return a copy with these warnings added, without duplicates, and these entries of `about` set."""
         return replace(self, warnings=tuple(dict.fromkeys((*self.warnings, *warnings))), about={**self.about, **about})
 

@@ -14,6 +14,7 @@ from jaxtyping import Bool, Float, Float32
 
 from endo4d.data import arrays
 from endo4d.data.axes import TO_OPENCV
+from endo4d.data.camera_setup import RIG_CHECK, finalise_camera
 from endo4d.data.decoding_options import DECODING
 from endo4d.data.footage import Footage, MapSeries
 from endo4d.data.images import Eyes
@@ -22,7 +23,6 @@ from endo4d.data.optics import Pinhole
 from endo4d.data.options import ReadOptions
 from endo4d.data.pixels import resize_depth
 from endo4d.data.rig.watch import CONTRADICTED, RigWatch
-from endo4d.data.settling import RIG_CHECK, finalise_camera
 from endo4d.data.source import SourceSpec, explain_read_errors, find_footage, find_phantom, read_phantom
 from endo4d.imaging.legends import RgbImage
 
@@ -35,7 +35,7 @@ class FedFrame:
     """The frame's position in the source, counted from 0."""
     seconds: float | None
     color: RgbImage
-    reached: Bool[np.ndarray, "row col"]
+    covered: Bool[np.ndarray, "row col"]
     """The pixels that the recorded image covers; False where undistorting left nothing."""
     right: RgbImage | None = None
     tissue: Bool[np.ndarray, "row col"] | None = None
@@ -80,7 +80,7 @@ class Feed:
         lens = self.view.camera
         self._coverage = self.view.tissue(np.ones((lens.height, lens.width), bool))
 
-    def fed(self, position: int, seconds: float | None, eyes: Eyes, fault: str = "") -> FedFrame:
+    def make_frame(self, position: int, seconds: float | None, eyes: Eyes, fault: str = "") -> FedFrame:
         """Undistort and rectify recorded images into a frame. Images of an unexpected size are passed on unchanged."""
         if any(has_other_size := [eye.shape[:2] != self._coverage.shape for eye in eyes]):
             return FedFrame(position, seconds, eyes[has_other_size.index(True)], self._coverage, fault=fault)
@@ -154,7 +154,7 @@ def _read_frames(feed: Feed, footage: Footage) -> Generator[FedFrame, None, None
         started = perf_counter()
         for index, eyes, tissue, depth, prior, pose in zip(indices, images.read(indices), *maps, strict=False):
             position, time = int(images.positions[index]), None if seconds is None else float(seconds[index])
-            frame = feed.fed(position, time, eyes, images.fault_at(position) or "")
+            frame = feed.make_frame(position, time, eyes, images.fault_at(position) or "")
             yield replace(frame, tissue=tissue, depth=depth, prior=prior, pose=pose, waited=perf_counter() - started)
             started = perf_counter()
 

@@ -13,8 +13,8 @@ from jaxtyping import Float, Float32, Int
 from endo4d.data import pixels
 from endo4d.data.calibration import read_calibration
 from endo4d.data.decode import read_in_parallel
-from endo4d.data.fields import scale_calibration_to_full_height
 from endo4d.data.images import Images, Indices
+from endo4d.data.interlacing import scale_calibration_to_full_height
 from endo4d.data.numbering import list_visible_files, pair_files_with_frames
 from endo4d.data.optics import Calibration, Pinhole, make_assumed_pinhole, make_calibrated_pinhole
 from endo4d.data.options import ReadOptions

@@ -21,7 +21,7 @@ from endo4d.data.options import ReadOptions
 from endo4d.data.recorders import list_bags_and_dicoms
 from endo4d.errors import Endo4dError
 
-# What any reader looks for in a source's folder. tests/test_guard.py fails if a reader asks for another name.
+# What any reader looks for in a source's folder. A test of the guard fails if a reader asks for another name.
 _FRAME_FOLDERS = "images", "frames", "color", "rgb", "left", "image01", "video_frames"
 _INPUT_PATTERNS = [
     *_FRAME_FOLDERS,

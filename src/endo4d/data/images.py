@@ -61,7 +61,7 @@ class Images:
         seconds = None if self.seconds is None else self.seconds[keep]
         return replace(self, positions=self.positions[keep], seconds=seconds, read=lambda i: self.read(keep[list(i)]))
 
-    def beside(self, right: "Images", warnings: list[str] | None = None) -> "Images":
+    def join_right_eye(self, right: "Images", warnings: list[str] | None = None) -> "Images":
         """Return stereo images with these as the left eye, whose positions are kept.
 
         Videos are paired by their timestamps, and anything else by order. Frames that the right eye lacks at either end

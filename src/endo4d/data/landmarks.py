@@ -34,7 +34,7 @@ class Landmarks:
     names: list[str]
     frames: Float[np.ndarray, " landmark"]
     pixels: Float[np.ndarray, "landmark 2"]
-    places: Float[np.ndarray, "landmark 3"]
+    positions: Float[np.ndarray, "landmark 3"]
     """The 3D positions, in millimetres."""
     space: Space | None
     """The anatomical axes of the 3D positions; None if they are in the mesh's own axes."""

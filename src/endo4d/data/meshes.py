@@ -54,7 +54,7 @@ class TriangleMesh:
         """The centroid of the surface."""
         return self._trimesh.centroid
 
-    def cover(self, spacing: float) -> tuple[Float[np.ndarray, "n 3"], Float[np.ndarray, "n 3"]]:
+    def sample_surface(self, spacing: float) -> tuple[Float[np.ndarray, "n 3"], Float[np.ndarray, "n 3"]]:
         """Sample points on the surface, with hardly a gap of `spacing` millimetres, and return them with normals."""
         from trimesh.sample import sample_surface
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Bool, Float32, Int, UInt8
 
+from endo4d.data.camera_setup import finalise_camera
 from endo4d.data.clip import DecodedClip
 from endo4d.data.footage import Footage, open_depth_maps, open_masks
 from endo4d.data.images import Indices
@@ -19,7 +20,6 @@ from endo4d.data.lens import StoredEye
 from endo4d.data.load import FrameCallback, full_colors, load, read_depth_maps, read_tissue_masks
 from endo4d.data.numbering import find_numbered_images, pair_files_with_frames
 from endo4d.data.options import ReadOptions
-from endo4d.data.settling import finalise_camera
 from endo4d.data.source import (
     Source,
     SourceSpec,
@@ -84,7 +84,7 @@ class Recording:
         return bool(self._footage and self._footage.poses and not (self._footage.poses.axes or self.options.pose_axes))
 
     @property
-    def poses_tie_views(self) -> bool:
+    def poses_link_shots(self) -> bool:
         """Whether the poses move and were not estimated from the images, so that they also hold across shots."""
         are_estimated = self._footage and self._footage.poses and self._footage.poses.are_estimated
         return bool(np.ptp(self.poses, axis=0).any() and not are_estimated)
@@ -108,7 +108,7 @@ class Recording:
         """Return why the frame at this position is unusable, or "". Damage is known only once the frame was read."""
         return (self._footage and self._footage.images.fault_at(frame)) or ""
 
-    def part(self, frames: Int[np.ndarray, " frame"], on_frame: FrameCallback | None = None) -> Source:
+    def decode_part(self, frames: Int[np.ndarray, " frame"], on_frame: FrameCallback | None = None) -> Source:
         """Decode the frames at these increasing positions in the source, unless a held part already has them.
 
         `on_frame` receives the index and the full-size left image of each frame that is decoded.
@@ -131,7 +131,7 @@ class Recording:
             return [reduce(color) for color in self._phantom.color]
         reduced: dict[int, RgbImage] = {}
         self._decoded = None
-        self.hold(self.part(self.frames, lambda index, color: reduced.update({index: reduce(color)})))
+        self.hold(self.decode_part(self.frames, lambda index, color: reduced.update({index: reduce(color)})))
         return [reduced[index] for index in range(len(reduced))]
 
     def hold(self, source: Source) -> None:
@@ -201,7 +201,7 @@ class Recording:
 def open_source(source: SourceSpec, options: ReadOptions = ReadOptions()) -> Source:  # noqa: B008 (frozen)
     """Open a source and decode all its chosen frames."""
     recording = Recording(source, options)
-    return recording.part(recording.frames)
+    return recording.decode_part(recording.frames)
 
 
 def read_clip(source: SourceSpec, options: ReadOptions = ReadOptions()) -> DecodedClip:  # noqa: B008 (frozen)

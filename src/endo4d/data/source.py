@@ -146,11 +146,11 @@ def round_camera_parameters(poses: Float[np.ndarray, "frame 4 4"], lens: Camera)
 
 def read_phantom(phantom: "Phantom", options: ReadOptions) -> DecodedClip:
     """Return the phantom's clip. Only `--frames`, `--holdout` and `--fps` apply; other flags bring a warning."""
-    clip = phantom.clip().noting(format="the built-in phantom")
+    clip = phantom.clip().with_notes(format="the built-in phantom")
     if options.fps:
         clip = replace(clip, seconds=clip.frames / options.fps)
     if options != ReadOptions(frames=options.frames, holdout=options.holdout, fps=options.fps):
-        clip = clip.noting(
+        clip = clip.with_notes(
             f"{PHANTOM}: it is exact, so every flag for reading but --frames, --holdout and --fps is ignored"
         )
     return clip.select(np.isin(clip.frames, options.positions(phantom.frames)))

@@ -11,8 +11,8 @@ from jaxtyping import Float32, UInt8
 
 from endo4d.data.clip import is_held_out
 from endo4d.data.decoding_options import DECODING
-from endo4d.data.fields import interpolate_field
 from endo4d.data.images import Eyes, Images
+from endo4d.data.interlacing import interpolate_field
 from endo4d.data.options import ReadOptions
 from endo4d.source_flags import Stacking
 

@@ -18,9 +18,9 @@ from endo4d.data.calibration import read_calibration
 from endo4d.data.decode import MAX_FRAME_PIXELS, make_too_large_error
 from endo4d.data.decoding_options import DECODING
 from endo4d.data.feed import FedFrame, Feed, make_feed
-from endo4d.data.fields import measure_combing
 from endo4d.data.footage import Footage, choose_pinhole
 from endo4d.data.images import DAMAGED, Images
+from endo4d.data.interlacing import measure_combing
 from endo4d.data.options import ReadOptions
 from endo4d.data.stacking import detect_stacking, split_eyes, split_stacked_stereo
 from endo4d.errors import Endo4dError
@@ -86,7 +86,7 @@ def open_stream_feed(source: str | Path | int, options: ReadOptions) -> Feed:
         try:
             for arrival in reader:
                 eyes = (arrival.image,) if stacking == "none" else split_eyes(arrival.image, stacking)
-                frame = feed.fed(arrival.position, arrival.seconds, eyes, DAMAGED if arrival.is_damaged else "")
+                frame = feed.make_frame(arrival.position, arrival.seconds, eyes, DAMAGED if arrival.is_damaged else "")
                 feed.dropped = reader.dropped
                 yield replace(frame, waited=perf_counter() - arrival.arrived_at)
             if reader.loss_reason:

@@ -64,7 +64,7 @@ class Row:
             raise self.error(f"{column} is {text!r}, not a number" if text else f"{column} is empty")
         return value
 
-    def whole(self, column: str) -> int:
+    def integer(self, column: str) -> int:
         """Return a cell as an integer, and refuse anything else."""
         if not (value := self.number(column)).is_integer():
             raise self.error(f"{column} is {self.cells[column]}, not a whole number")

@@ -13,8 +13,8 @@ from jaxtyping import Int
 from endo4d.data.clip import is_held_out
 from endo4d.data.decode import MAX_FRAME_PIXELS, make_too_large_error
 from endo4d.data.decoding_options import DECODING
-from endo4d.data.fields import interpolate_field, measure_combing
 from endo4d.data.images import DAMAGED, Eyes, Images, Indices, check_frame_count
+from endo4d.data.interlacing import interpolate_field, measure_combing
 from endo4d.data.options import ReadOptions
 from endo4d.data.video_color import ColorConverter, describe_color_conversion
 from endo4d.data.video_container import COPY_AGAIN_REMEDY, VideoFile, open_video_file

@@ -1,6 +1,6 @@
 """The causal pass that `live`, `prepare` and `fit` share: stereo matching, depth filtering and 2D tracking.
 
-Each stage starts from its result for the previous frame, and sees no later frame. `live/follower.py` feeds the pass
+Each stage starts from its result for the previous frame, and sees no later frame. `live/estimator.py` feeds the pass
 frames as they arrive, and `clip_pass.py` feeds it those of a whole clip.
 """
 
@@ -58,7 +58,7 @@ class CausalPass:
 
     def match_eyes(self, left: RgbImage, right: Grey, step: FrameStep | None) -> StereoMatch:
         """Match the stereo pair. `right` must already be aligned with `left` in its rows and in time."""
-        return self.matcher.match(left, right, step.carried if step else None)
+        return self.matcher.match(left, right, step.warp_forward if step else None)
 
     def measure_matched(self, matched: StereoMatch, tissue: Mask) -> DepthObservation:
         """Convert a stereo match to depth on the grid, discounting depth that bleeds from tools onto the tissue."""
@@ -67,7 +67,7 @@ class CausalPass:
             depth, confidence = resize_known(depth, *self.grid), resize(confidence, *self.grid)
         tissue, noise = (
             resize_tissue(tissue, self.grid),
-            CAUSAL_PASS.disparity_std_px / max(abs(matched.usual_disparity), 1),
+            CAUSAL_PASS.disparity_std_px / max(abs(matched.median_disparity), 1),
         )
         confidence = suppress_tool_depth(depth, confidence**2 * (depth > 0), tissue)
         return DepthObservation(
@@ -88,7 +88,7 @@ class CausalPass:
 
         `step` is the tissue's flow, without the tools'. In the first frame, some depth must be known.
         """
-        return self.surface.measured(measured.depth, measured.confidence, measured.noise, step)
+        return self.surface.update_from_measurement(measured.depth, measured.confidence, measured.noise, step)
 
 
 def extract_texture(color: RgbImage, tissue: Mask, relief: Relief | None) -> FrameTexture:

@@ -19,8 +19,8 @@ from endo4d.estimate.clip_pass import track_clip
 from endo4d.estimate.context import Context
 from endo4d.estimate.depth.stage import ensure_depth
 from endo4d.estimate.masks.stage import MASK_ESTIMATORS, NO_TOOLS, check_model_folders, has_tool_flags, mask_tools
-from endo4d.estimate.poses.between import PoseInterpolation
 from endo4d.estimate.poses.bundle import Poses
+from endo4d.estimate.poses.interpolation import PoseInterpolation
 from endo4d.estimate.poses.stage import POSE_ESTIMATORS, estimate_poses
 from endo4d.estimate.screening.aperture import find_field_of_view
 from endo4d.estimate.screening.checks import collect_depth_warnings
@@ -132,9 +132,9 @@ def screen_clip(source: str | Path, clip: DecodedClip, holdout: int) -> Prepared
         view, circle = view | training.tissue.any(0), None
     if not view.all():
         training = replace(training, tissue=training.tissue & view, aperture=view)
-        training = training.noting(view=f"{view.mean():.0%} of the image; the rest is border or status bar")
+        training = training.with_notes(view=f"{view.mean():.0%} of the image; the rest is border or status bar")
     training = _drop_fully_masked_frames(source, training)
-    return PreparedInputs(whole, training.noting(*collect_depth_warnings(training)), circle)
+    return PreparedInputs(whole, training.with_notes(*collect_depth_warnings(training)), circle)
 
 
 def check_estimators(options: ReadOptions, supplied: SuppliedStages | None = None) -> None:
@@ -185,14 +185,16 @@ def add_tool_masks(source: str | Path, start: PreparedInputs, context: Context, 
             source, mask_tools(training, context, bind_stage(progress, "Finding tools"))
         )
     elif options.tools != NO_TOOLS and has_tool_flags(options):
-        training = training.noting(f"{source} has masks, so tools are not looked for; remove them to have that done")
+        training = training.with_notes(
+            f"{source} has masks, so tools are not looked for; remove them to have that done"
+        )
     return replace(start, training=training)
 
 
 def _mask_occluders(training: DecodedClip, occluders: Bool[np.ndarray, "frame row col"]) -> DecodedClip:
     first, last = training.frames[occluders.any((1, 2))][[0, -1]]
     note = f"something without a mask passes over the tissue between frames {first} and {last}, and is now masked"
-    return replace(training, tissue=training.tissue & ~occluders).noting(note)
+    return replace(training, tissue=training.tissue & ~occluders).with_notes(note)
 
 
 def _estimate_camera_path(
@@ -205,7 +207,7 @@ def _estimate_camera_path(
     if training.depth_is_prior:
         # A prepared clip may already carry either warning.
         other_warnings = tuple(text for text in training.warnings if text not in (_PRIOR_WARNING, _PARALLAX_WARNING))
-        training = replace(training, warnings=other_warnings).noting(
+        training = replace(training, warnings=other_warnings).with_notes(
             _PRIOR_WARNING if training.depth_is_guess else _PARALLAX_WARNING
         )
     return training

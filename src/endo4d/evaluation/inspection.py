@@ -54,21 +54,21 @@ def inspect_recording(source: SourceSpec, options: ReadOptions, progress: Progre
     surveyed = survey(recording, done, screen=True, by_masks=is_long, is_short=not is_long)
     timeline = FitTimeline(recording.frames, recording.seconds, surveyed, config)
     longest = int(np.argmax([len(window) for window in timeline.windows]))
-    inputs = screen_clip(recording.name, recording.part(timeline.windows[longest]).clip, options.holdout)
+    inputs = screen_clip(recording.name, recording.decode_part(timeline.windows[longest]).clip, options.holdout)
     clip, facts = inputs.training, timeline.facts()
     if clip.right is not None:
         clip = attach_eye_offsets(clip, Context(options))
-    sampled = clip.select(np.isin(range(len(clip)), clip.spread(EVALUATION.inspection.sample_frames)))
+    sampled = clip.select(np.isin(range(len(clip)), clip.sample_indices(EVALUATION.inspection.sample_frames)))
     # Checking a few frames is quick. But between them a heartbeat can pass for camera motion, so a warning is
     # confirmed on all the frames.
     if collect_pose_warnings(sampled, Context()):
-        clip = clip.noting(*collect_pose_warnings(clip, Context()))
+        clip = clip.with_notes(*collect_pose_warnings(clip, Context()))
     facts["Fit time"] = timeline.fit_time(clip.lens.width * clip.lens.height, _choose_tool_finder(clip, options))
     if len(timeline.windows) > 1:
         facts["Looked into"] = f"window {longest + 1}, the longest; depth and lengths are of frames from all over"
         sampled = _sample_all_windows(recording, timeline)
     if clip.provenance.right_eye and clip.provenance.right_eye.lead:  # matching then needs the frames around
-        sampled, shown = clip, clip.spread(EVALUATION.inspection.sample_frames)
+        sampled, shown = clip, clip.sample_indices(EVALUATION.inspection.sample_frames)
     else:
         shown = np.arange(len(sampled))
     depth = None if sampled.depth is None else sampled.depth[shown]
@@ -114,7 +114,7 @@ def _sample_all_windows(recording: Recording, timeline: FitTimeline) -> DecodedC
     frames = training[
         np.unique(np.linspace(0, len(training) - 1, EVALUATION.inspection.sample_frames).round().astype(int))
     ]
-    return screen_clip(recording.name, recording.part(frames).clip, 0).training
+    return screen_clip(recording.name, recording.decode_part(frames).clip, 0).training
 
 
 def _choose_tool_finder(clip: DecodedClip, options: ReadOptions) -> str:

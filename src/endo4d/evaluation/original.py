@@ -38,7 +38,7 @@ class Original:
     def part(self, window: Window, needed: Int[np.ndarray, " frame"] | None = None) -> Source:
         """Return a window's decoded frames, or at least the `needed` ones. The last whole window is cached."""
         if self._is_just_fitted and needed is not None:
-            return self._recording.part(needed)
+            return self._recording.decode_part(needed)
         if window.folder not in self._cached_window:
             self._cached_window.clear()
             self._cached_window[window.folder] = self.checked(window)
@@ -46,7 +46,7 @@ class Original:
 
     def checked(self, window: Window) -> Source:
         """Decode a window anew, and add a note if its content has changed since the fit."""
-        source = self._recording.part(window.frames)
+        source = self._recording.decode_part(window.frames)
         digest = hash_image(source.clip.color[0]) if window.record.is_live else hash_clip(source.clip)
         if digest != window.record.source_sha256:
             self.differs = True

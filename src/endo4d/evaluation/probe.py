@@ -19,8 +19,8 @@ from endo4d.geometry.timeline import pick_evenly
 from endo4d.imaging.legends import RgbImage
 from endo4d.imaging.optical_flow import compute_optical_flow
 from endo4d.imaging.sampling import is_on_mask, limit_size, pixel_grid, rescale_pixels, resize, sample_bilinear, warp
+from endo4d.measurement.context import is_implausible_strain
 from endo4d.measurement.evidence import Visibility
-from endo4d.measurement.gauge import is_implausible_strain
 from endo4d.measurement.uncertainty import Uncertainty
 from endo4d.measurement.visible_surface import VisibleSurface, compute_principal_strains, fit_tangents
 from endo4d.runs.fitted import FittedRun
@@ -56,7 +56,7 @@ class Probe:
     depth_bars: Float[np.ndarray, "frame point"]
     """The half-width of the 90% interval along the ray, in the run's unit."""
 
-    def in_doubt(self, max_error_px: float) -> Bool[np.ndarray, "frame point"]:
+    def is_lost_or_slipping(self, max_error_px: float) -> Bool[np.ndarray, "frame point"]:
         """Return which points have an error bar (they are lost) or a slip above `max_error_px`."""
         return (self.bars > max_error_px) | (self.slips > max_error_px)
 
@@ -143,7 +143,7 @@ def _probe_window(
         rings = fit_tangents(visible.material(visible.ring(grid[picked])).at(frames))
         overstretched = is_implausible_strain(compute_principal_strains(rings[0], rings))
     if picked.any() and uncertainty.is_known:
-        stds = uncertainty.spread(visible.material(grid[picked]), frames, paths)
+        stds = uncertainty.compute_stds(visible.material(grid[picked]), frames, paths)
         bars, depth_bars = (
             np.where(states == OUTSIDE, np.nan, each)
             for each in (stds.pixel_errors()[..., 0], STDS_PER_INTERVAL * np.hypot(stds.along, stds.guessed))

@@ -22,9 +22,9 @@ from endo4d.evaluation.depth_scores import score_window_depth
 from endo4d.evaluation.options import EVALUATION
 from endo4d.evaluation.original import Original, open_original
 from endo4d.evaluation.perceptual import MIN_LPIPS_SIDE_PX, Lpips, load_lpips
+from endo4d.evaluation.phantom_scores import score_against_phantom
 from endo4d.evaluation.right_eye import score_right_eye
 from endo4d.evaluation.scores import Color, Scores, Tissue, average_scores, score_image
-from endo4d.evaluation.truth import score_against_phantom
 from endo4d.evaluation.truth_tracks import score_true_tracks
 from endo4d.evaluation.untrained import (
     FrameSplit,

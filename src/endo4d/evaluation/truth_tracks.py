@@ -51,7 +51,7 @@ class TrueTracks:
         values = np.full((len(frame_indices), len(names), 5), np.nan)
         listed, visible, outside = np.zeros((3, len(frame_indices), len(names)), bool)
         for row in rows:
-            if (frame := row.whole("frame")) not in frame_indices:
+            if (frame := row.integer("frame")) not in frame_indices:
                 notes.append(f"{path} has frames that the run lacks; they are left out")
                 continue
             at = frame_indices[frame], names[row.text("point")]

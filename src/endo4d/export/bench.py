@@ -16,9 +16,9 @@ from endo4d.evaluation.bench.clips import BenchClip, find_clips
 from endo4d.evaluation.options import EVALUATION
 from endo4d.export.batch import RESULTS, check_request, fit_and_score, write_table
 from endo4d.export.bench_scoring import ClipJob, ClipResult, score_clip
+from endo4d.export.csv_files import format_tracks
 from endo4d.export.guard import claim_files
 from endo4d.export.privacy import redact_names
-from endo4d.export.sheets import format_tracks
 from endo4d.files import write_atomically
 from endo4d.overrides import limit_blas_threads
 from endo4d.pipeline.planning import Request

@@ -37,7 +37,7 @@ def draw_coverage(coverage: Coverage) -> RgbImage:
     panels = [add_label(_draw_panel(coverage, np.array(axes)), title) for title, axes in _VIEWS.items()]
     rows = np.hstack(panels[:3]), np.hstack([np.zeros_like(panels[0]), *panels[3:]])
     return add_color_key(
-        np.vstack(rows), {f"never seen: {coverage.never_seen_share:.0%} of the surface": _NEVER_SEEN_COLOR}
+        np.vstack(rows), {f"never seen: {coverage.never_seen_fraction:.0%} of the surface": _NEVER_SEEN_COLOR}
     )
 
 
@@ -49,14 +49,14 @@ def write_coverage(
     with write_atomically(image) as partial:
         Image.fromarray(draw_coverage(coverage)).save(partial, "PNG")
     about = {
-        "never_seen_share": round(coverage.never_seen_share, 4),
+        "never_seen_share": round(coverage.never_seen_fraction, 4),
         "meaning": MEANING,
         "frames": [float(frames[0]), float(frames[-1])],
         "shape_evidence": run.record.shape_evidence,
         "warnings": warnings,
         "unit": run.unit,
         "patch_size": coverage.size,
-        "never_seen_patches": coverage.places[~coverage.is_seen].tolist(),
+        "never_seen_patches": coverage.positions[~coverage.is_seen].tolist(),
     }
     with write_atomically(figures) as partial:
         partial.write_text(json.dumps(about) + "\n", "utf-8")
@@ -68,9 +68,9 @@ def _draw_panel(coverage: Coverage, plane: Float[np.ndarray, "2 3"]) -> RgbImage
         coverage.axes @ np.vstack([plane, np.cross(*plane)]).T,
         np.zeros((_PANEL_SIDE_PX, _PANEL_SIDE_PX, 3), np.uint8),
     )
-    if not len(positions := coverage.places @ axes):
+    if not len(positions := coverage.positions @ axes):
         return image
-    low, high = np.percentile(coverage.places @ coverage.axes, [0.1, 99.9], axis=0)
+    low, high = np.percentile(coverage.positions @ coverage.axes, [0.1, 99.9], axis=0)
     scale = 0.9 * _PANEL_SIDE_PX / ((high - low).max() + coverage.size)
     pixels = np.rint(scale * (positions - (low + high) / 2 @ coverage.axes.T @ axes) + _PANEL_SIDE_PX / 2).astype(int)[
         :, :2

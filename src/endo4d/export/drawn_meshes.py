@@ -15,7 +15,7 @@ from endo4d.geometry.camera import Camera
 from endo4d.imaging.legends import Legend, RgbImage, apply_colormap
 from endo4d.measurement.solid.anatomy import Anatomy
 from endo4d.measurement.solid.body import EmbeddedPoints
-from endo4d.measurement.solid.burying import measure_heights
+from endo4d.measurement.solid.embedding import measure_heights
 from endo4d.measurement.visible_surface import VisibleSurface
 
 _OPACITY, _ORGAN_OPACITY = 0.6, 0.12  # the organ is faint, since it covers the other meshes
@@ -54,7 +54,7 @@ class DrawnMeshes:
                 carried.at(time),
                 triangles,
                 (1 - _measure_depths(carried, visible) / self._max_depth).clip(0),
-                opacity * is_fitted * (1 - carried.lost_shares(time)).clip(0),
+                opacity * is_fitted * (1 - carried.lost_fractions(time)).clip(0),
             )
             for carried, triangles, opacity in self._parts
         ]

@@ -13,13 +13,13 @@ from endo4d.evaluation.original import open_original
 from endo4d.evaluation.scoring import judge_run
 from endo4d.export.coverage import FILES as COVERAGE_FILES
 from endo4d.export.coverage import write_coverage
+from endo4d.export.csv_files import write_lines
 from endo4d.export.drawn_meshes import DrawnMeshes
 from endo4d.export.frames import format_frame_name
 from endo4d.export.glb import write_glb
 from endo4d.export.guard import claim_export, collect_inputs
 from endo4d.export.options import EXPORT
 from endo4d.export.overlay import Overlay
-from endo4d.export.sheets import write_lines
 from endo4d.export.solid import REGISTRATION_FILE, name_files, write_registration, write_solid
 from endo4d.export.splats import write_splats
 from endo4d.export.tools import DrawnTools, format_tool_poses
@@ -29,8 +29,8 @@ from endo4d.export.views import VideoView, draw_video_images
 from endo4d.export.vtk_series import write_collection, write_polydata
 from endo4d.export.web.page import PageChoices, write_page
 from endo4d.imaging.legends import RgbImage
+from endo4d.measurement.context import describe_implausible_strain
 from endo4d.measurement.coverage import measure_run_coverage
-from endo4d.measurement.gauge import describe_implausible_strain
 from endo4d.measurement.mesh import Mesh
 from endo4d.measurement.points import Points
 from endo4d.measurement.quantities import list_shape_caveats
@@ -301,8 +301,8 @@ def _export_mesh(
     write_glb(glb, mesh, frames, seconds)
     if run.unit == "relative":
         warn(f"glTF's lengths are metres, but the run has no scale, so {glb.name} is of no true size")
-    if mesh.beyond_tissue > 0.05:
-        warn(describe_implausible_strain(f"in up to {mesh.beyond_tissue:.0%} of the mesh"))
+    if mesh.implausible_strain_fraction > 0.05:
+        warn(describe_implausible_strain(f"in up to {mesh.implausible_strain_fraction:.0%} of the mesh"))
     if run.finished and not (run.record.is_imported or Uncertainty(run).is_known):
         warn(UNANCHORED_WARNING)
 
@@ -346,7 +346,7 @@ def _export_overlay(
     points = None if flags.points is None else Points.read(Path(flags.points), with_corrections=True)
     overlay = Overlay(run, points, bool(flags.strain), flags.reference, DrawnMeshes(anatomy) if anatomy else None)
     colors = original.colors if run.record.lacks_stored_eye else original.stored_colors
-    images = map(overlay.drawn_on, colors(indices), indices)
+    images = map(overlay.draw_on, colors(indices), indices)
     _encode_video(path, images, len(indices), frames_to_seconds(run, run.frames[indices].tolist(), flags.fps), progress)
     for message in dict.fromkeys([*notes, *overlay.warnings, *(anatomy.warnings if anatomy else ())]):
         warn(message)

@@ -25,7 +25,9 @@ def draw_marked(run: FittedRun, visibility: Visibility, time: float, camera: Cam
     """Return the colour image with the grey marks. `web/player/backdrop.js` fills the gap in the same way."""
     image, window = run.draw(time, camera, visibility.never_seen), run.window_at(time)
     shreds = window.scene.shreds
-    if run.gap_at(time) or not (shreds and shreds.shares(window.model_time(time), camera.position) is not None):
+    if run.gap_at(time) or not (
+        shreds and shreds.compute_blend_weights(window.model_time(time), camera.position) is not None
+    ):
         return image
     grid = camera.resized(*limit_size((camera.height, camera.width), EXPORT.backdrop_side_px))
     fine = run.render(time, camera.resized(3 * grid.width, 3 * grid.height))

@@ -88,7 +88,9 @@ def _find_stable_step(mesh: Tetrahedra, young: float, vertex_mass: float) -> flo
         / (1 + EXPORT.solid.poisson_ratio)
         / (1 - 2 * EXPORT.solid.poisson_ratio)
     )
-    stiffness = np.bincount(mesh.corners.ravel(), (mesh.volumes()[:, None] * (mesh.slopes**2).sum(2)).ravel())
+    stiffness = np.bincount(
+        mesh.corners.ravel(), (mesh.volumes()[:, None] * (mesh.barycentric_gradients**2).sum(2)).ravel()
+    )
     return float(2 / np.sqrt(3 * modulus * stiffness.max() / vertex_mass))
 
 

@@ -62,7 +62,7 @@ class Overlay:
             self._span = choose_strain_range(np.concatenate([each[::16] for each in shown]))
             self.warnings += list_shape_caveats(run)
 
-    def drawn_on(self, color: RgbImage, index: int) -> RgbImage:
+    def draw_on(self, color: RgbImage, index: int) -> RgbImage:
         """Return a copy of the stored frame `color` with the overlay. `index` is its index among the run's frames."""
         frame, image = int(self._run.frames[index]), color.copy()
         if self._maps:

@@ -86,7 +86,9 @@ def write_report(
         verdict = compute_verdict(run, opened, scores)
     probes, max_error_px = verdict.probes, make_pixel_limit(max(record.lens.width, record.lens.height)).no
     worst = max(
-        probes, key=lambda probe: probe.in_doubt(max_error_px).sum() / max(probe.in_view.sum(), 1), default=None
+        probes,
+        key=lambda probe: probe.is_lost_or_slipping(max_error_px).sum() / max(probe.in_view.sum(), 1),
+        default=None,
     )
     with claim_companion(run.folder, REPLAY, inputs):
         still = write_replay(run.folder / REPLAY, run, opened)

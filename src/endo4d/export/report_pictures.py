@@ -70,7 +70,7 @@ def describe_coverage(run: FittedRun) -> dict[str, Any]:
     """Return the picture and the fraction of the surface that a moving camera never saw."""
     coverage, frames = measure_run_coverage(run, run.frames)
     return {
-        "share": coverage.never_seen_share,
+        "share": coverage.never_seen_fraction,
         "frames": frames,
         "meaning": MEANING,
         "image": encode_webp([draw_coverage(coverage)]),
@@ -94,10 +94,12 @@ def draw_tracks(probe: Probe, run: FittedRun) -> dict[int, str]:
     """
     lens = run.record.lens
     max_error_px = make_pixel_limit(max(lens.width, lens.height)).no
-    kinds = np.select([probe.in_doubt(max_error_px), probe.seen], [2, 0], 1)
+    kinds = np.select([probe.is_lost_or_slipping(max_error_px), probe.seen], [2, 0], 1)
     has_enough_in_view = probe.in_view.sum(1) >= probe.in_view[0].sum() / 3
     worst = int(
-        np.lexsort([probe.frames, (probe.in_doubt(max_error_px) & probe.in_view).sum(1), has_enough_in_view])[-1]
+        np.lexsort(
+            [probe.frames, (probe.is_lost_or_slipping(max_error_px) & probe.in_view).sum(1), has_enough_in_view]
+        )[-1]
     )
     colors, pictures = list(TRACK_COLORS.values()), {}
     for index in sorted({0, worst}):

@@ -8,11 +8,11 @@ import numpy as np
 from jaxtyping import Float
 from PIL import Image
 
+from endo4d.export.csv_files import write_lines
 from endo4d.export.frames import format_frame_name
 from endo4d.export.glb import write_glb
 from endo4d.export.mujoco_scene import write_scene
 from endo4d.export.options import EXPORT
-from endo4d.export.sheets import write_lines
 from endo4d.export.vtk_series import write_collection, write_grid
 from endo4d.files import write_atomically
 from endo4d.geometry.camera import Intrinsics
@@ -65,7 +65,7 @@ def write_solid(
     for count, (frame, time) in enumerate(zip(frames, times, strict=True), 1):
         for stem, part, part_cells in zip(stems, parts, cells, strict=True):
             positions = solid.at(frame).vertices if part is parts[0] else part.at(frame)
-            arrays = {"displacement": (positions - part.places) / 1000, "depth": part.depths(frame) / 1000}
+            arrays = {"displacement": (positions - part.rest_positions) / 1000, "depth": part.depths(frame) / 1000}
             write_grid(out / f"{stem}_{format_frame_name(frame)}.vtu", positions / 1000, part_cells, arrays, time, unit)
         done(count)
     write_collection(

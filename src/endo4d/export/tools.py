@@ -8,8 +8,8 @@ import numpy as np
 
 from endo4d.data.phantom.tool import Capsule, draw_tool
 from endo4d.errors import Endo4dError
+from endo4d.export.csv_files import format_numbers
 from endo4d.export.options import EXPORT
-from endo4d.export.sheets import format_numbers
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.legends import RgbImage
 from endo4d.measurement.tools.instruments import Instruments

@@ -16,38 +16,38 @@ class Similarity:
     scale: float = 1.0
 
     @classmethod
-    def taking(cls, pose: Float[np.ndarray, "4 4"], to: Float[np.ndarray, "4 4"], scale: float) -> "Similarity":
+    def from_pose_pair(cls, pose: Float[np.ndarray, "4 4"], to: Float[np.ndarray, "4 4"], scale: float) -> "Similarity":
         """Return the similarity with this scale that maps the camera pose `pose` onto the pose `to`."""
-        return cls(to @ np.linalg.inv(cls(scale=scale).of_poses(pose)), scale)
+        return cls(to @ np.linalg.inv(cls(scale=scale).transform_poses(pose)), scale)
 
     @property
     def rotation(self) -> Float[np.ndarray, "3 3"]:
         return self.motion[:3, :3]
 
     @property
-    def changes_nothing(self) -> bool:
+    def is_identity(self) -> bool:
         """Whether this is exactly the identity."""
         return self.scale == 1 and bool((self.motion == np.eye(4)).all())
 
     def after(self, first: "Similarity") -> "Similarity":
         """Return the composition that applies `first` and then this similarity."""
-        return Similarity(self.of_poses(first.motion), self.scale * first.scale)
+        return Similarity(self.transform_poses(first.motion), self.scale * first.scale)
 
     def inverse(self) -> "Similarity":
         """Return the similarity that undoes this one."""
-        return Similarity(Similarity(scale=1 / self.scale).of_poses(np.linalg.inv(self.motion)), 1 / self.scale)
+        return Similarity(Similarity(scale=1 / self.scale).transform_poses(np.linalg.inv(self.motion)), 1 / self.scale)
 
-    def toward(self, other: "Similarity", fraction: float) -> "Similarity":
+    def interpolate(self, other: "Similarity", fraction: float) -> "Similarity":
         """Return the similarity at `fraction` between this one and `other`. Scale is interpolated geometrically."""
         return Similarity(
             interpolate_pose(self.motion, other.motion, fraction), self.scale ** (1 - fraction) * other.scale**fraction
         )
 
-    def of_points(self, points: Float[np.ndarray, "*n 3"]) -> Float[np.ndarray, "*n 3"]:
+    def transform_points(self, points: Float[np.ndarray, "*n 3"]) -> Float[np.ndarray, "*n 3"]:
         """Return the transformed points."""
         return self.scale * points @ self.rotation.T + self.motion[:3, 3]
 
-    def of_poses(self, poses: Float[np.ndarray, "*n 4 4"]) -> Float[np.ndarray, "*n 4 4"]:
+    def transform_poses(self, poses: Float[np.ndarray, "*n 4 4"]) -> Float[np.ndarray, "*n 4 4"]:
         """Return the transformed camera-to-world poses. Only their positions are scaled, so they stay rigid."""
         scaled = np.array(poses, np.float64)
         scaled[..., :3, 3] *= self.scale
@@ -63,7 +63,7 @@ class Easing:
 
     def at(self, time: float) -> Similarity:
         """Return the similarity at this time."""
-        return self.ends[0].toward(self.ends[1], float(np.interp(time, self.times, (0, 1))))
+        return self.ends[0].interpolate(self.ends[1], float(np.interp(time, self.times, (0, 1))))
 
 
 def fit_rigid(

@@ -24,7 +24,7 @@ class Timeline:
         """Return a spline over `times`, with a knot for about every `times_per_knot` of them."""
         return cls(tuple(times), max(ceil((len(times) - 1) / times_per_knot), 1) + degree, degree)
 
-    def live(self, time: float) -> tuple[int, Float32[np.ndarray, " degree+1"]]:
+    def find_active_knots(self, time: float) -> tuple[int, Float32[np.ndarray, " degree+1"]]:
         """Return the index of the first knot that is active at `time`, and the weights of all active knots."""
         spans = self.knots - self.degree
         position = float(np.interp(time, self.anchors, np.linspace(0, spans, len(self.anchors))))
@@ -41,7 +41,7 @@ class Timeline:
         """Return the weight of every knot at each of the times."""
         matrix = np.zeros((len(times), self.knots), np.float32)
         for row, time in zip(matrix, times, strict=True):
-            first, weights = self.live(float(time))
+            first, weights = self.find_active_knots(float(time))
             row[first : first + len(weights)] = weights
         return matrix
 

@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float, Int
 from numpy.typing import ArrayLike
 
 from endo4d.errors import Endo4dError
-from endo4d.estimate.tracks.spread import PathUncertainty, PointPaths
+from endo4d.estimate.tracks.path_uncertainty import PathUncertainty, PointPaths
 from endo4d.measurement.material import Material
 from endo4d.measurement.options import MEASUREMENT
 from endo4d.measurement.points import Points

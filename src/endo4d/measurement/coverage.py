@@ -16,7 +16,7 @@ from endo4d.imaging.robust import median
 from endo4d.imaging.sampling import is_on_mask, sample_bilinear
 from endo4d.measurement.options import MEASUREMENT
 from endo4d.runs.fitted import FittedRun
-from endo4d.runs.sight import ViewThumbnail, render_view_thumbnail
+from endo4d.runs.thumbnail import ViewThumbnail, render_view_thumbnail
 
 Positions = Float32[np.ndarray, "n 3"]
 
@@ -25,7 +25,7 @@ Positions = Float32[np.ndarray, "n 3"]
 class Coverage:
     """The surface as patches of one size in the run's world, each marked as seen or never seen."""
 
-    places: Positions
+    positions: Positions
     """The patches' positions."""
     normals: Positions
     colors: UInt8[np.ndarray, "n 3"]
@@ -36,7 +36,7 @@ class Coverage:
     """The rotation of the middle frame's camera."""
 
     @property
-    def never_seen_share(self) -> float:
+    def never_seen_fraction(self) -> float:
         """The fraction of the patches that no frame shows."""
         return float(1 - self.is_seen.mean()) if len(self.is_seen) else 1.0
 
@@ -71,7 +71,7 @@ def compute_coverage(
     size = MEASUREMENT.coverage.patch_size_fraction * median(
         np.concatenate([[1e-9], *(each.depth[each.depth > 0][::9] for each in views)])
     )
-    shown, rng = [each.shown(max_view_angle_deg) for each in views], np.random.default_rng(0)
+    shown, rng = [each.find_facing_tissue(max_view_angle_deg) for each in views], np.random.default_rng(0)
     parts = [_sample_patches(each, mask, size, rng) for each, mask in zip(views, shown, strict=True)]
     parts = [_voxel_downsample(size, *map(np.concatenate, zip(*parts, strict=True)))]
     parts += _find_missing_walls(parts[0][0], [each.camera for each in views], size)
@@ -90,7 +90,7 @@ def _sample_patches(
     view: ViewThumbnail, shown: Bool[np.ndarray, "row col"], size: float, rng: np.random.Generator
 ) -> tuple[np.ndarray, ...]:
     """Sample a view's surface evenly by area, and return the patches' positions, normals, colours and seen flags."""
-    points, across, down, normals = (each.reshape(-1, 3) for each in view.spans())
+    points, across, down, normals = (each.reshape(-1, 3) for each in view.compute_surface())
     areas = np.linalg.norm(normals, axis=1)
     counts = np.minimum(
         3 * areas / size**2 + rng.random(len(areas)), MEASUREMENT.coverage.max_samples_per_pixel

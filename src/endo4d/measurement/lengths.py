@@ -11,9 +11,9 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from endo4d.errors import Endo4dError
-from endo4d.estimate.tracks.spread import PointPaths
+from endo4d.estimate.tracks.path_uncertainty import PointPaths
 from endo4d.measurement import surface
-from endo4d.measurement.gauge import (
+from endo4d.measurement.context import (
     LENGTH,
     RATIO,
     SPEED,
@@ -131,7 +131,7 @@ def measure_strains(context: MeasurementContext) -> Readings:
     """Measure the two principal surface strains round each point, since the reference frame."""
     tracked, names = context.tracked, context.tracked.points.names
     check_limit(tracked.points, len(names), MAX_STRAINS, "points")
-    rings, columns, errors = context.evaluate(tracked.tie(VisibleSurface.ring), compute_strain_columns)
+    rings, columns, errors = context.evaluate(tracked.bind(VisibleSurface.ring), compute_strain_columns)
     evidence = np.maximum(find_weakest_evidence(tracked, rings[:-1]), tracked.evidence)
     is_implausible = np.asarray(is_implausible_strain(np.stack(list(columns.values()), -1)).any(0))
     warnings = (

@@ -11,7 +11,7 @@ from scipy.ndimage import gaussian_filter1d, median_filter
 from endo4d.errors import Endo4dError
 from endo4d.estimate.tracks.states import SEEN
 from endo4d.measurement import surface
-from endo4d.measurement.gauge import locate_in_pick_frame
+from endo4d.measurement.context import locate_in_pick_frame
 from endo4d.measurement.options import MEASUREMENT
 from endo4d.measurement.tracking import TrackedPoints
 
@@ -38,7 +38,7 @@ class TissueLine:
         paths, rest = material.at(run.frames), material.at([visible.frame])
         seen = (tracked.visibility.states(paths) == SEEN) & ~material.lost(run.frames)
         if tracked.uncertainty.is_known:
-            seen &= ~tracked.uncertainty.is_lost(tracked.uncertainty.spread(material, run.frames, paths))
+            seen &= ~tracked.uncertainty.is_lost(tracked.uncertainty.compute_stds(material, run.frames, paths))
         if is_closed:
             # Twicing (2G - GG) smooths without shrinking a small loop that rotates.
             smoothed = gaussian_filter1d((paths - rest)[:, :-1], MEASUREMENT.lines.smoothing_samples, 1, mode="wrap")

@@ -13,8 +13,8 @@ from endo4d.errors import Endo4dError
 from endo4d.estimate.tracks.states import SEEN
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.legends import GREY, Legend, RgbImage, add_hatching, add_legend, apply_colormap
+from endo4d.measurement.context import describe_implausible_strain, is_implausible_strain
 from endo4d.measurement.evidence import EVIDENCE, NEVER_SEEN, SEEN_ANOTHER_TIME, SEEN_NOW, Visibility
-from endo4d.measurement.gauge import describe_implausible_strain, is_implausible_strain
 from endo4d.measurement.lengths import compute_strain_columns
 from endo4d.measurement.options import MEASUREMENT
 from endo4d.measurement.quantities import resolve_reference_frame
@@ -121,7 +121,7 @@ class Maps:
             visible, times = VisibleSurface(self.run, time), [self.reference(time)]
             material = visible.material(visible.grid(MEASUREMENT.maps.error_samples))
             if (
-                self.uncertainty.is_lost(self.uncertainty.spread(material, times, material.at(times))).mean()
+                self.uncertainty.is_lost(self.uncertainty.compute_stds(material, times, material.at(times))).mean()
                 > MEASUREMENT.maps.warning_fraction
             ):
                 warnings.append(

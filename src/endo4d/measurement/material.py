@@ -36,28 +36,28 @@ class TableBinding:
 
     ties: PointBinding
     """Each point's nodes and their weights."""
-    miss: Positions
+    residual: Positions
     """The residual that the nodes leave. Adding it makes each path pass exactly through the position that was bound."""
     moves: "Bool[np.ndarray, 'n 1'] | bool" = True
-    """Whether each point follows its nodes. One that does not stays fixed, and `miss` holds its position."""
+    """Whether each point follows its nodes. One that does not stays fixed, and `residual` holds its position."""
     seam_offset: "Positions | float" = 0.0
     """The offset to the neighbouring window's surface at the seam. It fades out over the following frames."""
     seam: float = 0.0
     """The frame at which the points were handed over from the neighbouring window."""
 
     @classmethod
-    def of(cls, window: Window, frame: float, positions: Positions) -> "TableBinding":
+    def from_positions(cls, window: Window, frame: float, positions: Positions) -> "TableBinding":
         """Bind the tissue that lies at these world positions in this frame."""
         time = window.model_time(frame)
-        uneased = window.easing.at(time).inverse().of_points(positions) if window.easing else positions
-        binding = cls(window.motion.tie(uneased, time), np.zeros(positions.shape))
+        uneased = window.easing.at(time).inverse().transform_points(positions) if window.easing else positions
+        binding = cls(window.motion.bind(uneased, time), np.zeros(positions.shape))
         return cls(binding.ties, positions - binding.at(window, np.array([frame]))[0])
 
     def at(self, window: Window, frames: Float[np.ndarray, " time"]) -> Float[np.ndarray, "time n 3"]:
         """Return the points' world positions at frames of the window that they are bound to."""
         paths = window.carry(self.ties.canonical, frames, self.ties.blend(len(window.motion.places)))
         paths = np.where(self.moves, paths, 0) if self.moves is not True else paths
-        paths = paths + self.miss
+        paths = paths + self.residual
         if np.ndim(self.seam_offset):
             paths += (1 - np.abs(frames - self.seam) / MEASUREMENT.binding.settling_frames).clip(0)[
                 :, None, None
@@ -96,12 +96,12 @@ class Material:
         indices = np.concatenate(
             [np.arange(*ends)[part._order] for ends, part in zip(pairwise(starts), parts, strict=True)]
         )
-        home_windows = np.concatenate([np.full(len(binding.miss), home) for home, binding in homes])
+        home_windows = np.concatenate([np.full(len(binding.residual), home) for home, binding in homes])
         chains = []
         for home in np.unique(home_windows).tolist():
             bindings = [binding for index, binding in homes if index == home]
             ties = PointBinding(*map(np.concatenate, zip(*(binding.ties for binding in bindings), strict=True)))
-            chains.append({home: TableBinding(ties, np.concatenate([binding.miss for binding in bindings]))})
+            chains.append({home: TableBinding(ties, np.concatenate([binding.residual for binding in bindings]))})
         flat = home_windows.argsort(kind="stable").argsort()[indices].reshape(-1, *parts[0]._shape[1:])[order]
         return cls(parts[0]._run, chains, flat.ravel(), np.concatenate([part.picked_in for part in parts])[order])
 
@@ -140,7 +140,7 @@ class Material:
             np.array([self._run.window_at(frame).stretch for frame in np.asarray(frames)]),
         )
         homes = [
-            np.full(len(binding.miss), windows[home].stretch)
+            np.full(len(binding.residual), windows[home].stretch)
             for home, binding in (next(iter(chain.items())) for chain in self._chains)
         ]
         return np.not_equal.outer(shots, np.concatenate(homes)[self._order].reshape(self._shape))
@@ -156,7 +156,7 @@ class Material:
                 chain[neighbour] = self._bind_across_seam(positions, windows[start], windows[neighbour], frame)
             else:
                 chain[neighbour] = TableBinding(
-                    TableBinding.of(windows[neighbour], frame, positions).ties, positions, False
+                    TableBinding.from_positions(windows[neighbour], frame, positions).ties, positions, False
                 )
         return chain[index]
 
@@ -166,13 +166,13 @@ class Material:
         on_surface = positions = positions @ step[:3, :3].T + step[:3, 3]
         if ratios := DepthRatios.between(self._run, source, target, frame):
             on_surface = ratios.move_onto_surface(positions)
-        binding = TableBinding.of(target, frame, on_surface)
+        binding = TableBinding.from_positions(target, frame, on_surface)
         moves = (
             build_tree(target.shape_at(frame)[:, MEAN]).query(on_surface)[0][:, None]
             < MEASUREMENT.binding.max_distance_fraction * target.extent
         )
         return TableBinding(
-            binding.ties, np.where(moves, binding.miss, on_surface), moves, positions - on_surface, frame
+            binding.ties, np.where(moves, binding.residual, on_surface), moves, positions - on_surface, frame
         )
 
 

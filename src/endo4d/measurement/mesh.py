@@ -9,8 +9,8 @@ from jaxtyping import Float, Float32, Int, UInt8
 from endo4d.errors import Endo4dError
 from endo4d.estimate.tracks.states import LOST, SEEN
 from endo4d.imaging.sampling import is_on_mask, sample_bilinear
+from endo4d.measurement.context import is_implausible_strain
 from endo4d.measurement.evidence import Visibility
-from endo4d.measurement.gauge import is_implausible_strain
 from endo4d.measurement.options import MEASUREMENT
 from endo4d.measurement.quantities import resolve_reference_frame
 from endo4d.measurement.visible_surface import VisibleSurface, compute_principal_strains
@@ -58,7 +58,7 @@ class Mesh:
         self.triangles, self.pixels = renumbered.reshape(-1, 3), grid.reshape(-1, 2)[self._kept]
         self.texture = run.render(self.reference).color
         self._ever_seen = np.zeros(len(self._kept), bool)
-        self.beyond_tissue = 0.0
+        self.implausible_strain_fraction = 0.0
         """The largest fraction of vertices with implausible strain, in any frame asked for so far."""
         self._positions: dict[float, Float32[np.ndarray, "vertex 3"]] = {}
         self._grids: dict[float, np.ndarray] = {
@@ -79,7 +79,9 @@ class Mesh:
         positions = self._select_vertices(grid)
         self._positions[frame] = positions.astype(np.float32)
         strains = self._select_vertices(compute_principal_strains(self._rest_tangents, _compute_grid_tangents(grid)))
-        self.beyond_tissue = max(self.beyond_tissue, float(is_implausible_strain(strains).mean()))
+        self.implausible_strain_fraction = max(
+            self.implausible_strain_fraction, float(is_implausible_strain(strains).mean())
+        )
         states = np.where(self._material.lost([frame]).any(), LOST, self._visibility.state(positions, frame))
         evidence = self._visibility.evidence_given(states, self._ever_seen | (states == SEEN))
         return MeshState(positions, positions - self._select_vertices(self._rest), strains, evidence)

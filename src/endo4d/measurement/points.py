@@ -44,13 +44,15 @@ class Points:
     groups: list[str]
     """The name of each point's group, which may be empty."""
     later_rows: CorrectionRows | None = None
-    places: Float[np.ndarray, "point 3"] | None = None
+    world_positions: Float[np.ndarray, "point 3"] | None = None
     """World positions of points beneath the surface, whose `pixels` mean nothing, and NaN for the other points."""
 
     @property
     def are_beneath(self) -> Bool[np.ndarray, " point"]:
         """Whether each point was given as a position beneath the surface."""
-        return np.zeros(len(self.names), bool) if self.places is None else np.isfinite(self.places[:, 0])
+        return (
+            np.zeros(len(self.names), bool) if self.world_positions is None else np.isfinite(self.world_positions[:, 0])
+        )
 
     @classmethod
     def read(cls, path: Path, max_points: int = MAX_POINTS, *, with_corrections: bool = False) -> "Points":
@@ -89,7 +91,7 @@ class Points:
         later = None
         if others := [(index, row) for index, rows in enumerate(picks) for row in rows[1:]]:
             values = np.array(
-                [[k, row.whole("frame"), row.number("x"), row.number("y"), _is_seen(row)] for k, row in others]
+                [[k, row.integer("frame"), row.number("x"), row.number("y"), _is_seen(row)] for k, row in others]
             )
             later = CorrectionRows(values[:, 0].astype(int), values[:, 1].astype(int), values[:, 2:4], values[:, 4] > 0)
         groups = [next((row.text("group") for row in rows if row.text("group")), "") for rows in rows_by_name.values()]
@@ -104,7 +106,7 @@ class Points:
         )
 
     @classmethod
-    def of(
+    def from_array(
         cls,
         pixels: ArrayLike,
         frame: ArrayLike,
@@ -200,9 +202,9 @@ def _choose_picks(rows: list[Row]) -> list[Row]:
     """Return a point's rows in frame order from the first that is seen, without those whose state is `outside`."""
     if len(rows) == 1:
         return rows
-    rows = sorted(rows, key=lambda row: row.whole("frame"))
+    rows = sorted(rows, key=lambda row: row.integer("frame"))
     for before, row in pairwise(rows):
-        if before.whole("frame") == row.whole("frame"):
+        if before.integer("frame") == row.integer("frame"):
             cause = f"point {row.text('point')} is also on line {before.line}, in the same frame"
             raise row.error(cause, "keep one row, or give each point its own name")
     inside = [row for row in rows if row.text("state").lower() != "outside"] or rows[:1]

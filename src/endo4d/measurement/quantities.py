@@ -14,8 +14,8 @@ from jaxtyping import Float, Int, Shaped
 from endo4d.data.numbers import parse_ungrouped_number
 from endo4d.errors import Endo4dError, check_choice
 from endo4d.estimate.tracks.states import LOST, OUTSIDE, STDS_PER_INTERVAL
+from endo4d.measurement.context import MeasurementContext, Readings
 from endo4d.measurement.evidence import EVIDENCE, NEVER_SEEN, SEEN_ANOTHER_TIME
-from endo4d.measurement.gauge import MeasurementContext, Readings
 from endo4d.measurement.lengths import (
     measure_displacements,
     measure_distances,
@@ -249,5 +249,5 @@ def _compute_known_scale(tracked: TrackedPoints, first: str, second: str, length
     if is_on_tool:  # jaws are held across the view, whatever the slope of the tissue beneath
         pixels, depths = run.camera(frame).project(ends)
         ends = run.camera(frame).unproject(pixels, np.full(2, depths.mean()))
-    ruler = tracked.tie(lambda visible, pixels: pixels, pair)
+    ruler = tracked.bind(lambda visible, pixels: pixels, pair)
     return _KnownScale(millimetres / float(np.linalg.norm(ends[1] - ends[0])), ruler, is_on_tool)

@@ -6,10 +6,10 @@ import numpy as np
 from jaxtyping import Float, Int, UInt8
 
 from endo4d.errors import Endo4dError
-from endo4d.estimate.tracks.spread import PointPaths
+from endo4d.estimate.tracks.path_uncertainty import PointPaths
 from endo4d.estimate.tracks.states import STDS_PER_INTERVAL
 from endo4d.measurement import surface
-from endo4d.measurement.gauge import (
+from endo4d.measurement.context import (
     LENGTH,
     RATE,
     RATIO,

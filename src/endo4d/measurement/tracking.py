@@ -14,14 +14,14 @@ from jaxtyping import Bool, Float, Int, Shaped, UInt8
 
 from endo4d.data.lens import propagate_std_to_stored
 from endo4d.errors import Endo4dError
-from endo4d.estimate.tracks.spread import PathUncertainty
+from endo4d.estimate.tracks.path_uncertainty import PathUncertainty
 from endo4d.estimate.tracks.states import BENEATH, HIDDEN, LOST, OUTSIDE, SEEN, STATES, UNMATCHED
 from endo4d.measurement.corrections import apply_corrections
 from endo4d.measurement.evidence import EVIDENCE, NEVER_SEEN, SEEN_ANOTHER_TIME, Visibility
 from endo4d.measurement.material import Material
 from endo4d.measurement.options import MEASUREMENT
 from endo4d.measurement.points import Points
-from endo4d.measurement.solid.buried import SUBSURFACE_WARNING, SubsurfaceMaterial
+from endo4d.measurement.solid.subsurface import SUBSURFACE_WARNING, SubsurfaceMaterial
 from endo4d.measurement.tables import build_dataframe, format_html
 from endo4d.measurement.uncertainty import UNANCHORED_WARNING, Uncertainty
 from endo4d.measurement.visible_surface import VisibleSurface
@@ -97,15 +97,15 @@ class TrackedPoints:
 
         It is cached, since most points share frames.
         """
-        if is_buried := points.places is not None:
-            from endo4d.measurement.solid.burying import (
+        if is_buried := points.world_positions is not None:
+            from endo4d.measurement.solid.embedding import (
                 embed_subsurface_points,
                 find_pixels,
             )  # other points do not wait for the solver
 
         self.pixels = find_pixels(run, points, self.visible_in) if is_buried else run.to_pinhole(points.pixels)
         """Where the points were picked, in the pixels of the run's camera."""
-        self.material = material or self.tie(lambda visible, pixels: pixels)
+        self.material = material or self.bind(lambda visible, pixels: pixels)
         self.uncertainty, self.is_corrected = Uncertainty(run), np.zeros(len(points.names), bool)
         if points.later_rows:
             compute_stds = self._compute_lateral_stds if self.uncertainty.is_known else None
@@ -121,7 +121,7 @@ class TrackedPoints:
         self.states[points.are_beneath & (self.states != LOST)] = BENEATH
         self.evidence = self.visibility.evidence(self.states)
         if self.uncertainty.is_known:
-            unmatched = (self.states == SEEN) & self.uncertainty.is_lost(self.spread)
+            unmatched = (self.states == SEEN) & self.uncertainty.is_lost(self.stds)
             self.states[unmatched], self.evidence[unmatched] = (
                 UNMATCHED,
                 np.maximum(self.evidence[unmatched], SEEN_ANOTHER_TIME),
@@ -143,11 +143,11 @@ class TrackedPoints:
         return np.sqrt(self.uncertainty.variances(picks, frames)[..., 0])
 
     @cached_property
-    def spread(self) -> PathUncertainty:
+    def stds(self) -> PathUncertainty:
         """The standard deviations of the paths. They exist only if `uncertainty.is_known`."""
-        return self.uncertainty.spread(self.material, self.run.frames, self.paths)
+        return self.uncertainty.compute_stds(self.material, self.run.frames, self.paths)
 
-    def tie(
+    def bind(
         self, around: Callable[[VisibleSurface, np.ndarray], np.ndarray], which: "list[int] | slice" = np.s_[:]
     ) -> Material:
         """Bind the tissue at the pixels that `around` gives for each point, in the frame where the point was picked."""
@@ -170,10 +170,8 @@ class TrackedPoints:
         pixel_errors = position_errors = None
         if errors:
             lens = self.run.camera(self.run.frames[0])
-            pixel_errors = propagate_std_to_stored(
-                self.run.record.stored_eye, lens, pinhole, self.spread.pixel_errors()
-            )
-            position_errors = self.uncertainty.position_errors(self.spread, self.run.frames, self.paths)
+            pixel_errors = propagate_std_to_stored(self.run.record.stored_eye, lens, pinhole, self.stds.pixel_errors())
+            position_errors = self.uncertainty.position_errors(self.stds, self.run.frames, self.paths)
         return Tracks(
             names=self.points.names,
             frames=self.run.frames,
@@ -207,9 +205,9 @@ class TrackedPoints:
         warnings = [] if on_surface.all() else [SUBSURFACE_WARNING]
         if self.uncertainty.is_known:
             in_gaps = np.array([self.run.gap_at(frame) is not None for frame in self.run.frames])[:, None]
-            lost = self.uncertainty.is_lost(self.spread)
+            lost = self.uncertainty.is_lost(self.stds)
             if isinstance(self.material, SubsurfaceMaterial):
-                lost = np.where(on_surface, lost, self.material.lost_shares(self.run.frames) > 0.5)
+                lost = np.where(on_surface, lost, self.material.lost_fractions(self.run.frames) > 0.5)
             lost &= (self.states != LOST) & ~in_gaps
             if lost.any():
                 first, last = self.run.frames[lost.any(1)][[0, -1]]

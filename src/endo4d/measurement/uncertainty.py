@@ -15,14 +15,14 @@ from numpy.typing import ArrayLike
 from endo4d.errors import Endo4dError
 from endo4d.estimate.poses.options import POSES
 from endo4d.estimate.tracks.options import TRACKING
-from endo4d.estimate.tracks.spread import PathUncertainty, PointPaths, perturb_by_focal_error
+from endo4d.estimate.tracks.path_uncertainty import PathUncertainty, PointPaths, perturb_by_focal_error
 from endo4d.estimate.tracks.states import STDS_PER_INTERVAL, max_error_px
 from endo4d.geometry.timeline import pick_evenly
-from endo4d.measurement.camera_doubt import CameraUncertainty
+from endo4d.measurement.camera_uncertainty import CameraUncertainty
 from endo4d.measurement.corrections import CorrectedMaterial
 from endo4d.measurement.material import Material, TableBinding
 from endo4d.measurement.options import MEASUREMENT
-from endo4d.measurement.solid.buried import SubsurfaceMaterial
+from endo4d.measurement.solid.subsurface import SubsurfaceMaterial
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.options import RUNS
 from endo4d.runs.window import Window
@@ -58,13 +58,15 @@ class Uncertainty:
             remedy = "fit it anew with --preset default or fast" if self._run.finished else "finish it with --resume"
             raise Endo4dError(self._run.folder, cause, remedy)
 
-    def spread(self, material: Material, frames: ArrayLike, paths: PointPaths) -> PathUncertainty:
+    def compute_stds(self, material: Material, frames: ArrayLike, paths: PointPaths) -> PathUncertainty:
         """Return the standard deviations of a material's `paths`, which are its positions at `frames`."""
         run, frames = self._run, np.asarray(frames, float)
         if isinstance(material, SubsurfaceMaterial):
-            return material.replace_stds(self.spread(material.surface, frames, material.surface.at(frames)), frames)
+            return material.replace_stds(
+                self.compute_stds(material.surface, frames, material.surface.at(frames)), frames
+            )
         if isinstance(material, CorrectedMaterial):
-            return material.blend_stds(self.spread(material.picks, frames, material.picks.at(frames)), frames)
+            return material.blend_stds(self.compute_stds(material.picks, frames, material.picks.at(frames)), frames)
         now = self._gather_variances(material, frames)
         picked, at_pick = material.picked_in, np.zeros(now.shape[1:])
         for frame in np.unique(picked):
@@ -84,7 +86,8 @@ class Uncertainty:
         depth = np.stack([np.abs(ray @ camera.rotation[:, 2]) for ray, camera in zip(rays, cameras, strict=True)])
         pixel_size, side = (depth + 1e-30) / cameras[0].fx, max(cameras[0].width, cameras[0].height)
         drift = (
-            np.minimum(np.abs(drift) * self._to_source**2, (TRACKING.drift.max_deviation * side) ** 2) * pixel_size**2
+            np.minimum(np.abs(drift) * self._to_source**2, (TRACKING.drift.max_std_fraction * side) ** 2)
+            * pixel_size**2
         )
         across, along = np.sqrt(variances[..., 0] * (1 - np.exp(-np.abs(since))) + drift), np.sqrt(variances[..., 1])
         in_gap = np.reshape([run.gap_at(frame) is not None for frame in frames], (-1, *[1] * picked.ndim))
@@ -135,17 +138,18 @@ class Uncertainty:
         spatial, per_window = ruler.basis.of_places(paths.mean(0)), ruler.basis.of_windows(windows)
         stds, draws = (
             ruler.stds(paths.mean(0), windows),
-            (rng.standard_normal(len(ruler.spread)) for _ in repeat(None)),
+            (rng.standard_normal(len(ruler.covariance_root)) for _ in repeat(None)),
         )
         return (
-            (spatial @ weights + (per_window @ weights)[:, None]) / stds for weights in map(ruler.spread.dot, draws)
+            (spatial @ weights + (per_window @ weights)[:, None]) / stds
+            for weights in map(ruler.covariance_root.dot, draws)
         )
 
     def variances(self, material: Material, frames: Float[np.ndarray, " time"]) -> Float[np.ndarray, "time *n 2"]:
         """Return each frame's own variances across and along the ray, which do not depend on the frame of the pick."""
         now, side = self._gather_variances(material, frames), max(self._run.record.working_size)
         pixel_sizes = [_get_pixel_size(self._run.window_at(frame)) for frame in frames]
-        drift = np.minimum(now[..., 2], (TRACKING.drift.max_deviation * side) ** 2)
+        drift = np.minimum(now[..., 2], (TRACKING.drift.max_std_fraction * side) ** 2)
         now[..., 0] += (drift.T * np.square(pixel_sizes)).T
         return now[..., :2]
 
@@ -207,10 +211,10 @@ class Uncertainty:
         rest.
         """
         frames, values, count = np.asarray(frames, float), compute(paths), paths[0].size // 3
-        stds, all_paths = self.spread(material, frames, paths).flattened(), paths.reshape(len(frames), -1, 3)
+        stds, all_paths = self.compute_stds(material, frames, paths).flattened(), paths.reshape(len(frames), -1, 3)
         if ruler:
             ends, ruler_frame = ruler.at(frames), np.abs(frames - ruler.picked_in[0]).argmin()
-            stds, all_paths = stds.beside(self.spread(ruler, frames, ends)), np.concatenate([all_paths, ends], 1)
+            stds, all_paths = stds.beside(self.compute_stds(ruler, frames, ends)), np.concatenate([all_paths, ends], 1)
 
         def compute_changes(moved: PointPaths) -> Columns:
             if ruler:

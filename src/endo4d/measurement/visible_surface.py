@@ -54,7 +54,7 @@ class VisibleSurface:
 
     def material(self, pixels: Float[np.ndarray, "*n 2"]) -> Material:
         """Return the tissue at these pixels, as material points that can be followed to other frames."""
-        binding = TableBinding.of(self.window, self.frame, self.surface(pixels).reshape(-1, 3))
+        binding = TableBinding.from_positions(self.window, self.frame, self.surface(pixels).reshape(-1, 3))
         return Material.picked(self.run, self.frame, binding, pixels.shape[:-1])
 
     def ring(self, pixels: Float[np.ndarray, "*n 2"]) -> Float[np.ndarray, "*n ring 2"]:

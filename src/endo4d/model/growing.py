@@ -13,8 +13,8 @@ from jaxtyping import Bool, Float, Float32, Int, Int32, UInt8
 from scipy.ndimage import distance_transform_edt
 
 from endo4d.backends.cpu.painting import BEHIND_A_TOOL, DETACHED, IN_SIGHT, classify_and_paint
-from endo4d.estimate.live.attachments import PerPoint
-from endo4d.estimate.live.follower import FrameEstimates
+from endo4d.estimate.live.bindings import PerPoint
+from endo4d.estimate.live.estimator import FrameEstimates
 from endo4d.estimate.live.points import LivePoints
 from endo4d.estimate.tracks.depth_edges import Relief
 from endo4d.geometry.camera import Camera
@@ -101,7 +101,7 @@ class GrowingModel:
             self._nodes.advance(followed.nodes, followed.camera, self._count)
         return self._update_from_frame(followed)
 
-    def sow_anew(self, followed: FrameEstimates) -> ModelState:
+    def reseed(self, followed: FrameEstimates) -> ModelState:
         """Reseed the model in the frame that it has just seen, whose positions become the canonical ones.
 
         Gaussians in sight are replaced by an even grid. Of the rest, the most recently seen are kept.
@@ -184,8 +184,8 @@ class GrowingModel:
         cells = np.unique(cell_rows * (across + 2) + cell_columns)
 
         count, offsets = len(nodes), nodes.placed.world - self._canonical_nodes
-        front = np.flatnonzero(~nodes.ties.covered & ~nodes.placed.left_behind)
-        fractions = (nodes.ties.pixels[front] + 0.5) / now.size
+        front = np.flatnonzero(~nodes.bindings.covered & ~nodes.placed.left_behind)
+        fractions = (nodes.bindings.pixels[front] + 0.5) / now.size
         cell_nodes = _mark_grid(np.full((down + 2, across + 2), -1), fractions, self._cell_counts, 1, front)
         parents = _fill_from_nearest(cell_nodes).ravel()[cells]
         centres = np.column_stack(np.divmod(cells, across + 2)[::-1]) - 1

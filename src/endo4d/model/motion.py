@@ -82,11 +82,11 @@ class MotionTable:
         """Return the table of a scene in which nothing moves."""
         return cls(KeyTimes((0.0,)), np.zeros((1, 3), np.float32), np.zeros((1, 1, 3), np.float32))
 
-    def placed(self, by: Similarity) -> "MotionTable":
+    def transform(self, by: Similarity) -> "MotionTable":
         """Return the same motion in another frame of reference."""
-        if by.changes_nothing:
+        if by.is_identity:
             return self
-        positions = by.of_points(self.places).astype(np.float32)
+        positions = by.transform_points(self.places).astype(np.float32)
         offsets = self.offsets @ (by.scale * by.rotation.T).astype(np.float32)
         deviations = self.deviations and replace(self.deviations, pixel=self.deviations.pixel * by.scale)
         return replace(self, places=positions, offsets=offsets, deviations=deviations)
@@ -120,13 +120,13 @@ class MotionTable:
 
         Without a `blend`, they are bound to nearby nodes.
         """
-        blend = self.tie(canonical).blend(len(self.places)) if blend is None else blend
+        blend = self.bind(canonical).blend(len(self.places)) if blend is None else blend
         paths = np.repeat(canonical[None].astype(np.float32), len(times), 0)
         for path, time in zip(paths, times, strict=True):
             path += blend @ self.offsets_at(time)
         return paths
 
-    def tie(self, positions: Points, time: float | None = None, taps: int | None = None) -> PointBinding:
+    def bind(self, positions: Points, time: float | None = None, taps: int | None = None) -> PointBinding:
         """Bind points to the nodes that lie beside them at this time, or in canonical space if no time is given.
 
         Nodes of different tissue can share a canonical position, but not a position in a frame that shows them. The

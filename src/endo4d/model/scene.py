@@ -34,7 +34,7 @@ from endo4d.model.lattice import make_empty_binding
 from endo4d.model.light import Light
 from endo4d.model.motion import MotionTable
 from endo4d.model.options import MODEL
-from endo4d.model.side_look import SideAppearance
+from endo4d.model.side_appearance import SideAppearance
 from endo4d.model.skin import Skin
 
 GreyedMask = Bool[np.ndarray, " gaussian"] | None
@@ -90,7 +90,7 @@ class Scene:
         return self._binding
 
     @property
-    def side_looks(self) -> dict[str, SideAppearance]:
+    def side_appearances(self) -> dict[str, SideAppearance]:
         """The scene's `highlights` and `shreds`, where present, by the names of those attributes."""
         return {name: appearance for name in ("highlights", "shreds") if (appearance := getattr(self, name))}
 
@@ -105,7 +105,7 @@ class Scene:
         tensors |= {"skin.corners": self.binding.corners, "skin.weights": self.binding.weights} if self.skin else {}
         tensors |= {
             f"{name}.{part}": each
-            for name, appearance in self.side_looks.items()
+            for name, appearance in self.side_appearances.items()
             for part, each in vars(appearance).items()
         }
         return tensors | (self.field.tensors if self.field else {})
@@ -135,7 +135,7 @@ class Scene:
 
     def time_inputs(self, time: float) -> dict[str, np.ndarray]:
         """Return the small arrays that describe this time to `rows_of`, such as the splines' weights."""
-        first, weights = self.curves.timeline.live(time) if self.curves else (0, np.empty(0, np.float32))
+        first, weights = self.curves.timeline.find_active_knots(time) if self.curves else (0, np.empty(0, np.float32))
         inputs = {"first_knot": np.array([first]), "knot_weights": weights}
         inputs |= {"light": self.light.state_at(time)} if self.light else {}
         if self.easing:
@@ -148,7 +148,10 @@ class Scene:
 
     def view_inputs(self, time: float, camera: Camera, marked: GreyedMask = None) -> dict[str, np.ndarray]:
         """Return `time_inputs`, with the arrays for greying and for a camera that need not be the endoscope."""
-        weights = {name: appearance.shares(time, camera.position) for name, appearance in self.side_looks.items()}
+        weights = {
+            name: appearance.compute_blend_weights(time, camera.position)
+            for name, appearance in self.side_appearances.items()
+        }
         inputs = self.time_inputs(time) | {name: each for name, each in weights.items() if each is not None}
         return inputs | ({} if marked is None else {"greyness": np.float32(MODEL.unseen_greyness) * marked[:, None]})
 
@@ -170,8 +173,8 @@ class Scene:
             # Hidden from autograd, so that colour and knots keep the same gradient. Adam ignores the missing factor.
             gains = self.light.gains(rows, feed["light"]).sub_(1)
             rows.detach()[:, COLOR].T.addcmul_(self.rows.detach()[:, COLOR].T, gains)
-        for name in self.side_looks.keys() & feed.keys():
-            self.side_looks[name].apply(rows, feed[name])
+        for name in self.side_appearances.keys() & feed.keys():
+            self.side_appearances[name].apply(rows, feed[name])
         if "greyness" in feed:
             rows[:, COLOR] = rows[:, COLOR].lerp(rows[:, COLOR].mean(1, keepdim=True), feed["greyness"])
         if self.easing:  # easing is too slight to rotate or scale a Gaussian visibly

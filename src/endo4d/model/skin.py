@@ -40,7 +40,7 @@ class Skin:
     @classmethod
     def over(cls, table: MotionTable, means: Float[np.ndarray, "gaussian 3"]) -> "Skin":
         """Build a skin by binding Gaussians at these canonical positions to the table's nearest nodes."""
-        return cls.of(table, *table.tie(means, taps=NODES_PER_GAUSSIAN).as_stored())
+        return cls.of(table, *table.bind(means, taps=NODES_PER_GAUSSIAN).as_stored())
 
     def changes_at(self, weights: Float[Tensor, " key"]) -> Float[Tensor, "node 16"]:
         """Return each node's change of a whole row, at the time that these weights of the key times describe."""

@@ -35,7 +35,7 @@ class MovingSplats:
         rows = self.rest.copy()
         rows[:, MEAN] += self.blend @ self.table.offsets_at(time)
         if self.fading:
-            first, weights = self.fading[0].live(time)
+            first, weights = self.fading[0].find_active_knots(time)
             rows[:, OPACITY] += weights @ self.fading[1][first : first + len(weights)]
         return rows
 
@@ -61,10 +61,10 @@ def describe_live_scene(
 
 def transform_rows(rows: RowArray, transform: Similarity) -> RowArray:
     """Return the same Gaussians in another frame of reference."""
-    if transform.changes_nothing:
+    if transform.is_identity:
         return rows
     transformed = rows @ make_row_rotation(transform).T.astype(np.float32)
-    transformed[:, MEAN] = transform.of_points(rows[:, MEAN])
+    transformed[:, MEAN] = transform.transform_points(rows[:, MEAN])
     transformed[:, LOG_SCALE] += np.log(transform.scale)
     return transformed
 

@@ -29,7 +29,7 @@ from endo4d.errors import Endo4dError, NothingToFit
 from endo4d.estimate.context import Context
 from endo4d.estimate.masks.prompts import HandedPrompt
 from endo4d.estimate.networks import Networks, choose_network_device
-from endo4d.estimate.poses.between import PoseInterpolation
+from endo4d.estimate.poses.interpolation import PoseInterpolation
 from endo4d.estimate.shape.stage import FoundFocal, apply_focal
 from endo4d.estimate.stages import PreparedInputs, estimate_missing_inputs, screen_source
 from endo4d.estimate.supplied import SuppliedStages
@@ -52,17 +52,18 @@ from endo4d.runs.masks import Masks
 from endo4d.runs.record import CHECKPOINT, INPUTS, MODEL, RECORD, SKIPPED, Record, Spans
 from endo4d.runs.saved import encode_scene
 from endo4d.runs.stored import write_arrays
+from endo4d.stage_options import dump_stage_options
+from endo4d.train.baking import bake_motion_table
 from endo4d.train.config import Config
 from endo4d.train.hidden_tissue import paint_hidden_tissue
 from endo4d.train.highlights import find_highlights
-from endo4d.train.init.following import estimate_tissue_geometry
 from endo4d.train.init.start import initialise_state
+from endo4d.train.init.tissue_geometry import estimate_tissue_geometry
 from endo4d.train.losses.supplied import StepLoss
 from endo4d.train.presets import iter_settings
 from endo4d.train.shreds import find_shreds
 from endo4d.train.state import State
 from endo4d.train.steady_depth import SteadySurfaces
-from endo4d.train.tabulating import bake_motion_table
 from endo4d.train.trainer import REBIND_EVERY, Diverged, Trainer
 from endo4d.train.views import TrainingViews
 
@@ -160,6 +161,7 @@ def make_record(job: Job, recording: Recording, **fields: object) -> Record:
     """Return a run's record, filled in from the job and its source, and from the further `fields`."""
     known = {
         "versions": {package: version(package) for package in ("endo4d", "torch", "numba")},
+        "stage_options": dump_stage_options(),
         "source": str(job.source),
         "read_options": job.options.settled_as(recording.options).resolved(),
         "preset": job.preset,
@@ -200,7 +202,7 @@ def _fit(job: Job, progress: Progress, warn: Warn, watch: Watch) -> None:
     backend = choose_checked_backend(job.device, job.backend, warn)
     recording, context = job.recording(), job.context()
     earlier = Record.read(out) if job.resume and (out / RECORD).exists() else None
-    source = recording.part(spans_to_frames(job.spans, recording.frames) if job.spans else recording.frames)
+    source = recording.decode_part(spans_to_frames(job.spans, recording.frames) if job.spans else recording.frames)
     digest = hash_clip(source.clip)
     if earlier:
         check_same_source(job, earlier, digest)
@@ -212,7 +214,7 @@ def _fit(job: Job, progress: Progress, warn: Warn, watch: Watch) -> None:
         inputs = _estimate_inputs(job, recording.name, screened, context, progress)
     clip, training, all_poses = inputs.whole, inputs.training, inputs.all_poses
     if training.tracks is not None and not config.is_guided:
-        training = training.noting("with flow.enabled off, the given tracks do not guide the field")
+        training = training.with_notes("with flow.enabled off, the given tracks do not guide the field")
     lens = Intrinsics.of(recording.lens)
     if training.provenance.focal_error:
         lens = Intrinsics.of(training.source_lens or training.lens)
@@ -269,7 +271,7 @@ def _fit(job: Job, progress: Progress, warn: Warn, watch: Watch) -> None:
                 pending_files.result()
                 write_checkpoint(out / CHECKPOINT, state, perf_counter() - started)
         if steady and training.depth is not None:  # in place, which saves a copy; the views that read it are done
-            steady.steady(training.depth, training.tissue)
+            steady.stabilise(training.depth, training.tissue)
         state = state.on(backend)
         trainer = Trainer(pending_views.result(), config, state, job.losses)
         del pending_views, steady

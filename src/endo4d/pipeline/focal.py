@@ -31,7 +31,7 @@ def estimate_recording_focal(
     with suppress(NothingToFit):
         # For most sources, the first few frames show that no estimate is needed.
         for frames in windows[0][: PIPELINE.focal_probe_frames], _select_fastest_frames(windows):
-            clip = recording.part(frames).clip
+            clip = recording.decode_part(frames).clip
             if (
                 clip.has_measured_depth
                 or clip.right is not None

@@ -70,7 +70,9 @@ def reuse_live_estimates(
     has_shape = not run.record.depth_is_prior or (clip.right is None and not options.depth_model)
     takes_depth = clip.depth is None and has_shape and not supplied.depth
     if not (takes_masks or takes_depth):
-        return replace(screened, training=clip.noting(start=f"only the flags of {live.name}: the source has the rest"))
+        return replace(
+            screened, training=clip.with_notes(start=f"only the flags of {live.name}: the source has the rest")
+        )
     if not (was_seen := np.isin(clip.frames, run.record.trained)).any():
         raise NothingToFit(live, "could use none of these frames", "drop --start-from")
     clip = clip.select(was_seen)
@@ -78,9 +80,9 @@ def reuse_live_estimates(
         masks = [resize_tissue(run.window_at(frame).masks.tissue(frame), size) for frame in clip.frames]
         clip = replace(clip, tissue=clip.tissue & np.stack(masks), has_masks=True)
         clip = replace(clip, provenance=replace(clip.provenance, tools_are_rough=run.record.provenance.tools_are_rough))
-        clip = clip.noting(masks=f"the live run's: {run.record.about['masks']}")
+        clip = clip.with_notes(masks=f"the live run's: {run.record.about['masks']}")
     if takes_depth:
         depth = np.stack([resize_depth(run.render(frame).depth, *size) for frame in clip.frames]) * clip.tissue
         clip = replace(clip, depth=depth, depth_is_prior=run.record.depth_is_prior, unit=run.record.unit)
-        clip = clip.noting(depth=f"the live model's: {run.record.about['depth']}")
-    return replace(screened, training=clip.noting(start=f"from the live run {live.name}"))
+        clip = clip.with_notes(depth=f"the live model's: {run.record.about['depth']}")
+    return replace(screened, training=clip.with_notes(start=f"from the live run {live.name}"))

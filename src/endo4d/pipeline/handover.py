@@ -42,7 +42,7 @@ def hand_over_tools(
         if has_click[source] or prompts[source]:
             with suppress(NothingToFit):
                 clip = screen_clip(
-                    recording.name, recording.part(windows[source]).clip, context.options.holdout
+                    recording.name, recording.decode_part(windows[source]).clip, context.options.holdout
                 ).training
                 masked = mask_tools(clip, replace(context, tool_prompts=prompts[source]), ignore_stage_progress)
                 shared = np.flatnonzero(np.isin(clip.frames, windows[target]))

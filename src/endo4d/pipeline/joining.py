@@ -79,10 +79,10 @@ def join_parts(parts: list[ClipPart], recording: Recording, folder: Path, done: 
                 depth = np.where((depth > 0) & (other_depth > 0), depth + weight * (other_depth - depth), depth)
         return depth
 
-    poses, pose, left_out = [], placements[0].of_poses(parts[0].world_from_camera[0]), []
+    poses, pose, left_out = [], placements[0].transform_poses(parts[0].world_from_camera[0]), []
     for index, (frame, owner) in enumerate(zip(recording.frames.tolist(), owners.tolist(), strict=True)):
         if (part := parts[owner]).holds(frame):
-            pose, moved = placements[owner].of_poses(part.pose(frame)), set(kinds)
+            pose, moved = placements[owner].transform_poses(part.pose(frame)), set(kinds)
             if not keeps_depth[owner]:
                 moved -= {"depth", "confidence", "deformation"}
             elif template.depth_is_prior:
@@ -138,7 +138,9 @@ def _place_parts(parts: list[ClipPart], scales: list[float], joint_frames: list[
     placements = [Similarity(scale=scales[0])]
     for (before, after), scale, frame in zip(pairwise(parts), scales[1:], joint_frames, strict=True):
         last, first = (before.frames[-1], after.frames[0]) if frame is None else (frame, frame)
-        placements.append(Similarity.taking(after.pose(first), placements[-1].of_poses(before.pose(last)), scale))
+        placements.append(
+            Similarity.from_pose_pair(after.pose(first), placements[-1].transform_poses(before.pose(last)), scale)
+        )
     return placements
 
 
@@ -146,7 +148,7 @@ def _join_points(parts: list[ClipPart], placements: list[Similarity], folder: Pa
     """Write the parts' 3D points as one file. With given poses all parts hold the same points, so one is enough."""
     pairs = list(zip(parts, placements, strict=True))[: 1 if parts[0].poses_were_given else None]
     paths = [(part.folder / POINTS_FILE, placement) for part, placement in pairs]
-    if points := [placement.of_points(np.load(path)) for path, placement in paths if path.exists()]:
+    if points := [placement.transform_points(np.load(path)) for path, placement in paths if path.exists()]:
         np.save(folder / POINTS_FILE, np.concatenate(points))
 
 

@@ -25,7 +25,7 @@ from endo4d.pipeline.options import PIPELINE
 from endo4d.progress import StageProgress, Warn
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.record import Correction, Record
-from endo4d.runs.sight import render_view_thumbnail
+from endo4d.runs.thumbnail import render_view_thumbnail
 
 Points = Float[np.ndarray, "n 3"]
 
@@ -84,7 +84,7 @@ def _find_corrections(run: FittedRun, done: StageProgress) -> tuple[list[Correct
         corrections[members[0] : members[-1] + 1] = _solve_pose_graph(run, members, seams + loops)
         num_loops += len({match.windows for match in loops})
         for seam in seams:
-            before, after = (corrections[index].similarity.of_points(seam.points[0]) for index in seam.windows)
+            before, after = (corrections[index].similarity.transform_points(seam.points[0]) for index in seam.windows)
             max_step = max(max_step, median(np.linalg.norm(after - before, axis=1)))
     if not num_loops:
         return None
@@ -151,7 +151,7 @@ def _match_views(view: _View, other: _View) -> _Match | None:
     """Match two views by optical flow, starting from the flow that their poses predict. Return None if that fails."""
     motion = np.linalg.inv(other.camera.world_from_camera) @ view.camera.world_from_camera
     link = match_frames(view.image, other.image, compute_rigid_flow(view.camera, view.log_depth, motion)[0])
-    if (is_confident := link.trust > PIPELINE.loops.min_confidence).mean() < PIPELINE.loops.min_confident_fraction:
+    if (is_confident := link.confidence > PIPELINE.loops.min_confidence).mean() < PIPELINE.loops.min_confident_fraction:
         return None
     nodes = np.flatnonzero(is_confident)[:: is_confident.sum() // PIPELINE.loops.max_points_per_match + 1]
     points, depth = view.points()[nodes], np.exp(warp(other.log_depth, link.flow / CELL_PX)).ravel()[nodes]

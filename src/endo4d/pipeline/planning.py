@@ -197,7 +197,7 @@ def _dry_run(recording: Recording, window: Frames, context: Context) -> None:
         require_colmap()
     with suppress(NothingToFit):
         frames = window[~is_held_out(window, options.holdout)][:2]
-        start = screen_source(recording.name, recording.part(frames), context)
+        start = screen_source(recording.name, recording.decode_part(frames), context)
         estimate_missing_inputs(
             recording.name, start, replace(context, options=replace(options, poses=None)), ignore_progress
         )
@@ -208,7 +208,7 @@ def detect_pose_axes(recording: Recording, windows: list[Frames]) -> PoseAxes | 
     widest = max(
         windows, key=lambda frames: np.ptp(recording.poses[recording.frames.searchsorted(frames), :3, 3], axis=0).sum()
     )
-    return recording.part(widest).clip.provenance.pose_axes
+    return recording.decode_part(widest).clip.provenance.pose_axes
 
 
 def _restore_settings(request: Request, record: Record) -> tuple[str, ReadOptions, Config]:

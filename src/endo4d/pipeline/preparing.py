@@ -52,7 +52,7 @@ def prepare_folder(source: SourceSpec, out: Path, context: Context, progress: Pr
         if len(recording.frames) > _WINDOWS.frames or recording.keep or recording.skip:
             record = _prepare_in_windows(recording, folder, context, progress)
         else:
-            opened = recording.part(recording.frames)
+            opened = recording.decode_part(recording.frames)
             inputs = _estimate_inputs(recording.name, opened, context, None, progress)
             record = _write_clip_files(inputs, inputs.completed(), opened, folder, context, progress)
         record.keep, record.skip = recording.keep, recording.skip
@@ -99,7 +99,7 @@ def _prepare_window(
     recording: Recording, frames: Frames, folder: Path, context: Context, focal: FoundFocal | None
 ) -> ClipPart:
     """Estimate one window's inputs, and write them in `folder`."""
-    opened = recording.part(frames)
+    opened = recording.decode_part(frames)
     inputs = _estimate_inputs(recording.name, opened, context, focal, ignore_progress)
     whole, training, clip = inputs.whole, inputs.training, inputs.completed()
     folder.mkdir(parents=True)
@@ -177,4 +177,4 @@ def _chain_flow_into_tracks(clip: DecodedClip, context: Context, progress: Progr
             )
             done(index + 1, len(clip))
     tracks = tracks[:, np.isfinite(tracks[..., 0]).any(0)]
-    return replace(clip, tracks=tracks).noting(tracks="chained from the caller's flow")
+    return replace(clip, tracks=tracks).with_notes(tracks="chained from the caller's flow")

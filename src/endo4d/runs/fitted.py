@@ -17,7 +17,7 @@ import cv2
 import numpy as np
 from jaxtyping import Float, Float32, Int, UInt8
 
-from endo4d.backends.cpu.develop import to_srgb8
+from endo4d.backends.cpu.srgb8 import to_srgb8
 from endo4d.backends.gaussians import COVERAGE, DEPTH
 from endo4d.data.clip import is_held_out
 from endo4d.data.lens import Pixels, pinhole_to_stored, stored_to_pinhole
@@ -216,7 +216,7 @@ class FittedRun:
             return Rendering(self.draw(time, camera), *np.zeros((2, camera.height, camera.width), np.float32))
         (image, _), *faded = (
             (window.renderer(self.backend).render(window.model_time(time), view), weight)
-            for window, view, weight in self.shares(time, camera)
+            for window, view, weight in self.blend_windows(time, camera)
         )
         for other, weight in faded:
             mixed = image.lerp(other, weight)
@@ -236,7 +236,7 @@ class FittedRun:
         """Return the colour of `render`, without the cost of depth. `mark` gives each window's Gaussians to grey."""
         (color, _), *faded = (
             (window.renderer(self.backend).draw(window.model_time(time), view, mark(window)), weight)
-            for window, view, weight in self.shares(time, camera)
+            for window, view, weight in self.blend_windows(time, camera)
         )
         for other, weight in faded:
             color = cv2.addWeighted(color, 1 - weight, other, weight, 0)
@@ -246,7 +246,7 @@ class FittedRun:
             return add_label(add_hatching(grey, np.ones(grey.shape[:2], bool)), f"never seen: {gap.reason}")
         return color
 
-    def shares(self, time: float, camera: Camera) -> list[tuple[Window, Camera, float]]:
+    def blend_windows(self, time: float, camera: Camera) -> list[tuple[Window, Camera, float]]:
         """Return the windows that draw a time, each with its camera and its weight in the cross-fade.
 
         The time's own window comes first, and near a seam its neighbour follows. The neighbour is drawn from its own

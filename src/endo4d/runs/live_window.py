@@ -68,7 +68,8 @@ def write_live_window(folder: Path, plan: Record, frames: list[int], kept: list[
         "world_from_camera": poses,
         "seconds": seconds,
     }
-    record = Record.model_validate(vars(plan) | per_frame | {"distances": distances, "windows": [], "gaps": []})
+    only_in_plan: dict[str, object] = {"windows": [], "gaps": [], "stage_options": {}}
+    record = Record.model_validate(vars(plan) | per_frame | {"distances": distances} | only_in_plan)
 
     offsets, deviations = _stack_node_motion(kept)
     if record.depth_is_prior:  # whatever reads the run adds the error of a guess

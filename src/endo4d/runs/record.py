@@ -76,6 +76,8 @@ class Record(BaseModel):
     preset: str
     settings: dict[str, Any]
     """Every setting, as plain data, so that the run still opens when a later version has other settings."""
+    stage_options: dict[str, Any] = {}
+    """The stages' fixed thresholds when the run was made. They are kept for the record, and never read back."""
     unit: Unit
     depth_is_prior: bool
     """Whether depth is only an estimate up to scale, as from monocular video, rather than a measurement."""

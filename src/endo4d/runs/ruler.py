@@ -100,7 +100,7 @@ class Ruler:
     """The basis functions, which take positions in millimetres."""
     weights: Float[np.ndarray, " weight"]
     """The posterior mean of the weights, which gives the correction of depth that remains after `scale`."""
-    spread: Float[np.ndarray, "weight draw"]
+    covariance_root: Float[np.ndarray, "weight draw"]
     """A square root of the weights' posterior covariance, which is `spread @ spread.T`."""
 
     @property
@@ -131,8 +131,8 @@ class Ruler:
         self, positions: Float[np.ndarray, "n 3"], windows: Int[np.ndarray, " time"]
     ) -> Float[np.ndarray, "time n"]:
         """Return the standard deviation of depth, as a fraction of it, for each of these windows and positions."""
-        per_position = self.basis.of_places(positions) @ self.spread
-        per_window = self.basis.of_windows(windows) @ self.spread
+        per_position = self.basis.of_places(positions) @ self.covariance_root
+        per_window = self.basis.of_windows(windows) @ self.covariance_root
         return np.sqrt(
             ((per_position**2).sum(1) + 2 * per_window @ per_position.T + (per_window**2).sum(1, keepdims=True)).clip(0)
         )

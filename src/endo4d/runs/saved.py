@@ -13,13 +13,13 @@ from endo4d.model.field import Field, FieldShape
 from endo4d.model.light import Light
 from endo4d.model.motion import MotionTable
 from endo4d.model.scene import Curves, Scene
-from endo4d.model.side_look import SideAppearance
+from endo4d.model.side_appearance import SideAppearance
 from endo4d.model.skin import Skin
 from endo4d.runs.compact import Arrays
 from endo4d.runs.record import ANCHORING
 from endo4d.runs.stored import StoredModel, encode_motion, report_damage
 from endo4d.runs.upgrades.field_motion import convert_breaks, read_anchored_table
-from endo4d.train.tabulating import get_motion_table
+from endo4d.train.baking import get_motion_table
 
 
 @dataclass(frozen=True)

@@ -71,7 +71,9 @@ def join_windows(windows: list[Window]) -> list[Seam]:
         if not (keeps_world and scale == 1):
             frame = seams[max(index - 1, 0)].frame
             pose = window.pose(frame)
-            window.placement = Similarity.taking(pose, pose if keeps_world else windows[index - 1].pose(frame), scale)
+            window.placement = Similarity.from_pose_pair(
+                pose, pose if keeps_world else windows[index - 1].pose(frame), scale
+            )
     return seams
 
 
@@ -81,7 +83,7 @@ def ease_corrections(windows: list[Window], seams: list[Seam], corrections: list
         frames, ends = [int(window.frames[0]), int(window.frames[-1])], [own, own]
         for side, other in enumerate((index - 1, index + 1)):
             if 0 <= other < len(windows) and windows[other].stretch == window.stretch:
-                frames[side], ends[side] = seams[min(index, other)].frame, own.toward(corrections[other], 0.5)
+                frames[side], ends[side] = seams[min(index, other)].frame, own.interpolate(corrections[other], 0.5)
         first, last = (end.after(own.inverse()) for end in ends)
         window.easing = Easing((window.model_time(frames[0]), window.model_time(frames[1])), (first, last))
 

@@ -137,13 +137,13 @@ class Window:
             return self.scene.shape_at(time)
         rows = splats.rows_at(time)
         if self.easing:
-            rows[:, MEAN] = self.easing.at(time).of_points(rows[:, MEAN])
+            rows[:, MEAN] = self.easing.at(time).transform_points(rows[:, MEAN])
         return rows
 
     def nodes_at(self, frame: float) -> Float[np.ndarray, "node 3"]:
         """Return where the table's nodes are in a frame."""
         nodes = self.motion.places + self.motion.offsets_at(time := self.model_time(frame))
-        return self.easing.at(time).of_points(nodes) if self.easing else nodes
+        return self.easing.at(time).transform_points(nodes) if self.easing else nodes
 
     def carry(
         self, canonical: Float[np.ndarray, "n 3"], frames: ArrayLike, blend: csr_array | None = None
@@ -153,7 +153,7 @@ class Window:
         paths = self.motion.carry(canonical, times, blend)
         if easing := self.easing:
             for path, time in zip(paths, times, strict=True):
-                path[:] = easing.at(time).of_points(path)
+                path[:] = easing.at(time).transform_points(path)
         return paths
 
     def holding(self, scene: "Scene") -> "Window":
@@ -178,8 +178,8 @@ class Window:
         """Return the camera-to-world matrix in the run's world, interpolated between frames."""
         poses, index = self.record.world_from_camera, float(np.interp(frame, self.frames, range(len(self.frames))))
         before, after = np.array(poses[int(index)]), np.array(poses[min(int(index) + 1, len(poses) - 1)])
-        pose = self.placement.of_poses(interpolate_pose(before, after, index % 1))
-        return self.easing.at(self.model_time(frame)).of_poses(pose) if self.easing else pose
+        pose = self.placement.transform_poses(interpolate_pose(before, after, index % 1))
+        return self.easing.at(self.model_time(frame)).transform_poses(pose) if self.easing else pose
 
     @property
     def _splats(self) -> MovingSplats | None:
@@ -198,7 +198,7 @@ class Window:
         if not self._log_ratios:
             return table
         relative_changes = np.expm1(self._log_ratios(table.places)).astype(np.float32)[:, None]
-        camera_positions = self.placement.of_poses(np.array(self.record.world_from_camera))[:, :3, 3]
+        camera_positions = self.placement.transform_poses(np.array(self.record.world_from_camera))[:, :3, 3]
         camera_positions = np.column_stack(
             [np.interp(table.timeline.times, self.record.times, axis) for axis in camera_positions.T]
         )
@@ -213,7 +213,7 @@ class Window:
         return rows
 
     def _read_scene(self) -> "Scene":
-        from endo4d.model.placing import transform_scene
+        from endo4d.model.transforming import transform_scene
         from endo4d.runs.saved import read_scene
 
         scene = transform_scene(self._scene_override or read_scene(self.stored), self.placement)
@@ -226,13 +226,13 @@ class Window:
 
     def _read_motion(self) -> MotionTable:
         if not self._scene_override and (table := self.stored.motion()):
-            return self._correct_depth(table.placed(self.placement))
+            return self._correct_depth(table.transform(self.placement))
         from endo4d.runs.saved import tabulate_field
-        from endo4d.train.tabulating import get_motion_table
+        from endo4d.train.baking import get_motion_table
 
         times = self.record.times
         return (
             get_motion_table(self._scene_override, times)
             if self._scene_override
             else tabulate_field(self.stored, times)
-        ).placed(self.placement)
+        ).transform(self.placement)

@@ -65,7 +65,9 @@ class Guide:
             offsets=torch.from_numpy(tracks.points - canonical),
             weights=torch.tensor(np.where(tracks.seen, 1, config.hidden_weight) * confidence / pixel_size).float(),
             deviations=deviations,
-            doubts=None if tracks.doubts is None else torch.from_numpy(tracks.doubts * pixel_size).float(),
+            doubts=None
+            if tracks.suppressed_std is None
+            else torch.from_numpy(tracks.suppressed_std * pixel_size).float(),
             drifts=None if tracks.drifts is None else torch.from_numpy(tracks.drifts),
             breaks=torch.from_numpy(tracks.breaks) if config.breaks and tracks.breaks is not None else None,
             strays=None if tracks.strays is None else torch.from_numpy(tracks.strays),
@@ -160,7 +162,7 @@ class Guide:
             }
             arrays["time_weights"] = field.shape.timeline.matrix(times[frames])
             if shell:
-                arrays["shell"], arrays["rotations"] = map(_interleave, shell.draw(options.batch_stencils, random))
+                arrays["shell"], arrays["rotations"] = map(_interleave, shell.sample(options.batch_stencils, random))
             rate = config.flow.start_rate * min((step + 1) / 20, 1, 2 * (1 - step / steps))
             arrays |= optimiser.plan(tensors, [rate if name.endswith("planes") else rate / 5 for name in tensors])
             loss = replay(None, arrays, take_step)

@@ -14,7 +14,7 @@ from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.imaging.glare import find_glare
 from endo4d.imaging.sampling import downsample, grow_mask, inpaint_smoothly, is_on_mask, rescale_pixels, sample_bilinear
 from endo4d.model.scene import Scene
-from endo4d.model.side_look import SideAppearance
+from endo4d.model.side_appearance import SideAppearance
 from endo4d.train.appearance import find_occluded
 from endo4d.train.options import TRAINING
 

@@ -19,7 +19,7 @@ from endo4d.estimate.tracks.texture import gaussian_blur
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.sampling import grow_mask, inpaint_smoothly, is_on_mask, limit_size, sample_nearest, splat_points
 from endo4d.model.scene import Scene
-from endo4d.model.side_look import SideAppearance
+from endo4d.model.side_appearance import SideAppearance
 from endo4d.train.options import TRAINING
 
 
@@ -54,7 +54,7 @@ def find_shreds(scene: Scene, clip: DecodedClip) -> SideAppearance | None:
     def classify(index: int) -> _Visibility:
         return _classify_gaussians(scene.rows_at(float(clip.times[index])).numpy(), clip.camera(index), size)
 
-    sampled_frames = clip.spread(options.sampled_frames).tolist()
+    sampled_frames = clip.sample_indices(options.sampled_frames).tolist()
     sampled = dict(zip(sampled_frames, map_in_parallel(classify, sampled_frames), strict=True))
     counts = np.sum([each.is_visible for each in sampled.values()], 0)[:, None]
     totals = np.sum([each.colors * each.is_visible[:, None] for each in sampled.values()], 0)

@@ -56,7 +56,7 @@ class SteadySurfaces:
         depth, valid = zip(*map_in_parallel(splat_frame, range(len(clip))), strict=True)
         return cls(list(depth), list(valid), TRAINING.steady_depth.same_surface_fraction if is_stereo else np.inf)
 
-    def steady(self, depth: Float32[np.ndarray, "frame r c"], tissue: Bool[np.ndarray, "frame r c"]) -> None:
+    def stabilise(self, depth: Float32[np.ndarray, "frame r c"], tissue: Bool[np.ndarray, "frame r c"]) -> None:
         """Replace depth maps of any size, in place, by these surfaces where the two agree. Unknown depth stays 0."""
 
         def steady_frame(index: int) -> None:

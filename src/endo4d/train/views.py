@@ -35,7 +35,7 @@ class TrainingViews(Sequence[Target]):
         right_frames: list[int] = []
         if config.right_eye_every and clip.provenance.right_eye and clip.baseline and not left_only:
             visits = config.step_count(len(clip)) // (config.right_eye_every + 1) + 1
-            right_frames = clip.spread(min(TRAINING.max_right_eye_frames, visits)).tolist()
+            right_frames = clip.sample_indices(min(TRAINING.max_right_eye_frames, visits)).tolist()
         targets = list(map_in_parallel(partial(make_right_target, clip), right_frames))
         clear = np.zeros((len(clip) + len(targets), *clip.tissue.shape[1:]), bool)
         for index, tissue in enumerate(clip.tissue):

@@ -22,7 +22,7 @@ from endo4d.imaging.sampling import limit_size
 from endo4d.model.options import MODEL
 from endo4d.model.splats import make_isotropic_rows
 from endo4d.pipeline.live.answer import LiveFrame, measure_distance
-from endo4d.pipeline.live.engine import LiveSnapshot, LiveEngine
+from endo4d.pipeline.live.engine import LiveEngine, LiveSnapshot
 from endo4d.viewer.marks import MAX_MARKS, Mark
 from endo4d.viewer.messages import Gesture, Pane, ViewState
 from endo4d.viewer.options import VIEWER

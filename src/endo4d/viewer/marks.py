@@ -144,7 +144,7 @@ class Marks:
     def load(self, name: str, content: bytes, run: FittedRun) -> None:
         """Replace the points with those of an uploaded file of points or tracks. If it is refused, they stay."""
         points = _read_points(name, content)
-        if points.places is not None:
+        if points.world_positions is not None:
             raise Endo4dError(name, "has points beneath the surface", "give those to `track`, `measure` or an overlay")
         points.check(run)
         columns = points.names, points.frames.tolist(), *points.pixels.T.tolist(), points.groups
@@ -162,7 +162,10 @@ class Marks:
         self._change(rows=tuple(rows), starts_a_group=True, tracks=tracks)
 
     def _change(self, **changes: object) -> None:
-        if (state := replace(self.now, **changes)) != self.now:  # type: ignore[arg-type]
+        state = replace(self.now, **changes)  # type: ignore[arg-type]
+        # A new point may take a removed track's name, and must not pass for a track.
+        state = replace(state, tracks=state.tracks & {row.name for row in state.rows})
+        if state != self.now:
             self._history.append(state)
 
 
@@ -193,7 +196,7 @@ def read_earlier_clicks(run: FittedRun) -> list[MaskClick]:
         return [
             MaskClick(
                 row.text("tool") or f"line {row.line}",
-                row.whole("frame"),
+                row.integer("frame"),
                 row.number("x"),
                 row.number("y"),
                 row.flag("on"),

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from endo4d.errors import Endo4dError
-from endo4d.export.sheets import format_measurement, format_tracks
+from endo4d.export.csv_files import format_measurement, format_tracks
 from endo4d.measurement.plot import draw_svg_plot
 from endo4d.measurement.quantities import Measurement, measure_tracked
 from endo4d.measurement.tracking import TrackedPoints
@@ -12,7 +12,7 @@ from endo4d.viewer.marks import Mark, choose_measures, to_points
 from endo4d.viewer.messages import ViewState
 from endo4d.viewer.options import VIEWER
 from endo4d.viewer.readings import adapt_warnings, format_readings
-from endo4d.viewer.stage import RunDisplay
+from endo4d.viewer.run_display import RunDisplay
 
 _HINTS = {
     "distance": "Click the tissue to see its trail, and a second point for their distance.",

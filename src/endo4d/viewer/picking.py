@@ -14,7 +14,7 @@ from endo4d.runs.fitted import FittedRun
 from endo4d.viewer.messages import Gesture, ViewState
 from endo4d.viewer.options import VIEWER
 from endo4d.viewer.panes import is_viewpoint_moved
-from endo4d.viewer.stage import RunDisplay
+from endo4d.viewer.run_display import RunDisplay
 
 Pixels = Float[np.ndarray, "n 2"]
 

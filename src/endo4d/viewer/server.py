@@ -26,9 +26,9 @@ from endo4d.viewer.live import LiveDisplay
 from endo4d.viewer.live_session import LiveSession
 from endo4d.viewer.marks import Marks, read_earlier_clicks
 from endo4d.viewer.options import VIEWER
+from endo4d.viewer.run_display import RunDisplay
 from endo4d.viewer.session import Session
 from endo4d.viewer.source_frames import SourceFrames
-from endo4d.viewer.stage import RunDisplay
 from endo4d.viewer.tab import Tab
 
 LOOPBACK, DEFAULT_PORT = "127.0.0.1", 8080
@@ -38,7 +38,7 @@ class ViewerServer:
     """Serves a fitted run, a fit in progress or a live run from a background thread, until `close`."""
 
     def __init__(self, host: str = LOOPBACK, port: int = DEFAULT_PORT) -> None:
-        self._stage: RunDisplay | None = None
+        self._display: RunDisplay | None = None
         self._live: LiveDisplay | None = None
         self._live_folder: Path | None = None
         self._tabs: set[Tab] = set()
@@ -69,10 +69,10 @@ class ViewerServer:
         with self._lock:
             if self._followed and (run.finished or self._followed[0] != run.folder):
                 self._followed = None
-            before = self._stage
+            before = self._display
             is_new = before is None or before.run.folder != run.folder
             frames = SourceFrames(run, source, check=not is_fitting) if is_new or not before else before.source
-            self._stage = RunDisplay(
+            self._display = RunDisplay(
                 run, frames, _format_status(run, "" if run.finished else "The fit is unfinished."), tools, meshes
             )
             if before is None:
@@ -85,7 +85,7 @@ class ViewerServer:
         `folder` is where the run is being saved, and `groups` maps the name of each given point to its group.
         """
         with self._lock:
-            if self._stage:
+            if self._display:
                 raise Endo4dError("viewer", "already shows a run", "give a new Viewer")
             self._live, self._live_folder = LiveDisplay(groups), folder
             list(map(self._start_session, self._tabs))
@@ -98,9 +98,9 @@ class ViewerServer:
 
     def _poll_disk(self) -> None:
         while not self._closed.wait(VIEWER.server.disk_poll_s):
-            self._look()
+            self._reload_if_changed()
 
-    def _look(self) -> None:
+    def _reload_if_changed(self) -> None:
         """Reload the followed run if it has changed on disk."""
         with self._lock, suppress(Endo4dError, OSError):  # a new fit may be replacing it
             if followed := self._followed:
@@ -115,16 +115,16 @@ class ViewerServer:
         # While an old run is being replaced, the new one is in a folder of its own inside it.
         fitted = run_folder / REPLACEMENT if folder.is_relative_to(run_folder / REPLACEMENT) else run_folder
         with self._lock:
-            if self._stage is None or self._stage.run.folder != fitted:
+            if self._display is None or self._display.run.folder != fitted:
                 self.show(FittedRun(fitted), source, is_fitting=True)
             if not self._followed:  # nothing calls this once the fit has ended
                 self.follow(run_folder, source)
-            if self._stage and self._tabs and monotonic() - self._updated > VIEWER.server.fit_refresh_s:
-                known = any(window.folder == folder for window in self._stage.run.windows)
-                run = (self._stage.run if known else FittedRun(fitted)).showing(folder, scene.snapshot())
+            if self._display and self._tabs and monotonic() - self._updated > VIEWER.server.fit_refresh_s:
+                known = any(window.folder == folder for window in self._display.run.windows)
+                run = (self._display.run if known else FittedRun(fitted)).showing(folder, scene.snapshot())
                 doing = "Fitting" if folder == fitted else f"Fitting window {folder.name}"
-                self._stage = RunDisplay(
-                    run, self._stage.source, _format_status(run, f"{doing}: step {step} of {steps}.")
+                self._display = RunDisplay(
+                    run, self._display.source, _format_status(run, f"{doing}: step {step} of {steps}.")
                 )
                 self._updated = monotonic()
 
@@ -135,11 +135,11 @@ class ViewerServer:
         self._closed.set()
         self._listener.close()
         if self._tabs:
-            self._look()
-        words, folder = "The viewer has closed.", self._stage.run.folder if self._stage else self._live_folder
-        if folder and (self._stage or (folder / TRACKS).exists()):
+            self._reload_if_changed()
+        words, folder = "The viewer has closed.", self._display.run.folder if self._display else self._live_folder
+        if folder and (self._display or (folder / TRACKS).exists()):
             words += f" To open it again: endo4d view {shlex.quote(str(folder))}"
-            words += "" if self._stage else f" (Load points then takes {TRACKS} from that folder.)"
+            words += "" if self._display else f" (Load points then takes {TRACKS} from that folder.)"
         for tab in list(self._tabs):
             tab.end(words)
 
@@ -158,8 +158,8 @@ class ViewerServer:
     def _start_session(self, tab: Tab) -> None:
         """Give a tab the session for what is shown now. The points of a live run carry over to the saved one."""
         picks = self._picks.setdefault(tab.key, [])
-        if self._stage:
-            run = self._stage.run
+        if self._display:
+            run = self._display.run
             is_same = self._live_folder and self._live_folder.resolve() == run.folder.resolve()
             if tab.key not in self._marks:
                 rows = self._live.list_marks(picks) if self._live and is_same else []
@@ -169,8 +169,8 @@ class ViewerServer:
             tab.start_session(partial(LiveSession, display=self._live, picks=picks))
 
     def _get_display(self) -> RunDisplay:
-        assert self._stage
-        return self._stage
+        assert self._display
+        return self._display
 
 
 def _format_status(run: FittedRun, progress: str) -> str:

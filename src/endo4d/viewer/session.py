@@ -15,7 +15,7 @@ from endo4d.viewer.messages import Command, Gesture, Measure, ViewState
 from endo4d.viewer.options import VIEWER
 from endo4d.viewer.picking import pick_pixel, pick_stroke, pick_tissue
 from endo4d.viewer.readings import adapt_warnings
-from endo4d.viewer.stage import RunDisplay
+from endo4d.viewer.run_display import RunDisplay
 from endo4d.viewer.tab import Tab, TabSession
 from endo4d.viewer.trails import Trails
 

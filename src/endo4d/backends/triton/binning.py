@@ -13,7 +13,7 @@ from torch import Tensor
 
 from endo4d.backends.pair_buffer import PairBuffer
 from endo4d.backends.splat_layout import check_pairs
-from endo4d.backends.triton.columns import (
+from endo4d.backends.triton.constants import (
     COLUMN_COUNT,
     FIRST_COLUMN,
     FIRST_ROW,

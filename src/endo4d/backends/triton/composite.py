@@ -8,7 +8,7 @@ and v.
 import triton
 import triton.language as tl
 
-from endo4d.backends.triton.columns import (
+from endo4d.backends.triton.constants import (
     KU,
     KV,
     LOG2_MAX_ALPHA,

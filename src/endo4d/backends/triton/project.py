@@ -8,7 +8,7 @@ address.
 import triton
 import triton.language as tl
 
-from endo4d.backends.triton.columns import (
+from endo4d.backends.triton.constants import (
     ABS_X,
     BLUR,
     COLOR,

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from endo4d.data.calibration.parts import make_camera_matrix, make_lens, read_image_size
+from endo4d.data.calibration.common import make_camera_matrix, make_lens, read_image_size
 from endo4d.data.calibration.values import NamedValues
 from endo4d.data.optics import Calibration
 

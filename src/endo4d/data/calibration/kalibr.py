@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from endo4d.data.calibration.parts import (
+from endo4d.data.calibration.common import (
     MM_PER_METRE,
     TERM_COUNTS,
     apply_length_unit,

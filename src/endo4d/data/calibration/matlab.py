@@ -5,8 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from endo4d.data.calibration.opencv import read_distortion
-from endo4d.data.calibration.parts import (
+from endo4d.data.calibration.common import (
     apply_length_unit,
     is_fisheye,
     make_camera_matrix,
@@ -15,6 +14,7 @@ from endo4d.data.calibration.parts import (
     make_rig,
     read_image_size,
 )
+from endo4d.data.calibration.opencv import read_distortion
 from endo4d.data.calibration.values import NamedValues
 from endo4d.data.optics import Calibration, Lens, Size
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from endo4d.data.calibration.parts import make_image_size, read_image_size
+from endo4d.data.calibration.common import make_image_size, read_image_size
 from endo4d.data.calibration.values import NamedValues
 from endo4d.data.optics import Calibration, Lens
 

@@ -9,8 +9,7 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float
 
-from endo4d.data.calibration.options import CALIBRATION_FILES
-from endo4d.data.calibration.parts import (
+from endo4d.data.calibration.common import (
     TERM_COUNTS,
     add_eye_tags,
     apply_length_unit,
@@ -21,6 +20,7 @@ from endo4d.data.calibration.parts import (
     read_image_size,
     read_named_terms,
 )
+from endo4d.data.calibration.options import CALIBRATION_FILES
 from endo4d.data.calibration.values import NamedValues
 from endo4d.data.optics import Calibration, Lens
 from endo4d.errors import Endo4dError

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from endo4d.data.calibration import ros
-from endo4d.data.calibration.parts import (
+from endo4d.data.calibration.common import (
     MM_PER_METRE,
     apply_length_unit,
     is_fisheye,

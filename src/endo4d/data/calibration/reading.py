@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from endo4d.data.calibration import calibu, kalibr, matlab, omnidirectional, opencv, orbslam, ros, stir
-from endo4d.data.calibration.parts import apply_length_unit, make_rig
+from endo4d.data.calibration.common import apply_length_unit, make_rig
 from endo4d.data.calibration.siblings import CalibrationFile, Siblings, find_calibration
 from endo4d.data.calibration.syntax import SYNTAX_ERRORS, parse_file
 from endo4d.data.calibration.unused import check_unused

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from endo4d.data.calibration.parts import (
+from endo4d.data.calibration.common import (
     MM_PER_METRE,
     TERM_COUNTS,
     apply_length_unit,

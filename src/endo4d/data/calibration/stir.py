@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from endo4d.data.calibration import opencv
-from endo4d.data.calibration.parts import MM_PER_METRE
+from endo4d.data.calibration.common import MM_PER_METRE
 from endo4d.data.calibration.values import NamedValues
 from endo4d.data.optics import Calibration
 

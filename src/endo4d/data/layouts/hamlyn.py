@@ -58,7 +58,7 @@ def read(root: Path, options: ReadOptions, warnings: list[str]) -> Footage:
     """Read a raw sequence as a stereo video, or a rectified one with its depth or else its right eye."""
     if not _is_rectified(root):
         if (left := find_child(root, "left.*")) and (right := find_child(root, "right.*")):
-            images = open_video(left, options, warnings).beside(open_video(right, options, warnings), warnings)
+            images = open_video(left, options, warnings).join_right_eye(open_video(right, options, warnings), warnings)
         else:
             images = split_stacked_stereo(open_video(find_single_video(root), options, warnings), options)
         return Footage("Hamlyn", images, choose_pinhole(images, partial(_read_raw_rig, root), options, warnings))

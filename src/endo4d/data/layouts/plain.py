@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 
 from endo4d.data import calibration, pixels
-from endo4d.data.fields import is_first_frame_combed, is_row_interleaved_stereo
 from endo4d.data.footage import Footage, WithoutLens, choose_pinhole, find_frame_files, open_depth_maps, open_masks
 from endo4d.data.images import Images, open_image_files, open_numbered_images
+from endo4d.data.interlacing import is_first_frame_combed, is_row_interleaved_stereo
 from endo4d.data.numbering import (
     FRAME_SUFFIXES,
     find_child,
@@ -190,7 +190,7 @@ def _open_images(source: Path, options: ReadOptions, warnings: list[str]) -> tup
         find_videos(source) or [each for each in list_bags_and_dicoms(source) if detect_recording_kind(each) == "dicom"]
     ):
         left_eye, right_eye = (open_video(video, options, warnings) for video in videos)
-        return left_eye.beside(right_eye, warnings), "left and right videos"
+        return left_eye.join_right_eye(right_eye, warnings), "left and right videos"
     if find_videos(source):
         return open_video(find_single_video(source), options, warnings), "video"
     # A stereo pair may lie beside maps such as left_depth.png. The pair itself has the shortest names.
@@ -199,7 +199,7 @@ def _open_images(source: Path, options: ReadOptions, warnings: list[str]) -> tup
         eyes = [[min(paths, key=lambda path: len(path.name))] for paths in eyes]
     if [len(paths) for paths in eyes] == [1, 1]:
         left_eye, right_eye = (open_image_files(paths, [0], np.zeros(1, int), options) for paths in eyes)
-        return left_eye.beside(right_eye), "left and right images"
+        return left_eye.join_right_eye(right_eye), "left and right images"
     if all(eyes):
         return _pair_images(source, source, "*left*", "*right*", options, warnings), "left and right images"
     return open_numbered_images(find_numbered_images(source, warnings), options), "folder of images"
@@ -220,4 +220,4 @@ def _pair_images(
 def add_right_eye(left: Images, folder: Path, pattern: str, options: ReadOptions, warnings: list[str]) -> Images:
     """Return `left` as stereo images, each paired with the file in `folder` that has the same frame number."""
     paths = pair_files_with_frames(folder, left.numbers, left.positions, warnings, pattern)
-    return left.beside(open_image_files(paths, left.numbers, left.positions, options))
+    return left.join_right_eye(open_image_files(paths, left.numbers, left.positions, options))

@@ -53,7 +53,7 @@ def read(root: Path, options: ReadOptions, warnings: list[str]) -> Footage:
 
     images = open_numbered_images({0: find_child(root, "left_image.png") or root}, options)
     if right := find_child(root, "right_image.png"):
-        images = images.beside(open_numbered_images({0: right}, options))
+        images = images.join_right_eye(open_numbered_images({0: right}, options))
     view = choose_pinhole(
         images, partial(read_calibration, find_child(root, _CALIBRATION_FILE) or root), options, warnings
     )

@@ -44,7 +44,7 @@ def read(source: Path, options: ReadOptions, warnings: list[str]) -> Footage:
         raise Endo4dError(source, f"holds {1 + len(others)} of STIR's sequences", f"name one, such as {sequence}")
     images = open_video(_find_video(sequence, "left"), options, warnings)
     if options.stereo != "none":
-        images = images.beside(open_video(_find_video(sequence, "right"), options, warnings), warnings)
+        images = images.join_right_eye(open_video(_find_video(sequence, "right"), options, warnings), warnings)
     calibration_file = find_child(sequence.parent.parent, "calib.json")
     view = choose_pinhole(
         images, partial(read_calibration, calibration_file) if calibration_file else None, options, warnings

@@ -31,7 +31,7 @@ def infer_baseline(clip: DecodedClip) -> DecodedClip:
     """
     assert clip.depth is not None
     offsets = clip.provenance.right_eye or EyeOffsets()
-    chosen, pairs = clip.spread(DEPTH.given.sample_frames).tolist(), []
+    chosen, pairs = clip.sample_indices(DEPTH.given.sample_frames).tolist(), []
     matches = map_in_parallel(
         lambda index: StereoMatcher().match(clip.color[index], align_right_eye(clip, index)), chosen
     )
@@ -49,7 +49,7 @@ def infer_baseline(clip: DecodedClip) -> DecodedClip:
         len(focal_over_depth) * DEPTH.given.sample_stride
         <= DEPTH.given.min_matched_fraction * clip.tissue[chosen].sum()
     ):
-        return replace(clip, right=None).noting(unused.format("it does not match the left"))
+        return replace(clip, right=None).with_notes(unused.format("it does not match the left"))
 
     def median_error(baseline: float, principal_offset: float) -> float:
         return float(np.median(np.abs(baseline * focal_over_depth - principal_offset - disparity)))
@@ -65,12 +65,12 @@ def infer_baseline(clip: DecodedClip) -> DecodedClip:
         baseline * (clip.baseline or 1) <= 0
         or median_error(baseline, principal_offset) > DEPTH.given.max_disparity_error_fraction * clip.lens.width
     ):
-        return replace(clip, right=None).noting(unused.format("its disparity does not follow the given depth"))
+        return replace(clip, right=None).with_notes(unused.format("its disparity does not follow the given depth"))
     if clip.baseline and clip.unit == "mm":
         if abs(baseline / clip.baseline - 1) < DEPTH.given.baseline_tolerance_fraction:
             baseline = clip.baseline
         else:
-            clip = clip.noting(
+            clip = clip.with_notes(
                 f"the given depth is {baseline / clip.baseline:.3g} times what the eyes and their calibration show, "
                 "so its millimetres are in doubt; check --depth-scale"
             )
@@ -86,7 +86,7 @@ def correct_given_depth(clip: DecodedClip, done: StageProgress) -> DecodedClip:
         depth[index], confidence[index] = found
         done(index + 1, len(clip))
     about = f"{clip.about.get('depth', 'given')}; corrected by the right eye (--stereo none keeps it as it is)"
-    return replace(clip, depth=depth, confidence=confidence).noting(depth=about)
+    return replace(clip, depth=depth, confidence=confidence).with_notes(depth=about)
 
 
 def _correct_frame(

@@ -34,7 +34,7 @@ class StereoMatch:
     """The confidence in each disparity, from 0 (unknown) to 1."""
 
     @cached_property
-    def usual_disparity(self) -> float:
+    def median_disparity(self) -> float:
         """The median of the confident disparities, or 1 if there are none."""
         known = self.disparity[::3, ::3][self.confidence[::3, ::3] > DEPTH.matcher.min_confidence]
         return median(known) if len(known) else 1.0
@@ -44,7 +44,7 @@ class StereoMatch:
 
         Without a baseline, the inverse of the result is right only up to a gain and an offset.
         """
-        median_disparity = self.usual_disparity
+        median_disparity = self.median_disparity
         if baseline:
             disparity, min_disparity = (
                 self.disparity * np.float32(np.sign(baseline)),

@@ -60,7 +60,7 @@ def ensure_depth(clip: DecodedClip, context: Context, done: StageProgress) -> De
 def _attach_depth(clip: DecodedClip, found: FoundDepth) -> DecodedClip:
     unit: Unit = "mm" if found.in_mm else "relative"
     clip = replace(clip, depth=found.depth, confidence=found.confidence, depth_is_prior=not found.in_mm, unit=unit)
-    return clip.noting(depth=found.about)
+    return clip.with_notes(depth=found.about)
 
 
 def attach_eye_offsets(clip: DecodedClip, context: Context) -> DecodedClip:
@@ -70,14 +70,14 @@ def attach_eye_offsets(clip: DecodedClip, context: Context) -> DecodedClip:
     """
     offsets, lead_uncertainty = estimate_eye_offsets_with_uncertainty(clip, context.options.right_lead)
     if lead_uncertainty and clip.depth is None:
-        clip = clip.noting(
+        clip = clip.with_notes(
             "the view slides sideways, which hides whether the eyes are in step, and each frame that one is ahead "
             f"would put depth {lead_uncertainty:.0%} off; give --right-lead 0 if they are synchronised, "
             "or else the lead"
         )
     if offsets.lead and context.options.right_lead is None:
         outcome = "that is allowed for" if clip.depth is None or context.corrects_depth else "given depth is kept"
-        clip = clip.noting(
+        clip = clip.with_notes(
             f"the right eye is {abs(offsets.lead):.1f} frames {'ahead of' if offsets.lead > 0 else 'behind'} the left, "
             f"which puts stereo depth wrong where tissue moves; {outcome}, and --right-lead overrides the lead"
         )
@@ -98,9 +98,13 @@ def _estimate_stereo_depth(clip: DecodedClip, context: Context, done: StageProgr
     if (matched_fraction := measure_known_fraction(clip, found.depth)) < DEPTH.min_matched_fraction:
         context.forget()  # the cached tracks were computed with the rejected depth
         cause = f"the eyes match on only {matched_fraction:.0%} of the tissue, so the right one is not used"
-        return replace(clip, right=None).noting(f"{cause}; check the calibration, and that the left eye comes first")
+        return replace(clip, right=None).with_notes(
+            f"{cause}; check the calibration, and that the left eye comes first"
+        )
     if not found.in_mm:
-        clip = clip.noting("the stereo pair has no calibration, so its depth is relative; give --calibration for mm")
+        clip = clip.with_notes(
+            "the stereo pair has no calibration, so its depth is relative; give --calibration for mm"
+        )
     return _attach_depth(clip, found)
 
 
@@ -112,7 +116,7 @@ def _estimate_monocular_depth(clip: DecodedClip, context: Context, done: StagePr
     except Unavailable as error:
         if name:
             raise Endo4dError(f"--depth-model {name}", error.cause, error.remedy) from error
-        clip = clip.noting(
+        clip = clip.with_notes(
             f"Depth Anything {error.cause}, so depth is guessed from shading; for a better guess, {error.remedy}"
         )
     return _attach_depth(clip, estimate_depth_by_shading(clip, context, done))
@@ -129,8 +133,8 @@ def _attach_supplied_depth(clip: DecodedClip, context: Context, done: StageProgr
     if not measure_known_fraction(clip, depth):
         raise NothingToFit("depth", "gave no depth above 0 on any tissue", "give distances along z, and 0 for unknown")
     if supplied.depth_in_mm and clip.unit != "mm" and clip.camera_moves:
-        clip = clip.noting("the source's poses have no stated unit, and are taken to be in mm like the given depth")
+        clip = clip.with_notes("the source's poses have no stated unit, and are taken to be in mm like the given depth")
     clip = _attach_depth(
         replace(clip, right=None), FoundDepth(depth, supplied.depth_in_mm, "from the caller's function")
     )
-    return clip.noting(*collect_depth_warnings(clip))
+    return clip.with_notes(*collect_depth_warnings(clip))

@@ -27,7 +27,7 @@ class SurfaceFilter:
         self.deviation: Plane = self._weight
         """The standard deviation of the latest depth, as a fraction of that depth."""
 
-    def guessed(self, prior: Plane | None, tissue: Mask, step: FrameStep | None, approach: float) -> Relief:
+    def update_from_prior(self, prior: Plane | None, tissue: Mask, step: FrameStep | None, approach: float) -> Relief:
         """Advance by one frame without measured depth, and return the surface.
 
         `prior` has no scale, and is needed only in the first frame. `step` is the flow from the previous frame, and
@@ -38,7 +38,7 @@ class SurfaceFilter:
             log_depth = np.log(inpaint_smoothly(prior, prior > 0).clip(1e-6))
             log_depth -= median(log_depth)
         else:
-            depth = np.exp(step.carried(self._log_depth))
+            depth = np.exp(step.warp_forward(self._log_depth))
             log_depth = np.log(np.maximum(depth - np.float32(approach), depth / 2))
             if prior is not None and (known := tissue & (prior > 0)).any():
                 change = np.log(prior.clip(1e-6)) - log_depth
@@ -46,7 +46,7 @@ class SurfaceFilter:
         self._log_depth, self.deviation = log_depth, np.full_like(log_depth, TRACKING.monocular.prior_std_fraction)
         return Relief(np.exp(log_depth), tissue, np.inf)
 
-    def measured(self, depth: Plane, confidence: Plane, noise: float, step: FrameStep | None) -> Relief:
+    def update_from_measurement(self, depth: Plane, confidence: Plane, noise: float, step: FrameStep | None) -> Relief:
         """Advance by one frame with measured depth, and return the surface. The first frame must have some depth.
 
         `noise` is the standard deviation of one confident measurement, as a fraction of the depth. `step` is the flow
@@ -62,7 +62,7 @@ class SurfaceFilter:
             )
         else:
             log_depth, memory, unseen = cv2.split(
-                step.carried(cv2.merge([self._log_depth, self._weight, self._unseen_frames]))
+                step.warp_forward(cv2.merge([self._log_depth, self._weight, self._unseen_frames]))
             )
             change = observed - log_depth
             # A jump is another layer, or a false match, and says nothing of how the tissue around it moves.

@@ -29,7 +29,7 @@ class FrameStep:
         clear = shrink_mask(downsample(tissue.astype(np.float32), *size) > 0.99, 1)
         return self if clear.all() or not clear.any() else FrameStep(inpaint_smoothly(self.on_grid(*size), clear))
 
-    def carried(self, values: np.ndarray, *, interpolate: bool = True) -> np.ndarray:
+    def warp_forward(self, values: np.ndarray, *, interpolate: bool = True) -> np.ndarray:
         """Warp a map of any size from the previous frame into the current one."""
         size, interpolation = values.shape[1::-1], cv2.INTER_LINEAR if interpolate else cv2.INTER_NEAREST
         return cv2.remap(

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Bool, Float, Float32, UInt8
 
-from endo4d.estimate.live.attachments import UNBOUND, NodeBindings, PerPoint, Pixels, PointValues, TrackerNodes
+from endo4d.estimate.live.bindings import UNBOUND, NodeBindings, PerPoint, Pixels, PointValues, TrackerNodes
 from endo4d.estimate.live.options import LIVE_ESTIMATION
 from endo4d.estimate.masks.shapes import Mask
 from endo4d.estimate.tracks.states import HIDDEN, OUTSIDE, SEEN
@@ -36,11 +36,11 @@ class LivePoints:
     """
 
     def __init__(self, nodes: TrackerNodes, camera: Camera, pixels: Pixels, *, at_once: bool = True) -> None:
-        self.ties = NodeBindings.at(pixels, nodes, at_once=at_once)
-        self.placed = _place_on_surface(self.ties, nodes, camera)
+        self.bindings = NodeBindings.at(pixels, nodes, at_once=at_once)
+        self.placed = _place_on_surface(self.bindings, nodes, camera)
 
     def __len__(self) -> int:
-        return len(self.ties.pixels)
+        return len(self.bindings.pixels)
 
     def add(self, nodes: TrackerNodes, camera: Camera, pixels: Pixels, *, at_once: bool = True) -> None:
         """Append new points at these pixels. Unless `at_once`, they are bound to nodes only a few frames later."""
@@ -48,15 +48,15 @@ class LivePoints:
 
     def join(self, more: "LivePoints") -> None:
         """Append the points of `more`."""
-        self.ties, self.placed = self.ties.joined(more.ties), self.placed.joined(more.placed)
+        self.bindings, self.placed = self.bindings.joined(more.bindings), self.placed.joined(more.placed)
 
     def keep(self, which: np.ndarray) -> None:
         """Keep only the points that a mask or an array of indices selects."""
-        self.ties, self.placed = self.ties.taken(which), self.placed.taken(which)
+        self.bindings, self.placed = self.bindings.taken(which), self.placed.taken(which)
 
     def advance(self, nodes: TrackerNodes, camera: Camera, frame: int) -> None:
         """Move the points into the next frame."""
-        bindings, before, side = self.ties, self.placed, max(nodes.size)
+        bindings, before, side = self.bindings, self.placed, max(nodes.size)
         bindings.advance(nodes, frame)
         is_outside = (
             np.abs(bindings.pixels / np.array(nodes.size, np.float32) - 0.5)
@@ -92,13 +92,13 @@ class LivePoints:
 
     def states(self, tissue: Mask, aperture: Mask) -> UInt8[np.ndarray, " n"]:
         """Return whether each point is seen, hidden or outside, as an index into `STATES`."""
-        inside = is_on_mask(aperture, self.ties.pixels) & ~self.placed.left_behind
-        clear = is_on_mask(tissue, self.ties.pixels) & ~self.ties.covered
+        inside = is_on_mask(aperture, self.bindings.pixels) & ~self.placed.left_behind
+        clear = is_on_mask(tissue, self.bindings.pixels) & ~self.bindings.covered
         return np.where(inside, np.where(clear, SEEN, HIDDEN), OUTSIDE).astype(np.uint8)
 
     def across(self) -> Float[np.ndarray, " n"]:
         """Return each point's standard deviation along each axis of the image, in its pixels."""
-        return np.sqrt(LIVE_ESTIMATION.points.tracker_std_fraction**2 * self.ties.variance + self.ties.drift**2)
+        return np.sqrt(LIVE_ESTIMATION.points.tracker_std_fraction**2 * self.bindings.variance + self.bindings.drift**2)
 
 
 def _place_on_surface(bindings: NodeBindings, nodes: TrackerNodes, camera: Camera) -> LivePositions:

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 from jaxtyping import Bool
 
-from endo4d.estimate.live.attachments import NodeBindings, TrackerNodes
+from endo4d.estimate.live.bindings import NodeBindings, TrackerNodes
 from endo4d.estimate.live.options import LIVE_ESTIMATION
 from endo4d.estimate.poses.options import POSES
 from endo4d.estimate.poses.rigid_motion import (

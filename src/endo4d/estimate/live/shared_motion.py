@@ -40,9 +40,9 @@ class LiveSharedMotion:
     """The reported pose: it follows the estimated path, but is held still while that path only looks like breathing."""
 
     def __init__(self, pose: Pose) -> None:
-        self.world_from_camera, self.left_open = pose, MotionAmbiguity()
+        self.world_from_camera, self.ambiguity = pose, MotionAmbiguity()
         self.is_held = False
-        self.is_open = False
+        self.is_ambiguous = False
         """Whether all the tissue in view has ever moved alike, so that the motion is ambiguous."""
         self._first, self._held_at, self._has_travelled = pose, pose, False
         self._recent = deque([pose], round(POSES.shared_motion.breath_s * POSES.shared_motion.usual_fps) + 1)
@@ -55,10 +55,10 @@ class LiveSharedMotion:
         """
         before = self._recent[-1]
         self._recent.append(path)
-        self.is_open |= not np.allclose(furthest, self._first)
-        if not self.is_open:
+        self.is_ambiguous |= not np.allclose(furthest, self._first)
+        if not self.is_ambiguous:
             return
-        recent, drift = np.stack(self._recent), self.left_open.drift
+        recent, drift = np.stack(self._recent), self.ambiguity.drift
         if self.is_held:
             self.is_held = is_small_motion(np.stack([self._held_at, path]), distance)
             if not self.is_held:
@@ -75,6 +75,6 @@ class LiveSharedMotion:
         if self._has_travelled:
             steady, seconds = path.copy(), np.arange(len(recent)) / POSES.shared_motion.usual_fps
             steady[:3, 3] += compute_offset_to_trend(recent, seconds, distance, len(recent) - 1)
-        self.left_open = MotionAmbiguity(
+        self.ambiguity = MotionAmbiguity(
             np.stack([path, furthest, steady]) @ np.linalg.inv(self.world_from_camera), drift
         )

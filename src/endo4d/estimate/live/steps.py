@@ -8,8 +8,7 @@ import numpy as np
 
 from endo4d.estimate.flow.step import FrameStep
 from endo4d.estimate.live.options import LIVE_ESTIMATION
-from endo4d.estimate.screening.lights import KnownLights, compute_chromaticity
-from endo4d.estimate.screening.looks import (
+from endo4d.estimate.screening.appearance import (
     COVERED,
     NO_TISSUE,
     Thumbnail,
@@ -19,6 +18,7 @@ from endo4d.estimate.screening.looks import (
     make_thumbnail,
     measure_appearance,
 )
+from endo4d.estimate.screening.lights import KnownLights, compute_chromaticity
 from endo4d.estimate.screening.options import SCREENING
 from endo4d.imaging.broad import has_same_broad_shapes, to_broad
 from endo4d.imaging.legends import RgbImage
@@ -75,7 +75,7 @@ class LiveScreener:
         """Return `fault`, or an empty string if the frame shows tissue under a light other than white."""
         follows_white, self._last_was_white = (
             self._last_was_white,
-            not fault and red > self._lights.options.min_red_share,
+            not fault and red > self._lights.options.min_red_fraction,
         )
         if self._last_was_white:
             self._last_white = image

@@ -91,18 +91,22 @@ class LiveTools:
     def _update_outline(self, color: RgbImage) -> None:
         """Run the refiner, start a detection if one is due, and take over the result of one that is ready."""
         small, steps, self._steps, detector = downsample(color, *REFINER_INPUT_SIZE), self._steps, [], self._detector
-        if detector and not (self._pending or detector.failure) and self._count % TOOLS.live_key_gap == 0:
+        if detector and not (self._pending or detector.failure) and self._count % TOOLS.live_keyframe_gap_frames == 0:
             self._pending, self._frames_since_request = detector.submit(color), []
         if detector and self._pending:
             self._frames_since_request.append((small, steps if self._frames_since_request else []))
-            is_due = LIVE_ESTIMATION.refiner_interval_frames * len(self._frames_since_request) > TOOLS.live_key_gap // 2
+            is_due = (
+                LIVE_ESTIMATION.refiner_interval_frames * len(self._frames_since_request)
+                > TOOLS.live_keyframe_gap_frames // 2
+            )
             if is_due if detector.is_awaited else self._pending.done():
                 found, self._pending = self._pending.result(), None
                 if found is not None:
                     self._probabilities, self._is_detected = self._catch_up(found), True
                     return
             elif (
-                LIVE_ESTIMATION.refiner_interval_frames * len(self._frames_since_request) > 2 * TOOLS.live_key_gap
+                LIVE_ESTIMATION.refiner_interval_frames * len(self._frames_since_request)
+                > 2 * TOOLS.live_keyframe_gap_frames
             ):  # still loading; the frame is stale
                 self._pending.cancel()
                 self._pending = None
@@ -120,4 +124,4 @@ class LiveTools:
 
 
 def _warp_through(probabilities: ToolProbabilities, steps: list[FrameStep]) -> ToolProbabilities:
-    return reduce(lambda values, step: step.carried(values), steps, probabilities)
+    return reduce(lambda values, step: step.warp_forward(values), steps, probabilities)

@@ -4,8 +4,8 @@ import cv2
 import numpy as np
 from jaxtyping import Float
 
-from endo4d.estimate.masks.carrying import ToolPropagator
 from endo4d.estimate.masks.options import TOOLS
+from endo4d.estimate.masks.propagation import ToolPropagator
 from endo4d.estimate.masks.refiner import PROBABILITY_MAP_SIZE, ToolProbabilities
 from endo4d.estimate.masks.shapes import Mask, close_gaps, fill_holes
 from endo4d.imaging.sampling import grow_mask, pixel_grid, resize, sample_nearest

@@ -15,7 +15,7 @@ class ToolOptions:
     """SAM follows a tool that the user pointed at in steps of at most this many frames."""
     min_sam_iou: float = 0.3
     """An outline from SAM with less intersection over union with the expected tool is of something else."""
-    live_key_gap: int = 48
+    live_keyframe_gap_frames: int = 48
     """A live run starts the detector once in this many frames, and takes its answer half as many frames later."""
     changed_levels: float = 30.0
     """A pixel has changed if it differs by this many grey levels from the previous frame, warped by flow."""

@@ -78,7 +78,7 @@ def read_clicks(path: Path, clip: DecodedClip, handed: Sequence[HandedPrompt] = 
     size, first, last = np.array([lens.width, lens.height]), clip.frames[0], clip.frames[-1]
     tools, on_tissue = defaultdict[tuple[int, str | int], list](list), defaultdict[int, list](list)
     for row in read_click_rows(path):
-        frame, point = row.whole("frame"), np.array([row.number("x"), row.number("y")])
+        frame, point = row.integer("frame"), np.array([row.number("x"), row.number("y")])
         if not first - 1 <= frame <= last + 1:
             if clip.is_part:
                 continue
@@ -103,9 +103,9 @@ def read_clicked_frames(path: Path, frames: Int[np.ndarray, " frame"]) -> Int[np
     """
     rows = read_click_rows(path)
     for row in rows:
-        if not frames[0] - 1 <= (frame := row.whole("frame")) <= frames[-1] + 1:
+        if not frames[0] - 1 <= (frame := row.integer("frame")) <= frames[-1] + 1:
             raise row.error(f"frame {frame} is not among the frames {frames[0]} to {frames[-1]}")
-    return np.array([row.whole("frame") for row in rows if row.flag("on")], int)
+    return np.array([row.integer("frame") for row in rows if row.flag("on")], int)
 
 
 def read_click_rows(path: Path) -> list[Row]:

@@ -57,7 +57,7 @@ def mask_tools(clip: DecodedClip, context: Context, done: StageProgress) -> Deco
     """
     options, is_supplied = context.options, context.supplied.masks is not None
     if not (is_supplied or should_find_tools(clip, options)):
-        return clip.noting(masks="none: tools are not looked for")
+        return clip.with_notes(masks="none: tools are not looked for")
     try:
         found = (_collect_supplied_tools if is_supplied else MASK_ESTIMATORS[options.tools or "learned"])(
             clip, context, done
@@ -67,7 +67,7 @@ def mask_tools(clip: DecodedClip, context: Context, done: StageProgress) -> Deco
     clip = replace(clip, provenance=replace(clip.provenance, tools_are_rough=found.is_rough))
     fraction = (found.tools & clip.tissue).sum() / clip.tissue.sum()
     about = f"{found.about}; tools cover {fraction:.1%} of the view"
-    return replace(clip, tissue=clip.tissue & ~found.tools).noting(*filter(None, [found.warning]), masks=about)
+    return replace(clip, tissue=clip.tissue & ~found.tools).with_notes(*filter(None, [found.warning]), masks=about)
 
 
 def _collect_supplied_tools(clip: DecodedClip, context: Context, done: StageProgress) -> FoundTools:

@@ -14,11 +14,11 @@ from endo4d.backends.threads import map_in_parallel
 from endo4d.data.clip import DecodedClip
 from endo4d.errors import Endo4dError, Unavailable
 from endo4d.estimate.context import Context
-from endo4d.estimate.masks.carrying import ToolPropagator
 from endo4d.estimate.masks.clearing import clear_tissue
 from endo4d.estimate.masks.options import TOOLS
 from endo4d.estimate.masks.overlays import find_overlays
 from endo4d.estimate.masks.prompts import Clicks, HandedPrompt, Prompt, read_clicks
+from endo4d.estimate.masks.propagation import ToolPropagator
 from endo4d.estimate.masks.protocol import FoundTools
 from endo4d.estimate.masks.refiner import PROBABILITY_MAP_SIZE, REFINER_INPUT_SIZE, ToolProbabilities, explain_fallback
 from endo4d.estimate.masks.sam import DEFAULT_SAM_MODEL, Sam
@@ -124,7 +124,7 @@ def _make_final_masks(clip: DecodedClip, probabilities: list[ToolProbabilities])
     size = clip.color.shape[2], clip.color.shape[1]
     tools, sampled = (
         np.stack(list(map_in_parallel(lambda each: probabilities_to_mask(each, *size), probabilities))),
-        clip.spread(TOOLS.overlay_samples),
+        clip.sample_indices(TOOLS.overlay_samples),
     )
     overlays = find_overlays(list(clip.color[sampled]), (clip.tissue[sampled] & ~tools[sampled]).all(0))
     return tools | grow_mask(overlays, compute_margin_px(*size))

@@ -13,7 +13,7 @@ from endo4d.data.clip import DecodedClip
 from endo4d.errors import Endo4dError
 from endo4d.estimate.context import Context
 from endo4d.estimate.depth.alignment import scale_prior_to_poses
-from endo4d.estimate.poses.between import interpolate_poses
+from endo4d.estimate.poses.interpolation import interpolate_poses
 from endo4d.estimate.poses.options import POSES
 from endo4d.imaging.sampling import is_on_mask, sample_bilinear
 from endo4d.progress import StageProgress
@@ -47,7 +47,7 @@ def estimate_colmap_poses(clip: DecodedClip, context: Context, done: StageProgre
     poses = interpolate_poses(clip.times, clip.times[[index for index, _ in registered]], known, distance)
     points = (points - poses[0, :3, 3]) @ poses[0, :3, :3]
     clip = replace(clip, world_from_camera=np.linalg.inv(poses[0]) @ poses, points=points)
-    clip = clip.noting(poses=f"estimated by COLMAP, which placed {len(registered)} of {len(clip)} frames")
+    clip = clip.with_notes(poses=f"estimated by COLMAP, which placed {len(registered)} of {len(clip)} frames")
     done(1, 1)
     return scale_prior_to_poses(clip, context.flow) if clip.depth_is_prior else _scale_to_depth(clip)
 
@@ -85,7 +85,7 @@ def _scale_to_depth(clip: DecodedClip) -> DecodedClip:
     """Scale the poses and points by the median ratio of the measured depth to COLMAP's."""
     assert clip.depth is not None and clip.points is not None
     ratios = []
-    for index in clip.spread(16):
+    for index in clip.sample_indices(16):
         pixels, depth = clip.camera(index).project(clip.points)
         usable = is_on_mask(clip.tissue[index] & (clip.depth[index] > 0), pixels) & (depth > 0)
         ratios.append(sample_bilinear(clip.depth[index], pixels[usable]) / depth[usable])

@@ -29,9 +29,9 @@ def estimate_poses_from_tracks(clip: DecodedClip, context: Context, done: StageP
     path = estimate_path(clip, context, done)
     if path.lost:
         first = clip.frames[path.lost[0]]
-        clip = clip.noting(f"the camera is lost at {len(path.lost)} frames, first at {first}, and held still there")
+        clip = clip.with_notes(f"the camera is lost at {len(path.lost)} frames, first at {first}, and held still there")
     if path.is_breathing:
-        return _mark_motion_ambiguous(clip).noting(
+        return _mark_motion_ambiguous(clip).with_notes(
             "all the tissue in view moves a little and comes back, which is taken for breath or pulse under a still "
             "camera; error bars allow for the camera having moved instead, and --poses still rules that out",
             poses="estimated: the camera is still, and the tissue moves as a whole",
@@ -40,20 +40,20 @@ def estimate_poses_from_tracks(clip: DecodedClip, context: Context, done: StageP
         if path.is_ambiguous or (
             clip.depth_is_prior and measure_max_displacement(clip, context.flow) > POSES.max_still_shift_fraction
         ):
-            clip = _mark_motion_ambiguous(clip).noting(
+            clip = _mark_motion_ambiguous(clip).with_notes(
                 "the whole view moves, but not as a rigid scene would, so the camera is taken to be still; "
                 "if it does move, its motion is in the tissue's displacements and strain"
             )
-        return clip.noting(poses="estimated: the camera is still")
+        return clip.with_notes(poses="estimated: the camera is still")
     if path.is_ambiguous:
-        clip = clip.noting(
+        clip = clip.with_notes(
             "the camera is taken to move, but tissue that beats or heaves as a whole looks much the same; "
             "if the camera is still, displacements miss that motion: give --poses still"
         )
     if clip.depth_is_prior and clip.depth is not None:
         clip = replace(clip, depth=fit_prior_to_bundle(clip.depth, path.bundle))
     clip = _mark_motion_ambiguous(replace(clip, world_from_camera=path.world_from_camera))
-    return clip.noting(poses="estimated from tracks and depth")
+    return clip.with_notes(poses="estimated from tracks and depth")
 
 
 def _mark_motion_ambiguous(clip: DecodedClip) -> DecodedClip:
@@ -64,10 +64,10 @@ def _mark_motion_ambiguous(clip: DecodedClip) -> DecodedClip:
 def assume_still_camera(clip: DecodedClip, context: Context, done: StageProgress) -> DecodedClip:
     """Take all motion for the tissue's, as the `PoseEstimator` for a scope that the user knows to be fixed."""
     if is_view_moving(clip, context):
-        clip = clip.noting(
+        clip = clip.with_notes(
             "the view moves as if the camera did, and --poses still puts that into the tissue's displacements"
         )
-    return clip.noting(poses="still, as stated")
+    return clip.with_notes(poses="still, as stated")
 
 
 POSE_ESTIMATORS: dict[str, PoseEstimator] = {
@@ -87,7 +87,7 @@ def estimate_poses(
     estimator may change it.
     """
     if clip.has_poses:
-        clip = clip.noting(*collect_pose_warnings(clip, context))
+        clip = clip.with_notes(*collect_pose_warnings(clip, context))
         clip = _correct_given_poses(source, estimate_unlisted_poses(clip, context, done), context, done)
     else:
         clip = POSE_ESTIMATORS[context.options.poses or "flow"](clip, context, done)
@@ -102,14 +102,14 @@ def estimate_poses(
     found = reconstruct_from_parallax(replace(clip, has_poses=True), context.flow, done)
     if found and found.provenance.parallax:
         return replace(found, has_poses=clip.has_poses)
-    return clip.noting(*found.warnings) if found else clip
+    return clip.with_notes(*found.warnings) if found else clip
 
 
 def _correct_given_poses(source: str | Path, clip: DecodedClip, context: Context, done: StageProgress) -> DecodedClip:
     if context.options.poses:
-        return clip.noting(f"{source} has poses, so --poses is ignored; remove them to have them estimated")
+        return clip.with_notes(f"{source} has poses, so --poses is ignored; remove them to have them estimated")
     if not clip.camera_moves or (steady := remove_pose_jitter(clip, context, done)) is None:
         return clip
     clip = replace(clip, world_from_camera=steady, provenance=replace(clip.provenance, poses_are_steadied=True))
     about = f"{clip.about.get('poses', 'given')}; their jitter is removed"
-    return clip.noting("the given poses jitter, and the images do not, so the path is corrected", poses=about)
+    return clip.with_notes("the given poses jitter, and the images do not, so the path is corrected", poses=about)

@@ -19,7 +19,7 @@ def collect_depth_warnings(clip: DecodedClip) -> list[str]:
     if clip.depth is None:
         return []
     correlations, medians, warnings = [], [], []
-    for index in clip.spread(SCREENING.checks.sample_frames):
+    for index in clip.sample_indices(SCREENING.checks.sample_frames):
         known = (clip.tissue[index] & (clip.depth[index] > 0))[::4, ::4]
         if known.sum() >= 16:
             depth = np.log(clip.depth[index, ::4, ::4][known])

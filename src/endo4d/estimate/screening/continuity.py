@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Shaped
 from scipy.ndimage import find_objects, label, median_filter
 
-from endo4d.estimate.screening.looks import compare_thumbnails, estimate_feature_motion, make_thumbnail
+from endo4d.estimate.screening.appearance import compare_thumbnails, estimate_feature_motion, make_thumbnail
 from endo4d.estimate.screening.options import SCREENING
 from endo4d.imaging.broad import has_same_broad_shapes, to_broad
 from endo4d.imaging.legends import RgbImage

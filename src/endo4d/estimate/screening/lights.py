@@ -7,7 +7,7 @@ live screening use this to keep frames that seem to show no tissue.
 import numpy as np
 from jaxtyping import Float
 
-from endo4d.estimate.screening.looks import Thumbnail, correlate_along_flow, is_red
+from endo4d.estimate.screening.appearance import Thumbnail, correlate_along_flow, is_red
 from endo4d.estimate.screening.options import SCREENING, LightChangeOptions
 from endo4d.imaging.optical_flow import compute_optical_flow
 from endo4d.imaging.sampling import warp

@@ -49,7 +49,7 @@ class ShotContinuityOptions:
 class LightChangeOptions:
     """Options for recognising tissue under a light other than white."""
 
-    min_red_share: float = 0.25
+    min_red_fraction: float = 0.25
     """The fraction of a frame that must be red, for it to show tissue under white light beyond doubt."""
     min_recoloured_fraction: float = 0.15
     """The fraction of the view that must lose its red. A smaller patch can match by chance."""

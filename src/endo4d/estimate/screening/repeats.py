@@ -37,7 +37,7 @@ def exclude_repeats(
     copies = (np.isin(original, original[held_out]) | np.isin(digests, digests[held_out])) & ~held_out
     if repeats.any() or copies.any():
         note = f"{(repeats | copies).sum()} frames repeat another, such as {clip.frames[repeats | copies][0]}"
-        clip = clip.noting(f"{note}; each image trains once, and not at all if it is held out")
+        clip = clip.with_notes(f"{note}; each image trains once, and not at all if it is held out")
     if repeats.any():
         clip = _retime(clip, repeats) if is_padded else replace(clip, clock=clip.times[original])
     return clip, ~(repeats | copies | held_out)

@@ -17,15 +17,7 @@ from endo4d.data.images import DAMAGED
 from endo4d.data.options import in_ranges, range_text
 from endo4d.data.recording import Recording
 from endo4d.errors import Endo4dError
-from endo4d.estimate.screening.continuity import (
-    Faults,
-    FrameFlags,
-    FrameTransitions,
-    find_short_shots,
-    merge_close_gaps,
-)
-from endo4d.estimate.screening.lights import KnownLights, compute_chromaticity
-from endo4d.estimate.screening.looks import (
+from endo4d.estimate.screening.appearance import (
     BLOOD,
     CONTACT,
     COVERED,
@@ -38,6 +30,14 @@ from endo4d.estimate.screening.looks import (
     make_thumbnail,
     measure_appearance,
 )
+from endo4d.estimate.screening.continuity import (
+    Faults,
+    FrameFlags,
+    FrameTransitions,
+    find_short_shots,
+    merge_close_gaps,
+)
+from endo4d.estimate.screening.lights import KnownLights, compute_chromaticity
 from endo4d.progress import StageProgress
 
 MASKED, BRIEF, SKIPPED = "fully masked", "too brief or blurred to follow", "left out by --skip"
@@ -108,7 +108,7 @@ def survey(
         image_faults[:] = fixed_faults[:] = ""
     fixed_faults = np.where(source_faults == "", fixed_faults, source_faults)
     fixed_faults[is_left_out] = SKIPPED
-    seeks_changes = screen and not recording.poses_tie_views
+    seeks_changes = screen and not recording.poses_link_shots
 
     def find_shot_changes() -> FrameFlags:
         return transitions.find_shot_changes((image_faults == "") & (fixed_faults == "") & seeks_changes)
@@ -151,7 +151,7 @@ def _find_relit_frames(
 ) -> FrameFlags:
     """Find the frames that seem to show no tissue, but only show it under another light."""
     lights, lacks_tissue = KnownLights(), faults == NO_TISSUE
-    is_white = (faults == "") & (appearances[:, FrameAppearance._fields.index("red")] > lights.options.min_red_share)
+    is_white = (faults == "") & (appearances[:, FrameAppearance._fields.index("red")] > lights.options.min_red_fraction)
     # Under the other light, some frames may be just red enough to pass. Any of them can be the one at the switch.
     positions = np.flatnonzero((faults == "") | lacks_tissue)
     for (run,) in find_objects(label(~is_white[positions])[0]):

@@ -79,7 +79,7 @@ def bundle_adjust(
 def _take_gauss_newton_step(structure: Structure, links: Links, free_parameters: FreeParameters) -> AdjustmentResult:
     count, total = len(structure), _UNKNOWNS_PER_KEYFRAME * len(structure) + len(SHARED_PRIOR_MEAN)
     parts = list(map_in_parallel(partial(_eliminate_depth, structure, links), range(count)))
-    median_log_depth = median(structure.logs[:, ::4, ::4])
+    median_log_depth = median(structure.log_depths[:, ::4, ::4])
     damping = SHAPE.adjustment.pose_damping * np.array([1, 1, 1, *[np.exp(-2 * median_log_depth)] * 3, 1])
     normal = np.diag(np.append(np.tile(damping, count), _SHARED_PRIOR_STD**-2.0))
     rhs = np.append(
@@ -99,14 +99,14 @@ def _take_gauss_newton_step(structure: Structure, links: Links, free_parameters:
     )
 
     depth_steps = np.array([part.step + part.depth_response @ update[part.unknowns] for part in parts], np.float32)
-    log_depths = structure.logs + depth_steps.reshape(structure.logs.shape).clip(
+    log_depths = structure.log_depths + depth_steps.reshape(structure.log_depths.shape).clip(
         -SHAPE.adjustment.max_log_depth_step, SHAPE.adjustment.max_log_depth_step
     )
     moved = replace(
         structure,
         lens=structure.lens.zoomed(float(np.exp(shared[FOCAL]))),
         views=twists_to_matrices(per_keyframe[:, :EXPOSURE]) @ structure.views,
-        logs=log_depths.clip(
+        log_depths=log_depths.clip(
             median_log_depth - SHAPE.adjustment.max_log_depth_range,
             median_log_depth + SHAPE.adjustment.max_log_depth_range,
         ),
@@ -138,7 +138,7 @@ def _eliminate_depth(structure: Structure, links: Links, keyframe: int) -> _Redu
     unknowns = np.append(unknowns, _UNKNOWNS_PER_KEYFRAME * len(structure) + np.arange(len(SHARED_PRIOR_MEAN)))
     (bands, depth_rhs), normals = (
         build_smoothness_system(
-            structure.logs[keyframe] - structure.priors[keyframe], structure.log_brightness[keyframe]
+            structure.log_depths[keyframe] - structure.priors[keyframe], structure.log_brightness[keyframe]
         ),
         structure.compute_normals(keyframe),
     )

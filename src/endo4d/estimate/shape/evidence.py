@@ -27,7 +27,7 @@ def estimate_deformation_maps(adjusted: AdjustmentResult, keyframes: Keyframes) 
     maps, lens = [], adjusted.structure.lens
     for keyframe in range(len(adjusted.structure)):
         own = [pair for pair in adjusted.links if pair[0] == keyframe]
-        weights = np.stack([gaussian_blur(adjusted.links[pair].trust, 2) + 0.01 for pair in own])
+        weights = np.stack([gaussian_blur(adjusted.links[pair].confidence, 2) + 0.01 for pair in own])
         excess = [
             adjusted.unexplained[pair] ** 2
             - SHAPE.evidence.rigid_noise_ratio**2 * estimate_match_variance(adjusted.links[pair])

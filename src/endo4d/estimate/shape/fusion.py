@@ -50,7 +50,7 @@ class KeyframeSurfaces:
         log_depth, scatter, precision = (
             np.stack([getattr(one, name) for one in found]) for name in ("log_depth", "scatter", "precision")
         )
-        return KeyframeSurfaces(replace(structure, logs=log_depth), precision), scatter
+        return KeyframeSurfaces(replace(structure, log_depths=log_depth), precision), scatter
 
     def fuse_into_view(self, view: RigidMotion, keyframe_weights: dict[int, float]) -> FusedDepth:
         """Return a view's depth as a robust mean (IRLS) over the given keyframes.
@@ -59,7 +59,7 @@ class KeyframeSurfaces:
         """
         structure, keyframe = self.structure, next(iter(keyframe_weights))
         flow, depth = compute_rigid_flow(
-            structure.lens, structure.logs[keyframe], structure.compute_relative_pose(keyframe, view)
+            structure.lens, structure.log_depths[keyframe], structure.compute_relative_pose(keyframe, view)
         )
         log_depth = warp(np.log(depth), invert_flow(flow) / CELL_PX)
         changes, weights, precision = np.stack(
@@ -87,7 +87,7 @@ class KeyframeSurfaces:
         flow, depth = compute_rigid_flow(
             structure.lens, log_depth, np.linalg.inv(structure.compute_relative_pose(keyframe, view))
         )
-        keyframe_maps = np.dstack([structure.logs[keyframe], self.precision[keyframe], np.ones_like(log_depth)])
+        keyframe_maps = np.dstack([structure.log_depths[keyframe], self.precision[keyframe], np.ones_like(log_depth)])
         found, precision, inside = warp(keyframe_maps, flow / CELL_PX, border=0).transpose(2, 0, 1)
         depth_ratio, inside = depth / np.exp(log_depth), inside > 0.999
         change = np.where(inside, (found - np.log(depth)) * np.minimum(depth_ratio, 1), 0)

@@ -67,7 +67,7 @@ class Link:
     """The displacement to the other frame, in pixels."""
     precision: Float32[np.ndarray, "row col 3"]
     """The flow's inverse covariance as xx, xy and yy, in 1 / pixels squared. An edge constrains one direction only."""
-    trust: Plane
+    confidence: Plane
     """The confidence in the match, from 0 to 1, by the local correlation of the two frames."""
     log_brightness_ratio: Plane
     """The log of the tissue's brightness in the other frame over that in this one; NaN where unknown."""

@@ -32,7 +32,7 @@ def localise_frame(
     lens, image, log_depths = (
         structure.lens,
         MatchImage.of(clip.color[index], clip.tissue[index], images[0].size),
-        structure.logs,
+        structure.log_depths,
     )
     chained = cv2.resize(keyframes.chained_flows[index], image.grid) * np.float32(
         image.grid[0] / keyframes.chained_flows[index].shape[1]

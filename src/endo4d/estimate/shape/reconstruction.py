@@ -60,11 +60,13 @@ class Reconstruction:
         if free_focal:
             structure = bundle_adjust(structure, self.coarse.links, 4, free_parameters).structure
         priors = self._resample_priors(images[0].grid)
-        log_depths = np.stack([cv2.resize(each, images[0].grid) for each in structure.logs - structure.priors]) + priors
+        log_depths = (
+            np.stack([cv2.resize(each, images[0].grid) for each in structure.log_depths - structure.priors]) + priors
+        )
         structure = replace(
             structure,
             lens=structure.lens.resized(*images[0].size),
-            logs=log_depths,
+            log_depths=log_depths,
             priors=priors,
             log_brightness=_compute_log_brightness(images),
         )
@@ -122,10 +124,10 @@ class Reconstruction:
         }
         guesses |= {(second, first): invert_flow(flow) for (first, second), flow in guesses.items()}
         found = map_in_parallel(lambda pair: match_frames(images[pair[0]], images[pair[1]], guesses[pair]), guesses)
-        links, log_depths = dict(zip(guesses, found, strict=True)), structure.logs
+        links, log_depths = dict(zip(guesses, found, strict=True)), structure.log_depths
         for before, after in pairwise(range(len(indices))):
             link = links[before, after]
-            motion = fit_rigid_motion(lens, log_depths[before], link.flow, link.trust)
+            motion = fit_rigid_motion(lens, log_depths[before], link.flow, link.confidence)
             views[after], (flow, depth) = motion @ views[before], compute_rigid_flow(lens, log_depths[before], motion)
             log_depths[after] += median(np.log(depth) - warp(log_depths[after], flow / CELL_PX))
         return structure, links
@@ -148,7 +150,7 @@ def measure_unexplained_motion(adjusted: AdjustmentResult) -> tuple[float, float
     """
     side, rows = max(adjusted.structure.lens.width, adjusted.structure.lens.height), []
     for pair, link in adjusted.links.items():
-        if (confident := link.trust > SHAPE.reconstruction.min_confidence).sum() >= POSES.rigid.min_points:
+        if (confident := link.confidence > SHAPE.reconstruction.min_confidence).sum() >= POSES.rigid.min_points:
             moves = np.linalg.norm(link.flow[confident], axis=1)
             rows.append(
                 [median(adjusted.unexplained[pair]), *np.percentile(moves, [POSES.rigid.stillest_percentile, 50])]

@@ -60,18 +60,18 @@ def reconstruct_from_parallax(
         views.append(view)
         done(index + 1, len(clip))
     if not clip.has_poses:
-        poses, scale = np.linalg.inv(views), np.float32(np.exp(np.median(surfaces.structure.logs)))
+        poses, scale = np.linalg.inv(views), np.float32(np.exp(np.median(surfaces.structure.log_depths)))
         poses[:, :3, 3] /= scale
         depth /= scale
-        clip = replace(clip, world_from_camera=poses).noting(poses="estimated from parallax")
+        clip = replace(clip, world_from_camera=poses).with_notes(poses="estimated from parallax")
         lost = [
             second
             for (first, second), link in adjusted.links.items()
-            if second == first + 1 and link.trust.mean() < SHAPE.lost_confidence
+            if second == first + 1 and link.confidence.mean() < SHAPE.lost_confidence
         ]
         if lost:
             frame = clip.frames[keyframes.indices[lost[0]]]
-            clip = clip.noting(f"the camera is lost before frame {frame}, so its path and scale may leap there")
+            clip = clip.with_notes(f"the camera is lost before frame {frame}, so its path and scale may leap there")
     if with_free_focal:
         clip = apply_focal(clip, _extract_focal(with_free_focal))
     evidence = assess_parallax(clip, keyframes, adjusted, surfaces, scatter)
@@ -84,7 +84,7 @@ def reconstruct_from_parallax(
         estimate_deformation_maps(adjusted, keyframes),
     )
     clip = replace(clip, depth=depth, confidence=None, deformation=deformation, provenance=provenance)
-    return clip.noting(depth="from parallax and the light's fall-off")
+    return clip.with_notes(depth="from parallax and the light's fall-off")
 
 
 def estimate_focal_by_parallax(clip: DecodedClip, flow: FlowEstimator) -> FoundFocal | None:
@@ -107,7 +107,7 @@ def apply_focal(clip: DecodedClip, found: FoundFocal) -> DecodedClip:
     lens, source = clip.lens.zoomed(zoom), clip.source_lens and clip.source_lens.zoomed(zoom)
     clip = replace(clip, lens=lens, source_lens=source, provenance=replace(clip.provenance, focal_error=error))
     focal = f"{(source or lens).fx:.0f} px"
-    return clip.noting(
+    return clip.with_notes(
         f"the video's parallax gives a focal length of {focal} (standard deviation {error:.0%}), which is used instead",
         camera=f"estimated from parallax: focal length {focal}",
     )
@@ -119,7 +119,9 @@ def _fall_back_to_prior(
     """Return the clip with its prior scaled in each frame to the distance that fits the poses, and a warning."""
     assert clip.depth is not None
     scales = (replace(clip, depth=parallax_depth).distances / clip.distances).astype(np.float32)
-    return replace(clip, depth=clip.depth * scales[:, None, None]).noting(f"{reason} for parallax to give the shape")
+    return replace(clip, depth=clip.depth * scales[:, None, None]).with_notes(
+        f"{reason} for parallax to give the shape"
+    )
 
 
 def _start_reconstruction(

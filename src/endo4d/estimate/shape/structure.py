@@ -39,7 +39,7 @@ class Structure:
     """The camera's intrinsics, with the pose at the origin and the size at which frames are matched."""
     views: Poses
     """Each keyframe's camera-from-world transform."""
-    logs: Float32[np.ndarray, "key row col"]
+    log_depths: Float32[np.ndarray, "key row col"]
     """Each keyframe's log depth at its nodes."""
     priors: Float32[np.ndarray, "key row col"]
     """Each keyframe's guessed log depth, which holds up to a constant."""
@@ -65,18 +65,18 @@ class Structure:
     def predict_flow(self, first: int, second: int) -> tuple[Flow, Bool[np.ndarray, "row col"]]:
         """Return the flow from one keyframe to another, and the mask of nodes that stay in view and unoccluded."""
         flow, depth = compute_rigid_flow(
-            self.lens, self.logs[first], self.compute_relative_pose(first, self.views[second])
+            self.lens, self.log_depths[first], self.compute_relative_pose(first, self.views[second])
         )
         inside = warp(np.ones_like(depth), flow / CELL_PX, border=0) > 0.5
         return flow, inside & (
-            np.log(depth) < warp(self.logs[second], flow / CELL_PX) + SHAPE.matching.occlusion_log_depth
+            np.log(depth) < warp(self.log_depths[second], flow / CELL_PX) + SHAPE.matching.occlusion_log_depth
         )
 
     def measure_view_distances(self, keyframe: int) -> Float[np.ndarray, " key"]:
         """Return the mean flow from this keyframe to each keyframe, as a fraction of the longer side."""
-        sampled = np.s_[:, :: self.logs[keyframe].size // SHAPE.reconstruction.distance_sample_nodes + 1]
+        sampled = np.s_[:, :: self.log_depths[keyframe].size // SHAPE.reconstruction.distance_sample_nodes + 1]
         points, motions = (
-            (self.rays * np.exp(self.logs[keyframe].ravel()))[sampled],
+            (self.rays * np.exp(self.log_depths[keyframe].ravel()))[sampled],
             self.views @ np.linalg.inv(self.views[keyframe]),
         )
         local = motions[:, :3, :3] @ points + motions[:, :3, 3:]
@@ -85,7 +85,7 @@ class Structure:
 
     def compute_normals(self, keyframe: int) -> Vectors:
         """Return the unit surface normal at each node of a keyframe, in its camera's axes."""
-        log_depth, (x, y, _), lens = gaussian_blur(self.logs[keyframe], 1.5), self.rays, self.lens
+        log_depth, (x, y, _), lens = gaussian_blur(self.log_depths[keyframe], 1.5), self.rays, self.lens
         by_x, by_y = (
             cv2.Sobel(log_depth, -1, dx, 1 - dx, scale=focal / 8 / CELL_PX).ravel()
             for dx, focal in ((1, lens.fx), (0, lens.fy))

@@ -46,8 +46,13 @@ def linearise_link(
     `motion` and `exposure` are the other frame's pose and log exposure relative to the keyframe. Without the keyframe's
     `normals`, brightness is left out.
     """
-    lens, rays, motion, shape = structure.lens, structure.rays, motion.astype(np.float32), structure.logs.shape[1:]
-    depth = np.exp(structure.logs[keyframe].ravel())
+    lens, rays, motion, shape = (
+        structure.lens,
+        structure.rays,
+        motion.astype(np.float32),
+        structure.log_depths.shape[1:],
+    )
+    depth = np.exp(structure.log_depths[keyframe].ravel())
     local = motion[:3, :3] @ (rays * depth) + motion[:3, 3:]
     inverse_depth = 1 / np.maximum(local[2], 0.1 * depth)
     x, y = local[:2] * inverse_depth
@@ -109,7 +114,7 @@ def _fill_brightness_rows(
     )
     is_known, residual = np.isfinite(residual), np.nan_to_num(residual)
     noise = (
-        _average_locally(residual**2, is_known.astype(np.float32), link.trust.shape)
+        _average_locally(residual**2, is_known.astype(np.float32), link.confidence.shape)
         + SHAPE.noise.min_log_brightness_std**2
     )
     rows[RESIDUAL, 2] = residual
@@ -127,7 +132,7 @@ def _whiten_flow_rows(rows: Rows, link: Link) -> PerNode:
     (dx, dy), (xx, xy, yy) = rows[RESIDUAL, :2], link.precision.reshape(-1, 3).T
     trace, determinant = xx + yy, (xx * yy - xy * xy).clip(0)
     squares = (xx * dx * dx + 2 * xy * dx * dy + yy * dy * dy).clip(0) / (trace + 1e-9)
-    deformation = _average_locally(squares, _saturate_precision(trace), link.trust.shape)
+    deformation = _average_locally(squares, _saturate_precision(trace), link.confidence.shape)
     noise = SHAPE.noise.correlated_nodes * (deformation + SHAPE.noise.min_flow_std_px**2) + squares
     scale = 1 / (1 + noise * trace + noise**2 * determinant)
     xx, xy, yy = (xx + noise * determinant).clip(0) * scale, xy * scale, (yy + noise * determinant) * scale
@@ -140,7 +145,9 @@ def _whiten_flow_rows(rows: Rows, link: Link) -> PerNode:
 def estimate_match_variance(link: Link) -> Plane:
     """Return the square of `LinkEquations.unexplained` that the match's own noise would cause, by its precision."""
     trace = (link.precision[..., 0] + link.precision[..., 2]).ravel()
-    return _average_locally(1 / (trace + 1e-3), _saturate_precision(trace), link.trust.shape).reshape(link.trust.shape)
+    return _average_locally(1 / (trace + 1e-3), _saturate_precision(trace), link.confidence.shape).reshape(
+        link.confidence.shape
+    )
 
 
 def _saturate_precision(trace: PerNode) -> PerNode:

@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float32
 from endo4d.estimate.tracks.cuts import Cuts
 from endo4d.estimate.tracks.depth_edges import Relief
 from endo4d.estimate.tracks.drift import Drift
-from endo4d.estimate.tracks.key_frame import KeyframeTemplate, NodePositions, correlation_to_confidence
+from endo4d.estimate.tracks.keyframe import KeyframeTemplate, NodePositions, correlation_to_confidence
 from endo4d.estimate.tracks.layering import Layering
 from endo4d.estimate.tracks.options import TRACKING
 from endo4d.estimate.tracks.tears import TearEvidence, draw_wound_mask
@@ -30,7 +30,7 @@ class FrameTracks:
     predicted: Float32[np.ndarray, "track 2"]
     """The position that flow from the previous frame predicted, before the keyframes corrected it."""
     predicted_variance: Float32[np.ndarray, " track"]
-    trust: Float32[np.ndarray, " track"]
+    confidence: Float32[np.ndarray, " track"]
     """The match confidence, from 0 to 1: how much the track looks as it did in its keyframe."""
     drift: Float32[np.ndarray, " track"]
     """A further standard deviation, in pixels, from motion that no keyframe confirmed."""

@@ -13,7 +13,7 @@ from endo4d.backends.threads import THREADS
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.context import Context
 from endo4d.estimate.flow.protocol import FlowEstimator
-from endo4d.estimate.tracks.carrying import (
+from endo4d.estimate.tracks.hidden_motion import (
     compute_camera_flow,
     interpolate_hidden_spans,
     is_near_in_depth,

@@ -7,7 +7,7 @@ Each anchor (`anchor.py`) holds one `Drift`.
 import numpy as np
 from jaxtyping import Bool
 
-from endo4d.estimate.tracks.key_frame import KeyframeMatch
+from endo4d.estimate.tracks.keyframe import KeyframeMatch
 from endo4d.estimate.tracks.options import TRACKING
 from endo4d.estimate.tracks.texture import Plane, gaussian_blur, squared_length
 from endo4d.imaging.optical_flow import Flow

@@ -10,14 +10,14 @@ from endo4d.backends.threads import THREADS
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.clip_pass import track_clip
 from endo4d.estimate.context import Context
-from endo4d.estimate.tracks.carrying import (
+from endo4d.estimate.tracks.chained import track_chained
+from endo4d.estimate.tracks.hidden_motion import (
     interpolate_hidden_spans,
     make_carrier,
     make_layered_carrier,
     project_onto_smooth_surface,
     smooth_prior_depth,
 )
-from endo4d.estimate.tracks.chained import track_chained
 from endo4d.estimate.tracks.options import TRACKING
 from endo4d.estimate.tracks.paths import PerTrack, PixelTracks
 from endo4d.estimate.tracks.protocol import HiddenFill, TissueTracks

@@ -149,7 +149,7 @@ class DriftOptions:
     """The standard deviation, as a fraction of the largest unconfirmed displacement. `benchmarks/bars.py` fits it."""
     unverified_step_fraction: float = 0.011
     """The fraction of the longer side added for each frame that matches neither a keyframe nor the previous frame."""
-    max_deviation: float = 0.25
+    max_std_fraction: float = 0.25
     """The cap on the standard deviation, as a fraction of the longer side. Such a point could be anywhere in view."""
 
 

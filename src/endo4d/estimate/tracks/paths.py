@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Bool, Float32
 
 from endo4d.estimate.tracks.anchor import FrameTracks
-from endo4d.estimate.tracks.covers import find_occluders
+from endo4d.estimate.tracks.occluders import find_occluders
 from endo4d.estimate.tracks.options import TRACKING
 
 PerTrack = Float32[np.ndarray, "frame track"]
@@ -46,13 +46,17 @@ def smooth_tracks(frames: list[FrameTracks], tissue: Bool[np.ndarray, "frame row
     variance, confidence, drift = np.zeros((3, *shape), np.float32)
     for index in reversed(range(len(frames))):
         now, count = frames[index], len(frames[index].pixels)
-        pixels[index, :count], variance[index, :count], confidence[index, :count] = now.pixels, now.variance, now.trust
+        pixels[index, :count], variance[index, :count], confidence[index, :count] = (
+            now.pixels,
+            now.variance,
+            now.confidence,
+        )
         drift[index, :count], covered[index, :count] = now.drift, now.covered
         at_edge[index, :count], at_break[index, :count] = now.at_edge, now.at_break
         if index + 1 < len(frames):
             later = frames[index + 1]
             predicted_variance = later.predicted_variance[:count]
-            gain = (1 - now.trust) * now.variance / predicted_variance
+            gain = (1 - now.confidence) * now.variance / predicted_variance
             pixels[index, :count] += gain[:, None] * (pixels[index + 1, :count] - later.predicted[:count])
             variance[index, :count] += gain**2 * (variance[index + 1, :count] - predicted_variance)
             # A track that is confirmed a little later cannot have drifted far by now.

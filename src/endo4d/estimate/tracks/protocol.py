@@ -20,7 +20,7 @@ class TissueTracks:
     seen: Bool[np.ndarray, "frame track"]
     deviations: Float32[np.ndarray, "frame track 2"] | None = None
     """Standard deviations across the ray and along it, in pixels at the median depth; None if the tracker has none."""
-    doubts: Float32[np.ndarray, "frame track"] | None = None
+    suppressed_std: Float32[np.ndarray, "frame track"] | None = None
     """For error bars: a further standard deviation across the ray, from motion that was removed as tracking error."""
     breaks: Bool[np.ndarray, " track"] | None = None
     """The tracks beside a tear or the edge of a layer, or beneath a layer."""

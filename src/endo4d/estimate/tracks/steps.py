@@ -5,7 +5,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from endo4d.estimate.tracks.key_frame import correlation_to_confidence
+from endo4d.estimate.tracks.keyframe import correlation_to_confidence
 from endo4d.estimate.tracks.options import TRACKING
 from endo4d.estimate.tracks.texture import FrameTexture, Plane, gaussian_blur, weighted_blur
 from endo4d.imaging.optical_flow import Flow, compute_optical_flow

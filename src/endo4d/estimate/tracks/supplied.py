@@ -39,7 +39,7 @@ def attach_supplied_tracks(clip: DecodedClip, context: Context) -> DecodedClip:
         cause = f"has {len(all_frames)} frames, and the source's frame {clip.frames[-1]} is fitted"
         raise Endo4dError("tracks", cause, "give a row for every frame of the source from 0, with NaN where unknown")
     if np.isfinite(all_frames[is_held_out(np.arange(len(all_frames)), context.options.holdout)]).any():
-        clip = clip.noting(_HELD_OUT_WARNING)
+        clip = clip.with_notes(_HELD_OUT_WARNING)
     return _attach_tracks(clip, clip.from_stored(all_frames[clip.frames]), "tracks", "ready-made, from the caller")
 
 
@@ -53,9 +53,9 @@ def _attach_tracks(
         cause = "has no point on tissue in two neighbouring training frames"
         raise Endo4dError(keyword, cause, "give pixels as (x, y), with (0, 0) at the top left")
     if not has_shared_track.all():
-        clip = clip.noting("between some frames no given track is seen, so optical flow stands in there")
+        clip = clip.with_notes("between some frames no given track is seen, so optical flow stands in there")
     tracks = np.where(on_tissue[..., None], tracks, np.float32(np.nan))[:, on_tissue.any(0)]
-    return replace(clip, tracks=tracks).noting(tracks=about)
+    return replace(clip, tracks=tracks).with_notes(tracks=about)
 
 
 def _read_track_table(path: Path, frames: int) -> Float32[np.ndarray, "frame track 2"]:
@@ -65,7 +65,7 @@ def _read_track_table(path: Path, frames: int) -> Float32[np.ndarray, "frame tra
     names = {name: index for index, name in enumerate(dict.fromkeys(row.text("point") for row in rows))}
     tracks, listed = np.full((frames, len(names), 2), np.nan, np.float32), set()
     for row in rows:
-        at = row.whole("frame"), names[row.text("point")]
+        at = row.integer("frame"), names[row.text("point")]
         if at in listed:
             raise row.error(f"point {row.text('point')} is in frame {at[0]} twice", "keep one row")
         listed.add(at)

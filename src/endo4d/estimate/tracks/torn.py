@@ -45,5 +45,7 @@ def _is_better_matched(torn: list[FrameTracks], uncut: list[FrameTracks], track_
     gain = 0.0
     for new, old in zip(torn, uncut, strict=True):
         moved = np.linalg.norm(new.pixels - old.pixels[track_range], axis=1) > TRACKING.nodes.max_std_px
-        gain += float((new.trust - old.trust[track_range])[moved & new.visible & old.visible[track_range]].sum())
+        gain += float(
+            (new.confidence - old.confidence[track_range])[moved & new.visible & old.visible[track_range]].sum()
+        )
     return gain >= 0

@@ -17,7 +17,7 @@ from endo4d.estimate.tracks.options import TRACKING
 from endo4d.estimate.tracks.paths import PerTrack
 from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.estimate.tracks.texture import weighted_blur
-from endo4d.imaging.bridging import interpolate_gaps
+from endo4d.imaging.gaps import interpolate_gaps
 from endo4d.imaging.sampling import rescale_pixels, resize, sample_bilinear, sample_nearest, shrink_mask, splat_points
 
 _RESTING = TRACKING.depth.rest_sigmas_samples  # a module-level name, so that tests can patch it

@@ -65,7 +65,9 @@ def measure_pairs(
     run: FittedRun, pixels: Float[np.ndarray, "pair 2 2"], frame: int
 ) -> tuple[Float[np.ndarray, " pair"], Float[np.ndarray, " pair"]]:
     """Return each pair's distance in the frame where it was picked, and the half-width of its error bar."""
-    points = Points.of(pixels.reshape(-1, 2), frame, None, [str(index // 2) for index in range(2 * len(pixels))])
+    points = Points.from_array(
+        pixels.reshape(-1, 2), frame, None, [str(index // 2) for index in range(2 * len(pixels))]
+    )
     measurement = measure_tracked(TrackedPoints(run, points), "distance", errors=True)
     assert measurement.errors
     return measurement.values[run.nearest(frame)], measurement.errors["distance"][run.nearest(frame)]

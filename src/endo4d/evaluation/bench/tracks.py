@@ -99,9 +99,11 @@ def read_prediction(
         for row in read_pixel_table(
             path, ["point", "frame", "x", "y"], optional, COLUMN_ALIASES, make_point_limit_check(MAX_POINTS)
         ):
-            if row.text("point") in names and row.whole("frame") in indices:
-                if (at := (indices[row.whole("frame")], names[row.text("point")])) in listed:
-                    raise row.error(f"point {row.text('point')} is in frame {row.whole('frame')} twice", "keep one row")
+            if row.text("point") in names and row.integer("frame") in indices:
+                if (at := (indices[row.integer("frame")], names[row.text("point")])) in listed:
+                    raise row.error(
+                        f"point {row.text('point')} is in frame {row.integer('frame')} twice", "keep one row"
+                    )
                 listed.add(at)
                 pixels[at], seen[at] = read_coordinates(row)[:2], is_visible(row)
                 errors[at] = [row.number(name) if row.text(name) else np.nan for name in ("x_error", "y_error")]

@@ -10,12 +10,12 @@ from endo4d.backends.gaussians import MEAN
 from endo4d.estimate.tracks.states import LOST, SEEN
 from endo4d.export.side_view import SideView
 from endo4d.export.track_file import format_name_cell
-from endo4d.export.web.anchors import encode_handover, encode_track_stds
 from endo4d.export.web.coding import Coded, encode_bits
 from endo4d.export.web.gaussians import PageGaussians, PageTestView
 from endo4d.export.web.nodes import PageNodes
 from endo4d.export.web.options import WEB_PAGE
 from endo4d.export.web.strains import encode_strains
+from endo4d.export.web.tracking import encode_handover, encode_track_stds
 from endo4d.measurement.evidence import NEVER_SEEN, Visibility
 from endo4d.measurement.options import MEASUREMENT
 from endo4d.measurement.tracking import TrackedPoints
@@ -49,7 +49,7 @@ class PageContents:
             Uncertainty(run),
             SideView(run, WEB_PAGE.quality.side_view_deg),
         )
-        self._blends = [run.shares(frame, run.camera(frame)) for frame in frames]
+        self._blends = [run.blend_windows(frame, run.camera(frame)) for frame in frames]
         slots: dict[Window, set[float]] = {}
         for frame, blend in zip(frames, self._blends, strict=True):
             for window, _, _ in blend:
@@ -122,7 +122,7 @@ class PageContents:
         paths, lost = tracked.material.at(frames), tracked.material.lost(frames)
         states = np.stack([self.visibility.state(now, frame) for now, frame in zip(paths, frames, strict=True)])
         evidence = Visibility.evidence_given(np.where(lost, LOST, states), (tracked.evidence != NEVER_SEEN).any(0))
-        spread = self.uncertainty.spread(tracked.material, frames, paths) if self.uncertainty.is_known else None
+        spread = self.uncertainty.compute_stds(tracked.material, frames, paths) if self.uncertainty.is_known else None
         digits = 3 - int(np.floor(np.log10(run.windows[0].extent / 100)))
         return [
             {

@@ -24,7 +24,7 @@ def encode_meshes(run: FittedRun, meshes: DrawnMeshes, frames: list[float]) -> C
         "frames": [
             [
                 {
-                    "places": np.rint(10 * step.of_points(mesh.vertices)).astype(int).ravel().tolist(),
+                    "places": np.rint(10 * step.transform_points(mesh.vertices)).astype(int).ravel().tolist(),
                     "shades": np.rint(255 * mesh.nearness).astype(int).tolist(),
                     "opacity": round(float(mesh.opacities.mean()), 2),
                 }

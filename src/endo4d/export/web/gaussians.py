@@ -23,7 +23,7 @@ from endo4d.model.light import Light
 from endo4d.model.motion import order_by_locality
 from endo4d.model.options import MODEL
 from endo4d.model.scene import Scene
-from endo4d.model.side_look import SideAppearance
+from endo4d.model.side_appearance import SideAppearance
 
 _OPACITY_AND_SHAPE = np.r_[spec.OPACITY, spec.LOG_SCALE, spec.ROTATION]
 _PROBE_NOISE = (
@@ -166,9 +166,10 @@ class PageGaussians:
                 now[:, spec.COLOR] += (
                     colors * (scene.light.gains(torch.from_numpy(now), feed["light"]).numpy() - 1)[:, None]
                 )
-            for name in scene.side_looks.keys() & feed.keys():
+            for name in scene.side_appearances.keys() & feed.keys():
                 reordered = replace(
-                    appearance := scene.side_looks[name], gaussians=torch.from_numpy(self._find_changed(appearance))
+                    appearance := scene.side_appearances[name],
+                    gaussians=torch.from_numpy(self._find_changed(appearance)),
                 )
                 reordered.apply(torch.from_numpy(now), feed[name])
         return rows
@@ -191,7 +192,7 @@ class PageGaussians:
             "curves": [part.encode(coarseness) for part in self._curves],
             "light": scene.light and self._encode_light(scene.light),
             "sideLooks": {
-                name: self._encode_side_appearance(appearance) for name, appearance in scene.side_looks.items()
+                name: self._encode_side_appearance(appearance) for name, appearance in scene.side_appearances.items()
             },
         }
 

@@ -30,15 +30,15 @@ from endo4d.files import write_atomically
 from endo4d.geometry.camera import Intrinsics
 from endo4d.geometry.harmonics import LINEAR_FORMS
 from endo4d.imaging.legends import RgbImage, apply_colormap
+from endo4d.measurement.context import check_limit
 from endo4d.measurement.evidence import EVIDENCE, NEVER_SEEN_LABEL
-from endo4d.measurement.gauge import check_limit
 from endo4d.measurement.lines import TissueLine, trace_closed_lines
 from endo4d.measurement.maps import EVIDENCE_COLORS, choose_strain_range
 from endo4d.measurement.options import MEASUREMENT
 from endo4d.measurement.points import Points
 from endo4d.measurement.quantities import list_shape_caveats, resolve_reference_frame
 from endo4d.measurement.solid.anatomy import Anatomy
-from endo4d.measurement.solid.buried import SUBSURFACE_WARNING
+from endo4d.measurement.solid.subsurface import SUBSURFACE_WARNING
 from endo4d.measurement.tracking import TrackedPoints
 from endo4d.measurement.uncertainty import UNANCHORED_WARNING
 from endo4d.model.options import MODEL
@@ -227,8 +227,8 @@ def _encode_ruler(run: FittedRun, ruler: Ruler, windows: list[Window], frames: l
     basis, waves = ruler.basis, 2 * len(ruler.basis.amplitudes)
     rows = np.vstack(
         [
-            np.tile(basis.amplitudes, 2)[:, None] * ruler.spread[:waves],
-            basis.of_windows(np.array(list(map(run.windows.index, windows)))) @ ruler.spread,
+            np.tile(basis.amplitudes, 2)[:, None] * ruler.covariance_root[:waves],
+            basis.of_windows(np.array(list(map(run.windows.index, windows)))) @ ruler.covariance_root,
         ]
     )
     rows = np.linalg.qr(rows.T).R.T.round(4)  # the same covariance, in the fewest numbers

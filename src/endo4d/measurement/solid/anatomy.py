@@ -17,11 +17,11 @@ from endo4d.geometry.nearest import build_tree
 from endo4d.measurement.points import Points
 from endo4d.measurement.quantities import list_shape_caveats, resolve_reference_frame
 from endo4d.measurement.solid.body import Solid, require_scale
-from endo4d.measurement.solid.buried import SUBSURFACE_WARNING
-from endo4d.measurement.solid.burying import measure_heights
+from endo4d.measurement.solid.embedding import measure_heights
 from endo4d.measurement.solid.meshing import SurfaceLayers, fill_organ
 from endo4d.measurement.solid.options import SOLID
 from endo4d.measurement.solid.registration import Registration, align_spaces, register_meshes
+from endo4d.measurement.solid.subsurface import SUBSURFACE_WARNING
 from endo4d.measurement.tracking import TrackedPoints
 from endo4d.measurement.uncertainty import UNANCHORED_WARNING, Uncertainty
 from endo4d.measurement.visible_surface import VisibleSurface
@@ -79,7 +79,7 @@ class Anatomy:
         frame = resolve_reference_frame(run, pairs.frames[0] if pairs and reference is None else reference)
         if gap := run.gap_at(frame):
             raise Endo4dError(f"frame {frame:g}", f"is not fitted ({gap.reason})", "give another --reference")
-        layers, registration = SurfaceLayers.of(VisibleSurface(run, frame), SOLID), None
+        layers, registration = SurfaceLayers.from_surface(VisibleSurface(run, frame), SOLID), None
         if pairs and tracked:
             if tracked.material.lost([frame]).any():
                 raise Endo4dError(pairs.path, f"has landmarks in another shot than frame {frame:g}", "pick them in one")
@@ -87,13 +87,17 @@ class Anatomy:
                 cause = f"landmark {pairs.names[tracked.on_tools.argmax()]} lies on a tool or its mask"
                 raise Endo4dError(pairs.path, cause, "pick it in a frame that shows its tissue")
             meshes, mesh_landmarks = align_spaces(meshes, pairs)
-            seen = layers.places[(tracked.visibility.state(layers.places, frame) == SEEN) & (layers.labels >= 0)]
+            seen = layers.positions[(tracked.visibility.state(layers.positions, frame) == SEEN) & (layers.labels >= 0)]
             registration = register_meshes(meshes, pairs, mesh_landmarks, tracked.at(frame), seen)
-            meshes = [replace(each, vertices=registration.world_from_mesh.of_points(each.vertices)) for each in meshes]
+            meshes = [
+                replace(each, vertices=registration.world_from_mesh.transform_points(each.vertices)) for each in meshes
+            ]
         for each in meshes:
             _refuse_misplaced(each, layers.visible, is_registered=bool(pairs))
         for organ in sorted((each for each in meshes if each.is_closed), key=lambda each: -each.volume):
-            distances = build_tree(organ.cover(SOLID.registration.sample_spacing_mm)[0]).query(layers.places)[0]
+            distances = build_tree(organ.sample_surface(SOLID.registration.sample_spacing_mm)[0]).query(
+                layers.positions
+            )[0]
             if (
                 is_driver := (distances < SOLID.registration.on_surface_mm) & (layers.labels >= 0)
             ).mean() > SOLID.meshing.min_organ_visible_fraction:
@@ -109,7 +113,7 @@ def _refuse_misplaced(mesh: TriangleMesh, visible: VisibleSurface, *, is_registe
 
     Three landmarks fit a mirrored mesh exactly, but flip it over, so that it lies in front of the tissue.
     """
-    heights = measure_heights(visible, mesh.cover(4 * SOLID.registration.sample_spacing_mm)[0])
+    heights = measure_heights(visible, mesh.sample_surface(4 * SOLID.registration.sample_spacing_mm)[0])
     remedy = "check the landmarks' pairs, and whether it is mirrored, or in LPS or RAS"
     remedy = remedy if is_registered else "give --landmarks, or the mesh in the run's world, in mm"
     if np.isnan(heights).all() or np.nanmax(heights) < -SOLID.embedding.max_depth_mm:

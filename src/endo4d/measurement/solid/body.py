@@ -13,7 +13,7 @@ from scipy.spatial.distance import cdist
 from threadpoolctl import ThreadpoolController
 
 from endo4d.errors import Endo4dError
-from endo4d.estimate.tracks.spread import PointPaths
+from endo4d.estimate.tracks.path_uncertainty import PointPaths
 from endo4d.geometry.nearest import build_tree
 from endo4d.geometry.similarity import fit_rigid
 from endo4d.measurement.solid.elasticity import ElasticSolver
@@ -56,7 +56,7 @@ class Solid:
     ) -> None:
         """The solid is at rest in the frame of `layers`, and `is_driver` masks the points that drive it."""
         self.visible, self.mesh, self.options, self.run = layers.visible, mesh, options, layers.visible.run
-        self.samples = layers.places[is_driver]
+        self.samples = layers.positions[is_driver]
         self.material = self.visible.material(layers.pixels[is_driver])
         self.blend, self._offsets = mesh.embed(self.samples)
         self._solver, self._uncertainty = ElasticSolver(mesh, self.blend, options), Uncertainty(self.run)
@@ -77,7 +77,7 @@ class Solid:
         cls, layers: SurfaceLayers, label: int = 0, thickness: float | None = None, options: SolidOptions = SOLID
     ) -> "Solid":
         """Return a solid under the surface's layer with this label, `thickness` millimetres deep."""
-        mesh = layers.extend(label, thickness or options.thickness, options)
+        mesh = layers.extend(label, thickness or options.thickness_mm, options)
         return cls(layers, mesh, layers.labels == label, options)
 
     def at(self, frame: float) -> SolidState:
@@ -107,14 +107,14 @@ class Solid:
         options, paths = self.options, self.material.at(frames)
         variances, lost = np.zeros(paths.shape[:2]), self.material.lost(frames)
         if self._uncertainty.is_known:
-            stds = self._uncertainty.spread(self.material, frames, paths)
+            stds = self._uncertainty.compute_stds(self.material, frames, paths)
             variances, lost = (2 * stds.across**2 + stds.along**2) / 3, lost | self._uncertainty.is_lost(stds)
         for frame, surface, variance, is_lost in zip(frames, paths, variances, lost, strict=True):
             stiffness = (
                 options.solver.spring_stiffness_mm * self._spacings**2 / (variance + options.solver.min_std_mm**2)
             )
             rigid = fit_rigid(self.samples, surface, stiffness)
-            deformation, vertices = surface - rigid.of_points(self.samples), self.mesh.vertices
+            deformation, vertices = surface - rigid.transform_points(self.samples), self.mesh.vertices
             # A Wiener filter keeps the deformation only as far as it exceeds the surface's noise.
             power, noise = (
                 self._neighbour_weights
@@ -127,7 +127,7 @@ class Solid:
                 * np.minimum(options.solver.noise_power_fraction * noise / (power + 1e-12), 1)[:, None] ** 2
             )
             if state:
-                start = fit_rigid(state.surface, surface, stiffness).of_points(state.vertices)
+                start = fit_rigid(state.surface, surface, stiffness).transform_points(state.vertices)
                 vertices = self._solver.solve(start, targets, stiffness)
             residuals = tracked - self.blend @ vertices
             deformed = (deformation**2).sum(1)
@@ -149,7 +149,7 @@ class EmbeddedPoints:
     """Points that move with a solid. They are given by their positions in its rest frame."""
 
     def __init__(self, solid: Solid, positions: Positions) -> None:
-        self.solid, self.places, (self._blend, self._offsets) = solid, positions, solid.mesh.embed(positions)
+        self.solid, self.rest_positions, (self._blend, self._offsets) = solid, positions, solid.mesh.embed(positions)
         self._nearest = build_tree(solid.samples).query(positions)[1]
         self._detail_weights = np.exp(-((self.rest_depths / solid.options.embedding.detail_depth_mm) ** 2))[:, None]
         self._interior_weights = abs(self._blend) / abs(self._blend).sum(1)[:, None]
@@ -157,7 +157,7 @@ class EmbeddedPoints:
     @cached_property
     def rest_depths(self) -> Float[np.ndarray, " n"]:
         """Each point's depth under the surface in the rest frame, in millimetres."""
-        return self.solid.measure_depths(self.places, self.solid.samples)
+        return self.solid.measure_depths(self.rest_positions, self.solid.samples)
 
     def at(self, frame: float) -> Positions:
         """Return the points' world positions in one frame."""
@@ -187,6 +187,6 @@ class EmbeddedPoints:
             * (frame != self.solid.visible.frame)
         )
 
-    def lost_shares(self, frame: float) -> Float[np.ndarray, " n"]:
+    def lost_fractions(self, frame: float) -> Float[np.ndarray, " n"]:
         """Return the fraction of the surface above each point that tracking has lost."""
         return self._interior_weights @ self.solid.at(frame).above[:, 2]

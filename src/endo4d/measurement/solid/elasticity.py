@@ -22,7 +22,7 @@ class ElasticSolver:
         self._cell_volumes = self._volumes.reshape(-1, TETRAHEDRA_PER_CELL).sum(1)
         self._corners, self._blend_transposed = mesh.corners.T.copy(), blend.T.tocsr()
         pairs = mesh.corners.repeat(4, 1).ravel(), np.tile(mesh.corners, 4).ravel()
-        couplings = self._volumes[:, None, None] * (mesh.slopes @ mesh.slopes.mT)
+        couplings = self._volumes[:, None, None] * (mesh.barycentric_gradients @ mesh.barycentric_gradients.mT)
         self._laplacian = sparse.csr_array((couplings.ravel(), pairs))
         """Its quadratic form is the integral of the squared deformation gradient."""
         fractions = self._volumes / self._cell_volumes.repeat(TETRAHEDRA_PER_CELL)
@@ -38,7 +38,7 @@ class ElasticSolver:
             history: list[tuple[Positions, Positions]] = []
             for _ in range(self._options.solver.iterations_per_factorisation):
                 step = -self._apply_inverse_hessian(gradient, history)
-                is_last = np.abs(step).max() < self._options.tolerance and bool(history or attempt)
+                is_last = np.abs(step).max() < self._options.tolerance_mm and bool(history or attempt)
                 for _ in range(self._options.solver.max_step_halvings):
                     next_energy, next_gradient = self._evaluate(vertices + step, targets, stiffness)
                     if next_energy <= energy:

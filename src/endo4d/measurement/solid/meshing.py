@@ -27,13 +27,13 @@ class SurfaceLayers:
 
     visible: VisibleSurface
     pixels: Float[np.ndarray, "row col 2"]
-    places: Float[np.ndarray, "row col 3"]
+    positions: Float[np.ndarray, "row col 3"]
     """The points' world positions."""
     labels: Int[np.ndarray, "row col"]
     """Each point's layer, from 0 for the largest; -1 where there is none."""
 
     @classmethod
-    def of(cls, visible: VisibleSurface, options: SolidOptions) -> "SurfaceLayers":
+    def from_surface(cls, visible: VisibleSurface, options: SolidOptions) -> "SurfaceLayers":
         """Sample the surface, and label its connected components by decreasing size."""
         camera, pixels = visible.camera, visible.grid(options.meshing.surface_samples)
         aperture = cv2.resize(visible.window.masks.aperture.view(np.uint8), (camera.width, camera.height)) > 0
@@ -75,16 +75,16 @@ class SurfaceLayers:
         pixels = np.stack(np.meshgrid(*axes), -1)
         on_grid = rescale_pixels(pixels, (camera.width, camera.height), in_layer.shape[::-1])
         depth = sample_bilinear(
-            inpaint_smoothly(camera.project(self.places)[1].astype(np.float32), in_layer), on_grid.reshape(-1, 2)
+            inpaint_smoothly(camera.project(self.positions)[1].astype(np.float32), in_layer), on_grid.reshape(-1, 2)
         )
         centres = (on_grid[1:, 1:] + on_grid[:-1, :-1]) / 2
         kept = keep_largest_component(sample_nearest(in_layer, centres.reshape(-1, 2)).reshape(centres.shape[:2]))
         top = camera.unproject(pixels, depth.reshape(pixels.shape[:2]))
         rays = (top - camera.position) / np.linalg.norm(top - camera.position, axis=2, keepdims=True)
-        normal = np.linalg.svd(self.places[in_layer] - self.places[in_layer].mean(0), full_matrices=False)[2][2]
+        normal = np.linalg.svd(self.positions[in_layer] - self.positions[in_layer].mean(0), full_matrices=False)[2][2]
         downwards = rays * thickness / np.abs(rays @ normal).clip(options.meshing.min_facing_cosine)[..., None]
         fractions = np.linspace(0, 1, options.meshing.depth_cells + 1)[:, None] ** options.meshing.depth_exponent
-        return Tetrahedra.of_grid(
+        return Tetrahedra.from_grid(
             top[:, :, None] + fractions * downwards[:, :, None], kept[..., None].repeat(options.meshing.depth_cells, 2)
         )
 
@@ -92,7 +92,7 @@ class SurfaceLayers:
 def fill_organ(organ: "TriangleMesh", options: SolidOptions) -> Tetrahedra:
     """Return tetrahedra that fill a closed mesh: a grid of cubes whose outer vertices are snapped onto its surface."""
     side = np.cbrt(organ.volume * TETRAHEDRA_PER_CELL / options.meshing.tetrahedron_count)
-    points, low = organ.cover(side / options.meshing.organ_subcells / 2)[0], organ.vertices.min(0) - side
+    points, low = organ.sample_surface(side / options.meshing.organ_subcells / 2)[0], organ.vertices.min(0) - side
     counts = np.ceil(np.ptp(organ.vertices, axis=0) / side).astype(int) + 2
     shell = np.zeros(counts * options.meshing.organ_subcells, bool)
     shell[tuple(((points - low) / side * options.meshing.organ_subcells).astype(int).T)] = True
@@ -101,7 +101,7 @@ def fill_organ(organ: "TriangleMesh", options: SolidOptions) -> Tetrahedra:
         inside.reshape([size for count in counts for size in (count, options.meshing.organ_subcells)]).mean((1, 3, 5))
         > 0.4
     )
-    mesh = Tetrahedra.of_grid(low + side * np.moveaxis(np.indices(counts + 1), 0, -1), _fill_non_manifold_edges(kept))
+    mesh = Tetrahedra.from_grid(low + side * np.moveaxis(np.indices(counts + 1), 0, -1), _fill_non_manifold_edges(kept))
     vertices, outer, min_volumes = (
         mesh.vertices,
         np.unique(mesh.boundary),

@@ -113,9 +113,9 @@ class SolidRegistrationOptions:
 class SolidOptions:
     """All options for the solid."""
 
-    thickness: float = 40.0
+    thickness_mm: float = 40.0
     """The default thickness under the surface, in millimetres. A thinner solid bends where tissue would bulge."""
-    tolerance: float = 0.05
+    tolerance_mm: float = 0.05
     """A frame is solved when no vertex would move by more than this many millimetres."""
     neighbourhood_radius_mm: float = 10.0
     """The surface's deformation and noise above a point are averaged over about this radius."""

@@ -45,16 +45,17 @@ def align_spaces(meshes: list[TriangleMesh], landmarks: Landmarks) -> tuple[list
     common_space = next((mesh.space for mesh in meshes if mesh.space), None)
     if landmarks.space and not common_space:
         lps, ras = (
-            _are_on_meshes(meshes, convert_anatomical_axes(landmarks.places, "LPS", space)) for space in ("LPS", "RAS")
+            _are_on_meshes(meshes, convert_anatomical_axes(landmarks.positions, "LPS", space))
+            for space in ("LPS", "RAS")
         )
         common_space = "RAS" if ras and not lps else "LPS"
     if not common_space:
-        return meshes, landmarks.places
+        return meshes, landmarks.positions
     meshes = [
         replace(mesh, vertices=convert_anatomical_axes(mesh.vertices, mesh.space or common_space, common_space))
         for mesh in meshes
     ]
-    return meshes, convert_anatomical_axes(landmarks.places, landmarks.space or common_space, common_space)
+    return meshes, convert_anatomical_axes(landmarks.positions, landmarks.space or common_space, common_space)
 
 
 def register_meshes(
@@ -65,7 +66,7 @@ def register_meshes(
     std, surface_residual = max(_estimate_std(transform, positions, targets), options.landmark_std_mm), None
     if _are_on_meshes(meshes, positions):
         transform, surface_residual = _refine_by_icp(transform, meshes, positions, targets, surface)
-    residuals = np.linalg.norm(transform.of_points(positions) - targets, axis=1)
+    residuals = np.linalg.norm(transform.transform_points(positions) - targets, axis=1)
     if max(_rms(residuals), surface_residual or 0) > options.max_residual_mm:
         cause = f"fit, but the mesh's surface then lies {max(_rms(residuals), surface_residual or 0):.1f} mm off"
         raise Endo4dError(landmarks.path, cause, "check that the mesh is of this organ, and is not mirrored")
@@ -97,9 +98,9 @@ def _fit_landmarks(landmarks: Landmarks, positions: Positions, targets: Position
         )
         raise Endo4dError(path, cause, "give the mesh and its landmarks in mm, and check the pairs and the run's scale")
     transform, mirrored = fit_rigid(positions, targets), positions * (-1, 1, 1)
-    residuals = np.linalg.norm(transform.of_points(positions) - targets, axis=1)
+    residuals = np.linalg.norm(transform.transform_points(positions) - targets, axis=1)
     if _rms(residuals) > max(
-        2 * _rms(fit_rigid(mirrored, targets).of_points(mirrored) - targets), options.landmark_std_mm
+        2 * _rms(fit_rigid(mirrored, targets).transform_points(mirrored) - targets), options.landmark_std_mm
     ):
         raise Endo4dError(path, "its landmarks fit only when mirrored", "check the mesh's axes, and left and right")
     if _rms(residuals) > (
@@ -116,14 +117,15 @@ def _refine_by_icp(
     """Return the fit after point-to-plane ICP with the landmarks kept in, and the median distance that is left."""
     options = SOLID.registration
     points, normals = map(
-        np.concatenate, zip(*(mesh.cover(SOLID.registration.sample_spacing_mm) for mesh in meshes), strict=True)
+        np.concatenate,
+        zip(*(mesh.sample_surface(SOLID.registration.sample_spacing_mm) for mesh in meshes), strict=True),
     )
     # Beyond the landmarks, the video may show other organs.
     radius = np.linalg.norm(targets - targets.mean(0), axis=1).max()
     surface = np.vstack([surface[np.linalg.norm(surface - targets.mean(0), axis=1) < radius], targets])
     tree, mesh_from_world, centre = build_tree(points), transform.inverse(), positions.mean(0)
     for _ in range(SOLID.registration.icp_iterations):
-        moved, ends = mesh_from_world.of_points(surface), mesh_from_world.of_points(targets)
+        moved, ends = mesh_from_world.transform_points(surface), mesh_from_world.transform_points(targets)
         distances, near = tree.query(moved)
         weights = np.sqrt(options.surface_weight / len(moved)) / (1 + (distances / options.on_surface_mm) ** 2)
         jacobian = np.einsum("ni,nij->nj", normals[near], _compute_rigid_jacobians(moved - centre)) * weights[:, None]
@@ -135,16 +137,16 @@ def _refine_by_icp(
         step = twists_to_matrices(np.linalg.lstsq(jacobian, residuals)[0])
         step[:3, 3] += centre - step[:3, :3] @ centre
         mesh_from_world = Similarity(step).after(mesh_from_world)
-    return mesh_from_world.inverse(), float(np.median(tree.query(mesh_from_world.of_points(surface))[0]))
+    return mesh_from_world.inverse(), float(np.median(tree.query(mesh_from_world.transform_points(surface))[0]))
 
 
 def _are_on_meshes(meshes: list[TriangleMesh], positions: Positions) -> bool:
-    tree = build_tree(np.concatenate([mesh.cover(SOLID.registration.sample_spacing_mm)[0] for mesh in meshes]))
+    tree = build_tree(np.concatenate([mesh.sample_surface(SOLID.registration.sample_spacing_mm)[0] for mesh in meshes]))
     return bool(np.median(tree.query(positions)[0]) < SOLID.registration.on_surface_mm)
 
 
 def _estimate_std(transform: Similarity, positions: Positions, targets: Positions) -> float:
-    return float(np.sqrt(((transform.of_points(positions) - targets) ** 2).sum() / (positions.size - 6)))
+    return float(np.sqrt(((transform.transform_points(positions) - targets) ** 2).sum() / (positions.size - 6)))
 
 
 def _compute_rigid_jacobians(points: Positions) -> Float[np.ndarray, "n 3 6"]:

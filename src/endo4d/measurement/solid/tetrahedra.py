@@ -32,7 +32,7 @@ class Tetrahedra:
     """Vertex indices. Each tetrahedron has a positive volume, and each `TETRAHEDRA_PER_CELL` in a row make a cell."""
 
     @classmethod
-    def of_grid(cls, grid: Float[np.ndarray, "a b c 3"], kept: Bool[np.ndarray, "a-1 b-1 c-1"]) -> "Tetrahedra":
+    def from_grid(cls, grid: Float[np.ndarray, "a b c 3"], kept: Bool[np.ndarray, "a-1 b-1 c-1"]) -> "Tetrahedra":
         """Cut the kept cells into tetrahedra.
 
         The longest axis is numbered slowest, which keeps the matrix band narrow.
@@ -51,7 +51,7 @@ class Tetrahedra:
         return np.linalg.det(points[:, 1:] - points[:, :1]) / 6
 
     @cached_property
-    def slopes(self) -> Float[np.ndarray, "tetrahedron 4 3"]:
+    def barycentric_gradients(self) -> Float[np.ndarray, "tetrahedron 4 3"]:
         """The gradient of each corner's barycentric coordinate."""
         points = self.vertices[self.corners]
         gradients = np.linalg.inv(points[:, 1:] - points[:, :1]).mT
@@ -74,7 +74,7 @@ class Tetrahedra:
             batch = positions[start : start + SOLID.embedding.batch_points]
             near = tree.query(batch, range(1, min(SOLID.embedding.candidate_tetrahedra, len(self.corners)) + 1))[1]
             barycentric = np.einsum(
-                "nkci,nki->nkc", self.slopes[near], batch[:, None] - self.vertices[self.corners[near, 0]]
+                "nkci,nki->nkc", self.barycentric_gradients[near], batch[:, None] - self.vertices[self.corners[near, 0]]
             )
             barycentric[..., 0] += 1
             best = np.arange(len(batch)), barycentric.min(2).argmax(1)

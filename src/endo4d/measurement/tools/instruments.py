@@ -155,7 +155,7 @@ class Instruments:
             ) in run.frames:
                 pairs[index] = frame, frame - round(offsets.lead), offsets
         needed = np.unique([pair[:2] for pair in pairs.values()])
-        if pairs and (clip := self._recording.part(needed).clip).right is not None:
+        if pairs and (clip := self._recording.decode_part(needed).clip).right is not None:
             for index, (left, right, offsets) in pairs.items():
                 yield (
                     index,

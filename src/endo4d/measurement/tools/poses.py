@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Float
 
-from endo4d.estimate.tracks.spread import perturb_by_focal_error
+from endo4d.estimate.tracks.path_uncertainty import perturb_by_focal_error
 from endo4d.estimate.tracks.states import STDS_PER_INTERVAL
 from endo4d.measurement.tools.cylinders import Tool
 from endo4d.measurement.tools.options import INSTRUMENTS

@@ -9,9 +9,9 @@ from jaxtyping import Bool, Float, Float32, Shaped
 
 from endo4d.data.pixels import resize_depth, resize_tissue
 from endo4d.data.provenance import LengthUnit
-from endo4d.estimate.live.follower import FrameEstimates
+from endo4d.estimate.live.estimator import FrameEstimates
 from endo4d.estimate.live.points import LivePoints
-from endo4d.estimate.tracks.spread import PathUncertainty, perturb_by_focal_error
+from endo4d.estimate.tracks.path_uncertainty import PathUncertainty, perturb_by_focal_error
 from endo4d.estimate.tracks.states import HIDDEN, LOST, SEEN, STDS_PER_INTERVAL, UNMATCHED, max_error_px
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.sampling import rescale_pixels
@@ -155,7 +155,7 @@ class UserPoints:
         assert self._points is not None
         points, indices, tracking_size = self._points, self._tracked_indices, followed.nodes.size
         self.pixels[indices], self.positions[indices] = (
-            rescale_pixels(points.ties.pixels, tracking_size, self._size),
+            rescale_pixels(points.bindings.pixels, tracking_size, self._size),
             points.placed.world,
         )
         states, across = points.states(followed.nodes.tissue, followed.aperture), points.across()

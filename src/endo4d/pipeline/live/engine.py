@@ -19,21 +19,21 @@ from endo4d.data.lens import StoredEye, pinhole_to_stored, propagate_std_to_stor
 from endo4d.data.provenance import EyeOffsets, LengthUnit
 from endo4d.errors import Endo4dError
 from endo4d.estimate.flow.step import FrameStep
-from endo4d.estimate.live.follower import FrameEstimates, LiveEstimator, LiveRig
+from endo4d.estimate.live.estimator import FrameEstimates, LiveEstimator, LiveRig
 from endo4d.estimate.live.shared_motion import MotionAmbiguity
 from endo4d.estimate.live.steps import LiveImage, LiveScreener, estimate_step
 from endo4d.estimate.live.tools import BackgroundDetector
 from endo4d.estimate.masks.refiner import explain_fallback
-from endo4d.estimate.tracks.spread import perturb_by_focal_error
+from endo4d.estimate.tracks.path_uncertainty import perturb_by_focal_error
 from endo4d.estimate.tracks.states import HIDDEN, STATES, STDS_PER_INTERVAL
 from endo4d.imaging.legends import RgbImage
 from endo4d.imaging.sampling import downsample
 from endo4d.model.growing import ModelState
 from endo4d.overrides import limit_blas_threads
 from endo4d.pipeline.live.answer import LiveFrame, UserPoints
-from endo4d.pipeline.live.keeper import LiveRecorder
 from endo4d.pipeline.live.options import LIVE_PIPELINE
-from endo4d.pipeline.live.setting import choose_rig, make_first_record, reduce_for_tracking
+from endo4d.pipeline.live.recorder import LiveRecorder
+from endo4d.pipeline.live.startup import choose_rig, make_first_record, reduce_for_tracking
 from endo4d.progress import Warn
 from endo4d.runs.folder import check_free, clear_run, lock_folder
 from endo4d.runs.record import Record
@@ -169,7 +169,7 @@ class LiveEngine:
         followed, is_new_shot = self._follow(frame)
         self._frame, self._followed = frame, followed
         if followed and self._shot:
-            self._pose, self._left_open = followed.camera.world_from_camera, followed.left_open
+            self._pose, self._left_open = followed.camera.world_from_camera, followed.ambiguity
             self._distance = float(followed.nodes.relief.depth[::8, ::8].mean())
             self._points.advance(followed, self._shot.count)
             if is_new_shot:
@@ -305,7 +305,7 @@ class LiveEngine:
             self._warn_once(
                 "all the tissue in view moves a little and comes back, which is from now on taken for breath"
             )
-        if follower.shared_motion.is_open and self._record and not self._record.provenance.shared_motion_is_open:
+        if follower.shared_motion.is_ambiguous and self._record and not self._record.provenance.shared_motion_is_open:
             self._update_provenance(shared_motion_is_open=True)
         if follower.pose_was_unclear:
             self._warn_once(

@@ -24,11 +24,12 @@ from endo4d.model.skin import Skin
 from endo4d.runs.compact import Arrays
 from endo4d.runs.stored import StoredModel
 from endo4d.runs.upgrades.arrays import read_anchoring
-from endo4d.train.options import TRAINING
-from endo4d.train.tabulating import compute_deviations, sample_field, weigh_nearest
+from endo4d.train.baking import compute_deviations, sample_field, weigh_nearest
 
 _BREAK_RADIUS_SPACINGS = 12.0
 """Further than this from every node of the breaks, those formats used the field alone."""
+_CORRECTION_SIGMA_SPACINGS = 0.45
+"""The standard deviation of the Gaussian with which those formats blended their corrections."""
 _STEPS_PER_PIXEL = 16
 """Corrections are stored as integers, in these fractions of a pixel."""
 _INVERSION_ITERATIONS = 4
@@ -56,7 +57,7 @@ class _FieldWithBreaks:
         """Return a binding of the points to the field's lattice and the breaks' nodes, which reproduces the blend."""
         table, lattice = self._table, self._field.bind(torch.tensor(points, dtype=torch.float32))
         distance, nearest = self._tree.query(np.nan_to_num(points))
-        _, corners, weights, _ = table.tie(points, taps=NODES_PER_GAUSSIAN)
+        _, corners, weights, _ = table.bind(points, taps=NODES_PER_GAUSSIAN)
         table_weight = (weights * self._table_weights[corners]).sum(1).clip(0, 1) * (
             3 - 3 * distance / (_BREAK_RADIUS_SPACINGS * table.spacing)
         ).clip(0, 1)
@@ -86,23 +87,23 @@ class _ExactTable(MotionTable):
     anchoring: Arrays
     placement: Similarity = field(default_factory=Similarity)
 
-    def placed(self, by: Similarity) -> MotionTable:
-        return replace(super().placed(by), placement=by)  # type: ignore[call-arg]
+    def transform(self, by: Similarity) -> MotionTable:
+        return replace(super().transform(by), placement=by)  # type: ignore[call-arg]
 
     def carry(self, canonical: Points, times: Times, blend: csr_array | None = None) -> Float32[np.ndarray, "time n 3"]:
-        local = self.placement.inverse().of_points(canonical)
+        local = self.placement.inverse().transform_points(canonical)
         paths = self.of_field(local, times) + _interpolate_corrections(self.anchoring, local, times)
-        return self.placement.of_points(paths).astype(np.float32)
+        return self.placement.transform_points(paths).astype(np.float32)
 
-    def tie(self, places: Points, time: float | None = None, taps: int | None = None) -> PointBinding:
+    def bind(self, places: Points, time: float | None = None, taps: int | None = None) -> PointBinding:
         """Bind points, by inverting the field with fixed-point iteration from the nodes' guess.
 
         At a fold an iteration can do harm, so it is kept only where it lowers the residual.
         """
-        ties = super().tie(places, time, taps)
+        ties = super().bind(places, time, taps)
         if time is None:
             return ties
-        target, canonical = (self.placement.inverse().of_points(each) for each in (places, ties.canonical))
+        target, canonical = (self.placement.inverse().transform_points(each) for each in (places, ties.canonical))
         residual = target - self.of_field(canonical, [time])[0]
         for _ in range(_INVERSION_ITERATIONS):
             next_residual = target - self.of_field(canonical + residual, [time])[0]
@@ -110,7 +111,7 @@ class _ExactTable(MotionTable):
                 residual, axis=1, keepdims=True
             )
             canonical, residual = canonical + better * residual, np.where(better, next_residual, residual)
-        return ties._replace(canonical=self.placement.of_points(canonical))
+        return ties._replace(canonical=self.placement.transform_points(canonical))
 
 
 def convert_breaks(scene: Scene, model: StoredModel) -> Scene:
@@ -145,7 +146,7 @@ def read_anchored_table(scene: Scene, model: StoredModel, times: Sequence[float]
 
 def _interpolate_corrections(stored: Arrays, points: Points, times: Times) -> Float[np.ndarray, "time n 3"]:
     """Return the stored corrections at these points and times. They fade to 0 away from tracked tissue."""
-    blend = weigh_nearest(stored["places"], points, TRAINING.table.correction_sigma_spacings * float(stored["spacing"]))
+    blend = weigh_nearest(stored["places"], points, _CORRECTION_SIGMA_SPACINGS * float(stored["spacing"]))
     scales = (float(stored["pixel"]) / _STEPS_PER_PIXEL / (blend.sum(1)[:, None] + 1e-4)).astype(np.float32)
     to_keys = csr_array(KeyTimes(tuple(stored["times"])).matrix(times))
     at_times = to_keys @ stored["corrections"].reshape(to_keys.shape[1], -1)

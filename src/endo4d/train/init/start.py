@@ -15,7 +15,7 @@ from endo4d.backends.cpu.backend import CPU
 from endo4d.backends.interface import Backend
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.context import Context
-from endo4d.estimate.poses.between import is_jerky
+from endo4d.estimate.poses.interpolation import is_jerky
 from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.geometry.harmonics import count_harmonics
 from endo4d.geometry.timeline import KeyTimes, Timeline
@@ -27,11 +27,11 @@ from endo4d.model.skin import Skin
 from endo4d.overrides import return_free_memory
 from endo4d.progress import Progress
 from endo4d.train.appearance import initialise_curves
+from endo4d.train.baking import bake_motion_table
 from endo4d.train.config import Config, FieldConfig
-from endo4d.train.init.following import TissueGeometry, estimate_tissue_geometry
 from endo4d.train.init.lighting import fit_light
 from endo4d.train.init.options import SCENE_INIT
-from endo4d.train.init.sowing import DiscSeeder
+from endo4d.train.init.seeding import DiscSeeder
 from endo4d.train.init.start_points import (
     argsort_hilbert,
     color_sparse_points,
@@ -39,11 +39,11 @@ from endo4d.train.init.start_points import (
     measure_pixel_size,
     sample_holistic_points,
 )
+from endo4d.train.init.tissue_geometry import TissueGeometry, estimate_tissue_geometry
 from endo4d.train.losses.tissue_priors import Shell
 from endo4d.train.optimiser import Optimiser
 from endo4d.train.refinement import PoseRefinement
 from endo4d.train.state import State
-from endo4d.train.tabulating import bake_motion_table
 
 _NOMINAL_PIXELS = 640 * 512
 """Settings in pixels refer to an image of this area."""
@@ -158,25 +158,25 @@ def _place_gaussians(
         return order[np.linspace(0, len(order) - 1, min(max_count, len(order))).round().astype(int)]
 
     if seeder:
-        discs = seeder.sow(count / (pixels * views))
+        discs = seeder.seed(count / (pixels * views))
         discs = discs.take(subsample(discs.rows[:, spec.MEAN], config.density.max_gaussians))
-        faded, offsets = seeder.follow(discs) if start.settle else (None, 0)
+        faded, offsets = seeder.find_fades_and_offsets(discs) if start.settle else (None, 0)
         discs.rows[:, spec.MEAN] += offsets
         return _InitialGaussians(discs.rows, discs.corners, discs.weights, faded, max(budget, len(discs.rows)))
     points = color_sparse_points(clip) if start.method == "sparse" else sample_holistic_points(clip, count, random)
     for index in np.unique(points.frames):
         from_frame = points.frames == index
-        points.positions[from_frame] = table.tie(points.positions[from_frame], clip.times[index]).canonical
+        points.positions[from_frame] = table.bind(points.positions[from_frame], clip.times[index]).canonical
     rows = make_isotropic_gaussians(
         points.take(subsample(points.positions, count)), start, measure_pixel_size(clip) / 4
     )
-    return _InitialGaussians(rows, *table.tie(rows[:, spec.MEAN], taps=NODES_PER_GAUSSIAN).as_stored(), None, budget)
+    return _InitialGaussians(rows, *table.bind(rows[:, spec.MEAN], taps=NODES_PER_GAUSSIAN).as_stored(), None, budget)
 
 
 def _count_views(clip: DecodedClip) -> float:
     """Return how many frames' worth of tissue the camera's path shows."""
     assert clip.depth is not None
-    chosen = clip.spread(24)
+    chosen = clip.sample_indices(24)
     pixels, step = clip.lens.pixel_grid(), max(min(clip.depth.shape[1:]) // 24, 1)
     views = 1.0
     for rank, index in enumerate(chosen[1:], 1):
@@ -208,7 +208,7 @@ def _make_field_shape(
     gains[spec.MEAN] = config.position_gain * extent
     steps = (view_rotation * (1, 1, config.node_depth) * node_spacing).T
     # Samples that lie between training frames would learn nothing from the images.
-    keys = clip.times[clip.spread(config.time_resolution)]
+    keys = clip.times[clip.sample_indices(config.time_resolution)]
     return FieldShape(
         box_from_world=tuple(map(tuple, box_from_world.tolist())),
         levels=tuple((size, size, max(round(size * config.depth_resolution), 2)) for size in config.resolutions),

@@ -29,7 +29,7 @@ class ShellTerm:
         self, time: float, times: Float[np.ndarray, " frame"], random: np.random.Generator
     ) -> tuple[dict[str, np.ndarray], list[float]]:
         assert self.state.shell
-        indices, rotations = self.state.shell.draw(LOSSES.stencils_per_step, random)
+        indices, rotations = self.state.shell.sample(LOSSES.stencils_per_step, random)
         return {"shell": indices, "rotations": rotations}, [time]
 
     def points(self, feed: DeviceInputs) -> list[Tensor]:

@@ -41,7 +41,7 @@ class Shell:
         axes[:, 2] = np.cross(axes[:, 0], axes[:, 1])
         return cls(torch.tensor(points).float(), torch.tensor(axes * radius).float())
 
-    def draw(self, count: int, random: np.random.Generator) -> tuple[np.ndarray, Float32[np.ndarray, "n 7 3"]]:
+    def sample(self, count: int, random: np.random.Generator) -> tuple[np.ndarray, Float32[np.ndarray, "n 7 3"]]:
         """Return random arguments for `stencils`: the indices of points, and rotations about their normals.
 
         The rotations ensure that bending is tested in every direction.
