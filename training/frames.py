@@ -26,7 +26,7 @@ _OUTLINE_GRID = 500, 400
 
 @dataclass(frozen=True, eq=False)
 class Labelled:
-    """One frame at `SIZE`."""
+    """One frame at `REFINER_INPUT_SIZE`."""
 
     recording: str
     color: UInt8[np.ndarray, "row col 3"]

@@ -36,7 +36,7 @@ def test_our_projection_is_gsplats():
     options = {"packed": False, "calc_compensations": False, "camera_model": "pinhole", "far_plane": 1e10}
     _, centres, depths, conics, _ = twin.project(
         *(rows[:, spec.MEAN], None, rows[:, parts[0]], rows[:, parts[1]].exp()),
-        *(*adapter.camera_matrices(camera, rows.device), camera.width, camera.height),
+        *(*adapter.make_camera_matrices(camera, rows.device), camera.width, camera.height),
         **options | {"eps2d": spec.BLUR, "near_plane": spec.NEAR},
     )
     assert_near(centres[0] - 0.5, ours.centres, 1e-5)

@@ -25,7 +25,7 @@ def test_no_kernel_leaves_its_arrays(tmp_path):
     overrun = (
         "import numba, numpy, pytest; from endo4d.backends.cpu.simd.memory import load;"
         "from endo4d.backends.cpu.simd.vector import sum_lanes;"
-        "pytest.raises(IndexError, numba.njit(lambda array: total(load(array, 1))), numpy.zeros(16, 'f'))"
+        "pytest.raises(IndexError, numba.njit(lambda array: sum_lanes(load(array, 1))), numpy.zeros(16, 'f'))"
     )
     python("-c", overrun, **checked)
     python(

@@ -46,7 +46,7 @@ def calls_of(monkeypatch, owner, name):
 
 def test_most_frames_only_refine_the_last_disparity_and_lose_nothing_by_it(monkeypatch):
     alone = np.stack([match_single_frame(two_eyes(), index)[0] for index in range(PHANTOM.frames)])
-    searches = calls_of(monkeypatch, matcher, "search")
+    searches = calls_of(monkeypatch, matcher, "search_disparity")
     carried = match_eyes_and_track(two_eyes(), Context(), ignore_stage_progress).depth
     assert 1 < len(searches) <= PHANTOM.frames // 2
     both = (alone > 0) & (carried > 0) & truth().tissue

@@ -41,7 +41,7 @@ def canonical_ties(monkeypatch, version):
             ties = tie(table, places - ties.blend(len(table.places)) @ table.offsets_at(time), None, taps)
         return ties
 
-    monkeypatch.setattr(MotionTable, "tie", tie_canonically)
+    monkeypatch.setattr(MotionTable, "bind", tie_canonically)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

@@ -163,7 +163,7 @@ def _describe_shape(clip: DecodedClip, is_measured: bool) -> str:
     provenance = replace(clip.provenance, right_eye=None if clip.right is None else EyeOffsets())
     if clip.depth is None:  # a prepared clip whose depth was deleted has lost its parallax too
         provenance = replace(provenance, parallax=None)
-    words = f"rests on {describe_shape_evidence(provenance, not is_measured)}"
+    words = f"comes from {describe_shape_evidence(provenance, not is_measured)}"
     if is_measured or provenance.parallax or (clip.is_prepared and clip.depth is not None):
         return words
     if clip.right is not None and not clip.baseline:

@@ -85,7 +85,7 @@ def judge_shape(run: FittedRun, scores: Mapping[str, Any], probes: list[Probe]) 
 def _judge_one_eye(record: Record) -> Judgement:
     """Rate a shape that has no measured depth, and so rests on parallax or on a guess."""
     without_lens = replace(record.provenance, focal_is_assumed=False)  # the lens has a finding of its own
-    found = f"the shape rests on {describe_shape_evidence(without_lens, record.depth_is_prior)}"
+    found = f"the shape comes from {describe_shape_evidence(without_lens, record.depth_is_prior)}"
     if not record.provenance.parallax:
         remedy = (
             "If a tool's shaft is in view, `--tool-width MM` gives lengths near where it touches the tissue. Else look "

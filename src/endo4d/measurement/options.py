@@ -123,6 +123,8 @@ class MeasurementRhythmOptions:
     """The period is the shortest lag whose correlation reaches this fraction of the best one's."""
     smoothing_sigmas_frames: tuple[float, ...] = (0.7, 2, 6, 18)
     """These Gaussian smoothings are tried in turn, since a slow cycle shows only once the noise is gone."""
+    min_spectral_cycles: float = 4.0
+    """With fewer cycles, the spectrum's peak is broad and biased, so the autocorrelation's period is used as it is."""
     fft_padding: int = 32
     """The signal is zero-padded to this multiple of its length, to refine the rate."""
     rate_search_fraction: float = 0.12

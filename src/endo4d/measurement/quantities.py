@@ -211,7 +211,7 @@ def measure_tracked(
 def list_shape_caveats(run: FittedRun) -> list[str]:
     """Return the warnings that go with any 3D figure of this run. There are none if its depth was measured."""
     if (record := run.record).provenance.parallax:
-        return [f"the shape rests on {record.shape_evidence}; {_MONOCULAR_WARNING}"]
+        return [f"the shape comes from {record.shape_evidence}; {_MONOCULAR_WARNING}"]
     return [_TOOL_SCALE_WARNING if run.ruler else _PRIOR_DEPTH_WARNING] if record.depth_is_prior else []
 
 

@@ -13,8 +13,8 @@ Signals = Float[np.ndarray, "time *mode"]
 def estimate_cycle_rate(signal: Signals, clock: Signal) -> float:
     """Return the cycles per unit of `clock`, or NaN if the signal does not repeat.
 
-    Autocorrelation finds the period, and the spectrum's nearest peak refines it. If a heartbeat rides on breathing, the
-    result is the heartbeat's rate.
+    Autocorrelation finds the period, and with enough cycles the spectrum's nearest peak refines it. If a heartbeat
+    rides on breathing, the result is the heartbeat's rate.
     """
     count, (times, distinct) = len(signal), np.unique(clock, return_index=True)
     if len(distinct) < MEASUREMENT.rhythm.min_cycles * MEASUREMENT.rhythm.min_samples_per_cycle or not np.ptp(signal):
@@ -26,6 +26,8 @@ def estimate_cycle_rate(signal: Signals, clock: Signal) -> float:
         # Differencing keeps a slow trend from hiding a cycle or passing for one.
         differences = np.diff(scipy.ndimage.gaussian_filter1d(resampled, smoothing, axis=0, mode="nearest"), axis=0)
         if lag := _find_period(differences := differences - differences.mean(0), smoothing):
+            if count < MEASUREMENT.rhythm.min_spectral_cycles * lag:
+                return float((count - 1) / np.ptp(clock) / lag)
             spectrum = np.fft.rfft(
                 differences * np.hanning(len(differences))[:, None], MEASUREMENT.rhythm.fft_padding * count, axis=0
             )
@@ -50,7 +52,7 @@ def estimate_rate_variation(signal: Signals, clock: Signal) -> float:
     return float(np.nan_to_num(abs(first - second) / 2))
 
 
-def _find_period(differences: Float[np.ndarray, "time mode"], smoothing: float) -> int | None:
+def _find_period(differences: Float[np.ndarray, "time mode"], smoothing: float) -> float | None:
     """Return the shortest lag with a strong autocorrelation peak, or None if no peak is significant (Fisher's z)."""
     count, energy = len(differences), (differences**2).sum(1)
     products = scipy.signal.fftconvolve(differences, differences[::-1], axes=0)[count - 1 :].sum(1)
@@ -69,4 +71,6 @@ def _find_period(differences: Float[np.ndarray, "time mode"], smoothing: float) 
         np.arctanh(correlation[lags].clip(0, 0.999)) * np.sqrt(effective_samples) > MEASUREMENT.rhythm.min_z_score
     ).any():
         return None
-    return int(lags[correlation[lags] >= MEASUREMENT.rhythm.min_peak_fraction * correlation[lags].max()][0])
+    lag = lags[correlation[lags] >= MEASUREMENT.rhythm.min_peak_fraction * correlation[lags].max()][0]
+    before, peak, after = correlation[lag - 1 : lag + 2]
+    return float(lag + (before - after) / (2 * (before - 2 * peak + after) - 1e-12))  # the vertex of a parabola

@@ -41,7 +41,7 @@ class _View:
     """The frame's camera, at the size of `image`."""
     image: MatchImage
     log_depth: Plane
-    """The log of the depth, on a grid of one node for each cell of `CELL` pixels."""
+    """The log of the depth, on a grid of one node for each cell of `CELL_PX` pixels."""
 
     def points(self) -> Points:
         """Return the grid's nodes in the world."""

@@ -27,16 +27,16 @@ def compute_focal_std(provenance: Provenance, depth_is_prior: bool) -> tuple[flo
 
 
 def describe_shape_evidence(provenance: Provenance, depth_is_prior: bool) -> str:
-    """Return the source of the shape, as a phrase that completes "the shape rests on ..."."""
+    """Return the source of the shape, as a phrase that completes "the shape comes from ..."."""
     if not depth_is_prior:
-        return "the depth that was given" if provenance.right_eye is None else "the two eyes"
+        return "the depth that was given" if provenance.right_eye is None else "stereo matching"
     if not (parallax := provenance.parallax):
         return "a guess, which neither parallax nor calibrated stereo has checked"
     focal = ""
     if provenance.focal_error:
         focal = ", the estimated focal length's included"
     elif provenance.focal_is_assumed:
-        focal = ", and on an assumed focal length, which may stretch it by much more"
+        focal = ", and from an assumed focal length, which may stretch it by much more"
     return (
         f"the moving camera's parallax and light, on {parallax.share:.0%} of the tissue, "
         f"with a standard deviation of about {compute_depth_std(provenance, depth_is_prior):.0%} in depth{focal}"
