@@ -171,7 +171,7 @@ def _describe_shape(clip: DecodedClip, is_measured: bool) -> str:
     if clip.camera_moves or not clip.has_poses:
         unposed = replace(clip, has_poses=False, world_from_camera=np.tile(np.eye(4), (len(clip), 1, 1)))
         if has_clear_camera_motion(unposed, Context().flow):
-            return "the camera moves, so it can rest on parallax and the light's fall-off; `fit` says how well"
+            return "the camera moves, so it can come from parallax and the light's fall-off; `fit` says how well"
     return f"{words}: the camera is still, or the tissue's motion hides its parallax"
 
 

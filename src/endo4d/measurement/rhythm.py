@@ -64,13 +64,12 @@ def _find_period(differences: Float[np.ndarray, "time mode"], smoothing: float) 
         (lags >= max(MEASUREMENT.rhythm.min_samples_per_cycle, 4 * smoothing))
         & (np.minimum.accumulate(correlation)[lags] < 0)
     ]
-    effective_samples = (count - lags) / (
-        1 + 2 * (correlation[1 : (correlation < 0).argmax()] ** 2).sum()
-    )  # Bartlett's formula
-    if not (
-        np.arctanh(correlation[lags].clip(0, 0.999)) * np.sqrt(effective_samples) > MEASUREMENT.rhythm.min_z_score
-    ).any():
+    # A parabola through each peak and its neighbours finds a period that lies between two frames.
+    gradients = (correlation[lags + 1] - correlation[lags - 1]) / 2
+    shifts = gradients / (2 * correlation[lags] - correlation[lags - 1] - correlation[lags + 1] + 1e-12)
+    peaks = correlation[lags] + gradients * shifts / 2
+    bartlett_factor = 1 + 2 * (correlation[1 : (correlation < 0).argmax()] ** 2).sum()
+    z_scores = np.arctanh(peaks.clip(0, 0.999)) * np.sqrt((count - lags) / bartlett_factor)
+    if not (z_scores > MEASUREMENT.rhythm.min_z_score).any():
         return None
-    lag = lags[correlation[lags] >= MEASUREMENT.rhythm.min_peak_fraction * correlation[lags].max()][0]
-    before, peak, after = correlation[lag - 1 : lag + 2]
-    return float(lag + (before - after) / (2 * (before - 2 * peak + after) - 1e-12))  # the vertex of a parabola
+    return float((lags + shifts)[peaks >= MEASUREMENT.rhythm.min_peak_fraction * peaks.max()][0])

@@ -117,7 +117,7 @@ class FittedRun:
 
     @property
     def shape_evidence(self) -> str:
-        """The source of the shape, as a phrase that completes "the shape rests on ..."."""
+        """The source of the shape, as a phrase that completes "the shape comes from ..."."""
         is_corrected_guess = (
             self.ruler and self.ruler.contacts and self.record.depth_is_prior and not self.record.provenance.parallax
         )

@@ -147,7 +147,7 @@ class Record(BaseModel):
 
     @property
     def shape_evidence(self) -> str:
-        """The source of the shape, as a phrase that completes "the shape rests on ..."."""
+        """The source of the shape, as a phrase that completes "the shape comes from ..."."""
         if self.is_imported:
             return "an imported file"
         return describe_shape_evidence(self.provenance, self.depth_is_prior)

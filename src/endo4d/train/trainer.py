@@ -85,7 +85,7 @@ class _StepPlan(NamedTuple):
 
 
 Update = Callable[[], Float[Tensor, " n"]]
-"""Applies a step whose gradients are known. Returns the three losses, then the `sum_pose_moments` if poses are refined."""
+"""Applies a step whose gradients are known. Returns the three losses, then any `sum_pose_moments`."""
 
 
 class Trainer:
