@@ -10,11 +10,7 @@ from endo4d.backends.triton.backend import TritonBackend
 from endo4d.errors import Endo4dError, Unavailable, check_choice
 from endo4d.progress import Warn
 
-BACKENDS: dict[str, type[Backend]] = {
-    "cpu": CpuBackend,
-    "triton": TritonBackend,
-    "gsplat": GsplatBackend,
-}
+BACKENDS: dict[str, type[Backend]] = {"cpu": CpuBackend, "triton": TritonBackend, "gsplat": GsplatBackend}
 """The back ends by the names that `--backend` takes."""
 
 

@@ -50,8 +50,9 @@ def is_row_interleaved_stereo(images: Images, holdout: int) -> bool:
 
     An interlaced pan also offsets its fields, but then each frame moves on by twice that offset.
     """
-    indices = np.flatnonzero(~is_held_out(images.positions, holdout))[: DECODING.interlacing.probe_frames]
-    if len(indices) < DECODING.interlacing.min_probe_frames or min(images.size) < 64:
+    options = DECODING.interlacing
+    indices = np.flatnonzero(~is_held_out(images.positions, holdout))[: options.probe_frames]
+    if len(indices) < options.min_probe_frames or min(images.size) < 64:
         return False
     fields = [(_shrink_green_channel(even), _shrink_green_channel(odd)) for even, odd in images.read(indices)]
     if np.array_equal(fields[0][0], fields[-1][0]):  # a frozen frame shows nothing
@@ -66,8 +67,7 @@ def is_row_interleaved_stereo(images: Images, holdout: int) -> bool:
     field_difference = min(cv2.absdiff(even, odd).mean() for even, odd in fields)
     frame_differences = [cv2.absdiff(one[0], other[0]).mean() for one, other in pairwise(fields)]
     is_steady = (
-        horizontal.min() > max(DECODING.interlacing.min_disparity_px, 0.7 * horizontal.max())
-        and (vertical < 0.5 * horizontal).all()
+        horizontal.min() > max(options.min_disparity_px, 0.7 * horizontal.max()) and (vertical < 0.5 * horizontal).all()
     )
     return bool(is_steady and max(frame_differences) < 0.7 * field_difference)
 

@@ -79,6 +79,7 @@ def read_mesh(path: Path) -> TriangleMesh:
     """Read STL, OBJ, PLY, GLB or VTP. Lengths are millimetres, but a GLB that is under 1 across is in metres."""
     from trimesh import Trimesh
 
+    options = DECODING.meshes
     if (suffix := path.suffix.lower()) not in SUFFIXES:
         raise Endo4dError(path, "is not a mesh that can be read", f"give one of {', '.join(SUFFIXES)}")
     if path.stat().st_size > MAX_BYTES:
@@ -86,9 +87,9 @@ def read_mesh(path: Path) -> TriangleMesh:
     vertices, triangles, header = _read_vtp(path) if suffix == ".vtp" else _read_with_trimesh(path)
     if not (len(triangles) and np.isfinite(vertices).all() and 0 <= triangles.min() <= triangles.max() < len(vertices)):
         raise Endo4dError(path, "holds no triangles, or is damaged", "save its surface again")
-    if (size := np.ptp(vertices[triangles.ravel()], axis=0).max()) < DECODING.meshes.min_extent_mm and suffix == ".glb":
+    if (size := np.ptp(vertices[triangles.ravel()], axis=0).max()) < options.min_extent_mm and suffix == ".glb":
         vertices, size = 1000 * vertices, 1000 * size
-    if not DECODING.meshes.min_extent_mm <= size <= DECODING.meshes.max_extent_mm:
+    if not options.min_extent_mm <= size <= options.max_extent_mm:
         raise Endo4dError(path, f"is {size:.3g} across, so it is in another unit than millimetres", "save it in mm")
     merged, space = Trimesh(vertices, triangles), re.search(r"SPACE=(LPS|RAS)", header)
     if not merged.area > 0:

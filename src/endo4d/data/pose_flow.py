@@ -84,18 +84,17 @@ def _choose_moving_pairs(clip: DecodedClip, training: Int[np.ndarray, " n"]) -> 
 def _match_pair(clip: DecodedClip, lens: Camera, first: int, second: int) -> FlowPair | None:
     """Match lit tissue between two frames, with a forward-backward check. Return None if too few points pass."""
 
+    options = DECODING.pose_flow
+
     def subsample(image: np.ndarray) -> np.ndarray:
-        small = cv2.resize(image.astype(np.float32), DECODING.pose_flow.size_px, interpolation=cv2.INTER_NEAREST_EXACT)
-        return small[:: DECODING.pose_flow.stride_px, :: DECODING.pose_flow.stride_px]
+        small = cv2.resize(image.astype(np.float32), options.size_px, interpolation=cv2.INTER_NEAREST_EXACT)
+        return small[:: options.stride_px, :: options.stride_px]
 
     before, after = shrink_to_grey(clip.color[first]), shrink_to_grey(clip.color[second])
-    start = lens.pixel_grid()[:: DECODING.pose_flow.stride_px, :: DECODING.pose_flow.stride_px]
-    end = (
-        start
-        + compute_optical_flow(before, after, "rough")[:: DECODING.pose_flow.stride_px, :: DECODING.pose_flow.stride_px]
-    )
+    start = lens.pixel_grid()[:: options.stride_px, :: options.stride_px]
+    end = start + compute_optical_flow(before, after, "rough")[:: options.stride_px, :: options.stride_px]
     back = cv2.remap(compute_optical_flow(after, before, "rough"), end[..., 0], end[..., 1], cv2.INTER_LINEAR)
-    is_consistent = np.linalg.norm(end + back - start, axis=-1) < DECODING.pose_flow.max_round_trip_px
+    is_consistent = np.linalg.norm(end + back - start, axis=-1) < options.max_round_trip_px
     lit = subsample(before) > 10  # a black border stays put whatever the camera does
     candidates = lit & (subsample(clip.tissue[first] & clip.tissue[second]) > 0)
     depth = None
@@ -103,6 +102,6 @@ def _match_pair(clip: DecodedClip, lens: Camera, first: int, second: int) -> Flo
         depth = subsample(clip.depth[first])
         candidates &= depth > 0
     usable = candidates & is_consistent
-    if usable.sum() < max(DECODING.pose_flow.min_matches, 0.25 * candidates.sum()):
+    if usable.sum() < max(options.min_matches, 0.25 * candidates.sum()):
         return None
     return FlowPair((first, second), lens, start[usable], end[usable], None if depth is None else depth[usable])

@@ -54,8 +54,10 @@ def _search_lag(
 ) -> float | None:
     """Search whole lags, then fractions. Return 0 if none clearly helps, and None if none explains the motion."""
 
+    options = DECODING.pose_lag
+
     def compute_geometric_mean(pixels: list[float]) -> float:
-        return float(np.exp(np.log(np.add(pixels, DECODING.pose_lag.flow_noise_px)).mean()))
+        return float(np.exp(np.log(np.add(pixels, options.flow_noise_px)).mean()))
 
     def compute_lag_error(lag: float) -> float:
         poses = compensate_pose_lag(clip.world_from_camera, clip.frames, lag)
@@ -64,21 +66,15 @@ def _search_lag(
             for to_opencv in axis_conversions
         )
 
-    max_lag = min(DECODING.pose_lag.max_lag_frames, len(clip) // 3)
+    max_lag = min(options.max_lag_frames, len(clip) // 3)
     errors = {float(lag): compute_lag_error(lag) for lag in sorted(range(-max_lag, max_lag + 1), key=abs)}
     best_whole = min(errors, key=errors.__getitem__)
-    errors |= {
-        lag: compute_lag_error(lag) for lag in (best_whole + DECODING.pose_lag.step_frames * np.arange(-6, 7)).tolist()
-    }
+    errors |= {lag: compute_lag_error(lag) for lag in (best_whole + options.step_frames * np.arange(-6, 7)).tolist()}
     best = min(errors, key=errors.__getitem__)
-    if errors[best] > DECODING.pose_lag.max_unexplained_fraction * compute_geometric_mean(
-        [pair.motion for pair in pairs]
-    ):
+    if errors[best] > options.max_unexplained_fraction * compute_geometric_mean([pair.motion for pair in pairs]):
         return None
-    is_clear = errors[best] < min(
-        DECODING.pose_lag.max_error_ratio * errors[0], errors[0] - DECODING.pose_lag.min_gain_px
-    )
-    return best if is_clear and abs(best) >= DECODING.pose_lag.min_lag_frames else 0.0
+    is_clear = errors[best] < min(options.max_error_ratio * errors[0], errors[0] - options.min_gain_px)
+    return best if is_clear and abs(best) >= options.min_lag_frames else 0.0
 
 
 def _add_stereo_depth(clip: DecodedClip, pair: FlowPair) -> FlowPair:

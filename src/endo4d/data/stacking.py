@@ -66,9 +66,10 @@ def detect_stacking(images: Images, holdout: int) -> Stacking:
 
 def correlate_halves(left: UInt8[np.ndarray, "row col 3"], right: UInt8[np.ndarray, "row col 3"]) -> float:
     """Return the median, over patches of `left`, of the best ZNCC on nearly the same rows of `right`."""
+    options = DECODING.stacking
     left_detail, right_detail, scores = _band_pass(left), _band_pass(right), []
-    (width, height), side = DECODING.stacking.size_px, DECODING.stacking.patch_side_px
-    radius_x, radius_y = DECODING.stacking.search_radius_x_px, DECODING.stacking.search_radius_y_px
+    (width, height), side = options.size_px, options.patch_side_px
+    radius_x, radius_y = options.search_radius_x_px, options.search_radius_y_px
     for top in range(side // 2, height - side, side):
         for x in range(side, width - side, side):
             patch = left_detail[top : top + side, x : x + side]

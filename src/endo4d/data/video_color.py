@@ -91,12 +91,13 @@ def _make_linearising_table(curve: str) -> Float32[np.ndarray, " level"]:
 @cache
 def _make_srgb_table() -> UInt8[np.ndarray, " level"]:
     """Return the lookup table from linear light to 8-bit sRGB, with a soft knee for highlights."""
+    options = DECODING.video
     light = np.linspace(0, _MAX_RELATIVE_LIGHT, _MAX_LEVEL + 1)
     light = np.where(
-        light < DECODING.video.hdr_knee_fraction,
+        light < options.hdr_knee_fraction,
         light,
-        DECODING.video.hdr_knee_fraction
-        + (1 - DECODING.video.hdr_knee_fraction)
-        * np.tanh((light - DECODING.video.hdr_knee_fraction) / (1 - DECODING.video.hdr_knee_fraction)),
+        options.hdr_knee_fraction
+        + (1 - options.hdr_knee_fraction)
+        * np.tanh((light - options.hdr_knee_fraction) / (1 - options.hdr_knee_fraction)),
     )
     return np.rint(255 * np.where(light <= 0.0031308, 12.92 * light, 1.055 * light ** (1 / 2.4) - 0.055)).astype("u1")

@@ -128,15 +128,16 @@ def _match_times(left: Times, right: Times) -> RightEyePairing:
 
 def _correlate_motion(left: StampedVideo, right: StampedVideo, pairing: RightEyePairing) -> float:
     """Correlate how much each eye changes from frame to frame. Return NaN if they share too few, or do not move."""
+    options = DECODING.video_pairing
     left_positions = np.flatnonzero(pairing.found)
-    left_positions = left_positions[~is_held_out(left_positions, left.holdout)][: DECODING.video_pairing.probe_frames]
+    left_positions = left_positions[~is_held_out(left_positions, left.holdout)][: options.probe_frames]
     right_positions, first = np.unique(pairing.nearest[left_positions], return_index=True)
-    if len(right_positions) < DECODING.video_pairing.probe_frames // 6:
+    if len(right_positions) < options.probe_frames // 6:
         return np.nan
 
     def measure_changes(video: StampedVideo, positions: Positions) -> list[float]:
         images = (eyes[0] for eyes in video.read_at(positions))
-        size = DECODING.video_pairing.probe_side_px, DECODING.video_pairing.probe_side_px
+        size = options.probe_side_px, options.probe_side_px
         return [cv2.absdiff(*pair).mean() for pair in pairwise(resize(image, *size) for image in images)]
 
     both = np.array([measure_changes(left, left_positions[first]), measure_changes(right, right_positions)])

@@ -63,16 +63,15 @@ class Original:
 
     def small(self, index: int) -> UInt8[np.ndarray, "row col 3"]:
         """Return a frame at the working size, for playback. The next frames are read ahead in the background."""
-        chunk, count = index // EVALUATION.playback.chunk_frames, len(self._recording.frames)
-        for wanted in chunk, (chunk + 1) % -(-count // EVALUATION.playback.chunk_frames):
-            indices = range(
-                wanted * EVALUATION.playback.chunk_frames, min((wanted + 1) * EVALUATION.playback.chunk_frames, count)
-            )
+        options = EVALUATION.playback
+        chunk, count = index // options.chunk_frames, len(self._recording.frames)
+        for wanted in chunk, (chunk + 1) % -(-count // options.chunk_frames):
+            indices = range(wanted * options.chunk_frames, min((wanted + 1) * options.chunk_frames, count))
             known = wanted in self._chunks  # reinserting keeps the chunks in least-recently-used order
             self._chunks[wanted] = self._chunks.pop(wanted) if known else self._reader.submit(self._read_small, indices)
-        while len(self._chunks) > EVALUATION.playback.max_cached_chunks:
+        while len(self._chunks) > options.max_cached_chunks:
             self._chunks.pop(next(iter(self._chunks))).cancel()
-        return self._chunks[chunk].result()[index % EVALUATION.playback.chunk_frames]
+        return self._chunks[chunk].result()[index % options.chunk_frames]
 
     def _read_small(self, indices: Indices) -> list[np.ndarray]:
         return [resize(color, *self._recording.working_size) for color in self.colors(indices)]

@@ -19,7 +19,8 @@ def score_against_phantom(
 
 def _score_motion(run: FittedRun, phantom: Phantom, first: float, times: Int[np.ndarray, " frame"]) -> dict[str, float]:
     """Return the mean errors of a grid's 3D tracks, of distances between its points, and of its principal strains."""
-    visible, step = VisibleSurface(run, first), max(phantom.width // EVALUATION.truth.phantom_grid_columns, 1)
+    options = EVALUATION.truth
+    visible, step = VisibleSurface(run, first), max(phantom.width // options.phantom_grid_columns, 1)
     grid, view = np.s_[step // 2 :: step, step // 2 :: step], phantom.view(first)
     pixels = visible.camera.pixel_grid()[grid][(view.tissue & np.isfinite(view.material[..., 0]))[grid]]
     material = phantom.material_at(pixels, first)
@@ -31,9 +32,7 @@ def _score_motion(run: FittedRun, phantom: Phantom, first: float, times: Int[np.
     separations = np.linalg.norm(truth[0, :, None] - truth[0], axis=2)
     one, other = (
         ends[::17]
-        for ends in np.triu(
-            (separations > EVALUATION.truth.min_length_mm) & (separations < EVALUATION.truth.max_length_mm)
-        ).nonzero()
+        for ends in np.triu((separations > options.min_length_mm) & (separations < options.max_length_mm)).nonzero()
     )
     lengths, true_lengths = (np.linalg.norm(points[:, one] - points[:, other], axis=2) for points in (paths, truth))
     rings = visible.material(visible.ring(pixels))

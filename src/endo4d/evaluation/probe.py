@@ -96,13 +96,11 @@ def _probe_window(
     uncertainty: Uncertainty,
 ) -> Probe:
     """Pick a grid of points in the first of `frames`, and measure it and the render in each of them."""
+    options = EVALUATION.probe
     lens = run.record.lens
-    full_size, small_size = (
-        (lens.width, lens.height),
-        limit_size((lens.height, lens.width), EVALUATION.probe.image_side_px),
-    )
+    full_size, small_size = ((lens.width, lens.height), limit_size((lens.height, lens.width), options.image_side_px))
     visible = VisibleSurface(run, frames[0])
-    grid = visible.grid(EVALUATION.probe.grid_side_points)
+    grid = visible.grid(options.grid_side_points)
     paths = visible.material(grid).at(frames)
     picked = visibility.state(paths[0], frames[0]) == SEEN
     pixels = np.stack([run.camera(frame).project(now)[0] for frame, now in zip(frames, paths, strict=True)])
@@ -115,7 +113,7 @@ def _probe_window(
         frame = frames[index]
         view = run.render(frame, run.camera(frame).resized(*window.record.working_size))
         tissue, color = window.masks.tissue(window.model_time(frame)), resize(view.color, *small_size)
-        depth = view.depth[tissue & (view.coverage > EVALUATION.probe.min_coverage)]
+        depth = view.depth[tissue & (view.coverage > options.min_coverage)]
         depths = np.percentile(depth[:: 1 + len(depth) // 5000], [10, 50, 90]) if len(depth) else np.full(3, np.nan)
         holes, states = 1 - len(depth) / max(tissue.sum(), 1), visibility.state(paths[index], frame)
         if not footage:
@@ -177,6 +175,7 @@ def _measure_slips(
     The later frame is warped back by the grid's motion, so any optical flow that remains is the model's error. The
     result is NaN where the patches do not correlate, since without pattern flow finds errors that are not there.
     """
+    options = EVALUATION.probe
     height, width = first.shape[:2]
     ends = pixel_grid(width, height) + cv2.resize(end - start, (width, height))
     warped = cv2.remap(later, ends[..., 0], ends[..., 1], cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
@@ -189,13 +188,12 @@ def _measure_slips(
     flow = compute_optical_flow((128 + 127 * before).astype(np.uint8), (128 + 127 * after).astype(np.uint8), "quick")
     after = warp(after, flow)
     covariance, variance_before, variance_after = (
-        cv2.blur(each, (EVALUATION.probe.patch_side_px, EVALUATION.probe.patch_side_px))
-        for each in (before * after, before**2, after**2)
+        cv2.blur(each, (options.patch_side_px, options.patch_side_px)) for each in (before * after, before**2, after**2)
     )
     matches = shared & (
         covariance
-        > EVALUATION.probe.min_correlation * np.sqrt(variance_before.clip(0) * variance_after.clip(0))
-        + EVALUATION.probe.covariance_margin
+        > options.min_correlation * np.sqrt(variance_before.clip(0) * variance_after.clip(0))
+        + options.covariance_margin
     )
     points = start.reshape(-1, 2)
     return np.where(is_on_mask(matches, points), np.hypot(*sample_bilinear(flow, points).T), np.nan).reshape(

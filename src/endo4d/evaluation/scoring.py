@@ -256,17 +256,16 @@ def _average_frames(scores: Sequence[_ScoredFrame]) -> dict[str, Any]:
 
 def _choose_report_frames(run: FittedRun, frames: Int[np.ndarray, " frame"]) -> Int[np.ndarray, " chosen"]:
     """Return the frames that the report scores: all of them, or an even sample if they have too many pixels."""
+    options = EVALUATION.scoring
     pixels = run.record.lens.width * run.record.lens.height
-    limit_factor, sample_factor = (
-        (1, 1) if np.isin(frames, run.held_out).all() else EVALUATION.scoring.training_pixel_fractions
-    )
-    if len(frames) * pixels <= limit_factor * EVALUATION.scoring.max_report_pixels:
+    limit_factor, sample_factor = (1, 1) if np.isin(frames, run.held_out).all() else options.training_pixel_fractions
+    if len(frames) * pixels <= limit_factor * options.max_report_pixels:
         return frames
     return pick_evenly(
         frames,
         min(
-            max(int(sample_factor * EVALUATION.scoring.sample_pixels) // pixels, EVALUATION.scoring.min_sample_frames),
-            EVALUATION.scoring.max_sample_frames,
+            max(int(sample_factor * options.sample_pixels) // pixels, options.min_sample_frames),
+            options.max_sample_frames,
         ),
     )
 

@@ -27,14 +27,15 @@ def measure_side_detail(run: FittedRun, frame: int) -> float | None:
 
     A blank model would pass, so read the result beside the PSNR. It is None if too little can be compared.
     """
+    options = EVALUATION.side_view
     window, camera = run.window_at(frame), run.camera(frame).resized(*run.record.working_size)
     front = run.render(frame, camera)
     diffuse = window.masks.tissue(window.model_time(frame)) & (front.depth > 0) & ~find_glare_mask(front.color)
-    if diffuse.sum() < EVALUATION.side_view.min_pixels:
+    if diffuse.sum() < options.min_pixels:
         return None
     side_camera = replace(
-        camera.beside(EVALUATION.side_view.offset_fraction * float(np.median(front.depth[diffuse]))),
-        cx=camera.cx + EVALUATION.side_view.offset_fraction * camera.fx,
+        camera.beside(options.offset_fraction * float(np.median(front.depth[diffuse]))),
+        cx=camera.cx + options.offset_fraction * camera.fx,
     )
     side = run.render(frame, side_camera)
     pixels = camera.project(side_camera.unproject(side_camera.pixel_grid(), side.depth.clip(1e-9)))[0].astype(
@@ -48,7 +49,7 @@ def measure_side_detail(run: FittedRun, frame: int) -> float | None:
     )
     return (
         float(np.corrcoef(side_pattern, front_pattern)[0, 1])
-        if len(side_pattern) >= EVALUATION.side_view.min_pixels and side_pattern.std() * front_pattern.std()
+        if len(side_pattern) >= options.min_pixels and side_pattern.std() * front_pattern.std()
         else None
     )
 

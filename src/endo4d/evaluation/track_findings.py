@@ -5,14 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from jaxtyping import Bool
 
-from endo4d.evaluation.limits import (
-    BAD_TISSUE_LIMIT,
-    SLIP_LIMIT,
-    Judgement,
-    Limit,
-    Trust,
-    make_pixel_limit,
-)
+from endo4d.evaluation.limits import BAD_TISSUE_LIMIT, SLIP_LIMIT, Judgement, Limit, Trust, make_pixel_limit
 from endo4d.evaluation.options import EVALUATION
 from endo4d.evaluation.probe import Probe
 from endo4d.evaluation.shape_findings import MISSING_SOURCE_REMEDY

@@ -283,12 +283,7 @@ def _export_solid(
 
 
 def _export_mesh(
-    run: FittedRun,
-    frames: list[float],
-    paths: list[Path],
-    flags: ExportFlags,
-    done: Callable[[int], None],
-    warn: Warn,
+    run: FittedRun, frames: list[float], paths: list[Path], flags: ExportFlags, done: Callable[[int], None], warn: Warn
 ) -> None:
     list(map(warn, list_shape_caveats(run)))
     *series, collection, glb = paths

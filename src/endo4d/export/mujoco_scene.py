@@ -27,17 +27,13 @@ def write_scene(
     stiffness_kpa: float,
 ) -> None:
     """Write the scene in metres. It has no gravity, since the video shows the shape that gravity has already caused."""
+    options = EXPORT.solid
     mesh, camera = Tetrahedra(solid.mesh.vertices / 1000, solid.mesh.corners), solid.visible.camera
-    young, mass = 1000 * stiffness_kpa, EXPORT.solid.density_kg_m3 * mesh.volumes().sum()
-    step = EXPORT.solid.time_step_fraction * _find_stable_step(mesh, young, mass / len(mesh.vertices))
+    young, mass = 1000 * stiffness_kpa, options.density_kg_m3 * mesh.volumes().sum()
+    step = options.time_step_fraction * _find_stable_step(mesh, young, mass / len(mesh.vertices))
     root = Element("mujoco", model="tissue")
     # The material's own damping is bounded by the step, and alone would leave the body ringing for seconds.
-    drag = (
-        EXPORT.solid.damping_rate_per_s
-        * np.sqrt(stiffness_kpa / EXPORT.solid.stiffness_kpa)
-        * mass
-        / len(mesh.vertices)
-    )
+    drag = options.damping_rate_per_s * np.sqrt(stiffness_kpa / options.stiffness_kpa) * mass / len(mesh.vertices)
     option = {"timestep": f"{step:.3g}", "viscosity": f"{drag / (3 * np.pi * _VERTEX_BOX_M):.3g}"}
     SubElement(root, "option", option, gravity="0 0 0", solver="CG", tolerance="1e-6")
     assets = SubElement(root, "asset")
@@ -59,9 +55,9 @@ def write_scene(
         xyaxes=_format_numbers(camera.rotation.T[:2] * [[1], [-1]]),
     )
     SubElement(world, "light", pos=camera_position, dir=_format_numbers(camera.rotation[:, 2]), castshadow="false")
-    probe_position = _format_numbers(camera.position / 1000 + 3 * EXPORT.solid.probe_radius_m * camera.rotation[:, 0])
+    probe_position = _format_numbers(camera.position / 1000 + 3 * options.probe_radius_m * camera.rotation[:, 0])
     probe = SubElement(world, "body", name="probe", mocap="true", pos=probe_position)
-    SubElement(probe, "geom", type="sphere", size=str(EXPORT.solid.probe_radius_m), rgba=".6 .6 .65 1")
+    SubElement(probe, "geom", type="sphere", size=str(options.probe_radius_m), rgba=".6 .6 .65 1")
     body = {
         "point": _format_numbers(mesh.vertices),
         "element": _format_numbers(mesh.corners),
@@ -71,9 +67,7 @@ def write_scene(
     flex = SubElement(world, "flexcomp", name="tissue", type="direct", dim="3", radius="0.0002", material="tissue")
     flex.attrib |= body
     SubElement(flex, "contact", selfcollide="none", solref=f"{max(20 * step, 0.002):.3g} 1")
-    SubElement(
-        flex, "elasticity", young=f"{young:g}", poisson=str(EXPORT.solid.poisson_ratio), damping=f"{step / 4:.3g}"
-    )
+    SubElement(flex, "elasticity", young=f"{young:g}", poisson=str(options.poisson_ratio), damping=f"{step / 4:.3g}")
     SubElement(flex, "pin", id=_format_numbers(np.flatnonzero(pinned)))
     indent(root)
     with write_atomically(path) as partial:
@@ -82,12 +76,8 @@ def write_scene(
 
 def _find_stable_step(mesh: Tetrahedra, young: float, vertex_mass: float) -> float:
     """Return the longest stable step of explicit integration in seconds, as bounded by the stiffest vertex."""
-    modulus = (
-        young
-        * (1 - EXPORT.solid.poisson_ratio)
-        / (1 + EXPORT.solid.poisson_ratio)
-        / (1 - 2 * EXPORT.solid.poisson_ratio)
-    )
+    options = EXPORT.solid
+    modulus = young * (1 - options.poisson_ratio) / (1 + options.poisson_ratio) / (1 - 2 * options.poisson_ratio)
     stiffness = np.bincount(
         mesh.corners.ravel(), (mesh.volumes()[:, None] * (mesh.barycentric_gradients**2).sum(2)).ravel()
     )

@@ -25,9 +25,10 @@ _PANE_SIDE_PX = 400
 
 def write_replay(path: Path, run: FittedRun, original: Original | None) -> RgbImage:
     """Write the start of the run's middle window as an MP4 file, and return the image halfway through it."""
+    options = EXPORT.video
     window, lens = run.windows[len(run.windows) // 2], run.record.lens
     frames, size = (
-        pick_evenly(window.frames[: EXPORT.video.replay_span_frames], EXPORT.video.replay_images),
+        pick_evenly(window.frames[: options.replay_span_frames], options.replay_images),
         limit_size((lens.height, lens.width), _PANE_SIDE_PX),
     )
     side, visibility = SideView(run, EXPORT.side_view_deg), Visibility(run)
@@ -46,7 +47,7 @@ def write_replay(path: Path, run: FittedRun, original: Original | None) -> RgbIm
     colors = original.colors(run.frames.searchsorted(frames)) if original else [None] * len(frames)
     images = list(map_in_parallel(draw, zip(frames.tolist(), colors, strict=True)))
     rate = (len(frames) - 1) / max(np.ptp(frames_to_seconds(run, frames.tolist())), 1e-9)
-    write_video(path, images, float(np.clip(rate, EXPORT.video.replay_min_fps, EXPORT.video.replay_max_fps)))
+    write_video(path, images, float(np.clip(rate, options.replay_min_fps, options.replay_max_fps)))
     return images[len(images) // 2]
 
 

@@ -36,13 +36,7 @@ class Chart:
 
 
 def make_chart(
-    title: str,
-    meaning: str,
-    x: ArrayLike,
-    series: Mapping[str, ArrayLike],
-    *,
-    across: str = "frame",
-    log: bool = False,
+    title: str, meaning: str, x: ArrayLike, series: Mapping[str, ArrayLike], *, across: str = "frame", log: bool = False
 ) -> Chart | None:
     """Return a chart of the series, or None if there is nothing to draw. A line breaks at NaN or None."""
     xs, rows = np.asarray(x, float), {name: np.asarray(values, float) for name, values in series.items()}

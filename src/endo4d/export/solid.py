@@ -55,8 +55,9 @@ def write_solid(
 
     `times` are written in the VTK files. They are the `seconds` if those are known, and else the frames.
     """
+    options = EXPORT.solid
     solid, (collection, glb, texture, scene, camera) = anatomy.solid, (out / name for name in _FILES)
-    meshes = [mesh.simplify(EXPORT.solid.max_triangles) for mesh in anatomy.meshes]
+    meshes = [mesh.simplify(options.max_triangles) for mesh in anatomy.meshes]
     parts = [
         EmbeddedPoints(solid, positions) for positions in (solid.mesh.vertices, *(mesh.vertices for mesh in meshes))
     ]
@@ -73,19 +74,14 @@ def write_solid(
         *({f"{stem}_{format_frame_name(f)}.vtu": t for f, t in zip(frames, times, strict=True)} for stem in stems),
     )
     surface, depths = _ClosedSurface(solid), parts[0].rest_depths
-    shades = np.where(depths[np.unique(solid.mesh.boundary)] < EXPORT.solid.max_textured_depth_mm, 1, _UNSEEN_SHADE)
+    shades = np.where(depths[np.unique(solid.mesh.boundary)] < options.max_textured_depth_mm, 1, _UNSEEN_SHADE)
     write_glb(glb, surface, frames, seconds, shades)
     with write_atomically(texture) as partial:
         Image.fromarray(surface.texture).save(partial, "PNG")
     lens = surface.camera
     texcoords = ((np.nan_to_num(lens.project(solid.mesh.vertices)[0]) + 0.5) / (lens.width, lens.height)).clip(0, 1)
     write_scene(
-        scene,
-        solid,
-        depths > np.quantile(depths, 1 - EXPORT.solid.pinned_fraction),
-        texcoords,
-        texture.name,
-        stiffness_kpa,
+        scene, solid, depths > np.quantile(depths, 1 - options.pinned_fraction), texcoords, texture.name, stiffness_kpa
     )
     poses = np.array([solid.run.camera(frame).world_from_camera for frame in frames])
     poses[:, :3, 3] /= 1000

@@ -120,13 +120,14 @@ def _make_backing(rows: spec.Rows, camera: Camera, surface: Float32[np.ndarray, 
 
     Rows are sorted along a space-filling curve, so consecutive rows form a patch.
     """
-    backing = rows[:: EXPORT.splats.gaussians_per_backing].clone()
-    patches = torch.cat([rows, rows[-1:].expand(-len(rows) % EXPORT.splats.gaussians_per_backing, -1)]).unflatten(
-        0, (-1, EXPORT.splats.gaussians_per_backing)
+    options = EXPORT.splats
+    backing = rows[:: options.gaussians_per_backing].clone()
+    patches = torch.cat([rows, rows[-1:].expand(-len(rows) % options.gaussians_per_backing, -1)]).unflatten(
+        0, (-1, options.gaussians_per_backing)
     )
     size = (
-        EXPORT.splats.backing_size_factor
-        * EXPORT.splats.gaussians_per_backing**0.5
+        options.backing_size_factor
+        * options.gaussians_per_backing**0.5
         * patches[..., spec.LOG_SCALE].amax(2).exp().median(1).values.numpy()
     )
     pixels, depth = camera.project(backing[:, spec.MEAN].numpy())
@@ -137,8 +138,8 @@ def _make_backing(rows: spec.Rows, camera: Camera, surface: Float32[np.ndarray, 
         surface = cv2.dilate(surface, np.ones((radius + 1 | 1,) * 2, np.uint8))
         furthest = np.where(extent_px > radius / 2, np.maximum(furthest, sample_bilinear(surface, pixels)), furthest)
     depth_factor = np.where(
-        is_in_front, (furthest + EXPORT.splats.backing_gap_factor * size) / np.maximum(depth, spec.NEAR), 1
-    ).clip(1, EXPORT.splats.max_backing_depth_factor)[:, None]
+        is_in_front, (furthest + options.backing_gap_factor * size) / np.maximum(depth, spec.NEAR), 1
+    ).clip(1, options.max_backing_depth_factor)[:, None]
     backing[:, spec.MEAN] = torch.tensor(
         camera.position + (backing[:, spec.MEAN].numpy() - camera.position) * depth_factor
     )
@@ -155,17 +156,18 @@ def _refine_to_image(rows: spec.Rows, harmonics: spec.Harmonics, camera: Camera,
     Each iteration subtracts the mean error under a Gaussian from its colour, with momentum, and takes an Adam step on
     its scale and opacity.
     """
+    options = EXPORT.splats
     optimiser, rates = Optimiser(), np.zeros(spec.COLUMNS)
-    rates[spec.LOG_SCALE], rates[spec.OPACITY] = EXPORT.splats.log_scale_rate, EXPORT.splats.opacity_rate
+    rates[spec.LOG_SCALE], rates[spec.OPACITY] = options.log_scale_rate, options.opacity_rate
     usage, step = torch.empty(2, len(rows)), torch.zeros(len(rows), 3)
-    for _ in range(EXPORT.splats.max_iterations):
+    for _ in range(options.max_iterations):
         color = CPU.render(rows.requires_grad_(), harmonics, camera, usage=usage)[: spec.DEPTH]
         error = color.detach().clamp(max=1) - target
-        if error.square().mean() < EXPORT.splats.target_mse:
+        if error.square().mean() < options.target_mse:
             break
         gradient, rows = torch.autograd.grad(color, rows, error)[0], rows.detach()
         optimiser.adam("rows", rows, gradient, rates)
-        step = 0.7 * step + EXPORT.splats.color_rate * gradient[:, spec.COLOR] / (usage[spec.AREA, :, None] + 0.02)
+        step = 0.7 * step + options.color_rate * gradient[:, spec.COLOR] / (usage[spec.AREA, :, None] + 0.02)
         rows[:, spec.COLOR] = (rows[:, spec.COLOR] - step).clamp(min=1e-3)  # at 0 a colour has no gradient
     return rows.detach()
 

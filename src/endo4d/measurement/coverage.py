@@ -45,18 +45,16 @@ def measure_run_coverage(
     run: FittedRun, frames: Float[np.ndarray, " frame"]
 ) -> tuple[Coverage, Float[np.ndarray, " used"]]:
     """Return the coverage of the longest shot among `frames`, and that shot's training frames. Shots share no world."""
+    options = MEASUREMENT.coverage
     frames = frames[np.isin(frames, run.record.trained)] if np.isin(frames, run.record.trained).any() else frames
     shots = np.array([run.window_at(frame).stretch for frame in frames])
     frames = frames[shots == np.bincount(shots).argmax()]
     count = max(
-        MEASUREMENT.coverage.min_frames,
-        MEASUREMENT.coverage.frames_per_window * (run.window_index(frames[-1]) - run.window_index(frames[0]) + 1),
+        options.min_frames, options.frames_per_window * (run.window_index(frames[-1]) - run.window_index(frames[0]) + 1)
     )
     chosen = frames[np.unique(np.linspace(0, len(frames) - 1, count).round().astype(int))]
     max_view_angle_deg = (
-        MEASUREMENT.coverage.max_view_angle_with_prior_deg
-        if run.record.depth_is_prior
-        else MEASUREMENT.coverage.max_view_angle_deg
+        options.max_view_angle_with_prior_deg if run.record.depth_is_prior else options.max_view_angle_deg
     )
     return compute_coverage([render_view_thumbnail(run, frame) for frame in chosen], max_view_angle_deg), frames
 

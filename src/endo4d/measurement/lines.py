@@ -31,9 +31,10 @@ class TissueLine:
     @classmethod
     def from_points(cls, tracked: TrackedPoints, name: str, members: list[int]) -> "TissueLine":
         """Lay a line through these points in the frame where the first was picked. It closes if they form a polygon."""
+        options = MEASUREMENT.lines
         run, (visible, corners) = tracked.run, locate_in_pick_frame(tracked, members)
         is_closed = surface.is_simple_polygon(corners)
-        step = max(MEASUREMENT.lines.step_fraction * max(visible.camera.width, visible.camera.height), 3)
+        step = max(options.step_fraction * max(visible.camera.width, visible.camera.height), 3)
         material = visible.material(_sample_line(corners, is_closed, step))
         paths, rest = material.at(run.frames), material.at([visible.frame])
         seen = (tracked.visibility.states(paths) == SEEN) & ~material.lost(run.frames)
@@ -41,17 +42,13 @@ class TissueLine:
             seen &= ~tracked.uncertainty.is_lost(tracked.uncertainty.compute_stds(material, run.frames, paths))
         if is_closed:
             # Twicing (2G - GG) smooths without shrinking a small loop that rotates.
-            smoothed = gaussian_filter1d((paths - rest)[:, :-1], MEASUREMENT.lines.smoothing_samples, 1, mode="wrap")
-            displacements = 2 * smoothed - gaussian_filter1d(
-                smoothed, MEASUREMENT.lines.smoothing_samples, 1, mode="wrap"
-            )
+            smoothed = gaussian_filter1d((paths - rest)[:, :-1], options.smoothing_samples, 1, mode="wrap")
+            displacements = 2 * smoothed - gaussian_filter1d(smoothed, options.smoothing_samples, 1, mode="wrap")
             # Beside a tool the surface has spikes, which would show from the side.
             pixels, depth = visible.camera.project(rest[0, :-1])
-            depth = median_filter(depth, round(4 * MEASUREMENT.lines.smoothing_samples) + 1, mode="wrap")
+            depth = median_filter(depth, round(4 * options.smoothing_samples) + 1, mode="wrap")
             paths = (
-                visible.camera.unproject(
-                    pixels, gaussian_filter1d(depth, MEASUREMENT.lines.smoothing_samples / 2, mode="wrap")
-                )
+                visible.camera.unproject(pixels, gaussian_filter1d(depth, options.smoothing_samples / 2, mode="wrap"))
                 + displacements
             )
             paths = np.concatenate([paths, paths[:, :1]], 1)

@@ -112,20 +112,21 @@ class Maps:
 
     def warnings(self, kind: MapKind, values: Values, time: float) -> list[str]:
         """Return the warnings for a map of displacement or strain. Their text does not depend on the frame."""
+        options = MEASUREMENT.maps
         if kind not in ("displacement", "strain") or self.run.record.is_imported:
             return []
         warnings = []
-        if kind == "strain" and is_implausible_strain(values).mean() > MEASUREMENT.maps.warning_fraction:
-            warnings.append(describe_implausible_strain(f"in over {MEASUREMENT.maps.warning_fraction:.0%} of a map"))
+        if kind == "strain" and is_implausible_strain(values).mean() > options.warning_fraction:
+            warnings.append(describe_implausible_strain(f"in over {options.warning_fraction:.0%} of a map"))
         if self.uncertainty.is_known and not self.run.gap_at(time):
             visible, times = VisibleSurface(self.run, time), [self.reference(time)]
-            material = visible.material(visible.grid(MEASUREMENT.maps.error_samples))
+            material = visible.material(visible.grid(options.error_samples))
             if (
                 self.uncertainty.is_lost(self.uncertainty.compute_stds(material, times, material.at(times))).mean()
-                > MEASUREMENT.maps.warning_fraction
+                > options.warning_fraction
             ):
                 warnings.append(
-                    f"over {MEASUREMENT.maps.warning_fraction:.0%} of the tissue in a map "
+                    f"over {options.warning_fraction:.0%} of the tissue in a map "
                     "was lost on the way from the reference frame"
                 )
         elif self.run.finished and not self.uncertainty.is_known:

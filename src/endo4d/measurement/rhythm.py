@@ -16,23 +16,24 @@ def estimate_cycle_rate(signal: Signals, clock: Signal) -> float:
     Autocorrelation finds the period, and with enough cycles the spectrum's nearest peak refines it. If a heartbeat
     rides on breathing, the result is the heartbeat's rate.
     """
+    options = MEASUREMENT.rhythm
     count, (times, distinct) = len(signal), np.unique(clock, return_index=True)
-    if len(distinct) < MEASUREMENT.rhythm.min_cycles * MEASUREMENT.rhythm.min_samples_per_cycle or not np.ptp(signal):
+    if len(distinct) < options.min_cycles * options.min_samples_per_cycle or not np.ptp(signal):
         return np.nan
     resampled = scipy.interpolate.make_interp_spline(times, signal.reshape(count, -1)[distinct], 1)(
         np.linspace(clock[0], clock[-1], count)
     )
-    for smoothing in MEASUREMENT.rhythm.smoothing_sigmas_frames:
+    for smoothing in options.smoothing_sigmas_frames:
         # Differencing keeps a slow trend from hiding a cycle or passing for one.
         differences = np.diff(scipy.ndimage.gaussian_filter1d(resampled, smoothing, axis=0, mode="nearest"), axis=0)
         if lag := _find_period(differences := differences - differences.mean(0), smoothing):
-            if count < MEASUREMENT.rhythm.min_spectral_cycles * lag:
+            if count < options.min_spectral_cycles * lag:
                 return float((count - 1) / np.ptp(clock) / lag)
             spectrum = np.fft.rfft(
-                differences * np.hanning(len(differences))[:, None], MEASUREMENT.rhythm.fft_padding * count, axis=0
+                differences * np.hanning(len(differences))[:, None], options.fft_padding * count, axis=0
             )
-            rates = np.fft.rfftfreq(MEASUREMENT.rhythm.fft_padding * count)
-            near = np.abs(rates * lag - 1) < MEASUREMENT.rhythm.rate_search_fraction + 0.5 / lag
+            rates = np.fft.rfftfreq(options.fft_padding * count)
+            near = np.abs(rates * lag - 1) < options.rate_search_fraction + 0.5 / lag
             return float(rates[near][(np.abs(spectrum[near]) ** 2).sum(1).argmax()] * (count - 1) / np.ptp(clock))
     return np.nan
 
@@ -54,15 +55,15 @@ def estimate_rate_variation(signal: Signals, clock: Signal) -> float:
 
 def _find_period(differences: Float[np.ndarray, "time mode"], smoothing: float) -> float | None:
     """Return the shortest lag with a strong autocorrelation peak, or None if no peak is significant (Fisher's z)."""
+    options = MEASUREMENT.rhythm
     count, energy = len(differences), (differences**2).sum(1)
     products = scipy.signal.fftconvolve(differences, differences[::-1], axes=0)[count - 1 :].sum(1)
     correlation = products / (np.sqrt(energy.cumsum()[::-1] * energy[::-1].cumsum()[::-1]) + 1e-300)
-    lags = scipy.signal.find_peaks(
-        correlation[: int(count / MEASUREMENT.rhythm.min_cycles) + 2], height=MEASUREMENT.rhythm.min_correlation
-    )[0]
+    lags = scipy.signal.find_peaks(correlation[: int(count / options.min_cycles) + 2], height=options.min_correlation)[
+        0
+    ]
     lags = lags[
-        (lags >= max(MEASUREMENT.rhythm.min_samples_per_cycle, 4 * smoothing))
-        & (np.minimum.accumulate(correlation)[lags] < 0)
+        (lags >= max(options.min_samples_per_cycle, 4 * smoothing)) & (np.minimum.accumulate(correlation)[lags] < 0)
     ]
     # A parabola through each peak and its neighbours finds a period that lies between two frames.
     gradients = (correlation[lags + 1] - correlation[lags - 1]) / 2
@@ -70,6 +71,6 @@ def _find_period(differences: Float[np.ndarray, "time mode"], smoothing: float) 
     peaks = correlation[lags] + gradients * shifts / 2
     bartlett_factor = 1 + 2 * (correlation[1 : (correlation < 0).argmax()] ** 2).sum()
     z_scores = np.arctanh(peaks.clip(0, 0.999)) * np.sqrt((count - lags) / bartlett_factor)
-    if not (z_scores > MEASUREMENT.rhythm.min_z_score).any():
+    if not (z_scores > options.min_z_score).any():
         return None
-    return float((lags + shifts)[peaks >= MEASUREMENT.rhythm.min_peak_fraction * peaks.max()][0])
+    return float((lags + shifts)[peaks >= options.min_peak_fraction * peaks.max()][0])

@@ -16,13 +16,12 @@ from endo4d.measurement.options import MEASUREMENT
 
 def build_path_grid(ends: Float[np.ndarray, "2 2"], camera: Camera) -> Float[np.ndarray, "station lane 2"]:
     """Return a grid of pixels on lanes parallel to the line between two pixels. The middle lane is that line."""
+    options = MEASUREMENT.surface
     line = ends[1] - ends[0]
     along = np.linspace(0, 1, max(round(np.hypot(*line) / _choose_spacing_px(camera)), 2) + 1)[:, None, None]
-    sideways = np.linspace(
-        -MEASUREMENT.surface.max_detour_fraction,
-        MEASUREMENT.surface.max_detour_fraction,
-        MEASUREMENT.surface.geodesic_lanes,
-    )[:, None] * (-line[1], line[0])
+    sideways = np.linspace(-options.max_detour_fraction, options.max_detour_fraction, options.geodesic_lanes)[
+        :, None
+    ] * (-line[1], line[0])
     return (ends[0] + along * line + sideways).clip(-0.5, (camera.width - 0.5, camera.height - 0.5))
 
 
@@ -37,15 +36,16 @@ def sample_line(corners: Float[np.ndarray, "corner 2"], camera: Camera) -> Float
 
 def measure_shortest_path(grid: Float[np.ndarray, "time station lane 3"]) -> Float[np.ndarray, " time"]:
     """Return the length of the shortest path between the middle lane's ends at each time, by dynamic programming."""
-    max_lane_change = max(MEASUREMENT.surface.max_lane_change, MEASUREMENT.surface.geodesic_lanes // grid.shape[1])
-    sources = (
-        np.arange(MEASUREMENT.surface.geodesic_lanes)[:, None] + np.arange(-max_lane_change, max_lane_change + 1)
-    ).clip(0, MEASUREMENT.surface.geodesic_lanes - 1)
-    best = np.full((len(grid), MEASUREMENT.surface.geodesic_lanes), np.inf)
-    best[:, MEASUREMENT.surface.geodesic_lanes // 2] = 0
+    options = MEASUREMENT.surface
+    max_lane_change = max(options.max_lane_change, options.geodesic_lanes // grid.shape[1])
+    sources = (np.arange(options.geodesic_lanes)[:, None] + np.arange(-max_lane_change, max_lane_change + 1)).clip(
+        0, options.geodesic_lanes - 1
+    )
+    best = np.full((len(grid), options.geodesic_lanes), np.inf)
+    best[:, options.geodesic_lanes // 2] = 0
     for before, after in zip(grid.swapaxes(0, 1), grid.swapaxes(0, 1)[1:], strict=False):
         best = (best[:, sources] + np.linalg.norm(after[:, :, None] - before[:, sources], axis=3)).min(2)
-    return best[:, MEASUREMENT.surface.geodesic_lanes // 2]
+    return best[:, options.geodesic_lanes // 2]
 
 
 def triangulate_polygon(

@@ -60,6 +60,7 @@ class Uncertainty:
 
     def compute_stds(self, material: Material, frames: ArrayLike, paths: PointPaths) -> PathUncertainty:
         """Return the standard deviations of a material's `paths`, which are its positions at `frames`."""
+        options = MEASUREMENT.uncertainty
         run, frames = self._run, np.asarray(frames, float)
         if isinstance(material, SubsurfaceMaterial):
             return material.replace_stds(
@@ -94,11 +95,7 @@ class Uncertainty:
         min_std = (
             distance
             * (since != 0)
-            * np.where(
-                material.lost(frames),
-                MEASUREMENT.uncertainty.other_shot_std_fraction,
-                MEASUREMENT.uncertainty.gap_std_fraction * in_gap,
-            )
+            * np.where(material.lost(frames), options.other_shot_std_fraction, options.gap_std_fraction * in_gap)
         )
         across, along = np.maximum(across, min_std), np.maximum(along, min_std)
         prior_std = distance * self._compute_prior_stds(frames, paths)
@@ -107,9 +104,7 @@ class Uncertainty:
                 np.minimum,
                 (
                     ((paths - at_contact) ** 2).sum(-1)
-                    for at_contact in material.at(
-                        pick_evenly(np.array(run.ruler.frames), MEASUREMENT.uncertainty.max_contact_frames)
-                    )
+                    for at_contact in material.at(pick_evenly(np.array(run.ruler.frames), options.max_contact_frames))
                 ),
             )
             prior_std = np.sqrt(prior_std**2 + RUNS.ruler.unseen_motion**2 * moved)
@@ -162,16 +157,17 @@ class Uncertainty:
 
     def rules(self) -> dict[str, object]:
         """Return the constants with which the web page's player turns `variances` into the error of a distance."""
+        options = MEASUREMENT.uncertainty
         lens = self._run.record.lens
         return {
             "interval": STDS_PER_INTERVAL,
             "atASeam": self._seam_variance_fraction,
-            "beyondShare": MEASUREMENT.uncertainty.extrapolation_std_fraction,
-            "beyondPixels": MEASUREMENT.uncertainty.extrapolation_margin_fraction * max(self._run.record.working_size),
-            "lengths": MEASUREMENT.uncertainty.correlation_length_fractions,
-            "shares": MEASUREMENT.uncertainty.variance_fractions,
+            "beyondShare": options.extrapolation_std_fraction,
+            "beyondPixels": options.extrapolation_margin_fraction * max(self._run.record.working_size),
+            "lengths": options.correlation_length_fractions,
+            "shares": options.variance_fractions,
             "focalStd": self._run.record.focal_std,
-            "guessLength": MEASUREMENT.uncertainty.prior_correlation_length_fraction,
+            "guessLength": options.prior_correlation_length_fraction,
             "lostPixels": max_error_px(max(lens.width, lens.height)),
         }
 
@@ -256,6 +252,7 @@ class Uncertainty:
         self, stds: PathUncertainty, frames: np.ndarray, paths: PointPaths, draws: int
     ) -> Iterator[PointPaths]:
         """Yield the paths plus Gaussian noise that is smooth in space and time, made from random Fourier features."""
+        options = MEASUREMENT.uncertainty
         rng, lens = np.random.default_rng(0), self._run.record.lens
         side = float(np.median(stds.pixel[0])) * max(lens.width, lens.height)
         positions = paths[0].reshape(-1, 3) / side
@@ -263,14 +260,12 @@ class Uncertainty:
             [
                 fraction**0.5 * _sample_fourier_features(positions, length, rng)
                 for length, fraction in zip(
-                    MEASUREMENT.uncertainty.correlation_length_fractions,
-                    MEASUREMENT.uncertainty.variance_fractions,
-                    strict=True,
+                    options.correlation_length_fractions, options.variance_fractions, strict=True
                 )
             ]
         )
         prior_errors = self._sample_prior_errors(frames, paths, side, rng)
-        time_features = _sample_fourier_features(frames[:, None], MEASUREMENT.uncertainty.correlation_time_frames, rng)
+        time_features = _sample_fourier_features(frames[:, None], options.correlation_time_frames, rng)
         for _ in range(draws):
             amplitudes = rng.standard_normal((4, time_features.shape[1], features.shape[1]), np.float32)
             *sideways, deeper = (time_features @ amplitudes @ features.T).reshape(4, *paths.shape[:-1])

@@ -123,26 +123,20 @@ class GrowingModel:
 
     def _update_from_frame(self, followed: FrameEstimates) -> ModelState:
         """Recolour the visible Gaussians, drop those that have left the surface, and spawn new ones in the holes."""
+        options = MODEL.growing
         now, nodes, old = followed.nodes, self._nodes, self._gaussians
         camera, relief, color = followed.camera, now.relief, followed.color
-        color = cv2.addWeighted(
-            color, 1 + MODEL.growing.sharpening, cv2.blur(color, (3, 3)), -MODEL.growing.sharpening, 0
-        )
+        color = cv2.addWeighted(color, 1 + options.sharpening, cv2.blur(color, (3, 3)), -options.sharpening, 0)
         is_near = old.alive & ~nodes.placed.left_behind.take(old.corners[:, 0])
-        slack = (
-            is_near
-            * np.float32(MODEL.growing.max_drift_cells * _PER_CELL / MODEL.growing.size_over_spacing)
-            * old.sizes
-        )
+        slack = is_near * np.float32(options.max_drift_cells * _PER_CELL / options.size_over_spacing) * old.sizes
         too_near = (
             camera.fx
             * self._fine_size[0]
             / camera.width
-            / (MODEL.growing.max_size_ratio * MODEL.growing.max_drift_cells * _PER_CELL)
+            / (options.max_size_ratio * options.max_drift_cells * _PER_CELL)
         )
         near_factor, far_factor = np.exp(
-            np.array([-MODEL.growing.floating_depth_steps, MODEL.growing.hidden_depth_steps], np.float32)
-            * np.float32(relief.step)
+            np.array([-options.floating_depth_steps, options.hidden_depth_steps], np.float32) * np.float32(relief.step)
         )
         bounds = cv2.merge([relief.depth * relief.known * near_factor, relief.depth * far_factor])
         binding, colors = (
@@ -168,12 +162,13 @@ class GrowingModel:
 
         `occupied` holds the existing Gaussians' positions as fractions of the image. The grid has a margin of one cell.
         """
+        options = MODEL.growing
         now, camera, nodes, (across, down) = followed.nodes, followed.camera, self._nodes, self._cell_counts
         grid = np.zeros(((down + 2) * _PER_CELL, (across + 2) * _PER_CELL), np.uint8)
         holes = cv2.dilate(_mark_grid(grid, occupied, self._fine_size, _PER_CELL, 1), None) == 0  # type: ignore[call-overload]
         view = np.pad(downsample(followed.aperture.view(np.uint8), *self._fine_size) > 0, _PER_CELL)
-        if np.count_nonzero(holes & view) <= MODEL.growing.urgent_hole_samples * (
-            self._count % MODEL.growing.spawn_interval_frames != 2
+        if np.count_nonzero(holes & view) <= options.urgent_hole_samples * (
+            self._count % options.spawn_interval_frames != 2
         ):
             return np.empty(0, int)
         # A hole in the view is filled up to its rim, and so is the margin beside it, which will come into view next.
@@ -205,7 +200,7 @@ class GrowingModel:
         means = camera.unproject(pixels, depth) - _blend_offsets(
             corners, weights, nodes.placed.world - self._canonical_nodes
         )
-        sizes = MODEL.growing.size_over_spacing * depth * np.float32(now.size[0] / self._fine_size[0] / camera.fx)
+        sizes = options.size_over_spacing * depth * np.float32(now.size[0] / self._fine_size[0] / camera.fx)
         sizes *= sample_bilinear(_compute_slope_widening(now.relief, camera.fx / 2), now.on_grid(pixels))
         seen, colors = is_on_mask(now.tissue, pixels), sample_bilinear(color, pixels)
         if (hidden := ~sample_nearest(now.tissue, pixels)).any():

@@ -132,21 +132,22 @@ class MotionTable:
         Nodes of different tissue can share a canonical position, but not a position in a frame that shows them. The
         weights are those of moving least squares, which reproduces rotation and stretch.
         """
+        options = MODEL.binding
         offsets = None if time is None else self.offsets_at(time)
         nodes = self.places if offsets is None else np.nan_to_num(self.places + offsets)
         points, spacing = np.nan_to_num(positions).astype(np.float32), np.float32(self.spacing)
         tree = self._tree if offsets is None else build_tree(nodes)
-        distance, near = tree.query(points, range(1, min(MODEL.binding.asked, len(nodes)) + 1))
+        distance, near = tree.query(points, range(1, min(options.asked, len(nodes)) + 1))
         distance, node_offsets = distance.astype(np.float32) / spacing, (nodes[near] - points[:, None]) / spacing
         affinities = np.exp(-(distance**2 - distance[:, :1] ** 2) / (1 + distance[:, :1]) ** 2)
         if time is not None and self.deviations:
             across, _, drift = self.deviations_at(time).T
-            affinities /= (1 + (across**2 + drift**2) / np.float32(MODEL.binding.doubtful_px**2))[self.gauges[1][near]]
+            affinities /= (1 + (across**2 + drift**2) / np.float32(options.doubtful_px**2))[self.gauges[1][near]]
         leader = np.arange(len(near))[:, None], affinities.argmax(1)[:, None]
         separation = np.sqrt(_squared_norm(node_offsets - node_offsets[leader])) + np.float32(0.5)
         motion_mismatch = (
             _squared_norm(self.courses[near] - self.courses[near[leader]])
-            / (MODEL.binding.parted * spacing * separation) ** 2
+            / (options.parted * spacing * separation) ** 2
         )
         affinities *= np.exp(-(motion_mismatch.clip(max=8) ** 2))
         best = leader[0], np.argsort(-affinities, axis=1)[:, : taps or self.taps]

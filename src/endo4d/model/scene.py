@@ -13,16 +13,7 @@ from torch import Tensor
 
 from endo4d.backends.binding import Binding
 from endo4d.backends.cpu.backend import CPU
-from endo4d.backends.gaussians import (
-    APPEARANCE,
-    COLOR,
-    COLUMNS,
-    MEAN,
-    Harmonics,
-    ImagePlanes,
-    RowArray,
-    Rows,
-)
+from endo4d.backends.gaussians import APPEARANCE, COLOR, COLUMNS, MEAN, Harmonics, ImagePlanes, RowArray, Rows
 from endo4d.backends.interface import Backend
 from endo4d.backends.replay import DeviceInputs, upload_inputs
 from endo4d.backends.threads import limit_torch_threads

@@ -176,10 +176,7 @@ def make_record(job: Job, recording: Recording, **fields: object) -> Record:
 
 
 def fit_scene(
-    job: Job,
-    progress: Progress = ignore_progress,
-    warn: Warn = lambda message: None,
-    watch: Watch = ignore_step,
+    job: Job, progress: Progress = ignore_progress, warn: Warn = lambda message: None, watch: Watch = ignore_step
 ) -> None:
     """Run one job. A window in which no frame can be trained on is marked as skipped."""
     try:

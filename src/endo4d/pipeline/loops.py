@@ -149,11 +149,12 @@ def _find_candidates(view: _View, views: list[_View]) -> list[_View]:
 
 def _match_views(view: _View, other: _View) -> _Match | None:
     """Match two views by optical flow, starting from the flow that their poses predict. Return None if that fails."""
+    options = PIPELINE.loops
     motion = np.linalg.inv(other.camera.world_from_camera) @ view.camera.world_from_camera
     link = match_frames(view.image, other.image, compute_rigid_flow(view.camera, view.log_depth, motion)[0])
-    if (is_confident := link.confidence > PIPELINE.loops.min_confidence).mean() < PIPELINE.loops.min_confident_fraction:
+    if (is_confident := link.confidence > options.min_confidence).mean() < options.min_confident_fraction:
         return None
-    nodes = np.flatnonzero(is_confident)[:: is_confident.sum() // PIPELINE.loops.max_points_per_match + 1]
+    nodes = np.flatnonzero(is_confident)[:: is_confident.sum() // options.max_points_per_match + 1]
     points, depth = view.points()[nodes], np.exp(warp(other.log_depth, link.flow / CELL_PX)).ravel()[nodes]
     other_points = other.camera.unproject(view.camera.project(points)[0] + link.flow.reshape(-1, 2)[nodes], depth)
     return _Match((view.window, other.window), (points, other_points))

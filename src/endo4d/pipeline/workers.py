@@ -53,6 +53,7 @@ class _Cluster(Workers):
     ) -> Iterator[tuple[int, Any]]:
         import ray
 
+        options = PIPELINE.cluster
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
         if on_gpus := gpu and any("GPU" in node for node in nodes):
             nodes = [node for node in nodes if "GPU" in node]
@@ -61,12 +62,12 @@ class _Cluster(Workers):
             [sum(node["CPU"] for node in nodes) // max(concurrent_jobs, 1), *(node["CPU"] for node in nodes)]
         )
         cores, memory = (
-            int(min(max(fair_cores, 1), PIPELINE.cluster.max_cores_per_job)),
-            min([PIPELINE.cluster.job_memory_bytes, *(node.get("memory", 0) for node in nodes)]),
+            int(min(max(fair_cores, 1), options.max_cores_per_job)),
+            min([options.job_memory_bytes, *(node.get("memory", 0) for node in nodes)]),
         )
-        task = ray.remote(
-            num_cpus=cores, num_gpus=int(on_gpus), memory=memory, max_retries=PIPELINE.cluster.max_retries
-        )(_run_task)
+        task = ray.remote(num_cpus=cores, num_gpus=int(on_gpus), memory=memory, max_retries=options.max_retries)(
+            _run_task
+        )
         name = work.__module__, work.__name__
         unsubmitted, submitted = enumerate(jobs), dict[Any, int]()
         while True:

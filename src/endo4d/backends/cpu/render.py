@@ -14,28 +14,14 @@ from endo4d.backends.cpu.forward import blend_splats, to_splats
 from endo4d.backends.cpu.project import project_backward
 from endo4d.backends.cpu.shade import shade, shade_backward
 from endo4d.backends.cpu.simd.launch import launch
-from endo4d.backends.gaussians import (
-    COLUMNS,
-    MIN_COVERAGE,
-    Harmonics,
-    ImagePlanes,
-    RowArray,
-    Rows,
-    Usage,
-    pack_view,
-)
+from endo4d.backends.gaussians import COLUMNS, MIN_COVERAGE, Harmonics, ImagePlanes, RowArray, Rows, Usage, pack_view
 from endo4d.backends.rows import require_render_inputs
 from endo4d.backends.shapes import require
 from endo4d.geometry.camera import Camera
 
 
 def render(
-    rows: Rows,
-    harmonics: Harmonics,
-    camera: Camera,
-    *,
-    coverage_floor: float = 1.0,
-    usage: Usage | None = None,
+    rows: Rows, harmonics: Harmonics, camera: Camera, *, coverage_floor: float = 1.0, usage: Usage | None = None
 ) -> ImagePlanes:
     """Render planes of RGB, depth and coverage, and fill `usage` in the backward pass, as `Backend.render` says."""
     usage = torch.empty(2, len(rows)) if usage is None else require(usage, 2, len(rows))

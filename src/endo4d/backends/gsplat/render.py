@@ -27,12 +27,7 @@ def make_camera_matrices(camera: Camera, device: torch.device) -> tuple[Float[Te
 
 
 def render(
-    rows: Rows,
-    harmonics: Harmonics,
-    camera: Camera,
-    *,
-    coverage_floor: float = 1.0,
-    usage: Usage | None = None,
+    rows: Rows, harmonics: Harmonics, camera: Camera, *, coverage_floor: float = 1.0, usage: Usage | None = None
 ) -> ImagePlanes:
     """Render planes of RGB, depth and coverage, and fill `usage` in the backward pass, as `Backend.render` says."""
     rows, harmonics = require_render_inputs(rows, harmonics)

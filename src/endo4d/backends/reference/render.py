@@ -49,12 +49,7 @@ def project(rows: Rows, harmonics: Harmonics, camera: Camera) -> Splats:
 
 
 def render(
-    rows: Rows,
-    harmonics: Harmonics,
-    camera: Camera,
-    *,
-    coverage_floor: float = 1.0,
-    usage: Usage | None = None,
+    rows: Rows, harmonics: Harmonics, camera: Camera, *, coverage_floor: float = 1.0, usage: Usage | None = None
 ) -> ImagePlanes:
     """Alpha-composite the Gaussians front to back into planes of RGB, depth and coverage, as `Backend.render` says."""
     rows, harmonics = rows.double(), harmonics.double()

@@ -104,13 +104,11 @@ def _interpolate_scale_map(
     lens: Camera, pixels: Float[np.ndarray, "n 2"], log_ratios: Float[np.ndarray, " n"]
 ) -> Float32[np.ndarray, "cell cell"]:
     """Return a coarse grid of scale factors: the median of the log ratios in each cell, with empty cells filled in."""
-    cells = ((pixels + 0.5) / (lens.width, lens.height) * DEPTH.alignment.correction_grid_cells).astype(int).clip(
-        0, DEPTH.alignment.correction_grid_cells - 1
-    ) @ (
-        1,
-        DEPTH.alignment.correction_grid_cells,
-    )
-    grid = np.full((DEPTH.alignment.correction_grid_cells, DEPTH.alignment.correction_grid_cells), np.nan, np.float32)
+    options = DEPTH.alignment
+    cells = ((pixels + 0.5) / (lens.width, lens.height) * options.correction_grid_cells).astype(int).clip(
+        0, options.correction_grid_cells - 1
+    ) @ (1, options.correction_grid_cells)
+    grid = np.full((options.correction_grid_cells, options.correction_grid_cells), np.nan, np.float32)
     for cell in np.unique(cells):  # a stray point, or one behind the surface, is outvoted or held near the rest
         grid.flat[cell] = np.clip(np.median(log_ratios[cells == cell]), *np.median(log_ratios) + np.array([-0.7, 0.7]))
     return np.exp(inpaint_smoothly(np.nan_to_num(grid), np.isfinite(grid)))

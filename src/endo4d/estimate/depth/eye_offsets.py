@@ -46,15 +46,16 @@ def estimate_eye_offsets_with_uncertainty(clip: DecodedClip, lead: float | None 
     For each whole number of frames of lead, a plane is fitted robustly to the vertical disparity. The best lead is then
     refined below a frame by regression on the vertical speed.
     """
+    options = DEPTH.eye_offsets
     assert clip.right is not None
-    size, times = limit_size(clip.tissue.shape[1:], DEPTH.eye_offsets.side_px), clip.times
+    size, times = limit_size(clip.tissue.shape[1:], options.side_px), clip.times
     left, right = (
         [downsample(cv2.extractChannel(image, 1), *size) for image in eye] for eye in (clip.color, clip.right)
     )
     changes = [cv2.norm(left[max(k - 1, 0)], left[min(k + 1, len(clip) - 1)], cv2.NORM_L1) for k in range(len(clip))]
-    max_lead = min(DEPTH.eye_offsets.max_lead_frames, len(clip) // 3)
+    max_lead = min(options.max_lead_frames, len(clip) // 3)
     inner = np.arange(len(clip))[max_lead:-max_lead]
-    parts = np.array_split(inner if len(inner) else np.arange(len(clip)), DEPTH.eye_offsets.sample_frames)
+    parts = np.array_split(inner if len(inner) else np.arange(len(clip)), options.sample_frames)
     chosen = [int(part[np.take(changes, part).argmax()]) for part in parts if len(part)]
     rows, columns = (np.indices(size[::-1]) - (np.array(size[::-1])[:, None, None] - 1) / 2)[:, ::_STRIDE, ::_STRIDE]
 
@@ -98,31 +99,27 @@ def estimate_eye_offsets_with_uncertainty(clip: DecodedClip, lead: float | None 
     if not len(tables[lead]):
         return FoundOffsets(EyeOffsets(lead))
     fits = {
-        candidate: fit_robust_linear(table[:, :3], table[:, 4], DEPTH.eye_offsets.robust_scale_px)
+        candidate: fit_robust_linear(table[:, :3], table[:, 4], options.robust_scale_px)
         for candidate, table in tables.items()
     }
     best, (plane, mismatch), is_observable = min(fits, key=lambda candidate: fits[candidate][1]), fits[lead], is_given
     if best - 1 in fits and best + 1 in fits:
-        refined, refined_error = fit_robust_linear(
-            tables[best][:, :4], tables[best][:, 4], DEPTH.eye_offsets.robust_scale_px
-        )
+        refined, refined_error = fit_robust_linear(tables[best][:, :4], tables[best][:, 4], options.robust_scale_px)
         neighbour_error = min(fits[best - 1][1], fits[best + 1][1])
-        is_observable = refined_error < neighbour_error - DEPTH.eye_offsets.min_error_rise and abs(refined[3]) < 0.75
-        is_observable &= np.median(np.abs(tables[best][:, 3])) > DEPTH.eye_offsets.min_speed_px_per_frame
-        is_distinct = is_observable and refined_error < DEPTH.eye_offsets.max_error_ratio * min(
-            mismatch, neighbour_error
-        )
+        is_observable = refined_error < neighbour_error - options.min_error_rise and abs(refined[3]) < 0.75
+        is_observable &= np.median(np.abs(tables[best][:, 3])) > options.min_speed_px_per_frame
+        is_distinct = is_observable and refined_error < options.max_error_ratio * min(mismatch, neighbour_error)
         is_observable = is_distinct or (is_observable and best == 0)
-        if is_distinct and abs(best + refined[3]) >= DEPTH.eye_offsets.min_lead_frames:
+        if is_distinct and abs(best + refined[3]) >= options.min_lead_frames:
             plane, lead = refined, best + float(refined[3])
     lead_uncertainty = 0.0 if is_observable else float(np.median(tables[0][:, 5]))
     if (
-        lead_uncertainty > DEPTH.eye_offsets.max_lead_uncertainty
+        lead_uncertainty > options.max_lead_uncertainty
         and (horizontal_lead := _estimate_lead_from_horizontal_motion(left, right, times, max_lead)) is not None
     ):
         plane, lead, lead_uncertainty = fits.get(round(horizontal_lead), fits[0])[0], horizontal_lead, 0.0
     offsets = EyeOffsets(round(lead, 2), 0.0, float(plane[0] / size[0]), (float(plane[1]), float(plane[2])))
-    return FoundOffsets(offsets, lead_uncertainty if lead_uncertainty > DEPTH.eye_offsets.max_lead_uncertainty else 0.0)
+    return FoundOffsets(offsets, lead_uncertainty if lead_uncertainty > options.max_lead_uncertainty else 0.0)
 
 
 def _estimate_lead_from_horizontal_motion(
@@ -133,9 +130,10 @@ def _estimate_lead_from_horizontal_motion(
     This is for clips without vertical motion, whose depth is taken not to change. The result is None if the speed is
     steady, since a lead then looks exactly like a wider baseline.
     """
+    options = DEPTH.eye_offsets
     if max_lead < 2:
         return None
-    times = times[: DEPTH.eye_offsets.max_horizontal_frames]
+    times = times[: options.max_horizontal_frames]
     left_path, right_path = (
         np.cumsum(
             [0, *(np.median(compute_optical_flow(*pair, "brisk")[..., 0]) for pair in pairwise(eye[: len(times)]))]
@@ -148,34 +146,32 @@ def _estimate_lead_from_horizontal_motion(
     best = errors.argmin()
     if (
         len(times[inner]) < 5
-        or errors[np.abs(leads - leads[best]) > 0.95].min()
-        < 2 * errors[best] + DEPTH.eye_offsets.min_speed_px_per_frame
+        or errors[np.abs(leads - leads[best]) > 0.95].min() < 2 * errors[best] + options.min_speed_px_per_frame
     ):
         return None
-    return float(leads[best]) if abs(leads[best]) >= DEPTH.eye_offsets.min_lead_frames else 0.0
+    return float(leads[best]) if abs(leads[best]) >= options.min_lead_frames else 0.0
 
 
 def estimate_row_offsets(left: Grey, right: Grey) -> EyeOffsets:
     """Fit a plane to the vertical disparity of one pair's SIFT matches. Calibrations age, and some pairs have none."""
-    sift, size = cv2.SIFT.create(600, contrastThreshold=0.01), limit_size(left.shape, DEPTH.eye_offsets.side_px)
+    options = DEPTH.eye_offsets
+    sift, size = cv2.SIFT.create(600, contrastThreshold=0.01), limit_size(left.shape, options.side_px)
     (left_points, left_descriptors), (right_points, right_descriptors) = (
         sift.detectAndCompute(resize(eye, *size), None) for eye in (left, right)
     )
-    if min(len(left_points), len(right_points)) < DEPTH.eye_offsets.min_features:
+    if min(len(left_points), len(right_points)) < options.min_features:
         return EyeOffsets()
     pairs = [
         a for a, b in cv2.BFMatcher().knnMatch(left_descriptors, right_descriptors, 2) if a.distance < 0.75 * b.distance
     ]
-    if len(pairs) < DEPTH.eye_offsets.min_features:
+    if len(pairs) < options.min_features:
         return EyeOffsets()
     (_, y), (x, right_y) = np.transpose(
         [(left_points[pair.queryIdx].pt, right_points[pair.trainIdx].pt) for pair in pairs], (1, 2, 0)
     )
     design, median_offset = np.column_stack([np.ones_like(x), x - size[0] / 2, y - size[1] / 2]), np.median(right_y - y)
     plane = fit_robust_linear(
-        design,
-        (right_y - y - median_offset).clip(-DEPTH.eye_offsets.side_px / 20, DEPTH.eye_offsets.side_px / 20),
-        DEPTH.eye_offsets.robust_scale_px,
+        design, (right_y - y - median_offset).clip(-options.side_px / 20, options.side_px / 20), options.robust_scale_px
     )[0]
     return EyeOffsets(0.0, 0.0, float((plane[0] + median_offset) / size[0]), (float(plane[1]), float(plane[2])))
 

@@ -29,9 +29,10 @@ def infer_baseline(clip: DecodedClip) -> DecodedClip:
 
     If no baseline does, the right eye is dropped with a warning.
     """
+    options = DEPTH.given
     assert clip.depth is not None
     offsets = clip.provenance.right_eye or EyeOffsets()
-    chosen, pairs = clip.sample_indices(DEPTH.given.sample_frames).tolist(), []
+    chosen, pairs = clip.sample_indices(options.sample_frames).tolist(), []
     matches = map_in_parallel(
         lambda index: StereoMatcher().match(clip.color[index], align_right_eye(clip, index)), chosen
     )
@@ -39,16 +40,11 @@ def infer_baseline(clip: DecodedClip) -> DecodedClip:
         disparity, confidence = (
             resize(each, *clip.tissue.shape[:0:-1]) for each in (matched.disparity, matched.confidence)
         )
-        known = clip.tissue[index] & (clip.depth[index] > 0) & (confidence > DEPTH.given.min_match_confidence)
-        pairs.append(
-            np.stack([clip.lens.fx / clip.depth[index][known], disparity[known]])[:, :: DEPTH.given.sample_stride]
-        )
+        known = clip.tissue[index] & (clip.depth[index] > 0) & (confidence > options.min_match_confidence)
+        pairs.append(np.stack([clip.lens.fx / clip.depth[index][known], disparity[known]])[:, :: options.sample_stride])
     focal_over_depth, disparity = np.concatenate(pairs, 1)
     unused = "the right eye is not used: {}; check that it is rectified, and that the left eye comes first"
-    if (
-        len(focal_over_depth) * DEPTH.given.sample_stride
-        <= DEPTH.given.min_matched_fraction * clip.tissue[chosen].sum()
-    ):
+    if len(focal_over_depth) * options.sample_stride <= options.min_matched_fraction * clip.tissue[chosen].sum():
         return replace(clip, right=None).with_notes(unused.format("it does not match the left"))
 
     def median_error(baseline: float, principal_offset: float) -> float:
@@ -59,15 +55,15 @@ def infer_baseline(clip: DecodedClip) -> DecodedClip:
     if not clip.baseline and near_high > 1.05 * near_low:  # the eyes' principal points may differ
         slope = float((high - low) / (near_high - near_low))
         offset = float(np.median(slope * focal_over_depth - disparity))
-        if median_error(slope, offset) < DEPTH.given.max_offset_error_ratio * median_error(baseline, 0):
+        if median_error(slope, offset) < options.max_offset_error_ratio * median_error(baseline, 0):
             baseline, principal_offset = slope, offset
     if (
         baseline * (clip.baseline or 1) <= 0
-        or median_error(baseline, principal_offset) > DEPTH.given.max_disparity_error_fraction * clip.lens.width
+        or median_error(baseline, principal_offset) > options.max_disparity_error_fraction * clip.lens.width
     ):
         return replace(clip, right=None).with_notes(unused.format("its disparity does not follow the given depth"))
     if clip.baseline and clip.unit == "mm":
-        if abs(baseline / clip.baseline - 1) < DEPTH.given.baseline_tolerance_fraction:
+        if abs(baseline / clip.baseline - 1) < options.baseline_tolerance_fraction:
             baseline = clip.baseline
         else:
             clip = clip.with_notes(
@@ -93,6 +89,7 @@ def _correct_frame(
     clip: DecodedClip, index: int
 ) -> tuple[Float32[np.ndarray, "row col"], UInt8[np.ndarray, "row col"]]:
     """Return one frame's corrected depth, and its confidence from 0 to 255."""
+    options = DEPTH.given
     assert clip.depth is not None
     assert clip.baseline
     assert clip.provenance.right_eye
@@ -118,12 +115,11 @@ def _correct_frame(
     )
     weight = similarity.clip(0, 1) ** 2 * usable
     total, weight = (
-        cv2.GaussianBlur(each, (0, 0), DEPTH.given.correction_sigma_px * scale)
+        cv2.GaussianBlur(each, (0, 0), options.correction_sigma_px * scale)
         for each in (weight * (matched - given), weight)
     )
     disparity_ratio = resize(
-        np.maximum(1 + total / (weight + DEPTH.given.given_depth_weight) / np.where(given != 0, given, np.inf), 0.5),
-        *size,
+        np.maximum(1 + total / (weight + options.given_depth_weight) / np.where(given != 0, given, np.inf), 0.5), *size
     )
-    confidence = resize((DEPTH.given.base_confidence + weight).clip(0, 1), *size) * (depth > 0)
+    confidence = resize((options.base_confidence + weight).clip(0, 1), *size) * (depth > 0)
     return depth / disparity_ratio, np.rint(255 * confidence).astype(np.uint8)

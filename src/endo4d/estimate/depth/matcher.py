@@ -71,17 +71,15 @@ class StereoMatcher:
 
         `carry` warps a map of the previous frame to this one. Without it, the frame is searched from scratch.
         """
+        options = DEPTH.matcher
         left_green, grid = cv2.extractChannel(left, 1), choose_matching_size(left.shape)
         scale, found = np.float32(left.shape[1] / grid[0]), None
         self._count += 1
-        if carry and self._last is not None and self._count % DEPTH.matcher.search_interval_frames != 3:
+        if carry and self._last is not None and self._count % options.search_interval_frames != 3:
             start, matched = cv2.split(carry(self._last))
             found = refine_disparity(left_green, right, start, 1)
-        if found is None or found[1].mean() < DEPTH.matcher.min_similarity_ratio * self._search_similarity:
-            is_routine = (
-                found is None
-                and self._count % DEPTH.matcher.range_interval_frames >= DEPTH.matcher.search_interval_frames
-            )
+        if found is None or found[1].mean() < options.min_similarity_ratio * self._search_similarity:
+            is_routine = found is None and self._count % options.range_interval_frames >= options.search_interval_frames
             disparity_range = self._disparity_range if carry and is_routine else None
             coarse = search_disparity(
                 resize(left_green, *grid), resize(right, *grid), self._is_swapped, disparity_range
@@ -92,7 +90,7 @@ class StereoMatcher:
             self._search_similarity = float(found[1].mean())
         disparity, similarity = found
         self._last = cv2.merge([disparity, matched])
-        glare = warp_right_to_left(resize(right, *grid), disparity / scale) > DEPTH.matcher.glare_levels
+        glare = warp_right_to_left(resize(right, *grid), disparity / scale) > options.glare_levels
         usable = (matched > 0.5) & ~find_unmatchable(resize(left, *grid)) & ~glare
         return StereoMatch(disparity, similarity.clip(0, 1) * usable)
 
@@ -176,6 +174,7 @@ def refine_disparity(left: Grey, right: Grey, disparity: Plane, iterations: int)
     Steps are pooled by edge-aware diffusion, which reaches further where the texture is weak. The similarity is at most
     1, and falls to 0 where there is no texture.
     """
+    options = DEPTH.matcher
     left_detail, right_detail = _band_pass(left), _band_pass(right)
     gradient = cv2.Sobel(left_detail, cv2.CV_32F, 1, 0, scale=1 / 8)
 
@@ -184,29 +183,29 @@ def refine_disparity(left: Grey, right: Grey, disparity: Plane, iterations: int)
 
     gradient_energy, left_energy = (
         to_grid(gradient * gradient),
-        cv2.blur(to_grid(left_detail * left_detail), DEPTH.matcher.similarity_window_samples) + np.float32(0.3),
+        cv2.blur(to_grid(left_detail * left_detail), options.similarity_window_samples) + np.float32(0.3),
     )
     for _ in range(iterations):
         disparity = cv2.medianBlur(disparity, 5)
-        steps = (np.square(np.diff(disparity, axis=axis) / np.float32(DEPTH.matcher.edge_step_px)) for axis in (1, 0))
+        steps = (np.square(np.diff(disparity, axis=axis) / np.float32(options.edge_step_px)) for axis in (1, 0))
         edge_weights = [1 / (1 + step * step) for step in steps]
         warped = warp_right_to_left(right_detail, resize(disparity, *left.shape[::-1]))
         residual = warped - left_detail
-        residual_energy = cv2.blur(to_grid(residual * residual), DEPTH.matcher.similarity_window_samples)
+        residual_energy = cv2.blur(to_grid(residual * residual), options.similarity_window_samples)
         weight, gradient_residual = (
             1 / (residual_energy + np.float32(0.5)),
             to_grid(gradient * residual).clip(-2 * gradient_energy, 2 * gradient_energy),
         )
         sums = np.stack([(gradient_energy * disparity + gradient_residual) * weight, gradient_energy * weight])
         pooled = diffuse_on_grid(
-            sums, *(each * np.float32(DEPTH.matcher.pooling_sigma_samples**2 / 4) for each in edge_weights)
+            sums, *(each * np.float32(options.pooling_sigma_samples**2 / 4) for each in edge_weights)
         )
         total, total_weight = pooled + 0.15 * diffuse_on_grid(
-            pooled, *(each * np.float32(DEPTH.matcher.wide_pooling_sigma_samples**2 / 4) for each in edge_weights)
+            pooled, *(each * np.float32(options.wide_pooling_sigma_samples**2 / 4) for each in edge_weights)
         )
         disparity = (total + np.float32(1e-4) * disparity) / (total_weight + np.float32(1e-4))
     return disparity, 1 - (residual_energy + np.float32(0.3)) / (
-        left_energy + cv2.blur(to_grid(warped * warped), DEPTH.matcher.similarity_window_samples)
+        left_energy + cv2.blur(to_grid(warped * warped), options.similarity_window_samples)
     )
 
 

@@ -27,8 +27,9 @@ def guess_depth_from_shading(
     color: UInt8[np.ndarray, "row col 3"], tissue: Bool[np.ndarray, "row col"], lens: Camera
 ) -> Float32[np.ndarray, "row col"]:
     """Guess one frame's depth from its brightness, with a median of about 1 on tissue. `lens` may be of any size."""
+    options = DEPTH.shading
     height, width = tissue.shape
-    size = limit_size(tissue.shape, DEPTH.shading.grid_side_samples)
+    size = limit_size(tissue.shape, options.grid_side_samples)
     # The brightest channel varies least with the kind of tissue. Highlights are bright in every channel.
     small = resize(color, *size).astype(np.float32) / 255
     usable = (resize(tissue.astype(np.float32), *size) > 0.99) & (small.min(2) < 0.85)
@@ -36,16 +37,16 @@ def guess_depth_from_shading(
         return np.ones(tissue.shape, np.float32)
     darkness = inpaint_smoothly(-np.log(np.maximum(small.max(2), 0.1)), usable)
     mottling = np.abs(_blur(darkness, 1) - _blur(darkness, 4))[usable].mean()
-    without_spots = median_filter(darkness, DEPTH.shading.median_size_samples, mode="nearest")
-    smooth = np.mean([_blur(without_spots, sigma) for sigma in DEPTH.shading.blur_sigmas_samples], 0)
-    smooth = min(
-        DEPTH.shading.gain / (1 + (mottling / DEPTH.shading.half_gain_contrast) ** 2), DEPTH.shading.max_gain
-    ) * (smooth - np.median(smooth[usable]))
+    without_spots = median_filter(darkness, options.median_size_samples, mode="nearest")
+    smooth = np.mean([_blur(without_spots, sigma) for sigma in options.blur_sigmas_samples], 0)
+    smooth = min(options.gain / (1 + (mottling / options.half_gain_contrast) ** 2), options.max_gain) * (
+        smooth - np.median(smooth[usable])
+    )
     lens = lens.resized(*size)
     tan_squared = (((lens.pixel_grid() - (lens.cx, lens.cy)) / (lens.fx, lens.fy)) ** 2).sum(2)
     log_depth = (
-        DEPTH.shading.max_log_depth * np.tanh(smooth / DEPTH.shading.max_log_depth)
-        - DEPTH.shading.off_axis_power * np.log1p(tan_squared) / 2
+        options.max_log_depth * np.tanh(smooth / options.max_log_depth)
+        - options.off_axis_power * np.log1p(tan_squared) / 2
     )
     return resize(np.exp(log_depth - np.median(log_depth[usable])).astype(np.float32), width, height)
 

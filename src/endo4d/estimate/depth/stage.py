@@ -25,9 +25,7 @@ from endo4d.estimate.screening.checks import collect_depth_warnings
 from endo4d.estimate.supplied import make_frame, to_checked_array
 from endo4d.progress import StageProgress
 
-MONOCULAR_ESTIMATORS: dict[str, DepthEstimator] = {
-    "shading": estimate_depth_by_shading,
-}
+MONOCULAR_ESTIMATORS: dict[str, DepthEstimator] = {"shading": estimate_depth_by_shading}
 """The estimators that `--depth-model` can name. Any other value is taken to name a network's weights."""
 
 

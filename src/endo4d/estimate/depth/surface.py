@@ -52,7 +52,8 @@ class SurfaceFilter:
         `noise` is the standard deviation of one confident measurement, as a fraction of the depth. `step` is the flow
         from the previous frame.
         """
-        known = (confidence > DEPTH.surface.min_confidence) & (depth > 0)
+        options = DEPTH.surface
+        known = (confidence > options.min_confidence) & (depth > 0)
         weight, observed = confidence * known, np.log(np.where(known, depth, 1))
         if self._log_depth is None or step is None:
             log_depth, memory, unseen = (
@@ -74,19 +75,17 @@ class SurfaceFilter:
             memory *= np.where(jumps, np.float32(0.5), 1)
             # What is not measured loses its detail, and slowly its shape.
             remembered = cv2.blur(log_depth, (3, 3))
-            remembered += (
-                DEPTH.surface.forgetting_rate * known.any() * (_smooth_broadly(log_depth, weight) - remembered)
-            )
+            remembered += options.forgetting_rate * known.any() * (_smooth_broadly(log_depth, weight) - remembered)
             log_depth = np.where(known, log_depth, remembered)
         self._update_edge_step(depth := np.exp(log_depth), known)
         self._log_depth, self._weight = (
             log_depth,
-            np.minimum(memory + weight, DEPTH.surface.memory_frames) * np.float32(0.9),
+            np.minimum(memory + weight, options.memory_frames) * np.float32(0.9),
         )
         local_weight = gaussian_blur(weight, 2)
         self._unseen_frames = (unseen + 1) * (1 - 4 * local_weight).clip(0)
         self.deviation = np.minimum(
-            noise / np.sqrt(local_weight + 0.05) + DEPTH.surface.unseen_std_per_frame * self._unseen_frames,
+            noise / np.sqrt(local_weight + 0.05) + options.unseen_std_per_frame * self._unseen_frames,
             TRACKING.monocular.prior_std_fraction,
         )
         return Relief(np.where(known, sharpen_depth_edges(depth, self._edge_step), depth), known, self._edge_step)
@@ -107,21 +106,19 @@ def suppress_tool_depth(depth: Plane, confidence: Plane, tissue: Mask) -> Plane:
 
     The band that is checked is wider on the left, since a tool lies further to the left in the right eye.
     """
-    confidence, search_width = (
-        confidence * shrink_mask(tissue, DEPTH.surface.tool_margin_samples),
-        tissue.shape[1] // 20,
-    )
+    options = DEPTH.surface
+    confidence, search_width = (confidence * shrink_mask(tissue, options.tool_margin_samples), tissue.shape[1] // 20)
     beside = (
         cv2.erode(
             tissue.view(np.uint8),
-            np.ones((4 * DEPTH.surface.tool_margin_samples + 1, search_width + 4 * DEPTH.surface.tool_margin_samples)),
-            anchor=(2 * DEPTH.surface.tool_margin_samples,) * 2,
+            np.ones((4 * options.tool_margin_samples + 1, search_width + 4 * options.tool_margin_samples)),
+            anchor=(2 * options.tool_margin_samples,) * 2,
         )
         == 0
     )
     if not (beside & tissue).any() or not (far_confidence := confidence * ~beside).any():
         return confidence
-    return confidence * ~(beside & (depth < DEPTH.surface.tool_depth_ratio * _smooth_broadly(depth, far_confidence)))
+    return confidence * ~(beside & (depth < options.tool_depth_ratio * _smooth_broadly(depth, far_confidence)))
 
 
 def _smooth_broadly(values: Plane, weight: Plane) -> Plane:

@@ -162,6 +162,7 @@ class NodeBindings(PerPoint):
 
     def advance(self, nodes: TrackerNodes, frame: int) -> None:
         """Move the points into the next frame, and periodically rebind those that are unbound or on a failing node."""
+        options = LIVE_ESTIMATION.binding
         index = nodes.ids.searchsorted(self.node).clip(max=len(nodes.ids) - 1)
         bound = nodes.ids[index] == self.node
         self.node, before = np.where(bound, self.node, UNBOUND), self.pixels
@@ -179,26 +180,26 @@ class NodeBindings(PerPoint):
             steps = sample_bilinear(nodes.step, rescale_pixels(before[unbound], nodes.size, nodes.step.shape[1::-1]))
             self.pixels[unbound] = before[unbound] + steps
             self.variance[unbound] += (
-                LIVE_ESTIMATION.binding.unbound_step_std_px
-                + LIVE_ESTIMATION.binding.unbound_step_std_fraction * np.hypot(*steps.T)
+                options.unbound_step_std_px + options.unbound_step_std_fraction * np.hypot(*steps.T)
             ) ** 2
-        if frame % LIVE_ESTIMATION.binding.rebind_interval_frames == 3:
+        if frame % options.rebind_interval_frames == 3:
             failing = (
-                (nodes.health[index] < LIVE_ESTIMATION.binding.min_health)
-                & (nodes.variance[index] > LIVE_ESTIMATION.binding.max_variance)
+                (nodes.health[index] < options.min_health)
+                & (nodes.variance[index] > options.max_variance)
                 & ~self.covered
             )
             self._bind(np.flatnonzero((~bound | failing) & is_on_mask(nodes.tissue, self.pixels)), nodes)
 
     def _bind(self, which: Int[np.ndarray, " some"], nodes: TrackerNodes) -> None:
         """Bind these points to the best nearby node: close, on the same layer, certain, and still matching."""
+        options = LIVE_ESTIMATION.binding
         if not len(which) or nodes.covered.all():
             return
         (tree, visible), pixels = nodes.visible_tree, self.pixels[which]
         distance, near = tree.query(
             pixels,
-            list(range(1, LIVE_ESTIMATION.binding.candidate_nodes + 1)),
-            distance_upper_bound=LIVE_ESTIMATION.binding.search_radius_cells * nodes.cell,
+            list(range(1, options.candidate_nodes + 1)),
+            distance_upper_bound=options.search_radius_cells * nodes.cell,
         )
         near = visible.take(near, mode="clip")
         surface_log_depth = np.log(nodes.relief.depth_at(nodes.on_grid(pixels)))[:, None]
@@ -208,18 +209,16 @@ class NodeBindings(PerPoint):
             distance / nodes.cell
             + 2 * other_layer
             + np.minimum(variance, 4)
-            + (nodes.health[near] < LIVE_ESTIMATION.binding.min_health)
+            + (nodes.health[near] < options.min_health)
         ).argmin(1)
         in_range, near, variance = (
             each[np.arange(len(best)), best] for each in (np.isfinite(distance), near, variance)
         )
-        better = in_range & ((self.node[which] == UNBOUND) | (variance < LIVE_ESTIMATION.binding.max_variance / 2))
+        better = in_range & ((self.node[which] == UNBOUND) | (variance < options.max_variance / 2))
         which, near = which[better], near[better]
         # From here on the node's error counts twice: as it is at binding, and as it is in each later frame.
         self.inherited_variance[which] = (
-            self.variance[which]
-            + self.drift[which] ** 2
-            + np.minimum(nodes.variance[near], LIVE_ESTIMATION.binding.max_variance)
+            self.variance[which] + self.drift[which] ** 2 + np.minimum(nodes.variance[near], options.max_variance)
         )
         jacobian = np.eye(2, dtype=np.float32) + nodes.gradients[near].reshape(-1, 2, 2).mT
         jacobian[np.linalg.det(jacobian) < 0.05] = np.eye(2)

@@ -50,12 +50,13 @@ class LiveEyes:
 
     def update_offsets(self, left: RgbImage, aligned: Grey, matched: StereoMatch) -> None:
         """Every few frames, refit the row offset and the lead to the vertical disparity that the match leaves."""
+        options = LIVE_ESTIMATION.eyes
         if (
             self._count
             % (
-                LIVE_ESTIMATION.eyes.check_interval_frames
-                if len(self._measurements) == LIVE_ESTIMATION.eyes.kept_checks
-                else LIVE_ESTIMATION.eyes.initial_check_interval_frames
+                options.check_interval_frames
+                if len(self._measurements) == options.kept_checks
+                else options.initial_check_interval_frames
             )
             != 2
         ):
@@ -63,10 +64,8 @@ class LiveEyes:
         left_green, (width, height), lead = cv2.extractChannel(left, 1), left.shape[1::-1], self.offsets.lead
         used = select_textured_tissue(left_green, (resize(matched.confidence, width, height) > 0).astype(np.float32))
         rows, columns = at = tuple(
-            LIVE_ESTIMATION.eyes.sample_spacing_px * each
-            for each in used[
-                :: LIVE_ESTIMATION.eyes.sample_spacing_px, :: LIVE_ESTIMATION.eyes.sample_spacing_px
-            ].nonzero()
+            options.sample_spacing_px * each
+            for each in used[:: options.sample_spacing_px, :: options.sample_spacing_px].nonzero()
         )
         if len(rows) < 20:
             return
@@ -82,19 +81,13 @@ class LiveEyes:
         position_terms = np.ones(len(rows)), columns - (width - 1) / 2, rows - (height - 1) / 2
         self._measurements.append(np.column_stack([*position_terms, speeds, vertical_disparity]))
         table = np.concatenate(self._measurements)
-        plane, residual = fit_robust_linear(
-            table[:, :3], table[:, 4] - lead * table[:, 3], LIVE_ESTIMATION.eyes.row_noise_px
-        )
-        if (
-            self._finds_lead
-            and len(self._measurements) > 1
-            and table[:, 3].std() > LIVE_ESTIMATION.eyes.min_speed_std_px
-        ):
-            fitted, residual_with_lead = fit_robust_linear(table[:, :4], table[:, 4], LIVE_ESTIMATION.eyes.row_noise_px)
+        plane, residual = fit_robust_linear(table[:, :3], table[:, 4] - lead * table[:, 3], options.row_noise_px)
+        if self._finds_lead and len(self._measurements) > 1 and table[:, 3].std() > options.min_speed_std_px:
+            fitted, residual_with_lead = fit_robust_linear(table[:, :4], table[:, 4], options.row_noise_px)
             if (
-                residual_with_lead < LIVE_ESTIMATION.eyes.max_residual_ratio * residual
-                and abs(fitted[3] - lead) > LIVE_ESTIMATION.eyes.min_lead_change_frames
-                and abs(fitted[3]) < LIVE_ESTIMATION.eyes.max_lead_frames
+                residual_with_lead < options.max_residual_ratio * residual
+                and abs(fitted[3] - lead) > options.min_lead_change_frames
+                and abs(fitted[3]) < options.max_lead_frames
             ):
                 plane, lead = fitted, round(2 * fitted[3]) / 2
         self.offsets = EyeOffsets(lead, 0.0, float(plane[0] / width), (float(plane[1]), float(plane[2])))

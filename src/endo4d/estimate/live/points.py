@@ -56,11 +56,11 @@ class LivePoints:
 
     def advance(self, nodes: TrackerNodes, camera: Camera, frame: int) -> None:
         """Move the points into the next frame."""
+        options = LIVE_ESTIMATION.points
         bindings, before, side = self.bindings, self.placed, max(nodes.size)
         bindings.advance(nodes, frame)
         is_outside = (
-            np.abs(bindings.pixels / np.array(nodes.size, np.float32) - 0.5)
-            > 0.5 + LIVE_ESTIMATION.points.outside_margin_fraction
+            np.abs(bindings.pixels / np.array(nodes.size, np.float32) - 0.5) > 0.5 + options.outside_margin_fraction
         ).any(1)
         if len(outside := np.flatnonzero(before.left_behind)):
             pixels, depth = camera.project(before.world[outside])
@@ -69,16 +69,12 @@ class LivePoints:
             found = (
                 returned
                 & (bindings.node[outside] != UNBOUND)
-                & (
-                    np.hypot(*(pixels - bindings.pixels[outside]).T)
-                    < LIVE_ESTIMATION.points.max_return_error_fraction * side
-                )
+                & (np.hypot(*(pixels - bindings.pixels[outside]).T) < options.max_return_error_fraction * side)
             )
             displaced = outside[returned & ~found]
             bindings.node[displaced], bindings.variance[displaced] = (
                 UNBOUND,
-                (LIVE_ESTIMATION.points.max_return_error_fraction * side / LIVE_ESTIMATION.points.tracker_std_fraction)
-                ** 2,
+                (options.max_return_error_fraction * side / options.tracker_std_fraction) ** 2,
             )
             bindings.pixels[outside[~found]], bindings.covered[outside[~found]], is_outside[outside] = (
                 pixels[~found],
@@ -88,7 +84,7 @@ class LivePoints:
         self.placed = placed = _place_on_surface(bindings, nodes, camera)
         placed.world[is_outside], placed.left_behind = before.world[is_outside], is_outside
         placed.depth[is_outside] = camera.project(before.world[is_outside])[1]
-        placed.along[is_outside] = np.maximum(before.along[is_outside], LIVE_ESTIMATION.points.unseen_std_fraction)
+        placed.along[is_outside] = np.maximum(before.along[is_outside], options.unseen_std_fraction)
 
     def states(self, tissue: Mask, aperture: Mask) -> UInt8[np.ndarray, " n"]:
         """Return whether each point is seen, hidden or outside, as an index into `STATES`."""

@@ -8,11 +8,7 @@ from jaxtyping import Bool
 from endo4d.estimate.live.bindings import NodeBindings, TrackerNodes
 from endo4d.estimate.live.options import LIVE_ESTIMATION
 from endo4d.estimate.poses.options import POSES
-from endo4d.estimate.poses.rigid_motion import (
-    Pose,
-    fit_robust_pose,
-    is_camera_motion,
-)
+from endo4d.estimate.poses.rigid_motion import Pose, fit_robust_pose, is_camera_motion
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.robust import median, percentile
 from endo4d.imaging.sampling import is_on_mask, limit_size, sample_nearest
@@ -34,11 +30,12 @@ class LivePose:
 
     def advance(self, nodes: TrackerNodes, frame: int) -> None:
         """Update the pose, and the decision whether the camera moves, from the next frame."""
+        options = LIVE_ESTIMATION.pose
         self._age += 1
         self._bindings.advance(nodes, frame)
         bindings = self._bindings
         seen = is_on_mask(nodes.tissue, bindings.pixels) & ~bindings.covered
-        usable = seen & (bindings.variance + bindings.drift**2 < LIVE_ESTIMATION.pose.max_variance)
+        usable = seen & (bindings.variance + bindings.drift**2 < options.max_variance)
         usable = usable if usable.sum() >= max(POSES.rigid.min_points, seen.sum() / 4) else seen
         if usable.sum() < POSES.rigid.min_points:
             self._start_keyframe(nodes)
@@ -48,40 +45,31 @@ class LivePose:
         needs_keyframe = (
             motion[0] > POSES.rigid.max_motion_fraction * max(nodes.size) or seen.mean() < POSES.rigid.min_kept_fraction
         )
-        if not (
-            self.is_moving
-            or self._evidence
-            or needs_keyframe
-            or self._age % LIVE_ESTIMATION.pose.still_interval_frames == 0
-        ):
+        if not (self.is_moving or self._evidence or needs_keyframe or self._age % options.still_interval_frames == 0):
             return
         median_error = self._fit_motion(nodes, usable) if self.is_moving or is_camera_motion(*motion, 0) else np.inf
         is_rigid_within = partial(is_camera_motion, *motion, median_error)
         self._evidence = (
-            self._evidence + 1 + 2 * is_rigid_within(LIVE_ESTIMATION.pose.start_unexplained_fraction / 1.6)
-            if is_rigid_within(LIVE_ESTIMATION.pose.start_unexplained_fraction)
+            self._evidence + 1 + 2 * is_rigid_within(options.start_unexplained_fraction / 1.6)
+            if is_rigid_within(options.start_unexplained_fraction)
             else 0
         )
         has_travelled = needs_keyframe and is_rigid_within(
             POSES.rigid.max_unexplained_fraction
             if np.isfinite(nodes.relief.step)
-            else LIVE_ESTIMATION.pose.continue_unexplained_fraction
+            else options.continue_unexplained_fraction
         )
-        self.is_moving |= self._evidence >= LIVE_ESTIMATION.pose.confirmation_frames or has_travelled
+        self.is_moving |= self._evidence >= options.confirmation_frames or has_travelled
         if self.is_moving and self._from_keyframe is not None:
             self.world_from_camera = self._keyframe_pose @ np.linalg.inv(self._from_keyframe)
-        may_be_starting = not self.is_moving and is_rigid_within(LIVE_ESTIMATION.pose.unclear_unexplained_fraction)
+        may_be_starting = not self.is_moving and is_rigid_within(options.unclear_unexplained_fraction)
         self.furthest = self._keyframe_furthest
         if (self.is_moving or may_be_starting) and self._from_keyframe is not None:
             self.furthest = self._keyframe_furthest @ np.linalg.inv(self._from_keyframe)
-        self.was_unclear |= may_be_starting and motion[0] > LIVE_ESTIMATION.pose.min_warning_motion_fraction * max(
-            nodes.size
-        )
-        if needs_keyframe or (self._age >= LIVE_ESTIMATION.pose.keyframe_interval_frames and not may_be_starting):
+        self.was_unclear |= may_be_starting and motion[0] > options.min_warning_motion_fraction * max(nodes.size)
+        if needs_keyframe or (self._age >= options.keyframe_interval_frames and not may_be_starting):
             self.is_moving &= is_rigid_within(
-                LIVE_ESTIMATION.pose.unclear_unexplained_fraction
-                if needs_keyframe
-                else LIVE_ESTIMATION.pose.continue_unexplained_fraction
+                options.unclear_unexplained_fraction if needs_keyframe else options.continue_unexplained_fraction
             )
             self._start_keyframe(nodes)
 

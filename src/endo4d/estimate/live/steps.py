@@ -53,20 +53,15 @@ class LiveScreener:
 
     def fault(self, image: LiveImage) -> str:
         """Return why the frame cannot be used, or an empty string if it can."""
+        options = LIVE_ESTIMATION.screening
         appearance = brightness, detail, *_ = measure_appearance(image.thumbnail)
-        if (
-            brightness < LIVE_ESTIMATION.screening.min_brightness_levels
-            or detail < LIVE_ESTIMATION.screening.min_detail_levels
-        ):
+        if brightness < options.min_brightness_levels or detail < options.min_detail_levels:
             return COVERED
         fault = classify_faults(np.array([*self._references, appearance]))[-1]
         if fault in ("", NO_TISSUE):
             fault = self._allow_for_light(image.thumbnail, appearance.red, fault)
         if not fault:
-            if (
-                self._count < LIVE_ESTIMATION.screening.reference_interval_frames
-                or self._count % LIVE_ESTIMATION.screening.reference_interval_frames == 0
-            ):
+            if self._count < options.reference_interval_frames or self._count % options.reference_interval_frames == 0:
                 self._references.append(appearance)
             self._count += 1
         return str(fault)

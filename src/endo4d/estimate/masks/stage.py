@@ -19,11 +19,7 @@ from endo4d.estimate.masks.tools import find_tools, find_tools_roughly
 from endo4d.estimate.supplied import make_frame, to_checked_array
 from endo4d.progress import StageProgress
 
-MASK_ESTIMATORS: dict[str, MaskEstimator] = {
-    "learned": find_tools,
-    "sam": find_tools,
-    "classical": find_tools_roughly,
-}
+MASK_ESTIMATORS: dict[str, MaskEstimator] = {"learned": find_tools, "sam": find_tools, "classical": find_tools_roughly}
 """The estimators that `--tools` can name."""
 NO_TOOLS = "none"
 """The value of `--tools` that turns tool segmentation off."""

@@ -56,6 +56,7 @@ def adjust_bundle(
     observations: Observations, poses: Poses, scales: Float[np.ndarray, " frame"], depth_is_prior: bool
 ) -> Bundle:
     """Refine poses, depth scales and points by Gauss-Newton with IRLS weights. The first frame stays fixed."""
+    options = POSES.bundle
     lens, (frame, point) = observations.lens, observations.seen.nonzero()
     frames, count = observations.depth.shape
     scene_scale = float(np.nanmedian(observations.depth * scales[:, None]))
@@ -67,11 +68,9 @@ def adjust_bundle(
     views, log_scales = np.linalg.inv(views), np.log(scales / scene_scale)
     observed = (observations.pixels[frame, point] - (lens.cx, lens.cy)) / (lens.fx, lens.fy)
     log_depth = np.log(observations.depth[frame, point])
-    depth_weights = (POSES.bundle.prior_depth_weight if depth_is_prior else POSES.bundle.depth_weight) * np.isfinite(
-        log_depth
-    )
+    depth_weights = (options.prior_depth_weight if depth_is_prior else options.depth_weight) * np.isfinite(log_depth)
     bounds, view_counts = np.searchsorted(frame, np.arange(frames + 1)), np.bincount(point, minlength=count)
-    for _ in range(POSES.bundle.iterations):
+    for _ in range(options.iterations):
         rotations = views[frame, :3, :3]
         local = np.einsum("nij,nj->ni", rotations, points[point]) + views[frame, :3, 3]
         z = np.maximum(local[:, 2], 0.02)
@@ -80,10 +79,10 @@ def adjust_bundle(
         residuals = np.column_stack([observed[:, 0] - x, observed[:, 1] - y, depth_weights * depth_residuals])
         squares = (residuals**2).sum(1) * lens.fx**2
         # A point that has been seen only briefly has had no chance to show that it moves.
-        typical_square = np.median(squares) + POSES.bundle.noise_px**2
+        typical_square = np.median(squares) + options.noise_px**2
         point_variance = (np.bincount(point, squares, count) + 4 * typical_square) / (
             view_counts + 4
-        ) + POSES.bundle.noise_px**2
+        ) + options.noise_px**2
         weights = np.sqrt(typical_square / (point_variance[point] + squares / 4))[:, None]
 
         pose_jacobian = np.zeros((len(z), 3, _UNKNOWNS_PER_FRAME))

@@ -19,11 +19,7 @@ from endo4d.estimate.poses.bundle import Bundle, Poses, adjust_bundle
 from endo4d.estimate.poses.observations import Observations
 from endo4d.estimate.poses.options import POSES
 from endo4d.estimate.poses.pivot import remove_tissue_tilt
-from endo4d.estimate.poses.rigid_motion import (
-    Pose,
-    fit_robust_pose,
-    is_camera_motion,
-)
+from endo4d.estimate.poses.rigid_motion import Pose, fit_robust_pose, is_camera_motion
 from endo4d.estimate.poses.shared_motion import is_breathing
 from endo4d.geometry.rotation import twists_to_matrices
 from endo4d.imaging.robust import median, percentile
@@ -71,18 +67,19 @@ def collect_observations(clip: DecodedClip, context: Context, done: StageProgres
 
 def estimate_path(clip: DecodedClip, context: Context, done: StageProgress) -> CameraPath:
     """Decide whether the camera moves and, if so, estimate its poses. `clip` holds training frames only, with depth."""
+    options = POSES.rigid
     observations = collect_observations(clip, context, done)
     segments = _fit_segments(observations, clip.depth_is_prior)
     lost = [keyframe + 1 for keyframe, steps in segments.items() if not steps]
-    is_ambiguous = _has_camera_motion(segments, POSES.rigid.max_unexplained_fraction) and not _has_camera_motion(
-        segments, POSES.rigid.certain_unexplained_fraction
+    is_ambiguous = _has_camera_motion(segments, options.max_unexplained_fraction) and not _has_camera_motion(
+        segments, options.certain_unexplained_fraction
     )
     still = np.tile(np.eye(4), (len(clip), 1, 1))
-    if not _has_camera_motion(segments, POSES.rigid.possible_unexplained_fraction):
+    if not _has_camera_motion(segments, options.possible_unexplained_fraction):
         return CameraPath(still, lost)
     poses, scales = _chain_poses(segments, len(clip))
     comes_back = is_breathing(poses, float(np.nanmedian(observations.depth)))
-    if not _has_camera_motion(segments, POSES.rigid.likely_unexplained_fraction):
+    if not _has_camera_motion(segments, options.likely_unexplained_fraction):
         return CameraPath(still, lost, is_ambiguous=is_ambiguous or not comes_back)
     if comes_back:
         return CameraPath(still, lost, is_breathing=True)
@@ -96,8 +93,9 @@ def remove_pose_jitter(clip: DecodedClip, context: Context, done: StageProgress)
 
     The given poses still decide the path's slow course.
     """
+    options = POSES.given
     poses = clip.world_from_camera
-    if len(clip) < POSES.given.smoothing_frames:
+    if len(clip) < options.smoothing_frames:
         return None
     observations = _subsample(collect_observations(clip, context, done))
     if observations.seen.sum(1).min() < POSES.rigid.min_points:
@@ -108,11 +106,11 @@ def remove_pose_jitter(clip: DecodedClip, context: Context, done: StageProgress)
         np.median(np.abs(np.diff(probes @ each[:, :3, :3].mT + each[:, None, :3, 3], 3, 0)))
         for each in (poses, adjusted)
     )
-    if adjusted_jerk > POSES.given.max_jerk_ratio * given_jerk:
+    if adjusted_jerk > options.max_jerk_ratio * given_jerk:
         return None
     difference = np.linalg.inv(adjusted) @ poses
     twists = np.column_stack([Rotation.from_matrix(difference[:, :3, :3]).as_rotvec(), difference[:, :3, 3]])
-    return adjusted @ twists_to_matrices(scipy.signal.savgol_filter(twists, POSES.given.smoothing_frames, 1, axis=0))
+    return adjusted @ twists_to_matrices(scipy.signal.savgol_filter(twists, options.smoothing_frames, 1, axis=0))
 
 
 def estimate_unlisted_poses(clip: DecodedClip, context: Context, done: StageProgress) -> DecodedClip:
@@ -204,11 +202,12 @@ def _fit_segment(
     observations: Observations, keyframe: int, depth_is_prior: bool, usual_extent: float
 ) -> list[_RelativePose]:
     """Fit each frame after `keyframe` against it, until too few points remain or they have moved too far."""
+    options = POSES.rigid
     lens, with_depth = observations.lens, np.flatnonzero(np.isfinite(observations.depth[keyframe]))
     steps, pose, count = list[_RelativePose](), np.eye(4), len(with_depth)
     for index in range(keyframe + 1, len(observations.depth)):
         which = with_depth[np.isfinite(observations.pixels[index, with_depth, 0])]
-        if len(which) < max(POSES.rigid.min_points, (0.3 if steps else 0.05) * count):
+        if len(which) < max(options.min_points, (0.3 if steps else 0.05) * count):
             break
         start, now, depth = (
             observations.pixels[keyframe, which],
@@ -223,11 +222,11 @@ def _fit_segment(
         extent = _measure_extent(now) / usual_extent
         steps.append(
             _RelativePose(
-                pose, scale, median(motion), percentile(motion, POSES.rigid.stillest_percentile), median(errors), extent
+                pose, scale, median(motion), percentile(motion, options.stillest_percentile), median(errors), extent
             )
         )
-        if len(now) < POSES.rigid.min_kept_fraction * count or steps[
-            -1
-        ].median_motion > POSES.rigid.max_motion_fraction * max(lens.width, lens.height):
+        if len(now) < options.min_kept_fraction * count or steps[-1].median_motion > options.max_motion_fraction * max(
+            lens.width, lens.height
+        ):
             break
     return steps

@@ -19,15 +19,14 @@ def interpolate_poses(
     Past the ends it is extrapolated briefly, as far as its velocity usually persists. `distance` is that from the
     camera to the tissue.
     """
+    options = POSES.interpolation
     if (poses == poses[0]).all():
         return np.repeat(poses[:1], len(query_times), 0)
     velocities = _compute_velocities(times, poses, distance)
     smoothness = _measure_smoothness(velocities)
     # On a smooth path, a small mismatch is noise, which the field has made up for and interpolates in full.
-    cubic_fractions = POSES.interpolation.max_cubic_fraction * (
-        smoothness
-        if smoothness.mean() < POSES.interpolation.min_smoothness
-        else (smoothness / POSES.interpolation.min_smoothness).clip(max=1)
+    cubic_fractions = options.max_cubic_fraction * (
+        smoothness if smoothness.mean() < options.min_smoothness else (smoothness / options.min_smoothness).clip(max=1)
     )
     linear, cubic = (
         KeyTimes(tuple(times.tolist()), cubic_fraction).matrix(query_times).astype(np.float64)
@@ -38,9 +37,7 @@ def interpolate_poses(
     ] * (cubic - linear)
     persistence = np.clip((velocities[1:] * velocities[:-1]).sum() / max((velocities[:-1] ** 2).sum(), 1e-300), 0, 1)
     for end, inner, beyond in (0, 1, times[0] - query_times), (-1, -2, query_times - times[-1]):
-        extrapolation = (
-            persistence * beyond.clip(0, POSES.interpolation.max_extrapolation_frames) / abs(times[end] - times[inner])
-        )
+        extrapolation = persistence * beyond.clip(0, options.max_extrapolation_frames) / abs(times[end] - times[inner])
         weights[:, end], weights[:, inner] = weights[:, end] + extrapolation, weights[:, inner] - extrapolation
     result = np.tensordot(weights / weights.sum(1, keepdims=True), poses, 1)
     left, _, right = np.linalg.svd(result[:, :3, :3])

@@ -26,9 +26,10 @@ class Observations:
     @classmethod
     def of(cls, clip: DecodedClip, tracks: PixelTracks) -> "Observations":
         """Take the tracks that are confident in each frame or, where few are, all that are seen. `clip` has depth."""
+        options = POSES.observations
         assert clip.depth is not None
-        clip_size, size = clip.tissue.shape[:0:-1], limit_size(clip.tissue.shape[1:], POSES.observations.side_px)
-        fraction = POSES.observations.tracks_per_frame / max(np.median(tracks.seen.sum(1)), 1)
+        clip_size, size = clip.tissue.shape[:0:-1], limit_size(clip.tissue.shape[1:], options.side_px)
+        fraction = options.tracks_per_frame / max(np.median(tracks.seen.sum(1)), 1)
         chosen = np.flatnonzero(np.random.default_rng(0).random(len(tracks.births)) < fraction)
         pixels, depth = (
             rescale_pixels(tracks.pixels[:, chosen], clip_size, size),
@@ -36,14 +37,13 @@ class Observations:
         )
         for index, now in enumerate(pixels):
             clear = shrink_mask(
-                downsample(clip.tissue[index].view(np.uint8), *size) > 0,
-                POSES.observations.tool_margin_fraction * size[0],
+                downsample(clip.tissue[index].view(np.uint8), *size) > 0, options.tool_margin_fraction * size[0]
             )
             seen = tracks.seen[index, chosen] & ~tracks.at_edge[index, chosen] & is_on_mask(clear, now)
             variance = (tracks.variance[index, chosen] + tracks.drift[index, chosen] ** 2) * (
                 size[0] / clip_size[0]
             ) ** 2
-            confident = seen & (variance < POSES.observations.max_variance)
+            confident = seen & (variance < options.max_variance)
             seen = confident if confident.sum() >= seen.sum() / 4 else seen
             depth[index], now[~seen] = sample_nearest(clip.depth[index], tracks.pixels[index, chosen]) * seen, np.nan
         lens = clip.lens.moved_to(np.eye(4)).resized(*size)

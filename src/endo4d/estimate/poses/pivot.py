@@ -18,12 +18,13 @@ def remove_tissue_tilt(bundle: Bundle) -> Poses:
 
     The bundle must have measured depth.
     """
+    options = POSES.pivot
     poses, observations = bundle.world_from_camera, bundle.observations
     displacements = unproject_observations(observations, poses, bundle.depth_scales) - bundle.points
     lasting = np.isfinite(displacements[..., 0]).mean(0) > 0.4
     if (
-        len(poses) < POSES.pivot.min_frames
-        or lasting.sum() < POSES.pivot.min_points
+        len(poses) < options.min_frames
+        or lasting.sum() < options.min_points
         or not np.isfinite(observations.depth).any(1).all()
     ):
         return poses
@@ -49,8 +50,8 @@ def remove_tissue_tilt(bundle: Bundle) -> Poses:
         np.nanmedian(np.linalg.norm(displacements[:, lasting], axis=2)),
     )
     if (
-        np.linalg.norm(fitted.fun) > POSES.pivot.max_unexplained_fraction * np.linalg.norm(tilt)
-        or swing > POSES.pivot.max_swing_ratio * deformation
+        np.linalg.norm(fitted.fun) > options.max_unexplained_fraction * np.linalg.norm(tilt)
+        or swing > options.max_swing_ratio * deformation
     ):
         return poses
     corrections = twists_to_matrices(np.column_stack([np.cross(tilt, axes), np.zeros_like(tilt)]))

@@ -46,6 +46,7 @@ def fit_robust_pose(
     This is Gauss-Newton with IRLS weights, whose scale closes in on the points that fit best. Return the motion, and
     each point's reprojection error in pixels.
     """
+    options = POSES.bundle
     scene_scale = median(points[:, 2])
     observed = (pixels - (lens.cx, lens.cy)) / (lens.fx, lens.fy)
     for iteration in range(iterations):
@@ -54,11 +55,11 @@ def fit_robust_pose(
         x, y, zero = local[:, 0] / z, local[:, 1] / z, np.zeros_like(z)
         residuals = np.stack([observed[:, 0] - x, observed[:, 1] - y, zero], 1)
         if depth is not None:
-            residuals[:, 2] = POSES.bundle.depth_weight * np.nan_to_num(np.log(depth / scene_scale / z))
+            residuals[:, 2] = options.depth_weight * np.nan_to_num(np.log(depth / scene_scale / z))
         errors = np.linalg.norm(residuals[:, :2], axis=1) * lens.fx
         jacobian = compute_pose_jacobian(x, y, z)
-        jacobian[:, 2] *= 0 if depth is None else POSES.bundle.depth_weight * np.isfinite(depth)[:, None]
-        robust_scale = 2 * percentile(errors, 70 if iteration < iterations / 3 else 40) + POSES.bundle.noise_px
+        jacobian[:, 2] *= 0 if depth is None else options.depth_weight * np.isfinite(depth)[:, None]
+        robust_scale = 2 * percentile(errors, 70 if iteration < iterations / 3 else 40) + options.noise_px
         weights = 1 / (
             1 + np.column_stack([errors, errors, np.hypot(errors, residuals[:, 2] * lens.fx)]) ** 2 / robust_scale**2
         )

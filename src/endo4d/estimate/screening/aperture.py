@@ -53,11 +53,12 @@ def _is_border(brightest: UInt8[np.ndarray, "row col 3"], view: Bool[np.ndarray,
 
 def _find_bar_rows(mean_image: np.ndarray, lit: Bool[np.ndarray, "row col"]) -> Bool[np.ndarray, " row"]:
     """Return the rows outside an edge that is level to the pixel for half the width, as nothing in a body is."""
+    options = SCREENING.aperture
     count, beyond = len(mean_image), np.zeros(len(mean_image), bool)
     for rows in np.arange(count), np.arange(count)[::-1]:
-        outer = rows[: round(SCREENING.aperture.max_bar_fraction * count) + 5]
+        outer = rows[: round(options.max_bar_fraction * count) + 5]
         steps = np.abs(mean_image[outer[2:]] - mean_image[outer[:-2]]).max(2)
-        sharp = (steps[:-3] > SCREENING.aperture.min_bar_step_levels) & (steps[:-3] > 3 * steps[3:])
-        edges = np.flatnonzero(sharp.sum(1) > SCREENING.aperture.min_bar_length_fraction * max(lit.any(0).sum(), 32))
+        sharp = (steps[:-3] > options.min_bar_step_levels) & (steps[:-3] > 3 * steps[3:])
+        edges = np.flatnonzero(sharp.sum(1) > options.min_bar_length_fraction * max(lit.any(0).sum(), 32))
         beyond[outer[: edges[-1] + 1] if len(edges) else []] = True
     return beyond

@@ -85,8 +85,9 @@ def classify_faults(appearances: Float[np.ndarray, "frame look"]) -> Shaped[np.n
     in itself, so that smooth or pale tissue is not lost beside a vivid scene. Detail and haze are taken relative to the
     brightness, so that they do not depend on the exposure.
     """
+    options = SCREENING.appearance
     brightness, detail, haze, saturation, red, warm, crimson = appearances.T
-    contrast, clarity = detail / (brightness + SCREENING.appearance.noise_levels), 1 - haze / np.maximum(brightness, 1)
+    contrast, clarity = detail / (brightness + options.noise_levels), 1 - haze / np.maximum(brightness, 1)
     reddest = percentile(red[contrast >= 0.3 * percentile(contrast, 90)], 90)
     lacks_tissue = (red < 0.15 * reddest) & (reddest > 0.25) & (warm < 0.6)
     clear = ~lacks_tissue & (contrast >= 0.5 * percentile(contrast[~lacks_tissue], 90))
@@ -95,23 +96,20 @@ def classify_faults(appearances: Float[np.ndarray, "frame look"]) -> Shaped[np.n
         return (values + 1e-6) / (median(values[clear]) + 1e-6)
 
     relative_contrast = relative_to_clear(contrast)
-    is_blank = ((relative_contrast < 0.4) & (contrast < SCREENING.appearance.blank_contrast)) | (
-        (relative_contrast < 0.15) & (contrast < SCREENING.appearance.faint_contrast)
+    is_blank = ((relative_contrast < 0.4) & (contrast < options.blank_contrast)) | (
+        (relative_contrast < 0.15) & (contrast < options.faint_contrast)
     )
     is_veiled = (
         (relative_to_clear(clarity) < 0.7)
         & (relative_to_clear(saturation) < 0.6)
-        & (saturation < SCREENING.appearance.max_smoke_saturation)
+        & (saturation < options.max_smoke_saturation)
     )
     is_crimson = crimson > max(0.6, median(crimson[clear]) + 0.25)
     tests = [
         (COVERED, (relative_to_clear(brightness) < 0.15) & (brightness < 25)),
-        (CONTACT, is_blank & (brightness > SCREENING.appearance.glare_levels)),
-        (SMOKE, is_veiled & (relative_contrast < 0.55) & (brightness <= SCREENING.appearance.glare_levels)),
-        (
-            BLOOD,
-            is_crimson & (is_blank | ((relative_contrast < 0.5) & (contrast < SCREENING.appearance.faint_contrast))),
-        ),
+        (CONTACT, is_blank & (brightness > options.glare_levels)),
+        (SMOKE, is_veiled & (relative_contrast < 0.55) & (brightness <= options.glare_levels)),
+        (BLOOD, is_crimson & (is_blank | ((relative_contrast < 0.5) & (contrast < options.faint_contrast)))),
         (CONTACT, is_blank & (red > 0.5) & (relative_to_clear(brightness) > 0.75)),
         (COVERED, is_blank),
         (NO_TISSUE, lacks_tissue),
@@ -124,15 +122,14 @@ def estimate_feature_motion(*colors: UInt8[np.ndarray, "r c 3"]) -> Float[np.nda
 
     Flow fails at a shot change, but also when the camera jerks or a tool jumps. Then some features still move alike.
     """
+    options = SCREENING.appearance
     found, sift = [], cv2.SIFT.create(contrastThreshold=0.02)
     for color in colors:
-        grey = cv2.cvtColor(
-            resize(color, *limit_size(color.shape, SCREENING.appearance.feature_side_px)), cv2.COLOR_RGB2GRAY
-        )
-        down, across = (int(SCREENING.appearance.margin_fraction / 2 * side) for side in grey.shape)
+        grey = cv2.cvtColor(resize(color, *limit_size(color.shape, options.feature_side_px)), cv2.COLOR_RGB2GRAY)
+        down, across = (int(options.margin_fraction / 2 * side) for side in grey.shape)
         found.append(sift.detectAndCompute(grey[down : len(grey) - down, across : grey.shape[1] - across], None))
     (first_points, first_descriptors), (second_points, second_descriptors) = found
-    if min(len(first_points), len(second_points)) < SCREENING.appearance.min_features:
+    if min(len(first_points), len(second_points)) < options.min_features:
         return None
     matches = [
         best
@@ -143,12 +140,12 @@ def estimate_feature_motion(*colors: UInt8[np.ndarray, "r c 3"]) -> Float[np.nda
         [(first_points[each.queryIdx].pt, second_points[each.trainIdx].pt) for each in matches], np.float32
     ).reshape(-1, 2, 2)
     pairs = pairs[np.unique(pairs[:, 1].round(), axis=0, return_index=True)[1]]
-    if len(pairs) < SCREENING.appearance.min_features:
+    if len(pairs) < options.min_features:
         return None
     pairs += np.array([across, down], np.float32)
     motion, inliers = cv2.estimateAffinePartial2D(pairs[:, 0].copy(), pairs[:, 1].copy(), ransacReprojThreshold=6)
     zoom = max(colors[0].shape) / max(grey.shape)
-    return motion * (1, 1, zoom) if inliers.sum() >= SCREENING.appearance.min_features else None
+    return motion * (1, 1, zoom) if inliers.sum() >= options.min_features else None
 
 
 def correlate_along_flow(

@@ -16,28 +16,28 @@ def collect_depth_warnings(clip: DecodedClip) -> list[str]:
 
     `clip` holds training frames, as read.
     """
+    options = SCREENING.checks
     if clip.depth is None:
         return []
     correlations, medians, warnings = [], [], []
-    for index in clip.sample_indices(SCREENING.checks.sample_frames):
+    for index in clip.sample_indices(options.sample_frames):
         known = (clip.tissue[index] & (clip.depth[index] > 0))[::4, ::4]
         if known.sum() >= 16:
             depth = np.log(clip.depth[index, ::4, ::4][known])
             guess = np.log(guess_depth_from_shading(clip.color[index], clip.tissue[index], clip.lens)[::4, ::4][known])
             medians.append(np.exp(np.median(depth)))
             correlations += [np.corrcoef(depth, guess)[0, 1]] if min(depth.std(), guess.std()) > 0.02 else []
-    if correlations and np.median(correlations) < SCREENING.checks.min_shading_correlation:
+    if correlations and np.median(correlations) < options.min_shading_correlation:
         cause = "the depth looks like disparity: it is largest where tissue is brightest, which is usually nearest"
         warnings.append(f"{cause}; store distance in depth/, or inverse depth in monodepth/")
     if (
         medians
         and clip.unit == "mm"
-        and not SCREENING.checks.min_depth_mm <= (median_depth := np.median(medians)) <= SCREENING.checks.max_depth_mm
+        and not options.min_depth_mm <= (median_depth := np.median(medians)) <= options.max_depth_mm
     ):
         cause = f"the depth looks like another unit: tissue would be {median_depth:.3g} mm away"
         warnings.append(
-            f"{cause}, and endoscopes work at {SCREENING.checks.min_depth_mm} "
-            f"to {SCREENING.checks.max_depth_mm}; set --depth-scale"
+            f"{cause}, and endoscopes work at {options.min_depth_mm} to {options.max_depth_mm}; set --depth-scale"
         )
     return warnings
 

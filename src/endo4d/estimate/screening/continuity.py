@@ -66,19 +66,18 @@ class FrameTransitions:
 
         None is flagged where frames are hard to follow anyway, as when the camera whips round.
         """
+        options = SCREENING.continuity
         pairs, changes = list(pairwise(np.flatnonzero(usable).tolist())), np.zeros(len(usable), bool)
         correlations = np.array([self._compare(*pair)[0] for pair in pairs])
-        if pairs and np.median(correlations) > SCREENING.continuity.min_median_correlation:
+        if pairs and np.median(correlations) > options.min_median_correlation:
             for (before, after), nearby in zip(
-                pairs,
-                median_filter(correlations, SCREENING.continuity.median_window_frames, mode="mirror"),
-                strict=True,
+                pairs, median_filter(correlations, options.median_window_frames, mode="mirror"), strict=True
             ):
                 # The steps beside a gap are half spoilt, whether or not the same view comes back.
                 changes[after] = (
                     nearby > SCREENING.appearance.min_step_correlation or after > before + 1
                 ) and not self.is_continuous(before, after)
-        return changes & (np.bincount(changes.cumsum(), usable).max() >= SCREENING.continuity.min_shot_frames)
+        return changes & (np.bincount(changes.cumsum(), usable).max() >= options.min_shot_frames)
 
     def drop_bridged_changes(self, shot_changes: FrameFlags, kept: FrameFlags) -> FrameFlags:
         """Drop each shot change after a former gap whose frames, now `kept`, lead from one side to the other."""

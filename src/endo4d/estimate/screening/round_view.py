@@ -49,8 +49,9 @@ def find_round_view(
     color: UInt8[np.ndarray, "frame row col 3"], times: Float[np.ndarray, " frame"]
 ) -> RoundView | None:
     """Fit the round field of view in each frame, or return None if the view is not round."""
-    shape, size = (color.shape[1], color.shape[2]), limit_size(color.shape[1:], SCREENING.round_view.side_px)
-    if all(_measure_black_level(frame) > SCREENING.round_view.max_black_levels for frame in color):
+    options = SCREENING.round_view
+    shape, size = (color.shape[1], color.shape[2]), limit_size(color.shape[1:], options.side_px)
+    if all(_measure_black_level(frame) > options.max_black_levels for frame in color):
         return None
     clear = resize(find_status_bars(color).astype(np.float32), *size) == 0
     ellipses, rims = np.full((len(color), 4), np.nan), []
@@ -63,7 +64,7 @@ def find_round_view(
     for index, (brightness, ellipse) in enumerate(map_in_parallel(fit_frame, color)):
         if brightness is not None and ellipse is not None:
             ellipses[index] = ellipse
-            if _measure_black_fraction(brightness, ellipse) > SCREENING.round_view.min_black_fraction and (
+            if _measure_black_fraction(brightness, ellipse) > options.min_black_fraction and (
                 rim := _measure_rim_width(brightness, ellipse)
             ):
                 rims.append(rim)
@@ -77,7 +78,7 @@ def find_round_view(
             brightness, guess
         ) > 0.5:
             ellipses[index] = guess
-    ellipses[:, 2:] -= np.percentile(rims, 75) + SCREENING.round_view.margin_px
+    ellipses[:, 2:] -= np.percentile(rims, 75) + options.margin_px
     scale = np.divide(shape[::-1], size)
     return RoundView(times, np.hstack([(ellipses[:, :2] + 0.5) * scale - 0.5, ellipses[:, 2:] * scale]), shape)
 
@@ -99,27 +100,28 @@ def _measure_brightness(frame: UInt8[np.ndarray, "r c 3"], clear: Bool[np.ndarra
 
 def _fit_outline(brightness: Brightness) -> Ellipse | None:
     """Return the ellipse at which the light ends, or None. Shadows and dark tools hide parts of it, hence RANSAC."""
+    options = SCREENING.round_view
     size = np.array(brightness.shape[::-1])
     middle, steps = (size - 1) / 2, np.arange(np.hypot(*size) / 2)
     points = middle + _RAYS[:, None] * steps[:, None]
-    lit = (_sample_rays(brightness, points) > SCREENING.round_view.lit_levels) & _is_in_box(points, 0, size - 1)
+    lit = (_sample_rays(brightness, points) > options.lit_levels) & _is_in_box(points, 0, size - 1)
     edge_points = points[np.arange(len(_RAYS)), len(steps) - 1 - lit[:, ::-1].argmax(1)][lit.any(1)]
     if not len(edge_points):
         return None
     # The image's own edges, and those of black bars, are straight.
     first, last = edge_points.min(0) + 2, edge_points.max(0) - 2
     edge_points = edge_points[_is_in_box(edge_points, first, last)]
-    if len(edge_points) < SCREENING.round_view.min_edge_points:
+    if len(edge_points) < options.min_edge_points:
         return None
     (circle, on_circle), (oval, on_oval) = (
         _fit_ellipse_ransac(edge_points - middle, is_round) for is_round in (True, False)
     )
     ellipse, support = (oval, on_oval) if on_oval > 1.25 * on_circle else (circle, on_circle)
-    if support < SCREENING.round_view.min_edge_points or np.hypot(*ellipse[:2]) > 0.5 * ellipse[2:].min():
+    if support < options.min_edge_points or np.hypot(*ellipse[:2]) > 0.5 * ellipse[2:].min():
         return None
     ellipse[:2] += middle
     visible = _is_in_box(_make_ring_points(ellipse, np.zeros(1))[:, 0], first, last).sum()
-    fits = support > SCREENING.round_view.min_inlier_fraction * visible and ellipse[2:].min() > 0.25 * size.min()
+    fits = support > options.min_inlier_fraction * visible and ellipse[2:].min() > 0.25 * size.min()
     return ellipse if fits and _measure_black_fraction(brightness, ellipse) > 0.8 else None
 
 
@@ -158,15 +160,16 @@ def _measure_black_fraction(brightness: Brightness, ellipse: Ellipse) -> float:
 
 def _measure_rim_width(brightness: Brightness, ellipse: Ellipse) -> int | None:
     """Return how many pixels inwards the light still rises steeply; None if it only fades, as a shadow does."""
-    points = _make_ring_points(ellipse, -np.arange(SCREENING.round_view.max_rim_px + 4))
+    options = SCREENING.round_view
+    points = _make_ring_points(ellipse, -np.arange(options.max_rim_px + 4))
     profiles = _sample_rays(brightness, points[_is_in_box(points[:, 0], 0, np.array(brightness.shape[::-1]) - 1)])
-    profiles = profiles[profiles.max(1) > 3 * SCREENING.round_view.lit_levels]
-    if len(profiles) < SCREENING.round_view.min_edge_points:
+    profiles = profiles[profiles.max(1) > 3 * options.lit_levels]
+    if len(profiles) < options.min_edge_points:
         return None
     rises = np.median(np.log(np.maximum(profiles[:, 3:], 1) / np.maximum(profiles[:, :-3], 1)), 0) / 3
-    flat = np.flatnonzero(rises[rises.argmax() :] < SCREENING.round_view.min_rim_gradient) + rises.argmax()
-    width = int(flat[0]) + 1 if len(flat) else SCREENING.round_view.max_rim_px
-    return width if np.median(profiles[:, width]) > 3 * SCREENING.round_view.lit_levels else None
+    flat = np.flatnonzero(rises[rises.argmax() :] < options.min_rim_gradient) + rises.argmax()
+    width = int(flat[0]) + 1 if len(flat) else options.max_rim_px
+    return width if np.median(profiles[:, width]) > 3 * options.lit_levels else None
 
 
 def _make_ring_points(ellipse: Ellipse, outwards: Float[np.ndarray, " step"]) -> Float[np.ndarray, "ray step 2"]:

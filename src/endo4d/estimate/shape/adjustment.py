@@ -77,10 +77,11 @@ def bundle_adjust(
 
 
 def _take_gauss_newton_step(structure: Structure, links: Links, free_parameters: FreeParameters) -> AdjustmentResult:
+    options = SHAPE.adjustment
     count, total = len(structure), _UNKNOWNS_PER_KEYFRAME * len(structure) + len(SHARED_PRIOR_MEAN)
     parts = list(map_in_parallel(partial(_eliminate_depth, structure, links), range(count)))
     median_log_depth = median(structure.log_depths[:, ::4, ::4])
-    damping = SHAPE.adjustment.pose_damping * np.array([1, 1, 1, *[np.exp(-2 * median_log_depth)] * 3, 1])
+    damping = options.pose_damping * np.array([1, 1, 1, *[np.exp(-2 * median_log_depth)] * 3, 1])
     normal = np.diag(np.append(np.tile(damping, count), _SHARED_PRIOR_STD**-2.0))
     rhs = np.append(
         np.zeros(total - len(SHARED_PRIOR_MEAN)), (SHARED_PRIOR_MEAN - structure.shared) / _SHARED_PRIOR_STD**2
@@ -100,15 +101,14 @@ def _take_gauss_newton_step(structure: Structure, links: Links, free_parameters:
 
     depth_steps = np.array([part.step + part.depth_response @ update[part.unknowns] for part in parts], np.float32)
     log_depths = structure.log_depths + depth_steps.reshape(structure.log_depths.shape).clip(
-        -SHAPE.adjustment.max_log_depth_step, SHAPE.adjustment.max_log_depth_step
+        -options.max_log_depth_step, options.max_log_depth_step
     )
     moved = replace(
         structure,
         lens=structure.lens.zoomed(float(np.exp(shared[FOCAL]))),
         views=twists_to_matrices(per_keyframe[:, :EXPOSURE]) @ structure.views,
         log_depths=log_depths.clip(
-            median_log_depth - SHAPE.adjustment.max_log_depth_range,
-            median_log_depth + SHAPE.adjustment.max_log_depth_range,
+            median_log_depth - options.max_log_depth_range, median_log_depth + options.max_log_depth_range
         ),
         exposures=structure.exposures + per_keyframe[:, EXPOSURE],
         shared=structure.shared + shared,

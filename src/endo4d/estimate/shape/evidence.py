@@ -49,20 +49,21 @@ def assess_parallax(
 
     `surfaces` and `scatter` are the results of `KeyframeSurfaces.fuse`.
     """
+    options = SHAPE.evidence
     grid = scatter.shape[2], scatter.shape[1]
     tissue = np.stack([resize(clip.tissue[index].astype(np.float32), *grid) > 0 for index in keyframes.indices])
     measured_fraction = float(
-        (np.stack([gaussian_blur(each, 4) for each in surfaces.precision]) > SHAPE.evidence.min_measured_precision)[
+        (np.stack([gaussian_blur(each, 4) for each in surfaces.precision]) > options.min_measured_precision)[
             tissue
         ].mean()
     )
     parts = (
-        SHAPE.evidence.scatter_factor * scatter[tissue].mean(),
-        SHAPE.evidence.relief_std_factor * adjusted.relief_std,
-        SHAPE.evidence.unexplained_factor * measure_unexplained_motion(adjusted)[0],
+        options.scatter_factor * scatter[tissue].mean(),
+        options.relief_std_factor * adjusted.relief_std,
+        options.unexplained_factor * measure_unexplained_motion(adjusted)[0],
     )
     error = np.sqrt(
-        np.square([*parts, SHAPE.evidence.base_depth_std_fraction]).sum()
+        np.square([*parts, options.base_depth_std_fraction]).sum()
         + ((1 - measured_fraction) * TRACKING.monocular.prior_std_fraction) ** 2
     )
     return Parallax(round(measured_fraction, 3), round(float(min(error, TRACKING.monocular.prior_std_fraction)), 3))

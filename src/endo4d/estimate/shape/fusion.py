@@ -57,6 +57,7 @@ class KeyframeSurfaces:
 
         `view` is camera from world, and must be near the first keyframe in `keyframe_weights`.
         """
+        options = SHAPE.fusion
         structure, keyframe = self.structure, next(iter(keyframe_weights))
         flow, depth = compute_rigid_flow(
             structure.lens, structure.log_depths[keyframe], structure.compute_relative_pose(keyframe, view)
@@ -65,19 +66,17 @@ class KeyframeSurfaces:
         changes, weights, precision = np.stack(
             [self._compare_with_keyframe(other, view, log_depth) for other in keyframe_weights], 1
         )
-        weights *= np.sqrt(precision / (self.precision[keyframe].mean() + 1e-9)) + SHAPE.fusion.unmeasured_weight
+        weights *= np.sqrt(precision / (self.precision[keyframe].mean() + 1e-9)) + options.unmeasured_weight
         weights *= np.array([*keyframe_weights.values()], np.float32)[:, None, None]
         change = np.zeros_like(log_depth)
         for scale_factor in 3, 1, 1:
             robust_weights = (
-                weights / (1 + ((changes - change) / (scale_factor * SHAPE.fusion.robust_scale)) ** 2) ** 2 + 1e-12
+                weights / (1 + ((changes - change) / (scale_factor * options.robust_scale)) ** 2) ** 2 + 1e-12
             )
             change = (robust_weights * changes).sum(0) / robust_weights.sum(0)
         deviations = np.abs(changes - change)
-        scatter = (weights * np.minimum(deviations, 5 * SHAPE.fusion.robust_scale)).sum(0) / (weights.sum(0) + 1e-9)
-        return FusedDepth(
-            log_depth + change, scatter, (precision * (deviations < 2 * SHAPE.fusion.robust_scale)).max(0)
-        )
+        scatter = (weights * np.minimum(deviations, 5 * options.robust_scale)).sum(0) / (weights.sum(0) + 1e-9)
+        return FusedDepth(log_depth + change, scatter, (precision * (deviations < 2 * options.robust_scale)).max(0))
 
     def _compare_with_keyframe(
         self, keyframe: int, view: RigidMotion, log_depth: Plane

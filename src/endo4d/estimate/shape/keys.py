@@ -35,15 +35,16 @@ class Keyframes:
 
 def select_keyframes(clip: DecodedClip, flow: FlowEstimator) -> Keyframes:
     """Choose keyframes by accumulated flow, adapting their spacing so that they are neither too many nor too few."""
+    options = SHAPE.keyframes
     steps, size = _compute_step_flows(clip, flow), choose_match_size(clip, SHAPE.matching.coarse_side_px)
-    spacing = SHAPE.keyframes.spacing_fraction * max(size)
+    spacing = options.spacing_fraction * max(size)
     while len(
         (keyframes := _select_by_spacing(steps, spacing)).indices
-    ) > SHAPE.keyframes.max_keyframes and spacing < SHAPE.keyframes.max_spacing_fraction * max(size):
+    ) > options.max_keyframes and spacing < options.max_spacing_fraction * max(size):
         spacing *= 1.3
     while len(keyframes.indices) < min(
-        SHAPE.keyframes.min_keyframes, len(clip)
-    ) and spacing > SHAPE.keyframes.min_spacing_fraction * max(size):
+        options.min_keyframes, len(clip)
+    ) and spacing > options.min_spacing_fraction * max(size):
         keyframes = _select_by_spacing(steps, spacing := spacing / 1.5)
     return keyframes
 

@@ -32,20 +32,21 @@ class MatchImage:
     @classmethod
     def of(cls, color: RgbImage, tissue: Bool[np.ndarray, "r c"], size: tuple[int, int]) -> "MatchImage":
         """Prepare a frame for matching at this width and height."""
+        options = SHAPE.matching
         small = resize(color.astype(np.float32), *size)
         red, green, blue = cv2.split(small)
-        white = np.log(cv2.min(cv2.min(red, green), blue) + 3 * SHAPE.matching.dark_offset_levels)
-        glare = (white > np.log(SHAPE.matching.glare_levels + 3 * SHAPE.matching.dark_offset_levels)) | (
-            white > cv2.medianBlur(white, 5) + SHAPE.matching.highlight_log_ratio
+        white = np.log(cv2.min(cv2.min(red, green), blue) + 3 * options.dark_offset_levels)
+        glare = (white > np.log(options.glare_levels + 3 * options.dark_offset_levels)) | (
+            white > cv2.medianBlur(white, 5) + options.highlight_log_ratio
         )
         valid = shrink_mask((resize(tissue.astype(np.float32), *size) > 0.99) & ~glare, 2).astype(np.float32)
         grey = np.log(
-            cv2.GaussianBlur(0.3 * red + 0.5 * green + 0.2 * blue, (0, 0), SHAPE.matching.fine_sigma_px)
-            + SHAPE.matching.dark_offset_levels
+            cv2.GaussianBlur(0.3 * red + 0.5 * green + 0.2 * blue, (0, 0), options.fine_sigma_px)
+            + options.dark_offset_levels
         )
         texture = _high_pass(grey, valid)
         contrast = 1.5 * float(np.median(np.abs(texture[valid > 0][::7]))) + 1e-3 if valid.any() else 1.0
-        log_red = np.where(red < SHAPE.matching.clipped_levels, np.log(red + 1), np.float32(np.nan))
+        log_red = np.where(red < options.clipped_levels, np.log(red + 1), np.float32(np.nan))
         return cls(cv2.merge([grey, log_red, valid]), contrast)
 
     @property
@@ -81,6 +82,7 @@ def match_frames(
     The target is first warped back by the guess, so a long baseline matches like a short one. Optical flow finds the
     rest, and one Lucas-Kanade step refines it and gives its precision. Nodes outside `visible` are not matched.
     """
+    options = SHAPE.matching
     grid, textures = source.grid, _extract_textures(source, _warp_back(target, guess))
     first, second = (cv2.convertScaleAbs(each, None, 127, 128) for each in textures[:2])
     residual_flow = resize(compute_optical_flow(first, second, "quick"), *grid)
@@ -99,27 +101,22 @@ def match_frames(
         return [cv2.GaussianBlur(resize(plane, *grid), (0, 0), sigma) for plane in planes]
 
     product, squared_error, overlap = local_means(
-        SHAPE.matching.correlation_sigma_cells, first * second * valid, residual * residual, valid
+        options.correlation_sigma_cells, first * second * valid, residual * residual, valid
     )
     confidence = (
-        (product / (product + squared_error / 2 + 1e-6) - SHAPE.matching.zero_confidence_correlation)
-        / (SHAPE.matching.full_confidence_correlation - SHAPE.matching.zero_confidence_correlation)
+        (product / (product + squared_error / 2 + 1e-6) - options.zero_confidence_correlation)
+        / (options.full_confidence_correlation - options.zero_confidence_correlation)
     ).clip(0, 1)
     weight = (
-        SHAPE.matching.independent_samples_per_cell
+        options.independent_samples_per_cell
         * confidence
-        / (squared_error / (overlap + 1e-3) + (SHAPE.matching.min_noise_fraction / 2) ** 2)
+        / (squared_error / (overlap + 1e-3) + (options.min_noise_fraction / 2) ** 2)
     )
     # The structure tensor multiplies one image's gradients with the other's, so that their noise averages out.
     xx, xy, yy, x, y = (
         weight * each
         for each in local_means(
-            SHAPE.matching.window_sigma_cells,
-            ax * bx,
-            ax * by + ay * bx,
-            ay * by,
-            (ax + bx) * residual,
-            (ay + by) * residual,
+            options.window_sigma_cells, ax * bx, ax * by + ay * bx, ay * by, (ax + bx) * residual, (ay + by) * residual
         )
     )
     xx, xy, yy = _clip_negative_eigenvalues(xx, xy / 2, yy)

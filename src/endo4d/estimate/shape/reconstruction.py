@@ -188,24 +188,24 @@ def _match_keyframes(structure: Structure, images: list[MatchImage], max_gap: in
 
     With a `max_gap` above 2, keyframes in which the view comes back are linked too, which closes loops.
     """
+    options = SHAPE.reconstruction
     pairs = []
     for keyframe in range(len(structure)):
         gaps, distances = np.abs(np.arange(len(structure)) - keyframe), structure.measure_view_distances(keyframe)
         revisits = [
             each
             for each in np.argsort(distances)
-            if gaps[each] > SHAPE.reconstruction.link_gaps[2]
-            and distances[each] < SHAPE.reconstruction.max_loop_distance_fraction
+            if gaps[each] > options.link_gaps[2] and distances[each] < options.max_loop_distance_fraction
         ]
         others = {
-            *np.flatnonzero(np.isin(gaps, SHAPE.reconstruction.link_gaps) & (gaps <= max_gap)),
-            *revisits[: SHAPE.reconstruction.max_loop_links * (max_gap > 2)],
+            *np.flatnonzero(np.isin(gaps, options.link_gaps) & (gaps <= max_gap)),
+            *revisits[: options.max_loop_links * (max_gap > 2)],
         }
         pairs += [(keyframe, int(other)) for other in sorted(others)]
 
     def link(pair: tuple[int, int]) -> Link | None:
         flow, visible = structure.predict_flow(*pair)
-        if visible.mean() < SHAPE.reconstruction.min_overlap_fraction and abs(pair[0] - pair[1]) > 1:
+        if visible.mean() < options.min_overlap_fraction and abs(pair[0] - pair[1]) > 1:
             return None
         return match_frames(images[pair[0]], images[pair[1]], flow, visible)
 

@@ -27,18 +27,19 @@ def build_smoothness_system(
     `relief` is log depth minus the guessed log depth. Large steps are down-weighted (IRLS), so that the edge of a fold
     stays sharp.
     """
+    options = SHAPE.smoothness
     rows, columns = relief.shape
     bands, rhs, side = np.zeros((2 * columns + 1, rows, columns)), np.zeros((rows, columns)), max(rows, columns)
     for stencil in _STENCILS:
         down, across = (max(tap[axis] for tap in stencil) for axis in (0, 1))
         parts = [np.s_[row : rows - down + row, column : columns - across + column] for row, column, _ in stencil]
         value = sum(tap[2] * relief[part] for tap, part in zip(stencil, parts, strict=True))
-        std = SHAPE.smoothness.gradient_std if len(stencil) == 2 else SHAPE.smoothness.curvature_std / side
+        std = options.gradient_std if len(stencil) == 2 else options.curvature_std / side
         brightness_step = np.ptp([log_brightness[part] for part in parts], axis=0) / (down + across + 1) * 2
         weight = 1 / (
             std**2
-            * np.sqrt(1 + (value * side / SHAPE.smoothness.depth_edge_scale) ** 2)
-            * (1 + (brightness_step / SHAPE.smoothness.brightness_edge_scale) ** 2)
+            * np.sqrt(1 + (value * side / options.depth_edge_scale) ** 2)
+            * (1 + (brightness_step / options.brightness_edge_scale) ** 2)
         )
         for first, (tap, part) in enumerate(zip(stencil, parts, strict=True)):
             rhs[part] -= tap[2] * weight * value

@@ -97,6 +97,7 @@ def _fill_brightness_rows(
     motion: RigidMotion,
 ) -> None:
     """Convert the equations of log z into whitened equations of log brightness, in place."""
+    options = SHAPE.noise
     (falloff, vignette, facing, _), rays = structure.shared.astype(np.float32), structure.rays
     source_norm, target_norm = np.linalg.norm(rays, axis=0), np.linalg.norm(target_rays, axis=0)
     off_axis_change = np.log(target_norm / source_norm)
@@ -105,7 +106,7 @@ def _fill_brightness_rows(
         np.abs((normals * rays).sum(0)) / source_norm,
         np.abs((motion[:3, :3] @ normals * target_rays).sum(0)) / target_norm,
     )
-    incidence_change = np.log((after + SHAPE.noise.ambient_light) / (before + SHAPE.noise.ambient_light))
+    incidence_change = np.log((after + options.ambient_light) / (before + options.ambient_light))
     rows[:, 2] = -falloff * rows[:, 2] - (falloff + vignette) / target_norm**2 * (rows[:, :2] * target_rays[:2]).sum(1)
     rows[EXPOSURE, 2], rows[SHARED + FALLOFF, 2] = 1, -log_distance_change
     rows[SHARED + VIGNETTE, 2], rows[SHARED + FACING, 2] = -off_axis_change, incidence_change
@@ -115,12 +116,11 @@ def _fill_brightness_rows(
     is_known, residual = np.isfinite(residual), np.nan_to_num(residual)
     noise = (
         _average_locally(residual**2, is_known.astype(np.float32), link.confidence.shape)
-        + SHAPE.noise.min_log_brightness_std**2
+        + options.min_log_brightness_std**2
     )
     rows[RESIDUAL, 2] = residual
     rows[:, 2] *= is_known / np.sqrt(
-        SHAPE.noise.correlated_nodes * (noise + (SHAPE.noise.light_error_fraction * log_distance_change) ** 2)
-        + 4 * residual**2
+        options.correlated_nodes * (noise + (options.light_error_fraction * log_distance_change) ** 2) + 4 * residual**2
     )
 
 

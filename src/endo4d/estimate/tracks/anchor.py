@@ -105,11 +105,12 @@ class KeyframeTracks:
         keyframes do. Where a node does not look like its tissue, the flow is an occluder's, so the node takes its
         neighbours' instead.
         """
+        options = TRACKING.nodes
         keyframe, layering = self.keyframe, self.layering
         blended = layering.covered | layering.at_edge | layering.at_tear
         support = (self.support + np.float32(1e-4)) * ~layering.covered * np.where(blended, np.float32(0.003), 1)
         inpainted = (
-            keyframe.cuts.weighted_blur(steps, support, TRACKING.nodes.inpainting_sigma_nodes)
+            keyframe.cuts.weighted_blur(steps, support, options.inpainting_sigma_nodes)
             if self.confidence.any()
             else steps
         )
@@ -125,27 +126,24 @@ class KeyframeTracks:
         layering.update_from_depth(keyframe.positions, relief, keyframe.cuts)
         self.visible = _lands_on_mask(tissue, keyframe.positions) & ~layering.covered
         # Flow errors are mostly independent between frames, while those of inpainted motion mostly persist.
-        seen = self.variance + (TRACKING.nodes.seen_step_std_px + TRACKING.nodes.seen_step_std_fraction * length) ** 2
-        hidden = (
-            np.sqrt(self.variance)
-            + TRACKING.nodes.hidden_step_std_px
-            + TRACKING.nodes.hidden_step_std_fraction * length
-        ) ** 2
+        seen = self.variance + (options.seen_step_std_px + options.seen_step_std_fraction * length) ** 2
+        hidden = (np.sqrt(self.variance) + options.hidden_step_std_px + options.hidden_step_std_fraction * length) ** 2
         self.variance = self.predicted_variance = seen + (1 - own[..., 0] * self.visible) * (hidden - seen).clip(0)
         self.frames_unmatched, self.redetected = self.frames_unmatched + 1, np.zeros_like(self.owned)
         self.predicted = self.keyframe.positions.copy()
 
     def correct(self, texture: FrameTexture, is_fast: bool) -> None:
         """Align the keyframe with this frame, and update each node's confidence, drift and variance."""
+        options = TRACKING.nodes
         keyframe, layering = self.keyframe, self.layering
         if layering.tears.exist:  # a wound's dark outline would swamp the pattern beside it
             gap = draw_wound_mask(
-                keyframe.positions, layering.tears, texture.tissue.shape, keyframe.cell + TRACKING.nodes.wound_margin_px
+                keyframe.positions, layering.tears, texture.tissue.shape, keyframe.cell + options.wound_margin_px
             )
             texture = FrameTexture.of(texture.color, texture.tissue, gap | (texture.clear == 0))
         self._matches += 1
-        if layering.covered.mean() > TRACKING.nodes.min_covered_fraction and not (
-            is_fast and self._matches % TRACKING.nodes.covered_check_interval
+        if layering.covered.mean() > options.min_covered_fraction and not (
+            is_fast and self._matches % options.covered_check_interval
         ):
             layering.uncover(keyframe.find_matching_nodes(texture, layering.covered))
         match = keyframe.align(texture, layering.covered, layering.at_tear)
@@ -163,7 +161,7 @@ class KeyframeTracks:
             neighbour_correction = keyframe.cuts.weighted_blur(
                 self.keyframe.positions - self.predicted,
                 self.support * ~self.redetected,
-                TRACKING.nodes.inpainting_sigma_nodes,
+                options.inpainting_sigma_nodes,
             )
             self.keyframe.positions += ~(is_comparable | self.redetected)[..., None] * (
                 neighbour_correction - (self.keyframe.positions - self.predicted)
@@ -173,8 +171,8 @@ class KeyframeTracks:
         keyframe.positions += (1 - self._correction_weight)[..., None] * (self.predicted - keyframe.positions)
         self.health += 0.3 * is_comparable * (self.confidence - self.health)
         match_variance = (
-            1 / (TRACKING.nodes.independent_samples * match.precision + 1e-6)
-            + (TRACKING.nodes.mismatch_std_px * (1 - match.correlation)) ** 2
+            1 / (options.independent_samples * match.precision + 1e-6)
+            + (options.mismatch_std_px * (1 - match.correlation)) ** 2
         )
         # The precision is pooled from the neighbours, and says nothing of a node that plainly shows something else.
         is_located = self.visible & ~(is_comparable & (self.confidence == 0))

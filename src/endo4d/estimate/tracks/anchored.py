@@ -139,6 +139,7 @@ class AnchoredTracker:
 
     def _find_keyframe_region(self, tissue: Bool[np.ndarray, "r c"]) -> Bool[np.ndarray, "row col"] | None:
         """Return the part of the image that a new keyframe should own, on a coarse grid, or None if none is needed."""
+        options = TRACKING.keyframes
         grid = max(self._size[0] // (2 * self._cell), 1), max(self._size[1] // (2 * self._cell), 1)
         tracked_count, healthy_count = np.zeros((2, grid[1], grid[0]), np.float32)
         for anchor in self.anchors:
@@ -148,8 +149,8 @@ class AnchoredTracker:
             healthy = (
                 tracked
                 & (anchor.health > 0.3)
-                & (area_ratio < TRACKING.keyframes.max_area_ratio)
-                & (area_ratio > 1 / TRACKING.keyframes.max_area_ratio)
+                & (area_ratio < options.max_area_ratio)
+                & (area_ratio > 1 / options.max_area_ratio)
             )
             positions = rescale_pixels(anchor.keyframe.positions.reshape(-1, 2), self._size, grid)
             counts = splat_points(
@@ -165,23 +166,23 @@ class AnchoredTracker:
         )
         new_fraction, changed_fraction = ((each & on_tissue).sum() / max(on_tissue.sum(), 1) for each in (new, changed))
         if (
-            changed_fraction > TRACKING.keyframes.changed_tissue_fraction
-            and self._frames_since_keyframe >= TRACKING.keyframes.min_changed_gap_frames
+            changed_fraction > options.changed_tissue_fraction
+            and self._frames_since_keyframe >= options.min_changed_gap_frames
         ):
             return changed
         uncovering = any(
-            anchor.layering.covered.mean() > TRACKING.keyframes.uncovered_tissue_fraction for anchor in self.anchors[:1]
+            anchor.layering.covered.mean() > options.uncovered_tissue_fraction for anchor in self.anchors[:1]
         )
         if (
             uncovering
-            and new_fraction > TRACKING.keyframes.uncovered_tissue_fraction
-            and self._frames_since_keyframe >= 2 * TRACKING.keyframes.min_gap_frames
+            and new_fraction > options.uncovered_tissue_fraction
+            and self._frames_since_keyframe >= 2 * options.min_gap_frames
         ):
             return new
         if new_fraction > (
-            TRACKING.keyframes.new_tissue_fraction
-            if self._frames_since_keyframe >= TRACKING.keyframes.min_gap_frames
-            else TRACKING.keyframes.changed_tissue_fraction
+            options.new_tissue_fraction
+            if self._frames_since_keyframe >= options.min_gap_frames
+            else options.changed_tissue_fraction
         ):
             return new
         return None

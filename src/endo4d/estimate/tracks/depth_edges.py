@@ -18,15 +18,14 @@ from endo4d.imaging.sampling import grow_mask, inpaint_smoothly, sample_bilinear
 
 def estimate_min_step(depth: Float32[np.ndarray, "frame row col"], known: Bool[np.ndarray, "frame row col"]) -> float:
     """Return the smallest step in log depth that stands clear of a clip's own gradients, noise and motion."""
+    options = TRACKING.edges
     logs, stride = np.log(depth.clip(1e-30)), max(len(depth) // 16, 1)
     gradients = np.abs(np.diff(logs[::stride], axis=2))[(known[..., 1:] & known[..., :-1])[::stride]]
     changes = logs[1::stride] - logs[:-1:stride]
     median_changes = np.reshape([np.median(each) for each in changes], (-1, 1, 1))
     changes = np.abs(changes - median_changes)[known[1::stride] & known[:-1:stride]]
     gradient, change = (float(np.percentile(np.append(each, 0), 75)) for each in (gradients, changes))
-    return max(
-        TRACKING.edges.min_step, TRACKING.edges.gradient_factor * gradient, TRACKING.edges.change_factor * change
-    )
+    return max(options.min_step, options.gradient_factor * gradient, options.change_factor * change)
 
 
 def sharpen_depth_edges(depth: Plane, step: float) -> Plane:
@@ -59,6 +58,7 @@ class Relief:
     @cached_property
     def cuts(self) -> Cuts:
         """The links between samples that cross an edge. Only long, clean edges amid measured depth count."""
+        options = TRACKING.edges
         cuts = Cuts.at_steps(self.logs, self.step)
         if not cuts.exist:
             return cuts
@@ -67,8 +67,8 @@ class Relief:
         )
         return keep_long_cuts(
             cuts,
-            TRACKING.edges.min_length_samples,
-            (edge_fraction < TRACKING.edges.max_edge_fraction) & (known_fraction > TRACKING.edges.min_known_fraction),
+            options.min_length_samples,
+            (edge_fraction < options.max_edge_fraction) & (known_fraction > options.min_known_fraction),
         )
 
     @cached_property

@@ -47,22 +47,18 @@ class Drift:
 
     def compute_correction_weight(self, match: KeyframeMatch, confidence: Plane) -> Plane:
         """Return how far `match` may move each node, from 0 to 1. Call it after `confirm`."""
+        options = TRACKING.drift
         confident = confidence * np.maximum(
-            self.confirmed, (match.correlation > TRACKING.drift.confident_correlation) & (match.overlap > 0.5)
+            self.confirmed, (match.correlation > options.confident_correlation) & (match.overlap > 0.5)
         )
-        return (
-            gaussian_blur(confident, TRACKING.drift.neighbourhood_sigma_nodes) / TRACKING.drift.min_confirmed_fraction
-        ).clip(0, 1)
+        return (gaussian_blur(confident, options.neighbourhood_sigma_nodes) / options.min_confirmed_fraction).clip(0, 1)
 
     def confirm(self, match: KeyframeMatch, confidence: Plane, visible: Bool[np.ndarray, "row col"]) -> None:
         """Update `confirmed` from a match with the keyframe, and reset the drift of fully confirmed nodes."""
+        options = TRACKING.drift
         self._visible, is_comparable = visible, visible & (match.overlap > 0.5)
-        by_agreement = (match.agreement - TRACKING.drift.min_agreement) / (
-            TRACKING.drift.confident_agreement - TRACKING.drift.min_agreement
-        )
-        by_precision = (match.precision - TRACKING.drift.min_precision) / (
-            TRACKING.drift.confident_precision - TRACKING.drift.min_precision
-        )
+        by_agreement = (match.agreement - options.min_agreement) / (options.confident_agreement - options.min_agreement)
+        by_precision = (match.precision - options.min_precision) / (options.confident_precision - options.min_precision)
         self.confirmed = np.where(is_comparable, np.minimum(by_agreement, by_precision).clip(0, 1), self.confirmed)
         kept = self.confirmed < 1
         self._unconfirmed *= kept[..., None]

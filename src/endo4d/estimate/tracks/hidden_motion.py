@@ -103,9 +103,7 @@ def compute_camera_flow(surfaces: Surfaces, a: int, b: int) -> Flow:
 
 
 def interpolate_hidden_spans(
-    points: Float32[np.ndarray, "frame track 3"],
-    seen: Bool[np.ndarray, "frame track"],
-    carry: Carry,
+    points: Float32[np.ndarray, "frame track 3"], seen: Bool[np.ndarray, "frame track"], carry: Carry
 ) -> None:
     """Recompute each track's hidden spans in place, so that no path jumps as it reappears.
 
@@ -143,16 +141,17 @@ def project_onto_smooth_surface(
     A guessed depth shows no layers. Tracks that cross would otherwise each keep a depth of their own, and render as
     fog.
     """
+    options = TRACKING.monocular
     for now, visible, camera in zip(points, seen, cameras, strict=True):
-        camera = camera.resized(*limit_size((camera.height, camera.width), TRACKING.monocular.sheet_side_px))
+        camera = camera.resized(*limit_size((camera.height, camera.width), options.sheet_side_px))
         pixels, depth = camera.project(now)
         view_weight = _view_weight(camera, pixels, depth)
         total, weight = splat_points(
             np.log(depth.clip(1e-9))[:, None], view_weight * (visible + 0.05), pixels, (camera.width, camera.height)
         )
         total, weight = (
-            gaussian_blur(total[..., 0], TRACKING.monocular.sheet_sigma_px),
-            gaussian_blur(weight, TRACKING.monocular.sheet_sigma_px),
+            gaussian_blur(total[..., 0], options.sheet_sigma_px),
+            gaussian_blur(weight, options.sheet_sigma_px),
         )
         if (near := view_weight > 0).any() and weight.any():
             sheet = np.exp(

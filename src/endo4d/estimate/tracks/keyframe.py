@@ -66,19 +66,20 @@ class KeyframeTemplate:
 
     def move(self, step: Flow, relaxation: Plane | None) -> None:
         """Move each node by its predicted step, and smooth the map by `relaxation` so that noise cannot build up."""
+        options = TRACKING.matching
         if relaxation is None:
             self.positions = self.positions + step
             return
         offset = self.positions + step - self.origins
         self.gradients = self.cuts.compute_gradients(
-            offset / np.float32(self.cell), TRACKING.matching.gradient_sigma_px / self.cell
+            offset / np.float32(self.cell), options.gradient_sigma_px / self.cell
         )
         self.positions = (
             self.origins
             + offset
-            + TRACKING.matching.relaxation_fraction
+            + options.relaxation_fraction
             * relaxation[..., None]
-            * (self._smooth_offsets(offset, TRACKING.matching.window_sigma_px) - offset)
+            * (self._smooth_offsets(offset, options.window_sigma_px) - offset)
         )
 
     def find_matching_nodes(
@@ -90,16 +91,14 @@ class KeyframeTemplate:
         return (correlation > TRACKING.matching.confident_correlation) & (overlap > 0.4)
 
     def align(
-        self,
-        texture: FrameTexture,
-        covered: Bool[np.ndarray, "row col"],
-        at_tear: Bool[np.ndarray, "row col"],
+        self, texture: FrameTexture, covered: Bool[np.ndarray, "row col"], at_tear: Bool[np.ndarray, "row col"]
     ) -> KeyframeMatch:
         """Correct `positions` by matching this frame, in which other tissue hides the `covered` nodes.
 
         Redetection and a coarse search run if needed, and then two Lucas-Kanade steps. The returned correlation is
         measured before the last step, which is small.
         """
+        options = TRACKING.matching
         self._covered = self._upsample_mask(covered) if covered.any() else None
         pattern, clear = self._warp_to_keyframe(texture, self.positions)
         correlation, overlap = self._correlate(pattern, clear)
@@ -107,12 +106,12 @@ class KeyframeTemplate:
             pattern, clear = self._warp_to_keyframe(texture, self.positions)
             correlation, overlap = self._correlate(pattern, clear)
         mismatched = _mismatched_fraction(correlation, overlap)
-        self._search_backoff *= TRACKING.matching.search_backoff_decay
-        if mismatched > TRACKING.matching.min_mismatched_fraction + self._search_backoff or at_tear.any():
+        self._search_backoff *= options.search_backoff_decay
+        if mismatched > options.min_mismatched_fraction + self._search_backoff or at_tear.any():
             self._search(texture, pattern, correlation)
             pattern, clear = self._warp_to_keyframe(texture, self.positions)
             correlation, overlap = self._correlate(pattern, clear)
-            self._search_backoff = TRACKING.matching.search_backoff_factor * _mismatched_fraction(correlation, overlap)
+            self._search_backoff = options.search_backoff_factor * _mismatched_fraction(correlation, overlap)
         self._refine(pattern, clear, correlation_to_confidence(correlation))
         pattern, clear = self._warp_to_keyframe(texture, self.positions)
         correlation, overlap = self._correlate(pattern, clear)
@@ -130,14 +129,14 @@ class KeyframeTemplate:
 
     def denoise_positions(self, variance: Plane) -> NodePositions:
         """Return `positions` with their fine detail Wiener-filtered, given the `variance` of its noise."""
+        options = TRACKING.matching
         detail = self.positions - self.origins
-        detail -= self._smooth_offsets(detail, TRACKING.matching.broad_sigma_px)
+        detail -= self._smooth_offsets(detail, options.broad_sigma_px)
         detail -= self.cuts.blurred(
-            detail, TRACKING.matching.broad_sigma_px / self.cell
+            detail, options.broad_sigma_px / self.cell
         )  # a second pass removes more of the broad motion
         power, noise = (
-            gaussian_blur(each, TRACKING.matching.broad_sigma_px / self.cell)
-            for each in (squared_length(detail), variance)
+            gaussian_blur(each, options.broad_sigma_px / self.cell) for each in (squared_length(detail), variance)
         )
         return self.positions - detail * np.minimum(noise / (power + 1e-9), 1)[..., None]
 
@@ -196,41 +195,43 @@ class KeyframeTemplate:
 
         A dragged node can still match along a line, but the map around it is then squeezed or sheared.
         """
+        options = TRACKING.matching
         offset = self.positions - self.undragged
         roughness = gaussian_blur(
-            np.sqrt(squared_length(offset - gaussian_blur(offset, TRACKING.matching.broad_sigma_px / self.cell))),
-            TRACKING.matching.window_sigma_px / self.cell,
+            np.sqrt(squared_length(offset - gaussian_blur(offset, options.broad_sigma_px / self.cell))),
+            options.window_sigma_px / self.cell,
         )
         matched = (
-            (correlation > TRACKING.matching.confident_correlation)
+            (correlation > options.confident_correlation)
             & (overlap > 0.5)
             & (agreement > TRACKING.redetection.min_agreement)
         )
         matched &= (roughness < TRACKING.redetection.max_roughness_px) | (
             agreement > TRACKING.redetection.confident_agreement
         )
-        moved = weighted_blur(offset, matched * self._was_matched, TRACKING.matching.window_sigma_px / self.cell)
+        moved = weighted_blur(offset, matched * self._was_matched, options.window_sigma_px / self.cell)
         self.undragged = np.where(matched[..., None], self.positions, self.undragged + moved)
         self._was_matched = matched.astype(np.float32)
 
     def _redetect(self, texture: FrameTexture, correlation: Plane, overlap: Plane) -> Bool[np.ndarray, "row col"]:
         """Search for lost nodes from their `undragged` positions, and return a mask of those that jump back."""
+        options = TRACKING.matching
         displaced = (
-            (correlation < TRACKING.matching.confident_correlation)
+            (correlation < options.confident_correlation)
             & (overlap > 0.5)
             & (squared_length(self.positions - self.undragged) > self._jump_px**2)
         )
-        self._redetection_backoff *= TRACKING.matching.search_backoff_decay
+        self._redetection_backoff *= options.search_backoff_decay
         if displaced.mean() < TRACKING.redetection.min_lost_fraction + self._redetection_backoff:
             return np.zeros_like(displaced)
         before, offset = self.positions, self.undragged - self.origins
-        for start in self._smooth_offsets(offset, TRACKING.matching.window_sigma_px), _broad_median(offset):
+        for start in self._smooth_offsets(offset, options.window_sigma_px), _broad_median(offset):
             correlation, overlap = self._search_from(self.origins + start, texture, correlation, overlap)
         redetected = squared_length(self.positions - before) > self._jump_px**2
         self._redetection_backoff = (
             0
             if redetected.mean() > TRACKING.redetection.min_lost_fraction
-            else TRACKING.matching.search_backoff_factor * float(displaced.mean())
+            else options.search_backoff_factor * float(displaced.mean())
         )
         return redetected
 
@@ -238,6 +239,7 @@ class KeyframeTemplate:
         self, start: NodePositions, texture: FrameTexture, correlation: Plane, overlap: Plane
     ) -> tuple[Plane, Plane]:
         """Search from `start`, move the nodes that match better there, and return the new correlation and overlap."""
+        options = TRACKING.redetection
         flow = compute_optical_flow(
             to_uint8(self._pattern), to_uint8(self._warp_to_keyframe(texture, start)[0]), "rough"
         )
@@ -252,13 +254,11 @@ class KeyframeTemplate:
         gain = (new_agreement := self._compute_agreement(new_correlation, new_overlap)) - self._compute_agreement(
             correlation, overlap
         )
-        better = (gain > TRACKING.redetection.min_gain) & (
-            new_agreement > TRACKING.redetection.min_redetected_agreement
-        )
+        better = (gain > options.min_gain) & (new_agreement > options.min_redetected_agreement)
         # Nodes that are still occluded move back with their redetected neighbours.
-        accepted = (
-            gaussian_blur(better.astype(np.float32), TRACKING.redetection.neighbourhood_sigma_px / self.cell) > 0.02
-        ) & (gain > -0.02)
+        accepted = (gaussian_blur(better.astype(np.float32), options.neighbourhood_sigma_px / self.cell) > 0.02) & (
+            gain > -0.02
+        )
         accepted &= better | (correlation < TRACKING.matching.confident_correlation)
         self.positions = np.where(accepted[..., None], positions, self.positions)
         return np.where(accepted, new_correlation, correlation), np.where(accepted, new_overlap, overlap)
@@ -268,23 +268,22 @@ class KeyframeTemplate:
 
         Where the local pattern says little, that of a wider window decides.
         """
+        options = TRACKING.matching
         means = compute_lucas_kanade_means(self._pattern, pattern, cv2.erode(clear * self._clear, None), self.cell)  # type: ignore[call-overload]
         squared_residuals, usable = cv2.split(
-            gaussian_blur(means[..., 5:].copy(), TRACKING.matching.correlation_sigma_px / self.cell)
+            gaussian_blur(means[..., 5:].copy(), options.correlation_sigma_px / self.cell)
         )
         sums = means[..., :5] * (confidence / ((squared_residuals + 1e-4) / (usable + 1e-3) + 0.003))[..., None]
-        near = self.cuts.blurred(sums, TRACKING.matching.window_sigma_px / self.cell)
+        near = self.cuts.blurred(sums, options.window_sigma_px / self.cell)
         xx, xy, yy, x, y = cv2.split(
-            near
-            + TRACKING.matching.wide_window_weight
-            * self.cuts.blurred(near, 5 * TRACKING.matching.window_sigma_px / self.cell)
+            near + options.wide_window_weight * self.cuts.blurred(near, 5 * options.window_sigma_px / self.cell)
         )
-        xx, yy = xx + TRACKING.matching.damping, yy + TRACKING.matching.damping
+        xx, yy = xx + options.damping, yy + options.damping
         determinant = xx * yy - xy * xy
         self.positions += self._to_frame_offset(
             np.dstack([yy * x - xy * y, xx * y - xy * x]) / determinant[..., None]
         ).clip(-2, 2)
-        return determinant / (xx + yy) - TRACKING.matching.damping / 2
+        return determinant / (xx + yy) - options.damping / 2
 
     def _fill_template(self, pattern: Plane, undisturbed: Bool[np.ndarray, "row col"]) -> None:
         """Fill in the pattern that glare or a tool hid in the keyframe. None is replaced: even a slow mean drifts."""
@@ -312,10 +311,10 @@ class KeyframeTemplate:
 
 def correlation_to_confidence(correlation: Plane) -> Plane:
     """Map a correlation linearly to a match confidence from 0 to 1."""
-    return (
-        (correlation - TRACKING.matching.min_correlation)
-        / (TRACKING.matching.confident_correlation - TRACKING.matching.min_correlation)
-    ).clip(0, 1)
+    options = TRACKING.matching
+    return ((correlation - options.min_correlation) / (options.confident_correlation - options.min_correlation)).clip(
+        0, 1
+    )
 
 
 def _broad_median(offset: Flow) -> Flow:

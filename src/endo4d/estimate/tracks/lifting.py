@@ -35,6 +35,7 @@ _LASTING = TRACKING.hidden.min_break_fraction  # a module-level name, so that te
 
 def track_anchored(clip: DecodedClip, surfaces: Surfaces, context: Context, hidden_fill: HiddenFill) -> TissueTracks:
     """Track the clip against keyframes, which does not drift, and lift the tracks to 3D. This is a `Tracker`."""
+    options = TRACKING.hidden
     if clip.tracks is not None:  # the caller's own tracks replace the anchored ones
         return track_chained(clip, surfaces, context, hidden_fill)
     tracks = track_clip(clip, context, ignore_stage_progress)
@@ -61,9 +62,9 @@ def track_anchored(clip: DecodedClip, surfaces: Surfaces, context: Context, hidd
         graph = TrackGraph(points, tracks.pixels, depth, tracks.seen, tracks.covered, tracks.births, surfaces.step)
     interpolate_hidden_spans(points, observed, carry := make_carrier(surfaces, motions))
     if graph:
-        layered = tracks.covered | tracks.at_edge | graph.find_within(breaks, TRACKING.hidden.break_radius_links)
+        layered = tracks.covered | tracks.at_edge | graph.find_within(breaks, options.break_radius_links)
         # A layer drags the tracks beside it along for some frames before its edge reaches them.
-        known = tracks.seen & ~maximum_filter1d(tracks.at_edge | tracks.covered, TRACKING.hidden.dragged_frames, axis=0)
+        known = tracks.seen & ~maximum_filter1d(tracks.at_edge | tracks.covered, options.dragged_frames, axis=0)
         interpolate_hidden_spans(
             points, observed, make_layered_carrier(carry, graph, points, known, layered, surfaces.cameras)
         )
@@ -81,7 +82,7 @@ def track_anchored(clip: DecodedClip, surfaces: Surfaces, context: Context, hidd
     along_ray = np.hypot(depth_noise / pixel_size, inpainting_std)
     deviations, strays = (
         np.stack([lateral, along_ray], 2).astype(np.float32),
-        graph.degrees < TRACKING.hidden.min_links if graph else None,
+        graph.degrees < options.min_links if graph else None,
     )
     return TissueTracks(
         points, tracks.seen, deviations, suppressed_std, breaks if graph else None, strays, tracks.drift

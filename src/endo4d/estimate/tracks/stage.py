@@ -4,8 +4,5 @@ from endo4d.estimate.tracks.chained import track_chained
 from endo4d.estimate.tracks.lifting import track_anchored
 from endo4d.estimate.tracks.protocol import Tracker
 
-TRACKERS: dict[str, Tracker] = {
-    "anchored": track_anchored,
-    "chained": track_chained,
-}
+TRACKERS: dict[str, Tracker] = {"anchored": track_anchored, "chained": track_chained}
 """The tracker for each value of the setting `flow.tracker`."""

@@ -21,6 +21,7 @@ def limit_deformation(
 
     Return the standard deviations that this leaves, across the ray and along it.
     """
+    options = TRACKING.monocular
     assert clip.deformation is not None
     size, grid = (clip.lens.width, clip.lens.height), clip.deformation.shape[:0:-1]
     weights = (seen + np.float32(1e-6)) / (seen.sum(0) + np.float32(1e-6 * len(seen)))
@@ -36,9 +37,9 @@ def limit_deformation(
             sample_bilinear(clip.deformation[index], rescale_pixels(pixels, size, grid)) * max(size) * depth / camera.fx
         )
         squares += weights[index, :, None] * np.column_stack([(now * now).sum(1), measured**2])
-    moved, measured = Neighbours(rest).blurred(np.sqrt(squares), TRACKING.monocular.deformation_iterations).T
-    kept_fraction = np.minimum(TRACKING.monocular.max_deformation_ratio * measured / (moved + 1e-20), 1)
-    across = TRACKING.monocular.suppressed_std_fraction * np.linalg.norm(points, axis=2) * (1 - kept_fraction)
+    moved, measured = Neighbours(rest).blurred(np.sqrt(squares), options.deformation_iterations).T
+    kept_fraction = np.minimum(options.max_deformation_ratio * measured / (moved + 1e-20), 1)
+    across = options.suppressed_std_fraction * np.linalg.norm(points, axis=2) * (1 - kept_fraction)
     points *= kept_fraction[:, None]
     points += rest
-    return across, np.broadcast_to(TRACKING.monocular.along_ray_std_factor * measured, across.shape)
+    return across, np.broadcast_to(options.along_ray_std_factor * measured, across.shape)

@@ -25,12 +25,13 @@ class TearEvidence:
 
     def add(self, offsets: Flow, correlation: Plane, eligible: Bool[np.ndarray, "row col"]) -> None:
         """Add one frame's node displacements and correlation, which is NaN where it cannot be judged."""
-        local = gaussian_blur(offsets, TRACKING.tears.ridge_sigma_px / self._cell) / np.float32(self._cell)
-        local -= gaussian_blur(local, TRACKING.tears.background_sigma_px / self._cell)
-        side_offset = max(round(TRACKING.tears.side_offset_px / self._cell), 1)
+        options = TRACKING.tears
+        local = gaussian_blur(offsets, options.ridge_sigma_px / self._cell) / np.float32(self._cell)
+        local -= gaussian_blur(local, options.background_sigma_px / self._cell)
+        side_offset = max(round(options.side_offset_px / self._cell), 1)
         evidence = (
             eligible
-            & (_compute_strain(local) > TRACKING.tears.min_opening_strain)
+            & (_compute_strain(local) > options.min_opening_strain)
             & (_find_correlation_dips(correlation, side_offset) | _find_correlation_dips(correlation.T, side_offset).T)
         )
         weight = float(evidence.sum())
@@ -57,6 +58,7 @@ class TearEvidence:
 
     def tears(self) -> Cuts:
         """Return the cuts along the ridges of strain that look like tears."""
+        options = TRACKING.tears
         local = self._offset_sum / np.float32(max(self._weight, 1))
         by_x, by_y = _compute_gradients(local)
         angle = np.arctan2(2 * (by_x.prod(2) + by_y.prod(2)), -np.diff(by_x**2 + by_y**2, axis=2)[..., 0]) / 2
@@ -65,22 +67,19 @@ class TearEvidence:
         laplacian = gap * (laplacian * gap).sum(2, keepdims=True)
         # The Laplacian changes sign on the ridge's crest, which gives a line without holes.
         crest = Cuts((laplacian[:, 1:] * laplacian[:, :-1]).sum(2) < 0, (laplacian[1:] * laplacian[:-1]).sum(2) < 0)
-        has_evidence = self._evidence_sum > TRACKING.tears.min_frame_fraction * self._weight
+        has_evidence = self._evidence_sum > options.min_frame_fraction * self._weight
         strain = _compute_strain(local)
-        parting = (strain > TRACKING.tears.min_ridge_strain) & (
-            by_x[..., 0] + by_y[..., 1] > -TRACKING.tears.max_compression_fraction * strain
+        parting = (strain > options.min_ridge_strain) & (
+            by_x[..., 0] + by_y[..., 1] > -options.max_compression_fraction * strain
         )
         ridges = keep_long_cuts(
-            crest.touching(parting),
-            TRACKING.tears.min_length_px / self._cell,
-            has_evidence,
-            TRACKING.tears.min_evidence_fraction,
+            crest.touching(parting), options.min_length_px / self._cell, has_evidence, options.min_evidence_fraction
         )
         # A ridge that matches as well as the rest does is a fold, and tracking it again would gain nothing.
         count, labels = cv2.connectedComponents(ridges.beside().view(np.uint8))
         background_mismatch = self.mismatch(labels == 0)
         torn = [
-            band > 0 and TRACKING.tears.max_mismatch_ratio * self.mismatch(labels == band) > background_mismatch
+            band > 0 and options.max_mismatch_ratio * self.mismatch(labels == band) > background_mismatch
             for band in range(count)
         ]
         return ridges.touching(np.array(torn)[labels.astype(int)])

@@ -48,27 +48,24 @@ class FrameTexture:
         cls, color: RgbImage, tissue: Bool[np.ndarray, "row col"], edges: Bool[np.ndarray, "row col"] | None = None
     ) -> "FrameTexture":
         """Compute a frame's texture. `edges` in depth are masked out, since an outline belongs to neither side."""
+        options = TRACKING.texture
         red, green, blue = cv2.split(color)
-        glare = cv2.min(cv2.min(red, green), blue) > TRACKING.texture.glare_levels
-        clear = (
-            shrink_mask(tissue, TRACKING.texture.tool_margin_px) & shrink_mask(~glare, TRACKING.texture.glare_margin_px)
-        ).astype(np.float32)
+        glare = cv2.min(cv2.min(red, green), blue) > options.glare_levels
+        clear = (shrink_mask(tissue, options.tool_margin_px) & shrink_mask(~glare, options.glare_margin_px)).astype(
+            np.float32
+        )
         if edges is not None:
             clear *= ~edges
-        grey = cv2.GaussianBlur(green.astype(np.float32), (0, 0), TRACKING.texture.fine_sigma_px)
+        grey = cv2.GaussianBlur(green.astype(np.float32), (0, 0), options.fine_sigma_px)
         # Average clear pixels only, or glare would leave a dark ring that moves with it.
-        brightness = gaussian_blur(grey * clear, TRACKING.texture.coarse_sigma_px) / (
-            gaussian_blur(clear, TRACKING.texture.coarse_sigma_px) + 1e-4
+        brightness = gaussian_blur(grey * clear, options.coarse_sigma_px) / (
+            gaussian_blur(clear, options.coarse_sigma_px) + 1e-4
         )
-        undisturbed = (
-            shrink_mask(tissue, TRACKING.texture.tool_halo_px) & shrink_mask(~glare, TRACKING.texture.glare_halo_px)
-        ).astype(np.float32)
+        undisturbed = (shrink_mask(tissue, options.tool_halo_px) & shrink_mask(~glare, options.glare_halo_px)).astype(
+            np.float32
+        )
         return cls(
-            np.tanh(
-                (grey - brightness)
-                / (TRACKING.texture.max_contrast_fraction * (brightness + TRACKING.texture.dark_levels))
-            )
-            * clear,
+            np.tanh((grey - brightness) / (options.max_contrast_fraction * (brightness + options.dark_levels))) * clear,
             clear,
             tissue,
             undisturbed,

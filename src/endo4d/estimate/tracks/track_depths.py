@@ -35,6 +35,7 @@ def estimate_track_depths(
 
     `pixels` are on the grid of `surfaces`.
     """
+    options = TRACKING.depth
     grid = surfaces.cameras[0].width, surfaces.cameras[0].height
     depth, weight = np.empty((2, *seen.shape), np.float32)
     reliefs = [surfaces.relief(index) for index in range(len(clip))]
@@ -72,19 +73,19 @@ def estimate_track_depths(
         rest_depth[index] = camera.project(rest_points)[1].clip(depth[index] / 2, 2 * depth[index])
         offset = depth[index] - rest_depth[index]
         weights = weight[index] * np.where(
-            np.abs(np.log(depth[index] / rest_depth[index])) < np.log(TRACKING.depth.max_depth_ratio), 1, 0.2
+            np.abs(np.log(depth[index] / rest_depth[index])) < np.log(options.max_depth_ratio), 1, 0.2
         )
-        residual = offset - local_mean(offset, weights, TRACKING.depth.noise_sigma_samples / 2)
+        residual = offset - local_mean(offset, weights, options.noise_sigma_samples / 2)
         scale = 4 * np.median(np.abs(residual[weights > 0])) + 1e-3 * rest_depth[index].mean() if weights.any() else 1
         robust_weights = weights / (
-            1 + (residual / max(scale, TRACKING.depth.min_outlier_fraction * rest_depth[index].mean())) ** 2
+            1 + (residual / max(scale, options.min_outlier_fraction * rest_depth[index].mean())) ** 2
         )
-        local_change = local_mean(offset, robust_weights, TRACKING.depth.inpainting_sigma_samples)
+        local_change = local_mean(offset, robust_weights, options.inpainting_sigma_samples)
         change[index] = local_change + (offset - local_change) * (
             robust_weights / (0.5 * np.percentile(robust_weights, 75) + 1e-3)
         ).clip(0, 1)
         # Where stereo says little, the error is that of inpainting.
-        local_variance = local_mean(residual**2, weights, TRACKING.depth.noise_sigma_samples) + (scale / 4) ** 2
+        local_variance = local_mean(residual**2, weights, options.noise_sigma_samples) + (scale / 4) ** 2
         noise[index] = np.sqrt(local_variance / local_mean(robust_weights, seen[index], 1).clip(0.02, 1))
 
     list(map_in_parallel(measure_change, range(len(clip))))
@@ -94,13 +95,13 @@ def estimate_track_depths(
         change[..., None], seen & has_depth, covered | ~has_depth | ~surfaces.cameras[0].contains(pixels, depth)
     )
     if clip.confidence is not None:
-        noise *= TRACKING.depth.stereo_noise_factor
+        noise *= options.stereo_noise_factor
     neighbours = Neighbours(rest_points)
     filtered = rest_depth + _denoise_change(change, neighbours)
     flattened = _flatten_noisy_relief(rest_points, (noise**2 * weight).sum(0) / (weight.sum(0) + 1e-20), neighbours)
     filtered += np.stack([(flattened - rest_points) @ camera.rotation[:, 2] for camera in surfaces.cameras])
     return np.where(
-        seen, filtered.clip(depth / TRACKING.depth.max_depth_ratio**2, depth * TRACKING.depth.max_depth_ratio**2), depth
+        seen, filtered.clip(depth / options.max_depth_ratio**2, depth * options.max_depth_ratio**2), depth
     ), noise
 
 
@@ -111,17 +112,18 @@ def halve_size(size: tuple[int, int]) -> tuple[int, int]:
 
 def _denoise_change(change: PerTrack, neighbours: Neighbours) -> PerTrack:
     """Wiener-filter each principal component in time, by band of spatial detail. The weaker half gives the noise."""
-    if len(change) < TRACKING.depth.min_frames:
+    options = TRACKING.depth
+    if len(change) < options.min_frames:
         return change
-    modes = np.linalg.eigh((change @ change.T).astype(np.float64))[1][:, ::-1][:, : TRACKING.depth.max_modes].astype(
+    modes = np.linalg.eigh((change @ change.T).astype(np.float64))[1][:, ::-1][:, : options.max_modes].astype(
         np.float32
     )
     maps = change.T @ modes
     kept = np.zeros_like(maps)
-    for iterations in (*TRACKING.depth.band_iterations, 0):
+    for iterations in (*options.band_iterations, 0):
         band = maps - neighbours.blurred(maps, iterations) if iterations else maps
         maps, power = maps - band, neighbours.blurred(band**2, 8 + iterations)
-        noise = TRACKING.depth.min_power_ratio * power[:, power.shape[1] // 2 :].mean(1, keepdims=True)
+        noise = options.min_power_ratio * power[:, power.shape[1] // 2 :].mean(1, keepdims=True)
         kept += band * (1 - noise / (power + 1e-30)).clip(0)
     return modes @ kept.T
 

@@ -27,27 +27,26 @@ class TrackGraph:
         min_step: float,
     ) -> None:
         """`births` is each track's first frame, and `min_step` the smallest step in log depth between layers."""
+        options = TRACKING.graph
         pairs = []
         for birth in np.unique(births):
             new, existing = np.flatnonzero(births == birth), np.flatnonzero((births <= birth) & ~covered[birth])
             if len(existing) < 2:
                 continue
-            ranks = list(range(2, min(TRACKING.graph.neighbours + 1, len(existing)) + 1))
+            ranks = list(range(2, min(options.neighbours + 1, len(existing)) + 1))
             near = existing[build_tree(points[birth, existing]).query(points[birth, new], ranks)[1]]
-            frames = np.unique(np.linspace(birth, len(points) - 1, TRACKING.graph.sampled_frames).round().astype(int))
+            frames = np.unique(np.linspace(birth, len(points) - 1, options.sampled_frames).round().astype(int))
             apart = pixels[frames][:, near] - pixels[frames][:, new, None]
             moved = np.linalg.norm(apart - apart[0], axis=3).max(0)
             separated = (
-                moved
-                > TRACKING.graph.separation_factor * np.median(moved, 1, keepdims=True)
-                + TRACKING.graph.separation_margin_px
+                moved > options.separation_factor * np.median(moved, 1, keepdims=True) + options.separation_margin_px
             )
             both = seen[frames][:, near] & seen[frames][:, new, None]
             across_edge = np.abs(np.log(depth[frames][:, near] / depth[frames][:, new, None])) > 1.5 * min_step
             linked = (
                 ~separated
                 & ~(across_edge[0] & both[0])
-                & ((across_edge & both).sum(0) <= TRACKING.graph.max_edge_fraction * both.sum(0))
+                & ((across_edge & both).sum(0) <= options.max_edge_fraction * both.sum(0))
             )
             pairs.append(np.stack([np.broadcast_to(new[:, None], near.shape)[linked], near[linked]]))
         one, other = np.concatenate([np.empty((2, 0), np.int32), *pairs], 1).astype(np.int32)

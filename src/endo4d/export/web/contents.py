@@ -192,21 +192,18 @@ def _choose_keyframes(run: FittedRun, frames: list[float]) -> list[VisibleSurfac
 
 def _search_coarseness(gaussians: PageGaussians) -> float:
     """Return the greatest coarseness found that meets the target PSNR, or else the finest that was tried."""
+    options = WEB_PAGE.quality
     tried, coarseness = {}, 0.7
-    for _ in range(WEB_PAGE.quality.max_iterations):
+    for _ in range(options.max_iterations):
         tried[coarseness] = psnr = gaussians.measure_worst_psnr(coarseness)
-        if 0 <= psnr - WEB_PAGE.quality.target_psnr_db < WEB_PAGE.quality.psnr_tolerance_db:
+        if 0 <= psnr - options.target_psnr_db < options.psnr_tolerance_db:
             break
         coarseness = float(
             np.clip(
                 coarseness
-                * 2
-                ** (
-                    (psnr - WEB_PAGE.quality.target_psnr_db - WEB_PAGE.quality.psnr_tolerance_db / 2)
-                    / WEB_PAGE.quality.db_per_octave
-                ),
+                * 2 ** ((psnr - options.target_psnr_db - options.psnr_tolerance_db / 2) / options.db_per_octave),
                 0.05,
                 2,
             )
         )
-    return max((each for each, psnr in tried.items() if psnr >= WEB_PAGE.quality.target_psnr_db), default=min(tried))
+    return max((each for each, psnr in tried.items() if psnr >= options.target_psnr_db), default=min(tried))

@@ -50,20 +50,19 @@ class PageGaussians:
         self, scene: Scene, nodes: PageNodes, times: list[float], test_views: list[PageTestView], pixel: float
     ) -> None:
         """`times` are the model's, and `pixel` is a pixel's length on near tissue."""
+        options = WEB_PAGE.quantisation
         self._scene, self._nodes, self._times, self._test_views = scene, nodes, times, test_views
         fineness = (
-            3 ** np.digitize(self._measure_depth_sensitivity() / pixel, WEB_PAGE.quantisation.depth_sensitivity_bins_px)
+            3 ** np.digitize(self._measure_depth_sensitivity() / pixel, options.depth_sensitivity_bins_px)
         ).astype(np.float32)
         self.order = _order_by_cell(scene.rows[:, spec.MEAN].numpy(), nodes.corners, fineness)
         """The page's Gaussians, as indices into the scene's."""
-        self._weight_levels = np.rint(nodes.weights[self.order] * WEB_PAGE.quantisation.weight_levels).astype(np.int32)
-        self._weight_levels[:, :1] = WEB_PAGE.quantisation.weight_levels - self._weight_levels[:, 1:].sum(
-            1, keepdims=True
-        )
+        self._weight_levels = np.rint(nodes.weights[self.order] * options.weight_levels).astype(np.int32)
+        self._weight_levels[:, :1] = options.weight_levels - self._weight_levels[:, 1:].sum(1, keepdims=True)
         self._corners = _fill_down(np.where(self._weight_levels != 0, nodes.corners[self.order], -1))
         count, taps = self._corners.shape
         entries = (
-            self._weight_levels.ravel() / np.float32(WEB_PAGE.quantisation.weight_levels),
+            self._weight_levels.ravel() / np.float32(options.weight_levels),
             self._corners.ravel(),
             np.arange(count + 1) * taps,
         )

@@ -94,6 +94,7 @@ class PageChoices:
 @limit_torch_threads()
 def write_page(path: Path, run: FittedRun, choices: PageChoices, progress: Progress, warn: Warn) -> None:
     """Write the page, and warn of its limits. Nothing in it names the source or the run."""
+    options = WEB_PAGE.quality
     frames, verdict = choices.frames, choices.verdict
     meshes = choices.anatomy and DrawnMeshes(choices.anatomy, WEB_PAGE.max_mesh_triangles)
     if run.record.corrections:  # the page shows only pictures and lengths, and moves its nodes by the field alone
@@ -140,7 +141,7 @@ def write_page(path: Path, run: FittedRun, choices: PageChoices, progress: Progr
     windows: list[CodedWindow] = []
     for window in contents.windows:
         progress("Exporting", len(windows), len(contents.windows), None)
-        max_bytes = window.model_file.stat().st_size + (WEB_PAGE.quality.size_allowance_mb * 1e6 - player_bytes) / len(
+        max_bytes = window.model_file.stat().st_size + (options.size_allowance_mb * 1e6 - player_bytes) / len(
             contents.windows
         )
         windows.append(contents.encode_window(window, max_bytes))
@@ -160,9 +161,9 @@ def write_page(path: Path, run: FittedRun, choices: PageChoices, progress: Progr
     for use in Use:
         if (trust := verdict.trust(use)) > Trust.WITH_CARE:
             warn(f'the verdict for {use} is "{trust.words}", and the page says so: {verdict.doubts(use)[0].found}')
-    if psnr < WEB_PAGE.quality.warn_below_psnr_db:
+    if psnr < options.warn_below_psnr_db:
         warn(f"the page's images are only within {psnr:.0f} dB of the run's")
-    if (megabytes := path.stat().st_size / 1e6) > WEB_PAGE.quality.warn_above_mb:
+    if (megabytes := path.stat().st_size / 1e6) > options.warn_above_mb:
         warn(f"the page has {megabytes:.0f} MB, too large for most mail and slow on a phone; --frames A:B takes a part")
     if footage:
         warn("the page contains the source's frames")

@@ -33,6 +33,7 @@ def encode_strains(
     The layer has the larger principal strain, its error, and whether the reference frame shows the tissue. `times` are
     the frames, followed by the reference frame.
     """
+    options = WEB_PAGE.strain
     middle, window = (len(times) - 1) // 2, keyframes[0].window
     means = window.scene.rows_at(window.model_time(times[middle]))[:, MEAN].numpy()[gaussians.order]
 
@@ -44,26 +45,21 @@ def encode_strains(
         weights = abs(gaussians.blend).T @ csr_array(
             (np.ones(len(indices)), (indices, nearest)), (len(indices), rings.shape[1])
         )
-        return (weights @ np.nan_to_num(values.T).clip(max=WEB_PAGE.strain.max_strain)).T / (weights.sum(1) + 1e-12)
+        return (weights @ np.nan_to_num(values.T).clip(max=options.max_strain)).T / (weights.sum(1) + 1e-12)
 
-    rings = _sample_rings(keyframes, WEB_PAGE.strain.samples_across).at(times)
+    rings = _sample_rings(keyframes, options.samples_across).at(times)
     seen = visibility.state(rings[-1:].mean(2), times[-1]) == SEEN
     strain, seen_fraction = np.split(
         average_at_nodes(rings, np.vstack([compute_strain_columns(rings)["strain_max"], seen])), [-1]
     )
     errors = np.zeros_like(strain)
     if uncertainty.is_known:
-        rings = (coarse := _sample_rings(keyframes, WEB_PAGE.strain.error_samples_across)).at(times)
+        rings = (coarse := _sample_rings(keyframes, options.error_samples_across)).at(times)
         errors = average_at_nodes(
             rings, uncertainty.errors(coarse, times, rings, compute_strain_columns, draws=16)["strain_max"]
         )
-    values = PageSeries(
-        np.stack([strain, errors], -1), [WEB_PAGE.strain.strain_step, WEB_PAGE.strain.error_step]
-    ).encode()
-    coded = {
-        "values": values,
-        "seenAtReference": PageSeries(seen_fraction[..., None], WEB_PAGE.strain.seen_step).encode(),
-    }
+    values = PageSeries(np.stack([strain, errors], -1), [options.strain_step, options.error_step]).encode()
+    coded = {"values": values, "seenAtReference": PageSeries(seen_fraction[..., None], options.seen_step).encode()}
     return coded, strain[(seen_fraction > 0.5) & (np.abs(strain) > errors)]
 
 

@@ -28,6 +28,7 @@ def measure_heights(visible: VisibleSurface, positions: Positions) -> Float[np.n
 
 def find_pixels(run: FittedRun, points: Points, visible_in: Callable[[float], VisibleSurface]) -> np.ndarray:
     """Return the points' pixels in the run's camera, and refuse any that does not lie under the visible surface."""
+    options = SOLID.embedding
     assert points.world_positions is not None
     require_scale(run, f"{points.subject}: a point with X, Y and Z")
     pixels, frames = run.to_pinhole(points.pixels), np.unique(points.frames[points.are_beneath])
@@ -40,8 +41,8 @@ def find_pixels(run: FittedRun, points: Points, visible_in: Callable[[float], Vi
         faults = {
             "is in a frame that is not fitted": np.full(len(which), bool(run.gap_at(frame))),
             "lies outside the endoscope's view": np.isnan(heights),
-            "lies in front of the tissue": heights > SOLID.embedding.max_height_mm,
-            f"lies over {SOLID.embedding.max_depth_mm:g} mm under the tissue": heights < -SOLID.embedding.max_depth_mm,
+            "lies in front of the tissue": heights > options.max_height_mm,
+            f"lies over {options.max_depth_mm:g} mm under the tissue": heights < -options.max_depth_mm,
         }
         for cause, bad in faults.items():
             if bad.any():

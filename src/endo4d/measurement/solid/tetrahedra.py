@@ -69,17 +69,18 @@ class Tetrahedra:
 
         An offset is zero except for a position far outside the mesh.
         """
+        options = SOLID.embedding
         tree, corners, weights = build_tree(self.vertices[self.corners].mean(1)), [], []
-        for start in range(0, len(positions), SOLID.embedding.batch_points):
-            batch = positions[start : start + SOLID.embedding.batch_points]
-            near = tree.query(batch, range(1, min(SOLID.embedding.candidate_tetrahedra, len(self.corners)) + 1))[1]
+        for start in range(0, len(positions), options.batch_points):
+            batch = positions[start : start + options.batch_points]
+            near = tree.query(batch, range(1, min(options.candidate_tetrahedra, len(self.corners)) + 1))[1]
             barycentric = np.einsum(
                 "nkci,nki->nkc", self.barycentric_gradients[near], batch[:, None] - self.vertices[self.corners[near, 0]]
             )
             barycentric[..., 0] += 1
             best = np.arange(len(batch)), barycentric.min(2).argmax(1)
-            shrink = (0.25 - SOLID.embedding.min_barycentric_weight) / (
-                0.25 - barycentric[best].min(1, keepdims=True).clip(max=SOLID.embedding.min_barycentric_weight)
+            shrink = (0.25 - options.min_barycentric_weight) / (
+                0.25 - barycentric[best].min(1, keepdims=True).clip(max=options.min_barycentric_weight)
             )
             corners.append(self.corners[near[best]])
             weights.append(0.25 + shrink * (barycentric[best] - 0.25))

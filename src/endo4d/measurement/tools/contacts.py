@@ -79,23 +79,22 @@ class _ProjectedNodes:
 
 def find_tip_tissue(run: FittedRun, tool: Tool, flow: "SampledFlow") -> TipTissue:
     """Return the tissue at the tool's tip. The tool's outlines are at the run's working size."""
+    options = INSTRUMENTS.contacts
     count, windows = len(tool.frames), np.array([run.window_index(frame) for frame in tool.frames])
     depths, positions, follows = np.full(count, np.nan), np.full((count, 3), np.nan), np.zeros(count, bool)
     nodes_in = cache(partial(_project_nodes, run))
     for index in np.flatnonzero(tool.has_tip):
         frame, outline = int(tool.frames[index]), tool.outlines[index]
         if len(near := _find_nearest_nodes(nodes := nodes_in(frame), outline.tip)):
-            near = near[nodes.depths[near] < (1 + INSTRUMENTS.contacts.layer_depth_fraction) * nodes.depths[near].min()]
+            near = near[nodes.depths[near] < (1 + options.layer_depth_fraction) * nodes.depths[near].min()]
             depths[index] = np.median(nodes.depths[near])
             positions[index] = np.median(run.window_at(frame).motion.places[near], 0)
             slips = [
                 _measure_slip(run, nodes_in, frame, outline, flow.track_head(frame, outline, direction))
                 for direction in (1, -1)
             ]
-            follows[index] = (
-                max((slip for slip in slips if slip is not None), default=1) < INSTRUMENTS.contacts.max_slip_fraction
-            )
-    return TipTissue(depths, positions, windows, follows & (follows.sum() >= INSTRUMENTS.contacts.min_frames))
+            follows[index] = max((slip for slip in slips if slip is not None), default=1) < options.max_slip_fraction
+    return TipTissue(depths, positions, windows, follows & (follows.sum() >= options.min_frames))
 
 
 def _project_nodes(run: FittedRun, frame: int) -> _ProjectedNodes:

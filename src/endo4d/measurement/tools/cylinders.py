@@ -128,6 +128,8 @@ def _locate_tips(
 ) -> tuple[Float[np.ndarray, "n 3"], Float[np.ndarray, " n"]]:
     """Return each tip, at the depth where the axis passes its ray, and that depth's relative standard deviation."""
 
+    options = INSTRUMENTS.cylinders
+
     def find_axial_distance(rays: np.ndarray) -> np.ndarray:
         across = np.cross(rays, np.cross(axes, rays))
         return -np.einsum("ni,ni->n", middles, across) / np.einsum("ni,ni->n", axes, across)
@@ -143,19 +145,10 @@ def _locate_tips(
     )
     off_axis = np.linalg.norm(rays * on_axis[:, 2:] - on_axis, axis=1)
     sine = np.linalg.norm(np.cross(axes, rays), axis=1) / np.linalg.norm(rays, axis=1)
-    stds = (
-        np.linalg.norm([tip_distance * axis_stds, INSTRUMENTS.cylinders.wrist_std_fraction * head, off_axis], axis=0)
-        / sine
-    )
+    stds = np.linalg.norm([tip_distance * axis_stds, options.wrist_std_fraction * head, off_axis], axis=0) / sine
     # A shaft that points far into the scene would carry a bent head much too deep, but heads are short.
-    confidence = 1 / (
-        1
-        + (stds / INSTRUMENTS.cylinders.head_length_std_widths) ** 2 * (head > INSTRUMENTS.cylinders.head_length_widths)
-    )
-    tips = (
-        rays
-        * (on_axis[:, 2] - (1 - confidence) * (head - INSTRUMENTS.cylinders.head_length_widths) * axes[:, 2])[:, None]
-    )
+    confidence = 1 / (1 + (stds / options.head_length_std_widths) ** 2 * (head > options.head_length_widths))
+    tips = rays * (on_axis[:, 2] - (1 - confidence) * (head - options.head_length_widths) * axes[:, 2])[:, None]
     relative_stds = np.array([each.width_std / each.widths.mean() for each in outlines])
     return tips, np.hypot(relative_stds, stds * np.sqrt(confidence) / np.linalg.norm(tips, axis=1))
 

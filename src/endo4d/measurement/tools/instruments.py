@@ -116,12 +116,10 @@ class Instruments:
 
     @cached_property
     def _sampled_frames(self) -> list[float]:
+        options = INSTRUMENTS.sampling
         run, named = self.run, [self.run.checked_time(frame) for _, frame in self._choices.contacts]
-        windows = {
-            *pick_evenly(np.arange(len(run.windows)), INSTRUMENTS.sampling.max_windows),
-            *map(run.window_index, named),
-        }
-        count = max(INSTRUMENTS.sampling.total_frames // len(windows), INSTRUMENTS.sampling.min_frames_per_window)
+        windows = {*pick_evenly(np.arange(len(run.windows)), options.max_windows), *map(run.window_index, named)}
+        count = max(options.total_frames // len(windows), options.min_frames_per_window)
         return [
             *named,
             *np.hstack([pick_evenly(np.array(run.windows[index].record.trained), count) for index in windows]),

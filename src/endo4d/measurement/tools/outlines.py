@@ -195,28 +195,25 @@ def _find_plain_part(color: RgbImage, inner_view: Mask, strip: _Strip) -> tuple[
 
     A wrist or jaws can continue a shaft's edges, but are narrower, and would make it seem to point more steeply away.
     """
+    options = INSTRUMENTS.outlines
     step = strip.half_width / 8
     along = np.arange(strip.start, strip.stop + strip.half_width / 2, step)
     pixels = strip.to_pixels(
         along[:, None], np.outer(strip.half_width + strip.taper * along, np.linspace(-0.6, 0.6, 12))
     )
     shown = is_on_mask(inner_view, pixels.reshape(-1, 2)).reshape(pixels.shape[:2]).all(1)
-    if shown.sum() < 2 * INSTRUMENTS.outlines.roughness_lag_samples:
+    if shown.sum() < 2 * options.roughness_lag_samples:
         return np.inf, strip.start
     logs = np.log(sample_bilinear(color, pixels[shown].reshape(-1, 2)).reshape(shown.sum(), -1) + 25.0)
     changes = uniform_filter1d(
         np.percentile(
-            np.abs(
-                logs[INSTRUMENTS.outlines.roughness_lag_samples :] - logs[: -INSTRUMENTS.outlines.roughness_lag_samples]
-            ),
-            70,
-            axis=1,
+            np.abs(logs[options.roughness_lag_samples :] - logs[: -options.roughness_lag_samples]), 70, axis=1
         ),
-        INSTRUMENTS.outlines.roughness_lag_samples,
+        options.roughness_lag_samples,
     )
-    roughness = float(np.median(changes[: 2 * INSTRUMENTS.outlines.roughness_lag_samples]))
-    is_rough = np.append(changes > max(2 * roughness, INSTRUMENTS.outlines.max_plain_roughness), True)
-    return roughness, float(along[shown][is_rough.argmax() + INSTRUMENTS.outlines.roughness_lag_samples - 1])
+    roughness = float(np.median(changes[: 2 * options.roughness_lag_samples]))
+    is_rough = np.append(changes > max(2 * roughness, options.max_plain_roughness), True)
+    return roughness, float(along[shown][is_rough.argmax() + options.roughness_lag_samples - 1])
 
 
 def _fit_edge(color: RgbImage, inner_view: Mask, strip: _Strip, sign: int) -> _Edge | None:
@@ -224,40 +221,33 @@ def _fit_edge(color: RgbImage, inner_view: Mask, strip: _Strip, sign: int) -> _E
 
     A Hough vote finds the line roughly, and a parabola through each piece's peak refines it below a pixel.
     """
+    options = INSTRUMENTS.outlines
     width = 2 * strip.half_width
     along = np.arange(strip.start - width, strip.stop)
     along = along[is_on_mask(inner_view, strip.to_pixels(along, sign * (strip.half_width + strip.taper * along)))]
-    if (
-        count := min(
-            int(len(along) / (INSTRUMENTS.outlines.piece_length_widths * width)), INSTRUMENTS.outlines.max_pieces
-        )
-    ) < INSTRUMENTS.outlines.min_pieces:
+    if (count := min(int(len(along) / (options.piece_length_widths * width)), options.max_pieces)) < options.min_pieces:
         return None
-    along = np.linspace(along[0], along[-1], count * INSTRUMENTS.outlines.samples_per_piece)
-    blur, side = max(INSTRUMENTS.outlines.blur_widths * width, 0.8), max(*inner_view.shape, 200)
+    along = np.linspace(along[0], along[-1], count * options.samples_per_piece)
+    blur, side = max(options.blur_widths * width, 0.8), max(*inner_view.shape, 200)
     outward = np.arange(
-        -min(INSTRUMENTS.outlines.search_inward_fraction * side, 0.75 * strip.half_width),
-        INSTRUMENTS.outlines.search_outward_fraction * side,
-        INSTRUMENTS.outlines.search_step_px,
+        -min(options.search_inward_fraction * side, 0.75 * strip.half_width),
+        options.search_outward_fraction * side,
+        options.search_step_px,
     )
     proposed = strip.half_width + strip.taper * along
     pixels = strip.to_pixels(along[:, None] + 0 * outward, sign * (proposed[:, None] + outward))
     steps = _compute_edge_strength(
-        sample_bilinear(color, pixels.reshape(-1, 2)).reshape(*pixels.shape[:2], 3),
-        blur / INSTRUMENTS.outlines.search_step_px,
+        sample_bilinear(color, pixels.reshape(-1, 2)).reshape(*pixels.shape[:2], 3), blur / options.search_step_px
     )
 
     ends, fractions, rows = np.arange(1, len(outward) - 1, 2), np.linspace(0, 1, len(along)), np.arange(len(along))
     rises = np.rint(np.arange(-ends[-1], ends[-1] + 1)[:, None] * fractions).astype(np.int32)
     lines = ends[:, None, None].astype(np.int32) + rises[ends[-1] + ends - ends[:, None]]
-    strength = steps.clip(0) / (steps.max(1, keepdims=True).clip(0) + INSTRUMENTS.outlines.min_step_levels)
+    strength = steps.clip(0) / (steps.max(1, keepdims=True).clip(0) + options.min_step_levels)
     votes = strength.take(lines + len(outward) * rows) @ (1.5 - fractions)  # the shaft is the part nearest the port
     index = lines[np.unravel_index(votes.argmax(), votes.shape)]
 
-    near = np.arange(
-        -round(3 * blur / INSTRUMENTS.outlines.search_step_px),
-        round(3 * blur / INSTRUMENTS.outlines.search_step_px) + 1,
-    )
+    near = np.arange(-round(3 * blur / options.search_step_px), round(3 * blur / options.search_step_px) + 1)
     profiles = (
         steps[rows[:, None], (index[:, None] + near).clip(0, len(outward) - 1)].reshape(count, -1, len(near)).mean(1)
     )
@@ -265,12 +255,12 @@ def _fit_edge(color: RgbImage, inner_view: Mask, strip: _Strip, sign: int) -> _E
     before, peak, after = (profiles[np.arange(count), peaks + step] for step in (-1, 0, 1))
     offset = near[peaks] + ((after - before) / (2 * np.maximum(2 * peak - before - after, 1e-6))).clip(-1, 1)
     middles, across = (each.reshape(count, -1).mean(1) for each in (along, proposed + outward[index]))
-    is_edge = (peak > INSTRUMENTS.outlines.min_step_levels) & (peak >= np.maximum(before, after))
+    is_edge = (peak > options.min_step_levels) & (peak >= np.maximum(before, after))
     return _fit_line(
         middles,
-        sign * (across + INSTRUMENTS.outlines.search_step_px * offset),
+        sign * (across + options.search_step_px * offset),
         is_edge,
-        max(INSTRUMENTS.outlines.inlier_distance_widths * width, 0.5),
+        max(options.inlier_distance_widths * width, 0.5),
     )
 
 
@@ -282,17 +272,16 @@ def _compute_edge_strength(
     Brightness locates an edge sharply, but also responds to streaks of light. Hue is blurred by codecs, but tells tool
     from tissue, so Fisher's discriminant between the strip's two sides says roughly where a step counts.
     """
+    options = INSTRUMENTS.outlines
     values, quarter = (
-        cv2.blur(colors.astype(np.float32), (1, INSTRUMENTS.outlines.samples_per_piece // 2 + 1)),
+        cv2.blur(colors.astype(np.float32), (1, options.samples_per_piece // 2 + 1)),
         max(colors.shape[1] // 4, 1),
     )
     sides = values[:, :quarter], values[:, -quarter:]
     means = (cv2.reduce(each, 1, cv2.REDUCE_AVG)[:, 0] for each in sides)
-    inside, outside = (cv2.blur(mean, (1, 2 * INSTRUMENTS.outlines.samples_per_piece + 1)) for mean in means)
+    inside, outside = (cv2.blur(mean, (1, 2 * options.samples_per_piece + 1)) for mean in means)
     deviations = [(each - mean[:, None]).reshape(-1, 3) for each, mean in zip(sides, (inside, outside), strict=True)]
-    weights = (outside - inside) @ np.linalg.inv(
-        np.cov(np.vstack(deviations).T) + INSTRUMENTS.outlines.noise_levels**2 * np.eye(3)
-    )
+    weights = (outside - inside) @ np.linalg.inv(np.cov(np.vstack(deviations).T) + options.noise_levels**2 * np.eye(3))
     weights /= np.einsum("nc,nc->n", weights, outside - inside)[:, None] + 1e-9
     weights = weights.astype(np.float32)[..., None]
     is_tissue = (values @ weights - inside[:, None] @ weights)[..., 0].clip(0, 1)
@@ -302,7 +291,7 @@ def _compute_edge_strength(
         scale = sigma * (np.pi / 2) ** 0.5  # a sharp step then reads as its height
         return cv2.Sobel(smooth, -1, 1, 0, ksize=1, scale=scale, borderType=cv2.BORDER_REPLICATE)
 
-    change = cv2.blur(differentiate(is_tissue, 4 * blur), (1, 2 * INSTRUMENTS.outlines.samples_per_piece + 1)).clip(0)
+    change = cv2.blur(differentiate(is_tissue, 4 * blur), (1, 2 * options.samples_per_piece + 1)).clip(0)
     steps = differentiate(values, blur)
     return np.sqrt(np.einsum("nkc,nkc->nk", steps, steps) * change / (change.max(1, keepdims=True) + 1e-6))
 

@@ -34,12 +34,10 @@ class _Site(NamedTuple):
 
 def fit_ruler(run: FittedRun, widths: dict[Tool, float], named: list[SideValue], flow: SampledFlow) -> Ruler:
     """Return the scale that these tools give. `named` lists frames in which the user says that one touches tissue."""
+    options = INSTRUMENTS.scale
     tissues = {tool: find_tip_tissue(run, tool, flow) for tool in widths}
     log_scales = {tool: np.log(widths[tool] * tool.tips[:, 2] / tissues[tool].depths) for tool in widths}
-    usable = {
-        tool: np.isfinite(log_scales[tool]) & (tool.tip_stds < INSTRUMENTS.scale.max_tip_std_fraction)
-        for tool in widths
-    }
+    usable = {tool: np.isfinite(log_scales[tool]) & (tool.tip_stds < options.max_tip_std_fraction) for tool in widths}
     if not any(each.any() for each in usable.values()):
         cause = "no frame shows a tool's tip over tissue, together with enough of its shaft to place it"
         raise Endo4dError("--tool-width", cause, "fit frames that show both, or use --known-length")
@@ -60,7 +58,7 @@ def fit_ruler(run: FittedRun, widths: dict[Tool, float], named: list[SideValue],
     )
     basis = DepthBasis.of(view_width, run.record.depth_error, [window.stretch for window in run.windows])
     ruler = _fit_to_contacts(basis, sites, occluded) if sites else _fit_lower_bound(basis, occluded)
-    if not INSTRUMENTS.scale.min_distance_mm <= ruler.scale * depth <= INSTRUMENTS.scale.max_distance_mm:
+    if not options.min_distance_mm <= ruler.scale * depth <= options.max_distance_mm:
         cause = f"would put the tissue {ruler.scale * depth:.3g} mm from the lens, so it cannot be true"
         raise Endo4dError("--tool-width", cause, "give the shaft's diameter in millimetres")
     return replace(ruler, basis=replace(basis, frequencies=basis.frequencies / ruler.scale))

@@ -25,7 +25,8 @@ def measure_width(
 
     Each of `stereo_pairs` is an index into the tool's frames, with the rectified images at the size of `lens`.
     """
-    widths, log_widths = np.geomspace(MIN_WIDTH_MM, MAX_WIDTH_MM, INSTRUMENTS.stereo.trial_widths), []
+    options = INSTRUMENTS.stereo
+    widths, log_widths = np.geomspace(MIN_WIDTH_MM, MAX_WIDTH_MM, options.trial_widths), []
     for index, left, right in stereo_pairs:
         pixels, depths = lens.project(_sample_surface(tool, index))
         if not (inside := lens.contains(pixels, depths)).any():
@@ -37,10 +38,7 @@ def measure_width(
         other = _sample_detail(right, shifted.reshape(-1, 2)).reshape(one.shape) * shared
         powers = np.einsum("wnc,wnc->w", one, one) * np.einsum("wnc,wnc->w", other, other)
         correlations = np.einsum("wnc,wnc->w", one, other) / np.sqrt(powers + 1e-9) * (shared.mean((1, 2)) > 0.5)
-        if (
-            0 < (best := int(correlations.argmax())) < len(widths) - 1
-            and correlations[best] > INSTRUMENTS.stereo.min_correlation
-        ):
+        if 0 < (best := int(correlations.argmax())) < len(widths) - 1 and correlations[best] > options.min_correlation:
             before, peak, after = correlations[best - 1 : best + 2]
             offset = (after - before) / (2 * (2 * peak - before - after) + 1e-12)
             log_widths.append(np.log(widths[best]) + offset * np.log(widths[1] / widths[0]))
@@ -48,7 +46,7 @@ def measure_width(
         return None
     scatter = 1.48 * np.median(np.abs(log_widths - (log_median := np.median(log_widths))))
     return float(np.exp(log_median)), float(
-        np.exp(log_median) * np.hypot(scatter / len(log_widths) ** 0.5, INSTRUMENTS.stereo.min_std_fraction)
+        np.exp(log_median) * np.hypot(scatter / len(log_widths) ** 0.5, options.min_std_fraction)
     )
 
 

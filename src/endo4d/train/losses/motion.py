@@ -18,11 +18,7 @@ from endo4d.train.losses.shell import ShellTerm
 from endo4d.train.losses.velocity import VelocityTerm
 from endo4d.train.state import State
 
-FIELD_TERMS: list[Callable[[State, Config], FieldTerm]] = [
-    VelocityTerm,
-    GuidanceTerm,
-    ShellTerm,
-]
+FIELD_TERMS: list[Callable[[State, Config], FieldTerm]] = [VelocityTerm, GuidanceTerm, ShellTerm]
 
 
 def sample_field_inputs(
