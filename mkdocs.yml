@@ -20,7 +20,8 @@ plugins:
             show_source: false
             show_if_no_docstring: true
             filters: ["!^_"]
-            separate_signature: true
+            members_order: source
+            show_labels: false
 validation:
   omitted_files: warn
   unrecognized_links: warn

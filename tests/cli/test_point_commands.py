@@ -159,4 +159,4 @@ def test_eval_scores_a_user_s_tracks(endo4d, tiny_run, points, tmp_path):
         "point,frame,X,Y,Z\naway,0,900,0,50\n"
         + "".join(f"a,{f},{x},{y},{z}\n" for f, ((x, y, z),) in enumerate(ours.positions))
     )
-    assert json.loads(endo4d("eval", tiny_run.folder, "--truth-tracks", points, "--json"))["tracks"]["seen_mm"] < 0.5
+    assert json.loads(endo4d("eval", tiny_run.folder, "--truth-tracks", points, "--json"))["tracks"]["seen_mm"] < 0.3

@@ -85,6 +85,20 @@ def test_later_frames_change_nothing_that_was_answered():
     np.testing.assert_equal([vars(each) for each in whole[:5]], [vars(each) for each in start])
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_on_a_small_hard_phantom_seen_points_keep_what_their_state_and_bars_promise(tmp_path):
+    phantom = make_hard_phantom(frames=16, seed=8)
+    write_recording(phantom, tmp_path / "source")
+    run = endo4d.fit_clip(tmp_path / "source", tmp_path / "run", preset="fast", steps=20, report=False)
+    grid = np.s_[14:-14:24, 38:-14:24]
+    starts = phantom.camera(0).pixel_grid()[grid][phantom.view(0).tissue[grid]]
+    tracks, truth = endo4d.track(run, starts, 0, errors=True), phantom.tracks(starts, 0)
+    seen = (tracks.state == "seen") & (run.frames > 0)[:, None]
+    pixel_errors = np.abs(tracks.pixels - phantom.camera(0).project(truth)[0])[seen]
+    assert seen.mean() > 0.6 and np.percentile(pixel_errors, 90) < 0.008 * phantom.width
+    assert (np.abs(tracks.positions - truth) <= tracks.position_errors)[seen].mean() > 0.85
+
+
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_the_hard_phantom_from_its_two_eyes(tmp_path):

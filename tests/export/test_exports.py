@@ -126,6 +126,8 @@ def test_the_vtk_series_follows_the_truth(mesh_folder):
         now, truth = series[frame], TRUTH.positions(material, frame)
         errors, seen = np.linalg.norm(now["points"] - truth, axis=1), TRUTH.seen(truth, frame)
         assert errors.mean() < 0.25 and np.percentile(errors[seen], 95) < 0.7
+        # Tissue that the tool hid in the reference frame starts from an estimate. The rest is within about a pixel.
+        assert np.percentile(errors[seen & TRUTH.seen(TRUTH.positions(material, 0), 0)], 95) < 0.5
         assert (now["triangles"] == series[0]["triangles"]).all()
         np.testing.assert_allclose(now["displacement"], now["points"] - series[0]["points"], atol=1e-4)
         strains = np.column_stack([now["strain_max"], now["strain_min"]])

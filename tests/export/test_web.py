@@ -138,7 +138,7 @@ def test_layers_distances_and_errors_are_the_runs(opened, truth_run):
     maps = Maps(fitted_of(truth_run))
     depth, strain = maps.values("depth", 20), maps.values("strain", 20)[..., 0]
     grey = (page.go("frame=20&layer=strain") == 110).all(2)
-    assert (grey == (np.abs(strain) <= maps.strain_errors(20)))[evidence == 0].mean() > 0.85
+    assert (grey == (np.abs(strain) <= maps.strain_errors(20)))[evidence == 0].mean() > 0.9
     page.path.write_bytes(page.path.read_bytes().replace(b'"hasErrors":true', b'"hasErrors":false'))  # none is grey
     page.page.reload()
     page.drawn()

@@ -29,12 +29,11 @@ def table(path):
     return list(csv.reader(path.read_text("utf-8").splitlines()))
 
 
-@pytest.mark.slow
 def test_bars_hold_the_truth_and_widen_under_the_tool(truth_run):
     pixels = TRUTH.camera(0).pixel_grid()[8:-8:10, 8:-8:10][TRUTH.view(0).tissue[8:-8:10, 8:-8:10]]
     tracks = endo4d.track(truth_run, pixels, 0, errors=True)
     errors, seen = np.abs(tracks.positions - TRUTH.tracks(pixels, 0)), tracks.state == "seen"
-    assert (errors <= tracks.position_errors).mean() > 0.8
+    assert (errors <= tracks.position_errors).mean() > 0.85
     assert np.median(tracks.position_errors[seen]) < 8 * np.median(errors[seen])
     assert not tracks.pixel_errors[0].any() and tracks.pixel_errors[1:].all()
     assert np.median(tracks.pixel_errors[tracks.state == "hidden"]) > 1.5 * np.median(tracks.pixel_errors[seen])

@@ -54,7 +54,9 @@ def started(command):
 
 def busy_workers(driver):
     with suppress(psutil.NoSuchProcess):
-        return [each for each in driver.children(recursive=True) if "".join(each.cmdline()).startswith("ray::_as_task")]
+        return [
+            each for each in driver.children(recursive=True) if "".join(each.cmdline()).startswith("ray::_run_task")
+        ]
 
 
 @pytest.mark.slow

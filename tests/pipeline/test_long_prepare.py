@@ -171,8 +171,8 @@ def test_ctrl_c_leaves_nothing(tmp_path):
 
 WAITING = """
 import sys, time, pathlib
-from endo4d.pipeline.scratch import filling
-with filling(pathlib.Path(sys.argv[1]), "clip.json") as folder:
+from endo4d.pipeline.scratch import fill_atomically
+with fill_atomically(pathlib.Path(sys.argv[1]), "clip.json") as folder:
     (folder / "half").write_text("")
     print(flush=True)
     time.sleep(60)

@@ -77,8 +77,8 @@ def test_a_prepared_clip_can_be_edited(endo4d, video, tmp_path):
     Image.new("RGB", (160, 128)).save(tmp_path / "clip/masks/000003.png")
     shutil.rmtree(tmp_path / "clip/depth")
     assert read_clip(tmp_path / "clip").tissue.all((1, 2)).nonzero()[0].tolist() == [3]
-    endo4d("fit", tmp_path / "clip", "--out", tmp_path / "run", "--holdout", 8, *QUICK)
-    assert "estimated with frames that are now held out" in endo4d.err
+    summary = endo4d("fit", tmp_path / "clip", "--out", tmp_path / "run", "--holdout", 8, *QUICK)
+    assert "estimated with frames that are now held out" in summary
     assert fitted_of(Run(tmp_path / "run")).windows[0].masks.tissue(3).all()
 
 

@@ -135,7 +135,6 @@ def run(tmp_path_factory):
         return endo4d.fit_clip(as_arrays(clip(), None), folder, holdout=8, settings=settings, device="cpu")
 
 
-@pytest.mark.slow
 def test_windows_share_one_world(run):
     assert len(fitted_of(run).windows) == 3 and run.unit == "mm" and run.finished
     assert path_error(poses_of(run), clip().world_from_camera) < 3
@@ -144,7 +143,6 @@ def test_windows_share_one_world(run):
     assert "in 3 windows" in (run.folder / "report.html").read_text()
 
 
-@pytest.mark.slow
 def test_no_seam_shows(run):
     scores = endo4d.evaluate(run, source=as_arrays(clip(), None))
     assert (

@@ -66,7 +66,7 @@ def evaluate_run(
     scaled: FittedRun | None = None,
     progress: Progress = ignore_progress,
 ) -> dict[str, Any]:
-    """Return all of a run's scores and its verdict, under the keys that docs/commands.md lists.
+    """Return all of a run's scores and its verdict, under the keys that docs/reference/scores.md lists.
 
     A score that cannot be computed is None, and `notes` says why. `with_vgg` lets LPIPS fall back on VGG, which is a
     large download and slow. `scaled` is the run with the scale from a tool's width; if given, the verdict is on it.

@@ -71,7 +71,7 @@ def judge_shape(run: FittedRun, scores: Mapping[str, Any], probes: list[Probe]) 
             None,
             Trust.WITH_CARE,
             "the camera's path was estimated",
-            "Motion that all the tissue shares, such as breathing, passes for the camera's. Error bars leave that out.",
+            "Motion that all the tissue shares may pass for the camera's, so the error bars of positions are wide.",
             "Rely on distances and strain, not on displacement or velocity; or give poses.",
         )
 

@@ -138,7 +138,7 @@ class TrueTracks:
 
 
 def score_true_tracks(run: FittedRun, path: Path, notes: list[str]) -> dict[str, Any]:
-    """Track the table's points, and return the scores under `eval`'s key `tracks`, which docs/commands.md lists."""
+    """Track the table's points, and return the scores under `eval`'s key `tracks`."""
     truth = TrueTracks.read(path, run, notes)
     tracked, scored = TrackedPoints(run, truth.starts), truth.visible & ~truth.is_start
     predicted = tracked.tracks(errors=tracked.uncertainty.is_known)

@@ -61,14 +61,12 @@ def check_unused(calibration: Calibration, files: Iterable[NamedValues]) -> Cali
         cause = (
             f"has lens terms that the lens model does not use, so the lens would be wrong: {_format_keys(term_keys)}"
         )
-        remedy = "name them as docs/calibration.md does, or delete them if they are not this lens's"
+        remedy = "name them as docs/reference/formats.md does, or delete them if they are not this lens's"
         raise Endo4dError(calibration.subject, cause, remedy)
     notes = list(calibration.notes)
     if suspect_keys:
         keys = _format_keys(suspect_keys)
-        notes.append(
-            f"not used, though it may describe the lens: {keys}; docs/calibration.md has the keys that are read"
-        )
+        notes.append(f"not used, though it may describe the lens: {keys}; see docs/reference/formats.md")
     if calibration.right and calibration.left.is_pinhole != calibration.right.is_pinhole:
         notes.append(f"only its {'right' if calibration.left.is_pinhole else 'left'} eye has any distortion")
     return replace(calibration, notes=tuple(notes))

@@ -72,7 +72,7 @@ class LivePointOptions:
     max_return_error_fraction: float = 0.03
     """A point that returns to view keeps its node if that is within this fraction of the longer side from it."""
     tracker_std_fraction: float = 0.4
-    """The fraction of the tracker's own standard deviation that is reported. It was set on the clips of docs/live.md.
+    """The fraction of the tracker's own standard deviation that is reported. It was set on three stereo clips.
     """
     unseen_std_fraction: float = 0.02
     """The error in depth of a point under other tissue or out of view, as a fraction of the depth."""
