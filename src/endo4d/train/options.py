@@ -111,8 +111,8 @@ class NodeStdOptions:
     """Multiplies the tracker's own standard deviation across the ray."""
     roughness_factor: float = 0.88
     """Multiplies the geometric mean of that standard deviation and the roughness of the motion."""
-    along_factor: float = 0.32
-    """Multiplies the tracker's own standard deviation along the ray."""
+    along_factor: float = 0.46
+    """Multiplies the tracker's own standard deviation along the ray. Stereo's bars then hold about 90% of truths."""
     residual_factor: float = 0.6
     """Multiplies the distance between the field and the tracks along the ray."""
     min_along_px: float = 0.14
