@@ -39,7 +39,7 @@ def test_links_outside_the_site_lead_to_a_file_and_a_heading():
 def test_the_source_files_that_the_manual_names_exist():
     files = [
         path.as_posix()
-        for folder in ("src", "tests", "benchmarks", "examples")
+        for folder in ("src", "tests", "benchmarks", "examples", "training")
         for path in (ROOT / folder).rglob("*.py")
     ]
     named = {name for text in TEXTS.values() for name in re.findall(r"`([\w/]+\.py)`", text)}

@@ -117,7 +117,7 @@ class MeasurementRhythmOptions:
     """Shorter periods are not considered."""
     min_correlation: float = 0.35
     """The signal must correlate this well with itself one cycle later."""
-    min_z_score: float = 4.1
+    min_z_score: float = 4.3
     """That correlation must also lie this many standard errors above chance."""
     min_peak_fraction: float = 0.75
     """The period is the shortest lag whose correlation reaches this fraction of the best one's."""
