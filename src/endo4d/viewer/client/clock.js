@@ -11,6 +11,8 @@ class Clock {
     $("play").onclick = () => this.play(!this.started);
     $("speed").onchange = () => this.play(!!this.started);
     $("frame").oninput = () => this.goTo($("frame").valueAsNumber);
+    // A press on the thumb itself changes no value, and must pause too.
+    $("frame").onpointerdown = () => this.play(false);
     $("number").oninput = () => $("number").value && this.goToFrame($("number").valueAsNumber);
     $("number").onfocus = () => this.play(false);
     $("number").onblur = () => this.showControls();

@@ -32,6 +32,7 @@ class Player {
   listen() {
     $("play").onclick = () => this.play(!this.clock);
     $("frame").oninput = () => this.goTo($("frame").valueAsNumber);
+    $("frame").onpointerdown = () => this.goTo(this.index); // a press on the thumb changes no value, and must pause too
     $("speed").onchange = () => this.play(!!this.clock);
     $("home").onclick = () => this.stage.viewpoint.turnTo(0);
     $("layers").onchange = () => this.tell("");
