@@ -17,7 +17,7 @@ from endo4d.api.run import fitted_of
 from endo4d.data.layouts import prepared
 from endo4d.data.layouts.endonerf import write_endonerf
 from endo4d.data.phantom import Phantom
-from endo4d.estimate.tracks import lifting
+from endo4d.estimate.tracks.options import TRACKING
 from endo4d.export.side_view import SideView
 from endo4d.pipeline import fitting
 from endo4d.runs import record as runs
@@ -40,7 +40,7 @@ def layered_run(folder):
     clip = PHANTOM.clip()
     clip.color[:, 13, 5] = 255
     write_endonerf(clip, "wet")
-    with patch.object(lifting, "_LASTING", -1):
+    with patch.dict(vars(TRACKING.hidden), min_break_fraction=-1):
         fit_tiny("wet", folder, settings=SETTINGS)
     (folder / ".lock").unlink(missing_ok=True)
     record = folder / runs.RECORD

@@ -1,7 +1,7 @@
 """Collecting the fixed thresholds of every stage, which `endo4d settings --stages` lists and each run saves.
 
-A stage keeps them in a module whose name ends in `options.py`, as one instance of a frozen dataclass. Such modules
-import only the standard library, so all of them can be loaded from here.
+A stage keeps them in a module whose name ends in `options.py`, as one instance of a frozen dataclass. None of those
+modules loads PyTorch, which a live run must not wait for.
 """
 
 import ast

@@ -22,7 +22,7 @@ import endo4d
 from endo4d.api.run import fitted_of
 from endo4d.data.meshes import TriangleMesh, read_mesh
 from endo4d.data.phantom.recording import write_recording
-from endo4d.estimate.tracks import track_depths
+from endo4d.estimate.tracks.options import TRACKING
 from endo4d.export.drawn_meshes import DrawnMeshes
 from endo4d.measurement.lines import trace_lines
 from endo4d.measurement.points import Points
@@ -356,8 +356,8 @@ def test_tissue_under_a_grasper_rests_where_its_neighbours_do(tmp_path, monkeypa
     """The tool sweeps, so some tissue is seen only while it is pulled, and some only while it is pressed."""
     write_recording(phantom := BlockPhantom(384, 304, 41, 3), tmp_path / "clip")
     hidden, true, errors = ~phantom.view(0).tissue, phantom.view(0, tool=False).depth, []
-    for rounds in track_depths._RESTING, ():
-        monkeypatch.setattr(track_depths, "_RESTING", rounds)
+    for rounds in TRACKING.depth.rest_sigmas_samples, ():
+        monkeypatch.setitem(vars(TRACKING.depth), "rest_sigmas_samples", rounds)
         run = endo4d.fit_clip(tmp_path / "clip", tmp_path / str(len(rounds)), preset="fast", report=False)
         errors.append(np.percentile(np.abs(run.render(0).depth - true)[hidden], 90))
     assert errors[0] < 0.7 * errors[1]

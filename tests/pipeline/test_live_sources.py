@@ -33,6 +33,7 @@ import endo4d
 from endo4d.api import live_source
 from endo4d.api.run import fitted_of
 from endo4d.data import streams
+from endo4d.data.decoding_options import DECODING
 from endo4d.data.options import ReadOptions
 from endo4d.export.igtl import IgtlSender
 from endo4d.imaging.sampling import is_on_mask
@@ -83,7 +84,7 @@ def rows_of(run):
 
 
 def test_a_stream_drops_frames_rather_than_lag_and_survives_a_lost_signal(source, tmp_path, monkeypatch):
-    monkeypatch.setattr(streams, "SILENCE", 1.0)
+    monkeypatch.setitem(vars(DECODING.live), "silence_timeout_s", 1.0)
     data, over = transport_stream(60), Event()
     with serving(lambda connection: (connection.sendall(data), over.wait(60))) as port:
         with pytest.warns(UserWarning, match="signal was lost"):
@@ -314,7 +315,7 @@ def test_the_viewer_follows_clicks_and_turns_the_model(page, source, tmp_path, m
     still, over = side_by_side()[3], Event()
     images = iter(lambda: None if over.is_set() else id(still), None)
     monkeypatch.setattr(cv2, "VideoCapture", lambda name: Device(name, (still for _ in images)))
-    monkeypatch.setattr(streams, "SILENCE", 2.0)
+    monkeypatch.setitem(vars(DECODING.live), "silence_timeout_s", 2.0)
     with endo4d.Viewer(port=0) as viewer, ThreadPoolExecutor(1) as pool:
         page.goto(viewer.url)
         running = pool.submit(endo4d.run_live, 7, tmp_path, viewer=viewer, calibration=source.with_name("rig.yaml"))

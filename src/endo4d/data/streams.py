@@ -33,8 +33,6 @@ A lost signal raises `ConnectionError`.
 """
 
 SCHEMES = "rtsp", "rtsps", "rtmp", "rtmps", "rtp", "srt", "udp", "tcp", "http", "https"
-SILENCE = DECODING.live.silence_timeout_s
-"""The seconds without a frame after which the signal counts as lost. Tests shorten it here."""
 _DEVICE = re.compile(r"/dev/(video\d+|v4l/.+)")
 _ADDRESS = re.compile(r"([^/?#]*@)?(?P<host>([\w.-]+|\[[\da-fA-F:.]+\])(:\d{1,5})?)([/?#][^@]*)?")
 _OVERSIZED_REQUEST = 8192, 8192  # larger than any capture device, so the driver picks its largest size
@@ -124,10 +122,12 @@ class _LatestFrameReader:
         while True:
             with self._changed:
                 if (
-                    not self._changed.wait_for(lambda: self._waiting or self._ended, 2 * SILENCE)
+                    not self._changed.wait_for(
+                        lambda: self._waiting or self._ended, 2 * DECODING.live.silence_timeout_s
+                    )
                     and self._has_delivered
                 ):
-                    self.loss_reason = f"nothing came for {2 * SILENCE:g} s"
+                    self.loss_reason = f"nothing came for {2 * DECODING.live.silence_timeout_s:g} s"
                 if (self.loss_reason and not self._waiting) or (self._ended and not self._waiting):
                     return
                 if not self._waiting:
@@ -200,7 +200,9 @@ def _read_network_stream(url: str, warnings: list[str]) -> ArrivingImages:
     try:
         with capture_log():
             options = {"protocol_whitelist": allowed, "analyzeduration": "200000"}
-            container = open_container(address, options, (DECODING.live.open_timeout_s, SILENCE))
+            container = open_container(
+                address, options, (DECODING.live.open_timeout_s, DECODING.live.silence_timeout_s)
+            )
         with container:
             if not isinstance(stream := container.streams.best("video"), av.VideoStream):
                 return
@@ -212,7 +214,7 @@ def _read_network_stream(url: str, warnings: list[str]) -> ArrivingImages:
             for frame, is_damaged in dropwhile(lambda picture: picture.is_damaged, pictures):
                 if container.duration and frame.time is not None:  # a recording, which comes as fast as it can
                     start_time = start_time or perf_counter() - frame.time
-                    sleep(min(max(start_time + frame.time - perf_counter(), 0), SILENCE))
+                    sleep(min(max(start_time + frame.time - perf_counter(), 0), DECODING.live.silence_timeout_s))
                 if orientation is None:
                     describe_color_conversion(redact_url(url), frame, warnings)
                     orientation = Orientation.from_frame(frame)
@@ -238,7 +240,7 @@ def _read_capture_device(name: str, options: ReadOptions) -> ArrivingImages:
             if (device.get(cv2.CAP_PROP_FRAME_WIDTH), device.get(cv2.CAP_PROP_FRAME_HEIGHT)) == (width, height):
                 break
         last = perf_counter()
-        while perf_counter() - last < SILENCE:
+        while perf_counter() - last < DECODING.live.silence_timeout_s:
             is_read, image = device.read()
             if is_read:
                 yield None, cv2.cvtColor(image, cv2.COLOR_BGR2RGB), False

@@ -5,6 +5,7 @@ unharmed and stays as it is, but other views fade the shreds out. This runs once
 """
 
 from dataclasses import dataclass
+from functools import cache
 
 import cv2
 import numpy as np
@@ -60,6 +61,7 @@ def find_shreds(scene: Scene, clip: DecodedClip) -> SideAppearance | None:
     totals = np.sum([each.colors * each.is_visible[:, None] for each in sampled.values()], 0)
     visible_colors = totals / np.where(counts, counts, np.nan)
 
+    @cache  # the sampled frames are asked for twice
     def find_in_frame(index: int) -> Bool[np.ndarray, " gaussian"]:
         visibility = sampled.get(index) or classify(index)
         is_shred = visibility.is_occluded.copy()

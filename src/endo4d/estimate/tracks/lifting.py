@@ -30,8 +30,6 @@ from endo4d.imaging.plate import fill_as_plate
 from endo4d.imaging.sampling import inpaint_smoothly, rescale_pixels, resize, shrink_mask, splat_points
 from endo4d.progress import ignore_stage_progress
 
-_LASTING = TRACKING.hidden.min_break_fraction  # a module-level name, so that tests can patch it
-
 
 def track_anchored(clip: DecodedClip, surfaces: Surfaces, context: Context, hidden_fill: HiddenFill) -> TissueTracks:
     """Track the clip against keyframes, which does not drift, and lift the tracks to 3D. This is a `Tracker`."""
@@ -56,7 +54,7 @@ def track_anchored(clip: DecodedClip, surfaces: Surfaces, context: Context, hidd
     observed = tracks.seen & ~tracks.at_edge
     never_observed = np.flatnonzero(~observed.any(0))
     observed[tracks.births[never_observed], never_observed] = True
-    breaks = (tracks.covered | tracks.at_break).mean(0) > _LASTING
+    breaks = (tracks.covered | tracks.at_break).mean(0) > TRACKING.hidden.min_break_fraction
     graph = None
     if breaks.any():
         graph = TrackGraph(points, tracks.pixels, depth, tracks.seen, tracks.covered, tracks.births, surfaces.step)

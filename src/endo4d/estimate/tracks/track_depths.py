@@ -20,8 +20,6 @@ from endo4d.estimate.tracks.texture import weighted_blur
 from endo4d.imaging.gaps import interpolate_gaps
 from endo4d.imaging.sampling import rescale_pixels, resize, sample_bilinear, sample_nearest, shrink_mask, splat_points
 
-_RESTING = TRACKING.depth.rest_sigmas_samples  # a module-level name, so that tests can patch it
-
 
 def estimate_track_depths(
     clip: DecodedClip,
@@ -63,7 +61,7 @@ def estimate_track_depths(
 
     # Unbias the rest positions: a track that a tool hides while the tissue is pressed would rest too near.
     axes = np.array([camera.rotation[:, 2] for camera in surfaces.cameras])
-    for sigma in _RESTING:
+    for sigma in options.rest_sigmas_samples:
         biases = np.stack(list(map_in_parallel(partial(measure_bias, sigma), range(len(clip)))))
         rest_points += biases.T @ axes / (weight.sum(0)[:, None] + 1e-6)
 
