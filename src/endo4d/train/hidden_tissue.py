@@ -54,7 +54,7 @@ def paint_hidden_tissue(scene: Scene, clip: DecodedClip) -> None:
     pixels, *states = map(np.stack, zip(*map_in_parallel(classify_frame, range(len(clip))), strict=True))
     basis = scene.curves.timeline.matrix(clip.times)
     # For each knot and Gaussian: well inside a tool, on tissue, and on tissue clear of the tool's blur and shadow.
-    hidden, seen, clean = ((basis / basis.sum(0)).T @ each.astype(np.float32) > 0.9 for each in states)
+    hidden, seen, clean = (basis.T @ each.astype(np.float32) > 0.9 * basis.sum(0)[:, None] for each in states)
     if not len(ever_hidden := np.flatnonzero(hidden.any(0))):
         return
     frames, offsets = basis.argmax(0), scene.curves.knots.numpy()[..., COLOR]

@@ -47,6 +47,7 @@ class Listener:
             compression=None,  # the pictures are compressed already
             max_size=2 * MAX_UPLOAD_MB * 10**6,
             ping_timeout=None,  # a phone that sleeps answers no ping
+            open_timeout=3,  # browsers open spare connections that never ask anything, and `close` waits for them
             close_timeout=2,
             logger=logging.Logger("endo4d.viewer", logging.CRITICAL),  # it logs each request for the page as a failure
         )
@@ -54,7 +55,7 @@ class Listener:
         self._thread.start()
 
     def close(self) -> None:
-        """Stop accepting connections."""
+        """Stop listening, close the connections that are still open, and wait for their threads."""
         self._server.shutdown()
         self._thread.join()
 

@@ -133,7 +133,6 @@ class ViewerServer:
         if self._closed.is_set():
             return
         self._closed.set()
-        self._listener.close()
         if self._tabs:
             self._reload_if_changed()
         words, folder = "The viewer has closed.", self._display.run.folder if self._display else self._live_folder
@@ -142,6 +141,7 @@ class ViewerServer:
             words += "" if self._display else f" (Load points then takes {TRACKS} from that folder.)"
         for tab in list(self._tabs):
             tab.end(words)
+        self._listener.close()
 
     def _serve(self, connection: ServerConnection) -> None:
         with self._lock:
