@@ -6,14 +6,18 @@ import numpy as np
 import pytest
 import torch
 from scenes import assert_near
+from scipy.spatial.transform import Rotation
 
+from endo4d.backends.cpu.backend import CPU
 from endo4d.backends.cpu.image_loss import image_loss
-from endo4d.backends.gaussians import COVERAGE, DEPTH
+from endo4d.backends.gaussians import COVERAGE, DEPTH, MEAN, pack_view
+from endo4d.backends.interface import Backend
 from endo4d.backends.reference.field import plane_variation_reference
 from endo4d.backends.reference.image_loss import image_loss_reference
 from endo4d.backends.reference.optimiser import AREA_DAMPING, BETAS, EPSILON
 from endo4d.backends.replay import upload_inputs
 from endo4d.backends.targets import LossWeights
+from endo4d.geometry.camera import Camera
 from endo4d.pipeline.random_inputs import make_image_and_target, make_noise, make_random_field
 from endo4d.train.losses.plane_variation import add_plane_variation
 from endo4d.train.optimiser import Optimiser
@@ -113,3 +117,16 @@ def test_only_live_knots_move_and_by_gradient_over_area(backend, count):
     knots, gradient, areas = (tensor.to(backend.device) for tensor in (knots, gradient, areas))
     backend.step_knots(knots, feed["first_knot"], feed["knot_weights"], gradient, areas, feed["knot_rates"])
     assert_near(knots, want, 1e-5)
+
+
+@pytest.mark.parametrize("count", [0, 1, 777])
+def test_hidden_gaussians_match_reference(count):
+    random = torch.Generator().manual_seed(count)
+    pose = np.eye(4)
+    pose[:3, :3], pose[:3, 3] = Rotation.from_rotvec([0.1, -0.2, 0.3]).as_matrix(), (0.2, -0.1, -1)
+    view = torch.from_numpy(pack_view(Camera(40, 30, 20, 22, 19, 16, pose)))
+    rows, image = torch.randn(count, 16, generator=random), 2 * torch.rand(5, 30, 40, generator=random)
+    rows[100:103, MEAN] = torch.tensor([torch.nan, torch.inf, 1e30])[: len(rows[100:103]), None]
+    hidden = CPU.find_hidden(rows, view, image, 1.06)
+    assert torch.equal(hidden, Backend.find_hidden(CPU, rows, view, image, 1.06))
+    assert count < 100 or 0.05 < hidden.float().mean() < 0.95

@@ -10,14 +10,14 @@ from typing import ClassVar, Literal, Self, TypeVar
 
 import numpy as np
 import torch
-from jaxtyping import Float, Int, UInt8
+from jaxtyping import Bool, Float, Int, UInt8
 from torch import Tensor
 
 from endo4d.backends.binding import Binding
-from endo4d.backends.gaussians import Harmonics, ImagePlanes, PackedCamera, Rows, Usage
+from endo4d.backends.gaussians import DEPTH, Harmonics, ImagePlanes, PackedCamera, Rows, Usage
 from endo4d.backends.pair_buffer import PairBuffer
 from endo4d.backends.reference.field import LevelTable, Plane, plane_variation_reference
-from endo4d.backends.rows import to_srgb8_on_device
+from endo4d.backends.rows import find_centre_pixels, to_srgb8_on_device
 from endo4d.backends.targets import LossWeights, Target
 from endo4d.geometry.camera import Camera
 
@@ -145,6 +145,13 @@ class Backend(ABC):
         variation = weight * plane_variation_reference(values, planes)
         gradient += torch.autograd.grad(variation, values)[0]
         return variation.detach()
+
+    def find_hidden(
+        self, rows: Rows, view: PackedCamera, image: ImagePlanes, depth_ratio: float
+    ) -> Bool[Tensor, " gaussian"]:
+        """Return which Gaussians' centres lie at more than `depth_ratio` times the depth that `image` has there."""
+        index, depth, _ = find_centre_pixels(rows, view, image.shape[1:])
+        return depth > depth_ratio * image.detach()[DEPTH].view(-1)[index]
 
     @abstractmethod
     def adam(

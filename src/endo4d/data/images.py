@@ -56,10 +56,23 @@ class Images:
     fault_at: Callable[[int], str | None] = _report_no_fault
     """Returns why the frame at a position cannot be used, if so. Damage is known only once the frame was read."""
 
+    left: "Images | None" = None
+    """The left eye alone, if it is stored apart and so is quicker to read."""
+
     def only(self, keep: Int[np.ndarray, " kept"]) -> "Images":
         """Return the images of the frames at the increasing indices `keep`."""
         seconds = None if self.seconds is None else self.seconds[keep]
-        return replace(self, positions=self.positions[keep], seconds=seconds, read=lambda i: self.read(keep[list(i)]))
+        return replace(
+            self,
+            positions=self.positions[keep],
+            seconds=seconds,
+            read=lambda indices: self.read(keep[list(indices)]),
+            left=self.left and self.left.only(keep),
+        )
+
+    def read_left(self, indices: Indices) -> Iterator[UInt8[np.ndarray, "row col 3"]]:
+        """Yield the left eye's images. Damage to a right eye that is stored apart goes unnoticed."""
+        return (eyes[0] for eyes in (self.left or self).read(indices))
 
     def join_right_eye(self, right: "Images", warnings: list[str] | None = None) -> "Images":
         """Return stereo images with these as the left eye, whose positions are kept.
@@ -104,7 +117,7 @@ def _join_by_time(
         right_fault = right.fault_at(pairing.nearest[position]) or right.fault_at(pairing.second_nearest[position])
         return left.fault_at(position) or (right_fault if pairing.found[position] else UNPAIRED)
 
-    return replace(kept, read=read, fault_at=fault_at), note
+    return replace(kept, read=read, fault_at=fault_at, left=kept), note
 
 
 def _join_in_order(left: Images, right: Images) -> tuple[Images, str]:
@@ -119,7 +132,10 @@ def _join_in_order(left: Images, right: Images) -> tuple[Images, str]:
     def read(indices: Indices) -> Iterator[Eyes]:
         return (a + b for a, b in zip(kept.read(indices), right.read(indices), strict=True))
 
-    return replace(kept, read=read, fault_at=lambda position: left.fault_at(position) or right.fault_at(position)), note
+    def fault_at(position: int) -> str | None:
+        return left.fault_at(position) or right.fault_at(position)
+
+    return replace(kept, read=read, fault_at=fault_at, left=kept), note
 
 
 def open_numbered_images(files: dict[int, Path], options: ReadOptions) -> Images:

@@ -127,7 +127,7 @@ def load(
 
 def full_colors(footage: Footage, indices: Indices) -> Iterator[UInt8[np.ndarray, "row col 3"]]:
     """Yield the left eye's images in the pinhole camera, at the source's size."""
-    return (footage.view.color(eyes[0]) for eyes in footage.images.read(indices))
+    return map(footage.view.color, footage.images.read_left(indices))
 
 
 def read_tissue_masks(

@@ -144,9 +144,17 @@ class Recording:
             if not self._footage:
                 yield from self._phantom.color[list(indices)]
             elif as_stored:
-                yield from (eyes[0] for eyes in self._footage.images.read(indices))
+                yield from self._footage.images.read_left(indices)
             else:
                 yield from full_colors(self._footage, indices)
+
+    def scan(self, indices: Indices) -> Iterator[UInt8[np.ndarray, "row col 3"]]:
+        """Yield what `colors` does, but read both eyes, so that `fault_at` then knows these frames."""
+        with explain_read_errors(self.name):
+            if footage := self._footage:
+                yield from (footage.view.color(eyes[0]) for eyes in footage.images.read(indices))
+            else:
+                yield from self.colors(indices)
 
     def sparse_masks(self, folder: Path, warnings: list[str]) -> Iterator[tuple[int, Bool[np.ndarray, "row col"]]]:
         """Yield each frame that has a mask in `folder`, and its tissue in the pinhole's image. White is a tool."""

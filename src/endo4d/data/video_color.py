@@ -37,7 +37,7 @@ class ColorConverter:
             # Planar, since PyAV 17.0 gives wrong colours in rgb48. The array is RGB all the same.
             signal = self._reformatter.reformat(frame, format="gbrp16le").to_ndarray()
             return _tone_map(signal, curve, is_wide_gamut=frame.color_primaries in (_BT2020, _UNTAGGED))
-        return self._reformatter.reformat(frame, format="rgb24").to_ndarray()
+        return self._reformatter.reformat(frame, format="rgb24", threads=1).to_ndarray()
 
 
 def describe_color_conversion(subject: object, frame: av.VideoFrame, warnings: list[str]) -> str:

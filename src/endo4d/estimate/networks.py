@@ -52,13 +52,14 @@ class Networks:
         self._loaded.clear()
 
     def _load_once(self, key: tuple[str, str], load: Callable[[], Any]) -> Any:
+        # A raised error holds on to its callers' variables, whole clips among them, so only copies are kept or raised.
         if key not in self._loaded:
             try:
                 self._loaded[key] = load()
             except Unavailable as error:
-                self._loaded[key] = error
+                self._loaded[key] = Unavailable(error.cause, error.remedy)
         if isinstance(found := self._loaded[key], Unavailable):
-            raise found
+            raise Unavailable(found.cause, found.remedy)
         return found
 
 

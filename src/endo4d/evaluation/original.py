@@ -1,6 +1,6 @@
 """Read back the footage that a run was fitted to, a window at a time, for scoring, exports and the viewer."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
@@ -26,6 +26,7 @@ class Original:
         self._recording, self._notes = recording, notes
         self._chunks: dict[int, Future[list[np.ndarray]]] = {}
         self._reader = ThreadPoolExecutor(1)
+        self._kept: dict[int, Future[np.ndarray]] = {}
         self._cached_window: dict[Path, Source] = {}
         self.differs = False
         """Whether any window that has been read differs from what was fitted."""
@@ -57,6 +58,18 @@ class Original:
         """Yield undistorted frames at the source's size. `indices` rise, and index the run's frames."""
         return self._recording.colors(indices)
 
+    def read_ahead(self, indices: Iterable[int]) -> None:
+        """Start to read these frames for `previews`, in one pass. A video is decoded from a keyframe in each pass."""
+        ordered, self._kept = sorted(set(indices)), {}
+        images = self.previews(ordered)
+        self._kept = {index: self._reader.submit(next, images) for index in ordered}
+
+    def previews(self, indices: Indices) -> Iterator[UInt8[np.ndarray, "row col 3"]]:
+        """Yield the same frames as `colors` at the working size, from those that were read ahead if all were."""
+        if self._kept.keys() >= set(indices):
+            return (self._kept[index].result() for index in indices)
+        return (resize(color, *self._recording.working_size) for color in self.colors(indices))
+
     def stored_colors(self, indices: Indices) -> Iterator[UInt8[np.ndarray, "row col 3"]]:
         """Yield the same frames as `colors`, but neither undistorted nor rectified."""
         return self._recording.colors(indices, as_stored=True)
@@ -74,7 +87,7 @@ class Original:
         return self._chunks[chunk].result()[index % options.chunk_frames]
 
     def _read_small(self, indices: Indices) -> list[np.ndarray]:
-        return [resize(color, *self._recording.working_size) for color in self.colors(indices)]
+        return list(self.previews(indices))
 
 
 def open_original(run: FittedRun, moved_to: SourceSpec | None, notes: list[str]) -> Original | None:

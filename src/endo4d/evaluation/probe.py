@@ -3,6 +3,7 @@
 The verdict's checks and the report's charts are computed from the resulting probes.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import cv2
@@ -65,25 +66,20 @@ def probe_run(run: FittedRun, original: Original | None) -> list[Probe]:
     """Probe a few of the run's windows, evenly spread from the first to the last. An imported run has none."""
     if run.record.is_imported:
         return []
-    visibility, uncertainty, probes = Visibility(run), Uncertainty(run), []
-    for window in (
-        run.windows[index] for index in pick_evenly(np.arange(len(run.windows)), EVALUATION.probe.max_windows)
-    ):
-        own_frames = [
-            frame for frame in window.record.trained if run.window_at(frame) is window and not run.gap_at(frame)
-        ]
-        if own_frames:
-            probes.append(
-                _probe_window(
-                    run,
-                    window,
-                    pick_evenly(np.array(own_frames), EVALUATION.probe.max_frames),
-                    original,
-                    visibility,
-                    uncertainty,
-                )
-            )
-    return probes
+    visibility, uncertainty = Visibility(run), Uncertainty(run)
+    return [
+        _probe_window(run, window, frames, original, visibility, uncertainty)
+        for window, frames in choose_probed_frames(run)
+    ]
+
+
+def choose_probed_frames(run: FittedRun) -> Iterator[tuple[Window, Int[np.ndarray, " frame"]]]:
+    """Yield each window that `probe_run` looks at, with the frames of it."""
+    for index in pick_evenly(np.arange(len(run.windows)), EVALUATION.probe.max_windows):
+        window = run.windows[index]
+        own = [frame for frame in window.record.trained if run.window_at(frame) is window and not run.gap_at(frame)]
+        if own:
+            yield window, pick_evenly(np.array(own), EVALUATION.probe.max_frames)
 
 
 @limit_torch_threads()
@@ -106,7 +102,9 @@ def _probe_window(
     pixels = np.stack([run.camera(frame).project(now)[0] for frame, now in zip(frames, paths, strict=True)])
     pixels = np.nan_to_num(pixels).clip(-max(full_size), 2 * max(full_size))
     footage = (
-        [resize(color, *small_size) for color in original.colors(run.frames.searchsorted(frames))] if original else None
+        [resize(color, *small_size) for color in original.previews(run.frames.searchsorted(frames))]
+        if original
+        else None
     )
 
     def measure_frame(index: int) -> tuple[RgbImage, np.ndarray, float, float, np.ndarray, np.ndarray]:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, Int
 
 from endo4d.backends.threads import map_in_parallel
 from endo4d.data.pixels import resize_tissue
@@ -23,14 +23,16 @@ MASK_COLOR = 0, 200, 255
 _PANE_SIDE_PX = 400
 
 
+def choose_replay_frames(run: FittedRun) -> Int[np.ndarray, " frame"]:
+    """Return the frames that the replay shows, which are from the start of the run's middle window."""
+    frames = run.windows[len(run.windows) // 2].frames
+    return pick_evenly(frames[: EXPORT.video.replay_span_frames], EXPORT.video.replay_images)
+
+
 def write_replay(path: Path, run: FittedRun, original: Original | None) -> RgbImage:
-    """Write the start of the run's middle window as an MP4 file, and return the image halfway through it."""
-    options = EXPORT.video
-    window, lens = run.windows[len(run.windows) // 2], run.record.lens
-    frames, size = (
-        pick_evenly(window.frames[: options.replay_span_frames], options.replay_images),
-        limit_size((lens.height, lens.width), _PANE_SIDE_PX),
-    )
+    """Write the replay as an MP4 file, and return the image halfway through it."""
+    options, lens = EXPORT.video, run.record.lens
+    frames, size = choose_replay_frames(run), limit_size((lens.height, lens.width), _PANE_SIDE_PX)
     side, visibility = SideView(run, EXPORT.side_view_deg), Visibility(run)
 
     def draw(job: tuple[int, RgbImage | None]) -> RgbImage:
@@ -44,7 +46,7 @@ def write_replay(path: Path, run: FittedRun, original: Original | None) -> RgbIm
             panes = {f"frame {frame}; blue: masked": tint_masks(downsample(color, *size), run, frame)} | panes
         return np.hstack([add_label(image, label) for label, image in panes.items()])
 
-    colors = original.colors(run.frames.searchsorted(frames)) if original else [None] * len(frames)
+    colors = original.previews(run.frames.searchsorted(frames)) if original else [None] * len(frames)
     images = list(map_in_parallel(draw, zip(frames.tolist(), colors, strict=True)))
     rate = (len(frames) - 1) / max(np.ptp(frames_to_seconds(run, frames.tolist())), 1e-9)
     write_video(path, images, float(np.clip(rate, options.replay_min_fps, options.replay_max_fps)))

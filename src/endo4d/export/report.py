@@ -19,12 +19,12 @@ from endo4d.data.recording import Recording
 from endo4d.data.source import PHANTOM, SourceSpec
 from endo4d.evaluation.limits import Use, make_pixel_limit
 from endo4d.evaluation.original import Original, open_original
-from endo4d.evaluation.probe import Probe
+from endo4d.evaluation.probe import Probe, choose_probed_frames
 from endo4d.evaluation.scoring import count_run_gaussians, score_against_source
 from endo4d.evaluation.verdict import Verdict, compute_verdict
 from endo4d.export.guard import claim_companion, collect_inputs
 from endo4d.export.privacy import redact_names
-from endo4d.export.replay import write_replay
+from endo4d.export.replay import choose_replay_frames, write_replay
 from endo4d.export.report_charts import Chart, make_chart
 from endo4d.export.report_pictures import (
     TRACK_COLORS,
@@ -34,8 +34,10 @@ from endo4d.export.report_pictures import (
     draw_side_views,
     draw_tracks,
     encode_webp,
+    find_best_and_worst,
 )
 from endo4d.files import write_atomically
+from endo4d.overrides import limit_blas_threads
 from endo4d.runs.companions import REPLAY
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.record import REPORT, Record
@@ -56,6 +58,7 @@ _OPTIONS_WITHOUT_FLAG = "skips_other_sizes", "rig_check", "framing"  # read opti
 _WITHHELD_ABOUT = "pictures", "start"  # `about` texts with bare file names, which cannot be redacted
 
 
+@limit_blas_threads()
 def write_report(
     run: FittedRun,
     source: SourceSpec | None = None,
@@ -83,6 +86,10 @@ def write_report(
             scores = None
         elif not scores:
             scores = score_against_source(run, opened, notes, for_report=True)
+        if opened and scores:
+            probed = [frames for _, frames in choose_probed_frames(run)]
+            extremes = [row["frame"] for row in find_best_and_worst(scores).values()]
+            opened.read_ahead(run.frames.searchsorted(np.concatenate([*probed, choose_replay_frames(run), extremes])))
         verdict = compute_verdict(run, opened, scores)
     probes, max_error_px = verdict.probes, make_pixel_limit(max(record.lens.width, record.lens.height)).no
     worst = max(

@@ -30,12 +30,18 @@ _ERROR_BAR_TOP = 25  # in grey levels
 _POINTS_PER_TRAIL = 5
 
 
+def find_best_and_worst(scores: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """Return the scores of the frames with the highest and the lowest PSNR on tissue, by their titles."""
+    ranked = sorted(scores["per_frame"], key=lambda row: row["psnr_tissue"])
+    return {"Best": ranked[-1], "Worst": ranked[0]}
+
+
 def draw_best_and_worst(run: FittedRun, original: Original, scores: dict[str, Any]) -> list[dict[str, Any]]:
     """Return the best and the worst scored frame, each with its render, its source and its error map."""
-    extremes, ranked = [], sorted(scores["per_frame"], key=lambda row: row["psnr_tissue"])
-    for title, row in {"Best": ranked[-1], "Worst": ranked[0]}.items():
-        window = run.window_at(row["frame"])
-        render, source = run.render(row["frame"]).color, next(original.colors(run.frames.searchsorted([row["frame"]])))
+    extremes = []
+    for title, row in find_best_and_worst(scores).items():
+        window, source = run.window_at(row["frame"]), next(original.previews(run.frames.searchsorted([row["frame"]])))
+        render = run.draw(row["frame"], run.camera(row["frame"]).resized(*source.shape[1::-1]))
         tissue = resize_tissue(window.masks.tissue(window.model_time(row["frame"])), source.shape[1::-1])
         error = cv2.transform(cv2.absdiff(render, source), np.full((1, 3), 1 / 3))
         heat = apply_colormap(error, 0, _ERROR_BAR_TOP) * tissue[..., None]

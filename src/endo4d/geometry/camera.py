@@ -56,7 +56,7 @@ class Camera:
     def project(self, points: Float[np.ndarray, "*n 3"]) -> tuple[Float[np.ndarray, "*n 2"], Float[np.ndarray, "*n"]]:
         """Return the pixels (x, y) and the depths along z of world points."""
         # With the coordinates first, since NumPy is slow along a short last axis.
-        local = self.rotation.T @ (np.reshape(points, (-1, 3)).T - self.position[:, None])
+        local = self.rotation.T @ np.subtract(np.reshape(points, (-1, 3)).T, self.position[:, None], order="C")
         with np.errstate(divide="ignore", invalid="ignore"):  # at zero depth, a pixel is not finite
             pixels = local[:2] / local[2] * [[self.fx], [self.fy]] + [[self.cx], [self.cy]]
         shape = np.shape(points)[:-1]
@@ -69,8 +69,9 @@ class Camera:
 
     def unproject(self, pixels: Float[np.ndarray, "*n 2"], depth: Float[np.ndarray, "*n"]) -> Float[np.ndarray, "*n 3"]:
         """Return the world points at these pixels (x, y) and depths along z."""
-        lateral = (pixels - np.array([self.cx, self.cy])) / (self.fx, self.fy) * depth[..., None]
-        return np.concatenate([lateral, depth[..., None]], axis=-1) @ self.rotation.T + self.position
+        x = (pixels[..., 0] - np.float64(self.cx)) / self.fx * depth
+        y = (pixels[..., 1] - np.float64(self.cy)) / self.fy * depth
+        return np.stack([x, y, depth, np.ones_like(x)], -1) @ self.world_from_camera[:3].T
 
     def pixel_grid(self) -> Float[np.ndarray, "row col 2"]:
         """Return every pixel's (x, y)."""

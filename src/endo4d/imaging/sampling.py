@@ -31,11 +31,10 @@ def is_on_mask(mask: Bool[np.ndarray, "row col"], pixels: Float[np.ndarray, "n 2
 def _look_up(image: np.ndarray, pixels: Float[np.ndarray, "n 2"], interpolation: int, border: int) -> np.ndarray:
     """Sample the image at a list of (x, y), which is folded into a 2D map for `cv2.remap`."""
     count, rows = len(pixels), len(pixels) // _MAX_REMAP_WIDTH + 1
-    coordinates = np.zeros((rows, count // rows + 1, 2), np.float32)
-    np.clip(pixels, -1, max(image.shape[:2]), out=coordinates.reshape(-1, 2)[:count], casting="unsafe")
-    found = cv2.remap(
-        image, cv2.patchNaNs(coordinates, -1), None, interpolation, borderMode=border
-    )  # NaN lands outside
+    coordinates = np.zeros((2, rows, count // rows + 1), np.float32)
+    np.clip(pixels.T, -1, max(image.shape[:2]), out=coordinates.reshape(2, -1)[:, :count], casting="unsafe")
+    x, y = (cv2.patchNaNs(each, -1) for each in coordinates)  # NaN lands outside
+    found = cv2.remap(image, x, y, interpolation, borderMode=border)
     return found.reshape(-1, *image.shape[2:])[:count]
 
 
@@ -127,7 +126,7 @@ def pixel_grid(width: int, height: int) -> Float32[np.ndarray, "row col 2"]:
 def warp(image: np.ndarray, flow: Float32[np.ndarray, "row col 2"], border: Literal[0] | None = None) -> np.ndarray:
     """Sample `image` where each pixel's flow ends (a backward warp). Outside, use its edge, or `border` if given."""
     mode = cv2.BORDER_REPLICATE if border is None else cv2.BORDER_CONSTANT
-    return cv2.remap(image, flow + pixel_grid(*flow.shape[1::-1]), None, cv2.INTER_LINEAR, None, mode)
+    return cv2.remap(image, flow, None, cv2.INTER_LINEAR | cv2.WARP_RELATIVE_MAP, None, mode)
 
 
 def rescale_pixels(
@@ -147,9 +146,12 @@ def splat_points(
     size: tuple[int, int],
 ) -> tuple[Float32[np.ndarray, "row col channel"], Float32[np.ndarray, "row col"]]:
     """Return the weighted sum of the values that fall on each pixel of an image, and the sum of their weights."""
-    (width, height), (x, y) = size, np.rint(pixels).T
+    (width, height), (x, y) = size, np.rint(pixels.T, order="C")
     inside = (x >= 0) & (x < width) & (y >= 0) & (y < height) & (weights > 0)
-    index, weights = (y[inside] * width + x[inside]).astype(np.intp), weights[inside]
-    sums = [np.bincount(index, each, width * height) for each in (*(values[inside].T * weights), weights)]
-    planes = np.stack(sums, 1).reshape(height, width, -1).astype(np.float32)
-    return planes[..., :-1].copy(), planes[..., -1].copy()
+    with np.errstate(invalid="ignore"):  # the points outside, which may not be finite, share one spare bin
+        index = np.where(inside, y * width + x, width * height).astype(np.intp)
+        terms = [channel * weights for channel in values.T]
+    total = np.empty((height, width, len(terms)), np.float32)
+    for channel, term in enumerate(terms):
+        total[..., channel] = np.bincount(index, term, width * height + 1)[:-1].reshape(height, width)
+    return total, np.bincount(index, weights, width * height + 1)[:-1].reshape(height, width).astype(np.float32)

@@ -8,7 +8,7 @@ from threading import Lock
 
 import cv2
 import numpy as np
-from jaxtyping import Bool, Float, Float32, UInt8
+from jaxtyping import Bool, Float, Float32, Int, UInt8
 
 from endo4d.backends.cpu.forward import render_planes
 from endo4d.backends.gaussians import COVERAGE, DEPTH, MEAN
@@ -84,9 +84,13 @@ class Visibility:
 
     def _find_ever_seen(self, window: Window) -> Bool[np.ndarray, " gaussian"]:
         ever_seen = np.zeros(len(window.canonical_means), bool)
-        for frame in window.record.trained:
-            means = window.shape_at(frame)[:, MEAN]
-            ever_seen[~ever_seen] = self.state(means[~ever_seen], frame) == SEEN
+
+        def find_newly_seen(frame: int) -> Int[np.ndarray, " seen"]:
+            unseen = np.flatnonzero(~ever_seen)
+            return unseen[self.state(window.shape_at(frame)[unseen, MEAN], frame) == SEEN] if len(unseen) else unseen
+
+        for seen in map_in_parallel(find_newly_seen, window.record.trained):
+            ever_seen[seen] = True
         return ever_seen
 
     def _render_max_depth(self, frame: float) -> tuple[Camera, Camera, Float32[np.ndarray, "row col"]]:

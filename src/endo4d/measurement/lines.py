@@ -4,8 +4,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 from jaxtyping import Bool, Float
-from scipy.interpolate import CubicSpline
 from scipy.ndimage import gaussian_filter1d, median_filter
 
 from endo4d.errors import Endo4dError
@@ -89,6 +89,6 @@ def _sample_line(corners: Float[np.ndarray, "corner 2"], is_closed: bool, step: 
         and np.abs(np.angle(edges / np.roll(edges, 1), deg=True)).max() < MEASUREMENT.lines.max_curve_angle_deg
     ):
         along = np.linspace(0, arc_lengths[-1], max(round(arc_lengths[-1] / step), 2 * len(edges)) + 1)
-        return CubicSpline(arc_lengths, corners, bc_type="periodic")(along)
+        return scipy.interpolate.CubicSpline(arc_lengths, corners, bc_type="periodic")(along)
     along = np.union1d(np.arange(0, arc_lengths[-1], step), arc_lengths)
     return np.column_stack([np.interp(along, arc_lengths, axis) for axis in corners.T])

@@ -44,11 +44,11 @@ class Skin:
 
     def changes_at(self, weights: Float[Tensor, " key"]) -> Float[Tensor, "node 16"]:
         """Return each node's change of a whole row, at the time that these weights of the key times describe."""
-        changes = self.changes
-        if weights.device.type == "cpu":  # on a GPU, finding the active key times would make the host wait
-            active = weights.nonzero()[:, 0]
-            weights, changes = weights[active], changes.index_select(0, active)
-        now = torch.tensordot(weights, changes, 1)
+        if weights.is_cpu:  # on a GPU, finding the active key times would make the host wait
+            active = np.flatnonzero(weights.numpy())
+            now = torch.from_numpy(np.einsum("k,knc->nc", weights.numpy()[active], self.changes.numpy()[active]))
+        else:
+            now = torch.tensordot(weights, self.changes, 1)
         return now if now.shape[1] == COLUMNS else torch.nn.functional.pad(now, (MEAN.start, COLUMNS - MEAN.stop))
 
     def select(self, sources: Int[Tensor, " gaussian"]) -> "Skin":

@@ -7,10 +7,9 @@ import cv2
 import numpy as np
 import torch
 from jaxtyping import Bool
-from torch import Tensor
 
-from endo4d.backends.gaussians import APPEARANCE, COLOR, DEPTH, MEAN, OPACITY, ImagePlanes, PackedCamera, Rows
-from endo4d.backends.rows import find_centre_pixels, project_centres
+from endo4d.backends.gaussians import APPEARANCE, COLOR, MEAN, OPACITY, Rows
+from endo4d.backends.rows import project_centres
 from endo4d.backends.threads import map_in_parallel
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.tracks.depth_edges import Relief
@@ -82,9 +81,3 @@ def initialise_curves(
                 frame_weights @ torch.from_numpy(faded[:, batch]).float()
             )
     return Curves(timeline, knots)
-
-
-def is_behind_surface(rows: Rows, view: PackedCamera, image: ImagePlanes) -> Bool[Tensor, " gaussian"]:
-    """Return which Gaussians lie well behind the rendered depth. The little that shows must not train their curves."""
-    index, depth, _ = find_centre_pixels(rows, view, image.shape[1:])
-    return depth > TRAINING.curves.hidden_depth_ratio * image.detach()[DEPTH].view(-1)[index]

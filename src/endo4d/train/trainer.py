@@ -20,7 +20,6 @@ from endo4d.backends.pose_gradient import sum_pose_moments
 from endo4d.backends.replay import DeviceInputs, GraphReplay, upload_inputs
 from endo4d.geometry.camera import Camera
 from endo4d.train import density
-from endo4d.train.appearance import is_behind_surface
 from endo4d.train.config import Config
 from endo4d.train.losses.image import choose_loss_weights
 from endo4d.train.losses.motion import evaluate_field, sample_field_inputs
@@ -98,9 +97,10 @@ class Trainer:
         self.steps, self._right_frames = config.step_count(len(clip)), views.right_frames
         self._image_loss = backend.image_loss(views, choose_loss_weights(clip, config.loss))
         self._tissue_pixels = np.count_nonzero(clip.tissue, (1, 2))
-        self._clear = torch.from_numpy(views.clear).to(backend.device)
         fractions = np.arange(schedule.start, schedule.stop + 1e-9, max(schedule.every, 1 / self.steps))
         self.density_steps = sorted({round(fraction * self.steps) for fraction in fractions} - {0, self.steps})
+        clear = views.find_clear_pixels(schedule.tool_band) if self.density_steps else np.empty(0, bool)
+        self._clear = torch.from_numpy(clear).to(backend.device)
         self._replay: GraphReplay[Tensor] = GraphReplay(backend.device, graphed=backend.graphed and not losses, kept=2)
         self._buffer = PairBuffer(backend.device)
         self._pending: list[_PendingResult] = []
@@ -260,7 +260,9 @@ class Trainer:
             results.append(sum_pose_moments(rows, d_drawn_rows, scene.harmonics, gradients["harmonics"]))
         area = usage[spec.AREA]
         if scene.curves and not warming_up and not self.clip.depth_is_prior:
-            area = area.masked_fill(is_behind_surface(rows, feed["view"], image), _HUGE_AREA)
+            # The little that shows of a hidden Gaussian must not train its curve.
+            is_hidden = scene.backend.find_hidden(rows, feed["view"], image, TRAINING.curves.hidden_depth_ratio)
+            area = area.masked_fill(is_hidden, _HUGE_AREA)
         if gathers_statistics:
             statistics = density.gather_statistics(
                 usage[spec.ABSGRAD], rows, feed["view"], self._clear[feed["frame"]][0]

@@ -26,8 +26,6 @@ class TrainingViews(Sequence[Target]):
     right_frames: list[int]
     """The indices of the frames whose right eye trains too."""
     right_targets: list[Target]
-    clear: Bool[np.ndarray, "target row col"]
-    """The pixels where density control gathers statistics: away from tools, and in the left eye only."""
 
     @classmethod
     def of(cls, clip: DecodedClip, config: Config, *, left_only: bool = False) -> "TrainingViews":
@@ -37,13 +35,17 @@ class TrainingViews(Sequence[Target]):
             visits = config.step_count(len(clip)) // (config.right_eye_every + 1) + 1
             right_frames = clip.sample_indices(min(TRAINING.max_right_eye_frames, visits)).tolist()
         targets = list(map_in_parallel(partial(make_right_target, clip), right_frames))
-        clear = np.zeros((len(clip) + len(targets), *clip.tissue.shape[1:]), bool)
-        for index, tissue in enumerate(clip.tissue):
-            clear[index] = shrink_mask(tissue, config.density.tool_band)
-        return cls(replace(clip, right=None), right_frames, targets, clear)
+        return cls(replace(clip, right=None), right_frames, targets)
+
+    def find_clear_pixels(self, tool_band_px: float) -> Bool[np.ndarray, "target row col"]:
+        """Return the pixels where density control gathers statistics: away from tools, and in the left eye only."""
+        clear = np.zeros((len(self), *self.clip.tissue.shape[1:]), bool)
+        for index, tissue in enumerate(self.clip.tissue):
+            clear[index] = shrink_mask(tissue, tool_band_px)
+        return clear
 
     def __len__(self) -> int:
-        return len(self.clear)
+        return len(self.clip) + len(self.right_targets)
 
     def __getitem__(self, index: int) -> Target:  # type: ignore[override]
         return make_target(self.clip, index) if index < len(self.clip) else self.right_targets[index - len(self.clip)]

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from endo4d.backends.cpu.deform import deform
 from endo4d.backends.cpu.field import evaluate
+from endo4d.backends.cpu.hiding import find_hidden
 from endo4d.backends.cpu.image_loss import image_loss
 from endo4d.backends.cpu.optimiser import adam, step_knots
 from endo4d.backends.cpu.plane_variation import add_plane_variation
@@ -29,6 +30,7 @@ class CpuBackend(Backend):
     map = staticmethod(map_in_parallel)
     evaluate_field = staticmethod(evaluate)
     deform = staticmethod(deform)
+    find_hidden = staticmethod(find_hidden)
     adam = staticmethod(adam)
     step_knots = staticmethod(step_knots)
 

@@ -66,7 +66,8 @@ def scale_prior_to_poses(clip: DecodedClip, flow: FlowEstimator) -> DecodedClip:
     assert clip.depth is not None
     factors = [_fit_scale_to_points(clip, index) for index in range(len(clip))] if clip.points is not None else []
     if not (found := [factor for factor in factors if factor is not None]):
-        return replace(clip, depth=clip.depth * np.float32(_estimate_scale_from_parallax(clip, clip.depth, flow)))
+        scale = np.float32(_estimate_scale_from_parallax(clip, clip.depth, flow))
+        return clip if scale == 1 else replace(clip, depth=clip.depth * scale)
     median_factor, (height, width) = np.float32(np.median(found)), clip.depth.shape[1:]
     depth = [
         each * (median_factor if scale_map is None else resize(scale_map, width, height))

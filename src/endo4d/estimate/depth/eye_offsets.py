@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
+import scipy
 from jaxtyping import Bool, Float, Float32
-from scipy.interpolate import CubicSpline
 
 from endo4d.backends.threads import map_in_parallel
 from endo4d.data.clip import DecodedClip
@@ -140,7 +140,7 @@ def _estimate_lead_from_horizontal_motion(
         )
         for eye in (left, right)
     )
-    path, inner = CubicSpline(times, left_path), slice(max_lead, len(times) - max_lead)
+    path, inner = scipy.interpolate.CubicSpline(times, left_path), slice(max_lead, len(times) - max_lead)
     leads = np.arange(1 - max_lead, max_lead - 0.99, 0.1).round(1)
     errors = np.array([np.std(np.diff(right_path[inner] - path(times[inner] + lead))) for lead in leads])
     best = errors.argmin()

@@ -64,14 +64,16 @@ class Backbone:
         """Apply the transformer block whose weights' names start with `block`."""
 
         def linear(values: Tensor, name: str) -> Tensor:
-            return functional.linear(values, *self._get_weight_and_bias(block + name))
+            weight, bias = self._get_weight_and_bias(block + name)
+            return _multiply(values, weight.T).add_(bias)
 
         normed = functional.layer_norm(tokens, [TOKEN_CHANNELS], *self._get_weight_and_bias(block + "norm1"), eps=1e-6)
         query, key, value = (
-            linear(normed, f"attention.attention.{part}").view(1, len(tokens), _ATTENTION_HEADS, -1).transpose(1, 2)
+            linear(normed, f"attention.attention.{part}").view(len(tokens), _ATTENTION_HEADS, -1).transpose(0, 1)
             for part in ("query", "key", "value")
         )
-        attended = functional.scaled_dot_product_attention(query, key, value).transpose(1, 2).reshape(tokens.shape)
+        attention = _multiply(query / query.shape[-1] ** 0.5, key.mT).softmax(-1)
+        attended = _multiply(attention, value).transpose(0, 1).reshape(tokens.shape)
         tokens = tokens + linear(attended, "attention.output.dense") * self._weights[block + "layer_scale1.lambda1"]
         normed = functional.layer_norm(tokens, [TOKEN_CHANNELS], *self._get_weight_and_bias(block + "norm2"), eps=1e-6)
         hidden = functional.gelu(linear(normed, "mlp.fc1"))
@@ -79,3 +81,8 @@ class Backbone:
 
     def _get_weight_and_bias(self, name: str) -> tuple[Tensor, Tensor]:
         return self._weights[f"{name}.weight"], self._weights[f"{name}.bias"]
+
+
+def _multiply(first: Float[Tensor, "*n i j"], second: Float[Tensor, "*n j k"]) -> Float[Tensor, "*n i k"]:
+    """Return the matrix product. On AMD's processors, NumPy's BLAS is over twice as quick as PyTorch's."""
+    return torch.from_numpy(first.numpy() @ second.numpy()) if first.is_cpu else first @ second

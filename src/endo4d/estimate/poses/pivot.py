@@ -5,8 +5,8 @@ except for a tilt that rises and falls with the tissue's own deformation, that t
 """
 
 import numpy as np
+import scipy
 from jaxtyping import Float
-from scipy.optimize import least_squares
 
 from endo4d.estimate.poses.bundle import Bundle, Poses, unproject_observations
 from endo4d.estimate.poses.options import POSES
@@ -41,7 +41,7 @@ def remove_tissue_tilt(bundle: Bundle) -> Poses:
         through = middle_rotation @ (*pivot[:2], 1) - pivot[2] * offsets
         return axes - through / np.linalg.norm(through, axis=1, keepdims=True)
 
-    fitted = least_squares(
+    fitted = scipy.optimize.least_squares(
         lambda pivot: ((residual := axis_residuals(pivot)) - modes @ (modes.T @ residual)).ravel(), np.zeros(3)
     )
     tilt = modes @ (modes.T @ axis_residuals(fitted.x))

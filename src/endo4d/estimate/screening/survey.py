@@ -82,7 +82,7 @@ def survey(
     )
     chromas = np.empty((len(indices), 3))
     digest, before = hashlib.sha256(recording.frames.astype(np.int64).data), None
-    thumbnails: Iterable[Thumbnail] = map(make_thumbnail, recording.colors(indices))
+    thumbnails: Iterable[Thumbnail] = map(make_thumbnail, recording.scan(indices))
     if is_short:
         all_thumbnails = recording.decode_ahead(make_thumbnail)
         thumbnails = [all_thumbnails[index] for index in indices]

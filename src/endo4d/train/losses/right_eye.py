@@ -1,7 +1,10 @@
 """Prepare the right eye of a stereo pair as a second view to train on."""
 
+from functools import lru_cache
+
 import cv2
 import numpy as np
+from jaxtyping import Float32
 
 from endo4d.backends.targets import Target
 from endo4d.data.clip import DecodedClip
@@ -40,4 +43,10 @@ def make_right_target(clip: DecodedClip, index: int) -> Target:
     )
     color = cv2.convertScaleAbs(right * resize(left_mean / right_mean, *tissue.shape[::-1]))
     planes = np.stack([*color.transpose(2, 0, 1), tissue, np.zeros_like(tissue)])
-    return Target(planes, np.zeros(tissue.shape, np.float32), False, max(int(tissue.sum()), 1))
+    return Target(planes, _get_unknown_depth(tissue.shape), False, max(int(tissue.sum()), 1))
+
+
+@lru_cache(1)
+def _get_unknown_depth(shape: tuple[int, int]) -> Float32[np.ndarray, "row col"]:
+    """Return a depth map that knows nothing, which all the right eye's targets share."""
+    return np.zeros(shape, np.float32)
