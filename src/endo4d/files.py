@@ -36,11 +36,11 @@ class Manifest:
     def vouches_for(self, path: Path) -> bool:
         """Return whether the file is there, exactly as endo4d wrote it."""
         is_plain = path.is_file() and not path.is_symlink()
-        return is_plain and self.lists(path) and _sha256(path) in self._digests[self._name(path)]
+        return is_plain and self.lists(path) and hash_file(path) in self._digests[self._name(path)]
 
     def add(self, path: Path, content: Path | None = None) -> None:
         """Record the file's hash. `content` is the file that holds its bytes, if they are not yet at `path`."""
-        name, digest = self._name(path), _sha256(content or path)
+        name, digest = self._name(path), hash_file(content or path)
         if digest not in (known := self._digests.setdefault(name, set())):
             # In a shared folder the list may be another user's. The file is then written, but never replaced.
             with suppress(PermissionError), (self._folder / MANIFEST_NAME).open("a", encoding="ascii") as file:
@@ -127,6 +127,21 @@ def write_atomically(path: Path, *, sync: bool = True) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-def _sha256(path: Path) -> str:
+def write_text(path: Path, text: str | Iterable[str], *, sync: bool = True) -> None:
+    """Write a text, or its pieces, atomically as UTF-8. A file name's undecodable bytes become question marks."""
+    with (
+        write_atomically(path, sync=sync) as partial,
+        partial.open("w", encoding="utf-8", errors="replace", newline="") as file,
+    ):
+        file.writelines([text] if isinstance(text, str) else text)
+
+
+def write_json(path: Path, content: object, *, indent: int | None = 1, sync: bool = True) -> None:
+    """Write a JSON file atomically."""
+    write_text(path, json.dumps(content, indent=indent) + "\n", sync=sync)
+
+
+def hash_file(path: Path) -> str:
+    """Return the SHA-256 of a file's bytes."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

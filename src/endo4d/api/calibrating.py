@@ -20,7 +20,7 @@ from endo4d.estimate.lens.board import Board
 from endo4d.estimate.lens.solving import LensModel, solve_calibration
 from endo4d.estimate.lens.views import find_views
 from endo4d.export.guard import claim_files
-from endo4d.files import write_atomically
+from endo4d.files import write_text
 from endo4d.progress import bind_stage
 from endo4d.source_flags import Stacking
 
@@ -64,8 +64,8 @@ def calibrate(
         "coverage": solved.coverage,
         "tilt": solved.tilt,
     }
-    with claim, write_atomically(out) as partial:
-        partial.write_text(format_calibration(rig, out.suffix, result | {"board": str(pattern)}), "utf-8")
+    with claim:
+        write_text(out, format_calibration(rig, out.suffix, result | {"board": str(pattern)}))
 
     for message in warnings:
         warn(message)

@@ -1,6 +1,5 @@
 """`endo4d bench`: fits a folder of clips, scores them against their ground truth, and writes a table and a page."""
 
-import json
 from collections import Counter
 from dataclasses import replace
 from importlib.resources import files
@@ -19,7 +18,7 @@ from endo4d.export.bench_scoring import ClipJob, ClipResult, score_clip
 from endo4d.export.csv_files import format_tracks
 from endo4d.export.guard import claim_files
 from endo4d.export.privacy import redact_names
-from endo4d.files import write_atomically
+from endo4d.files import write_json, write_text
 from endo4d.overrides import limit_blas_threads
 from endo4d.pipeline.planning import Request
 from endo4d.pipeline.workers import Workers
@@ -97,15 +96,15 @@ def run_bench(
             warn(f"{clip.name}: {message}")
     with claim:
         write_table(out / RESULTS, COLUMNS, rows, keep=False)
-        _write_text(out / PAGE, _render_page(rows, {clip.name: result for clip, result in scored.items()}))
+        write_text(out / PAGE, _render_page(rows, {clip.name: result for clip, result in scored.items()}))
         for clip, path in tables.items():
             if clip in scored and (tracks := scored[clip].tracks):
-                _write_text(path, "".join(format_tracks(tracks)))
+                write_text(path, format_tracks(tracks))
         for key, name in _STIR_FILES.items():
             if ends := {
                 str(c.source): scored[c].ends[key] for c in stir_clips if c in scored and key in scored[c].ends
             }:
-                _write_text(out / name, json.dumps(ends, indent=1))
+                write_json(out / name, ends)
     return rows
 
 
@@ -146,8 +145,3 @@ def _render_page(rows: list[dict[str, Any]], results: dict[str, ClipResult]) -> 
     template = files(__package__).joinpath("bench.html").read_text("utf-8")
     page = Environment(autoescape=True, undefined=StrictUndefined).from_string(template)
     return page.render(rows=rows, scores=SCORES, results=results, shown=redact_names)
-
-
-def _write_text(path: Path, text: str) -> None:
-    with write_atomically(path) as partial:
-        partial.write_text(text, "utf-8", "replace", newline="")

@@ -1,14 +1,13 @@
 """Shows which of the surface the camera never saw, as an image and as JSON, for `--format coverage` and the report."""
 
-import json
 from pathlib import Path
 
 import cv2
 import numpy as np
 from jaxtyping import Float
-from PIL import Image
 
-from endo4d.files import write_atomically
+from endo4d.export.frames import write_png
+from endo4d.files import write_json
 from endo4d.imaging.legends import RgbImage, add_color_key, add_label
 from endo4d.measurement.coverage import Coverage
 from endo4d.runs.fitted import FittedRun
@@ -46,8 +45,7 @@ def write_coverage(
 ) -> None:
     """Write the two `FILES` in the folder `out`."""
     image, figures = (out / name for name in FILES)
-    with write_atomically(image) as partial:
-        Image.fromarray(draw_coverage(coverage)).save(partial, "PNG")
+    write_png(image, draw_coverage(coverage))
     about = {
         "never_seen_share": round(coverage.never_seen_fraction, 4),
         "meaning": MEANING,
@@ -58,8 +56,7 @@ def write_coverage(
         "patch_size": coverage.size,
         "never_seen_patches": coverage.positions[~coverage.is_seen].tolist(),
     }
-    with write_atomically(figures) as partial:
-        partial.write_text(json.dumps(about) + "\n", "utf-8")
+    write_json(figures, about, indent=None)
 
 
 def _draw_panel(coverage: Coverage, plane: Float[np.ndarray, "2 3"]) -> RgbImage:

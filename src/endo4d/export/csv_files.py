@@ -1,6 +1,5 @@
 """Writes the results of `track` and `measure` as CSV files."""
 
-import json
 from collections.abc import Iterator
 from math import isnan
 from pathlib import Path
@@ -9,7 +8,7 @@ import numpy as np
 
 from endo4d.export.privacy import redact_names
 from endo4d.export.track_file import format_name_cell, get_sidecar_path, get_track_columns
-from endo4d.files import write_atomically
+from endo4d.files import write_json, write_text
 from endo4d.measurement.evidence import EVIDENCE, NEVER_SEEN
 from endo4d.measurement.quantities import Measurement
 from endo4d.measurement.tracking import Tracks
@@ -17,18 +16,18 @@ from endo4d.measurement.tracking import Tracks
 
 def write_tracks(tracks: Tracks, path: Path, run: Path) -> None:
     """Write the CSV file, and beside it a JSON file with the unit and the warnings, which do not name the `run`."""
-    write_lines(path, format_tracks(tracks))
+    write_text(path, format_tracks(tracks))
     never = [
         name for name, first in zip(tracks.names, tracks.evidence[0], strict=True) if first == EVIDENCE[NEVER_SEEN]
     ]
     warnings = [redact_names(each, [run]) for each in tracks.warnings]
     about = {"unit": tracks.unit, "never_seen": never, "warnings": warnings}
-    write_lines(get_sidecar_path(path), iter([json.dumps(about, indent=1), "\n"]))
+    write_json(get_sidecar_path(path), about)
 
 
 def write_measurement(measurement: Measurement, path: Path) -> None:
     """Write a measurement as a CSV file."""
-    write_lines(path, format_measurement(measurement))
+    write_text(path, format_measurement(measurement))
 
 
 def format_tracks(tracks: Tracks) -> Iterator[str]:
@@ -74,9 +73,3 @@ def format_measurement(measurement: Measurement) -> Iterator[str]:
 def format_numbers(values: np.ndarray, digits: int) -> list[str]:
     """Return the values as cells with this many significant digits. NaN gives an empty cell."""
     return ["" if isnan(value) else f"{value:.{digits}g}" for value in values.tolist()]
-
-
-def write_lines(path: Path, lines: Iterator[str]) -> None:
-    """Write a text file whole, or not at all."""
-    with write_atomically(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
-        file.writelines(lines)

@@ -13,7 +13,6 @@ from endo4d.evaluation.original import open_original
 from endo4d.evaluation.scoring import judge_run
 from endo4d.export.coverage import FILES as COVERAGE_FILES
 from endo4d.export.coverage import write_coverage
-from endo4d.export.csv_files import write_lines
 from endo4d.export.drawn_meshes import DrawnMeshes
 from endo4d.export.frames import format_frame_name
 from endo4d.export.glb import write_glb
@@ -28,6 +27,7 @@ from endo4d.export.video import frames_to_seconds, write_video
 from endo4d.export.views import VideoView, draw_video_images
 from endo4d.export.vtk_series import write_collection, write_polydata
 from endo4d.export.web.page import PageChoices, write_page
+from endo4d.files import write_text
 from endo4d.imaging.legends import RgbImage
 from endo4d.measurement.context import describe_implausible_strain
 from endo4d.measurement.coverage import measure_run_coverage
@@ -193,7 +193,7 @@ def _write_format(
     elif kind == "video":
         _export_video(run, frames, paths[0], flags, tools, progress, warn)
     elif kind == "tools":
-        write_lines(paths[0], format_tool_poses(run, instruments.place(frames)))
+        write_text(paths[0], format_tool_poses(run, instruments.place(frames)))
     elif kind == "overlay":
         _export_overlay(run, frames, paths[0], flags, anatomy, progress, warn)
     elif kind == "tum":

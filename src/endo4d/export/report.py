@@ -35,7 +35,7 @@ from endo4d.export.report_pictures import (
     draw_tracks,
     encode_webp,
 )
-from endo4d.files import write_atomically
+from endo4d.files import write_text
 from endo4d.runs.companions import REPLAY
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.record import REPORT, Record
@@ -124,8 +124,8 @@ def write_report(
             command=shlex.join(reconstruct_command(record)),
         )
     )
-    with claim_companion(run.folder, REPORT, inputs), write_atomically(run.folder / REPORT) as written:
-        written.write_text(page, "utf-8", errors="replace")
+    with claim_companion(run.folder, REPORT, inputs):
+        write_text(run.folder / REPORT, page)
     return verdict
 
 

@@ -1,20 +1,17 @@
 """`export --format solid`: the tissue as a volume, for simulators. Every length in its files is in metres."""
 
-import json
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 from jaxtyping import Float
-from PIL import Image
 
-from endo4d.export.csv_files import write_lines
-from endo4d.export.frames import format_frame_name
+from endo4d.export.frames import format_frame_name, write_png
 from endo4d.export.glb import write_glb
 from endo4d.export.mujoco_scene import write_scene
 from endo4d.export.options import EXPORT
 from endo4d.export.vtk_series import write_collection, write_grid
-from endo4d.files import write_atomically
+from endo4d.files import write_json
 from endo4d.geometry.camera import Intrinsics
 from endo4d.measurement.solid.anatomy import Anatomy
 from endo4d.measurement.solid.body import EmbeddedPoints, Solid
@@ -76,8 +73,7 @@ def write_solid(
     surface, depths = _ClosedSurface(solid), parts[0].rest_depths
     shades = np.where(depths[np.unique(solid.mesh.boundary)] < options.max_textured_depth_mm, 1, _UNSEEN_SHADE)
     write_glb(glb, surface, frames, seconds, shades)
-    with write_atomically(texture) as partial:
-        Image.fromarray(surface.texture).save(partial, "PNG")
+    write_png(texture, surface.texture)
     lens = surface.camera
     texcoords = ((np.nan_to_num(lens.project(solid.mesh.vertices)[0]) + 0.5) / (lens.width, lens.height)).clip(0, 1)
     write_scene(
@@ -86,7 +82,7 @@ def write_solid(
     poses = np.array([solid.run.camera(frame).world_from_camera for frame in frames])
     poses[:, :3, 3] /= 1000
     path = {"unit": unit, "frames": frames, "world_from_camera": poses.tolist()}
-    write_lines(camera, iter([json.dumps(Intrinsics.of(lens).model_dump() | path), "\n"]))
+    write_json(camera, Intrinsics.of(lens).model_dump() | path, indent=None)
 
 
 def write_registration(path: Path, anatomy: Anatomy) -> None:
@@ -102,7 +98,7 @@ def write_registration(path: Path, anatomy: Anatomy) -> None:
         "centres": [mesh.centre.tolist() for mesh in anatomy.meshes],
         "centre_errors": registration.errors,
     }
-    write_lines(path, iter([json.dumps(about, indent=1), "\n"]))
+    write_json(path, about)
 
 
 def _name_series(meshes: int) -> list[str]:

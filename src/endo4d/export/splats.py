@@ -1,6 +1,5 @@
 """Exports a run as one standard PLY or SPZ file for each frame, and imports a PLY file as a run."""
 
-import hashlib
 import json
 from collections.abc import Callable
 from contextlib import suppress
@@ -22,6 +21,7 @@ from endo4d.export.camera_path import Viewpoint
 from endo4d.export.options import EXPORT
 from endo4d.export.ply import read_ply, write_ply
 from endo4d.export.spz import write_spz
+from endo4d.files import hash_file
 from endo4d.geometry.camera import Camera, Intrinsics
 from endo4d.geometry.harmonics import count_harmonics
 from endo4d.imaging.sampling import limit_size, sample_bilinear
@@ -186,12 +186,10 @@ def import_splats(path: Path, out: Path, viewpoint: Viewpoint | None, *, overwri
     camera = viewpoint.camera(camera) if viewpoint else camera
     focal_is_assumed = _UNIT_PREFIX + "approximate mm" in comments
     unit: Unit = "mm" if focal_is_assumed or _UNIT_PREFIX + "mm" in comments else "relative"
-    with path.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
     record = Record(
         versions={"endo4d": version("endo4d")},
         source=str(path.resolve()),
-        source_sha256=digest,
+        source_sha256=hash_file(path),
         read_options=ReadOptions(),
         preset=IMPORTED,
         settings={},

@@ -1,7 +1,6 @@
 """The CSV format of tracks, which `track` and `live` share, and the writer that `live` appends to frame by frame."""
 
 import csv
-import json
 from collections.abc import Mapping, Sequence
 from functools import cache
 from io import StringIO
@@ -13,7 +12,7 @@ import numpy as np
 from endo4d.data.table import escape_formula
 from endo4d.estimate.tracks.states import SEEN, STATES
 from endo4d.export.privacy import redact_names
-from endo4d.files import write_atomically
+from endo4d.files import write_json
 
 if TYPE_CHECKING:  # `track` does not wait for the live tracker
     from endo4d.pipeline.live.answer import LiveFrame
@@ -76,9 +75,8 @@ class GrowingTracks:
         never = list(self._never_seen)
         if self._about != (about := {"unit": answer.unit, "never_seen": never, "warnings": warnings[:]}):
             self._about = about
-            with write_atomically(get_sidecar_path(self._path), sync=False) as partial:
-                redacted = about | {"warnings": [redact_names(each, self._names) for each in warnings]}
-                partial.write_text(json.dumps(redacted, indent=1) + "\n", "utf-8")
+            redacted = about | {"warnings": [redact_names(each, self._names) for each in warnings]}
+            write_json(get_sidecar_path(self._path), redacted, sync=False)
 
     def close(self) -> None:
         self._file.close()

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from scipy.spatial.transform import Rotation
 
-from endo4d.files import write_atomically
+from endo4d.files import write_text
 from endo4d.runs.fitted import FittedRun
 
 
@@ -25,5 +25,4 @@ def write_trajectory(path: Path, run: FittedRun, frames: list[float], times: lis
             camera = run.camera(frame)
             numbers = [*camera.position, *Rotation.from_matrix(camera.rotation).as_quat(canonical=True)]
             lines.append(" ".join([f"{time:.6f}", *(f"{number + 0.0:.9g}" for number in numbers)]))
-    with write_atomically(path) as partial:
-        partial.write_text("\n".join(lines) + "\n", "utf-8")
+    write_text(path, "\n".join(lines) + "\n")

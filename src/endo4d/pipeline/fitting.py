@@ -34,7 +34,7 @@ from endo4d.estimate.shape.stage import FoundFocal, apply_focal
 from endo4d.estimate.stages import PreparedInputs, estimate_missing_inputs, screen_source
 from endo4d.estimate.supplied import SuppliedStages
 from endo4d.estimate.tracks.surfaces import Surfaces
-from endo4d.files import write_atomically
+from endo4d.files import write_text
 from endo4d.geometry.camera import Intrinsics
 from endo4d.model.scene import Scene
 from endo4d.model.skin import Skin
@@ -187,8 +187,7 @@ def fit_scene(
         if not job.spans:
             raise
         job.out.mkdir(parents=True, exist_ok=True)
-        with write_atomically(job.out / SKIPPED) as written:
-            written.write_text(error.cause, "utf-8")
+        write_text(job.out / SKIPPED, error.cause)
     return_free_memory()
 
 

@@ -14,7 +14,7 @@ from endo4d.data.options import ReadOptions
 from endo4d.data.provenance import Provenance, Unit
 from endo4d.errors import Endo4dError, summarise_validation_error
 from endo4d.estimate.masks.prompts import HandedPrompt
-from endo4d.files import write_atomically
+from endo4d.files import write_json
 from endo4d.geometry.camera import Intrinsics, PoseRows
 from endo4d.geometry.similarity import Similarity
 from endo4d.runs.shape_evidence import compute_depth_std, compute_focal_std, describe_shape_evidence
@@ -163,8 +163,7 @@ class Record(BaseModel):
         return self
 
     def write(self, folder: Path) -> None:
-        with write_atomically(folder / RECORD) as partial:
-            partial.write_text(json.dumps(self.model_dump(mode="json"), indent=1), "utf-8")
+        write_json(folder / RECORD, self.model_dump(mode="json"))
 
     @classmethod
     def read(cls, folder: Path) -> "Record":

@@ -26,7 +26,7 @@ from endo4d.export.web.coding import Coded
 from endo4d.export.web.contents import CodedWindow, PageContents
 from endo4d.export.web.figures import encode_lines, encode_meshes
 from endo4d.export.web.options import WEB_PAGE
-from endo4d.files import write_atomically
+from endo4d.files import write_text
 from endo4d.geometry.camera import Intrinsics
 from endo4d.geometry.harmonics import LINEAR_FORMS
 from endo4d.imaging.legends import RgbImage, apply_colormap
@@ -153,10 +153,7 @@ def write_page(path: Path, run: FittedRun, choices: PageChoices, progress: Progr
         if choices.footage
         else []
     )
-    with write_atomically(path) as partial:
-        partial.write_text(
-            _render_page(run, verdict, data, [window.data for window in windows], footage, caveats, psnr), "utf-8"
-        )
+    write_text(path, _render_page(run, verdict, data, [window.data for window in windows], footage, caveats, psnr))
     list(map(warn, caveats))
     for use in Use:
         if (trust := verdict.trust(use)) > Trust.WITH_CARE:
