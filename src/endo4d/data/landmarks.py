@@ -12,13 +12,13 @@ from typing import Literal
 
 import numpy as np
 from jaxtyping import Float
-from pydantic import BaseModel, FiniteFloat, ValidationError
+from pydantic import BaseModel, FiniteFloat
 
 from endo4d.data.meshes import Space
 from endo4d.data.pixel_table import POINT_ALIASES, read_pixel_table
 from endo4d.data.table import Row, make_point_limit_check
-from endo4d.data.text import read_text
-from endo4d.errors import Endo4dError, summarise_validation_error
+from endo4d.data.text import read_json, read_text, validate_content
+from endo4d.errors import Endo4dError
 
 MAX_LANDMARKS = 1000
 _MARKUP_SUFFIXES = ".json", ".fcsv"
@@ -104,12 +104,7 @@ def _find_markup_position(row: Row, markup_points: list[tuple[str, np.ndarray]])
 
 def _read_json(path: Path) -> list[tuple[str, np.ndarray]]:
     """Return each placed point's label and position in LPS."""
-    try:
-        markups = _MarkupsFile.model_validate_json(read_text(path)).markups
-    except ValidationError as error:
-        raise Endo4dError(
-            path, f"is not markups in mm ({summarise_validation_error(error)})", "save it from 3D Slicer"
-        ) from None
+    markups = validate_content(_MarkupsFile, read_json(path), path, "save it from 3D Slicer, as markups in mm").markups
     return [
         (point.label, convert_anatomical_axes(np.array(point.position), markup.coordinateSystem, "LPS"))
         for markup in markups

@@ -4,16 +4,18 @@ import json
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from jaxtyping import Float
+from pydantic import TypeAdapter, ValidationError
 
 from endo4d.data.numbers import parse_ungrouped_number
-from endo4d.errors import Endo4dError
+from endo4d.errors import Endo4dError, summarise_validation_error
 
 MAX_BYTES = 200_000_000
 _COMMENT = re.compile(r"#|%|//|^\s*;")
+Content = TypeVar("Content")
 
 
 def read_text(path: Path, limit: int = MAX_BYTES) -> str:
@@ -32,6 +34,19 @@ def parse_json(text: str | bytes, subject: str | Path) -> Any:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
         raise Endo4dError(subject, f"is not JSON ({error})", "correct it, or copy it again") from error
+
+
+def read_json(path: Path) -> Any:
+    """Return the values of a JSON file."""
+    return parse_json(read_text(path), path)
+
+
+def validate_content(kind: type[Content], content: Any, path: Path, remedy: str = "correct that value") -> Content:
+    """Return a file's parsed values as the type `kind`, or raise an error that names the first that does not fit."""
+    try:
+        return TypeAdapter(kind).validate_python(content)
+    except ValidationError as error:
+        raise Endo4dError(path, summarise_validation_error(error), remedy) from error
 
 
 def read_number_rows(path: Path) -> list[list[float]]:

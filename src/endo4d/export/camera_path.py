@@ -1,14 +1,14 @@
 """Reads the JSON file of cameras that a user gives for rendering a run or importing a PLY file."""
 
-import json
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from endo4d.errors import Endo4dError, summarise_validation_error
+from endo4d.data.text import parse_json, validate_content
+from endo4d.errors import Endo4dError
 from endo4d.geometry.camera import Camera, PoseRows
 
 MAX_BYTES = 50_000_000
@@ -61,13 +61,8 @@ def read_viewpoints(path: Path) -> list[Viewpoint]:
     """Return the cameras of a JSON file that holds one camera or a list of them."""
     if path.stat().st_size > MAX_BYTES:
         raise Endo4dError(path, f"is larger than {MAX_BYTES // 1_000_000} MB", "split the path into several files")
-    try:
-        content = json.loads(path.read_bytes())
-        viewpoints = TypeAdapter(list[Viewpoint]).validate_python(content if isinstance(content, list) else [content])
-    except ValidationError as error:
-        raise Endo4dError(path, f"camera {summarise_validation_error(error)}", _REMEDY) from error
-    except (ValueError, RecursionError) as error:
-        raise Endo4dError(path, f"is not JSON ({error})", _REMEDY) from error
+    content = parse_json(path.read_bytes(), path)
+    viewpoints = validate_content(list[Viewpoint], content if isinstance(content, list) else [content], path, _REMEDY)
     if not viewpoints:
         raise Endo4dError(path, "holds no camera", _REMEDY)
     return viewpoints

@@ -17,7 +17,7 @@ from endo4d.data.calibration import ros_text
 from endo4d.data.calibration.rows import name_rows
 from endo4d.data.calibration.siblings import Role
 from endo4d.data.calibration.values import MAX_LIST_LENGTH, normalise_key
-from endo4d.data.text import parse_json, parse_numbers, read_number_rows, read_text, strip_comment
+from endo4d.data.text import parse_numbers, read_number_rows, read_text, strip_comment
 from endo4d.errors import Endo4dError
 
 SYNTAX_ERRORS = ValueError, TypeError, RecursionError, configparser.Error, yaml.YAMLError, ElementTree.ParseError
@@ -45,7 +45,6 @@ def parse_file(path: Path, role: Role) -> Any:
     if suffix == ".xml":
         return _convert_xml_node(ElementTree.fromstring(text))
     if suffix == ".json":
-        parse_json(text, path)
         return json.loads(text, object_pairs_hook=_collect_unique)
     return parse_yaml(text)
 

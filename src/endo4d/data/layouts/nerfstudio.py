@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from endo4d.data.footage import Footage, StoredPoses, choose_pinhole, open_depth_maps, open_masks
 from endo4d.data.images import open_image_files
@@ -15,8 +15,8 @@ from endo4d.data.numbering import find_child
 from endo4d.data.optics import Calibration
 from endo4d.data.options import ReadOptions
 from endo4d.data.rigid import make_rigid_poses
-from endo4d.data.text import parse_json, read_text
-from endo4d.errors import Endo4dError, summarise_validation_error
+from endo4d.data.text import read_json, validate_content
+from endo4d.errors import Endo4dError
 
 _MM_PER_METRE = 1000
 
@@ -55,10 +55,7 @@ def _find_transforms_file(source: Path) -> Path | None:
 def read(source: Path, options: ReadOptions, warnings: list[str]) -> Footage:
     """Read the frames in order of time, or else of the numbers in their names. Poses are in OpenGL's axes."""
     path = _find_transforms_file(source) or source
-    try:
-        transforms = _Transforms.model_validate(parse_json(read_text(path), path))
-    except ValidationError as error:
-        raise Endo4dError(path, summarise_validation_error(error), "correct that value") from error
+    transforms = validate_content(_Transforms, read_json(path), path)
     has_times = all(frame.time is not None for frame in transforms.frames)
     all_frames = sorted(
         transforms.frames, key=lambda frame: (frame.time if has_times else 0, _parse_name_numbers(frame.file_path))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from jaxtyping import Float32, Int
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
 from endo4d.data import pixels
 from endo4d.data.clip import DecodedClip, is_held_out
@@ -26,8 +26,8 @@ from endo4d.data.optics import Calibration, Lens, compute_assumed_focal
 from endo4d.data.options import ReadOptions
 from endo4d.data.provenance import LengthUnit, Parallax, Provenance, Unit
 from endo4d.data.rigid import make_rigid_poses
-from endo4d.data.text import parse_json, read_text
-from endo4d.errors import Endo4dError, summarise_validation_error
+from endo4d.data.text import read_json, validate_content
+from endo4d.errors import Endo4dError
 from endo4d.geometry.camera import Intrinsics, PoseRows
 from endo4d.source_flags import FrameRange
 
@@ -204,17 +204,14 @@ def _read_deformation(folder: Path, positions: Int[np.ndarray, " frame"], warnin
 
 def _read_record(path: Path) -> ClipRecord:
     """Read and validate clip.json, filling in the fields that older versions lack."""
-    content = parse_json(read_text(path), path)
+    content = read_json(path)
     if isinstance(content, dict) and (version := content.get("clip_format_version")) not in range(
         1, FORMAT_VERSION + 1
     ):
         raise Endo4dError(
             path, f"has format version {version}, and this endo4d reads up to {FORMAT_VERSION}", "upgrade endo4d"
         )
-    try:
-        record = ClipRecord.model_validate(content)
-    except ValidationError as error:
-        raise Endo4dError(path, summarise_validation_error(error), "correct that value") from error
+    record = validate_content(ClipRecord, content, path)
     if record.clip_format_version < 2:
         record.focal_is_assumed = infer_legacy_provenance(record.about, record.lens).focal_is_assumed
     if record.clip_format_version < 4:

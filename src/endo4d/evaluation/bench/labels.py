@@ -5,17 +5,17 @@ from pathlib import Path
 import cv2
 import numpy as np
 from jaxtyping import Float, Int
-from pydantic import FiniteFloat, NonNegativeInt, TypeAdapter, ValidationError
+from pydantic import FiniteFloat, NonNegativeInt
 
 from endo4d.data.numbering import find_child
 from endo4d.data.pixels import read_binary_mask
-from endo4d.data.text import parse_json, read_text
+from endo4d.data.text import read_json, validate_content
 from endo4d.errors import Endo4dError
 from endo4d.evaluation.truth_tracks import TrueTracks
 from endo4d.runs.fitted import FittedRun
 
 _Frames = Int[np.ndarray, " frame"]
-_SURGPT_SCHEMA = TypeAdapter(dict[NonNegativeInt, list[tuple[FiniteFloat | None, FiniteFloat | None] | None]])
+_SurgPtLabels = dict[NonNegativeInt, list[tuple[FiniteFloat | None, FiniteFloat | None] | None]]
 
 
 def read_labels(path: Path, frames: _Frames, last: int, run: FittedRun | None, notes: list[str]) -> TrueTracks:
@@ -31,13 +31,8 @@ def read_labels(path: Path, frames: _Frames, last: int, run: FittedRun | None, n
 
 def _read_surgpt(path: Path, frames: _Frames, notes: list[str]) -> TrueTracks:
     """Read labels.json, in which each labelled frame lists every point in the same order, with null where hidden."""
-    try:
-        labels = _SURGPT_SCHEMA.validate_python(parse_json(read_text(path), path))
-    except ValidationError as error:
-        where = " at " + ", ".join(map(str, error.errors()[0]["loc"])) if error.errors()[0]["loc"] else ""
-        raise Endo4dError(
-            path, f"is not VL-SurgPT's labels{where}", "give each frame a list of [x, y] or null"
-        ) from None
+    remedy = "give each frame a list of [x, y] or null, as VL-SurgPT's labels do"
+    labels = validate_content(_SurgPtLabels, read_json(path), path, remedy)
     count = max(map(len, labels.values()), default=0)
     values, listed = np.full((len(frames), count, 5), np.nan), np.zeros((len(frames), count), bool)
     for frame, points in labels.items():

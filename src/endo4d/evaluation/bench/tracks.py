@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float, Int
 from endo4d.data.numbering import find_child, list_visible_files
 from endo4d.data.pixel_table import read_pixel_table
 from endo4d.data.table import make_point_limit_check
-from endo4d.data.text import parse_json, read_text
+from endo4d.data.text import read_json
 from endo4d.errors import Endo4dError
 from endo4d.evaluation.bench.clips import BenchClip
 from endo4d.evaluation.options import EVALUATION
@@ -129,7 +129,7 @@ def _find_table(folder: Path, name: str) -> Path | None:
 def _find_stir_ends(folder: Path, clip: BenchClip) -> Float[np.ndarray, "point 2"] | None:
     """Return the last frame's points from STIR's result file, whose keys end in a sequence's three folders."""
     for path in list_visible_files(folder, (".json",), "positions_*"):
-        listed = parse_json(read_text(path), path)
+        listed = read_json(path)
         for key, ends in listed.items() if isinstance(listed, dict) else ():
             if Path(key).parts[-3:] == clip.source.resolve().parts[-3:]:
                 try:
