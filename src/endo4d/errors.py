@@ -38,6 +38,12 @@ def check_choice(flag: str, given: object, choices: Collection[object]) -> None:
         raise Endo4dError(flag, f"{given!r} is not known", f"give one of {', '.join(map(str, choices))}")
 
 
+def check_format_version(path: Path, version: object, newest: int) -> None:
+    """Raise `Endo4dError` for a stored file whose format version is not one from 1 to `newest`."""
+    if version not in range(1, newest + 1):
+        raise Endo4dError(path, f"has format version {version}, and this endo4d reads up to {newest}", "upgrade endo4d")
+
+
 def summarise_error(error: BaseException) -> str:
     """Return the first line of another library's error, cut short enough for a message."""
     return next(iter(str(error).strip().splitlines()), type(error).__name__)[:200]

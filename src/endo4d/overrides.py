@@ -108,13 +108,13 @@ def override_attribute(owner: object, name: str, value: object) -> AbstractConte
 
 
 @contextmanager
-def ignore_warnings(module: str, message: str = "") -> Iterator[None]:
-    """Ignore these modules' warnings within a block. Both arguments are patterns, as for `warnings.filterwarnings`.
+def ignore_warnings(module: str) -> Iterator[None]:
+    """Ignore these modules' warnings within a block. `module` is a pattern, as for `warnings.filterwarnings`.
 
     It adds one filter and removes it again. `warnings.catch_warnings` swaps the whole list, which threads share.
     """
     filters: Any = warnings.filters
-    entry = "ignore", re.compile(message), Warning, re.compile(module), 0
+    entry = "ignore", None, Warning, re.compile(module), 0
     filters.insert(0, entry)
     try:
         yield

@@ -22,6 +22,7 @@ from endo4d.model.motion import MotionTable
 from endo4d.model.scene import Curves, Scene
 from endo4d.pipeline.random_inputs import make_noise
 from endo4d.runs.compact import compact_arrays
+from endo4d.runs.masks import Masks
 from endo4d.runs.record import FORMAT_VERSION
 from endo4d.runs.saved import encode_scene, read_scene
 from endo4d.runs.series import Series, from_byte_planes, to_byte_planes
@@ -173,6 +174,25 @@ def test_a_truncated_file_is_named(tiny_run, tmp_path, name, kept):
     path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
     with pytest.raises(endo4d.Endo4dError, match=f"{name}: is damaged"):
         endo4d.Run(path.parent)
+
+
+@pytest.mark.parametrize("kept", [0, 0.01, 0.9])
+def test_truncated_masks_are_named(tmp_path, kept):
+    content = (FIXTURES / "run-v10/default/masks.npz").read_bytes()
+    (tmp_path / "masks.npz").write_bytes(content[: int(kept * len(content))])
+    with pytest.raises(endo4d.Endo4dError, match=r"masks\.npz: is damaged"):
+        Masks.read(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("edit", "cause"),
+    [({"clip_format_version": prepared.FORMAT_VERSION + 1}, "upgrade endo4d"), ({"unit": "cm"}, "unit: input should")],
+)
+def test_a_newer_clip_and_a_wrong_value_in_one_are_refused(tmp_path, edit, cause):
+    path = shutil.copytree(FIXTURES / "clip-v4", tmp_path / "clip") / "clip.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | edit))
+    with pytest.raises(endo4d.Endo4dError, match=cause):
+        read_clip(path.parent)
 
 
 def test_a_newer_format_and_a_plain_folder_are_refused(tmp_path):

@@ -3,14 +3,15 @@
 import json
 from dataclasses import replace
 from pathlib import Path
-from zipfile import BadZipFile
 
 import numpy as np
 
 from endo4d.data.clip import DecodedClip
+from endo4d.errors import Endo4dError
 from endo4d.estimate.stages import PreparedInputs
 from endo4d.files import write_atomically
 from endo4d.geometry.camera import Camera, Intrinsics
+from endo4d.runs.damage import read_npz
 from endo4d.runs.record import INPUTS, Record
 
 _JSON_FIELDS = "unit", "depth_is_prior", "warnings", "about"
@@ -38,11 +39,10 @@ def replace_lens(clip: DecodedClip, lens: Intrinsics) -> DecodedClip:
 def read_inputs(folder: Path, screened: PreparedInputs, record: Record) -> PreparedInputs | None:
     """Return the screened clip with the stored estimates, or None if their file is missing or damaged."""
     try:
-        with np.load(folder / INPUTS, allow_pickle=False) as stored:
-            arrays = dict(stored)
-    except (OSError, ValueError, EOFError, BadZipFile):
+        with read_npz(folder / INPUTS) as arrays:
+            metadata = json.loads(str(arrays.pop("words")))
+    except Endo4dError:
         return None
-    metadata = json.loads(str(arrays.pop("words")))
     training = screened.training.select(np.isin(screened.training.frames, arrays["frames"]))
     if record.provenance.focal_error:
         training = replace_lens(training, record.lens)

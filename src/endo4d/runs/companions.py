@@ -12,11 +12,11 @@ from pathlib import Path
 from endo4d.data.source import PHANTOM
 from endo4d.files import Manifest
 from endo4d.runs.record import LIVE, RECORD, REPORT
+from endo4d.runs.upgrades.report import predates_manifests
 
 DEMO_VIDEO, REPLAY, TRACKS = "demo.mp4", "replay.mp4", "tracks.csv"
 REPORT_FILES = REPLAY, REPORT
 LIVE_FILES = TRACKS, "tracks.about.json"
-_FIRST_REPORTS_TITLE = " · endo4d</title>".encode()
 
 
 def list_companion_paths(folder: Path) -> list[Path]:
@@ -33,8 +33,7 @@ def list_own_companions(folder: Path) -> list[Path]:
     The report is last, since it is the evidence that an old demo's video is endo4d's own.
     """
     manifest, report = Manifest(folder), folder / REPORT
-    # Version 0.2 kept no manifest, and its runs must stay replaceable. Only its reports have this title.
-    if not manifest.lists(report) and report.is_file() and _FIRST_REPORTS_TITLE in report.read_bytes():
+    if not manifest.lists(report) and predates_manifests(report):
         unlisted = {REPORT, DEMO_VIDEO} if _read_record_field(folder, "source") == PHANTOM else {REPORT}
     else:
         unlisted = set()

@@ -2,15 +2,13 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from zipfile import BadZipFile
-from zlib import error as ZlibError
 
 import numpy as np
 from jaxtyping import Bool, Float, UInt8
 
 from endo4d.data.clip import DecodedClip
-from endo4d.errors import Endo4dError
 from endo4d.files import write_atomically
+from endo4d.runs.damage import read_npz
 
 MASKS = "masks.npz"
 
@@ -52,8 +50,5 @@ class Masks:
 
     @classmethod
     def read(cls, folder: Path) -> "Masks":
-        try:
-            with np.load(folder / MASKS, allow_pickle=False) as stored:
-                return cls(**stored)
-        except (OSError, ValueError, TypeError, EOFError, BadZipFile, ZlibError) as error:
-            raise Endo4dError(folder / MASKS, f"is damaged ({error})", "copy the run again, or fit it anew") from error
+        with read_npz(folder / MASKS) as arrays:
+            return cls(**arrays)

@@ -1,26 +1,26 @@
 """The names of a run's files, and `Record`, which reads, validates and writes its run.json."""
 
 import json
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel, Field, ValidationError, model_validator
+from pydantic import BaseModel, Field, model_validator
 
-from endo4d.data.legacy import infer_legacy_provenance
 from endo4d.data.lens import StoredEye
 from endo4d.data.options import ReadOptions
 from endo4d.data.provenance import Provenance, Unit
-from endo4d.errors import Endo4dError, summarise_validation_error
+from endo4d.errors import Endo4dError, check_format_version
 from endo4d.estimate.masks.prompts import HandedPrompt
 from endo4d.files import write_json
 from endo4d.geometry.camera import Intrinsics, PoseRows
 from endo4d.geometry.similarity import Similarity
+from endo4d.runs.damage import report_damage
 from endo4d.runs.shape_evidence import compute_depth_std, compute_focal_std, describe_shape_evidence
+from endo4d.runs.upgrades.record import upgrade_record
 
 FORMAT_VERSION = 10
-"""Older records lack the fields that have a default in `Record`, and those that `Record._upgrade` fills in."""
+"""Older records lack the fields that have a default in `Record`, and those that `upgrades/record.py` fills in."""
 RECORD, MODEL, CHECKPOINT = "run.json", "model.safetensors", "checkpoint.safetensors"
 INPUTS, REPORT, WINDOWS = "inputs.npz", "report.html", "windows"
 ANCHORING = "anchoring.npz"
@@ -171,39 +171,14 @@ class Record(BaseModel):
         path = folder / RECORD
         if not path.is_file():
             raise Endo4dError(folder, f"is not a run: it has no {RECORD}", "give a folder that `endo4d fit` wrote")
-        try:
-            content = json.loads(path.read_bytes())
-            if (version := content["format_version"]) not in range(1, FORMAT_VERSION + 1):
-                cause = f"has format version {version}, and this endo4d reads up to {FORMAT_VERSION}"
-                raise Endo4dError(path, cause, "upgrade endo4d")
+        text = path.read_bytes()  # a file that cannot be opened is not damaged
+        with report_damage(path):
+            content = json.loads(text)
+            check_format_version(path, content["format_version"], FORMAT_VERSION)
             record = cls.model_validate(content)
-            record._upgrade()
-            return record
-        except (ValueError, KeyError, TypeError) as error:
-            cause = summarise_validation_error(error) if isinstance(error, ValidationError) else str(error)
-            raise Endo4dError(path, f"is damaged ({cause})", "copy the run again, or fit it anew") from error
-
-    def _upgrade(self) -> None:
-        """Fill in, in place, what a record of an earlier format lacks."""
-        if self.format_version < 3:
-            self.provenance = infer_legacy_provenance(self.about, self.lens)
-            if self.settings:
-                self.settings["flow.tracker"] = "chained"
-                self.settings["flow.hidden_fill"] = "plate" if self.settings.get("priors.smoothness") else "blend"
-        if self.format_version < 7:
-            self._upgrade_to_7()
-        self.format_version = FORMAT_VERSION
-
-    def _upgrade_to_7(self) -> None:
-        lens, camera = self.lens, self.about.get("camera", "")
-        is_remapped = camera.endswith((", rectified", ", undistorted"))
-        self.lacks_stored_eye = is_remapped and not self.about.get("format", "").startswith("prepared clip")
-        self.read_options = replace(self.read_options, rig_check="passed", framing=(lens.fx, lens.fy, lens.cx, lens.cy))
-        is_estimated = self.about.get("poses", "").startswith("estimated") or not (
-            self.poses_were_given or self.is_live
-        )
-        moves = len(set(self.world_from_camera)) > 1
-        self.provenance = replace(self.provenance, shared_motion_is_open=is_estimated and moves)
+            upgrade_record(record)
+        record.format_version = FORMAT_VERSION
+        return record
 
 
 def window_folder(run: Path, index: int) -> Path:

@@ -16,8 +16,9 @@ from endo4d.model.scene import Curves, Scene
 from endo4d.model.side_appearance import SideAppearance
 from endo4d.model.skin import Skin
 from endo4d.runs.compact import Arrays
+from endo4d.runs.damage import report_damage
 from endo4d.runs.record import ANCHORING
-from endo4d.runs.stored import StoredModel, encode_motion, report_damage
+from endo4d.runs.stored import StoredModel, encode_motion
 from endo4d.runs.upgrades.field_motion import convert_breaks, read_anchored_table
 from endo4d.train.baking import get_motion_table
 

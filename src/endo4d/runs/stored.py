@@ -4,9 +4,6 @@ Nothing here imports PyTorch, so measuring need not wait for it. `saved.py` turn
 """
 
 import json
-import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -25,19 +22,10 @@ from endo4d.geometry.timeline import KeyTimes, Timeline
 from endo4d.model.motion import Deviations, MotionTable, build_blend_matrix
 from endo4d.model.splats import MovingSplats, transform_rows
 from endo4d.runs.compact import Arrays, decode_array
+from endo4d.runs.damage import report_damage
 from endo4d.runs.upgrades.arrays import upgrade_arrays
 
 _INVISIBLE_LOGIT = -24.0  # added to an opacity logit, it makes the Gaussian invisible
-
-
-@contextmanager
-def report_damage(path: Path) -> Iterator[None]:
-    """Turn whatever a damaged file raises within the block into an `Endo4dError` that names the file."""
-    try:
-        yield
-    except (SafetensorError, OSError, KeyError, ValueError, TypeError, IndexError, RuntimeError, zlib.error) as error:
-        cause = f"is damaged ({(str(error).splitlines() or [''])[0]})"
-        raise Endo4dError(path, cause, "copy the run again, or fit it anew") from error
 
 
 def write_arrays(path: Path, arrays: Arrays, metadata: dict[str, str]) -> None:

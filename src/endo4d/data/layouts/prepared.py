@@ -20,19 +20,19 @@ from endo4d.data.footage import (
     open_right_images,
 )
 from endo4d.data.images import open_image_files
-from endo4d.data.legacy import infer_legacy_provenance
+from endo4d.data.legacy import upgrade_clip_record
 from endo4d.data.numbering import find_numbered_images, guess_file_name, list_image_files
 from endo4d.data.optics import Calibration, Lens, compute_assumed_focal
 from endo4d.data.options import ReadOptions
 from endo4d.data.provenance import LengthUnit, Parallax, Provenance, Unit
 from endo4d.data.rigid import make_rigid_poses
 from endo4d.data.text import read_json, validate_content
-from endo4d.errors import Endo4dError
+from endo4d.errors import Endo4dError, check_format_version
 from endo4d.geometry.camera import Intrinsics, PoseRows
 from endo4d.source_flags import FrameRange
 
 FORMAT_VERSION = 4
-"""The version of clip.json. `_read_record` upgrades older ones."""
+"""The version of clip.json. `data/legacy.py` upgrades older ones."""
 RECORD_FILE = "clip.json"
 POINTS_FILE = "points.npy"
 TRACKS_FILE = "tracks.npy"
@@ -205,18 +205,10 @@ def _read_deformation(folder: Path, positions: Int[np.ndarray, " frame"], warnin
 def _read_record(path: Path) -> ClipRecord:
     """Read and validate clip.json, filling in the fields that older versions lack."""
     content = read_json(path)
-    if isinstance(content, dict) and (version := content.get("clip_format_version")) not in range(
-        1, FORMAT_VERSION + 1
-    ):
-        raise Endo4dError(
-            path, f"has format version {version}, and this endo4d reads up to {FORMAT_VERSION}", "upgrade endo4d"
-        )
+    if isinstance(content, dict):
+        check_format_version(path, content.get("clip_format_version"), FORMAT_VERSION)
     record = validate_content(ClipRecord, content, path)
-    if record.clip_format_version < 2:
-        record.focal_is_assumed = infer_legacy_provenance(record.about, record.lens).focal_is_assumed
-    if record.clip_format_version < 4:
-        moves = len({frame.world_from_camera for frame in record.frames}) > 1
-        record.shared_motion_is_open = moves and "poses" in record.estimated
+    upgrade_clip_record(record)
     return record
 
 

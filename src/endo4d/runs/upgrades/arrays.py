@@ -6,15 +6,14 @@
 import json
 import zlib
 from pathlib import Path
-from zipfile import BadZipFile
 
 import numpy as np
 from jaxtyping import Float32
 
 from endo4d.backends import gaussians as spec
-from endo4d.errors import Endo4dError
 from endo4d.model.splats import describe_live_scene, make_isotropic_rows
 from endo4d.runs.compact import MAX_VALUES, Arrays
+from endo4d.runs.damage import read_npz
 from endo4d.runs.record import ANCHORING
 
 _NOT_MEANS = [column for column in range(spec.USED_COLUMNS) if column not in range(spec.COLUMNS)[spec.MEAN]]
@@ -36,11 +35,8 @@ def upgrade_arrays(stored: Arrays, metadata: dict[str, str], folder: Path) -> tu
 
 def read_anchoring(folder: Path) -> Arrays:
     """Return the arrays of a run's anchoring.npz, with `deviations` decoded to pixels, as (time, node, kind)."""
-    try:
-        with np.load(folder / ANCHORING, allow_pickle=False) as stored:
-            return dict(stored) | {"deviations": np.exp2(stored["deviations"].mT / np.float32(4) - 8)}
-    except (OSError, ValueError, KeyError, EOFError, BadZipFile, zlib.error) as error:
-        raise Endo4dError(folder / ANCHORING, f"is damaged ({error})", "copy the run again, or fit it anew") from error
+    with read_npz(folder / ANCHORING) as arrays:
+        return arrays | {"deviations": np.exp2(arrays["deviations"].mT / np.float32(4) - 8)}
 
 
 def _decode_curves(stored: Arrays, knots: int) -> Float32[np.ndarray, "knot n 4"]:
