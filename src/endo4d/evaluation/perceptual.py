@@ -97,8 +97,6 @@ def load_lpips(*, with_vgg: bool = True) -> Lpips:
 
 def _fetch_vgg_weights() -> Path:
     """Return the path of VGG's weights in the Hugging Face cache, downloading them if necessary."""
-    if not find_spec("huggingface_hub"):
-        raise Unavailable("it needs the `huggingface_hub` package", _INSTALL_REMEDY)
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     if isinstance(cached := try_to_load_from_cache(VGG_MODEL, "model.safetensors"), str):

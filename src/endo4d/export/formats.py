@@ -8,7 +8,7 @@ from typing import Literal, get_args
 import numpy as np
 
 from endo4d.data.source import SourceSpec
-from endo4d.errors import Endo4dError
+from endo4d.errors import Endo4dError, check_choice
 from endo4d.evaluation.original import open_original
 from endo4d.evaluation.scoring import judge_run
 from endo4d.export.coverage import FILES as COVERAGE_FILES
@@ -83,14 +83,9 @@ class ExportFlags:
 
         Every format takes `source` if `reads_source` says that another part of the command needs the footage.
         """
-        choices = {
-            "format": (kind, get_args(Format)),
-            "view": (self.view, get_args(VideoView)),
-            "degree": (self.degree, range(4)),
-        }
-        for flag, (given, known) in choices.items():
-            if given is not None and given not in known:
-                raise Endo4dError(f"--{flag}", f"{given!r} is not known", f"give one of {', '.join(map(str, known))}")
+        check_choice("--format", kind, get_args(Format))
+        check_choice("--view", self.view, get_args(VideoView))
+        check_choice("--degree", self.degree, range(4))
         for field in fields(self):
             if (
                 getattr(self, field.name) is not None
