@@ -86,7 +86,6 @@ class KeyframeTracks:
         self._correction_weight = np.ones(owned.shape, np.float32)
         """How far a match may move each node, from 0 to 1. Matches on textureless tissue are mostly chance."""
         self.redetected = np.zeros_like(owned)
-        self._matches = 0
         self.frames_unmatched = 0
         """The number of frames since the keyframe was last aligned."""
 
@@ -141,11 +140,6 @@ class KeyframeTracks:
                 keyframe.positions, layering.tears, texture.tissue.shape, keyframe.cell + options.wound_margin_px
             )
             texture = FrameTexture.of(texture.color, texture.tissue, gap | (texture.clear == 0))
-        self._matches += 1
-        if layering.covered.mean() > options.min_covered_fraction and not (
-            is_fast and self._matches % options.covered_check_interval
-        ):
-            layering.uncover(keyframe.find_matching_nodes(texture, layering.covered))
         match = keyframe.align(texture, layering.covered, layering.at_tear)
         keyframe.cuts, self.redetected = layering.cuts(), match.redetected
         if not is_fast:

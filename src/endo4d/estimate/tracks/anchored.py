@@ -170,15 +170,6 @@ class AnchoredTracker:
             and self._frames_since_keyframe >= options.min_changed_gap_frames
         ):
             return changed
-        uncovering = any(
-            anchor.layering.covered.mean() > options.uncovered_tissue_fraction for anchor in self.anchors[:1]
-        )
-        if (
-            uncovering
-            and new_fraction > options.uncovered_tissue_fraction
-            and self._frames_since_keyframe >= 2 * options.min_gap_frames
-        ):
-            return new
         if new_fraction > (
             options.new_tissue_fraction
             if self._frames_since_keyframe >= options.min_gap_frames

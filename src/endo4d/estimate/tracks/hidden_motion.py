@@ -3,20 +3,18 @@
 from itertools import pairwise
 from typing import Protocol
 
-import cv2
 import numpy as np
 from jaxtyping import Bool, Float32
 from scipy.ndimage import gaussian_filter1d
 
 from endo4d.backends.threads import map_in_parallel
 from endo4d.estimate.tracks.options import TRACKING
-from endo4d.estimate.tracks.protocol import TissueTracks
 from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.estimate.tracks.texture import gaussian_blur
 from endo4d.estimate.tracks.track_graph import TrackGraph
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.optical_flow import Flow
-from endo4d.imaging.sampling import inpaint_smoothly, is_on_mask, limit_size, sample_bilinear, splat_points
+from endo4d.imaging.sampling import inpaint_smoothly, limit_size, sample_bilinear, splat_points
 
 
 class Carry(Protocol):
@@ -77,21 +75,6 @@ def make_layered_carrier(
         )
 
     return carry
-
-
-def fill_depth_behind_tools(surfaces: Surfaces, tracks: TissueTracks) -> None:
-    """Replace the inpainted depth behind tools by that of tracks which another frame saw, in place."""
-    ever_seen = tracks.seen.any(0)
-    for camera, depth, known, tissue, points in zip(
-        surfaces.cameras, surfaces.depth, surfaces.known, surfaces.tissue, tracks.points, strict=True
-    ):
-        pixels, distance = camera.project(points[ever_seen])
-        behind = is_on_mask(~known & ~tissue, pixels) & is_near_in_depth(distance, sample_bilinear(depth, pixels))
-        x, y = np.rint(pixels[behind]).astype(int).clip(0, (camera.width - 1, camera.height - 1)).T
-        filled = known.copy()
-        depth[y, x], filled[y, x] = distance[behind], True
-        if len(x):  # the median evens out small differences between the tracks of several keyframes
-            depth[:] = np.where(known, depth, cv2.medianBlur(inpaint_smoothly(depth, filled), 5))
 
 
 def compute_camera_flow(surfaces: Surfaces, a: int, b: int) -> Flow:

@@ -82,14 +82,6 @@ class KeyframeTemplate:
             * (self._smooth_offsets(offset, options.window_sigma_px) - offset)
         )
 
-    def find_matching_nodes(
-        self, texture: FrameTexture, which: Bool[np.ndarray, "row col"]
-    ) -> Bool[np.ndarray, "row col"]:
-        """Return where the nodes in `which`, judged by their own pixels alone, clearly match the keyframe."""
-        self._covered = self._upsample_mask(~which)
-        correlation, overlap = self._correlate(*self._warp_to_keyframe(texture, self.positions))
-        return (correlation > TRACKING.matching.confident_correlation) & (overlap > 0.4)
-
     def align(
         self, texture: FrameTexture, covered: Bool[np.ndarray, "row col"], at_tear: Bool[np.ndarray, "row col"]
     ) -> KeyframeMatch:
@@ -224,9 +216,8 @@ class KeyframeTemplate:
         self._redetection_backoff *= options.search_backoff_decay
         if displaced.mean() < TRACKING.redetection.min_lost_fraction + self._redetection_backoff:
             return np.zeros_like(displaced)
-        before, offset = self.positions, self.undragged - self.origins
-        for start in self._smooth_offsets(offset, options.window_sigma_px), _broad_median(offset):
-            correlation, overlap = self._search_from(self.origins + start, texture, correlation, overlap)
+        before = self.positions
+        self._search_from(self.origins + _broad_median(self.undragged - self.origins), texture, correlation, overlap)
         redetected = squared_length(self.positions - before) > self._jump_px**2
         self._redetection_backoff = (
             0
@@ -235,10 +226,8 @@ class KeyframeTemplate:
         )
         return redetected
 
-    def _search_from(
-        self, start: NodePositions, texture: FrameTexture, correlation: Plane, overlap: Plane
-    ) -> tuple[Plane, Plane]:
-        """Search from `start`, move the nodes that match better there, and return the new correlation and overlap."""
+    def _search_from(self, start: NodePositions, texture: FrameTexture, correlation: Plane, overlap: Plane) -> None:
+        """Search from `start`, and move the nodes that match better there than by their `correlation` now."""
         options = TRACKING.redetection
         flow = compute_optical_flow(
             to_uint8(self._pattern), to_uint8(self._warp_to_keyframe(texture, start)[0]), "rough"
@@ -261,7 +250,6 @@ class KeyframeTemplate:
         )
         accepted &= better | (correlation < TRACKING.matching.confident_correlation)
         self.positions = np.where(accepted[..., None], positions, self.positions)
-        return np.where(accepted, new_correlation, correlation), np.where(accepted, new_overlap, overlap)
 
     def _refine(self, pattern: Plane, clear: Plane, confidence: Plane) -> Plane:
         """Take one Lucas-Kanade step at every node, and return each position's precision.

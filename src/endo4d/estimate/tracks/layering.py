@@ -39,17 +39,17 @@ class Layering:
         if relief is None or not np.isfinite(relief.step):
             return
         on_grid = rescale_pixels(positions.reshape(-1, 2), self._size, relief.depth.shape[::-1])
-        self._visible_log_depth, known, self.at_edge = (
+        visible_log_depth, known, self.at_edge = (
             sample_nearest(each, on_grid).reshape(self.covered.shape)
             for each in (relief.logs, relief.known, grow_mask(relief.edges, TRACKING.layers.edge_radius_samples))
         )
         self._min_step = relief.step
         if self._node_log_depth is None:
-            self._node_log_depth = self._visible_log_depth
+            self._node_log_depth = visible_log_depth
         if not (self.at_edge.any() or self.covered.any()):
-            self._node_log_depth = self._visible_log_depth
+            self._node_log_depth = visible_log_depth
             return
-        change = self._visible_log_depth - self._node_log_depth
+        change = visible_log_depth - self._node_log_depth
         exposed = known & ~self.covered
         median_change = np.float32(median(change[exposed]) if exposed.any() else 0)
         weights = (exposed & ~self.at_edge) + 0.05 * (exposed & (np.abs(change - median_change) < self._min_step))
@@ -66,14 +66,8 @@ class Layering:
         broad = cv2.morphologyEx(covered.view(np.uint8), cv2.MORPH_OPEN, np.ones((3, 3))) > 0
         self.covered = covered & (self.at_edge | grow_mask(broad, 1))
         self._node_log_depth = np.where(
-            self.covered | (~known & candidates), self._node_log_depth + expected, self._visible_log_depth
+            self.covered | (~known & candidates), self._node_log_depth + expected, visible_log_depth
         )
-
-    def uncover(self, which: Bool[np.ndarray, "row col"]) -> None:
-        """Mark nodes as visible that match their own pattern after all, and reset their depth to the frame's."""
-        assert self._node_log_depth is not None
-        self._node_log_depth = np.where(which & self.covered, self._visible_log_depth, self._node_log_depth)
-        self.covered = self.covered & ~which
 
     def cuts(self) -> Cuts:
         """Update and return the cuts between nodes: those between layers, and the tears."""

@@ -82,10 +82,6 @@ class KeyframeNodeOptions:
     """The error that one frame's inpainted motion adds to a hidden node. It adds up in standard deviation."""
     hidden_step_std_fraction: float = 0.08
     """The further error of that step, as a fraction of its length."""
-    min_covered_fraction: float = 0.004
-    """Covered nodes are checked against their own pattern only if they are more than this fraction of the nodes."""
-    covered_check_interval: int = 3
-    """The fast profile makes that check once in this many matches."""
     wound_margin_px: int = 3
     """The lines that mask an open tear are this much thicker than a cell."""
     inpainting_sigma_nodes: int = 2
@@ -112,8 +108,6 @@ class KeyframeSchedulingOptions:
     """A keyframe is added once this fraction of the tissue has no track."""
     changed_tissue_fraction: float = 0.25
     """A keyframe is added once this fraction of the tissue has changed its appearance or its area."""
-    uncovered_tissue_fraction: float = 0.015
-    """Where layers slide over each other, this much new tissue is enough: no other track can stand in for it."""
     min_gap_frames: int = 3
     """The usual minimum interval before a keyframe for new tissue."""
     min_changed_gap_frames: int = 16
@@ -299,7 +293,7 @@ class TrackDepthOptions:
     """The sigma over which a measurement's noise is estimated, on the half-size grid."""
     inpainting_sigma_samples: float = 2.0
     """The sigma over which unreliable depth is inpainted, on the half-size grid."""
-    rest_sigmas_samples: tuple[float, ...] = (12.0, 6.0, 4.0, 3.0)
+    rest_sigmas_samples: tuple[float, ...] = (8.0, 3.0)
     """For each iteration, the sigma over which tracks agree on their rest positions, on the half-size grid."""
     max_depth_ratio: float = 1.25
     """A point that is this many times nearer or further than usual lies on something else."""
@@ -309,12 +303,12 @@ class TrackDepthOptions:
     """The change in depth of a shorter clip is not filtered."""
     band_iterations: tuple[int, ...] = (1, 3, 9, 27)
     """The iterations of averaging with neighbours that separate the bands of spatial detail."""
-    relief_iterations: int = 6
-    """The iterations of averaging with neighbours that separate fine relief from the broad shape."""
-    persistent_noise_fraction: float = 0.3
-    """The fraction of a frame's variance that follows the tissue, and so survives a mean over time."""
     min_outlier_fraction: float = 0.01
     """A measurement within this fraction of the depth from its neighbours is no outlier."""
+    min_peak_fraction: float = 0.015
+    """Beside a tool, tissue whose depth has changed by this fraction more than most may be pressed or pulled."""
+    peak_ratio: float = 4.0
+    """There, a track that goes further by this many times its neighbours' change keeps a quarter of its weight."""
     stereo_noise_factor: float = 2.4
     """The stereo matcher pools its evidence, so its error is this many times the scatter between neighbours."""
     min_power_ratio: float = 4.0

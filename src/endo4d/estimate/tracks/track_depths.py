@@ -35,19 +35,19 @@ def estimate_track_depths(
     """
     options = TRACKING.depth
     grid = surfaces.cameras[0].width, surfaces.cameras[0].height
-    depth, weight = np.empty((2, *seen.shape), np.float32)
+    depth, weight, weight_near_tools = np.empty((3, *seen.shape), np.float32)
     reliefs = [surfaces.relief(index) for index in range(len(clip))]
     total, sums = np.zeros((seen.shape[1], 3)), np.zeros((seen.shape[1], 1))
     for index, camera in enumerate(surfaces.cameras):
-        reliability = surfaces.known[index].astype(np.float32)
+        reliability = clear = (surfaces.known[index] & ~reliefs[index].edges).astype(np.float32)
         if clip.confidence is not None:  # how well the two eyes agree
-            reliability *= shrink_mask(surfaces.tissue[index], TRACKING.surfaces.tool_margin_samples)
             reliability *= (resize(clip.confidence[index], *grid) / np.float32(255)) ** 2
+            clear = reliability * shrink_mask(surfaces.tissue[index], TRACKING.surfaces.tool_margin_samples)
+        weight[index], weight_near_tools[index] = (
+            (sample_bilinear(each, pixels[index]) ** 2 * (confidence[index] + 1) / 2 + 1e-4) * seen[index]
+            for each in (clear, reliability)
+        )
         depth[index] = reliefs[index].depth_at(pixels[index])
-        reliability *= ~reliefs[index].edges
-        weight[index] = (sample_bilinear(reliability, pixels[index]) ** 2 * (confidence[index] + 1) / 2 + 1e-4) * seen[
-            index
-        ]
         frame_weight = (weight[index] + 1e-7 * (pixels[index, :, 0] > -grid[0]) + 1e-20)[:, None]
         total += camera.unproject(pixels[index], depth[index]) * frame_weight
         sums += frame_weight
@@ -79,6 +79,15 @@ def estimate_track_depths(
             1 + (residual / max(scale, options.min_outlier_fraction * rest_depth[index].mean())) ** 2
         )
         local_change = local_mean(offset, robust_weights, options.inpainting_sigma_samples)
+        # Tissue that a tool presses or pulls comes to a peak beside it, which would pass for the tool's own depth.
+        motion, excess = local_change - np.median(offset[weights > 0] if weights.any() else 0), offset - local_change
+        at_peak = (motion * excess > 0) & (np.abs(motion) > options.min_peak_fraction * rest_depth[index].mean())
+        at_peak &= weight_near_tools[index] > 1.01 * weight[index]
+        if at_peak.any():
+            steepness = excess[at_peak] / (options.peak_ratio * motion[at_peak])
+            peak_weights = weight_near_tools[index, at_peak] / (1 + steepness**2) ** 2
+            robust_weights[at_peak] = np.maximum(robust_weights[at_peak], peak_weights)
+            local_change = local_mean(offset, robust_weights, options.inpainting_sigma_samples)
         change[index] = local_change + (offset - local_change) * (
             robust_weights / (0.5 * np.percentile(robust_weights, 75) + 1e-3)
         ).clip(0, 1)
@@ -94,10 +103,7 @@ def estimate_track_depths(
     )
     if clip.confidence is not None:
         noise *= options.stereo_noise_factor
-    neighbours = Neighbours(rest_points)
-    filtered = rest_depth + _denoise_change(change, neighbours)
-    flattened = _flatten_noisy_relief(rest_points, (noise**2 * weight).sum(0) / (weight.sum(0) + 1e-20), neighbours)
-    filtered += np.stack([(flattened - rest_points) @ camera.rotation[:, 2] for camera in surfaces.cameras])
+    filtered = rest_depth + _denoise_change(change, Neighbours(rest_points))
     return np.where(
         seen, filtered.clip(depth / options.max_depth_ratio**2, depth * options.max_depth_ratio**2), depth
     ), noise
@@ -124,17 +130,6 @@ def _denoise_change(change: PerTrack, neighbours: Neighbours) -> PerTrack:
         noise = options.min_power_ratio * power[:, power.shape[1] // 2 :].mean(1, keepdims=True)
         kept += band * (1 - noise / (power + 1e-30)).clip(0)
     return modes @ kept.T
-
-
-def _flatten_noisy_relief(
-    positions: Float[np.ndarray, "track 3"], variance: Float[np.ndarray, " track"], neighbours: Neighbours
-) -> Float[np.ndarray, "track 3"]:
-    """Flatten relief that is no larger than the noise which follows the tissue, and so survives a mean over time."""
-    detail = neighbours.detail(positions, TRACKING.depth.relief_iterations)
-    power, noise = neighbours.blurred(np.column_stack([(detail**2).sum(1), variance]), 8).T
-    return (
-        positions - detail * np.minimum(TRACKING.depth.persistent_noise_fraction * noise / (power + 1e-30), 1)[:, None]
-    )
 
 
 def _local_mean(

@@ -162,12 +162,11 @@ class DiscSeeder:
                 )[1]
                 return sample_bilinear(gaussian_blur(total, options.area_sigma_samples), pixels[at])
 
-            # A disc behind the surface is occluded tissue, and stays, unless it hangs between layers or is isolated.
+            # A disc behind the surface is occluded tissue, and stays, unless it hangs between layers.
             fades = is_off_surface.copy()
             has_layers = clip.provenance.parallax is not None or relief.cuts.exist
             backmost = sample_nearest(relief.behind, pixels[is_hidden]) - self._tolerance
             fades[is_hidden] |= (not has_layers) | (np.log(depth[is_hidden]) < backmost)
-            fades[is_hidden] |= area_fraction(is_hidden & ~fades, is_hidden) < options.min_solid_area_fraction
             # A disc fades only where others cover for it, or it would leave a hole.
             fades[fades] = area_fraction(~fades & (behind < 1), fades) > options.min_solid_area_fraction
             if index not in offset_frames:

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.context import Context
-from endo4d.estimate.tracks.hidden_motion import fill_depth_behind_tools
 from endo4d.estimate.tracks.stage import TRACKERS
 from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.overrides import return_free_memory
@@ -24,7 +23,7 @@ class TissueGeometry:
     surfaces: Surfaces | None = None
     """Each frame's coarse depth, as that frame alone shows it."""
     tracked: Surfaces | None = None
-    """The same depth, stabilised by the tracks, and completed behind tools with what other frames saw."""
+    """The same depth, stabilised by the tracks."""
     guide: Guide | None = None
     """The tracks, in the form that supervises the field."""
     steady: SteadySurfaces | None = None
@@ -41,7 +40,6 @@ def estimate_tissue_geometry(clip: DecodedClip, config: Config, context: Context
     context.forget()
     return_free_memory()
     tracked = replace(surfaces, depth=surfaces.depth.copy(), reliefs={})
-    fill_depth_behind_tools(tracked, tracks)
     guide = Guide.from_tracks(clip, tracks, measure_pixel_size(clip), config.flow)
     if steady := SteadySurfaces.of(clip, surfaces, guide):
         steady.stabilise(tracked.depth, tracked.tissue)
