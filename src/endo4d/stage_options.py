@@ -19,7 +19,7 @@ _PACKAGE = Path(__file__).parent
 def find_stage_options() -> dict[str, Any]:
     """Return each stage's options by the instance's name in lower case, such as "tracking"."""
     found = {}
-    for path in sorted(_PACKAGE.glob("*/**/*options.py")):
+    for path in sorted(_PACKAGE.glob("**/*options.py")):
         module = import_module(".".join(["endo4d", *path.relative_to(_PACKAGE).with_suffix("").parts]))
         for name, value in vars(module).items():
             if is_dataclass(value) and type(value).__module__ == module.__name__:

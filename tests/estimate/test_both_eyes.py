@@ -75,7 +75,7 @@ def write(clip, folder):
 @pytest.mark.parametrize(("lead", "cy"), [(0, 0), (1, 1.5), (-2, 0), (0.5, 0)])
 def test_the_lead_and_the_rows_are_found(lead, cy):
     clip = pair(lead, cy=cy)
-    offsets = estimate_eye_offsets(clip.select(clip.frames % 8 != 1))
+    offsets = estimate_eye_offsets(clip.select(clip.frames % 8 != 1)).offsets
     assert offsets.lead == pytest.approx(lead, abs=0.15 if lead else 0)
     assert offsets.y * PHANTOM.width == pytest.approx(cy, abs=0.2)
 
@@ -169,8 +169,8 @@ def test_a_stopped_fit_of_both_eyes_ends_as_an_unbroken_one(source, tmp_path, mo
 
 @pytest.mark.slow
 def test_endonerfs_right_eye_is_a_frame_ahead(real_data):
-    assert estimate_eye_offsets(read_clip(real_data / "pulling_full")).lead == pytest.approx(1, abs=0.1)
-    assert estimate_eye_offsets(read_clip(real_data / "bowel", ReadOptions(frames=(60, 100)))).lead == 0
+    assert estimate_eye_offsets(read_clip(real_data / "pulling_full")).lead == pytest.approx(1, abs=0.1).offsets
+    assert estimate_eye_offsets(read_clip(real_data / "bowel", ReadOptions(frames=(60, 100)))).offsets.lead == 0
 
 
 def test_a_prepared_clips_depth_is_matched_again_once_deleted(source, tmp_path):

@@ -8,8 +8,8 @@ import math
 import numpy as np
 from jaxtyping import Float
 
-from endo4d.data.decoding_options import DECODING
 from endo4d.data.pose_flow import FlowPair
+from endo4d.shared_options import SHARED
 from endo4d.source_flags import PoseAxes
 
 TO_OPENCV: dict[PoseAxes, Float[np.ndarray, "4 4"]] = {
@@ -30,7 +30,6 @@ def check_axes(
 
     The axes are those `stated` or, without them, those under which the poses best predict the flow of `pairs`.
     """
-    options = DECODING.poses
     if stated and not pairs:
         return stated, None
 
@@ -47,15 +46,15 @@ def check_axes(
     min_error = min(error.values())
     # Depth gives the sharper test, unless its unit is not the poses': then it predicts far too much motion, or next to
     # none.
-    if not (has_depth and min_error < 1.25 * motion and min_error < options.max_error_ratio * max(error.values())):
+    if not (has_depth and min_error < 1.25 * motion and min_error < SHARED.max_error_ratio * max(error.values())):
         error = compute_errors(use_depth=False)
         min_error = min(error.values())
-        if min_error >= options.max_error_ratio * motion and stated:
+        if min_error >= SHARED.max_error_ratio * motion and stated:
             return (
                 stated,
                 f"{_DISAGREEMENT}, or the camera moves less than the tissue" if min_error > 1.5 * motion + 1 else None,
             )
-        if min_error >= options.max_error_ratio * motion:
+        if min_error >= SHARED.max_error_ratio * motion:
             return "opencv", f"the images do not confirm the poses in any axes; opencv is assumed {_OVERRIDE_HINT}"
         if has_depth and min_error < 0.3 * motion:
             caveat = ", though not with the depth: check that depth and camera positions share a unit"
@@ -65,5 +64,5 @@ def check_axes(
             return stated, f"{_DISAGREEMENT} in {stated} axes; --pose-axes {best} fits them better"
         return stated, f"the poses fit the images{caveat}" if caveat else None
     # Some paths look alike in two conventions. OpenCV's is then preferred, as other projects' loaders assume it.
-    axes = min(error, key=error.__getitem__) if min_error < options.max_error_ratio * error["opencv"] else "opencv"
+    axes = min(error, key=error.__getitem__) if min_error < SHARED.max_error_ratio * error["opencv"] else "opencv"
     return axes, f"the camera moves; poses are read in {axes} axes, which fit the images{caveat} {_OVERRIDE_HINT}"

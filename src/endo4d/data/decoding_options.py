@@ -27,8 +27,6 @@ class FramingOptions:
 
     side_px: int = 160
     """The picture's outline is found in images reduced to this longer side."""
-    black_level: int = 24
-    """A pixel that is no brighter than this in any frame, out of 255, is black border. Video's black is 16."""
     min_lit_fraction: float = 0.2
     """If less of the frame is lit, the lamp was off, and the whole frame is kept."""
     min_zoom: float = 2 / 3
@@ -131,8 +129,6 @@ class GivenPoseOptions:
 
     rigid_tolerance: float = 0.02
     """How far singular values or a quaternion's norm may be from 1. It admits rotations rounded to two decimals."""
-    max_error_ratio: float = 0.85
-    """In choosing the camera axes, one flow error is clearly smaller than another if below this multiple of it."""
 
 
 @dataclass(frozen=True)

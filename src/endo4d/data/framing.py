@@ -15,6 +15,7 @@ from endo4d.data.lens import Pixels
 from endo4d.data.optics import Pinhole
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.sampling import downsample, limit_size, rescale_pixels
+from endo4d.shared_options import SHARED
 
 
 class LitArea:
@@ -27,7 +28,7 @@ class LitArea:
         """Add the lit pixels of one frame's recorded images."""
         for index, image in enumerate(eyes):
             small = downsample(image, *limit_size(image.shape, DECODING.framing.side_px))
-            self._lit[index] = self._lit.get(index, np.False_) | (small.max(2) > DECODING.framing.black_level)
+            self._lit[index] = self._lit.get(index, np.False_) | (small.max(2) > SHARED.black_levels)
 
     def frame(self, view: Pinhole) -> Camera:
         """Return the camera that holds the lit area of every eye, with intrinsics as near the first eye's as can be."""

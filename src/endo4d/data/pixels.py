@@ -14,6 +14,7 @@ from jaxtyping import Bool, Float32, UInt8
 from endo4d.data.decode import decode_image, read_image_size
 from endo4d.data.decoding_options import DECODING
 from endo4d.errors import Endo4dError
+from endo4d.shared_options import SHARED
 
 SATURATED_DEPTH = 65535
 """The largest 16-bit value, which a depth map uses for unknown."""
@@ -40,7 +41,7 @@ def has_same_aspect(size: tuple[float, float], other: tuple[float, float]) -> bo
 
 def is_mask_inverted(color: UInt8[np.ndarray, "*pixel 3"], tissue: Bool[np.ndarray, "*pixel"]) -> bool:
     """Guess whether a mask has tools and tissue swapped. Tools are greyer, and seldom fill most of the view."""
-    lit = color.max(axis=-1) > 20  # a black border may be masked or not
+    lit = color.max(axis=-1) > SHARED.black_levels  # a black border may be masked or not
     color, tissue = color[lit | ~lit.any()], tissue[lit | ~lit.any()]
     masked_fraction = 1 - tissue.mean()
     if not 0.25 < masked_fraction < 1:

@@ -23,10 +23,6 @@ class VerdictLimitOptions:
     """The relative standard deviation of depth from parallax. One eye never passes outright."""
     max_scale_error_fraction: float = 0.2
     """Lengths scaled by a tool's width can be used where the scale's 90% interval is within this."""
-    min_tissue_distance_mm: int = 3
-    """No endoscope works nearer than this, so a smaller median depth means that the unit is wrong."""
-    max_tissue_distance_mm: int = 400
-    """No endoscope works further away than this."""
     min_frame_points: int = 10
     """A frame with fewer probe points to judge is left out of the checks of tracks."""
     min_matched_fraction: float = 0.2

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from endo4d.evaluation.limits import DEPTH_ERROR_LIMIT, PARALLAX_LIMIT, Judgement, Trust, make_pixel_limit
-from endo4d.evaluation.options import EVALUATION
 from endo4d.evaluation.probe import Probe
 from endo4d.evaluation.ruler_findings import judge_ruler, judge_width
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.record import Record
 from endo4d.runs.shape_evidence import describe_shape_evidence
+from endo4d.shared_options import SHARED
 
 MISSING_SOURCE_REMEDY = (
     "Run `endo4d eval RUN --source SOURCE` with the footage that was fitted. If it now reads otherwise, fit again."
@@ -153,7 +153,6 @@ def _judge_given_depth(scores: Mapping[str, Any]) -> Judgement:
 
 def _judge_scale(run: FittedRun, ratio: float | None, probes: list[Probe]) -> Judgement:
     """Rate the unit of length. `ratio` is the run's scale over that of the stereo calibration, if both exist."""
-    options = EVALUATION.limits
     distances = [depth for probe in probes for depth in probe.depths[:, 1] if np.isfinite(depth)]
     distance = float(np.median(distances)) if distances else None
     trust, found, remedy = Trust.YES, f"lengths are in {run.unit}", "Check `--depth-scale` and the calibration's unit."
@@ -168,13 +167,13 @@ def _judge_scale(run: FittedRun, ratio: float | None, probes: list[Probe]) -> Ju
         )
     elif distance is None:
         trust, found = Trust.UNKNOWN, "no tissue is drawn to judge the scale by"
-    elif not options.min_tissue_distance_mm <= distance <= options.max_tissue_distance_mm:
+    elif not SHARED.min_distance_mm <= distance <= SHARED.max_distance_mm:
         trust, found = Trust.NO, f"the tissue would be {distance:.3g} mm away, so the unit is wrong"
     else:
         found += f", and the tissue is {distance:.0f} mm away"
     meaning = "Millimetres are only as right as the calibration or the depth's unit."
     limit = (
-        f"Endoscopes work at {options.min_tissue_distance_mm} to {options.max_tissue_distance_mm} "
+        f"Endoscopes work at {SHARED.min_distance_mm} to {SHARED.max_distance_mm} "
         f"mm, and calibrated eyes must agree to {DEPTH_ERROR_LIMIT.no:.0%}."
     )
     return Judgement("scale", "Scale", None, trust, found, meaning, remedy, distance, limit * run.has_scale)

@@ -39,6 +39,7 @@ from endo4d.measurement.tools.instruments import Instruments
 from endo4d.measurement.uncertainty import UNANCHORED_WARNING, Uncertainty
 from endo4d.progress import Progress, Warn
 from endo4d.runs.fitted import FittedRun
+from endo4d.shared_options import SHARED
 
 Format = Literal["web", "ply", "spz", "mesh", "video", "overlay", "tum", "coverage", "tools", "solid"]
 
@@ -350,6 +351,4 @@ def _encode_video(path: Path, images: Iterator[RgbImage], count: int, seconds: n
             yield image
             progress("Exporting", done, count, None)
 
-    write_video(
-        path, report_progress(), (len(seconds) - 1) / np.ptp(seconds) if len(seconds) > 1 else EXPORT.video.default_fps
-    )
+    write_video(path, report_progress(), (len(seconds) - 1) / np.ptp(seconds) if len(seconds) > 1 else SHARED.usual_fps)

@@ -59,8 +59,6 @@ class SolidExportOptions:
 class VideoExportOptions:
     """The viewpoints and the pace of videos."""
 
-    default_fps: float = 25.0
-    """The frame rate that is assumed for a source without timestamps."""
     orbit_deg: int = 22
     """How far an orbit swings to either side. It swings half as far up and down."""
     assumed_baseline_fraction: float = 0.05

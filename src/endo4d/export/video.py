@@ -8,9 +8,9 @@ import av
 import numpy as np
 from jaxtyping import Float, UInt8
 
-from endo4d.export.options import EXPORT
 from endo4d.files import write_atomically
 from endo4d.runs.fitted import FittedRun
+from endo4d.shared_options import SHARED
 
 _BT601 = 6  # FFmpeg's code for the colour space
 
@@ -18,7 +18,7 @@ _BT601 = 6  # FFmpeg's code for the colour space
 def frames_to_seconds(run: FittedRun, frames: list[float], fps: float | None = None) -> Float[np.ndarray, " frame"]:
     """Return the frames' times: by `fps` if given, or else by the run's timestamps, or else at the default rate."""
     if fps or run.seconds is None:
-        return np.array(frames) / (fps or EXPORT.video.default_fps)
+        return np.array(frames) / (fps or SHARED.usual_fps)
     return np.interp(frames, run.frames, run.seconds)
 
 

@@ -7,6 +7,7 @@ from jaxtyping import Bool, Float32, UInt8
 from endo4d.imaging.optical_flow import compute_optical_flow
 from endo4d.imaging.options import IMAGING, BroadOptions
 from endo4d.imaging.sampling import downsample, inpaint_smoothly, limit_size, pixel_grid, warp
+from endo4d.shared_options import SHARED
 
 BroadImage = UInt8[np.ndarray, "row col"]
 """A small, band-passed grey image with normalised contrast, as `to_broad` returns."""
@@ -17,7 +18,9 @@ BROAD: BroadOptions = IMAGING.broad
 def to_broad(color: UInt8[np.ndarray, "r c 3"], usable: Bool[np.ndarray, "r c"] | None = None) -> BroadImage:
     """Return a small grey image that hardly changes with the lighting. Pixels that are not `usable` are filled in."""
     size = limit_size(color.shape, BROAD.side_px)
-    log_grey = np.log(downsample(cv2.cvtColor(color, cv2.COLOR_RGB2GRAY).astype(np.float32), *size) + BROAD.dark_levels)
+    log_grey = np.log(
+        downsample(cv2.cvtColor(color, cv2.COLOR_RGB2GRAY).astype(np.float32), *size) + SHARED.dark_levels
+    )
     if usable is not None:
         log_grey = inpaint_smoothly(log_grey, downsample(usable.astype(np.float32), *size) > 0.99)
     shapes = _blur(log_grey, 0.7) - _blur(log_grey, BROAD.shading_std_px)

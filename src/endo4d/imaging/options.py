@@ -30,8 +30,6 @@ class BroadOptions:
     """The standard deviation, at that size, of the blur that estimates the lighting, which is then removed."""
     faint_contrast: float = 0.05
     """Contrast above this fraction of the brightness is normalised, or a burnt-out wall would outweigh a dark lumen."""
-    dark_levels: float = 12.0
-    """This is added to grey levels before their logarithm, or noise in the dark would look like shapes."""
     min_correlation: float = 0.6
     """Two aligned frames that correlate better show the same scene. Frames of different recordings reach 0.39."""
     min_overlap_fraction: float = 0.4

@@ -16,6 +16,7 @@ from endo4d.estimate.tracks.path_uncertainty import PointPaths
 from endo4d.measurement.options import MEASUREMENT
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.window import Window
+from endo4d.shared_options import SHARED
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +39,7 @@ class CameraUncertainty:
             span = slice(start, stop)
             motions[:, span], drift[span] = motions[:, start, None].copy(), drift[start]
             if window.record.provenance.shared_motion_is_open:
-                seconds = frames[span] / POSES.shared_motion.usual_fps if run.seconds is None else run.seconds[span]
+                seconds = frames[span] / SHARED.usual_fps if run.seconds is None else run.seconds[span]
                 poses, distance = (
                     np.stack([window.pose(frame) for frame in frames[span]]),
                     _estimate_tissue_distance(window),

@@ -20,6 +20,7 @@ from endo4d.measurement.tracking import TrackedPoints
 from endo4d.measurement.uncertainty import Columns
 from endo4d.measurement.visible_surface import VisibleSurface
 from endo4d.runs.fitted import FittedRun
+from endo4d.shared_options import SHARED
 
 Prepared = TypeVar("Prepared")
 
@@ -145,9 +146,7 @@ def describe_implausible_strain(where: str) -> str:
     )
 
 
-def format_names(
-    names: list[str], which: Bool[np.ndarray, " item"], limit: int = MEASUREMENT.max_names_in_warning
-) -> str:
+def format_names(names: list[str], which: Bool[np.ndarray, " item"], limit: int = SHARED.max_names_in_warning) -> str:
     """Return the first few of the selected names, and a count of the rest, for a warning."""
     chosen = [names[index] for index in np.flatnonzero(which)]
     return ", ".join(chosen[:limit]) + (f" and {len(chosen) - limit} more" if len(chosen) > limit else "")

@@ -17,6 +17,7 @@ from endo4d.imaging.sampling import is_on_mask, sample_bilinear
 from endo4d.measurement.options import MEASUREMENT
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.thumbnail import ViewThumbnail, render_view_thumbnail
+from endo4d.shared_options import SHARED
 
 Positions = Float32[np.ndarray, "n 3"]
 
@@ -78,7 +79,7 @@ def compute_coverage(
     for view, mask in zip(views, shown, strict=True):
         pixels, depth = view.camera.project(positions[unresolved])
         behind = depth / np.maximum(sample_bilinear(view.depth, pixels), 1e-9) - 1
-        resolved = is_on_mask(mask, pixels) & (depth > 0) & (behind < MEASUREMENT.coverage.same_surface_fraction)
+        resolved = is_on_mask(mask, pixels) & (depth > 0) & (behind < SHARED.same_surface_fraction)
         kept[unresolved[resolved]], unresolved = False, unresolved[~resolved]
     axes = views[len(views) // 2].camera.rotation
     return Coverage(positions[kept], normals[kept], colors[kept], is_seen[kept], size, axes)

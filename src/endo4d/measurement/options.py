@@ -181,8 +181,6 @@ class MeasurementCoverageOptions:
     """The side of a patch, as a fraction of the median depth."""
     max_samples_per_pixel: int = 40
     """No pixel gives more patch samples than this, however much surface it spans."""
-    same_surface_fraction: float = 0.06
-    """A patch that lies less than this fraction of the depth behind a frame's surface is no hole."""
     min_frames: int = 60
     """At least this many frames are sampled, if the shot has them."""
     frames_per_window: int = 12
@@ -223,8 +221,6 @@ class MeasurementOptions:
     known_length: MeasurementKnownLengthOptions = MeasurementKnownLengthOptions()
     max_listed_items: int = 10
     """Summaries, plots and notebooks show only the first this many points, pairs or regions."""
-    max_names_in_warning: int = 5
-    """A warning names this many points, and counts the rest."""
 
 
 MEASUREMENT = MeasurementOptions()

@@ -26,6 +26,7 @@ from endo4d.measurement.tables import build_dataframe, format_html
 from endo4d.measurement.uncertainty import UNANCHORED_WARNING, Uncertainty
 from endo4d.measurement.visible_surface import VisibleSurface
 from endo4d.runs.fitted import FittedRun
+from endo4d.shared_options import SHARED
 
 if TYPE_CHECKING:
     import pandas
@@ -247,12 +248,10 @@ class TrackedPoints:
     def _format_subject(self, which: Bool[np.ndarray, " point"]) -> str:
         names = [self.points.names[index] for index in np.flatnonzero(which)]
         more = (
-            f" and {len(names) - MEASUREMENT.max_names_in_warning} more"
-            if len(names) > MEASUREMENT.max_names_in_warning
-            else ""
+            f" and {len(names) - SHARED.max_names_in_warning} more" if len(names) > SHARED.max_names_in_warning else ""
         )
         return (
             f"point {names[0]} is"
             if len(names) == 1
-            else f"points {', '.join(names[: MEASUREMENT.max_names_in_warning])}{more} are"
+            else f"points {', '.join(names[: SHARED.max_names_in_warning])}{more} are"
         )

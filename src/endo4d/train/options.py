@@ -10,8 +10,6 @@ from dataclasses import dataclass
 class ColorCurveOptions:
     """How each Gaussian's colour and opacity curves are initialised and trained."""
 
-    hidden_depth_ratio: float = 1.06
-    """A Gaussian at more than this many times the rendered depth is hidden, so the frame does not train its curve."""
     fade_logits: float = 10.0
     """Fading lowers the opacity logit by this much, which makes even a nearly opaque Gaussian invisible."""
     batch_gaussians: int = 4096
@@ -46,8 +44,6 @@ class TrackGuideOptions:
 class SteadyDepthOptions:
     """How per-frame depth is replaced by the surface through the tracks."""
 
-    same_surface_fraction: float = 0.05
-    """A stereo depth within this fraction of the tracks' depth belongs to the same surface."""
     tool_band_fraction: float = 0.02
     """Stereo matching spreads a tool's depth this far past its mask, as a fraction of the image's longer side."""
 
@@ -169,8 +165,6 @@ class ShredOptions:
 
     grid_side: int = 128
     """The longer side, in samples, of the grid on which each frame's layers are told apart."""
-    same_layer_log_depth: float = 0.05
-    """A disc that lies this close to a layer belongs to it."""
     min_lift_log_depth: float = 0.1
     """An organ is lifted if it is this far in front of the tissue behind. Under less, hiding discs only opens holes."""
     max_organ_width_fraction: float = 0.6

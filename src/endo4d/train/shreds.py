@@ -21,6 +21,7 @@ from endo4d.geometry.camera import Camera
 from endo4d.imaging.sampling import grow_mask, inpaint_smoothly, is_on_mask, limit_size, sample_nearest, splat_points
 from endo4d.model.scene import Scene
 from endo4d.model.side_appearance import SideAppearance
+from endo4d.shared_options import SHARED
 from endo4d.train.options import TRAINING
 
 
@@ -92,7 +93,7 @@ def find_shreds(scene: Scene, clip: DecodedClip) -> SideAppearance | None:
 def _classify_gaussians(rows: RowArray, camera: Camera, size: tuple[int, int]) -> _Visibility:
     """Render the Gaussians' depth on a grid of this `size`, and classify each Gaussian against it."""
     options = TRAINING.shreds
-    tolerance = options.same_layer_log_depth
+    tolerance = SHARED.same_surface_fraction
     image = render_planes(rows, camera.resized(2 * size[0], 2 * size[1]))[:, ::2, ::2]
     drawn = image[COVERAGE] > 0.2
     surface = cv2.medianBlur(inpaint_smoothly(np.log(image[DEPTH].clip(1e-9)), drawn), 3)

@@ -14,6 +14,7 @@ from endo4d.data.clip import DecodedClip
 from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.estimate.tracks.texture import Plane
 from endo4d.imaging.sampling import inpaint_smoothly, sample_nearest, shrink_mask, splat_points
+from endo4d.shared_options import SHARED
 from endo4d.train.guide import Guide
 from endo4d.train.options import TRAINING
 
@@ -44,7 +45,7 @@ class SteadySurfaces:
             weights = 1.0 * (depth > 0)
             if is_stereo:
                 frame_depth, known = relief.depth_at(pixels), relief.known & _is_away_from_tools(surfaces.tissue[index])
-                residual = (frame_depth / depth.clip(1e-9) - 1) / TRAINING.steady_depth.same_surface_fraction
+                residual = (frame_depth / depth.clip(1e-9) - 1) / SHARED.same_surface_fraction
                 weights *= np.where(sample_nearest(known, pixels), 1 / (1 + residual**2) ** 2, 0.3)
                 weights *= relief.joins(frame_depth, depth.clip(1e-9)) | ~sample_nearest(known | relief.edges, pixels)
             total, weight = cv2.split(
@@ -54,7 +55,7 @@ class SteadySurfaces:
             return (surface, valid) if is_stereo else (inpaint_smoothly(surface, valid), valid | valid.any())
 
         depth, valid = zip(*map_in_parallel(splat_frame, range(len(clip))), strict=True)
-        return cls(list(depth), list(valid), TRAINING.steady_depth.same_surface_fraction if is_stereo else np.inf)
+        return cls(list(depth), list(valid), SHARED.same_surface_fraction if is_stereo else np.inf)
 
     def stabilise(self, depth: Float32[np.ndarray, "frame r c"], tissue: Bool[np.ndarray, "frame r c"]) -> None:
         """Replace depth maps of any size, in place, by these surfaces where the two agree. Unknown depth stays 0."""

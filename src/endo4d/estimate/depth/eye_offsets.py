@@ -23,6 +23,7 @@ from endo4d.estimate.depth.right_eye import align_right_rows, compute_row_offset
 from endo4d.imaging.optical_flow import compute_optical_flow
 from endo4d.imaging.robust import fit_robust_linear
 from endo4d.imaging.sampling import downsample, inpaint_smoothly, limit_size, resize, shrink_mask
+from endo4d.shared_options import SHARED
 
 _STRIDE = DEPTH.eye_offsets.sample_stride_px
 
@@ -35,16 +36,12 @@ class FoundOffsets(NamedTuple):
     """The fraction by which each frame of lead would change depth, if the motion cannot show a lead; else 0."""
 
 
-def estimate_eye_offsets(clip: DecodedClip, lead: float | None = None) -> EyeOffsets:
-    """Estimate the right eye's offsets, except `x`, which only known depth can show. A given `lead` is kept."""
-    return estimate_eye_offsets_with_uncertainty(clip, lead).offsets
+def estimate_eye_offsets(clip: DecodedClip, lead: float | None = None) -> FoundOffsets:
+    """Estimate the right eye's offsets, and the depth error that an undetected lead would cause.
 
-
-def estimate_eye_offsets_with_uncertainty(clip: DecodedClip, lead: float | None = None) -> FoundOffsets:
-    """Estimate the offsets as `estimate_eye_offsets` does, with the depth error that an undetected lead would cause.
-
-    For each whole number of frames of lead, a plane is fitted robustly to the vertical disparity. The best lead is then
-    refined below a frame by regression on the vertical speed.
+    A given `lead` is kept, and `x` is left out, since only known depth can show it. For each whole number of frames of
+    lead, a plane is fitted robustly to the vertical disparity. The best lead is then refined below a frame by
+    regression on the vertical speed.
     """
     options = DEPTH.eye_offsets
     assert clip.right is not None
@@ -108,7 +105,7 @@ def estimate_eye_offsets_with_uncertainty(clip: DecodedClip, lead: float | None 
         neighbour_error = min(fits[best - 1][1], fits[best + 1][1])
         is_observable = refined_error < neighbour_error - options.min_error_rise and abs(refined[3]) < 0.75
         is_observable &= np.median(np.abs(tables[best][:, 3])) > options.min_speed_px_per_frame
-        is_distinct = is_observable and refined_error < options.max_error_ratio * min(mismatch, neighbour_error)
+        is_distinct = is_observable and refined_error < SHARED.max_error_ratio * min(mismatch, neighbour_error)
         is_observable = is_distinct or (is_observable and best == 0)
         if is_distinct and abs(best + refined[3]) >= options.min_lead_frames:
             plane, lead = refined, best + float(refined[3])

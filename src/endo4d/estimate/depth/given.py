@@ -22,6 +22,7 @@ from endo4d.estimate.depth.right_eye import depth_to_disparity, find_shared_tiss
 from endo4d.estimate.depth.stereo import align_right_eye
 from endo4d.imaging.sampling import limit_size, resize
 from endo4d.progress import StageProgress
+from endo4d.shared_options import SHARED
 
 
 def infer_baseline(clip: DecodedClip) -> DecodedClip:
@@ -44,7 +45,7 @@ def infer_baseline(clip: DecodedClip) -> DecodedClip:
         pairs.append(np.stack([clip.lens.fx / clip.depth[index][known], disparity[known]])[:, :: options.sample_stride])
     focal_over_depth, disparity = np.concatenate(pairs, 1)
     unused = "the right eye is not used: {}; check that it is rectified, and that the left eye comes first"
-    if len(focal_over_depth) * options.sample_stride <= options.min_matched_fraction * clip.tissue[chosen].sum():
+    if len(focal_over_depth) * options.sample_stride <= DEPTH.min_matched_fraction * clip.tissue[chosen].sum():
         return replace(clip, right=None).with_notes(unused.format("it does not match the left"))
 
     def median_error(baseline: float, principal_offset: float) -> float:
@@ -55,7 +56,7 @@ def infer_baseline(clip: DecodedClip) -> DecodedClip:
     if not clip.baseline and near_high > 1.05 * near_low:  # the eyes' principal points may differ
         slope = float((high - low) / (near_high - near_low))
         offset = float(np.median(slope * focal_over_depth - disparity))
-        if median_error(slope, offset) < options.max_offset_error_ratio * median_error(baseline, 0):
+        if median_error(slope, offset) < SHARED.max_error_ratio * median_error(baseline, 0):
             baseline, principal_offset = slope, offset
     if (
         baseline * (clip.baseline or 1) <= 0
@@ -111,7 +112,7 @@ def _correct_frame(
         shared
         & tissue
         & ~find_unmatchable(resize(left, *grid))
-        & (warp_right_to_left(small[1], matched) < DEPTH.matcher.glare_levels)
+        & (warp_right_to_left(small[1], matched) < SHARED.glare_levels)
     )
     weight = similarity.clip(0, 1) ** 2 * usable
     total, weight = (

@@ -19,6 +19,7 @@ from endo4d.geometry.camera import Camera
 from endo4d.imaging.legends import RgbImage
 from endo4d.imaging.robust import median
 from endo4d.imaging.sampling import downsample, grow_mask, inpaint_smoothly, limit_size, resize, warp
+from endo4d.shared_options import SHARED
 
 Grey = UInt8[np.ndarray, "row col"]
 _BLOCK_SIZE = DEPTH.matcher.block_size_samples
@@ -90,7 +91,7 @@ class StereoMatcher:
             self._search_similarity = float(found[1].mean())
         disparity, similarity = found
         self._last = cv2.merge([disparity, matched])
-        glare = warp_right_to_left(resize(right, *grid), disparity / scale) > options.glare_levels
+        glare = warp_right_to_left(resize(right, *grid), disparity / scale) > SHARED.glare_levels
         usable = (matched > 0.5) & ~find_unmatchable(resize(left, *grid)) & ~glare
         return StereoMatch(disparity, similarity.clip(0, 1) * usable)
 
@@ -223,7 +224,5 @@ def warp_right_to_left(right: np.ndarray, disparity: Plane) -> np.ndarray:
 def find_unmatchable(image: RgbImage) -> Bool[np.ndarray, "row col"]:
     """Return the mask of pixels that are glare or too dark to match."""
     red, green, blue = cv2.split(image)
-    glare = grow_mask(cv2.min(cv2.min(red, green), blue) > DEPTH.matcher.glare_levels, max(image.shape) / 400)
-    return glare | (
-        cv2.blur(cv2.max(cv2.max(red, green), blue), (_BLOCK_SIZE, _BLOCK_SIZE)) < DEPTH.matcher.black_levels
-    )
+    glare = grow_mask(cv2.min(cv2.min(red, green), blue) > SHARED.glare_levels, max(image.shape) / 400)
+    return glare | (cv2.blur(cv2.max(cv2.max(red, green), blue), (_BLOCK_SIZE, _BLOCK_SIZE)) < SHARED.dark_levels)

@@ -35,10 +35,6 @@ class StereoMatcherOptions:
     """Depth is left unknown where disparity steps by more on the grid, since upsampling would blend two layers."""
     min_confidence: float = 0.1
     """Depth is unknown where the similarity between the eyes is lower."""
-    glare_levels: int = 235
-    """A pixel above this grey level in all three colours is glare, which lies elsewhere in each eye."""
-    black_levels: int = 12
-    """Tissue below this grey level would match anything."""
     block_size_samples: int = 5
     """The side of SGM's matching block, on the grid."""
     similarity_window_samples: tuple[int, int] = (7, 7)
@@ -61,8 +57,6 @@ class EyeOffsetOptions:
     """Leads up to this are tried. The best must lie strictly inside that range."""
     min_lead_frames: float = 0.25
     """A smaller lead is taken to be 0."""
-    max_error_ratio: float = 0.85
-    """A lead is accepted only if it leaves less than this fraction of the vertical mismatch."""
     min_speed_px_per_frame: float = 0.03
     """Slower motion is the noise of the optical flow."""
     max_lead_uncertainty: float = 0.02
@@ -107,14 +101,10 @@ class GivenDepthOptions:
     """One in this many matched pixels is used."""
     min_match_confidence: float = 0.5
     """Only stereo matches above this confidence are used."""
-    min_matched_fraction: float = 0.12
-    """This fraction of the tissue must have such a match, or the right eye is not used."""
     max_disparity_error_fraction: float = 0.01
     """The median error in disparity, as a fraction of the width, above which depth and eyes do not belong together."""
     baseline_tolerance_fraction: float = 0.1
     """The calibrated baseline is kept if the inferred one is within this fraction of it."""
-    max_offset_error_ratio: float = 0.85
-    """An offset between the principal points is accepted only if it leaves less than this fraction of the error."""
     correction_sigma_px: float = 4.0
     """The sigma of the Gaussian over which corrections of disparity are averaged."""
     given_depth_weight: float = 0.03
@@ -127,8 +117,6 @@ class GivenDepthOptions:
 class SurfaceFilterOptions:
     """Options of the temporal depth filter. A sample is one cell of its coarse grid."""
 
-    min_confidence: float = 0.1
-    """Measurements at or below this confidence are ignored."""
     memory_frames: float = 1.5
     """Fine relief is averaged over this many frames' worth of confident measurements. Broad motion is not averaged."""
     broad_sigma_samples: float = 5.0
@@ -137,14 +125,10 @@ class SurfaceFilterOptions:
     """The fraction by which unmeasured depth moves towards a blend of its surroundings in each frame."""
     prior_update_rate: float = 0.1
     """The fraction by which guessed depth moves towards a new prior in each frame."""
-    min_edge_step: float = 0.025
-    """The lower limit of the step in log depth that counts as an edge between layers."""
     edge_step_interval_frames: int = 16
     """How often that step is estimated again."""
     tool_margin_samples: int = 2
     """Depth this near to a tool's mask is ignored."""
-    tool_depth_ratio: float = 0.95
-    """Beside a tool, depth below this fraction of the surrounding depth is taken to be the tool's."""
     unseen_std_per_frame: float = 0.003
     """The growth of the standard deviation for each frame without a measurement, as a fraction of the depth."""
 

@@ -14,7 +14,7 @@ from endo4d.errors import Endo4dError, NothingToFit, Unavailable
 from endo4d.estimate.clip_pass import match_eyes_and_track
 from endo4d.estimate.context import Context
 from endo4d.estimate.depth.alignment import align_disparities, scale_prior_to_poses
-from endo4d.estimate.depth.eye_offsets import estimate_eye_offsets_with_uncertainty
+from endo4d.estimate.depth.eye_offsets import estimate_eye_offsets
 from endo4d.estimate.depth.given import correct_given_depth, infer_baseline
 from endo4d.estimate.depth.network import estimate_depth_by_network
 from endo4d.estimate.depth.options import DEPTH
@@ -66,7 +66,7 @@ def attach_eye_offsets(clip: DecodedClip, context: Context) -> DecodedClip:
 
     A warning is added if one eye leads in time, or if the motion could hide such a lead.
     """
-    offsets, lead_uncertainty = estimate_eye_offsets_with_uncertainty(clip, context.options.right_lead)
+    offsets, lead_uncertainty = estimate_eye_offsets(clip, context.options.right_lead)
     if lead_uncertainty and clip.depth is None:
         clip = clip.with_notes(
             "the view slides sideways, which hides whether the eyes are in step, and each frame that one is ahead "

@@ -14,6 +14,7 @@ from endo4d.estimate.tracks.options import TRACKING
 from endo4d.estimate.tracks.texture import Plane, gaussian_blur
 from endo4d.imaging.robust import median
 from endo4d.imaging.sampling import inpaint_smoothly, resize, shrink_mask
+from endo4d.shared_options import SHARED
 
 
 class SurfaceFilter:
@@ -53,7 +54,7 @@ class SurfaceFilter:
         from the previous frame.
         """
         options = DEPTH.surface
-        known = (confidence > options.min_confidence) & (depth > 0)
+        known = (confidence > DEPTH.matcher.min_confidence) & (depth > 0)
         weight, observed = confidence * known, np.log(np.where(known, depth, 1))
         if self._log_depth is None or step is None:
             log_depth, memory, unseen = (
@@ -94,9 +95,7 @@ class SurfaceFilter:
         """Update the running estimate of the smallest step in log depth that is an edge between layers."""
         if self._count % DEPTH.surface.edge_step_interval_frames <= 1:
             before = depth if self._last_depth is None else self._last_depth
-            found = max(
-                estimate_min_step(np.stack([before, depth]), np.stack([known, known])), DEPTH.surface.min_edge_step
-            )
+            found = estimate_min_step(np.stack([before, depth]), np.stack([known, known]))
             self._edge_step = found if self._count <= 1 else 0.7 * self._edge_step + 0.3 * found
         self._last_depth, self._count = depth, self._count + 1
 
@@ -118,7 +117,9 @@ def suppress_tool_depth(depth: Plane, confidence: Plane, tissue: Mask) -> Plane:
     )
     if not (beside & tissue).any() or not (far_confidence := confidence * ~beside).any():
         return confidence
-    return confidence * ~(beside & (depth < options.tool_depth_ratio * _smooth_broadly(depth, far_confidence)))
+    return confidence * ~(
+        beside & (depth < (1 - SHARED.same_surface_fraction) * _smooth_broadly(depth, far_confidence))
+    )
 
 
 def _smooth_broadly(values: Plane, weight: Plane) -> Plane:

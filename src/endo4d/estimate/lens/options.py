@@ -19,8 +19,6 @@ class LensCalibrationOptions:
     """At most this many distinct views are kept."""
     min_view_distance_fraction: float = 0.03
     """Two views are distinct if a corner moves by more than this fraction of the image's longer side."""
-    lit_levels: int = 24
-    """A pixel belongs to the picture if it ever exceeds this grey level. An endoscope's border stays darker."""
     min_views: int = 3
     """With fewer distinct views, calibration is refused."""
     warn_below_views: int = 10

@@ -15,6 +15,7 @@ from endo4d.errors import Endo4dError
 from endo4d.estimate.lens.board import Board, BoardDetection, BoardDetector, Grey, make_board_detector, pair_detections
 from endo4d.estimate.lens.options import LENS
 from endo4d.progress import StageProgress
+from endo4d.shared_options import SHARED
 from endo4d.source_flags import Stacking
 
 
@@ -46,7 +47,7 @@ def find_views(
     lit = [np.zeros(images.size[::-1], bool) for _ in range(1 + images.stereo)]
     for index, eyes in enumerate(images.read(_spread_indices(images, count)), 1):
         greys = [_to_grey(eye) for eye in eyes]
-        lit = [so_far | (grey > LENS.lit_levels) for so_far, grey in zip(lit, greys, strict=True)]
+        lit = [so_far | (grey > SHARED.black_levels) for so_far, grey in zip(lit, greys, strict=True)]
         if view := _detect_view(board, detect, greys):
             views.append(view)
         done(index, count)

@@ -182,7 +182,7 @@ class NodeBindings(PerPoint):
             self.variance[unbound] += (
                 options.unbound_step_std_px + options.unbound_step_std_fraction * np.hypot(*steps.T)
             ) ** 2
-        if frame % options.rebind_interval_frames == 3:
+        if frame % options.rebind_interval_frames == 3:  # periodic jobs have different phases, to spread the load
             failing = (
                 (nodes.health[index] < options.min_health)
                 & (nodes.variance[index] > options.max_variance)

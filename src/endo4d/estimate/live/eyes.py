@@ -14,6 +14,7 @@ from jaxtyping import Float
 from endo4d.data.provenance import EyeOffsets
 from endo4d.estimate.depth.eye_offsets import estimate_row_offsets, select_textured_tissue
 from endo4d.estimate.depth.matcher import Grey, StereoMatch, warp_right_to_left
+from endo4d.estimate.depth.options import DEPTH
 from endo4d.estimate.depth.right_eye import compute_row_offsets
 from endo4d.estimate.flow.step import FrameStep
 from endo4d.estimate.live.options import LIVE_ESTIMATION
@@ -21,6 +22,7 @@ from endo4d.imaging.legends import RgbImage
 from endo4d.imaging.optical_flow import compute_optical_flow
 from endo4d.imaging.robust import fit_robust_linear
 from endo4d.imaging.sampling import resize, warp
+from endo4d.shared_options import SHARED
 
 
 class LiveEyes:
@@ -30,7 +32,7 @@ class LiveEyes:
         """`lead` is how many frames the right eye is ahead, or None to estimate that."""
         self._finds_lead, self.offsets, self._count = lead is None, EyeOffsets(lead or 0.0), 0
         self._right_frames: deque[Grey] = deque(
-            maxlen=int(max(LIVE_ESTIMATION.eyes.max_lead_frames, self.offsets.lead)) + 2
+            maxlen=int(max(DEPTH.eye_offsets.max_lead_frames, self.offsets.lead)) + 2
         )
         self._measurements: deque[Float[np.ndarray, "n 5"]] = deque(maxlen=LIVE_ESTIMATION.eyes.kept_checks)
 
@@ -85,9 +87,9 @@ class LiveEyes:
         if self._finds_lead and len(self._measurements) > 1 and table[:, 3].std() > options.min_speed_std_px:
             fitted, residual_with_lead = fit_robust_linear(table[:, :4], table[:, 4], options.row_noise_px)
             if (
-                residual_with_lead < options.max_residual_ratio * residual
+                residual_with_lead < SHARED.max_error_ratio * residual
                 and abs(fitted[3] - lead) > options.min_lead_change_frames
-                and abs(fitted[3]) < options.max_lead_frames
+                and abs(fitted[3]) < DEPTH.eye_offsets.max_lead_frames
             ):
                 plane, lead = fitted, round(2 * fitted[3]) / 2
         self.offsets = EyeOffsets(lead, 0.0, float(plane[0] / width), (float(plane[1]), float(plane[2])))

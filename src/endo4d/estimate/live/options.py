@@ -11,8 +11,6 @@ class LiveScreeningOptions:
     """The number of recent good frames that a new frame is compared with."""
     reference_interval_frames: int = 4
     """One good frame in this many becomes a reference."""
-    min_brightness_levels: int = 12
-    """A darker frame is unusable, even when no good frame is known yet."""
     min_detail_levels: float = 0.05
     """A frame with less detail, in grey levels, is unusable too."""
     min_rough_correlation: float = 0.65
@@ -35,12 +33,8 @@ class LiveEyeOptions:
     """The scale of the robust fit to the vertical disparity."""
     min_lead_change_frames: float = 0.6
     """The lead is updated only if the new estimate differs by more than this."""
-    max_lead_frames: int = 4
-    """A larger estimate of the lead is ignored."""
     min_speed_std_px: float = 0.25
     """The lead is fitted only if the vertical speeds vary by more than this, in pixels a frame."""
-    max_residual_ratio: float = 0.85
-    """A new lead must reduce the residual of the fit to this fraction."""
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from endo4d.estimate.poses.shared_motion import (
     is_small_motion,
 )
 from endo4d.geometry.rotation import interpolate_pose
+from endo4d.shared_options import SHARED
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +46,7 @@ class LiveSharedMotion:
         self.is_ambiguous = False
         """Whether all the tissue in view has ever moved alike, so that the motion is ambiguous."""
         self._first, self._held_at, self._has_travelled = pose, pose, False
-        self._recent = deque([pose], round(POSES.shared_motion.breath_s * POSES.shared_motion.usual_fps) + 1)
+        self._recent = deque([pose], round(POSES.shared_motion.breath_s * SHARED.usual_fps) + 1)
 
     def advance(self, path: Pose, furthest: Pose, distance: float) -> None:
         """Update the reported pose and its ambiguity.
@@ -73,7 +74,7 @@ class LiveSharedMotion:
         self._has_travelled |= not is_small_motion(np.stack([self._first, path]), distance)
         steady = self._first
         if self._has_travelled:
-            steady, seconds = path.copy(), np.arange(len(recent)) / POSES.shared_motion.usual_fps
+            steady, seconds = path.copy(), np.arange(len(recent)) / SHARED.usual_fps
             steady[:3, 3] += compute_offset_to_trend(recent, seconds, distance, len(recent) - 1)
         self.ambiguity = MotionAmbiguity(
             np.stack([path, furthest, steady]) @ np.linalg.inv(self.world_from_camera), drift

@@ -24,6 +24,7 @@ from endo4d.imaging.broad import has_same_broad_shapes, to_broad
 from endo4d.imaging.legends import RgbImage
 from endo4d.imaging.optical_flow import Flow, compute_optical_flow, resize_flow
 from endo4d.imaging.sampling import downsample, limit_size, pixel_grid, warp
+from endo4d.shared_options import SHARED
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +56,7 @@ class LiveScreener:
         """Return why the frame cannot be used, or an empty string if it can."""
         options = LIVE_ESTIMATION.screening
         appearance = brightness, detail, *_ = measure_appearance(image.thumbnail)
-        if brightness < options.min_brightness_levels or detail < options.min_detail_levels:
+        if brightness < SHARED.dark_levels or detail < options.min_detail_levels:
             return COVERED
         fault = classify_faults(np.array([*self._references, appearance]))[-1]
         if fault in ("", NO_TISSUE):

@@ -93,8 +93,6 @@ class SharedMotionOptions:
     """Motion comes back if it covers this fraction of its range in each direction."""
     breath_s: float = 4.0
     """A path's linear trend over this long holds nothing of a breath."""
-    usual_fps: float = 25.0
-    """The frame rate that is assumed for a source without timestamps."""
     reading_margin: float = 1.06
     """The factor on the distance to another interpretation of the motion, in error bars.
 

@@ -9,6 +9,7 @@ from jaxtyping import Bool, UInt8
 
 from endo4d.estimate.screening.options import SCREENING
 from endo4d.imaging.sampling import grow_mask, make_disc, shrink_mask
+from endo4d.shared_options import SHARED
 
 
 def find_field_of_view(color: UInt8[np.ndarray, "frame row col 3"]) -> Bool[np.ndarray, "row col"]:
@@ -40,7 +41,7 @@ def _sample_frames(color: UInt8[np.ndarray, "frame row col 3"]) -> UInt8[np.ndar
 
 
 def _find_lit_pixels(frames: UInt8[np.ndarray, "sample row col 3"]) -> Bool[np.ndarray, "row col"]:
-    return np.maximum.reduce(list(np.moveaxis(frames.max(0), 2, 0))) > SCREENING.aperture.black_levels
+    return np.maximum.reduce(list(np.moveaxis(frames.max(0), 2, 0))) > SHARED.black_levels
 
 
 def _is_border(brightest: UInt8[np.ndarray, "row col 3"], view: Bool[np.ndarray, "row col"]) -> bool:
@@ -48,7 +49,7 @@ def _is_border(brightest: UInt8[np.ndarray, "row col 3"], view: Bool[np.ndarray,
     band_px = max(0.02 * max(view.shape), 2)
     inside = view & ~shrink_mask(view, band_px) & ~(cv2.dilate((~view).view(np.uint8), make_disc(band_px / 2)) > 0)
     level = brightest.max(2)
-    return bool(inside.any() and np.median(level[inside]) > np.median(level[~view]) + SCREENING.aperture.black_levels)
+    return bool(inside.any() and np.median(level[inside]) > np.median(level[~view]) + SHARED.black_levels)
 
 
 def _find_bar_rows(mean_image: np.ndarray, lit: Bool[np.ndarray, "row col"]) -> Bool[np.ndarray, " row"]:

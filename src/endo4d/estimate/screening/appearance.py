@@ -13,6 +13,7 @@ from endo4d.estimate.screening.options import SCREENING
 from endo4d.imaging.optical_flow import Flow, compute_optical_flow
 from endo4d.imaging.robust import median, percentile
 from endo4d.imaging.sampling import limit_size, resize, warp
+from endo4d.shared_options import SHARED
 
 COVERED, SMOKE, NO_TISSUE = "the lens is covered", "smoke or fog", "no tissue in view, as outside the body"
 BLOOD, CONTACT = "blood on the lens, or filling the view", "the lens is against tissue"
@@ -107,8 +108,8 @@ def classify_faults(appearances: Float[np.ndarray, "frame look"]) -> Shaped[np.n
     is_crimson = crimson > max(0.6, median(crimson[clear]) + 0.25)
     tests = [
         (COVERED, (relative_to_clear(brightness) < 0.15) & (brightness < 25)),
-        (CONTACT, is_blank & (brightness > options.glare_levels)),
-        (SMOKE, is_veiled & (relative_contrast < 0.55) & (brightness <= options.glare_levels)),
+        (CONTACT, is_blank & (brightness > SHARED.clipped_levels)),
+        (SMOKE, is_veiled & (relative_contrast < 0.55) & (brightness <= SHARED.clipped_levels)),
         (BLOOD, is_crimson & (is_blank | ((relative_contrast < 0.5) & (contrast < options.faint_contrast)))),
         (CONTACT, is_blank & (red > 0.5) & (relative_to_clear(brightness) > 0.75)),
         (COVERED, is_blank),

@@ -9,6 +9,7 @@ from endo4d.estimate.context import Context
 from endo4d.estimate.depth.shading import guess_depth_from_shading
 from endo4d.estimate.poses.camera_path import is_view_moving
 from endo4d.estimate.screening.options import SCREENING
+from endo4d.shared_options import SHARED
 
 
 def collect_depth_warnings(clip: DecodedClip) -> list[str]:
@@ -33,11 +34,11 @@ def collect_depth_warnings(clip: DecodedClip) -> list[str]:
     if (
         medians
         and clip.unit == "mm"
-        and not options.min_depth_mm <= (median_depth := np.median(medians)) <= options.max_depth_mm
+        and not SHARED.min_distance_mm <= (median_depth := np.median(medians)) <= SHARED.max_distance_mm
     ):
         cause = f"the depth looks like another unit: tissue would be {median_depth:.3g} mm away"
         warnings.append(
-            f"{cause}, and endoscopes work at {options.min_depth_mm} to {options.max_depth_mm}; set --depth-scale"
+            f"{cause}, and endoscopes work at {SHARED.min_distance_mm} to {SHARED.max_distance_mm}; set --depth-scale"
         )
     return warnings
 

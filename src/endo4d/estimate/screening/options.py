@@ -19,8 +19,6 @@ class FrameAppearanceOptions:
     """The fewest SIFT matches that must agree on a motion."""
     noise_levels: int = 20
     """Below this grey level, detail is mostly noise. It is added to the brightness before contrast is computed."""
-    glare_levels: int = 250
-    """A frame that is brighter than this grey level is overexposed."""
     blank_contrast: float = 0.006
     """Detail over brightness, below which a frame is blank if it is also well below the recording's usual contrast."""
     faint_contrast: float = 0.012
@@ -112,8 +110,6 @@ class ApertureOptions:
 
     sample_frames: int = 16
     """The number of frames that are examined, spread evenly over the clip."""
-    black_levels: int = 20
-    """A pixel that never exceeds this grey level is black. Video stored without its range has black at 16."""
     min_border_fraction: float = 0.002
     """A border that covers less of the image is ignored."""
     margin_fraction: float = 0.008
@@ -162,10 +158,6 @@ class GivenInputCheckOptions:
 
     sample_frames: int = 8
     """The number of frames whose depth is checked."""
-    min_depth_mm: int = 3
-    """Endoscopes work no nearer than this, so a smaller median depth suggests another unit."""
-    max_depth_mm: int = 400
-    """Endoscopes work no further than this, so a larger median depth suggests another unit."""
     min_shading_correlation: float = -0.15
     """Depth whose log correlates less with the shading prior's is probably disparity.
 

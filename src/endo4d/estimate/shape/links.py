@@ -15,6 +15,7 @@ from endo4d.estimate.tracks.texture import Plane, gaussian_blur
 from endo4d.imaging.legends import RgbImage
 from endo4d.imaging.optical_flow import Flow, compute_optical_flow
 from endo4d.imaging.sampling import resize, shrink_mask, warp
+from endo4d.shared_options import SHARED
 
 CELL_PX = 4
 """The pixels along each side of a node's cell."""
@@ -36,7 +37,7 @@ class MatchImage:
         small = resize(color.astype(np.float32), *size)
         red, green, blue = cv2.split(small)
         white = np.log(cv2.min(cv2.min(red, green), blue) + 3 * options.dark_offset_levels)
-        glare = (white > np.log(options.glare_levels + 3 * options.dark_offset_levels)) | (
+        glare = (white > np.log(SHARED.glare_levels + 3 * options.dark_offset_levels)) | (
             white > cv2.medianBlur(white, 5) + options.highlight_log_ratio
         )
         valid = shrink_mask((resize(tissue.astype(np.float32), *size) > 0.99) & ~glare, 2).astype(np.float32)
@@ -46,7 +47,7 @@ class MatchImage:
         )
         texture = _high_pass(grey, valid)
         contrast = 1.5 * float(np.median(np.abs(texture[valid > 0][::7]))) + 1e-3 if valid.any() else 1.0
-        log_red = np.where(red < options.clipped_levels, np.log(red + 1), np.float32(np.nan))
+        log_red = np.where(red < SHARED.clipped_levels, np.log(red + 1), np.float32(np.nan))
         return cls(cv2.merge([grey, log_red, valid]), contrast)
 
     @property

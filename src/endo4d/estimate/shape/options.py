@@ -33,10 +33,6 @@ class LinkMatchingOptions:
     """The larger sigma of that filter."""
     dark_offset_levels: float = 8.0
     """Grey levels added before the logarithm is taken."""
-    glare_levels: int = 200
-    """A pixel above this grey level in all three colours is glare."""
-    clipped_levels: int = 250
-    """Red at or above this grey level is clipped, so the brightness there is unknown."""
     highlight_log_ratio: float = 0.25
     """A pixel is a highlight if the log of its darkest channel is this far above the local median."""
     window_sigma_cells: float = 0.8

@@ -19,8 +19,6 @@ class TrackerTextureOptions:
     """Grey levels added to the local brightness before dividing by it. Below this, contrast is mostly noise."""
     max_contrast_fraction: float = 0.09
     """Contrast saturates at this fraction of the local brightness, so that strong edges do not dominate."""
-    glare_levels: int = 215
-    """A pixel is glare if all three of its channels exceed this."""
     glare_margin_px: int = 2
     """Pixels this near glare are masked out of the pattern."""
     tool_margin_px: int = 3
@@ -281,8 +279,6 @@ class CoarseSurfaceOptions:
     """Flow and depth are kept at about this many samples a frame."""
     tool_margin_samples: int = 3
     """Stereo matching spreads a tool's depth this far past its outline."""
-    min_depth_ratio: float = 0.95
-    """Beside a tool, depth that is less than this fraction of the surrounding tissue's is the tool's."""
 
 
 @dataclass(frozen=True)
@@ -295,8 +291,6 @@ class TrackDepthOptions:
     """The sigma over which unreliable depth is inpainted, on the half-size grid."""
     rest_sigmas_samples: tuple[float, ...] = (8.0, 3.0)
     """For each iteration, the sigma over which tracks agree on their rest positions, on the half-size grid."""
-    max_depth_ratio: float = 1.25
-    """A point that is this many times nearer or further than usual lies on something else."""
     max_modes: int = 64
     """The number of principal components in time that are filtered. The others are dropped."""
     min_frames: int = 8

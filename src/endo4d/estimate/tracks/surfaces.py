@@ -12,6 +12,7 @@ from endo4d.estimate.tracks.noise import denoise_depth, reject_depth_outliers
 from endo4d.estimate.tracks.options import TRACKING
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.sampling import inpaint_smoothly, resize, shrink_mask
+from endo4d.shared_options import SHARED
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,5 +85,5 @@ def _remove_tool_depth(
     """Inpaint depth that stereo matching has spread from a tool onto the tissue. Return it with the new `known`."""
     if not (reliable := known & shrink_mask(tissue, TRACKING.surfaces.tool_margin_samples)).any():
         return depth, known
-    known = known & (depth >= TRACKING.surfaces.min_depth_ratio * inpaint_smoothly(depth, reliable))
+    known = known & (depth >= (1 - SHARED.same_surface_fraction) * inpaint_smoothly(depth, reliable))
     return inpaint_smoothly(depth, known), known

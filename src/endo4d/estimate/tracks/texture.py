@@ -15,6 +15,7 @@ from endo4d.estimate.tracks.options import TRACKING
 from endo4d.imaging.broad import BroadImage, to_broad
 from endo4d.imaging.legends import RgbImage
 from endo4d.imaging.sampling import shrink_mask
+from endo4d.shared_options import SHARED
 
 Plane = Float32[np.ndarray, "row col"]
 """A single-channel float image, or one value for each node of a grid."""
@@ -50,7 +51,7 @@ class FrameTexture:
         """Compute a frame's texture. `edges` in depth are masked out, since an outline belongs to neither side."""
         options = TRACKING.texture
         red, green, blue = cv2.split(color)
-        glare = cv2.min(cv2.min(red, green), blue) > options.glare_levels
+        glare = cv2.min(cv2.min(red, green), blue) > SHARED.glare_levels
         clear = (shrink_mask(tissue, options.tool_margin_px) & shrink_mask(~glare, options.glare_margin_px)).astype(
             np.float32
         )

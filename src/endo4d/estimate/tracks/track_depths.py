@@ -71,7 +71,7 @@ def estimate_track_depths(
         rest_depth[index] = camera.project(rest_points)[1].clip(depth[index] / 2, 2 * depth[index])
         offset = depth[index] - rest_depth[index]
         weights = weight[index] * np.where(
-            np.abs(np.log(depth[index] / rest_depth[index])) < np.log(options.max_depth_ratio), 1, 0.2
+            np.abs(np.log(depth[index] / rest_depth[index])) < np.log(TRACKING.hidden.max_depth_ratio), 1, 0.2
         )
         residual = offset - local_mean(offset, weights, options.noise_sigma_samples / 2)
         scale = 4 * np.median(np.abs(residual[weights > 0])) + 1e-3 * rest_depth[index].mean() if weights.any() else 1
@@ -105,7 +105,9 @@ def estimate_track_depths(
         noise *= options.stereo_noise_factor
     filtered = rest_depth + _denoise_change(change, Neighbours(rest_points))
     return np.where(
-        seen, filtered.clip(depth / options.max_depth_ratio**2, depth * options.max_depth_ratio**2), depth
+        seen,
+        filtered.clip(depth / TRACKING.hidden.max_depth_ratio**2, depth * TRACKING.hidden.max_depth_ratio**2),
+        depth,
     ), noise
 
 

@@ -181,11 +181,8 @@ class EmbeddedPoints:
             above[:, :1] * options.embedding.deformation_std_fractions,
             above[:, 1:2] * options.embedding.noise_std_fractions,
         )
-        return (
-            stds
-            * np.sqrt(1 + self.rest_depths / options.neighbourhood_radius_mm)[:, None]
-            * (frame != self.solid.visible.frame)
-        )
+        growth = (1 + self.rest_depths / options.neighbourhood_radius_mm) ** options.embedding.std_depth_exponent
+        return stds * growth[:, None] * (frame != self.solid.visible.frame)
 
     def lost_fractions(self, frame: float) -> Float[np.ndarray, " n"]:
         """Return the fraction of the surface above each point that tracking has lost."""

@@ -75,14 +75,15 @@ class SolidEmbeddingOptions:
     """A point may lie this far in front of the surface, which is itself a little off."""
     max_depth_mm: float = 150.0
     """No organ reaches further under its surface, so a deeper point is in another unit or frame of reference."""
-    deformation_std_fractions: tuple[float, float] = (0.05, 0.07)
+    deformation_std_fractions: tuple[float, float] = (0.03, 0.04)
     """The standard deviation across and along the ray, as fractions of how far the surface above has deformed.
 
-    It stands for stiffness and supports that video does not show, and was set on simulated blocks. Its square grows
-    by as much again with each `SolidOptions.neighbourhood_radius_mm` of depth.
+    It stands for stiffness and supports that video does not show, and was set on simulated blocks.
     """
-    noise_std_fractions: tuple[float, float] = (0.18, 0.5)
+    noise_std_fractions: tuple[float, float] = (0.14, 0.62)
     """A second such term, as fractions of the surface's own standard deviation, much of which averages out."""
+    std_depth_exponent: float = 0.25
+    """Both grow with this power of 1 + depth / `SolidOptions.neighbourhood_radius_mm`: less is known further down."""
 
 
 @dataclass(frozen=True)

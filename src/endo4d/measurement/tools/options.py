@@ -125,10 +125,6 @@ class InstrumentScaleOptions:
     """A tip whose depth has a larger relative error is not used."""
     max_conflict_stds: float = 4.0
     """Tools that disagree by more standard deviations cannot both have the widths that were given."""
-    min_distance_mm: float = 3.0
-    """A scale that puts the tissue nearer to the lens is refused, since endoscopes do not work there."""
-    max_distance_mm: float = 400.0
-    """A scale that puts the tissue further away is refused too."""
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from endo4d.measurement.tools.options import INSTRUMENTS
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.options import RUNS
 from endo4d.runs.ruler import Contact, DepthBasis, Ruler
+from endo4d.shared_options import SHARED
 
 
 class _Site(NamedTuple):
@@ -58,7 +59,7 @@ def fit_ruler(run: FittedRun, widths: dict[Tool, float], named: list[SideValue],
     )
     basis = DepthBasis.of(view_width, run.record.depth_error, [window.stretch for window in run.windows])
     ruler = _fit_to_contacts(basis, sites, occluded) if sites else _fit_lower_bound(basis, occluded)
-    if not options.min_distance_mm <= ruler.scale * depth <= options.max_distance_mm:
+    if not SHARED.min_distance_mm <= ruler.scale * depth <= SHARED.max_distance_mm:
         cause = f"would put the tissue {ruler.scale * depth:.3g} mm from the lens, so it cannot be true"
         raise Endo4dError("--tool-width", cause, "give the shaft's diameter in millimetres")
     return replace(ruler, basis=replace(basis, frequencies=basis.frequencies / ruler.scale))

@@ -38,6 +38,7 @@ from endo4d.progress import Warn
 from endo4d.runs.folder import check_free, clear_run, lock_folder
 from endo4d.runs.record import Record
 from endo4d.runs.replacing import choose_destination, commit_replacement, list_replacement_warnings
+from endo4d.shared_options import SHARED
 
 OTHER_SIZE, NOT_FOLLOWED, NO_DEPTH = (
     "the frame has another size",
@@ -398,9 +399,5 @@ class LiveEngine:
 
 
 def _list_points(names: list[str]) -> str:
-    more = (
-        f" and {len(names) - LIVE_PIPELINE.max_names_in_warning} more"
-        if len(names) > LIVE_PIPELINE.max_names_in_warning
-        else ""
-    )
-    return f"point{'s' * (len(names) > 1)} {', '.join(names[: LIVE_PIPELINE.max_names_in_warning])}{more}"
+    more = f" and {len(names) - SHARED.max_names_in_warning} more" if len(names) > SHARED.max_names_in_warning else ""
+    return f"point{'s' * (len(names) > 1)} {', '.join(names[: SHARED.max_names_in_warning])}{more}"

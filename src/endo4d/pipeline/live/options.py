@@ -17,8 +17,6 @@ class LivePipelineOptions:
     """This many usable frames are kept, so that a point can be started in a frame that the tracker has passed."""
     untracked_std_fraction: float = 0.25
     """The standard deviation of a point that cannot be tracked, as a fraction of its distance from the camera."""
-    max_names_in_warning: int = 5
-    """A warning names at most this many points."""
     first_window_frames: int = 8
     """The first window is short, so that there is soon a run to open."""
     window_frames: int = 64

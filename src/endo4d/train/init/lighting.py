@@ -10,6 +10,7 @@ from endo4d.data.clip import DecodedClip
 from endo4d.imaging.sampling import is_on_mask, sample_bilinear, shrink_mask
 from endo4d.model.light import Light
 from endo4d.model.motion import MotionFunction
+from endo4d.shared_options import SHARED
 from endo4d.train.init.options import SCENE_INIT
 
 
@@ -26,7 +27,7 @@ def fit_light(canonical: Float[np.ndarray, "gaussian 3"], carry: MotionFunction,
         (pixels, depth), distance = camera.project(points), np.linalg.norm(points - camera.position, axis=1)
         color = sample_bilinear(clip.color[index], pixels)
         seen = is_on_mask(shrink_mask(clip.tissue[index], 2), pixels) & (depth > 0)
-        seen &= (color.mean(1) > options.min_levels) & (color.max(1) < options.max_levels)
+        seen &= (color.mean(1) > SHARED.dark_levels) & (color.max(1) < SHARED.clipped_levels)
         point = np.flatnonzero(seen)
         logs = np.log([color[seen].mean(1), 1 / distance[seen], depth[seen] / distance[seen]])
         observations.append((np.full(len(point), index), point, logs))

@@ -67,10 +67,6 @@ class LightFitOptions:
     """The brightness of at most this many points is followed through the clip."""
     demeaning_iterations: int = 30
     """How often the means per point and per frame are removed in turn."""
-    min_levels: int = 12
-    """A darker pixel (0 to 255) no longer follows the light."""
-    max_levels: int = 235
-    """Nor does a pixel with a brighter channel."""
     max_falloff_exponent: float = 1.2
     """The upper limit of k, where brightness goes with distance to the power -k."""
     max_beam_exponent: float = 6.0
