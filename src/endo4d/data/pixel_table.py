@@ -1,7 +1,7 @@
 """Reads the tables of pixels that users give: points to track, true tracks, points on tools and their own tracks.
 
 Each has x and y in pixels, and frames that count from 0. Tables that look similar but mean something else, such as
-Fiji's or those with normalised coordinates, are refused.
+those of Fiji (the ImageJ distribution) or those with normalised coordinates, are refused.
 """
 
 import math
@@ -25,9 +25,13 @@ def read_pixel_table(
     *,
     or_world: bool = False,
 ) -> list[Row]:
-    """Read a table as `read_table` does. With `or_world`, it may give X, Y and Z in place of pixels.
+    """Return the rows of a CSV-like table with these columns, without a final row of sums.
 
-    A row has its world coordinates under "X", "Y" and "z" or, if `is_in_world(row)`, under "x", "y" and "z".
+    `aliases` maps other accepted headers to the columns' names, and `check` may refuse each row as it is read.
+
+    With `or_world`, the table may give X, Y and Z in place of pixels. Headers are lower-cased, except that X stays X
+    beside an x. So a row has its world coordinates under "X", "Y" and "z" or, if `is_in_world(row)`, under "x", "y"
+    and "z".
     """
     optional, aliases = [*optional, "X", "Y", "z"], {**aliases, "Z": "z"}
     ambiguous_headers: list[list[str]] = []

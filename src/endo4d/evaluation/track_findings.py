@@ -1,4 +1,9 @@
-"""The verdict's checks of tracking: whether the probes' points are lost, slip off their tissue or overstretch it."""
+"""The verdict's checks of tracking: whether the probes' points are lost, slip off their tissue or overstretch it.
+
+The verdict (`verdict.py`) says whether a fitted model, or run, can be trusted for looking and for measuring. These
+checks bear only on measuring, so their rating for looking is None. A long clip is fitted in windows of frames, which
+meet at seams, and a probe is a grid of points that was followed through one window. A shot is footage without a cut.
+"""
 
 from collections.abc import Callable, Iterator
 
@@ -18,7 +23,9 @@ _TOO_LITTLE_TISSUE = "too little tissue could be followed to tell"
 
 def judge_tracks(run: FittedRun, probes: list[Probe], has_footage: bool) -> Iterator[Judgement]:
     """Yield the findings on lost points, slip, strain, seams and shots. The first three rate their worst frame."""
+    # A limit has two thresholds: above `care` a figure needs care, and above `no` it fails.
     max_error_px = make_pixel_limit(max(run.record.lens.width, run.record.lens.height)).no
+    # Only the anchored tracker, which corrects its tracks against keyframes, gives the motion error bars.
     if all(window.is_anchored for window in run.windows):
         yield _judge_worst_frame(
             "lost",
@@ -50,19 +57,24 @@ def judge_tracks(run: FittedRun, probes: list[Probe], has_footage: bool) -> Iter
         "That is likelier a fold, a cut or a lost track than tissue.",
         "See where with `endo4d render RUN --out DIR --maps strain`, and use no strain from there.",
     )
+    # A seam has a cross-fade only if its windows overlap, and only then do points pass from one to the next.
     if seams := sum(seam.fade is not None for seam in run.seams):
         found = f"points were not checked from one of its {len(run.windows)} windows to the next"
         meaning = "A long clip is fitted in windows, and a point gains error as it passes from one to the next."
         remedy = "Measure with `--errors`, which allows for seams."
         yield Judgement("seams", "Seams", None, Trust.WITH_CARE, found, meaning, remedy, seams)
-    if shots := run.windows[-1].stretch:
+    # `stretch` numbers the chains of overlapping windows from 0, so the last window's is the number of cuts.
+    if cuts := run.windows[-1].stretch:
         meaning = "No point is followed across a shot change, or across a gap that no window spans."
-        found = f"the run falls into {shots + 1} separate parts"
-        yield Judgement("shots", "Shots", None, Trust.WITH_CARE, found, meaning, "Measure within one part.", shots + 1)
+        found = f"the run falls into {cuts + 1} separate parts"
+        yield Judgement("shots", "Shots", None, Trust.WITH_CARE, found, meaning, "Measure within one part.", cuts + 1)
 
 
 def _judge_slips(probes: list[Probe], max_error_px: float, has_footage: bool) -> Judgement:
-    """Rate the fraction of points that are off their tissue, in the frames where enough of them can be matched."""
+    """Rate the fraction of points that are off their tissue, in the frames where enough of them can be matched.
+
+    A point's slip is its distance in pixels from where the footage shows its tissue, or NaN if that cannot be matched.
+    """
     meaning = "The footage itself is matched against the frame where the points were picked, wherever it has pattern."
     if not has_footage:
         found = "the tracks could not be compared with the footage"

@@ -1,6 +1,11 @@
 """The fixed thresholds of training, and of the steps just before and after it.
 
 The settings that users can change are in `config.py`.
+
+A fit first pretrains a deformation field on 3D tracks of the tissue, and then trains the Gaussians on the frames. The
+field is baked into a table of motion, which holds the positions of some thousand points (nodes) in each frame. Each
+Gaussian's colour and opacity are splines in time (curves), whose control points are knots. "The ray" is the line of
+sight from the camera to a point.
 """
 
 from dataclasses import dataclass
@@ -35,7 +40,7 @@ class TrackGuideOptions:
     batch_tracks: int = 4096
     """The number of tracks sampled in each pretraining step."""
     batch_stencils: int = 256
-    """The number of finite-difference stencils, for the tissue priors, in each pretraining step."""
+    """The number of finite-difference stencils in each pretraining step, at which priors on deformation are taken."""
     batch_times: int = 16
     """The number of frames that a pretraining step's samples are divided among. It must divide both counts above."""
 
@@ -88,7 +93,7 @@ class TableBreakOptions:
     depth_residual_weight: float = 0.3
     """The weight of a residual along the ray, where tracks are less accurate."""
     radius_extents: float = 0.35
-    """How far from a break the field can be wrong because of it, in units of the scene's extent."""
+    """How far from a break the field can be wrong because of it, in half-diagonals of the scene's bounding box."""
     residual_frames: int = 24
     """Residuals are averaged over this many frames."""
     margin_iterations: int = 3
@@ -97,14 +102,18 @@ class TableBreakOptions:
 
 @dataclass(frozen=True)
 class NodeStdOptions:
-    """How evidence becomes the nodes' standard deviations. The factors were set on the clips of docs/results.md."""
+    """How the nodes' standard deviations, and so the error bars, are computed from the tracks.
+
+    The terms across the ray add in quadrature, as do those along it. The factors were set on the clips of
+    docs/results.md.
+    """
 
     across_factor: float = 0.25
     """Multiplies the tracker's own standard deviation across the ray."""
     roughness_factor: float = 0.88
     """Multiplies the geometric mean of that standard deviation and the roughness of the motion."""
     along_factor: float = 0.46
-    """Multiplies the tracker's own standard deviation along the ray. Stereo's bars then hold about 90% of truths."""
+    """Multiplies the tracker's own standard deviation along the ray. Stereo's error bars then cover about 90%."""
     residual_factor: float = 0.6
     """Multiplies the distance between the field and the tracks along the ray."""
     min_along_px: float = 0.14
@@ -161,7 +170,7 @@ class HighlightOptions:
 
 @dataclass(frozen=True)
 class ShredOptions:
-    """How shreds are found: floaters behind a lifted organ, which are hidden in views from the side."""
+    """How shreds are found: floating discs (flat Gaussians) behind a lifted organ, which side views must hide."""
 
     grid_side: int = 128
     """The longer side, in samples, of the grid on which each frame's layers are told apart."""
@@ -187,14 +196,19 @@ class ShredOptions:
 
 @dataclass(frozen=True)
 class TrainingOptions:
+    """The thresholds of the training loop itself, and all the groups above."""
+
     split_shrink_factor: float = 1.6
     """The two children of a split Gaussian are this many times smaller than their parent."""
     min_statistics_steps: int = 60
-    """Absgrad is gathered for this many steps before each round of density control, or one epoch if that is longer."""
+    """Absgrad is gathered for this many steps before each round of density control, or one epoch if that is longer.
+
+    Absgrad is a Gaussian's sum of absolute screen-space gradients, by which it is chosen for densification.
+    """
     pose_adam_betas: tuple[float, float] = (0.5, 0.9)
     """Adam's decay rates for pose refinement. They are low since each frame is visited only a few dozen times."""
     max_right_eye_frames: int = 40
-    """The right eye trains in at most this many frames."""
+    """At most this many frames of a stereo clip's right camera are used as training images."""
     curves: ColorCurveOptions = ColorCurveOptions()
     guide: TrackGuideOptions = TrackGuideOptions()
     steady_depth: SteadyDepthOptions = SteadyDepthOptions()

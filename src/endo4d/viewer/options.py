@@ -1,4 +1,8 @@
-"""Options for the browser viewer: its timing, how gestures are read, and how much it shows."""
+"""Options for the browser viewer: its timing, how gestures are read, and how much it shows.
+
+The server draws a run (a fitted model, or live tracking) and sends the pictures to each browser tab. A session is the
+set of threads that serves one tab, each of which repeats one step, such as drawing or measuring.
+"""
 
 from dataclasses import dataclass
 
@@ -36,11 +40,11 @@ class ViewerDrawingOptions:
     panel_poll_s: float = 0.05
     """The threads that measure and update the side panel check this often."""
     colour_range_frames: int = 5
-    """A map's colour range is taken from this many frames of its window."""
+    """A map, such as of strain, takes its colour range from this many frames of the window (the part of the clip)."""
     max_pane_ratio: int = 5
-    """Each side of a pane's image is at most this many times the endoscope image's."""
+    """When the user zooms out, each side of a drawn view is at most this many times the endoscope image's."""
     max_listed_items: int = 6
-    """The side panel lists and plots this many points or items."""
+    """The side panel lists and plots this many points, pairs or regions."""
     max_labels: int = 26
     """If more points than this would be labelled with their names, none is."""
     max_labelled_group_size: int = 7
@@ -52,15 +56,15 @@ class ViewerPickingOptions:
     """Turning clicks, strokes and loaded files into points."""
 
     fallback_frames: int = 4
-    """Tissue that the endoscope does not face now is searched in this many of the nearest frames that show it."""
+    """If the endoscope cannot see the clicked tissue now, this many of the nearest frames that show it are tried."""
     on_surface_fraction: float = 0.01
     """Tissue within this fraction of its depth from the visible surface is not occluded."""
     stroke_step_px: int = 16
-    """A stroke is resampled at this spacing, in CSS pixels."""
+    """A stroke that the user draws is resampled at this spacing, in CSS pixels."""
     max_stroke_points: int = 32
     """A longer stroke is sampled more sparsely."""
     max_manual_rows: int = 20
-    """A loaded point with more rows is taken as a whole track, and not as corrections that were made by hand."""
+    """A point with more rows in a loaded file is taken as a whole track, and not as a pick with manual corrections."""
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,11 @@
 """The CPU renderer's second stage: list the splats that touch each tile, in depth order.
 
-A pair is a splat in one tile. Pairs are numbered by splat, so that the backward pass can write one row per pair without
-locks and sum them in a fixed order.
+It comes between `project.py`, which turns Gaussians into 2D splats, and `composite.py`, which blends them. A pair is a
+splat in one tile. Pairs are numbered by splat, so that the backward pass can write one row per pair without locks and
+sum them in a fixed order.
+
+`launch` runs a Numba kernel once on each thread, and passes the thread's index and the count as `part` and `parts`.
+`item` reads an array at a flat index. Both it and the casts to uint64 avoid Numba's test for a negative index.
 """
 
 from typing import NamedTuple
@@ -36,13 +40,17 @@ def count_tiles(width: int, height: int) -> tuple[int, int]:
 
 
 def bin_splats(boxes: Float32[np.ndarray, "5 n"], width: int, height: int) -> Bins:
-    """Return each tile's splats, nearest first, given the splats' bounding boxes and depths."""
+    """Return each tile's splats, nearest first, given the splats' bounding boxes and depths.
+
+    The rows of `boxes` are left, right, top and bottom, in tiles and with exclusive ends, and then the depth.
+    """
     across, down = count_tiles(width, height)
     corners = np.zeros((THREADS, down + 1, across + 1), np.int64)
     launch(_mark_corners, boxes, across + 1, corners.reshape(THREADS, -1))
     counts = corners.cumsum(1).cumsum(2)[:, :-1, :-1].reshape(THREADS, -1)
     starts = np.concatenate([[0], counts.sum(0).cumsum()])
     total = check_pairs(int(starts[-1]))
+    # Each thread writes its own range of each tile's entries, starting at its cursor, so none needs a lock.
     cursors = starts[:-1] + counts.cumsum(0) - counts
     part_first_pairs = np.concatenate([[0], counts.sum(1).cumsum()])
     keys, pair_splats = np.empty(total, np.uint64), np.empty(total, np.int32)
@@ -76,7 +84,10 @@ def _read_box(boxes: np.ndarray, i: int) -> tuple[int, int, int, int]:
 
 @kernel
 def _mark_corners(part: int, parts: int, boxes: np.ndarray, stride: int, corners: np.ndarray) -> None:
-    """Mark each box's corners, so that 2D prefix sums count the splats per tile. A loop over tiles would mispredict."""
+    """Mark each box's corners, so that 2D prefix sums count the splats per tile.
+
+    A loop over each box's tiles would be slower, since its varying length defeats branch prediction.
+    """
     own_corners = corners[part]
     for i in range(*split_range(part, parts, boxes.shape[1], 1)):
         left, right, top, bottom = _read_box(boxes, i)

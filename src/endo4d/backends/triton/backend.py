@@ -1,4 +1,7 @@
-"""The Triton back end. Its kernels are imported on first use, since Triton may be absent."""
+"""The Triton back end: the GPU kernels with which training and playback render, deform and optimise Gaussians.
+
+`Backend` documents each operation. The kernels are imported on first use, since Triton may be absent.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -38,6 +41,7 @@ class TritonBackend(Backend):
 
     @classmethod
     def start(cls) -> Self:
+        """Return the back end on the GPU, or on the CPU (`HOST`) in the interpreter. Raises if neither can run."""
         if not cuda.gpu_is_there() and find_spec("triton") and import_module(f"{__package__}.launch").INTERPRETED:
             return cls(HOST)
         return cls(cuda.require_triton_gpu())
@@ -52,6 +56,7 @@ class TritonBackend(Backend):
 
     @property
     def graphed(self) -> bool:
+        """Whether a CUDA graph can capture the kernels: true on a GPU, which runs ahead of the host."""
         return self.runs_ahead
 
     @property
@@ -59,9 +64,11 @@ class TritonBackend(Backend):
         return self.device == HOST
 
     def replayable_renderer(self, packed_camera: PackedCamera, buffer: PairBuffer) -> Callable[..., ImagePlanes]:
+        """Return a `render` for a CUDA graph, with its camera on the GPU and a fixed buffer of (splat, tile) pairs."""
         return partial(self.render, view=packed_camera, buffer=buffer) if self.graphed else self.render
 
     def image_loss(self, targets: Sequence[Target], weights: LossWeights) -> ImageLoss:
+        """Return a function that gives a rendering's loss against one of the training images, and its gradient."""
         from endo4d.backends.triton.image_loss import DeviceImageLoss
 
         return DeviceImageLoss(targets, weights, self.device)

@@ -1,6 +1,7 @@
 """Opens a ROS bag as `Images`, with the calibration from its camera info.
 
-One pass over the bag collects the timestamps, and the images are decoded on demand.
+`layouts/plain.py` calls this when the user's input is a bag. One pass over the bag collects the timestamps, and the
+images are decoded on demand. An eye is one camera of a stereo endoscope; lists by eye start with the left.
 """
 
 from collections.abc import Callable, Iterator
@@ -43,7 +44,7 @@ class _Bag:
 
     def read_messages(self, topics: list[str], start: int | None = None) -> Iterator[tuple[str, int, Any]]:
         """Yield each message's topic, the time at which it was recorded in nanoseconds, and its content."""
-        # The three types are the same in every release, so the bag's own definitions are not needed.
+        # Images and camera infos are the same in every ROS release, so the bag's own definitions are not needed.
         is_ros1 = isinstance(self.reader, rosbag1.Reader)
         types = _typestore(Stores.ROS1_NOETIC if is_ros1 else Stores.ROS2_HUMBLE)
         deserialize = types.deserialize_ros1 if is_ros1 else types.deserialize_cdr
@@ -79,16 +80,16 @@ def read_bag(
         image_topics = choose_eye_topics(path, encodings, options.topics)[: 1 if options.stereo == "none" else 2]
         info_topics = [find_info_topic(topic, bag.list_topics(_CAMERA_INFO_TYPE)) for topic in image_topics]
         stamps, recorded, cameras = _scan_bag(bag, image_topics, info_topics)
-        times, numbers = assemble_frames(path, stamps, recorded, warnings)
-        positions = options.positions(len(times))
+        times, message_indices = assemble_frames(path, stamps, recorded, warnings)  # indexed by eye, then by frame
+        positions = options.positions(len(times))  # the frames that the user asked for
         check_frame_count(path, len(positions))
         first = decode_image_message(
-            path, next(bag.read_numbered(image_topics[0], recorded[0], numbers[0][positions[:1]]))
+            path, next(bag.read_numbered(image_topics[0], recorded[0], message_indices[0][positions[:1]]))
         )
 
     def read(indices: Indices) -> Iterator[Eyes]:
         with _open_bag(path, kind) as bag:
-            wanted = [each[positions[list(indices)]] for each in numbers]
+            wanted = [each[positions[list(indices)]] for each in message_indices]
             for messages in zip(*map(bag.read_numbered, image_topics, recorded, wanted), strict=True):
                 pictures = tuple(decode_image_message(path, message) for message in messages)
                 if any(picture.shape != first.shape for picture in pictures) and not options.skips_other_sizes:
@@ -112,6 +113,7 @@ def read_bag(
 
 @contextmanager
 def _open_bag(path: Path, kind: Kind) -> Iterator[_Bag]:
+    """Open a bag whose storage format is `kind`, and report any failure to read it as a damaged bag."""
     if (suffix := _STORAGE_SUFFIXES.get(kind)) and path.suffix != suffix:
         raise Endo4dError(path, f"is stored as {kind}", f"if it is a ROS 2 bag, end its name in {suffix}")
     try:
@@ -159,6 +161,7 @@ def _parse_camera_info(info: Any) -> dict[str, Any] | None:
 def _make_calibration_reader(
     path: Path, eyes: list[str], cameras: list[list[dict[str, Any]]], warnings: list[str]
 ) -> Callable[[], Calibration] | None:
+    """Return a function that builds the calibration from each eye's first camera info; None if the left has none."""
     if not cameras[0]:
         return None
     if not cameras[-1]:

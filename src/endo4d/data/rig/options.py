@@ -1,7 +1,9 @@
 """The thresholds and priors of the check of a stereo calibration against the footage.
 
-A sample is a frame whose two eyes were matched. A reading is a hypothesis of how the frames relate to the calibration,
-such as swapped or cropped. Costs are negative natural logarithms of probability, so 2.3 stands for odds of one to ten.
+The check (`check.py`) runs before any length is measured. A rig is a stereo endoscope's two cameras, or eyes, with
+their calibration. A sample is a frame whose two eyes were matched. A reading is a hypothesis of how the frames relate
+to the calibration, such as swapped or cropped, and the one with the lowest cost wins. Costs are negative natural
+logarithms of probability, so 2.3 stands for odds of one to ten.
 """
 
 from dataclasses import dataclass
@@ -20,7 +22,7 @@ class RigMatchingOptions:
     max_gap_frames: int = 25
     """A long clip is sampled at this interval, so that tissue can still be followed from one sample to the next."""
     max_round_trip_px: float = 0.7
-    """The limit of the forward-backward check."""
+    """A point that is matched to the other image and back must return this close to where it started."""
     min_correlation: float = 0.6
     """Patches with a lower normalised cross-correlation are blank, glaring or wrongly matched."""
     min_matches: int = 30
@@ -58,9 +60,12 @@ class RigLikelihoodOptions:
     row_noise_rad: float = 0.0004
     """The vertical disparity that matching noise leaves, once that offset is allowed for."""
     brightness_weight: float = 7.0
-    """The cost for each unit of correlation between brightness and distance. Real clips give -0.3, give or take 0.3."""
+    """A reading costs half this for each unit of correlation between brightness and distance.
+
+    The lamp is at the lens, so real clips give -0.3, give or take 0.3, and swapped eyes reverse the sign.
+    """
     patch_side_points: int = 6
-    """Changes of size are measured over squares of this many grid points a side."""
+    """Tissue that comes nearer must look larger. That is tested over squares of this many grid points a side."""
     strain_std: float = 0.008
     """Tissue that does not shear changes its size by about this fraction, matching noise included."""
     max_independent_patches: float = 60.0

@@ -1,4 +1,7 @@
-"""Search a recording for distinct views of a calibration board, in one eye or two. `solving.py` takes the result."""
+"""Search a recording for distinct views of a calibration board, in one eye (camera) or both of a stereo pair.
+
+This is the first step of calibrating a lens. `solving.py` then fits the camera's parameters to the views.
+"""
 
 from dataclasses import dataclass, replace
 from typing import get_args
@@ -37,12 +40,16 @@ class BoardViews:
 def find_views(
     source: SourceSpec, board: Board, options: WithoutLens, warnings: list[str], done: StageProgress
 ) -> BoardViews:
-    """Detect the board in frames spread evenly over the recording, and return the distinct views. Raises if none."""
+    """Detect the board in frames spread evenly over the recording, and return the distinct views. Raises if none.
+
+    `done` is told how many frames have been searched, and out of how many.
+    """
     images = find_footage(source, replace(options, stereo=options.stereo or "none"), warnings).images
     if options.stereo is None and not images.stereo:
         images = _split_eyes_by_board(images, options, board)
-    probes = [eyes[0] for eyes in _read_greys(images, LENS.probe_frames)]
-    detect = make_board_detector(board, probes)
+    # The detector infers the board's layout from a few sample frames.
+    samples = [eyes[0] for eyes in _read_greys(images, LENS.probe_frames)]
+    detect = make_board_detector(board, samples)
     views, count = list[tuple[BoardDetection, ...]](), min(len(images.positions), LENS.max_searched_frames)
     lit = [np.zeros(images.size[::-1], bool) for _ in range(1 + images.stereo)]
     for index, eyes in enumerate(images.read(_spread_indices(images, count)), 1):
@@ -53,7 +60,7 @@ def find_views(
         done(index, count)
     if not views:
         where = f"in {'both eyes of ' if images.stereo else ''}none of {count} frames"
-        raise Endo4dError(images.subject, f"{board} is seen {where}", _suggest_remedy(board, probes))
+        raise Endo4dError(images.subject, f"{board} is seen {where}", _suggest_remedy(board, samples))
     return BoardViews(images, _select_distinct_views(views, max(images.size)), count, len(views), lit)
 
 
@@ -70,6 +77,7 @@ def _read_greys(images: Images, count: int) -> list[list[Grey]]:
 
 
 def _detect_view(board: Board, detect: BoardDetector, eyes: list[Grey]) -> tuple[BoardDetection, ...] | None:
+    """Return the board's corners in each eye of one frame, or None unless every eye shows it."""
     if (left := detect(eyes[0])) is None:
         return None
     return (left,) if len(eyes) == 1 else pair_detections(board, left, detect(eyes[1]))
@@ -82,21 +90,22 @@ def _split_eyes_by_board(images: Images, options: WithoutLens, board: Board) -> 
     """
     for stacking in (stacking for stacking in get_args(Stacking) if stacking != "none"):
         split = split_stacked_stereo(images, replace(options, stereo=stacking))
-        probes = _read_greys(split, LENS.probe_frames)
-        detect = make_board_detector(board, [eyes[0] for eyes in probes])
-        views = filter(None, (_detect_view(board, detect, eyes) for eyes in probes))
+        samples = _read_greys(split, LENS.probe_frames)
+        detect = make_board_detector(board, [eyes[0] for eyes in samples])
+        views = filter(None, (_detect_view(board, detect, eyes) for eyes in samples))
         disparities = [np.abs(left.pixels - right.pixels)[:, 0].mean() for left, right in views]
-        # One eye's odd and even rows both show the board too, but in the same columns.
+        # One eye's odd and even rows both show the board too, but in the same columns, to within 2 px.
         if disparities and (stacking != "interleaved" or np.median(disparities) > 2):
             return split
     return images
 
 
-def _suggest_remedy(board: Board, probes: list[Grey]) -> str:
+def _suggest_remedy(board: Board, samples: list[Grey]) -> str:
+    """Return advice for a board that was not found, after testing whether the user counted squares for corners."""
     if board.is_charuco:
         return "count its squares, and film it sharply, with the markers large enough to read"
     inner = replace(board, columns=board.columns - 1, rows=board.rows - 1)
-    if min(inner.columns, inner.rows) >= 3 and any(map(make_board_detector(inner, probes), probes)):
+    if min(inner.columns, inner.rows) >= 3 and any(map(make_board_detector(inner, samples), samples)):
         return f"count inner corners, not squares: give --board {inner}"
     return "count its inner corners, and film the whole board, sharply; for two eyes in one image, set --stereo"
 
@@ -111,7 +120,10 @@ def _select_distinct_views(views: list[tuple[BoardDetection, ...]], side: int) -
 
 
 def _measure_view_distance(one: BoardDetection, other: BoardDetection) -> float:
-    """Return the largest distance of a corner between two views, in pixels. Either may count from the other end."""
+    """Return the largest distance of a corner between two views, in pixels; infinite if they share too few.
+
+    A chessboard looks the same turned round, so the corners are also compared in reverse order.
+    """
     first, second = one.select(other.ids).pixels, other.select(one.ids).pixels
     if len(first) < 4:
         return np.inf
