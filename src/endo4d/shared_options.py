@@ -11,7 +11,7 @@ class SharedOptions:
     """Below this grey level, an image shows noise and no tissue."""
     black_levels: int = 22
     """A pixel that never exceeds this grey level is border. Video stored without its range has black at 16."""
-    glare_levels: int = 220
+    glare_levels: int = 215
     """A pixel is glare if all three of its channels exceed this grey level."""
     clipped_levels: int = 250
     """A channel above this grey level is overexposed, so its brightness is unknown."""

@@ -146,6 +146,19 @@ def test_motion_that_no_key_frame_confirms_becomes_drift_and_is_forgotten_on_a_m
     assert drifts[0] == 0 and drifts[1] > 3 and drifts[2] < 0.2
 
 
+def test_a_doubted_point_does_not_become_surer_by_going_under_a_tool():
+    def paint(frame, color, tissue):
+        if frame >= 5:
+            color[:] = 110 + 40 * np.sin(PIXELS[..., 1:] / 2)
+        tissue[:, 44:84] = frame < 20
+
+    found = followed(np.outer(np.arange(24), [0.5, 0]), paint)
+    count = len(found[0].pixels)
+    under = found[19].visible[:count] & ~found[23].visible[:count] & (abs(found[23].pixels[:count, 0] - 64) < 15)
+    before, after = (found[frame].drift[:count][under] for frame in (19, 23))
+    assert np.median(before) > 3 and (after >= before).all()
+
+
 def blank_wall(frame, step=14):
     """Broad folds that pass quickly, under a light and a sensor's noise that stay on the screen."""
     folds = cv2.GaussianBlur(np.random.default_rng(1).standard_normal((480, 900), np.float32), (0, 0), 14)

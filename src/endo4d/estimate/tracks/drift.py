@@ -22,15 +22,19 @@ class Drift:
         """How far each node is confirmed, from 0 to 1, according to the last frame that could judge it."""
         self._side, self._unconfirmed = side, np.zeros((*shape, 2), np.float32)
         self._visible = np.ones(shape, bool)
-        self._max_unconfirmed, self._unverified_std = np.zeros((2, *shape), np.float32)
+        self._max_unconfirmed, self._unverified_std, self._std_when_hidden = np.zeros((3, *shape), np.float32)
 
     @property
     def deviation(self) -> Plane:
-        """The standard deviation along each axis, in pixels. The tracker's own variance accounts for hidden nodes."""
-        return (
-            TRACKING.drift.std_fraction * self._max_unconfirmed * (1 - self.confirmed) * self._visible
-            + self._unverified_std
-        )
+        """The standard deviation along each axis, in pixels.
+
+        A hidden node keeps what it had when it was last visible. The tracker's own variance accounts for the rest.
+        """
+        return np.where(self._visible, self._visible_std, self._std_when_hidden) + self._unverified_std
+
+    @property
+    def _visible_std(self) -> Plane:
+        return TRACKING.drift.std_fraction * self._max_unconfirmed * (1 - self.confirmed)
 
     def move(
         self, steps: Flow, confirmed_by_others: Plane, unverified: Plane, visible: Bool[np.ndarray, "row col"]
@@ -40,6 +44,7 @@ class Drift:
         Newer keyframes have confirmed the fraction `confirmed_by_others` of each. `unverified`, from 0 to 1, marks
         nodes that match neither their keyframe nor the previous frame.
         """
+        self._std_when_hidden = np.where(self._visible, self._visible_std, self._std_when_hidden)
         self._visible, self.confirmed = visible, self.confirmed * visible
         self._unconfirmed += steps * (1 - np.maximum(self.confirmed, confirmed_by_others))[..., None]
         self._max_unconfirmed = np.maximum(self._max_unconfirmed, np.sqrt(squared_length(self._unconfirmed)))

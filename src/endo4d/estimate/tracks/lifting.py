@@ -16,6 +16,7 @@ from endo4d.estimate.tracks.hidden_motion import (
     make_carrier,
     make_layered_carrier,
     project_onto_smooth_surface,
+    smooth_prior_depth,
 )
 from endo4d.estimate.tracks.options import TRACKING
 from endo4d.estimate.tracks.paths import PerTrack, PixelTracks
@@ -66,6 +67,7 @@ def track_anchored(clip: DecodedClip, surfaces: Surfaces, context: Context, hidd
             points, observed, make_layered_carrier(carry, graph, points, known, layered, surfaces.cameras)
         )
     if clip.depth_is_guess:
+        smooth_prior_depth(points, surfaces.cameras)
         project_onto_smooth_surface(points, tracks.seen, surfaces.cameras)
 
     pixel_size = float(np.median(surfaces.depth[:, ::4, ::4])) / clip.lens.fx
