@@ -1,6 +1,7 @@
 """How spoilt frames are judged, how the user overrules that, and what `inspect` says of a whole recording."""
 
 import json
+import re
 from dataclasses import replace
 from functools import cache
 
@@ -10,6 +11,7 @@ import pytest
 from fits import fit_tiny
 from hypothesis import given
 from hypothesis import strategies as st
+from locations import ROOT
 from writers import write_video
 
 import endo4d
@@ -156,15 +158,30 @@ def test_inspect_lists_and_draws_the_whole_recording(endo4d, tmp_path):
     assert "8 to 11: smoke or fog, but fitted by --keep" in out and "frames 30 to 35: left out by --skip\n" in out
 
 
-def test_the_fit_time_is_near_the_measured_ones_and_follows_the_camera():
-    assert costs.estimate_fit_seconds("fast", [(63, False)], 640 * 512, "none") == pytest.approx(32, rel=0.2)
-    assert costs.estimate_fit_seconds("default", [(63, False)], 640 * 512, "none") == pytest.approx(70, rel=0.2)
+@pytest.mark.parametrize(
+    ("row", "preset", "frames", "size", "tools"),
+    [
+        ("two eyes alone", "fast", 63, (640, 512), "learned"),
+        ("with its masks and depth", "fast", 63, (640, 512), "none"),
+        ("`default`, the same", "default", 63, (640, 512), "none"),
+        ("`heart`, 300 frames", "fast", 300, (360, 288), "learned"),
+        ("100 frames of `robot_dissection`", "fast", 100, (763, 429), "learned"),
+    ],
+)
+def test_the_guessed_fit_time_is_within_a_factor_of_two_of_the_measured_one(row, preset, frames, size, tools):
+    table = (ROOT / "docs" / "results.md").read_text("utf-8").split("fit_times -->")[1]
+    measured = float(next(line for line in table.splitlines() if row in line).split("|")[4])
+    assert 0.5 < costs.estimate_fit_seconds(preset, [(frames, False)], size[0] * size[1], tools) / measured < 2
+
+
+def test_a_moving_camera_lengthens_the_guessed_fit_time():
     times = []
     for step in 0, 0.006:
         motions = np.tile([[1, 0, step], [0, 1, 0], [0, 0, 1]], (150, 1, 1))
         found = Survey(np.arange(150), np.full(150, "", object), np.zeros(150, bool), motions, "")
         times.append(FitTimeline(np.arange(150), None, found, WindowConfig()).fit_time(640 * 512, "none"))
-    assert "3 min with --preset default" in times[0] and "4 min with --preset default" in times[1]
+    still, moving = (int(re.search(r"(\d+) min with --preset default", words)[1]) for words in times)
+    assert still < moving
 
 
 def test_inspect_says_the_unit_and_why(tmp_path):

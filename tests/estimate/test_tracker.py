@@ -113,12 +113,12 @@ def test_the_hard_phantom_from_its_two_eyes(tmp_path):
         for name in ("anchored", "chained")
     }
     errors = {name: (endo4d.track(run, starts, 0).positions - truth) for name, run in runs.items()}
-    assert np.linalg.norm(errors["anchored"], axis=2)[seen].mean() < 0.66
+    assert np.linalg.norm(errors["anchored"], axis=2)[seen].mean() < 0.6  # as docs/results.md states it
     # Both share the depth of the first frame, whose error says nothing of either tracker.
     anchored, chained = (np.linalg.norm(each - each[0], axis=2)[seen].mean() for each in errors.values())
     assert 1.75 * anchored < chained
     bars = endo4d.track(runs["anchored"], starts, 0, errors=True).position_errors
-    assert 0.83 < (np.abs(errors["anchored"]) <= bars)[seen].mean() < 0.97
+    assert 0.85 < (np.abs(errors["anchored"]) <= bars)[seen].mean() < 0.95
     strain = endo4d.measure(runs["anchored"], starts, 0, what="strain")
     true_strain = np.stack([phantom.strain(material, frame) for frame in range(phantom.frames)])
     assert np.abs(strain.values - true_strain[..., 0])[seen].mean() < 0.03

@@ -110,6 +110,10 @@ def test_a_map_is_grey_where_strain_is_within_its_error(truth_run, tmp_path):
     endo4d.render_frames(truth_run, tmp_path, time=[0.1, 20], maps=["strain"])
     early, late = (np.asarray(Image.open(path))[20:128] for path in sorted((tmp_path / "strain").glob("*.png")))
     assert (early == 110).all(2).mean() > 0.9 > 0.7 > (late == 110).all(2).mean()
+    view = TRUTH.view(20)
+    true = TRUTH.strain(view.material.reshape(-1, 2), 20)[:, 0].reshape(view.tissue.shape)
+    is_clear = ((np.abs(true) > 0.1) & view.tissue)[20:]  # five times the error in strain that docs/results.md states
+    assert is_clear.mean() > 0.05 and (late == 110).all(2)[is_clear].mean() < 0.1
 
 
 @pytest.mark.parametrize("kept", [0, 0.5])

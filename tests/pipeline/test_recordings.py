@@ -286,7 +286,7 @@ def test_a_frozen_image_is_no_cut_and_a_window_of_it_is_a_gap(tmp_path):
         depth_scale=None,
         **TINY,
     )
-    assert [window.stretch for window in fitted_of(run).windows] == [0, 0]
+    assert [window.shot for window in fitted_of(run).windows] == [0, 0]
     run = fit_tiny(endo4d.Clip(color[[*range(9), *[9] * 30, *range(10, 19)]]), tmp_path / "b", depth_scale=None, **TINY)
     assert run.finished and "repeats" in run.gaps[0][2]
 

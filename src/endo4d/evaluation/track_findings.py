@@ -63,8 +63,8 @@ def judge_tracks(run: FittedRun, probes: list[Probe], has_footage: bool) -> Iter
         meaning = "A long clip is fitted in windows, and a point gains error as it passes from one to the next."
         remedy = "Measure with `--errors`, which allows for seams."
         yield Judgement("seams", "Seams", None, Trust.WITH_CARE, found, meaning, remedy, seams)
-    # `stretch` numbers the chains of overlapping windows from 0, so the last window's is the number of cuts.
-    if cuts := run.windows[-1].stretch:
+    # Shots are numbered from 0, so the last window's is the number of cuts.
+    if cuts := run.windows[-1].shot:
         meaning = "No point is followed across a shot change, or across a gap that no window spans."
         found = f"the run falls into {cuts + 1} separate parts"
         yield Judgement("shots", "Shots", None, Trust.WITH_CARE, found, meaning, "Measure within one part.", cuts + 1)

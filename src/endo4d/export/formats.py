@@ -252,7 +252,7 @@ def _export_coverage(run: FittedRun, frames: list[float], out: Path, warn: Warn)
         raise Endo4dError(run.folder, "was imported, so nothing says what a camera saw", "give a run that was fitted")
     fitted = np.array([frame for frame in frames if not run.gap_at(frame)])
     (coverage, used), warnings = measure_run_coverage(run, fitted), []
-    if run.window_at(fitted[0]).stretch != run.window_at(fitted[-1]).stretch:
+    if run.window_at(fitted[0]).shot != run.window_at(fitted[-1]).shot:
         warnings.append(f"only the longest shot counts, frames {used[0]:g} to {used[-1]:g}; see --frames")
     if run.record.depth_is_prior and not run.record.provenance.parallax:
         warnings.append("the shape is a guess, which has no folds, so tissue behind them is not counted")

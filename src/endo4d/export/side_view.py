@@ -36,7 +36,7 @@ class SideView:
         """
         windows, index = self._run.windows, self._run.window_index(time)
         other = index + (1 if time > self._middles[index] else -1)
-        if not (0 <= other < len(windows) and windows[other].stretch == windows[index].stretch):
+        if not (0 <= other < len(windows) and windows[other].shot == windows[index].shot):
             return self._distance_in(index)
         pair = sorted([index, other])
         return float(np.interp(time, [self._middles[k] for k in pair], [self._distance_in(k) for k in pair]))

@@ -14,13 +14,10 @@ def write_trajectory(path: Path, run: FittedRun, frames: list[float], times: lis
         "# timestamp tx ty tz qx qy qz qw",
         f"# camera to world, with x right, y down and z forward; time in {time_unit}; lengths: {run.unit}",
     ]
-    stretch = run.window_at(frames[0]).stretch
+    shot = run.window_at(frames[0]).shot
     for frame, time in zip(frames, times, strict=True):
         if not run.gap_at(frame):
-            if (
-                stretch != (stretch := run.window_at(frame).stretch)
-                and not run.window_at(frame).record.poses_were_given
-            ):
+            if shot != (shot := run.window_at(frame).shot) and not run.window_at(frame).record.poses_were_given:
                 lines.append("# a shot change: how the camera moved across it is not known")
             camera = run.camera(frame)
             numbers = [*camera.position, *Rotation.from_matrix(camera.rotation).as_quat(canonical=True)]

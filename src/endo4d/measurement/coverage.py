@@ -48,7 +48,7 @@ def measure_run_coverage(
     """Return the coverage of the longest shot among `frames`, and that shot's training frames. Shots share no world."""
     options = MEASUREMENT.coverage
     frames = frames[np.isin(frames, run.record.trained)] if np.isin(frames, run.record.trained).any() else frames
-    shots = np.array([run.window_at(frame).stretch for frame in frames])
+    shots = np.array([run.window_at(frame).shot for frame in frames])
     frames = frames[shots == np.bincount(shots).argmax()]
     count = max(
         options.min_frames, options.frames_per_window * (run.window_index(frames[-1]) - run.window_index(frames[0]) + 1)

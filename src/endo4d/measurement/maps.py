@@ -73,7 +73,7 @@ class Maps:
         if kind == "normal":
             values = values / np.maximum(np.linalg.norm(values, axis=2, keepdims=True), 1e-12)
         values[~visible.drawn()] = np.nan
-        in_another_shot = self.run.window_at(self.reference(time)).stretch != visible.window.stretch
+        in_another_shot = self.run.window_at(self.reference(time)).shot != visible.window.shot
         if self.run.gap_at(time) or (in_another_shot and kind in ("displacement", "strain")):
             values[:] = NEVER_SEEN if kind == "evidence" else np.nan
         return values

@@ -137,10 +137,10 @@ class Material:
         """Return where a frame lies in another shot than the point's pick. There the point keeps its last position."""
         windows, shots = (
             self._run.windows,
-            np.array([self._run.window_at(frame).stretch for frame in np.asarray(frames)]),
+            np.array([self._run.window_at(frame).shot for frame in np.asarray(frames)]),
         )
         homes = [
-            np.full(len(binding.residual), windows[home].stretch)
+            np.full(len(binding.residual), windows[home].shot)
             for home, binding in (next(iter(chain.items())) for chain in self._chains)
         ]
         return np.not_equal.outer(shots, np.concatenate(homes)[self._order].reshape(self._shape))
@@ -152,7 +152,7 @@ class Material:
             neighbour, windows = start + (1 if index > start else -1), self._run.windows
             frame = float(self._run.seams[min(start, neighbour)].frame)
             positions = chain[start].at(windows[start], np.array([frame]))[0]
-            if windows[neighbour].stretch == windows[next(iter(chain))].stretch:
+            if windows[neighbour].shot == windows[next(iter(chain))].shot:
                 chain[neighbour] = self._bind_across_seam(positions, windows[start], windows[neighbour], frame)
             else:
                 chain[neighbour] = TableBinding(

@@ -76,7 +76,7 @@ def _find_corrections(run: FittedRun, done: StageProgress) -> tuple[list[Correct
     ):
         return None
     corrections, num_loops, max_step = [Correction() for _ in run.windows], 0, 0.0
-    for _, group in groupby(range(len(run.windows)), lambda index: run.windows[index].stretch):
+    for _, group in groupby(range(len(run.windows)), lambda index: run.windows[index].shot):
         members = list(group)
         if len(members) < 3 or not (loops := _find_loops(run, members, done)):
             continue

@@ -286,8 +286,8 @@ class FittedRun:
 
     def stretch_start(self, time: float | None = None) -> float:
         """Return the first fitted frame of the chain of overlapping windows at `time`, or else of the whole run."""
-        stretch = 0 if time is None else self.window_at(time).stretch
-        return float(next(window.frames[0] for window in self.windows if window.stretch == stretch))
+        shot = 0 if time is None else self.window_at(time).shot
+        return float(next(window.frames[0] for window in self.windows if window.shot == shot))
 
     def as_fitted(self, camera: Camera) -> Camera:
         """Return the camera, reduced until its pixels are no finer than the fit's.

@@ -60,7 +60,7 @@ def join_windows(windows: list[Window]) -> list[Seam]:
     shared = [_shared_frames(before, after) for before, after in pairwise(windows)]
     seams = []
     for (before, after), frames in zip(pairwise(windows), shared, strict=True):
-        after.stretch = before.stretch if len(frames) else before.stretch + 1
+        after.shot = before.shot if len(frames) else before.shot + 1
         if len(frames):
             seams.append(Seam(int(frames[len(frames) // 2]), (int(frames[0]), int(frames[-1]))))
         else:
@@ -82,7 +82,7 @@ def ease_corrections(windows: list[Window], seams: list[Seam], corrections: list
     for index, (window, own) in enumerate(zip(windows, corrections, strict=True)):
         frames, ends = [int(window.frames[0]), int(window.frames[-1])], [own, own]
         for side, other in enumerate((index - 1, index + 1)):
-            if 0 <= other < len(windows) and windows[other].stretch == window.stretch:
+            if 0 <= other < len(windows) and windows[other].shot == window.shot:
                 frames[side], ends[side] = seams[min(index, other)].frame, own.interpolate(corrections[other], 0.5)
         first, last = (end.after(own.inverse()) for end in ends)
         window.easing = Easing((window.model_time(frames[0]), window.model_time(frames[1])), (first, last))

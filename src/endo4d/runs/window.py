@@ -63,13 +63,13 @@ class Window:
 
     placement: Similarity
     """The transform from the coordinates that the window was fitted in to the run's world."""
-    stretch: int
+    shot: int
     """The number of its chain of overlapping windows. Between two chains, the camera's motion is unknown."""
 
     def __init__(self, folder: Path, record: Record, cache: PartCache) -> None:
         self.folder, self.record, self._cache = folder, record, cache
         self.frames, self.finished = np.array(record.frames), (folder / MODEL).exists()
-        self.placement, self.stretch = Similarity(), 0
+        self.placement, self.shot = Similarity(), 0
         self.easing: Easing | None = None
         """The part of a loop correction that varies in time. It moves the cameras as well as the tissue."""
         self._scene_override: Scene | None = None

@@ -133,7 +133,7 @@ class RunDisplay:
             return _RenderedLayer(run.draw(frame, camera).copy())
         maps = self.maps.with_reference(view.reference)
         reference = maps.reference(frame)
-        if layer in _MOTION_LAYERS and run.window_at(reference).stretch != run.window_at(frame).stretch:
+        if layer in _MOTION_LAYERS and run.window_at(reference).shot != run.window_at(frame).shot:
             return _draw_hatched_alert(camera, f"The reference, frame {reference:g}, lies in another shot")
         if layer in _MOTION_LAYERS and run.gap_at(reference):
             return _draw_hatched_alert(camera, f"The reference, frame {reference:g}, is not fitted")

@@ -201,7 +201,7 @@ def refine_disparity(left: Grey, right: Grey, disparity: Plane, iterations: int)
         pooled = diffuse_on_grid(
             sums, *(each * np.float32(options.pooling_sigma_samples**2 / 4) for each in edge_weights)
         )
-        total, total_weight = pooled + 0.15 * diffuse_on_grid(
+        total, total_weight = pooled + options.wide_pooling_weight * diffuse_on_grid(
             pooled, *(each * np.float32(options.wide_pooling_sigma_samples**2 / 4) for each in edge_weights)
         )
         disparity = (total + np.float32(1e-4) * disparity) / (total_weight + np.float32(1e-4))

@@ -31,6 +31,8 @@ class StereoMatcherOptions:
     """The sigma, on the grid, over which a Lucas-Kanade step is pooled."""
     wide_pooling_sigma_samples: float = 8.0
     """A wider sigma, which decides where the texture is weak."""
+    wide_pooling_weight: float = 0.04
+    """The weight of that wider pooling. More would flatten relief where the texture is good."""
     max_step_px: float = 2.0
     """Depth is left unknown where disparity steps by more on the grid, since upsampling would blend two layers."""
     min_confidence: float = 0.1

@@ -57,7 +57,7 @@ class PageContents:
         self._handovers: dict[Window, dict[str, Coded]] = {}
         for index in range(run.window_index(frames[0]), run.window_index(frames[-1])):
             (before, after), seam = run.windows[index : index + 2], run.seams[index].frame
-            if before.stretch == after.stretch:
+            if before.shot == after.shot:
                 for source, target, direction in (before, after, "next"), (after, before, "previous"):
                     slots.setdefault(source, set()).add(seam)
                     self._handovers.setdefault(source, {})[direction] = encode_handover(run, source, target, seam)
@@ -101,7 +101,7 @@ class PageContents:
             "reach": MEASUREMENT.binding.max_distance_fraction * window.scene.extent,
         }
         strains, reference = np.empty(0), self._choose_reference(window)
-        if own_frames and run.window_at(reference).stretch == window.stretch and not run.record.is_imported:
+        if own_frames and run.window_at(reference).shot == window.shot and not run.record.is_imported:
             coded, strains = encode_strains(
                 keyframes, [*own_frames, reference], gaussians, self.visibility, self.uncertainty
             )
@@ -175,7 +175,7 @@ class PageContents:
         run = self._run
         if self._reference is not None:
             return self._reference
-        shot = [frame for frame in self._frames if run.window_at(frame).stretch == window.stretch]
+        shot = [frame for frame in self._frames if run.window_at(frame).shot == window.shot]
         return next((frame for frame in shot if not run.gap_at(frame)), shot[0])
 
 

@@ -57,7 +57,7 @@ def fit_ruler(run: FittedRun, widths: dict[Tool, float], named: list[SideValue],
         ]
         for which in (touches, {tool: usable[tool] & ~touches[tool] for tool in widths})
     )
-    basis = DepthBasis.of(view_width, run.record.depth_error, [window.stretch for window in run.windows])
+    basis = DepthBasis.of(view_width, run.record.depth_error, [window.shot for window in run.windows])
     ruler = _fit_to_contacts(basis, sites, occluded) if sites else _fit_lower_bound(basis, occluded)
     if not SHARED.min_distance_mm <= ruler.scale * depth <= SHARED.max_distance_mm:
         cause = f"would put the tissue {ruler.scale * depth:.3g} mm from the lens, so it cannot be true"
