@@ -24,7 +24,7 @@ class SharedOptions:
     usual_fps: float = 25.0
     """The frame rate that is assumed for a source without timestamps."""
     max_error_ratio: float = 0.85
-    """Another explanation, such as a lead between the eyes, is preferred if it lowers the error to this fraction."""
+    """Another explanation, such as a delay between the eyes, is preferred if it lowers the error to this fraction."""
     max_names_in_warning: int = 5
     """A warning names this many points, and counts the rest."""
 

@@ -107,7 +107,7 @@ class Record(BaseModel):
     trained: list[int]
     """The frames that the model was trained on."""
     times: list[float]
-    """Each frame's time in the model."""
+    """Each frame's time in the model. Frames that repeat one image share a time."""
     seconds: list[float] | None
     """Each frame's timestamp, if the source has any."""
     world_from_camera: list[PoseRows]

@@ -1,8 +1,8 @@
 """Replace a run atomically: however that ends, its folder opens as the whole old run or the whole new one.
 
 The new run is written in a folder inside the old one. Once it is complete, that folder is renamed, and from then on
-whoever opens the run finishes the exchange, which only deletes and renames. A live recording that did not end well is
-never deleted: it is moved to a folder of its own inside the run.
+whoever opens the run finishes the exchange, which only deletes and renames. An unsealed live recording (one that was
+killed or failed) may be the only copy of its footage, so it is moved to a folder inside the run, and never deleted.
 """
 
 import shutil

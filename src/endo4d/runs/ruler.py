@@ -62,7 +62,7 @@ class DepthBasis:
 
     @classmethod
     def of(cls, view_width: float, depth_std: float, shots: list[int]) -> "DepthBasis":
-        """Return the basis for a run. `depth_std` is a fraction of the depth; `shots` numbers each window's shot."""
+        """Return a run's basis. `depth_std` is a fraction of the depth; `shots` numbers the windows, rising at cuts."""
         options = RUNS.ruler
         random = np.random.default_rng(0)
         lengths = np.repeat(options.length_scales_views, options.frequencies_per_scale)
@@ -101,7 +101,7 @@ class Ruler:
     weights: Float[np.ndarray, " weight"]
     """The posterior mean of the weights, which gives the correction of depth that remains after `scale`."""
     covariance_root: Float[np.ndarray, "weight draw"]
-    """A square root of the weights' posterior covariance, which is `spread @ spread.T`."""
+    """A square root of the weights' posterior covariance, which is this times its own transpose."""
 
     @property
     def frames(self) -> list[int]:

@@ -84,7 +84,7 @@ def _assemble(model: StoredModel, *, with_curves: bool) -> Scene:
 
 
 def _read_side_appearance(model: StoredModel, name: str, count: int, columns: int) -> SideAppearance | None:
-    """Return how the highlights or the shreds appear from the side; None if the model has none."""
+    """Return how the highlights or the shreds (floaters behind organs) look from the side; None if there are none."""
     if (gaussians := model.get(f"{name}.gaussians", None)) is None:
         return None
     times = model.stored[f"{name}.times"]

@@ -56,7 +56,7 @@ class ScaleEvidence:
 
 
 def join_windows(windows: list[Window]) -> list[Seam]:
-    """Set each window's `placement` and `stretch` in place, and return the seams between them."""
+    """Set each window's `placement` in the run's world and its `shot` (chain of overlaps), and return the seams."""
     shared = [_shared_frames(before, after) for before, after in pairwise(windows)]
     seams = []
     for (before, after), frames in zip(pairwise(windows), shared, strict=True):
@@ -78,7 +78,7 @@ def join_windows(windows: list[Window]) -> list[Seam]:
 
 
 def ease_corrections(windows: list[Window], seams: list[Seam], corrections: list[Similarity]) -> None:
-    """Set each window's easing, so that two windows whose loops were corrected meet half-way at their seam."""
+    """Set each window's `easing`, which blends its loop correction in time to meet its neighbours' half-way."""
     for index, (window, own) in enumerate(zip(windows, corrections, strict=True)):
         frames, ends = [int(window.frames[0]), int(window.frames[-1])], [own, own]
         for side, other in enumerate((index - 1, index + 1)):
@@ -99,8 +99,8 @@ def match_scales(evidence: list[ScaleEvidence], shared: list[Int[np.ndarray, " f
     In each chain of overlapping windows, the most confident one keeps its scale. That is propagated in both directions,
     by the ratio of the tissue's depths in the shared frames.
     """
-    scales, stretches = [1.0] * len(evidence), np.cumsum([0, *(not len(frames) for frames in shared)])
-    for _, group in groupby(range(len(evidence)), lambda index: stretches[index]):
+    scales, shots = [1.0] * len(evidence), np.cumsum([0, *(not len(frames) for frames in shared)])
+    for _, group in groupby(range(len(evidence)), lambda index: shots[index]):
         members = list(group)
         reference = members.index(max(members, key=lambda index: evidence[index].confidence))
         for source, target in [*pairwise(members[reference:]), *pairwise(members[reference::-1])]:

@@ -131,7 +131,7 @@ class Window:
         return (self._splats.rest if self._splats else self.scene.rows.detach().numpy())[:, MEAN]
 
     def shape_at(self, frame: float) -> RowArray:
-        """Return a fresh copy of the Gaussians' rows in a frame. Their colours are not valid."""
+        """Return a fresh copy of the Gaussians' parameters in a frame, one row each. Their colours are not valid."""
         time = self.model_time(frame)
         if not (splats := self._splats):
             return self.scene.shape_at(time)
@@ -148,7 +148,7 @@ class Window:
     def carry(
         self, canonical: Float[np.ndarray, "n 3"], frames: ArrayLike, blend: csr_array | None = None
     ) -> Float32[np.ndarray, "time n 3"]:
-        """Return where canonical points are in these frames. Without a `blend`, they follow the nearest nodes."""
+        """Return where canonical points are in these frames. `blend` weighs the nodes; by default, the nearest."""
         times = [self.model_time(frame) for frame in np.asarray(frames)]
         paths = self.motion.carry(canonical, times, blend)
         if easing := self.easing:

@@ -24,7 +24,7 @@ from endo4d.train.options import TRAINING
 def find_occluded(rows: Rows, surfaces: Surfaces | None, index: int, margin: int) -> Bool[np.ndarray, " gaussian"]:
     """Return which Gaussians lie behind another layer of tissue in frame `index`.
 
-    They must be `margin` samples of the depth grid inside that layer's outline. A negative margin extends outside it.
+    They must be `margin` samples inside its outline in the coarse depth maps, `surfaces`; a negative margin widens it.
     """
     if not (surfaces and np.isfinite(surfaces.step)):
         return np.zeros(len(rows), bool)

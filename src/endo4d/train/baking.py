@@ -1,8 +1,8 @@
 """Bake a deformation field into a table of motion: the positions of some thousand nodes in each training frame.
 
 The field is smooth, so it follows the tracks only to about half a pixel, and not at all at a break (a tear, or the edge
-of a sliding layer). The table adds the tracks' residuals, and stores standard deviations for error bars. A fit calls
-this once the field is trained, and a run that has no table calls it when it is read.
+of a sliding layer). The table adds the tracks' residuals, and stores standard deviations for error bars. A fit bakes
+the table once the field is trained. A run that was saved without one has its field sampled when it is read.
 """
 
 import numpy as np
@@ -23,7 +23,7 @@ from endo4d.train.options import TRAINING
 
 
 def bake_motion_table(motion: Field | MotionTable, guide: Guide, clip: DecodedClip, extent: float) -> MotionTable:
-    """Return the table at the times of the training frames: `motion` at a subset of the tracks, corrected by them."""
+    """Return the table at the training frames: `motion` at some of the `guide`'s 3D tracks, corrected by them."""
     options = TRAINING.table
     pixel_size, side = float(np.median(clip.distances)) / clip.lens.fx, max(clip.lens.width, clip.lens.height)
     cubic_fraction = (motion.shape if isinstance(motion, Field) else motion).timeline.cubic_share

@@ -26,7 +26,7 @@ class Optimiser:
     """The number of steps that each tensor has taken, for bias correction."""
 
     def plan(self, tensors: dict[str, Tensor], rates: "list[float | np.ndarray]") -> dict[str, np.ndarray]:
-        """Count a step, and return the arrays that `update` needs in its feed.
+        """Count a step, and return the arrays that `update` takes as its `feed`, once they are on the device.
 
         Each tensor has one learning rate, or one for each column of a Gaussian's row.
         """

@@ -47,7 +47,7 @@ class PoseRefinement:
         return pose @ twists_to_matrices((self.values[index] @ self.twist_from_pixels.T).numpy())
 
     def step(self, index: int, camera: Camera, moments: Float[np.ndarray, " moment"], rate: float) -> None:
-        """Take one Adam step on a frame's pose. `moments` are the Gaussians' gradients, from `sum_pose_moments`."""
+        """Take one Adam step on a pose. `moments` are not Adam's, but sums over the Gaussians of their gradients."""
         gradient = compute_pose_gradient(moments, camera) @ self.twist_from_pixels.numpy()
         self.visits[index] += 1
         averages, betas = self.moments[index].numpy(), np.array(TRAINING.pose_adam_betas)[:, None]

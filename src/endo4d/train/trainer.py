@@ -85,7 +85,7 @@ class _StepPlan(NamedTuple):
 
 
 Update = Callable[[], Float[Tensor, " n"]]
-"""Applies a step whose gradients are known. Returns the three losses, then any `sum_pose_moments`."""
+"""Applies a step whose gradients are known. Returns the three losses, then any sums that give the pose's gradient."""
 
 
 class Trainer:

@@ -73,10 +73,7 @@ class LiveDisplay:
         self._requests.append(start)
 
     def remove_points(self, picks: list[str], names: Callable[[], list[str]]) -> None:
-        """Queue a request to remove those of `picks` that `names` returns.
-
-        It is called after earlier clicks are added.
-        """
+        """Queue the removal of those `picks` that `names` returns, which is called once earlier clicks are added."""
 
         def stop(engine: LiveEngine) -> None:
             engine.remove_points(gone := set(names()) & set(picks))

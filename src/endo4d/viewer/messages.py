@@ -30,6 +30,7 @@ class ViewState(_Message):
     pose: Annotated[tuple[float, ...], Field(min_length=16, max_length=16)]
     """The viewpoint's 4x4 pose in the endoscope's axes, row by row, in units of the distance to the tissue."""
     reference: float | None
+    """The frame from which changes are measured; None for the first frame of the shot."""
     what: Measure
     """The quantity to measure."""
     is_marked: bool

@@ -42,7 +42,7 @@ class ViewerDrawingOptions:
     colour_range_frames: int = 5
     """A map, such as of strain, takes its colour range from this many frames of the window (the part of the clip)."""
     max_pane_ratio: int = 5
-    """When the user zooms out, each side of a drawn view is at most this many times the endoscope image's."""
+    """The endoscope's image is padded to its pane's aspect ratio, but to at most this many times either side."""
     max_listed_items: int = 6
     """The side panel lists and plots this many points, pairs or regions."""
     max_labels: int = 26

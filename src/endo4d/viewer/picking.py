@@ -1,4 +1,7 @@
-"""Convert a gesture on the viewer's picture to a frame and pixels of the source, as a point file has them."""
+"""Convert a gesture on the viewer's picture to a frame and pixels of the source, as a point file has them.
+
+Those are stored pixels: positions in the source's own image, before undistortion or rectification.
+"""
 
 import numpy as np
 from jaxtyping import Bool, Float

@@ -111,7 +111,7 @@ class ViewerServer:
                     self._followed, self._on_disk = followed, on_disk  # closing loops may still move its windows
 
     def watch(self, run_folder: Path, source: SourceSpec, folder: Path, scene: Scene, step: int, steps: int) -> None:
-        """Show a snapshot of a fit in this process. It is called after each step, and is free while no tab is open."""
+        """Show the window being fitted in `folder`. It is called after each step, and is free while no tab is open."""
         # While an old run is being replaced, the new one is in a folder of its own inside it.
         fitted = run_folder / REPLACEMENT if folder.is_relative_to(run_folder / REPLACEMENT) else run_folder
         with self._lock:

@@ -26,7 +26,7 @@ def _upgrade_to_3(record: "Record") -> None:
 
 
 def _upgrade_to_7(record: "Record") -> None:
-    """Keep the framing that the run was fitted with, and mark a missing lens and undecided shared motion."""
+    """Keep the fitted intrinsics, and mark a missing lens and tissue motion that may as well be the camera's."""
     lens, about = record.lens, record.about
     is_remapped = about.get("camera", "").endswith((", rectified", ", undistorted"))
     record.lacks_stored_eye = is_remapped and not about.get("format", "").startswith("prepared clip")

@@ -82,7 +82,7 @@ def lay_discs(
     relief: Relief,
     config: StartConfig,
 ) -> spec.RowArray:
-    """Return discs in the world that are tangent to the surface at these pixels, and sized to their pixel `spacing`."""
+    """Return discs in the world, tangent to the depth map `relief` at these pixels, and sized to their `spacing`."""
     options = SCENE_INIT.discs
     size = camera.width, camera.height
     on_maps, grid = rescale_pixels(pixels, size, detail.density.shape[::-1]), camera.resized(*relief.depth.shape[::-1])

@@ -8,7 +8,7 @@ class DiscSeedingOptions:
     """Where and in which frames discs (flat Gaussians) are seeded, and when they fade out."""
 
     min_coverage: float = 0.2
-    """New discs are seeded where the old ones cover less of a pixel, as they do once tissue has stretched by a half."""
+    """New discs are seeded where the old ones' coverage is below this, as it is once tissue has stretched by a half."""
     off_surface_steps: float = 2.0
     """A disc has left a measured surface at this many times the clip's smallest depth step between layers."""
     max_off_surface_log_depth: float = 0.22

@@ -2,7 +2,7 @@
 
 Each frame seeds discs only where those of earlier frames leave its surface bare, and binds them to the nodes of the
 table of motion that lie there in that frame. A disc fades out while the table carries it off the surface, so that new
-surface replaces old.
+surface replaces old. A frame's surface is its coarse depth map, with the edges between its layers (a `Relief`).
 """
 
 from collections.abc import Generator

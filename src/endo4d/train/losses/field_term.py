@@ -1,6 +1,7 @@
 """The protocol of a loss on the deformation field.
 
 `motion.py` gathers all such losses' points, and evaluates the field for them in the call that moves the Gaussians.
+A step's `feed` holds the arrays that the host chose for it, as tensors on the device.
 """
 
 from typing import Protocol

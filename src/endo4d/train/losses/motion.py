@@ -37,7 +37,10 @@ def sample_field_inputs(
 def evaluate_field(
     state: State, config: Config, feed: DeviceInputs
 ) -> tuple[Float[Tensor, "node 16"], Float[Tensor, ""]]:
-    """Return the field's output at the nodes that move the Gaussians, and the sum of the losses on the field."""
+    """Return the field's output at the nodes that move the Gaussians, and the sum of the losses on the field.
+
+    `feed` holds the arrays of `sample_field_inputs`, on the device.
+    """
     assert state.scene.field
     queries = [(term, term.points(feed)) for term in _active_terms(state, config)]
     points = [state.scene.binding.nodes, *(part for _, parts in queries for part in parts)]
