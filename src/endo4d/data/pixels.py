@@ -136,7 +136,7 @@ def remap_depth(
 
 
 def _find_continuous_depth(depth: Float32[np.ndarray, "row col"]) -> UInt8[np.ndarray, "row col"]:
-    """Return 1 where the 3x3 neighbourhood has neither a hole nor a depth edge."""
+    """Return 1 where the 3x3 neighbourhood has neither a hole nor a depth edge (a rise of 20% or more)."""
     kernel = np.ones((3, 3), np.uint8)
     return (cv2.dilate(depth, kernel) < 1.2 * cv2.erode(depth, kernel)).astype(np.uint8)
 

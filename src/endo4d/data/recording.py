@@ -85,7 +85,7 @@ class Recording:
 
     @property
     def poses_link_shots(self) -> bool:
-        """Whether the poses move and were not estimated from the images, so that they also hold across shots."""
+        """Whether the poses move and were not estimated from the images, so that they hold across cuts in the video."""
         are_estimated = self._footage and self._footage.poses and self._footage.poses.are_estimated
         return bool(np.ptp(self.poses, axis=0).any() and not are_estimated)
 
@@ -126,7 +126,7 @@ class Recording:
             return Source(merge_into_one_window(clip) if footage.prepared else clip, footage)
 
     def decode_ahead(self, reduce: Callable[[RgbImage], RgbImage]) -> list[RgbImage]:
-        """Return `reduce` of every image. The decoded clip is held for `part`, so a short source is read only once."""
+        """Return `reduce` of every image, and hold the clip for `decode_part`, so that a short source is read once."""
         if not self._footage:
             return [reduce(color) for color in self._phantom.color]
         reduced: dict[int, RgbImage] = {}
@@ -135,7 +135,7 @@ class Recording:
         return [reduced[index] for index in range(len(reduced))]
 
     def hold(self, source: Source) -> None:
-        """Keep a decoded part for the next call of `part`."""
+        """Keep a decoded part for the next call of `decode_part`."""
         self._decoded = source
 
     def colors(self, indices: Indices, *, as_stored: bool = False) -> Iterator[UInt8[np.ndarray, "row col 3"]]:

@@ -29,7 +29,7 @@ def split_stacked_stereo(images: Images, options: ReadOptions, stated: Stacking 
         return images
     (width, height), aspect = images.size, images.pixel_aspect
     size = {"side-by-side": (width // 2, height), "top-bottom": (width, height // 2)}.get(stacking, images.size)
-    # Broadcast 3D squeezes both eyes into one ordinary frame.
+    # Broadcast 3D squeezes both eyes into one ordinary frame, so an implausibly narrow or wide eye is stretched back.
     ratio = size[0] * aspect / max(size[1], 1)
     aspect *= (
         2 if stacking == "side-by-side" and ratio < 0.95 else 0.5 if stacking == "top-bottom" and ratio > 2.6 else 1

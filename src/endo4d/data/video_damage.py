@@ -24,7 +24,7 @@ class DecodedPicture(NamedTuple):
 def decode_pictures(
     stream: av.VideoStream, packets: Iterable[av.Packet], *, skips_errors: bool = False
 ) -> Iterator[DecodedPicture]:
-    """Yield every picture in display order. Damage lasts until a picture that depends on no earlier one.
+    """Yield every picture in display order. Damage lasts until an I keyframe, or a completed gradual refresh.
 
     With `skips_errors`, a packet that the decoder rejects counts as damage, and raises nothing.
     """

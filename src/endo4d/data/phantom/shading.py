@@ -39,7 +39,8 @@ def render_tissue(
 ) -> tuple[Float32[np.ndarray, "row col 3"], Float32[np.ndarray, "row col"], Float32[np.ndarray, "row col 2"]]:
     """Render the layers, which are listed from back to front.
 
-    Returns colour (sRGB, 0 to 255, unclipped), depth in mm, and material coordinates, which are NaN in an incision.
+    `progress` runs from 0 to 1 through the clip, and the light is at `endoscope`. Returns colour (sRGB, 0 to 255,
+    unclipped), depth in mm, and material coordinates: the (u, v) that stay with the tissue, NaN in an incision.
     """
     lowest, *flaps = layers
     color, depth, material = _render_layer(lowest, seed, progress, camera, endoscope, wetness)

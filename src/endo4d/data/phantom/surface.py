@@ -1,4 +1,4 @@
-"""The tissue as an analytic map from material (u, v) and progress through the clip (0 to 1) to the world, in mm.
+"""The phantom's tissue: an analytic map from material (u, v) and progress through the clip (0 to 1) to world mm.
 
 At rest, (u, v) lies on the ray from the origin through (u, v, DISTANCE_MM). Relief along those rays cannot hide itself
 from an endoscope near the origin, so folds can be steep.
@@ -22,7 +22,7 @@ class Surface:
     tint = (1.0, 1.0, 1.0)
 
     def __init__(self, random: np.random.Generator, *, pulled: bool, bed_mm: float = 0, beats: float = 0) -> None:
-        """Draw the shape and motion. With `pulled` a tool drags the tissue; `bed_mm` is the depth of an incision."""
+        """With `pulled` a tool drags the tissue. `bed_mm` is an incision's depth, and `beats` counts heartbeats."""
         uniform = random.uniform
         self.grasp: tuple[float, float] = (uniform(-10, -5), uniform(-4, 4))
         """The material point that the tool holds."""

@@ -1,4 +1,7 @@
-"""Keeps checking a stereo calibration against the frames of a live run. `Feed` passes them in."""
+"""Keeps checking a stereo calibration against the frames of a live run, which `Feed` passes in.
+
+A reading is a hypothesis of how the frames relate to the calibration, such as swapped or cropped.
+"""
 
 from endo4d.data.images import Eyes
 from endo4d.data.optics import Pinhole
@@ -11,14 +14,14 @@ from endo4d.data.rig.readings import READING_DESCRIPTIONS
 from endo4d.errors import Endo4dError
 
 CONTRADICTED = "the frames contradict the stereo calibration"
-"""The fault of a frame that arrives while the calibration does not hold."""
+"""The reason for rejecting a frame that arrives while the calibration does not hold."""
 
 
 class RigWatch:
     """Samples a frame now and then, and reports when the calibration that a live run began with no longer holds."""
 
     def __init__(self, view: Pinhole, read_options: ReadOptions, is_stated: bool, options: RigCheckOptions) -> None:
-        """`read_options` has the first check's outcome. If `--rig` `is_stated`, growth is the tissue's and no zoom."""
+        """`read_options` has the first check's outcome. `is_stated` (by `--rig`) turns off the test for a zoom."""
         self._view, self._is_stated, self._options = view, is_stated, options
         self._is_unchecked = read_options.rig_check == "untested" and not is_stated
         self._matcher, self._next_frame, self._is_final = EyeMatcher(options), 0, False

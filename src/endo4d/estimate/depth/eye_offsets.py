@@ -39,9 +39,9 @@ class FoundOffsets(NamedTuple):
 def estimate_eye_offsets(clip: DecodedClip, lead: float | None = None) -> FoundOffsets:
     """Estimate the right eye's offsets, and the depth error that an undetected lead would cause.
 
-    A given `lead` is kept, and `x` is left out, since only known depth can show it. For each whole number of frames of
-    lead, a plane is fitted robustly to the vertical disparity. The best lead is then refined below a frame by
-    regression on the vertical speed.
+    `lead` is how many frames the right eye is ahead, and is kept if given. The horizontal offset stays 0, since only
+    known depth can show it. For each whole number of frames of lead, a plane is fitted robustly to the vertical
+    disparity. The best lead is then refined below a frame by regression on the vertical speed.
     """
     options = DEPTH.eye_offsets
     assert clip.right is not None

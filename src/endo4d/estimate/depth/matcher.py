@@ -80,6 +80,7 @@ class StereoMatcher:
             start, matched = cv2.split(carry(self._last))
             found = refine_disparity(left_green, right, start, 1)
         if found is None or found[1].mean() < options.min_similarity_ratio * self._search_similarity:
+            # A scheduled search reuses the last range of disparities, except for one in each `range_interval_frames`.
             is_routine = found is None and self._count % options.range_interval_frames >= options.search_interval_frames
             disparity_range = self._disparity_range if carry and is_routine else None
             coarse = search_disparity(

@@ -47,7 +47,7 @@ class StereoMatcherOptions:
 
 @dataclass(frozen=True)
 class EyeOffsetOptions:
-    """Options for estimating the right eye's row offset and its lead in time."""
+    """Options for estimating the right eye's row offset and its lead: how many frames it is ahead of the left."""
 
     side_px: int = 320
     """The longer side at which the eyes are compared."""
@@ -128,7 +128,7 @@ class SurfaceFilterOptions:
     prior_update_rate: float = 0.1
     """The fraction by which guessed depth moves towards a new prior in each frame."""
     edge_step_interval_frames: int = 16
-    """How often that step is estimated again."""
+    """How often the smallest step in log depth that counts as an edge between layers is estimated again."""
     tool_margin_samples: int = 2
     """Depth this near to a tool's mask is ignored."""
     unseen_std_per_frame: float = 0.003

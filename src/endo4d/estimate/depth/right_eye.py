@@ -81,7 +81,7 @@ def find_shared_tissue(
     )
     clear = cv2.erode(tissue.astype(np.uint8), np.ones((1, tool_margin)), anchor=(0, 0)).astype(np.float32)
     back = np.dstack([disparity, np.zeros_like(disparity)])
-    for _ in range(3):
+    for _ in range(3):  # invert the disparity by fixed-point iteration
         back[..., 0] = warp(disparity, back)
     inside = np.arange(tissue.shape[1]) + back[..., 0] <= tissue.shape[1] - 1
     is_consistent = np.abs(warp(disparity, back) - back[..., 0]) < DEPTH.right_eye.max_round_trip_px

@@ -1,4 +1,4 @@
-"""Convert the stereo matcher's disparity into depth and confidence maps at the size of a clip's frames."""
+"""The steps on either side of stereo matching: align a clip's right eye, and turn disparity into full-size depth."""
 
 import cv2
 import numpy as np

@@ -1,6 +1,7 @@
 """A causal temporal filter of the tissue's depth on a coarse grid, which also remembers depth behind tools.
 
-The causal pass feeds it each frame's measured or guessed depth, and hands the result to the tracker.
+The causal pass feeds it each frame's measured or guessed depth, and hands the result to the tracker as a `Relief`: a
+depth map with the edges between its layers.
 """
 
 import cv2

@@ -8,7 +8,7 @@ class FlowStageOptions:
     """Working sizes and thresholds of optical flow."""
 
     cached_side_px: int = 320
-    """Flow is cached if its longer side is at most this, since several stages ask for it."""
+    """The longer side at which most stages compute flow, so that they can share it. Larger flow is never cached."""
     min_prewarp_samples: float = 3.0
     """If the 90th percentile of the camera's flow reaches this many grid samples, that flow is warped out first."""
     inverse_side_px: int = 80

@@ -1,6 +1,7 @@
-"""Binds arbitrary points to nearby nodes of the anchored tracker, and rebinds them as keyframes come and go.
+"""Binds arbitrary points to nearby nodes of the 2D tracker, and rebinds them as its keyframes come and go.
 
-In a live run, the user's points, the model's nodes and the points for the camera's pose all move this way.
+The tracker follows a grid of nodes from each keyframe (an anchor). In a live run, the user's points, the model's nodes
+and the points for the camera's pose all move with those.
 """
 
 from dataclasses import dataclass, fields

@@ -43,7 +43,7 @@ class LiveRig:
     """The camera setup and the choices that hold for a whole live run."""
 
     lens: Camera
-    """The camera at the origin, at the tracking size."""
+    """The camera at the origin, at the tracking size: that of the reduced images which the tracker is given."""
     depth_from: DepthFrom
     baseline: float | None
     right_lead: float | None
@@ -70,7 +70,7 @@ class FrameEstimates:
     color: RgbImage
     """The image, at the tracking size."""
     ambiguity: MotionAmbiguity
-    """How the world would differ if the shared motion were split otherwise between camera and tissue."""
+    """How the world would differ if motion of the whole view were split otherwise between camera and tissue."""
 
 
 class LiveEstimator:
@@ -143,6 +143,7 @@ class LiveEstimator:
                 if finds_tools
                 else allowed
             )
+            # The sign carries `known` through the same warp.
             depth = tissue_step.warp_forward(np.where(relief.known, relief.depth, -relief.depth), interpolate=False)
             self._track(color, tissue, Relief(np.abs(depth), depth > 0, relief.step), step)
         if not (found := pending.result()):

@@ -37,7 +37,10 @@ class LiveEyes:
         self._measurements: deque[Float[np.ndarray, "n 5"]] = deque(maxlen=LIVE_ESTIMATION.eyes.kept_checks)
 
     def align(self, left: RgbImage, right: RgbImage, step: FrameStep | None, frames: int) -> Grey:
-        """Return the right eye's green channel, warped to the left eye's rows and instant. `step` spans `frames`."""
+        """Return the right eye's green channel, warped to the left eye's rows and instant.
+
+        `step` is the flow since the last call, which was `frames` frames ago.
+        """
         if step is None or frames > 1:
             self._right_frames.clear()
         self._right_frames.append(green := cv2.extractChannel(right, 1))

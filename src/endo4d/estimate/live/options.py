@@ -66,8 +66,7 @@ class LivePointOptions:
     max_return_error_fraction: float = 0.03
     """A point that returns to view keeps its node if that is within this fraction of the longer side from it."""
     tracker_std_fraction: float = 0.4
-    """The fraction of the tracker's own standard deviation that is reported. It was set on three stereo clips.
-    """
+    """The fraction of the tracker's own standard deviation that is reported. It was set on three stereo clips."""
     unseen_std_fraction: float = 0.02
     """The error in depth of a point under other tissue or out of view, as a fraction of the depth."""
 
@@ -103,7 +102,7 @@ class LivePoseOptions:
     min_warning_motion_fraction: float = 0.02
     """Unclear motion of less than this fraction of the longer side is not worth a warning."""
     catch_up_fraction: float = 0.15
-    """After the camera was held, it moves this fraction of the way back to the estimated path in each frame."""
+    """A pose that was held still during breathing then closes this fraction of its gap to the path in each frame."""
 
 
 @dataclass(frozen=True)

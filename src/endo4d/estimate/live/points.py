@@ -30,7 +30,7 @@ class LivePositions(PerPoint):
 
 
 class LivePoints:
-    """Points that are bound to the tracker's nodes (`ties`) and lifted to 3D (`placed`).
+    """Points that are bound to the tracker's nodes (`bindings`) and lifted to 3D (`placed`).
 
     Every camera is at the size of the tracker's images.
     """
@@ -62,6 +62,7 @@ class LivePoints:
         is_outside = (
             np.abs(bindings.pixels / np.array(nodes.size, np.float32) - 0.5) > 0.5 + options.outside_margin_fraction
         ).any(1)
+        # A point that was left behind follows its projection, unless it returns to view close to where its node has it.
         if len(outside := np.flatnonzero(before.left_behind)):
             pixels, depth = camera.project(before.world[outside])
             pixels = np.where(depth[:, None] > 0, pixels, -side).clip(-10 * side, 10 * side)

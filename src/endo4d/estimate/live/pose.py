@@ -26,6 +26,7 @@ class LivePose:
         """Whether the whole view has moved, perhaps with the camera, and that was taken for the tissue's motion."""
         self._from_keyframe: Pose | None = None
         self._evidence = 0
+        """The consecutive frames that looked like camera motion, of which a very rigid one counts three times."""
         self._start_keyframe(nodes)
 
     def advance(self, nodes: TrackerNodes, frame: int) -> None:
@@ -56,7 +57,7 @@ class LivePose:
         )
         has_travelled = needs_keyframe and is_rigid_within(
             POSES.rigid.max_unexplained_fraction
-            if np.isfinite(nodes.relief.step)
+            if np.isfinite(nodes.relief.step)  # the depth is measured, not guessed
             else options.continue_unexplained_fraction
         )
         self.is_moving |= self._evidence >= options.confirmation_frames or has_travelled
@@ -76,7 +77,7 @@ class LivePose:
     def _fit_motion(self, nodes: TrackerNodes, usable: Bool[np.ndarray, " point"]) -> float:
         """Fit the rigid motion since the keyframe, and return the median reprojection error in pixels."""
         pixels, depth = self._bindings.pixels[usable], None
-        if np.isfinite(nodes.relief.step):
+        if np.isfinite(nodes.relief.step):  # the depth is measured, not guessed
             on_grid = nodes.on_grid(pixels)
             depth = np.where(sample_nearest(nodes.relief.known, on_grid), nodes.relief.depth_at(on_grid), np.nan)
         start, iterations = (
