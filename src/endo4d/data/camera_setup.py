@@ -1,5 +1,6 @@
-"""Finalises a source's camera from its own frames: checks a stereo calibration, and frames the pinhole camera.
+"""Finalises a source's camera from its own frames: checks a stereo calibration, and chooses the framing.
 
+The framing is the intrinsics of the undistorted pinhole camera, chosen so that none of the lit picture is cropped.
 `Recording` and the live feeds call this when they open a source. The outcome goes into the `ReadOptions` that a run
 saves, so that the source later reads the same without another check.
 """
@@ -95,7 +96,7 @@ def finalise_camera(
 
 
 def _apply_rig_reading(view: Pinhole, options: ReadOptions) -> Pinhole:
-    """Return the camera under `options.rig`, which says how the frames relate to the stereo calibration."""
+    """Return the camera under `options.rig`, which says whether the frames are swapped, rectified or cropped."""
     assert view.rig
     if options.rig != "cropped":
         return apply_reading(view, options.rig)

@@ -44,7 +44,7 @@ class DecodedClip:
     frames: Int[np.ndarray, " frame"]
     """Each frame's position in the source, counted from 0, in increasing order."""
     depth_is_prior: bool = False
-    """Whether depth has no scale. Unless from parallax, each frame holds only up to an affine map of disparity."""
+    """Whether depth is monocular, with no scale. Without parallax, inverse depth also has an unknown offset."""
     warnings: tuple[str, ...] = ()
     """What the reader assumed or found odd."""
     confidence: UInt8[np.ndarray, "frame row col"] | None = None

@@ -82,7 +82,7 @@ class VideoDecodingOptions:
     max_seek_attempts: int = 3
     """The number of keyframes to try seeking to, before decoding from the start."""
     keyframes_to_refresh: int = 2
-    """Damage lasts for this many keyframes: a gradual refresh starts at one, and covers the picture by the next."""
+    """Damage lasts for this many keyframes: gradual intra refresh starts at one, and covers the picture by the next."""
     truncation_tail_packets: int = 2
     """A corrupt packet among this many last ones marks where the file was cut, not damage within the file."""
     field_probe_frames: int = 4

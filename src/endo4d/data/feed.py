@@ -116,7 +116,7 @@ def open_file_feed(source: SourceSpec, options: ReadOptions) -> Feed:
 
 
 def make_feed(name: str, footage: Footage, options: ReadOptions, warnings: list[str]) -> tuple[Feed, Footage]:
-    """Fix the camera from the first frames. Return a feed without frames, and the footage with its final camera."""
+    """Finalise the camera on the first frames. Return a feed without frames, and the footage with its final camera."""
     is_stated = bool(options.rig)
     footage, options = finalise_camera(footage, options, warnings, first_frames=DECODING.live.setup_frames)
     is_stereo = footage.images.stereo and not footage.depth
@@ -162,7 +162,7 @@ def _read_frames(feed: Feed, footage: Footage) -> Generator[FedFrame, None, None
 def _read_poses(feed: Feed, footage: Footage, scale: float) -> Iterator[Float[np.ndarray, "4 4"] | None]:
     """Yield each frame's pinhole pose, or None where the source gives none that can be used.
 
-    If only the whole clip could show the poses' axes or unit, they are used until they first move.
+    Unknown axes or scale cannot be inferred a frame at a time, so such poses are used only until the camera moves.
     """
     if (poses := footage.poses) is None:
         yield from repeat(None)

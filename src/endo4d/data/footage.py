@@ -1,6 +1,7 @@
 """`Footage`, which every layout's reader returns: a source's inputs and their conventions, not yet decoded.
 
-The functions here help readers to assemble it, and `load.py` decodes it into a `DecodedClip`.
+A layout is an arrangement of files, such as a public data set's. The functions here help its reader to assemble the
+`Footage`, and `load.py` decodes that into a `DecodedClip`.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -107,7 +108,7 @@ class Footage:
     focal_error: float | None = None
     """The relative standard deviation of an assumed focal length, if it was narrowed down."""
     tools_are_rough: bool = False
-    """Whether the masks came from the small network alone, and so may miss tools."""
+    """Whether the tool finder made the masks with its small network alone, without DINOv2, and so may miss tools."""
     parallax: Parallax | None = None
     """How well parallax determined a prepared clip's `prior`."""
     deformation: MapSeries | None = None

@@ -119,10 +119,7 @@ class Footprint:
                     )
 
     def _refuse_beside_video(self, video: Path, paths: list[Path]) -> None:
-        """Refuse outputs that would change a video's calibration.
-
-        The only video in a folder takes the one beside it.
-        """
+        """Refuse outputs that would change a video's calibration: a folder's only video uses any that is beside it."""
         if self._is_calibrating or self.options.calibration:
             return
         calibration = find_calibration(video.parent)

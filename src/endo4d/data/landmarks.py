@@ -76,7 +76,7 @@ def read_landmarks(paths: Sequence[Path]) -> Landmarks:
             each for path in markups for each in (_read_fcsv if path.suffix.lower() == ".fcsv" else _read_json)(path)
         ]
         positions = [_find_markup_position(row, markup_points) for row in rows]
-    elif {"X", "Y", "z"} <= set(rows[0].cells):
+    elif {"X", "Y", "z"} <= set(rows[0].cells):  # headers are read in lower case, except where X and Y clash with x, y
         positions = [[row.number(axis) for axis in "XYz"] for row in rows]
     else:
         raise Endo4dError(tables[0], "has no columns X, Y and Z", _FORMATS_REMEDY)

@@ -23,7 +23,7 @@ def upgrade_clip_record(record: "ClipRecord") -> None:
 def infer_legacy_provenance(about: Mapping[str, str], lens: Intrinsics) -> Provenance:
     """Infer a `Provenance` from the text in `about`, which is all that runs before format 3 and clips before 2 stored.
 
-    The text still said "assumed" after a prepared clip was given a focal length, so `lens` must agree with it.
+    The text still said "assumed" after a prepared clip was given a focal length, so `lens` must see 70 degrees too.
     """
     assumed_focal = max(lens.width, lens.height * lens.fx / lens.fy) / 2 / math.tan(math.radians(35))
     return Provenance(

@@ -1,6 +1,6 @@
 """Decodes `Footage` into a `DecodedClip`: one pinhole camera, the working size, one unit, and OpenCV's axes.
 
-`Recording` calls this for each part of a source that is needed.
+`Footage` is a source as its reader found it, not yet decoded. `Recording` calls this for each part that is needed.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -40,7 +40,7 @@ def load(
 ) -> DecodedClip:
     """Decode all the frames of `footage`, with their masks, depth and poses.
 
-    `on_frame` receives each index and full-size left image, so that nothing needs to decode the frame again.
+    `is_part` marks the clip as one window of a longer source. `on_frame` spares the caller a second decoding.
     """
     images, view = footage.images, footage.view
     check_clip_size(images, options)

@@ -7,7 +7,8 @@ import re
 from collections.abc import Iterable
 from unicodedata import normalize
 
-_AMBIGUOUS = re.compile(r"[-+]?[1-9][.,]\d{3}")  # such as 1,020; 212,500 is too large for a pixel or frame
+# 1,020 may be 1020 or 1.02. 212,500 is taken as a decimal, since 212500 would be too large for a pixel or a frame.
+_AMBIGUOUS = re.compile(r"[-+]?[1-9][.,]\d{3}")
 _WITH_THOUSANDS_SEPARATORS = re.compile(
     r"[-+]?[1-9]\d{0,2}(?P<between>[ ']|[.,](?=.*[.,]))\d{3}((?P=between)\d{3})*((?!(?P=between))[.,]\d+)?"
 )

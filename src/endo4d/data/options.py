@@ -1,4 +1,4 @@
-"""The options with which every reader opens a source: the user's flags, checked, and what earlier reads settled."""
+"""The options with which every reader opens a source: the user's flags, checked, and the camera's saved set-up."""
 
 import math
 import os
@@ -87,7 +87,7 @@ class ReadOptions(SourceFlags):
             raise Endo4dError(f"--tool-model {self.tool_model}", cause, "give a copy of facebook/dinov2-small")
 
     def settled_as(self, other: "ReadOptions") -> "ReadOptions":
-        """Return these options with what the source's frames have settled in `other`."""
+        """Return these options with the stereo check's outcome and the pinhole's intrinsics taken from `other`."""
         return replace(self, rig=other.rig, rig_check=other.rig_check, framing=other.framing)
 
     def positions(self, count: int) -> Int[np.ndarray, " frame"]:
@@ -129,7 +129,7 @@ _TYPE_NAMES: dict[type, str] = {int: "a whole number", float: "a number", str: "
 
 
 def checked_reading(function: str, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the keywords that were passed to `function` as fields of `ReadOptions`, without those that are None."""
+    """Check the keywords of a call to the public `function`, and return all but the Nones as `ReadOptions` fields."""
     reading = dict[str, Any]()
     for name, value in given.items():
         if name not in FLAG_TYPES:

@@ -1,7 +1,7 @@
 """Opens a ROS bag as `Images`, with the calibration from its camera info.
 
 `layouts/plain.py` calls this when the user's input is a bag. One pass over the bag collects the timestamps, and the
-images are decoded on demand. An eye is one camera of a stereo endoscope; lists by eye start with the left.
+images are decoded on demand. Every list by eye starts with the left.
 """
 
 from collections.abc import Callable, Iterator

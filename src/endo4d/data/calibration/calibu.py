@@ -1,4 +1,7 @@
-"""Read Calibu's XML, the format of EndoMapper's calibrations. The camera's type string lists its parameters."""
+"""Read Calibu's XML, the format of EndoMapper's calibrations. The camera's type string lists its parameters.
+
+Keys and the type are compared in lower case and without punctuation.
+"""
 
 from pathlib import Path
 

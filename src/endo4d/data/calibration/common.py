@@ -1,4 +1,7 @@
-"""Helpers that the readers of all calibration formats share: lens models, image sizes, units and stereo rigs."""
+"""Helpers that the readers of all calibration formats share: lens models, image sizes, units and stereo rigs.
+
+Keys and words are compared in lower case and without punctuation, so "plumb_bob" is "plumbbob" and "1.0" is "10".
+"""
 
 from dataclasses import replace
 from pathlib import Path
@@ -100,7 +103,7 @@ def read_named_terms(values: NamedValues, eye_tags: tuple[str, ...], fisheye: bo
 
 
 def add_eye_tags(names: tuple[str, ...], eye_tags: tuple[str, ...]) -> list[str]:
-    """Return every name with every eye's tag, both as a suffix and as a prefix."""
+    """Return every name with each of one eye's tags, such as "1" or "left", both as a suffix and as a prefix."""
     return [key for tag in eye_tags for name in names for key in (name + tag, tag + name)]
 
 

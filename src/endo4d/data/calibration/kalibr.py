@@ -29,7 +29,7 @@ def read(path: Path, values: NamedValues) -> Calibration:
         return Calibration(path, left, size=size)
     if read_image_size(values, "cam1") != size:
         raise ValueError("its eyes have different image sizes")
-    pose = values.require_numbers((16,), "cam1tcncnm1").reshape(4, 4)
+    pose = values.require_numbers((16,), "cam1tcncnm1").reshape(4, 4)  # cam1's T_cn_cnm1 maps cam0's points to cam1
     rig = make_rig(path, (left, _read_lens(values, "cam1")), pose[:3, :3], pose[:3, 3], size)
     return replace(apply_length_unit(rig, values, MM_PER_METRE), keeps_left=True)
 

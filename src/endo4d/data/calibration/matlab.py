@@ -63,6 +63,7 @@ def read(path: Path, values: NamedValues) -> Calibration:
 
 def _read_lens(values: NamedValues, eye: str) -> Lens:
     """Read the lens whose keys start with `eye`, and shift its principal point to count from 0."""
+    # MATLAB's fisheye is Scaramuzza's model: a polynomial, and the stretch matrix [[c, e], [d, 1]].
     if (terms := values.get_numbers((4,), eye + "mappingcoefficients")) is not None:
         (c, e, d, _), centre = (
             values.require_numbers((4,), "stretchmatrix"),

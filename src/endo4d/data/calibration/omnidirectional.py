@@ -24,7 +24,8 @@ def matches(values: NamedValues) -> bool:
 def from_row(path: Path, row: Sequence[float]) -> Calibration:
     """Build a calibration from width, height, cx, cy, a0, a2, a3, a4, c, d and e.
 
-    The numbers come from MATLAB, so the principal point counts from 1.
+    The a terms are the model's polynomial, and c, d and e its affine stretch. The numbers come from MATLAB, so the
+    principal point counts from 1.
     """
     width, height, cx, cy, *terms = row
     lens = Lens(terms[0], terms[0], cx - 1, cy - 1, tuple(terms), "omnidirectional")

@@ -36,6 +36,7 @@ def read(path: Path, values: NamedValues) -> Calibration:
         _read_lens(values, "camera1" if values.has("camera1fx") else "camera"),
         read_image_size(values, "camera"),
     )
+    # Stereo.T_c1_c2 or Tlr is the right camera's pose in the left. Camera.bf is the baseline times the focal length.
     if (pose := values.get_numbers((12, 16), "stereotc1c2", "tlr")) is not None:
         rotation, position = pose.reshape(-1, 4)[:3, :3].T, pose.reshape(-1, 4)[:3, 3]
         rig = make_rig(path, (left, _read_lens(values, "camera2")), rotation, -rotation @ position, size)

@@ -1,6 +1,7 @@
 """Read a whole calibration: gather its files, pass their values to their format's reader, and check the unread keys.
 
-The layout readers and `--calibration` both come through `read_calibration`.
+The layout readers and `--calibration` both come through `read_calibration`. A calibration may be split over files whose
+names give each a role: lens, distortion, or the right eye's pose. The "named" file is the one that the caller gave.
 """
 
 from collections.abc import Iterator

@@ -1,4 +1,7 @@
-"""Name the unlabelled numbers of a text file for `syntax.py`, by their shape and by the role in the file's name."""
+"""Name the unlabelled numbers of a calibration's text file for `syntax.py`, by their shape and the file's role.
+
+The role is what the file's name says that it holds: a lens, distortion terms, or the right eye's R, T or both.
+"""
 
 from typing import Any
 

@@ -63,13 +63,16 @@ class ClipRecord(BaseModel):
     focal_error: float | None = Field(None, gt=0)
     """The focal length's relative standard deviation, if parallax or the rig has refined an assumed one."""
     parallax: Parallax | None = None
-    """The evidence from parallax. It holds for frames with a deformation map, while depth, poses and lens are kept."""
+    """How well camera motion determined monocular depth. It is dropped without depth or poses, or with another lens.
+
+    It covers only the frames with a map in deformation/, which holds the flow that a rigid scene leaves unexplained.
+    """
     baseline: float | None = None
     """The distance between the eyes; negative if the eye in right/ lies to the left."""
     shared_motion_is_open: bool = False
     """Whether the poses were estimated, and may have taken the tissue's motion for the camera's, or the reverse."""
     tools_are_rough: bool = False
-    """Whether the tool masks came from the small network alone, without DINOv2."""
+    """Whether the tool finder made the masks with its small network alone, without DINOv2."""
     rigid: bool = False
     holdout: int = 0
     keep: tuple[FrameRange, ...] = ()

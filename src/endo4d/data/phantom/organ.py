@@ -1,4 +1,7 @@
-"""A loose organ in front of the phantom's tissue, which is lifted off the tissue or slides over it."""
+"""A loose organ in front of the phantom's tissue, which is lifted off the tissue or slides over it.
+
+Material coordinates (u, v) name a point of a surface however it moves. `progress` runs from 0 to 1 over the clip.
+"""
 
 import math
 
@@ -32,7 +35,7 @@ class Organ(Surface):
 
     @property
     def is_bed(self) -> bool:
-        """Always False, since an organ has no incision."""
+        """Whether this surface is the floor of an incision, which an organ never is."""
         return False
 
     def contains(self, material: Float[np.ndarray, "*n 2"]) -> Bool[np.ndarray, "*n"]:

@@ -19,7 +19,7 @@ MAX_STEP_MM = 4.0
 def intersect(
     surface: Surface, camera: Camera, pixels: Float[np.ndarray, "*n 2"], progress: float, *, tolerance_mm: float
 ) -> Float[np.ndarray, "*n 2"]:
-    """Return the material coordinates at which each pixel's ray meets the surface.
+    """Return the surface's own coordinates (u, v) where each pixel's ray meets it, at `progress` (0 to 1) in the clip.
 
     They are found by Newton's method with a finite-difference Jacobian, in the precision of `pixels`.
     """
