@@ -31,6 +31,7 @@ def write_spz(path: Path, rows: spec.Rows, harmonics: spec.Harmonics, comments: 
     widths = np.exp(np.median(log_sizes, axis=1))
     bits = _choose_fractional_bits(means, widths)
     steps = np.rint(means * 2**bits).clip(-_MAX_INT24, _MAX_INT24)
+    # The format fixes the factors and offsets by which each property becomes a byte.
     colors = 255 * (0.5 + _COLOR_SCALE * (values[:, spec.COLOR] - 0.5) / DEGREE_0)
     sizes = 16 * (log_sizes + 10)
     flipped = harmonics.detach().numpy() * compute_harmonic_rotation(np.diag(_AXIS_SIGNS)).diagonal()[:count].round()

@@ -44,7 +44,7 @@ class DrawnTools:
 
     @classmethod
     def of(cls, instruments: Instruments, frames: Iterable[float]) -> "DrawnTools":
-        """Find the tools in these frames. They can be drawn only beside tissue that has their scale."""
+        """Find the tools in these frames. Refuse a run whose scale is only a lower bound, for lack of a contact."""
         if instruments.scaled_run.unit == "minimum mm":
             cause = "no tool was seen to touch the tissue, so nothing says how far in front of it they are"
             raise Endo4dError("--draw-tools", cause, "name a frame in which one does with --contact")

@@ -34,7 +34,7 @@ def draw_video_images(
     is_marked: bool = True,
     tools: DrawnTools | None = None,
 ) -> Iterator[RgbImage]:
-    """Return one image for each of `times`. Warnings are appended to `notes`."""
+    """Return an image for each time, with never-seen tissue greyed if `is_marked`. Warnings are appended to `notes`."""
     distance, visibility = measure_tissue_distance(run, times[0]), Visibility(run)
 
     def draw(time: float, camera: Camera) -> RgbImage:

@@ -9,6 +9,6 @@ def build_tree(points: Float[np.ndarray, "n axis"], leaf_size: int = 16) -> KDTr
     """Return a k-d tree that splits at midpoints.
 
     SciPy's default splits at the median. Where that is 0 and so is the minimum, it steps on to a subnormal number,
-    which counts as 0 during a fit, and it recurses until the process crashes.
+    which is flushed to zero during a fit, and it recurses until the process crashes.
     """
     return KDTree(points, leaf_size, balanced_tree=False)

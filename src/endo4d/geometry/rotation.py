@@ -6,7 +6,7 @@ from scipy.spatial.transform import Rotation, Slerp
 
 
 def twists_to_matrices(twists: Float[np.ndarray, "*n 6"]) -> Float[np.ndarray, "*n 4 4"]:
-    """Return the rigid motion of each rotation vector and translation. The translation is taken as it is."""
+    """Return the rigid motion of each rotation vector and translation. Unlike SE(3)'s exp, it copies the latter."""
     motions = np.tile(np.eye(4), (*twists.shape[:-1], 1, 1))
     motions[..., :3, :3], motions[..., :3, 3] = Rotation.from_rotvec(twists[..., :3]).as_matrix(), twists[..., 3:]
     return motions

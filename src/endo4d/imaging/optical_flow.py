@@ -1,4 +1,4 @@
-"""Dense optical flow between two images, by OpenCV's DIS (dense inverse search). No other module calls DIS itself."""
+"""Dense optical flow between two images, by OpenCV's DIS (dense inverse search)."""
 
 from typing import Literal
 

@@ -1,6 +1,7 @@
 """What all measured quantities share: the request, the result, error bars, evidence and warnings.
 
 `measure_tracked` builds a `MeasurementContext`, and a function of `lengths.py` or `regions.py` returns its `Readings`.
+Evidence is 0 for tissue that is seen, 1 if seen at another time and 2 if never, so the weakest is the maximum.
 """
 
 from collections.abc import Callable, Collection
@@ -101,7 +102,7 @@ class MeasurementContext:
     def evaluate(
         self, material: Material, compute: Callable[[PointPaths], Columns], *, in_world: bool = False
     ) -> tuple[PointPaths, Columns, Columns]:
-        """Return the material's paths at `times`, the columns that `compute` makes of them, and their errors.
+        """Return these tissue points' paths at `times`, the columns that `compute` makes of them, and their errors.
 
         Set `in_world` for columns that change when all tissue moves rigidly, such as displacements.
         """

@@ -27,7 +27,6 @@ class Coverage:
     """The surface as patches of one size in the run's world, each marked as seen or never seen."""
 
     positions: Positions
-    """The patches' positions."""
     normals: Positions
     colors: UInt8[np.ndarray, "n 3"]
     is_seen: Bool[np.ndarray, " n"]
@@ -130,6 +129,7 @@ def _find_gap_arcs(section: Float[np.ndarray, "n 2"], size: float) -> Iterator[t
         return
     starts = section[hull.vertices]  # anticlockwise
     lengths = np.linalg.norm((ends := np.roll(starts, -1, 0)) - starts, axis=1)
+    # A tube has no wide gap, and encloses the camera's axis, which is the section's origin.
     if lengths.max() > MEASUREMENT.coverage.max_gap_fraction * lengths.sum() or (hull.equations[:, 2] > 0).any():
         return
     centre = np.linalg.lstsq(np.column_stack([2 * section, np.ones(len(section))]), (section**2).sum(1))[0][:2]

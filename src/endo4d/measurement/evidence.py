@@ -1,6 +1,7 @@
 """Decide whether the footage shows a piece of tissue, or the model fills it in.
 
-Tracks, measurements, maps and exports all label their values with the states and evidence found here.
+A point's state says whether one frame shows it, and its evidence also whether any other does. Tracks, measurements,
+maps and exports all label their values with these.
 """
 
 from functools import lru_cache

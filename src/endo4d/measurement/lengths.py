@@ -1,6 +1,7 @@
 """Distances, geodesics, line lengths, displacements, velocities and strains of tracked points.
 
-`measure_tracked` calls one of these functions for each choice of `--what`.
+`measure_tracked` calls one of these functions for each choice of `--what`. Paths end with an extra time, the reference
+frame. Higher evidence is weaker, so a value takes the maximum over the tissue that it rests on.
 """
 
 from functools import partial

@@ -56,7 +56,10 @@ class Maps:
         return Visibility(self.run)
 
     def values(self, kind: MapKind, time: float, camera: Camera | None = None) -> Values:
-        """Return a map's values, with NaN where nothing is drawn. `endo4d.render_map` says what each kind holds."""
+        """Return a map's values, with NaN where nothing is drawn.
+
+        Evidence indexes `EVIDENCE`, normals are in the camera's axes, and strain is both principal ones, larger first.
+        """
         if kind not in get_args(MapKind):
             raise Endo4dError("--maps", f"{kind!r} is not known", f"give any of {', '.join(get_args(MapKind))}")
         if kind == "depth":
@@ -148,6 +151,7 @@ class Maps:
         if kind in ("displacement", "strain"):
             reference = self.reference(time)
             states.append(self.visibility.state(visible.material(pixels).at([reference])[0], reference))
+        # `SEEN` is 0, so any other state counts as true.
         return cv2.resize(np.any(states, 0).astype(np.float32), (visible.camera.width, visible.camera.height)) > 0.5
 
     def image(self, kind: MapKind, values: Values, span: tuple[float, float], time: float, camera: Camera) -> RgbImage:

@@ -25,6 +25,7 @@ class MeshState:
     displacement: Float32[np.ndarray, "vertex 3"]
     strains: Float[np.ndarray, "vertex 2"]
     evidence: UInt8[np.ndarray, " vertex"]
+    """0 where the tissue is seen, 1 where it is seen at another time, and 2 where it is never seen."""
 
 
 class Mesh:
@@ -102,7 +103,7 @@ class Mesh:
 
 
 def _compute_grid_tangents(grid: Float32[np.ndarray, "row col 3"]) -> Float[np.ndarray, "row col 3 2"]:
-    """Return the surface's two tangents at each grid point, by least squares over the disc that strain is taken on."""
+    """Return two tangents at each grid point, up to one common factor, by least squares over the strain's disc."""
     radius = max(round(MEASUREMENT.strain.radius_fraction * max(grid.shape)), 1)
     y, x = np.mgrid[-radius : radius + 1, -radius : radius + 1]
     kernels = [axis * (np.hypot(x, y) <= radius) * 1.0 for axis in (x, y)]

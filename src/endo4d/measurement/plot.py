@@ -121,10 +121,7 @@ def _draw_panels(
 
 
 def _find_limits(measurement: Measurement, column: str, item_count: int) -> tuple[float, float] | None:
-    """Return a y range that holds all values, and the error bands of seen ones.
-
-    A lost point's band would flatten it.
-    """
+    """Return a y range for all values and most seen ones' error bands. A lost point's band would flatten the plot."""
     assert measurement.errors
     values, errors = measurement.columns[column][:, :item_count], measurement.errors[column][:, :item_count]
     if not (is_known := np.isfinite(values + errors)).any():

@@ -1,4 +1,7 @@
-"""The area, strain and rhythm of the tissue inside a polygon, for `measure --what area` and `--what region`."""
+"""The area, strain and rhythm of the tissue inside a polygon, for `measure --what area` and `--what region`.
+
+Strain is measured on small rings of tissue points. Paths end with an extra time, which is the reference frame.
+"""
 
 from dataclasses import dataclass
 

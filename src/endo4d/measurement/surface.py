@@ -15,7 +15,7 @@ from endo4d.measurement.options import MEASUREMENT
 
 
 def build_path_grid(ends: Float[np.ndarray, "2 2"], camera: Camera) -> Float[np.ndarray, "station lane 2"]:
-    """Return a grid of pixels on lanes parallel to the line between two pixels. The middle lane is that line."""
+    """Return pixels at even steps (stations) on lanes parallel to the line between `ends`, the middle lane."""
     options = MEASUREMENT.surface
     line = ends[1] - ends[0]
     along = np.linspace(0, 1, max(round(np.hypot(*line) / _choose_spacing_px(camera)), 2) + 1)[:, None, None]

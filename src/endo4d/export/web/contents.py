@@ -33,13 +33,14 @@ class CodedWindow:
     psnr: float
     """The PSNR in dB of its worst test view against the run's own render."""
     strains: Float[np.ndarray, " some"]
-    """A sample of its significant strains, from which the page's colour scale is set."""
+    """A sample of its strains that exceed their error bars, from which the page's colour scale is set."""
 
 
 class PageContents:
     """Encodes the part of a run that draws these frames.
 
     Each window is stored at the frames that it helps to draw, and at its seams. A slot is an index into those.
+    Coarseness is one factor on a window's quantisation steps, which trades PSNR in a few test views for size.
     """
 
     def __init__(self, run: FittedRun, frames: list[float], reference: float | None) -> None:

@@ -12,7 +12,7 @@ from endo4d.runs.fitted import FittedRun
 def encode_meshes(run: FittedRun, meshes: DrawnMeshes, frames: list[float]) -> Coded:
     """Return the meshes in each frame, with their vertices in tenths of a millimetre."""
     instants = [meshes.at(frame) for frame in frames]
-    # The page's run applies loop corrections as steps, unlike the meshes' run. The cameras relate the two worlds.
+    # Loop closure jumps at the seams in `run`, but is blended in for the meshes. The cameras relate the two worlds.
     steps = [
         Similarity(run.camera(frame).world_from_camera @ np.linalg.inv(meshes.run.camera(frame).world_from_camera))
         for frame in frames

@@ -1,6 +1,7 @@
 """Compresses a window's Gaussians for the page: their state at rest, their nodes and their appearance curves.
 
-Quantisation steps are balanced by their effect on test views. `contents.py` then scales them by one coarseness.
+Quantisation steps are balanced by their effect on test views. `contents.py` then scales them by one factor, the
+coarseness. A row holds one Gaussian's parameters, its corners are the nodes that move it, and taps is their number.
 """
 
 from dataclasses import dataclass, replace
@@ -85,7 +86,7 @@ class PageGaussians:
         return sensitivity.numpy()
 
     def _build_series(self, pixel: float, fineness: Float32[np.ndarray, " gaussian"]) -> None:
-        """Build a series for each property. `fineness` divides each Gaussian's quantisation step of opacity."""
+        """Transform each property for lossy coding. `fineness` divides each Gaussian's quantisation step of opacity."""
         scene, nodes, times, steps = self._scene, self._nodes, self._times, self._balance_steps()
         rest = np.nan_to_num(scene.rows.numpy()[self.order, : spec.USED_COLUMNS])
         self._curves: list[PageSeries] = []

@@ -48,6 +48,7 @@ class PageNodes:
         self.changes = changes[:, order]
         """What each node adds to the rows of its Gaussians, as (time, node, column)."""
         self.corners: Int[np.ndarray, "gaussian tap"] = order.argsort()[scene.binding.corners.numpy()]
+        """The indices of the nodes that move each Gaussian, with these `weights`."""
         self.weights: Float[np.ndarray, "gaussian tap"] = scene.binding.weights.numpy()
         self.positions = PageSeries(
             (positions[order] - self.origin)[None], WEB_PAGE.quantisation.node_position_step_px * pixel

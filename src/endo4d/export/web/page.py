@@ -97,7 +97,7 @@ def write_page(path: Path, run: FittedRun, choices: PageChoices, progress: Progr
     options = WEB_PAGE.quality
     frames, verdict = choices.frames, choices.verdict
     meshes = choices.anatomy and DrawnMeshes(choices.anatomy, WEB_PAGE.max_mesh_triangles)
-    if run.record.corrections:  # the page shows only pictures and lengths, and moves its nodes by the field alone
+    if run.record.corrections:  # the player cannot blend loop closure through a window, so it jumps at the seams
         run = run.without_easing()
     _refuse_too_large(run, frames)
     reference = None if choices.reference is None else resolve_reference_frame(run, choices.reference)
@@ -221,7 +221,7 @@ def _encode_constants(run: FittedRun) -> Coded:
 
 
 def _encode_ruler(run: FittedRun, ruler: Ruler, windows: list[Window], frames: list[float]) -> Coded:
-    """Return what `distance.js` needs to find the error of depth anywhere in these windows."""
+    """Return the uncertainty of a scale from tools, from which `distance.js` finds depth errors in these windows."""
     basis, waves = ruler.basis, 2 * len(ruler.basis.amplitudes)
     rows = np.vstack(
         [

@@ -1,4 +1,4 @@
-"""Encodes the page's strain layer.
+"""Encodes the strain map that the web page can lay over the tissue.
 
 Strain is computed as `measure` does, on small rings of tissue all over a window, and averaged onto the nodes.
 """

@@ -39,9 +39,9 @@ def encode_track_stds(run: FittedRun, window: Window, frames: list[float], uncer
 
 
 def encode_handover(run: FittedRun, source: Window, target: Window, frame: float) -> Coded:
-    """Return what carries a tracked point from one window into the next at `frame`, as `Material` does.
+    """Return what carries a tracked point from the `source` window into the `target` at their seam, `frame`.
 
-    That is the rigid step between the two windows' worlds and, where there are any, the ratios of their depths.
+    That is the rigid transform between the two windows' worlds and, where there are any, the ratios of their depths.
     """
     coded: Coded = {"frame": frame, "step": compute_seam_transform(run, source, target, frame).T.ravel().tolist()}
     if ratios := DepthRatios.between(run, source, target, frame):

@@ -8,6 +8,6 @@ mesh. The energy of an inverted tetrahedron is infinite, so none ever inverts.
 The sides and the base are free, so a rotation of the whole costs nothing. The shape does not depend on the tissue's
 stiffness, because the surface's motion is given.
 
-`meshing.py` cuts it into tetrahedra, and `body.py` deforms it frame by frame with the solver of `elasticity.py`.
+`meshing.py` builds the tetrahedra, and `body.py` deforms the solid frame by frame with the solver of `elasticity.py`.
 `anatomy.py` places a user's CT meshes in it. Lengths are in millimetres.
 """

@@ -27,7 +27,7 @@ def measure_heights(visible: VisibleSurface, positions: Positions) -> Float[np.n
 
 
 def find_pixels(run: FittedRun, points: Points, visible_in: Callable[[float], VisibleSurface]) -> np.ndarray:
-    """Return the points' pixels in the run's camera, and refuse any that does not lie under the visible surface."""
+    """Return all points' undistorted pixels, and refuse a given X, Y and Z that is not under the visible surface."""
     options = SOLID.embedding
     assert points.world_positions is not None
     require_scale(run, f"{points.subject}: a point with X, Y and Z")

@@ -27,9 +27,9 @@ class SubsurfaceMaterial(Material):
     """Points on the surface and beneath it. The paths of those beneath are a model's estimate."""
 
     def __init__(self, surface: Material, parts: "list[tuple[Int[np.ndarray, ' few'], EmbeddedPoints]]") -> None:
-        """`surface` holds every point, or the tissue in front of it.
+        """`surface` holds every point or, for one beneath the surface, the tissue in front of it.
 
-        Each part gives indices, and their replacements.
+        Each of `parts` pairs the indices of some points beneath the surface with their embedding in one solid.
         """
         self.surface, self.parts, self.picked_in = surface, parts, surface.picked_in
 

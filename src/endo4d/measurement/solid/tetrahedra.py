@@ -79,6 +79,7 @@ class Tetrahedra:
             )
             barycentric[..., 0] += 1
             best = np.arange(len(batch)), barycentric.min(2).argmax(1)
+            # Extrapolation is limited by pulling the weights towards the centroid's, which are all 0.25.
             shrink = (0.25 - options.min_barycentric_weight) / (
                 0.25 - barycentric[best].min(1, keepdims=True).clip(max=options.min_barycentric_weight)
             )

@@ -1,6 +1,6 @@
 """Find the tissue at each tool's tip, and whether it moves with the tip, which shows that they touch.
 
-`fit_ruler` uses each contact to give the tissue the tip's depth. Nodes are the points whose motion the run stores.
+`fit_ruler` uses each contact to give the tissue the tip's depth. A tool's head is its wrist and jaws.
 """
 
 from collections.abc import Callable, Iterable, Iterator

@@ -1,7 +1,8 @@
 """Link shaft outlines over time into tools, and lift each outline to a cylinder in the camera's axes.
 
 Lengths are in widths of the shaft, so the result needs no scale. A shaft that is twice as far away looks half as wide,
-so its inverse depth changes linearly along its image. The port is the fixed point where a shaft enters the body.
+so its inverse depth changes linearly along its image. The port is the fixed point where a shaft enters the body,
+and the head is the wrist and jaws beyond its straight part.
 """
 
 from dataclasses import dataclass
@@ -80,6 +81,7 @@ def _keep_shafts(track: dict[int, Outline]) -> dict[int, Outline]:
 
 
 def _compute_link_cost(last: Outline, outline: Outline, lens: Camera) -> float:
+    """Return the larger of the changes in direction and entry point, each as a fraction of its limit for one tool."""
     rotation = (
         np.degrees(np.arccos(np.clip(last.direction @ outline.direction, -1, 1)))
         / INSTRUMENTS.cylinders.max_rotation_deg
@@ -179,7 +181,7 @@ def _constrain_axes_by_port(
         port = np.linalg.solve(information.sum(0), np.einsum("nij,nj->i", information, middles - port_distance * axes))
         sideways_angles, angles, along = np.einsum("nki,ni->kn", directions, middles - port)
         sideways_angles, angles = np.arctan2(sideways_angles, along), np.arctan2(angles, along)
-    scatter, wander = (1.48 * np.median(np.abs(each)) for each in (angles, sideways_angles))
+    scatter, wander = (1.48 * np.median(np.abs(each)) for each in (angles, sideways_angles))  # MAD to std
     # An edge's bias is the same in every frame, so the port is no more certain than the best frame.
     port_variance = wander**2 + scatter**2 / len(axes) + np.percentile(stds, 10) ** 2
     stds = np.maximum(stds, np.sqrt(max(scatter**2 - port_variance, 0)))
