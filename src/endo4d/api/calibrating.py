@@ -37,9 +37,9 @@ def calibrate(
 ) -> dict[str, Any]:
     """Find a lens or a stereo rig from a recording of a board, and write it to the new file `out`.
 
-    `board` is like "chessboard:9x6", in inner corners, or "charuco:11x8", in squares. `square` is one's side in mm.
-    Returns `reprojection_error` in pixels, `views`, `coverage` from 0 to 1, `tilt` in degrees, and `baseline_mm`,
-    which is None for one eye or without `square`.
+    `board` is like "chessboard:9x6", in inner corners, or "charuco:11x8", in squares. `square` is a square's side in
+    mm. Returns `reprojection_error` in pixels, the number of `views` used, their `coverage` of the picture from 0 to 1,
+    their range of `tilt` in degrees, and `baseline_mm`, which is None for one eye or without `square`.
     """
     out, pattern = Path(out), Board.named(str(board))
     options = WithoutLens(**checked_reading("calibrate", {"stereo": stereo, "frames": frames}))

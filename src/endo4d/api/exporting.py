@@ -41,7 +41,7 @@ def render_frames(
     """Write a run's colour, depth and maps as image files, as `endo4d render` does.
 
     `frames` is as for `export_as`, and `camera` is a JSON file. `orbit` moves the endoscope that many degrees to its
-    right around the tissue, or to its left if negative.
+    right around the tissue, or to its left if negative. Maps of motion are taken against the frame `reference`.
     """
     fitted = fitted_of(run)
     warn_if_unfinished(run)

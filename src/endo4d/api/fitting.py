@@ -1,6 +1,6 @@
 """The public functions that inspect, prepare and fit a source.
 
-Each takes the source's flags as further keywords, `**reading`, which `endo4d.source_flags` declares.
+Each takes the flags that say how to read the source, such as `frames` or `calibration`, as the keywords `**reading`.
 """
 
 from collections.abc import Mapping, Sequence
@@ -78,7 +78,7 @@ def prepare_clip(
     supplied = SuppliedStages(flow, tracker, tracks, depth, depth_in_mm, masks)
     context = Context(options, supplied, Networks(choose_network_device(device, None)))
     if isinstance(source, str | Path) and not find_phantom(source) and Path(source).exists():
-        source = Path(source).absolute()  # the clip keeps its warnings, in which a report must tell paths from words
+        source = Path(source).absolute()  # so that a report can recognise the path in the clip's saved warnings
     clip = prepare_folder(source, Path(out), context, progress, warn)
     for part in "masks", "depth", "poses", "tracks":
         if part in clip.about:

@@ -37,6 +37,7 @@ class Live:
     """A tracker that takes one frame or stereo pair at a time, and answers before it sees the next.
 
     The lens is a `calibration` file; or a pinhole `camera`, with the `baseline` in mm of a rectified pair; or `focal`.
+    `focal` is in pixels, and `depth_scale` is the millimetres per unit of the depth and poses that `step` is given.
     With `out`, it also keeps a model and saves it there as a run; then `close` it, or use a `with` block.
     """
 
@@ -80,9 +81,9 @@ class Live:
         load_kernels()
 
     def add_points(self, pixels: ArrayLike, names: Sequence[str] | None = None) -> LiveFrame | None:
-        """Follow these (x, y) pixels of the last frame, and return that frame's answer with them.
+        """Follow these (x, y) pixels of the last frame, and return that frame's result again, with them in it.
 
-        Points that are added before any frame belong to the first one.
+        Points that are added before any frame belong to the first one, and None is returned.
         """
         self._check_open()
         count = len(self._names)
@@ -111,7 +112,7 @@ class Live:
         frame: int | None = None,
         seconds: float | None = None,
     ) -> LiveFrame:
-        """Track one frame and return its answer.
+        """Track one frame, and return where the points and the camera are in it.
 
         Images are RGB, as recorded. What is left out is estimated; give `right` or `depth` from the first frame on.
         `tissue` is False on tools, and `depth` is along z, 0 or NaN where unknown; both lie on `left`'s pixels.

@@ -1,4 +1,4 @@
-"""`endo4d live`: from a file, a device or a stream to a growing run."""
+"""The public `run_live`, which feeds a file, a device or a stream to the live engine and saves the run as it grows."""
 
 import signal
 from collections.abc import Iterator

@@ -27,7 +27,7 @@ from endo4d.measurement.tracking import TrackedPoints, Tracks
 if TYPE_CHECKING:
     from endo4d.measurement.tools.choices import PerTool
 
-_MAX_POINTS_WITH_PRINTED_BARS = 200  # the bars of more take long, so they wait for `errors`
+_MAX_POINTS_WITH_PRINTED_BARS = 200  # error bars for more points are slow, so they need `errors=True`
 
 
 def evaluate(
@@ -108,7 +108,8 @@ def measure(
 ) -> Measurement:
     """Measure the quantity `what` in every frame, as `endo4d measure` does.
 
-    The points and tools are given as for `track`. `known_length` is (name, name, millimetres).
+    The points and tools are given as for `track`. Changes are taken against the frame `reference`, by default the
+    first. `known_length` is (name, name, millimetres), a distance between two of the points that sets the scale.
     """
     claim = None if out is None else _claim_outputs(run, Path(out), ".png", points, overwrite)
     if known_length and tool_width is not None:

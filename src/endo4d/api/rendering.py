@@ -29,7 +29,8 @@ def render_gaussians(
 ) -> RenderedTensors:
     """Draw 3D Gaussians over black, with first derivatives for every tensor, on their device and in float32.
 
-    `Gaussians` describes the first five. `harmonics` are the 3, 8 or 15 coefficients above degree 0, in 3DGS's order.
+    `means` are in world coordinates, `quaternions` are w, x, y, z of any length, and `colors` are RGB from 0 to 1.
+    `harmonics` are the 3, 8 or 15 spherical-harmonic coefficients above degree 0, in 3DGS's order.
     A Gaussian that is behind the camera or not finite is left out, and gets no gradient.
     """
     gaussians = Gaussians(means, quaternions, log_scales, opacity_logits, colors)

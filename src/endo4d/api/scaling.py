@@ -1,4 +1,4 @@
-"""Applying `--tool-width` to a run, for every public function that gives lengths."""
+"""Scale a run to millimetres by a tool's known width (`--tool-width`), for the public functions that give lengths."""
 
 from typing import TYPE_CHECKING
 
@@ -15,7 +15,10 @@ if TYPE_CHECKING:  # a command without that flag does not wait for the readers o
 def open_instruments(
     run: Run, width: "PerTool | None", contact: "PerTool | None", source: SourceSpec | None
 ) -> "Instruments":
-    """Return the run's instruments. Nothing is read until they are asked for."""
+    """Return the tools that the run's footage shows, which is read only when they are first asked for.
+
+    `width` is a shaft's diameter in millimetres, and `contact` a frame in which a tip touches the tissue.
+    """
     from endo4d.measurement.tools.choices import ToolChoices
     from endo4d.measurement.tools.instruments import Instruments
 

@@ -1,5 +1,6 @@
 """The abstract `Backend`: the operations that training and playback need from a set of kernels.
 
+`Rows` holds each Gaussian's parameters as 16 floats, and an image's coverage is its accumulated alpha.
 The `reference` package defines each operation in plain PyTorch, and `choice` lists the back ends that users can name.
 """
 
@@ -79,9 +80,10 @@ class Backend(ABC):
     ) -> ImagePlanes:
         """Render the Gaussians to planes of RGB, depth and coverage, differentiably in `rows` and `harmonics`.
 
-        Depth is camera z divided by coverage, and 0 where nothing is drawn. Colour is divided by max(coverage,
-        coverage_floor), so 1 is plain compositing over black. Gaussians that are behind the camera or not finite are
-        left out, and get no gradient. The backward pass fills `usage`.
+        Depth is the blended camera z divided by coverage, and 0 where nothing is drawn. Colour is divided by
+        max(coverage, coverage_floor), so 1 is plain compositing over black. Gaussians that are behind the camera or not
+        finite are left out, and get no gradient. The backward pass fills `usage` with each Gaussian's absolute
+        screen-space gradient, for densification, and the area that it colours.
         """
 
     def replayable_renderer(self, packed_camera: PackedCamera, buffer: PairBuffer) -> Callable[..., ImagePlanes]:
@@ -176,6 +178,6 @@ class Backend(ABC):
     ) -> None:
         """Move the appearance curves' active knots, in place, by -rate * weight * gradient / area.
 
-        The image is linear in colour, so this is the simultaneous iterative step of tomography. Unlike Adam it takes
+        The image is linear in colour, so this is a step of SIRT, as in tomography. Unlike Adam it takes
         large steps for large errors, which matters when a knot is visited a few dozen times, and it keeps no state.
         """

@@ -117,7 +117,7 @@ def limit_torch_threads() -> Iterator[None]:
     """
     torch = import_module("torch")
     before = _set_own_torch_threads(torch, 1)
-    was_flushing = not np.float32(1e-30) * np.float32(1e-10)
+    was_flushing = not np.float32(1e-30) * np.float32(1e-10)  # the product is subnormal, so it is 0 if flushed
     torch.set_flush_denormal(True)
     try:
         yield

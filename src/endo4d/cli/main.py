@@ -11,12 +11,12 @@ from endo4d.cli.process import tune_process
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run the command that `arguments` or else the process's own name, and return the exit status."""
+    """Run the command in `arguments`, by default the process's command line, and return the exit status."""
     args = build_parser().parse_args(arguments)
     if arguments is None:  # the process is the command's own
         tune_process()
     if isinstance(sys.stdout, TextIOWrapper):  # a caller may have redirected it
-        sys.stdout.reconfigure(errors="replace")  # users' names, in any terminal
+        sys.stdout.reconfigure(errors="replace")  # a name that the terminal cannot encode must not stop the command
     try:
         from endo4d.cli import show
         from endo4d.cli.commands import COMMANDS

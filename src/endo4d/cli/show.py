@@ -1,4 +1,4 @@
-"""Progress bars and tables. Users' text is never read as markup."""
+"""The command line's progress bars, warnings and tables. Users' text is never read as Rich markup."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
@@ -87,7 +87,7 @@ def _log(line: str) -> None:
 
 @contextmanager
 def progress() -> Iterator[None]:
-    """Bars for the calls in this block. Their notes wait until the bars have ended."""
+    """Draw progress bars for the calls in this block, and print their notes once the bars have ended."""
     loss_column, left = TextColumn("{task.fields[loss]}"), TimeRemainingColumn(elapsed_when_finished=True)
     bars = Progress(
         "{task.description}",
@@ -159,7 +159,7 @@ def _print_rows(rows: list[dict[str, Any]], columns: dict[str, str]) -> None:
 
 
 def scores(results: list[dict[str, Any]], warned: Sequence[str] = ()) -> None:
-    """A note that was among the warnings is not said again."""
+    """Print a table with a column of scores per run, then each verdict's doubts and the notes not already `warned`."""
     table = Table(Column(no_wrap=True), box=None)
     for result in results:
         table.add_column(result["run"], overflow="fold")

@@ -47,11 +47,7 @@ def add_source_flag(command: argparse._ActionsContainer, name: str, *, is_hidden
         parsing = {"type": parse_frame_range, "nargs": "+", "action": "extend"}
     elif kind == FrameRange:
         parsing = {"type": parse_frame_range}
-    elif name in (
-        *FLAG_CHOICES,
-        "tools",
-        "poses",
-    ):  # words in any letter case; the last two are checked by their stages
+    elif name in (*FLAG_CHOICES, "tools", "poses"):  # the last two are checked by their stages
         parsing = {"type": str.lower, "choices": FLAG_CHOICES.get(name)}
     else:
         parsing = {"type": kind}

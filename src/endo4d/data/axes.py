@@ -1,6 +1,6 @@
-"""Checks a source's poses against optical flow, which also shows their convention for camera axes.
+"""Find which convention for camera axes a source's poses use, by how well each predicts the optical flow.
 
-`load.py` calls this for poses that move.
+`load.py` calls this for poses that move. Errors are reprojection errors in pixels.
 """
 
 import math
@@ -40,7 +40,7 @@ def check_axes(
             for axes, to_opencv in TO_OPENCV.items()
         }
 
-    motion = math.hypot(*(pair.motion for pair in pairs))
+    motion = math.hypot(*(pair.motion for pair in pairs))  # the error that a camera at rest would have
     has_depth = all(pair.depth is not None for pair in pairs)
     error, caveat = compute_errors(has_depth), ""
     min_error = min(error.values())

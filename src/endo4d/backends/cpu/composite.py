@@ -1,8 +1,10 @@
 """The CPU renderer's last stage: alpha-composite each tile's splats front to back, and differentiate that.
 
 A splat visits only the 4x4 blocks that its outline touches and that are not yet opaque. The forward pass records those
-blocks in `visited`. The backward pass walks front to back too, so it needs nothing else but the image. `splat_layout`
-defines a splat's columns and its whitened coordinates u and v.
+blocks in `visited`. The backward pass walks front to back too, so it needs nothing else but the image.
+
+A tile is 8x8 blocks, and its splats are `members[starts[tile]:starts[tile + 1]]`. A splat's alpha is
+2 ** (PEAK - u**2 - v**2), where u and v are a pixel's whitened offset from its centre. Coverage is accumulated alpha.
 """
 
 import numpy as np

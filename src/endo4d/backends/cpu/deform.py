@@ -1,4 +1,7 @@
-"""`Backend.deform` on the CPU: add the nodes' motion and the appearance curves to the Gaussians in one pass."""
+"""`Backend.deform` on the CPU: add the nodes' motion and the appearance curves to the Gaussians in one pass.
+
+The curves are splines of opacity and colour over time; `weights` blends their `knots`, from index `first` on.
+"""
 
 from typing import Any
 
@@ -28,7 +31,7 @@ def deform(
 ) -> Rows:
     """Return the Gaussians at one instant, differentiably in `rows` and `changes`.
 
-    The knots get no gradient here: a knot's is that of `rows` times its weight.
+    The knots get no gradient here: `step_knots` derives theirs from that of `rows`.
     """
     rows, changes, knots = require_deform_inputs(rows, changes, binding, knots)
     return _Deform.apply(rows, changes, binding, knots.narrow(0, int(first), len(weights)), weights)

@@ -1,6 +1,8 @@
 """`Backend.evaluate_field` on the CPU: sample the HexPlane's planes and lines, and run its MLP.
 
-Points go through 64 at a time, so that activations stay in the cache.
+A line is a space-time plane sliced at one time, and `instant` picks each point's slice. A row of `table` has a level's
+three sizes, then where its three planes and its three lines start. With `multiply`, a level's six samples are
+multiplied; otherwise all are summed. Points go through 64 at a time, so that activations stay in the cache.
 """
 
 from typing import Any
@@ -31,7 +33,7 @@ def evaluate(
     table: LevelTable,
     multiply: bool,
 ) -> Float[Tensor, "n 16"]:
-    """Return the field's output at each point, differentiably in `space`, `lines` and `layers`."""
+    """Return the change to a Gaussian's row at each point, differentiably in `space`, `lines` and `layers`."""
     layout = np.array(table)
     mlp = torch.cat([layer.flatten() for layer in layers])
     widths = np.array([len(layers[0]) - 1, *(layer.shape[1] for layer in layers)])

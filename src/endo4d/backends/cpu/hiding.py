@@ -29,6 +29,7 @@ def _find_hidden(
         x = rows[i, _X] - view[VIEW_POSITION]
         y = rows[i, _X + 1] - view[VIEW_POSITION + 1]
         z = rows[i, _X + 2] - view[VIEW_POSITION + 2]
+        # `view` is the packed camera: its right, down and forward axes, its position, then fx, fy, cx and cy.
         ahead = view[6] * x + view[7] * y + view[8] * z
         column = np.rint((view[0] * x + view[1] * y + view[2] * z) / ahead * view[VIEW_LENS] + view[VIEW_LENS + 2])
         row = np.rint((view[3] * x + view[4] * y + view[5] * z) / ahead * view[VIEW_LENS + 1] + view[VIEW_LENS + 3])

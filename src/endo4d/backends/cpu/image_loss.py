@@ -1,4 +1,8 @@
-"""`Backend.image_loss` on the CPU, which computes the loss and its gradient together, without autograd."""
+"""`Backend.image_loss` on the CPU, which computes the loss and its gradient together, without autograd.
+
+The terms are a Huber colour error, D-SSIM, (1 - coverage) squared and a scale-invariant Huber error in log depth. A
+knee is a Huber threshold. A target's `planes` are RGB, the tissue mask and the confidence in depth.
+"""
 
 import numpy as np
 import torch
@@ -18,7 +22,7 @@ _CHUNK = 1024  # pixels summed in float32 before they join a float64 total
 
 
 def image_loss(image: ImagePlanes, target: Target, weights: LossWeights) -> tuple[float, ImagePlanes]:
-    """Return the loss that `image_loss_reference` defines, and its gradient with respect to the image."""
+    """Return the loss of a rendering against one frame, on tissue only, and its gradient with respect to the image."""
     image = require(image.detach(), PLANES, *target.depth.shape)
     gradient, pixels = torch.empty_like(image), max(target.tissue_pixels, 1)
     depth_terms = np.array([*fit_disparity_alignment(image, target), weights.depth_knee], np.float32)

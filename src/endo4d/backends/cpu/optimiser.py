@@ -1,4 +1,4 @@
-"""The optimisers on the CPU: Adam in one pass over memory, and the step of the appearance curves' active knots."""
+"""The optimisers on the CPU: Adam in one pass over memory, and a step for the splines of opacity and colour."""
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -38,7 +38,7 @@ def step_knots(
     areas: Float[Tensor, " gaussian"],
     rates: Float[Tensor, " 4"],
 ) -> None:
-    """Move the active knots against the gradient per unit of area, in place, as `Backend.step_knots` does."""
+    """Move the knots from `first` on, in place, by -rate * weight * gradient / the area that the Gaussian colours."""
     count = len(gradient)
     active = knots.narrow(0, int(first), len(weights)).view(len(weights), count * APPEARANCE)
     per_lane = rates.repeat(LANES // APPEARANCE)

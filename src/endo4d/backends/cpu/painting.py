@@ -6,7 +6,8 @@ from jaxtyping import Float, Float32, Int32, UInt8
 from endo4d.backends.cpu.simd.compiling import kernel
 
 UNSEEN, BEHIND_A_TOOL, IN_SIGHT, DETACHED = range(4)
-"""The states that `classify_and_paint` gives. `BEHIND_A_TOOL` includes Gaussians just outside the image."""
+"""The states that `classify_and_paint` gives. `BEHIND_A_TOOL` includes Gaussians up to one image's width or height
+outside it. A `DETACHED` one has come off the surface, and the live model drops it."""
 
 
 def classify_and_paint(

@@ -1,6 +1,8 @@
 """The CPU renderer's first stage: EWA projection of Gaussians to splats, 16 at a time, forward and backward.
 
-`gaussians` defines the layout of a row and of `view`, the packed camera; `splat_layout` defines that of a splat.
+A Gaussian and a splat are each a row of 16 floats, and `view` is the packed camera. At (dx, dy) from its centre, a
+splat's alpha is 2 ** (PEAK - u**2 - v**2), with u = KU * (dx - SHEAR * dy) and v = KV * dy. The backward pass is given
+moments: the sums over a splat's pixels of dL/d(log alpha) times 1, u, v and their products.
 """
 
 from math import sqrt as scalar_sqrt

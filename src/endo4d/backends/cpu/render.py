@@ -23,7 +23,10 @@ from endo4d.geometry.camera import Camera
 def render(
     rows: Rows, harmonics: Harmonics, camera: Camera, *, coverage_floor: float = 1.0, usage: Usage | None = None
 ) -> ImagePlanes:
-    """Render planes of RGB, depth and coverage, and fill `usage` in the backward pass, as `Backend.render` says."""
+    """Render planes of RGB, depth and coverage (accumulated alpha). Colour is divided by max(coverage, coverage_floor).
+
+    The backward pass fills `usage` with each Gaussian's absolute screen-space gradient and the area that it colours.
+    """
     usage = torch.empty(2, len(rows)) if usage is None else require(usage, 2, len(rows))
     return _Render.apply(
         *require_render_inputs(rows, harmonics), camera, max(float(coverage_floor), MIN_COVERAGE), usage

@@ -51,9 +51,8 @@ def shade(
         red = basis * load_partial(harmonics, 3 * i * count, count)
         green = basis * load_partial(harmonics, (3 * i + 1) * count, count)
         blue = basis * load_partial(harmonics, (3 * i + 2) * count, count)
-        put(
-            shaded, i, get(rows, i) + sum_each_vector((broadcast(0.0), red, green, blue))
-        )  # lanes 1 to 3 are the colour
+        # Lanes 1 to 3 of a row are its colour.
+        put(shaded, i, get(rows, i) + sum_each_vector((broadcast(0.0), red, green, blue)))
 
 
 @kernel

@@ -29,7 +29,10 @@ def make_camera_matrices(camera: Camera, device: torch.device) -> tuple[Float[Te
 def render(
     rows: Rows, harmonics: Harmonics, camera: Camera, *, coverage_floor: float = 1.0, usage: Usage | None = None
 ) -> ImagePlanes:
-    """Render planes of RGB, depth and coverage, and fill `usage` in the backward pass, as `Backend.render` says."""
+    """Render planes of RGB, depth and coverage (accumulated alpha).
+
+    The backward pass fills `usage` with each Gaussian's absolute screen-space gradient and the area that it colours.
+    """
     rows, harmonics = require_render_inputs(rows, harmonics)
     camera_from_world, intrinsics = make_camera_matrices(camera, rows.device)
     axes, camera_position = camera_from_world[0, :3, :3], -camera_from_world[0, :3, 3] @ camera_from_world[0, :3, :3]
@@ -47,7 +50,8 @@ def render(
     count = harmonics.shape[2]
     basis = evaluate_harmonics(offsets / offsets.norm(dim=1, keepdim=True))[:, None, :count] if count else 0
     colors = (rows[:, spec.COLOR] + (harmonics * basis).sum(2)).clamp(min=0)
-    # A channel of zeros changes nothing, and its gradient can be made each Gaussian's area.
+    # An extra channel of zeros changes no pixel. The hook below sets its upstream gradient, so that a Gaussian's
+    # gradient in it is the sum of its blending weights: its area.
     area_probe = rows.new_zeros(len(rows), 1).requires_grad_(usage is not None and rows.requires_grad)
     sums, coverage, meta = rasterization(
         means=rows[:, spec.MEAN],

@@ -8,7 +8,7 @@ Plane = tuple[int, int, int, int]
 """A plane within a tensor of cells whose last axis is features: its first cell, rows, columns and row stride."""
 LevelTable = tuple[tuple[int, ...], ...]
 """For each level of resolution: its sizes in x, y and z, where its three planes start, and where its three lines
-start."""
+start. A line is a space-time plane sliced at one time."""
 SPACE_PAIRS = (0, 1), (0, 2), (1, 2)
 """The axes of the spatial planes: xy, xz and yz."""
 
@@ -22,7 +22,7 @@ def field_reference(
     table: LevelTable,
     multiply: bool,
 ) -> Float[Tensor, "n 16"]:
-    """Sample the planes and lines at each point and decode them with the MLP, as `Backend.evaluate_field` says."""
+    """Return the change to a Gaussian's row at each point: the MLP's output for the planes' and lines' samples."""
     levels = []
     for level in table:
         sizes = points.new_tensor(level[:3])

@@ -1,4 +1,7 @@
-"""The reference for `Backend.image_loss`: masked colour error, D-SSIM, scale-invariant depth error and coverage."""
+"""The reference for `Backend.image_loss`: masked colour error, D-SSIM, scale-invariant depth error and coverage.
+
+A knee is a Huber threshold. A target's `planes` are RGB, the tissue mask and the confidence in depth.
+"""
 
 import numpy as np
 import torch

@@ -1,4 +1,4 @@
-"""The references for the optimisers: Adam, and the step of the appearance curves' active knots."""
+"""The references for the optimisers: Adam, and the step of the knots of the splines of opacity and colour."""
 
 import torch
 from jaxtyping import Float, Int
@@ -36,6 +36,6 @@ def step_knots_reference(
     areas: Float[Tensor, " gaussian"],
     rates: Float[Tensor, " 4"],
 ) -> None:
-    """Move the active knots against the gradient per unit of area, in place, as `Backend.step_knots` does."""
+    """Move the knots from `first` on, in place, by -rate * weight * gradient / the area that the Gaussian colours."""
     step = rates * gradient[:, :APPEARANCE] / (areas[:, None] + AREA_DAMPING)
     knots.narrow(0, int(first), len(weights)).sub_(weights[:, None, None] * step)

@@ -1,8 +1,8 @@
 """The Triton renderer's last stage: alpha-composite each tile's splats front to back, and differentiate that.
 
 Blocks have the axes [tile, splat, pixel]. On a GPU a block is one tile and one warp. Its lanes are pixels, so the
-products along the splats stay within a lane. `splat_layout` defines a splat's columns and its whitened coordinates u
-and v.
+products along the splats stay within a lane. A tile's splats are `members[starts[tile]:starts[tile + 1]]`. A splat's
+alpha is 2 ** (PEAK - u**2 - v**2), where u and v are a pixel's whitened offset from its centre.
 """
 
 import triton

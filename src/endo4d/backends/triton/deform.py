@@ -1,4 +1,7 @@
-"""`Backend.deform` in Triton: add the nodes' motion and the appearance curves to the Gaussians in one pass."""
+"""`Backend.deform` in Triton: add the nodes' motion and the appearance curves to the Gaussians in one pass.
+
+The curves are splines of opacity and colour over time; `weights` blends their `knots`, from index `first` on.
+"""
 
 from typing import Any
 

@@ -1,4 +1,8 @@
-"""`Backend.evaluate_field` in Triton. One kernel samples all the HexPlane's levels, and the MLP is left to cuBLAS."""
+"""`Backend.evaluate_field` in Triton. One kernel samples all the HexPlane's levels, and the MLP is left to cuBLAS.
+
+A line is a space-time plane sliced at one time, and `instant` picks each point's slice. A row of `table` has a level's
+three sizes, then where its three planes and its three lines start.
+"""
 
 from typing import Any
 
@@ -22,7 +26,7 @@ def evaluate(
     table: LevelTable,
     multiply: bool,
 ) -> Float[Tensor, "n 16"]:
-    """Return the field's output at each point, differentiably in `space`, `lines` and `layers`."""
+    """Return the change to a Gaussian's row at each point, differentiably in `space`, `lines` and `layers`."""
     queries = points.contiguous(), instant.contiguous(), get_device_constant(table, points.device, torch.int32)
     hidden = _Encode.apply(space.contiguous(), lines.contiguous(), queries, multiply)
     for index, layer in enumerate(layers):

@@ -1,4 +1,8 @@
-"""`Backend.image_loss` in Triton, which computes the loss and its gradient together, without autograd."""
+"""`Backend.image_loss` in Triton, which computes the loss and its gradient together, without autograd.
+
+The terms are a Huber colour error, D-SSIM, (1 - coverage) squared and a scale-invariant Huber error in log depth. A
+knee is a Huber threshold. A target's `planes` are RGB, the tissue mask and the confidence in depth.
+"""
 
 from collections.abc import Sequence
 from math import log
@@ -24,13 +28,13 @@ _BLOCK = pick_block_size(1024, 16384)
 
 
 class DeviceImageLoss:
-    """An `ImageLoss` that keeps every target frame on the device. `image_loss_reference` defines the loss."""
+    """The image loss as a callable, which keeps every target frame on the device."""
 
     def __init__(self, targets: Sequence[Target], weights: LossWeights, device: torch.device) -> None:
         self._weights, self._depth_is_prior = weights, targets[0].depth_is_prior
         self._planes, self._depth, self._per_pixel = (
-            torch.from_numpy(np.stack(partial_sums)).to(device)
-            for partial_sums in zip(
+            torch.from_numpy(np.stack(arrays)).to(device)
+            for arrays in zip(
                 *((t.planes, t.depth, np.float32(1 / max(t.tissue_pixels, 1))) for t in targets), strict=True
             )
         )

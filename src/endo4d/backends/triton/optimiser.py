@@ -1,4 +1,4 @@
-"""The optimisers on a GPU: PyTorch's fused Adam, and a Triton kernel for the appearance curves' active knots."""
+"""The optimisers on a GPU: PyTorch's fused Adam, and a Triton kernel for the splines of opacity and colour."""
 
 import torch
 import triton.language as tl
@@ -54,7 +54,7 @@ def step_knots(
     areas: Float[Tensor, " gaussian"],
     rates: Float[Tensor, " 4"],
 ) -> None:
-    """Move the active knots against the gradient per unit of area, in place, as `Backend.step_knots` does."""
+    """Move the knots from `first` on, in place, by -rate * weight * gradient / the area that the Gaussian colours."""
     count = knots.shape[1]
     tensors = knots.view(-1), first, weights, require(gradient, count, COLUMNS), require(areas, count), rates
     launch(_step_knots, count, pick_block_size(256, 4096), *tensors, count, ACTIVE_KNOTS=len(weights))

@@ -1,8 +1,9 @@
 """The Triton renderer's first stage: EWA projection with view-dependent colour, forward and backward.
 
-`gaussians` defines the layout of a row and of `view`, the packed camera; `splat_layout` defines that of a splat.
-`cpu.project` has the same algebra. Lanes past the last Gaussian repeat it, and write the same values to the same
-address.
+A Gaussian and a splat are each a row of 16 floats, and `view` is the packed camera. At (dx, dy) from its centre, a
+splat's alpha is 2 ** (PEAK - u**2 - v**2), with u = KU * (dx - SHEAR * dy) and v = KV * dy. The backward pass is given
+moments: the sums over a splat's pixels of dL/d(log alpha) times 1, u, v and their products. `cpu.project` has the same
+algebra. Lanes past the last Gaussian repeat it, and write the same values to the same address.
 """
 
 import triton

@@ -28,8 +28,9 @@ def render(
     view: PackedCamera | None = None,
     buffer: PairBuffer | None = None,
 ) -> ImagePlanes:
-    """Render planes of RGB, depth and coverage, as `Backend.render` says.
+    """Render planes of RGB, depth and coverage (accumulated alpha). Colour is divided by max(coverage, coverage_floor).
 
+    The backward pass fills `usage` with each Gaussian's absolute screen-space gradient and the area that it colours.
     Given `view`, the packed camera on the device, and a `buffer`, the call can be captured in a CUDA graph.
     """
     view = torch.from_numpy(pack_view(camera)).to(rows.device) if view is None else view
