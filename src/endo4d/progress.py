@@ -10,7 +10,7 @@ Warn = Callable[[str], None]
 """A callback that takes each warning for the user."""
 
 
-def ignore_progress(bind_stage: str, done: int, total: int, loss: float | None) -> None:
+def ignore_progress(stage: str, done: int, total: int, loss: float | None) -> None:
     """Do nothing. This is the `Progress` of a caller that shows none."""
 
 

@@ -1,6 +1,7 @@
 """Follow a user's points through a fitted run by its stored motion, without reading the video.
 
-`TrackedPoints` is the input of every measurement, and gives the public `Tracks`.
+`TrackedPoints` is the input of every measurement, and gives the public `Tracks`. A `Material` is a set of points bound
+to the nodes. The state `LOST` (beyond a shot change) is shown to users as "outside", and `UNMATCHED` as "lost".
 """
 
 from collections import Counter
@@ -94,10 +95,7 @@ class TrackedPoints:
             points.check(run)
         self.run, self.points, self.visibility = run, points, visibility or Visibility(run)
         self.visible_in = lru_cache(MEASUREMENT.surface.cached_frames)(partial(VisibleSurface, run))
-        """Given a frame, it returns the surface that the endoscope sees.
-
-        It is cached, since most points share frames.
-        """
+        """Given a frame, it returns the surface that the endoscope sees. It is cached, since points share frames."""
         if is_buried := points.world_positions is not None:
             from endo4d.measurement.solid.embedding import (
                 embed_subsurface_points,
@@ -108,7 +106,7 @@ class TrackedPoints:
         """Where the points were picked, in the pixels of the run's camera."""
         self.material = material or self.bind(lambda visible, pixels: pixels)
         self.uncertainty, self.is_corrected = Uncertainty(run), np.zeros(len(points.names), bool)
-        if points.later_rows:
+        if points.later_rows:  # the user corrected some points by picking them again in other frames
             compute_stds = self._compute_lateral_stds if self.uncertainty.is_known else None
             self.material, self.is_corrected = apply_corrections(
                 run, points, self.material, self.visible_in, compute_stds

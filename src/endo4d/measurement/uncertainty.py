@@ -2,6 +2,9 @@
 
 A track's error bar follows directly. For a figure that is computed from several points, errors are propagated by Monte
 Carlo: the paths are perturbed a few dozen times by smooth noise of that size, and the figure is computed again.
+
+A `Material` is a set of points bound to the nodes in the frames where they were picked. Anchored tracks are matched
+against keyframes. `run.ruler` is a scale from a tool's width, which is surest where the tool touches the tissue.
 """
 
 from collections.abc import Callable, Iterator
@@ -177,7 +180,10 @@ class Uncertainty:
         return STDS_PER_INTERVAL * stds.across / stds.pixel > max_error_px(max(lens.width, lens.height))
 
     def position_errors(self, stds: PathUncertainty, frames: ArrayLike, paths: PointPaths) -> PointPaths:
-        """Return the half-widths of the 90% intervals of X, Y and Z, including the camera's own uncertainty."""
+        """Return the half-widths of the 90% intervals of X, Y and Z, including the camera's own uncertainty.
+
+        Motion that all tissue shares may be the camera's or its own, so the distance to the alternative paths is added.
+        """
         frames = np.asarray(frames, float)
         variances = (self._perturb_focal_length(frames, paths) - paths) ** 2
         variances += self._camera_uncertainty.variances(frames).reshape(-1, *[1] * (paths.ndim - 1))

@@ -17,6 +17,7 @@ from endo4d.runs.fitted import FittedRun
 
 _ANGLES = np.arange(12) * np.pi / 6
 _RING = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)]) * np.tile([1, 0.55], 6)[:, None]
+"""The offsets of a unit ring: twelve points, alternately on an outer and an inner circle."""
 
 
 class VisibleSurface:

@@ -51,10 +51,7 @@ class FieldShape:
 
     @property
     def layer_widths(self) -> list[int]:
-        """The widths of the layers that run per point.
-
-        With concatenation, the first layer is folded into the planes.
-        """
+        """The widths of the layers that run per point. With concatenation, the first is folded into the planes."""
         inputs = [len(self.levels) * self.features] if self.combine == "multiply" else []
         return [*inputs, *[self.width] * self.hidden_layers, COLUMNS]
 

@@ -2,7 +2,7 @@
 
 Nothing is trained. A Gaussian takes the colour of the pixel that it projects to, and keeps it while it is out of sight.
 Gaussians are spawned on a fine grid over the image, and nodes on a coarser grid of cells. The live pipeline advances
-the model once a frame.
+the model once a frame, and reseeds it for each new window. A frame's `relief` is its depth map on a coarse grid.
 """
 
 from dataclasses import dataclass

@@ -23,10 +23,7 @@ _X_STRIDE, _Y_STRIDE, _Z_STRIDE = _AXIS_CELLS * _AXIS_CELLS, _AXIS_CELLS, 1
 def bind_to_lattice(
     points: Float[Tensor, "point 3"], steps: LatticeSteps | None, origin: tuple[float, ...] = (0.0, 0.0, 0.0)
 ) -> Binding:
-    """Return the lattice nodes in use, and each point's four nodes and weights.
-
-    Without a lattice, every point is its own node.
-    """
+    """Return the nodes in use, and each point's four nodes and weights. Without `steps`, a point is its own node."""
     points, count, device = points.detach(), len(points), points.device
     if steps is None:
         own = torch.arange(count, dtype=torch.int32, device=device)[:, None]

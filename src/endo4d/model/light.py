@@ -20,7 +20,7 @@ Vector = tuple[float, float, float]
 class Light:
     """The light's path and fall-off.
 
-    Gains act on stored colour, where an inverse square is a `falloff` of about 0.9.
+    Gains act on gamma-encoded colour, where an inverse square is a `falloff` of about 0.9.
     """
 
     times: tuple[float, ...]

@@ -116,10 +116,7 @@ class MotionTable:
         return np.linalg.norm(self.places - self.places[with_deviations[nearest]], axis=1), nearest
 
     def carry(self, canonical: Points, times: Times, blend: csr_array | None = None) -> Float32[np.ndarray, "time n 3"]:
-        """Return the positions of canonical points at these times.
-
-        Without a `blend`, they are bound to nearby nodes.
-        """
+        """Return the positions of canonical points at these times. Without a `blend`, they follow nearby nodes."""
         blend = self.bind(canonical).blend(len(self.places)) if blend is None else blend
         paths = np.repeat(canonical[None].astype(np.float32), len(times), 0)
         for path, time in zip(paths, times, strict=True):
@@ -143,6 +140,7 @@ class MotionTable:
         if time is not None and self.deviations:
             across, _, drift = self.deviations_at(time).T
             affinities /= (1 + (across**2 + drift**2) / np.float32(options.doubtful_px**2))[self.gauges[1][near]]
+        # A node that moves unlike the point's best node lies across a cut, and loses its weight.
         leader = np.arange(len(near))[:, None], affinities.argmax(1)[:, None]
         separation = np.sqrt(_squared_norm(node_offsets - node_offsets[leader])) + np.float32(0.5)
         motion_mismatch = (

@@ -19,7 +19,7 @@ class BindingOptions:
     lever: float = 1.5
     """The furthest that the nodes' linear fit is extrapolated from their centroid, in node spacings."""
     doubtful_px: float = 0.25
-    """A node with this standard deviation counts half, since one carried unseen may pass through other tissue."""
+    """A node with this standard deviation counts half, since an occluded one may drift through other tissue."""
     course_keys: int = 8
     """The number of key times at which two nodes' motions are compared."""
 
@@ -69,7 +69,7 @@ class ModelOptions:
     unseen_greyness: float = 0.6
     """Tissue that no frame showed is drawn this far towards grey. Its pattern stays, but it cannot pass for seen."""
     side_fade_start_deg: float = 7.0
-    """Highlights and shreds start to fade this far off the endoscope's line of sight.
+    """Highlights, and stray Gaussians behind lifted organs, start to fade this far off the endoscope's line of sight.
 
     The other eye of a stereo endoscope lies within this angle.
     """

@@ -1,4 +1,7 @@
-"""Play back a finished scene on a GPU, replaying a recorded CUDA graph for each image where the back end can."""
+"""Play back a finished scene on a GPU, replaying a recorded CUDA graph for each image where the back end can.
+
+A graph needs fixed sizes, so the renderer's (splat, tile) pairs go in a `PairBuffer` that is resized between images.
+"""
 
 from collections.abc import Callable
 from threading import Lock
@@ -41,7 +44,7 @@ class Player:
     def _render_and_convert(
         self, time: float, camera: Camera, convert: Callable[[ImagePlanes], Tensor], marked: GreyedMask = None
     ) -> Tensor:
-        """Render, apply `convert` on the device, and copy the result back. Repeat if the pair buffer had to change."""
+        """Render, apply `convert` on the device, and copy the result back. Repeat if the pair buffer overflowed."""
         scene, buffer = self._scene, self._buffer
 
         def work(feed: DeviceInputs) -> Tensor:

@@ -1,7 +1,7 @@
 """The 4D model of one window: canonical Gaussians with their motion, appearance curves and light.
 
-Training optimises a `Scene`, a run stores it, and playback draws it. Each Gaussian is a row of 16 floats, laid out as
-in `backends/gaussians.py`.
+Training optimises a `Scene`, a run stores it, and playback draws it. Each Gaussian is a row of 16 floats: its opacity
+logit, colour, mean, log scales and quaternion, and padding.
 """
 
 from dataclasses import dataclass, replace
@@ -42,7 +42,7 @@ class Curves:
 
 @dataclass(eq=False)
 class Scene:
-    """Canonical Gaussians, the skin or the field that moves them, and the curves that tint them."""
+    """Canonical Gaussians, the skinning or the field that moves them, and the curves that tint them."""
 
     rows: Rows
     """The canonical Gaussians."""
@@ -51,9 +51,9 @@ class Scene:
     field: Field | None
     curves: Curves | None
     extent: float
-    """Half the diagonal of the start points' box, in the clip's unit."""
+    """Half the diagonal of the initial points' bounding box, in the clip's unit."""
     coverage_floor: float
-    """The lower limit of the coverage by which rendered colour is divided. See `Backend.render`."""
+    """The lower limit of the coverage (accumulated opacity) by which rendered colour is divided."""
     light: Light | None = None
     highlights: SideAppearance | None = None
     """The diffuse colours that replace specular highlights in views from the side."""

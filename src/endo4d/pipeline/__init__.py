@@ -4,6 +4,5 @@
 `fitting.py` does one. Jobs know nothing of each other, and a run joins them when it is opened, so an unfinished run
 opens like any other. Only the focal length and the corrections that close loops span jobs, and the plan keeps both.
 
-`preparing.py` estimates a long source in the same windows, and `joining.py` joins their files without closing loops. It
-works in a hidden folder inside its output, and moves `clip.json` out last.
+`preparing.py` estimates a long source in the same windows, and `joining.py` joins their files without closing loops.
 """

@@ -1,7 +1,8 @@
 """Fits one scene, which is a whole short clip or one window of a recording.
 
 `planning.py` makes the jobs, and `running.py` calls `fit_scene` on each, here or on a Ray worker. A job decodes its
-frames, estimates the inputs that they lack, trains the Gaussians and saves the model.
+frames, estimates the inputs that they lack, trains the Gaussians and saves the model. The "guide" is the set of 3D
+tracks that supervises the field, and `SteadySurfaces` denoises depth by the surfaces through those tracks.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -259,11 +260,11 @@ def _fit(job: Job, progress: Progress, warn: Warn, watch: Watch) -> None:
                 started, surfaces = started - seconds, Surfaces.of(training) if state.guide else None
                 steady = SteadySurfaces.of(training, surfaces, state.guide)
             else:
-                followed = estimate_tissue_geometry(training, config, context)
+                geometry = estimate_tissue_geometry(training, config, context)
                 pending_files = background.submit(_write_initial_files, out, record, training, depth_was_given)
-                surfaces, steady = followed.surfaces if followed.guide else None, followed.steady
-                state = initialise_state(training, config, progress, backend, followed)
-                del followed
+                surfaces, steady = geometry.surfaces if geometry.guide else None, geometry.steady
+                state = initialise_state(training, config, progress, backend, geometry)
+                del geometry
                 pending_files.result()
                 write_checkpoint(out / CHECKPOINT, state, perf_counter() - started)
         if steady and training.depth is not None:  # in place, which saves a copy; the views that read it are done
@@ -345,7 +346,7 @@ def _finish_scene(
     config: Config,
     record: Record,
 ) -> tuple[Scene, Record]:
-    """Return the scene with what is added after training, and the record with the final poses and the losses."""
+    """Return the scene with hidden tissue, side views and motion added, and the record with final poses and losses."""
     scene = state.scene
     if state.refinement:
         training = replace(training, world_from_camera=state.refinement.corrected(training.world_from_camera, np.s_[:]))

@@ -62,7 +62,8 @@ def reuse_live_estimates(
 ) -> PreparedInputs:
     """Return the screened clip with the live run's masks and depth.
 
-    Each is taken only if the source lacks it and no flag asks for it to be estimated.
+    Each is taken only if the source and the caller give none. Tool flags overrule the masks, and a right eye or
+    `--depth-model` overrules depth that the live run only guessed.
     """
     run, clip = FittedRun(live), screened.training
     size = clip.lens.width, clip.lens.height

@@ -21,7 +21,7 @@ from endo4d.progress import Progress, bind_stage, ignore_stage_progress
 def hand_over_tools(
     recording: Recording, windows: list[Frames], context: Context, progress: Progress
 ) -> list[list[HandedPrompt]]:
-    """Return, for each window, the prompts that a neighbour's masks give it; nothing if the user marked no tools.
+    """Return each window's segmentation prompts, made from a neighbour's masks; nothing if the user marked no tools.
 
     As within one window, tools are followed forwards from each marked frame, and backwards from the first. They are not
     followed between windows that share no frame.

@@ -101,16 +101,16 @@ def _find_corrections(run: FittedRun, done: StageProgress) -> tuple[list[Correct
 
 def _render_view(run: FittedRun, frame: float) -> _View | None:
     """Return the frame's view, or None if it is too small or shows no tissue with depth."""
-    sight = render_view_thumbnail(run, frame)
-    grid = sight.camera.width // CELL_PX, sight.camera.height // CELL_PX
-    if min(grid) < 8 or not (known := resize((sight.depth > 0).astype(np.float32), *grid) > 0.99).any():
+    thumbnail = render_view_thumbnail(run, frame)
+    grid = thumbnail.camera.width // CELL_PX, thumbnail.camera.height // CELL_PX
+    if min(grid) < 8 or not (known := resize((thumbnail.depth > 0).astype(np.float32), *grid) > 0.99).any():
         return None
     size, log_depth = (
         (CELL_PX * grid[0], CELL_PX * grid[1]),
-        inpaint_smoothly(np.log(resize(sight.depth, *grid).clip(1e-9)), known),
+        inpaint_smoothly(np.log(resize(thumbnail.depth, *grid).clip(1e-9)), known),
     )
-    image = MatchImage.of(sight.color, sight.tissue & (sight.depth > 0), size)
-    return _View(run.window_index(frame), sight.camera.resized(*size), image, log_depth)
+    image = MatchImage.of(thumbnail.color, thumbnail.tissue & (thumbnail.depth > 0), size)
+    return _View(run.window_index(frame), thumbnail.camera.resized(*size), image, log_depth)
 
 
 def _find_loops(run: FittedRun, members: list[int], done: StageProgress) -> list[_Match]:

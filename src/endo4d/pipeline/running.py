@@ -149,10 +149,7 @@ def _fit_each(
 
 
 def _start_plan(request: Request, plan: Plan, stack: ExitStack, warn: Warn) -> list[Job]:
-    """Return the jobs that are still to do.
-
-    A run with windows gets its record, and stays locked until `stack` closes.
-    """
+    """Return the jobs still to do. A run with windows gets its record, and stays locked until `stack` closes."""
     if not plan.jobs[0].spans:
         return plan.jobs
     stack.enter_context(lock_folder(request.out))

@@ -23,7 +23,7 @@ _TERMINATION_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") 
 
 
 def check_empty(out: Path, last_name: str) -> None:
-    """Refuse a folder that holds anything, after cleaning up what a killed `fill_atomically` has left in it."""
+    """Refuse a folder that holds anything but hidden files, after cleaning up what a killed `fill_atomically` left."""
     for scratch in out.glob(_SCRATCH_GLOB) if out.is_dir() else ():
         if scratch.is_dir() and {path.name for path in scratch.iterdir()} <= {LOCK, _INCOMPLETE, _COMPLETE}:
             try:

@@ -1,6 +1,7 @@
 """Splits a surveyed recording into overlapping windows and gaps, by length and by change of view.
 
-`planning.py`, `preparing.py` and `endo4d inspect` all use this split.
+The survey gives each training frame's fault (empty if it is usable), whether a new shot starts there, and its 2D
+image motion. `planning.py`, `preparing.py` and `endo4d inspect` all use this split.
 """
 
 from itertools import groupby, pairwise

@@ -1,7 +1,7 @@
 """Open a run's folder, join its windows into one world, and render it at any time.
 
 Measuring, exporting and the viewer all work on a `FittedRun`. A time is a frame's position in the source, from 0, and
-may be fractional.
+may be fractional. Neighbouring windows meet at a seam, and a window's placement is its similarity into the run's world.
 """
 
 from bisect import bisect_right
@@ -162,7 +162,7 @@ class FittedRun:
 
     @property
     def has_scale(self) -> bool:
-        """Whether depth is in millimetres."""
+        """Whether the run was fitted in millimetres. A `ruler` does not count."""
         return self.record.unit == "mm"
 
     @property
@@ -182,7 +182,7 @@ class FittedRun:
 
     @property
     def held_out(self) -> Int[np.ndarray, " frame"]:
-        """The frames that nothing was learnt from."""
+        """The frames that `--holdout` kept from the fit."""
         return self.frames[is_held_out(self.frames, self.record.read_options.holdout)]
 
     @property

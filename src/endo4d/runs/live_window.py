@@ -123,7 +123,7 @@ def _stack_gaussians(kept: list[KeptFrame], last: ModelState, node_numbers: Int[
     for index, each in reversed(list(enumerate(kept))):
         seeded = len(each.colors)
         levels[index, :seeded], levels[index, seeded:] = each.colors, levels[min(index + 1, len(kept) - 1), seeded:]
-        lives[0, seeded:] += 1
+        lives[0, seeded:] += 1  # a Gaussian's first frame; row 1 is the number of frames in which it is drawn
         lives[1, :seeded] += each.alive
     order = node_numbers[gaussians.corners[:, 0]].argsort(kind="stable")
     rows, colors = make_isotropic_rows(gaussians.means, gaussians.sizes)[order], levels.take(order, 1) / np.float32(255)

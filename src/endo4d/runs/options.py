@@ -51,7 +51,7 @@ class RulerOptions:
     length_scales_views: tuple[float, ...] = (0.5, 0.1)
     """Errors of a guessed shape are correlated over these distances, in widths of the view: its tilt and its relief."""
     std_fractions: tuple[float, ...] = (0.5, 0.08)
-    """The standard deviation at each length scale, as a fraction of the run's own for depth."""
+    """The standard deviation at each length scale, as a fraction of the run's relative error of depth."""
     frequencies_per_scale: int = 24
     """The number of random Fourier frequencies at each length scale."""
     seam_std: float = 0.04
@@ -85,7 +85,7 @@ class StoredRunOptions:
         ("masks", 3),
         ("motion", 8),
     )
-    """For each kind of part, the number of windows that keep it in memory. Drawing a seam takes two scenes."""
+    """How many windows keep each lazily loaded part in memory. Drawing a seam takes two scenes."""
     quantisation: ModelQuantisationOptions = ModelQuantisationOptions()
     live_storage: LiveStorageOptions = LiveStorageOptions()
     ruler: RulerOptions = RulerOptions()

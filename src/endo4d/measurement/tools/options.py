@@ -1,4 +1,7 @@
-"""Options for measuring instruments. "The image side" is the image's longer side, and "widths" are of the shaft."""
+"""Options for locating tools in 3D by their shafts, and for scaling a run to millimetres by a shaft's known width.
+
+"The image side" is the image's longer side, "widths" are of the shaft, and the port is where a tool enters the body.
+"""
 
 from dataclasses import dataclass
 

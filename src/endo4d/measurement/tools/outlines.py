@@ -1,7 +1,7 @@
 """Find the two straight edges of each instrument's shaft in one frame, and its tip.
 
 The tool mask's contour proposes pairs of edges. The image then locates them to sub-pixel accuracy, or shows that they
-are not straight. The port is the end of a shaft that enters the body, beyond the edge of the view.
+are not straight. `cylinders.py` lifts them to 3D. The port is where a shaft enters the body, outside the view.
 """
 
 from collections.abc import Iterator
@@ -240,6 +240,7 @@ def _fit_edge(color: RgbImage, inner_view: Mask, strip: _Strip, sign: int) -> _E
         sample_bilinear(color, pixels.reshape(-1, 2)).reshape(*pixels.shape[:2], 3), blur / options.search_step_px
     )
 
+    # Each candidate line is a pair of indices into `outward`, one at each end of the edge.
     ends, fractions, rows = np.arange(1, len(outward) - 1, 2), np.linspace(0, 1, len(along)), np.arange(len(along))
     rises = np.rint(np.arange(-ends[-1], ends[-1] + 1)[:, None] * fractions).astype(np.int32)
     lines = ends[:, None, None].astype(np.int32) + rises[ends[-1] + ends - ends[:, None]]

@@ -14,7 +14,7 @@ from endo4d.runs.fitted import FittedRun
 
 @dataclass(frozen=True, eq=False)
 class ToolPose:
-    """One tool in one frame. Errors are half-widths of 90% intervals."""
+    """One tool in one frame, as a cylinder with a tip. Errors are half-widths of 90% intervals."""
 
     name: str
     frame: int
@@ -34,10 +34,7 @@ class ToolPose:
 
 
 def compute_tool_poses(run: FittedRun, widths: dict[Tool, tuple[float, float]]) -> list[ToolPose]:
-    """Return each tool's pose in each of its frames.
-
-    `widths` gives its width and standard deviation, in millimetres.
-    """
+    """Return each tool's pose in each of its frames. `widths` gives its width and standard deviation, in mm."""
     return [
         _compute_tool_pose(run, tool, index, *width)
         for tool, width in widths.items()
@@ -47,7 +44,7 @@ def compute_tool_poses(run: FittedRun, widths: dict[Tool, tuple[float, float]]) 
 
 def _compute_tool_pose(run: FittedRun, tool: Tool, index: int, width: float, width_std: float) -> ToolPose:
     frame, record = int(tool.frames[index]), run.record
-    camera, local = run.camera(frame), width * tool.tips[index]
+    camera, local = run.camera(frame), width * tool.tips[index]  # a `Tool` is in camera axes, in shaft widths
     tip, shaft = np.array([local, width * tool.middles[index]]) @ camera.rotation.T + camera.position
     axis, ray = camera.rotation @ tool.axes[index], tip - camera.position
     along = ray * np.hypot(tool.tip_stds[index], width_std / width)

@@ -1,7 +1,8 @@
 """Fit a run's metric scale to tools of known width.
 
 Tissue lies at a tip's depth where the tip touches it, and is never nearer than a tip that occludes it. The log of true
-depth over the run's depth is a smooth Gaussian field, which these observations condition. The result is a `Ruler`.
+depth over the run's depth is a Gaussian process, linear in the features of a `DepthBasis`, which these observations
+condition. The result is a `Ruler`: a scale and a smooth correction of depth, or only a lower bound if no tip touches.
 """
 
 from dataclasses import replace
@@ -114,7 +115,7 @@ def _compute_features(basis: DepthBasis, sites: list[_Site]) -> Float[np.ndarray
 
 
 def _compute_posterior(basis: DepthBasis, sites: list[_Site]) -> tuple[np.ndarray, np.ndarray]:
-    """Return the posterior mean and covariance of the field's weights. The last, a constant, has a flat prior."""
+    """Return the posterior mean and covariance of the features' weights. The last, a constant, has a flat prior."""
     stds = np.array([[site.std] for site in sites])
     rows = _compute_features(basis, sites) / stds
     covariance = np.linalg.inv(rows.T @ rows + np.diag(np.append(np.ones(rows.shape[1] - 1), 0)))

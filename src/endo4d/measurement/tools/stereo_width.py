@@ -44,7 +44,7 @@ def measure_width(
             log_widths.append(np.log(widths[best]) + offset * np.log(widths[1] / widths[0]))
     if len(log_widths) < 2:
         return None
-    scatter = 1.48 * np.median(np.abs(log_widths - (log_median := np.median(log_widths))))
+    scatter = 1.48 * np.median(np.abs(log_widths - (log_median := np.median(log_widths))))  # MAD as a std
     return float(np.exp(log_median)), float(
         np.exp(log_median) * np.hypot(scatter / len(log_widths) ** 0.5, options.min_std_fraction)
     )

@@ -80,7 +80,7 @@ class UserPoints:
         self.states, self._stds = np.empty(0, np.uint8), np.empty((0, 2))
         """The standard deviations, across and along the viewing ray, are fractions of the point's distance."""
         self.lost = np.empty(0, bool)
-        """Whether each point is visible by the masks, but has too large an error to count as seen."""
+        """Whether each point is visible by the masks, but has too large an error: `UNMATCHED`, shown as "lost"."""
 
     def start(
         self,
@@ -137,12 +137,12 @@ class UserPoints:
         self._stds[:] = LIVE_PIPELINE.untracked_std_fraction
 
     def lose(self) -> None:
-        """Mark all tracked points as lost for good, at a shot change."""
+        """Stop tracking all points, at a shot change. Users see their state, `LOST`, as "outside"."""
         self.hold()
         self.states[self._tracked_indices], self._points, self._tracked_indices = LOST, None, np.empty(0, int)
 
     def spread(self, camera: Camera) -> PathUncertainty:
-        """Return each point's own standard deviations."""
+        """Return each point's standard deviations in the run's unit, without those of the camera's path or lens."""
         rays = self.positions - camera.position
         distance, depth = np.linalg.norm(rays, axis=1) + 1e-30, np.abs(rays @ camera.rotation[:, 2]) + 1e-30
         across, along = self._stds.T

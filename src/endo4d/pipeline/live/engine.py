@@ -1,6 +1,7 @@
 """The live loop, which `Live` and `run_live` drive a frame at a time.
 
-Each frame is screened and tracked on the caller's thread. The model is brought up to date on a helper thread.
+Each frame is screened and tracked on the caller's thread. The model is brought up to date on a helper thread. A
+fault is the reason why a frame cannot be used, and a shot is a stretch without a cut, which has a tracker of its own.
 """
 
 from collections import deque
@@ -195,10 +196,10 @@ class LiveEngine:
         """Return the result for the last frame. Its errors include those of the focal length and the camera's path."""
         assert self._frame and self._record
         points, camera, eye = self._points, self._feed.view.camera.moved_to(self._pose.copy()), self._eye
-        spread, focal_std, left_open = points.spread(camera), self._record.focal_std, self._left_open
+        spread, focal_std, ambiguity = points.spread(camera), self._record.focal_std, self._left_open
         shared_variance = (
             perturb_by_focal_error(camera, points.positions, focal_std) - points.positions
-        ) ** 2 + left_open.drift
+        ) ** 2 + ambiguity.drift
         position_errors = np.sqrt(spread.position_errors() ** 2 + STDS_PER_INTERVAL**2 * shared_variance)
         return LiveFrame(
             self._frame.position,
@@ -208,7 +209,7 @@ class LiveEngine:
             points.positions.copy(),
             STATES[points.states],
             propagate_std_to_stored(eye, camera, points.pixels, spread.pixel_errors()),
-            position_errors + left_open.furthest(points.positions),
+            position_errors + ambiguity.furthest(points.positions),
             camera,
             self.unit,
             self._fault,
@@ -268,18 +269,15 @@ class LiveEngine:
         self._record = record
 
     def _follow(self, frame: FedFrame) -> tuple[FrameEstimates | None, bool]:
-        """Return the tracked frame and whether it starts a new shot.
-
-        If it is unusable, return None and set the fault.
-        """
+        """Return the tracked frame, or None with `_fault` set if it is unusable, and whether it starts a new shot."""
         if frame.fault or frame.color.shape[1::-1] != self._size:
             self._fault = frame.fault or OTHER_SIZE
             return None, False
-        glimpse, shot = LiveImage.of(downsample(frame.color, self._lens.width, self._lens.height)), self._shot
-        if fault := self._screen.fault(glimpse) or self._feed.check_rig(frame):
+        reduced, shot = LiveImage.of(downsample(frame.color, self._lens.width, self._lens.height)), self._shot
+        if fault := self._screen.fault(reduced) or self._feed.check_rig(frame):
             self._fault = fault
             return None, False
-        step = estimate_step(shot.last, glimpse) if shot else None
+        step = estimate_step(shot.last, reduced) if shot else None
         if (
             shot
             and not step
@@ -288,14 +286,14 @@ class LiveEngine:
         ):
             self._fault, self._unmatched_frames = NOT_FOLLOWED, self._unmatched_frames + 1
             return None, False
-        follower, followed = self._advance_tracker(frame, glimpse.color, step)
+        follower, followed = self._advance_tracker(frame, reduced.color, step)
         if not followed:
             self._fault = NO_DEPTH
             return None, False
         if shot and not step:
             self._points.lose()
             self._warn_once("the view changed to another; points, and the camera's path, do not carry across that")
-        self._shot = _Shot(follower, glimpse, shot.count + 1 if shot and step else 1)
+        self._shot = _Shot(follower, reduced, shot.count + 1 if shot and step else 1)
         self._fault, self._unmatched_frames = "", 0
         if follower.camera_is_moving:
             self._warn_once(

@@ -1,4 +1,7 @@
-"""Grows the live model from the frames that `engine.py` has tracked, and saves it a window at a time."""
+"""Grows the live model from the frames that `engine.py` has tracked, and saves it a window at a time.
+
+`plan` is the record of the whole run, to which each save adds the windows and the gaps so far.
+"""
 
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace

@@ -47,10 +47,7 @@ def check_live_options(options: ReadOptions) -> None:
 
 
 def reduce_for_tracking(lens: Camera) -> Camera:
-    """Return the lens of the reduced images that are tracked.
-
-    Both sides are multiples of 4, which are quick to halve.
-    """
+    """Return the lens of the reduced images that are tracked. Their sides are multiples of 4, so quick to halve."""
     scale = min(LIVE_PIPELINE.max_tracking_area_px / (lens.width * lens.height), 1) ** 0.5
     return lens.resized(*(4 * max(round(side * scale / 4), 4) for side in (lens.width, lens.height)))
 
