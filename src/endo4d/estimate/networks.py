@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 INSTALL = "install the extra with `pip install 'endo4d[models]'`"
 SAM_NETWORK = "Sam2VideoModel"
-_IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # both networks were trained with these
+_IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # the networks were trained with these
 
 
 def choose_network_device(device: Device | None, backend: str | None) -> torch.device:

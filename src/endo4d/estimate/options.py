@@ -16,7 +16,7 @@ class CausalPassOptions:
     prefetch_frames: int = 4
     """How far flow and depth run ahead of the tracker.
 
-    A full stereo search comes once in this many frames, and takes as long as the other three.
+    It matches the interval between full stereo searches, one of which takes as long as the other three frames.
     """
 
 

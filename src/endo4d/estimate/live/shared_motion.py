@@ -1,7 +1,7 @@
 """Decides, from past frames alone, whether motion that all the tissue shares is the camera's or the tissue's.
 
-Motion that stays small and comes back is taken for breath or pulse. `poses/shared_motion.py` has the tests, and applies
-them to a whole clip.
+Motion that stays small and comes back is taken for breath or pulse. A live run passes each estimated pose through here
+before it reports it. Error bars cover the other interpretations: that more of the motion is the camera's, or less.
 """
 
 from collections import deque

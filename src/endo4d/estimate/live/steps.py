@@ -89,8 +89,8 @@ class LiveScreener:
 def estimate_step(first: LiveImage, second: LiveImage) -> FrameStep | None:
     """Return the flow between two frames, or None if they show different things.
 
-    It tries quick DIS flow, then better DIS flow, then the flow of broad shapes, and last a transform from matched
-    features.
+    It tries the fastest DIS flow, then a better one, then flow on tiny copies that show only broad shapes, and last a
+    transform from SIFT matches.
     """
     before, after, thumbnails = first.color, second.color, (first.thumbnail, second.thumbnail)
 

@@ -69,7 +69,7 @@ class LiveTools:
         return self._count > 0 and not self._is_detected
 
     def find(self, color: RgbImage, view: Mask, step: FrameStep | None) -> Mask:
-        """Return a mask of the tools and any fixed text, at the size of `color`."""
+        """Return a mask of the tools and any fixed text. `view` masks the field of view; `step` is the latest flow."""
         self._steps += [step] if step else []
         if self._count % LIVE_ESTIMATION.refiner_interval_frames == 0:
             self._update_outline(color)

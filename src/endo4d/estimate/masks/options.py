@@ -1,4 +1,7 @@
-"""The thresholds and weights of tool segmentation."""
+"""The thresholds and weights of tool segmentation.
+
+A slow detector finds tools roughly in keyframes, and a small network, the refiner, outlines them in every frame.
+"""
 
 from dataclasses import dataclass
 
@@ -16,7 +19,7 @@ class ToolOptions:
     min_sam_iou: float = 0.3
     """An outline from SAM with less intersection over union with the expected tool is of something else."""
     live_keyframe_gap_frames: int = 48
-    """A live run starts the detector once in this many frames, and takes its answer half as many frames later."""
+    """A live run starts the detector at most once in this many frames. If it waits for answers, they lag by half."""
     changed_levels: float = 30.0
     """A pixel has changed if it differs by this many grey levels from the previous frame, warped by flow."""
     max_changed_fraction: float = 0.5

@@ -36,6 +36,7 @@ def find_overlays(colors: Sequence[RgbImage], view: Mask) -> Mask:
     )
     textures = np.stack([cv2.GaussianBlur(grey, (0, 0), 1) - cv2.blur(grey, (7, 7)) for grey in greys])
     variance, energy = (cv2.blur(each, (7, 7)) for each in (textures.var(0), np.square(textures).mean(0)))
+    # Tissue at rest has fixed edges too, so an edge counts only if the texture round it changes between the frames.
     changes = (variance > TOOLS.overlay_tissue_levels**2) & (variance > 0.4 * energy)
     moves = cv2.blur(changes * tissue, box) > 0.5 * np.maximum(cv2.blur(tissue, box), 0.2)
     # Where some letters lie over moving tissue, the rest of their line is text too.

@@ -1,4 +1,4 @@
-"""Propagate tool masks from keyframes through the frames between them, for the estimators in `tools.py`.
+"""Propagate tool masks from keyframes, in which the slow detector or SAM has run, through the frames between them.
 
 Optical flow warps a frame's tool probabilities to its neighbour, and the refiner network corrects them there.
 """

@@ -20,7 +20,7 @@ class FoundTools:
     about: str
     """What labelled the tools, in words for the user."""
     is_rough: bool = False
-    """Whether the small refiner network found them alone, without the detector, which misses more."""
+    """Whether a small network found them without the help of the DINOv2 detector, and so may have missed some."""
     warning: str | None = None
 
 

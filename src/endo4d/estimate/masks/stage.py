@@ -20,7 +20,7 @@ from endo4d.estimate.supplied import make_frame, to_checked_array
 from endo4d.progress import StageProgress
 
 MASK_ESTIMATORS: dict[str, MaskEstimator] = {"learned": find_tools, "sam": find_tools, "classical": find_tools_roughly}
-"""The estimators that `--tools` can name."""
+"""The estimators that `--tools` can name. "classical" is a small bundled network, and needs no download."""
 NO_TOOLS = "none"
 """The value of `--tools` that turns tool segmentation off."""
 

@@ -1,7 +1,7 @@
 """The built-in mask estimators: detect tools in keyframes, and propagate them through the other frames.
 
-The detector gives a rough map of a keyframe, the refiner outlines the tools in every frame, and SAM outlines those that
-the user points at. The mask stage chooses among the estimators.
+The detector (DINOv2) gives a rough map of a keyframe, the refiner (a small network) outlines the tools in every frame,
+and SAM outlines those that the user points at. The mask stage chooses among the estimators.
 """
 
 from collections.abc import Mapping

@@ -1,6 +1,7 @@
 """Bundle adjustment of all poses and points on pixels and log depth, in which the stillest tissue counts most.
 
-`camera_path.py` calls it to refine the chained poses, and to check given ones.
+`camera_path.py` calls it to refine the poses that were chained from keyframe to keyframe, and to check given ones.
+A depth prior is monocular depth without a scale, so it weighs less and gets a free scale in each frame.
 """
 
 from dataclasses import dataclass

@@ -114,9 +114,9 @@ def remove_pose_jitter(clip: DecodedClip, context: Context, done: StageProgress)
 
 
 def estimate_unlisted_poses(clip: DecodedClip, context: Context, done: StageProgress) -> DecodedClip:
-    """Estimate, from the images, the poses of the frames at one end of the clip that a lag leaves without any.
+    """Estimate, from the images, the poses of the frames at one end of the clip that have no given pose.
 
-    Late poses end before the images do, and early ones begin after them.
+    Given poses that lag behind the images, or lead them, have been shifted in time, which leaves one end without any.
     """
     lag = clip.provenance.pose_lag
     from_end = np.abs(clip.frames - clip.frames[-1 if lag > 0 else 0])
@@ -185,7 +185,7 @@ def _subsample(observations: Observations) -> Observations:
 
 
 def _has_camera_motion(segments: dict[int, list[_RelativePose]], max_unexplained: float) -> bool:
-    """Return whether any segment shows camera motion, judged in the frames where it has moved furthest."""
+    """Return whether, in any segment's furthest frames, a rigid fit leaves under `max_unexplained` of the motion."""
     for steps in filter(None, segments.values()):
         measures = np.array(
             [(step.median_motion, step.stillest_motion, step.median_error, step.extent) for step in steps]

@@ -1,4 +1,4 @@
-"""Interpolates the poses of frames that did not train from those of the frames that did."""
+"""Interpolates the poses of frames that have none, such as held-out frames, from those of the training frames."""
 
 from dataclasses import dataclass
 

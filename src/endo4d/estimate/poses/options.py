@@ -21,7 +21,8 @@ class PoseObservationOptions:
 class RigidMotionOptions:
     """The rigid motion since a keyframe, and the test of whether it is the camera's.
 
-    An unexplained fraction is the median residual of the rigid fit over the size of the motion.
+    An unexplained fraction is the rigid fit's median residual over the geometric mean of the median motion and
+    the stillest part's.
     """
 
     min_points: int = 12
@@ -35,7 +36,7 @@ class RigidMotionOptions:
     min_motion_px: float = 0.5
     """If the camera moves, even the stillest part of the view moves further than this."""
     max_unexplained_fraction: float = 0.17
-    """The largest fraction of the motion that a moving camera leaves unexplained."""
+    """The most that a moving camera leaves. A fit warns of a close call from `certain_unexplained_fraction` to this."""
     min_extent_fraction: float = 0.5
     """Points must cover this fraction of their usual area to show camera motion: any small piece moves rigidly."""
     certain_unexplained_fraction: float = 0.12
@@ -43,7 +44,7 @@ class RigidMotionOptions:
     likely_unexplained_fraction: float = 0.145
     """With less unexplained, the camera is taken to move. A beating heart leaves as little as 0.17."""
     possible_unexplained_fraction: float = 0.45
-    """With more unexplained, the camera is still. A camera over strongly deforming tissue leaves this much."""
+    """With more unexplained, the camera is surely still. One that moves over strong deformation leaves this much."""
 
 
 @dataclass(frozen=True)
@@ -94,9 +95,9 @@ class SharedMotionOptions:
     breath_s: float = 4.0
     """A path's linear trend over this long holds nothing of a breath."""
     reading_margin: float = 1.06
-    """The factor on the distance to another interpretation of the motion, in error bars.
+    """Error bars add this multiple of how far a point would move under another interpretation of the motion.
 
-    That is an estimate too, from a smooth field that falls short of the tracks by a few percent.
+    That distance is an estimate too, from a smooth field that falls short of the tracks by a few percent.
     """
     first_pose_std: float = 0.001
     """The error of the first pose, as a fraction of the distance. Training moves each pose by a fraction of a pixel."""

@@ -83,8 +83,8 @@ def estimate_poses(
 ) -> DecodedClip:
     """Return `clip` with estimated or corrected poses. It holds training frames only, with depth.
 
-    Under a moving camera, a depth prior takes the shape that parallax shows. With `keeps_depth`, only the default
-    estimator may change it.
+    Under a moving camera, a depth prior (a monocular guess) takes the shape that parallax shows. With `keeps_depth`,
+    only the default estimator may change it.
     """
     if clip.has_poses:
         clip = clip.with_notes(*collect_pose_warnings(clip, context))

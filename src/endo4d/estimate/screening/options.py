@@ -1,4 +1,4 @@
-"""The thresholds and weights of frame screening."""
+"""The thresholds of screening, which finds unusable and repeated frames, shot changes and the field of view."""
 
 from dataclasses import dataclass
 
@@ -61,7 +61,10 @@ class LightChangeOptions:
 
 @dataclass(frozen=True)
 class RepeatOptions:
-    """Options for detecting repeated frames. A step is the change from one frame to the next."""
+    """Options for detecting repeated frames. A step is the change from one frame to the next.
+
+    Padding is the regular repeats with which a recorder raises a slower camera's frame rate to its own.
+    """
 
     side_blocks: int = 80
     """Frames are reduced to this many blocks along the longer side, which averages away a codec's noise."""

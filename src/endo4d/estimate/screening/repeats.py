@@ -1,4 +1,4 @@
-"""Detect frames that repeat the image before, as a recorder that is faster than its camera makes them.
+"""Detect frames that repeat the image before, such as the padding of a recorder that is faster than its camera.
 
 This runs before the estimators, so that each image trains only once and a held-out image never does.
 """
@@ -64,6 +64,7 @@ def _find_repeats(
         return exact, False
     # A held-out frame must not sway the verdict on its neighbours, unless it is a copy of one.
     (changes, motions), trusted = _measure_steps(color, options), ~(held_out[1:] | held_out[:-1])
+    # A tiny step is far below the real motion nearby. A dip is only well below the steps on both sides of it.
     tiny = changes < options.max_tiny_step_ratio * rank_filter(motions * trusted, -2, 9, mode="constant")
     others = np.pad(np.where(trusted, motions, np.nan), 3, constant_values=np.nan)
     adjacent, further = np.fmin(others[2:-4], others[4:-2]), np.fmin(others[:-6], others[6:])

@@ -1,7 +1,7 @@
 """Survey a recording in one pass over thumbnails: which training frames can be used, and where shots change.
 
-The pipeline plans its windows from the result. Frames are judged against the recording's own good ones, so footage that
-is dark or grey throughout is kept whole.
+The pipeline plans its windows from the result. A fault is the reason why a frame cannot be used. Frames are judged
+against the recording's own good ones, so footage that is dark or grey throughout is kept whole.
 """
 
 import hashlib
@@ -101,7 +101,7 @@ def survey(
         image_faults[
             _find_relit_frames(recording, indices, np.where(judged, image_faults, SKIPPED), appearances, chromas)
         ] = ""
-    fixed_faults = np.full(len(indices), "", object)
+    fixed_faults = np.full(len(indices), "", object)  # unlike `image_faults`, `--keep` does not overrule these
     if by_masks:
         fixed_faults[~recording.contents(digest.hexdigest()).has_tissue[indices]] = MASKED
     if ((image_faults != "") | (fixed_faults != "") | (source_faults != ""))[~is_left_out].all():

@@ -1,6 +1,7 @@
 """Dense bundle adjustment of the keyframes' poses, exposures and depth maps, the light and the focal length.
 
 Each Gauss-Newton step eliminates depth by the Schur complement, solves for the other unknowns, and substitutes back.
+The measurements are links: dense matches between two keyframes, at the nodes (samples) of the first one's depth map.
 `reconstruction.py` calls it between rounds of matching.
 """
 

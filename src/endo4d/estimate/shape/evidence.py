@@ -1,6 +1,7 @@
 """Estimate how well parallax has measured the shape, and how much the tissue deformed meanwhile.
 
-The shape stage stores both with the clip, for the error bars and to limit the motion of tracks.
+Both come from the bundle adjustment and its links, the dense matches between keyframes. The shape stage stores them
+with the clip, for the error bars and to limit the motion of tracks.
 """
 
 import numpy as np
@@ -47,7 +48,7 @@ def assess_parallax(
 ) -> Parallax:
     """Return the fraction of the tissue that parallax measured, and the depth's relative standard deviation.
 
-    `surfaces` and `scatter` are the results of `KeyframeSurfaces.fuse`.
+    `surfaces` are the fused depth maps, and `scatter` is how far the keyframes' log depths lie from them.
     """
     options = SHAPE.evidence
     grid = scatter.shape[2], scatter.shape[1]

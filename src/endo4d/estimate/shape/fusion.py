@@ -18,7 +18,7 @@ from endo4d.imaging.sampling import warp
 
 @dataclass(frozen=True, eq=False)
 class FusedDepth:
-    """The fused depth of one view, on the grid of nodes."""
+    """The fused depth of one view, at its nodes: the centres of cells of `CELL_PX` x `CELL_PX` pixels."""
 
     log_depth: Plane
     """The natural logarithm of depth."""

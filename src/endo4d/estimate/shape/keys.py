@@ -1,4 +1,7 @@
-"""Choose keyframes for monocular reconstruction: frames between which the view moves enough to show parallax."""
+"""Choose keyframes for monocular reconstruction: frames between which the view moves enough to show parallax.
+
+Flow is held at nodes, which are the centres of cells of `CELL_PX` x `CELL_PX` pixels.
+"""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,7 @@
-"""The thresholds and weights of monocular shape from parallax."""
+"""The thresholds and weights of monocular shape from parallax.
+
+A link is a dense match between two keyframes. It and depth are held at nodes, one in each small cell of pixels.
+"""
 
 from dataclasses import dataclass
 
@@ -21,7 +24,7 @@ class ShapeKeyframeOptions:
 
 @dataclass(frozen=True)
 class LinkMatchingOptions:
-    """Options for matching two frames into a link: dense flow with its precision, on a grid of nodes."""
+    """Options for matching two frames into a link."""
 
     coarse_side_px: int = 160
     """The longer side at which frames are matched first."""

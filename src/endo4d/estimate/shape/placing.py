@@ -1,4 +1,4 @@
-"""Localise a frame that lies between two keyframes, once bundle adjustment has fixed those. Called by the stage."""
+"""Find the pose of a frame between two keyframes, once the monocular bundle adjustment has fixed those."""
 
 from bisect import bisect_right
 

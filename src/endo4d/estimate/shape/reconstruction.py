@@ -1,6 +1,7 @@
 """Reconstruct the keyframes' poses and depth, coarse to fine, by alternating matching and bundle adjustment.
 
-Each round of matching starts from the flow that the current scene predicts. The shape stage drives this.
+Each round of matching starts from the flow that the current rigid scene predicts, and gives links: dense matches
+between two keyframes. The shape stage drives this, for monocular clips.
 """
 
 from dataclasses import replace

@@ -1,6 +1,6 @@
 """The edge-aware smoothness prior on a keyframe's depth, as banded normal equations for the bundle adjustment.
 
-It decides the depth wherever no link measures it.
+It decides the depth wherever no match between keyframes measures it.
 """
 
 import numpy as np

@@ -20,7 +20,8 @@ PerNode = Float32[np.ndarray, " node"]
 Rows = Float32[np.ndarray, "13 3 node"]
 
 EXPOSURE, SHARED, DEPTH, RESIDUAL = 6, 7, 11, 12
-"""Indices along the first axis of `LinkEquations.rows`. 0 to 2 are the rotation, and 3 to 5 the translation."""
+"""Indices along the first axis of `LinkEquations.rows`. 0 to 2 are the rotation, and 3 to 5 the translation. The four
+from `SHARED` on are the light's three powers and the log focal length, which all keyframes share."""
 
 
 @dataclass(frozen=True, eq=False)

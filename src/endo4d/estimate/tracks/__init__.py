@@ -12,9 +12,9 @@ Optical flow that is added up from frame to frame drifts, so here it only predic
 4. Redetection. Lost tissue is searched for over the whole keyframe, and is accepted where its neighbours are found too.
    If many tracks were dragged away and put back, something unmasked passed over them; `fit` masks it and tracks again.
 5. The backward pass spreads each correction over the time before it, and fills in motion under tools from both ends.
-6. Depth. A track's relief is found together with the motion that its neighbours share, and only the change from it is
-   filtered. Beside a tool, stereo counts only where it continues a dent or a peak. Guessed depth shows no layers, so
-   its tracks are laid on one smooth sheet.
+6. Depth. A track's depth at rest is found together with the motion that its neighbours share, and only the change from
+   it is filtered. Beside a tool, stereo counts only where it continues a dent or a peak. Guessed depth shows no layers
+   (organs that slide over each other), so its tracks are laid on one smooth sheet.
 
 With measured depth, every smoothing stops at a step in depth, and a covered track moves with its own layer. An incision
 shows as a ridge of strain on which the pattern no longer matches. The keyframe is then tracked again with a cut along

@@ -1,6 +1,7 @@
 """The state of one anchor (a keyframe of the tracker): its nodes' visibility, confidence, variance and drift.
 
-In each frame, `AnchoredTracker` calls `predict` with the flow and, if the anchor is due, `correct` with the image.
+In each frame, `AnchoredTracker` calls `predict` with the flow and, if it is this anchor's turn, `correct` with the
+image. A `Relief` is a frame's coarse depth with the edges between its layers, and `Cuts` disconnect adjacent nodes.
 """
 
 from dataclasses import dataclass
@@ -102,7 +103,7 @@ class KeyframeTracks:
 
         `flow_confidence` says how well the previous frame's pattern supports each step, and `confirmed` how far newer
         keyframes do. Where a node does not look like its tissue, the flow is an occluder's, so the node takes its
-        neighbours' instead.
+        neighbours' instead. With `smooths`, the nodes' displacements are then smoothed.
         """
         options = TRACKING.nodes
         keyframe, layering = self.keyframe, self.layering
@@ -132,7 +133,7 @@ class KeyframeTracks:
         self.predicted = self.keyframe.positions.copy()
 
     def correct(self, texture: FrameTexture, is_fast: bool) -> None:
-        """Align the keyframe with this frame, and update each node's confidence, drift and variance."""
+        """Align the keyframe with this frame, and update confidence, drift and variance. `is_fast` seeks no tears."""
         options = TRACKING.nodes
         keyframe, layering = self.keyframe, self.layering
         if layering.tears.exist:  # a wound's dark outline would swamp the pattern beside it

@@ -32,7 +32,7 @@ class TrackerProfile:
     is_fast: bool = False
     """Whether to skip tear detection, and only periodically smooth waiting keyframes or consider a new one."""
     trusts_flow: bool = False
-    """Whether the flow is the caller's own, which the fallback on broad shapes then never replaces."""
+    """Whether the flow is the caller's own, which is then kept even where it fails to match the fine texture."""
 
 
 class AnchoredTracker:
@@ -65,6 +65,7 @@ class AnchoredTracker:
         """Move the anchors into the next frame, and add a keyframe if one is needed.
 
         `step` is the motion from the previous frame. As plain flow it is in the frames' pixels, on a grid of any size.
+        `relief` is the frame's coarse depth, by whose edges layers of tissue are told apart.
         """
         if self._previous and step is not None:
             if not isinstance(step, TissueStep):

@@ -1,6 +1,7 @@
 """The chained tracker: 3D paths from frame-to-frame optical flow and depth.
 
-It drifts, so it serves only for comparison (`flow.tracker=chained`) and to densify the caller's own tracks.
+It drifts, so it serves only for comparison (`flow.tracker=chained`) and to densify the caller's own tracks. It works on
+the grid of `Surfaces`, the frames' coarse depth maps.
 """
 
 from concurrent.futures import ThreadPoolExecutor

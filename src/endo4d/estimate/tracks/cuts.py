@@ -85,9 +85,9 @@ class Cuts:
 
 
 def keep_long_cuts(cuts: Cuts, min_length: float, evidence: Mask, min_fraction: float = 0.0) -> Cuts:
-    """Keep the connected lines of cuts of which at least `min_length` samples and `min_fraction` lie on `evidence`."""
+    """Keep the connected lines of cuts that lie on `evidence` for `min_length` links and `min_fraction` of them."""
     count, labels = cv2.connectedComponents((beside := cuts.beside()).view(np.uint8))
     with_evidence, total = (np.bincount(labels[each], minlength=count) for each in (beside & evidence, beside))
-    return cuts.touching(
+    return cuts.touching(  # each link has a sample on either side, hence the 2
         (with_evidence >= np.maximum(2 * min_length, min_fraction * total)).take(labels.astype(np.intp))
     )

@@ -1,7 +1,7 @@
 """Estimates how far a keyframe's nodes may have drifted while no keyframe confirmed their motion, for error bars.
 
 One patch can match by chance, or along an edge. So a node is confirmed only as far as the tissue around it matches too.
-Each anchor (`anchor.py`) holds one `Drift`.
+Each of the tracker's keyframes has one `Drift`.
 """
 
 import numpy as np

@@ -1,4 +1,4 @@
-"""Moves unseen 3D tracks with the tissue around them, and regularises tracks on a depth prior. Both trackers use it."""
+"""Moves unseen 3D tracks with the tissue around them, and smooths tracks on monocular depth, as tracking ends."""
 
 from itertools import pairwise
 from typing import Protocol
@@ -55,7 +55,8 @@ def make_layered_carrier(
 ) -> Carry:
     """Return a `Carry` that moves unobserved `layered` tracks with their neighbours in `graph`.
 
-    Other tracks are moved by `image_carry`, which has also filled in `points`.
+    Those lie near a tear or a depth edge, where the image would mix the motion of both sides. Other tracks are moved by
+    `image_carry`, which has also filled in `points`.
     """
     steps, chosen = np.diff(points, axis=0), np.zeros_like(observed[1:])
 

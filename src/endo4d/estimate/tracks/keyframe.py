@@ -54,7 +54,7 @@ class KeyframeTemplate:
         """The nodes' positions in the keyframe itself."""
         self.positions: NodePositions = self.origins.copy()
         self.undragged: NodePositions = self.origins.copy()
-        """Positions that no occluder can drag: an unmatched node moves only as matched ones do. See `_redetect`."""
+        """Where lost nodes are searched for: unlike in `positions`, an unmatched node moves only as matched ones do."""
         self._was_matched = np.ones((down, across), np.float32)
         self._jump_px = TRACKING.redetection.min_jump_fraction * max(texture.pattern.shape)
         self.cuts = Cuts.none((down, across))
@@ -65,7 +65,7 @@ class KeyframeTemplate:
         self._pattern, self._clear = (_crop_box(each, box, cell) for each in (texture.pattern, texture.clear))
 
     def move(self, step: Flow, relaxation: Plane | None) -> None:
-        """Move each node by its predicted step, and smooth the map by `relaxation` so that noise cannot build up."""
+        """Move each node by its predicted step, and smooth it by `relaxation` (0 to 1), lest noise build up."""
         options = TRACKING.matching
         if relaxation is None:
             self.positions = self.positions + step

@@ -1,6 +1,7 @@
 """Uses measured depth to tell which of a keyframe's nodes are connected, and which have gone behind other tissue.
 
-Each anchor (`anchor.py`) holds one `Layering`, and neither matches covered nodes nor smooths across its cuts.
+The tracker has one `Layering` for each keyframe. It matches no covered node, and does not smooth motion across a cut,
+which is a severed link between adjacent nodes.
 """
 
 import cv2

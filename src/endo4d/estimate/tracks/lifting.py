@@ -1,4 +1,7 @@
-"""The default tracker: lifts the anchored 2D tracks to smooth 3D paths over the whole clip, with their uncertainty."""
+"""The default tracker: lifts the causal pass's 2D tracks to smooth 3D paths over the clip, with their uncertainty.
+
+Depth comes from `Surfaces`, the frames' coarse depth maps. A break is a tear, or the edge of a layer of tissue.
+"""
 
 from concurrent.futures import ThreadPoolExecutor
 

@@ -9,7 +9,7 @@ from endo4d.geometry.nearest import build_tree
 
 
 class Neighbours:
-    """A Gaussian-weighted k-nearest-neighbour graph of tracks. It is built in 3D, so it does not cross depth edges."""
+    """A Gaussian-weighted k-nearest-neighbour graph of tracks. Built from 3D positions, it crosses no depth edge."""
 
     def __init__(self, positions: Float[np.ndarray, "track axis"]) -> None:
         count = min(TRACKING.smoothing_neighbours, len(positions))

@@ -1,4 +1,4 @@
-"""Removes outliers and noise from measured depth for `surfaces.py`, since either would read as motion."""
+"""Removes outliers and noise from measured depth before tracks are lifted to 3D, since either would read as motion."""
 
 import cv2
 import numpy as np
@@ -16,7 +16,7 @@ def reject_depth_outliers(
     if not has_neighbours.any():
         return known, 0.0
     errors = np.abs(np.log(np.divide(depth, local_median, out=np.ones_like(depth), where=has_neighbours)))
-    noise = 1.48 * float(np.median(errors[has_neighbours][::7]))
+    noise = 1.48 * float(np.median(errors[has_neighbours][::7]))  # from median absolute to standard deviation
     if (
         outliers := errors > max(TRACKING.surfaces.outlier_stds * noise, TRACKING.surfaces.min_outlier_log_depth)
     ).mean() < 0.002:

@@ -1,6 +1,7 @@
 """Finds, with hindsight, occluders that had no mask: tissue was lost beneath them and later redetected.
 
-`paths.py` calls it after the forward pass. `fit` and `prepare` can then mask the occluders and track the clip again.
+An occluder drags tracks along with its flow, until the tracker finds their tissue again and puts them back. This runs
+after the tracker's forward pass, so that `fit` and `prepare` can mask the occluders and track the clip again.
 """
 
 import cv2

@@ -1,7 +1,8 @@
 """Thresholds of tissue tracking, from a frame's texture to 3D tracks.
 
 A node is a grid point of one of the tracker's keyframes. Sizes in `_px` are in pixels of the tracked frames, and those
-in `_samples` are on the coarse depth grid unless another is named. A sigma is a Gaussian's standard deviation.
+in `_samples` are on the coarse depth grid unless another is named. A sigma is a Gaussian's standard deviation. The
+pattern is a frame's band-passed texture, and layers are organs that slide over each other.
 """
 
 from dataclasses import dataclass, field
@@ -320,11 +321,11 @@ class HiddenMotionOptions:
     tool_margin_samples: int = 6
     """Tracks this near a tool are matched on one side only, so inpainted motion does not rest on them."""
     min_break_fraction: float = 0.1
-    """A track is at a break if it is cut off or covered in more than this fraction of the frames. Less may be noise."""
+    """A track is at a break (a tear or a layer's edge) if cut off or covered in over this fraction of the frames."""
     break_radius_links: int = 16
     """Within this many links of a break, inpainting in the image would mix both sides, so the track graph is used."""
     min_links: int = 3
-    """A track with fewer links in the graph is a stray."""
+    """A track with fewer links in the graph moves with hardly any neighbour, and is marked as a stray."""
     dragged_frames: int = 7
     """The span of frames around its contact with a depth edge in which a track may be dragged by the other layer."""
     std_fraction: float = 0.12
