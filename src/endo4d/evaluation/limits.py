@@ -11,7 +11,7 @@ from endo4d.evaluation.options import EVALUATION
 
 
 class Trust(IntEnum):
-    """How far a run can be trusted, from best to worst. Missing evidence ranks below any caveat."""
+    """How far a run can be trusted, from best to worst. Missing evidence is worse than a caveat. Only YES is falsy."""
 
     YES = 0
     WITH_CARE = 1

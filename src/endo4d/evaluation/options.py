@@ -8,7 +8,7 @@ class VerdictLimitOptions:
     """In each pair, a figure above the first number is rated "with care", and one above the second "no"."""
 
     unfitted_frames_fraction: tuple[float, float] = (0, 1 / 2)
-    """The fraction of the frames that lie in gaps."""
+    """The fraction of the frames that were not fitted."""
     missing_steps_fraction: tuple[float, float] = (1 / 2, 9 / 10)
     """How far the fit falls short of the steps of `fast`, the shortest fit whose accuracy has been measured."""
     bad_tissue_fraction: tuple[float, float] = (0.05, 1 / 3)
@@ -24,7 +24,7 @@ class VerdictLimitOptions:
     max_scale_error_fraction: float = 0.2
     """Lengths scaled by a tool's width can be used where the scale's 90% interval is within this."""
     min_frame_points: int = 10
-    """A frame with fewer probe points to judge is left out of the checks of tracks."""
+    """A frame in which fewer of the verdict's grid of points can be judged is left out of the checks of tracks."""
     min_matched_fraction: float = 0.2
     """A frame is checked for slip only if this fraction of its seen points can be matched in the footage."""
 

@@ -31,7 +31,7 @@ def _score_motion(run: FittedRun, phantom: Phantom, first: float, times: Int[np.
 
     separations = np.linalg.norm(truth[0, :, None] - truth[0], axis=2)
     one, other = (
-        ends[::17]
+        ends[::17]  # a sample of the pairs
         for ends in np.triu((separations > options.min_length_mm) & (separations < options.max_length_mm)).nonzero()
     )
     lengths, true_lengths = (np.linalg.norm(points[:, one] - points[:, other], axis=2) for points in (paths, truth))

@@ -14,11 +14,12 @@ from endo4d.runs.window import Window
 def score_right_eye(run: FittedRun, window: Window, clip: DecodedClip, index: int) -> Scores | None:
     """Measure the optical flow from the rendered right eye to the recorded one, on tissue that both eyes see.
 
-    Pixels are those of the working size. `depth_share` is the median as a fraction of the disparity, and `scale_ratio`
-    is the run's scale over the calibration's. Returns None if the frame has no right eye that can be compared.
+    Pixels are those of the working size. `depth_share` is the median flow over the median disparity, which is the
+    relative error of depth. `scale_ratio` is the run's scale over the calibration's. Returns None if the frame has no
+    right eye that can be compared.
     """
     offsets = window.record.provenance.right_eye or EyeOffsets()
-    frame = float(clip.frames[index] + offsets.lead)
+    frame = float(clip.frames[index] + offsets.lead)  # the time that the right eye shows, if the eyes are not in sync
     if clip.right is None or not window.record.baseline or not window.frames[0] <= frame <= window.frames[-1]:
         return None
     if run.window_at(frame) is not window or run.gap_at(frame):

@@ -1,4 +1,7 @@
-"""The verdict's checks from a tool's known width: where one eye can measure, and whether stereo has the right scale."""
+"""The verdict's checks from a tool's known width: where one eye can measure, and whether stereo has the right scale.
+
+A `Ruler` is the scale that such a tool gives a monocular run. It is best known at the contacts of tip and tissue.
+"""
 
 import numpy as np
 

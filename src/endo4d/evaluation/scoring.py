@@ -45,7 +45,7 @@ _Images = tuple[Color, Color, Tissue]
 
 
 class _ScoredFrame(NamedTuple):
-    """One frame's image scores, beside those of the two baselines."""
+    """One frame's image scores, beside those of two baselines that blend the training frames on either side."""
 
     frame: int
     tissue_fraction: float
@@ -112,7 +112,7 @@ def judge_run(run: FittedRun, source: SourceSpec | None = None) -> Verdict:
     """Return the verdict as the report gives it. Checks that need the source are unknown if it cannot be read."""
     with suppress(Endo4dError, OSError):
         if opened := open_original(run, source, []):
-            as_fitted = FittedRun(run.folder, run.backend) if run.ruler else run
+            as_fitted = FittedRun(run.folder, run.backend) if run.ruler else run  # without a tool's scale
             return compute_verdict(run, opened, score_against_source(as_fitted, opened, [], for_report=True))
     return compute_verdict(run)
 
@@ -161,7 +161,7 @@ def score_against_source(
     With `for_report`, a long recording is scored only on its `report_sample`, and the slow depth scores are left out.
     """
     record, depths, right_eye = run.record, list[Scores](), list[Scores]()
-    for frames in run.held_out, np.array(record.trained, int):
+    for frames in run.held_out, np.array(record.trained, int):  # the second only if the first gives no score
         frames = np.array([frame for frame in frames if not run.gap_at(frame)], int)
         sample, scorable = _choose_report_frames(run, frames), len(frames)
         frames, shape_frames = (
@@ -290,10 +290,9 @@ def _score_frames(
         split = split_frame_error(color, truth, tissue, trained, model)
         mean_baseline: Scores = {}
         flow_baseline: Scores = {}
-        if (
-            neighbour_images
-        ):  # training frames are many and are no test, so a rougher flow does; it scores within 0.4 dB
+        if neighbour_images:
             mean_baseline = score_image(blend_neighbours(*neighbour_images), truth, tissue)
+            # Training frames are many and are no test, so a rougher flow does; it scores within 0.4 dB.
             flow_baseline = score_image(
                 blend_by_flow(neighbour_images[0], neighbour_images[1], "rough" if is_training[index] else "quick"),
                 truth,

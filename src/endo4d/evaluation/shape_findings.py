@@ -26,7 +26,8 @@ _SHAPE_MEANING = "Two eyes or a sensor measure depth; one eye must travel to fin
 def judge_shape(run: FittedRun, scores: Mapping[str, Any], probes: list[Probe]) -> Iterator[Judgement]:
     """Yield the findings on shape, scale, lens and camera path.
 
-    `scores` come from `scoring.score_against_source`, and are empty if the source is gone.
+    `scores` come from `scoring.score_against_source`, and are empty if the source is gone. `run.ruler` is the
+    scale from a tool's known width, if one was given.
     """
     record = run.record
     depth, eye_scores = scores.get("depth"), scores.get("right_eye")

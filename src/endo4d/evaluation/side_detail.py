@@ -15,7 +15,7 @@ from endo4d.runs.fitted import FittedRun
 
 
 def measure_mean_side_detail(run: FittedRun) -> float | None:
-    """Return the mean side detail of the first, middle and last training frames; None if none can be judged."""
+    """Return the mean of `measure_side_detail` over a few training frames, or None if none can be judged."""
     details = run.backend.map(
         partial(measure_side_detail, run), pick_evenly(np.array(run.record.trained), EVALUATION.side_view.frames)
     )

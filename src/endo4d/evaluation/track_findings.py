@@ -1,8 +1,7 @@
 """The verdict's checks of tracking: whether the probes' points are lost, slip off their tissue or overstretch it.
 
-The verdict (`verdict.py`) says whether a fitted model, or run, can be trusted for looking and for measuring. These
-checks bear only on measuring, so their rating for looking is None. A long clip is fitted in windows of frames, which
-meet at seams, and a probe is a grid of points that was followed through one window. A shot is footage without a cut.
+They bear only on measuring, so their rating for looking is None. A probe is a grid of points that was followed through
+one window, a seam is where two windows meet, and a shot is footage without a cut.
 """
 
 from collections.abc import Callable, Iterator

@@ -25,7 +25,7 @@ class TrueTracks:
     starts: Points
     """Each point in the frame where it is first visible, which is where a tracker is started."""
     pixels: Float[np.ndarray, "frame point 2"]
-    """The labels, in the stored frames' pixels."""
+    """The labels, in the source's pixels before any undistortion or rectification."""
     positions: Float[np.ndarray, "frame point 3"]
     """The labels in the world, in mm."""
     visible: Bool[np.ndarray, "frame point"]

@@ -44,7 +44,7 @@ class Verdict:
         return max(finding.trust(use) or Trust.YES for finding in self.findings)
 
     def doubts(self, use: Use) -> list[Judgement]:
-        """Return the findings that count against this use, the worst first."""
+        """Return the findings that are rated worse than yes for this use, the worst first."""
         return sorted((each for each in self.findings if each.trust(use)), key=lambda each: -(each.trust(use) or 0))
 
     @property

@@ -97,7 +97,7 @@ def fit_and_score(
     progress: Progress,
     warn: Warn,
 ) -> list[Any]:
-    """Fit each request, and return what `scoring` makes of its job, or else the first thing that went wrong."""
+    """Fit each request, here or on the cluster `ray`. Return `scoring(job)` for each, or the exception it met."""
     for each in requests:
         check_run_folder(
             each.out, inputs, REPORT_FILES * with_reports, warn, overwrite=each.overwrite, resume=each.resume

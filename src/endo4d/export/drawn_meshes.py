@@ -1,6 +1,7 @@
 """Draws a user's meshes, such as a tumour from CT, through the tissue, for the overlay, the viewer and the web page.
 
-Colour gives their depth below the surface, and they fade where tracking is lost.
+They move with the solid, an elastic volume under the tracked surface. Colour gives their depth below that surface, and
+they fade where tracking is lost.
 """
 
 from collections.abc import Callable
@@ -34,7 +35,7 @@ class MeshInstant:
 
 
 class DrawnMeshes:
-    """The user's meshes, simplified for drawing and moving with the solid under the tissue."""
+    """The user's meshes, simplified for drawing. The organ's own surface, if there is one, comes first."""
 
     def __init__(self, anatomy: Anatomy, max_triangles: int = 3000) -> None:
         self.warnings, self.run, self._parts = anatomy.warnings, anatomy.solid.run, []

@@ -1,4 +1,4 @@
-"""`endo4d export`: checks a format's flags, claims its files from the guard, and calls the module that writes them."""
+"""`endo4d export`: checks a format's flags, checks that its files may be written, and calls their writer."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
@@ -110,7 +110,10 @@ def export_run(
     warn: Warn,
     note: Callable[[str], None],
 ) -> list[Path]:
-    """Export these frames in the format `kind` to the folder `out`, and return the files written."""
+    """Export these frames in the format `kind` to the folder `out`, and return the files written.
+
+    `instruments` holds the run, its tools, and as `scaled_run` the run with any scale that a tool's width gives it.
+    """
     if kind in ("mesh", "solid") and len(frames) > MAX_MESH_FRAMES:
         raise Endo4dError("--frames", f"gives {len(frames)}, and a mesh holds {MAX_MESH_FRAMES}", "choose fewer")
     run, paths = instruments.run, [out / name for name in _list_file_names(kind, frames, flags)]
@@ -127,7 +130,7 @@ def export_run(
 
 
 def _read_anatomy(run: FittedRun, kind: Format, frames: list[float], flags: ExportFlags) -> Anatomy | None:
-    """Return the solid with the user's meshes, or None if the format and the flags need neither."""
+    """Return the solid (the elastic volume under the surface) with the user's meshes, or None if neither is needed."""
     if not (kind == "solid" or flags.mesh or flags.landmarks):
         if flags.thickness:
             raise Endo4dError("--thickness", "is of the solid that carries a mesh", "give --mesh, or drop it")

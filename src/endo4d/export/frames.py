@@ -44,7 +44,7 @@ def write_png(path: Path, image: UInt8[np.ndarray, "row col *channel"]) -> None:
 
 
 def choose_frames(run: FittedRun, choice: FrameChoice | None) -> list[float]:
-    """Return the frames that `--frames` selects. A tuple of two is a range A:B, and any other sequence lists frames."""
+    """Return the frames that `--frames` selects: none for None, a range A:B for a 2-tuple, or else those listed."""
     if choice is None or isinstance(choice, str):
         if choice == "held-out" and not len(run.held_out):
             raise Endo4dError(run.folder, "has no held-out frames", "fit with --holdout 8, or give --frames all")

@@ -1,7 +1,7 @@
 """Protects the user's files from being overwritten. Every command that writes asks here before it does any work.
 
 The guard refuses to write over an input, or where a source's reader would find the file (`data/footprint.py`), and it
-lets `--overwrite` replace only files that are still as endo4d wrote them (`files.py`).
+lets `--overwrite` replace only files that are still as endo4d wrote them, by the hashes in the folder's `Manifest`.
 """
 
 from collections.abc import Sequence
@@ -80,12 +80,13 @@ def check_run_folder(
         return
     written, own, manifest = [out / name for name in companions], list_own_companions(out), Manifest(out)
     outdated = list(filter(manifest.lists, list_companion_paths(out))) if overwrite else []
+    # A live run that was killed or failed may hold the only copy of its footage, so it is moved aside.
     moved = [out / name for name in LIVE_FILES] if overwrite and is_unsealed_live(out) else []
     inputs.refuse([out / RECORD, *written, *outdated, *moved, *own])
     for path in (*inputs.sources, *inputs.files) if overwrite else ():
         if path.is_relative_to((out / REPLACEMENT).resolve()):
             raise Endo4dError(path, f"is an input, and lies where the new {out} is written", "choose another --out")
-    Claim(out, [*written, *outdated], overwrite=True, known=[*moved, *own])
+    Claim(out, [*written, *outdated], overwrite=True, known=[*moved, *own])  # raises if a user's file is in the way
     for folder in filter(is_unsealed_live, (out, out / REPLACEMENT) if overwrite else ()):
         warn(
             f"{folder} holds a live recording that is not known to have ended well, so it is not deleted: "

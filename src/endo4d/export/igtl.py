@@ -1,7 +1,7 @@
 """`live --send`: sends each frame's camera, points and depth over OpenIGTLink, as 3D Slicer reads them.
 
-pyigtl only packs the messages. Its own client gives up on a write after 10 ms, in the middle of a message, and queues
-for a slow receiver.
+pyigtl is used only to pack the messages, since its own client gives up on a write after 10 ms, in the middle of a
+message, and queues for a slow receiver.
 """
 
 import json

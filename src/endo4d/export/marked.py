@@ -24,9 +24,10 @@ def has_marks(run: FittedRun, visibility: Visibility, time: float) -> bool:
 def draw_marked(run: FittedRun, visibility: Visibility, time: float, camera: Camera) -> RgbImage:
     """Return the colour image with the grey marks. `web/player/backdrop.js` fills the gap in the same way."""
     image, window = run.draw(time, camera, visibility.never_seen), run.window_at(time)
-    shreds = window.scene.shreds
+    # From the side, the model hides stray Gaussians behind a lifted organ, which opens the gap that is filled here.
+    side_appearance = window.scene.shreds
     if run.gap_at(time) or not (
-        shreds and shreds.compute_blend_weights(window.model_time(time), camera.position) is not None
+        side_appearance and side_appearance.compute_blend_weights(window.model_time(time), camera.position) is not None
     ):
         return image
     grid = camera.resized(*limit_size((camera.height, camera.width), EXPORT.backdrop_side_px))

@@ -1,6 +1,7 @@
-"""Writes the solid of `--format solid` as a MuJoCo scene.
+"""Writes the tetrahedral mesh of the tissue, the solid of `--format solid`, as a MuJoCo scene.
 
-The scene has the tissue as a flex body that is pinned where it was cut off, a probe, and the endoscope.
+The scene has the tissue as a flex body that is pinned at its deepest vertices, a sphere to push it with, and the
+endoscope.
 """
 
 from pathlib import Path

@@ -10,7 +10,7 @@ class SplatExportOptions:
     max_side_px: int = 1920
     """The converted Gaussians are matched to a render whose longer side is at most this."""
     gaussians_per_backing: int = 6
-    """One opaque backing Gaussian is put behind each run of this many."""
+    """One opaque backing Gaussian, which stops the light that the surface lets through, is added for this many."""
     backing_size_factor: float = 1.3
     """A backing Gaussian's size, relative to the spacing of the backing Gaussians."""
     backing_gap_factor: float = 4.0
@@ -66,7 +66,7 @@ class VideoExportOptions:
     demo_slowdown: int = 3
     """The demo's video has this many images for each frame of the phantom."""
     replay_span_frames: int = 80
-    """The replay that ends a fit covers at most this many frames."""
+    """The replay video in a run's report covers at most this many frames."""
     replay_images: int = 40
     """The replay shows at most this many of those frames, evenly spaced."""
     replay_min_fps: int = 4

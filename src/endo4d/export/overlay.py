@@ -63,7 +63,7 @@ class Overlay:
             self.warnings += list_shape_caveats(run)
 
     def draw_on(self, color: RgbImage, index: int) -> RgbImage:
-        """Return a copy of the stored frame `color` with the overlay. `index` is its index among the run's frames."""
+        """Return a copy of `color`, the run's frame at `index` as the video stores it, with the overlay."""
         frame, image = int(self._run.frames[index]), color.copy()
         if self._maps:
             image = self._draw_strain(self._maps, image, index)

@@ -1,6 +1,7 @@
 """Reads and writes the standard PLY files of 3D Gaussian splatting, for `splats.py`.
 
-Values are stored before activation, and the spherical harmonics channel by channel.
+In memory a Gaussian is a row with the columns of `_COLUMNS`. Values are stored before activation, and the spherical
+harmonics channel by channel.
 """
 
 from collections.abc import Sequence

@@ -26,7 +26,7 @@ from endo4d.runs.fitted import FittedRun
 TRACK_COLORS = {"followed": (0, 200, 140), "hidden or out of view": (240, 228, 66), "lost or slipping": (30, 30, 30)}
 
 _LARGE_SIDE_PX, _SMALL_SIDE_PX, _ORBIT_IMAGES = 640, 400, 30
-_ERROR_BAR_TOP = 25  # in grey levels
+_ERROR_BAR_TOP = 25  # the top of the error map's colour scale, in grey levels
 _POINTS_PER_TRAIL = 5
 
 
@@ -96,7 +96,8 @@ def draw_orbit(run: FittedRun, frame: float) -> str:
 def draw_tracks(probe: Probe, run: FittedRun) -> dict[int, str]:
     """Return two pictures of the probe's points with their trails, by frame.
 
-    One is of the frame in which they were picked, and one of that in which the most are lost or slipping.
+    One is of the frame in which they were picked, and one of that in which the most are lost or slipping. Both colour
+    the points by their state in the second.
     """
     lens = run.record.lens
     max_error_px = make_pixel_limit(max(lens.width, lens.height)).no

@@ -1,4 +1,4 @@
-"""`export --format solid`: the tissue as a volume, for simulators. Every length in its files is in metres."""
+"""`export --format solid`: the tissue as tetrahedra for simulators, in metres. Only the registration is in mm."""
 
 from collections.abc import Callable
 from pathlib import Path

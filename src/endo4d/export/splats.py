@@ -98,7 +98,7 @@ def make_standard_gaussians(
     if run.gap_at(frame):
         rows[:, spec.COLOR] = rows[:, spec.COLOR].mean(1, keepdim=True) / 2
         return rows, torch.zeros_like(scene.harmonics), sources
-    if scene.coverage_floor == 1 and enlarged == 1:
+    if scene.coverage_floor == 1 and enlarged == 1:  # with a floor of 1, colour is not divided by coverage
         return rows, scene.harmonics, sources
     view, depth = run.render(frame, camera), torch.tensor(camera.project(rows[:, spec.MEAN].numpy())[1]).float()
     # The renderer widens each splat by a fraction of a pixel, and the fit's pixels were larger.
@@ -173,7 +173,10 @@ def _refine_to_image(rows: spec.Rows, harmonics: spec.Harmonics, camera: Camera,
 
 
 def import_splats(path: Path, out: Path, viewpoint: Viewpoint | None, *, overwrite: bool) -> None:
-    """Save a PLY file as a run of one frame. If endo4d wrote the file, its camera and unit are read from it."""
+    """Save a PLY file as a run of one frame. Its camera is `viewpoint`, the file's own, or one that shows it all.
+
+    A file has its own camera and unit, in its comments, only if endo4d wrote it.
+    """
     folder = choose_destination(out, resume=False, overwrite=overwrite)
     rows, harmonics, comments = read_ply(path)
     low, high = np.percentile(rows[:, spec.MEAN].numpy(), [2, 98], axis=0)

@@ -56,6 +56,7 @@ def smooth_tracks(frames: list[FrameTracks], tissue: Bool[np.ndarray, "frame row
         if index + 1 < len(frames):
             later = frames[index + 1]
             predicted_variance = later.predicted_variance[:count]
+            # The better a track matches its keyframe in this frame, the less later frames may move it.
             gain = (1 - now.confidence) * now.variance / predicted_variance
             pixels[index, :count] += gain[:, None] * (pixels[index + 1, :count] - later.predicted[:count])
             variance[index, :count] += gain**2 * (variance[index + 1, :count] - predicted_variance)

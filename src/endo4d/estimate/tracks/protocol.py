@@ -27,7 +27,7 @@ class TissueTracks:
     strays: Bool[np.ndarray, " track"] | None = None
     """The tracks that move with hardly any of their neighbours."""
     drifts: Float32[np.ndarray, "frame track"] | None = None
-    """The standard deviation across the ray that has accumulated since a keyframe last confirmed the track."""
+    """The standard deviation across the ray, in pixels, that has built up since a keyframe confirmed the track."""
 
 
 HiddenFill = Literal["plate", "blend"]

@@ -5,4 +5,4 @@ from endo4d.estimate.tracks.lifting import track_anchored
 from endo4d.estimate.tracks.protocol import Tracker
 
 TRACKERS: dict[str, Tracker] = {"anchored": track_anchored, "chained": track_chained}
-"""The tracker for each value of the setting `flow.tracker`."""
+"""The tracker by `flow.tracker`: "anchored" corrects its tracks against keyframes, and "chained" only follows flow."""

@@ -8,7 +8,8 @@ SEEN, HIDDEN, OUTSIDE, LOST, UNMATCHED, BENEATH = range(6)
 STATES = np.array(["seen", "hidden", "outside", "outside", "lost", "beneath"])
 """The word that users see for each state.
 
-`LOST` is a point beyond a shot change, and `UNMATCHED` one that is in sight but has too wide an error.
+`LOST` is a point beyond a shot change, and is shown as "outside". `UNMATCHED`, shown as "lost", is in sight but has too
+wide an error. `BENEATH` is a point inside the tissue, under its surface.
 """
 
 STDS_PER_INTERVAL = 1.645

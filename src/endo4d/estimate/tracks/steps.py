@@ -1,4 +1,4 @@
-"""The tissue's motion from one frame to the next, with which the anchored tracker predicts its nodes."""
+"""The tissue's motion from one frame to the next, with which the tracker predicts its nodes before matching."""
 
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ class TissueStep(NamedTuple):
     flow: Flow
     """The displacement, in the frames' pixels."""
     flow_confidence: Plane
-    """How well the fine pattern supports the original flow, from 0 to 1."""
+    """How well the two frames' band-passed images correlate under the uncorrected optical flow, from 0 to 1."""
 
 
 def find_tissue_step(flow: Flow, before: FrameTexture, after: FrameTexture, trusts_flow: bool = False) -> TissueStep:

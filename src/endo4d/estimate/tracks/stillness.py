@@ -19,7 +19,8 @@ def limit_deformation(
 ) -> tuple[PerTrack, PerTrack]:
     """Shrink each track's motion about its mean position, in place, and remove the part along its ray.
 
-    Return the standard deviations that this leaves, across the ray and along it.
+    What is kept is at most a multiple of `clip.deformation`, the flow that a rigid scene leaves unexplained. Return the
+    standard deviations that this leaves, across the ray and along it, in the points' unit.
     """
     options = TRACKING.monocular
     assert clip.deformation is not None

@@ -50,7 +50,7 @@ class Surfaces:
             usable_fraction = resize(usable.astype(np.float32), *size)
             known = usable_fraction > min(0.5, usable_fraction.max() / 2)
             coarse = inpaint_smoothly(resize(depth * usable, *size) / np.maximum(usable_fraction, 1e-6), known)
-            if clip.confidence is not None and not clip.depth_is_prior:
+            if clip.confidence is not None and not clip.depth_is_prior:  # the depth is from stereo
                 coarse, known = _remove_tool_depth(coarse, known, clear)
             return denoise_depth(coarse, noise / pixels_per_sample, clip.lens.fx / pixels_per_sample), known, clear
 

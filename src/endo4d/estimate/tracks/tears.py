@@ -16,7 +16,10 @@ from endo4d.imaging.optical_flow import Flow
 
 
 class TearEvidence:
-    """The evidence for tears in one keyframe, summed over frames that are weighted by how much of it they show."""
+    """The evidence for tears on one keyframe's grid of nodes, which are `cell` pixels apart.
+
+    It is summed over frames, and a frame's weight is the number of its nodes that look torn.
+    """
 
     def __init__(self, shape: tuple[int, int], cell: int) -> None:
         self._cell, self._weight = cell, 0.0
@@ -57,7 +60,7 @@ class TearEvidence:
         return bands & ~np.array(helps)[labels.astype(int)]
 
     def tears(self) -> Cuts:
-        """Return the cuts along the ridges of strain that look like tears."""
+        """Return the links between neighbouring nodes to cut: those across the ridges of strain that are tears."""
         options = TRACKING.tears
         local = self._offset_sum / np.float32(max(self._weight, 1))
         by_x, by_y = _compute_gradients(local)

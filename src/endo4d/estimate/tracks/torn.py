@@ -22,7 +22,7 @@ def retrack_torn_keyframes(
 ) -> None:
     """Replace, in `frames`, the tracks of each torn keyframe, if they match better with its tears cut.
 
-    `births` holds the frame index of each of the tracker's keyframes.
+    `tracker.anchors` are the keyframes, and `births` their frame indices. Each owns a consecutive range of the tracks.
     """
     ends = np.cumsum([anchor.is_track.sum() for anchor in tracker.anchors])
     for anchor, birth, end in zip(tracker.anchors, births, ends, strict=True):

@@ -31,13 +31,14 @@ def estimate_track_depths(
 ) -> tuple[PerTrack, PerTrack]:
     """Return each track's filtered depth, and the standard deviation of one frame's measurement of it.
 
-    `pixels` are on the grid of `surfaces`.
+    `pixels` are on the grid of `surfaces`. `confidence` is how well a track matches its keyframe, from 0 to 1, and
+    `covered` is whether another layer of tissue hides it.
     """
     options = TRACKING.depth
     grid = surfaces.cameras[0].width, surfaces.cameras[0].height
     depth, weight, weight_near_tools = np.empty((3, *seen.shape), np.float32)
     reliefs = [surfaces.relief(index) for index in range(len(clip))]
-    total, sums = np.zeros((seen.shape[1], 3)), np.zeros((seen.shape[1], 1))
+    total, total_weight = np.zeros((seen.shape[1], 3)), np.zeros((seen.shape[1], 1))
     for index, camera in enumerate(surfaces.cameras):
         reliability = clear = (surfaces.known[index] & ~reliefs[index].edges).astype(np.float32)
         if clip.confidence is not None:  # how well the two eyes agree
@@ -50,8 +51,8 @@ def estimate_track_depths(
         depth[index] = reliefs[index].depth_at(pixels[index])
         frame_weight = (weight[index] + 1e-7 * (pixels[index, :, 0] > -grid[0]) + 1e-20)[:, None]
         total += camera.unproject(pixels[index], depth[index]) * frame_weight
-        sums += frame_weight
-    rest_points = total / sums
+        total_weight += frame_weight
+    rest_points = total / total_weight
 
     rest_depth, change, noise = np.zeros((3, *depth.shape), np.float32)
 
@@ -117,7 +118,10 @@ def halve_size(size: tuple[int, int]) -> tuple[int, int]:
 
 
 def _denoise_change(change: PerTrack, neighbours: Neighbours) -> PerTrack:
-    """Wiener-filter each principal component in time, by band of spatial detail. The weaker half gives the noise."""
+    """Split the change into its principal components in time, and Wiener-filter each by band of spatial detail.
+
+    The noise's power is estimated from the weaker half of the components.
+    """
     options = TRACKING.depth
     if len(change) < options.min_frames:
         return change

@@ -20,7 +20,7 @@ from endo4d.runs.fitted import FittedRun
 
 
 def score_lengths(run: FittedRun, truth: TrueTracks, width_file: Path, notes: list[str]) -> dict[str, float]:
-    """Score the distances between labels in the last frame with true X, Y and Z. The file holds `--tool-width`."""
+    """Score distances between labels, in the last frame that has true X, Y, Z. `width_file` holds `--tool-width`."""
     known = truth.visible & np.isfinite(truth.positions).all(2)
     if run.has_scale or not (known.sum(1) > 1).any():
         notes.append(f"{width_file.name} is not used: it needs a run without a scale, and truth with X, Y and Z")

@@ -23,7 +23,7 @@ from endo4d.measurement.points import COLUMN_ALIASES, MAX_POINTS
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
-    """A method's tracks of the labelled points, in the stored frames' pixels."""
+    """A method's tracks of the labelled points, in the source's pixels before any undistortion or rectification."""
 
     pixels: Float[np.ndarray, "frame point 2"]
     seen: Bool[np.ndarray, "frame point"]
