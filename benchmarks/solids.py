@@ -25,7 +25,7 @@ from endo4d.measurement.solid.options import SOLID
 from endo4d.measurement.visible_surface import VisibleSurface
 from endo4d.runs.fitted import FittedRun
 
-_SEEDS = range(108, 114)  # two at each depth; the options were set on seeds 0 to 5
+_SEEDS = range(114, 120)  # two at each depth; the options were set on seeds 0 to 5
 _WITHHELD_MM, _LANDMARKS = 5.0, 12
 
 

@@ -120,7 +120,7 @@ def test_vl_surgpt_s_labels_are_read_as_they_are_issued(tmp_path):
     assert (row["labels"], row["track_px"], row["average_jaccard"]) == pytest.approx((2, 1, 2 / 3))
 
 
-def test_stir_s_spots_are_matched_to_the_nearest_and_its_result_file_is_written_and_read(tmp_path):
+def test_stir_s_spots_are_matched_to_the_nearest_and_its_result_file_is_written_and_read(tmp_path, monkeypatch):
     sequence = tmp_path / "clips/0/left/seq00"
     for part in "frames", "segmentation":
         (sequence / part).mkdir(parents=True)
@@ -134,7 +134,8 @@ def test_stir_s_spots_are_matched_to_the_nearest_and_its_result_file_is_written_
     ends = json.loads((tmp_path / "out/positions_endo4d.json").read_text())[str(sequence)]
     apart = np.linalg.norm(np.array(ends)[:, None] - np.rint(TRUTH[-1]), axis=2).min(1)
     assert row["labels"] == 3 and row["track_px"] == pytest.approx(apart.mean()) and apart.max() < 2
-    again = endo4d.run_bench(tmp_path / "clips", tmp_path / "again", predictions=tmp_path / "out", stereo="none")[0]
+    monkeypatch.chdir(tmp_path)
+    again = endo4d.run_bench("clips", "again", predictions="out", stereo="none")[0]
     assert again["track_px"] == pytest.approx(row["track_px"])
 
 

@@ -259,3 +259,13 @@ def test_it_does_not_wait_for_pytorch(source, tmp_path):
         os._exit(0)
     """
     assert subprocess.check_output([sys.executable, "-W", "ignore", "-c", program, source, tmp_path]) == b"False\n"
+
+
+def test_points_outside_the_first_frame_are_refused_once_and_the_others_kept():
+    live, image = endo4d.Live(tools="none"), PHANTOM.view(0).color
+    live.add_points([[20, 20]], ["inside"])
+    live.add_points([[5000, 20]], ["outside"])
+    with pytest.raises(endo4d.Endo4dError, match="outside"):
+        live.step(image)
+    assert list(live.step(image).names) == ["inside"]
+    assert list(live.add_points([[30, 20]], ["outside"]).names) == ["inside", "outside"]

@@ -171,8 +171,13 @@ class Live:
                 Path("camera"), lens, lens if self._baseline else None, np.eye(3), shift, (camera.width, camera.height)
             )
             found = lambda: rig  # noqa: E731
-        for points in self._early:
-            points.check_within(*size)
+        for points in self._early[:]:
+            try:
+                points.check_within(*size)
+            except Endo4dError:  # refused as they would be after a frame, so that the next step can succeed
+                self._early = [each for each in self._early if each is not points]
+                self._names.difference_update(points.names)
+                raise
         images = Images(
             subject, [0], np.zeros(1, int), size, lambda _: iter([eyes]), "from a program", stereo=len(eyes) > 1
         )

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+from pydantic import Base64Bytes, BaseModel, ConfigDict, Field, TypeAdapter
 
 Layer = Literal["colour", "depth", "normal", "displacement", "strain", "evidence"]
 Pane = Literal["model", "source"]
@@ -65,8 +65,8 @@ class Command(_Message):
     type: Literal["undo", "clear", "group", "remove", "remove click", "load", "download"]
     name: str = ""
     """The name of the point or click to remove, or of the file to load."""
-    content: str = ""
-    """The bytes of the file to load, in base64."""
+    content: Base64Bytes = b""
+    """The bytes of the file to load, which arrive in base64."""
 
 
 MESSAGES: TypeAdapter[ViewState | Receipt | Gesture | Command] = TypeAdapter(

@@ -1,6 +1,5 @@
 """The session of one browser tab on a fitted run: what its gestures and buttons do, and how it is kept up to date."""
 
-from base64 import b64decode
 from collections.abc import Callable
 from time import monotonic
 
@@ -62,7 +61,7 @@ class Session(TabSession):
             case "remove click":
                 marks.remove_click(command.name)
             case "load":
-                marks.load(command.name, b64decode(command.content), self._get_display().run)
+                marks.load(command.name, command.content, self._get_display().run)
                 self._tab.send(what=guess_measure(marks.now.rows))
             case "download":
                 for file in self._panel.list_files():

@@ -51,7 +51,7 @@ def add_ssim_gradient(
     part: int,
     parts: int,
     image: Float32[np.ndarray, "5 row col"],
-    target: UInt8[np.ndarray, "4 row col"],
+    target: UInt8[np.ndarray, "5 row col"],
     weight: float,
     gradient: Float32[np.ndarray, "5 row col"],
 ) -> float:

@@ -88,7 +88,7 @@ def _fit_alignment(
     disparities = torch.where(known, torch.stack([rendered[DEPTH], target_depth]).double().reciprocal(), 0)
     means = disparities.sum((1, 2)) / known.sum().clamp(min=1)
     variance, covariance = ((disparities[0] - means[0]) * known * (disparities - means[:, None, None])).sum((1, 2))
-    gain = (covariance / variance.clamp(min=1e-300)).clamp(*BACKEND.disparity_gain_range)
+    gain = (covariance / variance.clamp(min=1e-300)).clamp(*BACKEND.disparity_gain_range).where(known.any(), 1)
     return torch.stack([gain, means[1] - gain * means[0]]).float()
 
 

@@ -85,9 +85,9 @@ def _read_preprocessed(data: Path, images: Images, options: ReadOptions, warning
         with np.errstate(all="ignore"):
             return pixels.zero_invalid_depth(np.where(disparity > 0, q[2, 3] / (q[3, 2] * disparity + q[3, 3]), 0))
 
-    layer = open_depth_maps(
-        find_frame_files(_find_folder_or_archive(data, "disparity"), images, warnings), images.size, read_depth
-    )
+    if not (folder := find_child(data, "disparity")):
+        raise Endo4dError(data / "disparity", "is missing", "add the folder, or unpack its archive")
+    layer = open_depth_maps(find_frame_files(folder, images, warnings), images.size, read_depth)
     return Footage("SCARED, preprocessed", images, view, poses, depth=layer, mm_per_depth=1, rigid=True)
 
 

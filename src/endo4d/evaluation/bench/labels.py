@@ -51,7 +51,7 @@ def _read_stir(folder: Path, frames: _Frames, last: int) -> TrueTracks:
     if frames[0] != 0 or frames[-1] != last:
         raise Endo4dError(folder, "labels the first frame and the last, which --frames leaves out", "drop the flag")
     starts, end = (
-        _find_spots(folder / (find_child(folder, "icgstartseg.png") or "")),
+        _find_spots(find_child(folder, "icgstartseg.png") or folder / "icgstartseg.png"),
         find_child(folder, "icgendseg.png"),
     )
     values, listed = np.full((len(frames), len(starts), 5), np.nan), np.zeros((len(frames), len(starts)), bool)

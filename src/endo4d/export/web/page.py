@@ -46,6 +46,7 @@ from endo4d.progress import Progress, Warn
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.options import RUNS
 from endo4d.runs.ruler import Ruler
+from endo4d.runs.stored import count_gaussians
 from endo4d.runs.window import Window
 
 MAX_FRAMES, MAX_POINTS, MAX_MODEL_MB, MAX_GAUSSIANS = 3000, 200, 400, 2_000_000
@@ -176,7 +177,7 @@ def _refuse_too_large(run: FittedRun, frames: list[float]) -> None:
         if count == MAX_FRAMES or (megabytes > MAX_MODEL_MB and len(counted) > 1):
             cause = f"is too large for one page, which holds {MAX_FRAMES:,} frames and {MAX_MODEL_MB} MB of models"
             raise Endo4dError(run.folder, cause, f"take a part, such as --frames {frames[0]:g}:{frame:g}")
-    if (count := len(run.window_at(frames[0]).scene)) > MAX_GAUSSIANS:
+    if (count := max(count_gaussians(window.model_file) for window in counted)) > MAX_GAUSSIANS:
         raise Endo4dError(
             run.folder, f"has {count:,} Gaussians, and a page holds {MAX_GAUSSIANS:,}", "use --format spz"
         )
