@@ -9,6 +9,7 @@ from fits import fit_tiny
 from skimage.metrics import peak_signal_noise_ratio
 
 from endo4d import evaluate
+from endo4d.api.run import fitted_of
 from endo4d.data.layouts.endonerf import write_endonerf
 from endo4d.evaluation.untrained import describe_untrained
 
@@ -32,7 +33,7 @@ def test_pixels_that_never_trained_are_counted_and_scored_apart(barred, tiny_cli
         scores = evaluate(run, masks=folder / "tools/masks")
     wanted, never = [], BAR | ~np.delete(tiny_clip.tissue, HELD_OUT, 0).any(0)
     for frame in HELD_OUT:
-        tissue, drawn, truth = tiny_clip.tissue[frame], run.render(frame).color, color[frame]
+        tissue, drawn, truth = tiny_clip.tissue[frame], fitted_of(run).draw(frame, run.camera(frame)), color[frame]
         error, rest = (drawn.astype(float) - truth) ** 2, tissue & ~never
         without = peak_signal_noise_ratio(truth[rest], drawn[rest])
         wanted.append([never[tissue].mean(), error[tissue & never].sum() / error[tissue].sum(), without])

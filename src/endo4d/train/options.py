@@ -15,6 +15,8 @@ from dataclasses import dataclass
 class ColorCurveOptions:
     """How each Gaussian's colour and opacity curves are initialised and trained."""
 
+    hidden_depth_ratio: float = 1.06
+    """A Gaussian at more than this many times the rendered depth is hidden, so the frame does not train its curve."""
     fade_logits: float = 10.0
     """Fading lowers the opacity logit by this much, which makes even a nearly opaque Gaussian invisible."""
     batch_gaussians: int = 4096

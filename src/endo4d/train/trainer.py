@@ -19,7 +19,6 @@ from endo4d.backends.pair_buffer import PairBuffer
 from endo4d.backends.pose_gradient import sum_pose_moments
 from endo4d.backends.replay import DeviceInputs, GraphReplay, upload_inputs
 from endo4d.geometry.camera import Camera
-from endo4d.shared_options import SHARED
 from endo4d.train import density
 from endo4d.train.config import Config
 from endo4d.train.losses.image import choose_loss_weights
@@ -262,7 +261,7 @@ class Trainer:
         area = usage[spec.AREA]
         if scene.curves and not warming_up and not self.clip.depth_is_prior:
             # The little that shows of a hidden Gaussian must not train its curve.
-            is_hidden = scene.backend.find_hidden(rows, feed["view"], image, 1 + SHARED.same_surface_fraction)
+            is_hidden = scene.backend.find_hidden(rows, feed["view"], image, TRAINING.curves.hidden_depth_ratio)
             area = area.masked_fill(is_hidden, _HUGE_AREA)
         if gathers_statistics:
             statistics = density.gather_statistics(
