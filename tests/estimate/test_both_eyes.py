@@ -169,7 +169,7 @@ def test_a_stopped_fit_of_both_eyes_ends_as_an_unbroken_one(source, tmp_path, mo
 
 @pytest.mark.slow
 def test_endonerfs_right_eye_is_a_frame_ahead(real_data):
-    assert estimate_eye_offsets(read_clip(real_data / "pulling_full")).lead == pytest.approx(1, abs=0.1).offsets
+    assert estimate_eye_offsets(read_clip(real_data / "pulling_full")).offsets.lead == pytest.approx(1, abs=0.1)
     assert estimate_eye_offsets(read_clip(real_data / "bowel", ReadOptions(frames=(60, 100)))).offsets.lead == 0
 
 

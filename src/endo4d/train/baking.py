@@ -53,6 +53,8 @@ def bake_motion_table(motion: Field | MotionTable, guide: Guide, clip: DecodedCl
         )
         deviations = Deviations(std_nodes, values, pixel_size)
         offsets += corrections
+        if len(times) >= 2 * options.jitter_frames:  # a shorter clip cannot tell jitter from motion
+            offsets -= _find_depth_jitter(positions + offsets, guide.eyes.numpy(), times)
     return MotionTable(KeyTimes(tuple(times.tolist()), cubic_fraction), positions, offsets, deviations)
 
 
@@ -119,6 +121,28 @@ def _smooth_residuals(
         .swapaxes(0, 1)
     )
     return weighted[..., :3] / (weighted[..., 3:] + np.float32(0.02))
+
+
+def _find_depth_jitter(
+    paths: Float32[np.ndarray, "time node 3"],
+    camera_positions: Float32[np.ndarray, "time 3"],
+    times: Float[np.ndarray, " time"],
+) -> Float32[np.ndarray, "time node 3"]:
+    """Return the high-frequency motion along the rays that has no counterpart across them.
+
+    Motion across the rays is measured far more accurately, so the excess is taken to be depth noise.
+    """
+    options = TRAINING.table
+    count, smoother = options.jitter_frames, np.zeros((len(times),) * 2, np.float32)
+    for index, row in enumerate(smoother):  # Savitzky-Golay: a parabola through the nearby frames
+        first = min(max(index - count // 2, 0), len(times) - count)
+        row[first : first + count] = np.linalg.pinv(np.vander(times[first : first + count] - times[index], 3))[-1]
+    displacement, rays = paths - paths[0], _normalise(paths - camera_positions[:, None])
+    along = _dot(high_pass := displacement - np.tensordot(smoother, displacement, 1), rays)
+    powers = np.stack([(along**2).mean(0), (_dot(high_pass, high_pass) - along**2).mean(0)], 1)
+    along_power, across_power = Neighbours(paths.mean(0)).blurred(powers, options.smoothing_iterations).T
+    noise_fraction = (1 - options.max_depth_power_ratio * across_power / (along_power + 1e-30)).clip(0, 1)
+    return rays * (along * noise_fraction)[..., None]
 
 
 def _correct_nodes(

@@ -77,11 +77,15 @@ class TableBakingOptions:
     correction_sigma_spacings: float = 0.45
     """The sigma of the Gaussian weights with which nearby tracks correct a node, in node spacings."""
     smoothing_iterations: int = 4
-    """How often values are averaged with neighbours, to find the field's large-scale residual."""
+    """How often values are averaged with neighbours, to find the field's large-scale residual and the depth jitter."""
     half_weight_std_px: float = 4.0
     """A track with this standard deviation corrects half as much as an exact one."""
     max_correction_px: float = 8.0
     """A track that lies further than this from the field is more likely lost than right."""
+    jitter_frames: int = 7
+    """Motion counts as high-frequency where a parabola through this many frames does not fit it."""
+    max_depth_power_ratio: float = 3.0
+    """High-frequency motion along the ray is kept up to this many times the power of that across the ray."""
 
 
 @dataclass(frozen=True)

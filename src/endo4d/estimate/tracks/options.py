@@ -290,7 +290,7 @@ class TrackDepthOptions:
     """The sigma over which a measurement's noise is estimated, on the half-size grid."""
     inpainting_sigma_samples: float = 2.0
     """The sigma over which unreliable depth is inpainted, on the half-size grid."""
-    rest_sigmas_samples: tuple[float, ...] = (8.0, 3.0)
+    rest_sigmas_samples: tuple[float, ...] = (12.0, 6.0, 4.0, 3.0)
     """For each iteration, the sigma over which tracks agree on their rest positions, on the half-size grid."""
     max_modes: int = 64
     """The number of principal components in time that are filtered. The others are dropped."""
