@@ -352,12 +352,19 @@ def test_mujoco_dents_the_scene_and_it_springs_back(handed):
 
 
 @pytest.mark.slow
-def test_tissue_under_a_grasper_rests_where_its_neighbours_do(tmp_path, monkeypatch):
+def test_tissue_under_a_grasper_rests_where_its_neighbours_do_and_beside_it_keeps_its_peak(tmp_path, monkeypatch):
     """The tool sweeps, so some tissue is seen only while it is pulled, and some only while it is pressed."""
     write_recording(phantom := BlockPhantom(384, 304, 41, 3), tmp_path / "clip")
-    hidden, true, errors = ~phantom.view(0).tissue, phantom.view(0, tool=False).depth, []
-    for rounds in TRACKING.depth.rest_sigmas_samples, ():
-        monkeypatch.setitem(vars(TRACKING.depth), "rest_sigmas_samples", rounds)
-        run = endo4d.fit_clip(tmp_path / "clip", tmp_path / str(len(rounds)), preset="fast", report=False)
-        errors.append(np.percentile(np.abs(run.render(0).depth - true)[hidden], 90))
-    assert errors[0] < 0.7 * errors[1]
+    rest, pulled = (phantom.view(frame, tool=False).depth for frame in (0, 30))
+    hidden, on_peak = ~phantom.view(0).tissue, phantom.view(30).tissue & (rest - pulled > 4)
+
+    def measure_errors():
+        run = endo4d.fit_clip(tmp_path / "clip", tmp_path / "run", preset="fast", report=False, overwrite=True)
+        at_rest = np.percentile(np.abs(run.render(0).depth - rest)[hidden], 90)
+        return at_rest, np.abs(run.render(30).depth - pulled)[on_peak].mean()
+
+    ours = measure_errors()
+    monkeypatch.setitem(vars(TRACKING.depth), "min_peak_fraction", np.inf)
+    without_peaks = measure_errors()
+    monkeypatch.setitem(vars(TRACKING.depth), "rest_sigmas_samples", ())
+    assert ours[0] < 0.7 * measure_errors()[0] and ours[1] < 0.8 * without_peaks[1]

@@ -298,6 +298,10 @@ class TrackDepthOptions:
     """The change in depth of a shorter clip is not filtered."""
     band_iterations: tuple[int, ...] = (1, 3, 9, 27)
     """The iterations of averaging with neighbours that separate the bands of spatial detail."""
+    relief_iterations: int = 6
+    """The iterations of averaging with neighbours that separate fine relief from the broad shape."""
+    persistent_noise_fraction: float = 0.3
+    """The fraction of a frame's variance that follows the tissue, and so survives a mean over time."""
     min_outlier_fraction: float = 0.01
     """A measurement within this fraction of the depth from its neighbours is no outlier."""
     min_peak_fraction: float = 0.015

@@ -104,7 +104,10 @@ def estimate_track_depths(
     )
     if clip.confidence is not None:
         noise *= options.stereo_noise_factor
-    filtered = rest_depth + _denoise_change(change, Neighbours(rest_points))
+    neighbours = Neighbours(rest_points)
+    filtered = rest_depth + _denoise_change(change, neighbours)
+    flattened = _flatten_noisy_relief(rest_points, (noise**2 * weight).sum(0) / (weight.sum(0) + 1e-20), neighbours)
+    filtered += np.stack([(flattened - rest_points) @ camera.rotation[:, 2] for camera in surfaces.cameras])
     return np.where(
         seen,
         filtered.clip(depth / TRACKING.hidden.max_depth_ratio**2, depth * TRACKING.hidden.max_depth_ratio**2),
@@ -136,6 +139,17 @@ def _denoise_change(change: PerTrack, neighbours: Neighbours) -> PerTrack:
         noise = options.min_power_ratio * power[:, power.shape[1] // 2 :].mean(1, keepdims=True)
         kept += band * (1 - noise / (power + 1e-30)).clip(0)
     return modes @ kept.T
+
+
+def _flatten_noisy_relief(
+    positions: Float[np.ndarray, "track 3"], variance: Float[np.ndarray, " track"], neighbours: Neighbours
+) -> Float[np.ndarray, "track 3"]:
+    """Flatten relief that is no larger than the noise which follows the tissue, and so survives a mean over time."""
+    detail = neighbours.detail(positions, TRACKING.depth.relief_iterations)
+    power, noise = neighbours.blurred(np.column_stack([(detail**2).sum(1), variance]), 8).T
+    return (
+        positions - detail * np.minimum(TRACKING.depth.persistent_noise_fraction * noise / (power + 1e-30), 1)[:, None]
+    )
 
 
 def _local_mean(

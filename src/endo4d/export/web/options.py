@@ -79,7 +79,7 @@ class PageStrainOptions:
     """Strain is clipped to this, since tissue that a fold uncovers reads far higher."""
     strain_step: float = 0.05
     """The quantisation step of strain."""
-    error_step: float = 0.15
+    error_step: float = 0.05
     """The quantisation step of its error."""
     seen_step: float = 0.7
     """The quantisation step of the fraction of a node's tissue that the reference frame shows."""
