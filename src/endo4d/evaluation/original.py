@@ -67,7 +67,8 @@ class Original:
     def previews(self, indices: Indices) -> Iterator[UInt8[np.ndarray, "row col 3"]]:
         """Yield the same frames as `colors` at the working size, from those that were read ahead if all were."""
         if self._kept.keys() >= set(indices):
-            return (self._kept[index].result() for index in indices)
+            # Earlier frames are awaited too, since an error in one of them ends the pass.
+            return ([read.result() for each, read in self._kept.items() if each <= index][-1] for index in indices)
         return (resize(color, *self._recording.working_size) for color in self.colors(indices))
 
     def stored_colors(self, indices: Indices) -> Iterator[UInt8[np.ndarray, "row col 3"]]:

@@ -83,7 +83,7 @@ def estimate_track_depths(
         # Tissue that a tool presses or pulls comes to a peak beside it, which would pass for the tool's own depth.
         motion, excess = local_change - np.median(offset[weights > 0] if weights.any() else 0), offset - local_change
         at_peak = (motion * excess > 0) & (np.abs(motion) > options.min_peak_fraction * rest_depth[index].mean())
-        at_peak &= weight_near_tools[index] > 1.01 * weight[index]
+        at_peak &= weight_near_tools[index] > 1.01 * weight[index]  # in the margin round a tool
         if at_peak.any():
             steepness = excess[at_peak] / (options.peak_ratio * motion[at_peak])
             peak_weights = weight_near_tools[index, at_peak] / (1 + steepness**2) ** 2
