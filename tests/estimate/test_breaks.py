@@ -1,5 +1,7 @@
 """Motion that breaks: layers that cover each other, and incisions."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -17,7 +19,9 @@ from endo4d.estimate.clip_pass import track_clip
 from endo4d.estimate.context import Context
 from endo4d.estimate.tracks.cuts import Cuts
 from endo4d.estimate.tracks.depth_edges import Relief, sharpen_depth_edges
+from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.estimate.tracks.tears import TearEvidence
+from endo4d.estimate.tracks.track_depths import estimate_track_depths
 from endo4d.geometry.timeline import KeyTimes
 from endo4d.model.motion import MotionTable
 from endo4d.model.skin import Skin
@@ -69,6 +73,20 @@ def test_each_lip_keeps_its_own_motion_right_up_to_the_cut():
     points = np.random.default_rng(0).uniform((-1, -6, 50), (1, 6, 50), (200, 3))
     np.testing.assert_allclose(table.carry(points, [1])[0] - points, motion(points), atol=0.03)
     np.testing.assert_allclose(Skin.over(table, points).binding.matrix @ offsets[1], motion(points), atol=0.03)
+
+
+def test_tissue_that_is_lifted_far_from_where_it_rests_keeps_its_measured_depth():
+    clip = Phantom(160, 128, frames=20).clip()
+    rows, columns = np.indices((128, 160))
+    mound = np.exp(-((rows - 64) ** 2 + (columns - 80) ** 2) / (2 * 20**2))
+    lifts = np.interp(range(20), [14, 19], [0, 35])[:, None, None]
+    clip = replace(clip, depth=np.float32(80 - lifts * mound), tissue=np.ones_like(clip.tissue))
+    surfaces = Surfaces.of(clip)
+    pixels = np.tile(surfaces.cameras[0].pixel_grid()[::2, ::2].reshape(-1, 2), (20, 1, 1)).astype(np.float32)
+    seen = np.ones(pixels.shape[:2], bool)
+    depth, _ = estimate_track_depths(clip, surfaces, pixels, np.float32(seen), seen, ~seen)
+    measured = surfaces.depth[-1, ::2, ::2].ravel()
+    assert np.abs(depth[-1] / measured - 1).max() < 0.03
 
 
 def fitted(truth, folder, **options):

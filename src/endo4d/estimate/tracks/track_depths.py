@@ -70,10 +70,7 @@ def estimate_track_depths(
         camera = surfaces.cameras[index]
         local_mean = partial(_local_mean, pixels=pixels[index], relief=reliefs[index])
         rest_depth[index] = camera.project(rest_points)[1].clip(depth[index] / 2, 2 * depth[index])
-        offset = depth[index] - rest_depth[index]
-        weights = weight[index] * np.where(
-            np.abs(np.log(depth[index] / rest_depth[index])) < np.log(TRACKING.hidden.max_depth_ratio), 1, 0.2
-        )
+        offset, weights = depth[index] - rest_depth[index], weight[index]
         residual = offset - local_mean(offset, weights, options.noise_sigma_samples / 2)
         scale = 4 * np.median(np.abs(residual[weights > 0])) + 1e-3 * rest_depth[index].mean() if weights.any() else 1
         robust_weights = weights / (
