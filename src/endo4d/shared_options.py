@@ -15,6 +15,8 @@ class SharedOptions:
     """A pixel is glare if all three of its channels exceed this grey level."""
     clipped_levels: int = 250
     """A channel above this grey level is overexposed, so its brightness is unknown."""
+    inpainted_tolerance_factor: float = 3.0
+    """Where a frame's depth is only inpainted, as under a tool, a point may lie this many times further from it."""
     same_surface_fraction: float = 0.05
     """Two depths on a ray belong to one surface if they differ by less than this fraction. Stereo errs by less."""
     min_distance_mm: int = 3

@@ -9,7 +9,7 @@ class DiscSeedingOptions:
 
     min_coverage: float = 0.2
     """New discs are seeded where the old ones' coverage is below this, as it is once tissue has stretched by a half."""
-    off_surface_steps: float = 2.0
+    off_surface_steps: float = 1.5
     """A disc has left a measured surface at this many times the clip's smallest depth step between layers."""
     max_off_surface_log_depth: float = 0.22
     """The upper limit of that distance. Depth that was not measured differs this much between frames."""
@@ -21,7 +21,7 @@ class DiscSeedingOptions:
     """Discs of a layer in front of another are this much wider, or what shows through would pull its depth back."""
     min_front_log_depth: float = 0.2
     """A layer is widened if it is this far in front of the one behind. Ordinary bumps are lower."""
-    max_zoom: float = 2.0
+    max_zoom: float = 1.5
     """A disc that is this many times nearer or further than where it was seeded is too coarse, or needlessly fine."""
     max_views: float = 2.5
     """The most frames' worth of discs. Past this they are seeded more thinly, as memory would grow for little gain."""

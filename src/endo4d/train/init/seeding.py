@@ -34,6 +34,7 @@ from endo4d.imaging.sampling import (
     splat_points,
 )
 from endo4d.model.motion import NODES_PER_GAUSSIAN, MotionTable, build_blend_matrix
+from endo4d.shared_options import SHARED
 from endo4d.train.config import StartConfig
 from endo4d.train.init.discs import FrameDetail, lay_discs, measure_detail, scatter_pixels
 from endo4d.train.init.options import SCENE_INIT
@@ -231,7 +232,9 @@ class DiscSeeder:
         """
         relief, kernel = self._surfaces.relief(index), np.ones((3, 3), np.uint8)
         log_depth, inside = np.log(depth.astype(np.float32).clip(1e-30)), is_on_mask(np.ones_like(relief.known), pixels)
-        inverse_tolerance = is_on_mask(relief.known, pixels) / np.float32(self._tolerance)
+        inpainted_strictness = inside / np.float32(SHARED.inpainted_tolerance_factor)
+        strictness = np.maximum(is_on_mask(relief.known, pixels), inpainted_strictness)
+        inverse_tolerance = strictness / np.float32(self._tolerance)
         near, far = sample_nearest(
             cv2.merge([cv2.erode(relief.logs, kernel), cv2.dilate(relief.logs, kernel)]), pixels
         ).T
