@@ -19,6 +19,7 @@ import endo4d
 from endo4d.api.run import fitted_of
 from endo4d.export.marked import draw_marked
 from endo4d.export.side_view import SideView
+from endo4d.imaging.sampling import shrink_mask
 from endo4d.measurement.maps import EVIDENCE_COLORS, Maps
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -93,6 +94,8 @@ def test_it_puts_out_shreds_and_greys_the_gap_as_a_video_does(opened, request, n
     gap = cv2.erode(((run.draw(1, camera).max(2) == 0) & (marked.max(2) > 60)).astype(np.uint8), None) > 0
     backdrop = cv2.resize(page.image("backdrop"), size_of(lifted))
     assert gap.sum() > 30 and np.median(np.abs(backdrop[gap] - marked[gap].astype(int))) < 15
+    solid = shrink_mask(run.draw(1, camera).max(2) > 0, 4)
+    assert psnr(page.image()[solid], marked[solid]) > 30
 
 
 def test_it_plays_and_measures_on_a_phone(browser, opened, tiny_run):

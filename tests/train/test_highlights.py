@@ -120,6 +120,15 @@ def test_the_slope_of_a_mound_stays(tmp_path):
     assert before > 500 and after > 0.98 * before
 
 
+def test_a_lone_disc_in_the_gap_is_not_drawn_and_solid_tissue_is_unchanged(lifted, monkeypatch):
+    run = fitted_of(lifted)
+    camera, image = SideView(run, 30).camera(1).resized(640, 480), np.zeros((480, 640, 3), np.uint8)
+    image[:, :300] = image[200:208, 400:420] = 0, 255, 0
+    monkeypatch.setattr(type(run), "draw", lambda *args: image)
+    marked = draw_marked(run, Visibility(run), 1, camera)
+    assert (marked[:, :285] == image[:, :285]).all() and np.ptp(marked[:, 300:], axis=2).max() < 60
+
+
 @pytest.mark.parametrize("name", ["lifted", "cleanly_lifted"])
 def test_the_gap_behind_a_lifted_organ_is_grey(request, name):
     run = fitted_of(request.getfixturevalue(name))

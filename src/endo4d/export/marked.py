@@ -5,11 +5,12 @@ That is tissue that was never seen, and the gap that a side view opens behind a 
 
 import cv2
 import numpy as np
+from jaxtyping import Bool, Float32
 
 from endo4d.export.options import EXPORT
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.legends import RgbImage
-from endo4d.imaging.sampling import grow_mask, inpaint_smoothly, is_on_mask, limit_size
+from endo4d.imaging.sampling import inpaint_smoothly, is_on_mask, limit_size, shrink_mask
 from endo4d.measurement.evidence import Visibility
 from endo4d.model.options import MODEL
 from endo4d.runs.fitted import FittedRun
@@ -45,6 +46,13 @@ def draw_marked(run: FittedRun, visibility: Visibility, time: float, camera: Cam
     )
     grey = color + MODEL.unseen_greyness * (color.mean(2, keepdims=True) - color)
     backdrop = cv2.resize((grey * is_hidden[..., None]).astype(np.uint8), (camera.width, camera.height))
-    is_empty = cv2.inRange(image, (0, 0, 0), (0, 0, 0)) > 0
-    backdrop_alpha = cv2.blur(grow_mask(is_empty, 2).astype(np.float32), (3, 3))
-    return cv2.blendLinear(image, backdrop, 1 - backdrop_alpha, backdrop_alpha)
+    opacity = _round_outline(cv2.inRange(image, (0, 0, 0), (0, 0, 0)) == 0)
+    return cv2.blendLinear(image, backdrop, opacity, 1 - opacity)
+
+
+def _round_outline(is_drawn: Bool[np.ndarray, "row col"]) -> Float32[np.ndarray, "row col"]:
+    """Return the model's opacity over the backdrop. It fades at the outline, where single discs stand out as spikes."""
+    side = round(EXPORT.outline_window_fraction * max(is_drawn.shape)) | 1
+    low, high = EXPORT.outline_drawn_fractions
+    opacity = (cv2.blur(is_drawn.astype(np.float32), (side, side)) - low) / (high - low)
+    return opacity.clip(0, 1) * cv2.blur(shrink_mask(is_drawn, 2).astype(np.float32), (3, 3))

@@ -129,6 +129,7 @@ def write_page(path: Path, run: FittedRun, choices: PageChoices, progress: Progr
             "words": NEVER_SEEN_LABEL,
             "backdropSide": EXPORT.backdrop_side_px,
             "backShare": EXPORT.backdrop_depth_fraction,
+            "outline": [EXPORT.outline_window_fraction, *EXPORT.outline_drawn_fractions],
         },
     }
     player_bytes = (

@@ -41,11 +41,22 @@ void main() { gl_Position = vec4(gl_VertexID == 1 ? 3 : -1, gl_VertexID == 2 ? 3
 const LAYER_FRAGMENT = `${PRECISION}
 uniform sampler2D sums, palette;
 uniform vec2 size, span;
-uniform vec3 evidenceColors[3], withinError;
+uniform vec3 evidenceColors[3], withinError, outline;
 uniform float coverageFloor, share;
 uniform int layer;
 uniform bool isGap, hasErrors, hasBackdrop;
 out vec4 color;
+
+// The model's opacity over the backdrop, as export/marked.py rounds its outline.
+float roundOutline(ivec2 pixel) {
+  float drawn = 0.0, spacing = outline.x * max(size.x, size.y) / 5.0;
+  for (int k = 0; k < 25; k++) {
+    vec2 tap = clamp(vec2(pixel) + spacing * vec2(k % 5 - 2, k / 5 - 2), vec2(0), size - 1.0);
+    drawn += step(1e-3, texelFetch(sums, ivec2(round(tap)), 0).a) / 25.0;
+  }
+  return clamp((drawn - outline.y) / (outline.z - outline.y), 0.0, 1.0);
+}
+
 void main() {
   ivec2 pixel = ivec2(gl_FragCoord.x, size.y - gl_FragCoord.y);
   vec4 sum = texelFetch(sums, pixel, 0);
@@ -64,7 +75,8 @@ void main() {
   }
   if (isGap && layer != ${LAYERS.indexOf("evidence")}) shown = vec3(dot(shown, vec3(0.299, 0.587, 0.114)) / 2.0);
   if ((hatched || isGap) && (pixel.x + pixel.y) % 8 == 0) shown = vec3(dot(shown, vec3(85)) < 128.0 ? 190 : 30) / 255.0;
-  color = vec4(shown, hasBackdrop ? min(sum.a / coverageFloor, 1.0) : 1.0) * share;
+  color = vec4(shown, 1) * share;
+  if (hasBackdrop) color *= roundOutline(pixel) * vec4(1, 1, 1, min(sum.a / coverageFloor, 1.0));
 }`;
 
 class Painter {
@@ -82,6 +94,7 @@ class Painter {
     this.uniforms = {
       ...RUN.renderer,
       size: [width, height],
+      outline: RUN.mark.outline,
       splats: vendor.createTexture(gl, { internalFormat: gl.RGBA32F, width: 1, height: 1, ...nearest }),
       sums: this.sums.attachments[0],
       palette: vendor.createTexture(gl, { format: gl.RGB, src: RUN.palette, width: 256, height: 1, ...nearest }),
