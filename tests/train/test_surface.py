@@ -1,6 +1,7 @@
 """A fit's Gaussians form one thin surface, what a tool hid looks like tissue, and invented tissue is marked."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import av
 import numpy as np
@@ -18,6 +19,7 @@ from endo4d.backends.gaussians import COVERAGE, DEPTH, LOG_SCALE, MEAN
 from endo4d.data.phantom import Phantom
 from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.evaluation.limits import Trust, Use
+from endo4d.evaluation.side_detail import measure_side_detail
 from endo4d.evaluation.verdict import compute_verdict
 from endo4d.geometry.timeline import KeyTimes
 from endo4d.imaging.sampling import shrink_mask
@@ -85,7 +87,7 @@ def test_tissue_under_a_tool_comes_from_other_frames_in_the_present_light(tmp_pa
     views = [phantom.view(frame, tool=False) for frame in range(phantom.frames)]
     color = np.uint8([view.color * (0.85 + flicker * np.cos(k / 3)) for k, view in enumerate(views)])
     depth = np.stack([view.depth for view in views])
-    under, beside, held = score_under_rod(color, depth > 0, tmp_path, camera=phantom.camera(0), depth=depth)
+    under, beside, held, *_ = score_under_rod(color, depth > 0, tmp_path, camera=phantom.camera(0), depth=depth)
     assert under > (held + 10 if flicker else beside - 4)
 
 
@@ -97,6 +99,21 @@ def test_a_fog_is_not_trusted_for_looking(truth_run):
     rows[:, MEAN] *= nearer
     rows[:, LOG_SCALE] += nearer.log()
     assert next(each for each in compute_verdict(run).doubts(Use.LOOKING) if each.key == "side").value < 0.75
+
+
+def test_the_edge_of_the_endoscopes_view_is_not_taken_for_pattern(monkeypatch, blocked_run):
+    """A wall with a faint pattern goes on past the image's edge, and a side view shows more of it."""
+    run = fitted_of(blocked_run)
+
+    def render_wall(self, time, camera):
+        rays = camera.unproject(camera.pixel_grid(), np.ones((80, 96))) - camera.position
+        depth = 50 / (1 - 0.8 * rays[..., 1])
+        x, y, _ = np.moveaxis(camera.position + rays * depth[..., None], 2, 0)
+        green = 120 + 4 * np.sin(1.2 * x) * np.cos(y)
+        return SimpleNamespace(color=np.uint8(np.dstack([0 * x + 200, green, green])), depth=depth)
+
+    monkeypatch.setattr(type(run), "render", render_wall)
+    assert measure_side_detail(run, 1) > 0.95
 
 
 def saturation(color):

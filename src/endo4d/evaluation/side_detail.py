@@ -5,7 +5,7 @@ from functools import partial
 
 import cv2
 import numpy as np
-from jaxtyping import Float32
+from jaxtyping import Bool, Float32
 
 from endo4d.evaluation.options import EVALUATION
 from endo4d.geometry.timeline import pick_evenly
@@ -42,10 +42,13 @@ def measure_side_detail(run: FittedRun, frame: int) -> float | None:
         np.float32
     )
     pixels = np.nan_to_num(pixels, nan=-1).clip(-1, 1e4)
-    both = (cv2.remap(diffuse.view(np.uint8), pixels, None, cv2.INTER_NEAREST) > 0) & (side.depth > 0)
-    warped = cv2.remap(front.color, pixels, None, cv2.INTER_LINEAR)
+    is_matt, is_drawn = (
+        (cv2.remap(mask.view(np.uint8), pixels, None, cv2.INTER_NEAREST) > 0) & (side.depth > 0)
+        for mask in (diffuse, front.depth > 0)
+    )
+    warped = cv2.remap(front.color, pixels, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
     side_pattern, front_pattern = (
-        _extract_pattern(image)[both & ~find_glare_mask(side.color)] for image in (side.color, warped)
+        _extract_pattern(image, is_drawn)[is_matt & ~find_glare_mask(side.color)] for image in (side.color, warped)
     )
     return (
         float(np.corrcoef(side_pattern, front_pattern)[0, 1])
@@ -54,7 +57,11 @@ def measure_side_detail(run: FittedRun, frame: int) -> float | None:
     )
 
 
-def _extract_pattern(color: RgbImage) -> Float32[np.ndarray, "row col"]:
-    """Return the green channel band-passed by a difference of Gaussians, with its contrast limited."""
-    green = color[..., 1].astype(np.float32)
-    return np.tanh((cv2.GaussianBlur(green, (0, 0), 1) - cv2.GaussianBlur(green, (0, 0), 3)) / 4)
+def _extract_pattern(color: RgbImage, is_drawn: Bool[np.ndarray, "row col"]) -> Float32[np.ndarray, "row col"]:
+    """Return the green channel band-passed by a difference of Gaussians, with its contrast limited.
+
+    Only drawn pixels enter the blurs. The step to black at a view's edge would otherwise count as pattern.
+    """
+    weighted = np.dstack([color[..., 1] * is_drawn, is_drawn]).astype(np.float32)
+    fine, coarse = (cv2.GaussianBlur(weighted, (0, 0), sigma) for sigma in (1, 3))
+    return np.tanh((fine[..., 0] / (fine[..., 1] + 1e-6) - coarse[..., 0] / (coarse[..., 1] + 1e-6)) / 4)
