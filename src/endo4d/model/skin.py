@@ -44,12 +44,15 @@ class Skin:
 
     def changes_at(self, weights: Float[Tensor, " key"]) -> Float[Tensor, "node 16"]:
         """Return each node's change of a whole row, at the time that these weights of the key times describe."""
-        if weights.is_cpu:  # on a GPU, finding the active key times would make the host wait
-            active = np.flatnonzero(weights.numpy())
-            now = torch.from_numpy(np.einsum("k,knc->nc", weights.numpy()[active], self.changes.numpy()[active]))
-        else:
-            now = torch.tensordot(weights, self.changes, 1)
-        return now if now.shape[1] == COLUMNS else torch.nn.functional.pad(now, (MEAN.start, COLUMNS - MEAN.stop))
+        columns = np.s_[:] if self.changes.shape[2] == COLUMNS else MEAN
+        if not weights.is_cpu:  # finding the active key times would make the host wait
+            there = self.changes.new_zeros(self.changes.shape[1], COLUMNS)
+            there[:, columns] = torch.tensordot(weights, self.changes, 1)
+            return there
+        # NumPy does this, because PyTorch's threads would go on spinning on the cores that the renderer needs next.
+        active, now = np.flatnonzero(weights.numpy()), np.zeros((self.changes.shape[1], COLUMNS), np.float32)
+        now[:, columns] = np.einsum("k,knc->nc", weights.numpy()[active], self.changes.numpy()[active])
+        return torch.from_numpy(now)
 
     def select(self, sources: Int[Tensor, " gaussian"]) -> "Skin":
         """Return the skin in which Gaussian i is bound as `sources[i]` was."""

@@ -67,13 +67,21 @@ def _forward(
     out: np.ndarray,
 ) -> None:
     count, nodes_per_point = corners.shape
-    for i in range(*split_range(part, parts, count, 1)):
-        row, appearance = get(rows, i), broadcast(0.0)
-        for k in range(i * nodes_per_point, (i + 1) * nodes_per_point):
-            row += get(changes, item(corners, k)) * item(weights, k)
-        for k in range(len(knot_weights)):
-            appearance += load_quad(knots, (k * count + i) * APPEARANCE) * item(knot_weights, k)
-        put(out, i, row + appearance * load(_APPEARANCE_LANES, 0))
+    start, stop = split_range(part, parts, count, 1)
+
+    def deform_rows(taps: int, active_knots: int) -> None:
+        for i in range(start, stop):
+            row, appearance = get(rows, i), broadcast(0.0)
+            for k in range(i * taps, (i + 1) * taps):
+                row += get(changes, item(corners, k)) * item(weights, k)
+            for k in range(active_knots):
+                appearance += load_quad(knots, (k * count + i) * APPEARANCE) * item(knot_weights, k)
+            put(out, i, row + appearance * load(_APPEARANCE_LANES, 0))
+
+    if nodes_per_point == 4 and len(knot_weights) == 2:  # the presets' counts, as constants that unroll the loops
+        deform_rows(4, 2)
+    else:
+        deform_rows(nodes_per_point, len(knot_weights))
 
 
 @kernel
