@@ -24,7 +24,8 @@ def write_inputs(folder: Path, clip: DecodedClip, *, with_depth: bool) -> None:
     if with_depth:
         names += ["depth", "confidence"]
     arrays = {name: values for name in names if (values := getattr(clip, name)) is not None}
-    with write_atomically(folder / INPUTS) as partial, partial.open("wb") as file:
+    # The file is large, and if a power cut damages it, a resumed fit only estimates its contents again.
+    with write_atomically(folder / INPUTS, sync=False) as partial, partial.open("wb") as file:
         np.savez(file, words=json.dumps({name: getattr(clip, name) for name in _JSON_FIELDS}), **arrays)
 
 
