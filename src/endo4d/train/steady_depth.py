@@ -46,10 +46,9 @@ class SteadySurfaces:
             if is_stereo:
                 frame_depth, known = relief.depth_at(pixels), relief.known & _is_away_from_tools(surfaces.tissue[index])
                 residual = (frame_depth / depth.clip(1e-9) - 1) / SHARED.same_surface_fraction
-                # Under a tool too, tracks that lie far from the surface belong to another layer, and would dent it.
-                is_measured = sample_nearest(known, pixels)
-                residual /= np.where(is_measured, 1, SHARED.inpainted_tolerance_factor)
-                weights *= np.where(is_measured, 1, 0.3) / (1 + residual**2) ** 2
+                # Under a tool the tracks know better than the inpainted depth, unless they belong to another layer.
+                is_on_layer = np.abs(residual) < SHARED.inpainted_tolerance_factor
+                weights *= np.where(sample_nearest(known, pixels), 1 / (1 + residual**2) ** 2, 0.3 * is_on_layer)
                 weights *= relief.joins(frame_depth, depth.clip(1e-9)) | ~sample_nearest(known | relief.edges, pixels)
             total, weight = cv2.split(
                 relief.cuts.blurred(np.dstack(splat_points(depth[:, None], weights, pixels, size)), 1.2)

@@ -73,8 +73,6 @@ class PageStrainOptions:
     """A window has at most this many keyframes."""
     samples_across: int = 48
     """Strain is sampled on a grid with this many points along the image's longer side."""
-    error_samples_across: int = 20
-    """The same for the grid on which its error is sampled."""
     max_strain: float = 1.0
     """Strain is clipped to this, since tissue that a fold uncovers reads far higher."""
     strain_step: float = 0.05

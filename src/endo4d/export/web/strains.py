@@ -17,6 +17,7 @@ from endo4d.imaging.sampling import is_on_mask
 from endo4d.measurement.evidence import Visibility
 from endo4d.measurement.lengths import compute_strain_columns
 from endo4d.measurement.material import Material
+from endo4d.measurement.options import MEASUREMENT
 from endo4d.measurement.uncertainty import Uncertainty
 from endo4d.measurement.visible_surface import VisibleSurface
 
@@ -54,7 +55,7 @@ def encode_strains(
     )
     errors = np.zeros_like(strain)
     if uncertainty.is_known:
-        rings = (coarse := _sample_rings(keyframes, options.error_samples_across)).at(times)
+        rings = (coarse := _sample_rings(keyframes, MEASUREMENT.maps.error_samples)).at(times)
         errors = average_at_nodes(
             rings, uncertainty.errors(coarse, times, rings, compute_strain_columns, draws=16)["strain_max"]
         )
