@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import cv2
 import numpy as np
 from jaxtyping import Bool, Float32, UInt8
+from scipy.ndimage import median_filter
 
 from endo4d.backends.threads import map_in_parallel
 from endo4d.data.clip import DecodedClip
@@ -36,8 +37,7 @@ def guess_depth_from_shading(
         return np.ones(tissue.shape, np.float32)
     darkness = inpaint_smoothly(-np.log(np.maximum(small.max(2), 0.1)), usable)
     mottling = np.abs(_blur(darkness, 1) - _blur(darkness, 4))[usable].mean()
-    # OpenCV's wide median takes only bytes. Darkness is at most -log(0.1), so hundredths fit them.
-    without_spots = cv2.medianBlur(cv2.convertScaleAbs(darkness, alpha=100), options.median_size_samples) / 100
+    without_spots = median_filter(darkness, options.median_size_samples, mode="nearest")
     smooth = np.mean([_blur(without_spots, sigma) for sigma in options.blur_sigmas_samples], 0)
     smooth = min(options.gain / (1 + (mottling / options.half_gain_contrast) ** 2), options.max_gain) * (
         smooth - np.median(smooth[usable])
