@@ -183,11 +183,12 @@ def test_a_small_window_cuts_off_no_label(visit, page, sheet, size):
     visit(sheet(provenance=Provenance(focal_is_assumed=True)))
     choose(page, "Layer", "displacement")
     expect(page.get_by_text("displacement, approximate mm, since frame 0")).to_be_visible()
-    is_clear = """label => {
+    are_clear = """labels => labels.map(label => {
         const box = label.getBoundingClientRect();
         return [box.left + 1, box.right - 1].every(x => label.contains(document.elementFromPoint(x, box.bottom - 3)));
-    }"""
-    assert [label.evaluate(is_clear) for label in page.locator("#captions > *").all()] == [True] * 4
+    })"""
+    # Each new image replaces the labels, so they are read all at once.
+    until(lambda: page.locator("#captions > *").evaluate_all(are_clear) == [True] * 4, 10)
 
 
 def test_the_reference_frame_is_chosen_in_the_page(visit, page, sheet):
