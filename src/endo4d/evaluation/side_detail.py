@@ -47,9 +47,8 @@ def measure_side_detail(run: FittedRun, frame: int) -> float | None:
         for mask in (diffuse, front.depth > 0)
     )
     warped = cv2.remap(front.color, pixels, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
-    side_pattern, front_pattern = (
-        _extract_pattern(image, is_drawn)[is_matt & ~find_glare_mask(side.color)] for image in (side.color, warped)
-    )
+    is_matt &= ~find_glare_mask(side.color)
+    side_pattern, front_pattern = (_extract_pattern(image, is_drawn)[is_matt] for image in (side.color, warped))
     return (
         float(np.corrcoef(side_pattern, front_pattern)[0, 1])
         if len(side_pattern) >= options.min_pixels and side_pattern.std() * front_pattern.std()

@@ -87,12 +87,12 @@ class ExportOptions:
     """The overlay's colour scale of strain is taken from this many frames."""
     backdrop_side_px: int = 64
     """The longer side of the grid on which the gap behind a lifted organ is filled."""
+    backdrop_depth_fraction: float = 0.85
+    """Tissue beyond this fraction of the greatest depth nearby lies behind the organ, and gives the gap its colour."""
     outline_window_fraction: float = 0.035
     """The model's outline is rounded over this fraction of the image's longer side, which spans a few discs."""
     outline_drawn_fractions: tuple[float, float] = (0.55, 0.8)
     """The model fades in as the drawn part of that window grows between these. A straight outline has a half."""
-    backdrop_depth_fraction: float = 0.85
-    """Tissue beyond this fraction of the greatest depth nearby lies behind the organ, and gives the gap its colour."""
     tool_hold_frames: int = 3
     """A tool is drawn in its nearest known pose for this many frames in which its shaft was not found."""
     drawn_mesh_near_mm: float = 1.0
