@@ -85,6 +85,16 @@ def test_the_backbone_gives_what_transformers_does(backbone):
 
 @pytest.mark.slow
 @pytest.mark.models
+def test_bfloat16_finds_the_same_tools(backbone, monkeypatch):
+    found = []
+    for dtype in torch.float32, torch.bfloat16:
+        monkeypatch.setattr(detector, "choose_matrix_type", lambda device, dtype=dtype: dtype)
+        found.append(detector.Detector(str(backbone), torch.device("cpu")).detect(PHANTOM.view(0).color))
+    assert found[0].max() > 0.9 and 0 < np.abs(found[0] - found[1]).max() < 0.05
+
+
+@pytest.mark.slow
+@pytest.mark.models
 def test_live_takes_the_detector_s_answer_without_a_warning(backbone, tmp_path):
     phantom = Phantom(192, 160, frames=30, seed=5)
     with endo4d.Live(tmp_path / "run", camera=phantom.camera(0), tool_model=str(backbone)) as live:

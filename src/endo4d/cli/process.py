@@ -6,7 +6,7 @@ import gc
 import os
 import platform
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from glibc's malloc.h
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # from glibc's malloc.h
 _YOUNG_OBJECTS, _YOUNG_ROUNDS = 50_000, 100
 
 
@@ -20,6 +20,7 @@ def tune_process() -> None:
     atexit.register(gc.freeze)  # Python would search them all for garbage on its way out
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
-        libc.mallopt(_M_TRIM_THRESHOLD, 128 << 20)
-        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        libc.mallopt(_M_ARENA_MAX, os.cpu_count() or 1)  # each passing thread would keep a heap of its own
+        # The system clears each page that it hands out, so memory goes back only where `return_free_memory` says.
+        libc.mallopt(_M_TRIM_THRESHOLD, -1)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_ARENA_MAX, max((os.cpu_count() or 1) // 2, 1))  # no heap reuses what another has freed

@@ -150,10 +150,13 @@ def read_depth_maps(
 ) -> Float32[np.ndarray, "frame row col"]:
     """Return depth on the pinhole's grid at the size of `tissue`, without outliers; 0 = unknown."""
     maps = np.empty(tissue.shape, np.float32)
-    for index, depth in enumerate(series.read(range(len(tissue)))):
+
+    def store(index: int, depth: np.ndarray) -> None:
         if series.recorded and view.maps:
             depth = view.depth(pixels.resize_depth(depth, view.camera.width, view.camera.height))
         maps[index] = pixels.drop_depth_outliers(pixels.resize_depth(depth, *tissue.shape[:0:-1]), tissue[index])
+
+    list(map_in_parallel(lambda job: store(*job), enumerate(series.read(range(len(tissue))))))
     return maps
 
 

@@ -10,7 +10,7 @@ from endo4d.imaging.sampling import warp
 
 def blend_neighbours(before: Color, after: Color) -> Color:
     """Return the mean of the two frames."""
-    return np.rint((before.astype(np.float32) + after) / 2).astype(np.uint8)
+    return cv2.addWeighted(before, 0.5, after, 0.5, 0)
 
 
 def blend_by_flow(before: Color, after: Color, effort: Effort = "quick") -> Color:

@@ -57,8 +57,8 @@ def paint_hidden_tissue(scene: Scene, clip: DecodedClip) -> None:
     hidden, seen, clean = (basis.T @ each.astype(np.float32) > 0.9 * basis.sum(0)[:, None] for each in states)
     if not len(ever_hidden := np.flatnonzero(hidden.any(0))):
         return
-    frames, offsets = basis.argmax(0), scene.curves.knots.numpy()[..., COLOR]
-    base_colors = scene.rows.detach().numpy()[:, COLOR]
+    frames, scene_knots = basis.argmax(0), scene.curves.knots.numpy()
+    offsets, base_colors = scene_knots[..., COLOR], scene.rows.detach().numpy()[:, COLOR]
     sampled = np.s_[:: len(scene) // options.max_sampled_gaussians + 1]
 
     def interpolate(knot: int, values: Colors, known: np.ndarray, targets: np.ndarray, side: int) -> Colors:
@@ -84,14 +84,21 @@ def paint_hidden_tissue(scene: Scene, clip: DecodedClip) -> None:
         return (current + np.float32(options.dark_offset)) / (typical + np.float32(options.dark_offset))
 
     # Tissue that is clean at some time: interpolate its colour in time, with the illumination divided out.
-    gains, sources = np.stack(list(map_in_parallel(estimate_gain, knots))), clean[:, ever_hidden]
-    values = (hidden_base + offsets[:, ever_hidden]) / gains
-    # A highlight would stand still under the tool, so it counts only if no diffuse colour is known.
-    diffuse = sources & ((values - _mean_where(values, sources)).min(2) < options.max_detail)
-    interpolate_gaps(values, np.where(diffuse.any(0), diffuse, sources), hidden[:, ever_hidden])
-    offsets[:, ever_hidden] = np.where(
-        (hidden[:, ever_hidden] & sources.any(0))[..., None], values * gains - hidden_base, offsets[:, ever_hidden]
-    )
+    gains = np.stack(list(map_in_parallel(estimate_gain, knots)))
+
+    def interpolate_in_time(first: int) -> None:
+        batch = np.s_[first : first + options.batch_gaussians]
+        chosen, base, gain = ever_hidden[batch], hidden_base[batch], gains[:, batch]
+        sources, wanted, own = clean[:, chosen], hidden[:, chosen], scene_knots.take(chosen, 1)
+        values = (base + own[..., COLOR]) / gain
+        # A highlight would stand still under the tool, so it counts only if no diffuse colour is known.
+        excess = np.minimum.reduce(list(np.moveaxis(values - _mean_where(values, sources), 2, 0)))
+        diffuse = sources & (excess < options.max_detail)
+        interpolate_gaps(values, np.where(diffuse.any(0), diffuse, sources), wanted)
+        np.copyto(own[..., COLOR], values * gain - base, where=(wanted & sources.any(0))[..., None])
+        scene_knots[:, chosen] = own
+
+    list(map_in_parallel(interpolate_in_time, range(0, len(ever_hidden), options.batch_gaussians)))
 
     # Tissue that is never clean: inpaint low-frequency colour from its surroundings, and add fine texture.
     is_ever_clean = clean.any(0)

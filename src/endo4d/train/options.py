@@ -144,6 +144,8 @@ class HiddenTissueOptions:
     """The longer side, in samples, of the grid on which low-frequency colour is inpainted."""
     max_sampled_gaussians: int = 6000
     """This many Gaussians are enough to fill both grids."""
+    batch_gaussians: int = 2048
+    """This many Gaussians' curves are interpolated at once, so that they stay in the cache."""
     detail_knots: int = 16
     """Tissue that only ever shows beside a tool takes its fine texture from at most this many knots in time."""
     max_detail: float = 0.06

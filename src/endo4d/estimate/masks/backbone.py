@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from jaxtyping import Float, UInt8
+from llvmlite.binding import get_host_cpu_features
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
@@ -25,11 +26,17 @@ PATCH_GRID = 23, 18
 class Backbone:
     """The DINOv2-small encoder, for inference on one image at a time."""
 
-    def __init__(self, path: Path, device: torch.device) -> None:
-        """Load the weights in the safetensors file at `path`. Raises `Unavailable` if they are not DINOv2-small's."""
-        self._device = device
+    def __init__(self, path: Path, device: torch.device, dtype: torch.dtype = torch.float32) -> None:
+        """Load the weights in the safetensors file at `path`. Raises `Unavailable` if they are not DINOv2-small's.
+
+        The linear layers multiply in `dtype`, and all else is computed in single precision.
+        """
+        self._device, self._dtype = device, dtype
         try:
-            self._weights = {name: values.float().to(device) for name, values in load_file(path).items()}
+            self._weights = {
+                name: values.to(device, dtype if values.ndim == 2 else torch.float32)
+                for name, values in load_file(path).items()
+            }
             position_embeddings = self._weights["embeddings.position_embeddings"][0]
             side = round((len(position_embeddings) - 1) ** 0.5)
             grid = functional.interpolate(
@@ -65,7 +72,7 @@ class Backbone:
 
         def linear(values: Tensor, name: str) -> Tensor:
             weight, bias = self._get_weight_and_bias(block + name)
-            return _multiply(values, weight.T).add_(bias)
+            return _multiply(values.to(self._dtype), weight.T).float().add_(bias)
 
         normed = functional.layer_norm(tokens, [TOKEN_CHANNELS], *self._get_weight_and_bias(block + "norm1"), eps=1e-6)
         query, key, value = (
@@ -85,4 +92,10 @@ class Backbone:
 
 def _multiply(first: Float[Tensor, "*n i j"], second: Float[Tensor, "*n j k"]) -> Float[Tensor, "*n i k"]:
     """Return the matrix product. On AMD's processors, NumPy's BLAS is over twice as quick as PyTorch's."""
-    return torch.from_numpy(first.numpy() @ second.numpy()) if first.is_cpu else first @ second
+    suits_numpy = first.is_cpu and first.dtype == torch.float32
+    return torch.from_numpy(first.numpy() @ second.numpy()) if suits_numpy else first @ second
+
+
+def choose_matrix_type(device: torch.device) -> torch.dtype:
+    """Return bfloat16 for a CPU that has instructions for it, on which the backbone then takes half the time."""
+    return torch.bfloat16 if device.type == "cpu" and get_host_cpu_features().get("avx512bf16") else torch.float32

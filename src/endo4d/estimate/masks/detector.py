@@ -14,7 +14,7 @@ from safetensors.torch import load
 from torch import Tensor, nn
 
 from endo4d.errors import Unavailable, summarise_error
-from endo4d.estimate.masks.backbone import TOKEN_CHANNELS, Backbone
+from endo4d.estimate.masks.backbone import TOKEN_CHANNELS, Backbone, choose_matrix_type
 from endo4d.estimate.masks.refiner import PROBABILITY_MAP_SIZE, ToolProbabilities
 from endo4d.imaging.legends import RgbImage
 from endo4d.imaging.sampling import resize
@@ -47,7 +47,8 @@ class Detector:
 
     def __init__(self, folder: str | None, device: torch.device) -> None:
         """Load the backbone from `folder`, or else from the hub. Raises `Unavailable`."""
-        self.backbone = Backbone(Path(folder, WEIGHTS_FILE) if folder else fetch_backbone(), device)
+        path = Path(folder, WEIGHTS_FILE) if folder else fetch_backbone()
+        self.backbone = Backbone(path, device, choose_matrix_type(device))
         weights = load(files(__package__).joinpath("weights", "head.safetensors").read_bytes())
         if not torch.allclose(weights.pop("class_token"), self.backbone.class_token.cpu(), atol=1e-3):
             raise Unavailable("has other weights than the tool finder was trained on", _REMEDY)

@@ -33,8 +33,10 @@ def exclude_repeats(
     steps, is_padded = _find_repeats(clip.color, held_out, options)
     repeats = np.append(False, steps)
     original = np.flatnonzero(~repeats)[np.cumsum(~repeats) - 1]
-    digests = np.array([hashlib.sha1(np.ascontiguousarray(frame).data).hexdigest() for frame in clip.color])
-    copies = (np.isin(original, original[held_out]) | np.isin(digests, digests[held_out])) & ~held_out
+    copies = np.isin(original, original[held_out]) & ~held_out
+    if held_out.any():
+        digests = np.array([hashlib.sha1(np.ascontiguousarray(frame).data).hexdigest() for frame in clip.color])
+        copies |= np.isin(digests, digests[held_out]) & ~held_out
     if repeats.any() or copies.any():
         note = f"{(repeats | copies).sum()} frames repeat another, such as {clip.frames[repeats | copies][0]}"
         clip = clip.with_notes(f"{note}; each image trains once, and not at all if it is held out")

@@ -36,11 +36,9 @@ class StartPoints:
 def measure_pixel_size(clip: DecodedClip) -> float:
     """Return the length of a pixel at the tissue's median depth."""
     assert clip.depth is not None
-    known = [
-        depth[tissue & (depth > 0)]
-        for depth, tissue in zip(clip.depth[:, ::3, ::3], clip.tissue[:, ::3, ::3], strict=True)
-    ]
-    return float(np.median(found) if len(found := np.concatenate(known)) else np.median(clip.distances)) / clip.lens.fx
+    depth = clip.depth[:, ::8, ::8]
+    known = depth[clip.tissue[:, ::8, ::8] & (depth > 0)]
+    return float(np.median(known if len(known) else clip.distances)) / clip.lens.fx
 
 
 def sample_holistic_points(clip: DecodedClip, count: int, random: np.random.Generator) -> StartPoints:
