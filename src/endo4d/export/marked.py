@@ -34,6 +34,7 @@ def draw_marked(run: FittedRun, visibility: Visibility, time: float, camera: Cam
     grid = camera.resized(*limit_size((camera.height, camera.width), EXPORT.backdrop_side_px))
     fine = run.render(time, camera.resized(3 * grid.width, 3 * grid.height))
     color, depth = fine.color[1::3, 1::3], fine.depth[1::3, 1::3] * (fine.coverage[1::3, 1::3] > 0.5)
+    is_enclosed = _find_enclosed(depth > 0)
     is_background = depth > EXPORT.backdrop_depth_fraction * cv2.dilate(
         depth, np.ones((EXPORT.backdrop_side_px // 3,) * 2, np.uint8)
     )
@@ -45,9 +46,16 @@ def draw_marked(run: FittedRun, visibility: Visibility, time: float, camera: Cam
         endoscope_depth > 0
     )
     grey = color + MODEL.unseen_greyness * (color.mean(2, keepdims=True) - color)
-    backdrop = cv2.resize((grey * is_hidden[..., None]).astype(np.uint8), (camera.width, camera.height))
+    filled = (2 * cv2.blur((is_hidden | is_enclosed).astype(np.float32), (3, 3)) - 1).clip(0)  # without stair steps
+    backdrop = cv2.resize((grey * filled[..., None]).astype(np.uint8), (camera.width, camera.height))
     opacity = _round_outline(cv2.inRange(image, (0, 0, 0), (0, 0, 0)) == 0)
     return cv2.blendLinear(image, backdrop, opacity, 1 - opacity)
+
+
+def _find_enclosed(is_drawn: Bool[np.ndarray, "row col"]) -> Bool[np.ndarray, "row col"]:
+    """Return the samples that have tissue to their left and right, and above and below."""
+    before = [is_drawn.cumsum(axis) for axis in (0, 1)]
+    return (before[0] > 0) & (before[0] < before[0][-1]) & (before[1] > 0) & (before[1] < before[1][:, -1:])
 
 
 def _round_outline(is_drawn: Bool[np.ndarray, "row col"]) -> Float32[np.ndarray, "row col"]:

@@ -35,6 +35,8 @@ class _Visibility:
     is_visible: Bool[np.ndarray, " gaussian"]
     is_occluded: Bool[np.ndarray, " gaussian"]
     """Whether the Gaussian lies behind a lifted organ."""
+    is_covered: Bool[np.ndarray, " gaussian"]
+    """Whether the Gaussian lies behind all of the surface around it, or is not drawn at all."""
     is_in_back_layer: Bool[np.ndarray, " gaussian"]
     """Whether the Gaussian lies in the layer that continues behind the organs."""
     lifted_fraction: float
@@ -61,6 +63,8 @@ def find_shreds(scene: Scene, clip: DecodedClip) -> SideAppearance | None:
     counts = np.sum([each.is_visible for each in sampled.values()], 0)[:, None]
     totals = np.sum([each.colors * each.is_visible[:, None] for each in sampled.values()], 0)
     visible_colors = totals / np.where(counts, counts, np.nan)
+    # A steep slope and a rim look alike in one frame. But no organ moves over a slope, so its discs are never covered.
+    is_ever_covered = np.any([each.is_covered for each in sampled.values()], 0)
 
     @cache  # the sampled frames are asked for twice
     def find_in_frame(index: int) -> Bool[np.ndarray, " gaussian"]:
@@ -79,7 +83,7 @@ def find_shreds(scene: Scene, clip: DecodedClip) -> SideAppearance | None:
             > gaussian_blur(count, options.island_sigma_samples) / 2
         )
         is_shred[occluded] |= is_on_mask(among_shreds, visibility.pixels[occluded])
-        return is_shred
+        return is_shred & is_ever_covered
 
     if np.mean(list(map(find_in_frame, sampled_frames))) >= options.min_shred_fraction:
         are_shreds = np.stack(list(map_in_parallel(find_in_frame, range(len(clip)))))
@@ -116,6 +120,6 @@ def _classify_gaussians(rows: RowArray, camera: Camera, size: tuple[int, int]) -
     is_occluded &= (log_depth < behind - tolerance) | (far < behind - tolerance)
     is_visible = is_drawn & ~is_occluded & (rows[:, OPACITY] > 0)
     lifted_fraction = float(np.mean(drawn & (back > surface + options.min_lift_log_depth)))
-    return _Visibility(
-        pixels, rows[:, COLOR].copy(), is_visible, is_occluded, log_depth > behind - 2 * tolerance, lifted_fraction
-    )
+    is_covered, is_in_back_layer = ~is_drawn | (log_depth > far + tolerance), log_depth > behind - 2 * tolerance
+    colors = rows[:, COLOR].copy()
+    return _Visibility(pixels, colors, is_visible, is_occluded, is_covered, is_in_back_layer, lifted_fraction)

@@ -40,6 +40,11 @@ function drawBackdrop(canvas, splats, colors, pose, index) {
   const isSparse = ({ weight }) => weight < (0.2 * splats.count) / cells.length;
   const isInFront = (cell) =>
     cells.some((other) => backShare * other.values[3] > cell.values[3] && isNear(cell, other) && !isSparse(other));
+  const drawn = cells.filter((cell) => !isSparse(cell));
+  const isBetween = (at, others) => Math.min(...others) <= at && at < Math.max(...others);
+  const isEnclosed = (x, y) =>
+    isBetween(x, drawn.filter((cell) => cell.y === y).map((cell) => cell.x)) &&
+    isBetween(y, drawn.filter((cell) => cell.x === x).map((cell) => cell.y));
   for (const cell of cells.filter((each) => isSparse(each) || isInFront(each)))
     Object.assign(cell, { weight: 0, values: [0, 0, 0, 0] });
   fillCells(cells);
@@ -52,7 +57,7 @@ function drawBackdrop(canvas, splats, colors, pose, index) {
       place.z > 0 && isInside([((fx * place.x) / place.z + cx) / width, ((fy * place.y) / place.z + cy) / height]);
     return [
       ...[red, green, blue].map((value) => 255 * (value + greyness * ((red + green + blue) / 3 - value))),
-      255 * isHidden,
+      255 * (isHidden || isEnclosed(x, y)),
     ];
   });
   Object.assign(canvas, { width: columns, height: rows });
