@@ -87,7 +87,7 @@ def test_tissue_under_a_tool_comes_from_other_frames_in_the_present_light(tmp_pa
     views = [phantom.view(frame, tool=False) for frame in range(phantom.frames)]
     color = np.uint8([view.color * (0.85 + flicker * np.cos(k / 3)) for k, view in enumerate(views)])
     depth = np.stack([view.depth for view in views])
-    under, beside, held, *_ = score_under_rod(color, depth > 0, tmp_path, camera=phantom.camera(0), depth=depth)
+    under, beside, held = score_under_rod(color, depth > 0, tmp_path, camera=phantom.camera(0), depth=depth)
     assert under > (held + 10 if flicker else beside - 4)
 
 

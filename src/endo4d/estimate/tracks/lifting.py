@@ -21,6 +21,7 @@ from endo4d.estimate.tracks.hidden_motion import (
     project_onto_smooth_surface,
     smooth_prior_depth,
 )
+from endo4d.estimate.tracks.motion_modes import complete_by_modes
 from endo4d.estimate.tracks.options import TRACKING
 from endo4d.estimate.tracks.paths import PerTrack, PixelTracks
 from endo4d.estimate.tracks.protocol import HiddenFill, TissueTracks
@@ -58,7 +59,7 @@ def track_anchored(clip: DecodedClip, surfaces: Surfaces, context: Context, hidd
     never_observed = np.flatnonzero(~observed.any(0))
     observed[tracks.births[never_observed], never_observed] = True
     breaks = (tracks.covered | tracks.at_break).mean(0) > TRACKING.hidden.min_break_fraction
-    graph = None
+    graph, layered = None, np.zeros_like(observed)
     if breaks.any():
         graph = TrackGraph(points, tracks.pixels, depth, tracks.seen, tracks.covered, tracks.births, surfaces.step)
     interpolate_hidden_spans(points, observed, carry := make_carrier(surfaces, motions))
@@ -69,6 +70,7 @@ def track_anchored(clip: DecodedClip, surfaces: Surfaces, context: Context, hidd
         interpolate_hidden_spans(
             points, observed, make_layered_carrier(carry, graph, points, known, layered, surfaces.cameras)
         )
+    complete_by_modes(points, observed, ~layered, surfaces.cameras)
     if clip.depth_is_guess:
         smooth_prior_depth(points, surfaces.cameras)
         project_onto_smooth_surface(points, tracks.seen, surfaces.cameras)

@@ -337,6 +337,26 @@ class HiddenMotionOptions:
 
 
 @dataclass(frozen=True)
+class MotionModeOptions:
+    """The modes of motion over time, by which a track is followed between two sightings."""
+
+    count: int = 8
+    """The number of modes. Weaker ones mostly hold the tracks' noise, and the errors of inpainting."""
+    noise_factor: float = 50.0
+    """A mode is half trusted at this many times the mean power of the rest, whose errors last for many frames."""
+    inpainted_weight: float = 0.01
+    """The weight of an inpainted position against a seen one. It decides a mode that acts only while it is hidden."""
+    min_seen_fraction: float = 0.5
+    """The modes come from the tracks that are seen in more than this fraction of the frames."""
+    iterations: int = 2
+    """How often the modes are found and the spans filled in, in turn."""
+    grid_side: int = 24
+    """The longer side, in samples, of the grid on which the rest of the motion is inpainted."""
+    min_density_fraction: float = 0.3
+    """A sample of that grid is inpainted if it has under this fraction of the usual number of seen tracks."""
+
+
+@dataclass(frozen=True)
 class TrackGraphOptions:
     """The graph that links tracks on the same piece of tissue."""
 
@@ -424,6 +444,7 @@ class TissueTrackingOptions:
     depth: TrackDepthOptions = field(default_factory=TrackDepthOptions)
     """The denoising of depth along each track."""
     hidden: HiddenMotionOptions = field(default_factory=HiddenMotionOptions)
+    modes: MotionModeOptions = field(default_factory=MotionModeOptions)
     """The motion of tracks that are hidden or out of view."""
     graph: TrackGraphOptions = field(default_factory=TrackGraphOptions)
     """The graph that links tracks on the same piece of tissue."""
