@@ -129,6 +129,21 @@ def test_a_lone_disc_in_the_gap_is_not_drawn_and_solid_tissue_is_unchanged(lifte
     assert (marked[:, :285] == image[:, :285]).all() and np.ptp(marked[:, 300:], axis=2).max() < 60
 
 
+def test_a_hole_is_grey_and_the_outside_black_in_any_turned_view(tiny_run, monkeypatch):
+    run = fitted_of(tiny_run)
+    camera = SideView(run, 5).camera(1).resized(192, 144)
+    view, hole = run.render(1, camera), np.s_[60:80, 90:110]
+    assert not run.windows[0].scene.shreds and (view.coverage[hole] > 0.2).all()
+    for plane in view.color, view.depth:
+        plane[hole] = plane[:, :40] = 0
+    monkeypatch.setattr(type(run), "draw", lambda *args: view.color)
+    monkeypatch.setattr(type(run), "render", lambda *args: view)
+    monkeypatch.setattr("endo4d.export.marked.is_on_mask", lambda mask, pixels: np.zeros(len(pixels), bool))
+    marked = draw_marked(run, Visibility(run), 1, camera)
+    assert marked[hole].max(2).min() > 30 and not marked[:, :35].any()
+    assert draw_marked(run, Visibility(run), 1, run.camera(1)) is view.color
+
+
 @pytest.mark.parametrize("name", ["lifted", "cleanly_lifted"])
 def test_the_gap_behind_a_lifted_organ_is_grey(request, name):
     run = fitted_of(request.getfixturevalue(name))

@@ -1,6 +1,6 @@
 """Draws the model for videos and the viewer, with a grey mark on whatever no frame showed.
 
-That is tissue that was never seen, and the gap that a side view opens behind a lifted organ.
+That is tissue that was never seen, and the gaps that a side view opens, as behind a lifted organ.
 """
 
 import cv2
@@ -16,20 +16,20 @@ from endo4d.model.options import MODEL
 from endo4d.runs.fitted import FittedRun
 
 
-def has_marks(run: FittedRun, visibility: Visibility, time: float) -> bool:
-    """Return whether anything may be greyed at this time."""
-    window = run.window_at(time)
-    return not run.gap_at(time) and (visibility.never_seen(window) is not None or bool(window.scene.shreds))
+def has_marks(run: FittedRun, visibility: Visibility, time: float, camera: Camera) -> bool:
+    """Return whether anything may be greyed in this view."""
+    has_unseen = visibility.never_seen(run.window_at(time)) is not None
+    return not run.gap_at(time) and (has_unseen or _is_turned(camera, run.camera(time)))
+
+
+def _is_turned(camera: Camera, endoscope: Camera) -> bool:
+    return bool(camera.rotation[:, 2] @ endoscope.rotation[:, 2] < np.cos(np.radians(EXPORT.backdrop_min_turn_deg)))
 
 
 def draw_marked(run: FittedRun, visibility: Visibility, time: float, camera: Camera) -> RgbImage:
-    """Return the colour image with the grey marks. `web/player/backdrop.js` fills the gap in the same way."""
+    """Return the colour image with the grey marks. `web/player/backdrop.js` fills gaps in the same way."""
     image, window = run.draw(time, camera, visibility.never_seen), run.window_at(time)
-    # From the side, the model hides stray Gaussians behind a lifted organ, which opens the gap that is filled here.
-    side_appearance = window.scene.shreds
-    if run.gap_at(time) or not (
-        side_appearance and side_appearance.compute_blend_weights(window.model_time(time), camera.position) is not None
-    ):
+    if run.gap_at(time) or not _is_turned(camera, run.camera(time)):
         return image
     grid = camera.resized(*limit_size((camera.height, camera.width), EXPORT.backdrop_side_px))
     fine = run.render(time, camera.resized(3 * grid.width, 3 * grid.height))

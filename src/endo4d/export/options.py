@@ -85,6 +85,8 @@ class ExportOptions:
     """The colour scale that all of a render's maps share is taken from at most this many of its views."""
     overlay_scale_frames: int = 8
     """The overlay's colour scale of strain is taken from this many frames."""
+    backdrop_min_turn_deg: float = 1.0
+    """A view that is turned further than this from the endoscope's has its gaps filled and its outline rounded."""
     backdrop_side_px: int = 64
     """The longer side of the grid on which the gap behind a lifted organ is filled."""
     backdrop_depth_fraction: float = 0.85

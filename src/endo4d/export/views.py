@@ -38,7 +38,7 @@ def draw_video_images(
     distance, visibility = measure_tissue_distance(run, times[0]), Visibility(run)
 
     def draw(time: float, camera: Camera) -> RgbImage:
-        is_greyed = is_marked and has_marks(run, visibility, time)
+        is_greyed = is_marked and has_marks(run, visibility, time, camera)
         image = draw_marked(run, visibility, time, camera) if is_greyed else run.draw(time, camera)
         image = tools.draw_on(image, time, camera) if tools else image
         return add_label(image, NEVER_SEEN_LABEL) if is_greyed and camera.width >= _MIN_LABELLED_WIDTH_PX else image

@@ -194,8 +194,6 @@ class ShredOptions:
     """The discs' visible colours are taken from this many frames."""
     min_shred_fraction: float = 0.005
     """If a smaller fraction of the discs are shreds in the sampled frames, the other frames are not searched."""
-    min_lifted_fraction: float = 0.01
-    """If a smaller fraction of the image is lifted in the sampled frames, there is no gap worth filling."""
     hidden_opacity_logit: float = -12.0
     """The opacity that a shred takes in views from the side. Nothing is drawn at this value."""
     min_visible_opacity_logit: float = -5.0

@@ -35,19 +35,15 @@ class _Visibility:
     is_visible: Bool[np.ndarray, " gaussian"]
     is_occluded: Bool[np.ndarray, " gaussian"]
     """Whether the Gaussian lies behind a lifted organ."""
-    is_covered: Bool[np.ndarray, " gaussian"]
-    """Whether the Gaussian lies behind all of the surface around it, or is not drawn at all."""
     is_in_back_layer: Bool[np.ndarray, " gaussian"]
     """Whether the Gaussian lies in the layer that continues behind the organs."""
-    lifted_fraction: float
-    """The fraction of the image that shows a lifted organ."""
 
 
 @torch.no_grad()
 def find_shreds(scene: Scene, clip: DecodedClip) -> SideAppearance | None:
     """Return which Gaussians are shreds in each frame.
 
-    Return None if no organ is lifted, or if depth was not measured, since its discontinuities then mean nothing.
+    Return None if there are hardly any, or if depth was not measured, since its discontinuities then mean nothing.
     """
     options = TRAINING.shreds
     if clip.depth_is_prior:
@@ -63,8 +59,6 @@ def find_shreds(scene: Scene, clip: DecodedClip) -> SideAppearance | None:
     counts = np.sum([each.is_visible for each in sampled.values()], 0)[:, None]
     totals = np.sum([each.colors * each.is_visible[:, None] for each in sampled.values()], 0)
     visible_colors = totals / np.where(counts, counts, np.nan)
-    # A steep slope and a rim look alike in one frame. But no organ moves over a slope, so its discs are never covered.
-    is_ever_covered = np.any([each.is_covered for each in sampled.values()], 0)
 
     @cache  # the sampled frames are asked for twice
     def find_in_frame(index: int) -> Bool[np.ndarray, " gaussian"]:
@@ -83,14 +77,11 @@ def find_shreds(scene: Scene, clip: DecodedClip) -> SideAppearance | None:
             > gaussian_blur(count, options.island_sigma_samples) / 2
         )
         is_shred[occluded] |= is_on_mask(among_shreds, visibility.pixels[occluded])
-        return is_shred & is_ever_covered
+        return is_shred
 
-    if np.mean(list(map(find_in_frame, sampled_frames))) >= options.min_shred_fraction:
-        are_shreds = np.stack(list(map_in_parallel(find_in_frame, range(len(clip)))))
-    elif np.mean([each.lifted_fraction for each in sampled.values()]) >= options.min_lifted_fraction:
-        are_shreds = np.zeros((len(clip), len(scene)), bool)  # hides nothing, but marks that there is a gap to fill
-    else:
+    if np.mean(list(map(find_in_frame, sampled_frames))) < options.min_shred_fraction:
         return None
+    are_shreds = np.stack(list(map_in_parallel(find_in_frame, range(len(clip)))))
     return SideAppearance.of(clip, are_shreds, np.full((len(scene), 1), options.hidden_opacity_logit))
 
 
@@ -119,7 +110,4 @@ def _classify_gaussians(rows: RowArray, camera: Camera, size: tuple[int, int]) -
     )
     is_occluded &= (log_depth < behind - tolerance) | (far < behind - tolerance)
     is_visible = is_drawn & ~is_occluded & (rows[:, OPACITY] > 0)
-    lifted_fraction = float(np.mean(drawn & (back > surface + options.min_lift_log_depth)))
-    is_covered, is_in_back_layer = ~is_drawn | (log_depth > far + tolerance), log_depth > behind - 2 * tolerance
-    colors = rows[:, COLOR].copy()
-    return _Visibility(pixels, colors, is_visible, is_occluded, is_covered, is_in_back_layer, lifted_fraction)
+    return _Visibility(pixels, rows[:, COLOR].copy(), is_visible, is_occluded, log_depth > behind - 2 * tolerance)

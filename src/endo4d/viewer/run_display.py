@@ -125,7 +125,7 @@ class RunDisplay:
         if layer == "colour" and view.is_marked and run.finished:  # a fit's Gaussians change all the time
             legend = (
                 Legend(colors={NEVER_SEEN_LABEL: _NEVER_SEEN_COLOR})
-                if has_marks(run, self.maps.visibility, frame)
+                if has_marks(run, self.maps.visibility, frame, camera)
                 else None
             )
             return _RenderedLayer(draw_marked(run, self.maps.visibility, frame, camera).copy(), legend)

@@ -128,6 +128,7 @@ def write_page(path: Path, run: FittedRun, choices: PageChoices, progress: Progr
             "greyness": MODEL.unseen_greyness,
             "words": NEVER_SEEN_LABEL,
             "backdropSide": EXPORT.backdrop_side_px,
+            "minTurn": np.radians(EXPORT.backdrop_min_turn_deg),
             "backShare": EXPORT.backdrop_depth_fraction,
             "outline": [EXPORT.outline_window_fraction, *EXPORT.outline_drawn_fractions],
         },

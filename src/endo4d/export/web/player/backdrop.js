@@ -1,4 +1,4 @@
-// The grey that fills the gap behind a lifted organ, as export/marked.py draws it. It lies under the model's canvas.
+// The grey that fills the gaps of a side view, as export/marked.py draws it. It lies under the model's canvas.
 
 /** Gives each cell without a weight the mean of the others, of which the nearest count most. */
 function fillCells(cells) {
@@ -41,10 +41,12 @@ function drawBackdrop(canvas, splats, colors, pose, index) {
   const isInFront = (cell) =>
     cells.some((other) => backShare * other.values[3] > cell.values[3] && isNear(cell, other) && !isSparse(other));
   const drawn = cells.filter((cell) => !isSparse(cell));
-  const isBetween = (at, others) => Math.min(...others) <= at && at < Math.max(...others);
   const isEnclosed = (x, y) =>
-    isBetween(x, drawn.filter((cell) => cell.y === y).map((cell) => cell.x)) &&
-    isBetween(y, drawn.filter((cell) => cell.x === x).map((cell) => cell.y));
+    [-1, 1].every(
+      (side) =>
+        drawn.some((cell) => cell.y === y && side * (cell.x - x) > 0) &&
+        drawn.some((cell) => cell.x === x && side * (cell.y - y) > 0),
+    );
   for (const cell of cells.filter((each) => isSparse(each) || isInFront(each)))
     Object.assign(cell, { weight: 0, values: [0, 0, 0, 0] });
   fillCells(cells);

@@ -38,12 +38,9 @@ class Stage {
       const eye = new Vector3().setFromMatrixPosition(pose);
       const features = strains || (layer === "colour" ? model.colors(part.slot, eye) : model.evidence(part.slot));
       if (k === 0) {
-        $("backdrop").hidden = !(
-          layer === "colour" &&
-          isMarked &&
-          !frame.gap &&
-          model.sideShare("shreds", part.slot, eye)
-        );
+        const [axis, endoscope] = [pose, poseOf(index)].map((each) => new Vector3().setFromMatrixColumn(each, 2));
+        const isTurned = axis.angleTo(endoscope) > RUN.mark.minTurn;
+        $("backdrop").hidden = !(layer === "colour" && isMarked && !frame.gap && isTurned);
         if (!$("backdrop").hidden) drawBackdrop($("backdrop"), splats, features, pose, index);
       }
       if (layer === "colour" && isMarked) model.greyNeverSeen(features);
