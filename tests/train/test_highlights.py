@@ -138,7 +138,6 @@ def test_a_hole_is_grey_and_the_outside_black_in_any_turned_view(tiny_run, monke
         plane[hole] = plane[:, :40] = 0
     monkeypatch.setattr(type(run), "draw", lambda *args: view.color)
     monkeypatch.setattr(type(run), "render", lambda *args: view)
-    monkeypatch.setattr("endo4d.export.marked.is_on_mask", lambda mask, pixels: np.zeros(len(pixels), bool))
     marked = draw_marked(run, Visibility(run), 1, camera)
     assert marked[hole].max(2).min() > 30 and not marked[:, :35].any()
     assert draw_marked(run, Visibility(run), 1, run.camera(1)) is view.color

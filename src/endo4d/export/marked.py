@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float32
 from endo4d.export.options import EXPORT
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.legends import RgbImage
-from endo4d.imaging.sampling import inpaint_smoothly, is_on_mask, limit_size, shrink_mask
+from endo4d.imaging.sampling import inpaint_smoothly, limit_size, shrink_mask
 from endo4d.measurement.evidence import Visibility
 from endo4d.model.options import MODEL
 from endo4d.runs.fitted import FittedRun
@@ -28,34 +28,25 @@ def _is_turned(camera: Camera, endoscope: Camera) -> bool:
 
 def draw_marked(run: FittedRun, visibility: Visibility, time: float, camera: Camera) -> RgbImage:
     """Return the colour image with the grey marks. `web/player/backdrop.js` fills gaps in the same way."""
-    image, window = run.draw(time, camera, visibility.never_seen), run.window_at(time)
+    image = run.draw(time, camera, visibility.never_seen)
     if run.gap_at(time) or not _is_turned(camera, run.camera(time)):
         return image
-    grid = camera.resized(*limit_size((camera.height, camera.width), EXPORT.backdrop_side_px))
-    fine = run.render(time, camera.resized(3 * grid.width, 3 * grid.height))
+    width, height = limit_size((camera.height, camera.width), EXPORT.backdrop_side_px)
+    fine = run.render(time, camera.resized(3 * width, 3 * height))
     color, depth = fine.color[1::3, 1::3], fine.depth[1::3, 1::3] * (fine.coverage[1::3, 1::3] > 0.5)
-    is_enclosed = _find_enclosed(depth > 0)
-    is_background = depth > EXPORT.backdrop_depth_fraction * cv2.dilate(
-        depth, np.ones((EXPORT.backdrop_side_px // 3,) * 2, np.uint8)
-    )
-    color, depth = np.dsplit(inpaint_smoothly(np.dstack([color, depth]), is_background), [3])
-    pixels, endoscope_depth = (
-        run.camera(time).resized(*run.record.working_size).project(grid.unproject(grid.pixel_grid(), depth[..., 0]))
-    )
-    is_hidden = is_on_mask(window.masks.aperture, pixels.reshape(-1, 2)).reshape(endoscope_depth.shape) & (
-        endoscope_depth > 0
-    )
+    farthest = cv2.dilate(depth, np.ones((EXPORT.backdrop_side_px // 3,) * 2, np.uint8))
+    color = inpaint_smoothly(color.astype(np.float32), depth > EXPORT.backdrop_depth_fraction * farthest)
     grey = color + MODEL.unseen_greyness * (color.mean(2, keepdims=True) - color)
-    filled = (2 * cv2.blur((is_hidden | is_enclosed).astype(np.float32), (3, 3)) - 1).clip(0)  # without stair steps
+    filled = (2 * cv2.blur(_find_enclosed(depth > 0).astype(np.float32), (3, 3)) - 1).clip(0)  # without stair steps
     backdrop = cv2.resize((grey * filled[..., None]).astype(np.uint8), (camera.width, camera.height))
     opacity = _round_outline(cv2.inRange(image, (0, 0, 0), (0, 0, 0)) == 0)
     return cv2.blendLinear(image, backdrop, opacity, 1 - opacity)
 
 
 def _find_enclosed(is_drawn: Bool[np.ndarray, "row col"]) -> Bool[np.ndarray, "row col"]:
-    """Return the samples that have tissue to their left and right, and above and below."""
-    before = [is_drawn.cumsum(axis) for axis in (0, 1)]
-    return (before[0] > 0) & (before[0] < before[0][-1]) & (before[1] > 0) & (before[1] < before[1][:, -1:])
+    """Return the samples that show tissue, or lie between tissue in their row or their column."""
+    above, left = (is_drawn.cumsum(axis) for axis in (0, 1))
+    return is_drawn | (above > 0) & (above < above[-1]) | (left > 0) & (left < left[:, -1:])
 
 
 def _round_outline(is_drawn: Bool[np.ndarray, "row col"]) -> Float32[np.ndarray, "row col"]:

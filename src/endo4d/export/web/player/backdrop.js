@@ -14,9 +14,9 @@ function fillCells(cells) {
   }
 }
 
-/** Draws the backdrop. `pose` is the viewpoint's, and `colors` has three numbers for each Gaussian. */
-function drawBackdrop(canvas, splats, colors, pose, index) {
-  const { width, height, fx, fy, cx, cy } = RUN.grid;
+/** Draws the backdrop. `colors` has three numbers for each Gaussian. */
+function drawBackdrop(canvas, splats, colors) {
+  const { width, height } = RUN.grid;
   const { backdropSide, backShare, greyness } = RUN.mark;
   const step = (2 * Math.max(width, height)) / backdropSide;
   const [columns, rows] = [width, height].map((side) => Math.ceil(side / step));
@@ -41,25 +41,23 @@ function drawBackdrop(canvas, splats, colors, pose, index) {
   const isInFront = (cell) =>
     cells.some((other) => backShare * other.values[3] > cell.values[3] && isNear(cell, other) && !isSparse(other));
   const drawn = cells.filter((cell) => !isSparse(cell));
-  const isEnclosed = (x, y) =>
-    [-1, 1].every(
-      (side) =>
-        drawn.some((cell) => cell.y === y && side * (cell.x - x) > 0) &&
-        drawn.some((cell) => cell.x === x && side * (cell.y - y) > 0),
+  const isBetween = (cell, along, across) =>
+    [-1, 1].every((side) =>
+      drawn.some((other) => other[across] === cell[across] && side * (other[along] - cell[along]) >= 0),
     );
+  const enclosed = cells.map((cell) => isBetween(cell, "x", "y") || isBetween(cell, "y", "x"));
   for (const cell of cells.filter((each) => isSparse(each) || isInFront(each)))
     Object.assign(cell, { weight: 0, values: [0, 0, 0, 0] });
   fillCells(cells);
 
-  const toEndoscope = poseOf(index).invert().multiply(pose);
-  const pixels = cells.flatMap(({ x, y, values: [red, green, blue, depth] }) => {
-    const ray = new Vector3((((x + 0.5) * width) / columns - cx) / fx, (((y + 0.5) * height) / rows - cy) / fy, 1);
-    const place = ray.multiplyScalar(depth).applyMatrix4(toEndoscope);
-    const isHidden =
-      place.z > 0 && isInside([((fx * place.x) / place.z + cx) / width, ((fy * place.y) / place.z + cy) / height]);
+  const pixels = cells.flatMap(({ x, y, values: [red, green, blue] }) => {
+    let around = 0;
+    for (const row of [y - 1, y, y + 1])
+      for (const column of [x - 1, x, x + 1])
+        around += enclosed[clamp(row, 0, rows - 1) * columns + clamp(column, 0, columns - 1)];
     return [
       ...[red, green, blue].map((value) => 255 * (value + greyness * ((red + green + blue) / 3 - value))),
-      255 * (isHidden || isEnclosed(x, y)),
+      255 * ((2 * around) / 9 - 1), // without stair steps
     ];
   });
   Object.assign(canvas, { width: columns, height: rows });

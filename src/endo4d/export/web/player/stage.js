@@ -41,7 +41,7 @@ class Stage {
         const [axis, endoscope] = [pose, poseOf(index)].map((each) => new Vector3().setFromMatrixColumn(each, 2));
         const isTurned = axis.angleTo(endoscope) > RUN.mark.minTurn;
         $("backdrop").hidden = !(layer === "colour" && isMarked && !frame.gap && isTurned);
-        if (!$("backdrop").hidden) drawBackdrop($("backdrop"), splats, features, pose, index);
+        if (!$("backdrop").hidden) drawBackdrop($("backdrop"), splats, features);
       }
       if (layer === "colour" && isMarked) model.greyNeverSeen(features);
       if (layer === "depth") this.addDepths(features, splats);
