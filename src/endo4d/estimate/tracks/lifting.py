@@ -31,7 +31,7 @@ from endo4d.estimate.tracks.texture import gaussian_blur
 from endo4d.estimate.tracks.track_depths import estimate_track_depths, halve_size
 from endo4d.estimate.tracks.track_graph import TrackGraph
 from endo4d.imaging.plate import fill_as_plate
-from endo4d.imaging.sampling import inpaint_smoothly, rescale_pixels, resize, shrink_mask, splat_points
+from endo4d.imaging.sampling import inpaint_smoothly, is_on_mask, rescale_pixels, resize, shrink_mask, splat_points
 from endo4d.progress import ignore_stage_progress
 
 
@@ -70,7 +70,8 @@ def track_anchored(clip: DecodedClip, surfaces: Surfaces, context: Context, hidd
         interpolate_hidden_spans(
             points, observed, make_layered_carrier(carry, graph, points, known, layered, surfaces.cameras)
         )
-    complete_by_modes(points, observed, ~layered, surfaces.cameras)
+    # A track that was lost in plain view may have come back on other tissue, so its sightings teach nothing.
+    complete_by_modes(points, observed, ~layered & _find_tool_crossings(clip, tracks), surfaces.cameras)
     if clip.depth_is_guess:
         smooth_prior_depth(points, surfaces.cameras)
         project_onto_smooth_surface(points, tracks.seen, surfaces.cameras)
@@ -90,6 +91,12 @@ def track_anchored(clip: DecodedClip, surfaces: Surfaces, context: Context, hidd
     return TissueTracks(
         points, tracks.seen, deviations, suppressed_std, breaks if graph else None, strays, tracks.drift
     )
+
+
+def _find_tool_crossings(clip: DecodedClip, tracks: PixelTracks) -> Bool[np.ndarray, " track"]:
+    """Return the tracks that lie under a tool in some frame."""
+    view = True if clip.aperture is None else clip.aperture
+    return np.any([is_on_mask(view & ~tissue, at) for tissue, at in zip(clip.tissue, tracks.pixels, strict=True)], 0)
 
 
 def _splat_scene_flow(
