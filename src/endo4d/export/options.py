@@ -88,7 +88,7 @@ class ExportOptions:
     backdrop_min_turn_deg: float = 1.0
     """A view that is turned further than this from the endoscope's has its gaps filled and its outline rounded."""
     backdrop_side_px: int = 64
-    """The longer side of the grid on which the gap behind a lifted organ is filled."""
+    """The longer side of the grid on which a side view's gaps are filled."""
     backdrop_depth_fraction: float = 0.85
     """Tissue beyond this fraction of the greatest depth nearby lies behind the organ, and gives the gap its colour."""
     outline_window_fraction: float = 0.035

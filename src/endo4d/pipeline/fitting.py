@@ -265,17 +265,13 @@ def _fit(job: Job, progress: Progress, warn: Warn, watch: Watch) -> None:
                 surfaces, steady = geometry.surfaces if geometry.guide else None, geometry.steady
                 state = initialise_state(training, config, progress, backend, geometry)
                 del geometry
-                return_free_memory()
                 pending_files.result()
-                pending_files = background.submit(write_checkpoint, out / CHECKPOINT, state, perf_counter() - started)
-            views = pending_views.result()
-            if steady and training.depth is not None:  # in place, which saves a copy; the views that read it are done
-                steady.stabilise(training.depth, training.tissue)
-            if not is_resumed:
-                pending_files.result()
+                write_checkpoint(out / CHECKPOINT, state, perf_counter() - started)
+        if steady and training.depth is not None:  # in place, which saves a copy; the views that read it are done
+            steady.stabilise(training.depth, training.tissue)
         state = state.on(backend)
-        trainer = Trainer(views, config, state, job.losses)
-        del pending_views, views, steady
+        trainer = Trainer(pending_views.result(), config, state, job.losses)
+        del pending_views, steady
         return_free_memory()
         with start_single_core_workers() as pool:
             # More cores are better spent within a step, and the caller's losses may not be safe on two threads.

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import cv2
 import numpy as np
 from jaxtyping import Bool, Float32, UInt8
+from scipy.ndimage import median_filter
 
 from endo4d.backends.threads import map_in_parallel
 from endo4d.data.clip import DecodedClip
@@ -36,7 +37,7 @@ def guess_depth_from_shading(
         return np.ones(tissue.shape, np.float32)
     darkness = inpaint_smoothly(-np.log(np.maximum(small.max(2), 0.1)), usable)
     mottling = np.abs(_blur(darkness, 1) - _blur(darkness, 4))[usable].mean()
-    without_spots = _median_blur(darkness, options.median_size_samples)
+    without_spots = median_filter(darkness, options.median_size_samples, mode="nearest")
     smooth = np.mean([_blur(without_spots, sigma) for sigma in options.blur_sigmas_samples], 0)
     smooth = min(options.gain / (1 + (mottling / options.half_gain_contrast) ** 2), options.max_gain) * (
         smooth - np.median(smooth[usable])
@@ -48,12 +49,6 @@ def guess_depth_from_shading(
         - options.off_axis_power * np.log1p(tan_squared) / 2
     )
     return resize(np.exp(log_depth - np.median(log_depth[usable])).astype(np.float32), width, height)
-
-
-def _median_blur(values: np.ndarray, side: int) -> np.ndarray:
-    """Return what SciPy's `median_filter` does, in under half its time."""
-    windows = np.lib.stride_tricks.sliding_window_view(np.pad(values, side // 2, "edge"), (side, side))
-    return np.sort(windows.reshape(*values.shape, -1))[..., side * side // 2]
 
 
 def _blur(values: np.ndarray, sigma: float) -> np.ndarray:

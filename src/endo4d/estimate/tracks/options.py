@@ -444,8 +444,9 @@ class TissueTrackingOptions:
     depth: TrackDepthOptions = field(default_factory=TrackDepthOptions)
     """The denoising of depth along each track."""
     hidden: HiddenMotionOptions = field(default_factory=HiddenMotionOptions)
-    modes: MotionModeOptions = field(default_factory=MotionModeOptions)
     """The motion of tracks that are hidden or out of view."""
+    modes: MotionModeOptions = field(default_factory=MotionModeOptions)
+    """The modes of motion by which a track is followed between two sightings."""
     graph: TrackGraphOptions = field(default_factory=TrackGraphOptions)
     """The graph that links tracks on the same piece of tissue."""
     monocular: MonocularTrackOptions = field(default_factory=MonocularTrackOptions)
