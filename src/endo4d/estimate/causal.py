@@ -19,10 +19,10 @@ from endo4d.estimate.options import CAUSAL_PASS
 from endo4d.estimate.tracks.anchored import AnchoredTracker, TrackerProfile
 from endo4d.estimate.tracks.depth_edges import Relief
 from endo4d.estimate.tracks.surfaces import grid_size
-from endo4d.estimate.tracks.texture import FrameTexture, Plane
+from endo4d.estimate.tracks.texture import FrameTexture
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.legends import RgbImage
-from endo4d.imaging.sampling import resize, resize_known
+from endo4d.imaging.sampling import Plane, resize, resize_known
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,6 +7,9 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, Float, Float32, UInt8
 
+Plane = Float32[np.ndarray, "row col"]
+"""A single-channel float image, or one value for each node of a grid."""
+
 _MAX_REMAP_WIDTH = 32_000  # OpenCV's maps must stay under 32767 in each direction
 
 
@@ -31,10 +34,9 @@ def is_on_mask(mask: Bool[np.ndarray, "row col"], pixels: Float[np.ndarray, "n 2
 def _look_up(image: np.ndarray, pixels: Float[np.ndarray, "n 2"], interpolation: int, border: int) -> np.ndarray:
     """Sample the image at a list of (x, y), which is folded into a 2D map for `cv2.remap`."""
     count, rows = len(pixels), len(pixels) // _MAX_REMAP_WIDTH + 1
-    coordinates = np.zeros((2, rows, count // rows + 1), np.float32)
-    np.clip(pixels.T, -1, max(image.shape[:2]), out=coordinates.reshape(2, -1)[:, :count], casting="unsafe")
-    x, y = (cv2.patchNaNs(each, -1) for each in coordinates)  # NaN lands outside
-    found = cv2.remap(image, x, y, interpolation, borderMode=border)
+    coordinates = np.zeros((rows, count // rows + 1, 2), np.float32)
+    np.clip(pixels, -1, max(image.shape[:2]), out=coordinates.reshape(-1, 2)[:count], casting="unsafe")
+    found = cv2.remap(image, cv2.patchNaNs(coordinates, -1), None, interpolation, None, border)  # NaN lands outside
     return found.reshape(-1, *image.shape[2:])[:count]
 
 

@@ -16,9 +16,9 @@ from numpy.typing import ArrayLike
 from endo4d.backends.cpu.forward import render_planes
 from endo4d.backends.gaussians import COVERAGE, DEPTH, MEAN
 from endo4d.errors import Endo4dError
-from endo4d.estimate.tracks.texture import weighted_blur
 from endo4d.geometry.camera import Camera
 from endo4d.geometry.nearest import build_tree
+from endo4d.imaging.blurring import weighted_blur
 from endo4d.imaging.sampling import limit_size, sample_bilinear
 from endo4d.measurement.options import MEASUREMENT
 from endo4d.model.motion import PointBinding

@@ -16,11 +16,10 @@ from scipy.sparse.linalg import spsolve
 from endo4d.backends.threads import map_in_parallel
 from endo4d.estimate.shape.links import CELL_PX, MatchImage, match_frames
 from endo4d.estimate.shape.structure import compute_node_rays, compute_rigid_flow
-from endo4d.estimate.tracks.texture import Plane
 from endo4d.geometry.camera import Camera
 from endo4d.geometry.rotation import twists_to_matrices
 from endo4d.imaging.robust import median
-from endo4d.imaging.sampling import inpaint_smoothly, resize, warp
+from endo4d.imaging.sampling import Plane, inpaint_smoothly, resize, warp
 from endo4d.pipeline.options import PIPELINE
 from endo4d.progress import StageProgress, Warn
 from endo4d.runs.fitted import FittedRun

@@ -15,7 +15,7 @@ from endo4d.backends.gaussians import COLOR
 from endo4d.backends.rows import project_centres
 from endo4d.backends.threads import map_in_parallel
 from endo4d.data.clip import DecodedClip
-from endo4d.estimate.tracks.texture import gaussian_blur
+from endo4d.imaging.blurring import gaussian_blur
 from endo4d.imaging.gaps import interpolate_gaps
 from endo4d.imaging.glare import find_glare_mask
 from endo4d.imaging.sampling import (

@@ -16,9 +16,9 @@ from endo4d.backends.cpu.forward import render_planes
 from endo4d.backends.gaussians import COLOR, COVERAGE, DEPTH, MEAN, OPACITY, RowArray
 from endo4d.backends.threads import map_in_parallel
 from endo4d.data.clip import DecodedClip
-from endo4d.estimate.tracks.texture import gaussian_blur
 from endo4d.geometry.camera import Camera
-from endo4d.imaging.sampling import grow_mask, inpaint_smoothly, is_on_mask, limit_size, sample_nearest, splat_points
+from endo4d.imaging.blurring import average_points
+from endo4d.imaging.sampling import grow_mask, inpaint_smoothly, is_on_mask, limit_size, sample_nearest
 from endo4d.model.scene import Scene
 from endo4d.model.side_appearance import SideAppearance
 from endo4d.shared_options import SHARED
@@ -69,14 +69,9 @@ def find_shreds(scene: Scene, clip: DecodedClip) -> SideAppearance | None:
             np.abs(visibility.colors[in_back] - visible_colors[in_back]).max(1) < options.color_tolerance
         )
         occluded = np.flatnonzero(visibility.is_occluded)
-        shreds, count = splat_points(
-            is_shred[occluded, None], np.ones(len(occluded)), visibility.pixels[occluded], size
-        )
-        among_shreds = (
-            gaussian_blur(shreds[..., 0], options.island_sigma_samples)
-            > gaussian_blur(count, options.island_sigma_samples) / 2
-        )
-        is_shred[occluded] |= is_on_mask(among_shreds, visibility.pixels[occluded])
+        pixels, sigma = visibility.pixels[occluded], options.island_sigma_samples
+        shred_fraction = average_points(is_shred[occluded, None], np.ones(len(occluded)), pixels, size, sigma)[0]
+        is_shred[occluded] |= is_on_mask(shred_fraction[..., 0] > 0.5, pixels)
         return is_shred
 
     if np.mean(list(map(find_in_frame, sampled_frames))) < options.min_shred_fraction:

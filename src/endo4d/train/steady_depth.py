@@ -12,8 +12,7 @@ from jaxtyping import Bool, Float32
 from endo4d.backends.threads import map_in_parallel
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.tracks.surfaces import Surfaces
-from endo4d.estimate.tracks.texture import Plane
-from endo4d.imaging.sampling import inpaint_smoothly, sample_nearest, shrink_mask, splat_points
+from endo4d.imaging.sampling import Plane, inpaint_smoothly, sample_nearest, shrink_mask, splat_points
 from endo4d.shared_options import SHARED
 from endo4d.train.guide import Guide
 from endo4d.train.options import TRAINING

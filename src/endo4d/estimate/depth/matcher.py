@@ -14,11 +14,10 @@ from jaxtyping import Bool, UInt8
 
 from endo4d.backends.cpu.diffusion import diffuse_on_grid
 from endo4d.estimate.depth.options import DEPTH
-from endo4d.estimate.tracks.texture import Plane
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.legends import RgbImage
 from endo4d.imaging.robust import median
-from endo4d.imaging.sampling import downsample, grow_mask, inpaint_smoothly, limit_size, resize, warp
+from endo4d.imaging.sampling import Plane, downsample, grow_mask, inpaint_smoothly, limit_size, resize, warp
 from endo4d.shared_options import SHARED
 
 Grey = UInt8[np.ndarray, "row col"]

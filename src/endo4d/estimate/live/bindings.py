@@ -9,6 +9,7 @@ from functools import cached_property
 from itertools import count
 from typing import Self
 
+import cv2
 import numpy as np
 from jaxtyping import Bool, Float32, Int
 from scipy.spatial import KDTree
@@ -19,10 +20,9 @@ from endo4d.estimate.tracks.anchor import KeyframeTracks
 from endo4d.estimate.tracks.anchored import AnchoredTracker
 from endo4d.estimate.tracks.depth_edges import Relief
 from endo4d.estimate.tracks.options import TRACKING
-from endo4d.estimate.tracks.texture import Plane
 from endo4d.geometry.nearest import build_tree
 from endo4d.imaging.optical_flow import Flow
-from endo4d.imaging.sampling import is_on_mask, rescale_pixels, sample_bilinear
+from endo4d.imaging.sampling import Plane, is_on_mask, rescale_pixels, sample_bilinear
 
 Pixels = Float32[np.ndarray, "n 2"]
 """The (x, y) of each point, in the images that the tracker is given."""
@@ -97,7 +97,7 @@ class TrackerNodeCollector:
             drift = np.minimum(anchor.drift.deviation, TRACKING.drift.max_std_fraction * max(tissue.shape))
             maps = (
                 anchor.keyframe.positions,
-                np.dstack(anchor.keyframe.gradients),
+                cv2.merge(anchor.keyframe.gradients),
                 anchor.variance,
                 drift,
                 anchor.health,
@@ -167,13 +167,8 @@ class NodeBindings(PerPoint):
         index = nodes.ids.searchsorted(self.node).clip(max=len(nodes.ids) - 1)
         bound = nodes.ids[index] == self.node
         self.node, before = np.where(bound, self.node, UNBOUND), self.pixels
-        gradients = nodes.gradients.take(index, 0)
-        self.pixels = (
-            nodes.positions.take(index, 0)
-            + self.offset
-            + gradients[:, :2] * self.offset[:, :1]
-            + gradients[:, 2:] * self.offset[:, 1:]
-        )
+        (xx, yx, xy, yy), (x, y) = nodes.gradients.take(index, 0).T, self.offset.T
+        self.pixels = nodes.positions.take(index, 0) + self.offset + np.column_stack([xx * x + xy * y, yx * x + yy * y])
         self.covered, self.log_depth = nodes.covered[index] & bound, nodes.log_depth[index]
         self.variance = np.where(bound, self.inherited_variance + nodes.variance[index], self.variance)
         self.drift = np.where(bound, nodes.drift[index], self.drift)

@@ -18,9 +18,9 @@ from endo4d.estimate.shape.options import SHAPE
 from endo4d.estimate.shape.smoothness import build_smoothness_system
 from endo4d.estimate.shape.structure import FOCAL, SHARED_PRIOR_MEAN, Structure
 from endo4d.estimate.shape.terms import DEPTH, EXPOSURE, RESIDUAL, linearise_link
-from endo4d.estimate.tracks.texture import Plane
 from endo4d.geometry.rotation import compute_adjoint, twists_to_matrices
 from endo4d.imaging.robust import median
+from endo4d.imaging.sampling import Plane
 
 Links = dict[tuple[int, int], Link]
 """Links by the indices of the keyframes that they lead from and to."""

@@ -16,7 +16,7 @@ from endo4d.estimate.shape.options import SHAPE
 from endo4d.estimate.shape.reconstruction import measure_unexplained_motion
 from endo4d.estimate.shape.terms import estimate_match_variance
 from endo4d.estimate.tracks.options import TRACKING
-from endo4d.estimate.tracks.texture import gaussian_blur
+from endo4d.imaging.blurring import gaussian_blur
 from endo4d.imaging.sampling import resize
 
 

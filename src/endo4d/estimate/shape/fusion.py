@@ -12,8 +12,8 @@ from endo4d.estimate.shape.keys import invert_flow
 from endo4d.estimate.shape.links import CELL_PX
 from endo4d.estimate.shape.options import SHAPE
 from endo4d.estimate.shape.structure import RigidMotion, Structure, compute_rigid_flow
-from endo4d.estimate.tracks.texture import Plane, gaussian_blur
-from endo4d.imaging.sampling import warp
+from endo4d.imaging.blurring import gaussian_blur
+from endo4d.imaging.sampling import Plane, warp
 
 
 @dataclass(frozen=True, eq=False)

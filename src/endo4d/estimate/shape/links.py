@@ -11,10 +11,10 @@ import numpy as np
 from jaxtyping import Bool, Float32
 
 from endo4d.estimate.shape.options import SHAPE
-from endo4d.estimate.tracks.texture import Plane, gaussian_blur
+from endo4d.imaging.blurring import gaussian_blur
 from endo4d.imaging.legends import RgbImage
 from endo4d.imaging.optical_flow import Flow, compute_optical_flow
-from endo4d.imaging.sampling import resize, shrink_mask, warp
+from endo4d.imaging.sampling import Plane, resize, shrink_mask, warp
 from endo4d.shared_options import SHARED
 
 CELL_PX = 4

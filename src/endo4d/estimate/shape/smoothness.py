@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from endo4d.estimate.shape.options import SHAPE
-from endo4d.estimate.tracks.texture import Plane
+from endo4d.imaging.sampling import Plane
 
 _STENCILS = (
     ((0, 0, -1), (0, 1, 1)),

@@ -23,7 +23,7 @@ from endo4d.estimate.shape.options import SHAPE
 from endo4d.estimate.shape.placing import localise_frame
 from endo4d.estimate.shape.reconstruction import Reconstruction
 from endo4d.estimate.shape.structure import FOCAL, RigidMotion
-from endo4d.estimate.tracks.texture import Plane
+from endo4d.imaging.sampling import Plane
 from endo4d.progress import StageProgress
 
 

@@ -13,10 +13,10 @@ from jaxtyping import Bool, Float, Float32
 from endo4d.estimate.poses.bundle import Poses
 from endo4d.estimate.shape.links import CELL_PX
 from endo4d.estimate.shape.options import SHAPE
-from endo4d.estimate.tracks.texture import Plane, gaussian_blur
 from endo4d.geometry.camera import Camera
+from endo4d.imaging.blurring import gaussian_blur
 from endo4d.imaging.optical_flow import Flow
-from endo4d.imaging.sampling import pixel_grid, warp
+from endo4d.imaging.sampling import Plane, pixel_grid, warp
 
 RigidMotion = Float[np.ndarray, "4 4"]
 Vectors = Float32[np.ndarray, "3 node"]

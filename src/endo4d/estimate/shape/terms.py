@@ -13,8 +13,9 @@ from jaxtyping import Float32
 from endo4d.estimate.shape.links import Link
 from endo4d.estimate.shape.options import SHAPE
 from endo4d.estimate.shape.structure import FACING, FALLOFF, FOCAL, VIGNETTE, RigidMotion, Structure, Vectors
-from endo4d.estimate.tracks.texture import Plane, gaussian_blur
+from endo4d.imaging.blurring import gaussian_blur
 from endo4d.imaging.robust import median
+from endo4d.imaging.sampling import Plane
 
 PerNode = Float32[np.ndarray, " node"]
 Rows = Float32[np.ndarray, "13 3 node"]

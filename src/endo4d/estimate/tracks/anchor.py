@@ -16,9 +16,10 @@ from endo4d.estimate.tracks.keyframe import KeyframeTemplate, NodePositions, cor
 from endo4d.estimate.tracks.layering import Layering
 from endo4d.estimate.tracks.options import TRACKING
 from endo4d.estimate.tracks.tears import TearEvidence, draw_wound_mask
-from endo4d.estimate.tracks.texture import FrameTexture, Plane, gaussian_blur, squared_length
+from endo4d.estimate.tracks.texture import FrameTexture, squared_length
+from endo4d.imaging.blurring import gaussian_blur
 from endo4d.imaging.optical_flow import Flow
-from endo4d.imaging.sampling import is_on_mask
+from endo4d.imaging.sampling import Plane, is_on_mask
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,9 +14,10 @@ from endo4d.estimate.tracks.cuts import Cuts
 from endo4d.estimate.tracks.depth_edges import Relief
 from endo4d.estimate.tracks.options import TRACKING
 from endo4d.estimate.tracks.steps import TissueStep, find_tissue_step
-from endo4d.estimate.tracks.texture import FrameTexture, Plane, gaussian_blur
+from endo4d.estimate.tracks.texture import FrameTexture
+from endo4d.imaging.blurring import gaussian_blur
 from endo4d.imaging.optical_flow import Flow
-from endo4d.imaging.sampling import rescale_pixels, resize, sample_bilinear, splat_points
+from endo4d.imaging.sampling import Plane, rescale_pixels, resize, sample_bilinear, splat_points
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,7 @@ class AnchoredTracker:
         The newest goes first, since its corrections to the flow also help older anchors whose tissue has changed.
         """
         grid = step.shape[1], step.shape[0]
-        aligned, evidence = self._choose_due_anchors(), np.dstack([flow_confidence, np.zeros_like(flow_confidence)])
+        aligned, evidence = self._choose_due_anchors(), cv2.merge([flow_confidence, np.zeros_like(flow_confidence)])
         for anchor in reversed(self.anchors):
             on_grid, shape = (
                 rescale_pixels(anchor.keyframe.positions.reshape(-1, 2), self._size, grid),
@@ -112,7 +113,7 @@ class AnchoredTracker:
                 anchor.correct(texture, self._profile.is_fast)
             if anchor in aligned and anchor is not self.anchors[0]:
                 corrections = (anchor.keyframe.positions - anchor.predicted).clip(-1, 1)
-                values = np.dstack([corrections, anchor.drift.confirmed]).reshape(-1, 3)
+                values = cv2.merge([corrections, anchor.drift.confirmed]).reshape(-1, 3)
                 total, weight = (
                     gaussian_blur(each, 1) for each in splat_points(values, anchor.confidence.ravel(), on_grid, grid)
                 )

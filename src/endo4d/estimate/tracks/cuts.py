@@ -9,7 +9,8 @@ from jaxtyping import Bool, Float32
 
 from endo4d.backends.cpu.diffusion import DIFFUSION_ITERATIONS, diffuse_on_grid
 from endo4d.estimate.tracks.options import TRACKING
-from endo4d.estimate.tracks.texture import Plane, gaussian_blur, weighted_blur
+from endo4d.imaging.blurring import gaussian_blur, weighted_blur
+from endo4d.imaging.sampling import Plane
 
 Grid = Float32[np.ndarray, "row col *channel"]
 Mask = Bool[np.ndarray, "row col"]
@@ -70,17 +71,14 @@ class Cuts:
 
     def compute_gradients(self, values: Grid, sigma: float) -> tuple[Grid, Grid]:
         """Return each channel's derivatives by x and by y, averaged over about `sigma`. Cut links are left out."""
-        gradients = []
+        channels, limit, gradients = np.stack(cv2.split(values)), TRACKING.matching.max_gradient, []
         for axis, cut in (1, self.across), (0, self.down):
-            parts = np.zeros((*values.shape[:2], values.shape[2] + 1), np.float32)
-            inner = parts[:, 1:] if axis else parts[1:]
-            inner[..., :-1], inner[..., -1] = (
-                np.diff(values, axis=axis).clip(-TRACKING.matching.max_gradient, TRACKING.matching.max_gradient),
-                1,
-            )
-            inner[cut] = 0
-            parts = self.blurred(parts, sigma)
-            gradients.append(parts[..., :-1] / (parts[..., -1:] + np.float32(0.01)))
+            is_joined, inner = ~cut, np.s_[:, 1:] if axis else np.s_[1:]
+            parts = np.zeros((values.shape[2] + 1, *values.shape[:2]), np.float32)
+            for part, link in zip(parts, [*np.diff(channels, axis=axis + 1).clip(-limit, limit), 1], strict=True):
+                part[inner] = link * is_joined
+            *sums, weight = cv2.split(self.blurred(cv2.merge(list(parts)), sigma))
+            gradients.append(cv2.merge([total / (weight + np.float32(0.01)) for total in sums]))
         return gradients[0], gradients[1]
 
 

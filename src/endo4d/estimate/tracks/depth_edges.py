@@ -12,8 +12,7 @@ from jaxtyping import Bool, Float, Float32
 
 from endo4d.estimate.tracks.cuts import Cuts, keep_long_cuts
 from endo4d.estimate.tracks.options import TRACKING
-from endo4d.estimate.tracks.texture import Plane
-from endo4d.imaging.sampling import grow_mask, inpaint_smoothly, sample_bilinear, sample_nearest
+from endo4d.imaging.sampling import Plane, grow_mask, inpaint_smoothly, sample_bilinear, sample_nearest
 
 
 def estimate_min_step(depth: Float32[np.ndarray, "frame row col"], known: Bool[np.ndarray, "frame row col"]) -> float:

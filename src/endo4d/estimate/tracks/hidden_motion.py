@@ -10,11 +10,11 @@ from scipy.ndimage import gaussian_filter1d
 from endo4d.backends.threads import map_in_parallel
 from endo4d.estimate.tracks.options import TRACKING
 from endo4d.estimate.tracks.surfaces import Surfaces
-from endo4d.estimate.tracks.texture import gaussian_blur
 from endo4d.estimate.tracks.track_graph import TrackGraph
 from endo4d.geometry.camera import Camera
+from endo4d.imaging.blurring import average_points
 from endo4d.imaging.optical_flow import Flow
-from endo4d.imaging.sampling import inpaint_smoothly, limit_size, sample_bilinear, splat_points
+from endo4d.imaging.sampling import inpaint_smoothly, limit_size, sample_bilinear
 
 
 class Carry(Protocol):
@@ -130,17 +130,10 @@ def project_onto_smooth_surface(
         camera = camera.resized(*limit_size((camera.height, camera.width), options.sheet_side_px))
         pixels, depth = camera.project(now)
         view_weight = _view_weight(camera, pixels, depth)
-        total, weight = splat_points(
-            np.log(depth.clip(1e-9))[:, None], view_weight * (visible + 0.05), pixels, (camera.width, camera.height)
-        )
-        total, weight = (
-            gaussian_blur(total[..., 0], options.sheet_sigma_px),
-            gaussian_blur(weight, options.sheet_sigma_px),
-        )
+        logs, weights = np.log(depth.clip(1e-9))[:, None], view_weight * (visible + 0.05)
+        mean, weight = average_points(logs, weights, pixels, (camera.width, camera.height), options.sheet_sigma_px)
         if (near := view_weight > 0).any() and weight.any():
-            sheet = np.exp(
-                sample_bilinear(inpaint_smoothly(total / (weight + 1e-9), weight > 0.1 * weight.mean()), pixels[near])
-            )
+            sheet = np.exp(sample_bilinear(inpaint_smoothly(mean[..., 0], weight > 0.1 * weight.mean()), pixels[near]))
             now[near] = camera.unproject(pixels[near], depth[near] + view_weight[near] * (sheet - depth[near]))
 
 

@@ -14,9 +14,10 @@ from jaxtyping import Bool, Float32
 from endo4d.backends.cpu.matching import compute_correlation_means, compute_lucas_kanade_means
 from endo4d.estimate.tracks.cuts import Cuts
 from endo4d.estimate.tracks.options import TRACKING
-from endo4d.estimate.tracks.texture import FrameTexture, Plane, gaussian_blur, squared_length, to_uint8, weighted_blur
+from endo4d.estimate.tracks.texture import FrameTexture, squared_length, to_uint8
+from endo4d.imaging.blurring import gaussian_blur, weighted_blur
 from endo4d.imaging.optical_flow import Flow, compute_optical_flow
-from endo4d.imaging.sampling import limit_size, pixel_grid, resize, sample_bilinear
+from endo4d.imaging.sampling import Plane, limit_size, pixel_grid, resize, sample_bilinear
 
 NodePositions = Float32[np.ndarray, "row col 2"]
 """Each node's (x, y), in a frame's pixels."""
@@ -268,9 +269,8 @@ class KeyframeTemplate:
         )
         xx, yy = xx + options.damping, yy + options.damping
         determinant = xx * yy - xy * xy
-        self.positions += self._to_frame_offset(
-            np.dstack([yy * x - xy * y, xx * y - xy * x]) / determinant[..., None]
-        ).clip(-2, 2)
+        step = cv2.merge([(yy * x - xy * y) / determinant, (xx * y - xy * x) / determinant])
+        self.positions += self._to_frame_offset(step).clip(-2, 2)
         return determinant / (xx + yy) - options.damping / 2
 
     def _fill_template(self, pattern: Plane, undisturbed: Bool[np.ndarray, "row col"]) -> None:
@@ -283,18 +283,17 @@ class KeyframeTemplate:
 
         The mean there is of one side only, which would otherwise shrink tissue that has stretched.
         """
-        smooth = self.cuts.blurred(np.dstack([offset, self.origins]), sigma / self.cell)
-        centroid_offset = smooth[..., 2:] - self.origins
-        return (
-            smooth[..., :2]
-            - self.gradients[0] * centroid_offset[..., :1]
-            - self.gradients[1] * centroid_offset[..., 1:]
-        )
+        smooth = cv2.split(self.cuts.blurred(cv2.merge([offset, self.origins]), sigma / self.cell))
+        return cv2.merge(smooth[:2]) - self._apply_gradients(cv2.merge(smooth[2:]) - self.origins)
 
     def _to_frame_offset(self, offset: Flow) -> Flow:
         """Convert a small offset from the keyframe's pixels to the current frame's."""
-        by_x, by_y = self.gradients
-        return offset + by_x * offset[..., :1] + by_y * offset[..., 1:]
+        return offset + self._apply_gradients(offset)
+
+    def _apply_gradients(self, offset: Flow) -> Flow:
+        """Return how much the displacement changes over a small offset from each node, to first order."""
+        (by_x, by_y), (x, y) = self.gradients, cv2.split(offset)
+        return by_x * cv2.merge([x, x]) + by_y * cv2.merge([y, y])
 
 
 def correlation_to_confidence(correlation: Plane) -> Plane:

@@ -27,11 +27,11 @@ from endo4d.estimate.tracks.paths import PerTrack, PixelTracks
 from endo4d.estimate.tracks.protocol import HiddenFill, TissueTracks
 from endo4d.estimate.tracks.stillness import limit_deformation
 from endo4d.estimate.tracks.surfaces import Surfaces
-from endo4d.estimate.tracks.texture import gaussian_blur
 from endo4d.estimate.tracks.track_depths import estimate_track_depths, halve_size
 from endo4d.estimate.tracks.track_graph import TrackGraph
+from endo4d.imaging.blurring import average_points
 from endo4d.imaging.plate import fill_as_plate
-from endo4d.imaging.sampling import inpaint_smoothly, is_on_mask, rescale_pixels, resize, shrink_mask, splat_points
+from endo4d.imaging.sampling import inpaint_smoothly, is_on_mask, rescale_pixels, resize, shrink_mask
 from endo4d.progress import ignore_stage_progress
 
 
@@ -112,12 +112,9 @@ def _splat_scene_flow(
     clear = shrink_mask(surfaces.tissue[first] & surfaces.tissue[first + 1], TRACKING.hidden.tool_margin_samples)
     weights = (tracks.seen[first] & tracks.seen[first + 1]) * (tracks.confidence[first] + 0.1)
     at = rescale_pixels(pixels[first], grid, halve_size(grid))
-    total, weight = (
-        gaussian_blur(each, 0.7)
-        for each in splat_points(points[first + 1] - points[first], weights, at, halve_size(grid))
-    )
+    mean, weight = average_points(points[first + 1] - points[first], weights, at, halve_size(grid), 0.7)
     known = (weight > 0.03) & (resize(clear.astype(np.float32), *halve_size(grid)) > 0.5)
-    return (fill_as_plate if hidden_fill == "plate" else inpaint_smoothly)(total / (weight[..., None] + 1e-9), known)
+    return (fill_as_plate if hidden_fill == "plate" else inpaint_smoothly)(mean, known)
 
 
 def _estimate_inpainting_std(

@@ -8,10 +8,10 @@ import numpy as np
 from jaxtyping import Bool, Float, Float32
 
 from endo4d.estimate.tracks.options import TRACKING
-from endo4d.estimate.tracks.texture import gaussian_blur
 from endo4d.geometry.camera import Camera
+from endo4d.imaging.blurring import average_points
 from endo4d.imaging.gaps import interpolate_gaps
-from endo4d.imaging.sampling import inpaint_smoothly, limit_size, sample_bilinear, splat_points
+from endo4d.imaging.sampling import inpaint_smoothly, limit_size, sample_bilinear
 
 Paths = Float32[np.ndarray, "frame track 3"]
 Flags = Bool[np.ndarray, "frame track"]
@@ -59,6 +59,6 @@ def _smooth_residuals(
     grid: tuple[int, int],
 ) -> Float32[np.ndarray, "track 3"]:
     """Return, at each track, the local mean of the seen tracks' residuals in one frame."""
-    total, weight = (gaussian_blur(each, 0.7) for each in splat_points(residuals, seen, pixels, grid))
+    mean, weight = average_points(residuals, seen, pixels, grid, 0.7)
     known = weight > TRACKING.modes.min_density_fraction * weight.sum() / max(np.count_nonzero(weight), 1)
-    return sample_bilinear(inpaint_smoothly(total / (weight[..., None] + np.float32(1e-9)), known), pixels)
+    return sample_bilinear(inpaint_smoothly(mean, known), pixels)

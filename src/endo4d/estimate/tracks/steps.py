@@ -7,9 +7,10 @@ import numpy as np
 
 from endo4d.estimate.tracks.keyframe import correlation_to_confidence
 from endo4d.estimate.tracks.options import TRACKING
-from endo4d.estimate.tracks.texture import FrameTexture, Plane, gaussian_blur, weighted_blur
+from endo4d.estimate.tracks.texture import FrameTexture
+from endo4d.imaging.blurring import gaussian_blur, weighted_blur
 from endo4d.imaging.optical_flow import Flow, compute_optical_flow
-from endo4d.imaging.sampling import resize, warp
+from endo4d.imaging.sampling import Plane, resize, warp
 
 
 class TissueStep(NamedTuple):

@@ -11,8 +11,10 @@ from jaxtyping import Bool
 
 from endo4d.estimate.tracks.cuts import Cuts, keep_long_cuts
 from endo4d.estimate.tracks.options import TRACKING
-from endo4d.estimate.tracks.texture import Plane, gaussian_blur, squared_length
+from endo4d.estimate.tracks.texture import squared_length
+from endo4d.imaging.blurring import gaussian_blur
 from endo4d.imaging.optical_flow import Flow
+from endo4d.imaging.sampling import Plane
 
 
 class TearEvidence:

@@ -1,9 +1,5 @@
-"""Turns a frame into the tracker's input: the tissue's own pattern, without shading, exposure or glare.
+"""Turns a frame into the tracker's input: the tissue's own pattern, without shading, exposure or glare."""
 
-The blurs that the rest of the tracker uses are here too.
-"""
-
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,13 +8,11 @@ import numpy as np
 from jaxtyping import Bool, Float32, UInt8
 
 from endo4d.estimate.tracks.options import TRACKING
+from endo4d.imaging.blurring import gaussian_blur
 from endo4d.imaging.broad import BroadImage, to_broad
 from endo4d.imaging.legends import RgbImage
-from endo4d.imaging.sampling import shrink_mask
+from endo4d.imaging.sampling import Plane, shrink_mask
 from endo4d.shared_options import SHARED
-
-Plane = Float32[np.ndarray, "row col"]
-"""A single-channel float image, or one value for each node of a grid."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,29 +76,3 @@ def to_uint8(pattern: Plane) -> UInt8[np.ndarray, "row col"]:
 def squared_length(vectors: Float32[np.ndarray, "row col 2"]) -> Plane:
     """Return each vector's squared length. `cv2.magnitude` is avoided: its last digit depends on memory alignment."""
     return vectors[..., 0] ** 2 + vectors[..., 1] ** 2
-
-
-def gaussian_blur(
-    values: Float32[np.ndarray, "row col *channel"], sigma: float
-) -> Float32[np.ndarray, "row col *channel"]:
-    """Apply an approximate Gaussian blur. A wide one is computed on a downsampled copy."""
-    height, width = values.shape[:2]
-    if sigma < 3 or min(height, width) < 4:
-        return cv2.GaussianBlur(values, (0, 0), sigma, borderType=cv2.BORDER_REPLICATE)
-    half = cv2.resize(values, ((width + 1) // 2, (height + 1) // 2))
-    return cv2.resize(gaussian_blur(half, sigma / 2), (width, height))
-
-
-def weighted_blur(
-    values: Float32[np.ndarray, "row col channel"],
-    weight: Plane,
-    sigma: float,
-    blur: Callable[[np.ndarray, float], np.ndarray] = gaussian_blur,
-) -> Float32[np.ndarray, "row col channel"]:
-    """Return the weighted local mean over about `sigma` (normalised convolution).
-
-    Where the nearby weights are 0, a wider mean takes over, and beyond that the result fades to 0.
-    """
-    weighted = np.dstack([values * weight[..., None], weight])
-    near, wide = blur(weighted, sigma), blur(weighted, 6 * sigma)
-    return (near[..., :-1] + 0.02 * wide[..., :-1] / (wide[..., -1:] + 1e-3)) / (near[..., -1:] + 0.02)

@@ -16,7 +16,7 @@ from endo4d.estimate.tracks.neighbours import Neighbours
 from endo4d.estimate.tracks.options import TRACKING
 from endo4d.estimate.tracks.paths import PerTrack
 from endo4d.estimate.tracks.surfaces import Surfaces
-from endo4d.estimate.tracks.texture import weighted_blur
+from endo4d.imaging.blurring import weighted_blur
 from endo4d.imaging.gaps import interpolate_gaps
 from endo4d.imaging.sampling import rescale_pixels, resize, sample_bilinear, sample_nearest, shrink_mask, splat_points
 

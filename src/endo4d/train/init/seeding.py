@@ -19,7 +19,7 @@ from endo4d.backends.threads import map_in_parallel, prefetch_items
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.tracks.depth_edges import Relief
 from endo4d.estimate.tracks.surfaces import Surfaces
-from endo4d.estimate.tracks.texture import gaussian_blur
+from endo4d.imaging.blurring import average_points, gaussian_blur
 from endo4d.imaging.sampling import (
     downsample,
     grow_mask,
@@ -108,11 +108,8 @@ class DiscSeeder:
             index, under_tools = job
             grid = limit_size(size[::-1], options.pooled_grid_side)
             pixels, depth = clip.camera(index).resized(*grid).project(self._node_positions(index))
-            total, weight = (
-                gaussian_blur(each, 0.6)
-                for each in splat_points(node_detail[:, :1], node_detail[:, 1] * (depth > 0), pixels, grid)
-            )
-            pooled = inpaint_smoothly(total / (weight + np.float32(1e-9)), weight > 0.05)
+            mean, weight = average_points(node_detail[:, :1], node_detail[:, 1] * (depth > 0), pixels, grid, 0.6)
+            pooled = inpaint_smoothly(mean[..., 0], weight > 0.05)
             detail = FrameDetail.from_image(
                 clip.color[index], clip.tissue[index], pooled, size, self._config.texture_bias
             )
