@@ -72,7 +72,7 @@ def chain_shapes(clip: Path, starts: np.ndarray, ends: np.ndarray) -> np.ndarray
 
 def main(clips: str) -> None:
     backbone.PATCH_GRID = _PATCHES, _PATCHES  # type: ignore[misc]
-    network, errors = backbone.Backbone(fetch_backbone(), HOST), []
+    network, errors = backbone.Backbone(fetch_backbone(), HOST, _LAYER), []
     for clip in sorted(Path(clips).glob("airway_*_[0-9]")):
         starts, ends = read_pairs(clip)
         guesses = (

@@ -63,7 +63,7 @@ def write_heads(examples: list[Example], backbone: Backbone, out: Path) -> None:
 
 
 def main(clips: str, out: str) -> None:
-    backbone = Backbone(fetch_backbone(), torch.device("cpu"))
+    backbone = Backbone(fetch_backbone(), torch.device("cpu"), max(FEATURE_LAYERS))
     augmenter = Augmenter(read_frames(Path(clips)), (PATCH_SIDE_PX * PATCH_GRID[0], PATCH_SIDE_PX * PATCH_GRID[1]), 2)
     drawn = (augmenter.draw() for _ in range(_PICTURES))
     examples = [(backbone.features(color, FEATURE_LAYERS).half(), labels, used) for color, labels, used in drawn]

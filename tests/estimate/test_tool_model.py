@@ -79,7 +79,7 @@ def test_the_backbone_gives_what_transformers_does(backbone):
             output_hidden_states=True,
         )
     wanted = torch.cat([torch.layer_norm(states.hidden_states[k][0, 1:], [384]) for k in detector.FEATURE_LAYERS], 1)
-    ours = Backbone(backbone / "model.safetensors", torch.device("cpu")).features(color, detector.FEATURE_LAYERS)
+    ours = Backbone(backbone / "model.safetensors", torch.device("cpu"), 8).features(color, detector.FEATURE_LAYERS)
     np.testing.assert_allclose(ours.flatten(1).T, wanted, atol=2e-3)
 
 

@@ -34,7 +34,7 @@ class DecodedClip:
     color: UInt8[np.ndarray, "frame row col 3"]
     """The frames, in sRGB."""
     tissue: Bool[np.ndarray, "frame row col"]
-    """True on tissue; False on tools and outside the field of view."""
+    """True on tissue; False on tools and outside the field of view. Frames without masks may share one, read-only."""
     depth: Float32[np.ndarray, "frame row col"] | None
     """Depth along z, in `unit`; 0 = unknown."""
     unit: Unit

@@ -46,7 +46,8 @@ def load(
     check_clip_size(images, options)
     size, all_indices = options.working_size(*images.size), np.arange(len(images.positions))
     training, shape = all_indices[~is_held_out(images.positions, options.holdout)], (len(all_indices), *size[::-1])
-    tissue = np.stack(list(read_tissue_masks(footage.masks, view, all_indices, size)))
+    maps = read_tissue_masks(footage.masks, view, all_indices, size)
+    tissue = np.stack(list(maps)) if footage.masks else np.broadcast_to(next(maps), shape)
     depth = _read_usable_depth(footage.depth, view, tissue, training, warnings)
     is_measured = depth is not None
     if not is_measured:

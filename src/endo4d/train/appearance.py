@@ -50,34 +50,36 @@ def initialise_curves(
     where the Gaussian is hidden. Its opacity fades out in the frames where `faded` is set.
     """
     options = TRAINING.curves
-    colors, seen = torch.empty(len(clip), len(scene), 3), np.empty((len(clip), len(scene)), bool)
-    gains = torch.ones(len(clip), len(scene) if scene.light else 1, 1)
+    # Half precision resolves an eighth of a grey level, and these samples would otherwise set the fit's peak memory.
+    samples = torch.empty(len(clip), len(scene), 3, dtype=torch.float16)
+    seen, gains = np.empty((len(clip), len(scene)), bool), torch.ones(len(clip), len(scene) if scene.light else 1, 1)
 
     def sample_frame(index: int) -> None:
         pixels = project_centres(rows := scene.rows_at(time := float(clip.times[index])), clip.camera(index))
         seen[index] = is_on_mask(shrink_mask(clip.tissue[index], 1), pixels) & ~find_occluded(rows, surfaces, index, -1)
-        colors[index] = torch.from_numpy(sample_bilinear(clip.color[index].astype(np.float32), pixels)) / 255
+        samples[index] = torch.from_numpy(sample_bilinear(clip.color[index].astype(np.float32), pixels)) / 255
         if scene.light:
             gains[index, :, 0] = scene.light.gains(rows, torch.from_numpy(scene.light.state_at(time)))
 
     list(map_in_parallel(sample_frame, range(len(clip))))
-    interpolate_gaps(colors.div_(gains).numpy(), seen, ~seen)
-    never_seen = torch.from_numpy(~seen.any(0))
-    colors[:, never_seen] = scene.rows[never_seen, COLOR]
-    scene.rows[:, COLOR] = colors.mean(0)
-    colors.sub_(scene.rows[:, COLOR]).mul_(gains)
-
     basis, differences = timeline.matrix(clip.times).astype(np.float64), np.diff(np.eye(timeline.knots), axis=0)
     knots_from_frames = torch.tensor(
         np.linalg.solve(basis.T @ basis + options.smoothness_weight * differences.T @ differences, basis.T)
     ).float()
     frame_weights = torch.tensor((basis / basis.sum(0).clip(1e-9)).T).float()
-    knots = torch.zeros(timeline.knots, len(scene), APPEARANCE)
-    for first in range(0, len(scene), options.batch_gaussians):
+    knots, base_colors = torch.zeros(timeline.knots, len(scene), APPEARANCE), scene.rows.detach()[:, COLOR]
+
+    def fit_batch(first: int) -> None:
         batch = slice(first, first + options.batch_gaussians)
-        knots[:, batch, COLOR] = torch.tensordot(knots_from_frames, colors[:, batch], 1)
+        gain, known = gains[:, batch] if scene.light else gains, seen[:, batch]
+        colors, never_seen = samples[:, batch] / gain, torch.from_numpy(~known.any(0))
+        interpolate_gaps(colors.numpy(), known, ~known)
+        colors[:, never_seen] = base_colors[batch][never_seen]
+        base_colors[batch] = colors.mean(0)
+        knots[:, batch, COLOR] = torch.tensordot(knots_from_frames, colors.sub_(base_colors[batch]).mul_(gain), 1)
         if faded is not None:
-            knots[:, batch, OPACITY] = -options.fade_logits * (
-                frame_weights @ torch.from_numpy(faded[:, batch]).float()
-            )
+            fading = frame_weights @ torch.from_numpy(faded[:, batch]).float()
+            knots[:, batch, OPACITY] = -options.fade_logits * fading
+
+    list(map_in_parallel(fit_batch, range(0, len(scene), options.batch_gaussians)))
     return Curves(timeline, knots)

@@ -19,7 +19,7 @@ class ColorCurveOptions:
     """A Gaussian at more than this many times the rendered depth is hidden, so the frame does not train its curve."""
     fade_logits: float = 10.0
     """Fading lowers the opacity logit by this much, which makes even a nearly opaque Gaussian invisible."""
-    batch_gaussians: int = 4096
+    batch_gaussians: int = 2048
     """Curves are fitted for this many Gaussians at a time. Fitting all at once would take a second copy of them."""
     smoothness_weight: float = 0.02
     """The penalty on differences between neighbouring knots, which keeps knots between frames from ringing."""

@@ -26,16 +26,19 @@ PATCH_GRID = 23, 18
 class Backbone:
     """The DINOv2-small encoder, for inference on one image at a time."""
 
-    def __init__(self, path: Path, device: torch.device, dtype: torch.dtype = torch.float32) -> None:
-        """Load the weights in the safetensors file at `path`. Raises `Unavailable` if they are not DINOv2-small's.
+    def __init__(self, path: Path, device: torch.device, layers: int, dtype: torch.dtype = torch.float32) -> None:
+        """Load the first `layers` from the safetensors file at `path`. Raises `Unavailable` if it is not DINOv2-small.
 
         The linear layers multiply in `dtype`, and all else is computed in single precision.
         """
         self._device, self._dtype = device, dtype
+        used = ("embeddings.", *(f"encoder.layer.{layer}." for layer in range(layers)))
         try:
+            # One weight that is not a copy would keep the whole file in memory.
             self._weights = {
-                name: values.to(device, dtype if values.ndim == 2 else torch.float32)
+                name: values.to(device, dtype if values.ndim == 2 else torch.float32, copy=True)
                 for name, values in load_file(path).items()
+                if name.startswith(used)
             }
             position_embeddings = self._weights["embeddings.position_embeddings"][0]
             side = round((len(position_embeddings) - 1) ** 0.5)

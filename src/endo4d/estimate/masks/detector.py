@@ -48,7 +48,7 @@ class Detector:
     def __init__(self, folder: str | None, device: torch.device) -> None:
         """Load the backbone from `folder`, or else from the hub. Raises `Unavailable`."""
         path = Path(folder, WEIGHTS_FILE) if folder else fetch_backbone()
-        self.backbone = Backbone(path, device, choose_matrix_type(device))
+        self.backbone = Backbone(path, device, max(FEATURE_LAYERS), choose_matrix_type(device))
         weights = load(files(__package__).joinpath("weights", "head.safetensors").read_bytes())
         if not torch.allclose(weights.pop("class_token"), self.backbone.class_token.cpu(), atol=1e-3):
             raise Unavailable("has other weights than the tool finder was trained on", _REMEDY)

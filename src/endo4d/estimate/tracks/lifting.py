@@ -41,6 +41,7 @@ def track_anchored(clip: DecodedClip, surfaces: Surfaces, context: Context, hidd
     if clip.tracks is not None:  # the caller's own tracks replace the anchored ones
         return track_chained(clip, surfaces, context, hidden_fill)
     tracks = track_clip(clip, context, ignore_stage_progress)
+    context.forget()  # lifting needs the memory that the cached flow takes
     size, grid = (clip.lens.width, clip.lens.height), (surfaces.cameras[0].width, surfaces.cameras[0].height)
     on_grid = rescale_pixels(tracks.pixels, size, grid)
     depth, depth_noise = estimate_track_depths(

@@ -43,7 +43,7 @@ def smooth_tracks(frames: list[FrameTracks], tissue: Bool[np.ndarray, "frame row
     shape = len(frames), len(frames[-1].pixels)
     pixels = np.full((*shape, 2), -1e3, np.float32)
     seen, covered, at_edge, at_break = np.zeros((4, *shape), bool)
-    variance, confidence, drift = np.zeros((3, *shape), np.float32)
+    variance, confidence, drift = (np.zeros(shape, np.float32) for _ in range(3))
     for index in reversed(range(len(frames))):
         now, count = frames[index], len(frames[index].pixels)
         pixels[index, :count], variance[index, :count], confidence[index, :count] = (
