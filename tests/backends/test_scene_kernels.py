@@ -10,7 +10,7 @@ from scipy.interpolate import BSpline
 
 from endo4d.backends.reference.deform import deform_reference
 from endo4d.backends.replay import move_to_device
-from endo4d.geometry.timeline import KeyTimes, Timeline
+from endo4d.geometry.timeline import KeyTimes, Timeline, bracket_time
 from endo4d.model.lattice import bind_to_lattice
 from endo4d.pipeline.random_inputs import make_noise, make_random_field
 
@@ -100,3 +100,10 @@ def test_key_times_are_linear_unbent_and_exact_on_a_parabola_bent():
     np.testing.assert_allclose(KeyTimes(tuple(keys), 0).matrix(times) @ keys**2, np.interp(times, keys, keys**2), 1e-6)
     np.testing.assert_allclose(KeyTimes(tuple(keys), 1).matrix(times) @ keys**2, times**2, 1e-6)
     np.testing.assert_array_equal(KeyTimes(tuple(keys), 1).matrix([-1, 3, 9]), np.eye(7)[[0, 2, 6]])
+
+
+@given(st.lists(st.integers(0, 9), min_size=1, max_size=8).map(sorted), st.integers(-4, 40))
+def test_a_time_is_bracketed_as_numpy_interpolates_it(times, quarters):
+    before, after, fraction = bracket_time(times, quarters / 4)
+    assert before + fraction == pytest.approx(np.interp(quarters / 4, times, range(len(times))))
+    assert after == before + (fraction > 0)

@@ -1,6 +1,7 @@
 """Where the tool finder's backbone comes from, and what happens without it."""
 
 import warnings
+from pathlib import Path
 
 import huggingface_hub
 import numpy as np
@@ -102,3 +103,10 @@ def test_live_takes_the_detector_s_answer_without_a_warning(backbone, tmp_path):
             answer = live.step((view := phantom.view(frame)).color, depth=view.depth)
     assert (answer.depth[~view.tissue] == 0).mean() > 0.9 and (answer.depth[view.tissue] > 0).mean() > 0.9
     assert '"tools_are_rough": false' in (tmp_path / "run" / "run.json").read_text()
+
+
+@pytest.mark.models
+@pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="only Linux lists a process's mapped files")
+def test_the_detector_does_not_keep_its_file_in_memory(backbone):
+    loaded = detector.Detector(str(backbone), torch.device("cpu"))
+    assert loaded and str((backbone / detector.WEIGHTS_FILE).resolve()) not in Path("/proc/self/maps").read_text()

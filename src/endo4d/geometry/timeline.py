@@ -1,5 +1,6 @@
 """Bases for interpolating values over time. Time is a frame's position in the source."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import ceil
@@ -8,6 +9,18 @@ from typing import Annotated
 import numpy as np
 from jaxtyping import Float32, Int
 from pydantic import Field
+
+
+def bracket_time(times: "np.ndarray | Sequence[float]", time: float) -> tuple[int, int, float]:
+    """Return the indices of the rising `times` on either side of `time`, and its fraction of the way between them.
+
+    At one of the times, and beyond the ends, both indices are the same.
+    """
+    before = max(bisect_right(times, time) - 1, 0)
+    if before == len(times) - 1 or time <= times[before]:
+        return before, before, 0.0
+    start, end = float(times[before]), float(times[before + 1])
+    return before, before + 1, (float(time) - start) / (end - start)
 
 
 @dataclass(frozen=True)
@@ -26,8 +39,8 @@ class Timeline:
 
     def find_active_knots(self, time: float) -> tuple[int, Float32[np.ndarray, " degree+1"]]:
         """Return the index of the first knot that is active at `time`, and the weights of all active knots."""
-        spans = self.knots - self.degree
-        position = float(np.interp(time, self.anchors, np.linspace(0, spans, len(self.anchors))))
+        spans, (before, _, fraction) = self.knots - self.degree, bracket_time(self.anchors, time)
+        position = (before + fraction) * spans / max(len(self.anchors) - 1, 1)
         first = min(int(position), spans - 1)
         f, g = position - first, 1 - (position - first)
         weights = {
@@ -63,21 +76,26 @@ class KeyTimes:
         """Return the weight of every value at each of the times."""
         matrix = np.zeros((len(times), self.knots), np.float32)
         for row, time in zip(matrix, times, strict=True):
-            position = float(np.interp(time, self.times, range(self.knots)))
-            index, f = int(position), position % 1
-            row[index] = 1 - f
-            if f:
-                row[index + 1] = f
+            before, after, f = bracket_time(self.times, time)
+            row[after], row[before] = f, 1 - f
             if f and self.cubic_share:
-                near = slice(max(index - 1, 0), index + 3)
-                near_times, own = np.array(self.times[near]), index - near.start
-                basis = np.eye(len(near_times))
-                tangents = np.gradient(basis, near_times, axis=0)[own : own + 2] * (
-                    near_times[own + 1] - near_times[own]
-                )
-                before, after = tangents - (basis[own + 1] - basis[own])
-                row[near] += self.cubic_share * f * (1 - f) * ((1 - f) * before - f * after)
+                # The cubic departs from the line by how far the slopes at its ends do.
+                bend = self.cubic_share * f * (1 - f)
+                self._add_slope_excess(row, before, after, bend * (1 - f))
+                self._add_slope_excess(row, after, before, bend * f)
         return matrix
+
+    def _add_slope_excess(self, row: Float32[np.ndarray, " knot"], key: int, other: int, weight: float) -> None:
+        """Add to `row` how much further the tangent at `key` reaches by the time of `other` than the chord to it.
+
+        The tangent is that of the parabola through `key` and its neighbours. At either end, it is the chord itself.
+        """
+        if 0 <= (outer := 2 * key - other) < self.knots:
+            inside, outside = (abs(self.times[each] - self.times[key]) for each in (other, outer))
+            weight *= inside / (inside + outside)
+            row[outer] -= weight * inside / outside
+            row[key] += weight * (inside / outside + 1)
+            row[other] -= weight
 
 
 def pick_evenly(values: Int[np.ndarray, " n"], max_count: int) -> Int[np.ndarray, " chosen"]:

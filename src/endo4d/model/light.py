@@ -11,6 +11,7 @@ from jaxtyping import Float, Float32
 from torch import Tensor
 
 from endo4d.backends.gaussians import MEAN, Rows
+from endo4d.geometry.timeline import bracket_time
 from endo4d.model.options import MODEL
 
 Vector = tuple[float, float, float]
@@ -37,10 +38,8 @@ class Light:
 
     def state_at(self, time: float) -> Float32[np.ndarray, "7"]:
         """Return the position, axis and exposure at this time, linearly interpolated, as one vector."""
-        before, fraction = divmod(float(np.interp(time, self.times, range(len(self.times)))), 1)
-        ends = [
-            (*self.places[k], *self.axes[k], self.exposures[k]) for k in (int(before), int(before) + bool(fraction))
-        ]
+        before, after, fraction = bracket_time(self.times, time)
+        ends = [(*self.places[k], *self.axes[k], self.exposures[k]) for k in (before, after)]
         return (np.array([1 - fraction, fraction]) @ ends).astype(np.float32)
 
     def gains(self, rows: Rows, state: Float[Tensor, "7"]) -> Float[Tensor, " gaussian"]:

@@ -16,7 +16,7 @@ from scipy.spatial import KDTree
 
 from endo4d.geometry.nearest import build_tree
 from endo4d.geometry.similarity import Similarity
-from endo4d.geometry.timeline import KeyTimes
+from endo4d.geometry.timeline import KeyTimes, bracket_time
 from endo4d.model.options import MODEL
 
 Points = Float[np.ndarray, "n 3"]
@@ -100,8 +100,8 @@ class MotionTable:
     def deviations_at(self, time: float) -> Float32[np.ndarray, "few 3"]:
         """Return `deviations.values` at any time, linearly interpolated."""
         assert self.deviations
-        before, fraction = divmod(float(np.interp(time, self.timeline.times, range(self.timeline.knots))), 1)
-        first, second = self.deviations.values[[int(before), int(before) + bool(fraction)]]
+        before, after, fraction = bracket_time(self.timeline.times, time)
+        first, second = self.deviations.values[[before, after]]
         return first + np.float32(fraction) * (second - first)
 
     @cached_property

@@ -5,7 +5,7 @@ lifted organ. Training finds both, and `Scene` fades them out as the viewpoint m
 """
 
 from dataclasses import dataclass, replace
-from math import acos, ceil, pi, sqrt
+from math import acos, pi, sqrt
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from torch import Tensor
 
 from endo4d.backends.gaussians import COLOR, OPACITY, Rows
 from endo4d.data.clip import DecodedClip
+from endo4d.geometry.timeline import bracket_time
 from endo4d.model.options import MODEL
 
 
@@ -62,18 +63,14 @@ class SideAppearance:
 
     def sight_at(self, time: float) -> Float32[np.ndarray, "2 3"]:
         """Return the line of sight at this time, linearly interpolated."""
-        before, after, fraction = self._find_adjacent_frames(time)
+        before, after, fraction = bracket_time(self.times.numpy(), time)
         sights = self.sights.numpy()
         return sights[before] + fraction * (sights[after] - sights[before])
 
     def lit_at(self, time: float) -> Bool[np.ndarray, " changed"]:
         """Return which Gaussians' side values apply at this time. Between two frames, either frame's bit counts."""
-        before, after, _ = self._find_adjacent_frames(time)
+        before, after, _ = bracket_time(self.times.numpy(), time)
         return np.unpackbits(self.lit.numpy()[before] | self.lit.numpy()[after], count=len(self.gaussians)).view(bool)
-
-    def _find_adjacent_frames(self, time: float) -> tuple[int, int, float]:
-        position = float(np.interp(time, self.times.numpy(), np.arange(self.times.shape[0])))
-        return int(position), ceil(position), position % 1
 
     def apply(self, rows: Rows, weights: Float[Tensor, " changed"]) -> None:
         """Blend the Gaussians' rows towards their side values by these weights, in place."""

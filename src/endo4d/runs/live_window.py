@@ -12,7 +12,7 @@ from jaxtyping import Float, Float32, Int, UInt8
 from endo4d.backends.gaussians import COLOR
 from endo4d.estimate.masks.shapes import Mask
 from endo4d.geometry.rotation import interpolate_pose
-from endo4d.geometry.timeline import KeyTimes
+from endo4d.geometry.timeline import KeyTimes, bracket_time
 from endo4d.model.growing import ModelState
 from endo4d.model.motion import Deviations, MotionTable, order_by_locality, round_weights
 from endo4d.model.splats import describe_live_scene, make_isotropic_rows
@@ -57,8 +57,8 @@ def write_live_window(folder: Path, plan: Record, frames: list[int], kept: list[
     has the source's hash.
     """
     times = np.array([each.position for each in kept], float)
-    indices = np.interp(frames, times, range(len(times)))
-    poses = [interpolate_pose(kept[int(at)].pose, kept[int(np.ceil(at))].pose, at % 1).tolist() for at in indices]
+    brackets = (bracket_time(times, frame) for frame in frames)
+    poses = [interpolate_pose(kept[a].pose, kept[b].pose, fraction).tolist() for a, b, fraction in brackets]
     seconds = plan.seconds and np.interp(frames, times, [each.seconds or 0 for each in kept]).tolist()
     distances = [each.distance for each in kept]
     per_frame = {

@@ -8,6 +8,7 @@ from jaxtyping import Bool, Float, UInt8
 
 from endo4d.data.clip import DecodedClip
 from endo4d.files import write_atomically
+from endo4d.geometry.timeline import bracket_time
 from endo4d.runs.damage import read_npz
 
 MASKS = "masks.npz"
@@ -31,8 +32,8 @@ class Masks:
 
     def tissue(self, time: float) -> Bool[np.ndarray, "row col"]:
         """Return the tissue mask at a model time. Between two training frames, it is what both show as tissue."""
-        index = np.interp(time, self.times, range(len(self.times)))
-        both = self.packed[int(np.floor(index))] & self.packed[int(np.ceil(index))]
+        before, after, _ = bracket_time(self.times, time)
+        both = self.packed[before] & self.packed[after]
         return np.unpackbits(both, axis=1, count=self.aperture.shape[1]).view(bool)
 
     @property

@@ -21,6 +21,7 @@ from scipy.sparse import csr_array
 from endo4d.backends.gaussians import LOG_SCALE, MEAN, RowArray
 from endo4d.geometry.rotation import interpolate_pose
 from endo4d.geometry.similarity import Easing, Similarity
+from endo4d.geometry.timeline import bracket_time
 from endo4d.model.motion import MotionTable
 from endo4d.model.splats import MovingSplats
 from endo4d.runs.masks import Masks
@@ -176,9 +177,9 @@ class Window:
 
     def pose(self, frame: float) -> Float[np.ndarray, "4 4"]:
         """Return the camera-to-world matrix in the run's world, interpolated between frames."""
-        poses, index = self.record.world_from_camera, float(np.interp(frame, self.frames, range(len(self.frames))))
-        before, after = np.array(poses[int(index)]), np.array(poses[min(int(index) + 1, len(poses) - 1)])
-        pose = self.placement.transform_poses(interpolate_pose(before, after, index % 1))
+        poses, (before, after, fraction) = self.record.world_from_camera, bracket_time(self.record.frames, frame)
+        pose = interpolate_pose(np.array(poses[before]), np.array(poses[after]), fraction)
+        pose = self.placement.transform_poses(pose)
         return self.easing.at(self.model_time(frame)).transform_poses(pose) if self.easing else pose
 
     @property

@@ -78,7 +78,10 @@ def _forward(
                 appearance += load_quad(knots, (k * count + i) * APPEARANCE) * item(knot_weights, k)
             put(out, i, row + appearance * load(_APPEARANCE_LANES, 0))
 
-    if nodes_per_point == 4 and len(knot_weights) == 2:  # the presets' counts, as constants that unroll the loops
+    # The presets' counts, for cubic and for linear curves. As constants they unroll the loops, which halves the time.
+    if nodes_per_point == 4 and len(knot_weights) == 4:
+        deform_rows(4, 4)
+    elif nodes_per_point == 4 and len(knot_weights) == 2:
         deform_rows(4, 2)
     else:
         deform_rows(nodes_per_point, len(knot_weights))

@@ -13,6 +13,7 @@ from jaxtyping import Bool, Float, Float32, UInt8
 from endo4d.backends.threads import map_in_parallel
 from endo4d.estimate.screening.aperture import find_status_bars
 from endo4d.estimate.screening.options import SCREENING
+from endo4d.geometry.timeline import bracket_time
 from endo4d.imaging.sampling import limit_size, resize, sample_bilinear
 
 Ellipse = Float[np.ndarray, " 4"]
@@ -37,9 +38,9 @@ class RoundView:
 
     def at(self, time: float) -> Bool[np.ndarray, "row col"]:
         """Return the mask of the view at this time. Between two frames, it is what both show."""
-        position, inside = np.interp(time, self.times, range(len(self.times))), np.ones(self.shape, bool)
+        (before, after, _), inside = bracket_time(self.times, time), np.ones(self.shape, bool)
         rows, columns = np.ogrid[: self.shape[0], : self.shape[1]]
-        for x, y, radius_x, radius_y in self.ellipses[list({int(np.floor(position)), int(np.ceil(position))})]:
+        for x, y, radius_x, radius_y in self.ellipses[before : after + 1]:
             if np.isfinite(x):
                 inside &= ((columns - x) / radius_x) ** 2 <= 1 - ((rows - y) / radius_y) ** 2
         return inside
