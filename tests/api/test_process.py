@@ -126,3 +126,15 @@ def test_a_fit_does_not_depend_on_the_number_of_threads(tmp_path):
             )
             assert {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"} == {count}
     assert models[0] == models[1]
+
+
+@pytest.mark.slow
+def test_a_fit_limits_mkl_even_if_openmp_is_limited_already(tmp_path):
+    code = """
+from threadpoolctl import threadpool_limits
+from endo4d.backends.threads import limit_torch_threads
+torch.set_num_threads(2), torch.get_num_threads()
+with threadpool_limits(1, "openmp"), limit_torch_threads():
+    assert "mkl_get_max_threads() : 2" not in torch.__config__.parallel_info()
+"""
+    run_with_two_threads(code, "", tmp_path)

@@ -56,11 +56,11 @@ def start_single_core_workers() -> Iterator[ThreadPoolExecutor]:
     with_grad = torch and torch.is_grad_enabled()
 
     def set_up_worker(_: int) -> None:
-        _thread.is_single_core = True
         if torch:
             _set_own_torch_threads(torch, 1)
             torch.set_flush_denormal(True)
             torch.set_grad_enabled(with_grad)
+        _thread.is_single_core = True
         ready.wait()
 
     with ThreadPoolExecutor(THREADS) as pool:
@@ -132,7 +132,8 @@ def _set_own_torch_threads(torch: ModuleType, count: int) -> int:
     Setting it also changes what every thread starts with on first use, so a short-lived helper thread restores that.
     """
     with _counting:
-        if (before := torch.get_num_threads()) != count:
+        # MKL's count can differ from the one that PyTorch reports, so only a thread of our own may skip this.
+        if (before := torch.get_num_threads()) != count or not is_single_core_worker():
             with ThreadPoolExecutor(1) as helper:
                 default = helper.submit(torch.get_num_threads).result()
                 torch.set_num_threads(count)
