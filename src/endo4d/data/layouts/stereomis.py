@@ -67,7 +67,9 @@ def _read_masks(folder: Path | None, images: Images, options: ReadOptions, warni
     if missing := [number for number in wanted if number not in files]:
         if not len(usable):
             return None
-        warnings.append(f"{folder}: {len(missing)} frames have no mask, such as {missing[0]}, and take the nearest")
+        warnings.append(
+            f"{folder}: there is no mask for {len(missing)} of the frames, such as {missing[0]}; the nearest is used"
+        )
     paths = [files.get(number) or files[usable[np.abs(usable - number).argmin()]] for number in wanted]
     layer = open_masks(paths, images.size, options.mask_white or "tissue")
     return layer and replace(layer, recorded=False)

@@ -130,7 +130,7 @@ def estimate_unlisted_poses(clip: DecodedClip, context: Context, done: StageProg
         clip.world_from_camera.copy(),
     )
     if observations.seen.sum(1).min() < POSES.rigid.min_points:
-        return clip.with_notes(f"{unlisted.sum()} frames have no pose of their own, and their camera keeps its speed")
+        return clip.with_notes(f"there is no pose for {unlisted.sum()} of the frames, where the camera keeps its speed")
     adjusted = adjust_bundle(
         observations, part.world_from_camera, np.ones(len(part)), clip.depth_is_prior
     ).world_from_camera

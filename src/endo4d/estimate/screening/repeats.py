@@ -38,7 +38,8 @@ def exclude_repeats(
         digests = np.array([hashlib.sha1(np.ascontiguousarray(frame).data).hexdigest() for frame in clip.color])
         copies |= np.isin(digests, digests[held_out]) & ~held_out
     if repeats.any() or copies.any():
-        note = f"{(repeats | copies).sum()} frames repeat another, such as {clip.frames[repeats | copies][0]}"
+        repeated = clip.frames[repeats | copies]
+        note = f"an image is repeated in {len(repeated)} of the frames, such as {repeated[0]}"
         clip = clip.with_notes(f"{note}; each image trains once, and not at all if it is held out")
     if repeats.any():
         clip = _retime(clip, repeats) if is_padded else replace(clip, clock=clip.times[original])
