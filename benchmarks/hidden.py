@@ -1,13 +1,16 @@
-"""How well tissue under a tool is drawn: a masked rod is pasted over a clip, and what it hides is the truth."""
+"""How well tissue is drawn while the endoscope does not show it: under a pasted rod, and outside the view."""
 
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 from fitted import scratch
 from occluders import paste_rod
+from shared_clips import link_clips
 from tables import markdown
 
 import endo4d
+from endo4d.api.run import fitted_of
 from endo4d.data.options import ReadOptions
 from endo4d.data.recording import read_clip
 from endo4d.imaging.sampling import grow_mask
@@ -48,3 +51,24 @@ def under_tools(data: Path) -> str:
         rows.append([f"`{name}`", *(f"{each:.1f}" for each in [*hidden, *clear[:2]])])
     header = ["PSNR", "Under the rod", "Beside it", "Under it, by the last clear frame"]
     return markdown([*header, "The same pixels with no rod: under", "Beside"], rows)
+
+
+def out_of_view(data: Path) -> str:
+    """Return the PSNR of tissue outside one frame's view, drawn at that time, against a held-out frame that has it."""
+    link_clips(data, clips := scratch())
+    rows, reading = [], {"frames": (0, 125), "size": 320}
+    for name in "airway_lung_1", "colon_fisheye", "liver":
+        run = endo4d.fit_clip(
+            clips / name, scratch(), preset="fast", holdout=8, depth_model="shading", report=False, **reading
+        )
+        clip, errors = read_clip(clips / name, ReadOptions(**reading)), []
+        for now, then in product(run.held_out, repeat=2):
+            camera, view = run.camera(then).resized(clip.lens.width, clip.lens.height), run.camera(now)
+            drawn, window = run.render(now, camera), fitted_of(run).window_at(then)
+            outside = ~view.contains(*view.project(camera.unproject(camera.pixel_grid(), drawn.depth.clip(1e-9))))
+            outside &= (drawn.coverage > 0.5) & window.masks.tissue(window.model_time(then))
+            present, truth = (clip.color[clip.frames.searchsorted(frame)].astype(float) for frame in (now, then))
+            flat = present[window.masks.aperture].mean(0)
+            errors.append(np.square([drawn.color[outside] - truth[outside], flat - truth[outside]]).mean(2))
+        rows.append([f"`{name}`", *(f"{10 * np.log10(255**2 / each):.1f}" for each in np.hstack(errors).mean(1))])
+    return markdown(["PSNR", "Outside the view", "By the view's mean colour"], rows)

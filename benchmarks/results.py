@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 
 from fitted import COST_HEADER, GEOMETRY_HEADER, beside_blends, costs, fitted, fitted_clip, geometry, images, timed
 from footage import depth_sources
-from hidden import under_tools
+from hidden import out_of_view, under_tools
 from landmarks import error_bars, hard, landmarks
 from layers import incisions, organs
 from live import live_length, live_speed, live_start, live_tracks
@@ -81,6 +81,7 @@ def main() -> None:
         for table in (
             landmarks,
             under_tools,
+            out_of_view,
             error_bars,
             live_speed,
             live_tracks,

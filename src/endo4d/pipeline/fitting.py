@@ -61,6 +61,7 @@ from endo4d.train.highlights import find_highlights
 from endo4d.train.init.start import initialise_state
 from endo4d.train.init.tissue_geometry import estimate_tissue_geometry
 from endo4d.train.losses.supplied import StepLoss
+from endo4d.train.out_of_view import paint_out_of_view
 from endo4d.train.presets import iter_settings
 from endo4d.train.shreds import find_shreds
 from endo4d.train.state import State
@@ -354,6 +355,8 @@ def _finish_scene(
     record = Record.model_validate(vars(record) | {"world_from_camera": all_poses(training.world_from_camera).tolist()})
     if scene.curves:
         paint_hidden_tissue(scene, training)
+    if scene.curves and scene.light:
+        paint_out_of_view(scene, training)
     if config.matte_aside:
         scene.highlights = find_highlights(scene, training, surfaces)
         scene.shreds = find_shreds(scene, training)

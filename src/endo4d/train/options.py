@@ -155,6 +155,31 @@ class HiddenTissueOptions:
 
 
 @dataclass(frozen=True)
+class OutOfViewOptions:
+    """How tissue is coloured while a moving camera looks elsewhere. Colours run from 0 to 1."""
+
+    fade_fractions: tuple[float, float] = 0.02, 0.06
+    """Colour fades to the usual between these distances outside the view, as fractions of its longer side.
+
+    Nearer Gaussians still show in the view, and a sudden change would leave a seam.
+    """
+    sampled_frames: int = 48
+    """Each Gaussian's usual colour is averaged over this many frames."""
+    edge_fraction: float = 0.02
+    """Colour is doubtful this near the view's edge, as a fraction of its longer side, since lenses are dark there."""
+    washed_out_level: float = 0.7
+    """A colour whose three channels all exceed this is doubtful too, since it is mostly light."""
+    doubtful_weight: float = 0.05
+    """A doubtful colour has this weight, so it decides only where there is no other."""
+    grid_side: int = 16
+    """Pattern that is finer than a grid with this many samples on its longer side is a Gaussian's own."""
+    pools: tuple[tuple[int, float], ...] = (8, 1.0), (512, 0.02)
+    """Broader colour is pooled round one Gaussian in so many, with this weight. The wider fills a washed-out patch."""
+    shared_pools: int = 6
+    """Each Gaussian shares in this many of the nearest pools, so that their borders do not show."""
+
+
+@dataclass(frozen=True)
 class HighlightOptions:
     """How specular highlights are separated from diffuse colour. Levels run from 0 to 255."""
 
@@ -222,6 +247,7 @@ class TrainingOptions:
     breaks: TableBreakOptions = TableBreakOptions()
     node_std: NodeStdOptions = NodeStdOptions()
     hidden_tissue: HiddenTissueOptions = HiddenTissueOptions()
+    out_of_view: OutOfViewOptions = OutOfViewOptions()
     highlights: HighlightOptions = HighlightOptions()
     shreds: ShredOptions = ShredOptions()
 
