@@ -16,6 +16,7 @@ from endo4d.geometry.similarity import Similarity
 from endo4d.imaging.glare import find_glare_mask
 from endo4d.measurement.evidence import Visibility
 from endo4d.model.transforming import transform_scene
+from endo4d.train.shreds import find_shreds
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -80,13 +81,18 @@ def test_a_vessel_among_highlights_shows_from_the_side(tmp_path):
     assert green[47:49].mean() < 60 and green[40:56].max() < 125
 
 
-def fit_lifted(folder, ramp):
+def make_lifted(ramp):
     """A disc of tissue stands 25 mm before the rest. Its depth ramps down over some pixels, as matching leaves it."""
     clip = Phantom(128, 96, frames=4, seed=7, wetness=0, motion="breathe").clip()
     rows, columns = np.indices((96, 128))
     height = (22 + ramp / 2 - np.hypot(rows - 48, columns - 64)).clip(0, ramp) / ramp
     clip.color[:] = clip.color[0] * (1 + 0.4 * (height[..., None] > 0.5)).clip(max=255 / (clip.color[0] + 1.0))
     clip.depth[:], clip.tissue[:] = 75 - 25 * height, True
+    return clip
+
+
+def fit_lifted(folder, ramp):
+    clip = make_lifted(ramp)
     source = endo4d.Clip(clip.color, camera=clip.lens, tissue=clip.tissue, depth=clip.depth, mm_per_unit=1)
     return fit_tiny(source, folder / "run", holdout=None, depth_scale=None, pose_axes=None)
 
@@ -113,6 +119,15 @@ def count_between_layers(lifted):
 def test_shreds_between_layers_go_from_the_side(lifted):
     before, after = count_between_layers(lifted)
     assert before > 100 and after < before / 2
+
+
+def test_a_steep_wall_stays_where_the_eyes_were_matched_on_it(lifted):
+    run, clip = fitted_of(lifted), make_lifted(7)
+    on_wall, counts = (clip.depth > 51) & (clip.depth < 74), []
+    for is_matched in on_wall, ~on_wall:
+        shreds = find_shreds(run.windows[0].scene, replace(clip, confidence=is_matched * np.uint8(200)))
+        counts.append(shreds.lit_at(clip.times[1]).sum() if shreds else 0)
+    assert counts[1] > 30 and counts[0] < counts[1] / 3
 
 
 def test_the_slope_of_a_mound_stays(tmp_path):

@@ -52,7 +52,11 @@ def find_shreds(scene: Scene, clip: DecodedClip) -> SideAppearance | None:
     size = limit_size((clip.lens.height, clip.lens.width), options.grid_side)
 
     def classify(index: int) -> _Visibility:
-        return _classify_gaussians(scene.rows_at(float(clip.times[index])).numpy(), clip.camera(index), size)
+        rows, camera = scene.rows_at(float(clip.times[index])).numpy(), clip.camera(index)
+        visibility = _classify_gaussians(rows, camera, size)
+        occluded = visibility.is_occluded
+        occluded[occluded] = ~_lie_on_stereo_match(rows[occluded], clip, index)
+        return visibility
 
     sampled_frames = clip.sample_indices(options.sampled_frames).tolist()
     sampled = dict(zip(sampled_frames, map_in_parallel(classify, sampled_frames), strict=True))
@@ -106,3 +110,17 @@ def _classify_gaussians(rows: RowArray, camera: Camera, size: tuple[int, int]) -
     is_occluded &= (log_depth < behind - tolerance) | (far < behind - tolerance)
     is_visible = is_drawn & ~is_occluded & (rows[:, OPACITY] > 0)
     return _Visibility(pixels, rows[:, COLOR].copy(), is_visible, is_occluded, log_depth > behind - 2 * tolerance)
+
+
+def _lie_on_stereo_match(rows: RowArray, clip: DecodedClip, index: int) -> Bool[np.ndarray, " gaussian"]:
+    """Return which Gaussians lie where a frame's eyes were matched.
+
+    Those form a steep wall, which the coarse grid takes for a rim. Other depth maps may ramp across a rim, with no
+    confidence to tell so.
+    """
+    if clip.depth is None or clip.confidence is None:
+        return np.zeros(len(rows), bool)
+    pixels, depth = clip.camera(index).project(rows[:, MEAN])
+    is_matched = is_on_mask(clip.tissue[index] & (clip.confidence[index] > 0), pixels)
+    error = np.abs(sample_nearest(clip.depth[index], pixels) - depth)
+    return is_matched & (error < 2 * SHARED.same_surface_fraction * depth)
