@@ -75,7 +75,7 @@ gpu:
 BENCH ?= build/bench
 BENCH_FLAGS ?= --size 320 --frames :125
 bench: install
-	$(BIN)/python benchmarks/shared_clips.py "$(DATA)" build/clips
+	$(BIN)/python benchmarks/shared_clips.py "$(or $(DATA),$(error give the footage as DATA=FOLDER))" build/clips
 	$(BIN)/endo4d bench build/clips --out "$(BENCH)" --preset fast --holdout 8 --no-report --overwrite --ray local \
 		--depth-model shading $(BENCH_FLAGS)
 

@@ -159,7 +159,7 @@ class OutOfViewOptions:
     """How tissue is coloured while a moving camera looks elsewhere. Colours run from 0 to 1."""
 
     fade_fractions: tuple[float, float] = 0.02, 0.06
-    """Colour fades to the usual between these distances outside the view, as fractions of its longer side.
+    """Colour fades to the usual between these distances outside the image, as fractions of its longer side.
 
     Nearer Gaussians still show in the view, and a sudden change would leave a seam.
     """
