@@ -158,7 +158,7 @@ class HiddenTissueOptions:
 class OutOfViewOptions:
     """How tissue is coloured while a moving camera looks elsewhere. Colours run from 0 to 1."""
 
-    fade_fractions: tuple[float, float] = 0.02, 0.06
+    fade_fractions: tuple[float, float] = 0.04, 0.12
     """Colour fades to the usual between these distances outside the image, as fractions of its longer side.
 
     Nearer Gaussians still show in the view, and a sudden change would leave a seam.

@@ -83,4 +83,5 @@ def _find_usual_colors(
         nearest = build_tree(centres).query(places, range(1, min(options.shared_pools, len(centres)) + 1))[1]
         blend = build_blend_matrix(nearest, np.full(nearest.shape, 1 / nearest.shape[1], np.float32), len(centres))
         pooled = pooled + weight / stride * (blend @ (blend.T @ sums[:, :5]))
-    return pooled[:, 2:] / pooled[:, :1] + sums[:, 5:] / (sums[:, :1] + options.doubtful_weight), pooled[:, 1] / pooled[:, 0]
+    pattern = sums[:, 5:] / (sums[:, :1] + options.doubtful_weight)  # one doubtful frame gives only half of it
+    return pooled[:, 2:] / pooled[:, :1] + pattern, pooled[:, 1] / pooled[:, 0]
