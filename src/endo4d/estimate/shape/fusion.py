@@ -36,21 +36,25 @@ class KeyframeSurfaces:
     precision: Float32[np.ndarray, "key row col"]
 
     def fuse(self) -> tuple["KeyframeSurfaces", Float32[np.ndarray, "key row col"]]:
-        """Fuse each keyframe's depth with that of the nearest views, earlier or later. Also return their scatter."""
-        structure = self.structure
-        smoothed = replace(self, precision=np.stack([gaussian_blur(plane, 1.5) for plane in self.precision]))
+        """Fuse each keyframe's depth with that of the nearest views, earlier or later. Also return their scatter.
+
+        Each round brings the keyframes nearer to one surface. Only the first says how well they measured it.
+        """
+        structure, rounds = self.structure, list[list[FusedDepth]]()
+        fused = replace(self, precision=np.stack([gaussian_blur(plane, 1.5) for plane in self.precision]))
         nearest = [
             np.argsort(structure.measure_view_distances(keyframe), kind="stable")[: SHAPE.fusion.max_keyframes]
             for keyframe in range(len(structure))
         ]
-        found = [
-            smoothed.fuse_into_view(view, dict.fromkeys(keyframes, 1.0))
-            for view, keyframes in zip(structure.views, nearest, strict=True)
-        ]
-        log_depth, scatter, precision = (
-            np.stack([getattr(one, name) for one in found]) for name in ("log_depth", "scatter", "precision")
-        )
-        return KeyframeSurfaces(replace(structure, log_depths=log_depth), precision), scatter
+        for _ in range(SHAPE.fusion.rounds):
+            found = [
+                fused.fuse_into_view(view, dict.fromkeys(keyframes, 1.0))
+                for view, keyframes in zip(structure.views, nearest, strict=True)
+            ]
+            fused = replace(fused, structure=replace(structure, log_depths=np.stack([one.log_depth for one in found])))
+            rounds.append(found)
+        scatter, precision = (np.stack([getattr(one, name) for one in rounds[0]]) for name in ("scatter", "precision"))
+        return replace(fused, precision=precision), scatter
 
     def fuse_into_view(self, view: RigidMotion, keyframe_weights: dict[int, float]) -> FusedDepth:
         """Return a view's depth as a robust mean (IRLS) over the given keyframes.
@@ -68,15 +72,24 @@ class KeyframeSurfaces:
         )
         weights *= np.sqrt(precision / (self.precision[keyframe].mean() + 1e-9)) + options.unmeasured_weight
         weights *= np.array([*keyframe_weights.values()], np.float32)[:, None, None]
-        change = np.zeros_like(log_depth)
+        # Where most keyframes disagree, a narrow scale would let each node side with another one, and tear the surface.
+        disagreement = gaussian_blur(np.average(np.abs(changes), 0, weights + 1e-12), options.smoothing_sigma_nodes)
+        change, scale = (
+            np.zeros_like(log_depth),
+            np.maximum(options.scale_over_disagreement * disagreement, options.robust_scale),
+        )
         for scale_factor in 3, 1, 1:
-            robust_weights = (
-                weights / (1 + ((changes - change) / (scale_factor * options.robust_scale)) ** 2) ** 2 + 1e-12
-            )
+            robust_weights = weights / (1 + ((changes - change) / (scale_factor * scale)) ** 2) ** 2 + 1e-12
             change = (robust_weights * changes).sum(0) / robust_weights.sum(0)
-        deviations = np.abs(changes - change)
+        deviations, log_depth = np.abs(changes - change), log_depth + change
         scatter = (weights * np.minimum(deviations, 5 * options.robust_scale)).sum(0) / (weights.sum(0) + 1e-9)
-        return FusedDepth(log_depth + change, scatter, (precision * (deviations < 2 * options.robust_scale)).max(0))
+        kept_detail = 1 / (1 + (gaussian_blur(scatter, 2) / options.half_detail_scatter) ** 2)
+        smooth = gaussian_blur(log_depth, options.smoothing_sigma_nodes)
+        return FusedDepth(
+            smooth + kept_detail * (log_depth - smooth),
+            scatter,
+            (precision * (deviations < 2 * options.robust_scale)).max(0),
+        )
 
     def _compare_with_keyframe(
         self, keyframe: int, view: RigidMotion, log_depth: Plane

@@ -17,6 +17,8 @@ class DiscSeedingOptions:
     """Discs form a surface where their areas add up to this fraction of the image's. New discs come to about 1."""
     area_sigma_samples: float = 1.5
     """The sigma over which those areas are summed, on the coarse depth grid."""
+    rim_samples: float = 3.0
+    """Within this of the view's rim, that sum is incomplete. There and beyond, a disc stays as faded as it last was."""
     front_widening: float = 1.4
     """Discs of a layer in front of another are this much wider, or what shows through would pull its depth back."""
     min_front_log_depth: float = 0.2

@@ -20,6 +20,7 @@ from endo4d.data.clip import DecodedClip
 from endo4d.estimate.tracks.depth_edges import Relief
 from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.imaging.blurring import average_points, gaussian_blur
+from endo4d.imaging.gaps import interpolate_gaps
 from endo4d.imaging.sampling import (
     downsample,
     grow_mask,
@@ -144,9 +145,13 @@ class DiscSeeder:
         options = SCENE_INIT.seeding
         clip, areas = self._clip, 2 * np.pi * np.exp(2 * discs.rows[:, LOG_SCALE.start + 1])
         offset_frames = set(clip.sample_indices(options.still_camera_frames).tolist())
+        faded, in_view = np.empty((2, len(clip), len(areas)), bool)
+        view = np.ones(clip.tissue.shape[1:], bool) if clip.aperture is None else clip.aperture
+        view = np.pad(downsample(view * np.uint8(255), *self._surfaces.depth.shape[:0:-1]) == 255, 1)
+        inner = shrink_mask(view, options.rim_samples)[1:-1, 1:-1]
 
-        def examine_frame(index: int) -> tuple[Bool[np.ndarray, " n"], Float32[np.ndarray, "n 4"] | None]:
-            """Return which discs fade out in this frame and, in the `offset_frames`, their offsets with a count."""
+        def examine_frame(index: int) -> Float32[np.ndarray, "n 4"] | float:
+            """Find which discs fade out in this frame. In the `offset_frames`, return their offsets with a count."""
             camera, relief = self._surfaces.cameras[index], self._surfaces.relief(index)
             pixels, depth = camera.project(means := discs.means_at(self._table, clip.times[index]))
             in_front, behind, zoom = self._measure_departures(discs, index, pixels, depth)
@@ -167,21 +172,23 @@ class DiscSeeder:
             fades[is_hidden] |= (not has_layers) | (np.log(depth[is_hidden]) < backmost)
             # A disc fades only where others cover for it, or it would leave a hole.
             fades[fades] = area_fraction(~fades & (behind < 1), fades) > options.min_solid_area_fraction
+            faded[index], in_view[index] = fades, is_on_mask(inner, pixels) & (depth > 1e-9)
             if index not in offset_frames:
-                return fades, None
+                return 0
             relative_error = relief.depth_at(pixels) / depth - 1
             is_inlier = (np.abs(relative_error) < self._tolerance) & is_on_mask(relief.known & ~relief.edges, pixels)
             rays = means - camera.position.astype(np.float32)
-            return fades, np.column_stack(
+            return np.column_stack(
                 [rays * np.where(is_inlier, relative_error, 0).astype(np.float32)[:, None], is_inlier]
             )
 
-        faded, sums = [], np.zeros((len(areas), 4), np.float32)
-        for fades, offsets in map_in_parallel(examine_frame, range(len(clip))):
-            faded.append(fades)
-            sums += 0 if offsets is None else offsets
+        sums = sum(map_in_parallel(examine_frame, range(len(clip))), np.zeros((len(areas), 4), np.float32))
+        # A disc that has been replaced must not come back just because it leaves the view.
+        held = faded[..., None].astype(np.float16)
+        interpolate_gaps(held, in_view, ~in_view & faded.any(0))
+        faded |= held[..., 0] == 1
         # Between two frames, both the old discs and the new must show.
-        return minimum_filter1d(np.stack(faded), 3, axis=0), sums[:, :3] / (sums[:, 3:] + 1)
+        return minimum_filter1d(faded, 3, axis=0), sums[:, :3] / (sums[:, 3:] + 1)
 
     def _node_positions(self, index: int) -> Float32[np.ndarray, "node 3"]:
         return self._table.places + self._table.offsets_at(self._clip.times[index])
