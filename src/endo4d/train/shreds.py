@@ -16,7 +16,6 @@ from endo4d.backends.cpu.forward import render_planes
 from endo4d.backends.gaussians import COLOR, COVERAGE, DEPTH, MEAN, OPACITY, RowArray
 from endo4d.backends.threads import map_in_parallel
 from endo4d.data.clip import DecodedClip
-from endo4d.geometry.camera import Camera
 from endo4d.imaging.blurring import average_points
 from endo4d.imaging.sampling import grow_mask, inpaint_smoothly, is_on_mask, limit_size, sample_nearest
 from endo4d.model.scene import Scene
@@ -52,11 +51,7 @@ def find_shreds(scene: Scene, clip: DecodedClip) -> SideAppearance | None:
     size = limit_size((clip.lens.height, clip.lens.width), options.grid_side)
 
     def classify(index: int) -> _Visibility:
-        rows, camera = scene.rows_at(float(clip.times[index])).numpy(), clip.camera(index)
-        visibility = _classify_gaussians(rows, camera, size)
-        occluded = visibility.is_occluded
-        occluded[occluded] = ~_lie_on_stereo_match(rows[occluded], clip, index)
-        return visibility
+        return _classify_gaussians(scene.rows_at(float(clip.times[index])).numpy(), clip, index, size)
 
     sampled_frames = clip.sample_indices(options.sampled_frames).tolist()
     sampled = dict(zip(sampled_frames, map_in_parallel(classify, sampled_frames), strict=True))
@@ -84,9 +79,9 @@ def find_shreds(scene: Scene, clip: DecodedClip) -> SideAppearance | None:
     return SideAppearance.of(clip, are_shreds, np.full((len(scene), 1), options.hidden_opacity_logit))
 
 
-def _classify_gaussians(rows: RowArray, camera: Camera, size: tuple[int, int]) -> _Visibility:
-    """Render the Gaussians' depth on a grid of this `size`, and classify each Gaussian against it."""
-    options = TRAINING.shreds
+def _classify_gaussians(rows: RowArray, clip: DecodedClip, index: int, size: tuple[int, int]) -> _Visibility:
+    """Render the Gaussians' depth in a frame, on a grid of this `size`, and classify each Gaussian against it."""
+    options, camera = TRAINING.shreds, clip.camera(index)
     tolerance = SHARED.same_surface_fraction
     image = render_planes(rows, camera.resized(2 * size[0], 2 * size[1]))[:, ::2, ::2]
     drawn = image[COVERAGE] > 0.2
@@ -108,6 +103,7 @@ def _classify_gaussians(rows: RowArray, camera: Camera, size: tuple[int, int]) -
         & (log_depth > np.minimum(far, near + tolerance) + tolerance)
     )
     is_occluded &= (log_depth < behind - tolerance) | (far < behind - tolerance)
+    is_occluded[is_occluded] = ~_lie_on_stereo_match(rows[is_occluded], clip, index)
     is_visible = is_drawn & ~is_occluded & (rows[:, OPACITY] > 0)
     return _Visibility(pixels, rows[:, COLOR].copy(), is_visible, is_occluded, log_depth > behind - 2 * tolerance)
 

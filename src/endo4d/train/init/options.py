@@ -14,7 +14,10 @@ class DiscSeedingOptions:
     max_off_surface_log_depth: float = 0.22
     """The upper limit of that distance. Depth that was not measured differs this much between frames."""
     min_solid_area_fraction: float = 0.45
-    """Discs form a surface where their areas add up to this fraction of the image's. New discs come to about 1."""
+    """Discs form a surface where their areas add up to this fraction of the image's. New discs come to about 1.
+
+    Less is enough to replace a disc that floats far in front, since it does more harm than a thin patch.
+    """
     area_sigma_samples: float = 1.5
     """The sigma over which those areas are summed, on the coarse depth grid."""
     rim_samples: float = 3.0

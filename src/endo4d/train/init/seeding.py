@@ -171,12 +171,17 @@ class DiscSeeder:
             backmost = sample_nearest(relief.behind, pixels[is_hidden]) - self._tolerance
             fades[is_hidden] |= (not has_layers) | (np.log(depth[is_hidden]) < backmost)
             # A disc fades only where others cover for it, or it would leave a hole.
-            fades[fades] = area_fraction(~fades & (behind < 1), fades) > options.min_solid_area_fraction
-            faded[index], in_view[index] = fades, is_on_mask(inner, pixels) & (depth > 1e-9)
+            needed = options.min_solid_area_fraction / in_front[fades].clip(1) ** 2
+            fades[fades] = area_fraction(~fades & (behind < 1), fades) > needed
+            relative_error = relief.depth_at(pixels) / depth - 1
+            is_inlier = np.abs(relative_error) < self._tolerance
+            faded[index] = fades
+            in_view[index] = (is_on_mask(inner, pixels) & (depth > 1e-9)) | (
+                is_inlier & ~is_off_surface & camera.contains(pixels, depth)
+            )
             if index not in offset_frames:
                 return 0
-            relative_error = relief.depth_at(pixels) / depth - 1
-            is_inlier = (np.abs(relative_error) < self._tolerance) & is_on_mask(relief.known & ~relief.edges, pixels)
+            is_inlier &= is_on_mask(relief.known & ~relief.edges, pixels)
             rays = means - camera.position.astype(np.float32)
             return np.column_stack(
                 [rays * np.where(is_inlier, relative_error, 0).astype(np.float32)[:, None], is_inlier]
