@@ -71,13 +71,11 @@ gpu:
 	$(PYTHON) -m pytest -k "on_triton or on_gsplat" tests/backends tests/estimate/test_breaks.py tests/train/test_highlights.py
 	$(PYTHON) benchmarks/gpu.py --write
 
-FOOTAGE = "$(or $(DATA),$(error give the footage as DATA=FOLDER))"
-
 # The scoreboard in a quick form, on all the footage in DATA. BENCH_FLAGS= gives the full one.
 BENCH ?= build/bench
 BENCH_FLAGS ?= --size 320 --frames :125
 bench: install
-	$(BIN)/python benchmarks/shared_clips.py $(FOOTAGE) build/clips
+	$(BIN)/python benchmarks/shared_clips.py "$(or $(DATA),$(error give the footage as DATA=FOLDER))" build/clips
 	$(BIN)/endo4d bench build/clips --out "$(BENCH)" --preset fast --holdout 8 --no-report --overwrite --ray local \
 		--depth-model shading $(BENCH_FLAGS)
 
@@ -85,7 +83,7 @@ benchmark: install
 	$(BIN)/python benchmarks/speed.py
 
 results: install
-	$(BIN)/python benchmarks/results.py $(FOOTAGE)
+	$(BIN)/python benchmarks/results.py $(DATA)
 
 animation: install
 	$(BIN)/python docs/make_animation.py

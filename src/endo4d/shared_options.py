@@ -13,8 +13,8 @@ class SharedOptions:
     """A pixel that never exceeds this grey level is border. Video stored without its range has black at 16."""
     glare_levels: int = 215
     """A pixel is glare if all three of its channels exceed this grey level."""
-    clipped_levels: int = 240
-    """A channel above this grey level is overexposed, so its brightness is unknown. Real video clips from about 245."""
+    clipped_levels: int = 250
+    """A channel above this grey level is overexposed, so its brightness is unknown."""
     inpainted_tolerance_factor: float = 3.0
     """Where a frame's depth is only inpainted, as under a tool, a point may lie this many times further from it."""
     same_surface_fraction: float = 0.05
