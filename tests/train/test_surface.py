@@ -71,6 +71,29 @@ def test_where_the_table_fails_new_surface_replaces_the_old():
     assert resting[10, discs.rows[:, MEAN][:, 2] < 60].mean() > 0.95
 
 
+def test_replaced_surface_does_not_come_back_when_the_camera_turns_away():
+    clip, _ = sower_of(np.repeat([50, 70, 70], 6)[:, None, None] * np.ones((80, 96)))
+    poses = np.tile(np.eye(4), (18, 1, 1))
+    poses[12:, 0, 3] = 500
+    clip = replace(clip, world_from_camera=poses)
+    seeder = DiscSeeder(clip, Surfaces.of(clip), MotionTable.still(), make_config("fast").start, 0)
+    discs = seeder.seed(DENSITY)
+    faded = seeder.find_fades_and_offsets(discs)[0]
+    for frame, depth in (1, 50), (16, 70):
+        image = render_planes(discs.rows[~faded[frame]], clip.camera(0))
+        assert image[COVERAGE, 1:-1, 1:-1].min() > 0 and np.median(image[DEPTH]) == pytest.approx(depth, abs=3)
+
+
+def test_a_disc_that_floats_far_in_front_fades_even_over_a_thin_surface():
+    _, seeder = sower_of(np.full((4, 80, 96), 50))
+    thin = seeder.seed(DENSITY)
+    thin.rows[:, LOG_SCALE] -= np.log(2)
+    floating = thin.take(np.arange(0, len(thin.rows), 20))
+    floating.rows[:, MEAN] /= 2
+    faded = seeder.find_fades_and_offsets(thin.join(floating))[0]
+    assert faded[:, len(thin.rows) :].mean() > 0.9 and not faded[:, : len(thin.rows)].any()
+
+
 def test_a_gaussian_follows_the_nodes_beside_it_and_not_others_with_the_same_mean_place():
     grid = np.column_stack([*np.mgrid[:8, :8].reshape(2, -1), np.zeros(64)]).astype(np.float32)
     offsets = np.zeros((2, 128, 3), np.float32)

@@ -10,6 +10,6 @@ The unknowns are each keyframe's pose, exposure and coarse depth map, the light,
 3. Gauss-Newton solves these with depth eliminated, first at 160 px and then at 320. A smoothness term holds the slope
    and curvature of log depth near the prior's.
 4. The camera counts as moving only if the rigid scene explains nearly all the motion of the longest links.
-5. The keyframes' depths are fused into one surface. Its error comes from their scatter, the poses' uncertainty and the
-   unexplained motion.
+5. The keyframes' depths are fused into one surface, which is smoothed where they disagree. Its error comes from their
+   scatter, the poses' uncertainty and the unexplained motion.
 """

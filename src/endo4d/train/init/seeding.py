@@ -20,7 +20,6 @@ from endo4d.data.clip import DecodedClip
 from endo4d.estimate.tracks.depth_edges import Relief
 from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.imaging.blurring import average_points, gaussian_blur
-from endo4d.imaging.gaps import interpolate_gaps
 from endo4d.imaging.sampling import (
     downsample,
     grow_mask,
@@ -146,15 +145,14 @@ class DiscSeeder:
         clip, areas = self._clip, 2 * np.pi * np.exp(2 * discs.rows[:, LOG_SCALE.start + 1])
         offset_frames = set(clip.sample_indices(options.still_camera_frames).tolist())
         faded, in_view = np.empty((2, len(clip), len(areas)), bool)
-        view = np.ones(clip.tissue.shape[1:], bool) if clip.aperture is None else clip.aperture
-        view = np.pad(downsample(view * np.uint8(255), *self._surfaces.depth.shape[:0:-1]) == 255, 1)
-        inner = shrink_mask(view, options.rim_samples)[1:-1, 1:-1]
+        inner = self._find_inner_view()
 
         def examine_frame(index: int) -> Float32[np.ndarray, "n 4"] | float:
             """Find which discs fade out in this frame. In the `offset_frames`, return their offsets with a count."""
             camera, relief = self._surfaces.cameras[index], self._surfaces.relief(index)
             pixels, depth = camera.project(means := discs.means_at(self._table, clip.times[index]))
             in_front, behind, zoom = self._measure_departures(discs, index, pixels, depth)
+            is_inside = camera.contains(pixels, depth)
             is_off_surface, is_hidden, depth = np.maximum(in_front, zoom) > 1, behind > 0.5, depth.clip(1e-9)
 
             def area_fraction(which: np.ndarray, at: np.ndarray) -> np.ndarray:
@@ -175,10 +173,8 @@ class DiscSeeder:
             fades[fades] = area_fraction(~fades & (behind < 1), fades) > needed
             relative_error = relief.depth_at(pixels) / depth - 1
             is_inlier = np.abs(relative_error) < self._tolerance
-            faded[index] = fades
-            in_view[index] = (is_on_mask(inner, pixels) & (depth > 1e-9)) | (
-                is_inlier & ~is_off_surface & camera.contains(pixels, depth)
-            )
+            is_judged = is_on_mask(inner, pixels) | (is_inlier & ~is_off_surface)
+            faded[index], in_view[index] = fades, is_judged & is_inside
             if index not in offset_frames:
                 return 0
             is_inlier &= is_on_mask(relief.known & ~relief.edges, pixels)
@@ -188,12 +184,15 @@ class DiscSeeder:
             )
 
         sums = sum(map_in_parallel(examine_frame, range(len(clip))), np.zeros((len(areas), 4), np.float32))
-        # A disc that has been replaced must not come back just because it leaves the view.
-        held = faded[..., None].astype(np.float16)
-        interpolate_gaps(held, in_view, ~in_view & faded.any(0))
-        faded |= held[..., 0] == 1
         # Between two frames, both the old discs and the new must show.
-        return minimum_filter1d(faded, 3, axis=0), sums[:, :3] / (sums[:, 3:] + 1)
+        return minimum_filter1d(_hold_fades(faded, in_view), 3, axis=0), sums[:, :3] / (sums[:, 3:] + 1)
+
+    def _find_inner_view(self) -> Bool[np.ndarray, "row col"]:
+        """Return the field of view without its rim, on the grid of the surfaces."""
+        clip = self._clip
+        view = np.ones(clip.tissue.shape[1:], bool) if clip.aperture is None else clip.aperture
+        view = downsample(view * np.uint8(255), *self._surfaces.depth.shape[:0:-1]) == 255
+        return shrink_mask(np.pad(view, 1), SCENE_INIT.seeding.rim_samples)[1:-1, 1:-1]
 
     def _node_positions(self, index: int) -> Float32[np.ndarray, "node 3"]:
         return self._table.places + self._table.offsets_at(self._clip.times[index])
@@ -255,6 +254,22 @@ class DiscSeeder:
             (log_depth - far) * inverse_tolerance,
             zoom * inside * (depth > 0),
         ]
+
+
+def _hold_fades(
+    faded: Bool[np.ndarray, "frame n"], in_view: Bool[np.ndarray, "frame n"]
+) -> Bool[np.ndarray, "frame n"]:
+    """Return `faded`, extended over the time out of view of each disc that was faded both before and after it.
+
+    A disc that has been replaced would otherwise come back just because it leaves the view.
+    """
+    held = np.tile(in_view.any(0), (len(faded), 1))
+    for order in range(len(faded)), reversed(range(len(faded))):
+        last = np.ones(faded.shape[1], bool)
+        for index in order:
+            last = np.where(in_view[index], faded[index], last)
+            held[index] &= last
+    return faded | held
 
 
 def _align_surface(drawn: Float32[np.ndarray, "5 row col"], relief: Relief) -> Relief:
