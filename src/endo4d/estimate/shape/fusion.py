@@ -72,8 +72,9 @@ class KeyframeSurfaces:
         )
         weights *= np.sqrt(precision / (self.precision[keyframe].mean() + 1e-9)) + options.unmeasured_weight
         weights *= np.array([*keyframe_weights.values()], np.float32)[:, None, None]
+        sigma = options.smoothing_sigma_fraction * max(log_depth.shape)
         # Where most keyframes disagree, a narrow scale would let each node side with another one, and tear the surface.
-        disagreement = gaussian_blur(np.average(np.abs(changes), 0, weights + 1e-12), options.smoothing_sigma_nodes)
+        disagreement = gaussian_blur(np.average(np.abs(changes), 0, weights + 1e-12), sigma)
         change, scale = (
             np.zeros_like(log_depth),
             np.maximum(options.scale_over_disagreement * disagreement, options.robust_scale),
@@ -83,8 +84,8 @@ class KeyframeSurfaces:
             change = (robust_weights * changes).sum(0) / robust_weights.sum(0)
         deviations, log_depth = np.abs(changes - change), log_depth + change
         scatter = (weights * np.minimum(deviations, 5 * options.robust_scale)).sum(0) / (weights.sum(0) + 1e-9)
-        kept_detail = 1 / (1 + (gaussian_blur(scatter, 2) / options.half_detail_scatter) ** 2)
-        smooth = gaussian_blur(log_depth, options.smoothing_sigma_nodes)
+        kept_detail = 1 / (1 + (gaussian_blur(scatter, sigma) / options.half_detail_scatter) ** 4)
+        smooth = gaussian_blur(log_depth, sigma)
         return FusedDepth(
             smooth + kept_detail * (log_depth - smooth),
             scatter,

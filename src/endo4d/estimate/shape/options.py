@@ -147,11 +147,11 @@ class DepthFusionOptions:
     """The scale of the robust mean, in log depth. A keyframe that differs by much more sees a fold in front."""
     scale_over_disagreement: float = 2.0
     """The scale rises to this multiple of the keyframes' mean difference around a node, which is noise and no fold."""
-    half_detail_scatter: float = 0.05
+    half_detail_scatter: float = 0.08
     """Where the keyframes' log depths scatter this much, half of the fine relief is taken for noise and smoothed."""
-    smoothing_sigma_nodes: float = 3.0
-    """The sigma of that smoothing, and of the mean difference."""
-    rounds: int = 3
+    smoothing_sigma_fraction: float = 0.04
+    """The sigma of that smoothing, and of the mean difference, as a fraction of the longer side."""
+    rounds: int = 2
     """How often the keyframes are fused. After one round, they may still differ enough to seed a second layer."""
     unmeasured_weight: float = 0.02
     """The weight of depth that comes only from the prior, where a typical node has 1."""

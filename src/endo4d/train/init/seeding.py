@@ -147,7 +147,7 @@ class DiscSeeder:
         faded, in_view = np.empty((2, len(clip), len(areas)), bool)
         inner = self._find_inner_view()
 
-        def examine_frame(index: int) -> Float32[np.ndarray, "n 4"] | float:
+        def examine_frame(index: int) -> Float32[np.ndarray, "#n 4"]:
             """Find which discs fade out in this frame. In the `offset_frames`, return their offsets with a count."""
             camera, relief = self._surfaces.cameras[index], self._surfaces.relief(index)
             pixels, depth = camera.project(means := discs.means_at(self._table, clip.times[index]))
@@ -176,7 +176,7 @@ class DiscSeeder:
             is_judged = is_on_mask(inner, pixels) | (is_inlier & ~is_off_surface)
             faded[index], in_view[index] = fades, is_judged & is_inside
             if index not in offset_frames:
-                return 0
+                return np.zeros((1, 4), np.float32)
             is_inlier &= is_on_mask(relief.known & ~relief.edges, pixels)
             rays = means - camera.position.astype(np.float32)
             return np.column_stack(
