@@ -150,3 +150,18 @@ def tubes() -> str:
         )
     header = ["", "Depth error", "Stated", "Path, mm", "Distances", "Inside their bars", "Never seen: found / true"]
     return markdown(header, rows)
+
+
+def fold_bars() -> str:
+    """Return how well distances in a folded tube are measured, given one known length."""
+    rows = []
+    for name, squeeze in ("rigid", 0.0), ("contracting by 3%", 0.03):
+        found = []
+        for seed in range(30, 34):
+            tube = Tube(320, 256, frames=20, seed=seed, travel=20, squeeze=squeeze)
+            clip = tube.clip()
+            run = _from_one_eye(clip)
+            found += [_measured(run, clip.lens.moved_to(np.eye(4)), frame, clip.depth[frame]) for frame in (5, 15)]
+        errors, inside, _ = map(np.concatenate, zip(*found, strict=True))
+        rows.append([name, f"{np.median(errors):.1%}", f"{inside.mean():.0%}"])
+    return markdown(["Phantom colon", "Distances: median error", "Inside their 90% bars"], rows)

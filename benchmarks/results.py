@@ -17,7 +17,7 @@ from layers import incisions, organs
 from live import live_length, live_speed, live_start, live_tracks
 from motion import monocular, prior_cost, priors, tracking
 from moving import camera_path, length
-from one_eye import bare_video, left_eyes, tubes
+from one_eye import bare_video, fold_bars, left_eyes, tubes
 from real_images import benchmark, without_curves
 from rulers import ruler_phantom, ruler_real
 from sharing import mesh, sharing, web
@@ -120,6 +120,7 @@ def main() -> None:
             priors,
             mesh,
             tubes,
+            fold_bars,
             ruler_phantom,
             solid_block,
         )

@@ -207,7 +207,8 @@ def test_a_run_from_bare_video_measures_and_says_what_its_shape_rests_on(video, 
     truth = np.linalg.norm(places[one] - places[other], axis=1)
     found = endo4d.measure(run, pixels, 10, what="distance", known_length=("0", "29", truth[28]), errors=True)
     misses = np.abs(found.values[10] - truth)
-    assert np.median(misses / truth) < 0.08 and (misses < found.errors["distance"][10]).mean() > 0.7
+    assert np.median(misses / truth) < 0.08 and (misses < found.errors["distance"][10]).mean() > 0.85
+    assert np.median(found.errors["distance"][10] / truth) < 0.2
     assert "parallax" in found.shape_evidence and any("parallax" in text for text in found.warnings)
     strain = endo4d.measure(run, pixels, 10, what="strain", reference=10)
     assert np.median(np.abs(strain.values[strain.evidence == "seen"])) < 0.03

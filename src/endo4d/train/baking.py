@@ -11,6 +11,7 @@ from scipy.sparse import csr_array
 
 from endo4d.backends.gaussians import LOG_SCALE, MEAN, RowArray
 from endo4d.data.clip import DecodedClip
+from endo4d.estimate.shape.folds import estimate_fold_stds
 from endo4d.estimate.tracks.neighbours import Neighbours
 from endo4d.geometry.nearest import build_tree
 from endo4d.geometry.timeline import KeyTimes
@@ -51,6 +52,10 @@ def bake_motion_table(motion: Field | MotionTable, guide: Guide, clip: DecodedCl
         corrections, values = _correct_nodes(
             guide, tracked, residuals, neighbours, path_features, nodes, std_nodes, spacing, pixel_size
         )
+        if clip.provenance.parallax:
+            values[..., 1] = np.hypot(
+                values[..., 1], estimate_fold_stds(clip, tracked[:, nodes[std_nodes]]) / pixel_size
+            )
         deviations = Deviations(std_nodes, values, pixel_size)
         offsets += corrections
         if len(times) >= 2 * options.jitter_frames:  # a shorter clip cannot tell jitter from motion

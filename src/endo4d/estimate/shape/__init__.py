@@ -11,5 +11,5 @@ The unknowns are each keyframe's pose, exposure and coarse depth map, the light,
    and curvature of log depth near the prior's.
 4. The camera counts as moving only if the rigid scene explains nearly all the motion of the longest links.
 5. The keyframes' depths are fused into one surface, which is smoothed where they disagree. Its error comes from their
-   scatter, the poses' uncertainty and the unexplained motion.
+   scatter, the poses' uncertainty, the unexplained motion and, at the edges of folds, its slope.
 """

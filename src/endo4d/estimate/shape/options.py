@@ -191,6 +191,13 @@ class ParallaxEvidenceOptions:
     """Converts the unexplained fraction of the motion to a standard deviation of depth."""
     base_depth_std_fraction: float = 0.02
     """A relative standard deviation of depth that is always added, in quadrature."""
+    fold_blur_nodes: float = 0.5
+    """On a slope, depth has a further standard deviation of what it changes over this many nodes.
+
+    This is the most likely value on phantom colons with folds.
+    """
+    fold_frames: int = 24
+    """That slope is averaged over this many frames."""
 
 
 @dataclass(frozen=True)
