@@ -10,10 +10,9 @@ from endo4d.estimate.shape.structure import Structure
 
 
 def fuse(log_depths):
-    """Of keyframes that stand close together in a row."""
+    """Of keyframes that stand in one place, so that a node is the same tissue in each."""
     count, log_depths = len(log_depths), np.float32(log_depths)
     views = np.tile(np.eye(4), (count, 1, 1))
-    views[:, 0, 3] = np.linspace(-0.01, 0.01, count)
     lens = Phantom(160, 128).camera(0).moved_to(np.eye(4))
     structure = Structure(lens, views, log_depths, log_depths, log_depths, np.zeros(count))
     fused, scatter = KeyframeSurfaces(structure, np.full_like(log_depths, 50)).fuse()
@@ -28,7 +27,7 @@ def make_errors(seed, std):
 @pytest.mark.parametrize("seed", range(3))
 def test_keyframes_that_disagree_widely_become_one_smooth_sheet(seed):
     fused, _ = fuse(make_errors(seed, 0.25))
-    assert np.ptp(fused, axis=0).max() < 0.03 and np.abs(np.diff(fused)).max() < 0.05 and fused.std() < 0.15
+    assert np.ptp(fused, axis=0).max() < 0.01 and np.abs(np.diff(fused)).max() < 0.05 and fused.std() < 0.15
 
 
 def test_the_scatter_is_that_of_the_keyframes_as_they_were_measured():
