@@ -111,6 +111,11 @@ class DecodedClip:
         return self.depth_is_prior and self.provenance.parallax is None
 
     @property
+    def field_of_view(self) -> Bool[np.ndarray, "row col"]:
+        """The `aperture`, or the whole image if there is none."""
+        return np.ones(self.tissue.shape[1:], bool) if self.aperture is None else self.aperture
+
+    @property
     def camera_moves(self) -> bool:
         """Whether any pose differs from the first."""
         return not np.allclose(self.world_from_camera, self.world_from_camera[0], rtol=0, atol=1e-9)

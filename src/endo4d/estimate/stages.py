@@ -78,7 +78,7 @@ class PreparedInputs:
         tracks = None
         if training.tracks is not None:
             tracks = np.where((before == after)[:, None, None], training.tracks[before], np.float32(np.nan))
-        view = np.True_ if training.aperture is None else training.aperture
+        view = training.field_of_view
         if whole.has_masks and self.circle is not None:
             view = view & np.stack([self.circle.at(time) for time in whole.times])
         as_given = whole.has_measured_depth

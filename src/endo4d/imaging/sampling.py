@@ -46,6 +46,11 @@ def shrink_mask(mask: Bool[np.ndarray, "row col"], radius_px: float) -> Bool[np.
     return cv2.erode(mask.astype(np.uint8), np.ones((side, side), np.uint8)) > 0
 
 
+def shrink_view(view: Bool[np.ndarray, "row col"], radius_px: float) -> Bool[np.ndarray, "row col"]:
+    """Erode a field of view as `shrink_mask` does, but from the image's border too."""
+    return shrink_mask(np.pad(view, 1), radius_px)[1:-1, 1:-1]
+
+
 def inpaint_smoothly(
     image: Float32[np.ndarray, "row col *channel"], known: Bool[np.ndarray, "row col"]
 ) -> Float32[np.ndarray, "row col *channel"]:

@@ -27,7 +27,7 @@ class Masks:
 
     @classmethod
     def of(cls, training: DecodedClip) -> "Masks":
-        aperture = np.ones(training.tissue.shape[1:], bool) if training.aperture is None else training.aperture
+        aperture = training.field_of_view
         return cls(training.times, np.packbits(training.tissue, axis=2), aperture)
 
     def tissue(self, time: float) -> Bool[np.ndarray, "row col"]:

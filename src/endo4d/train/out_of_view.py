@@ -61,7 +61,7 @@ def _find_usual_colors(
     """
     options, size = TRAINING.out_of_view, (clip.lens.width, clip.lens.height)
     grid = limit_size(size[::-1], options.grid_side)
-    view = np.pad(np.ones(size[::-1], bool) if clip.aperture is None else clip.aperture, 1)
+    view = np.pad(clip.field_of_view, 1)
     inner = shrink_mask(view, options.edge_fraction * max(size))
 
     def split_colors(index: int) -> Float32[np.ndarray, "8 gaussian"]:

@@ -96,7 +96,7 @@ def track_anchored(clip: DecodedClip, surfaces: Surfaces, context: Context, hidd
 
 def _find_tool_crossings(clip: DecodedClip, tracks: PixelTracks) -> Bool[np.ndarray, " track"]:
     """Return the tracks that lie under a tool in some frame."""
-    view = True if clip.aperture is None else clip.aperture
+    view = clip.field_of_view
     return np.any([is_on_mask(view & ~tissue, at) for tissue, at in zip(clip.tissue, tracks.pixels, strict=True)], 0)
 
 

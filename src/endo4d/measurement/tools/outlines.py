@@ -15,7 +15,7 @@ from jaxtyping import Bool, Float, Float32, UInt8
 from scipy.ndimage import uniform_filter1d
 
 from endo4d.imaging.legends import RgbImage
-from endo4d.imaging.sampling import is_on_mask, sample_bilinear, shrink_mask
+from endo4d.imaging.sampling import is_on_mask, sample_bilinear, shrink_mask, shrink_view
 from endo4d.measurement.tools.options import INSTRUMENTS
 
 Pixel = Float[np.ndarray, "2"]
@@ -86,7 +86,7 @@ class _Strip:
 def find_outlines(color: RgbImage, tools: Mask, view: Mask) -> list[Outline]:
     """Return the shafts in the `tools` mask that enter the field of `view` and show two straight edges."""
     side = max(tools.shape)
-    inner_view = shrink_mask(np.pad(view, 1), INSTRUMENTS.outlines.border_fraction * side)[1:-1, 1:-1]
+    inner_view = shrink_view(view, INSTRUMENTS.outlines.border_fraction * side)
     tools = tools & inner_view
     found: list[tuple[Outline, _Strip]] = []
     for strip in sorted(_propose_strips(tools, inner_view), key=lambda strip: strip.start - strip.stop):

@@ -31,6 +31,7 @@ from endo4d.imaging.sampling import (
     sample_bilinear,
     sample_nearest,
     shrink_mask,
+    shrink_view,
     splat_points,
 )
 from endo4d.model.motion import NODES_PER_GAUSSIAN, MotionTable, build_blend_matrix
@@ -97,9 +98,7 @@ class DiscSeeder:
                 for shape, kind in [([COLUMNS], "f4"), ([taps], "i4"), ([taps], "f4"), ([], "f4")]
             )
         )
-        in_aperture = (
-            np.ones(size[::-1], bool) if clip.aperture is None else downsample(clip.aperture * np.uint8(255), *size) > 0
-        )
+        in_aperture = downsample(clip.field_of_view * np.uint8(255), *size) > 0
 
         node_detail = self._pool_detail(size)
 
@@ -145,7 +144,8 @@ class DiscSeeder:
         clip, areas = self._clip, 2 * np.pi * np.exp(2 * discs.rows[:, LOG_SCALE.start + 1])
         offset_frames = set(clip.sample_indices(options.still_camera_frames).tolist())
         faded, in_view = np.empty((2, len(clip), len(areas)), bool)
-        inner = self._find_inner_view()
+        view = downsample(clip.field_of_view * np.uint8(255), *self._surfaces.depth.shape[:0:-1]) == 255
+        inner = shrink_view(view, options.rim_samples)
 
         def examine_frame(index: int) -> Float32[np.ndarray, "#n 4"]:
             """Find which discs fade out in this frame. In the `offset_frames`, return their offsets with a count."""
@@ -186,13 +186,6 @@ class DiscSeeder:
         sums = sum(map_in_parallel(examine_frame, range(len(clip))), np.zeros((len(areas), 4), np.float32))
         # Between two frames, both the old discs and the new must show.
         return minimum_filter1d(_hold_fades(faded, in_view), 3, axis=0), sums[:, :3] / (sums[:, 3:] + 1)
-
-    def _find_inner_view(self) -> Bool[np.ndarray, "row col"]:
-        """Return the field of view without its rim, on the grid of the surfaces."""
-        clip = self._clip
-        view = np.ones(clip.tissue.shape[1:], bool) if clip.aperture is None else clip.aperture
-        view = downsample(view * np.uint8(255), *self._surfaces.depth.shape[:0:-1]) == 255
-        return shrink_mask(np.pad(view, 1), SCENE_INIT.seeding.rim_samples)[1:-1, 1:-1]
 
     def _node_positions(self, index: int) -> Float32[np.ndarray, "node 3"]:
         return self._table.places + self._table.offsets_at(self._clip.times[index])
