@@ -153,7 +153,7 @@ def tubes() -> str:
 
 
 def fold_bars() -> str:
-    """Return how well distances in a folded tube are measured, given one known length."""
+    """Return the errors of distances in folded tubes given one known length, and their bars given the best scale."""
     rows = []
     for name, squeeze in ("rigid", 0.0), ("contracting by 3%", 0.03):
         found = []
