@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float, Float32, Int, UInt8
 from endo4d.data.lens import StoredEye, stored_to_pinhole
 from endo4d.data.provenance import LengthUnit, Provenance, Unit
 from endo4d.geometry.camera import Camera
-from endo4d.imaging.sampling import rescale_pixels
+from endo4d.imaging.sampling import rescale_pixels, resize
 
 _PER_FRAME_FIELDS = (
     "color",
@@ -36,7 +36,8 @@ class DecodedClip:
     tissue: Bool[np.ndarray, "frame row col"]
     """True on tissue; False on tools and outside the field of view. Frames without masks may share one, read-only."""
     depth: Float32[np.ndarray, "frame row col"] | None
-    """Depth along z, in `unit`; 0 = unknown."""
+    """Depth along z, in `unit`; 0 = unknown. While a fit trains, a guess may be smaller than the frames, so training
+    reads it through `depth_at`."""
     unit: Unit
     lens: Camera
     """The image size and intrinsics; its pose is unused."""
@@ -130,11 +131,17 @@ class DecodedClip:
         """Return the posed camera of the frame at `index`."""
         return self.lens.moved_to(self.world_from_camera[index])
 
+    def depth_at(self, index: int) -> Float32[np.ndarray, "row col"]:
+        """Return the depth of the frame at `index`, at the frame's size."""
+        assert self.depth is not None
+        depth = self.depth[index]
+        return depth if depth.shape == self.tissue.shape[1:] else resize(depth, self.lens.width, self.lens.height)
+
     @cached_property
     def distances(self) -> Float[np.ndarray, " frame"]:
         """Each frame's median tissue depth. A frame without any takes the others' median, so some frame needs depth."""
-        assert self.depth is not None
-        known = (depth[tissue & (depth > 0)][::16] for depth, tissue in zip(self.depth, self.tissue, strict=True))
+        depths = map(self.depth_at, range(len(self)))
+        known = (depth[tissue & (depth > 0)][::16] for depth, tissue in zip(depths, self.tissue, strict=True))
         medians = np.array([np.median(values) if len(values) else np.nan for values in known], float)
         return np.where(np.isnan(medians), np.nanmedian(medians), medians)
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import NamedTuple, TypedDict
 
+import cv2
 import numpy as np
 
 from endo4d.data.pixels import resize_tissue
@@ -44,10 +45,11 @@ def split_frame_error(image: Color, truth: Color, tissue: Tissue, trained: Tissu
     """Split a frame's error between trained and untrained pixels. `scores` are the frame's, on all of `tissue`."""
     if not (untrained := tissue & ~trained).any():
         return FrameSplit(0.0, 0.0, scores)
-    error, rest = np.square(image.astype(np.int32) - truth).sum(2), tissue & trained
+    rest = tissue & trained
+    error, total = (cv2.norm(image, truth, cv2.NORM_L2SQR, mask.view(np.uint8)) for mask in (untrained, tissue))
     return FrameSplit(
         untrained.sum() / tissue.sum(),
-        error[untrained].sum() / max(error[tissue].sum(), 1),
+        error / max(total, 1),
         score_image(image, truth, rest) if rest.any() else {},
     )
 

@@ -37,7 +37,7 @@ from endo4d.export.report_pictures import (
     find_best_and_worst,
 )
 from endo4d.files import write_text
-from endo4d.overrides import limit_blas_threads
+from endo4d.overrides import limit_blas_threads, return_free_memory
 from endo4d.runs.companions import REPLAY
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.record import REPORT, Record
@@ -86,6 +86,7 @@ def write_report(
             scores = None
         elif not scores:
             scores = score_against_source(run, opened, notes, for_report=True)
+            return_free_memory()
         if opened and scores:
             probed = [frames for _, frames in choose_probed_frames(run)]
             extremes = [row["frame"] for row in find_best_and_worst(scores).values()]

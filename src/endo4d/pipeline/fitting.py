@@ -65,7 +65,7 @@ from endo4d.train.out_of_view import paint_out_of_view
 from endo4d.train.presets import iter_settings
 from endo4d.train.shreds import find_shreds
 from endo4d.train.state import State
-from endo4d.train.steady_depth import SteadySurfaces
+from endo4d.train.steady_depth import SteadySurfaces, shrink_guessed_depth
 from endo4d.train.trainer import REBIND_EVERY, Diverged, Trainer
 from endo4d.train.views import TrainingViews
 
@@ -297,10 +297,13 @@ def _estimate_inputs(
         screened = reuse_live_estimates(screened, job.start_from, job.options, job.supplied)
     is_anchored = job.config.is_guided and job.config.flow.tracker == "anchored"
     inputs = estimate_missing_inputs(name, screened, context, progress, masks_covers=is_anchored)
-    if not (training := inputs.training).provenance.focal_error:
-        return inputs
-    # A resumed fit must have the same lens to the last digit, and `read_inputs` gives it this one.
-    return replace(inputs, training=replace_lens(training, Intrinsics.of(training.source_lens or training.lens)))
+    training = inputs.training
+    if is_anchored and training.tracks is None:
+        training = shrink_guessed_depth(training)
+    if training.provenance.focal_error:
+        # A resumed fit must have the same lens to the last digit, and `read_inputs` gives it this one.
+        training = replace_lens(training, Intrinsics.of(training.source_lens or training.lens))
+    return replace(inputs, training=training)
 
 
 @contextmanager

@@ -118,5 +118,5 @@ def _lie_on_stereo_match(rows: RowArray, clip: DecodedClip, index: int) -> Bool[
         return np.zeros(len(rows), bool)
     pixels, depth = clip.camera(index).project(rows[:, MEAN])
     is_matched = is_on_mask(clip.tissue[index] & (clip.confidence[index] > 0), pixels)
-    error = np.abs(sample_nearest(clip.depth[index], pixels) - depth)
+    error = np.abs(sample_nearest(clip.depth_at(index), pixels) - depth)
     return is_matched & (error < 2 * SHARED.same_surface_fraction * depth)

@@ -3,7 +3,7 @@
 The result is used to place the first Gaussians, and as the target of the depth loss.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -11,8 +11,8 @@ from jaxtyping import Bool, Float32
 
 from endo4d.backends.threads import map_in_parallel
 from endo4d.data.clip import DecodedClip
-from endo4d.estimate.tracks.surfaces import Surfaces
-from endo4d.imaging.sampling import Plane, inpaint_smoothly, sample_nearest, shrink_mask, splat_points
+from endo4d.estimate.tracks.surfaces import Surfaces, grid_size
+from endo4d.imaging.sampling import Plane, inpaint_smoothly, resize, sample_nearest, shrink_mask, splat_points
 from endo4d.shared_options import SHARED
 from endo4d.train.guide import Guide
 from endo4d.train.options import TRAINING
@@ -65,6 +65,9 @@ class SteadySurfaces:
             measured, size = depth[index], depth.shape[:0:-1]
             surface = cv2.resize(self.depth[index], size)
             valid = (cv2.resize(self.valid[index] * np.uint8(255), size) == 255) & (measured > 0)
+            if np.isinf(self.tolerance):
+                np.copyto(measured, surface, where=valid)
+                return
             squared_residual = np.square(
                 (measured - surface) / (np.float32(self.tolerance) * (surface + np.float32(1e-9)))
             ).clip(max=1e6)
@@ -75,6 +78,16 @@ class SteadySurfaces:
             )
 
         list(map_in_parallel(steady_frame, range(len(depth))))
+
+
+def shrink_guessed_depth(clip: DecodedClip) -> DecodedClip:
+    """Return the clip with a guess of depth at the size of the surfaces that will replace it.
+
+    At full size it would take half of a monocular clip's memory. A guess with holes is kept, since they would blur.
+    """
+    if clip.depth is None or not clip.depth_is_guess or not clip.depth.all():
+        return clip
+    return replace(clip, depth=np.stack([resize(depth, *grid_size(clip.lens)) for depth in clip.depth]))
 
 
 def _is_away_from_tools(tissue: Bool[np.ndarray, "row col"]) -> Bool[np.ndarray, "row col"]:

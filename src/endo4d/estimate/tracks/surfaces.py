@@ -37,13 +37,11 @@ class Surfaces:
     @classmethod
     def of(cls, clip: DecodedClip) -> "Surfaces":
         """Downsample, denoise and inpaint a clip's depth. A frame without any is interpolated from its neighbours."""
-        assert clip.depth is not None
         size = grid_size(clip.lens)
         pixels_per_sample = clip.lens.width / size[0]
 
         def coarsen(index: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-            assert clip.depth is not None
-            depth, tissue = clip.depth[index], clip.tissue[index]
+            depth, tissue = clip.depth_at(index), clip.tissue[index]
             usable, noise, clear = tissue & (depth > 0), 0.0, resize(tissue.astype(np.float32), *size) > 0.99
             if not clip.depth_is_prior:
                 usable, noise = reject_depth_outliers(depth, usable)

@@ -35,6 +35,7 @@ from endo4d.train.init.seeding import DiscSeeder
 from endo4d.train.init.start_points import (
     argsort_hilbert,
     color_sparse_points,
+    find_usable_pixels,
     make_isotropic_gaussians,
     measure_pixel_size,
     sample_holistic_points,
@@ -135,14 +136,13 @@ def _place_gaussians(
     clip: DecodedClip, config: Config, surfaces: Surfaces | None, table: MotionTable, random: np.random.Generator
 ) -> _InitialGaussians:
     """Create the first Gaussians by the method that `config.start` names, and bind them to the table's nodes."""
-    assert clip.depth is not None
     start, pixels = config.start, clip.lens.width * clip.lens.height
     seeder = (
         DiscSeeder(clip, surfaces, table, start, random.random()) if surfaces and start.method == "texture" else None
     )
     views = seeder.count_views() if seeder else _count_views(clip)
     covered_pixels = round(pixels * min(views, SCENE_INIT.seeding.max_views))
-    usable = np.count_nonzero(clip.tissue & (clip.depth > 0)) if start.share else 0
+    usable = np.count_nonzero(find_usable_pixels(clip)) if start.share else 0
     count = min(
         round(max(start.share * usable, start.floor * covered_pixels, 32)),
         budget := config.gaussian_budget(covered_pixels),
@@ -175,17 +175,16 @@ def _place_gaussians(
 
 def _count_views(clip: DecodedClip) -> float:
     """Return how many frames' worth of tissue the camera's path shows."""
-    assert clip.depth is not None
     chosen = clip.sample_indices(24)
-    pixels, step = clip.lens.pixel_grid(), max(min(clip.depth.shape[1:]) // 24, 1)
+    pixels, step = clip.lens.pixel_grid(), max(min(clip.tissue.shape[1:]) // 24, 1)
     views = 1.0
     for rank, index in enumerate(chosen[1:], 1):
-        depth = clip.depth[index, ::step, ::step]
+        depth = clip.depth_at(index)[::step, ::step]
         points = clip.camera(index).unproject(pixels[::step, ::step][depth > 0], depth[depth > 0])
         resolution = np.zeros(len(points))  # each point's best earlier resolution, relative to this frame's
         for earlier in chosen[:rank]:
             earlier_pixels, distance = clip.camera(earlier).project(points)
-            inside = is_on_mask(np.ones(clip.depth.shape[1:], bool), earlier_pixels) & (distance > 0)
+            inside = is_on_mask(np.ones(clip.tissue.shape[1:], bool), earlier_pixels) & (distance > 0)
             resolution = np.maximum(resolution, np.where(inside, (depth[depth > 0] / distance) ** 2, 0))
         views += float((1 - resolution).clip(0).sum() / max(len(points), 1))
     return round(views, 3)

@@ -6,7 +6,7 @@
 from dataclasses import dataclass, fields
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from endo4d.backends import gaussians as spec
 from endo4d.data.clip import DecodedClip
@@ -35,23 +35,26 @@ class StartPoints:
 
 def measure_pixel_size(clip: DecodedClip) -> float:
     """Return the length of a pixel at the tissue's median depth."""
-    assert clip.depth is not None
-    depth = clip.depth[:, ::8, ::8]
+    depth = np.stack([clip.depth_at(index)[::8, ::8].copy() for index in range(len(clip))])
     known = depth[clip.tissue[:, ::8, ::8] & (depth > 0)]
     return float(np.median(known if len(known) else clip.distances)) / clip.lens.fx
 
 
+def find_usable_pixels(clip: DecodedClip) -> Bool[np.ndarray, "frame row col"]:
+    """Return the tissue that has depth."""
+    return np.stack([tissue & (clip.depth_at(index) > 0) for index, tissue in enumerate(clip.tissue)])
+
+
 def sample_holistic_points(clip: DecodedClip, count: int, random: np.random.Generator) -> StartPoints:
     """Return about `count` points, sampled uniformly from all frames' tissue pixels that have depth."""
-    assert clip.depth is not None
-    usable = clip.tissue & (clip.depth > 0)
+    usable = find_usable_pixels(clip)
     per_frame = usable.sum((1, 2))
     parts = []
     for index, frame_count in enumerate(np.ceil(per_frame * min(count / per_frame.sum(), 1)).astype(int)):
         rows, columns = np.divmod(
             random.choice(np.flatnonzero(usable[index]), frame_count, replace=False), clip.lens.width
         )
-        positions = clip.camera(index).unproject(np.stack([columns, rows], 1), clip.depth[index, rows, columns])
+        positions = clip.camera(index).unproject(np.stack([columns, rows], 1), clip.depth_at(index)[rows, columns])
         colors = clip.color[index, rows, columns] / 255
         parts.append(StartPoints(positions, colors, np.full(frame_count, index)))
     return StartPoints.concatenate(parts)

@@ -13,7 +13,7 @@ def make_target(clip: DecodedClip, index: int) -> Target:
     planes = np.empty((5, *clip.tissue.shape[1:]), np.uint8)
     cv2.split(clip.color[index], list(planes[:3]))
     planes[3], planes[4] = clip.tissue[index], 255 if clip.confidence is None else clip.confidence[index]
-    depth = np.zeros(planes.shape[1:], np.float32) if clip.depth is None else clip.depth[index]
+    depth = np.zeros(planes.shape[1:], np.float32) if clip.depth is None else clip.depth_at(index)
     return Target(planes, depth, clip.depth_is_guess, int(np.count_nonzero(planes[3])))
 
 

@@ -25,11 +25,10 @@ def make_right_target(clip: DecodedClip, index: int) -> Target:
 
     Specular highlights lie on different tissue in each eye, so they are masked too. The target has no depth.
     """
-    assert clip.depth is not None
     assert clip.baseline
     assert clip.provenance.right_eye
     left, right = clip.color[index], align_right_rows(synchronise_right_eye(clip, index), clip.provenance.right_eye)
-    disparity = depth_to_disparity(clip.depth[index] * clip.tissue[index], clip.baseline * clip.lens.fx)
+    disparity = depth_to_disparity(clip.depth_at(index) * clip.tissue[index], clip.baseline * clip.lens.fx)
     tissue, to_left = find_shared_tissue(clip.tissue[index], disparity)
     left = warp(left, to_left)
     tissue = tissue & find_valid_pixels(right) & ~find_glare_mask(left) & ~find_glare_mask(right)

@@ -59,14 +59,13 @@ def sum_supplied_losses(
     progress: float,
 ) -> Float[Tensor, ""]:
     """Return the sum of the losses for the frame at `index`. Each must give one finite, differentiable number."""
-    assert clip.depth is not None
     step = Step(
         rendering=unpack_image(image),
         gaussians=unpack_gaussians(rows),
         canonical=unpack_gaussians(canonical),
         color=torch.tensor(clip.color[index]).to(image.device) / 255,
         tissue=torch.tensor(clip.tissue[index]).to(image.device),
-        depth=torch.tensor(clip.depth[index]).to(image.device),
+        depth=torch.tensor(clip.depth_at(index)).to(image.device),
         camera=camera,
         frame=int(clip.frames[index]),
         progress=progress,
