@@ -17,6 +17,7 @@ from endo4d.api.run import fitted_of
 from endo4d.backends.cpu.forward import render_planes
 from endo4d.backends.gaussians import COVERAGE, DEPTH, LOG_SCALE, MEAN
 from endo4d.data.phantom import Phantom
+from endo4d.estimate.depth.shading import estimate_depth_by_shading
 from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.evaluation.limits import Trust, Use
 from endo4d.evaluation.side_detail import measure_side_detail
@@ -26,7 +27,9 @@ from endo4d.imaging.sampling import shrink_mask
 from endo4d.model.motion import MotionTable, build_blend_matrix
 from endo4d.train.init.discs import scatter_pixels
 from endo4d.train.init.seeding import DiscSeeder
+from endo4d.train.losses.image import make_target
 from endo4d.train.presets import make_config
+from endo4d.train.steady_depth import shrink_guessed_depth
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 DENSITY = 0.12
@@ -84,14 +87,27 @@ def test_replaced_surface_does_not_come_back_when_the_camera_turns_away():
         assert image[COVERAGE, 1:-1, 1:-1].min() > 0 and np.median(image[DEPTH]) == pytest.approx(depth, abs=3)
 
 
-def test_a_disc_that_floats_far_in_front_fades_even_over_a_thin_surface():
+@pytest.mark.parametrize(("stretch", "covers"), [((1, 1), True), ((2, 0.5), True), ((0.5, 0.5), False)])
+def test_a_floating_disc_fades_where_the_area_of_others_covers_for_it(stretch, covers):
     _, seeder = sower_of(np.full((4, 80, 96), 50))
-    thin = seeder.seed(DENSITY)
-    thin.rows[:, LOG_SCALE] -= np.log(2)
-    floating = thin.take(np.arange(0, len(thin.rows), 20))
+    surface = seeder.seed(DENSITY)
+    surface.rows[:, LOG_SCALE] += np.log([*stretch, 1])
+    floating = surface.take(np.arange(0, len(surface.rows), 20))
     floating.rows[:, MEAN] /= 2
-    faded = seeder.find_fades_and_offsets(thin.join(floating))[0]
-    assert faded[:, len(thin.rows) :].mean() > 0.9 and not faded[:, : len(thin.rows)].any()
+    faded = seeder.find_fades_and_offsets(surface.join(floating))[0]
+    assert (faded[:, len(surface.rows) :] == covers).mean() > 0.9 and not faded[:, : len(surface.rows)].any()
+
+
+def test_guessed_depth_trains_the_same_surface_from_a_fraction_of_the_memory():
+    clip = Phantom(640, 512, frames=2).clip()
+    guess = replace(clip, depth=estimate_depth_by_shading(clip, None, lambda *_: None).depth, depth_is_prior=True)
+    small = shrink_guessed_depth(guess)
+    assert small.depth.nbytes < guess.depth.nbytes / 8
+    np.testing.assert_allclose(make_target(small, 1).depth, guess.depth[1], 0.01)
+    np.testing.assert_allclose(Surfaces.of(small).depth, Surfaces.of(guess).depth, 0.01)
+    np.testing.assert_allclose(small.distances, guess.distances, 0.001)
+    guess.depth[0, 9, 9] = 0
+    assert shrink_guessed_depth(guess) is guess and shrink_guessed_depth(clip) is clip
 
 
 def test_a_gaussian_follows_the_nodes_beside_it_and_not_others_with_the_same_mean_place():

@@ -13,11 +13,9 @@ class DiscSeedingOptions:
     """A disc has left a measured surface at this many times the clip's smallest depth step between layers."""
     max_off_surface_log_depth: float = 0.22
     """The upper limit of that distance. Depth that was not measured differs this much between frames."""
-    min_solid_area_fraction: float = 0.45
-    """Discs form a surface where their areas add up to this fraction of the image's. New discs come to about 1.
-
-    Less is enough to replace a disc that floats far in front, since it does more harm than a thin patch.
-    """
+    min_solid_area_fraction: float = 0.6
+    """Discs form a surface where their projected areas add up to this fraction of the image's. New discs come
+    to about 1, and with much less, fading the discs among them would open holes."""
     area_sigma_samples: float = 1.5
     """The sigma over which those areas are summed, on the coarse depth grid."""
     rim_samples: float = 3.0

@@ -12,9 +12,10 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, Float, Float32, Int32
 from scipy.ndimage import minimum_filter1d
+from scipy.spatial.transform import Rotation
 
 from endo4d.backends.cpu.forward import render_planes
-from endo4d.backends.gaussians import COLUMNS, COVERAGE, DEPTH, LOG_SCALE, MEAN, RowArray
+from endo4d.backends.gaussians import COLUMNS, COVERAGE, DEPTH, LOG_SCALE, MEAN, ROTATION, RowArray
 from endo4d.backends.threads import map_in_parallel, prefetch_items
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.tracks.depth_edges import Relief
@@ -59,6 +60,11 @@ class Discs:
         return self.rows[:, MEAN] + build_blend_matrix(
             self.corners, self.weights, len(table.places)
         ) @ table.offsets_at(time)
+
+    def compute_vector_areas(self) -> Float32[np.ndarray, "n 3"]:
+        """Return each disc's normal, times the integral of its Gaussian over its plane."""
+        normals = Rotation.from_quat(self.rows[:, ROTATION], scalar_first=True).apply([0, 0, 1]).astype(np.float32)
+        return normals * (2 * np.pi * np.exp(self.rows[:, LOG_SCALE][:, :2].sum(1, keepdims=True)))
 
     def take(self, which: np.ndarray) -> "Discs":
         return Discs(*(part[which] for part in vars(self).values()))
@@ -141,7 +147,7 @@ class DiscSeeder:
     def find_fades_and_offsets(self, discs: Discs) -> tuple[Bool[np.ndarray, "frame n"], Float32[np.ndarray, "n 3"]]:
         """Return the frames in which each disc is faded out, and the offset that puts it on the surface on average."""
         options = SCENE_INIT.seeding
-        clip, areas = self._clip, 2 * np.pi * np.exp(2 * discs.rows[:, LOG_SCALE.start + 1])
+        clip, areas = self._clip, discs.compute_vector_areas()
         offset_frames = set(clip.sample_indices(options.still_camera_frames).tolist())
         faded, in_view = np.empty((2, len(clip), len(areas)), bool)
         view = downsample(clip.field_of_view * np.uint8(255), *self._surfaces.depth.shape[:0:-1]) == 255
@@ -152,12 +158,13 @@ class DiscSeeder:
             camera, relief = self._surfaces.cameras[index], self._surfaces.relief(index)
             pixels, depth = camera.project(means := discs.means_at(self._table, clip.times[index]))
             in_front, behind, zoom = self._measure_departures(discs, index, pixels, depth)
-            is_inside = camera.contains(pixels, depth)
+            is_inside, rays = camera.contains(pixels, depth), means - camera.position.astype(np.float32)
             is_off_surface, is_hidden, depth = np.maximum(in_front, zoom) > 1, behind > 0.5, depth.clip(1e-9)
 
             def area_fraction(which: np.ndarray, at: np.ndarray) -> np.ndarray:
                 """Return the fraction of the image that the discs `which` fill, around each of the discs `at`."""
-                projected_areas = areas[which] * (camera.fx / depth[which]) ** 2
+                facing = np.abs(np.einsum("ni,ni->n", areas, rays)) / (depth * depth * depth)
+                projected_areas = facing[which] * (camera.fx * camera.fy)
                 total = splat_points(
                     np.empty((len(projected_areas), 0)), projected_areas, pixels[which], (camera.width, camera.height)
                 )[1]
@@ -169,16 +176,15 @@ class DiscSeeder:
             backmost = sample_nearest(relief.behind, pixels[is_hidden]) - self._tolerance
             fades[is_hidden] |= (not has_layers) | (np.log(depth[is_hidden]) < backmost)
             # A disc fades only where others cover for it, or it would leave a hole.
-            needed = options.min_solid_area_fraction / in_front[fades].clip(1) ** 2
-            fades[fades] = area_fraction(~fades & (behind < 1), fades) > needed
-            relative_error = relief.depth_at(pixels) / depth - 1
-            is_inlier = np.abs(relative_error) < self._tolerance
-            is_judged = is_on_mask(inner, pixels) | (is_inlier & ~is_off_surface)
+            fades[fades] = area_fraction(~fades & (behind < 1), fades) > options.min_solid_area_fraction
+            is_judged = is_on_mask(inner, pixels)
+            rim = np.flatnonzero(is_inside & ~is_judged & ~is_off_surface)
+            is_judged[rim] = np.abs(relief.depth_at(pixels[rim]) / depth[rim] - 1) < self._tolerance
             faded[index], in_view[index] = fades, is_judged & is_inside
             if index not in offset_frames:
                 return np.zeros((1, 4), np.float32)
-            is_inlier &= is_on_mask(relief.known & ~relief.edges, pixels)
-            rays = means - camera.position.astype(np.float32)
+            relative_error = relief.depth_at(pixels) / depth - 1
+            is_inlier = (np.abs(relative_error) < self._tolerance) & is_on_mask(relief.known & ~relief.edges, pixels)
             return np.column_stack(
                 [rays * np.where(is_inlier, relative_error, 0).astype(np.float32)[:, None], is_inlier]
             )
