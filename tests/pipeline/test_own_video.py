@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import weakref
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from fits import SMALL_FIELD, model_of
 from PIL import Image
 from writers import write_video
 
-from endo4d import Run
+from endo4d import Run, fit_clip
 from endo4d.api.run import fitted_of
 from endo4d.data.phantom import Phantom
 from endo4d.data.recording import read_clip
@@ -113,3 +114,19 @@ def test_inspect_says_what_was_read_and_overwrites_nothing(endo4d, tmp_path, mon
     timeline = 6 * 22 + 220 + 16
     assert Image.open("contact-sheet.png").size == (6 * 320, timeline + 3 * 256 + 28)
     endo4d("inspect", "clip", "--out", "contact-sheet.png", fails="already exists")
+
+
+def test_held_out_frames_leave_no_second_copy_of_the_clip(tiny_source, tmp_path, monkeypatch):
+    decoded, screen = [], fitting.screen_source
+
+    def remember(name, source, context):
+        decoded.extend(weakref.ref(each) for each in (source.clip.color, source.clip.depth))
+        return screen(name, source, context)
+
+    def stop(*_):
+        raise InterruptedError([each() is None for each in decoded])
+
+    monkeypatch.setattr(fitting, "screen_source", remember)
+    monkeypatch.setattr(fitting, "_estimate_inputs", stop)
+    with pytest.raises(InterruptedError, match=r"\[True, True\]"):
+        fit_clip(tiny_source, tmp_path / "run", holdout=8)

@@ -64,6 +64,15 @@ class PreparedInputs:
         given = whole.world_from_camera if trusted else None
         return PoseInterpolation(whole.times, self.trains, given, float(np.median(training.distances)))
 
+    def without_spare_images(self) -> "PreparedInputs":
+        """Return these inputs with the images of `whole` emptied, so that they can no longer be `completed`.
+
+        If any frame does not train, `training` holds a copy of the others, which would double the clip's memory.
+        """
+        images = {name: getattr(self.whole, name) for name in ("color", "tissue", "depth", "confidence", "right")}
+        emptied = {name: frames[:0].copy() for name, frames in images.items() if frames is not None}
+        return replace(self, whole=replace(self.whole, **emptied))
+
     def completed(self) -> DecodedClip:
         """Return every frame, with the estimates.
 

@@ -207,7 +207,10 @@ def _fit(job: Job, progress: Progress, warn: Warn, watch: Watch) -> None:
     if earlier and (out / MODEL).exists():
         warn(f"{out} is already finished")
         return
-    screened = screen_source(recording.name, source, context)
+    screened = screen_source(recording.name, source, context).without_spare_images()
+    if not job.spans and source.clip.depth is None and source.clip.right is None and screened.trains.all():
+        recording.hold(source)  # the report reuses the decoded frames, which training keeps in memory anyway
+    del source
     if not (inputs := read_inputs(out, screened, earlier) if earlier else None):
         inputs = _estimate_inputs(job, recording.name, screened, context, progress)
     clip, training, all_poses = inputs.whole, inputs.training, inputs.all_poses
@@ -237,9 +240,7 @@ def _fit(job: Job, progress: Progress, warn: Warn, watch: Watch) -> None:
         distances=training.distances.tolist(),
     )
     depth_was_given = clip.has_measured_depth and training.right is None
-    if not job.spans and clip.depth is None and clip.right is None:  # such a fit holds little else in memory
-        recording.hold(source)  # the report reuses the decoded frames
-    del source, clip, screened, inputs  # frees the frames that do not train
+    del screened, inputs  # frees what the estimates replaced
     for message in record.warnings:
         warn(message)
 
