@@ -21,7 +21,7 @@ from endo4d.estimate.masks import backbone
 from endo4d.estimate.masks.detector import fetch_backbone
 from endo4d.imaging import broad
 from endo4d.imaging.optical_flow import compute_optical_flow
-from endo4d.imaging.sampling import rescale_pixels, sample_bilinear
+from endo4d.imaging.points import rescale_pixels, sample_bilinear
 
 _PATCHES, _CELLS, _LAYER = 32, 60, 8  # the best of ten choices, by these labels
 

@@ -16,7 +16,8 @@ from endo4d.data.phantom import Phantom, PhantomFrame
 from endo4d.data.phantom.organ import Organ
 from endo4d.data.phantom.texture import make_band_limited_texture
 from endo4d.geometry.camera import Camera
-from endo4d.imaging.sampling import is_on_mask, sample_bilinear, shrink_mask
+from endo4d.imaging.points import is_on_mask, sample_bilinear
+from endo4d.imaging.sampling import shrink_mask
 
 _EDGE_PIXELS, _OFF_MM, _FROM_LIP_MM = 2, 2.0, 2.0
 

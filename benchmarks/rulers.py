@@ -15,7 +15,7 @@ import endo4d
 from endo4d.api.run import fitted_of
 from endo4d.evaluation.bench.lengths import measure_against_shaft, measure_pairs
 from endo4d.evaluation.options import EVALUATION
-from endo4d.imaging.sampling import is_on_mask, rescale_pixels
+from endo4d.imaging.points import is_on_mask, rescale_pixels
 from endo4d.measurement.tools.choices import ToolChoices
 from endo4d.measurement.tools.instruments import Instruments
 from endo4d.measurement.visible_surface import VisibleSurface

@@ -20,9 +20,9 @@ from endo4d.api.run import fitted_of
 from endo4d.backends import splat_layout as at
 from endo4d.backends.cpu.composite import composite_srgb8
 from endo4d.backends.cpu.render import _to_splats
-from endo4d.backends.cpu.simd.compiling import kernel
 from endo4d.backends.cpu.simd.launch import launch
 from endo4d.backends.cpu.simd.vector import LANES, broadcast, sum_lanes
+from endo4d.compiling import kernel
 from endo4d.evaluation.scoring import measure_playback_fps
 from endo4d.runs.fitted import FittedRun
 

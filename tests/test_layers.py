@@ -21,7 +21,7 @@ LAYERS = [
     {"data"},
     {"backends"},
     {"geometry", "imaging"},
-    {"files", "progress", "overrides", "source_flags", "stage_options", "shared_options"},
+    {"compiling", "files", "progress", "overrides", "source_flags", "stage_options", "shared_options"},
     {"errors"},
 ]
 ROOT = Path(endo4d.__file__).parent

@@ -16,7 +16,8 @@ from endo4d.errors import Endo4dError
 from endo4d.estimate.context import Context
 from endo4d.estimate.depth.stage import ensure_depth
 from endo4d.estimate.depth.stereo import match_single_frame
-from endo4d.imaging.sampling import sample_bilinear, shrink_mask
+from endo4d.imaging.points import sample_bilinear
+from endo4d.imaging.sampling import shrink_mask
 
 
 def written(write, tmp_path):

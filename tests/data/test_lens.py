@@ -13,7 +13,7 @@ from endo4d.data.calibration import read_calibration
 from endo4d.data.framing import LitArea
 from endo4d.data.lens import Lens, StoredEye, pinhole_to_stored, propagate_std_to_stored, stored_to_pinhole
 from endo4d.data.optics import Calibration, make_calibrated_pinhole
-from endo4d.imaging.sampling import is_on_mask
+from endo4d.imaging.points import is_on_mask
 
 RAYS = np.mgrid[-0.6:0.61:0.15, -0.45:0.46:0.15].reshape(2, -1).T
 small = st.floats(-0.01, 0.01)

@@ -12,7 +12,6 @@ from locations import FIXTURES
 
 import endo4d
 from endo4d.api.run import fitted_of
-from endo4d.backends.cpu.diffusion import DIFFUSION_ITERATIONS, diffuse_on_grid
 from endo4d.data.layouts.endonerf import write_endonerf
 from endo4d.data.phantom import Phantom
 from endo4d.estimate.clip_pass import track_clip
@@ -23,6 +22,7 @@ from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.estimate.tracks.tears import TearEvidence
 from endo4d.estimate.tracks.track_depths import estimate_track_depths
 from endo4d.geometry.timeline import KeyTimes
+from endo4d.imaging.diffusion import DIFFUSION_ITERATIONS, diffuse_on_grid
 from endo4d.model.motion import MotionTable
 from endo4d.model.skin import Skin
 from endo4d.progress import ignore_stage_progress
@@ -45,7 +45,8 @@ def test_diffusion_solves_its_system(rows, columns, seed):
     random = np.random.default_rng(seed)
     shapes = (2, rows, columns), (rows, columns - 1), (rows - 1, columns)
     parts = [random.integers(0, 3, shape) * random.random(shape) for shape in shapes]
-    np.testing.assert_allclose(diffuse_on_grid(*parts), diffused_plainly(*map(torch.tensor, parts)), atol=1e-5)
+    found = diffuse_on_grid(parts[0].transpose(1, 2, 0), parts[1] / 4, parts[2] / 4, (8 * DIFFUSION_ITERATIONS) ** 0.5)
+    np.testing.assert_allclose(found.transpose(2, 0, 1), diffused_plainly(*map(torch.tensor, parts)), atol=1e-5)
 
 
 def test_nothing_is_blurred_across_a_cut():

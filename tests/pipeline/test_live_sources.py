@@ -36,7 +36,7 @@ from endo4d.data import streams
 from endo4d.data.decoding_options import DECODING
 from endo4d.data.options import ReadOptions
 from endo4d.export.igtl import IgtlSender
-from endo4d.imaging.sampling import is_on_mask
+from endo4d.imaging.points import is_on_mask
 from endo4d.measurement.tracking import TrackedPoints
 from endo4d.viewer.marks import Marks, to_points
 from pipeline.test_live import ON_TISSUE

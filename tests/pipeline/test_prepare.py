@@ -15,7 +15,8 @@ from endo4d.estimate.tracks.chained import track_chained
 from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.gaps import interpolate_gaps
-from endo4d.imaging.sampling import inpaint_smoothly, sample_bilinear
+from endo4d.imaging.inpainting import inpaint_smoothly
+from endo4d.imaging.points import sample_bilinear
 from endo4d.train.guide import Guide
 from endo4d.train.init.start_points import argsort_hilbert, sample_holistic_points
 

@@ -10,7 +10,8 @@ from jaxtyping import Bool, Float, Float32, Int, UInt8
 from endo4d.data.lens import StoredEye, stored_to_pinhole
 from endo4d.data.provenance import LengthUnit, Provenance, Unit
 from endo4d.geometry.camera import Camera
-from endo4d.imaging.sampling import rescale_pixels, resize
+from endo4d.imaging.points import rescale_pixels
+from endo4d.imaging.sampling import resize
 
 _PER_FRAME_FIELDS = (
     "color",

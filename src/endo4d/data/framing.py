@@ -14,7 +14,8 @@ from endo4d.data.images import Eyes
 from endo4d.data.lens import Pixels
 from endo4d.data.optics import Pinhole
 from endo4d.geometry.camera import Camera
-from endo4d.imaging.sampling import downsample, limit_size, rescale_pixels
+from endo4d.imaging.points import rescale_pixels
+from endo4d.imaging.sampling import downsample, limit_size
 from endo4d.shared_options import SHARED
 
 

@@ -24,7 +24,7 @@ from endo4d.data.pose_flow import match_frame_pairs
 from endo4d.data.pose_lag import compensate_pose_lag, find_lag
 from endo4d.data.provenance import Provenance
 from endo4d.errors import Endo4dError, NothingToFit
-from endo4d.imaging.sampling import rescale_pixels
+from endo4d.imaging.points import rescale_pixels
 
 FrameCallback = Callable[[int, UInt8[np.ndarray, "row col 3"]], None]
 """Receives a frame's index and its left image in the pinhole camera, at the source's size."""

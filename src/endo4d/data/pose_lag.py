@@ -13,7 +13,7 @@ from endo4d.data.clip import DecodedClip
 from endo4d.data.decoding_options import DECODING
 from endo4d.data.pose_flow import FlowPair, shrink_to_grey
 from endo4d.imaging.optical_flow import compute_optical_flow
-from endo4d.imaging.sampling import sample_bilinear
+from endo4d.imaging.points import sample_bilinear
 
 Poses = Float[np.ndarray, "frame 4 4"]
 

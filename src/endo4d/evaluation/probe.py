@@ -19,7 +19,8 @@ from endo4d.evaluation.original import Original
 from endo4d.geometry.timeline import pick_evenly
 from endo4d.imaging.legends import RgbImage
 from endo4d.imaging.optical_flow import compute_optical_flow
-from endo4d.imaging.sampling import is_on_mask, limit_size, pixel_grid, rescale_pixels, resize, sample_bilinear, warp
+from endo4d.imaging.points import is_on_mask, rescale_pixels, sample_bilinear
+from endo4d.imaging.sampling import limit_size, pixel_grid, resize, warp
 from endo4d.measurement.context import is_implausible_strain
 from endo4d.measurement.evidence import Visibility
 from endo4d.measurement.uncertainty import Uncertainty

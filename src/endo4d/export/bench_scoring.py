@@ -23,7 +23,8 @@ from endo4d.export.options import EXPORT
 from endo4d.export.report_pictures import encode_webp
 from endo4d.export.side_view import SideView
 from endo4d.imaging.legends import RgbImage, add_color_bar, apply_colormap
-from endo4d.imaging.sampling import limit_size, rescale_pixels, resize
+from endo4d.imaging.points import rescale_pixels
+from endo4d.imaging.sampling import limit_size, resize
 from endo4d.measurement.tracking import TrackedPoints, Tracks
 from endo4d.runs.fitted import FittedRun
 

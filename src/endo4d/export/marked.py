@@ -9,8 +9,9 @@ from jaxtyping import Bool, Float32
 
 from endo4d.export.options import EXPORT
 from endo4d.geometry.camera import Camera
+from endo4d.imaging.inpainting import inpaint_smoothly
 from endo4d.imaging.legends import RgbImage
-from endo4d.imaging.sampling import inpaint_smoothly, limit_size, shrink_mask
+from endo4d.imaging.sampling import limit_size, shrink_mask
 from endo4d.measurement.evidence import Visibility
 from endo4d.model.options import MODEL
 from endo4d.runs.fitted import FittedRun

@@ -13,7 +13,7 @@ from endo4d.export.options import EXPORT
 from endo4d.geometry.timeline import pick_evenly
 from endo4d.imaging.legends import RgbImage, add_label, add_legend
 from endo4d.imaging.lettering import write_name
-from endo4d.imaging.sampling import is_on_mask, sample_nearest
+from endo4d.imaging.points import is_on_mask, sample_nearest
 from endo4d.measurement.lines import TissueLine, trace_lines
 from endo4d.measurement.maps import Maps, choose_strain_range
 from endo4d.measurement.points import Points

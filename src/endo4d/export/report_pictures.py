@@ -18,7 +18,8 @@ from endo4d.export.options import EXPORT
 from endo4d.export.side_view import SideView
 from endo4d.export.views import measure_tissue_distance, orbit_camera
 from endo4d.imaging.legends import RgbImage, add_color_bar, apply_colormap
-from endo4d.imaging.sampling import limit_size, rescale_pixels, resize
+from endo4d.imaging.points import rescale_pixels
+from endo4d.imaging.sampling import limit_size, resize
 from endo4d.measurement.coverage import measure_run_coverage
 from endo4d.measurement.maps import Maps
 from endo4d.runs.fitted import FittedRun

@@ -24,7 +24,8 @@ from endo4d.export.spz import write_spz
 from endo4d.files import hash_file
 from endo4d.geometry.camera import Camera, Intrinsics
 from endo4d.geometry.harmonics import count_harmonics
-from endo4d.imaging.sampling import limit_size, sample_bilinear
+from endo4d.imaging.points import sample_bilinear
+from endo4d.imaging.sampling import limit_size
 from endo4d.measurement.evidence import Visibility
 from endo4d.model.scene import Scene
 from endo4d.progress import Warn

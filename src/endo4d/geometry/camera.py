@@ -6,6 +6,8 @@ import numpy as np
 from jaxtyping import Bool, Float
 from pydantic import BaseModel, Field
 
+from endo4d.compiling import kernel
+
 Row = tuple[float, float, float, float]
 PoseRows = tuple[Row, Row, Row, Row]
 """A 4x4 matrix as JSON holds it."""
@@ -55,17 +57,18 @@ class Camera:
 
     def project(self, points: Float[np.ndarray, "*n 3"]) -> tuple[Float[np.ndarray, "*n 2"], Float[np.ndarray, "*n"]]:
         """Return the pixels (x, y) and the depths along z of world points."""
-        # With the coordinates first, since NumPy is slow along a short last axis.
-        local = self.rotation.T @ np.subtract(np.reshape(points, (-1, 3)).T, self.position[:, None], order="C")
-        with np.errstate(divide="ignore", invalid="ignore"):  # at zero depth, a pixel is not finite
-            pixels = local[:2] / local[2] * [[self.fx], [self.fy]] + [[self.cx], [self.cy]]
-        shape = np.shape(points)[:-1]
-        return pixels.T.reshape(*shape, 2), local[2].reshape(shape)
+        points = np.asarray(points)
+        flat = np.require(points, np.float32 if points.dtype == np.float32 else float, "CW").reshape(-1, 3)
+        lens = np.array([self.fx, self.fy, self.cx, self.cy], float)
+        pixels, depth = _project(flat, np.array(self.world_from_camera, float, order="C").reshape(4, 4), lens)
+        return pixels.reshape(*points.shape[:-1], 2), depth.reshape(points.shape[:-1])
 
     def contains(self, pixels: Float[np.ndarray, "*n 2"], depth: Float[np.ndarray, "*n"]) -> Bool[np.ndarray, "*n"]:
         """Return whether each result of `project` is in front of the camera and in the image, its edge included."""
-        size = np.array([self.width, self.height])
-        return (depth > 0) & (np.abs(pixels - (size - 1) / 2) <= size / 2 + 1e-3).all(-1)
+        is_inside = depth > 0
+        for axis, side in enumerate((self.width, self.height)):  # NumPy is slow along an axis of two
+            is_inside = is_inside & (np.abs(pixels[..., axis] - (side - 1) / 2) <= side / 2 + 1e-3)
+        return is_inside
 
     def unproject(self, pixels: Float[np.ndarray, "*n 2"], depth: Float[np.ndarray, "*n"]) -> Float[np.ndarray, "*n 3"]:
         """Return the world points at these pixels (x, y) and depths along z."""
@@ -76,6 +79,21 @@ class Camera:
     def pixel_grid(self) -> Float[np.ndarray, "row col 2"]:
         """Return every pixel's (x, y)."""
         return np.stack(np.meshgrid(np.arange(self.width), np.arange(self.height)), axis=-1).astype(np.float32)
+
+
+@kernel
+def _project(points: np.ndarray, pose: np.ndarray, lens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """At zero depth, a pixel is not finite."""
+    pixels, depth = np.empty((len(points), 2)), np.empty(len(points))
+    fx, fy, cx, cy = lens
+    (xx, xy, xz, x0), (yx, yy, yz, y0), (zx, zy, zz, z0) = pose[0], pose[1], pose[2]
+    given, found = points.reshape(-1), pixels.reshape(-1)  # so that the strides are constants, and the loop vectorises
+    for i in range(len(points)):
+        x, y, z = given[3 * i] - x0, given[3 * i + 1] - y0, given[3 * i + 2] - z0
+        depth[i] = ahead = xz * x + yz * y + zz * z
+        found[2 * i] = (xx * x + yx * y + zx * z) / ahead * fx + cx
+        found[2 * i + 1] = (xy * x + yy * y + zy * z) / ahead * fy + cy
+    return pixels, depth
 
 
 class Intrinsics(BaseModel):

@@ -6,9 +6,13 @@ import cv2
 import numpy as np
 from jaxtyping import Float, Float32
 
-from endo4d.imaging.sampling import Plane, splat_points
+from endo4d.compiling import kernel
+from endo4d.imaging.points import splat_points
+from endo4d.imaging.sampling import Plane
 
 Channels = Float32[np.ndarray, "row col channel"]
+
+_WIDE_WEIGHT, _FADING_WEIGHT = np.float32(0.02), np.float32(1e-3)
 
 
 def gaussian_blur(
@@ -29,12 +33,40 @@ def weighted_blur(
 
     Where the nearby weights are 0, a wider mean takes over, and beyond that the result fades to 0.
     """
-    # A channel at a time, since NumPy is five times slower along a short last axis.
-    weighted = cv2.merge([*(channel * weight for channel in cv2.split(values)), weight])
-    (*near, near_weight), (*wide, wide_weight) = (cv2.split(blur(weighted, each)) for each in (sigma, 6 * sigma))
-    near_weight, wide_weight = near_weight + 0.02, wide_weight + 1e-3
-    means = [(one + 0.02 * other / wide_weight) / near_weight for one, other in zip(near, wide, strict=True)]
-    return cv2.merge(means).reshape(values.shape)
+    if values.shape[:2] != weight.shape:
+        raise ValueError(f"weights of {weight.shape} do not fit values of {values.shape}")
+    weighted = _premultiply(*(np.require(each, np.float32, "CW") for each in (np.atleast_3d(values), weight)))
+    return _normalise(blur(weighted, sigma), blur(weighted, 6 * sigma)).reshape(values.shape)
+
+
+@kernel
+def _premultiply(values: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Return the weighted channels, and then the weight."""
+    height, width, channels = values.shape
+    weighted = np.empty((height, width, channels + 1), np.float32)
+    for i in range(height):
+        for channel in range(channels):
+            for j in range(width):
+                weighted[i, j, channel] = values[i, j, channel] * weight[i, j]
+        for j in range(width):
+            weighted[i, j, channels] = weight[i, j]
+    return weighted
+
+
+@kernel
+def _normalise(near: np.ndarray, wide: np.ndarray) -> np.ndarray:
+    """Return the means from two blurs of `_premultiply`'s result. The wide one counts as a little near weight."""
+    height, width, channels = near.shape[0], near.shape[1], near.shape[2] - 1
+    means = np.empty((height, width, channels), np.float32)
+    of_near, of_wide = np.empty(width, np.float32), np.empty(width, np.float32)
+    for i in range(height):
+        for j in range(width):
+            of_near[j] = np.float32(1) / (near[i, j, channels] + _WIDE_WEIGHT)
+            of_wide[j] = _WIDE_WEIGHT / (wide[i, j, channels] + _FADING_WEIGHT)
+        for channel in range(channels):
+            for j in range(width):
+                means[i, j, channel] = (near[i, j, channel] + of_wide[j] * wide[i, j, channel]) * of_near[j]
+    return means
 
 
 def average_points(

@@ -4,9 +4,10 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, Float32, UInt8
 
+from endo4d.imaging.inpainting import inpaint_smoothly
 from endo4d.imaging.optical_flow import compute_optical_flow
 from endo4d.imaging.options import IMAGING, BroadOptions
-from endo4d.imaging.sampling import downsample, inpaint_smoothly, limit_size, pixel_grid, warp
+from endo4d.imaging.sampling import downsample, limit_size, pixel_grid, warp
 from endo4d.shared_options import SHARED
 
 BroadImage = UInt8[np.ndarray, "row col"]

@@ -8,8 +8,9 @@ from jaxtyping import Bool, Float, Float32
 from scipy import sparse
 from scipy.linalg import solveh_banded
 
+from endo4d.imaging.inpainting import inpaint_smoothly
 from endo4d.imaging.options import IMAGING
-from endo4d.imaging.sampling import inpaint_smoothly, resize
+from endo4d.imaging.sampling import resize
 
 
 def fill_as_plate(

@@ -12,8 +12,8 @@ from jaxtyping import Bool, Float, Float32, UInt8
 from scipy.spatial import ConvexHull, QhullError
 
 from endo4d.geometry.camera import Camera
+from endo4d.imaging.points import is_on_mask, sample_bilinear
 from endo4d.imaging.robust import median
-from endo4d.imaging.sampling import is_on_mask, sample_bilinear
 from endo4d.measurement.options import MEASUREMENT
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.thumbnail import ViewThumbnail, render_view_thumbnail

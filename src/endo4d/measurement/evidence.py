@@ -16,7 +16,8 @@ from endo4d.backends.gaussians import COVERAGE, DEPTH, MEAN
 from endo4d.backends.threads import map_in_parallel
 from endo4d.estimate.tracks.states import HIDDEN, LOST, OUTSIDE, SEEN
 from endo4d.geometry.camera import Camera
-from endo4d.imaging.sampling import is_on_mask, limit_size, sample_bilinear
+from endo4d.imaging.points import is_on_mask, sample_bilinear
+from endo4d.imaging.sampling import limit_size
 from endo4d.measurement.options import MEASUREMENT
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.window import Window

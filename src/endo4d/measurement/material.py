@@ -19,7 +19,8 @@ from endo4d.errors import Endo4dError
 from endo4d.geometry.camera import Camera
 from endo4d.geometry.nearest import build_tree
 from endo4d.imaging.blurring import weighted_blur
-from endo4d.imaging.sampling import limit_size, sample_bilinear
+from endo4d.imaging.points import sample_bilinear
+from endo4d.imaging.sampling import limit_size
 from endo4d.measurement.options import MEASUREMENT
 from endo4d.model.motion import PointBinding
 from endo4d.runs.fitted import FittedRun

@@ -8,7 +8,7 @@ from jaxtyping import Float, Float32, Int, UInt8
 
 from endo4d.errors import Endo4dError
 from endo4d.estimate.tracks.states import LOST, SEEN
-from endo4d.imaging.sampling import is_on_mask, sample_bilinear
+from endo4d.imaging.points import is_on_mask, sample_bilinear
 from endo4d.measurement.context import is_implausible_strain
 from endo4d.measurement.evidence import Visibility
 from endo4d.measurement.options import MEASUREMENT

@@ -10,7 +10,9 @@ from endo4d.backends.cpu.forward import render_planes
 from endo4d.backends.gaussians import COLOR, COVERAGE, DEPTH
 from endo4d.data.pixels import resize_tissue
 from endo4d.geometry.camera import Camera
-from endo4d.imaging.sampling import inpaint_smoothly, limit_size, sample_bilinear
+from endo4d.imaging.inpainting import inpaint_smoothly
+from endo4d.imaging.points import sample_bilinear
+from endo4d.imaging.sampling import limit_size
 from endo4d.measurement.material import Material, TableBinding
 from endo4d.measurement.options import MEASUREMENT
 from endo4d.runs.fitted import FittedRun

@@ -18,15 +18,10 @@ from endo4d.estimate.live.estimator import FrameEstimates
 from endo4d.estimate.live.points import LivePoints
 from endo4d.estimate.tracks.depth_edges import Relief
 from endo4d.geometry.camera import Camera
+from endo4d.imaging.inpainting import inpaint_smoothly
 from endo4d.imaging.legends import RgbImage
-from endo4d.imaging.sampling import (
-    downsample,
-    inpaint_smoothly,
-    is_on_mask,
-    rescale_pixels,
-    sample_bilinear,
-    sample_nearest,
-)
+from endo4d.imaging.points import is_on_mask, rescale_pixels, sample_bilinear, sample_nearest
+from endo4d.imaging.sampling import downsample
 from endo4d.model.motion import build_blend_matrix
 from endo4d.model.options import MODEL
 

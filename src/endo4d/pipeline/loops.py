@@ -18,8 +18,9 @@ from endo4d.estimate.shape.links import CELL_PX, MatchImage, match_frames
 from endo4d.estimate.shape.structure import compute_node_rays, compute_rigid_flow
 from endo4d.geometry.camera import Camera
 from endo4d.geometry.rotation import twists_to_matrices
+from endo4d.imaging.inpainting import inpaint_smoothly
 from endo4d.imaging.robust import median
-from endo4d.imaging.sampling import Plane, inpaint_smoothly, resize, warp
+from endo4d.imaging.sampling import Plane, resize, warp
 from endo4d.pipeline.options import PIPELINE
 from endo4d.progress import StageProgress, Warn
 from endo4d.runs.fitted import FittedRun

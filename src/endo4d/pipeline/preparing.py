@@ -20,7 +20,7 @@ from endo4d.estimate.context import Context
 from endo4d.estimate.screening.survey import survey
 from endo4d.estimate.shape.stage import FoundFocal, apply_focal
 from endo4d.estimate.stages import PreparedInputs, check_estimators, estimate_missing_inputs, screen_source
-from endo4d.imaging.sampling import is_on_mask, sample_bilinear
+from endo4d.imaging.points import is_on_mask, sample_bilinear
 from endo4d.overrides import limit_blas_threads
 from endo4d.pipeline.focal import estimate_recording_focal
 from endo4d.pipeline.handover import hand_over_tools

@@ -16,7 +16,8 @@ from endo4d.estimate.tracks.depth_edges import Relief
 from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.geometry.timeline import Timeline
 from endo4d.imaging.gaps import interpolate_gaps
-from endo4d.imaging.sampling import grow_mask, is_on_mask, sample_bilinear, shrink_mask
+from endo4d.imaging.points import is_on_mask, sample_bilinear
+from endo4d.imaging.sampling import grow_mask, shrink_mask
 from endo4d.model.scene import Curves, Scene
 from endo4d.train.options import TRAINING
 

@@ -18,15 +18,9 @@ from endo4d.data.clip import DecodedClip
 from endo4d.imaging.blurring import gaussian_blur
 from endo4d.imaging.gaps import interpolate_gaps
 from endo4d.imaging.glare import find_glare_mask
-from endo4d.imaging.sampling import (
-    inpaint_smoothly,
-    is_on_mask,
-    limit_size,
-    rescale_pixels,
-    sample_bilinear,
-    shrink_mask,
-    splat_points,
-)
+from endo4d.imaging.inpainting import inpaint_smoothly
+from endo4d.imaging.points import is_on_mask, rescale_pixels, sample_bilinear, splat_points
+from endo4d.imaging.sampling import limit_size, shrink_mask
 from endo4d.model.scene import Scene
 from endo4d.train.options import TRAINING
 

@@ -12,7 +12,9 @@ from endo4d.backends.threads import map_in_parallel
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.imaging.glare import find_glare
-from endo4d.imaging.sampling import downsample, grow_mask, inpaint_smoothly, is_on_mask, rescale_pixels, sample_bilinear
+from endo4d.imaging.inpainting import inpaint_smoothly
+from endo4d.imaging.points import is_on_mask, rescale_pixels, sample_bilinear
+from endo4d.imaging.sampling import downsample, grow_mask
 from endo4d.model.scene import Scene
 from endo4d.model.side_appearance import SideAppearance
 from endo4d.train.appearance import find_occluded

@@ -16,7 +16,8 @@ from endo4d.backends.threads import map_in_parallel
 from endo4d.data.clip import DecodedClip
 from endo4d.geometry.nearest import build_tree
 from endo4d.imaging.blurring import average_points
-from endo4d.imaging.sampling import is_on_mask, limit_size, rescale_pixels, sample_bilinear, shrink_mask
+from endo4d.imaging.points import is_on_mask, rescale_pixels, sample_bilinear
+from endo4d.imaging.sampling import limit_size, shrink_mask
 from endo4d.model.motion import build_blend_matrix
 from endo4d.model.scene import Scene
 from endo4d.train.options import TRAINING

@@ -17,7 +17,9 @@ from endo4d.backends.gaussians import COLOR, COVERAGE, DEPTH, MEAN, OPACITY, Row
 from endo4d.backends.threads import map_in_parallel
 from endo4d.data.clip import DecodedClip
 from endo4d.imaging.blurring import average_points
-from endo4d.imaging.sampling import grow_mask, inpaint_smoothly, is_on_mask, limit_size, sample_nearest
+from endo4d.imaging.inpainting import inpaint_smoothly
+from endo4d.imaging.points import is_on_mask, sample_nearest
+from endo4d.imaging.sampling import grow_mask, limit_size
 from endo4d.model.scene import Scene
 from endo4d.model.side_appearance import SideAppearance
 from endo4d.shared_options import SHARED

@@ -12,7 +12,9 @@ from jaxtyping import Bool, Float32
 from endo4d.backends.threads import map_in_parallel
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.tracks.surfaces import Surfaces, grid_size
-from endo4d.imaging.sampling import Plane, inpaint_smoothly, resize, sample_nearest, shrink_mask, splat_points
+from endo4d.imaging.inpainting import inpaint_smoothly
+from endo4d.imaging.points import sample_nearest, splat_points
+from endo4d.imaging.sampling import Plane, resize, shrink_mask
 from endo4d.shared_options import SHARED
 from endo4d.train.guide import Guide
 from endo4d.train.options import TRAINING

@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float
 from endo4d.errors import Endo4dError
 from endo4d.estimate.tracks.states import SEEN
 from endo4d.geometry.camera import Camera
-from endo4d.imaging.sampling import is_on_mask
+from endo4d.imaging.points import is_on_mask
 from endo4d.measurement.material import Material
 from endo4d.measurement.surface import is_simple_polygon
 from endo4d.measurement.visible_surface import VisibleSurface

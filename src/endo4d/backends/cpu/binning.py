@@ -14,11 +14,11 @@ import numpy as np
 from jaxtyping import Float32, Int32, Int64, UInt64
 
 from endo4d.backends import splat_layout as layout
-from endo4d.backends.cpu.simd.compiling import inline, kernel
 from endo4d.backends.cpu.simd.launch import launch, split_range
 from endo4d.backends.cpu.simd.memory import item
 from endo4d.backends.splat_layout import check_pairs
 from endo4d.backends.threads import THREADS
+from endo4d.compiling import inline, kernel
 
 
 class Bins(NamedTuple):

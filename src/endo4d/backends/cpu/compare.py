@@ -6,8 +6,8 @@ Rows stream through a ring buffer as tall as the SSIM window, so no blurred imag
 import numpy as np
 from jaxtyping import Bool, Float64, UInt8
 
-from endo4d.backends.cpu.simd.compiling import inline, kernel
 from endo4d.backends.reference.ssim import C1, C2, RADIUS, WINDOW
+from endo4d.compiling import inline, kernel
 
 _TAPS, _MARGIN = 2 * RADIUS + 1, 3 * RADIUS
 

@@ -12,7 +12,6 @@ from jaxtyping import Float32, UInt32, UInt64
 
 from endo4d.backends import gaussians as spec
 from endo4d.backends import splat_layout as layout
-from endo4d.backends.cpu.simd.compiling import inline, kernel
 from endo4d.backends.cpu.simd.functions import add_to, clamp, exp2, get, put
 from endo4d.backends.cpu.simd.launch import aligned_zeros
 from endo4d.backends.cpu.simd.memory import copy_quad, item, load, prefetch, store
@@ -31,6 +30,7 @@ from endo4d.backends.cpu.simd.vector import (
     sqrt,
     sum_each_vector,
 )
+from endo4d.compiling import inline, kernel
 
 _OPAQUE_CHECK_EVERY = 64  # splats
 _BLOCKS = 64  # per tile

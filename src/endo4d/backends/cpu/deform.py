@@ -11,12 +11,12 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from endo4d.backends.binding import Binding, require_deform_inputs
-from endo4d.backends.cpu.simd.compiling import kernel
 from endo4d.backends.cpu.simd.functions import get, put
 from endo4d.backends.cpu.simd.launch import launch, split_range
 from endo4d.backends.cpu.simd.memory import item, load, load_quad
 from endo4d.backends.cpu.simd.vector import broadcast
 from endo4d.backends.gaussians import APPEARANCE, COLUMNS, Rows
+from endo4d.compiling import kernel
 
 _APPEARANCE_LANES = (np.arange(COLUMNS) < APPEARANCE).astype(np.float32)
 

@@ -12,13 +12,13 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from endo4d.backends.cpu.simd.compiling import inline, kernel
 from endo4d.backends.cpu.simd.functions import add_to
 from endo4d.backends.cpu.simd.launch import aligned_zeros, launch, split_range
 from endo4d.backends.cpu.simd.memory import item, load, store
 from endo4d.backends.cpu.simd.vector import LANES, Vec, broadcast, if_less, maximum
 from endo4d.backends.reference.field import LevelTable
 from endo4d.backends.shapes import require
+from endo4d.compiling import inline, kernel
 
 _BATCH = 64
 _SHARDS = 16  # of the weights' gradient; fixed, so that sums do not depend on the number of threads

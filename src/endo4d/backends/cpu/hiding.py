@@ -5,10 +5,10 @@ import torch
 from jaxtyping import Bool
 from torch import Tensor
 
-from endo4d.backends.cpu.simd.compiling import kernel
 from endo4d.backends.cpu.simd.launch import launch, split_range
 from endo4d.backends.gaussians import COLUMNS, DEPTH, MEAN, VIEW_LENS, VIEW_POSITION, ImagePlanes, PackedCamera, Rows
 from endo4d.backends.shapes import require
+from endo4d.compiling import kernel
 
 _X = MEAN.start
 

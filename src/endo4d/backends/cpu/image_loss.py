@@ -7,7 +7,6 @@ knee is a Huber threshold. A target's `planes` are RGB, the tissue mask and the 
 import numpy as np
 import torch
 
-from endo4d.backends.cpu.simd.compiling import inline, kernel
 from endo4d.backends.cpu.simd.functions import LN2, clamp, log2
 from endo4d.backends.cpu.simd.launch import launch, split_range
 from endo4d.backends.cpu.simd.memory import load_partial, store_partial
@@ -17,6 +16,7 @@ from endo4d.backends.gaussians import COVERAGE, DEPTH, PLANES, ImagePlanes
 from endo4d.backends.reference.image_loss import MIN_DEPTH_COVERAGE, MIN_KNEE, fit_disparity_alignment
 from endo4d.backends.shapes import require
 from endo4d.backends.targets import LossWeights, Target
+from endo4d.compiling import inline, kernel
 
 _CHUNK = 1024  # pixels summed in float32 before they join a float64 total
 

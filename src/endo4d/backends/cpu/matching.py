@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Float32
 
-from endo4d.backends.cpu.simd.compiling import inline, kernel
+from endo4d.compiling import inline, kernel
 
 Pixels = Float32[np.ndarray, "row col"]
 _ONE, _TWO, _FOUR = np.float32(1), np.float32(2), np.float32(4)

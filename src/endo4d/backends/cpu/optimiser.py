@@ -4,13 +4,13 @@ import numpy as np
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from endo4d.backends.cpu.simd.compiling import kernel
 from endo4d.backends.cpu.simd.launch import aligned_zeros, launch, split_range
 from endo4d.backends.cpu.simd.memory import item, load, load_partial, store, store_partial
 from endo4d.backends.cpu.simd.vector import LANES, absolute, if_less, sqrt
 from endo4d.backends.gaussians import APPEARANCE, COLUMNS, Rows
 from endo4d.backends.reference.optimiser import AREA_DAMPING, BETAS, EPSILON
 from endo4d.backends.shapes import require
+from endo4d.compiling import kernel
 
 _TINY = 1e-30  # moments stay above this or at zero, because subnormal floats are very slow
 _CHUNK = 64

@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Float, Float32, Int32, UInt8
 
-from endo4d.backends.cpu.simd.compiling import kernel
+from endo4d.compiling import kernel
 
 UNSEEN, BEHIND_A_TOOL, IN_SIGHT, DETACHED = range(4)
 """The states that `classify_and_paint` gives. `BEHIND_A_TOOL` includes Gaussians up to one image's width or height

@@ -3,13 +3,13 @@
 import numpy as np
 from torch import Tensor
 
-from endo4d.backends.cpu.simd.compiling import inline, kernel
 from endo4d.backends.cpu.simd.functions import add_to
 from endo4d.backends.cpu.simd.launch import launch, split_range
 from endo4d.backends.cpu.simd.memory import load
 from endo4d.backends.cpu.simd.vector import LANES, Vec, absolute, broadcast, if_less, sum_lanes
 from endo4d.backends.reference.field import Plane
 from endo4d.backends.shapes import require
+from endo4d.compiling import inline, kernel
 
 
 def add_plane_variation(values: Tensor, planes: list[Plane], weight: float, gradient: Tensor) -> float:

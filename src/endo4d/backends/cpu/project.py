@@ -12,11 +12,11 @@ from jaxtyping import Float32, Int32
 
 from endo4d.backends import gaussians as spec
 from endo4d.backends import splat_layout as layout
-from endo4d.backends.cpu.simd.compiling import inline, kernel
 from endo4d.backends.cpu.simd.functions import LN2, LOG2E, clamp, exp, get, log2, put, read_columns, write_columns
 from endo4d.backends.cpu.simd.launch import aligned_zeros, split_range
 from endo4d.backends.cpu.simd.memory import load, store_partial, transpose
 from endo4d.backends.cpu.simd.vector import LANES, Vec, broadcast, floor, if_less, maximum, sqrt
+from endo4d.compiling import inline, kernel
 
 Triple = tuple[Vec, Vec, Vec]
 View = Float32[np.ndarray, "22"]

@@ -4,11 +4,11 @@ import numpy as np
 from jaxtyping import Float32
 
 from endo4d.backends import gaussians as spec
-from endo4d.backends.cpu.simd.compiling import inline, kernel
 from endo4d.backends.cpu.simd.functions import get, put
 from endo4d.backends.cpu.simd.launch import split_range
 from endo4d.backends.cpu.simd.memory import item, load_partial, store_partial
 from endo4d.backends.cpu.simd.vector import LANES, Vec, broadcast, sum_each_vector, sum_lanes
+from endo4d.compiling import inline, kernel
 from endo4d.geometry.harmonics import LINEAR_FORMS as _FORMS
 
 _COLOR, _MEAN = spec.COLOR.start, spec.MEAN.start

@@ -7,12 +7,12 @@ gradients, so nothing the size of an image is stored.
 import numpy as np
 from jaxtyping import Float32, UInt8
 
-from endo4d.backends.cpu.simd.compiling import inline, kernel
 from endo4d.backends.cpu.simd.functions import get, put
 from endo4d.backends.cpu.simd.launch import aligned_zeros, split_range
 from endo4d.backends.cpu.simd.memory import item, load, load_partial, store, store_partial
 from endo4d.backends.cpu.simd.vector import LANES, Vec, broadcast, sum_lanes
 from endo4d.backends.reference.ssim import C1, C2, RADIUS, WINDOW
+from endo4d.compiling import inline, kernel
 
 _TAPS = 2 * RADIUS + 1
 

@@ -14,7 +14,7 @@ from endo4d.data.clip import DecodedClip
 from endo4d.data.layouts.prepared import POINTS_FILE, RECORD_FILE, TRACKS_FILE, ClipRecord, FrameLine
 from endo4d.files import write_atomically
 from endo4d.geometry.camera import Intrinsics
-from endo4d.imaging.sampling import rescale_pixels
+from endo4d.imaging.points import rescale_pixels
 
 _SUFFIXES = dict.fromkeys(["images", "masks", "confidence", "right"], ".png") | dict.fromkeys(
     ["depth", "deformation"], ".tiff"

@@ -13,7 +13,8 @@ from jaxtyping import Float, Float32, UInt8
 from endo4d.data.images import Eyes
 from endo4d.data.rig.options import RigCheckOptions
 from endo4d.imaging.optical_flow import Flow, compute_optical_flow
-from endo4d.imaging.sampling import downsample, limit_size, pixel_grid, rescale_pixels, warp
+from endo4d.imaging.points import rescale_pixels
+from endo4d.imaging.sampling import downsample, limit_size, pixel_grid, warp
 
 Grey = UInt8[np.ndarray, "row col"]
 StereoPixels = Float[np.ndarray, "eye row col 2"]

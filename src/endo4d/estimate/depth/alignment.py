@@ -14,7 +14,9 @@ from endo4d.estimate.depth.options import DEPTH
 from endo4d.estimate.flow.protocol import FlowEstimator
 from endo4d.estimate.poses.bundle import Bundle
 from endo4d.geometry.camera import Camera
-from endo4d.imaging.sampling import inpaint_smoothly, is_on_mask, limit_size, resize, sample_bilinear, warp
+from endo4d.imaging.inpainting import inpaint_smoothly
+from endo4d.imaging.points import is_on_mask, sample_bilinear
+from endo4d.imaging.sampling import limit_size, resize, warp
 
 DepthMaps = Float32[np.ndarray, "frame row col"]
 

@@ -20,9 +20,10 @@ from endo4d.data.provenance import EyeOffsets
 from endo4d.estimate.depth.matcher import Grey, search_disparity, warp_right_to_left
 from endo4d.estimate.depth.options import DEPTH
 from endo4d.estimate.depth.right_eye import align_right_rows, compute_row_offsets
+from endo4d.imaging.inpainting import inpaint_smoothly
 from endo4d.imaging.optical_flow import compute_optical_flow
 from endo4d.imaging.robust import fit_robust_linear
-from endo4d.imaging.sampling import downsample, inpaint_smoothly, limit_size, resize, shrink_mask
+from endo4d.imaging.sampling import downsample, limit_size, resize, shrink_mask
 from endo4d.shared_options import SHARED
 
 _STRIDE = DEPTH.eye_offsets.sample_stride_px

@@ -12,12 +12,13 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, UInt8
 
-from endo4d.backends.cpu.diffusion import diffuse_on_grid
 from endo4d.estimate.depth.options import DEPTH
 from endo4d.geometry.camera import Camera
+from endo4d.imaging.diffusion import diffuse_on_grid
+from endo4d.imaging.inpainting import inpaint_smoothly
 from endo4d.imaging.legends import RgbImage
 from endo4d.imaging.robust import median
-from endo4d.imaging.sampling import Plane, downsample, grow_mask, inpaint_smoothly, limit_size, resize, warp
+from endo4d.imaging.sampling import Plane, downsample, grow_mask, limit_size, resize, warp
 from endo4d.shared_options import SHARED
 
 Grey = UInt8[np.ndarray, "row col"]
@@ -189,7 +190,7 @@ def refine_disparity(left: Grey, right: Grey, disparity: Plane, iterations: int)
     for _ in range(iterations):
         disparity = cv2.medianBlur(disparity, 5)
         steps = (np.square(np.diff(disparity, axis=axis) / np.float32(options.edge_step_px)) for axis in (1, 0))
-        edge_weights = [1 / (1 + step * step) for step in steps]
+        across, down = (1 / (1 + step * step) for step in steps)
         warped = warp_right_to_left(right_detail, resize(disparity, *left.shape[::-1]))
         residual = warped - left_detail
         residual_energy = cv2.blur(to_grid(residual * residual), options.similarity_window_samples)
@@ -197,13 +198,10 @@ def refine_disparity(left: Grey, right: Grey, disparity: Plane, iterations: int)
             1 / (residual_energy + np.float32(0.5)),
             to_grid(gradient * residual).clip(-2 * gradient_energy, 2 * gradient_energy),
         )
-        sums = np.stack([(gradient_energy * disparity + gradient_residual) * weight, gradient_energy * weight])
-        pooled = diffuse_on_grid(
-            sums, *(each * np.float32(options.pooling_sigma_samples**2 / 4) for each in edge_weights)
-        )
-        total, total_weight = pooled + options.wide_pooling_weight * diffuse_on_grid(
-            pooled, *(each * np.float32(options.wide_pooling_sigma_samples**2 / 4) for each in edge_weights)
-        )
+        sums = cv2.merge([(gradient_energy * disparity + gradient_residual) * weight, gradient_energy * weight])
+        pooled = diffuse_on_grid(sums, across, down, options.pooling_sigma_samples)
+        widely_pooled = diffuse_on_grid(pooled, across, down, options.wide_pooling_sigma_samples)
+        total, total_weight = cv2.split(pooled + options.wide_pooling_weight * widely_pooled)
         disparity = (total + np.float32(1e-4) * disparity) / (total_weight + np.float32(1e-4))
     return disparity, 1 - (residual_energy + np.float32(0.3)) / (
         left_energy + cv2.blur(to_grid(warped * warped), options.similarity_window_samples)

@@ -11,9 +11,10 @@ from endo4d.data.clip import DecodedClip
 from endo4d.data.provenance import EyeOffsets
 from endo4d.estimate.depth.options import DEPTH
 from endo4d.estimate.flow.options import FLOW
+from endo4d.imaging.inpainting import inpaint_smoothly
 from endo4d.imaging.legends import RgbImage
 from endo4d.imaging.optical_flow import compute_optical_flow, resize_flow
-from endo4d.imaging.sampling import downsample, inpaint_smoothly, limit_size, shrink_mask, warp
+from endo4d.imaging.sampling import downsample, limit_size, shrink_mask, warp
 
 
 def synchronise_right_eye(clip: DecodedClip, index: int) -> RgbImage:

@@ -16,7 +16,8 @@ from endo4d.data.clip import DecodedClip
 from endo4d.estimate.depth.options import DEPTH
 from endo4d.estimate.depth.protocol import FoundDepth
 from endo4d.geometry.camera import Camera
-from endo4d.imaging.sampling import inpaint_smoothly, limit_size, resize
+from endo4d.imaging.inpainting import inpaint_smoothly
+from endo4d.imaging.sampling import limit_size, resize
 from endo4d.progress import StageProgress
 
 if TYPE_CHECKING:  # live tracking starts without waiting for PyTorch

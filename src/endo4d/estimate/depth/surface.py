@@ -13,8 +13,9 @@ from endo4d.estimate.masks.shapes import Mask
 from endo4d.estimate.tracks.depth_edges import Relief, estimate_min_step, sharpen_depth_edges
 from endo4d.estimate.tracks.options import TRACKING
 from endo4d.imaging.blurring import gaussian_blur
+from endo4d.imaging.inpainting import inpaint_smoothly
 from endo4d.imaging.robust import median
-from endo4d.imaging.sampling import Plane, inpaint_smoothly, resize, shrink_mask
+from endo4d.imaging.sampling import Plane, resize, shrink_mask
 from endo4d.shared_options import SHARED
 
 

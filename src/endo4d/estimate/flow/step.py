@@ -8,8 +8,9 @@ import numpy as np
 from jaxtyping import Bool
 
 from endo4d.estimate.flow.options import FLOW
+from endo4d.imaging.inpainting import inpaint_smoothly
 from endo4d.imaging.optical_flow import Flow, resize_flow
-from endo4d.imaging.sampling import downsample, inpaint_smoothly, limit_size, pixel_grid, shrink_mask, warp
+from endo4d.imaging.sampling import downsample, limit_size, pixel_grid, shrink_mask, warp
 
 
 @dataclass(frozen=True, eq=False)

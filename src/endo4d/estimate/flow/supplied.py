@@ -11,8 +11,10 @@ from endo4d.data.clip import DecodedClip
 from endo4d.estimate.flow.options import FLOW
 from endo4d.estimate.flow.protocol import FlowEstimator
 from endo4d.estimate.supplied import FlowFunction, make_frame, to_checked_array
+from endo4d.imaging.inpainting import inpaint_smoothly
 from endo4d.imaging.optical_flow import Flow, resize_flow
-from endo4d.imaging.sampling import inpaint_smoothly, limit_size, rescale_pixels
+from endo4d.imaging.points import rescale_pixels
+from endo4d.imaging.sampling import limit_size
 
 
 class SuppliedFlow:

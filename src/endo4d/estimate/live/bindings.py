@@ -22,7 +22,8 @@ from endo4d.estimate.tracks.depth_edges import Relief
 from endo4d.estimate.tracks.options import TRACKING
 from endo4d.geometry.nearest import build_tree
 from endo4d.imaging.optical_flow import Flow
-from endo4d.imaging.sampling import Plane, is_on_mask, rescale_pixels, sample_bilinear
+from endo4d.imaging.points import is_on_mask, rescale_pixels, sample_bilinear
+from endo4d.imaging.sampling import Plane
 
 Pixels = Float32[np.ndarray, "n 2"]
 """The (x, y) of each point, in the images that the tracker is given."""

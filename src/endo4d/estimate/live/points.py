@@ -14,7 +14,7 @@ from endo4d.estimate.live.options import LIVE_ESTIMATION
 from endo4d.estimate.masks.shapes import Mask
 from endo4d.estimate.tracks.states import HIDDEN, OUTSIDE, SEEN
 from endo4d.geometry.camera import Camera
-from endo4d.imaging.sampling import is_on_mask, sample_bilinear
+from endo4d.imaging.points import is_on_mask, sample_bilinear
 
 
 @dataclass(eq=False)

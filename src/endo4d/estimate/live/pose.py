@@ -10,8 +10,9 @@ from endo4d.estimate.live.options import LIVE_ESTIMATION
 from endo4d.estimate.poses.options import POSES
 from endo4d.estimate.poses.rigid_motion import Pose, fit_robust_pose, is_camera_motion
 from endo4d.geometry.camera import Camera
+from endo4d.imaging.points import is_on_mask, sample_nearest
 from endo4d.imaging.robust import median, percentile
-from endo4d.imaging.sampling import is_on_mask, limit_size, sample_nearest
+from endo4d.imaging.sampling import limit_size
 
 
 class LivePose:

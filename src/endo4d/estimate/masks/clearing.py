@@ -8,7 +8,8 @@ from endo4d.estimate.masks.options import TOOLS
 from endo4d.estimate.masks.propagation import ToolPropagator
 from endo4d.estimate.masks.refiner import PROBABILITY_MAP_SIZE, ToolProbabilities
 from endo4d.estimate.masks.shapes import Mask, close_gaps, fill_holes
-from endo4d.imaging.sampling import grow_mask, pixel_grid, resize, sample_nearest
+from endo4d.imaging.points import sample_nearest
+from endo4d.imaging.sampling import grow_mask, pixel_grid, resize
 
 
 def clear_tissue(

@@ -30,7 +30,8 @@ from endo4d.estimate.masks.shapes import (
     probabilities_to_mask,
     split_components,
 )
-from endo4d.imaging.sampling import grow_mask, rescale_pixels, resize
+from endo4d.imaging.points import rescale_pixels
+from endo4d.imaging.sampling import grow_mask, resize
 from endo4d.progress import StageProgress
 
 _REFINER_ONLY_DESCRIPTION = "model-labelled by the small network alone"

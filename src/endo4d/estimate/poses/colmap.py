@@ -15,7 +15,7 @@ from endo4d.estimate.context import Context
 from endo4d.estimate.depth.alignment import scale_prior_to_poses
 from endo4d.estimate.poses.interpolation import interpolate_poses
 from endo4d.estimate.poses.options import POSES
-from endo4d.imaging.sampling import is_on_mask, sample_bilinear
+from endo4d.imaging.points import is_on_mask, sample_bilinear
 from endo4d.progress import StageProgress
 
 _FLAG = "--poses colmap"

@@ -9,7 +9,8 @@ from endo4d.data.clip import DecodedClip
 from endo4d.estimate.poses.options import POSES
 from endo4d.estimate.tracks.paths import PixelTracks
 from endo4d.geometry.camera import Camera
-from endo4d.imaging.sampling import downsample, is_on_mask, limit_size, rescale_pixels, sample_nearest, shrink_mask
+from endo4d.imaging.points import is_on_mask, rescale_pixels, sample_nearest
+from endo4d.imaging.sampling import downsample, limit_size, shrink_mask
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,7 +14,8 @@ from endo4d.backends.threads import map_in_parallel
 from endo4d.estimate.screening.aperture import find_status_bars
 from endo4d.estimate.screening.options import SCREENING
 from endo4d.geometry.timeline import bracket_time
-from endo4d.imaging.sampling import limit_size, resize, sample_bilinear
+from endo4d.imaging.points import sample_bilinear
+from endo4d.imaging.sampling import limit_size, resize
 
 Ellipse = Float[np.ndarray, " 4"]
 """The centre's x and y, and the radii along x and y, in pixels. The radii differ if pixels are not square."""

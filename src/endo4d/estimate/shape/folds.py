@@ -12,7 +12,8 @@ from endo4d.data.clip import DecodedClip
 from endo4d.estimate.shape.keys import choose_match_size
 from endo4d.estimate.shape.links import CELL_PX
 from endo4d.estimate.shape.options import SHAPE
-from endo4d.imaging.sampling import resize, sample_bilinear
+from endo4d.imaging.points import sample_bilinear
+from endo4d.imaging.sampling import resize
 
 
 def estimate_fold_stds(clip: DecodedClip, paths: Float32[np.ndarray, "frame n 3"]) -> Float32[np.ndarray, " n"]:

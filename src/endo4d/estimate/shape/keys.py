@@ -12,9 +12,10 @@ from endo4d.estimate.flow.options import FLOW
 from endo4d.estimate.flow.protocol import FlowEstimator
 from endo4d.estimate.shape.links import CELL_PX
 from endo4d.estimate.shape.options import SHAPE
+from endo4d.imaging.inpainting import inpaint_smoothly
 from endo4d.imaging.optical_flow import Flow
 from endo4d.imaging.robust import percentile
-from endo4d.imaging.sampling import inpaint_smoothly, limit_size, resize, warp
+from endo4d.imaging.sampling import limit_size, resize, warp
 
 
 def choose_match_size(clip: DecodedClip, side: int) -> tuple[int, int]:

@@ -22,9 +22,10 @@ from endo4d.estimate.shape.links import CELL_PX, Link, MatchImage, match_frames
 from endo4d.estimate.shape.options import SHAPE
 from endo4d.estimate.shape.structure import RigidMotion, Structure, compute_node_rays, compute_rigid_flow
 from endo4d.geometry.camera import Camera
+from endo4d.imaging.inpainting import inpaint_smoothly
 from endo4d.imaging.optical_flow import Flow
 from endo4d.imaging.robust import median
-from endo4d.imaging.sampling import Plane, inpaint_smoothly, resize, warp
+from endo4d.imaging.sampling import Plane, resize, warp
 
 
 class Reconstruction:

@@ -19,7 +19,8 @@ from endo4d.estimate.tracks.tears import TearEvidence, draw_wound_mask
 from endo4d.estimate.tracks.texture import FrameTexture, squared_length
 from endo4d.imaging.blurring import gaussian_blur
 from endo4d.imaging.optical_flow import Flow
-from endo4d.imaging.sampling import Plane, is_on_mask
+from endo4d.imaging.points import is_on_mask
+from endo4d.imaging.sampling import Plane
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,7 +17,8 @@ from endo4d.estimate.tracks.steps import TissueStep, find_tissue_step
 from endo4d.estimate.tracks.texture import FrameTexture
 from endo4d.imaging.blurring import gaussian_blur
 from endo4d.imaging.optical_flow import Flow
-from endo4d.imaging.sampling import Plane, rescale_pixels, resize, sample_bilinear, splat_points
+from endo4d.imaging.points import rescale_pixels, sample_bilinear, splat_points
+from endo4d.imaging.sampling import Plane, resize
 
 
 @dataclass(frozen=True)

@@ -24,8 +24,10 @@ from endo4d.estimate.tracks.hidden_motion import (
 from endo4d.estimate.tracks.options import TRACKING
 from endo4d.estimate.tracks.protocol import HiddenFill, TissueTracks
 from endo4d.estimate.tracks.surfaces import Surfaces
+from endo4d.imaging.inpainting import inpaint_smoothly
 from endo4d.imaging.plate import fill_as_plate
-from endo4d.imaging.sampling import inpaint_smoothly, is_on_mask, sample_bilinear, shrink_mask
+from endo4d.imaging.points import is_on_mask, sample_bilinear
+from endo4d.imaging.sampling import shrink_mask
 
 
 def track_chained(clip: DecodedClip, surfaces: Surfaces, context: Context, hidden_fill: HiddenFill) -> TissueTracks:

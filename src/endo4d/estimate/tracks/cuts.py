@@ -7,9 +7,9 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, Float32
 
-from endo4d.backends.cpu.diffusion import DIFFUSION_ITERATIONS, diffuse_on_grid
 from endo4d.estimate.tracks.options import TRACKING
 from endo4d.imaging.blurring import gaussian_blur, weighted_blur
+from endo4d.imaging.diffusion import diffuse_on_grid
 from endo4d.imaging.sampling import Plane
 
 Grid = Float32[np.ndarray, "row col *channel"]
@@ -59,11 +59,13 @@ class Cuts:
         """Blur `values` over about `sigma` samples, by diffusion that does not cross the cuts."""
         if not self.exist:
             return gaussian_blur(values, sigma)
-        strength = np.float32(sigma**2 / (2 * DIFFUSION_ITERATIONS))
-        planes = diffuse_on_grid(
-            np.atleast_3d(values).transpose(2, 0, 1), strength * ~self.across, strength * ~self.down
-        )
-        return cv2.transpose(cv2.merge(list(planes.mT))) if len(planes) <= 4 else cv2.merge(list(planes))
+        blurred = diffuse_on_grid(np.atleast_3d(values), *self._links, sigma)
+        return blurred[..., 0] if blurred.shape[2] == 1 else blurred  # as OpenCV's blur has it
+
+    @cached_property
+    def _links(self) -> tuple[Plane, Plane]:
+        """The weights of the links across and down, in the layouts that `diffuse_on_grid` need not copy."""
+        return np.asfortranarray(~self.across, np.float32), np.ascontiguousarray(~self.down, np.float32)
 
     def weighted_blur(self, values: Grid, weight: Plane, sigma: float) -> Grid:
         """Return the weighted local mean over about `sigma` samples, without crossing the cuts."""

@@ -12,7 +12,9 @@ from jaxtyping import Bool, Float, Float32
 
 from endo4d.estimate.tracks.cuts import Cuts, keep_long_cuts
 from endo4d.estimate.tracks.options import TRACKING
-from endo4d.imaging.sampling import Plane, grow_mask, inpaint_smoothly, sample_bilinear, sample_nearest
+from endo4d.imaging.inpainting import inpaint_smoothly
+from endo4d.imaging.points import sample_bilinear, sample_nearest
+from endo4d.imaging.sampling import Plane, grow_mask
 
 
 def estimate_min_step(depth: Float32[np.ndarray, "frame row col"], known: Bool[np.ndarray, "frame row col"]) -> float:

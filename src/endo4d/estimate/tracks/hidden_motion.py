@@ -13,8 +13,10 @@ from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.estimate.tracks.track_graph import TrackGraph
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.blurring import average_points
+from endo4d.imaging.inpainting import inpaint_smoothly
 from endo4d.imaging.optical_flow import Flow
-from endo4d.imaging.sampling import inpaint_smoothly, limit_size, sample_bilinear
+from endo4d.imaging.points import sample_bilinear
+from endo4d.imaging.sampling import limit_size
 
 
 class Carry(Protocol):

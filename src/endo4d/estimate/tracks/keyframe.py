@@ -17,7 +17,8 @@ from endo4d.estimate.tracks.options import TRACKING
 from endo4d.estimate.tracks.texture import FrameTexture, squared_length, to_uint8
 from endo4d.imaging.blurring import gaussian_blur, weighted_blur
 from endo4d.imaging.optical_flow import Flow, compute_optical_flow
-from endo4d.imaging.sampling import Plane, limit_size, pixel_grid, resize, sample_bilinear
+from endo4d.imaging.points import sample_bilinear
+from endo4d.imaging.sampling import Plane, limit_size, pixel_grid, resize
 
 NodePositions = Float32[np.ndarray, "row col 2"]
 """Each node's (x, y), in a frame's pixels."""

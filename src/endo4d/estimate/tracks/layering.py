@@ -12,8 +12,9 @@ from endo4d.estimate.tracks.cuts import Cuts, keep_long_cuts
 from endo4d.estimate.tracks.depth_edges import Relief
 from endo4d.estimate.tracks.options import TRACKING
 from endo4d.imaging.optical_flow import Flow
+from endo4d.imaging.points import rescale_pixels, sample_nearest
 from endo4d.imaging.robust import median
-from endo4d.imaging.sampling import Plane, grow_mask, make_disc, rescale_pixels, sample_nearest
+from endo4d.imaging.sampling import Plane, grow_mask, make_disc
 
 
 class Layering:

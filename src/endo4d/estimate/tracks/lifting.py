@@ -30,8 +30,10 @@ from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.estimate.tracks.track_depths import estimate_track_depths, halve_size
 from endo4d.estimate.tracks.track_graph import TrackGraph
 from endo4d.imaging.blurring import average_points
+from endo4d.imaging.inpainting import inpaint_smoothly
 from endo4d.imaging.plate import fill_as_plate
-from endo4d.imaging.sampling import inpaint_smoothly, is_on_mask, rescale_pixels, resize, shrink_mask
+from endo4d.imaging.points import is_on_mask, rescale_pixels
+from endo4d.imaging.sampling import resize, shrink_mask
 from endo4d.progress import ignore_stage_progress
 
 

@@ -11,7 +11,9 @@ from endo4d.estimate.tracks.options import TRACKING
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.blurring import average_points
 from endo4d.imaging.gaps import interpolate_gaps
-from endo4d.imaging.sampling import inpaint_smoothly, limit_size, sample_bilinear
+from endo4d.imaging.inpainting import inpaint_smoothly
+from endo4d.imaging.points import sample_bilinear
+from endo4d.imaging.sampling import limit_size
 
 Paths = Float32[np.ndarray, "frame track 3"]
 Flags = Bool[np.ndarray, "frame track"]

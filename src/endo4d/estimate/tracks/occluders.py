@@ -11,7 +11,8 @@ from jaxtyping import Bool
 from endo4d.estimate.tracks.anchor import FrameTracks
 from endo4d.estimate.tracks.options import TRACKING
 from endo4d.imaging.blurring import gaussian_blur
-from endo4d.imaging.sampling import grow_mask, is_on_mask, limit_size, rescale_pixels, splat_points
+from endo4d.imaging.points import is_on_mask, rescale_pixels, splat_points
+from endo4d.imaging.sampling import grow_mask, limit_size
 
 
 def find_occluders(

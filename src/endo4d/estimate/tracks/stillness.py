@@ -11,7 +11,7 @@ from endo4d.data.clip import DecodedClip
 from endo4d.estimate.tracks.neighbours import Neighbours
 from endo4d.estimate.tracks.options import TRACKING
 from endo4d.estimate.tracks.paths import PerTrack
-from endo4d.imaging.sampling import rescale_pixels, sample_bilinear
+from endo4d.imaging.points import rescale_pixels, sample_bilinear
 
 
 def limit_deformation(

@@ -12,7 +12,7 @@ from endo4d.data.table import make_point_limit_check
 from endo4d.errors import Endo4dError
 from endo4d.estimate.context import Context
 from endo4d.estimate.supplied import make_frame, to_checked_array
-from endo4d.imaging.sampling import is_on_mask
+from endo4d.imaging.points import is_on_mask
 
 _MAX_TRACKS, _MAX_VALUES = 300_000, 100_000_000
 _COLUMN_SYNONYMS = dict.fromkeys(["name", "id", "track", "point_id", "point id"], "point")

@@ -11,7 +11,8 @@ from endo4d.estimate.tracks.depth_edges import Relief, estimate_min_step, sharpe
 from endo4d.estimate.tracks.noise import denoise_depth, reject_depth_outliers
 from endo4d.estimate.tracks.options import TRACKING
 from endo4d.geometry.camera import Camera
-from endo4d.imaging.sampling import inpaint_smoothly, resize, shrink_mask
+from endo4d.imaging.inpainting import inpaint_smoothly
+from endo4d.imaging.sampling import resize, shrink_mask
 from endo4d.shared_options import SHARED
 
 

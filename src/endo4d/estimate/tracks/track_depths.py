@@ -18,7 +18,8 @@ from endo4d.estimate.tracks.paths import PerTrack
 from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.imaging.blurring import weighted_blur
 from endo4d.imaging.gaps import interpolate_gaps
-from endo4d.imaging.sampling import rescale_pixels, resize, sample_bilinear, sample_nearest, shrink_mask, splat_points
+from endo4d.imaging.points import rescale_pixels, sample_bilinear, sample_nearest, splat_points
+from endo4d.imaging.sampling import resize, shrink_mask
 
 
 def estimate_track_depths(

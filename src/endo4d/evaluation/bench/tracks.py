@@ -17,7 +17,8 @@ from endo4d.evaluation.options import EVALUATION
 from endo4d.evaluation.truth_tracks import TrueTracks, is_visible, read_coordinates
 from endo4d.imaging.legends import RgbImage
 from endo4d.imaging.optical_flow import compute_optical_flow
-from endo4d.imaging.sampling import downsample, limit_size, rescale_pixels, sample_bilinear
+from endo4d.imaging.points import rescale_pixels, sample_bilinear
+from endo4d.imaging.sampling import downsample, limit_size
 from endo4d.measurement.points import COLUMN_ALIASES, MAX_POINTS
 
 

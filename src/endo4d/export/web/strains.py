@@ -13,7 +13,7 @@ from endo4d.export.web.coding import Coded, PageSeries
 from endo4d.export.web.gaussians import PageGaussians
 from endo4d.export.web.options import WEB_PAGE
 from endo4d.geometry.nearest import build_tree
-from endo4d.imaging.sampling import is_on_mask
+from endo4d.imaging.points import is_on_mask
 from endo4d.measurement.evidence import Visibility
 from endo4d.measurement.lengths import compute_strain_columns
 from endo4d.measurement.material import Material

@@ -12,7 +12,8 @@ from scipy.sparse.csgraph import connected_components
 
 from endo4d.errors import Endo4dError
 from endo4d.geometry.nearest import build_tree
-from endo4d.imaging.sampling import inpaint_smoothly, is_on_mask, rescale_pixels, sample_bilinear, sample_nearest
+from endo4d.imaging.inpainting import inpaint_smoothly
+from endo4d.imaging.points import is_on_mask, rescale_pixels, sample_bilinear, sample_nearest
 from endo4d.measurement.solid.options import SolidOptions
 from endo4d.measurement.solid.tetrahedra import TETRAHEDRA_PER_CELL, Positions, Tetrahedra, keep_largest_component
 from endo4d.measurement.visible_surface import VisibleSurface

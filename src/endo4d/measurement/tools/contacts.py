@@ -14,7 +14,8 @@ from jaxtyping import Bool, Float, Int, UInt8
 
 from endo4d.estimate.masks.shapes import compute_margin_px
 from endo4d.imaging.optical_flow import compute_optical_flow
-from endo4d.imaging.sampling import is_on_mask, rescale_pixels, sample_bilinear, shrink_mask
+from endo4d.imaging.points import is_on_mask, rescale_pixels, sample_bilinear
+from endo4d.imaging.sampling import shrink_mask
 from endo4d.measurement.tools.cylinders import Tool
 from endo4d.measurement.tools.options import INSTRUMENTS
 from endo4d.measurement.tools.outlines import Outline, Pixel

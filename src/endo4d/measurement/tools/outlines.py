@@ -15,7 +15,8 @@ from jaxtyping import Bool, Float, Float32, UInt8
 from scipy.ndimage import uniform_filter1d
 
 from endo4d.imaging.legends import RgbImage
-from endo4d.imaging.sampling import is_on_mask, sample_bilinear, shrink_mask, shrink_view
+from endo4d.imaging.points import is_on_mask, sample_bilinear
+from endo4d.imaging.sampling import shrink_mask, shrink_view
 from endo4d.measurement.tools.options import INSTRUMENTS
 
 Pixel = Float[np.ndarray, "2"]

@@ -12,7 +12,7 @@ from jaxtyping import Float
 
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.legends import RgbImage
-from endo4d.imaging.sampling import sample_bilinear
+from endo4d.imaging.points import sample_bilinear
 from endo4d.measurement.tools.choices import MAX_WIDTH_MM, MIN_WIDTH_MM
 from endo4d.measurement.tools.cylinders import Tool
 from endo4d.measurement.tools.options import INSTRUMENTS

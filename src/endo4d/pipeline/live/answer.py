@@ -14,7 +14,7 @@ from endo4d.estimate.live.points import LivePoints
 from endo4d.estimate.tracks.path_uncertainty import PathUncertainty, perturb_by_focal_error
 from endo4d.estimate.tracks.states import HIDDEN, LOST, SEEN, STDS_PER_INTERVAL, UNMATCHED, max_error_px
 from endo4d.geometry.camera import Camera
-from endo4d.imaging.sampling import rescale_pixels
+from endo4d.imaging.points import rescale_pixels
 from endo4d.pipeline.live.options import LIVE_PIPELINE
 
 

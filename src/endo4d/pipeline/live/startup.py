@@ -4,7 +4,6 @@ from importlib.metadata import version
 
 import numpy as np
 
-from endo4d.backends.cpu.diffusion import diffuse_on_grid
 from endo4d.backends.cpu.matching import compute_correlation_means, compute_lucas_kanade_means
 from endo4d.backends.cpu.painting import classify_and_paint
 from endo4d.data.feed import FedFrame, Feed
@@ -14,6 +13,7 @@ from endo4d.errors import Endo4dError, check_choice
 from endo4d.estimate.live.estimator import DepthFrom, LiveRig
 from endo4d.estimate.masks.options import TOOLS
 from endo4d.geometry.camera import Camera, Intrinsics
+from endo4d.imaging.diffusion import diffuse_on_grid
 from endo4d.pipeline.live.options import LIVE_PIPELINE
 from endo4d.runs.record import LIVE, Record
 from endo4d.stage_options import dump_stage_options
@@ -100,7 +100,7 @@ def make_first_record(feed: Feed, frame: FedFrame, working_size: tuple[int, int]
 def load_kernels() -> None:
     """Load the kernels now, so that no frame waits for them. The first time after installing, this compiles them."""
     plane = np.zeros((4, 4), np.float32)
-    diffuse_on_grid(plane[None], plane[:, 1:], plane[1:])
+    diffuse_on_grid(plane[..., None], plane[:, 1:], plane[1:], 1)
     compute_correlation_means(plane, plane, plane, 2)
     compute_lucas_kanade_means(plane, plane, plane, 2)
     empty, image = np.empty((0, 4), np.float32), np.zeros((4, 4, 3), np.uint8)

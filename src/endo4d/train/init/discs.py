@@ -14,8 +14,10 @@ from scipy.spatial.transform import Rotation
 from endo4d.backends import gaussians as spec
 from endo4d.estimate.tracks.depth_edges import Relief
 from endo4d.geometry.camera import Camera
+from endo4d.imaging.inpainting import inpaint_smoothly
 from endo4d.imaging.legends import RgbImage
-from endo4d.imaging.sampling import Plane, downsample, inpaint_smoothly, pixel_grid, rescale_pixels, sample_bilinear
+from endo4d.imaging.points import rescale_pixels, sample_bilinear
+from endo4d.imaging.sampling import Plane, downsample, pixel_grid
 from endo4d.train.config import StartConfig
 from endo4d.train.init.options import SCENE_INIT
 

@@ -7,7 +7,8 @@ import numpy as np
 from jaxtyping import Float
 
 from endo4d.data.clip import DecodedClip
-from endo4d.imaging.sampling import is_on_mask, sample_bilinear, shrink_mask
+from endo4d.imaging.points import is_on_mask, sample_bilinear
+from endo4d.imaging.sampling import shrink_mask
 from endo4d.model.light import Light
 from endo4d.model.motion import MotionFunction
 from endo4d.shared_options import SHARED

@@ -21,20 +21,9 @@ from endo4d.data.clip import DecodedClip
 from endo4d.estimate.tracks.depth_edges import Relief
 from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.imaging.blurring import average_points, gaussian_blur
-from endo4d.imaging.sampling import (
-    downsample,
-    grow_mask,
-    inpaint_smoothly,
-    is_on_mask,
-    limit_size,
-    rescale_pixels,
-    resize,
-    sample_bilinear,
-    sample_nearest,
-    shrink_mask,
-    shrink_view,
-    splat_points,
-)
+from endo4d.imaging.inpainting import inpaint_smoothly
+from endo4d.imaging.points import is_on_mask, rescale_pixels, sample_bilinear, sample_nearest, splat_points
+from endo4d.imaging.sampling import downsample, grow_mask, limit_size, resize, shrink_mask, shrink_view
 from endo4d.model.motion import NODES_PER_GAUSSIAN, MotionTable, build_blend_matrix
 from endo4d.shared_options import SHARED
 from endo4d.train.config import StartConfig

@@ -19,7 +19,7 @@ from endo4d.estimate.poses.interpolation import is_jerky
 from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.geometry.harmonics import count_harmonics
 from endo4d.geometry.timeline import KeyTimes, Timeline
-from endo4d.imaging.sampling import is_on_mask
+from endo4d.imaging.points import is_on_mask
 from endo4d.model.field import Field, FieldShape
 from endo4d.model.motion import NODES_PER_GAUSSIAN, MotionTable
 from endo4d.model.scene import Scene

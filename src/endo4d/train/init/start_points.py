@@ -12,7 +12,7 @@ from endo4d.backends import gaussians as spec
 from endo4d.data.clip import DecodedClip
 from endo4d.errors import Endo4dError
 from endo4d.geometry.nearest import build_tree
-from endo4d.imaging.sampling import is_on_mask, sample_bilinear
+from endo4d.imaging.points import is_on_mask, sample_bilinear
 from endo4d.train.config import StartConfig
 
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from endo4d.backends.cpu.simd.compiling import inline
 from endo4d.backends.cpu.simd.memory import load, store, transpose
 from endo4d.backends.cpu.simd.vector import LANES, Vec, add_exponent, broadcast, exponent, maximum, minimum
+from endo4d.compiling import inline
 
 LN2, LOG2E = 0.6931471805599453, 1.4426950408889634
 _ROUND = 1.5 * 2.0**23  # adding this leaves the nearest whole number in the low bits

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from endo4d.backends.cpu.simd.compiling import inline
 from endo4d.backends.threads import THREADS, get_loaded_torch, is_single_core_worker
+from endo4d.compiling import inline
 
 
 @cache
