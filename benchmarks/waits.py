@@ -19,7 +19,7 @@ import endo4d
 from endo4d.api.run import fitted_of
 from endo4d.backends import splat_layout as at
 from endo4d.backends.cpu.composite import composite_srgb8
-from endo4d.backends.cpu.render import _to_splats
+from endo4d.backends.cpu.forward import to_splats
 from endo4d.backends.cpu.simd.launch import launch
 from endo4d.backends.cpu.simd.vector import LANES, broadcast, sum_lanes
 from endo4d.compiling import kernel
@@ -54,8 +54,8 @@ def _blended(run: FittedRun) -> tuple[float, int]:
     """In the middle frame: the pairs of a pixel and a splat that reaches it, and the lanes spent on them."""
     frame, scene = run.frames[len(run.frames) // 2], run.windows[0].scene
     camera = run.camera(frame)
-    _, splats, bins = _to_splats(scene.rows_at(run.windows[0].model_time(frame)).detach(), scene.harmonics, camera)
-    visited, image = np.empty(len(bins.pairs), np.uint64), np.empty((camera.height, camera.width), np.uint32)
+    splats, bins = to_splats(scene.shape_at(run.windows[0].model_time(frame)), camera)
+    visited, image = np.empty(len(bins.pairs), np.uint64), np.empty((camera.height, camera.width, 3), np.uint8)
     launch(composite_srgb8, splats, bins.starts, bins.members, scene.coverage_floor, visited, image)
     drawn = splats[np.unique(bins.members)]
     areas = np.pi * drawn[:, at.RADIUS_SQ] / (drawn[:, at.KU] * drawn[:, at.KV])

@@ -93,7 +93,7 @@ class Backend(ABC):
     def draw(
         self, rows: Rows, harmonics: Harmonics, camera: Camera, *, coverage_floor: float
     ) -> UInt8[np.ndarray, "row col 3"]:
-        """Render colour alone, and return it as an 8-bit image on the host."""
+        """Render colour alone, and return it as an 8-bit image on the host. This may overwrite `rows`."""
         return to_srgb8_on_device(self.render(rows, harmonics, camera, coverage_floor=coverage_floor)).cpu().numpy()
 
     def map(self, work: Callable[[Work], Result], jobs: Iterable[Work]) -> Iterator[Result]:

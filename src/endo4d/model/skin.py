@@ -11,6 +11,7 @@ from jaxtyping import Float, Float32, Int, Int32
 from torch import Tensor
 
 from endo4d.backends.binding import Binding
+from endo4d.backends.cpu.deform import blend_keys
 from endo4d.backends.gaussians import COLUMNS, MEAN
 from endo4d.geometry.timeline import KeyTimes
 from endo4d.model.motion import NODES_PER_GAUSSIAN, MotionTable
@@ -49,10 +50,8 @@ class Skin:
             there = self.changes.new_zeros(self.changes.shape[1], COLUMNS)
             there[:, columns] = torch.tensordot(weights, self.changes, 1)
             return there
-        # NumPy does this, because PyTorch's threads would go on spinning on the cores that the renderer needs next.
-        active, now = np.flatnonzero(weights.numpy()), np.zeros((self.changes.shape[1], COLUMNS), np.float32)
-        now[:, columns] = np.einsum("k,knc->nc", weights.numpy()[active], self.changes.numpy()[active])
-        return torch.from_numpy(now)
+        first = range(COLUMNS)[columns].start
+        return torch.from_numpy(blend_keys(self.changes.numpy(), weights.numpy(), first))
 
     def select(self, sources: Int[Tensor, " gaussian"]) -> "Skin":
         """Return the skin in which Gaussian i is bound as `sources[i]` was."""

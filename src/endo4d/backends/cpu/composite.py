@@ -8,7 +8,7 @@ A tile is 8x8 blocks, and its splats are `members[starts[tile]:starts[tile + 1]]
 """
 
 import numpy as np
-from jaxtyping import Float32, UInt32, UInt64
+from jaxtyping import Float32, UInt8, UInt64
 
 from endo4d.backends import gaussians as spec
 from endo4d.backends import splat_layout as layout
@@ -182,10 +182,11 @@ def composite_srgb8(
     members: np.ndarray,
     coverage_floor: float,
     visited: UInt64[np.ndarray, " pair"],
-    image: UInt32[np.ndarray, "row col"],
+    image: UInt8[np.ndarray, "row col 3"],
 ) -> None:
-    """Composite colour alone, for playback, as red + 256 green + 65536 blue, which a float32 holds exactly."""
-    height, width = image.shape
+    """Composite colour alone, for playback. It is packed as red + 256 green + 65536 blue, which a float32 holds."""
+    height, width, _ = image.shape
+    flat, line = image.reshape(-1), np.empty(layout.TILE, np.int32)
     across, pixels = (width + layout.TILE - 1) // layout.TILE, aligned_zeros(_BLOCKS * _FORWARD_STRIDE)
     for tile in range(part, len(starts) - 1, parts):
         left, top = tile % across * layout.TILE, tile // across * layout.TILE
@@ -196,9 +197,11 @@ def composite_srgb8(
                 packed = packed * 256.0 + floor(minimum(get(pixels, here + plane) * gain + 0.5, 255.0))
             put(pixels, here, packed)
         for y in range(min(layout.TILE, height - top)):
-            row, first = image[top + y, left:], (y >> 2) * 8 * _FORWARD_STRIDE + (y & 3) * 4
+            row, first = flat[3 * ((top + y) * width + left) :], (y >> 2) * 8 * _FORWARD_STRIDE + (y & 3) * 4
+            for x in range(layout.TILE):
+                line[x] = np.int32(item(pixels, first + (x >> 2) * _FORWARD_STRIDE + (x & 3)))
             for x in range(min(layout.TILE, width - left)):
-                row[np.uint64(x)] = np.int32(item(pixels, first + (x >> 2) * _FORWARD_STRIDE + (x & 3)))
+                row[3 * x], row[3 * x + 1], row[3 * x + 2] = line[x], line[x] >> 8, line[x] >> 16
 
 
 @kernel

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Float, Float32, Int
 from torch import Tensor
 
 from endo4d.backends.binding import Binding, require_deform_inputs
 from endo4d.backends.cpu.simd.functions import get, put
-from endo4d.backends.cpu.simd.launch import launch, split_range
-from endo4d.backends.cpu.simd.memory import item, load, load_quad
+from endo4d.backends.cpu.simd.launch import aligned_zeros, launch, split_range
+from endo4d.backends.cpu.simd.memory import item, load, load_partial, load_quad, store_partial
 from endo4d.backends.cpu.simd.vector import broadcast
 from endo4d.backends.gaussians import APPEARANCE, COLUMNS, Rows
 from endo4d.compiling import kernel
@@ -35,6 +35,29 @@ def deform(
     """
     rows, changes, knots = require_deform_inputs(rows, changes, binding, knots)
     return _Deform.apply(rows, changes, binding, knots.narrow(0, int(first), len(weights)), weights)
+
+
+def blend_keys(
+    changes: Float32[np.ndarray, "key node column"], weights: Float32[np.ndarray, " key"], first_column: int
+) -> Float32[np.ndarray, "node 16"]:
+    """Return the weighted sum of the nodes' changes at the key times, in whole rows from `first_column` on."""
+    if weights.shape != changes.shape[:1] or not 0 <= first_column <= COLUMNS - changes.shape[2]:
+        raise ValueError(f"changes of {changes.shape} do not fit {weights.shape} weights and column {first_column}")
+    return _blend_keys(np.ascontiguousarray(changes), np.ascontiguousarray(weights), first_column)
+
+
+@kernel
+def _blend_keys(changes: np.ndarray, weights: np.ndarray, first_column: int) -> np.ndarray:
+    keys, nodes, columns = changes.shape
+    given, summed = changes.reshape(keys, nodes * columns), np.zeros(nodes * columns, np.float32)
+    for key in range(keys):
+        if weights[key]:
+            for k in range(len(summed)):
+                summed[k] += weights[key] * given[key, k]
+    rows = aligned_zeros(nodes * COLUMNS)
+    for node in range(nodes):
+        store_partial(rows, node * COLUMNS + first_column, columns, load_partial(summed, node * columns, columns))
+    return rows.reshape(nodes, COLUMNS)
 
 
 class _Deform(torch.autograd.Function):

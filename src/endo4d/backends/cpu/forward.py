@@ -18,9 +18,9 @@ def render_planes(rows: RowArray, camera: Camera) -> Float32[np.ndarray, "5 row 
     return blend_splats(*to_splats(np.ascontiguousarray(rows, np.float32), camera), camera, MIN_COVERAGE)[0]
 
 
-def to_splats(rows: RowArray, camera: Camera) -> tuple[RowArray, Bins]:
-    """Project the Gaussians, and return their splats and the tiles that these touch."""
-    splats, boxes = aligned_empty(*rows.shape), np.empty((5, len(rows)), np.float32)
+def to_splats(rows: RowArray, camera: Camera, *, out: RowArray | None = None) -> tuple[RowArray, Bins]:
+    """Project the Gaussians, and return their splats and the tiles that these touch. `out` may be `rows` itself."""
+    splats, boxes = aligned_empty(*rows.shape) if out is None else out, np.empty((5, len(rows)), np.float32)
     launch(project, rows, pack_view(camera), splats, boxes)
     return splats, bin_splats(boxes, camera.width, camera.height)
 

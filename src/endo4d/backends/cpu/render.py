@@ -2,19 +2,17 @@
 
 from typing import Any
 
-import cv2
 import numpy as np
 import torch
 from jaxtyping import UInt8
 from torch import Tensor
 
-from endo4d.backends.cpu.binning import Bins
 from endo4d.backends.cpu.composite import composite_backward, composite_srgb8
 from endo4d.backends.cpu.forward import blend_splats, to_splats
 from endo4d.backends.cpu.project import project_backward
 from endo4d.backends.cpu.shade import shade, shade_backward
 from endo4d.backends.cpu.simd.launch import launch
-from endo4d.backends.gaussians import COLUMNS, MIN_COVERAGE, Harmonics, ImagePlanes, RowArray, Rows, Usage, pack_view
+from endo4d.backends.gaussians import COLUMNS, MIN_COVERAGE, Harmonics, ImagePlanes, Rows, Usage, pack_view
 from endo4d.backends.rows import require_render_inputs
 from endo4d.backends.shapes import require
 from endo4d.geometry.camera import Camera
@@ -34,22 +32,20 @@ def render(
 
 
 def draw(rows: Rows, harmonics: Harmonics, camera: Camera, *, coverage_floor: float) -> UInt8[np.ndarray, "row col 3"]:
-    """Render colour alone as an 8-bit image, with no depth and nothing kept for a backward pass."""
-    _, splats, bins = _to_splats(*require_render_inputs(rows, harmonics), camera)
-    visited, packed = np.empty(len(bins.pairs), np.uint64), np.empty((camera.height, camera.width), "<u4")
-    launch(
-        composite_srgb8, splats, bins.starts, bins.members, max(float(coverage_floor), MIN_COVERAGE), visited, packed
-    )
-    return cv2.cvtColor(packed[..., None].view(np.uint8), cv2.COLOR_RGBA2RGB)
+    """Render colour alone as an 8-bit image, with no depth. The splats take the place of `rows`, which are spoilt."""
+    shaded = _shade(*require_render_inputs(rows, harmonics), camera).detach().numpy()
+    splats, bins = to_splats(shaded, camera, out=shaded)
+    visited, image = np.empty(len(bins.pairs), np.uint64), np.empty((camera.height, camera.width, 3), np.uint8)
+    launch(composite_srgb8, splats, bins.starts, bins.members, max(float(coverage_floor), MIN_COVERAGE), visited, image)
+    return image
 
 
-def _to_splats(rows: Rows, harmonics: Harmonics, camera: Camera) -> tuple[Rows, RowArray, Bins]:
-    """Return the rows with their view-dependent colour, their splats, and the tiles that these touch."""
-    shaded = rows
-    if harmonics.numel():
-        shaded = torch.empty_like(rows)
-        launch(shade, rows, harmonics, camera.position.astype(np.float32), shaded)
-    return shaded, *to_splats(shaded.detach().numpy(), camera)
+def _shade(rows: Rows, harmonics: Harmonics, camera: Camera) -> Rows:
+    """Return the rows with their view-dependent colour."""
+    if not harmonics.numel():
+        return rows
+    launch(shade, rows, harmonics, camera.position.astype(np.float32), shaded := torch.empty_like(rows))
+    return shaded
 
 
 class _Render(torch.autograd.Function):
@@ -57,7 +53,8 @@ class _Render(torch.autograd.Function):
     def forward(
         ctx: Any, rows: Rows, harmonics: Harmonics, camera: Camera, coverage_floor: float, usage: Tensor
     ) -> ImagePlanes:
-        shaded, splats, bins = _to_splats(rows, harmonics, camera)
+        shaded = _shade(rows, harmonics, camera)
+        splats, bins = to_splats(shaded.detach().numpy(), camera)
         planes, visited = blend_splats(splats, bins, camera, coverage_floor)
         image = torch.from_numpy(planes)
         ctx.save_for_backward(shaded, harmonics, image)
