@@ -1,4 +1,4 @@
-"""Small PyTorch operations on Gaussians' rows and rendered images, which all back ends share."""
+"""Small operations on Gaussians' rows and rendered images, which all back ends share."""
 
 import numpy as np
 import torch
@@ -7,7 +7,10 @@ from torch import Tensor
 
 from endo4d.backends.gaussians import COLUMNS, DEPTH, MEAN, NEAR, VIEW_SIZE, Harmonics, ImagePlanes, PackedCamera, Rows
 from endo4d.backends.shapes import require
+from endo4d.compiling import kernel
 from endo4d.geometry.camera import Camera
+
+_X = MEAN.start
 
 
 def require_render_inputs(rows: Rows, harmonics: Harmonics) -> tuple[Rows, Harmonics]:
@@ -18,10 +21,20 @@ def require_render_inputs(rows: Rows, harmonics: Harmonics) -> tuple[Rows, Harmo
 def project_centres(rows: Rows, camera: Camera) -> Float[np.ndarray, "gaussian 2"]:
     """Return the pixel (x, y) of each Gaussian's centre, or NaN behind the camera."""
     matrix = np.array([[camera.fx, 0, camera.cx], [0, camera.fy, camera.cy], [0, 0, 1]]) @ camera.rotation.T
-    x, y, z = torch.addmm(
-        rows.new_tensor(-matrix @ camera.position)[:, None], rows.new_tensor(matrix), rows.detach()[:, MEAN].T
-    )
-    return (torch.stack([x, y]) / z.where(z > NEAR, torch.nan)).numpy().T
+    projection = np.column_stack([matrix, -matrix @ camera.position]).astype(np.float32, order="C")
+    return _project_centres(require(rows, len(rows), COLUMNS).detach().numpy(), projection)
+
+
+@kernel
+def _project_centres(rows: np.ndarray, projection: np.ndarray) -> np.ndarray:
+    pixels = np.empty((len(rows), 2), np.float32)
+    (xx, xy, xz, x0), (yx, yy, yz, y0), (zx, zy, zz, z0) = projection[0], projection[1], projection[2]
+    for i in range(len(rows)):
+        x, y, z = rows[i, _X], rows[i, _X + 1], rows[i, _X + 2]
+        depth = zx * x + zy * y + zz * z + z0
+        scale = np.float32(1) / depth if depth > NEAR else np.float32(np.nan)
+        pixels[i, 0], pixels[i, 1] = (xx * x + xy * y + xz * z + x0) * scale, (yx * x + yy * y + yz * z + y0) * scale
+    return pixels
 
 
 def find_centre_pixels(

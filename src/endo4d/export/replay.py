@@ -58,7 +58,11 @@ def tint_masks(color: RgbImage, run: FittedRun, frame: float) -> RgbImage:
     image = color.copy()
     if not run.gap_at(frame):
         tools = _find_tools(run, frame, (image.shape[1], image.shape[0]))
-        image[tools] = 0.7 * image[tools] + 0.3 * np.array(MASK_COLOR)
+        cv2.copyTo(
+            cv2.transform(image, np.column_stack([0.7 * np.eye(3), 0.3 * np.array(MASK_COLOR)])),
+            tools.view(np.uint8),
+            image,
+        )
         outlines = cv2.findContours(tools.view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0]
         cv2.drawContours(image, outlines, -1, MASK_COLOR, 1)
     return image

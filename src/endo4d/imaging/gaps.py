@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Bool, Float
 
-_BLOCK_VALUES = 30_000  # about this many are filled at once, which fit in the cache
+from endo4d.compiling import kernel
 
 
 def interpolate_gaps(
@@ -13,15 +13,25 @@ def interpolate_gaps(
 
     Before a series' first known value and after its last, that value is repeated. A series with none is left alone.
     """
-    count, gaps = len(known), np.flatnonzero(known.any(0) & wanted.any(0))
-    known, wanted, times = known[:, gaps], wanted[:, gaps], np.arange(count, dtype=np.int32)[:, None]
-    last = np.maximum.accumulate(np.where(known, times, -1))
-    following = np.minimum.accumulate(np.where(known, times, count)[::-1])[::-1]
-    for block in np.array_split(np.arange(count), wanted.sum() // _BLOCK_VALUES + 1):
-        rows, columns = np.nonzero(wanted[block])
-        rows = block[rows]
-        before, after, columns = last[rows, columns], following[rows, columns], gaps[columns]
-        before, after = np.where(before < 0, after, before), np.where(after == count, before, after)
-        fraction = ((rows - before) / np.maximum(after - before, 1))[:, None].astype(np.float32)
-        first = values[before, columns]
-        values[rows, columns] = first + fraction * (values[after, columns] - first)
+    if not values.shape[:2] == known.shape == wanted.shape:
+        raise ValueError(f"masks of {known.shape} and {wanted.shape} do not fit values of {values.shape}")
+    _fill_gaps(values, np.require(known, bool, "CW"), np.require(wanted, bool, "CW"))
+
+
+@kernel
+def _fill_gaps(values: np.ndarray, known: np.ndarray, wanted: np.ndarray) -> None:
+    """Go through time, and fill each gap on reaching the known value, or the end, that closes it."""
+    count, series, channels = values.shape
+    last = np.full(series, -1)
+    for time in range(count + 1):
+        for i in range(series):
+            if time < count and not known[time, i]:
+                continue
+            before, after = last[i] if last[i] >= 0 else time, time if time < count else last[i]
+            for between in range(last[i] + 1, time if after >= 0 else 0):
+                if wanted[between, i]:
+                    fraction = np.float32((between - before) / max(after - before, 1))
+                    for channel in range(channels):
+                        first = values[before, i, channel]
+                        values[between, i, channel] = first + fraction * (values[after, i, channel] - first)
+            last[i] = time

@@ -6,8 +6,8 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, Float, Float32
 from scipy import sparse
-from scipy.linalg import solveh_banded
 
+from endo4d.imaging.banded import solve_banded
 from endo4d.imaging.inpainting import inpaint_smoothly
 from endo4d.imaging.options import IMAGING
 from endo4d.imaging.sampling import resize
@@ -27,8 +27,8 @@ def fill_as_plate(
     data = resize(inpaint_smoothly(image, known), across, down).reshape(across * down, -1)
     weight = weight**4 + 1e-9  # a partly known cell's mean lies off its centre
     system = _build_bending_matrix(across, down).copy()
-    system[0] += weight
-    plate = solveh_banded(system, data * weight[:, None], lower=True, overwrite_ab=True, check_finite=False)
+    system[:, 0] += weight
+    plate = solve_banded(system, data * weight[:, None])
     smooth = cv2.resize(
         plate.reshape(down, across, -1).astype(np.float32), (width, height), None, 0, 0, cv2.INTER_CUBIC
     )
@@ -37,8 +37,8 @@ def fill_as_plate(
 
 
 @cache
-def _build_bending_matrix(across: int, down: int) -> Float[np.ndarray, "band cell"]:
-    """Return the quadratic form of the plate's bending and tension energy, in LAPACK's lower banded form."""
+def _build_bending_matrix(across: int, down: int) -> Float[np.ndarray, "cell band"]:
+    """Return the quadratic form of the plate's bending and tension energy, in the form that `solve_banded` takes."""
 
     def energy(order_y: int, order_x: int) -> sparse.csr_array:
         by_rows = sparse.coo_array(np.diff(np.eye(down), order_y, axis=0))
@@ -47,5 +47,5 @@ def _build_bending_matrix(across: int, down: int) -> Float[np.ndarray, "band cel
 
     total = energy(2, 0) + energy(0, 2) + 2 * energy(1, 1) + IMAGING.plate.tension * (energy(1, 0) + energy(0, 1))
     return IMAGING.plate.stiffness * np.stack(
-        [np.pad(total.diagonal(-band), (0, band)) for band in range(2 * across + 1)]
+        [np.pad(total.diagonal(-band), (0, band)) for band in range(2 * across + 1)], 1
     )

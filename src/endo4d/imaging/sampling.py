@@ -14,7 +14,7 @@ Plane = Float32[np.ndarray, "row col"]
 def shrink_mask(mask: Bool[np.ndarray, "row col"], radius_px: float) -> Bool[np.ndarray, "row col"]:
     """Erode the mask by a square of this radius. The image's border does not erode it."""
     side = 2 * round(radius_px) + 1
-    return cv2.erode(mask.astype(np.uint8), np.ones((side, side), np.uint8)) > 0
+    return cv2.erode(np.asarray(mask, bool).view(np.uint8), np.ones((side, side), np.uint8)).view(bool)
 
 
 def shrink_view(view: Bool[np.ndarray, "row col"], radius_px: float) -> Bool[np.ndarray, "row col"]:
@@ -60,7 +60,7 @@ def make_disc(radius: float) -> UInt8[np.ndarray, "side side"]:
 
 def grow_mask(mask: Bool[np.ndarray, "row col"], radius_px: float) -> Bool[np.ndarray, "row col"]:
     """Dilate the mask by a disc of this radius."""
-    return cv2.dilate(mask.astype(np.uint8), make_disc(radius_px)) > 0
+    return cv2.dilate(np.asarray(mask, bool).view(np.uint8), make_disc(radius_px)).view(bool)
 
 
 def limit_size(shape: tuple[int, ...], max_side: int) -> tuple[int, int]:

@@ -36,7 +36,7 @@ class Skin:
     ) -> "Skin":
         """Build a skin from a table, and from each Gaussian's node indices and weights."""
         binding = Binding(*(torch.tensor(np.ascontiguousarray(each)) for each in (table.places, corners, weights)))
-        return cls(table.timeline, torch.from_numpy(table.offsets), binding)
+        return cls(table.timeline, torch.from_numpy(np.ascontiguousarray(table.offsets)), binding)
 
     @classmethod
     def over(cls, table: MotionTable, means: Float[np.ndarray, "gaussian 3"]) -> "Skin":

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Float, Float32, Int, Int32, UInt8
 from numpy.typing import ArrayLike
 
+from endo4d.compiling import kernel
 from endo4d.runs.options import RUNS
 
 BASIS_STEPS = 4096
@@ -72,14 +73,13 @@ class Series:
         mixed = (mix.T / steps).astype(np.float32) @ values.astype(np.float32, copy=False).mT
         over_time = np.linalg.inv(self._basis / BASIS_STEPS).astype(np.float32) @ mixed.reshape(times, -1)
         self._coefficients = over_time.reshape(times, channels, self._items)
-        for component in self._coefficients:
-            _to_wavelets(component)
+        _to_wavelets(over_time.reshape(times * channels, self._items))
 
     def decoded(self, times: list[int], coarseness: float = 1.0) -> Float32[np.ndarray, "time item channel"]:
         """Return what a reader would decode at these time indices, with every step `coarseness` times as large."""
         weights = (self._basis[times] * coarseness / BASIS_STEPS).astype(np.float32)
         values = np.tensordot(weights, np.stack([_quantise(each, coarseness) for each in self._coefficients]), 1)
-        _from_wavelets(values)
+        _from_wavelets(values.reshape(len(times) * len(self._unmix), self._items))
         return (values / self.fineness).mT @ self._unmix.astype(np.float32)
 
     def sparse(self, coarseness: float = 1.0) -> SparseSeries:
@@ -106,27 +106,34 @@ def _principal_axes(values: Float[np.ndarray, "variable sample"]) -> Float[np.nd
     return np.linalg.eigh(values @ values.T)[1][:, ::-1]
 
 
-def _level_lengths(count: int) -> list[int]:
-    return [count, *_level_lengths(-(-count // 2))] if count > 1 else []
-
-
-def _to_wavelets(values: Float32[np.ndarray, "*n item"]) -> None:
+@kernel
+def _to_wavelets(values: Float32[np.ndarray, "n item"]) -> None:
     """Apply the Haar transform in place. Each level puts the pairs' sums first, then any odd item, then differences."""
-    for count in _level_lengths(values.shape[-1]):
-        pairs = count // 2
-        one, other, odd = values[..., 0 : 2 * pairs : 2], values[..., 1:count:2], values[..., 2 * pairs : count]
-        values[..., :count] = np.concatenate([(one + other) * _SQRT_HALF, odd, (one - other) * _SQRT_HALF], -1)
+    for row in values:
+        count = len(row)
+        while count > 1:
+            pairs, given = count // 2, row[:count].copy()
+            row[pairs], differences = given[count - 1], row[count - pairs :]
+            for i in range(pairs):
+                row[i] = (given[2 * i] + given[2 * i + 1]) * _SQRT_HALF
+                differences[i] = (given[2 * i] - given[2 * i + 1]) * _SQRT_HALF
+            count -= pairs
 
 
-def _from_wavelets(values: Float32[np.ndarray, "*n item"]) -> None:
-    for count in reversed(_level_lengths(values.shape[-1])):
-        pairs = count // 2
-        sums, odd, differences = np.split(values[..., :count].copy(), [pairs, count - pairs], -1)
-        values[..., 0 : 2 * pairs : 2], values[..., 1:count:2] = (
-            (sums + differences) * _SQRT_HALF,
-            (sums - differences) * _SQRT_HALF,
-        )
-        values[..., 2 * pairs : count] = odd
+@kernel
+def _from_wavelets(values: Float32[np.ndarray, "n item"]) -> None:
+    """Undo `_to_wavelets` in place."""
+    items, levels = values.shape[1], 0
+    while 1 << levels < items:
+        levels += 1
+    for row in values:
+        for level in range(levels - 1, -1, -1):
+            count = ((items - 1) >> level) + 1
+            pairs, given = count // 2, row[:count].copy()
+            row[count - 1], differences = given[pairs], given[count - pairs :]
+            for i in range(pairs):
+                row[2 * i] = (given[i] + differences[i]) * _SQRT_HALF
+                row[2 * i + 1] = (given[i] - differences[i]) * _SQRT_HALF
 
 
 def to_byte_planes(values: Int[np.ndarray, " n"], signed: bool) -> list[bytes]:

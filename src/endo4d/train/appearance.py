@@ -51,14 +51,14 @@ def initialise_curves(
     where the Gaussian is hidden. Its opacity fades out in the frames where `faded` is set.
     """
     options = TRAINING.curves
-    # Half precision resolves an eighth of a grey level, and these samples would otherwise set the fit's peak memory.
-    samples = torch.empty(len(clip), len(scene), 3, dtype=torch.float16)
+    # These samples would set the fit's peak memory as floats.
+    samples = torch.empty(len(clip), len(scene), 3, dtype=torch.uint8)
     seen, gains = np.empty((len(clip), len(scene)), bool), torch.ones(len(clip), len(scene) if scene.light else 1, 1)
 
     def sample_frame(index: int) -> None:
         pixels = project_centres(rows := scene.rows_at(time := float(clip.times[index])), clip.camera(index))
         seen[index] = is_on_mask(shrink_mask(clip.tissue[index], 1), pixels) & ~find_occluded(rows, surfaces, index, -1)
-        samples[index] = torch.from_numpy(sample_bilinear(clip.color[index].astype(np.float32), pixels)) / 255
+        samples[index] = torch.from_numpy(sample_bilinear(clip.color[index], pixels))
         if scene.light:
             gains[index, :, 0] = scene.light.gains(rows, torch.from_numpy(scene.light.state_at(time)))
 
@@ -73,7 +73,7 @@ def initialise_curves(
     def fit_batch(first: int) -> None:
         batch = slice(first, first + options.batch_gaussians)
         gain, known = gains[:, batch] if scene.light else gains, seen[:, batch]
-        colors, never_seen = samples[:, batch] / gain, torch.from_numpy(~known.any(0))
+        colors, never_seen = samples[:, batch] / (255 * gain), torch.from_numpy(~known.any(0))
         interpolate_gaps(colors.numpy(), known, ~known)
         colors[:, never_seen] = base_colors[batch][never_seen]
         base_colors[batch] = colors.mean(0)

@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float, Float32, Int
 from scipy.sparse import csr_array
 
 from endo4d.backends.gaussians import LOG_SCALE, MEAN, RowArray
+from endo4d.backends.threads import map_in_parallel
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.shape.folds import estimate_fold_stds
 from endo4d.estimate.tracks.neighbours import Neighbours
@@ -44,7 +45,7 @@ def bake_motion_table(motion: Field | MotionTable, guide: Guide, clip: DecodedCl
     )
     nodes = np.union1d(np.flatnonzero(usable)[subsampled], np.flatnonzero(track_weights))
     nodes = nodes[order_by_locality(canonical[nodes])]
-    positions, offsets, deviations = canonical[nodes], predicted[:, nodes] - canonical[nodes], None
+    positions, offsets, deviations = canonical[nodes], predicted.take(nodes, 1) - canonical[nodes], None
     if guide.deviations is not None:
         residuals = np.divide(np.subtract(tracked, predicted, out=predicted), np.float32(pixel_size), out=predicted)
         residuals -= np.median(residuals, axis=0)  # an offset that never changes is no error of motion
@@ -177,11 +178,11 @@ def _correct_nodes(
     ).reshape(displacement.shape)
     corrections = np.empty((len(tracked), len(nodes), 3), np.float32)
     evidence = np.zeros((len(tracked), len(std_nodes), 5), np.float32)
-    for index, (residual, points, camera_position) in enumerate(
-        zip(residuals, tracked, guide.eyes.numpy(), strict=True)
-    ):
-        rays = _normalise(points - camera_position)
-        track_std = guide.deviations[index].numpy() / np.float32(pixel_size)
+    eyes, track_stds = guide.eyes.numpy(), guide.deviations.numpy()
+
+    def correct_frame(index: int) -> None:
+        residual, rays = residuals[index], _normalise(tracked[index] - eyes[index])
+        track_std = track_stds[index] / np.float32(pixel_size)
         detail = details[:, index]
         along = _dot(residual, rays)
         # Inverse-variance weights: where two keyframes' tracks lie together, the more certain ones count.
@@ -194,6 +195,8 @@ def _correct_nodes(
         evidence[index, :, :4] = (
             to_std_nodes @ (np.column_stack([track_std, roughness, np.abs(along)]) * weight) / (to_std_nodes @ weight)
         )
+
+    list(map_in_parallel(correct_frame, range(len(tracked))))
     # These two are unweighted: a confident new keyframe does not say where a lost keyframe's tissue went.
     if guide.doubts is not None:
         evidence[..., 0] = np.hypot(
@@ -236,7 +239,7 @@ def _subsample_voxels(points: Float32[np.ndarray, "n 3"], spacing: float) -> tup
 
 
 def _dot(first: Float[np.ndarray, "*n 3"], second: Float[np.ndarray, "*n 3"]) -> Float[np.ndarray, "*n"]:
-    return np.einsum("...i,...i", first, second)
+    return first[..., 0] * second[..., 0] + first[..., 1] * second[..., 1] + first[..., 2] * second[..., 2]
 
 
 def _normalise(vectors: Float[np.ndarray, "*n 3"]) -> Float[np.ndarray, "*n 3"]:

@@ -33,7 +33,7 @@ def paint_out_of_view(scene: Scene, clip: DecodedClip) -> None:
     def examine_frame(index: int) -> Float16[np.ndarray, "2 gaussian"]:
         """Return how far each Gaussian has faded to its usual colour, from 0 to 1, and the light's gain on it."""
         rows = scene.rows_at(time := float(clip.times[index]))
-        excess = (np.abs(project_centres(rows, clip.camera(index)).T - size / 2) - size / 2).max(0) / size.max()
+        excess = (np.abs(project_centres(rows, clip.camera(index)).T.copy() - size / 2) - size / 2).max(0) / size.max()
         fades = np.nan_to_num((excess - start) / (end - start), nan=1).clip(0, 1)  # NaN is behind the camera
         gains = light.gains(rows, torch.from_numpy(light.state_at(time)))
         return torch.stack([torch.from_numpy(fades), gains]).half().numpy()

@@ -6,7 +6,7 @@ from jaxtyping import Float32
 from endo4d.compiling import inline, kernel
 
 Pixels = Float32[np.ndarray, "row col"]
-_ONE, _TWO, _FOUR = np.float32(1), np.float32(2), np.float32(4)
+_ZERO, _ONE, _TWO, _FOUR = map(np.float32, (0, 1, 2, 4))
 
 
 def compute_correlation_means(
@@ -28,6 +28,17 @@ def compute_lucas_kanade_means(
     squared, and `usable` itself. `usable` weights every term.
     """
     return _average_lucas_kanade_terms(*_require_planes(template, warped, usable), cell_px)
+
+
+@kernel
+def take_out_nans(plane: Pixels) -> Pixels:
+    """Set the plane's NaNs to 0 in place, and return a plane that is 0 there and 1 elsewhere."""
+    is_number = np.empty(plane.shape, np.float32)
+    for i in range(plane.shape[0]):
+        for j in range(plane.shape[1]):
+            is_nan = np.isnan(plane[i, j])
+            plane[i, j], is_number[i, j] = _ZERO if is_nan else plane[i, j], _ZERO if is_nan else _ONE
+    return is_number
 
 
 def _require_planes(*planes: Pixels) -> list[Pixels]:

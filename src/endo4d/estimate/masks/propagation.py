@@ -22,7 +22,7 @@ class ToolPropagator:
 
     def __init__(self, colors: np.ndarray) -> None:
         self._colors, self._thread_state = (
-            [downsample(color, *REFINER_INPUT_SIZE) for color in colors],
+            list(map_in_parallel(lambda color: downsample(color, *REFINER_INPUT_SIZE), colors)),
             threading.local(),
         )
         self._small = [resize(color, *PROBABILITY_MAP_SIZE) for color in self._colors]

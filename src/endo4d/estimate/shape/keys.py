@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from endo4d.backends.threads import map_in_parallel
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.flow.options import FLOW
 from endo4d.estimate.flow.protocol import FlowEstimator
@@ -70,12 +71,16 @@ def _compute_step_flows(clip: DecodedClip, flow: FlowEstimator) -> list[Flow]:
         limit_size(clip.tissue.shape[1:], FLOW.cached_side_px),
         choose_match_size(clip, SHAPE.matching.coarse_side_px),
     )
-    grid, steps = (size[0] // CELL_PX, size[1] // CELL_PX), []
-    for index in range(1, len(clip)):
+    grid = size[0] // CELL_PX, size[1] // CELL_PX
+
+    def fill_step(job: tuple[int, Flow]) -> Flow:
+        index, step = job
         tissue = resize((clip.tissue[index - 1] & clip.tissue[index]).astype(np.float32), *grid) > 0.99
-        step = inpaint_smoothly(resize(flow.between(clip, index - 1, index, flow_size), *grid), tissue)
-        steps.append(step * np.divide(size, flow_size, dtype=np.float32))
-    return steps
+        return inpaint_smoothly(resize(step, *grid), tissue) * np.divide(size, flow_size, dtype=np.float32)
+
+    # The caller's own flow may not be safe on another thread.
+    steps = ((index, flow.between(clip, index - 1, index, flow_size)) for index in range(1, len(clip)))
+    return list(map_in_parallel(fill_step, steps))
 
 
 def _select_by_spacing(steps: list[Flow], spacing: float) -> Keyframes:

@@ -199,7 +199,8 @@ class KeyframeTracks:
             self.keyframe.cuts.beside(),
             self.layering.at_edge & ~self.layering.at_tear,
         )
-        return FrameTracks(*(part[self.is_track] for part in parts))
+        tracks = np.flatnonzero(self.is_track)
+        return FrameTracks(*(part.reshape(-1, *part.shape[2:]).take(tracks, 0) for part in parts))
 
 
 def _lands_on_mask(mask: Bool[np.ndarray, "r c"], positions: NodePositions) -> Bool[np.ndarray, "row col"]:

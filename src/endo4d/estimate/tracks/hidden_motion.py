@@ -141,7 +141,7 @@ def project_onto_smooth_surface(
 
 def _view_weight(camera: Camera, pixels: np.ndarray, depth: np.ndarray) -> Float32[np.ndarray, " n"]:
     """Return 1 in and near the image, falling to 0 where the image's edge says nothing of how the tissue moves."""
-    outside = np.abs(pixels / (camera.width, camera.height) - 0.5).max(1) - 0.5
+    outside = np.maximum(np.abs(pixels[:, 0] / camera.width - 0.5), np.abs(pixels[:, 1] / camera.height - 0.5)) - 0.5
     return np.where(depth > 0, (2 - outside / TRACKING.hidden.outside_margin_fraction).clip(0, 1), 0).astype(np.float32)
 
 

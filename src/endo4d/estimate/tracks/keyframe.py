@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, Float32
 
-from endo4d.backends.cpu.matching import compute_correlation_means, compute_lucas_kanade_means
+from endo4d.backends.cpu.matching import compute_correlation_means, compute_lucas_kanade_means, take_out_nans
 from endo4d.estimate.tracks.cuts import Cuts
 from endo4d.estimate.tracks.options import TRACKING
 from endo4d.estimate.tracks.texture import FrameTexture, squared_length, to_uint8
@@ -144,8 +144,8 @@ class KeyframeTemplate:
         offsets = cv2.resize(cv2.add(positions - self.origins, (*self._corner, 0, 0)), self._size)
         flags = cv2.INTER_LINEAR | cv2.WARP_RELATIVE_MAP
         pattern = cv2.remap(texture.clear_pattern, offsets, None, flags, None, cv2.BORDER_CONSTANT, (np.nan,))
-        clear = ~np.isnan(pattern) if self._covered is None else ~np.isnan(pattern) & (self._covered < 0.1)
-        return cv2.patchNaNs(pattern), clear.astype(np.float32)
+        clear = take_out_nans(pattern)
+        return pattern, clear if self._covered is None else clear * (self._covered < 0.1)
 
     def _upsample_mask(self, nodes: Bool[np.ndarray, "row col"]) -> Plane:
         return cv2.resize(nodes.astype(np.float32), self._size)

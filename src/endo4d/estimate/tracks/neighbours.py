@@ -4,8 +4,11 @@ import numpy as np
 from jaxtyping import Float
 from scipy.sparse import csr_array
 
+from endo4d.backends.threads import map_in_parallel
 from endo4d.estimate.tracks.options import TRACKING
 from endo4d.geometry.nearest import build_tree
+
+_BATCH_COLUMNS = 48  # so many columns of all tracks stay in the cache from one iteration to the next
 
 
 class Neighbours:
@@ -20,9 +23,15 @@ class Neighbours:
 
     def blurred(self, values: Float[np.ndarray, "track n"], iterations: int) -> Float[np.ndarray, "track n"]:
         """Replace each track's values by the weighted mean of its neighbours', `iterations` times."""
-        for _ in range(iterations):
-            values = self._blend @ values
-        return values
+
+        def blur(part: np.ndarray) -> np.ndarray:
+            for _ in range(iterations):
+                part = self._blend @ part
+            return part
+
+        if values.ndim < 2 or values.shape[1] <= _BATCH_COLUMNS:
+            return blur(values)
+        return np.hstack(list(map_in_parallel(blur, np.array_split(values, -(-values.shape[1] // _BATCH_COLUMNS), 1))))
 
     def detail(self, values: Float[np.ndarray, "track n"], iterations: int) -> Float[np.ndarray, "track n"]:
         """Return the values without their broad shape. The high-pass is applied twice, to remove curvature too."""

@@ -61,11 +61,11 @@ class Surfaces:
             before, after = (depths[with_depth[int(end(between))]] for end in (np.floor, np.ceil))
             depths[index] = before + np.float32(between % 1) * (after - before)
         min_step = np.inf if clip.depth_is_prior else estimate_min_step(np.stack(depths), known)
+        if not clip.depth_is_prior:
+            depths = list(map_in_parallel(lambda depth: sharpen_depth_edges(depth, min_step), depths))
         return cls(
             cameras=[clip.camera(index).resized(*size) for index in range(len(clip))],
-            depth=np.stack(
-                depths if clip.depth_is_prior else [sharpen_depth_edges(depth, min_step) for depth in depths]
-            ),
+            depth=np.stack(depths),
             step=min_step,
             known=known,
             tissue=np.stack(tissues),

@@ -39,8 +39,9 @@ def estimate_track_depths(
     grid = surfaces.cameras[0].width, surfaces.cameras[0].height
     depth, weight, weight_near_tools = np.empty((3, *seen.shape), np.float32)
     reliefs = [surfaces.relief(index) for index in range(len(clip))]
-    total, total_weight = np.zeros((seen.shape[1], 3)), np.zeros((seen.shape[1], 1))
-    for index, camera in enumerate(surfaces.cameras):
+
+    def measure_depth(index: int) -> tuple[Float[np.ndarray, "track 3"], Float[np.ndarray, "track 1"]]:
+        """Fill in the frame's depths and weights. Return its weighted points, and their weights."""
         reliability = clear = (surfaces.known[index] & ~reliefs[index].edges).astype(np.float32)
         if clip.confidence is not None:  # how well the two eyes agree
             reliability *= (resize(clip.confidence[index], *grid) / np.float32(255)) ** 2
@@ -51,7 +52,11 @@ def estimate_track_depths(
         )
         depth[index] = reliefs[index].depth_at(pixels[index])
         frame_weight = (weight[index] + 1e-7 * (pixels[index, :, 0] > -grid[0]) + 1e-20)[:, None]
-        total += camera.unproject(pixels[index], depth[index]) * frame_weight
+        return surfaces.cameras[index].unproject(pixels[index], depth[index]) * frame_weight, frame_weight
+
+    total, total_weight = np.zeros((seen.shape[1], 3)), np.zeros((seen.shape[1], 1))
+    for weighted_points, frame_weight in map_in_parallel(measure_depth, range(len(clip))):
+        total += weighted_points
         total_weight += frame_weight
     rest_points = total / total_weight
 

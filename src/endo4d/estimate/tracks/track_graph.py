@@ -4,13 +4,14 @@
 """
 
 import numpy as np
-from jaxtyping import Bool, Float32, Int
+from jaxtyping import Bool, Float, Float32, Int
 from scipy import sparse
-from scipy.sparse.csgraph import dijkstra, laplacian
-from scipy.sparse.linalg import splu
+from scipy.sparse.csgraph import dijkstra, reverse_cuthill_mckee
 
+from endo4d.compiling import kernel
 from endo4d.estimate.tracks.options import TRACKING
 from endo4d.geometry.nearest import build_tree
+from endo4d.imaging.banded import solve_banded
 
 
 class TrackGraph:
@@ -74,12 +75,39 @@ class TrackGraph:
 
         A track that is linked to nothing known keeps its own value.
         """
-        values, rows = values.copy(), self._links[np.flatnonzero(wanted)]
-        if wanted.any():
-            to_known = rows[:, np.flatnonzero(known)]
-            system = laplacian(rows[:, np.flatnonzero(wanted)]) + sparse.diags_array(
-                to_known.sum(1) + TRACKING.graph.regularisation
+        values, links = values.copy(), self._links
+        if len(unknown := np.flatnonzero(wanted)):
+            unknown = unknown[reverse_cuthill_mckee(links[unknown][:, unknown], symmetric_mode=True)]
+            bands, sums = _build_harmonic_system(
+                links.indptr, links.indices, unknown, known & ~wanted, values, TRACKING.graph.regularisation
             )
-            solver = splu(system.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
-            values[wanted] = solver.solve(to_known @ values[known] + TRACKING.graph.regularisation * values[wanted])
+            values[unknown] = solve_banded(bands, sums)
         return values
+
+
+@kernel
+def _build_harmonic_system(
+    starts: np.ndarray, linked: np.ndarray, unknown: np.ndarray, known: np.ndarray, values: np.ndarray, pull: float
+) -> tuple[Float[np.ndarray, "unknown band"], Float[np.ndarray, "unknown 3"]]:
+    """Return the Laplacian of the `unknown` tracks in banded form, and the sums of their known neighbours' values.
+
+    `starts` and `linked` are the graph in CSR form. `pull` holds each track to its own value.
+    """
+    rank, width = np.full(len(known), -1), 0
+    for row, track in enumerate(unknown):
+        rank[track] = row
+    for row, track in enumerate(unknown):
+        for other in linked[starts[track] : starts[track + 1]]:
+            width = max(width, rank[other] - row)
+    bands, sums = np.zeros((len(unknown), width + 1)), np.zeros((len(unknown), values.shape[1]))
+    for row, track in enumerate(unknown):
+        bands[row, 0] = pull
+        for axis in range(values.shape[1]):
+            sums[row, axis] = pull * values[track, axis]
+        for other in linked[starts[track] : starts[track + 1]]:
+            bands[row, 0] += other != track and (known[other] or rank[other] >= 0)
+            if rank[other] > row:
+                bands[row, rank[other] - row] = -1
+            for axis in range(values.shape[1] if known[other] else 0):
+                sums[row, axis] += values[other, axis]
+    return bands, sums
