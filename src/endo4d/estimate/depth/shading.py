@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 import cv2
 import numpy as np
 from jaxtyping import Bool, Float32, UInt8
-from scipy.ndimage import median_filter
 
 from endo4d.backends.threads import map_in_parallel
 from endo4d.data.clip import DecodedClip
@@ -32,13 +31,13 @@ def guess_depth_from_shading(
     height, width = tissue.shape
     size = limit_size(tissue.shape, options.grid_side_samples)
     # The brightest channel varies least with the kind of tissue. Highlights are bright in every channel.
-    small = resize(color, *size).astype(np.float32) / 255
-    usable = (resize(tissue.astype(np.float32), *size) > 0.99) & (small.min(2) < 0.85)
+    channels = cv2.split(resize(color, *size).astype(np.float32) / 255)
+    usable = (resize(tissue.astype(np.float32), *size) > 0.99) & (np.minimum.reduce(channels) < 0.85)
     if not usable.any():
         return np.ones(tissue.shape, np.float32)
-    darkness = inpaint_smoothly(-np.log(np.maximum(small.max(2), 0.1)), usable)
+    darkness = inpaint_smoothly(-np.log(np.maximum(np.maximum.reduce(channels), 0.1)), usable)
     mottling = np.abs(_blur(darkness, 1) - _blur(darkness, 4))[usable].mean()
-    without_spots = median_filter(darkness, options.median_size_samples, mode="nearest")
+    without_spots = _take_medians(darkness, options.median_size_samples)
     smooth = np.mean([_blur(without_spots, sigma) for sigma in options.blur_sigmas_samples], 0)
     smooth = min(options.gain / (1 + (mottling / options.half_gain_contrast) ** 2), options.max_gain) * (
         smooth - np.median(smooth[usable])
@@ -50,6 +49,12 @@ def guess_depth_from_shading(
         - options.off_axis_power * np.log1p(tan_squared) / 2
     )
     return resize(np.exp(log_depth - np.median(log_depth[usable])).astype(np.float32), width, height)
+
+
+def _take_medians(values: np.ndarray, side: int) -> np.ndarray:
+    """Return the local medians to 1/255 of the values' range, since only bytes have a quick filter of this size."""
+    step = max(np.ptp(values) / 255, np.float32(1e-9))
+    return values.min() + step * cv2.medianBlur(np.rint((values - values.min()) / step).astype(np.uint8), side | 1)
 
 
 def _blur(values: np.ndarray, sigma: float) -> np.ndarray:
