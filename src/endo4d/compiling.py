@@ -1,11 +1,18 @@
-"""The decorators that compile CPU kernels and their helpers with Numba. Kernels release the GIL."""
+"""The decorators that compile CPU kernels and their helpers with Numba. Kernels release the GIL.
+
+Each kernel compiles when it is first used. Numba caches the result beside the source, or in the user's cache where that
+is read-only. It notices changes only in a kernel's own file, so delete the `__pycache__` folders after editing a shared
+helper or constant. Kernels trust shapes, so their wrappers check them.
+"""
 
 from collections.abc import Callable
 from typing import Any
 
 import numba
+import numpy as np
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
+from numpy.typing import ArrayLike, DTypeLike
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
 
@@ -16,6 +23,11 @@ def kernel(function: Callable[..., Any]) -> Any:
         return numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:  # no folder is writable
         return numba.njit(**_OPTIONS)(function)
+
+
+def to_plain_array(values: ArrayLike, dtype: DTypeLike) -> np.ndarray:
+    """Return the values as a contiguous, writable array. Numba would compile a kernel anew for any other layout."""
+    return np.require(values, dtype, ("C", "W"))
 
 
 class _HelperLibrary(JITCodeLibrary):

@@ -41,6 +41,28 @@ def stacked(answers, name):
     return np.stack([getattr(answer, name) for answer in answers])
 
 
+LATE_KERNELS = """
+import sys, endo4d.api.live_source as module
+from numba.core.dispatcher import Dispatcher
+
+def count():
+    modules = [each for name, each in list(sys.modules.items()) if name.startswith("endo4d")]
+    found = {value for each in modules for value in vars(each).values() if isinstance(value, Dispatcher)}
+    return {(each.__name__, types) for each in found for types in each.signatures}
+
+module.load_kernels()
+loaded = count()
+module.run_live(sys.argv[1], sys.argv[2])
+print(len(loaded), "late:", count() - loaded)
+"""
+
+
+def test_no_frame_waits_for_a_kernel_to_compile(source, tmp_path):
+    command = [sys.executable, "-c", LATE_KERNELS, source, tmp_path / "run"]
+    loaded, late = subprocess.run(command, check=True, capture_output=True, text=True).stdout.split(" late: ")
+    assert int(loaded.split()[-1]) > 10 and late.strip() == "set()"
+
+
 def test_points_depth_and_pose_are_true(followed):
     answers, truth = followed[1], PHANTOM.tracks(ON_TISSUE, 0)
     seen = stacked(answers, "state") == "seen"

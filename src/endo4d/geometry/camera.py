@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 from pydantic import BaseModel, Field
 
-from endo4d.compiling import kernel
+from endo4d.compiling import kernel, to_plain_array
 
 Row = tuple[float, float, float, float]
 PoseRows = tuple[Row, Row, Row, Row]
@@ -58,7 +58,7 @@ class Camera:
     def project(self, points: Float[np.ndarray, "*n 3"]) -> tuple[Float[np.ndarray, "*n 2"], Float[np.ndarray, "*n"]]:
         """Return the pixels (x, y) and the depths along z of world points."""
         points = np.asarray(points)
-        flat = np.require(points, np.float32 if points.dtype == np.float32 else float, "CW").reshape(-1, 3)
+        flat = to_plain_array(points, np.float32 if points.dtype == np.float32 else float).reshape(-1, 3)
         lens = np.array([self.fx, self.fy, self.cx, self.cy], float)
         pixels, depth = _project(flat, np.array(self.world_from_camera, float, order="C").reshape(4, 4), lens)
         return pixels.reshape(*points.shape[:-1], 2), depth.reshape(points.shape[:-1])

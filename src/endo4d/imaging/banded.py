@@ -3,14 +3,14 @@
 import numpy as np
 from jaxtyping import Float, Float64
 
-from endo4d.compiling import kernel
+from endo4d.compiling import kernel, to_plain_array
 
 
 def solve_banded(bands: Float[np.ndarray, "n band"], sums: Float[np.ndarray, "n k"]) -> Float64[np.ndarray, "n k"]:
     """Return x with A x = `sums`, where `bands[i, j]` is A[i, i + j]. This may overwrite `bands`."""
     if len(bands) != len(sums) or not bands.shape[1]:
         raise ValueError(f"bands of {bands.shape} do not fit sums of {sums.shape}")
-    bands, solutions = np.require(bands, float, "CW"), np.array(sums.T, float, order="C")
+    bands, solutions = to_plain_array(bands, float), np.array(sums.T, float, order="C")
     _substitute(bands, _factorise(bands), solutions)
     return solutions.T
 

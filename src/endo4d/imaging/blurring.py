@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from jaxtyping import Float, Float32
 
-from endo4d.compiling import kernel
+from endo4d.compiling import kernel, to_plain_array
 from endo4d.imaging.points import splat_points
 from endo4d.imaging.sampling import Plane
 
@@ -35,7 +35,7 @@ def weighted_blur(
     """
     if values.shape[:2] != weight.shape:
         raise ValueError(f"weights of {weight.shape} do not fit values of {values.shape}")
-    weighted = _premultiply(*(np.require(each, np.float32, "CW") for each in (np.atleast_3d(values), weight)))
+    weighted = _premultiply(*(to_plain_array(each, np.float32) for each in (np.atleast_3d(values), weight)))
     return _normalise(blur(weighted, sigma), blur(weighted, 6 * sigma)).reshape(values.shape)
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Float32
 
-from endo4d.compiling import inline, kernel
+from endo4d.compiling import inline, kernel, to_plain_array
 
 DIFFUSION_ITERATIONS = 2
 
@@ -22,7 +22,7 @@ def diffuse_on_grid(
     rows, columns, _ = values.shape
     if across.shape != (rows, columns - 1) or down.shape != (rows - 1, columns):
         raise ValueError(f"links of {across.shape} and {down.shape} do not join a grid of {rows} by {columns}")
-    arrays = (np.require(each, np.float32, "CW") for each in (values, across.T, down))
+    arrays = (to_plain_array(each, np.float32) for each in (values, across.T, down))
     return _diffuse(*arrays, np.float32(sigma**2 / (2 * DIFFUSION_ITERATIONS)))
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Bool, Float
 
-from endo4d.compiling import kernel
+from endo4d.compiling import kernel, to_plain_array
 
 
 def interpolate_gaps(
@@ -15,7 +15,7 @@ def interpolate_gaps(
     """
     if not values.shape[:2] == known.shape == wanted.shape:
         raise ValueError(f"masks of {known.shape} and {wanted.shape} do not fit values of {values.shape}")
-    _fill_gaps(values, np.require(known, bool, "CW"), np.require(wanted, bool, "CW"))
+    _fill_gaps(values, to_plain_array(known, bool), to_plain_array(wanted, bool))
 
 
 @kernel

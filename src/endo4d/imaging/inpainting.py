@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Bool, Float32
 
-from endo4d.compiling import inline, kernel
+from endo4d.compiling import inline, kernel, to_plain_array
 
 _ZERO, _ONE, _TWO, _FOUR, _SIX = map(np.float32, (0, 1, 2, 4, 6))
 _MIN_WEIGHT = np.float32(1e-12)
@@ -17,8 +17,8 @@ def inpaint_smoothly(
         raise ValueError(f"a mask of {known.shape} does not fit an image of {image.shape}")
     if known.all():
         return image
-    channels = np.require(image, np.float32, "CW").reshape(*known.shape, -1)
-    return _pull_and_push(channels, np.require(known, bool, "CW")).reshape(image.shape)
+    channels = to_plain_array(image, np.float32).reshape(*known.shape, -1)
+    return _pull_and_push(channels, to_plain_array(known, bool)).reshape(image.shape)
 
 
 @kernel

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, Float, Float32
 
-from endo4d.compiling import kernel
+from endo4d.compiling import kernel, to_plain_array
 
 _MAX_REMAP_WIDTH = 32_000  # OpenCV's maps must stay under 32767 in each direction
 
@@ -44,7 +44,7 @@ def splat_points(
     """Return the weighted sum of the values that fall on each pixel of an image, and the sum of their weights."""
     if not len(values) == len(weights) == len(pixels):
         raise ValueError(f"{len(values)} values and {len(weights)} weights do not fit {len(pixels)} points")
-    values, weights = (np.require(each, np.float32, "CW") for each in (values, weights))
+    values, weights = (to_plain_array(each, np.float32) for each in (values, weights))
     return _accumulate(values, weights, _require_pixels(pixels), int(size[1]), int(size[0]))
 
 
@@ -58,7 +58,7 @@ def _require_pixels(pixels: Float[np.ndarray, "n 2"]) -> Float[np.ndarray, "n 2"
     """Return the pixels in one of the two layouts that the kernels are compiled for."""
     if pixels.shape[1:] != (2,):
         raise ValueError(f"expected a list of (x, y), got the shape {pixels.shape}")
-    return np.require(pixels, np.float32 if pixels.dtype == np.float32 else float, "CW")
+    return to_plain_array(pixels, np.float32 if pixels.dtype == np.float32 else float)
 
 
 @kernel

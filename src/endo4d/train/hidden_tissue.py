@@ -43,7 +43,9 @@ def paint_hidden_tissue(scene: Scene, clip: DecodedClip) -> None:
             tissue,
             shrink_mask(tissue, options.halo_fraction * max(size)),
         )
-        return np.fmin(np.fmax(pixels, -1), max(size)).astype(np.float16), *(is_on_mask(m, pixels) for m in masks)
+        return np.fmin(np.fmax(pixels, -1), np.array(size, np.float32)).astype(np.float16), *(
+            is_on_mask(m, pixels) for m in masks
+        )
 
     pixels, *states = map(np.stack, zip(*map_in_parallel(classify_frame, range(len(clip))), strict=True))
     basis = scene.curves.timeline.matrix(clip.times)

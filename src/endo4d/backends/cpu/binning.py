@@ -44,9 +44,10 @@ def bin_splats(boxes: Float32[np.ndarray, "5 n"], width: int, height: int) -> Bi
 
     The rows of `boxes` are left, right, top and bottom, in tiles and with exclusive ends, and then the depth.
     """
-    starts, first_pair, spans, keys = _count_pairs(boxes, *count_tiles(width, height))
+    across, down = count_tiles(width, height)
+    starts, first_pair, spans, keys = _count_pairs(boxes, across, down)
     pairs, members = np.empty((2, check_pairs(int(starts[-1]))), np.int32)
-    _emit_pairs(_sort_keys(keys), spans, count_tiles(width, height)[0], starts, first_pair, pairs, members)
+    _emit_pairs(_sort_keys(keys), spans, across, starts, first_pair, pairs, members)
     return Bins(starts, pairs, members, first_pair)
 
 
@@ -72,7 +73,7 @@ def _count_pairs(boxes: np.ndarray, across: int, down: int) -> tuple[np.ndarray,
             corners[bottom, left] -= 1
             corners[bottom, right] += 1
             keys[np.uint64(drawn)] = np.int64(depth_bits[i]) << 32 | i
-            drawn, total = drawn + 1, total + np.int64(right - left) * np.int64(bottom - top)
+            drawn, total = drawn + 1, total + int(np.int64(right - left) * np.int64(bottom - top))
     first_pair[count] = total
     starts, in_tile = np.zeros(across * down + 1, np.int64), np.zeros(across, np.int64)
     for y in range(down):

@@ -4,7 +4,7 @@ from importlib.metadata import version
 
 import numpy as np
 
-from endo4d.backends.cpu.matching import compute_correlation_means, compute_lucas_kanade_means
+from endo4d.backends.cpu.matching import compute_correlation_means, compute_lucas_kanade_means, take_out_nans
 from endo4d.backends.cpu.painting import classify_and_paint
 from endo4d.data.feed import FedFrame, Feed
 from endo4d.data.options import ReadOptions
@@ -13,9 +13,13 @@ from endo4d.errors import Endo4dError, check_choice
 from endo4d.estimate.live.estimator import DepthFrom, LiveRig
 from endo4d.estimate.masks.options import TOOLS
 from endo4d.geometry.camera import Camera, Intrinsics
+from endo4d.imaging.blurring import weighted_blur
 from endo4d.imaging.diffusion import diffuse_on_grid
+from endo4d.imaging.inpainting import inpaint_smoothly
+from endo4d.imaging.points import rescale_pixels, sample_bilinear, splat_points
 from endo4d.pipeline.live.options import LIVE_PIPELINE
 from endo4d.runs.record import LIVE, Record
+from endo4d.runs.series import Series
 from endo4d.stage_options import dump_stage_options
 
 _DEPTH_DESCRIPTIONS: dict[DepthFrom, str] = {
@@ -103,6 +107,15 @@ def load_kernels() -> None:
     diffuse_on_grid(plane[..., None], plane[:, 1:], plane[1:], 1)
     compute_correlation_means(plane, plane, plane, 2)
     compute_lucas_kanade_means(plane, plane, plane, 2)
+    take_out_nans(plane)
+    weighted_blur(plane, plane, 1)
+    inpaint_smoothly(plane, plane > 0)
+    Series(plane[None], 1)
+    for points in plane, plane.astype(float):
+        Camera(4, 4, 1, 1, 0, 0).project(points[:, :3])
+        sample_bilinear(plane, pixels := points[:, :2])
+        rescale_pixels(pixels, (4, 4), (2, 2))
+        splat_points(plane, plane[0], pixels, (4, 4))
     empty, image = np.empty((0, 4), np.float32), np.zeros((4, 4, 3), np.uint8)
     bound = empty[:, :3], empty.astype(np.int32), empty, empty[:, 0], 0, plane[:, :3]
     classify_and_paint(
