@@ -59,7 +59,7 @@ def test_tools_reach_nothing_in_the_paper_preset(tiny_clip, tiny_source, tmp_pat
 
 def test_one_seed_gives_one_result_on_any_number_of_threads(tiny_source, tmp_path, monkeypatch):
     first, other = (fit_tiny(tiny_source, tmp_path / str(seed), seed=seed) for seed in (1, 2))
-    for module in "backends.cpu.simd.launch", "backends.cpu.binning", "pipeline.fitting":
+    for module in "backends.cpu.simd.launch", "pipeline.fitting":
         monkeypatch.setattr(f"endo4d.{module}.THREADS", 3)
     assert (
         model_of(fit_tiny(tiny_source, tmp_path / "again", seed=1).folder)
