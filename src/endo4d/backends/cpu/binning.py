@@ -4,7 +4,7 @@ It comes between `project.py`, which turns Gaussians into 2D splats, and `compos
 splat in one tile. Pairs are numbered by splat, so that the backward pass can write one row per pair without locks and
 sum them in a fixed order.
 
-The splats are sorted once for the whole image, on one thread, which is quicker than a sort for each tile on two. The
+The splats are sorted once for the whole image, on one thread, which is less work than a sort for each tile. The
 casts to unsigned integers avoid Numba's test for a negative index.
 """
 
@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float32, Int32, Int64
 
+from endo4d.backends.cpu.simd.memory import prefetch
 from endo4d.backends import splat_layout as layout
 from endo4d.backends.splat_layout import check_pairs
 from endo4d.compiling import kernel
@@ -59,7 +60,7 @@ def _count_pairs(boxes: np.ndarray, across: int, down: int) -> tuple[np.ndarray,
     of the boxes' corners, since the varying length of a loop over each box would defeat branch prediction.
     """
     count, depth_bits = boxes.shape[1], boxes[layout.ORDER].view(np.uint32)
-    first_pair, spans = np.empty(count + 1, np.int32), np.empty((count, 4), np.int32)
+    first_pair, spans = np.empty(count + 1, np.int32), np.empty((count, 4), np.uint16)
     keys, corners = np.empty(count, np.int64), np.zeros((down + 1, across + 1), np.int64)
     drawn = total = 0
     for i in range(count):
@@ -120,7 +121,9 @@ def _emit_pairs(
     """Append each splat, in the order of `keys`, to the list of every tile in its box."""
     cursors = starts.copy()
     for k in range(len(keys)):
-        i = np.uint32(keys[k])
+        i, ahead = np.uint32(keys[k]), np.uint32(keys[np.uint64(min(k + 16, len(keys) - 1))])
+        prefetch(spans, 4 * np.intp(ahead))  # in depth order, every splat would miss the cache
+        prefetch(first_pair, np.intp(ahead))
         pair = first_pair[i]
         for y in range(spans[i, 2], spans[i, 3]):
             for x in range(spans[i, 0], spans[i, 1]):
