@@ -5,7 +5,7 @@ lifted organ. Training finds both, and `Scene` fades them out as the viewpoint m
 """
 
 from dataclasses import dataclass, replace
-from math import acos, pi, sqrt
+from math import acos, dist, pi
 
 import numpy as np
 import torch
@@ -51,9 +51,10 @@ class SideAppearance:
         self, time: float, viewpoint: Float[np.ndarray, "3"]
     ) -> Float32[np.ndarray, " changed"] | None:
         """Return how far each Gaussian is blended to its side value, from 0 to 1; None near the endoscope's view."""
-        endoscope, tissue = self.sight_at(time)
-        own, other = endoscope - tissue, viewpoint - tissue
-        cosine = float(own @ other) / (sqrt(float(own @ own) * float(other @ other)) or 1)
+        # In plain floats, since NumPy would hand the interpreter to another thread at each small product.
+        (endoscope, tissue), eye = self.sight_at(time).tolist(), viewpoint.tolist()
+        own, other = dist(endoscope, tissue), dist(eye, tissue)
+        cosine = (own**2 + other**2 - dist(endoscope, eye) ** 2) / (2 * own * other or 1)
         degrees = acos(min(max(cosine, -1), 1)) * 180 / pi
         if not degrees > MODEL.side_fade_start_deg:
             return None

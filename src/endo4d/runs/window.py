@@ -173,7 +173,8 @@ class Window:
 
     def model_time(self, frame: float) -> float:
         """Return the scene's own time for a frame, clamped to the window's ends."""
-        return float(np.interp(frame, self.frames, self.record.times))
+        times, (before, after, fraction) = self.record.times, bracket_time(self.record.frames, frame)
+        return times[before] + fraction * (times[after] - times[before])
 
     def pose(self, frame: float) -> Float[np.ndarray, "4 4"]:
         """Return the camera-to-world matrix in the run's world, interpolated between frames."""

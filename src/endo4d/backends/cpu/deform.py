@@ -12,7 +12,7 @@ from torch import Tensor
 
 from endo4d.backends.binding import Binding, require_deform_inputs
 from endo4d.backends.cpu.simd.functions import get, put
-from endo4d.backends.cpu.simd.launch import aligned_zeros, launch, split_range
+from endo4d.backends.cpu.simd.launch import aligned_empty, aligned_zeros, launch, split_range
 from endo4d.backends.cpu.simd.memory import item, load, load_partial, load_quad, store_partial
 from endo4d.backends.cpu.simd.vector import broadcast
 from endo4d.backends.gaussians import APPEARANCE, COLUMNS, Rows
@@ -34,7 +34,10 @@ def deform(
     The knots get no gradient here: `step_knots` derives theirs from that of `rows`.
     """
     rows, changes, knots = require_deform_inputs(rows, changes, binding, knots)
-    return _Deform.apply(rows, changes, binding, knots.narrow(0, int(first), len(weights)), weights)
+    start = first.tolist()[0]
+    if not 0 <= start <= len(knots) - len(weights):
+        raise ValueError(f"{len(weights)} knots from {start} on do not fit a curve of {len(knots)}")
+    return _Deform.apply(rows, changes, binding, knots.detach().numpy()[start : start + len(weights)], weights)
 
 
 def blend_keys(
@@ -62,8 +65,8 @@ def _blend_keys(changes: np.ndarray, weights: np.ndarray, first_column: int) -> 
 
 class _Deform(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, rows: Rows, changes: Tensor, binding: Binding, knots: Tensor, weights: Tensor) -> Rows:
-        ctx.binding, out = binding, torch.empty_like(rows)
+    def forward(ctx: Any, rows: Rows, changes: Tensor, binding: Binding, knots: np.ndarray, weights: Tensor) -> Rows:
+        ctx.binding, out = binding, torch.from_numpy(aligned_empty(*rows.shape))
         launch(_forward, rows, changes, binding.corners, binding.weights, knots, weights, out)
         return out
 
