@@ -55,7 +55,7 @@ def _blended(run: FittedRun) -> tuple[float, int]:
     frame, scene = run.frames[len(run.frames) // 2], run.windows[0].scene
     camera = run.camera(frame)
     splats, bins = to_splats(scene.shape_at(run.windows[0].model_time(frame)), camera)
-    visited, image = np.empty(len(bins.pairs), np.uint64), np.empty((camera.height, camera.width, 3), np.uint8)
+    visited, image = np.empty(len(bins.members), np.uint64), np.empty((camera.height, camera.width, 3), np.uint8)
     launch(composite_srgb8, splats, bins.starts, bins.members, scene.coverage_floor, visited, image)
     drawn = splats[np.unique(bins.members)]
     areas = np.pi * drawn[:, at.RADIUS_SQ] / (drawn[:, at.KU] * drawn[:, at.KV])

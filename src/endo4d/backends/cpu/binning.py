@@ -40,14 +40,16 @@ def count_tiles(width: int, height: int) -> tuple[int, int]:
     return -(-width // layout.TILE), -(-height // layout.TILE)
 
 
-def bin_splats(boxes: Float32[np.ndarray, "5 n"], width: int, height: int) -> Bins:
+def bin_splats(boxes: Float32[np.ndarray, "5 n"], width: int, height: int, *, for_backward: bool = True) -> Bins:
     """Return each tile's splats, nearest first, given the splats' bounding boxes and depths.
 
-    The rows of `boxes` are left, right, top and bottom, in tiles and with exclusive ends, and then the depth.
+    The rows of `boxes` are left, right, top and bottom, in tiles and with exclusive ends, and then the depth. Without
+    `for_backward`, `Bins.pairs` is empty.
     """
     across, down = count_tiles(width, height)
     starts, first_pair, spans, keys = _count_pairs(boxes, across, down)
-    pairs, members = np.empty((2, check_pairs(int(starts[-1]))), np.int32)
+    members = np.empty(check_pairs(int(starts[-1])), np.int32)
+    pairs = np.empty(len(members) if for_backward else 0, np.int32)
     _emit_pairs(_sort_keys(keys), spans, across, starts, first_pair, pairs, members)
     return Bins(starts, pairs, members, first_pair)
 
@@ -123,12 +125,16 @@ def _emit_pairs(
     for k in range(len(keys)):
         i, ahead = np.uint32(keys[k]), np.uint32(keys[np.uint64(min(k + 16, len(keys) - 1))])
         prefetch(spans, 4 * np.intp(ahead))  # in depth order, every splat would miss the cache
-        prefetch(first_pair, np.intp(ahead))
-        pair = first_pair[i]
+        pair = 0
+        if len(pairs):
+            prefetch(first_pair, np.intp(ahead))
+            pair = first_pair[i]
         for y in range(spans[i, 2], spans[i, 3]):
             for x in range(spans[i, 0], spans[i, 1]):
                 tile = np.uint64(y * across + x)
                 entry = np.uint64(cursors[tile])
-                pairs[entry], members[entry] = pair, i
+                members[entry] = i
                 cursors[tile] += 1
-                pair += 1
+                if len(pairs):
+                    pairs[entry] = pair
+                    pair += 1

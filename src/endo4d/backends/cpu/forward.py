@@ -18,17 +18,22 @@ def render_planes(rows: RowArray, camera: Camera) -> Float32[np.ndarray, "5 row 
     return blend_splats(*to_splats(np.ascontiguousarray(rows, np.float32), camera), camera, MIN_COVERAGE)[0]
 
 
-def to_splats(rows: RowArray, camera: Camera, *, out: RowArray | None = None) -> tuple[RowArray, Bins]:
-    """Project the Gaussians, and return their splats and the tiles that these touch. `out` may be `rows` itself."""
-    splats, boxes = aligned_empty(*rows.shape) if out is None else out, np.empty((5, len(rows)), np.float32)
+def to_splats(
+    rows: RowArray, camera: Camera, *, in_place: bool = False, for_backward: bool = False
+) -> tuple[RowArray, Bins]:
+    """Project the Gaussians, and return their splats and the tiles that these touch.
+
+    With `in_place`, the splats overwrite `rows`, which saves a pass over memory.
+    """
+    splats, boxes = rows if in_place else aligned_empty(*rows.shape), np.empty((5, len(rows)), np.float32)
     launch(project, rows, pack_view(camera), splats, boxes)
-    return splats, bin_splats(boxes, camera.width, camera.height)
+    return splats, bin_splats(boxes, camera.width, camera.height, for_backward=for_backward)
 
 
 def blend_splats(
     splats: RowArray, bins: Bins, camera: Camera, coverage_floor: float
 ) -> tuple[Float32[np.ndarray, "5 row col"], UInt64[np.ndarray, " pair"]]:
     """Composite the splats. Return the image, and for the backward pass the blocks that each pair visited."""
-    visited, image = np.empty(len(bins.pairs), np.uint64), aligned_empty(PLANES, camera.height, camera.width)
+    visited, image = np.empty(len(bins.members), np.uint64), aligned_empty(PLANES, camera.height, camera.width)
     launch(composite, splats, bins.starts, bins.members, coverage_floor, visited, image)
     return image, visited

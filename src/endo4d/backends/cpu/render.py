@@ -34,8 +34,8 @@ def render(
 def draw(rows: Rows, harmonics: Harmonics, camera: Camera, *, coverage_floor: float) -> UInt8[np.ndarray, "row col 3"]:
     """Render colour alone as an 8-bit image, with no depth. The splats take the place of `rows`, which are spoilt."""
     shaded = _shade(*require_render_inputs(rows, harmonics), camera).detach().numpy()
-    splats, bins = to_splats(shaded, camera, out=shaded)
-    visited, image = np.empty(len(bins.pairs), np.uint64), np.empty((camera.height, camera.width, 3), np.uint8)
+    splats, bins = to_splats(shaded, camera, in_place=True)
+    visited, image = np.empty(len(bins.members), np.uint64), np.empty((camera.height, camera.width, 3), np.uint8)
     launch(composite_srgb8, splats, bins.starts, bins.members, max(float(coverage_floor), MIN_COVERAGE), visited, image)
     return image
 
@@ -54,7 +54,7 @@ class _Render(torch.autograd.Function):
         ctx: Any, rows: Rows, harmonics: Harmonics, camera: Camera, coverage_floor: float, usage: Tensor
     ) -> ImagePlanes:
         shaded = _shade(rows, harmonics, camera)
-        splats, bins = to_splats(shaded.detach().numpy(), camera)
+        splats, bins = to_splats(shaded.detach().numpy(), camera, for_backward=True)
         planes, visited = blend_splats(splats, bins, camera, coverage_floor)
         image = torch.from_numpy(planes)
         ctx.save_for_backward(shaded, harmonics, image)
