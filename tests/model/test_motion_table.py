@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -19,6 +20,7 @@ from endo4d.backends.threads import limit_torch_threads
 from endo4d.geometry.nearest import build_tree
 from endo4d.geometry.similarity import Similarity
 from endo4d.geometry.timeline import KeyTimes
+from endo4d.measurement.uncertainty import _read_node_variances
 from endo4d.model.motion import Deviations, MotionTable, round_weights
 from endo4d.model.transforming import transform_scene
 from endo4d.runs.compact import compact_arrays
@@ -143,3 +145,15 @@ def test_a_tree_of_points_at_zero_is_built_while_subnormals_count_as_zero():
     points[:20] = np.random.default_rng(0).random((20, 3))
     with limit_torch_threads():
         assert build_tree(points).query(points[:20])[1].tolist() == list(range(20))
+
+
+def test_a_point_between_sure_and_lost_nodes_has_an_error_bar_between_theirs():
+    middle, offsets = SHEET.mean(0), np.zeros((2, *SHEET.shape), np.float32)
+    values = np.ones_like(offsets)
+    values[1, SHEET[:, 0] > middle[0] + 1e-3] = 41
+    table = MotionTable(KeyTimes((0, 1)), SHEET, offsets, Deviations(np.arange(len(SHEET)), values, 1.0))
+    window = SimpleNamespace(motion=table, model_time=float, record=SimpleNamespace(working_size=(1000, 1000)))
+    line = middle + np.linspace(-4, 4, 161)[:, None] * (table.spacing, 0, 0)
+    stds = np.sqrt(_read_node_variances(SimpleNamespace(ties=table.bind(line, 0)), window, [1.0])[0])
+    np.testing.assert_allclose(stds[[0, -1]], [[1] * 3, [41] * 3], rtol=1e-5)
+    assert np.abs(np.diff(stds, axis=0)).max() < 8  # the nearest node's alone would jump by 40

@@ -26,6 +26,7 @@ from endo4d.measurement.corrections import CorrectedMaterial
 from endo4d.measurement.material import Material, TableBinding
 from endo4d.measurement.options import MEASUREMENT
 from endo4d.measurement.solid.subsurface import SubsurfaceMaterial
+from endo4d.model.motion import build_blend_matrix
 from endo4d.runs.fitted import FittedRun
 from endo4d.runs.options import RUNS
 from endo4d.runs.window import Window
@@ -297,14 +298,19 @@ class Uncertainty:
 def _read_node_variances(
     binding: TableBinding, window: Window, frames: Float[np.ndarray, " time"]
 ) -> Float[np.ndarray, "time n 3"]:
-    """Return the variances across and along the ray, in the run's unit, and of drift, in pixels of the working size."""
-    table, pixel_size = window.motion, _get_pixel_size(window)
-    distance, nearest = (each[binding.ties.corners[:, 0]] for each in table.gauges)
-    distance = np.hypot(distance, binding.ties.gaps)
+    """Return the variances across and along the ray, in the run's unit, and of drift, in pixels of the working size.
+
+    A point follows a blend of nodes whose errors go together, so its standard deviations are a blend of theirs.
+    """
+    table, pixel_size, ties = window.motion, _get_pixel_size(window), binding.ties
+    distance, shares = np.hypot(table.gauges[0][ties.corners[:, 0]], ties.gaps), np.abs(ties.weights)
+    assert table.deviations
+    lenders, shares = table.gauges[1][ties.corners], shares / shares.sum(1, keepdims=True)
     extrapolation_std = MEASUREMENT.uncertainty.extrapolation_std_fraction * (
         distance - MEASUREMENT.uncertainty.extrapolation_margin_fraction * max(window.record.working_size) * pixel_size
     ).clip(0)
-    stds = np.stack([table.deviations_at(window.model_time(frame))[nearest] for frame in frames])
+    blend = build_blend_matrix(lenders, shares, len(table.deviations.nodes))
+    stds = np.stack([blend @ table.deviations_at(window.model_time(frame)) for frame in frames])
     return (stds * (pixel_size, pixel_size, 1)) ** 2 + extrapolation_std[:, None] ** 2 * (1, 1, 0)
 
 

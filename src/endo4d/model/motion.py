@@ -47,7 +47,7 @@ class PointBinding(NamedTuple):
     canonical: Points
     """The points' canonical positions."""
     corners: Int32[np.ndarray, "n tap"]
-    """The indices of each point's nodes. The first has the most influence, and gives the point its deviations."""
+    """The indices of each point's nodes. The first has the most influence."""
     weights: Float32[np.ndarray, "n tap"]
     """The weight of each of those nodes. A point's weights add up to 1, and may be negative."""
     gaps: Float32[np.ndarray, " n"]

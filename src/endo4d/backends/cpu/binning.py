@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float32, Int32, Int64
 
-from endo4d.backends.cpu.simd.memory import prefetch
 from endo4d.backends import splat_layout as layout
+from endo4d.backends.cpu.simd.memory import prefetch
 from endo4d.backends.splat_layout import check_pairs
 from endo4d.compiling import kernel
 

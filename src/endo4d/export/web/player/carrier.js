@@ -46,7 +46,7 @@ class Carrier {
     const { weights, gap } = this.bind(place, slot);
     const moved = (now) => blend(weights, this.model.motion.at(now));
     const rest = place.clone().sub(moved(slot));
-    return { path: (now) => moved(now).add(rest), variances: this.variancesOf(weights[0][0], gap) };
+    return { path: (now) => moved(now).add(rest), variances: this.variancesOf(weights, gap) };
   }
 
   /** The nodes beside a place in a slot, with their weights, and the distance from the nearest. */
@@ -90,10 +90,13 @@ class Carrier {
   }
 
   /** A function from a slot to the variances of a point that lies `gap` from its nodes; null if they are not known. */
-  variancesOf(node, gap) {
+  variancesOf(weights, gap) {
     if (!this.deviations) return () => null;
     const { pixel } = this.deviations;
     const beyond = RUN.rules.beyondShare * Math.max(gap - RUN.rules.beyondPixels * pixel, 0);
-    return (slot) => this.pixelsOf(node, slot).map((pixels) => (pixel * pixels) ** 2 + beyond ** 2);
+    const total = sumOf(weights, ([, weight]) => Math.abs(weight));
+    const blended = (slot, way) =>
+      sumOf(weights, ([node, weight]) => Math.abs(weight) * this.pixelsOf(node, slot)[way]);
+    return (slot) => [0, 1].map((way) => ((pixel * blended(slot, way)) / total) ** 2 + beyond ** 2);
   }
 }
