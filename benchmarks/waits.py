@@ -27,6 +27,7 @@ from endo4d.evaluation.scoring import measure_playback_fps
 from endo4d.runs.fitted import FittedRun
 
 _OPERATIONS = 21  # for a pixel and a splat: 5 for the exponent, 11 for alpha, 5 to blend
+_FIT_REPEATS = 3
 _USUAL_YARDSTICK_MS = 25
 _CHAINS, _TURNS, _REPEATS = 8, 20_000_000, 7
 
@@ -89,8 +90,13 @@ def waits(data: Path) -> str:
     return markdown(["", "Seconds"], rows)
 
 
+def _read_yardstick(data: Path) -> float:
+    said = subprocess.check_output([sys.executable, data.parent / "spike" / "rasterize.py"], text=True)
+    return float(re.findall(r"with backward ([\d.]+) ms", said)[0])
+
+
 def fit_times(data: Path) -> str:
-    """Return the table of whole fits with their reports, each beside the yardstick's reading just before it."""
+    """Return the table of whole fits with their reports, as medians of a few, with the yardstick read in between."""
     eyes = scratch()
     for ours, theirs in {"left": "images", "right": "images_right"}.items():
         (eyes / ours).symlink_to((data / BENCHMARK / theirs).resolve())
@@ -108,9 +114,11 @@ def fit_times(data: Path) -> str:
     }
     rows = []
     for name, (source, preset, *flags) in fits.items():
-        said = subprocess.check_output([sys.executable, data.parent / "spike" / "rasterize.py"], text=True)
-        yardstick = float(re.findall(r"with backward ([\d.]+) ms", said)[0])
-        cost = timed("fit", source, "--preset", preset, *flags, "--out", scratch())
-        figures = cost["seconds"], yardstick, cost["seconds"] * _USUAL_YARDSTICK_MS / yardstick
-        rows.append([name, *(f"{each:.0f}" for each in figures), f"{cost['memory_gb']:.2f}"])
+        readings, costs = [_read_yardstick(data)], []
+        for _ in range(_FIT_REPEATS):
+            costs.append(timed("fit", source, "--preset", preset, *flags, "--out", scratch()))
+            readings.append(_read_yardstick(data))
+        seconds, yardstick = median(cost["seconds"] for cost in costs), median(readings)
+        figures = seconds, yardstick, seconds * _USUAL_YARDSTICK_MS / yardstick
+        rows.append([name, *(f"{each:.0f}" for each in figures), f"{max(cost['memory_gb'] for cost in costs):.2f}"])
     return markdown(["", "Seconds", "Yardstick, ms", f"Seconds at {_USUAL_YARDSTICK_MS} ms", "Memory, GB"], rows)
