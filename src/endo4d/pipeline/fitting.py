@@ -20,13 +20,7 @@ import torch
 from endo4d.backends.cpu.backend import CPU
 from endo4d.backends.gaussians import MEAN
 from endo4d.backends.interface import Device
-from endo4d.backends.threads import (
-    THREADS,
-    limit_opencv_threads,
-    limit_torch_threads,
-    map_in_parallel,
-    start_single_core_workers,
-)
+from endo4d.backends.threads import THREADS, limit_opencv_threads, limit_torch_threads, start_single_core_workers
 from endo4d.data.clip import DecodedClip
 from endo4d.data.options import ReadOptions
 from endo4d.data.recording import Recording
@@ -384,7 +378,7 @@ def _save(scene: Scene, config: Config, out: Path, record: Record, started: floa
     """Write the record and the model, and delete the files that only a resumed fit needs."""
     arrays, metadata = encode_scene(scene)
     if config.compact:
-        arrays = compact_arrays(arrays, config.curves.color_step, config.curves.opacity_step, each=map_in_parallel)
+        arrays = compact_arrays(arrays, config.curves.color_step, config.curves.opacity_step)
     record.fit_seconds = round(perf_counter() - started, 1)
     record.write(out)
     write_arrays(out / MODEL, arrays, metadata)

@@ -4,7 +4,7 @@ Floats go through the lossy transform coder of `series.py`, and integers are del
 whose names have suffixes. Fits and live runs encode before they write, and `StoredModel` decodes on demand.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 from jaxtyping import Float, Float32, Int, UInt8
@@ -31,17 +31,10 @@ _MIN_OCTAVE = -8  # log2 of the smallest standard deviation that is stored, in p
 _STEPS_PER_OCTAVE = np.array([4, 4, 16], np.float32)  # drift is read as a difference of two times, so it is finer
 
 
-def compact_arrays(
-    arrays: Arrays,
-    color_step: float,
-    opacity_step: float,
-    coarseness: float = 1.0,
-    *,
-    each: Callable[..., Iterable[Arrays]] = map,
-) -> Arrays:
+def compact_arrays(arrays: Arrays, color_step: float, opacity_step: float, coarseness: float = 1.0) -> Arrays:
     """Return the arrays quantised and coded. `coarseness` multiplies the steps of the Gaussians' rows and of lengths.
 
-    A field's MLP stays float32, since its rounding would show as motion. `each` is the `map` over the arrays.
+    A field's MLP stays float32, since its rounding would show as motion.
     """
     arrays, steps = dict(arrays), np.empty(spec.USED_COLUMNS)
     for columns, step in _ROW_STEPS:
@@ -59,17 +52,12 @@ def compact_arrays(
         "highlights.matte": RUNS.quantisation.diffuse_color_step,
         "shreds.matte": 1.0,
     }
-
-    def encode(name: str) -> Arrays:
+    for name in series.keys() & arrays.keys():
         values = arrays.pop(name)
-        if name in series:
-            return _encode_series(name, values if values.ndim == 3 else values[None], series[name])
-        numbers = _INTEGER_CODECS[name][0](values)
-        return {name + _PLANES: _deflate(np.diff(numbers, prepend=0), True), name + _SHAPE: np.array(numbers.shape)}
-
-    names = sorted((series.keys() | _INTEGER_CODECS.keys()) & arrays.keys(), key=lambda name: -arrays[name].size)
-    for encoded in list(each(encode, names)):
-        arrays |= encoded
+        arrays |= _encode_series(name, values if values.ndim == 3 else values[None], series[name])
+    for name in _INTEGER_CODECS.keys() & arrays.keys():
+        numbers = _INTEGER_CODECS[name][0](arrays.pop(name))
+        arrays |= {name + _PLANES: _deflate(np.diff(numbers, prepend=0), True), name + _SHAPE: np.array(numbers.shape)}
     for prefix in [name.removesuffix(".lit") for name in arrays if name.endswith(".lit")]:
         arrays[f"{prefix}.lit_planes"] = _deflate(arrays.pop(f"{prefix}.lit"), False)
         arrays[f"{prefix}.gaussian_planes"] = _deflate(np.diff(arrays.pop(f"{prefix}.gaussians"), prepend=0), True)
