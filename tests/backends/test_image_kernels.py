@@ -196,7 +196,8 @@ def test_keys_blend_as_tensordot_does(nodes, layout, random):
 def test_each_tile_lists_its_splats_as_a_stable_sort_does(count, spread, random):
     corners = random.integers(0, [[4], [4], [3], [3]], (4, count))
     boxes = np.vstack([corners, np.exp(spread * random.integers(-9, 9, count) / 3)]).astype(np.float32)
-    bins, order = bin_splats(boxes, 96, 64), torch.tensor(boxes[4]).argsort(stable=True).numpy()
+    bins = bin_splats(boxes, 96, 64, for_backward=True)
+    order = torch.tensor(boxes[4]).argsort(stable=True).numpy()
     for tile, (y, x) in enumerate(np.ndindex(2, 3)):
         touches = (corners[0] <= x) & (x < corners[1]) & (corners[2] <= y) & (y < corners[3])
         np.testing.assert_array_equal(bins.members[bins.starts[tile] : bins.starts[tile + 1]], order[touches[order]])

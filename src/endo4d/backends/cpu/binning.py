@@ -40,7 +40,7 @@ def count_tiles(width: int, height: int) -> tuple[int, int]:
     return -(-width // layout.TILE), -(-height // layout.TILE)
 
 
-def bin_splats(boxes: Float32[np.ndarray, "5 n"], width: int, height: int, *, for_backward: bool = True) -> Bins:
+def bin_splats(boxes: Float32[np.ndarray, "5 n"], width: int, height: int, *, for_backward: bool) -> Bins:
     """Return each tile's splats, nearest first, given the splats' bounding boxes and depths.
 
     The rows of `boxes` are left, right, top and bottom, in tiles and with exclusive ends, and then the depth. Without

@@ -7,7 +7,6 @@ moves in a few modes over time, such as a breath and a beat, and a track's share
 import numpy as np
 from jaxtyping import Bool, Float, Float32
 
-from endo4d.backends.threads import map_in_parallel
 from endo4d.estimate.tracks.options import TRACKING
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.blurring import average_points
@@ -34,9 +33,8 @@ def complete_by_modes(points: Paths, seen: Flags, wanted: Flags, cameras: list[C
         modelled = _fit_modes(inpainted, seen, (points - means)[:, is_well_seen])
         residuals = inpainted - modelled
         # What the modes leave out is inpainted in space, and what that leaves out is interpolated in time.
-        frames = np.flatnonzero(seen.any(1))
-        jobs = [(residuals[index], seen[index], pixels[index], grid) for index in frames]
-        for index, shared in zip(frames, map_in_parallel(lambda job: _smooth_residuals(*job), jobs), strict=True):
+        for index in np.flatnonzero(seen.any(1)):
+            shared = _smooth_residuals(residuals[index], seen[index], pixels[index], grid)
             modelled[index] += shared
             residuals[index] -= shared
         interpolate_gaps(residuals, seen, wanted)
