@@ -1,7 +1,7 @@
 """Stereo matching of a rectified pair, frame after frame. The causal pass and the depth stage call it.
 
-Semi-global matching (SGM) on a coarse grid finds the disparity, and Lucas-Kanade steps on the full images refine it.
-Most frames skip the search, and refine the previous frame's disparity, warped by optical flow.
+Semi-global matching (SGM) on a coarse grid finds the disparity. Its steps are sharpened, and Lucas-Kanade on the full
+images refines it. Most frames skip the search, and start from the previous frame's disparity, warped by optical flow.
 """
 
 from collections.abc import Callable
@@ -10,9 +10,10 @@ from functools import cached_property
 
 import cv2
 import numpy as np
-from jaxtyping import Bool, UInt8
+from jaxtyping import Bool
 
 from endo4d.estimate.depth.options import DEPTH
+from endo4d.estimate.depth.steps import Grey, sharpen_steps
 from endo4d.geometry.camera import Camera
 from endo4d.imaging.diffusion import diffuse_on_grid
 from endo4d.imaging.inpainting import inpaint_smoothly
@@ -21,7 +22,6 @@ from endo4d.imaging.robust import median
 from endo4d.imaging.sampling import Plane, downsample, grow_mask, limit_size, resize, warp
 from endo4d.shared_options import SHARED
 
-Grey = UInt8[np.ndarray, "row col"]
 _BLOCK_SIZE = DEPTH.matcher.block_size_samples
 
 
@@ -75,24 +75,28 @@ class StereoMatcher:
         options = DEPTH.matcher
         left_green, grid = cv2.extractChannel(left, 1), choose_matching_size(left.shape)
         scale, found = np.float32(left.shape[1] / grid[0]), None
+        coarse_left, coarse_right = resize(left_green, *grid), resize(right, *grid)
+
+        def refine(start: Plane, iterations: int) -> tuple[Plane, Plane]:
+            sharpened = sharpen_steps(start, coarse_left, coarse_right, self._is_swapped)
+            return refine_disparity(left_green, right, sharpened * scale, iterations)
+
         self._count += 1
         if carry and self._last is not None and self._count % options.search_interval_frames != 3:
             start, matched = cv2.split(carry(self._last))
-            found = refine_disparity(left_green, right, start, 1)
+            found = refine(start / scale, 1)
         if found is None or found[1].mean() < options.min_similarity_ratio * self._search_similarity:
             # A scheduled search reuses the last range of disparities, except for one in each `range_interval_frames`.
             is_routine = found is None and self._count % options.range_interval_frames >= options.search_interval_frames
             disparity_range = self._disparity_range if carry and is_routine else None
-            coarse = search_disparity(
-                resize(left_green, *grid), resize(right, *grid), self._is_swapped, disparity_range
-            )
+            coarse = search_disparity(coarse_left, coarse_right, self._is_swapped, disparity_range)
             self._disparity_range = _find_disparity_range(-coarse if self._is_swapped else coarse, grid[0])
             matched = np.isfinite(coarse).astype(np.float32)
-            found = refine_disparity(left_green, right, inpaint_smoothly(np.nan_to_num(coarse) * scale, matched > 0), 2)
+            found = refine(inpaint_smoothly(np.nan_to_num(coarse), matched > 0), 2)
             self._search_similarity = float(found[1].mean())
         disparity, similarity = found
         self._last = cv2.merge([disparity, matched])
-        glare = warp_right_to_left(resize(right, *grid), disparity / scale) > SHARED.glare_levels
+        glare = warp_right_to_left(coarse_right, disparity / scale) > SHARED.glare_levels
         usable = (matched > 0.5) & ~find_unmatchable(resize(left, *grid)) & ~glare
         return StereoMatch(disparity, similarity.clip(0, 1) * usable)
 
@@ -210,8 +214,8 @@ def refine_disparity(left: Grey, right: Grey, disparity: Plane, iterations: int)
 
 def _band_pass(grey: Grey) -> Plane:
     """Return the fine texture, clipped so that glare does not outweigh the tissue."""
-    values = grey.astype(np.float32)
-    return (cv2.GaussianBlur(values, (3, 3), 0) - cv2.blur(values, (9, 9))).clip(-6, 6)
+    values, limit = grey.astype(np.float32), DEPTH.matcher.max_texture_levels
+    return (cv2.GaussianBlur(values, (3, 3), 0) - cv2.blur(values, (9, 9))).clip(-limit, limit)
 
 
 def warp_right_to_left(right: np.ndarray, disparity: Plane) -> np.ndarray:

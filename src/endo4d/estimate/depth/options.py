@@ -43,6 +43,24 @@ class StereoMatcherOptions:
     """The width and height of the window, on the grid, over which the eyes' similarity is measured."""
     min_matches: int = 12
     """The fewest matched samples from which a range of disparities is taken."""
+    max_texture_levels: float = 6.0
+    """Fine texture is clipped to this many grey levels, so that glare does not outweigh the tissue."""
+
+
+@dataclass(frozen=True)
+class DisparityStepOptions:
+    """Options for sharpening the steps in disparity between layers. Samples and pixels are the matcher's grid's."""
+
+    window_samples: int = 11
+    """A sample may join the nearest or the farthest layer in a window of this side, which spans a blurred step."""
+    min_step_px: float = 1.0
+    """Where disparity varies less in that window, there is no step to sharpen."""
+    pooling_sigma_samples: float = 4.0
+    """The sigma over which matching costs are pooled where the image has no edge."""
+    edge_contrast: float = 0.04
+    """Neighbours whose log brightness differs by this are pooled with a quarter of the weight."""
+    black_levels: float = 10.0
+    """The grey levels added before that logarithm, so that noise in the dark makes no edges."""
 
 
 @dataclass(frozen=True)
@@ -191,6 +209,7 @@ class DepthOptions:
     It was trained at 518; this size halves the time, and a prior needs no fine detail.
     """
     matcher: StereoMatcherOptions = StereoMatcherOptions()
+    steps: DisparityStepOptions = DisparityStepOptions()
     eye_offsets: EyeOffsetOptions = EyeOffsetOptions()
     right_eye: RightEyeAlignmentOptions = RightEyeAlignmentOptions()
     given: GivenDepthOptions = GivenDepthOptions()

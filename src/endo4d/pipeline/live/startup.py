@@ -10,6 +10,7 @@ from endo4d.data.feed import FedFrame, Feed
 from endo4d.data.options import ReadOptions
 from endo4d.data.provenance import Provenance
 from endo4d.errors import Endo4dError, check_choice
+from endo4d.estimate.depth.steps import sharpen_steps
 from endo4d.estimate.live.estimator import DepthFrom, LiveRig
 from endo4d.estimate.masks.options import TOOLS
 from endo4d.geometry.camera import Camera, Intrinsics
@@ -108,6 +109,7 @@ def load_kernels() -> None:
     compute_correlation_means(plane, plane, plane, 2)
     compute_lucas_kanade_means(plane, plane, plane, 2)
     take_out_nans(plane)
+    sharpen_steps(9 * np.eye(4, dtype=np.float32), plane.astype(np.uint8), plane.astype(np.uint8))
     weighted_blur(plane, plane, 1)
     inpaint_smoothly(plane, plane > 0)
     Series(plane[None], 1)
