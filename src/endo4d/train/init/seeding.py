@@ -267,5 +267,8 @@ def _align_surface(drawn: Float32[np.ndarray, "5 row col"], relief: Relief) -> R
         for plane in (DEPTH, COVERAGE)
     )
     known = (coverage > SCENE_INIT.seeding.min_coverage / 4) & ~grow_mask(relief.edges, 1)
-    change = cv2.blur(inpaint_smoothly(np.log(depth.clip(1e-30)) - relief.logs, known), (3, 3))
+    error = np.log(depth.clip(1e-30)) - relief.logs
+    # Discs of another layer reach past its rim, and would pull all of a lifted organ towards them.
+    known &= np.abs(error) < SCENE_INIT.seeding.off_surface_steps * relief.step
+    change = cv2.blur(inpaint_smoothly(error, known), (3, 3))
     return replace(relief, depth=relief.depth * np.exp(change))
