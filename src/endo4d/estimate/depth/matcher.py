@@ -77,14 +77,14 @@ class StereoMatcher:
         scale, found = np.float32(left.shape[1] / grid[0]), None
         coarse_left, coarse_right = resize(left_green, *grid), resize(right, *grid)
 
-        def refine(start: Plane, iterations: int) -> tuple[Plane, Plane]:
-            sharpened = sharpen_steps(start, coarse_left, coarse_right, self._is_swapped)
-            return refine_disparity(left_green, right, sharpened * scale, iterations)
+        def refine(start: Plane) -> tuple[Plane, Plane]:
+            sharpened = sharpen_steps(start / scale, coarse_left, coarse_right, self._is_swapped)
+            return refine_disparity(left_green, right, sharpened * scale, 1)
 
         self._count += 1
         if carry and self._last is not None and self._count % options.search_interval_frames != 3:
             start, matched = cv2.split(carry(self._last))
-            found = refine(start / scale, 1)
+            found = refine(start)
         if found is None or found[1].mean() < options.min_similarity_ratio * self._search_similarity:
             # A scheduled search reuses the last range of disparities, except for one in each `range_interval_frames`.
             is_routine = found is None and self._count % options.range_interval_frames >= options.search_interval_frames
@@ -92,7 +92,8 @@ class StereoMatcher:
             coarse = search_disparity(coarse_left, coarse_right, self._is_swapped, disparity_range)
             self._disparity_range = _find_disparity_range(-coarse if self._is_swapped else coarse, grid[0])
             matched = np.isfinite(coarse).astype(np.float32)
-            found = refine(inpaint_smoothly(np.nan_to_num(coarse), matched > 0), 2)
+            # Twice, since the search is too rough to tell which layer matches better.
+            found = refine(refine(inpaint_smoothly(np.nan_to_num(coarse) * scale, matched > 0))[0])
             self._search_similarity = float(found[1].mean())
         disparity, similarity = found
         self._last = cv2.merge([disparity, matched])

@@ -55,6 +55,8 @@ class DisparityStepOptions:
     """A sample may join the nearest or the farthest layer in a window of this side, which spans a blurred step."""
     min_step_px: float = 1.0
     """Where disparity varies less in that window, there is no step to sharpen."""
+    max_cost_ratio: float = 0.75
+    """A layer must lower a sample's matching cost to this fraction, or noise would cut faint slopes into terraces."""
     pooling_sigma_samples: float = 4.0
     """The sigma over which matching costs are pooled where the image has no edge."""
     edge_contrast: float = 0.04

@@ -25,7 +25,7 @@ def sharpen_steps(disparity: Plane, left: Grey, right: Grey, is_swapped: bool = 
     The eyes have the size of `disparity`, which is in their pixels. What the right eye cannot see joins the far layer.
     """
     if is_swapped:
-        return -sharpen_steps(*(cv2.flip(each, 1) for each in (-disparity, left, right)))[:, ::-1]
+        return -sharpen_steps(-disparity[:, ::-1], cv2.flip(left, 1), cv2.flip(right, 1))[:, ::-1]
     options = DEPTH.steps
     window = np.ones((options.window_samples,) * 2, np.uint8)
     far, near = cv2.erode(disparity, window), cv2.dilate(disparity, window)
@@ -40,7 +40,7 @@ def sharpen_steps(disparity: Plane, left: Grey, right: Grey, is_swapped: bool = 
     )
     costs = _measure_costs(candidates, _extract_texture(left), _extract_texture(right))
     costs = diffuse_on_grid(costs, across, down, options.pooling_sigma_samples)
-    return _choose_layers(candidates, costs, is_near_step)
+    return _choose_layers(candidates, costs, is_near_step, np.float32(options.max_cost_ratio))
 
 
 def _extract_texture(grey: Grey) -> Plane:
@@ -66,7 +66,7 @@ def _measure_costs(candidates: Candidates, left: Plane, right: Plane) -> Candida
 
 
 @kernel
-def _choose_layers(candidates: Candidates, costs: Candidates, is_near_step: np.ndarray) -> Plane:
+def _choose_layers(candidates: Candidates, costs: Candidates, is_near_step: np.ndarray, max_ratio: np.float32) -> Plane:
     """Return the cheapest candidate near steps, or the farthest where a farther match has a better claim to its pixel.
 
     Each pixel of the right eye shows one point. A sample that would hide a better match from that eye is not so near.
@@ -79,7 +79,7 @@ def _choose_layers(candidates: Candidates, costs: Candidates, is_near_step: np.n
         for j in range(columns):
             cost, disparity = costs[i, j, _OWN], candidates[i, j, _OWN]
             for k in (_FAR, _NEAR):
-                if is_near_step[i, j] and costs[i, j, k] < cost:
+                if is_near_step[i, j] and costs[i, j, k] < min(cost, max_ratio * costs[i, j, _OWN]):
                     cost, disparity = costs[i, j, k], candidates[i, j, k]
             chosen[i, j] = disparity
             right_column[j] = x = min(max(int(j - disparity + 0.5), 0), columns - 1)
