@@ -23,6 +23,7 @@ from endo4d.data.phantom import Phantom
 from endo4d.data.recording import Recording
 from endo4d.estimate.screening import appearance
 from endo4d.estimate.screening import survey as surveys
+from endo4d.export.side_view import SideView
 from endo4d.geometry.rotation import twists_to_matrices
 from endo4d.geometry.similarity import Similarity
 from endo4d.model.light import Light
@@ -141,6 +142,19 @@ def test_windows_share_one_world(run):
     steps = np.linalg.norm(np.diff(poses_of(run)[:, :3, 3], axis=0), axis=1)
     assert steps.max() < 1.6 * np.median(steps)
     assert "in 3 windows" in (run.folder / "report.html").read_text()
+
+
+def test_tissue_that_one_window_lacks_does_not_darken_at_a_seam(run):
+    fitted = fitted_of(run)
+    time = sum(fitted.seams[0].fade) / 2
+    camera = SideView(fitted, 25).camera(time)
+    own, other = (
+        window.renderer(fitted.backend).draw(window.model_time(time), view, None)
+        for window, view, _ in fitted.blend_windows(time, camera)
+    )
+    alone = own.any(2) != other.any(2)
+    for image in fitted.draw(time, camera), fitted.render(time, camera).color:
+        assert alone.sum() > 50 and np.abs(image - np.maximum(own, other).astype(int))[alone].mean() < 1
 
 
 def test_no_seam_shows(run):

@@ -218,13 +218,14 @@ class FittedRun:
             (window.renderer(self.backend).render(window.model_time(time), view), weight)
             for window, view, weight in self.blend_windows(time, camera)
         )
+        color = to_srgb8(image)
         for other, weight in faded:
-            mixed = image.lerp(other, weight)
+            mixed, color = image.lerp(other, weight), _cross_fade(color, to_srgb8(other), weight)
             mixed[DEPTH] = image[DEPTH].lerp(other[DEPTH], weight * other[COVERAGE] / mixed[COVERAGE].clamp(min=1e-9))
             image = mixed
         depth = resize_depth(image[DEPTH].numpy(), camera.width, camera.height)
         coverage = cv2.resize(image[COVERAGE].numpy(), (camera.width, camera.height))
-        return Rendering(_upscale(to_srgb8(image), camera), depth, coverage)
+        return Rendering(_upscale(color, camera), depth, coverage)
 
     def play(self, times: Iterable[float]) -> Iterator[UInt8[np.ndarray, "row col 3"]]:
         """Yield the endoscope's colour image at each time, drawing a few frames ahead."""
@@ -239,7 +240,7 @@ class FittedRun:
             for window, view, weight in self.blend_windows(time, camera)
         )
         for other, weight in faded:
-            color = cv2.addWeighted(color, 1 - weight, other, weight, 0)
+            color = _cross_fade(color, other, weight)
         color = _upscale(color, camera)
         if gap := self.gap_at(time):
             grey = cv2.cvtColor(cv2.cvtColor(color, cv2.COLOR_RGB2GRAY) // 2, cv2.COLOR_GRAY2RGB)
@@ -310,6 +311,16 @@ class FittedRun:
         if not (isfinite(time) and first <= time <= last):
             raise Endo4dError(self.folder, f"has no time {time:g}", f"give a time in frames, from {first} to {last}")
         return float(time)
+
+
+def _cross_fade(
+    own: UInt8[np.ndarray, "row col 3"], other: UInt8[np.ndarray, "row col 3"], weight: float
+) -> UInt8[np.ndarray, "row col 3"]:
+    """Blend two windows' images. Tissue that only one of them draws keeps its colour, and is not mixed with black."""
+    mixed = cv2.addWeighted(own, 1 - weight, other, weight, 0)
+    for shown, absent in (own, other), (other, own):
+        cv2.copyTo(shown, cv2.inRange(absent, (0, 0, 0), (0, 0, 0)), mixed)
+    return mixed
 
 
 def _upscale(color: UInt8[np.ndarray, "r c 3"], camera: Camera) -> UInt8[np.ndarray, "row col 3"]:

@@ -39,7 +39,7 @@ void main() { gl_Position = vec4(gl_VertexID == 1 ? 3 : -1, gl_VertexID == 2 ? 3
 
 // Outside the colour layer, red says whether the tissue is seen, and green is the layer's value.
 const LAYER_FRAGMENT = `${PRECISION}
-uniform sampler2D sums, palette;
+uniform sampler2D sums, otherSums, palette;
 uniform vec2 size, span;
 uniform vec3 evidenceColors[3], withinError, outline;
 uniform float coverageFloor, share;
@@ -75,7 +75,8 @@ void main() {
   }
   if (isGap && layer != ${LAYERS.indexOf("evidence")}) shown = vec3(dot(shown, vec3(0.299, 0.587, 0.114)) / 2.0);
   if ((hatched || isGap) && (pixel.x + pixel.y) % 8 == 0) shown = vec3(dot(shown, vec3(85)) < 128.0 ? 190 : 30) / 255.0;
-  color = vec4(shown, 1) * share;
+  // In a cross-fade, tissue that the other window lacks keeps its whole colour.
+  color = vec4(shown, 1) * (texelFetch(otherSums, pixel, 0).a < 1e-3 ? 1.0 : share);
   if (hasBackdrop) color *= roundOutline(pixel) * vec4(1, 1, 1, min(sum.a / coverageFloor, 1.0));
 }`;
 
@@ -90,13 +91,13 @@ class Painter {
     const nearest = { minMag: gl.NEAREST, wrap: gl.CLAMP_TO_EDGE };
     this.splatProgram = vendor.createProgramInfo(gl, [SPLAT_VERTEX, SPLAT_FRAGMENT]);
     this.layerProgram = vendor.createProgramInfo(gl, [SCREEN_VERTEX, LAYER_FRAGMENT]);
-    this.sums = vendor.createFramebufferInfo(gl, [{ internalFormat: gl.RGBA16F, ...nearest }], width, height);
+    const attachments = [{ internalFormat: gl.RGBA16F, ...nearest }];
+    this.sums = [0, 1].map(() => vendor.createFramebufferInfo(gl, attachments, width, height));
     this.uniforms = {
       ...RUN.renderer,
       size: [width, height],
       outline: RUN.mark.outline,
       splats: vendor.createTexture(gl, { internalFormat: gl.RGBA32F, width: 1, height: 1, ...nearest }),
-      sums: this.sums.attachments[0],
       palette: vendor.createTexture(gl, { format: gl.RGB, src: RUN.palette, width: 256, height: 1, ...nearest }),
       evidenceColors: RUN.evidence.flatMap(({ color }) => color).map((level) => level / 255),
       withinError: WITHIN_ERROR.map((level) => level / 255),
@@ -109,17 +110,23 @@ class Painter {
     this.gl.clear(this.gl.COLOR_BUFFER_BIT);
   }
 
-  /** Adds one window's weighted image to the canvas. `features` holds three numbers for each Gaussian. */
-  add(splats, features, settings) {
+  /** Blends the splats of window 0 or 1 of a frame, with three `features` each, and returns what `show` needs. */
+  blend(window, splats, features, settings) {
     const { gl } = this;
     const uniforms = { ...this.uniforms, ...settings, layer: LAYERS.indexOf(settings.layer) };
     this.upload(splats, features, settings.layer === "colour" ? 0 : -Infinity);
-    this.clear(this.sums);
+    this.clear(this.sums[window]);
     gl.blendFunc(gl.ONE, gl.ONE_MINUS_SRC_ALPHA);
     this.draw(this.splatProgram, uniforms, splats.count);
+    return { ...uniforms, sums: this.sums[window].attachments[0] };
+  }
+
+  /** Adds the weighted images of one or two blended windows to the canvas. */
+  show(windows) {
+    const { gl } = this;
     vendor.bindFramebufferInfo(gl, null);
     gl.blendFunc(gl.ONE, gl.ONE);
-    this.draw(this.layerProgram, uniforms, 1);
+    windows.forEach((own, k) => this.draw(this.layerProgram, { ...own, otherSums: windows.at(k - 1).sums }, 1));
   }
 
   /** Uploads the splats to the GPU, in order from back to front. */

@@ -32,7 +32,7 @@ class Stage {
     this.painter.clear();
     $("backdrop").hidden = true;
     if (layer === "strain" && !strain) return {};
-    parts.forEach((part, k) => {
+    const blended = parts.map((part, k) => {
       const [model, pose] = [drawn[k], this.pose(frame, part)];
       const splats = this.project(model, part.slot, pose);
       const eye = new Vector3().setFromMatrixPosition(pose);
@@ -47,7 +47,7 @@ class Stage {
       if (layer === "depth") this.addDepths(features, splats);
       const span = strains ? RUN.strainSpan : [0, 1];
       const { coverageFloor } = model.coded;
-      this.painter.add(splats, features, {
+      return this.painter.blend(k, splats, features, {
         layer,
         span,
         coverageFloor,
@@ -57,6 +57,7 @@ class Stage {
         hasErrors: RUN.hasErrors,
       });
     });
+    this.painter.show(blended);
     return { span: { depth: this.depthSpan, strain: RUN.strainSpan }[layer], reference: strain?.reference };
   }
 
