@@ -9,7 +9,9 @@ from fits import fit_tiny
 
 import endo4d
 from endo4d.api.run import fitted_of
+from endo4d.backends.gaussians import MEAN
 from endo4d.data.phantom import Phantom
+from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.export.marked import draw_marked
 from endo4d.export.side_view import SideView
 from endo4d.geometry.similarity import Similarity
@@ -128,6 +130,15 @@ def test_a_steep_wall_stays_where_the_eyes_were_matched_on_it(lifted):
         shreds = find_shreds(run.windows[0].scene, replace(clip, confidence=is_matched * np.uint8(200)))
         counts.append(shreds.lit_at(clip.times[1]).sum() if shreds else 0)
     assert counts[1] > 30 and counts[0] < counts[1] / 3
+
+
+def test_discs_that_float_in_front_go_from_the_side(cleanly_lifted):
+    scene, clip = fitted_of(cleanly_lifted).windows[0].scene.snapshot(), make_lifted(2)
+    floating = np.flatnonzero(scene.rows[:, MEAN.stop - 1] > 70)[::10]
+    scene.rows[floating, MEAN] *= 0.5
+    shreds = find_shreds(scene, clip, Surfaces.of(clip))
+    hidden = shreds.gaussians.numpy()[shreds.lit_at(clip.times[1])]
+    assert np.isin(floating, hidden).mean() > 0.9
 
 
 def test_the_slope_of_a_mound_stays(tmp_path):

@@ -74,6 +74,17 @@ def test_where_the_table_fails_new_surface_replaces_the_old():
     assert resting[10, discs.rows[:, MEAN][:, 2] < 60].mean() > 0.95
 
 
+def test_a_layer_that_comes_in_front_is_not_pulled_towards_the_one_behind():
+    depth = np.full((12, 80, 96), 80.0)
+    depth[9:, 20:60, 25:70] = 45
+    clip, _ = sower_of(depth)
+    clip.tissue[9:, 40:, 40:52] = False  # a tool holds it, so its rim there is no clean edge
+    seeder = DiscSeeder(clip, Surfaces.of(clip), MotionTable.still(), make_config("fast").start, 0)
+    pixels, depths = clip.lens.project(seeder.seed(DENSITY).rows[:, MEAN])
+    in_front = ((pixels > (29, 24)) & (pixels < (66, 40))).all(1) & (depths < 78)
+    assert in_front.sum() > 30 and np.median(depths[in_front]) == pytest.approx(45, abs=1)
+
+
 def test_replaced_surface_does_not_come_back_when_the_camera_turns_away():
     clip, _ = sower_of(np.repeat([50, 70, 70], 6)[:, None, None] * np.ones((80, 96)))
     poses = np.tile(np.eye(4), (18, 1, 1))

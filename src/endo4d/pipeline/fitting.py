@@ -363,7 +363,7 @@ def _finish_scene(
         paint_out_of_view(scene, training)
     if config.matte_aside:
         scene.highlights = find_highlights(scene, training, surfaces)
-        scene.shreds = find_shreds(scene, training)
+        scene.shreds = find_shreds(scene, training, surfaces)
     if state.guide and not config.field.bake and (learnt := scene.field or scene.motion):
         scene.motion = bake_motion_table(learnt, state.guide, training, scene.extent)
         scene.skin = scene.skin and Skin.over(scene.motion, scene.rows.detach()[:, MEAN].numpy())

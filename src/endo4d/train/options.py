@@ -203,7 +203,7 @@ class HighlightOptions:
 
 @dataclass(frozen=True)
 class ShredOptions:
-    """How shreds are found: floating discs (flat Gaussians) behind a lifted organ, which side views must hide."""
+    """How shreds are found: discs (flat Gaussians) that lie on no surface, which side views must hide."""
 
     grid_side: int = 128
     """The longer side, in samples, of the grid on which each frame's layers are told apart."""

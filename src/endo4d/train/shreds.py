@@ -1,7 +1,8 @@
-"""Find shreds: discs (flat Gaussians) behind a lifted organ that would be floaters in a view from the side.
+"""Find shreds: discs (flat Gaussians) that lie on no surface, and would be floaters in a view from the side.
 
-Such a disc gets little gradient, so it may hang between the layers or take the organ's colour. The endoscope's view is
-unharmed and stays as it is, but other views fade the shreds out. This runs once, when a fit ends.
+Behind a lifted organ a disc gets little gradient, so it may hang between the layers or take the organ's colour. Others
+float in front, where their tracks failed. The endoscope's view is unharmed and stays as it is, but other views fade the
+shreds out. This runs once, when a fit ends.
 """
 
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from endo4d.backends.cpu.forward import render_planes
 from endo4d.backends.gaussians import COLOR, COVERAGE, DEPTH, MEAN, OPACITY, RowArray
 from endo4d.backends.threads import map_in_parallel
 from endo4d.data.clip import DecodedClip
+from endo4d.estimate.tracks.surfaces import Surfaces
 from endo4d.imaging.blurring import average_points
 from endo4d.imaging.inpainting import inpaint_smoothly
 from endo4d.imaging.points import is_on_mask, sample_nearest
@@ -38,10 +40,12 @@ class _Visibility:
     """Whether the Gaussian lies behind a lifted organ."""
     is_in_back_layer: Bool[np.ndarray, " gaussian"]
     """Whether the Gaussian lies in the layer that continues behind the organs."""
+    is_in_front: Bool[np.ndarray, " gaussian"]
+    """Whether the Gaussian floats in front of the frame's measured surface."""
 
 
 @torch.no_grad()
-def find_shreds(scene: Scene, clip: DecodedClip) -> SideAppearance | None:
+def find_shreds(scene: Scene, clip: DecodedClip, surfaces: Surfaces | None = None) -> SideAppearance | None:
     """Return which Gaussians are shreds in each frame.
 
     Return None if there are hardly any, or if depth was not measured, since its discontinuities then mean nothing.
@@ -53,7 +57,7 @@ def find_shreds(scene: Scene, clip: DecodedClip) -> SideAppearance | None:
     size = limit_size((clip.lens.height, clip.lens.width), options.grid_side)
 
     def classify(index: int) -> _Visibility:
-        return _classify_gaussians(scene.rows_at(float(clip.times[index])).numpy(), clip, index, size)
+        return _classify_gaussians(scene.rows_at(float(clip.times[index])).numpy(), clip, surfaces, index, size)
 
     sampled_frames = clip.sample_indices(options.sampled_frames).tolist()
     sampled = dict(zip(sampled_frames, map_in_parallel(classify, sampled_frames), strict=True))
@@ -73,7 +77,7 @@ def find_shreds(scene: Scene, clip: DecodedClip) -> SideAppearance | None:
         pixels, sigma = visibility.pixels[occluded], options.island_sigma_samples
         shred_fraction = average_points(is_shred[occluded, None], np.ones(len(occluded)), pixels, size, sigma)[0]
         is_shred[occluded] |= is_on_mask(shred_fraction[..., 0] > 0.5, pixels)
-        return is_shred
+        return is_shred | visibility.is_in_front
 
     if np.mean(list(map(find_in_frame, sampled_frames))) < options.min_shred_fraction:
         return None
@@ -81,7 +85,9 @@ def find_shreds(scene: Scene, clip: DecodedClip) -> SideAppearance | None:
     return SideAppearance.of(clip, are_shreds, np.full((len(scene), 1), options.hidden_opacity_logit))
 
 
-def _classify_gaussians(rows: RowArray, clip: DecodedClip, index: int, size: tuple[int, int]) -> _Visibility:
+def _classify_gaussians(
+    rows: RowArray, clip: DecodedClip, surfaces: Surfaces | None, index: int, size: tuple[int, int]
+) -> _Visibility:
     """Render the Gaussians' depth in a frame, on a grid of this `size`, and classify each Gaussian against it."""
     options, camera = TRAINING.shreds, clip.camera(index)
     tolerance = SHARED.same_surface_fraction
@@ -107,7 +113,16 @@ def _classify_gaussians(rows: RowArray, clip: DecodedClip, index: int, size: tup
     is_occluded &= (log_depth < behind - tolerance) | (far < behind - tolerance)
     is_occluded[is_occluded] = ~_lie_on_stereo_match(rows[is_occluded], clip, index)
     is_visible = is_drawn & ~is_occluded & (rows[:, OPACITY] > 0)
-    return _Visibility(pixels, rows[:, COLOR].copy(), is_visible, is_occluded, log_depth > behind - 2 * tolerance)
+    is_in_front = is_drawn & (_float_in_front(rows, surfaces, index) if surfaces else False)
+    is_in_back_layer = log_depth > behind - 2 * tolerance
+    return _Visibility(pixels, rows[:, COLOR].copy(), is_visible, is_occluded, is_in_back_layer, is_in_front)
+
+
+def _float_in_front(rows: RowArray, surfaces: Surfaces, index: int) -> Bool[np.ndarray, " gaussian"]:
+    """Return which Gaussians are well in front of a frame's surface, allowing for where that is only inpainted."""
+    pixels, depth = surfaces.cameras[index].project(rows[:, MEAN])
+    nearest = sample_nearest(cv2.erode(surfaces.depth[index], np.ones((5, 5), np.uint8)), pixels)
+    return depth < nearest * (1 - SHARED.inpainted_tolerance_factor * SHARED.same_surface_fraction)
 
 
 def _lie_on_stereo_match(rows: RowArray, clip: DecodedClip, index: int) -> Bool[np.ndarray, " gaussian"]:

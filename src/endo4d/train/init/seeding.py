@@ -162,7 +162,8 @@ class DiscSeeder:
             # A disc behind the surface is occluded tissue, and stays, unless it hangs between layers.
             fades = is_off_surface.copy()
             has_layers = clip.provenance.parallax is not None or relief.cuts.exist
-            backmost = sample_nearest(relief.behind, pixels[is_hidden]) - self._tolerance
+            margin = SHARED.inpainted_tolerance_factor * self._tolerance if relief.cuts.exist else self._tolerance
+            backmost = sample_nearest(relief.behind, pixels[is_hidden]) - margin
             fades[is_hidden] |= (not has_layers) | (np.log(depth[is_hidden]) < backmost)
             # A disc fades only where others cover for it, or it would leave a hole.
             fades[fades] = area_fraction(~fades & (behind < 1), fades) > options.min_solid_area_fraction
@@ -269,6 +270,6 @@ def _align_surface(drawn: Float32[np.ndarray, "5 row col"], relief: Relief) -> R
     known = (coverage > SCENE_INIT.seeding.min_coverage / 4) & ~grow_mask(relief.edges, 1)
     error = np.log(depth.clip(1e-30)) - relief.logs
     # Discs of another layer reach past its rim, and would pull all of a lifted organ towards them.
-    known &= np.abs(error) < SCENE_INIT.seeding.off_surface_steps * relief.step
+    known &= np.abs(error) < SHARED.inpainted_tolerance_factor * SCENE_INIT.seeding.off_surface_steps * relief.step
     change = cv2.blur(inpaint_smoothly(error, known), (3, 3))
     return replace(relief, depth=relief.depth * np.exp(change))
