@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -45,6 +46,13 @@ def canonical_ties(monkeypatch, version):
     monkeypatch.setattr(MotionTable, "bind", tie_canonically)
 
 
+@pytest.fixture
+def plain_fades(version, monkeypatch):
+    """Mix windows as when the fixtures' images were recorded, black included, so that only what is read differs."""
+    if version <= 10:
+        monkeypatch.setattr("endo4d.runs.fitted._cross_fade", lambda a, b, w: cv2.addWeighted(a, 1 - w, b, w, 0))
+
+
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 @pytest.mark.parametrize("kind", ["default", "paper", "unfinished"])
@@ -61,7 +69,7 @@ def test_every_format_version_opens_and_draws_the_same(version, kind):
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("version", range(2, FORMAT_VERSION + 1))
-def test_every_version_of_a_run_with_windows_opens_whole(version, canonical_ties):
+def test_every_version_of_a_run_with_windows_opens_whole(version, canonical_ties, plain_fades):
     folder = FIXTURES / f"run-v{version}"
     run, expected = endo4d.Run(folder / "windows"), load_file(folder / "expected.safetensors")
     assert (len(fitted_of(run).windows), run.gaps, run.finished) == (2, [(13, 14, "the lens is covered")], True)
