@@ -215,8 +215,16 @@ class ShredOptions:
     """An occluded disc whose colour (0 to 1) is further than this from its visible colour has taken the organ's."""
     island_sigma_samples: float = 2.5
     """An occluded disc is also hidden if most of those within this sigma are, since it would float alone."""
+    cell_spacings: float = 1.5
+    """Discs touch if they lie in neighbouring cells of a 3D grid. A cell spans this many of their mean spacings."""
+    min_cell_samples: float = 1.3
+    """A cell spans at least this, since a fine model's discs lie far wider apart than the mean on plain tissue."""
+    cell_log_depth_per_sample: float = 0.023
+    """A cell's depth for each sample of its width, which keeps a wall that is seen at 70 degrees in one piece."""
+    max_island_fraction: float = 0.01
+    """Discs that touch no others and cover less than this fraction of the image float alone, and are hidden."""
     sampled_frames: int = 10
-    """The discs' visible colours are taken from this many frames."""
+    """The discs' visible colours and places are taken from this many frames."""
     min_shred_fraction: float = 0.005
     """If a smaller fraction of the discs are shreds in the sampled frames, the other frames are not searched."""
     hidden_opacity_logit: float = -12.0

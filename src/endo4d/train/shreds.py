@@ -5,13 +5,15 @@ float in front, where their tracks failed. The endoscope's view is unharmed and 
 shreds out. This runs once, when a fit ends.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 
 import cv2
 import numpy as np
 import torch
-from jaxtyping import Bool, Float, Float32
+from jaxtyping import Bool, Float, Float32, Int
+from scipy.ndimage import label
 
 from endo4d.backends.cpu.forward import render_planes
 from endo4d.backends.gaussians import COLOR, COVERAGE, DEPTH, MEAN, OPACITY, RowArray
@@ -32,9 +34,16 @@ from endo4d.train.options import TRAINING
 class _Visibility:
     """How each Gaussian relates to the surface that the endoscope sees in one frame."""
 
+    viewpoint: Float[np.ndarray, "3"]
+    centres: Float32[np.ndarray, "gaussian 3"]
     pixels: Float[np.ndarray, "gaussian 2"]
     """The projected centres, on the coarse grid."""
+    depth: Float[np.ndarray, " gaussian"]
     colors: Float32[np.ndarray, "gaussian 3"]
+    is_drawn: Bool[np.ndarray, " gaussian"]
+    """Whether the Gaussian lies in the model's image, and is not transparent."""
+    is_on_depth: Bool[np.ndarray, " gaussian"]
+    """Whether the Gaussian lies on the frame's measured depth. This is tested only if the camera moves."""
     is_visible: Bool[np.ndarray, " gaussian"]
     is_occluded: Bool[np.ndarray, " gaussian"]
     """Whether the Gaussian lies behind a lifted organ."""
@@ -77,12 +86,45 @@ def find_shreds(scene: Scene, clip: DecodedClip, surfaces: Surfaces | None = Non
         pixels, sigma = visibility.pixels[occluded], options.island_sigma_samples
         shred_fraction = average_points(is_shred[occluded, None], np.ones(len(occluded)), pixels, size, sigma)[0]
         is_shred[occluded] |= is_on_mask(shred_fraction[..., 0] > 0.5, pixels)
-        return is_shred | visibility.is_in_front
+        is_shred[is_shred] = ~_are_seen_from_elsewhere(np.flatnonzero(is_shred), visibility, sampled.values())
+        is_shred |= visibility.is_in_front
+        kept = np.flatnonzero(visibility.is_drawn & ~is_shred)
+        is_shred[kept] = find_islands(visibility.pixels[kept], visibility.depth[kept], size)
+        return is_shred
 
     if np.mean(list(map(find_in_frame, sampled_frames))) < options.min_shred_fraction:
         return None
     are_shreds = np.stack(list(map_in_parallel(find_in_frame, range(len(clip)))))
     return SideAppearance.of(clip, are_shreds, np.full((len(scene), 1), options.hidden_opacity_logit))
+
+
+def find_islands(
+    pixels: Float[np.ndarray, "gaussian 2"], depth: Float[np.ndarray, " gaussian"], size: tuple[int, int]
+) -> Bool[np.ndarray, " gaussian"]:
+    """Return which Gaussians form small groups that touch no others in space. `pixels` lie in an image of `size`."""
+    options = TRAINING.shreds
+    if not len(pixels):
+        return np.zeros(0, bool)
+    side = max(options.min_cell_samples, options.cell_spacings * np.sqrt(size[0] * size[1] / len(pixels)))
+    layers = np.log(depth / depth.min()) / options.cell_log_depth_per_sample
+    cells = tuple((np.stack([*pixels.T, layers]).clip(0) / side).astype(int))
+    is_occupied = np.zeros([each.max() + 1 for each in cells], bool)
+    is_occupied[cells] = True
+    groups = label(is_occupied, np.ones((3, 3, 3)))[0]
+    areas = np.bincount(groups[is_occupied]) * side**2 / (size[0] * size[1])
+    return areas[groups[cells]] < options.max_island_fraction
+
+
+def _are_seen_from_elsewhere(
+    gaussians: Int[np.ndarray, " n"], now: _Visibility, others: Iterable[_Visibility]
+) -> Bool[np.ndarray, " n"]:
+    """Return which of these Gaussians lie where a frame from another viewpoint measured tissue, as behind a fold."""
+    centres, tolerance = now.centres[gaussians], SHARED.same_surface_fraction * now.depth[gaussians]
+    is_seen = np.zeros(len(gaussians), bool)
+    for other in others:
+        asked = other.is_on_depth[gaussians] & (np.linalg.norm(other.viewpoint - now.viewpoint) > tolerance)
+        is_seen[asked] |= np.linalg.norm(other.centres[gaussians[asked]] - centres[asked], axis=1) < tolerance[asked]
+    return is_seen
 
 
 def _classify_gaussians(
@@ -111,11 +153,22 @@ def _classify_gaussians(
         & (log_depth > np.minimum(far, near + tolerance) + tolerance)
     )
     is_occluded &= (log_depth < behind - tolerance) | (far < behind - tolerance)
-    is_occluded[is_occluded] = ~_lie_on_stereo_match(rows[is_occluded], clip, index)
-    is_visible = is_drawn & ~is_occluded & (rows[:, OPACITY] > 0)
-    is_in_front = is_drawn & (_float_in_front(rows, surfaces, index) if surfaces else False)
-    is_in_back_layer = log_depth > behind - 2 * tolerance
-    return _Visibility(pixels, rows[:, COLOR].copy(), is_visible, is_occluded, is_in_back_layer, is_in_front)
+    # The coarse grid takes a steep wall for a rim. Only stereo's confidence tells it from a depth map's ramp at a rim.
+    if clip.confidence is not None:
+        is_occluded[is_occluded] = ~_lie_on_depth(rows[is_occluded], clip, index)
+    return _Visibility(
+        viewpoint=camera.world_from_camera[:3, 3],
+        centres=rows[:, MEAN].copy(),
+        pixels=pixels,
+        depth=depth,
+        colors=rows[:, COLOR].copy(),
+        is_drawn=is_drawn,
+        is_on_depth=is_drawn & (clip.camera_moves and _lie_on_depth(rows, clip, index)),
+        is_visible=is_drawn & ~is_occluded & (rows[:, OPACITY] > 0),
+        is_occluded=is_occluded,
+        is_in_back_layer=log_depth > behind - 2 * tolerance,
+        is_in_front=is_drawn & (_float_in_front(rows, surfaces, index) if surfaces else False),
+    )
 
 
 def _float_in_front(rows: RowArray, surfaces: Surfaces, index: int) -> Bool[np.ndarray, " gaussian"]:
@@ -125,15 +178,11 @@ def _float_in_front(rows: RowArray, surfaces: Surfaces, index: int) -> Bool[np.n
     return depth < nearest * (1 - SHARED.inpainted_tolerance_factor * SHARED.same_surface_fraction)
 
 
-def _lie_on_stereo_match(rows: RowArray, clip: DecodedClip, index: int) -> Bool[np.ndarray, " gaussian"]:
-    """Return which Gaussians lie where a frame's eyes were matched.
-
-    Those form a steep wall, which the coarse grid takes for a rim. Other depth maps may ramp across a rim, with no
-    confidence to tell so.
-    """
-    if clip.depth is None or clip.confidence is None:
+def _lie_on_depth(rows: RowArray, clip: DecodedClip, index: int) -> Bool[np.ndarray, " gaussian"]:
+    """Return which Gaussians lie on a frame's depth map, where it shows tissue and, for stereo, the eyes match."""
+    if clip.depth is None:
         return np.zeros(len(rows), bool)
     pixels, depth = clip.camera(index).project(rows[:, MEAN])
-    is_matched = is_on_mask(clip.tissue[index] & (clip.confidence[index] > 0), pixels)
+    is_measured = clip.tissue[index] & (clip.confidence is None or clip.confidence[index] > 0)
     error = np.abs(sample_nearest(clip.depth_at(index), pixels) - depth)
-    return is_matched & (error < 2 * SHARED.same_surface_fraction * depth)
+    return is_on_mask(is_measured, pixels) & (error < 2 * SHARED.same_surface_fraction * depth)
