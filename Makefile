@@ -68,7 +68,8 @@ endif
 # It installs nothing: $(PYTHON) must have what docs/gpu.md lists.
 gpu:
 	$(PYTHON) -m endo4d doctor
-	$(PYTHON) -m pytest -k "on_triton or on_gsplat" tests/backends tests/estimate/test_breaks.py tests/train/test_highlights.py
+	$(PYTHON) -m pytest -k "on_triton or on_gsplat" tests/backends tests/estimate/test_breaks.py \
+		tests/train/test_highlights.py tests/export/test_cutaway.py
 	$(PYTHON) benchmarks/gpu.py --write
 
 # The scoreboard in a quick form, on all the footage in DATA. BENCH_FLAGS= gives the full one.

@@ -19,6 +19,11 @@ class SharedOptions:
     """Where a frame's depth is only inpainted, as under a tool, a point may lie this many times further from it."""
     same_surface_fraction: float = 0.05
     """Two depths on a ray belong to one surface if they differ by less than this fraction. Stereo errs by less."""
+    max_cutaway_fraction: float = 0.45
+    """An orbiting camera sees through passed tissue up to this fraction of the way to the tissue that it looks at.
+
+    That clears a tube's wall from a view 25 degrees to the side. From much further round, the tube's outside shows.
+    """
     min_distance_mm: int = 3
     """No endoscope works nearer to the tissue than this, so a smaller distance is in another unit."""
     max_distance_mm: int = 400

@@ -21,11 +21,12 @@ from endo4d.export.marked import draw_marked
 from endo4d.export.side_view import SideView
 from endo4d.imaging.sampling import shrink_mask
 from endo4d.measurement.maps import EVIDENCE_COLORS, Maps
+from export import test_cutaway
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 PHONE = {"viewport": {"width": 360, "height": 740}, "has_touch": True, "is_mobile": True, "device_scale_factor": 3}
 windowed, broken, followed = test_recordings.run, test_recordings.broken, test_live.followed
-lifted, cleanly_lifted = test_highlights.lifted, test_highlights.cleanly_lifted
+lifted, cleanly_lifted, tube = test_highlights.lifted, test_highlights.cleanly_lifted, test_cutaway.tube
 
 
 @pytest.fixture(scope="module", params=["Chromium", pytest.param("Firefox", marks=pytest.mark.slow)])
@@ -96,6 +97,12 @@ def test_it_puts_out_shreds_and_greys_the_gap_as_a_video_does(opened, request, n
     assert gap.sum() > 30 and np.median(np.abs(backdrop[gap] - marked[gap].astype(int))) < 15
     solid = shrink_mask(run.draw(1, camera).max(2) > 0, 4)
     assert psnr(page.image()[solid], marked[solid]) > 30
+
+
+def test_it_sees_through_the_passed_wall_of_a_tube_as_a_video_does(opened, tube):
+    camera, image = SideView(fitted_of(tube), -60).camera(11), opened(tube).go("frame=11&orbit=-60")
+    uncut = tube.camera(11).moved_to(camera.world_from_camera)
+    assert psnr(image, tube.render(11, camera).color) > 30 > psnr(image, tube.render(11, uncut).color) + 5
 
 
 def test_it_plays_and_measures_on_a_phone(browser, opened, tiny_run):

@@ -9,6 +9,7 @@ from scipy.spatial.transform import Rotation
 from endo4d.errors import Endo4dError
 from endo4d.export.views import measure_tissue_distance
 from endo4d.geometry.camera import Camera
+from endo4d.geometry.cutaway import add_cutaway
 from endo4d.runs.fitted import FittedRun
 
 
@@ -24,10 +25,11 @@ class SideView:
 
     def camera(self, time: float, eye: Literal["left", "right"] = "left") -> Camera:
         """Return one eye's camera at this time. Both eyes rotate as one rig, so that they stay a stereo pair."""
-        left, eye_camera = self._run.camera(time).world_from_camera, self._run.camera(time, eye)
-        pivot, step = np.array([0, 0, self.distance(time)]), np.eye(4)
+        endoscope, eye_camera, distance = self._run.camera(time), self._run.camera(time, eye), self.distance(time)
+        left, pivot, step = endoscope.world_from_camera, np.array([0, 0, distance]), np.eye(4)
         step[:3, :3], step[:3, 3] = self._rotation, pivot - self._rotation @ pivot
-        return eye_camera.moved_to(left @ step @ np.linalg.inv(left) @ eye_camera.world_from_camera)
+        turned = eye_camera.moved_to(left @ step @ np.linalg.inv(left) @ eye_camera.world_from_camera)
+        return add_cutaway(turned, eye_camera, distance)
 
     def distance(self, time: float) -> float:
         """Return the distance to the pivot, interpolated between the tissue's distances in the middle of each window.

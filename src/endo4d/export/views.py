@@ -15,6 +15,7 @@ from endo4d.export.marked import draw_marked, has_marks
 from endo4d.export.options import EXPORT
 from endo4d.export.tools import DrawnTools
 from endo4d.geometry.camera import Camera
+from endo4d.geometry.cutaway import add_cutaway
 from endo4d.imaging.legends import RgbImage, add_label
 from endo4d.measurement.evidence import NEVER_SEEN_LABEL, Visibility
 from endo4d.runs.fitted import FittedRun
@@ -78,4 +79,4 @@ def orbit_camera(camera: Camera, distance: float, phase: float) -> Camera:
         rotation.as_matrix(),
         np.array([0, 0, distance]) - rotation.apply([0, 0, 1.15 * distance]),
     )
-    return camera.moved_to(camera.world_from_camera @ step)
+    return add_cutaway(camera.moved_to(camera.world_from_camera @ step), camera, distance)

@@ -53,7 +53,7 @@ class Camera:
         """Return a camera with the same view on a pixel grid of another size."""
         sx, sy = width / self.width, height / self.height
         cx, cy = (self.cx + 0.5) * sx - 0.5, (self.cy + 0.5) * sy - 0.5
-        return Camera(width, height, self.fx * sx, self.fy * sy, cx, cy, self.world_from_camera)
+        return replace(self, width=width, height=height, fx=self.fx * sx, fy=self.fy * sy, cx=cx, cy=cy)
 
     def project(self, points: Float[np.ndarray, "*n 3"]) -> tuple[Float[np.ndarray, "*n 2"], Float[np.ndarray, "*n"]]:
         """Return the pixels (x, y) and the depths along z of world points."""

@@ -13,11 +13,12 @@ from torch import Tensor
 
 from endo4d.backends.binding import Binding
 from endo4d.backends.cpu.backend import CPU
-from endo4d.backends.gaussians import APPEARANCE, COLOR, COLUMNS, MEAN, Harmonics, ImagePlanes, RowArray, Rows
+from endo4d.backends.gaussians import APPEARANCE, COLOR, COLUMNS, MEAN, OPACITY, Harmonics, ImagePlanes, RowArray, Rows
 from endo4d.backends.interface import Backend
 from endo4d.backends.replay import DeviceInputs, upload_inputs
 from endo4d.backends.threads import limit_torch_threads
 from endo4d.geometry.camera import Camera
+from endo4d.geometry.cutaway import CutawayCamera
 from endo4d.geometry.similarity import Easing
 from endo4d.geometry.timeline import Timeline
 from endo4d.model.field import Field
@@ -30,6 +31,7 @@ from endo4d.model.skin import Skin
 
 GreyedMask = Bool[np.ndarray, " gaussian"] | None
 """The mask of Gaussians to draw greyed, as tissue that no frame showed; or None."""
+_HIDDEN_LOGIT = -12.0  # an opacity far below the least that is drawn
 
 
 @dataclass(eq=False)
@@ -144,6 +146,7 @@ class Scene:
             for name, appearance in self.side_appearances.items()
         }
         inputs = self.time_inputs(time) | {name: each for name, each in weights.items() if each is not None}
+        inputs |= {"cut_planes": camera.cut_planes} if isinstance(camera, CutawayCamera) else {}
         return inputs | ({} if marked is None else {"greyness": np.float32(MODEL.unseen_greyness) * marked[:, None]})
 
     def changes_of(self, feed: DeviceInputs) -> Float[Tensor, "node 16"]:
@@ -170,6 +173,9 @@ class Scene:
             rows[:, COLOR] = rows[:, COLOR].lerp(rows[:, COLOR].mean(1, keepdim=True), feed["greyness"])
         if self.easing:  # easing is too slight to rotate or scale a Gaussian visibly
             rows[:, MEAN] = rows[:, MEAN] @ feed["easing"][:3] + feed["easing"][3]
+        if "cut_planes" in feed:
+            heights = torch.addmm(feed["cut_planes"][:, 3:], feed["cut_planes"][:, :3], rows[:, MEAN].T)
+            rows[:, OPACITY].masked_fill_(heights[:4].amin(0).maximum(heights[4]) < 0, _HIDDEN_LOGIT)
         return rows
 
     def rows_at(self, time: float, camera: Camera | None = None, marked: GreyedMask = None) -> Rows:

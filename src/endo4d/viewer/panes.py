@@ -6,6 +6,7 @@ Each camera has its pane's aspect ratio, with the endoscope's whole image in the
 import numpy as np
 
 from endo4d.geometry.camera import Camera
+from endo4d.geometry.cutaway import add_cutaway
 from endo4d.imaging.legends import RgbImage
 from endo4d.imaging.sampling import resize
 from endo4d.viewer.messages import ViewState
@@ -31,7 +32,8 @@ def build_pane_camera(lens: Camera, view: ViewState, distance: float | None = No
     pose = np.eye(4) if distance is None else np.reshape(view.pose, (4, 4)).copy()
     pose[:3, 3] *= distance or 0
     centre = lens.cx + (width - lens.width) // 2, lens.cy + (height - lens.height) // 2
-    return Camera(width, height, lens.fx, lens.fy, *centre, lens.world_from_camera @ pose)
+    camera = Camera(width, height, lens.fx, lens.fy, *centre, lens.world_from_camera @ pose)
+    return add_cutaway(camera, lens, distance or 0)
 
 
 def pad_frame(color: RgbImage, lens: Camera, camera: Camera) -> RgbImage:

@@ -48,6 +48,7 @@ from endo4d.runs.options import RUNS
 from endo4d.runs.ruler import Ruler
 from endo4d.runs.stored import count_gaussians
 from endo4d.runs.window import Window
+from endo4d.shared_options import SHARED
 
 MAX_FRAMES, MAX_POINTS, MAX_MODEL_MB, MAX_GAUSSIANS = 3000, 200, 400, 2_000_000
 _SCRIPTS = (
@@ -214,6 +215,7 @@ def _encode_constants(run: FittedRun) -> Coded:
         "lens": Intrinsics.of(camera).model_dump(),
         "grid": Intrinsics.of(fitted := run.as_fitted(camera)).model_dump(),
         "tangentLimits": spec.compute_tangent_limits(fitted),
+        "maxCutaway": SHARED.max_cutaway_fraction,
         "renderer": {"minAlpha": spec.MIN_ALPHA, "maxAlpha": spec.MAX_ALPHA, "blur": spec.BLUR, "near": spec.NEAR},
         "harmonicForms": LINEAR_FORMS.transpose(2, 0, 1).reshape(16, -1).tolist(),
         "palette": apply_colormap(np.linspace(0, 1, 256)[None], 0, 1).ravel().tolist(),

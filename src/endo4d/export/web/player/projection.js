@@ -11,14 +11,18 @@ class Splats {
     [this.order, this.keys, this.spareOrder, this.spareKeys] = [0, 1, 2, 3].map(() => new Uint32Array(capacity));
   }
 
-  /** `pose` takes the camera to the world. Splats keep their Gaussians' indices, and `order` lists the drawn ones. */
-  project(rows, pose) {
+  /**
+   * `pose` takes the camera to the world. Splats keep their Gaussians' indices, and `order` lists the drawn ones.
+   * Within `cutDepth`, only what lies in the endoscope's image is drawn.
+   */
+  project(rows, pose, cutDepth, endoscopeFromWorld) {
     const { values, order, keys } = this;
     const depthBits = new Uint32Array(values.buffer);
     const { width, height, fx, fy, cx, cy } = RUN.grid;
     const { minAlpha, blur, near } = RUN.renderer;
     const [left, right, top, bottom] = RUN.tangentLimits;
     const [rx, ry, rz, , dx, dy, dz, , ax, ay, az, , ex, ey, ez] = pose.elements;
+    const place = new Vector3();
     let count = 0;
     for (let i = 0, at = 0, to = 0; at < rows.length; i++, at += COLUMNS, to += SPLAT) {
       const ox = rows[at + MEAN] - ex,
@@ -27,6 +31,7 @@ class Splats {
       const depth = ox * ax + oy * ay + oz * az;
       const opacity = 1 / (1 + Math.exp(-rows[at + OPACITY]));
       if (!(depth > near && opacity > minAlpha)) continue;
+      if (depth < cutDepth && !isInImage(place.fromArray(rows, at + MEAN).applyMatrix4(endoscopeFromWorld))) continue;
       const u = (ox * rx + oy * ry + oz * rz) / depth,
         v = (ox * dx + oy * dy + oz * dz) / depth;
       // The two rows of the projection's Jacobian, in the world.
@@ -134,6 +139,13 @@ class Splats {
     }
     return sums;
   }
+}
+
+/** Whether a point in a camera's own axes lies in its image. */
+function isInImage({ x, y, z }) {
+  const { width, height, fx, fy, cx, cy } = RUN.grid;
+  const [column, row] = [(fx * x) / z + cx + 0.5, (fy * y) / z + cy + 0.5];
+  return z > 0 && column >= 0 && column <= width && row >= 0 && row <= height;
 }
 
 /** The column, row and weight of the four pixels round (x, y). Outside the image they are clamped to its edge. */

@@ -17,9 +17,13 @@ class Stage {
     return new Matrix4().fromArray(part.pose).multiply(this.viewpoint.pose(frame.pivot));
   }
 
-  project(model, slot, pose) {
+  /** Projects one window of a frame, less the passed tissue close to the viewpoint, as geometry/cutaway.py does. */
+  project(model, frame, part) {
     if (!(this.splats?.capacity >= model.count)) this.splats = new Splats(model.count);
-    return this.splats.project(model.rowsFrom(slot, new Vector3().setFromMatrixPosition(pose)), pose);
+    const [pose, endoscope] = [this.pose(frame, part), new Matrix4().fromArray(part.pose)];
+    const [eye, tip] = [pose, endoscope].map((each) => new Vector3().setFromMatrixPosition(each));
+    const cutDepth = Math.min(eye.distanceTo(tip), RUN.maxCutaway * frame.pivot);
+    return this.splats.project(model.rowsFrom(part.slot, eye), pose, cutDepth, endoscope.invert());
   }
 
   /** Returns the layer's scale, and for strain its reference frame; a shot without that frame has neither. */
@@ -34,7 +38,7 @@ class Stage {
     if (layer === "strain" && !strain) return {};
     const blended = parts.map((part, k) => {
       const [model, pose] = [drawn[k], this.pose(frame, part)];
-      const splats = this.project(model, part.slot, pose);
+      const splats = this.project(model, frame, part);
       const eye = new Vector3().setFromMatrixPosition(pose);
       const features = strains || (layer === "colour" ? model.colors(part.slot, eye) : model.evidence(part.slot));
       if (k === 0) {
@@ -75,10 +79,9 @@ class Stage {
   async tissueAt(index, across, down) {
     const { width, height, fx, fy, cx, cy } = RUN.grid;
     const frame = RUN.frames[index];
-    const [{ window, slot }, pose] = [frame.parts[0], this.pose(frame)];
+    const [part, pose] = [frame.parts[0], this.pose(frame)];
     const [x, y] = [across * width - 0.5, down * height - 0.5];
-    const model = await modelOf(window);
-    const depth = this.project(model, slot, pose).depthAt(x, y);
+    const depth = this.project(await modelOf(part.window), frame, part).depthAt(x, y);
     return depth && new Vector3((x - cx) / fx, (y - cy) / fy, 1).multiplyScalar(depth).applyMatrix4(pose);
   }
 
