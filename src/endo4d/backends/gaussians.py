@@ -54,6 +54,8 @@ MIN_COVERAGE = 1e-3
 """The smallest coverage that is divided by. It is below `MIN_ALPHA`, so depth is exact wherever anything is drawn."""
 BLUR = 0.3
 """The variance, in pixels squared, added to each projected covariance so that no splat falls between pixels."""
+HIDDEN_LOGIT = -12.0
+"""The opacity that hides a Gaussian. It lies far below `MIN_ALPHA`."""
 NEAR = 1e-4
 """The near clipping plane, in the clip's unit. It is small enough for scenes in metres."""
 

@@ -13,7 +13,18 @@ from torch import Tensor
 
 from endo4d.backends.binding import Binding
 from endo4d.backends.cpu.backend import CPU
-from endo4d.backends.gaussians import APPEARANCE, COLOR, COLUMNS, MEAN, OPACITY, Harmonics, ImagePlanes, RowArray, Rows
+from endo4d.backends.gaussians import (
+    APPEARANCE,
+    COLOR,
+    COLUMNS,
+    HIDDEN_LOGIT,
+    MEAN,
+    OPACITY,
+    Harmonics,
+    ImagePlanes,
+    RowArray,
+    Rows,
+)
 from endo4d.backends.interface import Backend
 from endo4d.backends.replay import DeviceInputs, upload_inputs
 from endo4d.backends.threads import limit_torch_threads
@@ -31,7 +42,6 @@ from endo4d.model.skin import Skin
 
 GreyedMask = Bool[np.ndarray, " gaussian"] | None
 """The mask of Gaussians to draw greyed, as tissue that no frame showed; or None."""
-_HIDDEN_LOGIT = -12.0  # an opacity far below the least that is drawn
 
 
 @dataclass(eq=False)
@@ -175,7 +185,7 @@ class Scene:
             rows[:, MEAN] = rows[:, MEAN] @ feed["easing"][:3] + feed["easing"][3]
         if "cut_planes" in feed:
             heights = torch.addmm(feed["cut_planes"][:, 3:], feed["cut_planes"][:, :3], rows[:, MEAN].T)
-            rows[:, OPACITY].masked_fill_(heights[:4].amin(0).maximum(heights[4]) < 0, _HIDDEN_LOGIT)
+            rows[:, OPACITY].masked_fill_(heights[:4].amin(0).maximum(heights[4]) < 0, HIDDEN_LOGIT)
         return rows
 
     def rows_at(self, time: float, camera: Camera | None = None, marked: GreyedMask = None) -> Rows:

@@ -227,8 +227,6 @@ class ShredOptions:
     """The discs' visible colours and places are taken from this many frames."""
     min_shred_fraction: float = 0.005
     """If a smaller fraction of the discs are shreds in the sampled frames, the other frames are not searched."""
-    hidden_opacity_logit: float = -12.0
-    """The opacity that a shred takes in views from the side. Nothing is drawn at this value."""
     min_visible_opacity_logit: float = -5.0
     """A Gaussian with a lower opacity draws hardly anything, and is ignored."""
 

@@ -16,7 +16,7 @@ from jaxtyping import Bool, Float, Float32, Int
 from scipy.ndimage import label
 
 from endo4d.backends.cpu.forward import render_planes
-from endo4d.backends.gaussians import COLOR, COVERAGE, DEPTH, MEAN, OPACITY, RowArray
+from endo4d.backends.gaussians import COLOR, COVERAGE, DEPTH, HIDDEN_LOGIT, MEAN, OPACITY, RowArray
 from endo4d.backends.threads import map_in_parallel
 from endo4d.data.clip import DecodedClip
 from endo4d.estimate.tracks.surfaces import Surfaces
@@ -95,7 +95,7 @@ def find_shreds(scene: Scene, clip: DecodedClip, surfaces: Surfaces | None = Non
     if np.mean(list(map(find_in_frame, sampled_frames))) < options.min_shred_fraction:
         return None
     are_shreds = np.stack(list(map_in_parallel(find_in_frame, range(len(clip)))))
-    return SideAppearance.of(clip, are_shreds, np.full((len(scene), 1), options.hidden_opacity_logit))
+    return SideAppearance.of(clip, are_shreds, np.full((len(scene), 1), HIDDEN_LOGIT))
 
 
 def find_islands(
