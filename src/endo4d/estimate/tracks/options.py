@@ -308,7 +308,7 @@ class TrackDepthOptions:
     """Beside a tool, tissue whose depth has changed by this fraction more than most may be pressed or pulled."""
     peak_ratio: float = 4.0
     """There, a track that goes further by this many times its neighbours' change keeps a quarter of its weight."""
-    stereo_noise_factor: float = 2.4
+    stereo_noise_factor: float = 2.2
     """The stereo matcher pools its evidence, so its error is this many times the scatter between neighbours."""
     min_power_ratio: float = 4.0
     """Detail counts where its power is this many times the noise's."""
