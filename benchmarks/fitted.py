@@ -1,5 +1,6 @@
 """Timed fits in a process of their own, and their scores as table cells."""
 
+import re
 import subprocess
 import sys
 from functools import cache
@@ -85,3 +86,9 @@ def beside_blends(runs: dict[str, Scores]) -> str:
     first = next(iter(runs.values()))
     rows = runs | {f"{blend} blend, no model": first[f"{blend}_blend"] for blend in ("flow", "neighbour")}
     return markdown(["", *IMAGE_HEADER], [[name, *images(scores)] for name, scores in rows.items()])
+
+
+def read_yardstick(data: Path) -> float:
+    """Return the milliseconds that the fixed rasterising kernel takes now."""
+    said = subprocess.check_output([sys.executable, data.parent / "spike" / "rasterize.py"], text=True)
+    return float(re.findall(r"with backward ([\d.]+) ms", said)[0])

@@ -9,7 +9,7 @@ from pathlib import Path
 from time import perf_counter, sleep
 
 import numpy as np
-from fitted import Scores, fitted, scratch, timed
+from fitted import Scores, fitted, read_yardstick, scratch, timed
 from landmarks import STEREO_CLIPS, stereo_source, track_errors
 from tables import markdown
 
@@ -64,8 +64,9 @@ def live_speed(data: Path) -> str:
     source = _to_and_fro(stereo_source(data, "pulling")[0], data / "reference" / "pulling_rig.yaml", 500)
     runs = [_live(source, points=_grid(640, 512)) for _ in range(4)][1:]  # the first warms the kernels' cache
     figures = np.median([[run["frames_per_second"], *run["latency_ms"].values(), run["first"]] for run in runs], 0)
-    header = ["FPS", "Latency, ms: median", "95th percentile", "99th", "First answer, s"]
-    return markdown(header, [[f"{figures[0]:.1f}", *(f"{each:.0f}" for each in figures[1:4]), f"{figures[4]:.1f}"]])
+    header = ["FPS", "Latency, ms: median", "95th percentile", "99th", "First answer, s", "Yardstick, ms"]
+    row = [f"{figures[0]:.1f}", *(f"{each:.0f}" for each in figures[1:4]), f"{figures[4]:.1f}"]
+    return markdown(header, [[*row, f"{read_yardstick(data):.0f}"]])
 
 
 def _table(path: Path) -> np.ndarray:

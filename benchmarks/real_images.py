@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import numpy as np
-from fitted import COST_HEADER, Scores, beside_blends, costs, fitted
+from fitted import COST_HEADER, Scores, beside_blends, costs, fitted, read_yardstick
 from footage import PULLING
 from tables import markdown
 
@@ -30,7 +30,8 @@ def benchmark(data: Path) -> str:
     rows = [[name, *costs(scores), *_shape(scores)] for name, scores in runs.items()]
     lpips = endo4d.evaluate(endo4d.Run(runs["`default`"]["run"]))
     perceived = f"`default`'s LPIPS ({lpips['lpips_variant']}) is {lpips['lpips']:.3f}." if lpips["lpips"] else ""
-    return "\n\n".join([beside_blends(runs), markdown(["", *COST_HEADER, *_SHAPE_HEADER], rows), perceived]).strip()
+    notes = f"The yardstick read {read_yardstick(data):.0f} ms. {perceived}"
+    return "\n\n".join([beside_blends(runs), markdown(["", *COST_HEADER, *_SHAPE_HEADER], rows), notes]).strip()
 
 
 def without_curves(data: Path) -> str:

@@ -1,8 +1,5 @@
 """Tables of the solid: a buried sphere against an independent solver, and withheld surface on real stereo."""
 
-import re
-import subprocess
-import sys
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -10,7 +7,7 @@ from time import perf_counter
 
 import numpy as np
 from block_phantom import BlockPhantom
-from fitted import fitted, scratch
+from fitted import fitted, read_yardstick, scratch
 from jaxtyping import Float
 from tables import markdown
 
@@ -91,7 +88,6 @@ def _score_withheld(run: FittedRun) -> list[str]:
 
 def solid_real(data: Path) -> str:
     runs = {name: FittedRun(Path(fitted(data / name, "fast")["run"])) for name in ("heart", "bowel")}
-    said = subprocess.check_output([sys.executable, data.parent / "spike" / "rasterize.py"], text=True)
     header = ["", "The solid, mm", "Nearest tissue", "Standing still", "Least volume", "Tetrahedra", "ms a frame"]
     table = markdown(header, [[f"`{name}`", *_score_withheld(run)] for name, run in runs.items()])
-    return f"{table}\n\nThe yardstick read {float(re.findall(r'with backward ([0-9.]+) ms', said)[0]):.0f} ms."
+    return f"{table}\n\nThe yardstick read {read_yardstick(data):.0f} ms."

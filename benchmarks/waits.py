@@ -1,16 +1,13 @@
 """Tables of what users wait for: playback beside its bound, whole fits, and `track`."""
 
 import os
-import re
-import subprocess
-import sys
 from pathlib import Path
 from statistics import median
 from time import perf_counter
 from unittest.mock import patch
 
 import numpy as np
-from fitted import USUAL, fitted, scratch, timed
+from fitted import USUAL, fitted, read_yardstick, scratch, timed
 from footage import SUPER
 from real_images import BENCHMARK
 from tables import markdown
@@ -90,11 +87,6 @@ def waits(data: Path) -> str:
     return markdown(["", "Seconds"], rows)
 
 
-def _read_yardstick(data: Path) -> float:
-    said = subprocess.check_output([sys.executable, data.parent / "spike" / "rasterize.py"], text=True)
-    return float(re.findall(r"with backward ([\d.]+) ms", said)[0])
-
-
 def fit_times(data: Path) -> str:
     """Return the table of whole fits with their reports, as medians of a few, with the yardstick read in between."""
     eyes = scratch()
@@ -114,10 +106,10 @@ def fit_times(data: Path) -> str:
     }
     rows = []
     for name, (source, preset, *flags) in fits.items():
-        readings, costs = [_read_yardstick(data)], []
+        readings, costs = [read_yardstick(data)], []
         for _ in range(_FIT_REPEATS):
             costs.append(timed("fit", source, "--preset", preset, *flags, "--out", scratch()))
-            readings.append(_read_yardstick(data))
+            readings.append(read_yardstick(data))
         seconds, yardstick = median(cost["seconds"] for cost in costs), median(readings)
         figures = seconds, yardstick, seconds * _USUAL_YARDSTICK_MS / yardstick
         rows.append([name, *(f"{each:.0f}" for each in figures), f"{max(cost['memory_gb'] for cost in costs):.2f}"])
