@@ -72,7 +72,8 @@ def write_video(phantom: ShaftPhantom, path: Path) -> None:
     """Write the endoscope's view with blur, noise and compression, and with nothing beside it."""
     with av.open(str(path), "w") as container:
         stream = container.add_stream("h264", 25, {"crf": str(_CRF), "threads": "1", "x264-params": "asm=0"})
-        stream.width, stream.height, stream.pix_fmt = phantom.width, phantom.height, "yuv420p"
+        codec = stream.codec_context
+        codec.width, codec.height, codec.pix_fmt = phantom.width, phantom.height, "yuv420p"
         for frame in range(phantom.frames):
             color = cv2.GaussianBlur(phantom.view(frame).color.astype(np.float32), (0, 0), 0.7)
             color += _NOISE_LEVELS * np.random.default_rng([phantom.seed, frame]).standard_normal(color.shape)

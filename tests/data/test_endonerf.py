@@ -187,7 +187,7 @@ def test_limits_apply_before_decoding(root, monkeypatch):
     [
         (".jpg", pillow(quality=98, subsampling=0), 2),
         (".png", pillow("RGBA"), 0),
-        (".png", lambda path, values: Image.fromarray(values).quantize().save(path), 1),
+        (".png", lambda path, values: Image.fromarray(values).quantize(method=Image.Quantize.MEDIANCUT).save(path), 1),
         (".png", lambda path, values: opencv(path, values * np.uint16(257)), 0),
         (".tif", opencv, 0),
         (".tiff", lambda path, values: tifffile.imwrite(path, values / np.float32(255), photometric="rgb"), 0),
